@@ -1,0 +1,40 @@
+"""Ingest NumPy, MATLAB, HDF5, loom and h5ad files into Zarr, and train on shuffled batches.
+
+The names below are the whole public interface. Every submodule is internal.
+"""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from zarrloader.errors import ZarrloaderError, ZarrloaderWarning
+
+if _TYPE_CHECKING:
+    from zarrloader.loader.loader import Loader
+    from zarrloader.manifest.manifest import Manifest
+    from zarrloader.repository import Repository, ingest, inspect, open
+    from zarrloader.store.schema import Field
+
+__version__ = "0.1.0"
+__all__ = [
+    "Field",
+    "Loader",
+    "Manifest",
+    "Repository",
+    "ZarrloaderError",
+    "ZarrloaderWarning",
+    "ingest",
+    "inspect",
+    "open",
+]
+_HOMES = {"Field": "store.schema", "Loader": "loader.loader", "Manifest": "manifest.manifest"}
+
+
+def __getattr__(name: str) -> object:
+    # Loaded on first use, so that ingest workers and shell completion start quickly.
+    if name not in __all__:
+        raise AttributeError(f"module 'zarrloader' has no attribute {name!r}")
+    return getattr(_import_module(f"zarrloader.{_HOMES.get(name, 'repository')}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

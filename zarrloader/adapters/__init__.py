@@ -1,0 +1,1 @@
+"""Batches for PyTorch, Keras, tf.data and JAX. Only these modules import a framework."""

@@ -1,0 +1,61 @@
+"""The command line: parse arguments, call the API, print."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from typing import Any
+
+import typer
+
+from zarrloader.cli import ingest, manifest, repository, split
+from zarrloader.cli.common import new_app
+from zarrloader.errors import UsageError, ZarrloaderError
+from zarrloader.text import printable_lines
+
+app = new_app(
+    "Ingest NumPy, MATLAB, HDF5, loom and h5ad files into Zarr, and train on shuffled batches.",
+    'zarrloader ingest "data/*.npy" --to data.zarr',
+    "zarrloader split data.zarr --ratios train=0.8,test=0.2",
+    completion=True,
+)
+ingest.register(app)
+split.register(app)
+repository.register(app)
+app.add_typer(manifest.app, name="manifest")
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from zarrloader import __version__
+
+        print(f"zarrloader {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(False, "--version", callback=_version, is_eager=True, help="Show the version."),
+) -> None:
+    pass
+
+
+def _show_warning(message: Any, *details: Any, **more: Any) -> None:
+    print(f"warning: {printable_lines(message)}", file=sys.stderr)
+
+
+def main() -> None:
+    warnings.showwarning = _show_warning
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        try:
+            app(prog_name="zarrloader")
+        finally:
+            sys.stdout.flush()
+    except ZarrloaderError as error:
+        print(f"error: {printable_lines(error)}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,70 @@
+"""Arguments that many commands take."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import zarrloader
+from zarrloader.errors import UsageError
+
+if TYPE_CHECKING:
+    from zarrloader.repository import Repository
+
+Repo = Annotated[str, typer.Argument(metavar="REPO", help="A path, or a gs:// or s3:// URL.")]
+Ref = Annotated[str, typer.Argument(metavar="[REF]", help="A manifest: NAME (the latest) or NAME@VERSION.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Message = Annotated[str | None, typer.Option("--message", "-m", help="Say why, for the log.")]
+StorageOptions = Annotated[
+    list[str] | None,
+    typer.Option("--storage-option", metavar="KEY=VALUE", help="Passed to fsspec. Repeatable."),
+]
+
+
+def examples(*lines: str) -> str:
+    return "\b\n" + "\n".join([f"Example{'s' * (len(lines) > 1)}:", *(f"  {line}" for line in lines)])
+
+
+def new_app(summary: str, *lines: str, completion: bool = False) -> typer.Typer:
+    # Plain help, because markup would eat the brackets in examples; plain tracebacks, because the
+    # pretty ones show local variables, credentials among them.
+    return typer.Typer(
+        help=summary,
+        epilog=examples(*lines),
+        no_args_is_help=True,
+        add_completion=completion,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+
+
+def pairs(items: list[str] | None, option: str, form: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for item in items or ():
+        key, mark, value = item.partition("=")
+        if not (key and mark):
+            raise UsageError(f"{option} takes {form}, with an equals sign.")
+        if key in found:
+            raise UsageError(f"{option} is given twice for {key!r}. Give it once.")
+        found[key] = value
+    return found
+
+
+def storage_options(items: list[str] | None) -> dict[str, Any]:
+    options: dict[str, Any] = pairs(items, "--storage-option", "KEY=VALUE")
+    for key, value in options.items():
+        if value.lower() in ("true", "false"):
+            options[key] = value.lower() == "true"
+        elif value.startswith("{") or (value.isdigit() and key not in ("key", "secret", "token", "project")):
+            try:
+                options[key] = json.loads(value)
+            except ValueError:
+                raise UsageError(f"--storage-option {key} is not valid JSON.") from None
+    return options
+
+
+def open_repository(path: str, options: list[str] | None) -> Repository:
+    return zarrloader.open(path, storage_options=storage_options(options))

@@ -1,0 +1,148 @@
+"""``inspect`` and ``ingest``, which take the same options."""
+
+import time
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+import zarrloader
+from zarrloader.cli import output
+from zarrloader.cli.common import Json, StorageOptions, examples, pairs, storage_options
+from zarrloader.errors import SourceError, UsageError
+from zarrloader.text import format_shape, format_size, listing, plural, printable
+
+Repeated = list[str] | None
+
+
+def register(app: typer.Typer) -> None:
+    app.command(
+        "inspect",
+        help="Show what files hold and what an ingest would do. Writes nothing.",
+        epilog=examples("zarrloader inspect data/", "zarrloader inspect scan.mat --sample-axis 3"),
+    )(_command)
+    app.command(
+        "ingest",
+        help="Ingest files into a repository. After a crash, run it again to resume.",
+        epilog=examples(
+            "zarrloader ingest data/ --to data.zarr",
+            "zarrloader ingest '*.npy' --to t.zarr --field 'x=0[:, :80]' --field 'y=0[:, 80]'",
+            "zarrloader ingest gs://bucket/raw --to gs://bucket/data.zarr --shuffle",
+        ),
+    )(_command)
+
+
+def _command(
+    context: typer.Context,
+    sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Files, folders or globs.")],
+    to: Annotated[str | None, Option(metavar="REPO", help="The repository to make.")] = None,
+    field: Annotated[
+        Repeated,
+        Option(metavar="NAME=VARIABLE", help="Repeatable. Default: every variable with one entry per sample."),
+    ] = None,
+    sample_axis: Annotated[
+        Repeated,
+        Option(
+            metavar="N|none",
+            help="Of the first field; none: each file is one sample. FIELD=N sets another's.",
+        ),
+    ] = None,
+    dtype: Annotated[
+        Repeated, Option(metavar="FIELD=DTYPE", help="Cast. Overflow and lost fractions are refused.")
+    ] = None,
+    path_fields: Annotated[
+        str | None, Option(metavar="split/label", help="Names for the folder levels; _ skips one, none all.")
+    ] = None,
+    labels: Annotated[
+        str | None, Option(metavar="TABLE.csv", help="Columns joined by file name or sample identifier.")
+    ] = None,
+    codec: Annotated[str, Option(metavar="auto|none|lz4|zstd", help="The compressor.")] = "auto",
+    layout: Annotated[str, Option(metavar="auto|dense|sparse", help="How to store 2-D fields.")] = "auto",
+    shuffle: Annotated[bool, Option("--shuffle", help="Store the rows in random order.")] = False,
+    seed: Annotated[int, Option(metavar="N", help="For --shuffle.")] = 0,
+    append: Annotated[bool, Option("--append", help="Add the new files to the repository.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the repository and its manifests.")] = False,
+    on_error: Annotated[str, Option(metavar="stop|skip", help="What to do about a damaged file.")] = "stop",
+    memory: Annotated[str, Option(metavar="SIZE", help="For all workers together.")] = "2GB",
+    workers: Annotated[int | None, Option(metavar="N", help="Default: one for each core.")] = None,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
+    storage_option: StorageOptions = None,
+    as_json: Json = False,
+) -> None:
+    axes = [item if "=" in item else f"={item}" for item in sample_axis or ()]
+    options: dict[str, Any] = {
+        "fields": pairs(
+            [item if "=" in item else f"{item}={item}" for item in field or ()], "--field", "NAME=VARIABLE"
+        ),
+        "sample_axis": dict(item.rsplit("=", 1) for item in axes),
+        "dtype": pairs(dtype, "--dtype", "FIELD=DTYPE"),
+        "storage_options": storage_options(storage_option),
+        **{name: context.params[name] for name in _PASSED_ON},
+    }
+    if context.info_name == "inspect":
+        return _show_inspection(zarrloader.inspect(sources, to or "REPO", **options), as_json)
+    if to is None:
+        raise UsageError("Say where the repository goes, as in: --to data.zarr")
+    start = time.perf_counter()
+    info = zarrloader.ingest(sources, to, **options).info()
+    info["seconds"] = round(time.perf_counter() - start, 2)
+    if as_json:
+        return output.emit_json(info)
+    output.show_info(info)
+    output.say(f"done in {info['seconds']:.1f} s")
+    shown = info["path"] if "://" in to else to
+    if list(info["manifests"]["default"]["splits"]) == ["all"]:
+        output.next_step("split", shown, "--ratios", "train=0.8,test=0.1,eval=0.1")
+    else:
+        output.next_step("report", shown, "--out", "report.html")
+
+
+_PASSED_ON = (
+    *("path_fields", "labels", "codec", "layout", "shuffle", "seed", "append", "overwrite"),
+    *("on_error", "memory", "workers", "scheduler"),
+)
+
+
+def _show_inspection(found: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        output.emit_json(found)
+    else:
+        formats = listing(f"{count:,} {name}" for name, count in found["formats"].items())
+        output.say(
+            f"{plural(found['files'], 'file')} ({formats}), {format_size(found['source_bytes'])}, in {found['root']}"
+        )
+        output.say()
+        rows = [
+            [
+                v["name"],
+                format_shape(tuple(v["shape"])) + " (varies)" * v["varies"],
+                v["dtype"] + ", sparse" * v["sparse"],
+                f"{v['files']:,}",
+            ]
+            for v in found["variables"]
+        ]
+        output.table(["variable", "shape", "type", "files"], rows)
+        if found["fields"]:
+            output.say()
+            rows = [
+                [
+                    name,
+                    f["from"],
+                    format_shape(tuple(f["shape"])),
+                    f["dtype"],
+                    f["layout"],
+                    format_size(f["estimated_bytes"]),
+                ]
+                for name, f in found["fields"].items()
+            ]
+            output.table(["field", "from", "sample", "type", "layout", "estimate"], rows)
+            output.say()
+            output.say(
+                f"An ingest would store {plural(found['rows'], 'row')} in about {format_size(found['estimated_bytes'])}."
+            )
+        for name, reason in (found["skipped"] | found["damaged"]).items():
+            output.say(f"skip {name}: {reason}")
+        for line in found["notices"]:
+            print(f"note: {printable(line)}")
+    if found["problem"]:
+        raise SourceError(found["problem"])

@@ -1,0 +1,67 @@
+"""Commands that look at a repository: ``info``, ``verify``, ``report`` and ``bench``."""
+
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from zarrloader.cli import output
+from zarrloader.cli.common import Json, Ref, Repo, StorageOptions, examples, open_repository
+from zarrloader.text import format_size, plural
+
+
+def register(app: typer.Typer) -> None:
+    app.command("info", epilog=examples("zarrloader info data.zarr"))(_info)
+    app.command("verify", epilog=examples("zarrloader verify data.zarr --sources"))(_verify)
+    app.command("report", epilog=examples("zarrloader report data.zarr --out report.html"))(_report)
+    app.command("bench", epilog=examples("zarrloader bench data.zarr --split train --batch-size 64"))(_bench)
+
+
+def _info(repo: Repo, storage_option: StorageOptions = None, as_json: Json = False) -> None:
+    """Show a repository's fields, sizes and manifests."""
+    (output.emit_json if as_json else output.show_info)(open_repository(repo, storage_option).info())
+
+
+def _verify(
+    repo: Repo,
+    sources: Annotated[bool, Option("--sources", help="Also compare the rows with the original files.")] = False,
+    storage_option: StorageOptions = None,
+    as_json: Json = False,
+) -> None:
+    """Check every stored byte and every manifest."""
+    repository = open_repository(repo, storage_option)
+    fine = f"ok: {plural(len(repository), 'row')} and all manifests are intact" + ", and match the sources" * sources
+    output.show_problems(repository.verify(sources), as_json, fine)
+
+
+def _report(
+    repo: Repo,
+    ref: Ref = "default",
+    out: Annotated[str, Option(metavar="FILE", help="The page to write.")] = "report.html",
+    storage_option: StorageOptions = None,
+    as_json: Json = False,
+) -> None:
+    """Write an HTML page on whether the data is fit to train on."""
+    open_repository(repo, storage_option).report(out, ref)
+    output.emit_json({"out": out}) if as_json else output.say(f"wrote {out}")
+
+
+def _bench(
+    repo: Repo,
+    ref: Ref = "default",
+    split: Annotated[str | None, Option("--split", metavar="SPLIT", help="Default: train, or the only one.")] = None,
+    batch_size: Annotated[int, Option(metavar="N", help="Rows in a batch.")] = 256,
+    storage_option: StorageOptions = None,
+    as_json: Json = False,
+) -> None:
+    """Time one epoch."""
+    found = open_repository(repo, storage_option).bench(split, batch_size, manifest=ref)
+    if as_json:
+        return output.emit_json(found)
+    output.say(f"{found['split']} of {found['manifest']}: {plural(found['rows'], 'row')} in {found['seconds']:.2f} s")
+    output.say(
+        f"{found['rows_per_second']:,.0f} rows/s ({format_size(found['bytes_per_second'])}/s) in batches of {batch_size}"
+    )
+    output.say(f"first batch after {1000 * found['first_batch_seconds']:,.0f} ms")
+    if found["label"]:
+        output.say(f"mixing score {found['mixing']:.2f} by {found['label']} (1.00 is a true shuffle)")

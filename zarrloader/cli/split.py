@@ -1,0 +1,56 @@
+"""``split``."""
+
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from zarrloader.cli import output
+from zarrloader.cli.common import Json, Message, Repo, StorageOptions, examples, open_repository
+
+
+def register(app: typer.Typer) -> None:
+    app.command(
+        "split",
+        epilog=examples(
+            "zarrloader split data.zarr --ratios train=0.8,test=0.2 --stratify label",
+            "zarrloader split data.zarr --holdout source_file=part_19.npy",
+            "zarrloader split data.zarr --within train --ratios train=0.9,val=0.1",
+        ),
+    )(_split)
+
+
+def _split(
+    repo: Repo,
+    ratios: Annotated[str | None, Option(metavar="NAME=SHARE,...", help="Draw splits of these shares.")] = None,
+    stratify: Annotated[str | None, Option(metavar="FIELD", help="Keep its class shares in every split.")] = None,
+    group: Annotated[str | None, Option(metavar="FIELD", help="Keep each of its values in one split.")] = None,
+    unit: Annotated[str, Option(metavar="row|block", help="Whole blocks are the cheapest to read.")] = "row",
+    within: Annotated[str | None, Option(metavar="SPLIT", help="Divide only this split.")] = None,
+    replace: Annotated[bool, Option("--replace", help="Redraw splits that the folders declared.")] = False,
+    holdout: Annotated[list[str] | None, Option(metavar="COND", help="Matching rows are test, the rest train.")] = None,
+    by: Annotated[str | None, Option(metavar="FIELD", help="One split for each value.")] = None,
+    folds: Annotated[int | None, Option(metavar="K", help="Make the manifests NAME-fold0 and so on.")] = None,
+    name: Annotated[str, Option("--name", metavar="NAME", help="The manifest.")] = "default",
+    message: Message = None,
+    seed: Annotated[int | None, Option(metavar="N", help="For the draw and the order. Default: 0.")] = None,
+    epochs: Annotated[int | None, Option(metavar="N", help="How many to record. Default: 10.")] = None,
+    window: Annotated[str | None, Option(metavar="SIZE", help="Memory in which rows mix. Default: 256MB.")] = None,
+    lanes: Annotated[int | None, Option(metavar="N", help="Best a multiple of your number of ranks.")] = None,
+    storage_option: StorageOptions = None,
+    as_json: Json = False,
+) -> None:
+    """Divide the rows into splits, as a new manifest version."""
+    repository = open_repository(repo, storage_option)
+    made = repository.split(
+        ratios, stratify=stratify, group=group, unit=unit, within=within, replace=replace, holdout=holdout, by=by,
+        folds=folds, seed=seed, name=name, message=message, epochs=epochs, window=window, lanes=lanes,
+    )  # fmt: skip
+    summaries = [manifest.summary() for manifest in (made if folds else [made])]
+    if as_json:
+        return output.emit_json(summaries if folds else summaries[0])
+    for summary in summaries:
+        output.show_summary(summary)
+        output.say()
+    ref = [summaries[0]["name"]] * (summaries[0]["name"] != "default")
+    output.next_step("bench", repository.path if "://" in repo else repo, *ref)

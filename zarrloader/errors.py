@@ -1,0 +1,66 @@
+"""Every error and warning that the package raises on purpose."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class ZarrloaderError(Exception):
+    """Base of every error that zarrloader raises on purpose."""
+
+
+class UsageError(ZarrloaderError, ValueError):
+    """An argument is wrong, whatever the data holds. The command line exits with status 2."""
+
+
+class RowError(UsageError, IndexError):
+    """A row number is out of range."""
+
+
+class SourceError(ZarrloaderError):
+    """The sources cannot be ingested as asked."""
+
+
+class DamagedSource(SourceError):
+    """One source is unreadable in itself, so ``on_error="skip"`` may leave it out."""
+
+    def __init__(self, url: str, cause: str) -> None:
+        super().__init__(url, cause)
+        self.url, self.cause = url, cause
+
+    def __str__(self) -> str:
+        return f"Cannot read {self.url}: {self.cause}. Replace the file, or pass --on-error skip to leave it out."
+
+
+class StorageError(ZarrloaderError):
+    """A disk or a bucket refused a request."""
+
+
+class StoreError(ZarrloaderError):
+    """A repository is missing, unfinished, damaged or in the way."""
+
+
+class ManifestError(ZarrloaderError):
+    """A manifest is missing or invalid, or an edit cannot be applied."""
+
+
+class StateError(ZarrloaderError):
+    """A saved loader state does not fit the loader."""
+
+
+class ZarrloaderWarning(UserWarning):
+    """Something works, but probably not as intended."""
+
+
+class MissingExtra(ZarrloaderError, ImportError):
+    """An optional dependency is not installed."""
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Turn a failed import into an error that names the extra to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtra(
+            f"This needs {error.name or extra}, which is not installed. Run: pip install 'zarrloader[{extra}]'"
+        ) from error

@@ -1,0 +1,1 @@
+"""Looking at a repository: xarray, statistics and the report."""

@@ -1,0 +1,1 @@
+"""Row numbers to batches: prefetch, window buffers, gather and state."""

@@ -1,0 +1,65 @@
+"""Which rank of how many this process is."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from typing import NamedTuple
+
+from zarrloader.errors import UsageError
+
+# Slurm's step variable is set only under srun. SLURM_NTASKS is also set for a lone batch script,
+# which would then silently train on a fraction of the rows.
+_LAUNCHERS = [
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+]
+
+
+class Ranks(NamedTuple):
+    rank: int
+    world_size: int
+    #: Where they were detected; None if they were asked for, or there is only this process.
+    origin: str | None = None
+
+
+def detect() -> Ranks:
+    # A framework that has not been imported cannot have joined a group, so none is imported here.
+    torch = sys.modules.get("torch.distributed")
+    if torch and torch.is_available() and torch.is_initialized():
+        return Ranks(torch.get_rank(), torch.get_world_size(), "torch.distributed")
+    jax = sys.modules.get("jax")
+    if jax and jax.distributed.is_initialized():
+        return Ranks(jax.process_index(), jax.process_count(), "jax.distributed")
+    for rank, size in _LAUNCHERS:
+        if rank in os.environ and size in os.environ:
+            try:
+                return Ranks(int(os.environ[rank]), int(os.environ[size]), f"{rank} and {size}")
+            except ValueError:
+                raise UsageError(f"{rank} and {size} must be numbers. Or pass rank and world_size.") from None
+    try:
+        config = json.loads(os.environ["TF_CONFIG"])
+        chiefs, workers = (len(config["cluster"].get(role, [])) for role in ("chief", "worker"))
+        first = {"chief": 0, "worker": chiefs}[config["task"]["type"]]
+        return Ranks(first + config["task"]["index"], chiefs + workers, "TF_CONFIG")
+    except (KeyError, ValueError, TypeError):
+        return Ranks(0, 1)
+
+
+def resolve(rank: int | None, world_size: int | None, inherited: Ranks | None) -> Ranks:
+    """Complete the arguments from what is detected now, or else from what a parent process detected."""
+    if world_size == 1 or (rank is not None and world_size is not None):
+        ranks = Ranks(rank or 0, world_size or 1)
+    else:
+        found = detect()
+        if inherited and not found.origin:
+            found = inherited
+        if world_size not in (None, found.world_size):
+            raise UsageError(f"world_size is {world_size}, but no group of that size was found. Pass rank too.")
+        ranks = found if rank is None else found._replace(rank=rank)
+    if not 0 <= ranks.rank < ranks.world_size:
+        raise UsageError(f"rank is {ranks.rank}, but world_size is {ranks.world_size}. Ranks count from 0.")
+    return ranks

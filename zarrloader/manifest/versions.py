@@ -1,0 +1,140 @@
+"""The immutable files under ``manifests/``: numbered versions and the content they point to."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import zlib
+from contextlib import suppress
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.errors import ManifestError, UsageError
+from zarrloader.manifest.model import (
+    NAME,
+    Document,
+    Members,
+    format_range,
+    parse_document,
+    parse_json,
+    parse_range,
+    seal,
+)
+from zarrloader.sampling.rowset import RowSet
+from zarrloader.storage import Storage
+from zarrloader.text import natural_key, suggest
+
+_VERSION_KEY = re.compile(r"manifests/([^/]+)/(\d{6,})\.json")
+_FILE = re.compile(r"[0-9a-f]{32}\.(members|blocks)")
+_INLINE_RANGES, _INLINE_BLOCKS = 200, 100
+
+
+def parse_ref(ref: str) -> tuple[str, int | None]:
+    name, at, version = ref.partition("@")
+    if not re.fullmatch(NAME, name) or name == "zarr.json" or (at and not re.fullmatch("[0-9]+", version)):
+        raise UsageError(
+            f"{ref!r} does not name a manifest. Use NAME or NAME@VERSION, such as default@3, "
+            "with a name of letters, digits, dots, dashes and underscores."
+        )
+    return name, int(version) if at else None
+
+
+class Versions:
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+
+    def list(self, name: str = "") -> dict[str, dict[int, float]]:
+        """For each name, its version numbers in order, with the time of each commit."""
+        found: dict[str, dict[int, float]] = {}
+        entries = self.storage.list(f"manifests/{name}".rstrip("/"))
+        for key in sorted(entries, key=natural_key):
+            if match := _VERSION_KEY.fullmatch(key):
+                found.setdefault(match[1], {})[int(match[2])] = entries[key].modified
+        return found
+
+    def latest(self, name: str) -> Document | None:
+        numbers = self.list(name).get(name)
+        return self.load(name, max(numbers)) if numbers else None
+
+    def resolve(self, ref: str) -> Document:
+        name, version = parse_ref(ref)
+        with suppress(FileNotFoundError):
+            if document := (self.latest(name) if version is None else self.load(name, version)):
+                return document
+        known = self.list()
+        if name not in known:
+            raise ManifestError(f"There is no manifest {name!r} in {self.storage.url}. {suggest(name, known)}")
+        raise ManifestError(f"There is no {ref}: the versions of {name} are 1 to {max(known[name])}.")
+
+    def load(self, name: str, version: int) -> Document:
+        key = _key(name, version)
+        origin = self.storage.name(key)
+        content = parse_json(self.storage.read(key), origin)
+        intact = content.get("sha256") == seal(content)
+        if not intact or (content.get("name"), content.get("version")) != (name, version):
+            raise ManifestError(
+                f"{origin} was altered after it was committed. Restore it, or move it out of the repository; "
+                "to make a change, use `zarrloader manifest edit`."
+            )
+        return parse_document(content, origin)
+
+    def create(self, document: Document) -> bool:
+        """Commit a version unless its number is taken."""
+        assert document.version is not None
+        return self.storage.create(_key(document.name, document.version), document.text().encode())
+
+    def _put(self, name: str, kind: str, raw: bytes) -> str:
+        file = f"{hashlib.sha256(raw).hexdigest()[:32]}.{kind}"
+        try:
+            self._get(name, file)
+        except ManifestError:
+            self.storage.write(f"manifests/{name}/{file}", zlib.compress(raw, 1))
+        return file
+
+    def _get(self, name: str, file: str) -> bytes:
+        key, cause = f"manifests/{name}/{file}", "is damaged"
+        try:
+            raw = zlib.decompress(self.storage.read(key))
+            if file.startswith(hashlib.sha256(raw).hexdigest()[:32]):
+                return raw
+        except FileNotFoundError:
+            cause = "is missing"
+        except zlib.error:
+            pass
+        raise ManifestError(
+            f"{self.storage.name(key)}, part of the manifest {name}, {cause}. Restore it from a copy, "
+            "or export the manifest and commit it again to compute it from its rules."
+        )
+
+    def put_members(self, name: str, members: RowSet) -> Members:
+        ranges = members.ranges(_INLINE_RANGES)
+        if ranges is None:
+            text = self._put(name, "members", members.bits.tobytes())
+        else:
+            text = ",".join(format_range(*pair) for pair in ranges)
+        return Members(rows=members.count, members=text, sha256=members.digest)
+
+    def members(self, document: Document, split: str) -> RowSet:
+        entry = document.splits[split]
+        if _FILE.fullmatch(entry.members):
+            members = RowSet(np.frombuffer(self._get(document.name, entry.members), np.uint8))
+        else:
+            members = RowSet.from_ranges(map(parse_range, entry.members.split(",")))
+        if (members.digest, members.count) != (entry.sha256, entry.rows):
+            raise ManifestError(f"{document.ref}: the rows of {split!r} do not match their digest.")
+        return members
+
+    def put_blocks(self, name: str, blocks: Array) -> str:
+        if len(blocks) <= _INLINE_BLOCKS:
+            return ",".join(map(str, blocks.tolist()))
+        return self._put(name, "blocks", np.diff(blocks, prepend=0).astype("<i8").tobytes())
+
+    def blocks(self, name: str, text: str) -> Array:
+        if _FILE.fullmatch(text):
+            return np.cumsum(np.frombuffer(self._get(name, text), "<i8"))
+        return np.array(text.split(","), np.int64)
+
+
+def _key(name: str, version: int) -> str:
+    return f"manifests/{name}/{version:06d}.json"

@@ -1,0 +1,1 @@
+"""Input formats, one module each, behind the protocol in ``protocol.py``."""

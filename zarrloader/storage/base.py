@@ -1,0 +1,110 @@
+"""The interface that local and remote storage share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Self
+
+#: Appends buffers to the object that is being written.
+Write = Callable[[Sequence[Any]], None]
+
+
+class Entry(NamedTuple):
+    size: int
+    stamp: str  # changes whenever the object does
+    modified: float
+
+
+class Reader(ABC):
+    """Byte ranges of one object. A range past the end comes back short."""
+
+    @abstractmethod
+    def read(self, start: int, count: int) -> bytes: ...
+
+    def read_into(self, start: int, buffers: Sequence[Any]) -> int:
+        """Fill byte buffers in turn, and return how many bytes there were."""
+        data = memoryview(self.read(start, sum(map(len, buffers))))
+        at = 0
+        for buffer in buffers:
+            part = data[at : at + len(buffer)]
+            memoryview(buffer)[: len(part)] = part
+            at += len(part)
+        return at
+
+    def would_wait(self, start: int) -> bool:
+        """Whether this byte is known to be on a disk and not in memory."""
+        return False
+
+    def expect(self, start: int, count: int) -> None:  # noqa: B027
+        """Hint that a range will be read soon."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release the handle, if there is one."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc: object) -> None:
+        self.close()
+
+
+class Storage(ABC):
+    """Objects under one root, named by ``/``-separated keys. Instances can be pickled.
+
+    A missing key raises ``FileNotFoundError``; any other failure raises ``StorageError``.
+    """
+
+    #: The root, free of credentials.
+    url: str
+    #: Whether a request has a network's latency.
+    remote: bool
+
+    def name(self, key: str) -> str:
+        return f"{self.url.rstrip('/')}/{key}" if key else self.url
+
+    @abstractmethod
+    def open(self, key: str) -> Reader: ...
+
+    @abstractmethod
+    def read(self, key: str) -> bytes: ...
+
+    @abstractmethod
+    def stat(self, key: str) -> Entry | None:
+        """The entry of an object; None for a folder or a missing key."""
+
+    @abstractmethod
+    def list(self, folder: str = "") -> dict[str, Entry]:
+        """Every object below a folder, by its key from the root."""
+
+    @abstractmethod
+    def is_empty(self, ignoring: str) -> bool:
+        """Whether nothing is at the root, apart from one folder."""
+
+    @abstractmethod
+    def child(self, folder: str) -> Storage: ...
+
+    @abstractmethod
+    def writer(self, key: str) -> AbstractContextManager[Write]:
+        """Stream an object. It appears whole when the block ends, or not at all."""
+
+    @abstractmethod
+    def write(self, key: str, data: bytes) -> None:
+        """Replace a small object atomically and durably."""
+
+    @abstractmethod
+    def create(self, key: str, data: bytes) -> bool:
+        """Write an object unless the key exists. Return whether the key now holds ``data``."""
+
+    @abstractmethod
+    def delete(self, keys: Iterable[str]) -> None:
+        """Remove objects. Missing ones are fine."""
+
+    @abstractmethod
+    def move(self, pairs: Iterable[tuple[str, str]]) -> None:
+        """Rename objects. After a crash each is under its old key, its new key, or both."""
+
+    def scratch(self) -> str | None:
+        """The folder for large temporary files; None for the system's."""
+        return None

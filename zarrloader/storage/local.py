@@ -1,0 +1,209 @@
+"""A folder on a local disk."""
+
+from __future__ import annotations
+
+import errno
+import os
+import secrets
+import stat
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any
+
+from zarrloader.errors import StorageError
+from zarrloader.storage.base import Entry, Reader, Storage, Write
+
+_MOST_BUFFERS = 1024  # IOV_MAX
+_NOWAIT = getattr(os, "RWF_NOWAIT", 0)
+
+
+def disk_error(verb: str, path: str, error: OSError) -> StorageError:
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    step = "Free some space" if full else "Check the path and its permissions"
+    return StorageError(f"Cannot {verb} {path}: {error.strerror or error}. {step}, then run it again.")
+
+
+@contextmanager
+def _explained(verb: str, path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if verb == "read" and isinstance(error, FileNotFoundError | NotADirectoryError):
+            raise FileNotFoundError(path) from None
+        raise disk_error(verb, path, error) from error
+
+
+def _transfer(call: Callable[[Sequence[Any], int], int], buffers: Sequence[Any]) -> int:
+    """Repeat a vectored system call, which may stop early, until the buffers or the file end."""
+    rest, done = [buffer for buffer in buffers if len(buffer)], 0
+    while rest and (count := call(rest[:_MOST_BUFFERS], done)):
+        done += count
+        whole = 0
+        while whole < len(rest) and count >= len(rest[whole]):
+            count -= len(rest[whole])
+            whole += 1
+        del rest[:whole]
+        if count:
+            rest[0] = memoryview(rest[0])[count:]
+    return done
+
+
+class FileReader(Reader):
+    def __init__(self, path: str) -> None:
+        self.path = path
+        with _explained("read", path):
+            self._fd = os.open(path, os.O_RDONLY)
+
+    def read(self, start: int, count: int) -> bytes:
+        try:
+            data = os.pread(self._fd, count, start)
+            while len(data) < count and (more := os.pread(self._fd, count - len(data), start + len(data))):
+                data += more
+        except OSError as error:
+            raise disk_error("read", self.path, error) from error
+        return data
+
+    def read_into(self, start: int, buffers: Sequence[Any]) -> int:
+        try:
+            if len(buffers) <= _MOST_BUFFERS:
+                count = os.preadv(self._fd, buffers, start)
+                if count == sum(map(len, buffers)):
+                    return count
+            return _transfer(lambda rest, done: os.preadv(self._fd, rest, start + done), buffers)
+        except OSError as error:
+            raise disk_error("read", self.path, error) from error
+
+    def would_wait(self, start: int) -> bool:
+        try:
+            os.preadv(self._fd, [bytearray(1)], start, _NOWAIT)
+        except OSError:  # not in memory, or a file system that cannot tell
+            return True
+        return False
+
+    def expect(self, start: int, count: int) -> None:
+        if hasattr(os, "posix_fadvise"):
+            with suppress(OSError):
+                os.posix_fadvise(self._fd, start, count, os.POSIX_FADV_WILLNEED)
+
+    def close(self) -> None:
+        os.close(self._fd)
+
+
+def _entry(status: os.stat_result) -> Entry:
+    return Entry(status.st_size, str(status.st_mtime_ns), status.st_mtime)
+
+
+class LocalStorage(Storage):
+    remote = False
+
+    def __init__(self, root: str) -> None:
+        self.url = root
+
+    def open(self, key: str) -> Reader:
+        return FileReader(self.name(key))
+
+    def read(self, key: str) -> bytes:
+        with _explained("read", self.name(key)), open(self.name(key), "rb") as file:
+            return file.read()
+
+    def stat(self, key: str) -> Entry | None:
+        with suppress(FileNotFoundError), _explained("read", self.name(key)):
+            status = os.stat(self.name(key))
+            return _entry(status) if stat.S_ISREG(status.st_mode) else None
+        return None
+
+    def list(self, folder: str = "") -> dict[str, Entry]:
+        found: dict[str, Entry] = {}
+        self._walk(folder, found, frozenset())
+        return found
+
+    def _walk(self, folder: str, found: dict[str, Entry], above: frozenset[str]) -> None:
+        path = self.name(folder)
+        real = os.path.realpath(path)
+        if real in above:  # a link back to a parent
+            return
+        with suppress(FileNotFoundError), _explained("read", path), os.scandir(path) as items:
+            for item in items:
+                key = f"{folder}/{item.name}" if folder else item.name
+                if item.is_dir():
+                    self._walk(key, found, above | {real})
+                elif item.is_file() or item.is_symlink():
+                    # A dangling link is listed, so that reading it is reported and not passed over.
+                    with suppress(FileNotFoundError):
+                        found[key] = _entry(item.stat(follow_symlinks=item.is_file()))
+
+    def child(self, folder: str) -> Storage:
+        return LocalStorage(self.name(folder))
+
+    def is_empty(self, ignoring: str) -> bool:
+        if not os.path.isdir(self.url):
+            return not os.path.lexists(self.url)
+        with _explained("read", self.url):
+            return not set(os.listdir(self.url)) - {ignoring, ".DS_Store", "lost+found"}
+
+    @contextmanager
+    def _staged(self, key: str, publish: Callable[[str, str], None], durable: bool) -> Iterator[Write]:
+        path = self.name(key)
+        folder, name = os.path.split(path)
+        temporary = os.path.join(folder, f".{name}.{secrets.token_hex(6)}.tmp")
+        with _explained("write", path):
+            os.makedirs(folder, exist_ok=True)
+            fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+
+        def write(buffers: Sequence[Any]) -> None:
+            with _explained("write", path):
+                _transfer(lambda rest, _: os.writev(fd, rest), buffers)
+
+        try:
+            yield write
+            with _explained("write", path):
+                if durable:
+                    os.fsync(fd)
+                publish(temporary, path)
+        finally:
+            os.close(fd)
+            with suppress(FileNotFoundError):
+                os.unlink(temporary)
+
+    def writer(self, key: str) -> AbstractContextManager[Write]:
+        return self._staged(key, os.replace, durable=False)
+
+    def write(self, key: str, data: bytes) -> None:
+        with self._staged(key, os.replace, durable=True) as write:
+            write([data])
+
+    def create(self, key: str, data: bytes) -> bool:
+        def link(temporary: str, path: str) -> None:
+            with suppress(FileExistsError):
+                os.link(temporary, path)
+
+        with self._staged(key, link, durable=True) as write:
+            write([data])
+        return self.read(key) == data
+
+    def delete(self, keys: Iterable[str]) -> None:
+        keys = list(keys)
+        for key in keys:
+            with _explained("delete", self.name(key)), suppress(FileNotFoundError):
+                os.unlink(self.name(key))
+        self._prune(keys)
+
+    def move(self, pairs: Iterable[tuple[str, str]]) -> None:
+        pairs = list(pairs)
+        for old, new in pairs:
+            with _explained("write", self.name(new)):
+                os.makedirs(os.path.dirname(self.name(new)), exist_ok=True)
+                os.replace(self.name(old), self.name(new))
+        self._prune(old for old, _ in pairs)
+
+    def _prune(self, keys: Iterable[str]) -> None:
+        """Remove the folders that lost their last object, as a bucket would."""
+        for folder in {os.path.dirname(key) for key in keys}:
+            with suppress(OSError):
+                while folder:
+                    os.rmdir(self.name(folder))
+                    folder = os.path.dirname(folder)
+
+    def scratch(self) -> str | None:
+        # The system's temporary folder is often small, or held in memory.
+        return self.url if os.access(self.url, os.W_OK) else None

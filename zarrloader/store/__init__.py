@@ -1,0 +1,1 @@
+"""The on-disk format: codecs, shards, arrays and the catalogue. See docs/format.md."""

@@ -1,0 +1,154 @@
+"""The catalogue, which describes one committed state of a store, and the documents that publish it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zarrloader.errors import StoreError
+from zarrloader.storage import Storage
+from zarrloader.store.codecs import Codec
+from zarrloader.store.schema import ArraySpec, Field, Shard
+
+FORMAT = 1
+ROOT = "zarr.json"
+STAGING = "_staging"
+_GROUP: dict[str, Any] = {"zarr_format": 3, "node_type": "group", "attributes": {}}
+
+
+class Snapshot(NamedTuple):
+    """The data after an ingest or an append."""
+
+    rows: int
+    id: str
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    fields: dict[str, Field]
+    arrays: dict[str, ArraySpec]
+    chunk_rows: int
+    shard_rows: int
+    history: tuple[Snapshot, ...]
+    sources: str  # key of the document that lists the sources and how they were read
+
+    def encode(self) -> bytes:
+        return encode_json(
+            {
+                "fields": [asdict(field) | {"dtype": field.dtype.name} for field in self.fields.values()],
+                "arrays": [asdict(spec) | {"dtype": spec.dtype.name} for spec in self.arrays.values()],
+                "chunk_rows": self.chunk_rows,
+                "shard_rows": self.shard_rows,
+                "history": [snapshot._asdict() for snapshot in self.history],
+                "sources": self.sources,
+            }
+        )
+
+    @classmethod
+    def decode(cls, data: dict[str, Any]) -> Catalogue:
+        def typed(item: dict[str, Any]) -> dict[str, Any]:
+            return item | {"shape": tuple(item["shape"]), "dtype": np.dtype(item["dtype"])}
+
+        def array(item: dict[str, Any]) -> ArraySpec:
+            shards = tuple(Shard(*shard) for shard in item["shards"])
+            parts: dict[str, Any] = {"dims": tuple(item["dims"]), "codec": Codec(**item["codec"]), "shards": shards}
+            return ArraySpec(**typed(item) | parts)
+
+        return cls(
+            {item["name"]: Field(**typed(item)) for item in data["fields"]},
+            {item["path"]: array(item) for item in data["arrays"]},
+            data["chunk_rows"],
+            data["shard_rows"],
+            tuple(Snapshot(**item) for item in data["history"]),
+            data["sources"],
+        )
+
+    def metadata(self) -> dict[str, bytes]:
+        """Every ``zarr.json`` by key, with the root, whose writing is the commit, last."""
+        nodes = {"manifests": _GROUP, "_catalogue": _GROUP}
+        for path, spec in self.arrays.items():
+            if "/" in path:
+                nodes[path.split("/")[0]] = _GROUP
+            nodes[path] = spec.zarr()
+        for field in self.fields.values():
+            if field.layout == "sparse":
+                shape = [self.history[-1].rows, *field.shape]
+                nodes[field.name] = _GROUP | {"attributes": {"zarrloader": {"layout": "csr", "shape": shape}}}
+        root = _GROUP | {
+            "attributes": {"zarrloader": {"format": FORMAT, "catalogue": document_key(self.encode())}},
+            "consolidated_metadata": {
+                "kind": "inline",
+                "must_understand": False,
+                "metadata": dict(sorted(nodes.items())),
+            },
+        }
+        return {f"{path}/{ROOT}": encode_json(node) for path, node in nodes.items()} | {ROOT: encode_json(root)}
+
+
+def data_id(fields: dict[str, Field], arrays: dict[str, ArraySpec]) -> str:
+    """A name for the values, which no codec, worker count or location changes."""
+    described = [
+        [[field.name, field.shape, field.layout, field.kind] for field in fields.values()],
+        [[path, a.shape, a.dtype.name, [s.values for s in a.shards]] for path, a in sorted(arrays.items())],
+    ]
+    return hashlib.sha256(encode_json(described)).hexdigest()[:32]
+
+
+def encode_json(value: Any) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+def document_key(data: bytes) -> str:
+    return f"_catalogue/{hashlib.sha256(data).hexdigest()[:32]}.json"
+
+
+def read_document(storage: Storage, key: str) -> dict[str, Any]:
+    """A content-addressed catalogue document, checked against its name."""
+    try:
+        for _ in range(3):
+            if document_key(data := storage.read(key)) == key:
+                return json.loads(data)
+        cause = "is damaged"
+    except FileNotFoundError:
+        cause = "is missing"
+    raise StoreError(f"The catalogue {storage.name(key)} {cause}. Restore it from a copy, or ingest again.")
+
+
+def read_root(storage: Storage) -> dict[str, Any] | None:
+    """Our attributes in the root ``zarr.json``; None if there are none."""
+    try:
+        data = storage.read(ROOT)
+    except FileNotFoundError:
+        return None
+    try:
+        ours = json.loads(data).get("attributes", {}).get("zarrloader")
+        if ours is None or ours["format"] > FORMAT or isinstance(ours["catalogue"], str):
+            return ours
+    except (ValueError, KeyError, TypeError, AttributeError):
+        pass
+    raise StoreError(f"{storage.name(ROOT)} is damaged. Restore it from a copy, or ingest into a new folder.")
+
+
+def read_catalogue(storage: Storage) -> Catalogue:
+    root = read_root(storage)
+    if root is None:
+        if storage.list(STAGING):
+            raise StoreError(
+                f"{storage.url} is unfinished: an ingest is running there or was interrupted. "
+                "Run the same ingest command again to finish it."
+            )
+        where = "the path, and that the bucket exists" if storage.remote else "the path"
+        raise StoreError(
+            f"There is no zarrloader repository at {storage.url}. Check {where}, "
+            "or make one with `zarrloader ingest SOURCE --to REPO`."
+        )
+    if root["format"] != FORMAT:
+        raise StoreError(
+            f"{storage.name(ROOT)} has store format {root['format']}, and this release reads format {FORMAT}. "
+            "Upgrade zarrloader."
+        )
+    return Catalogue.decode(read_document(storage, root["catalogue"]))

@@ -1,0 +1,148 @@
+"""What a store holds: fields, the arrays behind them, and their Zarr metadata."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from zarrloader.arrays import TEXT, DType
+from zarrloader.store.codecs import Codec
+
+SAMPLE = "sample"
+SOURCE_FILE, SOURCE_ROW = PROVENANCE = ("source_file", "source_row")
+#: Names that no field may take, in lower case. Names that start with an underscore are reserved too.
+RESERVED = frozenset({SAMPLE, *PROVENANCE, "manifests", "zarr.json"})
+CODES: DType = np.dtype(np.int32)
+
+Kind = Literal["number", "time", "category", "text"]
+
+
+@dataclass(frozen=True)
+class Field:
+    """One value or array for every row.
+
+    Attributes
+    ----------
+    name : str
+    shape : tuple of int
+        The shape of one sample; ``()`` for a scalar.
+    dtype : numpy.dtype
+        The stored type: int32 codes for a category, ``object`` for text.
+    layout : {"dense", "sparse"}
+    kind : {"number", "time", "category", "text"}
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: DType
+    layout: Literal["dense", "sparse"] = "dense"
+    kind: Kind = "number"
+
+
+def field_type(field: Field) -> str:
+    return field.kind if field.kind in ("category", "text") else field.dtype.name
+
+
+def sample_bytes(shape: tuple[int, ...], dtype: DType) -> int:
+    """Memory that one dense sample takes. A string counts as a short Python object."""
+    return math.prod(shape) * (64 if dtype == TEXT else dtype.itemsize)
+
+
+def dimensions(field: Field) -> tuple[str, ...]:
+    if len(field.shape) == 1:
+        return SAMPLE, f"{field.name}_feature"
+    return SAMPLE, *(f"{field.name}_axis{axis + 1}" for axis in range(len(field.shape)))
+
+
+def sparse_paths(name: str) -> tuple[str, str, str]:
+    return f"{name}/data", f"{name}/indices", f"{name}/indptr"
+
+
+def categories_path(name: str) -> str:
+    return f"_categories/{name}"
+
+
+def features_path(name: str) -> str:
+    return f"_features/{name}"
+
+
+class Shard(NamedTuple):
+    size: int
+    digest: str  # of the footer, which holds every chunk's checksum
+    values: str  # of the decoded rows, whatever the codec
+
+
+@dataclass(frozen=True)
+class ArraySpec:
+    """One Zarr array, chunked and sharded along its first axis only."""
+
+    path: str
+    shape: tuple[int, ...]
+    dtype: DType
+    dims: tuple[str, ...]
+    chunk_rows: int
+    shard_rows: int
+    codec: Codec
+    shards: tuple[Shard, ...] = ()
+
+    @cached_property
+    def row_bytes(self) -> int:
+        return sample_bytes(self.shape[1:], self.dtype)
+
+    @cached_property
+    def chunk_bytes(self) -> int:
+        return self.chunk_rows * self.row_bytes
+
+    @cached_property
+    def shard_chunks(self) -> int:
+        return self.shard_rows // self.chunk_rows
+
+    @cached_property
+    def stored_bytes(self) -> int:
+        return sum(shard.size for shard in self.shards)
+
+    @property
+    def typesize(self) -> int:
+        return 1 if self.dtype == TEXT else self.dtype.itemsize
+
+    def key(self, shard: int) -> str:
+        return f"{self.path}/c/{shard}" + "/0" * (len(self.shape) - 1)
+
+    def zarr(self) -> dict[str, Any]:
+        little = {"name": "bytes", "configuration": {"endian": "little"}}
+        checksum = {"name": "crc32c"}
+        first = {"name": "vlen-utf8", "configuration": {}} if self.dtype == TEXT else little
+        data_type, fill = _zarr_type(self.dtype)
+        sharding = {
+            "chunk_shape": [self.chunk_rows, *self.shape[1:]],
+            "codecs": [first, *self.codec.zarr(self.typesize), checksum],
+            "index_codecs": [little, checksum],
+            "index_location": "end",
+        }
+        grid = {"chunk_shape": [self.shard_rows, *self.shape[1:]]}
+        return {
+            "zarr_format": 3,
+            "node_type": "array",
+            "shape": list(self.shape),
+            "data_type": data_type,
+            "chunk_grid": {"name": "regular", "configuration": grid},
+            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+            "fill_value": fill,
+            "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
+            "dimension_names": list(self.dims),
+            "attributes": {},
+        }
+
+
+def _zarr_type(dtype: DType) -> tuple[Any, Any]:
+    if dtype == TEXT:
+        return "string", ""
+    if dtype.kind in "mM":
+        unit, scale = np.datetime_data(dtype)
+        name = f"numpy.{dtype.type.__name__}"
+        return {"name": name, "configuration": {"unit": unit, "scale_factor": scale}}, 0
+    return dtype.name, {"b": False, "f": 0.0, "c": [0.0, 0.0]}.get(dtype.kind, 0)

@@ -1,0 +1,139 @@
+"""Fields of one committed state of a store."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from zarrloader.arrays import Array, Csr, Rows, dense_rows, expand_ranges, offsets_of, spans, text_array
+from zarrloader.errors import StoreError, UsageError
+from zarrloader.storage import Storage
+from zarrloader.storage.cache import Cache
+from zarrloader.store.catalogue import Catalogue, document_key, read_catalogue, read_document, read_root
+from zarrloader.store.reader import ArrayReader
+from zarrloader.store.schema import (
+    PROVENANCE,
+    ArraySpec,
+    Field,
+    categories_path,
+    features_path,
+    sample_bytes,
+    sparse_paths,
+)
+from zarrloader.text import suggest
+
+
+class Store:
+    def __init__(self, storage: Storage, catalogue: Catalogue, cache: Cache | None = None) -> None:
+        self.storage, self.catalogue, self._cache = storage, catalogue, cache
+        self.fields = catalogue.fields
+        self.rows, self.id = catalogue.history[-1]
+        self.arrays = {path: ArrayReader(storage, spec, cache) for path, spec in catalogue.arrays.items()}
+        self._names: dict[str, Array] = {}
+
+    def check_current(self) -> None:
+        """Refuse to go on if an append or an overwrite has happened since this state was opened."""
+        root = read_root(self.storage)
+        if root is None or root.get("catalogue") != document_key(self.catalogue.encode()):
+            raise StoreError(f"{self.storage.url} has changed since it was opened. Open it again and retry.")
+
+    def newest(self) -> Store:
+        """This store with any rows that have been appended since it was opened."""
+        catalogue = read_catalogue(self.storage)
+        if self.catalogue.history[-1] not in catalogue.history:
+            self.check_current()
+        return self if catalogue == self.catalogue else Store(self.storage, catalogue, self._cache)
+
+    def field(self, name: str) -> Field:
+        if name not in self.fields:
+            raise UsageError(f"There is no field {name!r}. {suggest(name, self.fields)}")
+        return self.fields[name]
+
+    def pick(self, names: str | Iterable[str]) -> list[Field]:
+        return [self.field(name) for name in dict.fromkeys([names] if isinstance(names, str) else names)]
+
+    def training_fields(self) -> list[Field]:
+        """The numbers and categories, without provenance."""
+        return [f for f in self.fields.values() if f.kind in ("number", "category") and f.name not in PROVENANCE]
+
+    def specs(self, field: Field) -> list[ArraySpec]:
+        paths = sparse_paths(field.name) if field.layout == "sparse" else (field.name,)
+        return [self.catalogue.arrays[path] for path in paths]
+
+    def stored_bytes(self, field: Field) -> int:
+        return sum(spec.stored_bytes for spec in self.specs(field))
+
+    def row_bytes(self, field: Field) -> float:
+        """Memory that a row takes once decoded, on average. Sparse rows stay sparse."""
+        if field.layout == "dense":
+            return sample_bytes(field.shape, field.dtype)
+        return 8 + self.specs(field)[0].shape[0] / max(1, self.rows) * (field.dtype.itemsize + 4)
+
+    def sources(self) -> dict[str, Any]:
+        return read_document(self.storage, self.catalogue.sources)
+
+    def _text(self, path: str) -> Array:
+        if path not in self._names:
+            self._names[path] = self.arrays[path].slice()
+        return self._names[path]
+
+    def categories(self, name: str) -> Array:
+        if self.field(name).kind != "category":
+            names = [field.name for field in self.fields.values() if field.kind == "category"]
+            raise UsageError(f"The field {name!r} holds its values directly, not as codes. {suggest('', names)}")
+        return self._text(categories_path(name))
+
+    def features(self, name: str) -> Array | None:
+        path = features_path(self.field(name).name)
+        return self._text(path) if path in self.arrays else None
+
+    def decode(self, field: Field, values: Array) -> Array:
+        """Replace category codes by their text, and -1 by None."""
+        if field.kind != "category":
+            return values
+        return np.concatenate([self.categories(field.name), text_array([None])])[values]
+
+    def slice(self, field: Field, start: int, stop: int) -> Rows:
+        """Consecutive rows as stored."""
+        if field.layout == "dense":
+            return self.arrays[field.name].slice(start, stop)
+        data, indices, indptr = (self.arrays[path] for path in sparse_paths(field.name))
+        offsets = indptr.slice(start, stop + 1)
+        low, high = int(offsets[0]), int(offsets[-1])
+        return Csr(data.slice(low, high), indices.slice(low, high), offsets - low, field.shape[0])
+
+    def take(self, field: Field, rows: Array) -> Rows:
+        """Any rows as stored."""
+        if field.layout == "dense":
+            return self.arrays[field.name].take(rows)
+        if len(rows) and rows.max() - rows.min() < 4 * len(rows):
+            return self.slice(field, int(rows.min()), int(rows.max()) + 1)[rows - rows.min()]
+        data, indices, indptr = (self.arrays[path] for path in sparse_paths(field.name))
+        starts, stops = indptr.take(np.concatenate([rows, rows + 1])).reshape(2, -1)
+        places = expand_ranges(starts, stops - starts)
+        return Csr(data.take(places), indices.take(places), offsets_of(stops - starts), field.shape[0])
+
+    def dense(self, field: Field, rows: Array, columns: Any = None) -> Array:
+        """Any rows as a dense array, optionally only some ``columns`` of a 2-D field."""
+        if field.layout == "dense" and columns is None:
+            return self.arrays[field.name].take(rows)
+        out = np.empty((len(rows), field.shape[0] if columns is None else len(columns)), field.dtype)
+        order = np.argsort(rows, kind="stable")
+        for low, high in spans(0, len(rows), self.slab_rows(field)):
+            values = self.take(field, rows[order[low:high]])
+            if columns is not None:
+                values = values.columns(columns) if isinstance(values, Csr) else values[:, columns]
+            out[order[low:high]] = dense_rows(values)
+        return out
+
+    def slab_rows(self, field: Field, size: int = 16 << 20) -> int:
+        """How many rows, in whole chunks, decode to about ``size`` bytes."""
+        step = self.specs(field)[0].chunk_rows if field.layout == "dense" else self.catalogue.chunk_rows
+        return max(1, int(size / self.row_bytes(field) / step)) * step
+
+    def slabs(self, field: Field, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, Rows]]:
+        """Consecutive rows in bounded portions, each with its first row number."""
+        for low, high in spans(start, self.rows if stop is None else stop, self.slab_rows(field)):
+            yield low, self.slice(field, low, high)

@@ -1,0 +1,89 @@
+"""Text for people: sizes, natural order, suggestions and notices."""
+
+import difflib
+import numbers
+import re
+import sys
+from collections.abc import Iterable
+
+from zarrloader.errors import UsageError
+
+_SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])i?)?b?\s*", re.IGNORECASE)
+_DIGITS = re.compile(r"([0-9]{1,100})")
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+#: Split names, in lower case, that folders and variables are recognised by.
+TRAINING_NAMES = frozenset({"train", "training", "trn"})
+EVALUATION_NAMES = frozenset(
+    {"test", "testing", "tst", "eval", "evaluation", "val", "valid", "validation", "vdn", "dev", "holdout"}
+)
+
+
+def parse_size(size: int | str, option: str) -> int:
+    """Bytes in a size such as ``"2GB"``. Units are powers of 1024."""
+    match = _SIZE.fullmatch(str(size))
+    count = int(float(match[1]) * 1024 ** " kmgt".index((match[2] or " ").lower())) if match else 0
+    if count <= 0:
+        raise UsageError(f"{option}: {size!r} is not a size. Write it like 512MB or 2GB.")
+    return count
+
+
+def whole_number(value: object, option: str, least: int = 0) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) < 2**63:
+        raise UsageError(f"{option} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def one_of(value: object, option: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise UsageError(f"{option} cannot be {value!r}. {suggest(str(value), choices)}")
+
+
+def format_size(count: float) -> str:
+    for unit in ("B", "KB", "MB", "GB"):
+        if count < 1000:
+            return f"{count:.0f} {unit}" if unit == "B" or count >= 100 else f"{count:.1f} {unit}"
+        count /= 1024
+    return f"{count:.1f} TB"
+
+
+def format_shape(shape: tuple[int, ...]) -> str:
+    return " x ".join(map(str, shape)) or "scalar"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def natural_key(name: str) -> tuple[list[int | str], str]:
+    """Sort key that puts ``part_2`` before ``part_10``."""
+    parts = _DIGITS.split(name)
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    shown = [str(name) for name in names]
+    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return (", ".join(shown[:most]) or "none") + more
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """The end of an error about an unknown name: the nearest choice, then the choices."""
+    choices = list(choices)
+    folded = {choice.lower(): choice for choice in choices[:5000]}
+    close = difflib.get_close_matches(str(name).lower(), folded, n=1)
+    hint = f"Did you mean {folded[close[0]]!r}? " if close else ""
+    return f"{hint}Choose from: {listing(choices)}."
+
+
+def printable(value: object) -> str:
+    """One line in which control characters are spelt out, so that a terminal never obeys them."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(value))
+
+
+def printable_lines(value: object) -> str:
+    return "\n".join(map(printable, str(value).split("\n")))
+
+
+def notice(message: str) -> None:
+    print(f"note: {printable_lines(message)}", file=sys.stderr)
