@@ -91,7 +91,8 @@ class Repository:
             return self.manifest(manifest)
         if manifest._store.storage.url != self.path:
             raise ManifestError(
-                f"That manifest belongs to {manifest._store.storage.url}. To use it here: repo.commit(manifest.export())"
+                f"That manifest belongs to {manifest._store.storage.url}. "
+                "To use it here: repo.commit(manifest.export())"
             )
         return Manifest(self._store, manifest._document, pinned=True)
 

@@ -26,7 +26,7 @@ def register(app: typer.Typer) -> None:
         help="Ingest files into a repository. After a crash, run it again to resume.",
         epilog=examples(
             "zarrloader ingest data/ --to data.zarr",
-            "zarrloader ingest '*.npy' --to t.zarr --field 'x=0[:, :80]' --field 'y=0[:, 80]'",
+            "zarrloader ingest a.npy --to r --field 'x=0[:, :80]' --field 'y=0[:, 80]'",
             "zarrloader ingest gs://bucket/raw --to gs://bucket/data.zarr --shuffle",
         ),
     )(_command)
@@ -107,10 +107,9 @@ def _show_inspection(found: dict[str, Any], as_json: bool) -> None:
     if as_json:
         output.emit_json(found)
     else:
+        size = format_size(found["source_bytes"])
         formats = listing(f"{count:,} {name}" for name, count in found["formats"].items())
-        output.say(
-            f"{plural(found['files'], 'file')} ({formats}), {format_size(found['source_bytes'])}, in {found['root']}"
-        )
+        output.say(f"{plural(found['files'], 'file')} ({formats}), {size}, in {found['root']}")
         output.say()
         rows = [
             [

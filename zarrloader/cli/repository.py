@@ -59,9 +59,7 @@ def _bench(
     if as_json:
         return output.emit_json(found)
     output.say(f"{found['split']} of {found['manifest']}: {plural(found['rows'], 'row')} in {found['seconds']:.2f} s")
-    output.say(
-        f"{found['rows_per_second']:,.0f} rows/s ({format_size(found['bytes_per_second'])}/s) in batches of {batch_size}"
-    )
+    output.say(f"{found['rows_per_second']:,.0f} rows/s ({format_size(found['bytes_per_second'])}/s)")
     output.say(f"first batch after {1000 * found['first_batch_seconds']:,.0f} ms")
     if found["label"]:
         output.say(f"mixing score {found['mixing']:.2f} by {found['label']} (1.00 is a true shuffle)")

@@ -19,6 +19,8 @@ from zarrloader.store.catalogue import STAGING
 
 CLAIMS = f"{STAGING}/claims"
 _RENEW_SECONDS, LEASE_SECONDS = 10, 60
+#: Leases that this process has let go of, perhaps without being able to say so in the bucket.
+_ended: set[str] = set()
 
 
 def _busy(storage: Storage, detail: str = "") -> StoreError:
@@ -95,6 +97,7 @@ class Lease:
         if self._released.is_set():
             return
         self._released.set()
+        _ended.add(str(self._me["token"]))
         self._thread.join(None if finished else 5)
         if not finished:  # briefly: the storage may be the very thing that failed
             ending = threading.Thread(target=self._end, daemon=True)
@@ -108,7 +111,7 @@ class Lease:
 
 
 def _alive(holder: dict[str, Any]) -> bool:
-    if time.time() - holder["time"] > LEASE_SECONDS:
+    if time.time() - holder["time"] > LEASE_SECONDS or holder["token"] in _ended:
         return False
     if holder["host"] == socket.gethostname():
         try:

@@ -119,11 +119,12 @@ def discover(locations: tuple[str, ...], options: Mapping[str, Any] | None, repo
         alone = named and len(locations) == len(entries) == 1
         for key, entry in entries.items():
             url = storage.name(key)
-            if not alone and (_LITTER.search(key) or url.startswith(repository + "/")):
+            if not alone and _LITTER.search(key):
                 continue
-            if alone or key.lower().endswith(EXTENSIONS) or (named and not _DOCUMENT.search(key)):
+            ignorable = _DOCUMENT.search(key) or url.startswith(repository + "/")
+            if alone or key.lower().endswith(EXTENSIONS) or (named and not ignorable):
                 sources[url] = Source(storage, key, "", entry.size, entry.stamp)
-            elif not _DOCUMENT.search(key):
+            elif not ignorable:
                 passed.append(key)
     if not sources:
         raise SourceError(

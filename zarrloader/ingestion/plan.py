@@ -90,7 +90,9 @@ def make_plan(files: Files, paths: list[str], options: Options, base: Store | No
     by_file = table.join(file_matcher([source.name for source in plan.sources])) if table else None
 
     groups = make_groups(files, not options.fields and "split" not in folders, bool(base and "split" in base.fields))
-    one_each = "folders" if "label" in folders else "table" if by_file and len(files) > 1 else None
+    one_each = (
+        "folders" if "label" in folders else "table" if by_file and not by_file.repeats and len(files) > 1 else None
+    )
     selection = Selection(groups, options, one_each)
     notes = [note for _, contents in files if not options.fields for note in contents.notices]
     taken = (k.candidates[name] for k in selection.filled for name in selection.names if name in k.candidates)
@@ -229,7 +231,7 @@ def _read_table(options: Options) -> Table:
 def _join_table(plan: Plan, table: Table, by_file: Any, add: Any) -> dict[str, Array]:
     """Add the table's columns. Those that have a value for each file are returned."""
     names = [source.name for source in plan.sources]
-    if by_file is None or by_file.matched < len(names):
+    if by_file is None or by_file.matched < len(names) or by_file.repeats:
         keys = [
             p
             for p in plan.fields
@@ -242,7 +244,7 @@ def _join_table(plan: Plan, table: Table, by_file: Any, add: Any) -> dict[str, A
             matcher = identifier_matcher(identifiers)
             unique = key.kind == "text" or len(set(identifiers)) == len(identifiers)
             join = table.join(matcher) if unique else None
-            if join and (by_file is None or join.matched / stop > by_file.matched / len(names)):
+            if join and (by_file is None or by_file.repeats or join.matched / stop > by_file.matched / len(names)):
                 plan.notices.append(f"{table.origin} is joined by {key.name}.")
                 offsets = offsets_of([segment.rows for segment in plan.segments])
                 for column, cells in joined_columns(join, matcher, identifiers, "sample").items():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -20,19 +21,18 @@ _OURS = re.compile(
     rf"{_SHARD}|([^/]+/){{0,2}}(zarr\.json|\.zarr\.json\.\w+\.tmp)|_catalogue/[^/]+"
     r"|manifests/[^/]+/(\d{6,}\.json|[0-9a-f]{32}\.\w+|\.[^/]+\.tmp)"
 )
+_LEFT_BY_APPEND = re.compile(rf"{_SHARD}|(?!manifests/[^/]+/)([^/]+/)*\.[^/]+\.json\.\w+\.tmp")
 
 
 def sweep(storage: Storage, catalogue: Catalogue, keep_manifests: bool) -> None:
     """Delete what earlier, interrupted attempts left behind."""
     shards = {spec.key(number) for spec in catalogue.arrays.values() for number in range(len(spec.shards))}
-    doomed = re.compile(_SHARD) if keep_manifests else _OURS
-    folders = {path.split("/")[0] for path in catalogue.arrays}
-    storage.delete(
-        key
-        for key in storage.list()
-        if doomed.fullmatch(key) and key not in shards and not key.startswith(f"{STAGING}/")
-        if not keep_manifests or key.split("/")[0] in folders
-    )
+    doomed = _LEFT_BY_APPEND if keep_manifests else _OURS
+    storage.delete(key for key in _outside_staging(storage) if doomed.fullmatch(key) and key not in shards)
+
+
+def _outside_staging(storage: Storage) -> list[str]:
+    return [key for key in storage.list() if not key.startswith(f"{STAGING}/")]
 
 
 def write_metadata(storage: Storage, catalogue: Catalogue, sources: bytes) -> bytes:
@@ -70,9 +70,7 @@ def finish_move(storage: Storage) -> None:
     staged = storage.child(STAGED).list()
     if ROOT in staged:
         storage.delete([ROOT])
-        storage.delete(
-            k for k in storage.list() if _OURS.fullmatch(k) and k not in keys and not k.startswith(f"{STAGING}/")
-        )
+        storage.delete(key for key in _outside_staging(storage) if _OURS.fullmatch(key) and key not in keys)
         storage.move((f"{STAGED}/{key}", key) for key in staged if key != ROOT)
         storage.move([(f"{STAGED}/{ROOT}", ROOT)])
     storage.delete([_MOVING])
@@ -85,10 +83,19 @@ def clean_up(storage: Storage, claim: Claim) -> None:
     last = [key for key in keys if key == _DONE or key.startswith(CLAIMS)]
     storage.delete(key for key in keys if key not in last)
     storage.delete(sorted(last))
+    _remove_empty_folders(storage.child(STAGING))
     claim.release(finished=True)
 
 
 def abandon(storage: Storage, claim: Claim) -> None:
     """Undo a first ingest that has nothing worth resuming."""
-    storage.delete(key for key in storage.list() if _OURS.fullmatch(key) and not key.startswith(f"{STAGING}/"))
+    storage.delete(filter(_OURS.fullmatch, _outside_staging(storage)))
     clean_up(storage, claim)
+    _remove_empty_folders(storage, keep_root=True)
+
+
+def _remove_empty_folders(storage: Storage, keep_root: bool = False) -> None:
+    for folder, _, _ in () if storage.remote else os.walk(storage.url, topdown=False):
+        if not (keep_root and folder == storage.url):
+            with suppress(OSError):
+                os.rmdir(folder)

@@ -78,6 +78,8 @@ class Join:
     column: int
     matched: int
     delimiter: str
+    #: Whether most names occur again and again, as when files are named after the classes in a column.
+    repeats: bool
 
 
 class Table:
@@ -110,7 +112,7 @@ class Table:
                 # Row numbers can pass for the names 0, 1, 2...; a later column that does as well is likelier.
                 index = best and best.delimiter == delimiter and _is_index(best)
                 if matched and (best is None or matched > best.matched or (matched == best.matched and index)):
-                    best = Join(self.origin, rows, column, matched, delimiter)
+                    best = Join(self.origin, rows, column, matched, delimiter, len(rows) > 2 * len(keys))
         return best
 
 
@@ -146,8 +148,8 @@ def joined_columns(join: Join, matcher: Matcher, items: Sequence[object], what: 
         numbers = matcher(key) if key else []
         if len(numbers) > 1 and (len({str(items[n]) for n in numbers}) > 1 or what != "file"):
             raise SourceError(
-                f"{join.origin}, line {line}: {key!r} names several {what}s ({listing((items[n] for n in numbers), 3)}). "
-                "Make the names unique, for files by adding their folders."
+                f"{join.origin}, line {line}: {key!r} names several {what}s: "
+                f"{listing((items[n] for n in numbers), 3)}. Make the names unique, for files by adding their folders."
             )
         for number in numbers:
             if number in found:

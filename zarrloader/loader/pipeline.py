@@ -15,6 +15,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from zarrloader.arrays import Array, Rows
 from zarrloader.errors import UsageError
 from zarrloader.loader.batches import ROW, Form, Packer
@@ -166,7 +168,7 @@ class Pipeline:
         try:
             rows, last = next(self._shares)
             window = Window(rows)
-            columns = {name: column.load(window, number) for name, column in self._columns.items()}
+            columns = {name: column.load(window, number) for name, column in self._columns.items() if len(rows)}
         except BaseException as error:
             return self._fail(error)
         reads = [read for column in columns.values() for read in column.reads]
@@ -223,7 +225,8 @@ def _shares(plan: Callable[[int], Epoch], epoch: int, steps: Steps) -> Iterator[
     """The rank's rows window by window, each with whether it ends a pass."""
     while True:
         left = steps.own_before(steps.total)
-        for rows in steps.shares(plan(epoch)):
+        # With padding, a rank may have no row at all.
+        for rows in steps.shares(plan(epoch)) if left else [np.zeros(0, np.int64)]:
             left -= len(rows)
             yield rows, left == 0
         epoch, steps = epoch + 1, replace(steps, start=0)

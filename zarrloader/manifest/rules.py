@@ -132,12 +132,15 @@ class Assignment:
             draw = RowDraw(sizes, weights, seed)
             for rows in _portions(pool, start):
                 self._codes[rows] = targets[draw(labels.codes[rows])]
-            units = plural(int(sizes.sum()), "row")
+            units = int(sizes.sum())
         drawn = self._codes[start : start + len(pool)]
+        counted = plural(units, "group" if rule.group else rule.unit or "row")
+        if strict and rule.folds and units < rule.folds:
+            raise ManifestError(f"There are only {counted} for {rule.folds} folds. Use fewer folds.")
         for name in dict.fromkeys(names) if strict else ():
             if not (pool & (drawn == self._code(name))).any():
                 raise ManifestError(
-                    f"The split {name!r} would be empty: there are only {units} to divide. "
+                    f"The split {name!r} would be empty: there are only {counted} to divide. "
                     "Give it a larger ratio, or use fewer splits."
                 )
 
@@ -150,7 +153,8 @@ class Assignment:
         weights: list[int],
         seed: str,
         targets: Array,
-    ) -> str:
+    ) -> int:
+        """Return how many groups there were to place."""
         known = read_labels(self._store, rule.group) if rule.group else None
         step = self._store.catalogue.chunk_rows
 
@@ -175,7 +179,7 @@ class Assignment:
             homes[free] = targets[draw_groups(*numbered, counts, weights, seed)]
         for rows in _portions(pool, start):
             self._codes[rows] = homes[group_of(rows)]
-        return plural(len(free), "group" if rule.group else "block")
+        return len(free)
 
 
 def _portions(pool: Array, start: int) -> Iterator[Array]:

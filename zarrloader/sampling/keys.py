@@ -51,7 +51,7 @@ def scatter(seed: str, items: Array, sizes: Array | int, streams: Array | int = 
     keys = raw_keys(seed, 8)
     limit = np.broadcast_to(sizes, items.shape).astype(np.uint64)
     salt = np.broadcast_to(streams, items.shape).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    bits = np.maximum(np.frexp((limit - np.uint64(1)).astype(np.float64))[1], 4).astype(np.uint64)
+    bits = np.maximum(np.frexp((limit - np.uint64(1)).astype(np.float64))[1], 6).astype(np.uint64)
     out = items.astype(np.uint64)
     for start in range(0, len(out), 1 << 14):  # small enough to stay in the processor's cache
         todo = np.arange(start, min(len(out), start + (1 << 14)))

@@ -104,7 +104,7 @@ class Spread(Epoch):
         for lane in range(lanes):
             places = out[(lane - start) % lanes :: lanes]
             end = used + len(places)
-            places[:] = rows[used:end].take(sort_order(keys[used:end]))
+            places[:] = rows[used:end].take(sort_order(keys[used:end])) if end > used + 1 else rows[used:end]
             used = end
         return out
 

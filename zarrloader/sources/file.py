@@ -125,7 +125,7 @@ class OpenSource:
     def download(self) -> None:
         """Fetch a remote file once, for a reader that will jump all over it."""
         if self.path is None:
-            copy = self.cleanup.enter_context(tempfile.NamedTemporaryFile(dir=self._scratch, suffix=".tmp"))
+            copy = self.cleanup.enter_context(tempfile.NamedTemporaryFile(dir=self._scratch))  # noqa: SIM115
             spill = Spill(copy.file, self._scratch)
             for start, stop in spans(0, self.size, 16 << 20):
                 spill.put(self.bytes(start, stop - start))
@@ -174,7 +174,7 @@ class OpenSource:
         self._require(start, count, extent.size)
         if not extent.seekable:
             return self._stream(extent, start).read(start, count)
-        if count <= self._block:
+        if count <= min(self._block, 64 << 10) or (self.size <= self._block and self._blocks):
             return np.frombuffer(self.bytes(extent.offset + start, count), np.uint8)
         self._require(extent.offset + start, count, self.size)
         out = np.empty(count, np.uint8)

@@ -19,6 +19,10 @@ def plain_dtype(stored: DType) -> DType:
 
 def plain(values: Array, dtype: DType) -> Array:
     if dtype == TEXT:
+        if values.dtype.kind == "U" and values.size and values.itemsize:
+            codes = np.ascontiguousarray(values).reshape(-1).view(f"{values.dtype.byteorder}u4")
+            if codes.max() > 0x10FFFF:
+                raise ValueError("a text is not Unicode")
         return text_array([_text(value) for value in values.reshape(-1).tolist()]).reshape(values.shape)
     if dtype.kind == "b":  # a file may hold any non-zero byte for true
         return (values.view(np.uint8) if values.dtype.kind == "b" else values) != 0

@@ -1,0 +1,66 @@
+# Every target makes the environments that it needs, under .venv*, and needs only Python 3.11 or later.
+PYTHON ?= python3
+NEWER_PYTHON ?= $(shell sh scripts/newer-python.sh)
+
+.PHONY: demo test test-newest lint bench schema clean
+
+demo: .venv-demo/ready
+	.venv-demo/bin/python examples/demo.py
+
+test: lint .venv-servers/ready
+	.venv/bin/pytest -n 2 $(ARGS)
+
+# The tests that need no framework, on a newer Python, which resolves the newest zarr and xarray.
+test-newest: .venv-newest/ready .venv-servers/ready
+	.venv-newest/bin/pytest -n 2 -m "not frameworks" $(ARGS)
+
+lint: .venv/ready
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+bench: .venv/ready .venv-peers/ready .venv-annbatch/ready
+	.venv/bin/python -m benchmarks $(ARGS)
+
+schema: .venv/ready
+	.venv/bin/python -m tests.support.example_manifests
+
+clean:
+	rm -rf .venv .venv-* scratch
+
+# $(call environment,PYTHON,PACKAGES)
+define environment
+	@test -n "$(1)" || { echo "No Python 3.12 or later was found. Set NEWER_PYTHON=/path/to/python."; exit 1; }
+	$(1) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --upgrade pip
+	$(@D)/bin/python -m pip install --quiet $(2)
+endef
+
+.venv/ready: pyproject.toml
+	$(call environment,$(PYTHON),-e ".[dev]")
+	touch $@
+
+.venv-demo/ready: pyproject.toml
+	$(call environment,$(PYTHON),-e .)
+	touch $@
+
+.venv-newest/ready: pyproject.toml
+	$(call environment,$(NEWER_PYTHON),--upgrade zarr xarray -e ".[test]")
+	touch $@
+
+# Apart from the rest, because moto's botocore clashes with s3fs's.
+.venv-servers/ready:
+	$(call environment,$(PYTHON),"moto[s3]" flask flask-cors gcp-storage-emulator)
+	touch $@
+
+# LitData is installed without torchvision, which it needs for images only and which would replace torch.
+.venv-peers/ready:
+	$(call environment,$(PYTHON),torch==2.13.0 scdataset tensorstore tensorflow-cpu h5py scipy psutil \
+		lightning-utilities boto3 requests tifffile obstore filelock tqdm)
+	$(@D)/bin/python -m pip install --quiet --no-deps litdata
+	touch $@
+
+.venv-annbatch/ready:
+	$(call environment,$(NEWER_PYTHON),"annbatch[zarrs]" numba psutil)
+	touch $@

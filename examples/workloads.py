@@ -1,0 +1,132 @@
+"""Write class-sorted source files shaped like five real workloads, from a seed.
+
+    python examples/workloads.py records data/records --scale 0.1
+
+The examples, the demo and the benchmarks all start from these files.
+"""
+
+import argparse
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+CLASSES = 20
+GENES = 33_000
+#: Rows at scale 1.
+ROWS = {"classes": 20_000, "cells": 65_536, "frames": 2_048, "records": 2**20, "table": 2**21}
+
+
+def _parts(rows, files):
+    """Each file's number and row numbers."""
+    return enumerate(np.array_split(np.arange(rows), files))
+
+
+def records(folder, rows, rng):
+    """345 float32 of noise a row, then in the same file 5 float32 labels, of which the first is the class."""
+    for number, part in _parts(rows, max(8, rows >> 17)):
+        x = rng.standard_normal((len(part), 345), np.float32)
+        y = x[:, :5] - x[:, 5:10]
+        y[:, 0] = part * CLASSES // rows
+        x[:, 0] += y[:, 0] / 4
+        with open(folder / f"part_{number}.npy", "wb") as file:
+            np.save(file, x)
+            np.save(file, y)
+
+
+def table(folder, rows, rng):
+    """80 float64 columns, half noise and half rounded to two decimals, and an int64 class."""
+    record = np.dtype([*((f"f{i}", "f8") for i in range(80)), ("label", "i8")])
+    for number, part in _parts(rows, 20):
+        values = np.empty((len(part), 81))
+        values[:, :80] = rng.standard_normal((len(part), 80))
+        label = part * CLASSES // rows
+        values[np.arange(len(part)), label] += 4
+        values[:, 40:80] = values[:, 40:80].round(2)
+        values[:, 80].view(np.int64)[:] = label
+        np.save(folder / f"part_{number}.npy", values.view(record)[:, 0])
+
+
+def frames(folder, rows, rng, dtype=np.float32, save=np.savez):
+    """Smooth 200 x 700 frames in -1..1, with their two frequencies as labels."""
+    down, across = np.linspace(0, 1, 200)[:, None], np.linspace(0, 1, 700)
+    for number, part in _parts(rows, max(4, rows >> 8)):
+        y = np.stack([1 + part * CLASSES // rows, rng.uniform(1, 4, len(part))], axis=1)
+        phases = rng.uniform(0, 6.28, (len(part), 2))
+        x = np.empty((len(part), 200, 700), dtype)
+        for i, ((a, b), (p, q)) in enumerate(zip(y, phases)):
+            x[i] = np.sin(a * across + p) * np.cos(b * down + q)
+        save(folder / f"frames_{number}.npz", x=x, y=y.astype(dtype))
+
+
+def save_mat73(path, name, matrix):
+    """A double matrix as MATLAB's `save -v7.3` writes it: axes reversed, chunked and deflated."""
+    with h5py.File(path, "w", userblock_size=512) as file:
+        chunks = (min(matrix.shape[1], 8192 // matrix.shape[0]), matrix.shape[0])
+        dataset = file.create_dataset(name, data=matrix.T, chunks=chunks, compression="gzip", compression_opts=3)
+        dataset.attrs["MATLAB_class"] = np.bytes_("double")
+    with open(path, "r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
+
+
+def classes(folder, rows, rng):
+    """One 100 x 100 sample a file, under train/ and an unbalanced eval/."""
+    grid = np.linspace(0, 1, 100)
+    shares = {"train/Class1": 0.125, "train/Class2": 0.125, "eval/Class1": 0.1, "eval/Class2": 0.65}
+    for place, share in shares.items():
+        (folder / place).mkdir(parents=True)
+        for number in range(round(rows * share)):
+            wave = np.sin((6 if place.endswith("1") else 18) * grid + rng.uniform(0, 6.28))
+            save_mat73(
+                folder / place / f"s{number}.mat", "signal", wave[:, None] + 0.3 * rng.standard_normal((100, 100))
+            )
+
+
+def cells(folder, rows, rng):
+    """A loom of genes by cells, with about 1,800 small counts a cell and skewed gene frequencies."""
+    weights = rng.lognormal(0, 1.5, GENES)
+    chance = np.minimum(0.95, weights * 2080 / weights.sum()).astype(np.float32)
+    label = np.arange(rows) * CLASSES // rows
+    with h5py.File(folder / "cells.loom", "w") as file:
+        matrix = file.create_dataset(
+            "matrix", (GENES, rows), "i4", chunks=(64, min(64, rows)), compression="gzip", compression_opts=2
+        )
+        for start in range(0, rows, 512):
+            kinds = label[start : start + 512]
+            present = rng.random((GENES, len(kinds)), np.float32) < chance[:, None]
+            present[kinds * 10 + np.arange(10)[:, None], np.arange(len(kinds))] = True  # marker genes
+            counts = np.zeros(present.shape, np.int32)
+            counts[present] = rng.geometric(0.55, np.count_nonzero(present))
+            matrix[:, start : start + 512] = counts
+        file["row_attrs/Gene"] = np.array([f"Gene{i}" for i in range(GENES)], "S")
+        file["col_attrs/CellID"] = np.array([f"cell-{i}" for i in range(rows)], "S")
+        file["col_attrs/ClusterName"] = np.array([f"type {i}" for i in label], "S")
+
+
+def generate(name, folder, scale=1.0, **options):
+    """Write a workload into a new folder, and return the folder."""
+    folder = Path(folder)
+    folder.mkdir(parents=True)
+    writers = {"classes": classes, "cells": cells, "frames": frames, "records": records, "table": table}
+    writers[name](folder, round(ROWS[name] * scale), np.random.default_rng(0), **options)
+    return folder
+
+
+def example_paths(name, description, scale):
+    """For the examples: the generated files, the repository's path, and the epochs."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--work", type=Path, default=Path("scratch", name), help="folder for all that is written")
+    parser.add_argument("--scale", type=float, default=scale, help="size of the generated data; 1 is about 2 GB")
+    parser.add_argument("--epochs", type=int, default=3)
+    args = parser.parse_args()
+    raw = args.work / f"raw-{args.scale:g}"
+    return raw if raw.exists() else generate(name, raw, args.scale), args.work / f"{name}.zarr", args.epochs
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", choices=ROWS)
+    parser.add_argument("folder")
+    parser.add_argument("--scale", type=float, default=1.0)
+    args = parser.parse_args()
+    generate(args.name, args.folder, args.scale)

@@ -1,0 +1,143 @@
+import copy
+import itertools
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+from tests.support import PROJECT, rows_of, same_bits
+from zarrloader.adapters.torch import _tensor
+
+pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
+
+
+def orders(repo, *epochs):
+    return [repo.manifest().order("train", epoch).tolist() for epoch in epochs]
+
+
+def test_tensors_share_the_batches_memory(built):
+    repo, arrays = built
+    dataset = repo.loader("train", 100, return_rows=True).to_torch()
+    assert [rows_of(dataset) for _ in range(3)] == orders(repo, 0, 1, 2) and len(dataset) == 10
+    batch = next(iter(dataset))
+    same_bits(batch["counts"].numpy(), arrays["counts"][batch["_row"]])
+    made = np.ones((3, 2))
+    shared = next(iter(repo.loader("train", transform=lambda batch: (made, made[::-1])).to_torch()))
+    assert shared[0].data_ptr() == made.ctypes.data and shared[1].shape == (3, 2)
+
+
+def test_sparse_fields_cross_as_csr(built):
+    repo, arrays = built
+    options = {"fields": ["counts", "name"], "shuffle": False}
+    expected = arrays["counts"][repo.manifest().rows("train")[:256]]
+    batch = next(iter(repo.loader("train", sparse=True, **options).to_torch()))
+    assert batch["counts"].layout == torch.sparse_csr and batch["name"][0].startswith("sample")
+    same_bits(batch["counts"].to_dense().numpy(), expected)
+    same_bits(_tensor(next(iter(repo.loader("train", sparse=True, **options)))["counts"]).dense().numpy(), expected)
+    batch = next(iter(repo.loader("train", **options).to_torch("meta")))
+    assert (batch["counts"].device.type, batch["counts"].shape, batch["counts"].layout) == (
+        "meta",
+        (256, 200),
+        torch.strided,
+    )
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_on_a_gpu(built):
+    repo, arrays = built
+    for batch in repo.loader("train", 64, return_rows=True).to_torch("cuda"):
+        assert batch["x"].is_cuda
+        same_bits(batch["counts"].cpu().numpy(), arrays["counts"][batch["_row"].cpu()])
+
+
+@pytest.mark.parametrize(
+    ("workers", "persistent", "start"),
+    [(0, False, None), (3, False, "fork"), (2, True, "fork"), (1, False, "spawn"), (2, True, "spawn")],
+)
+def test_inside_a_data_loader(built, workers, persistent, start):
+    loader = built[0].loader("train", 100, return_rows=True)
+    list(loader)  # leaves threads and buffers for a fork to inherit
+    data = DataLoader(
+        loader.to_torch(), None, num_workers=workers, persistent_workers=persistent, multiprocessing_context=start
+    )
+    assert [rows_of(data), rows_of(data)] == orders(built[0], 1, 2) and len(data) == 10
+    loader.set_epoch(7)
+    head = rows_of(itertools.islice(data, 3))
+    state = loader.state_dict(consumed=3)
+    assert [head] == [order[:300] for order in orders(built[0], 7)] and (state["epoch"], state["position"]) == (7, 300)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_stateful_data_loader(built, workers):
+    def make():
+        return StatefulDataLoader(built[0].loader("train", 100, return_rows=True).to_torch(), None, num_workers=workers)
+
+    first, second = make(), make()
+    list(first)
+    head = rows_of(itertools.islice(first, 4))
+    second.load_state_dict(copy.deepcopy(first.state_dict()))
+    assert [head + rows_of(second), rows_of(second)] == orders(built[0], 1, 2)
+
+
+@pytest.mark.parametrize("stop", [13, 20])
+@pytest.mark.filterwarnings("ignore")
+def test_lightning_runs_epochs_and_resumes(built, tmp_path, stop):
+    import lightning
+    from lightning.pytorch.callbacks import ModelCheckpoint
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer, self.seen = torch.nn.Linear(16, 1), []
+
+        def training_step(self, batch, index):
+            self.seen += batch["_row"].tolist()
+            return self.layer(batch["x"]).square().mean()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.01)
+
+    def fit(checkpoint=None, wrap=lambda dataset: dataset):
+        when = {"every_n_train_steps": stop} if stop % 10 else {"every_n_epochs": 2}
+        saver = ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, **when)
+        quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
+        model, dataset = Model(), built[0].loader("train", 100, return_rows=True).to_torch()
+        lightning.Trainer(max_epochs=3, callbacks=[saver], **quiet).fit(model, wrap(dataset), ckpt_path=checkpoint)
+        return model.seen
+
+    expected = list(itertools.chain(*orders(built[0], 0, 1, 2)))
+    assert fit() == expected
+    assert fit(tmp_path / f"step={stop}.ckpt") == expected[stop // 10 * 960 + stop % 10 * 100 :]
+    assert fit(wrap=lambda dataset: DataLoader(dataset, None)) == expected
+
+
+def test_accelerate_leaves_the_dataset_alone(built):
+    from accelerate import Accelerator
+
+    dataset = built[0].loader("train").to_torch()
+    assert Accelerator(cpu=True).prepare(dataset) is dataset
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_ddp_killed_on_two_ranks_and_resumed_on_three(repo, tmp_path):
+    repo.split(lanes=6)
+
+    def launch(world, *more):
+        script = [sys.executable, "-m", "tests.adapters.ddp_rank", repo.path, str(tmp_path), str(world)]
+        ranks = [
+            subprocess.Popen([*script, str(rank), *more], cwd=PROJECT, stderr=subprocess.PIPE) for rank in range(world)
+        ]
+        return [(rank.communicate()[1].decode()[-2000:], rank.returncode) for rank in ranks]
+
+    assert all(status for _, status in launch(2, "kill"))
+    results = launch(3)
+    assert [status for _, status in results] == [0, 0, 0], results
+    checkpoint = torch.load(tmp_path / "checkpoint.pt")
+    assert checkpoint["resumed_at"] == 2 * 20 * 8
+    # Each row adds one to its own weight, so the model itself shows what was trained on.
+    trained = checkpoint["model"]["weight"][:, 0].round().long().tolist()
+    assert trained == np.isin(np.arange(1200), repo.manifest().rows("train")).tolist()

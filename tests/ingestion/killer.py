@@ -1,0 +1,85 @@
+"""Kill an ingest at random writes, and check what is left and what a rerun makes of it.
+
+It forks for every kill, which is only safe in a process that has loaded no framework.
+"""
+
+import itertools
+import os
+import random
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+import zarrloader as zl
+from tests.support import digests, everything, small_ingest, write_parts
+
+
+def in_child(action, fatal):
+    """Run ``action``, killed just before its write number ``fatal``. Return the writes that it made."""
+    reading, writing = os.pipe()
+    if (pid := os.fork()) == 0:
+        count = itertools.count()
+
+        def watched(call):
+            return lambda *a, **k: os.kill(os.getpid(), signal.SIGKILL) if next(count) == fatal else call(*a, **k)
+
+        for name in ("writev", "replace", "link", "unlink", "rmdir"):
+            setattr(os, name, watched(getattr(os, name)))
+        action()
+        os.write(writing, b"%d" % next(count))
+        os._exit(0)
+    os.close(writing)
+    status = os.waitpid(pid, 0)[1]
+    assert status == (0 if fatal < 0 else signal.SIGKILL), status
+    with os.fdopen(reading) as pipe:
+        return int(pipe.read() or 0)
+
+
+def snapshot(path):
+    repo = zl.open(path)
+    assert repo.verify() == []
+    everything(repo)
+    return digests(repo), [manifest.export() for manifest in repo.manifests()]
+
+
+def main(folder, mode, points):
+    write_parts(folder / "old", 150, 2, first=5, sparse=True)
+    write_parts(folder / "raw", 260, 3, sparse=True)
+    small_ingest(folder / "old", folder / "before").split({"train": 0.5, "test": 0.5}, epochs=1)
+    target, before = folder / "repo", snapshot(folder / "before")
+
+    def reset():
+        shutil.rmtree(target, ignore_errors=True)
+        if mode in ("append", "overwrite"):
+            shutil.copytree(folder / "before", target)
+
+    def ingest():
+        small_ingest(folder / "raw", target, 1024, 16384, workers=1, **({} if mode == "ingest" else {mode: True}))
+
+    reset()
+    writes, expected = in_child(ingest, -1), snapshot(target)
+    # The end, where the commit happens, gets half of the kills.
+    rng = random.Random(mode)
+    for fatal in rng.sample(range(writes), points // 2) + rng.sample(range(writes * 2 // 3, writes), points // 2):
+        reset()
+        in_child(ingest, fatal)
+        try:
+            left = snapshot(target)
+        except zl.ZarrloaderError as error:
+            assert "unfinished" in str(error) and mode != "append", (fatal, error)
+        else:
+            assert left[0] == expected[0] or (left == before and mode in ("append", "overwrite")), fatal
+        try:
+            ingest()
+        except zl.ZarrloaderError as error:  # killed after its last deletion, so it had finished
+            assert "already exists" in str(error) and fatal > writes - 12, (fatal, error)
+        assert snapshot(target) == expected, fatal
+        # A temporary file beside the manifests may be another writer's, so it is left alone.
+        litter = [path for path in target.rglob("*.tmp") if path.parent.name != "default"]
+        assert not litter and not any(path.is_file() for path in target.glob("_staging/**/*")), fatal
+    print(f"{points} kills")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]))
