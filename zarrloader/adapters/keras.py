@@ -39,7 +39,7 @@ class KerasDataset(Adapter, keras.utils.PyDataset):
         self._lock = threading.RLock()
         self._batches: Any = None
         self._left, self._peeked_at = 0, (0, 0)
-        self._counted = self._hooked = self._begun = self._peeking = False
+        self._counted = self._hooked = self._begun = self._reset = self._peeking = False
         self.callback = _Callback(self)
 
     @property
@@ -60,12 +60,11 @@ class KerasDataset(Adapter, keras.utils.PyDataset):
         with self._lock:
             self._end_peek()
             self._hooked = self._begun = True
-            self._peeking = False
 
     def on_epoch_end(self) -> None:
         with self._lock:
             self._end_peek()
-            self._hooked, self._begun = True, False
+            self._hooked, self._begun, self._reset = True, False, True
 
     def _end_peek(self) -> None:
         if self._peeking and self._cursor.handed_all:  # a peek that saw a whole short epoch does not end it
@@ -89,7 +88,8 @@ class KerasDataset(Adapter, keras.utils.PyDataset):
         self._end_peek()
         if self._batches is not None:
             self._batches.close()
-        self._peeking, self._peeked_at = self._counted and not self._begun, self._upcoming()
+        # Keras peeks outside any epoch, or before the on_epoch_end with which every fit starts.
+        self._peeking, self._peeked_at = self._counted and not (self._begun and self._reset), self._upcoming()
         self._cursor.slots[RESTARTS] = 0
         self._batches = self._loader._iterate(self._form)
         self._left = self._loader.sampler._steps(self._cursor.slots[START]).count

@@ -229,6 +229,8 @@ class Execution:
                 wanted = "fast" if options.codec == "auto" else options.codec
                 codec = choose_codec(wanted, _samples(values))[0]
                 if sparse:
+                    # LZ4's slower encoder makes counts a quarter smaller, and no slower to decode.
+                    codec = replace(codec, name="lz4hc") if wanted == "fast" and codec.compresses else codec
                     chunk_rows, shard_rows = sparse_shape(plan, values.stop, field.dtype.itemsize, options)
                 else:
                     chunk_rows, shard_rows = small_shape(plan, shape, dtype, codec, options)

@@ -78,9 +78,8 @@ class Feed:
         return power_of_two(min(max(64, _SLAB_BYTES / row_bytes), self.budget / 16 / row_bytes))
 
     def _open(self, segment: Segment) -> OpenSource:
-        large = (
-            sum(part.row_bytes() * segment.rows > 1 << 20 for part in segment.parts.values()) if segment.rows > 1 else 1
-        )
+        sizes = {part.data: part.row_bytes() for part in segment.parts.values()}.values()
+        large = sum(16 * size > max(sizes) for size in sizes)
         file = OpenSource(segment.source, min(256 << 20, self.budget // (4 * max(1, large))), self.scratch, self.glance)
         file.prefetch()
         return file

@@ -157,6 +157,6 @@ def small_shape(plan: Plan, shape: tuple[int, ...], dtype: DType, codec: Codec, 
 
 
 def sparse_shape(plan: Plan, nonzeros: int, itemsize: int, options: Options) -> tuple[int, int]:
-    """Values in a chunk and in a shard. A block wastes one chunk on average, so it gets about ten."""
-    chunk = int(np.clip(nonzeros / plan.stop * plan.chunk_rows / 10 // 256, 1, 256)) * 256
+    """Values in a chunk and in a shard. A block wastes one chunk on average, so it gets eight."""
+    chunk = int(np.clip(nonzeros / plan.stop * plan.chunk_rows / 8 // 256, 1, 256)) * 256
     return chunk, chunk * power_of_two(min(4096, math.sqrt(2) * options.shard_bytes / (chunk * itemsize)))

@@ -56,7 +56,7 @@ def _picked(rows: Rows, pick: Pick) -> Rows:
     return rows
 
 
-@dataclass(slots=True)
+@dataclass
 class Segment:
     """Consecutive rows from one source. A field that has no part has one value for all of them."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import pickle
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -31,6 +32,11 @@ def _call(task: Callable[[], T]) -> T:
     return task()
 
 
+def _call_pickled(task: bytes) -> bytes:
+    """For our own worker processes. loky's pickler is several times slower than the standard one."""
+    return pickle.dumps(pickle.loads(task)())
+
+
 class Pool:
     def __init__(self, scheduler: Any) -> None:
         self._scheduler = scheduler
@@ -38,9 +44,9 @@ class Pool:
         self._processes: tuple[int, Any] | None = None
         self._cluster: Any = None
 
-    def close(self) -> None:
+    def close(self, kill: bool = False) -> None:
         if self._processes:
-            self._processes[1].shutdown(kill_workers=True)
+            self._processes[1].shutdown(kill_workers=kill)
             self._processes = None
         self._stack.close()
 
@@ -77,7 +83,7 @@ class Pool:
             try:
                 yield self._processes[1]
             except BaseException:
-                self.close()
+                self.close(kill=True)
                 raise
         else:
             stopped = threading.Event()
@@ -95,7 +101,11 @@ class Pool:
         if not tasks:
             return []
         with self._executor(workers, processes) as executor:
-            futures = [executor.submit(_call, task) for task in tasks]
+            pickled = processes and self._scheduler is None
+            futures: list[Any] = [
+                executor.submit(_call_pickled, pickle.dumps(task)) if pickled else executor.submit(_call, task)
+                for task in tasks
+            ]
             try:
                 while True:
                     done, waiting = wait(futures, 0.5, FIRST_EXCEPTION)
@@ -103,7 +113,7 @@ class Pool:
                         future.result()
                     tick(len(done))
                     if not waiting:
-                        return [future.result() for future in futures]
+                        return [pickle.loads(f.result()) if pickled else f.result() for f in futures]
             except BrokenExecutor as error:
                 raise ZarrloaderError(
                     "A worker process died, most likely for lack of memory or on a damaged HDF5 file. "

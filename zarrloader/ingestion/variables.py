@@ -24,7 +24,7 @@ _GLUED = re.compile(r"([xy]?)(train|test|val)([xy]?)", re.IGNORECASE)
 _PRIORITY = {"main": 0, "plain": 1, "column": 2, "extra": 3, "hidden": 4}
 
 
-@dataclass(slots=True)
+@dataclass
 class Group:
     """Variables of one source that describe the same rows, by default field name."""
 

@@ -115,6 +115,34 @@ class DenseColumn(Column):
         return Loaded(reads, partial(_take, self._buffers[slot].values, places, self._memory))
 
 
+class DirectColumn(Column):
+    """Rows so large that each is a chunk. They are decoded straight into their batch, without a window."""
+
+    def __init__(self, reader: ArrayReader) -> None:
+        self._reader, self._memory = reader, Recycler()
+
+    def load(self, window: Window, slot: int) -> Loaded:
+        return Loaded([], partial(self._gather, window.rows))
+
+    def _jobs(self, rows: Array) -> list[Job]:
+        runs: dict[int, list[list[int]]] = {}
+        for slot in np.argsort(rows).tolist():
+            shard, chunk = divmod(int(rows[slot]), self._reader.spec.shard_chunks)
+            runs.setdefault(shard, []).append([chunk, 1, slot])
+        return [Job(*item) for item in runs.items()]
+
+    def _gather(self, rows: Array, start: int, stop: int) -> Array:
+        reader = self._reader
+        out = self._memory.empty((stop - start, *reader.spec.shape[1:]), reader.spec.dtype)
+        # Each gather announces rows further on, so that a disk has them ready for a later one.
+        ahead = 2 * (stop - start)
+        for job in self._jobs(rows[start + ahead if start else 0 : stop + ahead]):
+            reader.read_ahead(job)
+        for job in self._jobs(rows[start:stop]):
+            reader.run(job, out)
+        return out
+
+
 class HeldColumn(Column):
     """A small field, read whole along with the first window, which is gathered before any other."""
 
@@ -180,6 +208,8 @@ def make_columns(store: Store, fields: list[Field], world_size: int) -> dict[str
         if size <= room and (coarse or (small and cheap and store.storage.remote)):
             columns[field.name] = HeldColumn(reader)
             room -= size
+        elif reader.spec.chunk_rows == 1 and reader.spec.row_bytes >= 64 << 10 and not store.storage.remote:
+            columns[field.name] = DirectColumn(reader)
         else:
             columns[field.name] = DenseColumn(reader)
     return {field.name: columns[field.name] for field in fields}

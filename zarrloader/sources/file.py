@@ -42,7 +42,7 @@ _PARSING_ERRORS: tuple[type[Exception], ...] = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Source:
     storage: Storage
     key: str

@@ -10,6 +10,7 @@ import itertools
 import math
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import deflate
@@ -194,11 +195,15 @@ class Dataset(Data):
             table = self.table
             return lambda box: self._assemble(box, lambda corner: (0, file.bytes(*table[corner])))
         dataset = self._open(file)
-        if self.filters is None or dataset.id.get_num_chunks() < math.prod(
-            -(-length // step) for length, step in zip(self.extent, self.chunks or ())
-        ):
-            return dataset.__getitem__
-        return lambda box: self._assemble(box, dataset.id.read_direct_chunk)
+
+        def read(box: tuple[slice, ...]) -> Array:
+            # A chunk that was never written, or that is damaged, is left to HDF5 to fill or to refuse.
+            with suppress(RuntimeError, OSError):
+                if self.filters is not None:
+                    return self._assemble(box, dataset.id.read_direct_chunk)
+            return dataset[box]
+
+        return read
 
     def _assemble(self, box: tuple[slice, ...], fetch: Callable[[tuple[int, ...]], tuple[int, Any]]) -> Array:
         chunks, filters, width = self.chunks or (), self.filters or [], self.stored.itemsize
@@ -243,7 +248,7 @@ class Dataset(Data):
             return np.moveaxis(read(box), axis, 0) if axis else read(box)
 
         inner: Any
-        if size > file.budget and byte_count(self.chunks or (1,), self.stored) < size:
+        if size > max(file.budget, _RANDOM_BAND_BYTES) and byte_count(self.chunks or (1,), self.stored) < size:
             shape = (count, *self.extent[:axis], *self.extent[axis + 1 :])
             inner = from_tiles(file, lambda: self._tiles(read, axis, file.budget // 3), shape, self.stored)
         else:

@@ -31,7 +31,7 @@ class _Parser:
             if (rows := attribute(item, b"MATLAB_sparse")) is not None:
                 return self._sparse(item, place, int(rows), kind)
             return self._struct(item, place) if kind in ("struct", None) else OPAQUE
-        if kind == "canonical empty" or attribute(item, b"MATLAB_empty"):
+        if kind == "canonical empty" or (item.rank == 1 and attribute(item, b"MATLAB_empty")):
             return self._empty(item, kind)
         if kind == "cell":
             return Cell(item.shape[::-1], self._referenced(item, place))

@@ -64,7 +64,7 @@ def read_exactly(reader: RowReader, start: int, stop: int) -> Rows:
     return join_rows(parts)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Variable:
     name: str
     data: Data
@@ -94,7 +94,7 @@ class Skipped(NamedTuple):
     samples: int = 0
 
 
-@dataclass(slots=True)
+@dataclass
 class Contents:
     format: str
     variables: list[Variable] = field(default_factory=list)

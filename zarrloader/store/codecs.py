@@ -12,13 +12,13 @@ from zarrloader.arrays import TEXT, Array, as_bytes, text_array
 # Blosc's own threads write a chunk's parts in any order, which would change digests from run to run.
 blosc.use_threads = False
 
-_LEVELS = {"lz4": 5, "zstd": 3}
+_LEVELS = {"lz4": 1, "lz4hc": 1, "zstd": 3}
 _MISSING = "\0"  # Zarr strings have no null, and no source format can hold this text
 
 
 @dataclass(frozen=True)
 class Codec:
-    name: str  # none, lz4 or zstd
+    name: str  # none, lz4, lz4hc or zstd
     shuffle: bool = False
 
     @property
