@@ -284,9 +284,10 @@ class Repository:
         list of str
             One line for each problem; empty if there is none.
         """
-        problems = verify_store(self._store)
+        store = self._store.newest()
+        problems = verify_store(store)
         if sources and not problems:
-            problems += verify_sources(self._store, self._storage_options)
+            problems += verify_sources(store, self._storage_options)
         for name, numbers in self._versions.list().items():
             for number in range(1, max(numbers) + 1):
                 try:

@@ -5,6 +5,7 @@ import pickle
 import signal
 import threading
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -236,3 +237,19 @@ def test_no_thread_is_left_behind(built):
 def test_wrong_arguments(built, options, message):
     with pytest.raises(zl.ZarrloaderError, match=message):
         built[0].loader(**options)
+
+
+def test_a_loader_that_its_own_transform_refers_to_is_freed(built):
+    class Owner:
+        def transform(self, batch):
+            return batch
+
+    owner = Owner()
+    owner.loader = built[0].loader("train", transform=owner.transform)
+    list(owner.loader)
+    alive = weakref.ref(owner.loader)
+    del owner
+    for thread in our_threads():
+        thread.join()
+    gc.collect()
+    assert alive() is None

@@ -84,7 +84,7 @@ def describe_field(selection: Selection, key: str, namer: Namer) -> FieldPlan:
             raise SourceError(
                 f"Samples of {key} differ in shape: {shape} in {urls[0]}, from {first.describe()}, and {other} in "
                 f"{urls[1]}, from {candidate.describe()}. If the samples run along another axis, give --sample-axis; "
-                "otherwise pad or crop them, or ingest the files apart."
+                "otherwise pad or crop them, or choose other variables with --field."
             )
         both = common_dtype(dtype, candidate.variable.data.dtype)
         if both is None:

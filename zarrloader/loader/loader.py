@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import warnings
 import weakref
 from collections.abc import Generator
@@ -22,9 +23,13 @@ if TYPE_CHECKING:
     from zarrloader.adapters.protocol import Keys
 
 
-def _close_all(pipelines: dict[Pipeline, Any]) -> None:
-    while pipelines:
-        pipelines.popitem()[0].close()
+_loaders: weakref.WeakSet[Loader] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_all() -> None:
+    for loader in list(_loaders):
+        loader.close()
 
 
 class Loader:
@@ -37,12 +42,14 @@ class Loader:
     """
 
     def __init__(self, sampler: Sampler, form: Form, threads: int | None) -> None:
-        self.sampler = sampler
-        self._form = form
-        self._threads = None if threads is None else whole_number(threads, "threads", 1)
         # Each live pipeline, with the pass that it has run ahead into, or None while it is in use.
         self._pipelines: dict[Pipeline, Any] = {}
-        weakref.finalize(self, _close_all, self._pipelines)
+        self.sampler, self._form = sampler, form
+        self._threads = None if threads is None else whole_number(threads, "threads", 1)
+        _loaders.add(self)
+
+    def __del__(self) -> None:
+        self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Loader, (self.sampler, self._form, self._threads)
@@ -152,7 +159,8 @@ class Loader:
 
     def close(self) -> None:
         """Stop all threads and free the windows. A later pass starts them again."""
-        _close_all(self._pipelines)
+        while self._pipelines:
+            self._pipelines.popitem()[0].close()
 
     def __enter__(self) -> Self:
         return self

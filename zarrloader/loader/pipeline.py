@@ -107,7 +107,8 @@ class Pipeline:
                     raise self._error
                 self._changed.wait(0.5)
             self._parcels.popleft()
-            self._advance()
+            if len(self._parcels) <= max(2, self._depth // 2):  # waking a thread is the consumer's largest cost
+                self._advance()
             return first.batches
 
     def close(self) -> None:

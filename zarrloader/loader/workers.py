@@ -46,8 +46,7 @@ class Workers:
         while True:
             with self._changed:
                 self._idle += not fresh
-                if not self._jobs and not self._stopped.is_set():
-                    self._changed.wait(_IDLE_SECONDS)
+                self._changed.wait_for(lambda: self._jobs or self._stopped.is_set(), _IDLE_SECONDS)
                 self._idle -= 1
                 if self._stopped.is_set() or not self._jobs:
                     self._serving -= 1
@@ -60,8 +59,8 @@ class Workers:
 
     def join(self) -> None:
         """Once ``stopped`` is set: drop the waiting jobs and wait for the running ones."""
-        if threading.current_thread() in self._threads:
-            return  # the garbage collector ran here, perhaps under the lock; the threads see `stopped`
+        if abandoned.get() is self._stopped:
+            return  # the garbage collector ran on one of our threads, perhaps under a lock; they all see `stopped`
         with self._changed:
             self._jobs.clear()
             self._changed.notify_all()

@@ -15,6 +15,7 @@ from typing import Any
 
 import deflate
 import h5py
+import hdf5plugin  # noqa: F401  (registers Blosc, Zstandard and other filters)
 import numpy as np
 
 from zarrloader.arrays import Array, DType, spans
@@ -182,8 +183,6 @@ class Dataset(Data):
         return Access.WHOLE if size > _RANDOM_BAND_BYTES or (remote and axis) else Access.RANDOM
 
     def _open(self, file: OpenSource) -> Any:
-        import hdf5plugin  # noqa: F401  (registers Blosc, Zstandard and other filters)
-
         found = root = file.shared(("group", file.path), lambda: h5py.Group(h5py.h5g.open(open_root(file), b"/")))
         for step in self.place:
             found = found[step] if isinstance(step, str) else root[found[np.unravel_index(step, found.shape)]]
