@@ -205,8 +205,8 @@ class Annbatch(Reader):
     options = {"compressors": None}
 
     def prepare(self):
-        import anndata
         import annbatch
+        import anndata
         import zarr
 
         zarr.config.set({"codec_pipeline.path": "zarrs.ZarrsCodecPipeline"})
@@ -215,8 +215,8 @@ class Annbatch(Reader):
         annbatch.write_sharded(zarr.open_group(self.path, mode="w"), data, n_obs_per_chunk=rows, **self.options)
 
     def settings(self):
-        import anndata
         import annbatch
+        import anndata
         import zarr
 
         zarr.config.set({"codec_pipeline.path": "zarrs.ZarrsCodecPipeline"})

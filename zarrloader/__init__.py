@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from zarrloader.errors import ZarrloaderError, ZarrloaderWarning
 
 if _TYPE_CHECKING:
+    from zarrloader.api import ingest, inspect, open
     from zarrloader.loader.loader import Loader
     from zarrloader.manifest.manifest import Manifest
-    from zarrloader.repository import Repository, ingest, inspect, open
+    from zarrloader.repository import Repository
     from zarrloader.store.schema import Field
 
 __version__ = "0.1.0"
@@ -26,14 +27,19 @@ __all__ = [
     "inspect",
     "open",
 ]
-_HOMES = {"Field": "store.schema", "Loader": "loader.loader", "Manifest": "manifest.manifest"}
+_HOMES = {
+    "Field": "store.schema",
+    "Loader": "loader.loader",
+    "Manifest": "manifest.manifest",
+    "Repository": "repository",
+}
 
 
 def __getattr__(name: str) -> object:
     # Loaded on first use, so that ingest workers and shell completion start quickly.
     if name not in __all__:
         raise AttributeError(f"module 'zarrloader' has no attribute {name!r}")
-    return getattr(_import_module(f"zarrloader.{_HOMES.get(name, 'repository')}"), name)
+    return getattr(_import_module(f"zarrloader.{_HOMES.get(name, 'api')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,4 +1,4 @@
-"""The object that users hold, and the functions that make one."""
+"""The object that users hold."""
 
 from __future__ import annotations
 
@@ -13,9 +13,6 @@ from zarrloader import views
 from zarrloader.arrays import Array
 from zarrloader.errors import ManifestError, RowError, UsageError
 from zarrloader.ingestion.compare import verify_sources
-from zarrloader.ingestion.inspection import inspect_sources
-from zarrloader.ingestion.job import run_ingest
-from zarrloader.ingestion.options import AxisOption, make_options
 from zarrloader.loader.batches import Batch, Form
 from zarrloader.loader.loader import Loader
 from zarrloader.loader.sampler import Sampler
@@ -25,13 +22,12 @@ from zarrloader.manifest.manifest import Manifest
 from zarrloader.manifest.splitting import commit_file, commit_split
 from zarrloader.manifest.versions import Versions, parse_ref
 from zarrloader.sampling.steps import Last
-from zarrloader.storage import Location, open_storage
-from zarrloader.storage.cache import Cache
-from zarrloader.store.catalogue import FORMAT, read_catalogue
+from zarrloader.storage import Location
+from zarrloader.store.catalogue import FORMAT
 from zarrloader.store.schema import Field, field_type, sample_bytes
 from zarrloader.store.store import Store
 from zarrloader.store.verify import verify_store
-from zarrloader.text import format_shape, format_size, parse_size, plural, suggest
+from zarrloader.text import format_shape, format_size, plural
 
 
 class Repository:
@@ -335,10 +331,7 @@ class Repository:
             for f in store.fields.values()
         ]
         return views.View(
-            f"Repository {self.path}",
-            plural(len(self), "row"),
-            ["field", "sample", "type", "layout", "stored"],
-            rows,
+            f"Repository {self.path}", plural(len(self), "row"), ["field", "sample", "type", "layout", "stored"], rows
         )
 
     def __repr__(self) -> str:
@@ -360,103 +353,3 @@ def _row_numbers(rows: Any, total: int) -> Array:
         worst = numbers.max() if numbers.max() >= total else numbers.min()
         raise RowError(f"Row {worst} is out of range: the repository has the rows 0 to {total - 1}.")
     return numbers.astype(np.int64) % total
-
-
-def open(
-    path: Location,
-    *,
-    storage_options: Mapping[str, Any] | None = None,
-    cache_dir: Location | None = None,
-    cache_size: int | str = "50GB",
-) -> Repository:
-    """Open a repository on a disk or in a bucket.
-
-    Parameters
-    ----------
-    path : path or URL
-    storage_options : dict, optional
-        Passed to fsspec.
-    cache_dir : path, optional
-        Keep fetched blocks in this local folder, which any number of processes may share.
-    cache_size : str or int
-        The most that the cache holds.
-    """
-    storage, capacity = open_storage(path, storage_options), parse_size(cache_size, "cache_size")
-    catalogue = read_catalogue(storage)
-    cache = None if cache_dir is None else Cache(os.fspath(cache_dir), capacity, catalogue.history[0].id[:16])
-    return Repository(Store(storage, catalogue, cache), storage_options)
-
-
-def ingest(
-    sources: Location | Iterable[Location],
-    to: Location,
-    *,
-    fields: Mapping[str, str | int] | None = None,
-    sample_axis: AxisOption = "auto",
-    dtype: Mapping[str, Any] | None = None,
-    path_fields: str | Iterable[str] | None = None,
-    labels: Location | None = None,
-    codec: str = "auto",
-    layout: str = "auto",
-    shuffle: bool = False,
-    seed: int = 0,
-    append: bool = False,
-    overwrite: bool = False,
-    on_error: str = "stop",
-    memory: int | str = "2GB",
-    workers: int | None = None,
-    scheduler: Any = None,
-    storage_options: Mapping[str, Any] | None = None,
-) -> Repository:
-    """Ingest files into a repository, and open it. After a crash, the same call resumes.
-
-    Parameters
-    ----------
-    sources : path, URL or glob, or a list of them
-    to : path or URL
-    fields : dict, optional
-        Field names and their variables, such as ``{"x": "0[:, :80]", "y": "0[:, 80]"}``.
-        By default every variable that has one entry for each sample.
-    sample_axis : int, "none" or dict
-        The first field's sample axis; ``"none"`` or None makes each file one sample.
-        A dict sets it for each named field.
-    dtype : dict, optional
-        Casts by field name. Overflow, or a fraction into an integer, is refused.
-    path_fields : str, optional
-        Names for the last folder levels, such as ``"split/label"``.
-    labels : path or URL, optional
-        A CSV or TSV table, joined by file name or by sample identifier.
-    codec : {"auto", "none", "lz4", "zstd"}
-    layout : {"auto", "dense", "sparse"}
-    shuffle : bool
-        Store the rows in random order, within each split that the sources declare.
-    seed : int
-        For ``shuffle``.
-    append, overwrite : bool
-        Add the new files to an existing repository, or replace it.
-    on_error : {"stop", "skip"}
-        What to do about a damaged file.
-    memory : str or int
-        The budget for all workers together.
-    workers : int, optional
-    scheduler : str or distributed.Client, optional
-        Run the tasks on a Dask cluster.
-    storage_options : dict, optional
-        Passed to fsspec.
-    """
-    storage = run_ingest(make_options(**locals()))
-    return Repository(Store(storage, read_catalogue(storage)), storage_options)
-
-
-def inspect(sources: Location | Iterable[Location], to: Location = "REPO", **options: Any) -> dict[str, Any]:
-    """What the files hold and what ``ingest`` would do with the same options. Writes nothing.
-
-    Returns
-    -------
-    dict
-        Plain data. Its ``"problem"`` is None, or says why an ingest would stop.
-    """
-    defaults = ingest.__kwdefaults__ or {}
-    if unknown := sorted(options.keys() - defaults.keys()):
-        raise UsageError(f"There is no option {unknown[0]!r}. {suggest(unknown[0], defaults)}")
-    return inspect_sources(make_options(sources, to, **defaults | options))

@@ -56,7 +56,13 @@ def test_another_ingest_into_an_unfinished_place_keeps_nothing_of_it(tmp_path, m
 def test_two_ingests_into_one_place_cannot_mix(place, tmp_path, monkeypatch):
     arrays = write_parts(tmp_path / "raw", 20, 1)
     inside, release, original = threading.Event(), threading.Event(), tasks.RowTask.__call__
-    monkeypatch.setattr(tasks.RowTask, "__call__", lambda task: (inside.set(), release.wait(), original(task)) and None)
+
+    def held_up(task):
+        inside.set()
+        release.wait()
+        original(task)
+
+    monkeypatch.setattr(tasks.RowTask, "__call__", held_up)
     first = threading.Thread(target=zl.ingest, args=(tmp_path / "raw", place))
     first.start()
     try:

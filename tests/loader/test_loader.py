@@ -122,7 +122,8 @@ def test_the_order_differs_by_epoch_and_seed_but_not_by_process(built):
     loader = repo.loader("train", return_rows=True)
     orders = [rows_of(loader), rows_of(loader), rows_of(repo.loader("train", return_rows=True, seed=1))]
     assert len(set(map(tuple, orders))) == 3 and loader.epoch == 2
-    code = f"import zarrloader as zl; print([r for b in zl.open({repo.path!r}).loader(return_rows=True) for r in b['_row'].tolist()])"
+    batches = f"zl.open({repo.path!r}).loader(return_rows=True)"
+    code = f"import zarrloader as zl; print([row for batch in {batches} for row in batch['_row'].tolist()])"
     assert json.loads(run("-c", code).stdout) == orders[0]
     assert rows_of(pickle.loads(pickle.dumps(loader))) == repo.manifest().order("train", 2).tolist()
 

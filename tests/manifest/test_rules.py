@@ -29,9 +29,9 @@ def shared(tmp_path_factory):
 ratios = st.lists(st.integers(1, 8), min_size=2, max_size=4).map(
     lambda w: {f"s{i}": v / sum(w) for i, v in enumerate(w)}
 )
-draws = st.fixed_dictionaries(
-    {"seed": st.integers(0, 99), "stratify": st.sampled_from([None, "label"])},
-).flatmap(lambda draw: st.sampled_from([{}, {"group": "group"}, {"unit": "block"}]).map(lambda more: draw | more))
+draws = st.fixed_dictionaries({"seed": st.integers(0, 99), "stratify": st.sampled_from([None, "label"])}).flatmap(
+    lambda draw: st.sampled_from([{}, {"group": "group"}, {"unit": "block"}]).map(lambda more: draw | more)
+)
 ways = st.one_of(
     st.tuples(ratios, draws).map(lambda pair: {"ratios": pair[0], **pair[1]}),
     st.tuples(st.integers(2, 4), draws).map(lambda pair: {"folds": pair[0], **pair[1]}),

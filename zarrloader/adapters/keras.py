@@ -85,11 +85,13 @@ class KerasDataset(Adapter, keras.utils.PyDataset):
             return batch
 
     def _restart(self) -> None:
+        wrapped = self._peeking and self._cursor.slots[STEPS] == 1  # a peek at two batches, where only one is left
         self._end_peek()
         if self._batches is not None:
             self._batches.close()
         # Keras peeks outside any epoch, or before the on_epoch_end with which every fit starts.
-        self._peeking, self._peeked_at = self._counted and not (self._begun and self._reset), self._upcoming()
+        self._peeking = wrapped or (self._counted and not (self._begun and self._reset))
+        self._peeked_at = self._upcoming()
         self._cursor.slots[RESTARTS] = 0
         self._batches = self._loader._iterate(self._form)
         self._left = self._loader.sampler._steps(self._cursor.slots[START]).count

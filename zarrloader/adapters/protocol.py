@@ -95,11 +95,7 @@ def as_tuples(form: Form, x: Keys | None, y: Keys | None) -> Form:
 
     if form.transform is None:  # nothing else can need the other fields, so they are not read
         known = dict.fromkeys(
-            [
-                *(field.name for field in form.fields),
-                *["_row"] * form.return_rows,
-                *[VALID] * bool(form.pad_to),
-            ]
+            [*(field.name for field in form.fields), *["_row"] * form.return_rows, *[VALID] * bool(form.pad_to)]
         )
         wanted = [*_names(inputs), *_names(y)]
         pick(known, wanted)

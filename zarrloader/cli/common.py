@@ -18,8 +18,7 @@ Ref = Annotated[str, typer.Argument(metavar="[REF]", help="A manifest: NAME (the
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Message = Annotated[str | None, typer.Option("--message", "-m", help="Say why, for the log.")]
 StorageOptions = Annotated[
-    list[str] | None,
-    typer.Option("--storage-option", metavar="KEY=VALUE", help="Passed to fsspec. Repeatable."),
+    list[str] | None, typer.Option("--storage-option", metavar="KEY=VALUE", help="Passed to fsspec. Repeatable.")
 ]
 
 

@@ -37,15 +37,11 @@ def _command(
     sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Files, folders or globs.")],
     to: Annotated[str | None, Option(metavar="REPO", help="The repository to make.")] = None,
     field: Annotated[
-        Repeated,
-        Option(metavar="NAME=VARIABLE", help="Repeatable. Default: every variable with one entry per sample."),
+        Repeated, Option(metavar="NAME=VARIABLE", help="Repeatable. Default: every variable with one entry per sample.")
     ] = None,
     sample_axis: Annotated[
         Repeated,
-        Option(
-            metavar="N|none",
-            help="Of the first field; none: each file is one sample. FIELD=N sets another's.",
-        ),
+        Option(metavar="N|none", help="Of the first field; none: each file is one sample. FIELD=N sets another's."),
     ] = None,
     dtype: Annotated[
         Repeated, Option(metavar="FIELD=DTYPE", help="Cast. Overflow and lost fractions are refused.")
@@ -136,9 +132,8 @@ def _show_inspection(found: dict[str, Any], as_json: bool) -> None:
             ]
             output.table(["field", "from", "sample", "type", "layout", "estimate"], rows)
             output.say()
-            output.say(
-                f"An ingest would store {plural(found['rows'], 'row')} in about {format_size(found['estimated_bytes'])}."
-            )
+            size = format_size(found["estimated_bytes"])
+            output.say(f"An ingest would store {plural(found['rows'], 'row')} in about {size}.")
         for name, reason in (found["skipped"] | found["damaged"]).items():
             output.say(f"skip {name}: {reason}")
         for line in found["notices"]:

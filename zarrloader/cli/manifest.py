@@ -49,8 +49,7 @@ def _list(repo: Repo, storage_option: StorageOptions = None, as_json: Json = Fal
     if as_json:
         return output.emit_json([{"name": m.name, "version": m.version, "splits": m.splits} for m in manifests])
     output.table(
-        ["manifest", "version", "rows"],
-        [[m.name, str(m.version), output.split_counts(m.splits)] for m in manifests],
+        ["manifest", "version", "rows"], [[m.name, str(m.version), output.split_counts(m.splits)] for m in manifests]
     )
 
 
@@ -126,7 +125,9 @@ def _edit(
             f"{error}\nYour edit is kept in {file.name}; `zarrloader manifest commit` takes it."
         ) from None
     os.unlink(file.name)
-    _show(manifest, as_json) if manifest else notice("Nothing was changed, so nothing was committed.")
+    if manifest is None:
+        return notice("Nothing was changed, so nothing was committed.")
+    _show(manifest, as_json)
 
 
 @_command("move", "--where label=cat --to test", "--rows 10-19,40 --to eval", **_MORE_CONDITIONS)
@@ -162,10 +163,7 @@ def _exclude(
 ) -> None:
     """Take some rows out of every split."""
     ref, where = _conditions(ref, where, context.args)
-    _show(
-        open_repository(repo, storage_option).manifest(ref).exclude(where=where, rows=rows, message=message),
-        as_json,
-    )
+    _show(open_repository(repo, storage_option).manifest(ref).exclude(where=where, rows=rows, message=message), as_json)
 
 
 @_command("diff", "default@2 default@3")
@@ -188,8 +186,7 @@ def _diff(
         )
     if moved:
         output.table(
-            ["from", "to", "rows"],
-            [[a or "(no split)", b or "(no split)", f"{n:,}"] for (a, b), n in moved.items()],
+            ["from", "to", "rows"], [[a or "(no split)", b or "(no split)", f"{n:,}"] for (a, b), n in moved.items()]
         )
     output.say(f"{plural(sum(moved.values()), 'row')} moved")
     for key, (a, b) in order.items():
@@ -229,6 +226,6 @@ def _order(
             np.save(file, order)
     except OSError as error:
         raise StorageError(f"Cannot write {out}: {error.strerror}. Check --out.") from None
-    output.emit_json({"out": out, "rows": len(order)}) if as_json else output.say(
-        f"wrote {plural(len(order), 'row number')} to {out}"
-    )
+    if as_json:
+        return output.emit_json({"out": out, "rows": len(order)})
+    output.say(f"wrote {plural(len(order), 'row number')} to {out}")

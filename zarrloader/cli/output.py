@@ -63,14 +63,7 @@ def show_info(info: dict[str, Any]) -> None:
     )
     say()
     rows = [
-        [
-            name,
-            format_shape(tuple(f["shape"])),
-            f["dtype"],
-            f["layout"],
-            f["codec"],
-            format_size(f["stored_bytes"]),
-        ]
+        [name, format_shape(tuple(f["shape"])), f["dtype"], f["layout"], f["codec"], format_size(f["stored_bytes"])]
         for name, f in info["fields"].items()
     ]
     table(["field", "sample", "type", "layout", "codec", "stored"], rows)

@@ -43,7 +43,9 @@ def _report(
 ) -> None:
     """Write an HTML page on whether the data is fit to train on."""
     open_repository(repo, storage_option).report(out, ref)
-    output.emit_json({"out": out}) if as_json else output.say(f"wrote {out}")
+    if as_json:
+        return output.emit_json({"out": out})
+    output.say(f"wrote {out}")
 
 
 def _bench(

@@ -29,11 +29,12 @@ class Backend(BackendEntrypoint):
         manifest: Any = None,
         storage_options: Any = None,
     ) -> xr.Dataset:
-        from zarrloader import repository
+        from zarrloader import api
         from zarrloader.explore.dataset import build_dataset
+        from zarrloader.repository import Repository
 
         opened = filename_or_obj
-        if not isinstance(opened, repository.Repository):
-            opened = repository.open(opened, storage_options=storage_options)
+        if not isinstance(opened, Repository):
+            opened = api.open(opened, storage_options=storage_options)
         dataset = build_dataset(opened._manifest(manifest or "default"), split)
         return dataset.drop_vars(drop_variables or [], errors="ignore")

@@ -202,10 +202,7 @@ def write_report(repository: Repository, manifest: Manifest, out: str) -> None:
     store, info, summary = manifest._store, repository.info(), manifest.summary()
     label = summary["label"]
     labels = read_labels(store, label) if label else None
-    findings = [
-        *summary["advice"],
-        *(f"{path} was skipped: {why}." for path, why in list(info["skipped"].items())[:5]),
-    ]
+    findings = [*summary["advice"], *(f"{path} was skipped: {why}." for path, why in list(info["skipped"].items())[:5])]
     unlabelled = "<h2>How batches mix</h2>" + _note("No field looks like a class label, so there is nothing to score.")
     body = [
         *_fields(info),

@@ -60,12 +60,7 @@ def accumulate(field: Field, slabs: Iterable[Rows]) -> Stats:
             mean += delta * weight
             count += n
             low, high = (least, most) if low is None or high is None else (np.fmin(low, least), np.fmax(high, most))
-        found = {
-            "mean": np.where(count > 0, mean, np.nan),
-            "std": np.sqrt(squares / count),
-            "min": low,
-            "max": high,
-        }
+        found = {"mean": np.where(count > 0, mean, np.nan), "std": np.sqrt(squares / count), "min": low, "max": high}
     found["nan_count"] = rows - count
     return Stats({key: np.reshape(values, field.shape) for key, values in found.items()}, rows=rows)  # type: ignore[arg-type]
 

@@ -15,7 +15,7 @@ from zarrloader.ingestion.budget import Budget
 from zarrloader.ingestion.discover import absolute, parent_storage
 from zarrloader.ingestion.headers import read_headers
 from zarrloader.ingestion.options import Options
-from zarrloader.ingestion.plan import make_plan
+from zarrloader.ingestion.planning import make_plan
 from zarrloader.ingestion.pool import Pool
 from zarrloader.progress import progress
 from zarrloader.sources.file import Source
@@ -86,10 +86,7 @@ def _compare(store: Store, sources: dict[int, Source], options: Options, codes: 
         counts[segment.source.url] += segment.rows
     for url, count in counts.items():
         if count != expected[code_of[url]]:
-            yield (
-                code_of[url],
-                f"it has {plural(count, 'row')}, and the store has {expected[code_of[url]]:,} from it",
-            )
+            yield (code_of[url], f"it has {plural(count, 'row')}, and the store has {expected[code_of[url]]:,} from it")
     with progress("Comparing", len(plan.segments)) as show:
         for number, segment in enumerate(plan.segments):
             show(number)

@@ -58,21 +58,11 @@ def _matches(location: str, options: Mapping[str, Any] | None) -> tuple[Storage,
     """What a glob matches, with folders expanded, below the last folder that it names outright."""
     parts = (location if "://" in location else open_storage(location).url).split("/")
     fixed = next(i for i, part in enumerate(parts) if glob.has_magic(part))
-    if "://" not in location:  # a folder may really have brackets in its name
-        while fixed < len(parts) - 1 and os.path.isdir("/".join(parts[: fixed + 1])):
-            fixed += 1
-    else:
-        fixed = (
-            next((i for i, part in enumerate(parts) if set(part) & set("*?")), fixed)
-            if _bracket_folder(parts, fixed, options)
-            else fixed
-        )
+    # A folder may really have brackets in its name.
+    while fixed < len(parts) - 1 and _is_folder("/".join(parts[: fixed + 1]), options):
+        fixed += 1
     storage = open_storage("/".join(parts[:fixed]) or "/", options)
-    pattern = re.sub(
-        r"\.\w+$",
-        lambda m: "." + "".join(f"[{c.lower()}{c.upper()}]" for c in m[0][1:]),
-        "/".join(parts[fixed:]),
-    )
+    pattern = re.sub(r"(?<=\.)\w+$", _in_any_case, "/".join(parts[fixed:]))
     if storage.remote:
         wanted = re.compile(glob_translate(pattern))
         return storage, {
@@ -87,9 +77,14 @@ def _matches(location: str, options: Mapping[str, Any] | None) -> tuple[Storage,
     return storage, found
 
 
-def _bracket_folder(parts: list[str], at: int, options: Mapping[str, Any] | None) -> bool:
-    literal = at < len(parts) - 1 and not set(parts[at]) & set("*?")
-    return literal and bool(open_storage("/".join(parts[: at + 1]), options).list())
+def _is_folder(location: str, options: Mapping[str, Any] | None) -> bool:
+    if "://" not in location:
+        return os.path.isdir(location)
+    return not set(location) & set("*?") and bool(open_storage(location, options).list())
+
+
+def _in_any_case(extension: re.Match[str]) -> str:
+    return "".join(f"[{letter.lower()}{letter.upper()}]" for letter in extension[0])
 
 
 def _expand(location: str, options: Mapping[str, Any] | None) -> tuple[Storage, dict[str, Entry], bool]:
@@ -136,10 +131,8 @@ def discover(locations: tuple[str, ...], options: Mapping[str, Any] | None, repo
         raise UsageError("The sources are on different kinds of storage. Ingest one kind, then --append the other.")
     path = posixpath.commonpath([_split(folder)[1] for folder in folders])
     root = scheme + path.lstrip("/") if (scheme := schemes.pop()) else path
-    notices = [f"Passed over {plural(len(passed), 'file')} of unknown type: {listing(sorted(passed), 3)}."] * bool(
-        passed
-    )
-    return Found(root, renamed(list(sources.values()), root), notices)
+    notice = f"Passed over {plural(len(passed), 'file')} of unknown type: {listing(sorted(passed), 3)}."
+    return Found(root, renamed(list(sources.values()), root), [notice] if passed else [])
 
 
 def renamed(sources: list[Source], root: str) -> list[Source]:

@@ -7,41 +7,27 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from zarrloader.arrays import TEXT, Array, power_of_two, spans, text_array
+from zarrloader.arrays import power_of_two, spans
 from zarrloader.errors import StoreError
 from zarrloader.ingestion.budget import Budget
-from zarrloader.ingestion.fields import FieldPlan
-from zarrloader.ingestion.geometry import direct_spec, small_shape, sparse_shape
+from zarrloader.ingestion.geometry import direct_spec
 from zarrloader.ingestion.headers import MANY_FILES
 from zarrloader.ingestion.options import Options
-from zarrloader.ingestion.pieces import Frame, read_footer
+from zarrloader.ingestion.packing import Packing
+from zarrloader.ingestion.pieces import PIECES, read_footer
 from zarrloader.ingestion.plan import Plan
 from zarrloader.ingestion.pool import Pool
 from zarrloader.ingestion.shuffle import Buckets, Gathered, ScatterTask
-from zarrloader.ingestion.tasks import MOST_CATEGORIES, PackTask, RowTask, Stream
+from zarrloader.ingestion.tasks import RowTask
 from zarrloader.progress import progress, visible
 from zarrloader.sampling.keys import derive
 from zarrloader.sources.protocol import Access
 from zarrloader.storage import Storage
 from zarrloader.store.catalogue import STAGING
-from zarrloader.store.codecs import choose_codec
-from zarrloader.store.schema import (
-    CODES,
-    SOURCE_FILE,
-    ArraySpec,
-    Field,
-    Shard,
-    categories_path,
-    dimensions,
-    features_path,
-    sparse_paths,
-)
+from zarrloader.store.schema import ArraySpec, Field, Shard
 from zarrloader.store.store import Store
-from zarrloader.text import natural_key, notice
+from zarrloader.text import notice
 
-PIECES = f"{STAGING}/pieces"
 Unit = tuple[int, int, str]  # first row, end, and the key of the piece that marks it as done
 
 
@@ -51,14 +37,8 @@ class Execution:
     def __init__(
         self, plan: Plan, options: Options, storage: Storage, target: Storage, base: Store | None, pool: Pool
     ) -> None:
-        self.plan, self.options, self.storage, self.target, self.base, self.pool = (
-            plan,
-            options,
-            storage,
-            target,
-            base,
-            pool,
-        )
+        self.plan, self.options, self.base = plan, options, base
+        self.storage, self.target, self.pool = storage, target, pool
         self.old = base.catalogue.arrays if base else {}
         remote = storage.remote or plan.sources[0].storage.remote
         row_bytes = max(
@@ -73,15 +53,7 @@ class Execution:
         self.fields: dict[str, Field] = {}
         self.arrays: dict[str, ArraySpec] = dict(self.old)
         named = [[field.categories, field.features] for field in plan.fields]
-        settings = [
-            plan.fields,
-            named,
-            plan.recipe,
-            plan.table_digest,
-            plan.chunk_rows,
-            plan.shard_rows,
-            options.codec,
-        ]
+        settings = [plan.fields, named, plan.recipe, plan.table_digest, plan.chunk_rows, plan.shard_rows, options.codec]
         self._signature = derive(repr(settings), base.id if base else "", target.url.removeprefix(storage.url))
 
     def _needs_processes(self) -> bool:
@@ -130,15 +102,19 @@ class Execution:
         ordered = {key: footers[key] for _, _, key in units}
         for name, spec in specs.items():
             self._record(spec, plan.start // plan.shard_rows, [footer["shards"][name] for footer in ordered.values()])
-        packs = [task for field in plan.fields for task in self._pack_tasks(field, ordered, everything)]
+        self._pack(Packing(plan, self.options, storage, self.target, self.base, ordered, everything))
+
+    def _pack(self, packing: Packing) -> None:
+        packs = []
+        for field in self.plan.fields:
+            self.fields[field.name], specs, tasks = packing.settle(field)
+            self.arrays = specs | self.arrays  # an array without values has no task
+            packs += tasks
         wanted = {task.key: ({task.spec.path: task.spec}, task.number) for task in packs}
         packed = self._finished(wanted)
-        self._run(
-            "Packing",
-            [task for task in packs if task.key not in packed],
-            [k for k in wanted if k not in packed],
-        )
-        packed |= self._finished({key: value for key, value in wanted.items() if key not in packed}, required=True)
+        left = [task for task in packs if task.key not in packed]
+        self._run("Packing", left, [task.key for task in left])
+        packed |= self._finished({task.key: wanted[task.key] for task in left}, required=True)
         for task in packs:
             self._record(task.spec, task.number, [packed[task.key]["shards"][task.spec.path]])
 
@@ -205,91 +181,6 @@ class Execution:
         for run in _runs(left, lambda begun, at: at % rows == 0):
             yield gathered, run
 
-    def _pack_tasks(self, field: FieldPlan, footers: dict[str, Any], everything: str) -> Iterator[PackTask]:
-        """Settle what the rows have shown about a field, and plan the shards that are not written yet."""
-        plan, name, options = self.plan, field.name, self.options
-
-        def stream(path: str, dtype: Any, bases: Any = None, **more: Any) -> Stream:
-            parts: list[Frame | Array] = [
-                Frame(key, offset, size, length, 0 if bases is None else int(bases[i]))
-                for i, (key, footer) in enumerate(footers.items())
-                for offset, size, length in footer["frames"][path]
-                if length
-            ]
-            start = self.old[path].shape[0] if path in self.old else 0
-            lead: list[Frame | Array] = [np.zeros(1, np.int64)] if bases is not None and not start else []
-            return Stream(self.storage, start, lead + parts, np.dtype(dtype), **more)
-
-        def tasks(path: str, values: Stream, dims: tuple[str, ...], sparse: bool = False) -> Iterator[PackTask]:
-            shape, old = (values.stop, *values.shape), self.old.get(path)
-            if old:
-                spec = replace(old, shape=shape, shards=())
-            else:
-                dtype = values.dtype if values.vocabulary is None else CODES
-                wanted = "fast" if options.codec == "auto" else options.codec
-                codec = choose_codec(wanted, _samples(values))[0]
-                if sparse:
-                    # LZ4's slower encoder makes counts a quarter smaller, and no slower to decode.
-                    codec = replace(codec, name="lz4hc") if wanted == "fast" and codec.compresses else codec
-                    chunk_rows, shard_rows = sparse_shape(plan, values.stop, field.dtype.itemsize, options)
-                else:
-                    chunk_rows, shard_rows = small_shape(plan, shape, dtype, codec, options)
-                spec = self.arrays[path] = ArraySpec(path, shape, dtype, dims, chunk_rows, shard_rows, codec)
-            for start, stop in spans(values.start, values.stop, spec.shard_rows):
-                number, key = (
-                    start // spec.shard_rows,
-                    f"{PIECES}/pack-{everything}-{derive(path, start, repr(spec))}",
-                )
-                yield PackTask(self.target, values.within(start, stop), spec, number, old, key)
-
-        def names(path: str, texts: Any, dim: str) -> Iterator[PackTask]:
-            start = self.old[path].shape[0] if path in self.old else 0
-            return tasks(path, Stream(self.storage, start, [text_array(texts[start:])], TEXT), (dim,))
-
-        vocabulary = self._vocabulary(field, footers)
-        kind: Any = (
-            "category"
-            if vocabulary is not None
-            else {"O": "text", "m": "time", "M": "time"}.get(field.dtype.kind, "number")
-        )
-        layout: Any = field.layout
-        self.fields[name] = Field(name, field.shape, CODES if kind == "category" else field.dtype, layout, kind)
-        if vocabulary is not None:
-            yield from names(categories_path(name), vocabulary, f"{name}_category")
-        if field.features and not self.base:
-            yield from names(features_path(name), field.features, f"{name}_feature")
-        if field.layout == "sparse":
-            data, indices, indptr = sparse_paths(name)
-            counts = [
-                self.old[data].shape[0] if self.base else 0,
-                *(f["nonzeros"][name] for f in footers.values()),
-            ]
-            yield from tasks(data, stream(data, field.dtype), ("nonzero",), True)
-            yield from tasks(indices, stream(indices, field.index_dtype), ("nonzero",), True)
-            yield from tasks(indptr, stream(indptr, np.int64, np.cumsum(counts)), ("offset",))
-        elif not field.direct:
-            values = stream(
-                name, field.dtype, shape=field.shape, vocabulary=vocabulary if field.dtype == TEXT else None
-            )
-            yield from tasks(name, values, dimensions(self.fields[name]))
-
-    def _vocabulary(self, field: FieldPlan, footers: dict[str, Any]) -> tuple[str, ...] | None:
-        """Every category in code order, if the field is one of categories. Old codes never change."""
-        if field.name != SOURCE_FILE and (field.dtype != TEXT or field.kind == "text"):
-            return None
-        old = list(self.base.categories(field.name)) if self.base else []
-        if field.name == SOURCE_FILE:
-            return (
-                *old,
-                *(source.name.encode(errors="backslashreplace").decode() for source in self.plan.sources),
-            )
-        found: set[str] = set()
-        for footer in footers.values():
-            found.update(footer["texts"][field.name])
-            if field.kind is None and len(found) > min(MOST_CATEGORIES, max(32, 0.9 * self.plan.stop)):
-                return None
-        return tuple(dict.fromkeys([*old, *field.categories, *sorted(found, key=natural_key)]))
-
 
 def _runs(units: list[Unit], may_cut: Callable[[int, int], bool]) -> list[list[Unit]]:
     """Group consecutive units into tasks."""
@@ -300,10 +191,3 @@ def _runs(units: list[Unit], may_cut: Callable[[int, int], bool]) -> list[list[U
         else:
             runs.append([unit])
     return runs
-
-
-def _samples(values: Stream) -> list[Array]:
-    """By position, because where frames begin depends on the memory budget."""
-    count = max(1, (64 << 10) // max(1, values.dtype.itemsize * int(np.prod(values.shape))))
-    starts = {0, values.stop // 2 // count * count} if values.stop else set()
-    return [np.concatenate(list(values.read(start, min(values.stop, start + count)))) for start in sorted(starts)]

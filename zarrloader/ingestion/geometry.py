@@ -67,10 +67,7 @@ def choose_geometry(plan: Plan, options: Options, base: Store | None) -> None:
             spec = base.specs(stored)[0]
             field.nonzeros = _sparse_sources(plan, field) or spec.shape[0] / base.rows
             aligned = (spec.chunk_rows, spec.shard_rows) == (plan.chunk_rows, plan.shard_rows)
-            field.direct, field.codec = (
-                aligned and field.layout == "dense" and field.dtype != TEXT,
-                spec.codec,
-            )
+            field.direct, field.codec = (aligned and field.layout == "dense" and field.dtype != TEXT, spec.codec)
             field.share = min(1.0, base.stored_bytes(stored) / base.rows / base.row_bytes(stored))
         return
 

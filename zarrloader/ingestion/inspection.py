@@ -8,10 +8,10 @@ from typing import Any
 
 from zarrloader.arrays import TEXT, DType
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.job import Survey
 from zarrloader.ingestion.options import Options
 from zarrloader.ingestion.plan import Plan
 from zarrloader.ingestion.pool import Pool
+from zarrloader.ingestion.survey import Survey
 from zarrloader.storage import open_storage
 from zarrloader.store.catalogue import read_catalogue
 from zarrloader.store.schema import PROVENANCE

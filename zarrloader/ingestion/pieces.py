@@ -19,8 +19,10 @@ from zarrloader.arrays import TEXT, Array, DType, as_bytes, text_array
 from zarrloader.errors import StoreError
 from zarrloader.storage import Storage
 from zarrloader.storage.base import Write
+from zarrloader.store.catalogue import STAGING
 from zarrloader.store.codecs import LZ4, decompress
 
+PIECES = f"{STAGING}/pieces"
 _FRAME_BYTES = 2 << 20
 
 

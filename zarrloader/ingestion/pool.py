@@ -16,11 +16,11 @@ from zarrloader.errors import ZarrloaderError, needs_extra
 from zarrloader.storage.requests import abandoned
 
 T = TypeVar("T")
+_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
 
 def _die_with(parent: int) -> None:
     """A worker must not go on writing after its ingest was killed."""
-
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
 
     def watch() -> None:
@@ -126,6 +126,3 @@ class Pool:
                 if self._scheduler is not None:
                     for future in futures:
                         future.cancel()
-
-
-_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}

@@ -16,7 +16,7 @@ import numpy as np
 from zarrloader.arrays import Array, Csr, join_rows, offsets_of, spans
 from zarrloader.ingestion.feed import Feed, Slab
 from zarrloader.ingestion.fields import FieldPlan
-from zarrloader.ingestion.pieces import damaged_piece, decode_frame, encode_frame
+from zarrloader.ingestion.pieces import PIECES, damaged_piece, decode_frame, encode_frame
 from zarrloader.sampling.keys import derive, scatter
 from zarrloader.storage import Storage
 
@@ -74,12 +74,7 @@ class ScatterTask:
             frames = [encode_frame(array) for array in arrays]
             records.append(b"".join([offsets_of([len(f) for f in frames]).tobytes(), *frames]) if high > low else b"")
         with self.storage.writer(key) as write:
-            write(
-                [
-                    (offsets_of([len(record) for record in records]) + 8 * (len(records) + 1)).tobytes(),
-                    *records,
-                ]
-            )
+            write([(offsets_of([len(record) for record in records]) + 8 * (len(records) + 1)).tobytes(), *records])
 
 
 @dataclass(frozen=True)
@@ -99,7 +94,7 @@ class Gathered:
             first = int(destinations[order[0]])
             for a, b in (pair for piece in spans(low, high, cut) for pair in spans(*piece, step)):
                 if not np.array_equal(destinations[order[a - first : b - first]], np.arange(a, b)):
-                    raise damaged_piece(self.storage.name("_staging/pieces"))
+                    raise damaged_piece(self.storage.name(PIECES))
                 yield {name: values[order[a - first : b - first]] for name, values in rows.items()}
             del rows
 

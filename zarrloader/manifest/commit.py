@@ -9,16 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from zarrloader.errors import ManifestError, StoreError, UsageError
-from zarrloader.manifest.model import (
-    FORMAT,
-    MOST_SPLITS,
-    Document,
-    Order,
-    Rule,
-    format_range,
-    parse_range,
-    seal,
-)
+from zarrloader.manifest.model import FORMAT, MOST_SPLITS, Document, Order, Rule, format_range, parse_range, seal
 from zarrloader.manifest.recipe import choose_order, spread
 from zarrloader.manifest.rules import Assignment
 from zarrloader.manifest.versions import Versions
@@ -87,10 +78,7 @@ def compute_splits(store: Store, versions: Versions, draft: Draft) -> tuple[list
         rest = rules[len(base.rules) :]
         if all(rule.kind == "to" or rule.within or rule in added for rule in rest):
             try:
-                done, stored = (
-                    len(base.rules),
-                    {split: versions.members(base, split) for split in base.splits},
-                )
+                done, stored = (len(base.rules), {split: versions.members(base, split) for split in base.splits})
             except ManifestError:
                 if draft.origin is None:
                     raise

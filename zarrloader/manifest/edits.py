@@ -124,12 +124,7 @@ def split_draft(
 
 
 def file_draft(
-    store: Store,
-    versions: Versions,
-    edited: Document,
-    origin: str,
-    latest: Document | None,
-    message: str | None,
+    store: Store, versions: Versions, edited: Document, origin: str, latest: Document | None, message: str | None
 ) -> Draft:
     """Check an edited export against the version that it came from."""
     check_data(store, edited, origin)

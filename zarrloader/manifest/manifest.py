@@ -130,11 +130,7 @@ class Manifest:
         return edited
 
     def exclude(
-        self,
-        *,
-        where: str | Iterable[str] | None = None,
-        rows: RowsOption | None = None,
-        message: str | None = None,
+        self, *, where: str | Iterable[str] | None = None, rows: RowsOption | None = None, message: str | None = None
     ) -> Manifest:
         """Take some rows out of every split, as ``move`` names them, and return the next version."""
         return self._edit(move_rule(self._store, where, rows, None), message)

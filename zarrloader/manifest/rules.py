@@ -145,14 +145,7 @@ class Assignment:
                 )
 
     def _draw_groups(
-        self,
-        rule: Rule,
-        pool: Array,
-        start: int,
-        labels: Labels,
-        weights: list[int],
-        seed: str,
-        targets: Array,
+        self, rule: Rule, pool: Array, start: int, labels: Labels, weights: list[int], seed: str, targets: Array
     ) -> int:
         """Return how many groups there were to place."""
         known = read_labels(self._store, rule.group) if rule.group else None

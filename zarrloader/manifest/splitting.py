@@ -82,8 +82,5 @@ def commit_file(store: Store, edited: Location | Mapping[str, Any], message: str
     document, versions = parse_document(parse_json(data, origin), origin), Versions(store.storage)
     parse_ref(document.name)
     return commit(
-        store,
-        versions,
-        document.name,
-        lambda latest: file_draft(store, versions, document, origin, latest, message),
+        store, versions, document.name, lambda latest: file_draft(store, versions, document, origin, latest, message)
     )

@@ -90,11 +90,7 @@ class Spread(Epoch):
     def window(self, number: int) -> Array:
         visits = self._dealt[number]
         visits = visits[visits < len(self._visits.counts)]
-        start, size, lanes = (
-            int(self.starts[number]),
-            int(np.diff(self.starts[number : number + 2])[0]),
-            self.lanes,
-        )
+        start, size, lanes = (int(self.starts[number]), int(np.diff(self.starts[number : number + 2])[0]), self.lanes)
         keys = raw_keys(derive(self._seed, "window", number), size + 1)
         # Without the turn, a rank would get the same stretches of the store in every window.
         lane_of = (np.arange(len(visits)) + int(keys[size]) % lanes) % lanes

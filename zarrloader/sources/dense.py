@@ -65,13 +65,7 @@ class Stored(Data):
         fortran: bool = False,
         dtype: DType | None = None,
     ) -> None:
-        self.extent, self.offset, self.shape, self.stored, self.fortran = (
-            extent,
-            offset,
-            shape,
-            stored,
-            fortran,
-        )
+        self.extent, self.offset, self.shape, self.stored, self.fortran = (extent, offset, shape, stored, fortran)
         self.dtype = plain_dtype(stored) if dtype is None else dtype
 
     def share(self) -> float:
@@ -104,10 +98,7 @@ class Stored(Data):
             for low, high in spans(0, strides, max(1, most // count)):
                 for start, stop in spans(0, count, most):
                     values = flat(low * count + start, (high - low) * (stop - start))
-                    yield (
-                        (slice(start, stop), slice(low, high)),
-                        values.reshape(high - low, -1, width).swapaxes(0, 1),
-                    )
+                    yield ((slice(start, stop), slice(low, high)), values.reshape(high - low, -1, width).swapaxes(0, 1))
 
         def strided(start: int, stop: int) -> Array:
             parts = [flat(i * count + start, stop - start).reshape(stop - start, width) for i in range(strides)]

@@ -6,25 +6,11 @@ from contextlib import closing
 
 from zarrloader.sources import mat4, mat5, npy, npz
 from zarrloader.sources.file import OpenSource, Source
-from zarrloader.sources.protocol import MOST_VARIABLES, Contents, Skipped
+from zarrloader.sources.protocol import HDF5_SIGNATURE, MOST_VARIABLES, Contents, Skipped
 from zarrloader.sources.values import unusable
 
 #: Only these are looked at in a folder. A file that is named outright may be called anything.
-EXTENSIONS = (
-    ".npy",
-    ".npz",
-    ".mat",
-    ".h5",
-    ".hdf5",
-    ".hdf",
-    ".he5",
-    ".h5ad",
-    ".loom",
-    ".nc",
-    ".nc4",
-    ".netcdf",
-)
-_HDF5 = b"\x89HDF\r\n\x1a\n"
+EXTENSIONS = (".npy", ".npz", ".mat", ".h5", ".hdf5", ".hdf", ".he5", ".h5ad", ".loom", ".nc", ".nc4", ".netcdf")
 _OTHERS = {
     b"version https://git-lfs": "it is a Git LFS pointer, not the data. Run `git lfs pull`",
     b"CDF\x01": "it is classic NetCDF. Convert it with `nccopy -k nc4`",
@@ -53,9 +39,9 @@ def _inspect(file: OpenSource) -> Contents:
         return npy.inspect(file)
     if head.startswith(npz.MAGICS):
         return npz.inspect(file)
-    if mat5.byte_order(head) and head[512:520] != _HDF5:
+    if mat5.byte_order(head) and head[512:520] != HDF5_SIGNATURE:
         return mat5.inspect(file)
-    if any(head[at : at + 8] == _HDF5 for at in (0, 512, 1024, 2048, 4096)):
+    if any(head[at : at + 8] == HDF5_SIGNATURE for at in (0, 512, 1024, 2048, 4096)):
         return _inspect_hdf5(file, head.startswith(b"MATLAB"))
     if mat4.parse_header(head):
         return mat4.inspect(file)

@@ -27,17 +27,7 @@ SMALL_FILE = 4 << 20
 #: Deflate cannot shrink anything further than this.
 MOST_DEFLATE = 1040
 _PARSING_ERRORS: tuple[type[Exception], ...] = (
-    *(
-        ValueError,
-        OSError,
-        KeyError,
-        IndexError,
-        TypeError,
-        OverflowError,
-        EOFError,
-        RuntimeError,
-        SyntaxError,
-    ),
+    *(ValueError, OSError, LookupError, TypeError, OverflowError, EOFError, RuntimeError, SyntaxError),
     *(struct.error, zipfile.BadZipFile, InflateError),
 )
 

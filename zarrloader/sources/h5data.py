@@ -21,11 +21,10 @@ import numpy as np
 from zarrloader.arrays import Array, DType, spans
 from zarrloader.sources.dense import Inline, Stored
 from zarrloader.sources.file import OpenSource
-from zarrloader.sources.protocol import MOST_AXES, Access, Data, RowReader
+from zarrloader.sources.protocol import HDF5_SIGNATURE, MOST_AXES, Access, Data, RowReader
 from zarrloader.sources.transpose import Tile, banded, even_bands, from_tiles
 from zarrloader.sources.values import byte_count, plain, plain_dtype
 
-SIGNATURE = b"\x89HDF\r\n\x1a\n"
 #: A path, then for a MATLAB cell the index of a reference in that dataset, and so on.
 Place = tuple[str | int, ...]
 
@@ -140,7 +139,7 @@ _counts_user_block: list[bool] = []
 
 def _chunk_base(file: OpenSource, dataset: Any, chunk: Any) -> int:
     """What to add to a chunk's address. HDF5 releases differ on whether it includes the user block."""
-    if file.bytes(0, 8) == SIGNATURE or _counts_user_block == [True]:
+    if file.bytes(0, 8) == HDF5_SIGNATURE or _counts_user_block == [True]:
         return 0
     if not _counts_user_block:
         same = dataset.read_direct_chunk(chunk.chunk_offset)[1] == file.bytes(chunk.byte_offset, chunk.size)

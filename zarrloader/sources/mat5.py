@@ -16,14 +16,7 @@ from zarrloader.arrays import Array, DType
 from zarrloader.sources.dense import Complex, Inline, Stored, read_small
 from zarrloader.sources.file import MOST_DEFLATE, Extent, OpenSource
 from zarrloader.sources.matlab import CLASSES, OPAQUE, Cell, Node, Struct, add_node, text_node
-from zarrloader.sources.protocol import (
-    MOST_AXES,
-    MOST_DEPTH,
-    MOST_ELEMENTS,
-    MOST_HEADER_BYTES,
-    Contents,
-    Data,
-)
+from zarrloader.sources.protocol import MOST_AXES, MOST_DEPTH, MOST_ELEMENTS, MOST_HEADER_BYTES, Contents, Data
 from zarrloader.sources.sparse import Compressed
 
 _STORED = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 9: "f8", 12: "i8", 13: "u8"}

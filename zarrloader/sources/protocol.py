@@ -11,6 +11,8 @@ from typing import Literal, NamedTuple
 from zarrloader.arrays import DType, Rows, join_rows
 from zarrloader.sources.file import OpenSource
 
+HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
 #: Limits on what a header may describe. Past them a file is refused before anything is allocated.
 MOST_AXES = 31
 MOST_DEPTH = 32

@@ -50,6 +50,24 @@ def _check_parts(file: OpenSource, shape: tuple[int, ...], values: Data, *indice
         raise file.damaged("a sparse matrix has an impossible shape, or parts of the wrong type")
 
 
+class _Offsets:
+    """An ``indptr``, read well ahead so that a stream is never asked to step back."""
+
+    def __init__(self, file: OpenSource, indptr: Data) -> None:
+        self._indptr, self._reader = indptr, indptr.reader(file, 0)
+        self._first, self._held = 0, np.zeros(0, np.int64)
+
+    def __call__(self, start: int, stop: int) -> Array:
+        """The bounds of the rows from ``start``: of at least one, and of none from ``stop`` on."""
+        last = self._first + len(self._held) - 1
+        if not self._first <= start < last:
+            known = self._held[-1:] if start == last else self._held[:0]
+            end = min(self._indptr.shape[0], start + (1 << 18))
+            more = _portion(self._reader, start + len(known), end, self._indptr)
+            self._first, self._held = start, np.concatenate([known, more.astype(np.int64)])
+        return self._held[start - self._first : stop - self._first + 1]
+
+
 class Compressed(Data):
     """CSR when ``major`` is 0, CSC when it is 1."""
 
@@ -87,17 +105,11 @@ class Compressed(Data):
         return max(part.access(0, remote) for part in parts) if axis == self.major else Access.WHOLE
 
     def reader(self, file: OpenSource, axis: int) -> RowReader:
-        values, indices, indptr = (part.reader(file, 0) for part in (self.values, self.indices, self.indptr))
+        values, indices, indptr = self.values.reader(file, 0), self.indices.reader(file, 0), _Offsets(file, self.indptr)
         count, width, most = self.shape[self.major], self.shape[1 - self.major], max(1, file.budget // 48)
-        ahead: list[Array] = [np.zeros(0, np.int64), np.zeros(0, np.int64)]
 
         def along(start: int, stop: int) -> Csr:
-            # Offsets are read well ahead, so that a stream is never asked to step back.
-            if not (len(ahead[0]) and ahead[0][0] <= start < ahead[0][0] + len(ahead[1]) - 1):
-                known = ahead[1][-1:] if len(ahead[0]) and start == ahead[0][0] + len(ahead[1]) - 1 else ahead[1][:0]
-                more = _portion(indptr, start + len(known), min(count, start + (1 << 18)) + 1, self.indptr)
-                ahead[:] = np.array([start]), np.concatenate([known, more.astype(np.int64)])
-            offsets = ahead[1][start - ahead[0][0] : stop - ahead[0][0] + 1]
+            offsets = indptr(start, stop)
             offsets = offsets[: max(2, int(np.searchsorted(offsets, offsets[0] + most, side="right")))]
             low, high = int(offsets[0]), int(offsets[-1])
             found = _checked(file, _portion(indices, low, high, self.indices), width)
@@ -107,11 +119,7 @@ class Compressed(Data):
             start = 0
             while start < count:
                 part = along(start, count)
-                yield (
-                    part.indices,
-                    np.repeat(np.arange(start, start + len(part)), np.diff(part.indptr)),
-                    part.data,
-                )
+                yield (part.indices, np.repeat(np.arange(start, start + len(part)), np.diff(part.indptr)), part.data)
                 start += len(part)
 
         return along if axis == self.major else from_entries(file, entries(), width, partial(canonical, width=count))

@@ -42,12 +42,7 @@ def build_footer(
     table[: len(checksums)] = checksums
     lineage, pairs = bytes.fromhex("".join(ancestors)), index.tobytes()
     footer = b"".join(
-        [
-            table.tobytes(),
-            struct.pack("<II", len(ancestors), crc32c(lineage)),
-            pairs,
-            struct.pack("<I", crc32c(pairs)),
-        ]
+        [table.tobytes(), struct.pack("<II", len(ancestors), crc32c(lineage)), pairs, struct.pack("<I", crc32c(pairs))]
     )
     return lineage + footer, xxh3_64_hexdigest(footer)
 

@@ -18,6 +18,7 @@ SOURCE_FILE, SOURCE_ROW = PROVENANCE = ("source_file", "source_row")
 RESERVED = frozenset({SAMPLE, *PROVENANCE, "manifests", "zarr.json"})
 CODES: DType = np.dtype(np.int32)
 
+Layout = Literal["dense", "sparse"]
 Kind = Literal["number", "time", "category", "text"]
 
 
@@ -39,7 +40,7 @@ class Field:
     name: str
     shape: tuple[int, ...]
     dtype: DType
-    layout: Literal["dense", "sparse"] = "dense"
+    layout: Layout = "dense"
     kind: Kind = "number"
 
 

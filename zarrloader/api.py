@@ -1,0 +1,118 @@
+"""The functions that users start from."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from zarrloader.errors import UsageError
+from zarrloader.ingestion.inspection import inspect_sources
+from zarrloader.ingestion.job import run_ingest
+from zarrloader.ingestion.options import AxisOption, make_options
+from zarrloader.repository import Repository
+from zarrloader.storage import Location, open_storage
+from zarrloader.storage.cache import Cache
+from zarrloader.store.catalogue import read_catalogue
+from zarrloader.store.store import Store
+from zarrloader.text import parse_size, suggest
+
+
+def open(
+    path: Location,
+    *,
+    storage_options: Mapping[str, Any] | None = None,
+    cache_dir: Location | None = None,
+    cache_size: int | str = "50GB",
+) -> Repository:
+    """Open a repository on a disk or in a bucket.
+
+    Parameters
+    ----------
+    path : path or URL
+    storage_options : dict, optional
+        Passed to fsspec.
+    cache_dir : path, optional
+        Keep fetched blocks in this local folder, which any number of processes may share.
+    cache_size : str or int
+        The most that the cache holds.
+    """
+    storage, capacity = open_storage(path, storage_options), parse_size(cache_size, "cache_size")
+    catalogue = read_catalogue(storage)
+    cache = None if cache_dir is None else Cache(os.fspath(cache_dir), capacity, catalogue.history[0].id[:16])
+    return Repository(Store(storage, catalogue, cache), storage_options)
+
+
+def ingest(
+    sources: Location | Iterable[Location],
+    to: Location,
+    *,
+    fields: Mapping[str, str | int] | None = None,
+    sample_axis: AxisOption = "auto",
+    dtype: Mapping[str, Any] | None = None,
+    path_fields: str | Iterable[str] | None = None,
+    labels: Location | None = None,
+    codec: str = "auto",
+    layout: str = "auto",
+    shuffle: bool = False,
+    seed: int = 0,
+    append: bool = False,
+    overwrite: bool = False,
+    on_error: str = "stop",
+    memory: int | str = "2GB",
+    workers: int | None = None,
+    scheduler: Any = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Repository:
+    """Ingest files into a repository, and open it. After a crash, the same call resumes.
+
+    Parameters
+    ----------
+    sources : path, URL or glob, or a list of them
+    to : path or URL
+    fields : dict, optional
+        Field names and their variables, such as ``{"x": "0[:, :80]", "y": "0[:, 80]"}``.
+        By default every variable that has one entry for each sample.
+    sample_axis : int, "none" or dict
+        The first field's sample axis; ``"none"`` or None makes each file one sample.
+        A dict sets it for each named field.
+    dtype : dict, optional
+        Casts by field name. Overflow, or a fraction into an integer, is refused.
+    path_fields : str, optional
+        Names for the last folder levels, such as ``"split/label"``.
+    labels : path or URL, optional
+        A CSV or TSV table, joined by file name or by sample identifier.
+    codec : {"auto", "none", "lz4", "zstd"}
+    layout : {"auto", "dense", "sparse"}
+    shuffle : bool
+        Store the rows in random order, within each split that the sources declare.
+    seed : int
+        For ``shuffle``.
+    append, overwrite : bool
+        Add the new files to an existing repository, or replace it.
+    on_error : {"stop", "skip"}
+        What to do about a damaged file.
+    memory : str or int
+        The budget for all workers together.
+    workers : int, optional
+    scheduler : str or distributed.Client, optional
+        Run the tasks on a Dask cluster.
+    storage_options : dict, optional
+        Passed to fsspec.
+    """
+    storage = run_ingest(make_options(**locals()))
+    return Repository(Store(storage, read_catalogue(storage)), storage_options)
+
+
+def inspect(sources: Location | Iterable[Location], to: Location = "REPO", **options: Any) -> dict[str, Any]:
+    """What the files hold and what ``ingest`` would do with the same options. Writes nothing.
+
+    Returns
+    -------
+    dict
+        Plain data. Its ``"problem"`` is None, or says why an ingest would stop.
+    """
+    defaults = ingest.__kwdefaults__ or {}
+    if unknown := sorted(options.keys() - defaults.keys()):
+        raise UsageError(f"There is no option {unknown[0]!r}. {suggest(unknown[0], defaults)}")
+    return inspect_sources(make_options(sources, to, **defaults | options))
