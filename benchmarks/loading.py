@@ -1,48 +1,86 @@
 """A shuffled epoch of each workload, beside the peers."""
 
 import shutil
+from collections import defaultdict
+from contextlib import ExitStack, closing
+from statistics import median
 
 import numpy as np
 
 from benchmarks import data
-from benchmarks.measure import MB, in_child, table
+from benchmarks.measure import MB, Child, back_memory, evict, in_child, read_through, size_of, table
 from benchmarks.readers import READERS, Reader
-from benchmarks.trial import fingerprints, prepare, trial
+from benchmarks.trial import Trial, fingerprints, prepare
 from zarrloader.sampling.mixing import mixing_score
 
 OURS = ("zarrloader", "zarrloader, uncompressed", "array in RAM")
 #: Where compression decides the race, it is run both ways.
 BOTH_WAYS = {
-    "zarrloader, uncompressed": ("frames", "cells"),
+    "zarrloader, uncompressed": ("table", "frames", "cells"),
     "tensorstore, LZ4": ("frames",),
     "annbatch, LZ4": ("cells",),
 }
 
 
-def _measure(work, workload, dense, repeats):
-    repo, folder = data.export(work, workload)
-    batch, labels, results = data.BATCH[workload], data.classes_of(repo), {}
-    source = Reader(folder, batch)
+def _start(stack, name, folder, batch, dense):
+    reader = READERS[name]
+    if reader.prepare is not Reader.prepare:
+        stack.callback(shutil.rmtree, folder / reader.files, ignore_errors=True)
+        in_child(prepare, name, folder, batch, environment=reader.environment)
+    return stack.enter_context(closing(Child(Trial, name, folder, batch, dense, environment=reader.environment)))
+
+
+def _mixing(repo, folder, batch):
+    """A function that scores the order which a trial has just saved."""
+    source, labels = Reader(folder, batch), data.classes_of(repo)
     known = fingerprints(source.matrix() if source.sparse else np.asarray(source.mapped()))
     order = np.argsort(known)
-    for name in (*OURS, "annbatch", "annbatch, LZ4") if source.sparse else READERS:
-        if workload not in BOTH_WAYS.get(name, [workload]):
-            continue
-        reader = READERS[name]
-        own_copy = reader.prepare is not Reader.prepare
-        try:
-            if own_copy:
-                in_child(prepare, name, folder, batch, environment=reader.environment)
-            found = in_child(trial, name, folder, batch, dense, repeats, environment=reader.environment)
-        finally:
-            if own_copy:
-                shutil.rmtree(folder / reader.files, ignore_errors=True)
-        results[name] = found
-        if not dense:
-            seen = np.load(folder / "seen.npy")
-            rows = order[np.searchsorted(known[order], seen) % len(known)]
-            assert (known[rows] == seen).all(), f"{name} gave rows that are not in {workload}"
-            found["mixing"] = mixing_score([labels[rows]], np.bincount(labels), batch)
+
+    def score(name):
+        seen = np.load(folder / "seen.npy")
+        rows = order[np.searchsorted(known[order], seen) % len(known)]
+        assert (known[rows] == seen).all(), f"{name} gave rows that are not in {folder.name}"
+        return mixing_score([labels[rows]], np.bincount(labels), batch)
+
+    return score
+
+
+def _measure(work, workload, dense, repeats):
+    """The readers take turns within each repeat, so that a busy minute is hard on all of them."""
+    repo, folder = data.export(work, workload)
+    batch, score = data.BATCH[workload], _mixing(repo, folder, data.BATCH[workload])
+    names = (*OURS, "annbatch", "annbatch, LZ4") if workload == "cells" else READERS
+    names = [name for name in names if workload in BOTH_WAYS.get(name, [workload])]
+    paths = {name: folder / READERS[name].files for name in names if name != "array in RAM"}
+    results, warm, cold, disk = {name: {} for name in names}, defaultdict(list), defaultdict(list), []
+
+    def ready(name, cached):
+        if name in paths:
+            (read_through if cached else evict)(paths[name])
+        back_memory((1 if cached else 3) << 30)
+
+    with ExitStack() as stack:
+        trials = {name: _start(stack, name, folder, batch, dense) for name in names}
+        for name, trial in trials.items():
+            ready(name, True)
+            results[name]["setting"] = trial.call("choose")
+            if not dense:
+                trial.call("save_order")
+                results[name]["mixing"] = score(name)
+        for name in names * (2 * repeats - 1):
+            ready(name, True)
+            warm[name].append(trials[name].call("run"))
+        for _ in range(0 if dense else repeats):
+            ready("zarrloader", False)
+            disk.append(read_through(paths["zarrloader"]))
+            for name in paths:
+                ready(name, False)
+                cold[name].append(trials[name].call("run")["rate"])
+        for name, result in results.items():
+            result |= {key: median(run[key] for run in warm[name]) for key in warm[name][0]}
+            result["cold"] = median(cold[name]) if cold[name] else None
+            result["size"] = size_of(paths[name]) if name in paths else None
+    results["zarrloader"]["disk"] = median(disk) if disk else None
     return results, repo
 
 
@@ -71,7 +109,9 @@ def run(work, repeats, report):
 
         if workload in ("records", "table"):
             against("annbatch", 2.5)
-            against(max((n for n in results if n not in (*OURS, "annbatch")), key=lambda n: results[n]["rate"]), 1)
+            others = [name for name in results if name not in (*OURS, "annbatch", "np.memmap")]
+            against(max(others, key=lambda name: results[name]["rate"]), 1)
+            against("np.memmap", 1)
             against("array in RAM", 0.6)
             report.target(f"{title}: loader memory against 2.5 windows + 200 MB", ours["memory"] / (840 * MB), most=1)
             report.target(f"{title}: mixing score on 20 sorted classes", ours["mixing"], most=1.1)

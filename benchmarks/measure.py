@@ -4,11 +4,13 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 PROJECT = Path(__file__).parents[1]
@@ -40,6 +42,15 @@ def read_through(path):
             while count := file.readinto(buffer):
                 total += count
     return total / (time.perf_counter() - start)
+
+
+def back_memory(size):
+    """Touch free memory just before it is needed.
+
+    A virtual machine may hand free pages back to its host, and touching one again then costs thirty
+    times the usual fault. That would charge readers at random, and most of all when they start cold.
+    """
+    np.empty(size, np.uint8)[::4096] = 1
 
 
 def timed(action):
@@ -88,18 +99,51 @@ def tree_peak():
         result[0] = own_memory() + sum(peaks.values())
 
 
+def serve(target, answers):
+    """In a child: call ``target`` with the first line's arguments, then a method of its result for each other."""
+    made = None
+    with open(answers, "w", buffering=1) as out:
+        for line in sys.stdin:
+            method, *arguments = json.loads(line)
+            result = getattr(made, method)(*arguments) if method else (made := target(*arguments))
+            print(json.dumps(result, default=lambda _: None), file=out)
+
+
+class Child:
+    """A function's result or a class's instance in a process of its own, with JSON in and out."""
+
+    def __init__(self, target, *arguments, environment=None):
+        python = PROJECT / environment / "bin/python" if environment else sys.executable
+        reading, writing = os.pipe()
+        code = (
+            f"from benchmarks.measure import serve; from {target.__module__} import {target.__name__} as target\n"
+            f"serve(target, {writing})"
+        )
+        self._log, self._answers = tempfile.TemporaryFile("w+"), open(reading)  # noqa: SIM115
+        self._process = subprocess.Popen(
+            [python, "-W", "ignore", "-c", code], cwd=PROJECT, text=True, pass_fds=[writing],
+            stdin=subprocess.PIPE, stdout=self._log, stderr=self._log,
+        )  # fmt: skip
+        os.close(writing)
+        self.result = self.call(None, *arguments)
+
+    def call(self, method, *arguments):
+        print(json.dumps([method, *arguments], default=str), file=self._process.stdin, flush=True)
+        if answer := self._answers.readline():
+            return json.loads(answer)
+        self._process.wait()
+        self._log.seek(0)
+        raise RuntimeError(f"{method}{arguments} failed:\n{self._log.read()[-3000:]}")
+
+    def close(self):
+        self._process.communicate()
+        self._answers.close()
+        self._log.close()
+
+
 def in_child(function, *arguments, environment=None):
-    """Call a function of this package in a new process, with JSON in and out."""
-    python = PROJECT / environment / "bin/python" if environment else sys.executable
-    code = (
-        f"import json, sys; from {function.__module__} import {function.__name__} as function\n"
-        "print('\\n' + json.dumps(function(*json.loads(sys.argv[1]))))"
-    )
-    command = [python, "-W", "ignore", "-c", code, json.dumps(arguments, default=str)]
-    done = subprocess.run(command, cwd=PROJECT, capture_output=True, text=True)
-    if done.returncode:
-        raise RuntimeError(f"{function.__name__}{arguments} failed:\n{done.stderr[-3000:]}")
-    return json.loads(done.stdout.splitlines()[-1])
+    with closing(Child(function, *arguments, environment=environment)) as child:
+        return child.result
 
 
 def table(head, rows):

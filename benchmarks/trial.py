@@ -4,15 +4,14 @@ import gc
 import os
 import time
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 
-from benchmarks.measure import cpu_seconds, evict, own_memory, read_through, reset_peak, size_of
+from benchmarks.measure import cpu_seconds, own_memory, reset_peak
 from benchmarks.readers import READERS
 
 #: A slow reader's epoch is cut off this long after its first batch.
-LIMIT_SECONDS = 2
+LIMIT_SECONDS = 1.5
 
 
 def fingerprints(batch):
@@ -37,8 +36,10 @@ def run_epoch(epoch, keep=None, limit=LIMIT_SECONDS):
         if now > first + limit:
             break
     seconds = time.perf_counter() - start
+    result = {"rate": rows / seconds, "first": first, "cpu": (cpu_seconds() - cpu) / rows}
     del batches
-    return {"rate": rows / seconds, "first": first, "cpu": (cpu_seconds() - cpu) / rows}
+    gc.collect()  # a mapping that is left open would keep its pages from being evicted
+    return result
 
 
 def prepare(name, folder, batch):
@@ -46,33 +47,27 @@ def prepare(name, folder, batch):
     os.sync()
 
 
-def trial(name, folder, batch, dense, repeats):
-    folder = Path(folder)
-    reader = READERS[name](folder, batch, dense)
-    settings, on_disk = reader.settings(), name != "array in RAM"
-    if on_disk:
-        read_through(reader.path)
-    run_epoch(next(iter(settings.values())), limit=0.2)  # compilers and thread pools start here
-    rates = {label: run_epoch(epoch, limit=1)["rate"] if len(settings) > 1 else 0 for label, epoch in settings.items()}
-    best = max(rates, key=rates.get)
-    reset_peak()
-    before = own_memory("VmRSS")
-    warm = [run_epoch(settings[best]) for _ in range(repeats)]
-    result = {key: median(run[key] for run in warm) for key in warm[0]}
-    result |= {"setting": best, "memory": own_memory() - before, "cold": None, "size": None}
-    if not dense:
-        run_epoch(settings[best], seen := [])
-        np.save(folder / "seen.npy", np.concatenate(seen))
-    if on_disk:
-        result["size"] = size_of(reader.path)
-    if on_disk and not dense:
-        cold, disk = [], []
-        for _ in range(repeats if name == "zarrloader" else 1):
-            gc.collect()
-            evict(reader.path)
-            cold.append(run_epoch(settings[best])["rate"])
-            if name == "zarrloader":
-                evict(reader.path)
-                disk.append(read_through(reader.path))
-        result |= {"cold": median(cold), "disk": median(disk) if disk else None}
-    return result
+class Trial:
+    def __init__(self, name, folder, batch, dense):
+        self.folder = Path(folder)
+        self.settings = READERS[name](self.folder, batch, dense).settings()
+
+    def choose(self):
+        """Keep the fastest setting, and return its name."""
+        run_epoch(next(iter(self.settings.values())), limit=0.2)  # compilers and thread pools start here
+        rates = dict.fromkeys(self.settings, 0)
+        for label in [*self.settings] * 2 if len(self.settings) > 1 else ():
+            rates[label] = max(rates[label], run_epoch(self.settings[label], limit=0.7)["rate"])
+        best = max(rates, key=rates.get)
+        self.epoch = self.settings[best]
+        return best
+
+    def run(self):
+        gc.collect()
+        reset_peak()
+        before = own_memory("VmRSS")
+        return run_epoch(self.epoch) | {"memory": max(0, own_memory() - before)}
+
+    def save_order(self):
+        run_epoch(self.epoch, seen := [], limit=4)
+        np.save(self.folder / "seen.npy", np.concatenate(seen))

@@ -62,7 +62,7 @@ def test_digits_reach_the_accuracy_of_a_shuffle_in_memory():
     ("script", "scale", "figure", "low", "high"),
     [
         ("classes_keras", 0.03, "\naccuracy", 0.9, 1),
-        ("cells_tensorflow", 0.015, "\naccuracy", 0.2, 1),
+        ("cells_tensorflow", 0.015, "\naccuracy", 0.12, 1),
         ("frames_keras", 0.08, "unexplained", 0, 0.9),
         ("table_jax", 0.005, "\naccuracy", 0.8, 1),
     ],

@@ -55,6 +55,10 @@ def expand_ranges(starts: Array, counts: Array) -> Array:
 
 def distinct(values: Array) -> Array:
     """Sorted distinct integers. Several times faster than ``np.unique``, which hashes."""
+    if len(values) > 1024 and values.min() >= 0 and (top := int(values.max())) < 32 * len(values):
+        seen = np.zeros(top + 1, bool)
+        seen[values] = True
+        return np.flatnonzero(seen)
     ordered = np.sort(values)
     keep = np.ones(len(ordered), bool)
     np.not_equal(ordered[1:], ordered[:-1], out=keep[1:])
@@ -132,13 +136,16 @@ class Csr:
         return Csr(turned.data.view(self.data.dtype), turned.indices, turned.indptr, len(self))
 
     def to_dense(self, out: Array | None = None) -> Array:
+        """``out`` must be C-contiguous."""
         if out is None:
             out = np.empty((len(self), self.width), self.data.dtype)
-        if self.data.dtype.itemsize <= 8:
-            self._bits().toarray(out=as_bits(out))
-        else:
-            out[...] = 0
-            out[np.repeat(np.arange(len(self)), np.diff(self.indptr)), self.indices] = self.data
+        # A slab that was just zeroed is still in the processor's cache when its values arrive.
+        for start, stop in spans(0, len(self), max(1, (4 << 20) // max(1, self.width * out.itemsize))):
+            rows, flat = self[start:stop], out[start:stop].reshape(-1)
+            places = np.repeat(np.arange(len(rows)) * self.width, np.diff(rows.indptr))
+            places += rows.indices
+            flat.view(np.uint8).fill(0)  # only for bytes does NumPy use memset
+            flat[places] = rows.data
         return out
 
     def to_scipy(self) -> Any:

@@ -33,7 +33,13 @@ def sort_order(keys: Array) -> Array:
     low = np.uint64((1 << max(count - 1, 0).bit_length()) - 1)
     keys &= ~low
     keys |= np.arange(count, dtype=np.uint64)
-    keys.sort(axis=-1)
+    if keys.ndim == 1 and 512 < count < 1 << 16:
+        # The same result, four times as fast where NumPy's AVX-512 sort is slow (AMD Zen 4): a radix sort
+        # of the top bits leaves Timsort almost nothing to do.
+        keys = keys.take((keys >> np.uint64(48)).astype(np.uint16).argsort(kind="stable"))
+        keys.sort(kind="stable")
+    else:
+        keys.sort(axis=-1)
     keys &= low
     return keys.view(np.int64)
 

@@ -73,6 +73,7 @@ class Spread(Epoch):
 
     def __init__(self, visits: Visits, seed: str, window_blocks: int, lanes: int) -> None:
         self._visits, self._seed = visits, seed
+        self._digested: dict[int, Array] = {}
         total = len(visits.counts)
         windows = max(1, -(-total // window_blocks))
         runs = -(-total // windows)
@@ -88,6 +89,8 @@ class Spread(Epoch):
         return self._visits.blocks[dealt[dealt < len(self._visits.counts)]]
 
     def window(self, number: int) -> Array:
+        if number in self._digested:
+            return self._digested.pop(number)
         visits = self._dealt[number]
         visits = visits[visits < len(self._visits.counts)]
         start, size, lanes = (int(self.starts[number]), int(np.diff(self.starts[number : number + 2])[0]), self.lanes)
@@ -106,7 +109,8 @@ class Spread(Epoch):
 
     def digest(self) -> str:
         """Covers both random steps, the deal and a window's mixing, for the price of one window."""
-        covered = np.concatenate([self.blocks(), self.window(0)])
+        self._digested[0] = self.window(0)  # the loader asks for it next
+        covered = np.concatenate([self.blocks(), self._digested[0]])
         return hashlib.sha256(covered.astype("<i8", copy=False).data).hexdigest()
 
 

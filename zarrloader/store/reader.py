@@ -44,6 +44,7 @@ class ArrayReader:
         self.spec = spec
         self._storage, self._cache = storage, cache
         self._indexes: dict[int, Index] = {}
+        self._misses = 0
         self._locks: dict[tuple[int, int], threading.Lock] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -101,7 +102,11 @@ class ArrayReader:
                 offsets = self._index(job.shard, reader).offsets
             except _Mismatch:
                 return  # the job itself will report it
-            if reader.would_wait(int(offsets[job.runs[-1][0]])):
+            # The middle, because a chunk shares its first page with a neighbour. One miss vouches for
+            # several jobs, since a store that is partly in memory answers either way.
+            last = job.runs[-1][0]
+            if self._misses > 0 or reader.would_wait(int(offsets[last] + offsets[last + 1]) // 2):
+                self._misses = self._misses - 1 if self._misses > 0 else 15
                 for first, count, _ in job.runs:
                     reader.expect(int(offsets[first]), int(offsets[first + count] - offsets[first]))
 
