@@ -29,6 +29,18 @@ def cli(capsys, monkeypatch, tmp_path):
     return call
 
 
+def test_a_long_run_of_like_columns_takes_one_line(cli):
+    np.save("a.npy", np.zeros(5, [*((f"f{i}", "f8") for i in range(20)), ("label", "i8")]))
+    for line in ("inspect a.npy", "ingest a.npy --to r"):
+        shown = cli(line).out
+        assert "\nf0..f19 " in shown and "\nf7 " not in shown and "\nlabel " in shown
+
+
+def test_inputs_and_labels_in_separate_files_get_advice(cli):
+    np.save("x.npy", np.zeros((5, 3))), np.save("y.npy", np.arange(5))
+    assert "np.savez(path, x=x, y=y)" in cli("ingest x.npy y.npy --to r", 1).err
+
+
 def test_from_files_to_an_order(cli, tmp_path):
     write_parts(tmp_path / "raw", 240, sparse=True)
     outputs = [cli("inspect raw"), cli("ingest raw --to r")]

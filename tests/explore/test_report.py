@@ -46,6 +46,14 @@ def test_users_text_stays_text(hostile):
     assert "[bold]" in shown and "<script>" in shown and "\\x1b[31mred" in shown and "\x1b" not in shown
 
 
+def test_without_a_label_it_shows_how_files_mix_and_lists_short_vectors(tmp_path):
+    for number in range(2):
+        np.savez(tmp_path / f"{number}.npz", x=np.zeros((50, 20)), y=np.full((50, 2), [0.25, number]))
+    zl.ingest(tmp_path, tmp_path / "repo").report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "coloured by source_file" in page and ">0.25, 1<" in page
+
+
 def test_a_large_store_is_sampled_and_the_report_says_so(tmp_path, monkeypatch):
     np.save(tmp_path / "a.npy", np.random.default_rng(0).random((40_000, 50)))
     monkeypatch.setattr(report, "_SAMPLED_BYTES", 1 << 20)

@@ -103,40 +103,37 @@ def _show_inspection(found: dict[str, Any], as_json: bool) -> None:
     if as_json:
         output.emit_json(found)
     else:
-        size = format_size(found["source_bytes"])
-        formats = listing(f"{count:,} {name}" for name, count in found["formats"].items())
-        output.say(f"{plural(found['files'], 'file')} ({formats}), {size}, in {found['root']}")
-        output.say()
-        rows = [
-            [
-                v["name"],
-                format_shape(tuple(v["shape"])) + " (varies)" * v["varies"],
-                v["dtype"] + ", sparse" * v["sparse"],
-                f"{v['files']:,}",
-            ]
-            for v in found["variables"]
-        ]
-        output.table(["variable", "shape", "type", "files"], rows)
+        _show_variables(found)
         if found["fields"]:
-            output.say()
-            rows = [
-                [
-                    name,
-                    f["from"],
-                    format_shape(tuple(f["shape"])),
-                    f["dtype"],
-                    f["layout"],
-                    format_size(f["estimated_bytes"]),
-                ]
-                for name, f in found["fields"].items()
-            ]
-            output.table(["field", "from", "sample", "type", "layout", "estimate"], rows)
-            output.say()
-            size = format_size(found["estimated_bytes"])
-            output.say(f"An ingest would store {plural(found['rows'], 'row')} in about {size}.")
+            _show_plan(found)
         for name, reason in (found["skipped"] | found["damaged"]).items():
             output.say(f"skip {name}: {reason}")
         for line in found["notices"]:
             print(f"note: {printable(line)}")
     if found["problem"]:
         raise SourceError(found["problem"])
+
+
+def _show_variables(found: dict[str, Any]) -> None:
+    size = format_size(found["source_bytes"])
+    formats = listing(f"{count:,} {name}" for name, count in found["formats"].items())
+    output.say(f"{plural(found['files'], 'file')} ({formats}), {size}, in {found['root']}")
+    output.say()
+    rows, variables = [], {variable["name"]: variable for variable in found["variables"]}
+    for name, (v, *_) in output.alike(variables, "shape", "varies", "dtype", "sparse", "files"):
+        shape = format_shape(tuple(v["shape"])) + " (varies)" * v["varies"]
+        rows.append([name, shape, v["dtype"] + ", sparse" * v["sparse"], f"{v['files']:,}"])
+    output.table(["variable", "shape", "type", "files"], rows)
+
+
+def _show_plan(found: dict[str, Any]) -> None:
+    rows = []
+    for name, run in output.alike(found["fields"], "shape", "dtype", "layout"):
+        f, size = run[0], format_size(sum(field["estimated_bytes"] for field in run))
+        origin = "..".join(dict.fromkeys([f["from"], run[-1]["from"]]))
+        rows.append([name, origin, format_shape(tuple(f["shape"])), f["dtype"], f["layout"], size])
+    output.say()
+    output.table(["field", "from", "sample", "type", "layout", "estimate"], rows)
+    output.say()
+    size = format_size(found["estimated_bytes"])
+    output.say(f"An ingest would store {plural(found['rows'], 'row')} in about {size}.")

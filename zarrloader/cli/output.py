@@ -7,13 +7,14 @@ import shlex
 import shutil
 import sys
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 from zarrloader.text import format_shape, format_size, listing, plural, printable
 from zarrloader.views import numeric_columns
 
-_MOST_CLASSES, _MOST_SPLITS = 20, 6
+_MOST_CLASSES, _MOST_SPLITS, _LONGEST_RUN = 20, 6, 12
 
 
 def _width() -> int:
@@ -51,6 +52,16 @@ def table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
+def alike(items: Mapping[str, dict[str, Any]], *keys: str) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+    """Each item under its name, except that a long run that agrees in ``keys`` comes as one, as in ``f0..f79``."""
+    for _, group in groupby(items, lambda name: (name.rstrip("0123456789"), [items[name][key] for key in keys])):
+        names = list(group)
+        if len(names) > _LONGEST_RUN:
+            yield f"{names[0]}..{names[-1]}", [items[name] for name in names]
+        else:
+            yield from ((name, [items[name]]) for name in names)
+
+
 def split_counts(splits: dict[str, int]) -> str:
     return listing((f"{name} {count:,}" for name, count in splits.items()), 8)
 
@@ -62,10 +73,10 @@ def show_info(info: dict[str, Any]) -> None:
         f"({format_size(info['source_bytes'])}), stored in {format_size(info['stored_bytes'])}"
     )
     say()
-    rows = [
-        [name, format_shape(tuple(f["shape"])), f["dtype"], f["layout"], f["codec"], format_size(f["stored_bytes"])]
-        for name, f in info["fields"].items()
-    ]
+    rows = []
+    for name, run in alike(info["fields"], "shape", "dtype", "layout", "codec"):
+        f, size = run[0], format_size(sum(field["stored_bytes"] for field in run))
+        rows.append([name, format_shape(tuple(f["shape"])), f["dtype"], f["layout"], f["codec"], size])
     table(["field", "sample", "type", "layout", "codec", "stored"], rows)
     say()
     for name, manifest in info["manifests"].items():

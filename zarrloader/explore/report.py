@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterator
 from html import escape
@@ -18,7 +19,7 @@ from zarrloader.manifest.manifest import Manifest
 from zarrloader.manifest.summary import BATCH, SCORED_ROWS
 from zarrloader.repository import Repository
 from zarrloader.storage.local import LocalStorage
-from zarrloader.store.schema import Field
+from zarrloader.store.schema import SOURCE_FILE, Field
 from zarrloader.store.store import Store
 from zarrloader.text import format_shape, format_size, listing, plural, printable
 from zarrloader.views import html_table
@@ -26,6 +27,8 @@ from zarrloader.views import html_table
 _SAMPLED_BYTES = 64 << 20
 _MOST_PLACES = 256
 _MOST_FIELDS, _MOST_CLASSES, _MOST_SPLITS, _SAMPLES = 100, 24, 12, 6
+#: A sample of up to this many values is listed, not drawn.
+_MOST_LISTED = 8
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
 body{font:15px/1.5 system-ui,sans-serif;color:#1d2430;background:#fff;max-width:980px;margin:2em auto;padding:0 1em}
@@ -60,11 +63,12 @@ def _fields(info: dict[str, Any]) -> Iterator[str]:
         for name, f in list(info["fields"].items())[:_MOST_FIELDS]
     ]  # fmt: skip
     yield "<h2>Fields</h2>"
-    yield html_table(["field", "sample", "type", "layout", "codec", "in memory", "stored", "compression"], rows)
+    yield html_table(["field", "sample", "type", "layout", "codec", "as an array", "stored", "compression"], rows)
 
 
 def _samples(store: Store, label: str | None, labels: Labels | None) -> Iterator[str]:
-    drawn = [field for field in store.training_fields() if field.shape]
+    listed = [field for field in store.training_fields() if math.prod(field.shape) <= _MOST_LISTED]
+    drawn = [field for field in store.training_fields() if field not in listed]
     rows = np.unique(np.linspace(0, store.rows - 1, _SAMPLES).astype(np.int64))
     yield "<h2>Samples</h2>" + _note(f"{plural(len(rows), 'row')}, evenly spaced through the store.")
     for field in drawn[:4]:
@@ -74,11 +78,13 @@ def _samples(store: Store, label: str | None, labels: Labels | None) -> Iterator
             named = f", {label} {labels.name(labels.codes[row])}" if labels else ""
             yield f"<figure>{picture}<figcaption>{_text(f'row {row:,}{named}: {words}')}</figcaption></figure>"
         yield "</div>"
-    if not drawn:
-        fields = store.training_fields()[:10]
-        columns = [store.decode(field, store.dense(field, rows)).tolist() for field in fields]
-        cells = [[f"{v:.6g}" if isinstance(v, float) else str(v) for v in row] for row in zip(rows.tolist(), *columns)]
-        yield html_table(["row", *(field.name for field in fields)], cells)
+    if fields := [field for field in listed if field.shape or not drawn][:10]:
+        columns = [store.decode(field, store.dense(field, rows)).reshape(len(rows), -1).tolist() for field in fields]
+        cells = [
+            [f"{row:,}", *(", ".join(f"{v:.4g}" if isinstance(v, float) else str(v) for v in cell) for cell in values)]
+            for row, *values in zip(rows.tolist(), *columns)
+        ]
+        yield "<h3>Small fields</h3>" + html_table(["row", *(field.name for field in fields)], cells)
 
 
 def _splits(summary: dict[str, Any], findings: list[str]) -> Iterator[str]:
@@ -89,7 +95,8 @@ def _splits(summary: dict[str, Any], findings: list[str]) -> Iterator[str]:
          "" if s["mixing"] is None else f"{s['mixing']:.2f}"]
         for name, s in splits.items()
     ]  # fmt: skip
-    yield html_table(["split", "rows", "share", "reads", "mixing"], rows)
+    head = ["split", "rows", "share", "reads", *["mixing"] * bool(summary["label"])]
+    yield html_table(head, [row[: len(head)] for row in rows])
     yield _note(
         f"Reads: bytes read for each byte used. {plural(summary['excluded'], 'row')} excluded."
         + f" Only the first {_MOST_SPLITS} splits are shown." * (len(summary["splits"]) > _MOST_SPLITS)
@@ -170,6 +177,9 @@ def _mixing(manifest: Manifest, label: str, labels: Labels) -> Iterator[str]:
     colours = np.zeros((len(labels), 3), np.uint8)
     colours[present] = class_colours(len(present))
     yield f"<h2>How batches of {_text(split)} mix</h2>"
+    if len(present) < 2:
+        yield _note(f"All its rows have the same {label}, so there is nothing to score.")
+        return
     yield _note(
         f"Each column is a batch of {size} rows coloured by {label}, from the start of the epoch to its end. "
         "Level bands mean that every batch is like the whole. A score of 1 is a true shuffle, and more is worse."
@@ -203,12 +213,13 @@ def write_report(repository: Repository, manifest: Manifest, out: str) -> None:
     label = summary["label"]
     labels = read_labels(store, label) if label else None
     findings = [*summary["advice"], *(f"{path} was skipped: {why}." for path, why in list(info["skipped"].items())[:5])]
-    unlabelled = "<h2>How batches mix</h2>" + _note("No field looks like a class label, so there is nothing to score.")
+    # Without a label, the files are the likeliest thing that the rows are sorted by.
+    mixed = label or SOURCE_FILE
     body = [
         *_fields(info),
         *_samples(store, label, labels),
         *_splits(summary, findings),
-        *(_mixing(manifest, label, labels) if labels else [unlabelled]),
+        *_mixing(manifest, mixed, labels or read_labels(store, mixed)),
         *_quality(store, findings),
         *_history(manifest),
     ]

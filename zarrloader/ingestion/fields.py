@@ -81,6 +81,12 @@ def describe_field(selection: Selection, key: str, namer: Namer) -> FieldPlan:
         candidate, urls = kind.candidates[key], (lead.group.source.url, kind.group.source.url)
         other = candidate.sample(kind.axes[key])[0]
         if other != shape:
+            if kind.rows == lead.rows > 1 and len(selection.names) == 1 and len(shape) != len(other):
+                raise SourceError(
+                    f"Samples of {key} differ in shape: {shape} in {urls[0]} and {other} in {urls[1]}. If these are "
+                    "inputs and labels of the same rows, save them in one file, as with np.savez(path, x=x, y=y): "
+                    "files are joined end to end, never side by side."
+                )
             raise SourceError(
                 f"Samples of {key} differ in shape: {shape} in {urls[0]}, from {first.describe()}, and {other} in "
                 f"{urls[1]}, from {candidate.describe()}. If the samples run along another axis, give --sample-axis; "

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 from zarrloader.arrays import TEXT, Array, offsets_of
 from zarrloader.errors import SourceError
@@ -11,7 +11,7 @@ from zarrloader.ingestion.feed import Feed
 from zarrloader.ingestion.options import Options
 from zarrloader.ingestion.parts import Part
 from zarrloader.ingestion.plan import Plan
-from zarrloader.ingestion.tables import Join, Table, file_matcher, identifier_matcher, joined_columns
+from zarrloader.ingestion.tables import Join, Matcher, Table, file_matcher, identifier_matcher, joined_columns
 from zarrloader.sources.dense import Inline
 from zarrloader.text import listing
 
@@ -21,6 +21,15 @@ def read_table(options: Options) -> Table:
     if storage.stat(key) is None:
         raise SourceError(f"The label table {storage.name(key)} does not exist. Check the path of --labels.")
     return Table(storage.name(key), storage.read(key))
+
+
+def _columns(
+    plan: Plan, join: Join, matcher: Matcher, items: Sequence[object], what: str
+) -> Iterator[tuple[str, list[str]]]:
+    for column, cells in joined_columns(join, matcher, items, what).items():
+        if empty := [item for item, cell in zip(items, cells) if not cell]:
+            plan.notices.append(f"{join.origin} has no {column} for {listing(empty, 3)}; that is kept as missing.")
+        yield column, cells
 
 
 def join_table(
@@ -44,7 +53,7 @@ def join_table(
             if join and (by_file is None or by_file.repeats or join.matched / stop > by_file.matched / len(names)):
                 plan.notices.append(f"{table.origin} is joined by {key.name}.")
                 offsets = offsets_of([segment.rows for segment in plan.segments])
-                for column, cells in joined_columns(join, matcher, identifiers, "sample").items():
+                for column, cells in _columns(plan, join, matcher, identifiers, "sample"):
                     values = add(column, cells)
                     for segment, start in zip(plan.segments, offsets):
                         segment.parts[plan.fields[-1].name] = Part(Inline(values[start : start + segment.rows]), 0)
@@ -55,7 +64,7 @@ def join_table(
             "Tables are joined by name, never by row order: add such a column, beside at least one of labels."
         )
     joined = {}
-    for column, cells in joined_columns(by_file, file_matcher(names), names, "file").items():
+    for column, cells in _columns(plan, by_file, file_matcher(names), names, "file"):
         values = add(column, cells)
         joined[plan.fields[-1].name] = values
     plan.notices.append(f"{table.origin} is joined by file name, and gives {listing(joined)}.")

@@ -9,6 +9,7 @@ import numpy as np
 from zarrloader.arrays import TEXT, Array
 from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.appending import match_names, match_types
+from zarrloader.ingestion.cells import typed
 from zarrloader.ingestion.fields import Aligner, FieldPlan, Namer, apply_dtype, describe_field, merge_categories
 from zarrloader.ingestion.folders import folder_values, guess_levels
 from zarrloader.ingestion.joining import join_table, read_table
@@ -16,7 +17,7 @@ from zarrloader.ingestion.options import Options
 from zarrloader.ingestion.parts import Part, Segment, cast
 from zarrloader.ingestion.plan import Files, Plan
 from zarrloader.ingestion.select import Selection
-from zarrloader.ingestion.tables import file_matcher, typed
+from zarrloader.ingestion.tables import file_matcher
 from zarrloader.ingestion.variables import Group, make_groups
 from zarrloader.sampling.keys import derive
 from zarrloader.store.schema import CODES, SOURCE_FILE, SOURCE_ROW

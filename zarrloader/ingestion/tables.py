@@ -11,24 +11,17 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from zarrloader.arrays import Array, text_array
 from zarrloader.errors import SourceError
+from zarrloader.ingestion.cells import DECIMAL, INTEGER
 from zarrloader.sources.detect import EXTENSIONS
 from zarrloader.text import listing, plural
-
-_INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
-_DECIMAL = re.compile(r"[+-]?([0-9]{1,15}([.,][0-9]*)?|[.,][0-9]+)([eE][+-]?[0-9]+)?")
-_GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
-_NOT_A_NUMBER = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 
 #: Finds the items that a table's name stands for.
 Matcher = Callable[[str], list[int]]
 
 
 def _clean(text: str) -> str:
-    return unicodedata.normalize("NFC", text.strip())
+    return unicodedata.normalize("NFC", text.rstrip("\0").strip())
 
 
 def _without_extension(name: str) -> str:
@@ -50,7 +43,7 @@ def file_matcher(names: Sequence[str]) -> Matcher:
     folded: dict[str, list[int]] = {}
     for form, numbers in endings.items():
         # A spreadsheet turns the name 007 into the number 7.
-        folded.setdefault(form.lstrip("0") or "0" if form.isdigit() else form.lower(), []).extend(numbers)
+        folded.setdefault((form.lstrip("0") or "0") if form.isdigit() else form.lower(), []).extend(numbers)
 
     def match(key: str) -> list[int]:
         key = key.replace("\\", "/").removeprefix("./")
@@ -125,91 +118,74 @@ def _outline(text: str) -> str:
 
 
 def _header(join: Join, first: int) -> list[str]:
-    """The last row before the first matched one that is neither a title nor the row of some other file."""
+    """The last row before the first matched one that is no title, row of units or row of some other file."""
     data = [cells for _, cells in join.rows[first:]]
     names = {_outline(cells[join.column]) for cells in data if join.column < len(cells)}
     values = {(i, cell) for cells in data for i, cell in enumerate(cells) if cell and i != join.column}
-    for _, cells in reversed(join.rows[:first]):
-        key = cells[join.column] if join.column < len(cells) else ""
+    for number, (_, cells) in reversed(list(enumerate(join.rows[:first]))):
+        key = _cell(cells, join.column)
         others = [(i, cell) for i, cell in enumerate(cells) if cell and i != join.column]
         like_data = key and (_outline(key) in names or key != _without_extension(key))
-        repeats = others and all(pair in values or _DECIMAL.fullmatch(pair[1]) for pair in others)
-        if others and not like_data and not repeats:
+        repeats = others and all(pair in values or DECIMAL.fullmatch(pair[1]) for pair in others)
+        above = join.rows[number - 1][1] if number else []
+        units = key in ("", "-") and len(above) == len(cells) and all(above)
+        if others and not (like_data or repeats or units):
             return cells
     return []
 
 
-def joined_columns(join: Join, matcher: Matcher, items: Sequence[object], what: str) -> dict[str, list[str]]:
-    """The cells of every other column, for each item in turn."""
-    found: dict[int, tuple[int, list[str]]] = {}
-    first = None
-    for position, (line, cells) in enumerate(join.rows):
-        key = cells[join.column] if join.column < len(cells) else ""
-        numbers = matcher(key) if key else []
-        if len(numbers) > 1 and (len({str(items[n]) for n in numbers}) > 1 or what != "file"):
+def _cell(cells: list[str], column: int) -> str:
+    return cells[column] if column < len(cells) else ""
+
+
+def _match_rows(join: Join, matcher: Matcher, items: Sequence[object], what: str) -> dict[int, int]:
+    """For each item that the table names, the place of its row."""
+    found: dict[int, int] = {}
+    for place, (line, cells) in enumerate(join.rows):
+        key = _cell(cells, join.column)
+        numbers = list(dict.fromkeys(matcher(key))) if key else []
+        if len(numbers) > 1:
             raise SourceError(
                 f"{join.origin}, line {line}: {key!r} names several {what}s: "
                 f"{listing((items[n] for n in numbers), 3)}. Make the names unique, for files by adding their folders."
             )
-        for number in numbers:
-            if number in found:
-                raise SourceError(
-                    f"{join.origin}: {key!r} is repeated, on lines {found[number][0]} and {line}. Remove one."
-                )
-            found[number] = line, cells
-            first = position if first is None else first
-    header = _header(join, first or 0)
-    width = max(len(cells) for _, cells in found.values())
-    if (
-        header
-        and len(header) + 1 == min(len(cells) for _, cells in found.values())
-        and join.column == 0
-        and all(c[-1] for _, c in found.values())
-    ):
-        cut_number = any(_INTEGER.fullmatch(c[-1]) and _INTEGER.fullmatch(c[-2]) for _, c in found.values())
-        header = header if cut_number else ["", *header]  # R leaves out the name of the names column
-    for line, cells in found.values():
+        if numbers and found.setdefault(numbers[0], place) != place:
+            earlier = join.rows[found[numbers[0]]][0]
+            raise SourceError(f"{join.origin}: {key!r} is repeated, on lines {earlier} and {line}. Remove one.")
+    return found
+
+
+def _column_names(join: Join, places: list[int]) -> dict[int, str]:
+    """The columns that have values in some rows, apart from that of the names."""
+    header, rows = _header(join, min(places)), [join.rows[place][1] for place in places]
+    # R leaves out the name of the names column. An unquoted decimal comma looks much the same.
+    one_short = header and join.column == 0 and all(len(cells) > len(header) and cells[-1] for cells in rows)
+    if one_short and not any(all(map(INTEGER.fullmatch, cells[-2:])) for cells in rows):
+        header = ["", *header]
+    for place, cells in zip(places, rows):
         if header and any(cells[len(header) :]):
+            line = join.rows[place][0]
             raise SourceError(
                 f"{join.origin}, line {line} has more cells than the header. Quote values with {join.delimiter!r}."
             )
-    columns = [i for i in range(width) if i != join.column and any(any(c[i : i + 1]) for _, c in found.values())]
-    if header:  # a nameless first column is a data frame's index
-        columns = [i for i in columns if i or header[0]]
-    missing = [
-        item for n, item in enumerate(items) if n not in found or not any(any(found[n][1][i : i + 1]) for i in columns)
-    ]
-    if missing:
+    columns = [i for i in range(max(map(len, rows))) if i != join.column and any(_cell(cells, i) for cells in rows)]
+    if not header:
+        return {i: "label" if i == columns[0] else f"column{i + 1}" for i in columns}
+    # A nameless first column is a data frame's index.
+    names = {i: header[i] or f"column{i + 1}" for i in columns if i or header[0]}
+    if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
+        raise SourceError(f"{join.origin} has two columns named {repeated[0]!r}. Rename one.")
+    return names
+
+
+def joined_columns(join: Join, matcher: Matcher, items: Sequence[object], what: str) -> dict[str, list[str]]:
+    """The cells of every other column, for each item in turn."""
+    places = _match_rows(join, matcher, items, what)
+    names = _column_names(join, list(places.values()))
+    rows = [join.rows[places[number]][1] if number in places else [] for number in range(len(items))]
+    if missing := [item for item, cells in zip(items, rows) if not any(_cell(cells, i) for i in names)]:
         raise SourceError(
             f"{join.origin} has no label for {plural(len(missing), what)}: {listing(missing, 5)}. "
             f"Add the missing rows, or leave those {what}s out."
         )
-    names = [
-        header[i] or f"column{i + 1}" if header else "label" if i == columns[0] else f"column{i + 1}" for i in columns
-    ]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise SourceError(f"{join.origin} has two columns named {repeated[0]!r}. Rename one.")
-    return {name: ["".join(found[n][1][i : i + 1]) for n in range(len(items))] for name, i in zip(names, columns)}
-
-
-def typed(cells: Sequence[str], origin: str, as_text: bool, decimals: bool = True) -> Array:
-    """Integers or floats if every cell is one, else text. An empty cell is missing."""
-    different = set(cells)
-    given = {cell for cell in different if cell.lower() not in _NOT_A_NUMBER} if decimals else different
-    if given and not as_text:
-        if all(_INTEGER.fullmatch(cell) for cell in given):
-            if len({int(cell) for cell in given}) < len(given):  # 01 and 1 are different names
-                return typed(cells, origin, True)
-            if given == different:
-                return np.array([int(cell) for cell in cells], np.int64)
-        if decimals and all(_DECIMAL.fullmatch(cell) for cell in given):
-            commas = [cell for cell in sorted(given) if "," in cell]
-            if commas and (all(map(_GROUPED.fullmatch, commas)) or any("." in cell for cell in given)):
-                raise SourceError(
-                    f"{origin}: the comma in {commas[0]!r} may mark decimals or thousands. Save the numbers "
-                    "without thousands separators and with a decimal point, or keep them as text with --dtype."
-                )
-            return np.array([float(c.replace(",", ".")) if c in given else np.nan for c in cells])
-        if decimals and {cell.lower() for cell in different} <= {"true", "false"}:
-            return np.array([cell.lower() == "true" for cell in cells])
-    return text_array([cell or None for cell in cells])
+    return {name: [_cell(cells, i) for cells in rows] for i, name in names.items()}
