@@ -9,7 +9,7 @@ import numpy as np
 
 import zarrloader as zl
 from benchmarks import data
-from benchmarks.measure import MB, table, timed
+from benchmarks.measure import MB, back_memory, table, timed
 from benchmarks.training import drain
 from tests.support.fake_gcs import FakeGcs
 
@@ -34,6 +34,7 @@ def run(work, repeats, report):
 
     def epoch(url, latency, **options):
         pipe.send(latency), pipe.recv()
+        back_memory(2 << 30)
         with zl.open(url, **options).loader("all", sparse=True) as loader:
             seconds = timed(lambda: drain(loader))
         pipe.send(0)

@@ -15,7 +15,7 @@ from zarrloader.sampling.mixing import mixing_score
 matplotlib.use("agg")
 import matplotlib.pyplot as plt  # noqa: E402
 
-ROWS, WIDTH, CLASSES, BATCH, SEEDS = 1 << 19, 128, 100, 256, 5
+ROWS, WIDTH, BATCH, SEEDS = 1 << 19, 128, 256, 5
 PICTURES = PROJECT / "docs" / "images"
 
 
@@ -42,7 +42,8 @@ def _losses(x, y, order, held_x, held_y):
         scores = np.exp(scores - scores.max(axis=1, keepdims=True))
         return scores / scores.sum(axis=1, keepdims=True)
 
-    weights, bias, losses = np.zeros((WIDTH, CLASSES), "f4"), np.zeros(CLASSES, "f4"), []
+    classes = y.max() + 1
+    weights, bias, losses = np.zeros((WIDTH, classes), "f4"), np.zeros(classes, "f4"), []
     for step, rows in enumerate(order.reshape(-1, BATCH), 1):
         error = probabilities(x[rows])
         error[np.arange(BATCH), y[rows]] -= 1
@@ -69,14 +70,11 @@ def mixing_picture(work):
     figure.savefig(PICTURES / "mixing.png", dpi=100)
 
 
-def run(work, repeats, report):
-    PICTURES.mkdir(exist_ok=True)
+def _compare(work, classes, axis):
+    """Draw each order's losses, and yield its row of the table."""
     rng = np.random.default_rng(0)
-    centres, y, held_y = (
-        rng.normal(0, 0.2, (CLASSES, WIDTH)),
-        np.arange(ROWS) * CLASSES // ROWS,
-        np.arange(5000) % CLASSES,
-    )
+    centres = rng.normal(0, 0.2, (classes, WIDTH))
+    y, held_y = np.arange(ROWS) * classes // ROWS, np.arange(5000) % classes
     x, held_x = ((centres[k] + rng.standard_normal((len(k), WIDTH))).astype("f4") for k in (y, held_y))
     np.savez(work / "quality.npz", x=x, label=y)
     repo, curves, scores = zl.ingest(work / "quality.npz", work / "quality.zarr", overwrite=True), {}, {}
@@ -84,19 +82,21 @@ def run(work, repeats, report):
         for name, order in _orders(repo, seed).items():
             curves.setdefault(name, []).append(_losses(x, y, order, held_x, held_y))
             scores.setdefault(name, []).append(mixing_score([y[order]], np.bincount(y), BATCH))
-    figure, axis = plt.subplots(figsize=(7.5, 4), layout="constrained")
+    axis.set(xlabel="step", ylabel="held-out loss", title=f"{classes} sorted classes")
     for name, runs in curves.items():
-        steps = 32 * np.arange(1, len(runs[0]) + 1)
+        steps, last = 32 * np.arange(1, len(runs[0]) + 1), np.array(runs)[:, -1]
         axis.plot(steps, np.mean(runs, axis=0), label=name)
         axis.fill_between(steps, np.min(runs, axis=0), np.max(runs, axis=0), alpha=0.2)
-    axis.set(xlabel="step", ylabel="held-out loss", title=f"One epoch on {CLASSES} sorted classes, {SEEDS} seeds")
-    axis.legend()
+        yield classes, name, f"{np.mean(scores[name]):.2f}", f"{last.mean():.3f} ± {last.std():.3f}"
+
+
+def run(work, repeats, report):
+    PICTURES.mkdir(exist_ok=True)
+    figure, axes = plt.subplots(1, 2, figsize=(10, 3.8), layout="constrained")
+    rows = [row for classes, axis in zip((20, 100), axes) for row in _compare(work, classes, axis)]
+    axes[0].legend()
     figure.savefig(PICTURES / "loss.png", dpi=100)
-    rows = [
-        [name, f"{np.mean(scores[name]):.2f}", f"{np.mean(runs, axis=0)[-1]:.3f} ± {np.std(runs, axis=0)[-1]:.3f}"]
-        for name, runs in curves.items()
-    ]
-    report.section("Loss after one epoch", table(["Order", "Mixing", "Held-out loss"], rows))
+    report.section("Loss after one epoch", table(["Classes", "Order", "Mixing", "Held-out loss"], rows))
     mixing_picture(work)
     shutil.rmtree(work / "quality.zarr")
     (work / "quality.npz").unlink()

@@ -10,8 +10,19 @@ import numpy as np
 import zarrloader as zl
 from benchmarks import data
 from benchmarks.ingesting import ours
-from benchmarks.measure import MB, in_child, own_memory, read_through, table, timed
+from benchmarks.measure import MB, back_memory, in_child, own_memory, read_through, table, timed
 from benchmarks.training import drain
+
+#: How much each figure may grow with ten times the rows.
+LIMITS = {
+    "ingest time": 12,
+    "ingest memory": 1.5,
+    "first batch": 1.2,
+    "epoch time": 12,
+    "loader memory": 1.2,
+    "report time": 3,
+    "report memory": 1.5,
+}
 
 
 def epoch(path):
@@ -47,38 +58,40 @@ def _ten_times_records(work):
     return source, folder
 
 
-def run(work, repeats, report):
-    target, found = work / "scaled.zarr", []
-    for source in _ten_times_records(work):
-        read_through(source)
-        ingest = in_child(ours, source, target, {})[0]
+def _ten_times_the_rows(work, repeats, report):
+    found = {work / f"scaled-{number}.zarr": {"source": s} for number, s in enumerate(_ten_times_records(work))}
+    for target, result in found.items():
+        read_through(result["source"])
+        result["ingest time"], result["ingest memory"] = in_child(ours, result["source"], target, {"memory": "1GB"})
         os.sync()
+        result["report time"], result["report memory"] = in_child(make_report, target)
+    for target in [*found] * (2 * repeats - 1):
         read_through(target)
-        runs = [in_child(epoch, target) for _ in range(repeats)]
-        first, seconds, memory = map(median, zip(*runs))
-        found.append([len(zl.open(target)), ingest, first, seconds, memory / MB, *in_child(make_report, target)])
-        found[-1][-1] /= MB
-    head = ["Rows", "Ingest s", "First batch s", "Epoch s", "Loader MB", "Report s", "Report MB"]
-    report.section(
-        "records at ten times the rows, with labels",
-        table(head, [[f"{r[0]:,}", *(f"{v:.3g}" for v in r[1:])] for r in found]),
-    )
-    limits = {
-        "ingest time": 12,
-        "first batch": 1.2,
-        "epoch time": 12,
-        "loader memory": 1.2,
-        "report time": 3,
-        "report memory": 1.5,
-    }
-    for (name, most), small, large in zip(limits.items(), found[0][1:], found[1][1:]):
-        report.target(f"ten times the rows: {name}", large / small, most=most)
+        back_memory(1 << 30)
+        found[target].setdefault("runs", []).append(in_child(epoch, target))
+    rows = []
+    for target, r in found.items():
+        r["first batch"], r["epoch time"], r["loader memory"] = map(median, zip(*r["runs"]))
+        values = (r[name] / (MB if "memory" in name else 1) for name in LIMITS)
+        rows.append([f"{len(zl.open(target)):,}", *(f"{value:.3g}" for value in values)])
+        shutil.rmtree(target)
+    head = [
+        "Rows",
+        *(f"{name.capitalize().removesuffix(' time')} {'MB' if 'memory' in name else 's'}" for name in LIMITS),
+    ]
+    report.section("records at ten times the rows, with labels", table(head, rows))
+    small, large = found.values()
+    for name, most in LIMITS.items():
+        report.target(f"ten times the rows: {name}", large[name] / small[name], most=most)
 
+
+def run(work, repeats, report):
+    _ten_times_the_rows(work, repeats, report)
+    target = work / "scaled.zarr"
     found = []
     for rows in (10**7, 10**8):
         np.save(work / "labels.npy", np.repeat(np.arange(20, dtype=np.int8), rows // 20))
-        shutil.rmtree(target)
-        zl.ingest(work / "labels.npy", target)
+        zl.ingest(work / "labels.npy", target, overwrite=True)
         found.append(in_child(stratified_split, target))
     shutil.rmtree(target)
     report.target(

@@ -5,10 +5,11 @@ from statistics import median
 
 import zarrloader as zl
 from benchmarks import data
-from benchmarks.measure import bytes_read, read_through, timed
+from benchmarks.measure import back_memory, bytes_read, read_through, timed
 
 
 def _loader(repo, batch=256, **options):
+    back_memory(1 << 30)
     return zl.open(repo.path).loader("all", batch, manifest="all", **options)
 
 
@@ -63,7 +64,7 @@ def run(work, repeats, report):
             batches = wrap(loader)
             return timed(lambda: drain(batches))
 
-    ratios = [epoch(lambda loader: loader) / epoch(lambda loader: loader.to_torch()) for _ in range(2 * repeats + 1)]
+    ratios = [epoch(lambda loader: loader) / epoch(lambda loader: loader.to_torch()) for _ in range(5 * repeats)]
     report.target("records: to_torch() against the NumPy loader", median(ratios), least=0.9)
     ratios = [first_batch(repo, 0.9) / first_batch(repo, 0) for _ in range(2 * repeats + 1)]
     report.target("records: first batch when resuming at 90% against a fresh one", median(ratios), most=2)

@@ -64,7 +64,11 @@ class Buffer:
         if len(self.values) < len(chunks) * reader.spec.chunk_rows:
             self.values = reader.allocate(0)
             self.values = reader.allocate(len(chunks) + len(chunks) // 8)
-        return [Read(partial(self._run, job), partial(reader.read_ahead, job)) for job in reader.jobs(chunks)]
+        return [Read(partial(self._run_all, jobs), partial(reader.read_ahead, jobs)) for jobs in reader.bundles(chunks)]
+
+    def _run_all(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            self._run(job)
 
     def _run(self, job: Job) -> None:
         self._reader.run(job, self.values)
@@ -136,8 +140,7 @@ class DirectColumn(Column):
         out = self._memory.empty((stop - start, *reader.spec.shape[1:]), reader.spec.dtype)
         # Each gather announces rows further on, so that a disk has them ready for a later one.
         ahead = 2 * (stop - start)
-        for job in self._jobs(rows[start + ahead if start else 0 : stop + ahead]):
-            reader.read_ahead(job)
+        reader.read_ahead(self._jobs(rows[start + ahead if start else 0 : stop + ahead]))
         for job in self._jobs(rows[start:stop]):
             reader.run(job, out)
         return out

@@ -51,8 +51,11 @@ def _transfer(call: Callable[[Sequence[Any], int], int], buffers: Sequence[Any])
 class FileReader(Reader):
     def __init__(self, path: str) -> None:
         self.path = path
-        with _explained("read", path):
+        try:
             self._fd = os.open(path, os.O_RDONLY)
+        except OSError:
+            with _explained("read", path):  # only now, because a loader opens a shard for every block
+                raise
 
     def read(self, start: int, count: int) -> bytes:
         try:

@@ -6,6 +6,8 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +23,7 @@ from zarrloader.store.schema import ArraySpec
 
 #: Decoded bytes in one read. A local read stays within the processor's cache until it is checked.
 _LOCAL_RUN, _REMOTE_RUN = 512 << 10, 4 << 20
-_LOCAL_JOB = 4 << 20
+_LOCAL_BUNDLE = 4 << 20
 _TAKE_BYTES = 32 << 20
 _ATTEMPTS = 4
 
@@ -45,6 +47,8 @@ class ArrayReader:
         self._storage, self._cache = storage, cache
         self._indexes: dict[int, Index] = {}
         self._misses = 0
+        # Remote runs are jobs of their own, so that they are all in flight together.
+        self._bundle_chunks = 1 if storage.remote else max(1, _LOCAL_BUNDLE // max(spec.chunk_bytes, 16 << 10))
         self._locks: dict[tuple[int, int], threading.Lock] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -69,10 +73,13 @@ class ArrayReader:
         begins |= (slots - np.maximum.accumulate(slots * begins)) % longest == 0
         firsts = np.flatnonzero(begins)
         runs = np.stack([inner[firsts], np.diff(firsts, append=len(chunks)), firsts], axis=1).tolist()
-        # Remote runs are jobs of their own, so that they are all in flight together.
-        group = firsts if remote else firsts * max(spec.chunk_bytes, 16 << 10) // _LOCAL_JOB
+        group = firsts // self._bundle_chunks
         cuts = [0, *np.flatnonzero(np.diff(group) | np.diff(shards[firsts])) + 1, len(runs)]
         return [Job(int(shards[firsts[a]]), runs[a:b]) for a, b in zip(cuts, cuts[1:])]
+
+    def bundles(self, chunks: Array) -> list[list[Job]]:
+        """The jobs in groups that are worth a thread's turn. In a large store, each job is a single block."""
+        return [list(jobs) for _, jobs in groupby(self.jobs(chunks), lambda j: j.runs[0][2] // self._bundle_chunks)]
 
     def run(self, job: Job, out: Array) -> None:
         """Decode a job's chunks into their slots of ``out``, or raise an error that names the shard."""
@@ -93,22 +100,26 @@ class ArrayReader:
                     raise self.damaged(job.shard, "it is missing") from None
         raise self.damaged(job.shard, cause)
 
-    def read_ahead(self, job: Job) -> None:
-        """Have the kernel start on a job's reads, unless they are in memory already."""
-        if self._storage.remote or self._cache:
+    def read_ahead(self, jobs: list[Job]) -> None:
+        """Have the kernel start on some reads, unless they are in memory already."""
+        if self._storage.remote or self._cache or not jobs:
             return
+        with suppress(_Mismatch, StoreError):  # the job itself will report it
+            if self._misses <= 0 and not self._would_wait(jobs[-1]):
+                return
+            # One miss vouches for several calls, since a store that is partly in memory answers either way.
+            self._misses = self._misses - 1 if self._misses > 0 else 15
+            for job in jobs:
+                with self._open(job.shard) as reader:
+                    offsets = self._index(job.shard, reader).offsets
+                    for first, count, _ in job.runs:
+                        reader.expect(int(offsets[first]), int(offsets[first + count] - offsets[first]))
+
+    def _would_wait(self, job: Job) -> bool:
         with self._open(job.shard) as reader:
-            try:
-                offsets = self._index(job.shard, reader).offsets
-            except _Mismatch:
-                return  # the job itself will report it
-            # The middle, because a chunk shares its first page with a neighbour. One miss vouches for
-            # several jobs, since a store that is partly in memory answers either way.
             last = job.runs[-1][0]
-            if self._misses > 0 or reader.would_wait(int(offsets[last] + offsets[last + 1]) // 2):
-                self._misses = self._misses - 1 if self._misses > 0 else 15
-                for first, count, _ in job.runs:
-                    reader.expect(int(offsets[first]), int(offsets[first + count] - offsets[first]))
+            # The middle, because a chunk shares its first page with a neighbour.
+            return reader.would_wait(int(self._index(job.shard, reader).offsets[last : last + 2].sum()) // 2)
 
     def damaged(self, shard: int, cause: str) -> StoreError:
         return StoreError(
