@@ -5,6 +5,7 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
+from benchmarks.data import BATCH
 from benchmarks.measure import PROJECT, table
 from tests.support import loopback
 
@@ -33,7 +34,7 @@ class Report:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; by default all")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}, or a workload to load")
     parser.add_argument(
         "--work", type=Path, default=PROJECT / "scratch/bench", help="holds about 20 GB, and more for a while"
     )
@@ -43,5 +44,6 @@ if __name__ == "__main__":
     args.work.mkdir(parents=True, exist_ok=True)
     report = Report()
     for part in args.parts or PARTS:
-        import_module(f"benchmarks.{part}").run(args.work.resolve(), args.repeats, report)
+        module, only = ("loading", [[part]]) if part in BATCH else (part, [])
+        import_module(f"benchmarks.{module}").run(args.work.resolve(), args.repeats, report, *only)
     print(report)

@@ -16,7 +16,7 @@ from zarrloader.sampling.mixing import mixing_score
 OURS = ("zarrloader", "zarrloader, uncompressed", "array in RAM")
 #: Where compression decides the race, it is run both ways.
 BOTH_WAYS = {
-    "zarrloader, uncompressed": ("table", "frames", "cells"),
+    "zarrloader, uncompressed": ("frames", "cells"),
     "tensorstore, LZ4": ("frames",),
     "annbatch, LZ4": ("cells",),
 }
@@ -57,7 +57,7 @@ def _measure(work, workload, dense, repeats):
     def ready(name, cached):
         if name in paths:
             (read_through if cached else evict)(paths[name])
-        back_memory((1 if cached else 3) << 30)
+        back_memory((640 if cached else 2048) * MB)
 
     with ExitStack() as stack:
         trials = {name: _start(stack, name, folder, batch, dense) for name in names}
@@ -94,9 +94,9 @@ def _rows(results):
         yield name, *speeds, *costs, cell(r["size"], ",.0f", MB), r["setting"]
 
 
-def run(work, repeats, report):
+def run(work, repeats, report, workloads=data.BATCH):
     head = "Reader|Warm rows/s|Cold rows/s|Mixing|CPU µs/row|First batch ms|Memory MB|Disk MB|Setting".split("|")  # noqa: SIM905
-    for workload, dense in [*((name, False) for name in data.BATCH), ("cells", True)]:
+    for workload, dense in ((name, dense) for name in workloads for dense in (False, True)[: 1 + (name == "cells")]):
         results, repo = _measure(work, workload, dense, repeats)
         ours, title = (
             results["zarrloader"],

@@ -75,8 +75,10 @@ class Uncompressed(Zarrloader):
 
     def prepare(self):
         import zarrloader
+        from benchmarks.data import OPTIONS
 
-        repo = zarrloader.ingest(self.folder.parent / "raw" / self.folder.name, self.path, codec="none")
+        name = self.folder.name
+        repo = zarrloader.ingest(self.folder.parent / "raw" / name, self.path, codec="none", **OPTIONS.get(name, {}))
         repo.split({"all": 1}, name="all")
 
     def settings(self):
@@ -197,6 +199,7 @@ class Tensorstore(Reader):
 
 
 class TensorstoreLz4(Tensorstore):
+    files = "tensorstore-lz4.zarr"
     codecs = [{"name": "bytes"}, {"name": "blosc", "configuration": {"cname": "lz4", "clevel": 1}}, {"name": "crc32c"}]
 
 
@@ -242,7 +245,7 @@ class Annbatch(Reader):
 
 
 class AnnbatchLz4(Annbatch):
-    options = {}
+    files, options = "annbatch-lz4.zarr", {}
 
 
 class TfData(Reader):

@@ -119,3 +119,5 @@ def test_the_codec_suits_the_values():
     assert chosen == ["none", "lz4", "zstd"]
     skewed = rng.binomial(255, 0.5, 1 << 17).astype(np.uint8)
     assert [choose_codec("auto", [skewed], ratio)[0].name for ratio in (1.0, 0.65)] == ["none", "zstd"]
+    fifth = np.where(np.arange(1 << 17) % 1000 < 200, 0, noise).astype(np.uint8)  # LZ4 saves a fifth
+    assert [choose_codec("auto", [fifth], ratio)[0].name for ratio in (1.0, 0.8)] == ["none", "lz4"]

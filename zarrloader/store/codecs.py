@@ -79,14 +79,15 @@ def choose_codec(wanted: str, chunks: list[Array], source_ratio: float = 1.0) ->
 
     if wanted in _LEVELS:
         return best(wanted)
-    fast = best("lz4")
-    if fast[1] > 0.9:
-        fast = NONE, 1.0
+    lz4, near = best("lz4"), 1.15 * source_ratio
+    if lz4[1] > 0.9:
+        lz4 = NONE, 1.0
+    # Decoding LZ4 takes about 40% off a loader's rate, which a small saving repays only beside compressed sources.
+    fast = lz4 if lz4[1] <= 0.75 or near < 1 else (NONE, 1.0)
     if wanted == "fast":
         return fast
     small = best("zstd")
     # Halving what is already a sliver saves few bytes and still costs the slower decoder.
-    halves = small[1] <= fast[1] / 2 and fast[1] > 0.1
-    near = 1.15 * source_ratio
+    halves = small[1] <= lz4[1] / 2 and lz4[1] > 0.1
     only_near = source_ratio < 1 and fast[1] > max(near, 0.1) and small[1] <= max(near, 0.8 * fast[1])
     return small if halves or only_near else fast
