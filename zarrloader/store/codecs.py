@@ -82,8 +82,8 @@ def choose_codec(wanted: str, chunks: list[Array], source_ratio: float = 1.0) ->
     lz4, near = best("lz4"), 1.15 * source_ratio
     if lz4[1] > 0.9:
         lz4 = NONE, 1.0
-    # Decoding LZ4 takes about 40% off a loader's rate, which a small saving repays only beside compressed sources.
-    fast = lz4 if lz4[1] <= 0.75 or near < 1 else (NONE, 1.0)
+    # Decoding LZ4 takes about 40% off a loader's rate. A small saving is worth that only to not outgrow the sources.
+    fast = lz4 if lz4[1] <= 0.75 or 1.05 * source_ratio < 1 else (NONE, 1.0)
     if wanted == "fast":
         return fast
     small = best("zstd")
