@@ -34,7 +34,7 @@ define environment
 	@test -n "$(1)" || { echo "No Python 3.12 or later was found. Set NEWER_PYTHON=/path/to/python."; exit 1; }
 	$(1) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --upgrade pip
-	$(@D)/bin/python -m pip install --quiet --no-compile $(2)
+	$(@D)/bin/python -m pip install --quiet $(2)
 endef
 
 .venv/ready: pyproject.toml

@@ -1,6 +1,7 @@
 import itertools
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import time
@@ -15,6 +16,7 @@ from tests.support import PROJECT, everything, loopback, small_ingest, write_par
 from tests.support.fake_gcs import FakeGcs
 
 loopback.confine()
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with Ctrl-C ignored
 os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=4"
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
 
