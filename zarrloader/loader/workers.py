@@ -16,7 +16,7 @@ _IDLE_SECONDS = 0.2
 class Workers:
     """Jobs must catch their own errors. A thread takes the kind that the fewest are busy with, or else the lowest.
 
-    Reading needs the GIL often and gathering hardly at all, so one of each runs faster than two of either.
+    Reading needs the GIL often and gathering hardly at all, so one of each waits for it less than two readers.
     """
 
     def __init__(self, count: int, stopped: threading.Event) -> None:

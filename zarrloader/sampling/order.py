@@ -93,7 +93,8 @@ class Spread(Epoch):
             return self._digested.pop(number)
         visits = self._dealt[number]
         visits = visits[visits < len(self._visits.counts)]
-        start, size, lanes = (int(self.starts[number]), int(np.diff(self.starts[number : number + 2])[0]), self.lanes)
+        start, stop = self.starts[number : number + 2].tolist()
+        size, lanes = stop - start, self.lanes
         keys = raw_keys(derive(self._seed, "window", number), size + 1)
         # Without the turn, a rank would get the same stretches of the store in every window.
         lane_of = (np.arange(len(visits)) + int(keys[size]) % lanes) % lanes
