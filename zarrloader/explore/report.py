@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from zarrloader.arrays import Array, Rows
+from zarrloader.arrays import Array
 from zarrloader.explore.mixing import strips
 from zarrloader.explore.pictures import class_colours, draw_sample, png
 from zarrloader.explore.stats import accumulate, has_stats
@@ -18,6 +18,7 @@ from zarrloader.manifest.labels import Labels, read_labels
 from zarrloader.manifest.manifest import Manifest
 from zarrloader.manifest.summary import BATCH, SCORED_ROWS
 from zarrloader.repository import Repository
+from zarrloader.rows import Rows
 from zarrloader.storage.local import LocalStorage
 from zarrloader.store.schema import SOURCE_FILE, Field
 from zarrloader.store.store import Store

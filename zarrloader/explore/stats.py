@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from zarrloader.arrays import Array, Csr, Rows, spans
+from zarrloader.arrays import Array, spans
 from zarrloader.errors import UsageError
+from zarrloader.rows import Csr, Rows
 from zarrloader.sampling.rowset import RowSet
 from zarrloader.store.schema import Field, field_type
 from zarrloader.store.store import Store
@@ -52,7 +53,7 @@ def accumulate(field: Field, slabs: Iterable[Rows]) -> Stats:
     with np.errstate(all="ignore"):
         for slab in slabs:
             n, centre, spread, least, most = (
-                _sparse(slab) if isinstance(slab, Csr) else _dense(slab.reshape(len(slab), -1))
+                _sparse(slab) if isinstance(slab, Csr) else _dense(slab.to_dense().reshape(len(slab), -1))
             )
             rows += len(slab)
             weight, delta = n / np.maximum(count + n, 1), np.where(n > 0, centre - mean, 0)

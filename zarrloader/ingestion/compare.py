@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from zarrloader.arrays import Array, row_hashes, spans
+from zarrloader.arrays import Array, spans
 from zarrloader.errors import SourceError
+from zarrloader.ingestion.bridge import row_hashes
 from zarrloader.ingestion.budget import Budget
 from zarrloader.ingestion.discover import absolute, parent_storage
 from zarrloader.ingestion.headers import read_headers
@@ -42,7 +43,7 @@ def _stored_hashes(store: Store, names: list[str], rows: Array) -> dict[str, Arr
         parts = []
         for low, high in spans(0, len(rows), store.slab_rows(field)):
             values: Any = store.take(field, rows[low:high])
-            parts.append(row_hashes(store.decode(field, values)))
+            parts.append(row_hashes(store.decode(field, values.to_dense()) if field.kind == "category" else values))
         hashes[field.name] = np.concatenate([np.zeros(0, np.uint64), *parts])
     return hashes
 

@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from zarrloader.arrays import Csr, Rows, join_rows, power_of_two, spans
+from zarrloader.arrays import power_of_two, spans
+from zarrloader.ingestion.bridge import Rows, join_rows
 from zarrloader.ingestion.fields import FieldPlan
 from zarrloader.ingestion.parts import Segment, cast
+from zarrloader.rows import Csr
 from zarrloader.sources.file import SMALL_FILE, OpenSource
 from zarrloader.sources.sparse import canonical
-from zarrloader.storage.requests import abandoned
+from zarrloader.storage.parallel import abandoned
 from zarrloader.store.schema import SOURCE_ROW
 
 Slab = dict[str, Any]

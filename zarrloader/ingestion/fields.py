@@ -14,7 +14,7 @@ from zarrloader.ingestion.parts import Part, common_dtype
 from zarrloader.ingestion.select import Selection
 from zarrloader.ingestion.variables import Candidate
 from zarrloader.store.codecs import NONE, Codec
-from zarrloader.store.schema import RESERVED, Field, Layout, dimensions, sample_bytes
+from zarrloader.store.schema import RESERVED, Field, LayoutName, dimensions, sample_bytes
 from zarrloader.text import format_shape, listing, natural_key
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]')
@@ -30,7 +30,7 @@ class FieldPlan:
     dtype: DType
     #: For text, "category" or "text" once that is known.
     kind: str | None = None
-    layout: Layout = "dense"
+    layout: LayoutName = "dense"
     #: What to say, around a NUL, about a value that ``dtype`` cannot hold; and whether floats may round.
     misfit: str = "\0."
     may_round: bool = False

@@ -11,7 +11,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from zarrloader.arrays import TEXT, Array, DType, dense_rows, nonzero_bits, power_of_two, spans
+from zarrloader.arrays import TEXT, Array, DType, nonzero_bits, power_of_two, spans
+from zarrloader.ingestion.bridge import dense_rows
 from zarrloader.ingestion.fields import FieldPlan
 from zarrloader.ingestion.options import Options
 from zarrloader.ingestion.plan import Plan

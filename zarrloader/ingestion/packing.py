@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from zarrloader.arrays import TEXT, Array, DType, spans, text_array
+from zarrloader.ingestion.bridge import sparse_paths
 from zarrloader.ingestion.fields import FieldPlan
 from zarrloader.ingestion.geometry import small_shape, sparse_shape
 from zarrloader.ingestion.options import Options
@@ -27,7 +28,6 @@ from zarrloader.store.schema import (
     categories_path,
     dimensions,
     features_path,
-    sparse_paths,
 )
 from zarrloader.store.store import Store
 from zarrloader.text import natural_key

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import TEXT, Array, Csr, DType, Rows
+from zarrloader.arrays import TEXT, Array, DType
 from zarrloader.errors import SourceError
+from zarrloader.ingestion.bridge import Rows
 from zarrloader.ingestion.options import Axis, Pick
+from zarrloader.rows import Csr
 from zarrloader.sources.dense import read_whole, shared_reader
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.protocol import Access, Data, RowReader

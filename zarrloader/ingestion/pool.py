@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 from zarrloader.errors import ZarrloaderError, needs_extra
-from zarrloader.storage.requests import abandoned
+from zarrloader.storage.parallel import abandoned
 
 T = TypeVar("T")
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}

@@ -13,10 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from zarrloader.arrays import Array, Csr, join_rows, offsets_of, spans
+from zarrloader.arrays import Array, offsets_of, spans
+from zarrloader.ingestion.bridge import join_rows
 from zarrloader.ingestion.feed import Feed, Slab
 from zarrloader.ingestion.fields import FieldPlan
 from zarrloader.ingestion.pieces import PIECES, damaged_piece, decode_frame, encode_frame
+from zarrloader.rows import Csr
 from zarrloader.sampling.keys import derive, scatter
 from zarrloader.storage import Storage
 

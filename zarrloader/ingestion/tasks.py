@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from zarrloader.arrays import TEXT, Array, Csr, DType
+from zarrloader.arrays import TEXT, Array, DType
+from zarrloader.ingestion.bridge import sparse_paths
 from zarrloader.ingestion.feed import Feed, Slab
 from zarrloader.ingestion.pieces import Frame, PieceWriter, decode_frame, write_piece
 from zarrloader.ingestion.shuffle import Gathered
+from zarrloader.rows import Csr
 from zarrloader.storage import Storage
 from zarrloader.store.reader import ArrayReader
-from zarrloader.store.schema import CODES, SOURCE_ROW, ArraySpec, sparse_paths
+from zarrloader.store.schema import CODES, SOURCE_ROW, ArraySpec
 from zarrloader.store.writer import ShardWriter, write_shard
 
 #: Text with more distinct values than this is stored as strings, unless it is declared to be categories.

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from zarrloader.arrays import TEXT, Array, Csr, Rows, join_rows
 from zarrloader.loader.memory import Recycler
+from zarrloader.rows import Dense, Rows, concatenate
+from zarrloader.store.layouts import layout_of
 from zarrloader.store.schema import Field
 from zarrloader.store.store import Store
 
@@ -46,48 +47,24 @@ class Packer:
     def __call__(self, parts: list[dict[str, Rows]], sizes: list[int]) -> list[Any]:
         form = self._form
         if not parts:  # a rank with nothing left in the last, padded step
-            parts = [{field.name: _no_rows(field) for field in form.fields} | {ROW: np.zeros(0, np.int64)}]
-        parcel = {name: join_rows([part[name] for part in parts]) for name in parts[0]}
+            parts = [{f.name: layout_of(f).empty() for f in form.fields} | {ROW: Dense(np.zeros(0, np.int64))}]
+        parcel = {name: concatenate([part[name] for part in parts]) for name in parts[0]}
         if form.pad_to:
             real, sizes = sum(sizes), [form.pad_to] * len(sizes)
-            parcel = {name: _padded(rows, sum(sizes), -(name == ROW)) for name, rows in parcel.items()}
-            parcel[VALID] = np.arange(sum(sizes)) < real
+            parcel = {name: rows.padded(sum(sizes)) for name, rows in parcel.items()}
+            parcel[ROW].to_dense()[real:] = -1
+            parcel[VALID] = Dense(np.arange(sum(sizes)) < real)
         if not form.return_rows:
             del parcel[ROW]
         for field in form.fields:
             rows = parcel[field.name]
             if field.kind == "category":
-                parcel[field.name] = rows.astype(np.int64)
-            elif isinstance(rows, Csr) and not form.sparse:
-                out = self._memory[field.name].empty((len(rows), rows.width), field.dtype)
-                parcel[field.name] = rows.to_dense(out)
-        columns = [_cut(rows, sizes) for rows in parcel.values()]
+                parcel[field.name] = Dense(rows.to_dense().astype(np.int64))
+            elif not form.sparse:
+                parcel[field.name] = Dense(rows.to_dense(self._memory[field.name].empty))
+        columns = [rows.cut(sizes) for rows in parcel.values()]
         batches: list[Any] = [dict(zip(parcel, values)) for values in zip(*columns)]
         for step in (form.transform, form.finish):
             if step:
                 batches = [step(batch) for batch in batches]
         return batches
-
-
-def _cut(rows: Rows, sizes: list[int]) -> list[Any]:
-    if isinstance(rows, np.ndarray) and sizes[0] == sizes[-1]:
-        return list(rows.reshape(len(sizes), sizes[0], *rows.shape[1:]))
-    ends = np.cumsum(sizes).tolist()
-    pieces = [rows[end - size : end] for size, end in zip(sizes, ends)]
-    return [piece.to_scipy() if isinstance(piece, Csr) else piece for piece in pieces]
-
-
-def _no_rows(field: Field) -> Rows:
-    if field.layout == "sparse":
-        return Csr(np.zeros(0, field.dtype), np.zeros(0, np.int32), np.zeros(1, np.int64), field.shape[0])
-    return np.zeros((0, *field.shape), field.dtype)
-
-
-def _padded(rows: Rows, size: int, fill: int) -> Rows:
-    if len(rows) == size:
-        return rows
-    if isinstance(rows, Csr):
-        return Csr(rows.data, rows.indices, np.pad(rows.indptr, (0, size - len(rows)), "edge"), rows.width)
-    out: Array = np.empty((size, *rows.shape[1:]), rows.dtype)
-    out[: len(rows)], out[len(rows) :] = rows, None if rows.dtype == TEXT else fill
-    return out

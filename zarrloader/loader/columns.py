@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import Array, Csr, Rows, distinct, expand_ranges
+from zarrloader.arrays import Array, distinct, expand_ranges
 from zarrloader.loader.memory import Recycler
+from zarrloader.rows import Csr, Dense, Rows, as_rows
 from zarrloader.store.reader import ArrayReader, Job
-from zarrloader.store.schema import Field, sparse_paths
+from zarrloader.store.schema import Field
 from zarrloader.store.store import Store
 
 _HELD_BYTES = 64 << 20
@@ -101,10 +102,10 @@ class Column(ABC):
         """Plan a window into the first or second of the two buffers."""
 
 
-def _take(values: Array, places: Array, memory: Recycler, start: int, stop: int) -> Array:
+def _take(values: Array, places: Array, memory: Recycler, start: int, stop: int) -> Rows:
     out = memory.empty((stop - start, *values.shape[1:]), values.dtype)
     # Any mode but the default lets NumPy write straight into `out`.
-    return values.take(places[start:stop], axis=0, out=out, mode="clip")
+    return as_rows(values.take(places[start:stop], axis=0, out=out, mode="clip"))
 
 
 class DenseColumn(Column):
@@ -135,7 +136,7 @@ class DirectColumn(Column):
             runs.setdefault(shard, []).append([chunk, 1, slot])
         return [Job(*item) for item in runs.items()]
 
-    def _gather(self, rows: Array, start: int, stop: int) -> Array:
+    def _gather(self, rows: Array, start: int, stop: int) -> Rows:
         reader = self._reader
         out = self._memory.empty((stop - start, *reader.spec.shape[1:]), reader.spec.dtype)
         # Each gather announces rows further on, so that a disk has them ready for a later one.
@@ -143,7 +144,7 @@ class DirectColumn(Column):
         reader.read_ahead(self._jobs(rows[start + ahead if start else 0 : stop + ahead]))
         for job in self._jobs(rows[start:stop]):
             reader.run(job, out)
-        return out
+        return Dense(out)
 
 
 class HeldColumn(Column):
@@ -161,7 +162,7 @@ class HeldColumn(Column):
 
 class SparseColumn(Column):
     def __init__(self, store: Store, field: Field) -> None:
-        data, indices, self._indptr = (store.arrays[path] for path in sparse_paths(field.name))
+        data, indices, self._indptr = (store.arrays[spec.path] for spec in store.specs(field))
         self._buffers = [(Buffer(data), WideBuffer(indices)) for _ in range(2)]
         self._step, self._width = data.spec.chunk_rows, field.shape[0]
         self._offsets: Array | None = None

@@ -16,6 +16,7 @@ from zarrloader.loader.cursor import DONE, ENDED, EPOCH, GENERATION, RESTARTS, S
 from zarrloader.loader.pipeline import Pipeline
 from zarrloader.loader.sampler import Sampler
 from zarrloader.machine import usable_cores
+from zarrloader.rows import Dense
 from zarrloader.store.schema import field_type
 from zarrloader.text import format_shape, plural, whole_number
 
@@ -124,7 +125,7 @@ class Loader:
         """One batch, read apart from any pass, to learn the types and shapes that a transform gives."""
         store = self.sampler._manifest._store
         rows = next(self.sampler._manifest._members(self.sampler._split).slabs())[: self.sampler._batch_size]
-        part = {field.name: store.take(field, rows) for field in form.fields} | {ROW: rows}
+        part = {field.name: store.take(field, rows) for field in form.fields} | {ROW: Dense(rows)}
         return Packer(store, form, len(rows))([part], [len(rows)])[0]
 
     @property

@@ -17,11 +17,12 @@ from typing import Any
 
 import numpy as np
 
-from zarrloader.arrays import Array, Rows
+from zarrloader.arrays import Array
 from zarrloader.errors import UsageError
 from zarrloader.loader.batches import ROW, Form, Packer
 from zarrloader.loader.columns import Loaded, Read, Window, make_columns
 from zarrloader.loader.workers import Workers
+from zarrloader.rows import Dense, Rows
 from zarrloader.sampling.order import Epoch
 from zarrloader.sampling.steps import Steps
 from zarrloader.store.store import Store
@@ -199,7 +200,7 @@ class Pipeline:
     def _gather(self, slot: _Slot, start: int, stop: int, parcel: _Parcel, place: int) -> None:
         try:
             part: dict[str, Rows] = {name: column.gather(start, stop) for name, column in slot.columns.items()}
-            parcel.parts[place] = part | {ROW: slot.rows[start:stop].copy()}
+            parcel.parts[place] = part | {ROW: Dense(slot.rows[start:stop].copy())}
         except BaseException as error:
             return self._fail(error, parcel)
         with self._lock:

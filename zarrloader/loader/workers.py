@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import suppress
 
-from zarrloader.storage.requests import abandoned
+from zarrloader.storage.parallel import abandoned
 
 _IDLE_SECONDS = 0.2
 

@@ -7,7 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
-from zarrloader.arrays import Array, row_hashes
+from zarrloader.arrays import Array
 from zarrloader.errors import ManifestError
 from zarrloader.manifest.edits import standing_rules
 from zarrloader.manifest.labels import read_labels
@@ -71,7 +71,7 @@ def _identical_samples(store: Store, splits: dict[str, RowSet]) -> Iterator[str]
     for field in fields:
         hashes *= np.uint64(0x9E3779B97F4A7C15)
         for start, rows in store.slabs(field):
-            hashes[start : start + len(rows)] += row_hashes(rows)
+            hashes[start : start + len(rows)] += rows.hashes()
     for (a, first), (b, second) in combinations(splits.items(), 2) if fields else ():
         ours, theirs = first.rows(), second.rows()
         copies = theirs[np.isin(hashes[theirs], hashes[ours])]

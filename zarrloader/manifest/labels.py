@@ -54,8 +54,7 @@ def scalar_field(store: Store, name: str) -> Field:
 
 def column(store: Store, field: Field, start: int = 0, stop: int | None = None) -> Iterator[tuple[slice, Array]]:
     for first, values in store.slabs(field, start, stop):
-        assert isinstance(values, np.ndarray)
-        yield slice(first, first + len(values)), values
+        yield slice(first, first + len(values)), values.to_dense()
 
 
 def read_labels(store: Store, name: str) -> Labels:

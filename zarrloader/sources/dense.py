@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
-from zarrloader.arrays import TEXT, Array, DType, dense_rows, offsets_of, spans
+from zarrloader.arrays import TEXT, Array, DType, offsets_of, spans
 from zarrloader.sources.file import Extent, OpenSource
-from zarrloader.sources.protocol import MOST_HEADER_BYTES, Access, Data, RowReader, read_exactly
+from zarrloader.sources.protocol import MOST_HEADER_BYTES, Access, Data, RowReader, read_dense
 from zarrloader.sources.transpose import Tile, from_tiles
 from zarrloader.sources.values import byte_count, plain, plain_dtype
 
@@ -24,11 +24,11 @@ def read_whole(file: OpenSource, data: Data) -> Array:
     if not math.prod(data.shape):
         return np.zeros(data.shape, data.dtype)
     if not data.shape:
-        return dense_rows(data.reader(file, 0)(0, 1)).reshape(())
+        return read_dense(data.reader(file, 0), 0, 1).reshape(())
     axis = min(range(len(data.shape)), key=lambda axis: data.access(axis, True))
     if isinstance(data, Stored) and data.fortran:
         axis = len(data.shape) - 1
-    rows = dense_rows(read_exactly(data.reader(file, axis), 0, data.shape[axis]))
+    rows = read_dense(data.reader(file, axis), 0, data.shape[axis])
     return np.moveaxis(rows, 0, axis) if axis else rows
 
 
@@ -138,7 +138,7 @@ class Derived(Data):
         if axis >= max(1, len(self.parts[0].shape)):
             return Inline(read_small(file, self, "an array inside a record")).reader(file, axis)
         readers = [shared_reader(file, part, axis) for part in self.parts]
-        return lambda start, stop: self.combine(*(dense_rows(read_exactly(r, start, stop)) for r in readers))
+        return lambda start, stop: self.combine(*(read_dense(r, start, stop) for r in readers))
 
 
 def shared_reader(file: OpenSource, data: Data, axis: int) -> RowReader:

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Literal, NamedTuple
 
-from zarrloader.arrays import DType, Rows, join_rows
+from zarrloader.arrays import Array, DType
+from zarrloader.rows import Csr, as_rows, concatenate
 from zarrloader.sources.file import OpenSource
 
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -20,9 +21,11 @@ MOST_VARIABLES = 100_000
 MOST_ELEMENTS = 5_000_000
 MOST_HEADER_BYTES = 256 << 20
 
+#: Consecutive samples of a variable, along the first axis.
+Samples = Array | Csr
 #: Gives the samples from ``start``, sample-major: at least one, and none from ``stop`` on.
 #: Callers move forward, and do not write to what they get.
-RowReader = Callable[[int, int], Rows]
+RowReader = Callable[[int, int], Samples]
 
 
 class Access(IntEnum):
@@ -59,11 +62,13 @@ class Data(ABC):
         return 1.0
 
 
-def read_exactly(reader: RowReader, start: int, stop: int) -> Rows:
-    parts = [reader(start, stop)]
-    while (start := start + len(parts[-1])) < stop:
-        parts.append(reader(start, stop))
-    return join_rows(parts)
+def read_dense(reader: RowReader, start: int, stop: int) -> Array:
+    """Exactly the samples from ``start`` to ``stop``, of which there is at least one."""
+    parts = []
+    while start < stop:
+        parts.append(as_rows(reader(start, stop)))
+        start += len(parts[-1])
+    return concatenate(parts).to_dense()
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,11 @@ from functools import partial
 
 import numpy as np
 
-from zarrloader.arrays import Array, Csr, dense_rows, nonzero_bits, offsets_of, spans
+from zarrloader.arrays import Array, spans
+from zarrloader.rows import Csr
 from zarrloader.sources.dense import read_small
 from zarrloader.sources.file import OpenSource
-from zarrloader.sources.protocol import Access, Data, RowReader, read_exactly
+from zarrloader.sources.protocol import Access, Data, RowReader, read_dense
 from zarrloader.sources.transpose import Entries, from_entries
 
 #: Counting a transposed matrix's rows takes 16 bytes for each.
@@ -28,13 +29,11 @@ def canonical(data: Array, indices: Array, indptr: Array, width: int) -> Csr:
         firsts = np.flatnonzero(np.diff(keys[order], prepend=-1))
         data = np.add.reduceat(data[order], firsts, dtype=data.dtype)
         indices, indptr = indices[order][firsts], np.searchsorted(firsts, indptr)
-    if not (kept := nonzero_bits(data)).all():
-        data, indices, indptr = data[kept], indices[kept], offsets_of(kept)[indptr]
-    return Csr(data, indices.astype(np.int32, copy=False), indptr, width)
+    return Csr(data, indices.astype(np.int32, copy=False), indptr, width).without_zeros()
 
 
 def _portion(reader: RowReader, start: int, stop: int, like: Data) -> Array:
-    return dense_rows(read_exactly(reader, start, stop)) if stop > start else np.zeros(0, like.dtype)
+    return read_dense(reader, start, stop) if stop > start else np.zeros(0, like.dtype)
 
 
 def _checked(file: OpenSource, indices: Array, length: int) -> Array:

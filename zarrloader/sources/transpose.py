@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from zarrloader.arrays import Array, DType, Rows, as_bytes, offsets_of, spans
+from zarrloader.arrays import Array, DType, as_bytes, offsets_of, spans
 from zarrloader.sources.file import OpenSource
-from zarrloader.sources.protocol import RowReader
+from zarrloader.sources.protocol import RowReader, Samples
 from zarrloader.sources.values import byte_count
 from zarrloader.store.codecs import LZ4, decompress
 
@@ -19,11 +19,11 @@ Tile = tuple[tuple[slice, ...], Array]
 Entries = tuple[Array, Array, Array]
 
 
-def banded(load: Callable[[int, int], Rows], band_of: Callable[[int], tuple[int, int]]) -> RowReader:
+def banded(load: Callable[[int, int], Samples], band_of: Callable[[int], tuple[int, int]]) -> RowReader:
     """A reader that loads the whole band around a sample, and keeps it until another is needed."""
     held: list[Any] = [0, 0, None]
 
-    def read(start: int, stop: int) -> Rows:
+    def read(start: int, stop: int) -> Samples:
         if not held[0] <= start < held[1]:
             held[:] = *band_of(start), None
             held[2] = load(held[0], held[1])
@@ -74,7 +74,7 @@ def from_tiles(
 
 
 def from_entries(
-    file: OpenSource, portions: Iterator[Entries], count: int, build: Callable[[Array, Array, Array], Rows]
+    file: OpenSource, portions: Iterator[Entries], count: int, build: Callable[[Array, Array, Array], Samples]
 ) -> RowReader:
     """Rows of a sparse matrix whose entries come in any order. ``build`` takes data, indices and indptr."""
     spill, runs = file.spill(), []
@@ -98,7 +98,7 @@ def from_entries(
             low, high = (middle + 1, high) if entries(start, middle, middle + 1)["row"][0] < row else (low, middle)
         return low
 
-    def load(low: int, high: int) -> Rows:
+    def load(low: int, high: int) -> Samples:
         found = np.concatenate(
             [entries(start, first_from(start, size, low), first_from(start, size, high)) for start, size in runs]
         )

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Self
 
+from zarrloader.storage.parallel import REQUESTS_IN_FLIGHT
+
 #: Appends buffers to the object that is being written.
 Write = Callable[[Sequence[Any]], None]
 
@@ -60,6 +62,11 @@ class Storage(ABC):
     url: str
     #: Whether a request has a network's latency.
     remote: bool
+
+    @property
+    def threads(self) -> int:
+        """How many small requests are worth making at once."""
+        return REQUESTS_IN_FLIGHT if self.remote else 1
 
     def name(self, key: str) -> str:
         return f"{self.url.rstrip('/')}/{key}" if key else self.url

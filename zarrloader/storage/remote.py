@@ -7,14 +7,14 @@ import datetime
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from zarrloader.errors import StorageError
 from zarrloader.storage.base import Entry, Reader, Storage, Write
 from zarrloader.storage.local import disk_error
+from zarrloader.storage.parallel import parallel_map
 from zarrloader.storage.requests import Client
 
 _UPLOAD_PART = 16 << 20
@@ -25,11 +25,6 @@ def _entry(info: dict[str, Any]) -> Entry:
     modified = changed.timestamp() if isinstance(changed, datetime.datetime) else 0.0
     stamp = info.get("generation") or info.get("ETag") or changed
     return Entry(int(info["size"]), str(stamp), modified)
-
-
-def _each(action: Callable[[Any], None], items: Iterable[Any]) -> None:
-    with ThreadPoolExecutor(16) as pool:
-        list(pool.map(action, items))
 
 
 class _ObjectReader(Reader):
@@ -126,7 +121,7 @@ class RemoteStorage(Storage):
         return True
 
     def delete(self, keys: Iterable[str]) -> None:
-        _each(self._delete, keys)
+        list(parallel_map(self._delete, keys, self.threads))
 
     def _delete(self, key: str) -> None:
         with suppress(FileNotFoundError):
@@ -138,4 +133,4 @@ class RemoteStorage(Storage):
             self._client.call("cp_file", self.name(pair[0]), target, size=128 << 20)
             self._delete(pair[0])
 
-        _each(one, pairs)
+        list(parallel_map(one, pairs, self.threads))

@@ -10,10 +10,10 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, wait
-from contextvars import ContextVar
 from typing import Any
 
 from zarrloader.errors import StorageError
+from zarrloader.storage.parallel import stop_if_abandoned
 
 #: Seconds after which a request that keeps failing is given up.
 PATIENCE = 60.0
@@ -21,9 +21,6 @@ PATIENCE = 60.0
 _SLOWEST = 256 << 10
 _EXTRAS = {"gs": "gcs", "gcs": "gcs", "s3": "s3", "s3a": "s3"}
 _DENIED = re.compile(r"credential|forbidden|anonymous caller|access ?denied|unauthori[sz]ed", re.IGNORECASE)
-
-#: A thread that sets this has its requests cancelled once the event is set.
-abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 
 # gcsfs logs a traceback for each error that it also raises.
 logging.getLogger("gcsfs").addHandler(logging.NullHandler())
@@ -134,18 +131,23 @@ class Client:
                     raise StorageError(
                         f"Cannot reach {url}: {cause}. Check the URL and the network, then run it again."
                     ) from None
-            if (abandoned.get() or threading.Event()).wait(pause):
-                raise CancelledError
+            _sleep(pause)
             pause = min(2 * pause, 5)
+
+
+def _sleep(seconds: float) -> None:
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0:
+        stop_if_abandoned()
+        time.sleep(min(left, 0.1))
 
 
 def _run(coroutine: Any, loop: asyncio.AbstractEventLoop, limit: float) -> Any:
     future = asyncio.run_coroutine_threadsafe(coroutine, loop)
-    stop, end = abandoned.get(), time.monotonic() + limit
+    end = time.monotonic() + limit
     try:
         while not wait([future], 0.1).done:
-            if stop and stop.is_set():
-                raise CancelledError
+            stop_if_abandoned()
             if time.monotonic() > end:
                 raise TimeoutError(f"no answer in {limit:.0f} s")
         return future.result()

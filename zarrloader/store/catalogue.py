@@ -12,6 +12,7 @@ import numpy as np
 from zarrloader.errors import StoreError
 from zarrloader.storage import Storage
 from zarrloader.store.codecs import Codec
+from zarrloader.store.layouts import layout_of
 from zarrloader.store.schema import ArraySpec, Field, Shard
 
 FORMAT = 1
@@ -75,9 +76,8 @@ class Catalogue:
                 nodes[path.split("/")[0]] = _GROUP
             nodes[path] = spec.zarr()
         for field in self.fields.values():
-            if field.layout == "sparse":
-                shape = [self.history[-1].rows, *field.shape]
-                nodes[field.name] = _GROUP | {"attributes": {"zarrloader": {"layout": "csr", "shape": shape}}}
+            if attributes := layout_of(field).group_attributes(self.history[-1].rows):
+                nodes[field.name] = _GROUP | {"attributes": {"zarrloader": attributes}}
         root = _GROUP | {
             "attributes": {"zarrloader": {"format": FORMAT, "catalogue": document_key(self.encode())}},
             "consolidated_metadata": {

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ from zarrloader.arrays import TEXT, Array, as_bytes, distinct, spans
 from zarrloader.errors import StoreError
 from zarrloader.storage import Reader, Storage
 from zarrloader.storage.cache import Cache
+from zarrloader.storage.parallel import parallel_map
 from zarrloader.store.codecs import decode_text, decompress
 from zarrloader.store.footer import Index, footer_size, parse_footer, read_whole_footer
 from zarrloader.store.schema import ArraySpec
@@ -228,17 +228,9 @@ class ArrayReader:
 
     def read_chunks(self, chunks: Array) -> Array:
         out = self.allocate(len(chunks))
-        self.each(lambda job: self.run(job, out), self.jobs(chunks))
+        jobs = self.jobs(chunks)
+        list(parallel_map(lambda job: self.run(job, out), jobs, min(len(jobs), self._storage.threads)))
         return out
-
-    def each(self, action: Callable[[Any], None], items: list[Any]) -> None:
-        """Do reads in turn, or side by side where each one waits for a network."""
-        if len(items) > 1 and self._storage.remote:
-            with ThreadPoolExecutor(32) as pool:
-                list(pool.map(action, items))
-        else:
-            for item in items:
-                action(item)
 
     def slice(self, start: int = 0, stop: int | None = None) -> Array:
         stop, step = len(self) if stop is None else stop, self.spec.chunk_rows

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import TEXT, DType
+from zarrloader.arrays import TEXT, TEXT_BYTES, DType
 from zarrloader.store.codecs import Codec
 
 SAMPLE = "sample"
@@ -18,7 +18,7 @@ SOURCE_FILE, SOURCE_ROW = PROVENANCE = ("source_file", "source_row")
 RESERVED = frozenset({SAMPLE, *PROVENANCE, "manifests", "zarr.json"})
 CODES: DType = np.dtype(np.int32)
 
-Layout = Literal["dense", "sparse"]
+LayoutName = Literal["dense", "sparse"]
 Kind = Literal["number", "time", "category", "text"]
 
 
@@ -40,7 +40,7 @@ class Field:
     name: str
     shape: tuple[int, ...]
     dtype: DType
-    layout: Layout = "dense"
+    layout: LayoutName = "dense"
     kind: Kind = "number"
 
 
@@ -50,17 +50,13 @@ def field_type(field: Field) -> str:
 
 def sample_bytes(shape: tuple[int, ...], dtype: DType) -> int:
     """Memory that one dense sample takes. A string counts as a short Python object."""
-    return math.prod(shape) * (64 if dtype == TEXT else dtype.itemsize)
+    return math.prod(shape) * (TEXT_BYTES if dtype == TEXT else dtype.itemsize)
 
 
 def dimensions(field: Field) -> tuple[str, ...]:
     if len(field.shape) == 1:
         return SAMPLE, f"{field.name}_feature"
     return SAMPLE, *(f"{field.name}_axis{axis + 1}" for axis in range(len(field.shape)))
-
-
-def sparse_paths(name: str) -> tuple[str, str, str]:
-    return f"{name}/data", f"{name}/indices", f"{name}/indptr"
 
 
 def categories_path(name: str) -> str:

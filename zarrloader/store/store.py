@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from zarrloader.arrays import Array, Csr, Rows, dense_rows, expand_ranges, offsets_of, spans, text_array
+from zarrloader.arrays import Array, spans, text_array
 from zarrloader.errors import StoreError, UsageError
+from zarrloader.rows import Rows
 from zarrloader.storage import Storage
 from zarrloader.storage.cache import Cache
 from zarrloader.store.catalogue import Catalogue, document_key, read_catalogue, read_document, read_root
+from zarrloader.store.layouts import layout_of
 from zarrloader.store.reader import ArrayReader
 from zarrloader.store.schema import (
     PROVENANCE,
@@ -19,10 +21,11 @@ from zarrloader.store.schema import (
     Field,
     categories_path,
     features_path,
-    sample_bytes,
-    sparse_paths,
 )
 from zarrloader.text import suggest
+
+#: How much of a field a pass over the store holds at a time.
+_SLAB_BYTES = 16 << 20
 
 
 class Store:
@@ -59,17 +62,19 @@ class Store:
         return [f for f in self.fields.values() if f.kind in ("number", "category") and f.name not in PROVENANCE]
 
     def specs(self, field: Field) -> list[ArraySpec]:
-        paths = sparse_paths(field.name) if field.layout == "sparse" else (field.name,)
-        return [self.catalogue.arrays[path] for path in paths]
+        """The field's arrays. The one with the values comes first."""
+        return [self.catalogue.arrays[role.path] for role in layout_of(field).arrays]
 
     def stored_bytes(self, field: Field) -> int:
         return sum(spec.stored_bytes for spec in self.specs(field))
 
+    def entries_per_row(self, field: Field) -> float:
+        """A row's entries in the field's first array, on average: for a sparse field, its non-zero values."""
+        return self.specs(field)[0].shape[0] / max(1, self.rows)
+
     def row_bytes(self, field: Field) -> float:
         """Memory that a row takes once decoded, on average. Sparse rows stay sparse."""
-        if field.layout == "dense":
-            return sample_bytes(field.shape, field.dtype)
-        return 8 + self.specs(field)[0].shape[0] / max(1, self.rows) * (field.dtype.itemsize + 4)
+        return layout_of(field).row_bytes(self.entries_per_row(field))
 
     def sources(self) -> dict[str, Any]:
         return read_document(self.storage, self.catalogue.sources)
@@ -97,40 +102,30 @@ class Store:
 
     def slice(self, field: Field, start: int, stop: int) -> Rows:
         """Consecutive rows as stored."""
-        if field.layout == "dense":
-            return self.arrays[field.name].slice(start, stop)
-        data, indices, indptr = (self.arrays[path] for path in sparse_paths(field.name))
-        offsets = indptr.slice(start, stop + 1)
-        low, high = int(offsets[0]), int(offsets[-1])
-        return Csr(data.slice(low, high), indices.slice(low, high), offsets - low, field.shape[0])
+        return layout_of(field).slice(self.arrays, start, stop)
 
     def take(self, field: Field, rows: Array) -> Rows:
         """Any rows as stored."""
-        if field.layout == "dense":
-            return self.arrays[field.name].take(rows)
-        if len(rows) and rows.max() - rows.min() < 4 * len(rows):
-            return self.slice(field, int(rows.min()), int(rows.max()) + 1)[rows - rows.min()]
-        data, indices, indptr = (self.arrays[path] for path in sparse_paths(field.name))
-        starts, stops = indptr.take(np.concatenate([rows, rows + 1])).reshape(2, -1)
-        places = expand_ranges(starts, stops - starts)
-        return Csr(data.take(places), indices.take(places), offsets_of(stops - starts), field.shape[0])
+        return layout_of(field).take(self.arrays, rows)
 
-    def dense(self, field: Field, rows: Array, columns: Any = None) -> Array:
+    def dense(self, field: Field, rows: Array, columns: Array | None = None) -> Array:
         """Any rows as a dense array, optionally only some ``columns`` of a 2-D field."""
-        if field.layout == "dense" and columns is None:
-            return self.arrays[field.name].take(rows)
-        out = np.empty((len(rows), field.shape[0] if columns is None else len(columns)), field.dtype)
+        if layout_of(field).addressable and columns is None:
+            return self.take(field, rows).to_dense()
+        shape = field.shape if columns is None else (len(columns),)
+        out = np.empty((len(rows), *shape), field.dtype)
         order = np.argsort(rows, kind="stable")
         for low, high in spans(0, len(rows), self.slab_rows(field)):
-            values = self.take(field, rows[order[low:high]])
+            places = order[low:high]
+            slab = self.take(field, rows[places])
             if columns is not None:
-                values = values.columns(columns) if isinstance(values, Csr) else values[:, columns]
-            out[order[low:high]] = dense_rows(values)
+                slab = slab.columns(columns)
+            out[places] = slab.to_dense()
         return out
 
-    def slab_rows(self, field: Field, size: int = 16 << 20) -> int:
+    def slab_rows(self, field: Field, size: int = _SLAB_BYTES) -> int:
         """How many rows, in whole chunks, decode to about ``size`` bytes."""
-        step = self.specs(field)[0].chunk_rows if field.layout == "dense" else self.catalogue.chunk_rows
+        step = self.specs(field)[0].chunk_rows if layout_of(field).addressable else self.catalogue.chunk_rows
         return max(1, int(size / self.row_bytes(field) / step)) * step
 
     def slabs(self, field: Field, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, Rows]]:

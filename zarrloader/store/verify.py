@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
-
 from zarrloader.errors import StoreError
 from zarrloader.machine import usable_cores
 from zarrloader.progress import progress
+from zarrloader.storage.parallel import parallel_map
 from zarrloader.store.catalogue import STAGING
 from zarrloader.store.reader import ArrayReader
 from zarrloader.store.store import Store
+
+#: Each thread holds a slab of decoded rows.
+_MOST_THREADS = 8
 
 
 def verify_store(store: Store) -> list[str]:
@@ -39,11 +41,10 @@ def verify_store(store: Store) -> list[str]:
     # Fresh readers, because a cache would vouch for bytes that the storage has lost.
     readers = [ArrayReader(storage, spec) for spec in store.catalogue.arrays.values()]
     tasks = [(reader, shard) for reader in readers for shard in range(len(reader.spec.shards))]
-    with (
-        ThreadPoolExecutor(8 if storage.remote else min(8, usable_cores())) as pool,
-        progress("Verifying", len(tasks)) as show,
-    ):
-        for done, problem in enumerate(pool.map(check, tasks), 1):
-            problems += [problem] if problem else []
+    threads = _MOST_THREADS if storage.remote else min(_MOST_THREADS, usable_cores())
+    with progress("Verifying", len(tasks)) as show:
+        for done, problem in enumerate(parallel_map(check, tasks, threads), 1):
+            if problem:
+                problems.append(problem)
             show(done)
     return problems

@@ -1,0 +1,23 @@
+"""Containers for some rows of one field, all with the methods of ``Rows``."""
+
+from collections.abc import Sequence
+
+from zarrloader.arrays import TEXT, Array
+from zarrloader.rows.base import Rows
+from zarrloader.rows.csr import Csr
+from zarrloader.rows.dense import Dense, Text
+
+__all__ = ["Csr", "Dense", "Rows", "Text", "as_rows", "concatenate"]
+
+
+def as_rows(values: Array | Rows) -> Rows:
+    """An array whose first axis runs over rows, in its container. Nothing is copied."""
+    if isinstance(values, Rows):
+        return values
+    return Text(values) if values.dtype == TEXT else Dense(values)
+
+
+def concatenate(parts: Sequence[Rows]) -> Rows:
+    """Rows of one kind, end to end. A single part is not copied."""
+    first, *others = parts
+    return first.followed_by(others) if others else first
