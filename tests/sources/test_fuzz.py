@@ -12,8 +12,8 @@ import scipy.sparse
 import zarrloader as zl
 from tests.support.matfiles import cell, save_mat
 from zarrloader.sources.dense import read_whole
-from zarrloader.sources.detect import read_contents
 from zarrloader.sources.file import OpenSource, Source
+from zarrloader.sources.registry import read_contents
 from zarrloader.sources.values import byte_count
 from zarrloader.storage import open_storage
 

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 from fsspec.utils import glob_translate
 
 from zarrloader.errors import SourceError, UsageError
-from zarrloader.sources.detect import EXTENSIONS
 from zarrloader.sources.file import Source
+from zarrloader.sources.registry import extensions
 from zarrloader.storage import Entry, Storage, open_storage
 from zarrloader.text import listing, natural_key, plural
 
@@ -117,13 +117,13 @@ def discover(locations: tuple[str, ...], options: Mapping[str, Any] | None, repo
             if not alone and _LITTER.search(key):
                 continue
             ignorable = _DOCUMENT.search(key) or url.startswith(repository + "/")
-            if alone or key.lower().endswith(EXTENSIONS) or (named and not ignorable):
+            if alone or key.lower().endswith(extensions()) or (named and not ignorable):
                 sources[url] = Source(storage, key, "", entry.size, entry.stamp)
             elif not ignorable:
                 passed.append(key)
     if not sources:
         raise SourceError(
-            f"No data file was found in {listing(folders, 3)}. Folders are searched for {', '.join(EXTENSIONS)}; "
+            f"No data file was found in {listing(folders, 3)}. Folders are searched for {', '.join(extensions())}; "
             "a file with another extension is read when it is named outright or by a glob such as '*.dat'."
         )
     schemes = {_split(folder)[0] for folder in folders}

@@ -11,9 +11,9 @@ from zarrloader.ingestion.budget import Budget
 from zarrloader.ingestion.plan import Files
 from zarrloader.ingestion.pool import Pool
 from zarrloader.progress import progress
-from zarrloader.sources.detect import read_contents
 from zarrloader.sources.file import Source
 from zarrloader.sources.protocol import Contents
+from zarrloader.sources.registry import read_contents
 
 #: Starting worker processes costs about as much as this many HDF5 headers.
 MANY_FILES = 2000

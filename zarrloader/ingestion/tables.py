@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.cells import DECIMAL, INTEGER
-from zarrloader.sources.detect import EXTENSIONS
+from zarrloader.sources.registry import extensions
 from zarrloader.text import listing, plural
 
 #: Finds the items that a table's name stands for.
@@ -26,7 +26,7 @@ def _clean(text: str) -> str:
 
 def _without_extension(name: str) -> str:
     stem, extension = posixpath.splitext(name)
-    return stem if extension.lower() in EXTENSIONS else name
+    return stem if extension.lower() in extensions() else name
 
 
 def file_matcher(names: Sequence[str]) -> Matcher:

@@ -10,7 +10,7 @@ from zarrloader.sources.protocol import HDF5_SIGNATURE, MOST_VARIABLES, Contents
 from zarrloader.sources.values import unusable
 
 #: Only these are looked at in a folder. A file that is named outright may be called anything.
-EXTENSIONS = (".npy", ".npz", ".mat", ".h5", ".hdf5", ".hdf", ".he5", ".h5ad", ".loom", ".nc", ".nc4", ".netcdf")
+_EXTENSIONS = (".npy", ".npz", ".mat", ".h5", ".hdf5", ".hdf", ".he5", ".h5ad", ".loom", ".nc", ".nc4", ".netcdf")
 _OTHERS = {
     b"version https://git-lfs": "it is a Git LFS pointer, not the data. Run `git lfs pull`",
     b"CDF\x01": "it is classic NetCDF. Convert it with `nccopy -k nc4`",
@@ -18,6 +18,10 @@ _OTHERS = {
     b"\x1f\x8b": "it is compressed with gzip. Unpack it first",
     b"\x80": "it looks like a Python pickle, which is never loaded. Save the arrays with numpy.save",
 }
+
+
+def extensions() -> tuple[str, ...]:
+    return _EXTENSIONS
 
 
 def read_contents(source: Source) -> Contents:
