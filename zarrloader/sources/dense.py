@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from zarrloader.arrays import TEXT, Array, DType, offsets_of, spans
-from zarrloader.sources.file import Extent, OpenSource
-from zarrloader.sources.protocol import MOST_HEADER_BYTES, Access, Data, RowReader, read_dense
+from zarrloader.sources.extent import Extent
+from zarrloader.sources.file import OpenSource
+from zarrloader.sources.protocol import MOST_HEADER_BYTES, Access, Data, RowReader, Variable, read_dense
 from zarrloader.sources.transpose import Tile, from_tiles
-from zarrloader.sources.values import byte_count, plain, plain_dtype
+from zarrloader.sources.values import byte_count, plain, plain_dtype, reverse_sample_axes
 
-#: Up to this many stretches a slab, reading each directly beats transposing through a temporary file.
+#: Up to this many stretches for each read, reading each directly beats transposing through a temporary file.
 _MOST_STRIDES = 256
 
 
@@ -25,11 +26,17 @@ def read_whole(file: OpenSource, data: Data) -> Array:
         return np.zeros(data.shape, data.dtype)
     if not data.shape:
         return read_dense(data.reader(file, 0), 0, 1).reshape(())
-    axis = min(range(len(data.shape)), key=lambda axis: data.access(axis, True))
-    if isinstance(data, Stored) and data.fortran:
-        axis = len(data.shape) - 1
+    axis = _cheapest_axis(data)
     rows = read_dense(data.reader(file, axis), 0, data.shape[axis])
     return np.moveaxis(rows, 0, axis) if axis else rows
+
+
+def _cheapest_axis(data: Data) -> int:
+    """The axis along which the values lie in the file."""
+    if isinstance(data, Stored) and data.fortran:
+        return len(data.shape) - 1
+    # The costs in a bucket tell the axes apart best.
+    return min(range(len(data.shape)), key=lambda axis: data.access(axis, True))
 
 
 def read_small(file: OpenSource, data: Data, what: str) -> Array:
@@ -43,7 +50,9 @@ class Inline(Data):
     """Values that were read along with the header."""
 
     def __init__(self, values: Array) -> None:
-        self.values, self.shape, self.dtype = values, values.shape, values.dtype
+        self.values = values
+        self.shape = values.shape
+        self.dtype = values.dtype
 
     def access(self, axis: int, remote: bool) -> Access:
         return Access.RANDOM
@@ -53,8 +62,31 @@ class Inline(Data):
         return lambda start, stop: values[start:stop]
 
 
+class _AxesInFile(NamedTuple):
+    """An array's shape in the file's order, seen from its sample axis."""
+
+    slower: tuple[int, ...]
+    samples: int
+    faster: tuple[int, ...]
+
+
 class Stored(Data):
-    """Values that lie end to end in an extent, in C or Fortran order."""
+    """Values that lie end to end in a file, in C or Fortran order.
+
+    Parameters
+    ----------
+    extent : Extent
+        The stretch of the file that holds them, such as ``file.whole``.
+    offset : int
+        The byte of the extent at which they begin.
+    shape : tuple of int
+    stored : numpy.dtype
+        Their type in the file, with its byte order. Fixed-width strings become text.
+    fortran : bool
+        Whether the first axis varies fastest.
+    dtype : numpy.dtype, optional
+        The type to convert them to, where the file keeps them in a narrower one.
+    """
 
     def __init__(
         self,
@@ -65,116 +97,168 @@ class Stored(Data):
         fortran: bool = False,
         dtype: DType | None = None,
     ) -> None:
-        self.extent, self.offset, self.shape, self.stored, self.fortran = (extent, offset, shape, stored, fortran)
+        self.extent = extent
+        self.offset = offset
+        self.shape = shape
+        self.stored = stored
+        self.fortran = fortran
         self.dtype = plain_dtype(stored) if dtype is None else dtype
 
     def share(self) -> float:
+        compression = min(1.0, self.extent.stored / max(1, self.extent.size))
+        if self.dtype == TEXT:
+            return compression
         # A narrower stored type is compression too.
-        narrow = 1 if self.dtype == TEXT else self.stored.itemsize / max(1, self.dtype.itemsize)
-        return narrow * min(1.0, self.extent.stored / max(1, self.extent.size))
+        return self.stored.itemsize / max(1, self.dtype.itemsize) * compression
 
-    def _around(self, axis: int) -> tuple[tuple[int, ...], int, tuple[int, ...]]:
-        """The axes that vary slower than ``axis`` in the file, its length, and those that vary faster."""
+    def axes_in_file(self, axis: int) -> _AxesInFile:
         shape = self.shape or (1,)
         before, after = shape[:axis], shape[axis + 1 :]
-        return (after[::-1], shape[axis], before[::-1]) if self.fortran else (before, shape[axis], after)
+        if self.fortran:
+            return _AxesInFile(after[::-1], shape[axis], before[::-1])
+        return _AxesInFile(before, shape[axis], after)
 
     def access(self, axis: int, remote: bool) -> Access:
-        strides = math.prod(self._around(axis)[0])
-        if self.extent.seekable and strides <= (1 if remote else _MOST_STRIDES):
+        strides = math.prod(self.axes_in_file(axis).slower)
+        most_strides = 1 if remote else _MOST_STRIDES
+        if self.extent.seekable and strides <= most_strides:
             return Access.RANDOM
         return Access.STREAM if strides == 1 else Access.WHOLE
 
     def reader(self, file: OpenSource, axis: int) -> RowReader:
-        slower, count, faster = self._around(axis)
-        strides, width, size = math.prod(slower), math.prod(faster), self.stored.itemsize
-
-        def flat(first: int, number: int) -> Array:
-            raw = file.read(self.extent, self.offset + first * width * size, number * width * size)
-            return raw.view(self.stored) if size else np.zeros(number * width, self.stored)
-
-        def tiles() -> Iterator[Tile]:
-            most = max(1, file.budget // 2 // max(1, width * size))
-            for low, high in spans(0, strides, max(1, most // count)):
-                for start, stop in spans(0, count, most):
-                    values = flat(low * count + start, (high - low) * (stop - start))
-                    yield ((slice(start, stop), slice(low, high)), values.reshape(high - low, -1, width).swapaxes(0, 1))
-
-        def strided(start: int, stop: int) -> Array:
-            parts = [flat(i * count + start, stop - start).reshape(stop - start, width) for i in range(strides)]
-            return parts[0] if strides == 1 else np.stack(parts, axis=1)
-
-        whole = self.access(axis, file.remote) == Access.WHOLE
-        inner: Any = from_tiles(file, tiles, (count, strides, width), self.stored) if whole else strided
+        axes = self.axes_in_file(axis)
+        grid = _Grid(file, self, axes)
+        read_grid: Any = grid.read_strided
+        if self.access(axis, file.remote) == Access.WHOLE:
+            read_grid = from_tiles(file, grid.tiles, (grid.samples, grid.strides, grid.width), self.stored)
 
         def read(start: int, stop: int) -> Array:
-            rows = inner(start, stop)
-            rows = rows.reshape(len(rows), *slower, *faster)
+            rows = read_grid(start, stop)
+            rows = rows.reshape(len(rows), *axes.slower, *axes.faster)
             if self.fortran:
-                rows = rows.transpose(0, *range(rows.ndim - 1, 0, -1))
-            return rows if self.dtype.names else plain(rows, self.dtype)
+                rows = reverse_sample_axes(rows)
+            return plain(rows, self.dtype)
 
         return read
+
+
+class _Grid:
+    """A stored array as the file has it: ``strides`` stretches, each with ``width`` values of every sample.
+
+    Both ways of reading it give arrays of (samples, strides, width).
+    """
+
+    def __init__(self, file: OpenSource, data: Stored, axes: _AxesInFile) -> None:
+        self.strides = math.prod(axes.slower)
+        self.samples = axes.samples
+        self.width = math.prod(axes.faster)
+        self._file = file
+        self._data = data
+        self._piece_bytes = self.width * data.stored.itemsize
+
+    def _pieces(self, stride: int, sample: int, count: int) -> Array:
+        """``count`` consecutive pieces of ``width`` values, flat."""
+        data = self._data
+        start = data.offset + (stride * self.samples + sample) * self._piece_bytes
+        raw = self._file.read(data.extent, start, count * self._piece_bytes)
+        if not data.stored.itemsize:  # strings of no width
+            return np.zeros(count * self.width, data.stored)
+        return raw.view(data.stored)
+
+    def read_strided(self, start: int, stop: int) -> Array:
+        """Some samples, with one read for each stretch."""
+        count = stop - start
+        parts = [self._pieces(stride, start, count).reshape(count, self.width) for stride in range(self.strides)]
+        return parts[0] if self.strides == 1 else np.stack(parts, axis=1)
+
+    def tiles(self) -> Iterator[Tile]:
+        """All of it in file order. A tile is several whole stretches or part of one, so it takes one read."""
+        most_pieces = max(1, self._file.budget // 2 // max(1, self._piece_bytes))
+        strides_per_tile = max(1, most_pieces // self.samples)
+        for low, high in spans(0, self.strides, strides_per_tile):
+            for start, stop in spans(0, self.samples, most_pieces):
+                values = self._pieces(low, start, (high - low) * (stop - start))
+                values = values.reshape(high - low, -1, self.width)
+                yield (slice(start, stop), slice(low, high)), values.swapaxes(0, 1)
 
 
 class Derived(Data):
     """An array computed, value by value, from arrays of the same leading shape."""
 
     def __init__(self, parts: Sequence[Data], dtype: DType, tail: tuple[int, ...] = ()) -> None:
-        self.parts, self.dtype, self.shape = parts, dtype, (*parts[0].shape, *tail)
+        self.parts = parts
+        self.dtype = dtype
+        self.shape = (*parts[0].shape, *tail)
 
     def combine(self, *values: Array) -> Array:
+        """Its samples, from the same samples of each part."""
         raise NotImplementedError
+
+    def _in_tail(self, axis: int) -> bool:
+        """Whether the parts lack this axis, so that they cannot be read along it."""
+        return axis >= max(1, len(self.parts[0].shape))
 
     def share(self) -> float:
         return self.parts[0].share()
 
     def access(self, axis: int, remote: bool) -> Access:
-        if axis >= max(1, len(self.parts[0].shape)):
+        if self._in_tail(axis):
             return Access.WHOLE
         return max(part.access(axis, remote) for part in self.parts)
 
     def reader(self, file: OpenSource, axis: int) -> RowReader:
-        if axis >= max(1, len(self.parts[0].shape)):
+        if self._in_tail(axis):
             return Inline(read_small(file, self, "an array inside a record")).reader(file, axis)
         readers = [shared_reader(file, part, axis) for part in self.parts]
-        return lambda start, stop: self.combine(*(read_dense(r, start, stop) for r in readers))
+
+        def read(start: int, stop: int) -> Array:
+            values = [read_dense(reader, start, stop) for reader in readers]
+            return self.combine(*values)
+
+        return read
 
 
 def shared_reader(file: OpenSource, data: Data, axis: int) -> RowReader:
     """A reader that repeats its last answer, so that fields cut from one array decode it once."""
+    return file.shared((data, axis), lambda: _RepeatingReader(data.reader(file, axis)))
 
-    def make() -> RowReader:
-        inner = data.reader(file, axis)
-        last: list[Any] = [0, 0, None]
 
-        def read(start: int, stop: int) -> Any:
-            if not last[0] <= start < last[1]:
-                last[2] = None
-                rows = inner(start, stop)
-                last[:] = start, start + len(rows), rows
-            return last[2][start - last[0] : stop - last[0]]
+class _RepeatingReader:
+    def __init__(self, inner: RowReader) -> None:
+        self._inner = inner
+        self._start = self._stop = 0
+        self._held: Any = None
 
-        return read
-
-    return file.shared((data, axis), make)
+    def __call__(self, start: int, stop: int) -> Any:
+        if not self._start <= start < self._stop:
+            self._held = None  # freed before the next answer is allocated
+            self._held = self._inner(start, stop)
+            self._start, self._stop = start, start + len(self._held)
+        return self._held[start - self._start : stop - self._start]
 
 
 class Member(Derived):
     """One member of records, or several like ones side by side."""
 
     def __init__(self, records: Data, names: str | list[str]) -> None:
-        member = records.dtype[names if isinstance(names, str) else names[0]]
-        tail = member.shape if isinstance(names, str) else (len(names),)
+        if isinstance(names, str):
+            member = records.dtype[names]
+            tail = member.shape
+        else:
+            member = records.dtype[names[0]]
+            tail = (len(names),)
         super().__init__([records], plain_dtype(member.base), tail)
         self.names = names
 
     def combine(self, *values: Array) -> Array:
         picked = values[0][self.names]
-        return plain(picked if isinstance(self.names, str) else structured_to_unstructured(picked), self.dtype)
+        if not isinstance(self.names, str):
+            picked = structured_to_unstructured(picked)
+        return plain(picked, self.dtype)
 
 
 def members(records: Data, prefix: str = "") -> Iterator[tuple[str, Data]]:
+    """Each member of records by name. Those of nested records are named ``outer.inner``."""
     for name in records.dtype.names or ():
         member = Member(records, name)
         if member.dtype.names:
@@ -183,7 +267,20 @@ def members(records: Data, prefix: str = "") -> Iterator[tuple[str, Data]]:
             yield prefix + name, member
 
 
+def variables_of(name: str, data: Data, field: str | None = None, bare: bool = False) -> list[Variable]:
+    """An array as one variable, or as one for each member if it holds records.
+
+    ``bare`` members are named without the array's own name before theirs.
+    """
+    if not data.dtype.names:
+        return [Variable(name, data, field=field)]
+    prefix = "" if bare else f"{name}."
+    return [Variable(prefix + member, part, field=member) for member, part in members(data)]
+
+
 class Complex(Derived):
+    """Complex numbers whose real and imaginary parts are stored apart."""
+
     def __init__(self, real: Data, imaginary: Data) -> None:
         super().__init__([real, imaginary], np.result_type(real.dtype, np.complex64))
 
@@ -197,17 +294,25 @@ class Joined(Data):
     """Arrays end to end along their first axis, or, when ``stacked``, one for each index of a new one."""
 
     def __init__(self, parts: Sequence[Data], stacked: bool) -> None:
-        self.parts, self.stacked, self.dtype = parts, stacked, parts[0].dtype
-        self.offsets = offsets_of([1 if stacked else part.shape[0] for part in parts])
-        self.shape = (int(self.offsets[-1]), *parts[0].shape[0 if stacked else 1 :])
+        self.parts = parts
+        self.stacked = stacked
+        self.dtype = parts[0].dtype
+        if stacked:
+            lengths, sample_shape = [1] * len(parts), parts[0].shape
+        else:
+            lengths, sample_shape = [part.shape[0] for part in parts], parts[0].shape[1:]
+        self.offsets = offsets_of(lengths)
+        self.shape = (int(self.offsets[-1]), *sample_shape)
 
     def access(self, axis: int, remote: bool) -> Access:
-        return Access.WHOLE if axis else max(part.access(0, remote) for part in self.parts)
+        if axis:
+            return Access.WHOLE
+        return max(part.access(0, remote) for part in self.parts)
 
     def reader(self, file: OpenSource, axis: int) -> RowReader:
         if axis:
             return Inline(read_small(file, self, "a joined array that is read across")).reader(file, axis)
-        current: dict[int, RowReader] = {}
+        current: dict[int, RowReader] = {}  # the reader of the latest part only
 
         def read(start: int, stop: int) -> Any:
             if self.stacked:

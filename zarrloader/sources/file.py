@@ -1,8 +1,7 @@
-"""A source, and an open one: buffered reads, compressed streams and scratch space."""
+"""A source, and an open one: checked and buffered reads, and what its readers share."""
 
 from __future__ import annotations
 
-import io
 import struct
 import tempfile
 import zipfile
@@ -10,30 +9,54 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import IO, Any, Literal, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
-from isal import isal_zlib
 
 from zarrloader.arrays import Array, spans
 from zarrloader.errors import DamagedSource, SourceError, ZarrloaderError
+from zarrloader.sources.extent import Decoder, Extent, InflateError
+from zarrloader.sources.spill import Spill
 from zarrloader.storage import Storage
-from zarrloader.storage.local import FileReader, disk_error
+from zarrloader.storage.local import FileReader
 
 T = TypeVar("T")
-InflateError: Any = isal_zlib.error
-_MOST_STREAMS = 64
+
+#: A remote file up to this size costs less in one request than in several.
 SMALL_FILE = 4 << 20
-#: Deflate cannot shrink anything further than this.
-MOST_DEFLATE = 1040
+#: Characters of another library's error that a message repeats.
+MOST_QUOTED = 200
+
+#: Small reads are served from pages. A request to a bucket costs far more than a system call, so it fetches more.
+_LOCAL_PAGE = 8 << 10
+_REMOTE_PAGE = 1 << 20
+_MOST_PAGES = 16
+#: Larger reads of values go straight into their array, which saves a copy.
+_MOST_PAGED_VALUES = 64 << 10
+_DOWNLOAD_STEP = 16 << 20
+#: Each variable that is read side by side needs a decoder. The one that has rested longest is dropped.
+_MOST_DECODERS = 64
+
+#: What parsers and libraries raise when bytes make no sense.
 _PARSING_ERRORS: tuple[type[Exception], ...] = (
-    *(ValueError, OSError, LookupError, TypeError, OverflowError, EOFError, RuntimeError, SyntaxError),
-    *(struct.error, zipfile.BadZipFile, InflateError),
+    ValueError,
+    OSError,
+    LookupError,
+    TypeError,
+    OverflowError,
+    EOFError,
+    RuntimeError,
+    SyntaxError,
+    struct.error,
+    zipfile.BadZipFile,
+    InflateError,
 )
 
 
 @dataclass(frozen=True)
 class Source:
+    """One input file, as it was when it was listed."""
+
     storage: Storage
     key: str
     #: Relative to the ingest's root, as ``source_file`` shows it.
@@ -46,48 +69,50 @@ class Source:
         return self.storage.name(self.key)
 
 
-class Extent(NamedTuple):
-    """A stretch of a file that holds ``size`` bytes once it is decoded."""
-
-    offset: int
-    stored: int
-    size: int
-    coding: Literal["plain", "zlib", "deflate"] = "plain"
-    crc32: int | None = None
-
-    @property
-    def seekable(self) -> bool:
-        # A checksum covers the whole extent, so checking it takes a pass from the start.
-        return self.coding == "plain" and self.crc32 is None
-
-
 class OpenSource:
-    """``budget`` is the most memory that one array's reader may hold.
+    """An input file that is open for reading, on a disk or in a bucket.
 
-    With ``glance``, only a few samples will be read, so readers do not prepare for the rest.
+    Formats from other packages may rely on ``bytes``, ``require_size``, ``damaged`` and the attributes below.
+
+    Attributes
+    ----------
+    size : int
+        The file's length in bytes.
+    whole : Extent
+        All of the file, for ``Stored``.
+    budget : int
+        The most memory that one array's reader may hold.
     """
 
     def __init__(
         self, source: Source, budget: int = 32 << 20, scratch: str | None = None, glance: bool = False
     ) -> None:
-        self.source, self.size, self.remote = source, source.size, source.storage.remote
-        self.budget, self.glance, self._scratch = budget, glance, scratch
+        self.source = source
+        self.size = source.size
+        self.whole = Extent(0, self.size, self.size)
+        self.budget = budget
+        #: Only a few samples will be read, so readers do not prepare for the rest.
+        self.glance = glance
+        self.remote = source.storage.remote
+        #: Where the file or its download lies on a local disk.
         self.path = None if self.remote else source.url
+        #: Closes the handles and temporary files that readers open.
         self.cleanup = ExitStack()
-        self._block = 1 << 20 if self.remote else 8 << 10
-        self._blocks: OrderedDict[int, bytes] = OrderedDict()
-        self._streams: list[_Stream] = []
+        self._scratch = scratch
+        self._page_size = _REMOTE_PAGE if self.remote else _LOCAL_PAGE
+        self._pages: OrderedDict[int, bytes] = OrderedDict()
+        self._decoders: list[Decoder] = []
         self._shared: dict[Hashable, Any] = {}
         with self.explained():
             self._reader = self.cleanup.enter_context(source.storage.open(source.key))
-        self.whole = Extent(0, self.size, self.size)
 
     def close(self) -> None:
         self._shared.clear()
-        self._streams.clear()
+        self._decoders.clear()
         self.cleanup.close()
 
     def damaged(self, cause: str) -> DamagedSource:
+        """The error to raise for a broken file. ``cause`` completes "Cannot read FILE: ..."."""
         return DamagedSource(self.source.url, cause)
 
     @contextmanager
@@ -100,7 +125,7 @@ class OpenSource:
         except FileNotFoundError:
             raise self.damaged("it does not exist, or is a link to nothing") from None
         except _PARSING_ERRORS as error:
-            raise self.damaged(f"it is damaged or truncated ({str(error)[:200]})") from error
+            raise self.damaged(f"it is damaged or truncated ({str(error)[:MOST_QUOTED]})") from error
 
     def shared(self, key: Hashable, make: Callable[[], T]) -> T:
         """One object for all the readers of this file that ask with the same key."""
@@ -109,27 +134,33 @@ class OpenSource:
         return self._shared[key]
 
     def spill(self) -> Spill:
+        """A temporary file that lasts until this one is closed."""
         file = self.cleanup.enter_context(tempfile.TemporaryFile(dir=self._scratch))  # noqa: SIM115
         return Spill(file, self._scratch)
 
     def download(self) -> None:
         """Fetch a remote file once, for a reader that will jump all over it."""
-        if self.path is None:
-            copy = self.cleanup.enter_context(tempfile.NamedTemporaryFile(dir=self._scratch))  # noqa: SIM115
-            spill = Spill(copy.file, self._scratch)
-            for start, stop in spans(0, self.size, 16 << 20):
-                spill.put(self.bytes(start, stop - start))
-            self.path = copy.name
-            self._reader = self.cleanup.enter_context(FileReader(copy.name))
+        if self.path is not None:
+            return
+        copy = self.cleanup.enter_context(tempfile.NamedTemporaryFile(dir=self._scratch))  # noqa: SIM115
+        spill = Spill(copy.file, self._scratch)
+        for start, stop in spans(0, self.size, _DOWNLOAD_STEP):
+            spill.put(self.bytes(start, stop - start))
+        self.path = copy.name
+        self._reader = self.cleanup.enter_context(FileReader(copy.name))
 
     def prefetch(self) -> None:
         """Fetch a small remote file in one request."""
         if self.remote and self.size <= SMALL_FILE:
-            self._block = max(self._block, self.size)
+            self._page_size = max(self._page_size, self.size)
             with self.explained():
-                self._cached(0)
+                self._page(0)
 
-    def _require(self, start: int, count: int, size: int) -> None:
+    def require_size(self, size: int) -> None:
+        """Raise ``DamagedSource`` if the file has fewer than ``size`` bytes."""
+        self._require_range(size, 0, self.size)
+
+    def _require_range(self, start: int, count: int, size: int) -> None:
         if start < 0 or count < 0 or start + count > size:
             raise self.damaged(
                 f"it is truncated, or its header claims more than it holds (byte {start + count:,} of {size:,})"
@@ -139,159 +170,59 @@ class OpenSource:
         return SourceError(f"{self.source.url} changed while it was being read. Run the ingest again.")
 
     def bytes(self, start: int, count: int) -> bytes:
-        self._require(start, count, self.size)
-        if count > self._block:
+        """Exactly ``count`` bytes from ``start``. Raises ``DamagedSource`` if the file ends sooner."""
+        self._require_range(start, count, self.size)
+        if count > self._page_size:
             data = self._reader.read(start, count)
         else:
-            step = self._block
-            parts = [self._cached(a // step)[a % step : a % step + b - a] for a, b in spans(start, start + count, step)]
+            parts = []
+            for low, high in spans(start, start + count, self._page_size):
+                number, within = divmod(low, self._page_size)
+                parts.append(self._page(number)[within : within + high - low])
             data = b"".join(parts)
         if len(data) != count:
             raise self._changed()
         return data
 
-    def _cached(self, number: int) -> Any:
-        if number not in self._blocks:
-            start = number * self._block
-            self._blocks[number] = self._reader.read(start, min(self._block, self.size - start))
-            if len(self._blocks) > 16:
-                self._blocks.popitem(last=False)
-        self._blocks.move_to_end(number)
-        return self._blocks[number]
+    def _page(self, number: int) -> Any:
+        if number not in self._pages:
+            start = number * self._page_size
+            self._pages[number] = self._reader.read(start, min(self._page_size, self.size - start))
+            if len(self._pages) > _MOST_PAGES:
+                self._pages.popitem(last=False)
+        self._pages.move_to_end(number)
+        return self._pages[number]
 
     def read(self, extent: Extent, start: int, count: int) -> Array:
         """Decoded bytes of an extent."""
-        self._require(start, count, extent.size)
+        self._require_range(start, count, extent.size)
         if not extent.seekable:
-            return self._stream(extent, start).read(start, count)
-        if count <= min(self._block, 64 << 10) or (self.size <= self._block and self._blocks):
-            return np.frombuffer(self.bytes(extent.offset + start, count), np.uint8)
-        self._require(extent.offset + start, count, self.size)
+            return self._decoder(extent, start).read(start, count)
+        offset = extent.offset + start
+        small = count <= min(self._page_size, _MOST_PAGED_VALUES)
+        all_in_memory = self.size <= self._page_size and bool(self._pages)
+        if small or all_in_memory:
+            return np.frombuffer(self.bytes(offset, count), np.uint8)
+        self._require_range(offset, count, self.size)
         out = np.empty(count, np.uint8)
-        if self._reader.read_into(extent.offset + start, [out.data]) != count:
+        if self._reader.read_into(offset, [out.data]) != count:
             raise self._changed()
         return out
 
     def drain(self, extent: Extent) -> None:
         """Decode the rest of an extent, which checks its checksum."""
         if not extent.seekable:
-            self._stream(extent, extent.size).read(extent.size, 0)
+            self._decoder(extent, extent.size).read(extent.size, 0)
 
-    def _stream(self, extent: Extent, start: int) -> _Stream:
-        behind = [s for s in self._streams if s.extent.offset == extent.offset and s.start <= start]
-        stream = max(behind, key=lambda s: s.start, default=None) or _Stream(self, extent)
-        stream.extent = extent
-        self._streams = [*(s for s in self._streams[1 - _MOST_STREAMS :] if s is not stream), stream]
-        return stream
-
-    def file_object(self) -> io.RawIOBase:
-        return _FileObject(self)
-
-
-class _Stream:
-    """Decodes an extent forwards. ``held`` is the latest output, which begins at ``start``."""
-
-    def __init__(self, file: OpenSource, extent: Extent) -> None:
-        self._file, self.extent = file, extent
-        self.start, self._held = 0, memoryview(b"")
-        self._fed = self._crc = 0
-        self._inflater: Any = None
-        if extent.coding != "plain":
-            self._inflater = isal_zlib.decompressobj(15 if extent.coding == "zlib" else -15)
-        self._checked = False
-
-    def read(self, start: int, count: int) -> Array:
-        out, stop = np.empty(count, np.uint8), start + count
-        while True:
-            low, high = max(start, self.start), min(stop, self.start + len(self._held))
-            if low < high:
-                out.data[low - start : high - start] = self._held[low - self.start : high - self.start]
-            if self.start + len(self._held) >= stop:
-                break
-            self.start += len(self._held)
-            self._held = memoryview(self._more(min(max(stop - self.start, 4096, self.start), 1 << 20)))
-            if not self._held:
-                raise self._file.damaged("its compressed data ends early, so it is truncated or damaged")
-        if self.extent.size - stop < 8 and not self._checked:  # only padding is left
-            self._check()
-        return out
-
-    def _input(self, count: int) -> bytes:
-        data = self._file.bytes(self.extent.offset + self._fed, min(count, self.extent.stored - self._fed))
-        self._fed += len(data)
-        return data
-
-    def _more(self, most: int) -> bytes:
-        if self._inflater is None:
-            data = self._input(most)
+    def _decoder(self, extent: Extent, start: int) -> Decoder:
+        """The decoder of an extent that has come nearest to ``start`` without passing it, or a new one."""
+        behind = [known for known in self._decoders if known.extent.offset == extent.offset and known.start <= start]
+        if behind:
+            decoder = max(behind, key=lambda known: known.start)
+            decoder.extent = extent  # a MATLAB variable's size is known only once its start has been decoded
         else:
-            data = b""
-            while not data and not self._inflater.eof:
-                feed = self._inflater.unconsumed_tail or self._input(min(most, 256 << 10))
-                data = self._inflater.decompress(feed, most)
-                if not feed:
-                    break
-        if self.extent.crc32 is not None:
-            self._crc = isal_zlib.crc32(data, self._crc)
-        return data
-
-    def _check(self) -> None:
-        self._checked = True
-        rest = b""
-        while len(rest) < 4096 and (more := self._more(4096)):
-            rest += more
-        self._held = memoryview(bytes(self._held) + rest) if rest else self._held
-        ended = self._inflater is None or self._inflater.eof
-        if not ended or self.extent.crc32 not in (None, self._crc):
-            raise self._file.damaged("its data fails the file's own checksum, so it is damaged")
-
-
-class _FileObject(io.RawIOBase):
-    def __init__(self, file: OpenSource) -> None:
-        self._file, self._at = file, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        if (at := offset + (0, self._at, self._file.size)[whence]) < 0:
-            raise OSError("seek before the start")
-        self._at = at
-        return at
-
-    def read(self, size: int = -1) -> bytes:
-        left = max(0, self._file.size - self._at)
-        data = self._file.bytes(self._at, left if size < 0 else min(size, left)) if left else b""
-        self._at += len(data)
-        return data
-
-    def readinto(self, buffer: Any) -> int:
-        data = self.read(len(buffer))
-        memoryview(buffer).cast("B")[: len(data)] = data
-        return len(data)
-
-
-class Spill:
-    """A temporary file that is appended to and read by position."""
-
-    def __init__(self, file: IO[bytes], folder: str | None) -> None:
-        self._file, self._folder = file, folder or tempfile.gettempdir()
-        self.size = 0
-
-    def put(self, data: Any) -> int:
-        """Append bytes and return where they start."""
-        start = self.size
-        try:
-            self._file.seek(start)
-            self.size += self._file.write(data)
-            self._file.flush()
-        except OSError as error:
-            raise disk_error("write a temporary file in", self._folder, error) from error
-        return start
-
-    def get(self, start: int, count: int) -> bytes:
-        self._file.seek(start)
-        return self._file.read(count)
+            decoder = Decoder(self, extent)
+        recent = self._decoders[-(_MOST_DECODERS - 1) :]
+        self._decoders = [known for known in recent if known is not decoder]
+        self._decoders.append(decoder)
+        return decoder

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Literal, NamedTuple
 
 from zarrloader.arrays import Array, DType
+from zarrloader.errors import UsageError
 from zarrloader.rows import Csr, as_rows, concatenate
 from zarrloader.sources.file import OpenSource
 
-HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+#: How much of a file a format is shown to recognise it: enough for HDF5's signature after a 4 KB user block.
+HEAD_BYTES = 4096 + 8
 
 #: Limits on what a header may describe. Past them a file is refused before anything is allocated.
 MOST_AXES = 31
@@ -26,6 +28,9 @@ Samples = Array | Csr
 #: Gives the samples from ``start``, sample-major: at least one, and none from ``stop`` on.
 #: Callers move forward, and do not write to what they get.
 RowReader = Callable[[int, int], Samples]
+#: main: the format's own matrix. column: always comes along. extra: taken by default where every
+#: file has it. hidden: taken only when asked for by name.
+Role = Literal["plain", "main", "column", "extra", "hidden"]
 
 
 class Access(IntEnum):
@@ -37,7 +42,10 @@ class Access(IntEnum):
 
 
 class Data(ABC):
-    """An array in a file. Holds no open handle, so it can be pickled."""
+    """An array in a file. Holds no open handle, so it can be pickled.
+
+    A subclass sets ``shape`` and ``dtype``, and implements ``access`` and ``reader``.
+    """
 
     #: With the axes in the order in which the file's author saw them.
     shape: tuple[int, ...]
@@ -52,10 +60,15 @@ class Data(ABC):
         return False
 
     @abstractmethod
-    def access(self, axis: int, remote: bool) -> Access: ...
+    def access(self, axis: int, remote: bool) -> Access:
+        """What it costs to start in the middle of ``axis``. ``remote`` says that the file is in a bucket."""
 
     @abstractmethod
-    def reader(self, file: OpenSource, axis: int) -> RowReader: ...
+    def reader(self, file: OpenSource, axis: int) -> RowReader:
+        """A function of ``start`` and ``stop`` that gives samples along ``axis``, with that axis first.
+
+        It gives the samples from ``start`` on: at least one, and none from ``stop`` on.
+        """
 
     def share(self) -> float:
         """Its size in the file, as a share of its size in memory."""
@@ -73,11 +86,11 @@ def read_dense(reader: RowReader, start: int, stop: int) -> Array:
 
 @dataclass(frozen=True)
 class Variable:
+    """A named array of a file, with what the format knows about it."""
+
     name: str
     data: Data
-    #: main: the format's own matrix. column: always comes along. extra: taken by default where every
-    #: file has it. hidden: taken only when asked for by name.
-    role: Literal["plain", "main", "column", "extra", "hidden"] = "plain"
+    role: Role = "plain"
     #: The default field name, where that is not the last part of ``name``.
     field: str | None = None
     #: The sample axis, where the format fixes it.
@@ -103,11 +116,56 @@ class Skipped(NamedTuple):
 
 @dataclass
 class Contents:
+    """What a file's header says that it holds."""
+
+    #: As ``inspect`` shows it, such as ``npz`` or ``mat-v7.3``.
     format: str
     variables: list[Variable] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    #: Whether MATLAB's conventions hold: every array has at least two axes, and samples may lie along any.
+    matlab: bool = False
 
-    @property
-    def matlab(self) -> bool:
-        return self.format.startswith("mat-")
+    @classmethod
+    def from_found(cls, format: str, found: Iterable[Variable | Skipped], matlab: bool = False) -> Contents:
+        """From variables and skipped things as they come."""
+        variables, skipped = [], []
+        for item in found:
+            if isinstance(item, Variable):
+                variables.append(item)
+            else:
+                skipped.append(item)
+        return cls(format, variables, skipped, matlab=matlab)
+
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of input file.
+
+    Parameters
+    ----------
+    name : str
+        What messages call it.
+    extensions : tuple of str
+        The endings, in lower case and with their dot, by which its files are found in a folder.
+    recognises : callable
+        Says whether a file is of this format, from its first 4,104 bytes or as many as it has.
+    read_header : callable
+        Describes an ``OpenSource`` as ``Contents``, and leaves the values in the file.
+    """
+
+    name: str
+    extensions: tuple[str, ...]
+    recognises: Callable[[bytes], bool]
+    read_header: Callable[[OpenSource], Contents]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.extensions, tuple) or not all(map(_is_extension, self.extensions)):
+            raise UsageError(
+                f"The format {self.name} has the extensions {self.extensions!r}. "
+                "Give a tuple of endings in lower case, each with its dot, such as ('.npy',)"
+            )
+
+
+def _is_extension(text: object) -> bool:
+    return isinstance(text, str) and len(text) > 1 and text.startswith(".") and text == text.lower()

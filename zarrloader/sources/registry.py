@@ -1,17 +1,24 @@
-"""Tell a file's format from its content, and read its header."""
+"""The formats that can be read: tell a file's from its content, and read its header."""
 
 from __future__ import annotations
 
 from contextlib import closing
+from dataclasses import replace
+from functools import cache
 
-from zarrloader.sources import mat4, mat5, npy, npz
 from zarrloader.sources.file import OpenSource, Source
-from zarrloader.sources.protocol import HDF5_SIGNATURE, MOST_VARIABLES, Contents, Skipped
+from zarrloader.sources.hdf5 import signature as hdf5
+from zarrloader.sources.matlab import version4, version5
+from zarrloader.sources.numpy import npy, npz
+from zarrloader.sources.plugins import installed_plugins
+from zarrloader.sources.protocol import HEAD_BYTES, MOST_VARIABLES, Contents, Format, Skipped
 from zarrloader.sources.values import unusable
 
-#: Only these are looked at in a folder. A file that is named outright may be called anything.
-_EXTENSIONS = (".npy", ".npz", ".mat", ".h5", ".hdf5", ".hdf", ".he5", ".h5ad", ".loom", ".nc", ".nc4", ".netcdf")
-_OTHERS = {
+#: The first that recognises a file reads it. MATLAB 4 has no signature, so it comes last.
+BUILT_IN: tuple[Format, ...] = (npy.FORMAT, npz.FORMAT, version5.FORMAT, hdf5.FORMAT, version4.FORMAT)
+
+#: What to say of a file that no format reads, by how it begins.
+_KNOWN_BUT_UNREAD = {
     b"version https://git-lfs": "it is a Git LFS pointer, not the data. Run `git lfs pull`",
     b"CDF\x01": "it is classic NetCDF. Convert it with `nccopy -k nc4`",
     b"CDF\x02": "it is classic NetCDF. Convert it with `nccopy -k nc4`",
@@ -20,53 +27,55 @@ _OTHERS = {
 }
 
 
+@cache
 def extensions() -> tuple[str, ...]:
-    return _EXTENSIONS
+    """Only these are looked at in a folder. A file that is named outright may be called anything."""
+    formats = [*BUILT_IN, *(plugin.format for plugin in installed_plugins())]
+    listed = [extension for format in formats for extension in format.extensions]
+    return tuple(dict.fromkeys(listed))
 
 
 def read_contents(source: Source) -> Contents:
+    """What a source holds, from its header. Raises ``DamagedSource`` if it cannot be read."""
     with closing(OpenSource(source)) as file, file.explained():
-        contents = _inspect(file)
+        contents = _read_header(file)
         if len(contents.variables) > MOST_VARIABLES:
             raise file.damaged(f"it holds more than the limit of {MOST_VARIABLES:,} variables")
-    reasons = [unusable(variable.data.dtype) for variable in contents.variables]
-    contents.skipped += [Skipped(v.name, reason) for v, reason in zip(contents.variables, reasons) if reason]
-    contents.variables = [v for v, reason in zip(contents.variables, reasons) if not reason]
-    return contents
+    return _skip_unusable(contents)
 
 
-def _inspect(file: OpenSource) -> Contents:
-    head = file.bytes(0, min(file.size, 4104))
+def _read_header(file: OpenSource) -> Contents:
+    head = file.bytes(0, min(file.size, HEAD_BYTES))
     if not head:
         raise file.damaged("it is empty")
-    if head.startswith(npy.MAGIC):
-        return npy.inspect(file)
-    if head.startswith(npz.MAGICS):
-        return npz.inspect(file)
-    if mat5.byte_order(head) and head[512:520] != HDF5_SIGNATURE:
-        return mat5.inspect(file)
-    if any(head[at : at + 8] == HDF5_SIGNATURE for at in (0, 512, 1024, 2048, 4096)):
-        return _inspect_hdf5(file, head.startswith(b"MATLAB"))
-    if mat4.parse_header(head):
-        return mat4.inspect(file)
-    unknown = "it is truncated, or not a NumPy, MATLAB, HDF5, NetCDF4, loom or h5ad file"
-    raise file.damaged(next((cause for start, cause in _OTHERS.items() if head.startswith(start)), unknown))
+    for format in BUILT_IN:
+        if format.recognises(head):
+            return format.read_header(file)
+    # Plugins are asked last, so that installing one never changes how a file of ours is read.
+    for plugin in installed_plugins():
+        if plugin.recognises(head):
+            return plugin.read_header(file)
+    raise file.damaged(_why_unread(head))
 
 
-def _inspect_hdf5(file: OpenSource, from_matlab: bool) -> Contents:
-    # Imported here because loading h5py is slow, and NumPy files do not need it.
-    from zarrloader.sources import h5ad, hdf5, loom, mat73, tenx
+def _why_unread(head: bytes) -> str:
+    for start, cause in _KNOWN_BUT_UNREAD.items():
+        if head.startswith(start):
+            return cause
+    names = ["NumPy", "MATLAB", "HDF5", "NetCDF4", "loom", "h5ad"]
+    names += [plugin.format.name for plugin in installed_plugins()]
+    return f"it is truncated, or not a {', '.join(names[:-1])} or {names[-1]} file"
 
-    names = hdf5.check_links(file)
-    if from_matlab:
-        return mat73.inspect(file, names)
-    tree = hdf5.Tree(file)
-    if any(tree.attribute(name, "MATLAB_class") for name in tree.names("/")[:4]):
-        return mat73.inspect(file, names)
-    if loom.recognises(names):
-        return loom.inspect(tree)
-    if h5ad.recognises(names) and (tree.is_group("obs") or tree.root["obs"].dtype.names):
-        return h5ad.inspect(tree)
-    if groups := tenx.matrices(tree):
-        return tenx.inspect(tree, groups)
-    return hdf5.inspect(tree)
+
+def _skip_unusable(contents: Contents) -> Contents:
+    """Move the variables whose type no field can have to ``skipped``."""
+    usable, skipped = [], []
+    for variable in contents.variables:
+        reason = unusable(variable.data.dtype)
+        if reason:
+            skipped.append(Skipped(variable.name, reason))
+        else:
+            usable.append(variable)
+    if not skipped:
+        return contents
+    return replace(contents, variables=usable, skipped=[*contents.skipped, *skipped])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -12,27 +12,42 @@ from zarrloader.rows import Csr
 from zarrloader.sources.dense import read_small
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Access, Data, RowReader, read_dense
-from zarrloader.sources.transpose import Entries, from_entries
+from zarrloader.sources.transpose import Entries, entries_in_budget, from_entries
 
-#: Counting a transposed matrix's rows takes 16 bytes for each.
-_MOST_LENGTH = 2**31 - 1
+#: Indices are held as int32.
+MOST_LENGTH = 2**31 - 1
+#: Entries of an ``indptr`` that are held at a time while rows are read, and while it is checked.
+_OFFSETS_AHEAD = 1 << 18
+_OFFSETS_CHECKED = 1 << 20
+#: A file may have room for more values than it uses. This many more means that a 32-bit ``indptr`` wrapped round.
+_WRAPPED = 2**32
+
+#: The axis that a compressed matrix's ``indptr`` runs along.
+BY_ROW, BY_COLUMN = 0, 1
 
 
 def canonical(data: Array, indices: Array, indptr: Array, width: int) -> Csr:
     """Sorted indices, repeated entries summed and zeros left out, so that equal matrices store equally."""
-    rising = indices[1:] > indices[:-1]
-    rising[indptr[(indptr > 0) & (indptr < len(indices))] - 1] = True
-    if not rising.all():
+    if not _rise_in_each_row(indices, indptr):
         rows = np.repeat(np.arange(len(indptr) - 1), np.diff(indptr))
         keys = rows * width + indices
         order = np.argsort(keys, kind="stable")
         firsts = np.flatnonzero(np.diff(keys[order], prepend=-1))
         data = np.add.reduceat(data[order], firsts, dtype=data.dtype)
-        indices, indptr = indices[order][firsts], np.searchsorted(firsts, indptr)
+        indices = indices[order][firsts]
+        indptr = np.searchsorted(firsts, indptr)
     return Csr(data, indices.astype(np.int32, copy=False), indptr, width).without_zeros()
 
 
+def _rise_in_each_row(indices: Array, indptr: Array) -> bool:
+    rising = indices[1:] > indices[:-1]
+    row_starts = indptr[(indptr > 0) & (indptr < len(indices))]
+    rising[row_starts - 1] = True  # a new row may start anywhere
+    return bool(rising.all())
+
+
 def _portion(reader: RowReader, start: int, stop: int, like: Data) -> Array:
+    """As ``read_dense``, but the range may be empty."""
     return read_dense(reader, start, stop) if stop > start else np.zeros(0, like.dtype)
 
 
@@ -43,53 +58,71 @@ def _checked(file: OpenSource, indices: Array, length: int) -> Array:
 
 
 def _check_parts(file: OpenSource, shape: tuple[int, ...], values: Data, *indices: Data) -> None:
-    sound = len(shape) == 2 and all(0 <= length <= _MOST_LENGTH for length in shape)
-    sound = sound and all(len(part.shape) == 1 for part in (values, *indices))
-    if not (sound and values.dtype.kind in "biufc" and all(part.dtype.kind in "iu" for part in indices)):
+    is_matrix = len(shape) == 2 and all(0 <= length <= MOST_LENGTH for length in shape)
+    parts_are_flat = all(len(part.shape) == 1 for part in (values, *indices))
+    values_are_numbers = values.dtype.kind in "biufc"
+    indices_are_integers = all(part.dtype.kind in "iu" for part in indices)
+    if not (is_matrix and parts_are_flat and values_are_numbers and indices_are_integers):
         raise file.damaged("a sparse matrix has an impossible shape, or parts of the wrong type")
+
+
+def _checked_end(file: OpenSource, indptr: Data) -> int:
+    """The last entry of an ``indptr``, all of which must rise from 0."""
+    reader = indptr.reader(file, 0)
+    last = 0
+    for start, stop in spans(0, indptr.shape[0], _OFFSETS_CHECKED):
+        offsets = _portion(reader, start, stop, indptr).astype(np.int64)
+        falls = (np.diff(offsets, prepend=last) < 0).any()
+        if falls or (start == 0 and offsets[0] != 0):
+            raise file.damaged(
+                "a sparse matrix's indptr does not rise from 0: it has overflowed or is damaged. "
+                "Save it again with 64-bit indices"
+            )
+        last = int(offsets[-1])
+    return last
 
 
 class _Offsets:
     """An ``indptr``, read well ahead so that a stream is never asked to step back."""
 
     def __init__(self, file: OpenSource, indptr: Data) -> None:
-        self._indptr, self._reader = indptr, indptr.reader(file, 0)
-        self._first, self._held = 0, np.zeros(0, np.int64)
+        self._indptr = indptr
+        self._reader = indptr.reader(file, 0)
+        self._first = 0
+        self._held = np.zeros(0, np.int64)
 
     def __call__(self, start: int, stop: int) -> Array:
         """The bounds of the rows from ``start``: of at least one, and of none from ``stop`` on."""
         last = self._first + len(self._held) - 1
         if not self._first <= start < last:
+            # The last bound that was read is the first of the next row.
             known = self._held[-1:] if start == last else self._held[:0]
-            end = min(self._indptr.shape[0], start + (1 << 18))
+            end = min(self._indptr.shape[0], start + _OFFSETS_AHEAD)
             more = _portion(self._reader, start + len(known), end, self._indptr)
-            self._first, self._held = start, np.concatenate([known, more.astype(np.int64)])
+            self._first = start
+            self._held = np.concatenate([known, more.astype(np.int64)])
         return self._held[start - self._first : stop - self._first + 1]
 
 
 class Compressed(Data):
-    """CSR when ``major`` is 0, CSC when it is 1."""
+    """CSR when ``major`` is ``BY_ROW``, CSC when it is ``BY_COLUMN``."""
 
     def __init__(
         self, file: OpenSource, shape: tuple[int, ...], major: int, values: Data, indices: Data, indptr: Data
     ) -> None:
         _check_parts(file, shape, values, indices, indptr)
-        self.shape, self.major, self.dtype = shape, major, values.dtype
-        self.values, self.indices, self.indptr = values, indices, indptr
+        self.shape = shape
+        self.dtype = values.dtype
+        self.major = major
+        self.values = values
+        self.indices = indices
+        self.indptr = indptr
         if indptr.shape[0] != shape[major] + 1:
             raise file.damaged(f"a sparse matrix's indptr has {indptr.shape[0]:,} entries for {shape[major]:,} rows")
-        reader, last = indptr.reader(file, 0), 0
-        for start, stop in spans(0, indptr.shape[0], 1 << 20):
-            offsets = _portion(reader, start, stop, indptr).astype(np.int64)
-            if (np.diff(offsets, prepend=last) < 0).any() or (start == 0 and offsets[0]):
-                raise file.damaged(
-                    "a sparse matrix's indptr does not rise from 0: it has overflowed or is damaged. "
-                    "Save it again with 64-bit indices"
-                )
-            last = int(offsets[-1])
+        last = _checked_end(file, indptr)
         self.nonzeros = last
         held = min(values.shape[0], indices.shape[0])
-        if last > held or held - last >= 2**32:
+        if last > held or held - last >= _WRAPPED:
             raise file.damaged(f"a sparse matrix's indptr ends at {last:,}, but it holds {held:,} values")
 
     @property
@@ -100,28 +133,42 @@ class Compressed(Data):
         return self.values.share()
 
     def access(self, axis: int, remote: bool) -> Access:
-        parts = (self.values, self.indices, self.indptr)
-        return max(part.access(0, remote) for part in parts) if axis == self.major else Access.WHOLE
+        if axis != self.major:
+            return Access.WHOLE
+        return max(part.access(0, remote) for part in (self.values, self.indices, self.indptr))
 
     def reader(self, file: OpenSource, axis: int) -> RowReader:
-        values, indices, indptr = self.values.reader(file, 0), self.indices.reader(file, 0), _Offsets(file, self.indptr)
-        count, width, most = self.shape[self.major], self.shape[1 - self.major], max(1, file.budget // 48)
+        along = self._major_reader(file)
+        if axis == self.major:
+            return along
+        count, width = self.shape[axis], self.shape[self.major]
+        return from_entries(file, self._transposed_entries(along), count, partial(canonical, width=width))
 
-        def along(start: int, stop: int) -> Csr:
-            offsets = indptr(start, stop)
-            offsets = offsets[: max(2, int(np.searchsorted(offsets, offsets[0] + most, side="right")))]
+    def _major_reader(self, file: OpenSource) -> Callable[[int, int], Csr]:
+        read_values = self.values.reader(file, 0)
+        read_indices = self.indices.reader(file, 0)
+        read_offsets = _Offsets(file, self.indptr)
+        width = self.shape[1 - self.major]
+        most_entries = entries_in_budget(file)
+
+        def read(start: int, stop: int) -> Csr:
+            offsets = read_offsets(start, stop)
+            fitting = int(np.searchsorted(offsets, offsets[0] + most_entries, side="right"))
+            offsets = offsets[: max(2, fitting)]  # at least one row, however long
             low, high = int(offsets[0]), int(offsets[-1])
-            found = _checked(file, _portion(indices, low, high, self.indices), width)
-            return canonical(_portion(values, low, high, self.values), found, offsets - low, width)
+            indices = _checked(file, _portion(read_indices, low, high, self.indices), width)
+            values = _portion(read_values, low, high, self.values)
+            return canonical(values, indices, offsets - low, width)
 
-        def entries() -> Iterator[Entries]:
-            start = 0
-            while start < count:
-                part = along(start, count)
-                yield (part.indices, np.repeat(np.arange(start, start + len(part)), np.diff(part.indptr)), part.data)
-                start += len(part)
+        return read
 
-        return along if axis == self.major else from_entries(file, entries(), width, partial(canonical, width=count))
+    def _transposed_entries(self, along: Callable[[int, int], Csr]) -> Iterator[Entries]:
+        start, count = 0, self.shape[self.major]
+        while start < count:
+            part = along(start, count)
+            columns = np.repeat(np.arange(start, start + len(part)), np.diff(part.indptr))
+            yield part.indices, columns, part.data
+            start += len(part)
 
 
 class Coordinates(Data):
@@ -131,8 +178,11 @@ class Coordinates(Data):
         _check_parts(file, shape, values, rows, columns)
         if not values.shape == rows.shape == columns.shape:
             raise file.damaged("a sparse matrix has unequal numbers of rows, columns and values")
-        self.shape, self.dtype, self.nonzeros = shape, values.dtype, values.shape[0]
-        self.values, self.places = values, (rows, columns)
+        self.shape = shape
+        self.dtype = values.dtype
+        self.nonzeros = values.shape[0]
+        self.values = values
+        self.places = (rows, columns)
 
     def access(self, axis: int, remote: bool) -> Access:
         return Access.WHOLE
@@ -143,12 +193,16 @@ class Coordinates(Data):
         count, width = self.shape[axis], self.shape[1 - axis]
 
         def entries() -> Iterator[Entries]:
-            for start, stop in list(spans(0, self.values.shape[0], max(1, file.budget // 48))) or [(0, 0)]:
-                rows, columns, values = (_portion(r, start, stop, part) for r, part in zip(readers, parts))
+            # A matrix without entries still gives one portion, which carries its types.
+            portions = list(spans(0, self.values.shape[0], entries_in_budget(file))) or [(0, 0)]
+            for start, stop in portions:
+                rows, columns, values = (_portion(reader, start, stop, part) for reader, part in zip(readers, parts))
                 yield _checked(file, rows, count), _checked(file, columns, width), values
 
         return from_entries(file, entries(), count, partial(canonical, width=width))
 
 
 def read_shape(file: OpenSource, data: Data) -> tuple[int, ...]:
-    return tuple(int(length) for length in read_small(file, data, "a sparse matrix's shape").reshape(-1)[:3])
+    lengths = read_small(file, data, "a sparse matrix's shape").reshape(-1)
+    # A third length is enough to have the shape refused.
+    return tuple(int(length) for length in lengths[:3])

@@ -2,110 +2,179 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from zarrloader.arrays import Array, DType, as_bytes, offsets_of, spans
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import RowReader, Samples
+from zarrloader.sources.spill import Spill
 from zarrloader.sources.values import byte_count
 from zarrloader.store.codecs import LZ4, decompress
 
+#: Where part of an array lies in it.
+Box = tuple[slice, ...]
 #: Part of a sample-major array: where it goes, and its values.
-Tile = tuple[tuple[slice, ...], Array]
+Tile = tuple[Box, Array]
 #: Part of a sparse matrix: rows, columns and values.
 Entries = tuple[Array, Array, Array]
+
+#: Memory for one entry of a sparse matrix while it is sorted: its row, column and value, their order, and copies.
+_ENTRY_BYTES = 48
+#: The widest number. The codec shuffles wider items, such as records, as if they had this size.
+_MOST_SHUFFLED_BYTES = 16
+
+
+def entries_in_budget(file: OpenSource) -> int:
+    """How many entries of a sparse matrix a reader may hold at once."""
+    return max(1, file.budget // _ENTRY_BYTES)
 
 
 def banded(load: Callable[[int, int], Samples], band_of: Callable[[int], tuple[int, int]]) -> RowReader:
     """A reader that loads the whole band around a sample, and keeps it until another is needed."""
-    held: list[Any] = [0, 0, None]
+    low = high = 0
+    band: Any = None
 
     def read(start: int, stop: int) -> Samples:
-        if not held[0] <= start < held[1]:
-            held[:] = *band_of(start), None
-            held[2] = load(held[0], held[1])
-        return held[2][start - held[0] : stop - held[0]]
+        nonlocal low, high, band
+        if not low <= start < high:
+            low, high = band_of(start)
+            band = None  # freed before the next is allocated
+            band = load(low, high)
+        return band[start - low : stop - low]
 
     return read
 
 
 def even_bands(step: int, count: int) -> Callable[[int], tuple[int, int]]:
-    return lambda row: (row // step * step, min(count, (row // step + 1) * step))
+    def band_of(row: int) -> tuple[int, int]:
+        start = row // step * step
+        return start, min(count, start + step)
+
+    return band_of
 
 
 def from_tiles(
     file: OpenSource, tiles: Callable[[], Iterable[Tile]], shape: tuple[int, ...], dtype: DType
 ) -> RowReader:
     """Rows of an array that can only be read as tiles, each of which spans many rows."""
-    step = max(1, file.budget // max(1, byte_count(shape[1:], dtype)))
+    band_rows = max(1, file.budget // max(1, byte_count(shape[1:], dtype)))
+    bands = even_bands(band_rows, shape[0])
 
     def collect(start: int, stop: int) -> Array:
+        """Some rows, for the price of a pass over all the tiles."""
         out = np.empty((stop - start, *shape[1:]), dtype)
         for (rows, *rest), values in tiles():
             low, high = max(start, rows.start), min(stop, rows.stop)
             if low < high:
-                out[(slice(low - start, high - start), *rest)] = values[low - rows.start : high - rows.start]
+                box = (slice(low - start, high - start), *rest)
+                out[box] = values[low - rows.start : high - rows.start]
         return out
 
     if file.glance:
         return collect
-    if step >= shape[0] or dtype.hasobject:
-        return banded(collect, even_bands(step, shape[0]))
+    fits_in_memory = band_rows >= shape[0]
+    if fits_in_memory or dtype.hasobject:  # objects have no bytes to spill
+        return banded(collect, bands)
+    spilled = _SpilledTiles(file.spill(), shape[1:], dtype, band_rows)
+    for tile in tiles():
+        spilled.add(tile)
+    return banded(spilled.load_band, bands)
 
-    spill = file.spill()
-    pieces: dict[int, list[tuple[tuple[slice, ...], int, int]]] = {}
-    for (rows, *rest), values in tiles():
-        for low, high in spans(rows.start, rows.stop, step):
+
+class _Piece(NamedTuple):
+    """The part of a tile that falls in one band: its box in the band, and its bytes in the spill."""
+
+    box: Box
+    offset: int
+    size: int
+
+
+class _SpilledTiles:
+    """Tiles cut at the edges of bands, and kept on a disk until their band is read."""
+
+    def __init__(self, spill: Spill, sample_shape: tuple[int, ...], dtype: DType, band_rows: int) -> None:
+        self._spill = spill
+        self._sample_shape = sample_shape
+        self._dtype = dtype
+        self._band_rows = band_rows
+        self._pieces: dict[int, list[_Piece]] = {}
+
+    def add(self, tile: Tile) -> None:
+        (rows, *rest), values = tile
+        for low, high in spans(rows.start, rows.stop, self._band_rows):
+            raw = as_bytes(values[low - rows.start : high - rows.start])
             # Compressed, because a mostly-zero matrix would otherwise fill the disk.
-            data = LZ4.encode(as_bytes(values[low - rows.start : high - rows.start]), min(dtype.itemsize, 16))
-            box = (slice(low % step, low % step + high - low), *rest)
-            pieces.setdefault(low // step, []).append((box, spill.put(data), len(data)))
+            data = LZ4.encode(raw, min(self._dtype.itemsize, _MOST_SHUFFLED_BYTES))
+            band, first = divmod(low, self._band_rows)
+            box = (slice(first, first + high - low), *rest)
+            self._pieces.setdefault(band, []).append(_Piece(box, self._spill.put(data), len(data)))
 
-    def load(start: int, stop: int) -> Array:
-        out = np.empty((stop - start, *shape[1:]), dtype)
-        for box, offset, size in pieces[start // step]:
-            out[box] = np.frombuffer(decompress(spill.get(offset, size)), dtype).reshape(out[box].shape)
+    def load_band(self, start: int, stop: int) -> Array:
+        out = np.empty((stop - start, *self._sample_shape), self._dtype)
+        for piece in self._pieces[start // self._band_rows]:
+            raw = decompress(self._spill.get(piece.offset, piece.size))
+            out[piece.box] = np.frombuffer(raw, self._dtype).reshape(out[piece.box].shape)
         return out
-
-    return banded(load, even_bands(step, shape[0]))
 
 
 def from_entries(
     file: OpenSource, portions: Iterator[Entries], count: int, build: Callable[[Array, Array, Array], Samples]
 ) -> RowReader:
-    """Rows of a sparse matrix whose entries come in any order. ``build`` takes data, indices and indptr."""
-    spill, runs = file.spill(), []
-    totals = np.zeros(count, np.int64)
+    """Rows of a sparse matrix whose entries come in any order. ``build`` takes data, indices and indptr.
+
+    This is an external sort: each portion is sorted and spilled, and a band takes its stretch of each.
+    """
+    spill = file.spill()
+    runs = []
+    row_lengths = np.zeros(count, np.int64)
     for rows, columns, values in portions:
-        order = np.argsort(rows.astype(np.min_scalar_type(count)), kind="stable")
-        record = np.dtype([("row", np.min_scalar_type(count)), ("column", np.int32), ("value", values.dtype)])
-        run = np.empty(len(rows), record)
-        run["row"], run["column"], run["value"] = rows[order], columns[order], values[order]
-        totals += np.bincount(rows, minlength=count)
-        runs.append((spill.put(as_bytes(run)), len(run)))
-    offsets, most = offsets_of(totals), max(1, file.budget // 48)
-
-    def entries(start: int, first: int, stop: int) -> Array:
-        return np.frombuffer(spill.get(start + first * record.itemsize, (stop - first) * record.itemsize), record)
-
-    def first_from(start: int, size: int, row: int) -> int:
-        low, high = 0, size
-        while low < high:
-            middle = (low + high) // 2
-            low, high = (middle + 1, high) if entries(start, middle, middle + 1)["row"][0] < row else (low, middle)
-        return low
+        runs.append(_SortedRun(spill, (rows, columns, values), count))
+        row_lengths += np.bincount(rows, minlength=count)
+    indptr = offsets_of(row_lengths)
+    most_entries = entries_in_budget(file)
 
     def load(low: int, high: int) -> Samples:
-        found = np.concatenate(
-            [entries(start, first_from(start, size, low), first_from(start, size, high)) for start, size in runs]
-        )
+        found = np.concatenate([run.entries_of_rows(low, high) for run in runs])
         order = np.argsort(found["row"], kind="stable")
-        return build(found["value"][order], found["column"][order], offsets[low : high + 1] - offsets[low])
+        return build(found["value"][order], found["column"][order], indptr[low : high + 1] - indptr[low])
 
     def band_of(row: int) -> tuple[int, int]:
-        return row, max(row + 1, int(np.searchsorted(offsets, offsets[row] + most, side="right")) - 1)
+        stop = int(np.searchsorted(indptr, indptr[row] + most_entries, side="right")) - 1
+        return row, max(row + 1, stop)
 
     return banded(load, band_of)
+
+
+class _SortedRun:
+    """A portion of a sparse matrix's entries, sorted by row and kept on a disk."""
+
+    def __init__(self, spill: Spill, entries: Entries, row_count: int) -> None:
+        rows, columns, values = entries
+        # NumPy sorts narrow integers by radix, which is much faster.
+        row_type = np.min_scalar_type(row_count)
+        order = np.argsort(rows.astype(row_type), kind="stable")
+        self._record = np.dtype([("row", row_type), ("column", np.int32), ("value", values.dtype)])
+        run = np.empty(len(rows), self._record)
+        run["row"] = rows[order]
+        run["column"] = columns[order]
+        run["value"] = values[order]
+        self._spill = spill
+        self._offset = spill.put(as_bytes(run))
+        self._length = len(run)
+
+    def entries_of_rows(self, low: int, high: int) -> Array:
+        start = bisect_left(range(self._length), low, key=self._row_at)
+        stop = bisect_left(range(self._length), high, key=self._row_at)
+        return self._entries(start, stop)
+
+    def _row_at(self, index: int) -> int:
+        return int(self._entries(index, index + 1)["row"][0])
+
+    def _entries(self, start: int, stop: int) -> Array:
+        size = self._record.itemsize
+        data = self._spill.get(self._offset + start * size, (stop - start) * size)
+        return np.frombuffer(data, self._record)

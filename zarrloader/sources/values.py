@@ -3,30 +3,47 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
 
-from zarrloader.arrays import TEXT, Array, DType, text_array
+from zarrloader.arrays import TEXT, TEXT_BYTES, Array, DType, text_array
+
+#: The widest real and complex types that Zarr has.
+_MOST_ITEMSIZE = {"f": 8, "c": 16}
 
 
 def plain_dtype(stored: DType) -> DType:
     """Native byte order, and one type for all text. Records stay as they are until a member is picked."""
     if stored.names:
         return stored
-    return TEXT if stored.kind in "SUO" else np.dtype(stored.str).newbyteorder("=")
+    if stored.kind in "SUO":
+        return TEXT
+    return np.dtype(stored.str).newbyteorder("=")
 
 
 def plain(values: Array, dtype: DType) -> Array:
+    """Stored values in the type that ``plain_dtype`` or the format chose for them."""
+    if dtype.names:
+        return values
     if dtype == TEXT:
-        if values.dtype.kind == "U" and values.size and values.itemsize:
-            codes = np.ascontiguousarray(values).reshape(-1).view(f"{values.dtype.byteorder}u4")
-            if codes.max() > 0x10FFFF:
-                raise ValueError("a text is not Unicode")
-        return text_array([_text(value) for value in values.reshape(-1).tolist()]).reshape(values.shape)
-    if dtype.kind == "b":  # a file may hold any non-zero byte for true
-        return (values.view(np.uint8) if values.dtype.kind == "b" else values) != 0
+        _check_unicode(values)
+        texts = [_text(value) for value in values.reshape(-1).tolist()]
+        return text_array(texts).reshape(values.shape)
+    if dtype.kind == "b":
+        # A file may hold any non-zero byte for true.
+        numbers = values.view(np.uint8) if values.dtype.kind == "b" else values
+        return numbers != 0
     return values.astype(dtype, copy=False)
+
+
+def _check_unicode(values: Array) -> None:
+    """NumPy takes any four bytes for a character, and Python does not."""
+    if values.dtype.kind == "U" and values.size and values.itemsize:
+        codes = np.ascontiguousarray(values).reshape(-1).view(f"{values.dtype.byteorder}u4")
+        if codes.max() > sys.maxunicode:
+            raise ValueError("a text is not Unicode")
 
 
 def _text(value: Any) -> str | None:
@@ -35,14 +52,17 @@ def _text(value: Any) -> str | None:
     if isinstance(value, bytes):
         return value.decode("utf-8", "backslashreplace").rstrip("\0")
     text = str(value).rstrip("\0")
-    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
+    if text.isascii():
+        return text
+    # A lone surrogate cannot be stored as UTF-8, so it is spelt out.
+    return text.encode("utf-8", "backslashreplace").decode()
 
 
 def unusable(dtype: DType) -> str | None:
     """Why an array of this kind cannot be a field, if it cannot."""
     if dtype.kind == "V":
         return "it holds raw or nested records"
-    if dtype.kind in "fc" and dtype.itemsize > (8 if dtype.kind == "f" else 16):
+    if dtype.kind in _MOST_ITEMSIZE and dtype.itemsize > _MOST_ITEMSIZE[dtype.kind]:
         return "Zarr has no extended-precision type"
     if dtype.kind in "mM" and np.datetime_data(dtype)[0] == "generic":
         return "its times have no unit"
@@ -50,4 +70,11 @@ def unusable(dtype: DType) -> str | None:
 
 
 def byte_count(shape: tuple[int, ...], dtype: DType) -> int:
-    return math.prod(shape) * (max(dtype.itemsize, 64) if dtype.hasobject else dtype.itemsize)
+    """What an array takes in memory. For text it is an estimate."""
+    itemsize = max(dtype.itemsize, TEXT_BYTES) if dtype.hasobject else dtype.itemsize
+    return math.prod(shape) * itemsize
+
+
+def reverse_sample_axes(samples: Array) -> Array:
+    """Turn each sample from column-major to row-major order. The sample axis stays first."""
+    return samples.transpose(0, *range(samples.ndim - 1, 0, -1))

@@ -1,0 +1,117 @@
+"""A stretch of a file, and the decoder of one that is compressed or has a checksum."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+from isal import isal_zlib
+
+from zarrloader.arrays import Array
+
+if TYPE_CHECKING:
+    from zarrloader.sources.file import OpenSource
+
+InflateError: Any = isal_zlib.error
+#: Deflate cannot shrink anything further than this. Its exact limit is 1,032 to 1.
+MOST_DEFLATE = 1040
+
+#: zlib's ``wbits`` for the largest window, with and without zlib's own header and checksum.
+_WINDOW_BITS = {"zlib": 15, "deflate": -15}
+#: A step decodes little at first, when only a header may be wanted, and more the further it has come.
+_LEAST_STEP = 4096
+_MOST_STEP = 1 << 20
+#: Compressed bytes that are fetched at a time.
+_MOST_INPUT = 256 << 10
+#: MATLAB pads values to a multiple of this, so a reader may never ask for the last few bytes.
+_ALIGNMENT = 8
+
+
+class Extent(NamedTuple):
+    """A stretch of a file that holds ``size`` bytes once it is decoded."""
+
+    offset: int
+    stored: int
+    size: int
+    coding: Literal["plain", "zlib", "deflate"] = "plain"
+    crc32: int | None = None
+
+    @property
+    def seekable(self) -> bool:
+        # A checksum covers the whole extent, so checking it takes a pass from the start.
+        return self.coding == "plain" and self.crc32 is None
+
+
+class Decoder:
+    """Decodes an extent forwards. It holds only its latest output, which begins at ``start``."""
+
+    def __init__(self, file: OpenSource, extent: Extent) -> None:
+        self.extent = extent
+        self.start = 0
+        self._file = file
+        self._held = memoryview(b"")
+        self._fed = 0
+        self._crc = 0
+        self._checked = False
+        self._inflater: Any = None
+        if extent.coding != "plain":
+            self._inflater = isal_zlib.decompressobj(_WINDOW_BITS[extent.coding])
+
+    def read(self, start: int, count: int) -> Array:
+        out = np.empty(count, np.uint8)
+        stop = start + count
+        while True:
+            held_stop = self.start + len(self._held)
+            low, high = max(start, self.start), min(stop, held_stop)
+            if low < high:
+                out.data[low - start : high - start] = self._held[low - self.start : high - self.start]
+            if held_stop >= stop:
+                break
+            self._advance(stop)
+        only_padding_left = self.extent.size - stop < _ALIGNMENT
+        if only_padding_left and not self._checked:
+            self._check_end()
+        return out
+
+    def _advance(self, stop: int) -> None:
+        """Replace what is held by the next step towards ``stop``."""
+        self.start += len(self._held)
+        step = max(stop - self.start, _LEAST_STEP, self.start)
+        self._held = memoryview(self._decode(min(step, _MOST_STEP)))
+        if not self._held:
+            raise self._file.damaged("its compressed data ends early, so it is truncated or damaged")
+
+    def _input(self, count: int) -> bytes:
+        left = self.extent.stored - self._fed
+        data = self._file.bytes(self.extent.offset + self._fed, min(count, left))
+        self._fed += len(data)
+        return data
+
+    def _decode(self, most: int) -> bytes:
+        """The next bytes, of which there are none only at the end."""
+        data = self._input(most) if self._inflater is None else self._inflate(most)
+        if self.extent.crc32 is not None:
+            self._crc = isal_zlib.crc32(data, self._crc)
+        return data
+
+    def _inflate(self, most: int) -> bytes:
+        data = b""
+        while not data and not self._inflater.eof:
+            compressed = self._inflater.unconsumed_tail or self._input(min(most, _MOST_INPUT))
+            data = self._inflater.decompress(compressed, most)
+            if not compressed:
+                break
+        return data
+
+    def _check_end(self) -> None:
+        """Decode the padding, after which the stream must end and its checksum must match."""
+        self._checked = True
+        rest = b""
+        while len(rest) < _LEAST_STEP and (more := self._decode(_LEAST_STEP)):
+            rest += more
+        if rest:
+            self._held = memoryview(bytes(self._held) + rest)
+        ended = self._inflater is None or self._inflater.eof
+        matches = self.extent.crc32 is None or self.extent.crc32 == self._crc
+        if not (ended and matches):
+            raise self._file.damaged("its data fails the file's own checksum, so it is damaged")

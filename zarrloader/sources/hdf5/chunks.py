@@ -1,0 +1,126 @@
+"""The chunks of an HDF5 dataset: where they lie, and how to decode them without h5py's lock."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import deflate
+import h5py
+import numpy as np
+
+from zarrloader.arrays import Array, DType
+from zarrloader.sources.file import OpenSource
+from zarrloader.sources.hdf5.handles import open_root
+from zarrloader.sources.hdf5.signature import SIGNATURE
+from zarrloader.sources.transpose import Box
+
+#: The index of a chunk's first value.
+Corner = tuple[int, ...]
+#: The offset and size of each chunk in the file.
+ChunkTable = dict[Corner, tuple[int, int]]
+#: Gives a chunk's filter mask and bytes. Bit n of the mask says that filter n was not applied to it.
+Fetch = Callable[[Corner], tuple[int, Any]]
+
+_DEFLATE = h5py.h5z.FILTER_DEFLATE
+_SHUFFLE = h5py.h5z.FILTER_SHUFFLE
+_DECODED_HERE = ((), (_DEFLATE,), (_SHUFFLE, _DEFLATE))
+#: A table travels with its file's header, so only a short one is kept.
+_MOST_LISTED = 64
+
+
+class Chunking(NamedTuple):
+    shape: tuple[int, ...]
+    #: In the order in which they were applied. None if only HDF5 can decode the chunks.
+    filters: tuple[int, ...] | None = None
+    #: With a table, reading needs no h5py at all.
+    table: ChunkTable | None = None
+
+
+def read_chunking(file: OpenSource, dataset: Any, settings: Any, shape: tuple[int, ...], raw: bool) -> Chunking:
+    """``raw`` says that the decoded bytes are NumPy's."""
+    chunk_shape = settings.get_chunk()
+    filters = tuple(settings.get_filter(number)[0] for number in range(settings.get_nfilters()))
+    if not raw or filters not in _DECODED_HERE:
+        return Chunking(chunk_shape)
+    count = math.prod(-(-length // step) for length, step in zip(shape, chunk_shape))
+    return Chunking(chunk_shape, filters, _list_chunks(file, dataset, count))
+
+
+def _list_chunks(file: OpenSource, dataset: Any, count: int) -> ChunkTable | None:
+    """The table, if there are few chunks, and each was written and went through every filter."""
+    if count > _MOST_LISTED or not hasattr(dataset, "chunk_iter"):  # older HDF5 libraries cannot list
+        return None
+    chunks: list[Any] = []
+    dataset.chunk_iter(chunks.append)
+    if len(chunks) != count or any(chunk.filter_mask for chunk in chunks):
+        return None
+    base = _address_base(file, dataset, chunks[0])
+    return {chunk.chunk_offset: (base + chunk.byte_offset, chunk.size) for chunk in chunks}
+
+
+#: HDF5 releases differ on this. It is found out from the first file that has a user block.
+_addresses_include_user_block: bool | None = None
+
+
+def _address_base(file: OpenSource, dataset: Any, chunk: Any) -> int:
+    """What to add to a chunk's address to find it in the file."""
+    global _addresses_include_user_block
+    has_user_block = file.bytes(0, len(SIGNATURE)) != SIGNATURE
+    if not has_user_block:
+        return 0
+    if _addresses_include_user_block is None:
+        _, expected = dataset.read_direct_chunk(chunk.chunk_offset)
+        _addresses_include_user_block = expected == file.bytes(chunk.byte_offset, chunk.size)
+    if _addresses_include_user_block:
+        return 0
+    return open_root(file).get_create_plist().get_userblock()
+
+
+class ChunkDecoder:
+    """Reads boxes of a dataset whose filters are among those that are decoded here."""
+
+    def __init__(self, name: str, chunking: Chunking, stored: DType, fetch: Fetch) -> None:
+        self._name = name
+        self._shape = chunking.shape
+        self._stored = stored
+        self._fetch = fetch
+        self._size = math.prod(chunking.shape) * stored.itemsize
+        #: Each filter's bit in a chunk's mask, with the last to be applied first.
+        self._filters = [(1 << number, code) for number, code in enumerate(chunking.filters or ())][::-1]
+
+    def read(self, box: Box) -> Array:
+        """A box whose corner is a chunk's."""
+        starts = [range(part.start, part.stop, step) for part, step in zip(box, self._shape)]
+        chunks = [self._decode(corner) for corner in itertools.product(*starts)]
+        data = chunks[0] if len(chunks) == 1 else b"".join(chunks)
+        grid = [len(along_axis) for along_axis in starts]
+        values = np.frombuffer(data, self._stored).reshape(*grid, *self._shape)
+        # Put each axis of the grid before the same axis of a chunk, and merge the two.
+        rank = len(grid)
+        pairs = [(axis, rank + axis) for axis in range(rank)]
+        values = values.transpose([axis for pair in pairs for axis in pair])
+        values = values.reshape([count * step for count, step in zip(grid, self._shape)])
+        # Chunks at the edge reach past the dataset.
+        return values[tuple(slice(part.stop - part.start) for part in box)]
+
+    def _decode(self, corner: Corner) -> Any:
+        skipped, data = self._fetch(corner)
+        for bit, code in self._filters:
+            if not skipped & bit:
+                data = self._inflate(data) if code == _DEFLATE else self._unshuffle(data)
+        return data
+
+    def _inflate(self, data: Any) -> Any:
+        try:
+            return deflate.zlib_decompress(data, self._size)
+        except deflate.DeflateError:
+            raise ValueError(f"a chunk of {self._name} does not inflate") from None
+
+    def _unshuffle(self, data: Any) -> Any:
+        from numcodecs import Shuffle
+
+        width = self._stored.itemsize
+        return Shuffle(width).decode(data) if width > 1 else data

@@ -1,0 +1,173 @@
+"""The samples of an HDF5 dataset that is chunked, or whose bytes only HDF5 can interpret."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zarrloader.arrays import Array, DType, spans
+from zarrloader.sources.dense import Inline
+from zarrloader.sources.file import OpenSource
+from zarrloader.sources.hdf5.chunks import ChunkDecoder, Chunking
+from zarrloader.sources.hdf5.handles import root_group
+from zarrloader.sources.protocol import Access, Data, RowReader
+from zarrloader.sources.transpose import Box, Tile, banded, even_bands, from_tiles
+from zarrloader.sources.values import byte_count, plain, reverse_sample_axes
+
+#: A path, then for a MATLAB cell the index of a reference in that dataset, and so on.
+Place = tuple[str | int, ...]
+_BoxReader = Callable[[Box], Array]
+
+#: Thin bands are read together up to this size, which spreads the cost of a call over many rows.
+_BAND_BYTES = 4 << 20
+#: A band of chunks larger than this is not worth reading for the few rows that start a task.
+_RANDOM_BAND_BYTES = 32 << 20
+
+
+class _Band(NamedTuple):
+    """The fewest consecutive samples that can be read without wasting any decoding."""
+
+    axis: int  # as HDF5 counts it
+    rows: int
+    size: int  # in bytes
+
+
+class Dataset(Data):
+    """``hdf5_shape`` is the shape as HDF5 has it, and ``reverse`` turns that into MATLAB's."""
+
+    def __init__(
+        self,
+        place: Place,
+        hdf5_shape: tuple[int, ...],
+        stored: DType,
+        dtype: DType,
+        reverse: bool,
+        share: float,
+        chunking: Chunking | None,
+    ) -> None:
+        self.place = place
+        self.hdf5_shape = hdf5_shape
+        self.shape = hdf5_shape[::-1] if reverse else hdf5_shape
+        self.stored = stored
+        self.dtype = dtype
+        self.reverse = reverse
+        self.chunking = chunking
+        self._share = share
+
+    @property
+    def serial(self) -> bool:
+        return self.chunking is None or self.chunking.table is None
+
+    def share(self) -> float:
+        return min(1.0, self._share)
+
+    def _thinnest_band(self, axis: int) -> _Band:
+        if self.reverse:
+            axis = len(self.shape) - 1 - axis
+        length = self.hdf5_shape[axis]
+        if self.chunking:
+            rows = min(self.chunking.shape[axis], length)
+        elif axis == 0:
+            rows = 1
+        else:
+            rows = length  # each sample is spread over the whole dataset
+        return _Band(axis, rows, rows * byte_count(self.hdf5_shape, self.stored) // length)
+
+    def access(self, axis: int, remote: bool) -> Access:
+        if not self.shape:
+            return Access.RANDOM
+        band = self._thinnest_band(axis)
+        scattered_in_bucket = remote and band.axis > 0
+        if band.size > _RANDOM_BAND_BYTES or scattered_in_bucket:
+            return Access.WHOLE
+        return Access.RANDOM
+
+    def reader(self, file: OpenSource, axis: int) -> RowReader:
+        if not self.shape:
+            value = np.asarray(self._open(file)[...])
+            return Inline(plain(value, self.dtype)).reader(file, 0)
+        read_stored = self._stored_reader(file, self._thinnest_band(axis))
+
+        def read(start: int, stop: int) -> Array:
+            values = read_stored(start, stop)
+            if self.reverse:
+                values = reverse_sample_axes(values)
+            return plain(values, self.dtype)
+
+        return read
+
+    def _stored_reader(self, file: OpenSource, band: _Band) -> Callable[[int, int], Any]:
+        """Samples in the stored type, with their own axes in HDF5's order."""
+        axis = band.axis
+        # Every band then takes a little from all over the file, which is more than its pages can hold.
+        if axis > 0 and file.size > file.budget // 4:
+            file.download()
+        read_box = self._box_reader(file)
+        count = self.hdf5_shape[axis]
+
+        too_large = band.size > max(file.budget, _RANDOM_BAND_BYTES)
+        divisible = byte_count(self._least_tile(), self.stored) < band.size
+        if too_large and divisible:
+            shape = (count, *self.hdf5_shape[:axis], *self.hdf5_shape[axis + 1 :])
+            # Decoding a tile takes its chunks, their joined bytes and the transposed copy.
+            tile_bytes = file.budget // 3
+            return from_tiles(file, lambda: self._tiles(read_box, axis, tile_bytes), shape, self.stored)
+
+        def load(start: int, stop: int) -> Array:
+            box = [slice(0, length) for length in self.hdf5_shape]
+            box[axis] = slice(start, stop)
+            values = read_box(tuple(box))
+            return np.moveaxis(values, axis, 0) if axis else values
+
+        bands_at_once = max(1, min(_BAND_BYTES, file.budget) // band.size)
+        return banded(load, even_bands(band.rows * bands_at_once, count))
+
+    def _open(self, file: OpenSource) -> Any:
+        root = root_group(file)
+        found = root
+        for step in self.place:
+            if isinstance(step, str):
+                found = found[step]
+            else:
+                reference = found[np.unravel_index(step, found.shape)]
+                found = root[reference]
+        return found
+
+    def _box_reader(self, file: OpenSource) -> _BoxReader:
+        """Reads a box whose corner is a chunk's, with as little of h5py as the chunks allow."""
+        name, chunking = str(self.place[0]), self.chunking
+        if chunking and chunking.table is not None:
+            table = chunking.table
+            return ChunkDecoder(name, chunking, self.stored, lambda corner: (0, file.bytes(*table[corner]))).read
+        dataset = self._open(file)
+        if chunking is None or chunking.filters is None:
+            return lambda box: dataset[box]
+        decoder = ChunkDecoder(name, chunking, self.stored, dataset.id.read_direct_chunk)
+
+        def read(box: Box) -> Array:
+            try:
+                return decoder.read(box)
+            except (RuntimeError, OSError):
+                # A chunk that was never written, or that is damaged, is left to HDF5 to fill or to refuse.
+                return dataset[box]
+
+        return read
+
+    def _least_tile(self) -> tuple[int, ...]:
+        """A chunk, or without chunks a single value."""
+        return self.chunking.shape if self.chunking else (1,) * len(self.hdf5_shape)
+
+    def _tiles(self, read_box: _BoxReader, axis: int, tile_bytes: int) -> Iterator[Tile]:
+        # A tile grows along the last axis first, because that is how the values lie.
+        steps = list(self._least_tile())
+        for number in reversed(range(len(steps))):
+            times = max(1, tile_bytes // byte_count(tuple(steps), self.stored))
+            steps[number] = min(self.hdf5_shape[number], steps[number] * times)
+        cuts = [spans(0, length, step) for length, step in zip(self.hdf5_shape, steps)]
+        for bounds in itertools.product(*cuts):
+            box = tuple(slice(start, stop) for start, stop in bounds)
+            sample_major_box = (box[axis], *box[:axis], *box[axis + 1 :])
+            yield sample_major_box, np.moveaxis(read_box(box), axis, 0)

@@ -1,0 +1,88 @@
+"""Choose the cheapest way to read an HDF5 dataset, for all the dialects.
+
+h5py holds a global lock and costs tens of microseconds a call, so it is asked where the values
+lie, and they are then read and inflated outside it wherever their layout allows.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import h5py
+import numpy as np
+
+from zarrloader.arrays import DType
+from zarrloader.sources.dense import Inline, Stored
+from zarrloader.sources.file import OpenSource
+from zarrloader.sources.hdf5.chunks import read_chunking
+from zarrloader.sources.hdf5.dataset import Dataset, Place
+from zarrloader.sources.protocol import MOST_AXES, Data
+from zarrloader.sources.values import byte_count, plain, plain_dtype
+
+#: Values up to this size take no more room than a description of them would.
+_INLINE_BYTES = 256
+#: No filter shrinks data further; a larger dataset was declared and never written.
+_MOST_RATIO = 20_000
+#: Up to this size, a dataset of nothing but its fill value does no harm.
+_MOST_UNWRITTEN_BYTES = 256 << 20
+
+
+def describe(
+    file: OpenSource, dataset: Any, place: Place, reverse: bool = False, dtype: DType | None = None
+) -> Data | str:
+    """A low-level dataset as ``Data``, or the reason why it cannot be. ``reverse`` gives MATLAB's axes."""
+    shape = dataset.shape
+    hdf5_type = dataset.get_type()
+    settings = dataset.get_create_plist()
+    layout = settings.get_layout()
+    if layout == h5py.h5d.VIRTUAL or settings.get_external_count():
+        raise file.damaged(f"{place[0]} keeps its values in other files, which are never followed. Ingest those")
+    if shape is None or len(shape) > MOST_AXES:
+        return "it is empty"
+    try:
+        stored = hdf5_type.dtype
+    except (TypeError, ValueError):
+        return "NumPy has no type for it"
+    if not _holds_values(stored):
+        return "it holds references or values of varying length"
+    if dtype is None:
+        dtype = plain_dtype(stored)
+
+    size = byte_count(shape, stored)
+    held = dataset.get_storage_size()
+    if size > max(_MOST_UNWRITTEN_BYTES, _MOST_RATIO * min(held, file.size)):
+        raise file.damaged(f"{place[0]} claims {size:,} bytes, far more than the {held:,} that the file holds for it")
+
+    if size <= _INLINE_BYTES or layout == h5py.h5d.COMPACT:
+        values = plain(np.asarray(h5py.Dataset(dataset)[...]), dtype)
+        return Inline(values.transpose() if reverse else values)
+    raw = _is_as_in_numpy(hdf5_type, stored)
+    if raw and layout == h5py.h5d.CONTIGUOUS and held == size:
+        offset = dataset.get_offset()
+        file.require_size(offset + size)
+        return Stored(file.whole, offset, shape[::-1] if reverse else shape, stored, fortran=reverse, dtype=dtype)
+    chunking = read_chunking(file, dataset, settings, shape, raw) if layout == h5py.h5d.CHUNKED else None
+    return Dataset(place, shape, stored, dtype, reverse, held / size, chunking)
+
+
+def _holds_values(stored: DType) -> bool:
+    """Whether a type is a number or a text, or a record of those."""
+    if stored.shape:
+        return False
+    member_types = [stored[name].base for name in stored.names or ()]
+    return all(_is_value(dtype) for dtype in (*member_types, stored))
+
+
+def _is_value(dtype: DType) -> bool:
+    return dtype.kind != "O" or h5py.check_string_dtype(dtype) is not None
+
+
+def _is_as_in_numpy(hdf5_type: Any, stored: DType) -> bool:
+    """Whether the bytes in the file are exactly NumPy's numbers, without odd precision or padding."""
+    return stored.kind in "biufc" and hdf5_type.equal(_standard_type(stored))
+
+
+@cache
+def _standard_type(stored: DType) -> Any:
+    return h5py.h5t.py_create(stored, logical=True)

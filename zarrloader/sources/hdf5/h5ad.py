@@ -1,0 +1,184 @@
+"""AnnData's ``.h5ad``, in the layouts of 0.6, 0.7 and later."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from zarrloader.arrays import TEXT, Array, text_array
+from zarrloader.sources.dense import Derived, members, read_small
+from zarrloader.sources.hdf5.tree import Tree
+from zarrloader.sources.protocol import Contents, Data, Role, Skipped, Variable
+
+_FLOAT = np.dtype("f8")
+#: From here on, float64 does not hold every integer.
+_EXACT_INTEGERS = 2**53
+#: Categories may be an encoded column themselves. A path with this many slashes has gone round in a loop.
+_MOST_NESTING = 8
+
+
+def recognises(tree: Tree) -> bool:
+    if b"obs" not in tree.top_names or b"var" not in tree.top_names:
+        return False
+    # A data frame is a group since 0.7, and was an array of records before.
+    return tree.is_group("obs") or bool(tree.root["obs"].dtype.names)
+
+
+def read_header(tree: Tree) -> Contents:
+    found = [*_matrices(tree), *_embeddings(tree), *_observations(tree)]
+    return Contents.from_found("h5ad", found)
+
+
+def _matrices(tree: Tree) -> Iterator[Variable | Skipped]:
+    """Everything of cells by genes."""
+
+    def matrix(name: str, path: str, genes_at: str, role: Role, field: str) -> Variable | Skipped:
+        found = _variable(name, tree.array(path), role, field)
+        if isinstance(found, Skipped) or len(found.data.shape) != 2:
+            return found
+        return replace(found, features=_gene_names(tree, genes_at, found.data.shape[1]))
+
+    if "X" in tree.root:
+        yield matrix("X", "X", "var", role="main", field="x")
+    for name in tree.names("layers"):
+        yield matrix(f"layers/{name}", f"layers/{name}", "var", role="extra", field=name)
+    for raw in ("raw/", "raw."):  # the second is 0.6's
+        if f"{raw}X" in tree.root:
+            yield matrix("raw/X", f"{raw}X", f"{raw}var", role="extra", field="raw_x")
+
+
+def _gene_names(tree: Tree, path: str, count: int) -> tuple[str, ...] | None:
+    first_column = next(_data_frame(tree, path), None)
+    if first_column is None:
+        return None
+    _, index = first_column
+    return tree.feature_names(index, count)
+
+
+def _embeddings(tree: Tree) -> Iterator[Variable | Skipped]:
+    arrays: Iterator[tuple[str, Data | str]]
+    if tree.is_group("obsm"):
+        arrays = ((name, tree.array(f"obsm/{name}")) for name in tree.names("obsm"))
+    else:
+        arrays = _data_frame(tree, "obsm")
+    for name, data in arrays:
+        yield _variable(f"obsm/{name}", data, role="extra", field=name)
+
+
+def _observations(tree: Tree) -> Iterator[Variable | Skipped]:
+    for number, (name, data) in enumerate(_data_frame(tree, "obs")):
+        is_index = number == 0
+        field = "obs_names" if is_index and name in ("_index", "index") else name
+        yield _variable(f"obs/{name}", data, role="column", field=field, identifier=is_index)
+
+
+def _variable(name: str, data: Data | str, role: Role, field: str, identifier: bool = False) -> Variable | Skipped:
+    if isinstance(data, str):
+        return Skipped(name, data)
+    categories = None
+    if isinstance(data, _Coded) and data.dtype == TEXT:
+        categories = tuple(data.values[:-1])
+    return Variable(name, data, role, field, axis=0, categories=categories, identifier=identifier)
+
+
+def _data_frame(tree: Tree, path: str) -> Iterator[tuple[str, Data | str]]:
+    """The columns of a data frame, with its index first."""
+    if tree.is_group(path):
+        for name in _column_names(tree, path):
+            present = f"{path}/{name}" in tree.root
+            yield name, _column(tree, f"{path}/{name}") if present else "it is missing"
+    elif path in tree.root:
+        # 0.6 keeps records, and their categories elsewhere.
+        for name, data in members(tree.required(path)):
+            categories_at = f"uns/{name}_categories"
+            if data.dtype.kind == "i" and categories_at in tree.root:
+                data = _categorical(tree, data, tree.required(categories_at))
+            yield name, data
+
+
+def _column_names(tree: Tree, path: str) -> list[str]:
+    listed = tree.attribute(path, "column-order")
+    if listed is None:
+        listed = []
+    elif isinstance(listed, str):  # an attribute of one value comes without its list
+        listed = [listed]
+    index = tree.attribute(path, "_index") or "_index"
+    return list(dict.fromkeys([index, *listed]))
+
+
+def _column(tree: Tree, path: str) -> Data | str:
+    if not tree.is_group(path):
+        return _dataset_column(tree, path)
+    parts = set(tree.names(path))
+    if parts == {"codes", "categories"}:
+        return _categorical_column(tree, path)
+    if parts == {"values", "mask"}:
+        return _nullable_column(tree, path)
+    return tree.array(path)
+
+
+def _dataset_column(tree: Tree, path: str) -> Data | str:
+    """Plain values, or 0.7's codes, which refer to their categories in an attribute."""
+    data = tree.array(path)
+    reference = tree.attribute(path, "categories")
+    if reference is None or isinstance(data, str):
+        return data
+    return _categorical(tree, data, tree.required(tree.root[reference].name))
+
+
+def _categorical_column(tree: Tree, path: str) -> Data | str:
+    if path.count("/") >= _MOST_NESTING:
+        return "it is nested too deeply"
+    categories = _column(tree, f"{path}/categories")
+    if isinstance(categories, str):
+        return categories
+    return _categorical(tree, tree.required(f"{path}/codes"), categories)
+
+
+def _nullable_column(tree: Tree, path: str) -> Data:
+    values = tree.required(f"{path}/values")
+    mask = tree.required(f"{path}/mask")
+    if not read_small(tree.file, mask, "a column's mask").any():
+        return values
+    return _Masked([values, mask], TEXT if values.dtype == TEXT else _FLOAT)
+
+
+def _categorical(tree: Tree, codes: Data, categories: Data) -> Data:
+    values = read_small(tree.file, categories, "a list of categories").reshape(-1)
+    if values.dtype == TEXT:
+        return _Coded(codes, np.concatenate([values, text_array([None])]))
+    any_missing = (read_small(tree.file, codes, "a categorical column") < 0).any()
+    if any_missing:
+        return _Coded(codes, np.append(values.astype(_FLOAT), np.nan))
+    # No code asks for the last value, so a stand-in lets the numbers keep their type.
+    return _Coded(codes, np.append(values, values[:1]))
+
+
+class _Coded(Derived):
+    """Codes into a list of values. -1 is missing, and the list ends in what stands for that."""
+
+    def __init__(self, codes: Data, values: Array) -> None:
+        super().__init__([codes], values.dtype)
+        self.values = values
+
+    def combine(self, *values: Array) -> Array:
+        (codes,) = values
+        categories = len(self.values) - 1
+        if codes.size and (codes.min() < -1 or codes.max() >= categories):
+            raise ValueError("a categorical column has a code without a category")
+        return self.values[codes]
+
+
+class _Masked(Derived):
+    """Values, and a mask of those that are missing, which become None or NaN."""
+
+    def combine(self, *values: Array) -> Array:
+        stored, mask = values
+        missing = mask != 0
+        out = stored.astype(self.dtype)
+        if stored.dtype.kind in "iu" and (np.abs(out[~missing]) >= _EXACT_INTEGERS).any():
+            raise ValueError("a nullable integer column has values too large to keep exactly beside NaN")
+        out[missing] = None if self.dtype == TEXT else np.nan
+        return out

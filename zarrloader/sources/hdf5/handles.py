@@ -1,0 +1,60 @@
+"""h5py's low-level objects, which cost a fraction of its ordinary ones to make."""
+
+from __future__ import annotations
+
+import math
+import os
+from typing import Any
+
+import h5py
+import hdf5plugin  # noqa: F401  (registers Blosc, Zstandard and other filters)
+import numpy as np
+
+from zarrloader.arrays import TEXT
+from zarrloader.sources.file import OpenSource
+from zarrloader.sources.file_object import FileObject
+from zarrloader.sources.values import plain
+
+#: A larger attribute is data and not a setting, so it is never allocated.
+_MOST_ATTRIBUTE_VALUES = 1 << 20
+
+_ACCESS = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+_ACCESS.set_fclose_degree(h5py.h5f.CLOSE_STRONG)  # closing the file closes every object in it
+_ACCESS.set_file_locking(False, True)  # it is only read, and many network file systems have no locks
+
+
+def open_root(file: OpenSource) -> Any:
+    """The low-level id of the file, opened once, and once more after a download."""
+    return file.shared(("hdf5", file.path), lambda: _open(file))
+
+
+def root_group(file: OpenSource) -> Any:
+    """The root as an ordinary ``h5py.Group``."""
+    return file.shared(("group", file.path), lambda: h5py.Group(h5py.h5g.open(open_root(file), b"/")))
+
+
+def _open(file: OpenSource) -> Any:
+    if file.path is not None:
+        try:
+            root = h5py.h5f.open(os.fsencode(file.path), h5py.h5f.ACC_RDONLY, _ACCESS)
+        except OSError:
+            pass  # HDF5 refuses a path that this process has open with other settings, but not a file object
+        else:
+            file.cleanup.callback(root.close)
+            return root
+    return file.cleanup.enter_context(h5py.File(FileObject(file), "r")).id
+
+
+def attribute(owner: Any, name: bytes) -> Any:
+    """A small attribute of a low-level object, with text decoded; None if it has none."""
+    if not h5py.h5a.exists(owner, name):
+        return None
+    handle = h5py.h5a.open(owner, name)
+    shape = handle.shape
+    if shape is None or math.prod(shape) > _MOST_ATTRIBUTE_VALUES:
+        return None
+    values = np.empty(shape, handle.dtype)
+    handle.read(values)
+    if values.dtype.kind in "SO" and not h5py.check_ref_dtype(values.dtype):
+        values = plain(values, TEXT)
+    return values.item() if values.size == 1 else values

@@ -1,0 +1,74 @@
+"""Loom, specifications 2 and 3: genes by cells, with attributes along both."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from zarrloader.arrays import TEXT, Array, text_array
+from zarrloader.sources.dense import Derived
+from zarrloader.sources.hdf5.tree import Tree
+from zarrloader.sources.protocol import Contents, Data, Skipped, Variable
+
+#: What writers call the attributes that name genes, best first, and cells. Any letter case will do.
+_GENES = ("gene", "var_names", "gene_names", "gene_name", "genename", "symbol", "accession", "gene_id")
+_CELLS = ("cellid", "obs_names", "cell_id", "cell_names", "barcode", "barcodes")
+_REFERENCE = re.compile(r"&#(\d{3,6});")
+_GENE_AXIS, _CELL_AXIS = 0, 1
+
+
+def recognises(tree: Tree) -> bool:
+    names = tree.top_names
+    return b"matrix" in names and (b"col_attrs" in names or b"row_attrs" in names)
+
+
+def read_header(tree: Tree) -> Contents:
+    return Contents.from_found("loom", _variables(tree))
+
+
+def _variables(tree: Tree) -> Iterator[Variable | Skipped]:
+    matrix = tree.required("matrix")
+    if len(matrix.shape) != 2:
+        raise tree.file.damaged(f"its matrix has the shape {matrix.shape}, not genes by cells")
+    genes = _gene_names(tree, matrix.shape[_GENE_AXIS])
+    yield Variable("matrix", matrix, role="main", field="x", axis=_CELL_AXIS, features=genes)
+    for group in ("layers", "col_attrs"):
+        for name in tree.names(group):
+            path = f"{group}/{name}"
+            data = _array(tree, path)
+            if isinstance(data, str):
+                yield Skipped(path, data)
+            elif group == "layers":
+                yield Variable(path, data, role="extra", field=name, axis=_CELL_AXIS, features=genes)
+            else:
+                yield Variable(path, data, role="column", field=name, axis=0, identifier=name.lower() in _CELLS)
+
+
+def _gene_names(tree: Tree, count: int) -> tuple[str, ...] | None:
+    spellings = {name.lower(): name for name in tree.names("row_attrs")}
+    for name in _GENES:
+        if name in spellings:
+            return tree.feature_names(_array(tree, f"row_attrs/{spellings[name]}"), count)
+    return None
+
+
+def _array(tree: Tree, path: str) -> Data | str:
+    data = tree.array(path)
+    if isinstance(data, Data) and data.dtype == TEXT and tree.root[path].dtype.kind == "S":
+        return _Unescaped([data], TEXT)
+    return data
+
+
+class _Unescaped(Derived):
+    """Specification 2 writes what is not ASCII as XML character references."""
+
+    def combine(self, *values: Array) -> Array:
+        (escaped,) = values
+        texts = [_unescape(text) for text in escaped.reshape(-1).tolist()]
+        return text_array(texts).reshape(escaped.shape)
+
+
+def _unescape(text: str) -> str:
+    if "&#" not in text:  # nearly all, and much faster to see than by the pattern
+        return text
+    return _REFERENCE.sub(lambda match: chr(int(match[1])), text)

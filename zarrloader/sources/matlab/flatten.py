@@ -1,0 +1,151 @@
+"""How MATLAB's cells and structs become variables, whatever the file version."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import TypeGuard
+
+import numpy as np
+
+from zarrloader.arrays import TEXT, Array, DType, spans, text_array
+from zarrloader.sources.dense import Inline, read_whole
+from zarrloader.sources.file import OpenSource
+from zarrloader.sources.matlab.nodes import Cell, Node, Struct
+from zarrloader.sources.protocol import Access, Data, RowReader, Skipped, Variable
+from zarrloader.sources.transpose import Tile, from_tiles
+from zarrloader.sources.values import byte_count
+from zarrloader.text import format_shape
+
+
+def flatten(name: str, node: Node) -> Iterator[Variable | Skipped]:
+    """The variables in a value. A struct's fields are named ``name.field``."""
+    if isinstance(node, str):
+        yield Skipped(name, node)
+    elif isinstance(node, Data):
+        yield Variable(name, node)
+    elif isinstance(node, Struct):
+        for field, items in node.fields.items():
+            # A field of a struct array is as good as a cell array.
+            value = items[0] if len(items) == 1 else Cell(node.shape, items)
+            yield from flatten(f"{name}.{field}", value)
+    else:
+        yield from _flatten_cell(name, node)
+
+
+def _flatten_cell(name: str, cell: Cell) -> Iterator[Variable | Skipped]:
+    structs = [item for item in cell.items if _is_single_struct(item)]
+    if not structs or len(structs) < len(cell.items):
+        yield _cell_variable(name, cell)
+        return
+    for field in structs[0].fields:
+        items = [struct.fields[field][0] if field in struct.fields else "some elements lack it" for struct in structs]
+        yield from _flatten_cell(f"{name}.{field}", Cell(cell.shape, items))
+
+
+def _is_single_struct(node: Node) -> TypeGuard[Struct]:
+    return isinstance(node, Struct) and math.prod(node.shape) == 1
+
+
+def _cell_variable(name: str, cell: Cell) -> Variable | Skipped:
+    """A cell array of texts, or of matrices that can be stacked."""
+    if not cell.items:
+        return Skipped(name, "it is empty")
+    nodes = [_unwrapped(item) for item in cell.items]
+    arrays = [node for node in nodes if isinstance(node, Data)]
+    if len(arrays) < len(nodes):
+        reasons = (node for node in nodes if isinstance(node, str))
+        return Skipped(name, next(reasons, "it holds nested cells or structs"))
+    if texts := _as_texts(arrays):
+        return Variable(name, Inline(text_array(texts).reshape(cell.shape, order="F")))
+    if reason := _why_unstackable(arrays):
+        return Skipped(name, reason, samples=len(arrays))
+    dtype = np.result_type(*{array.dtype for array in arrays})
+    return Variable(name, StackedCells(cell.shape, arrays, dtype), cell_axes=len(cell.shape))
+
+
+def _unwrapped(node: Node) -> Node:
+    # `c{i} = {'text'}` is a common slip that means the text itself.
+    if isinstance(node, Cell) and len(node.items) == 1:
+        return node.items[0]
+    return node
+
+
+def _as_texts(arrays: list[Data]) -> list[str | None] | None:
+    """The text of each array, if that is what they hold. An empty array among texts is a missing one."""
+    texts = []
+    for array in arrays:
+        text = _single_text(array)
+        if text is None and 0 not in array.shape:
+            return None
+        texts.append(text)
+    return texts if any(text is not None for text in texts) else None
+
+
+def _single_text(array: Data) -> str | None:
+    if isinstance(array, Inline) and array.dtype == TEXT and array.shape == (1, 1):
+        return array.values.item()
+    return None
+
+
+def _why_unstackable(arrays: list[Data]) -> str | None:
+    first = arrays[0]
+    for number, array in enumerate(arrays, 1):
+        if array.shape != first.shape:
+            return (
+                f"its elements differ in shape: element 1 is {format_shape(first.shape)} "
+                f"and element {number} is {format_shape(array.shape)}"
+            )
+    dtypes = {array.dtype for array in arrays}
+    # A common type may be float64, which does not hold every 64-bit integer.
+    may_lose_digits = len(dtypes) > 1 and any(dtype.kind in "iu" and dtype.itemsize == 8 for dtype in dtypes)
+    if TEXT in dtypes or may_lose_digits:
+        return "its elements differ in type"
+    return None
+
+
+class StackedCells(Data):
+    """A cell or struct array of equal-sized matrices: its own axes, then theirs."""
+
+    def __init__(self, outer: tuple[int, ...], items: list[Data], dtype: DType) -> None:
+        self.outer = outer
+        self.items = items
+        self.dtype = dtype
+        self.shape = (*outer, *items[0].shape)
+
+    def share(self) -> float:
+        return self.items[0].share()
+
+    def access(self, axis: int, remote: bool) -> Access:
+        # Items lie in column-major order, so later axes scatter a sample's items over the file.
+        if math.prod(self.outer[axis + 1 :]) > 1:
+            return Access.WHOLE
+        first = self.items[0]
+        last_axis = len(first.shape) - 1
+        return min(Access.STREAM, first.access(last_axis, False))
+
+    def reader(self, file: OpenSource, axis: int) -> RowReader:
+        numbers = np.arange(len(self.items)).reshape(self.outer, order="F")
+        numbers = np.moveaxis(numbers, axis, 0)
+        if self.access(axis, file.remote) == Access.WHOLE:
+            shape = (*numbers.shape, *self.items[0].shape)
+            return from_tiles(file, lambda: self._tiles(file, numbers), shape, self.dtype)
+        return lambda start, stop: self._load(file, numbers[start:stop])
+
+    def _load(self, file: OpenSource, numbers: Array) -> Array:
+        """The items with these numbers, arranged as the numbers are."""
+        item_shape = self.items[0].shape
+        out = np.empty((*numbers.shape, *item_shape), self.dtype)
+        flat = numbers.reshape(-1)
+        for place in np.argsort(flat).tolist():  # in file order
+            out.reshape(-1, *item_shape)[place] = read_whole(file, self.items[flat[place]])
+        return out
+
+    def _tiles(self, file: OpenSource, numbers: Array) -> Iterator[Tile]:
+        step = max(1, file.budget // 2 // byte_count(self.items[0].shape, self.dtype))
+        other_axes = numbers.shape[1:]
+        for backwards in np.ndindex(*reversed(other_axes)):  # in column-major order
+            place = [slice(index, index + 1) for index in reversed(backwards)]
+            for start, stop in spans(0, len(numbers), step):
+                box = (slice(start, stop), *place)
+                yield box, self._load(file, numbers[box])

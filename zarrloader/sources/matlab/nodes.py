@@ -1,0 +1,64 @@
+"""MATLAB's values as the parser of any file version gives them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from zarrloader.arrays import TEXT, Array, DType, text_array
+from zarrloader.sources.dense import Inline
+from zarrloader.sources.protocol import Data
+from zarrloader.sources.values import plain
+
+CLASSES: dict[str, DType] = {
+    "double": np.dtype("float64"),
+    "single": np.dtype("float32"),
+    "logical": np.dtype("bool"),
+    "int8": np.dtype("int8"),
+    "int16": np.dtype("int16"),
+    "int32": np.dtype("int32"),
+    "int64": np.dtype("int64"),
+    "uint8": np.dtype("uint8"),
+    "uint16": np.dtype("uint16"),
+    "uint32": np.dtype("uint32"),
+    "uint64": np.dtype("uint64"),
+}
+OPAQUE = (
+    "it is a MATLAB object (such as a string, categorical or table); "
+    "save it with cellstr, double or table2struct instead"
+)
+_LAST_UTF16_UNIT = 0xFFFF
+
+
+@dataclass(frozen=True)
+class Cell:
+    shape: tuple[int, ...]
+    items: list[Node]  # in column-major order
+
+
+@dataclass(frozen=True)
+class Struct:
+    shape: tuple[int, ...]
+    fields: dict[str, list[Node]]
+
+
+#: A parsed value. A ``str`` is the reason why a value cannot be read.
+Node = Data | Cell | Struct | str
+
+
+def text_node(codes: Array) -> Node:
+    """A char array, from its UTF-16 code units or its code points: one text for each row."""
+    if codes.ndim > 2:
+        return "it is a char array of more than two axes"
+    if not codes.size:
+        return Inline(text_array([""]).reshape(1, 1))
+    if codes.max() > _LAST_UTF16_UNIT:
+        encoding, unit = "utf-32-le", "<u4"
+    else:
+        encoding, unit = "utf-16-le", "<u2"
+    rows = [row.tobytes().decode(encoding, "backslashreplace") for row in np.ascontiguousarray(codes, unit)]
+    if len(rows) > 1:  # only a matrix is padded with spaces
+        rows = [row.rstrip(" ") for row in rows]
+    texts = plain(text_array(rows), TEXT)
+    return Inline(texts[:, None])

@@ -1,0 +1,137 @@
+"""MATLAB's version 7.3 files: HDF5, with reversed axes and MATLAB's classes in attributes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import h5py
+import numpy as np
+
+from zarrloader.sources.dense import Complex, Inline, Member, read_small
+from zarrloader.sources.file import OpenSource
+from zarrloader.sources.hdf5.dataset import Place
+from zarrloader.sources.hdf5.describe import describe
+from zarrloader.sources.hdf5.handles import attribute, open_root
+from zarrloader.sources.hdf5.tree import Tree
+from zarrloader.sources.matlab.flatten import flatten
+from zarrloader.sources.matlab.nodes import CLASSES, OPAQUE, Cell, Node, Struct, text_node
+from zarrloader.sources.protocol import MOST_AXES, MOST_DEPTH, MOST_ELEMENTS, Contents, Data, Skipped, Variable
+from zarrloader.sources.sparse import BY_COLUMN, Compressed
+
+_HEADER_TEXT = b"MATLAB"
+#: A file without that text is searched this far for a class. MATLAB's own two groups, which have none, sort first.
+_NAMES_PROBED = 4
+
+
+def recognises(tree: Tree) -> bool:
+    if tree.file.bytes(0, len(_HEADER_TEXT)) == _HEADER_TEXT:
+        return True
+    return any(tree.attribute(name, "MATLAB_class") for name in tree.names("/")[:_NAMES_PROBED])
+
+
+def read_header(tree: Tree) -> Contents:
+    parser = _Parser(tree.file)
+    found: list[Variable | Skipped] = []
+    for key in tree.top_names:
+        if key.startswith(b"#"):  # MATLAB's own: what cells refer to, and its store of objects
+            continue
+        name = key.decode()
+        found += flatten(name, parser.node(h5py.h5o.open(parser.root, key), (name,)))
+    return Contents.from_found("mat-v7.3", found, matlab=True)
+
+
+class _Parser:
+    """Works on h5py's low-level objects, which cost far less where a cell has many thousands of items."""
+
+    def __init__(self, file: OpenSource) -> None:
+        self.file = file
+        self.root = open_root(file)
+        self.count = 0
+
+    def node(self, item: Any, place: Place) -> Node:
+        self.count += 1
+        # A level of a struct array takes two steps: the field, and the element.
+        if len(place) > 2 * MOST_DEPTH or self.count > MOST_ELEMENTS:
+            raise self.file.damaged(
+                f"{place[0]} loops, or is past the limits of {MOST_DEPTH} levels and {MOST_ELEMENTS:,} elements"
+            )
+        kind = attribute(item, b"MATLAB_class")
+        if isinstance(item, h5py.h5g.GroupID):
+            if (rows := attribute(item, b"MATLAB_sparse")) is not None:
+                return self._sparse(item, place, int(rows), kind)
+            return self._struct(item, place) if kind in ("struct", None) else OPAQUE
+        if kind == "canonical empty" or (item.rank == 1 and attribute(item, b"MATLAB_empty")):
+            return self._empty(item, kind)
+        if kind == "cell":
+            return Cell(item.shape[::-1], self._referenced(item, place))
+        if kind not in (*CLASSES, "char", None):
+            return OPAQUE
+        data = self._array(item, place, kind, reverse=True)
+        if kind == "char" and isinstance(data, Data):
+            return text_node(read_small(self.file, data, str(place[0])))
+        return data
+
+    def _array(self, item: Any, place: Place, kind: str | None, reverse: bool) -> Data | str:
+        dtype = CLASSES["logical"] if kind == "logical" else None  # stored as uint8
+        data = describe(self.file, item, place, reverse, dtype)
+        if isinstance(data, Data) and data.dtype.names == ("real", "imag"):
+            return Complex(Member(data, "real"), Member(data, "imag"))
+        return data
+
+    def _empty(self, item: Any, kind: str | None) -> Node:
+        """An empty array is stored as its shape."""
+        if kind == "char":
+            return text_node(np.zeros((0, 0)))
+        shape: tuple[int, ...] = ()
+        if len(item.shape) == 1:
+            shape = tuple(h5py.Dataset(item)[:MOST_AXES].reshape(-1).tolist())
+        if 0 not in shape:
+            shape = (0, 0)
+        dtype = CLASSES.get(kind or "double", CLASSES["double"])
+        return Inline(np.zeros(shape, dtype))
+
+    def _referenced(self, item: Any, place: Place) -> list[Node]:
+        if math.prod(item.shape) > MOST_ELEMENTS:
+            raise self.file.damaged(f"{place[0]} has more than the limit of {MOST_ELEMENTS:,} elements")
+        references = h5py.Dataset(item)[...].reshape(-1).tolist()
+        nodes = []
+        for number, reference in enumerate(references):
+            target = h5py.h5r.dereference(reference, self.root)
+            nodes.append(self.node(target, (*place, number)))
+        return nodes
+
+    def _struct(self, group: Any, place: Place) -> Struct:
+        shape = (1, 1)
+        fields = {}
+        for key in group:
+            name = key.decode()
+            item = h5py.h5o.open(group, key)
+            if _is_field_of_struct_array(item):
+                shape = item.shape[::-1]
+                fields[name] = self._referenced(item, (*place, name))
+            else:
+                fields[name] = [self.node(item, (*place, name))]
+        return Struct(shape, fields)
+
+    def _sparse(self, group: Any, place: Place, rows: int, kind: str) -> Node:
+        def part(name: str, otherwise: Any, kind: str | None = None) -> Data:
+            if name.encode() not in group:  # an all-zero matrix has only its offsets
+                return Inline(np.zeros(0, otherwise))
+            data = self._array(h5py.h5o.open(group, name.encode()), (*place, name), kind, reverse=False)
+            if isinstance(data, str):
+                raise self.file.damaged(f"the sparse matrix {place[0]} cannot be read: {data}")
+            return data
+
+        indptr = part("jc", np.int64)
+        values = part("data", CLASSES.get(kind), kind)
+        indices = part("ir", np.int64)
+        columns = indptr.shape[0] - 1
+        return Compressed(self.file, (rows, columns), BY_COLUMN, values, indices, indptr)
+
+
+def _is_field_of_struct_array(item: Any) -> bool:
+    """A struct array keeps each field as references without a class of their own."""
+    if isinstance(item, h5py.h5g.GroupID) or h5py.h5a.exists(item, b"MATLAB_class"):
+        return False
+    return bool(h5py.check_ref_dtype(item.dtype))

@@ -1,0 +1,1 @@
+"""The files that NumPy and SciPy save."""

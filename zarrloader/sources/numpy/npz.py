@@ -1,0 +1,81 @@
+"""NumPy's ``.npz``: a zip archive of ``.npy`` files, stored or deflated."""
+
+from __future__ import annotations
+
+import struct
+import zipfile
+
+from zarrloader.sources.dense import variables_of
+from zarrloader.sources.extent import MOST_DEFLATE, Extent
+from zarrloader.sources.file import OpenSource
+from zarrloader.sources.file_object import FileObject
+from zarrloader.sources.numpy import scipy_sparse
+from zarrloader.sources.numpy.npy import PICKLED, read_array
+from zarrloader.sources.protocol import MOST_VARIABLES, Contents, Data, Format, Skipped, Variable
+
+_ENTRY_MAGIC = b"PK\x03\x04"
+_EMPTY_ARCHIVE_MAGIC = b"PK\x05\x06"
+#: What comes before an entry: the magic, 22 bytes that the directory repeats, and the sizes of its name and extras.
+_ENTRY_HEADER = struct.Struct("<4s22xHH")
+#: Bits of an entry's flags.
+_ENCRYPTED = 0x1
+_UTF8_NAME = 0x800
+
+
+def _recognises(head: bytes) -> bool:
+    return head.startswith((_ENTRY_MAGIC, _EMPTY_ARCHIVE_MAGIC))
+
+
+def _read_header(file: OpenSource) -> Contents:
+    arrays, skipped = _read_arrays(file)
+    if scipy_sparse.is_matrix(arrays):
+        return Contents("scipy-npz", [Variable("data", scipy_sparse.read_matrix(file, arrays), field="x")])
+    variables = []
+    for name, data in arrays.items():
+        variables += variables_of(name, data, bare=len(arrays) == 1)
+    return Contents("npz", variables, skipped)
+
+
+def _read_arrays(file: OpenSource) -> tuple[dict[str, Data], list[Skipped]]:
+    with zipfile.ZipFile(FileObject(file)) as archive:
+        entries = [entry for entry in archive.infolist() if not entry.is_dir()]
+    if len(entries) > MOST_VARIABLES:
+        raise file.damaged(f"it holds more than the limit of {MOST_VARIABLES:,} arrays")
+    arrays: dict[str, Data] = {}
+    skipped = []
+    for entry in entries:
+        extent = _extent(file, entry)
+        name = entry.filename.removesuffix(".npy")
+        if not entry.filename.endswith(".npy") or name.startswith("__MACOSX/"):
+            skipped.append(Skipped(name, "it is not a NumPy array"))
+            continue
+        array, end = read_array(file, extent, 0)
+        if array is None:
+            skipped.append(Skipped(name, PICKLED))
+        elif end != extent.size or name in arrays:
+            raise file.damaged(f"{entry.filename} is there twice, or holds more than its header says")
+        else:
+            arrays[name] = array
+    return arrays, skipped
+
+
+def _extent(file: OpenSource, entry: zipfile.ZipInfo) -> Extent:
+    """Where an entry's bytes lie. The directory only says where the header before them does."""
+    if entry.flag_bits & _ENCRYPTED or entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise file.damaged(f"{entry.filename} is encrypted, or compressed in a way that NumPy never writes")
+    magic, name_size, extra_size = _ENTRY_HEADER.unpack(file.bytes(entry.header_offset, _ENTRY_HEADER.size))
+    name_start = entry.header_offset + _ENTRY_HEADER.size
+    encoding = "utf-8" if entry.flag_bits & _UTF8_NAME else "cp437"
+    name = file.bytes(name_start, name_size).decode(encoding)
+    if magic != _ENTRY_MAGIC or name != entry.orig_filename:
+        raise file.damaged(f"its directory does not match the entry {entry.filename}")
+
+    start = name_start + name_size + extra_size
+    deflated = entry.compress_type == zipfile.ZIP_DEFLATED
+    most_size = entry.compress_size * MOST_DEFLATE if deflated else entry.compress_size
+    if start + entry.compress_size > file.size or entry.file_size > most_size:
+        raise file.damaged(f"{entry.filename} claims more bytes than the file holds")
+    return Extent(start, entry.compress_size, entry.file_size, "deflate" if deflated else "plain", entry.CRC)
+
+
+FORMAT = Format("NumPy archive", (".npz",), _recognises, _read_header)

@@ -1,0 +1,41 @@
+"""The sparse matrix that ``scipy.sparse.save_npz`` spreads over the arrays of an ``.npz``."""
+
+from __future__ import annotations
+
+from zarrloader.arrays import Array
+from zarrloader.sources.dense import Inline, read_small
+from zarrloader.sources.file import OpenSource
+from zarrloader.sources.protocol import Data
+from zarrloader.sources.sparse import BY_COLUMN, BY_ROW, Compressed, Coordinates, read_shape
+
+
+def is_matrix(arrays: dict[str, Data]) -> bool:
+    return {"format", "shape", "data"} <= arrays.keys() and not arrays["format"].shape
+
+
+def read_matrix(file: OpenSource, arrays: dict[str, Data]) -> Data:
+    def small(name: str) -> Array:
+        return read_small(file, arrays[name], f"the sparse matrix's {name}")
+
+    form = small("format").item()
+    shape = read_shape(file, arrays["shape"])
+    if form in ("csr", "csc"):
+        major = BY_COLUMN if form == "csc" else BY_ROW
+        return Compressed(file, shape, major, arrays["data"], arrays["indices"], arrays["indptr"])
+    if form == "coo" and "row" in arrays:
+        return Coordinates(file, shape, arrays["data"], arrays["row"], arrays["col"])
+    if form == "coo":
+        return Coordinates(file, shape, arrays["data"], *map(Inline, small("coords")[:2]))
+
+    # The other forms are rare, so SciPy converts them in memory. It is slow to import.
+    import scipy.sparse
+
+    if form == "bsr":
+        matrix = scipy.sparse.bsr_array((small("data"), small("indices"), small("indptr")), shape)
+        matrix.check_format()
+    elif form == "dia":
+        matrix = scipy.sparse.dia_array((small("data"), small("offsets")), shape)
+    else:
+        raise file.damaged(f"its sparse format {form!r} is unknown")
+    entries = matrix.tocoo()
+    return Coordinates(file, shape, Inline(entries.data), Inline(entries.row), Inline(entries.col))

@@ -1,0 +1,92 @@
+"""Formats that other packages add through an entry point, and the guard around their code."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from zarrloader.errors import ZarrloaderError, ZarrloaderWarning
+from zarrloader.sources.file import MOST_QUOTED, OpenSource
+from zarrloader.sources.protocol import Contents, Data, Format, Variable
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+ENTRY_POINT_GROUP = "zarrloader.formats"
+
+
+@dataclass(frozen=True)
+class Plugin:
+    """A format from another package. Its failures name it, and reach no further than the file at hand."""
+
+    format: Format
+    #: The entry point and its package, as messages show them.
+    title: str
+
+    def recognises(self, head: bytes) -> bool:
+        try:
+            return bool(self.format.recognises(head))
+        except Exception as error:
+            _warn_of(self.title, "failed while it looked at a file, and is passed over for that file", error)
+            return False
+
+    def read_header(self, file: OpenSource) -> Contents:
+        try:
+            return _checked(self.format.read_header(file))
+        except ZarrloaderError:
+            raise
+        except Exception as error:
+            # Either the file or the plugin may be at fault, so the message names both.
+            raise file.damaged(f"the format plugin {self.title} failed on it ({_quoted(error)})") from error
+
+
+@cache
+def installed_plugins() -> tuple[Plugin, ...]:
+    """The plugins that load, by name, so that every process asks them in the same order."""
+    # Imported here because it is slow, and a worker that meets only built-in formats never needs it.
+    from importlib.metadata import entry_points
+
+    plugins = []
+    for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=_title):
+        try:
+            plugins.append(_load(entry))
+        except Exception as error:
+            _warn_of(_title(entry), "cannot be loaded, so its files are not read", error)
+    return tuple(plugins)
+
+
+def _load(entry: EntryPoint) -> Plugin:
+    format = entry.load()
+    if not isinstance(format, Format):
+        raise TypeError(f"{entry.value} is not a zarrloader.formats.Format")
+    return Plugin(format, _title(entry))
+
+
+def _title(entry: EntryPoint) -> str:
+    package = entry.dist.name if entry.dist else entry.module
+    return f"{entry.name!r} of the package {package}"
+
+
+def _checked(contents: object) -> Contents:
+    """Refuse a wrong answer here, where the plugin can still be named."""
+    if not isinstance(contents, Contents):
+        raise TypeError(f"read_header returned {type(contents).__name__}, not Contents")
+    for variable in contents.variables:
+        if not isinstance(variable, Variable) or not isinstance(variable.data, Data):
+            raise TypeError("each variable must be a Variable whose data is a Data, such as Stored")
+        if not isinstance(variable.data.shape, tuple) or not isinstance(variable.data.dtype, np.dtype):
+            raise TypeError(f"the data of {variable.name} needs a tuple as its shape and a numpy.dtype as its dtype")
+    return contents
+
+
+def _quoted(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error)[:MOST_QUOTED]}"
+
+
+def _warn_of(title: str, problem: str, error: Exception) -> None:
+    message = f"The format plugin {title} {problem} ({_quoted(error)}). Upgrade or uninstall that package."
+    warnings.warn(message, ZarrloaderWarning, stacklevel=2)
