@@ -17,10 +17,17 @@ from typing import Any
 from zarrloader.arrays import spans
 from zarrloader.storage.local import disk_error
 
+#: Room is counted, granted and freed in files of this size.
 _SEGMENT = 1 << 20
+#: A segment's file: the owner, the object, and the segment's number.
 _NAME = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}-\d+")
-_LEDGER_BYTES = 32
+#: The ledger holds the bytes in use. The count is written twice, so that a damaged ledger is noticed.
+_COUNT_DIGITS = 16
+_LEDGER_BYTES = 2 * _COUNT_DIGITS
+#: Listing the folder is slow, so a cache that was found full is not listed again for this long.
 _RECOUNT_SECONDS = 60
+#: Eviction goes on down to this share of the capacity, so that one listing serves many segments.
+_EVICT_TO = 0.8
 
 
 class Cache:
@@ -31,9 +38,10 @@ class Cache:
 
     def __init__(self, folder: str, capacity: int, owner: str) -> None:
         self._folder = os.path.join(os.path.abspath(os.path.expanduser(folder)), "zarrloader-blocks")
-        self._capacity, self._owner = capacity - _LEDGER_BYTES, owner
-        self._since = time.time()
-        self._recounted = 0.0
+        self._capacity = capacity - _LEDGER_BYTES
+        self._owner = owner
+        self._opened_at = time.time()
+        self._found_full_at = 0.0
         self._touched: set[str] = set()
         try:
             os.makedirs(self._folder, exist_ok=True)
@@ -51,7 +59,7 @@ class Cache:
             with suppress(OSError), open(path, "rb", buffering=0) as file:
                 os.preadv(file.fileno(), [out[low - start : high - start]], low % _SEGMENT)
                 found = True
-                if path not in self._touched:
+                if path not in self._touched:  # once is enough to show others that it is not idle
                     self._touched.add(path)
                     os.utime(path)
         return found
@@ -60,13 +68,17 @@ class Cache:
         """Keep a range of an object of ``size`` bytes, if there is room. Never fails."""
         for low, high in spans(start, start + len(data), _SEGMENT):
             path = self._path(name, low)
+            within = low % _SEGMENT
+            segment_start = low - within
+            segment_size = min(_SEGMENT, size - segment_start)
             with suppress(OSError):
-                if os.path.exists(path) or self._admit(path, min(_SEGMENT, size - low + low % _SEGMENT)):
+                if os.path.exists(path) or self._admit(path, segment_size):
                     with open(path, "r+b", buffering=0) as file:
-                        os.pwrite(file.fileno(), data[low - start : high - start], low % _SEGMENT)
+                        os.pwrite(file.fileno(), data[low - start : high - start], within)
 
     @contextmanager
     def _ledger(self) -> Iterator[int]:
+        """The ledger's descriptor, locked against every other process."""
         fd = os.open(os.path.join(self._folder, "used"), os.O_RDWR | os.O_CREAT, 0o666)
         try:
             fcntl.flock(fd, fcntl.LOCK_EX)
@@ -76,34 +88,49 @@ class Cache:
             os.close(fd)
 
     def _admit(self, path: str, size: int) -> bool:
-        with self._ledger() as fd:
-            if os.path.exists(path):
+        """Create a segment if there is room for it, and say whether it now exists."""
+        with self._ledger() as ledger:
+            if os.path.exists(path):  # another process was first
                 return True
-            # The count is written twice, so that a damaged ledger is noticed.
-            record = os.pread(fd, _LEDGER_BYTES, 0)
-            used = int(record[:16]) if record.isdigit() and record[:16] == record[16:] else None
-            due = time.time() - self._recounted > _RECOUNT_SECONDS
-            if used is None or (used + size > self._capacity and due):
+            used = _read_count(ledger)
+            may_recount = time.time() - self._found_full_at > _RECOUNT_SECONDS
+            if used is None or (used + size > self._capacity and may_recount):
                 used = self._make_room(size)
-            fits = used + size <= self._capacity
+            if used + size > self._capacity:
+                _write_count(ledger, used)
+                return False
             # Counting before creating means that a crash can only overcount.
-            os.pwrite(fd, b"%016d" % (used + size * fits) * 2, 0)
-            if fits:
-                with open(path, "wb") as file:
-                    file.truncate(size)
-            return fits
+            _write_count(ledger, used + size)
+            with open(path, "wb") as file:
+                file.truncate(size)
+            return True
 
     def _make_room(self, size: int) -> int:
+        """Count afresh, evict the oldest segments if ``size`` more bytes do not fit, and return the bytes in use."""
         with os.scandir(self._folder) as items:
             segments = [(item.stat(), item) for item in items if _NAME.fullmatch(item.name)]
         used = sum(status.st_size for status, _ in segments)
         if used + size <= self._capacity:
             return used
         for status, item in sorted(segments, key=lambda pair: pair[0].st_mtime):
-            idle = status.st_mtime < self._since and not item.name.startswith(self._owner)
-            if used > self._capacity or (idle and used + size > 0.8 * self._capacity):
+            over_the_cap = used > self._capacity  # it was filled under a larger one
+            idle = status.st_mtime < self._opened_at and not item.name.startswith(self._owner)
+            crowded = used + size > _EVICT_TO * self._capacity
+            if over_the_cap or (idle and crowded):
                 os.unlink(item.path)
                 used -= status.st_size
         if used + size > self._capacity:
-            self._recounted = time.time()
+            self._found_full_at = time.time()
         return used
+
+
+def _read_count(ledger: int) -> int | None:
+    """The bytes in use; None if the ledger is new or damaged."""
+    record = os.pread(ledger, _LEDGER_BYTES, 0)
+    count, copy = record[:_COUNT_DIGITS], record[_COUNT_DIGITS:]
+    return int(count) if count.isdigit() and count == copy else None
+
+
+def _write_count(ledger: int, used: int) -> None:
+    count = str(used).zfill(_COUNT_DIGITS).encode()
+    os.pwrite(ledger, count + count, 0)

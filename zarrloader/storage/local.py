@@ -14,7 +14,9 @@ from zarrloader.errors import StorageError
 from zarrloader.storage.base import Entry, Reader, Storage, Write
 
 _MOST_BUFFERS = 1024  # IOV_MAX
-_NOWAIT = getattr(os, "RWF_NOWAIT", 0)
+_NOWAIT = getattr(os, "RWF_NOWAIT", 0)  # Linux only
+#: What the system itself leaves in a folder that its owner thinks of as empty.
+_SYSTEM_NAMES = {".DS_Store", "lost+found"}
 
 
 def disk_error(verb: str, path: str, error: OSError) -> StorageError:
@@ -25,6 +27,7 @@ def disk_error(verb: str, path: str, error: OSError) -> StorageError:
 
 @contextmanager
 def _explained(verb: str, path: str) -> Iterator[None]:
+    """Raise only the errors that ``Storage`` promises."""
     try:
         yield
     except OSError as error:
@@ -35,17 +38,26 @@ def _explained(verb: str, path: str) -> Iterator[None]:
 
 def _transfer(call: Callable[[Sequence[Any], int], int], buffers: Sequence[Any]) -> int:
     """Repeat a vectored system call, which may stop early, until the buffers or the file end."""
-    rest, done = [buffer for buffer in buffers if len(buffer)], 0
-    while rest and (count := call(rest[:_MOST_BUFFERS], done)):
+    rest = [buffer for buffer in buffers if len(buffer)]
+    done = 0
+    while rest:
+        count = call(rest[:_MOST_BUFFERS], done)
+        if not count:
+            break
         done += count
-        whole = 0
-        while whole < len(rest) and count >= len(rest[whole]):
-            count -= len(rest[whole])
-            whole += 1
-        del rest[:whole]
-        if count:
-            rest[0] = memoryview(rest[0])[count:]
+        _drop_bytes(rest, count)
     return done
+
+
+def _drop_bytes(buffers: list[Any], count: int) -> None:
+    """Take ``count`` bytes off the front of a list of buffers."""
+    whole = 0
+    while whole < len(buffers) and count >= len(buffers[whole]):
+        count -= len(buffers[whole])
+        whole += 1
+    del buffers[:whole]
+    if count:
+        buffers[0] = memoryview(buffers[0])[count:]
 
 
 class FileReader(Reader):
@@ -60,7 +72,10 @@ class FileReader(Reader):
     def read(self, start: int, count: int) -> bytes:
         try:
             data = os.pread(self._fd, count, start)
-            while len(data) < count and (more := os.pread(self._fd, count - len(data), start + len(data))):
+            while len(data) < count:  # a read may stop early without being at the end
+                more = os.pread(self._fd, count - len(data), start + len(data))
+                if not more:
+                    break
                 data += more
         except OSError as error:
             raise disk_error("read", self.path, error) from error
@@ -68,6 +83,7 @@ class FileReader(Reader):
 
     def read_into(self, start: int, buffers: Sequence[Any]) -> int:
         try:
+            # One call nearly always does it, and then no buffer needs to be looked at again.
             if len(buffers) <= _MOST_BUFFERS:
                 count = os.preadv(self._fd, buffers, start)
                 if count == sum(map(len, buffers)):
@@ -142,10 +158,11 @@ class LocalStorage(Storage):
         if not os.path.isdir(self.url):
             return not os.path.lexists(self.url)
         with _explained("read", self.url):
-            return not set(os.listdir(self.url)) - {ignoring, ".DS_Store", "lost+found"}
+            return set(os.listdir(self.url)) <= {ignoring, *_SYSTEM_NAMES}
 
     @contextmanager
     def _staged(self, key: str, publish: Callable[[str, str], None], durable: bool) -> Iterator[Write]:
+        """Write a temporary file beside the key's, and have ``publish`` give it its name once it is whole."""
         path = self.name(key)
         folder, name = os.path.split(path)
         temporary = os.path.join(folder, f".{name}.{secrets.token_hex(6)}.tmp")
@@ -177,6 +194,7 @@ class LocalStorage(Storage):
 
     def create(self, key: str, data: bytes) -> bool:
         def link(temporary: str, path: str) -> None:
+            # Unlike a rename, a link never replaces what is there.
             with suppress(FileExistsError):
                 os.link(temporary, path)
 

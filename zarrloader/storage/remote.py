@@ -17,10 +17,16 @@ from zarrloader.storage.local import disk_error
 from zarrloader.storage.parallel import parallel_map
 from zarrloader.storage.requests import Client
 
+#: An upload goes in parts of this size, of which one is in memory.
 _UPLOAD_PART = 16 << 20
+#: A request's time limit grows with its size. These stand in where the size is not known beforehand.
+_ASSUMED_READ_BYTES = 64 << 20
+_ASSUMED_COPY_BYTES = 128 << 20
+_ASSUMED_LISTING_BYTES = 1 << 30
 
 
 def _entry(info: dict[str, Any]) -> Entry:
+    """Each driver has its own names for the time of an object and for its version."""
     changed = info.get("mtime") or info.get("LastModified") or info.get("created")
     modified = changed.timestamp() if isinstance(changed, datetime.datetime) else 0.0
     stamp = info.get("generation") or info.get("ETag") or changed
@@ -29,7 +35,8 @@ def _entry(info: dict[str, Any]) -> Entry:
 
 class _ObjectReader(Reader):
     def __init__(self, client: Client, url: str) -> None:
-        self._client, self._url = client, url
+        self._client = client
+        self._url = url
 
     def read(self, start: int, count: int) -> bytes:
         if count <= 0:
@@ -45,16 +52,16 @@ class RemoteStorage(Storage):
         self.url = re.sub(r"(?<=://)[^/]*@", "", url).rstrip("/")
         self._client = Client(url, options)
         protocol = url.split("://")[0]
-        # Public objects are otherwise served stale for an hour.
-        self._fresh: dict[str, Any] = (
-            {"fixed_key_metadata": {"cache_control": "no-store"}} if protocol in ("gs", "gcs") else {}
-        )
+        self._upload_options: dict[str, Any] = {}
+        if protocol in ("gs", "gcs"):
+            # Public objects are otherwise served stale for an hour.
+            self._upload_options["fixed_key_metadata"] = {"cache_control": "no-store"}
 
     def open(self, key: str) -> Reader:
         return _ObjectReader(self._client, self.name(key))
 
     def read(self, key: str) -> bytes:
-        return self._client.call("cat_file", self.name(key), size=64 << 20)
+        return self._client.call("cat_file", self.name(key), size=_ASSUMED_READ_BYTES)
 
     def stat(self, key: str) -> Entry | None:
         with suppress(FileNotFoundError):
@@ -64,16 +71,18 @@ class RemoteStorage(Storage):
 
     def list(self, folder: str = "") -> dict[str, Entry]:
         try:
-            found = self._client.call("find", self.name(folder), detail=True, size=1 << 30)
+            found = self._client.call("find", self.name(folder), detail=True, size=_ASSUMED_LISTING_BYTES)
         except FileNotFoundError:
             return {}
         root = self._client.path(self.url).rstrip("/") + "/"
         below = f"{root}{folder}/" if folder else root
-        return {
-            path.removeprefix(root): _entry(info)
-            for path, info in found.items()
-            if info["type"] == "file" and path.startswith(below) and not path.endswith("/")
-        }
+        entries = {}
+        for path, info in found.items():
+            # Some tools mark a folder with an empty object whose name ends in a slash.
+            is_object = info["type"] == "file" and not path.endswith("/")
+            if is_object and path.startswith(below):
+                entries[path.removeprefix(root)] = _entry(info)
+        return entries
 
     def child(self, folder: str) -> Storage:
         child = copy.copy(self)
@@ -81,11 +90,13 @@ class RemoteStorage(Storage):
         return child
 
     def is_empty(self, ignoring: str) -> bool:
-        return all(key.startswith(f"{ignoring}/") for key in self.list()) and self.stat("") is None
+        if any(not key.startswith(f"{ignoring}/") for key in self.list()):
+            return False
+        return self.stat("") is None  # the root may be an object itself
 
     def _upload(self, method: str, key: str, *args: Any, **kwargs: Any) -> None:
         try:
-            self._client.call(method, self.name(key), *args, **kwargs, **self._fresh)
+            self._client.call(method, self.name(key), *args, **kwargs, **self._upload_options)
         except FileNotFoundError:
             raise StorageError(
                 f"Cannot write {self.name(key)}: the bucket does not exist. Check its name, or create it."
@@ -128,9 +139,10 @@ class RemoteStorage(Storage):
             self._client.call("rm_file", self.name(key))
 
     def move(self, pairs: Iterable[tuple[str, str]]) -> None:
-        def one(pair: tuple[str, str]) -> None:
-            target = self._client.path(self.name(pair[1]))
-            self._client.call("cp_file", self.name(pair[0]), target, size=128 << 20)
-            self._delete(pair[0])
+        list(parallel_map(self._move, pairs, self.threads))
 
-        list(parallel_map(one, pairs, self.threads))
+    def _move(self, pair: tuple[str, str]) -> None:
+        old, new = pair
+        target = self._client.path(self.name(new))
+        self._client.call("cp_file", self.name(old), target, size=_ASSUMED_COPY_BYTES)
+        self._delete(old)

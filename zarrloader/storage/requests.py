@@ -1,152 +1,143 @@
-"""Calls to an fsspec file system: one instance per process, deadlines, retries and plain errors."""
+"""Calls to an fsspec file system, with deadlines, retries, cancellation and plain errors."""
 
 from __future__ import annotations
 
 import asyncio
-import logging
-import os
 import re
-import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from concurrent.futures import CancelledError, wait
-from typing import Any
+from http import HTTPStatus
+from typing import TYPE_CHECKING, Any
 
 from zarrloader.errors import StorageError
+from zarrloader.storage.connection import Connection
 from zarrloader.storage.parallel import stop_if_abandoned
+
+if TYPE_CHECKING:
+    from tenacity import Retrying
 
 #: Seconds after which a request that keeps failing is given up.
 PATIENCE = 60.0
+#: Seconds between attempts. The pause doubles from the first to the longest.
+_FIRST_PAUSE = 0.1
+_LONGEST_PAUSE = 5.0
+#: Seconds that even the last attempt gets for an answer.
+_SHORTEST_ATTEMPT = 1.0
 #: A transfer slower than this many bytes a second counts as stalled.
 _SLOWEST = 256 << 10
-_EXTRAS = {"gs": "gcs", "gcs": "gcs", "s3": "s3", "s3a": "s3"}
+#: Seconds that a waiting thread may take to notice that it was abandoned.
+_POLL = 0.1
+
 _DENIED = re.compile(r"credential|forbidden|anonymous caller|access ?denied|unauthori[sz]ed", re.IGNORECASE)
-
-# gcsfs logs a traceback for each error that it also raises.
-logging.getLogger("gcsfs").addHandler(logging.NullHandler())
-
-_lock = threading.Lock()
-_loops: list[asyncio.AbstractEventLoop] = []
+#: These say that the request itself is wrong, so it would fail again.
+_MISTAKES = (ValueError, TypeError, NotImplementedError)
 
 
-def _forget_after_fork() -> None:
-    global _lock
-    _lock = threading.Lock()
-    _loops.clear()
-
-
-os.register_at_fork(after_in_child=_forget_after_fork)
-
-
-def _loop() -> asyncio.AbstractEventLoop:
-    # Sharing fsspec's loop with zarr's clients ends in a traceback at exit.
-    if not _loops:
-        _loops.append(asyncio.new_event_loop())
-        threading.Thread(target=_loops[0].run_forever, name="fsspec-loop", daemon=True).start()
-    return _loops[0]
-
-
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, dict):
-        for inner in value.values():
-            yield from _strings(inner)
-    elif isinstance(value, str) and len(value) > 5:
-        yield value
+class _Transient(Exception):
+    """A failure that another attempt may not meet. Its message is free of credentials."""
 
 
 class Client:
-    """A lazily opened file system that survives pickling and ``fork``."""
+    """Makes the requests for one URL and its options. It survives pickling and ``fork``."""
 
     def __init__(self, url: str, options: dict[str, Any]) -> None:
-        self._url, self._options = url, options
-        self._opened: dict[int, Any] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Client, (self._url, self._options)
+        self._connection = Connection(url, options)
 
     def path(self, url: str) -> str:
-        return self._filesystem()._strip_protocol(url)
-
-    def _filesystem(self) -> Any:
-        with _lock:
-            if os.getpid() not in self._opened:
-                self._opened[os.getpid()] = self._connect()
-            return self._opened[os.getpid()]
-
-    def _connect(self) -> Any:
-        import fsspec
-
-        protocol = self._url.split("://")[0]
-        try:
-            kind = fsspec.get_filesystem_class(protocol)
-        except (ImportError, ValueError) as error:
-            extra = _EXTRAS.get(protocol)
-            step = f"Install it with: pip install 'zarrloader[{extra}]'" if extra else str(error)
-            raise StorageError(f"{protocol}:// needs a driver that is not installed. {step}") from None
-        # The listings cache would hide what other writers have made.
-        options = {**self._options, "use_listings_cache": False, "skip_instance_cache": True}
-        if kind.async_impl:
-            options["loop"] = _loop()
-        if _EXTRAS.get(protocol) == "s3":
-            options["config_kwargs"] = {"max_pool_connections": 64, **options.get("config_kwargs", {})}
-        try:
-            return fsspec.url_to_fs(self._url, **options)[0]
-        except Exception as error:
-            raise StorageError(
-                f"Cannot set up {protocol}:// access: {self._redacted(error)}. "
-                "Check the credentials and the storage options."
-            ) from None
-
-    def _redacted(self, error: BaseException) -> str:
-        message = " ".join(str(error).split()) or type(error).__name__
-        for secret in [*_strings(self._options), *re.findall(r"://([^/]*)@", self._url)]:
-            message = message.replace(secret, "***")
-        return message[:300].rstrip(".")
+        """A URL as the file system's methods take and give it."""
+        # Every driver overrides this, and the only public way to it makes a new file system.
+        return self._connection.filesystem()._strip_protocol(url)  # noqa: SLF001
 
     def call(self, method: str, url: str, *args: Any, size: int = 0, local: str = "", **kwargs: Any) -> Any:
-        """Run a file system method on ``url``, moving about ``size`` bytes, until it works or time is up."""
-        filesystem = self._filesystem()
-        arguments = (*([local] if local else []), self.path(url), *args)
+        """Run a file system method on ``url``, moving about ``size`` bytes, until it works or time is up.
+
+        ``local`` is the file to upload, which such a method takes before the URL.
+        """
+        filesystem = self._connection.filesystem()
+        paths = (local, self.path(url)) if local else (self.path(url),)
         deadline = time.monotonic() + PATIENCE
-        pause = 0.1
-        while True:
-            try:
-                if not filesystem.async_impl:
-                    return getattr(filesystem, method)(*arguments, **kwargs)
-                limit = max(deadline - time.monotonic(), 1) + size / _SLOWEST
-                return _run(getattr(filesystem, f"_{method}")(*arguments, **kwargs), filesystem.loop, limit)
-            except (FileNotFoundError, FileExistsError, CancelledError):
-                raise
-            except Exception as error:
-                status, cause = getattr(error, "code", None), self._redacted(error)
-                if status == 416 or "not satisfiable" in cause.lower():
-                    return b""
-                if status in (401, 403) or isinstance(error, PermissionError) or _DENIED.search(cause):
-                    raise StorageError(
-                        f"Access to {url} was refused: {cause}. Provide credentials that may use the bucket "
-                        "(gcloud auth application-default login, the AWS variables, or a storage option)."
-                    ) from None
-                final = isinstance(error, ValueError | TypeError | NotImplementedError)
-                if final or time.monotonic() + pause > deadline:
-                    raise StorageError(
-                        f"Cannot reach {url}: {cause}. Check the URL and the network, then run it again."
-                    ) from None
-            _sleep(pause)
-            pause = min(2 * pause, 5)
+
+        def request() -> Any:
+            if not filesystem.async_impl:
+                return getattr(filesystem, method)(*paths, *args, **kwargs)
+            # fsspec's name for a method's coroutine. Unlike the method, it can be cancelled.
+            coroutine = getattr(filesystem, f"_{method}")(*paths, *args, **kwargs)
+            time_left = max(deadline - time.monotonic(), _SHORTEST_ATTEMPT)
+            return _run(coroutine, filesystem.loop, time_left + size / _SLOWEST)
+
+        try:
+            return _retrying()(self._attempt, request, url)
+        except _Transient as failure:
+            raise _unreachable(url, str(failure)) from None
+
+    def _attempt(self, request: Callable[[], Any], url: str) -> Any:
+        """Make a request once, and tell the failures that are final from those worth another attempt."""
+        try:
+            return request()
+        except (FileNotFoundError, FileExistsError, CancelledError):
+            raise
+        except Exception as error:
+            cause = self._connection.redacted(error)
+            if _is_past_the_end(error, cause):
+                return b""
+            if _is_refusal(error, cause):
+                raise _refused(url, cause) from None
+            if isinstance(error, _MISTAKES):
+                raise _unreachable(url, cause) from None
+            raise _Transient(cause) from None
+
+
+def _retrying() -> Retrying:
+    # Imported here because it loads Tornado where that is installed, and local work never needs it.
+    import tenacity
+
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(_Transient),
+        wait=tenacity.wait_exponential(multiplier=_FIRST_PAUSE, max=_LONGEST_PAUSE),
+        stop=tenacity.stop_before_delay(PATIENCE),
+        sleep=_sleep,
+        reraise=True,
+    )
+
+
+# gcsfs gives the status as ``code``. Other drivers give it only in words.
+def _is_past_the_end(error: Exception, cause: str) -> bool:
+    status = getattr(error, "code", None)
+    return status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE or "not satisfiable" in cause.lower()
+
+
+def _is_refusal(error: Exception, cause: str) -> bool:
+    if getattr(error, "code", None) in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+        return True
+    return isinstance(error, PermissionError) or _DENIED.search(cause) is not None
+
+
+def _refused(url: str, cause: str) -> StorageError:
+    return StorageError(
+        f"Access to {url} was refused: {cause}. Provide credentials that may use the bucket "
+        "(gcloud auth application-default login, the AWS variables, or a storage option)."
+    )
+
+
+def _unreachable(url: str, cause: str) -> StorageError:
+    return StorageError(f"Cannot reach {url}: {cause}. Check the URL and the network, then run it again.")
 
 
 def _sleep(seconds: float) -> None:
+    """A pause that ends early if the thread is abandoned."""
     end = time.monotonic() + seconds
     while (left := end - time.monotonic()) > 0:
         stop_if_abandoned()
-        time.sleep(min(left, 0.1))
+        time.sleep(min(left, _POLL))
 
 
 def _run(coroutine: Any, loop: asyncio.AbstractEventLoop, limit: float) -> Any:
+    """A coroutine's result. It is cancelled after ``limit`` seconds, or if the thread is abandoned."""
     future = asyncio.run_coroutine_threadsafe(coroutine, loop)
     end = time.monotonic() + limit
     try:
-        while not wait([future], 0.1).done:
+        while not wait([future], _POLL).done:
             stop_if_abandoned()
             if time.monotonic() > end:
                 raise TimeoutError(f"no answer in {limit:.0f} s")

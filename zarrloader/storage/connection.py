@@ -1,0 +1,107 @@
+"""An fsspec file system for each process, and the event loop that they run on."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import re
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from zarrloader.errors import StorageError
+
+#: Our extra that installs a protocol's driver.
+_EXTRAS = {"gs": "gcs", "gcs": "gcs", "s3": "s3", "s3a": "s3"}
+#: botocore keeps 10 connections, far fewer than the requests that we have in flight.
+_S3_CONNECTIONS = 64
+#: A shorter option is a setting and no secret, and hiding it would garble the message.
+_SHORTEST_SECRET = 6
+#: Characters of a driver's error that a message repeats.
+_MOST_QUOTED = 300
+
+# gcsfs logs a traceback for each error that it also raises.
+logging.getLogger("gcsfs").addHandler(logging.NullHandler())
+
+_lock = threading.Lock()
+_loop: asyncio.AbstractEventLoop | None = None
+
+
+def _forget_after_fork() -> None:
+    """A child has neither the loop's thread nor the one that may have held the lock."""
+    global _lock, _loop
+    _lock = threading.Lock()
+    _loop = None
+
+
+os.register_at_fork(after_in_child=_forget_after_fork)
+
+
+def _running_loop() -> asyncio.AbstractEventLoop:
+    # Sharing fsspec's loop with zarr's clients ends in a traceback at exit.
+    global _loop
+    if _loop is None:
+        _loop = asyncio.new_event_loop()
+        threading.Thread(target=_loop.run_forever, name="fsspec-loop", daemon=True).start()
+    return _loop
+
+
+class Connection:
+    """A lazily opened file system that survives pickling and ``fork``."""
+
+    def __init__(self, url: str, options: dict[str, Any]) -> None:
+        self._url = url
+        self._options = options
+        self._by_process: dict[int, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Connection, (self._url, self._options)
+
+    def filesystem(self) -> Any:
+        process = os.getpid()
+        with _lock:
+            if process not in self._by_process:
+                self._by_process[process] = self._connect()
+            return self._by_process[process]
+
+    def _connect(self) -> Any:
+        import fsspec
+
+        protocol = self._url.split("://")[0]
+        extra = _EXTRAS.get(protocol)
+        try:
+            driver = fsspec.get_filesystem_class(protocol)
+        except (ImportError, ValueError) as error:
+            step = f"Install it with: pip install 'zarrloader[{extra}]'" if extra else str(error)
+            raise StorageError(f"{protocol}:// needs a driver that is not installed. {step}") from None
+        # The listings cache would hide what other writers have made.
+        options = {**self._options, "use_listings_cache": False, "skip_instance_cache": True}
+        if driver.async_impl:
+            options["loop"] = _running_loop()
+        if extra == "s3":
+            options["config_kwargs"] = {"max_pool_connections": _S3_CONNECTIONS, **options.get("config_kwargs", {})}
+        try:
+            filesystem, _ = fsspec.url_to_fs(self._url, **options)
+        except Exception as error:
+            raise StorageError(
+                f"Cannot set up {protocol}:// access: {self.redacted(error)}. "
+                "Check the credentials and the storage options."
+            ) from None
+        return filesystem
+
+    def redacted(self, error: BaseException) -> str:
+        """An error's message on one line, without the options' values or the URL's password."""
+        message = " ".join(str(error).split()) or type(error).__name__
+        logins = re.findall(r"://([^/]*)@", self._url)
+        for secret in [*_possible_secrets(self._options), *logins]:
+            message = message.replace(secret, "***")
+        return message[:_MOST_QUOTED].rstrip(".")
+
+
+def _possible_secrets(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        for inner in value.values():
+            yield from _possible_secrets(inner)
+    elif isinstance(value, str) and len(value) >= _SHORTEST_SECRET:
+        yield value
