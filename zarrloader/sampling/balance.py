@@ -9,19 +9,27 @@ from zarrloader.sampling.keys import derive, permutation, raw_keys
 from zarrloader.sampling.rowset import RowSet
 
 ALGORITHM = "balance-1"
+#: Rows whose classes are counted at a time, which bounds the memory that counting takes.
+_COUNTED_ROWS = 1 << 21
 
 
 class ClassTable:
     """How many rows of each class each block holds. A cell is one (block, class) pair with any."""
 
     def __init__(self, members: RowSet, block_rows: int, labels: Array, classes: int) -> None:
-        self.members, self.block_rows, self.labels, self.classes = members, block_rows, labels, classes
+        self.members = members
+        self.block_rows = block_rows
+        self.labels = labels
+        self.classes = classes
         cells, counts = [], []
-        for start, stop in spans(0, members.end, max(1, (1 << 21) // block_rows) * block_rows):
-            found = np.unique(self.cell_of(np.flatnonzero(members.mask(start, stop)) + start), return_counts=True)
-            cells.append(found[0])
-            counts.append(found[1])
-        self.cells, self.counts = np.concatenate(cells), np.concatenate(counts)
+        blocks_at_once = max(1, _COUNTED_ROWS // block_rows)
+        for start, stop in spans(0, members.end, blocks_at_once * block_rows):
+            rows = np.flatnonzero(members.mask(start, stop)) + start
+            found_cells, found_counts = np.unique(self.cell_of(rows), return_counts=True)
+            cells.append(found_cells)
+            counts.append(found_counts)
+        self.cells = np.concatenate(cells)
+        self.counts = np.concatenate(counts)
 
     def cell_of(self, rows: Array) -> Array:
         return rows // self.block_rows * self.classes + self.labels[rows]
@@ -36,39 +44,74 @@ class BalancedVisits:
 
     def __init__(self, table: ClassTable, seed: str) -> None:
         self._table = table
-        block, label = np.divmod(table.cells, table.classes)
-        sizes = np.zeros(table.classes, np.int64)
-        np.add.at(sizes, label, table.counts)
-        present = np.flatnonzero(sizes)
-        share, spare = divmod(table.members.count, len(present))
-        quota = np.zeros(table.classes, np.int64)
-        quota[present] = share + (permutation(derive(seed, "quota"), len(present)) < spare)
-        self._rounds, rest = np.divmod(quota, np.maximum(sizes, 1))
+        cell_block, cell_class = np.divmod(table.cells, table.classes)
+        block_count = int(cell_block[-1]) + 1
+        class_sizes = np.zeros(table.classes, np.int64)
+        np.add.at(class_sizes, cell_class, table.counts)
 
-        priority = permutation(derive(seed, "blocks"), int(block[-1]) + 1)[block]
-        order = np.lexsort((priority, label))
-        before = offsets_of(table.counts[order])[:-1] - offsets_of(sizes)[label[order]]
-        self._extra = np.empty_like(table.counts)
-        self._extra[order] = np.clip(rest[label[order]] - before, 0, table.counts[order])
-        self._turn = int(raw_keys(derive(seed, "turn"), 1)[0] >> np.uint64(2))
+        # By class: how often every row is drawn, and how many rows are drawn once more.
+        quotas = _class_quotas(class_sizes, table.members.count, seed)
+        self._rounds, rest = np.divmod(quotas, np.maximum(class_sizes, 1))
+        # By cell: how many of its rows are drawn once more. The turn decides which.
+        priority = permutation(derive(seed, "blocks"), block_count)[cell_block]
+        self._extra = _fill_cells(rest, table.counts, cell_class, priority, class_sizes)
+        key = raw_keys(derive(seed, "turn"), 1)[0]
+        self._turn = int(key >> np.uint64(2))  # small enough to add to without overflowing int64
 
-        self._draws = np.zeros(int(block[-1]) + 1, np.int64)
-        np.add.at(self._draws, block, self._rounds[label] * table.counts + self._extra)
+        # By block: its draws, and the visits that they take.
+        self._draws = np.zeros(block_count, np.int64)
+        np.add.at(self._draws, cell_block, self._rounds[cell_class] * table.counts + self._extra)
         self._times = -(-self._draws // table.block_rows)
-        self.blocks: Array = np.repeat(np.arange(len(self._draws)), self._times)
-        self._nth = expand_ranges(np.zeros_like(self._times), self._times)
+
+        # By visit: its block, which of the block's visits it is, and its draws.
+        self.blocks: Array = np.repeat(np.arange(block_count), self._times)
+        self._nth = _count_up(self._times)
         times = self._times[self.blocks]
         self.counts: Array = (self._draws[self.blocks] - self._nth + times - 1) // times
 
     def rows(self, visits: Array) -> Array:
-        table, blocks = self._table, self.blocks[visits]
+        blocks = self.blocks[visits]
         wanted = distinct(blocks)
-        rows = table.members.rows_in(wanted, table.block_rows)
-        cells = np.searchsorted(table.cells, table.cell_of(rows))
-        extra = (rank_within(cells) + self._turn) % table.counts[cells] < self._extra[cells]
-        ends = np.cumsum(self._rounds[table.labels[rows]] + extra)
+        rows = self._table.members.rows_in(wanted, self._table.block_rows)
+        # Think of these blocks' draws as one list, in which each row stands as often as it is drawn.
+        row_ends = np.cumsum(self._draws_of(rows))
+        block_starts = offsets_of(self._draws[wanted])[np.searchsorted(wanted, blocks)]
         # Visit n of t takes every t-th of its block's draws, so it holds the block's classes in proportion.
         counts = self.counts[visits]
-        firsts = offsets_of(self._draws[wanted])[np.searchsorted(wanted, blocks)] + self._nth[visits]
-        steps = expand_ranges(np.zeros_like(counts), counts) * np.repeat(self._times[blocks], counts)
-        return rows[np.searchsorted(ends, np.repeat(firsts, counts) + steps, side="right")]
+        firsts = np.repeat(block_starts + self._nth[visits], counts)
+        strides = np.repeat(self._times[blocks], counts)
+        draws = firsts + _count_up(counts) * strides
+        return rows[np.searchsorted(row_ends, draws, side="right")]
+
+    def _draws_of(self, rows: Array) -> Array:
+        """How often each row is drawn. ``rows`` are those of whole blocks."""
+        table = self._table
+        cells = np.searchsorted(table.cells, table.cell_of(rows))
+        place_in_cell = (rank_within(cells) + self._turn) % table.counts[cells]
+        draws = self._rounds[table.labels[rows]]
+        return np.where(place_in_cell < self._extra[cells], draws + 1, draws)
+
+
+def _class_quotas(class_sizes: Array, total: int, seed: str) -> Array:
+    """``total`` draws shared between the classes that have rows. Those left over go to classes at random."""
+    present = np.flatnonzero(class_sizes)
+    share, spare = divmod(total, len(present))
+    lucky = permutation(derive(seed, "quota"), len(present)) < spare
+    quotas = np.zeros(len(class_sizes), np.int64)
+    quotas[present] = np.where(lucky, share + 1, share)
+    return quotas
+
+
+def _fill_cells(wanted: Array, cell_sizes: Array, cell_class: Array, priority: Array, class_sizes: Array) -> Array:
+    """The rows that each cell gives, when each class takes its ``wanted`` rows from cells by their priority."""
+    order = np.lexsort((priority, cell_class))
+    classes, sizes = cell_class[order], cell_sizes[order]
+    before_in_class = offsets_of(sizes)[:-1] - offsets_of(class_sizes)[classes]
+    given = np.empty_like(cell_sizes)
+    given[order] = np.clip(wanted[classes] - before_in_class, 0, sizes)
+    return given
+
+
+def _count_up(counts: Array) -> Array:
+    """``arange(count)`` for each count, concatenated."""
+    return expand_ranges(np.zeros_like(counts), counts)

@@ -11,15 +11,35 @@ import json
 
 import numpy as np
 
-from zarrloader.arrays import Array
+from zarrloader.arrays import Array, spans
+
+#: For lengths between these, a radix pass before the sort pays. See ``_sort``.
+_RADIX_ABOVE = 512
+_RADIX_BELOW = 1 << 16
+#: NumPy's stable sort is a radix sort for integers of up to this width.
+_RADIX_BITS = 16
+#: Items that are scattered at a time: few enough to stay in the processor's cache.
+_SCATTER_STEP = 1 << 14
+
+# The numbers below decide the results, so they never change.
+_FEISTEL_ROUNDS = 8
+#: A Feistel network over fewer bits permutes unevenly.
+_FEISTEL_LEAST_BITS = 6
+#: The constants of SplitMix64.
+_GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
+_FIRST_MULTIPLIER = np.uint64(0xBF58476D1CE4E5B9)
+_SECOND_MULTIPLIER = np.uint64(0x94D049BB133111EB)
+_MIX_SHIFT = np.uint64(31)
 
 
 def derive(*parts: int | str) -> str:
     """A seed of 32 hexadecimal digits for one purpose."""
-    return hashlib.sha256(json.dumps(parts, separators=(",", ":")).encode()).hexdigest()[:32]
+    text = json.dumps(parts, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def raw_keys(seed: str, count: int) -> Array:
+    """Random 64-bit integers."""
     return np.random.PCG64(np.random.SeedSequence(int(seed, 16))).random_raw(count)
 
 
@@ -30,18 +50,26 @@ def sort_order(keys: Array) -> Array:
     which is much faster than an argsort, carry the positions along.
     """
     count = keys.shape[-1]
-    low = np.uint64((1 << max(count - 1, 0).bit_length()) - 1)
-    keys &= ~low
+    position_bits = max(count - 1, 0).bit_length()
+    position_mask = np.uint64((1 << position_bits) - 1)
+    keys &= ~position_mask
     keys |= np.arange(count, dtype=np.uint64)
-    if keys.ndim == 1 and 512 < count < 1 << 16:
+    keys = _sort(keys)
+    keys &= position_mask
+    return keys.view(np.int64)
+
+
+def _sort(keys: Array) -> Array:
+    """Sort along the last axis, perhaps in place."""
+    if keys.ndim == 1 and _RADIX_ABOVE < len(keys) < _RADIX_BELOW:
         # The same result, four times as fast where NumPy's AVX-512 sort is slow (AMD Zen 4): a radix sort
         # of the top bits leaves Timsort almost nothing to do.
-        keys = keys.take((keys >> np.uint64(48)).astype(np.uint16).argsort(kind="stable"))
+        top_bits = (keys >> np.uint64(64 - _RADIX_BITS)).astype(np.uint16)
+        keys = keys.take(top_bits.argsort(kind="stable"))
         keys.sort(kind="stable")
     else:
         keys.sort(axis=-1)
-    keys &= low
-    return keys.view(np.int64)
+    return keys
 
 
 def permutation(seed: str, count: int) -> Array:
@@ -54,13 +82,15 @@ def scatter(seed: str, items: Array, sizes: Array | int, streams: Array | int = 
     A Feistel network permutes the next power of two, and results outside the range go round again.
     Items with different ``streams`` get unrelated permutations.
     """
-    keys = raw_keys(seed, 8)
+    keys = raw_keys(seed, _FEISTEL_ROUNDS)
     limit = np.broadcast_to(sizes, items.shape).astype(np.uint64)
-    salt = np.broadcast_to(streams, items.shape).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    bits = np.maximum(np.frexp((limit - np.uint64(1)).astype(np.float64))[1], 6).astype(np.uint64)
+    salt = np.broadcast_to(streams, items.shape).astype(np.uint64) * _GOLDEN_GAMMA
+    largest = (limit - np.uint64(1)).astype(np.float64)
+    _, bit_lengths = np.frexp(largest)
+    bits = np.maximum(bit_lengths, _FEISTEL_LEAST_BITS).astype(np.uint64)
     out = items.astype(np.uint64)
-    for start in range(0, len(out), 1 << 14):  # small enough to stay in the processor's cache
-        todo = np.arange(start, min(len(out), start + (1 << 14)))
+    for start, stop in spans(0, len(out), _SCATTER_STEP):
+        todo = np.arange(start, stop)
         while len(todo):
             landed = _feistel(keys, out[todo], bits[todo], salt[todo])
             out[todo] = landed
@@ -69,16 +99,25 @@ def scatter(seed: str, items: Array, sizes: Array | int, streams: Array | int = 
 
 
 def _feistel(keys: Array, values: Array, bits: Array, salt: Array) -> Array:
+    """Permute values of ``bits`` bits. Each round changes one half by a hash of the other."""
     low_bits = bits >> np.uint64(1)
+    high_bits = bits - low_bits
     high = values >> low_bits
-    halves = [high, values - (high << low_bits)]
-    shifts = [np.uint64(64) - (bits - low_bits), np.uint64(64) - low_bits]
-    for turn, key in enumerate(keys):
-        mixed = halves[1 - turn % 2] + salt
-        mixed ^= key
-        mixed *= np.uint64(0xBF58476D1CE4E5B9)
-        mixed ^= mixed >> np.uint64(31)
-        mixed *= np.uint64(0x94D049BB133111EB)
-        mixed >>= shifts[turn % 2]
-        halves[turn % 2] ^= mixed
-    return (halves[0] << low_bits) | halves[1]
+    low = values - (high << low_bits)
+    # A half takes the top bits of the hash, which are its best.
+    high_shift = np.uint64(64) - high_bits
+    low_shift = np.uint64(64) - low_bits
+    for high_key, low_key in zip(keys[::2], keys[1::2]):
+        high ^= _hash(low + salt, high_key, high_shift)
+        low ^= _hash(high + salt, low_key, low_shift)
+    return (high << low_bits) | low
+
+
+def _hash(values: Array, key: np.uint64, shift: Array) -> Array:
+    """Overwrites ``values``."""
+    values ^= key
+    values *= _FIRST_MULTIPLIER
+    values ^= values >> _MIX_SHIFT
+    values *= _SECOND_MULTIPLIER
+    values >>= shift
+    return values

@@ -24,11 +24,12 @@ def shuffled_distance(sizes: Array, batch_size: int) -> float:
 
     total = float(sizes.sum())
     size = sizes[sizes > 0].astype(np.float64)
+    # For each class: the first count in a batch that is above its mean, and the chance of just that count.
     above = np.floor(batch_size * size / total) + 1
-    chance = np.exp(
-        log_choose(size, above) + log_choose(total - size, batch_size - above) - log_choose(total, batch_size)
-    )
-    return float((above * (total - size - batch_size + above) / total * chance).sum() / batch_size)
+    log_ways = log_choose(size, above) + log_choose(total - size, batch_size - above)
+    chance = np.exp(log_ways - log_choose(total, batch_size))
+    expected_surplus = above * (total - size - batch_size + above) / total * chance
+    return float(expected_surplus.sum() / batch_size)
 
 
 def mixing_score(windows: Iterable[Array], sizes: Array, batch_size: int) -> float:
@@ -43,8 +44,10 @@ def mixing_score(windows: Iterable[Array], sizes: Array, batch_size: int) -> flo
         codes = np.concatenate([rest, window])
         whole = len(codes) // batch_size
         codes, rest = codes[: whole * batch_size], codes[whole * batch_size :]
-        cells, counts = np.unique(np.arange(len(codes)) // batch_size * classes + codes, return_counts=True)
+        batch_of = np.arange(len(codes)) // batch_size
+        cells, counts = np.unique(batch_of * classes + codes, return_counts=True)
         # Surpluses and shortfalls are equal, and only classes that are present can be in surplus.
-        distance += float(np.maximum(counts / batch_size - shares[cells % classes], 0).sum())
+        surplus = counts / batch_size - shares[cells % classes]
+        distance += float(np.maximum(surplus, 0).sum())
         batches += whole
     return distance / batches / shuffled_distance(sizes, batch_size)

@@ -25,8 +25,11 @@ class Visits(Protocol):
 
 
 class EachBlockOnce:
+    """The visits of an ordinary epoch: one to each block that holds any of the rows."""
+
     def __init__(self, members: RowSet, block_rows: int) -> None:
-        self._members, self._block_rows = members, block_rows
+        self._members = members
+        self._block_rows = block_rows
         counts = members.block_counts(block_rows)
         self.blocks: Array = np.flatnonzero(counts)
         self.counts = counts[self.blocks]
@@ -36,6 +39,8 @@ class EachBlockOnce:
 
 
 class Epoch(ABC):
+    """An order of rows, cut into windows."""
+
     #: Window ``w`` fills the positions from ``starts[w]`` up to ``starts[w + 1]``.
     starts: Array
 
@@ -58,8 +63,11 @@ class Epoch(ABC):
 
 
 class StoreOrder(Epoch):
+    """No shuffle: each window takes the next blocks."""
+
     def __init__(self, visits: Visits, window_blocks: int) -> None:
-        self._visits, self._step = visits, window_blocks
+        self._visits = visits
+        self._step = window_blocks
         offsets = offsets_of(visits.counts)
         self.starts = np.append(offsets[:-1:window_blocks], offsets[-1])
 
@@ -72,39 +80,52 @@ class Spread(Epoch):
     """Every window takes one block from every stretch of the store, and mixes their rows."""
 
     def __init__(self, visits: Visits, seed: str, window_blocks: int, lanes: int) -> None:
-        self._visits, self._seed = visits, seed
+        self._visits = visits
+        self._seed = seed
         self._digested: dict[int, Array] = {}
         total = len(visits.counts)
         windows = max(1, -(-total // window_blocks))
         runs = -(-total // windows)
         self.lanes = lanes if windows > 1 else 1
-        dealt = sort_order(raw_keys(derive(seed, "deal"), runs * windows).reshape(runs, windows))
+        # A run is as many consecutive visits as there are windows. It deals one to each, at random.
+        keys = raw_keys(derive(seed, "deal"), runs * windows).reshape(runs, windows)
+        run_starts = np.arange(runs)[:, None] * windows
         # Row w lists window w's visits. The last run may be short: numbers past the end stand for none.
-        self._dealt = (dealt + np.arange(runs)[:, None] * windows).T
-        self.starts = offsets_of(np.append(visits.counts, 0).take(self._dealt, mode="clip").sum(axis=1))
+        self._dealt = (run_starts + sort_order(keys)).T
+        counts_then_zero = np.append(visits.counts, 0)
+        window_sizes = counts_then_zero.take(self._dealt, mode="clip").sum(axis=1)
+        self.starts = offsets_of(window_sizes)
+
+    def _real(self, dealt: Array) -> Array:
+        """Without the numbers that stand for no visit."""
+        return dealt[dealt < len(self._visits.counts)]
 
     def blocks(self) -> Array:
         """The blocks in the order that windows take them."""
-        dealt = self._dealt.reshape(-1)
-        return self._visits.blocks[dealt[dealt < len(self._visits.counts)]]
+        return self._visits.blocks[self._real(self._dealt.reshape(-1))]
 
     def window(self, number: int) -> Array:
         if number in self._digested:
             return self._digested.pop(number)
-        visits = self._dealt[number]
-        visits = visits[visits < len(self._visits.counts)]
+        visits = self._real(self._dealt[number])
         start, stop = self.starts[number : number + 2].tolist()
         size, lanes = stop - start, self.lanes
+        # One key for each row, and a last one for the turn.
         keys = raw_keys(derive(self._seed, "window", number), size + 1)
         # Without the turn, a rank would get the same stretches of the store in every window.
-        lane_of = (np.arange(len(visits)) + int(keys[size]) % lanes) % lanes
+        turn = int(keys[size]) % lanes
+        lane_of = (np.arange(len(visits)) + turn) % lanes
         rows = self._visits.rows(visits[np.argsort(lane_of, kind="stable")])
         out = np.empty(size, np.int64)
         used = 0
         for lane in range(lanes):
+            # A lane owns the positions of the epoch that equal its number, modulo the lanes.
             places = out[(lane - start) % lanes :: lanes]
             end = used + len(places)
-            places[:] = rows[used:end].take(sort_order(keys[used:end])) if end > used + 1 else rows[used:end]
+            lane_rows = rows[used:end]
+            if len(lane_rows) > 1:
+                lane_rows = lane_rows.take(sort_order(keys[used:end]))
+            places[:] = lane_rows
             used = end
         return out
 

@@ -25,10 +25,15 @@ class Steps:
     world_size: int
     last: Last
 
+    @property
+    def _step_rows(self) -> int:
+        """The positions that all ranks together take in a step."""
+        return self.batch_size * self.world_size
+
     @cached_property
     def count(self) -> int:
         """The number of steps, which is the same on every rank."""
-        whole, rest = divmod(self.total - self.start, self.batch_size * self.world_size)
+        whole, rest = divmod(self.total - self.start, self._step_rows)
         if self.last == "drop" or rest == 0:
             return whole
         if self.last == "pad" or rest >= self.world_size:
@@ -38,20 +43,28 @@ class Steps:
                 f"The pass has {rest} rows for {self.world_size} ranks, so some rank would get an empty "
                 'batch. Use last="pad", or fewer ranks.'
             )
-        return whole
+        return whole  # too few are left for every rank to get one, so they join the last batches
 
     @cached_property
     def stop(self) -> int:
         """The first position that the pass leaves out."""
-        return self.start + self.count * self.batch_size * self.world_size if self.last == "drop" else self.total
+        if self.last == "drop":
+            return self.start + self.count * self._step_rows
+        return self.total
 
     def position(self, done: int) -> int:
         """Where the epoch stands after ``done`` steps."""
-        return self.total if done >= self.count else self.start + done * self.batch_size * self.world_size
+        if done >= self.count:
+            return self.total
+        return self.start + done * self._step_rows
+
+    def _first_own(self, position: int) -> int:
+        """The rank's first position from this one on. It owns those that equal it, modulo the world size."""
+        return position + (self.rank - position) % self.world_size
 
     def own_before(self, position: int) -> int:
         """How many of the pass's positions before this one are the rank's."""
-        first = self.start + (self.rank - self.start) % self.world_size
+        first = self._first_own(self.start)
         return len(range(first, min(position, self.stop), self.world_size))
 
     def edge(self, step: int) -> int:
@@ -65,6 +78,6 @@ class Steps:
             low, high = int(epoch.starts[number]), int(epoch.starts[number + 1])
             count = self.own_before(high) - self.own_before(low)
             if count:
-                first = max(low, self.start)
-                first += (self.rank - first) % self.world_size
-                yield epoch.window(number)[first - low :: self.world_size][:count].copy()
+                first = self._first_own(max(low, self.start))
+                own = epoch.window(number)[first - low :: self.world_size]
+                yield own[:count].copy()  # a view would keep every rank's rows alive
