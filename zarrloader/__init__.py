@@ -1,6 +1,6 @@
 """Ingest NumPy, MATLAB, HDF5, loom and h5ad files into Zarr, and train on shuffled batches.
 
-The names below are the whole public interface. Every submodule is internal.
+The names below and those of ``zarrloader.formats`` are the whole public interface. Every other submodule is internal.
 """
 
 from importlib import import_module as _import_module
