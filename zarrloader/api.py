@@ -9,7 +9,8 @@ from typing import Any
 from zarrloader.errors import UsageError
 from zarrloader.ingestion.inspection import inspect_sources
 from zarrloader.ingestion.job import run_ingest
-from zarrloader.ingestion.options import AxisOption, make_options
+from zarrloader.ingestion.recipe import AxisOption
+from zarrloader.ingestion.request import make_request
 from zarrloader.repository import Repository
 from zarrloader.storage import Location, open_storage
 from zarrloader.storage.cache import Cache
@@ -100,7 +101,27 @@ def ingest(
     storage_options : dict, optional
         Passed to fsspec.
     """
-    storage = run_ingest(make_options(**locals()))
+    request = make_request(
+        sources,
+        to,
+        fields=fields,
+        sample_axis=sample_axis,
+        dtype=dtype,
+        path_fields=path_fields,
+        labels=labels,
+        codec=codec,
+        layout=layout,
+        shuffle=shuffle,
+        seed=seed,
+        append=append,
+        overwrite=overwrite,
+        on_error=on_error,
+        memory=memory,
+        workers=workers,
+        scheduler=scheduler,
+        storage_options=storage_options,
+    )
+    storage = run_ingest(request)
     return Repository(Store(storage, read_catalogue(storage)), storage_options)
 
 
@@ -112,7 +133,7 @@ def inspect(sources: Location | Iterable[Location], to: Location = "REPO", **opt
     dict
         Plain data. Its ``"problem"`` is None, or says why an ingest would stop.
     """
-    defaults = ingest.__kwdefaults__ or {}
-    if unknown := sorted(options.keys() - defaults.keys()):
-        raise UsageError(f"There is no option {unknown[0]!r}. {suggest(unknown[0], defaults)}")
-    return inspect_sources(make_options(sources, to, **defaults | options))
+    known = make_request.__kwdefaults__ or {}
+    if unknown := sorted(options.keys() - known.keys()):
+        raise UsageError(f"There is no option {unknown[0]!r}. {suggest(unknown[0], known)}")
+    return inspect_sources(make_request(sources, to, **options))

@@ -8,7 +8,7 @@ import pytest
 
 import zarrloader as zl
 from tests.support import digests, everything, run, same_bits, small_ingest, write_parts
-from zarrloader.ingestion import tasks
+from zarrloader.writing import row_tasks as tasks
 
 
 @pytest.mark.parametrize(("mode", "points"), [("ingest", 50), ("append", 50), ("overwrite", 24), ("shuffle", 12)])

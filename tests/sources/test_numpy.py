@@ -156,14 +156,16 @@ def test_broken_sparse_matrices_are_refused(tmp_path, refused):
 
 def test_offsets_pass_two_to_the_31(tmp_path):
     """A store that holds 2**31 values takes minutes to make, so this starts its offsets there."""
-    from zarrloader.ingestion.pieces import Frame, write_piece
-    from zarrloader.ingestion.tasks import Stream
     from zarrloader.storage import open_storage
+    from zarrloader.writing.pending import PendingArray, StagedFrame
+    from zarrloader.writing.pieces import PieceWriter
 
     storage = open_storage(tmp_path)
-    with write_piece(storage, "piece") as piece:
+    with storage.writer("piece") as write:
+        piece = PieceWriter(write)
         piece.add("indptr", np.array([5, 2**31]))
-    stream = Stream(storage, 0, [Frame("piece", *piece.footer["frames"]["indptr"][0], 2**31)], np.dtype("i8"))
+        (frame,) = piece.finish({}, {}).frames["indptr"]
+    stream = PendingArray(storage, 0, [StagedFrame("piece", frame, 2**31)], np.dtype("i8"))
     assert next(stream.read(0, 2)).tolist() == [2**31 + 5, 2**32]
 
 

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +16,11 @@ PROJECT = Path(__file__).parents[2]
 def small_ingest(sources, to, chunk_bytes=1024, shard_bytes=8192, **options):
     """``zl.ingest`` with tiny chunks and shards, so that a little data has many of both."""
     from zarrloader.ingestion.job import run_ingest
-    from zarrloader.ingestion.options import make_options
+    from zarrloader.ingestion.request import make_request
 
-    options = zl.ingest.__kwdefaults__ | options
-    run_ingest(make_options(sources, to, chunk_bytes=chunk_bytes, shard_bytes=shard_bytes, **options))
-    return zl.open(to, storage_options=options["storage_options"])
+    request = make_request(sources, to, **options)
+    run_ingest(replace(request, settings=replace(request.settings, chunk_bytes=chunk_bytes, shard_bytes=shard_bytes)))
+    return zl.open(to, storage_options=request.storage_options)
 
 
 def write_parts(folder, rows=1200, files=4, classes=6, first=0, sparse=False):

@@ -13,6 +13,8 @@ from zarrloader.errors import SourceError, UsageError
 from zarrloader.text import format_shape, format_size, listing, plural, printable
 
 Repeated = list[str] | None
+#: The options that the Python call takes as they are.
+_PASSED_ON = "path_fields labels codec layout shuffle seed append overwrite on_error memory workers scheduler"
 
 
 def register(app: typer.Typer) -> None:
@@ -65,15 +67,12 @@ def _command(
     storage_option: StorageOptions = None,
     as_json: Json = False,
 ) -> None:
-    axes = [item if "=" in item else f"={item}" for item in sample_axis or ()]
-    options: dict[str, Any] = {
-        "fields": pairs(
-            [item if "=" in item else f"{item}={item}" for item in field or ()], "--field", "NAME=VARIABLE"
-        ),
-        "sample_axis": dict(item.rsplit("=", 1) for item in axes),
+    options: dict[str, Any] = {name: context.params[name] for name in _PASSED_ON.split()}
+    options |= {
+        "fields": pairs([_with_name(item, item) for item in field or ()], "--field", "NAME=VARIABLE"),
+        "sample_axis": dict(_with_name(item, "").rsplit("=", 1) for item in sample_axis or ()),
         "dtype": pairs(dtype, "--dtype", "FIELD=DTYPE"),
         "storage_options": storage_options(storage_option),
-        **{name: context.params[name] for name in _PASSED_ON},
     }
     if context.info_name == "inspect":
         return _show_inspection(zarrloader.inspect(sources, to or "REPO", **options), as_json)
@@ -93,10 +92,8 @@ def _command(
         output.next_step("report", shown, "--out", "report.html")
 
 
-_PASSED_ON = (
-    *("path_fields", "labels", "codec", "layout", "shuffle", "seed", "append", "overwrite"),
-    *("on_error", "memory", "workers", "scheduler"),
-)
+def _with_name(item: str, default: str) -> str:
+    return item if "=" in item else f"{default}={item}"
 
 
 def _show_inspection(found: dict[str, Any], as_json: bool) -> None:
@@ -120,9 +117,12 @@ def _show_variables(found: dict[str, Any]) -> None:
     output.say(f"{plural(found['files'], 'file')} ({formats}), {size}, in {found['root']}")
     output.say()
     rows, variables = [], {variable["name"]: variable for variable in found["variables"]}
-    for name, (v, *_) in output.alike(variables, "shape", "varies", "dtype", "sparse", "files"):
-        shape = format_shape(tuple(v["shape"])) + " (varies)" * v["varies"]
-        rows.append([name, shape, v["dtype"] + ", sparse" * v["sparse"], f"{v['files']:,}"])
+    for name, (first, *_) in output.alike(variables, "shape", "varies", "dtype", "sparse", "files"):
+        shape = format_shape(tuple(first["shape"]))
+        if first["varies"]:
+            shape += " (varies)"
+        dtype = f"{first['dtype']}, sparse" if first["sparse"] else first["dtype"]
+        rows.append([name, shape, dtype, f"{first['files']:,}"])
     output.table(["variable", "shape", "type", "files"], rows)
 
 

@@ -1,1 +1,1 @@
-"""Sources to a store: plan from the headers, then run independent, repeatable tasks."""
+"""Files to a row stream, in stages: discover, guess and plan. ``job`` runs them, and hands the rows to ``writing``."""

@@ -3,72 +3,104 @@
 from __future__ import annotations
 
 from collections import Counter
-from contextlib import closing
 from typing import Any
 
-from zarrloader.arrays import TEXT, DType
+from zarrloader.arrays import TEXT
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.options import Options
-from zarrloader.ingestion.plan import Plan
-from zarrloader.ingestion.pool import Pool
-from zarrloader.ingestion.survey import Survey
+from zarrloader.ingestion.discover.headers import read_headers
+from zarrloader.ingestion.discover.inventory import Inventory
+from zarrloader.ingestion.discover.listing import list_sources
+from zarrloader.ingestion.new_sources import narrow_to_new
+from zarrloader.ingestion.plan.agreement import type_name
+from zarrloader.ingestion.prepare import Prepared, prepare
+from zarrloader.ingestion.request import IngestRequest
 from zarrloader.storage import open_storage
 from zarrloader.store.catalogue import read_catalogue
 from zarrloader.store.schema import PROVENANCE
 from zarrloader.store.store import Store
+from zarrloader.store.transaction import Mode
+from zarrloader.writing.executors import Executors
+
+#: A guess at what is stored of text, as a share of its Python objects.
+_TEXT_STORED_SHARE = 0.1
 
 
-def _type(dtype: DType) -> str:
-    return "text" if dtype == TEXT else dtype.name
+def inspect_sources(request: IngestRequest) -> dict[str, Any]:
+    found, base = list_sources(request), None
+    if request.mode is Mode.APPEND:
+        storage = open_storage(request.to, request.storage_options)
+        base = Store(storage, read_catalogue(storage))
+        found, request = narrow_to_new(found, request, base)
+    with Executors(request.scheduler) as executors:
+        inventory = read_headers(found, request.skip_damaged, request.settings, executors)
+    if not found.sources:
+        return _describe_sources(inventory)
+    try:
+        prepared = prepare(inventory, request, base)
+    except SourceError as error:
+        return _describe_sources(inventory) | {"problem": str(error)}
+    described = _describe_sources(prepared.inventory)
+    described["skipped"] |= prepared.plan.skipped
+    described["notices"] += prepared.notices
+    return described | _describe_plan(prepared)
 
 
-def inspect_sources(options: Options) -> dict[str, Any]:
-    plan, problem = None, None
-    with closing(Pool(options.scheduler)) as pool:
-        survey = Survey(options, pool)
-        if options.append:
-            storage = open_storage(options.to, options.storage_options)
-            survey.only_new(Store(storage, read_catalogue(storage)))
-        if survey.sources:
-            survey.read()
-            try:
-                plan = survey.plan()
-            except SourceError as error:
-                problem = str(error)
-    variables: dict[str, dict[str, Any]] = {}
-    for _, contents in survey.files:
-        for variable in contents.variables:
+def _describe_sources(inventory: Inventory) -> dict[str, Any]:
+    files = inventory.files
+    return {
+        "root": inventory.root,
+        "files": len(files),
+        "formats": dict(Counter(file.contents.format for file in files)),
+        "source_bytes": sum(file.source.size for file in files),
+        "variables": _describe_variables(inventory),
+        "skipped": {item.name: item.reason for file in files for item in file.contents.skipped},
+        "damaged": dict(inventory.damaged),
+        "notices": list(inventory.notices),
+        "problem": None,
+        "rows": None,
+        "fields": {},
+        "shards": None,
+        "estimated_bytes": None,
+    }
+
+
+def _describe_variables(inventory: Inventory) -> list[dict[str, Any]]:
+    """Each as the first file has it."""
+    described: dict[str, dict[str, Any]] = {}
+    for file in inventory.files:
+        for variable in file.contents.variables:
             data = variable.data
-            blank = {"name": variable.name, "shape": list(data.shape), "dtype": _type(data.dtype), "files": 0}
-            entry = variables.setdefault(variable.name, blank | {"sparse": data.nonzeros is not None, "varies": False})
+            if variable.name not in described:
+                described[variable.name] = {
+                    "name": variable.name,
+                    "shape": list(data.shape),
+                    "dtype": type_name(data.dtype),
+                    "files": 0,
+                    "sparse": data.nonzeros is not None,
+                    "varies": False,
+                }
+            entry = described[variable.name]
             entry["files"] += 1
             entry["varies"] |= entry["shape"] != list(data.shape)
-    unreadable = {item.name: item.reason for _, contents in survey.files for item in contents.skipped}
+    return list(described.values())
+
+
+def _describe_plan(prepared: Prepared) -> dict[str, Any]:
+    rows = prepared.stream.rows
+    fields: dict[str, dict[str, Any]] = {}
+    for planned, stored in zip(prepared.plan.fields, prepared.geometry.fields):
+        if planned.name not in PROVENANCE:
+            share = _TEXT_STORED_SHARE if planned.spec.dtype == TEXT else stored.stored_share
+            fields[planned.name] = {
+                "from": planned.comes_from,
+                "shape": list(planned.spec.shape),
+                "dtype": type_name(planned.spec.dtype),
+                "layout": stored.layout.field.layout,
+                "estimated_bytes": int(rows * stored.row_bytes * share),
+            }
     return {
-        "root": survey.root,
-        "files": len(survey.files),
-        "formats": dict(Counter(contents.format for _, contents in survey.files)),
-        "source_bytes": sum(source.size for source, _ in survey.files),
-        "variables": list(variables.values()),
-        "skipped": unreadable | (plan.skipped if plan else {}),
-        "damaged": survey.damaged,
-        "notices": [*survey.notices, *(plan.notices if plan else [])],
-        "problem": problem,
-    } | (_planned(plan) if plan else {"rows": None, "fields": {}, "shards": None, "estimated_bytes": None})
-
-
-def _planned(plan: Plan) -> dict[str, Any]:
-    rows = plan.stop - plan.start
-    fields = {
-        field.name: {
-            "from": field.origin,
-            "shape": list(field.shape),
-            "dtype": _type(field.dtype),
-            "layout": field.layout,
-            "estimated_bytes": int(rows * field.row_bytes * (0.1 if field.dtype == TEXT else field.share)),
-        }
-        for field in plan.fields
-        if field.name not in PROVENANCE
+        "rows": rows,
+        "fields": fields,
+        "shards": -(-rows // prepared.geometry.shard_rows),
+        "estimated_bytes": sum(field["estimated_bytes"] for field in fields.values()),
     }
-    total = sum(field["estimated_bytes"] for field in fields.values())  # type: ignore[misc]
-    return {"rows": rows, "fields": fields, "shards": -(-rows // plan.shard_rows), "estimated_bytes": total}

@@ -31,8 +31,15 @@ class Rows(ABC):
 
     @property
     @abstractmethod
+    def sample_shape(self) -> tuple[int, ...]: ...
+
+    @property
+    @abstractmethod
     def nbytes(self) -> int:
         """The memory that the rows take."""
+
+    @abstractmethod
+    def copy(self) -> Self: ...
 
     @abstractmethod
     def followed_by(self, others: Sequence[Self]) -> Self: ...

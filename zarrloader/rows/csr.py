@@ -61,6 +61,13 @@ class Csr(Rows):
     def nbytes(self) -> int:
         return self.data.nbytes + self.indices.nbytes + self.indptr.nbytes
 
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        return (self.width,)
+
+    def copy(self) -> Csr:
+        return Csr(self.data.copy(), self.indices.copy(), self.indptr.copy(), self.width)
+
     def followed_by(self, others: Sequence[Csr]) -> Csr:
         parts = (self, *others)
         return Csr(

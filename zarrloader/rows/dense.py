@@ -34,6 +34,13 @@ class Dense(Rows):
     def nbytes(self) -> int:
         return self.values.nbytes
 
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        return self.values.shape[1:]
+
+    def copy(self) -> Self:
+        return type(self)(self.values.copy())
+
     def followed_by(self, others: Sequence[Self]) -> Self:
         return type(self)(np.concatenate([part.values for part in (self, *others)]))
 

@@ -114,7 +114,7 @@ class Skipped(NamedTuple):
     samples: int = 0
 
 
-@dataclass
+@dataclass(frozen=True)
 class Contents:
     """What a file's header says that it holds."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from numcodecs import VLenUTF8, blosc
 
@@ -58,36 +58,62 @@ def decode_text(raw: Any) -> Array:
     return values
 
 
-def choose_codec(wanted: str, chunks: list[Array], source_ratio: float = 1.0) -> tuple[Codec, float]:
-    """Pick a codec for data like ``chunks``, and return it with the stored share of the raw size.
+class Trial(NamedTuple):
+    codec: Codec
+    #: The stored share of the raw size.
+    share: float
+
+
+_UNCOMPRESSED = Trial(NONE, 1.0)
+#: A guess, since text is not tried.
+_TEXT_SHARE = 0.5
+#: Decoding LZ4 takes about 40% off a loader's rate, so it has to save a quarter. A tenth is enough where
+#: the store would otherwise outgrow its sources by more than 5%.
+_GOOD_LZ4_SHARE, _BEARABLE_LZ4_SHARE, _BEARABLE_GROWTH = 0.75, 0.9, 1.05
+#: Zstandard decodes several times slower still. It has to halve LZ4's size, or else to be the only way
+#: to stay near the size of compressed sources, or to save a fifth where nothing does.
+_NEAR_SOURCES, _GOOD_ZSTD_SHARE, _BEARABLE_ZSTD_SHARE = 1.15, 0.5, 0.8
+#: Shrinking what is already this small saves few bytes.
+_SLIVER = 0.1
+
+
+def choose_codec(wanted: str, chunks: list[Array], source_share: float = 1.0) -> Trial:
+    """Pick a codec for data like ``chunks``. Decoding speed comes first.
 
     ``wanted`` is a codec's name, "auto", or "fast" for "auto" without Zstandard.
-    Decoding speed comes first. ``source_ratio`` is the share of the raw size that the sources take.
+    ``source_share`` is the share of the raw size that the sources take.
     """
     if wanted == "none":
-        return NONE, 1.0
+        return _UNCOMPRESSED
     if not chunks or chunks[0].dtype == TEXT:
-        return Codec("zstd" if wanted == "zstd" else "lz4"), 0.5
-    itemsize = chunks[0].dtype.itemsize
-    raws = [as_bytes(chunk) for chunk in chunks]
-    total = max(1, sum(map(len, raws)))
-
-    def best(name: str) -> tuple[Codec, float]:
-        codecs = [Codec(name, True), Codec(name, False)]
-        shares = [sum(len(codec.encode(raw, itemsize)) for raw in raws) / total for codec in codecs]
-        return min(zip(codecs, shares), key=lambda pair: pair[1])
-
+        return Trial(Codec("zstd" if wanted == "zstd" else "lz4"), _TEXT_SHARE)
     if wanted in _LEVELS:
-        return best(wanted)
-    lz4, near = best("lz4"), 1.15 * source_ratio
-    if lz4[1] > 0.9:
-        lz4 = NONE, 1.0
-    # Decoding LZ4 takes about 40% off a loader's rate. A small saving is worth that only to not outgrow the sources.
-    fast = lz4 if lz4[1] <= 0.75 or 1.05 * source_ratio < 1 else (NONE, 1.0)
+        return _best_trial(wanted, chunks)
+
+    lz4 = _best_trial("lz4", chunks)
+    if lz4.share > _BEARABLE_LZ4_SHARE:
+        lz4 = _UNCOMPRESSED
+    would_outgrow_sources = _BEARABLE_GROWTH * source_share < 1
+    fast = lz4 if lz4.share <= _GOOD_LZ4_SHARE or would_outgrow_sources else _UNCOMPRESSED
     if wanted == "fast":
         return fast
-    small = best("zstd")
-    # Halving what is already a sliver saves few bytes and still costs the slower decoder.
-    halves = small[1] <= lz4[1] / 2 and lz4[1] > 0.1
-    only_near = source_ratio < 1 and fast[1] > max(near, 0.1) and small[1] <= max(near, 0.8 * fast[1])
-    return small if halves or only_near else fast
+
+    zstd = _best_trial("zstd", chunks)
+    if lz4.share > _SLIVER and zstd.share <= _GOOD_ZSTD_SHARE * lz4.share:
+        return zstd
+    near_sources = _NEAR_SOURCES * source_share
+    fast_is_too_large = source_share < 1 and fast.share > max(near_sources, _SLIVER)
+    if fast_is_too_large and zstd.share <= max(near_sources, _BEARABLE_ZSTD_SHARE * fast.share):
+        return zstd
+    return fast
+
+
+def _best_trial(name: str, chunks: list[Array]) -> Trial:
+    """With or without shuffling the values' bytes."""
+    raws = [as_bytes(chunk) for chunk in chunks]
+    total = max(1, sum(map(len, raws)))
+    trials = []
+    for codec in (Codec(name, shuffle=True), Codec(name, shuffle=False)):
+        stored = sum(len(codec.encode(raw, chunks[0].dtype.itemsize)) for raw in raws)
+        trials.append(Trial(codec, stored / total))
+    return min(trials, key=lambda trial: trial.share)

@@ -48,6 +48,13 @@ def field_type(field: Field) -> str:
     return field.kind if field.kind in ("category", "text") else field.dtype.name
 
 
+def kind_of(dtype: DType) -> Kind:
+    """The kind of a field that holds such values directly."""
+    if dtype == TEXT:
+        return "text"
+    return "time" if dtype.kind in "mM" else "number"
+
+
 def sample_bytes(shape: tuple[int, ...], dtype: DType) -> int:
     """Memory that one dense sample takes. A string counts as a short Python object."""
     return math.prod(shape) * (TEXT_BYTES if dtype == TEXT else dtype.itemsize)

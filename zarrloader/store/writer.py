@@ -79,7 +79,7 @@ class ShardWriter:
             self._checksums.append(checksum)
         self._write(buffers)
 
-    def _finish(self, ancestors: tuple[str, ...]) -> None:
+    def finish(self, ancestors: tuple[str, ...]) -> None:
         if self._held:
             self._flush()
         footer, digest = build_footer(self._lengths, self._checksums, self._spec.shard_chunks, ancestors)
@@ -93,4 +93,4 @@ def write_shard(storage: Storage, key: str, spec: ArraySpec, ancestors: tuple[st
     with storage.writer(key) as write:
         writer = ShardWriter(spec, write)
         yield writer
-        writer._finish(ancestors)
+        writer.finish(ancestors)

@@ -1,0 +1,1 @@
+"""List the sources and read their headers. The result is an ``Inventory``."""

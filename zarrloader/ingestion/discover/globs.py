@@ -1,0 +1,58 @@
+"""What a glob matches, on a disk or in a bucket."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from fsspec.utils import glob_translate
+
+from zarrloader.storage import Entry, Storage, open_storage
+
+
+def expand_glob(location: str, options: Mapping[str, Any] | None) -> tuple[Storage, dict[str, Entry]]:
+    """The last folder that a glob names outright, and the files that it matches there, with folders expanded."""
+    parts = (location if "://" in location else open_storage(location).url).split("/")
+    fixed = next(number for number, part in enumerate(parts) if glob.has_magic(part))
+    # A folder may really have brackets in its name.
+    while fixed < len(parts) - 1 and _is_folder("/".join(parts[: fixed + 1]), options):
+        fixed += 1
+    storage = open_storage("/".join(parts[:fixed]) or "/", options)
+    pattern = _with_extension_in_any_case("/".join(parts[fixed:]))
+    return storage, _match_in_bucket(storage, pattern) if storage.remote else _match_on_disk(storage, pattern)
+
+
+def _is_folder(location: str, options: Mapping[str, Any] | None) -> bool:
+    if "://" not in location:
+        return os.path.isdir(location)
+    return not set(location) & set("*?") and bool(open_storage(location, options).list())
+
+
+def _with_extension_in_any_case(pattern: str) -> str:
+    def any_case(extension: re.Match[str]) -> str:
+        return "".join(f"[{letter.lower()}{letter.upper()}]" for letter in extension[0])
+
+    return re.sub(r"(?<=\.)\w+$", any_case, pattern)
+
+
+def _match_on_disk(storage: Storage, pattern: str) -> dict[str, Entry]:
+    found: dict[str, Entry] = {}
+    for key in glob.glob(pattern, root_dir=storage.url, recursive=True):
+        if entry := storage.stat(key):
+            found[key] = entry
+        else:
+            found |= storage.list(key.rstrip("/"))
+    return found
+
+
+def _match_in_bucket(storage: Storage, pattern: str) -> dict[str, Entry]:
+    wanted = re.compile(glob_translate(pattern))
+
+    def matches(key: str) -> bool:
+        itself_and_folders = (key.rsplit("/", up)[0] for up in range(key.count("/") + 1))
+        return any(map(wanted.match, itself_and_folders))
+
+    return {key: entry for key, entry in storage.list().items() if matches(key)}

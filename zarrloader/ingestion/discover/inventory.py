@@ -1,0 +1,30 @@
+"""The sources of an ingest, with what their headers say."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from zarrloader.errors import DamagedSource
+from zarrloader.sources.file import Source
+from zarrloader.sources.protocol import Contents
+
+
+class SourceFile(NamedTuple):
+    source: Source
+    contents: Contents
+
+
+@dataclass(frozen=True)
+class Inventory:
+    root: str
+    files: tuple[SourceFile, ...]
+    #: The cause for each source that is left out, by URL.
+    damaged: Mapping[str, str] = field(default_factory=dict)
+    notices: tuple[str, ...] = ()
+
+    def without(self, error: DamagedSource) -> Inventory:
+        """Leave out a source whose damage its header did not show."""
+        files = tuple(file for file in self.files if file.source.url != error.url)
+        return replace(self, files=files, damaged={**self.damaged, error.url: error.cause})

@@ -1,0 +1,58 @@
+"""A source's name, which is its path from the root that all sources of a store share."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from zarrloader.errors import UsageError
+from zarrloader.sources.file import Source
+from zarrloader.storage import Storage, open_storage
+from zarrloader.text import natural_key
+
+
+def _split(url: str) -> tuple[str, str]:
+    """A scheme such as ``gs://``, which is empty for a local path, and the rest as an absolute path."""
+    scheme, mark, path = url.rpartition("://")
+    return scheme + mark, "/" + path.lstrip("/")
+
+
+def _join(scheme: str, path: str) -> str:
+    return scheme + path.lstrip("/") if scheme else path
+
+
+def common_root(folders: Iterable[str]) -> str:
+    schemes, paths = zip(*map(_split, folders))
+    if len(set(schemes)) > 1:
+        raise UsageError("The sources are on different kinds of storage. Ingest one kind, then --append the other.")
+    return _join(schemes[0], posixpath.commonpath(paths))
+
+
+def relative(url: str, root: str) -> str:
+    """A source's name. It leaves the root with ``..``, or stays a URL if it is on other storage."""
+    if url.startswith(root + "/"):
+        return url[len(root) + 1 :]
+    scheme, path = _split(url)
+    root_scheme, root_path = _split(root)
+    return posixpath.relpath(path, root_path) if scheme == root_scheme else url
+
+
+def absolute(name: str, root: str) -> str:
+    if "://" in name or name.startswith("/"):
+        return name
+    scheme, path = _split(root)
+    return _join(scheme, posixpath.normpath(posixpath.join(path, name)))
+
+
+def named_from(root: str, sources: Iterable[Source]) -> tuple[Source, ...]:
+    """The sources with their names, in natural order."""
+    named = [replace(source, name=relative(source.url, root)) for source in sources]
+    return tuple(sorted(named, key=lambda source: [natural_key(part) for part in source.name.split("/")]))
+
+
+def parent_storage(location: str, options: Mapping[str, Any] | None) -> tuple[Storage, str]:
+    """The folder that a file is in, and its key there."""
+    folder, name = posixpath.split(location.rstrip("/") if "://" in location else open_storage(location).url)
+    return open_storage(folder, options), name

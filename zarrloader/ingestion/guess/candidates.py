@@ -1,0 +1,139 @@
+"""The variables that could become fields, and which of them is the main one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.guess.words import looks_like_label
+from zarrloader.ingestion.plan.groups import Group
+from zarrloader.ingestion.plan.selection import ByDefaultName, ByExpression, Selected, Selector
+from zarrloader.sources.protocol import Variable
+from zarrloader.text import listing
+
+#: A variable called x is the main one unless another is this many times its size.
+_OUTWEIGHS_A_NAME = 8
+
+
+class Candidate(NamedTuple):
+    selector: Selector
+    selected: Selected
+
+    @property
+    def variable(self) -> Variable:
+        return self.selected.variable
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """Groups whose variables have the same names, shapes and types. Each guess is made once for all of them."""
+
+    example: Group
+    size: int
+    #: By the name that the field would have.
+    candidates: Mapping[str, Candidate]
+
+
+@dataclass(frozen=True)
+class Candidates:
+    #: The main one comes first.
+    names: tuple[str, ...]
+    cohorts: list[Cohort]
+    #: For each group in turn; None for one that holds nothing.
+    cohort_of_group: list[Cohort | None]
+    notices: tuple[str, ...]
+
+
+def find_candidates(groups: Sequence[Group], asked: Mapping[str, str]) -> Candidates:
+    """``asked`` are the fields that were named. Without any, every variable is a candidate."""
+    signatures = [group.signature() for group in groups]
+    alike: dict[Hashable, list[Group]] = {}
+    for signature, group in zip(signatures, groups):
+        if group.variables or group.contents.skipped:
+            alike.setdefault(signature, []).append(group)
+    examples = [members[0] for members in alike.values()]
+    if not any(example.variables for example in examples):
+        reasons = [f"{item.name}: {item.reason}" for example in examples[:1] for item in example.contents.skipped[:3]]
+        raise SourceError(f"{groups[0].source.url} holds no array that can be ingested. {'; '.join(reasons)}".strip())
+
+    lone = not asked and _lone_variables_differ_in_name(examples)
+    spellings: dict[str, str] = {}
+    cohorts = {
+        signature: Cohort(members[0], len(members), _candidates_in(members[0], asked, lone, spellings))
+        for signature, members in alike.items()
+    }
+    names = list(dict.fromkeys(name for cohort in cohorts.values() for name in cohort.candidates))
+    if not asked:
+        main = _guess_main(list(cohorts.values()))
+        names = [main, *(name for name in names if name != main)]
+    notices = ("Each file has one variable, under different names. It becomes the field x.",) if lone else ()
+    return Candidates(tuple(names), list(cohorts.values()), [cohorts.get(each) for each in signatures], notices)
+
+
+def _lone_variables_differ_in_name(groups: list[Group]) -> bool:
+    one_each = all(len(group.variables) == 1 for group in groups)
+    return one_each and len({name for group in groups for name in group.variables}) > 1
+
+
+def _candidates_in(
+    group: Group, asked: Mapping[str, str], lone: bool, spellings: dict[str, str]
+) -> dict[str, Candidate]:
+    """``spellings`` collects, from group to group, how each name was first written."""
+    found = {name: _candidate(ByExpression(text), group) for name, text in asked.items()}
+    for key, variable in group.variables.items():
+        by_default = not asked and variable.role != "hidden"
+        if not (by_default or variable.role == "column"):
+            continue
+        if asked:
+            name = key
+        else:
+            name = "x" if lone else spellings.setdefault(key.lower(), key)
+            if name in group.variables:  # X in one file and x in another are one field; in one file they are two
+                name = key
+        if name in found:
+            if found[name].variable is variable:
+                continue
+            name = variable.name.replace("/", "_")
+        found[name] = _candidate(ByDefaultName(key), group)
+    return found
+
+
+def _candidate(selector: Selector, group: Group) -> Candidate:
+    return Candidate(selector, selector.select(group))
+
+
+def _guess_main(cohorts: list[Cohort]) -> str:
+    fullest = max(cohorts, key=lambda cohort: sum(size_of(each.variable) for each in cohort.candidates.values()))
+    largest = max(size_of(each.variable) for each in fullest.candidates.values())
+
+    def claim(name: str) -> tuple[bool, bool, int, bool]:
+        variable = fullest.candidates[name].variable
+        first_of_an_npy = (variable.name, variable.field) == ("0", "x")
+        by_format = variable.role == "main" or first_of_an_npy
+        by_name = name.lower() == "x" and _OUTWEIGHS_A_NAME * size_of(variable) >= largest
+        return by_format, by_name, size_of(variable), not looks_like_label(name)
+
+    main = max(fullest.candidates, key=claim)
+    for cohort in cohorts:
+        if main not in cohort.candidates:
+            raise absent(main, fullest, cohort)
+    return main
+
+
+def size_of(variable: Variable) -> int:
+    """How many numbers it holds."""
+    return 0 if variable.data.dtype.hasobject else math.prod(variable.data.shape)
+
+
+def absent(name: str, has: Cohort, lacks: Cohort) -> SourceError:
+    variable, group = has.candidates[name].variable.name, lacks.example
+    where = f"{group.source.url} ({group.split})" if group.split else group.source.url
+    why = "".join(f" ({item.reason})" for item in group.contents.skipped if item.name == variable)
+    there = listing(other.name for other in group.variables.values())
+    return SourceError(
+        f"{has.example.source.url} has the variable {variable}, but {where} does not{why}; it has {there}. "
+        "Choose the variables that every file has with --field NAME=VARIABLE."
+    )

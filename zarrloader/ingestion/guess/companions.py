@@ -1,0 +1,101 @@
+"""Whether a variable beside the main one has an entry for each sample, and along which axis."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from zarrloader.arrays import TEXT
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.guess.axes import choose_axis, fitting_axes
+from zarrloader.ingestion.guess.candidates import absent
+from zarrloader.ingestion.guess.main_axis import SizedCohort
+from zarrloader.ingestion.guess.words import looks_like_label
+from zarrloader.ingestion.plan.reading import Choice
+from zarrloader.ingestion.request import IngestRequest
+from zarrloader.store.transaction import Mode
+from zarrloader.text import format_shape
+
+#: Labels that are this close in number to the samples are wrong labels, not something else.
+_NEARLY = 0.8
+
+Placed = dict[SizedCohort, Choice]
+
+
+class LeftOut(NamedTuple):
+    variable: str
+    reason: str
+
+
+def place_companion(name: str, filled: list[SizedCohort], request: IngestRequest) -> Placed | LeftOut:
+    """A field's axis in each of the cohorts with rows that has its variable. At least one does."""
+    present = [sized for sized in filled if name in sized.cohort.candidates]
+    placed: Placed = {}
+    for sized in present:
+        if choice := _fit(name, sized, present, request, fits_elsewhere=bool(placed)):
+            placed[sized] = choice
+
+    variable = present[0].cohort.candidates[name].variable
+    asked = name in request.recipe.fields or name in request.recipe.axes
+    if misfits := [sized for sized in present if sized not in placed]:
+        if asked or _is_meant_to_fit(name, variable.name, misfits, placed):
+            raise _wrong_count(name, misfits[0], placed)
+        shape = misfits[0].cohort.candidates[name].selected.shape
+        return LeftOut(variable.name, f"it is {format_shape(shape)}, not one entry for each sample")
+
+    if len(present) < len(filled) and variable.role != "column":
+        lacking = next(sized.cohort for sized in filled if sized not in placed)
+        files_hold_batches = present[0].main.axis is not None
+        if variable.role == "plain" and (files_hold_batches or looks_like_label(name)):
+            raise absent(name, present[0].cohort, lacking)
+        return LeftOut(variable.name, f"{lacking.example.source.name} does not have it")
+
+    shapes = [choice.sample_shape for choice in placed.values()]
+    if not asked and variable.data.dtype == TEXT and any(shapes):
+        return LeftOut(variable.name, "it has several texts for each sample")
+    if not asked and any(0 in shape for shape in shapes):
+        return LeftOut(variable.name, "it is empty")
+    return placed
+
+
+def _fit(
+    name: str, sized: SizedCohort, present: list[SizedCohort], request: IngestRequest, fits_elsewhere: bool
+) -> Choice | None:
+    recipe = request.recipe
+    if name in recipe.axes or sized.main.axis is None:
+        everywhere = [other.cohort for other in present]
+        choice = choose_axis(name, sized.cohort, recipe.axes.get(name), everywhere, request.mode is Mode.APPEND)
+        fits = choice.axis is None or choice.example.shape[choice.axis] == sized.rows
+        return choice if fits else None
+
+    selector, selected = sized.cohort.candidates[name]
+    axes = fitting_axes(selected, sized.rows, preferred=sized.main.axis)
+    if len(axes) > 1:
+        url = sized.cohort.example.source.url
+        lines = [f"{url}: several axes of {selected.describe()} have {sized.rows:,} entries. Choose one:"]
+        lines += [f"    {request.command('--sample-axis', f'{name}={axis}')}" for axis in axes]
+        raise SourceError("\n".join(lines))
+    if axes:
+        return Choice(selector, selected, axes[0])
+    if sized.rows == 1 and (name in recipe.fields or fits_elsewhere):
+        return Choice(selector, selected, None)
+    return None
+
+
+def _is_meant_to_fit(name: str, variable: str, misfits: list[SizedCohort], placed: Placed) -> bool:
+    """Whether a variable that does not fit everywhere is a field with a fault, so that leaving it out would lose it."""
+    if placed:
+        # With a single row anything fits, so that is no evidence.
+        fitting_groups = sum(sized.cohort.size for sized in placed if sized.rows > 1)
+        return looks_like_label(variable) or fitting_groups >= sum(sized.cohort.size for sized in misfits)
+    rows, shape = misfits[0].rows, misfits[0].cohort.candidates[name].selected.shape
+    return looks_like_label(variable) and any(_NEARLY * rows <= length <= rows / _NEARLY for length in shape)
+
+
+def _wrong_count(name: str, misfit: SizedCohort, placed: Placed) -> SourceError:
+    selected = misfit.cohort.candidates[name].selected
+    elsewhere = f", as it has in {next(iter(placed)).cohort.example.source.url}" if placed else ""
+    return SourceError(
+        f"{misfit.cohort.example.source.url}: {misfit.main.example.describe()} has {misfit.rows:,} samples, "
+        f"but {selected.describe()} does not have one entry for each{elsewhere}. Correct the file, choose "
+        f"variables with --field, or repeat one value for the whole file with --sample-axis {name}=none."
+    )

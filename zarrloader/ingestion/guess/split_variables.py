@@ -1,0 +1,65 @@
+"""Splits that variables' names declare, as in ``X_train`` and ``X_test``."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from zarrloader.ingestion.discover.inventory import SourceFile
+from zarrloader.ingestion.guess.words import SPLIT_NAMES
+from zarrloader.ingestion.plan.groups import Group, by_default_name
+from zarrloader.text import TRAINING_NAMES
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
+#: As in xtrain and testy, where no capital or separator shows the words.
+_GLUED = re.compile(r"(?P<before>[xy]?)(?P<split>train|test|val)(?P<after>[xy]?)", re.IGNORECASE)
+_SEPARATORS = "_-/."
+
+
+class SplitName(NamedTuple):
+    split: str
+    #: The rest of the name, which names the field.
+    stem: str
+
+
+def parse_split_name(name: str) -> SplitName | None:
+    glued = _GLUED.fullmatch(name)
+    if glued and bool(glued["before"]) != bool(glued["after"]):
+        return SplitName(glued["split"].lower(), glued["before"] + glued["after"])
+    for word in _WORD.finditer(name):
+        if word[0].lower() in SPLIT_NAMES:
+            before, after = name[: word.start()], name[word.end() :]
+            if not before[-1:].isalnum():  # one separator is enough
+                after = after.lstrip(_SEPARATORS)
+            return SplitName(word[0].lower(), (before + after).strip(_SEPARATORS) or "x")
+    return None
+
+
+def find_split_variables(files: Sequence[SourceFile], store_has_splits: bool) -> dict[str, SplitName]:
+    """By variable. It takes two splits to declare any, unless they are appended to a store that has some."""
+    names = {variable.name for file in files for variable in file.contents.variables if variable.role == "plain"}
+    found = {name: parsed for name in names if (parsed := parse_split_name(name))}
+    if not any(parsed.split in TRAINING_NAMES for parsed in found.values()):
+        # X beside X_test is the training set.
+        found |= {stem: SplitName("train", stem) for _, stem in found.values() if stem in names}
+    enough = 1 if store_has_splits else 2
+    return found if len({parsed.split for parsed in found.values()}) >= enough else {}
+
+
+def make_groups(files: Sequence[SourceFile], split_variables: Mapping[str, SplitName]) -> list[Group]:
+    """A group for each file, or for each split of a file that holds some. Training comes first."""
+    groups = []
+    for source, contents in files:
+        in_splits = [variable for variable in contents.variables if variable.name in split_variables]
+        if not in_splits:
+            paths = [variable.name for variable in contents.variables]
+            groups.append(Group(source, contents, by_default_name(contents.variables, paths)))
+            continue
+        splits = {split_variables[variable.name].split for variable in in_splits}
+        for split in sorted(splits, key=lambda name: (name not in TRAINING_NAMES, name)):
+            chosen = [replace(each, field=None) for each in in_splits if split_variables[each.name].split == split]
+            stems = [split_variables[variable.name].stem for variable in chosen]
+            groups.append(Group(source, contents, by_default_name(chosen, stems), split))
+    return groups

@@ -1,0 +1,1 @@
+"""A ``Reading`` to a ``Plan`` and its row stream. Nothing here guesses."""

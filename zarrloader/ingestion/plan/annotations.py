@@ -1,0 +1,75 @@
+"""The fields that come from folder names, variable names and label tables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from zarrloader.arrays import TEXT, Array
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.labels.cells import as_names, as_text, as_values
+from zarrloader.ingestion.labels.join import JoinedLabels
+from zarrloader.ingestion.plan.naming import Namer
+from zarrloader.ingestion.plan.plan import Origin, PlannedField
+from zarrloader.ingestion.plan.reading import LABEL, SPLIT, Reading
+from zarrloader.ingestion.recipe import TEXT_TYPES
+from zarrloader.store.store import Store
+from zarrloader.text import listing
+from zarrloader.writing.specs import FieldSpec, TextAs
+
+
+@dataclass(frozen=True)
+class Annotations:
+    fields: Sequence[PlannedField] = ()
+    #: Their values by name, with an entry for each source or for each row.
+    of_sources: Mapping[str, Array] = field(default_factory=dict)
+    of_rows: Mapping[str, Array] = field(default_factory=dict)
+    notices: Sequence[str] = ()
+
+
+def from_folders(reading: Reading, namer: Namer, base: Store | None) -> Annotations:
+    columns = {}
+    for level, cells in reading.folders.items():
+        name = namer.claim(level)
+        columns[name] = as_text(cells) if _stays_text(name, reading, base) else as_names(cells)
+    fields = [_scalar_field(name, values, Origin.FOLDERS, TextAs.CATEGORY) for name, values in columns.items()]
+    return Annotations(fields, of_sources=columns)
+
+
+def from_variable_names(reading: Reading, namer: Namer) -> Annotations:
+    """The field of splits. Segments get its values from their groups."""
+    if not reading.splits_in_variable_names:
+        return Annotations()
+    for group, _ in reading.groups:
+        if group.split is None:
+            raise SourceError(
+                f"Some files name their splits, as in X_train, but {group.source.url} does not. Choose with --field."
+            )
+    splits = dict.fromkeys(group.split for group, _ in reading.groups)
+    planned = PlannedField(FieldSpec(namer.claim(SPLIT), (), TEXT, TextAs.CATEGORY), Origin.VARIABLE_NAMES)
+    return Annotations([planned], notices=[f"The variables' names declare the splits {listing(splits)}."])
+
+
+def from_table(labels: JoinedLabels, reading: Reading, namer: Namer, base: Store | None) -> Annotations:
+    fields, columns = [], {}
+    for column, cells in labels.columns.items():
+        name = namer.claim(column)
+        stays_text = _stays_text(name, reading, base)
+        columns[name] = as_text(cells) if stays_text else as_values(cells, f"{labels.origin}, column {name}")
+        text_as = TextAs.CATEGORY if name in (SPLIT, LABEL) else TextAs.AUTO
+        fields.append(_scalar_field(name, columns[name], Origin.TABLE, text_as))
+    if labels.key_field is not None:
+        joined = f"{labels.origin} is joined by {labels.key_field}."
+        return Annotations(fields, of_rows=columns, notices=[joined, *labels.notices])
+    joined = f"{labels.origin} is joined by file name, and gives {listing(columns)}."
+    return Annotations(fields, of_sources=columns, notices=[*labels.notices, joined])
+
+
+def _stays_text(name: str, reading: Reading, base: Store | None) -> bool:
+    """Whether names that look like numbers must not become numbers."""
+    text_in_store = base is not None and name in base.fields and base.fields[name].kind != "number"
+    return name == SPLIT or reading.recipe.dtypes.get(name) in TEXT_TYPES or text_in_store
+
+
+def _scalar_field(name: str, values: Array, origin: Origin, text_as: TextAs) -> PlannedField:
+    return PlannedField(FieldSpec(name, (), values.dtype, text_as), origin)

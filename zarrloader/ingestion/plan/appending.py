@@ -1,0 +1,78 @@
+"""Make planned fields fit the store that they are appended to."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from zarrloader.arrays import TEXT, DType
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.plan.casting import NUMBER_KINDS, Cast
+from zarrloader.ingestion.plan.plan import Origin, PlannedField
+from zarrloader.store.schema import PROVENANCE, Field
+from zarrloader.store.store import Store
+from zarrloader.text import format_shape, listing
+from zarrloader.writing.specs import FieldSpec
+
+#: Text, floats and complex numbers.
+_KINDS_WITH_MISSING_VALUES = "Ofc"
+
+
+@dataclass(frozen=True)
+class Fitted:
+    fields: list[PlannedField]
+    #: Why variables are left out, by name.
+    skipped: dict[str, str]
+    notices: list[str]
+
+
+def spelt_as_in(base: Store, fields: Sequence[PlannedField]) -> list[PlannedField]:
+    """Give fields the store's spelling. A lone variable is the field x, whatever its name."""
+    spellings = {name.casefold(): name for name in base.fields}
+    names = [spellings.get(planned.name.casefold(), planned.name) for planned in fields]
+    if len(names) == 1 and names[0] not in base.fields and next(iter(base.fields)) == "x":
+        names = ["x"]
+    return [planned.with_spec(name=name) for planned, name in zip(fields, names)]
+
+
+def fit_to_store(base: Store, fields: Sequence[PlannedField], example_url: str) -> Fitted:
+    """Exactly the store's fields, in its order and types, without provenance."""
+    offered = {planned.name: planned for planned in fields}
+    optional = base.sources().get("optional", [])
+    fitted, notices = [], []
+    for stored in base.fields.values():
+        if stored.name in PROVENANCE:
+            continue
+        dtype = _dtype_of_values(stored)
+        if stored.name in offered:
+            planned = _in_stored_type(offered.pop(stored.name), stored, base.storage.url, example_url)
+        elif stored.name in optional and dtype.kind in _KINDS_WITH_MISSING_VALUES:
+            notices.append(f"The new files lack {stored.name}; their rows get missing values.")
+            planned = PlannedField(FieldSpec(stored.name, stored.shape, dtype), Origin.NOWHERE)
+        else:
+            raise SourceError(
+                f"{base.storage.url} has the field {stored.name}, and {example_url} gives only "
+                f"{listing(planned.name for planned in fields)}. "
+                "Name its variable with --field, or ingest into a new place."
+            )
+        fitted.append(planned)
+    skipped = {planned.comes_from: "the repository has no such field" for planned in offered.values()}
+    return Fitted(fitted, skipped, notices)
+
+
+def _dtype_of_values(stored: Field) -> DType:
+    return TEXT if stored.kind == "category" else stored.dtype
+
+
+def _in_stored_type(planned: PlannedField, stored: Field, store_url: str, example_url: str) -> PlannedField:
+    spec, dtype = planned.spec, _dtype_of_values(stored)
+    convertible = dtype.kind == spec.dtype.kind or {dtype.kind, spec.dtype.kind} <= NUMBER_KINDS
+    if spec.shape != stored.shape or not convertible:
+        raise SourceError(
+            f"{stored.name} is {format_shape(stored.shape)} {dtype} in {store_url}, and "
+            f"{format_shape(spec.shape)} {spec.dtype} in {example_url}. Ingest these files into a new place."
+        )
+    if spec.dtype == dtype:
+        return planned
+    exact = Cast(advice=f", its type in {store_url}. Allow rounding with --dtype, or use --overwrite.")
+    return replace(planned.with_spec(dtype=dtype), cast=exact)

@@ -1,0 +1,44 @@
+"""A variable's name with a NumPy index after it, as in ``X[:, :80]``. The text is parsed, never evaluated."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, NamedTuple
+
+from zarrloader.errors import UsageError
+
+#: A NumPy index: for each axis an integer, a slice or a list.
+Pick = tuple[Any, ...]
+WHOLE = slice(None)
+_COMMA_OUTSIDE_A_LIST = re.compile(r",(?![^\[]*\])")
+
+
+class Expression(NamedTuple):
+    variable: str
+    pick: Pick = ()
+
+
+def parse_expression(text: str) -> Expression:
+    match = re.fullmatch(r"([^\[]+)\[(.*)\]", text.strip())
+    if not match:
+        return Expression(text.strip())
+    try:
+        pick = tuple(_parse_index(item.strip()) for item in _COMMA_OUTSIDE_A_LIST.split(match[2]))
+    except (ValueError, TypeError):
+        raise UsageError(
+            f"Cannot read the index in {text!r}. Write it like X[:, :80], X[:, 80] or X[:, [1, 5]]."
+        ) from None
+    return Expression(match[1].strip(), pick)
+
+
+def _parse_index(text: str) -> Any:
+    if text == "...":
+        return ...
+    if text.startswith("[") and text.endswith("]"):
+        return [int(number) for number in text[1:-1].split(",")]
+    if ":" not in text:
+        return int(text)
+    index = slice(*(int(bound) if bound.strip() else None for bound in text.split(":")))
+    if index.step == 0:
+        raise ValueError(text)
+    return index

@@ -1,0 +1,36 @@
+"""Field names that are safe as a folder on any file system."""
+
+from __future__ import annotations
+
+import re
+from itertools import count
+
+from zarrloader.arrays import TEXT
+from zarrloader.store.schema import RESERVED, Field, dimensions
+
+_UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]')
+#: File systems allow 255, and temporary files and dimensions add to a name.
+_MOST_NAME_BYTES = 200
+
+
+class Namer:
+    """Gives out each name once, in any letter case."""
+
+    def __init__(self) -> None:
+        self._taken = set(RESERVED)
+        #: One for each name that differs from what was wanted.
+        self.notices: list[str] = []
+
+    def claim(self, wanted: str, shape: tuple[int, ...] = ()) -> str:
+        safe = _UNSAFE.sub("_", wanted).lstrip("_. ").rstrip(". ")
+        stem = safe.encode()[:_MOST_NAME_BYTES].decode(errors="ignore") or "field"
+        for number in count():
+            name = f"{stem}_{number}" if number else stem
+            # To xarray, a field's dimensions are names too.
+            needed = {word.casefold() for word in (name, *dimensions(Field(name, shape, TEXT))[1:])}
+            if not needed & self._taken:
+                break
+        self._taken |= needed
+        if name != wanted:
+            self.notices.append(f"{wanted!r} is taken or reserved as a field name, so it becomes {name}.")
+        return name

@@ -1,0 +1,66 @@
+"""The plan of an ingest: its fields, and which source gives which rows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from typing import Any
+
+from zarrloader.ingestion.plan.casting import Cast
+from zarrloader.ingestion.plan.segments import Segment
+from zarrloader.ingestion.recipe import Recipe
+from zarrloader.sources.file import Source
+from zarrloader.writing.specs import FieldSpec
+
+
+class Origin(Enum):
+    """Where a field's values come from, as ``inspect`` says it."""
+
+    VARIABLE = "variable"
+    FOLDERS = "folders"
+    VARIABLE_NAMES = "variable names"
+    TABLE = "table"
+    #: Provenance, and a field of the store that appended files lack.
+    NOWHERE = ""
+
+
+@dataclass(frozen=True)
+class PlannedField:
+    spec: FieldSpec
+    origin: Origin
+    #: The variable as the user knows it, if the field comes from one.
+    variable: str = ""
+    cast: Cast = field(default_factory=Cast)
+    #: Whether appended files may lack it.
+    optional: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def comes_from(self) -> str:
+        return self.variable if self.origin is Origin.VARIABLE else self.origin.value
+
+    def with_spec(self, **changes: Any) -> PlannedField:
+        return replace(self, spec=replace(self.spec, **changes))
+
+
+@dataclass(frozen=True)
+class Plan:
+    fields: tuple[PlannedField, ...]
+    segments: tuple[Segment, ...]
+    sources: tuple[Source, ...]
+    recipe: Recipe
+    #: The field that holds the splits that the sources declare.
+    split_field: str | None
+    #: Changes with any cell of the label table that is used.
+    labels_digest: str
+    #: Why variables are left out, by name.
+    skipped: Mapping[str, str]
+    notices: tuple[str, ...]
+
+    @property
+    def specs(self) -> list[FieldSpec]:
+        return [planned.spec for planned in self.fields]

@@ -1,0 +1,139 @@
+"""From a reading to a plan. Reads no values, and writes nothing."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from zarrloader.arrays import TEXT, Array
+from zarrloader.errors import UsageError
+from zarrloader.ingestion.plan.annotations import Annotations, from_folders, from_table, from_variable_names
+from zarrloader.ingestion.plan.appending import fit_to_store
+from zarrloader.ingestion.plan.casting import NUMBER_KINDS, Cast
+from zarrloader.ingestion.plan.naming import Namer
+from zarrloader.ingestion.plan.plan import Origin, Plan, PlannedField
+from zarrloader.ingestion.plan.reading import SPLIT, Reading
+from zarrloader.ingestion.plan.segments import Extract, Segment
+from zarrloader.ingestion.plan.variables import plan_variables
+from zarrloader.sampling.keys import derive
+from zarrloader.sources.dense import Inline
+from zarrloader.sources.file import Source
+from zarrloader.store.schema import CODES, SOURCE_FILE, SOURCE_ROW
+from zarrloader.store.store import Store
+from zarrloader.text import format_shape, suggest
+from zarrloader.writing.specs import FieldSpec, TextAs
+
+_TEXT_AS = {"category": TextAs.CATEGORY, "text": TextAs.STRINGS}
+
+
+def make_plan(reading: Reading, base: Store | None, shuffle: bool = False) -> Plan:
+    """``base`` is the store that is appended to. For a ``shuffle``, each declared split's rows come together."""
+    namer = Namer()
+    # Folders and splits claim their names first, so that a variable called label gives way.
+    annotations = [from_folders(reading, namer, base), from_variable_names(reading, namer)]
+    variables = plan_variables(reading, namer, base)
+    if reading.labels:
+        annotations.append(from_table(reading.labels, reading, namer, base))
+
+    annotated = [planned for each in annotations for planned in each.fields]
+    split_field = SPLIT if any(planned.name == SPLIT for planned in annotated) else None
+    fields = _with_asked_types([*variables.fields, *annotated], reading.recipe.dtypes)
+    skipped = dict(reading.skipped)
+    notices = [*reading.notices, *namer.notices, *variables.notices]
+    notices += [line for each in annotations for line in each.notices]
+    if base is not None:
+        fitted = fit_to_store(base, fields, reading.sources[0].url)
+        fields = fitted.fields
+        skipped |= fitted.skipped
+        notices += fitted.notices
+
+    first_code = len(base.categories(SOURCE_FILE)) if base else 0
+    of_sources = _in_field_types(fields, annotations)
+    of_sources[SOURCE_FILE] = first_code + np.arange(len(reading.sources))
+    of_rows = {name: values for each in annotations for name, values in each.of_rows.items()}
+    segments = _annotated(variables.segments, reading.sources, of_sources, of_rows)
+    if shuffle and split_field:
+        segments = _split_by_split(segments)
+
+    return Plan(
+        fields=(*fields, *_provenance(reading.sources)),
+        segments=tuple(segments),
+        sources=reading.sources,
+        recipe=reading.recipe,
+        split_field=split_field,
+        labels_digest=derive(json.dumps(reading.labels.columns)) if reading.labels else "",
+        skipped=skipped,
+        notices=tuple(notices),
+    )
+
+
+def _with_asked_types(fields: Sequence[PlannedField], dtypes: Mapping[str, str]) -> list[PlannedField]:
+    by_name = {planned.name: planned for planned in fields}
+    for name, wanted in dtypes.items():
+        if name not in by_name:
+            raise UsageError(f"--dtype names no field {name!r}. {suggest(name, by_name)}")
+        by_name[name] = _with_type(by_name[name], wanted)
+    return list(by_name.values())
+
+
+def _with_type(planned: PlannedField, wanted: str) -> PlannedField:
+    option, spec = f"--dtype {planned.name}={wanted}", planned.spec
+    if wanted in _TEXT_AS:
+        if spec.shape:
+            raise UsageError(f"{option} needs one value a sample, not {format_shape(spec.shape)}.")
+        return planned.with_spec(dtype=TEXT, text_as=_TEXT_AS[wanted])
+    if spec.dtype.kind not in NUMBER_KINDS:
+        raise UsageError(f"{option}: only numbers can be cast, and this field holds none.")
+    rounding = Cast(may_round=True, advice=": it would overflow or lose a fraction. Choose a wider --dtype.")
+    return replace(planned.with_spec(dtype=np.dtype(wanted)), cast=rounding)
+
+
+def _in_field_types(fields: Sequence[PlannedField], annotations: Sequence[Annotations]) -> dict[str, Array]:
+    """The values for each source, of those fields that are kept."""
+    found = {name: values for each in annotations for name, values in each.of_sources.items()}
+    return {
+        planned.name: planned.cast.apply(found[planned.name], planned.spec.dtype, f"In {planned.name}")
+        for planned in fields
+        if planned.name in found
+    }
+
+
+def _annotated(
+    segments: Sequence[Segment],
+    sources: Sequence[Source],
+    of_sources: Mapping[str, Array],
+    of_rows: Mapping[str, Array],
+) -> list[Segment]:
+    numbers = {source.url: number for number, source in enumerate(sources)}
+    annotated, start = [], 0
+    for segment in segments:
+        number, stop = numbers[segment.source.url], start + segment.rows
+        constants = {**segment.constants, **{name: values[number] for name, values in of_sources.items()}}
+        extracts = segment.extracts
+        if of_rows:
+            extracts = {
+                **extracts,
+                **{name: Extract(Inline(values[start:stop]), 0) for name, values in of_rows.items()},
+            }
+        annotated.append(segment._replace(constants=constants, extracts=extracts))
+        start = stop
+    return annotated
+
+
+def _split_by_split(segments: list[Segment]) -> list[Segment]:
+    """The splits in the order in which they first occur."""
+    by_split: dict[str | None, list[Segment]] = {}
+    for segment in segments:
+        by_split.setdefault(segment.constants.get(SPLIT), []).append(segment)
+    return [segment for together in by_split.values() for segment in together]
+
+
+def _provenance(sources: Sequence[Source]) -> list[PlannedField]:
+    names = tuple(source.name.encode(errors="backslashreplace").decode() for source in sources)
+    return [
+        PlannedField(FieldSpec(SOURCE_FILE, (), CODES, TextAs.CODES, categories=names), Origin.NOWHERE),
+        PlannedField(FieldSpec(SOURCE_ROW, (), np.dtype(np.int64)), Origin.NOWHERE),
+    ]

@@ -1,0 +1,141 @@
+"""Read some of a plan's rows from their sources, converted, in bounded slabs."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from zarrloader.arrays import power_of_two, spans
+from zarrloader.ingestion.plan.plan import PlannedField
+from zarrloader.ingestion.plan.segments import Segment
+from zarrloader.rows import Dense, Rows, as_rows, concatenate
+from zarrloader.sources.file import SMALL_FILE, OpenSource
+from zarrloader.sources.protocol import RowReader
+from zarrloader.storage.parallel import parallel_map, stop_if_abandoned
+from zarrloader.store.schema import SOURCE_ROW
+from zarrloader.writing.stream import SLAB_BYTES, Slab, StoredField, join_slabs
+
+#: A slab takes at most this share of a task's memory, since it is copied as it is converted and encoded.
+_SLAB_SHARE = 1 / 16
+#: The readers of one file's arrays get this share, and files that are fetched ahead as much again.
+_READER_SHARE = 1 / 4
+_MOST_READER_BYTES = 256 << 20
+#: An array whose rows are this share of the largest one's, or less, needs no reader memory to speak of.
+_SMALL_ARRAY_SHARE = 1 / 16
+#: HDF5 chunks are often this many samples wide, and cutting through them is slower.
+_USUAL_CHUNK_SAMPLES = 64
+
+
+class Wanted(NamedTuple):
+    """A field to read: how its values are converted, and how they will be stored."""
+
+    planned: PlannedField
+    stored: StoredField
+
+
+@dataclass(frozen=True)
+class SourcePortion:
+    """The rows from ``start`` to ``stop``, counted from the first segment's first. Each segment holds some of them."""
+
+    fields: Sequence[Wanted]
+    segments: Sequence[Segment]
+    start: int
+    stop: int
+    memory: int
+    scratch: str | None = None
+    #: Set where only a few rows are read, so that readers do not prepare for the rest.
+    only_a_sample: bool = False
+
+    def slabs(self) -> Generator[Slab, None, None]:
+        full = min(SLAB_BYTES, self.memory * _SLAB_SHARE) / 2
+        held: list[Slab] = []
+        size = 0
+        with closing(self._small_slabs()) as small_slabs:
+            for slab in small_slabs:
+                held.append(slab)
+                size += sum(rows.nbytes for rows in slab.values())
+                if size >= full:
+                    yield join_slabs(held)
+                    held, size = [], 0
+        if held:
+            yield join_slabs(held)
+
+    def _small_slabs(self) -> Generator[Slab, None, None]:
+        """Slabs that never span two segments, so of a single row where each file is a sample."""
+        first = 0
+        with closing(parallel_map(self._open, self.segments, self._fetched_ahead, self._fetched_ahead)) as files:
+            for segment, file in zip(self.segments, files):
+                with closing(file), file.explained():
+                    yield from self._read(
+                        segment, file, max(0, self.start - first), min(segment.rows, self.stop - first)
+                    )
+                first += segment.rows
+
+    def _read(self, segment: Segment, file: OpenSource, start: int, stop: int) -> Iterator[Slab]:
+        names = [field.stored.name for field in self.fields]
+        readers = {name: segment.extracts[name].reader(file) for name in names if name in segment.extracts}
+        step = self._step(segment) if segment.rows > 1 else 1
+        for low, high in spans(start, stop, step):
+            stop_if_abandoned()
+            yield {
+                name: _read_rows(field, segment, readers[name], low, high)
+                if name in readers
+                else _make_rows(field, segment, low, high)
+                for name, field in zip(names, self.fields)
+            }
+
+    def _step(self, segment: Segment) -> int:
+        """Rows to read at once: the same for all fields, so that those cut from one array share its reads."""
+        row_bytes = max(sum(_array_row_bytes(segment)), sum(field.stored.row_bytes for field in self.fields))
+        wanted = max(_USUAL_CHUNK_SAMPLES, SLAB_BYTES / row_bytes)
+        return power_of_two(min(wanted, self.memory * _SLAB_SHARE / row_bytes))
+
+    @property
+    def _fetched_ahead(self) -> int:
+        """How many files are open at a time. Small remote ones are fetched well before their turn."""
+        largest = min(SMALL_FILE, max(segment.source.size for segment in self.segments))
+        affordable = int(self.memory * _READER_SHARE // max(1, largest))
+        return max(1, min(self.segments[0].source.storage.threads, affordable))
+
+    def _open(self, segment: Segment) -> OpenSource:
+        sizes = _array_row_bytes(segment)
+        large_arrays = sum(size > max(sizes) * _SMALL_ARRAY_SHARE for size in sizes)
+        memory = min(_MOST_READER_BYTES, int(self.memory * _READER_SHARE) // max(1, large_arrays))
+        file = OpenSource(segment.source, memory, self.scratch, self.only_a_sample)
+        file.prefetch()
+        return file
+
+
+def _array_row_bytes(segment: Segment) -> list[float]:
+    """For each array, however many fields are cut from it."""
+    return list({extract.data: extract.row_bytes() for extract in segment.extracts.values()}.values())
+
+
+def _make_rows(field: Wanted, segment: Segment, start: int, stop: int) -> Rows:
+    spec = field.planned.spec
+    if spec.name == SOURCE_ROW:
+        return Dense(np.arange(segment.first_row + start, segment.first_row + stop, dtype=np.int64))
+    values = np.empty((stop - start, *spec.shape), spec.dtype)
+    values[...] = segment.constants.get(spec.name)  # None is NaN, NaT or missing text
+    return field.stored.layout.adopt(as_rows(values))
+
+
+def _read_rows(field: Wanted, segment: Segment, reader: RowReader, start: int, stop: int) -> Rows:
+    parts = []
+    while start < stop:
+        parts.append(_converted(field, as_rows(reader(start, stop)), segment))
+        start += len(parts[-1])
+    return concatenate(parts)
+
+
+def _converted(field: Wanted, rows: Rows, segment: Segment) -> Rows:
+    planned = field.planned
+    rows = rows.reshaped(planned.spec.shape)
+    if rows.dtype != planned.spec.dtype:
+        where = f"{segment.source.url}: in {planned.comes_from}"
+        rows = rows.converted(lambda values: planned.cast.apply(values, planned.spec.dtype, where))
+    return field.stored.layout.adopt(rows)

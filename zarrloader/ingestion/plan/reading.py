@@ -1,0 +1,68 @@
+"""A way to read the sources, with nothing left open. Guessing makes one, and the planner follows it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from zarrloader.ingestion.labels.join import JoinedLabels
+from zarrloader.ingestion.plan.groups import Group
+from zarrloader.ingestion.plan.selection import Selected, Selector
+from zarrloader.ingestion.recipe import Axis, Recipe
+from zarrloader.sources.file import Source
+
+#: The field whose values become the splits of the first manifest, and the one that class folders give.
+SPLIT, LABEL = "split", "label"
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A field's variable and sample axis, in groups that are alike."""
+
+    selector: Selector
+    #: What the selector finds in the first of those groups.
+    example: Selected
+    axis: Axis
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        return self.example.sample_shape(self.axis)
+
+    def select(self, group: Group) -> Selected:
+        return self.selector.select(group).with_axes(len(self.example.shape))
+
+
+@dataclass(frozen=True, eq=False)
+class CohortReading:
+    """How to read a cohort: the groups whose variables have the same names, shapes and types."""
+
+    example: Group
+    #: In each group.
+    rows: int
+    choices: Mapping[str, Choice]
+
+
+@dataclass(frozen=True)
+class Reading:
+    #: The options, guesses included, that read further files the same way.
+    recipe: Recipe
+    sources: tuple[Source, ...]
+    #: The fields that come from variables, the main one first.
+    variable_fields: tuple[str, ...]
+    #: Each group that has rows, in order.
+    groups: tuple[tuple[Group, CohortReading], ...]
+    #: For each folder level that is a field, every source's folder.
+    folders: Mapping[str, list[str]]
+    labels: JoinedLabels | None = None
+    #: Why variables are left out, by name.
+    skipped: Mapping[str, str] = field(default_factory=dict)
+    notices: tuple[str, ...] = ()
+
+    @cached_property
+    def cohorts(self) -> list[CohortReading]:
+        return list(dict.fromkeys(cohort for _, cohort in self.groups))
+
+    @property
+    def splits_in_variable_names(self) -> bool:
+        return any(group.split for group, _ in self.groups)

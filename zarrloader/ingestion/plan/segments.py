@@ -1,0 +1,80 @@
+"""Which source gives which rows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.ingestion.plan.expressions import WHOLE, Pick
+from zarrloader.ingestion.recipe import Axis
+from zarrloader.rows import Csr
+from zarrloader.sources.dense import read_whole, shared_reader
+from zarrloader.sources.file import OpenSource, Source
+from zarrloader.sources.protocol import Access, Data, RowReader, Samples
+from zarrloader.sources.values import byte_count
+
+#: A float64 and its index.
+_SPARSE_ENTRY_BYTES = 12
+
+
+class Extract(NamedTuple):
+    """A field's values in one source: an array whose ``axis`` runs over the samples, and an index for the rest."""
+
+    data: Data
+    axis: Axis
+    pick: Pick = ()
+
+    def access(self, remote: bool) -> Access:
+        return Access.RANDOM if self.axis is None else self.data.access(self.axis, remote)
+
+    def row_bytes(self) -> float:
+        """Memory that one sample takes as it is read."""
+        data = self.data
+        if self.axis is None:
+            return byte_count(data.shape, data.dtype)
+        size = byte_count(data.shape, data.dtype) if data.nonzeros is None else data.nonzeros * _SPARSE_ENTRY_BYTES
+        return 1 + size / max(1, data.shape[self.axis])
+
+    def reader(self, file: OpenSource) -> RowReader:
+        if self.axis is None:
+            whole = file.shared((self.data, None), lambda: read_whole(file, self.data))
+            return _repeating(_picked_dense(whole[None], self.pick))
+        read = shared_reader(file, self.data, self.axis)
+        if not self.pick:
+            return read
+        return lambda start, stop: _picked(read(start, stop), self.pick)
+
+
+def _repeating(row: Array) -> RowReader:
+    def read(start: int, stop: int) -> Array:
+        return row if stop - start == 1 else np.broadcast_to(row, (stop - start, *row.shape[1:]))
+
+    return read
+
+
+def _picked(samples: Samples, pick: Pick) -> Samples:
+    if isinstance(samples, Csr):
+        return samples.columns(np.atleast_1d(np.arange(samples.width)[pick[0]]))
+    return _picked_dense(samples, pick)
+
+
+def _picked_dense(samples: Array, pick: Pick) -> Array:
+    # One axis at a time, because NumPy would pair up two lists.
+    for axis in reversed(range(len(pick))):
+        samples = samples[(WHOLE,) * (axis + 1) + (pick[axis],)]
+    return samples
+
+
+class Segment(NamedTuple):
+    """Consecutive rows from one source."""
+
+    source: Source
+    rows: int
+    extracts: Mapping[str, Extract]
+    #: The fields that have one value for all the rows. A field that is in neither mapping is missing.
+    constants: Mapping[str, Any]
+    #: The ``source_row`` of the first row.
+    first_row: int = 0

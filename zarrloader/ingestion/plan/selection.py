@@ -1,0 +1,152 @@
+"""The variable that a field is taken from, and the part of it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.plan.expressions import WHOLE, Pick, parse_expression
+from zarrloader.ingestion.plan.groups import Group
+from zarrloader.ingestion.recipe import Axis
+from zarrloader.sources.dense import Member, read_whole
+from zarrloader.sources.file import OpenSource
+from zarrloader.sources.protocol import Access, Data, RowReader, Variable
+from zarrloader.text import format_shape, listing, suggest
+
+
+class Selected(NamedTuple):
+    """A variable, with the index that was written after it, spelt out for every axis."""
+
+    variable: Variable
+    pick: Pick = ()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.variable.data.shape
+
+    @property
+    def possible_axes(self) -> list[int]:
+        """The axes that could run over samples."""
+        count = self.variable.cell_axes or len(self.shape)
+        return [axis for axis in range(count) if not self.pick or self.pick[axis] == WHOLE]
+
+    def sample_shape(self, sample_axis: Axis) -> tuple[int, ...]:
+        lengths = []
+        for axis, length in enumerate(self.shape):
+            index = self.pick[axis] if self.pick else WHOLE
+            # A list of cells is 1 x N to MATLAB, but the 1 is no axis of a sample.
+            is_cell_padding = axis < self.variable.cell_axes and length == 1
+            if axis != sample_axis and not isinstance(index, int) and not is_cell_padding:
+                lengths.append(len(range(length)[index] if isinstance(index, slice) else index))
+        return () if math.prod(lengths) == 1 else tuple(lengths)
+
+    def sample_pick(self, sample_axis: Axis) -> Pick:
+        """The index that cuts the wanted part out of one sample."""
+        return tuple(index for axis, index in enumerate(self.pick) if axis != sample_axis)
+
+    def with_axes(self, count: int) -> Selected:
+        """The same with trailing axes of length 1, which MATLAB drops: a single sample lacks its sample axis."""
+        if len(self.shape) >= count:
+            return self
+        return self._replace(variable=replace(self.variable, data=_Padded(self.variable.data, count)))
+
+    def describe(self) -> str:
+        return f"{self.variable.name} ({format_shape(self.shape)})"
+
+
+class _Padded(Data):
+    def __init__(self, inner: Data, axes: int) -> None:
+        self.inner, self.dtype = inner, inner.dtype
+        self.shape = inner.shape + (1,) * (axes - len(inner.shape))
+
+    def access(self, axis: int, remote: bool) -> Access:
+        return Access.RANDOM
+
+    def reader(self, file: OpenSource, axis: int) -> RowReader:
+        return lambda start, stop: read_whole(file, self.inner).reshape(1, *self.shape[:-1])
+
+
+@dataclass(frozen=True)
+class ByDefaultName:
+    name: str
+
+    def select(self, group: Group) -> Selected:
+        return Selected(group.variables[self.name])
+
+
+@dataclass(frozen=True)
+class ByExpression:
+    """What follows the equals sign of a ``--field``."""
+
+    text: str
+
+    def select(self, group: Group) -> Selected:
+        by_name = {**group.variables, **{variable.name: variable for variable in group.variables.values()}}
+        name, pick = (self.text, ()) if self.text in by_name else parse_expression(self.text)
+        variable = by_name.get(name) or by_name.get(name.lstrip("/")) or _run_of_members(group, name)
+        if variable is None and group.contents.matlab:
+            variable = by_name.get(name.replace("/", "."))
+        if variable is None:
+            raise _no_such_variable(group, name)
+        if not pick:
+            return Selected(variable)
+        spelt_out = _spell_out(pick, variable.data.shape)
+        if spelt_out is None:
+            raise SourceError(
+                f"{group.source.url}: the index in {self.text} does not fit the shape "
+                f"{format_shape(variable.data.shape)}, or picks nothing."
+            )
+        return Selected(variable, spelt_out)
+
+
+Selector = ByDefaultName | ByExpression
+
+
+def _no_such_variable(group: Group, name: str) -> SourceError:
+    for skipped in group.contents.skipped:
+        if skipped.name == name:
+            return SourceError(f"{group.source.url}: cannot take {name}: {skipped.reason}.")
+    names = [variable.name for variable in group.variables.values()]
+    return SourceError(f"{group.source.url} has no variable {name!r}. {suggest(name, names)}")
+
+
+def _spell_out(pick: Pick, shape: tuple[int, ...]) -> Pick | None:
+    """An index for every axis; None if it does not fit, or picks nothing."""
+    if ... in pick:
+        at = pick.index(...)
+        pick = pick[:at] + (WHOLE,) * (len(shape) - len(pick) + 1) + pick[at + 1 :]
+    if len(pick) > len(shape):
+        return None
+    try:
+        if not all(np.size(np.arange(length)[index]) for length, index in zip(shape, pick) if index != WHOLE):
+            return None
+    except IndexError:
+        return None
+    return pick + (WHOLE,) * (len(shape) - len(pick))
+
+
+def _run_of_members(group: Group, text: str) -> Variable | None:
+    """``f0..f79``: like members of one array of records, side by side."""
+    members: dict[str, Member] = {}
+    for key, variable in group.variables.items():
+        if isinstance(variable.data, Member):
+            members.setdefault(variable.name, variable.data)
+            members[key] = variable.data
+    first_name, _, last_name = text.partition("..")
+    first, last = members.get(first_name), members.get(last_name)
+    if first is None or last is None or first.parts[0] is not last.parts[0]:
+        return None
+    records = first.parts[0]
+    names = list(records.dtype.names or ())
+    run = names[names.index(str(first.names)) : names.index(str(last.names)) + 1]
+    dtypes = {records.dtype[name].newbyteorder("=") for name in run}
+    if len(dtypes) != 1 or any(dtype.shape or dtype.kind not in "biufc" for dtype in dtypes):
+        raise SourceError(
+            f"{group.source.url}: {text} must run forwards over numbers of one type, "
+            f"but covers {listing(sorted(map(str, dtypes)))}. Make a field of each type."
+        )
+    return Variable(text, Member(records, run), features=tuple(run))

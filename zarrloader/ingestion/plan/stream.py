@@ -1,0 +1,122 @@
+"""A plan's rows, as the stream that ``writing`` takes."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from zarrloader.arrays import offsets_of
+from zarrloader.ingestion.discover.headers import many_local_files
+from zarrloader.ingestion.plan.plan import Plan
+from zarrloader.ingestion.plan.portion import SourcePortion, Wanted
+from zarrloader.ingestion.plan.segments import Segment
+from zarrloader.sampling.keys import derive
+from zarrloader.sources.protocol import Access
+from zarrloader.writing.crew import lives_in_this_process
+from zarrloader.writing.stream import SeekableStream, Slab, StoredField, Workload, join_slabs
+
+_SAMPLING_MEMORY = 64 << 20
+#: A sample runs on through at most this many files, where each holds only a row or two.
+_MOST_SAMPLED_FILES = 32
+#: A larger file that must be decoded whole is sampled only if nothing else has been.
+_CHEAP_FILE_BYTES = 32 << 20
+#: Estimates for the workers look at no more than this many segments.
+_SEGMENTS_FOR_ROW_SIZE, _SEGMENTS_FOR_LOCKS = 100, 2000
+#: Reading this much under h5py's lock takes longer than worker processes take to start.
+_MUCH_UNDER_A_LOCK = 512 << 20
+#: A column whose rows are less than this share of the largest one's costs little to decode again.
+_NEGLIGIBLE_SHARE = 1 / 64
+
+
+class PlannedRows(SeekableStream):
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._segments = plan, plan.segments
+        self._fields = {planned.name: replace(planned, spec=planned.spec.without_names()) for planned in plan.fields}
+        #: Where each segment begins, and the last one ends.
+        self.offsets = offsets_of([segment.rows for segment in plan.segments])
+        features = [planned.spec.features for planned in plan.fields]
+        self._how_read = derive(json.dumps([plan.recipe.encode(), plan.labels_digest, features]))
+
+    @property
+    def rows(self) -> int:
+        return int(self.offsets[-1])
+
+    @property
+    def workload(self) -> Workload:
+        storage = self._plan.sources[0].storage
+        row_bytes = max(_row_bytes(segment) for segment in self._segments[:_SEGMENTS_FOR_ROW_SIZE])
+        under_a_lock = sum(
+            extract.row_bytes() * segment.rows
+            for segment in self._segments[:_SEGMENTS_FOR_LOCKS]
+            for extract in segment.extracts.values()
+            if extract.data.serial
+        )
+        python_bound = under_a_lock > _MUCH_UNDER_A_LOCK or many_local_files(storage, len(self._segments))
+        needs_processes = python_bound and not lives_in_this_process(storage)
+        return Workload(storage.remote, row_bytes, len(self._plan.sources), needs_processes)
+
+    @property
+    def shuffle_barriers(self) -> list[int]:
+        if self._plan.split_field is None:
+            return []
+        splits = [segment.constants.get(self._plan.split_field) for segment in self._segments]
+        return [int(self.offsets[i]) for i in range(1, len(splits)) if splits[i] != splits[i - 1]]
+
+    def portion(
+        self, fields: Sequence[StoredField], start: int, stop: int, memory: int, scratch: str | None = None
+    ) -> SourcePortion:
+        covering = self._covering(start, stop)
+        first = int(self.offsets[covering.start])
+        wanted = [Wanted(self._fields[stored.name], stored) for stored in fields]
+        return SourcePortion(wanted, self._segments[covering], start - first, stop - first, memory, scratch)
+
+    def fingerprint(self, start: int, stop: int) -> str:
+        covering = self._covering(start, stop)
+        segments = [
+            [segment.source.url, segment.source.size, segment.source.stamp, segment.rows, segment.constants]
+            for segment in self._segments[covering]
+        ]
+        return derive(self._how_read, int(self.offsets[covering.start]), json.dumps(segments, default=str))
+
+    def seek_cost(self, row: int) -> int:
+        number = self._segment_at(row)
+        segment, skipped = self._segments[number], row - int(self.offsets[number])
+        extracts = list(segment.extracts.values())
+        if not skipped or not extracts:
+            return 0
+        least = max(extract.row_bytes() for extract in extracts) * _NEGLIGIBLE_SHARE
+        remote = segment.source.storage.remote
+        access = max(extract.access(remote) for extract in extracts if extract.row_bytes() >= least)
+        return {Access.RANDOM: 0, Access.STREAM: skipped, Access.WHOLE: segment.rows}[access]
+
+    def samples(self, fields: Sequence[StoredField], count: int) -> list[Slab]:
+        """From the start, the middle and the end, or as near to them as is cheap."""
+        ranges: dict[int, int] = {}
+        for row in (0, self.rows // 2, max(0, self.rows - count)):
+            number = self._segment_at(row)
+            segment = self._segments[number]
+            # As if it were remote, so that the kind of storage changes no choice.
+            costs = [segment.extracts[f.name].access(remote=True) for f in fields if f.name in segment.extracts]
+            access = max(costs, default=Access.RANDOM)
+            if access == Access.WHOLE and segment.source.size >= _CHEAP_FILE_BYTES and ranges:
+                continue
+            if access == Access.RANDOM:
+                start, end = row, min(number + _MOST_SAMPLED_FILES, len(self._segments))
+            else:
+                start, end = int(self.offsets[number]), number + 1
+            ranges[start] = min(start + count, int(self.offsets[end]))
+        portions = (self.portion(fields, start, stop, _SAMPLING_MEMORY) for start, stop in ranges.items())
+        return [join_slabs(list(replace(portion, only_a_sample=True).slabs())) for portion in portions]
+
+    def _segment_at(self, row: int) -> int:
+        return int(np.searchsorted(self.offsets, row, "right")) - 1
+
+    def _covering(self, start: int, stop: int) -> slice:
+        return slice(self._segment_at(start), int(np.searchsorted(self.offsets, stop)))
+
+
+def _row_bytes(segment: Segment) -> float:
+    return sum(extract.row_bytes() for extract in segment.extracts.values())

@@ -1,0 +1,100 @@
+"""The fields that come from variables, and the segments that hold them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from zarrloader.ingestion.plan.agreement import agree_on_field
+from zarrloader.ingestion.plan.appending import spelt_as_in
+from zarrloader.ingestion.plan.features import FeatureAligner
+from zarrloader.ingestion.plan.naming import Namer
+from zarrloader.ingestion.plan.plan import PlannedField
+from zarrloader.ingestion.plan.reading import SPLIT, Reading
+from zarrloader.ingestion.plan.segments import Extract, Segment
+from zarrloader.store.store import Store
+from zarrloader.text import listing, natural_key
+from zarrloader.writing.specs import TextAs
+
+
+@dataclass(frozen=True)
+class PlannedVariables:
+    fields: tuple[PlannedField, ...]
+    segments: tuple[Segment, ...]
+    notices: tuple[str, ...]
+
+
+class _FieldCollector:
+    """Makes one field's extracts, and remembers what their variables declare."""
+
+    def __init__(self, planned: PlannedField, base: Store | None) -> None:
+        self.planned = planned
+        self.declared_categories: set[tuple[str, ...]] = set()
+        self.aligner = _aligner(planned, base) if len(planned.spec.shape) == 1 else None
+
+    def finish(self, segments: Sequence[Segment]) -> tuple[PlannedField, list[str]]:
+        """The field with all that its variables have declared, and notices."""
+        planned, notices = self.planned, []
+        if self.declared_categories:
+            planned = planned.with_spec(text_as=TextAs.CATEGORY, categories=_merged(self.declared_categories))
+        if self.aligner and self.aligner.names:
+            planned = planned.with_spec(features=self.aligner.names)
+            if self.aligner.unnamed:
+                notices.append(f"{self.aligner.unnamed} has no feature names, so its columns are taken in order.")
+        if lacking := [segment.source.name for segment in segments if planned.name not in segment.extracts]:
+            notices.append(f"{planned.name} is missing in {listing(lacking, 3)}; those rows get missing values.")
+        return _with_source_estimates(planned, segments), notices
+
+
+def plan_variables(reading: Reading, namer: Namer, base: Store | None) -> PlannedVariables:
+    agreed = [agree_on_field(reading, key, namer) for key in reading.variable_fields]
+    if base is not None:
+        agreed = spelt_as_in(base, agreed)
+    collectors = {key: _FieldCollector(planned, base) for key, planned in zip(reading.variable_fields, agreed)}
+    segments = _make_segments(reading, collectors)
+    fields, notices = [], []
+    for collector in collectors.values():
+        planned, said = collector.finish(segments)
+        fields.append(planned)
+        notices += said
+    return PlannedVariables(tuple(fields), tuple(segments), tuple(notices))
+
+
+def _make_segments(reading: Reading, collectors: Mapping[str, _FieldCollector]) -> list[Segment]:
+    segments: list[Segment] = []
+    for group, cohort in reading.groups:
+        extracts = {}
+        for key, choice in cohort.choices.items():
+            collector, selected = collectors[key], choice.select(group)
+            extract = Extract(selected.variable.data, choice.axis, selected.sample_pick(choice.axis))
+            if collector.aligner:
+                extract = collector.aligner.align(extract, selected.variable, group.source.url)
+            if selected.variable.categories is not None:
+                collector.declared_categories.add(selected.variable.categories)
+            extracts[collector.planned.name] = extract
+        same_source = bool(segments) and segments[-1].source is group.source
+        first_row = segments[-1].first_row + segments[-1].rows if same_source else 0
+        constants = {SPLIT: group.split} if group.split else {}
+        segments.append(Segment(group.source, cohort.rows, extracts, constants, first_row))
+    return segments
+
+
+def _aligner(planned: PlannedField, base: Store | None) -> FeatureAligner:
+    if base is not None and planned.name in base.fields and (names := base.features(planned.name)) is not None:
+        return FeatureAligner(planned.name, tuple(names), base.storage.url)
+    return FeatureAligner(planned.name)
+
+
+def _merged(declared: set[tuple[str, ...]]) -> tuple[str, ...]:
+    """The files' own order of categories if they agree on one, else natural order."""
+    if len(declared) == 1:
+        return tuple(dict.fromkeys(*declared))
+    return tuple(sorted(set().union(*declared), key=natural_key))
+
+
+def _with_source_estimates(planned: PlannedField, segments: Sequence[Segment]) -> PlannedField:
+    arrays = [segment.extracts[planned.name].data for segment in segments if planned.name in segment.extracts]
+    counts = [array.nonzeros for array in arrays if array.nonzeros is not None]
+    all_sparse = len(counts) == len(segments)
+    nonzeros = sum(counts) / sum(segment.rows for segment in segments) if all_sparse else None
+    return planned.with_spec(source_nonzeros=nonzeros, source_share=arrays[0].share())

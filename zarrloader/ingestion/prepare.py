@@ -1,0 +1,54 @@
+"""Guess, plan and choose the geometry: all that an ingest decides before it writes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from zarrloader.errors import DamagedSource, SourceError
+from zarrloader.ingestion.discover.inventory import Inventory
+from zarrloader.ingestion.guess.guesser import guess_reading
+from zarrloader.ingestion.guess.hints import hints
+from zarrloader.ingestion.plan.plan import Plan
+from zarrloader.ingestion.plan.planner import make_plan
+from zarrloader.ingestion.plan.stream import PlannedRows
+from zarrloader.ingestion.request import IngestRequest
+from zarrloader.store.store import Store
+from zarrloader.text import listing
+from zarrloader.writing.geometry import Geometry, choose_geometry
+
+
+@dataclass(frozen=True)
+class Prepared:
+    #: Without the sources that turned out to be damaged on the way.
+    inventory: Inventory
+    plan: Plan
+    stream: PlannedRows
+    geometry: Geometry
+    notices: tuple[str, ...]
+
+
+def prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -> Prepared:
+    """``base`` is the store that is appended to."""
+    while inventory.files:
+        try:
+            return _prepare(inventory, request, base)
+        except DamagedSource as error:
+            inventory = skip_or_raise(inventory, error, request)
+    causes = listing((f"{url}: {cause}" for url, cause in inventory.damaged.items()), 3)
+    raise SourceError(f"None of the sources can be read. {causes}.")
+
+
+def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -> Prepared:
+    reading = guess_reading(inventory.files, request, base)
+    plan = make_plan(reading, base, request.settings.shuffle)
+    stream = PlannedRows(plan)
+    geometry = choose_geometry(plan.specs, stream, request.settings, base)
+    advice = hints(plan, geometry) if base is None and not request.recipe.fields else []
+    return Prepared(inventory, plan, stream, geometry, (*plan.notices, *advice))
+
+
+def skip_or_raise(inventory: Inventory, error: DamagedSource, request: IngestRequest) -> Inventory:
+    """Go on without a source whose damage its header did not show, if that was asked for."""
+    if not request.skip_damaged or error.url in inventory.damaged:
+        raise error
+    return inventory.without(error)

@@ -1,0 +1,110 @@
+"""The options that say how files are read. A store records them, so that an append reads its files the same way."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from zarrloader.errors import UsageError
+from zarrloader.sources.values import unusable
+from zarrloader.storage import Location
+
+#: The key in ``Recipe.axes`` that stands for the main field, which is the first.
+MAIN = ""
+#: The axis that runs over the samples; None where the whole array is one sample.
+Axis = int | None
+AxisOption = int | str | None | Mapping[str, int | str | None]
+TEXT_TYPES = ("category", "text")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What is empty or None here is left to be guessed."""
+
+    fields: Mapping[str, str] = field(default_factory=dict)
+    axes: Mapping[str, Axis] = field(default_factory=dict)
+    dtypes: Mapping[str, str] = field(default_factory=dict)
+    path_fields: tuple[str, ...] | None = None
+    labels: str | None = None
+
+    def encode(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def decode(cls, recorded: Mapping[str, Any]) -> Recipe:
+        return cls(**{**recorded, "path_fields": tuple(recorded["path_fields"])})
+
+    def completed_by(self, earlier: Recipe) -> Recipe:
+        """Fill in what was left out from how earlier files were read."""
+        return Recipe(
+            fields=self.fields or earlier.fields,
+            axes=self.axes or earlier.axes,
+            dtypes={**earlier.dtypes, **self.dtypes},
+            path_fields=earlier.path_fields if self.path_fields is None else self.path_fields,
+            labels=self.labels or earlier.labels,
+        )
+
+    def arguments(self) -> list[str]:
+        """The same on a command line."""
+        words = []
+        for name, where in self.fields.items():
+            words += ["--field", f"{name}={where}"]
+        for name, dtype in self.dtypes.items():
+            words += ["--dtype", f"{name}={dtype}"]
+        for name, axis in self.axes.items():
+            value = "none" if axis is None else str(axis)
+            words += ["--sample-axis", value if name == MAIN else f"{name}={value}"]
+        if self.path_fields is not None:
+            words += ["--path-fields", "/".join(self.path_fields) or "none"]
+        if self.labels:
+            words += ["--labels", self.labels]
+        return words
+
+
+def parse_recipe(
+    fields: Mapping[str, str | int] | None,
+    sample_axis: AxisOption,
+    dtype: Mapping[str, Any] | None,
+    path_fields: str | Iterable[str] | None,
+    labels: Location | None,
+) -> Recipe:
+    for option, value in (("fields", fields), ("dtype", dtype)):
+        if not isinstance(value, Mapping | None):
+            raise UsageError(f'{option} maps field names to values, as in {option}={{"x": ...}}.')
+    axes = sample_axis if isinstance(sample_axis, Mapping) else {MAIN: sample_axis}
+    return Recipe(
+        fields={name: str(where) for name, where in (fields or {}).items()},
+        axes={name: _parse_axis(axis) for name, axis in axes.items() if axis != "auto"},
+        dtypes={name: _parse_dtype(name, value) for name, value in (dtype or {}).items()},
+        path_fields=None if path_fields is None else _parse_levels(path_fields),
+        labels=None if labels is None else os.fspath(labels),
+    )
+
+
+def _parse_axis(axis: int | str | None) -> Axis:
+    text = str(axis).lower()
+    if not re.fullmatch(r"none|-?\d{1,2}", text):
+        raise UsageError(f"--sample-axis cannot be {axis!r}. Give a number, or none for one sample a file.")
+    return None if text == "none" else int(text)
+
+
+def _parse_levels(path_fields: str | Iterable[str]) -> tuple[str, ...]:
+    levels = re.split("[/,]", path_fields) if isinstance(path_fields, str) else path_fields
+    return tuple(level for level in levels if level not in ("", "none"))
+
+
+def _parse_dtype(name: str, value: Any) -> str:
+    if isinstance(value, str) and value in TEXT_TYPES:
+        return value
+    try:
+        dtype = np.dtype(value)
+    except (TypeError, ValueError, SyntaxError):
+        dtype = None
+    if dtype is None or dtype.kind not in "biufc" or unusable(dtype):
+        raise UsageError(f"--dtype {name}={value}: use a number type such as float32 or int64, or category or text.")
+    return dtype.name

@@ -1,0 +1,173 @@
+"""One change to a repository's data. Readers see all of it or none of it."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from enum import Enum, auto
+from types import TracebackType
+from typing import Self
+
+from zarrloader.errors import SourceError, StoreError, ZarrloaderError
+from zarrloader.storage import Storage
+from zarrloader.storage.parallel import parallel_map
+from zarrloader.store.catalogue import ROOT, STAGING, Catalogue, document_key, read_catalogue, read_root
+from zarrloader.store.lease import LEASES, Lease, take_lease
+from zarrloader.store.leftovers import ANY_OF_OURS, LEFT_BY_AN_APPEND, remove_empty_folders, sweep
+from zarrloader.store.store import Store
+from zarrloader.store.swap import REPLACEMENT, finish_swap, is_swapping, swap
+from zarrloader.text import notice
+
+#: Finished work that a rerun can build on.
+PIECES = f"{STAGING}/pieces"
+#: Names the command and the catalogue that it is about to commit.
+_COMMITTING = f"{STAGING}/done.json"
+#: Each metadata file waits for its own flush, also on a local disk.
+_METADATA_THREADS = 16
+
+
+def _shard_keys(catalogue: Catalogue) -> set[str]:
+    return {spec.key(number) for spec in catalogue.arrays.values() for number in range(len(spec.shards))}
+
+
+class Mode(Enum):
+    CREATE = auto()
+    APPEND = auto()
+    OVERWRITE = auto()
+
+
+class Transaction:
+    """Making one checks the place, so that planning can fail before anything is written. Entering it takes the lease.
+
+    Parameters
+    ----------
+    storage : Storage
+        The repository.
+    mode : Mode
+    command : str, optional
+        A digest by which a rerun knows its own work. Without one nothing can be resumed, so a failure leaves nothing.
+
+    Attributes
+    ----------
+    already_committed : bool
+        Whether the same command was killed after its commit, so that only cleaning up is left.
+    base : Store or None
+        What is appended to.
+    replaces : bool
+        Whether the commit discards a repository.
+    target : Storage
+        Where the shards go.
+    """
+
+    _lease: Lease
+
+    def __init__(self, storage: Storage, mode: Mode, command: str | None = None) -> None:
+        self.storage, self.mode, self._command = storage, mode, command
+        self._finish_interrupted_swap()
+        self._root = read_root(storage)
+        self._folder_existed = storage.remote or os.path.exists(storage.url)
+        self._committed = self.already_committed = self._was_committed()
+        if not self.already_committed:
+            self._check_place()
+        self.base = Store(storage, read_catalogue(storage)) if mode is Mode.APPEND else None
+        self.replaces = mode is Mode.OVERWRITE and self._root is not None
+        self.target = storage.child(REPLACEMENT) if self.replaces else storage
+
+    def __enter__(self) -> Self:
+        self._lease = take_lease(self.storage)
+        try:
+            if read_root(self.storage) != self._root:
+                raise StoreError(f"Another ingest has changed {self.storage.url} meanwhile. Run this one again.")
+        except BaseException:
+            self._lease.release()
+            raise
+        return self
+
+    def commit(self, catalogue: Catalogue, sources: bytes, prepare: Callable[[Store], None]) -> None:
+        """Publish shards that lie in ``target``. ``prepare`` adds what else must be there before anyone can look."""
+        self._lease.confirm()
+        sweep(self.target, LEFT_BY_AN_APPEND if self.base else ANY_OF_OURS, keep=_shard_keys(catalogue))
+
+        documents = catalogue.metadata()
+        root = documents.pop(ROOT)
+        encoded = catalogue.encode()
+        documents |= {document_key(sources): sources, document_key(encoded): encoded}
+        list(parallel_map(lambda key: self.target.write(key, documents[key]), documents, _METADATA_THREADS))
+        prepare(Store(self.target, catalogue))
+
+        self.storage.write(_COMMITTING, json.dumps([self._command, document_key(encoded)]).encode())
+        self._lease.confirm()
+        self._committed = True  # from here on, a failed request may have taken effect
+        self.target.write(ROOT, root)
+        if self.replaces:
+            swap(self.storage)
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        try:
+            if error is None:
+                self._clear_staging()
+            else:
+                with suppress(ZarrloaderError, OSError):  # the first error is the one to report
+                    self._roll_back_unless_resumable(error)
+        finally:
+            self._lease.release()
+
+    def _finish_interrupted_swap(self) -> None:
+        if is_swapping(self.storage):
+            notice("Finishing an overwrite that was interrupted.")
+            lease = take_lease(self.storage)
+            try:
+                finish_swap(self.storage)
+            finally:
+                lease.release()
+
+    def _was_committed(self) -> bool:
+        if self._command is None or self._root is None:
+            return False
+        try:
+            return json.loads(self.storage.read(_COMMITTING)) == [self._command, self._root.get("catalogue")]
+        except FileNotFoundError:
+            return False
+
+    def _check_place(self) -> None:
+        storage = self.storage
+        if self._root is not None and self.mode is Mode.CREATE:
+            raise StoreError(
+                f"{storage.url} already exists. Add new files with --append, replace it with --overwrite, "
+                "or choose another --to."
+            )
+        if self._root is None and not storage.list(STAGING) and not storage.is_empty(STAGING):
+            raise StoreError(
+                f"{storage.url} exists and is not a zarrloader repository, so it is left alone, "
+                "even with --overwrite. Choose a new or empty folder."
+            )
+
+    def _roll_back_unless_resumable(self, error: BaseException) -> None:
+        if self._committed:
+            return
+        if self._command is not None:
+            bad_input = isinstance(error, SourceError | ValueError)
+            if not bad_input or self.storage.list(PIECES):
+                return
+        self._lease.confirm()
+        if self.base is not None:
+            sweep(self.storage, LEFT_BY_AN_APPEND, keep=_shard_keys(self.base.catalogue))
+        if self._root is not None:
+            self._clear_staging()
+            return
+        sweep(self.storage, ANY_OF_OURS)
+        self._clear_staging()
+        remove_empty_folders(self.storage, keep_root=self._folder_existed)
+
+    def _clear_staging(self) -> None:
+        self._lease.stop_renewing()
+        keys = list(self.storage.list(STAGING))
+        # These go last, so that a rerun after a kill still knows that its work is done.
+        last = {key for key in keys if key == _COMMITTING or key.startswith(LEASES)}
+        self.storage.delete(key for key in keys if key not in last)
+        self.storage.delete(sorted(last))
+        remove_empty_folders(self.storage.child(STAGING))

@@ -1,0 +1,60 @@
+"""Publish written shards, with the manifests that a store must have."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from zarrloader.manifest.commit import commit_appended, commit_first
+from zarrloader.manifest.versions import Versions
+from zarrloader.storage import Storage
+from zarrloader.store.catalogue import Catalogue, Snapshot, data_id, document_key, encode_json, read_catalogue
+from zarrloader.store.store import Store
+from zarrloader.store.transaction import Transaction
+from zarrloader.text import listing, notice, plural
+from zarrloader.writing.shards import Written
+
+_NO_SOURCES: Mapping[str, Any] = {"root": "", "sources": [], "skipped": [], "recipes": [], "optional": []}
+_MOST_MANIFESTS_NAMED = 100
+
+
+def commit(
+    transaction: Transaction,
+    written: Written,
+    sources: Mapping[str, Any] | None = None,
+    split_field: str | None = None,
+) -> None:
+    """Make the written rows the repository's.
+
+    ``sources`` is the catalogue's list of sources; by default it stays as it is. ``split_field`` names
+    each row's split, for the first manifest of a new store.
+    """
+    base = transaction.base
+    if sources is None:
+        sources = base.sources() if base else _NO_SOURCES
+    listed = encode_json(sources)
+    earlier = base.catalogue.history if base else ()
+    history = (*earlier, Snapshot(written.rows, data_id(written.fields, written.arrays)))
+    catalogue = Catalogue(
+        written.fields, written.arrays, written.chunk_rows, written.shard_rows, history, document_key(listed)
+    )
+
+    def prepare(store: Store) -> None:
+        if base is None:
+            commit_first(store, Versions(store.storage), split_field)
+        if transaction.replaces:
+            _name_discarded_manifests(transaction.storage)
+
+    transaction.commit(catalogue, listed, prepare)
+    if base is not None:
+        place_appended_rows(transaction.storage)
+
+
+def place_appended_rows(storage: Storage) -> None:
+    """Give each manifest that lacks the newest rows a version with them. Repeating this changes nothing."""
+    commit_appended(Store(storage, read_catalogue(storage)), Versions(storage))
+
+
+def _name_discarded_manifests(storage: Storage) -> None:
+    old = (f"{name} ({plural(len(numbers), 'version')})" for name, numbers in Versions(storage).list().items())
+    notice(f"Replacing {storage.url}, which discards its manifests: {listing(old, _MOST_MANIFESTS_NAMED)}.")

@@ -1,0 +1,58 @@
+"""The workers of one write."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from zarrloader.progress import progress, visible
+from zarrloader.storage import Storage
+from zarrloader.store.catalogue import STAGING
+from zarrloader.store.transaction import PIECES
+from zarrloader.writing.budget import Budget
+from zarrloader.writing.executors import Executor, Executors
+from zarrloader.writing.geometry import Geometry
+from zarrloader.writing.stream import Workload
+
+
+def lives_in_this_process(storage: Storage) -> bool:
+    return storage.url.startswith("memory://")
+
+
+@dataclass(frozen=True)
+class Crew:
+    executor: Executor
+    repository: Storage
+    #: The memory for one task, and its folder for temporary files.
+    task_bytes: int
+    scratch: str | None
+
+    @classmethod
+    def hire(cls, executors: Executors, repository: Storage, geometry: Geometry, workload: Workload) -> Crew:
+        workload = replace(
+            workload,
+            remote=workload.remote or repository.remote,
+            row_bytes=max(workload.row_bytes, geometry.row_bytes),
+        )
+        budget = Budget(geometry.settings.memory, geometry.settings.workers, workload, processes=True)
+        # Threads are quicker to start, so processes are used only where they help.
+        possible = executors.on_this_machine and not lives_in_this_process(repository)
+        if not (possible and workload.needs_processes and budget.workers > 1):
+            budget = replace(budget, processes=False)
+        task_bytes = budget.task_bytes()
+        scratch = repository.child(STAGING).scratch() if executors.on_this_machine else None
+        return cls(executors.lend(budget.workers, budget.processes), repository, task_bytes, scratch)
+
+    def run(self, label: str, tasks: Sequence[Callable[[], None]], pieces: Sequence[str]) -> None:
+        """Run the tasks that write some pieces, under a progress bar."""
+        if not tasks:
+            return
+        with progress(label, len(pieces)) as show:
+
+            def on_progress(done: int) -> None:
+                if visible() and len(tasks) < len(pieces):
+                    # A task may span many shards in another process, so only its pieces tell how far it is.
+                    done = len(self.repository.list(PIECES).keys() & set(pieces))
+                show(done)
+
+            self.executor.run(tasks, on_progress)

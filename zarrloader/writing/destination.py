@@ -1,0 +1,89 @@
+"""Where the tasks of one write put their shards and pieces."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from zarrloader.errors import StoreError
+from zarrloader.storage import Storage
+from zarrloader.storage.parallel import parallel_map
+from zarrloader.store.reader import ArrayReader
+from zarrloader.store.schema import ArraySpec
+from zarrloader.store.transaction import PIECES
+from zarrloader.store.writer import ShardWriter, write_shard
+from zarrloader.writing.pieces import Receipt, read_receipt
+
+
+class Expected(NamedTuple):
+    """A piece, and the shard of some arrays that it vouches for."""
+
+    key: str
+    arrays: Mapping[str, ArraySpec]
+    shard: int
+
+
+@dataclass(frozen=True)
+class Destination:
+    #: Holds the pieces.
+    repository: Storage
+    #: Holds the shards: the repository, or during an overwrite a folder in it.
+    target: Storage
+    #: The arrays as they were before an append.
+    old_arrays: Mapping[str, ArraySpec]
+
+    def old_length(self, path: str) -> int:
+        return self.old_arrays[path].shape[0] if path in self.old_arrays else 0
+
+    def narrowed(self, paths: Mapping[str, object]) -> Destination:
+        """All that a task needs to know to write these arrays, so that it is quick to pickle."""
+        return replace(self, old_arrays={path: self.old_arrays[path] for path in paths if path in self.old_arrays})
+
+    @contextmanager
+    def shard_writer(self, spec: ArraySpec, number: int) -> Iterator[ShardWriter]:
+        """A writer that already holds whatever rows the shard had before an append."""
+        old = self.old_arrays.get(spec.path)
+        if old is None or number >= len(old.shards):
+            with write_shard(self.target, spec.key(number), spec) as writer:
+                yield writer
+            return
+        reader = ArrayReader(self.target, old)
+        index = reader.reload(number)
+        # The shard that is there may be one that an interrupted append made from the committed one.
+        lineage = (*index.ancestors, index.digest)
+        ancestors = lineage[: lineage.index(old.shards[number].digest) + 1]
+        with write_shard(self.target, spec.key(number), spec, ancestors) as writer:
+            for rows in reader.slabs(number * spec.shard_rows):
+                writer.append(rows)
+            yield writer
+
+    def receipts(self, expected: list[Expected]) -> dict[str, Receipt]:
+        """The receipts of those pieces that exist, and whose shards are there at their recorded sizes."""
+        pieces = self.repository.list(PIECES) if expected else {}
+        present = [item for item in expected if item.key in pieces]
+        shards = self.target.list() if present else {}
+
+        def check(item: Expected) -> Receipt | None:
+            receipt = read_receipt(self.repository, item.key, pieces[item.key].size)
+            if receipt is None:
+                return None
+            for path, spec in item.arrays.items():
+                entry = shards.get(spec.key(item.shard))
+                if entry is None or entry.size != receipt.shards[path].size:
+                    return None
+            return receipt
+
+        found = list(parallel_map(check, present, self.repository.threads))
+        return {item.key: receipt for item, receipt in zip(present, found) if receipt is not None}
+
+    def required_receipts(self, expected: list[Expected]) -> dict[str, Receipt]:
+        """The same for tasks that have just run."""
+        found = self.receipts(expected)
+        if len(found) < len(expected):
+            raise StoreError(
+                f"Some of what was just written to {self.repository.url} is not there. With --scheduler, every "
+                "worker must see the same storage. Run the same command again to resume."
+            )
+        return found

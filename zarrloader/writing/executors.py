@@ -1,0 +1,174 @@
+"""Where tasks run: on threads, in worker processes or on a Dask cluster."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import signal
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, BrokenExecutor, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from typing import Any, Self, TypeVar
+
+from zarrloader.errors import ZarrloaderError, needs_extra
+from zarrloader.storage.parallel import abandoned
+
+T = TypeVar("T")
+#: Called now and then with how many tasks are done.
+OnProgress = Callable[[int], None]
+
+_PROGRESS_SECONDS = 0.5
+_PARENT_CHECK_SECONDS = 0.05
+_CONNECT_SECONDS = 20
+_ONE_THREAD_EACH = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+
+
+class Executor(ABC):
+    @abstractmethod
+    def run(self, tasks: Sequence[Callable[[], T]], on_progress: OnProgress) -> list[T]:
+        """The tasks' results in order. The first error stops the others."""
+
+
+class Threads(Executor):
+    def __init__(self, count: int) -> None:
+        self._count = count
+
+    def run(self, tasks: Sequence[Callable[[], T]], on_progress: OnProgress) -> list[T]:
+        stopped = threading.Event()
+        pool = ThreadPoolExecutor(self._count, "zarrloader", initializer=abandoned.set, initargs=(stopped,))
+        try:
+            return _results([pool.submit(task) for task in tasks], on_progress)
+        finally:
+            stopped.set()
+            pool.shutdown(cancel_futures=True)
+
+
+class Processes(Executor):
+    """Unlike multiprocessing, loky needs no ``__main__`` guard in the user's script, and never forks threads."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._pool: Any = None
+
+    def run(self, tasks: Sequence[Callable[[], T]], on_progress: OnProgress) -> list[T]:
+        from loky import ProcessPoolExecutor
+
+        if self._pool is None:
+            self._pool = ProcessPoolExecutor(
+                self.count, initializer=_die_with, initargs=(os.getpid(),), env=_ONE_THREAD_EACH
+            )
+        try:
+            futures = [self._pool.submit(_call_pickled, pickle.dumps(task)) for task in tasks]
+            return [pickle.loads(result) for result in _results(futures, on_progress)]
+        except BaseException as error:
+            self.close(kill=True)
+            if isinstance(error, BrokenExecutor):
+                raise ZarrloaderError(
+                    "A worker process died, most likely for lack of memory or on a damaged HDF5 file. "
+                    "Run the same command again to resume, with a lower --memory or with --workers 1."
+                ) from error
+            raise
+
+    def close(self, kill: bool = False) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(kill_workers=kill)
+            self._pool = None
+
+
+class Cluster(Executor):
+    def __init__(self, client: Any) -> None:
+        self._executor = client.get_executor(pure=False)
+
+    def run(self, tasks: Sequence[Callable[[], T]], on_progress: OnProgress) -> list[T]:
+        futures = [self._executor.submit(_call, task) for task in tasks]
+        try:
+            return _results(futures, on_progress)
+        finally:
+            for future in futures:
+                future.cancel()
+
+
+class Executors:
+    """Lends an executor to each stage of a job, and keeps processes and connections from one to the next.
+
+    ``scheduler`` is a Dask scheduler's address or a ``distributed.Client``. With one, every stage runs there.
+    """
+
+    def __init__(self, scheduler: Any = None) -> None:
+        self._scheduler = scheduler
+        self._connections = ExitStack()
+        self._cluster: Cluster | None = None
+        self._processes: Processes | None = None
+
+    @property
+    def on_this_machine(self) -> bool:
+        return self._scheduler is None
+
+    def lend(self, workers: int, processes: bool) -> Executor:
+        if not self.on_this_machine:
+            self._cluster = self._cluster or Cluster(self._client())
+            return self._cluster
+        if not processes:
+            self._end_processes()  # the budget for threads does not count them
+            return Threads(workers)
+        if self._processes is None or self._processes.count != workers:
+            self._end_processes()
+            self._processes = Processes(workers)
+        return self._processes
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc: object) -> None:
+        self._end_processes()
+        self._connections.close()
+
+    def _end_processes(self) -> None:
+        if self._processes is not None:
+            self._processes.close()
+
+    def _client(self) -> Any:
+        if not isinstance(self._scheduler, str):
+            return self._scheduler
+        with needs_extra("dask"):
+            from distributed import Client
+        try:
+            client = Client(self._scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise ZarrloaderError(f"Cannot reach the Dask scheduler: {error}. Check --scheduler.") from None
+        return self._connections.enter_context(client)
+
+
+def _results(futures: list[Future[T]], on_progress: OnProgress) -> list[T]:
+    while True:
+        done, waiting = wait(futures, _PROGRESS_SECONDS, FIRST_EXCEPTION)
+        for future in futures:  # in order, so that the same input gives the same error
+            if future in done:
+                future.result()
+        on_progress(len(done))
+        if not waiting:
+            return [future.result() for future in futures]
+
+
+def _call(task: Callable[[], T]) -> T:
+    return task()
+
+
+def _call_pickled(task: bytes) -> bytes:
+    """loky's own pickler is several times slower than the standard one."""
+    return pickle.dumps(pickle.loads(task)())
+
+
+def _die_with(parent: int) -> None:
+    """A worker must not go on writing after its job was killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(_PARENT_CHECK_SECONDS)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

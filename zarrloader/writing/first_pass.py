@@ -1,0 +1,147 @@
+"""Get every row of a stream into shards and pieces, doing only what an earlier run has left undone."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+
+from zarrloader.arrays import spans
+from zarrloader.errors import SourceError, UsageError
+from zarrloader.sampling.keys import derive
+from zarrloader.store.transaction import PIECES
+from zarrloader.text import notice
+from zarrloader.writing.crew import Crew
+from zarrloader.writing.destination import Destination, Expected
+from zarrloader.writing.geometry import Geometry
+from zarrloader.writing.pieces import Receipt
+from zarrloader.writing.row_tasks import RowTask, Unit, UnitWriter, group_units
+from zarrloader.writing.shuffle import ScatterTask, Shuffle, ShuffledPortion, pile_rows
+from zarrloader.writing.stream import Portion, SeekableStream, SequentialStream, SlabCutter
+
+_ROW_PIECES = f"{PIECES}/rows-"
+#: A new task starts only where the work so far is this many times what the new one decodes in vain.
+_WORK_FOR_A_SEEK = 3
+
+
+@dataclass(frozen=True)
+class FirstPass:
+    #: The rows of the store after the write.
+    rows: int
+    #: By piece, in row order.
+    receipts: dict[str, Receipt]
+    #: Equal only for writes that give the same store.
+    fingerprint: str
+
+
+def _unit_writer(destination: Destination, geometry: Geometry, rows: int) -> UnitWriter:
+    specs = geometry.direct_specs(rows)
+    return UnitWriter(destination.narrowed(specs), geometry.fields_for_tasks(), specs, geometry.shard_rows)
+
+
+def write_sequential(stream: SequentialStream, geometry: Geometry, destination: Destination, start: int) -> FirstPass:
+    """Write a stream's rows as the store's from ``start`` on, one shard after another."""
+    if geometry.settings.shuffle:
+        raise UsageError("Rows whose number is unknown cannot be shuffled as they are written. Leave shuffle out.")
+    destination.repository.delete(destination.repository.list(PIECES))
+    writer = _unit_writer(destination, geometry, start)  # a shard's bytes do not depend on the array's length
+    receipts, rows = {}, start
+    with closing(stream.slabs(geometry.fields)) as slabs:
+        cutter = SlabCutter(slabs)
+        while cutter.has_more():
+            key = f"{_ROW_PIECES}{rows}"
+            room = geometry.shard_rows - rows % geometry.shard_rows
+            count, receipts[key] = writer.write(cutter.take(room), rows, key)
+            rows += count
+    if rows == start:
+        raise SourceError("There are no rows to write. Give at least one.")
+    return FirstPass(rows, receipts, secrets.token_hex(8))
+
+
+class SeekableWrite:
+    """Writes a stream's rows as the store's from ``start`` on, side by side.
+
+    A piece is named by all that its bytes depend on, so resuming is a matter of which pieces exist.
+    ``setup`` is the fingerprint of all but the rows.
+    """
+
+    def __init__(
+        self, stream: SeekableStream, geometry: Geometry, destination: Destination, crew: Crew, start: int, setup: str
+    ) -> None:
+        self._stream, self._geometry, self._destination, self._crew = stream, geometry, destination, crew
+        self._start, self._stop = start, start + stream.rows
+        self._setup = setup
+        self._settings = geometry.settings
+        shuffling = f"seed {self._settings.seed}" if self._settings.shuffle else "in order"
+        self._fingerprint = derive(self._fingerprint_of(self._start, self._stop), shuffling)
+        self._writer = _unit_writer(destination, geometry, self._stop)
+
+    def run(self) -> FirstPass:
+        units = [self._unit(start, stop) for start, stop in spans(self._start, self._stop, self._geometry.shard_rows)]
+        stale = self._delete_stale_pieces(units)
+        receipts = self._destination.receipts(self._expected(units))
+        if receipts:
+            notice(f"Resuming: {len(receipts):,} of {len(units):,} shards are already written.")
+        if any(key.startswith(_ROW_PIECES) for key in stale):
+            notice("The sources or options have changed since the interrupted ingest. What they affect is redone.")
+
+        if left := [unit for unit in units if unit.key not in receipts]:
+            work = self._shuffled(left) if self._settings.shuffle else self._in_order(left)
+            tasks = [RowTask(self._writer, portion, group) for portion, group in work]
+            self._crew.run("Writing", tasks, [unit.key for unit in left])
+            receipts |= self._destination.required_receipts(self._expected(left))
+        return FirstPass(self._stop, {unit.key: receipts[unit.key] for unit in units}, self._fingerprint)
+
+    def _fingerprint_of(self, start: int, stop: int) -> str:
+        return derive(self._setup, start, stop, self._stream.fingerprint(start - self._start, stop - self._start))
+
+    def _unit(self, start: int, stop: int) -> Unit:
+        # After a shuffle, every shard depends on every row.
+        name = derive(self._fingerprint, start) if self._settings.shuffle else self._fingerprint_of(start, stop)
+        return Unit(start, stop, f"{_ROW_PIECES}{name}")
+
+    def _expected(self, units: list[Unit]) -> list[Expected]:
+        specs = self._writer.direct_specs
+        return [Expected(unit.key, specs, unit.start // self._geometry.shard_rows) for unit in units]
+
+    def _delete_stale_pieces(self, units: list[Unit]) -> list[str]:
+        """Pieces of another write would vouch for shards that this one is about to replace."""
+        repository, ours = self._destination.repository, {unit.key for unit in units}
+        stale = [key for key in repository.list(PIECES) if key not in ours and self._fingerprint not in key]
+        repository.delete(stale)
+        return stale
+
+    def _in_order(self, units: list[Unit]) -> Iterator[tuple[Portion, list[Unit]]]:
+        """The work of each task, with its rows straight from the stream."""
+
+        def worth_cutting(begun: int, at: int) -> bool:
+            return _WORK_FOR_A_SEEK * self._stream.seek_cost(at - self._start) <= at - begun
+
+        fields, crew = self._writer.fields, self._crew
+        for group in group_units(units, worth_cutting):
+            start, stop = group[0].start - self._start, group[-1].stop - self._start
+            yield self._stream.portion(fields, start, stop, crew.task_bytes, crew.scratch), group
+
+    def _shuffled(self, units: list[Unit]) -> Iterator[tuple[Portion, list[Unit]]]:
+        """The same, with the rows from the piles that they are scattered to first."""
+        barriers = (self._start + row for row in self._stream.shuffle_barriers)
+        size = pile_rows(self._crew.task_bytes, self._geometry.row_bytes)
+        shuffle = Shuffle(self._settings.seed, (self._start, *barriers, self._stop), size)
+        keys = self._scatter(shuffle)
+        repository, fields = self._destination.repository, self._writer.fields
+        for group in group_units(units, lambda begun, at: at % size == 0):
+            yield ShuffledPortion(repository, fields, shuffle, keys, group[0].start, group[-1].stop), group
+
+    def _scatter(self, shuffle: Shuffle) -> list[str]:
+        repository = self._destination.repository
+        prefix = f"{PIECES}/scatter-{self._fingerprint}-{shuffle.pile_rows}"
+        units = [Unit(start, stop, f"{prefix}-{start}") for start, stop in shuffle.piles()]
+        done = repository.list(PIECES)
+        left = [unit for unit in units if unit.key not in done]
+        tasks = [
+            ScatterTask(repository, self._writer.fields, shuffle, portion, group)
+            for portion, group in self._in_order(left)
+        ]
+        self._crew.run("Shuffling", tasks, [unit.key for unit in left])
+        return [unit.key for unit in units]

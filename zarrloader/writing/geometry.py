@@ -1,0 +1,209 @@
+"""Layouts, codecs and chunk shapes, from a few samples of each field.
+
+Nothing here depends on the memory budget, the workers or the kind of storage, so the same rows always
+give the same shards. The data id depends on where shards are cut, so these numbers are part of the format.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from zarrloader.arrays import TEXT, Array, DType, nonzero_bits, power_of_two, spans
+from zarrloader.store.codecs import Codec, choose_codec
+from zarrloader.store.layouts import ArrayRole, layout_of
+from zarrloader.store.schema import PROVENANCE, ArraySpec, Field, LayoutName, kind_of, sample_bytes
+from zarrloader.store.store import Store
+from zarrloader.writing.specs import FieldSpec, TextAs, WriteSettings
+from zarrloader.writing.stream import RowStream, StoredField
+
+#: Blocks of more rows would mix badly, however small the rows are.
+_MOST_CHUNK_ROWS = 2048
+#: Bounds the size of a shard's index.
+_MOST_SHARD_CHUNKS, _MOST_SMALL_SHARD_CHUNKS = 1024, 4096
+
+#: One place is sampled for about a chunk, or for a few rows where those are large but not huge.
+_SAMPLE_BYTES = 256 << 10
+_FEW_ROWS, _FEW_ROWS_BYTES = 16, 4 << 20
+_CODEC_TRIALS = 4
+
+#: Narrower fields gain too little from leaving zeros out.
+_LEAST_SPARSE_WIDTH = 32
+#: Below a third of the dense size, CSR also decodes faster.
+_SPARSE_GAIN = 3
+_SPARSE_INDEX_BYTES = 2
+#: A guess, for ``inspect``, at what compression leaves of sparse counts.
+_SPARSE_STORED_SHARE = 0.4
+#: The chunks of a sparse field do not end where rows do. A block wastes one on average, so it spans
+#: several, and may be larger than a dense block.
+_CHUNKS_IN_SPARSE_BLOCK, _SPARSE_BLOCK_GROWTH = 8, 4
+_SPARSE_CHUNK_STEP, _MOST_SPARSE_CHUNK_STEPS = 256, 256
+
+#: A field is small if the largest is this many times its size. Its shards are smaller by as much.
+_SMALL_FIELD_RATIO = 16
+#: A small field that compresses and takes no more than this is held whole by loaders.
+_HELD_BYTES = 32 << 20
+#: How much smaller than a usual chunk are those of a held field, and at most those of any other small one.
+_HELD_CHUNK_RATIO, _TINY_CHUNK_RATIO = 4, 128
+
+
+@dataclass(frozen=True)
+class Geometry:
+    fields: tuple[StoredField, ...]
+    chunk_rows: int
+    shard_rows: int
+    settings: WriteSettings
+    #: The rows that the choices were made from, for each field that was sampled.
+    samples: Mapping[str, list[Array]] = field(default_factory=dict, repr=False, compare=False)
+
+    @property
+    def row_bytes(self) -> float:
+        return sum(stored.row_bytes for stored in self.fields)
+
+    def fields_for_tasks(self) -> list[StoredField]:
+        return [replace(stored, spec=stored.spec.without_names()) for stored in self.fields]
+
+    def direct_specs(self, rows: int) -> dict[str, ArraySpec]:
+        """The arrays whose shards row tasks write, in a store of so many rows."""
+        specs = {}
+        for stored in self.fields:
+            if stored.direct:
+                (role,) = stored.layout.arrays
+                specs[role.path] = array_spec(role, rows, self.chunk_rows, self.shard_rows, stored.codec)
+        return specs
+
+    def small_array_shape(self, role: ArrayRole, length: int, codec: Codec) -> tuple[int, int]:
+        """Entries in a chunk and in a shard, for an array that is small beside the main field."""
+        entry_bytes = sample_bytes(role.shape, role.dtype)
+        filling = power_of_two(self.settings.shard_bytes / _SMALL_FIELD_RATIO / entry_bytes)
+        shard = max(self.shard_rows, filling)
+        if role.dtype == TEXT:
+            return min(shard, _MOST_CHUNK_ROWS), shard
+        # An array that is held whole is quickest to read in large chunks. Any other follows the main
+        # field's chunks, unless that would make them tiny.
+        held = codec.compresses and length * entry_bytes <= _HELD_BYTES
+        least_bytes = self.settings.chunk_bytes // (_HELD_CHUNK_RATIO if held else _TINY_CHUNK_RATIO)
+        chunk = max(self.chunk_rows, power_of_two(least_bytes / entry_bytes), shard // _MOST_SMALL_SHARD_CHUNKS)
+        return min(shard, chunk), shard
+
+    def value_array_shape(self, values_per_row: float, dtype: DType) -> tuple[int, int]:
+        """Entries in a chunk and in a shard, for arrays that hold all rows' values end to end."""
+        wanted = values_per_row * self.chunk_rows / _CHUNKS_IN_SPARSE_BLOCK
+        chunk = int(np.clip(wanted // _SPARSE_CHUNK_STEP, 1, _MOST_SPARSE_CHUNK_STEPS)) * _SPARSE_CHUNK_STEP
+        return chunk, chunk * _shard_chunks(chunk * dtype.itemsize, self.settings, _MOST_SMALL_SHARD_CHUNKS)
+
+
+def array_spec(role: ArrayRole, length: int, chunk: int, shard: int, codec: Codec) -> ArraySpec:
+    return ArraySpec(role.path, (length, *role.shape), role.dtype, role.dims, chunk, shard, codec)
+
+
+def choose_geometry(
+    specs: Sequence[FieldSpec], stream: RowStream, settings: WriteSettings, base: Store | None = None
+) -> Geometry:
+    """How to store a stream. An append follows ``base``, whose fields the specs must match."""
+    if base is not None:
+        fields = tuple(_as_in_store(spec, base) for spec in specs)
+        return Geometry(fields, base.catalogue.chunk_rows, base.catalogue.shard_rows, settings)
+
+    from_sources = [_as_in_sources(spec, settings) for spec in specs]
+    samples = _sample([stored for stored in from_sources if _needs_samples(stored)], stream)
+    with_layouts = [
+        _sparse_if_it_pays(stored, samples[stored.name], settings, main=number == 0)
+        if stored.name in samples
+        else stored
+        for number, stored in enumerate(from_sources)
+    ]
+
+    chunk_rows = power_of_two(min(_rows_in_chunk(stored, settings) for stored in with_layouts))
+    row_bytes = sum(stored.row_bytes for stored in with_layouts)
+    shard_rows = chunk_rows * _shard_chunks(chunk_rows * row_bytes, settings, _MOST_SHARD_CHUNKS)
+
+    largest = max(stored.row_bytes for stored in with_layouts)
+    finished = []
+    for stored in with_layouts:
+        if stored.name in samples and stored.layout.addressable:
+            trials = _trial_chunks(samples[stored.name], chunk_rows)
+            codec, share = choose_codec(settings.codec, trials, stored.spec.source_share)
+            direct = stored.row_bytes * _SMALL_FIELD_RATIO > largest
+            stored = replace(stored, direct=direct, codec=codec, stored_share=share)
+        finished.append(stored)
+    return Geometry(tuple(finished), chunk_rows, shard_rows, settings, samples)
+
+
+def laid_out(spec: FieldSpec, layout: LayoutName = "dense") -> StoredField:
+    return StoredField(spec, layout_of(Field(spec.name, spec.shape, spec.dtype, layout, kind_of(spec.dtype))))
+
+
+def _sparse(spec: FieldSpec, nonzeros: float) -> StoredField:
+    return replace(laid_out(spec, "sparse"), entries_per_row=nonzeros, stored_share=_SPARSE_STORED_SHARE)
+
+
+def _as_in_store(spec: FieldSpec, base: Store) -> StoredField:
+    existing = base.fields[spec.name]
+    array = base.specs(existing)[0]
+    if spec.dtype == TEXT:
+        spec = replace(spec, text_as=TextAs.CATEGORY if existing.kind == "category" else TextAs.STRINGS)
+    stored = laid_out(spec, existing.layout)
+    aligned = (array.chunk_rows, array.shard_rows) == (base.catalogue.chunk_rows, base.catalogue.shard_rows)
+    return replace(
+        stored,
+        # Text must wait for its vocabulary.
+        direct=aligned and stored.layout.addressable and spec.dtype != TEXT,
+        codec=array.codec,
+        entries_per_row=spec.source_nonzeros or base.entries_per_row(existing),
+        stored_share=min(1.0, base.stored_bytes(existing) / base.rows / base.row_bytes(existing)),
+    )
+
+
+def _as_in_sources(spec: FieldSpec, settings: WriteSettings) -> StoredField:
+    if spec.source_nonzeros is None or len(spec.shape) != 1 or settings.layout == "dense":
+        return laid_out(spec)
+    return _sparse(spec, min(spec.source_nonzeros, spec.shape[0]))
+
+
+def _needs_samples(stored: StoredField) -> bool:
+    return stored.layout.addressable and stored.spec.dtype != TEXT and stored.name not in PROVENANCE
+
+
+def _sample(fields: list[StoredField], stream: RowStream) -> dict[str, list[Array]]:
+    if not fields:
+        return {}
+    row_bytes = max(stored.row_bytes for stored in fields)
+    a_chunk = min(_SAMPLE_BYTES // row_bytes, _MOST_CHUNK_ROWS)
+    a_few = min(_FEW_ROWS, _FEW_ROWS_BYTES // row_bytes)
+    slabs = stream.samples(fields, int(max(1, a_chunk, a_few)))
+    return {stored.name: [slab[stored.name].to_dense() for slab in slabs] for stored in fields if slabs}
+
+
+def _sparse_if_it_pays(stored: StoredField, samples: list[Array], settings: WriteSettings, main: bool) -> StoredField:
+    spec = stored.spec
+    if len(spec.shape) != 1 or spec.dtype.kind not in "biufc" or settings.layout == "dense":
+        return stored
+    rows = np.concatenate(samples)
+    nonzeros = float(nonzero_bits(rows).sum() / len(rows))
+    # SciPy cannot hold float16.
+    suitable = spec.shape[0] >= _LEAST_SPARSE_WIDTH and spec.dtype != np.float16 and nonzeros > 0
+    if settings.layout == "sparse":
+        chosen = main or suitable
+    else:
+        sparse_bytes = nonzeros * (spec.dtype.itemsize + _SPARSE_INDEX_BYTES)
+        chosen = suitable and sparse_bytes * _SPARSE_GAIN <= stored.row_bytes
+    return _sparse(spec, nonzeros) if chosen else stored
+
+
+def _rows_in_chunk(stored: StoredField, settings: WriteSettings) -> float:
+    growth = 1 if stored.layout.addressable else _SPARSE_BLOCK_GROWTH
+    return min(_MOST_CHUNK_ROWS, settings.chunk_bytes * growth / stored.row_bytes)
+
+
+def _shard_chunks(chunk_bytes: float, settings: WriteSettings, most: int) -> int:
+    """The power of two that comes nearest to a shard's size."""
+    return power_of_two(min(most, math.sqrt(2) * settings.shard_bytes / chunk_bytes))
+
+
+def _trial_chunks(samples: list[Array], chunk_rows: int) -> list[Array]:
+    chunks = [rows[start:stop] for rows in samples for start, stop in spans(0, len(rows), chunk_rows)]
+    return chunks[:: max(1, len(chunks) // _CODEC_TRIALS)]

@@ -1,0 +1,132 @@
+"""Intermediate files under ``_staging``.
+
+A piece holds what a task could not write as final shards, and its presence marks the task's rows as done.
+It is a series of frames, then a receipt in JSON, then the receipt's checksum and length.
+"""
+
+from __future__ import annotations
+
+import json
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from google_crc32c import value as crc32c
+
+from zarrloader.arrays import TEXT, Array, DType, as_bytes, text_array
+from zarrloader.errors import StoreError
+from zarrloader.rows import as_rows
+from zarrloader.storage import Storage
+from zarrloader.storage.base import Write
+from zarrloader.store.codecs import LZ4, decompress
+from zarrloader.store.schema import Shard
+
+_FRAME_BYTES = 2 << 20
+_CHECKSUM = struct.Struct("<I")
+_TRAILER = struct.Struct("<II")
+#: Most receipts come with the trailer in one read of this size.
+_TAIL_BYTES = 4096
+
+
+class Frame(NamedTuple):
+    """Where some consecutive entries of one array lie in a piece."""
+
+    offset: int
+    size: int
+    entries: int
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What a task has written."""
+
+    #: By array: the shard that is final already, and the frames in this piece.
+    shards: Mapping[str, Shard]
+    frames: Mapping[str, list[Frame]] = field(default_factory=dict)
+    #: By field: the distinct texts, where it may become one of categories.
+    texts: Mapping[str, list[str]] = field(default_factory=dict)
+
+    def entries(self, path: str) -> int:
+        return sum(frame.entries for frame in self.frames.get(path, ()))
+
+
+class PieceWriter:
+    """Collects arrays in portions of any size, and writes them as frames."""
+
+    def __init__(self, write: Write) -> None:
+        self._write = write
+        self._size = 0
+        self._frames: dict[str, list[Frame]] = {}
+        self._held: dict[str, list[Array]] = {}
+        self._held_bytes: dict[str, int] = {}
+
+    def add(self, path: str, values: Array) -> None:
+        # A copy, because a view would keep its whole slab alive, and a generator may fill its arrays again.
+        self._held.setdefault(path, []).append(values.copy())
+        self._held_bytes[path] = self._held_bytes.get(path, 0) + as_rows(values).nbytes
+        if self._held_bytes[path] >= _FRAME_BYTES:
+            self._flush(path)
+
+    def finish(self, shards: Mapping[str, Shard], texts: Mapping[str, list[str]]) -> Receipt:
+        for path in list(self._held):
+            self._flush(path)
+        receipt = Receipt(shards, self._frames, texts)
+        encoded = json.dumps(vars(receipt)).encode()
+        self._write([encoded, _TRAILER.pack(crc32c(encoded), len(encoded))])
+        return receipt
+
+    def _flush(self, path: str) -> None:
+        held = self._held.pop(path)
+        del self._held_bytes[path]
+        values = held[0] if len(held) == 1 else np.concatenate(held)
+        data = encode_frame(values)
+        self._write([data])
+        self._frames.setdefault(path, []).append(Frame(self._size, len(data), len(values)))
+        self._size += len(data)
+
+
+def read_receipt(storage: Storage, key: str, size: int) -> Receipt | None:
+    """None if the piece is damaged, as after a power cut."""
+    end = size - _TRAILER.size
+    with storage.open(key) as reader:
+        tail = reader.read(max(0, size - _TAIL_BYTES), min(size, _TAIL_BYTES))
+        if len(tail) < _TRAILER.size:
+            return None
+        checksum, length = _TRAILER.unpack(tail[-_TRAILER.size :])
+        if not 0 < length <= end:
+            return None
+        encoded = tail[: -_TRAILER.size][-length:]
+        if len(encoded) < length:
+            encoded = reader.read(end - length, length)
+    if crc32c(encoded) != checksum:
+        return None
+    found = json.loads(encoded)
+    shards = {path: Shard(*shard) for path, shard in found["shards"].items()}
+    frames = {path: [Frame(*frame) for frame in listed] for path, listed in found["frames"].items()}
+    return Receipt(shards, frames, found["texts"])
+
+
+def encode_frame(values: Array) -> bytes:
+    if not values.size:
+        return b""
+    if values.dtype == TEXT:
+        data = LZ4.encode(json.dumps(values.tolist()).encode(), 1)
+    else:
+        data = LZ4.encode(as_bytes(values), values.dtype.itemsize)
+    return data + _CHECKSUM.pack(crc32c(data))
+
+
+def decode_frame(frame: Any, dtype: DType, shape: tuple[int, ...], origin: str) -> Array:
+    if not len(frame):
+        return np.zeros((0, *shape), dtype)
+    data = memoryview(frame)[: -_CHECKSUM.size]
+    if crc32c(data) != int.from_bytes(frame[-_CHECKSUM.size :], "little"):
+        raise damaged_piece(origin)
+    raw = decompress(data)
+    return text_array(json.loads(raw)) if dtype == TEXT else np.frombuffer(raw, dtype).reshape(-1, *shape)
+
+
+def damaged_piece(origin: str) -> StoreError:
+    return StoreError(f"The intermediate file {origin} is damaged. Delete it and run the ingest again.")

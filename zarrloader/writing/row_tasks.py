@@ -1,0 +1,93 @@
+"""The first pass of a write: large dense fields go straight to their shards, and the rest to pieces."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from zarrloader.rows import Rows
+from zarrloader.store.layouts import Grain
+from zarrloader.store.schema import ArraySpec
+from zarrloader.writing.destination import Destination
+from zarrloader.writing.pieces import PieceWriter, Receipt
+from zarrloader.writing.stream import Portion, Slab, SlabCutter, StoredField, slab_rows
+from zarrloader.writing.vocabulary import TextCollector
+
+
+class Unit(NamedTuple):
+    """Rows of the store that are done all or not at all, and the piece that says so."""
+
+    start: int
+    stop: int
+    key: str
+
+
+def group_units(units: Iterable[Unit], may_cut: Callable[[int, int], bool]) -> list[list[Unit]]:
+    """The units of each task. ``may_cut`` says whether a task that began at one row may end at another."""
+    groups: list[list[Unit]] = []
+    for unit in units:
+        follows = bool(groups) and groups[-1][-1].stop == unit.start
+        if follows and not may_cut(groups[-1][0].start, unit.start):
+            groups[-1].append(unit)
+        else:
+            groups.append([unit])
+    return groups
+
+
+@dataclass(frozen=True)
+class UnitWriter:
+    destination: Destination
+    fields: Sequence[StoredField]
+    direct_specs: Mapping[str, ArraySpec]
+    shard_rows: int
+
+    def write(self, slabs: Iterable[Slab], start: int, key: str) -> tuple[int, Receipt]:
+        """Write the rows that one shard gains from ``start`` on. Return how many they were, and the receipt."""
+        number = start // self.shard_rows
+        count = 0
+        texts = TextCollector(field.spec for field in self.fields)
+        values_so_far = {field.name: 0 for field in self.fields}
+        with self.destination.repository.writer(key) as write:
+            piece = PieceWriter(write)
+            with ExitStack() as stack:
+                writers = {
+                    name: stack.enter_context(self.destination.shard_writer(spec, number))
+                    for name, spec in self.direct_specs.items()
+                }
+                for slab in slabs:
+                    count += slab_rows(slab)
+                    texts.add(slab)
+                    for field in self.fields:
+                        if field.direct:
+                            writers[field.name].append(slab[field.name].to_dense())
+                        else:
+                            values_so_far[field.name] += _stage(
+                                piece, field, slab[field.name], values_so_far[field.name]
+                            )
+            receipt = piece.finish({name: writer.shard for name, writer in writers.items()}, texts.distinct())
+        return count, receipt
+
+
+def _stage(piece: PieceWriter, field: StoredField, rows: Rows, values_before: int) -> int:
+    """Add rows to a piece, in which offsets count from the piece's first value. Return how many values they have."""
+    arrays = field.layout.to_arrays(rows)
+    for role, array in zip(field.layout.arrays, arrays):
+        piece.add(role.path, array + values_before if role.grain is Grain.OFFSET else array)
+    return len(arrays[0])
+
+
+@dataclass(frozen=True)
+class RowTask:
+    """Writes consecutive units. Like every task it can be pickled, and gives the same bytes however often it runs."""
+
+    writer: UnitWriter
+    portion: Portion
+    units: list[Unit]
+
+    def __call__(self) -> None:
+        with closing(self.portion.slabs()) as slabs:
+            cutter = SlabCutter(slabs)
+            for start, stop, key in self.units:
+                self.writer.write(cutter.take_exactly(stop - start), start, key)

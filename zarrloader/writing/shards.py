@@ -1,0 +1,101 @@
+"""From a row stream to finished shards, which nobody can see until they are committed."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+
+from zarrloader.sampling.keys import derive
+from zarrloader.store.schema import ArraySpec, Field, Shard
+from zarrloader.store.transaction import Transaction
+from zarrloader.writing.assembly import AssemblyPlanner, AssemblyTask
+from zarrloader.writing.crew import Crew
+from zarrloader.writing.destination import Destination
+from zarrloader.writing.executors import Executors
+from zarrloader.writing.first_pass import SeekableWrite, write_sequential
+from zarrloader.writing.geometry import Geometry
+from zarrloader.writing.stream import SeekableStream, SequentialStream, Workload
+
+
+@dataclass(frozen=True)
+class Written:
+    """The whole store as it will be once it is committed."""
+
+    rows: int
+    fields: dict[str, Field]
+    arrays: dict[str, ArraySpec]
+    chunk_rows: int
+    shard_rows: int
+
+
+def write_shards(
+    transaction: Transaction, geometry: Geometry, stream: SeekableStream | SequentialStream, executors: Executors
+) -> Written:
+    base = transaction.base
+    start = base.rows if base else 0
+    destination = Destination(transaction.storage, transaction.target, base.catalogue.arrays if base else {})
+    if isinstance(stream, SeekableStream):
+        crew = Crew.hire(executors, transaction.storage, geometry, stream.workload)
+        first = SeekableWrite(
+            stream, geometry, destination, crew, start, _setup_fingerprint(transaction, geometry)
+        ).run()
+    else:
+        crew = Crew.hire(executors, transaction.storage, geometry, Workload())
+        first = write_sequential(stream, geometry, destination, start)
+
+    arrays = dict(destination.old_arrays)
+    for path, spec in geometry.direct_specs(first.rows).items():
+        shards = (receipt.shards[path] for receipt in first.receipts.values())
+        arrays[path] = _with_shards(spec, arrays.get(path), start // spec.shard_rows, shards)
+
+    planner = AssemblyPlanner(destination, geometry, base, first.receipts, first.rows, first.fingerprint)
+    assemblies = [planner.plan(stored) for stored in geometry.fields]
+    for assembly in assemblies:
+        for spec in assembly.arrays:
+            arrays.setdefault(spec.path, spec)  # an array without entries has no task
+    tasks = [task for assembly in assemblies for task in assembly.tasks]
+    for task, shard in zip(tasks, _assemble(tasks, destination, crew)):
+        arrays[task.spec.path] = _with_shards(task.spec, arrays[task.spec.path], task.shard, [shard])
+
+    fields = {assembly.field.name: assembly.field for assembly in assemblies}
+    return Written(first.rows, fields, dict(sorted(arrays.items())), geometry.chunk_rows, geometry.shard_rows)
+
+
+def _assemble(tasks: list[AssemblyTask], destination: Destination, crew: Crew) -> list[Shard]:
+    receipts = destination.receipts([task.expected for task in tasks])
+    left = [task for task in tasks if task.key not in receipts]
+    crew.run("Packing", left, [task.key for task in left])
+    receipts |= destination.required_receipts([task.expected for task in left])
+    return [receipts[task.key].shards[task.spec.path] for task in tasks]
+
+
+def _with_shards(spec: ArraySpec, before: ArraySpec | None, first: int, shards: Iterable[Shard]) -> ArraySpec:
+    """An array that has the shards from ``before`` up to number ``first``, and new ones from there."""
+    kept = before.shards[:first] if before else ()
+    return replace(spec, shards=(*kept, *shards))
+
+
+def _setup_fingerprint(transaction: Transaction, geometry: Geometry) -> str:
+    """Of everything that a piece's bytes depend on, apart from its rows."""
+    fields = [
+        {
+            "name": stored.name,
+            "shape": stored.spec.shape,
+            "dtype": stored.spec.dtype.str,
+            "text_as": stored.spec.text_as.name,
+            "layout": stored.layout.field.layout,
+            "direct": stored.direct,
+            "codec": asdict(stored.codec),
+        }
+        for stored in geometry.fields
+    ]
+    setup = {
+        "fields": fields,
+        "chunk_rows": geometry.chunk_rows,
+        "shard_rows": geometry.shard_rows,
+        "codec": geometry.settings.codec,
+        "base": transaction.base.id if transaction.base else None,
+        "replaces": transaction.replaces,
+    }
+    return derive(json.dumps(setup))

@@ -1,0 +1,57 @@
+"""What a write is asked for: the fields, and how to store them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+
+from zarrloader.arrays import DType
+
+
+class TextAs(Enum):
+    """How a field's text is stored."""
+
+    #: As categories if it has few distinct values, else as strings.
+    AUTO = auto()
+    CATEGORY = auto()
+    STRINGS = auto()
+    #: The stream gives int32 codes already. They count through the store's categories, then the spec's.
+    CODES = auto()
+
+
+@dataclass(frozen=True)
+class FieldSpec:
+    """A field as the stream gives it. Text has the dtype ``object``."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: DType
+    text_as: TextAs = TextAs.AUTO
+    #: These get the first codes, in this order, whether they occur or not.
+    categories: tuple[str, ...] = field(default=(), repr=False)
+    #: Names for the columns of a 2-D field.
+    features: tuple[str, ...] | None = field(default=None, repr=False)
+    #: A row's non-zero values on average, if all of the field comes from sparse matrices.
+    source_nonzeros: float | None = None
+    #: The share of its size in memory that the field takes where it comes from.
+    source_share: float = 1.0
+
+    def without_names(self) -> FieldSpec:
+        """For tasks, which are pickled one by one. Categories and features may be millions."""
+        return replace(self, categories=(), features=None)
+
+
+@dataclass(frozen=True)
+class WriteSettings:
+    """``memory`` and ``workers`` never change a stored byte."""
+
+    codec: str = "auto"
+    layout: str = "auto"
+    shuffle: bool = False
+    seed: int = 0
+    memory: int = 2 << 30
+    workers: int | None = None
+    #: Large enough to compress well, and small enough for a window to mix many.
+    chunk_bytes: int = 256 << 10
+    #: A terabyte is then some 8,000 objects.
+    shard_bytes: int = 128 << 20
