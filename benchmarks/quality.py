@@ -10,6 +10,7 @@ from benchmarks.measure import PROJECT, table
 from zarrloader.explore.mixing import strips
 from zarrloader.explore.pictures import class_colours
 from zarrloader.manifest.labels import read_labels
+from zarrloader.manifest.split_view import SplitView
 from zarrloader.sampling.mixing import mixing_score
 
 matplotlib.use("agg")
@@ -63,7 +64,8 @@ def mixing_picture(work):
     repo = zl.ingest(work / "picture.npz", work / "quality.zarr", overwrite=True)
     (work / "picture.npz").unlink()
     figure, axes = plt.subplots(1, 3, figsize=(10, 2.4), layout="constrained")
-    for axis, strip in zip(axes, strips(repo.manifest(), "all", read_labels(repo._store, "label"), BATCH)):
+    split = SplitView(repo.manifest().__committed__(), "all")
+    for axis, strip in zip(axes, strips(split, read_labels(split.store, "label"), BATCH)):
         axis.imshow(class_colours(10)[strip.batches.T], aspect="auto", interpolation="nearest")
         axis.set(title=f"{strip.name}: {strip.score:.2f}", xticks=[], yticks=[], xlabel="batches through the epoch")
     axes[0].set_ylabel("classes in a batch")

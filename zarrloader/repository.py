@@ -3,31 +3,33 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
 from typing import Any
 
-import numpy as np
-
-from zarrloader import views
 from zarrloader.arrays import Array
-from zarrloader.errors import ManifestError, RowError, UsageError
+from zarrloader.explore.overview import store_info, store_view
+from zarrloader.explore.reading import read_rows
+from zarrloader.explore.report import write_report
+from zarrloader.explore.stats import field_stats
 from zarrloader.ingestion.compare import verify_sources
-from zarrloader.loader.batches import Batch, Form
+from zarrloader.loader.collation import Batch
 from zarrloader.loader.loader import Loader
-from zarrloader.loader.sampler import Sampler
+from zarrloader.loader.request import LoaderRequest
+from zarrloader.loader.stream import BatchStream
 from zarrloader.loader.timing import time_epoch
-from zarrloader.manifest.check import check_manifest
-from zarrloader.manifest.manifest import Manifest
-from zarrloader.manifest.splitting import commit_file, commit_split
-from zarrloader.manifest.versions import Versions, parse_ref
+from zarrloader.manifest.audit import audit_every_version
+from zarrloader.manifest.committed import CommittedManifest
+from zarrloader.manifest.dividing import SplitRequest, commit_split
+from zarrloader.manifest.exports import commit_export
+from zarrloader.manifest.manifest import Manifest, find_manifest
+from zarrloader.manifest.split_view import SplitView
+from zarrloader.manifest.versions import Versions
 from zarrloader.sampling.steps import Last
 from zarrloader.storage import Location
-from zarrloader.store.catalogue import FORMAT
-from zarrloader.store.schema import Field, field_type, sample_bytes
+from zarrloader.store.schema import Field
 from zarrloader.store.store import Store
 from zarrloader.store.verify import verify_store
-from zarrloader.text import format_shape, format_size, plural
 
 
 class Repository:
@@ -37,8 +39,8 @@ class Repository:
     """
 
     def __init__(self, store: Store, storage_options: Mapping[str, Any] | None = None) -> None:
-        self._store, self._storage_options = store, storage_options
-        self._versions = Versions(store.storage)
+        self._store = store
+        self._storage_options = storage_options
 
     def __len__(self) -> int:
         return self._store.rows
@@ -63,11 +65,7 @@ class Repository:
         fields : str or list of str, optional
             By default all of them.
         """
-        store, numbers = self._store, _row_numbers(rows, len(self))
-        out = {}
-        for field in store.pick(store.fields if fields is None else fields):
-            out[field.name] = store.decode(field, store.dense(field, numbers))
-        return out
+        return read_rows(self._store, rows, fields)
 
     def categories(self, field: str) -> list[str]:
         """A categorical field's text, by code. In batches, the code -1 is a missing value."""
@@ -80,24 +78,11 @@ class Repository:
 
     def manifest(self, ref: str = "default") -> Manifest:
         """The latest version of ``"NAME"``, or exactly ``"NAME@VERSION"``."""
-        return Manifest(self._store, self._versions.resolve(ref), pinned=parse_ref(ref)[1] is not None)
-
-    def _manifest(self, manifest: str | Manifest) -> Manifest:
-        if isinstance(manifest, str):
-            return self.manifest(manifest)
-        if manifest._store.storage.url != self.path:
-            raise ManifestError(
-                f"That manifest belongs to {manifest._store.storage.url}. "
-                "To use it here: repo.commit(manifest.export())"
-            )
-        return Manifest(self._store, manifest._document, pinned=True)
+        return Manifest(CommittedManifest.resolve(self._store, ref))
 
     def manifests(self) -> list[Manifest]:
         """The latest version of every manifest."""
-        return [
-            Manifest(self._store, self._versions.load(name, max(numbers)))
-            for name, numbers in self._versions.list().items()
-        ]
+        return [Manifest(committed) for committed in CommittedManifest.all_latest(self._store)]
 
     def split(
         self,
@@ -159,13 +144,24 @@ class Repository:
         Manifest
             Or, with ``folds``, a list of them.
         """
-        store = self._store.newest()
-        draw = {"stratify": stratify, "group": group, "unit": None if unit == "row" else unit}
-        documents = commit_split(
-            store, name, ratios, holdout, by, folds, draw, within,
-            redraw=replace, message=message, epochs=epochs, window=window, lanes=lanes, seed=seed,
-        )  # fmt: skip
-        manifests = [Manifest(store, document) for document in documents]
+        request = SplitRequest(
+            ratios=ratios,
+            holdout=holdout,
+            by=by,
+            folds=folds,
+            stratify=stratify,
+            group=group,
+            unit=unit,
+            within=within,
+            replace=replace,
+            seed=seed,
+            name=name,
+            message=message,
+            epochs=epochs,
+            window=window,
+            lanes=lanes,
+        )
+        manifests = [Manifest(committed) for committed in commit_split(self._store, request)]
         return manifests if folds else manifests[0]
 
     def commit(self, edited: Location | Mapping[str, Any], message: str | None = None) -> Manifest:
@@ -176,8 +172,7 @@ class Repository:
         edited : path, JSON text or dict
         message : str, optional
         """
-        store = self._store.newest()
-        return Manifest(store, commit_file(store, edited, message))
+        return Manifest(commit_export(self._store, edited, message))
 
     def loader(
         self,
@@ -228,21 +223,29 @@ class Repository:
         threads : int, optional
             For decoding and gathering. By default from the cores, and at most 8.
         """
-        chosen = self._manifest(manifest)
-        if split is None:
-            split = next(iter(chosen.splits)) if len(chosen.splits) == 1 else "train"
-        if transform is not None and not callable(transform):
-            raise UsageError("transform must be a function that takes a batch and returns one.")
-        picked = chosen._store.training_fields() if fields is None else chosen._store.pick(fields)
-        sampler = Sampler(chosen, split, batch_size, shuffle, seed, last, balance, rank, world_size)
-        form = Form(tuple(picked), return_rows, sparse, int(batch_size) if last == "pad" else None, transform)
-        return Loader(sampler, form, threads)
+        request = LoaderRequest(
+            split=split,
+            batch_size=batch_size,
+            fields=fields,
+            shuffle=shuffle,
+            seed=seed,
+            last=last,
+            return_rows=return_rows,
+            sparse=sparse,
+            balance=balance,
+            transform=transform,
+            rank=rank,
+            world_size=world_size,
+            threads=threads,
+        )
+        return Loader(BatchStream.open(find_manifest(self._store, manifest), request))
 
     def bench(self, split: str | None = None, batch_size: int = 256, **options: Any) -> dict[str, Any]:
         """Time one epoch of ``loader(split, batch_size, **options)``, and return the figures."""
         options.setdefault("world_size", 1)
-        with self.loader(split, batch_size, **options) as loader:
-            return time_epoch(loader)
+        manifest = find_manifest(self._store, options.pop("manifest", "default"))
+        request = LoaderRequest(split=split, batch_size=batch_size, **options)
+        return time_epoch(BatchStream.open(manifest, request))
 
     def stats(self, field: str, split: str | None = None, manifest: str | Manifest = "default") -> Any:
         """Per-feature statistics of a field, over one split or all rows, in one streaming pass.
@@ -253,24 +256,20 @@ class Repository:
             With ``mean``, ``std`` (of the population), ``min``, ``max`` and ``nan_count``, each in the
             shape of a sample, and ``rows``. They are attributes and keys. NaN values are left out.
         """
-        from zarrloader.explore.stats import field_stats
-
         if split is None:
             return field_stats(self._store, field, None)
-        chosen = self._manifest(manifest)
-        return field_stats(chosen._store, field, chosen._members(split))
+        view = SplitView(find_manifest(self._store, manifest), split)
+        return field_stats(view.store, field, view)
 
     def to_xarray(self, split: str | None = None, manifest: str | Manifest | None = None) -> Any:
         """The store, or one split, as a lazy ``xarray.Dataset``."""
-        from zarrloader.explore.backend import open_lazily
+        from zarrloader.explore.backend import open_lazily  # xarray takes a second to import
 
-        return open_lazily(self, split, manifest)
+        return open_lazily(self._store, split, manifest)
 
     def report(self, out: Location, manifest: str | Manifest = "default") -> None:
         """Write one self-contained HTML page on whether the data is fit to train on."""
-        from zarrloader.explore.report import write_report
-
-        write_report(self, self._manifest(manifest), os.fspath(out))
+        write_report(self._store, find_manifest(self._store, manifest), os.fspath(out))
 
     def verify(self, sources: bool = False) -> list[str]:
         """Check every stored byte and every manifest version; with ``sources``, the original files too.
@@ -284,72 +283,15 @@ class Repository:
         problems = verify_store(store)
         if sources and not problems:
             problems += verify_sources(store, self._storage_options)
-        for name, numbers in self._versions.list().items():
-            for number in range(1, max(numbers) + 1):
-                try:
-                    document = self._versions.resolve(f"{name}@{number}")
-                    problems += check_manifest(self._store, self._versions, document, samples=False)
-                except ManifestError as error:
-                    problems.append(str(error))
+        problems += audit_every_version(Versions(store.storage))
         return list(dict.fromkeys(problems))
 
     def info(self) -> dict[str, Any]:
         """Fields, sizes, sources and manifests, as plain data."""
-        store, sources = self._store, self._store.sources()
-        fields = {
-            field.name: {
-                "shape": list(field.shape),
-                "dtype": field_type(field),
-                "layout": field.layout,
-                "codec": store.specs(field)[0].codec.name,
-                "raw_bytes": store.rows * sample_bytes(field.shape, field.dtype),
-                "stored_bytes": store.stored_bytes(field),
-            }
-            for field in store.fields.values()
-        }
-        arrays = store.catalogue.arrays.values()
-        return {
-            "path": self.path,
-            "format": FORMAT,
-            "id": store.id,
-            "rows": store.rows,
-            "fields": fields,
-            "stored_bytes": sum(spec.stored_bytes for spec in arrays),
-            "shards": sum(len(spec.shards) for spec in arrays),
-            "chunk_rows": store.catalogue.chunk_rows,
-            "source_root": sources["root"],
-            "source_files": len(sources["sources"]),
-            "source_bytes": sum(item["size"] for item in sources["sources"]),
-            "skipped": {item["path"]: item["reason"] for item in sources["skipped"]},
-            "manifests": {m.name: {"version": m.version, "splits": m.splits} for m in self.manifests()},
-        }
-
-    def _view(self) -> views.View:
-        store = self._store
-        rows = [
-            [f.name, format_shape(f.shape), field_type(f), f.layout, format_size(store.stored_bytes(f))]
-            for f in store.fields.values()
-        ]
-        return views.View(
-            f"Repository {self.path}", plural(len(self), "row"), ["field", "sample", "type", "layout", "stored"], rows
-        )
+        return store_info(self._store)
 
     def __repr__(self) -> str:
-        return self._view().text()
+        return store_view(self._store).text()
 
     def _repr_html_(self) -> str:
-        return self._view().html()
-
-
-def _row_numbers(rows: Any, total: int) -> Array:
-    if isinstance(rows, slice):
-        return np.arange(*rows.indices(total))
-    numbers = np.atleast_1d(np.asarray(list(rows) if isinstance(rows, Iterator | set) else rows))
-    if numbers.dtype == bool and numbers.shape == (total,):
-        return np.flatnonzero(numbers)
-    if numbers.ndim > 1 or (numbers.size and numbers.dtype.kind not in "iu"):
-        raise UsageError("rows must be a slice, whole row numbers, or a mask with one value for each row.")
-    if numbers.size and not -total <= numbers.min() <= numbers.max() < total:
-        worst = numbers.max() if numbers.max() >= total else numbers.min()
-        raise RowError(f"Row {worst} is out of range: the repository has the rows 0 to {total - 1}.")
-    return numbers.astype(np.int64) % total
+        return store_view(self._store).html()

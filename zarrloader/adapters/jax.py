@@ -11,37 +11,55 @@ from typing import Any
 import jax
 import numpy as np
 
-from zarrloader.adapters.protocol import Adapter, Batches, is_sparse
+from zarrloader.adapters.conversion import is_sparse, is_text, times_as_integers
+from zarrloader.adapters.protocol import Adapter, BatchSource
+from zarrloader.arrays import Array
 from zarrloader.errors import UsageError, ZarrloaderWarning
-from zarrloader.loader.batches import Batch
+from zarrloader.loader.collation import Batch
+
+
+def _narrowed(values: Array) -> Array:
+    """The values as JAX keeps them without x64."""
+    dtype = values.dtype
+    too_wide = 16 if dtype.kind == "c" else 8
+    if dtype.itemsize != too_wide:
+        return values
+    with np.errstate(over="ignore"):
+        return values.astype(f"{dtype.kind}{dtype.itemsize // 2}")
+
+
+def _loses_values(wide: Array, narrow: Array) -> bool:
+    if narrow is wide:
+        return False
+    # Labels and row numbers nearly always fit, and then nothing is lost.
+    return wide.dtype.kind in "fc" or not np.array_equal(narrow, wide)
 
 
 class JaxBatches(Adapter):
     """Batches that the loader's threads have already put on their devices."""
 
-    def __init__(self, loader: Batches, sharding: Any) -> None:
-        self._loader, self._sharding = loader, sharding
-        self._form = replace(loader._form, finish=self._put)
+    def __init__(self, source: BatchSource, sharding: Any) -> None:
+        self._source = source
+        self._sharding = sharding
+        self._spec = replace(source.spec, finish=self._put)
         self._warned: set[str] = set()
         self._x64 = False
 
     def _put(self, batch: Batch) -> tuple[Any, list[str]]:
+        """Runs on a loader thread. Gives the batch, and words for each narrowing that changed values."""
         narrowed = []
 
         def put(path: Any, value: Any) -> Any:
-            value = value.toarray() if is_sparse(value) else value
-            if not isinstance(value, np.ndarray) or value.dtype.kind in "OU":
+            if is_sparse(value):
+                value = value.toarray()
+            if not isinstance(value, np.ndarray) or is_text(value):
                 return value
-            value = value.view(np.int64) if value.dtype.kind in "mM" else value
-            if not self._x64 and value.dtype.itemsize == (16 if value.dtype.kind == "c" else 8):
-                with np.errstate(over="ignore"):
-                    narrow = value.astype(f"{value.dtype.kind}{value.dtype.itemsize // 2}")
-                # Labels and row numbers nearly always fit, and then nothing is lost.
-                if value.dtype.kind in "fc" or not np.array_equal(narrow, value):
-                    name = jax.tree_util.keystr(path).strip("[']")
-                    narrowed.append(f"{name} from {value.dtype} to {narrow.dtype}")
-                value = narrow
-            return self._place(value)
+            wide = times_as_integers(value)
+            kept = wide if self._x64 else _narrowed(wide)
+            if _loses_values(wide, kept):
+                name = jax.tree_util.keystr(path).strip("[']")
+                narrowed.append(f"{name} from {wide.dtype} to {kept.dtype}")
+            return self._place(kept)
 
         if self._x64 and not jax.config.jax_enable_x64:  # the consumer's setting holds for its thread only
             with jax.enable_x64():
@@ -51,9 +69,8 @@ class JaxBatches(Adapter):
     def _place(self, value: Any) -> Any:
         sharding = self._sharding
         if isinstance(sharding, jax.sharding.NamedSharding):  # labels have fewer axes than images
-            sharding = jax.sharding.NamedSharding(
-                sharding.mesh, jax.sharding.PartitionSpec(*sharding.spec[: value.ndim])
-            )
+            axes = jax.sharding.PartitionSpec(*sharding.spec[: value.ndim])
+            sharding = jax.sharding.NamedSharding(sharding.mesh, axes)
         try:
             if getattr(sharding, "is_fully_addressable", True):
                 return jax.device_put(value, sharding)
@@ -66,9 +83,9 @@ class JaxBatches(Adapter):
 
     def __iter__(self) -> Iterator[Any]:
         if self._x64 != jax.config.jax_enable_x64:
-            self._x64 = not self._x64
-            self._loader.close()  # what was prefetched has the other width
-        return self._warn(self._loader._iterate(self._form))
+            self._x64 = jax.config.jax_enable_x64
+            self._source.close()  # what was prefetched has the other width
+        return self._warn(self._source.iterate(self._spec))
 
     def _warn(self, batches: Any) -> Iterator[Any]:
         with closing(batches):

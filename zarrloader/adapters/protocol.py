@@ -1,32 +1,34 @@
-"""What an adapter needs of a loader, and the little that adapters share."""
+"""What an adapter may use of a loader."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Generator
 from typing import Any, Protocol
 
-import numpy as np
-
-from zarrloader.errors import UsageError
-from zarrloader.loader.batches import VALID, Batch, Form
+from zarrloader.loader.collation import BatchSpec
+from zarrloader.loader.position import Position
 from zarrloader.loader.sampler import Sampler
-from zarrloader.text import suggest
-
-#: A field, several fields, or the model's own names for several.
-Keys = str | Sequence[str] | Mapping[str, str]
 
 
-class Batches(Protocol):
+class BatchSource(Protocol):
+    #: The batches that the user asked for. An adapter derives its own from it, with a ``finish``.
+    spec: BatchSpec
+    #: Passes move it by themselves. An adapter tells it only what a framework knows better.
+    position: Position
     sampler: Sampler
-    _form: Form
 
-    def _iterate(self, form: Form) -> Generator[Any, None, None]:
-        """A pass. The form's ``finish`` runs on the loader's threads, ahead of the consumer."""
+    @property
+    def fixed_batch_size(self) -> int | None:
+        """The rows in every batch before the transform, or None if the last may differ."""
 
-    def _example(self, form: Form) -> Any: ...
+    def pass_length(self, start: int = 0) -> int:
+        """The batches in a pass that begins ``start`` rows into an epoch."""
 
-    def __len__(self) -> int: ...
+    def iterate(self, spec: BatchSpec) -> Generator[Any, None, None]:
+        """A pass. The spec's ``finish`` runs on the loader's threads, ahead of the consumer."""
+
+    def example(self, spec: BatchSpec) -> Any:
+        """One batch, read apart from any pass, to learn the types and shapes that a transform gives."""
 
     def set_epoch(self, epoch: int) -> None: ...
 
@@ -40,64 +42,19 @@ class Batches(Protocol):
 class Adapter:
     """Passes the loader's controls through, so that only one object needs to be kept."""
 
-    _loader: Batches
+    _source: BatchSource
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return self._source.pass_length()
 
     def set_epoch(self, epoch: int) -> None:
-        self._loader.set_epoch(epoch)
+        self._source.set_epoch(epoch)
 
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
-        return self._loader.state_dict(consumed)
+        return self._source.state_dict(consumed)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._loader.load_state_dict(state)
+        self._source.load_state_dict(state)
 
     def close(self) -> None:
-        self._loader.close()
-
-
-def map_leaves(convert: Callable[[Any], Any], value: Any) -> Any:
-    """Convert the arrays in whatever a transform returned."""
-    if isinstance(value, dict):
-        return {key: map_leaves(convert, item) for key, item in value.items()}
-    if type(value) in (tuple, list):
-        return type(value)(map_leaves(convert, item) for item in value)
-    return convert(value)
-
-
-def is_sparse(value: Any) -> bool:
-    return hasattr(value, "tocsr")
-
-
-def _names(keys: Keys | None) -> list[str]:
-    return [keys] if isinstance(keys, str) else list(keys.values() if isinstance(keys, Mapping) else keys or ())
-
-
-def as_tuples(form: Form, x: Keys | None, y: Keys | None) -> Form:
-    """A form whose batches are ``(x,)``, ``(x, y)`` or, when padded, ``(x, y, weights)``."""
-    inputs = form.fields[0].name if x is None else x
-
-    def pick(batch: Batch, keys: Keys) -> Any:
-        for name in _names(keys):
-            if name not in batch:
-                raise UsageError(f"The loader's batches have no {name!r}. {suggest(name, batch)}")
-        if isinstance(keys, str):
-            return batch[keys]
-        return {k: batch[v] for k, v in keys.items()} if isinstance(keys, Mapping) else tuple(batch[k] for k in keys)
-
-    def finish(batch: Batch) -> tuple[Any, ...]:
-        if y is None:
-            return (pick(batch, inputs),)
-        weights = (batch[VALID].astype(np.float32),) if VALID in batch else ()
-        return pick(batch, inputs), pick(batch, y), *weights
-
-    if form.transform is None:  # nothing else can need the other fields, so they are not read
-        known = dict.fromkeys(
-            [*(field.name for field in form.fields), *["_row"] * form.return_rows, *[VALID] * bool(form.pad_to)]
-        )
-        wanted = [*_names(inputs), *_names(y)]
-        pick(known, wanted)
-        form = replace(form, fields=tuple(field for field in form.fields if field.name in wanted))
-    return replace(form, finish=finish)
+        self._source.close()

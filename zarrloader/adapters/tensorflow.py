@@ -5,62 +5,84 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from zarrloader.adapters.protocol import Batches, Keys, as_tuples, is_sparse, map_leaves
-from zarrloader.loader.batches import Batch
-from zarrloader.loader.cursor import ENDED
+from zarrloader.adapters.conversion import Keys, as_tuples, is_sparse, is_text, map_leaves, times_as_integers
+from zarrloader.adapters.protocol import BatchSource
+from zarrloader.loader.collation import Batch, BatchSpec
 
 
 def _leaf(value: Any) -> Any:
     if is_sparse(value):
         entries = value.tocoo()
-        return tf.SparseTensor(
-            np.stack([entries.row, entries.col], axis=1).astype(np.int64), entries.data, entries.shape
-        )
+        indices = np.stack([entries.row, entries.col], axis=1).astype(np.int64)
+        return tf.SparseTensor(indices, entries.data, entries.shape)
     value = np.asarray(value)
-    if value.dtype.kind in "OU":
-        return np.array([text or "" for text in value.reshape(-1).tolist()], object).reshape(value.shape)
-    return value.view(np.int64) if value.dtype.kind in "mM" else value
+    if is_text(value):
+        texts = [text or "" for text in value.reshape(-1).tolist()]  # a tensor cannot hold None
+        return np.array(texts, object).reshape(value.shape)
+    return times_as_integers(value)
 
 
-def make_dataset(loader: Batches, x: Keys | None, y: Keys | None) -> Any:
-    shaped = loader._form if x is None and y is None else as_tuples(loader._form, x, y)
+def _tensor_spec(batch_size: int | None, value: Any) -> Any:
+    shape = (batch_size, *value.shape[1:]) if len(value.shape) else ()
+    if isinstance(value, tf.SparseTensor):
+        return tf.SparseTensorSpec(shape, value.dtype)
+    return tf.TensorSpec(shape, tf.string if value.dtype == object else value.dtype)
+
+
+def _elements(spec: BatchSpec, x: Keys | None, y: Keys | None) -> BatchSpec:
+    """A spec whose batches are dicts, the inputs alone, or tuples as Keras takes them."""
+    if x is not None or y is not None:
+        spec = as_tuples(spec, x, y)
+    to_tuple = spec.finish
 
     def finish(batch: Batch) -> Any:
-        value: Any = shaped.finish(batch) if shaped.finish else batch
-        return map_leaves(_leaf, value[0] if shaped.finish and y is None else value)
+        element: Any = batch
+        if to_tuple is not None:
+            element = to_tuple(batch)[0] if y is None else to_tuple(batch)
+        return map_leaves(_leaf, element)
 
-    form, sampler = replace(shaped, finish=finish), loader.sampler
-    rows = None if sampler._last == "keep" or form.transform else sampler._batch_size
+    return replace(spec, finish=finish)
 
-    def spec(value: Any) -> Any:
-        shape = (rows, *value.shape[1:]) if len(value.shape) else ()
-        if isinstance(value, tf.SparseTensor):
-            return tf.SparseTensorSpec(shape, value.dtype)
-        return tf.TensorSpec(shape, tf.string if value.dtype == object else value.dtype)
 
-    steps, cut_short = len(loader), [False]
+class _Rounds:
+    """The generator behind ``repeat().take(steps)``: each call is one pass.
 
-    def batches() -> Iterator[Any]:
-        if cut_short[0]:
-            cut_short[0] = False
+    A resumed pass is shorter than the cardinality, which ``assert_cardinality`` would refuse. ``take`` gives
+    the same cardinality, and ends early when the short pass is followed by an empty round.
+    """
+
+    def __init__(self, source: BatchSource, spec: BatchSpec, steps: int) -> None:
+        self._source = source
+        self._spec = spec
+        self._steps = steps
+        self._owes_empty_round = False
+
+    def __call__(self) -> Iterator[Any]:
+        if self._owes_empty_round:
+            self._owes_empty_round = False
             return
         count = 0
-        with closing(loader._iterate(form)) as one_pass:
-            for count, batch in enumerate(one_pass, 1):
-                if count == steps:  # `take` will not come back for the end
-                    sampler._cursor.slots[ENDED] = sampler._cursor.handed_all
+        with closing(self._source.iterate(self._spec)) as batches:
+            for count, batch in enumerate(batches, 1):
+                if count == self._steps:  # `take` will not come back for the end
+                    self._source.position.end_if_handed_all()
                 yield batch
-        cut_short[0] = 0 < count < steps
+        self._owes_empty_round = 0 < count < self._steps
 
-    signature = map_leaves(spec, loader._example(form))
-    # A resumed pass is shorter than the cardinality, which `assert_cardinality` would refuse. This has
-    # the same cardinality, and ends early when `repeat` is given an empty round.
-    dataset = tf.data.Dataset.from_generator(batches, output_signature=signature).repeat().take(steps)
+
+def make_dataset(source: BatchSource, x: Keys | None, y: Keys | None) -> Any:
+    spec = _elements(source.spec, x, y)
+    steps = source.pass_length()
+    batch_size = None if spec.transform else source.fixed_batch_size
+    signature = map_leaves(partial(_tensor_spec, batch_size), source.example(spec))
+    rounds = tf.data.Dataset.from_generator(_Rounds(source, spec, steps), output_signature=signature)
+    dataset = rounds.repeat().take(steps)
     options = tf.data.Options()
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     # Hidden read-ahead would make the state count batches that nobody has been given.

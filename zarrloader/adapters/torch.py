@@ -12,11 +12,15 @@ import numpy as np
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
-from zarrloader.adapters.protocol import Adapter, Batches, is_sparse, map_leaves
-from zarrloader.loader.batches import Batch
+from zarrloader.adapters.conversion import is_sparse, is_text, map_leaves, times_as_integers
+from zarrloader.adapters.protocol import Adapter, BatchSource
+from zarrloader.loader.collation import Batch
+from zarrloader.loader.position import Position
+
+_SIGNED_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-class _Parts(NamedTuple):
+class _CsrParts(NamedTuple):
     """A CSR matrix on its way to a device."""
 
     indptr: Any
@@ -28,7 +32,7 @@ class _Parts(NamedTuple):
         rows = torch.repeat_interleave(self.indptr.diff().long(), output_size=len(self.data))
         out = torch.zeros(self.shape, dtype=self.data.dtype, device=self.data.device)
         # As signed integers, because indexed assignment lacks the wider unsigned types.
-        bits = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}.get(out.element_size(), out.dtype)
+        bits = _SIGNED_OF_SIZE.get(out.element_size(), out.dtype)
         out.view(bits)[rows, self.indices.long()] = self.data.view(bits)
         return out
 
@@ -40,16 +44,16 @@ class _Parts(NamedTuple):
 
 def _tensor(value: Any) -> Any:
     if isinstance(value, np.ndarray):
-        if value.dtype.kind in "OU":
+        if is_text(value):
             return value.tolist()
-        if value.dtype.kind in "mM":
-            value = value.view(np.int64)
+        value = times_as_integers(value)
         # A transform may return a flipped or read-only view, which torch cannot share.
         shareable = value.flags.writeable and min(value.strides, default=0) >= 0
         return torch.from_numpy(value if shareable else value.copy())
     if is_sparse(value):
         value = value.tocsr()
-        return _Parts._make([*map(torch.from_numpy, (value.indptr, value.indices, value.data)), value.shape])
+        indptr, indices, data = map(torch.from_numpy, (value.indptr, value.indices, value.data))
+        return _CsrParts(indptr, indices, data, value.shape)
     return value
 
 
@@ -62,6 +66,34 @@ def _other_worker() -> bool:
     return info is not None and info.id > 0
 
 
+def _target_device(device: Any) -> Any:
+    """None where batches stay on the CPU."""
+    if device is None:
+        return None
+    device = torch.device(device)
+    if device.type == "cpu":
+        return None
+    if device.type == "cuda" and device.index is None:
+        return torch.device("cuda", torch.cuda.current_device())  # each thread has its own current one
+    return device
+
+
+def _share_with_workers(position: Position) -> None:
+    """The epoch must reach persistent workers, and come back from short-lived ones."""
+    memory = position.memory
+    if not (isinstance(memory, torch.Tensor) and memory.is_shared()):
+        position.move_to(torch.empty(len(memory), dtype=torch.int64, device="cpu").share_memory_())
+
+
+class _Sent(NamedTuple):
+    """A batch that a loader thread has started to copy."""
+
+    batch: Any
+    #: The CUDA event that ends the copy, and the tensors that it fills.
+    event: Any
+    tensors: list[Any]
+
+
 class TorchDataset(Adapter, IterableDataset):
     """Whole batches of tensors, in the loader's order.
 
@@ -69,70 +101,71 @@ class TorchDataset(Adapter, IterableDataset):
     already work in parallel, and every further worker would read and hold the same windows again.
     """
 
-    def __init__(self, loader: Batches, device: Any) -> None:
-        self._loader = loader
-        self._device = None if device is None or torch.device(device).type == "cpu" else torch.device(device)
-        if self._device and self._device.type == "cuda" and self._device.index is None:
-            self._device = torch.device("cuda", torch.cuda.current_device())  # each thread has its own current one
+    def __init__(self, source: BatchSource, device: Any) -> None:
+        self._source = source
+        self._device = _target_device(device)
         self._stream: Any = None
-        # Lightning looks for `sampler.set_epoch`.
-        self.sampler = loader.sampler
-        cursor = loader.sampler._cursor
-        if not (isinstance(cursor.owner, torch.Tensor) and cursor.owner.is_shared()):
-            # The epoch must reach persistent workers, and come back from short-lived ones.
-            cursor.share(torch.from_numpy(cursor.values.copy()).share_memory_())
+        self.sampler = source.sampler  # Lightning looks for `sampler.set_epoch`
+        _share_with_workers(source.position)
 
-        form = loader._form
-        self._expand = not form.sparse
-        self._plain = not (self._device or form.sparse or form.transform) and all(
-            field.kind in ("number", "category") for field in form.fields
-        )
+        spec = source.spec
+        only_numbers = all(field.kind in ("number", "category") for field in spec.fields)
+        # Plain batches need nothing but `from_numpy`, and nothing at all on the consumer's thread.
+        self._plain = only_numbers and not (self._device or spec.sparse or spec.transform)
         # Sparse fields cross to the device as CSR, unless a transform expects to see them dense.
-        sparse = form.sparse or bool(self._device and not form.transform)
-        self._form = replace(form, sparse=sparse, finish=_share_batch if self._plain else self._send)
+        self._expand_on_device = self._device is not None and not (spec.sparse or spec.transform)
+        finish = _share_batch if self._plain else self._send
+        self._spec = replace(spec, sparse=spec.sparse or self._expand_on_device, finish=finish)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TorchDataset, (self._loader, self._device)
+        return TorchDataset, (self._source, self._device)
 
-    def _send(self, batch: Batch) -> tuple[Any, Any, list[Any]]:
-        """Runs on a loader thread. Gives the batch, the event that ends its copy, and the tensors copied."""
-        tensors, sent, device = map_leaves(_tensor, batch), [], self._device
+    def _send(self, batch: Batch) -> _Sent:
+        """Runs on a loader thread."""
+        on_host = map_leaves(_tensor, batch)
+        if self._device is None:
+            return _Sent(on_host, None, [])
+        moved = []
 
         def move(value: Any) -> Any:
-            if isinstance(value, _Parts):
-                return _Parts._make([*map(move, value[:3]), value.shape])
+            if isinstance(value, _CsrParts):
+                return _CsrParts(move(value.indptr), move(value.indices), move(value.data), value.shape)
             if not isinstance(value, torch.Tensor):
                 return value
-            pin = self._stream is not None and value.is_cpu
-            sent.append((value.pin_memory() if pin else value).to(device, non_blocking=pin))
-            return sent[-1]
+            if self._stream is not None and value.is_cpu:
+                value = value.pin_memory().to(self._device, non_blocking=True)
+            else:
+                value = value.to(self._device)
+            moved.append(value)
+            return value
 
         if self._stream is None:
-            return map_leaves(move, tensors) if device else tensors, None, sent
-        with torch.cuda.device(device), torch.cuda.stream(self._stream):
-            return map_leaves(move, tensors), self._stream.record_event(), sent
+            return _Sent(map_leaves(move, on_host), None, moved)
+        with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
+            on_device = map_leaves(move, on_host)
+            return _Sent(on_device, self._stream.record_event(), moved)
 
     def _receive(self, batches: Any) -> Iterator[Any]:
         def build(value: Any) -> Any:
-            if not isinstance(value, _Parts):
+            if not isinstance(value, _CsrParts):
                 return value
-            return value.dense() if self._expand and not self._form.transform else value.sparse()
+            return value.dense() if self._expand_on_device else value.sparse()
 
         with closing(batches):
-            for batch, copied, sent in batches:
-                if copied is not None:
+            for sent in batches:
+                if sent.event is not None:
                     stream = torch.cuda.current_stream(self._device)
-                    stream.wait_event(copied)
-                    for tensor in sent:  # or the allocator would reuse its memory while this stream reads it
+                    stream.wait_event(sent.event)
+                    for tensor in sent.tensors:  # or the allocator would reuse its memory while this stream reads it
                         tensor.record_stream(stream)
-                yield map_leaves(build, batch)
+                yield map_leaves(build, sent.batch)
 
     def __iter__(self) -> Iterator[Any]:
         if _other_worker():
             return iter(())
         if self._device and self._device.type == "cuda" and self._stream is None:
             self._stream = torch.cuda.Stream(self._device)
-        batches = self._loader._iterate(self._form)
+        batches = self._source.iterate(self._spec)
         return batches if self._plain else self._receive(batches)
 
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:

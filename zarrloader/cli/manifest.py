@@ -1,5 +1,6 @@
 """``manifest ...``."""
 
+import json
 import os
 import shlex
 import subprocess
@@ -14,6 +15,7 @@ from typer import Argument, Option
 from zarrloader.cli import output
 from zarrloader.cli.common import Json, Message, Ref, Repo, StorageOptions, examples, new_app, open_repository
 from zarrloader.errors import ManifestError, StorageError, ZarrloaderError
+from zarrloader.manifest.tables import log_table, split_counts
 from zarrloader.text import notice, plural
 
 app = new_app("List, edit, compare and check manifests.", "zarrloader manifest log data.zarr")
@@ -25,6 +27,7 @@ Where = Annotated[
 Rows = Annotated[str | None, Option(metavar="10-19,40", help="Row ranges, which include both ends.")]
 #: Lets `--where a=1 b=2` mean two conditions.
 _MORE_CONDITIONS = {"allow_extra_args": True}
+_NO_SPLIT = "(no split)"
 
 
 def _command(name: str, *arguments: str, **settings: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -33,10 +36,13 @@ def _command(name: str, *arguments: str, **settings: Any) -> Callable[[Callable[
 
 
 def _show(manifest: Any, as_json: bool) -> None:
-    (output.emit_json if as_json else output.show_summary)(manifest.summary())
+    if as_json:
+        return output.emit_json(manifest.summary())
+    output.show_summary(manifest.summary())
 
 
 def _conditions(ref: str, where: list[str] | None, extra: list[str]) -> tuple[str, list[str]]:
+    """The manifest and all the conditions, where a second condition was taken for the manifest."""
     if where and set(ref) & set("=<>"):
         return "default", [*where, ref, *extra]
     return ref, [*(where or []), *extra]
@@ -48,9 +54,8 @@ def _list(repo: Repo, storage_option: StorageOptions = None, as_json: Json = Fal
     manifests = open_repository(repo, storage_option).manifests()
     if as_json:
         return output.emit_json([{"name": m.name, "version": m.version, "splits": m.splits} for m in manifests])
-    output.table(
-        ["manifest", "version", "rows"], [[m.name, str(m.version), output.split_counts(m.splits)] for m in manifests]
-    )
+    rows = [[manifest.name, str(manifest.version), split_counts(manifest.splits)] for manifest in manifests]
+    output.table(["manifest", "version", "rows"], rows)
 
 
 @_command("show", "default@2")
@@ -67,11 +72,7 @@ def _log(repo: Repo, ref: Ref = "default", storage_option: StorageOptions = None
     log = open_repository(repo, storage_option).manifest(ref).log()
     if as_json:
         return output.emit_json(log)
-    rows = [
-        [str(e["version"]), e["time"][:16].replace("T", " "), e["message"], output.split_counts(e["splits"])]
-        for e in log
-    ]
-    output.table(["version", "time (UTC)", "message", "rows"], rows)
+    output.show_table(log_table(log))
 
 
 @_command("check")
@@ -144,10 +145,8 @@ def _move(
 ) -> None:
     """Move some rows to a split."""
     ref, where = _conditions(ref, where, context.args)
-    _show(
-        open_repository(repo, storage_option).manifest(ref).move(to=to, where=where, rows=rows, message=message),
-        as_json,
-    )
+    manifest = open_repository(repo, storage_option).manifest(ref)
+    _show(manifest.move(to=to, where=where, rows=rows, message=message), as_json)
 
 
 @_command("exclude", "--where 'source_file=bad_*'", **_MORE_CONDITIONS)
@@ -163,7 +162,8 @@ def _exclude(
 ) -> None:
     """Take some rows out of every split."""
     ref, where = _conditions(ref, where, context.args)
-    _show(open_repository(repo, storage_option).manifest(ref).exclude(where=where, rows=rows, message=message), as_json)
+    manifest = open_repository(repo, storage_option).manifest(ref)
+    _show(manifest.exclude(where=where, rows=rows, message=message), as_json)
 
 
 @_command("diff", "default@2 default@3")
@@ -178,19 +178,18 @@ def _diff(
     repository = open_repository(repo, storage_option)
     first, second = repository.manifest(old), repository.manifest(new)
     moved = first.diff(second)
-    before, after = first._document.order.plain(), second._document.order.plain()
+    before = json.loads(first.export())["order"]
+    after = json.loads(second.export())["order"]
     order = {key: [before[key], after[key]] for key in before if before[key] != after[key]}
     if as_json:
-        return output.emit_json(
-            {"moved": [{"from": a, "to": b, "rows": n} for (a, b), n in moved.items()], "order": order}
-        )
+        moves = [{"from": source, "to": target, "rows": count} for (source, target), count in moved.items()]
+        return output.emit_json({"moved": moves, "order": order})
     if moved:
-        output.table(
-            ["from", "to", "rows"], [[a or "(no split)", b or "(no split)", f"{n:,}"] for (a, b), n in moved.items()]
-        )
+        rows = [[source or _NO_SPLIT, target or _NO_SPLIT, f"{count:,}"] for (source, target), count in moved.items()]
+        output.table(["from", "to", "rows"], rows)
     output.say(f"{plural(sum(moved.values()), 'row')} moved")
-    for key, (a, b) in order.items():
-        output.say(f"order: {key} changed from {a} to {b}")
+    for key, (was, now) in order.items():
+        output.say(f"order: {key} changed from {was} to {now}")
 
 
 @_command("revert", "default@2")
@@ -220,7 +219,9 @@ def _order(
 
     order = open_repository(repo, storage_option).manifest(ref).order(split, epoch)
     if out is None:
-        return output.emit_json(order.tolist()) if as_json else print(*order.tolist(), sep="\n")
+        if as_json:
+            return output.emit_json(order.tolist())
+        return print(*order.tolist(), sep="\n")
     try:
         with open(os.path.expanduser(out), "wb") as file:
             np.save(file, order)

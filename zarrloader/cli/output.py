@@ -11,14 +11,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from zarrloader.text import format_shape, format_size, listing, plural, printable
-from zarrloader.views import numeric_columns
+from zarrloader.manifest.tables import class_shares_table, class_totals, split_counts, splits_table
+from zarrloader.text import format_shape, format_size, plural, printable
+from zarrloader.views import Table
 
-_MOST_CLASSES, _MOST_SPLITS, _LONGEST_RUN = 20, 6, 12
+#: What fits a terminal. --json gives everything.
+_MOST_CLASSES = 20
+_MOST_SPLITS = 6
+_LONGEST_RUN = 12
+_PIPED_WIDTH = 80
 
 
 def _width() -> int:
-    return shutil.get_terminal_size().columns if sys.stdout.isatty() else 80
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPED_WIDTH
 
 
 def emit_json(value: Any) -> None:
@@ -26,9 +31,8 @@ def emit_json(value: Any) -> None:
 
 
 def say(text: str = "") -> None:
-    print(
-        textwrap.fill(printable(text), _width(), subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
-    )
+    wrapper = textwrap.TextWrapper(_width(), subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
+    print(wrapper.fill(printable(text)))
 
 
 def next_step(*words: str) -> None:
@@ -38,11 +42,11 @@ def next_step(*words: str) -> None:
 
 def table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     from rich.console import Console
-    from rich.table import Table
+    from rich.table import Table as Grid
     from rich.text import Text
 
-    grid = Table(box=None, pad_edge=False, header_style="bold")
-    for title, numeric in zip(head, numeric_columns(head, rows)):
+    grid = Grid(box=None, pad_edge=False, header_style="bold")
+    for title, numeric in zip(head, Table(head, rows).numeric_columns()):
         grid.add_column(Text(printable(title)), justify="right" if numeric else "left", overflow="fold")
     for row in rows:
         grid.add_row(*(Text(printable(cell)) for cell in row))
@@ -62,10 +66,6 @@ def alike(items: Mapping[str, dict[str, Any]], *keys: str) -> Iterator[tuple[str
             yield from ((name, [items[name]]) for name in names)
 
 
-def split_counts(splits: dict[str, int]) -> str:
-    return listing((f"{name} {count:,}" for name, count in splits.items()), 8)
-
-
 def show_info(info: dict[str, Any]) -> None:
     say(info["path"])
     say(
@@ -75,8 +75,9 @@ def show_info(info: dict[str, Any]) -> None:
     say()
     rows = []
     for name, run in alike(info["fields"], "shape", "dtype", "layout", "codec"):
-        f, size = run[0], format_size(sum(field["stored_bytes"] for field in run))
-        rows.append([name, format_shape(tuple(f["shape"])), f["dtype"], f["layout"], f["codec"], size])
+        first = run[0]
+        size = format_size(sum(field["stored_bytes"] for field in run))
+        rows.append([name, format_shape(tuple(first["shape"])), first["dtype"], first["layout"], first["codec"], size])
     table(["field", "sample", "type", "layout", "codec", "stored"], rows)
     say()
     for name, manifest in info["manifests"].items():
@@ -85,31 +86,34 @@ def show_info(info: dict[str, Any]) -> None:
         say(f"skipped {path}: {reason}")
 
 
+def show_table(content: Table) -> None:
+    table(content.head, content.rows)
+
+
+def _show_classes(summary: dict[str, Any]) -> None:
+    splits = list(summary["splits"])
+    shown_splits = splits[:_MOST_SPLITS]
+    classes = list(class_totals(summary, shown_splits))
+    shown_classes = classes[:_MOST_CLASSES]
+    show_table(class_shares_table(summary, shown_splits, shown_classes))
+    if shown_classes != classes or shown_splits != splits:
+        say(
+            f"({len(shown_classes)} of {len(classes):,} classes in {len(shown_splits)} of {len(splits)} splits; "
+            "--json gives all)"
+        )
+
+
 def show_summary(summary: dict[str, Any]) -> None:
-    splits, label = summary["splits"], summary["label"]
     say(f"{summary['name']}@{summary['version']}: {summary['message']}")
     say()
-    rows = [
-        [name, f"{s['rows']:,}", f"{s['rows'] / summary['rows']:.1%}", f"{s['read_factor']:.2f}x"]
-        + ([f"{s['mixing']:.2f}"] if label else [])
-        for name, s in splits.items()
-    ]
-    if excluded := summary["excluded"]:
-        rows.append(["(excluded)", f"{excluded:,}", f"{excluded / summary['rows']:.1%}", "", ""][: len(rows[0])])
-    table(["split", "rows", "share", "reads", "mixing"][: len(rows[0])], rows)
-    say("reads: bytes read for each byte used" + "; mixing: 1.00 is a true shuffle" * bool(label))
-    if label:
-        shown = dict(list(splits.items())[:_MOST_SPLITS])
-        classes = list(dict.fromkeys(name for split in shown.values() for name in split["classes"]))
-        shares = [
-            [c, *(f"{s['classes'].get(c, 0) / s['rows']:.1%}" for s in shown.values())] for c in classes[:_MOST_CLASSES]
-        ]
+    show_table(splits_table(summary, list(summary["splits"]), with_excluded=True))
+    legend = "reads: bytes read for each byte used"
+    if summary["label"]:
+        say(f"{legend}; mixing: 1.00 is a true shuffle")
         say()
-        table([label, *shown], shares)
-        if len(classes) > _MOST_CLASSES or len(splits) > _MOST_SPLITS:
-            say(
-                f"({len(shares)} of {len(classes):,} classes in {len(shown)} of {len(splits)} splits; --json gives all)"
-            )
+        _show_classes(summary)
+    else:
+        say(legend)
     for advice in summary["advice"]:
         say()
         say(advice)

@@ -19,7 +19,10 @@ def register(app: typer.Typer) -> None:
 
 def _info(repo: Repo, storage_option: StorageOptions = None, as_json: Json = False) -> None:
     """Show a repository's fields, sizes and manifests."""
-    (output.emit_json if as_json else output.show_info)(open_repository(repo, storage_option).info())
+    info = open_repository(repo, storage_option).info()
+    if as_json:
+        return output.emit_json(info)
+    output.show_info(info)
 
 
 def _verify(
@@ -30,7 +33,9 @@ def _verify(
 ) -> None:
     """Check every stored byte and every manifest."""
     repository = open_repository(repo, storage_option)
-    fine = f"ok: {plural(len(repository), 'row')} and all manifests are intact" + ", and match the sources" * sources
+    fine = f"ok: {plural(len(repository), 'row')} and all manifests are intact"
+    if sources:
+        fine += ", and match the sources"
     output.show_problems(repository.verify(sources), as_json, fine)
 
 

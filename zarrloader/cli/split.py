@@ -43,14 +43,29 @@ def _split(
     """Divide the rows into splits, as a new manifest version."""
     repository = open_repository(repo, storage_option)
     made = repository.split(
-        ratios, stratify=stratify, group=group, unit=unit, within=within, replace=replace, holdout=holdout, by=by,
-        folds=folds, seed=seed, name=name, message=message, epochs=epochs, window=window, lanes=lanes,
-    )  # fmt: skip
+        ratios,
+        stratify=stratify,
+        group=group,
+        unit=unit,
+        within=within,
+        replace=replace,
+        holdout=holdout,
+        by=by,
+        folds=folds,
+        seed=seed,
+        name=name,
+        message=message,
+        epochs=epochs,
+        window=window,
+        lanes=lanes,
+    )
     summaries = [manifest.summary() for manifest in (made if folds else [made])]
     if as_json:
         return output.emit_json(summaries if folds else summaries[0])
     for summary in summaries:
         output.show_summary(summary)
         output.say()
-    ref = [summaries[0]["name"]] * (summaries[0]["name"] != "default")
-    output.next_step("bench", repository.path if "://" in repo else repo, *ref)
+    command = ["bench", repository.path if "://" in repo else repo]  # a URL as typed may hold credentials
+    if summaries[0]["name"] != "default":
+        command.append(summaries[0]["name"])
+    output.next_step(*command)

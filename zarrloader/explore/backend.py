@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import xarray as xr
 from xarray.backends import BackendEntrypoint
@@ -12,8 +12,15 @@ from xarray.backends import BackendEntrypoint
 # are imported only once this engine is used.
 
 
-def open_lazily(repository: Any, split: str | None, manifest: Any) -> xr.Dataset:
-    return xr.open_dataset(repository, engine=Backend, split=split, manifest=manifest, cache=False)
+@runtime_checkable
+class _OpensItself(Protocol):
+    """A ``Repository``, which users may give xarray in place of a path."""
+
+    def to_xarray(self, split: str | None, manifest: Any) -> xr.Dataset: ...
+
+
+def open_lazily(store: Any, split: str | None, manifest: Any) -> xr.Dataset:
+    return xr.open_dataset(store, engine=Backend, split=split, manifest=manifest, cache=False)
 
 
 class Backend(BackendEntrypoint):
@@ -29,12 +36,25 @@ class Backend(BackendEntrypoint):
         manifest: Any = None,
         storage_options: Any = None,
     ) -> xr.Dataset:
-        from zarrloader import api
-        from zarrloader.explore.dataset import build_dataset
-        from zarrloader.repository import Repository
-
-        opened = filename_or_obj
-        if not isinstance(opened, Repository):
-            opened = api.open(opened, storage_options=storage_options)
-        dataset = build_dataset(opened._manifest(manifest or "default"), split)
+        if isinstance(filename_or_obj, _OpensItself):
+            dataset = filename_or_obj.to_xarray(split, manifest)
+        else:
+            dataset = _open(filename_or_obj, storage_options, split, manifest)
         return dataset.drop_vars(drop_variables or [], errors="ignore")
+
+
+def _open(store: Any, storage_options: Any, split: str | None, manifest: Any) -> xr.Dataset:
+    """``store`` is a ``Store``, or its path."""
+    from zarrloader.explore.dataset import build_dataset
+    from zarrloader.manifest.manifest import find_manifest
+    from zarrloader.manifest.split_view import SplitView, split_views
+    from zarrloader.storage import open_storage
+    from zarrloader.store.catalogue import read_catalogue
+    from zarrloader.store.store import Store
+
+    if not isinstance(store, Store):
+        storage = open_storage(store, storage_options)
+        store = Store(storage, read_catalogue(storage))
+    chosen = find_manifest(store, manifest or "default")
+    shown = None if split is None else SplitView(chosen, split)
+    return build_dataset(chosen.store, split_views(chosen), shown)

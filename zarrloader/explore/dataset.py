@@ -1,4 +1,4 @@
-"""A store and a manifest as lazy xarray variables."""
+"""A store and its splits as lazy xarray variables."""
 
 from __future__ import annotations
 
@@ -11,31 +11,43 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from zarrloader.arrays import TEXT, Array, DType, spans
-from zarrloader.manifest.manifest import Manifest
+from zarrloader.manifest.split_view import SplitView
 from zarrloader.store.schema import PROVENANCE, SAMPLE, Field, dimensions, sample_bytes
 from zarrloader.store.store import Store
 
+#: Dask's tasks are then large enough to hide its overhead, and small enough for several at a time.
 _DASK_CHUNK_BYTES = 64 << 20
+
+
+def _indices(key: Any, length: int) -> Array:
+    if isinstance(key, slice):
+        return np.arange(*key.indices(length))
+    return np.atleast_1d(key) % length
 
 
 class _Lazy(BackendArray):
     """``rows`` maps positions to the store's rows, if only some are shown."""
 
     def __init__(self, shape: tuple[int, ...], dtype: DType, rows: Array | None) -> None:
-        self.shape, self.dtype, self._rows = shape, dtype, rows
+        self.shape = shape
+        self.dtype = dtype
+        self._rows = rows
 
     def __getitem__(self, key: Any) -> Array:
         return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._outer)
 
     def _outer(self, key: tuple[Any, ...]) -> Array:
-        picks = [
-            np.arange(*k.indices(n)) if isinstance(k, slice) else np.atleast_1d(k) % n for k, n in zip(key, self.shape)
-        ]
-        others = [None if np.array_equal(pick, np.arange(n)) else pick for pick, n in zip(picks[1:], self.shape[1:])]
-        values = self._read(picks[0] if self._rows is None else self._rows[picks[0]], others)
-        return values.reshape([len(pick) for pick, k in zip(picks, key) if isinstance(k, slice) or np.ndim(k)])
+        picks = [_indices(part, length) for part, length in zip(key, self.shape)]
+        rows = picks[0] if self._rows is None else self._rows[picks[0]]
+        others: list[Array | None] = []
+        for pick, length in zip(picks[1:], self.shape[1:]):
+            others.append(None if np.array_equal(pick, np.arange(length)) else pick)
+        # An axis that was indexed by a single number is dropped.
+        shape = [len(pick) for pick, part in zip(picks, key) if isinstance(part, slice) or np.ndim(part)]
+        return self._read(rows, others).reshape(shape)
 
     def _read(self, rows: Array, others: list[Array | None]) -> Array:
+        """``others`` has the indices to keep on each further axis, or None for all of them."""
         raise NotImplementedError
 
 
@@ -62,37 +74,43 @@ class _FieldArray(_Lazy):
 
 
 class _SplitArray(_Lazy):
-    def __init__(self, manifest: Manifest, rows: Array | None) -> None:
-        super().__init__((manifest._store.rows if rows is None else len(rows),), TEXT, rows)
-        self._manifest = manifest
+    def __init__(self, store: Store, splits: dict[str, SplitView], rows: Array | None) -> None:
+        super().__init__((store.rows if rows is None else len(rows),), TEXT, rows)
+        self._splits = splits
 
     def _read(self, rows: Array, others: list[Array | None]) -> Array:
         out = np.full(len(rows), None, TEXT)
-        for name, members in self._manifest._all_members().items():
-            out[members.contains(rows)] = name
+        for name, split in self._splits.items():
+            out[split.members.contains(rows)] = name
         return out
 
 
-def build_dataset(manifest: Manifest, split: str | None) -> xr.Dataset:
-    store = manifest._store
-    rows = None if split is None else manifest.rows(split)
-    step = store.catalogue.chunk_rows
+def _variable_name(field: Field, store: Store) -> str:
+    """The manifest's split takes the name ``split``. What the sources declared stays beside it."""
+    name = field.name
+    if name == "split":
+        while name in store.fields:
+            name = f"source_{name}"
+    return name
+
+
+def build_dataset(store: Store, splits: dict[str, SplitView], shown: SplitView | None) -> xr.Dataset:
+    """All rows, or those of ``shown``, with each row's split as a coordinate."""
+    rows = None if shown is None else shown.members.rows()
+    chunk_rows = store.catalogue.chunk_rows
     row_bytes = max(sample_bytes(field.shape, field.dtype) for field in store.fields.values())
-    chunks = {SAMPLE: max(1, _DASK_CHUNK_BYTES // (row_bytes * step)) * step}
+    chunks = {SAMPLE: max(1, _DASK_CHUNK_BYTES // (row_bytes * chunk_rows)) * chunk_rows}
 
     def variable(dims: tuple[str, ...], array: _Lazy) -> xr.Variable:
         return xr.Variable(dims, indexing.LazilyIndexedArray(array), encoding={"preferred_chunks": chunks})
 
     coords: dict[str, Any] = {SAMPLE: pd.RangeIndex(store.rows) if rows is None else rows}
-    coords["split"] = variable((SAMPLE,), _SplitArray(manifest, rows))
+    coords["split"] = variable((SAMPLE,), _SplitArray(store, splits, rows))
     variables: dict[str, Any] = {}
     for field in store.fields.values():
-        name, dims = field.name, dimensions(field)
-        # The manifest's split takes the name. What the sources declared stays beside it.
-        while name == "split" or (name != field.name and name in store.fields):
-            name = f"source_{name}"
+        dims = dimensions(field)
         home = coords if field.name in (*PROVENANCE, "split") else variables
-        home[name] = variable(dims, _FieldArray(store, field, rows))
+        home[_variable_name(field, store)] = variable(dims, _FieldArray(store, field, rows))
         if (features := store.features(field.name)) is not None:
             coords[dims[1]] = features
-    return xr.Dataset(variables, coords, {"manifest": manifest._document.ref})
+    return xr.Dataset(variables, coords, {"manifest": next(iter(splits.values())).ref})

@@ -1,100 +1,156 @@
-"""Small inline pictures for the report, drawn without a plotting library so that the core install has them."""
+"""Small pictures for the report, drawn without a plotting library so that the core install has them."""
 
 from __future__ import annotations
 
 import base64
 import colorsys
-import struct
-import zlib
-from html import escape
+import io
+import math
+from typing import NamedTuple
 
 import numpy as np
 
 from zarrloader.arrays import Array
 
+#: Larger samples are thinned to about what a figure can show.
 _MOST_PIXELS = 320
+_MOST_POINTS = 600
+#: The drawing area inside the viewBox of templates/report.html.
+_WIDTH = 300
+_HEIGHT = 100
+
+#: The colours of a single-channel image, from its lowest value to its highest.
 _RAMP = np.array([[20, 24, 72], [44, 104, 160], [96, 180, 160], [240, 226, 110]])
+_NOT_FINITE_COLOUR = (230, 40, 40)
+#: RGB and RGBA.
+_COLOUR_CHANNELS = (3, 4)
+
+#: Classes go from blue round most of the colour wheel, so that the last does not look like the first.
+_FIRST_HUE = 0.58
+_HUE_SPAN = 0.85
+_SATURATION = 0.62
+#: Beyond this many classes, alternating lightness looks like noise.
+_MOST_ALTERNATING = 40
+
+
+class Stroke(NamedTuple):
+    #: SVG path data.
+    path: str
+    colour: str
+
+
+class Picture(NamedTuple):
+    """Either an image or some strokes, with a few words about the values."""
+
+    words: str
+    image: str | None = None
+    strokes: tuple[Stroke, ...] = ()
 
 
 def class_colours(count: int) -> Array:
     """Neighbouring classes differ in lightness as well as in hue."""
-    shades = (0.42, 0.66) if count <= 40 else (0.5, 0.5)
-    colours = [colorsys.hls_to_rgb((0.58 + 0.85 * i / max(count, 2)) % 1, shades[i % 2], 0.62) for i in range(count)]
+    lightness = (0.42, 0.66) if count <= _MOST_ALTERNATING else (0.5, 0.5)
+    colours = []
+    for number in range(count):
+        hue = (_FIRST_HUE + _HUE_SPAN * number / max(count, 2)) % 1
+        colours.append(colorsys.hls_to_rgb(hue, lightness[number % 2], _SATURATION))
     return (np.array(colours) * 255).astype(np.uint8)
 
 
-def png(pixels: Array, label: str, style: str) -> str:
-    """An ``img`` element for a height x width x 3 array of bytes."""
-
-    def block(kind: bytes, data: bytes) -> bytes:
-        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
-
-    height, width, _ = pixels.shape
-    lines = np.pad(pixels.reshape(height, -1), ((0, 0), (1, 0)))
-    header = struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)
-    data = (
-        b"\x89PNG\r\n\x1a\n"
-        + block(b"IHDR", header)
-        + block(b"IDAT", zlib.compress(lines.tobytes()))
-        + block(b"IEND", b"")
-    )
-    return f'<img class="{style}" alt="{escape(label)}" src="data:image/png;base64,{base64.b64encode(data).decode()}">'
+def css_colour(rgb: Array) -> str:
+    return f"#{bytes(rgb).hex()}"
 
 
-def _scaled(values: Array) -> tuple[Array, float, float]:
-    """Values between 0 and 1, with NaN where they are not finite, and the range that they had."""
+def png_url(pixels: Array) -> str:
+    """A ``data:`` URL for a height x width x 3 array of bytes."""
+    from PIL import Image  # statistics use this module too, and need no Pillow
+
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "PNG")
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def drawable(sample: Array) -> Array:
+    """Real values, without axes of length one."""
+    if sample.dtype.kind == "c":
+        sample = np.abs(sample)
+    return np.atleast_1d(sample.squeeze())
+
+
+def draw_image(sample: Array) -> Picture:
+    if sample.ndim == 3 and sample.shape[0] in _COLOUR_CHANNELS and sample.shape[2] not in _COLOUR_CHANNELS:
+        sample = np.moveaxis(sample, 0, 2)
+    in_colour = sample.ndim == 3 and sample.shape[2] in _COLOUR_CHANNELS
+    is_volume = sample.ndim > 2 and not in_colour
+    if is_volume:
+        sample = _middle_slice(sample)
+    step = math.ceil(max(sample.shape) / _MOST_PIXELS)
+    thinned = sample[::step, ::step]
+
+    if in_colour:
+        levels, words = _scaled(thinned[:, :, :3])
+        pixels = levels * 255
+    else:
+        levels, words = _scaled(thinned)
+        stops = np.linspace(0, 1, len(_RAMP))
+        pixels = np.stack([np.interp(levels, stops, channel) for channel in _RAMP.T], axis=2)
+    pixels[np.isnan(pixels).any(axis=2)] = _NOT_FINITE_COLOUR
+    if is_volume:
+        words += ", middle slice"
+    return Picture(words, image=png_url(pixels.astype(np.uint8)))
+
+
+def draw_lines(sample: Array) -> Picture:
+    """One line for each of a few channels, along the longer axis."""
+    if sample.ndim == 2 and sample.shape[0] <= sample.shape[1]:
+        sample = sample.T
+    points = sample.reshape(len(sample), -1)
+    levels, words = _scaled(points[:: math.ceil(len(points) / _MOST_POINTS)])
+    return Picture(words, strokes=_coloured([_line(channel) for channel in levels.T]))
+
+
+def draw_spikes(sample: Array) -> Picture:
+    heights = np.nan_to_num(np.abs(sample.astype(np.float64)), posinf=0)
+    peaks = np.zeros(_WIDTH)
+    np.maximum.at(peaks, np.arange(len(heights)) * _WIDTH // len(heights), heights)
+    highest = peaks.max()
+    baseline = f"M0 {_HEIGHT}h{_WIDTH}"
+    stems = "".join(f"M{x} {_HEIGHT}v{-_HEIGHT * peaks[x] / highest:.1f}" for x in np.flatnonzero(peaks))
+    return Picture(f"{np.count_nonzero(sample):,} non-zero, up to {highest:.3g}", strokes=_coloured([baseline + stems]))
+
+
+def _middle_slice(volume: Array) -> Array:
+    while volume.ndim > 2:
+        shortest = int(np.argmin(volume.shape))
+        volume = volume.take(volume.shape[shortest] // 2, shortest)
+    return volume
+
+
+def _scaled(values: Array) -> tuple[Array, str]:
+    """Values between 0 and 1, with NaN where they are not finite, and words for the range that they had."""
     values = values.astype(np.float64)
     finite = np.isfinite(values)
-    low, high = (float(values[finite].min()), float(values[finite].max())) if finite.any() else (0.0, 0.0)
-    scaled = (values / 2 - low / 2) / (high / 2 - low / 2) if high > low else np.full(values.shape, 0.5)
-    return np.where(finite, scaled, np.nan), low, high
+    low = high = 0.0
+    if finite.any():
+        low, high = float(values[finite].min()), float(values[finite].max())
+    levels = np.full(values.shape, 0.5)
+    if high > low:
+        levels = (values / 2 - low / 2) / (high / 2 - low / 2)  # in halves, so that the difference cannot overflow
+    return np.where(finite, levels, np.nan), f"{low:.3g} to {high:.3g}"
 
 
-def _image(sample: Array) -> tuple[str, str]:
-    if sample.ndim == 3 and sample.shape[0] in (3, 4) and sample.shape[2] not in (3, 4):
-        sample = np.moveaxis(sample, 0, 2)
-    colour, note = sample.ndim == 3 and sample.shape[2] in (3, 4), ""
-    while sample.ndim > 2 and not colour:
-        axis = int(np.argmin(sample.shape))
-        sample, note = sample.take(sample.shape[axis] // 2, axis), ", middle slice"
-    step = -(-max(sample.shape) // _MOST_PIXELS)
-    scaled, low, high = _scaled(sample[::step, ::step, :3] if colour else sample[::step, ::step])
-    levels = np.nan_to_num(scaled)
-    pixels = levels * 255 if colour else np.stack([np.interp(levels, np.linspace(0, 1, 4), c) for c in _RAMP.T], axis=2)
-    pixels[np.isnan(scaled).reshape(*scaled.shape[:2], -1).any(axis=2)] = 230, 40, 40
-    return png(pixels.astype(np.uint8), "a sample", "sample"), f"{low:.3g} to {high:.3g}{note}"
+def _line(levels: Array) -> str:
+    """A path that is broken at each NaN."""
+    steps = []
+    command = "M"
+    for x, level in zip(np.linspace(0, _WIDTH, len(levels)), levels):
+        if np.isnan(level):
+            command = "M"
+        else:
+            steps.append(f"{command}{x:.1f} {_HEIGHT - _HEIGHT * level:.1f}")
+            command = "L"
+    return "".join(steps)
 
 
-def _svg(paths: list[str]) -> str:
-    colours = class_colours(len(paths))
-    lines = "".join(f'<path d="{d}" stroke="#{bytes(c).hex()}"/>' for d, c in zip(paths, colours))
-    return f'<svg viewBox="-2 -2 304 104" role="img" aria-label="a sample">{lines}</svg>'
-
-
-def _series(sample: Array) -> tuple[str, str]:
-    """One line for each of a few channels."""
-    sample = sample.reshape(len(sample), -1) if sample.ndim == 1 or sample.shape[0] > sample.shape[1] else sample.T
-    scaled, low, high = _scaled(sample[:: -(-len(sample) // 600)])
-    xs = np.linspace(0, 300, len(scaled))
-    paths = []
-    for ys in scaled.T:
-        joined = np.append(False, ~np.isnan(ys[:-1]))
-        paths.append("".join(f"{'ML'[int(j)]}{x:.1f} {100 - 100 * y:.1f}" for x, y, j in zip(xs, ys, joined) if y == y))
-    return _svg(paths), f"{low:.3g} to {high:.3g}"
-
-
-def _spikes(sample: Array) -> tuple[str, str]:
-    heights = np.nan_to_num(np.abs(sample.astype(np.float64)), posinf=0)
-    peaks = np.zeros(300)
-    np.maximum.at(peaks, np.arange(len(heights)) * 300 // len(heights), heights)
-    stems = "".join(f"M{x} 100v{-100 * peaks[x] / peaks.max():.1f}" for x in np.flatnonzero(peaks))
-    return _svg([f"M0 100h300{stems}"]), f"{np.count_nonzero(sample):,} non-zero, up to {peaks.max():.3g}"
-
-
-def draw_sample(sample: Array, sparse: bool) -> tuple[str, str]:
-    """A picture that suits the sample's shape, and a few words about its values."""
-    sample = np.atleast_1d(np.abs(sample) if sample.dtype.kind == "c" else sample).squeeze()
-    if sparse:
-        return _spikes(sample.reshape(-1))
-    lines = sample.ndim == 1 or (sample.ndim == 2 and min(sample.shape) <= 6 and max(sample.shape) > 16)
-    return _series(sample) if lines else _image(sample)
+def _coloured(paths: list[str]) -> tuple[Stroke, ...]:
+    return tuple(Stroke(path, css_colour(colour)) for path, colour in zip(paths, class_colours(len(paths))))

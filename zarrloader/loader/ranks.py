@@ -40,13 +40,17 @@ def detect() -> Ranks:
                 return Ranks(int(os.environ[rank]), int(os.environ[size]), f"{rank} and {size}")
             except ValueError:
                 raise UsageError(f"{rank} and {size} must be numbers. Or pass rank and world_size.") from None
+    return _from_tf_config() or Ranks(0, 1)
+
+
+def _from_tf_config() -> Ranks | None:
     try:
         config = json.loads(os.environ["TF_CONFIG"])
         chiefs, workers = (len(config["cluster"].get(role, [])) for role in ("chief", "worker"))
         first = {"chief": 0, "worker": chiefs}[config["task"]["type"]]
         return Ranks(first + config["task"]["index"], chiefs + workers, "TF_CONFIG")
     except (KeyError, ValueError, TypeError):
-        return Ranks(0, 1)
+        return None
 
 
 def resolve(rank: int | None, world_size: int | None, inherited: Ranks | None) -> Ranks:
@@ -59,7 +63,7 @@ def resolve(rank: int | None, world_size: int | None, inherited: Ranks | None) -
             found = inherited
         if world_size not in (None, found.world_size):
             raise UsageError(f"world_size is {world_size}, but no group of that size was found. Pass rank too.")
-        ranks = found if rank is None else found._replace(rank=rank)
+        ranks = found if rank is None else Ranks(rank, found.world_size, found.origin)
     if not 0 <= ranks.rank < ranks.world_size:
         raise UsageError(f"rank is {ranks.rank}, but world_size is {ranks.world_size}. Ranks count from 0.")
     return ranks

@@ -12,12 +12,12 @@ import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.errors import ManifestError, UsageError
-from zarrloader.manifest.labels import column, scalar_field
+from zarrloader.manifest.labels import scalar_field, scalar_slabs
 from zarrloader.store.schema import Field
 from zarrloader.store.store import Store
 from zarrloader.text import natural_key, suggest
 
-_FORM = re.compile(r"\s*(.+?)\s*(!=|<=|>=|==|=|<|>)\s*(.*?)\s*", re.DOTALL)
+_CONDITION = re.compile(r"\s*(.+?)\s*(!=|<=|>=|==|=|<|>)\s*(.*?)\s*", re.DOTALL)
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 Test = Callable[[Array], Array]
@@ -30,25 +30,27 @@ def matching(store: Store, conditions: list[str], start: int, stop: int, strict:
     """
     mask = np.ones(stop - start, bool)
     for condition in conditions:
-        parts = _FORM.fullmatch(condition)
-        if not parts:
-            raise UsageError(
-                f"{condition!r} is not a condition. Write FIELD=VALUE[,VALUE...], or use !=, <, <=, > or >=."
-            )
-        name, sign, right = parts.groups()
-        field = scalar_field(store, name)
-        if field.kind == "category":
-            names = store.categories(name)
-            test: Test = _text_test(sign, right, names if strict else None, condition)(
-                np.append(names, np.array([None]))
-            ).take
-        elif field.kind == "text":
-            test = _text_test(sign, right, None, condition)
-        else:
-            test = _number_test(field, sign, right, condition)
-        for rows, values in column(store, field, start, stop):
+        field, test = _parse(store, condition, strict)
+        for rows, values in scalar_slabs(store, field, start, stop):
             mask[rows.start - start : rows.stop - start] &= test(values)
     return mask
+
+
+def _parse(store: Store, condition: str, strict: bool) -> tuple[Field, Test]:
+    parts = _CONDITION.fullmatch(condition)
+    if not parts:
+        raise UsageError(f"{condition!r} is not a condition. Write FIELD=VALUE[,VALUE...], or use !=, <, <=, > or >=.")
+    name, sign, right = parts.groups()
+    field = scalar_field(store, name)
+    if field.kind == "category":
+        names = store.categories(name)
+        test = _text_test(sign, right, names if strict else None, condition)
+        # Each name is tested once. None comes last, where the missing code, -1, finds it.
+        verdicts = test(np.append(names, np.array([None])))
+        return field, verdicts.take
+    if field.kind == "text":
+        return field, _text_test(sign, right, None, condition)
+    return field, _number_test(field, sign, right, condition)
 
 
 def _text_test(sign: str, right: str, known: Array | None, condition: str) -> Test:
@@ -59,19 +61,27 @@ def _text_test(sign: str, right: str, known: Array | None, condition: str) -> Te
     def test(values: Array) -> Array:
         texts = [value or "" for value in values.tolist()]  # an empty value asks for the missing
         present = set(texts) | {""}
+        # A name that holds a comma is first taken as it stands.
+        items = [right] if right in present else [item.strip() for item in right.split(",")]
         wanted: set[str] = set()
-        # A name that holds a comma or a bracket is first taken as it stands.
-        for item in [right] if right in present else [item.strip() for item in right.split(",")]:
-            if item in present:
-                found = {item}
-            else:
-                found = {t for t in present if t and fnmatchcase(t, item)} if set(item) & set("*?[") else set()
-            if not found and known is not None:
+        for item in items:
+            named = _texts_named(item, present)
+            if not named and known is not None:
                 raise ManifestError(f"In {condition!r}, {item!r} matches no rows. {suggest(item, known)}")
-            wanted |= found
-        return np.array([text in wanted for text in texts], bool) ^ (sign == "!=")
+            wanted |= named
+        found = np.array([text in wanted for text in texts], bool)
+        return ~found if sign == "!=" else found
 
     return test
+
+
+def _texts_named(item: str, present: set[str]) -> set[str]:
+    """The text that equals ``item``, or else those that it matches as a glob."""
+    if item in present:
+        return {item}
+    if not set(item) & set("*?["):
+        return set()
+    return {text for text in present if text and fnmatchcase(text, item)}
 
 
 def _number_test(field: Field, sign: str, right: str, condition: str) -> Test:
@@ -97,7 +107,10 @@ def _number_test(field: Field, sign: str, right: str, condition: str) -> Test:
     def test(values: Array) -> Array:
         found = np.zeros(len(values), bool)
         for value in wanted:
-            found |= values != values if value != value else values == value
-        return found ^ (sign == "!=")
+            if value != value:  # NaN and NaT equal nothing, not even themselves
+                found |= values != values
+            else:
+                found |= values == value
+        return ~found if sign == "!=" else found
 
     return test

@@ -10,6 +10,7 @@ import numpy as np
 
 from zarrloader.arrays import Array, spans
 from zarrloader.errors import UsageError
+from zarrloader.manifest.model import Document
 from zarrloader.sampling.rowset import RowSet
 from zarrloader.store.schema import PROVENANCE, Field
 from zarrloader.store.store import Store
@@ -17,6 +18,14 @@ from zarrloader.text import format_shape
 
 LABEL_NAMES = ("label", "labels", "y", "class", "target", "cell_type", "celltype", "clustername")
 _MISSING = "(missing)"
+#: Rows that are counted at a time, which bounds the memory of their mask.
+_COUNTED_ROWS = 1 << 22
+#: Guessing a label reads no more than this, so that it stays quick on a wide or long table.
+_MOST_CANDIDATES = 20
+_SAMPLED_ROWS = 1 << 16
+#: A class repeats. A field that is named like a label needs less proof of that than any other.
+_ROWS_PER_CLASS_IF_NAMED = 2
+_ROWS_PER_CLASS = 20
 
 
 @dataclass(frozen=True)
@@ -33,11 +42,13 @@ class Labels:
         value = self.values[code]
         if value is None or value != value:
             return _MISSING
-        return str(int(value)) if isinstance(value, np.floating) and value.is_integer() else str(value)
+        if isinstance(value, np.floating) and value.is_integer():
+            return str(int(value))
+        return str(value)
 
     def sizes(self, members: RowSet) -> Array:
         sizes = np.zeros(len(self), np.int64)
-        for start, stop in spans(0, members.end, 1 << 22):
+        for start, stop in spans(0, members.end, _COUNTED_ROWS):
             sizes += np.bincount(self.codes[start:stop][members.mask(start, stop)], minlength=len(self))
         return sizes
 
@@ -52,7 +63,7 @@ def scalar_field(store: Store, name: str) -> Field:
     return field
 
 
-def column(store: Store, field: Field, start: int = 0, stop: int | None = None) -> Iterator[tuple[slice, Array]]:
+def scalar_slabs(store: Store, field: Field, start: int = 0, stop: int | None = None) -> Iterator[tuple[slice, Array]]:
     for first, values in store.slabs(field, start, stop):
         yield slice(first, first + len(values)), values.to_dense()
 
@@ -60,31 +71,53 @@ def column(store: Store, field: Field, start: int = 0, stop: int | None = None) 
 def read_labels(store: Store, name: str) -> Labels:
     field = scalar_field(store, name)
     if field.kind == "text":
-        seen: dict[Any, int] = {}
-        numbers = [[seen.setdefault(v, len(seen)) for v in part.tolist()] for _, part in column(store, field)]
-        return Labels(np.concatenate(numbers), np.array(list(seen), object))
+        return _text_labels(store, field)
     if field.kind == "category":
         values = np.append(store.categories(name), np.array([None]))
     else:
-        values = np.unique(np.concatenate([np.unique(part) for _, part in column(store, field)]))
+        values = np.unique(np.concatenate([np.unique(slab) for _, slab in scalar_slabs(store, field)]))
     codes = np.empty(store.rows, np.min_scalar_type(len(values)))
-    for rows, part in column(store, field):
-        codes[rows] = part % len(values) if field.kind == "category" else np.searchsorted(values, part)
+    for rows, slab in scalar_slabs(store, field):
+        if field.kind == "category":
+            codes[rows] = slab % len(values)  # the missing code, -1, becomes the last class
+        else:
+            codes[rows] = np.searchsorted(values, slab)
     return Labels(codes, values)
 
 
-def guess_label(store: Store) -> str | None:
-    """The field that most likely holds the classes."""
+def _text_labels(store: Store, field: Field) -> Labels:
+    """Classes in the order in which they first appear."""
+    code_of: dict[str | None, int] = {}
+    codes = []
+    for _, slab in scalar_slabs(store, field):
+        codes.append([code_of.setdefault(text, len(code_of)) for text in slab.tolist()])
+    return Labels(np.concatenate(codes), np.array(list(code_of), object))
+
+
+def label_of(store: Store, document: Document) -> str | None:
+    """The field that the manifest was last stratified by, or else the likeliest label."""
+    stratified = [rule.stratify for rule in document.standing_rules if rule.stratify]
+    return stratified[-1] if stratified else _guess_label(store)
+
+
+def _guess_label(store: Store) -> str | None:
     scalars = [f for f in store.training_fields() if not f.shape and f.name not in ("split", *PROVENANCE)]
     named = [field for name in LABEL_NAMES for field in scalars if field.name.lower() == name]
     categories = [field for field in scalars if field.kind == "category"]
-    for field in [*named, *categories, *(field for field in scalars if field.dtype.kind in "iub")][:20]:
-        if field.kind == "category":
-            if len(store.categories(field.name)) > 1:
-                return field.name
-            continue
-        sample = store.arrays[field.name].slice(0, min(store.rows, 1 << 16))
-        whole = field.dtype.kind in "iub" or (field.dtype.kind == "f" and (sample == np.round(sample)).all())
-        if whole and len(np.unique(sample)) <= len(sample) // (2 if field in named else 20):
+    integers = [field for field in scalars if field.dtype.kind in "iub"]
+    for field in [*named, *categories, *integers][:_MOST_CANDIDATES]:
+        rows_per_class = _ROWS_PER_CLASS_IF_NAMED if field in named else _ROWS_PER_CLASS
+        if _holds_classes(store, field, rows_per_class):
             return field.name
     return None
+
+
+def _holds_classes(store: Store, field: Field, rows_per_class: int) -> bool:
+    if field.kind == "category":
+        return len(store.categories(field.name)) > 1
+    sample = store.slice(field, 0, min(store.rows, _SAMPLED_ROWS)).to_dense()
+    if field.dtype.kind == "f":
+        whole_numbers = bool((sample == np.round(sample)).all())
+    else:
+        whole_numbers = field.dtype.kind in "iub"
+    return whole_numbers and len(np.unique(sample)) <= len(sample) // rows_per_class

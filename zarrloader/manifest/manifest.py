@@ -2,31 +2,19 @@
 
 from __future__ import annotations
 
-import datetime
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from zarrloader import views
 from zarrloader.arrays import Array
-from zarrloader.errors import ManifestError, UsageError
-from zarrloader.manifest.check import check_manifest
-from zarrloader.manifest.commit import Draft, check_data, commit
-from zarrloader.manifest.edits import RowsOption, describe, move_rule
-from zarrloader.manifest.labels import read_labels
-from zarrloader.manifest.model import Document, Rule
-from zarrloader.manifest.recipe import spread
-from zarrloader.manifest.summary import label_of, summarise
-from zarrloader.manifest.versions import Versions
-from zarrloader.sampling.mixing import mixing_score
-from zarrloader.sampling.order import Spread
-from zarrloader.sampling.rowset import RowSet
+from zarrloader.errors import ManifestError
+from zarrloader.manifest.audit import audit
+from zarrloader.manifest.committed import CommittedManifest
+from zarrloader.manifest.model import Document
+from zarrloader.manifest.moving import MoveRequest, RowsOption, commit_move, commit_revert
+from zarrloader.manifest.split_view import SplitView
+from zarrloader.manifest.summary import exact_score, summarise
+from zarrloader.manifest.tables import manifest_view
 from zarrloader.store.store import Store
-from zarrloader.text import notice, suggest, whole_number
-
-EXCLUDED = "(excluded)"
 
 
 class Manifest:
@@ -40,46 +28,27 @@ class Manifest:
         The row count of each split.
     """
 
-    def __init__(self, store: Store, document: Document, pinned: bool = False) -> None:
-        if document.data.rows > store.rows:
-            store = store.newest()
-        check_data(store, document, document.ref)
-        self._store, self._document, self._pinned = store, document, pinned
-        self._versions = Versions(store.storage)
-        self._sets: dict[str, RowSet] = {}
-        self.name: str = document.name
-        self.version: int = document.version or 0
-        self.splits: dict[str, int] = {name: entry.rows for name, entry in document.splits.items()}
+    def __init__(self, committed: CommittedManifest) -> None:
+        self._committed = committed
+        self.name: str = committed.name
+        self.version: int = committed.version
+        self.splits: dict[str, int] = dict(committed.split_rows)
 
-    def _members(self, split: str) -> RowSet:
-        if split not in self.splits:
-            step = " Divide it with `zarrloader split`." if list(self.splits) == ["all"] else ""
-            raise ManifestError(f"{self._document.ref} has no split {split!r}. {suggest(split, self.splits)}{step}")
-        if split not in self._sets:
-            self._sets[split] = self._versions.members(self._document, split)
-        return self._sets[split]
+    def __committed__(self) -> CommittedManifest:
+        """What ``find_manifest`` asks for when a user hands this back, as ``os.fspath`` asks a path."""
+        return self._committed
 
-    def _all_members(self) -> dict[str, RowSet]:
-        return {split: self._members(split) for split in self.splits}
-
-    def _epoch(self, split: str, epoch: int, seed: int | None = None) -> Spread:
-        """An epoch's plan, checked against its record where it has one."""
-        order, records = self._document.order, self._document.epochs.get(split, [])
-        plan = spread(order, self._members(split), split, whole_number(epoch, "epoch"), seed)
-        if epoch < len(records) and seed in (None, order.seed) and plan.digest() != records[epoch].sha256:
-            raise ManifestError(
-                f"Epoch {epoch} of {split} in {self._document.ref} does not replay to its recorded digest, so "
-                f"the order would not be the recorded one. Report this, with NumPy's version ({np.__version__})."
-            )
-        return plan
+    @property
+    def _document(self) -> Document:
+        return self._committed.document
 
     def rows(self, split: str) -> Array:
         """The split's row numbers, sorted, as int64."""
-        return self._members(split).rows()
+        return self._committed.members(split).rows()
 
     def order(self, split: str, epoch: int = 0) -> Array:
         """The split's rows in the order in which a shuffling loader gives them in an epoch."""
-        return self._epoch(split, epoch).rows()
+        return SplitView(self._committed, split).shuffled(epoch).rows()
 
     def mixing(self, split: str, by: str | None = None, batch_size: int = 256) -> float:
         """How well the batches of epoch 0 mix the classes: 1.0 is a true shuffle, and more is worse.
@@ -91,16 +60,11 @@ class Manifest:
             The label field, the only one that is read. By default, the likeliest.
         batch_size : int
         """
-        by = by or label_of(self._store, self._document)
-        if by is None:
-            raise UsageError(f"No field looks like a label, so name one. {suggest('', self._store.fields)}")
-        labels, epoch = read_labels(self._store, by), self._epoch(split, 0)
-        windows = (labels.codes[epoch.window(number)] for number in range(epoch.windows))
-        return mixing_score(windows, labels.sizes(self._members(split)), whole_number(batch_size, "batch_size", 1))
+        return exact_score(SplitView(self._committed, split), by, batch_size)
 
     def summary(self) -> dict[str, Any]:
         """Rows, class counts, read cost and mixing score for each split, with advice, as plain data."""
-        return summarise(self._store, self._document, self._all_members())
+        return summarise(self._committed)
 
     def move(
         self,
@@ -124,37 +88,17 @@ class Manifest:
             Row numbers, or ranges that include both ends, such as ``"10-19,40"``.
         message : str, optional
         """
-        edited = self._edit(move_rule(self._store, where, rows, to), message)
-        if to not in self.splits:
-            notice(f"{to!r} is a new split. If that was not meant: {suggest(to, self.splits)}")
-        return edited
+        return Manifest(commit_move(self._committed, MoveRequest(to, where, rows, message)))
 
     def exclude(
         self, *, where: str | Iterable[str] | None = None, rows: RowsOption | None = None, message: str | None = None
     ) -> Manifest:
         """Take some rows out of every split, as ``move`` names them, and return the next version."""
-        return self._edit(move_rule(self._store, where, rows, None), message)
-
-    def _edit(self, rule: Rule, message: str | None) -> Manifest:
-        def draft(latest: Document | None) -> Draft:
-            if latest is None or (self._pinned and latest.version != self.version):
-                raise ManifestError(
-                    f"{self._document.ref} is stale: newer versions would be lost. "
-                    f"Edit {self.name} without a number, or revert to this version first."
-                )
-            return Draft.after(latest, [rule], message or describe(rule))
-
-        store = self._store.newest()
-        edited = Manifest(store, commit(store, self._versions, self.name, draft))
-        for split in self.splits.keys() - edited.splits.keys():
-            notice(f"The split {split!r} is now empty, so {edited._document.ref} no longer has it.")
-        return edited
+        return Manifest(commit_move(self._committed, MoveRequest(None, where, rows, message)))
 
     def revert(self, message: str | None = None) -> Manifest:
         """Commit and return a new version with this one's splits and order."""
-        draft = replace(Draft.after(self._document, [], ""), message=message or f"revert to {self._document.ref}")
-        store = self._store.newest()
-        return Manifest(store, commit(store, self._versions, self.name, lambda _: draft))
+        return Manifest(commit_revert(self._committed, message))
 
     def export(self) -> str:
         """The JSON text, for editing and ``Repository.commit``."""
@@ -162,25 +106,11 @@ class Manifest:
 
     def log(self) -> list[dict[str, Any]]:
         """This version and its ancestors, newest first, as plain data."""
-        entries = []
-        for number, modified in self._versions.list(self.name)[self.name].items():
-            if number <= self.version:
-                document = self._versions.load(self.name, number)
-                when = datetime.datetime.fromtimestamp(modified, datetime.UTC).isoformat(timespec="seconds")
-                splits = {name: entry.rows for name, entry in document.splits.items()}
-                entries.append({"version": number, "time": when, "message": document.message, "splits": splits})
-        return entries[::-1]
+        return self._committed.log()
 
     def diff(self, other: Manifest) -> dict[tuple[str | None, str | None], int]:
         """How many rows moved between each (split here, split in ``other``). None is no split."""
-        check_data(max(self._store, other._store, key=lambda store: store.rows), self._document, self.name)
-        check_data(max(other._store, self._store, key=lambda store: store.rows), other._document, other.name)
-        old, new = self._all_members(), other._all_members()
-        shared = {(a, b): first.overlap(second) for a, first in old.items() for b, second in new.items()}
-        moved: dict[tuple[str | None, str | None], int] = {(a, b): n for (a, b), n in shared.items() if a != b}
-        moved |= {(a, None): old[a].count - sum(shared[a, b] for b in new) for a in old}
-        moved |= {(None, b): new[b].count - sum(shared[a, b] for a in old) for b in new}
-        return {pair: count for pair, count in moved.items() if count}
+        return self._committed.moves_to(other.__committed__())
 
     def check(self) -> list[str]:
         """Look for damage, overlap, leaking groups and identical samples in two splits.
@@ -190,18 +120,22 @@ class Manifest:
         list of str
             One line for each problem; empty if there is none.
         """
-        return list(check_manifest(self._store, self._versions, self._document, samples=True))
-
-    def _view(self) -> views.View:
-        document = self._document
-        total = sum(self.splits.values())
-        rows = [[name, f"{count:,}", f"{count / total:.1%}"] for name, count in self.splits.items()]
-        if total < document.data.rows:
-            rows.append([EXCLUDED, f"{document.data.rows - total:,}", ""])
-        return views.View(f"Manifest {document.ref}", document.message, ["split", "rows", "share"], rows)
+        return audit(self._committed)
 
     def __repr__(self) -> str:
-        return self._view().text()
+        return manifest_view(self._document).text()
 
     def _repr_html_(self) -> str:
-        return self._view().html()
+        return manifest_view(self._document).html()
+
+
+def find_manifest(store: Store, choice: str | Manifest) -> CommittedManifest:
+    """What a ``manifest=`` argument means for this store. An object pins its version."""
+    if isinstance(choice, str):
+        return CommittedManifest.resolve(store, choice)
+    chosen = choice.__committed__()
+    if chosen.store.storage.url != store.storage.url:
+        raise ManifestError(
+            f"That manifest belongs to {chosen.store.storage.url}. To use it here: repo.commit(manifest.export())"
+        )
+    return CommittedManifest(store, chosen.document, pinned=True)

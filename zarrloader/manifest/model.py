@@ -1,21 +1,21 @@
-"""The manifest document, its JSON Schema, and errors that point into a hand-edited file."""
+"""The manifest document and its JSON Schema."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 import re
-from collections.abc import Iterable
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
-from zarrloader.errors import ManifestError, UsageError
-from zarrloader.text import suggest
+from zarrloader.errors import UsageError
 
 FORMAT = 1
 MOST_SPLITS = 1000
 NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
+#: Lets three shares of 0.333 add up to 1.
+_RATIO_TOLERANCE = 1.1e-3
 _RANGE = r"^[0-9]{1,18}(-[0-9]{1,18})?$"
 
 Split = Annotated[str, StringConstraints(min_length=1, max_length=1000)]
@@ -24,7 +24,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Conditions = Annotated[list[str], Field(min_length=1)]
 
 
-class _Model(BaseModel):
+class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, use_attribute_docstrings=True)
 
     def plain(self) -> dict[str, Any]:
@@ -41,7 +41,7 @@ _KEYS_OF = {
 }
 
 
-class Rule(_Model):
+class Rule(Model):
     """One step. It has exactly one of the keys ratios, folds, by, holdout and to."""
 
     ratios: dict[Split, Annotated[float, Field(gt=0, allow_inf_nan=False)]] | None = None
@@ -87,14 +87,24 @@ class Rule(_Model):
     def draws(self) -> bool:
         return self.kind in ("ratios", "folds")
 
+    @property
+    def excludes(self) -> bool:
+        return self.kind == "to" and self.to is None
+
+    @property
+    def places_all(self) -> bool:
+        """Whether every row that the rule covers gets a split from it, whatever it had before."""
+        return not (self.within or self.where or self.rows or self.excludes)
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         given = {key for key in self.model_fields_set if key == "to" or getattr(self, key) is not None}
         if len(given & set(_KEYS_OF)) != 1:
             raise ValueError(f"a rule needs exactly one of {', '.join(_KEYS_OF)}")
-        if stray := sorted(given - _KEYS_OF[self.kind] - {self.kind, "within", "over"}):
+        allowed = {self.kind, "within", "over", *_KEYS_OF[self.kind]}
+        if stray := sorted(given - allowed):
             raise ValueError(f"{stray[0]} does not go with {self.kind}")
-        if self.ratios is not None and abs((total := sum(self.ratios.values())) - 1) > 1.1e-3:
+        if self.ratios is not None and abs((total := sum(self.ratios.values())) - 1) > _RATIO_TOLERANCE:
             raise ValueError(f"the ratios add up to {total:g}, not 1; write them like train=0.8,test=0.2")
         if self.folds is not None and (self.fold is None or self.fold >= self.folds):
             raise ValueError(f"fold must be a number from 0 to {self.folds - 1}")
@@ -103,7 +113,7 @@ class Rule(_Model):
         return self
 
 
-class Order(_Model):
+class Order(Model):
     """The recipe for every epoch's permutation."""
 
     algorithm: Literal["spread-1"]
@@ -116,21 +126,21 @@ class Order(_Model):
     """A world size that divides this number reads each block about once."""
 
 
-class Data(_Model):
+class Data(Model):
     """The data that the manifest describes."""
 
     id: str
     rows: int
 
 
-class Members(_Model):
+class Members(Model):
     rows: int
     members: str
     """Row ranges, or the name of a file beside the manifest."""
     sha256: str
 
 
-class EpochRecord(_Model):
+class EpochRecord(Model):
     epoch: int
     seed: str
     blocks: str
@@ -138,7 +148,7 @@ class EpochRecord(_Model):
     sha256: str
 
 
-class Document(_Model):
+class Document(Model):
     """A zarrloader manifest. Edit rules, order and message; committing computes the rest."""
 
     model_config = ConfigDict(title="zarrloader manifest")
@@ -164,7 +174,24 @@ class Document(_Model):
         return f"{self.name}@{self.version}"
 
     @property
-    def recorded(self) -> int:
+    def split_rows(self) -> dict[str, int]:
+        return {name: entry.rows for name, entry in self.splits.items()}
+
+    @property
+    def excluded_rows(self) -> int:
+        return self.data.rows - sum(self.split_rows.values())
+
+    @property
+    def standing_rules(self) -> list[Rule]:
+        """The rules since every row was last placed afresh."""
+        first = 0
+        for number, rule in enumerate(self.rules):
+            if rule.places_all and parse_range(rule.over or "0")[0] == 0:
+                first = number
+        return self.rules[first:]
+
+    @property
+    def recorded_epochs(self) -> int:
         return max(map(len, self.epochs.values()), default=0)
 
     def text(self) -> str:
@@ -180,71 +207,6 @@ def seal(content: dict[str, Any]) -> str:
 def json_schema() -> str:
     schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **Document.model_json_schema()}
     return json.dumps(schema, indent=2, sort_keys=True) + "\n"
-
-
-def parse_json(data: bytes | str, origin: str) -> dict[str, Any]:
-    def no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        seen: dict[str, Any] = {}
-        for key, value in pairs:
-            if key in seen:
-                raise ManifestError(f"{origin}: the key {key!r} is given twice in one object. Remove one.")
-            seen[key] = value
-        return seen
-
-    try:
-        text = data.removeprefix("\ufeff") if isinstance(data, str) else data
-        content = json.loads(text, object_pairs_hook=no_repeats)
-    except json.JSONDecodeError as error:
-        before = error.doc[: error.pos].rstrip()
-        if before.endswith(",") and error.doc[error.pos : error.pos + 1] in "]}":
-            error = json.JSONDecodeError("A stray comma", error.doc, len(before) - 1)
-        raise ManifestError(
-            f"{origin}, line {error.lineno}, column {error.colno}: {error.msg}. Correct the JSON."
-        ) from None
-    except (ValueError, RecursionError):
-        raise ManifestError(f"{origin} is not JSON text. Save it as UTF-8.") from None
-    if not isinstance(content, dict):
-        raise ManifestError(f"{origin} is not a manifest. Start from `zarrloader manifest export`.")
-    if isinstance(found := content.get("format"), int) and found > FORMAT:
-        raise ManifestError(f"{origin} has manifest format {found}; this release reads {FORMAT}. Upgrade it.")
-    return content
-
-
-def _problems(error: ValidationError) -> Iterable[str]:
-    for item in error.errors()[:10]:
-        place = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in item["loc"]).lstrip(".")
-        cause = item["msg"].removeprefix("Value error, ")
-        if item["type"] == "extra_forbidden":
-            owner: dict[str, Any] = {
-                "rules": Rule,
-                "order": Order,
-                "data": Data,
-                "splits": Members,
-                "epochs": EpochRecord,
-            }
-            keys = owner.get(str(item["loc"][0]), Document).model_fields
-            cause = f"unknown key. {suggest(str(item['loc'][-1]), [k for k in keys if k != 'schema_'])}"
-        elif item["type"] not in ("missing", "value_error"):
-            cause += f", not {str(item['input'])[:60]!r}"
-        yield f"{place}: {cause.rstrip('.')}." if place else f"{cause[0].upper()}{cause[1:]}."
-
-
-def parse_document(content: dict[str, Any], origin: str) -> Document:
-    try:
-        return Document.model_validate(content)
-    except ValidationError as error:
-        raise ManifestError("\n".join(f"{origin}: {problem}" for problem in _problems(error))) from None
-
-
-M = TypeVar("M", bound=_Model)
-
-
-def from_options(model: type[M], options: dict[str, Any]) -> M:
-    """Build part of a document from a caller's arguments."""
-    try:
-        return model.model_validate(options)
-    except ValidationError as error:
-        raise UsageError(" ".join(_problems(error))) from None
 
 
 def parse_range(text: str) -> tuple[int, int]:

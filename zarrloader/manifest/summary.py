@@ -2,74 +2,109 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
-from zarrloader.manifest.edits import standing_rules
-from zarrloader.manifest.labels import Labels, guess_label, read_labels
-from zarrloader.manifest.model import Document
-from zarrloader.manifest.recipe import spread
+from zarrloader.arrays import Array
+from zarrloader.errors import UsageError
+from zarrloader.manifest.committed import CommittedManifest
+from zarrloader.manifest.labels import Labels, label_of, read_labels
+from zarrloader.manifest.order import spread, training_row_bytes
+from zarrloader.manifest.split_view import SplitView, split_views
 from zarrloader.sampling.mixing import POOR, mixing_score
 from zarrloader.sampling.order import Epoch
-from zarrloader.sampling.rowset import RowSet
-from zarrloader.store.store import Store
-from zarrloader.text import EVALUATION_NAMES, format_size, listing
+from zarrloader.text import format_size, listing, suggest, whole_number
 
 #: A score is taken from evenly spaced windows once a split has more rows than this.
 SCORED_ROWS = 1 << 22
-BATCH, LONG_BATCH = 256, 8192
+#: The batch size that scores are given for.
+BATCH = 256
+#: Scored over this many rows, an order shows slow drift that single batches hide.
+_LONG_BATCH = 8192
+_POOR_OVER_LONG_BATCHES = 1.5
+#: Over fewer long batches, their score is mostly noise.
+_FEWEST_LONG_BATCHES = 20
+#: A split is costly when most of what is read for it is not used, and there is enough of that to notice.
+_COSTLY_FACTOR = 2
+_COSTLY_BYTES = 32 << 20
 
 
-def label_of(store: Store, document: Document) -> str | None:
-    stratified = [rule.stratify for rule in standing_rules(document.rules) if rule.stratify]
-    return stratified[-1] if stratified else guess_label(store)
+def exact_score(split: SplitView, by: str | None, batch_size: int) -> float:
+    """The mixing score of every batch of epoch 0."""
+    by = by or split.likely_label()
+    if by is None:
+        raise UsageError(f"No field looks like a label, so name one. {suggest('', split.store.fields)}")
+    labels = read_labels(split.store, by)
+    epoch = split.shuffled(0)
+    windows = (labels.codes[epoch.window(number)] for number in range(epoch.windows))
+    return mixing_score(windows, labels.sizes(split.members), whole_number(batch_size, "batch_size", 1))
 
 
-def sampled_scores(epoch: Epoch, labels: Labels, sizes: Any, batch_sizes: list[int]) -> list[float]:
-    numbers = range(0, epoch.windows, -(-int(epoch.starts[-1]) // SCORED_ROWS))
-    windows = [labels.codes[epoch.window(number)] for number in numbers]
+def sampled_scores(epoch: Epoch, labels: Labels, sizes: Array, batch_sizes: list[int]) -> list[float]:
+    stride = math.ceil(epoch.starts[-1] / SCORED_ROWS)
+    windows = [labels.codes[epoch.window(number)] for number in range(0, epoch.windows, stride)]
     return [mixing_score(windows, sizes, size) for size in batch_sizes]
 
 
-def read_cost(store: Store, members: RowSet, block_rows: int) -> float:
+def _read_factor(split: SplitView) -> float:
     """Rows that an epoch decodes for each row that it uses."""
-    step = store.catalogue.chunk_rows
-    blocks = np.flatnonzero(members.block_counts(min(step, block_rows)))
-    starts = blocks * min(step, block_rows) // step * step
-    return float(np.minimum(step, store.rows - starts).sum() / members.count)
+    chunk_rows = split.store.catalogue.chunk_rows
+    # A block that is smaller than a chunk still costs the whole chunk.
+    unit_rows = min(chunk_rows, split.order.block_rows)
+    units = np.flatnonzero(split.members.block_counts(unit_rows))
+    chunk_starts = units * unit_rows // chunk_rows * chunk_rows
+    decoded = np.minimum(chunk_rows, split.store.rows - chunk_starts).sum()
+    return float(decoded / split.rows)
 
 
-def summarise(store: Store, document: Document, splits: dict[str, RowSet]) -> dict[str, Any]:
-    label, order = label_of(store, document), document.order
+def _classes_and_mixing(split: SplitView, labels: Labels) -> tuple[dict[str, Any], str | None]:
+    """A split's figures, and words for its scores if they are poor."""
+    epoch = spread(split.order, split.members, split.name, 0)
+    sizes = labels.sizes(split.members)
+    short, long = sampled_scores(epoch, labels, sizes, [BATCH, _LONG_BATCH])
+    figures = {
+        "classes": {labels.name(code): int(sizes[code]) for code in np.flatnonzero(sizes)},
+        "mixing": round(short, 3),
+    }
+    # One window is a true shuffle, and evaluation is not shuffled at all.
+    if epoch.windows == 1 or split.for_evaluation:
+        return figures, None
+    drifts = long > _POOR_OVER_LONG_BATCHES and split.rows > _FEWEST_LONG_BATCHES * _LONG_BATCH
+    if short > POOR or drifts:
+        return figures, f"{split.name} ({short:.2f} over {BATCH} rows, {long:.2f} over {_LONG_BATCH:,})"
+    return figures, None
+
+
+def summarise(manifest: CommittedManifest) -> dict[str, Any]:
+    store, document = manifest.store, manifest.document
+    label = label_of(store, document)
     labels = read_labels(store, label) if label else None
-    row_bytes = sum(map(store.row_bytes, store.training_fields()))
-    out: dict[str, Any] = {}
-    costly, poor, advice = [], [], []
-    for split, members in splits.items():
-        epoch = spread(order, members, split, 0)
-        cost = read_cost(store, members, order.block_rows)
-        out[split] = {"rows": members.count, "read_factor": round(cost, 3), "classes": None, "mixing": None}
-        if cost > 2 and cost * members.count * row_bytes > 32 << 20:
-            costly.append(split)
+    row_bytes = training_row_bytes(store)
+    splits: dict[str, dict[str, Any]] = {}
+    costly, poorly_mixed = [], []
+    for name, split in split_views(manifest).items():
+        factor = _read_factor(split)
+        splits[name] = {"rows": split.rows, "read_factor": round(factor, 3), "classes": None, "mixing": None}
+        if factor > _COSTLY_FACTOR and factor * split.rows * row_bytes > _COSTLY_BYTES:
+            costly.append(name)
         if labels:
-            sizes = labels.sizes(members)
-            short, long = sampled_scores(epoch, labels, sizes, [BATCH, LONG_BATCH])
-            out[split]["classes"] = {labels.name(code): int(sizes[code]) for code in np.flatnonzero(sizes)}
-            out[split]["mixing"] = round(short, 3)
-            # Over few long batches the score is mostly noise, and one window is a true shuffle.
-            drifts = long > 1.5 and members.count > 20 * LONG_BATCH
-            if epoch.windows > 1 and split.lower() not in EVALUATION_NAMES and (short > POOR or drifts):
-                poor.append(f"{split} ({short:.2f} over {BATCH} rows, {long:.2f} over {LONG_BATCH:,})")
+            figures, complaint = _classes_and_mixing(split, labels)
+            splits[name] |= figures
+            if complaint:
+                poorly_mixed.append(complaint)
+
+    advice = []
     if costly:
         advice.append(
             f"Most of what is read for {listing(costly)} belongs to other splits. "
             "If that is too slow, split with --unit block."
         )
-    if poor:
-        window = format_size(order.window_blocks * order.block_rows * row_bytes)
+    if poorly_mixed:
+        window = format_size(document.order.window_blocks * document.order.block_rows * row_bytes)
         advice.append(
-            f"Batches mix {label} worse than a true shuffle in {listing(poor)}. "
+            f"Batches mix {label} worse than a true shuffle in {listing(poorly_mixed)}. "
             f"Ingest with --shuffle, or split with a larger --window (now {window})."
         )
     return {
@@ -78,9 +113,9 @@ def summarise(store: Store, document: Document, splits: dict[str, RowSet]) -> di
         "parent": document.parent,
         "message": document.message,
         "rows": document.data.rows,
-        "excluded": document.data.rows - sum(members.count for members in splits.values()),
-        "order": order.plain(),
+        "excluded": document.excluded_rows,
+        "order": document.order.plain(),
         "label": label,
-        "splits": out,
+        "splits": splits,
         "advice": advice,
     }

@@ -16,23 +16,26 @@ from zarrloader.manifest.model import (
     Document,
     Members,
     format_range,
-    parse_document,
-    parse_json,
     parse_range,
     seal,
 )
+from zarrloader.manifest.parsing import parse_document, parse_json
 from zarrloader.sampling.rowset import RowSet
 from zarrloader.storage import Storage
 from zarrloader.text import natural_key, suggest
 
 _VERSION_KEY = re.compile(r"manifests/([^/]+)/(\d{6,})\.json")
 _FILE = re.compile(r"[0-9a-f]{32}\.(members|blocks)")
-_INLINE_RANGES, _INLINE_BLOCKS = 200, 100
+#: Longer lists go to files of their own, so that a manifest stays short enough to edit by hand.
+_INLINE_RANGES = 200
+_INLINE_BLOCKS = 100
 
 
 def parse_ref(ref: str) -> tuple[str, int | None]:
     name, at, version = ref.partition("@")
-    if not re.fullmatch(NAME, name) or name == "zarr.json" or (at and not re.fullmatch("[0-9]+", version)):
+    good_name = re.fullmatch(NAME, name) and name != "zarr.json"
+    good_version = not at or re.fullmatch("[0-9]+", version)
+    if not (good_name and good_version):
         raise UsageError(
             f"{ref!r} does not name a manifest. Use NAME or NAME@VERSION, such as default@3, "
             "with a name of letters, digits, dots, dashes and underscores."
@@ -60,7 +63,8 @@ class Versions:
     def resolve(self, ref: str) -> Document:
         name, version = parse_ref(ref)
         with suppress(FileNotFoundError):
-            if document := (self.latest(name) if version is None else self.load(name, version)):
+            document = self.latest(name) if version is None else self.load(name, version)
+            if document is not None:
                 return document
         known = self.list()
         if name not in known:
@@ -85,7 +89,7 @@ class Versions:
         return self.storage.create(_key(document.name, document.version), document.text().encode())
 
     def _put(self, name: str, kind: str, raw: bytes) -> str:
-        file = f"{hashlib.sha256(raw).hexdigest()[:32]}.{kind}"
+        file = f"{_content_name(raw)}.{kind}"
         try:
             self._get(name, file)
         except ManifestError:
@@ -93,10 +97,11 @@ class Versions:
         return file
 
     def _get(self, name: str, file: str) -> bytes:
-        key, cause = f"manifests/{name}/{file}", "is damaged"
+        key = f"manifests/{name}/{file}"
+        cause = "is damaged"
         try:
             raw = zlib.decompress(self.storage.read(key))
-            if file.startswith(hashlib.sha256(raw).hexdigest()[:32]):
+            if file.startswith(_content_name(raw)):
                 return raw
         except FileNotFoundError:
             cause = "is missing"
@@ -134,6 +139,10 @@ class Versions:
         if _FILE.fullmatch(text):
             return np.cumsum(np.frombuffer(self._get(name, text), "<i8"))
         return np.array(text.split(","), np.int64)
+
+
+def _content_name(raw: bytes) -> str:
+    return hashlib.sha256(raw).hexdigest()[:32]
 
 
 def _key(name: str, version: int) -> str:

@@ -9,31 +9,58 @@ import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.errors import ManifestError
-from zarrloader.manifest.edits import standing_rules
+from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.labels import read_labels
 from zarrloader.manifest.model import Document
-from zarrloader.manifest.recipe import spread
+from zarrloader.manifest.order import spread
 from zarrloader.manifest.versions import Versions
 from zarrloader.sampling.rowset import RowSet
+from zarrloader.store.schema import Field
 from zarrloader.store.store import Store
 from zarrloader.text import listing, plural
 
+#: Odd, with well-spread bits, so that a row's hash depends on which field holds which value.
+_HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
-def check_manifest(store: Store, versions: Versions, document: Document, samples: bool) -> Iterator[str]:
-    """One line for each problem. ``samples`` also reads the data, to compare the samples."""
+
+def audit(manifest: CommittedManifest) -> list[str]:
+    """One line for each problem. This also reads the data, to compare the samples."""
+    splits, problems = _read_splits(manifest.versions, manifest.document)
+    if len(splits) > 1:
+        problems += _leaking_groups(manifest.store, manifest.document, splits)
+        problems += _identical_samples(manifest.store, splits)
+    return problems
+
+
+def audit_every_version(versions: Versions) -> list[str]:
+    """One line for each problem in the files of any manifest. No data is read."""
+    problems: list[str] = []
+    for name, numbers in versions.list().items():
+        for number in range(1, max(numbers) + 1):
+            try:
+                _, found = _read_splits(versions, versions.resolve(f"{name}@{number}"))
+            except ManifestError as error:
+                found = [str(error)]
+            problems += found
+    return problems
+
+
+def _read_splits(versions: Versions, document: Document) -> tuple[dict[str, RowSet], list[str]]:
+    """The splits that can be read, and what is damaged or overlaps."""
     splits = {}
+    problems: list[str] = []
     for split in document.splits:
         try:
             splits[split] = versions.members(document, split)
-            yield from _replay(versions, document, split, splits[split])
+            problems += _replay(versions, document, split, splits[split])
         except ManifestError as error:
-            yield str(error)
+            problems.append(str(error))
     for (a, first), (b, second) in combinations(splits.items(), 2):
         if shared := first.overlap(second):
-            yield f"{plural(shared, 'row')} overlap: they are in both {a} and {b}. Commit the manifest again."
-    if samples and len(splits) > 1:
-        yield from _leaking_groups(store, document, splits)
-        yield from _identical_samples(store, splits)
+            problems.append(
+                f"{plural(shared, 'row')} overlap: they are in both {a} and {b}. Commit the manifest again."
+            )
+    return splits, problems
 
 
 def _replay(versions: Versions, document: Document, split: str, members: RowSet) -> Iterator[str]:
@@ -45,8 +72,9 @@ def _replay(versions: Versions, document: Document, split: str, members: RowSet)
 
 
 def _leaking_groups(store: Store, document: Document, splits: dict[str, RowSet]) -> Iterator[str]:
+    # For each grouping field, the splits that a draw promised to keep its groups apart in.
     scopes: dict[str, set[str]] = {}
-    for rule in standing_rules(document.rules):
+    for rule in document.standing_rules:
         if rule.group:
             drawn = rule.ratios or ("train", rule.held_out or "test")
             scopes.setdefault(rule.group, set()).update(drawn if rule.within else splits)
@@ -54,7 +82,8 @@ def _leaking_groups(store: Store, document: Document, splits: dict[str, RowSet])
         labels = read_labels(store, field)
         present = {split: labels.sizes(members) > 0 for split, members in splits.items() if split in scope}
         for (a, first), (b, second) in combinations(present.items(), 2):
-            if len(leaks := np.flatnonzero(first & second)):
+            leaks = np.flatnonzero(first & second)
+            if len(leaks):
                 yield (
                     f"{plural(len(leaks), 'group')} of {field} leak between {a} and {b}: "
                     f"{listing(map(labels.name, leaks), 5)}. Move each whole: "
@@ -62,17 +91,29 @@ def _leaking_groups(store: Store, document: Document, splits: dict[str, RowSet])
                 )
 
 
-def _identical_samples(store: Store, splits: dict[str, RowSet]) -> Iterator[str]:
+def _identifying_fields(store: Store) -> list[Field]:
     fields = store.training_fields()
     # A sample under two labels is still a leak, so the largest field decides where there is an array.
-    arrays = [field for field in fields if field.shape]
-    fields = [max(arrays, key=store.row_bytes)] if arrays else [f for f in fields if f.name != "split"]
-    hashes: Array = np.zeros(store.rows, np.uint64)
+    if arrays := [field for field in fields if field.shape]:
+        return [max(arrays, key=store.row_bytes)]
+    return [field for field in fields if field.name != "split"]
+
+
+def _row_hashes(store: Store, fields: list[Field]) -> Array:
+    hashes = np.zeros(store.rows, np.uint64)
     for field in fields:
-        hashes *= np.uint64(0x9E3779B97F4A7C15)
+        hashes *= _HASH_MULTIPLIER
         for start, rows in store.slabs(field):
             hashes[start : start + len(rows)] += rows.hashes()
-    for (a, first), (b, second) in combinations(splits.items(), 2) if fields else ():
+    return hashes
+
+
+def _identical_samples(store: Store, splits: dict[str, RowSet]) -> Iterator[str]:
+    fields = _identifying_fields(store)
+    if not fields:
+        return
+    hashes = _row_hashes(store, fields)
+    for (a, first), (b, second) in combinations(splits.items(), 2):
         ours, theirs = first.rows(), second.rows()
         copies = theirs[np.isin(hashes[theirs], hashes[ours])]
         if len(copies):

@@ -1,0 +1,81 @@
+"""Conversions of batches that several adapters share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.errors import UsageError
+from zarrloader.loader.collation import VALID, Batch, BatchSpec
+from zarrloader.text import suggest
+
+#: A field, several fields, or the model's own names for several.
+Keys = str | Sequence[str] | Mapping[str, str]
+
+
+def map_leaves(convert: Callable[[Any], Any], value: Any) -> Any:
+    """Convert the arrays in whatever a transform returned."""
+    if isinstance(value, dict):
+        return {key: map_leaves(convert, item) for key, item in value.items()}
+    if type(value) in (tuple, list):
+        return type(value)(map_leaves(convert, item) for item in value)
+    return convert(value)
+
+
+def is_sparse(value: Any) -> bool:
+    return hasattr(value, "tocsr")
+
+
+def is_text(values: Array) -> bool:
+    return values.dtype.kind in "OU"
+
+
+def times_as_integers(values: Array) -> Array:
+    """No framework has dates or durations."""
+    return values.view(np.int64) if values.dtype.kind in "mM" else values
+
+
+def as_tuples(spec: BatchSpec, x: Keys | None, y: Keys | None) -> BatchSpec:
+    """A spec whose batches are ``(x,)``, ``(x, y)`` or, when padded, ``(x, y, weights)``."""
+    inputs = spec.fields[0].name if x is None else x
+
+    def finish(batch: Batch) -> tuple[Any, ...]:
+        if y is None:
+            return (_pick(batch, inputs),)
+        if VALID in batch:
+            return _pick(batch, inputs), _pick(batch, y), batch[VALID].astype(np.float32)
+        return _pick(batch, inputs), _pick(batch, y)
+
+    if spec.transform is not None:
+        return replace(spec, finish=finish)
+    # Nothing else can need the other fields, so they are not read.
+    wanted = [*_names(inputs), *_names(y)]
+    _require(wanted, spec.keys)
+    return replace(spec, fields=tuple(field for field in spec.fields if field.name in wanted), finish=finish)
+
+
+def _names(keys: Keys | None) -> list[str]:
+    if isinstance(keys, str):
+        return [keys]
+    if isinstance(keys, Mapping):
+        return list(keys.values())
+    return list(keys or ())
+
+
+def _require(names: list[str], present: Batch | list[str]) -> None:
+    for name in names:
+        if name not in present:
+            raise UsageError(f"The loader's batches have no {name!r}. {suggest(name, present)}")
+
+
+def _pick(batch: Batch, keys: Keys) -> Any:
+    _require(_names(keys), batch)
+    if isinstance(keys, str):
+        return batch[keys]
+    if isinstance(keys, Mapping):
+        return {key: batch[name] for key, name in keys.items()}
+    return tuple(batch[name] for name in keys)

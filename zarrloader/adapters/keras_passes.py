@@ -1,0 +1,118 @@
+"""Works out, from the calls that Keras makes, where its passes begin. Keras itself is not imported.
+
+Keras never says that it has dropped an iterator, as it does after peeking. But it counts the batches for each
+new iterator, and calls an epoch hook around it. Both together mean a new pass; the hooks alone, as with
+``steps_per_epoch``, mean that the pass goes on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+from zarrloader.adapters.protocol import BatchSource
+from zarrloader.loader.collation import BatchSpec
+from zarrloader.loader.position import Place
+
+
+class Hook(Enum):
+    EPOCH_BEGIN = auto()
+    EPOCH_END = auto()
+
+
+class Phase(Enum):
+    #: Before the ``on_epoch_end`` with which every fit starts. Whatever Keras fetches now is a peek.
+    BUILDING = auto()
+    RUNNING = auto()
+
+
+@dataclass
+class Signals:
+    """What Keras has done since it last fetched a batch."""
+
+    made_iterator: bool = False
+    last_hook: Hook | None = None
+
+
+@dataclass
+class OpenPass:
+    batches: Generator[Any, None, None]
+    left: int
+    #: Where the pass began, for as long as it is taken for a peek.
+    peeked_at: Place | None
+
+
+class KerasPasses:
+    def __init__(self, source: BatchSource, spec: BatchSpec) -> None:
+        self._source = source
+        self._spec = spec
+        self._position = source.position
+        self._phase = Phase.BUILDING
+        self._signals = Signals()
+        self._open: OpenPass | None = None
+        #: Whether a callback will confirm the batches that were trained on.
+        self.training_is_confirmed = False
+
+    def upcoming(self) -> Place:
+        """Where the next pass begins, once a finished epoch is stepped over: Keras cannot run an empty one."""
+        epoch, start = self._position.upcoming
+        if start and self._source.pass_length(start) == 0:
+            self._position.jump(Place(epoch + 1, 0))
+        return self._position.upcoming
+
+    def count_batches(self) -> int:
+        self._signals.made_iterator = True
+        # Keras keeps the first answer for every epoch, so only a starting pass learns that it is shorter.
+        if self._signals.last_hook is Hook.EPOCH_BEGIN:
+            return self._source.pass_length(self.upcoming().start)
+        return self._source.pass_length()
+
+    def epoch_begins(self) -> None:
+        self._end_peek()
+        self._signals.last_hook = Hook.EPOCH_BEGIN
+
+    def epoch_ends(self) -> None:
+        self._end_peek()
+        self._signals.last_hook = Hook.EPOCH_END
+        self._phase = Phase.RUNNING
+
+    def next_batch(self) -> Any:
+        current = self._open
+        dropped = self._signals.made_iterator and self._signals.last_hook is not None
+        if current is None or current.left == 0 or dropped:
+            current = self._open_pass()
+        self._signals = Signals()
+        batch = next(current.batches)
+        current.left -= 1
+        if current.left == 0:
+            next(current.batches, None)  # ends the pass, which Keras would never ask for
+        return batch
+
+    def _open_pass(self) -> OpenPass:
+        is_peek = self._starts_a_peek()
+        self._end_peek()
+        if self._open is not None:
+            self._open.batches.close()
+        place = self.upcoming()
+        self._position.forgive_restarts()
+        batches = self._source.iterate(self._spec)
+        self._open = OpenPass(batches, self._source.pass_length(place.start), place if is_peek else None)
+        if self.training_is_confirmed:
+            self._position.await_training()
+        return self._open
+
+    def _starts_a_peek(self) -> bool:
+        was_peeking = self._open is not None and self._open.peeked_at is not None
+        if was_peeking and self._position.pass_length == 1:
+            return True  # a peek at two batches, where only one was left
+        inside_epoch = self._phase is Phase.RUNNING and self._signals.last_hook is Hook.EPOCH_BEGIN
+        return self._signals.made_iterator and not inside_epoch
+
+    def _end_peek(self) -> None:
+        if self._open is None or self._open.peeked_at is None:
+            return
+        if self._position.handed_all:  # a peek that saw a whole short epoch does not end it
+            self._position.jump(self._open.peeked_at)
+        self._open.peeked_at = None

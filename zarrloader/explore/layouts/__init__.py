@@ -1,0 +1,33 @@
+"""What statistics and pictures do differently for each layout. A new layout is a module here and an entry below."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from zarrloader.arrays import Array
+from zarrloader.explore.layouts import dense, sparse
+from zarrloader.explore.moments import Moments
+from zarrloader.explore.pictures import Picture
+from zarrloader.rows import Rows
+from zarrloader.store.layouts import DenseLayout, Layout, SparseLayout, layout_of
+from zarrloader.store.schema import Field
+
+
+class Explorer(NamedTuple):
+    moments: Callable[[Rows], Moments]
+    #: Draws one sample, given as a dense array.
+    draw: Callable[[Array], Picture]
+    #: Whether a feature that is constant in some rows is worth a finding. Rare sparse ones are zero in any sample.
+    constant_is_suspect: bool
+
+
+# Text has neither statistics nor pictures.
+_EXPLORERS: dict[type[Layout], Explorer] = {
+    DenseLayout: Explorer(dense.moments, dense.draw, constant_is_suspect=True),
+    SparseLayout: Explorer(sparse.moments, sparse.draw, constant_is_suspect=False),
+}
+
+
+def explorer_of(field: Field) -> Explorer:
+    return _EXPLORERS[type(layout_of(field))]

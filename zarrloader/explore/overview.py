@@ -1,0 +1,53 @@
+"""What a store holds, from its catalogue alone."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from zarrloader.manifest.committed import CommittedManifest
+from zarrloader.store.catalogue import FORMAT
+from zarrloader.store.schema import Field, field_type, sample_bytes
+from zarrloader.store.store import Store
+from zarrloader.text import format_shape, format_size, plural
+from zarrloader.views import Table, View
+
+
+def store_info(store: Store) -> dict[str, Any]:
+    sources = store.sources()
+    arrays = store.catalogue.arrays.values()
+    manifests = CommittedManifest.all_latest(store)
+    return {
+        "path": store.storage.url,
+        "format": FORMAT,
+        "id": store.id,
+        "rows": store.rows,
+        "fields": {field.name: _field_info(store, field) for field in store.fields.values()},
+        "stored_bytes": sum(spec.stored_bytes for spec in arrays),
+        "shards": sum(len(spec.shards) for spec in arrays),
+        "chunk_rows": store.catalogue.chunk_rows,
+        "source_root": sources["root"],
+        "source_files": len(sources["sources"]),
+        "source_bytes": sum(item["size"] for item in sources["sources"]),
+        "skipped": {item["path"]: item["reason"] for item in sources["skipped"]},
+        "manifests": {each.name: {"version": each.version, "splits": each.split_rows} for each in manifests},
+    }
+
+
+def _field_info(store: Store, field: Field) -> dict[str, Any]:
+    return {
+        "shape": list(field.shape),
+        "dtype": field_type(field),
+        "layout": field.layout,
+        "codec": store.specs(field)[0].codec.name,
+        "raw_bytes": store.rows * sample_bytes(field.shape, field.dtype),
+        "stored_bytes": store.stored_bytes(field),
+    }
+
+
+def store_view(store: Store) -> View:
+    rows = []
+    for field in store.fields.values():
+        stored = format_size(store.stored_bytes(field))
+        rows.append([field.name, format_shape(field.shape), field_type(field), field.layout, stored])
+    table = Table(["field", "sample", "type", "layout", "stored"], rows)
+    return View(f"Repository {store.storage.url}", plural(store.rows, "row"), table)

@@ -1,0 +1,32 @@
+"""Any rows of a store, as users name them and as users read them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.errors import RowError, UsageError
+from zarrloader.store.store import Store
+
+
+def read_rows(store: Store, rows: int | slice | Iterable[int], names: str | Iterable[str] | None) -> dict[str, Array]:
+    numbers = _row_numbers(rows, store.rows)
+    fields = store.pick(store.fields if names is None else names)
+    return {field.name: store.decode(field, store.dense(field, numbers)) for field in fields}
+
+
+def _row_numbers(rows: Any, total: int) -> Array:
+    if isinstance(rows, slice):
+        return np.arange(*rows.indices(total))
+    numbers = np.atleast_1d(np.asarray(list(rows) if isinstance(rows, Iterator | set) else rows))
+    if numbers.dtype == bool and numbers.shape == (total,):
+        return np.flatnonzero(numbers)
+    if numbers.ndim > 1 or (numbers.size and numbers.dtype.kind not in "iu"):
+        raise UsageError("rows must be a slice, whole row numbers, or a mask with one value for each row.")
+    if numbers.size and not -total <= numbers.min() <= numbers.max() < total:
+        worst = numbers.max() if numbers.max() >= total else numbers.min()
+        raise RowError(f"Row {worst} is out of range: the repository has the rows 0 to {total - 1}.")
+    return numbers.astype(np.int64) % total

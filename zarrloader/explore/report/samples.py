@@ -1,0 +1,70 @@
+"""The section that shows a few rows."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.explore.layouts import explorer_of
+from zarrloader.explore.mixing import evenly_spaced
+from zarrloader.explore.pictures import Picture
+from zarrloader.manifest.labels import Labels
+from zarrloader.store.schema import Field
+from zarrloader.store.store import Store
+from zarrloader.text import plural
+from zarrloader.views import Table
+
+#: Two lines of the page's grid.
+_SAMPLES = 6
+#: A sample of up to this many values is listed, not drawn.
+_MOST_LISTED_VALUES = 8
+_MOST_DRAWN_FIELDS = 4
+_MOST_LISTED_FIELDS = 10
+
+
+class Figure(NamedTuple):
+    picture: Picture
+    caption: str
+
+
+class SamplesSection(NamedTuple):
+    note: str
+    figures: dict[str, list[Figure]]
+    small_fields: Table | None
+
+
+def samples_section(store: Store, label: str | None, labels: Labels) -> SamplesSection:
+    rows = np.unique(evenly_spaced(store.rows - 1, _SAMPLES))
+    fields = store.training_fields()
+    drawn = [field for field in fields if math.prod(field.shape) > _MOST_LISTED_VALUES]
+    listed = [field for field in fields if field not in drawn]
+    if drawn:  # beside pictures, scalars are mere annotations
+        listed = [field for field in listed if field.shape]
+
+    def figure(field: Field, row: int) -> Figure:
+        picture = explorer_of(field).draw(store.dense(field, np.array([row]))[0])
+        title = f"row {row:,}"
+        if label:
+            title += f", {label} {labels.name(labels.codes[row])}"
+        return Figure(picture, f"{title}: {picture.words}")
+
+    return SamplesSection(
+        note=f"{plural(len(rows), 'row')}, evenly spaced through the store.",
+        figures={field.name: [figure(field, row) for row in rows.tolist()] for field in drawn[:_MOST_DRAWN_FIELDS]},
+        small_fields=_values_table(store, listed[:_MOST_LISTED_FIELDS], rows) if listed else None,
+    )
+
+
+def _values_table(store: Store, fields: list[Field], rows: Array) -> Table:
+    columns = [[f"{row:,}" for row in rows.tolist()]]
+    for field in fields:
+        samples = store.decode(field, store.dense(field, rows)).reshape(len(rows), -1).tolist()
+        columns.append([", ".join(map(_format_value, sample)) for sample in samples])
+    return Table(["row", *(field.name for field in fields)], list(zip(*columns)))
+
+
+def _format_value(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,94 @@
+"""A position as the JSON data of a checkpoint, and back."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from zarrloader.errors import StateError, UsageError
+from zarrloader.loader.position import Place
+from zarrloader.loader.traversal import Traversal
+from zarrloader.manifest.split_view import SplitView
+from zarrloader.sampling.balance import ALGORITHM as BALANCE_ALGORITHM
+from zarrloader.store.store import Store
+from zarrloader.text import notice, whole_number
+
+STATE_FORMAT = 1
+#: Names are cut to this length, so that a state stays under a kilobyte.
+_LONGEST_NAME = 40
+_INT64_END = 2**63
+
+
+def save_state(traversal: Traversal, consumed: int | None = None) -> dict[str, Any]:
+    split = traversal.split
+    steps = traversal.steps(traversal.position.origin.start)
+    if consumed is not None and whole_number(consumed, "consumed") > steps.count:
+        raise UsageError(f"consumed is {consumed}, but this pass has {steps.count} batches. Count per pass.")
+    place = traversal.position.checkpoint(steps, consumed)
+    balance = traversal.balance
+    return {
+        "format": STATE_FORMAT,
+        "data": split.data_id,
+        "manifest": split.ref,
+        "split": split.name[:_LONGEST_NAME],
+        "order": split.identity,
+        "shuffle": traversal.shuffle,
+        "balance": None if balance is None else f"{BALANCE_ALGORITHM}:{balance[:_LONGEST_NAME]}",
+        "seed": traversal.seed,
+        "epoch": place.epoch,
+        "position": place.start,
+    }
+
+
+def load_state(traversal: Traversal, state: dict[str, Any]) -> None:
+    ours = save_state(traversal)
+    _require_a_state(state, ours)
+    _require_same_data(state, traversal.split.store)
+    _require_same_settings(state, ours)
+    split = _split_saved_on(state, traversal.split)
+    _require_in_range(state, split)
+    traversal.position.restore(split.version, state["seed"], Place(state["epoch"], state["position"]))
+
+
+def _require_a_state(state: object, ours: dict[str, Any]) -> None:
+    if isinstance(state, dict) and state.get("format", STATE_FORMAT) != STATE_FORMAT:
+        raise StateError(f"The state has format {state['format']}; this release reads 1. Upgrade zarrloader.")
+    if not isinstance(state, dict) or ours.keys() - state.keys():
+        raise StateError("This is not a loader's state. Pass what loader.state_dict() returned.")
+
+
+def _require_same_data(state: dict[str, Any], store: Store) -> None:
+    if state["data"] not in [snapshot.id for snapshot in store.catalogue.history]:
+        raise StateError(
+            f"The state was saved on other data (id {state['data']}) than {store.storage.url} "
+            f"holds (id {store.id}). Open the repository that it was saved from."
+        )
+
+
+def _require_same_settings(state: dict[str, Any], ours: dict[str, Any]) -> None:
+    for key in ("split", "shuffle", "balance"):
+        if state[key] != ours[key]:
+            raise StateError(
+                f"The state was saved with {key}={state[key]!r}, and this loader has {key}={ours[key]!r}. "
+                "Make the loader as it was then."
+            )
+
+
+def _split_saved_on(state: dict[str, Any], ours: SplitView) -> SplitView:
+    """The split in the state's own version where the loader may change to it, else in the loader's."""
+    saved = ours.stand_in(str(state["manifest"]))
+    if saved is not None and saved.identity == state["order"]:
+        notice(f"Resuming on {state['manifest']}, where the state was saved, not on {ours.ref}.")
+        return saved
+    if ours.identity != state["order"]:
+        raise StateError(
+            f"The state was saved on {state['manifest']}, where {ours.name!r} had other rows or another "
+            f"order than in {ours.ref} here. Make the loader with manifest={state['manifest']!r}."
+        )
+    return ours
+
+
+def _require_in_range(state: dict[str, Any], split: SplitView) -> None:
+    numbers = [state["seed"], state["epoch"], state["position"]]
+    whole = all(type(number) is int and 0 <= number < _INT64_END for number in numbers)
+    if not whole or state["position"] > split.rows:
+        raise StateError(f"The state's seed, epoch or position is out of range: {numbers}. It is damaged.")

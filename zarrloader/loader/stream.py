@@ -1,0 +1,206 @@
+"""A loader's passes: batches from a prefetcher, counted by the position."""
+
+from __future__ import annotations
+
+import atexit
+import warnings
+import weakref
+from collections.abc import Generator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from zarrloader.errors import UsageError, ZarrloaderWarning
+from zarrloader.loader.collation import ROW, BatchSpec, Collator
+from zarrloader.loader.prefetch import Prefetcher
+from zarrloader.loader.request import LoaderRequest
+from zarrloader.loader.sampler import Sampler
+from zarrloader.loader.state import load_state, save_state
+from zarrloader.loader.traversal import Traversal, optional_number
+from zarrloader.machine import usable_cores
+from zarrloader.manifest.committed import CommittedManifest
+from zarrloader.rows import Dense
+from zarrloader.sampling.steps import Steps
+from zarrloader.store.schema import field_type
+from zarrloader.text import format_shape, plural
+from zarrloader.views import Table, View
+
+#: A peek or two is usual. More restarts than that look like a loop that cuts every epoch short.
+_SUSPICIOUS_RESTARTS = 3
+#: One thread reads while another gathers. Many more would only compete for the GIL.
+_FEWEST_THREADS = 2
+_MOST_THREADS = 8
+#: Ranks are taken to share a machine's cores, up to the usual number of GPUs in one.
+_MOST_RANKS_ON_A_MACHINE = 8
+
+_streams: weakref.WeakSet[BatchStream] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_all() -> None:
+    for stream in list(_streams):
+        stream.close()
+
+
+class _Pass(NamedTuple):
+    """Everything that decides the batches of a pass."""
+
+    epoch: int
+    steps: Steps
+    spec: BatchSpec
+    seed: int | None
+    version: int
+
+    def successor(self) -> _Pass:
+        return _Pass(self.epoch + 1, replace(self.steps, start=0), self.spec, self.seed, self.version)
+
+
+class BatchStream:
+    """What is behind a ``Loader``, and the ``BatchSource`` of its adapters."""
+
+    def __init__(self, traversal: Traversal, spec: BatchSpec, threads: int | None) -> None:
+        # Each live prefetcher, with the pass that it has run ahead into, or None while a pass uses it.
+        self._prefetchers: dict[Prefetcher, _Pass | None] = {}
+        self._threads = threads
+        self.traversal = traversal
+        self.spec = spec
+        self.position = traversal.position
+        self.sampler = Sampler(traversal)
+        _streams.add(self)
+
+    @classmethod
+    def open(cls, manifest: CommittedManifest, request: LoaderRequest) -> BatchStream:
+        if request.transform is not None and not callable(request.transform):
+            raise UsageError("transform must be a function that takes a batch and returns one.")
+        store = manifest.store
+        fields = store.training_fields() if request.fields is None else store.pick(request.fields)
+        traversal = Traversal(manifest, request)
+        pad_to = traversal.batch_size if request.last == "pad" else None
+        spec = BatchSpec(tuple(fields), request.return_rows, request.sparse, pad_to, request.transform)
+        return cls(traversal, spec, optional_number(request.threads, "threads", 1))
+
+    def __del__(self) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BatchStream, (self.traversal, self.spec, self._threads)
+
+    @property
+    def fixed_batch_size(self) -> int | None:
+        return None if self.traversal.last == "keep" else self.traversal.batch_size
+
+    def pass_length(self, start: int = 0) -> int:
+        return self.traversal.steps(start).count
+
+    def set_epoch(self, epoch: int) -> None:
+        self.traversal.set_epoch(epoch)
+
+    def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
+        return save_state(self.traversal, consumed)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        load_state(self.traversal, state)
+
+    def close(self) -> None:
+        while self._prefetchers:
+            prefetcher, _ = self._prefetchers.popitem()
+            prefetcher.close()
+
+    def example(self, spec: BatchSpec) -> Any:
+        split = self.traversal.split
+        rows = next(split.members.slabs())[: self.traversal.batch_size]
+        gathered = {field.name: split.store.take(field, rows) for field in spec.fields}
+        gathered[ROW] = Dense(rows)
+        (batch,) = Collator(split.store, spec, len(rows)).collate([gathered], [len(rows)])
+        return batch
+
+    def iterate(self, spec: BatchSpec) -> Generator[Any, None, None]:
+        self.position.request_pass()
+        if self.position.restarts == _SUSPICIOUS_RESTARTS and self.traversal.shuffle:
+            warnings.warn(
+                f"Epoch {self.position.epoch} keeps being restarted, so the same rows come first every time. A pass "
+                "that is cut short does not move on: call set_epoch, or keep one iterator and use it up.",
+                ZarrloaderWarning,
+                stacklevel=3,
+            )
+        return self._run_pass(spec)
+
+    def _run_pass(self, spec: BatchSpec) -> Generator[Any, None, None]:
+        position = self.position
+        self.traversal.announce()
+        epoch, start = position.origin
+        this_pass = _Pass(epoch, self.traversal.steps(start), spec, position.seed, position.version)
+        length = this_pass.steps.count
+        ticket = position.start_pass(length)
+        if length == 0:
+            position.end_pass(ticket)
+            return
+
+        prefetcher = self._prefetcher_for(this_pass)
+        hand_over = position.hand_over
+        handed = 0
+        try:
+            while handed < length:
+                for batch in prefetcher.take():
+                    handed += 1
+                    hand_over(ticket, handed)
+                    if handed == length and prefetcher in self._prefetchers:
+                        self._prefetchers[prefetcher] = this_pass.successor()
+                    yield batch
+        except GeneratorExit:
+            # A framework that counts batches drops its iterator just as a `break` does, but it will be back.
+            counted_by_framework = handed == length and spec.finish is not None
+            if not counted_by_framework:
+                self._discard(prefetcher)
+            raise
+        except BaseException:
+            self._discard(prefetcher)
+            raise
+        position.end_pass(ticket)
+
+    def _prefetcher_for(self, wanted: _Pass) -> Prefetcher:
+        prefetcher = self._already_ahead(wanted)
+        if prefetcher is None:
+            threads = self._threads or _default_threads(wanted.steps.world_size)
+            store = self.traversal.split.store
+            prefetcher = Prefetcher(store, wanted.spec, self.traversal.order, wanted.epoch, wanted.steps, threads)
+        self._prefetchers[prefetcher] = None
+        prefetcher.begin_pass()
+        return prefetcher
+
+    def _already_ahead(self, wanted: _Pass) -> Prefetcher | None:
+        """The prefetcher that has run ahead into this very pass. Any other idle one is closed."""
+        for prefetcher, ahead in list(self._prefetchers.items()):
+            if ahead == wanted and prefetcher.usable:
+                return prefetcher
+            if ahead is not None or not prefetcher.usable:
+                self._discard(prefetcher)
+        return None
+
+    def _discard(self, prefetcher: Prefetcher) -> None:
+        self._prefetchers.pop(prefetcher, None)
+        prefetcher.close()
+
+
+def _default_threads(world_size: int) -> int:
+    cores = usable_cores() // min(world_size, _MOST_RANKS_ON_A_MACHINE)
+    return min(_MOST_THREADS, max(_FEWEST_THREADS, cores))
+
+
+def loader_view(stream: BatchStream) -> View:
+    traversal = stream.traversal
+    split = traversal.split
+    if not traversal.shuffle:
+        order = "in store order"
+    elif traversal.balance:
+        order = f"balanced by {traversal.balance}"
+    else:
+        order = "shuffled"
+    note = f"{plural(split.rows, 'row')} in batches of {traversal.batch_size}, {order}, epoch {stream.position.epoch}"
+    rank, world_size, _ = traversal.ranks()
+    if world_size > 1:
+        note += f", rank {rank} of {world_size}"
+    rows = []
+    for field in stream.spec.fields:
+        kind = "int64 codes" if field.kind == "category" else field_type(field)
+        rows.append([field.name, format_shape((traversal.batch_size, *field.shape)), kind])
+    return View(f"Loader of {split.name} in {split.ref}", note, Table(["field", "batch", "type"], rows))

@@ -1,0 +1,141 @@
+"""Which rows make each batch of this rank, epoch after epoch. No values are read here."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.errors import UsageError, ZarrloaderWarning
+from zarrloader.loader import ranks
+from zarrloader.loader.collation import PADDING_ROW
+from zarrloader.loader.position import Position
+from zarrloader.loader.request import LoaderRequest
+from zarrloader.manifest.committed import CommittedManifest
+from zarrloader.manifest.split_view import SplitView, default_split
+from zarrloader.sampling.balance import ClassTable
+from zarrloader.sampling.order import Epoch
+from zarrloader.sampling.steps import Steps
+from zarrloader.text import notice, one_of, whole_number
+
+
+def optional_number(value: int | None, option: str, least: int = 0) -> int | None:
+    return None if value is None else whole_number(value, option, least)
+
+
+class Traversal:
+    """A split, the kind of order that it is gone through in, this rank's share of it, and the position."""
+
+    def __init__(self, manifest: CommittedManifest, request: LoaderRequest) -> None:
+        one_of(request.last, "last", ("keep", "drop", "pad"))
+        if request.balance is not None and request.shuffle is False:
+            raise UsageError("balance draws rows at random, so it cannot go with shuffle=False.")
+        name = default_split(manifest) if request.split is None else request.split
+        manifest.members(name)  # a damaged split is reported now, not in the first pass
+        self._split = SplitView(manifest, name)
+        self.batch_size = whole_number(request.batch_size, "batch_size", 1)
+        self.last = request.last
+        self.balance = request.balance
+        if request.shuffle is None:
+            self.shuffle = bool(request.balance) or not self._split.for_evaluation
+        else:
+            self.shuffle = bool(request.shuffle)
+        self._rank = optional_number(request.rank, "rank")
+        self._world_size = optional_number(request.world_size, "world_size", 1)
+        self._inherited_ranks: ranks.Ranks | None = None
+        self._class_table: ClassTable | None = None
+        self.position = Position(self._split.version, optional_number(request.seed, "seed"))
+
+        # Arguments that are wrong whatever happens later are refused now.
+        if self._rank is not None and self._world_size is not None:
+            self.ranks()
+        if self.balance is not None:
+            self._classes(self.balance)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A spawned DataLoader worker is in no process group, so it inherits what this process sees.
+        return self.__dict__ | {"_inherited_ranks": self._inherited_ranks or ranks.detect(), "_class_table": None}
+
+    @property
+    def split(self) -> SplitView:
+        """In the version that the position names, which a state loaded in another process may have changed."""
+        if self._split.version != self.position.version:
+            self._split = self._split.at_version(self.position.version)
+            self._class_table = None
+        return self._split
+
+    @property
+    def seed(self) -> int:
+        seed = self.position.seed
+        return self.split.order.seed if seed is None else seed
+
+    def ranks(self) -> ranks.Ranks:
+        return ranks.resolve(self._rank, self._world_size, self._inherited_ranks)
+
+    def set_epoch(self, epoch: int) -> None:
+        self.position.set_epoch(whole_number(epoch, "epoch"))
+
+    def order(self, epoch: int) -> Epoch:
+        if self.balance is not None:
+            return self.split.balanced(self._classes(self.balance), epoch, self.seed)
+        if self.shuffle:
+            return self.split.shuffled(epoch, self.seed)
+        return self.split.in_store_order()
+
+    def _classes(self, field: str) -> ClassTable:
+        split = self.split
+        if self._class_table is None:
+            self._class_table = split.class_table(field)
+        return self._class_table
+
+    def steps(self, start: int = 0) -> Steps:
+        """This rank's part of a pass that begins ``start`` rows into an epoch."""
+        rank, world_size, _ = self.ranks()
+        return Steps(self.split.rows, start, self.batch_size, rank, world_size, self.last)
+
+    def upcoming_rows(self) -> Iterator[Array]:
+        """The row numbers of each batch of the next pass. The position stays where it is."""
+        epoch, start = self.position.upcoming
+        steps = self.steps(start)
+        windows = steps.shares(self.order(epoch))
+        rows = np.zeros(0, np.int64)
+        for step in range(steps.count):
+            size = steps.edge(step + 1) - steps.edge(step)
+            while len(rows) < size:
+                rows = np.concatenate([rows, next(windows)])
+            batch, rows = rows[:size], rows[size:]
+            if self.last == "pad":
+                batch = np.pad(batch, (0, self.batch_size - size), constant_values=PADDING_ROW)
+            yield batch
+
+    def announce(self) -> None:
+        """Say, once, what is worth knowing about the ranks."""
+        rank, world_size, origin = self.ranks()
+        if not self.position.claim_announcement():
+            return
+        split = self.split
+        if origin and world_size > 1:
+            notice(
+                f"This is rank {rank} of {world_size} (from {origin}), so the loader gives its share of "
+                f"{split.name!r}. To evaluate on a single rank, pass world_size=1."
+            )
+        lanes = split.order.lanes
+        dealt_into_lanes = self.shuffle and split.blocks > split.order.window_blocks
+        if dealt_into_lanes and lanes % world_size != 0:
+            better = world_size * max(1, lanes // world_size)
+            warnings.warn(
+                f"{world_size} ranks do not divide the manifest's {lanes} lanes. The rows are right, but "
+                f"each rank reads more than its share. Set lanes={better}: zarrloader split REPO --lanes {better}",
+                ZarrloaderWarning,
+                stacklevel=4,
+            )
+        if self.steps().count == 0:
+            warnings.warn(
+                f'{split.name!r} has fewer rows than one step takes, so last="drop" leaves no batch. '
+                "Use a smaller batch_size.",
+                ZarrloaderWarning,
+                stacklevel=4,
+            )

@@ -1,0 +1,241 @@
+"""Apply rules, in order, to an assignment of rows to splits."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from zarrloader.arrays import Array, distinct, spans
+from zarrloader.errors import ManifestError
+from zarrloader.manifest.conditions import matching
+from zarrloader.manifest.labels import Labels, read_labels
+from zarrloader.manifest.model import MOST_SPLITS, Rule, parse_range
+from zarrloader.sampling.groups import draw_groups
+from zarrloader.sampling.keys import derive
+from zarrloader.sampling.quotas import RowDraw, whole_weights
+from zarrloader.sampling.rowset import RowSet
+from zarrloader.store.store import Store
+from zarrloader.text import listing, plural, suggest
+
+#: Splits have the codes from 0 up.
+_UNPLACED = -2
+_EXCLUDED = -1
+#: Rows that are numbered at a time, which bounds the memory of a rule.
+_SLAB_ROWS = 1 << 20
+
+
+class _Lottery(NamedTuple):
+    """What a draw chooses between: for each outcome, a split's name and code, and its weight."""
+
+    names: list[str]
+    codes: Array
+    weights: list[int]
+    seed: str
+
+
+class Assignment:
+    """The split of every row while rules are applied.
+
+    A rule's ``pool`` is the mask, from the row ``start`` on, of the rows that it may place.
+    """
+
+    def __init__(self, store: Store, rows: int, splits: dict[str, RowSet], placed: int) -> None:
+        """Start from ``splits``, which account for the first ``placed`` of ``rows`` rows."""
+        self._store = store
+        self._codes = np.full(rows, _UNPLACED, np.int16)
+        self._codes[:placed] = _EXCLUDED
+        self._names = list(splits)
+        for code, members in enumerate(splits.values()):
+            self._codes[: members.end][members.mask(0, members.end)] = code
+
+    def splits(self) -> dict[str, RowSet]:
+        found = {name: RowSet.from_mask(self._codes == code) for code, name in enumerate(self._names)}
+        return {name: members for name, members in found.items() if members.count}
+
+    def _code(self, name: str | None) -> int:
+        if name is None:
+            return _EXCLUDED
+        if name not in self._names:
+            self._names.append(name)
+        return self._names.index(name)
+
+    def apply(self, rule: Rule, strict: bool) -> None:
+        """``strict`` is for a rule that a person has just written: it must have its intended effect."""
+        assert rule.over is not None
+        start, stop = self._bounds(rule.over)
+        codes = self._codes[start:stop]
+        pool = self._pool(rule, codes, strict)
+        if rule.kind == "to":
+            codes[self._select(pool, rule.where, rule.rows, start, strict)] = self._code(rule.to)
+        elif rule.holdout:
+            self._hold_out(rule.holdout, pool, start, strict)
+        elif rule.by:
+            self._by_value(rule.by, pool, start)
+        elif pool.any():
+            self._draw(rule, pool, start, strict)
+
+    def _pool(self, rule: Rule, codes: Array, strict: bool) -> Array:
+        if rule.within is None:
+            # Only a rule that names rows brings back an excluded one.
+            return np.ones(len(codes), bool) if rule.kind == "to" else codes != _EXCLUDED
+        pool = np.zeros(len(codes), bool)
+        if rule.within in self._names:
+            pool = codes == self._code(rule.within)
+        if strict and not pool.any():
+            raise ManifestError(f"There is no split {rule.within!r}. {suggest(rule.within, self.splits())}")
+        return pool
+
+    def _hold_out(self, conditions: list[str], pool: Array, start: int, strict: bool) -> None:
+        codes = self._codes[start : start + len(pool)]
+        codes[pool] = self._code("train")
+        pool_size = np.count_nonzero(pool)
+        held_out = self._select(pool, conditions, None, start, strict)
+        codes[held_out] = self._code("test")
+        if strict and np.count_nonzero(held_out) == pool_size:
+            raise ManifestError(f"{listing(conditions)} matches every row, so train would be empty.")
+
+    def _bounds(self, text: str) -> tuple[int, int]:
+        start, stop = parse_range(text)
+        if stop > len(self._codes):
+            raise ManifestError(f"The rows {text} are out of range: the last row is {len(self._codes) - 1}.")
+        return start, stop
+
+    def _select(self, pool: Array, where: list[str] | None, rows: list[str] | None, start: int, strict: bool) -> Array:
+        """Narrow the pool, in place."""
+        if where:
+            pool &= matching(self._store, where, start, start + len(pool), strict)
+        if rows:
+            pool &= RowSet.from_ranges(map(self._bounds, rows)).mask(start, start + len(pool))
+        if strict and not pool.any():
+            raise ManifestError(
+                f"{' and '.join(where or rows or ['The rule'])} matches no rows, so nothing was changed. "
+                "See the fields with `zarrloader info`."
+            )
+        return pool
+
+    def _by_value(self, name: str, pool: Array, start: int) -> None:
+        labels = read_labels(self._store, name)
+        present = np.flatnonzero(_class_sizes(labels, pool, start))
+        if len(present) > MOST_SPLITS:
+            raise ManifestError(
+                f"{name} has {len(present):,} values, and a manifest holds at most {MOST_SPLITS:,} splits. "
+                f"To keep its values together, use --ratios with --group {name}."
+            )
+        targets = np.zeros(len(labels), np.int16)
+        targets[present] = [self._code(labels.name(code) or "(empty)") for code in present]
+        for rows in _pool_rows(pool, start):
+            self._codes[rows] = targets[labels.codes[rows]]
+
+    def _draw(self, rule: Rule, pool: Array, start: int, strict: bool) -> None:
+        lottery = self._lottery(rule, start)
+        labels = self._strata(rule)
+        sizes = _class_sizes(labels, pool, start)
+        if strict and rule.stratify:
+            _require_large_classes(rule.stratify, labels, sizes, len(lottery.names))
+        if rule.group or rule.unit == "block":
+            units = self._draw_groups(rule, pool, start, labels, lottery)
+        else:
+            draw = RowDraw(sizes, lottery.weights, lottery.seed)
+            for rows in _pool_rows(pool, start):
+                self._codes[rows] = lottery.codes[draw(labels.codes[rows])]
+            units = int(sizes.sum())
+        if strict:
+            self._require_rows_in_each(rule, lottery, pool, start, units)
+
+    def _lottery(self, rule: Rule, start: int) -> _Lottery:
+        # Splits are listed in the order in which they get their codes.
+        for name in rule.ratios or ["train"]:
+            self._code(name)
+        if rule.ratios:
+            # Sorted, so that a tool that reorders JSON keys cannot change the draw.
+            names = sorted(rule.ratios)
+            weights = whole_weights([rule.ratios[name] for name in names])
+        else:
+            held_out = rule.held_out or "test"
+            names = [held_out if fold == rule.fold else "train" for fold in range(rule.folds or 0)]
+            weights = [1] * len(names)
+        codes = np.array([self._code(name) for name in names], np.int16)
+        return _Lottery(names, codes, weights, derive("ratios-1", rule.seed or 0, start, rule.within or ""))
+
+    def _strata(self, rule: Rule) -> Labels:
+        """The classes whose shares a draw keeps: without ``stratify``, one class of all rows."""
+        if rule.stratify:
+            return read_labels(self._store, rule.stratify)
+        return Labels(np.broadcast_to(np.uint8(0), len(self._codes)), np.zeros(1))
+
+    def _require_rows_in_each(self, rule: Rule, lottery: _Lottery, pool: Array, start: int, units: int) -> None:
+        counted = plural(units, "group" if rule.group else rule.unit or "row")
+        if rule.folds and units < rule.folds:
+            raise ManifestError(f"There are only {counted} for {rule.folds} folds. Use fewer folds.")
+        drawn = self._codes[start : start + len(pool)]
+        for name in dict.fromkeys(lottery.names):
+            if not (pool & (drawn == self._code(name))).any():
+                raise ManifestError(
+                    f"The split {name!r} would be empty: there are only {counted} to divide. "
+                    "Give it a larger ratio, or use fewer splits."
+                )
+
+    def _draw_groups(self, rule: Rule, pool: Array, start: int, labels: Labels, lottery: _Lottery) -> int:
+        """Place whole groups, or whole chunks if the rule names none. Return how many there were to place."""
+        grouping = read_labels(self._store, rule.group) if rule.group else None
+        chunk_rows = self._store.catalogue.chunk_rows
+
+        def group_of(rows: Array) -> Array:
+            return rows // chunk_rows if grouping is None else grouping.codes[rows].astype(np.int64)
+
+        group_count = len(self._codes) // chunk_rows + 1 if grouping is None else len(grouping)
+        homes = np.full(group_count, _UNPLACED, np.int16)
+        # Appended rows join the split where their group already is.
+        for rows in _pool_rows(self._codes[:start] >= 0, 0):
+            homes[group_of(rows)] = self._codes[rows]
+
+        # A cell is the rows of one group in one class.
+        tallies = []
+        for rows in _pool_rows(pool, start):
+            homeless = rows[homes[group_of(rows)] == _UNPLACED]
+            tallies.append(np.unique(group_of(homeless) * len(labels) + labels.codes[homeless], return_counts=True))
+        cells, counts = _add_tallies(tallies)
+        groups, classes = np.divmod(cells, len(labels))
+
+        free = distinct(groups)
+        if len(free):
+            group_numbers = np.searchsorted(free, groups)
+            class_numbers = np.searchsorted(distinct(classes), classes)
+            outcomes = draw_groups(group_numbers, class_numbers, counts, lottery.weights, lottery.seed)
+            homes[free] = lottery.codes[outcomes]
+        for rows in _pool_rows(pool, start):
+            self._codes[rows] = homes[group_of(rows)]
+        return len(free)
+
+
+def _require_large_classes(field: str, labels: Labels, sizes: Array, splits: int) -> None:
+    small = np.flatnonzero((sizes > 0) & (sizes < splits))
+    if len(small):
+        found = listing((f"{labels.name(code)!r} ({plural(sizes[code], 'row')})" for code in small), 5)
+        raise ManifestError(
+            f"Cannot stratify by {field}: {splits} splits need {splits} rows of each class, "
+            f"and these are too small: {found}. Exclude them first, or leave out --stratify."
+        )
+
+
+def _add_tallies(tallies: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+    """Several pairs of distinct values and their counts, as one."""
+    values, places = np.unique(np.concatenate([values for values, _ in tallies]), return_inverse=True)
+    totals = np.zeros(len(values), np.int64)
+    np.add.at(totals, places, np.concatenate([counts for _, counts in tallies]))
+    return values, totals
+
+
+def _pool_rows(pool: Array, start: int) -> Iterator[Array]:
+    for low, high in spans(0, len(pool), _SLAB_ROWS):
+        if len(rows := np.flatnonzero(pool[low:high])):
+            yield rows + (start + low)
+
+
+def _class_sizes(labels: Labels, pool: Array, start: int) -> Array:
+    sizes = np.zeros(len(labels), np.int64)
+    for rows in _pool_rows(pool, start):
+        sizes += np.bincount(labels.codes[rows], minlength=len(labels))
+    return sizes

@@ -1,0 +1,110 @@
+"""One committed version of a manifest, together with the store that it describes."""
+
+from __future__ import annotations
+
+import datetime
+from typing import Any
+
+from zarrloader.errors import ManifestError
+from zarrloader.manifest.model import Document
+from zarrloader.manifest.versions import Versions, parse_ref
+from zarrloader.sampling.rowset import RowSet
+from zarrloader.store.catalogue import Snapshot
+from zarrloader.store.store import Store
+from zarrloader.text import suggest
+
+#: The split that rows leave and the one that they enter. None is no split.
+Move = tuple[str | None, str | None]
+
+
+def require_same_data(store: Store, document: Document, origin: str) -> None:
+    if Snapshot(document.data.rows, document.data.id) not in store.catalogue.history:
+        raise ManifestError(
+            f"{origin}: data.id names other data ({document.data.rows:,} rows, id {document.data.id}) than "
+            f"{store.storage.url} holds ({store.rows:,} rows, id {store.id}). Ingest the same files with "
+            "the same options, or export a manifest of this repository."
+        )
+
+
+class CommittedManifest:
+    """``pinned`` says that this very version was asked for, so that no other may stand in for it."""
+
+    def __init__(self, store: Store, document: Document, pinned: bool = False) -> None:
+        if document.data.rows > store.rows:
+            store = store.newest()
+        require_same_data(store, document, document.ref)
+        self.store = store
+        self.document = document
+        self.pinned = pinned
+        self.versions = Versions(store.storage)
+        self.name = document.name
+        self.version = document.version or 0
+        self.split_rows = document.split_rows
+        self._members: dict[str, RowSet] = {}
+
+    @classmethod
+    def resolve(cls, store: Store, ref: str) -> CommittedManifest:
+        document = Versions(store.storage).resolve(ref)
+        _, version = parse_ref(ref)
+        return cls(store, document, pinned=version is not None)
+
+    @classmethod
+    def all_latest(cls, store: Store) -> list[CommittedManifest]:
+        versions = Versions(store.storage)
+        return [cls(store, versions.load(name, max(numbers))) for name, numbers in versions.list().items()]
+
+    def at_version(self, version: int) -> CommittedManifest:
+        return CommittedManifest(self.store, self.versions.resolve(f"{self.name}@{version}"), self.pinned)
+
+    def commit_times(self) -> dict[int, float]:
+        """When each version of this name was committed, oldest first."""
+        return self.versions.list(self.name)[self.name]
+
+    def require_split(self, split: str) -> None:
+        if split in self.split_rows:
+            return
+        message = f"{self.document.ref} has no split {split!r}. {suggest(split, self.split_rows)}"
+        if list(self.split_rows) == ["all"]:
+            message += " Divide it with `zarrloader split`."
+        raise ManifestError(message)
+
+    def members(self, split: str) -> RowSet:
+        self.require_split(split)
+        if split not in self._members:
+            self._members[split] = self.versions.members(self.document, split)
+        return self._members[split]
+
+    def all_members(self) -> dict[str, RowSet]:
+        return {split: self.members(split) for split in self.split_rows}
+
+    def log(self) -> list[dict[str, Any]]:
+        """This version and its ancestors, newest first."""
+        entries = []
+        for number, modified in self.commit_times().items():
+            if number > self.version:
+                continue
+            document = self.versions.load(self.name, number)
+            time = datetime.datetime.fromtimestamp(modified, datetime.UTC).isoformat(timespec="seconds")
+            entries.append(
+                {"version": number, "time": time, "message": document.message, "splits": document.split_rows}
+            )
+        return entries[::-1]
+
+    def moves_to(self, other: CommittedManifest) -> dict[Move, int]:
+        """How many rows are in another split in ``other``."""
+        for first, second in ((self, other), (other, self)):
+            # Only the longer store has both snapshots in its history.
+            longer = max(first.store, second.store, key=lambda store: store.rows)
+            require_same_data(longer, first.document, first.name)
+        old, new = self.all_members(), other.all_members()
+        shared = {(source, target): old[source].overlap(new[target]) for source in old for target in new}
+
+        moves: dict[Move, int] = {}
+        for (source, target), count in shared.items():
+            if source != target:
+                moves[source, target] = count
+        for source in old:
+            moves[source, None] = old[source].count - sum(shared[source, target] for target in new)
+        for target in new:
+            moves[None, target] = new[target].count - sum(shared[source, target] for source in old)
+        return {move: count for move, count in moves.items() if count}

@@ -1,0 +1,146 @@
+"""A version to be, and the splits that its rules give."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from zarrloader.errors import ManifestError, UsageError
+from zarrloader.manifest.assignment import Assignment
+from zarrloader.manifest.model import MOST_SPLITS, Document, Order, Rule, format_range, parse_range
+from zarrloader.manifest.versions import Versions
+from zarrloader.sampling.rowset import RowSet
+from zarrloader.store.store import Store
+from zarrloader.text import listing
+
+RECORDED_EPOCHS = 10
+
+
+@dataclass(frozen=True)
+class Draft:
+    rules: list[Rule]
+    order: Order
+    message: str
+    epochs: int = RECORDED_EPOCHS
+    #: A committed version whose stored splits may be built on.
+    base: Document | None = None
+    #: How many rows the rules were written for, if the store has grown since.
+    written_for: int | None = None
+    #: The file that the rules came from, for errors.
+    origin: str | None = None
+
+    @classmethod
+    def after(cls, base: Document, rules: list[Rule], message: str) -> Draft:
+        return cls([*base.rules, *rules], base.order, message, base.recorded_epochs, base, base.data.rows)
+
+
+def compute_splits(store: Store, versions: Versions, draft: Draft) -> tuple[list[Rule], dict[str, RowSet]]:
+    """The draft's rules with everything filled in, and the rows of each split."""
+    rules, extensions = _complete_rules(draft, store.rows)
+    assignment, applied = _starting_point(store, versions, draft, rules, extensions)
+    for number in range(applied, len(rules)):
+        try:
+            assignment.apply(rules[number], strict=_just_written(rules[number], store, draft.base))
+        except (ManifestError, UsageError) as error:
+            if draft.origin is None:
+                raise
+            raise ManifestError(f"{draft.origin}: rules[{number}]: {error}") from None
+    splits = assignment.splits()
+    if not 0 < len(splits) <= MOST_SPLITS:
+        raise ManifestError(
+            f"The rules leave rows in {len(splits):,} splits; a manifest needs 1 to {MOST_SPLITS:,}. "
+            "Nothing was changed."
+        )
+    return rules, splits
+
+
+def _complete_rules(draft: Draft, rows: int) -> tuple[list[Rule], list[Rule]]:
+    """All the rules, and those among them that were added for appended rows."""
+    old_rows = draft.written_for or rows
+    # Rules without a range at the end of the list were written just now, for all the rows. They stay last.
+    first_new = next((number for number, rule in enumerate(draft.rules) if rule.over is None), len(draft.rules))
+    if any(rule.over for rule in draft.rules[first_new:]):
+        first_new = len(draft.rules)
+    old = [_with_defaults(rule, old_rows) for rule in draft.rules[:first_new]]
+    new = [_with_defaults(rule, rows) for rule in draft.rules[first_new:]]
+    extensions = _extensions(old, old_rows, rows) if old_rows < rows else []
+    return [*old, *extensions, *new], extensions
+
+
+def _with_defaults(rule: Rule, rows: int) -> Rule:
+    defaults: dict[str, Any] = {"over": format_range(0, rows)}
+    if rule.draws:
+        defaults |= {"seed": 0, "algorithm": "ratios-1"}
+    keys = rule.plain()
+    for key, value in defaults.items():
+        if keys.get(key) is None:
+            keys[key] = value
+    return Rule(**keys)
+
+
+def _extensions(rules: list[Rule], old_rows: int, rows: int) -> list[Rule]:
+    """The rules that reached the old last row, once more for the appended rows."""
+    reaching = [rule for rule in rules if not rule.rows and parse_range(rule.over or "")[1] == old_rows]
+    return [Rule.model_validate(rule.plain() | {"over": format_range(old_rows, rows)}) for rule in reaching]
+
+
+def _starting_point(
+    store: Store, versions: Versions, draft: Draft, rules: list[Rule], extensions: list[Rule]
+) -> tuple[Assignment, int]:
+    """An assignment to go on from, and how many of the rules it has had."""
+    base = draft.base
+    if base and _can_build_on(base, rules, extensions):
+        try:
+            stored = {split: versions.members(base, split) for split in base.splits}
+        except ManifestError:
+            # Committing an export again is how damaged splits are repaired.
+            if draft.origin is None:
+                raise
+        else:
+            return Assignment(store, store.rows, stored, placed=base.data.rows), len(base.rules)
+    return Assignment(store, store.rows, {}, placed=0), 0
+
+
+def _can_build_on(base: Document, rules: list[Rule], extensions: list[Rule]) -> bool:
+    if rules[: len(base.rules)] != base.rules:
+        return False
+    # Stored splits cannot tell excluded from never placed, which only a draw over all rows must know.
+    return all(rule.kind == "to" or rule.within or rule in extensions for rule in rules[len(base.rules) :])
+
+
+def _just_written(rule: Rule, store: Store, base: Document | None) -> bool:
+    if base and rule in base.rules:
+        return False
+    first_row, _ = parse_range(rule.over or "")
+    extends_to_an_append = any(first_row == snapshot.rows for snapshot in store.catalogue.history)
+    return not extends_to_an_append
+
+
+def describe(rule: Rule) -> str:
+    """A rule in a few words, as a draft's default message."""
+    words = [_action(rule)]
+    if rule.within:
+        words.append(f"within {rule.within}")
+    if rule.stratify:
+        words.append(f"stratified by {rule.stratify}")
+    if rule.group:
+        words.append(f"grouped by {rule.group}")
+    if rule.unit == "block":
+        words.append("in whole blocks")
+    return ", ".join(words)
+
+
+def _action(rule: Rule) -> str:
+    if rule.ratios:
+        return "split " + ", ".join(f"{name}={share:.4g}" for name, share in rule.ratios.items())
+    if rule.holdout:
+        return f"hold out {' and '.join(rule.holdout)}"
+    if rule.by:
+        return f"split by {rule.by}"
+    if rule.kind != "to":
+        return f"fold {rule.fold} of {rule.folds}"
+    selectors = list(rule.where or [])
+    if rule.rows:
+        selectors.append(f"rows {listing(rule.rows, 4)}")
+    rows = " and ".join(selectors)
+    return f"exclude {rows}" if rule.excludes else f"move {rows or 'every row'} to {rule.to}"

@@ -1,0 +1,96 @@
+"""The order's default settings, and the epochs that follow from them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from zarrloader.manifest.model import Order
+from zarrloader.manifest.parsing import from_options
+from zarrloader.sampling.order import EachBlockOnce, Spread, epoch_seed
+from zarrloader.sampling.rowset import RowSet
+from zarrloader.store.store import Store
+from zarrloader.text import parse_size
+
+_WINDOW_BYTES = 256 << 20
+#: Planning a window takes some tens of bytes a row, which would dwarf very small rows.
+_WINDOW_ROWS = 1 << 21
+_FEWEST_BLOCKS = 4
+
+#: Each block is one request to a bucket, so there a block joins chunks up to this size.
+_REMOTE_BLOCK_BYTES = 1 << 20
+_MOST_CHUNKS_IN_BLOCK = 16
+#: Larger blocks mix worse, so a bucket's default window grows, by at most this factor, towards so many blocks.
+_REMOTE_GROWTH = 4
+_REMOTE_BLOCKS = 512
+#: A window that was asked for keeps its size, so there the blocks shrink to stay this many.
+_BLOCKS_IN_ASKED_WINDOW = 256
+
+#: Numbers that the usual world sizes divide, best first.
+_LANE_COUNTS = (48, 24, 8, 4, 2)
+#: Neighbouring lanes share a block, and windows can be half full: this keeps the extra reads under a tenth.
+_BLOCKS_PER_LANE = 20
+
+
+def choose_order(
+    store: Store,
+    base: Order | None = None,
+    window: int | str | None = None,
+    lanes: int | None = None,
+    seed: int | None = None,
+) -> Order:
+    """``base``, or the defaults for this store, with the given settings changed."""
+    settings: dict[str, Any] = base.plain() if base else {"algorithm": "spread-1", "seed": 0}
+    if base is None or window is not None:
+        asked_bytes = None if window is None else parse_size(window, "--window")
+        settings |= _geometry(store, asked_bytes)
+    if lanes is not None:
+        settings["lanes"] = lanes
+    if seed is not None:
+        settings["seed"] = seed
+    return from_options(Order, settings)
+
+
+def training_row_bytes(store: Store) -> float:
+    return sum(map(store.row_bytes, store.training_fields()))
+
+
+def _geometry(store: Store, asked_bytes: int | None) -> dict[str, int]:
+    row_bytes = max(1.0, training_row_bytes(store))
+    block_rows = _block_rows(store, row_bytes, asked_bytes)
+    if asked_bytes is None:
+        blocks = _default_window_blocks(store, block_rows, row_bytes)
+    else:
+        blocks = max(1, int(asked_bytes // (block_rows * row_bytes)))
+    return {"block_rows": block_rows, "window_blocks": blocks, "lanes": _lanes(block_rows, blocks)}
+
+
+def _block_rows(store: Store, row_bytes: float, asked_bytes: int | None) -> int:
+    chunk_rows = store.catalogue.chunk_rows
+    if not store.storage.remote:
+        return chunk_rows
+    block_bytes = _REMOTE_BLOCK_BYTES
+    if asked_bytes is not None:
+        block_bytes = min(block_bytes, asked_bytes // _BLOCKS_IN_ASKED_WINDOW)
+    chunks = math.ceil(block_bytes / (chunk_rows * row_bytes))
+    return chunk_rows * max(1, min(_MOST_CHUNKS_IN_BLOCK, chunks))
+
+
+def _default_window_blocks(store: Store, block_rows: int, row_bytes: float) -> int:
+    fitting = int(_WINDOW_BYTES // (block_rows * row_bytes))
+    blocks = max(_FEWEST_BLOCKS, min(fitting, _WINDOW_ROWS // block_rows))
+    if not store.storage.remote:
+        return blocks
+    grown = min(_REMOTE_BLOCKS, _REMOTE_GROWTH * blocks, _REMOTE_GROWTH * _WINDOW_ROWS // block_rows)
+    return max(blocks, grown)
+
+
+def _lanes(block_rows: int, window_blocks: int) -> int:
+    # A block of one row is never shared.
+    most = window_blocks if block_rows == 1 else window_blocks // _BLOCKS_PER_LANE
+    return next((count for count in _LANE_COUNTS if count <= most), 1)
+
+
+def spread(order: Order, members: RowSet, split: str, epoch: int, seed: int | None = None) -> Spread:
+    key = epoch_seed(order.seed if seed is None else seed, split, epoch)
+    return Spread(EachBlockOnce(members, order.block_rows), key, order.window_blocks, order.lanes)

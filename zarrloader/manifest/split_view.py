@@ -1,0 +1,110 @@
+"""All that a loader or a report needs of one split."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from zarrloader.errors import ManifestError
+from zarrloader.manifest.committed import CommittedManifest
+from zarrloader.manifest.labels import label_of, read_labels
+from zarrloader.manifest.order import spread
+from zarrloader.sampling import balance
+from zarrloader.sampling.keys import derive
+from zarrloader.sampling.order import EachBlockOnce, Spread, StoreOrder
+from zarrloader.sampling.rowset import RowSet
+from zarrloader.text import EVALUATION_NAMES, whole_number
+
+#: Store order mixes nothing, so its windows are this many times smaller than the manifest's.
+_STORE_ORDER_SHRINK = 4
+
+
+class SplitView:
+    """One split in one version of a manifest: its store, its rows, and the orders in which they can come."""
+
+    def __init__(self, manifest: CommittedManifest, name: str) -> None:
+        manifest.require_split(name)
+        self._manifest = manifest
+        self.name = name
+        self.rows = manifest.split_rows[name]
+        self.store = manifest.store
+        self.order = manifest.document.order
+        self.data_id = manifest.document.data.id
+        self.ref = manifest.document.ref
+        self.version = manifest.version
+
+    @property
+    def members(self) -> RowSet:
+        """Read on first use."""
+        return self._manifest.members(self.name)
+
+    @property
+    def for_evaluation(self) -> bool:
+        return self.name.lower() in EVALUATION_NAMES
+
+    @property
+    def blocks(self) -> int:
+        """How many blocks hold any of the split's rows."""
+        return int(np.count_nonzero(self.members.block_counts(self.order.block_rows)))
+
+    @property
+    def identity(self) -> str:
+        """Equal for two views that give the same rows in the same order, given the same seed."""
+        order = self.order.plain() | {"seed": 0}
+        return derive(self._manifest.document.splits[self.name].sha256, self.name, *order.values())
+
+    def likely_label(self) -> str | None:
+        return label_of(self.store, self._manifest.document)
+
+    def at_version(self, version: int) -> SplitView:
+        return SplitView(self._manifest.at_version(version), self.name)
+
+    def stand_in(self, ref: str) -> SplitView | None:
+        """This split in the other version that ``ref`` names, if there is one and this one is not pinned."""
+        manifest = self._manifest
+        name, _, number = ref.partition("@")
+        if manifest.pinned or name != manifest.name or not number.isdigit():
+            return None
+        if int(number) == self.version or int(number) not in manifest.commit_times():
+            return None
+        other = manifest.at_version(int(number))
+        return SplitView(other, self.name) if self.name in other.split_rows else None
+
+    def shuffled(self, epoch: int, seed: int | None = None) -> Spread:
+        """An epoch's order, checked against the manifest's record where it has one."""
+        plan = spread(self.order, self.members, self.name, whole_number(epoch, "epoch"), seed)
+        records = self._manifest.document.epochs.get(self.name, [])
+        recorded = epoch < len(records) and seed in (None, self.order.seed)
+        if recorded and plan.digest() != records[epoch].sha256:
+            raise ManifestError(
+                f"Epoch {epoch} of {self.name} in {self.ref} does not replay to its recorded digest, so "
+                f"the order would not be the recorded one. Report this, with NumPy's version ({np.__version__})."
+            )
+        return plan
+
+    def in_store_order(self) -> StoreOrder:
+        visits = EachBlockOnce(self.members, self.order.block_rows)
+        return StoreOrder(visits, max(1, self.order.window_blocks // _STORE_ORDER_SHRINK))
+
+    def class_table(self, field: str) -> balance.ClassTable:
+        labels = read_labels(self.store, field)
+        members = self.members
+        # Classes are numbered among those present, so that classes that an append adds change nothing.
+        present = labels.sizes(members) > 0
+        numbers = (np.cumsum(present) - 1).astype(labels.codes.dtype)
+        codes = numbers[labels.codes[: members.end]]
+        return balance.ClassTable(members, self.order.block_rows, codes, len(labels))
+
+    def balanced(self, table: balance.ClassTable, epoch: int, seed: int) -> Spread:
+        """An epoch that draws every class of ``class_table`` equally often."""
+        key = derive(balance.ALGORITHM, seed, self.name, epoch)
+        return Spread(balance.BalancedVisits(table, key), key, self.order.window_blocks, self.order.lanes)
+
+
+def split_views(manifest: CommittedManifest) -> dict[str, SplitView]:
+    return {name: SplitView(manifest, name) for name in manifest.split_rows}
+
+
+def default_split(manifest: CommittedManifest) -> str:
+    """The only split, or else train."""
+    names = list(manifest.split_rows)
+    return names[0] if len(names) == 1 else "train"
