@@ -66,3 +66,11 @@ def test_stats_are_stable_and_see_only_their_split(tmp_path, layout, monkeypatch
         np.testing.assert_allclose(stats[name], reference(x[rows], axis=0), rtol=1e-6)
     assert stats.nan_count.tolist() == np.isnan(x[rows]).sum(0).tolist() and stats.rows == 300
     assert repo.stats("y").max == 2**60 + 499
+
+
+def test_the_engine_takes_a_repository_and_a_manifest_as_objects(built):
+    repo, arrays = built
+    manifest = repo.manifest()
+    dataset = xr.open_dataset(repo, engine="zarrloader", split="test", manifest=manifest, drop_variables="name")
+    same_bits(dataset.x[::2].values, arrays["x"][manifest.rows("test")[::2]])
+    assert dataset.attrs == {"manifest": "default@2"} and "name" not in dataset

@@ -115,9 +115,9 @@ def _guess_label(store: Store) -> str | None:
 def _holds_classes(store: Store, field: Field, rows_per_class: int) -> bool:
     if field.kind == "category":
         return len(store.categories(field.name)) > 1
+    if field.dtype.kind not in "iubf":
+        return False
     sample = store.slice(field, 0, min(store.rows, _SAMPLED_ROWS)).to_dense()
-    if field.dtype.kind == "f":
-        whole_numbers = bool((sample == np.round(sample)).all())
-    else:
-        whole_numbers = field.dtype.kind in "iub"
-    return whole_numbers and len(np.unique(sample)) <= len(sample) // rows_per_class
+    if field.dtype.kind == "f" and not (sample == np.round(sample)).all():
+        return False
+    return len(np.unique(sample)) <= len(sample) // rows_per_class
