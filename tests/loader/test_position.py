@@ -87,9 +87,9 @@ class Frameworks(RuleBasedStateMachine):
         self.position.set_epoch(epoch)
         self.model.set_epoch(epoch)
 
-    @rule(epoch=epochs, row=st.integers(0, 14))
-    def load_a_state(self, epoch, row):
-        row = min(row, self.model.rows)
+    @rule(epoch=epochs, rows_left=st.sampled_from([0, 1, BATCH, BATCH + 1, 9, 14]))
+    def load_a_state(self, epoch, rows_left):
+        row = max(0, self.model.rows - rows_left)
         self.position.restore(1, None, Place(epoch, row))
         self.model.go_to(epoch, row)
 
@@ -186,7 +186,7 @@ class Frameworks(RuleBasedStateMachine):
 
 
 TestFrameworks = Frameworks.TestCase
-TestFrameworks.settings = settings(max_examples=100, stateful_step_count=25)
+TestFrameworks.settings = settings(max_examples=400, stateful_step_count=25)
 
 
 def test_only_passes_that_were_cut_short_count_as_restarts():

@@ -85,15 +85,11 @@ class Prefetcher:
             self._read_workers.join()
 
     def _start(self, tasks: list[Task]) -> None:
+        if not tasks:
+            return
         for kind, alike in groupby(tasks, type):
             workers = self._read_workers if kind is ReadTask else self._workers
             workers.submit(_URGENCY[kind], [partial(self._run, task) for task in alike])
-
-    def _follow_up(self, tasks: list[Task]) -> None:
-        """Under the lock, after every event: start what it made possible, and wake the consumer if it has news."""
-        self._start(tasks)
-        if self._scheduler.ready or self._scheduler.obstacle is not None:
-            self._changed.notify()
 
     def _run(self, task: Task) -> None:
         try:
@@ -108,14 +104,14 @@ class Prefetcher:
         except BaseException as error:
             with self._lock:
                 self._scheduler.failed(task, error)
-                self._follow_up([])
+                self._changed.notify()
 
     def _plan(self, task: PlanTask) -> None:
         rows, ends_pass = next(self._window_rows)
         plan = self._reader.plan(rows, task.buffer)
         self._announced_reads[task.buffer] = 0
         with self._lock:
-            self._follow_up(self._scheduler.planned(task, plan, len(rows), len(plan.reads), ends_pass))
+            self._start(self._scheduler.planned(task, plan, len(rows), len(plan.reads), ends_pass))
 
     def _read(self, task: ReadTask) -> None:
         window = task.window
@@ -128,13 +124,13 @@ class Prefetcher:
             self._reader.read_ahead(read)
         self._reader.run(window.plan.reads[task.number])
         with self._lock:
-            self._follow_up(self._scheduler.was_read(task))
+            self._start(self._scheduler.was_read(task))
 
     def _gather(self, task: GatherTask) -> None:
         part = self._reader.gather(task.window.plan, task.start, task.stop)
         with self._lock:
             collation, tasks = self._scheduler.gathered(task, part)
-            self._follow_up(tasks)
+            self._start(tasks)
         if collation is not None:
             self._run(collation)
 
@@ -142,7 +138,8 @@ class Prefetcher:
         batches = self._collator.collate(task.group.parts, task.group.sizes)
         with self._lock:
             self._scheduler.collated(task, batches)
-            self._follow_up([])
+            if self._scheduler.ready:
+                self._changed.notify()
 
 
 def window_rows(order: Callable[[int], Epoch], epoch: int, steps: Steps) -> Iterator[tuple[Array, bool]]:
