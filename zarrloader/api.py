@@ -53,6 +53,10 @@ def ingest(
     dtype: Mapping[str, Any] | None = None,
     path_fields: str | Iterable[str] | None = None,
     labels: Location | None = None,
+    encoding: str | None = None,
+    decode: bool = False,
+    features: str | None = None,
+    raw: str | None = None,
     codec: str = "auto",
     layout: str = "auto",
     shuffle: bool = False,
@@ -72,8 +76,9 @@ def ingest(
     sources : path, URL or glob, or a list of them
     to : path or URL
     fields : dict, optional
-        Field names and their variables, such as ``{"x": "0[:, :80]", "y": "0[:, 80]"}``.
-        By default every variable that has one entry for each sample.
+        Field names and where their values are: ``VARIABLE``, ``FILES`` or ``FILES::VARIABLE``, perhaps with an index,
+        as in ``{"x": "0[:, :80]"}``. Placeholders pair them, as in ``{"x": "images/{id}.npy", "y": "masks/{id}.npy"}``.
+        By default the layout is recognised, and every variable that has one entry for each sample is taken.
     sample_axis : int, "none" or dict
         The first field's sample axis; ``"none"`` or None makes each file one sample.
         A dict sets it for each named field.
@@ -82,7 +87,15 @@ def ingest(
     path_fields : str, optional
         Names for the last folder levels, such as ``"split/label"``.
     labels : path or URL, optional
-        A CSV or TSV table, joined by file name or by sample identifier.
+        A text table or a workbook, joined by file name or by sample identifier.
+    encoding : str, optional
+        Of a text table that is not UTF-8, such as ``"gbk"``.
+    decode : bool
+        Apply each file's CF scale, offset, fill value and time units.
+    features : {"common", "all"}, optional
+        For files with different feature names: keep the shared ones, or all with zeros (sparse) or NaN.
+    raw : str, optional
+        For files without a header: the dtype and the shape of a sample, as in ``"float32,28,28"``.
     codec : {"auto", "none", "lz4", "zstd"}
     layout : {"auto", "dense", "sparse"}
     shuffle : bool
@@ -109,6 +122,10 @@ def ingest(
         dtype=dtype,
         path_fields=path_fields,
         labels=labels,
+        encoding=encoding,
+        decode=decode,
+        features=features,
+        raw=raw,
         codec=codec,
         layout=layout,
         shuffle=shuffle,

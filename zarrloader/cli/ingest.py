@@ -10,11 +10,12 @@ import zarrloader
 from zarrloader.cli import output
 from zarrloader.cli.common import Json, StorageOptions, examples, pairs, storage_options
 from zarrloader.errors import SourceError, UsageError
-from zarrloader.text import format_shape, format_size, listing, plural, printable
+from zarrloader.text import format_shape, format_size, listing, plural, printable_lines
 
 Repeated = list[str] | None
 #: The options that the Python call takes as they are.
-_PASSED_ON = "path_fields labels codec layout shuffle seed append overwrite on_error memory workers scheduler"
+_READING_OPTIONS = ("path_fields", "labels", "encoding", "decode", "features", "raw", "on_error")
+_WRITING_OPTIONS = ("codec", "layout", "shuffle", "seed", "append", "overwrite", "memory", "workers", "scheduler")
 
 
 def register(app: typer.Typer) -> None:
@@ -29,6 +30,7 @@ def register(app: typer.Typer) -> None:
         epilog=examples(
             "zarrloader ingest data/ --to data.zarr",
             "zarrloader ingest a.npy --to r --field 'x=0[:, :80]' --field 'y=0[:, 80]'",
+            "zarrloader ingest data/ --to r --field 'x=images/{id}.npy' --field 'y=masks/{id}.npy'",
             "zarrloader ingest gs://bucket/raw --to gs://bucket/data.zarr --shuffle",
         ),
     )(_command)
@@ -39,7 +41,8 @@ def _command(
     sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Files, folders or globs.")],
     to: Annotated[str | None, Option(metavar="REPO", help="The repository to make.")] = None,
     field: Annotated[
-        Repeated, Option(metavar="NAME=VARIABLE", help="Repeatable. Default: every variable with one entry per sample.")
+        Repeated,
+        Option(metavar="NAME=WHERE", help="VARIABLE, FILES or FILES::VARIABLE, with {placeholders}. Repeatable."),
     ] = None,
     sample_axis: Annotated[
         Repeated,
@@ -54,6 +57,14 @@ def _command(
     labels: Annotated[
         str | None, Option(metavar="TABLE.csv", help="Columns joined by file name or sample identifier.")
     ] = None,
+    encoding: Annotated[str | None, Option(metavar="NAME", help="Of a text table that is not UTF-8.")] = None,
+    decode: Annotated[bool, Option("--decode", help="Apply CF scales, fill values and time units.")] = False,
+    features: Annotated[
+        str | None, Option(metavar="common|all", help="Which to keep where files differ in their feature names.")
+    ] = None,
+    raw: Annotated[
+        str | None, Option(metavar="DTYPE[,N...]", help="For headerless files: the type and shape of a sample.")
+    ] = None,
     codec: Annotated[str, Option(metavar="auto|none|lz4|zstd", help="The compressor.")] = "auto",
     layout: Annotated[str, Option(metavar="auto|dense|sparse", help="How to store 2-D fields.")] = "auto",
     shuffle: Annotated[bool, Option("--shuffle", help="Store the rows in random order.")] = False,
@@ -67,9 +78,9 @@ def _command(
     storage_option: StorageOptions = None,
     as_json: Json = False,
 ) -> None:
-    options: dict[str, Any] = {name: context.params[name] for name in _PASSED_ON.split()}
+    options: dict[str, Any] = {name: context.params[name] for name in (*_READING_OPTIONS, *_WRITING_OPTIONS)}
     options |= {
-        "fields": pairs([_with_name(item, item) for item in field or ()], "--field", "NAME=VARIABLE"),
+        "fields": pairs([_with_name(item, item) for item in field or ()], "--field", "NAME=WHERE"),
         "sample_axis": dict(_with_name(item, "").rsplit("=", 1) for item in sample_axis or ()),
         "dtype": pairs(dtype, "--dtype", "FIELD=DTYPE"),
         "storage_options": storage_options(storage_option),
@@ -106,7 +117,7 @@ def _show_inspection(found: dict[str, Any], as_json: bool) -> None:
         for name, reason in (found["skipped"] | found["damaged"]).items():
             output.say(f"skip {name}: {reason}")
         for line in found["notices"]:
-            print(f"note: {printable(line)}")
+            print(f"note: {printable_lines(line)}")
     if found["problem"]:
         raise SourceError(found["problem"])
 

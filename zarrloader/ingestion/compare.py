@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,7 +97,7 @@ class _Comparer:
 
     def compare(self, sources: tuple[Source, ...], request: IngestRequest) -> Iterator[Difference]:
         with Executors() as executors:
-            inventory = read_headers(Listing(self._root, sources), True, request.settings, executors)
+            inventory = read_headers(Listing(self._root, sources), replace(request, skip_damaged=True), executors)
         for url, cause in inventory.damaged.items():
             yield Difference(self._codes[url], cause)
         if inventory.files:

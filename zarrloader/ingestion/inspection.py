@@ -32,7 +32,7 @@ def inspect_sources(request: IngestRequest) -> dict[str, Any]:
         base = Store(storage, read_catalogue(storage))
         found, request = narrow_to_new(found, request, base)
     with Executors(request.scheduler) as executors:
-        inventory = read_headers(found, request.skip_damaged, request.settings, executors)
+        inventory = read_headers(found, request, executors)
     if not found.sources:
         return _describe_sources(inventory)
     try:

@@ -35,7 +35,7 @@ def run_ingest(request: IngestRequest) -> Storage:
     if base is not None:
         found, request = narrow_to_new(found, request, base)
     with Executors(request.scheduler) as executors:
-        inventory = read_headers(found, request.skip_damaged, request.settings, executors)
+        inventory = read_headers(found, request, executors)
         if base is not None and not inventory.files:
             for line in (*inventory.notices, "There is nothing new to append."):
                 notice(line)
@@ -54,7 +54,7 @@ def _fingerprint(request: IngestRequest, found: Listing) -> str:
     """Equal when the same command is run again on the same files, on whatever workers."""
     settings = request.settings
     command = {
-        "recipe": request.recipe.encode(),
+        "recipe": request.recipe.to_record(),
         "mode": request.mode.name,
         "skip_damaged": request.skip_damaged,
         "storing": [settings.codec, settings.layout, settings.shuffle, settings.seed],

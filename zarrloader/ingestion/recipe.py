@@ -12,7 +12,8 @@ import numpy as np
 
 from zarrloader.errors import UsageError
 from zarrloader.sources.values import unusable
-from zarrloader.storage import Location
+from zarrloader.storage import Location, open_storage
+from zarrloader.text import one_of
 
 #: The key in ``Recipe.axes`` that stands for the main field, which is the first.
 MAIN = ""
@@ -20,6 +21,8 @@ MAIN = ""
 Axis = int | None
 AxisOption = int | str | None | Mapping[str, int | str | None]
 TEXT_TYPES = ("category", "text")
+#: The format requires these keys. Others are left out where they have their default.
+_ALWAYS_RECORDED = ("fields", "axes", "dtypes", "path_fields", "labels")
 
 
 @dataclass(frozen=True)
@@ -31,13 +34,21 @@ class Recipe:
     dtypes: Mapping[str, str] = field(default_factory=dict)
     path_fields: tuple[str, ...] | None = None
     labels: str | None = None
+    encoding: str | None = None
+    decode: bool = False
+    features: str | None = None
+    raw: str | None = None
+    #: No option, but recorded with them: the folders from which patterns start, as prefixes of sources' names.
+    anchors: tuple[str, ...] = ("",)
 
-    def encode(self) -> dict[str, Any]:
-        return asdict(self)
+    def to_record(self) -> dict[str, Any]:
+        defaults = asdict(Recipe())
+        return {key: value for key, value in asdict(self).items() if key in _ALWAYS_RECORDED or value != defaults[key]}
 
     @classmethod
-    def decode(cls, recorded: Mapping[str, Any]) -> Recipe:
-        return cls(**{**recorded, "path_fields": tuple(recorded["path_fields"])})
+    def from_record(cls, recorded: Mapping[str, Any]) -> Recipe:
+        lists = {key: tuple(value) for key, value in recorded.items() if isinstance(value, list)}
+        return cls(**{**recorded, **lists})
 
     def completed_by(self, earlier: Recipe) -> Recipe:
         """Fill in what was left out from how earlier files were read."""
@@ -47,6 +58,10 @@ class Recipe:
             dtypes={**earlier.dtypes, **self.dtypes},
             path_fields=earlier.path_fields if self.path_fields is None else self.path_fields,
             labels=self.labels or earlier.labels,
+            encoding=self.encoding or earlier.encoding,
+            decode=self.decode or earlier.decode,
+            features=self.features or earlier.features,
+            raw=self.raw or earlier.raw,
         )
 
     def arguments(self) -> list[str]:
@@ -61,21 +76,36 @@ class Recipe:
             words += ["--sample-axis", value if name == MAIN else f"{name}={value}"]
         if self.path_fields is not None:
             words += ["--path-fields", "/".join(self.path_fields) or "none"]
-        if self.labels:
-            words += ["--labels", self.labels]
+        plain = {"--labels": self.labels, "--encoding": self.encoding, "--features": self.features, "--raw": self.raw}
+        for flag, text in plain.items():
+            if text:
+                words += [flag, without_credentials(text)]
+        if self.decode:
+            words.append("--decode")
         return words
 
 
+def without_credentials(place: str) -> str:
+    return open_storage(place).url if "://" in place else place
+
+
 def parse_recipe(
+    *,
     fields: Mapping[str, str | int] | None,
     sample_axis: AxisOption,
     dtype: Mapping[str, Any] | None,
     path_fields: str | Iterable[str] | None,
     labels: Location | None,
+    encoding: str | None,
+    decode: bool,
+    features: str | None,
+    raw: str | None,
 ) -> Recipe:
     for option, value in (("fields", fields), ("dtype", dtype)):
         if not isinstance(value, Mapping | None):
             raise UsageError(f'{option} maps field names to values, as in {option}={{"x": ...}}.')
+    if features is not None:
+        one_of(features, "--features", ("common", "all"))
     axes = sample_axis if isinstance(sample_axis, Mapping) else {MAIN: sample_axis}
     return Recipe(
         fields={name: str(where) for name, where in (fields or {}).items()},
@@ -83,6 +113,10 @@ def parse_recipe(
         dtypes={name: _parse_dtype(name, value) for name, value in (dtype or {}).items()},
         path_fields=None if path_fields is None else _parse_levels(path_fields),
         labels=None if labels is None else os.fspath(labels),
+        encoding=encoding,
+        decode=bool(decode),
+        features=features,
+        raw=raw,
     )
 
 

@@ -42,7 +42,7 @@ class SourceRecord:
             root=document["root"],
             sources=tuple(RecordedSource(**item) for item in document["sources"]),
             skipped={item["path"]: item["reason"] for item in document["skipped"]},
-            recipes=tuple(map(Recipe.decode, document["recipes"])),
+            recipes=tuple(map(Recipe.from_record, document["recipes"])),
             optional=tuple(document["optional"]),
         )
 
@@ -51,7 +51,7 @@ class SourceRecord:
             "root": self.root,
             "sources": [source._asdict() for source in self.sources],
             "skipped": [{"path": path, "reason": reason} for path, reason in self.skipped.items()],
-            "recipes": [recipe.encode() for recipe in self.recipes],
+            "recipes": [recipe.to_record() for recipe in self.recipes],
             "optional": self.optional,
         }
 

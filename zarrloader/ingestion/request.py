@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import shlex
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from zarrloader.errors import UsageError
-from zarrloader.ingestion.recipe import AxisOption, Recipe, parse_recipe
-from zarrloader.storage import Location, open_storage
+from zarrloader.ingestion.recipe import AxisOption, Recipe, parse_recipe, without_credentials
+from zarrloader.storage import Location
 from zarrloader.store.transaction import Mode
 from zarrloader.text import one_of, parse_size, whole_number
 from zarrloader.writing.specs import WriteSettings
 
-_MOST_SOURCES_SHOWN = 3
+#: More sources than this are shown as a glob, where one gives just them.
+_FEW_SOURCES = 8
 _MODE_FLAGS = {Mode.CREATE: [], Mode.APPEND: ["--append"], Mode.OVERWRITE: ["--overwrite"]}
 
 
@@ -30,19 +32,36 @@ class IngestRequest:
     scheduler: Any = None
     storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
 
+    def with_recipe(self, **changes: Any) -> IngestRequest:
+        return replace(self, recipe=replace(self.recipe, **changes))
+
     def command(self, *more: str) -> str:
-        """This ingest as a command line, with further arguments."""
-        words = ["zarrloader", "ingest", *map(_without_credentials, self.sources[:_MOST_SOURCES_SHOWN])]
-        if len(self.sources) > _MOST_SOURCES_SHOWN:
-            words.append("...")
-        words += ["--to", _without_credentials(self.to), *self.recipe.arguments()]
+        """This ingest as one line to paste, with further arguments. Storage options may be secret, and are left out."""
+        sources = map(without_credentials, _shortened(self.sources))
+        words = ["zarrloader", "ingest", *sources, "--to", without_credentials(self.to), *self.recipe.arguments()]
+        defaults = WriteSettings()
+        for option in ("codec", "layout", "seed", "memory"):
+            if (value := getattr(self.settings, option)) != getattr(defaults, option):
+                words += [f"--{option}", str(value)]
         if self.settings.shuffle:
             words.append("--shuffle")
+        if self.skip_damaged:
+            words += ["--on-error", "skip"]
         return shlex.join([*words, *_MODE_FLAGS[self.mode], *more])
 
+    def command_to_redo(self, *more: str) -> str:
+        """The same for a notice, which is read when the repository already exists."""
+        return (self if self.mode is Mode.APPEND else replace(self, mode=Mode.OVERWRITE)).command(*more)
 
-def _without_credentials(place: str) -> str:
-    return open_storage(place).url if "://" in place else place
+
+def _shortened(sources: tuple[str, ...]) -> tuple[str, ...]:
+    """A shell has often expanded a glob into thousands of files."""
+    if len(sources) <= _FEW_SOURCES or "://" in sources[0]:
+        return sources
+    paths = [source.split("/") for source in sources]
+    levels = [level[0] if len(set(level)) == 1 else "*" for level in zip(*paths)]
+    pattern = "/".join(levels) + os.path.splitext(sources[0])[1]
+    return (pattern,) if set(glob.glob(pattern)) == set(sources) else sources
 
 
 def make_request(
@@ -54,6 +73,10 @@ def make_request(
     dtype: Mapping[str, Any] | None = None,
     path_fields: str | Iterable[str] | None = None,
     labels: Location | None = None,
+    encoding: str | None = None,
+    decode: bool = False,
+    features: str | None = None,
+    raw: str | None = None,
     codec: str = "auto",
     layout: str = "auto",
     shuffle: bool = False,
@@ -70,7 +93,17 @@ def make_request(
     places = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     if not places:
         raise UsageError("No source was given. Name a file, a folder or a glob.")
-    recipe = parse_recipe(fields, sample_axis, dtype, path_fields, labels)
+    recipe = parse_recipe(
+        fields=fields,
+        sample_axis=sample_axis,
+        dtype=dtype,
+        path_fields=path_fields,
+        labels=labels,
+        encoding=encoding,
+        decode=decode,
+        features=features,
+        raw=raw,
+    )
     one_of(codec, "--codec", ("auto", "none", "lz4", "zstd"))
     one_of(layout, "--layout", ("auto", "dense", "sparse"))
     one_of(on_error, "--on-error", ("stop", "skip"))

@@ -9,6 +9,7 @@ from zarrloader.arrays import spans
 from zarrloader.errors import DamagedSource
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.discover.listing import Listing
+from zarrloader.ingestion.request import IngestRequest
 from zarrloader.progress import progress
 from zarrloader.sources.file import Source
 from zarrloader.sources.protocol import Contents
@@ -16,7 +17,6 @@ from zarrloader.sources.registry import read_contents
 from zarrloader.storage import Storage
 from zarrloader.writing.budget import Budget
 from zarrloader.writing.executors import Executors
-from zarrloader.writing.specs import WriteSettings
 from zarrloader.writing.stream import Workload
 
 #: Starting worker processes costs about as much as this many HDF5 headers.
@@ -30,8 +30,8 @@ def many_local_files(storage: Storage, count: int) -> bool:
     return not storage.remote and count >= MANY_FILES
 
 
-def read_headers(found: Listing, skip_damaged: bool, settings: WriteSettings, executors: Executors) -> Inventory:
-    sources = found.sources
+def read_headers(found: Listing, request: IngestRequest, executors: Executors) -> Inventory:
+    sources, settings = found.sources, request.settings
     if not sources:
         return Inventory(found.root, (), notices=found.notices)
     storage = sources[0].storage
@@ -40,7 +40,7 @@ def read_headers(found: Listing, skip_damaged: bool, settings: WriteSettings, ex
     workers = process_count if processes else storage.threads
 
     size = max(1, min(_MOST_FILES_A_TASK, len(sources) // (_TASKS_A_WORKER * workers)))
-    tasks = [_HeaderTask(sources[start:stop], skip_damaged) for start, stop in spans(0, len(sources), size)]
+    tasks = [_HeaderTask(sources[start:stop], request.skip_damaged) for start, stop in spans(0, len(sources), size)]
     with progress("Reading headers", len(tasks)) as show:
         batches = executors.lend(workers, processes).run(tasks, show)
 
@@ -50,7 +50,7 @@ def read_headers(found: Listing, skip_damaged: bool, settings: WriteSettings, ex
             damaged[result.url] = result.cause
         else:
             files.append(SourceFile(source, share(result)))
-    return Inventory(found.root, tuple(files), damaged, found.notices)
+    return Inventory(found.root, tuple(files), damaged, found.notices, found.anchors, found.held)
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,9 @@ class Inventory:
     #: The cause for each source that is left out, by URL.
     damaged: Mapping[str, str] = field(default_factory=dict)
     notices: tuple[str, ...] = ()
+    #: As in the ``Listing``.
+    anchors: tuple[str, ...] = ("",)
+    held: frozenset[str] = frozenset()
 
     def without(self, error: DamagedSource) -> Inventory:
         """Leave out a source whose damage its header did not show."""

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.globs import expand_glob
-from zarrloader.ingestion.discover.names import common_root, named_from, parent_storage
+from zarrloader.ingestion.discover.names import anchors_from, common_root, named_from, parent_storage
+from zarrloader.ingestion.discover.picking import pick_by_patterns
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.file import Source
 from zarrloader.sources.registry import extensions
@@ -28,6 +29,10 @@ class Listing:
     root: str
     sources: tuple[Source, ...]
     notices: tuple[str, ...] = ()
+    #: The folders from which patterns start, as prefixes of the sources' names.
+    anchors: tuple[str, ...] = ("",)
+    #: The URLs of sources that a store holds already. They are listed only as partners for new ones.
+    held: frozenset[str] = frozenset()
 
 
 class _Expansion(NamedTuple):
@@ -42,7 +47,8 @@ class _Expansion(NamedTuple):
 def list_sources(request: IngestRequest) -> Listing:
     repository, known_extensions = open_storage(request.to).url, extensions()
     sources: dict[str, Source] = {}
-    folders, unknown = [], []
+    unknown: dict[str, Source] = {}
+    folders = []
     for location in request.sources:
         storage, entries, names_extension = _expand(location, request.storage_options)
         folders.append(storage.url)
@@ -55,15 +61,21 @@ def list_sources(request: IngestRequest) -> Listing:
             if only_source or key.lower().endswith(known_extensions) or (names_extension and not is_no_data):
                 sources[url] = Source(storage, key, "", entry.size, entry.stamp)
             elif not is_no_data:
-                unknown.append(key)
-    if not sources:
+                unknown[url] = Source(storage, key, "", entry.size, entry.stamp)
+    root = common_root(folders)
+    anchors = anchors_from(root, folders)
+    picked = pick_by_patterns(list(sources.values()), list(unknown.values()), request.recipe.fields, root, anchors)
+    if not picked.sources:
         raise SourceError(
             f"No data file was found in {listing(folders, 3)}. Folders are searched for {', '.join(known_extensions)}; "
             "a file with another extension is read when it is named outright or by a glob such as '*.dat'."
         )
-    root = common_root(folders)
-    passed_over = f"Passed over {plural(len(unknown), 'file')} of unknown type: {listing(sorted(unknown), 3)}."
-    return Listing(root, named_from(root, sources.values()), (passed_over,) if unknown else ())
+    notices = []
+    for passed, why in ((picked.unknown, "of unknown type"), (picked.unmatched, "that no --field names")):
+        if passed:
+            keys = sorted(source.key for source in passed)
+            notices.append(f"Passed over {plural(len(keys), 'file')} {why}: {listing(keys, 3)}.")
+    return Listing(root, named_from(root, picked.sources), tuple(notices), anchors)
 
 
 def _expand(location: str, options: Mapping[str, Any] | None) -> _Expansion:

@@ -39,6 +39,12 @@ def relative(url: str, root: str) -> str:
     return posixpath.relpath(path, root_path) if scheme == root_scheme else url
 
 
+def anchors_from(root: str, folders: Iterable[str]) -> tuple[str, ...]:
+    """Folders as prefixes of sources' names. The root's own is empty, and always among them."""
+    prefixes = (f"{relative(folder, root)}/" for folder in folders if folder.rstrip("/") != root.rstrip("/"))
+    return ("", *sorted(set(prefixes)))
+
+
 def absolute(name: str, root: str) -> str:
     if "://" in name or name.startswith("/"):
         return name

@@ -1,0 +1,162 @@
+"""Paths with ``{placeholders}``, and the parts of a ``--field``: ``VARIABLE``, ``FILES`` or ``FILES::VARIABLE``."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterator
+from functools import lru_cache
+
+from zarrloader.errors import UsageError
+from zarrloader.text import EVALUATION_NAMES, TRAINING_NAMES
+
+#: The placeholder that declares splits, and the one that makes no field.
+SPLIT, ANONYMOUS = "split", "_"
+FILES_END = "::"
+#: Matching takes time that grows steeply with the placeholders in one level.
+_MOST_IN_A_LEVEL = 5
+
+_TOKEN = re.compile(r"\{\{|\}\}|\{(?P<name>\w+)\}|\*|.", re.DOTALL)
+_SPLIT_WORDS = "|".join(sorted(TRAINING_NAMES | EVALUATION_NAMES, key=lambda word: (-len(word), word)))
+#: A split's name as a word of its own, also in camel case and in xtrain.
+SPLIT_WORD = (
+    r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z])|(?<=[XY])|(?<=(?<![A-Za-z])[xy]))"
+    rf"(?i:{_SPLIT_WORDS})(?=[xy]?(?![a-z]))"
+)
+_INDEX = re.compile(r"\[[-\d\s:,.\[\]]*\]$")
+_EXTENSION = re.compile(r"\.\w+$")
+
+#: What a pattern's placeholders stand for, in their order.
+Values = tuple[str, ...]
+
+
+class Pattern:
+    """Each placeholder matches within one level. ``{_}``, or ``*``, may also match nothing.
+
+    Attributes
+    ----------
+    names : tuple of str
+        The placeholders, each once. Anonymous ones are numbered, as in ``_1``.
+    literal_length : int
+        How much is spelt out. Of two patterns that match a path, the one with more is the more exact.
+    """
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.names: tuple[str, ...] = ()
+        self.literal_length = 0
+        #: Literal text, or the number of a placeholder.
+        self._parts: list[str | int] = []
+        for token in _TOKEN.finditer(unicodedata.normalize("NFC", text)):
+            name = ANONYMOUS if token[0] == "*" else token["name"]
+            if name is None:
+                self._parts.append(token[0][0])
+                self.literal_length += 1
+                continue
+            if name == ANONYMOUS:
+                name = f"{ANONYMOUS}{1 + sum(map(is_anonymous, self.names))}"
+            if name not in self.names:
+                self.names += (name,)
+            self._parts.append(self.names.index(name))
+        self._check()
+        # A known word is tried first, so that {_}_{split}_{_} finds the split in a_b_train_part_1.
+        splits = [SPLIT_WORD, "[^/]+"] if SPLIT in self.names else ["[^/]+"]
+        if self._split_touches_another:
+            splits.pop()
+        self._regexes = [self._compile(split, lazy=False) for split in splits]
+        self._lazy_regexes = [self._compile(split, lazy=True) for split in splits]
+
+    def match(self, path: str) -> Values | None:
+        """Where a path fits in several ways, earlier placeholders take as much as they can."""
+        return _first_match(self._regexes, path)
+
+    def fits_another_way(self, path: str) -> bool:
+        """Whether a field's value depends on which placeholder takes more."""
+        greedy, lazy = self.match(path) or (), _first_match(self._lazy_regexes, path) or ()
+        return any(a != b and not is_anonymous(name) for name, a, b in zip(self.names, greedy, lazy))
+
+    def fill(self, values: dict[str, str]) -> str:
+        """The path with these values; other placeholders stay as they are."""
+        filled = [values.get(name, "*" if is_anonymous(name) else f"{{{name}}}") for name in self.names]
+        return "".join(part if isinstance(part, str) else filled[part] for part in self._parts)
+
+    def _touching(self) -> Iterator[tuple[str, str]]:
+        for first, second in zip(self._parts, self._parts[1:]):
+            if isinstance(first, int) and isinstance(second, int):
+                yield self.names[first], self.names[second]
+
+    @property
+    def _split_touches_another(self) -> bool:
+        return any(SPLIT in pair for pair in self._touching())
+
+    def _check(self) -> None:
+        if any(SPLIT not in pair for pair in self._touching()):
+            raise UsageError(f"Two placeholders touch in {self.text!r}. Put what separates them in between.")
+        levels = "".join("\0" if isinstance(part, int) else part for part in self._parts).split("/")
+        if any(level.count("\0") > _MOST_IN_A_LEVEL for level in levels):
+            raise UsageError(f"{self.text!r} has more than {_MOST_IN_A_LEVEL} placeholders in one level. Use fewer.")
+
+    def _compile(self, split: str, lazy: bool) -> re.Pattern[str]:
+        pieces, seen = [], set()
+        for part in self._parts:
+            if isinstance(part, str):
+                pieces.append(re.escape(part))
+            elif part in seen:
+                pieces.append(f"(?P=p{part})")
+            else:
+                seen.add(part)
+                name = self.names[part]
+                anything = ("[^/]*" if is_anonymous(name) else "[^/]+") + ("?" if lazy else "")
+                pieces.append(f"(?P<p{part}>{split if name == SPLIT else anything})")
+        regex = "".join(pieces)
+        # Folders are searched for extensions in any letter case, so patterns find them so too.
+        return re.compile(re.sub(r"\\\.(\w+)$", r"\\.(?i:\1)", regex))
+
+
+def _first_match(regexes: list[re.Pattern[str]], path: str) -> Values | None:
+    if not path.isascii():  # macOS and Linux spell an accented letter differently
+        path = unicodedata.normalize("NFC", path)
+    for regex in regexes:
+        if found := regex.fullmatch(path):
+            return found.groups()
+    return None
+
+
+def is_anonymous(name: str) -> bool:
+    return name.startswith(ANONYMOUS)
+
+
+@lru_cache(maxsize=1024)
+def compile_pattern(text: str) -> Pattern:
+    return Pattern(text)
+
+
+def escape(literal: str) -> str:
+    return literal.replace("{", "{{").replace("}", "}}")
+
+
+def split_index(where: str) -> tuple[str, str]:
+    """A ``--field``'s text, and the NumPy index at its end if there is one."""
+    found = _INDEX.search(where)
+    return (where[: found.start()], found[0]) if found else (where, "")
+
+
+def files_part(where: str) -> Pattern | None:
+    """The files that a ``--field`` names, if it looks as if it names any."""
+    files, mark, _ = split_index(where)[0].partition(FILES_END)
+    return compile_pattern(files.removeprefix("./")) if mark or _EXTENSION.search(files) else None
+
+
+def match_below(pattern: Pattern, name: str, anchors: Collection[str]) -> tuple[str, Values] | None:
+    """The outermost of some folders below which a source's name fits, and the values.
+
+    Each anchor is a prefix of names: empty for the root, or ending in a slash.
+    """
+    start = 0
+    while True:
+        anchor, rest = name[:start], name[start:]
+        if anchor in anchors and not rest.startswith("../") and (values := pattern.match(rest)) is not None:
+            return anchor, values
+        start = name.find("/", start) + 1
+        if not start:
+            return None
