@@ -31,6 +31,13 @@ class DamagedSource(SourceError):
         return f"Cannot read {self.url}: {self.cause}. Replace the file, or pass --on-error skip to leave it out."
 
 
+class UnreadSource(DamagedSource):
+    """One source is healthy, but of a kind that is not read. ``cause`` names the kind and a way in."""
+
+    def __str__(self) -> str:
+        return f"Cannot read {self.url}: {self.cause}. To go on without it, pass --on-error skip."
+
+
 class StorageError(ZarrloaderError):
     """A disk or a bucket refused a request."""
 

@@ -12,17 +12,17 @@ import numpy as np
 
 from zarrloader.arrays import Array, offsets_of, spans
 from zarrloader.errors import DamagedSource, SourceError
+from zarrloader.ingestion.discover.finder import SourceFinder
 from zarrloader.ingestion.discover.headers import read_headers
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.discover.listing import Listing
-from zarrloader.ingestion.discover.names import absolute, parent_storage
+from zarrloader.ingestion.discover.names import absolute
 from zarrloader.ingestion.prepare import Prepared, prepare
 from zarrloader.ingestion.record import SourceRecord
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.progress import progress
 from zarrloader.rows import Text
 from zarrloader.sources.file import Source
-from zarrloader.storage import Entry, Storage
 from zarrloader.store.schema import PROVENANCE, SOURCE_FILE, SOURCE_ROW, Field
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode
@@ -41,7 +41,7 @@ class Difference(NamedTuple):
 
 def verify_sources(store: Store, storage_options: Mapping[str, Any] | None) -> list[str]:
     """One line for each source that is missing, or does not give the stored rows."""
-    record, finder = SourceRecord.of(store), _FileFinder(storage_options)
+    record, finder = SourceRecord.of(store), SourceFinder(storage_options)
     problems, sources = [], {}
     for code, recorded in enumerate(record.sources):
         url = absolute(recorded.path, record.root)
@@ -51,23 +51,6 @@ def verify_sources(store: Store, storage_options: Mapping[str, Any] | None) -> l
             problems.append(f"The source {url} is missing.")
     found = find_differences(store, sources, storage_options)
     return problems + [f"The source {sources[code].url} does not match: {found[code]}." for code in sorted(found)]
-
-
-class _FileFinder:
-    """Lists each folder of a bucket once, which is much cheaper than asking for every file."""
-
-    def __init__(self, storage_options: Mapping[str, Any] | None) -> None:
-        self._options = storage_options
-        self._folders: dict[str, tuple[Storage, dict[str, Entry] | None]] = {}
-
-    def find(self, url: str, name: str) -> Source | None:
-        folder, _, key = url.rpartition("/")
-        if folder not in self._folders:
-            storage, _ = parent_storage(url, self._options)
-            self._folders[folder] = storage, storage.list() if storage.remote else None
-        storage, listed = self._folders[folder]
-        entry = storage.stat(key) if listed is None else listed.get(key)
-        return Source(storage, key, name, entry.size, entry.stamp) if entry else None
 
 
 def find_differences(

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from zarrloader.arrays import Array, spans
-from zarrloader.errors import DamagedSource, SourceError, ZarrloaderError
+from zarrloader.errors import DamagedSource, SourceError, UnreadSource, ZarrloaderError
 from zarrloader.sources.extent import Decoder, Extent, InflateError
 from zarrloader.sources.spill import Spill
 from zarrloader.storage import Storage
@@ -114,6 +114,10 @@ class OpenSource:
     def damaged(self, cause: str) -> DamagedSource:
         """The error to raise for a broken file. ``cause`` completes "Cannot read FILE: ..."."""
         return DamagedSource(self.source.url, cause)
+
+    def unread(self, cause: str) -> UnreadSource:
+        """The error to raise for a healthy file that is not read. ``cause`` says what it is, and names a way in."""
+        return UnreadSource(self.source.url, cause)
 
     @contextmanager
     def explained(self) -> Iterator[None]:

@@ -112,6 +112,9 @@ class Skipped(NamedTuple):
     reason: str
     #: Set where it is a list of this many samples that cannot be stacked.
     samples: int = 0
+    #: Its shape and about its size in bytes, where the header tells. They say how much would be left out.
+    shape: tuple[int, ...] | None = None
+    nbytes: int = 0
 
 
 @dataclass(frozen=True)
