@@ -177,3 +177,20 @@ def test_the_built_in_extensions():
 def test_every_public_name_is_documented():
     for page in (PAGE, (PROJECT / "docs/api.md").read_text()):
         assert [name for name in formats.__all__ if f"`{name}" not in page] == []
+
+
+@pytest.mark.parametrize("answer", ["X[:0]", "X.tolist()", "X[:, :2]", "X.astype('f8')", "np.tile(X, (2, 1))", "1 / 0"])
+def test_a_reader_that_breaks_its_promise_is_named(site, raw, tmp_path, answer):
+    code = f"""
+import numpy as np
+from zarrloader.formats import *
+X = np.ones((7, 3), "f4")
+class Own(Data):
+    shape, dtype = X.shape, X.dtype
+    access = lambda self, axis, remote: Access.RANDOM
+    reader = lambda self, file, axis: lambda start, stop: {answer}
+FORMAT = Format("own", (".own",), lambda head: head == b"own", lambda file: Contents("own", [Variable("x", Own())]))
+"""
+    site.install("careless", code, {"own": "careless:FORMAT"})
+    (raw / "a.own").write_text("own")
+    assert "a.own: the format plugin 'own' of the package careless" in site.ingest(raw, tmp_path / "repo", status=1)

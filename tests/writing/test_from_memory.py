@@ -11,7 +11,7 @@ from tests.support import digests, everything, run, same_bits
 from zarrloader.rows import Csr, as_rows
 from zarrloader.storage import open_storage
 from zarrloader.store.transaction import Mode, Transaction
-from zarrloader.writing.batches import BatchStream
+from zarrloader.writing.batches import IterableStream
 from zarrloader.writing.commit import commit
 from zarrloader.writing.executors import Executors
 from zarrloader.writing.geometry import choose_geometry
@@ -80,7 +80,7 @@ class HeldRows(SeekableStream):
 
 
 def test_a_generator_of_unknown_length(place):
-    repo = write(place, BatchStream(SPECS, batches(37)))
+    repo = write(place, IterableStream(SPECS, batches(37)))
     assert_holds(repo, slice(None))
     assert [(field.layout, field.kind) for field in repo.fields.values()] == [
         ("dense", "number"),
@@ -102,7 +102,11 @@ def test_the_bytes_depend_on_the_rows_alone(tmp_path):
                 buffers[name][:] = values
             yield buffers | {"counts": Csr.from_dense(buffers["counts"])}
 
-    streams = [BatchStream(SPECS, batches(1)), BatchStream(SPECS, batches(ROWS)), BatchStream(SPECS, refilled(7))]
+    streams = [
+        IterableStream(SPECS, batches(1)),
+        IterableStream(SPECS, batches(ROWS)),
+        IterableStream(SPECS, refilled(7)),
+    ]
     repos = [write(tmp_path / str(number), stream) for number, stream in enumerate([HeldRows(), *streams])]
     assert all(digests(repo) == digests(repos[0]) for repo in repos)
     same_bits(zarr.open_group(repos[-1].path, mode="r")["x"][:], ARRAYS["x"])
@@ -124,11 +128,11 @@ def test_a_stream_that_ends_early_commits_nothing(tmp_path):
 
 
 def test_append_and_overwrite(tmp_path):
-    write(tmp_path / "repo", BatchStream(SPECS, batches(50, 0, 333))).split({"train": 0.5, "test": 0.5})
-    grown = write(tmp_path / "repo", BatchStream(SPECS, batches(50, 333)), Mode.APPEND)
+    write(tmp_path / "repo", IterableStream(SPECS, batches(50, 0, 333))).split({"train": 0.5, "test": 0.5})
+    grown = write(tmp_path / "repo", IterableStream(SPECS, batches(50, 333)), Mode.APPEND)
     assert_holds(grown, slice(None))
     assert sum(grown.manifest().splits.values()) == ROWS
-    assert_holds(write(tmp_path / "repo", BatchStream(SPECS, batches(9, 100, 200)), Mode.OVERWRITE), slice(100, 200))
+    assert_holds(write(tmp_path / "repo", IterableStream(SPECS, batches(9, 100, 200)), Mode.OVERWRITE), slice(100, 200))
 
 
 @pytest.mark.parametrize("mode", [Mode.APPEND, Mode.OVERWRITE])
@@ -137,10 +141,10 @@ def test_a_generator_that_raises_leaves_the_old_state(tmp_path, mode):
         yield from batches(50)
         raise ZeroDivisionError
 
-    before = digests(write(tmp_path / "repo", BatchStream(SPECS, batches(50, 0, 333))))
+    before = digests(write(tmp_path / "repo", IterableStream(SPECS, batches(50, 0, 333))))
     files = open_storage(tmp_path).list().keys()
     with pytest.raises(ZeroDivisionError):
-        write(tmp_path / "repo", BatchStream(SPECS, failing()), mode)
+        write(tmp_path / "repo", IterableStream(SPECS, failing()), mode)
     assert digests(zl.open(tmp_path / "repo")) == before and open_storage(tmp_path).list().keys() == files
     assert_holds(zl.open(tmp_path / "repo"), slice(333))
 
@@ -155,15 +159,15 @@ def test_a_generator_that_raises_leaves_the_old_state(tmp_path, mode):
 )
 def test_a_batch_that_does_not_fit_is_named(tmp_path, change, message):
     with pytest.raises(zl.ZarrloaderError, match=message):
-        write(tmp_path / "repo", BatchStream(SPECS, [*batches(9), next(batches(9)) | change]))
+        write(tmp_path / "repo", IterableStream(SPECS, [*batches(9), next(batches(9)) | change]))
     assert not (tmp_path / "repo").exists()
 
 
 def test_no_rows_and_a_shuffle_of_unknown_length_are_refused(tmp_path):
     with pytest.raises(zl.ZarrloaderError, match="no rows"):
-        write(tmp_path / "repo", BatchStream(SPECS, []))
+        write(tmp_path / "repo", IterableStream(SPECS, []))
     with pytest.raises(zl.ZarrloaderError, match="cannot be shuffled"):
-        write(tmp_path / "repo", BatchStream(SPECS, batches(9)), settings=replace(SMALL, shuffle=True))
+        write(tmp_path / "repo", IterableStream(SPECS, batches(9)), settings=replace(SMALL, shuffle=True))
 
 
 def test_writing_loads_no_reader():

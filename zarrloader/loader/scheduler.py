@@ -36,7 +36,7 @@ class Window:
 
 
 @dataclass(eq=False)
-class Group:
+class BatchGroup:
     """Some consecutive batches that are gathered and collated together."""
 
     sizes: list[int]
@@ -62,12 +62,12 @@ class GatherTask(NamedTuple):
     window: Window
     start: int
     stop: int
-    group: Group
+    group: BatchGroup
     part: int
 
 
 class CollateTask(NamedTuple):
-    group: Group
+    group: BatchGroup
 
 
 Task = PlanTask | ReadTask | GatherTask | CollateTask
@@ -84,7 +84,7 @@ class Scheduler:
         self._depth = depth
         self._free_buffers = list(reversed(range(buffers)))
         self._windows: deque[Window] = deque()
-        self._groups: deque[Group] = deque()
+        self._groups: deque[BatchGroup] = deque()
         self._planning = False
         self._planning_error: BaseException | None = None
         self._between_passes = False
@@ -194,7 +194,7 @@ class Scheduler:
                 tasks.append(_assign(window, self._groups[-1]))
             elif len(self._groups) < self._depth:
                 sizes = next(self._group_sizes)
-                group = Group(sizes, unassigned=sum(sizes))
+                group = BatchGroup(sizes, unassigned=sum(sizes))
                 self._groups.append(group)
                 if group.unassigned == 0:  # nothing but padding
                     tasks.append(CollateTask(group))
@@ -217,7 +217,7 @@ class Scheduler:
         return comes_back or is_slower
 
 
-def _assign(window: Window, group: Group) -> GatherTask:
+def _assign(window: Window, group: BatchGroup) -> GatherTask:
     """Give the group as many of the window's next rows as it lacks."""
     count = min(group.unassigned, window.rows - window.assigned)
     task = GatherTask(window, window.assigned, window.assigned + count, group, part=len(group.parts))

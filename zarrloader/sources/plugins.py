@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from zarrloader.arrays import Array
 from zarrloader.errors import ZarrloaderError, ZarrloaderWarning
+from zarrloader.sources.dense import Stored
 from zarrloader.sources.file import MOST_QUOTED, OpenSource
-from zarrloader.sources.protocol import Contents, Data, Format, Variable
+from zarrloader.sources.protocol import Access, Contents, Data, Format, RowReader, Variable
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -36,12 +41,66 @@ class Plugin:
 
     def read_header(self, file: OpenSource) -> Contents:
         try:
-            return _checked(self.format.read_header(file))
+            contents = _checked(self.format.read_header(file))
         except ZarrloaderError:
             raise
         except Exception as error:
             # Either the file or the plugin may be at fault, so the message names both.
             raise file.damaged(f"the format plugin {self.title} failed on it ({_quoted(error)})") from error
+        return replace(contents, variables=[self._guarded(variable) for variable in contents.variables])
+
+    def _guarded(self, variable: Variable) -> Variable:
+        if type(variable.data) is Stored:
+            return variable
+        return replace(variable, data=_GuardedData(variable.data, self.title))
+
+
+class _GuardedData(Data):
+    """A plugin's own kind of data. Each answer of its reader is checked, or a wrong one could hang or be stored."""
+
+    def __init__(self, inner: Data, title: str) -> None:
+        self._inner, self._title = inner, title
+        self.shape, self.dtype = inner.shape, inner.dtype
+
+    @property
+    def serial(self) -> bool:
+        return self._inner.serial
+
+    def share(self) -> float:
+        return self._inner.share()
+
+    def access(self, axis: int, remote: bool) -> Access:
+        return self._inner.access(axis, remote)
+
+    def reader(self, file: OpenSource, axis: int) -> RowReader:
+        with self._blamed(file):
+            inner = self._inner.reader(file, axis)
+        sample_shape = self.shape[:axis] + self.shape[axis + 1 :]
+
+        def read(start: int, stop: int) -> Array:
+            with self._blamed(file):
+                values = inner(start, stop)
+                if not isinstance(values, np.ndarray):
+                    raise TypeError(f"its reader returned {type(values).__name__}, not an array")
+                if (values.shape[1:], values.dtype) != (sample_shape, self.dtype) or not 0 < len(
+                    values
+                ) <= stop - start:
+                    raise ValueError(
+                        f"its reader returned {values.shape} {values.dtype} when asked for up to {stop - start:,} "
+                        f"samples of {sample_shape} {self.dtype}"
+                    )
+                return values
+
+        return read
+
+    @contextmanager
+    def _blamed(self, file: OpenSource) -> Iterator[None]:
+        try:
+            yield
+        except (ZarrloaderError, CancelledError):
+            raise
+        except Exception as error:
+            raise file.damaged(f"the format plugin {self._title} failed on it ({_quoted(error)})") from error
 
 
 @cache

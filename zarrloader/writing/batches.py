@@ -13,7 +13,7 @@ from zarrloader.writing.specs import FieldSpec
 from zarrloader.writing.stream import SequentialStream, Slab, SlabCutter, StoredField, join_slabs, slab_rows
 
 
-class BatchStream(SequentialStream):
+class IterableStream(SequentialStream):
     """Each batch has the same number of rows of every field. A generator may reuse its arrays."""
 
     def __init__(self, specs: Sequence[FieldSpec], batches: Iterable[Mapping[str, Array | Rows]]) -> None:

@@ -84,7 +84,10 @@ class SeekableWrite:
         if receipts:
             notice(f"Resuming: {len(receipts):,} of {len(units):,} shards are already written.")
         if any(key.startswith(_ROW_PIECES) for key in stale):
-            notice("The sources or options have changed since the interrupted ingest. What they affect is redone.")
+            notice(
+                "The sources, the options or zarrloader's version have changed since the interrupted ingest. "
+                "What they affect is redone."
+            )
 
         if left := [unit for unit in units if unit.key not in receipts]:
             work = self._shuffled(left) if self._settings.shuffle else self._in_order(left)
