@@ -14,9 +14,10 @@ from zarrloader.arrays import Array, offsets_of, spans
 from zarrloader.errors import DamagedSource, SourceError
 from zarrloader.ingestion.discover.finder import SourceFinder
 from zarrloader.ingestion.discover.headers import read_headers
-from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
+from zarrloader.ingestion.discover.inventory import Inventory
 from zarrloader.ingestion.discover.listing import Listing
 from zarrloader.ingestion.discover.names import absolute
+from zarrloader.ingestion.patterns import may_pair_files, serves_several
 from zarrloader.ingestion.prepare import Prepared, prepare
 from zarrloader.ingestion.record import SourceRecord
 from zarrloader.ingestion.request import IngestRequest
@@ -50,7 +51,8 @@ def verify_sources(store: Store, storage_options: Mapping[str, Any] | None) -> l
         else:
             problems.append(f"The source {url} is missing.")
     found = find_differences(store, sources, storage_options)
-    return problems + [f"The source {sources[code].url} does not match: {found[code]}." for code in sorted(found)]
+    differing = sorted(found.keys() & sources.keys())
+    return problems + [f"The source {sources[code].url} does not match: {found[code]}." for code in differing]
 
 
 def find_differences(
@@ -58,85 +60,128 @@ def find_differences(
 ) -> dict[int, str]:
     """How each source differs that does not give the stored rows. Both are by ``source_file`` code."""
     record = SourceRecord.of(store)
-    comparer = _Comparer(store, record.root, {source.url: code for code, source in sources.items()})
     found: dict[int, str] = {}
-    for number, recipe in enumerate(record.recipes):
-        read_so = tuple(source for code, source in sources.items() if record.sources[code].recipe == number)
-        # Read as for an append, the files give the store's fields in the store's types.
-        request = IngestRequest((), "REPO", recipe, mode=Mode.APPEND, storage_options=storage_options)
-        found.update(comparer.compare(read_so, request))
+    comparer = _Comparer(store, record, sources, storage_options)
+    for number in range(len(record.recipes)):
+        found.update(comparer.compare(number))
     return found
 
 
 class _Comparer:
-    def __init__(self, store: Store, root: str, codes: Mapping[str, int]) -> None:
-        """``codes`` has each source's ``source_file`` code, by URL."""
-        self._store, self._root, self._codes = store, root, codes
+    def __init__(
+        self, store: Store, record: SourceRecord, tested: Mapping[int, Source], options: Mapping[str, Any] | None
+    ) -> None:
+        self._store, self._record, self._tested, self._options = store, record, tested, options
+        #: Each source's ``source_file`` code, by URL.
+        self._codes = {source.url: code for code, source in tested.items()}
         file_of_row = store.arrays[SOURCE_FILE].slice()
-        self._counts = np.bincount(file_of_row, minlength=len(store.categories(SOURCE_FILE)))
+        self._counts = np.bincount(file_of_row, minlength=len(record.sources))
         # The store's rows, file by file and within a file in its own order, whether or not they were shuffled.
         self._rows = np.lexsort((store.arrays[SOURCE_ROW].slice(), file_of_row))
         self._firsts = offsets_of(self._counts)
 
-    def compare(self, sources: tuple[Source, ...], request: IngestRequest) -> Iterator[Difference]:
+    def compare(self, recipe_number: int) -> Iterator[Difference]:
+        """The sources of one ingest or append."""
+        record, recipe = self._record, self._record.recipes[recipe_number]
+        own = [code for code, recorded in enumerate(record.sources) if recorded.recipe == recipe_number]
+        sources = [self._tested[code] for code in own if code in self._tested]
+        if not sources:
+            return
+        partners: frozenset[str] = frozenset()
+        if may_pair_files(recipe.fields):
+            sources = list(self._with_partners(recipe_number))
+            with_rows = {code for code in own if self._counts[code]}
+            partners = frozenset(source.url for source in sources if self._codes[source.url] not in with_rows)
+        # Read as for an append, the files give the store's fields in the store's types.
+        request = IngestRequest((), "REPO", recipe, mode=Mode.APPEND, skip_damaged=True, storage_options=self._options)
         with Executors() as executors:
-            inventory = read_headers(Listing(self._root, sources), replace(request, skip_damaged=True), executors)
-        for url, cause in inventory.damaged.items():
-            yield Difference(self._codes[url], cause)
-        if inventory.files:
-            yield from self._compare_files(inventory.files, request)
+            found = Listing(record.root, tuple(sources), anchors=recipe.anchors, held=partners)
+            inventory = read_headers(found, request, executors)
+        yield from self._unreadable(inventory)
+        yield from self._compare_files(replace(inventory, damaged={}), request)
 
-    def _compare_files(self, files: tuple[SourceFile, ...], request: IngestRequest) -> Iterator[Difference]:
+    def _with_partners(self, recipe_number: int) -> Iterator[Source]:
+        """A file can only be read along with those that it pairs with, which may have come in an earlier ingest."""
+        record, finder = self._record, SourceFinder(self._options)
+        recipe = record.recipes[recipe_number]
+        for code, recorded in enumerate(record.sources):
+            earlier = recorded.recipe < recipe_number and serves_several(recorded.path, recipe.fields, recipe.anchors)
+            if recorded.recipe == recipe_number or earlier:
+                source = self._tested.get(code) or finder.find(absolute(recorded.path, record.root), recorded.path)
+                if source is not None:
+                    self._codes[source.url] = code
+                    yield source
+
+    def _unreadable(self, inventory: Inventory) -> Iterator[Difference]:
+        return (Difference(self._codes[url], cause) for url, cause in inventory.damaged.items())
+
+    def _compare_files(self, inventory: Inventory, request: IngestRequest) -> Iterator[Difference]:
+        partners = [file for file in inventory.files if file.source.url in inventory.held]
+        files = [file for file in inventory.files if file.source.url not in inventory.held]
+        if not files:
+            return
         try:
-            prepared = prepare(Inventory(self._root, files), request, self._store)
+            prepared = prepare(inventory, request, self._store)
         except SourceError as error:
-            code, half = self._codes[files[0].source.url], len(files) // 2
-            if half:  # halve until the files at fault stand alone
-                yield from self._compare_files(files[:half], request)
-                yield from self._compare_files(files[half:], request)
+            code, middle = self._codes[files[0].source.url], len(files) // 2
+            if middle:  # halve until the files at fault stand alone
+                for half in (files[:middle], files[middle:]):
+                    yield from self._compare_files(replace(inventory, files=(*half, *partners)), request)
             elif self._counts[code]:
                 yield Difference(code, str(error).rstrip("."))
             return
 
-        rows_now: Counter[int] = Counter({self._codes[file.source.url]: 0 for file in files})
+        yield from self._unreadable(prepared.inventory)
+        readable = (file.source.url for file in files if file.source.url not in prepared.inventory.damaged)
+        rows_now: Counter[int] = Counter({self._codes[url]: 0 for url in readable})
+        affected = set()
         for segment in prepared.plan.segments:
-            rows_now[self._codes[segment.source.url]] += segment.rows
-        same_count = [code for code, count in rows_now.items() if count == self._counts[code]]
-        for code in rows_now.keys() - same_count:
-            how = f"it has {plural(rows_now[code], 'row')}, and the store has {self._counts[code]:,} from it"
-            yield Difference(code, how)
-        yield from self._compare_values(prepared, same_count)
+            rows_now[code := self._codes[segment.source.url]] += segment.rows
+            if any(self._codes[source.url] in self._tested for source in segment.sources):
+                affected.add(code)
+        for code, count in rows_now.items():
+            if count != self._counts[code]:
+                affected.discard(code)
+                yield Difference(
+                    code, f"it has {plural(count, 'row')}, and the store has {self._counts[code]:,} from it"
+                )
+        yield from self._compare_values(prepared, affected)
 
-    def _compare_values(self, prepared: Prepared, codes: Sequence[int]) -> Iterator[Difference]:
+    def _compare_values(self, prepared: Prepared, codes: set[int]) -> Iterator[Difference]:
         fields = [field for field in self._store.fields.values() if field.name not in PROVENANCE]
         rows = np.sort(np.concatenate([np.zeros(0, np.int64), *map(self._rows_of, codes)]))
         stored = _StoredHashes(self._store, fields, rows)
-        wanted, segments = set(codes), prepared.plan.segments
+        segments = prepared.plan.segments
         with progress("Comparing", len(segments)) as show:
             for number, segment in enumerate(segments):
                 show(number)
-                code = self._codes[segment.source.url]
-                if code in wanted and (how := self._compare_segment(prepared, number, code, stored)):
-                    yield Difference(code, how)
+                if self._codes[segment.source.url] in codes:
+                    yield from self._compare_segment(prepared, number, stored)
 
-    def _compare_segment(self, prepared: Prepared, number: int, code: int, stored: _StoredHashes) -> str | None:
+    def _compare_segment(self, prepared: Prepared, number: int, stored: _StoredHashes) -> Iterator[Difference]:
+        segment = prepared.plan.segments[number]
+        code, at = self._codes[segment.source.url], segment.first_row
         fields = [field for field in prepared.geometry.fields if field.name not in PROVENANCE]
         start, stop = prepared.stream.offsets[number : number + 2].tolist()
-        at = prepared.plan.segments[number].first_row
         try:
             with closing(prepared.stream.portion(fields, start, stop, _READING_MEMORY).slabs()) as slabs:
                 for slab in slabs:
                     rows = self._rows_of(code)[at : at + slab_rows(slab)]
                     unequal = {name: values.hashes() != stored.of(name, rows) for name, values in slab.items()}
-                    if names := [name for name, mask in unequal.items() if mask.any()]:
+                    by_source: dict[int, list[str]] = {}
+                    for name in (name for name, mask in unequal.items() if mask.any()):
+                        by_source.setdefault(self._codes[segment.source_of(name).url], []).append(name)
+                    for culprit, names in by_source.items():
                         first = int(np.argmax(unequal[names[0]]))
-                        return f"its row {at + first} differs from stored row {rows[first]} in {listing(names)}"
+                        how = f"its row {at + first} differs from stored row {rows[first]} in {listing(names)}"
+                        yield Difference(culprit, how)
+                    if by_source:
+                        return
                     at += len(rows)
         except DamagedSource as error:
-            return error.cause
+            yield Difference(self._codes.get(error.url, code), error.cause)
         except SourceError as error:
-            return str(error).rstrip(".")
-        return None
+            yield Difference(code, str(error).rstrip("."))
 
     def _rows_of(self, code: int) -> Array:
         return self._rows[self._firsts[code] : self._firsts[code + 1]]

@@ -33,7 +33,7 @@ def inspect_sources(request: IngestRequest) -> dict[str, Any]:
         found, request = narrow_to_new(found, request, base)
     with Executors(request.scheduler) as executors:
         inventory = read_headers(found, request, executors)
-    if not found.sources:
+    if len(found.sources) == len(found.held):
         return _describe_sources(inventory)
     try:
         prepared = prepare(inventory, request, base)

@@ -36,7 +36,7 @@ def run_ingest(request: IngestRequest) -> Storage:
         found, request = narrow_to_new(found, request, base)
     with Executors(request.scheduler) as executors:
         inventory = read_headers(found, request, executors)
-        if base is not None and not inventory.files:
+        if base is not None and all(file.source.url in inventory.held for file in inventory.files):
             for line in (*inventory.notices, "There is nothing new to append."):
                 notice(line)
             _finish_earlier_work(transaction)

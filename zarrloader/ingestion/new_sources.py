@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.compare import find_differences
-from zarrloader.ingestion.discover.listing import Listing
-from zarrloader.ingestion.discover.names import named_from
+from zarrloader.ingestion.discover.listing import Listing, list_sources
+from zarrloader.ingestion.discover.names import absolute, anchors_from, named_from
+from zarrloader.ingestion.patterns import file_patterns, may_pair_files, serves_several
 from zarrloader.ingestion.record import SourceRecord
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.file import Source
@@ -26,13 +27,27 @@ class _Suspect(NamedTuple):
 def narrow_to_new(found: Listing, request: IngestRequest, base: Store) -> tuple[Listing, IngestRequest]:
     """The new sources under the store's root, and the request with what it leaves out as it was last time."""
     record = SourceRecord.of(base)
+    asked, request = request, replace(request, recipe=request.recipe.completed_by(record.recipes[-1]))
+    fields = request.recipe.fields
+    if (file_patterns(fields), request.recipe.raw) != (file_patterns(asked.recipe.fields), asked.recipe.raw):
+        found = list_sources(request)  # these options say which files are sources at all
+    folders = (absolute(anchor or ".", found.root) for anchor in found.anchors)
+    anchors = tuple(dict.fromkeys([*anchors_from(record.root, folders), *record.recipes[-1].anchors]))
+
     new, suspects = _sort_out(found, record)
     new += _new_among(suspects, record, request, base)
     notices = found.notices
     if held := len(found.sources) - len(new):
         notices += (f"{plural(held, 'file')} already in the repository will not be added again.",)
-    recipe = request.recipe.completed_by(record.recipes[-1])
-    return Listing(record.root, named_from(record.root, new), notices), replace(request, recipe=recipe)
+
+    partners = []
+    if new and may_pair_files(fields):
+        # A new file may pair with one that is in the store, or with a copy of one, such as the same labels again.
+        new_urls, recorded = {source.url for source in new}, {each.path for each in record.sources}
+        old = (source for source in named_from(record.root, found.sources) if source.url not in new_urls)
+        partners = [each for each in old if each.name not in recorded or serves_several(each.name, fields, anchors)]
+    sources = named_from(record.root, [*new, *partners])
+    return Listing(record.root, sources, notices, anchors, frozenset(source.url for source in partners)), request
 
 
 def _sort_out(found: Listing, record: SourceRecord) -> tuple[list[Source], list[_Suspect]]:
@@ -60,13 +75,13 @@ def _new_among(suspects: list[_Suspect], record: SourceRecord, request: IngestRe
         return []
     compared = {code: replace(source, name=record.sources[code].path) for source, code in suspects}
     changed = find_differences(base, compared, request.storage_options)
-    new = []
-    for source, code in suspects:
-        if code in changed and source.name == record.sources[code].path:
+    moved = {code for source, code in suspects if source.name != record.sources[code].path}
+    for code in sorted(changed.keys() - moved):
+        # With a moved partner, a difference may show in a file that is as it was.
+        if code in compared or not moved:
             raise SourceError(
-                f"{source.url} has changed since it was ingested: {changed[code]}. An append takes new files "
-                "only. Give it a new name, or ingest everything again with --overwrite."
+                f"{absolute(record.sources[code].path, record.root)} has changed since it was ingested: "
+                f"{changed[code]}. An append takes new files only. Give it a new name, or ingest everything again "
+                "with --overwrite."
             )
-        if code in changed or compared[code].url != source.url:
-            new.append(source)
-    return new
+    return [source for source, code in suspects if code in changed or compared[code].url != source.url]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
 
 from zarrloader.errors import UsageError
@@ -53,7 +53,7 @@ class Pattern:
                 self._parts.append(token[0][0])
                 self.literal_length += 1
                 continue
-            if name == ANONYMOUS:
+            if is_anonymous(name):
                 name = f"{ANONYMOUS}{1 + sum(map(is_anonymous, self.names))}"
             if name not in self.names:
                 self.names += (name,)
@@ -69,6 +69,10 @@ class Pattern:
     def match(self, path: str) -> Values | None:
         """Where a path fits in several ways, earlier placeholders take as much as they can."""
         return _first_match(self._regexes, path)
+
+    @property
+    def may_fit_several_ways(self) -> bool:
+        return self._most_in_a_level > 1
 
     def fits_another_way(self, path: str) -> bool:
         """Whether a field's value depends on which placeholder takes more."""
@@ -89,11 +93,15 @@ class Pattern:
     def _split_touches_another(self) -> bool:
         return any(SPLIT in pair for pair in self._touching())
 
+    @property
+    def _most_in_a_level(self) -> int:
+        levels = "".join("\0" if isinstance(part, int) else part for part in self._parts).split("/")
+        return max(level.count("\0") for level in levels)
+
     def _check(self) -> None:
         if any(SPLIT not in pair for pair in self._touching()):
             raise UsageError(f"Two placeholders touch in {self.text!r}. Put what separates them in between.")
-        levels = "".join("\0" if isinstance(part, int) else part for part in self._parts).split("/")
-        if any(level.count("\0") > _MOST_IN_A_LEVEL for level in levels):
+        if self._most_in_a_level > _MOST_IN_A_LEVEL:
             raise UsageError(f"{self.text!r} has more than {_MOST_IN_A_LEVEL} placeholders in one level. Use fewer.")
 
     def _compile(self, split: str, lazy: bool) -> re.Pattern[str]:
@@ -145,6 +153,24 @@ def files_part(where: str) -> Pattern | None:
     """The files that a ``--field`` names, if it looks as if it names any."""
     files, mark, _ = split_index(where)[0].partition(FILES_END)
     return compile_pattern(files.removeprefix("./")) if mark or _EXTENSION.search(files) else None
+
+
+def file_patterns(fields: Mapping[str, str]) -> set[Pattern]:
+    return {pattern for where in fields.values() if (pattern := files_part(where))}
+
+
+def may_pair_files(fields: Mapping[str, str]) -> bool:
+    """Whether a row could come from several files."""
+    return len({files_part(where) for where in fields.values()}) > 1
+
+
+def serves_several(name: str, fields: Mapping[str, str], anchors: Collection[str]) -> bool:
+    """Whether a file may be the partner of several others, as one label file is for a subject's trials."""
+    patterns = file_patterns(fields)
+    most = max((len(pattern.names) for pattern in patterns), default=0)
+    some_name_no_files = any(files_part(where) is None for where in fields.values())
+    shared = (pattern for pattern in patterns if len(pattern.names) < most or some_name_no_files)
+    return any(match_below(pattern, name, anchors) for pattern in shared)
 
 
 def match_below(pattern: Pattern, name: str, anchors: Collection[str]) -> tuple[str, Values] | None:

@@ -39,7 +39,9 @@ def prepare(inventory: Inventory, request: IngestRequest, base: Store | None) ->
 
 
 def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -> Prepared:
-    reading = guess_reading(inventory.files, request, base)
+    reading = guess_reading(inventory, request, base)
+    if reading.left_out:
+        inventory = inventory.without_all(reading.left_out)
     plan = make_plan(reading, base, request.settings.shuffle)
     stream = PlannedRows(plan)
     geometry = choose_geometry(plan.specs, stream, request.settings, base)

@@ -102,7 +102,7 @@ class OpenSource:
         self._page_size = _REMOTE_PAGE if self.remote else _LOCAL_PAGE
         self._pages: OrderedDict[int, bytes] = OrderedDict()
         self._decoders: list[Decoder] = []
-        self._shared: dict[Hashable, Any] = {}
+        self._shared: dict[tuple[Hashable, ...], Any] = {}
         with self.explained():
             self._reader = self.cleanup.enter_context(source.storage.open(source.key))
 
@@ -131,11 +131,15 @@ class OpenSource:
         except _PARSING_ERRORS as error:
             raise self.damaged(f"it is damaged or truncated ({str(error)[:MOST_QUOTED]})") from error
 
-    def shared(self, key: Hashable, make: Callable[[], T]) -> T:
+    def shared(self, key: tuple[Hashable, ...], make: Callable[[], T]) -> T:
         """One object for all the readers of this file that ask with the same key."""
         if key not in self._shared:
             self._shared[key] = make()
         return self._shared[key]
+
+    def forget_arrays(self) -> None:
+        """Let go of what readers of arrays have shared, and keep the format's handles. Their keys begin with text."""
+        self._shared = {key: kept for key, kept in self._shared.items() if isinstance(key[0], str)}
 
     def spill(self) -> Spill:
         """A temporary file that lasts until this one is closed."""

@@ -29,5 +29,9 @@ class Inventory:
 
     def without(self, error: DamagedSource) -> Inventory:
         """Leave out a source whose damage its header did not show."""
-        files = tuple(file for file in self.files if file.source.url != error.url)
-        return replace(self, files=files, damaged={**self.damaged, error.url: error.cause})
+        return self.without_all({error.url: error.cause})
+
+    def without_all(self, causes: Mapping[str, str]) -> Inventory:
+        """Leave out sources, by URL."""
+        files = tuple(file for file in self.files if file.source.url not in causes)
+        return replace(self, files=files, damaged={**self.damaged, **causes})

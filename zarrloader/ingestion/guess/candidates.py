@@ -52,7 +52,7 @@ def find_candidates(groups: Sequence[Group], asked: Mapping[str, str]) -> Candid
     signatures = [group.signature() for group in groups]
     alike: dict[Hashable, list[Group]] = {}
     for signature, group in zip(signatures, groups):
-        if group.variables or group.contents.skipped:
+        if group.variables or group.unreadable:
             alike.setdefault(signature, []).append(group)
     examples = [members[0] for members in alike.values()]
     if not any(example.variables for example in examples):

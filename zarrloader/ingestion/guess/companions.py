@@ -93,9 +93,11 @@ def _is_meant_to_fit(name: str, variable: str, misfits: list[SizedCohort], place
 
 def _wrong_count(name: str, misfit: SizedCohort, placed: Placed) -> SourceError:
     selected = misfit.cohort.candidates[name].selected
-    elsewhere = f", as it has in {next(iter(placed)).cohort.example.source.url}" if placed else ""
+    elsewhere = f", as it has in {next(iter(placed)).cohort.example.source_of(name).url}" if placed else ""
+    group = misfit.cohort.example
+    partner = f" in {group.source_of(name).url}" if group.source_of(name) is not group.source else ""
     return SourceError(
-        f"{misfit.cohort.example.source.url}: {misfit.main.example.describe()} has {misfit.rows:,} samples, "
-        f"but {selected.describe()} does not have one entry for each{elsewhere}. Correct the file, choose "
+        f"{group.source.url}: {misfit.main.example.describe()} has {misfit.rows:,} samples, "
+        f"but {selected.describe()}{partner} does not have one entry for each{elsewhere}. Correct the file, choose "
         f"variables with --field, or repeat one value for the whole file with --sample-axis {name}=none."
     )

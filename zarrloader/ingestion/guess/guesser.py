@@ -1,123 +1,168 @@
-"""Ask each recogniser in turn, and put their answers together."""
+"""Choose between the recognisers' proposals, and say each one as a command."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
-from zarrloader.errors import SourceError
-from zarrloader.ingestion.discover.inventory import SourceFile
-from zarrloader.ingestion.guess.candidates import find_candidates, size_of
-from zarrloader.ingestion.guess.companions import LeftOut, place_companion
-from zarrloader.ingestion.guess.folders import Folders, read_folders
-from zarrloader.ingestion.guess.main_axis import OneSampleEach, SizedCohort, guess_main_axes
-from zarrloader.ingestion.guess.split_variables import find_split_variables, make_groups
-from zarrloader.ingestion.guess.table_key import join_table
-from zarrloader.ingestion.labels.matching import FileMatcher
-from zarrloader.ingestion.labels.table import read_table
-from zarrloader.ingestion.plan.groups import Group
-from zarrloader.ingestion.plan.reading import LABEL, SPLIT, CohortReading, Reading
+from zarrloader.errors import SourceError, ZarrloaderError
+from zarrloader.ingestion.discover.inventory import Inventory
+from zarrloader.ingestion.guess.accounting import Shortfall, find_shortfall
+from zarrloader.ingestion.guess.completion import complete
+from zarrloader.ingestion.guess.options import Option, named_fields, offer, other_grain, scalars_left_out, spelt_out
+from zarrloader.ingestion.guess.proposal import Proposal, Proposals, field_name
+from zarrloader.ingestion.guess.recognise import recognise
+from zarrloader.ingestion.plan.planner import make_plan
+from zarrloader.ingestion.plan.reading import Reading
+from zarrloader.ingestion.recipe import MAIN
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.store.store import Store
 
-_MOST_NOTICES = 20
+_MOST_OPTIONS = 8
+#: In a larger collection, the readings that are only mentioned are tried on the files with the first numbers.
+_MOST_FILES_TRIED, _NUMBERS_TRIED = 1000, 20
+#: A command that names more fields than this is of no use to anyone.
+_MOST_FIELDS_NAMED = 40
 
 
-def guess_reading(files: Sequence[SourceFile], request: IngestRequest, base: Store | None) -> Reading:
-    """``base`` is the store that is appended to."""
-    sources = [file.source for file in files]
-    folders = read_folders(sources, request.recipe)
-    one_each = OneSampleEach.CLASS_FOLDERS if LABEL in folders.values else None
-    if request.recipe.labels is None:
-        return _read_variables(files, request, base, folders, one_each)
+@dataclass(frozen=True)
+class _Settled:
+    """A proposal, with all that it left open decided."""
 
-    table = read_table(request.recipe.labels, request.storage_options)
-    matcher = FileMatcher([source.name for source in sources])
-    by_file = table.keyed_by(matcher)
-    if one_each is None and by_file and not by_file.repeats and len(files) > 1:
-        one_each = OneSampleEach.LABEL_TABLE
-    reading = _read_variables(files, request, base, folders, one_each)
-    labels = join_table(table, matcher, by_file, reading, base)
-    return replace(reading, labels=labels, recipe=replace(reading.recipe, labels=table.origin))
+    request: IngestRequest
+    reading: Reading
+    shortfall: Shortfall | None
+    in_doubt: bool
 
 
-def _read_variables(
-    files: Sequence[SourceFile],
-    request: IngestRequest,
-    base: Store | None,
-    folders: Folders,
-    one_each: OneSampleEach | None,
-) -> Reading:
-    recipe = request.recipe
-    split_variables = {}
-    if not recipe.fields and SPLIT not in folders.values:
-        split_variables = find_split_variables(files, store_has_splits=base is not None and SPLIT in base.fields)
-    groups = make_groups(files, split_variables)
-    found = find_candidates(groups, recipe.fields)
-    axes = guess_main_axes(found, request, one_each)
+def guess_reading(inventory: Inventory, request: IngestRequest, base: Store | None) -> Reading:
+    """``base`` is the store that is appended to. Its recipe has settled the layout, so nothing is recognised."""
+    if base is not None:
+        return complete(inventory, request, base).reading
+    proposals = recognise(inventory, request.recipe)
+    try:
+        best = _settle(proposals.best, inventory, request)
+        _check_plan_unless_alone(best.reading, proposals)
+    except SourceError as error:
+        if type(error) is SourceError and (others := _distinct(_options_of(proposals.others, inventory, request))):
+            raise SourceError(offer(f"{error}\nThe sources can also be read with", others, False)) from error
+        raise
 
-    filled = [sized for sized in axes.sized if sized.rows]
-    if not filled:
-        raise SourceError(f"The sources hold no rows: {axes.sized[0].main.example.describe()} is empty.")
-    if not recipe.fields:
-        _refuse_to_leave_out_samples(filled)
+    chosen = Option(proposals.best.description, spelt_out(best.request, best.reading))
+    turned = [] if request.recipe.axes else list(filter(None, [other_grain(best.request, best.reading)]))
+    others = _distinct([*turned, *_options_of(proposals.others, inventory, request)], unlike=chosen)
+    if best.shortfall:
+        remedies = [*_remedies(best, inventory), *others, *_anyway(best)]
+        raise SourceError(offer(f"{best.shortfall.problem} Choose a reading:", _distinct(remedies), False))
+    if others and (proposals.tied or best.in_doubt):
+        raise SourceError(offer("The sources can be read in more than one way. Choose one:", [chosen, *others], False))
 
-    main, *others = found.names
-    placed = {main: {sized: sized.main for sized in filled}}
-    skipped = {} if recipe.fields else _unreadable(filled)
-    for name in others:
-        if any(name in sized.cohort.candidates for sized in filled):
-            outcome = place_companion(name, filled, request)
-            if isinstance(outcome, LeftOut):
-                skipped[outcome.variable] = outcome.reason
-            else:
-                placed[name] = outcome
-    skipped |= _outside_every_split([sized.cohort.example for sized in filled])
+    notices = []
+    if _was_guessed(best, request):
+        notices.append(offer("The sources are read with", [chosen], already_written=True))
+    if others:
+        notices.append(offer("If that is not what they hold, they can also be read with", others, already_written=True))
+    return replace(best.reading, notices=(*best.reading.notices, *notices))
 
-    readings = {}
-    for sized in filled:
-        choices = {name: by_cohort[sized] for name, by_cohort in placed.items() if sized in by_cohort}
-        readings[sized.cohort] = CohortReading(sized.cohort.example, sized.rows, choices)
-    notices = [*found.notices, *axes.notices, *_notes_of_formats(files, list(readings.values()), request)]
-    return Reading(
-        recipe=replace(recipe, axes=axes.recorded, path_fields=folders.levels),
-        sources=tuple(file.source for file in files),
-        variable_fields=tuple(placed),
-        groups=tuple(
-            (group, readings[cohort])
-            for group, cohort in zip(groups, found.cohort_of_group)
-            if cohort is not None and cohort in readings
-        ),
-        folders=folders.values,
-        skipped=skipped,
-        notices=(*folders.notices, *notices[:_MOST_NOTICES]),
+
+def _check_plan_unless_alone(reading: Reading, proposals: Proposals) -> None:
+    """Where files do not fit together, another reading may be the remedy, so that must be known here."""
+    if proposals.others and len(reading.cohorts) > 1:
+        make_plan(reading, None)
+
+
+def _settle(proposal: Proposal, inventory: Inventory, request: IngestRequest) -> _Settled:
+    by_default = not request.recipe.fields
+    if proposal.path_fields is not None:
+        request = request.with_recipe(path_fields=proposal.path_fields)
+    if proposal.fields:
+        request = request.with_recipe(fields=proposal.fields)
+    completed = complete(inventory, request, None, tentative=by_default and bool(proposal.fields))
+    reading = completed.reading
+    if not (by_default and proposal.fields):
+        return _Settled(request, reading, find_shortfall(reading, ()) if by_default else None, False)
+
+    # What does not fit is dropped from the proposal, but a value for a whole group is repeated on its rows.
+    scalars = scalars_left_out(reading)
+    skipped = {name: why for name, why in reading.skipped.items() if name not in scalars}
+    shortfall = find_shortfall(replace(reading, skipped=skipped), proposal.omissions)
+    kept = [name for name in (*reading.variable_fields, *scalars) if name in proposal.fields]
+    request = request.with_recipe(
+        fields={name: proposal.fields[name] for name in kept},
+        axes={**reading.recipe.axes, **dict.fromkeys(scalars)},
     )
+    final = complete(inventory, request, None).reading
+    skipped |= {omission.name: "it is not there for each sample" for omission in proposal.omissions}
+    return _Settled(request, replace(final, skipped=skipped), shortfall, completed.in_doubt)
 
 
-def _refuse_to_leave_out_samples(filled: list[SizedCohort]) -> None:
-    """A list of unequal samples is the data itself, so leaving it out would make a useless store."""
-    for sized in filled:
-        group = sized.cohort.example
-        nothing_else = size_of(sized.main.example.variable) <= 1
-        for skipped in group.contents.skipped:
-            if skipped.samples > 1 and (skipped.samples == sized.rows or nothing_else):
-                raise SourceError(
-                    f"{group.source.url}: cannot take {skipped.name}: {skipped.reason}. Pad or crop the "
-                    "samples to one shape, or choose other variables with --field."
-                )
+def _was_guessed(best: _Settled, request: IngestRequest) -> bool:
+    asked, used = request.recipe, best.reading.recipe
+    folders = asked.path_fields is None and bool(used.path_fields)
+    axis = not asked.axes and used.axes.get(MAIN, 0) != 0
+    return used.fields != asked.fields or folders or axis
 
 
-def _unreadable(filled: list[SizedCohort]) -> dict[str, str]:
-    return {item.name: item.reason for sized in filled for item in sized.cohort.example.contents.skipped}
+def _options_of(proposals: Iterable[Proposal], inventory: Inventory, request: IngestRequest) -> Iterator[Option]:
+    """The proposals that work, each as its arrays seem to be meant, and the other way."""
+    for proposal in proposals:
+        tried = _thinned(inventory)
+        try:
+            settled = _settle(proposal, tried, request)
+            make_plan(settled.reading, None)
+        except ZarrloaderError:
+            continue
+        explicit = settled.request
+        if not explicit.recipe.fields and proposal.path_fields is None:  # or it would be recognised anew
+            explicit = explicit.with_recipe(fields=named_fields(settled.reading), path_fields=())
+        if settled.shortfall or len(explicit.recipe.fields) > _MOST_FIELDS_NAMED:
+            continue
+        yield Option(proposal.description, spelt_out(explicit, settled.reading))
+        if not request.recipe.axes and (turned := other_grain(explicit, settled.reading)):
+            yield Option(f"the same, with {turned.description}", turned.request)
 
 
-def _outside_every_split(groups: list[Group]) -> dict[str, str]:
-    grouped = {variable.name for group in groups for variable in group.variables.values()}
-    in_files = (variable.name for group in groups if group.split for variable in group.contents.variables)
-    return {name: "its name puts it in no split" for name in in_files if name not in grouped}
+def _thinned(inventory: Inventory) -> Inventory:
+    """Files that pair have the same number, so they stay together."""
+    if len(inventory.files) <= _MOST_FILES_TRIED:
+        return inventory
+    numbers = [(re.findall("[0-9]+", file.source.name.rpartition(".")[0]) or [""])[-1] for file in inventory.files]
+    first = set(list(dict.fromkeys(numbers))[:_NUMBERS_TRIED])
+    return replace(inventory, files=tuple(file for file, number in zip(inventory.files, numbers) if number in first))
 
 
-def _notes_of_formats(files: Sequence[SourceFile], cohorts: list[CohortReading], request: IngestRequest) -> list[str]:
-    notes = [] if request.recipe.fields else [note for file in files for note in file.contents.notices]
-    taken = (choice.example.variable for cohort in cohorts for choice in cohort.choices.values())
-    return list(dict.fromkeys([*notes, *(variable.note for variable in taken if variable.note)]))
+def _distinct(options: Iterable[Option], unlike: Option | None = None) -> list[Option]:
+    """Each command once."""
+    seen = {unlike.request.command()} if unlike else set()
+    distinct = []
+    for option in options:
+        if (command := option.request.command()) not in seen:
+            seen.add(command)
+            distinct.append(option)
+    return distinct[:_MOST_OPTIONS]
+
+
+def _remedies(best: _Settled, inventory: Inventory) -> Iterator[Option]:
+    """Ways to take what would be left out."""
+    assert best.shortfall is not None
+    omission, request = best.shortfall.omission, best.request
+    candidates = []
+    if scalars := scalars_left_out(best.reading):
+        repeated = request.with_recipe(axes={**best.reading.recipe.axes, **dict.fromkeys(scalars)})
+        candidates.append(Option(f"one {omission.name} for all the rows of a file", repeated))
+    elif omission.where:
+        alone = {field_name(omission.name.rpartition("/")[2], ()): omission.where}
+        candidates.append(Option(f"{omission.name} alone", request.with_recipe(fields=alone, axes={})))
+    for option in candidates:
+        try:
+            make_plan(complete(_thinned(inventory), option.request, None).reading, None)
+        except ZarrloaderError:
+            continue
+        yield option
+
+
+def _anyway(best: _Settled) -> Iterator[Option]:
+    assert best.shortfall is not None
+    explicit = spelt_out(best.request, best.reading).with_recipe(fields=named_fields(best.reading))
+    yield Option(f"without {best.shortfall.omission.name}", explicit)

@@ -24,6 +24,9 @@ class OneSampleEach(Enum):
 
     CLASS_FOLDERS = auto()
     LABEL_TABLE = auto()
+    SCALAR_LABEL = auto()
+    #: Patterns, and the shapes of what they pair.
+    PAIRS = auto()
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +61,8 @@ def guess_main_axes(found: Candidates, request: IngestRequest, one_each: OneSamp
         axes = dict.fromkeys(cohorts, given.get(MAIN, given.get(main)))
     elif one_each and not format_has_a_say and _is_one_sample_each(cohorts, main, one_each, request):
         axes = dict.fromkeys(cohorts, None)
-        notices.append("Each file is taken as one sample. If it holds many, pass --sample-axis 0.")
+        if one_each is not OneSampleEach.PAIRS:
+            notices.append("Each file is taken as one sample. If it holds many, pass --sample-axis 0.")
     else:
         axes, notices = _guess_from_shapes(cohorts, main, request)
 
@@ -76,6 +80,8 @@ def _companions(cohort: Cohort, main: str, request: IngestRequest) -> list[Selec
 
 
 def _is_one_sample_each(cohorts: list[Cohort], main: str, one_each: OneSampleEach, request: IngestRequest) -> bool:
+    if one_each is OneSampleEach.PAIRS:
+        return True
     evidence = _evidence_of_batches(cohorts, main, _companions(cohorts[0], main, request))
     if evidence and one_each is OneSampleEach.CLASS_FOLDERS:
         raise SourceError(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.guess.words import SPLIT_NAMES
-from zarrloader.ingestion.plan.groups import Group, by_default_name
+from zarrloader.ingestion.plan.groups import Group, by_default_name, whole_file
 from zarrloader.text import TRAINING_NAMES
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
@@ -51,11 +51,11 @@ def find_split_variables(files: Sequence[SourceFile], store_has_splits: bool) ->
 def make_groups(files: Sequence[SourceFile], split_variables: Mapping[str, SplitName]) -> list[Group]:
     """A group for each file, or for each split of a file that holds some. Training comes first."""
     groups = []
-    for source, contents in files:
+    for file in files:
+        source, contents = file
         in_splits = [variable for variable in contents.variables if variable.name in split_variables]
         if not in_splits:
-            paths = [variable.name for variable in contents.variables]
-            groups.append(Group(source, contents, by_default_name(contents.variables, paths)))
+            groups.append(whole_file(file))
             continue
         splits = {split_variables[variable.name].split for variable in in_splits}
         for split in sorted(splits, key=lambda name: (name not in TRAINING_NAMES, name)):

@@ -11,6 +11,60 @@ _ABOUT_FEATURES = re.compile(
     r".*(feature_?names?|columns|channels?|genes?|wavelengths?|mean|std|sigma|scale|classes|class_?names?)",
     re.IGNORECASE,
 )
+_ABOUT_LABELS = re.compile(r"(.*[_./])?(n|num|nb)_.*|.*(names?|maps?|count|weights?|dict|list)", re.IGNORECASE)
+
+_INPUTS = "x image img input data feature feat signal source src noisy lr volume scan frame obs observation state rgb"
+_TARGETS = "y label lbl mask target tgt gt seg segmentation annotation output truth groundtruth clean hr depth action"
+#: Words of those that name classes just as well, as in the folders clean and noisy.
+_ALSO_CLASSES = frozenset({"noisy", "clean", "source", "target", "signal", "lr", "hr", "mask", "x", "y"})
+_PICTURES = "image img mask seg segmentation slice frame scan volume rgb depth patch tile lr hr"
+_BATCHES = "part shard batch chunk block episode ep demo traj trajectory rollout run session fold"
+_SAMPLES = "id sample example item trial"
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+
+
+def words_in(name: str) -> set[str]:
+    """In lower case, and in the singular where that is a matter of an s."""
+    found = (word.lower() for word in _WORD.findall(name))
+    return {word if word in ("obs", "class") else word.removesuffix("s") for word in found}
+
+
+def _mentions(name: str, words: str) -> bool:
+    return not words_in(name).isdisjoint(words.split())
+
+
+def names_a_target(name: str) -> bool:
+    return _mentions(name, _TARGETS)
+
+
+def names_an_input(name: str) -> bool:
+    return _mentions(name, _INPUTS) and not names_a_target(name)
+
+
+def could_name_a_class(name: str) -> bool:
+    return name.lower() in _ALSO_CLASSES
+
+
+def names_pictures(name: str) -> bool:
+    return _mentions(name, _PICTURES)
+
+
+def names_batches(name: str) -> bool:
+    return _mentions(name, _BATCHES)
+
+
+def names_samples(name: str) -> bool:
+    return _mentions(name, _SAMPLES)
+
+
+def is_surely_a_label(name: str) -> bool:
+    """Not such things as class_names and n_labels, nor the second array of an .npy file."""
+    return looks_like_label(name) and not name[-1:].isdigit() and not _ABOUT_LABELS.fullmatch(name)
+
+
+def outline(name: str) -> str:
+    """Equal for names that differ only in their numbers."""
+    return re.sub(r"[0-9]+", "0", name)
 
 
 def looks_like_label(name: str) -> bool:

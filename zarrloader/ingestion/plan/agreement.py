@@ -35,7 +35,7 @@ class _Occurrence(NamedTuple):
 def agree_on_field(reading: Reading, key: str, namer: Namer) -> PlannedField:
     """``key`` is the field's name in the reading. It keeps it if the namer allows."""
     found = [
-        _Occurrence(cohort.example.source.url, cohort.rows, cohort.choices[key])
+        _Occurrence(cohort.example.source_of(key).url, cohort.rows, cohort.choices[key])
         for cohort in reading.cohorts
         if key in cohort.choices
     ]
@@ -69,8 +69,7 @@ def _agree_on_shape(key: str, found: list[_Occurrence], only_field: bool) -> tup
         if only_field and other.rows == first.rows > 1 and len(shape) != len(other_shape):
             raise SourceError(
                 f"Samples of {key} differ in shape: {shape} in {first.url} and {other_shape} in {other.url}. If these "
-                "are inputs and labels of the same rows, save them in one file, as with np.savez(path, x=x, y=y): "
-                "files are joined end to end, never side by side."
+                "are inputs and labels of the same rows, give each a field, as in --field x=X.npy --field y=y.npy."
             )
         raise SourceError(
             f"Samples of {key} differ in shape: {shape} in {first.url}, from {first.choice.example.describe()}, and "

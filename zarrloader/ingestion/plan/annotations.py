@@ -1,4 +1,4 @@
-"""The fields that come from folder names, variable names and label tables."""
+"""The fields that come from placeholders, folder names, variable names and label tables."""
 
 from __future__ import annotations
 
@@ -21,8 +21,9 @@ from zarrloader.writing.specs import FieldSpec, TextAs
 @dataclass(frozen=True)
 class Annotations:
     fields: Sequence[PlannedField] = ()
-    #: Their values by name, with an entry for each source or for each row.
+    #: Their values by name, with an entry for each source, group or row.
     of_sources: Mapping[str, Array] = field(default_factory=dict)
+    of_groups: Mapping[str, Array] = field(default_factory=dict)
     of_rows: Mapping[str, Array] = field(default_factory=dict)
     notices: Sequence[str] = ()
 
@@ -34,6 +35,20 @@ def from_folders(reading: Reading, namer: Namer, base: Store | None) -> Annotati
         columns[name] = as_text(cells) if _stays_text(name, reading, base) else as_names(cells)
     fields = [_scalar_field(name, values, Origin.FOLDERS, TextAs.CATEGORY) for name, values in columns.items()]
     return Annotations(fields, of_sources=columns)
+
+
+def from_placeholders(reading: Reading, namer: Namer, base: Store | None) -> Annotations:
+    found = [group.placeholders or {} for group, _ in reading.groups]
+    fields, columns = [], {}
+    for placeholder in found[0]:
+        name = namer.claim(placeholder)
+        cells = [values[placeholder] for values in found]
+        # 007 is an identifier, unless the store has made numbers of its like.
+        zeros_lead = base is None and any(len(cell) > 1 and cell.startswith("0") for cell in cells)
+        columns[name] = as_text(cells) if zeros_lead or _stays_text(name, reading, base) else as_names(cells)
+        text_as = TextAs.CATEGORY if name in (SPLIT, LABEL) else TextAs.AUTO
+        fields.append(_scalar_field(name, columns[name], Origin.PLACEHOLDER, text_as))
+    return Annotations(fields, of_groups=columns)
 
 
 def from_variable_names(reading: Reading, namer: Namer) -> Annotations:

@@ -7,21 +7,33 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
+from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.sources.file import Source
-from zarrloader.sources.protocol import Contents, Variable
+from zarrloader.sources.protocol import Contents, Skipped, Variable
 
 #: Who gets a short name that several variables could have.
 _PRECEDENCE = {"main": 0, "plain": 1, "column": 2, "extra": 3, "hidden": 4}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Group:
-    """All the variables of a file, or those of one split where a file holds several."""
+    """All the variables of a file, those of one split where a file holds several, or those that patterns pair."""
 
     source: Source
     contents: Contents
     variables: Mapping[str, Variable]
     split: str | None = None
+    #: Set only by patterns: the source of each variable that lies in another file, and the placeholders' values.
+    partners: Mapping[str, Source] | None = None
+    placeholders: Mapping[str, str] | None = None
+
+    def source_of(self, name: str) -> Source:
+        return self.partners.get(name, self.source) if self.partners else self.source
+
+    @property
+    def unreadable(self) -> Sequence[Skipped]:
+        """What else the file holds. Patterns name all that they want, so there the rest does not matter."""
+        return self.contents.skipped if self.placeholders is None else ()
 
     def signature(self) -> Hashable:
         """Equal for groups that are read alike."""
@@ -29,7 +41,12 @@ class Group:
             (key, variable.name, variable.data.shape, variable.data.dtype, variable.role, variable.cell_axes)
             for key, variable in self.variables.items()
         ]
-        return self.contents.format, *variables, *self.contents.skipped
+        return self.contents.format, *variables, *self.unreadable
+
+
+def whole_file(file: SourceFile) -> Group:
+    variables = file.contents.variables
+    return Group(file.source, file.contents, by_default_name(variables, [variable.name for variable in variables]))
 
 
 def by_default_name(variables: Sequence[Variable], paths: Sequence[str]) -> dict[str, Variable]:

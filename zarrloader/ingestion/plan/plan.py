@@ -18,6 +18,7 @@ class Origin(Enum):
     """Where a field's values come from, as ``inspect`` says it."""
 
     VARIABLE = "variable"
+    PLACEHOLDER = "placeholder"
     FOLDERS = "folders"
     VARIABLE_NAMES = "variable names"
     TABLE = "table"
@@ -51,6 +52,7 @@ class PlannedField:
 class Plan:
     fields: tuple[PlannedField, ...]
     segments: tuple[Segment, ...]
+    #: The files that the store's record gains: those that rows come from, then their partners.
     sources: tuple[Source, ...]
     recipe: Recipe
     #: The field that holds the splits that the sources declare.

@@ -10,7 +10,12 @@ import numpy as np
 
 from zarrloader.arrays import TEXT, Array
 from zarrloader.errors import UsageError
-from zarrloader.ingestion.plan.annotations import Annotations, from_folders, from_table, from_variable_names
+from zarrloader.ingestion.plan.annotations import (
+    from_folders,
+    from_placeholders,
+    from_table,
+    from_variable_names,
+)
 from zarrloader.ingestion.plan.appending import fit_to_store
 from zarrloader.ingestion.plan.casting import NUMBER_KINDS, Cast
 from zarrloader.ingestion.plan.naming import Namer
@@ -32,8 +37,12 @@ _TEXT_AS = {"category": TextAs.CATEGORY, "text": TextAs.STRINGS}
 def make_plan(reading: Reading, base: Store | None, shuffle: bool = False) -> Plan:
     """``base`` is the store that is appended to. For a ``shuffle``, each declared split's rows come together."""
     namer = Namer()
-    # Folders and splits claim their names first, so that a variable called label gives way.
-    annotations = [from_folders(reading, namer, base), from_variable_names(reading, namer)]
+    # Placeholders, folders and splits claim their names first, so that a variable called label gives way.
+    annotations = [
+        from_placeholders(reading, namer, base),
+        from_folders(reading, namer, base),
+        from_variable_names(reading, namer),
+    ]
     variables = plan_variables(reading, namer, base)
     if reading.labels:
         annotations.append(from_table(reading.labels, reading, namer, base))
@@ -51,17 +60,19 @@ def make_plan(reading: Reading, base: Store | None, shuffle: bool = False) -> Pl
         notices += fitted.notices
 
     first_code = len(base.categories(SOURCE_FILE)) if base else 0
-    of_sources = _in_field_types(fields, annotations)
+    of_sources = _in_field_types(fields, [each.of_sources for each in annotations])
+    of_groups = _in_field_types(fields, [each.of_groups for each in annotations])
     of_sources[SOURCE_FILE] = first_code + np.arange(len(reading.sources))
     of_rows = {name: values for each in annotations for name, values in each.of_rows.items()}
-    segments = _annotated(variables.segments, reading.sources, of_sources, of_rows)
+    segments = _annotated(variables.segments, reading.sources, of_sources, of_groups, of_rows)
     if shuffle and split_field:
         segments = _split_by_split(segments)
 
+    sources = (*reading.sources, *reading.partners)
     return Plan(
-        fields=(*fields, *_provenance(reading.sources)),
+        fields=(*fields, *_provenance(sources)),
         segments=tuple(segments),
-        sources=reading.sources,
+        sources=sources,
         recipe=reading.recipe,
         split_field=split_field,
         labels_digest=derive(json.dumps(reading.labels.columns)) if reading.labels else "",
@@ -91,9 +102,9 @@ def _with_type(planned: PlannedField, wanted: str) -> PlannedField:
     return replace(planned.with_spec(dtype=np.dtype(wanted)), cast=rounding)
 
 
-def _in_field_types(fields: Sequence[PlannedField], annotations: Sequence[Annotations]) -> dict[str, Array]:
-    """The values for each source, of those fields that are kept."""
-    found = {name: values for each in annotations for name, values in each.of_sources.items()}
+def _in_field_types(fields: Sequence[PlannedField], columns: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
+    """The values of those fields that are kept."""
+    found = {name: values for each in columns for name, values in each.items()}
     return {
         planned.name: planned.cast.apply(found[planned.name], planned.spec.dtype, f"In {planned.name}")
         for planned in fields
@@ -105,13 +116,15 @@ def _annotated(
     segments: Sequence[Segment],
     sources: Sequence[Source],
     of_sources: Mapping[str, Array],
+    of_groups: Mapping[str, Array],
     of_rows: Mapping[str, Array],
 ) -> list[Segment]:
     numbers = {source.url: number for number, source in enumerate(sources)}
     annotated, start = [], 0
-    for segment in segments:
+    for place, segment in enumerate(segments):
         number, stop = numbers[segment.source.url], start + segment.rows
         constants = {**segment.constants, **{name: values[number] for name, values in of_sources.items()}}
+        constants |= {name: values[place] for name, values in of_groups.items()}
         extracts = segment.extracts
         if of_rows:
             extracts = {

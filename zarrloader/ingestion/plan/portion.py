@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
 from zarrloader.arrays import power_of_two, spans
 from zarrloader.ingestion.plan.plan import PlannedField
-from zarrloader.ingestion.plan.segments import Segment
+from zarrloader.ingestion.plan.segments import Extract, Segment
 from zarrloader.rows import Dense, Rows, as_rows, concatenate
 from zarrloader.sources.file import SMALL_FILE, OpenSource
 from zarrloader.sources.protocol import RowReader
@@ -35,6 +36,10 @@ class Wanted(NamedTuple):
 
     planned: PlannedField
     stored: StoredField
+
+    @property
+    def name(self) -> str:
+        return self.planned.spec.name
 
 
 @dataclass(frozen=True)
@@ -66,26 +71,31 @@ class SourcePortion:
 
     def _small_slabs(self) -> Generator[Slab, None, None]:
         """Slabs that never span two segments, so of a single row where each file is a sample."""
-        first = 0
-        with closing(parallel_map(self._open, self.segments, self._fetched_ahead, self._fetched_ahead)) as files:
-            for segment, file in zip(self.segments, files):
-                with closing(file), file.explained():
-                    yield from self._read(
-                        segment, file, max(0, self.start - first), min(segment.rows, self.stop - first)
-                    )
-                first += segment.rows
+        visits = [list(run) for _, run in groupby(self.segments, lambda segment: segment.sources)]
+        first, ahead = 0, self._fetched_ahead
+        with closing(parallel_map(self._open, visits, ahead, ahead)) as opened:
+            for visit, (files, cleanup) in zip(visits, opened):
+                with cleanup:
+                    for segment in visit:
+                        start, stop = max(0, self.start - first), min(segment.rows, self.stop - first)
+                        yield from self._read(segment, files, start, stop)
+                        first += segment.rows
+                        for file in files.values():
+                            file.forget_arrays()
 
-    def _read(self, segment: Segment, file: OpenSource, start: int, stop: int) -> Iterator[Slab]:
-        names = [field.stored.name for field in self.fields]
-        readers = {name: segment.extracts[name].reader(file) for name in names if name in segment.extracts}
+    def _read(self, segment: Segment, files: Mapping[str, OpenSource], start: int, stop: int) -> Iterator[Slab]:
+        readers = {}
+        for field in self.fields:
+            if extract := segment.extracts.get(field.name):
+                readers[field.name] = _FieldReader(field, extract, files[segment.source_of(field.name).name])
         step = self._step(segment) if segment.rows > 1 else 1
         for low, high in spans(start, stop, step):
             stop_if_abandoned()
             yield {
-                name: _read_rows(field, segment, readers[name], low, high)
-                if name in readers
+                field.name: readers[field.name].read(low, high)
+                if field.name in readers
                 else _make_rows(field, segment, low, high)
-                for name, field in zip(names, self.fields)
+                for field in self.fields
             }
 
     def _step(self, segment: Segment) -> int:
@@ -97,17 +107,24 @@ class SourcePortion:
     @property
     def _fetched_ahead(self) -> int:
         """How many files are open at a time. Small remote ones are fetched well before their turn."""
-        largest = min(SMALL_FILE, max(segment.source.size for segment in self.segments))
-        affordable = int(self.memory * _READER_SHARE // max(1, largest))
-        return max(1, min(self.segments[0].source.storage.threads, affordable))
+        threads = self.segments[0].source.storage.threads
+        if threads == 1:
+            return 1
+        largest = max(sum(min(SMALL_FILE, source.size) for source in segment.sources) for segment in self.segments)
+        return max(1, min(threads, int(self.memory * _READER_SHARE // max(1, largest))))
 
-    def _open(self, segment: Segment) -> OpenSource:
-        sizes = _array_row_bytes(segment)
+    def _open(self, visit: list[Segment]) -> tuple[dict[str, OpenSource], ExitStack]:
+        """The files, by name, that some consecutive segments share, and what closes them."""
+        sizes = _array_row_bytes(visit[0])
         large_arrays = sum(size > max(sizes) * _SMALL_ARRAY_SHARE for size in sizes)
         memory = min(_MOST_READER_BYTES, int(self.memory * _READER_SHARE) // max(1, large_arrays))
-        file = OpenSource(segment.source, memory, self.scratch, self.only_a_sample)
-        file.prefetch()
-        return file
+        files = {}
+        with ExitStack() as cleanup:
+            for source in visit[0].sources:
+                files[source.name] = file = OpenSource(source, memory, self.scratch, self.only_a_sample)
+                cleanup.callback(file.close)
+                file.prefetch()
+            return files, cleanup.pop_all()
 
 
 def _array_row_bytes(segment: Segment) -> list[float]:
@@ -124,18 +141,26 @@ def _make_rows(field: Wanted, segment: Segment, start: int, stop: int) -> Rows:
     return field.stored.layout.adopt(as_rows(values))
 
 
-def _read_rows(field: Wanted, segment: Segment, reader: RowReader, start: int, stop: int) -> Rows:
-    parts = []
-    while start < stop:
-        parts.append(_converted(field, as_rows(reader(start, stop)), segment))
-        start += len(parts[-1])
-    return concatenate(parts)
+class _FieldReader:
+    """One field's rows of one segment, in the field's shape, type and layout."""
 
+    def __init__(self, field: Wanted, extract: Extract, file: OpenSource) -> None:
+        self._field, self._extract, self._file = field, extract, file
+        self._reader: RowReader | None = None
 
-def _converted(field: Wanted, rows: Rows, segment: Segment) -> Rows:
-    planned = field.planned
-    rows = rows.reshaped(planned.spec.shape)
-    if rows.dtype != planned.spec.dtype:
-        where = f"{segment.source.url}: in {planned.comes_from}"
-        rows = rows.converted(lambda values: planned.cast.apply(values, planned.spec.dtype, where))
-    return field.stored.layout.adopt(rows)
+    def read(self, start: int, stop: int) -> Rows:
+        parts = []
+        with self._file.explained():
+            self._reader = self._reader or self._extract.reader(self._file)
+            while start < stop:
+                parts.append(self._converted(as_rows(self._reader(start, stop))))
+                start += len(parts[-1])
+        return concatenate(parts)
+
+    def _converted(self, rows: Rows) -> Rows:
+        planned = self._field.planned
+        rows = rows.reshaped(planned.spec.shape)
+        if rows.dtype != planned.spec.dtype:
+            where = f"{self._file.source.url}: in {planned.comes_from}"
+            rows = rows.converted(lambda values: planned.cast.apply(values, planned.spec.dtype, where))
+        return self._field.stored.layout.adopt(rows)

@@ -47,7 +47,9 @@ class CohortReading:
 class Reading:
     #: The options, guesses included, that read further files the same way.
     recipe: Recipe
+    #: The files that rows are said to come from, and the other files that give values to them.
     sources: tuple[Source, ...]
+    partners: tuple[Source, ...]
     #: The fields that come from variables, the main one first.
     variable_fields: tuple[str, ...]
     #: Each group that has rows, in order.
@@ -57,6 +59,8 @@ class Reading:
     labels: JoinedLabels | None = None
     #: Why variables are left out, by name.
     skipped: Mapping[str, str] = field(default_factory=dict)
+    #: The cause for each file that is left out for want of a partner, by URL.
+    left_out: Mapping[str, str] = field(default_factory=dict)
     notices: tuple[str, ...] = ()
 
     @cached_property

@@ -26,6 +26,8 @@ class Extract(NamedTuple):
     data: Data
     axis: Axis
     pick: Pick = ()
+    #: Set where the array lies in another file than the segment's.
+    partner: Source | None = None
 
     def access(self, remote: bool) -> Access:
         return Access.RANDOM if self.axis is None else self.data.access(self.axis, remote)
@@ -69,7 +71,7 @@ def _picked_dense(samples: Array, pick: Pick) -> Array:
 
 
 class Segment(NamedTuple):
-    """Consecutive rows from one source."""
+    """Consecutive rows from one group."""
 
     source: Source
     rows: int
@@ -78,3 +80,13 @@ class Segment(NamedTuple):
     constants: Mapping[str, Any]
     #: The ``source_row`` of the first row.
     first_row: int = 0
+
+    def source_of(self, field: str) -> Source:
+        extract = self.extracts.get(field)
+        return extract.partner if extract and extract.partner else self.source
+
+    @property
+    def sources(self) -> list[Source]:
+        """Its own source, then its partners, each once."""
+        partners = [extract.partner for extract in self.extracts.values() if extract.partner]
+        return [self.source, *dict.fromkeys(partners)]

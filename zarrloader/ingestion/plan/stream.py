@@ -76,7 +76,7 @@ class PlannedRows(SeekableStream):
     def fingerprint(self, start: int, stop: int) -> str:
         covering = self._covering(start, stop)
         segments = [
-            [segment.source.url, segment.source.size, segment.source.stamp, segment.rows, segment.constants]
+            [[(source.url, source.size, source.stamp) for source in segment.sources], segment.rows, segment.constants]
             for segment in self._segments[covering]
         ]
         return derive(self._how_read, int(self.offsets[covering.start]), json.dumps(segments, default=str))

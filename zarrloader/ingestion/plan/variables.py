@@ -66,9 +66,10 @@ def _make_segments(reading: Reading, collectors: Mapping[str, _FieldCollector]) 
         extracts = {}
         for key, choice in cohort.choices.items():
             collector, selected = collectors[key], choice.select(group)
-            extract = Extract(selected.variable.data, choice.axis, selected.sample_pick(choice.axis))
+            partner = group.partners.get(key) if group.partners else None
+            extract = Extract(selected.variable.data, choice.axis, selected.sample_pick(choice.axis), partner)
             if collector.aligner:
-                extract = collector.aligner.align(extract, selected.variable, group.source.url)
+                extract = collector.aligner.align(extract, selected.variable, group.source_of(key).url)
             if selected.variable.categories is not None:
                 collector.declared_categories.add(selected.variable.categories)
             extracts[collector.planned.name] = extract

@@ -1,0 +1,139 @@
+"""A known table of samples, laid out at random over folders, file names and groups."""
+
+import itertools
+import os
+import random
+import re
+import shlex
+import sys
+from collections import defaultdict
+from dataclasses import dataclass
+
+import h5py
+import numpy as np
+import pytest
+
+import zarrloader as zl
+from tests.support import everything
+from zarrloader.cli import main
+
+LAYOUTS = int(os.environ.get("ZARRLOADER_LAYOUTS", 120))
+FIELD_NAMES = [("x", "y"), ("images", "masks"), ("inputs", "targets"), ("data", "labels"), ("eeg", "stage"), ("a", "b")]
+SHAPES = [((4, 5), ()), ((6,), ()), ((4, 5), (4, 5)), ((7,), (2,)), ((4, 5, 3), (4, 5))]
+NAMES = {"split": [["train", "test"], ["train", "val", "test"]], "label": [["cat", "dog"], ["ant", "bee", "wasp"]]}
+NUMBERED = {"id": ["{}", "s{}", "sample_{}"], "part": ["{}", "part{}", "shard_{}"]}
+FOLDER, FILE, GROUP = PLACES = ("folder", "file", "group")
+
+
+@dataclass
+class Layout:
+    """``levels`` gives, for the folders, the file's name and the groups, what varies there and in which order."""
+
+    fields: dict
+    values: dict
+    levels: dict
+    spellings: dict
+    container: str
+    uneven: bool
+
+    @classmethod
+    def drawn(cls, seed):
+        rng = random.Random(seed)
+        fields = dict(zip(rng.choice(FIELD_NAMES), rng.choice(SHAPES)))
+        values = {key: rng.choice(options) for key, options in NAMES.items() if rng.random() < 0.5}
+        if counter := rng.choice(["id", "id", "part", "part", None]):
+            values[counter] = [str(number) for number in range(9, 9 + rng.randint(3, 5))]
+        if "label" in values and rng.random() < 0.5:
+            fields.popitem()
+        varying = [*values, *["field"] * (len(fields) > 1)]
+        rng.shuffle(varying)
+        places = {key: rng.choice(PLACES) for key in varying}
+        levels = {place: [key for key in varying if places[key] == place] for place in PLACES}
+        container = rng.choice(["h5", "npz"] if levels[GROUP] else ["npy", "npy", "h5"])
+        spellings = {counter: rng.choice(NUMBERED[counter])} if counter else {}
+        return cls(fields, values, levels, spellings, container, rng.random() < 0.5)
+
+    def where(self, field, values):
+        """A file and a variable. With placeholders for values, that is the pattern."""
+        words = {key: self.spellings.get(key, "{}").format(value) for key, value in values.items()} | {"field": field}
+        folders, stem, groups = ([words[key] for key in self.levels[place]] for place in PLACES)
+        file = "/".join([*folders, f"{'_'.join(stem) or 'all'}.{self.container}"])
+        return file, ("/" if self.container == "h5" else "_").join(groups) or "values"
+
+    def write(self, folder):
+        """Returns the table: for each sample, its fields' values, and its split and class."""
+        rng, files, table = np.random.default_rng(0), defaultdict(dict), []
+        for combination in itertools.product(*self.values.values()):
+            values = dict(zip(self.values, combination))
+            rows = 1 if "id" in values else 8 + self.uneven * int(rng.integers(0, 4))
+            arrays = [rng.standard_normal((rows, *shape)).astype("f4") for shape in self.fields.values()]
+            for field, array in zip(self.fields, arrays):
+                file, variable = self.where(field, values)
+                files[file][variable] = array[0] if "id" in values else array
+            notes = [values[key] for key in NAMES if key in values]
+            table += [(*(array[row].tobytes() for array in arrays), *notes) for row in range(rows)]
+        for name, variables in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            if self.container == "h5":
+                with h5py.File(folder / name, "w") as file:
+                    file.update(variables)
+            elif self.container == "npz":
+                np.savez(folder / name, **variables)
+            else:
+                np.save(folder / name, variables["values"])
+        return table
+
+    def patterns(self):
+        placeholders = {key: f"{{{key}}}" for key in self.values}
+        found = {field: self.where(field, placeholders) for field in self.fields}
+        return {name: file if self.container == "npy" else f"{file}::{inner}" for name, (file, inner) in found.items()}
+
+
+def holds(path, layout, table):
+    """Whether some of the store's fields, under any names and in any order of rows, are the table."""
+    repo = zl.open(path)
+    columns = {
+        name: [value if isinstance(value, str) else np.asarray(value).tobytes() for value in values]
+        for name, values in everything(repo).items()
+    }
+    wanted = list(zip(*table))
+    shapes = list(layout.fields.values())
+    names = [next((name for name in columns if sorted(columns[name]) == sorted(each)), None) for each in wanted]
+    if None in names or [repo.fields[name].shape for name in names[: len(shapes)]] != shapes:
+        return False
+    declared = set(repo.manifest().splits) == set(layout.values.get("split", ["all"]))
+    return declared and sorted(zip(*(columns[name] for name in names))) == sorted(table)
+
+
+@pytest.fixture
+def ingest(tmp_path, monkeypatch, capsys):
+    """Run a command line in the test's folder. Return its exit status, and the commands that it prints."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("warnings.showwarning", None)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", shlex.split(line))
+        with pytest.raises(SystemExit) as ended:
+            main()
+        run.said = capsys.readouterr().err
+        return ended.value.code, re.findall(r"zarrloader ingest .+", run.said)
+
+    return run
+
+
+@pytest.mark.parametrize("seed", range(LAYOUTS))
+def test_a_layout_comes_back(tmp_path, ingest, seed):
+    layout = Layout.drawn(seed)
+    table = layout.write(tmp_path / "data")
+    zl.ingest("data", "explicit", fields=layout.patterns(), sample_axis="none" if "id" in layout.values else 0)
+    assert holds("explicit", layout, table) and zl.open("explicit").verify(sources=True) == []
+
+    status, commands = ingest("zarrloader ingest data --to repo")
+    said = f"{layout.patterns()} {layout.fields}\n{ingest.said}"
+    right = status == 0 and holds("repo", layout, table)
+    guessed_id = zl.open("repo").info()["id"] if "The sources are read with" in said else None
+    for number, command in enumerate(commands):
+        assert ingest(command if status == 0 else f"{command} --overwrite")[0] == 0, (said, command, ingest.said)
+        assert number or guessed_id in (None, zl.open("repo").info()["id"]), said
+        right = right or holds("repo", layout, table)
+    assert right, said

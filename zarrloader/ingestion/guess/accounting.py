@@ -1,0 +1,67 @@
+"""A guess must account for the data: it may leave out neither most of it, nor the labels, nor siblings of a field."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from zarrloader.ingestion.guess.proposal import Omission
+from zarrloader.ingestion.guess.words import describes_features, is_surely_a_label, looks_like_label, outline
+from zarrloader.ingestion.patterns import escape
+from zarrloader.ingestion.plan.reading import LABEL, CohortReading, Reading
+from zarrloader.sources.protocol import Variable
+from zarrloader.text import format_size, listing
+
+
+class Shortfall(NamedTuple):
+    problem: str
+    omission: Omission
+
+
+def find_shortfall(reading: Reading, elsewhere: Sequence[Omission]) -> Shortfall | None:
+    """``elsewhere`` is what patterns do not name at all."""
+    counts = Counter(cohort for _, cohort in reading.groups)
+    taken = {choice.example.variable.name for cohort in counts for choice in cohort.choices.values()}
+    taken_bytes = sum(n * _bytes(c.example.variable) for cohort, n in counts.items() for c in cohort.choices.values())
+    omissions = [*elsewhere, *(each for cohort, count in counts.items() for each in _omitted(cohort, count, reading))]
+
+    placeholders = reading.groups[0][0].placeholders or {}
+    has_label = reading.labels or LABEL in (*reading.folders, *placeholders) or any(map(looks_like_label, taken))
+    labels = [omission for omission in omissions if omission.is_label]
+    if labels and not has_label:
+        why = labels[0].reason or "there is not one for each row"
+        return Shortfall(f"The labels {labels[0].name} would be left out: {why}.", labels[0])
+
+    outlines = {outline(name) for name in taken if outline(name) != name and not name.isdigit()}
+    if siblings := [omission for omission in omissions if outline(omission.name) in outlines]:
+        names = listing(dict.fromkeys(omission.name for omission in siblings), 4)
+        return Shortfall(f"{listing(sorted(taken), 4)} would be taken, and {names} left out.", siblings[0])
+
+    if (left_bytes := sum(omission.nbytes for omission in omissions)) > taken_bytes:
+        largest = max(omissions, key=lambda omission: omission.nbytes)
+        why = f": {largest.reason}" if largest.reason else ""
+        return Shortfall(
+            f"Only {listing(sorted(taken), 4)} ({format_size(taken_bytes)}) would be taken, and "
+            f"{format_size(left_bytes)} left out, above all {largest.name}{why}.",
+            largest,
+        )
+    return None
+
+
+def _omitted(cohort: CohortReading, count: int, reading: Reading) -> Iterator[Omission]:
+    group = cohort.example
+    for variable in group.variables.values():
+        if variable.name in reading.skipped and variable.role == "plain" and not describes_features(variable.name):
+            # One value in one file says something about the whole data set.
+            size = math.prod(variable.data.shape)
+            is_label = is_surely_a_label(variable.name) and (size > 1 or (size == 1 and len(reading.groups) > 1))
+            yield Omission(variable.name, count * _bytes(variable), is_label, escape(variable.name))
+    for item in group.unreadable:
+        if not describes_features(item.name):
+            yield Omission(item.name, count * item.nbytes, is_surely_a_label(item.name), reason=item.reason)
+
+
+def _bytes(variable: Variable) -> int:
+    return math.prod(variable.data.shape) * variable.data.dtype.itemsize

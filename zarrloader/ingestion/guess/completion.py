@@ -1,0 +1,180 @@
+"""Complete a recipe to a reading: which variables are fields, along which axes, with which folders and labels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
+from zarrloader.ingestion.guess.candidates import Candidates, find_candidates, size_of
+from zarrloader.ingestion.guess.companions import LeftOut, Placed, place_companion
+from zarrloader.ingestion.guess.folders import DEEPER, Folders, read_folders
+from zarrloader.ingestion.guess.grain import Holds, has_scalar_label, what_pairs_hold
+from zarrloader.ingestion.guess.main_axis import OneSampleEach, SizedCohort, guess_main_axes
+from zarrloader.ingestion.guess.split_variables import find_split_variables, make_groups
+from zarrloader.ingestion.guess.table_key import join_table
+from zarrloader.ingestion.labels.matching import FileMatcher
+from zarrloader.ingestion.labels.table import read_table
+from zarrloader.ingestion.plan.groups import Group
+from zarrloader.ingestion.plan.pairing import Pairing, pair_fields
+from zarrloader.ingestion.plan.reading import LABEL, SPLIT, CohortReading, Reading
+from zarrloader.ingestion.request import IngestRequest
+from zarrloader.store.schema import SOURCE_FILE
+from zarrloader.store.store import Store
+
+_MOST_NOTICES = 20
+
+
+@dataclass(frozen=True)
+class Completed:
+    reading: Reading
+    #: Set where groups that patterns have paired could be samples as well as batches, and were taken as batches.
+    in_doubt: bool = False
+
+
+def complete(inventory: Inventory, request: IngestRequest, base: Store | None, tentative: bool = False) -> Completed:
+    """``base`` is the store that is appended to. ``tentative`` fields are left out where they do not fit."""
+    recipe = request.recipe
+    pairing = pair_fields(recipe.fields, inventory, request.skip_damaged)
+    files = pairing.files if pairing else inventory.files
+    if pairing and pairing.names_files and recipe.path_fields is None:
+        recipe = replace(recipe, path_fields=())  # the patterns have said what the folders mean
+    folders = read_folders([file.source for file in files], recipe, inventory.anchors)
+    one_each = OneSampleEach.CLASS_FOLDERS if LABEL in folders.values else None
+
+    table = read_table(recipe.labels, request.storage_options) if recipe.labels else None
+    if table:
+        matcher = FileMatcher([file.source.name for file in files])
+        by_file = table.keyed_by(matcher)
+        if one_each is None and by_file and not by_file.repeats and len(files) > 1:
+            one_each = OneSampleEach.LABEL_TABLE
+
+    if pairing:
+        groups = pairing.groups
+        found = find_candidates(groups, {} if tentative else pairing.expressions)
+        holds = what_pairs_hold(found, [*pairing.placeholders, *folders.values], recipe.fields)
+        if len(groups) > len(files) or len(recipe.fields) > 1:
+            one_each = None  # the shapes of what is paired say more
+        if holds is Holds.ONE_SAMPLE:
+            one_each = OneSampleEach.PAIRS
+    else:
+        groups, holds = _plain_groups(files, request, base, folders), None
+        found = find_candidates(groups, recipe.fields)
+        if one_each is None and has_scalar_label(found):
+            one_each = OneSampleEach.SCALAR_LABEL
+
+    asked = request.with_recipe(fields={}) if tentative else request
+    reading = _read_variables(files, groups, found, asked, folders, one_each)
+    uses_anchors = (pairing and pairing.names_files) or DEEPER in folders.levels
+    recipe = replace(reading.recipe, fields=recipe.fields, anchors=inventory.anchors if uses_anchors else ("",))
+    reading = replace(reading, recipe=recipe)
+    if pairing:
+        reading = _with_pairing(reading, pairing, inventory, base)
+    if table:
+        labels = join_table(table, matcher, by_file, reading, base)
+        reading = replace(reading, labels=labels, recipe=replace(reading.recipe, labels=table.origin))
+    return Completed(reading, in_doubt=holds is Holds.EITHER and not request.recipe.axes)
+
+
+def _plain_groups(
+    files: Sequence[SourceFile], request: IngestRequest, base: Store | None, folders: Folders
+) -> list[Group]:
+    if request.recipe.fields or SPLIT in folders.values:
+        return make_groups(files, {})
+    return make_groups(files, find_split_variables(files, store_has_splits=base is not None and SPLIT in base.fields))
+
+
+def _with_pairing(reading: Reading, pairing: Pairing, inventory: Inventory, base: Store | None) -> Reading:
+    recorded = set(base.categories(SOURCE_FILE).tolist()) if base and inventory.held else set()
+    return replace(
+        reading,
+        partners=tuple(source for source in pairing.partners if source.name not in recorded),
+        left_out=pairing.left_out,
+        notices=(*pairing.notices[:_MOST_NOTICES], *reading.notices),
+    )
+
+
+def _read_variables(
+    files: Sequence[SourceFile],
+    groups: list[Group],
+    found: Candidates,
+    request: IngestRequest,
+    folders: Folders,
+    one_each: OneSampleEach | None,
+) -> Reading:
+    recipe = request.recipe
+    axes = guess_main_axes(found, request, one_each)
+    filled = [sized for sized in axes.sized if sized.rows]
+    if not filled:
+        raise SourceError(f"The sources hold no rows: {axes.sized[0].main.example.describe()} is empty.")
+    if not recipe.fields:
+        _refuse_to_leave_out_samples(filled)
+    placed, skipped = _place_fields(found.names, filled, request)
+
+    readings = {}
+    for sized in filled:
+        choices = {name: by_cohort[sized] for name, by_cohort in placed.items() if sized in by_cohort}
+        readings[sized.cohort] = CohortReading(sized.cohort.example, sized.rows, choices)
+    notices = [*found.notices, *axes.notices, *_notes_of_formats(files, list(readings.values()), request)]
+    return Reading(
+        recipe=replace(recipe, axes=axes.recorded, path_fields=folders.levels),
+        sources=tuple(file.source for file in files),
+        partners=(),
+        variable_fields=tuple(placed),
+        groups=tuple(
+            (group, readings[cohort])
+            for group, cohort in zip(groups, found.cohort_of_group)
+            if cohort is not None and cohort in readings
+        ),
+        folders=folders.values,
+        skipped=skipped,
+        notices=(*folders.notices, *notices[:_MOST_NOTICES]),
+    )
+
+
+def _place_fields(
+    names: Sequence[str], filled: list[SizedCohort], request: IngestRequest
+) -> tuple[dict[str, Placed], dict[str, str]]:
+    """The fields that are taken, and why other variables are not."""
+    main, *others = names
+    placed = {main: {sized: sized.main for sized in filled}}
+    examples = [sized.cohort.example for sized in filled]
+    skipped = {} if request.recipe.fields else {s.name: s.reason for group in examples for s in group.unreadable}
+    for name in others:
+        if any(name in sized.cohort.candidates for sized in filled):
+            outcome = place_companion(name, filled, request)
+            if isinstance(outcome, LeftOut):
+                skipped[outcome.variable] = outcome.reason
+            else:
+                placed[name] = outcome
+    return placed, skipped | _outside_every_split(examples)
+
+
+def _refuse_to_leave_out_samples(filled: list[SizedCohort]) -> None:
+    """A list of unequal samples is the data itself, so leaving it out would make a useless store."""
+    for sized in filled:
+        group = sized.cohort.example
+        nothing_else = size_of(sized.main.example.variable) <= 1
+        for skipped in group.unreadable:
+            if skipped.samples > 1 and (skipped.samples == sized.rows or nothing_else):
+                raise SourceError(
+                    f"{group.source.url}: cannot take {skipped.name}: {skipped.reason}. Pad or crop the "
+                    "samples to one shape, or choose other variables with --field."
+                )
+
+
+def _unreadable(filled: list[SizedCohort]) -> dict[str, str]:
+    return {item.name: item.reason for sized in filled for item in sized.cohort.example.contents.skipped}
+
+
+def _outside_every_split(groups: list[Group]) -> dict[str, str]:
+    grouped = {variable.name for group in groups for variable in group.variables.values()}
+    in_files = (variable.name for group in groups if group.split for variable in group.contents.variables)
+    return {name: "its name puts it in no split" for name in in_files if name not in grouped}
+
+
+def _notes_of_formats(files: Sequence[SourceFile], cohorts: list[CohortReading], request: IngestRequest) -> list[str]:
+    notes = [] if request.recipe.fields else [note for file in files for note in file.contents.notices]
+    taken = (choice.example.variable for cohort in cohorts for choice in cohort.choices.values())
+    return list(dict.fromkeys([*notes, *(variable.note for variable in taken if variable.note)]))

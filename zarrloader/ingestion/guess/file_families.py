@@ -1,0 +1,194 @@
+"""Fields that lie in separate files, told apart by a folder, a prefix or a suffix."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+from zarrloader.ingestion.discover.inventory import SourceFile
+from zarrloader.ingestion.guess.templates import Templater, levels_of
+from zarrloader.ingestion.guess.words import (
+    could_name_a_class,
+    describes_features,
+    is_surely_a_label,
+    names_a_target,
+    names_an_input,
+    outline,
+)
+from zarrloader.ingestion.patterns import SPLIT_WORD, Values, compile_pattern
+
+_MOST_FAMILIES = 16
+#: With nothing but equal names for it, pairing is worth mentioning only for a few folders or prefixes.
+_MOST_UNNAMED_FAMILIES = 4
+#: A lone file beside the families, such as the class names, is left out if it takes less than this share.
+_STRAY_SHARE = 0.1
+_SEPARATORS = re.compile(r"[-_. ]+")
+_NUMBER_OR_SPLIT = re.compile(f"[0-9]+|{SPLIT_WORD}")
+
+
+class Support(IntEnum):
+    """How much speaks for pairing."""
+
+    POSSIBLE = 1
+    TIED = 2
+    LIKELY = 3
+    SURE = 4
+
+
+@dataclass(frozen=True)
+class Families:
+    #: By the word that names each, with the inputs first.
+    files: Mapping[str, list[SourceFile]]
+    #: Files that belong to none.
+    strays: list[SourceFile]
+    #: The level of the path that has the word, and whether that is a folder.
+    level: int
+    in_folders: bool
+    support: Support
+    #: The share of the samples that every family has.
+    overlap: float
+
+    def templater(self, taken: Sequence[str]) -> Templater:
+        paths = [levels_of(file.source.name) for files in self.files.values() for file in files]
+        return Templater.for_paths(paths, self.level, taken)
+
+
+def find_families(files: Sequence[SourceFile]) -> Families | None:
+    """The likeliest way in which the files could be fields of the same samples."""
+    paths = [levels_of(file.source.name) for file in files]
+    found, seen = [], set()
+    for level in [*range(min(map(len, paths)) - 1), -1]:
+        for word_of in (_without_numbers, _known_word, _first_word, _last_word):
+            words = _words({path[level] for path in paths}, word_of)
+            if words is None:
+                continue
+            grouped: dict[str, list[SourceFile]] = {}
+            for file, path in zip(files, paths):
+                grouped.setdefault(words[path[level]], []).append(file)
+            division = frozenset((own[0].source.name, len(own)) for own in grouped.values())
+            if division not in seen:
+                seen.add(division)
+                if families := _judge(grouped, level):
+                    found.append(families)
+    return max(found, key=lambda each: (each.support, each.overlap, len(each.files)), default=None)
+
+
+def _without_numbers(text: str) -> str:
+    return "_".join(filter(None, _SEPARATORS.split(_NUMBER_OR_SPLIT.sub(" ", text))))
+
+
+def _known_word(text: str) -> str:
+    """As in abc and abc_mask, where only some of the files have a word at all."""
+    known = [word for word in _SEPARATORS.split(text) if names_a_target(word)]
+    return _without_numbers(known[-1]) if known else ""
+
+
+def _first_word(text: str) -> str:
+    return _SEPARATORS.split(text)[0]
+
+
+def _last_word(text: str) -> str:
+    return _SEPARATORS.split(text)[-1]
+
+
+def _words(texts: set[str], word_of: Callable[[str], str]) -> dict[str, str] | None:
+    """None unless there are a few different words, which are no mere numbers or splits."""
+    words, distinct = {}, set()
+    for text in texts:
+        words[text] = word = word_of(text)
+        distinct.add(word)
+        if len(distinct) > _MOST_FAMILIES:
+            return None
+    only_numbers_or_splits = len(set(map(_without_numbers, distinct))) < 2
+    return None if only_numbers_or_splits else words
+
+
+def _judge(grouped: dict[str, list[SourceFile]], level: int) -> Families | None:
+    strays = [word for word in grouped if _is_stray(word, grouped)]
+    order = sorted((word for word in grouped if word not in strays), key=names_a_target)
+    families = {word: grouped[word] for word in order}
+    if len(families) < 2:
+        return None
+    by_names, by_contents = _names_say_pair(order), _contents_differ(list(families.values()))
+    same_count = len({len(files) for files in families.values()}) == 1
+    if not (by_names or by_contents or (same_count and len(families) <= _MOST_UNNAMED_FAMILIES)):
+        return None
+
+    paths = [levels_of(file.source.name) for files in families.values() for file in files]
+    templater = Templater.for_paths(paths, level, order)
+    keys = [set(_keys(templater, files, word)) for word, files in families.items()]
+    overlap = len(set.intersection(*keys)) / max(1, len(set.union(*keys)))
+    single = all(len(files) == 1 for files in families.values())
+    support = _support(order, by_names, by_contents, overlap, single)
+    if support is None:
+        return None
+    return Families(families, [file for word in strays for file in grouped[word]], level, level >= 0, support, overlap)
+
+
+def _is_stray(word: str, grouped: Mapping[str, list[SourceFile]]) -> bool:
+    if len(grouped[word]) > 1 or len(grouped) < 3 or is_surely_a_label(word):
+        return False
+    sizes = [sum(file.source.size for file in files) for files in grouped.values()]
+    others_are_several = sum(len(files) > 1 for files in grouped.values()) >= 2
+    small = grouped[word][0].source.size < _STRAY_SHARE * max(sizes)
+    return describes_features(word) or (others_are_several and small)
+
+
+def _keys(templater: Templater, files: list[SourceFile], word: str) -> Iterator[tuple[tuple[str, ...], Values]]:
+    names = [file.source.name for file in files]
+    if text := templater.pattern(names, word):
+        pattern = compile_pattern(text)
+        yield from ((pattern.names, values) for name in names if (values := pattern.match(name)) is not None)
+
+
+def _names_say_pair(words: Sequence[str]) -> Support | None:
+    """x and y, or images and masks. The files without a word of their own are inputs."""
+    targets = [word for word in words if names_a_target(word)]
+    inputs = [word for word in words if names_an_input(word) or not word]
+    if not targets or len(targets) == len(words) or 2 * (len(targets) + len(inputs)) < len(words):
+        return None
+    if not inputs:
+        return Support.TIED
+    return Support.LIKELY if all(map(could_name_a_class, [*inputs, *targets])) else Support.SURE
+
+
+def _contents_differ(families: Sequence[list[SourceFile]]) -> Support | None:
+    """Whether no two families could be joined end to end as they are."""
+    kinds = [{_kind(file, with_lengths=True) for file in files} for files in families]
+    if any(len(own) > 1 for own in kinds):  # where samples differ in shape anyway, only their axes and types tell
+        kinds = [{_kind(file, with_lengths=False) for file in files} for files in families]
+    if all(kinds[0] & own for own in kinds[1:]):
+        return None
+    if any(len(files) > 1 for files in families):
+        return Support.LIKELY
+    # With one file each, the parts of one array may just have been saved carelessly.
+    if any(file.contents.format != "npy" for files in families for file in files):
+        return None
+    arrays = [files[0].contents.variables[0].data for files in families if files[0].contents.variables]
+    if len({array.shape[:1] for array in arrays}) > 1:
+        return None
+    if len({array.shape for array in arrays}) > 1:
+        return Support.LIKELY
+    return Support.TIED if len({array.dtype.kind for array in arrays}) > 1 else None
+
+
+def _kind(file: SourceFile, with_lengths: bool) -> Hashable:
+    arrays = [variable.data for variable in file.contents.variables]
+    return tuple((len(array.shape), array.shape[1:] if with_lengths else None, array.dtype) for array in arrays)
+
+
+def _support(
+    words: Sequence[str], by_names: Support | None, by_contents: Support | None, overlap: float, single: bool
+) -> Support | None:
+    if by_names is Support.SURE or (by_names is Support.LIKELY and {"x", "y"} == {word.lower() for word in words}):
+        return Support.SURE  # even without partners, which are then asked for
+    if overlap < 0.5:
+        return None
+    if by_names and by_contents:
+        return Support.SURE
+    if by_names or by_contents:
+        return by_names or by_contents
+    numbered = len(set(map(outline, words))) < len(words)
+    return Support.POSSIBLE if overlap == 1 and not (single and numbered) else None

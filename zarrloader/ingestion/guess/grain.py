@@ -1,0 +1,74 @@
+"""Whether each group holds one sample or a batch of them, where no option says so."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from enum import Enum, auto
+
+from zarrloader.ingestion.guess.candidates import Candidates
+from zarrloader.ingestion.guess.words import is_surely_a_label, names_batches, names_pictures, names_samples
+from zarrloader.ingestion.plan.reading import LABEL, SPLIT
+
+#: An axis no longer than this holds a picture's colours.
+_MOST_CHANNELS = 4
+#: An array with more axes than a volume is as likely a batch of pictures.
+_VOLUME_AXES = 3
+
+Shape = tuple[int, ...]
+
+
+class Holds(Enum):
+    ONE_SAMPLE = auto()
+    A_BATCH = auto()
+    EITHER = auto()
+
+
+def has_scalar_label(found: Candidates) -> bool:
+    """Whether several files each have an array, and one label for all of it."""
+    main, *others = found.names
+    labels = [name for name in others if is_surely_a_label(name)]
+    if len(found.cohort_of_group) < 2 or not labels:
+        return False
+    shapes = [each.selected.shape for c in found.cohorts for name, each in c.candidates.items() if name in labels]
+    arrays = [cohort.candidates[main].selected.shape for cohort in found.cohorts]
+    single_rows = all(shape[:1] == (1,) for shape in arrays)  # then the default reading is the same
+    return all(math.prod(shape) == 1 for shape in shapes) and len(set(arrays)) == 1 and not single_rows
+
+
+def what_pairs_hold(found: Candidates, placeholders: Sequence[str], patterns: Mapping[str, str]) -> Holds:
+    """For groups that patterns have made. Shapes are asked first, then names."""
+    main, *others = found.names
+    mains = {cohort.candidates[main].selected.shape for cohort in found.cohorts}
+    numbered = [name for name in placeholders if name not in (SPLIT, LABEL)]
+    if len(mains) > 1:
+        # Pictures of different heights must not be stacked line by line.
+        return Holds.A_BATCH
+    shape, first = mains.pop(), found.cohorts[0].candidates
+    companions = [first[name].selected.shape for name in others if name in first and name in patterns]
+    arrays = [other for other in companions if math.prod(other) > 1]
+    if any(_has_a_row_for_each(shape, other) for other in arrays) or shape[:1] == (1,):
+        return Holds.A_BATCH
+    if len(found.cohort_of_group) == 1 and not numbered:
+        return Holds.A_BATCH
+    text = " ".join(patterns.values())
+    if not numbered or names_batches(text):
+        return Holds.ONE_SAMPLE if companions and not arrays and not names_batches(text) else Holds.A_BATCH
+    if len(arrays) < len(companions) or LABEL in placeholders or any(map(names_samples, numbered)):
+        return Holds.ONE_SAMPLE
+    if not arrays:
+        return Holds.A_BATCH
+    if any(not set(shape) & set(other) for other in arrays):
+        return Holds.ONE_SAMPLE  # such as a picture and its few coordinates
+    coloured = len(shape) == _VOLUME_AXES and min(shape[0], shape[-1]) <= _MOST_CHANNELS
+    pictures = names_pictures(text) and len(shape) <= _VOLUME_AXES
+    return Holds.ONE_SAMPLE if coloured or pictures or len(shape) == 1 else Holds.EITHER
+
+
+def _has_a_row_for_each(main: Shape, other: Shape) -> bool:
+    """Labels have; a mask, which shares a picture's height and its width, has not."""
+    long_main = [length for length in main if length > 1]
+    long_other = [length for length in other if length > 1]
+    if len(long_other) == 1:
+        return len(long_main) > 1 and long_other[0] in (main[0], main[-1])
+    return other[:1] == main[:1] and other[1] not in main[1:]

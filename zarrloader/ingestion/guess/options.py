@@ -1,0 +1,99 @@
+"""A reading as options that say the same, and the options for reading its arrays the other way."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from zarrloader.arrays import TEXT
+from zarrloader.ingestion.patterns import SPLIT_WORD, escape
+from zarrloader.ingestion.plan.reading import Choice, Reading
+from zarrloader.ingestion.recipe import MAIN, Axis
+from zarrloader.ingestion.request import IngestRequest
+
+#: A larger array is hardly one sample.
+_MOST_SAMPLE_VALUES = 1 << 24
+
+
+class Option(NamedTuple):
+    """One way to go on."""
+
+    description: str
+    request: IngestRequest
+
+    def lines(self, already_written: bool) -> list[str]:
+        command = self.request.command_to_redo() if already_written else self.request.command()
+        return [f"  {self.description}:", f"    {command}"]
+
+
+def offer(heading: str, options: Iterable[Option], already_written: bool) -> str:
+    return "\n".join([heading, *(line for option in options for line in option.lines(already_written))])
+
+
+def spelt_out(request: IngestRequest, reading: Reading) -> IngestRequest:
+    """The request with the reading's axes and folder levels."""
+    levels = reading.recipe.path_fields or request.recipe.path_fields
+    return request.with_recipe(axes=reading.recipe.axes, path_fields=levels)
+
+
+def named_fields(reading: Reading) -> dict[str, str]:
+    """``--field`` options for the variables that a reading takes by default."""
+    if reading.recipe.fields:
+        return dict(reading.recipe.fields)
+    fields = {}
+    for key in reading.variable_fields:
+        variables = [cohort.choices[key].example.variable for cohort in reading.cohorts if key in cohort.choices]
+        if variables[0].role != "column":
+            fields[key] = escape(variables[0].name)
+            if reading.splits_in_variable_names:
+                fields[key] = re.sub(SPLIT_WORD, "{split}", fields[key], count=1)
+    return fields
+
+
+def scalars_left_out(reading: Reading) -> list[str]:
+    """The variables that have one value for a whole group, by the names that their fields would have."""
+    groups = [cohort.example for cohort in reading.cohorts]
+    return [
+        key
+        for key, variable in groups[0].variables.items()
+        if variable.name in reading.skipped
+        and all(key in group.variables and math.prod(group.variables[key].data.shape) == 1 for group in groups)
+    ]
+
+
+def other_grain(request: IngestRequest, reading: Reading) -> Option | None:
+    """Batches where the reading has one sample in each group, and the other way round, if the shapes allow."""
+    main_key = reading.variable_fields[0]
+    choices = reading.cohorts[0].choices
+    main, companions = choices[main_key], {key: each for key, each in choices.items() if key != main_key}
+    if main.example.variable.axis is not None or main.example.variable.cell_axes or main.example.pick:
+        return None
+    axes = _as_batches(main, companions) if main.axis is None else _as_samples(main, companions, reading)
+    if axes is None:
+        return None
+    description = "each array as many samples" if main.axis is None else "each array as one sample"
+    return Option(description, spelt_out(request, reading).with_recipe(axes=axes))
+
+
+def _as_batches(main: Choice, companions: dict[str, Choice]) -> dict[str, Axis] | None:
+    shape = main.example.shape
+    if not shape or shape[0] == 1:
+        return None
+    axes: dict[str, Axis] = {MAIN: 0}
+    for key, choice in companions.items():
+        if choice.example.shape[:1] != shape[:1]:
+            axes[key] = None
+    return axes
+
+
+def _as_samples(main: Choice, companions: dict[str, Choice], reading: Reading) -> dict[str, Axis] | None:
+    shape = main.example.shape
+    if len(reading.cohorts) > 1 or len(reading.sources) == len(reading.groups) == 1 or reading.cohorts[0].rows == 1:
+        return None
+    for choice in companions.values():
+        one_value_a_row = choice.axis is not None and not choice.sample_shape
+        if one_value_a_row and (main.sample_shape or choice.example.variable.data.dtype == TEXT):
+            return None
+    return {MAIN: None} if math.prod(shape) <= _MOST_SAMPLE_VALUES else None

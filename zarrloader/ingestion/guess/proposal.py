@@ -1,0 +1,49 @@
+"""What a recogniser has to say: options that would read the sources."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Omission(NamedTuple):
+    """A file or a variable that a reading leaves out."""
+
+    name: str
+    nbytes: int
+    is_label: bool
+    #: What ``--field`` would take it by, if it can be read at all.
+    where: str | None = None
+    #: Why it cannot be read, if it cannot.
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Proposal:
+    #: Completes "The sources are read with ...". Empty for the default: files are parts, and variables are fields.
+    features: tuple[str, ...] = ()
+    fields: Mapping[str, str] = field(default_factory=dict)
+    path_fields: tuple[str, ...] | None = None
+    omissions: tuple[Omission, ...] = ()
+
+    @property
+    def description(self) -> str:
+        return ", and ".join(self.features) or "each variable as a field, and the files end to end"
+
+
+@dataclass(frozen=True)
+class Proposals:
+    best: Proposal = field(default_factory=Proposal)
+    others: tuple[Proposal, ...] = ()
+    #: Set where the first of the others fits as well as the best, so that only the user can choose.
+    tied: bool = False
+
+
+def field_name(wanted: str, taken: Collection[str], fallback: str = "x") -> str:
+    """A name that needs no quoting, and that differs from the others in any letter case."""
+    name = re.sub(r"[\W_]+", "_", wanted).strip("_") or fallback
+    folded = {other.lower() for other in taken}
+    candidates = (f"{name}{number}" if number > 1 else name for number in range(1, len(folded) + 2))
+    return next(candidate for candidate in candidates if candidate.lower() not in folded)

@@ -1,0 +1,210 @@
+"""What each ``--field`` names in the sources, and the values that its placeholders take there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
+from zarrloader.ingestion.patterns import (
+    ANONYMOUS,
+    FILES_END,
+    Pattern,
+    Values,
+    compile_pattern,
+    is_anonymous,
+    match_below,
+    split_index,
+)
+from zarrloader.ingestion.plan.groups import whole_file
+from zarrloader.ingestion.plan.selection import ByExpression
+from zarrloader.sources.protocol import Variable
+from zarrloader.sources.registry import extensions
+from zarrloader.text import listing, natural_key
+
+#: Keys that pair like placeholders but are never written: the folder that a pattern starts from, and, for
+#: a field that names no files, the file.
+ANCHOR, FILE = "@anchor", "@file"
+
+
+@dataclass(frozen=True)
+class Target:
+    """A ``--field``, taken apart."""
+
+    field: str
+    files: Pattern | None
+    #: A pattern if it has placeholders. None stands for each file's only variable.
+    variable: Pattern | str | None
+    index: str = ""
+
+    @property
+    def is_plain(self) -> bool:
+        return self.files is None and isinstance(self.variable, str)
+
+    @property
+    def variable_names(self) -> tuple[str, ...]:
+        """The variable's placeholders. Anonymous ones are numbered on from those of the files."""
+        if not isinstance(self.variable, Pattern):
+            return ()
+        before = sum(map(is_anonymous, self.files.names)) if self.files else 0
+        return tuple(f"{ANONYMOUS}{int(n[1:]) + before}" if is_anonymous(n) else n for n in self.variable.names)
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        in_files = (ANCHOR, *self.files.names) if self.files else (FILE,)
+        return tuple(dict.fromkeys([*in_files, *self.variable_names]))
+
+    def spelt_with(self, values: dict[str, str]) -> str:
+        """Where its values would be, for some placeholder values."""
+        files = values.get(ANCHOR, "") + self.files.fill(values) if self.files else values.get(FILE)
+        if not isinstance(self.variable, Pattern):
+            return FILES_END.join(filter(None, [files, None if self.files else self.variable]))
+        own = {name: values[key] for name, key in zip(self.variable.names, self.variable_names) if key in values}
+        return FILES_END.join(filter(None, [files, self.variable.fill(own)]))
+
+
+class Match(NamedTuple):
+    file: SourceFile
+    variable: Variable
+    #: One for each of the target's keys.
+    values: Values
+
+
+def resolve_targets(fields: Mapping[str, str], inventory: Inventory) -> list[Target]:
+    """A variable of some name wins over a file of that name."""
+    variables = {variable.name for file in inventory.files for variable in file.contents.variables}
+    variables |= {skipped.name for file in inventory.files for skipped in file.contents.skipped}
+    targets = [_resolve(name, where, variables, inventory) for name, where in fields.items()]
+    named = next((target.files for target in targets if target.files), None)
+    first = next(_files_matching(named, inventory), None) if named else None
+    # A variable without files is looked for in the files of the other fields first.
+    return [
+        replace(target, files=named) if target.files is None and first and _holds(first.file, target) else target
+        for target in targets
+    ]
+
+
+def _resolve(field: str, where: str, variables: set[str], inventory: Inventory) -> Target:
+    if where in variables:
+        return Target(field, None, where)
+    body, index = split_index(where)
+    if body in variables:
+        return Target(field, None, body, index)
+    files, mark, variable = body.partition(FILES_END)
+    if not mark:
+        pattern = _variable_pattern(body)
+        if isinstance(pattern, Pattern) and any(pattern.match(name) is not None for name in variables):
+            return Target(field, None, pattern, index)
+    pattern = compile_pattern(files.removeprefix("./"))
+    if next(_files_matching(pattern, inventory), None):
+        return Target(field, pattern, _variable_pattern(variable) if variable else None, index)
+    if not (pattern.names or files.lower().endswith(extensions())):
+        return Target(field, None, body, index)  # its selector says that there is no such variable
+    names = [file.source.name for file in inventory.files]
+    raise SourceError(
+        f"--field {field}={where} matches no file and no variable. Patterns start at the source folder, and a "
+        f"placeholder matches within one level. The files are {listing(names, 4)}, "
+        f"and the variables {listing(sorted(variables, key=natural_key), 4)}."
+    )
+
+
+def _variable_pattern(text: str) -> Pattern | str:
+    pattern = compile_pattern(text.lstrip("/"))
+    return pattern if pattern.names else text.replace("{{", "{").replace("}}", "}")
+
+
+def _holds(file: SourceFile, target: Target) -> bool:
+    if isinstance(target.variable, Pattern):
+        return any(target.variable.match(variable.name) is not None for variable in file.contents.variables)
+    try:
+        _only_or_named(file, target)
+    except SourceError:
+        return False
+    return True
+
+
+class _FileMatch(NamedTuple):
+    file: SourceFile
+    values: Values
+
+
+def _files_matching(pattern: Pattern, inventory: Inventory) -> Iterator[_FileMatch]:
+    anchors = frozenset(inventory.anchors)
+    for file in inventory.files:
+        if found := match_below(pattern, file.source.name, anchors):
+            anchor, values = found
+            yield _FileMatch(file, (anchor, *values))
+
+
+def find_matches(targets: Sequence[Target], inventory: Inventory) -> list[list[Match]]:
+    """For each target, in natural order. What fits several patterns belongs to the most exact of them."""
+    patterns = {target.files for target in targets if target.files}
+    fitting = {pattern: list(_files_matching(pattern, inventory)) for pattern in patterns}
+    exactness: dict[str, int] = {}
+    for pattern, found in fitting.items():
+        for file, _ in found:
+            exactness[file.source.name] = max(exactness.get(file.source.name, 0), pattern.literal_length)
+
+    matches = []
+    for target in targets:
+        if target.files:
+            exact = target.files.literal_length
+            files = [each for each in fitting[target.files] if exactness[each.file.source.name] == exact]
+        else:
+            files = [_FileMatch(f, (f.source.name,)) for f in inventory.files if f.source.name not in exactness]
+        rivals = [other for other in targets if other.files is target.files and _is_more_exact(other, target)]
+        matches.append([match for each in files for match in _in_file(target, each, rivals)])
+    return matches
+
+
+def _is_more_exact(other: Target, target: Target) -> bool:
+    if not isinstance(target.variable, Pattern) or other.variable is None:
+        return False
+    return isinstance(other.variable, str) or other.variable.literal_length > target.variable.literal_length
+
+
+def _in_file(target: Target, found: _FileMatch, rivals: Sequence[Target]) -> Iterator[Match]:
+    file, pattern = found.file, target.variable
+    if not isinstance(pattern, Pattern):
+        yield Match(file, _only_or_named(file, target), found.values)
+        return
+
+    def values_of(name: str) -> Values | None:
+        for rival in rivals:
+            if name == rival.variable or (isinstance(rival.variable, Pattern) and rival.variable.match(name)):
+                return None
+        return pattern.match(name)
+
+    for skipped in file.contents.skipped:
+        if values_of(skipped.name) is not None:
+            raise SourceError(f"{file.source.url}: cannot take {skipped.name}: {skipped.reason}.")
+    keys, names = target.keys, target.variable_names
+    of_file = dict(zip(keys, found.values))
+    matches = []
+    for variable in file.contents.variables:
+        if variable.role != "hidden" and (values := values_of(variable.name)) is not None:
+            merged = dict(zip(names, values)) | of_file
+            if all(merged[name] == value for name, value in zip(names, values)):  # where both name a placeholder
+                matches.append(Match(file, variable, tuple(merged[key] for key in keys)))
+    yield from sorted(matches, key=lambda match: natural_key(match.variable.name))
+
+
+def _only_or_named(file: SourceFile, target: Target) -> Variable:
+    variables = file.contents.variables
+    if isinstance(target.variable, str):
+        for variable in variables:
+            if variable.name == target.variable:
+                return variable
+        return ByExpression(target.variable).select(whole_file(file)).variable
+    shown = [variable for variable in variables if variable.role == "main"]
+    shown = shown or [variable for variable in variables if variable.role != "hidden"]
+    if len(shown) == 1:
+        return shown[0]
+    reasons = "".join(f" Cannot take {item.name}: {item.reason}." for item in file.contents.skipped[:2])
+    example = f"{target.files.text if target.files else 'FILES'}{FILES_END}{shown[0].name if shown else 'VARIABLE'}"
+    raise SourceError(
+        f"{file.source.url} has the variables {listing(variable.name for variable in shown)}.{reasons} "
+        f"Name the one for {target.field}, as in --field '{target.field}={example}'."
+    )

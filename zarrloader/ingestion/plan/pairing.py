@@ -1,0 +1,212 @@
+"""Bring together what the fields name, on equal placeholder values and never on order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from zarrloader.errors import SourceError, UsageError
+from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
+from zarrloader.ingestion.patterns import SPLIT, Pattern, Values, is_anonymous, match_below
+from zarrloader.ingestion.plan.groups import Group, whole_file
+from zarrloader.ingestion.plan.matches import ANCHOR, FILE, Match, Target, find_matches, resolve_targets
+from zarrloader.sources.file import Source
+from zarrloader.text import listing, plural
+
+
+@dataclass(frozen=True)
+class Pairing:
+    #: Each holds its variables under the fields' names.
+    groups: list[Group]
+    #: For each field, the expression that finds it in a group.
+    expressions: Mapping[str, str]
+    #: The keys in which groups differ, anonymous ones included.
+    placeholders: tuple[str, ...]
+    names_files: bool
+    #: The files that the rows are said to come from, and the other files that give values to them.
+    files: list[SourceFile]
+    partners: list[Source]
+    #: The cause for each file that is left out for want of a partner, by URL.
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    notices: tuple[str, ...] = ()
+
+
+class _Orphan(NamedTuple):
+    match: Match
+    by_variable: bool
+    #: Where its partner should be.
+    lacks: str
+
+    def __str__(self) -> str:
+        file = self.match.file.source.name
+        return f"{file}::{self.match.variable.name}" if self.by_variable else file
+
+
+class _Joined(NamedTuple):
+    #: For each group, a match of every target.
+    rows: list[list[Match]]
+    orphans: list[_Orphan]
+
+
+def pair_fields(fields: Mapping[str, str], inventory: Inventory, skip_orphans: bool) -> Pairing | None:
+    """None if the fields are plain variables, of which each file has its own."""
+    targets = resolve_targets(fields, inventory) if fields else []
+    if all(target.is_plain for target in targets):
+        return None
+    matches = find_matches(targets, inventory)
+    # The field with the most placeholders says what the groups are. One with fewer serves several groups.
+    lead = max(range(len(targets)), key=lambda number: len(_pairing_keys(targets[number], targets)))
+    placeholders = tuple(key for key in targets[lead].keys if key not in (ANCHOR, FILE))
+    if clashes := [name for name in placeholders if name in fields]:
+        raise UsageError(f"{{{clashes[0]}}} becomes a field, and --field {clashes[0]}= makes another. Rename one.")
+    joined = _best_join(targets, matches, lead, inventory.held)
+    if joined.orphans and not (skip_orphans and joined.rows):
+        raise _no_partner(joined.orphans, may_skip=bool(joined.rows))
+
+    groups = [_make_group(targets, row, lead) for row in joined.rows]
+    files = {row[lead].file.source.name: row[lead].file for row in joined.rows}
+    used = {match.file.source.name for row in joined.rows for match in row}
+    left_out, notices = {}, list(_ambiguities(targets[lead], matches[lead], inventory))
+    for orphan in joined.orphans:
+        if orphan.match.file.source.name in used:
+            notices.append(f"Skipped {orphan}: it has no partner {orphan.lacks}.")
+        else:
+            left_out[orphan.match.file.source.url] = f"it has no partner {orphan.lacks}"
+    passed = [f.source for f in inventory.files if f.source.name not in used and f.source.url not in left_out]
+    if names := [source.name for source in passed if source.url not in inventory.held]:
+        notices.append(f"Passed over {plural(len(names), 'file')} that no --field names: {listing(names, 3)}.")
+    return Pairing(
+        groups=groups,
+        expressions={target.field: target.field + target.index for target in targets},
+        placeholders=placeholders,
+        names_files=targets[lead].files is not None,
+        files=list(files.values()),
+        partners=[f.source for f in inventory.files if f.source.name in used and f.source.name not in files],
+        left_out=left_out,
+        notices=tuple(notices),
+    )
+
+
+def _pairing_keys(target: Target, targets: Sequence[Target]) -> list[str]:
+    everywhere = all(other.files for other in targets)
+    return [key for key in target.keys if key != ANCHOR or everywhere]
+
+
+def _best_join(targets: Sequence[Target], matches: Sequence[list[Match]], lead: int, held: frozenset[str]) -> _Joined:
+    """On all placeholders. Where that fails and the named ones tell all matches apart, on those alone."""
+    keys = [_pairing_keys(target, targets) for target in targets]
+    named = [[key for key in own if not is_anonymous(key)] for own in keys]
+    attempts = [keys] if _all_within(keys, lead) else []
+    identifies = any(key not in (ANCHOR, FILE, SPLIT) for key in named[lead])
+    if named != keys and identifies and _all_within(named, lead) and all(map(_are_distinct, targets, matches, named)):
+        attempts.append(named)
+    if not attempts:
+        odd = next(target for target, own in zip(targets, keys) if not set(own) <= set(keys[lead]))
+        raise UsageError(
+            f"The fields {targets[lead].field} and {odd.field} cannot be paired: each varies in a way that the other "
+            "does not. Give them the same placeholders, and name the files of both or of neither."
+        )
+    results = []
+    for attempt in attempts:
+        results.append(_join(targets, matches, attempt, lead, held))
+        if not results[-1].orphans:
+            break
+    return min(results, key=lambda joined: len(joined.orphans))
+
+
+def _all_within(keys: Sequence[list[str]], lead: int) -> bool:
+    return all(set(own) <= set(keys[lead]) for own in keys)
+
+
+def _projection(target: Target, keys: list[str]) -> Callable[[Match], Values]:
+    places = [target.keys.index(key) for key in keys]
+    return lambda match: tuple([match.values[place] for place in places])
+
+
+def _are_distinct(target: Target, matches: list[Match], keys: list[str]) -> bool:
+    return len(set(map(_projection(target, keys), matches))) == len(matches)
+
+
+def _by_key(target: Target, matches: list[Match], keys: list[str]) -> dict[Values, Match]:
+    key_of = _projection(target, keys)
+    found: dict[Values, Match] = {}
+    for match in matches:
+        if (earlier := found.setdefault(key_of(match), match)) is not match:
+            raise SourceError(
+                f"{earlier.file.source.name} and {match.file.source.name} both fit {target.field} with the same "
+                "placeholder values. Remove one, or make the pattern tell them apart."
+            )
+    return found
+
+
+def _join(
+    targets: Sequence[Target],
+    matches: Sequence[list[Match]],
+    keys: Sequence[list[str]],
+    lead: int,
+    held: frozenset[str],
+) -> _Joined:
+    tables = [_by_key(*arguments) for arguments in zip(targets, matches, keys)]
+    wanted_keys = [_projection(targets[lead], own) for own in keys]
+    wanted: list[set[Values]] = [set() for _ in targets]
+
+    def orphan(number: int, match: Match, lacking: int) -> _Orphan:
+        values = dict(zip(targets[number].keys, match.values))
+        return _Orphan(match, isinstance(targets[number].variable, Pattern), targets[lacking].spelt_with(values))
+
+    rows, orphans = [], []
+    for match in matches[lead]:
+        row = []
+        for key_of, table, seen in zip(wanted_keys, tables, wanted):
+            seen.add(key := key_of(match))
+            row.append(table.get(key))
+        if held and match.file.source.url in held:
+            continue
+        if None in row:
+            orphans += [orphan(number, each, row.index(None)) for number, each in enumerate(row) if each]
+        else:
+            rows.append([each for each in row if each])
+    for number, (table, seen) in enumerate(zip(tables, wanted)):
+        unwanted = (match for key, match in table.items() if key not in seen)
+        orphans += [orphan(number, match, lead) for match in unwanted if match.file.source.url not in held]
+    return _Joined(rows, orphans)
+
+
+def _no_partner(orphans: list[_Orphan], may_skip: bool) -> SourceError:
+    first = orphans[0]
+    others = [name for name in dict.fromkeys(map(str, orphans)) if name != str(first)]
+    more = f" Also incomplete: {listing(others, 4)}." if others else ""
+    step = "pass --on-error skip to leave the incomplete samples out" if may_skip else "correct the --field patterns"
+    return SourceError(f"{first} has no partner {first.lacks}.{more} Add what is missing, or {step}.")
+
+
+def _make_group(targets: Sequence[Target], row: list[Match], lead: int) -> Group:
+    file, values = row[lead].file, zip(targets[lead].keys, row[lead].values)
+    variables = {target.field: replace(match.variable, name=target.field) for target, match in zip(targets, row)}
+    partners = {target.field: match.file.source for target, match in zip(targets, row) if match.file is not file}
+    whole = not isinstance(targets[lead].variable, Pattern)
+    if whole and any(variable.role == "column" for variable in file.contents.variables):
+        taken = {id(match.variable) for match in row}
+        for key, variable in whole_file(file).variables.items():
+            if variable.role == "column" and id(variable) not in taken:
+                variables[variable.name.replace("/", "_") if key in variables else key] = variable
+    placeholders = {name: value for name, value in values if name not in (ANCHOR, FILE) and not is_anonymous(name)}
+    return Group(file.source, file.contents, variables, partners=partners, placeholders=placeholders)
+
+
+def _ambiguities(target: Target, matches: list[Match], inventory: Inventory) -> Iterator[str]:
+    """A notice for a name such as a_b_c, which {label}_{id} cuts in one of two ways."""
+    anchors = frozenset(inventory.anchors)
+    for pattern in (target.files, target.variable):
+        if not isinstance(pattern, Pattern) or not pattern.may_fit_several_ways:
+            continue
+        for match in matches:
+            path = match.variable.name
+            if pattern is target.files and (found := match_below(pattern, match.file.source.name, anchors)):
+                path = match.file.source.name.removeprefix(found[0])
+            if pattern.fits_another_way(path):
+                values = zip(pattern.names, pattern.match(path) or ())
+                shown = listing(f"{name}={value}" for name, value in values if not is_anonymous(name))
+                yield f"{path} fits {pattern.text} in more than one way. It is read as {shown}."
+                break
