@@ -10,7 +10,7 @@ from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.guess.candidates import Candidates, find_candidates, size_of
 from zarrloader.ingestion.guess.companions import LeftOut, Placed, place_companion
 from zarrloader.ingestion.guess.folders import DEEPER, Folders, read_folders
-from zarrloader.ingestion.guess.grain import Holds, has_scalar_label, what_pairs_hold
+from zarrloader.ingestion.guess.grain import Holds, has_picture_and_mask, has_scalar_label, what_pairs_hold
 from zarrloader.ingestion.guess.main_axis import OneSampleEach, SizedCohort, guess_main_axes
 from zarrloader.ingestion.guess.split_variables import find_split_variables, make_groups
 from zarrloader.ingestion.guess.table_key import join_table
@@ -61,7 +61,9 @@ def complete(inventory: Inventory, request: IngestRequest, base: Store | None, t
     else:
         groups, holds = _plain_groups(files, request, base, folders), None
         found = find_candidates(groups, recipe.fields)
-        if one_each is None and has_scalar_label(found):
+        if has_picture_and_mask(found):
+            one_each = OneSampleEach.PAIRS
+        elif one_each is None and has_scalar_label(found):
             one_each = OneSampleEach.SCALAR_LABEL
 
     asked = request.with_recipe(fields={}) if tentative else request

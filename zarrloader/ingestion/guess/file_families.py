@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import partial
 
 from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.guess.templates import Templater, levels_of
@@ -49,18 +50,16 @@ class Families:
     support: Support
     #: The share of the samples that every family has.
     overlap: float
-
-    def templater(self, taken: Sequence[str]) -> Templater:
-        paths = [levels_of(file.source.name) for files in self.files.values() for file in files]
-        return Templater.for_paths(paths, self.level, taken)
+    #: The share of the families whose files are all alike, and unlike those of the other families.
+    distinct_share: float
 
 
-def find_families(files: Sequence[SourceFile]) -> Families | None:
-    """The likeliest way in which the files could be fields of the same samples."""
+def find_families(files: Sequence[SourceFile]) -> list[Families]:
+    """The ways in which the files could be fields of the same samples, the likeliest first."""
     paths = [levels_of(file.source.name) for file in files]
     found, seen = [], set()
     for level in [*range(min(map(len, paths)) - 1), -1]:
-        for word_of in (_without_numbers, _known_word, _first_word, _last_word):
+        for word_of in _WORD_FINDERS:
             words = _words({path[level] for path in paths}, word_of)
             if words is None:
                 continue
@@ -72,7 +71,7 @@ def find_families(files: Sequence[SourceFile]) -> Families | None:
                 seen.add(division)
                 if families := _judge(grouped, level):
                     found.append(families)
-    return max(found, key=lambda each: (each.support, each.overlap, len(each.files)), default=None)
+    return sorted(found, key=lambda each: (-each.support, -each.overlap, -each.distinct_share, len(each.files)))
 
 
 def _without_numbers(text: str) -> str:
@@ -85,12 +84,17 @@ def _known_word(text: str) -> str:
     return _without_numbers(known[-1]) if known else ""
 
 
-def _first_word(text: str) -> str:
-    return _SEPARATORS.split(text)[0]
+def _word_at(place: int, numbers_count: bool, text: str) -> str:
+    words = _SEPARATORS.split(text if numbers_count else _without_numbers(text))
+    return words[place] if place < len(words) else ""
 
 
-def _last_word(text: str) -> str:
-    return _SEPARATORS.split(text)[-1]
+_WORD_FINDERS: list[Callable[[str], str]] = [
+    _without_numbers,
+    _known_word,
+    *(partial(_word_at, place, False) for place in (0, -1, 1)),
+    *(partial(_word_at, place, True) for place in (0, -1)),  # as in t1 and t2
+]
 
 
 def _words(texts: set[str], word_of: Callable[[str], str]) -> dict[str, str] | None:
@@ -124,7 +128,10 @@ def _judge(grouped: dict[str, list[SourceFile]], level: int) -> Families | None:
     support = _support(order, by_names, by_contents, overlap, single)
     if support is None:
         return None
-    return Families(families, [file for word in strays for file in grouped[word]], level, level >= 0, support, overlap)
+    kinds = [frozenset(_kind(file, with_lengths=True) for file in files) for files in families.values()]
+    distinct = sum(len(own) == 1 and kinds.count(own) == 1 for own in kinds) / len(kinds)
+    left = [file for word in strays for file in grouped[word]]
+    return Families(families, left, level, level >= 0, support, overlap, distinct)
 
 
 def _is_stray(word: str, grouped: Mapping[str, list[SourceFile]]) -> bool:
@@ -176,7 +183,7 @@ def _contents_differ(families: Sequence[list[SourceFile]]) -> Support | None:
 
 def _kind(file: SourceFile, with_lengths: bool) -> Hashable:
     arrays = [variable.data for variable in file.contents.variables]
-    return tuple((len(array.shape), array.shape[1:] if with_lengths else None, array.dtype) for array in arrays)
+    return frozenset((len(array.shape), array.shape[1:] if with_lengths else None, array.dtype) for array in arrays)
 
 
 def _support(

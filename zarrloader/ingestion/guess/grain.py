@@ -36,31 +36,49 @@ def has_scalar_label(found: Candidates) -> bool:
     return all(math.prod(shape) == 1 for shape in shapes) and len(set(arrays)) == 1 and not single_rows
 
 
+def has_picture_and_mask(found: Candidates) -> bool:
+    """Whether several files each have an ``image``, in the singular, and a mask of its height and width."""
+    first = found.cohorts[0].candidates
+    shapes = {name: candidate.selected.shape for name, candidate in first.items()}
+    pictures = [name for name in shapes if names_pictures(name) and not name.lower().endswith("s")]
+    if len(found.cohort_of_group) < 2 or len(found.cohorts) > 1 or not pictures:
+        return False
+    planes = [_without_colours(shape) for shape in shapes.values() if math.prod(shape) > 1]
+    return len(planes) > 1 and all(len(plane) == 2 and plane == planes[0] for plane in planes)
+
+
+def _without_colours(shape: Shape) -> Shape:
+    if len(shape) != _VOLUME_AXES or min(shape[0], shape[-1]) > _MOST_CHANNELS:
+        return shape
+    return shape[:-1] if shape[-1] <= _MOST_CHANNELS else shape[1:]
+
+
 def what_pairs_hold(found: Candidates, placeholders: Sequence[str], patterns: Mapping[str, str]) -> Holds:
     """For groups that patterns have made. Shapes are asked first, then names."""
     main, *others = found.names
     mains = {cohort.candidates[main].selected.shape for cohort in found.cohorts}
     numbered = [name for name in placeholders if name not in (SPLIT, LABEL)]
     if len(mains) > 1:
-        # Pictures of different heights must not be stacked line by line.
         return Holds.A_BATCH
     shape, first = mains.pop(), found.cohorts[0].candidates
     companions = [first[name].selected.shape for name in others if name in first and name in patterns]
     arrays = [other for other in companions if math.prod(other) > 1]
     if any(_has_a_row_for_each(shape, other) for other in arrays) or shape[:1] == (1,):
         return Holds.A_BATCH
-    if len(found.cohort_of_group) == 1 and not numbered:
-        return Holds.A_BATCH
+    if any(not set(shape) & set(other) for other in arrays):
+        return Holds.ONE_SAMPLE  # such as a picture and its few coordinates
     text = " ".join(patterns.values())
-    if not numbered or names_batches(text):
-        return Holds.ONE_SAMPLE if companions and not arrays and not names_batches(text) else Holds.A_BATCH
-    if len(arrays) < len(companions) or LABEL in placeholders or any(map(names_samples, numbered)):
+    if names_batches(text) or len(found.cohort_of_group) == 1:
+        return Holds.A_BATCH
+    if len(arrays) < len(companions):
+        return Holds.ONE_SAMPLE  # an array and its label
+    if not numbered:
+        return Holds.A_BATCH
+    if LABEL in placeholders or any(map(names_samples, numbered)):
         return Holds.ONE_SAMPLE
     if not arrays:
         return Holds.A_BATCH
-    if any(not set(shape) & set(other) for other in arrays):
-        return Holds.ONE_SAMPLE  # such as a picture and its few coordinates
-    coloured = len(shape) == _VOLUME_AXES and min(shape[0], shape[-1]) <= _MOST_CHANNELS
+    coloured = _without_colours(shape) != shape
     pictures = names_pictures(text) and len(shape) <= _VOLUME_AXES
     return Holds.ONE_SAMPLE if coloured or pictures or len(shape) == 1 else Holds.EITHER
 

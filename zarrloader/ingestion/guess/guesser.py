@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from zarrloader.errors import SourceError, ZarrloaderError
 from zarrloader.ingestion.discover.inventory import Inventory
 from zarrloader.ingestion.guess.accounting import Shortfall, find_shortfall
 from zarrloader.ingestion.guess.completion import complete
 from zarrloader.ingestion.guess.options import Option, named_fields, offer, other_grain, scalars_left_out, spelt_out
-from zarrloader.ingestion.guess.proposal import Proposal, Proposals, field_name
+from zarrloader.ingestion.guess.proposal import Omission, Proposal, Proposals, field_name
 from zarrloader.ingestion.guess.recognise import recognise
 from zarrloader.ingestion.plan.planner import make_plan
 from zarrloader.ingestion.plan.reading import Reading
-from zarrloader.ingestion.recipe import MAIN
+from zarrloader.ingestion.recipe import MAIN, Axis
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.store.store import Store
 
-_MOST_OPTIONS = 8
+_MOST_OPTIONS = 12
 #: In a larger collection, the readings that are only mentioned are tried on the files with the first numbers.
 _MOST_FILES_TRIED, _NUMBERS_TRIED = 1000, 20
 #: A command that names more fields than this is of no use to anyone.
@@ -50,8 +52,8 @@ def guess_reading(inventory: Inventory, request: IngestRequest, base: Store | No
         raise
 
     chosen = Option(proposals.best.description, spelt_out(best.request, best.reading))
-    turned = [] if request.recipe.axes else list(filter(None, [other_grain(best.request, best.reading)]))
-    others = _distinct([*turned, *_options_of(proposals.others, inventory, request)], unlike=chosen)
+    turned = [] if request.recipe.axes else _that_run([other_grain(best.request, best.reading)], inventory)
+    others = _distinct(chain(turned, _options_of(proposals.others, inventory, request)), unlike=chosen)
     if best.shortfall:
         remedies = [*_remedies(best, inventory), *others, *_anyway(best)]
         raise SourceError(offer(f"{best.shortfall.problem} Choose a reading:", _distinct(remedies), False))
@@ -87,6 +89,9 @@ def _settle(proposal: Proposal, inventory: Inventory, request: IngestRequest) ->
     scalars = scalars_left_out(reading)
     skipped = {name: why for name, why in reading.skipped.items() if name not in scalars}
     shortfall = find_shortfall(replace(reading, skipped=skipped), proposal.omissions)
+    if dropped := [name for name in proposal.required if name in skipped]:
+        omission = Omission(dropped[0], 0, is_label=False)
+        shortfall = Shortfall(f"{proposal.fields[dropped[0]]} would be left out: {skipped[dropped[0]]}.", omission)
     kept = [name for name in (*reading.variable_fields, *scalars) if name in proposal.fields]
     request = request.with_recipe(
         fields={name: proposal.fields[name] for name in kept},
@@ -106,12 +111,10 @@ def _was_guessed(best: _Settled, request: IngestRequest) -> bool:
 
 def _options_of(proposals: Iterable[Proposal], inventory: Inventory, request: IngestRequest) -> Iterator[Option]:
     """The proposals that work, each as its arrays seem to be meant, and the other way."""
+    tried = _thinned(inventory)
     for proposal in proposals:
-        tried = _thinned(inventory)
-        try:
-            settled = _settle(proposal, tried, request)
-            make_plan(settled.reading, None)
-        except ZarrloaderError:
+        settled = _settle_somehow(proposal, tried, request)
+        if settled is None:
             continue
         explicit = settled.request
         if not explicit.recipe.fields and proposal.path_fields is None:  # or it would be recognised anew
@@ -119,8 +122,28 @@ def _options_of(proposals: Iterable[Proposal], inventory: Inventory, request: In
         if settled.shortfall or len(explicit.recipe.fields) > _MOST_FIELDS_NAMED:
             continue
         yield Option(proposal.description, spelt_out(explicit, settled.reading))
-        if not request.recipe.axes and (turned := other_grain(explicit, settled.reading)):
+        for turned in [] if request.recipe.axes else _that_run([other_grain(explicit, settled.reading)], tried):
             yield Option(f"the same, with {turned.description}", turned.request)
+
+
+def _settle_somehow(proposal: Proposal, inventory: Inventory, request: IngestRequest) -> _Settled | None:
+    """Where the axis would be a question of its own, the first answer that works."""
+    answers: list[Mapping[str, Axis]] = [request.recipe.axes] if request.recipe.axes else [{}, {MAIN: 0}, {MAIN: None}]
+    for axes in answers:
+        with suppress(ZarrloaderError):
+            settled = _settle(proposal, inventory, request.with_recipe(axes=axes))
+            make_plan(settled.reading, None)
+            return settled
+    return None
+
+
+def _that_run(options: Iterable[Option | None], inventory: Inventory) -> list[Option]:
+    working = []
+    for option in filter(None, options):
+        with suppress(ZarrloaderError):
+            make_plan(complete(_thinned(inventory), option.request, None).reading, None)
+            working.append(option)
+    return working
 
 
 def _thinned(inventory: Inventory) -> Inventory:
@@ -140,7 +163,9 @@ def _distinct(options: Iterable[Option], unlike: Option | None = None) -> list[O
         if (command := option.request.command()) not in seen:
             seen.add(command)
             distinct.append(option)
-    return distinct[:_MOST_OPTIONS]
+        if len(distinct) == _MOST_OPTIONS:
+            break
+    return distinct
 
 
 def _remedies(best: _Settled, inventory: Inventory) -> Iterator[Option]:
@@ -154,12 +179,7 @@ def _remedies(best: _Settled, inventory: Inventory) -> Iterator[Option]:
     elif omission.where:
         alone = {field_name(omission.name.rpartition("/")[2], ()): omission.where}
         candidates.append(Option(f"{omission.name} alone", request.with_recipe(fields=alone, axes={})))
-    for option in candidates:
-        try:
-            make_plan(complete(_thinned(inventory), option.request, None).reading, None)
-        except ZarrloaderError:
-            continue
-        yield option
+    yield from _that_run(candidates, inventory)
 
 
 def _anyway(best: _Settled) -> Iterator[Option]:

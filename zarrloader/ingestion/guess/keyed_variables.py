@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
@@ -34,6 +34,8 @@ from zarrloader.text import listing, natural_key
 #: In a template, each placeholder is one character from here on, which no name holds.
 _FIRST_MARK = 0xE000
 _MARKS = "\ue000-\ue00f"
+#: A template begins with one of these and a slash, which says in which family of files it is.
+_FIRST_FAMILY = 0xE010
 _MOST_PLACEHOLDERS = 4
 #: Two like groups may be two cameras, and three like arrays three views. More are rows.
 _MANY_GROUPS, _MANY_ARRAYS = 3, 4
@@ -46,7 +48,7 @@ class _Kind(Enum):
 
     SPLIT = re.compile(SPLIT_WORD)
     NUMBER = re.compile("[0-9]+")
-    LEVEL = re.compile(f"(?<![^/.])[^/.{_MARKS}]+(?![^/.])")
+    LEVEL = re.compile("(?<![^/.])[^/.\ue000-\ue0ff]+(?![^/.])")
     WORD = re.compile(r"[^\W\d_]+")
 
 
@@ -70,23 +72,21 @@ class _Merge(NamedTuple):
 
 @dataclass(frozen=True)
 class KeyedVariables:
-    #: Field names and variable patterns. Empty where each variable is a field of its own.
-    fields: Mapping[str, str]
+    #: For each family of files, field names and variable patterns. Empty where each variable is a field of its own.
+    fields: list[dict[str, str]]
+    placeholders: tuple[str, ...]
     description: str
     omissions: tuple[Omission, ...]
     #: How many of the decisions could have gone the other way.
     doubts: int
 
 
-def find_keyed_variables(files: Sequence[SourceFile], overrule: int | None = None) -> KeyedVariables:
-    """``overrule`` is the number of a doubtful decision to take the other way."""
-    variables = _plain_variables(files)
-    merger = _Merger(variables, overrule)
+def find_keyed_variables(families: Sequence[Sequence[SourceFile]], overruled: Collection[int] = ()) -> KeyedVariables:
+    """Families of files share their placeholders. ``overruled`` numbers the doubts to settle the other way."""
+    merger = _Merger([_plain_variables(files) for files in families], overruled)
     while len(merger.names) < _MOST_PLACEHOLDERS and merger.merge_once():
         pass
-    if set(merger.names) <= {SPLIT}:  # X_train beside X_test needs no pattern
-        return KeyedVariables({}, "", (), merger.doubts)
-    return merger.result()
+    return merger.result() if merger.names else KeyedVariables([{} for _ in families], (), "", (), merger.doubts)
 
 
 def _plain_variables(files: Sequence[SourceFile]) -> list[Variable]:
@@ -118,9 +118,14 @@ def _long_axes(variable: Variable) -> int:
 
 
 class _Merger:
-    def __init__(self, variables: Sequence[Variable], overrule: int | None) -> None:
-        self._templates: dict[str, _Leaves] = {variable.name: {(): variable} for variable in variables}
-        self._overrule = overrule
+    def __init__(self, families: Sequence[list[Variable]], overruled: Collection[int]) -> None:
+        self._families = len(families)
+        self._templates: dict[str, _Leaves] = {
+            f"{chr(_FIRST_FAMILY + number)}/{variable.name}": {(): variable}
+            for number, variables in enumerate(families)
+            for variable in variables
+        }
+        self._overruled = overruled
         self._rejected: set[frozenset[str]] = set()
         #: The placeholders so far, and a few values of the last one.
         self.names: list[str] = []
@@ -131,7 +136,8 @@ class _Merger:
         for kind in _Kind:
             for merges in self._candidates(kind):
                 keys = frozenset(merges[0].members)
-                if keys in self._rejected:
+                mere_numbers = kind is not _Kind.NUMBER and len(set(map(outline, keys))) == 1
+                if keys in self._rejected or mere_numbers:
                     continue
                 if self._decide(_Evidence(kind, merges, self._templates).verdict()):
                     self._apply(kind, merges)
@@ -157,7 +163,7 @@ class _Merger:
             merges, used = [lead], set(lead.members.values())
             for template, own in members.items():
                 # One that lacks keys comes along too, so that what it lacks is named.
-                same_place = bool(before) and template.startswith(before + mark)
+                same_place = before[2:] != "" and template.startswith(before + mark)
                 same_keys = len(own) > 1 and 2 * len(own.keys() & keys) >= len(own.keys() | keys)
                 if (same_keys or (same_place and own.keys() <= keys)) and used.isdisjoint(own.values()):
                     merges.append(_Merge(template, own))
@@ -168,7 +174,7 @@ class _Merger:
         rows = verdict in (_Verdict.ROWS, _Verdict.LIKELY_ROWS)
         if verdict in (_Verdict.LIKELY_ROWS, _Verdict.LIKELY_FIELDS):
             self.doubts += 1
-            if self.doubts - 1 == self._overrule:
+            if self.doubts - 1 in self._overruled:
                 return not rows
         return rows
 
@@ -199,26 +205,29 @@ class _Merger:
                 omissions.append(Omission(self._pattern(template), nbytes, is_label, self._pattern(template)))
 
         leaves_of = [self._plain_name(template) for template in taken]
-        fields: dict[str, str] = {}
+        families: list[dict[str, str]] = [{} for _ in range(self._families)]
         for template, leaf in zip(taken, leaves_of):
-            whole = re.sub(f"[^/.]*[{_MARKS}][^/.]*", "", template)
-            fields[field_name(leaf if leaves_of.count(leaf) == 1 else whole, fields)] = template
+            fields = families[ord(template[0]) - _FIRST_FAMILY]
+            whole = re.sub(f"[^/.]*[{_MARKS}][^/.]*", "", template[2:])
+            namesakes = [other for other, name in zip(taken, leaves_of) if name == leaf and other[0] == template[0]]
+            fields[field_name(leaf if len(namesakes) == 1 else whole, fields)] = template
         # A placeholder gives way to a variable of its name.
-        self.names = [field_name("key", [*fields, *self.names]) if name in fields else name for name in self.names]
+        in_use = [name for fields in families for name in fields]
+        self.names = [field_name("key", [*in_use, *self.names]) if name in in_use else name for name in self.names]
         described = [f"{{{name}}} for {values}" for name, values in zip(self.names, self._examples)]
         description = f"variables that repeat in a file as rows ({'; '.join(described)})"
-        patterns = {name: self._pattern(template) for name, template in fields.items()}
-        return KeyedVariables(patterns, description, tuple(omissions), self.doubts)
+        patterns = [{name: self._pattern(template) for name, template in fields.items()} for fields in families]
+        return KeyedVariables(patterns, tuple(self.names), description, tuple(omissions), self.doubts)
 
     def _pattern(self, template: str) -> str:
-        return re.sub(f"[{_MARKS}]", lambda mark: f"{{{self.names[ord(mark[0]) - _FIRST_MARK]}}}", escape(template))
+        return re.sub(f"[{_MARKS}]", lambda mark: f"{{{self.names[ord(mark[0]) - _FIRST_MARK]}}}", escape(template[2:]))
 
     @staticmethod
     def _plain_name(template: str) -> str:
         """The last level that says more than that it is numbered."""
-        for level in reversed(re.split("[/.]", template)):
+        for level in reversed(re.split("[/.]", template[2:])):
             name = field_name(re.sub(f"[{_MARKS}]", "", level), (), fallback="")
-            only_counts = name != level and (name == "arr" or names_samples(name) or names_batches(name))
+            only_counts = name != level and (name in ("arr", "s") or names_samples(name) or names_batches(name))
             if name and not only_counts:
                 return name
         return "x"

@@ -25,7 +25,7 @@ class OneSampleEach(Enum):
     CLASS_FOLDERS = auto()
     LABEL_TABLE = auto()
     SCALAR_LABEL = auto()
-    #: Patterns, and the shapes of what they pair.
+    #: The shapes of a group's arrays, such as a picture's and its mask's.
     PAIRS = auto()
 
 
@@ -84,10 +84,12 @@ def _is_one_sample_each(cohorts: list[Cohort], main: str, one_each: OneSampleEac
         return True
     evidence = _evidence_of_batches(cohorts, main, _companions(cohorts[0], main, request))
     if evidence and one_each is OneSampleEach.CLASS_FOLDERS:
+        as_samples = "  one sample in each file needs one shape for all, and then --sample-axis none"
+        if len({cohort.candidates[main].selected.shape for cohort in cohorts}) == 1:
+            as_samples = f"  one sample in each file:\n    {request.command('--sample-axis', 'none')}"
         raise SourceError(
             f"Files in class folders are usually one sample each, but these look like batches: {evidence}.\n"
-            f"  many samples in each file:\n    {request.command('--sample-axis', '0')}\n"
-            f"  one sample in each file, all of one shape:\n    {request.command('--sample-axis', 'none')}"
+            f"  many samples in each file:\n    {request.command('--sample-axis', '0')}\n{as_samples}"
         )
     return evidence is None
 

@@ -27,6 +27,8 @@ class Proposal:
     fields: Mapping[str, str] = field(default_factory=dict)
     path_fields: tuple[str, ...] | None = None
     omissions: tuple[Omission, ...] = ()
+    #: Fields that are dropped if they do not fit the samples, all but these.
+    required: tuple[str, ...] = ()
 
     @property
     def description(self) -> str:

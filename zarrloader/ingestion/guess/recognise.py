@@ -1,11 +1,16 @@
-"""Put together what the recognisers find in folders, file names and variable names."""
+"""Put together what the recognisers find in folders, file names and variable names.
+
+A reading answers three questions: which files are fields of the same samples, which variables are rows,
+and whether the files' own names hold classes. The best has the likeliest answer to each.
+"""
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations
+from typing import NamedTuple
 
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
@@ -15,7 +20,7 @@ from zarrloader.ingestion.guess.keyed_variables import KeyedVariables, find_keye
 from zarrloader.ingestion.guess.nested_classes import find_nested_classes
 from zarrloader.ingestion.guess.proposal import Omission, Proposal, Proposals, field_name
 from zarrloader.ingestion.guess.split_variables import find_split_variables
-from zarrloader.ingestion.guess.templates import CLASS_PLACES, Templater, levels_of, split_word_level, split_words
+from zarrloader.ingestion.guess.templates import Templater, levels_of, split_word_level, split_words
 from zarrloader.ingestion.guess.words import is_surely_a_label
 from zarrloader.ingestion.patterns import FILES_END, compile_pattern, escape
 from zarrloader.ingestion.plan.groups import whole_file
@@ -25,9 +30,15 @@ from zarrloader.ingestion.recipe import Recipe
 from zarrloader.text import listing
 
 _MOST_DOUBTS = 3
-_MOST_CLASSES_IN_NAMES = 1000
+_MOST_PAIRINGS = 2
 #: As in data.npz beside data_test.npz, where only some names say which split they are.
 _FEW_FILES = 4
+
+
+class _Variant(NamedTuple):
+    #: How many questions it answers otherwise than the likeliest way.
+    departures: int
+    proposal: Proposal
 
 
 def recognise(inventory: Inventory, recipe: Recipe) -> Proposals:
@@ -37,45 +48,69 @@ def recognise(inventory: Inventory, recipe: Recipe) -> Proposals:
         plain = all(target.is_plain for target in resolve_targets(recipe.fields, inventory))
         return Proposals(_by_split_names(files, recipe.fields, recipe) if plain else Proposal())
 
-    families = find_families(files)
-    if families and families.in_folders and recipe.path_fields is not None:
-        families = None  # the folders' meaning was given
-    if families and families.support is Support.SURE:
-        return _as_pairs(families)
-    joined = _end_to_end(inventory, recipe)
-    if families is None:
-        return joined
-    if families.support is Support.POSSIBLE:
-        return replace(joined, others=(*joined.others, *_quietly(families)))
-    paired = _as_pairs(families)
-    return Proposals(paired.best, (joined.best, *paired.others, *joined.others), families.support is Support.TIED)
+    # Where the folders' meaning was given, they are no fields.
+    found = [each for each in find_families(files) if not (each.in_folders and recipe.path_fields is not None)]
+    support = found[0].support if found else Support.POSSIBLE
+    pairings = [list(_paired_variants(families)) for families in found[:_MOST_PAIRINGS]]
+    if support > Support.POSSIBLE and not pairings[0]:
+        raise _do_not_pair_up(found[0])
+    if support is Support.SURE:
+        ways = pairings[:1]
+    else:
+        joined = list(_end_to_end_variants(inventory, recipe))
+        ways = [joined, *pairings] if support is Support.POSSIBLE else [pairings[0], joined, *pairings[1:]]
+    variants = [_Variant(each.departures + min(1, n), each.proposal) for n, way in enumerate(ways) for each in way]
+    best, *others = (variant.proposal for variant in sorted(variants, key=lambda variant: variant.departures))
+    return Proposals(best, tuple(others), tied=support is Support.TIED)
 
 
-def _end_to_end(inventory: Inventory, recipe: Recipe) -> Proposals:
+def _keyed_variants(families: Sequence[Sequence[SourceFile]]) -> Iterator[tuple[int, KeyedVariables]]:
+    likeliest = find_keyed_variables(families)
+    yield 0, likeliest
+    doubts = range(min(likeliest.doubts + 1, _MOST_DOUBTS) if likeliest.doubts else 0)  # one answer may raise another
+    seen = [likeliest.fields]
+    for count in (1, 2):
+        for overruled in combinations(doubts, count):
+            keyed = find_keyed_variables(families, overruled)
+            if keyed.fields not in seen:
+                seen.append(keyed.fields)
+                yield count, keyed
+
+
+def _end_to_end_variants(inventory: Inventory, recipe: Recipe) -> Iterator[_Variant]:
     """The readings in which every file has every field."""
     files = inventory.files
-    keyed = find_keyed_variables(files)
-    doubted = [find_keyed_variables(files, number) for number in range(min(keyed.doubts, _MOST_DOUBTS))]
-    best, *others = (_one_family(files, each, recipe) for each in (keyed, *doubted))
-    if recipe.path_fields is None:
-        if not best.fields and (nested := find_nested_classes(inventory)):
-            return replace(nested, others=(*nested.others, *others))
-        others += _from_file_names(files, keyed)
-    return Proposals(best, tuple(others))
+    nested = find_nested_classes(inventory) if recipe.path_fields is None else None
+    for departures, keyed in _keyed_variants([files]):
+        proposal = _one_family(files, keyed, recipe)
+        if nested and not any(FILES_END in where for where in proposal.fields.values()):
+            for further, folders in ((0, nested.best), *((1, other) for other in nested.others)):
+                features = (*proposal.features, *folders.features)
+                yield _Variant(
+                    departures + further, replace(proposal, features=features, path_fields=folders.path_fields)
+                )
+        else:
+            yield _Variant(departures, proposal)
+        if recipe.path_fields is None and (named := _from_file_names(files, keyed)):
+            yield _Variant(departures + 1, named)
 
 
 def _one_family(files: Sequence[SourceFile], keyed: KeyedVariables, recipe: Recipe) -> Proposal:
-    in_files = Proposal((keyed.description,), keyed.fields, omissions=keyed.omissions) if keyed.fields else Proposal()
-    splits_inside = any("{split}" in where for where in keyed.fields.values())
-    if splits_inside or (not keyed.fields and find_split_variables(files, store_has_splits=False)):
+    (fields,) = keyed.fields
+    if keyed.placeholders == (SPLIT,) and find_split_variables(files, store_has_splits=False):
+        return Proposal()  # X_train beside X_test needs no pattern
+    in_files = Proposal((keyed.description,), fields, omissions=keyed.omissions) if fields else Proposal()
+    if SPLIT in keyed.placeholders or (not fields and find_split_variables(files, store_has_splits=False)):
         return in_files
-    by_split = _by_split_names(files, keyed.fields or _shared_variables(files), recipe)
+    by_split = _by_split_names(files, fields or _shared_variables(files), recipe, keyed.placeholders)
     if not by_split.fields:
         return in_files
     return replace(by_split, features=(*by_split.features, *in_files.features), omissions=keyed.omissions)
 
 
-def _by_split_names(files: Sequence[SourceFile], variables: Mapping[str, str], recipe: Recipe) -> Proposal:
+def _by_split_names(
+    files: Sequence[SourceFile], variables: Mapping[str, str], recipe: Recipe, placeholders: Sequence[str] = ()
+) -> Proposal:
     """Splits that are part of a name, as in train_1.npz and test_set/a.npz. Empty if there are none."""
     names = [file.source.name for file in files]
     paths = [levels_of(name) for name in names]
@@ -85,46 +120,36 @@ def _by_split_names(files: Sequence[SourceFile], variables: Mapping[str, str], r
     plain_folders = SPLIT in name_levels([set(level) for level in zip(*(path[:-1] for path in paths))])
     if level is None or plain_folders or len(words := split_words({path[level] for path in paths})) < 2:
         return Proposal()
-    pattern = Templater.for_paths(paths, None, list(variables)).pattern(names)
+    pattern = Templater.for_paths(paths, None, [*variables, *placeholders]).pattern(names)
     if pattern is None:
         return Proposal()
     return Proposal((f"the splits {listing(sorted(words))} from the names",), _within(pattern, variables))
 
 
-def _from_file_names(files: Sequence[SourceFile], keyed: KeyedVariables) -> Iterator[Proposal]:
+def _from_file_names(files: Sequence[SourceFile], keyed: KeyedVariables) -> Proposal | None:
     """Classes or splits that the files' own names may hold."""
     names = [file.source.name for file in files]
-    paths = [levels_of(name) for name in names]
-    variables = keyed.fields or _shared_variables(files)
-    if len(files) < 2 or any(map(is_surely_a_label, variables)) and not split_words(names):
-        return
-    templater = Templater.for_paths(paths, None, list(variables))
-    if pattern := next(filter(None, (_with_class(templater, place, names) for place in CLASS_PLACES)), None):
-        some_are_splits = len(files) <= _FEW_FILES and split_words(names) and "{split}" not in pattern
-        if some_are_splits:
-            yield Proposal(("the files' names as splits",), _within(pattern.replace("{label}", "{split}"), variables))
-        elif LABEL not in variables and not any("{label}" in where for where in variables.values()):
-            yield Proposal(("classes from the files' names",), _within(pattern, variables))
-
-
-def _with_class(templater: Templater, place: re.Pattern[str], names: list[str], word: str = "") -> str | None:
-    """A pattern with {label} in the files' own names, if a few words there could be classes."""
-    if LABEL in templater.folders:
+    variables = keyed.fields[0] or _shared_variables(files)
+    templater = Templater.for_paths([levels_of(name) for name in names], None, [*variables, *keyed.placeholders], True)
+    pattern = templater.pattern(names) if len(files) > 1 else None
+    if pattern is None or "{label}" not in pattern.rpartition("/")[2]:
         return None
-    text = replace(templater, class_place=place).pattern(names, word)
-    if text is None or "{label}" not in text:
+    inside = (keyed.description,) if keyed.fields[0] else ()
+    if len(files) <= _FEW_FILES and split_words(names) and "{split}" not in pattern:
+        return Proposal(
+            ("the files' names as splits", *inside), _within(pattern.replace("{label}", "{split}"), variables)
+        )
+    if LABEL in (*keyed.placeholders, *variables):
         return None
-    pattern = compile_pattern(text)
-    classes = {values[pattern.names.index(LABEL)] for name in names if (values := pattern.match(name))}
-    return text if len(classes) <= _MOST_CLASSES_IN_NAMES else None
+    return Proposal(("classes from the files' names", *inside), _within(pattern, variables))
 
 
 def _shared_variables(files: Sequence[SourceFile]) -> dict[str, str]:
     """By default name, the variables that most files have, and any label. A lone one needs no name."""
+    listed = [tuple(variable.name for variable in file.contents.variables) for file in files]
+    alike, examples = Counter(listed), dict(zip(listed, files))
     found: dict[str, str] = {}
     counts: Counter[str] = Counter()
-    alike = Counter(tuple(variable.name for variable in file.contents.variables) for file in files)
-    examples = {tuple(variable.name for variable in file.contents.variables): file for file in files}
     for names, file in examples.items():
         for key, variable in whole_file(file).variables.items():
             if variable.role not in ("hidden", "column"):
@@ -139,52 +164,64 @@ def _within(files: str, variables: Mapping[str, str]) -> dict[str, str]:
     return {name: f"{files}{FILES_END}{where}" if where else files for name, where in variables.items()}
 
 
-def _as_pairs(families: Families) -> Proposals:
-    with_classes = (_paired(families, place) for place in CLASS_PLACES)
-    best = _paired(families, None)
-    if best is None:
-        examples = listing((files[0].source.name for files in families.files.values()), 4)
-        raise SourceError(
-            f"{examples} look like fields of the same samples, but their names do not pair up. Add what is missing, "
-            "or say how they pair, as in --field 'x=images/{id}.npy' --field 'y=masks/{id}.npy'."
-        )
-    return Proposals(best, tuple(filter(None, with_classes))[:1])
+def _paired_variants(families: Families) -> Iterator[_Variant]:
+    for departures, keyed in _keyed_variants(list(families.files.values())):
+        plain = _paired(families, keyed, classes_in_names=False)
+        if plain:
+            yield _Variant(departures, plain)
+            with_classes = _paired(families, keyed, classes_in_names=True)
+            if with_classes and with_classes.fields != plain.fields:
+                yield _Variant(departures + 1, with_classes)
 
 
-def _quietly(families: Families) -> list[Proposal]:
-    return list(filter(None, [_paired(families, None)]))
-
-
-def _paired(families: Families, class_place: re.Pattern[str] | None) -> Proposal | None:
-    variables: dict[str, dict[str, str]] = {}
-    omissions = [
-        Omission(file.source.name, file.source.size, False, escape(file.source.name)) for file in families.strays
-    ]
-    taken: list[str] = []
-    for word, files in families.files.items():
-        keyed = find_keyed_variables(files)
-        inside = keyed.fields or _shared_variables(files)
-        omissions += keyed.omissions
-        variables[word] = {}
-        for name, where in inside.items():
-            clashes = name.lower() in map(str.lower, taken)
-            wanted = word if len(inside) == 1 else f"{word}_{name}" if clashes else name
-            taken.append(field_name(wanted, taken))
-            variables[word][taken[-1]] = where
-
-    templater = families.templater(taken)
+def _paired(families: Families, keyed: KeyedVariables, classes_in_names: bool) -> Proposal | None:
+    variables = _name_paired_fields(families, keyed)
+    taken = [*(name for own in variables for name in own), *keyed.placeholders]
+    if classes_in_names and LABEL in taken:
+        return None
+    paths = [levels_of(file.source.name) for files in families.files.values() for file in files]
+    templater = Templater.for_paths(paths, families.level, taken, classes_in_names)
     fields: dict[str, str] = {}
     placeholders = set()
-    for word, files in families.files.items():
-        names = [file.source.name for file in files]
-        pattern = _with_class(templater, class_place, names, word) if class_place else templater.pattern(names, word)
-        if pattern is None or (class_place and LABEL in taken):
+    for (word, files), own in zip(families.files.items(), variables):
+        pattern = templater.pattern([file.source.name for file in files], word)
+        if pattern is None:
             return None
         placeholders.add(frozenset(compile_pattern(pattern).names))
-        fields |= _within(pattern, variables[word])
+        fields |= _within(pattern, own)
     if len(placeholders) > 1:  # or one file would silently serve many samples
         return None
+
     features = [f"{listing(word or 'the others' for word in families.files)} as fields of the same samples"]
-    if class_place:
+    if any(keyed.fields):
+        features.append(keyed.description)
+    if classes_in_names:
         features.append("classes from the files' names")
-    return Proposal(tuple(features), fields, omissions=tuple(omissions))
+    strays = [Omission(source.name, source.size, False, escape(source.name)) for source, _ in families.strays]
+    whole_files = tuple(name for own in variables if len(own) == 1 for name in own)
+    return Proposal(tuple(features), fields, omissions=(*strays, *keyed.omissions), required=whole_files)
+
+
+def _name_paired_fields(families: Families, keyed: KeyedVariables) -> list[dict[str, str]]:
+    """For each family, its fields' variables. A family with one field gives it its name."""
+    taken = list(keyed.placeholders)
+    named = []
+    for (word, files), patterns in zip(families.files.items(), keyed.fields):
+        inside, own = patterns or _shared_variables(files), {}
+        for name, where in inside.items():
+            if len(inside) == 1:
+                name = word or name
+            elif name.lower() in map(str.lower, taken):
+                name = f"{word}_{name}"
+            taken.append(field_name(name, taken))
+            own[taken[-1]] = where
+        named.append(own)
+    return named
+
+
+def _do_not_pair_up(families: Families) -> SourceError:
+    examples = listing((files[0].source.name for files in families.files.values()), 4)
+    return SourceError(
+        f"{examples} look like fields of the same samples, but their names do not pair up. Add what is missing, "
+        "or say how they pair, as in --field 'x=images/{id}.npy' --field 'y=masks/{id}.npy'."
+    )

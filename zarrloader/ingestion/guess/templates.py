@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from zarrloader.ingestion.guess.folders import IGNORED, is_split_level, name_levels
+from zarrloader.ingestion.guess.folders import is_split_level
 from zarrloader.ingestion.guess.proposal import field_name
 from zarrloader.ingestion.guess.words import outline
 from zarrloader.ingestion.patterns import SPLIT_WORD, escape
@@ -17,12 +17,9 @@ from zarrloader.ingestion.plan.reading import LABEL, SPLIT
 _SPLIT_WORD = re.compile(SPLIT_WORD)
 _TOKEN = re.compile(r"[0-9]+|[^\W\d_]+|.", re.DOTALL)
 _ANY = "{_}"
-#: Where a class may stand in a file's name.
-CLASS_PLACES = (
-    re.compile(r"(?P<before>)(?P<label>.*[^\W\d_].*?)(?P<after>[-_. ][0-9]+)"),
-    re.compile(r"(?P<before>[0-9]+[-_. ])(?P<label>.*[^\W\d_].*)(?P<after>)"),
-    re.compile(r"(?P<before>)(?P<label>.*[^\W\d_].*)(?P<after>)"),
-)
+_WORD_OR_SEPARATOR = re.compile(r"[^-_. ]+|.", re.DOTALL)
+#: With more distinct words than this in their names, files are not named after classes.
+_MOST_CLASSES = 1000
 
 
 def levels_of(name: str) -> list[str]:
@@ -49,25 +46,27 @@ class Templater:
 
     #: The folder levels that vary in any family, and the placeholder of each.
     folders: tuple[str | None, ...] = ()
-    #: Where the class is in the files' own names, if it is there.
-    class_place: re.Pattern[str] | None = None
+    #: Whether words that vary in the files' own names are classes.
+    classes_in_names: bool = False
 
     @classmethod
-    def for_paths(cls, paths: Sequence[list[str]], field_level: int | None, taken: Collection[str]) -> Templater:
+    def for_paths(
+        cls, paths: Sequence[list[str]], field_level: int | None, taken: Collection[str], classes_in_names: bool = False
+    ) -> Templater:
         """The level that tells the families apart is no placeholder, and no placeholder has a name that is taken."""
         levels = [set(level) for level in zip(*(path[:-1] for path in paths))]
         split = split_word_level(paths)
         varying = [n for n, folders in enumerate(levels) if len(folders) > 1 and n not in (field_level, split)]
-        in_use = [*taken, SPLIT]
+        in_use = [*taken, SPLIT, *([LABEL] if classes_in_names else [])]
         names: list[str | None] = [None] * len(levels)
         for number in varying:
             numbered = len(set(map(outline, levels[number]))) == 1
-            alone = LABEL in name_levels([levels[n] for n in varying]) or number == varying[0]
+            worded = [other for other in varying if len(set(map(outline, levels[other]))) > 1]
             each_a_sample = len({tuple(path[: number + 1]) for path in paths}) * len(taken) >= len(paths)
-            is_class = alone and not (numbered and each_a_sample) and LABEL not in in_use
+            is_class = number == (worded or varying)[0] and not (numbered and each_a_sample) and LABEL not in in_use
             names[number] = name = LABEL if is_class else field_name("folder", in_use)
             in_use.append(name)
-        return cls(tuple(names))
+        return cls(tuple(names), classes_in_names)
 
     def pattern(self, names: Sequence[str], word: str = "") -> str | None:
         """``word`` is what names the family, whose digits are no number. None if there is no one pattern."""
@@ -81,7 +80,7 @@ class Templater:
             placeholder = self.folders[number] if is_folder and number < len(self.folders) else None
             if number == split and is_folder and is_split_level(level):
                 parts.append(f"{{{SPLIT}}}")
-            elif placeholder and placeholder != IGNORED:
+            elif placeholder:
                 parts.append(f"{{{placeholder}}}")
             elif is_folder and number != split:
                 parts.append(escape(*level) if len(level) == 1 else _ANY)
@@ -98,20 +97,25 @@ class Templater:
                 return escape(text)
             # So that the next such file can be appended.
             return re.sub("[0-9]+(.*[0-9])?", _ANY, escape(text), count=1)
+        if self.classes_in_names and not is_folder and (with_class := _with_class(texts)):
+            return with_class
         start, end = _shared_ends(texts)
-        middles = {text[len(start) : len(text) - len(end)] for text in texts}
-        return escape(start) + (self._with_class(middles) or _ANY) + escape(end)
+        return escape(start) + _ANY + escape(end)
 
-    def _with_class(self, middles: set[str]) -> str | None:
-        if self.class_place is None or LABEL in self.folders:
-            return None
-        found = [each for middle in middles if (each := self.class_place.fullmatch(middle))]
-        if len(found) < len(middles) or len({each["label"] for each in found}) < 2:
-            return None
-        before, after = ({outline(each[side]) for each in found} for side in ("before", "after"))
-        if len(before) > 1 or len(after) > 1:
-            return None
-        return f"{before.pop()}{{{LABEL}}}{after.pop()}".replace("0", _ANY)
+
+def _with_class(texts: set[str]) -> str | None:
+    """The words in which names differ, apart from their numbers, as {label}."""
+    tokens = [_WORD_OR_SEPARATOR.findall(text) for text in texts]
+    # class3 is a class, but part3 is not.
+    outlines = {tuple(word if "class" in word.lower() else outline(word) for word in each) for each in tokens}
+    if not 1 < len(outlines) <= _MOST_CLASSES:
+        return None
+    start = os.path.commonprefix(list(outlines))
+    end = os.path.commonprefix([each[len(start) :][::-1] for each in outlines])[::-1]
+    if any(len(each) == len(start) + len(end) for each in outlines):  # data beside data_test
+        start, end = (), ()
+    before, after = (re.sub("[0-9]+", _ANY, escape("".join(side))) for side in (start, end))
+    return f"{before}{{{LABEL}}}{after}"
 
 
 def _around_split(texts: set[str]) -> Iterator[set[str]]:
