@@ -3,9 +3,6 @@
 import itertools
 import os
 import random
-import re
-import shlex
-import sys
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -15,7 +12,6 @@ import pytest
 
 import zarrloader as zl
 from tests.support import everything
-from zarrloader.cli import main
 
 LAYOUTS = int(os.environ.get("ZARRLOADER_LAYOUTS", 120))
 FIELD_NAMES = [("x", "y"), ("images", "masks"), ("inputs", "targets"), ("data", "labels"), ("eeg", "stage"), ("a", "b")]
@@ -103,22 +99,6 @@ def holds(path, layout, table):
         return False
     declared = set(repo.manifest().splits) == set(layout.values.get("split", ["all"]))
     return declared and sorted(zip(*(columns[name] for name in names))) == sorted(table)
-
-
-@pytest.fixture
-def ingest(tmp_path, monkeypatch, capsys):
-    """Run a command line in the test's folder. Return its exit status, and the commands that it prints."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("warnings.showwarning", None)
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", shlex.split(line))
-        with pytest.raises(SystemExit) as ended:
-            main()
-        run.said = capsys.readouterr().err
-        return ended.value.code, re.findall(r"zarrloader ingest .+", run.said)
-
-    return run
 
 
 @pytest.mark.parametrize("seed", range(LAYOUTS))

@@ -69,6 +69,7 @@ def record_sources(plan: Plan, inventory: Inventory, base: Store | None) -> Sour
         RecordedSource(source.name, source.size, rows[source.name], source.stamp, len(old.recipes))
         for source in plan.sources
     ]
-    skipped = {path: reason for path, reason in old.skipped.items() if path not in rows}
+    taken = {source.name for source in plan.sources}
+    skipped = {path: reason for path, reason in old.skipped.items() if path not in taken}
     skipped |= {relative(url, old.root): cause for url, cause in sorted(inventory.damaged.items())}
     return SourceRecord(old.root, (*old.sources, *added), skipped, (*old.recipes, plan.recipe), old.optional)

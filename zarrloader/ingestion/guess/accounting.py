@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -54,13 +55,21 @@ def _omitted(cohort: CohortReading, count: int, reading: Reading) -> Iterator[Om
     group = cohort.example
     for variable in group.variables.values():
         if variable.name in reading.skipped and variable.role == "plain" and not describes_features(variable.name):
-            # One value in one file says something about the whole data set.
-            size = math.prod(variable.data.shape)
-            is_label = is_surely_a_label(variable.name) and (size > 1 or (size == 1 and len(reading.groups) > 1))
+            is_label = is_surely_a_label(variable.name) and _could_label_rows(variable, cohort, reading)
             yield Omission(variable.name, count * _bytes(variable), is_label, escape(variable.name))
     for item in group.unreadable:
         if not describes_features(item.name):
             yield Omission(item.name, count * item.nbytes, is_surely_a_label(item.name), reason=item.reason)
+
+
+def _could_label_rows(variable: Variable, cohort: CohortReading, reading: Reading) -> bool:
+    size, main = math.prod(variable.data.shape), cohort.choices[reading.variable_fields[0]]
+    if size <= 1:  # one value in one file says something about the whole data set
+        return size == 1 and len(reading.groups) > 1
+    # FieldTrip and MNE call the names of channels labels, also in the structs that describe the sensors.
+    names_features = size in main.sample_shape
+    lies_deeper = len(re.findall("[/.]", variable.name)) > len(re.findall("[/.]", main.example.variable.name))
+    return not (names_features or (lies_deeper and cohort.example.contents.matlab))
 
 
 def _bytes(variable: Variable) -> int:

@@ -11,6 +11,9 @@ from zarrloader.ingestion.plan.selection import Selected
 from zarrloader.ingestion.recipe import Axis
 from zarrloader.text import listing
 
+#: Labels that are this close in number to the samples are wrong labels, not something else.
+NEARLY = 0.8
+
 
 def fitting_axes(selected: Selected, rows: int, preferred: Axis = None) -> list[int]:
     """The axes along which a variable has one entry for each sample; only one, unless it is in doubt."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from zarrloader.arrays import TEXT
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.guess.axes import choose_axis, fitting_axes
+from zarrloader.ingestion.guess.axes import NEARLY, choose_axis, fitting_axes
 from zarrloader.ingestion.guess.candidates import absent
 from zarrloader.ingestion.guess.main_axis import SizedCohort
 from zarrloader.ingestion.guess.words import looks_like_label
@@ -14,9 +14,6 @@ from zarrloader.ingestion.plan.reading import Choice
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.store.transaction import Mode
 from zarrloader.text import format_shape
-
-#: Labels that are this close in number to the samples are wrong labels, not something else.
-_NEARLY = 0.8
 
 Placed = dict[SizedCohort, Choice]
 
@@ -88,7 +85,7 @@ def _is_meant_to_fit(name: str, variable: str, misfits: list[SizedCohort], place
         fitting_groups = sum(sized.cohort.size for sized in placed if sized.rows > 1)
         return looks_like_label(variable) or fitting_groups >= sum(sized.cohort.size for sized in misfits)
     rows, shape = misfits[0].rows, misfits[0].cohort.candidates[name].selected.shape
-    return looks_like_label(variable) and any(_NEARLY * rows <= length <= rows / _NEARLY for length in shape)
+    return looks_like_label(variable) and any(NEARLY * rows <= length <= rows / NEARLY for length in shape)
 
 
 def _wrong_count(name: str, misfit: SizedCohort, placed: Placed) -> SourceError:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 
+from zarrloader.ingestion.guess.axes import NEARLY
 from zarrloader.ingestion.guess.candidates import Candidates
 from zarrloader.ingestion.guess.words import is_surely_a_label, names_batches, names_pictures, names_samples
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT
@@ -65,11 +66,15 @@ def what_pairs_hold(found: Candidates, placeholders: Sequence[str], patterns: Ma
     arrays = [other for other in companions if math.prod(other) > 1]
     if any(_has_a_row_for_each(shape, other) for other in arrays) or shape[:1] == (1,):
         return Holds.A_BATCH
-    if any(not set(shape) & set(other) for other in arrays):
-        return Holds.ONE_SAMPLE  # such as a picture and its few coordinates
     text = " ".join(patterns.values())
-    if names_batches(text) or len(found.cohort_of_group) == 1:
+    if (
+        names_batches(text)
+        or (arrays and not numbered and LABEL not in placeholders)
+        or len(found.cohort_of_group) == 1
+    ):
         return Holds.A_BATCH
+    if any(_is_unrelated(shape, other) for other in arrays):
+        return Holds.ONE_SAMPLE  # such as a picture and its few coordinates
     if len(arrays) < len(companions):
         return Holds.ONE_SAMPLE  # an array and its label
     if not numbered:
@@ -81,6 +86,12 @@ def what_pairs_hold(found: Candidates, placeholders: Sequence[str], patterns: Ma
     coloured = _without_colours(shape) != shape
     pictures = names_pictures(text) and len(shape) <= _VOLUME_AXES
     return Holds.ONE_SAMPLE if coloured or pictures or len(shape) == 1 else Holds.EITHER
+
+
+def _is_unrelated(main: Shape, other: Shape) -> bool:
+    """Labels that are nearly as many as the rows are related, but wrong."""
+    nearly_as_many = len(main) > 1 and NEARLY * main[0] <= other[0] <= main[0] / NEARLY
+    return not set(main) & set(other) and not nearly_as_many
 
 
 def _has_a_row_for_each(main: Shape, other: Shape) -> bool:

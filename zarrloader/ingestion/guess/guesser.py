@@ -51,7 +51,8 @@ def guess_reading(inventory: Inventory, request: IngestRequest, base: Store | No
             raise SourceError(offer(f"{error}\nThe sources can also be read with", others, False)) from error
         raise
 
-    chosen = Option(proposals.best.description, spelt_out(best.request, best.reading))
+    description = proposals.best.description if proposals.best.features else "these options"
+    chosen = Option(description, spelt_out(best.request, best.reading))
     turned = [] if request.recipe.axes else _that_run([other_grain(best.request, best.reading)], inventory)
     others = _distinct(chain(turned, _options_of(proposals.others, inventory, request)), unlike=chosen)
     if best.shortfall:

@@ -117,6 +117,21 @@ def _long_axes(variable: Variable) -> int:
     return sum(length > 1 for length in variable.data.shape)
 
 
+def _from_level_of(mark: str, template: str) -> str:
+    return template[template.rfind("/", 0, template.index(mark)) :]
+
+
+def _without_overlap(merges: list[_Merge]) -> list[_Merge]:
+    """A name with two split words is in two merges, of which the first counts."""
+    used: set[str] = set()
+    kept = []
+    for merge in merges:
+        if used.isdisjoint(merge.members.values()):
+            used.update(merge.members.values())
+            kept.append(merge)
+    return kept
+
+
 class _Merger:
     def __init__(self, families: Sequence[list[Variable]], overruled: Collection[int]) -> None:
         self._families = len(families)
@@ -136,7 +151,7 @@ class _Merger:
         for kind in _Kind:
             for merges in self._candidates(kind):
                 keys = frozenset(merges[0].members)
-                mere_numbers = kind is not _Kind.NUMBER and len(set(map(outline, keys))) == 1
+                mere_numbers = kind in (_Kind.LEVEL, _Kind.WORD) and len(set(map(outline, keys))) == 1
                 if keys in self._rejected or mere_numbers:
                     continue
                 if self._decide(_Evidence(kind, merges, self._templates).verdict()):
@@ -152,6 +167,10 @@ class _Merger:
         for template in self._templates:
             for found in kind.value.finditer(template):
                 members.setdefault(template[: found.start()] + mark + template[found.end() :], {})[found[0]] = template
+        if kind is _Kind.SPLIT:  # each split may have names of its own below it
+            if not self.names and len({word for own in members.values() for word in own}) > 1:
+                yield _without_overlap([_Merge(*item) for item in members.items()])
+            return
         several = [_Merge(*item) for item in members.items() if len(item[1]) > 1]
         several.sort(key=lambda merge: -sum(_size(self._templates[member]) for member in merge.members.values()))
         tried: set[frozenset[str]] = set()
@@ -160,12 +179,15 @@ class _Merger:
                 continue
             tried.add(keys)
             before = lead.template.partition(mark)[0]
+            ending = _from_level_of(mark, lead.template)
             merges, used = [lead], set(lead.members.values())
             for template, own in members.items():
                 # One that lacks keys comes along too, so that what it lacks is named.
                 same_place = before[2:] != "" and template.startswith(before + mark)
                 same_keys = len(own) > 1 and 2 * len(own.keys() & keys) >= len(own.keys() | keys)
-                if (same_keys or (same_place and own.keys() <= keys)) and used.isdisjoint(own.values()):
+                # cat/1 and dog/2 count the same thing, with other numbers.
+                same_ending = kind is _Kind.NUMBER and _from_level_of(mark, template) == ending
+                if (same_keys or same_ending or (same_place and own.keys() <= keys)) and used.isdisjoint(own.values()):
                     merges.append(_Merge(template, own))
                     used.update(own.values())
             yield merges
@@ -187,7 +209,7 @@ class _Merger:
                 for inner, variable in self._templates.pop(member).items()
             }
         self.names.append(field_name(name, self.names))
-        self._examples.append(listing(sorted(merges[0].members, key=natural_key), 3))
+        self._examples.append(listing(sorted({key for merge in merges for key in merge.members}, key=natural_key), 3))
 
     def result(self) -> KeyedVariables:
         templates = self._templates
@@ -279,12 +301,14 @@ class _Evidence:
 
     def _on_numbers(self) -> _Verdict:
         count, word = len(self._keys), re.split("[/.]", self._before)[-1]
-        if names_batches(word) or names_samples(word) or self._has_scalar:
+        if names_batches(word) or names_samples(word):
+            return _Verdict.ROWS
+        if self._has_scalar and (self._is_group or not self._outside):
             return _Verdict.ROWS
         if not self._same_samples():
             return _Verdict.FIELDS  # such as the views X1 and X2
         if self._uneven:
-            return _Verdict.ROWS
+            return _Verdict.LIKELY_FIELDS if self._outside and not self._is_group else _Verdict.ROWS
         several_fields = len(self._families) > 1 and _long_axes(self._lead[0]) > 1
         if (self._is_group or several_fields or not word) and count >= _MANY_GROUPS:
             return _Verdict.LIKELY_ROWS

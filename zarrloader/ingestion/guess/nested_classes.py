@@ -9,14 +9,15 @@ from zarrloader.ingestion.guess.folders import IGNORED, name_levels
 from zarrloader.ingestion.guess.proposal import Proposal, Proposals
 from zarrloader.ingestion.guess.words import outline
 from zarrloader.ingestion.plan.reading import LABEL
+from zarrloader.ingestion.recipe import MAIN, Recipe
 
 _SUBJECT = "subject"
 
 
-def find_nested_classes(inventory: Inventory) -> Proposals | None:
+def find_nested_classes(inventory: Inventory, recipe: Recipe) -> Proposals | None:
     """None where the folders are plain: no level varies, apart from one of splits and one of classes."""
     paths = list({tuple(file.source.name.split("/")[:-1]) for file in inventory.files})
-    if len({len(path) for path in paths}) > 1:
+    if recipe.path_fields is not None or len({len(path) for path in paths}) > 1:
         return None
     levels = [set(level) for level in zip(*paths)]
     plain = name_levels(levels)
@@ -35,7 +36,8 @@ def find_nested_classes(inventory: Inventory) -> Proposals | None:
     if LABEL in plain:
         return Proposals(others=tuple(map(with_class_at, unnamed)))
     likeliest = _class_level(unnamed, levels, paths, inventory.anchors)
-    if likeliest is None or not _could_be_samples(inventory):
+    said_otherwise = recipe.labels or recipe.axes.get(MAIN) is not None
+    if likeliest is None or said_otherwise or not _could_be_samples(inventory):
         return Proposals(others=tuple(map(with_class_at, unnamed)))
     others = (with_class_at(number) for number in unnamed if number != likeliest)
     return Proposals(with_class_at(likeliest), (*others, Proposal(path_fields=())))

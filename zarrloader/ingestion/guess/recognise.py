@@ -42,11 +42,14 @@ class _Variant(NamedTuple):
 
 
 def recognise(inventory: Inventory, recipe: Recipe) -> Proposals:
-    """Ways to read the sources. Fields that were named are kept, and only their splits are looked for."""
+    """Ways to read the sources. Fields that were named are kept, and only splits and classes are looked for."""
     files = inventory.files
     if recipe.fields:
         plain = all(target.is_plain for target in resolve_targets(recipe.fields, inventory))
-        return Proposals(_by_split_names(files, recipe.fields, recipe) if plain else Proposal())
+        if not plain:
+            return Proposals()
+        by_split = _by_split_names(files, recipe.fields, recipe)
+        return Proposals(by_split) if by_split.fields else find_nested_classes(inventory, recipe) or Proposals()
 
     # Where the folders' meaning was given, they are no fields.
     found = [each for each in find_families(files) if not (each.in_folders and recipe.path_fields is not None)]
@@ -80,7 +83,7 @@ def _keyed_variants(families: Sequence[Sequence[SourceFile]]) -> Iterator[tuple[
 def _end_to_end_variants(inventory: Inventory, recipe: Recipe) -> Iterator[_Variant]:
     """The readings in which every file has every field."""
     files = inventory.files
-    nested = find_nested_classes(inventory) if recipe.path_fields is None else None
+    nested = find_nested_classes(inventory, recipe)
     for departures, keyed in _keyed_variants([files]):
         proposal = _one_family(files, keyed, recipe)
         if nested and not any(FILES_END in where for where in proposal.fields.values()):
@@ -220,7 +223,7 @@ def _name_paired_fields(families: Families, keyed: KeyedVariables) -> list[dict[
 
 
 def _do_not_pair_up(families: Families) -> SourceError:
-    examples = listing((files[0].source.name for files in families.files.values()), 4)
+    examples = listing((f"{files[0].source.name} (1 of {len(files):,})" for files in families.files.values()), 4)
     return SourceError(
         f"{examples} look like fields of the same samples, but their names do not pair up. Add what is missing, "
         "or say how they pair, as in --field 'x=images/{id}.npy' --field 'y=masks/{id}.npy'."

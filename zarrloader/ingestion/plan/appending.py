@@ -9,6 +9,7 @@ from zarrloader.arrays import TEXT, DType
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.plan.casting import NUMBER_KINDS, Cast
 from zarrloader.ingestion.plan.plan import Origin, PlannedField
+from zarrloader.ingestion.plan.segments import Segment
 from zarrloader.store.schema import PROVENANCE, Field
 from zarrloader.store.store import Store
 from zarrloader.text import format_shape, listing
@@ -35,15 +36,15 @@ def spelt_as_in(base: Store, fields: Sequence[PlannedField]) -> list[PlannedFiel
     return [planned.with_spec(name=name) for planned, name in zip(fields, names)]
 
 
-def fit_to_store(base: Store, fields: Sequence[PlannedField], example_url: str) -> Fitted:
-    """Exactly the store's fields, in its order and types, without provenance."""
+def fit_to_store(base: Store, fields: Sequence[PlannedField], example: Segment) -> Fitted:
+    """Exactly the store's fields, in its order and types, without provenance. Messages name ``example``'s files."""
     offered = {planned.name: planned for planned in fields}
     optional = base.sources().get("optional", [])
     fitted, notices = [], []
     for stored in base.fields.values():
         if stored.name in PROVENANCE:
             continue
-        dtype = _dtype_of_values(stored)
+        dtype, example_url = _dtype_of_values(stored), example.source_of(stored.name).url
         if stored.name in offered:
             planned = _in_stored_type(offered.pop(stored.name), stored, base.storage.url, example_url)
         elif stored.name in optional and dtype.kind in _KINDS_WITH_MISSING_VALUES:

@@ -54,7 +54,7 @@ def make_plan(reading: Reading, base: Store | None, shuffle: bool = False) -> Pl
     notices = [*reading.notices, *namer.notices, *variables.notices]
     notices += [line for each in annotations for line in each.notices]
     if base is not None:
-        fitted = fit_to_store(base, fields, reading.sources[0].url)
+        fitted = fit_to_store(base, fields, variables.segments[0])
         fields = fitted.fields
         skipped |= fitted.skipped
         notices += fitted.notices
