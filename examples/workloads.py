@@ -1,4 +1,4 @@
-"""Write class-sorted source files shaped like five real workloads, from a seed.
+"""Write class-sorted source files shaped like real workloads, from a seed.
 
     python examples/workloads.py records data/records --scale 0.1
 
@@ -14,7 +14,7 @@ import numpy as np
 CLASSES = 20
 GENES = 33_000
 #: Rows at scale 1.
-ROWS = {"classes": 20_000, "cells": 65_536, "frames": 2_048, "records": 2**20, "table": 2**21}
+ROWS = {"classes": 20_000, "cells": 65_536, "frames": 2_048, "records": 2**20, "table": 2**21, "pairs": 10_000}
 
 
 def _parts(rows, files):
@@ -103,11 +103,24 @@ def cells(folder, rows, rng):
         file["col_attrs/ClusterName"] = np.array([f"type {i}" for i in label], "S")
 
 
+def pairs(folder, rows, rng):
+    """A 32 x 32 picture of a disc in images/N.npy and its outline in masks/N.npy, under train/ and val/."""
+    down, across = np.ogrid[:32, :32]
+    for split, numbers in (("train", range(rows * 4 // 5)), ("val", range(rows * 4 // 5, rows))):
+        for kind in ("images", "masks"):
+            (folder / split / kind).mkdir(parents=True)
+        for number in numbers:
+            centre, radius = rng.uniform(10, 22, 2), 3 + 6 * number / rows
+            mask = np.hypot(down - centre[0], across - centre[1]) < radius
+            np.save(folder / split / f"images/{number}.npy", mask + 0.3 * rng.standard_normal((32, 32), np.float32))
+            np.save(folder / split / f"masks/{number}.npy", mask.astype(np.uint8))
+
+
 def generate(name, folder, scale=1.0, **options):
     """Write a workload into a new folder, and return the folder."""
     folder = Path(folder)
     folder.mkdir(parents=True)
-    writers = {"classes": classes, "cells": cells, "frames": frames, "records": records, "table": table}
+    writers = {"classes": classes, "cells": cells, "frames": frames, "records": records, "table": table, "pairs": pairs}
     writers[name](folder, round(ROWS[name] * scale), np.random.default_rng(0), **options)
     return folder
 

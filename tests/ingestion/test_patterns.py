@@ -95,7 +95,7 @@ def test_a_resume_redoes_what_a_changed_partner_affects(tmp_path, monkeypatch, c
         small_ingest(raw, tmp_path / "repo", 256, 512, fields=PAIRS)
     np.save(raw / "train/masks/1_m.npy", Y[1])
     repo = small_ingest(raw, tmp_path / "repo", 256, 512, fields=PAIRS)
-    assert "Resuming: 7 of 8 shards" in capsys.readouterr().err
+    assert "Resuming: 14 of 15 shards" in capsys.readouterr().err
     assert_paired(repo, range(30))
     assert digests(repo) == digests(small_ingest(raw, tmp_path / "fresh", 256, 512, fields=PAIRS))
 

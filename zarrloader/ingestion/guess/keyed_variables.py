@@ -275,6 +275,7 @@ class _Evidence:
         self._lead = [variable for leaves in self._families[0] for variable in leaves.values()]
         lengths = [{key: variable.data.shape[:1] for key, variable in each.items()} for each in self._families[0]]
         self._uneven = any(own != lengths[0] for own in lengths)
+        self._lengths_differ = len({variable.data.shape[:1] for variable in self._lead}) > 1
         scalars = [all(map(_is_scalar, family)) for family in self._families]
         self._has_scalar = any(scalars) and not all(scalars)
         self._only_scalars = all(scalars)
@@ -343,7 +344,7 @@ class _Evidence:
                 return LABEL
             if words_in(word) & {"episode", "ep", "demo", "traj", "trajectory", "rollout"}:
                 return "episode"
-            return "part" if names_batches(word) or self._uneven else "id"
+            return "part" if names_batches(word) or self._lengths_differ else "id"
         numbered = len(set(map(outline, self._keys))) < len(self._keys)
         names_samples_itself = self._has_scalar or len(self._keys) >= _MANY_NAMES or numbered
         if names_samples_itself and not self._has_keys_below and not self._uneven:
