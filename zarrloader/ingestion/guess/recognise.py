@@ -54,11 +54,12 @@ def recognise(inventory: Inventory, recipe: Recipe) -> Proposals:
     # Where the folders' meaning was given, they are no fields.
     found = [each for each in find_families(files) if not (each.in_folders and recipe.path_fields is not None)]
     support = found[0].support if found else Support.POSSIBLE
-    pairings = [list(_paired_variants(families)) for families in found[:_MOST_PAIRINGS]]
+    worth_trying = found[: 1 if support is Support.SURE else _MOST_PAIRINGS]
+    pairings = [list(_paired_variants(families)) for families in worth_trying]
     if support > Support.POSSIBLE and not pairings[0]:
         raise _do_not_pair_up(found[0])
     if support is Support.SURE:
-        ways = pairings[:1]
+        ways = pairings
     else:
         joined = list(_end_to_end_variants(inventory, recipe))
         ways = [joined, *pairings] if support is Support.POSSIBLE else [pairings[0], joined, *pairings[1:]]

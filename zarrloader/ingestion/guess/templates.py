@@ -24,7 +24,8 @@ _MOST_CLASSES = 1000
 
 def levels_of(name: str) -> list[str]:
     """Its folders, then its own name without the extension."""
-    return posixpath.splitext(name)[0].split("/")
+    *folders, file = name.split("/")
+    return [*folders, file.rpartition(".")[0] or file]
 
 
 def split_word_level(paths: Sequence[list[str]]) -> int | None:
