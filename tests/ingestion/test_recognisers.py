@@ -35,6 +35,8 @@ def by_split(*patterns):
 RECOGNISED = {
     "two files": ({"X.npy": X, "Y.npy": X + 1}, {"X": X, "Y": X + 1}),
     "two files of other names": ({"eeg.npy": X, "stage.npy": Y}, {"eeg": X, "stage": Y}),
+    "two files with a shared word": ({"clean_x.npy": X, "clean_y.npy": X + 1}, {"x": X, "y": X + 1}),
+    "two files with named variables": ({"a.npz": {"X": X}, "b.npz": {"Y": X + 1}}, {"a": X, "b": X + 1}),
     "beside the class names": ({"X.npy": X, "y.npy": Y, "classes.npy": ["a", "b", "c"]}, {"X": X, "y": Y}),
     "four files": (by_split(("X_{}.npy", X), ("y_{}.npy", Y)), {"X": X, "y": Y, "split": TEST_TRAIN}),
     "glued names": (by_split(("{}X.npy", X), ("{}Y.npy", Y)), {"X": X, "Y": Y, "split": TEST_TRAIN}),
@@ -146,6 +148,16 @@ ASKED = {
         {f"{name}_{i}.npy": ROWS[6 * i : 6 * i + 6] + (name == "y") for name in "xy" for i in range(2)},
         "more than one way",
         {"x": ROWS, "y": ROWS + 1},
+    ),
+    "a file that names no split": (
+        {"extra.npy": X[:3], "test.npy": X[3:7], "train.npy": X[7:]},
+        "more than one way",
+        {"x": X, "split": ["extra"] * 3 + ["test"] * 4 + ["train"] * 5},
+    ),
+    "classes named like fields": (
+        {f"{['action', 'rest_state'][i // 6]}/{i}.npy": X[i] for i in range(12)},
+        "no partner",
+        {"x": X, "label": ["action"] * 6 + ["rest_state"] * 6},
     ),
     "parts or fields": ({"a.npy": X, "b.npy": MASKS}, "more than one way", {"a": X, "b": MASKS}),
     "most of the data": ({"a.npz": {"x": ROWS[:7, :2], "images": X[:3]}}, "left out", {"images": X[:3]}),

@@ -13,6 +13,7 @@ from zarrloader.ingestion.guess.templates import Templater, levels_of
 from zarrloader.ingestion.guess.words import (
     could_name_a_class,
     describes_features,
+    is_negated,
     is_surely_a_label,
     names_a_target,
     names_an_input,
@@ -66,12 +67,20 @@ def find_families(files: Sequence[SourceFile]) -> list[Families]:
             grouped: dict[str, list[SourceFile]] = {}
             for file, path in zip(files, paths):
                 grouped.setdefault(words[path[level]], []).append(file)
-            division = frozenset((own[0].source.name, len(own)) for own in grouped.values())
-            if division not in seen:
-                seen.add(division)
+            if (named := (_division(grouped), frozenset(grouped))) not in seen:
+                seen.add(named)
                 if families := _judge(grouped, level):
                     found.append(families)
-    return sorted(found, key=lambda each: (-each.support, -each.overlap, -each.distinct_share, len(each.files)))
+    found.sort(key=lambda each: (-each.support, -each.overlap, -each.distinct_share, len(each.files)))
+    best_named: dict[Hashable, Families] = {}
+    for families in found:
+        best_named.setdefault(_division(families.files), families)
+    return list(best_named.values())
+
+
+def _division(grouped: Mapping[str, list[SourceFile]]) -> Hashable:
+    """Equal for families that hold the same files under other words."""
+    return frozenset((files[0].source.name, len(files)) for files in grouped.values())
 
 
 def _without_numbers(text: str) -> str:
@@ -115,7 +124,10 @@ def _judge(grouped: dict[str, list[SourceFile]], level: int) -> Families | None:
     families = {word: grouped[word] for word in order}
     if len(families) < 2:
         return None
-    by_names, by_contents = _names_say_pair(order), _contents_differ(list(families.values()))
+    by_names = _names_say_pair(order) or _variables_say_pair(list(families.values()))
+    if any(is_negated(levels_of(files[0].source.name)[level]) for files in families.values()):
+        by_names = None
+    by_contents = _contents_differ(list(families.values()))
     same_count = len({len(files) for files in families.values()}) == 1
     if not (by_names or by_contents or (same_count and len(families) <= _MOST_UNNAMED_FAMILIES)):
         return None
@@ -159,6 +171,15 @@ def _names_say_pair(words: Sequence[str]) -> Support | None:
     if not inputs:
         return Support.TIED
     return Support.LIKELY if all(map(could_name_a_class, [*inputs, *targets])) else Support.SURE
+
+
+def _variables_say_pair(families: Sequence[list[SourceFile]]) -> Support | None:
+    """As when a.mat holds only X, and b.mat only Y."""
+    names = [{variable.name for file in files for variable in file.contents.variables} for files in families]
+    if any(len(own) != 1 for own in names):
+        return None
+    support = _names_say_pair([own.pop() for own in names])
+    return min(support, Support.LIKELY) if support else None
 
 
 def _contents_differ(families: Sequence[list[SourceFile]]) -> Support | None:

@@ -37,6 +37,12 @@ class _Settled:
     shortfall: Shortfall | None
     in_doubt: bool
 
+    def pinned(self) -> IngestRequest:
+        """The request with its fields and folders named, so that nothing is recognised anew."""
+        if self.request.recipe.fields:
+            return self.request
+        return self.request.with_recipe(fields=named_fields(self.reading), path_fields=self.reading.recipe.path_fields)
+
 
 def guess_reading(inventory: Inventory, request: IngestRequest, base: Store | None) -> Reading:
     """``base`` is the store that is appended to. Its recipe has settled the layout, so nothing is recognised."""
@@ -51,9 +57,10 @@ def guess_reading(inventory: Inventory, request: IngestRequest, base: Store | No
             raise SourceError(offer(f"{error}\nThe sources can also be read with", others, False)) from error
         raise
 
-    description = proposals.best.description if proposals.best.features else "these options"
-    chosen = Option(description, spelt_out(best.request, best.reading))
-    turned = [] if request.recipe.axes else _that_run([other_grain(best.request, best.reading)], inventory)
+    description = proposals.best.description if proposals.best.features or proposals.tied else "these options"
+    basis = best.pinned() if proposals.tied else best.request
+    chosen = Option(description, spelt_out(basis, best.reading))
+    turned = [] if request.recipe.axes else _that_run([other_grain(basis, best.reading)], inventory)
     others = _distinct(chain(turned, _options_of(proposals.others, inventory, request)), unlike=chosen)
     if best.shortfall:
         remedies = [*_remedies(best, inventory), *others, *_anyway(best)]
@@ -117,9 +124,7 @@ def _options_of(proposals: Iterable[Proposal], inventory: Inventory, request: In
         settled = _settle_somehow(proposal, tried, request)
         if settled is None:
             continue
-        explicit = settled.request
-        if not explicit.recipe.fields and proposal.path_fields is None:  # or it would be recognised anew
-            explicit = explicit.with_recipe(fields=named_fields(settled.reading), path_fields=())
+        explicit = settled.pinned()
         if settled.shortfall or len(explicit.recipe.fields) > _MOST_FIELDS_NAMED:
             continue
         yield Option(proposal.description, spelt_out(explicit, settled.reading))
@@ -185,5 +190,5 @@ def _remedies(best: _Settled, inventory: Inventory) -> Iterator[Option]:
 
 def _anyway(best: _Settled) -> Iterator[Option]:
     assert best.shortfall is not None
-    explicit = spelt_out(best.request, best.reading).with_recipe(fields=named_fields(best.reading))
+    explicit = spelt_out(best.pinned(), best.reading)
     yield Option(f"without {best.shortfall.omission.name}", explicit)

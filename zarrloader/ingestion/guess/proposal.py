@@ -29,6 +29,8 @@ class Proposal:
     omissions: tuple[Omission, ...] = ()
     #: Fields that are dropped if they do not fit the samples, all but these.
     required: tuple[str, ...] = ()
+    #: Set where ingest must not go ahead another way without asking.
+    insists: bool = False
 
     @property
     def description(self) -> str:
@@ -39,7 +41,7 @@ class Proposal:
 class Proposals:
     best: Proposal = field(default_factory=Proposal)
     others: tuple[Proposal, ...] = ()
-    #: Set where the first of the others fits as well as the best, so that only the user can choose.
+    #: Set where one of the others fits as well as the best, so that only the user can choose.
     tied: bool = False
 
 

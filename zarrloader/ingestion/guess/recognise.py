@@ -58,14 +58,14 @@ def recognise(inventory: Inventory, recipe: Recipe) -> Proposals:
     pairings = [list(_paired_variants(families)) for families in worth_trying]
     if support > Support.POSSIBLE and not pairings[0]:
         raise _do_not_pair_up(found[0])
-    if support is Support.SURE:
+    if support is Support.SURE and found[0].overlap:
         ways = pairings
     else:
         joined = list(_end_to_end_variants(inventory, recipe))
         ways = [joined, *pairings] if support is Support.POSSIBLE else [pairings[0], joined, *pairings[1:]]
     variants = [_Variant(each.departures + min(1, n), each.proposal) for n, way in enumerate(ways) for each in way]
     best, *others = (variant.proposal for variant in sorted(variants, key=lambda variant: variant.departures))
-    return Proposals(best, tuple(others), tied=support is Support.TIED)
+    return Proposals(best, tuple(others), tied=support is Support.TIED or any(other.insists for other in others))
 
 
 def _keyed_variants(families: Sequence[Sequence[SourceFile]]) -> Iterator[tuple[int, KeyedVariables]]:
@@ -139,9 +139,13 @@ def _from_file_names(files: Sequence[SourceFile], keyed: KeyedVariables) -> Prop
     if pattern is None or "{label}" not in pattern.rpartition("/")[2]:
         return None
     inside = (keyed.description,) if keyed.fields[0] else ()
-    if len(files) <= _FEW_FILES and split_words(names) and "{split}" not in pattern:
+    splits = split_words([levels_of(name)[-1] for name in names])
+    if len(splits) >= (1 if len(files) <= _FEW_FILES else 2) and "{split}" not in pattern:
+        # Joining these files would mix rows that their names keep apart.
         return Proposal(
-            ("the files' names as splits", *inside), _within(pattern.replace("{label}", "{split}"), variables)
+            ("the files' names as splits", *inside),
+            _within(pattern.replace("{label}", "{split}"), variables),
+            insists=SPLIT not in keyed.placeholders,
         )
     if LABEL in (*keyed.placeholders, *variables):
         return None
@@ -227,5 +231,6 @@ def _do_not_pair_up(families: Families) -> SourceError:
     examples = listing((f"{files[0].source.name} (1 of {len(files):,})" for files in families.files.values()), 4)
     return SourceError(
         f"{examples} look like fields of the same samples, but their names do not pair up. Add what is missing, "
-        "or say how they pair, as in --field 'x=images/{id}.npy' --field 'y=masks/{id}.npy'."
+        "or say how they pair, as in --field 'x=images/{id}.npy' --field 'y=masks/{id}.npy'. "
+        "If these are class folders, pass --path-fields label."
     )

@@ -45,6 +45,11 @@ def could_name_a_class(name: str) -> bool:
     return name.lower() in _ALSO_CLASSES
 
 
+def is_negated(name: str) -> bool:
+    """no_mask beside mask is a class."""
+    return _mentions(name, "no non not without")
+
+
 def names_pictures(name: str) -> bool:
     return _mentions(name, _PICTURES)
 
