@@ -63,6 +63,8 @@ class Source:
     name: str
     size: int
     stamp: str
+    #: The folder within which its links to other files are followed, where that is not ``storage``.
+    folder: Storage | None = None
 
     @property
     def url(self) -> str:
@@ -110,6 +112,10 @@ class OpenSource:
         self._shared.clear()
         self._decoders.clear()
         self.cleanup.close()
+
+    def open_other(self, source: Source, budget: int | None = None) -> OpenSource:
+        """A file that this one refers to, to be read in the same way. The caller closes it."""
+        return OpenSource(source, budget or self.budget, self._scratch, self.glance)
 
     def damaged(self, cause: str) -> DamagedSource:
         """The error to raise for a broken file. ``cause`` completes "Cannot read FILE: ..."."""

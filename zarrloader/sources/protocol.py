@@ -11,7 +11,9 @@ from typing import Literal, NamedTuple
 from zarrloader.arrays import Array, DType
 from zarrloader.errors import UsageError
 from zarrloader.rows import Csr, as_rows, concatenate
-from zarrloader.sources.file import OpenSource
+from zarrloader.sources.file import OpenSource, Source
+from zarrloader.sources.netcdf.dimensions import Dimension
+from zarrloader.sources.netcdf.encoding import Encoding
 
 #: How much of a file a format is shown to recognise it: enough for HDF5's signature after a 4 KB user block.
 HEAD_BYTES = 4096 + 8
@@ -84,6 +86,30 @@ def read_dense(reader: RowReader, start: int, stop: int) -> Array:
     return concatenate(parts).to_dense()
 
 
+class Part(NamedTuple):
+    """An array of another file from which a variable takes values."""
+
+    url: str
+    #: Changes whenever that file does.
+    stamp: str
+    #: Empty where the file is raw bytes.
+    path: str
+
+    @classmethod
+    def of(cls, source: Source, path: str) -> Part:
+        return cls(source.url, f"{source.size} {source.stamp}", path)
+
+
+class Unwritten(NamedTuple):
+    """What a file lacks of a variable, and gives a fill value for."""
+
+    #: Such as "4 of its 12 chunks".
+    how_much: str
+    fill: str
+    #: Set where it looks as if its writer stopped early: how many of its rows were written.
+    rows: int | None
+
+
 @dataclass(frozen=True)
 class Variable:
     """A named array of a file, with what the format knows about it."""
@@ -103,6 +129,17 @@ class Variable:
     identifier: bool = False
     #: Said when the variable is taken.
     note: str | None = None
+    #: One for each axis, where the file names them. ``axis`` is then only a default.
+    dimensions: tuple[Dimension, ...] = ()
+    #: What its numbers stand for, where that is not themselves.
+    encoding: Encoding | None = None
+    parts: tuple[Part, ...] = ()
+    unwritten: Unwritten | None = None
+
+    @property
+    def is_coordinate(self) -> bool:
+        """Whether it holds the positions along a dimension, as ``lat`` does."""
+        return len(self.dimensions) == 1 and self.dimensions[0].name == self.name
 
 
 class Skipped(NamedTuple):
@@ -115,6 +152,8 @@ class Skipped(NamedTuple):
     #: Its shape and about its size in bytes, where the header tells. They say how much would be left out.
     shape: tuple[int, ...] | None = None
     nbytes: int = 0
+    #: Whether it is probably inputs or labels, so that only naming other fields goes on without it.
+    needed: bool = False
 
 
 @dataclass(frozen=True)

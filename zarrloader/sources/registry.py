@@ -9,19 +9,18 @@ from functools import cache
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.hdf5 import signature as hdf5
 from zarrloader.sources.matlab import version4, version5
+from zarrloader.sources.netcdf import classic
 from zarrloader.sources.numpy import npy, npz
 from zarrloader.sources.plugins import installed_plugins
 from zarrloader.sources.protocol import HEAD_BYTES, MOST_VARIABLES, Contents, Format, Skipped
 from zarrloader.sources.values import unusable
 
 #: The first that recognises a file reads it. MATLAB 4 has no signature, so it comes last.
-BUILT_IN: tuple[Format, ...] = (npy.FORMAT, npz.FORMAT, version5.FORMAT, hdf5.FORMAT, version4.FORMAT)
+BUILT_IN: tuple[Format, ...] = (npy.FORMAT, npz.FORMAT, version5.FORMAT, hdf5.FORMAT, classic.FORMAT, version4.FORMAT)
 
 #: What to say of a file that no format reads, by how it begins.
 _KNOWN_BUT_UNREAD = {
     b"version https://git-lfs": "it is a Git LFS pointer, not the data. Run `git lfs pull`",
-    b"CDF\x01": "it is classic NetCDF. Convert it with `nccopy -k nc4`",
-    b"CDF\x02": "it is classic NetCDF. Convert it with `nccopy -k nc4`",
     b"\x1f\x8b": "it is compressed with gzip. Unpack it first",
     b"\x80": "it looks like a Python pickle, which is never loaded. Save the arrays with numpy.save",
 }
@@ -55,6 +54,8 @@ def _read_header(file: OpenSource) -> Contents:
     for plugin in installed_plugins():
         if plugin.recognises(head):
             return plugin.read_header(file)
+    if hdf5.follows_large_user_block(file):
+        return hdf5.FORMAT.read_header(file)
     raise file.damaged(_why_unread(head))
 
 

@@ -45,18 +45,46 @@ def read_chunking(file: OpenSource, dataset: Any, settings: Any, shape: tuple[in
     filters = tuple(settings.get_filter(number)[0] for number in range(settings.get_nfilters()))
     if not raw or filters not in _DECODED_HERE:
         return Chunking(chunk_shape)
-    count = math.prod(-(-length // step) for length, step in zip(shape, chunk_shape))
-    return Chunking(chunk_shape, filters, _list_chunks(file, dataset, count))
+    chunking = Chunking(chunk_shape, filters)
+    return chunking._replace(table=_list_chunks(file, dataset, shape, chunking))
 
 
-def _list_chunks(file: OpenSource, dataset: Any, count: int) -> ChunkTable | None:
+def chunk_grid(shape: tuple[int, ...], chunk_shape: tuple[int, ...]) -> tuple[int, ...]:
+    """How many chunks lie along each axis."""
+    return tuple(-(-length // step) for length, step in zip(shape, chunk_shape))
+
+
+def lists_chunks_rightly(dataset: Any) -> bool:
+    """Older HDF5 libraries cannot list chunks, and 1.14 gives wrong corners if only a later axis is unlimited."""
+    limits = dataset.get_space().get_simple_extent_dims(True)
+    unlimited = [axis for axis, limit in enumerate(limits) if limit == h5py.h5s.UNLIMITED]
+    return hasattr(dataset, "chunk_iter") and (len(unlimited) != 1 or unlimited == [0])
+
+
+def missing_filter(dataset: Any, settings: Any) -> str | None:
+    """The name of a filter that the chunks went through, and that is not installed."""
+    for number in range(settings.get_nfilters()):
+        code, _, _, name = settings.get_filter(number)
+        if code in (_DEFLATE, _SHUFFLE) or h5py.h5z.filter_avail(code) or not dataset.get_num_chunks():
+            continue
+        writer_lacked_it_too = dataset.get_chunk_info(0).filter_mask & 1 << number
+        if not writer_lacked_it_too:
+            return f"{code} ({name.decode('utf-8', 'replace')})" if name else str(code)
+    return None
+
+
+def _list_chunks(file: OpenSource, dataset: Any, shape: tuple[int, ...], chunking: Chunking) -> ChunkTable | None:
     """The table, if there are few chunks, and each was written and went through every filter."""
-    if count > _MOST_LISTED or not hasattr(dataset, "chunk_iter"):  # older HDF5 libraries cannot list
+    if math.prod(chunk_grid(shape, chunking.shape)) > _MOST_LISTED or not lists_chunks_rightly(dataset):
         return None
     chunks: list[Any] = []
     dataset.chunk_iter(chunks.append)
-    if len(chunks) != count or any(chunk.filter_mask for chunk in chunks):
+    corners = itertools.product(*(range(0, length, step) for length, step in zip(shape, chunking.shape)))
+    if sorted(chunk.chunk_offset for chunk in chunks) != list(corners) or any(chunk.filter_mask for chunk in chunks):
         return None
+    unfiltered_size = math.prod(chunking.shape) * dataset.get_type().get_size()
+    if chunking.filters and any(chunk.size == unfiltered_size for chunk in chunks):
+        return None  # see ``ChunkDecoder``
     base = _address_base(file, dataset, chunks[0])
     return {chunk.chunk_offset: (base + chunk.byte_offset, chunk.size) for chunk in chunks}
 
@@ -108,6 +136,9 @@ class ChunkDecoder:
 
     def _decode(self, corner: Corner) -> Any:
         skipped, data = self._fetch(corner)
+        if self._filters and not skipped and len(data) == self._size:
+            # A writer may ask that chunks at the edge stay unfiltered, and then their masks do not say so.
+            raise RuntimeError("only HDF5 knows whether this chunk is filtered")
         for bit, code in self._filters:
             if not skipped & bit:
                 data = self._inflate(data) if code == _DEFLATE else self._unshuffle(data)

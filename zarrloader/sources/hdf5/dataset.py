@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import Array, DType, spans
+from zarrloader.arrays import TEXT, Array, DType, spans
 from zarrloader.sources.dense import Inline
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.hdf5.chunks import ChunkDecoder, Chunking
 from zarrloader.sources.hdf5.handles import root_group
+from zarrloader.sources.hdf5.strings import BINARY, any_is_binary
 from zarrloader.sources.protocol import Access, Data, RowReader
 from zarrloader.sources.transpose import Box, Tile, banded, even_bands, from_tiles
 from zarrloader.sources.values import byte_count, plain, reverse_sample_axes
@@ -93,6 +94,8 @@ class Dataset(Data):
 
         def read(start: int, stop: int) -> Array:
             values = read_stored(start, stop)
+            if self.dtype == TEXT and any_is_binary(values):
+                raise file.unread(f"{self.place[0]} is no text: {BINARY}. Choose other variables with --field")
             if self.reverse:
                 values = reverse_sample_axes(values)
             return plain(values, self.dtype)
@@ -144,14 +147,16 @@ class Dataset(Data):
             return ChunkDecoder(name, chunking, self.stored, lambda corner: (0, file.bytes(*table[corner]))).read
         dataset = self._open(file)
         if chunking is None or chunking.filters is None:
-            return lambda box: dataset[box]
+            # Where the elements are arrays, their axes come last, and HDF5 cannot cut them.
+            rank = dataset.ndim
+            return lambda box: dataset[box[:rank]][(..., *box[rank:])]
         decoder = ChunkDecoder(name, chunking, self.stored, dataset.id.read_direct_chunk)
 
         def read(box: Box) -> Array:
             try:
                 return decoder.read(box)
             except (RuntimeError, OSError):
-                # A chunk that was never written, or that is damaged, is left to HDF5 to fill or to refuse.
+                # A chunk that is unwritten, unfiltered or damaged, is left to HDF5 to fill or to refuse.
                 return dataset[box]
 
         return read

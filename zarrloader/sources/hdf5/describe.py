@@ -15,8 +15,9 @@ import numpy as np
 from zarrloader.arrays import DType
 from zarrloader.sources.dense import Inline, Stored
 from zarrloader.sources.file import OpenSource
-from zarrloader.sources.hdf5.chunks import read_chunking
+from zarrloader.sources.hdf5.chunks import Chunking, missing_filter, read_chunking
 from zarrloader.sources.hdf5.dataset import Dataset, Place
+from zarrloader.sources.hdf5.obstacles import Needed, Unreadable
 from zarrloader.sources.protocol import MOST_AXES, Data
 from zarrloader.sources.values import byte_count, plain, plain_dtype
 
@@ -32,18 +33,23 @@ def describe(
     file: OpenSource, dataset: Any, place: Place, reverse: bool = False, dtype: DType | None = None
 ) -> Data | str:
     """A low-level dataset as ``Data``, or the reason why it cannot be. ``reverse`` gives MATLAB's axes."""
-    shape = dataset.shape
     hdf5_type = dataset.get_type()
     settings = dataset.get_create_plist()
     layout = settings.get_layout()
     if layout == h5py.h5d.VIRTUAL or settings.get_external_count():
-        raise file.damaged(f"{place[0]} keeps its values in other files, which are never followed. Ingest those")
+        return Needed("it keeps its values in other files, which are not followed here. Ingest those")
+    shape = dataset.shape
     if shape is None or len(shape) > MOST_AXES:
         return "it is empty"
     try:
         stored = hdf5_type.dtype
     except (TypeError, ValueError):
         return "NumPy has no type for it"
+    element: tuple[int, ...] = ()
+    while stored.subdtype:  # each element is an array, whose axes follow the dataset's
+        stored, inner = stored.subdtype
+        hdf5_type, element = hdf5_type.get_super(), element + inner
+    shape += element
     if not _holds_values(stored):
         return "it holds references or values of varying length"
     if dtype is None:
@@ -52,24 +58,32 @@ def describe(
     size = byte_count(shape, stored)
     held = dataset.get_storage_size()
     if size > max(_MOST_UNWRITTEN_BYTES, _MOST_RATIO * min(held, file.size)):
-        raise file.damaged(f"{place[0]} claims {size:,} bytes, far more than the {held:,} that the file holds for it")
+        return Needed(f"it claims {size:,} bytes and the file holds {held:,} for it, so most were never written")
+    if layout == h5py.h5d.CHUNKED and (name := missing_filter(dataset, settings)):
+        cause = (
+            f"{place[0]} needs the HDF5 filter {name}, which is not installed. Point HDF5_PLUGIN_PATH at the filter's "
+            "plugin, or run `h5repack -f GZIP=4` where it is installed"
+        )
+        return Unreadable(shape[::-1] if reverse else shape, dtype, cause)
 
     if size <= _INLINE_BYTES or layout == h5py.h5d.COMPACT:
         values = plain(np.asarray(h5py.Dataset(dataset)[...]), dtype)
         return Inline(values.transpose() if reverse else values)
-    raw = _is_as_in_numpy(hdf5_type, stored)
+    raw = is_as_in_numpy(hdf5_type, stored)
     if raw and layout == h5py.h5d.CONTIGUOUS and held == size:
         offset = dataset.get_offset()
         file.require_size(offset + size)
         return Stored(file.whole, offset, shape[::-1] if reverse else shape, stored, fortran=reverse, dtype=dtype)
-    chunking = read_chunking(file, dataset, settings, shape, raw) if layout == h5py.h5d.CHUNKED else None
+    chunking = None
+    if layout == h5py.h5d.CHUNKED and element:
+        chunking = Chunking(settings.get_chunk() + element)
+    elif layout == h5py.h5d.CHUNKED:
+        chunking = read_chunking(file, dataset, settings, shape, raw)
     return Dataset(place, shape, stored, dtype, reverse, held / size, chunking)
 
 
 def _holds_values(stored: DType) -> bool:
     """Whether a type is a number or a text, or a record of those."""
-    if stored.shape:
-        return False
     member_types = [stored[name].base for name in stored.names or ()]
     return all(_is_value(dtype) for dtype in (*member_types, stored))
 
@@ -78,7 +92,7 @@ def _is_value(dtype: DType) -> bool:
     return dtype.kind != "O" or h5py.check_string_dtype(dtype) is not None
 
 
-def _is_as_in_numpy(hdf5_type: Any, stored: DType) -> bool:
+def is_as_in_numpy(hdf5_type: Any, stored: DType) -> bool:
     """Whether the bytes in the file are exactly NumPy's numbers, without odd precision or padding."""
     return stored.kind in "biufc" and hdf5_type.equal(_standard_type(stored))
 

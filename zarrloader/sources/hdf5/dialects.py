@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 
 from zarrloader.sources.file import OpenSource
-from zarrloader.sources.hdf5 import h5ad, loom, plain, tenx
+from zarrloader.sources.hdf5 import h5ad, loom, mudata, pandas_store, plain, tenx
+from zarrloader.sources.hdf5.obstacles import Needed, Unfollowed
+from zarrloader.sources.hdf5.strings import BINARY
 from zarrloader.sources.hdf5.tree import Tree
 from zarrloader.sources.matlab import version73
-from zarrloader.sources.protocol import Contents
+from zarrloader.sources.protocol import Contents, Part, Skipped, Variable
+from zarrloader.sources.values import byte_count
+
+#: What people call their inputs and their labels.
+_NAME_OF_DATA = re.compile(
+    r"(.*[_./])?(x|y|data|images?|inputs?|features?|matrix|labels?|targets?|class|masks?)(_[^/]*)?", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -23,7 +33,9 @@ class Dialect:
 DIALECTS = (
     Dialect("MATLAB 7.3", version73.recognises, version73.read_header),
     Dialect("loom", loom.recognises, loom.read_header),
+    Dialect("MuData", mudata.recognises, mudata.read_header),
     Dialect("h5ad", h5ad.recognises, h5ad.read_header),
+    Dialect("pandas", pandas_store.recognises, pandas_store.read_header),
     Dialect("10x", tenx.recognises, tenx.read_header),
     Dialect("plain", plain.recognises, plain.read_header),
 )
@@ -32,4 +44,38 @@ DIALECTS = (
 def read_header(file: OpenSource) -> Contents:
     tree = Tree(file)
     dialect = next(dialect for dialect in DIALECTS if dialect.recognises(tree))
-    return dialect.read_header(tree)
+    contents = dialect.read_header(tree)
+    if tree.parts:
+        contents = replace(contents, variables=_with_parts(contents.variables, tree.parts))
+    if contents.skipped:
+        skipped = [
+            item._replace(reason=str(item.reason), needed=_is_needed(item, contents.variables))
+            for item in contents.skipped
+        ]
+        contents = replace(contents, skipped=skipped)
+    return contents
+
+
+def _with_parts(variables: list[Variable], parts: Mapping[str, tuple[Part, ...]]) -> list[Variable]:
+    """A variable is a dataset, a group of them such as a sparse matrix, or a member of one."""
+    below: dict[str, list[Part]] = {}
+    for path, found in parts.items():
+        below.setdefault(path, []).extend(found)
+        below.setdefault(path.rpartition("/")[0], []).extend(found)
+    return [
+        replace(variable, parts=tuple(below.get(variable.name) or parts.get(variable.name.rpartition(".")[0], ())))
+        for variable in variables
+    ]
+
+
+def _is_needed(item: Skipped, variables: list[Variable]) -> bool:
+    """Whether a store without it would probably lack the inputs or the labels."""
+    if isinstance(item.reason, Needed):
+        return True
+    named_like_data = bool(_NAME_OF_DATA.fullmatch(item.name))
+    if isinstance(item.reason, Unfollowed):
+        only_columns_remain = all(math.prod(variable.data.shape[1:]) == 1 for variable in variables)
+        return named_like_data or only_columns_remain
+    if item.reason == BINARY and named_like_data:
+        return True
+    return item.nbytes > 0 and item.nbytes > sum(byte_count(each.data.shape, each.data.dtype) for each in variables)

@@ -9,6 +9,7 @@ import numpy as np
 
 from zarrloader.arrays import TEXT, Array, text_array
 from zarrloader.sources.dense import Derived, members, read_small
+from zarrloader.sources.hdf5.obstacles import Needed
 from zarrloader.sources.hdf5.tree import Tree
 from zarrloader.sources.protocol import Contents, Data, Role, Skipped, Variable
 
@@ -22,8 +23,15 @@ _MOST_NESTING = 8
 def recognises(tree: Tree) -> bool:
     if b"obs" not in tree.top_names or b"var" not in tree.top_names:
         return False
-    # A data frame is a group since 0.7, and was an array of records before.
-    return tree.is_group("obs") or bool(tree.root["obs"].dtype.names)
+    return _is_data_frame(tree, "obs") and _is_data_frame(tree, "var")
+
+
+def _is_data_frame(tree: Tree, path: str) -> bool:
+    # It is a group since 0.7, and was an array of records before.
+    if tree.is_group(path):
+        marks = (tree.attribute(path, name) for name in ("_index", "encoding-type", "column-order"))
+        return any(mark is not None for mark in marks) or tree.has(f"{path}/_index")
+    return bool(getattr(getattr(tree.get(path), "dtype", None), "names", None))
 
 
 def read_header(tree: Tree) -> Contents:
@@ -40,12 +48,12 @@ def _matrices(tree: Tree) -> Iterator[Variable | Skipped]:
             return found
         return replace(found, features=_gene_names(tree, genes_at, found.data.shape[1]))
 
-    if "X" in tree.root:
+    if tree.has("X"):
         yield matrix("X", "X", "var", role="main", field="x")
     for name in tree.names("layers"):
         yield matrix(f"layers/{name}", f"layers/{name}", "var", role="extra", field=name)
     for raw in ("raw/", "raw."):  # the second is 0.6's
-        if f"{raw}X" in tree.root:
+        if tree.has(f"{raw}X"):
             yield matrix("raw/X", f"{raw}X", f"{raw}var", role="extra", field="raw_x")
 
 
@@ -87,14 +95,14 @@ def _data_frame(tree: Tree, path: str) -> Iterator[tuple[str, Data | str]]:
     """The columns of a data frame, with its index first."""
     if tree.is_group(path):
         for name in _column_names(tree, path):
-            present = f"{path}/{name}" in tree.root
+            present = tree.has(f"{path}/{name}")
             yield name, _column(tree, f"{path}/{name}") if present else "it is missing"
-    elif path in tree.root:
+    elif tree.has(path):
         # 0.6 keeps records, and their categories elsewhere.
         for name, data in members(tree.required(path)):
             categories_at = f"uns/{name}_categories"
-            if data.dtype.kind == "i" and categories_at in tree.root:
-                data = _categorical(tree, data, tree.required(categories_at))
+            if data.dtype.kind == "i" and tree.has(categories_at):
+                data = categorical(tree, data, tree.required(categories_at))
             yield name, data
 
 
@@ -125,7 +133,9 @@ def _dataset_column(tree: Tree, path: str) -> Data | str:
     reference = tree.attribute(path, "categories")
     if reference is None or isinstance(data, str):
         return data
-    return _categorical(tree, data, tree.required(tree.root[reference].name))
+    if not tree.is_own(path):
+        return Needed("its categories are a reference inside another file, which is not followed. Ingest that file")
+    return categorical(tree, data, tree.required(tree.root[reference].name))
 
 
 def _categorical_column(tree: Tree, path: str) -> Data | str:
@@ -134,7 +144,7 @@ def _categorical_column(tree: Tree, path: str) -> Data | str:
     categories = _column(tree, f"{path}/categories")
     if isinstance(categories, str):
         return categories
-    return _categorical(tree, tree.required(f"{path}/codes"), categories)
+    return categorical(tree, tree.required(f"{path}/codes"), categories)
 
 
 def _nullable_column(tree: Tree, path: str) -> Data:
@@ -145,7 +155,7 @@ def _nullable_column(tree: Tree, path: str) -> Data:
     return _Masked([values, mask], TEXT if values.dtype == TEXT else _FLOAT)
 
 
-def _categorical(tree: Tree, codes: Data, categories: Data) -> Data:
+def categorical(tree: Tree, codes: Data, categories: Data) -> Data:
     values = read_small(tree.file, categories, "a list of categories").reshape(-1)
     if values.dtype == TEXT:
         return _Coded(codes, np.concatenate([values, text_array([None])]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Collection
 from typing import Any
 
 import h5py
@@ -47,14 +48,28 @@ def _open(file: OpenSource) -> Any:
 
 def attribute(owner: Any, name: bytes) -> Any:
     """A small attribute of a low-level object, with text decoded; None if it has none."""
-    if not h5py.h5a.exists(owner, name):
-        return None
+    values = _attribute_values(owner, name) if h5py.h5a.exists(owner, name) else None
+    return values.item() if values is not None and values.size == 1 else values
+
+
+def typed_attributes(owner: Any, wanted: Collection[str]) -> dict[str, Any]:
+    """Those of the wanted attributes that an object has. A single number keeps its NumPy type."""
+    names: list[bytes] = []
+    h5py.h5a.iterate(owner, names.append)
+    found = {}
+    for name in names:
+        key = name.decode("utf-8", "replace")
+        if key in wanted and (values := _attribute_values(owner, name)) is not None:
+            is_single = values.size == 1 and not isinstance(values.flat[0], np.ndarray)
+            found[key] = values.flat[0] if is_single else values
+    return found
+
+
+def _attribute_values(owner: Any, name: bytes) -> Any:
     handle = h5py.h5a.open(owner, name)
     shape = handle.shape
     if shape is None or math.prod(shape) > _MOST_ATTRIBUTE_VALUES:
         return None
     values = np.empty(shape, handle.dtype)
     handle.read(values)
-    if values.dtype.kind in "SO" and not h5py.check_ref_dtype(values.dtype):
-        values = plain(values, TEXT)
-    return values.item() if values.size == 1 else values
+    return plain(values, TEXT) if h5py.check_string_dtype(values.dtype) else values

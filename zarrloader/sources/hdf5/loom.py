@@ -54,7 +54,7 @@ def _gene_names(tree: Tree, count: int) -> tuple[str, ...] | None:
 
 def _array(tree: Tree, path: str) -> Data | str:
     data = tree.array(path)
-    if isinstance(data, Data) and data.dtype == TEXT and tree.root[path].dtype.kind == "S":
+    if isinstance(data, Data) and data.dtype == TEXT and tree.get(path).dtype.kind == "S":
         return _Unescaped([data], TEXT)
     return data
 

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
-from zarrloader.sources.dense import variables_of
+import h5py
+
+from zarrloader.arrays import TEXT
+from zarrloader.sources.dense import Member, variables_of
+from zarrloader.sources.hdf5.handles import typed_attributes
+from zarrloader.sources.hdf5.obstacles import Unreadable
+from zarrloader.sources.hdf5.scales import SCALE_ATTRIBUTES, Scales, is_bare_dimension
+from zarrloader.sources.hdf5.strings import BINARY, are_binary, first_rows
 from zarrloader.sources.hdf5.tree import Tree
+from zarrloader.sources.netcdf.conventions import ATTRIBUTES, Declared, interpret
 from zarrloader.sources.protocol import Contents, Skipped, Variable
 
-#: How NetCDF marks the empty dataset that stands for a dimension without coordinates.
-_BARE_DIMENSION = "This is a netCDF dimension but not"
-#: The attributes by which NetCDF's readers would change the stored values.
-_PACKING_ATTRIBUTES = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
+_LOOKED_AT = ATTRIBUTES | SCALE_ATTRIBUTES
 
 
 def recognises(tree: Tree) -> bool:
@@ -21,30 +28,64 @@ def recognises(tree: Tree) -> bool:
 
 def read_header(tree: Tree) -> Contents:
     format = "netcdf4" if "_NCProperties" in tree.root.attrs else "hdf5"
-    return Contents.from_found(format, _variables(tree))
-
-
-def _variables(tree: Tree) -> Iterator[Variable | Skipped]:
+    scales = Scales()
+    declared, skipped = [], []
     for path in tree.walk():
-        if str(tree.attribute(path, "NAME")).startswith(_BARE_DIMENSION):
-            continue
-        data = tree.array(path)
-        if isinstance(data, str):
-            yield Skipped(path, data)
-            continue
-        note = _packing_note(tree, path)
-        for variable in variables_of(path, data):
-            yield replace(variable, note=note)
+        item = tree.get(path)
+        attributes = {} if item is None else typed_attributes(item.id, _LOOKED_AT)
+        is_bare = is_bare_dimension(attributes)
+        if tree.is_own(path) and isinstance(item, h5py.Dataset):
+            scales.add(path, item, attributes)
+        for found in () if is_bare else _variables(tree, path, item):
+            if isinstance(found, Skipped):
+                skipped.append(found)
+            else:
+                declared.append(Declared(found, (), attributes))
+    declared = [each._replace(dimensions=scales.of(each.variable)) for each in declared]
+    return Contents(format, interpret(tree.file, declared, scales.unlimited), skipped)
 
 
-def _packing_note(tree: Tree, path: str) -> str | None:
-    settings = []
-    for key in _PACKING_ATTRIBUTES:
-        value = tree.attribute(path, key)
-        if str(value) in ("None", "nan"):  # a fill value of NaN changes nothing about how values read
-            continue
-        shown = f"{value:.7g}" if isinstance(value, float) else value
-        settings.append(f"{key}={shown}")
-    if not settings:
-        return None
-    return f"{path} is kept as stored, not scaled or masked: {', '.join(settings)}. Apply these in a transform."
+def _variables(tree: Tree, path: str, item: Any) -> Iterator[Variable | Skipped]:
+    data, _, unwritten = tree.find(path, mind_unwritten=True)
+    if isinstance(data, str):
+        yield _with_size(Skipped(path, data), item)
+        return
+    variables = variables_of(path, data)
+    has_text = any(variable.data.dtype == TEXT for variable in variables)
+    sample = first_rows(item) if has_text and not isinstance(data, Unreadable) and _is_here(item) else None
+    for variable in variables:
+        if sample is not None and variable.data.dtype == TEXT and are_binary(_values_of(variable, sample)):
+            shape, strings = variable.data.shape, _values_of(variable, sample)
+            yield Skipped(variable.name, BINARY, shape=shape, nbytes=_estimated_bytes(strings, shape))
+        else:
+            yield replace(variable, unwritten=unwritten) if unwritten else variable
+
+
+def _is_here(dataset: Any) -> bool:
+    """Whether h5py can read it without opening other files."""
+    return not dataset.is_virtual and not dataset.external
+
+
+def _values_of(variable: Variable, sample: Any) -> Any:
+    """A member's own values among records."""
+    steps, data = [], variable.data
+    while isinstance(data, Member):
+        steps.append(data.names)
+        data = data.parts[0]
+    for name in reversed(steps):
+        sample = sample[name]
+    return sample
+
+
+def _with_size(skipped: Skipped, item: Any) -> Skipped:
+    """Rows of varying length are often the main data, such as encoded images."""
+    if not isinstance(item, h5py.Dataset) or not _is_here(item) or not item.shape:
+        return skipped
+    if item.id.get_type().get_class() != h5py.h5t.VLEN or skipped.reason.startswith("NumPy"):
+        return skipped
+    return skipped._replace(shape=item.shape, nbytes=_estimated_bytes(first_rows(item), item.shape))
+
+
+def _estimated_bytes(sample: Any, shape: tuple[int, ...]) -> int:
+    sizes = [getattr(value, "nbytes", None) or len(value) for value in sample.reshape(-1).tolist()]
+    return sum(sizes) * math.prod(shape) // max(1, len(sizes))

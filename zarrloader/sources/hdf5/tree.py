@@ -2,25 +2,40 @@
 
 from __future__ import annotations
 
+import os
+import posixpath
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 
-from zarrloader.sources.dense import read_small
-from zarrloader.sources.file import OpenSource
+from zarrloader.sources.dense import Stored, read_small
+from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.hdf5.describe import describe
+from zarrloader.sources.hdf5.elsewhere import Found, describe_elsewhere, lies_elsewhere
 from zarrloader.sources.hdf5.handles import attribute, open_root, root_group
-from zarrloader.sources.protocol import MOST_DEPTH, MOST_VARIABLES, Data
+from zarrloader.sources.hdf5.linked import Linked, blaming, find_target
+from zarrloader.sources.hdf5.obstacles import Needed, Unfollowed
+from zarrloader.sources.hdf5.unwritten import find_unwritten
+from zarrloader.sources.protocol import MOST_DEPTH, MOST_VARIABLES, Data, Part
 from zarrloader.sources.sparse import BY_COLUMN, BY_ROW, Compressed
 
 #: What h5sparse and AnnData call a group that holds a sparse matrix.
 _SPARSE_FORMS = {"csr": BY_ROW, "csr_matrix": BY_ROW, "csc": BY_COLUMN, "csc_matrix": BY_COLUMN}
+#: A longer chain of links or virtual datasets is taken for a loop.
+_MOST_HOPS = 8
+#: A file may refer to thousands of others, and only the latest stay open.
+_MOST_OPEN_TARGETS = 8
 
 
-def _check_links(file: OpenSource) -> list[bytes]:
-    """Refuse links that leave the file or loop, before any is followed. Return the top-level names."""
+class _Links(NamedTuple):
+    top_names: list[bytes]
+    any_external: bool
+
+
+def _check_links(file: OpenSource) -> _Links:
+    """Refuse soft links that loop, before any is followed."""
     root = h5py.h5g.open(open_root(file), b"/")
     top: list[bytes] = []
     soft: list[bytes] = []
@@ -35,59 +50,125 @@ def _check_links(file: OpenSource) -> list[bytes]:
             foreign.append(name)
 
     root.links.visit(visit, info=True)
-    if foreign:
-        raise file.damaged(f"{_text(foreign[0])} is a link to another file, which is never followed. Ingest that file")
-    for name in soft:
+    for name in () if foreign else soft:  # a soft link may lead through an external one
         try:
             h5py.h5o.open(root, name)
         except (KeyError, RuntimeError, OSError) as error:
             if "too many links" in str(error):
-                raise file.damaged(f"the link {_text(name)} loops") from None
-    return top
+                raise file.damaged(f"the link {name.decode('utf-8', 'backslashreplace')} loops") from None
+    return _Links(top, bool(foreign))
 
 
-def _text(name: bytes) -> str:
-    return name.decode("utf-8", "backslashreplace")
+class _Location(NamedTuple):
+    """An object by a path without external links."""
+
+    tree: Tree
+    path: str
 
 
 class Tree:
-    """The objects of one file, by path. Making one checks the file's links."""
+    """The objects of one file by path, and those that its external links lead to.
 
-    def __init__(self, file: OpenSource) -> None:
+    HDF5 would follow such a link anywhere, so paths go through ``get`` and never straight to ``root``.
+    """
+
+    def __init__(self, file: OpenSource, hops: int = 0) -> None:
         self.file = file
-        self.top_names = _check_links(file)
+        self.top_names, self.has_external_links = _check_links(file)
+        #: For each path that was described, what it takes from other files.
+        self.parts: dict[str, tuple[Part, ...]] = {}
+        self._hops = hops
+        self._targets: dict[str, Tree] = {}
+        self._sources: dict[str, Source | str] = {}
+        self._latest: tuple[str | None, Any] = (None, None)
+        file.cleanup.callback(self._close_targets, 0)
 
     @cached_property
     def root(self) -> Any:
         # Made on first use: MATLAB files, which may come by the ten thousand, never need it.
         return root_group(self.file)
 
-    def names(self, path: str) -> list[str]:
-        """What a group holds, without links to nothing. Empty if there is no such group."""
-        group = self.root.get(path)
-        if not isinstance(group, h5py.Group):
-            return []
-        return [name for name in group if group.get(name) is not None]
+    def get(self, path: str) -> Any:
+        """The ordinary h5py object at a path, if there is one. One of another file does not stay open for long."""
+        if self.has_external_links:
+            location = self._locate(path)
+            return location.tree.root.get(location.path) if isinstance(location, _Location) else None
+        if self._latest[0] != path:  # several questions about one object come in a row
+            self._latest = path, self.root.get(path)
+        return self._latest[1]
 
-    def attribute(self, path: str, name: str) -> Any:
-        return attribute(self.root[path].id, name.encode())
+    def has(self, path: str) -> bool:
+        """Also for a link that is not followed, so that it is named and not overlooked."""
+        return self._locate(path) is not None if self.has_external_links else self.get(path) is not None
+
+    def is_own(self, path: str) -> bool:
+        location = self._locate(path)
+        return isinstance(location, _Location) and location.tree is self
 
     def is_group(self, path: str) -> bool:
-        return isinstance(self.root.get(path), h5py.Group)
+        return isinstance(self.get(path), h5py.Group)
+
+    def names(self, path: str) -> list[str]:
+        """What a group holds, without soft links to nothing. Empty if there is no such group."""
+        group = self.get(path)
+        if not isinstance(group, h5py.Group):
+            return []
+        return [name for name in list(group) if self.has(posixpath.join(path, name))]
+
+    def attribute(self, path: str, name: str) -> Any:
+        found = self.get(path)
+        return None if found is None else attribute(found.id, name.encode())
 
     def array(self, path: str) -> Data | str:
         """The dataset or sparse matrix at a path, or the reason why there is none."""
-        found = self.root.get(path)
-        if isinstance(found, h5py.Dataset):
-            return describe(self.file, found.id, (path,))
+        return self.find(path).data
+
+    def find(self, path: str, mind_unwritten: bool = False) -> Found:
+        """The same as ``array``, with what was learnt on the way."""
+        location = self._locate(path)
+        if not isinstance(location, _Location):
+            return Found(location or "it is not an array")
+        if location.tree is self:
+            found = self._find_own(location.path, mind_unwritten)
+        else:
+            found = self._find_linked(location, mind_unwritten)
+        if found.parts:
+            self.parts[path] = found.parts
+        return found
+
+    def _find_linked(self, location: _Location, mind_unwritten: bool) -> Found:
+        other = location.tree.file
+        with blaming(self.file, other.source), other.explained():
+            data, parts, unwritten = location.tree.find(location.path, mind_unwritten)
+        if isinstance(data, str):
+            return Found(data)
+        return Found(Linked(other.source, data), (Part.of(other.source, location.path), *parts), unwritten)
+
+    def _find_own(self, path: str, mind_unwritten: bool) -> Found:
+        item = self.get(path)
+        if isinstance(item, h5py.Dataset):
+            settings = item.id.get_create_plist()
+            if lies_elsewhere(settings):
+                return describe_elsewhere(self.file, item.id, settings, path, self._find_piece)
+            data = describe(self.file, item.id, (path,))
+            if not mind_unwritten or isinstance(data, str | Stored):
+                return Found(data)
+            return Found(data, unwritten=find_unwritten(item.id, settings, data))
         major = self._sparse_major(path)
         if major is None:
-            return "it is not an array"
-        shape = self.attribute(path, "shape" if "shape" in found.attrs else "h5sparse_shape")
-        return self.sparse(path, tuple(int(length) for length in shape), major)
+            return Found("it is not an array")
+        shape = self.attribute(path, "shape" if "shape" in item.attrs else "h5sparse_shape")
+        return Found(self.sparse(path, tuple(int(length) for length in shape), major))
+
+    def _find_piece(self, source: Source, path: str) -> Found:
+        tree = self._tree_of(source)
+        with blaming(self.file, source), tree.file.explained():
+            return tree.find(path, mind_unwritten=True) if tree.has(path) else Found("that is missing")
 
     def required(self, path: str) -> Data:
         data = self.array(path)
+        if isinstance(data, Needed | Unfollowed):
+            raise self.file.unread(f"{path} is needed, but {data}")
         if isinstance(data, str):
             raise self.file.damaged(f"{path} cannot be read: {data}")
         return data
@@ -110,26 +191,93 @@ class Tree:
         return tuple(str(name) for name in names.tolist())
 
     def walk(self) -> Iterator[str]:
-        """The path of every dataset and sparse matrix, each once."""
-        return self._walk(self.root, "", above=frozenset({self.root.id}), seen=set())
+        """The path of every dataset and sparse matrix, each once, and of every link that is not followed."""
+        return self._walk("", above=frozenset({self._identity("/")}), seen=set())
 
-    def _walk(self, group: Any, prefix: str, above: frozenset[Any], seen: set[Any]) -> Iterator[str]:
-        # Soft links come last, so that an object is known by its own name.
-        is_soft = {name: isinstance(group.get(name, getlink=True), h5py.SoftLink) for name in group}
-        for name in sorted(is_soft, key=lambda name: is_soft[name]):
+    def _identity(self, path: str) -> Any:
+        """Equal for the same object, even if its file was closed in between."""
+        if not self.has_external_links:
+            return self.get(path).id
+        location = self._locate(path)
+        if not isinstance(location, _Location):
+            return path
+        return location.tree.file.source.url, h5py.h5o.get_info(self.get(path).id).addr
+
+    def _walk(self, prefix: str, above: frozenset[Any], seen: set[Any]) -> Iterator[str]:
+        group = self.get(prefix or "/")
+        # Links come last, so that an object is known by its own name.
+        is_link = {name: not isinstance(group.get(name, getlink=True), h5py.HardLink) for name in group}
+        for name in sorted(is_link, key=lambda name: is_link[name]):
             path = prefix + name
-            found = group.get(name)
-            if found is None:
+            if not self.has(path):
                 continue
-            if found.id in above or len(above) > MOST_DEPTH or len(seen) > MOST_VARIABLES:
+            identity = self._identity(path)
+            if identity in above and not self.is_own(path):
+                continue  # a part that points back to its whole
+            if identity in above or len(above) > MOST_DEPTH or len(seen) > MOST_VARIABLES:
                 raise self.file.damaged(
                     f"the link {path} loops, or the file is past the limits of {MOST_DEPTH} levels "
                     f"and {MOST_VARIABLES:,} objects"
                 )
-            if found.id in seen:
+            if identity in seen:
                 continue
-            seen.add(found.id)
-            if isinstance(found, h5py.Group) and self._sparse_major(path) is None:
-                yield from self._walk(found, f"{path}/", above | {found.id}, seen)
+            seen.add(identity)
+            if self.is_group(path) and self._sparse_major(path) is None:
+                yield from self._walk(f"{path}/", above | {identity}, seen)
             else:
                 yield path
+
+    def _locate(self, path: str, hops: int = 0) -> _Location | str | None:
+        """Follow a path one link at a time. A text says why an external link is not followed."""
+        if not self.has_external_links:
+            return _Location(self, path)
+        if hops > _MOST_HOPS:
+            raise self.file.damaged(f"the link {path} loops")
+        steps = [step for step in path.split("/") if step not in ("", ".")]
+        group = self.root
+        for number, step in enumerate(steps):
+            link = group.get(step, getlink=True) if isinstance(group, h5py.Group) else None
+            before, after = steps[:number], steps[number + 1 :]
+            if isinstance(link, h5py.SoftLink):
+                return self._locate(posixpath.join("/", *before, link.path, *after), hops + 1)
+            if isinstance(link, h5py.ExternalLink):
+                return self._follow(link, after)
+            if link is None:
+                return None
+            group = group[step]
+        return _Location(self, "/".join(steps) or "/")
+
+    def _follow(self, link: Any, rest: list[str]) -> _Location | str | None:
+        written = os.fsdecode(link.filename)
+        if written not in self._sources:
+            self._sources[written] = find_target(self.file.source, written)
+        target = self._sources[written]
+        if isinstance(target, str):
+            return type(target)(f"it is a link to {target}")
+        tree = self._tree_of(target)
+        if not tree.has(link.path):
+            return Needed(f"it is a link to {link.path} in {target.url}, which is missing. Restore that file")
+        return tree.locate(posixpath.join(link.path, *rest).strip("/") or "/")
+
+    def locate(self, path: str) -> _Location | str | None:
+        """For the tree of a file that links to this one."""
+        return self._locate(path) if self.has(path) else None
+
+    def _tree_of(self, source: Source) -> Tree:
+        if self._hops >= _MOST_HOPS:
+            raise self.file.damaged(f"its links loop, or lead through more than {_MOST_HOPS} files")
+        if source.url not in self._targets:
+            self._close_targets(keep=_MOST_OPEN_TARGETS - 1)
+            with blaming(self.file, source):
+                other = self.file.open_other(source)
+                try:
+                    with other.explained():
+                        self._targets[source.url] = Tree(other, self._hops + 1)
+                except BaseException:
+                    other.close()
+                    raise
+        return self._targets[source.url]
+
+    def _close_targets(self, keep: int) -> None:
+        while len(self._targets) > keep:
+            self._targets.pop(next(iter(self._targets))).file.close()

@@ -31,6 +31,8 @@ def recognises(tree: Tree) -> bool:
 
 
 def read_header(tree: Tree) -> Contents:
+    if tree.has_external_links:
+        raise tree.file.unread("it is a MATLAB file with links to other files, which are not followed. Ingest those")
     parser = _Parser(tree.file)
     found: list[Variable | Skipped] = []
     for key in tree.top_names:

@@ -1,0 +1,244 @@
+"""The data frames and series of ``pandas.HDFStore``, in its fixed and table formats. Nothing is unpickled."""
+
+from __future__ import annotations
+
+import math
+import posixpath
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import h5py
+import numpy as np
+
+from zarrloader.arrays import TEXT, Array, text_array
+from zarrloader.sources.dense import Derived, Inline, Member, read_small
+from zarrloader.sources.hdf5.h5ad import categorical
+from zarrloader.sources.hdf5.literals import Opaque, read_literal
+from zarrloader.sources.hdf5.obstacles import Needed
+from zarrloader.sources.hdf5.tree import Tree
+from zarrloader.sources.protocol import MOST_DEPTH, MOST_HEADER_BYTES, Contents, Data, Skipped, Variable
+
+#: More columns of one numeric type become one 2-D field, which loads much faster.
+_MOST_COLUMN_FIELDS = 100
+#: How PyTables writes None.
+_PICKLED_NONE = "N."
+_WAY_IN = "If you trust the file, load it with pandas.read_hdf, and save its columns as numbers or str with numpy.savez"
+
+_Found = Iterator[Variable | Skipped]
+
+
+class _Unread(Exception):
+    """What a key or a block has that is not read."""
+
+
+def recognises(tree: Tree) -> bool:
+    return tree.attribute("/", "PYTABLES_FORMAT_VERSION") is not None and any(_keys(tree, ""))
+
+
+def read_header(tree: Tree) -> Contents:
+    keys = list(_keys(tree, ""))
+    found: list[Variable | Skipped] = []
+    for key in keys:
+        try:
+            found += list(_read_key(tree, key))
+        except _Unread as unread:
+            found.append(_skipped(key, unread))
+    # PyTables can keep ordinary arrays in the same file.
+    for path in tree.walk():
+        if not path.startswith(tuple(f"{key}/" for key in keys)):
+            data = tree.array(path)
+            found.append(Skipped(path, data) if isinstance(data, str) else Variable(path, data))
+    return Contents.from_found("pandas", found)
+
+
+def _keys(tree: Tree, group: str) -> Iterator[str]:
+    for name in tree.names(group or "/") if group.count("/") < MOST_DEPTH else ():
+        path = posixpath.join(group, name)
+        if tree.attribute(path, "pandas_type"):
+            yield path
+        elif tree.is_group(path) and not isinstance(tree.get(group or "/").get(name, getlink=True), h5py.SoftLink):
+            yield from _keys(tree, path)
+
+
+def _skipped(name: str, unread: _Unread) -> Skipped:
+    return Skipped(name, Needed(f"pandas stored it with {unread}, which is not read. {_WAY_IN}"))
+
+
+def _read_key(tree: Tree, key: str) -> _Found:
+    kind, encoding = tree.attribute(key, "pandas_type"), tree.attribute(key, "encoding")
+    if str(encoding).lower() not in ("utf-8", "utf8", "none", _PICKLED_NONE.lower()):
+        raise _Unread(f"the encoding {encoding}")
+    if kind in ("frame", "series"):
+        return _fixed(tree, key, kind)
+    if kind in ("frame_table", "series_table"):
+        return _table(tree, key)
+    raise _Unread(f"the type {kind}")
+
+
+def _fixed(tree: Tree, key: str, kind: str) -> _Found:
+    if kind == "series":
+        name = tree.attribute(key, "name")
+        is_plain_name = isinstance(name, str) and not name.endswith(".")  # as every pickle does
+        blocks = {f"{key}/values": [name if is_plain_name else posixpath.basename(key)]}
+    else:
+        if tree.attribute(key, "axis0_variety") != "regular":
+            raise _Unread("several levels of column names")
+        numbers = range(int(tree.attribute(key, "nblocks")))
+        blocks = {f"{key}/block{n}_values": _labels(tree, f"{key}/block{n}_items") for n in numbers}
+    for path, names in blocks.items():
+        try:
+            yield from _columns(key, names, _fixed_values(tree, path, len(names)))
+        except _Unread as unread:
+            yield from (_skipped(f"{key}/{name}", unread) for name in names)
+
+    index = "index" if kind == "series" else "axis1"
+    if tree.attribute(key, f"{index}_variety") != "regular":
+        yield _skipped(f"{key}/index", _Unread("several levels"))
+        return
+    path = f"{key}/{index}"
+    try:
+        data = _typed(_fixed_values(tree, path, 1), str(tree.attribute(path, "kind")))
+        yield _index(key, tree.attribute(path, "name"), data, tree.attribute(path, "kind"))
+    except _Unread as unread:
+        yield _skipped(f"{key}/index", unread)
+
+
+def _labels(tree: Tree, path: str) -> list[str]:
+    data = _typed(_fixed_values(tree, path, 1), str(tree.attribute(path, "kind")))
+    return [str(label) for label in read_small(tree.file, data, "the list of columns").reshape(-1)]
+
+
+def _fixed_values(tree: Tree, path: str, columns: int) -> Data:
+    if tree.attribute(path, "shape") is not None:  # the dataset is only a stand-in
+        raise _Unread("no rows")
+    if tree.attribute(path, "PSEUDOATOM") is not None:
+        texts = _pickled_texts(tree, path)
+        return Inline(texts.reshape(-1, columns) if columns > 1 else texts)
+    if not tree.attribute(path, "transposed"):
+        raise _Unread("the layout of an early version")
+    is_boolean = tree.get(path).id.get_type().get_class() == h5py.h5t.BITFIELD
+    return _typed(tree.required(path), "bool" if is_boolean else str(tree.attribute(path, "value_type")))
+
+
+def _pickled_texts(tree: Tree, path: str) -> Array:
+    """An array of objects, row by row, if they are all texts or missing."""
+    dataset = tree.get(path)
+    if dataset.is_virtual or dataset.external:
+        raise _Unread("values in other files")
+    pickled = dataset[0].tobytes()
+    if len(pickled) > MOST_HEADER_BYTES:
+        raise _Unread(f"more than {MOST_HEADER_BYTES >> 20} MB of pickled objects")
+    try:
+        items = read_literal(pickled).state[-1]
+    except (ValueError, AttributeError, TypeError, IndexError):
+        items = None
+    if not isinstance(items, list) or not all(isinstance(item, str) or _is_missing(item) for item in items):
+        raise _Unread("pickled objects other than text")
+    return text_array([item if isinstance(item, str) else None for item in items])
+
+
+def _is_missing(item: Any) -> bool:
+    if isinstance(item, Opaque):
+        return item.name == "pandas._libs.missing.NA"
+    return item is None or (isinstance(item, float) and math.isnan(item))
+
+
+def _table(tree: Tree, key: str) -> _Found:
+    path = f"{key}/table"
+    records = tree.required(path)
+    index, *blocks = records.dtype.names or ("",)
+    if not index:
+        raise _Unread("a table that has no columns")
+    for block in blocks:
+        names = _listed_names(tree.attribute(path, f"{block}_kind"))
+        try:
+            yield from _columns(key, names, _table_values(tree, key, records, block))
+        except _Unread as unread:
+            yield from (_skipped(f"{key}/{name}", unread) for name in names)
+    kind = tree.attribute(path, f"{index}_kind")
+    yield _index(key, None, _typed(Member(records, index), str(kind)), kind)
+
+
+def _listed_names(pickled: Any) -> list[str]:
+    try:
+        names = read_literal(pickled.encode())
+    except (ValueError, AttributeError):
+        names = None
+    if not isinstance(names, list) or not all(isinstance(name, str | int | float) for name in names):
+        raise _Unread("column names that are pickled objects")
+    return [str(name) for name in names]
+
+
+def _table_values(tree: Tree, key: str, records: Data, block: str) -> Data:
+    path = f"{key}/table"
+    data: Data = Member(records, block)
+    if tree.attribute(path, f"{block}_meta") == "category":
+        categories = f"{key}/meta/{block}/meta"
+        if not tree.has(f"{categories}/table"):
+            raise _Unread("no categories")
+        return categorical(tree, data, _table_values(tree, categories, tree.required(f"{categories}/table"), "values"))
+    if data.dtype == TEXT:
+        return _WithMissing(data, str(tree.attribute(key, "nan_rep")))
+    return _typed(data, str(tree.attribute(path, f"{block}_dtype")))
+
+
+def _typed(data: Data, declared: str) -> Data:
+    """Booleans are stored as bytes, and times as integers, in UTC if they have a zone."""
+    if declared == "bool":
+        return _Cast([data], np.dtype(bool))
+    if declared.startswith(("datetime64", "timedelta64")):
+        kind, _, details = declared.partition("[")
+        unit = details.rstrip("]").partition(",")[0] or "ns"
+        return _Cast([data], np.dtype(f"{kind}[{unit}]"))
+    if declared.startswith("period") or declared == "date":
+        raise _Unread(f"the type {declared}")
+    return data
+
+
+def _columns(key: str, names: Sequence[str], block: Data) -> _Found:
+    """A block has a row for each sample, and a column for each name."""
+    if math.prod(block.shape[1:]) != len(names) or len(block.shape) not in (1, 2):
+        raise _Unread("a block that does not match its column names")
+    if len(names) > _MOST_COLUMN_FIELDS and block.dtype.kind in "iuf":
+        yield Variable(f"{key}/{names[0]}..{names[-1]}", block, field="x", axis=0, features=tuple(names))
+        return
+    for number, name in enumerate(names):
+        data = _Column(block, number) if len(block.shape) == 2 else block
+        yield Variable(f"{key}/{name}", data, field=name, axis=0)
+
+
+def _index(key: str, name: Any, data: Data, kind: Any) -> Variable:
+    is_named = isinstance(name, str) and not name.endswith(".")
+    field = name if is_named else "index"
+    variable = Variable(f"{key}/{field}", data, field=field, axis=0, identifier=data.dtype == TEXT)
+    only_counts_rows = kind == "integer" and not is_named
+    return replace(variable, role="hidden") if only_counts_rows else variable
+
+
+class _Cast(Derived):
+    def combine(self, *values: Array) -> Array:
+        return values[0].astype(self.dtype)
+
+
+class _Column(Derived):
+    def __init__(self, block: Data, number: int) -> None:
+        super().__init__([block], block.dtype)
+        self.shape = block.shape[:1]
+        self._number = number
+
+    def combine(self, *values: Array) -> Array:
+        return values[0][:, self._number]
+
+
+class _WithMissing(Derived):
+    """Texts, of which one stands for a missing value."""
+
+    def __init__(self, texts: Data, missing: str) -> None:
+        super().__init__([texts], TEXT)
+        self._missing = missing
+
+    def combine(self, *values: Array) -> Array:
+        texts = values[0].copy()
+        texts[texts == self._missing] = None
+        return texts

@@ -1,0 +1,79 @@
+"""Tell text from the digests and encoded images that people keep in HDF5's string types."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import h5py
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.sources.values import byte_count
+
+BINARY = "it holds bytes that are not UTF-8 text, and fields of bytes cannot be stored yet"
+
+#: How much of a dataset is looked at with the header.
+_MOST_SAMPLED_ROWS, _MOST_SAMPLED_BYTES = 64, 1 << 20
+_MOST_VARYING_ROWS = 16
+#: Not tabs, line ends, form feeds and escapes, which texts do have.
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
+_HIGH = re.compile(rb"[\x80-\xff]")
+#: Valid UTF-8 with a larger share of control characters is binary all the same.
+_MOST_CONTROL_SHARE = 1 / 8
+#: Western text in a legacy encoding has fewer bytes than this outside ASCII. They are spelt out, as in ``caf\xe9``.
+_MOST_HIGH_SHARE = 1 / 3
+
+
+def first_rows(dataset: Any) -> Array:
+    """Of an ordinary ``h5py.Dataset``, with nothing cut off at a zero byte."""
+    dtype, shape = dataset.dtype, dataset.shape
+    if not shape or not math.prod(shape):
+        return np.asarray(dataset[...])
+    most = _MOST_VARYING_ROWS if dtype.hasobject else _MOST_SAMPLED_ROWS
+    rows = max(1, min(shape[0], most, _MOST_SAMPLED_BYTES // max(1, byte_count(shape[1:], dtype))))
+    if dtype.kind != "S":
+        return dataset[:rows]
+    values = np.empty((rows, *shape[1:]), dtype)
+    space = dataset.id.get_space()
+    space.select_hyperslab((0,) * len(shape), values.shape)
+    hdf5_type = dataset.id.get_type()
+    dataset.id.read(h5py.h5s.create_simple(values.shape), space, values, hdf5_type)
+    if hdf5_type.get_strpad() != h5py.h5t.STR_NULLTERM:
+        return values
+    # C programs leave rubbish after the end of a text.
+    return np.array([value.partition(b"\0")[0] or value for value in values.reshape(-1).tolist()], dtype)
+
+
+def are_binary(values: Array) -> bool:
+    """Whether some strings of a dataset are, taken together, no text."""
+    strings = _strings(values)
+    joined = b"".join(strings)
+    controls = len(_CONTROL.findall(joined))
+    if _are_utf8(strings):
+        return controls > _MOST_CONTROL_SHARE * len(joined)
+    spelt_out = {string.decode("utf-8", "backslashreplace") for string in strings}
+    would_merge = len(spelt_out) < len(set(strings))
+    return bool(controls) or would_merge or len(_HIGH.findall(joined)) > _MOST_HIGH_SHARE * len(joined)
+
+
+def any_is_binary(values: Array) -> bool:
+    """For the values that the header did not look at. It is cheap where all are UTF-8."""
+    strings = _strings(values)
+    if _are_utf8(strings):
+        return False
+    return any(_CONTROL.search(string) and not _are_utf8([string]) for string in strings)
+
+
+def _strings(values: Array) -> list[bytes]:
+    return [value for value in values.reshape(-1).tolist() if isinstance(value, bytes)]
+
+
+def _are_utf8(strings: Sequence[bytes]) -> bool:
+    try:
+        b"\n".join(strings).decode()
+    except UnicodeDecodeError:
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""Classic NetCDF, and the CF conventions that it shares with NetCDF4."""

@@ -1,0 +1,101 @@
+"""What dimensions and CF attributes say about variables, in classic NetCDF and NetCDF4 alike."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from zarrloader.sources.dense import read_whole
+from zarrloader.sources.file import OpenSource
+from zarrloader.sources.netcdf.dimensions import Dimension, summarise
+from zarrloader.sources.netcdf.encoding import ENCODING_ATTRIBUTES, Encoding
+from zarrloader.sources.protocol import Variable
+
+#: The attributes that are looked at here.
+ATTRIBUTES = frozenset({*ENCODING_ATTRIBUTES, "axis", "standard_name", "bounds"})
+
+#: Longer coordinates are not read with the header, and so not compared.
+_MOST_COORDINATES = 1 << 20
+_TIME = re.compile(r"t|(.*_)?times?(_counter|\d*)", re.IGNORECASE)
+_SAMPLES = re.compile(
+    r"(n_?|num_?)?(sample|example|instance|obs|observation|record|trial|epoch|batch|event|case|subject|series)"
+    r"(e?s)?(_id|_index|_dim)?|n|id|index",
+    re.IGNORECASE,
+)
+_LABEL = re.compile(r"(.*[_/])?(y|labels?|targets?|class)(_.*)?", re.IGNORECASE)
+
+
+class Declared(NamedTuple):
+    """A variable as its file declares it."""
+
+    variable: Variable
+    #: Empty where its axes have no names.
+    dimensions: tuple[str, ...]
+    attributes: Mapping[str, Any]
+
+
+def interpret(file: OpenSource, declared: Sequence[Declared], unlimited: Collection[str]) -> list[Variable]:
+    """The variables with their encodings, dimensions and sample axes."""
+    by_name = {each.variable.name: each for each in declared}
+    names = dict.fromkeys(name for each in declared for name in each.dimensions)
+    dimensions = {name: _dimension(file, name, name in unlimited, by_name.get(name)) for name in names}
+    of_samples = _sample_dimensions(declared)
+    inherited = _units_of_bounds(declared)
+
+    variables = []
+    for variable, own, attributes in declared:
+        if own or attributes:
+            is_numeric = variable.data.dtype.kind in "iuf"
+            encoding = Encoding.of({**inherited.get(variable.name, {}), **attributes}) if is_numeric else None
+            axes = tuple(dimensions[name] for name in own)
+            axis = None if own and own[0] in of_samples else _sample_axis(axes, unlimited)
+            variable = replace(variable, dimensions=axes, encoding=encoding, axis=axis)
+        variables.append(variable)
+    return variables
+
+
+def _dimension(file: OpenSource, name: str, unlimited: bool, namesake: Declared | None) -> Dimension:
+    continues = unlimited or bool(_TIME.fullmatch(_leaf(name)))
+    if namesake is None or namesake.dimensions != (name,):
+        return Dimension(name, continues)
+    data, attributes = namesake.variable.data, namesake.attributes
+    encoding = Encoding.of(attributes)
+    declared_a_time = str(attributes.get("axis")) == "T" or str(attributes.get("standard_name")) == "time"
+    continues = continues or declared_a_time or (encoding is not None and encoding.is_time)
+    if data.dtype.kind not in "iufO" or not 0 < data.shape[0] <= _MOST_COORDINATES:
+        return Dimension(name, continues)
+    return Dimension(name, continues, summarise(read_whole(file, data), encoding))
+
+
+def _sample_dimensions(declared: Sequence[Declared]) -> set[str]:
+    """Those that count samples by their name or by their labels. In (sample, time), time is an axis of a sample."""
+    found = set()
+    for variable, own, _ in declared:
+        is_label = len(own) == 1 and own[0] != variable.name and _LABEL.fullmatch(variable.name)
+        if own and (is_label or _SAMPLES.fullmatch(_leaf(own[0]))):
+            found.add(own[0])
+    return found
+
+
+def _sample_axis(axes: Sequence[Dimension], unlimited: Collection[str]) -> int | None:
+    continuing = [axis for axis, dimension in enumerate(axes) if dimension.continues]
+    if 0 in continuing:
+        return 0
+    growing = [axis for axis in continuing if axes[axis].name in unlimited]
+    return next(iter(growing or continuing), None)
+
+
+def _units_of_bounds(declared: Sequence[Declared]) -> dict[str, dict[str, Any]]:
+    """A coordinate's bounds have its units and calendar without saying so."""
+    inherited = {}
+    for variable, _, attributes in declared:
+        if isinstance(bounds := attributes.get("bounds"), str):
+            group = variable.name.removesuffix(_leaf(variable.name))
+            inherited[group + bounds] = {key: attributes[key] for key in ("units", "calendar") if key in attributes}
+    return inherited
+
+
+def _leaf(path: str) -> str:
+    return path.rpartition("/")[2]
