@@ -24,6 +24,7 @@ from zarrloader.ingestion.request import IngestRequest
 from zarrloader.progress import progress
 from zarrloader.rows import Text
 from zarrloader.sources.file import Source
+from zarrloader.storage import open_storage
 from zarrloader.store.schema import PROVENANCE, SOURCE_FILE, SOURCE_ROW, Field
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode
@@ -43,11 +44,12 @@ class Difference(NamedTuple):
 def verify_sources(store: Store, storage_options: Mapping[str, Any] | None) -> list[str]:
     """One line for each source that is missing, or does not give the stored rows."""
     record, finder = SourceRecord.of(store), SourceFinder(storage_options)
+    root = open_storage(record.root, storage_options)
     problems, sources = [], {}
     for code, recorded in enumerate(record.sources):
         url = absolute(recorded.path, record.root)
         if source := finder.find(url, recorded.path):
-            sources[code] = source
+            sources[code] = replace(source, folder=root)
         else:
             problems.append(f"The source {url} is missing.")
     found = find_differences(store, sources, storage_options)

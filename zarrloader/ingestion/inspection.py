@@ -10,6 +10,7 @@ from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.headers import read_headers
 from zarrloader.ingestion.discover.inventory import Inventory
 from zarrloader.ingestion.discover.listing import list_sources
+from zarrloader.ingestion.discover.parts import without_parts
 from zarrloader.ingestion.new_sources import narrow_to_new
 from zarrloader.ingestion.plan.agreement import type_name
 from zarrloader.ingestion.prepare import Prepared, prepare
@@ -36,7 +37,7 @@ def inspect_sources(request: IngestRequest) -> dict[str, Any]:
     if len(found.sources) == len(found.held):
         return _describe_sources(inventory)
     try:
-        prepared = prepare(inventory, request, base)
+        prepared = prepare(without_parts(inventory, request, base), request, base)
     except SourceError as error:
         return _describe_sources(inventory) | {"problem": str(error)}
     described = _describe_sources(prepared.inventory)

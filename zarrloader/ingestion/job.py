@@ -8,6 +8,7 @@ from zarrloader.errors import DamagedSource
 from zarrloader.ingestion.discover.headers import read_headers
 from zarrloader.ingestion.discover.inventory import Inventory
 from zarrloader.ingestion.discover.listing import Listing, list_sources
+from zarrloader.ingestion.discover.parts import without_parts
 from zarrloader.ingestion.new_sources import narrow_to_new
 from zarrloader.ingestion.prepare import Prepared, prepare, skip_or_raise
 from zarrloader.ingestion.record import record_sources
@@ -35,7 +36,7 @@ def run_ingest(request: IngestRequest) -> Storage:
     if base is not None:
         found, request = narrow_to_new(found, request, base)
     with Executors(request.scheduler) as executors:
-        inventory = read_headers(found, request, executors)
+        inventory = without_parts(read_headers(found, request, executors), request, base)
         if base is not None and all(file.source.url in inventory.held for file in inventory.files):
             for line in (*inventory.notices, "There is nothing new to append."):
                 notice(line)
@@ -88,5 +89,5 @@ def _write(prepared: Prepared, request: IngestRequest, transaction: Transaction,
         except DamagedSource as error:
             prepared = prepare(skip_or_raise(prepared.inventory, error, request), request, transaction.base)
     record = record_sources(prepared.plan, prepared.inventory, transaction.base)
-    commit(transaction, written, record.encode(), prepared.plan.split_field)
+    commit(transaction, written, {**record.encode(), **prepared.plan.remembered}, prepared.plan.split_field)
     return prepared.inventory

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from zarrloader.errors import DamagedSource, SourceError
+from zarrloader.ingestion.conventions import Conventions
 from zarrloader.ingestion.discover.inventory import Inventory
 from zarrloader.ingestion.guess.guesser import guess_reading
 from zarrloader.ingestion.guess.hints import hints
@@ -39,10 +40,11 @@ def prepare(inventory: Inventory, request: IngestRequest, base: Store | None) ->
 
 
 def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -> Prepared:
-    reading = guess_reading(inventory, request, base)
+    conventions = Conventions(request, base)
+    reading = conventions.check(inventory, guess_reading(conventions.align(inventory), request, base))
     if reading.left_out:
         inventory = inventory.without_all(reading.left_out)
-    plan = make_plan(reading, base, request.settings.shuffle)
+    plan = replace(make_plan(reading, base, request.settings.shuffle), remembered=conventions.remembered)
     stream = PlannedRows(plan)
     geometry = choose_geometry(plan.specs, stream, request.settings, base)
     advice = hints(plan, geometry) if base is None and not request.recipe.fields else []

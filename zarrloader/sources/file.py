@@ -63,7 +63,7 @@ class Source:
     name: str
     size: int
     stamp: str
-    #: The folder within which its links to other files are followed, where that is not ``storage``.
+    #: A folder above ``storage`` within which its links to other files are followed too.
     folder: Storage | None = None
 
     @property

@@ -131,15 +131,12 @@ class Variable:
     note: str | None = None
     #: One for each axis, where the file names them. ``axis`` is then only a default.
     dimensions: tuple[Dimension, ...] = ()
+    #: Whether it holds the positions along a dimension, as ``lat`` does.
+    is_coordinate: bool = False
     #: What its numbers stand for, where that is not themselves.
     encoding: Encoding | None = None
     parts: tuple[Part, ...] = ()
     unwritten: Unwritten | None = None
-
-    @property
-    def is_coordinate(self) -> bool:
-        """Whether it holds the positions along a dimension, as ``lat`` does."""
-        return len(self.dimensions) == 1 and self.dimensions[0].name == self.name
 
 
 class Skipped(NamedTuple):

@@ -54,6 +54,8 @@ def find_shortfall(reading: Reading, elsewhere: Sequence[Omission]) -> Shortfall
 def _omitted(cohort: CohortReading, count: int, reading: Reading) -> Iterator[Omission]:
     group = cohort.example
     for variable in group.variables.values():
+        if variable.is_coordinate:
+            continue
         if variable.name in reading.skipped and variable.role == "plain" and not describes_features(variable.name):
             is_label = is_surely_a_label(variable.name) and _could_label_rows(variable, cohort, reading)
             yield Omission(variable.name, count * _bytes(variable), is_label, escape(variable.name))

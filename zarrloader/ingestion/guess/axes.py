@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.guess.candidates import Cohort
+from zarrloader.ingestion.guess.words import looks_like_label
 from zarrloader.ingestion.plan.reading import Choice
 from zarrloader.ingestion.plan.selection import Selected
 from zarrloader.ingestion.recipe import Axis
@@ -22,6 +23,23 @@ def fitting_axes(selected: Selected, rows: int, preferred: Axis = None) -> list[
     if preferred is not None and preferred in fitting:
         return [preferred]
     return fitting[:1] if rows == 1 else fitting
+
+
+def companion_axes(selected: Selected, main: Choice, rows: int) -> list[int]:
+    """The same beside the main field. Where both have dimensions, an equal length may be an accident."""
+    variable, main_variable = selected.variable, main.example.variable
+    if not variable.dimensions:
+        return fitting_axes(selected, rows, main.axis)
+    main_names = [dimension.name for dimension in main_variable.dimensions]
+    names = {axis: variable.dimensions[axis].name for axis in selected.possible_axes if selected.shape[axis] == rows}
+    along = main_names[main.axis] if main_names and main.axis is not None else None
+    fitting = [axis for axis, name in names.items() if name == along]
+    # Some writers give each variable dimensions of its own, so that only their lengths can tell.
+    by_length = main_variable.axis is None or variable.axis is not None or looks_like_label(variable.name)
+    if not fitting and by_length and not (variable.is_coordinate and main_names):
+        fitting = [axis for axis, name in names.items() if name not in main_names]
+    preferred = [axis for axis in (variable.axis, main.axis) if axis is not None and axis in fitting]
+    return preferred[:1] or (fitting[:1] if rows == 1 else fitting)
 
 
 def choose_axis(name: str, cohort: Cohort, axis: Axis, everywhere: Sequence[Cohort], appending: bool) -> Choice:

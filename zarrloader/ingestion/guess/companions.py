@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from zarrloader.arrays import TEXT
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.guess.axes import NEARLY, choose_axis, fitting_axes
+from zarrloader.ingestion.guess.axes import NEARLY, choose_axis, companion_axes
 from zarrloader.ingestion.guess.candidates import absent
 from zarrloader.ingestion.guess.main_axis import SizedCohort
 from zarrloader.ingestion.guess.words import looks_like_label
@@ -34,9 +34,11 @@ def place_companion(name: str, filled: list[SizedCohort], request: IngestRequest
     variable = present[0].cohort.candidates[name].variable
     asked = name in request.recipe.fields or name in request.recipe.axes
     if misfits := [sized for sized in present if sized not in placed]:
-        if asked or _is_meant_to_fit(name, variable.name, misfits, placed):
+        if asked or (not variable.is_coordinate and _is_meant_to_fit(name, variable.name, misfits, placed)):
             raise _wrong_count(name, misfits[0], placed)
         shape = misfits[0].cohort.candidates[name].selected.shape
+        if along := " x ".join(dimension.name for dimension in variable.dimensions):
+            return LeftOut(variable.name, f"it runs along {along}, not along the samples")
         return LeftOut(variable.name, f"it is {format_shape(shape)}, not one entry for each sample")
 
     if len(present) < len(filled) and variable.role != "column":
@@ -65,7 +67,7 @@ def _fit(
         return choice if fits else None
 
     selector, selected = sized.cohort.candidates[name]
-    axes = fitting_axes(selected, sized.rows, preferred=sized.main.axis)
+    axes = companion_axes(selected, sized.main, sized.rows)
     if len(axes) > 1:
         url = sized.cohort.example.source.url
         lines = [f"{url}: several axes of {selected.describe()} have {sized.rows:,} entries. Choose one:"]

@@ -54,13 +54,16 @@ def guess_main_axes(found: Candidates, request: IngestRequest, one_each: OneSamp
     given, cohorts, main = request.recipe.axes, found.cohorts, found.names[0]
     if unknown := sorted(given.keys() - {MAIN, *found.names}):
         raise UsageError(f"--sample-axis names no field {unknown[0]!r}. {suggest(unknown[0], found.names)}")
-    format_has_a_say = any(cohort.candidates[main].variable.axis is not None for cohort in cohorts)
+    declared = [variable for cohort in cohorts if (variable := cohort.candidates[main].variable).axis is not None]
+    # A time dimension does not say that a file in a class folder is more than one sample.
+    only_a_default = all(variable.dimensions for variable in declared) and one_each is not OneSampleEach.PAIRS
+    format_has_a_say = bool(declared)
 
     notices: list[str] = []
     if MAIN in given or main in given:
         axes = dict.fromkeys(cohorts, given.get(MAIN, given.get(main)))
-    elif one_each and not format_has_a_say and _is_one_sample_each(cohorts, main, one_each, request):
-        axes = dict.fromkeys(cohorts, None)
+    elif one_each and (only_a_default or not declared) and _is_one_sample_each(cohorts, main, one_each, request):
+        axes, format_has_a_say = dict.fromkeys(cohorts, None), False
         if one_each is not OneSampleEach.PAIRS:
             notices.append("Each file is taken as one sample. If it holds many, pass --sample-axis 0.")
     else:

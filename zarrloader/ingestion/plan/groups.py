@@ -41,7 +41,9 @@ class Group:
             (key, variable.name, variable.data.shape, variable.data.dtype, variable.role, variable.cell_axes)
             for key, variable in self.variables.items()
         ]
-        return self.contents.format, *variables, *self.unreadable
+        described = (variable for variable in self.variables.values() if variable.dimensions)
+        axes = [(variable.axis, *(each.name for each in variable.dimensions)) for variable in described]
+        return self.contents.format, *variables, *axes, *self.unreadable
 
 
 def whole_file(file: SourceFile) -> Group:

@@ -62,6 +62,8 @@ class Plan:
     #: Why variables are left out, by name.
     skipped: Mapping[str, str]
     notices: tuple[str, ...]
+    #: Further keys for the store's record, by which appended files are aligned and checked.
+    remembered: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def specs(self) -> list[FieldSpec]:

@@ -38,7 +38,7 @@ class PlannedRows(SeekableStream):
         #: Where each segment begins, and the last one ends.
         self.offsets = offsets_of([segment.rows for segment in plan.segments])
         features = [planned.spec.features for planned in plan.fields]
-        self._how_read = derive(json.dumps([plan.recipe.to_record(), plan.labels_digest, features]))
+        self._how_read = derive(json.dumps([plan.recipe.to_record(), plan.labels_digest, features, plan.remembered]))
 
     @property
     def rows(self) -> int:

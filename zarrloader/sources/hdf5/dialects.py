@@ -10,11 +10,9 @@ from dataclasses import dataclass, replace
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.hdf5 import h5ad, loom, mudata, pandas_store, plain, tenx
 from zarrloader.sources.hdf5.obstacles import Needed, Unfollowed
-from zarrloader.sources.hdf5.strings import BINARY
 from zarrloader.sources.hdf5.tree import Tree
 from zarrloader.sources.matlab import version73
 from zarrloader.sources.protocol import Contents, Part, Skipped, Variable
-from zarrloader.sources.values import byte_count
 
 #: What people call their inputs and their labels.
 _NAME_OF_DATA = re.compile(
@@ -72,10 +70,7 @@ def _is_needed(item: Skipped, variables: list[Variable]) -> bool:
     """Whether a store without it would probably lack the inputs or the labels."""
     if isinstance(item.reason, Needed):
         return True
-    named_like_data = bool(_NAME_OF_DATA.fullmatch(item.name))
-    if isinstance(item.reason, Unfollowed):
-        only_columns_remain = all(math.prod(variable.data.shape[1:]) == 1 for variable in variables)
-        return named_like_data or only_columns_remain
-    if item.reason == BINARY and named_like_data:
-        return True
-    return item.nbytes > 0 and item.nbytes > sum(byte_count(each.data.shape, each.data.dtype) for each in variables)
+    if not isinstance(item.reason, Unfollowed):
+        return False
+    only_columns_remain = all(math.prod(variable.data.shape[1:]) == 1 for variable in variables)
+    return only_columns_remain or bool(_NAME_OF_DATA.fullmatch(item.name))

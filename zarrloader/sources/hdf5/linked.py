@@ -12,6 +12,7 @@ from zarrloader.errors import DamagedSource
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.hdf5.obstacles import Needed, Unfollowed
 from zarrloader.sources.protocol import Access, Data, RowReader, Samples
+from zarrloader.storage import Storage
 
 #: What HDF5 replaces by the folder of the referring file.
 _ORIGIN = "${ORIGIN}/"
@@ -19,8 +20,13 @@ _ORIGIN = "${ORIGIN}/"
 
 def find_target(source: Source, written: str) -> Source | str:
     """The file that ``source`` calls ``written``, or the rest of a sentence about why it is not read."""
-    remote = source.storage.remote
-    folder = _path_of((source.folder or source.storage).url).rstrip("/") + "/"
+    found = _find_in(source.storage, source, written)
+    return _find_in(source.folder, source, written) if isinstance(found, str) and source.folder else found
+
+
+def _find_in(storage: Storage, source: Source, written: str) -> Source | str:
+    remote = storage.remote
+    folder = _path_of(storage.url).rstrip("/") + "/"
     here = posixpath.dirname(_path_of(source.url))
     written = written.removeprefix(_ORIGIN)
     stated = posixpath.normpath(posixpath.join(here, written))
@@ -29,8 +35,9 @@ def find_target(source: Source, written: str) -> Source | str:
     for path in [stated] if exists_as_stated else [stated, *_places_after_a_move(here, written)]:
         if not remote and not path.startswith(folder):
             path = _through_real_folder(path, folder)
-        if path.startswith(folder) and (found := _source_at(source, path)):
-            return found
+        key = path.removeprefix(folder)
+        if path.startswith(folder) and (entry := storage.stat(key)):
+            return replace(source, storage=storage, key=key, name=key, size=entry.size, stamp=entry.stamp)
     if stated.startswith(folder):
         return Needed(f"{written}, which is missing. Restore that file")
     return Unfollowed(
@@ -56,13 +63,6 @@ def _through_real_folder(path: str, folder: str) -> str:
     """The source folder may have been named through a symbolic link."""
     real = os.path.realpath(folder).rstrip("/") + "/"
     return folder + path.removeprefix(real) if path.startswith(real) else path
-
-
-def _source_at(source: Source, path: str) -> Source | None:
-    storage = source.folder or source.storage
-    key = posixpath.relpath(path, _path_of(storage.url))
-    entry = storage.stat(key)
-    return entry and replace(source, storage=storage, key=key, name=key, size=entry.size, stamp=entry.stamp)
 
 
 @contextmanager

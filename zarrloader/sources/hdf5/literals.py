@@ -27,7 +27,7 @@ class Opaque:
 
 
 def read_literal(data: bytes) -> Any:
-    """Raises ``ValueError`` for a pickle of anything but values, lists, tuples and simple objects."""
+    """Raises ``ValueError`` for a pickle of anything but values, lists, tuples, dicts and simple objects."""
     stack: list[Any] = []
     marks: list[int] = []
     memo: dict[int, Any] = {}
@@ -59,6 +59,12 @@ def read_literal(data: bytes) -> Any:
                 case "APPEND" | "APPENDS":
                     items = pop_from(marks.pop() if opcode.name == "APPENDS" else -1)
                     stack[-1].extend(items)
+                case "DICT":
+                    items = pop_from(marks.pop())
+                    stack.append(dict(zip(items[::2], items[1::2])))
+                case "SETITEM":
+                    key, value = pop_from(-2)
+                    stack[-1][key] = value
                 case "TUPLE":
                     stack.append(tuple(pop_from(marks.pop())))
                 case name if name in _TUPLE_LENGTHS:

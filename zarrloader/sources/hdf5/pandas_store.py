@@ -151,20 +151,27 @@ def _table(tree: Tree, key: str) -> _Found:
     if not index:
         raise _Unread("a table that has no columns")
     for block in blocks:
-        names = _listed_names(tree.attribute(path, f"{block}_kind"))
+        names = _listed_names(_literal(tree, path, f"{block}_kind"))
         try:
             yield from _columns(key, names, _table_values(tree, key, records, block))
         except _Unread as unread:
             yield from (_skipped(f"{key}/{name}", unread) for name in names)
     kind = tree.attribute(path, f"{index}_kind")
-    yield _index(key, None, _typed(Member(records, index), str(kind)), kind)
+    details = _literal(tree, key, "info")
+    name = details.get(index, {}).get("index_name") if isinstance(details, dict) else None
+    yield _index(key, name, _typed(Member(records, index), str(kind)), kind)
 
 
-def _listed_names(pickled: Any) -> list[str]:
+def _literal(tree: Tree, path: str, attribute: str) -> Any:
+    """The plain values of a pickled attribute; None if it has anything else."""
+    pickled = tree.get(path).attrs.get(attribute)
     try:
-        names = read_literal(pickled.encode())
-    except (ValueError, AttributeError):
-        names = None
+        return read_literal(bytes(pickled)) if isinstance(pickled, bytes) else None
+    except ValueError:
+        return None
+
+
+def _listed_names(names: Any) -> list[str]:
     if not isinstance(names, list) or not all(isinstance(name, str | int | float) for name in names):
         raise _Unread("column names that are pickled objects")
     return [str(name) for name in names]

@@ -51,7 +51,8 @@ def interpret(file: OpenSource, declared: Sequence[Declared], unlimited: Collect
             encoding = Encoding.of({**inherited.get(variable.name, {}), **attributes}) if is_numeric else None
             axes = tuple(dimensions[name] for name in own)
             axis = None if own and own[0] in of_samples else _sample_axis(axes, unlimited)
-            variable = replace(variable, dimensions=axes, encoding=encoding, axis=axis)
+            is_coordinate = own == (variable.name,)
+            variable = replace(variable, dimensions=axes, is_coordinate=is_coordinate, encoding=encoding, axis=axis)
         variables.append(variable)
     return variables
 

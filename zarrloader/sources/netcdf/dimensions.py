@@ -27,6 +27,12 @@ class Dimension(NamedTuple):
     continues: bool = False
     coordinates: Coordinates | None = None
 
+    def reversed(self) -> Dimension:
+        if self.coordinates is None:
+            return self
+        digest, reversed_digest, summary = self.coordinates
+        return self._replace(coordinates=Coordinates(reversed_digest, digest, f"{summary}, reversed"))
+
 
 def summarise(values: Array, encoding: Encoding | None) -> Coordinates:
     """Of at least one value. Files that only write the same coordinates differently get the same digests."""

@@ -1,0 +1,88 @@
+"""What HDF5 and NetCDF files declare about their values, applied around the guess and remembered for appends."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.discover import parts
+from zarrloader.ingestion.discover.finder import SourceFinder
+from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
+from zarrloader.ingestion.discover.names import absolute
+from zarrloader.ingestion.plan.alignment import Aligner
+from zarrloader.ingestion.plan.coordinates import MeaningCheck, field_key
+from zarrloader.ingestion.plan.gaps import name_unwritten, refuse_to_pass_over
+from zarrloader.ingestion.plan.meaning import Meaning
+from zarrloader.ingestion.plan.reading import Reading
+from zarrloader.ingestion.plan.taken import taken_in
+from zarrloader.ingestion.request import IngestRequest
+from zarrloader.sources.registry import read_contents
+from zarrloader.store.store import Store
+
+#: The key in a store's record of sources.
+_RECORD_KEY = "conventions"
+
+
+class Conventions:
+    """For one attempt at a plan: ``align`` comes before the guess, and ``check`` after it."""
+
+    def __init__(self, request: IngestRequest, base: Store | None) -> None:
+        self._request = request
+        self._base = base
+        self._recorded: dict[str, Any] = base.sources().get(_RECORD_KEY, {}) if base else {}
+        #: Stored rows are being compared with their files, which then are only read as they were before.
+        self._comparing = not request.sources
+        self._aligner = Aligner(self._recorded, request.recipe.decode, learns=not self._comparing)
+        self._old_file: SourceFile | None = None
+        self._notices: list[str] = []
+        #: What the store's record gains.
+        self.remembered: dict[str, Any] = {}
+
+    def align(self, inventory: Inventory) -> Inventory:
+        described = (v.dimensions or v.encoding for file in inventory.files for v in file.contents.variables)
+        if self._base and not self._recorded and not self._comparing and any(described):
+            self._recall_from_first_source(self._base)
+        return replace(inventory, files=tuple(map(self._aligner.align, inventory.files)))
+
+    def _recall_from_first_source(self, base: Store) -> None:
+        """A store has no record if an earlier release wrote it, or if its files declared nothing."""
+        record = base.sources()
+        name = record["sources"][0]["path"]
+        url = absolute(name, record["root"])
+        with suppress(SourceError):
+            if source := SourceFinder(self._request.storage_options).find(url, name):
+                self._old_file = SourceFile(source, read_contents(source))
+        if self._old_file is None:
+            self._notices.append(f"{url} cannot be read, so its scales and coordinates are not compared with the new.")
+        else:
+            as_it_was = Aligner({}, decode=False)
+            as_it_was.align(self._old_file)
+            self._aligner = Aligner(as_it_was.to_record(), self._request.recipe.decode)
+
+    def check(self, inventory: Inventory, reading: Reading) -> Reading:
+        """The reading with further notices. Raises ``SourceError`` where it would give a wrong store."""
+        if self._comparing:
+            return reading
+        refuse_to_pass_over(inventory, reading, self._request)
+        meanings = MeaningCheck(reading, self._request, self._base, self._earlier_meanings(reading))
+        notices = [*self._notices, *self._aligner.notices, *meanings.run(), *name_unwritten(reading, self._request)]
+        if fields := meanings.to_record():
+            self.remembered[_RECORD_KEY] = {**self._aligner.to_record(), "fields": fields}
+        if reached := parts.reached_parts(inventory, self._base):
+            self.remembered[parts.RECORD_KEY] = reached
+        return replace(reading, notices=(*notices, *reading.notices))
+
+    def _earlier_meanings(self, reading: Reading) -> dict[str, Meaning]:
+        if self._old_file is None:
+            return {name: Meaning.from_record(each) for name, each in self._recorded.get("fields", {}).items()}
+        source, contents = self._old_file
+        old = {variable.name: variable for variable in contents.variables}
+        return {
+            field_key(taken.field, reading.variable_fields): Meaning.of(
+                old[taken.variable.name], taken.axis, source.name
+            )
+            for taken in taken_in(*reading.groups[0])
+            if taken.variable.name in old
+        }

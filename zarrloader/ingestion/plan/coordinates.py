@@ -1,0 +1,182 @@
+"""Files whose scales, fill values, time units or coordinates differ are never joined as they are."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.discover.names import absolute, relative
+from zarrloader.ingestion.plan.groups import Group
+from zarrloader.ingestion.plan.meaning import Meaning
+from zarrloader.ingestion.plan.reading import CohortReading, Reading
+from zarrloader.ingestion.plan.taken import Taken, named_fields, taken_in
+from zarrloader.ingestion.request import IngestRequest
+from zarrloader.sources.netcdf.dimensions import Coordinates
+from zarrloader.sources.protocol import Variable
+from zarrloader.storage import open_storage
+from zarrloader.store.store import Store
+from zarrloader.store.transaction import Mode
+from zarrloader.text import listing
+
+_MOST_NAMED = 4
+
+
+class MeaningCheck:
+    """Holds every group to the first, or in an append to what the store has recorded."""
+
+    def __init__(
+        self, reading: Reading, request: IngestRequest, base: Store | None, recorded: Mapping[str, Meaning]
+    ) -> None:
+        self._reading = reading
+        self._request = request
+        self._base = base
+        self._first = dict(recorded)
+        self._notices: dict[str, str] = {}
+
+    def to_record(self) -> dict[str, Any]:
+        return {name: meaning.to_record() for name, meaning in self._first.items()}
+
+    def run(self) -> list[str]:
+        """Return notices, or raise ``SourceError``."""
+        groups = self._reading.groups
+        described = (v.dimensions or v.encoding for group, _ in groups for v in group.variables.values())
+        if not self._first and not any(described):
+            return []
+        for group, cohort in groups:
+            taken = list(taken_in(group, cohort))
+            if group.partners:
+                _check_partners(taken)
+            for each in taken:
+                self._compare(each, taken, group)
+        return [*self._notices.values(), *self._kept_as_stored(*groups[0])]
+
+    def _key(self, field: str) -> str:
+        """A lone variable is appended to the only field, whatever its name."""
+        lone = len(self._reading.variable_fields) == len(self._first) == 1
+        return next(iter(self._first)) if lone else field_key(field, self._reading.variable_fields)
+
+    def _compare(self, taken: Taken, beside: list[Taken], group: Group) -> None:
+        this = Meaning.of(taken.variable, taken.axis, taken.source.name)
+        key = self._key(taken.field)
+        first = self._first.setdefault(key, this)
+        if this[1:] == first[1:]:
+            return
+        for old, new in ((first.packing, this.packing), (first.timing, this.timing)):
+            if old.key != new.key:
+                plain = "plain numbers"
+                how = f"{old.shown or plain} in {first.origin}, and {new.shown or plain} in {this.origin}"
+                raise self._differently_stored(taken, how, is_timing=old is first.timing)
+        if first.units and this.units and _spelling(first.units) != _spelling(this.units):
+            self._notices.setdefault(
+                f"units {taken.field}",
+                f"{taken.field} is in {first.units} in {first.origin}, and in {this.units} in {this.origin}. "
+                "Units are never converted.",
+            )
+        self._compare_axes(taken, first, this, beside, group)
+        self._first[key] = first.completed_by(this)
+
+    def _compare_axes(self, taken: Taken, first: Meaning, this: Meaning, beside: list[Taken], group: Group) -> None:
+        old_names, new_names = ([meaning.along, *(axis.name for axis in meaning.axes)] for meaning in (first, this))
+        moved = any(old != new and new and new in old_names for old, new in zip(old_names, new_names))
+        if moved and len(old_names) == len(new_names):
+            raise SourceError(
+                f"{taken.field} has the dimensions {listing(filter(None, old_names))} in {first.origin}, and "
+                f"{listing(filter(None, new_names))} in {this.origin}. Give them the same names and order, or the "
+                "same --sample-axis."
+            )
+        kept = {each.variable.dimensions[0].name.rpartition("/")[2] for each in beside if each.variable.is_coordinate}
+        differing = [
+            (new.name, f"{old.coordinates.shown} in {first.origin}, and {new.coordinates.shown} in {this.origin}")
+            for old, new in zip(first.axes, this.axes)
+            if old.coordinates and new.coordinates and old.coordinates.key != new.coordinates.key
+            if new.name not in kept  # then each row says where it lies
+        ]
+        if not differing:
+            return
+        name, how = differing[0]
+        problem = f"The coordinates {name} of {taken.field} differ: {how}."
+        if taken.axis is None:  # such as tiles of a map, each of which lies elsewhere
+            self._notices.setdefault(f"coordinates {name}", f"{problem} They are not stored.")
+            return
+        raise SourceError(f"{problem} Regrid the files or ingest them apart{self._keeping(taken.variable, group)}")
+
+    def _keeping(self, variable: Variable, group: Group) -> str:
+        """The end of a sentence, with the command that stores each row's coordinates."""
+        wanted = {each.name for each in variable.dimensions if not each.continues}
+        coordinates = {key: v.name for key, v in group.variables.items() if v.is_coordinate and v.name in wanted}
+        fields = named_fields(self._reading)
+        coordinates = {key: name for key, name in coordinates.items() if key not in fields}
+        if not coordinates:
+            return ". To store the coordinates with every row, name them with --field and --sample-axis FIELD=none."
+        axes = {**self._request.recipe.axes, **dict.fromkeys(coordinates)}
+        command = self._afresh().with_recipe(fields=fields | coordinates, axes=axes).command()
+        return f", or store the coordinates with every row:\n    {command}"
+
+    def _differently_stored(self, taken: Taken, how: str, is_timing: bool) -> SourceError:
+        problem = f"The same number of {taken.field} stands for different values: it is stored as {how}."
+        encoding, afresh = taken.variable.encoding, self._afresh()
+        if is_timing and encoding and encoding.timing_key() and not encoding.converts_to_times:
+            fields = {name: where for name, where in named_fields(self._reading).items() if name != taken.field}
+            without = f", or go without it:\n    {afresh.with_recipe(fields=fields).command()}" if fields else "."
+            return SourceError(f"{problem} --decode cannot convert these units. Make the files agree{without}")
+        if self._request.recipe.decode and self._base is None:
+            return SourceError(f"{problem} --decode cannot convert these. Make the files agree.")
+        step = "Decode each file" if self._base is None else "Ingest the old and the new files again, and decode each"
+        return SourceError(f"{problem} {step}:\n    {afresh.with_recipe(decode=True).command()}")
+
+    def _afresh(self) -> IngestRequest:
+        """The request, or for an append the one that would replace the store and lose none of its files."""
+        request = self._request
+        if self._base is None:
+            return request
+        record = self._base.sources()
+        places = [open_storage(source, request.storage_options).url for source in request.sources]
+        old = (absolute(source["path"], record["root"]) for source in record["sources"])
+        elsewhere = [url for url in old if all(relative(url, place).startswith("../") for place in places)]
+        sources = (*elsewhere, *places) if elsewhere else request.sources
+        return replace(request, sources=sources, mode=Mode.OVERWRITE)
+
+    def _kept_as_stored(self, group: Group, cohort: CohortReading) -> list[str]:
+        lines, can_decode = [], False
+        for taken in taken_in(group, cohort):
+            if encoding := taken.variable.encoding:
+                is_time = encoding.is_time or encoding.converts_to_times
+                if how := ", ".join(filter(None, [encoding.packing(), encoding.timing() if is_time else ""])):
+                    lines.append(f"{taken.field} is kept as stored: {how}.")
+                can_decode = can_decode or bool(encoding.packing()) or encoding.converts_to_times
+        if len(lines) > _MOST_NAMED:
+            lines[_MOST_NAMED:] = [f"So are {len(lines) - _MOST_NAMED:,} more."]
+        if can_decode and self._base is None:
+            command = self._request.with_recipe(decode=True).command_to_redo()
+            lines.append(f"To apply scales, fill values and time units:\n    {command}")
+        return ["\n".join(lines)] if lines else []
+
+
+def field_key(field: str, fields: Sequence[str]) -> str:
+    """In lower case, since appended files may spell it differently, unless that would merge T and t."""
+    return field if sum(other.lower() == field.lower() for other in fields) > 1 else field.lower()
+
+
+def _check_partners(taken: list[Taken]) -> None:
+    """Variables of different files are rows of the same samples only if their coordinates say so."""
+    seen: dict[str, tuple[Taken, Coordinates]] = {}
+    for each in taken:
+        if each.axis is None or each.axis >= len(each.variable.dimensions):
+            continue
+        name, _, coordinates = each.variable.dimensions[each.axis]
+        if coordinates is None:
+            continue
+        other, theirs = seen.setdefault(name, (each, coordinates))
+        if theirs.digest != coordinates.digest:
+            raise SourceError(
+                f"{other.field} and {each.field} cannot be fields of the same rows: {name} has {theirs.summary} in "
+                f"{other.source.url}, and {coordinates.summary} in {each.source.url}. Align the files, or pair others."
+            )
+
+
+def _spelling(units: str) -> str:
+    """As in "m s**-1" and "m s-1"."""
+    return re.sub(r"[\s_*^.]", "", units.lower())
