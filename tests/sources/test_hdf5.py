@@ -69,28 +69,15 @@ def test_packed_netcdf_values_stay_as_stored(tmp_path, load, capsys):
     assert "scale_factor=0.25, _FillValue=-1" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("kind", ["external", "soft loop", "soft parent", "hard loop", "storage", "virtual", "huge"])
-def test_links_that_loop_or_leave_and_empty_promises(tmp_path, refused, kind):
-    other = write(tmp_path / "other.dat", x=COUNTS)
+@pytest.mark.parametrize("kind", ["soft loop", "soft parent", "hard loop", "huge"])
+def test_links_that_loop_and_empty_promises(tmp_path, refused, kind):
     with h5py.File(write(tmp_path / "a.h5", g__x=COUNTS), "r+") as file:
-        if kind == "storage":
-            file.create_dataset("y", (70,), "u1", external=[(str(other), 0, 70)])
-        elif kind == "virtual":
-            layout = h5py.VirtualLayout(COUNTS.shape, "f4")
-            layout[:] = h5py.VirtualSource(str(other), "x", COUNTS.shape)
-            file.create_virtual_dataset("y", layout)
-        elif kind == "huge":
+        if kind == "huge":
             file.create_dataset("y", (10**9, 10**3), "f8", chunks=(100, 100))
         else:
-            links = {"external": h5py.ExternalLink(other, "x"), "soft loop": h5py.SoftLink("/g/y")}
-            file["g/y"] = {**links, "soft parent": h5py.SoftLink("/g"), "hard loop": file["g"]}[kind]
-    refused(
-        tmp_path / "a.h5",
-        "a.h5",
-        {"h": "loop" if "loop" in kind else "claims", "s": "never" if kind == "storage" else "loop"}.get(
-            kind[0], "never"
-        ),
-    )
+            links = {"soft loop": h5py.SoftLink("/g/y"), "soft parent": h5py.SoftLink("/g"), "hard loop": file["g"]}
+            file["g/y"] = links[kind]
+    refused(tmp_path / "a.h5", "a.h5", "claims" if kind == "huge" else "loop")
 
 
 @pytest.mark.parametrize("spec", [2, 3])

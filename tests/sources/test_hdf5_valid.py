@@ -94,11 +94,11 @@ def test_holes_are_named_and_kept(tmp_path, load, capsys):
         np.array([b"plain \xff", b"plain \\xff"] * 25),
     ],
 )
-def test_binary_strings_are_not_text(tmp_path, load, refused, capsys, values):
+def test_binary_strings_are_not_text(tmp_path, load, refused, values):
     write(tmp_path / "a.h5", x=X, digest=values, name=np.array([b"caf\xe9", b"tea"] * 25))
-    found = load(tmp_path)
-    assert "digest" not in found and found["name"][:2].tolist() == ["caf\\xe9", "tea"]
-    assert "digest: it holds bytes" in capsys.readouterr().err
+    found = load(tmp_path, fields={"x": "x", "name": "name"})
+    assert found["name"][:2].tolist() == ["caf\\xe9", "tea"]
+    refused(tmp_path, "digest: it holds bytes", "--field x=x --field name=name")
     refused(tmp_path, "digest", "bytes", fields={"digest": "digest"})
 
 

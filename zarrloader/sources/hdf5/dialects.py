@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.hdf5 import h5ad, loom, mudata, pandas_store, plain, tenx
 from zarrloader.sources.hdf5.obstacles import Needed, Unfollowed
+from zarrloader.sources.hdf5.strings import BINARY
 from zarrloader.sources.hdf5.tree import Tree
 from zarrloader.sources.matlab import version73
 from zarrloader.sources.protocol import Contents, Part, Skipped, Variable
@@ -67,9 +68,12 @@ def _with_parts(variables: list[Variable], parts: Mapping[str, tuple[Part, ...]]
 
 
 def _is_needed(item: Skipped, variables: list[Variable]) -> bool:
-    """Whether a store without it would probably lack the inputs or the labels."""
+    """Whether a store without it would probably lack a field."""
     if isinstance(item.reason, Needed):
         return True
+    if item.reason == BINARY and item.shape:
+        largest = max((variable.data.shape for variable in variables), key=math.prod, default=())
+        return item.shape[:1] == largest[:1]  # one for each sample
     if not isinstance(item.reason, Unfollowed):
         return False
     only_columns_remain = all(math.prod(variable.data.shape[1:]) == 1 for variable in variables)

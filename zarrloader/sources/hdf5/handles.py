@@ -59,7 +59,11 @@ def typed_attributes(owner: Any, wanted: Collection[str]) -> dict[str, Any]:
     found = {}
     for name in names:
         key = name.decode("utf-8", "replace")
-        if key in wanted and (values := _attribute_values(owner, name)) is not None:
+        try:
+            values = _attribute_values(owner, name) if key in wanted else None
+        except (TypeError, OSError):  # NumPy has no type for it, so it is not the attribute that was meant
+            continue
+        if values is not None:
             is_single = values.size == 1 and not isinstance(values.flat[0], np.ndarray)
             found[key] = values.flat[0] if is_single else values
     return found

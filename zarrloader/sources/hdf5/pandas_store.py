@@ -17,7 +17,7 @@ from zarrloader.sources.hdf5.h5ad import categorical
 from zarrloader.sources.hdf5.literals import Opaque, read_literal
 from zarrloader.sources.hdf5.obstacles import Needed
 from zarrloader.sources.hdf5.tree import Tree
-from zarrloader.sources.protocol import MOST_DEPTH, MOST_HEADER_BYTES, Contents, Data, Skipped, Variable
+from zarrloader.sources.protocol import MOST_HEADER_BYTES, Contents, Data, Skipped, Variable
 
 #: More columns of one numeric type become one 2-D field, which loads much faster.
 _MOST_COLUMN_FIELDS = 100
@@ -33,11 +33,11 @@ class _Unread(Exception):
 
 
 def recognises(tree: Tree) -> bool:
-    return tree.attribute("/", "PYTABLES_FORMAT_VERSION") is not None and any(_keys(tree, ""))
+    return tree.attribute("/", "PYTABLES_FORMAT_VERSION") is not None and bool(_keys(tree))
 
 
 def read_header(tree: Tree) -> Contents:
-    keys = list(_keys(tree, ""))
+    keys = _keys(tree)
     found: list[Variable | Skipped] = []
     for key in keys:
         try:
@@ -52,13 +52,11 @@ def read_header(tree: Tree) -> Contents:
     return Contents.from_found("pandas", found)
 
 
-def _keys(tree: Tree, group: str) -> Iterator[str]:
-    for name in tree.names(group or "/") if group.count("/") < MOST_DEPTH else ():
-        path = posixpath.join(group, name)
-        if tree.attribute(path, "pandas_type"):
-            yield path
-        elif tree.is_group(path) and not isinstance(tree.get(group or "/").get(name, getlink=True), h5py.SoftLink):
-            yield from _keys(tree, path)
+def _keys(tree: Tree) -> list[str]:
+    """The groups that hold a frame or a series. Those inside another are its categories."""
+    groups = dict.fromkeys(posixpath.dirname(path) for path in tree.walk())
+    marked = [group for group in groups if group and tree.attribute(group, "pandas_type")]
+    return [group for group in marked if not (group.endswith("/meta") and group.rpartition("/meta/")[0] in marked)]
 
 
 def _skipped(name: str, unread: _Unread) -> Skipped:

@@ -83,7 +83,10 @@ def _with_size(skipped: Skipped, item: Any) -> Skipped:
         return skipped
     if item.id.get_type().get_class() != h5py.h5t.VLEN or skipped.reason.startswith("NumPy"):
         return skipped
-    return skipped._replace(shape=item.shape, nbytes=_estimated_bytes(first_rows(item), item.shape))
+    try:
+        return skipped._replace(shape=item.shape, nbytes=_estimated_bytes(first_rows(item), item.shape))
+    except (OSError, TypeError):  # it is skipped anyway, so what keeps it from being read does not matter
+        return skipped
 
 
 def _estimated_bytes(sample: Any, shape: tuple[int, ...]) -> int:
