@@ -235,3 +235,14 @@ def test_decoding_from_a_bucket(tmp_path, gcs, load, format):
     for path in paths:
         gcs.put(f"raw/{path.name}", path.read_bytes())
     same_bits(load("gs://bucket/raw", decode=True)["t2m"], joined(paths))
+
+
+def test_files_of_one_variable_each_are_paired_unasked(tmp_path, load):
+    values = np.random.default_rng(0).random((2, 10, 3, 4))
+    for year, days in ((2020, slice(0, 6)), (2021, slice(6, 10))):
+        coords = {"time": np.arange(10.0)[days], "lat": [1.0, 2, 3], "lon": [1.0, 2, 3, 4]}
+        for name, array in zip("uv", values):
+            xr.Dataset({name: (list(coords), array[days])}, coords).to_netcdf(tmp_path / f"{name}_day_{year}.nc")
+    found = load(tmp_path)
+    assert set(found) == {"u", "v", "time", "source_file", "source_row"} and found["time"].tolist() == list(range(10))
+    same_bits(found["u"], values[0]), same_bits(found["v"], values[1])

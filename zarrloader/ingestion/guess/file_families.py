@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -184,6 +185,8 @@ def _variables_say_pair(families: Sequence[list[SourceFile]]) -> Support | None:
 
 def _contents_differ(families: Sequence[list[SourceFile]]) -> Support | None:
     """Whether no two families could be joined end to end as they are."""
+    if _hold_other_quantities(families):
+        return Support.SURE
     kinds = [{_kind(file, with_lengths=True) for file in files} for files in families]
     if any(len(own) > 1 for own in kinds):  # where samples differ in shape anyway, only their axes and types tell
         kinds = [{_kind(file, with_lengths=False) for file in files} for files in families]
@@ -200,6 +203,17 @@ def _contents_differ(families: Sequence[list[SourceFile]]) -> Support | None:
     if len({array.shape for array in arrays}) > 1:
         return Support.LIKELY
     return Support.TIED if len({array.dtype.kind for array in arrays}) > 1 else None
+
+
+def _hold_other_quantities(families: Sequence[list[SourceFile]]) -> bool:
+    """Climate archives keep each variable in files of its own, which repeat the coordinates."""
+    largest = []
+    for files in families:
+        variables = files[0].contents.variables
+        if not any(variable.is_coordinate for variable in variables):
+            return False
+        largest.append(max(variables, key=lambda each: (not each.is_coordinate, math.prod(each.data.shape))).name)
+    return len(set(largest)) == len(families)
 
 
 def _kind(file: SourceFile, with_lengths: bool) -> Hashable:

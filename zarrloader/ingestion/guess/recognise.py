@@ -216,6 +216,9 @@ def _name_paired_fields(families: Families, keyed: KeyedVariables) -> list[dict[
     named = []
     for (word, files), patterns in zip(families.files.items(), keyed.fields):
         inside, own = patterns or _shared_variables(files), {}
+        if any(variable.is_coordinate for variable in files[0].contents.variables):
+            inside = {name: where for name, where in inside.items() if name not in taken}  # each file repeats them
+            word = ""
         for name, where in inside.items():
             if len(inside) == 1:
                 name = word or name
