@@ -10,6 +10,7 @@ import numpy as np
 from zarrloader.arrays import Array, distinct, spans
 from zarrloader.errors import ManifestError
 from zarrloader.manifest.conditions import matching
+from zarrloader.manifest.every_row import ALL, has_splits_from_file_names
 from zarrloader.manifest.labels import Labels, read_labels
 from zarrloader.manifest.model import MOST_SPLITS, Rule, parse_range
 from zarrloader.sampling.groups import draw_groups
@@ -83,6 +84,8 @@ class Assignment:
         pool = np.zeros(len(codes), bool)
         if rule.within in self._names:
             pool = codes == self._code(rule.within)
+        if rule.within == ALL and not pool.any() and has_splits_from_file_names(self._store):
+            pool = codes >= 0
         if strict and not pool.any():
             raise ManifestError(f"There is no split {rule.within!r}. {suggest(rule.within, self.splits())}")
         return pool

@@ -9,6 +9,7 @@ from typing import Any
 
 from zarrloader.errors import StoreError
 from zarrloader.manifest.draft import Draft, compute_splits
+from zarrloader.manifest.every_row import ALL
 from zarrloader.manifest.model import FORMAT, Document, Rule, seal
 from zarrloader.manifest.order import choose_order, spread
 from zarrloader.manifest.versions import Versions
@@ -64,7 +65,7 @@ def commit(store: Store, versions: Versions, name: str, make: Callable[[Document
 
 def commit_first(store: Store, versions: Versions, declared: str | None) -> None:
     """``default@1``: the splits that the sources declare in a field, or one split of everything."""
-    rule = Rule(by=declared, declared=True) if declared else Rule(to="all")
+    rule = Rule(by=declared, declared=True) if declared else Rule(to=ALL)
     draft = Draft([rule], choose_order(store), "ingest")
     versions.create(_build(store, versions, "default", None, draft))
 

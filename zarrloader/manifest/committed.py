@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import datetime
+from functools import cached_property
 from typing import Any
 
 from zarrloader.errors import ManifestError
+from zarrloader.manifest.every_row import ALL, has_splits_from_file_names
 from zarrloader.manifest.model import Document
 from zarrloader.manifest.versions import Versions, parse_ref
 from zarrloader.sampling.rowset import RowSet
@@ -60,19 +62,36 @@ class CommittedManifest:
         """When each version of this name was committed, oldest first."""
         return self.versions.list(self.name)[self.name]
 
+    def has_split(self, split: str) -> bool:
+        return split in self.split_rows or (split == ALL and self._all_means_every_split)
+
+    @cached_property
+    def _all_means_every_split(self) -> bool:
+        return has_splits_from_file_names(self.store)
+
     def require_split(self, split: str) -> None:
-        if split in self.split_rows:
+        if self.has_split(split):
             return
         message = f"{self.document.ref} has no split {split!r}. {suggest(split, self.split_rows)}"
-        if list(self.split_rows) == ["all"]:
+        if list(self.split_rows) == [ALL]:
             message += " Divide it with `zarrloader split`."
         raise ManifestError(message)
 
     def members(self, split: str) -> RowSet:
         self.require_split(split)
         if split not in self._members:
-            self._members[split] = self.versions.members(self.document, split)
+            if split in self.split_rows:
+                self._members[split] = self.versions.members(self.document, split)
+            else:
+                self._members[split] = RowSet.union(self.all_members().values())
         return self._members[split]
+
+    def count(self, split: str) -> int:
+        return self.split_rows[split] if split in self.split_rows else self.members(split).count
+
+    def digest(self, split: str) -> str:
+        """Of the split's rows."""
+        return self.document.splits[split].sha256 if split in self.split_rows else self.members(split).digest
 
     def all_members(self) -> dict[str, RowSet]:
         return {split: self.members(split) for split in self.split_rows}

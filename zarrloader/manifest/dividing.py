@@ -12,6 +12,7 @@ from zarrloader.errors import ManifestError, UsageError
 from zarrloader.manifest.commit import commit
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.draft import RECORDED_EPOCHS, Draft, describe
+from zarrloader.manifest.every_row import ALL, has_splits_from_file_names
 from zarrloader.manifest.model import Document, Rule
 from zarrloader.manifest.order import choose_order
 from zarrloader.manifest.parsing import condition_list, make_rule
@@ -109,7 +110,7 @@ def _rules(request: SplitRequest, method: dict[str, Any], parent: Document) -> d
     if request.folds is None:
         return {request.name: make_rule(**method, **details)}
     held_out = "test"
-    if request.within not in (None, "test") and "test" in parent.splits:
+    if request.within != "test" and "test" in parent.splits and not _divides_every_split(request, parent):
         held_out = "val"
         notice(f"{parent.ref} has a test split already, so each fold holds out val.")
     folds = whole_number(request.folds, "--folds", 2)
@@ -131,9 +132,9 @@ def _draft(store: Store, base: Document, name: str, rule: Rule | None, request: 
         draft = Draft.after(base, [], request.message or "change the order")
     else:
         draft = Draft.after(base, [rule], request.message or describe(rule))
+    if rule is not None and _divides_every_split(request, base) and not (request.replace or rule.by == "split"):
+        _protect_declared_splits(store, base, name, rule)
     if rule is not None and rule.places_all:
-        if not (request.replace or rule.by == "split"):
-            _protect_declared_splits(base, name)
         if not any(old.excludes for old in base.rules):
             draft = replace(draft, rules=[rule], written_for=None)  # nothing earlier can show through
         elif base.excluded_rows and name != base.name:
@@ -142,11 +143,18 @@ def _draft(store: Store, base: Document, name: str, rule: Rule | None, request: 
     return replace(draft, order=order, epochs=epochs)
 
 
-def _protect_declared_splits(base: Document, name: str) -> None:
-    if not any(rule.declared for rule in base.standing_rules):
+def _divides_every_split(request: SplitRequest, base: Document) -> bool:
+    return request.within is None or (request.within == ALL and ALL not in base.splits)
+
+
+def _protect_declared_splits(store: Store, base: Document, name: str, rule: Rule) -> None:
+    if not any(old.declared for old in base.standing_rules):
         return
+    only_warn = has_splits_from_file_names(store)
+    if rule.within and not only_warn:
+        return  # there is no such split, which applying the rule will say
     problem = f"The sources declared the splits {listing(base.splits)}, and this mixes their rows"
-    if name == base.name:
+    if name == base.name and not only_warn:
         raise ManifestError(f"{problem}. Divide one of them with --within, or redraw them all with --replace.")
     notice(f"{problem} in {name}. Use --within to divide only one of them.")
 

@@ -25,7 +25,7 @@ class SplitView:
         manifest.require_split(name)
         self._manifest = manifest
         self.name = name
-        self.rows = manifest.split_rows[name]
+        self.rows = manifest.count(name)
         self.store = manifest.store
         self.order = manifest.document.order
         self.data_id = manifest.document.data.id
@@ -50,7 +50,7 @@ class SplitView:
     def identity(self) -> str:
         """Equal for two views that give the same rows in the same order, given the same seed."""
         order = self.order.plain() | {"seed": 0}
-        return derive(self._manifest.document.splits[self.name].sha256, self.name, *order.values())
+        return derive(self._manifest.digest(self.name), self.name, *order.values())
 
     def likely_label(self) -> str | None:
         return label_of(self.store, self._manifest.document)
@@ -67,7 +67,7 @@ class SplitView:
         if int(number) == self.version or int(number) not in manifest.commit_times():
             return None
         other = manifest.at_version(int(number))
-        return SplitView(other, self.name) if self.name in other.split_rows else None
+        return SplitView(other, self.name) if other.has_split(self.name) else None
 
     def shuffled(self, epoch: int, seed: int | None = None) -> Spread:
         """An epoch's order, checked against the manifest's record where it has one."""

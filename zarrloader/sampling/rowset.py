@@ -47,6 +47,14 @@ class RowSet:
                 bits[last_byte] |= before_stop
         return cls(bits)
 
+    @classmethod
+    def union(cls, sets: Iterable[RowSet]) -> RowSet:
+        parts = [each.bits for each in sets]
+        bits = np.zeros(max(map(len, parts), default=0), np.uint8)
+        for part in parts:
+            bits[: len(part)] |= part
+        return cls(bits)
+
     @cached_property
     def count(self) -> int:
         return int(np.bitwise_count(self.bits).sum(dtype=np.int64))
