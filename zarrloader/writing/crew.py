@@ -14,6 +14,9 @@ from zarrloader.writing.executors import Executor, Executors
 from zarrloader.writing.geometry import Geometry
 from zarrloader.writing.stream import Workload
 
+#: What a worker process takes to start and import this package, during which a thread would be working.
+PROCESS_START_SECONDS = 0.8
+
 
 def lives_in_this_process(storage: Storage) -> bool:
     return storage.url.startswith("memory://")
@@ -21,7 +24,8 @@ def lives_in_this_process(storage: Storage) -> bool:
 
 @dataclass(frozen=True)
 class Crew:
-    executor: Executor
+    executors: Executors
+    budget: Budget
     repository: Storage
     #: The memory for one task, and its folder for temporary files.
     task_bytes: int
@@ -37,14 +41,19 @@ class Crew:
         budget = Budget(geometry.settings.memory, geometry.settings.workers, workload, processes=True)
         # Threads are quicker to start, so processes are used only where they help.
         possible = executors.on_this_machine and not lives_in_this_process(repository)
-        if not (possible and workload.needs_processes and budget.workers > 1):
+        if not (possible and workload.locked_seconds >= PROCESS_START_SECONDS and budget.workers > 1):
             budget = replace(budget, processes=False)
         task_bytes = budget.task_bytes()
         scratch = repository.child(STAGING).scratch() if executors.on_this_machine else None
-        return cls(executors.lend(budget.workers, budget.processes), repository, task_bytes, scratch)
+        return cls(executors, budget, repository, task_bytes, scratch)
 
-    def run(self, label: str, tasks: Sequence[Callable[[], None]], pieces: Sequence[str]) -> None:
-        """Run the tasks that write some pieces, under a progress bar."""
+    def run(
+        self, label: str, tasks: Sequence[Callable[[], None]], pieces: Sequence[str], shares: Sequence[float] = ()
+    ) -> None:
+        """Run the tasks that write some pieces, under a progress bar.
+
+        ``shares`` has each task's share of the stream's rows, if they read the stream.
+        """
         if not tasks:
             return
         with progress(label, len(pieces)) as show:
@@ -55,4 +64,19 @@ class Crew:
                     done = len(self.repository.list(PIECES).keys() & set(pieces))
                 show(done)
 
-            self.executor.run(tasks, on_progress)
+            self._executor(shares).run(tasks, on_progress)
+
+    def _executor(self, shares: Sequence[float]) -> Executor:
+        workers = self.budget.workers
+        if not self.budget.processes:
+            return self.executors.lend(workers, processes=False)
+        if self.executors.has_processes or self._seconds_saved(shares) > PROCESS_START_SECONDS:
+            return self.executors.lend(workers, processes=True)
+        # Several threads that read this stream would only take turns.
+        return self.executors.lend(1 if shares else workers, processes=False)
+
+    def _seconds_saved(self, shares: Sequence[float]) -> float:
+        """By running tasks side by side. However much work one task is, nobody can share it."""
+        in_turn = sum(shares)
+        side_by_side = max(in_turn / self.budget.workers, max(shares, default=0))
+        return (in_turn - side_by_side) * self.budget.workload.locked_seconds

@@ -53,6 +53,10 @@ class Processes(Executor):
         self.count = count
         self._pool: Any = None
 
+    @property
+    def started(self) -> bool:
+        return self._pool is not None
+
     def run(self, tasks: Sequence[Callable[[], T]], on_progress: OnProgress) -> list[T]:
         from loky import ProcessPoolExecutor
 
@@ -106,6 +110,11 @@ class Executors:
     @property
     def on_this_machine(self) -> bool:
         return self._scheduler is None
+
+    @property
+    def has_processes(self) -> bool:
+        """Whether an earlier stage has started some, so that nobody need wait for them."""
+        return self._processes is not None and self._processes.started
 
     def lend(self, workers: int, processes: bool) -> Executor:
         if not self.on_this_machine:

@@ -92,9 +92,14 @@ class SeekableWrite:
         if left := [unit for unit in units if unit.key not in receipts]:
             work = self._shuffled(left) if self._settings.shuffle else self._in_order(left)
             tasks = [RowTask(self._writer, portion, group) for portion, group in work]
-            self._crew.run("Writing", tasks, [unit.key for unit in left])
+            shares = [] if self._settings.shuffle else [self._share(task.units) for task in tasks]
+            self._crew.run("Writing", tasks, [unit.key for unit in left], shares)
             receipts |= self._destination.required_receipts(self._expected(left))
         return FirstPass(self._stop, {unit.key: receipts[unit.key] for unit in units}, self._fingerprint)
+
+    def _share(self, units: list[Unit]) -> float:
+        """Of the stream's rows."""
+        return sum(unit.stop - unit.start for unit in units) / self._stream.rows
 
     def _fingerprint_of(self, start: int, stop: int) -> str:
         return derive(self._setup, start, stop, self._stream.fingerprint(start - self._start, stop - self._start))
@@ -146,5 +151,5 @@ class SeekableWrite:
             ScatterTask(repository, self._writer.fields, shuffle, portion, group)
             for portion, group in self._in_order(left)
         ]
-        self._crew.run("Shuffling", tasks, [unit.key for unit in left])
+        self._crew.run("Shuffling", tasks, [unit.key for unit in left], [self._share(task.units) for task in tasks])
         return [unit.key for unit in units]

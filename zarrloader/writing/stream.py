@@ -50,8 +50,8 @@ class Workload:
     row_bytes: float = 0
     #: How many files' headers stay in memory.
     files: int = 0
-    #: Whether threads would take turns at a lock, so that only processes work side by side.
-    needs_processes: bool = False
+    #: An estimate of the reading for which threads would take turns at a lock, so that only processes can share it.
+    locked_seconds: float = 0
 
 
 class Portion(Protocol):

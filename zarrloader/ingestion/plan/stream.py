@@ -9,13 +9,13 @@ from dataclasses import replace
 import numpy as np
 
 from zarrloader.arrays import offsets_of
-from zarrloader.ingestion.discover.headers import many_local_files
+from zarrloader.ingestion.discover import headers
 from zarrloader.ingestion.plan.plan import Plan
 from zarrloader.ingestion.plan.portion import SourcePortion, Wanted
 from zarrloader.ingestion.plan.segments import Segment
 from zarrloader.sampling.keys import derive
 from zarrloader.sources.protocol import Access
-from zarrloader.writing.crew import lives_in_this_process
+from zarrloader.writing.crew import PROCESS_START_SECONDS, lives_in_this_process
 from zarrloader.writing.stream import SeekableStream, Slab, StoredField, Workload, join_slabs
 
 _SAMPLING_MEMORY = 64 << 20
@@ -25,8 +25,8 @@ _MOST_SAMPLED_FILES = 32
 _CHEAP_FILE_BYTES = 32 << 20
 #: Estimates for the workers look at no more than this many segments.
 _SEGMENTS_FOR_ROW_SIZE, _SEGMENTS_FOR_LOCKS = 100, 2000
-#: Reading this much under h5py's lock takes longer than worker processes take to start.
-_MUCH_UNDER_A_LOCK = 512 << 20
+#: Decoded bytes that one core reads through h5py in a second, as measured on a gzipped loom.
+_LOCKED_BYTES_A_SECOND = 600 << 20
 #: A column whose rows are less than this share of the largest one's costs little to decode again.
 _NEGLIGIBLE_SHARE = 1 / 64
 
@@ -48,15 +48,21 @@ class PlannedRows(SeekableStream):
     def workload(self) -> Workload:
         storage = self._plan.sources[0].storage
         row_bytes = max(_row_bytes(segment) for segment in self._segments[:_SEGMENTS_FOR_ROW_SIZE])
-        under_a_lock = sum(
+        locked_seconds = 0 if lives_in_this_process(storage) else self._locked_seconds(storage.remote)
+        return Workload(storage.remote, row_bytes, len(self._plan.sources), locked_seconds)
+
+    def _locked_seconds(self, remote: bool) -> float:
+        """Under h5py's lock, and under the interpreter's for the work that each local file takes."""
+        first = self._segments[:_SEGMENTS_FOR_LOCKS]
+        locked_bytes = sum(
             extract.row_bytes() * segment.rows
-            for segment in self._segments[:_SEGMENTS_FOR_LOCKS]
+            for segment in first
             for extract in segment.extracts.values()
             if extract.data.serial
         )
-        python_bound = under_a_lock > _MUCH_UNDER_A_LOCK or many_local_files(storage, len(self._segments))
-        needs_processes = python_bound and not lives_in_this_process(storage)
-        return Workload(storage.remote, row_bytes, len(self._plan.sources), needs_processes)
+        for_bytes = locked_bytes / _LOCKED_BYTES_A_SECOND * len(self._segments) / len(first)
+        for_files = 0 if remote else len(self._segments) / headers.MANY_FILES * PROCESS_START_SECONDS
+        return for_bytes + for_files
 
     @property
     def shuffle_barriers(self) -> list[int]:
