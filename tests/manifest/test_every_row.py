@@ -5,7 +5,6 @@ import pytest
 
 import zarrloader as zl
 from tests.support import rows_of
-from zarrloader.ingestion.recipe import Recipe
 
 X = np.arange(240, dtype="f4").reshape(60, 4)
 PARTS = {"test": X[:20], "train": X[20:]}
@@ -20,11 +19,11 @@ def from_folders(folder):
 
 
 @pytest.fixture
-def named(tmp_path, monkeypatch):
-    to_record = Recipe.to_record
-    with monkeypatch.context() as patch:
-        patch.setattr(Recipe, "to_record", lambda recipe: to_record(recipe) | {"fields": {"x": "{split}.npz::x"}})
-        return from_folders(tmp_path)
+def named(tmp_path):
+    (tmp_path / "raw").mkdir()
+    for split, x in PARTS.items():
+        np.savez(tmp_path / "raw" / f"{split}.npz", x=x)
+    return zl.ingest(tmp_path / "raw", tmp_path / "repo")
 
 
 @pytest.fixture

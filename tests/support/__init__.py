@@ -1,5 +1,7 @@
 """Helpers that many tests share."""
 
+import re
+import shlex
 import subprocess
 import sys
 import threading
@@ -75,3 +77,9 @@ def flip(path, offset, bit=1):
     data = bytearray(path.read_bytes())
     data[offset] ^= bit
     path.write_bytes(data)
+
+
+def run_printed(text, containing):
+    """Run the one ``zarrloader ingest`` command in a message that has these words."""
+    (line,) = [line for line in re.findall(r"zarrloader ingest .*", str(text)) if containing in line]
+    return run("-m", *shlex.split(line))

@@ -13,6 +13,7 @@ from zarrloader.ingestion.new_sources import narrow_to_new
 from zarrloader.ingestion.prepare import Prepared, prepare, skip_or_raise
 from zarrloader.ingestion.record import record_sources
 from zarrloader.ingestion.request import IngestRequest
+from zarrloader.ingestion.stored_labels import require_stored_labels
 from zarrloader.sampling.keys import derive
 from zarrloader.storage import Storage, open_storage
 from zarrloader.store.transaction import Mode, Transaction
@@ -32,12 +33,14 @@ def run_ingest(request: IngestRequest) -> Storage:
         _finish_earlier_work(transaction)
         return storage
 
-    base = transaction.base
+    base, given, has_table = transaction.base, found, request.recipe.labels is not None
     if base is not None:
         found, request = narrow_to_new(found, request, base)
     with Executors(request.scheduler) as executors:
         inventory = without_parts(read_headers(found, request, executors), request, base)
         if base is not None and all(file.source.url in inventory.held for file in inventory.files):
+            if has_table:
+                require_stored_labels(given, request, base)
             for line in (*inventory.notices, "There is nothing new to append."):
                 notice(line)
             _finish_earlier_work(transaction)

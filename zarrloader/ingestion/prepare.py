@@ -9,6 +9,8 @@ from zarrloader.ingestion.conventions import Conventions
 from zarrloader.ingestion.discover.inventory import Inventory
 from zarrloader.ingestion.guess.guesser import guess_reading
 from zarrloader.ingestion.guess.hints import hints
+from zarrloader.ingestion.guess.table_key import tag_hints
+from zarrloader.ingestion.plan.features import FeaturesDiffer
 from zarrloader.ingestion.plan.plan import Plan
 from zarrloader.ingestion.plan.planner import make_plan
 from zarrloader.ingestion.plan.stream import PlannedRows
@@ -35,6 +37,8 @@ def prepare(inventory: Inventory, request: IngestRequest, base: Store | None) ->
             return _prepare(inventory, request, base)
         except DamagedSource as error:
             inventory = skip_or_raise(inventory, error, request)
+        except FeaturesDiffer as error:
+            raise _with_commands(error, request) from None
     causes = listing((f"{url}: {cause}" for url, cause in inventory.damaged.items()), 3)
     raise SourceError(f"None of the sources can be read. {causes}.")
 
@@ -48,7 +52,17 @@ def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -
     stream = PlannedRows(plan)
     geometry = choose_geometry(plan.specs, stream, request.settings, base)
     advice = hints(plan, geometry) if base is None and not request.recipe.fields else []
+    if base is None:
+        advice += tag_hints(reading.labels, plan, request)
     return Prepared(inventory, plan, stream, geometry, (*plan.notices, *advice))
+
+
+def _with_commands(error: FeaturesDiffer, request: IngestRequest) -> SourceError:
+    lines = [str(error)]
+    if request.sources:  # a comparison with the store has none, and nothing to paste
+        for choice, meaning in error.choices.items():
+            lines += [f"  for {meaning}:", f"    {request.with_recipe(features=choice).command()}"]
+    return SourceError("\n".join(lines))
 
 
 def skip_or_raise(inventory: Inventory, error: DamagedSource, request: IngestRequest) -> Inventory:

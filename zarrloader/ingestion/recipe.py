@@ -21,6 +21,8 @@ MAIN = ""
 Axis = int | None
 AxisOption = int | str | None | Mapping[str, int | str | None]
 TEXT_TYPES = ("category", "text")
+#: The type of a table's column that lists several tags in a cell.
+MULTIHOT = "multihot"
 #: The format requires these keys. Others are left out where they have their default.
 _ALWAYS_RECORDED = ("fields", "axes", "dtypes", "path_fields", "labels")
 
@@ -113,7 +115,7 @@ def parse_recipe(
         dtypes={name: _parse_dtype(name, value) for name, value in (dtype or {}).items()},
         path_fields=None if path_fields is None else _parse_levels(path_fields),
         labels=None if labels is None else os.fspath(labels),
-        encoding=encoding,
+        encoding=None if encoding is None else _parse_encoding(encoding),
         decode=bool(decode),
         features=features,
         raw=raw,
@@ -132,13 +134,21 @@ def _parse_levels(path_fields: str | Iterable[str]) -> tuple[str, ...]:
     return tuple(level for level in levels if level not in ("", "none"))
 
 
+def _parse_encoding(name: str) -> str:
+    try:
+        "a".encode(name)  # also refuses codecs that are not for text, such as zip
+    except (LookupError, TypeError, ValueError):
+        raise UsageError(f"--encoding {name} is not known. Use a name such as utf-8, gbk or cp1251.") from None
+    return name
+
+
 def _parse_dtype(name: str, value: Any) -> str:
-    if isinstance(value, str) and value in TEXT_TYPES:
+    if isinstance(value, str) and value in (*TEXT_TYPES, MULTIHOT):
         return value
     try:
         dtype = np.dtype(value)
     except (TypeError, ValueError, SyntaxError):
         dtype = None
     if dtype is None or dtype.kind not in "biufc" or unusable(dtype):
-        raise UsageError(f"--dtype {name}={value}: use a number type such as float32 or int64, or category or text.")
+        raise UsageError(f"--dtype {name}={value}: use a number type such as float32, or category, text or multihot.")
     return dtype.name

@@ -14,6 +14,7 @@ from zarrloader.ingestion.guess.grain import Holds, has_picture_and_mask, has_sc
 from zarrloader.ingestion.guess.main_axis import OneSampleEach, SizedCohort, guess_main_axes
 from zarrloader.ingestion.guess.split_variables import find_split_variables, make_groups
 from zarrloader.ingestion.guess.table_key import join_table
+from zarrloader.ingestion.labels.keys import key_by_file
 from zarrloader.ingestion.labels.matching import FileMatcher
 from zarrloader.ingestion.labels.table import read_table
 from zarrloader.ingestion.plan.groups import Group
@@ -43,10 +44,10 @@ def complete(inventory: Inventory, request: IngestRequest, base: Store | None, t
     folders = read_folders([file.source for file in files], recipe, inventory.anchors)
     one_each = OneSampleEach.CLASS_FOLDERS if LABEL in folders.values else None
 
-    table = read_table(recipe.labels, request.storage_options) if recipe.labels else None
+    table = read_table(recipe.labels, request.storage_options, recipe.encoding) if recipe.labels else None
     if table:
         matcher = FileMatcher([file.source.name for file in files])
-        by_file = table.keyed_by(matcher)
+        by_file = key_by_file(table, matcher)
         if one_each is None and by_file and not by_file.repeats and len(files) > 1:
             one_each = OneSampleEach.LABEL_TABLE
 

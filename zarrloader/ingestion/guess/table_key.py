@@ -1,56 +1,85 @@
-"""Whether a label table names the files, or the samples by one of their fields."""
+"""Join a label table to the files that are being read, or to their samples."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+
 from zarrloader.arrays import TEXT
-from zarrloader.errors import SourceError
-from zarrloader.ingestion.labels.join import JoinedLabels, join_labels
-from zarrloader.ingestion.labels.matching import FileMatcher, IdentifierMatcher
+from zarrloader.ingestion.labels.join import JoinedLabels
+from zarrloader.ingestion.labels.keys import KeyField, Samples, join_by_name
+from zarrloader.ingestion.labels.matching import FileMatcher
 from zarrloader.ingestion.labels.table import KeyedTable, Table
+from zarrloader.ingestion.labels.tags import example_of_tags
 from zarrloader.ingestion.plan.naming import Namer
-from zarrloader.ingestion.plan.plan import PlannedField
+from zarrloader.ingestion.plan.plan import Origin, Plan, PlannedField
 from zarrloader.ingestion.plan.portion import SourcePortion, Wanted
-from zarrloader.ingestion.plan.reading import Reading
+from zarrloader.ingestion.plan.reading import SPLIT, Reading
 from zarrloader.ingestion.plan.variables import PlannedVariables, plan_variables
+from zarrloader.ingestion.recipe import MULTIHOT
+from zarrloader.ingestion.request import IngestRequest
 from zarrloader.store.store import Store
 from zarrloader.writing.geometry import laid_out
 from zarrloader.writing.specs import TextAs
 
 _READING_MEMORY = 256 << 20
+#: In such a column, 1,2 is likelier two tags than a decimal.
+_NAMED_LIKE_TAGS = re.compile(r".*(tags?|labels?|class(es)?|categories)", re.IGNORECASE)
 
 
 def join_table(
     table: Table, files: FileMatcher, by_file: KeyedTable | None, reading: Reading, base: Store | None
 ) -> JoinedLabels:
     """``by_file`` is the table as it names the files, if it does at all."""
-    usable_by_file = by_file is not None and not by_file.repeats
-    share_of_files = by_file.matched / len(files.items) if by_file and usable_by_file else 0
-    if share_of_files < 1:
-        namer = Namer()
-        for level in reading.folders:  # as the planner will, so that the key has its final name
-            namer.claim(level)
-        variables = plan_variables(reading, namer, base)
-        if joined := _join_by_identifier(table, variables, share_to_beat=share_of_files):
-            return joined
-    if by_file is None:
-        raise SourceError(
-            f"No column of {table.origin} names the files (such as {files.items[0]}) or their samples' identifiers. "
-            "Tables are joined by name, never by row order: add such a column, beside at least one of labels."
-        )
-    return join_labels(by_file, files, key_field=None)
+    has_tags = MULTIHOT in reading.recipe.dtypes.values()
+    labels = join_by_name(table, files, by_file, partial(_samples, files, reading, base), has_tags)
+    # An append may have its encoding from an earlier table, which the user should hear of.
+    if table.encoding_notice and (reading.recipe.encoding is None or base is not None):
+        return replace(labels, notices=(table.encoding_notice, *labels.notices))
+    return labels
 
 
-def _join_by_identifier(table: Table, variables: PlannedVariables, share_to_beat: float) -> JoinedLabels | None:
-    keys = [planned for planned in variables.fields if not planned.spec.shape and planned.spec.dtype.kind in "Oiu"]
-    for key in sorted(keys, key=_likeliest_first):
-        identifiers = _read_as_text(key, variables)
-        if not _is_declared_identifier(key) and len(set(identifiers)) < len(identifiers):
+def tag_hints(labels: JoinedLabels | None, plan: Plan, request: IngestRequest) -> Iterator[str]:
+    """For a new store: the command for each column that seems to list several tags."""
+    for planned in plan.fields:
+        if labels is None or planned.origin is not Origin.TABLE or planned.name in (SPLIT, *request.recipe.dtypes):
             continue
-        matcher = IdentifierMatcher(identifiers)
-        keyed = table.keyed_by(matcher)
-        if keyed and keyed.matched / len(identifiers) > share_to_beat:
-            return join_labels(keyed, matcher, key.name)
-    return None
+        cells = labels.columns[planned.variable]
+        if planned.spec.dtype == TEXT:
+            example = example_of_tags(cells)
+        else:
+            example = next((cell for cell in cells if "," in cell and _NAMED_LIKE_TAGS.fullmatch(planned.name)), None)
+        if example:
+            as_tags = request.with_recipe(dtypes={**request.recipe.dtypes, planned.name: MULTIHOT})
+            yield (
+                f"{planned.name} seems to list several tags, as in {example!r}, but each cell is taken as one value. "
+                f"For a column of 0 and 1 for each tag:\n  {as_tags.command_to_redo()}"
+            )
+
+
+def _samples(files: FileMatcher, reading: Reading, base: Store | None) -> Samples:
+    placeholders = reading.groups[0][0].placeholders or {}
+    namer = Namer()
+    for name in (*placeholders, *reading.folders):  # as the planner will, so that the key has its final name
+        namer.claim(name)
+    variables = plan_variables(reading, namer, base)
+    keys = [planned for planned in variables.fields if not planned.spec.shape and planned.spec.dtype.kind in "Oiu"]
+    fields = [KeyField(name, cache(partial(_placeholder_values, name, reading))) for name in placeholders]
+    fields += [
+        KeyField(key.name, cache(partial(_read_as_text, key, variables)), _is_declared_identifier(key))
+        for key in sorted(keys, key=_likeliest_first)
+    ]
+    numbers = {name: number for number, name in enumerate(files.items)}
+    file_of_group = [numbers[group.source.name] for group, _ in reading.groups]
+    return Samples(np.repeat(file_of_group, [cohort.rows for _, cohort in reading.groups]), fields)
+
+
+def _placeholder_values(name: str, reading: Reading) -> list[str | None]:
+    return [(group.placeholders or {})[name] for group, cohort in reading.groups for _ in range(cohort.rows)]
 
 
 def _is_declared_identifier(planned: PlannedField) -> bool:

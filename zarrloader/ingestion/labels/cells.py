@@ -74,5 +74,6 @@ def _are_numbers(values: list[str], origin: str) -> bool:
 def _unclear_numbers(origin: str, cause: str) -> SourceError:
     return SourceError(
         f"{origin}: {cause}. Save the numbers without thousands separators and with a decimal point, "
-        "leave missing ones empty, or keep the column as text with --dtype NAME=category."
+        "leave missing ones empty, or keep the column as text with --dtype NAME=category. "
+        "If its cells list several tags, pass --dtype NAME=multihot."
     )

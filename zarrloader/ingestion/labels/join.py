@@ -6,55 +6,64 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from zarrloader.errors import SourceError
+from zarrloader.ingestion.labels.grid import Line
 from zarrloader.ingestion.labels.header import column_names
-from zarrloader.ingestion.labels.matching import Matcher
-from zarrloader.ingestion.labels.table import KeyedTable, Line
+from zarrloader.ingestion.labels.matching import AnyExtensionMatcher
+from zarrloader.ingestion.labels.table import KeyedTable
 from zarrloader.text import listing, plural
-
-_NO_LINE = Line(0, [])
 
 
 @dataclass(frozen=True)
 class JoinedLabels:
     origin: str
-    #: The field whose values the table names, so that there is a cell for each row; None for a cell for each file.
+    #: The fields whose values the table names, so that there is a cell for each row; None for a cell for each file.
     key_field: str | None
     columns: Mapping[str, list[str]]
     notices: tuple[str, ...]
+    #: For each column that has empty cells, what to say unless they mean no tags.
+    gaps: Mapping[str, str]
 
 
-def join_labels(table: KeyedTable, matcher: Matcher, key_field: str | None) -> JoinedLabels:
-    items, noun = matcher.items, matcher.noun
-    found = _match_lines(table, matcher)
+def join_labels(table: KeyedTable, key_field: str | None, has_tags: bool) -> JoinedLabels:
+    """With ``has_tags``, a line may be empty but for its key."""
+    origin, items, noun = table.grid.origin, table.matcher.items, table.matcher.noun
+    found = _match_lines(table)
     names = column_names(table, list(found.values()))
-    lines = [found.get(number, _NO_LINE) for number in range(len(items))]
-    if missing := [item for item, line in zip(items, lines) if not any(map(line.cell, names))]:
+    labelled = {item for item, line in found.items() if (has_tags and names) or any(map(line.cell, names))}
+    if missing := [name for item, name in enumerate(items) if item not in labelled]:
+        only_empty = len(found) == len(items) and names
+        or_tags = " If an empty cell means no tags, pass --dtype COLUMN=multihot." if only_empty else ""
         raise SourceError(
-            f"{table.origin} has no label for {plural(len(missing), noun)}: {listing(missing, 5)}. "
-            f"Add the missing rows, or leave those {noun}s out."
+            f"{origin} has no label for {plural(len(missing), noun)}: {listing(missing, 5)}. "
+            f"Add the missing rows, or leave those {noun}s out.{or_tags}"
         )
+    gaps = {}
+    for column, name in names.items():
+        if empty := [items[item] for item in range(len(items)) if not found[item].cell(column)]:
+            gaps[name] = f"{origin} has no {name} for {listing(empty, 3)}; that is kept as missing."
+    lines = [found[item] for item in table.matcher.item_of_each()]
     columns = {name: [line.cell(column) for line in lines] for column, name in names.items()}
     notices = []
-    for name, cells in columns.items():
-        if empty := [item for item, cell in zip(items, cells) if not cell]:
-            notices.append(f"{table.origin} has no {name} for {listing(empty, 3)}; that is kept as missing.")
-    return JoinedLabels(table.origin, key_field, columns, tuple(notices))
+    if isinstance(table.matcher, AnyExtensionMatcher):
+        notices.append(f"Extensions in {origin} are ignored, so that {table.key(found[0])[0]} names {items[0]}.")
+    return JoinedLabels(origin, key_field, columns, tuple(notices), gaps)
 
 
-def _match_lines(table: KeyedTable, matcher: Matcher) -> dict[int, Line]:
+def _match_lines(table: KeyedTable) -> dict[int, Line]:
     """The line of each item that the table names."""
+    origin, matcher = table.grid.origin, table.matcher
     found: dict[int, Line] = {}
-    for line in table.lines:
-        key = line.cell(table.key_column)
-        numbers = list(dict.fromkeys(matcher.match(key))) if key else []
+    for line in table.grid.lines:
+        key = table.key(line)
+        numbers = list(dict.fromkeys(matcher.match(*key))) if all(key) else []
         if len(numbers) > 1:
             named = listing((matcher.items[number] for number in numbers), 3)
             raise SourceError(
-                f"{table.origin}, line {line.number}: {key!r} names several {matcher.noun}s: {named}. "
-                "Make the names unique, for files by adding their folders."
+                f"{origin}, line {line.place}: {key[0]!r} names several {matcher.noun}s: {named}. "
+                "Make the names unique, or add a column with their folders or files."
             )
         if numbers and (earlier := found.setdefault(numbers[0], line)) is not line:
             raise SourceError(
-                f"{table.origin}: {key!r} is repeated, on lines {earlier.number} and {line.number}. Remove one."
+                f"{origin}: {' + '.join(key)!r} is repeated, on lines {earlier.place} and {line.place}. Remove one."
             )
     return found

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from zarrloader.ingestion.labels.cells import clean
 from zarrloader.sources.registry import extensions
+
+#: It begins with a letter, so that the name 1.5 has none, and it may be compressed, as in .nii.gz.
+_ANY_EXTENSION = re.compile(r"(?<=[^/])\.[a-z][a-z0-9]{0,4}(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
 
 
 class Matcher(ABC):
@@ -17,8 +21,20 @@ class Matcher(ABC):
     noun: str
 
     @abstractmethod
-    def match(self, key: str) -> list[int]:
-        """The numbers of the items that a cell names."""
+    def match(self, *key: str) -> list[int]:
+        """The numbers of the items that a line's key cells name."""
+
+    def named_by(self, keys: set[str]) -> set[int]:
+        """The items that a column's cells name."""
+        return {item for key in keys if key for item in self.match(key)}
+
+    def item_of_each(self) -> Sequence[int]:
+        """For each file or sample. Most matchers' items are those themselves."""
+        return range(len(self.items))
+
+    def from_strict_to_loose(self) -> Iterator[Matcher]:
+        """This matcher, and those to try where it leaves items unnamed."""
+        yield self
 
 
 class IdentifierMatcher(Matcher):
@@ -28,10 +44,14 @@ class IdentifierMatcher(Matcher):
         self.items = identifiers
         self._places: dict[str, list[int]] = defaultdict(list)
         for number, identifier in enumerate(identifiers):
-            self._places[clean(identifier or "")].append(number)
+            if name := clean(identifier or ""):
+                self._places[name].append(number)
 
-    def match(self, key: str) -> list[int]:
-        return self._places.get(key, []) if key else []
+    def match(self, *key: str) -> list[int]:
+        return self._places.get(key[0], [])
+
+    def named_by(self, keys: set[str]) -> set[int]:
+        return {item for key in self._places.keys() & keys for item in self._places[key]}
 
 
 class FileMatcher(Matcher):
@@ -52,14 +72,30 @@ class FileMatcher(Matcher):
                     self._endings[form].append(number)
                     self._folded[_folded(form)].append(number)
 
-    def match(self, key: str) -> list[int]:
-        key = key.replace("\\", "/").removeprefix("./")
-        if found := self._whole.get(key) or self._endings.get(key) or self._folded.get(key.lower()):
+    def match(self, *key: str) -> list[int]:
+        path = key[0].replace("\\", "/").removeprefix("./")
+        if found := self._whole.get(path) or self._endings.get(path) or self._folded.get(path.lower()):
             return found
-        for ending in _endings(key)[1:]:
+        for ending in _endings(path)[1:]:
             if ending in self._whole:
                 return self._whole[ending]
-        return self._endings.get(without_extension(key), [])
+        return self._endings.get(without_extension(path), [])
+
+    def from_strict_to_loose(self) -> Iterator[Matcher]:
+        yield self
+        yield AnyExtensionMatcher(self)
+
+
+class AnyExtensionMatcher(Matcher):
+    """Also takes cat.jpg for cat.npy, since tables often name the files that the arrays were made from."""
+
+    noun = "file"
+
+    def __init__(self, files: FileMatcher) -> None:
+        self.items, self._files = files.items, files
+
+    def match(self, *key: str) -> list[int]:
+        return self._files.match(*key) or self._files.match(without_any_extension(key[0]))
 
 
 def without_extension(name: str) -> str:
@@ -68,8 +104,15 @@ def without_extension(name: str) -> str:
     return stem if extension.lower() in extensions() else name
 
 
+def without_any_extension(name: str) -> str:
+    return _ANY_EXTENSION.sub("", name)
+
+
 def _forms(name: str) -> set[str]:
-    return {name, posixpath.splitext(name)[0]}
+    forms = {name, posixpath.splitext(name)[0]}
+    if name.endswith(".gz"):
+        forms.add(without_any_extension(name))
+    return forms
 
 
 def _endings(path: str) -> list[str]:

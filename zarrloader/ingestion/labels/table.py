@@ -1,107 +1,147 @@
-"""A table's text, and the column of it that names what it labels."""
+"""A label table, and the columns of it that name what it labels."""
 
 from __future__ import annotations
 
-import csv
-import io
-from collections.abc import Iterator, Mapping
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.names import parent_storage
-from zarrloader.ingestion.labels.cells import clean
+from zarrloader.ingestion.labels import workbook
+from zarrloader.ingestion.labels.grid import Grid, Line
 from zarrloader.ingestion.labels.matching import Matcher
-
-_DELIMITERS = ",;\t|"
-_WORKBOOK_MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
-
-
-class Line(NamedTuple):
-    number: int
-    cells: list[str]
-
-    def cell(self, column: int) -> str:
-        return self.cells[column] if column < len(self.cells) else ""
+from zarrloader.ingestion.labels.text import decode, delimited_grids, spaced_grids
 
 
 @dataclass(frozen=True)
 class KeyedTable:
-    """A table's lines that are not blank, and which of its columns holds names."""
+    """A table's cells, which of its columns hold names, and what those name."""
 
-    origin: str
-    delimiter: str
-    lines: list[Line]
-    key_column: int
-    #: How many items that column names.
+    grid: Grid
+    key_columns: tuple[int, ...]
+    matcher: Matcher
+    #: How many items are named.
     matched: int
     #: Whether most names occur again and again, as when files are named after the classes in a column.
-    repeats: bool
+    repeats: bool = False
+
+    def key(self, line: Line) -> list[str]:
+        return [line.cell(column) for column in self.key_columns]
+
+    @property
+    def complete(self) -> bool:
+        return self.matched == len(self.matcher.items)
 
     @property
     def keyed_by_row_numbers(self) -> bool:
         """A nameless first column is a data frame's index."""
-        return self.key_column == 0 and not self.lines[0].cell(0)
+        return self.key_columns == (0,) and not self.grid.lines[0].cell(0)
 
 
 @dataclass(frozen=True)
 class Table:
+    #: As ``--labels`` takes it.
     origin: str
-    text: str
+    #: A text table has text, and a workbook has sheets.
+    text: str = ""
+    sheets: tuple[Grid, ...] = ()
+    #: Sheets with the same header, as one table.
+    stacks: tuple[Grid, ...] = ()
+    encoding_notice: str | None = None
+
+    def grids(self) -> Iterator[list[Grid]]:
+        """The ways to cut it into cells. Each list is for when those before it will not do."""
+        if self.sheets:
+            yield [*self.stacks, *self.sheets]
+        else:
+            yield self._delimited
+            yield self._spaced
+
+    def titles(self) -> set[str]:
+        """What any column may be called, in lower case."""
+        grids = (grid for grids in self.grids() for grid in grids)
+        return {title for grid in grids for column in range(grid.width) for title in grid.titles(column)}
+
+    @cached_property
+    def _delimited(self) -> list[Grid]:
+        return list(delimited_grids(self.text, self.origin))
+
+    @cached_property
+    def _spaced(self) -> list[Grid]:
+        """Not for a table that is clearly delimited, in which a cell's first word might pass for a name."""
+        for grid in self._delimited:
+            if all(len(line.cells) > 1 for line in grid.lines):
+                return []
+        return list(spaced_grids(self.text, self.origin))
 
     def keyed_by(self, matcher: Matcher) -> KeyedTable | None:
-        """The delimiter and column under which the most items are named."""
+        """The cells, and the one column, under which the most items are named."""
         best = None
-        for candidate in self._candidates(matcher):
-            if best is None or _is_better(candidate, best):
-                best = candidate
+        for grids in self.grids():
+            for attempt in matcher.from_strict_to_loose():
+                found = self.one_of(filter(None, (_best_column(grid, attempt) for grid in grids)))
+                if found and (best is None or found.matched > best.matched):
+                    best = found
+                if best and best.complete:
+                    return best
         return best
 
-    def _candidates(self, matcher: Matcher) -> Iterator[KeyedTable]:
-        for delimiter in _DELIMITERS:
-            lines = self._lines(delimiter) if delimiter in self.text else []
-            for column in range(max((len(line.cells) for line in lines), default=0)):
-                keys = {line.cells[column] for line in lines if len(line.cells) > max(1, column)}
-                matched = {item for key in keys if key for item in matcher.match(key)}
-                if matched:
-                    repeats = len(lines) > 2 * len(keys)
-                    yield KeyedTable(self.origin, delimiter, lines, column, len(matched), repeats)
-
-    def _lines(self, delimiter: str) -> list[Line]:
-        reader = csv.reader(io.StringIO(self.text, newline=None), delimiter=delimiter, skipinitialspace=True)
-        try:
-            lines = [Line(reader.line_num, [clean(cell) for cell in row]) for row in reader]
-        except csv.Error:
-            return []
-        return [line for line in lines if any(line.cells)]
+    def one_of(self, candidates: Iterable[KeyedTable]) -> KeyedTable | None:
+        """The first of those that name the most items. Between a workbook's sheets, that is the user's to say."""
+        usable = [keyed for keyed in candidates if not _sheets_overlap(keyed)]
+        most = max((keyed.matched for keyed in usable), default=0)
+        best = [keyed for keyed in usable if keyed.matched == most]
+        if self.sheets and best and best[0].grid not in self.stacks:
+            rivals = [keyed.grid.origin for keyed in best if not keyed.repeats]
+            if len(rivals) > 1 and best[0].complete:
+                choices = "".join(f"\n  --labels {shlex.quote(origin)}" for origin in rivals)
+                raise SourceError(f"Several sheets label the same {best[0].matcher.noun}s. Choose one:{choices}")
+            best.sort(key=lambda keyed: keyed.repeats)
+        return best[0] if best else None
 
 
-def _is_better(candidate: KeyedTable, best: KeyedTable) -> bool:
-    if candidate.matched != best.matched:
-        return candidate.matched > best.matched
-    # Row numbers can pass for the names 0, 1, 2...; a later column that does as well is likelier.
-    return candidate.delimiter == best.delimiter and best.keyed_by_row_numbers
+def _best_column(grid: Grid, matcher: Matcher) -> KeyedTable | None:
+    best = None
+    for column in range(grid.width):
+        keys = {line.cells[column] for line in grid.lines if len(line.cells) > max(1, column)}
+        matched = len(matcher.named_by(keys))
+        # Row numbers can pass for the names 0, 1, 2...; a later column that does as well is likelier.
+        least = 1 if best is None else best.matched + (not best.keyed_by_row_numbers)
+        if matched >= least:
+            best = KeyedTable(grid, (column,), matcher, matched, repeats=len(grid.lines) > 2 * len(keys))
+    return best
 
 
-def read_table(location: str, storage_options: Mapping[str, Any] | None) -> Table:
-    storage, key = parent_storage(location, storage_options)
+def _sheets_overlap(keyed: KeyedTable) -> bool:
+    """Stacked sheets that name the same item are versions of a table, not parts of one."""
+    sheet_of: dict[int, str] = {}
+    for line in keyed.grid.lines:
+        if line.sheet:
+            for item in keyed.matcher.match(*keyed.key(line)):
+                if sheet_of.setdefault(item, line.sheet) != line.sheet:
+                    return True
+    return False
+
+
+def read_table(location: str, storage_options: Mapping[str, Any] | None, encoding: str | None) -> Table:
+    """``location`` may end in ``::SHEET``."""
+    path, sheet = location, None
+    # Chained URLs have the same mark, but a sheet's name never holds a slash.
+    if workbook.SHEET_MARK in location.rpartition("/")[2]:
+        path, _, sheet = location.rpartition(workbook.SHEET_MARK)
+    storage, key = parent_storage(path, storage_options)
     origin = storage.name(key)
     if storage.stat(key) is None:
         raise SourceError(f"The label table {origin} does not exist. Check the path of --labels.")
     data = storage.read(key)
-    if data.startswith(_WORKBOOK_MAGICS):
-        raise SourceError(f"{origin} is a workbook, not a text table. Save the sheet as CSV.")
-    text = _decode(data)
-    if not text.strip():
-        raise SourceError(f"{origin} is empty, or is not text. Save the table as CSV in UTF-8.")
-    return Table(origin, text)
-
-
-def _decode(data: bytes) -> str:
-    import charset_normalizer
-
-    try:
-        return data.decode("utf-16" if data.startswith(_UTF16_MARKS) else "utf-8-sig")
-    except UnicodeDecodeError:
-        return str(charset_normalizer.from_bytes(data, cp_isolation=["cp1252"], threshold=1).best() or "")
+    if data.startswith(workbook.MAGICS):
+        sheets = workbook.read_sheets(data, origin, sheet)
+        stacks = workbook.stacked(sheets, origin)
+        return Table(origin + location[len(path) :], sheets=tuple(sheets.values()), stacks=tuple(stacks))
+    if sheet is not None:
+        raise SourceError(f"{origin} is no workbook, so it has no sheet {sheet!r}. Give --labels only its path.")
+    text, notice = decode(data, encoding, origin)
+    return Table(origin, text, encoding_notice=notice)

@@ -9,6 +9,7 @@ import numpy as np
 from zarrloader.arrays import TEXT, DType
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.plan.casting import Cast, common_dtype
+from zarrloader.ingestion.plan.features import has_feature_names
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.plan.plan import Origin, PlannedField
 from zarrloader.ingestion.plan.reading import Choice, Reading
@@ -30,6 +31,10 @@ class _Occurrence(NamedTuple):
     @property
     def dtype(self) -> DType:
         return self.choice.example.variable.data.dtype
+
+    @property
+    def has_feature_names(self) -> bool:
+        return len(self.choice.sample_shape) == 1 and has_feature_names(self.choice.example.variable, self.choice.axis)
 
 
 def agree_on_field(reading: Reading, key: str, namer: Namer) -> PlannedField:
@@ -64,7 +69,7 @@ def _agree_on_shape(key: str, found: list[_Occurrence], only_field: bool) -> tup
     shape = first.choice.sample_shape
     for other in found:
         other_shape = other.choice.sample_shape
-        if other_shape == shape:
+        if other_shape == shape or (first.has_feature_names and other.has_feature_names):  # those are aligned later
             continue
         if only_field and other.rows == first.rows > 1 and len(shape) != len(other_shape):
             raise SourceError(

@@ -1,4 +1,4 @@
-"""The fields that come from placeholders, folder names, variable names and label tables."""
+"""The fields that come from placeholders, folder names and variable names."""
 
 from __future__ import annotations
 
@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 
 from zarrloader.arrays import TEXT, Array
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.labels.cells import as_names, as_text, as_values
-from zarrloader.ingestion.labels.join import JoinedLabels
+from zarrloader.ingestion.labels.cells import as_names, as_text
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.plan.plan import Origin, PlannedField
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT, Reading
@@ -32,7 +31,7 @@ def from_folders(reading: Reading, namer: Namer, base: Store | None) -> Annotati
     columns = {}
     for level, cells in reading.folders.items():
         name = namer.claim(level)
-        columns[name] = as_text(cells) if _stays_text(name, reading, base) else as_names(cells)
+        columns[name] = as_text(cells) if stays_text(name, reading, base) else as_names(cells)
     fields = [_scalar_field(name, values, Origin.FOLDERS, TextAs.CATEGORY) for name, values in columns.items()]
     return Annotations(fields, of_sources=columns)
 
@@ -45,7 +44,7 @@ def from_placeholders(reading: Reading, namer: Namer, base: Store | None) -> Ann
         cells = [values[placeholder] for values in found]
         # 007 is an identifier, unless the store has made numbers of its like.
         zeros_lead = base is None and any(len(cell) > 1 and cell.startswith("0") for cell in cells)
-        columns[name] = as_text(cells) if zeros_lead or _stays_text(name, reading, base) else as_names(cells)
+        columns[name] = as_text(cells) if zeros_lead or stays_text(name, reading, base) else as_names(cells)
         text_as = TextAs.CATEGORY if name in (SPLIT, LABEL) else TextAs.AUTO
         fields.append(_scalar_field(name, columns[name], Origin.PLACEHOLDER, text_as))
     return Annotations(fields, of_groups=columns)
@@ -65,22 +64,7 @@ def from_variable_names(reading: Reading, namer: Namer) -> Annotations:
     return Annotations([planned], notices=[f"The variables' names declare the splits {listing(splits)}."])
 
 
-def from_table(labels: JoinedLabels, reading: Reading, namer: Namer, base: Store | None) -> Annotations:
-    fields, columns = [], {}
-    for column, cells in labels.columns.items():
-        name = namer.claim(column)
-        stays_text = _stays_text(name, reading, base)
-        columns[name] = as_text(cells) if stays_text else as_values(cells, f"{labels.origin}, column {name}")
-        text_as = TextAs.CATEGORY if name in (SPLIT, LABEL) else TextAs.AUTO
-        fields.append(_scalar_field(name, columns[name], Origin.TABLE, text_as))
-    if labels.key_field is not None:
-        joined = f"{labels.origin} is joined by {labels.key_field}."
-        return Annotations(fields, of_rows=columns, notices=[joined, *labels.notices])
-    joined = f"{labels.origin} is joined by file name, and gives {listing(columns)}."
-    return Annotations(fields, of_sources=columns, notices=[*labels.notices, joined])
-
-
-def _stays_text(name: str, reading: Reading, base: Store | None) -> bool:
+def stays_text(name: str, reading: Reading, base: Store | None) -> bool:
     """Whether names that look like numbers must not become numbers."""
     text_in_store = base is not None and name in base.fields and base.fields[name].kind != "number"
     return name == SPLIT or reading.recipe.dtypes.get(name) in TEXT_TYPES or text_in_store

@@ -2,55 +2,184 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.plan.segments import Extract
+from zarrloader.ingestion.plan.plan import PlannedField
+from zarrloader.ingestion.plan.segments import Extract, Segment
+from zarrloader.ingestion.plan.widening import ABSENT, Widened
+from zarrloader.ingestion.recipe import Recipe
 from zarrloader.sources.protocol import Variable
-from zarrloader.text import listing
+from zarrloader.store.store import Store
+from zarrloader.text import listing, plural
 
 Names = tuple[str, ...]
+COMMON, ALL = "common", "all"
+
+
+class FeaturesDiffer(SourceError):
+    """``choices`` says what each value of ``--features`` that would do gives. The caller can add the commands."""
+
+    def __init__(self, problem: str, choices: dict[str, str]) -> None:
+        super().__init__(problem)
+        self.choices = choices
+
+
+class _Panel(NamedTuple):
+    """Some sources' feature names, and the first such source."""
+
+    names: Names
+    url: str
+
+
+class Aligned(NamedTuple):
+    planned: PlannedField
+    segments: Sequence[Segment]
+    notices: list[str]
+
+
+def has_feature_names(variable: Variable, axis: int | None) -> bool:
+    return variable.features is not None and axis is not None and variable.axis in (None, axis)
 
 
 class FeatureAligner:
-    """For one 2-D field. Its names are those that it is given, or else those of the first source that has any."""
+    """For one 2-D field. It is shown each source's extract in turn, and then aligns them all."""
 
-    def __init__(self, field: str, names: Names | None = None, origin: str = "") -> None:
-        self._field, self._origin = field, origin
-        self.names = names
-        #: The first source without names.
-        self.unnamed: str | None = None
+    def __init__(self, field: str, recipe: Recipe, base: Store | None) -> None:
+        self._field, self._mode = field, recipe.features
+        self._asked_type = recipe.dtypes.get(field)
+        self._stored = base.fields.get(field) if base is not None else None
+        names = base.features(field) if base is not None and self._stored else None
+        #: The store's names, which an append cannot change.
+        self._fixed = None if base is None or names is None else _Panel(tuple(names), base.storage.url)
+        self._panels: dict[Names, _Panel] = {}
         # By identity, since files share one copy and hashing 33,000 names for each is slow. The
         # names are kept too, or their id could be reused.
-        self._orders: dict[int, tuple[Names, list[int] | None]] = {}
+        self._known: dict[int, tuple[Names, _Panel]] = {}
+        #: For each extract that was shown.
+        self._shown: list[_Panel | None] = []
+        #: The first source without names.
+        self._unnamed: str | None = None
 
-    def align(self, extract: Extract, variable: Variable, url: str) -> Extract:
+    def show(self, extract: Extract, variable: Variable, url: str) -> None:
         names = variable.features
-        if names is None or extract.axis is None or variable.axis not in (None, extract.axis):
-            self.unnamed = self.unnamed or url
-            return extract
-        picked = np.arange(len(names))[extract.pick[0]] if extract.pick else None
-        if picked is not None:
-            names = tuple(names[column] for column in picked.tolist())
-        if self.names is None:
-            self.names, self._origin = names, url
-        if id(names) not in self._orders:
-            self._orders[id(names)] = names, self._order(names, self.names, url)
-        _, order = self._orders[id(names)]
-        if order is None:
-            return extract
-        return extract._replace(pick=(order if picked is None else picked[order].tolist(),))
+        if names is None or not has_feature_names(variable, extract.axis):
+            self._unnamed = self._unnamed or url
+            self._shown.append(None)
+            return
+        if extract.pick:
+            names = tuple(names[column] for column in np.arange(len(names))[extract.pick[0]].tolist())
+        if id(names) not in self._known:
+            self._known[id(names)] = names, self._panels.setdefault(names, _Panel(names, url))
+        self._shown.append(self._known[id(names)][1])
 
-    def _order(self, names: Names, wanted: Names, url: str) -> list[int] | None:
-        """Where each wanted name is; None if they are in order already."""
-        if names == wanted:
-            return None
-        places = {name: column for column, name in enumerate(names)}
-        odd = sorted(places.keys() ^ set(wanted))
-        if odd or len(places) < len(names):
-            cause = f"only one of them has {listing(odd, 4)}" if odd else "their order differs, and some names repeat"
-            raise SourceError(
-                f"The features of {self._field} in {self._origin} and {url} cannot be matched by name: {cause}. "
-                "Give both files the same unique feature names, or ingest them apart."
-            )
-        return [places[name] for name in wanted]
+    def align(self, planned: PlannedField, segments: Sequence[Segment]) -> Aligned:
+        if not self._panels and not self._fixed:
+            return Aligned(planned, segments, [])
+        wanted, notices = self._choose_names()
+        if self._unnamed:
+            notices.append(f"{self._unnamed} has no feature names, so its columns are taken in order.")
+        planned = planned.with_spec(features=wanted, shape=(len(wanted),) if self._panels else planned.spec.shape)
+        columns = {id(panel): _columns(panel.names, wanted) for panel in self._panels.values() if panel.names != wanted}
+        if not columns:
+            return Aligned(planned, segments, notices)
+
+        aligned, shown = [], iter(self._shown)
+        for segment in segments:
+            if self._field in segment.extracts and (order := columns.get(id(next(shown)))):
+                extract = self._rearranged(segment.extracts[self._field], order)
+                segment = segment._replace(extracts={**segment.extracts, self._field: extract})
+            aligned.append(segment)
+        arrays = (segment.extracts[self._field].data for segment in aligned if self._field in segment.extracts)
+        widened = [data for data in arrays if isinstance(data, Widened)]
+        if widened:
+            planned = planned.with_spec(dtype=np.result_type(planned.spec.dtype, *{data.dtype for data in widened}))
+            fills = sorted({"NaN" if data.with_nan else "zeros" for data in widened})
+            notices.append(f"Where a file lacks features of {self._field}, its rows get {' or '.join(fills)}.")
+            if "NaN" in fills and self._stored is None:
+                notices[-1] += f" For counts, --dtype {self._field}=int32 gives zeros."
+        return Aligned(planned, aligned, notices)
+
+    def _choose_names(self) -> tuple[Names, list[str]]:
+        panels = [*([self._fixed] if self._fixed else []), *self._panels.values()]
+        first, *others = panels
+        differing = [panel for panel in others if panel.names != first.names]
+        if not differing:
+            return first.names, []
+        repeated = {name for panel in panels for name, count in Counter(panel.names).items() if count > 1}
+        in_all = set(first.names).intersection(*(panel.names for panel in differing)) - repeated
+        common = tuple(name for name in first.names if name in in_all)
+        every = tuple(dict.fromkeys(name for panel in panels for name in panel.names))
+        if len(common) == len(every):
+            return first.names, []
+
+        choices: dict[str, Names] = {}
+        if common and not self._unnamed and (common == first.names or not self._fixed):
+            choices[COMMON] = common
+        if not repeated and not self._unnamed and (common or not self._fixed):
+            choices[ALL] = first.names if self._fixed else every
+        if self._mode is None or self._mode not in choices:
+            raise self._refusal(first, differing, repeated, choices)
+        wanted = choices[self._mode]
+        kept = set(wanted)
+        if not (left_out := [name for name in every if name not in kept]):
+            return wanted, []
+        why = "the repository lacks" if self._fixed else "some files lack or repeat"
+        return wanted, [
+            f"{self._field} keeps {plural(len(wanted), 'feature')}, and leaves out {len(left_out):,} that {why}: "
+            f"{listing(left_out, 4)}."
+        ]
+
+    def _refusal(
+        self, first: _Panel, differing: list[_Panel], repeated: set[str], choices: dict[str, Names]
+    ) -> FeaturesDiffer:
+        other = max(differing, key=lambda panel: len(set(panel.names) ^ set(first.names)))
+        odd = sorted(set(first.names) ^ set(other.names))
+        causes = [f"only one of them has {listing(odd, 4)}" if odd else "their order differs"]
+        if repeated:
+            causes.append(f"some names repeat, such as {min(repeated)}")
+        if self._unnamed:
+            causes.append(f"{self._unnamed} has no names")
+        problem = (
+            f"The features of {self._field} in {first.url} and {other.url} cannot be matched by name: "
+            f"{', and '.join(causes)}."
+        )
+        if not choices:
+            problem += " Give the files the same unique feature names, or ingest them apart."
+        meanings = {COMMON: "that every file has", ALL: "with zeros (sparse) or NaN where a file lacks one"}
+        whose = "the repository's" if self._fixed else "the"
+        counted = {mode: f"{whose} {plural(len(names), 'feature')} {meanings[mode]}" for mode, names in choices.items()}
+        return FeaturesDiffer(problem, counted)
+
+    def _rearranged(self, extract: Extract, order: list[int]) -> Extract:
+        assert extract.axis is not None
+        if extract.pick:
+            picked = np.arange(extract.data.shape[1 - extract.axis])[extract.pick[0]].tolist()
+            order = [ABSENT if column == ABSENT else picked[column] for column in order]
+        if ABSENT not in order:
+            return extract._replace(pick=(order,))
+        with_nan = extract.data.nonzeros is None and self._holds_nan()
+        return extract._replace(data=Widened(extract.data, extract.axis, order, with_nan), axis=0, pick=())
+
+    def _holds_nan(self) -> bool:
+        """Whether what a dense file lacks is NaN. Asking for integers is asking for zeros."""
+        if self._asked_type is not None:
+            return np.dtype(self._asked_type).kind in "fc"
+        if self._stored is None or self._stored.dtype.kind in "fc":
+            return True
+        if self._stored.layout == "sparse":
+            return False
+        raise SourceError(
+            f"The new files lack some features of {self._field}, which is stored as {self._stored.dtype} and so "
+            f"cannot hold NaN. For zeros, add --dtype {self._field}={self._stored.dtype}; or use --overwrite."
+        )
+
+
+def _columns(names: Names, wanted: Names) -> list[int]:
+    """Where each wanted name is."""
+    places = {name: column for column, name in enumerate(names)}
+    return [places.get(name, ABSENT) for name in wanted]

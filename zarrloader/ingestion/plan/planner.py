@@ -10,19 +10,16 @@ import numpy as np
 
 from zarrloader.arrays import TEXT, Array
 from zarrloader.errors import UsageError
-from zarrloader.ingestion.plan.annotations import (
-    from_folders,
-    from_placeholders,
-    from_table,
-    from_variable_names,
-)
+from zarrloader.ingestion.plan.annotations import from_folders, from_placeholders, from_variable_names
 from zarrloader.ingestion.plan.appending import fit_to_store
 from zarrloader.ingestion.plan.casting import NUMBER_KINDS, Cast
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.plan.plan import Origin, Plan, PlannedField
 from zarrloader.ingestion.plan.reading import SPLIT, Reading
 from zarrloader.ingestion.plan.segments import Extract, Segment
+from zarrloader.ingestion.plan.table_fields import from_table
 from zarrloader.ingestion.plan.variables import plan_variables
+from zarrloader.ingestion.recipe import MULTIHOT
 from zarrloader.sampling.keys import derive
 from zarrloader.sources.dense import Inline
 from zarrloader.sources.file import Source
@@ -92,6 +89,10 @@ def _with_asked_types(fields: Sequence[PlannedField], dtypes: Mapping[str, str])
 
 def _with_type(planned: PlannedField, wanted: str) -> PlannedField:
     option, spec = f"--dtype {planned.name}={wanted}", planned.spec
+    if wanted == MULTIHOT:
+        if planned.origin is not Origin.TABLE:
+            raise UsageError(f"{option} is for a column of a label table. Give the tags in one, with --labels.")
+        return planned
     if wanted in _TEXT_AS:
         if spec.shape:
             raise UsageError(f"{option} needs one value a sample, not {format_shape(spec.shape)}.")

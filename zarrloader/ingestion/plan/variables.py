@@ -27,20 +27,16 @@ class PlannedVariables:
 class _FieldCollector:
     """Makes one field's extracts, and remembers what their variables declare."""
 
-    def __init__(self, planned: PlannedField, base: Store | None) -> None:
+    def __init__(self, planned: PlannedField, reading: Reading, base: Store | None) -> None:
         self.planned = planned
         self.declared_categories: set[tuple[str, ...]] = set()
-        self.aligner = _aligner(planned, base) if len(planned.spec.shape) == 1 else None
+        self.aligner = FeatureAligner(planned.name, reading.recipe, base) if len(planned.spec.shape) == 1 else None
 
     def finish(self, segments: Sequence[Segment]) -> tuple[PlannedField, list[str]]:
         """The field with all that its variables have declared, and notices."""
         planned, notices = self.planned, []
         if self.declared_categories:
             planned = planned.with_spec(text_as=TextAs.CATEGORY, categories=_merged(self.declared_categories))
-        if self.aligner and self.aligner.names:
-            planned = planned.with_spec(features=self.aligner.names)
-            if self.aligner.unnamed:
-                notices.append(f"{self.aligner.unnamed} has no feature names, so its columns are taken in order.")
         if lacking := [segment.source.name for segment in segments if planned.name not in segment.extracts]:
             notices.append(f"{planned.name} is missing in {listing(lacking, 3)}; those rows get missing values.")
         return _with_source_estimates(planned, segments), notices
@@ -50,10 +46,13 @@ def plan_variables(reading: Reading, namer: Namer, base: Store | None) -> Planne
     agreed = [agree_on_field(reading, key, namer) for key in reading.variable_fields]
     if base is not None:
         agreed = spelt_as_in(base, agreed)
-    collectors = {key: _FieldCollector(planned, base) for key, planned in zip(reading.variable_fields, agreed)}
-    segments = _make_segments(reading, collectors)
+    collectors = {key: _FieldCollector(planned, reading, base) for key, planned in zip(reading.variable_fields, agreed)}
+    segments: Sequence[Segment] = _make_segments(reading, collectors)
     fields, notices = [], []
     for collector in collectors.values():
+        if collector.aligner:
+            collector.planned, segments, said = collector.aligner.align(collector.planned, segments)
+            notices += said
         planned, said = collector.finish(segments)
         fields.append(planned)
         notices += said
@@ -69,7 +68,7 @@ def _make_segments(reading: Reading, collectors: Mapping[str, _FieldCollector]) 
             partner = group.partners.get(key) if group.partners else None
             extract = Extract(selected.variable.data, choice.axis, selected.sample_pick(choice.axis), partner)
             if collector.aligner:
-                extract = collector.aligner.align(extract, selected.variable, group.source_of(key).url)
+                collector.aligner.show(extract, selected.variable, group.source_of(key).url)
             if selected.variable.categories is not None:
                 collector.declared_categories.add(selected.variable.categories)
             extracts[collector.planned.name] = extract
@@ -78,12 +77,6 @@ def _make_segments(reading: Reading, collectors: Mapping[str, _FieldCollector]) 
         constants = {SPLIT: group.split} if group.split else {}
         segments.append(Segment(group.source, cohort.rows, extracts, constants, first_row))
     return segments
-
-
-def _aligner(planned: PlannedField, base: Store | None) -> FeatureAligner:
-    if base is not None and planned.name in base.fields and (names := base.features(planned.name)) is not None:
-        return FeatureAligner(planned.name, tuple(names), base.storage.url)
-    return FeatureAligner(planned.name)
 
 
 def _merged(declared: set[tuple[str, ...]]) -> tuple[str, ...]:

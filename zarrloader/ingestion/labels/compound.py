@@ -1,0 +1,146 @@
+"""Keys of several columns, such as file and barcode, and keys that several samples share, such as a patient."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.labels.facets import Facet
+from zarrloader.ingestion.labels.grid import Grid
+from zarrloader.ingestion.labels.matching import Matcher
+from zarrloader.ingestion.labels.table import KeyedTable, Table
+from zarrloader.text import listing
+
+_MOST_KEY_COLUMNS = 4
+#: Each combination of this many pairings may be tried, at a pass over the samples.
+_MOST_PAIRINGS = 12
+
+
+class _Pairing(NamedTuple):
+    """A column that holds values of a facet."""
+
+    column: int
+    facet: Facet
+    #: Whether the column is called what the field is.
+    by_name: bool
+    #: Of the facet's values, the share that the column holds.
+    share: float
+
+
+class CompoundMatcher(Matcher):
+    """Its items are the combinations of the facets' values that occur."""
+
+    def __init__(self, facets: Sequence[Facet], noun: str) -> None:
+        self.facets, self.noun = facets, noun
+        self._numbers: dict[tuple[int | None, ...], int] = {}
+        combined = zip(*(facet.codes.tolist() for facet in facets))
+        self._item_of = [self._numbers.setdefault(codes, len(self._numbers)) for codes in combined]
+        values = [facet.matcher.items for facet in facets]
+        self.items = [" + ".join(str(each[code or 0]) for each, code in zip(values, codes)) for codes in self._numbers]
+
+    @property
+    def tells_all_apart(self) -> bool:
+        return len(self.items) == len(self._item_of)
+
+    def item_of_each(self) -> Sequence[int]:
+        return self._item_of
+
+    def match(self, *key: str) -> list[int]:
+        number = self._numbers.get(tuple(facet.code_of(cell) for facet, cell in zip(self.facets, key)))
+        return [] if number is None else [number]
+
+
+class _Attempt(NamedTuple):
+    keyed: KeyedTable
+    #: How many of its columns are called what their fields are.
+    by_name: int
+    #: For each file or sample, its line's place in the grid; None unless each has exactly one.
+    places: tuple[int, ...] | None
+
+
+def compound_key(table: Table, facets: Sequence[Facet], noun: str) -> KeyedTable | None:
+    """The fewest columns that give each file or sample one line, or else those that come nearest."""
+    for grids in table.grids():
+        if keyed := table.one_of(filter(None, (_key_of(grid, facets, noun) for grid in grids))):
+            return keyed
+    return None
+
+
+def _key_of(grid: Grid, facets: Sequence[Facet], noun: str) -> KeyedTable | None:
+    pairings = _pairings(grid, facets)
+    near = []
+    for size in range(1, _MOST_KEY_COLUMNS + 1):
+        attempts = list(_attempts(grid, pairings, size, noun))
+        if exact := [attempt for attempt in attempts if attempt.places]:
+            return _the_one(exact).keyed
+        near += [attempt.keyed for attempt in attempts if 2 * attempt.keyed.matched >= len(attempt.keyed.matcher.items)]
+    # Joining by it will name the lines that are missing or repeated.
+    return max(near, key=lambda keyed: keyed.matched / len(keyed.matcher.items), default=None)
+
+
+def _pairings(grid: Grid, facets: Sequence[Facet]) -> list[_Pairing]:
+    """The likeliest first."""
+    found = []
+    for column in range(grid.width):
+        cells = {line.cell(column) for line in grid.lines}
+        titles = grid.titles(column)
+        namesakes = [facet for facet in facets if facet.is_field and facet.name.casefold() in titles]
+        for candidates in (namesakes, facets):
+            shares = {facet: len(facet.matcher.named_by(cells)) / len(facet.matcher.items) for facet in candidates}
+            if fitting := [facet for facet, share in shares.items() if share >= 1 / 2]:
+                found += [_Pairing(column, facet, facet in namesakes, shares[facet]) for facet in fitting]
+                break
+    found.sort(key=lambda each: (each.by_name, each.share, len(each.facet.matcher.items)), reverse=True)
+    return found[:_MOST_PAIRINGS]
+
+
+def _attempts(grid: Grid, pairings: list[_Pairing], size: int, noun: str) -> Iterator[_Attempt]:
+    named = {pairing for pairing in pairings if pairing.by_name}
+    for chosen in combinations(pairings, size):
+        if len({each.column for each in chosen}) < size or len({each.facet for each in chosen}) < size:
+            continue
+        # Numbers from 0 up are in any table. So samples share a line only where its header says by which fields.
+        may_share = bool(named) and named == {each for each in chosen if each.facet.is_field}
+        enough_values = math.prod(len(each.facet.matcher.items) for each in chosen) >= len(chosen[0].facet.codes)
+        if not (may_share or (enough_values and size > 1)):
+            continue
+        in_order = sorted(chosen, key=lambda each: each.column)
+        matcher = CompoundMatcher([each.facet for each in in_order], noun)
+        if may_share or matcher.tells_all_apart:
+            yield _attempt(grid, in_order, matcher)
+
+
+def _attempt(grid: Grid, chosen: list[_Pairing], matcher: CompoundMatcher) -> _Attempt:
+    columns = tuple(pairing.column for pairing in chosen)
+    found = [(item, place) for place, line in enumerate(grid.lines) for item in matcher.match(*map(line.cell, columns))]
+    place_of = dict(found)
+    keyed = KeyedTable(grid, columns, matcher, len(place_of))
+    exact = keyed.complete and len(found) == len(place_of)
+    places = tuple(place_of[item] for item in matcher.item_of_each()) if exact else None
+    return _Attempt(keyed, sum(pairing.by_name for pairing in chosen), places)
+
+
+def _the_one(exact: list[_Attempt]) -> _Attempt:
+    most = max(attempt.by_name for attempt in exact)
+    first, *others = [attempt for attempt in exact if attempt.by_name == most]
+    for other in others:
+        if other.places != first.places:
+            ways = [_describe(attempt.keyed) for attempt in (first, other)]
+            raise SourceError(
+                f"{first.keyed.grid.origin} can be joined in two ways, which give different labels: {ways[0]}; or "
+                f"{ways[1]}. Call the key's columns what their fields are called, or name each file by its path."
+            )
+    return first
+
+
+def _describe(keyed: KeyedTable) -> str:
+    return listing(f"column {column + 1} as {name}" for column, name in zip(keyed.key_columns, facet_names(keyed)))
+
+
+def facet_names(keyed: KeyedTable) -> list[str]:
+    """Of a table that ``compound_key`` gave."""
+    assert isinstance(keyed.matcher, CompoundMatcher)
+    return [facet.name for facet in keyed.matcher.facets]

@@ -1,0 +1,87 @@
+"""Cells that list several tags, such as ``rust scab``, ``cat;dog`` or ``['cat', 'dog']``."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.errors import SourceError
+from zarrloader.text import format_size, natural_key
+
+#: The first of these that a column holds is its separator, so that tags may hold the later ones.
+_SEPARATORS = (";", "|", ",", "\n", " ")
+_LIST = re.compile(r"\[.*\]|\(.*\)|\{.*\}", re.DOTALL)
+_QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
+#: The matrix is made whole, with a byte for each tag of each line.
+_MOST_MATRIX_BYTES = 1 << 30
+
+
+def multihot(cells: Sequence[str], origin: str, fixed: Sequence[str] | None = None) -> tuple[tuple[str, ...], Array]:
+    """The tags, and a row of 0 and 1 for each cell. ``fixed`` are the tags of a store that is appended to."""
+    distinct = list(dict.fromkeys(cells))
+    if fixed is None:
+        tags_of = _split_all(distinct)
+        names = tuple(sorted({tag for tags in tags_of.values() for tag in tags}, key=natural_key))
+    else:
+        names, known = tuple(fixed), set(fixed)
+        tags_of = {cell: _split_into_known(cell, known, origin) for cell in distinct}
+    if not 0 < len(cells) * len(names) <= _MOST_MATRIX_BYTES:
+        raise SourceError(
+            f"{origin} has {len(names):,} tags for {len(cells):,} lines, and multihot holds 1 byte to "
+            f"{format_size(_MOST_MATRIX_BYTES)}. Keep the column as text with --dtype NAME=text."
+        )
+    numbers = {name: number for number, name in enumerate(names)}
+    matrix = np.zeros((len(cells), len(names)), np.uint8)
+    for row, cell in zip(matrix, cells):
+        row[[numbers[tag] for tag in tags_of[cell]]] = 1
+    return names, matrix
+
+
+def example_of_tags(cells: Sequence[str]) -> str | None:
+    """A cell with several tags, if the column looks like lists and not like names of several words."""
+    distinct = list(dict.fromkeys(cells))
+    tags_of = _split_all(distinct)
+    several = [cell for cell, tags in tags_of.items() if len(tags) > 1]
+    if not several:
+        return None
+    if _separator(distinct) in ";|" or all(map(_LIST.fullmatch, several)):
+        return several[0]
+    # Tags come back in other company and in other places. In "T cell" and "B cell", only one word does.
+    cells_with = Counter(tag for tags in tags_of.values() for tag in set(tags))
+    places = {(tag, place, len(tags)) for tags in tags_of.values() for place, tag in enumerate(tags)}
+    recurring = sum(count > 1 for count in cells_with.values())
+    return several[0] if 2 * recurring >= len(cells_with) and len(places) > len(cells_with) else None
+
+
+def _separator(cells: Sequence[str]) -> str:
+    return next((mark for mark in _SEPARATORS if any(mark in cell for cell in cells)), " ")
+
+
+def _split_all(cells: Sequence[str]) -> dict[str, list[str]]:
+    separator = _separator(cells)
+    return {cell: _split(cell, separator) for cell in cells}
+
+
+def _split(cell: str, separator: str) -> list[str]:
+    if _LIST.fullmatch(cell):  # as pandas saves a list
+        cell = cell[1:-1]
+        if quoted := _QUOTED.findall(cell):
+            return [single or double for single, double in quoted if single or double]
+    return [tag for part in cell.split(separator) if (tag := part.strip())]
+
+
+def _split_into_known(cell: str, known: set[str], origin: str) -> list[str]:
+    """A few new lines may not show which separator the first table had."""
+    for separator in _SEPARATORS:
+        tags = _split(cell, separator)
+        if known.issuperset(tags):
+            return tags
+    new = next(tag for tag in _split(cell, _separator([cell])) if tag not in known)
+    raise SourceError(
+        f"{origin}: the tag {new!r} in {cell!r} is not among the repository's, and an append cannot add one. "
+        "Correct it, or ingest everything again with --overwrite."
+    )

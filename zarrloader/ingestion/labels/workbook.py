@@ -1,0 +1,81 @@
+"""The sheets of an Excel or OpenDocument workbook, with each cell as the text that a CSV file would hold."""
+
+from __future__ import annotations
+
+import io
+from collections import defaultdict
+from typing import Any
+
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.labels.cells import clean
+from zarrloader.ingestion.labels.grid import Grid, Line
+from zarrloader.ingestion.patterns import SPLIT
+from zarrloader.text import EVALUATION_NAMES, TRAINING_NAMES, listing, suggest
+
+#: A zip archive, and the container of the older .xls.
+MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+#: Between a workbook's path and the name of one of its sheets.
+SHEET_MARK = "::"
+#: A workbook has only floats. Below this, they hold every whole number exactly.
+_EXACT_INTEGERS = 2**53
+
+
+def read_sheets(data: bytes, origin: str, chosen: str | None) -> dict[str, Grid]:
+    """The chosen sheet, or else all that are visible and not empty."""
+    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+    try:
+        with CalamineWorkbook.from_filelike(io.BytesIO(data)) as book:
+            sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+            if chosen is not None and chosen not in book.sheet_names:
+                raise SourceError(f"{origin} has no sheet {chosen!r}. {suggest(chosen, book.sheet_names)}")
+            names = [chosen] if chosen else [each.name for each in sheets if each.visible == SheetVisibleEnum.Visible]
+            lines = {name: _lines(book.get_sheet_by_name(name)) for name in names}
+    except CalamineError as error:
+        raise SourceError(
+            f"{origin} cannot be read as a workbook: {error}. Save it again without a password, as .xlsx or CSV."
+        ) from None
+    return {name: Grid(f"{origin}{SHEET_MARK}{name}", lines[name]) for name in names if lines[name]}
+
+
+def _lines(sheet: Any) -> list[Line]:
+    if sheet.start is None:
+        return []
+    first_row, first_column = sheet.start
+    rows = [[_text(value) for value in row] for row in sheet.to_python()]
+    # Only the top cell of a merged range holds the value that is shown beside each of its rows.
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        top, bottom, left = top - first_row, bottom - first_row, left - first_column
+        if top >= 0 and 0 <= left < len(rows[0]):
+            for row in rows[top + 1 : bottom + 1]:
+                row[left] = rows[top][left]
+    return [Line(number, row) for number, row in enumerate(rows, first_row + 1) if any(row)]
+
+
+def _text(value: object) -> str:
+    if isinstance(value, float) and value.is_integer() and abs(value) < _EXACT_INTEGERS:
+        return str(int(value))
+    return clean(str(value))  # for a date that is ISO 8601, however the sheet shows it
+
+
+def stacked(sheets: dict[str, Grid], origin: str) -> list[Grid]:
+    """One table for each set of sheets that have the same header."""
+    alike: dict[tuple[str, ...], dict[str, Grid]] = defaultdict(dict)
+    for name, grid in sheets.items():
+        alike[tuple(_header(grid).cells)][name] = grid
+    return [_stack(list(header), grids, origin) for header, grids in alike.items() if len(grids) > 1]
+
+
+def _header(grid: Grid) -> Line:
+    """The first of the fullest lines, since titles have fewer cells."""
+    return max(grid.lines, key=lambda line: sum(map(bool, line.cells)))
+
+
+def _stack(header: list[str], sheets: dict[str, Grid], origin: str) -> Grid:
+    named_as_splits = all(name.lower() in TRAINING_NAMES | EVALUATION_NAMES for name in sheets)
+    adds_split = named_as_splits and SPLIT not in header
+    lines = [Line(0, [*header, SPLIT] if adds_split else header)]
+    for name, grid in sheets.items():
+        below = grid.lines[grid.lines.index(_header(grid)) + 1 :]
+        lines += [Line(line.number, [*line.cells, name] if adds_split else line.cells, name) for line in below]
+    return Grid(f"{origin} (sheets {listing(sheets)})", lines)

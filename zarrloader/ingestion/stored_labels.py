@@ -1,0 +1,117 @@
+"""An append that brings a label table and no new file. Stored rows never change, so the table must agree with them."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.discover.listing import Listing
+from zarrloader.ingestion.discover.names import relative
+from zarrloader.ingestion.labels.cells import as_text, as_values
+from zarrloader.ingestion.labels.join import JoinedLabels
+from zarrloader.ingestion.labels.keys import KeyField, Samples, join_by_name, key_by_file
+from zarrloader.ingestion.labels.matching import FileMatcher
+from zarrloader.ingestion.labels.table import read_table
+from zarrloader.ingestion.labels.tags import multihot
+from zarrloader.ingestion.plan.naming import Namer
+from zarrloader.ingestion.recipe import MULTIHOT
+from zarrloader.ingestion.record import SourceRecord
+from zarrloader.ingestion.request import IngestRequest
+from zarrloader.store.schema import PROVENANCE, SOURCE_FILE, Field
+from zarrloader.store.store import Store
+from zarrloader.store.transaction import Mode
+from zarrloader.text import notice, plural
+
+
+def require_stored_labels(given: Listing, request: IngestRequest, store: Store) -> None:
+    """``given`` are the sources that were named, all of which the store holds. ``request`` has a table."""
+    names, rows, file_of_row = _rows_of(given, store)
+    if not len(rows):
+        return
+    labels = _join(request, names, _samples(store, rows, file_of_row))
+    for column, cells in labels.columns.items():
+        field = _field_of(column, labels, store)
+        if field is None:
+            raise _refusal(f"{labels.origin} has the column {column}, which {store.storage.url} lacks", request)
+        if labels.key_field is None:
+            cells = [cells[number] for number in file_of_row.tolist()]
+        differing = np.flatnonzero(_differs(store, field, rows, cells, f"{labels.origin}, column {column}"))
+        if len(differing):
+            first = differing[0]
+            raise _refusal(
+                f"{labels.origin} differs from the stored {field.name} in {plural(len(differing), 'row')}, "
+                f"first with {cells[first]!r} for row {rows[first]}, from {names[file_of_row[first]]}",
+                request,
+            )
+    notice(f"The labels in {labels.origin} are those that are stored.")
+
+
+def _refusal(problem: str, request: IngestRequest) -> SourceError:
+    return SourceError(
+        f"{problem}. An append adds only new files, and there is none, so nothing was changed. To ingest these "
+        f"sources again with this table, which discards the manifests and any other sources' rows:\n"
+        f"  {replace(request, mode=Mode.OVERWRITE).command()}"
+    )
+
+
+def _rows_of(given: Listing, store: Store) -> tuple[list[str], Array, Array]:
+    """The given files' names, their rows, and each row's file among them."""
+    record = SourceRecord.of(store)
+    wanted = {relative(source.url, record.root) for source in given.sources}
+    codes = [code for code, source in enumerate(record.sources) if source.path in wanted]
+    code_of_row = store.arrays[SOURCE_FILE].slice()
+    rows = np.flatnonzero(np.isin(code_of_row, codes))
+    with_rows, file_of_row = np.unique(code_of_row[rows], return_inverse=True)
+    return [record.sources[code].path for code in with_rows], rows, file_of_row
+
+
+def _join(request: IngestRequest, names: list[str], samples: Samples) -> JoinedLabels:
+    recipe, files = request.recipe, FileMatcher(names)
+    assert recipe.labels is not None
+    table = read_table(recipe.labels, request.storage_options, recipe.encoding)
+    by_file, has_tags = key_by_file(table, files), MULTIHOT in recipe.dtypes.values()
+    # A stored field that is called like a column probably came from it, so it is the key only if no other is.
+    titles = table.titles()
+    others = replace(samples, fields=[field for field in samples.fields if field.name.casefold() not in titles])
+    try:
+        return join_by_name(table, files, by_file, lambda: others, has_tags)
+    except SourceError:
+        return join_by_name(table, files, by_file, lambda: samples, has_tags)
+
+
+def _samples(store: Store, rows: Array, file_of_row: Array) -> Samples:
+    def read(field: Field) -> list[str | None]:
+        values = store.decode(field, store.dense(field, rows))
+        return [None if value is None else str(value) for value in values.tolist()]
+
+    scalars = [field for field in store.fields.values() if not field.shape and field.name not in PROVENANCE]
+    keys = sorted((field for field in scalars if field.dtype.kind in "Oiu"), key=lambda field: field.kind != "text")
+    return Samples(file_of_row, [KeyField(field.name, cache(partial(read, field))) for field in keys])
+
+
+def _field_of(column: str, labels: JoinedLabels, store: Store) -> Field | None:
+    """A column whose name was taken got a number, as in label_1."""
+    pattern = re.compile(rf"{re.escape(Namer().claim(column))}(_[0-9]+)?", re.IGNORECASE)
+    others = labels.columns.keys() - {column}
+    found = [field for name, field in store.fields.items() if pattern.fullmatch(name) and name not in others]
+    return found[-1] if found else None
+
+
+def _differs(store: Store, field: Field, rows: Array, cells: list[str], origin: str) -> Array:
+    """For each row."""
+    if field.shape:
+        tags = store.features(field.name)
+        if tags is None:
+            return np.ones(len(rows), bool)
+        return (store.dense(field, rows) != multihot(cells, origin, tags.tolist())[1]).any(axis=1)
+    stored = store.decode(field, store.dense(field, rows))
+    given = as_values(cells, origin) if field.kind == "number" else as_text(cells)
+    if given.dtype.kind == stored.dtype.kind == "f":
+        given = given.astype(stored.dtype)  # --dtype may have rounded them
+    both_missing = (given != given) & (stored != stored)
+    return (given != stored) & ~both_missing
