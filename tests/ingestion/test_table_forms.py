@@ -4,6 +4,7 @@ import datetime
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 
 import zarrloader as zl
@@ -58,6 +59,20 @@ def test_a_workbook_keeps_numbers_dates_and_merged_cells(raw, load):
     assert found["day"].tolist() == ["2024-01-02 03:04:00", "2024-03-01", "2024-02-01"]
     assert found["sick"].tolist() == [False, True, True]
     assert found["site"].tolist() == ["north", "south", "north"]
+
+
+def test_formulas_that_were_never_computed_are_mentioned(raw, load, capsys):
+    rows = [[*HEADER, "twice"], *([f"s{i}", i, f"=B{i + 1}*2"] for i in (1, 2, 3))]
+    assert "twice" not in load(raw, labels=workbook(raw, data=rows))
+    assert "no values for these files in twice" in capsys.readouterr().err
+
+
+def test_an_opendocument_sheet(raw, load):
+    pytest.importorskip("odf")
+    path = raw.parent / "labels.ods"
+    pd.DataFrame({"file": ["s3", "s1", "s2"], "kind": list("cab"), "count": [3, 1, 2]}).to_excel(path, index=False)
+    found = load(raw, labels=path)
+    assert found["kind"].tolist() == list("abc") and found["count"].tolist() == [1, 2, 3]
 
 
 def test_sheets_with_one_header_are_one_table(raw, load):

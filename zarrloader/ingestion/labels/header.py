@@ -18,9 +18,7 @@ def column_names(table: KeyedTable, used: list[Line]) -> dict[int, str]:
     ``used`` is in the table's order.
     """
     origin = table.grid.origin
-    header = _find_header(table, first_used=table.grid.lines.index(used[0]))
-    if header and _lacks_name_of_key(table, header, used):
-        header = ["", *header]
+    header = _header(table, used)
     width = max(len(line.cells) for line in used)
     columns = [i for i in range(width) if i not in table.key_columns and any(line.cell(i) for line in used)]
     if not header:
@@ -41,6 +39,17 @@ def column_names(table: KeyedTable, used: list[Line]) -> dict[int, str]:
     if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
         raise SourceError(f"{origin} has two columns named {repeated[0]!r}. Rename one.")
     return names
+
+
+def empty_columns(table: KeyedTable, used: list[Line]) -> list[str]:
+    """The columns that have a name, and no value in the lines that are used."""
+    header = _header(table, used)
+    return [name for i, name in enumerate(header) if name and not any(line.cell(i) for line in used)]
+
+
+def _header(table: KeyedTable, used: list[Line]) -> list[str]:
+    header = _find_header(table, first_used=table.grid.lines.index(used[0]))
+    return ["", *header] if header and _lacks_name_of_key(table, header, used) else header
 
 
 def _find_header(table: KeyedTable, first_used: int) -> list[str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.labels.grid import Line
-from zarrloader.ingestion.labels.header import column_names
+from zarrloader.ingestion.labels.header import column_names, empty_columns
 from zarrloader.ingestion.labels.matching import AnyExtensionMatcher
 from zarrloader.ingestion.labels.table import KeyedTable
 from zarrloader.text import listing, plural
@@ -44,6 +44,8 @@ def join_labels(table: KeyedTable, key_field: str | None, has_tags: bool) -> Joi
     lines = [found[item] for item in table.matcher.item_of_each()]
     columns = {name: [line.cell(column) for line in lines] for column, name in names.items()}
     notices = []
+    if unused := empty_columns(table, list(found.values())):
+        notices.append(f"{origin} has no values for these {noun}s in {listing(unused)}, which makes no field.")
     if isinstance(table.matcher, AnyExtensionMatcher):
         notices.append(f"Extensions in {origin} are ignored, so that {table.key(found[0])[0]} names {items[0]}.")
     return JoinedLabels(origin, key_field, columns, tuple(notices), gaps)

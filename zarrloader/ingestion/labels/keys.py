@@ -51,7 +51,7 @@ def key_by_file(table: Table, files: FileMatcher) -> KeyedTable | None:
 
 def _is_likelier(compound: KeyedTable, single: KeyedTable | None) -> bool:
     """Than a column that does not name each item once. If neither does, the error is about the likelier one."""
-    if single is None or _is_vague(single):
+    if single is None or _is_vague(single) or set(single.key_columns) < set(compound.key_columns):
         return True
     # A table that only lacks some lines must not be joined by a column that happens to be called like a field.
     several = len(compound.key_columns) > 1
@@ -97,10 +97,12 @@ def _surer_key(table: Table, files: FileMatcher, samples: Samples) -> _Key | Non
     if len(samples.file_of_row) <= len(files.items):
         return None
     key = _choose_key(table, files, None, samples)
-    if key is None or key.table.matched <= len(files.items) or not _names_each_once(key.table):
+    if key is None or key.table.matched <= len(files.items):
         return None
+    if {name.casefold() for name in key.fields} <= table.titles():
+        return key
     only_numbers = all(str(item).isdigit() for item in key.table.matcher.items)
-    return None if only_numbers and key.fields[0].casefold() not in table.titles() else key
+    return key if _names_each_once(key.table) and not only_numbers else None
 
 
 def _choose_key(table: Table, files: FileMatcher, by_file: KeyedTable | None, samples: Samples) -> _Key | None:
