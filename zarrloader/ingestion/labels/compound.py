@@ -49,7 +49,7 @@ class CompoundMatcher(Matcher):
         return self._item_of
 
     def match(self, *key: str) -> list[int]:
-        number = self._numbers.get(tuple(facet.code_of(cell) for facet, cell in zip(self.facets, key)))
+        number = self._numbers.get(tuple(map(Facet.code_of, self.facets, key)))
         return [] if number is None else [number]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -27,10 +27,14 @@ class Facet:
     #: The number of each file's or sample's value.
     codes: Array
     is_field: bool = False
+    #: Each line is looked up for every key that is tried.
+    _seen: dict[str, int | None] = field(default_factory=dict)
 
     def code_of(self, cell: str) -> int | None:
-        found = set(self.matcher.match(cell)) if cell else set()
-        return found.pop() if len(found) == 1 else None
+        if cell not in self._seen:
+            found = set(self.matcher.match(cell)) if cell else set()
+            self._seen[cell] = found.pop() if len(found) == 1 else None
+        return self._seen[cell]
 
     def for_rows(self, file_of_row: Array) -> Facet:
         return replace(self, codes=self.codes[file_of_row])

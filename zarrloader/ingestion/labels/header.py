@@ -12,13 +12,9 @@ from zarrloader.ingestion.labels.matching import AnyExtensionMatcher, without_an
 from zarrloader.ingestion.labels.table import KeyedTable
 
 
-def column_names(table: KeyedTable, used: list[Line]) -> dict[int, str]:
-    """By position, the columns that have values in the lines that are used, apart from the key.
-
-    ``used`` is in the table's order.
-    """
+def column_names(table: KeyedTable, header: list[str], used: list[Line]) -> dict[int, str]:
+    """By position, the columns that have values in the lines that are used, apart from the key."""
     origin = table.grid.origin
-    header = _header(table, used)
     width = max(len(line.cells) for line in used)
     columns = [i for i in range(width) if i not in table.key_columns and any(line.cell(i) for line in used)]
     if not header:
@@ -41,13 +37,13 @@ def column_names(table: KeyedTable, used: list[Line]) -> dict[int, str]:
     return names
 
 
-def empty_columns(table: KeyedTable, used: list[Line]) -> list[str]:
+def empty_columns(header: list[str], used: list[Line]) -> list[str]:
     """The columns that have a name, and no value in the lines that are used."""
-    header = _header(table, used)
     return [name for i, name in enumerate(header) if name and not any(line.cell(i) for line in used)]
 
 
-def _header(table: KeyedTable, used: list[Line]) -> list[str]:
+def header_of(table: KeyedTable, used: list[Line]) -> list[str]:
+    """Empty if there is none. ``used`` are the lines that name something, in the table's order."""
     header = _find_header(table, first_used=table.grid.lines.index(used[0]))
     return ["", *header] if header and _lacks_name_of_key(table, header, used) else header
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.labels.grid import Line
-from zarrloader.ingestion.labels.header import column_names, empty_columns
+from zarrloader.ingestion.labels.header import column_names, empty_columns, header_of
 from zarrloader.ingestion.labels.matching import AnyExtensionMatcher
 from zarrloader.ingestion.labels.table import KeyedTable
 from zarrloader.text import listing, plural
@@ -28,7 +28,9 @@ def join_labels(table: KeyedTable, key_field: str | None, has_tags: bool) -> Joi
     """With ``has_tags``, a line may be empty but for its key."""
     origin, items, noun = table.grid.origin, table.matcher.items, table.matcher.noun
     found = _match_lines(table)
-    names = column_names(table, list(found.values()))
+    used = list(found.values())
+    header = header_of(table, used)
+    names = column_names(table, header, used)
     labelled = {item for item, line in found.items() if (has_tags and names) or any(map(line.cell, names))}
     if missing := [name for item, name in enumerate(items) if item not in labelled]:
         only_empty = len(found) == len(items) and names
@@ -44,7 +46,7 @@ def join_labels(table: KeyedTable, key_field: str | None, has_tags: bool) -> Joi
     lines = [found[item] for item in table.matcher.item_of_each()]
     columns = {name: [line.cell(column) for line in lines] for column, name in names.items()}
     notices = []
-    if unused := empty_columns(table, list(found.values())):
+    if unused := empty_columns(header, used):
         notices.append(f"{origin} has no values for these {noun}s in {listing(unused)}, which makes no field.")
     if isinstance(table.matcher, AnyExtensionMatcher):
         notices.append(f"Extensions in {origin} are ignored, so that {table.key(found[0])[0]} names {items[0]}.")

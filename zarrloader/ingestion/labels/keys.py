@@ -59,8 +59,10 @@ def _is_likelier(compound: KeyedTable, single: KeyedTable | None) -> bool:
 
 
 def _names_each_once(keyed: KeyedTable) -> bool:
-    named = [item for line in keyed.grid.lines for item in set(keyed.matcher.match(*keyed.key(line)))]
-    return len(named) == len(set(named)) == len(keyed.matcher.items) and not _is_vague(keyed)
+    named = [items for line in keyed.grid.lines if (items := keyed.matcher.match(*keyed.key(line)))]
+    if len(named) != len(keyed.matcher.items) or any(len(set(items)) > 1 for items in named):
+        return False
+    return len({items[0] for items in named}) == len(named)
 
 
 def _is_vague(keyed: KeyedTable) -> bool:

@@ -71,9 +71,13 @@ class FileMatcher(Matcher):
                 for form in _forms(ending):
                     self._endings[form].append(number)
                     self._folded[_folded(form)].append(number)
+        self._last_parts = {form.lower() for form in (*self._endings, *self._folded) if "/" not in form}
 
     def match(self, *key: str) -> list[int]:
         path = key[0].replace("\\", "/").removeprefix("./")
+        last = path.rpartition("/")[2].lower()
+        if last not in self._last_parts and last.rpartition(".")[0] not in self._last_parts:
+            return []  # as for most cells of most columns, so this must be quick
         if found := self._whole.get(path) or self._endings.get(path) or self._folded.get(path.lower()):
             return found
         for ending in _endings(path)[1:]:
@@ -95,7 +99,11 @@ class AnyExtensionMatcher(Matcher):
         self.items, self._files = files.items, files
 
     def match(self, *key: str) -> list[int]:
-        return self._files.match(*key) or self._files.match(without_any_extension(key[0]))
+        found = self._files.match(*key)
+        if found or "." not in key[0]:
+            return found
+        stem = without_any_extension(key[0])
+        return [] if stem == key[0] else self._files.match(stem)
 
 
 def without_extension(name: str) -> str:
