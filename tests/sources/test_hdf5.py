@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 import scipy.sparse
 
-from tests.support import same_bits
+import zarrloader as zl
+from tests.support import run, same_bits
 
 rng = np.random.default_rng(0)
 COUNTS = (rng.integers(1, 9, (70, 90)) * (rng.random((70, 90)) < 0.08)).astype("f4")
@@ -170,3 +171,13 @@ def test_10x(tmp_path, load, group, genes):
     found = load(write(tmp_path / "a.h5", **{f"{group}__{name}": values for name, values in parts.items()}))
     same_bits(found["x"], COUNTS)
     assert found["barcodes"][1] == "AC1-1" and load.repo.feature_names("x") == GENES
+
+
+def test_threads_read_chunks_side_by_side(tmp_path):
+    """In a process of its own, because HDF5 crashes when two threads are in it."""
+    x = np.random.default_rng(0).integers(0, 9, (4096, 512), "u1")
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", data=x, chunks=(8, 8), compression="gzip")
+    paths = f"{str(tmp_path / 'a.h5')!r}, {str(tmp_path / 'repo')!r}"
+    run("-c", f"from tests.support import small_ingest; small_ingest({paths}, 8192, 65536, workers=4)")
+    same_bits(zl.open(tmp_path / "repo").read(slice(None))["x"], x)

@@ -54,6 +54,13 @@ def chunk_grid(shape: tuple[int, ...], chunk_shape: tuple[int, ...]) -> tuple[in
     return tuple(-(-length // step) for length, step in zip(shape, chunk_shape))
 
 
+def read_stored_chunk(dataset: Any, corner: tuple[int, ...]) -> tuple[int, bytes]:
+    """The mask of the filters that a chunk skipped, and its bytes as they lie in the file."""
+    # Unlike h5py's other calls, this one does not take the lock that keeps two threads out of HDF5.
+    with h5py.h5d.phil:
+        return dataset.read_direct_chunk(corner)
+
+
 def lists_chunks_rightly(dataset: Any) -> bool:
     """Older HDF5 libraries cannot list chunks, and 1.14 gives wrong corners if only a later axis is unlimited."""
     limits = dataset.get_space().get_simple_extent_dims(True)
@@ -100,7 +107,7 @@ def _address_base(file: OpenSource, dataset: Any, chunk: Any) -> int:
     if not has_user_block:
         return 0
     if _addresses_include_user_block is None:
-        _, expected = dataset.read_direct_chunk(chunk.chunk_offset)
+        _, expected = read_stored_chunk(dataset, chunk.chunk_offset)
         _addresses_include_user_block = expected == file.bytes(chunk.byte_offset, chunk.size)
     if _addresses_include_user_block:
         return 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from zarrloader.arrays import TEXT, Array, DType, spans
 from zarrloader.sources.dense import Inline
 from zarrloader.sources.file import OpenSource
-from zarrloader.sources.hdf5.chunks import ChunkDecoder, Chunking
+from zarrloader.sources.hdf5.chunks import ChunkDecoder, Chunking, read_stored_chunk
 from zarrloader.sources.hdf5.handles import root_group
 from zarrloader.sources.hdf5.strings import BINARY, any_is_binary
 from zarrloader.sources.protocol import Access, Data, RowReader
@@ -150,7 +151,7 @@ class Dataset(Data):
             # Where the elements are arrays, their axes come last, and HDF5 cannot cut them.
             rank = dataset.ndim
             return lambda box: dataset[box[:rank]][(..., *box[rank:])]
-        decoder = ChunkDecoder(name, chunking, self.stored, dataset.id.read_direct_chunk)
+        decoder = ChunkDecoder(name, chunking, self.stored, partial(read_stored_chunk, dataset.id))
 
         def read(box: Box) -> Array:
             try:
