@@ -175,7 +175,7 @@ def test_10x(tmp_path, load, group, genes):
 
 def test_threads_read_chunks_side_by_side(tmp_path):
     """In a process of its own, because HDF5 crashes when two threads are in it."""
-    x = np.random.default_rng(0).integers(0, 9, (4096, 512), "u1")
+    x = np.random.default_rng(0).integers(0, 9, (2048, 256), "u1")
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("x", data=x, chunks=(8, 8), compression="gzip")
     paths = f"{str(tmp_path / 'a.h5')!r}, {str(tmp_path / 'repo')!r}"

@@ -196,7 +196,8 @@ def _contents_differ(families: Sequence[list[SourceFile]]) -> Support | None:
         return Support.LIKELY
     # With one file each, the parts of one array may just have been saved carelessly.
     if any(file.contents.format != "npy" for files in families for file in files):
-        return None
+        ranks = [{len(variable.data.shape) for variable in files[0].contents.variables} for files in families]
+        return Support.LIKELY if all(ranks) and not set.intersection(*ranks) else None
     arrays = [files[0].contents.variables[0].data for files in families if files[0].contents.variables]
     if len({array.shape[:1] for array in arrays}) > 1:
         return None

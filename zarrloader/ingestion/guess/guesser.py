@@ -121,10 +121,10 @@ def _options_of(proposals: Iterable[Proposal], inventory: Inventory, request: In
     """The proposals that work, each as its arrays seem to be meant, and the other way."""
     tried = _thinned(inventory)
     for proposal in proposals:
-        settled = _settle_somehow(proposal, tried, request)
+        settled = _settle_somehow(proposal, tried, _without_table(request))
         if settled is None:
             continue
-        explicit = settled.pinned()
+        explicit = settled.pinned().with_recipe(labels=request.recipe.labels, dtypes=request.recipe.dtypes)
         if settled.shortfall or len(explicit.recipe.fields) > _MOST_FIELDS_NAMED:
             continue
         yield Option(proposal.description, spelt_out(explicit, settled.reading))
@@ -147,9 +147,14 @@ def _that_run(options: Iterable[Option | None], inventory: Inventory) -> list[Op
     working = []
     for option in filter(None, options):
         with suppress(ZarrloaderError):
-            make_plan(complete(_thinned(inventory), option.request, None).reading, None)
+            make_plan(complete(_thinned(inventory), _without_table(option.request), None).reading, None)
             working.append(option)
     return working
+
+
+def _without_table(request: IngestRequest) -> IngestRequest:
+    """Joining a large table again for each reading that is only mentioned would take longer than the ingest."""
+    return request.with_recipe(labels=None, dtypes={}) if request.recipe.labels else request
 
 
 def _thinned(inventory: Inventory) -> Inventory:

@@ -90,7 +90,8 @@ def _as_batches(main: Choice, companions: dict[str, Choice]) -> dict[str, Axis] 
 
 def _as_samples(main: Choice, companions: dict[str, Choice], reading: Reading) -> dict[str, Axis] | None:
     shape = main.example.shape
-    if len(reading.cohorts) > 1 or len(reading.sources) == len(reading.groups) == 1 or reading.cohorts[0].rows == 1:
+    kinds = {tuple(choice.example.shape for choice in cohort.choices.values()) for cohort in reading.cohorts}
+    if len(kinds) > 1 or len(reading.groups) == 1 or reading.cohorts[0].rows == 1:
         return None
     for choice in companions.values():
         one_value_a_row = choice.axis is not None and not choice.sample_shape
