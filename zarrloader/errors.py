@@ -38,6 +38,13 @@ class UnreadSource(DamagedSource):
         return f"Cannot read {self.url}: {self.cause}. To go on without it, pass --on-error skip."
 
 
+class DeadLink(DamagedSource):
+    """A symbolic link leads nowhere. It may stand for a file or for a whole folder."""
+
+    def __str__(self) -> str:
+        return f"Cannot read {self.url}: {self.cause}. Restore its target, or pass --on-error skip to leave it out."
+
+
 class StorageError(ZarrloaderError):
     """A disk or a bucket refused a request."""
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from zarrloader.errors import UsageError
+from zarrloader.sources.raw import parse_raw
 from zarrloader.sources.values import unusable
 from zarrloader.storage import Location, open_storage
 from zarrloader.text import one_of
@@ -118,7 +119,7 @@ def parse_recipe(
         encoding=None if encoding is None else _parse_encoding(encoding),
         decode=bool(decode),
         features=features,
-        raw=raw,
+        raw=None if raw is None else parse_raw(raw).text,
     )
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import struct
+import tarfile
 import tempfile
 import zipfile
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -16,8 +17,10 @@ import numpy as np
 from zarrloader.arrays import Array, spans
 from zarrloader.errors import DamagedSource, SourceError, UnreadSource, ZarrloaderError
 from zarrloader.sources.extent import Decoder, Extent, InflateError
+from zarrloader.sources.packing.layers import Layer
+from zarrloader.sources.packing.streams import Packed
 from zarrloader.sources.spill import Spill
-from zarrloader.storage import Storage
+from zarrloader.storage import Reader, Storage
 from zarrloader.storage.local import FileReader
 
 T = TypeVar("T")
@@ -26,6 +29,9 @@ T = TypeVar("T")
 SMALL_FILE = 4 << 20
 #: Characters of another library's error that a message repeats.
 MOST_QUOTED = 200
+
+#: In a source's stamp, this comes before the stamp of each partner.
+PARTNER_STAMPS = " with "
 
 #: Small reads are served from pages. A request to a bucket costs far more than a system call, so it fetches more.
 _LOCAL_PAGE = 8 << 10
@@ -48,6 +54,7 @@ _PARSING_ERRORS: tuple[type[Exception], ...] = (
     RuntimeError,
     SyntaxError,
     struct.error,
+    tarfile.TarError,
     zipfile.BadZipFile,
     InflateError,
 )
@@ -65,10 +72,43 @@ class Source:
     stamp: str
     #: A folder above ``storage`` within which its links to other files are followed too.
     folder: Storage | None = None
+    #: For a member of the archive at ``key``: its path there, and in a tar its place in the order.
+    inside: str = ""
+    position: int | None = None
+    #: The way from the bytes at ``key`` to its own. It is complete once the source is ``unwrapped``.
+    layers: tuple[Layer, ...] = ()
+    unwrapped: bool = False
+    #: The files that are read along with it, such as the barcodes and genes of a 10x matrix.
+    partners: tuple[Source, ...] = ()
+    #: Why it cannot be read, where listing it has shown that already.
+    refusal: DamagedSource | None = None
 
     @property
     def url(self) -> str:
-        return self.storage.name(self.key)
+        """A member is named as if its archive were a folder."""
+        url = self.storage.name(self.key)
+        return f"{url}/{self.inside}" if self.inside else url
+
+    @property
+    def in_one_stream(self) -> bool:
+        """Whether it lies in a compressed tar, so that the members before it must be decoded first."""
+        return self.position is not None and bool(self.layers) and self.layers[0].coding != "plain"
+
+    def open(self, scratch: str | None = None) -> Reader:
+        return Packed(self.storage, self.key, self.stamp.partition(PARTNER_STAMPS)[0], self.layers, scratch).open()
+
+
+@contextmanager
+def explained(url: str) -> Iterator[None]:
+    """Whatever goes wrong while bytes are interpreted is a fault of this file."""
+    try:
+        yield
+    except ZarrloaderError:
+        raise
+    except FileNotFoundError:
+        raise DamagedSource(url, "it does not exist, or is a link to nothing") from None
+    except _PARSING_ERRORS as error:
+        raise DamagedSource(url, f"it is damaged or truncated ({str(error)[:MOST_QUOTED]})") from error
 
 
 class OpenSource:
@@ -90,23 +130,23 @@ class OpenSource:
         self, source: Source, budget: int = 32 << 20, scratch: str | None = None, glance: bool = False
     ) -> None:
         self.source = source
-        self.size = source.size
+        self.size = source.layers[-1].size if source.layers else source.size
         self.whole = Extent(0, self.size, self.size)
         self.budget = budget
         #: Only a few samples will be read, so readers do not prepare for the rest.
         self.glance = glance
         self.remote = source.storage.remote
         #: Where the file or its download lies on a local disk.
-        self.path = None if self.remote else source.url
+        self.path = None if self.remote or source.layers else source.url
         #: Closes the handles and temporary files that readers open.
         self.cleanup = ExitStack()
         self._scratch = scratch
-        self._page_size = _REMOTE_PAGE if self.remote else _LOCAL_PAGE
+        self._page_size = _REMOTE_PAGE if self.remote and not source.in_one_stream else _LOCAL_PAGE
         self._pages: OrderedDict[int, bytes] = OrderedDict()
         self._decoders: list[Decoder] = []
         self._shared: dict[tuple[Hashable, ...], Any] = {}
         with self.explained():
-            self._reader = self.cleanup.enter_context(source.storage.open(source.key))
+            self._reader = self.cleanup.enter_context(source.open(scratch))
 
     def close(self) -> None:
         self._shared.clear()
@@ -125,17 +165,9 @@ class OpenSource:
         """The error to raise for a healthy file that is not read. ``cause`` says what it is, and names a way in."""
         return UnreadSource(self.source.url, cause)
 
-    @contextmanager
-    def explained(self) -> Iterator[None]:
+    def explained(self) -> AbstractContextManager[None]:
         """Whatever goes wrong while bytes are interpreted is a fault of this file."""
-        try:
-            yield
-        except ZarrloaderError:
-            raise
-        except FileNotFoundError:
-            raise self.damaged("it does not exist, or is a link to nothing") from None
-        except _PARSING_ERRORS as error:
-            raise self.damaged(f"it is damaged or truncated ({str(error)[:MOST_QUOTED]})") from error
+        return explained(self.source.url)
 
     def shared(self, key: tuple[Hashable, ...], make: Callable[[], T]) -> T:
         """One object for all the readers of this file that ask with the same key."""
@@ -153,7 +185,7 @@ class OpenSource:
         return Spill(file, self._scratch)
 
     def download(self) -> None:
-        """Fetch a remote file once, for a reader that will jump all over it."""
+        """Copy a remote or packed file to a local disk once, for a reader that will jump all over it."""
         if self.path is not None:
             return
         copy = self.cleanup.enter_context(tempfile.NamedTemporaryFile(dir=self._scratch))  # noqa: SIM115
@@ -165,7 +197,7 @@ class OpenSource:
 
     def prefetch(self) -> None:
         """Fetch a small remote file in one request."""
-        if self.remote and self.size <= SMALL_FILE:
+        if self.remote and self.size <= SMALL_FILE and not self.source.in_one_stream:
             self._page_size = max(self._page_size, self.size)
             with self.explained():
                 self._page(0)

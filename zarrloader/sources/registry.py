@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cache
 
+from zarrloader.errors import DamagedSource
+from zarrloader.sources import raw, tenx_mtx, unread
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.hdf5 import signature as hdf5
 from zarrloader.sources.matlab import version4, version5
 from zarrloader.sources.netcdf import classic
 from zarrloader.sources.numpy import npy, npz
+from zarrloader.sources.packing.layers import without_compression
+from zarrloader.sources.packing.unwrap import unwrapped
 from zarrloader.sources.plugins import installed_plugins
 from zarrloader.sources.protocol import HEAD_BYTES, MOST_VARIABLES, Contents, Format, Skipped
 from zarrloader.sources.values import unusable
 
 #: The first that recognises a file reads it. MATLAB 4 has no signature, so it comes last.
 BUILT_IN: tuple[Format, ...] = (npy.FORMAT, npz.FORMAT, version5.FORMAT, hdf5.FORMAT, classic.FORMAT, version4.FORMAT)
-
-#: What to say of a file that no format reads, by how it begins.
-_KNOWN_BUT_UNREAD = {
-    b"version https://git-lfs": "it is a Git LFS pointer, not the data. Run `git lfs pull`",
-    b"\x1f\x8b": "it is compressed with gzip. Unpack it first",
-    b"\x80": "it looks like a Python pickle, which is never loaded. Save the arrays with numpy.save",
-}
 
 
 @cache
@@ -34,38 +31,60 @@ def extensions() -> tuple[str, ...]:
     return tuple(dict.fromkeys(listed))
 
 
-def read_contents(source: Source) -> Contents:
-    """What a source holds, from its header. Raises ``DamagedSource`` if it cannot be read."""
-    with closing(OpenSource(source)) as file, file.explained():
-        contents = _read_header(file)
+def read_contents(source: Source, layout: raw.RawLayout | None = None) -> Contents:
+    """What a source holds, from its header. Raises ``DamagedSource`` if it cannot be read.
+
+    ``layout`` is for a file that turns out to have no header.
+    """
+    with closing(OpenSource(unwrapped(source))) as file, file.explained():
+        contents = _read_header(file, layout)
         if len(contents.variables) > MOST_VARIABLES:
             raise file.damaged(f"it holds more than the limit of {MOST_VARIABLES:,} variables")
     return _skip_unusable(contents)
 
 
-def _read_header(file: OpenSource) -> Contents:
+def _read_header(file: OpenSource, layout: raw.RawLayout | None) -> Contents:
     head = file.bytes(0, min(file.size, HEAD_BYTES))
     if not head:
         raise file.damaged("it is empty")
+    if file.source.partners:
+        return tenx_mtx.read_header(file)
     for format in BUILT_IN:
         if format.recognises(head):
-            return format.read_header(file)
+            if format is not version4.FORMAT or _is_named_as_matlab(file):
+                return format.read_header(file)
+            # Bare numbers can look like MATLAB 4 by chance.
+            if layout is None:
+                with suppress(DamagedSource), file.explained():
+                    return format.read_header(file)
     # Plugins are asked last, so that installing one never changes how a file of ours is read.
     for plugin in installed_plugins():
         if plugin.recognises(head):
             return plugin.read_header(file)
     if hdf5.follows_large_user_block(file):
         return hdf5.FORMAT.read_header(file)
-    raise file.damaged(_why_unread(head))
+    known = unread.by_signature(head)
+    if layout is not None and (known is None or known.weak):
+        return raw.read_header(file, layout)
+    raise file.unread(_why_unread(file, known))
 
 
-def _why_unread(head: bytes) -> str:
-    for start, cause in _KNOWN_BUT_UNREAD.items():
-        if head.startswith(start):
-            return cause
+def _is_named_as_matlab(file: OpenSource) -> bool:
+    return without_compression(file.source.url.lower()).endswith(version4.FORMAT.extensions)
+
+
+def _why_unread(file: OpenSource, by_signature: unread.Unread | None) -> str:
+    by_name = unread.by_name(file.source.url)
+    if by_signature and by_signature.weak and by_signature is not by_name:
+        return f"{by_signature.cause}. If it only begins like one, and is bare numbers, {raw.RAW_ADVICE}"
+    if known := by_signature or by_name:
+        return known.cause
     names = ["NumPy", "MATLAB", "HDF5", "NetCDF4", "loom", "h5ad"]
     names += [plugin.format.name for plugin in installed_plugins()]
-    return f"it is truncated, or not a {', '.join(names[:-1])} or {names[-1]} file"
+    return (
+        f"it is not a {', '.join(names[:-1])} or {names[-1]} file. "
+        f"If it holds numbers without a header, as numpy.memmap and tofile write them, {raw.RAW_ADVICE}"
+    )
 
 
 def _skip_unusable(contents: Contents) -> Contents:

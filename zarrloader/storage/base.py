@@ -17,6 +17,8 @@ class Entry(NamedTuple):
     size: int
     stamp: str  # changes whenever the object does
     modified: float
+    #: For a symbolic link that leads nowhere: its target.
+    dead_link: str | None = None
 
 
 class Reader(ABC):

@@ -112,6 +112,16 @@ def _entry(status: os.stat_result) -> Entry:
     return Entry(status.st_size, str(status.st_mtime_ns), status.st_mtime)
 
 
+def dead_link(path: str) -> Entry | None:
+    """The entry of a symbolic link that leads nowhere; None for anything else."""
+    if os.path.exists(path):
+        return None
+    try:
+        return _entry(os.lstat(path))._replace(dead_link=os.readlink(path))
+    except OSError:
+        return None
+
+
 class LocalStorage(Storage):
     remote = False
 
@@ -146,10 +156,11 @@ class LocalStorage(Storage):
                 key = f"{folder}/{item.name}" if folder else item.name
                 if item.is_dir():
                     self._walk(key, found, above | {real})
-                elif item.is_file() or item.is_symlink():
-                    # A dangling link is listed, so that reading it is reported and not passed over.
+                elif item.is_file():
                     with suppress(FileNotFoundError):
-                        found[key] = _entry(item.stat(follow_symlinks=item.is_file()))
+                        found[key] = _entry(item.stat())
+                elif entry := dead_link(item.path):  # it is listed, so that it is reported and not passed over
+                    found[key] = entry
 
     def child(self, folder: str) -> Storage:
         return LocalStorage(self.name(folder))

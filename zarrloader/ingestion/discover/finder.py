@@ -3,25 +3,66 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+from zarrloader.ingestion.discover.archives import OneFile, forget_streams_after, open_archive
+from zarrloader.ingestion.discover.kinds import Kind, is_archive, kind_of, listed_source
 from zarrloader.ingestion.discover.names import parent_storage
+from zarrloader.ingestion.discover.tenx_folders import PartnerFinder
 from zarrloader.sources.file import Source
 from zarrloader.storage import Entry, Storage
 
 
 class SourceFinder:
-    """Lists each folder of a bucket once, which is much cheaper than asking for every file."""
+    """Lists each archive and each folder of a bucket once, which is much cheaper than asking for every file."""
 
     def __init__(self, storage_options: Mapping[str, Any] | None) -> None:
         self._options = storage_options
         self._folders: dict[str, tuple[Storage, dict[str, Entry] | None]] = {}
+        #: None for a folder that is only named like an archive.
+        self._archives: dict[str, list[Source] | None] = {}
+        self._members: dict[str, Source] = {}
+        self._partners = PartnerFinder()
 
     def find(self, url: str, name: str) -> Source | None:
+        source = self._member(url) or self._file(url)
+        if source is None:
+            return None
+        if kind_of(source, ()) is Kind.MATRIX_MARKET:
+            source = self._partners.with_partners(source)
+        return replace(source, name=name)
+
+    def _file(self, url: str) -> Source | None:
         folder, _, key = url.rpartition("/")
-        if folder not in self._folders:
+        is_new = folder not in self._folders
+        if is_new:
             storage, _ = parent_storage(url, self._options)
             self._folders[folder] = storage, storage.list() if storage.remote else None
         storage, listed = self._folders[folder]
         entry = storage.stat(key) if listed is None else listed.get(key)
-        return Source(storage, key, name, entry.size, entry.stamp) if entry else None
+        if entry is None:
+            return None
+        source = listed_source(storage, key, entry)
+        if is_new:
+            forget_streams_after(source)
+        return source
+
+    def _member(self, url: str) -> Source | None:
+        parts = url.split("/")
+        for depth, part in enumerate(parts[:-1], 1):
+            if not is_archive(part):
+                continue
+            members = self._open("/".join(parts[:depth]))
+            if members and not members[0].inside:  # it cannot be listed any more, which is said for each member
+                return replace(members[0], inside="/".join(parts[depth:]))
+        return self._members.get(url)
+
+    def _open(self, url: str) -> list[Source] | None:
+        if url not in self._archives:
+            archive = self._file(url)
+            members = None if archive is None else open_archive(archive, lambda member: True)
+            self._archives[url] = None if isinstance(members, OneFile) else members
+            self._members |= {member.url: member for member in self._archives[url] or ()}
+            self._partners.add(self._archives[url] or ())
+        return self._archives[url]

@@ -11,6 +11,7 @@ from typing import Any
 from fsspec.utils import glob_translate
 
 from zarrloader.storage import Entry, Storage, open_storage
+from zarrloader.storage.local import dead_link
 
 
 def expand_glob(location: str, options: Mapping[str, Any] | None) -> tuple[Storage, dict[str, Entry]]:
@@ -41,11 +42,22 @@ def _with_extension_in_any_case(pattern: str) -> str:
 def _match_on_disk(storage: Storage, pattern: str) -> dict[str, Entry]:
     found: dict[str, Entry] = {}
     for key in glob.glob(pattern, root_dir=storage.url, recursive=True):
-        if entry := storage.stat(key):
+        if entry := storage.stat(key) or dead_link(storage.name(key)):
             found[key] = entry
         else:
             found |= storage.list(key.rstrip("/"))
-    return found
+    return found | _dead_folders(storage, pattern)
+
+
+def _dead_folders(storage: Storage, pattern: str) -> dict[str, Entry]:
+    """The links to nothing that a glob would have gone through. ``glob`` passes over them."""
+    levels = pattern.split("/")
+    links = {}
+    for depth in range(1, len(levels)):
+        for key in glob.iglob("/".join(levels[:depth]), root_dir=storage.url, recursive=True):
+            if entry := dead_link(storage.name(key)):
+                links[key] = entry
+    return links
 
 
 def _match_in_bucket(storage: Storage, pattern: str) -> dict[str, Entry]:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from zarrloader.arrays import spans
 from zarrloader.errors import DamagedSource
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.discover.listing import Listing
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.progress import progress
 from zarrloader.sources.file import Source
+from zarrloader.sources.packing.unwrap import unwrapped
 from zarrloader.sources.protocol import Contents
+from zarrloader.sources.raw import RawLayout, parse_raw
 from zarrloader.sources.registry import read_contents
 from zarrloader.storage import Storage
+from zarrloader.storage.parallel import stop_if_abandoned
 from zarrloader.writing.budget import Budget
 from zarrloader.writing.executors import Executors
 from zarrloader.writing.stream import Workload
@@ -40,7 +43,8 @@ def read_headers(found: Listing, request: IngestRequest, executors: Executors) -
     workers = process_count if processes else storage.threads
 
     size = max(1, min(_MOST_FILES_A_TASK, len(sources) // (_TASKS_A_WORKER * workers)))
-    tasks = [_HeaderTask(sources[start:stop], request.skip_damaged) for start, stop in spans(0, len(sources), size)]
+    layout = parse_raw(request.recipe.raw) if request.recipe.raw else None
+    tasks = [_HeaderTask(batch, layout, request.skip_damaged) for batch in _batches(sources, size)]
     with progress("Reading headers", len(tasks)) as show:
         batches = executors.lend(workers, processes).run(tasks, show)
 
@@ -49,21 +53,42 @@ def read_headers(found: Listing, request: IngestRequest, executors: Executors) -
         if isinstance(result, DamagedSource):
             damaged[result.url] = result.cause
         else:
-            files.append(SourceFile(source, share(result)))
+            files.append(SourceFile(result.unwrapped or source, share(result.contents)))
     return Inventory(found.root, tuple(files), damaged, found.notices, found.anchors, found.held)
+
+
+def _batches(sources: Sequence[Source], size: int) -> Iterator[list[Source]]:
+    """A compressed tar is not divided, because each of its tasks would decode it from the start."""
+    batch: list[Source] = []
+    for source in sources:
+        if len(batch) >= size and not (source.in_one_stream and source.key == batch[-1].key):
+            yield batch
+            batch = []
+        batch.append(source)
+    yield batch
+
+
+class _Header(NamedTuple):
+    contents: Contents
+    #: Set only where it differs from the listed source, which saves sending that back.
+    unwrapped: Source | None
 
 
 @dataclass(frozen=True)
 class _HeaderTask:
     sources: Sequence[Source]
+    layout: RawLayout | None
     skip_damaged: bool
 
-    def __call__(self) -> list[Contents | DamagedSource]:
-        results: list[Contents | DamagedSource] = []
+    def __call__(self) -> list[_Header | DamagedSource]:
+        results: list[_Header | DamagedSource] = []
         share = _FeatureSharer()
         for source in self.sources:
+            stop_if_abandoned()
             try:
-                results.append(share(read_contents(source)))
+                ready = unwrapped(source)
+                contents = share(read_contents(ready, self.layout))
+                results.append(_Header(contents, None if ready is source else ready))
             except DamagedSource as error:
                 if not self.skip_damaged:
                     raise

@@ -8,20 +8,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from zarrloader.errors import SourceError
+from zarrloader.errors import SourceError, StoreError
+from zarrloader.ingestion.discover import passed_over
 from zarrloader.ingestion.discover.globs import expand_glob
+from zarrloader.ingestion.discover.kinds import listed_source
 from zarrloader.ingestion.discover.names import anchors_from, common_root, named_from, parent_storage
 from zarrloader.ingestion.discover.picking import pick_by_patterns
+from zarrloader.ingestion.discover.sorting import Sorter
+from zarrloader.ingestion.discover.tenx_folders import refuse_raw_beside_filtered
+from zarrloader.ingestion.recipe import Recipe
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.file import Source
-from zarrloader.sources.registry import extensions
 from zarrloader.storage import Entry, Storage, open_storage
-from zarrloader.text import listing, plural
-
-#: What operating systems and editors leave in folders.
-_LITTER = re.compile(r"(^|/)(\.[^/]+|__MACOSX|__pycache__|Thumbs\.db|desktop\.ini|~\$[^/]*)(/|$)")
-#: What people keep beside their data. It is passed over without a word.
-_DOCUMENT = re.compile(r"(^|/)(readme|license|licence)[^/]*$|\.(md|txt|csv|tsv|json|pdf|py|m|ipynb)$", re.IGNORECASE)
+from zarrloader.storage.local import dead_link
+from zarrloader.store.catalogue import read_catalogue
+from zarrloader.store.store import Store
+from zarrloader.store.transaction import Mode
 
 
 @dataclass(frozen=True)
@@ -45,44 +47,60 @@ class _Expansion(NamedTuple):
 
 
 def list_sources(request: IngestRequest) -> Listing:
-    repository, known_extensions = open_storage(request.to).url, extensions()
-    sources: dict[str, Source] = {}
-    unknown: dict[str, Source] = {}
-    folders = []
-    for location in request.sources:
-        storage, entries, names_extension = _expand(location, request.storage_options)
-        folders.append(storage.url)
-        only_source = names_extension and len(request.sources) == len(entries) == 1
-        for key, entry in entries.items():
-            if _LITTER.search(key) and not only_source:
-                continue
-            url = storage.name(key)
-            is_no_data = _DOCUMENT.search(key) or url.startswith(repository + "/")
-            if only_source or key.lower().endswith(known_extensions) or (names_extension and not is_no_data):
-                sources[url] = Source(storage, key, "", entry.size, entry.stamp)
-            elif not is_no_data:
-                unknown[url] = Source(storage, key, "", entry.size, entry.stamp)
+    sorter = Sorter(_recipe_for_listing(request))
+    folders = [_sort_location(location, request, sorter) for location in request.sources]
+    found = sorter.sorted
     root = common_root(folders)
-    anchors = anchors_from(root, folders)
-    picked = pick_by_patterns(list(sources.values()), list(unknown.values()), request.recipe.fields, root, anchors)
-    if not picked.sources:
-        raise SourceError(
-            f"No data file was found in {listing(folders, 3)}. Folders are searched for {', '.join(known_extensions)}; "
-            "a file with another extension is read when it is named outright or by a glob such as '*.dat'."
-        )
-    notices = []
-    for passed, why in ((picked.unknown, "of unknown type"), (picked.unmatched, "that no --field names")):
-        if passed:
-            keys = sorted(source.key for source in passed)
-            notices.append(f"Passed over {plural(len(keys), 'file')} {why}: {listing(keys, 3)}.")
-    return Listing(root, named_from(root, picked.sources), tuple(notices), anchors)
+    anchors = anchors_from(root, [*folders, *found.archives])
+    others = [*found.unknown.values(), *found.packed.values()]
+    picked = pick_by_patterns(list(found.data.values()), others, request.recipe.fields, root, anchors)
+    needed = [] if request.recipe.fields else passed_over.needed_but_unread(found)
+    taken = {source.url: source for source in (*picked.sources, *found.lost.values(), *needed)}
+    if not taken:
+        raise passed_over.nothing_to_read(found, folders, sorter.extensions)
+    sources = named_from(root, taken.values())
+    refuse_raw_beside_filtered(sources)
+    if len(request.sources) > 1:
+        passed_over.refuse_packed_copies(sources)
+    unknown = [source for source in picked.unknown if source.url not in taken]
+    return Listing(root, sources, tuple(passed_over.notices(found, taken, unknown, picked.unmatched)), anchors)
+
+
+def _recipe_for_listing(request: IngestRequest) -> Recipe:
+    """An append must take the same files for data as the ingest before it."""
+    if request.mode is not Mode.APPEND:
+        return request.recipe
+    storage = open_storage(request.to, request.storage_options)
+    try:
+        earlier = Store(storage, read_catalogue(storage)).sources()["recipes"]
+    except StoreError:  # the transaction knows better what to say
+        return request.recipe
+    return request.recipe.completed_by(Recipe.from_record(earlier[-1])) if earlier else request.recipe
+
+
+def _sort_location(location: str, request: IngestRequest, sorter: Sorter) -> str:
+    """Hand its files to the sorter, and return the folder or archive from which they are named."""
+    storage, entries, names_extension = _expand(location, request.storage_options)
+    alone = names_extension and len(request.sources) == len(entries) == 1
+    in_repository = open_storage(request.to).url + "/"
+    files = [
+        listed_source(storage, key, entry)
+        for key, entry in entries.items()
+        if alone or not storage.name(key).startswith(in_repository)
+    ]
+    if names_extension:
+        sorter.add_named(files, alone)
+    else:
+        sorter.add_folder(files)
+    itself = open_storage(location).url
+    return itself if itself in sorter.sorted.archives[-1:] else storage.url
 
 
 def _expand(location: str, options: Mapping[str, Any] | None) -> _Expansion:
     storage = open_storage(location, options)
     surely_a_glob = storage.remote and "*" in location  # a bucket would be asked in vain
     if not surely_a_glob:
-        if entry := storage.stat(""):
+        if entry := storage.stat("") or (None if storage.remote else dead_link(storage.url)):
             parent, name = parent_storage(location, options)
             return _Expansion(parent, {name: entry}, names_extension=True)
         if entries := storage.list():

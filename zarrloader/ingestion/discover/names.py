@@ -53,9 +53,16 @@ def absolute(name: str, root: str) -> str:
 
 
 def named_from(root: str, sources: Iterable[Source]) -> tuple[Source, ...]:
-    """The sources with their names, in natural order."""
+    """The sources with their names, in natural order. The members of a tar keep its order."""
     named = [replace(source, name=relative(source.url, root)) for source in sources]
-    return tuple(sorted(named, key=lambda source: [natural_key(part) for part in source.name.split("/")]))
+    return tuple(sorted(named, key=_place))
+
+
+def _place(source: Source) -> list[Any]:
+    name = source.name
+    if source.position is not None:
+        name = f"{name.removesuffix(source.inside)}{source.position}"
+    return [natural_key(part) for part in name.split("/")]
 
 
 def parent_storage(location: str, options: Mapping[str, Any] | None) -> tuple[Storage, str]:

@@ -17,10 +17,10 @@ from zarrloader.sources.dense import Joined, Stored, variables_of
 from zarrloader.sources.extent import Extent
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.file_object import FileObject
+from zarrloader.sources.numpy.pickled import Pickled
 from zarrloader.sources.protocol import MOST_AXES, MOST_ELEMENTS, Contents, Format, Skipped, Variable
 
 _MAGIC = b"\x93NUMPY"
-PICKLED = "it holds pickled Python objects, which are never loaded; save it as numbers or fixed-width text"
 _VERSIONS = (1, 2, 3)
 #: The magic, two bytes of version, and the header's length: two bytes in version 1, and four since.
 _VERSION_AT = 6
@@ -50,8 +50,8 @@ def _parse(header: bytes, encoding: str) -> tuple[tuple[int, ...], DType, bool]:
     return shape, dtype, fortran
 
 
-def read_array(file: OpenSource, extent: Extent, start: int) -> tuple[Stored | None, int]:
-    """The array at ``start``, and where it ends. For pickled objects: None, and where the pickle begins."""
+def read_array(file: OpenSource, extent: Extent, start: int) -> tuple[Stored | Pickled, int]:
+    """The array at ``start``, and where it ends. For pickled objects, where the pickle begins."""
     lead = file.read(extent, start, _SHORT_LEAD).tobytes()
     version = lead[_VERSION_AT]
     if not lead.startswith(_MAGIC) or version not in _VERSIONS:
@@ -65,7 +65,7 @@ def read_array(file: OpenSource, extent: Extent, start: int) -> tuple[Stored | N
     shape, dtype, fortran = _parse(header, "utf-8" if version == 3 else "latin-1")
     start += len(lead) + length
     if dtype.hasobject:
-        return None, start
+        return Pickled(shape), start
     size = math.prod(shape) * dtype.itemsize
     # Values of no width would let a tiny file claim any number of samples.
     has_empty_values = all(shape) and not dtype.itemsize
@@ -128,15 +128,15 @@ def _read_arrays(file: OpenSource) -> tuple[list[Stored], list[Skipped]]:
     at = 0
     while at < file.size:
         array, at = read_array(file, file.whole, at)
-        if array is None:
-            skipped.append(Skipped(f"the array at byte {at:,}", PICKLED))
-            at = _pickle_end(file, at)
+        if isinstance(array, Pickled):
+            start, at = at, _pickle_end(file, at)
+            skipped.append(array.skipped(f"the array at byte {start:,}", at - start))
         else:
             arrays.append(array)
         if len(arrays) + len(skipped) > MOST_ELEMENTS:
             raise file.damaged(f"it holds more than the limit of {MOST_ELEMENTS:,} arrays")
     if not arrays:
-        raise file.damaged(PICKLED)
+        raise file.unread(skipped[0].reason)
     return arrays, skipped
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 import zipfile
 
 from zarrloader.sources.dense import variables_of
@@ -10,20 +9,15 @@ from zarrloader.sources.extent import MOST_DEFLATE, Extent
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.file_object import FileObject
 from zarrloader.sources.numpy import scipy_sparse
-from zarrloader.sources.numpy.npy import PICKLED, read_array
+from zarrloader.sources.numpy.npy import read_array
+from zarrloader.sources.numpy.pickled import Pickled
+from zarrloader.sources.packing.zips import EMPTY_ARCHIVE_MAGIC, ENCRYPTED, ENTRY_HEADER, ENTRY_MAGIC, UTF8_NAME
 from zarrloader.sources.protocol import MOST_VARIABLES, Contents, Data, Format, Skipped, Variable
-
-_ENTRY_MAGIC = b"PK\x03\x04"
-_EMPTY_ARCHIVE_MAGIC = b"PK\x05\x06"
-#: What comes before an entry: the magic, 22 bytes that the directory repeats, and the sizes of its name and extras.
-_ENTRY_HEADER = struct.Struct("<4s22xHH")
-#: Bits of an entry's flags.
-_ENCRYPTED = 0x1
-_UTF8_NAME = 0x800
+from zarrloader.sources.unread import TORCH, by_name
 
 
 def _recognises(head: bytes) -> bool:
-    return head.startswith((_ENTRY_MAGIC, _EMPTY_ARCHIVE_MAGIC))
+    return head.startswith((ENTRY_MAGIC, EMPTY_ARCHIVE_MAGIC))
 
 
 def _read_header(file: OpenSource) -> Contents:
@@ -39,6 +33,7 @@ def _read_header(file: OpenSource) -> Contents:
 def _read_arrays(file: OpenSource) -> tuple[dict[str, Data], list[Skipped]]:
     with zipfile.ZipFile(FileObject(file)) as archive:
         entries = [entry for entry in archive.infolist() if not entry.is_dir()]
+    _refuse_other_zips(file, [entry.filename for entry in entries])
     if len(entries) > MOST_VARIABLES:
         raise file.damaged(f"it holds more than the limit of {MOST_VARIABLES:,} arrays")
     arrays: dict[str, Data] = {}
@@ -50,8 +45,8 @@ def _read_arrays(file: OpenSource) -> tuple[dict[str, Data], list[Skipped]]:
             skipped.append(Skipped(name, "it is not a NumPy array"))
             continue
         array, end = read_array(file, extent, 0)
-        if array is None:
-            skipped.append(Skipped(name, PICKLED))
+        if isinstance(array, Pickled):
+            skipped.append(array.skipped(name, extent.size - end))
         elif end != extent.size or name in arrays:
             raise file.damaged(f"{entry.filename} is there twice, or holds more than its header says")
         else:
@@ -59,15 +54,29 @@ def _read_arrays(file: OpenSource) -> tuple[dict[str, Data], list[Skipped]]:
     return arrays, skipped
 
 
+def _refuse_other_zips(file: OpenSource, names: list[str]) -> None:
+    """Many formats are zip archives."""
+    if not names or any(name.endswith(".npy") for name in names):
+        return
+    if any(name.endswith("/data.pkl") for name in names):
+        raise file.unread(TORCH.cause)
+    if known := by_name(file.source.url):
+        raise file.unread(known.cause)
+    raise file.unread(
+        "it is a zip archive without NumPy arrays. To have it read like a folder, let its name end in .zip, "
+        "and keep it out of other archives"
+    )
+
+
 def _extent(file: OpenSource, entry: zipfile.ZipInfo) -> Extent:
     """Where an entry's bytes lie. The directory only says where the header before them does."""
-    if entry.flag_bits & _ENCRYPTED or entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+    if entry.flag_bits & ENCRYPTED or entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise file.damaged(f"{entry.filename} is encrypted, or compressed in a way that NumPy never writes")
-    magic, name_size, extra_size = _ENTRY_HEADER.unpack(file.bytes(entry.header_offset, _ENTRY_HEADER.size))
-    name_start = entry.header_offset + _ENTRY_HEADER.size
-    encoding = "utf-8" if entry.flag_bits & _UTF8_NAME else "cp437"
+    magic, name_size, extra_size = ENTRY_HEADER.unpack(file.bytes(entry.header_offset, ENTRY_HEADER.size))
+    name_start = entry.header_offset + ENTRY_HEADER.size
+    encoding = "utf-8" if entry.flag_bits & UTF8_NAME else "cp437"
     name = file.bytes(name_start, name_size).decode(encoding)
-    if magic != _ENTRY_MAGIC or name != entry.orig_filename:
+    if magic != ENTRY_MAGIC or name != entry.orig_filename:
         raise file.damaged(f"its directory does not match the entry {entry.filename}")
 
     start = name_start + name_size + extra_size

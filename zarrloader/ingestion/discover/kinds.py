@@ -1,0 +1,64 @@
+"""What a listed file is, going by its name."""
+
+from __future__ import annotations
+
+import re
+from enum import Enum, auto
+
+from zarrloader.errors import DeadLink
+from zarrloader.sources.file import Source
+from zarrloader.sources.packing.layers import without_compression
+from zarrloader.sources.unread import by_name
+from zarrloader.storage import Entry, Storage
+
+#: What operating systems and editors leave in folders.
+LITTER = re.compile(r"(^|/)(\.[^/]+|__MACOSX|__pycache__|Thumbs\.db|desktop\.ini|~\$[^/]*)(/|$)")
+#: What people keep beside their data. It is passed over without a word.
+DOCUMENT = re.compile(r"(^|/)(readme|license|licence)[^/]*$|\.(md|txt|csv|tsv|json|pdf|py|m|ipynb)$", re.IGNORECASE)
+
+ZIP_ENDING = ".zip"
+_ARCHIVE_ENDINGS = (ZIP_ENDING, ".tar", ".tgz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz")
+MATRIX_ENDING = ".mtx"
+
+
+class Kind(Enum):
+    DATA = auto()
+    COMPRESSED_DATA = auto()
+    MATRIX_MARKET = auto()
+    ARCHIVE = auto()
+    DOCUMENT = auto()
+    #: A link that cannot be followed, and that may stand for a folder.
+    LOST = auto()
+    UNKNOWN = auto()
+
+
+def path_of(source: Source) -> str:
+    """From the folder or archive that was listed."""
+    return source.inside or source.key
+
+
+def is_archive(path: str) -> bool:
+    return path.lower().endswith(_ARCHIVE_ENDINGS)
+
+
+def kind_of(source: Source, extensions: tuple[str, ...]) -> Kind:
+    path = path_of(source).lower()
+    if path.endswith(extensions):
+        return Kind.DATA
+    if is_archive(path):
+        return Kind.ARCHIVE
+    unpacked = without_compression(path)
+    if unpacked.endswith(extensions):
+        return Kind.COMPRESSED_DATA
+    if unpacked.endswith(MATRIX_ENDING):
+        return Kind.MATRIX_MARKET
+    if DOCUMENT.search(unpacked):
+        return Kind.DOCUMENT
+    return Kind.LOST if source.refusal and not by_name(path) else Kind.UNKNOWN
+
+
+def listed_source(storage: Storage, key: str, entry: Entry) -> Source:
+    if entry.dead_link is None:
+        return Source(storage, key, "", entry.size, entry.stamp)
+    cause = f"it is a link to {entry.dead_link}, which does not exist or is not mounted"
+    return Source(storage, key, "", entry.size, entry.stamp, refusal=DeadLink(storage.name(key), cause))

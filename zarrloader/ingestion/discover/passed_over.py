@@ -1,0 +1,114 @@
+"""Say which files are not read, and stop where the rest would be a wrong store without them."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+from zarrloader.errors import SourceError, UnreadSource
+from zarrloader.ingestion.discover.kinds import path_of
+from zarrloader.ingestion.discover.sorting import Sorted
+from zarrloader.sources import unread
+from zarrloader.sources.file import Source
+from zarrloader.sources.packing.layers import without_compression
+from zarrloader.text import listing, plural
+
+_NAMED = 3
+_SPLIT = r"(train|test|val|valid|validation)"
+_LABEL_FILE = re.compile(rf"(^|/)({_SPLIT}[-_]?)?(y|labels?|targets?)([-_]?{_SPLIT})?\.[^/]+$", re.IGNORECASE)
+#: Formats in which labels are saved instead of in an .npy.
+_LABEL_FORMATS = (unread.PICKLE, unread.TORCH)
+_PACKED_ADVICE = "Such a file is read when it is named outright, and an archive in another once that is unpacked."
+
+
+def notices(found: Sorted, taken: Collection[str], unknown: list[Source], unmatched: list[Source]) -> Iterator[str]:
+    """``taken`` are the URLs of the files that are read."""
+    if packed := [file for url, file in found.packed.items() if url not in taken]:
+        yield f"{_passed_over(packed, 'with packed data, beside other data files')} {_PACKED_ADVICE}"
+    by_format: dict[unread.Unread | None, list[Source]] = {}
+    for file in unknown:
+        if file.url not in found.packed:
+            by_format.setdefault(unread.by_name(path_of(file)), []).append(file)
+    for format, files in by_format.items():
+        yield _passed_over(files, f"of a kind that is not read ({format.name})" if format else "of unknown type")
+    if unmatched:
+        yield _passed_over(unmatched, "that no --field names")
+    if found.taken_for_npz:
+        yield (
+            f"{listing(found.taken_for_npz, _NAMED)} is read as an .npz, with a variable for each array. "
+            "If they are files of one field, pass --field 'x={name}.npy'."
+        )
+
+
+def _passed_over(files: list[Source], why: str) -> str:
+    return f"Passed over {plural(len(files), 'file')} {why}: {listing(sorted(map(path_of, files)), _NAMED)}."
+
+
+def nothing_to_read(found: Sorted, folders: Sequence[str], extensions: Sequence[str]) -> SourceError:
+    """Name the format that has the most files."""
+    start = f"No data file was found in {listing(folders, _NAMED)}."
+    if found.holds_zarr:
+        return SourceError(f"{start} It is or holds {unread.ZARR.name}, which is not read. {unread.ZARR.way_in}.")
+    if found.packed:
+        inner = next(iter(found.packed))
+        return SourceError(f"{start} {inner} is an archive in an archive, which is not read. Unpack the outer one.")
+    for files in (found.unknown, found.documents):
+        paths = list(map(path_of, files.values()))
+        if formats := Counter(format for path in paths if (format := unread.by_name(path))):
+            format = formats.most_common(1)[0][0]
+            example = min(path for path in paths if unread.by_name(path) is format)
+            return SourceError(f"{start} {example} is {format.name}, which zarrloader does not read. {format.way_in}.")
+        for path in sorted(paths):
+            if advice := unread.how_to_ask_for(path):
+                return SourceError(f"{start} There are files such as {path}. {advice}.")
+    return SourceError(
+        f"{start} Folders are searched for {', '.join(extensions)}, for these compressed or in archives, and for 10x "
+        "matrices; a file with another extension is read when it is named outright or by a glob such as '*.dat'."
+    )
+
+
+def needed_but_unread(found: Sorted) -> list[Source]:
+    """Files without which a guess would store only labels, or no labels. Each has its refusal."""
+    labels = [bool(_LABEL_FILE.search(url)) for url in found.data]
+    if labels and all(labels):
+        packed = [_refused(file, f"only labels lie beside it. {_PACKED_ADVICE[:-1]}") for file in found.packed.values()]
+        return packed + [
+            _refused(file, f"{format.cause}. Only labels would be stored without it")
+            for file in found.unknown.values()
+            if (format := unread.by_name(file.url))
+        ]
+    if any(labels) or not labels:
+        return []
+    return [
+        _refused(file, f"{format.cause}. The labels would be missing without it")
+        for file in found.unknown.values()
+        if _LABEL_FILE.search(file.url) and (format := unread.by_name(file.url)) and format in _LABEL_FORMATS
+    ]
+
+
+def _refused(file: Source, cause: str) -> Source:
+    return replace(file, refusal=UnreadSource(file.url, cause))
+
+
+def refuse_packed_copies(sources: Sequence[Source]) -> None:
+    """A shell's ``data/*`` names the download along with what came out of it, which would store each row twice."""
+    loose = {source.url: source for source in sources if not source.inside}
+    for source in sources:
+        for url in _where_it_unpacks(source):
+            if url in loose and (not source.inside or loose[url].size == source.size):
+                raise SourceError(
+                    f"{source.url} seems to be a packed copy of {url}, so its rows would be stored twice. "
+                    "Name only one of the two. If they differ, move one to another folder."
+                )
+
+
+def _where_it_unpacks(source: Source) -> list[str]:
+    if not source.inside:
+        unpacked = without_compression(source.key)
+        return [] if unpacked == source.key else [source.storage.name(unpacked)]
+    own_folder = posixpath.splitext(without_compression(source.key))[0]
+    folders = (posixpath.dirname(source.key), own_folder)
+    return [source.storage.name(posixpath.join(folder, source.inside)) for folder in folders]

@@ -1,0 +1,199 @@
+"""Byte ranges of a compressed layer, in time that is linear in its size.
+
+A compressed stream can only be decoded from its start. Each thread therefore keeps its decoders from one member and
+one task to the next, and goes on where it was. Where reads jump back too often, the layer is decoded once more, into
+a temporary file without a name.
+"""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import threading
+import weakref
+from collections import OrderedDict, deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from zarrloader.arrays import spans
+from zarrloader.sources.packing.layers import BLOCK_BYTES, Layer, decoded_blocks
+from zarrloader.sources.spill import Spill
+from zarrloader.storage import Reader, Storage
+
+#: A cursor keeps this many blocks behind it, so that a reader may jump about in a small member.
+_BLOCKS_KEPT = 8
+#: Places in one layer that are read in turn, such as the folders of images and of masks.
+_MOST_CURSORS = 4
+#: Layers that a thread keeps its place in.
+_MOST_KEPT = 8
+#: A layer that only one source needs, and that is no larger than this, is cheap to start again.
+_SMALL_LAYER = 4 << 20
+#: Reading in order takes a pass for the headers, one for samples, and at most one for each cursor.
+_MOST_PASSES = 2 + _MOST_CURSORS
+
+
+class Packed(NamedTuple):
+    """A file, and the layers that lead into it."""
+
+    storage: Storage
+    key: str
+    stamp: str
+    layers: tuple[Layer, ...]
+    #: The folder for temporary files; None for the system's.
+    scratch: str | None = None
+
+    def open(self, shared: bool = False) -> Reader:
+        """The innermost layer. ``shared`` says that other sources lie in it too."""
+        if not self.layers:
+            return self.storage.open(self.key)
+        layer = self.layers[-1]
+        if layer.coding == "plain":
+            return _SliceReader(self.beneath.open(shared=True), layer)
+        return _StreamReader(self, keep=shared or layer.size > _SMALL_LAYER)
+
+    @property
+    def beneath(self) -> Packed:
+        return self._replace(layers=self.layers[:-1])
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return self.storage.name(self.key), self.stamp, self.layers
+
+
+class _SliceReader(Reader):
+    def __init__(self, beneath: Reader, layer: Layer) -> None:
+        self._beneath = beneath
+        self._layer = layer
+
+    def read(self, start: int, count: int) -> bytes:
+        count = max(0, min(count, self._layer.size - start))
+        return self._beneath.read(self._layer.offset + start, count)
+
+    def close(self) -> None:
+        self._beneath.close()
+
+
+class _StreamReader(Reader):
+    def __init__(self, packed: Packed, keep: bool) -> None:
+        self._packed = packed
+        self._keep = keep
+        self._stream: _Stream | None = None
+
+    def read(self, start: int, count: int) -> bytes:
+        if self._stream is None:  # only now, because another thread may have opened the reader
+            self._stream = _kept.stream(self._packed) if self._keep else _Stream(self._packed)
+        stop = min(start + count, self._packed.layers[-1].size)
+        return self._stream.read(start, stop) if start < stop else b""
+
+    def close(self) -> None:
+        self._stream = None
+
+
+class _Cursor:
+    """A decoder, and the latest blocks that it gave."""
+
+    def __init__(self, blocks: Iterator[bytes]) -> None:
+        self._blocks = blocks
+        self._held: deque[bytes] = deque(maxlen=_BLOCKS_KEPT)
+        #: The number of the next block.
+        self.next = 0
+
+    def can_reach(self, number: int) -> bool:
+        return number >= self.next - len(self._held)
+
+    def block(self, number: int) -> bytes:
+        while self.next <= number:
+            block = next(self._blocks, None)
+            if block is None:
+                raise EOFError("its compressed data ends early")
+            self._held.append(block)
+            self.next += 1
+        return self._held[number - self.next]
+
+
+class _Stream:
+    """One thread's work on one compressed layer."""
+
+    def __init__(self, packed: Packed) -> None:
+        self._packed = packed
+        self._beneath = packed.beneath.open()
+        weakref.finalize(self, self._beneath.close)
+        self._cursors: deque[_Cursor] = deque(maxlen=_MOST_CURSORS)
+        self._blocks_left = _MOST_PASSES * (1 + packed.layers[-1].size // BLOCK_BYTES)
+        self._copy: _Copy | None = None
+
+    def read(self, start: int, stop: int) -> bytes:
+        if self._copy is None and self._blocks_left < 0:
+            self._cursors.clear()
+            self._copy = _shared_copy(self._packed, self._from_the_start())
+        if self._copy is not None:
+            return self._copy.read(start, stop)
+        parts = []
+        for low, high in spans(start, stop, BLOCK_BYTES):
+            number, within = divmod(low, BLOCK_BYTES)
+            parts.append(self._block(number)[within : within + high - low])
+        return b"".join(parts)
+
+    def _from_the_start(self) -> Iterator[bytes]:
+        return decoded_blocks(self._beneath, self._packed.layers[-1], self._packed.storage.remote)
+
+    def _block(self, number: int) -> bytes:
+        if behind := [cursor for cursor in self._cursors if cursor.can_reach(number)]:
+            cursor = max(behind, key=lambda cursor: cursor.next)
+            self._cursors.remove(cursor)  # one that fails is not put back
+        else:
+            cursor = _Cursor(self._from_the_start())
+        self._blocks_left -= max(0, number + 1 - cursor.next)
+        block = cursor.block(number)
+        self._cursors.append(cursor)
+        return block
+
+
+class _Copy:
+    """A decoded layer in a temporary file, which goes when the last thread lets go of it."""
+
+    def __init__(self, blocks: Iterator[bytes], scratch: str | None) -> None:
+        self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        spill = Spill(self._file, scratch)
+        for block in blocks:
+            spill.put(block)
+
+    def read(self, start: int, stop: int) -> bytes:
+        pieces = spans(start, stop, BLOCK_BYTES)
+        return b"".join(os.pread(self._file.fileno(), high - low, low) for low, high in pieces)
+
+
+_copies: weakref.WeakValueDictionary[object, _Copy] = weakref.WeakValueDictionary()
+#: Copying one layer may need a copy of the layer beneath.
+_copying = threading.RLock()
+
+
+def _shared_copy(packed: Packed, blocks: Iterator[bytes]) -> _Copy:
+    with _copying:
+        copy = _copies.get(packed.identity)
+        if copy is None:
+            copy = _copies[packed.identity] = _Copy(blocks, packed.scratch)
+        return copy
+
+
+class _Kept(threading.local):
+    """The streams that this thread has read last. They go with the thread."""
+
+    def __init__(self) -> None:
+        self.streams: OrderedDict[object, _Stream] = OrderedDict()
+
+    def stream(self, packed: Packed) -> _Stream:
+        stream = self.streams.pop(packed.identity, None) or _Stream(packed)
+        self.streams[packed.identity] = stream
+        if len(self.streams) > _MOST_KEPT:
+            self.streams.popitem(last=False)
+        return stream
+
+
+_kept = _Kept()
+
+
+def forget_streams() -> None:
+    """Let go of this thread's decoders and temporary files. The caller's own thread outlives an ingest."""
+    _kept.streams.clear()

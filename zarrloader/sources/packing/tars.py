@@ -1,0 +1,87 @@
+"""The members of a tar archive, plain or compressed, from one pass over it."""
+
+from __future__ import annotations
+
+import posixpath
+import tarfile
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+from zarrloader.arrays import spans
+from zarrloader.sources.file import OpenSource, Source
+from zarrloader.sources.file_object import FileObject
+from zarrloader.sources.packing.layers import BLOCK_BYTES, SIGNATURE_BYTES, Layer, coding_of
+from zarrloader.sources.packing.members import check_count, member_path, refused
+from zarrloader.sources.packing.unwrap import measured
+
+#: tarfile reads a long name or an extended header whole, whatever size it claims.
+_MOST_HEADER_BYTES = 1 << 20
+_MOST_LINKS_IN_A_ROW = 8
+
+
+def list_members(file: OpenSource) -> list[Source]:
+    """In the archive's order. Of members with one path the last counts, as when it is unpacked."""
+    source = file.source
+    coding = coding_of(file.bytes(0, min(file.size, SIGNATURE_BYTES)))
+    if coding != "plain":
+        source = replace(source, layers=(measured(source, Layer(coding, 0, file.size, 0)),))
+    members: dict[str, Source] = {}
+    links: dict[str, str] = {}
+    with closing(OpenSource(source)) as archive:
+        for position, entry in enumerate(_entries(archive)):
+            check_count(archive, position)
+            if entry.isfile() or entry.issym() or entry.islnk():
+                member = _member(archive, entry, position, members)
+                members[member.inside] = member
+                links.pop(member.inside, None)
+                if entry.issym():
+                    folder = posixpath.dirname(member.inside)
+                    links[member.inside] = posixpath.normpath(posixpath.join(folder, entry.linkname))
+    return [_followed(member, members, links) for member in members.values()]
+
+
+class _HeaderReader(FileObject):
+    def read(self, size: int = -1) -> bytes:
+        if not 0 <= size <= _MOST_HEADER_BYTES:
+            raise ValueError(f"a header claims {size:,} bytes, and the limit is {_MOST_HEADER_BYTES:,}")
+        return super().read(size)
+
+
+def _entries(archive: OpenSource) -> Iterator[tarfile.TarInfo]:
+    opened: Any = tarfile.TarFile(fileobj=_HeaderReader(archive), encoding="utf-8")
+    end = 0
+    while entry := opened.next():
+        if entry.size < 0 or opened.offset <= end:
+            raise archive.damaged(f"its member {entry.name} has an impossible size")
+        end = opened.offset
+        opened.members.clear()  # or it would keep them all
+        yield entry
+    # tarfile takes a broken or missing header for the end, which would lose the members after it in silence.
+    archive.require_size(end + tarfile.BLOCKSIZE)
+    for start, stop in spans(end, archive.size, BLOCK_BYTES):
+        if archive.bytes(start, stop - start).strip(b"\0"):
+            raise archive.damaged(f"what follows byte {end:,} is neither a member nor the end of a tar archive")
+
+
+def _member(archive: OpenSource, entry: tarfile.TarInfo, position: int, earlier: dict[str, Source]) -> Source:
+    member = replace(archive.source, inside=member_path(archive, entry.name), size=entry.size, position=position)
+    if entry.issparse():
+        return refused(member, "it is stored as a sparse file, which is not read. Unpack the archive first")
+    if entry.isfile():
+        return replace(member, layers=(*member.layers, Layer("plain", entry.offset_data, entry.size, entry.size)))
+    if entry.islnk() and (target := earlier.get(posixpath.normpath(entry.linkname).lstrip("/"))):
+        return replace(target, inside=member.inside, position=position)
+    cause = f"it is a link to {entry.linkname}, which is no file in the archive. Unpack the archive first"
+    return refused(member, cause)
+
+
+def _followed(member: Source, members: dict[str, Source], links: dict[str, str]) -> Source:
+    """A symbolic link as the file that it leads to, if that is in the archive."""
+    path = member.inside
+    for _ in range(_MOST_LINKS_IN_A_ROW):
+        path = links.get(path, path)
+    if path == member.inside or path in links or path not in members:
+        return member
+    return replace(members[path], inside=member.inside, position=member.position)

@@ -1,0 +1,79 @@
+"""Make a listed source ready to be read: find where its bytes lie, how many they are, and check them.
+
+This takes a pass over the source. Later reads may stop short of its end, so they could not check its checksum.
+"""
+
+from __future__ import annotations
+
+from contextlib import closing
+from dataclasses import replace
+
+from isal import isal_zlib
+
+from zarrloader.errors import DamagedSource, UnreadSource
+from zarrloader.sources.file import Source, explained
+from zarrloader.sources.packing.layers import (
+    BOMB,
+    COMPRESSED_ENDINGS,
+    SIGNATURE_BYTES,
+    Layer,
+    coding_of,
+    decoded_blocks,
+    most_unpacked,
+)
+from zarrloader.sources.packing.zips import ENTRY_HEADER, ENTRY_MAGIC
+
+
+def unwrapped(source: Source) -> Source:
+    """The source with all its layers. Raises ``DamagedSource`` if it cannot be read."""
+    if source.refusal:
+        raise type(source.refusal)(source.url, source.refusal.cause)
+    is_compressed = (source.inside or source.key).lower().endswith(COMPRESSED_ENDINGS)
+    if source.unwrapped or not (source.layers or source.partners or is_compressed):
+        return source
+    with explained(source.url):
+        if source.layers and source.layers[0].crc32 is not None:
+            source = _with_checked_zip_entry(source)
+        if is_compressed:
+            source = _with_compression(source)
+    try:
+        partners = tuple(map(unwrapped, source.partners))
+    except DamagedSource as error:  # only a source can be left out
+        raise type(error)(source.url, f"it needs {error.url}, and {error.cause}") from error
+    return replace(source, partners=partners, unwrapped=True)
+
+
+def _with_checked_zip_entry(source: Source) -> Source:
+    (listed,) = source.layers
+    archive = replace(source, layers=())
+    with closing(archive.open()) as reader:
+        magic, name_size, extra_size = ENTRY_HEADER.unpack(reader.read(listed.offset, ENTRY_HEADER.size))
+    if magic != ENTRY_MAGIC:
+        raise DamagedSource(source.url, "it is not where the archive's directory says")
+    layer = listed._replace(offset=listed.offset + ENTRY_HEADER.size + name_size + extra_size)
+    if measured(archive, layer) != layer:
+        raise DamagedSource(source.url, "it fails the archive's checksum, so it is damaged")
+    return replace(source, layers=(layer,))
+
+
+def _with_compression(source: Source) -> Source:
+    with closing(source.open()) as reader:
+        coding = coding_of(reader.read(0, min(source.size, SIGNATURE_BYTES)))
+    if coding == "plain":  # browsers unpack a download and keep its name
+        return source
+    return replace(source, layers=(*source.layers, measured(source, Layer(coding, 0, source.size, 0))))
+
+
+def measured(beneath: Source, layer: Layer) -> Layer:
+    """A layer with the size that it really has, and with its real checksum if it claims one."""
+    # Compression inside compression must not multiply the limit.
+    most = most_unpacked(min(each.stored for each in (*beneath.layers, layer)))
+    size = crc32 = 0
+    with closing(beneath.open()) as reader:
+        for block in decoded_blocks(reader, layer, beneath.storage.remote):
+            size += len(block)
+            if size > most:
+                raise UnreadSource(beneath.url, BOMB)
+            if layer.crc32 is not None:
+                crc32 = isal_zlib.crc32(block, crc32)
+    return layer._replace(size=size, crc32=None if layer.crc32 is None else crc32)

@@ -1,0 +1,178 @@
+"""Formats that are known and not read: what each is called, how it is told, and a way in."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+import google_crc32c
+
+from zarrloader.sources.packing.layers import without_compression
+from zarrloader.sources.raw import RAW_ADVICE, RAW_EXTENSIONS
+
+
+class Unread(NamedTuple):
+    #: Completes "it is ...".
+    name: str
+    way_in: str
+    extensions: tuple[str, ...] = ()
+    #: A pattern for a file's first bytes.
+    signature: bytes | None = None
+    #: Set where bare numbers could begin so by chance. Then ``--raw`` is believed.
+    weak: bool = False
+
+    @property
+    def cause(self) -> str:
+        return f"it is {self.name}, which zarrloader does not read. {self.way_in}"
+
+
+def _via(loader: str) -> str:
+    return f"Load it with {loader}, and save the arrays with numpy.save or numpy.savez"
+
+
+_UNPACK = "Unpack it first"
+TORCH = Unread(
+    "a PyTorch checkpoint",
+    _via("torch.load(path, weights_only=True)"),
+    (".pt", ".pth", ".ckpt"),
+    rb"\x80\x02\x8a\x0al\xfc\x9cF",
+)
+PICKLE = Unread(
+    "a Python pickle",
+    "Loading one can run any code. If you trust it, load it yourself and save the arrays with numpy.save",
+    (".pkl", ".pickle", ".joblib", ".p"),
+    rb"\x80[\x02\x03][c\]}(X]|\x80[\x04\x05]\x95.{4}\0{4}|\([dl]p[01]\n|c(numpy|copy_reg)[\w.]*\n",
+    weak=True,
+)
+ZARR = Unread("a Zarr store", _via("zarr.open") + ". One that zarrloader wrote opens with zarrloader.open")
+TABLE = Unread(
+    "a text table",
+    _via("pandas.read_csv or numpy.loadtxt") + ". A table of labels goes in --labels",
+    (".csv", ".tsv"),
+)
+MATRIX_MARKET = Unread(
+    "a Matrix Market file without 10x's barcodes.tsv and features.tsv (or genes.tsv) beside it",
+    "Put those there, or load it with scipy.io.mmread and save it with scipy.sparse.save_npz",
+    (".mtx",),
+    rb"%%MatrixMarket",
+)
+_IDX = Unread(
+    "an IDX file, as MNIST has them",
+    _via("idx2numpy.convert_from_file"),
+    ("-ubyte", ".idx"),
+    rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x04]",
+    weak=True,
+)
+
+#: Signatures are tried in this order, and then extensions.
+_KNOWN = (
+    Unread("a Git LFS pointer and not the data", "Run `git lfs pull`", (), rb"version https://git-lfs"),
+    Unread("a web page and not the data", "Download the file again", (), rb"\s*<(?i:!doctype html|html)"),
+    Unread("classic NetCDF", "Convert it with `nccopy -k nc4`", (), rb"CDF[\x01\x02\x05]"),
+    Unread("HDF4", "Convert it with `h4toh5`", (".h4", ".hdf4"), rb"\x0e\x03\x13\x01"),
+    Unread(
+        "a NIfTI image",
+        _via("nibabel.load(path).get_fdata()"),
+        (".nii",),
+        rb".{344}n[+i]1\0|.{4}n[+i]2\0\r\n",
+    ),
+    Unread("a DICOM image", _via("pydicom.dcmread(path).pixel_array"), (".dcm", ".dicom"), rb".{128}DICM"),
+    Unread("an NRRD or MetaImage volume", _via("SimpleITK"), (".nrrd", ".mha", ".mhd"), rb"NRRD000|ObjectType ="),
+    Unread("an MRC volume", _via("mrcfile.read"), (".mrc", ".mrcs"), rb".{208}MAP "),
+    Unread("a safetensors file", _via("safetensors.numpy.load_file"), (".safetensors",), rb'.{4}\0{4}\{\s*"'),
+    TORCH,
+    PICKLE,
+    Unread("a Parquet file", _via("pandas.read_parquet"), (".parquet", ".pq"), rb"PAR1"),
+    Unread(
+        "an Arrow or Feather file",
+        _via("pyarrow or pandas.read_feather"),
+        (".arrow", ".feather", ".ipc"),
+        rb"ARROW1|FEA1|\xff{4}..\0\0\x10\0\0\0\0\0\x0a\0",
+    ),
+    Unread("an SQLite database", _via("pandas.read_sql"), (".sqlite", ".db"), rb"SQLite format 3"),
+    Unread("an LMDB database", _via("the lmdb package"), (".mdb", ".lmdb"), rb".{16}\xde\xc0\xef\xbe"),
+    Unread("an R data file", _via("pyreadr.read_r"), (".rds", ".rdata", ".rda"), rb"RD[XA][23]\n|X\n\0\0\0[\x02\x03]"),
+    Unread("a FITS file", _via("astropy.io.fits.getdata"), (".fits", ".fit", ".fts"), rb"SIMPLE  ="),
+    Unread(
+        "a GRIB file",
+        "Convert it with xarray.open_dataset(path, engine='cfgrib').to_netcdf(...)",
+        (".grib", ".grib2", ".grb", ".grb2"),
+        rb"GRIB",
+    ),
+    Unread("an EDF or BDF recording", _via("mne.io.read_raw"), (".edf", ".bdf"), rb"0 {7}|\xffBIOSEMI"),
+    Unread("an EEG or MEG recording", _via("mne.io.read_raw"), (".fif", ".vhdr", ".gdf")),
+    Unread("a ROOT file", _via("uproot.open"), (".root",), rb"root\0"),
+    Unread(
+        "an image",
+        _via("PIL.Image.open and numpy.asarray"),
+        (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp"),
+        rb"\x89PNG|\xff\xd8\xff[\xdb\xe0-\xef]|GIF8[79]a|RIFF.{4}WEBP|BM.{4}\0{4}.{4}[\x0c(l|]\0{3}",
+    ),
+    Unread("a TIFF image", _via("tifffile.imread"), (".tif", ".tiff"), rb"II[*+]\0|MM\0[*+]", weak=True),
+    Unread(
+        "an audio file",
+        _via("soundfile.read"),
+        (".wav", ".flac", ".mp3", ".ogg", ".aiff"),
+        rb"RIFF.{4}WAVE|fLaC|OggS|ID3[\x02-\x04]\0|FORM.{4}AIF",
+    ),
+    Unread(
+        "a video",
+        _via("imageio.v3.imread"),
+        (".mp4", ".avi", ".mov", ".mkv", ".webm"),
+        rb".{4}ftyp|RIFF.{4}AVI |\x1aE\xdf\xa3",
+    ),
+    Unread("a 7z or RAR archive", _UNPACK, (".7z", ".rar"), rb"7z\xbc\xaf|Rar!"),
+    Unread("a file compressed with Zstandard or LZ4", _UNPACK, (".zst", ".lz4"), rb'\(\xb5/\xfd|\x04"M\x18'),
+    Unread("a tar archive under another name", "Let its name end in .tar or .tar.gz", (), rb".{257}ustar"),
+    Unread(
+        "a compressed file under another name, or one that is compressed twice",
+        "Let its name end in .gz, .bz2 or .xz, or unpack it first",
+        (),
+        rb"\x1f\x8b\x08|BZh[1-9]1AY|\xfd7zXZ",
+        weak=True,
+    ),
+    MATRIX_MARKET,
+    _IDX,
+    TABLE,
+    Unread("a spreadsheet", _via("pandas.read_excel") + ". A table of labels goes in --labels", (".xlsx", ".xls")),
+    Unread("JSON Lines", _via("pandas.read_json(path, lines=True)"), (".jsonl", ".ndjson")),
+)
+_TFRECORD = Unread("a TFRecord file", _via("tf.data.TFRecordDataset"), (".tfrecord", ".tfrecords", ".tfrec"))
+
+#: What a folder is not searched for, although it can be read.
+_ON_REQUEST = {
+    (".set",): "EEGLAB files are read when a glob such as '*.set' names them",
+    RAW_EXTENSIONS: f"If they are numbers without a header, {RAW_ADVICE}",
+}
+
+#: A TFRecord begins with a length of 8 bytes and their crc32c, which is rotated and offset.
+_LENGTH_BYTES, _CRC_BYTES = 8, 4
+_CRC_ROTATION, _CRC_OFFSET = 15, 0xA282EAD8
+#: TensorFlow's shards are called train.tfrecord-00001-of-00016.
+_SHARD_NUMBER = re.compile(r"-\d+-of-\d+$")
+
+
+def by_signature(head: bytes) -> Unread | None:
+    if _is_tfrecord(head):
+        return _TFRECORD
+    return next((known for known in _KNOWN if known.signature and re.match(known.signature, head, re.DOTALL)), None)
+
+
+def by_name(path: str) -> Unread | None:
+    name = _SHARD_NUMBER.sub("", without_compression(path.lower()))
+    return _BY_EXTENSION.get(name[name.rfind(".") :]) or (_IDX if name.endswith(_IDX.extensions) else None)
+
+
+def how_to_ask_for(path: str) -> str | None:
+    name = without_compression(path.lower())
+    return next((advice for endings, advice in _ON_REQUEST.items() if name.endswith(endings)), None)
+
+
+_BY_EXTENSION = {extension: known for known in (*_KNOWN, _TFRECORD) for extension in known.extensions}
+
+
+def _is_tfrecord(head: bytes) -> bool:
+    crc = google_crc32c.value(head[:_LENGTH_BYTES])
+    rotated = crc >> _CRC_ROTATION | crc << (32 - _CRC_ROTATION)
+    masked = (rotated + _CRC_OFFSET) % 2**32
+    return head[_LENGTH_BYTES : _LENGTH_BYTES + _CRC_BYTES] == masked.to_bytes(_CRC_BYTES, "little")
