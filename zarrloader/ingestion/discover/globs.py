@@ -10,6 +10,8 @@ from typing import Any
 
 from fsspec.utils import glob_translate
 
+from zarrloader.ingestion.discover.kinds import DOCUMENT
+from zarrloader.sources.unread import by_name
 from zarrloader.storage import Entry, Storage, open_storage
 from zarrloader.storage.local import dead_link
 
@@ -55,7 +57,8 @@ def _dead_folders(storage: Storage, pattern: str) -> dict[str, Entry]:
     links = {}
     for depth in range(1, len(levels)):
         for key in glob.iglob("/".join(levels[:depth]), root_dir=storage.url, recursive=True):
-            if entry := dead_link(storage.name(key)):
+            is_a_file = by_name(key) or DOCUMENT.search(key)
+            if not is_a_file and (entry := dead_link(storage.name(key))):
                 links[key] = entry
     return links
 

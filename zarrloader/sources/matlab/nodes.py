@@ -24,10 +24,8 @@ CLASSES: dict[str, DType] = {
     "uint32": np.dtype("uint32"),
     "uint64": np.dtype("uint64"),
 }
-OPAQUE = (
-    "it is a MATLAB object (such as a string, categorical or table); "
-    "save it with cellstr, double or table2struct instead"
-)
+OPAQUE = "it is a MATLAB object of a class that is not read; save it with cellstr, double or struct instead"
+_CLASSES_OF_MATIO = ("string", "categorical", "datetime", "duration", "table", "timetable")
 _LAST_UTF16_UNIT = 0xFFFF
 
 
@@ -41,6 +39,15 @@ class Cell:
 class Struct:
     shape: tuple[int, ...]
     fields: dict[str, list[Node]]
+
+
+class Unloaded(str):
+    """The reason that stands for an object until mat-io has loaded it."""
+
+
+def object_node(kind: object) -> str:
+    """An object of the class with this name."""
+    return Unloaded(f"it is a MATLAB {kind}") if kind in _CLASSES_OF_MATIO else OPAQUE
 
 
 #: A parsed value. A ``str`` is the reason why a value cannot be read.

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 import struct
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +18,8 @@ from zarrloader.sources.dense import Complex, Inline, Stored, read_small
 from zarrloader.sources.extent import MOST_DEFLATE, Extent
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.hdf5.signature import SIGNATURE as HDF5_SIGNATURE
-from zarrloader.sources.matlab.flatten import flatten
-from zarrloader.sources.matlab.nodes import CLASSES, OPAQUE, Cell, Node, Struct, text_node
+from zarrloader.sources.matlab.nodes import CLASSES, OPAQUE, Cell, Node, Struct, object_node, text_node
+from zarrloader.sources.matlab.objects import describe
 from zarrloader.sources.protocol import (
     MOST_AXES,
     MOST_DEPTH,
@@ -27,8 +28,6 @@ from zarrloader.sources.protocol import (
     Contents,
     Data,
     Format,
-    Skipped,
-    Variable,
 )
 from zarrloader.sources.sparse import BY_COLUMN, Compressed
 
@@ -157,6 +156,9 @@ class _Parser:
             return Cell(shape, self._children(at, limit, math.prod(shape), depth))
         if kind == _STRUCT:
             return self._struct(at, limit, shape, depth)
+        if kind == _OBJECT:  # the name of its type system, and then that of its class
+            class_name = self.element(self.element(at, limit).end, limit)
+            return object_node(self.values(class_name, _MOST_NAME_BYTES).tobytes().decode("latin-1"))
         return OPAQUE
 
     def _struct(self, at: int, limit: int, shape: tuple[int, ...], depth: int) -> Struct:
@@ -225,7 +227,8 @@ def _recognises(head: bytes) -> bool:
 def _read_header(file: OpenSource) -> Contents:
     parser = _Parser(file, _byte_order(file.bytes(0, _HEADER_BYTES)) or "<")
     format = "mat-v5"
-    found: list[Variable | Skipped] = []
+    nodes: dict[str, Node] = {}
+    store_bytes = 0
     at = _HEADER_BYTES
     while at < file.size:
         parser.extent = file.whole
@@ -237,9 +240,18 @@ def _read_header(file: OpenSource) -> Contents:
         name, node = parser.matrix(element, 0)
         if not isinstance(node, Stored | str):
             file.drain(parser.extent)  # a later read may stop short of the checksum
-        if name:  # the nameless one is MATLAB's own store of objects
-            found += flatten(name, node)
-    return Contents.from_found(format, found, matlab=True)
+        if name:
+            nodes[name] = node
+        else:  # the nameless one is MATLAB's own store of objects
+            store_bytes += element.size
+    return describe(file, format, nodes, _load_objects, lambda: store_bytes)
+
+
+def _load_objects(file: OpenSource, names: list[str]) -> Mapping[str, Any]:
+    import matio
+
+    file.download()  # it takes only a path
+    return matio.load_from_mat(file.path, variable_names=names, raw_data=True)
 
 
 FORMAT = Format("MATLAB 5 and 7", (".mat",), _recognises, _read_header)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import h5py
@@ -10,18 +11,20 @@ import numpy as np
 
 from zarrloader.sources.dense import Complex, Inline, Member, read_small
 from zarrloader.sources.file import OpenSource
+from zarrloader.sources.file_object import FileObject
 from zarrloader.sources.hdf5.dataset import Place
 from zarrloader.sources.hdf5.describe import describe
 from zarrloader.sources.hdf5.handles import attribute, open_root
 from zarrloader.sources.hdf5.tree import Tree
-from zarrloader.sources.matlab.flatten import flatten
-from zarrloader.sources.matlab.nodes import CLASSES, OPAQUE, Cell, Node, Struct, text_node
-from zarrloader.sources.protocol import MOST_AXES, MOST_DEPTH, MOST_ELEMENTS, Contents, Data, Skipped, Variable
+from zarrloader.sources.matlab import objects
+from zarrloader.sources.matlab.nodes import CLASSES, OPAQUE, Cell, Node, Struct, object_node, text_node
+from zarrloader.sources.protocol import MOST_AXES, MOST_DEPTH, MOST_ELEMENTS, Contents, Data
 from zarrloader.sources.sparse import BY_COLUMN, Compressed
 
 _HEADER_TEXT = b"MATLAB"
 #: A file without that text is searched this far for a class. MATLAB's own two groups, which have none, sort first.
 _NAMES_PROBED = 4
+_OBJECT_STORE = "#subsystem#/MCOS"
 
 
 def recognises(tree: Tree) -> bool:
@@ -34,13 +37,20 @@ def read_header(tree: Tree) -> Contents:
     if tree.has_external_links:
         raise tree.file.unread("it is a MATLAB file with links to other files, which are not followed. Ingest those")
     parser = _Parser(tree.file)
-    found: list[Variable | Skipped] = []
+    nodes: dict[str, Node] = {}
     for key in tree.top_names:
         if key.startswith(b"#"):  # MATLAB's own: what cells refer to, and its store of objects
             continue
         name = key.decode()
-        found += flatten(name, parser.node(h5py.h5o.open(parser.root, key), (name,)))
-    return Contents.from_found("mat-v7.3", found, matlab=True)
+        nodes[name] = parser.node(h5py.h5o.open(parser.root, key), (name,))
+    return objects.describe(tree.file, "mat-v7.3", nodes, _load_objects, parser.store_bytes)
+
+
+def _load_objects(file: OpenSource, names: list[str]) -> Mapping[str, Any]:
+    from matio.v7 import loadmat7
+
+    # HDF5 refuses a path that is open with other settings, as ours is.
+    return loadmat7(FileObject(file), "<", names, raw_data=True, add_table_attrs=False)
 
 
 class _Parser:
@@ -68,11 +78,16 @@ class _Parser:
         if kind == "cell":
             return Cell(item.shape[::-1], self._referenced(item, place))
         if kind not in (*CLASSES, "char", None):
-            return OPAQUE
+            return object_node(kind)
         data = self._array(item, place, kind, reverse=True)
         if kind == "char" and isinstance(data, Data):
             return text_node(read_small(self.file, data, str(place[0])))
         return data
+
+    def store_bytes(self) -> int:
+        """The size of all the objects' properties."""
+        store = h5py.h5o.open(self.root, _OBJECT_STORE.encode())
+        return objects.node_bytes(Cell((), self._referenced(store, (_OBJECT_STORE,))))
 
     def _array(self, item: Any, place: Place, kind: str | None, reverse: bool) -> Data | str:
         dtype = CLASSES["logical"] if kind == "logical" else None  # stored as uint8
