@@ -127,9 +127,10 @@ def test_worker_processes_read_members(tmp_path, load, monkeypatch):
 
 
 def test_a_dask_cluster_reads_members(tmp_path, load):
-    from distributed import Client
+    from distributed import Client, LocalCluster
 
-    with Client(n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address=None) as client:
+    local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    with LocalCluster(n_workers=1, threads_per_worker=2, **local) as cluster, Client(cluster) as client:
         same_bits(load(pack(tmp_path / "a.tar.gz", classes()), scheduler=client)["x"], X)
 
 

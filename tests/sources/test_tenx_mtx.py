@@ -41,7 +41,7 @@ def test_cells_become_rows(tmp_path, options):
     repo = small_ingest(write_tenx(tmp_path / "data", **options), tmp_path / "r", memory=100_000)
     same_bits(everything(repo, "x"), options.get("counts", COUNTS))
     assert everything(repo, "barcodes").tolist() == [f"c{i}-1" for i in range(120)]
-    assert list(repo.features("x")) == GENES and repo.verify(sources=True) == []
+    assert repo.feature_names("x") == GENES and repo.verify(sources=True) == []
 
 
 @pytest.mark.parametrize("form", ["folder", "glob", "files", "tar", "zip", "bucket"])
