@@ -189,6 +189,33 @@ def test_a_few_named_arrays_zipped_by_hand_are_variables_and_a_series_is_files(t
     same_bits(load(pack(tmp_path / "b.zip", {"p0.npy": npy(X[:6]), "p1.npy": npy(X[6:])}))["x"], X)
 
 
+@pytest.mark.parametrize("packed", ["X", "y", "Xy"])
+def test_compressed_files_pair_up(tmp_path, load, packed):
+    for name, data in {"X": npy(X), "y": npy(np.arange(12))}.items():
+        unpack(tmp_path, {f"{name}.npy.gz": gzip.compress(data)} if name in packed else {f"{name}.npy": data})
+    found = load(tmp_path)
+    same_bits(found["X"], X), same_bits(found["y"], np.arange(12))
+
+
+@pytest.mark.parametrize("top_folder", [False, True])
+def test_archives_as_splits(tmp_path, load, top_folder):
+    for split in ("test", "train"):
+        top = f"{split}/" if top_folder else ""
+        pack(tmp_path / f"{split}.zip", {top + name: data for name, data in classes().items()})
+    found = load(tmp_path)
+    assert set(found) == {"x", "split", "label", "source_file", "source_row"}
+    assert found["label"].tolist() == LABELS * 2 and found["split"].tolist() == ["test"] * 12 + ["train"] * 12
+
+
+def test_archives_as_classes_and_as_parts(tmp_path, load):
+    for folder, names in {"a": ("cat.zip", "dög.tar.gz"), "b": ("shard-0.tar", "shard-1.tar")}.items():
+        for name, part in zip(names, np.split(X, 2)):
+            pack(tmp_path / folder / name, {f"{i}.npy": npy(sample) for i, sample in enumerate(part)})
+    assert load(tmp_path / "a")["label"].tolist() == LABELS
+    found = load(tmp_path / "b")
+    assert "label" not in found and found["x"].shape == (48, 5)
+
+
 def test_patterns_start_at_each_archive(tmp_path):
     for name in ("a.zip", "b.tar"):
         pack(tmp_path / name, {"images/0.npy": npy(X), "other/0.npy": b"junk"})

@@ -19,6 +19,8 @@ DOCUMENT = re.compile(r"(^|/)(readme|license|licence)[^/]*$|\.(md|txt|csv|tsv|js
 ZIP_ENDING = ".zip"
 _ARCHIVE_ENDINGS = (ZIP_ENDING, ".tar", ".tgz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz")
 MATRIX_ENDING = ".mtx"
+#: What is left of 3.zip or class_3.zip without the number.
+_NUMBERED_CLASS = re.compile(r"(class|label|digit)?[-_ ]?", re.IGNORECASE)
 
 
 class Kind(Enum):
@@ -39,6 +41,19 @@ def path_of(source: Source) -> str:
 
 def is_archive(path: str) -> bool:
     return path.lower().endswith(_ARCHIVE_ENDINGS)
+
+
+def without_archive_ending(folder: str) -> str:
+    """An archive as a level of a path is like the folder that it unpacks to: train.zip is train."""
+    return without_compression(folder).rpartition(".")[0] if is_archive(folder) else folder
+
+
+def as_folders(level: set[str]) -> set[str]:
+    """The names in one level of many paths. Archives such as shard-0.tar and shard-1.tar are parts of one folder."""
+    names = set(map(without_archive_ending, level))
+    outlines = {re.sub(r"\d+", "", name) for name in names}
+    numbered_parts = len(outlines) == 1 and not _NUMBERED_CLASS.fullmatch(*outlines)
+    return outlines if numbered_parts and len(names) > 1 and all(map(is_archive, level)) else names
 
 
 def kind_of(source: Source, extensions: tuple[str, ...]) -> Kind:

@@ -54,7 +54,7 @@ def list_sources(request: IngestRequest) -> Listing:
     anchors = anchors_from(root, [*folders, *found.archives])
     others = [*found.unknown.values(), *found.packed.values()]
     picked = pick_by_patterns(list(found.data.values()), others, request.recipe.fields, root, anchors)
-    needed = [] if request.recipe.fields else passed_over.needed_but_unread(found)
+    needed = [] if request.recipe.fields else passed_over.needed(found)
     taken = {source.url: source for source in (*picked.sources, *found.lost.values(), *needed)}
     if not taken:
         raise passed_over.nothing_to_read(found, folders, sorter.extensions)

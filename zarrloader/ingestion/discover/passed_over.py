@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from zarrloader.errors import SourceError, UnreadSource
-from zarrloader.ingestion.discover.kinds import path_of
+from zarrloader.ingestion.discover.kinds import is_archive, path_of
 from zarrloader.ingestion.discover.sorting import Sorted
 from zarrloader.sources import unread
 from zarrloader.sources.file import Source
@@ -70,23 +70,28 @@ def nothing_to_read(found: Sorted, folders: Sequence[str], extensions: Sequence[
     )
 
 
-def needed_but_unread(found: Sorted) -> list[Source]:
-    """Files without which a guess would store only labels, or no labels. Each has its refusal."""
-    labels = [bool(_LABEL_FILE.search(url)) for url in found.data]
+def needed(found: Sorted) -> list[Source]:
+    """Files without which a guess would store only labels, or no labels. Those that are not read have a refusal."""
+    labels = [bool(_LABEL_FILE.search(without_compression(url))) for url in found.data]
+    others = [*found.packed.values(), *found.unknown.values()]
     if labels and all(labels):
-        packed = [_refused(file, f"only labels lie beside it. {_PACKED_ADVICE[:-1]}") for file in found.packed.values()]
-        return packed + [
-            _refused(file, f"{format.cause}. Only labels would be stored without it")
-            for file in found.unknown.values()
-            if (format := unread.by_name(file.url))
-        ]
-    if any(labels) or not labels:
+        wanted = (_needed(file, found, "Only labels would be stored without it") for file in others)
+    elif labels and not any(labels):
+        label_files = [file for file in others if _LABEL_FILE.search(without_compression(file.url))]
+        arrays = [file for file in label_files if unread.by_name(file.url) in (None, *_LABEL_FORMATS)]
+        wanted = (_needed(file, found, "The labels would be missing without it") for file in arrays)
+    else:
         return []
-    return [
-        _refused(file, f"{format.cause}. The labels would be missing without it")
-        for file in found.unknown.values()
-        if _LABEL_FILE.search(file.url) and (format := unread.by_name(file.url)) and format in _LABEL_FORMATS
-    ]
+    return [file for file in wanted if file]
+
+
+def _needed(file: Source, found: Sorted, loss: str) -> Source | None:
+    if file.url not in found.packed:
+        format = unread.by_name(file.url)
+        return _refused(file, f"{format.cause}. {loss}") if format else None
+    if is_archive(file.url):
+        return _refused(file, f"it is an archive beside other data files. {loss}. Name it outright, or unpack it")
+    return None if without_compression(file.url) in found.data else file
 
 
 def _refused(file: Source, cause: str) -> Source:

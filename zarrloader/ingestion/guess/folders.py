@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from zarrloader.errors import SourceError
+from zarrloader.ingestion.discover.kinds import as_folders, without_archive_ending
 from zarrloader.ingestion.guess.words import SPLIT_NAMES
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT
 from zarrloader.ingestion.recipe import MAIN, Recipe
@@ -46,7 +47,7 @@ def _below_anchor(name: str, anchors: Sequence[str]) -> str:
 
 def _guess_levels(names: list[str], recipe: Recipe) -> tuple[tuple[str, ...], list[str]]:
     paths = list(dict.fromkeys(tuple(name.split("/")[:-1]) for name in names))
-    levels = [set(level) for level in zip(*paths)]
+    levels = [as_folders(set(level)) for level in zip(*paths)]
     if any(len(path) > len(levels) for path in paths):
         return _guess_uneven_levels(names, levels, recipe)
     fields = name_levels(levels)
@@ -89,8 +90,11 @@ def _describe(fields: Sequence[str], levels: Sequence[set[str]]) -> list[str]:
 
 def name_levels(levels: Sequence[set[str]]) -> list[str]:
     """Classes are the first level below the splits that varies, or else the only other level that does."""
+    levels = [as_folders(level) for level in levels]
     fields = [IGNORED] * len(levels)
     split = _split_level(levels)
+    if split is not None and split + 1 < len(levels) and levels[split + 1] == levels[split]:
+        return [IGNORED] * (split + 1) + name_levels(levels[split + 1 :])  # train.zip unpacks to train/train
     varying = [number for number, folders in enumerate(levels) if len(folders) > 1 and number != split]
     if split is not None:
         fields[split] = SPLIT
@@ -125,7 +129,7 @@ def _values(paths: list[str], levels: tuple[str, ...]) -> dict[str, list[str]]:
         chosen.append(above if from_top else above[len(above) - len(named) :])
     # macOS and Linux spell an accented letter differently.
     return {
-        level: [unicodedata.normalize("NFC", above[number]) for above in chosen]
+        level: [unicodedata.normalize("NFC", without_archive_ending(above[number])) for above in chosen]
         for number, level in enumerate(named)
         if level != IGNORED
     }

@@ -13,6 +13,7 @@ from zarrloader.ingestion.guess.proposal import field_name
 from zarrloader.ingestion.guess.words import outline
 from zarrloader.ingestion.patterns import SPLIT_WORD, escape
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT
+from zarrloader.sources.packing.layers import without_compression
 
 _SPLIT_WORD = re.compile(SPLIT_WORD)
 _TOKEN = re.compile(r"[0-9]+|[^\W\d_]+|.", re.DOTALL)
@@ -24,7 +25,7 @@ _MOST_CLASSES = 1000
 
 def levels_of(name: str) -> list[str]:
     """Its folders, then its own name without the extension."""
-    *folders, file = name.split("/")
+    *folders, file = without_compression(name).split("/")
     return [*folders, file.rpartition(".")[0] or file]
 
 
@@ -88,7 +89,7 @@ class Templater:
             else:
                 sides = _around_split(level) if number == split else [level]
                 parts.append(f"{{{SPLIT}}}".join(self._side(side, word, is_folder) for side in sides))
-        extensions = {posixpath.splitext(name)[1].lower() for name in names}
+        extensions = {name[len("/".join(path)) :].lower() for name, path in zip(names, paths)}
         return "/".join(parts) + (extensions.pop() if len(extensions) == 1 else f".{_ANY}")
 
     def _side(self, texts: set[str], word: str, is_folder: bool) -> str:
