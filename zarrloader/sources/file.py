@@ -94,8 +94,17 @@ class Source:
         """Whether it lies in a compressed tar, so that the members before it must be decoded first."""
         return self.position is not None and bool(self.layers) and self.layers[0].coding != "plain"
 
+    def named(self, name: str) -> Source:
+        """As ``dataclasses.replace``, which would take a third of the time that listing a file does."""
+        named = object.__new__(Source)
+        vars(named).update(vars(self), name=name)
+        return named
+
     def open(self, scratch: str | None = None) -> Reader:
-        return Packed(self.storage, self.key, self.stamp.partition(PARTNER_STAMPS)[0], self.layers, scratch).open()
+        if not self.layers:
+            return self.storage.open(self.key)
+        own_stamp = self.stamp.partition(PARTNER_STAMPS)[0]
+        return Packed(self.storage, self.key, own_stamp, self.layers, scratch).open()
 
 
 @contextmanager

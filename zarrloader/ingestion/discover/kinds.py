@@ -52,7 +52,7 @@ def as_folders(level: set[str]) -> set[str]:
     """The names in one level of many paths. Archives such as shard-0.tar and shard-1.tar are parts of one folder."""
     names = set(map(without_archive_ending, level))
     outlines = {re.sub(r"\d+", "", name) for name in names}
-    numbered_parts = len(outlines) == 1 and not _NUMBERED_CLASS.fullmatch(*outlines)
+    numbered_parts = len(outlines) == 1 and not any(map(_NUMBERED_CLASS.fullmatch, outlines))
     return outlines if numbered_parts and len(names) > 1 and all(map(is_archive, level)) else names
 
 

@@ -19,6 +19,7 @@ from zarrloader.ingestion.discover.tenx_folders import refuse_raw_beside_filtere
 from zarrloader.ingestion.recipe import Recipe
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.file import Source
+from zarrloader.sources.registry import extensions
 from zarrloader.storage import Entry, Storage, open_storage
 from zarrloader.storage.local import dead_link
 from zarrloader.store.catalogue import read_catalogue
@@ -82,12 +83,10 @@ def _sort_location(location: str, request: IngestRequest, sorter: Sorter) -> str
     """Hand its files to the sorter, and return the folder or archive from which they are named."""
     storage, entries, names_extension = _expand(location, request.storage_options)
     alone = names_extension and len(request.sources) == len(entries) == 1
-    in_repository = open_storage(request.to).url + "/"
-    files = [
-        listed_source(storage, key, entry)
-        for key, entry in entries.items()
-        if alone or not storage.name(key).startswith(in_repository)
-    ]
+    ours = open_storage(request.to).url + "/"
+    files = [listed_source(storage, key, entry) for key, entry in entries.items()]
+    if not alone:  # the repository may lie among the sources
+        files = [file for file in files if file.key.lower().endswith(extensions()) or not file.url.startswith(ours)]
     if names_extension:
         sorter.add_named(files, alone)
     else:

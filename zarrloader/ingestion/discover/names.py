@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from zarrloader.errors import UsageError
@@ -54,7 +53,7 @@ def absolute(name: str, root: str) -> str:
 
 def named_from(root: str, sources: Iterable[Source]) -> tuple[Source, ...]:
     """The sources with their names, in natural order. The members of a tar keep its order."""
-    named = [replace(source, name=relative(source.url, root)) for source in sources]
+    named = [source.named(relative(source.url, root)) for source in sources]
     return tuple(sorted(named, key=_place))
 
 

@@ -182,7 +182,7 @@ class _Reloaded(Data):
 
     def _object(self, file: OpenSource) -> Node:
         load, name = self._variable.load, self._variable.name
-        value = file.shared(self._variable, lambda: _load(file, load, [name])[name])
+        value = file.shared((self._variable,), lambda: _load(file, load, [name])[name])
         for field, number in self._path:
             value = _elements(value, field)[number]
         return to_node(value)
