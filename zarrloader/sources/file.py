@@ -7,8 +7,8 @@ import tarfile
 import tempfile
 import zipfile
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Hashable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -107,17 +107,26 @@ class Source:
         return Packed(self.storage, self.key, own_stamp, self.layers, scratch).open()
 
 
-@contextmanager
-def explained(url: str) -> Iterator[None]:
-    """Whatever goes wrong while bytes are interpreted is a fault of this file."""
-    try:
-        yield
-    except ZarrloaderError:
-        raise
-    except FileNotFoundError:
-        raise DamagedSource(url, "it does not exist, or is a link to nothing") from None
-    except _PARSING_ERRORS as error:
-        raise DamagedSource(url, f"it is damaged or truncated ({str(error)[:MOST_QUOTED]})") from error
+class Explained:
+    """Whatever goes wrong while bytes are interpreted is a fault of this source.
+
+    It is entered several times for each file, and a class costs less than a generator.
+    """
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None or isinstance(error, ZarrloaderError):
+            return
+        if isinstance(error, FileNotFoundError):
+            raise DamagedSource(self._source.url, "it does not exist, or is a link to nothing") from None
+        if isinstance(error, _PARSING_ERRORS):
+            cause = f"it is damaged or truncated ({str(error)[:MOST_QUOTED]})"
+            raise DamagedSource(self._source.url, cause) from error
 
 
 class OpenSource:
@@ -174,9 +183,9 @@ class OpenSource:
         """The error to raise for a healthy file that is not read. ``cause`` says what it is, and names a way in."""
         return UnreadSource(self.source.url, cause)
 
-    def explained(self) -> AbstractContextManager[None]:
+    def explained(self) -> Explained:
         """Whatever goes wrong while bytes are interpreted is a fault of this file."""
-        return explained(self.source.url)
+        return Explained(self.source)
 
     def shared(self, key: tuple[Hashable, ...], make: Callable[[], T]) -> T:
         """One object for all the readers of this file that ask with the same key."""

@@ -14,7 +14,6 @@ from zarrloader.sources.matlab import version4, version5
 from zarrloader.sources.netcdf import classic
 from zarrloader.sources.numpy import npy, npz
 from zarrloader.sources.packing.layers import without_compression
-from zarrloader.sources.packing.unwrap import unwrapped
 from zarrloader.sources.plugins import installed_plugins
 from zarrloader.sources.protocol import HEAD_BYTES, MOST_VARIABLES, Contents, Format, Skipped
 from zarrloader.sources.values import unusable
@@ -34,9 +33,9 @@ def extensions() -> tuple[str, ...]:
 def read_contents(source: Source, layout: raw.RawLayout | None = None) -> Contents:
     """What a source holds, from its header. Raises ``DamagedSource`` if it cannot be read.
 
-    ``layout`` is for a file that turns out to have no header.
+    The source must be ``unwrapped``. ``layout`` is for a file that turns out to have no header.
     """
-    with closing(OpenSource(unwrapped(source))) as file, file.explained():
+    with closing(OpenSource(source)) as file, file.explained():
         contents = _read_header(file, layout)
         if len(contents.variables) > MOST_VARIABLES:
             raise file.damaged(f"it holds more than the limit of {MOST_VARIABLES:,} variables")

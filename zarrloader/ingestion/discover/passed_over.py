@@ -72,6 +72,8 @@ def nothing_to_read(found: Sorted, folders: Sequence[str], extensions: Sequence[
 
 def needed(found: Sorted) -> list[Source]:
     """Files without which a guess would store only labels, or no labels. Those that are not read have a refusal."""
+    if not (found.packed or found.unknown):
+        return []
     labels = [bool(_LABEL_FILE.search(without_compression(url))) for url in found.data]
     others = [*found.packed.values(), *found.unknown.values()]
     if labels and all(labels):

@@ -57,8 +57,9 @@ class Sorter:
 
     def add_folder(self, files: list[Source], in_archive: bool = False) -> None:
         """What is packed is often the download that the other files came from, so it is read only without them."""
-        self.sorted.holds_zarr |= any(path_of(file).endswith(_ZARR_METADATA) for file in files)
         kinds = self._by_kind(_without_litter(files))
+        if not kinds[Kind.DATA]:
+            self.sorted.holds_zarr |= any(path_of(file).endswith(_ZARR_METADATA) for file in files)
         _put(self.sorted.documents, kinds[Kind.DOCUMENT])
         _put(self.sorted.lost, kinds[Kind.LOST])
         _put(self.sorted.unknown, kinds[Kind.UNKNOWN])

@@ -11,7 +11,7 @@ from dataclasses import replace
 from isal import isal_zlib
 
 from zarrloader.errors import DamagedSource, UnreadSource
-from zarrloader.sources.file import Source, explained
+from zarrloader.sources.file import Explained, Source
 from zarrloader.sources.packing.layers import (
     BOMB,
     COMPRESSED_ENDINGS,
@@ -31,7 +31,7 @@ def unwrapped(source: Source) -> Source:
     is_compressed = (source.inside or source.key).lower().endswith(COMPRESSED_ENDINGS)
     if source.unwrapped or not (source.layers or source.partners or is_compressed):
         return source
-    with explained(source.url):
+    with Explained(source):
         if source.layers and source.layers[0].crc32 is not None:
             source = _with_checked_zip_entry(source)
         if is_compressed:
