@@ -262,6 +262,12 @@ def test_links_in_a_tar(tmp_path, load, refused):
     refused(shutil.make_archive(tmp_path / "a", "tar", folder), "3.npy", "link", "no file in the archive")
 
 
+def test_an_hdf5_link_in_an_archive_never_leads_to_the_disk(tmp_path, refused):
+    with h5py.File(tmp_path / "other.h5", "w") as other, h5py.File(tmp_path / "a.h5", "w") as file:
+        other["x"], file["y"], file["x"] = X, np.arange(12), h5py.ExternalLink("other.h5", "x")
+    refused(pack(tmp_path / "a.zip", {"a.h5": (tmp_path / "a.h5").read_bytes()}), "other.h5", "Unpack")
+
+
 def test_limits(tmp_path, refused, monkeypatch):
     refused(pack(tmp_path / "a.tar", {"../0.npy": npy(X)}), "leads out")
     refused(pack(tmp_path / "a.zip", {"b.tar": b"", "c.zip": b""}), "archive in an archive")

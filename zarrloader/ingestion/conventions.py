@@ -18,6 +18,7 @@ from zarrloader.ingestion.plan.meaning import Meaning
 from zarrloader.ingestion.plan.reading import Reading
 from zarrloader.ingestion.plan.taken import taken_in
 from zarrloader.ingestion.request import IngestRequest
+from zarrloader.sources.packing.unwrap import unwrapped
 from zarrloader.sources.registry import read_contents
 from zarrloader.store.store import Store
 
@@ -53,6 +54,7 @@ class Conventions:
         url = absolute(name, record["root"])
         with suppress(SourceError):
             if source := SourceFinder(self._request.storage_options).find(url, name):
+                source = unwrapped(source)
                 self._old_file = SourceFile(source, read_contents(source))
         if self._old_file is None:
             self._notices.append(f"{url} cannot be read, so its scales and coordinates are not compared with the new.")

@@ -68,7 +68,6 @@ _IDX = Unread(
 _KNOWN = (
     Unread("a Git LFS pointer and not the data", "Run `git lfs pull`", (), rb"version https://git-lfs"),
     Unread("a web page and not the data", "Download the file again", (), rb"\s*<(?i:!doctype html|html)"),
-    Unread("classic NetCDF", "Convert it with `nccopy -k nc4`", (), rb"CDF[\x01\x02\x05]"),
     Unread("HDF4", "Convert it with `h4toh5`", (".h4", ".hdf4"), rb"\x0e\x03\x13\x01"),
     Unread(
         "a NIfTI image",

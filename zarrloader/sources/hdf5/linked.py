@@ -20,6 +20,8 @@ _ORIGIN = "${ORIGIN}/"
 
 def find_target(source: Source, written: str) -> Source | str:
     """The file that ``source`` calls ``written``, or the rest of a sentence about why it is not read."""
+    if source.layers:
+        return Needed(f"{written}, and links from a file in an archive or a compressed one are not followed. Unpack it")
     found = _find_in(source.storage, source, written)
     return _find_in(source.folder, source, written) if isinstance(found, str) and source.folder else found
 
