@@ -10,6 +10,7 @@ from enum import IntEnum
 from functools import partial
 
 from zarrloader.ingestion.discover.inventory import SourceFile
+from zarrloader.ingestion.discover.kinds import without_archive_ending
 from zarrloader.ingestion.guess.templates import Templater, levels_of
 from zarrloader.ingestion.guess.words import (
     could_name_a_class,
@@ -111,7 +112,7 @@ def _words(texts: set[str], word_of: Callable[[str], str]) -> dict[str, str] | N
     """None unless there are a few different words, which are no mere numbers or splits."""
     words, distinct = {}, set()
     for text in texts:
-        words[text] = word = word_of(text)
+        words[text] = word = word_of(without_archive_ending(text))
         distinct.add(word)
         if len(distinct) > _MOST_FAMILIES:
             return None

@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from zarrloader.ingestion.discover.kinds import as_folders
 from zarrloader.ingestion.guess.folders import is_split_level
 from zarrloader.ingestion.guess.proposal import field_name
 from zarrloader.ingestion.guess.words import outline
@@ -55,7 +56,7 @@ class Templater:
         cls, paths: Sequence[list[str]], field_level: int | None, taken: Collection[str], classes_in_names: bool = False
     ) -> Templater:
         """The level that tells the families apart is no placeholder, and no placeholder has a name that is taken."""
-        levels = [set(level) for level in zip(*(path[:-1] for path in paths))]
+        levels = [as_folders(set(level)) for level in zip(*(path[:-1] for path in paths))]
         split = split_word_level(paths)
         varying = [n for n, folders in enumerate(levels) if len(folders) > 1 and n not in (field_level, split)]
         in_use = [*taken, SPLIT, *([LABEL] if classes_in_names else [])]
