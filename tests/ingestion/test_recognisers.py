@@ -1,5 +1,7 @@
 """Layouts that ingest reads with no option, those that it leaves alone, and those that it asks about."""
 
+import zipfile
+
 import numpy as np
 import pytest
 
@@ -207,3 +209,16 @@ def test_named_fields_get_their_splits_unless_paths_are_to_make_no_fields(tmp_pa
     save_tree(tmp_path, {"train.npz": {"x": X[4:]}, "test.npz": {"x": X[:4]}})
     assert load(tmp_path, fields={"a": "x[:, 0]"})["split"].tolist() == TEST_TRAIN
     assert "split" not in load(tmp_path, path_fields="none")
+
+
+@pytest.mark.parametrize("by_field", [True, False])
+def test_pairs_in_archives(tmp_path, by_field):
+    save_tree(tmp_path / "raw", each(("images/{i}.npy", X), ("masks/{i}.npy", MASKS)))
+    (tmp_path / "data").mkdir()
+    for path in (tmp_path / "raw").rglob("*.npy"):
+        name = f"{path.parent.name}.zip" if by_field else f"shard-{int(path.stem) // 6}.zip"
+        with zipfile.ZipFile(tmp_path / "data" / name, "a") as archive:
+            archive.write(path, f"{'all' if by_field else path.parent.name}/{path.name}")
+    repo = zl.ingest(tmp_path / "data", tmp_path / "repo")
+    assert list(repo.fields) == ["images", "masks", "source_file", "source_row"]
+    assert_has(repo, {"images": X, "masks": MASKS})
