@@ -36,9 +36,10 @@ def test_a_long_run_of_like_columns_takes_one_line(cli):
         assert "\nf0..f19 " in shown and "\nf7 " not in shown and "\nlabel " in shown
 
 
-def test_inputs_and_labels_in_separate_files_get_advice(cli):
+def test_inputs_and_labels_in_separate_files_are_paired(cli):
     np.save("x.npy", np.zeros((5, 3))), np.save("y.npy", np.arange(5))
-    assert "np.savez(path, x=x, y=y)" in cli("ingest x.npy y.npy --to r", 1).err
+    assert "--field x=x.npy --field y=y.npy" in cli("ingest x.npy y.npy --to r").err
+    assert (len(zl.open("r")), list(zl.open("r").fields)[:2]) == (5, ["x", "y"])
 
 
 def test_from_files_to_an_order(cli, tmp_path):

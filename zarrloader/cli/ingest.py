@@ -30,7 +30,7 @@ def register(app: typer.Typer) -> None:
         epilog=examples(
             "zarrloader ingest data/ --to data.zarr",
             "zarrloader ingest a.npy --to r --field 'x=0[:, :80]' --field 'y=0[:, 80]'",
-            "zarrloader ingest data/ --to r --field 'x=images/{id}.npy' --field 'y=masks/{id}.npy'",
+            "zarrloader ingest d --to r --field 'x=in/{id}.npy' --field 'y=gt/{id}.npy'",
             "zarrloader ingest gs://bucket/raw --to gs://bucket/data.zarr --shuffle",
         ),
     )(_command)
