@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import typer.main
 
+import zarrloader as zl
 from tests.support import flip, run, write_parts
 from tests.support.matfiles import save_mat
 from zarrloader.cli import app, main

@@ -216,7 +216,7 @@ def test_a_name_that_fits_in_two_ways_is_mentioned(tmp_path, load, capsys):
         ({"id": "{split}/images/{id}.npy"}, ["{id} becomes a field"]),
         ({"x": "{a}{b}.npy"}, ["touch"]),
         ({"x": "train/images/{id}.npy::pixels"}, ["has no variable 'pixels'"]),
-        ({"x": "train/images/{id}.npy", "y": "val/masks/{id}_m.npy"}, ["no partner", "correct the --field patterns"]),
+        ({"x": "train/images/{id}.npy", "y": "val/masks/{id}_m.npy"}, ["no partner", "say with --field how they pair"]),
     ],
 )
 def test_mistakes_are_named(tmp_path, refused, fields, words):

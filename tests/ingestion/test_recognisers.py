@@ -39,6 +39,24 @@ RECOGNISED = {
     "two files of other names": ({"eeg.npy": X, "stage.npy": Y}, {"eeg": X, "stage": Y}),
     "two files with a shared word": ({"clean_x.npy": X, "clean_y.npy": X + 1}, {"x": X, "y": X + 1}),
     "two files with named variables": ({"a.npz": {"X": X}, "b.npz": {"Y": X + 1}}, {"a": X, "b": X + 1}),
+    "a split of another name": (
+        {f"{n}_{s}.npy": v[rows] for n, v in (("X", X), ("y", Y)) for s, rows in zip(("ext", "test", "train"), THIRDS)},
+        {"X": X, "y": Y, "split": ["ext"] * 3 + ["test"] * 4 + ["train"] * 5},
+    ),
+    "two test sets": (
+        {f"{s}_{n}.npy": v[r] for n, v in (("x", X), ("y", Y)) for s, r in zip(("test_ood", "test", "train"), THIRDS)},
+        {"x": X, "y": Y, "split": ["test_ood"] * 3 + ["test"] * 4 + ["train"] * 5},
+    ),
+    "split and class in one name": (each(("{split}_{label}/{i}.npy", X)), {"x": X, "label": CAT_DOG}),
+    "splits beside their mean": (by_split(("{}.npy", X)) | {"mean.npy": X[0]}, {"x": X, "split": TEST_TRAIN}),
+    "a channel's number on one side": (
+        each(("imagesTr/la_{i}_0000.npy", X), ("labelsTr/la_{i}.npy", MASKS)),
+        {"imagesTr": X, "labelsTr": MASKS},
+    ),
+    "modalities": (
+        each(("p{i}/p{i}_t1.npy", X), ("p{i}/p{i}_t2.npy", X + 1), ("p{i}/p{i}_seg.npy", X + 2)),
+        {"t1": X, "t2": X + 1, "seg": X + 2},
+    ),
     "beside the class names": ({"X.npy": X, "y.npy": Y, "classes.npy": ["a", "b", "c"]}, {"X": X, "y": Y}),
     "four files": (by_split(("X_{}.npy", X), ("y_{}.npy", Y)), {"X": X, "y": Y, "split": TEST_TRAIN}),
     "glued names": (by_split(("{}X.npy", X), ("{}Y.npy", Y)), {"X": X, "Y": Y, "split": TEST_TRAIN}),
@@ -101,6 +119,22 @@ AS_BEFORE = {
         {f"{['mask', 'no_mask'][i // 6]}/{i % 6}.npy": X[i] for i in range(12)},
         {"x": X, "label": ["mask"] * 6 + ["no_mask"] * 6},
     ),
+    "letters as classes": (
+        {f"{letter}/{i}.npy": X[2 * n + i] for n, letter in enumerate("UVWXYZ") for i in range(2)},
+        {"x": X, "label": np.repeat(list("UVWXYZ"), 2)},
+    ),
+    "target and nontarget": (
+        {f"{['nontarget', 'target'][i // 6]}/{i % 6}.npy": X[i] for i in range(12)},
+        {"x": X, "label": ["nontarget"] * 6 + ["target"] * 6},
+    ),
+    "an attention mask": (
+        {f"{i}.npz": {"input_ids": ROWS[6 * i : 6 * i + 6], "attention_mask": MASKS[:6, 0]} for i in range(2)},
+        {"input_ids": ROWS},
+    ),
+    "statistics": (
+        {"a.npz": {"mean": ROWS, "std_dev": ROWS + 1, "p_val": ROWS + 2}},
+        {"mean": ROWS, "p_val": ROWS + 2},
+    ),
     "numbered columns": ({"a.npz": {f"f{i}": ROWS[:, i] for i in range(6)} | {"y": Y}}, {"f3": ROWS[:, 3], "y": Y}),
     "two cameras": ({"a.h5": {"cam1/rgb": X, "cam2/rgb": X + 1, "action": Y}}, {"cam2_rgb": X + 1, "action": Y}),
     "like variables": ({"a.npz": {"u": X, "v": X + 1, "w": X + 2}}, {"u": X, "w": X + 2}),
@@ -160,6 +194,21 @@ ASKED = {
         {f"{['action', 'rest_state'][i // 6]}/{i}.npy": X[i] for i in range(12)},
         "no partner",
         {"x": X, "label": ["action"] * 6 + ["rest_state"] * 6},
+    ),
+    "a whole beside its splits": (
+        by_split(("X_{}.npy", X), ("y_{}.npy", Y)) | {"X.npy": X, "y.npy": Y},
+        "each row twice",
+        {"X": X, "y": Y, "split": TEST_TRAIN},
+    ),
+    "folds": (
+        by_split(("fold1_{}.npy", X), ("fold2_{}.npy", X[::-1])),
+        "cross-validation",
+        {"x": X, "split": TEST_TRAIN},
+    ),
+    "before, after and change": (
+        each(("A/{i}.npy", X), ("B/{i}.npy", X + 1), ("label/{i}.npy", MASKS)),
+        "more than one way",
+        {"A": X, "B": X + 1, "label": MASKS},
     ),
     "parts or fields": ({"a.npy": X, "b.npy": MASKS}, "more than one way", {"a": X, "b": MASKS}),
     "most of the data": ({"a.npz": {"x": ROWS[:7, :2], "images": X[:3]}}, "left out", {"images": X[:3]}),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import partial
 
@@ -17,6 +17,7 @@ from zarrloader.ingestion.guess.words import (
     describes_features,
     is_negated,
     is_surely_a_label,
+    names_a_modality,
     names_a_target,
     names_an_input,
     outline,
@@ -28,6 +29,8 @@ _MOST_FAMILIES = 16
 _MOST_UNNAMED_FAMILIES = 4
 #: A lone file beside the families, such as the class names, is left out if it takes less than this share.
 _STRAY_SHARE = 0.1
+#: Families pair if this share of the samples is in all of them. The rest are then named.
+_MOST_PAIRED = 0.5
 _SEPARATORS = re.compile(r"[-_. ]+")
 _NUMBER_OR_SPLIT = re.compile(f"[0-9]+|{SPLIT_WORD}")
 
@@ -55,6 +58,8 @@ class Families:
     overlap: float
     #: The share of the families whose files are all alike, and unlike those of the other families.
     distinct_share: float
+    #: As in the ``Templater`` under which they pair.
+    number_by_number: bool
 
 
 def find_families(files: Sequence[SourceFile]) -> list[Families]:
@@ -63,6 +68,8 @@ def find_families(files: Sequence[SourceFile]) -> list[Families]:
     found, seen = [], set()
     for level in [*range(min(map(len, paths)) - 1), -1]:
         for word_of in _WORD_FINDERS:
+            if word_of is _known_word and level >= 0:
+                continue  # it would make one family of all the other classes
             words = _words({path[level] for path in paths}, word_of)
             if words is None:
                 continue
@@ -73,11 +80,18 @@ def find_families(files: Sequence[SourceFile]) -> list[Families]:
                 seen.add(named)
                 if families := _judge(grouped, level):
                     found.append(families)
-    found.sort(key=lambda each: (-each.support, -each.overlap, -each.distinct_share, len(each.files)))
+    found.sort(key=_likeliest_first)
     best_named: dict[Hashable, Families] = {}
     for families in found:
         best_named.setdefault(_division(families.files), families)
     return list(best_named.values())
+
+
+def _likeliest_first(families: Families) -> tuple[float, ...]:
+    hardly_pair = families.overlap < _MOST_PAIRED
+    one_is_nameless = "" in families.files
+    fit = (-families.support, -families.overlap, -families.distinct_share)
+    return hardly_pair, *fit, len(families.files), one_is_nameless
 
 
 def _division(grouped: Mapping[str, list[SourceFile]]) -> Hashable:
@@ -136,8 +150,10 @@ def _judge(grouped: dict[str, list[SourceFile]], level: int) -> Families | None:
 
     paths = [levels_of(file.source.name) for files in families.values() for file in files]
     templater = Templater.for_paths(paths, level, order)
-    keys = [set(_keys(templater, files, word)) for word, files in families.items()]
-    overlap = len(set.intersection(*keys)) / max(1, len(set.union(*keys)))
+    overlap, number_by_number = _overlap(templater, families), False
+    if overlap < _MOST_PAIRED and (by_names or by_contents):
+        finer = _overlap(replace(templater, number_by_number=True), families)
+        overlap, number_by_number = max(overlap, finer), finer > overlap
     single = all(len(files) == 1 for files in families.values())
     support = _support(order, by_names, by_contents, overlap, single)
     if support is None:
@@ -145,7 +161,7 @@ def _judge(grouped: dict[str, list[SourceFile]], level: int) -> Families | None:
     kinds = [frozenset(_kind(file, with_lengths=True) for file in files) for files in families.values()]
     distinct = sum(len(own) == 1 and kinds.count(own) == 1 for own in kinds) / len(kinds)
     left = [file for word in strays for file in grouped[word]]
-    return Families(families, left, level, level >= 0, support, overlap, distinct)
+    return Families(families, left, level, level >= 0, support, overlap, distinct, number_by_number)
 
 
 def _is_stray(word: str, grouped: Mapping[str, list[SourceFile]]) -> bool:
@@ -155,6 +171,11 @@ def _is_stray(word: str, grouped: Mapping[str, list[SourceFile]]) -> bool:
     others_are_several = sum(len(files) > 1 for files in grouped.values()) >= 2
     small = grouped[word][0].source.size < _STRAY_SHARE * max(sizes)
     return describes_features(word) or (others_are_several and small)
+
+
+def _overlap(templater: Templater, families: Mapping[str, list[SourceFile]]) -> float:
+    keys = [set(_keys(templater, files, word)) for word, files in families.items()]
+    return len(set.intersection(*keys)) / max(1, len(set.union(*keys)))
 
 
 def _keys(templater: Templater, files: list[SourceFile], word: str) -> Iterator[tuple[tuple[str, ...], Values]]:
@@ -168,6 +189,8 @@ def _names_say_pair(words: Sequence[str]) -> Support | None:
     """x and y, or images and masks. The files without a word of their own are inputs."""
     targets = [word for word in words if names_a_target(word)]
     inputs = [word for word in words if names_an_input(word) or not word]
+    if all(map(names_a_modality, words)):
+        return Support.LIKELY
     if not targets or len(targets) == len(words) or 2 * (len(targets) + len(inputs)) < len(words):
         return None
     if not inputs:
@@ -226,9 +249,10 @@ def _kind(file: SourceFile, with_lengths: bool) -> Hashable:
 def _support(
     words: Sequence[str], by_names: Support | None, by_contents: Support | None, overlap: float, single: bool
 ) -> Support | None:
-    if by_names is Support.SURE or (by_names is Support.LIKELY and {"x", "y"} == {word.lower() for word in words}):
-        return Support.SURE  # even without partners, which are then asked for
-    if overlap < 0.5:
+    x_and_y = {word.lower() for word in words} == {"x", "y"}
+    if (by_names is Support.SURE and (overlap or all(words))) or (by_names and x_and_y and overlap):
+        return Support.SURE  # even where partners are missing, which are then asked for
+    if overlap < _MOST_PAIRED:
         return None
     if by_names and by_contents:
         return Support.SURE

@@ -8,7 +8,13 @@ from enum import Enum, auto
 
 from zarrloader.ingestion.guess.axes import NEARLY
 from zarrloader.ingestion.guess.candidates import Candidates
-from zarrloader.ingestion.guess.words import is_surely_a_label, names_batches, names_pictures, names_samples
+from zarrloader.ingestion.guess.words import (
+    is_surely_a_label,
+    names_a_target,
+    names_batches,
+    names_pictures,
+    names_samples,
+)
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT
 
 #: An axis no longer than this holds a picture's colours.
@@ -39,13 +45,17 @@ def has_scalar_label(found: Candidates) -> bool:
 
 def has_picture_and_mask(found: Candidates) -> bool:
     """Whether several files each have an ``image``, in the singular, and a mask of its height and width."""
-    first = found.cohorts[0].candidates
-    shapes = {name: candidate.selected.shape for name, candidate in first.items()}
-    pictures = [name for name in shapes if names_pictures(name) and not name.lower().endswith("s")]
-    if len(found.cohort_of_group) < 2 or len(found.cohorts) > 1 or not pictures:
+    if len(found.cohort_of_group) < 2 or names_batches(found.cohorts[0].example.source.name.rpartition("/")[2]):
         return False
-    planes = [_without_colours(shape) for shape in shapes.values() if math.prod(shape) > 1]
-    return len(planes) > 1 and all(len(plane) == 2 and plane == planes[0] for plane in planes)
+    pictures = [name for name in found.names if names_pictures(name) and not names_a_target(name)]
+    pictures = [name for name in pictures if not name.lower().endswith("s")]
+    masks = [name for name in found.names if names_a_target(name)]
+
+    def planes(names: list[str]) -> set[Shape]:
+        shapes = (c.candidates[name].selected.shape for c in found.cohorts for name in names if name in c.candidates)
+        return {_without_colours(shape) for shape in shapes if math.prod(shape) > 1}
+
+    return len(planes(pictures)) == 1 and planes(pictures) == planes(masks) and len(planes(pictures).pop()) == 2
 
 
 def _without_colours(shape: Shape) -> Shape:

@@ -13,6 +13,7 @@ from zarrloader.ingestion.discover.inventory import Inventory
 from zarrloader.ingestion.guess.accounting import Shortfall, find_shortfall
 from zarrloader.ingestion.guess.completion import complete
 from zarrloader.ingestion.guess.options import Option, named_fields, offer, other_grain, scalars_left_out, spelt_out
+from zarrloader.ingestion.guess.overlaps import refuse_overlaps
 from zarrloader.ingestion.guess.proposal import Omission, Proposal, Proposals, field_name
 from zarrloader.ingestion.guess.recognise import recognise
 from zarrloader.ingestion.plan.planner import make_plan
@@ -48,6 +49,8 @@ def guess_reading(inventory: Inventory, request: IngestRequest, base: Store | No
     """``base`` is the store that is appended to. Its recipe has settled the layout, so nothing is recognised."""
     if base is not None:
         return complete(inventory, request, base).reading
+    if not request.recipe.fields:
+        refuse_overlaps(inventory, request)
     proposals = recognise(inventory, request.recipe)
     try:
         best = _settle(proposals.best, inventory, request)
@@ -61,6 +64,8 @@ def guess_reading(inventory: Inventory, request: IngestRequest, base: Store | No
     basis = best.pinned() if proposals.tied else best.request
     chosen = Option(description, spelt_out(basis, best.reading))
     turned = [] if request.recipe.axes else _that_run([other_grain(basis, best.reading)], inventory)
+    if proposals.best.features:
+        turned = [option._replace(description=f"{description}, and {option.description}") for option in turned]
     others = _distinct(chain(turned, _options_of(proposals.others, inventory, request)), unlike=chosen)
     if best.shortfall:
         remedies = [*_remedies(best, inventory), *others, *_anyway(best)]

@@ -29,7 +29,7 @@ from zarrloader.ingestion.patterns import SPLIT_WORD, escape
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT
 from zarrloader.sources.dense import Member
 from zarrloader.sources.protocol import Variable
-from zarrloader.text import listing, natural_key
+from zarrloader.text import TRAINING_NAMES, listing, natural_key
 
 #: In a template, each placeholder is one character from here on, which no name holds.
 _FIRST_MARK = 0xE000
@@ -168,7 +168,11 @@ class _Merger:
             for found in kind.value.finditer(template):
                 members.setdefault(template[: found.start()] + mark + template[found.end() :], {})[found[0]] = template
         if kind is _Kind.SPLIT:  # each split may have names of its own below it
-            if not self.names and len({word for own in members.values() for word in own}) > 1:
+            words = {word.lower() for own in members.values() for word in own}
+            believable = words & TRAINING_NAMES or any(
+                len(own) > 1 for own in members.values()
+            )  # not std_dev and p_val
+            if not self.names and len(words) > 1 and believable:
                 yield _without_overlap([_Merge(*item) for item in members.items()])
             return
         several = [_Merge(*item) for item in members.items() if len(item[1]) > 1]
@@ -236,10 +240,13 @@ class _Merger:
         # A placeholder gives way to a variable of its name.
         in_use = [name for fields in families for name in fields]
         self.names = [field_name("key", [*in_use, *self.names]) if name in in_use else name for name in self.names]
-        described = [f"{{{name}}} for {values}" for name, values in zip(self.names, self._examples)]
+        used = [ord(mark) - _FIRST_MARK for mark in sorted(marks[lead])]
+        described = [f"{{{self.names[number]}}} for {self._examples[number]}" for number in used]
         description = f"variables that repeat in a file as rows ({'; '.join(described)})"
         patterns = [{name: self._pattern(template) for name, template in fields.items()} for fields in families]
-        return KeyedVariables(patterns, tuple(self.names), description, tuple(omissions), self.doubts)
+        return KeyedVariables(
+            patterns, tuple(self.names[number] for number in used), description, tuple(omissions), self.doubts
+        )
 
     def _pattern(self, template: str) -> str:
         return re.sub(f"[{_MARKS}]", lambda mark: f"{{{self.names[ord(mark[0]) - _FIRST_MARK]}}}", escape(template[2:]))

@@ -176,7 +176,14 @@ def _narrowed_for_matlab(main: Selected, agreed: dict[int, list[Selected]]) -> d
     agreed = with_labels or agreed
     # Rows that line up in every variable are MATLAB's usual table; anything else may be either way.
     lined_up = all(other.shape[0] == main.shape[0] for others in agreed.values() for other in others)
-    return {0: agreed[0]} if 0 in agreed and lined_up else agreed
+    # Pictures beside their masks line up in height and width, and are still counted by the last axis.
+    stacked = any(
+        len(main.shape) > len(other.shape) > 2
+        and (*other.shape[:2], other.shape[-1]) == (*main.shape[:2], main.shape[-1])
+        for others in agreed.values()
+        for other in others
+    )
+    return {0: agreed[0]} if 0 in agreed and lined_up and not stacked else agreed
 
 
 def _several_readings(

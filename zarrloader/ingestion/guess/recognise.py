@@ -6,6 +6,8 @@ and whether the files' own names hold classes. The best has the likeliest answer
 
 from __future__ import annotations
 
+import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -20,8 +22,8 @@ from zarrloader.ingestion.guess.keyed_variables import KeyedVariables, find_keye
 from zarrloader.ingestion.guess.nested_classes import find_nested_classes
 from zarrloader.ingestion.guess.proposal import Omission, Proposal, Proposals, field_name
 from zarrloader.ingestion.guess.split_variables import find_split_variables
-from zarrloader.ingestion.guess.templates import Templater, levels_of, split_word_level, split_words
-from zarrloader.ingestion.guess.words import is_surely_a_label
+from zarrloader.ingestion.guess.templates import Templater, levels_of, partly_split_level, split_word_level, split_words
+from zarrloader.ingestion.guess.words import describes_features, is_surely_a_label
 from zarrloader.ingestion.patterns import FILES_END, compile_pattern, escape
 from zarrloader.ingestion.plan.groups import whole_file
 from zarrloader.ingestion.plan.matches import resolve_targets
@@ -31,8 +33,6 @@ from zarrloader.text import listing
 
 _MOST_DOUBTS = 3
 _MOST_PAIRINGS = 2
-#: As in data.npz beside data_test.npz, where only some names say which split they are.
-_FEW_FILES = 4
 
 
 class _Variant(NamedTuple):
@@ -109,14 +109,17 @@ def _one_family(files: Sequence[SourceFile], keyed: KeyedVariables, recipe: Reci
     by_split = _by_split_names(files, fields or _shared_variables(files), recipe, keyed.placeholders)
     if not by_split.fields:
         return in_files
-    return replace(by_split, features=(*by_split.features, *in_files.features), omissions=keyed.omissions)
+    return replace(
+        by_split, features=(*by_split.features, *in_files.features), omissions=(*by_split.omissions, *keyed.omissions)
+    )
 
 
 def _by_split_names(
     files: Sequence[SourceFile], variables: Mapping[str, str], recipe: Recipe, placeholders: Sequence[str] = ()
 ) -> Proposal:
     """Splits that are part of a name, as in train_1.npz and test_set/a.npz. Empty if there are none."""
-    names = [file.source.name for file in files]
+    strays = [file.source for file in files if describes_features(levels_of(file.source.name)[-1])]  # mean.npy
+    names = [file.source.name for file in files if file.source not in strays]
     paths = [levels_of(name) for name in names]
     if recipe.path_fields is not None or SPLIT in variables or len({len(path) for path in paths}) > 1:
         return Proposal()
@@ -127,7 +130,11 @@ def _by_split_names(
     pattern = Templater.for_paths(paths, None, [*variables, *placeholders]).pattern(names)
     if pattern is None:
         return Proposal()
-    return Proposal((f"the splits {listing(sorted(words))} from the names",), _within(pattern, variables))
+    if strays:  # beside another placeholder, {split} matches only the known names
+        pattern = re.sub(r"\{split\}(?!\{)", "{split}{_}", pattern)
+    omissions = tuple(Omission(source.name, source.size, False, escape(source.name)) for source in strays)
+    features = (f"the splits {listing(sorted(words))} from the names",)
+    return Proposal(features, _within(pattern, variables), omissions=omissions)
 
 
 def _from_file_names(files: Sequence[SourceFile], keyed: KeyedVariables) -> Proposal | None:
@@ -139,8 +146,7 @@ def _from_file_names(files: Sequence[SourceFile], keyed: KeyedVariables) -> Prop
     if pattern is None or "{label}" not in pattern.rpartition("/")[2]:
         return None
     inside = (keyed.description,) if keyed.fields[0] else ()
-    splits = split_words([levels_of(name)[-1] for name in names])
-    if len(splits) >= (1 if len(files) <= _FEW_FILES else 2) and "{split}" not in pattern:
+    if partly_split_level([levels_of(name)[-1:] for name in names]) is not None and "{split}" not in pattern:
         # Joining these files would mix rows that their names keep apart.
         return Proposal(
             ("the files' names as splits", *inside),
@@ -189,15 +195,17 @@ def _paired(families: Families, keyed: KeyedVariables, classes_in_names: bool) -
         return None
     paths = [levels_of(file.source.name) for files in families.files.values() for file in files]
     templater = Templater.for_paths(paths, families.level, taken, classes_in_names)
+    templater = replace(templater, number_by_number=families.number_by_number)
     fields: dict[str, str] = {}
-    placeholders = set()
+    patterns = []
     for (word, files), own in zip(families.files.items(), variables):
         pattern = templater.pattern([file.source.name for file in files], word)
         if pattern is None:
             return None
-        placeholders.add(frozenset(compile_pattern(pattern).names))
+        patterns.append(pattern)
         fields |= _within(pattern, own)
-    if len(placeholders) > 1:  # or one file would silently serve many samples
+    # With fewer placeholders, one file would silently serve many samples.
+    if len({frozenset(compile_pattern(each).names) for each in patterns}) > 1 or len(set(patterns)) < len(patterns):
         return None
 
     features = [f"{listing(word or 'the others' for word in families.files)} as fields of the same samples"]
@@ -214,7 +222,9 @@ def _name_paired_fields(families: Families, keyed: KeyedVariables) -> list[dict[
     """For each family, its fields' variables. A family with one field gives it its name."""
     taken = list(keyed.placeholders)
     named = []
+    shared = os.path.commonprefix([word.split("_")[:-1] for word in families.files])
     for (word, files), patterns in zip(families.files.items(), keyed.fields):
+        word = "_".join(word.split("_")[len(shared) :])
         inside, own = patterns or _shared_variables(files), {}
         if any(variable.is_coordinate for variable in files[0].contents.variables):
             inside = {name: where for name, where in inside.items() if name not in taken}  # each file repeats them

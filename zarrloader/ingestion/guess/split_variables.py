@@ -44,6 +44,11 @@ def find_split_variables(files: Sequence[SourceFile], store_has_splits: bool) ->
     if not any(parsed.split in TRAINING_NAMES for parsed in found.values()):
         # X beside X_test is the training set.
         found |= {stem: SplitName("train", stem) for _, stem in found.values() if stem in names}
+    stems: dict[str, set[str]] = {}
+    for split, stem in found.values():
+        stems.setdefault(split, set()).add(stem.lower())
+    if not stems.keys() & TRAINING_NAMES and len({frozenset(own) for own in stems.values()}) > 1:
+        return {}  # std_dev and p_val
     enough = 1 if store_has_splits else 2
     return found if len({parsed.split for parsed in found.values()}) >= enough else {}
 

@@ -17,6 +17,8 @@ _INPUTS = "x image img input data feature feat signal source src noisy lr volume
 _TARGETS = "y label lbl mask target tgt gt seg segmentation annotation output truth groundtruth clean hr depth action"
 #: Words of those that name classes just as well, as in the folders clean and noisy.
 _ALSO_CLASSES = frozenset({"noisy", "clean", "source", "target", "signal", "lr", "hr", "mask", "x", "y"})
+#: Kinds of picture that are taken of the same subject.
+_MODALITIES = "ct cbct mr mri pet t ce flair dwi adc sar nir ir optical thermal"
 _PICTURES = "image img mask seg segmentation slice frame scan volume rgb depth patch tile lr hr"
 _BATCHES = "part shard batch chunk block episode ep demo traj trajectory rollout run session fold"
 _SAMPLES = "id sample example item trial"
@@ -38,7 +40,11 @@ def names_a_target(name: str) -> bool:
 
 
 def names_an_input(name: str) -> bool:
-    return _mentions(name, _INPUTS) and not names_a_target(name)
+    return (_mentions(name, _INPUTS) or names_a_modality(name)) and not names_a_target(name)
+
+
+def names_a_modality(name: str) -> bool:
+    return _mentions(name, _MODALITIES)
 
 
 def could_name_a_class(name: str) -> bool:
@@ -46,8 +52,8 @@ def could_name_a_class(name: str) -> bool:
 
 
 def is_negated(name: str) -> bool:
-    """no_mask beside mask is a class."""
-    return _mentions(name, "no non not without")
+    """no_mask beside mask is a class, as is nontarget beside target."""
+    return _mentions(name, "no non not without") or name.lower().startswith("non")
 
 
 def names_pictures(name: str) -> bool:

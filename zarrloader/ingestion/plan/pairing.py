@@ -177,7 +177,7 @@ def _no_partner(orphans: list[_Orphan], may_skip: bool) -> SourceError:
     first = orphans[0]
     others = [name for name in dict.fromkeys(map(str, orphans)) if name != str(first)]
     more = f" Also incomplete: {listing(others, 4)}." if others else ""
-    step = "pass --on-error skip to leave the incomplete samples out" if may_skip else "correct the --field patterns"
+    step = "pass --on-error skip to leave the incomplete samples out" if may_skip else "say with --field how they pair"
     return SourceError(f"{first} has no partner {first.lacks}.{more} Add what is missing, or {step}.")
 
 
