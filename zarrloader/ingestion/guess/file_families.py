@@ -194,7 +194,7 @@ def _names_say_pair(words: Sequence[str]) -> Support | None:
     if not targets or len(targets) == len(words) or 2 * (len(targets) + len(inputs)) < len(words):
         return None
     if not inputs:
-        return Support.TIED
+        return None if all(map(could_name_a_class, targets)) else Support.TIED
     return Support.LIKELY if all(map(could_name_a_class, [*inputs, *targets])) else Support.SURE
 
 

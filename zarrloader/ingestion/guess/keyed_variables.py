@@ -169,9 +169,8 @@ class _Merger:
                 members.setdefault(template[: found.start()] + mark + template[found.end() :], {})[found[0]] = template
         if kind is _Kind.SPLIT:  # each split may have names of its own below it
             words = {word.lower() for own in members.values() for word in own}
-            believable = words & TRAINING_NAMES or any(
-                len(own) > 1 for own in members.values()
-            )  # not std_dev and p_val
+            # std_dev and p_val are no splits.
+            believable = words & TRAINING_NAMES or any(len(own) > 1 for own in members.values())
             if not self.names and len(words) > 1 and believable:
                 yield _without_overlap([_Merge(*item) for item in members.items()])
             return
