@@ -20,6 +20,7 @@ from zarrloader.ingestion.guess.words import (
     names_a_modality,
     names_a_target,
     names_an_input,
+    only_numbers_differ,
     outline,
 )
 from zarrloader.ingestion.patterns import SPLIT_WORD, Values, compile_pattern
@@ -67,10 +68,13 @@ def find_families(files: Sequence[SourceFile]) -> list[Families]:
     paths = [levels_of(file.source.name) for file in files]
     found, seen = [], set()
     for level in [*range(min(map(len, paths)) - 1), -1]:
+        texts = {path[level] for path in paths}
+        if only_numbers_differ(texts):
+            continue
         for word_of in _WORD_FINDERS:
             if word_of is _known_word and level >= 0:
                 continue  # it would make one family of all the other classes
-            words = _words({path[level] for path in paths}, word_of)
+            words = _words(texts, word_of)
             if words is None:
                 continue
             grouped: dict[str, list[SourceFile]] = {}

@@ -23,7 +23,7 @@ from zarrloader.ingestion.guess.nested_classes import find_nested_classes
 from zarrloader.ingestion.guess.proposal import Omission, Proposal, Proposals, field_name
 from zarrloader.ingestion.guess.split_variables import find_split_variables
 from zarrloader.ingestion.guess.templates import Templater, levels_of, partly_split_level, split_word_level, split_words
-from zarrloader.ingestion.guess.words import describes_features, is_surely_a_label
+from zarrloader.ingestion.guess.words import describes_features, is_surely_a_label, only_numbers_differ
 from zarrloader.ingestion.patterns import FILES_END, compile_pattern, escape
 from zarrloader.ingestion.plan.groups import whole_file
 from zarrloader.ingestion.plan.matches import resolve_targets
@@ -118,14 +118,16 @@ def _by_split_names(
     files: Sequence[SourceFile], variables: Mapping[str, str], recipe: Recipe, placeholders: Sequence[str] = ()
 ) -> Proposal:
     """Splits that are part of a name, as in train_1.npz and test_set/a.npz. Empty if there are none."""
+    folders = {tuple(file.source.name.split("/")[:-1]) for file in files}
+    if recipe.path_fields is not None or SPLIT in (*variables, *name_levels(list(map(set, zip(*folders))))):
+        return Proposal()
     strays = [file.source for file in files if describes_features(levels_of(file.source.name)[-1])]  # mean.npy
     names = [file.source.name for file in files if file.source not in strays]
     paths = [levels_of(name) for name in names]
-    if recipe.path_fields is not None or SPLIT in variables or len({len(path) for path in paths}) > 1:
+    if len({len(path) for path in paths}) != 1:
         return Proposal()
     level = split_word_level(paths)
-    plain_folders = SPLIT in name_levels([set(level) for level in zip(*(path[:-1] for path in paths))])
-    if level is None or plain_folders or len(words := split_words({path[level] for path in paths})) < 2:
+    if level is None or len(words := split_words({path[level] for path in paths})) < 2:
         return Proposal()
     pattern = Templater.for_paths(paths, None, [*variables, *placeholders]).pattern(names)
     if pattern is None:
@@ -140,6 +142,9 @@ def _by_split_names(
 def _from_file_names(files: Sequence[SourceFile], keyed: KeyedVariables) -> Proposal | None:
     """Classes or splits that the files' own names may hold."""
     names = [file.source.name for file in files]
+    own_names = {name.rpartition("/")[2] for name in names}
+    if only_numbers_differ(own_names) and "class" not in own_names.pop().lower():
+        return None
     variables = keyed.fields[0] or _shared_variables(files)
     templater = Templater.for_paths([levels_of(name) for name in names], None, [*variables, *keyed.placeholders], True)
     pattern = templater.pattern(names) if len(files) > 1 else None

@@ -1,6 +1,7 @@
 """What the names of variables and folders suggest."""
 
 import re
+from collections.abc import Iterable
 
 from zarrloader.text import EVALUATION_NAMES, TRAINING_NAMES
 
@@ -22,6 +23,7 @@ _MODALITIES = "ct cbct mr mri pet t ce flair dwi adc sar nir ir optical thermal"
 _PICTURES = "image img mask seg segmentation slice frame scan volume rgb depth patch tile lr hr"
 _BATCHES = "part shard batch chunk block episode ep demo traj trajectory rollout run session fold"
 _SAMPLES = "id sample example item trial"
+_NUMBER = re.compile("[0-9]+")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
@@ -75,7 +77,11 @@ def is_surely_a_label(name: str) -> bool:
 
 def outline(name: str) -> str:
     """Equal for names that differ only in their numbers."""
-    return re.sub(r"[0-9]+", "0", name)
+    return _NUMBER.sub("0", name)
+
+
+def only_numbers_differ(names: Iterable[str]) -> bool:
+    return len(set(map(outline, names))) == 1
 
 
 def looks_like_label(name: str) -> bool:
