@@ -135,7 +135,7 @@ def test_pandas_frames(tmp_path, load, format):
     for name in ("a", "b é", "n", "yes", "when", "span"):
         same_bits(found[name], frame[name].to_numpy())
     for name in {"u", "v", "kind"} & set(frame):
-        assert found[name].tolist() == frame[name].tolist()
+        assert found[name].tolist() == [None if pd.isna(text) else text for text in frame[name]]
     (
         same_bits(found["zoned"], frame["zoned"].dt.tz_convert(None).to_numpy()),
         same_bits(found["day"], times.to_numpy()),

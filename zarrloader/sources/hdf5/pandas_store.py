@@ -184,7 +184,10 @@ def _table_values(tree: Tree, key: str, records: Data, block: str) -> Data:
             raise _Unread("no categories")
         return categorical(tree, data, _table_values(tree, categories, tree.required(f"{categories}/table"), "values"))
     if data.dtype == TEXT:
-        return _WithMissing(data, str(tree.attribute(key, "nan_rep")))
+        # Newer versions of pandas choose a marker for each column that needs one.
+        per_column = tree.attribute(key, "data_col_nan_rep")
+        marker = tree.attribute(path, f"{block}_nan_rep") if per_column else tree.attribute(key, "nan_rep")
+        return data if marker is None else _WithMissing(data, str(marker))
     return _typed(data, str(tree.attribute(path, f"{block}_dtype")))
 
 
