@@ -166,3 +166,13 @@ def test_pickled_objects_are_named_and_never_loaded(tmp_path, load, refused, cap
     assert isinstance(read_literal(pickle.dumps(Announces())), Opaque)
     assert "unpickled" not in capsys.readouterr().out
     assert zl.inspect(tmp_path)["formats"] == {"pandas": 1}
+
+
+@pytest.mark.parametrize("format", ["fixed", "table"])
+@pytest.mark.parametrize("unit", ["s", "ms", "ns"])
+def test_durations_are_what_pandas_reads_back(tmp_path, load, format, unit):
+    """The fixed format of pandas 2 does not record their unit."""
+    spans = pd.to_timedelta([1, None, 90], unit="s").as_unit(unit)
+    pd.DataFrame({"a": [1.0, 2, 3], "span": spans}).to_hdf(tmp_path / "a.h5", key="df", format=format)
+    expected = spans if format == "table" else pd.read_hdf(tmp_path / "a.h5")["span"]
+    np.testing.assert_array_equal(load(tmp_path)["span"], expected.to_numpy())
