@@ -246,3 +246,25 @@ def test_files_of_one_variable_each_are_paired_unasked(tmp_path, load):
     found = load(tmp_path)
     assert set(found) == {"u", "v", "time", "source_file", "source_row"} and found["time"].tolist() == list(range(10))
     same_bits(found["u"], values[0]), same_bits(found["v"], values[1])
+
+
+@pytest.mark.parametrize("format", BOTH)
+@pytest.mark.parametrize("fields", [None, {"t2m": "t2m", "time": "time"}])
+def test_a_file_for_each_time_step_is_one_sample(tmp_path, load, format, fields):
+    whole = weather()
+    paths = [save(whole.isel(time=day), tmp_path / f"{day}.nc", format=format) for day in range(4)]
+    load(paths[0], decode=True, fields=fields)
+    repo = zl.ingest(tmp_path, load.repo.path, append=True)
+    for found in (everything(repo), load(tmp_path, decode=True, fields=fields)):
+        same_bits(found["t2m"], whole["t2m"].to_numpy())
+        np.testing.assert_array_equal(found["time"], whole["time"].to_numpy())
+    assert repo.verify(sources=True) == []
+    assert load(tmp_path, sample_axis=0)["t2m"].shape == (16, 4)
+
+
+@pytest.mark.parametrize("dimensions", [("sample", "lat", "lon"), ("member", "y", "x"), ("cell", "gene", "layer")])
+def test_a_single_time_leaves_batches_alone(tmp_path, load, dimensions):
+    values = np.arange(24.0).reshape(4, 3, 2)
+    for day in (1, 2):
+        save(xr.Dataset({"v": (dimensions, values)}, {"time": pd.Timestamp(2020, 1, day)}), tmp_path / f"{day}.nc")
+    same_bits(load(tmp_path)["v"], np.concatenate([values, values]))

@@ -137,6 +137,8 @@ class Variable:
     encoding: Encoding | None = None
     parts: tuple[Part, ...] = ()
     unwritten: Unwritten | None = None
+    #: Whether it is a grid at the one time that its file has, so that none of its axes runs over samples.
+    is_time_step: bool = False
 
 
 class Skipped(NamedTuple):

@@ -10,7 +10,13 @@ from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.guess.candidates import Candidates, find_candidates, size_of
 from zarrloader.ingestion.guess.companions import LeftOut, Placed, place_companion
 from zarrloader.ingestion.guess.folders import DEEPER, Folders, read_folders
-from zarrloader.ingestion.guess.grain import Holds, has_picture_and_mask, has_scalar_label, what_pairs_hold
+from zarrloader.ingestion.guess.grain import (
+    Holds,
+    has_picture_and_mask,
+    has_scalar_label,
+    has_time_steps,
+    what_pairs_hold,
+)
 from zarrloader.ingestion.guess.main_axis import OneSampleEach, SizedCohort, guess_main_axes
 from zarrloader.ingestion.guess.split_variables import find_split_variables, make_groups
 from zarrloader.ingestion.guess.table_key import join_table
@@ -66,6 +72,8 @@ def complete(inventory: Inventory, request: IngestRequest, base: Store | None, t
             one_each = OneSampleEach.PAIRS
         elif one_each is None and has_scalar_label(found):
             one_each = OneSampleEach.SCALAR_LABEL
+    if one_each is not OneSampleEach.PAIRS and has_time_steps(found):
+        holds, one_each = Holds.ONE_SAMPLE, OneSampleEach.TIME_STEP
 
     asked = request.with_recipe(fields={}) if tentative else request
     reading = _read_variables(files, groups, found, asked, folders, one_each)

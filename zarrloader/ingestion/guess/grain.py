@@ -43,6 +43,11 @@ def has_scalar_label(found: Candidates) -> bool:
     return all(math.prod(shape) == 1 for shape in shapes) and len(set(arrays)) == 1 and not single_rows
 
 
+def has_time_steps(found: Candidates) -> bool:
+    """Whether every group is a grid at one time."""
+    return all(cohort.candidates[found.names[0]].variable.is_time_step for cohort in found.cohorts)
+
+
 def has_picture_and_mask(found: Candidates) -> bool:
     """Whether several files each have an ``image``, in the singular, and a mask of its height and width."""
     if len(found.cohort_of_group) < 2 or names_batches(found.cohorts[0].example.source.name.rpartition("/")[2]):

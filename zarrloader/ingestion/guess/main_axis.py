@@ -27,6 +27,8 @@ class OneSampleEach(Enum):
     SCALAR_LABEL = auto()
     #: The shapes of a group's arrays, such as a picture's and its mask's.
     PAIRS = auto()
+    #: A grid beside a single time.
+    TIME_STEP = auto()
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +85,7 @@ def _companions(cohort: Cohort, main: str, request: IngestRequest) -> list[Selec
 
 
 def _is_one_sample_each(cohorts: list[Cohort], main: str, one_each: OneSampleEach, request: IngestRequest) -> bool:
-    if one_each is OneSampleEach.PAIRS:
+    if one_each in (OneSampleEach.PAIRS, OneSampleEach.TIME_STEP):
         return True
     evidence = _evidence_of_batches(cohorts, main, _companions(cohorts[0], main, request))
     if evidence and one_each is OneSampleEach.CLASS_FOLDERS:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -25,6 +26,12 @@ _SAMPLES = re.compile(
     re.IGNORECASE,
 )
 _LABEL = re.compile(r"(.*[_/])?(y|labels?|targets?|class)(_.*)?", re.IGNORECASE)
+_SPACE = re.compile(
+    r"(.*_)?[nr]?(lat|latitude|lon|longitude)s?(_?\d+)?|n?[xyz]c?|south_north|west_east|bottom_top"
+    r"|(.*_)?p?lev(el)?s?|depth|height|altitude|pressure|isobaric.*",
+    re.IGNORECASE,
+)
+_DEGREES = re.compile(r"degrees?_?(n|north|e|east)", re.IGNORECASE)
 
 
 class Declared(NamedTuple):
@@ -43,6 +50,8 @@ def interpret(file: OpenSource, declared: Sequence[Declared], unlimited: Collect
     dimensions = {name: _dimension(file, name, name in unlimited, by_name.get(name)) for name in names}
     of_samples = _sample_dimensions(declared)
     inherited = _units_of_bounds(declared)
+    has_one_time = any(map(_is_one_time, declared))
+    of_space = {name for name in names if _is_space(name, by_name.get(name))} - of_samples
 
     variables = []
     for variable, own, attributes in declared:
@@ -53,6 +62,8 @@ def interpret(file: OpenSource, declared: Sequence[Declared], unlimited: Collect
             axis = None if own and own[0] in of_samples else _sample_axis(axes, unlimited)
             is_coordinate = own == (variable.name,)
             variable = replace(variable, dimensions=axes, is_coordinate=is_coordinate, encoding=encoding, axis=axis)
+            if has_one_time and axis is None and _is_a_grid(own, of_space):
+                variable = replace(variable, is_time_step=True)
         variables.append(variable)
     return variables
 
@@ -63,11 +74,34 @@ def _dimension(file: OpenSource, name: str, unlimited: bool, namesake: Declared 
         return Dimension(name, continues)
     data, attributes = namesake.variable.data, namesake.attributes
     encoding = Encoding.of(attributes)
-    declared_a_time = str(attributes.get("axis")) == "T" or str(attributes.get("standard_name")) == "time"
-    continues = continues or declared_a_time or (encoding is not None and encoding.is_time)
+    continues = continues or _declare_a_time(attributes)
     if data.dtype.kind not in "iufO" or not 0 < data.shape[0] <= _MOST_COORDINATES:
         return Dimension(name, continues)
     return Dimension(name, continues, summarise(read_whole(file, data), encoding))
+
+
+def _declare_a_time(attributes: Mapping[str, Any]) -> bool:
+    encoding = Encoding.of(attributes)
+    says_so = str(attributes.get("axis")) == "T" or str(attributes.get("standard_name")) == "time"
+    return says_so or (encoding is not None and encoding.is_time)
+
+
+def _is_one_time(declared: Declared) -> bool:
+    variable, _, attributes = declared
+    if math.prod(variable.data.shape) != 1:
+        return False
+    return bool(_TIME.fullmatch(_leaf(variable.name))) or _declare_a_time(attributes)
+
+
+def _is_space(dimension: str, namesake: Declared | None) -> bool:
+    attributes = namesake.attributes if namesake else {}
+    says_so = str(attributes.get("axis")) in ("X", "Y", "Z") or _DEGREES.fullmatch(str(attributes.get("units")))
+    return bool(says_so or _SPACE.fullmatch(_leaf(dimension)))
+
+
+def _is_a_grid(dimensions: Sequence[str], of_space: Collection[str]) -> bool:
+    """With another dimension first, as in (member, lat, lon), it is several grids, which may be the samples."""
+    return sum(name in of_space for name in dimensions) > 1 and dimensions[0] in of_space
 
 
 def _sample_dimensions(declared: Sequence[Declared]) -> set[str]:
