@@ -268,3 +268,26 @@ def test_a_single_time_leaves_batches_alone(tmp_path, load, dimensions):
     for day in (1, 2):
         save(xr.Dataset({"v": (dimensions, values)}, {"time": pd.Timestamp(2020, 1, day)}), tmp_path / f"{day}.nc")
     same_bits(load(tmp_path)["v"], np.concatenate([values, values]))
+
+
+@pytest.mark.parametrize("dimensions", [("time", "k"), ("k", "time")])
+@pytest.mark.parametrize(("dtype", "fill"), [("f4", None), ("i2", None), ("u8", None), ("f8", -1.0)])
+def test_steps_that_were_not_written_are_fill_values(tmp_path, load, refused, dimensions, dtype, fill):
+    with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:
+        file.createDimension("time", None), file.createDimension("k", 2)
+        file.createVariable("time", "f8", ("time",))[:] = [0, 1, 2]
+        file.createVariable("v", dtype, dimensions, fill_value=fill)[:2, :2] = [[1, 2], [3, 4]]
+        file.createVariable("name", str, ("time",))[0] = "first"
+        file.createVariable("unused", "f4", ("time",))
+    axis = dimensions.index("time")
+    expected = np.full((3, 2), netCDF4.default_fillvals[dtype] if fill is None else fill, dtype)
+    expected[:2] = np.moveaxis(np.array([[1, 2], [3, 4]]), axis, 0)
+
+    found = load(tmp_path)
+    same_bits(found["v"], expected), same_bits(found["time"], np.arange(3.0))
+    assert found["name"].tolist() == ["first", "", ""] and "unused" not in found
+    assert "the last 1 of its 3 steps along time were never written" in str(zl.inspect(tmp_path)["notices"])
+    same_bits(load(tmp_path, fields={"v": "v"}, sample_axis=1 - axis)["v"], expected.T)
+    refused(tmp_path, "unused", "none of its values were written", fields={"u": "unused"})
+    if fill is not None:
+        assert np.isnan(load(tmp_path, decode=True)["v"]).tolist() == [[False, False], [False, False], [True, True]]

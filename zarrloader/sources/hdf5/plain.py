@@ -17,6 +17,7 @@ from zarrloader.sources.hdf5.scales import SCALE_ATTRIBUTES, Scales, is_bare_dim
 from zarrloader.sources.hdf5.strings import BINARY, are_binary, first_rows
 from zarrloader.sources.hdf5.tree import Tree
 from zarrloader.sources.netcdf.conventions import ATTRIBUTES, Declared, interpret
+from zarrloader.sources.netcdf.padding import pad_to_dimensions
 from zarrloader.sources.protocol import Contents, Skipped, Variable
 
 _LOOKED_AT = ATTRIBUTES | SCALE_ATTRIBUTES
@@ -42,6 +43,9 @@ def read_header(tree: Tree) -> Contents:
             else:
                 declared.append(Declared(found, (), attributes))
     declared = [each._replace(dimensions=scales.of(each.variable)) for each in declared]
+    if format == "netcdf4" or scales.are_netcdf:
+        declared, never_written = pad_to_dimensions(declared, scales.unlimited)
+        skipped += never_written
     return Contents(format, interpret(tree.file, declared, scales.unlimited), skipped)
 
 

@@ -9,7 +9,8 @@ import h5py
 
 from zarrloader.sources.protocol import Variable
 
-SCALE_ATTRIBUTES = frozenset({"CLASS", "NAME", "DIMENSION_LIST"})
+_NETCDF_NUMBER = "_Netcdf4Dimid"
+SCALE_ATTRIBUTES = frozenset({"CLASS", "NAME", "DIMENSION_LIST", _NETCDF_NUMBER})
 #: How NetCDF marks the empty dataset that stands for a dimension without coordinates.
 _BARE_DIMENSION = "This is a netCDF dimension but not"
 
@@ -23,6 +24,8 @@ class Scales:
 
     def __init__(self) -> None:
         self.unlimited: set[str] = set()
+        #: NetCDF before 4.4.1 left no mark on the file itself.
+        self.are_netcdf = False
         #: Scales are known by their objects' hashes, because asking HDF5 for a path makes it search the file.
         self._names: dict[int, str] = {}
         self._attached: dict[str, list[int]] = {}
@@ -31,6 +34,7 @@ class Scales:
         if str(attributes.get("CLASS")) == "DIMENSION_SCALE" and dataset.ndim:
             self._names[hash(dataset.id)] = path
             self._attached[path] = [hash(dataset.id)]
+            self.are_netcdf |= _NETCDF_NUMBER in attributes
             if dataset.maxshape[0] is None:
                 self.unlimited.add(path)
         elif "DIMENSION_LIST" in attributes:
