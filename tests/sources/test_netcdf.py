@@ -291,3 +291,30 @@ def test_steps_that_were_not_written_are_fill_values(tmp_path, load, refused, di
     refused(tmp_path, "unused", "none of its values were written", fields={"u": "unused"})
     if fill is not None:
         assert np.isnan(load(tmp_path, decode=True)["v"]).tolist() == [[False, False], [False, False], [True, True]]
+
+
+def stations(day, names, depths):
+    values = np.random.default_rng(day).normal(size=(2, len(names), len(depths)))
+    coordinates = {"time": pd.date_range(f"2020-01-{day}", periods=2), "station": list(names), "depth": depths}
+    return xr.Dataset({"t2m": (("time", "station", "depth"), values)}, coordinates)
+
+
+@pytest.mark.parametrize("append", [False, True])
+@pytest.mark.parametrize(("names", "depths"), [("bac", [1.0, 2]), ("bac", [1.0, 3]), ("abc", [1.0, 2, 3])])
+def test_no_command_is_offered_for_coordinates_that_rows_cannot_hold(tmp_path, names, depths, append):
+    save(stations(1, "abc", [1.0, 2]), tmp_path / "d/1.nc")
+    if append:
+        zl.ingest(tmp_path / "d", tmp_path / "repo")
+    save(stations(3, names, depths), tmp_path / "d/2.nc")
+    with pytest.raises(zl.ZarrloaderError, match="ingest them apart") as error:
+        zl.ingest(tmp_path / "d", tmp_path / "repo", append=append)
+    assert "zarrloader ingest" not in str(error.value)
+
+
+def test_text_coordinates_that_agree_stay_out_of_the_command(tmp_path):
+    paths = [save(stations(day, "abc", [0.0, day]), tmp_path / f"d/{day}.nc") for day in (1, 3)]
+    with pytest.raises(zl.ZarrloaderError, match="depth") as error:
+        zl.ingest(tmp_path / "d", tmp_path / "repo")
+    found = follow(error.value)
+    same_bits(found["t2m"], joined(paths))
+    assert found["depth"].tolist() == [[0, 1], [0, 1], [0, 3], [0, 3]]

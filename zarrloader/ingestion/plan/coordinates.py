@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from zarrloader.arrays import TEXT
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.names import absolute, relative
 from zarrloader.ingestion.plan.groups import Group
@@ -101,12 +102,36 @@ class MeaningCheck:
         if taken.axis is None:  # such as tiles of a map, each of which lies elsewhere
             self._notices.setdefault(f"coordinates {name}", f"{problem} They are not stored.")
             return
-        raise SourceError(f"{problem} Regrid the files or ingest them apart{self._keeping(taken.variable, group)}")
+        if names := self._differing_names(first, taken.field, group):
+            raise SourceError(
+                f"{problem} Give every file the same {listing(names)} in the same order, as xarray's reindex does, "
+                "or ingest them apart."
+            )
+        keeping = self._keeping(taken.variable, group) if self._has_one_shape(taken.field) else "."
+        raise SourceError(f"{problem} Regrid the files or ingest them apart{keeping}")
+
+    def _differing_names(self, first: Meaning, field: str, group: Group) -> list[str]:
+        """The dimensions whose coordinates are text and differ anywhere. A row cannot hold several texts."""
+        texts = (v for v in group.contents.variables if v.is_coordinate and v.data.dtype == TEXT)
+        keys: dict[str, set[str]] = {variable.name.rpartition("/")[2]: set() for variable in texts}
+        everywhere = (each for pair in self._reading.groups for each in taken_in(*pair) if each.field == field)
+        for meaning in (first, *(Meaning.of(each.variable, each.axis, each.source.name) for each in everywhere)):
+            for name, coordinates in meaning.axes:
+                if coordinates and name in keys:
+                    keys[name].add(coordinates.key)
+        return [name for name, seen in keys.items() if len(seen) > 1]
+
+    def _has_one_shape(self, field: str) -> bool:
+        shapes = {cohort.choices[field].sample_shape for cohort in self._reading.cohorts if field in cohort.choices}
+        if self._base and field in self._base.fields:
+            shapes.add(self._base.fields[field].shape)
+        return len(shapes) == 1
 
     def _keeping(self, variable: Variable, group: Group) -> str:
         """The end of a sentence, with the command that stores each row's coordinates."""
         wanted = {each.name for each in variable.dimensions if not each.continues}
-        coordinates = {key: v.name for key, v in group.variables.items() if v.is_coordinate and v.name in wanted}
+        numeric = {key: v for key, v in group.variables.items() if v.data.dtype != TEXT}
+        coordinates = {key: v.name for key, v in numeric.items() if v.is_coordinate and v.name in wanted}
         fields = named_fields(self._reading)
         coordinates = {key: name for key, name in coordinates.items() if key not in fields}
         if not coordinates:
