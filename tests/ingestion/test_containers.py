@@ -299,3 +299,46 @@ def test_a_link_to_a_missing_folder_stops_the_run(tmp_path, load, refused, sourc
     same_bits(load(folder / source, on_error="skip")["x"], X)
     assert list(load.repo.info()["skipped"]) == ["fox"]
     refused(folder / "fox", "link to ../not-mounted/fox")
+
+
+@archives
+def test_commands_that_name_members_run(tmp_path, ingest, name):
+    pack(tmp_path / name, {"d/X_1.npy": npy(X[:5]), "d/X_2.npy": npy(X[5:]), "d/X_all.npy": npy(X[::-1])})
+    status, (parts, whole) = ingest(f"zarrloader ingest {name} --to repo")
+    assert status == 1
+    for command, values, files in ((parts, X, {"d/X_1.npy", "d/X_2.npy"}), (whole, X[::-1], {"d/X_all.npy"})):
+        assert not ingest(f"{command} --overwrite")[0], ingest.said
+        repo = zl.open(tmp_path / "repo")
+        same_bits(everything(repo)["x"], values)
+        assert set(everything(repo)["source_file"]) == files and repo.verify(sources=True) == []
+
+
+def test_the_command_for_a_fold_in_an_archive_runs(tmp_path, ingest):
+    members = {"fold1_train.npy": X[:8], "fold1_test.npy": X[8:], "fold2_train.npy": X[4:], "fold2_test.npy": X[:4]}
+    pack(tmp_path / "a.tar", {name: npy(values) for name, values in members.items()})
+    _, (command,) = ingest("zarrloader ingest a.tar --to repo")
+    assert not ingest(command)[0], ingest.said
+    assert sorted(everything(zl.open(tmp_path / "repo"))["x"].tolist()) == sorted(X.tolist())
+
+
+def test_a_virtual_whole_in_an_archive_is_not_offered(tmp_path, ingest):
+    layout = h5py.VirtualLayout(X.shape, X.dtype)
+    for number in range(2):
+        with h5py.File(tmp_path / f"p{number}.h5", "w") as file:
+            file["x"] = X[6 * number : 6 * number + 6]
+        layout[6 * number : 6 * number + 6] = h5py.VirtualSource(f"p{number}.h5", "x", X[:6].shape)
+    with h5py.File(tmp_path / "all.h5", "w") as file:
+        file.create_virtual_dataset("x", layout)
+    pack(tmp_path / "a.tar", {path.name: path.read_bytes() for path in sorted(tmp_path.glob("*.h5"))})
+    _, (command,) = ingest("zarrloader ingest a.tar --to repo")
+    assert "Unpack it" in ingest.said
+    assert not ingest(command)[0], ingest.said
+    same_bits(everything(zl.open(tmp_path / "repo"))["x"], X)
+
+
+def test_members_are_named_like_files(tmp_path, load, refused):
+    archive = pack(tmp_path / "a.zip", {"1.npy": npy(X[:5]), "2.npy": npy(X[5:]), "inner.tar": b""})
+    load(archive / "1.npy")
+    same_bits(everything(zl.ingest(archive / "2.npy", load.repo.path, append=True))["x"], X)
+    refused(archive / "3.npy", "No file was found")
+    refused(archive / "inner.tar", "an archive in an archive")

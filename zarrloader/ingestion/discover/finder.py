@@ -33,6 +33,10 @@ class SourceFinder:
             source = self._partners.with_partners(source)
         return replace(source, name=name)
 
+    def find_member(self, url: str) -> Source | None:
+        """Nothing is listed unless the path leads through something that is named like an archive."""
+        return self.find(url, "") if self._member(url) else None
+
     def _file(self, url: str) -> Source | None:
         folder, _, key = url.rpartition("/")
         is_new = folder not in self._folders

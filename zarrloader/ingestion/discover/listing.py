@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 from zarrloader.errors import SourceError, StoreError
 from zarrloader.ingestion.discover import passed_over
+from zarrloader.ingestion.discover.finder import SourceFinder
 from zarrloader.ingestion.discover.globs import expand_glob
-from zarrloader.ingestion.discover.kinds import listed_source
+from zarrloader.ingestion.discover.kinds import is_archive, listed_source
 from zarrloader.ingestion.discover.names import anchors_from, common_root, named_from, parent_storage
 from zarrloader.ingestion.discover.picking import pick_by_patterns
 from zarrloader.ingestion.discover.sorting import Sorter
@@ -49,7 +50,8 @@ class _Expansion(NamedTuple):
 
 def list_sources(request: IngestRequest) -> Listing:
     sorter = Sorter(_recipe_for_listing(request))
-    folders = [_sort_location(location, request, sorter) for location in request.sources]
+    finder = SourceFinder(request.storage_options)
+    folders = [_sort_location(location, request, sorter, finder) for location in request.sources]
     found = sorter.sorted
     root = common_root(folders)
     anchors = anchors_from(root, [*folders, *found.archives])
@@ -79,8 +81,11 @@ def _recipe_for_listing(request: IngestRequest) -> Recipe:
     return request.recipe.completed_by(Recipe.from_record(earlier[-1])) if earlier else request.recipe
 
 
-def _sort_location(location: str, request: IngestRequest, sorter: Sorter) -> str:
+def _sort_location(location: str, request: IngestRequest, sorter: Sorter, finder: SourceFinder) -> str:
     """Hand its files to the sorter, and return the folder or archive from which they are named."""
+    may_be_a_member = any(map(is_archive, location.split("/")[:-1]))
+    if may_be_a_member and (member := finder.find_member(open_storage(location, request.storage_options).url)):
+        return sorter.add_member(member)
     storage, entries, names_extension = _expand(location, request.storage_options)
     alone = names_extension and len(request.sources) == len(entries) == 1
     ours = open_storage(request.to).url + "/"

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from zarrloader.ingestion.discover.archives import OneFile, forget_streams_after, open_archive
-from zarrloader.ingestion.discover.kinds import LITTER, Kind, kind_of, path_of
+from zarrloader.ingestion.discover.kinds import LITTER, Kind, is_archive, kind_of, path_of
 from zarrloader.ingestion.discover.tenx_folders import PartnerFinder
 from zarrloader.ingestion.patterns import files_part
 from zarrloader.ingestion.recipe import Recipe
@@ -54,6 +54,14 @@ class Sorter:
         self._add_archives(kinds.pop(Kind.ARCHIVE, []))
         for others in kinds.values():
             _put(self.sorted.data, others)
+
+    def add_member(self, member: Source) -> str:
+        """A file of an archive that the user has named, as messages do. Return the archive's URL."""
+        archive = member.storage.name(member.key)
+        if archive not in self.sorted.archives:
+            self.sorted.archives.append(archive)
+        _put(self.sorted.packed if is_archive(member.inside) else self.sorted.data, [member])
+        return archive
 
     def add_folder(self, files: list[Source], in_archive: bool = False) -> None:
         """What is packed is often the download that the other files came from, so it is read only without them."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from zarrloader.errors import SourceError
@@ -13,6 +13,7 @@ from zarrloader.ingestion.guess.options import Option, offer
 from zarrloader.ingestion.guess.templates import split_words
 from zarrloader.ingestion.guess.words import words_in
 from zarrloader.ingestion.request import IngestRequest
+from zarrloader.sources.hdf5.obstacles import Unreadable
 from zarrloader.text import listing
 
 _WORDS_FOR_ALL = frozenset({"all", "full", "total", "whole", "complete", "combined", "merged"})
@@ -32,8 +33,11 @@ def refuse_overlaps(inventory: Inventory, request: IngestRequest) -> None:
     if wholes := [file for file in files if _is_a_whole(file, files)]:
         parts = [file for file in files if file not in wholes]
         names = listing((file.source.name for file in wholes), 4)
-        heading = f"{names}: as many rows as in the other files together, which would store each row twice. Choose one:"
-        raise SourceError(offer(heading, [only("the parts", parts), only("the whole", wholes)], False))
+        problem = f"{names}: as many rows as in the other files together, which would store each row twice."
+        if obstacle := next(_obstacles(wholes), None):
+            heading = f"{problem} The whole cannot be read: {obstacle}. Or take"
+            raise SourceError(offer(heading, [only("the parts", parts)], False))
+        raise SourceError(offer(f"{problem} Choose one:", [only("the parts", parts), only("the whole", wholes)], False))
 
     folds = {file.source.name: _FOLD.search(file.source.name) for file in files}
     splits_of: dict[str, set[str]] = {}
@@ -48,6 +52,13 @@ def refuse_overlaps(inventory: Inventory, request: IngestRequest) -> None:
             "Ingest one, and make folds with `zarrloader split --folds`, or name the fields with --field to take all:"
         )
         raise SourceError(offer(heading, [only(f"fold {first}", in_first)], False))
+
+
+def _obstacles(files: Iterable[SourceFile]) -> Iterator[str]:
+    """What would stop an ingest of these files, such as a virtual dataset in an archive."""
+    for _, contents in files:
+        yield from (variable.data.cause for variable in contents.variables if isinstance(variable.data, Unreadable))
+        yield from (f"{item.name}: {item.reason}" for item in contents.skipped if item.needed)
 
 
 def _is_a_whole(file: SourceFile, files: Iterable[SourceFile]) -> bool:
