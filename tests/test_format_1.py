@@ -94,3 +94,23 @@ def test_the_same_sources_keep_their_data_id(tmp_path):
     np.savez(tmp_path / "mixed.npz", **rows(0, 900))
     for name, expected in EXPECTED["ids"].items():
         assert zl.ingest(tmp_path / name, tmp_path / f"{name}.zarr").info()["id"] == expected
+
+
+def test_later_versions_keep_the_order_and_the_format(repo, tmp_path):
+    np.savez(tmp_path / "part_4.npz", **rows(1000, 1100))
+    later = [
+        repo.manifest().exclude(rows="3"),
+        repo.split(seed=5, window="4KB"),
+        repo.split({"a": 0.5, "b": 0.5}, name="new"),
+        repo.commit(repo.manifest().export()),
+        repo.manifest("default@2").revert(),
+        zl.ingest(tmp_path / "part_4.npz", repo.path, append=True).manifest(),
+    ]
+    for manifest in later:
+        content = json.loads(manifest.export())
+        assert (content["format"], content["order"]["algorithm"]) == (1, "spread-1")
+
+
+def test_ranks_take_every_other_row_in_store_order(repo):
+    loader = repo.loader("train", 32, shuffle=False, rank=1, world_size=2, return_rows=True)
+    assert list(rows_of(loader)) == repo.manifest().rows("train")[1::2].tolist()

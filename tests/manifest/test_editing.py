@@ -53,8 +53,8 @@ def test_export_edit_commit_with_a_bom_and_crlf(repo, tmp_path):
         ('"epoch": 3', '"epoch": 4', r"epochs.train\[3\].epoch was changed"),
         ('"parent": 1', '"parent": 7', "parent was changed"),
         ('"id": "', '"id": "0', "other data"),
-        ('"format": 1', '"format": 2', "format 2"),
-        ('"spread-1"', '"spread-9"', "order.algorithm"),
+        ('"format": 2', '"format": 3', "format 3"),
+        ('"spread-2"', '"spread-9"', "order.algorithm"),
         ('"train": 0.8', '"train": 0.9', r"rules\[0\]: the ratios add up"),
     ],
 )

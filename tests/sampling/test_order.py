@@ -1,75 +1,36 @@
-import hashlib
-import json
-
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.sampling import documented
+from tests.sampling.strategies import masks
 from zarrloader.sampling.balance import BalancedVisits, ClassTable
 from zarrloader.sampling.keys import derive, permutation, scatter
 from zarrloader.sampling.mixing import mixing_score, shuffled_distance
-from zarrloader.sampling.order import EachBlockOnce, Spread, StoreOrder, epoch_seed
+from zarrloader.sampling.order import SPREAD_1, Spread, StoreOrder, epoch_seed
 from zarrloader.sampling.quotas import quotas
 from zarrloader.sampling.rowset import RowSet
-
-masks = st.builds(
-    lambda rows, share, seed: np.append(np.random.default_rng(seed).random(rows) < share, True),
-    st.integers(0, 700),
-    st.sampled_from([0.05, 0.5, 1]),
-    st.integers(0, 9),
-)
+from zarrloader.sampling.visits import EachBlockOnce
 
 
 def spread(mask, block_rows, window_blocks, lanes, epoch=0):
-    visits = EachBlockOnce(RowSet.from_mask(mask), block_rows)
-    return Spread(visits, epoch_seed(0, "train", epoch), window_blocks, lanes)
-
-
-def as_documented(rows, block_rows, window_blocks, lanes, epoch):
-    """docs/format.md, followed to the letter in plain Python."""
-
-    def name(*parts):
-        return hashlib.sha256(json.dumps(parts, separators=(",", ":")).encode()).hexdigest()[:32]
-
-    def keys(seed, count):
-        return np.random.PCG64(np.random.SeedSequence(int(seed, 16))).random_raw(count).tolist()
-
-    def order(keys):
-        return sorted(range(len(keys)), key=lambda i: (keys[i] >> (len(keys) - 1).bit_length(), i))
-
-    seed, blocks = name("spread-1", 0, "train", epoch), sorted({row // block_rows for row in rows})
-    windows = -(-len(blocks) // window_blocks)
-    runs, lanes = -(-len(blocks) // windows), lanes if windows > 1 else 1
-    deal, out = keys(name(seed, "deal"), runs * windows), []
-    for w in range(windows):
-        numbers = [r * windows + order(deal[r * windows : (r + 1) * windows])[w] for r in range(runs)]
-        mine = [[row for row in rows if row // block_rows == blocks[n]] for n in numbers if n < len(blocks)]
-        size = sum(map(len, mine))
-        *mix, turn = keys(name(seed, "window", w), size + 1)
-        lined = [row for lane in range(lanes) for j, b in enumerate(mine) if (j + turn) % lanes == lane for row in b]
-        window, used = [None] * size, 0
-        for lane in range(lanes):
-            places = [p for p in range(size) if (len(out) + p) % lanes == lane]
-            for place, i in zip(places, order(mix[used : used + len(places)])):
-                window[place] = lined[used + i]
-            used += len(places)
-        out += window
-    return out
+    visits = EachBlockOnce.of(RowSet.from_mask(mask), block_rows)
+    return Spread.whole(visits, epoch_seed(SPREAD_1, 0, "train", epoch), window_blocks, lanes)
 
 
 @given(masks, st.integers(1, 40), st.integers(1, 30), st.integers(1, 9), st.integers(0, 3))
 def test_the_order_is_the_documented_permutation(mask, block_rows, window_blocks, lanes, epoch):
     rows = np.flatnonzero(mask).tolist()
     order = spread(mask, block_rows, window_blocks, lanes, epoch).rows().tolist()
-    assert order == as_documented(rows, block_rows, window_blocks, lanes, epoch)
+    assert order == documented.spread_1(rows, block_rows, window_blocks, lanes, epoch)
     assert sorted(order) == rows
-    assert StoreOrder(EachBlockOnce(RowSet.from_mask(mask), block_rows), window_blocks).rows().tolist() == rows
+    assert StoreOrder(EachBlockOnce.of(RowSet.from_mask(mask), block_rows), window_blocks).rows().tolist() == rows
 
 
 def balanced(labels, block_rows, window_blocks, seed="0"):
     table = ClassTable(RowSet.from_mask(np.ones(len(labels), bool)), block_rows, labels, int(labels.max()) + 1)
-    return Spread(BalancedVisits(table, derive(seed)), derive(seed), window_blocks, 2)
+    return Spread.whole(BalancedVisits(table, derive(seed)), derive(seed), window_blocks, 2)
 
 
 def test_golden_values():
@@ -125,6 +86,16 @@ def test_row_sets(mask, block_rows):
     assert members.block_counts(block_rows).tolist() == np.bincount(rows // block_rows).tolist()
     assert members.contains(np.arange(len(mask) + 30)).tolist() == [*mask, *[False] * 30]
     assert (members.count, members.end) == (len(rows), len(mask))
+
+
+@given(masks, st.sampled_from([1, 2, 3, 8, 16, 24, 64, 72, 128, 640, 1001]), st.lists(st.integers(0, 90), max_size=20))
+def test_the_rows_of_any_blocks(mask, block_rows, blocks):
+    members, rows = RowSet.from_mask(mask), np.flatnonzero(mask)
+    expected = [rows[rows // block_rows == block].tolist() for block in blocks]
+    blocks = np.array(blocks, np.int64)
+    assert members.rows_in(blocks, block_rows).tolist() == [row for block in expected for row in block]
+    assert members.counts_in(blocks, block_rows).tolist() == [len(block) for block in expected]
+    assert members.block_counts(block_rows).tolist() == np.bincount(rows // block_rows).tolist()
 
 
 def test_scatter_is_an_even_permutation():

@@ -12,8 +12,9 @@ from zarrloader.manifest.split_view import SplitView
 from zarrloader.manifest.summary import sampled_scores
 from zarrloader.sampling.keys import derive, scatter
 from zarrloader.sampling.mixing import mixing_score
-from zarrloader.sampling.order import EachBlockOnce, Epoch
+from zarrloader.sampling.order import Epoch
 from zarrloader.sampling.rowset import RowSet
+from zarrloader.sampling.visits import EachBlockOnce
 
 #: Enough batches for a steady score, however large the split is.
 SCORED_BATCHES = 2000
@@ -80,7 +81,7 @@ class _RowLookup:
     """A split's rows by their position in store order, without listing them all."""
 
     def __init__(self, members: RowSet) -> None:
-        self._blocks = EachBlockOnce(members, _LOOKUP_BLOCK_ROWS)
+        self._blocks = EachBlockOnce.of(members, _LOOKUP_BLOCK_ROWS)
         self._block_starts = offsets_of(self._blocks.counts)
 
     def rows_at(self, positions: Array) -> Array:

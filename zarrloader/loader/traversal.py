@@ -19,11 +19,22 @@ from zarrloader.manifest.split_view import SplitView, default_split
 from zarrloader.sampling.balance import ClassTable
 from zarrloader.sampling.order import Epoch
 from zarrloader.sampling.steps import Steps
-from zarrloader.text import notice, one_of, whole_number
+from zarrloader.text import notice, one_of, plural, whole_number
 
 
 def optional_number(value: int | None, option: str, least: int = 0) -> int | None:
     return None if value is None else whole_number(value, option, least)
+
+
+def _warn_of_empty_batches(steps: Steps, stacklevel: int) -> None:
+    if steps.empty_batches:
+        warnings.warn(
+            f"The pass resumes with {plural(steps.total - steps.start, 'row')} left for {steps.world_size} ranks, so "
+            f"its one step gives {plural(steps.empty_batches, 'rank')} a batch of zero rows. If the training step "
+            'cannot take that, use last="pad".',
+            ZarrloaderWarning,
+            stacklevel=stacklevel,
+        )
 
 
 class Traversal:
@@ -94,12 +105,15 @@ class Traversal:
     def steps(self, start: int = 0) -> Steps:
         """This rank's part of a pass that begins ``start`` rows into an epoch."""
         rank, world_size, _ = self.ranks()
-        return Steps(self.split.rows, start, self.batch_size, rank, world_size, self.last)
+        split = self.split
+        sliced = not self.shuffle and split.slices_store_order
+        return Steps(split.rows, start, self.batch_size, rank, world_size, self.last, sliced)
 
     def upcoming_rows(self) -> Iterator[Array]:
         """The row numbers of each batch of the next pass. The position stays where it is."""
         epoch, start = self.position.upcoming
         steps = self.steps(start)
+        _warn_of_empty_batches(steps, stacklevel=3)
         windows = steps.shares(self.order(epoch))
         rows = np.zeros(0, np.int64)
         for step in range(steps.count):
@@ -112,7 +126,8 @@ class Traversal:
             yield batch
 
     def announce(self) -> None:
-        """Say, once, what is worth knowing about the ranks."""
+        """As a pass begins, say what is worth knowing about the ranks. What holds for every pass is said once."""
+        _warn_of_empty_batches(self.steps(self.position.origin.start), stacklevel=5)
         rank, world_size, origin = self.ranks()
         if not self.position.claim_announcement():
             return

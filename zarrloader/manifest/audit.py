@@ -12,7 +12,7 @@ from zarrloader.errors import ManifestError
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.labels import read_labels
 from zarrloader.manifest.model import Document
-from zarrloader.manifest.order import spread
+from zarrloader.manifest.planner import Planner
 from zarrloader.manifest.versions import Versions
 from zarrloader.sampling.rowset import RowSet
 from zarrloader.store.schema import Field
@@ -64,8 +64,9 @@ def _read_splits(versions: Versions, document: Document) -> tuple[dict[str, RowS
 
 
 def _replay(versions: Versions, document: Document, split: str, members: RowSet) -> Iterator[str]:
+    planner = Planner(document.order, members, split)
     for record in document.epochs.get(split, []):
-        epoch = spread(document.order, members, split, record.epoch)
+        epoch = planner.shuffled(record.epoch)
         blocks = versions.blocks(document.name, record.blocks)
         if epoch.digest() != record.sha256 or not np.array_equal(blocks, epoch.blocks()):
             yield f"Epoch {record.epoch} of {split} does not replay to its record in {document.ref}."

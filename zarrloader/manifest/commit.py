@@ -10,10 +10,11 @@ from typing import Any
 from zarrloader.errors import StoreError
 from zarrloader.manifest.draft import Draft, compute_splits
 from zarrloader.manifest.every_row import ALL
-from zarrloader.manifest.model import FORMAT, Document, Rule, seal
-from zarrloader.manifest.order import choose_order, spread
+from zarrloader.manifest.model import Document, Rule, seal
+from zarrloader.manifest.order import choose_order
+from zarrloader.manifest.planner import Planner
 from zarrloader.manifest.versions import Versions
-from zarrloader.sampling.order import epoch_seed
+from zarrloader.sampling.rowset import RowSet
 from zarrloader.store.store import Store
 
 #: A writer that loses a race pauses for a random time, under a limit that doubles, so that rivals drift apart.
@@ -22,21 +23,25 @@ _FIRST_PAUSE_SECONDS = 0.005
 _LONGEST_PAUSE_SECONDS = 0.5
 
 
+def record_epochs(versions: Versions, name: str, planner: Planner, count: int) -> list[dict[str, Any]]:
+    """The records of a split's first epochs in the manifest ``name``."""
+    records = []
+    for number in range(count):
+        epoch = planner.shuffled(number)
+        blocks = versions.put_blocks(name, epoch.blocks())
+        records.append({"epoch": number, "seed": planner.seed_of(number), "blocks": blocks, "sha256": epoch.digest()})
+    return records
+
+
 def _build(store: Store, versions: Versions, name: str, latest: Document | None, draft: Draft) -> Document:
     rules, splits = compute_splits(store, versions, draft)
 
-    def record(split: str, number: int) -> dict[str, Any]:
-        epoch = spread(draft.order, splits[split], split, number)
-        return {
-            "epoch": number,
-            "seed": epoch_seed(draft.order.seed, split, number),
-            "blocks": versions.put_blocks(name, epoch.blocks()),
-            "sha256": epoch.digest(),
-        }
+    def records(split: str, members: RowSet) -> list[dict[str, Any]]:
+        return record_epochs(versions, name, Planner(draft.order, members, split), draft.epochs)
 
     parent = latest.version if latest else None
     content = {
-        "format": FORMAT,
+        "format": draft.order.least_format,
         "name": name,
         "version": (parent or 0) + 1,
         "parent": parent,
@@ -45,7 +50,7 @@ def _build(store: Store, versions: Versions, name: str, latest: Document | None,
         "rules": [rule.plain() for rule in rules],
         "order": draft.order.plain(),
         "splits": {split: versions.put_members(name, members).plain() for split, members in splits.items()},
-        "epochs": {split: [record(split, number) for number in range(draft.epochs)] for split in splits},
+        "epochs": {split: records(split, members) for split, members in splits.items()},
     }
     return Document.model_validate(content | {"sha256": seal(content)})
 

@@ -11,7 +11,8 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_vali
 
 from zarrloader.errors import UsageError
 
-FORMAT = 1
+#: The newest format. A manifest is written in the oldest one that can hold it.
+FORMAT = 2
 MOST_SPLITS = 1000
 NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
 #: Lets three shares of 0.333 add up to 1.
@@ -116,7 +117,8 @@ class Rule(Model):
 class Order(Model):
     """The recipe for every epoch's permutation."""
 
-    algorithm: Literal["spread-1"]
+    algorithm: Literal["spread-1", "spread-2"]
+    """New repositories get spread-2. A manifest keeps its algorithm until this key is edited."""
     seed: Seed
     block_rows: Annotated[int, Field(ge=1, le=2**24)]
     """Rows in a block. Best a multiple of the store's rows per chunk."""
@@ -124,6 +126,11 @@ class Order(Model):
     """Blocks that are mixed in memory together."""
     lanes: Annotated[int, Field(ge=1, le=2**16)]
     """A world size that divides this number reads each block about once."""
+
+    @property
+    def least_format(self) -> int:
+        """A release that lacks the algorithm then refuses the manifest as too new, and not as mistyped."""
+        return 1 if self.algorithm == "spread-1" else 2
 
 
 class Data(Model):
@@ -144,7 +151,7 @@ class EpochRecord(Model):
     epoch: int
     seed: str
     blocks: str
-    """The block permutation, or the name of a file beside the manifest."""
+    """The permutation of blocks (of segments, in a very large split), or the name of a file beside the manifest."""
     sha256: str
 
 
@@ -154,7 +161,8 @@ class Document(Model):
     model_config = ConfigDict(title="zarrloader manifest")
 
     schema_: str | None = Field(default=None, alias="$schema")
-    format: Literal[1]
+    format: Literal[1, 2]
+    """Computed: 1 with the order spread-1, and 2 with spread-2."""
     name: Annotated[str, StringConstraints(pattern=NAME)]
     version: Annotated[int, Field(ge=1)] | None = None
     parent: int | None = None

@@ -1,4 +1,4 @@
-"""The order's default settings, and the epochs that follow from them."""
+"""The order's default settings."""
 
 from __future__ import annotations
 
@@ -7,8 +7,7 @@ from typing import Any
 
 from zarrloader.manifest.model import Order
 from zarrloader.manifest.parsing import from_options
-from zarrloader.sampling.order import EachBlockOnce, Spread, epoch_seed
-from zarrloader.sampling.rowset import RowSet
+from zarrloader.sampling.order import SPREAD_2
 from zarrloader.store.store import Store
 from zarrloader.text import parse_size
 
@@ -40,7 +39,7 @@ def choose_order(
     seed: int | None = None,
 ) -> Order:
     """``base``, or the defaults for this store, with the given settings changed."""
-    settings: dict[str, Any] = base.plain() if base else {"algorithm": "spread-1", "seed": 0}
+    settings: dict[str, Any] = base.plain() if base else {"algorithm": SPREAD_2, "seed": 0}
     if base is None or window is not None:
         asked_bytes = None if window is None else parse_size(window, "--window")
         settings |= _geometry(store, asked_bytes)
@@ -89,8 +88,3 @@ def _lanes(block_rows: int, window_blocks: int) -> int:
     # A block of one row is never shared.
     most = window_blocks if block_rows == 1 else window_blocks // _BLOCKS_PER_LANE
     return next((count for count in _LANE_COUNTS if count <= most), 1)
-
-
-def spread(order: Order, members: RowSet, split: str, epoch: int, seed: int | None = None) -> Spread:
-    key = epoch_seed(order.seed if seed is None else seed, split, epoch)
-    return Spread(EachBlockOnce(members, order.block_rows), key, order.window_blocks, order.lanes)

@@ -47,7 +47,7 @@ def parse_json(data: bytes | str, origin: str) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise ManifestError(f"{origin} is not a manifest. Start from `zarrloader manifest export`.")
     if isinstance(found := content.get("format"), int) and found > FORMAT:
-        raise ManifestError(f"{origin} has manifest format {found}; this release reads {FORMAT}. Upgrade it.")
+        raise ManifestError(f"{origin} has manifest format {found}; this release reads up to {FORMAT}. Upgrade it.")
     return content
 
 

@@ -7,15 +7,12 @@ import numpy as np
 from zarrloader.errors import ManifestError
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.labels import label_of, read_labels
-from zarrloader.manifest.order import spread
+from zarrloader.manifest.planner import Planner
 from zarrloader.sampling import balance
 from zarrloader.sampling.keys import derive
-from zarrloader.sampling.order import EachBlockOnce, Spread, StoreOrder
+from zarrloader.sampling.order import SPREAD_1, Epoch, Shuffled
 from zarrloader.sampling.rowset import RowSet
 from zarrloader.text import EVALUATION_NAMES, whole_number
-
-#: Store order mixes nothing, so its windows are this many times smaller than the manifest's.
-_STORE_ORDER_SHRINK = 4
 
 
 class SplitView:
@@ -31,11 +28,24 @@ class SplitView:
         self.data_id = manifest.document.data.id
         self.ref = manifest.document.ref
         self.version = manifest.version
+        self._planner: Planner | None = None
 
     @property
     def members(self) -> RowSet:
         """Read on first use."""
         return self._manifest.members(self.name)
+
+    @property
+    def planner(self) -> Planner:
+        """Made on first use."""
+        if self._planner is None:
+            self._planner = Planner(self.order, self.members, self.name)
+        return self._planner
+
+    @property
+    def slices_store_order(self) -> bool:
+        """Whether, in store order, each rank takes one slice of each step."""
+        return self.order.algorithm != SPREAD_1
 
     @property
     def for_evaluation(self) -> bool:
@@ -44,7 +54,7 @@ class SplitView:
     @property
     def blocks(self) -> int:
         """How many blocks hold any of the split's rows."""
-        return int(np.count_nonzero(self.members.block_counts(self.order.block_rows)))
+        return self.planner.blocks
 
     @property
     def identity(self) -> str:
@@ -69,9 +79,9 @@ class SplitView:
         other = manifest.at_version(int(number))
         return SplitView(other, self.name) if other.has_split(self.name) else None
 
-    def shuffled(self, epoch: int, seed: int | None = None) -> Spread:
+    def shuffled(self, epoch: int, seed: int | None = None) -> Shuffled:
         """An epoch's order, checked against the manifest's record where it has one."""
-        plan = spread(self.order, self.members, self.name, whole_number(epoch, "epoch"), seed)
+        plan = self.planner.shuffled(whole_number(epoch, "epoch"), seed)
         records = self._manifest.document.epochs.get(self.name, [])
         recorded = epoch < len(records) and seed in (None, self.order.seed)
         if recorded and plan.digest() != records[epoch].sha256:
@@ -81,9 +91,8 @@ class SplitView:
             )
         return plan
 
-    def in_store_order(self) -> StoreOrder:
-        visits = EachBlockOnce(self.members, self.order.block_rows)
-        return StoreOrder(visits, max(1, self.order.window_blocks // _STORE_ORDER_SHRINK))
+    def in_store_order(self) -> Epoch:
+        return self.planner.in_store_order()
 
     def class_table(self, field: str) -> balance.ClassTable:
         labels = read_labels(self.store, field)
@@ -94,10 +103,9 @@ class SplitView:
         codes = numbers[labels.codes[: members.end]]
         return balance.ClassTable(members, self.order.block_rows, codes, len(labels))
 
-    def balanced(self, table: balance.ClassTable, epoch: int, seed: int) -> Spread:
+    def balanced(self, table: balance.ClassTable, epoch: int, seed: int) -> Shuffled:
         """An epoch that draws every class of ``class_table`` equally often."""
-        key = derive(balance.ALGORITHM, seed, self.name, epoch)
-        return Spread(balance.BalancedVisits(table, key), key, self.order.window_blocks, self.order.lanes)
+        return self.planner.balanced(table, epoch, seed)
 
 
 def split_views(manifest: CommittedManifest) -> dict[str, SplitView]:

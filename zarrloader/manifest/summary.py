@@ -11,7 +11,7 @@ from zarrloader.arrays import Array
 from zarrloader.errors import UsageError
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.labels import Labels, label_of, read_labels
-from zarrloader.manifest.order import spread, training_row_bytes
+from zarrloader.manifest.order import training_row_bytes
 from zarrloader.manifest.split_view import SplitView, split_views
 from zarrloader.sampling.mixing import POOR, mixing_score
 from zarrloader.sampling.order import Epoch
@@ -43,7 +43,7 @@ def exact_score(split: SplitView, by: str | None, batch_size: int) -> float:
 
 
 def sampled_scores(epoch: Epoch, labels: Labels, sizes: Array, batch_sizes: list[int]) -> list[float]:
-    stride = math.ceil(epoch.starts[-1] / SCORED_ROWS)
+    stride = math.ceil(epoch.size / SCORED_ROWS)
     windows = [labels.codes[epoch.window(number)] for number in range(0, epoch.windows, stride)]
     return [mixing_score(windows, sizes, size) for size in batch_sizes]
 
@@ -61,7 +61,7 @@ def _read_factor(split: SplitView) -> float:
 
 def _classes_and_mixing(split: SplitView, labels: Labels) -> tuple[dict[str, Any], str | None]:
     """A split's figures, and words for its scores if they are poor."""
-    epoch = spread(split.order, split.members, split.name, 0)
+    epoch = split.planner.shuffled(0)
     sizes = labels.sizes(split.members)
     short, long = sampled_scores(epoch, labels, sizes, [BATCH, _LONG_BATCH])
     figures = {

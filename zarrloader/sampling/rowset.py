@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
@@ -12,6 +13,11 @@ from zarrloader.arrays import Array, spans
 
 #: Rows that are unpacked at a time: 4 MB as a mask, and up to 32 MB as numbers.
 _SLAB = 1 << 22
+#: Bytes and blocks that are counted at a time: few enough to stay in the processor's cache.
+_COUNTED_BYTES = 1 << 22
+_COUNTED_BLOCKS = 1 << 19
+#: Up to this many columns, adding them one by one is faster than NumPy's sum along rows.
+_FEW_COLUMNS = 8
 _ALL_BITS = 0xFF
 
 
@@ -20,9 +26,7 @@ class RowSet:
 
     def __init__(self, bits: Array) -> None:
         # Without trailing zeros, equal sets have equal bytes and so equal digests.
-        trailing_zeros = int(np.argmax(bits[::-1] != 0)) if bits.any() else len(bits)
-        self.bits = bits[: len(bits) - trailing_zeros]
-        self._counts: dict[int, Array] = {}
+        self.bits = _without_trailing_zeros(bits)
 
     @classmethod
     def from_mask(cls, mask: Array) -> RowSet:
@@ -57,7 +61,8 @@ class RowSet:
 
     @cached_property
     def count(self) -> int:
-        return int(np.bitwise_count(self.bits).sum(dtype=np.int64))
+        slabs = spans(0, len(self.bits), _COUNTED_BYTES)
+        return sum(int(np.bitwise_count(self.bits[start:stop]).sum()) for start, stop in slabs)
 
     @property
     def end(self) -> int:
@@ -68,7 +73,7 @@ class RowSet:
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(self.bits.tobytes()).hexdigest()
+        return hashlib.sha256(np.ascontiguousarray(self.bits).data).hexdigest()
 
     def _bytes_of(self, start: int, stop: int) -> Array:
         """The bytes that hold the rows from ``start`` to ``stop``, as far as there are any."""
@@ -112,41 +117,98 @@ class RowSet:
             previous = bool(mask[-1])
         return list(zip(edges[::2], edges[1::2]))
 
-    def block_counts(self, block_rows: int) -> Array:
-        """How many rows each block holds, up to the last block with any."""
-        if block_rows not in self._counts:
-            counts = [np.zeros(0, np.int64)]
-            blocks_at_once = max(1, _SLAB // block_rows)
-            for start, stop in spans(0, self.end, blocks_at_once * block_rows):
-                counts.append(self._count_blocks(start, stop, block_rows))
-            self._counts[block_rows] = np.concatenate(counts)
-        return self._counts[block_rows]
+    def counted_slabs(self, block_rows: int, start: int, stop: int) -> Iterator[tuple[int, Array]]:
+        """How many rows each block from ``start`` to ``stop`` holds, in bounded portions.
 
-    def _count_blocks(self, start: int, stop: int, block_rows: int) -> Array:
-        if block_rows % 8 == 0:  # blocks are whole bytes, which need no unpacking
-            ones = np.bitwise_count(self._bytes_of(start, stop))
-            step = block_rows // 8
-        else:
-            ones = self.mask(start, stop).view(np.uint8)
-            step = block_rows
-        return np.add.reduceat(ones, np.arange(0, len(ones), step), dtype=np.int64)
+        A portion is its first block and the counts, which are unsigned and may be narrow.
+        """
+        # Blocks that are not whole bytes are counted unpacked.
+        packed = block_rows % 8 == 0
+        width = block_rows // 8 if packed else block_rows
+        blocks_at_once = max(1, min(_COUNTED_BLOCKS, _COUNTED_BYTES // width))
+        for first, end in spans(start, stop, blocks_at_once):
+            if packed:
+                held = _padded(self.bits[first * width : end * width], (end - first) * width)
+            else:
+                held = self.mask(first * block_rows, end * block_rows).view(np.uint8)
+            yield first, held if block_rows == 1 else _ones_by_row(held.reshape(-1, width))
+
+    def block_counts(self, block_rows: int) -> Array:
+        """How many rows each block holds, up to the last block with any. This takes memory for each block."""
+        slabs = self.counted_slabs(block_rows, 0, -(-self.end // block_rows))
+        return np.concatenate([np.zeros(0, np.int64), *(counts for _, counts in slabs)], dtype=np.int64)
+
+    def counts_in(self, blocks: Array, block_rows: int) -> Array:
+        """How many rows each of these blocks holds."""
+        counts = np.empty(len(blocks), np.int64)
+        packed = self._has_whole_bytes(block_rows)
+        bytes_for_each = block_rows // 8 if packed else block_rows * blocks.itemsize
+        for start, stop in spans(0, len(blocks), max(1, _COUNTED_BYTES // bytes_for_each)):
+            if packed:
+                held = self._bytes_of_blocks(blocks[start:stop], block_rows)
+            else:
+                held = self.contains(whole_blocks(blocks[start:stop], block_rows)).view(np.uint8)
+            counts[start:stop] = _ones_by_row(held.reshape(stop - start, -1))
+        return counts
 
     def rows_in(self, blocks: Array, block_rows: int) -> Array:
         """The rows of each block in turn."""
-        within_block = np.arange(min(block_rows, self.end))
-        rows = (blocks[:, None] * block_rows + within_block).reshape(-1)
-        all_are_members = self.block_counts(block_rows)[blocks].sum() == len(rows)
-        if all_are_members:
-            return rows
-        if block_rows % 8 or block_rows > self.end:
+        if not self._has_whole_bytes(block_rows):
+            rows = (blocks[:, None] * block_rows + np.arange(min(block_rows, self.end))).reshape(-1)
             return rows[self.contains(rows)]
-        # Blocks are whole bytes, and fetching those is faster than asking for each row.
-        block_bytes = block_rows // 8
-        places = (blocks[:, None] * block_bytes + np.arange(block_bytes)).reshape(-1)
-        held = self.bits.take(places, mode="clip")
-        held[places >= len(self.bits)] = 0
-        return rows.compress(np.unpackbits(held, bitorder="little").view(bool))
+        # Fetching whole bytes is faster than asking for each row.
+        held = np.unpackbits(self._bytes_of_blocks(blocks, block_rows), bitorder="little")
+        return whole_blocks(blocks, block_rows).compress(held.view(bool))
+
+    def _has_whole_bytes(self, block_rows: int) -> bool:
+        """Whether blocks are whole bytes, and the bits fill at least one."""
+        return block_rows % 8 == 0 and block_rows <= self.end
+
+    def _bytes_of_blocks(self, blocks: Array, block_rows: int) -> Array:
+        """One row of bytes for each block."""
+        width = block_rows // 8
+        complete = len(self.bits) // width
+        held = self.bits[: complete * width].reshape(complete, width).take(blocks, axis=0, mode="clip")
+        if blocks.max(initial=0) >= complete:
+            held[blocks == complete] = _padded(self.bits[complete * width :], width)
+            held[blocks > complete] = 0
+        return held
 
     def overlap(self, other: RowSet) -> int:
         size = min(len(self.bits), len(other.bits))
         return RowSet(self.bits[:size] & other.bits[:size]).count
+
+
+def whole_blocks(blocks: Array, block_rows: int) -> Array:
+    """Every row of each block in turn."""
+    return (blocks[:, None] * block_rows + np.arange(block_rows)).reshape(-1)
+
+
+def _without_trailing_zeros(bits: Array) -> Array:
+    for stop in range(len(bits), 0, -_COUNTED_BYTES):
+        slab = bits[max(0, stop - _COUNTED_BYTES) : stop]
+        if slab.any():
+            trailing_zeros = int(np.argmax(slab[::-1] != 0))
+            return bits[: stop - trailing_zeros]
+    return bits[:0]
+
+
+def _padded(held: Array, size: int) -> Array:
+    if len(held) == size:
+        return held
+    return np.concatenate([held, np.zeros(size - len(held), np.uint8)])
+
+
+def _ones_by_row(held: Array) -> Array:
+    """The bits that are set in each row of a table of bytes."""
+    word_bytes = math.gcd(held.shape[1], 8)
+    ones = np.bitwise_count(held.view(f"u{word_bytes}"))
+    columns = ones.shape[1]
+    if columns == 1:
+        return ones[:, 0]
+    if columns > _FEW_COLUMNS:
+        return ones.sum(axis=1, dtype=np.uint32)
+    total = ones[:, 0].astype(np.uint16)
+    for column in range(1, columns):
+        total += ones[:, column]
+    return total

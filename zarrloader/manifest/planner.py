@@ -1,0 +1,50 @@
+"""The epochs that follow from the order's settings, under the algorithm that they name."""
+
+from __future__ import annotations
+
+from zarrloader.manifest.model import Order
+from zarrloader.sampling import balance
+from zarrloader.sampling.grouped import spread_2, store_order
+from zarrloader.sampling.keys import derive
+from zarrloader.sampling.order import SPREAD_1, Epoch, Shuffled, Spread, epoch_seed
+from zarrloader.sampling.rowset import RowSet
+from zarrloader.sampling.segments import MOST_SEGMENTS, BlockSegments, Segments, VisitSegments
+
+#: Store order mixes nothing, so its windows are this many times smaller than the manifest's.
+_STORE_ORDER_SHRINK = 4
+
+
+class Planner:
+    """Plans any epoch of one split. Making it takes a pass over the members, so keep it between epochs."""
+
+    def __init__(self, order: Order, members: RowSet, split: str) -> None:
+        self._order = order
+        self._split = split
+        # A split that fits one window is never cut into groups of windows.
+        self._most_segments = max(MOST_SEGMENTS, order.window_blocks)
+        self._segments = BlockSegments(members, order.block_rows, self._most_segments)
+
+    @property
+    def blocks(self) -> int:
+        """How many blocks hold any of the split's rows."""
+        return self._segments.visits
+
+    def seed_of(self, epoch: int, seed: int | None = None) -> str:
+        """``seed`` replaces the order's own."""
+        return epoch_seed(self._order.algorithm, self._order.seed if seed is None else seed, self._split, epoch)
+
+    def shuffled(self, epoch: int, seed: int | None = None) -> Shuffled:
+        return self._spread(self._segments, self.seed_of(epoch, seed))
+
+    def balanced(self, table: balance.ClassTable, epoch: int, seed: int) -> Shuffled:
+        key = derive(balance.ALGORITHM, seed, self._split, epoch)
+        return self._spread(VisitSegments(balance.BalancedVisits(table, key), self._most_segments), key)
+
+    def in_store_order(self) -> Epoch:
+        return store_order(self._segments, max(1, self._order.window_blocks // _STORE_ORDER_SHRINK))
+
+    def _spread(self, segments: Segments, key: str) -> Shuffled:
+        order = self._order
+        if order.algorithm == SPREAD_1:
+            return Spread.whole(segments.every_visit(), key, order.window_blocks, order.lanes)
+        return spread_2(segments, key, order.window_blocks, order.lanes)
