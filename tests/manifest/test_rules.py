@@ -146,7 +146,7 @@ def test_mistakes_get_a_message_and_change_nothing(repo, way, message):
 
 
 def test_the_summary_advises_when_mixing_is_poor(repo):
-    assert repo.manifest().summary()["advice"] == []
+    assert repo.split(window="1MB").summary()["advice"] == []
     poor = repo.split(window=1500)
     summary = poor.summary()
     assert "--shuffle" in summary["advice"][0] and summary["splits"]["train"]["mixing"] > 1.25
