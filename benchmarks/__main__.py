@@ -9,7 +9,7 @@ from benchmarks.data import BATCH
 from benchmarks.measure import PROJECT, table
 from tests.support import loopback
 
-PARTS = ["loading", "ingesting", "pairing", "training", "scaling", "buckets", "quality", "larger"]
+PARTS = ["loading", "ingesting", "pairing", "training", "scaling", "buckets", "quality", "planning", "larger"]
 
 
 class Report:
