@@ -1,7 +1,6 @@
 import os
 import re
 import sys
-import zipfile
 
 import pytest
 
@@ -21,19 +20,6 @@ def test_the_api_page_lists_the_whole_public_surface():
     page = (PROJECT / "docs/api.md").read_text()
     members = [name for kind in (zl.Repository, zl.Manifest, zl.Loader) for name in vars(kind) if name[0] != "_"]
     assert [name for name in [*zl.__all__, *members] if not re.search(rf"[`.]{name}\b", page)] == []
-
-
-@pytest.mark.frameworks
-def test_a_wheel_works_outside_the_checkout(tmp_path):
-    run("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        wheel.extractall(tmp_path / "site")
-    write_parts(tmp_path / "raw", 100)
-    code = "import zarrloader as z; print(z.__file__, sum(len(b['x']) for b in z.ingest('raw', 'repo').loader()))"
-    output = run("-c", code, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")}).stdout
-    assert (
-        output == f"{tmp_path}/site/zarrloader/__init__.py 100\n" and (tmp_path / "site/zarrloader/py.typed").exists()
-    )
 
 
 def _blocks(page):

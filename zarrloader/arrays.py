@@ -22,6 +22,13 @@ def as_bytes(array: Array) -> Array:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
+def aligned(size: int, alignment: int) -> Array:
+    """Uninitialised bytes whose address is a multiple of ``alignment``."""
+    raw = np.empty(size + alignment, np.uint8)
+    skip = -raw.ctypes.data % alignment
+    return raw[skip : skip + size]
+
+
 def as_bits(array: Array) -> Array:
     """A view that compares and adds bit for bit, so that -0.0 and NaN payloads survive."""
     size = array.dtype.itemsize

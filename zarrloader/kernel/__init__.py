@@ -1,0 +1,21 @@
+"""Runs plans of plain arrays: compiled and without the GIL, or in NumPy where no compiler was at hand.
+
+``plain`` says what each function does, and ``compiled`` does the same.
+"""
+
+import os
+from importlib.util import find_spec
+
+COMPILED = os.environ.get("ZARRLOADER_KERNEL") != "numpy" and find_spec("zarrloader.kernel.native") is not None
+NAME = "compiled" if COMPILED else "numpy"
+MISSING = (
+    "The compiled kernel is not in use, so reading is slower and competes for the GIL. "
+    "Install a C compiler and Python's headers, then install zarrloader again."
+)
+
+if COMPILED:
+    from zarrloader.kernel.compiled import expand, list_chunks, mix_lanes, run, sort_with_places
+else:
+    from zarrloader.kernel.plain import expand, list_chunks, mix_lanes, run, sort_with_places
+
+__all__ = ["COMPILED", "MISSING", "NAME", "expand", "list_chunks", "mix_lanes", "run", "sort_with_places"]

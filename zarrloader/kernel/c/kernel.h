@@ -1,0 +1,145 @@
+/* What the kernel's files share. Only module.c knows Python, and nothing here knows fields or manifests. */
+#ifndef ZARRLOADER_KERNEL_H
+#define ZARRLOADER_KERNEL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Defining PORTABLE leaves out every instruction that is particular to a processor, so that tests reach the rest. */
+#if defined(__x86_64__) && !defined(PORTABLE)
+#define X86_64 1
+#endif
+
+static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
+
+typedef struct {
+    uint8_t *bytes;
+    int64_t size;
+} Memory;
+
+/* checksum.c */
+
+void prepare_checksums(void);
+/* The CRC-32C of the bytes so far, given that of the bytes before, which is 0 at first. */
+uint32_t extend_checksum(uint32_t checksum, const uint8_t *bytes, size_t size);
+
+/* scatter.c */
+
+typedef enum { AS_STORED, UINT16_TO_INT32, INT32_TO_INT64 } Widening;
+
+enum { TARGET_GUESSES = 512 };
+
+/* Ranges of an array's entries, and where each goes. plan.py describes it. */
+typedef struct {
+    const int64_t *starts;
+    const int64_t *stops; /* NULL if each range is one entry */
+    const int64_t *places;
+    int64_t ranges;
+    int64_t entry_bytes;
+    Widening widening;
+    const Memory *targets;
+    int64_t target_count;
+
+    /* Filled in by `prepare_placement`. */
+    int64_t *target_edges; /* the place of each target's first entry, then the end of the last */
+    int32_t guesses[TARGET_GUESSES];
+    int guess_shift;
+    bool streams;
+} Placement;
+
+void prepare_placement(Placement *placement);
+/* Copies what is wanted of `size` decoded bytes, which begin `first_byte` into the array. False if out of bounds. */
+bool scatter(const Placement *placement, const uint8_t *bytes, int64_t first_byte, int64_t size);
+/* Where an entry goes, if it is wanted once and as it is stored. Otherwise NULL. */
+uint8_t *only_destination(const Placement *placement, int64_t entry);
+/* Each thread calls this before another may look at what it has written. */
+void finish_stores(void);
+
+typedef struct {
+    const uint8_t *values;
+    const int32_t *columns;
+    int64_t value_count;
+    int64_t value_bytes;
+    const int64_t *offsets;
+    int64_t rows;
+    int64_t width;
+} SparseRows;
+
+/* Writes the rows with their zeros. `blank` is one row of zeros, and is left so. False if out of bounds. */
+bool expand(const SparseRows *sparse, uint8_t *blank, uint8_t *out);
+
+/* reading.c */
+
+/* A chunk's status is one of these, or an errno. */
+enum { DONE = 0, NOT_RUN = -1, MISMATCH = -2, UNDECODABLE = -3, OUT_OF_BOUNDS = -4 };
+
+enum {
+    /* What direct reads are aligned to, in memory and in the file. */
+    PAGE_BYTES = 4096,
+    /* The most that is read at once, unless a compressed chunk is larger. It fits the processor's cache. */
+    READ_BYTES = 512 << 10,
+    MOST_THREADS = 256,
+};
+
+typedef struct {
+    int64_t file;
+    int64_t offset;
+    int64_t length;
+    int64_t checksum;
+    int64_t number;
+} Chunk;
+
+typedef struct {
+    const char **paths; /* NULL if the chunks are in `memory` */
+    int64_t path_count;
+    Memory memory;
+    const Chunk *chunks;
+    int32_t *statuses;
+    int64_t chunk_count;
+    int64_t chunk_entries;
+    bool checksummed;
+    bool compressed;
+    bool direct;
+    Placement placement;
+} Job;
+
+/* The signature of blosc_decompress_ctx. */
+typedef int (*Decompress)(const void *from, void *to, size_t size, int threads);
+
+typedef struct {
+    Job *jobs;
+    int64_t job_count;
+    Decompress decompress;
+    int threads;
+    /* The threads to go up to once a read has to wait for a disk. */
+    int depth;
+    /* For each of those: room for stored bytes, then for decoded ones. Both are whole pages. */
+    uint8_t *scratch;
+    int64_t stored_room;
+    int64_t decoded_room;
+    /* Another thread sets this to call the work off. */
+    const uint8_t *stop;
+} Work;
+
+typedef struct {
+    /* Both are summed over the threads. */
+    double reading_seconds;
+    double decoding_seconds;
+    bool waited_for_disk;
+    bool direct_refused;
+} Outcome;
+
+Outcome run_work(const Work *work);
+
+/* sorting.c */
+
+/* The values in ascending order, and where each was. False if a value and a position do not fit 64 bits. */
+bool sort_with_places(const int64_t *values, int64_t count, int64_t *sorted, int64_t *places);
+/* Counts the chunks that ascending ranges touch, and lists them if `out` is given. */
+int64_t list_chunks(const int64_t *starts, const int64_t *stops, int64_t ranges, int64_t chunk_entries, int64_t *out);
+/* See `mix_lanes` in plain.py. False if there is no memory. */
+bool mix_lanes(const int64_t *rows, const uint64_t *keys, int64_t count, int64_t lanes, int64_t start, int64_t *out);
+
+#endif

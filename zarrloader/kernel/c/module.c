@@ -1,0 +1,278 @@
+/* Python's way in. It holds every buffer for the length of a call, checks their sizes, and lets go of the GIL. */
+#define Py_LIMITED_API 0x030B0000
+#include <Python.h>
+#include <string.h>
+
+#include "kernel.h"
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "Stores are little-endian, and the kernel copies their values as they are."
+#endif
+
+/* No chunk or row comes near it, and products of it with a size in memory do not overflow. */
+#define LARGEST_CHUNK_BYTES ((int64_t)1 << 40)
+
+/* What a call has borrowed or allocated, as a list that is freed at its end. */
+
+typedef struct Loan {
+    struct Loan *earlier;
+    Py_buffer view;
+    int64_t room[];
+} Loan;
+
+static Loan *new_loan(Loan **loans, size_t room) {
+    Loan *loan = PyMem_Calloc(1, sizeof *loan + room);
+    if (!loan) return (Loan *)PyErr_NoMemory();
+    loan->earlier = *loans;
+    return *loans = loan;
+}
+
+static void *allocate(Loan **loans, size_t count, size_t size) {
+    Loan *loan = new_loan(loans, count * size);
+    return loan ? loan->room : NULL;
+}
+
+static PyObject *repay(Loan *loans, PyObject *result) {
+    while (loans) {
+        Loan *earlier = loans->earlier;
+        PyBuffer_Release(&loans->view);
+        PyMem_Free(loans);
+        loans = earlier;
+    }
+    return result;
+}
+
+static bool require(bool holds, const char *problem) {
+    if (!holds) PyErr_SetString(PyExc_ValueError, problem);
+    return holds;
+}
+
+static bool borrow(Loan **loans, PyObject *object, int access, Memory *out) {
+    Loan *loan = new_loan(loans, 0);
+    if (!loan || PyObject_GetBuffer(object, &loan->view, access) < 0) return false;
+    *out = (Memory){loan->view.buf, loan->view.len};
+    return true;
+}
+
+/* An array of `*count` items; or of any number, which is then stored, if `*count` is negative. */
+static bool borrow_items(Loan **loans, PyObject *object, int access, int64_t item_bytes, int64_t *count, void *out) {
+    Memory memory;
+    if (!borrow(loans, object, access, &memory)) return false;
+    if (*count < 0) *count = memory.size / item_bytes;
+    memcpy(out, &memory.bytes, sizeof memory.bytes);
+    bool aligned = memory.size == 0 || (uintptr_t)memory.bytes % smaller(item_bytes, 8) == 0;
+    return require(aligned && memory.size == *count * item_bytes, "an array has the wrong length or alignment");
+}
+
+static bool read_numbers(Loan **loans, PyObject *object, int64_t *count, const int64_t **out) {
+    return borrow_items(loans, object, PyBUF_SIMPLE, sizeof **out, count, out);
+}
+
+static bool write_numbers(Loan **loans, PyObject *object, int64_t *count, int64_t **out) {
+    return borrow_items(loans, object, PyBUF_WRITABLE, sizeof **out, count, out);
+}
+
+/* Jobs */
+
+static bool parse_source(Loan **loans, PyObject *source, Job *job) {
+    if (!PyTuple_Check(source)) return borrow(loans, source, PyBUF_SIMPLE, &job->memory);
+    job->path_count = PyTuple_Size(source);
+    if (!(job->paths = allocate(loans, job->path_count, sizeof *job->paths))) return false;
+    for (int64_t i = 0; i < job->path_count; i++) {
+        if (!(job->paths[i] = PyBytes_AsString(PyTuple_GetItem(source, i)))) return false;
+    }
+    return true;
+}
+
+static bool parse_targets(Loan **loans, PyObject *tuple, Placement *placement) {
+    int64_t count = placement->target_count = PyTuple_Size(tuple);
+    Memory *targets = allocate(loans, count, sizeof *targets);
+    placement->targets = targets;
+    placement->target_edges = allocate(loans, count + 1, sizeof *placement->target_edges);
+    if (!targets || !placement->target_edges) return false;
+    for (int64_t i = 0; i < count; i++) {
+        if (!borrow(loans, PyTuple_GetItem(tuple, i), PyBUF_WRITABLE, targets + i)) return false;
+    }
+    return require(count <= INT32_MAX, "too many targets");
+}
+
+static bool parse_job(Loan **loans, PyObject *tuple, Job *job) {
+    PyObject *source, *chunks, *statuses, *starts, *stops, *places, *targets;
+    long long entry_bytes, chunk_entries;
+    int widening, checksummed, compressed, direct;
+    if (!PyArg_ParseTuple(
+            tuple, "OOOOOOO!LLippp", &source, &chunks, &statuses, &starts, &stops, &places, &PyTuple_Type, &targets,
+            &entry_bytes, &chunk_entries, &widening, &checksummed, &compressed, &direct
+        )) {
+        return false;
+    }
+    bool sized = entry_bytes > 0 && chunk_entries > 0 && chunk_entries <= LARGEST_CHUNK_BYTES / entry_bytes;
+    bool widens_rightly = widening == AS_STORED || (widening == UINT16_TO_INT32 && entry_bytes % 2 == 0) ||
+                          (widening == INT32_TO_INT64 && entry_bytes % 4 == 0);
+    if (!require(sized && widens_rightly, "a job's entries have an impossible size")) return false;
+
+    *job = (Job){
+        .chunk_count = -1,
+        .chunk_entries = chunk_entries,
+        .checksummed = checksummed,
+        .compressed = compressed,
+        .direct = direct,
+        .placement = {.ranges = -1, .entry_bytes = entry_bytes, .widening = widening},
+    };
+    Placement *placement = &job->placement;
+    return parse_source(loans, source, job) &&
+           borrow_items(loans, chunks, PyBUF_SIMPLE, sizeof *job->chunks, &job->chunk_count, &job->chunks) &&
+           borrow_items(loans, statuses, PyBUF_WRITABLE, sizeof *job->statuses, &job->chunk_count, &job->statuses) &&
+           read_numbers(loans, starts, &placement->ranges, &placement->starts) &&
+           (stops == Py_None || read_numbers(loans, stops, &placement->ranges, &placement->stops)) &&
+           read_numbers(loans, places, &placement->ranges, &placement->places) &&
+           parse_targets(loans, targets, placement);
+}
+
+static bool parse_work(Loan **loans, PyObject *arguments, Work *work) {
+    PyObject *jobs, *scratch_object, *stop_object;
+    long long stored_room, decoded_room;
+    unsigned long long decompress;
+    if (!PyArg_ParseTuple(
+            arguments, "O!KiiOLLO", &PyTuple_Type, &jobs, &decompress, &work->threads, &work->depth, &scratch_object,
+            &stored_room, &decoded_room, &stop_object
+        )) {
+        return false;
+    }
+    Memory scratch, stop;
+    if (!borrow(loans, scratch_object, PyBUF_WRITABLE, &scratch)) return false;
+    if (!borrow(loans, stop_object, PyBUF_SIMPLE, &stop)) return false;
+    bool crewed = 1 <= work->threads && work->threads <= work->depth && work->depth <= MOST_THREADS;
+    if (!require(crewed && decompress && stop.size == 1, "impossible threads, decompressor or stop flag")) return false;
+    int64_t share = scratch.size / work->depth;
+    bool roomy = stored_room >= 0 && decoded_room >= 0 && stored_room <= share && decoded_room <= share - stored_room;
+    if (!require(roomy, "the scratch memory is too small")) return false;
+
+    work->decompress = (Decompress)(uintptr_t)decompress;
+    work->scratch = scratch.bytes;
+    work->stored_room = stored_room;
+    work->decoded_room = decoded_room;
+    work->stop = stop.bytes;
+    work->job_count = PyTuple_Size(jobs);
+    if (!(work->jobs = allocate(loans, work->job_count, sizeof *work->jobs))) return false;
+    for (int64_t i = 0; i < work->job_count; i++) {
+        if (!parse_job(loans, PyTuple_GetItem(jobs, i), work->jobs + i)) return false;
+    }
+    return true;
+}
+
+/* The module's functions. compiled.py is their only caller. */
+
+static PyObject *py_run(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Loan *loans = NULL;
+    Work work;
+    if (!parse_work(&loans, arguments, &work)) return repay(loans, NULL);
+    Outcome outcome;
+    Py_BEGIN_ALLOW_THREADS
+    outcome = run_work(&work);
+    Py_END_ALLOW_THREADS
+    PyObject *result = Py_BuildValue(
+        "ddii", outcome.reading_seconds, outcome.decoding_seconds, outcome.waited_for_disk, outcome.direct_refused
+    );
+    return repay(loans, result);
+}
+
+static PyObject *py_expand(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *values, *columns, *offsets, *out_object;
+    long long value_bytes, width;
+    if (!PyArg_ParseTuple(arguments, "OOOLLO", &values, &columns, &offsets, &value_bytes, &width, &out_object)) {
+        return NULL;
+    }
+    if (!require(value_bytes > 0 && width > 0 && width <= LARGEST_CHUNK_BYTES / value_bytes, "impossible rows")) {
+        return NULL;
+    }
+    Loan *loans = NULL;
+    SparseRows sparse = {.value_count = -1, .value_bytes = value_bytes, .rows = -1, .width = width};
+    int64_t offset_count = -1;
+    bool parsed = borrow_items(&loans, values, PyBUF_SIMPLE, value_bytes, &sparse.value_count, &sparse.values) &&
+                  borrow_items(&loans, columns, PyBUF_SIMPLE, sizeof(int32_t), &sparse.value_count, &sparse.columns) &&
+                  read_numbers(&loans, offsets, &offset_count, &sparse.offsets);
+    Memory out;
+    if (!parsed || !borrow(&loans, out_object, PyBUF_WRITABLE, &out)) return repay(loans, NULL);
+    sparse.rows = out.size / (width * value_bytes);
+    if (!require(offset_count == sparse.rows + 1, "the offsets do not match the rows")) return repay(loans, NULL);
+    uint8_t *blank = allocate(&loans, width, value_bytes);
+    if (!blank) return repay(loans, NULL);
+    bool in_bounds;
+    Py_BEGIN_ALLOW_THREADS
+    in_bounds = expand(&sparse, blank, out.bytes);
+    Py_END_ALLOW_THREADS
+    return repay(loans, PyBool_FromLong(in_bounds));
+}
+
+static PyObject *py_sort_with_places(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *values_object, *sorted_object, *places_object;
+    if (!PyArg_ParseTuple(arguments, "OOO", &values_object, &sorted_object, &places_object)) return NULL;
+    Loan *loans = NULL;
+    const int64_t *values;
+    int64_t *sorted, *places, count = -1;
+    if (!read_numbers(&loans, values_object, &count, &values) ||
+        !write_numbers(&loans, sorted_object, &count, &sorted) ||
+        !write_numbers(&loans, places_object, &count, &places)) {
+        return repay(loans, NULL);
+    }
+    bool fits;
+    Py_BEGIN_ALLOW_THREADS
+    fits = sort_with_places(values, count, sorted, places);
+    Py_END_ALLOW_THREADS
+    return repay(loans, PyBool_FromLong(fits));
+}
+
+/* It keeps the GIL, because it takes less time than getting the GIL back may. */
+static PyObject *py_list_chunks(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *starts_object, *stops_object;
+    long long chunk_entries;
+    if (!PyArg_ParseTuple(arguments, "OOL", &starts_object, &stops_object, &chunk_entries)) return NULL;
+    Loan *loans = NULL;
+    const int64_t *starts, *stops = NULL;
+    int64_t ranges = -1;
+    if (!require(chunk_entries > 0, "impossible chunks") || !read_numbers(&loans, starts_object, &ranges, &starts) ||
+        (stops_object != Py_None && !read_numbers(&loans, stops_object, &ranges, &stops))) {
+        return repay(loans, NULL);
+    }
+    int64_t count = list_chunks(starts, stops, ranges, chunk_entries, NULL);
+    if (count > PY_SSIZE_T_MAX / 16) return repay(loans, PyErr_NoMemory());
+    PyObject *listed = PyByteArray_FromStringAndSize(NULL, count * sizeof(int64_t));
+    if (listed && count) list_chunks(starts, stops, ranges, chunk_entries, (int64_t *)PyByteArray_AsString(listed));
+    return repay(loans, listed);
+}
+
+static PyObject *py_mix_lanes(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *rows_object, *keys_object, *out_object;
+    long long lanes, start;
+    if (!PyArg_ParseTuple(arguments, "OOLLO", &rows_object, &keys_object, &lanes, &start, &out_object)) return NULL;
+    Loan *loans = NULL;
+    const int64_t *rows, *keys;
+    int64_t *out, count = -1;
+    if (!require(0 < lanes && lanes <= INT32_MAX && start >= 0, "impossible lanes") ||
+        !read_numbers(&loans, rows_object, &count, &rows) || !read_numbers(&loans, keys_object, &count, &keys) ||
+        !write_numbers(&loans, out_object, &count, &out)) {
+        return repay(loans, NULL);
+    }
+    bool has_memory;
+    Py_BEGIN_ALLOW_THREADS
+    has_memory = mix_lanes(rows, (const uint64_t *)keys, count, lanes, start, out);
+    Py_END_ALLOW_THREADS
+    return repay(loans, has_memory ? Py_NewRef(Py_None) : PyErr_NoMemory());
+}
+
+static PyMethodDef functions[] = {
+    {"run", py_run, METH_VARARGS, NULL},
+    {"expand", py_expand, METH_VARARGS, NULL},
+    {"sort_with_places", py_sort_with_places, METH_VARARGS, NULL},
+    {"list_chunks", py_list_chunks, METH_VARARGS, NULL},
+    {"mix_lanes", py_mix_lanes, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyModuleDef module = {.m_base = PyModuleDef_HEAD_INIT, .m_name = "native", .m_methods = functions};
+
+PyMODINIT_FUNC PyInit_native(void) {
+    prepare_checksums();
+    return PyModule_Create(&module);
+}

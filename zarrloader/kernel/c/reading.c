@@ -1,0 +1,322 @@
+/* Threads that share out the chunks of some jobs, and read, check, decode and scatter each. */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <string.h>
+#include <sys/uio.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "kernel.h"
+
+#ifndef O_DIRECT
+#define O_DIRECT 0
+#endif
+
+enum {
+    CHECKSUM_BYTES = 4,
+    BLOSC_HEADER_BYTES = 16,
+    BLOSC_DECODED_SIZE_AT = 4,
+    BLOSC_STORED_SIZE_AT = 12,
+};
+
+typedef struct Crew Crew;
+
+typedef struct {
+    Crew *crew;
+    pthread_t thread;
+    uint8_t *stored;
+    uint8_t *decoded;
+    /* The file that was read last stays open, since a job's chunks come file after file. */
+    const char *path;
+    int fd;
+    bool direct;
+    double reading_seconds;
+    double busy_seconds;
+} Worker;
+
+struct Crew {
+    const Work *work;
+    pthread_mutex_t lock; /* guards all that follows */
+    int64_t job;
+    int64_t chunk;
+    int64_t chunks_left;
+    bool waited_for_disk;
+    bool direct_refused;
+    int hired;
+    Worker workers[MOST_THREADS];
+};
+
+/* Chunks that lie end to end, and are read together. */
+typedef struct {
+    Job *job;
+    int64_t first;
+    int64_t count;
+    int64_t length;
+} Run;
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec + 1e-9 * time.tv_nsec;
+}
+
+static uint32_t uint32_at(const uint8_t *bytes) {
+    uint32_t value;
+    memcpy(&value, bytes, sizeof value);
+    return value;
+}
+
+static bool is_set(const bool *flag) { return __atomic_load_n(flag, __ATOMIC_RELAXED); }
+static void set(bool *flag) { __atomic_store_n(flag, true, __ATOMIC_RELAXED); }
+
+/* Threads */
+
+static void *serve(void *worker);
+
+static Worker *next_worker(Crew *crew) {
+    const Work *work = crew->work;
+    uint8_t *scratch = work->scratch + crew->hired * (work->stored_room + work->decoded_room);
+    Worker *worker = &crew->workers[crew->hired];
+    *worker = (Worker){.crew = crew, .stored = scratch, .decoded = scratch + work->stored_room, .fd = -1};
+    return worker;
+}
+
+/* A thread that cannot be started is done without: the caller's own is enough to finish. */
+static void hire(Crew *crew, int wanted) {
+    pthread_mutex_lock(&crew->lock);
+    for (int64_t unclaimed = crew->chunks_left; crew->hired < wanted && unclaimed > 0; unclaimed--) {
+        Worker *worker = next_worker(crew);
+        if (pthread_create(&worker->thread, NULL, serve, worker)) break;
+        crew->hired++;
+    }
+    pthread_mutex_unlock(&crew->lock);
+}
+
+/* A disk reaches its rate only with many reads in flight, whereas from memory more threads than cores only cost. */
+static void expect_waiting(Crew *crew) {
+    if (is_set(&crew->waited_for_disk)) return;
+    set(&crew->waited_for_disk);
+    hire(crew, crew->work->depth);
+}
+
+/* Files */
+
+static void close_file(Worker *worker) {
+    if (worker->fd >= 0) close(worker->fd);
+    worker->fd = -1;
+}
+
+static int open_file(Worker *worker, const char *path, bool direct) {
+    if (worker->fd >= 0 && worker->path == path && worker->direct == direct) return DONE;
+    close_file(worker);
+    worker->path = path;
+    worker->direct = direct;
+    do {
+        worker->fd = open(path, O_RDONLY | O_CLOEXEC | (direct ? O_DIRECT : 0));
+    } while (worker->fd < 0 && errno == EINTR);
+    return worker->fd < 0 ? errno : DONE;
+}
+
+/* As much as is in the page cache, as long as no read has had to wait. */
+static int64_t read_without_waiting(Worker *worker, int64_t offset, int64_t size) {
+    int64_t count = 0;
+#ifdef RWF_NOWAIT
+    if (!worker->direct && !is_set(&worker->crew->waited_for_disk)) {
+        struct iovec room = {worker->stored, size};
+        count = larger(0, preadv2(worker->fd, &room, 1, offset, RWF_NOWAIT));
+    }
+#else
+    (void)offset;
+#endif
+    if (count < size) expect_waiting(worker->crew);
+    return count;
+}
+
+static int read_file(Worker *worker, const char *path, bool direct, int64_t offset, int64_t size, const uint8_t **out) {
+    int64_t skipped = direct ? offset % PAGE_BYTES : 0;
+    int64_t needed = skipped + size;
+    int64_t asked = direct ? (needed + PAGE_BYTES - 1) / PAGE_BYTES * PAGE_BYTES : needed;
+    if (asked > worker->crew->work->stored_room) return OUT_OF_BOUNDS;
+    int status = open_file(worker, path, direct);
+    if (status != DONE) return status;
+
+    offset -= skipped;
+    int64_t done = read_without_waiting(worker, offset, asked);
+    while (done < needed) {
+        ssize_t count = pread(worker->fd, worker->stored + done, asked - done, offset + done);
+        if (count < 0 && errno == EINTR) continue;
+        if (count < 0) return errno;
+        done += count;
+        bool at_the_end = count == 0 || (direct && done % PAGE_BYTES);
+        if (at_the_end && done < needed) return MISMATCH;
+    }
+    *out = worker->stored + skipped;
+    return DONE;
+}
+
+/* Points `out` at stored bytes, which last until the worker fetches again. */
+static int fetch(Worker *worker, const Job *job, int64_t file, int64_t offset, int64_t size, const uint8_t **out) {
+    if (!job->paths) {
+        if (offset > job->memory.size - size) return MISMATCH;
+        *out = job->memory.bytes + offset;
+        return DONE;
+    }
+    double start = now();
+    bool direct = job->direct && !is_set(&worker->crew->direct_refused);
+    int status = read_file(worker, job->paths[file], direct, offset, size, out);
+    if (direct && status == EINVAL) {
+        set(&worker->crew->direct_refused);
+        status = read_file(worker, job->paths[file], false, offset, size, out);
+    }
+    worker->reading_seconds += now() - start;
+    return status;
+}
+
+/* Chunks */
+
+static int64_t decoded_bytes(const Job *job) { return job->chunk_entries * job->placement.entry_bytes; }
+
+static bool in_bounds(const Job *job, const Chunk *chunk) {
+    /* Far beyond any store, and so small that no sum of two overflows. */
+    const int64_t most = INT64_MAX / 4;
+    bool in_a_file = !job->paths || (chunk->file >= 0 && chunk->file < job->path_count);
+    bool has_a_place = chunk->offset >= 0 && chunk->offset < most && chunk->length >= 0 && chunk->length < most;
+    return in_a_file && has_a_place && chunk->number >= 0 && chunk->number < most / decoded_bytes(job);
+}
+
+static int decompress_and_scatter(Worker *worker, const Job *job, int64_t number, const uint8_t *bytes, int64_t size) {
+    const Work *work = worker->crew->work;
+    int64_t expected = decoded_bytes(job);
+    /* Blosc believes its header, and would read or write as far as that says. */
+    if (size < BLOSC_HEADER_BYTES) return UNDECODABLE;
+    if (uint32_at(bytes + BLOSC_STORED_SIZE_AT) != size) return UNDECODABLE;
+    if (uint32_at(bytes + BLOSC_DECODED_SIZE_AT) != expected) return UNDECODABLE;
+
+    bool outgrows_cache = job->chunk_entries == 1 && expected > READ_BYTES;
+    uint8_t *batch = outgrows_cache ? only_destination(&job->placement, number) : NULL;
+    if (!batch && expected > work->decoded_room) return OUT_OF_BOUNDS;
+    if (work->decompress(bytes, batch ? batch : worker->decoded, expected, 1) != expected) return UNDECODABLE;
+    if (batch) return DONE;
+    return scatter(&job->placement, worker->decoded, number * expected, expected) ? DONE : OUT_OF_BOUNDS;
+}
+
+static int place_chunk(Worker *worker, const Job *job, const Chunk *chunk, const uint8_t *bytes) {
+    int64_t size = chunk->length;
+    if (job->checksummed) {
+        size -= CHECKSUM_BYTES;
+        if (size < 0 || uint32_at(bytes + size) != chunk->checksum) return MISMATCH;
+        if (extend_checksum(0, bytes, size) != chunk->checksum) return MISMATCH;
+    }
+    if (job->compressed) return decompress_and_scatter(worker, job, chunk->number, bytes, size);
+    if (size != decoded_bytes(job)) return UNDECODABLE;
+    return scatter(&job->placement, bytes, chunk->number * size, size) ? DONE : OUT_OF_BOUNDS;
+}
+
+/* An uncompressed chunk of any size goes through the cache a part at a time, and is judged at its end. */
+static int place_in_parts(Worker *worker, const Job *job, const Chunk *chunk) {
+    int64_t size = decoded_bytes(job);
+    if (chunk->length != size + CHECKSUM_BYTES) return UNDECODABLE;
+    int64_t parts = (size + READ_BYTES - 1) / READ_BYTES;
+    int64_t part_bytes = (size / parts + PAGE_BYTES) / PAGE_BYTES * PAGE_BYTES;
+    uint32_t checksum = 0;
+    for (int64_t done = 0; done < size; done += part_bytes) {
+        int64_t part = smaller(part_bytes, size - done);
+        bool last = done + part == size;
+        const uint8_t *bytes;
+        int status = fetch(worker, job, chunk->file, chunk->offset + done, last ? part + CHECKSUM_BYTES : part, &bytes);
+        if (status != DONE) return status;
+        checksum = extend_checksum(checksum, bytes, part);
+        if (last && (checksum != chunk->checksum || uint32_at(bytes + part) != checksum)) return MISMATCH;
+        if (!scatter(&job->placement, bytes, chunk->number * size + done, part)) return OUT_OF_BOUNDS;
+    }
+    return DONE;
+}
+
+static void place_run(Worker *worker, Run run) {
+    const Job *job = run.job;
+    const Chunk *chunks = job->chunks + run.first;
+    int32_t *statuses = job->statuses + run.first;
+    if (!in_bounds(job, chunks)) {
+        statuses[0] = OUT_OF_BOUNDS;
+        return;
+    }
+    if (run.length > READ_BYTES && job->checksummed && !job->compressed) {
+        statuses[0] = place_in_parts(worker, job, chunks);
+        return;
+    }
+    const uint8_t *bytes = NULL;
+    int status = fetch(worker, job, chunks->file, chunks->offset, run.length, &bytes);
+    for (int64_t i = 0; i < run.count; i++) {
+        if (status != DONE) statuses[i] = status;
+        else statuses[i] = place_chunk(worker, job, chunks + i, bytes + (chunks[i].offset - chunks->offset));
+    }
+}
+
+/* Sharing out */
+
+static Run run_from(Job *job, int64_t first) {
+    const Chunk *head = job->chunks + first;
+    Run run = {job, first, 1, head->length};
+    if (!in_bounds(job, head)) return run;
+    for (; first + run.count < job->chunk_count; run.count++) {
+        const Chunk *next = head + run.count;
+        bool adjacent = in_bounds(job, next) && next->file == head->file && next->offset == head->offset + run.length;
+        if (!adjacent || run.length + next->length > READ_BYTES) break;
+        run.length += next->length;
+    }
+    return run;
+}
+
+/* The next run that no thread has taken. Its job is NULL if there is none. */
+static Run claim(Crew *crew) {
+    const Work *work = crew->work;
+    Run run = {0};
+    pthread_mutex_lock(&crew->lock);
+    if (__atomic_load_n(work->stop, __ATOMIC_RELAXED)) crew->chunks_left = 0;
+    if (crew->chunks_left) {
+        for (; crew->chunk == work->jobs[crew->job].chunk_count; crew->chunk = 0) crew->job++;
+        run = run_from(work->jobs + crew->job, crew->chunk);
+        crew->chunk += run.count;
+        crew->chunks_left -= run.count;
+    }
+    pthread_mutex_unlock(&crew->lock);
+    return run;
+}
+
+static void *serve(void *argument) {
+    Worker *worker = argument;
+    double start = now();
+    for (Run run = claim(worker->crew); run.job; run = claim(worker->crew)) place_run(worker, run);
+    finish_stores();
+    close_file(worker);
+    worker->busy_seconds = now() - start;
+    return NULL;
+}
+
+Outcome run_work(const Work *work) {
+    Crew crew = {.work = work};
+    pthread_mutex_init(&crew.lock, NULL);
+    for (Job *job = work->jobs; job < work->jobs + work->job_count; job++) {
+        prepare_placement(&job->placement);
+        for (int64_t i = 0; i < job->chunk_count; i++) job->statuses[i] = NOT_RUN;
+        crew.chunks_left += job->chunk_count;
+    }
+    Worker *caller = next_worker(&crew);
+    crew.hired = 1;
+    if (crew.chunks_left > 1) hire(&crew, work->threads);
+    serve(caller);
+
+    /* Nothing is left to claim by now, so nobody is hired any more. */
+    Outcome outcome = {0};
+    for (Worker *worker = crew.workers; worker < crew.workers + crew.hired; worker++) {
+        if (worker != caller) pthread_join(worker->thread, NULL);
+        outcome.reading_seconds += worker->reading_seconds;
+        outcome.decoding_seconds += worker->busy_seconds - worker->reading_seconds;
+    }
+    outcome.waited_for_disk = crew.waited_for_disk;
+    outcome.direct_refused = crew.direct_refused;
+    pthread_mutex_destroy(&crew.lock);
+    return outcome;
+}

@@ -1,0 +1,207 @@
+/* Decoded bytes to their places in batches. */
+#include <string.h>
+
+#include "kernel.h"
+
+#ifdef X86_64
+#include <emmintrin.h>
+#endif
+
+enum {
+    LINE = 64,
+    /* Targets that are smaller together may stay in the processor's cache until they are used. */
+    STREAMED_BYTES = 4 << 20,
+    /* A shorter copy is mostly its two partial lines. */
+    SHORTEST_STREAM = 4 * LINE,
+    /* How many ranges ahead their partial lines are asked for. */
+    PREFETCH_AHEAD = 8,
+    WIDENED_AT_ONCE = 1024,
+};
+
+/* Copying */
+
+#ifdef X86_64
+
+/* Writes whole lines past the cache, which spares reading each from memory first. */
+static inline void stream(uint8_t *to, const uint8_t *from, size_t size) {
+    if (size < SHORTEST_STREAM) {
+        memcpy(to, from, size);
+        return;
+    }
+    size_t head = -(uintptr_t)to % LINE;
+    if (head) memcpy(to, from, head);
+    for (to += head, from += head, size -= head; size >= LINE; to += LINE, from += LINE, size -= LINE) {
+        for (int i = 0; i < 4; i++) _mm_stream_si128((__m128i *)to + i, _mm_loadu_si128((const __m128i *)from + i));
+    }
+    if (size) memcpy(to, from, size);
+}
+
+void finish_stores(void) { _mm_sfence(); }
+
+#else
+
+static inline void stream(uint8_t *to, const uint8_t *from, size_t size) { memcpy(to, from, size); }
+
+void finish_stores(void) {}
+
+#endif
+
+static inline void copy(uint8_t *to, const uint8_t *from, size_t size, bool streams) {
+    /* Labels and sparse values are too short to be worth a call. */
+    if (size == 4) memcpy(to, from, 4);
+    else if (size == 8) memcpy(to, from, 8);
+    else if (streams) stream(to, from, size);
+    else memcpy(to, from, size);
+}
+
+static void copy_uint16_as_int32(uint8_t *to, const uint8_t *from, int64_t count, bool streams) {
+    int32_t wide[WIDENED_AT_ONCE];
+    for (int64_t done = 0; done < count; done += WIDENED_AT_ONCE) {
+        int64_t now = smaller(WIDENED_AT_ONCE, count - done);
+        for (int64_t i = 0; i < now; i++) {
+            uint16_t narrow;
+            memcpy(&narrow, from + (done + i) * sizeof narrow, sizeof narrow);
+            wide[i] = narrow;
+        }
+        copy(to + done * sizeof *wide, (const uint8_t *)wide, now * sizeof *wide, streams);
+    }
+}
+
+static inline void copy_int32_as_int64(uint8_t *to, const uint8_t *from, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        int32_t narrow;
+        memcpy(&narrow, from + i * sizeof narrow, sizeof narrow);
+        int64_t wide = narrow;
+        memcpy(to + i * sizeof wide, &wide, sizeof wide);
+    }
+}
+
+/* Places */
+
+static inline int64_t growth_of(const Placement *placement) { return placement->widening == AS_STORED ? 1 : 2; }
+
+static inline int64_t stop_of(const Placement *placement, int64_t range) {
+    return placement->stops ? placement->stops[range] : placement->starts[range] + 1;
+}
+
+void prepare_placement(Placement *placement) {
+    int64_t *edges = placement->target_edges;
+    int64_t wide_bytes = placement->entry_bytes * growth_of(placement);
+    edges[0] = 0;
+    for (int64_t i = 0; i < placement->target_count; i++) {
+        edges[i + 1] = edges[i] + placement->targets[i].size / wide_bytes;
+    }
+    int64_t end = edges[placement->target_count];
+    placement->streams = end * wide_bytes >= STREAMED_BYTES;
+
+    /* The top bits of a place lead to its target or to one shortly before, which spares a search for each row. */
+    placement->guess_shift = 0;
+    while (end >> placement->guess_shift >= TARGET_GUESSES) placement->guess_shift++;
+    int32_t target = 0;
+    for (int64_t guess = 0; guess << placement->guess_shift < end; guess++) {
+        while (edges[target + 1] <= guess << placement->guess_shift) target++;
+        placement->guesses[guess] = target;
+    }
+}
+
+/* The address of `count` entries from `place` on. NULL unless they lie within one target. */
+static inline uint8_t *address_of(const Placement *placement, int64_t place, int64_t count) {
+    const int64_t *edges = placement->target_edges;
+    if (place < 0 || place >= edges[placement->target_count] || count <= 0) return NULL;
+    int64_t target = placement->guesses[place >> placement->guess_shift];
+    while (edges[target + 1] <= place) target++;
+    if (count > edges[target + 1] - place) return NULL;
+    return placement->targets[target].bytes + (place - edges[target]) * placement->entry_bytes * growth_of(placement);
+}
+
+/* The first range that reaches `entry` or lies after it. */
+static int64_t first_range_from(const Placement *placement, int64_t entry) {
+    int64_t low = 0, high = placement->ranges;
+    while (low < high) {
+        int64_t middle = low + (high - low) / 2;
+        bool before = placement->stops ? placement->stops[middle] <= entry : placement->starts[middle] < entry;
+        if (before) low = middle + 1;
+        else high = middle;
+    }
+    return low;
+}
+
+/* A line that is only partly written is read first, so it is fetched while other rows are copied. */
+static inline void prefetch_ends(const Placement *placement, int64_t range) {
+    const uint8_t *first = address_of(placement, placement->places[range], 1);
+    if (!first) return;
+    const uint8_t *end = first + placement->entry_bytes * growth_of(placement);
+    bool short_entry = placement->entry_bytes < SHORTEST_STREAM;
+    if (short_entry || (uintptr_t)first % LINE) __builtin_prefetch(first, 1);
+    if (short_entry || (uintptr_t)end % LINE) __builtin_prefetch(end - 1, 1);
+}
+
+bool scatter(const Placement *placement, const uint8_t *bytes, int64_t first_byte, int64_t size) {
+    const int64_t entry_bytes = placement->entry_bytes;
+    const int64_t end_byte = first_byte + size;
+    const int64_t end_entry = (end_byte + entry_bytes - 1) / entry_bytes;
+    const int64_t most_entries = INT64_MAX / entry_bytes;
+
+    int64_t range = first_range_from(placement, first_byte / entry_bytes);
+    for (; range < placement->ranges && placement->starts[range] < end_entry; range++) {
+        if (placement->streams && range + PREFETCH_AHEAD < placement->ranges) {
+            prefetch_ends(placement, range + PREFETCH_AHEAD);
+        }
+        int64_t start = placement->starts[range];
+        int64_t stop = stop_of(placement, range);
+        if (start < 0 || stop < start || stop > most_entries) return false;
+
+        /* A range may begin before these bytes and end after them. */
+        int64_t low = larger(start * entry_bytes, first_byte);
+        int64_t high = smaller(stop * entry_bytes, end_byte);
+        if (high <= low) continue;
+        uint8_t *to = address_of(placement, placement->places[range], stop - start);
+        if (!to) return false;
+        to += (low - start * entry_bytes) * growth_of(placement);
+        const uint8_t *from = bytes + (low - first_byte);
+
+        switch (placement->widening) {
+        case AS_STORED: copy(to, from, high - low, placement->streams); break;
+        case UINT16_TO_INT32: copy_uint16_as_int32(to, from, (high - low) / 2, placement->streams); break;
+        case INT32_TO_INT64: copy_int32_as_int64(to, from, (high - low) / 4); break;
+        }
+    }
+    return true;
+}
+
+uint8_t *only_destination(const Placement *placement, int64_t entry) {
+    int64_t range = first_range_from(placement, entry);
+    if (placement->widening != AS_STORED || range == placement->ranges) return NULL;
+    int64_t start = placement->starts[range];
+    if (start < 0 || start > entry) return NULL;
+    int64_t stop = stop_of(placement, range);
+    bool wanted_again = range + 1 < placement->ranges && placement->starts[range + 1] <= entry;
+    if (stop <= entry || wanted_again) return NULL;
+    uint8_t *first = address_of(placement, placement->places[range], stop - start);
+    return first ? first + (entry - start) * placement->entry_bytes : NULL;
+}
+
+/* Sparse rows */
+
+bool expand(const SparseRows *sparse, uint8_t *blank, uint8_t *out) {
+    const int64_t value_bytes = sparse->value_bytes;
+    const int64_t row_bytes = sparse->width * value_bytes;
+    const bool streams = sparse->rows * row_bytes >= STREAMED_BYTES;
+    static const uint8_t zero[32];
+    if (value_bytes > (int64_t)sizeof zero) return false;
+
+    /* A row is built in the cache and then written once, instead of being zeroed in memory and visited again. */
+    for (int64_t row = 0; row < sparse->rows; row++) {
+        int64_t start = sparse->offsets[row], stop = sparse->offsets[row + 1];
+        if (start < 0 || stop < start || stop > sparse->value_count) return false;
+        for (int64_t i = start; i < stop; i++) {
+            int64_t column = sparse->columns[i];
+            if (column < 0 || column >= sparse->width) return false;
+            copy(blank + column * value_bytes, sparse->values + i * value_bytes, value_bytes, false);
+        }
+        copy(out + row * row_bytes, blank, row_bytes, streams);
+        for (int64_t i = start; i < stop; i++) copy(blank + sparse->columns[i] * value_bytes, zero, value_bytes, false);
+    }
+    finish_stores();
+    return true;
+}

@@ -1,0 +1,129 @@
+"""The functions of ``plain``, by way of the C extension."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from numcodecs import blosc
+
+from zarrloader.arrays import Array, aligned, as_bytes
+from zarrloader.kernel import plain
+from zarrloader.kernel.plan import LENGTH, Crew, Job, Outcome
+
+native: Any = import_module("zarrloader.kernel.native")
+
+# As in c/kernel.h.
+_PAGE_BYTES = 4096
+_READ_BYTES = 512 << 10
+_MOST_THREADS = 256
+#: Room for what a direct read takes beyond the bytes that are wanted.
+_SPARE_PAGES = 4
+#: Reads in flight once they have to wait for a disk.
+_DEPTH = 16
+
+_Decompress = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+
+
+def _decompress_in_python(stored_at: int, decoded_at: int, size: int, threads: int) -> int:
+    """It takes the GIL for each chunk. The kernel has checked the header that is trusted here."""
+    stored_size = ctypes.c_uint32.from_address(stored_at + plain.BLOSC_STORED_SIZE_AT).value
+    stored = (ctypes.c_ubyte * stored_size).from_address(stored_at)
+    decoded = (ctypes.c_ubyte * size).from_address(decoded_at)
+    try:
+        blosc.decompress(stored, decoded)
+    except RuntimeError:
+        return -1
+    return size
+
+
+THROUGH_NUMCODECS = _Decompress(_decompress_in_python)
+
+
+@cache
+def decompressor() -> int:
+    """The address of Blosc's own function, where numcodecs exports it."""
+    function = getattr(ctypes.CDLL(blosc.__file__), "blosc_decompress_ctx", THROUGH_NUMCODECS)
+    return int(ctypes.cast(function, ctypes.c_void_p).value or 0)
+
+
+def run(jobs: Sequence[Job], crew: Crew) -> Outcome:
+    statuses = [np.empty(len(job.chunks), np.int32) for job in jobs]
+    stored_room = _whole_pages(max(map(_stored_bytes, jobs), default=0))
+    decoded_room = _whole_pages(max((job.encoding.chunk_bytes for job in jobs if job.encoding.compressed), default=0))
+    room = max(_PAGE_BYTES, stored_room + decoded_room)
+
+    wanted = max(crew.threads, _DEPTH) if stored_room else crew.threads
+    depth = max(1, min(wanted, sum(map(len, statuses)), crew.scratch_bytes // room, _MOST_THREADS))
+    # A thread is worth starting only if it has at least a whole read to do.
+    reads = sum(len(job.chunks) * job.encoding.chunk_bytes for job in jobs) // _READ_BYTES
+    threads = max(1, min(crew.threads, depth, reads))
+
+    scratch = _scratch(crew, depth * room)
+    flat_jobs = tuple(map(_flattened, jobs, statuses))
+    reading, decoding, waited, refused = native.run(
+        flat_jobs, decompressor(), threads, depth, scratch, stored_room, decoded_room, crew.stop_flag
+    )
+    crew.idle_scratch.append(scratch)
+    return Outcome(statuses, reading, decoding, bool(waited), bool(refused))
+
+
+def _stored_bytes(job: Job) -> int:
+    if not isinstance(job.source, tuple):
+        return 0
+    # Only a compressed chunk has to be read whole.
+    longest = int(job.chunks[:, LENGTH].max(initial=0)) if job.encoding.compressed else 0
+    possible = job.encoding.chunk_bytes + _PAGE_BYTES  # Blosc adds only a header to what it cannot shrink
+    return max(min(longest, possible), _READ_BYTES) + _SPARE_PAGES * _PAGE_BYTES
+
+
+def _whole_pages(size: int) -> int:
+    return -(-size // _PAGE_BYTES) * _PAGE_BYTES
+
+
+def _scratch(crew: Crew, size: int) -> Array:
+    try:
+        scratch = crew.idle_scratch.pop()
+    except IndexError:
+        return aligned(size, _PAGE_BYTES)
+    return scratch if len(scratch) >= size else aligned(size, _PAGE_BYTES)
+
+
+def _flattened(job: Job, statuses: Array) -> tuple[Any, ...]:
+    ranges, targets, widening = job.placement
+    entry_bytes, chunk_entries, checksummed, compressed = job.encoding
+    arrays = (job.source, job.chunks, statuses, *ranges, targets)
+    return (*arrays, entry_bytes, chunk_entries, widening, checksummed, compressed, job.direct)
+
+
+def expand(values: Array, columns: Array, offsets: Array, out: Array) -> None:
+    if not out.size:
+        return
+    columns = np.ascontiguousarray(columns, np.int32)
+    if not native.expand(as_bytes(values), columns, _int64(offsets), out.itemsize, out.shape[1], as_bytes(out)):
+        raise IndexError("A sparse row names a column or a value that does not exist.")
+
+
+def sort_with_places(values: Array) -> tuple[Array, Array]:
+    ascending, places = np.empty((2, len(values)), np.int64)
+    if native.sort_with_places(_int64(values), ascending, places):
+        return ascending, places
+    return plain.sort_with_places(values)
+
+
+def list_chunks(starts: Array, stops: Array | None, chunk_entries: int) -> Array:
+    return np.frombuffer(native.list_chunks(starts, stops, chunk_entries), np.int64)
+
+
+def mix_lanes(rows: Array, keys: Array, lanes: int, start: int) -> Array:
+    out = np.empty(len(rows), np.int64)
+    native.mix_lanes(_int64(rows), keys[: len(rows)], lanes, start, out)
+    return out
+
+
+def _int64(values: Array) -> Array:
+    return np.ascontiguousarray(values, np.int64)

@@ -1,0 +1,179 @@
+"""The kernel in NumPy. Tests hold the compiled one to it."""
+
+from __future__ import annotations
+
+import os
+import struct
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from google_crc32c import value as crc32c
+from numcodecs import blosc
+
+from zarrloader.arrays import Array, as_bytes, distinct, expand_ranges, offsets_of, spans
+from zarrloader.kernel.plan import CHECKSUM_BYTES, NUMBER, Crew, Job, Outcome, Status, Widening
+
+BLOSC_STORED_SIZE_AT = 12
+_BLOSC_HEADER = struct.Struct("<4xI4xI")
+
+#: Chunks are decoded this much at a time, and then scattered with one call for each target.
+_BUNDLE_BYTES = 8 << 20
+#: Rows are expanded this much at a time, so that what was just zeroed is still in the processor's cache.
+_EXPANDED_BYTES = 4 << 20
+_WIDENINGS = {Widening.UINT16_TO_INT32: (np.uint16, np.int32), Widening.INT32_TO_INT64: (np.int32, np.int64)}
+
+
+def run(jobs: Sequence[Job], crew: Crew) -> Outcome:
+    """Read, check and decode the jobs' chunks, and copy what is wanted of them to its places."""
+    statuses = [np.full(len(job.chunks), Status.NOT_RUN, np.int32) for job in jobs]
+    bundles = []
+    for job, own in zip(jobs, statuses):
+        for low, high in spans(0, len(own), max(1, _BUNDLE_BYTES // job.encoding.chunk_bytes)):
+            bundles.append((job._replace(chunks=job.chunks[low:high]), own[low:high]))
+
+    def run_bundle(bundle: tuple[Job, Array]) -> tuple[float, float]:
+        return (0, 0) if crew.stopped else _run_bundle(*bundle)
+
+    largest = max((job.encoding.chunk_bytes for job in jobs), default=1)
+    threads = min(crew.threads, len(bundles), crew.scratch_bytes // max(largest, _BUNDLE_BYTES))
+    if threads > 1:
+        with ThreadPoolExecutor(threads, "zarrloader") as pool:
+            seconds = list(pool.map(run_bundle, bundles))
+    else:
+        seconds = list(map(run_bundle, bundles))
+    reading = sum(reading for reading, _ in seconds)
+    decoding = sum(decoding for _, decoding in seconds)
+    return Outcome(statuses, reading, decoding, direct_refused=any(job.direct for job in jobs))
+
+
+def _run_bundle(job: Job, statuses: Array) -> tuple[float, float]:
+    """Returns the seconds spent reading, and the rest."""
+    began = time.perf_counter()
+    reading = 0.0
+    decoded = np.empty((len(job.chunks), job.encoding.chunk_bytes), np.uint8)
+    for i, (file, offset, length, checksum, _) in enumerate(job.chunks.tolist()):
+        asked = time.perf_counter()
+        try:
+            stored = _fetch(job.source, file, offset, length)
+        except OSError as error:
+            statuses[i] = error.errno
+            continue
+        reading += time.perf_counter() - asked
+        statuses[i] = _decode(job, stored, checksum, decoded[i]) if len(stored) == length else Status.MISMATCH
+
+    good = statuses == Status.DONE
+    _scatter(job, job.chunks[good, NUMBER], decoded if good.all() else decoded[good])
+    return reading, time.perf_counter() - began - reading
+
+
+def _fetch(source: Any, file: int, offset: int, length: int) -> memoryview:
+    if not isinstance(source, tuple):
+        return memoryview(source)[offset : offset + length]
+    with open(source[file], "rb", buffering=0) as opened:
+        return memoryview(os.pread(opened.fileno(), length, offset))
+
+
+def without_checksum(stored: memoryview, checksum: int) -> memoryview | None:
+    """A stored chunk's content, or None unless both it and the checksum after it are as expected."""
+    content, ending = stored[:-CHECKSUM_BYTES], stored[-CHECKSUM_BYTES:]
+    intact = ending == checksum.to_bytes(CHECKSUM_BYTES, "little") and crc32c(content) == checksum
+    return content if intact else None
+
+
+def _decode(job: Job, stored: memoryview, checksum: int, out: Array) -> Status:
+    content = without_checksum(stored, checksum) if job.encoding.checksummed else stored
+    if content is None:
+        return Status.MISMATCH
+    if not job.encoding.compressed:
+        if len(content) != len(out):
+            return Status.UNDECODABLE
+        out[:] = content
+        return Status.DONE
+    # Blosc believes its header, and would read or write as far as that says.
+    if len(content) < _BLOSC_HEADER.size or _BLOSC_HEADER.unpack_from(content) != (len(out), len(content)):
+        return Status.UNDECODABLE
+    try:
+        blosc.decompress(content, out)
+    except RuntimeError:
+        return Status.UNDECODABLE
+    return Status.DONE
+
+
+def _scatter(job: Job, numbers: Array, decoded: Array) -> None:
+    if not len(numbers):
+        return
+    (starts, stops, places), flat_targets, widening = job.placement
+    if widening != Widening.AS_STORED:
+        narrow, wide = _WIDENINGS[widening]
+        decoded = decoded.view(narrow).astype(wide).view(np.uint8)
+    chunk_entries = job.encoding.chunk_entries
+    entries = decoded.reshape(len(numbers) * chunk_entries, -1)
+    targets = [target.reshape(-1, entries.shape[1]) for target in flat_targets]
+    edges = offsets_of([len(target) for target in targets])
+
+    # Each range with each chunk that it touches.
+    firsts = numbers * chunk_entries
+    low = np.searchsorted(starts, firsts) if stops is None else np.searchsorted(stops, firsts, side="right")
+    counts = np.searchsorted(starts, firsts + chunk_entries) - low
+    ranges = expand_ranges(low, counts)
+    chunks = np.repeat(np.arange(len(numbers)), counts)
+    # And for each such pair: its first entry, where that is in `entries`, and where it goes.
+    begins = np.maximum(starts[ranges], firsts[chunks])
+    sources = begins - firsts[chunks] + chunks * chunk_entries
+    destinations = places[ranges] + begins - starts[ranges]
+    owners = np.searchsorted(edges, destinations, side="right") - 1
+    destinations -= edges[owners]
+
+    if stops is None:
+        for owner in distinct(owners):
+            own = owners == owner
+            targets[owner][destinations[own]] = entries.take(sources[own], axis=0)
+        return
+    sizes = np.minimum(stops[ranges], firsts[chunks] + chunk_entries) - begins
+    for owner, destination, source, size in np.stack([owners, destinations, sources, sizes], 1)[sizes > 0].tolist():
+        targets[owner][destination : destination + size] = entries[source : source + size]
+
+
+def expand(values: Array, columns: Array, offsets: Array, out: Array) -> None:
+    """Write compressed sparse rows into the C-contiguous matrix ``out``, zeros included."""
+    rows, width = out.shape
+    for start, stop in spans(0, rows, max(1, _EXPANDED_BYTES // max(1, width * out.itemsize))):
+        own = slice(offsets[start], offsets[stop])
+        as_bytes(out[start:stop]).fill(0)  # only for bytes does NumPy use memset
+        row_of = np.repeat(np.arange(start, stop), np.diff(offsets[start : stop + 1]))
+        out[row_of, columns[own]] = values[own]
+
+
+def sort_with_places(values: Array) -> tuple[Array, Array]:
+    """The values in ascending order, and where each was."""
+    places = np.argsort(values, kind="stable")
+    return values[places].astype(np.int64, copy=False), places
+
+
+def list_chunks(starts: Array, stops: Array | None, chunk_entries: int) -> Array:
+    """The numbers of the chunks that ascending ranges touch."""
+    if stops is None:
+        return distinct(starts // chunk_entries)
+    filled = stops > starts
+    first = starts[filled] // chunk_entries
+    last = (stops[filled] - 1) // chunk_entries
+    return distinct(expand_ranges(first, last - first + 1))
+
+
+def mix_lanes(rows: Array, keys: Array, lanes: int, start: int) -> Array:
+    """Fill the positions from ``start`` on with lined-up rows, lane after lane, each in the order of its keys.
+
+    A lane owns the positions that equal its number, modulo the lanes. docs/format.md specifies this.
+    """
+    out = np.empty(len(rows), np.int64)
+    used = 0
+    for lane in range(lanes):
+        places = out[(lane - start) % lanes :: lanes]
+        own = slice(used, used + len(places))
+        position_bits = np.uint64(max(len(places) - 1, 0).bit_length())
+        places[:] = rows[own][np.argsort(keys[own] >> position_bits, kind="stable")]
+        used = own.stop
+    return out
