@@ -13,11 +13,11 @@ from zarrloader.explore.reading import read_rows
 from zarrloader.explore.report import write_report
 from zarrloader.explore.stats import field_stats
 from zarrloader.ingestion.compare import verify_sources
+from zarrloader.loader.bench import time_epoch
 from zarrloader.loader.collation import Batch
 from zarrloader.loader.loader import Loader
 from zarrloader.loader.request import LoaderRequest
 from zarrloader.loader.stream import BatchStream
-from zarrloader.loader.timing import time_epoch
 from zarrloader.manifest.audit import audit_every_version
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.dividing import SplitRequest, commit_split
@@ -135,7 +135,7 @@ class Repository:
         epochs : int, optional
             How many epochs to record; 10 at first.
         window : str or int, optional
-            The memory in which rows are mixed, such as ``"256MB"``. A loader holds two windows.
+            The memory in which rows are mixed, such as ``"256MB"``. A loader is fastest with memory for two.
         lanes : int, optional
             Best a multiple of every world size that you will use.
 
@@ -191,6 +191,8 @@ class Repository:
         rank: int | None = None,
         world_size: int | None = None,
         threads: int | None = None,
+        memory: int | str | None = None,
+        io: str = "auto",
     ) -> Loader:
         """Batches of a split, as dicts of writable NumPy arrays with categories as int64 codes.
 
@@ -221,7 +223,12 @@ class Repository:
         rank, world_size : int, optional
             By default from the framework's distributed state or the launcher's variables.
         threads : int, optional
-            For decoding and gathering. By default from the cores, and at most 8.
+            For decoding and for transforms. By default from the cores, and at most 8.
+        memory : str or int, optional
+            All that the loader holds, such as ``"2GB"``. By default 512 MB, or two windows if those are larger.
+            Less than the order needs is raised to that, with a notice.
+        io : {"auto", "buffered", "direct"}
+            Whether files are read through the page cache or past it. By default past it if the split cannot fit.
         """
         request = LoaderRequest(
             split=split,
@@ -237,6 +244,8 @@ class Repository:
             rank=rank,
             world_size=world_size,
             threads=threads,
+            memory=memory,
+            io=io,
         )
         return Loader(BatchStream.open(find_manifest(self._store, manifest), request))
 

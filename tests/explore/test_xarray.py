@@ -15,8 +15,10 @@ def test_cells_open_lazily_and_select_like_scipy(tmp_path, monkeypatch):
     repo = zl.ingest(generate("cells", tmp_path / "raw", 300 / 65536), tmp_path / "repo")
     with h5py.File(tmp_path / "raw/cells.loom") as file:
         expected = scipy.sparse.csr_array(file["matrix"][:].T)
-    read, original = set(), ArrayReader.run
-    monkeypatch.setattr(ArrayReader, "run", lambda reader, *args: read.add(reader.spec.path) or original(reader, *args))
+    read, original = set(), ArrayReader.chunks_of
+    monkeypatch.setattr(
+        ArrayReader, "chunks_of", lambda reader, *args: read.add(reader.spec.path) or original(reader, *args)
+    )
     dataset = xr.open_dataset(repo.path, engine="zarrloader")
     assert "33000" in repr(dataset) + dataset._repr_html_() + repr(dataset.x) and read == {"_features/x"}
     same_bits(dataset.x.sel(x_feature="Gene12").values, expected[:, [12]].toarray()[:, 0])

@@ -15,7 +15,6 @@ from hypothesis import strategies as st
 
 import zarrloader as zl
 from tests.support import our_threads, rows_of, run, same_bits, small_ingest, write_parts
-from zarrloader.loader import columns
 from zarrloader.store.reader import ArrayReader
 
 
@@ -91,13 +90,12 @@ def test_resuming_anywhere_on_any_world_size_gives_each_row_once(sized, rows, da
     assert sorted(seen) == sorted(itertools.chain(*expected))
 
 
-@pytest.mark.parametrize("held", [0, 1 << 26])
+@pytest.mark.parametrize("memory", ["100KB", None])
 @pytest.mark.parametrize("batch_size", [1, 64, 700])
-def test_batches_are_the_sources_bits_and_belong_to_the_caller(built, monkeypatch, held, batch_size):
+def test_batches_are_the_sources_bits_and_belong_to_the_caller(built, monkeypatch, memory, batch_size):
     repo, arrays = built
-    monkeypatch.setattr(columns, "_HELD_BYTES", held)
-    monkeypatch.setattr("zarrloader.loader.memory._SMALL", 0)
-    loader = repo.loader("train", batch_size, return_rows=True, threads=3)
+    monkeypatch.setattr("zarrloader.loader.memory._SMALL", 1)
+    loader = repo.loader("train", batch_size, return_rows=True, threads=3, memory=memory)
     kept = [batch for _ in range(2) for number, batch in enumerate(loader) if number % 7 == 0]
     assert set(kept[0]) == {"x", "label", "patient", "counts", "_row"}
     for batch in kept:
@@ -167,8 +165,8 @@ def test_a_state_from_elsewhere_is_refused(repo, tmp_path, capsys):
 
 
 def test_resuming_reads_only_what_is_left(built, monkeypatch):
-    chunks, original = [], ArrayReader.jobs
-    monkeypatch.setattr(ArrayReader, "jobs", lambda reader, wanted: chunks.append(wanted) or original(reader, wanted))
+    chunks, original = [], ArrayReader.plan
+    monkeypatch.setattr(ArrayReader, "plan", lambda reader, wanted: chunks.append(wanted) or original(reader, wanted))
     repo = zl.open(built[0].path)
     with repo.loader("train", 8, fields="x") as loader:
         loader.load_state_dict(loader.state_dict(consumed=115))
@@ -229,6 +227,9 @@ def test_no_thread_is_left_behind(built):
     [
         ({"split": "trian"}, "Did you mean 'train'"),
         ({"batch_size": 0}, "batch_size must be"),
+        ({"memory": "plenty"}, "not a size"),
+        ({"io": "drect"}, "Did you mean 'direct'"),
+        ({"fields": []}, "would hold nothing"),
         ({"last": "padd"}, "Did you mean 'pad'"),
         ({"rank": 2, "world_size": 2}, "Ranks count from 0"),
         ({"manifest": "default@9"}, "versions of default are 1 to 2"),

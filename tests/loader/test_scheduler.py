@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from zarrloader.loader.scheduler import CollateTask, GatherTask, PlanTask, ReadTask, Scheduler
+from zarrloader.loader.scheduler import CollateTask, Load, Piece, PlanTask, ReadTask, Scheduler
 
-DEPTH, READS = 3, 2
+DEPTH, READS, PIECE_ROWS = 3, 2, 3
 
 
 class Broken(Exception):
@@ -16,46 +16,40 @@ class Broken(Exception):
 
 
 class Simulation:
-    """Rows are numbered on through all passes. ``fails`` is a kind of task and a row that breaks it."""
+    """Rows are numbered on through all passes, and take a byte each. ``fails`` is a kind of task and a row."""
 
-    def __init__(self, windows, groups, choose=lambda count: 0, fails=(None, None)):
-        self.scheduler = Scheduler(itertools.cycle([[size] for size in groups]), DEPTH, buffers=2)
-        self.windows = itertools.cycle([(size, number == len(windows)) for number, size in enumerate(windows, 1)])
+    def __init__(self, loads, groups, choose=lambda count: 0, fails=(None, None), memory=20, depth=DEPTH):
+        self.scheduler = Scheduler(itertools.cycle([[size] for size in groups]), memory, depth)
+        self.loads = itertools.cycle([(size, number == len(loads)) for number, size in enumerate(loads, 1)])
         self.choose, self.fails = choose, fails
         self.pending, self.planned_rows = [], 0
-        self.buffers, self.reads_done = {}, {}
+        self.reads_of_row = {}
 
-    def rows_of(self, task):
-        if isinstance(task, CollateTask):
-            return list(itertools.chain(*task.group.parts))
-        if isinstance(task, GatherTask):
-            assert self.buffers[task.window.buffer] is task.window.plan, "the buffer was reused too soon"
-            assert self.reads_done[task.window.buffer] == READS, "gathered before it was read"
-            return task.window.plan[task.start : task.stop]
-        return task.window.plan
+    def rows_in(self, group):
+        rows = [row for content, start, stop in group.parts for row in content[start:stop]]
+        assert all(self.reads_of_row.get(row) == READS for row in rows), "handed out before it was read"
+        return rows
 
     def finish_one(self):
         assert self.pending, "the consumer would wait for ever"
         assert sum(isinstance(task, PlanTask) for task in self.pending) <= 1
         task, scheduler = self.pending.pop(self.choose(len(self.pending))), self.scheduler
         if isinstance(task, PlanTask):
-            size, ends_pass = next(self.windows)
+            size, ends_pass = next(self.loads)
             rows = list(range(self.planned_rows, self.planned_rows + size))
             self.planned_rows += size
-            self.buffers[task.buffer], self.reads_done[task.buffer] = rows, 0
         else:
-            rows = self.rows_of(task)
+            rows = task.load.plan if isinstance(task, ReadTask) else self.rows_in(task.group)
 
         if type(task) is self.fails[0] and self.fails[1] in rows:
             scheduler.failed(task, Broken(rows[0]))
         elif isinstance(task, PlanTask):
-            self.pending += scheduler.planned(task, rows, size, READS, ends_pass)
+            contents = [rows[start : start + PIECE_ROWS] for start in range(0, size, PIECE_ROWS)]
+            pieces = [Piece(len(content), len(content), content) for content in contents]
+            self.pending += scheduler.planned(Load(rows, pieces, READS, ends_pass))
         elif isinstance(task, ReadTask):
-            self.reads_done[task.window.buffer] += 1
+            self.reads_of_row.update({row: self.reads_of_row.get(row, 0) + 1 for row in rows})
             self.pending += scheduler.was_read(task)
-        elif isinstance(task, GatherTask):
-            collation, tasks = scheduler.gathered(task, rows)
-            self.pending += [collation, *tasks] if collation else tasks
         else:
             scheduler.collated(task, [rows])
 
@@ -65,9 +59,9 @@ class Simulation:
             if self.scheduler.obstacle:
                 raise self.scheduler.obstacle
             self.finish_one()
-        (batch,), tasks = self.scheduler.take()
+        group, tasks = self.scheduler.take()
         self.pending += tasks
-        return batch
+        return self.rows_in(group) if group.batches is None else group.batches[0]
 
     def idle(self):
         while self.pending:
@@ -76,7 +70,7 @@ class Simulation:
 
 @st.composite
 def passes(draw):
-    """The same rows, cut into windows and into groups."""
+    """The same rows, cut into loads and into groups."""
     rows = draw(st.integers(2, 40))
 
     def cut():
@@ -86,10 +80,13 @@ def passes(draw):
     return cut(), cut()
 
 
-@given(passes(), st.randoms(use_true_random=False))
-def test_groups_come_in_order_whichever_task_finishes_first(cuts, random):
-    windows, groups = cuts
-    simulation, batches = Simulation(windows, groups, random.randrange), []
+depths = st.sampled_from([0, DEPTH])
+
+
+@given(passes(), st.randoms(use_true_random=False), st.integers(0, 60), depths)
+def test_groups_come_in_order_whichever_task_finishes_first(cuts, random, memory, depth):
+    loads, groups = cuts
+    simulation, batches = Simulation(loads, groups, random.randrange, memory=memory, depth=depth), []
     for _ in range(3):
         simulation.scheduler.begin_pass()
         for _ in groups:
@@ -100,12 +97,14 @@ def test_groups_come_in_order_whichever_task_finishes_first(cuts, random):
     assert list(itertools.chain(*batches)) == list(range(3 * sum(groups)))
 
 
-@pytest.mark.parametrize("kind", [PlanTask, ReadTask, GatherTask, CollateTask])
-@given(passes(), st.randoms(use_true_random=False))
-def test_an_error_arrives_after_every_group_before_it(kind, cuts, random):
-    windows, groups = cuts
-    simulation, taken = Simulation(windows, groups, random.randrange, (kind, random.randrange(sum(groups)))), 0
+@pytest.mark.parametrize("kind", [PlanTask, ReadTask, CollateTask])
+@given(passes(), st.randoms(use_true_random=False), st.integers(0, 60), depths)
+def test_an_error_arrives_after_every_group_before_it(kind, cuts, random, memory, depth):
+    loads, groups = cuts
+    fails = (kind, random.randrange(sum(groups)))
+    simulation = Simulation(loads, groups, random.randrange, fails, memory, DEPTH if kind is CollateTask else depth)
     simulation.scheduler.begin_pass()
+    taken = 0
     with pytest.raises(Broken) as error:
         for _ in groups:
             taken += len(simulation.take())
@@ -113,12 +112,24 @@ def test_an_error_arrives_after_every_group_before_it(kind, cuts, random):
     assert taken == max(start for start in [0, *itertools.accumulate(groups)] if start <= first_lost_row)
 
 
+@given(st.randoms(use_true_random=False), st.integers(16, 50), depths)
+def test_the_rows_from_the_consumers_on_stay_within_the_memory(random, memory, depth):
+    simulation = Simulation([10] * 10, [2] * 50, random.randrange, memory=memory, depth=depth)
+    simulation.scheduler.begin_pass()
+    ahead = []
+    for _ in range(30):
+        first_in_hand, _ = simulation.take()
+        simulation.idle()
+        ahead.append(len(simulation.reads_of_row) - first_in_hand)
+    assert memory - 2 * PIECE_ROWS <= max(ahead) <= memory
+
+
 def test_an_idle_consumer_bounds_the_work_ahead():
     simulation = Simulation([10] * 10, [1] * 100)
     simulation.scheduler.begin_pass()
     simulation.take()
     simulation.idle()
-    assert simulation.planned_rows == 20
+    assert (len(simulation.reads_of_row), simulation.planned_rows) == (20, 30)
     ready = 0
     while simulation.scheduler.ready:
         simulation.scheduler.take()
@@ -127,7 +138,7 @@ def test_an_idle_consumer_bounds_the_work_ahead():
 
 
 def rows_planned_beyond(passes, slow_consumer):
-    simulation = Simulation([8, 8], [1] * 16, choose=lambda count: count - 1)
+    simulation = Simulation([8, 8], [1] * 16, depth=0)
     for _ in range(passes):
         simulation.scheduler.begin_pass()
         for _ in range(16):
@@ -153,7 +164,7 @@ def test_it_looks_at_most_one_epoch_ahead():
     assert simulation.planned_rows == 3
 
 
-def test_a_group_of_padding_alone_needs_no_window():
+def test_a_group_without_rows_needs_no_load():
     simulation = Simulation([0], [0])
     simulation.scheduler.begin_pass()
     assert simulation.take() == []

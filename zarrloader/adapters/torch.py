@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from zarrloader.adapters.conversion import is_sparse, is_text, map_leaves, times_as_integers
 from zarrloader.adapters.protocol import Adapter, BatchSource
+from zarrloader.arrays import Array
 from zarrloader.loader.collation import Batch
 from zarrloader.loader.position import Position
 
@@ -78,6 +80,12 @@ def _target_device(device: Any) -> Any:
     return device
 
 
+def _pinned(device: Any, size: int) -> Array:
+    """Memory that the device copies from by itself."""
+    with torch.cuda.device(device):  # or this thread would start a context on the first GPU
+        return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True).numpy()
+
+
 def _share_with_workers(position: Position) -> None:
     """The epoch must reach persistent workers, and come back from short-lived ones."""
     memory = position.memory
@@ -86,12 +94,11 @@ def _share_with_workers(position: Position) -> None:
 
 
 class _Sent(NamedTuple):
-    """A batch that a loader thread has started to copy."""
+    """A batch that a loader thread has copied."""
 
     batch: Any
-    #: The CUDA event that ends the copy, and the tensors that it fills.
-    event: Any
-    tensors: list[Any]
+    #: Those of its tensors that were made on the loader's own CUDA stream.
+    from_our_stream: list[Any]
 
 
 class TorchDataset(Adapter, IterableDataset):
@@ -116,6 +123,8 @@ class TorchDataset(Adapter, IterableDataset):
         self._expand_on_device = self._device is not None and not (spec.sparse or spec.transform)
         finish = _share_batch if self._plain else self._send
         self._spec = replace(spec, sparse=spec.sparse or self._expand_on_device, finish=finish)
+        if self._device and self._device.type == "cuda" and not spec.transform:  # a transform makes new arrays
+            self._spec = replace(self._spec, allocate=partial(_pinned, self._device))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TorchDataset, (self._source, self._device)
@@ -124,7 +133,7 @@ class TorchDataset(Adapter, IterableDataset):
         """Runs on a loader thread."""
         on_host = map_leaves(_tensor, batch)
         if self._device is None:
-            return _Sent(on_host, None, [])
+            return _Sent(on_host, [])
         moved = []
 
         def move(value: Any) -> Any:
@@ -133,6 +142,7 @@ class TorchDataset(Adapter, IterableDataset):
             if not isinstance(value, torch.Tensor):
                 return value
             if self._stream is not None and value.is_cpu:
+                # Most are pinned already, and then nothing is copied on the host.
                 value = value.pin_memory().to(self._device, non_blocking=True)
             else:
                 value = value.to(self._device)
@@ -140,10 +150,13 @@ class TorchDataset(Adapter, IterableDataset):
             return value
 
         if self._stream is None:
-            return _Sent(map_leaves(move, on_host), None, moved)
+            return _Sent(map_leaves(move, on_host), [])
         with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
             on_device = map_leaves(move, on_host)
-            return _Sent(on_device, self._stream.record_event(), moved)
+            copied = torch.cuda.Event(blocking=True)
+            copied.record(self._stream)
+        copied.synchronize()  # the loader reuses the host's memory as soon as this batch is dropped
+        return _Sent(on_device, moved)
 
     def _receive(self, batches: Any) -> Iterator[Any]:
         def build(value: Any) -> Any:
@@ -153,11 +166,9 @@ class TorchDataset(Adapter, IterableDataset):
 
         with closing(batches):
             for sent in batches:
-                if sent.event is not None:
-                    stream = torch.cuda.current_stream(self._device)
-                    stream.wait_event(sent.event)
-                    for tensor in sent.tensors:  # or the allocator would reuse its memory while this stream reads it
-                        tensor.record_stream(stream)
+                # Or their memory would be reused while the consumer's stream still reads it.
+                for tensor in sent.from_our_stream:
+                    tensor.record_stream(torch.cuda.current_stream(self._device))
                 yield map_leaves(build, sent.batch)
 
     def __iter__(self) -> Iterator[Any]:

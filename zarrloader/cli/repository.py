@@ -23,6 +23,7 @@ def _info(repo: Repo, storage_option: StorageOptions = None, as_json: Json = Fal
     if as_json:
         return output.emit_json(info)
     output.show_info(info)
+    output.say(f"kernel: {info['kernel']}")
 
 
 def _verify(
@@ -58,11 +59,15 @@ def _bench(
     ref: Ref = "default",
     split: Annotated[str | None, Option("--split", metavar="SPLIT", help="Default: train, or the only one.")] = None,
     batch_size: Annotated[int, Option(metavar="N", help="Rows in a batch.")] = 256,
+    threads: Annotated[int | None, Option(metavar="N", help="Default: from the cores, and at most 8.")] = None,
+    memory: Annotated[str | None, Option(metavar="SIZE", help="All that the loader holds. Default: 512MB.")] = None,
+    io: Annotated[str, Option(metavar="HOW", help="buffered or direct: through the page cache, or past it.")] = "auto",
     storage_option: StorageOptions = None,
     as_json: Json = False,
 ) -> None:
-    """Time one epoch."""
-    found = open_repository(repo, storage_option).bench(split, batch_size, manifest=ref)
+    """Time one epoch, and say what limits the rate."""
+    repository = open_repository(repo, storage_option)
+    found = repository.bench(split, batch_size, manifest=ref, threads=threads, memory=memory, io=io)
     if as_json:
         return output.emit_json(found)
     output.say(f"{found['split']} of {found['manifest']}: {plural(found['rows'], 'row')} in {found['seconds']:.2f} s")
@@ -70,3 +75,5 @@ def _bench(
     output.say(f"first batch after {1000 * found['first_batch_seconds']:,.0f} ms")
     if found["label"]:
         output.say(f"mixing score {found['mixing']:.2f} by {found['label']} (1.00 is a true shuffle)")
+    output.say(f"kernel: {found['kernel']}, threads: {found['threads']}, io: {found['io']}")
+    output.say(f"limited by {found['limit']}. {found['advice']}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from zarrloader import kernel
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.store.catalogue import FORMAT
 from zarrloader.store.schema import Field, field_type, sample_bytes
@@ -19,6 +20,7 @@ def store_info(store: Store) -> dict[str, Any]:
     return {
         "path": store.storage.url,
         "format": FORMAT,
+        "kernel": kernel.NAME,
         "id": store.id,
         "rows": store.rows,
         "fields": {field.name: _field_info(store, field) for field in store.fields.values()},

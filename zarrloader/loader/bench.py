@@ -1,4 +1,4 @@
-"""Time one epoch."""
+"""Time one epoch, and tell what limits its rate."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import time
 from contextlib import closing
 from typing import Any
 
+from zarrloader import kernel
+from zarrloader.loader.limits import find_limit
 from zarrloader.loader.stream import BatchStream
 from zarrloader.loader.traversal import Traversal
 from zarrloader.manifest.labels import read_labels
@@ -13,29 +15,41 @@ from zarrloader.manifest.summary import sampled_scores
 
 
 def time_epoch(stream: BatchStream) -> dict[str, Any]:
-    split = stream.traversal.split
-    rows = 0
+    traversal = stream.traversal
+    split = traversal.split
     first_batch_seconds = 0.0
+    batches = 0
     with closing(stream):
         start = time.perf_counter()
-        for batch in stream.iterate(stream.spec):
-            if not first_batch_seconds:
+        for _ in stream.iterate(stream.spec):
+            if not batches:
                 first_batch_seconds = time.perf_counter() - start
-            rows += next(iter(batch.values())).shape[0]
+            batches += 1
         seconds = time.perf_counter() - start
+        supply = stream.supply_for(stream.spec)
+
+    # From the steps, since a batch may hold padding, and a transform may return anything.
+    rows = traversal.steps().edge(batches)
     row_bytes = sum(map(split.store.row_bytes, stream.spec.fields))
+    limit = find_limit(supply, stream.spec, stream.timings, seconds)
     label = split.likely_label()
     return {
         "manifest": split.ref,
         "split": split.name,
-        "batch_size": stream.traversal.batch_size,
+        "batch_size": traversal.batch_size,
         "rows": rows,
         "seconds": seconds,
         "rows_per_second": rows / seconds,
         "bytes_per_second": rows * row_bytes / seconds,
         "first_batch_seconds": first_batch_seconds,
         "label": label,
-        "mixing": _mixing(stream.traversal, label) if label else None,
+        "mixing": _mixing(traversal, label) if label else None,
+        "kernel": kernel.NAME,
+        "threads": supply.threads,
+        "io": "direct" if supply.direct and not stream.timings.direct_refused else "buffered",
+        "timings": stream.timings.seconds(),
+        "limit": limit.name,
+        "advice": limit.advice,
     }
 
 

@@ -1,31 +1,27 @@
-"""Gathered rows to the batches that the caller sees."""
+"""Rows that have been read, to the batches that the caller sees."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from zarrloader.loader.columns import expanded_bytes
-from zarrloader.loader.memory import Recycler
+from zarrloader.loader.memory import Allocator, Recycler, mapped
 from zarrloader.rows import Dense, Rows, concatenate
 from zarrloader.store.layouts import layout_of
-from zarrloader.store.schema import Field
-from zarrloader.store.store import Store
+from zarrloader.store.schema import Field, sample_bytes
+from zarrloader.timings import Timings
 
 Batch = dict[str, Any]
-#: The same rows of every field, with their numbers under ``ROW``.
+#: The same rows of every field, with their numbers under ``ROW`` if those are wanted.
 Gathered = dict[str, Rows]
 
 ROW = "_row"
 VALID = "_valid"
 PADDING_ROW = -1
-
-#: Gathering several batches as one group saves hand-offs of the GIL.
-_GROUP_BYTES = 4 << 20
-_MOST_BATCHES_IN_GROUP = 64
 
 
 @dataclass(frozen=True)
@@ -39,6 +35,8 @@ class BatchSpec:
     transform: Callable[[Batch], Batch] | None
     #: An adapter's conversion, which comes last. Like the transform, it runs on the loader's threads.
     finish: Callable[[Batch], Any] | None = None
+    #: Where the memory of batches comes from.
+    allocate: Allocator = mapped
 
     @property
     def keys(self) -> list[str]:
@@ -52,59 +50,58 @@ class BatchSpec:
 
 
 class Collator:
-    """Cuts the rows of a group, which is some consecutive batches gathered together, into those batches."""
+    """Cuts the rows of a group, which is some consecutive batches, into those batches."""
 
-    def __init__(self, store: Store, spec: BatchSpec, batch_size: int) -> None:
+    def __init__(self, spec: BatchSpec, timings: Timings, group_rows: int, groups_ahead: int) -> None:
         self._spec = spec
-        self._memory = {field.name: Recycler() for field in spec.fields}
-        row_bytes = sum(map(store.row_bytes, spec.fields))
-        if not spec.sparse:
-            row_bytes += sum(map(expanded_bytes, spec.fields))
-        batch_bytes = int(max(1, row_bytes) * batch_size)
-        if spec.transform:
-            self.batches_in_group = 1  # a transform may be slow or may fail, so each batch is a task of its own
-        else:
-            self.batches_in_group = max(1, min(_MOST_BATCHES_IN_GROUP, _GROUP_BYTES // batch_bytes))
-        self.group_bytes = batch_bytes * self.batches_in_group
+        self._timings = timings
+        self._keys = spec.keys
+        self._categories = [field.name for field in spec.fields if field.kind == "category"]
+        compact = [field for field in spec.fields if not layout_of(field).addressable]
+        self._expanded = {}
+        for field in [] if spec.sparse else compact:
+            group_bytes = group_rows * sample_bytes(field.shape, field.dtype)
+            self._expanded[field.name] = Recycler(group_bytes, groups_ahead * group_bytes, spec.allocate)
+        #: Whether batches are mere views, which are quicker to make than to hand over from another thread.
+        self.only_cuts = not (compact or spec.transform or spec.finish)
 
     def collate(self, parts: list[Gathered], sizes: list[int]) -> list[Any]:
-        """``parts`` has the group's rows from each window that it touches, and ``sizes`` each batch's count."""
+        """``parts`` has the group's rows from each piece that it touches, and ``sizes`` each batch's count."""
         spec = self._spec
         group = self._join(parts)
         if spec.pad_to:
+            group = _padded(group, sum(sizes), spec.pad_to * len(sizes))
             sizes = [spec.pad_to] * len(sizes)
-            group = _padded(group, sum(sizes))
-        if not spec.return_rows:
-            del group[ROW]
-        for field in spec.fields:
-            group[field.name] = self._as_handed_over(field, group[field.name])
+        for name in self._categories:
+            group[name] = Dense(group[name].to_dense().astype(np.int64, copy=False))
+        for name, memory in self._expanded.items():
+            began = perf_counter()
+            group[name] = Dense(group[name].to_dense(memory.empty))
+            self._timings.add("decoding", perf_counter() - began)
 
-        columns = [rows.cut(sizes) for rows in group.values()]
-        batches: list[Any] = [dict(zip(group, values)) for values in zip(*columns)]
-        if spec.transform:
-            batches = [spec.transform(batch) for batch in batches]
-        if spec.finish:
-            batches = [spec.finish(batch) for batch in batches]
+        keys = self._keys
+        columns = [group[key].cut(sizes) for key in keys]
+        batches: list[Any] = [dict(zip(keys, values)) for values in zip(*columns)]
+        for step in (spec.transform, spec.finish):
+            if step:
+                began = perf_counter()
+                batches = [step(batch) for batch in batches]
+                self._timings.add("transforming", perf_counter() - began)
         return batches
 
     def _join(self, parts: list[Gathered]) -> Gathered:
+        if len(parts) == 1:
+            return parts[0]
         if parts:
             return {name: concatenate([part[name] for part in parts]) for name in parts[0]}
-        # A rank may have no row left for the last, padded step.
+        # A rank may have no row left for the last step.
         nothing = {field.name: layout_of(field).empty() for field in self._spec.fields}
         return nothing | {ROW: Dense(np.zeros(0, np.int64))}
 
-    def _as_handed_over(self, field: Field, rows: Rows) -> Rows:
-        if field.kind == "category":
-            return Dense(rows.to_dense().astype(np.int64))
-        if self._spec.sparse:
-            return rows
-        return Dense(rows.to_dense(self._memory[field.name].empty))
 
-
-def _padded(group: Gathered, total: int) -> Gathered:
-    real = len(group[ROW])
+def _padded(group: Gathered, real: int, total: int) -> Gathered:
     padded = {name: rows.padded(total) for name, rows in group.items()}
-    padded[ROW].to_dense()[real:] = PADDING_ROW
+    if ROW in padded:
+        padded[ROW].to_dense()[real:] = PADDING_ROW
     padded[VALID] = Dense(np.arange(total) < real)
     return padded

@@ -66,8 +66,19 @@ class Loader:
         """
         self._stream.load_state_dict(state)
 
+    def timings(self) -> dict[str, float]:
+        """Where the time has gone since the loader was made, in seconds.
+
+        Returns
+        -------
+        dict
+            ``planning``, ``reading``, ``decoding`` and ``transforming`` are summed over the loader's threads.
+            ``waited`` is how long the consumer has waited for batches.
+        """
+        return self._stream.timings.seconds()
+
     def close(self) -> None:
-        """Stop all threads and free the windows. A later pass starts them again."""
+        """Stop all threads and free the loader's memory. A later pass starts again."""
         self._stream.close()
 
     def __enter__(self) -> Self:

@@ -1,51 +1,77 @@
 """Memory for batches, reused once the caller has let go of it.
 
-A fresh large allocation is a fresh mapping, and the kernel's page faults cost more than the gather.
+Fresh memory has to be zeroed by the operating system, which costs about as much as filling it.
 """
 
 from __future__ import annotations
 
 import math
+import mmap
 import weakref
 from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
 from zarrloader.arrays import Array, DType
 
+#: Gives so many bytes as a uint8 array.
+Allocator = Callable[[int], Array]
+
 #: Below this size, the allocator reuses memory by itself.
 _SMALL = 128 << 10
-#: About as many as can be ready at once. More would only hold memory.
-_MOST_KEPT = 16
-#: Groups differ a little in size, so each allocation gets one spare byte for so many.
-_BYTES_PER_SPARE = 8
-_ALIGNMENT = 64  # JAX takes an aligned array without a copy
+#: Allocations above the usual size differ, so each gets one spare byte for so many.
+_BYTES_PER_SPARE = 16
+#: An allocation that is larger than needed by more than this factor is not reused.
+_MOST_EXCESS = 1.25
 
 
-def aligned(size: int) -> Array:
-    raw = np.empty(size + _ALIGNMENT, np.uint8)
-    skip = -raw.ctypes.data % _ALIGNMENT
-    return raw[skip : skip + size]
+def mapped(size: int) -> Array:
+    """Whole pages, which JAX takes without a copy, and which go back to the system as soon as they are dropped."""
+    pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):  # only Linux has huge pages
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.uint8)
 
 
 class Recycler:
-    """Hands out arrays of similar sizes. An array's memory comes back when no view of it is left."""
+    """Hands out memory of about a ``usual`` size. It comes back when no view of it is left."""
 
-    def __init__(self) -> None:
-        self._free: deque[Array] = deque(maxlen=_MOST_KEPT)
+    def __init__(self, usual: int, most_idle_bytes: int, allocate: Allocator = mapped) -> None:
+        self._usual = usual
+        self._allocate = allocate
+        # A caller that has collected many batches gives them all back at once.
+        self._idle: deque[Array] = deque(maxlen=most_idle_bytes // max(usual, _SMALL) + 2)
 
-    def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
-        count = math.prod(shape)
-        size = count * dtype.itemsize
-        if size < _SMALL or dtype.hasobject:
-            return np.empty(shape, dtype)
-        try:
-            memory = self._free.pop()
-        except IndexError:
-            memory = None
-        if memory is None or len(memory) < size:
-            memory = aligned(size + size // _BYTES_PER_SPARE)
+    def footprint(self, size: int) -> int:
+        """What ``take(size)`` sets aside."""
+        if size < _SMALL:
+            return size
+        return self._usual if size <= self._usual else size + size // _BYTES_PER_SPARE
+
+    def take(self, size: int) -> Array:
+        if size < _SMALL:
+            return np.empty(size, np.uint8)
+        memory = self._reused(size)
+        if memory is None:
+            memory = self._allocate(self.footprint(size))
         # Through a memoryview, so that NumPy makes `owner`, not `memory`, the base of every view.
         owner = np.frombuffer(memory.data, np.uint8, size)
-        weakref.finalize(owner, self._free.append, memory).atexit = False
-        return owner.view(dtype).reshape(shape)
+        weakref.finalize(owner, self._idle.append, memory).atexit = False
+        return owner
+
+    def _reused(self, size: int) -> Array | None:
+        """What does not fit is dropped, as much as will be allocated in its place."""
+        footprint = self.footprint(size)
+        dropped = 0
+        with suppress(IndexError):
+            while dropped < footprint:
+                memory = self._idle.pop()
+                if size <= len(memory) <= _MOST_EXCESS * footprint:
+                    return memory
+                dropped += len(memory)
+        return None
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        return self.take(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)

@@ -2,36 +2,31 @@
 
 from __future__ import annotations
 
-import os
 import threading
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
 from itertools import groupby
+from time import perf_counter
 from typing import Any
 
-import numpy as np
-
-from zarrloader.arrays import Array
 from zarrloader.errors import UsageError
 from zarrloader.loader.collation import BatchSpec, Collator
-from zarrloader.loader.columns import BUFFERS
-from zarrloader.loader.scheduler import CollateTask, GatherTask, PlanTask, ReadTask, Scheduler, Task
-from zarrloader.loader.windows import WindowReader
+from zarrloader.loader.cutting import group_sizes, load_rows
+from zarrloader.loader.loads import LoadPlanner, rows_of
+from zarrloader.loader.scheduler import BatchGroup, CollateTask, PlanTask, ReadTask, Scheduler, Task
+from zarrloader.loader.supply import Supply
 from zarrloader.loader.workers import Workers
 from zarrloader.sampling.order import Epoch
 from zarrloader.sampling.steps import Steps
-from zarrloader.store.store import Store
+from zarrloader.store.reads import REQUEST_BYTES, Reading
+from zarrloader.text import format_size
+from zarrloader.timings import Timings
 
-#: Among kinds of work that equally many threads are busy with, the one nearest to the consumer goes first.
-_URGENCY = {CollateTask: 0, GatherTask: 0, PlanTask: 1, ReadTask: 2}
-#: Reads from a bucket mostly wait, so they get many threads of their own.
+#: Requests to a bucket mostly wait, so many are in flight, as long as their bytes stay within bounds.
 _REQUESTS_IN_FLIGHT = 48
-#: Groups that are kept ready, to ride out the start of a window.
-_READY_BYTES = 32 << 20
-_MOST_READY_GROUPS = 16
-#: Reads that the operating system is told about before they are needed, to keep a disk's queue deep.
-_READ_AHEAD = 8
+_BYTES_IN_FLIGHT = 96 << 20
+#: The share of the memory that the kernel's threads may use for chunks on their way. Only very large rows need it.
+_SCRATCH_SHARE = 1 / 4
 #: `close` takes no lock, since the garbage collector may call it under any. So a waiting consumer looks this often.
 _POLL_SECONDS = 0.5
 
@@ -40,25 +35,30 @@ class Prefetcher:
     """Groups of batches from one place on, epoch after epoch, for as long as they are taken."""
 
     def __init__(
-        self, store: Store, spec: BatchSpec, order: Callable[[int], Epoch], epoch: int, steps: Steps, threads: int
+        self, supply: Supply, spec: BatchSpec, order: Callable[[int], Epoch], epoch: int, steps: Steps, timings: Timings
     ) -> None:
-        self._reader = WindowReader(store, spec.fields, steps.world_size)
-        self._collator = Collator(store, spec, steps.batch_size)
-        self._window_rows = window_rows(order, epoch, steps)
-        depth = max(threads + 1, min(_MOST_READY_GROUPS, _READY_BYTES // self._collator.group_bytes))
-        self._scheduler = Scheduler(group_sizes(steps, self._collator.batches_in_group), depth, BUFFERS)
-        self._announced_reads = [0] * BUFFERS
+        budget = supply.budget
+        self.supply = supply
+        self._timings = timings
+        self._planner = LoadPlanner(supply, spec, load_rows(order, epoch, steps, budget))
+        self._collator = Collator(spec, timings, steps.batch_size * budget.batches_in_group, budget.ready_groups)
+        self._reading = Reading(supply.threads, timings, supply.direct, int(_SCRATCH_SHARE * budget.memory))
+        depth = 0 if self._collator.only_cuts else budget.ready_groups
+        self._scheduler = Scheduler(group_sizes(steps, budget.batches_in_group), budget.ahead_bytes, depth)
 
-        self._pid = os.getpid()
         self._stopped = threading.Event()
-        self._workers = Workers(threads, self._stopped)
-        self._read_workers = Workers(_REQUESTS_IN_FLIGHT, self._stopped) if store.storage.remote else self._workers
+        self._workers: dict[type, Workers] = {
+            PlanTask: Workers(1, self._stopped),
+            ReadTask: Workers(_reading_threads(supply), self._stopped),
+            CollateTask: Workers(supply.threads, self._stopped),
+        }
         self._lock = threading.Lock()  # guards the scheduler
         self._changed = threading.Condition(self._lock)
+        self._no_thread: BaseException | None = None
 
     @property
     def usable(self) -> bool:
-        return self._pid == os.getpid() and not self._stopped.is_set()
+        return not self.supply.inherited and not self._stopped.is_set()
 
     def begin_pass(self) -> None:
         self._scheduler.begin_pass()
@@ -66,102 +66,80 @@ class Prefetcher:
     def take(self) -> list[Any]:
         """The next batches in order. Raises the error that stands in their way, if one does."""
         scheduler = self._scheduler
+        asked = perf_counter()
         with self._lock:
             self._start(scheduler.ask())
-            while not scheduler.ready:
+            while not scheduler.ready or self._stopped.is_set():
                 if self._stopped.is_set():
                     raise UsageError("The loader was closed during this pass. Start a new pass.")
-                if (error := scheduler.obstacle) is not None:
+                if (error := scheduler.obstacle or self._no_thread) is not None:
                     raise error
                 self._changed.wait(_POLL_SECONDS)
-            batches, tasks = scheduler.take()
+            group, tasks = scheduler.take()
             self._start(tasks)
-            return batches
+        batches = self._collate(group) if group.batches is None else group.batches
+        self._timings.add("waited", perf_counter() - asked)
+        return batches
+
+    def notices(self) -> list[str]:
+        """What has come to light while reading."""
+        said = []
+        if self._planner.divided_bytes:
+            said.append(
+                f"Windows of up to {format_size(self._planner.divided_bytes)} do not fit the loader's memory, so each "
+                "is read in parts, which is slower. Raise memory, or run `zarrloader split REPO --window 256MB`."
+            )
+        if self._timings.direct_refused and self.supply.direct_was_asked_for:
+            said.append('io="direct" is not possible here, so reads go through the page cache.')
+        return said
 
     def close(self) -> None:
-        if self._pid == os.getpid():  # a forked child has none of the threads, and may find the locks held
+        if not self.supply.inherited:  # a forked child has none of the threads, and may find the locks held
             self._stopped.set()
-            self._workers.join()
-            self._read_workers.join()
+            self._reading.stop()
+            for workers in self._workers.values():
+                workers.join()
 
     def _start(self, tasks: list[Task]) -> None:
-        if not tasks:
-            return
         for kind, alike in groupby(tasks, type):
-            workers = self._read_workers if kind is ReadTask else self._workers
-            workers.submit(_URGENCY[kind], [partial(self._run, task) for task in alike])
+            try:
+                self._workers[kind].submit([partial(self._run, task) for task in alike])
+            except UsageError as error:
+                self._no_thread = error
+                self._changed.notify()
 
     def _run(self, task: Task) -> None:
         try:
-            if isinstance(task, PlanTask):
-                self._plan(task)
-            elif isinstance(task, ReadTask):
-                self._read(task)
-            elif isinstance(task, GatherTask):
-                self._gather(task)
-            else:
-                self._collate(task)
+            finish = self._work(task)
         except BaseException as error:
-            with self._lock:
-                self._scheduler.failed(task, error)
+            finish = partial(self._scheduler.failed, task, error)
+        with self._lock:
+            self._start(finish() or [])
+            if self._scheduler.ready or self._scheduler.obstacle is not None:
                 self._changed.notify()
 
-    def _plan(self, task: PlanTask) -> None:
-        rows, ends_pass = next(self._window_rows)
-        plan = self._reader.plan(rows, task.buffer)
-        self._announced_reads[task.buffer] = 0
-        with self._lock:
-            self._start(self._scheduler.planned(task, plan, len(rows), len(plan.reads), ends_pass))
+    def _work(self, task: Task) -> Callable[[], list[Task] | None]:
+        """Do the task, and return the event that tells the scheduler."""
+        if isinstance(task, PlanTask):
+            began = perf_counter()
+            load = self._planner.next_load()
+            self._timings.add("planning", perf_counter() - began)
+            return partial(self._scheduler.planned, load)
+        if isinstance(task, CollateTask):
+            return partial(self._scheduler.collated, task, self._collate(task.group))
+        if task.load.error is not None:
+            raise task.load.error
+        task.load.plan.run(task.number, self._reading)
+        return partial(self._scheduler.was_read, task)
 
-    def _read(self, task: ReadTask) -> None:
-        window = task.window
-        if window.error is not None:
-            return
-        # Without the lock: a race only announces a read twice.
-        announced, horizon = self._announced_reads[window.buffer], task.number + _READ_AHEAD
-        self._announced_reads[window.buffer] = max(announced, horizon)
-        for read in window.plan.reads[announced:horizon]:
-            self._reader.read_ahead(read)
-        self._reader.run(window.plan.reads[task.number])
-        with self._lock:
-            self._start(self._scheduler.was_read(task))
-
-    def _gather(self, task: GatherTask) -> None:
-        part = self._reader.gather(task.window.plan, task.start, task.stop)
-        with self._lock:
-            collation, tasks = self._scheduler.gathered(task, part)
-            self._start(tasks)
-        if collation is not None:
-            self._run(collation)
-
-    def _collate(self, task: CollateTask) -> None:
-        batches = self._collator.collate(task.group.parts, task.group.sizes)
-        with self._lock:
-            self._scheduler.collated(task, batches)
-            if self._scheduler.ready:
-                self._changed.notify()
+    def _collate(self, group: BatchGroup) -> list[Any]:
+        return self._collator.collate([rows_of(part) for part in group.parts], group.sizes)
 
 
-def window_rows(order: Callable[[int], Epoch], epoch: int, steps: Steps) -> Iterator[tuple[Array, bool]]:
-    """The rank's rows window by window and pass after pass, each with whether it ends a pass."""
-    while True:
-        left = steps.own_before(steps.total)
-        if left == 0:  # with padding, a rank may have no row at all
-            yield np.zeros(0, np.int64), True
-        else:
-            for rows in steps.shares(order(epoch)):
-                left -= len(rows)
-                yield rows, left == 0
-        epoch += 1
-        steps = replace(steps, start=0)
-
-
-def group_sizes(steps: Steps, batches_in_group: int) -> Iterator[list[int]]:
-    """The batch sizes of each group, pass after pass. Only the last batch of a pass may have another size."""
-    while True:
-        for first in range(0, steps.count, batches_in_group):
-            if first + batches_in_group < steps.count:
-                yield [steps.batch_size] * batches_in_group
-            else:
-                yield [steps.edge(step + 1) - steps.edge(step) for step in range(first, steps.count)]
-        steps = replace(steps, start=0)
+def _reading_threads(supply: Supply) -> int:
+    store = supply.split.store
+    if store.storage.remote:
+        request_bytes = max(REQUEST_BYTES, supply.largest_chunk_bytes())
+        return max(2, min(_REQUESTS_IN_FLIGHT, _BYTES_IN_FLIGHT // request_bytes))
+    # Files are read one load at a time, by threads that the kernel starts.
+    return supply.threads if store.cached else 1

@@ -26,3 +26,5 @@ class LoaderRequest:
     rank: int | None = None
     world_size: int | None = None
     threads: int | None = None
+    memory: int | str | None = None
+    io: str = "auto"

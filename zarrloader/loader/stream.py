@@ -15,22 +15,19 @@ from zarrloader.loader.prefetch import Prefetcher
 from zarrloader.loader.request import LoaderRequest
 from zarrloader.loader.sampler import Sampler
 from zarrloader.loader.state import load_state, save_state
+from zarrloader.loader.supply import Resources, Supply
 from zarrloader.loader.traversal import Traversal, optional_number
-from zarrloader.machine import usable_cores
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.rows import Dense
 from zarrloader.sampling.steps import Steps
-from zarrloader.store.schema import field_type
-from zarrloader.text import format_shape, plural
+from zarrloader.store.schema import PROVENANCE, Field, field_type
+from zarrloader.store.store import Store
+from zarrloader.text import format_shape, notice, one_of, parse_size, plural
+from zarrloader.timings import Timings
 from zarrloader.views import Table, View
 
 #: A peek or two is usual. More restarts than that look like a loop that cuts every epoch short.
 _SUSPICIOUS_RESTARTS = 3
-#: One thread reads while another gathers. Many more would only compete for the GIL.
-_FEWEST_THREADS = 2
-_MOST_THREADS = 8
-#: Ranks are taken to share a machine's cores, up to the usual number of GPUs in one.
-_MOST_RANKS_ON_A_MACHINE = 8
 
 _streams: weakref.WeakSet[BatchStream] = weakref.WeakSet()
 
@@ -57,10 +54,14 @@ class _Pass(NamedTuple):
 class BatchStream:
     """What is behind a ``Loader``, and the ``BatchSource`` of its adapters."""
 
-    def __init__(self, traversal: Traversal, spec: BatchSpec, threads: int | None) -> None:
+    def __init__(self, traversal: Traversal, spec: BatchSpec, resources: Resources) -> None:
         # Each live prefetcher, with the pass that it has run ahead into, or None while a pass uses it.
         self._prefetchers: dict[Prefetcher, _Pass | None] = {}
-        self._threads = threads
+        # The latest supply, with all that it was made for.
+        self._supply: tuple[tuple[Any, ...], Supply] | None = None
+        self._resources = resources
+        self._said: set[str] = set()
+        self.timings = Timings()
         self.traversal = traversal
         self.spec = spec
         self.position = traversal.position
@@ -72,17 +73,19 @@ class BatchStream:
         if request.transform is not None and not callable(request.transform):
             raise UsageError("transform must be a function that takes a batch and returns one.")
         store = manifest.store
-        fields = store.training_fields() if request.fields is None else store.pick(request.fields)
+        fields = _default_fields(store) if request.fields is None else store.pick(request.fields)
         traversal = Traversal(manifest, request)
         pad_to = traversal.batch_size if request.last == "pad" else None
         spec = BatchSpec(tuple(fields), request.return_rows, request.sparse, pad_to, request.transform)
-        return cls(traversal, spec, optional_number(request.threads, "threads", 1))
+        if not spec.keys:
+            raise UsageError("fields is empty, so batches would hold nothing. Name a field, or leave it out.")
+        return cls(traversal, spec, _resources(request, store))
 
     def __del__(self) -> None:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return BatchStream, (self.traversal, self.spec, self._threads)
+        return BatchStream, (self.traversal, self.spec, self._resources)
 
     @property
     def fixed_batch_size(self) -> int | None:
@@ -104,13 +107,14 @@ class BatchStream:
         while self._prefetchers:
             prefetcher, _ = self._prefetchers.popitem()
             prefetcher.close()
+        self._supply = None
 
     def example(self, spec: BatchSpec) -> Any:
         split = self.traversal.split
         rows = next(split.members.slabs())[: self.traversal.batch_size]
         gathered = {field.name: split.store.take(field, rows) for field in spec.fields}
         gathered[ROW] = Dense(rows)
-        (batch,) = Collator(split.store, spec, len(rows)).collate([gathered], [len(rows)])
+        (batch,) = Collator(spec, Timings(), len(rows), 0).collate([gathered], [len(rows)])
         return batch
 
     def iterate(self, spec: BatchSpec) -> Generator[Any, None, None]:
@@ -140,11 +144,15 @@ class BatchStream:
         handed = 0
         try:
             while handed < length:
+                if prefetcher.supply.inherited:  # a forked child goes on, without its parent's threads
+                    rest = replace(this_pass.steps, start=this_pass.steps.position(handed))
+                    prefetcher = self._prefetcher_for(this_pass._replace(steps=rest))
                 for batch in prefetcher.take():
                     handed += 1
                     hand_over(ticket, handed)
                     if handed == length and prefetcher in self._prefetchers:
                         self._prefetchers[prefetcher] = this_pass.successor()
+                        self._say(prefetcher.notices())
                     yield batch
         except GeneratorExit:
             # A framework that counts batches drops its iterator just as a `break` does, but it will be back.
@@ -160,12 +168,28 @@ class BatchStream:
     def _prefetcher_for(self, wanted: _Pass) -> Prefetcher:
         prefetcher = self._already_ahead(wanted)
         if prefetcher is None:
-            threads = self._threads or _default_threads(wanted.steps.world_size)
-            store = self.traversal.split.store
-            prefetcher = Prefetcher(store, wanted.spec, self.traversal.order, wanted.epoch, wanted.steps, threads)
+            supply = self.supply_for(wanted.spec)
+            prefetcher = Prefetcher(supply, wanted.spec, self.traversal.order, wanted.epoch, wanted.steps, self.timings)
         self._prefetchers[prefetcher] = None
         prefetcher.begin_pass()
         return prefetcher
+
+    def supply_for(self, spec: BatchSpec) -> Supply:
+        traversal = self.traversal
+        world_size = traversal.ranks().world_size
+        purpose = (replace(spec, finish=None), world_size, self.position.version)
+        if self._supply is None or self._supply[0] != purpose or self._supply[1].inherited:
+            self._supply = None  # its memory is freed before more is taken
+            supply = Supply(traversal.split, spec, self._resources, traversal.batch_size, world_size, traversal.shuffle)
+            self._supply = (purpose, supply)
+            self._say(supply.notices())
+        return self._supply[1]
+
+    def _say(self, notices: list[str]) -> None:
+        for message in notices:
+            if message not in self._said:
+                self._said.add(message)
+                notice(message)
 
     def _already_ahead(self, wanted: _Pass) -> Prefetcher | None:
         """The prefetcher that has run ahead into this very pass. Any other idle one is closed."""
@@ -181,9 +205,17 @@ class BatchStream:
         prefetcher.close()
 
 
-def _default_threads(world_size: int) -> int:
-    cores = usable_cores() // min(world_size, _MOST_RANKS_ON_A_MACHINE)
-    return min(_MOST_THREADS, max(_FEWEST_THREADS, cores))
+def _default_fields(store: Store) -> list[Field]:
+    """The numbers and categories, or where there are none, the text and times."""
+    return store.training_fields() or [field for field in store.fields.values() if field.name not in PROVENANCE]
+
+
+def _resources(request: LoaderRequest, store: Store) -> Resources:
+    one_of(request.io, "io", ("auto", "buffered", "direct"))
+    if request.io == "direct" and (store.storage.remote or store.cached):
+        raise UsageError('io="direct" is for files on a disk, not for a bucket or a cache_dir. Leave io out.')
+    memory = None if request.memory is None else parse_size(request.memory, "memory")
+    return Resources(optional_number(request.threads, "threads", 1), memory, request.io)
 
 
 def loader_view(stream: BatchStream) -> View:

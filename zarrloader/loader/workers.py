@@ -1,78 +1,73 @@
-"""Threads that share themselves between kinds of jobs, and leave when there is nothing to do."""
+"""Threads that come when there are jobs, and leave when there is nothing to do."""
 
 from __future__ import annotations
 
 import threading
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 
+from zarrloader.errors import UsageError
 from zarrloader.storage.parallel import abandoned
 
-#: Long enough to outlast a training step, and short enough that a forgotten loader soon holds no thread.
-_IDLE_SECONDS = 0.2
+#: Long enough to outlast the time between two windows, and short enough that a forgotten loader soon holds no thread.
+_IDLE_SECONDS = 1.0
 
 Job = Callable[[], None]
 
 
 class Workers:
-    """Jobs must catch their own errors. A thread takes the kind that the fewest are busy with, or else the lowest.
-
-    Reading needs the GIL often and gathering hardly at all, so one of each waits for it less than two readers.
-    """
+    """Jobs begin in the order in which they were submitted, and must catch their own errors."""
 
     def __init__(self, most_threads: int, stopped: threading.Event) -> None:
         self._most_threads = most_threads
         self._stopped = stopped
         self._changed = threading.Condition(threading.Lock())
-        self._waiting: dict[int, deque[Job]] = {}
-        self._running: Counter[int] = Counter()
+        self._waiting: deque[Job] = deque()
         self._threads: list[threading.Thread] = []
         self._serving = 0
         self._idle = 0
 
-    def submit(self, kind: int, jobs: list[Job]) -> None:
+    def submit(self, jobs: list[Job]) -> None:
+        """Raises ``UsageError`` if there is no thread and none can be started."""
         with self._changed:
-            if self._stopped.is_set() or not jobs:
+            if self._stopped.is_set():
                 return
-            self._waiting.setdefault(kind, deque()).extend(jobs)
-            waiting = sum(map(len, self._waiting.values()))
+            self._waiting.extend(jobs)
             if self._idle:
-                self._changed.notify(waiting)
-            while self._serving < self._most_threads and self._idle < waiting:
-                self._add_thread()
+                self._changed.notify(len(self._waiting))
+            try:
+                while self._serving < self._most_threads and self._idle < len(self._waiting):
+                    self._add_thread()
+            except RuntimeError as error:
+                if not self._serving:
+                    raise UsageError(
+                        f"The loader cannot start a thread: {error}. "
+                        "Raise the limit on processes (`ulimit -u`, or a container's pids limit), or use fewer threads."
+                    ) from error
 
     def _add_thread(self) -> None:
         thread = threading.Thread(target=self._serve, name="zarrloader", daemon=True)
+        thread.start()
         alive = [old for old in self._threads if old.is_alive()]
         self._threads = [*alive, thread]
         self._serving += 1
         self._idle += 1
-        thread.start()
 
     def _serve(self) -> None:
         abandoned.set(self._stopped)
-        kind = None
+        has_worked = False
         while True:
             with self._changed:
-                if kind is not None:
-                    self._idle += 1
-                    self._running[kind] -= 1
+                self._idle += has_worked
                 self._changed.wait_for(lambda: self._waiting or self._stopped.is_set(), _IDLE_SECONDS)
                 self._idle -= 1
                 if self._stopped.is_set() or not self._waiting:
                     self._serving -= 1
                     return
-                kind, job = self._next_job()
+                job = self._waiting.popleft()
             job()
-            del job  # an idle thread must not keep a window alive
-
-    def _next_job(self) -> tuple[int, Job]:
-        kind = min(self._waiting, key=lambda kind: (self._running[kind], kind))
-        self._running[kind] += 1
-        job = self._waiting[kind].popleft()
-        if not self._waiting[kind]:
-            del self._waiting[kind]
-        return kind, job
+            has_worked = True
+            del job  # an idle thread must not keep a load alive
 
     def join(self) -> None:
         """Once ``stopped`` is set: drop the waiting jobs and wait for the running ones."""

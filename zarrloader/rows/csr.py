@@ -9,12 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from zarrloader.arrays import Array, DType, as_bits, nonzero_bits, offsets_of, spans
+from zarrloader import kernel
+from zarrloader.arrays import Array, DType, as_bits, nonzero_bits, offsets_of
 from zarrloader.rows.base import Rows
 from zarrloader.rows.dense import Dense
-
-#: Rows are expanded this much at a time, so that what was just zeroed is still in the processor's cache.
-_EXPANDED_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -104,14 +102,7 @@ class Csr(Rows):
 
     def to_dense(self, allocate: Callable[[tuple[int, ...], DType], Array] = np.empty) -> Array:
         out = allocate((len(self), self.width), self.dtype)
-        step = max(1, _EXPANDED_BYTES // max(1, self.width * out.itemsize))
-        for start, stop in spans(0, len(self), step):
-            rows = self[start:stop]
-            places = np.repeat(np.arange(len(rows)) * self.width, np.diff(rows.indptr))
-            places += rows.indices
-            flat = out[start:stop].reshape(-1)
-            flat.view(np.uint8).fill(0)  # only for bytes does NumPy use memset
-            flat[places] = rows.data
+        kernel.expand(self.data, self.indices, self.indptr, out)
         return out
 
     def native(self) -> Any:

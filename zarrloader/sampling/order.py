@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from zarrloader.arrays import Array, offsets_of
+from zarrloader.kernel import mix_lanes
 from zarrloader.sampling.keys import derive, raw_keys, sort_order
 from zarrloader.sampling.visits import Visits
 
@@ -166,25 +167,6 @@ class Spread(Listed, Shuffled):
     def _first_window(self) -> Array:
         rows = self._digested[0] = self.window(0)  # the loader asks for it next
         return rows
-
-
-def mix_lanes(rows: Array, keys: Array, lanes: int, start: int) -> Array:
-    """The rows at a window's positions, the first of which is ``start``.
-
-    ``rows`` are lined up lane after lane. ``keys`` has one raw key for each of them, and is overwritten.
-    """
-    out = np.empty(len(rows), np.int64)
-    used = 0
-    for lane in range(lanes):
-        # A lane owns the positions of the epoch that equal its number, modulo the lanes.
-        places = out[(lane - start) % lanes :: lanes]
-        end = used + len(places)
-        lane_rows = rows[used:end]
-        if len(lane_rows) > 1:
-            lane_rows = lane_rows.take(sort_order(keys[used:end]))
-        places[:] = lane_rows
-        used = end
-    return out
 
 
 def lane_stride(lanes: int) -> int:

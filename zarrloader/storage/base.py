@@ -37,13 +37,6 @@ class Reader(ABC):
             at += len(part)
         return at
 
-    def would_wait(self, start: int) -> bool:
-        """Whether this byte is known to be on a disk and not in memory."""
-        return False
-
-    def expect(self, start: int, count: int) -> None:  # noqa: B027
-        """Hint that a range will be read soon."""
-
     def close(self) -> None:  # noqa: B027
         """Release the handle, if there is one."""
 

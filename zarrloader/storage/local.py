@@ -14,7 +14,6 @@ from zarrloader.errors import StorageError
 from zarrloader.storage.base import Entry, Reader, Storage, Write
 
 _MOST_BUFFERS = 1024  # IOV_MAX
-_NOWAIT = getattr(os, "RWF_NOWAIT", 0)  # Linux only
 #: What the system itself leaves in a folder that its owner thinks of as empty.
 _SYSTEM_NAMES = {".DS_Store", "lost+found"}
 
@@ -63,11 +62,8 @@ def _drop_bytes(buffers: list[Any], count: int) -> None:
 class FileReader(Reader):
     def __init__(self, path: str) -> None:
         self.path = path
-        try:
+        with _explained("read", path):
             self._fd = os.open(path, os.O_RDONLY)
-        except OSError:
-            with _explained("read", path):  # only now, because a loader opens a shard for every block
-                raise
 
     def read(self, start: int, count: int) -> bytes:
         try:
@@ -91,18 +87,6 @@ class FileReader(Reader):
             return _transfer(lambda rest, done: os.preadv(self._fd, rest, start + done), buffers)
         except OSError as error:
             raise disk_error("read", self.path, error) from error
-
-    def would_wait(self, start: int) -> bool:
-        try:
-            os.preadv(self._fd, [bytearray(1)], start, _NOWAIT)
-        except OSError:  # not in memory, or a file system that cannot tell
-            return True
-        return False
-
-    def expect(self, start: int, count: int) -> None:
-        if hasattr(os, "posix_fadvise"):
-            with suppress(OSError):
-                os.posix_fadvise(self._fd, start, count, os.POSIX_FADV_WILLNEED)
 
     def close(self) -> None:
         os.close(self._fd)

@@ -13,6 +13,7 @@ from zarrloader.rows import Rows
 from zarrloader.storage import Storage
 from zarrloader.storage.cache import Cache
 from zarrloader.store.catalogue import Catalogue, document_key, read_catalogue, read_document, read_root
+from zarrloader.store.indexes import KeptIndexes
 from zarrloader.store.layouts import layout_of
 from zarrloader.store.reader import ArrayReader
 from zarrloader.store.schema import (
@@ -33,8 +34,13 @@ class Store:
         self.storage, self.catalogue, self._cache = storage, catalogue, cache
         self.fields = catalogue.fields
         self.rows, self.id = catalogue.history[-1]
-        self.arrays = {path: ArrayReader(storage, spec, cache) for path, spec in catalogue.arrays.items()}
+        indexes = KeptIndexes()
+        self.arrays = {path: ArrayReader(storage, spec, cache, indexes) for path, spec in catalogue.arrays.items()}
         self._names: dict[str, Array] = {}
+
+    @property
+    def cached(self) -> bool:
+        return self._cache is not None
 
     def check_current(self) -> None:
         """Refuse to go on if an append or an overwrite has happened since this state was opened."""

@@ -7,6 +7,7 @@ from zarrloader.machine import usable_cores
 from zarrloader.progress import progress
 from zarrloader.storage.parallel import parallel_map
 from zarrloader.store.catalogue import STAGING
+from zarrloader.store.indexes import KeptIndexes
 from zarrloader.store.reader import ArrayReader
 from zarrloader.store.store import Store
 
@@ -39,7 +40,8 @@ def verify_store(store: Store) -> list[str]:
         return None
 
     # Fresh readers, because a cache would vouch for bytes that the storage has lost.
-    readers = [ArrayReader(storage, spec) for spec in store.catalogue.arrays.values()]
+    indexes = KeptIndexes()
+    readers = [ArrayReader(storage, spec, None, indexes) for spec in store.catalogue.arrays.values()]
     tasks = [(reader, shard) for reader in readers for shard in range(len(reader.spec.shards))]
     threads = _MOST_THREADS if storage.remote else min(_MOST_THREADS, usable_cores())
     with progress("Verifying", len(tasks)) as show:

@@ -1,66 +1,52 @@
-"""The column for compressed sparse rows. Its window stays sparse."""
+"""The column of compressed sparse rows. They stay sparse until their batch is due."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import cached_property
+
 import numpy as np
 
-from zarrloader.arrays import Array, distinct, expand_ranges
-from zarrloader.loader.columns.base import BUFFERS, ChunkBuffer, Column, ColumnPlan, Holding, WindowRows
+from zarrloader.arrays import Array
+from zarrloader.loader.columns.base import Column, Extents, ValueArray
 from zarrloader.rows import Csr, Rows
 from zarrloader.store.schema import Field, sample_bytes
 from zarrloader.store.store import Store
 
-#: SciPy gathers no narrower indices.
+#: SciPy takes no narrower indices.
 _INDEX = np.dtype(np.int32)
-
-
-def expanded_bytes(field: Field) -> int:
-    return sample_bytes(field.shape, field.dtype)
+#: Offsets up to this size, which is four million rows, are read once.
+_HELD_OFFSET_BYTES = 32 << 20
 
 
 class SparseColumn(Column):
-    def __init__(self, store: Store, field: Field, holding: Holding) -> None:
-        data, indices, indptr = (store.arrays[spec.path] for spec in store.specs(field))
-        self._data = [ChunkBuffer(data) for _ in range(BUFFERS)]
-        self._indices = [ChunkBuffer(indices, _INDEX) for _ in range(BUFFERS)]
-        self._chunk_values = data.spec.chunk_rows
-        self._width = field.shape[0]
-        self._indptr = indptr
-        self._holds_offsets = len(indptr) * indptr.spec.row_bytes <= holding.limit
-        self._offsets: Array | None = None
+    def __init__(self, store: Store, field: Field) -> None:
+        data, indices, self._indptr = (store.arrays[spec.path] for spec in store.specs(field))
+        self.field = field
+        self.arrays = [ValueArray(data, field.dtype), ValueArray(indices, _INDEX)]
+        self.entries_per_row = store.entries_per_row(field)
+        self.expanded_bytes = sample_bytes(field.shape, field.dtype)
+        self._first_rows = store.catalogue.history[0].rows
+        self._all_offsets: Array | None = None
 
-    def plan(self, window: WindowRows, buffer: int) -> ColumnPlan:
-        rows = distinct(window.rows)
-        chunks, bounds = self._locate(rows)
-        data, indices = self._data[buffer], self._indices[buffer]
-        reads = data.plan(chunks) + indices.plan(chunks)
-        # The window is a CSR matrix in which every other row is the gap between two wanted ones.
-        indptr = np.maximum.accumulate(np.append(0, bounds.reshape(-1)))
-        size = int(indptr[-1])
-        if size <= np.iinfo(_INDEX).max:
-            indptr = indptr.astype(_INDEX)
-        matrix = Csr(data.values[:size], indices.values[:size], indptr, self._width)
-        return ColumnPlan(reads, matrix, places=2 * np.searchsorted(rows, window.rows) + 1)
+    @cached_property
+    def first_row_bytes(self) -> float:
+        if self._first_rows == len(self._indptr) - 1:
+            return self.row_bytes
+        (entries,) = self._offsets(np.array([self._first_rows]))
+        return float(entries / max(1, self._first_rows) * sum(array.entry_bytes for array in self.arrays))
 
-    def gather(self, plan: ColumnPlan, start: int, stop: int) -> Rows:
-        return plan.decoded[plan.places[start:stop]]
+    def extents(self, ascending: Array) -> Extents:
+        return Extents(*self._offsets(np.concatenate([ascending, ascending + 1])).reshape(2, -1))
 
-    def _locate(self, rows: Array) -> tuple[Array, Array]:
-        """The chunks with the rows' values, and where each row starts and stops once those are decoded end to end."""
-        bounds = self._stored_bounds(rows)
-        filled = bounds[:, 1] > bounds[:, 0]
-        first = bounds[filled, 0] // self._chunk_values
-        last = (bounds[filled, 1] - 1) // self._chunk_values
-        chunks = distinct(expand_ranges(first, last - first + 1))
-        shifts = (np.searchsorted(chunks, first) - first) * self._chunk_values
-        bounds[filled] += shifts[:, None]
-        bounds[~filled] = 0
-        return chunks, bounds
+    def _offsets(self, rows: Array) -> Array:
+        if len(self._indptr) * self._indptr.spec.row_bytes > _HELD_OFFSET_BYTES:
+            return self._indptr.take(rows)
+        if self._all_offsets is None:
+            self._all_offsets = self._indptr.slice()
+        return self._all_offsets[rows]
 
-    def _stored_bounds(self, rows: Array) -> Array:
-        wanted = np.stack([rows, rows + 1], axis=1)
-        if not self._holds_offsets:
-            return self._indptr.take(wanted.reshape(-1)).reshape(-1, 2)
-        if self._offsets is None:
-            self._offsets = self._indptr.slice()
-        return self._offsets[wanted]
+    def container(self, values: Sequence[Array], offsets: Array | None) -> Rows:
+        assert offsets is not None
+        data, indices = values
+        return Csr(data.view(self.field.dtype), indices.view(_INDEX), offsets, self.field.shape[0])

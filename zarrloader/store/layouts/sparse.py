@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from zarrloader.arrays import Array, expand_ranges, offsets_of
+from zarrloader.arrays import Array, offsets_of
 from zarrloader.rows import Csr, Rows
 from zarrloader.store.layouts.base import ArrayRole, Grain, Layout
 from zarrloader.store.reader import ArrayReader
@@ -15,8 +15,6 @@ from zarrloader.store.reader import ArrayReader
 _OFFSET = np.dtype(np.int64)
 #: Indices are widened to this in memory, because SciPy gathers no narrower ones.
 _WIDE_INDEX = np.dtype(np.int32)
-#: Rows that fill at least this share of their range are quicker to read as the whole range.
-_CLOSE_SHARE = 1 / 4
 
 
 class SparseLayout(Layout):
@@ -64,11 +62,7 @@ class SparseLayout(Layout):
         return Csr(data.slice(low, high), indices.slice(low, high), offsets - low, self.width)
 
     def take(self, readers: Mapping[str, ArrayReader], rows: Array) -> Rows:
-        if len(rows):
-            first, last = int(rows.min()), int(rows.max())
-            if len(rows) > _CLOSE_SHARE * (last - first):
-                return self.slice(readers, first, last + 1)[rows - first]
         data, indices, indptr = (readers[role.path] for role in self.arrays)
         starts, stops = indptr.take(np.concatenate([rows, rows + 1])).reshape(2, -1)
-        places = expand_ranges(starts, stops - starts)
-        return Csr(data.take(places), indices.take(places), offsets_of(stops - starts), self.width)
+        offsets = offsets_of(stops - starts)
+        return Csr(data.take_ranges(starts, stops), indices.take_ranges(starts, stops), offsets, self.width)

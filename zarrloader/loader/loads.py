@@ -1,0 +1,186 @@
+"""A load's plan: the memory of its batches, and the reads that scatter its rows straight into that."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections import deque
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from zarrloader import kernel
+from zarrloader.arrays import TEXT, Array, offsets_of, spans
+from zarrloader.kernel.plan import Job, Placement, Ranges
+from zarrloader.loader.collation import ROW, BatchSpec, Gathered
+from zarrloader.loader.columns import Column, Extents
+from zarrloader.loader.cutting import LoadRows
+from zarrloader.loader.memory import Recycler
+from zarrloader.loader.scheduler import Load, Piece
+from zarrloader.loader.supply import Supply
+from zarrloader.rows import Dense, Text
+from zarrloader.store.reads import Read, Reading
+
+#: Where rows differ in size, pieces do too. Nearly all fit an allocation that is this much larger than the average.
+_UNEVEN_PIECES = 1.05
+#: Windows differ a little in size. One is divided only if it is larger than the budget by more than this factor.
+_TOLERATED_EXCESS = 1.1
+
+
+class _ColumnPlan(NamedTuple):
+    column: Column
+    ranges: Ranges
+    #: The entries before each of the load's rows, and all of them. None if each row is one entry.
+    offsets: Array | None
+    #: The entries of each piece.
+    entries: list[int]
+
+
+class _ArrayRead(NamedTuple):
+    column: Column
+    array: int
+    read: Read
+
+
+class LoadPlan:
+    """Its tasks may run in any order, and side by side. The first to do so takes the memory."""
+
+    def __init__(self, planner: LoadPlanner, wanted: LoadRows) -> None:
+        self._planner = planner
+        self._supply = supply = planner.supply
+        self._rows = rows = wanted.rows
+        self._ascending, places = kernel.sort_with_places(rows)
+        # Pieces are counted from the start of the pass, so that a group is in two only at the edge of a load.
+        cuts = spans(wanted.before, wanted.before + len(rows), supply.budget.piece_rows)
+        self._edges = [0, *(stop - wanted.before for _, stop in cuts)]
+        self._columns = [self._plan_column(column, places) for column in supply.numeric]
+        self.pieces = [
+            Piece(stop - start, self._piece_bytes(number, stop - start), {})
+            for number, (start, stop) in enumerate(pairwise(self._edges))
+        ]
+        self._from_files: list[_ArrayRead] = []
+        self._requests: list[_ArrayRead] = []
+        self._lock = threading.Lock()
+        self._placements: dict[Column, list[Placement]] | None = None
+
+    def _plan_column(self, column: Column, places: Array) -> _ColumnPlan:
+        kept = self._supply.kept
+        extents = kept.extents(column, self._ascending) if column in kept else column.extents(self._ascending)
+        if extents.stops is None:
+            entries = [stop - start for start, stop in pairwise(self._edges)]
+            return _ColumnPlan(column, Ranges(*extents, places), None, entries)
+        offsets = _offsets_in_order(extents, places)
+        return _ColumnPlan(column, Ranges(*extents, offsets[places]), offsets, np.diff(offsets[self._edges]).tolist())
+
+    def _piece_bytes(self, number: int, rows: int) -> int:
+        size = int(rows * self._planner.other_row_bytes)
+        for plan in self._columns:
+            for array, recycler in zip(plan.column.arrays, self._planner.recyclers[plan.column]):
+                size += recycler.footprint(plan.entries[number] * array.entry_bytes)
+        return size
+
+    def locate(self) -> int:
+        """Find the chunks, and return the number of tasks: one for each request, and one for everything else."""
+        for plan in self._columns:
+            if plan.column in self._supply.kept:
+                continue
+            for number, array in enumerate(plan.column.arrays):
+                chunks = array.reader.chunks_of(plan.ranges.starts, plan.ranges.stops)
+                for read in array.reader.plan(chunks):
+                    (self._from_files if read.located else self._requests).append(_ArrayRead(plan.column, number, read))
+        return 1 + len(self._requests)
+
+    def run(self, task: int, reading: Reading) -> None:
+        with self._lock:
+            if self._placements is None:
+                self._placements = {plan.column: self._allocate(plan) for plan in self._columns}
+            placements = self._placements
+        reads = self._from_files if task == 0 else [self._requests[task - 1]]
+        copies = self._without_reading(placements, reading) if task == 0 else []
+        reading.run([(each.read, placements[each.column][each.array]) for each in reads], copies)
+
+    def _allocate(self, plan: _ColumnPlan) -> list[Placement]:
+        column = plan.column
+        placements = []
+        for array, recycler in zip(column.arrays, self._planner.recyclers[column]):
+            entry_bytes = array.entry_bytes
+            targets = tuple(recycler.take(entries * entry_bytes) for entries in plan.entries)
+            placements.append(Placement(plan.ranges, targets, array.widening))
+        for number, (piece, (start, stop)) in enumerate(zip(self.pieces, pairwise(self._edges))):
+            offsets = None if plan.offsets is None else plan.offsets[start : stop + 1] - plan.offsets[start]
+            values = [placement.targets[number] for placement in placements]
+            piece.content[column.field.name] = column.container(values, offsets)
+        return placements
+
+    def _without_reading(self, placements: dict[Column, list[Placement]], reading: Reading) -> list[Job]:
+        """Fill in what the kernel has no part in, and give its jobs on rows that are kept."""
+        supply = self._supply
+        if self._planner.with_row_numbers:
+            self._share_out(ROW, Dense(self._rows))
+        for text in supply.texts:
+            self._share_out(text.field.name, Text(text.take(self._rows) if len(self._rows) else np.empty(0, TEXT)))
+        supply.kept.fill(self._ascending, reading)
+        kept = [column for column in supply.numeric if column in supply.kept]
+        return [job for column in kept for job in supply.kept.copies(column, placements[column])]
+
+    def _share_out(self, name: str, rows: Dense) -> None:
+        for piece, (start, stop) in zip(self.pieces, pairwise(self._edges)):
+            piece.content[name] = rows[start:stop]
+
+
+def _offsets_in_order(extents: Extents, places: Array) -> Array:
+    assert extents.stops is not None
+    sizes = np.empty(len(places), np.int64)
+    sizes[places] = extents.stops - extents.starts
+    return offsets_of(sizes)
+
+
+class LoadPlanner:
+    """Plans one load after another, and owns the memory that they take turns with."""
+
+    def __init__(self, supply: Supply, spec: BatchSpec, wanted: Iterator[LoadRows]) -> None:
+        self.supply = supply
+        self.with_row_numbers = spec.return_rows
+        self.other_row_bytes = supply.row_bytes - sum(column.row_bytes for column in supply.numeric)
+        self.recyclers = {column: _recyclers(column, supply, spec) for column in supply.numeric}
+        #: The size of the largest window that had to be read in parts.
+        self.divided_bytes = 0
+        self._wanted = wanted
+        self._parts: deque[LoadRows] = deque()
+
+    def next_load(self) -> Load:
+        budget = self.supply.budget
+        is_a_part = bool(self._parts)
+        wanted = self._parts.popleft() if is_a_part else next(self._wanted)
+        plan = LoadPlan(self, wanted)
+        size = sum(piece.bytes for piece in plan.pieces)
+        # Rows that differ in size may be far larger than those that the order was made for.
+        room = budget.ahead_bytes if budget.load_rows is None else budget.ahead_bytes // 2
+        uneven = any(column.expanded_bytes for column in self.supply.numeric)
+        if uneven and not is_a_part and size > _TOLERATED_EXCESS * room and len(plan.pieces) > 1:
+            self._parts.extend(wanted.divided(min(len(plan.pieces), math.ceil(size / room))))
+            if budget.load_rows is None:
+                self.divided_bytes = max(self.divided_bytes, size)
+            return self.next_load()
+        return Load(plan, plan.pieces, plan.locate(), wanted.ends_pass)
+
+
+def _recyclers(column: Column, supply: Supply, spec: BatchSpec) -> list[Recycler]:
+    budget = supply.budget
+    entries = min(budget.piece_rows, supply.split.rows) * column.entries_per_row
+    if column.expanded_bytes:
+        entries *= _UNEVEN_PIECES
+    recyclers = []
+    for array in column.arrays:
+        share = column.entries_per_row * array.entry_bytes / max(1, supply.row_bytes)
+        usual = math.ceil(entries) * array.entry_bytes
+        recyclers.append(Recycler(usual, int(share * budget.ahead_bytes), spec.allocate))
+    return recyclers
+
+
+def rows_of(part: tuple[Gathered, int, int]) -> Gathered:
+    """Some consecutive rows of a piece."""
+    content, start, stop = part
+    return {name: rows[start:stop] for name, rows in content.items()}

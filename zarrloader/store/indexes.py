@@ -1,0 +1,172 @@
+"""Where each chunk of an array lies: the indexes of its shards, checked against the catalogue."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import OrderedDict
+from contextlib import suppress
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.errors import StoreError
+from zarrloader.kernel.plan import CHECKSUM, CHUNK_COLUMNS, FILE, LENGTH, NUMBER, OFFSET
+from zarrloader.storage import Storage
+from zarrloader.storage.cache import Cache
+from zarrloader.storage.parallel import parallel_map
+from zarrloader.store.footer import Index, footer_size, parse_footer, read_whole_footer
+from zarrloader.store.schema import ArraySpec
+
+#: A mismatch is a bad transfer, a shard that an append has replaced, or damage. Only damage stays.
+ATTEMPTS = 4
+#: What a store keeps of indexes. They take 12 bytes a chunk, so this covers about a terabyte.
+_KEPT_BYTES = 48 << 20
+_INDEX_OVERHEAD_BYTES = 512
+#: Indexes that are not in memory are read side by side, if there are enough to be worth threads.
+_THREADS = 16
+_INDEXES_PER_THREAD = 8
+#: Threads that want the same index wait for one of them to read it. Shards share so many locks.
+_LOCKS = 256
+
+
+class KeptIndexes:
+    """The indexes that a store has read last, up to a size. Safe to share between threads."""
+
+    def __init__(self) -> None:
+        self._begin()
+
+    def _begin(self) -> None:
+        self._pid = os.getpid()
+        self._indexes: OrderedDict[tuple[str, int], Index] = OrderedDict()
+        self._lock = threading.Lock()
+        self._loading: dict[int, threading.Lock] = {}
+        self.bytes = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KeptIndexes, ()
+
+    def get(self, key: tuple[str, int]) -> Index | None:
+        return self._indexes.get(key)
+
+    def put(self, key: tuple[str, int], index: Index) -> None:
+        self._begin_if_forked()
+        with self._lock:
+            replaced = self._indexes.pop(key, None)
+            self._indexes[key] = index
+            self.bytes += _bytes_of(index) - _bytes_of(replaced)
+            while self.bytes > _KEPT_BYTES:
+                _, oldest = self._indexes.popitem(last=False)
+                self.bytes -= _bytes_of(oldest)
+
+    def loading(self, key: tuple[str, int]) -> threading.Lock:
+        self._begin_if_forked()
+        return self._loading.setdefault(hash(key) % _LOCKS, threading.Lock())
+
+    def _begin_if_forked(self) -> None:
+        if self._pid != os.getpid():  # a thread that the child lacks may hold a lock
+            self._begin()
+
+
+def _bytes_of(index: Index | None) -> int:
+    return 0 if index is None else index.offsets.nbytes + index.checksums.nbytes + _INDEX_OVERHEAD_BYTES
+
+
+class Shards:
+    """The shards of one array. Holds no open file."""
+
+    def __init__(self, storage: Storage, spec: ArraySpec, cache: Cache | None, kept: KeptIndexes) -> None:
+        self.storage = storage
+        self.spec = spec
+        self.cache = cache
+        self._kept = kept
+
+    def damaged(self, shard: int, cause: str) -> StoreError:
+        return StoreError(
+            f"Cannot read the shard {self.storage.name(self.spec.key(shard))}: {cause}. "
+            "Run `zarrloader verify` to list all damage, then restore the shard or ingest again."
+        )
+
+    def read(self, shard: int, start: int, count: int) -> bytes:
+        try:
+            with self.storage.open(self.spec.key(shard)) as reader:
+                return reader.read(start, count)
+        except FileNotFoundError:
+            raise self.damaged(shard, "it is missing") from None
+
+    def index(self, shard: int) -> Index:
+        key = (self.spec.path, shard)
+        if index := self._kept.get(key):
+            return index
+        with self._kept.loading(key):
+            index = self._kept.get(key) or self._as_listed(shard) or self.reload(shard)
+            self._kept.put(key, index)
+            return index
+
+    def _as_listed(self, shard: int) -> Index | None:
+        """The index in one request, if the shard is just as the catalogue lists it."""
+        entry = self.spec.shards[shard]
+        count = footer_size(self.spec.shard_chunks)
+        start = entry.size - count
+
+        def parse(footer: Any) -> Index | None:
+            index = parse_footer(footer, self.spec.shard_chunks, entry.size)
+            return index if index and index.digest == entry.digest else None
+
+        if self.cache:
+            cached = memoryview(bytearray(count))
+            if self.cache.read_into(entry.digest, start, cached) and (index := parse(cached)):
+                return index
+        footer = self.read(shard, start, count)
+        index = parse(footer)
+        if index and self.cache:
+            self.cache.write(entry.digest, entry.size, start, footer)
+        return index
+
+    def reload(self, shard: int) -> Index:
+        """Read a shard's index afresh, accepting a longer shard that an append made from it."""
+        entry = self.spec.shards[shard]
+        key = self.spec.key(shard)
+        index = None
+        for _ in range(ATTEMPTS):
+            found = self.storage.stat(key)
+            if found is None:
+                raise self.damaged(shard, "it is missing")
+            size = found.size
+            with suppress(FileNotFoundError), self.storage.open(key) as reader:
+                index = read_whole_footer(reader, self.spec.shard_chunks, size)
+            if index and entry.digest in (index.digest, *index.ancestors):
+                self._kept.put((self.spec.path, shard), index)
+                return index
+        if index:
+            raise self.damaged(shard, "it holds other data than the catalogue lists: swapped or altered")
+        if size != entry.size:
+            how = "truncated" if size < entry.size else "too long"
+            raise self.damaged(shard, f"it is {how}, with {size:,} bytes instead of {entry.size:,}")
+        raise self.damaged(shard, "its index is damaged")
+
+    def locate(self, numbers: Array) -> tuple[list[int], Array]:
+        """The shards that hold some ascending chunks, and the kernel's table of those chunks."""
+        shard_of = numbers // self.spec.shard_chunks
+        edges = [0, *(np.flatnonzero(np.diff(shard_of)) + 1).tolist(), len(numbers)]
+        shards = shard_of[edges[:-1]].tolist()
+        unread = sum(self._kept.get((self.spec.path, shard)) is None for shard in shards)
+        indexes = parallel_map(self.index, shards, min(_THREADS, unread // _INDEXES_PER_THREAD))
+
+        table = np.empty((len(numbers), CHUNK_COLUMNS), np.int64)
+        for file, (index, (low, high)) in enumerate(zip(indexes, pairwise(edges))):
+            table[low:high] = self.table(index, numbers[low:high], file)
+        return shards, table
+
+    def table(self, index: Index, numbers: Array, file: int = 0) -> Array:
+        """The kernel's table of some chunks of one shard."""
+        within = numbers % self.spec.shard_chunks
+        table = np.empty((len(numbers), CHUNK_COLUMNS), np.int64)
+        table[:, FILE] = file
+        table[:, OFFSET] = offsets = index.offsets[within]
+        table[:, LENGTH] = index.offsets[within + 1] - offsets
+        table[:, CHECKSUM] = index.checksums[within]
+        table[:, NUMBER] = numbers
+        return table

@@ -1,0 +1,23 @@
+"""Where the time of reading has gone."""
+
+from __future__ import annotations
+
+from typing import Literal, get_args
+
+Activity = Literal["planning", "reading", "decoding", "transforming", "waited"]
+
+
+class Timings:
+    """Seconds, summed over threads. It has no lock, which a fork could inherit: a race costs one small addend."""
+
+    def __init__(self) -> None:
+        self._seconds = dict.fromkeys(get_args(Activity), 0.0)
+        self.waited_for_disk = False
+        #: The file system, or the want of a compiled kernel, has made direct reads impossible.
+        self.direct_refused = False
+
+    def add(self, activity: Activity, seconds: float) -> None:
+        self._seconds[activity] += seconds
+
+    def seconds(self) -> dict[str, float]:
+        return dict(self._seconds)
