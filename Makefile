@@ -2,6 +2,9 @@
 PYTHON ?= python3
 NEWER_PYTHON ?= $(shell sh scripts/newer-python.sh)
 
+# An editable install compiles the kernel into the checkout, so installing again is how it is rebuilt.
+SOURCES := pyproject.toml setup.py $(wildcard zarrloader/kernel/c/*)
+
 .PHONY: demo test test-newest lint bench schema clean
 
 demo: .venv-demo/ready
@@ -37,15 +40,16 @@ define environment
 	$(@D)/bin/python -m pip install --quiet $(2)
 endef
 
-.venv/ready: pyproject.toml
+.venv/ready: $(SOURCES)
 	$(call environment,$(PYTHON),-e ".[dev]")
 	touch $@
 
-.venv-demo/ready: pyproject.toml
+.venv-demo/ready: $(SOURCES)
 	$(call environment,$(PYTHON),-e .)
 	touch $@
 
-.venv-newest/ready: pyproject.toml
+# After .venv, since both write the kernel to one place.
+.venv-newest/ready: $(SOURCES) | .venv/ready
 	$(call environment,$(NEWER_PYTHON),--upgrade zarr xarray -e ".[test]")
 	touch $@
 

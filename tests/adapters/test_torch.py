@@ -141,3 +141,12 @@ def test_ddp_killed_on_two_ranks_and_resumed_on_three(repo, tmp_path):
     # Each row adds one to its own weight, so the model itself shows what was trained on.
     trained = checkpoint["model"]["weight"][:, 0].round().long().tolist()
     assert trained == np.isin(np.arange(1200), repo.manifest().rows("train")).tolist()
+
+
+def test_to_torch_during_a_pass_leaves_the_position_moving(built):
+    loader = built[0].loader("train", 10)
+    batches = iter(loader)
+    next(batches)
+    loader.to_torch()
+    next(batches), next(batches)
+    assert loader.state_dict()["position"] == 30

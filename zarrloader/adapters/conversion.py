@@ -55,7 +55,8 @@ def as_tuples(spec: BatchSpec, x: Keys | None, y: Keys | None) -> BatchSpec:
     # Nothing else can need the other fields, so they are not read.
     wanted = [*_names(inputs), *_names(y)]
     _require(wanted, spec.keys)
-    return replace(spec, fields=tuple(field for field in spec.fields if field.name in wanted), finish=finish)
+    fields = tuple(field for field in spec.fields if field.name in wanted)
+    return replace(spec, fields=fields, finish=finish, finish_is_quick=True)
 
 
 def _names(keys: Keys | None) -> list[str]:

@@ -47,7 +47,7 @@ def _elements(spec: BatchSpec, x: Keys | None, y: Keys | None) -> BatchSpec:
             element = to_tuple(batch)[0] if y is None else to_tuple(batch)
         return map_leaves(_leaf, element)
 
-    return replace(spec, finish=finish)
+    return replace(spec, finish=finish, finish_is_quick=False)
 
 
 class _Rounds:

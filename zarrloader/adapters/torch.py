@@ -122,7 +122,9 @@ class TorchDataset(Adapter, IterableDataset):
         # Sparse fields cross to the device as CSR, unless a transform expects to see them dense.
         self._expand_on_device = self._device is not None and not (spec.sparse or spec.transform)
         finish = _share_batch if self._plain else self._send
-        self._spec = replace(spec, sparse=spec.sparse or self._expand_on_device, finish=finish)
+        self._spec = replace(
+            spec, sparse=spec.sparse or self._expand_on_device, finish=finish, finish_is_quick=self._plain
+        )
         if self._device and self._device.type == "cuda" and not spec.transform:  # a transform makes new arrays
             self._spec = replace(self._spec, allocate=partial(_pinned, self._device))
 

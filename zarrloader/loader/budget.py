@@ -62,6 +62,8 @@ class Budget:
     load_rows: int | None
     batches_in_group: int
     piece_rows: int
+    #: 0 if windows need not be read whole.
+    pieces_in_window: int
     ready_groups: int
 
 
@@ -119,5 +121,6 @@ def plan_budget(memory: int, demand: Demand, split_is_kept: bool, kept_bytes: fl
         load_rows=None if window_rows else pieces_in_load * piece_rows,
         batches_in_group=batches_in_group,
         piece_rows=piece_rows,
+        pieces_in_window=min(window_rows // piece_rows, ahead // max(1, one_piece)),
         ready_groups=ready_groups,
     )

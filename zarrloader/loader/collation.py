@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate
 from time import perf_counter
 from typing import Any
 
@@ -18,10 +20,14 @@ from zarrloader.timings import Timings
 Batch = dict[str, Any]
 #: The same rows of every field, with their numbers under ``ROW`` if those are wanted.
 Gathered = dict[str, Rows]
+#: Some consecutive rows of those: where they start and where they stop.
+Part = tuple[Gathered, int, int]
 
 ROW = "_row"
 VALID = "_valid"
 PADDING_ROW = -1
+#: Categories come as what the frameworks' losses take.
+BATCH_CODES = np.dtype(np.int64)
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,8 @@ class BatchSpec:
     transform: Callable[[Batch], Batch] | None
     #: An adapter's conversion, which comes last. Like the transform, it runs on the loader's threads.
     finish: Callable[[Batch], Any] | None = None
+    #: Whether ``finish`` takes only microseconds, so that it need not run on the loader's threads.
+    finish_is_quick: bool = False
     #: Where the memory of batches comes from.
     allocate: Allocator = mapped
 
@@ -56,24 +64,30 @@ class Collator:
         self._spec = spec
         self._timings = timings
         self._keys = spec.keys
-        self._categories = [field.name for field in spec.fields if field.kind == "category"]
         compact = [field for field in spec.fields if not layout_of(field).addressable]
         self._expanded = {}
         for field in [] if spec.sparse else compact:
             group_bytes = group_rows * sample_bytes(field.shape, field.dtype)
             self._expanded[field.name] = Recycler(group_bytes, groups_ahead * group_bytes, spec.allocate)
         #: Whether batches are mere views, which are quicker to make than to hand over from another thread.
-        self.only_cuts = not (compact or spec.transform or spec.finish)
+        self.only_cuts = not (compact or spec.transform) and (spec.finish is None or spec.finish_is_quick)
 
-    def collate(self, parts: list[Gathered], sizes: list[int]) -> list[Any]:
-        """``parts`` has the group's rows from each piece that it touches, and ``sizes`` each batch's count."""
+    def collate(self, parts: list[Part], sizes: list[int]) -> list[Any]:
+        """``parts`` has the group's rows in each piece that it touches, and ``sizes`` each batch's count."""
+        if len(parts) <= 1 or len(sizes) == 1:
+            return self._batches(self._join(parts), sizes)
+        # Joining copies, so it is left to the one batch that lies across an edge.
+        _, start, stop = parts[0]
+        whole = min(bisect_right(list(accumulate(sizes)), stop - start), len(sizes) - 1)
+        count = max(1, whole)
+        first, rest = _divided(parts, sum(sizes[:count]))
+        return self.collate(first, sizes[:count]) + self.collate(rest, sizes[count:])
+
+    def _batches(self, group: Gathered, sizes: list[int]) -> list[Any]:
         spec = self._spec
-        group = self._join(parts)
         if spec.pad_to:
             group = _padded(group, sum(sizes), spec.pad_to * len(sizes))
             sizes = [spec.pad_to] * len(sizes)
-        for name in self._categories:
-            group[name] = Dense(group[name].to_dense().astype(np.int64, copy=False))
         for name, memory in self._expanded.items():
             began = perf_counter()
             group[name] = Dense(group[name].to_dense(memory.empty))
@@ -89,14 +103,34 @@ class Collator:
                 self._timings.add("transforming", perf_counter() - began)
         return batches
 
-    def _join(self, parts: list[Gathered]) -> Gathered:
+    def _join(self, parts: list[Part]) -> Gathered:
         if len(parts) == 1:
-            return parts[0]
+            content, start, stop = parts[0]
+            return {name: rows[start:stop] for name, rows in content.items()}
         if parts:
-            return {name: concatenate([part[name] for part in parts]) for name in parts[0]}
+            names = parts[0][0]
+            return {name: concatenate([content[name][start:stop] for content, start, stop in parts]) for name in names}
         # A rank may have no row left for the last step.
-        nothing = {field.name: layout_of(field).empty() for field in self._spec.fields}
+        nothing = {field.name: as_in_batches(field, layout_of(field).empty()) for field in self._spec.fields}
         return nothing | {ROW: Dense(np.zeros(0, np.int64))}
+
+
+def as_in_batches(field: Field, stored: Rows) -> Rows:
+    """For rows that have not come through the kernel, which widens codes by itself."""
+    return Dense(stored.to_dense().astype(BATCH_CODES)) if field.kind == "category" else stored
+
+
+def _divided(parts: list[Part], rows: int) -> tuple[list[Part], list[Part]]:
+    """The parts of the first ``rows`` rows, and those of the rest."""
+    first, rest = [], []
+    for content, start, stop in parts:
+        edge = min(stop, start + rows)
+        rows -= edge - start
+        if start < edge:
+            first.append((content, start, edge))
+        if edge < stop:
+            rest.append((content, edge, stop))
+    return first, rest
 
 
 def _padded(group: Gathered, real: int, total: int) -> Gathered:

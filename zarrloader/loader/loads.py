@@ -6,7 +6,8 @@ import math
 import threading
 from collections import deque
 from collections.abc import Iterator
-from itertools import pairwise
+from contextlib import suppress
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from zarrloader import kernel
 from zarrloader.arrays import TEXT, Array, offsets_of, spans
 from zarrloader.kernel.plan import Job, Placement, Ranges
-from zarrloader.loader.collation import ROW, BatchSpec, Gathered
+from zarrloader.loader.collation import ROW, BatchSpec
 from zarrloader.loader.columns import Column, Extents
 from zarrloader.loader.cutting import LoadRows
 from zarrloader.loader.memory import Recycler
@@ -149,6 +150,16 @@ class LoadPlanner:
         self.divided_bytes = 0
         self._wanted = wanted
         self._parts: deque[LoadRows] = deque()
+        self._has_planned = False
+
+    def stock_up(self, stopped: threading.Event) -> None:
+        """While the first window is planned, another core can get its memory from the operating system."""
+        with suppress(Exception):  # the load will ask for it again, and report what goes wrong
+            for _ in range(self.supply.budget.pieces_in_window):
+                if self._has_planned or stopped.is_set():
+                    return
+                for recycler in chain(*self.recyclers.values()):
+                    recycler.stock()
 
     def next_load(self) -> Load:
         budget = self.supply.budget
@@ -164,7 +175,9 @@ class LoadPlanner:
             if budget.load_rows is None:
                 self.divided_bytes = max(self.divided_bytes, size)
             return self.next_load()
-        return Load(plan, plan.pieces, plan.locate(), wanted.ends_pass)
+        tasks = plan.locate()
+        self._has_planned = True
+        return Load(plan, plan.pieces, tasks, wanted.ends_pass)
 
 
 def _recyclers(column: Column, supply: Supply, spec: BatchSpec) -> list[Recycler]:
@@ -178,9 +191,3 @@ def _recyclers(column: Column, supply: Supply, spec: BatchSpec) -> list[Recycler
         usual = math.ceil(entries) * array.entry_bytes
         recyclers.append(Recycler(usual, int(share * budget.ahead_bytes), spec.allocate))
     return recyclers
-
-
-def rows_of(part: tuple[Gathered, int, int]) -> Gathered:
-    """Some consecutive rows of a piece."""
-    content, start, stop = part
-    return {name: rows[start:stop] for name, rows in content.items()}

@@ -61,6 +61,13 @@ class Recycler:
         weakref.finalize(owner, self._idle.append, memory).atexit = False
         return owner
 
+    def stock(self) -> None:
+        """Have one more usual allocation ready, with its pages in place."""
+        if self._usual >= _SMALL:
+            memory = self._allocate(self._usual)
+            memory[:: mmap.PAGESIZE] = 0
+            self._idle.append(memory)
+
     def _reused(self, size: int) -> Array | None:
         """What does not fit is dropped, as much as will be allocated in its place."""
         footprint = self.footprint(size)

@@ -12,8 +12,8 @@ from typing import Any
 from zarrloader.errors import UsageError
 from zarrloader.loader.collation import BatchSpec, Collator
 from zarrloader.loader.cutting import group_sizes, load_rows
-from zarrloader.loader.loads import LoadPlanner, rows_of
-from zarrloader.loader.scheduler import BatchGroup, CollateTask, PlanTask, ReadTask, Scheduler, Task
+from zarrloader.loader.loads import LoadPlanner
+from zarrloader.loader.scheduler import CollateTask, PlanTask, ReadTask, Scheduler, Task
 from zarrloader.loader.supply import Supply
 from zarrloader.loader.workers import Workers
 from zarrloader.sampling.order import Epoch
@@ -55,6 +55,8 @@ class Prefetcher:
         self._lock = threading.Lock()  # guards the scheduler
         self._changed = threading.Condition(self._lock)
         self._no_thread: BaseException | None = None
+        if budget.pieces_in_window:
+            self._workers[ReadTask].submit([partial(self._planner.stock_up, self._stopped)])
 
     @property
     def usable(self) -> bool:
@@ -77,7 +79,7 @@ class Prefetcher:
                 self._changed.wait(_POLL_SECONDS)
             group, tasks = scheduler.take()
             self._start(tasks)
-        batches = self._collate(group) if group.batches is None else group.batches
+        batches = self._collator.collate(group.parts, group.sizes) if group.batches is None else group.batches
         self._timings.add("waited", perf_counter() - asked)
         return batches
 
@@ -126,14 +128,12 @@ class Prefetcher:
             self._timings.add("planning", perf_counter() - began)
             return partial(self._scheduler.planned, load)
         if isinstance(task, CollateTask):
-            return partial(self._scheduler.collated, task, self._collate(task.group))
+            batches = self._collator.collate(task.group.parts, task.group.sizes)
+            return partial(self._scheduler.collated, task, batches)
         if task.load.error is not None:
             raise task.load.error
         task.load.plan.run(task.number, self._reading)
         return partial(self._scheduler.was_read, task)
-
-    def _collate(self, group: BatchGroup) -> list[Any]:
-        return self._collator.collate([rows_of(part) for part in group.parts], group.sizes)
 
 
 def _reading_threads(supply: Supply) -> int:

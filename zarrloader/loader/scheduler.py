@@ -153,7 +153,7 @@ class Scheduler:
             self._pieces.extend(load.pieces)
             self._unassigned_rows += sum(piece.rows for piece in load.pieces)
             if load.ends_pass:
-                self._consumer_is_slower = not self._consumer_waits
+                self._consumer_is_slower = bool(self._groups) or not self._consumer_waits
         return self._advance()
 
     def collated(self, task: CollateTask, batches: list[Any]) -> None:

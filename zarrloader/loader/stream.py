@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from zarrloader.errors import UsageError, ZarrloaderWarning
-from zarrloader.loader.collation import ROW, BatchSpec, Collator
+from zarrloader.loader.collation import ROW, BatchSpec, Collator, as_in_batches
 from zarrloader.loader.prefetch import Prefetcher
 from zarrloader.loader.request import LoaderRequest
 from zarrloader.loader.sampler import Sampler
@@ -112,9 +112,9 @@ class BatchStream:
     def example(self, spec: BatchSpec) -> Any:
         split = self.traversal.split
         rows = next(split.members.slabs())[: self.traversal.batch_size]
-        gathered = {field.name: split.store.take(field, rows) for field in spec.fields}
+        gathered = {field.name: as_in_batches(field, split.store.take(field, rows)) for field in spec.fields}
         gathered[ROW] = Dense(rows)
-        (batch,) = Collator(spec, Timings(), len(rows), 0).collate([gathered], [len(rows)])
+        (batch,) = Collator(spec, Timings(), len(rows), 0).collate([(gathered, 0, len(rows))], [len(rows)])
         return batch
 
     def iterate(self, spec: BatchSpec) -> Generator[Any, None, None]:
@@ -177,7 +177,7 @@ class BatchStream:
     def supply_for(self, spec: BatchSpec) -> Supply:
         traversal = self.traversal
         world_size = traversal.ranks().world_size
-        purpose = (replace(spec, finish=None), world_size, self.position.version)
+        purpose = (spec.fields, spec.keys, spec.sparse, spec.transform is None, world_size, self.position.version)
         if self._supply is None or self._supply[0] != purpose or self._supply[1].inherited:
             self._supply = None  # its memory is freed before more is taken
             supply = Supply(traversal.split, spec, self._resources, traversal.batch_size, world_size, traversal.shuffle)

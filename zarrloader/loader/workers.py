@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 
 from zarrloader.errors import UsageError
 from zarrloader.storage.parallel import abandoned
@@ -55,6 +57,9 @@ class Workers:
 
     def _serve(self) -> None:
         abandoned.set(self._stopped)
+        # So that waking this thread, or those that the kernel starts from it, does not put the consumer off its core.
+        with suppress(AttributeError, OSError):  # only Linux has it
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         has_worked = False
         while True:
             with self._changed:

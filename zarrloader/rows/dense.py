@@ -72,6 +72,8 @@ class Dense(Rows):
         return as_bytes(self.values).reshape(len(self), -1)
 
     def cut(self, sizes: Sequence[int]) -> list[Any]:
+        if len(sizes) == 1:
+            return [self.values]
         if min(sizes) == max(sizes):  # NumPy makes equal views several times faster than slicing does
             return list(self.values.reshape(len(sizes), sizes[0], *self.values.shape[1:]))
         return super().cut(sizes)

@@ -113,7 +113,7 @@ typedef struct {
     int64_t job_count;
     Decompress decompress;
     int threads;
-    /* The threads to go up to once a read has to wait for a disk. */
+    /* The threads to go up to while reads have to wait for a disk. */
     int depth;
     /* For each of those: room for stored bytes, then for decoded ones. Both are whole pages. */
     uint8_t *scratch;

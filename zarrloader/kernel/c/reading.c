@@ -19,6 +19,8 @@ enum {
     BLOSC_HEADER_BYTES = 16,
     BLOSC_DECODED_SIZE_AT = 4,
     BLOSC_STORED_SIZE_AT = 12,
+    /* A page cache that holds nearly everything still misses now and then. */
+    READS_PER_STRAY_WAIT = 8,
 };
 
 typedef struct Crew Crew;
@@ -32,6 +34,8 @@ typedef struct {
     const char *path;
     int fd;
     bool direct;
+    int64_t reads;
+    int64_t waits;
     double reading_seconds;
     double busy_seconds;
 } Worker;
@@ -42,7 +46,6 @@ struct Crew {
     int64_t job;
     int64_t chunk;
     int64_t chunks_left;
-    bool waited_for_disk;
     bool direct_refused;
     int hired;
     Worker workers[MOST_THREADS];
@@ -84,9 +87,10 @@ static Worker *next_worker(Crew *crew) {
 }
 
 /* A thread that cannot be started is done without: the caller's own is enough to finish. */
-static void hire(Crew *crew, int wanted) {
+static void hire(Crew *crew, int64_t more) {
     pthread_mutex_lock(&crew->lock);
-    for (int64_t unclaimed = crew->chunks_left; crew->hired < wanted && unclaimed > 0; unclaimed--) {
+    int64_t wanted = smaller(crew->work->depth, crew->hired + smaller(more, crew->chunks_left));
+    while (crew->hired < wanted) {
         Worker *worker = next_worker(crew);
         if (pthread_create(&worker->thread, NULL, serve, worker)) break;
         crew->hired++;
@@ -94,11 +98,11 @@ static void hire(Crew *crew, int wanted) {
     pthread_mutex_unlock(&crew->lock);
 }
 
-/* A disk reaches its rate only with many reads in flight, whereas from memory more threads than cores only cost. */
-static void expect_waiting(Crew *crew) {
-    if (is_set(&crew->waited_for_disk)) return;
-    set(&crew->waited_for_disk);
-    hire(crew, crew->work->depth);
+/* A disk reaches its rate only with many reads in flight, whereas from memory more threads than cores only cost.
+ * So each read that has to wait adds one thread. */
+static void expect_waiting(Worker *worker) {
+    worker->waits++;
+    hire(worker->crew, 1);
 }
 
 /* Files */
@@ -119,18 +123,19 @@ static int open_file(Worker *worker, const char *path, bool direct) {
     return worker->fd < 0 ? errno : DONE;
 }
 
-/* As much as is in the page cache, as long as no read has had to wait. */
+/* As much as is in the page cache. */
 static int64_t read_without_waiting(Worker *worker, int64_t offset, int64_t size) {
     int64_t count = 0;
 #ifdef RWF_NOWAIT
-    if (!worker->direct && !is_set(&worker->crew->waited_for_disk)) {
+    if (!worker->direct) {
         struct iovec room = {worker->stored, size};
         count = larger(0, preadv2(worker->fd, &room, 1, offset, RWF_NOWAIT));
     }
 #else
     (void)offset;
 #endif
-    if (count < size) expect_waiting(worker->crew);
+    worker->reads++;
+    if (count < size) expect_waiting(worker);
     return count;
 }
 
@@ -305,17 +310,20 @@ Outcome run_work(const Work *work) {
     }
     Worker *caller = next_worker(&crew);
     crew.hired = 1;
-    if (crew.chunks_left > 1) hire(&crew, work->threads);
+    if (crew.chunks_left > 1) hire(&crew, work->threads - 1);
     serve(caller);
 
     /* Nothing is left to claim by now, so nobody is hired any more. */
     Outcome outcome = {0};
+    int64_t reads = 0, waits = 0;
     for (Worker *worker = crew.workers; worker < crew.workers + crew.hired; worker++) {
         if (worker != caller) pthread_join(worker->thread, NULL);
+        reads += worker->reads;
+        waits += worker->waits;
         outcome.reading_seconds += worker->reading_seconds;
         outcome.decoding_seconds += worker->busy_seconds - worker->reading_seconds;
     }
-    outcome.waited_for_disk = crew.waited_for_disk;
+    outcome.waited_for_disk = waits * READS_PER_STRAY_WAIT > reads;
     outcome.direct_refused = crew.direct_refused;
     pthread_mutex_destroy(&crew.lock);
     return outcome;

@@ -4,22 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from zarrloader.arrays import Array
+from zarrloader.loader.collation import BATCH_CODES
 from zarrloader.loader.columns.base import Column, Extents, ValueArray
 from zarrloader.rows import Dense, Rows
 from zarrloader.store.schema import Field
 from zarrloader.store.store import Store
 
-#: What the frameworks' losses take.
-_CODES = np.dtype(np.int64)
-
 
 class DenseColumn(Column):
     def __init__(self, store: Store, field: Field) -> None:
         self.field = field
-        self._dtype = _CODES if field.kind == "category" else field.dtype
+        self._dtype = BATCH_CODES if field.kind == "category" else field.dtype
         self.arrays = [ValueArray(store.arrays[field.name], self._dtype)]
 
     def extents(self, ascending: Array) -> Extents:
