@@ -9,7 +9,10 @@ from benchmarks.data import BATCH
 from benchmarks.measure import PROJECT, table
 from tests.support import loopback
 
-PARTS = ["loading", "ingesting", "pairing", "training", "scaling", "buckets", "quality", "planning", "larger"]
+PARTS = [
+    *("loading", "disk", "larger", "training", "memory", "planning"),
+    *("ingesting", "pairing", "scaling", "buckets", "quality"),
+]
 
 
 class Report:

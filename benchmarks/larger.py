@@ -3,13 +3,12 @@
 import mmap
 import os
 import shutil
-import time
 
 import numpy as np
 import psutil
 
-import zarrloader as zl
 from benchmarks import data
+from benchmarks.disk import compare
 from benchmarks.measure import table
 from benchmarks.trial import run_epoch
 
@@ -21,19 +20,16 @@ def run(work, repeats, report):
     size = copies * sum(path.stat().st_size for path in paths)
     if shutil.disk_usage(work).free < 1.1 * size:
         return report.section("Larger than memory", f"Not run: it needs {size / 2**30:.0f} GB of free disk.")
+    title = f"records, {size / 2**30:.0f} GB on a machine with {psutil.virtual_memory().total / 2**30:.0f} GB"
     try:
         (folder / "raw").mkdir(parents=True)
         for copy in range(copies):
             for path in paths:
                 os.link(path, folder / "raw" / f"{copy}_{path.name}")
-        repo = zl.ingest(folder / "raw", folder / "store.zarr", fields={"x": "0"})
-        os.sync()
-        start = time.perf_counter()
-        with repo.loader("all") as loader:
-            rows = sum(len(batch["x"]) for batch in loader)
-        rates = {"zarrloader, a whole epoch": rows / (time.perf_counter() - start)}
-        shutil.rmtree(folder / "store.zarr")
+        ours = compare(work, folder / "raw", folder / "store.zarr", {}, repeats, report, title)
 
+        rates = {}
+        rows = copies * sum(len(np.load(path, mmap_mode="r")) for path in paths)
         with open(folder / "x.bin", "wb") as file:
             for path in paths * copies:
                 np.load(path).tofile(file)
@@ -50,7 +46,8 @@ def run(work, repeats, report):
             ]
     finally:
         shutil.rmtree(folder, ignore_errors=True)
-    title = f"records, {size / 2**30:.0f} GB on a machine with {psutil.virtual_memory().total / 2**30:.0f} GB"
-    report.section(title, table(["Reader", "Rows/s"], [[name, f"{rate:,.0f}"] for name, rate in rates.items()]))
-    ours, *theirs = rates.values()
-    report.target("larger than memory, against np.memmap", ours / max(theirs), least=1)
+    report.section(
+        "The same through np.memmap",
+        table(["Reader", "Rows/s"], [[name, f"{rate:,.0f}"] for name, rate in rates.items()]),
+    )
+    report.target("larger than memory, against np.memmap", ours / max(rates.values()), least=1)

@@ -5,7 +5,7 @@ each a function that opens the data and gives one shuffled epoch. The fastest se
 """
 
 import math
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -60,12 +60,20 @@ class Zarrloader(Reader):
         self.open = zarrloader.open
         return {"defaults": self.epoch}
 
-    def epoch(self):
+    def epoch(self, count=1):
         repo = self.open(self.path)
         field = next(iter(repo.fields))
         with repo.loader("all", self.batch, manifest="all", fields=[field], sparse=not self.dense) as loader:
-            for batch in loader:
-                yield batch[field]
+            for _ in range(count):
+                for batch in loader:
+                    yield batch[field]
+
+
+class FiveEpochs(Zarrloader):
+    """An epoch of these workloads is so short that starting up is a large part of it."""
+
+    def epoch(self):
+        return super().epoch(5)
 
 
 class Uncompressed(Zarrloader):
@@ -86,8 +94,11 @@ class Uncompressed(Zarrloader):
 
 
 class InRam(Reader):
+    @cached_property
+    def x(self):
+        return self.matrix() if self.sparse else np.array(self.mapped())
+
     def settings(self):
-        self.x = self.matrix() if self.sparse else np.array(self.mapped())
         return {"take": self.epoch}
 
     def epoch(self):
@@ -305,6 +316,7 @@ class LitData(Reader):
 
 READERS = {
     "zarrloader": Zarrloader,
+    "zarrloader, five epochs": FiveEpochs,
     "zarrloader, uncompressed": Uncompressed,
     "array in RAM": InRam,
     "np.memmap": Memmap,

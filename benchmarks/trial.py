@@ -47,26 +47,28 @@ def prepare(name, folder, batch):
     os.sync()
 
 
-class Trial:
-    def __init__(self, name, folder, batch, dense):
-        self.folder = Path(folder)
-        self.settings = READERS[name](self.folder, batch, dense).settings()
+def fastest_setting(name, folder, batch, dense):
+    """Found in a process of its own, so that what the other settings leave behind is not counted as memory."""
+    settings = READERS[name](Path(folder), batch, dense).settings()
+    rates = dict.fromkeys(settings, 0)
+    if len(settings) > 1:
+        run_epoch(next(iter(settings.values())), limit=0.2)
+        for label in [*settings] * 2:
+            rates[label] = max(rates[label], run_epoch(settings[label], limit=0.7)["rate"])
+    return max(rates, key=rates.get)
 
-    def choose(self):
-        """Keep the fastest setting, and return its name."""
-        run_epoch(next(iter(self.settings.values())), limit=0.2)  # compilers and thread pools start here
-        rates = dict.fromkeys(self.settings, 0)
-        for label in [*self.settings] * 2 if len(self.settings) > 1 else ():
-            rates[label] = max(rates[label], run_epoch(self.settings[label], limit=0.7)["rate"])
-        best = max(rates, key=rates.get)
-        self.epoch = self.settings[best]
-        return best
+
+class Trial:
+    def __init__(self, name, folder, batch, dense, setting):
+        self.folder = Path(folder)
+        self.epoch = READERS[name](self.folder, batch, dense).settings()[setting]
+        self.memory_after_imports = own_memory("VmRSS")
+        run_epoch(self.epoch, limit=0.2)  # compilers and thread pools start here
 
     def run(self):
         gc.collect()
         reset_peak()
-        before = own_memory("VmRSS")
-        return run_epoch(self.epoch) | {"memory": max(0, own_memory() - before)}
+        return run_epoch(self.epoch) | {"memory": max(0, own_memory() - self.memory_after_imports)}
 
     def save_order(self):
         run_epoch(self.epoch, seen := [], limit=4)

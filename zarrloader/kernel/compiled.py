@@ -24,7 +24,7 @@ _MOST_THREADS = 256
 #: Room for what a direct read takes beyond the bytes that are wanted.
 _SPARE_PAGES = 4
 #: Reads in flight once they have to wait for a disk.
-_DEPTH = 16
+_DEPTH = 32
 
 _Decompress = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
