@@ -54,6 +54,14 @@ def test_memory_holds_for_small_and_large_rows(tmp_path, row_bytes, batch_size):
     assert megabytes < 64 + 40 and not notices
 
 
+def test_memory_holds_for_rows_of_one_byte(tmp_path):
+    np.save(tmp_path / "x.npy", np.ones(3_000_000, np.uint8))
+    repo = zl.ingest(tmp_path / "x.npy", tmp_path / "repo")
+    repo.split({"all": 1}, window="200KB", replace=True, epochs=0)
+    megabytes, notices = growth(repo, 4096)
+    assert megabytes < 64 + 40 and not notices
+
+
 def test_memory_holds_after_an_append_of_denser_rows(tmp_path):
     for name, values in (("thin", 5), ("thick", 2000)):
         indices = np.tile(np.arange(values, dtype=np.int32), 20_000)

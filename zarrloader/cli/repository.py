@@ -73,7 +73,9 @@ def _bench(
     output.say(f"{found['split']} of {found['manifest']}: {plural(found['rows'], 'row')} in {found['seconds']:.2f} s")
     output.say(f"{found['rows_per_second']:,.0f} rows/s ({format_size(found['bytes_per_second'])}/s)")
     output.say(f"first batch after {1000 * found['first_batch_seconds']:,.0f} ms")
-    if found["label"]:
+    if not found["shuffled"]:
+        output.say("in store order, as its name asks, so it is not mixed")
+    elif found["label"]:
         output.say(f"mixing score {found['mixing']:.2f} by {found['label']} (1.00 is a true shuffle)")
     output.say(f"kernel: {found['kernel']}, threads: {found['threads']}, io: {found['io']}")
     output.say(f"limited by {found['limit']}. {found['advice']}")

@@ -6,11 +6,17 @@
 import os
 from importlib.util import find_spec
 
-COMPILED = os.environ.get("ZARRLOADER_KERNEL") != "numpy" and find_spec("zarrloader.kernel.native") is not None
+from zarrloader.text import one_of
+
+_CHOICE = os.environ.get("ZARRLOADER_KERNEL") or "compiled"
+one_of(_CHOICE, "ZARRLOADER_KERNEL", ("compiled", "numpy"))
+
+COMPILED = _CHOICE == "compiled" and find_spec("zarrloader.kernel.native") is not None
 NAME = "compiled" if COMPILED else "numpy"
-MISSING = (
-    "The compiled kernel is not in use, so reading is slower and competes for the GIL. "
-    "Install a C compiler and Python's headers, then install zarrloader again."
+MISSING = "The compiled kernel is not in use, so reading is slower and competes for the GIL. " + (
+    "Unset ZARRLOADER_KERNEL."
+    if _CHOICE == "numpy"
+    else "Install a C compiler and Python's headers, then install zarrloader again."
 )
 
 if COMPILED:

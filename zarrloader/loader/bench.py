@@ -44,6 +44,7 @@ def time_epoch(stream: BatchStream) -> dict[str, Any]:
         "first_batch_seconds": first_batch_seconds,
         "label": label,
         "mixing": _mixing(traversal, label) if label else None,
+        "shuffled": traversal.shuffle,
         "kernel": kernel.NAME,
         "threads": supply.threads,
         "io": "direct" if supply.direct and not stream.timings.direct_refused else "buffered",

@@ -30,7 +30,11 @@ _FREE_LOADS = 4
 _AHEAD_OF_KEPT_BYTES = 128 << 20
 #: What planning takes for each row of a window, and a kept split for each row's number.
 _PLANNING_BYTES = 64
-_NUMBER_BYTES = 8
+NUMBER_BYTES = 8
+#: Planning a load may take this share of the memory. It matters for rows of a few bytes.
+_PLANNING_SHARE = 1 / 16
+#: So much planning goes unnoticed beside the interpreter.
+_SLIGHT_PLANNING_BYTES = 32 << 20
 
 
 class Demand(NamedTuple):
@@ -73,7 +77,7 @@ def default_memory(window_bytes: float) -> int:
 
 
 def keeps_split(memory: int, split_rows: int, row_bytes: float) -> bool:
-    return split_rows * (row_bytes + _NUMBER_BYTES) <= _KEPT_SPLIT_SHARE * memory
+    return split_rows * (row_bytes + NUMBER_BYTES) <= _KEPT_SPLIT_SHARE * memory
 
 
 def fitting_fields(memory: int, sizes: Sequence[float]) -> int:
@@ -95,7 +99,9 @@ def plan_budget(memory: int, demand: Demand, split_is_kept: bool, kept_bytes: fl
     most_in_group = 1 if demand.batches_apart else min(_MOST_BATCHES_IN_GROUP, batches_in_pass)
     batches_in_group = max(1, min(most_in_group, piece_bytes // (batch_bytes + expanded_batch)))
     groups_in_pass = -(-batches_in_pass // batches_in_group)
-    groups_in_piece = max(1, min(groups_in_pass, piece_bytes // (batch_bytes * batches_in_group)))
+    most_planned_rows = int(_PLANNING_SHARE * max(memory, _SLIGHT_PLANNING_BYTES)) // _PLANNING_BYTES
+    most_piece_rows = min(most_planned_rows, piece_bytes * demand.batch_size // batch_bytes)
+    groups_in_piece = max(1, min(groups_in_pass, most_piece_rows // (demand.batch_size * batches_in_group)))
     piece_rows = demand.batch_size * batches_in_group * groups_in_piece
     one_piece = math.ceil(min(piece_rows, demand.split_rows) * demand.row_bytes)
 
@@ -110,12 +116,13 @@ def plan_budget(memory: int, demand: Demand, split_is_kept: bool, kept_bytes: fl
     window_rows = 0 if split_is_kept else demand.window_rows
     # The consumer still has a piece of one window when the next is read.
     least_ahead = int(window_rows * min(demand.row_bytes, demand.first_row_bytes)) + 2 * one_piece
-    ahead = max(least_ahead, memory - fixed - demand.window_rows * _PLANNING_BYTES)
+    planning = demand.window_rows * _PLANNING_BYTES
+    ahead = max(least_ahead, memory - fixed - planning)
     if split_is_kept:
         ahead = max(least_ahead, min(ahead, _AHEAD_OF_KEPT_BYTES))
-    pieces_in_load = max(1, ahead // _FREE_LOADS // max(1, one_piece))
+    pieces_in_load = max(1, min(ahead // _FREE_LOADS // max(1, one_piece), most_planned_rows // piece_rows))
     return Budget(
-        memory=max(memory, fixed + least_ahead),
+        memory=max(memory, fixed + least_ahead + max(0, planning - _SLIGHT_PLANNING_BYTES)),
         keeps_split=split_is_kept,
         ahead_bytes=ahead,
         load_rows=None if window_rows else pieces_in_load * piece_rows,

@@ -12,6 +12,7 @@ from zarrloader.timings import Timings
 
 #: Threads that were busy for less than this share of the time were held back by something else.
 _BUSY_SHARE = 0.5
+_SHORTEST_SECONDS = 0.05
 
 
 class Limit(NamedTuple):
@@ -33,6 +34,8 @@ def find_limit(supply: Supply, spec: BatchSpec, timings: Timings, seconds: float
         _decoding: decoding / thread_seconds,
     }
     busiest = max(shares, key=shares.__getitem__)
+    if seconds < _SHORTEST_SECONDS:
+        return Limit("starting up", "The epoch is over too soon to tell more.")
     if shares[busiest] >= _BUSY_SHARE:
         return busiest(supply, spec)
     if waited_for_storage:

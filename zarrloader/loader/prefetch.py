@@ -9,6 +9,7 @@ from itertools import groupby
 from time import perf_counter
 from typing import Any
 
+from zarrloader import kernel
 from zarrloader.errors import UsageError
 from zarrloader.loader.collation import BatchSpec, Collator
 from zarrloader.loader.cutting import group_sizes, load_rows
@@ -92,7 +93,8 @@ class Prefetcher:
                 "is read in parts, which is slower. Raise memory, or run `zarrloader split REPO --window 256MB`."
             )
         if self._timings.direct_refused and self.supply.direct_was_asked_for:
-            said.append('io="direct" is not possible here, so reads go through the page cache.')
+            cause = "is not possible on this file system" if kernel.COMPILED else "needs the compiled kernel"
+            said.append(f'io="direct" {cause}, so reads go through the page cache.')
         return said
 
     def close(self) -> None:

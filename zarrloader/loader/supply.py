@@ -48,6 +48,7 @@ class Supply:
         self._pid = os.getpid()
         self._resources = resources
         self._world_size = world_size
+        self._shuffled = shuffled
         self.split = split
         self.threads = resources.threads or _default_threads(world_size)
         self.columns = [column_of(split.store, field) for field in spec.fields]
@@ -61,7 +62,7 @@ class Supply:
         keeps_split = budget.keeps_split(memory, split.rows, self.row_bytes)
         if keeps_split:
             kept_columns = self.columns
-            kept_bytes = split.rows * self.row_bytes
+            kept_bytes = split.rows * (self.row_bytes + budget.NUMBER_BYTES)
         else:
             kept_columns = self._small_fields(memory)
             kept_bytes = split.store.rows * sum(column.row_bytes for column in kept_columns)
@@ -148,7 +149,9 @@ class Supply:
         said = []
         asked = self._resources.memory
         if asked is not None and self.budget.memory > asked:
-            remedy = "a smaller batch_size" if self.budget.load_rows else "`zarrloader split REPO --window SIZE`"
+            remedy = "a smaller batch_size"
+            if self._shuffled:
+                remedy = f"`zarrloader split REPO --window SIZE`, or {remedy}"
             said.append(
                 f"memory is raised from {format_size(asked)} to {format_size(self.budget.memory)}, which this order "
                 f"needs for {self.split.name!r}. It would need less with {remedy}."

@@ -142,7 +142,7 @@ class Traversal:
         if dealt_into_lanes and lanes % world_size != 0:
             better = world_size * max(1, lanes // world_size)
             warnings.warn(
-                f"{world_size} ranks do not divide the manifest's {lanes} lanes. The rows are right, but "
+                f"{world_size} ranks do not divide the manifest's {plural(lanes, 'lane')}. The rows are right, but "
                 f"each rank reads more than its share. Set lanes={better}: zarrloader split REPO --lanes {better}",
                 ZarrloaderWarning,
                 stacklevel=4,
