@@ -45,8 +45,26 @@ class DeadLink(DamagedSource):
         return f"Cannot read {self.url}: {self.cause}. Restore its target, or pass --on-error skip to leave it out."
 
 
+class ChangedSource(DamagedSource):
+    """One source is no longer the file whose header was read."""
+
+    def __init__(self, url: str, cause: str = "it changed while it was being read") -> None:
+        super().__init__(url, cause)
+
+    def __str__(self) -> str:
+        return f"Cannot read {self.url}: {self.cause}. Run the same command again once nothing is writing to it."
+
+
 class StorageError(ZarrloaderError):
     """A disk or a bucket refused a request."""
+
+
+class Refused(StorageError):
+    """The credentials do not allow a request."""
+
+
+class CannotList(StorageError):
+    """Objects may be readable by name, but the server will not say which there are."""
 
 
 class StoreError(ZarrloaderError):

@@ -61,6 +61,18 @@ def natural_key(name: str) -> tuple[list[int | str], str]:
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
 
 
+def natural_bytes(name: str) -> bytes:
+    """Bytes that sort as ``natural_key`` does, so that they can be compared a part at a time."""
+
+    def by_length_then_digits(number: re.Match[str]) -> str:
+        digits = number[0].lstrip("0")
+        return f"\0{chr(len(digits) + 1)}{digits}"
+
+    # A zero ends each stretch of text, so the text's own lowest characters move up.
+    escaped = name.replace("\1", "\1\2").replace("\0", "\1\1")
+    return f"{_DIGITS.sub(by_length_then_digits, escaped)}\0\0{escaped}".encode(errors="surrogatepass")
+
+
 def listing(names: Iterable[object], most: int = 12) -> str:
     shown = [str(name) for name in names]
     more = f" and {len(shown) - most:,} more" if len(shown) > most else ""

@@ -104,6 +104,10 @@ class Stored(Data):
         self.fortran = fortran
         self.dtype = plain_dtype(stored) if dtype is None else dtype
 
+    @property
+    def text_width(self) -> int:
+        return self.stored.itemsize if self.stored.kind in "SU" else 0
+
     def share(self) -> float:
         compression = min(1.0, self.extent.stored / max(1, self.extent.size))
         if self.dtype == TEXT:
@@ -249,6 +253,10 @@ class Member(Derived):
             tail = (len(names),)
         super().__init__([records], plain_dtype(member.base), tail)
         self.names = names
+
+    @property
+    def text_width(self) -> int:
+        return self.parts[0].dtype.itemsize if self.dtype == TEXT else 0
 
     def combine(self, *values: Array) -> Array:
         picked = values[0][self.names]

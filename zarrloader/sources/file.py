@@ -9,19 +9,20 @@ import zipfile
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
 
 from zarrloader.arrays import Array, spans
-from zarrloader.errors import DamagedSource, SourceError, UnreadSource, ZarrloaderError
+from zarrloader.errors import ChangedSource, DamagedSource, UnreadSource, ZarrloaderError
 from zarrloader.sources.extent import Decoder, Extent, InflateError
 from zarrloader.sources.packing.layers import Layer
 from zarrloader.sources.packing.streams import Packed
-from zarrloader.sources.spill import Spill
 from zarrloader.storage import Reader, Storage
-from zarrloader.storage.local import FileReader
+from zarrloader.storage.local import REMEDIES, FileReader, disk_error
+from zarrloader.storage.spill import Spill
 
 T = TypeVar("T")
 
@@ -60,7 +61,7 @@ _PARSING_ERRORS: tuple[type[Exception], ...] = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Source:
     """One input file, as it was when it was listed."""
 
@@ -70,6 +71,8 @@ class Source:
     name: str
     size: int
     stamp: str
+    #: That of the ``Entry`` at ``key``.
+    version: int = 0
     #: A folder above ``storage`` within which its links to other files are followed too.
     folder: Storage | None = None
     #: For a member of the archive at ``key``: its path there, and in a tar its place in the order.
@@ -96,15 +99,17 @@ class Source:
 
     def named(self, name: str) -> Source:
         """As ``dataclasses.replace``, which would take a third of the time that listing a file does."""
-        named = object.__new__(Source)
-        vars(named).update(vars(self), name=name)
-        return named
+        # Most names are the key, and then one string serves for both.
+        return Source(self.storage, self.key, self.key if name == self.key else name, *_after_name(self))
 
     def open(self, scratch: str | None = None) -> Reader:
         if not self.layers:
             return self.storage.open(self.key)
         own_stamp = self.stamp.partition(PARTNER_STAMPS)[0]
         return Packed(self.storage, self.key, own_stamp, self.layers, scratch).open()
+
+
+_after_name = attrgetter(*(field.name for field in fields(Source)[3:]))
 
 
 class Explained:
@@ -124,6 +129,8 @@ class Explained:
             return
         if isinstance(error, FileNotFoundError):
             raise DamagedSource(self._source.url, "it does not exist, or is a link to nothing") from None
+        if isinstance(error, OSError) and error.errno in REMEDIES:
+            raise disk_error("read", self._source.url, error) from error
         if isinstance(error, _PARSING_ERRORS):
             cause = f"it is damaged or truncated ({str(error)[:MOST_QUOTED]})"
             raise DamagedSource(self._source.url, cause) from error
@@ -230,9 +237,6 @@ class OpenSource:
                 f"it is truncated, or its header claims more than it holds (byte {start + count:,} of {size:,})"
             )
 
-    def _changed(self) -> SourceError:
-        return SourceError(f"{self.source.url} changed while it was being read. Run the ingest again.")
-
     def bytes(self, start: int, count: int) -> bytes:
         """Exactly ``count`` bytes from ``start``. Raises ``DamagedSource`` if the file ends sooner."""
         self._require_range(start, count, self.size)
@@ -245,7 +249,7 @@ class OpenSource:
                 parts.append(self._page(number)[within : within + high - low])
             data = b"".join(parts)
         if len(data) != count:
-            raise self._changed()
+            raise ChangedSource(self.source.url)
         return data
 
     def _page(self, number: int) -> Any:
@@ -270,7 +274,7 @@ class OpenSource:
         self._require_range(offset, count, self.size)
         out = np.empty(count, np.uint8)
         if self._reader.read_into(offset, [out.data]) != count:
-            raise self._changed()
+            raise ChangedSource(self.source.url)
         return out
 
     def drain(self, extent: Extent) -> None:

@@ -61,6 +61,11 @@ class Data(ABC):
         """Whether reading it holds a lock, so that only processes can read side by side."""
         return False
 
+    @property
+    def text_width(self) -> int:
+        """The bytes of each text in the file, where all are padded to one length."""
+        return 0
+
     @abstractmethod
     def access(self, axis: int, remote: bool) -> Access:
         """What it costs to start in the middle of ``axis``. ``remote`` says that the file is in a bucket."""
@@ -89,15 +94,18 @@ def read_dense(reader: RowReader, start: int, stop: int) -> Array:
 class Part(NamedTuple):
     """An array of another file from which a variable takes values."""
 
-    url: str
-    #: Changes whenever that file does.
-    stamp: str
+    file: Source
     #: Empty where the file is raw bytes.
     path: str
 
-    @classmethod
-    def of(cls, source: Source, path: str) -> Part:
-        return cls(source.url, f"{source.size} {source.stamp}", path)
+    @property
+    def url(self) -> str:
+        return self.file.url
+
+    @property
+    def stamp(self) -> str:
+        """Changes whenever that file does."""
+        return f"{self.file.size} {self.file.stamp}"
 
 
 class Unwritten(NamedTuple):
@@ -110,7 +118,7 @@ class Unwritten(NamedTuple):
     rows: int | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Variable:
     """A named array of a file, with what the format knows about it."""
 
@@ -155,7 +163,7 @@ class Skipped(NamedTuple):
     needed: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Contents:
     """What a file's header says that it holds."""
 

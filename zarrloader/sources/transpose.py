@@ -11,8 +11,8 @@ import numpy as np
 from zarrloader.arrays import Array, DType, as_bytes, offsets_of, spans
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import RowReader, Samples
-from zarrloader.sources.spill import Spill
 from zarrloader.sources.values import byte_count
+from zarrloader.storage.spill import Spill
 from zarrloader.store.codecs import LZ4, decompress
 
 #: Where part of an array lies in it.

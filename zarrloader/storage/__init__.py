@@ -6,16 +6,15 @@ from typing import Any
 
 from zarrloader.storage.base import Entry, Reader, Storage
 from zarrloader.storage.local import LocalStorage
+from zarrloader.storage.locations import Location, checked
 from zarrloader.storage.remote import RemoteStorage
 
 __all__ = ["Entry", "Location", "Reader", "Storage", "open_storage"]
 
-Location = str | os.PathLike[str]
-
 
 def open_storage(location: Location, options: Mapping[str, Any] | None = None) -> Storage:
     """The storage rooted at a path or URL. Nothing is touched until it is used."""
-    path = os.fspath(location).removeprefix("file://")
+    path = checked(location)
     if "://" in path:
         return RemoteStorage(path, dict(options or {}))
     return LocalStorage(os.path.abspath(os.path.expanduser(path)))

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Self
 
+from xxhash import xxh3_64_intdigest
+
 from zarrloader.storage.parallel import REQUESTS_IN_FLIGHT
 
 #: Appends buffers to the object that is being written.
@@ -15,10 +17,20 @@ Write = Callable[[Sequence[Any]], None]
 
 class Entry(NamedTuple):
     size: int
-    stamp: str  # changes whenever the object does
+    #: Changes whenever the object does, unless someone sets its time back. Empty where a server does not tell.
+    stamp: str
     modified: float
     #: For a symbolic link that leads nowhere: its target.
     dead_link: str | None = None
+    #: The ctime of a local file, which nobody can set back. A copy has another, so no store records it.
+    touched: int = 0
+    #: A ``Content-Encoding``, under which the size is not that of what a download gives.
+    encoding: str | None = None
+
+    @property
+    def version(self) -> int:
+        """Tells whether an object has changed during one run."""
+        return xxh3_64_intdigest(f"{self.size} {self.stamp} {self.touched}".encode())
 
 
 class Reader(ABC):
@@ -51,6 +63,7 @@ class Storage(ABC):
     """Objects under one root, named by ``/``-separated keys. Instances can be pickled.
 
     A missing key raises ``FileNotFoundError``; any other failure raises ``StorageError``.
+    Whatever a method has changed survives a power cut once it returns.
     """
 
     #: The root, free of credentials.
@@ -78,7 +91,7 @@ class Storage(ABC):
 
     @abstractmethod
     def list(self, folder: str = "") -> dict[str, Entry]:
-        """Every object below a folder, by its key from the root."""
+        """Every object below a folder, by its key from the root. May raise ``CannotList``."""
 
     @abstractmethod
     def is_empty(self, ignoring: str) -> bool:
@@ -93,7 +106,7 @@ class Storage(ABC):
 
     @abstractmethod
     def write(self, key: str, data: bytes) -> None:
-        """Replace a small object atomically and durably."""
+        """Replace a small object atomically."""
 
     @abstractmethod
     def create(self, key: str, data: bytes) -> bool:

@@ -6,15 +6,14 @@ which bytes are present: a hole fails the caller's checksum just as damage does,
 
 from __future__ import annotations
 
-import fcntl
 import os
 import re
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 from zarrloader.arrays import spans
+from zarrloader.storage.exclusive import locked
 from zarrloader.storage.local import disk_error
 
 #: Room is counted, granted and freed in files of this size.
@@ -76,20 +75,9 @@ class Cache:
                     with open(path, "r+b", buffering=0) as file:
                         os.pwrite(file.fileno(), data[low - start : high - start], within)
 
-    @contextmanager
-    def _ledger(self) -> Iterator[int]:
-        """The ledger's descriptor, locked against every other process."""
-        fd = os.open(os.path.join(self._folder, "used"), os.O_RDWR | os.O_CREAT, 0o666)
-        try:
-            fcntl.flock(fd, fcntl.LOCK_EX)
-            yield fd
-        finally:
-            fcntl.flock(fd, fcntl.LOCK_UN)  # closing alone would leave it held by a forked child
-            os.close(fd)
-
     def _admit(self, path: str, size: int) -> bool:
         """Create a segment if there is room for it, and say whether it now exists."""
-        with self._ledger() as ledger:
+        with locked(os.path.join(self._folder, "used")) as ledger:
             if os.path.exists(path):  # another process was first
                 return True
             used = _read_count(ledger)

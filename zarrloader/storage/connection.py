@@ -11,9 +11,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from zarrloader.errors import StorageError
+from zarrloader.storage.locations import WEB_PROTOCOLS, login_of, protocol_of, split_query
 
 #: Our extra that installs a protocol's driver.
-_EXTRAS = {"gs": "gcs", "gcs": "gcs", "s3": "s3", "s3a": "s3"}
+_EXTRAS = {"gs": "gcs", "gcs": "gcs", "s3": "s3", "s3a": "s3", "http": "http", "https": "http"}
 #: botocore keeps 10 connections, far fewer than the requests that we have in flight.
 _S3_CONNECTIONS = 64
 #: A shorter option is a setting and no secret, and hiding it would garble the message.
@@ -47,6 +48,28 @@ def _running_loop() -> asyncio.AbstractEventLoop:
     return _loop
 
 
+def driver_of(protocol: str) -> Any:
+    """The class of a protocol's file system."""
+    import fsspec
+
+    try:
+        if protocol in WEB_PROTOCOLS:
+            from zarrloader.storage.web import WebFileSystem
+
+            return WebFileSystem
+        driver = fsspec.get_filesystem_class(protocol)
+    except (ImportError, ValueError) as error:
+        extra = _EXTRAS.get(protocol)
+        step = f"Install it with: pip install 'zarrloader[{extra}]'" if extra else str(error)
+        raise StorageError(f"{protocol}:// needs a driver that is not installed. {step}") from None
+    if driver.__module__.startswith("gcsfs."):
+        # gcsfs's default class keeps a gRPC channel open, with which a forked child crashes or hangs.
+        from gcsfs.core import GCSFileSystem
+
+        return GCSFileSystem
+    return driver
+
+
 class Connection:
     """A lazily opened file system that survives pickling and ``fork``."""
 
@@ -66,35 +89,33 @@ class Connection:
             return self._by_process[process]
 
     def _connect(self) -> Any:
-        import fsspec
-
-        protocol = self._url.split("://")[0]
-        extra = _EXTRAS.get(protocol)
-        try:
-            driver = fsspec.get_filesystem_class(protocol)
-        except (ImportError, ValueError) as error:
-            step = f"Install it with: pip install 'zarrloader[{extra}]'" if extra else str(error)
-            raise StorageError(f"{protocol}:// needs a driver that is not installed. {step}") from None
+        protocol = protocol_of(self._url)
+        driver = driver_of(protocol)
         # The listings cache would hide what other writers have made.
         options = {**self._options, "use_listings_cache": False, "skip_instance_cache": True}
         if driver.async_impl:
             options["loop"] = _running_loop()
-        if extra == "s3":
+        if _EXTRAS.get(protocol) == "s3":
             options["config_kwargs"] = {"max_pool_connections": _S3_CONNECTIONS, **options.get("config_kwargs", {})}
         try:
-            filesystem, _ = fsspec.url_to_fs(self._url, **options)
+            if protocol in WEB_PROTOCOLS:
+                return driver(self._url, **options)
+            # What fsspec.url_to_fs does, which would choose the class by itself.
+            return driver(**driver._get_kwargs_from_urls(self._url) | options)  # noqa: SLF001
         except Exception as error:
             raise StorageError(
                 f"Cannot set up {protocol}:// access: {self.redacted(error)}. "
                 "Check the credentials and the storage options."
             ) from None
-        return filesystem
 
     def redacted(self, error: BaseException) -> str:
-        """An error's message on one line, without the options' values or the URL's password."""
+        """An error's message on one line, without the options' values or any URL's login and query."""
         message = " ".join(str(error).split()) or type(error).__name__
-        logins = re.findall(r"://([^/]*)@", self._url)
-        for secret in [*_possible_secrets(self._options), *logins]:
+        # A driver may quote the URL in its own way, or name one that it was redirected to.
+        message = re.sub(r"\?[^\s'\"]*=[^\s'\"]*", "", message)
+        login = login_of(self._url)
+        from_url = (login, login.partition(":")[2], split_query(self._url)[1])
+        for secret in [*_possible_secrets(self._options), *filter(None, from_url)]:
             message = message.replace(secret, "***")
         return message[:_MOST_QUOTED].rstrip(".")
 

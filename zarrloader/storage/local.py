@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import secrets
 import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -12,15 +11,24 @@ from typing import Any
 
 from zarrloader.errors import StorageError
 from zarrloader.storage.base import Entry, Reader, Storage, Write
+from zarrloader.storage.exclusive import is_unsupported, name_unless_taken, pause, temporary_beside
 
 _MOST_BUFFERS = 1024  # IOV_MAX
 #: What the system itself leaves in a folder that its owner thinks of as empty.
 _SYSTEM_NAMES = {".DS_Store", "lost+found"}
+#: A long file is handed to the disk this much at a time, so that little is left to wait for at its end.
+_WRITE_BACK_BYTES = 8 << 20
+#: The failures that are the machine's, and no fault of a file or a path.
+REMEDIES = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "Free some space"),
+    **dict.fromkeys((errno.EMFILE, errno.ENFILE), "Close other files or raise the limit (`ulimit -n`)"),
+    **dict.fromkeys((errno.ESTALE, errno.ENOTCONN), "Check that its file system is still mounted"),
+    errno.ENOMEM: "Free some memory",
+}
 
 
 def disk_error(verb: str, path: str, error: OSError) -> StorageError:
-    full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-    step = "Free some space" if full else "Check the path and its permissions"
+    step = REMEDIES.get(error.errno or 0, "Check the path and its permissions")
     return StorageError(f"Cannot {verb} {path}: {error.strerror or error}. {step}, then run it again.")
 
 
@@ -93,7 +101,7 @@ class FileReader(Reader):
 
 
 def _entry(status: os.stat_result) -> Entry:
-    return Entry(status.st_size, str(status.st_mtime_ns), status.st_mtime)
+    return Entry(status.st_size, str(status.st_mtime_ns), status.st_mtime, touched=status.st_ctime_ns)
 
 
 def dead_link(path: str) -> Entry | None:
@@ -104,6 +112,35 @@ def dead_link(path: str) -> Entry | None:
         return _entry(os.lstat(path))._replace(dead_link=os.readlink(path))
     except OSError:
         return None
+
+
+def _make_folder(folder: str) -> None:
+    """With its parents, each of which is flushed once it has its entry."""
+    if not os.path.isdir(folder):
+        parent = os.path.dirname(folder)
+        _make_folder(parent)
+        with suppress(FileExistsError):
+            os.mkdir(folder)
+        _flush_folder(parent)
+
+
+def _flush_folder(folder: str) -> None:
+    """A new name, or the loss of one, is on the disk only when its folder is."""
+    try:
+        fd = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(fd)
+        finally:
+            os.close(fd)
+    except OSError as error:
+        if not (is_unsupported(error) or error.errno in (errno.EBADF, errno.ENOENT)):
+            raise
+
+
+def _start_write_back(fd: int, start: int, count: int) -> None:
+    """Python has no sync_file_range. This advice starts the same writes, and drops no page that is still dirty."""
+    with suppress(AttributeError, OSError):
+        os.posix_fadvise(fd, start, count, os.POSIX_FADV_DONTNEED)
 
 
 class LocalStorage(Storage):
@@ -156,61 +193,73 @@ class LocalStorage(Storage):
             return set(os.listdir(self.url)) <= {ignoring, *_SYSTEM_NAMES}
 
     @contextmanager
-    def _staged(self, key: str, publish: Callable[[str, str], None], durable: bool) -> Iterator[Write]:
-        """Write a temporary file beside the key's, and have ``publish`` give it its name once it is whole."""
+    def _staged(self, key: str, publish: Callable[[str, str], None]) -> Iterator[Write]:
+        """Write a temporary file beside the key's, and have ``publish`` give it its name once it is on the disk."""
         path = self.name(key)
-        folder, name = os.path.split(path)
-        temporary = os.path.join(folder, f".{name}.{secrets.token_hex(6)}.tmp")
+        folder, temporary = os.path.dirname(path), temporary_beside(path)
         with _explained("write", path):
-            os.makedirs(folder, exist_ok=True)
-            fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+            _make_folder(folder)
+            file = open(temporary, "xb", buffering=0)  # noqa: SIM115
+        written = written_back = 0
 
         def write(buffers: Sequence[Any]) -> None:
+            nonlocal written, written_back
             with _explained("write", path):
-                _transfer(lambda rest, _: os.writev(fd, rest), buffers)
+                written += _transfer(lambda rest, _: os.writev(file.fileno(), rest), buffers)
+            if written - written_back >= _WRITE_BACK_BYTES:
+                _start_write_back(file.fileno(), written_back, written - written_back)
+                written_back = written
 
         try:
             yield write
             with _explained("write", path):
-                if durable:
-                    os.fsync(fd)
+                os.fsync(file.fileno())
+                file.close()  # SMB renames no file that is open
                 publish(temporary, path)
+                _flush_folder(folder)
         finally:
-            os.close(fd)
+            with suppress(OSError):
+                file.close()
             with suppress(FileNotFoundError):
                 os.unlink(temporary)
 
     def writer(self, key: str) -> AbstractContextManager[Write]:
-        return self._staged(key, os.replace, durable=False)
+        return self._staged(key, os.replace)
 
     def write(self, key: str, data: bytes) -> None:
-        with self._staged(key, os.replace, durable=True) as write:
+        with self.writer(key) as write:
             write([data])
 
     def create(self, key: str, data: bytes) -> bool:
-        def link(temporary: str, path: str) -> None:
-            # Unlike a rename, a link never replaces what is there.
-            with suppress(FileExistsError):
-                os.link(temporary, path)
-
-        with self._staged(key, link, durable=True) as write:
-            write([data])
-        return self.read(key) == data
+        while True:
+            with self._staged(key, name_unless_taken) as write:
+                write([data])
+            with suppress(FileNotFoundError):
+                return self.read(key) == data
+            pause()  # two rivals have stopped each other
 
     def delete(self, keys: Iterable[str]) -> None:
         keys = list(keys)
         for key in keys:
             with _explained("delete", self.name(key)), suppress(FileNotFoundError):
                 os.unlink(self.name(key))
+        self._flush_folders(keys)
         self._prune(keys)
 
     def move(self, pairs: Iterable[tuple[str, str]]) -> None:
         pairs = list(pairs)
         for old, new in pairs:
             with _explained("write", self.name(new)):
-                os.makedirs(os.path.dirname(self.name(new)), exist_ok=True)
+                _make_folder(os.path.dirname(self.name(new)))
                 os.replace(self.name(old), self.name(new))
+        self._flush_folders(new for _, new in pairs)
+        self._flush_folders(old for old, _ in pairs)
         self._prune(old for old, _ in pairs)
+
+    def _flush_folders(self, keys: Iterable[str]) -> None:
+        for folder in {os.path.dirname(self.name(key)) for key in keys}:
+            with _explained("write", folder):
+                _flush_folder(folder)
 
     def _prune(self, keys: Iterable[str]) -> None:
         """Remove the folders that lost their last object, as a bucket would."""
@@ -219,6 +268,10 @@ class LocalStorage(Storage):
                 while folder:
                     os.rmdir(self.name(folder))
                     folder = os.path.dirname(folder)
+
+    def make_folder(self, folder: str) -> None:
+        with _explained("write", self.url):
+            _make_folder(self.name(folder))
 
     def scratch(self) -> str | None:
         # The system's temporary folder is often small, or held in memory.

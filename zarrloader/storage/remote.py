@@ -5,15 +5,15 @@ from __future__ import annotations
 import copy
 import datetime
 import os
-import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from zarrloader.errors import StorageError
+from zarrloader.errors import CannotList, Refused, StorageError
 from zarrloader.storage.base import Entry, Reader, Storage, Write
 from zarrloader.storage.local import disk_error
+from zarrloader.storage.locations import protocol_of, public
 from zarrloader.storage.parallel import parallel_map
 from zarrloader.storage.requests import Client
 
@@ -27,10 +27,31 @@ _ASSUMED_LISTING_BYTES = 1 << 30
 
 def _entry(info: dict[str, Any]) -> Entry:
     """Each driver has its own names for the time of an object and for its version."""
-    changed = info.get("mtime") or info.get("LastModified") or info.get("created")
+    changed = next(filter(None, map(info.get, ("mtime", "LastModified", "last_modified", "created"))), None)
     modified = changed.timestamp() if isinstance(changed, datetime.datetime) else 0.0
-    stamp = info.get("generation") or info.get("ETag") or changed
-    return Entry(int(info["size"]), str(stamp), modified)
+    # Azure quotes an object's tag, but not in a listing.
+    stamp = info.get("generation") or info.get("ETag") or (info.get("etag") or "").strip('"') or changed or ""
+    encoding = info.get("contentEncoding")
+    return Entry(int(info["size"]), str(stamp), modified, encoding=None if encoding == "identity" else encoding)
+
+
+def encoded_in_transit(entry: Entry) -> str:
+    """Why an object with an ``encoding`` is not read."""
+    return (
+        f"it is stored with Content-Encoding: {entry.encoding}, as `gcloud storage cp -Z` does, and such an object "
+        "cannot be read in parts. Download it, or upload it again without -z or -Z"
+    )
+
+
+def _without_placeholders(entries: dict[str, Entry]) -> dict[str, Entry]:
+    """Consoles, Hadoop and gcsfuse mark a folder with an object of its name, or with ``/`` or ``_$folder$`` added."""
+    parents = {key.rpartition("/")[0] for key in entries}
+    folders = {parent.rsplit("/", up)[0] for parent in parents for up in range(parent.count("/") + 1)}
+    return {
+        key: entry
+        for key, entry in entries.items()
+        if key and not key.endswith(("/", "_$folder$")) and not (entry.size == 0 and key in folders)
+    }
 
 
 class _ObjectReader(Reader):
@@ -48,12 +69,11 @@ class RemoteStorage(Storage):
     remote = True
 
     def __init__(self, url: str, options: dict[str, Any]) -> None:
-        # A password in the URL reaches the file system, but no message, catalogue or manifest.
-        self.url = re.sub(r"(?<=://)[^/]*@", "", url).rstrip("/")
+        # A password or a signature in the URL reaches the file system, but no message, catalogue or manifest.
+        self.url = public(url).rstrip("/")
         self._client = Client(url, options)
-        protocol = url.split("://")[0]
         self._upload_options: dict[str, Any] = {}
-        if protocol in ("gs", "gcs"):
+        if protocol_of(url) in ("gs", "gcs"):
             # Public objects are otherwise served stale for an hour.
             self._upload_options["fixed_key_metadata"] = {"cache_control": "no-store"}
 
@@ -74,15 +94,12 @@ class RemoteStorage(Storage):
             found = self._client.call("find", self.name(folder), detail=True, size=_ASSUMED_LISTING_BYTES)
         except FileNotFoundError:
             return {}
+        except Refused as error:
+            raise CannotList(str(error)) from None
         root = self._client.path(self.url).rstrip("/") + "/"
         below = f"{root}{folder}/" if folder else root
-        entries = {}
-        for path, info in found.items():
-            # Some tools mark a folder with an empty object whose name ends in a slash.
-            is_object = info["type"] == "file" and not path.endswith("/")
-            if is_object and path.startswith(below):
-                entries[path.removeprefix(root)] = _entry(info)
-        return entries
+        objects = ((path, info) for path, info in found.items() if info["type"] == "file" and path.startswith(below))
+        return _without_placeholders({path.removeprefix(root): _entry(info) for path, info in objects})
 
     def child(self, folder: str) -> Storage:
         child = copy.copy(self)
@@ -92,7 +109,8 @@ class RemoteStorage(Storage):
     def is_empty(self, ignoring: str) -> bool:
         if any(not key.startswith(f"{ignoring}/") for key in self.list()):
             return False
-        return self.stat("") is None  # the root may be an object itself
+        itself = self.stat("")
+        return itself is None or itself.size == 0  # an empty object stands for a folder
 
     def _upload(self, method: str, key: str, *args: Any, **kwargs: Any) -> None:
         try:

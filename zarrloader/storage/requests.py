@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import errno
+import os
 import re
 import time
 from collections.abc import Callable
@@ -10,8 +12,10 @@ from concurrent.futures import CancelledError, wait
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
 
-from zarrloader.errors import StorageError
+from zarrloader.errors import Refused, StorageError
 from zarrloader.storage.connection import Connection
+from zarrloader.storage.local import disk_error
+from zarrloader.storage.locations import WEB_PROTOCOLS, protocol_of
 from zarrloader.storage.parallel import stop_if_abandoned
 
 if TYPE_CHECKING:
@@ -32,6 +36,9 @@ _POLL = 0.1
 _DENIED = re.compile(r"credential|forbidden|anonymous caller|access ?denied|unauthori[sz]ed", re.IGNORECASE)
 #: These say that the request itself is wrong, so it would fail again.
 _MISTAKES = (ValueError, TypeError, NotImplementedError)
+_BAD_REQUESTS = (HTTPStatus.METHOD_NOT_ALLOWED, HTTPStatus.NOT_IMPLEMENTED)
+_REFUSALS = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
+_TOO_MANY_FILES = os.strerror(errno.EMFILE)
 
 
 class _Transient(Exception):
@@ -75,15 +82,20 @@ class Client:
         """Make a request once, and tell the failures that are final from those worth another attempt."""
         try:
             return request()
-        except (FileNotFoundError, FileExistsError, CancelledError):
+        except (FileNotFoundError, FileExistsError, CancelledError, StorageError):
             raise
         except Exception as error:
             cause = self._connection.redacted(error)
-            if _is_past_the_end(error, cause):
+            status = _status(error)
+            if status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE or "not satisfiable" in cause.lower():
                 return b""
-            if _is_refusal(error, cause):
+            if status == HTTPStatus.PRECONDITION_FAILED:  # the only condition that we set is that of `create`
+                raise FileExistsError(url) from None
+            if status in _REFUSALS or isinstance(error, PermissionError) or _DENIED.search(cause):
                 raise _refused(url, cause) from None
-            if isinstance(error, _MISTAKES):
+            if _TOO_MANY_FILES in cause:
+                raise disk_error("reach", url, OSError(errno.EMFILE, _TOO_MANY_FILES)) from None
+            if isinstance(error, _MISTAKES) or status in _BAD_REQUESTS:
                 raise _unreachable(url, cause) from None
             raise _Transient(cause) from None
 
@@ -101,20 +113,20 @@ def _retrying() -> Retrying:
     )
 
 
-# gcsfs gives the status as ``code``. Other drivers give it only in words.
-def _is_past_the_end(error: Exception, cause: str) -> bool:
-    status = getattr(error, "code", None)
-    return status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE or "not satisfiable" in cause.lower()
+def _status(error: BaseException) -> int | None:
+    """The HTTP status, from where aiohttp, gcsfs, Azure's client or botocore keeps it. s3fs wraps botocore's error."""
+    for name in ("status", "code", "status_code"):
+        if isinstance(status := getattr(error, name, None), int):
+            return status
+    if isinstance(response := getattr(error, "response", None), dict):
+        return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    return _status(error.__cause__) if error.__cause__ else None
 
 
-def _is_refusal(error: Exception, cause: str) -> bool:
-    if getattr(error, "code", None) in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-        return True
-    return isinstance(error, PermissionError) or _DENIED.search(cause) is not None
-
-
-def _refused(url: str, cause: str) -> StorageError:
-    return StorageError(
+def _refused(url: str, cause: str) -> Refused:
+    if protocol_of(url) in WEB_PROTOCOLS:
+        return Refused(f"Access to {url} was refused: {cause}. Give a URL with a valid signature or login.")
+    return Refused(
         f"Access to {url} was refused: {cause}. Provide credentials that may use the bucket "
         "(gcloud auth application-default login, the AWS variables, or a storage option)."
     )

@@ -10,21 +10,22 @@ import socket
 import threading
 import time
 from abc import ABC, abstractmethod
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from zarrloader.errors import StoreError, ZarrloaderError
 from zarrloader.storage import Storage
-from zarrloader.storage.local import disk_error
+from zarrloader.storage.exclusive import has_hard_links, is_unsupported
+from zarrloader.storage.local import LocalStorage, disk_error
 from zarrloader.store.catalogue import STAGING
 
 LEASES = f"{STAGING}/claims"
-_LEASE_SECONDS = 60
+LEASE_SECONDS = 60
 #: Often enough for several renewals to fail before the lease ends.
 _RENEW_SECONDS = 10
 #: How long a writer that has failed waits for the storage, which may be the very thing that failed.
 _FAREWELL_SECONDS = 5
-#: Leases that this process has let go of, perhaps without being able to say so in the bucket.
+#: Leases that this process has let go of, perhaps without being able to say so in the storage.
 _ended_tokens: set[str] = set()
 
 
@@ -45,32 +46,54 @@ class Lease(ABC):
 
 
 def take_lease(storage: Storage) -> Lease:
-    return _BucketLease(storage) if storage.remote else _FileLock(storage)
+    fd = _lock(storage) if isinstance(storage, LocalStorage) else None
+    return _RenewedLease(storage) if fd is None else _FileLock(fd)
 
 
-def _busy(storage: Storage, detail: str = "") -> StoreError:
-    return StoreError(f"Another ingest is running in {storage.url}{detail}. Wait for it, or choose another --to.")
+class Busy(StoreError):
+    """Another writer has the lease."""
+
+
+def _busy(storage: Storage, detail: str = "") -> Busy:
+    return Busy(f"Another ingest is running in {storage.url}{detail}. Wait for it, or choose another --to.")
+
+
+def _lock(storage: LocalStorage) -> int | None:
+    """The descriptor of a locked file; None on a mount whose locks cannot be relied on."""
+    path = storage.name(f"{LEASES}/lock")
+    storage.make_folder(LEASES)
+    try:
+        with ExitStack() as unless_locked:
+            fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+            unless_locked.callback(os.close, fd)
+            # gcsfuse grants a lock that holds on this machine alone. Its want of hard links gives it away.
+            if not has_hard_links(path) or not _try_flock(fd):
+                return None
+            # The last holder may have finished and deleted the file since it was opened.
+            if os.fstat(fd).st_ino != os.stat(path).st_ino:
+                raise _busy(storage)
+            unless_locked.pop_all()
+            return fd
+    except (BlockingIOError, FileNotFoundError):
+        raise _busy(storage) from None
+    except OSError as error:
+        raise disk_error("write", storage.url, error) from error
+
+
+def _try_flock(fd: int) -> bool:
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        if is_unsupported(error):
+            return False
+        raise
+    return True
 
 
 class _FileLock(Lease):
     """A lock that the kernel drops when its process dies."""
 
-    def __init__(self, storage: Storage) -> None:
-        path = storage.name(f"{LEASES}/lock")
-        try:
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-        except OSError as error:
-            raise disk_error("write", storage.url, error) from error
-        try:
-            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            # The last holder may have finished and deleted the file since it was opened.
-            held = os.fstat(fd).st_ino == os.stat(path).st_ino
-        except (BlockingIOError, FileNotFoundError):
-            held = False
-        if not held:
-            os.close(fd)
-            raise _busy(storage)
+    def __init__(self, fd: int) -> None:
         self._fd: int | None = fd
 
     def confirm(self) -> None:
@@ -94,7 +117,7 @@ class _Holder(NamedTuple):
 
     @property
     def alive(self) -> bool:
-        if time.time() - self.time > _LEASE_SECONDS or self.token in _ended_tokens:
+        if time.time() - self.time > LEASE_SECONDS or self.token in _ended_tokens:
             return False
         if self.host != socket.gethostname():
             return True
@@ -105,7 +128,7 @@ class _Holder(NamedTuple):
         return True
 
 
-class _BucketLease(Lease):
+class _RenewedLease(Lease):
     """Numbered objects, each created exclusively. The highest counts for as long as it is renewed."""
 
     def __init__(self, storage: Storage) -> None:
@@ -113,7 +136,7 @@ class _BucketLease(Lease):
         self._token = secrets.token_hex(8)
         number, holder = self._highest()
         if holder and holder.alive:
-            detail = f" (process {holder.pid} on {holder.host}; a dead one's claim ends in {_LEASE_SECONDS} s)"
+            detail = f" (process {holder.pid} on {holder.host}; a dead one's claim ends in {LEASE_SECONDS} s)"
             raise _busy(storage, detail)
         self._key = f"{LEASES}/{number + 1:06d}"
         if not storage.create(self._key, self._record(time.time())):
@@ -156,7 +179,7 @@ class _BucketLease(Lease):
         return json.dumps(_Holder(socket.gethostname(), os.getpid(), self._token, when)._asdict()).encode()
 
     def _highest(self) -> tuple[int, _Holder | None]:
-        key = max(self._storage.list(LEASES), default=None)
+        key = max((key for key in self._storage.list(LEASES) if key.rpartition("/")[2].isdigit()), default=None)
         if key is None:
             return 0, None
         try:

@@ -63,6 +63,10 @@ class Dataset(Data):
     def serial(self) -> bool:
         return self.chunking is None or self.chunking.table is None
 
+    @property
+    def text_width(self) -> int:
+        return self.stored.itemsize if self.stored.kind in "SU" else 0
+
     def share(self) -> float:
         return min(1.0, self._share)
 
@@ -126,6 +130,8 @@ class Dataset(Data):
             values = read_box(tuple(box))
             return np.moveaxis(values, axis, 0) if axis else values
 
+        if self.stored.hasobject and axis == 0:
+            return load  # chunks hold only references, and how much text a band has is unknown
         bands_at_once = max(1, min(_BAND_BYTES, file.budget) // band.size)
         return banded(load, even_bands(band.rows * bands_at_once, count))
 

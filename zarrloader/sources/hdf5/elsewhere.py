@@ -84,7 +84,7 @@ def _external(file: OpenSource, dataset: Any, settings: Any) -> Found:
         stretches.append(Linked(target, Stored(whole, offset, (size // row_bytes, *shape[1:]), stored)))
         left -= size
     data = stretches[0] if len(stretches) == 1 else Joined(stretches, stacked=False)
-    return Found(data, tuple(Part.of(stretch.target, "") for stretch in stretches))
+    return Found(data, tuple(Part(stretch.target, "") for stretch in stretches))
 
 
 def _is_open_ended(settings: Any) -> bool:
@@ -118,7 +118,7 @@ def _virtual(file: OpenSource, dataset: Any, settings: Any, find: Callable[[Sour
         )
         _check_piece(piece, dataset, f"{path} of {target.url}")
         pieces.append(piece)
-        parts += [Part.of(target, path), *found.parts]
+        parts += [Part(target, path), *found.parts]
         unwritten = unwritten or found.unwritten
 
     fill = np.zeros(1, dtype if dtype.kind in "biufc" else np.uint8)

@@ -39,7 +39,9 @@ def _find_in(storage: Storage, source: Source, written: str) -> Source | str:
             path = _through_real_folder(path, folder)
         key = path.removeprefix(folder)
         if path.startswith(folder) and (entry := storage.stat(key)):
-            return replace(source, storage=storage, key=key, name=key, size=entry.size, stamp=entry.stamp)
+            return replace(
+                source, storage=storage, key=key, name=key, size=entry.size, stamp=entry.stamp, version=entry.version
+            )
     if stated.startswith(folder):
         return Needed(f"{written}, which is missing. Restore that file")
     return Unfollowed(
@@ -89,6 +91,10 @@ class Linked(Data):
     @property
     def serial(self) -> bool:
         return self.inner.serial
+
+    @property
+    def text_width(self) -> int:
+        return self.inner.text_width
 
     def share(self) -> float:
         return self.inner.share()

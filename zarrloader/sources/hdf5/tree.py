@@ -142,7 +142,7 @@ class Tree:
             data, parts, unwritten = location.tree.find(location.path, mind_unwritten)
         if isinstance(data, str):
             return Found(data)
-        return Found(Linked(other.source, data), (Part.of(other.source, location.path), *parts), unwritten)
+        return Found(Linked(other.source, data), (Part(other.source, location.path), *parts), unwritten)
 
     def _find_own(self, path: str, mind_unwritten: bool) -> Found:
         item = self.get(path)

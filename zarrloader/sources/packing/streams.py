@@ -17,8 +17,8 @@ from typing import NamedTuple
 
 from zarrloader.arrays import spans
 from zarrloader.sources.packing.layers import BLOCK_BYTES, Layer, decoded_blocks
-from zarrloader.sources.spill import Spill
 from zarrloader.storage import Reader, Storage
+from zarrloader.storage.spill import Spill
 
 #: A cursor keeps this many blocks behind it, so that a reader may jump about in a small member.
 _BLOCKS_KEPT = 8

@@ -1,0 +1,84 @@
+"""Files behind plain ``http(s)://``, which can be read but neither listed nor written."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import quote
+
+from fsspec.implementations.http import HTTPFileSystem
+from yarl import URL
+
+from zarrloader.errors import CannotList, StorageError
+from zarrloader.storage.locations import public, split_query
+
+#: What a path may hold as it is. With % among them, one that is quoted already stays the same, as a signature needs.
+_UNQUOTED = "/:@!$&'()*+,;=~[]%"
+
+
+class WebFileSystem(HTTPFileSystem):
+    """Unlike fsspec's, it notices a server that ignores ``Range``, and does not call every failure a missing file."""
+
+    def __init__(self, url: str, **options: Any) -> None:
+        super().__init__(**options)
+        self._given, self._query = split_query(url)
+        # The scheme and the host, with the login that callers' URLs lack.
+        self._origin = "/".join(self._given.split("/")[:3])
+
+    @asynccontextmanager
+    async def _get(self, url: str, byte_range: str | None) -> AsyncIterator[Any]:
+        path = "/".join(url.split("/")[3:])
+        address = URL(f"{URL(self._origin)}".rstrip("/") + f"/{quote(path, _UNQUOTED)}{self._query}", encoded=True)
+        # Ranges and sizes must be those of the file, not of a copy that the server compresses on the way.
+        headers = {**self.kwargs.get("headers", {}), "Accept-Encoding": "identity"}
+        if byte_range:
+            headers["Range"] = f"bytes={byte_range}"
+        session = await self.set_session()
+        async with session.get(address, **self.kwargs | {"headers": headers}) as response:
+            if response.status in (HTTPStatus.NOT_FOUND, HTTPStatus.GONE):
+                raise FileNotFoundError(url)
+            if response.status != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                response.raise_for_status()
+            yield response
+
+    async def _cat_file(self, url: str, start: int = 0, end: int | None = None) -> bytes:
+        async with self._get(url, None if end is None else f"{start}-{end - 1}") as response:
+            if response.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                return b""
+            if end is not None and response.status != HTTPStatus.PARTIAL_CONTENT:
+                all_was_wanted = start == 0 and response.content_length is not None and response.content_length <= end
+                if not all_was_wanted:
+                    raise _ignores_ranges(url)
+            return await response.read()
+
+    async def _info(self, url: str) -> dict[str, Any]:
+        # Not HEAD, for which a URL that is signed for GET does not hold.
+        async with self._get(url, "0-0") as response:
+            headers = response.headers
+            total = re.search(r"/(\d+)$", headers.get("Content-Range", ""))
+            is_empty = response.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE
+            size = int(total[1]) if total else 0 if is_empty else response.content_length
+            if response.content_type == "text/html" and str(response.url.path).endswith("/"):
+                return {"type": "directory"}
+            if size is None:
+                raise _ignores_ranges(url)
+            version = headers.get("ETag") or headers.get("Last-Modified")
+            return {"type": "file", "size": size, "etag": version, "contentEncoding": headers.get("Content-Encoding")}
+
+    async def _find(self, url: str, **options: Any) -> Any:
+        raise CannotList(f"Cannot list {url}, since a web server has no listing. Check the URL, or name each file.")
+
+    async def _pipe_file(self, url: str, *arguments: Any, **options: Any) -> Any:
+        raise StorageError(
+            f"Cannot write {public(self._given)}: http(s):// is for reading only. Use a bucket's URL or a path."
+        )
+
+
+def _ignores_ranges(url: str) -> StorageError:
+    return StorageError(
+        f"Cannot read part of {url}: the server ignores Range requests, as `python -m http.server` does. "
+        "Download the files, or serve them with one that has ranges, such as nginx."
+    )
