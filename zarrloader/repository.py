@@ -24,7 +24,6 @@ from zarrloader.manifest.dividing import SplitRequest, commit_split
 from zarrloader.manifest.exports import commit_export
 from zarrloader.manifest.manifest import Manifest, find_manifest
 from zarrloader.manifest.split_view import SplitView
-from zarrloader.manifest.versions import Versions
 from zarrloader.sampling.steps import Last
 from zarrloader.storage import Location
 from zarrloader.store.schema import Field
@@ -35,7 +34,8 @@ from zarrloader.store.verify import verify_store
 class Repository:
     """A store of samples with its manifests. Get one from ``open`` or ``ingest``.
 
-    It shows the rows that were there when it was opened, and can be pickled.
+    It shows the rows that were there when it was opened, or when ``split`` or ``commit`` was last called on it,
+    and the manifests for those rows. It can be pickled.
     """
 
     def __init__(self, store: Store, storage_options: Mapping[str, Any] | None = None) -> None:
@@ -161,7 +161,7 @@ class Repository:
             window=window,
             lanes=lanes,
         )
-        manifests = [Manifest(committed) for committed in commit_split(self._store, request)]
+        manifests = [self._follow(committed) for committed in commit_split(self._store, request)]
         return manifests if folds else manifests[0]
 
     def commit(self, edited: Location | Mapping[str, Any], message: str | None = None) -> Manifest:
@@ -172,7 +172,12 @@ class Repository:
         edited : path, JSON text or dict
         message : str, optional
         """
-        return Manifest(commit_export(self._store, edited, message))
+        return self._follow(commit_export(self._store, edited, message))
+
+    def _follow(self, committed: CommittedManifest) -> Manifest:
+        """A version is made for the newest rows, and whoever has just made one expects to find it."""
+        self._store = committed.store
+        return Manifest(committed)
 
     def loader(
         self,
@@ -292,7 +297,7 @@ class Repository:
         problems = verify_store(store)
         if sources and not problems:
             problems += verify_sources(store, self._storage_options)
-        problems += audit_every_version(Versions(store.storage))
+        problems += audit_every_version(store)
         return list(dict.fromkeys(problems))
 
     def info(self) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +13,9 @@ from zarrloader.manifest.conditions import matching
 from zarrloader.manifest.every_row import ALL, has_splits_from_file_names
 from zarrloader.manifest.labels import Labels, read_labels
 from zarrloader.manifest.model import MOST_SPLITS, Rule, parse_range
-from zarrloader.sampling.groups import draw_groups
-from zarrloader.sampling.keys import derive
+from zarrloader.manifest.tallies import trace
+from zarrloader.sampling.groups import draw_groups, restore_groups
+from zarrloader.sampling.keys import derive, permutation
 from zarrloader.sampling.quotas import RowDraw, whole_weights
 from zarrloader.sampling.rowset import RowSet
 from zarrloader.store.store import Store
@@ -23,6 +24,7 @@ from zarrloader.text import listing, plural, suggest
 #: Splits have the codes from 0 up.
 _UNPLACED = -2
 _EXCLUDED = -1
+_NO_OUTCOME = -1
 #: Rows that are numbered at a time, which bounds the memory of a rule.
 _SLAB_ROWS = 1 << 20
 
@@ -34,6 +36,19 @@ class _Lottery(NamedTuple):
     codes: Array
     weights: list[int]
     seed: str
+
+
+class _Tally(NamedTuple):
+    """The rows that count towards a draw's ratios already."""
+
+    outcome_of_code: Array
+    #: By class and outcome.
+    rows: Array
+
+    def add(self, classes: Array, codes: Array) -> None:
+        outcomes = self.outcome_of_code[codes]
+        ours = outcomes != _NO_OUTCOME
+        np.add.at(self.rows, (classes[ours], outcomes[ours]), 1)
 
 
 class Assignment:
@@ -62,8 +77,11 @@ class Assignment:
             self._names.append(name)
         return self._names.index(name)
 
-    def apply(self, rule: Rule, strict: bool) -> None:
-        """``strict`` is for a rule that a person has just written: it must have its intended effect."""
+    def apply(self, rule: Rule, earlier: Sequence[Rule], strict: bool) -> None:
+        """``earlier`` are the rules before it.
+
+        ``strict`` is for a rule that a person has just written: it must have its intended effect.
+        """
         assert rule.over is not None
         start, stop = self._bounds(rule.over)
         codes = self._codes[start:stop]
@@ -75,7 +93,7 @@ class Assignment:
         elif rule.by:
             self._by_value(rule.by, pool, start)
         elif pool.any():
-            self._draw(rule, pool, start, strict)
+            self._draw(rule, earlier, pool, start, strict)
 
     def _pool(self, rule: Rule, codes: Array, strict: bool) -> Array:
         if rule.within is None:
@@ -131,16 +149,18 @@ class Assignment:
         for rows in _pool_rows(pool, start):
             self._codes[rows] = targets[labels.codes[rows]]
 
-    def _draw(self, rule: Rule, pool: Array, start: int, strict: bool) -> None:
+    def _draw(self, rule: Rule, earlier: Sequence[Rule], pool: Array, start: int, strict: bool) -> None:
         lottery = self._lottery(rule, start)
         labels = self._strata(rule)
         sizes = _class_sizes(labels, pool, start)
         if strict and rule.stratify:
             _require_large_classes(rule.stratify, labels, sizes, len(lottery.names))
+        restores = rule.algorithm == "ratios-2" and rule.ratios is not None and start > 0
+        tally = self._tally(rule, earlier, start, labels, lottery) if restores else None
         if rule.group or rule.unit == "block":
-            units = self._draw_groups(rule, pool, start, labels, lottery)
+            units = self._draw_groups(rule, pool, start, labels, lottery, tally)
         else:
-            draw = RowDraw(sizes, lottery.weights, lottery.seed)
+            draw = RowDraw(sizes, lottery.weights, lottery.seed, None if tally is None else tally.rows)
             for rows in _pool_rows(pool, start):
                 self._codes[rows] = lottery.codes[draw(labels.codes[rows])]
             units = int(sizes.sum())
@@ -159,8 +179,26 @@ class Assignment:
             held_out = rule.held_out or "test"
             names = [held_out if fold == rule.fold else "train" for fold in range(rule.folds or 0)]
             weights = [1] * len(names)
-        codes = np.array([self._code(name) for name in names], np.int16)
-        return _Lottery(names, codes, weights, derive("ratios-1", rule.seed or 0, start, rule.within or ""))
+        seed = derive("ratios-1", rule.seed or 0, start, rule.within or "")
+        if rule.folds and rule.algorithm == "ratios-2" and start > 0:
+            # A fold's manifest does not know what the others hold. But they can agree to take turns at random.
+            names = [names[fold] for fold in permutation(derive(seed, "folds"), rule.folds)]
+        return _Lottery(names, np.array([self._code(name) for name in names], np.int16), weights, seed)
+
+    def _tally(self, rule: Rule, earlier: Sequence[Rule], start: int, labels: Labels, lottery: _Lottery) -> _Tally:
+        lineage = trace(self._store, rule, earlier)
+        outcome_of_code = np.full(len(self._names), _NO_OUTCOME)
+        for code, name in enumerate(self._names):
+            if lineage and name in lineage.origins:
+                outcome_of_code[code] = lottery.names.index(lineage.origins[name])
+        tally = _Tally(outcome_of_code, np.zeros((len(labels), len(lottery.names)), np.int64))
+
+        counted = self._codes[:start] >= 0
+        for move in lineage.moves if lineage else ():
+            counted &= ~self._select(counted.copy(), move.where, move.rows, 0, strict=False)
+        for rows in _pool_rows(counted, 0):
+            tally.add(labels.codes[rows], self._codes[rows])
+        return tally
 
     def _strata(self, rule: Rule) -> Labels:
         """The classes whose shares a draw keeps: without ``stratify``, one class of all rows."""
@@ -180,7 +218,9 @@ class Assignment:
                     "Give it a larger ratio, or use fewer splits."
                 )
 
-    def _draw_groups(self, rule: Rule, pool: Array, start: int, labels: Labels, lottery: _Lottery) -> int:
+    def _draw_groups(
+        self, rule: Rule, pool: Array, start: int, labels: Labels, lottery: _Lottery, tally: _Tally | None
+    ) -> int:
         """Place whole groups, or whole chunks if the rule names none. Return how many there were to place."""
         grouping = read_labels(self._store, rule.group) if rule.group else None
         chunk_rows = self._store.catalogue.chunk_rows
@@ -195,18 +235,25 @@ class Assignment:
             homes[group_of(rows)] = self._codes[rows]
 
         # A cell is the rows of one group in one class.
-        tallies = []
+        counted = []
         for rows in _pool_rows(pool, start):
-            homeless = rows[homes[group_of(rows)] == _UNPLACED]
-            tallies.append(np.unique(group_of(homeless) * len(labels) + labels.codes[homeless], return_counts=True))
-        cells, counts = _add_tallies(tallies)
+            their_homes = homes[group_of(rows)]
+            is_homeless = their_homes == _UNPLACED
+            homeless = rows[is_homeless]
+            counted.append(np.unique(group_of(homeless) * len(labels) + labels.codes[homeless], return_counts=True))
+            if tally is not None:
+                tally.add(labels.codes[rows[~is_homeless]], their_homes[~is_homeless])
+        cells, counts = _add_counts(counted)
         groups, classes = np.divmod(cells, len(labels))
 
         free = distinct(groups)
         if len(free):
             group_numbers = np.searchsorted(free, groups)
-            class_numbers = np.searchsorted(distinct(classes), classes)
-            outcomes = draw_groups(group_numbers, class_numbers, counts, lottery.weights, lottery.seed)
+            if tally is None:
+                class_numbers = np.searchsorted(distinct(classes), classes)
+                outcomes = draw_groups(group_numbers, class_numbers, counts, lottery.weights, lottery.seed)
+            else:
+                outcomes = restore_groups(group_numbers, classes, counts, tally.rows, lottery.weights, lottery.seed)
             homes[free] = lottery.codes[outcomes]
         for rows in _pool_rows(pool, start):
             self._codes[rows] = homes[group_of(rows)]
@@ -223,11 +270,11 @@ def _require_large_classes(field: str, labels: Labels, sizes: Array, splits: int
         )
 
 
-def _add_tallies(tallies: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+def _add_counts(counted: list[tuple[Array, Array]]) -> tuple[Array, Array]:
     """Several pairs of distinct values and their counts, as one."""
-    values, places = np.unique(np.concatenate([values for values, _ in tallies]), return_inverse=True)
+    values, places = np.unique(np.concatenate([values for values, _ in counted]), return_inverse=True)
     totals = np.zeros(len(values), np.int64)
-    np.add.at(totals, places, np.concatenate([counts for _, counts in tallies]))
+    np.add.at(totals, places, np.concatenate([counts for _, counts in counted]))
     return values, totals
 
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.errors import ManifestError
-from zarrloader.manifest.committed import CommittedManifest
+from zarrloader.manifest.appending import unpublished_id
+from zarrloader.manifest.committed import CommittedManifest, lagging, require_same_data
 from zarrloader.manifest.labels import read_labels
 from zarrloader.manifest.model import Document
 from zarrloader.manifest.planner import Planner
@@ -32,17 +33,27 @@ def audit(manifest: CommittedManifest) -> list[str]:
     return problems
 
 
-def audit_every_version(versions: Versions) -> list[str]:
+def audit_every_version(store: Store) -> list[str]:
     """One line for each problem in the files of any manifest. No data is read."""
+    versions = Versions(store.storage)
     problems: list[str] = []
     for name, numbers in versions.list().items():
         for number in range(1, max(numbers) + 1):
             try:
-                _, found = _read_splits(versions, versions.resolve(f"{name}@{number}"))
+                document = versions.resolve(f"{name}@{number}")
+                problems += _read_splits(versions, document)[1]
+                if number == max(numbers):
+                    problems += _disagreement(store, document)
             except ManifestError as error:
-                found = [str(error)]
-            problems += found
+                problems.append(str(error))
     return problems
+
+
+def _disagreement(store: Store, latest: Document) -> Iterator[str]:
+    if latest.data.rows < store.rows:
+        yield lagging(store, latest)
+    elif latest.data.id != store.id and latest.data.id != unpublished_id(store.storage):
+        require_same_data(store.newest(), latest, latest.ref)
 
 
 def _read_splits(versions: Versions, document: Document) -> tuple[dict[str, RowSet], list[str]]:
@@ -67,8 +78,8 @@ def _replay(versions: Versions, document: Document, split: str, members: RowSet)
     planner = Planner(document.order, members, split)
     for record in document.epochs.get(split, []):
         epoch = planner.shuffled(record.epoch)
-        blocks = versions.blocks(document.name, record.blocks)
-        if epoch.digest() != record.sha256 or not np.array_equal(blocks, epoch.blocks()):
+        as_listed = not record.blocks or np.array_equal(versions.blocks(document.name, record.blocks), epoch.blocks())
+        if epoch.digest() != record.sha256 or not as_listed:
             yield f"Epoch {record.epoch} of {split} does not replay to its record in {document.ref}."
 
 

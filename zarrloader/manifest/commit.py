@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from zarrloader.errors import StoreError
 from zarrloader.manifest.draft import Draft, compute_splits
 from zarrloader.manifest.every_row import ALL
-from zarrloader.manifest.model import Document, Rule, seal
+from zarrloader.manifest.increments import choose_base
+from zarrloader.manifest.model import FORMAT, Document, Rule, least_format, seal
 from zarrloader.manifest.order import choose_order
 from zarrloader.manifest.planner import Planner
-from zarrloader.manifest.versions import Versions
+from zarrloader.manifest.versions import DEFAULT, Versions
 from zarrloader.sampling.rowset import RowSet
 from zarrloader.store.store import Store
 
@@ -23,65 +25,105 @@ _FIRST_PAUSE_SECONDS = 0.005
 _LONGEST_PAUSE_SECONDS = 0.5
 
 
-def record_epochs(versions: Versions, name: str, planner: Planner, count: int) -> list[dict[str, Any]]:
+Drafter = Callable[[Document | None], Draft]
+
+
+def record_epochs(
+    versions: Versions, name: str, planner: Planner, count: int, with_blocks: bool = True
+) -> list[dict[str, Any]]:
     """The records of a split's first epochs in the manifest ``name``."""
     records = []
     for number in range(count):
         epoch = planner.shuffled(number)
-        blocks = versions.put_blocks(name, epoch.blocks())
-        records.append({"epoch": number, "seed": planner.seed_of(number), "blocks": blocks, "sha256": epoch.digest()})
+        blocks = {"blocks": versions.put_blocks(name, epoch.blocks())} if with_blocks else {}
+        records.append({"epoch": number, "seed": planner.seed_of(number), **blocks, "sha256": epoch.digest()})
     return records
 
 
 def _build(store: Store, versions: Versions, name: str, latest: Document | None, draft: Draft) -> Document:
+    """The version as it is stored."""
     rules, splits = compute_splits(store, versions, draft)
+    base = _extended_version(store, versions, latest, draft, rules)
+    known_rules, known_rows = (len(base.rules), base.data.rows) if base else (0, 0)
 
     def records(split: str, members: RowSet) -> list[dict[str, Any]]:
-        return record_epochs(versions, name, Planner(draft.order, members, split), draft.epochs)
+        return record_epochs(versions, name, Planner(draft.order, members, split), draft.epochs, base is None)
 
     parent = latest.version if latest else None
     content = {
-        "format": draft.order.least_format,
+        "format": FORMAT if base else least_format(draft.order, rules),
         "name": name,
         "version": (parent or 0) + 1,
         "parent": parent,
+        **({"extends": base.version} if base else {}),
         "message": draft.message,
         "data": {"id": store.id, "rows": store.rows},
-        "rules": [rule.plain() for rule in rules],
+        "rules": [rule.plain() for rule in rules[known_rules:]],
         "order": draft.order.plain(),
-        "splits": {split: versions.put_members(name, members).plain() for split, members in splits.items()},
+        "splits": {split: versions.put_members(name, rows, known_rows).plain() for split, rows in splits.items()},
         "epochs": {split: records(split, members) for split, members in splits.items()},
     }
     return Document.model_validate(content | {"sha256": seal(content)})
 
 
-def commit(store: Store, versions: Versions, name: str, make: Callable[[Document | None], Draft]) -> Document:
-    """Commit the draft that ``make`` derives from the latest version, again if another writer was first."""
+def _extended_version(
+    store: Store, versions: Versions, latest: Document | None, draft: Draft, rules: list[Rule]
+) -> Document | None:
+    """The earlier version to which this one only adds rows, if it is to be stored as that."""
+    if latest is None or not draft.only_appends or len(rules) == len(latest.rules):
+        return None
+    return choose_base(versions.chain(latest.name, latest.version or 0), store.rows)
+
+
+def _attempts() -> Iterator[None]:
     for attempt in range(_ATTEMPTS):
-        store.check_current()
-        latest = versions.latest(name)
-        document = _build(store, versions, name, latest, make(latest))
-        if versions.create(document):
-            return document
+        yield
         longest = min(_LONGEST_PAUSE_SECONDS, _FIRST_PAUSE_SECONDS * 2**attempt)
         time.sleep(random.Random().uniform(0, longest))
+
+
+def _commit(store: Store, versions: Versions, name: str, make: Drafter, is_published: bool) -> Document:
+    for _ in _attempts():
+        latest = versions.latest(name)
+        if is_published:
+            store.check_current()
+        if latest and latest.data.rows > store.rows:
+            raise StoreError(f"Rows are being appended to {store.storage.url}, so this change was not made. Try again.")
+        draft = make(latest)
+        if latest and draft.only_appends and latest.data.rows == store.rows:
+            return latest  # a rival has placed the rows
+        stored = _build(store, versions, name, latest, draft)
+        if versions.create(stored):
+            return stored if stored.extends is None else versions.load(name, stored.version or 0)
     raise StoreError(f"Other writers keep committing to {name}, so this change was not made. Try again.")
+
+
+def commit(store: Store, versions: Versions, name: str, make: Drafter) -> Document:
+    """Commit the draft that ``make`` derives from the latest version, again if another writer was first."""
+    document = _commit(store, versions, name, make, is_published=True)
+    # An append that has come and gone meanwhile may not have seen a new name.
+    if document.version == 1 and (newest := store.newest()).rows > store.rows:
+        commit(newest, versions, name, extended(newest))
+    return document
+
+
+def commit_unpublished(store: Store, versions: Versions, name: str, make: Drafter) -> None:
+    """The same for a store whose root has not been written yet."""
+    _commit(store, versions, name, make, is_published=False)
 
 
 def commit_first(store: Store, versions: Versions, declared: str | None) -> None:
     """``default@1``: the splits that the sources declare in a field, or one split of everything."""
     rule = Rule(by=declared, declared=True) if declared else Rule(to=ALL)
     draft = Draft([rule], choose_order(store), "ingest")
-    versions.create(_build(store, versions, "default", None, draft))
+    versions.create(_build(store, versions, DEFAULT, None, draft))
 
 
-def commit_appended(store: Store, versions: Versions) -> None:
-    """Give every manifest that lacks the newest rows a version that places them."""
+def extended(store: Store) -> Drafter:
+    """Drafts a version that places the rows which the latest one lacks."""
 
-    def extended(latest: Document | None) -> Draft:
+    def draft(latest: Document | None) -> Draft:
         assert latest is not None
-        return Draft.after(latest, [], f"append {store.rows - latest.data.rows:,} rows")
+        return replace(Draft.after(latest, [], f"append {store.rows - latest.data.rows:,} rows"), only_appends=True)
 
-    for name, numbers in versions.list().items():
-        if versions.load(name, max(numbers)).data.rows < store.rows:
-            commit(store, versions, name, extended)
+    return draft

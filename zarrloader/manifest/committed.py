@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import datetime
+import warnings
 from functools import cached_property
 from typing import Any
 
-from zarrloader.errors import ManifestError
+from zarrloader.errors import ManifestError, ZarrloaderWarning
 from zarrloader.manifest.every_row import ALL, has_splits_from_file_names
 from zarrloader.manifest.model import Document
 from zarrloader.manifest.versions import Versions, parse_ref
 from zarrloader.sampling.rowset import RowSet
 from zarrloader.store.catalogue import Snapshot
 from zarrloader.store.store import Store
-from zarrloader.text import suggest
+from zarrloader.text import notice, plural, suggest
 
 #: The split that rows leave and the one that they enter. None is no split.
 Move = tuple[str | None, str | None]
@@ -28,12 +29,35 @@ def require_same_data(store: Store, document: Document, origin: str) -> None:
         )
 
 
+def lagging(store: Store, latest: Document) -> str:
+    return (
+        f"{latest.ref} lacks the last {plural(store.rows - latest.data.rows, 'row')} of {store.storage.url}, because "
+        "an append was interrupted. They are in no split until it is run again, or the manifest is next changed."
+    )
+
+
+def _beyond(store: Store, document: Document) -> str:
+    return (
+        f"{document.ref} has {document.data.rows:,} rows, and {store.storage.url} had {store.rows:,} when it was "
+        "opened. Open it again to see an append, once that has finished."
+    )
+
+
+def _visible(store: Store, versions: Versions, latest: Document) -> Document | None:
+    """One handle sees one state: no version for rows that were appended since."""
+    if latest.data.rows <= store.rows:
+        return latest
+    return versions.latest_within(latest, store.rows)
+
+
 class CommittedManifest:
     """``pinned`` says that this very version was asked for, so that no other may stand in for it."""
 
     def __init__(self, store: Store, document: Document, pinned: bool = False) -> None:
-        if document.data.rows > store.rows:
-            store = store.newest()
+        if Snapshot(document.data.rows, document.data.id) not in store.catalogue.history:
+            store.require_in_place()
+            if document.data.rows > store.rows:
+                raise ManifestError(_beyond(store, document))
         require_same_data(store, document, document.ref)
         self.store = store
         self.document = document
@@ -46,14 +70,28 @@ class CommittedManifest:
 
     @classmethod
     def resolve(cls, store: Store, ref: str) -> CommittedManifest:
-        document = Versions(store.storage).resolve(ref)
-        _, version = parse_ref(ref)
-        return cls(store, document, pinned=version is not None)
+        """Without a number, the latest version for the rows that ``store`` has."""
+        versions = Versions(store.storage)
+        try:
+            document = versions.resolve(ref)
+        except ManifestError:
+            store.require_in_place()
+            raise
+        if parse_ref(ref)[1] is not None:
+            return cls(store, document, pinned=True)
+        visible = _visible(store, versions, document) or document
+        manifest = cls(store, visible)
+        if visible is not document:
+            notice(f"{_beyond(store, document)} Until then, {visible.ref} is the latest.")
+        elif visible.data.rows < store.rows:
+            warnings.warn(lagging(store, visible), ZarrloaderWarning, stacklevel=2)
+        return manifest
 
     @classmethod
     def all_latest(cls, store: Store) -> list[CommittedManifest]:
         versions = Versions(store.storage)
-        return [cls(store, versions.load(name, max(numbers))) for name, numbers in versions.list().items()]
+        latest = (versions.load(name, max(numbers)) for name, numbers in versions.list().items())
+        return [cls(store, visible) for document in latest if (visible := _visible(store, versions, document))]
 
     def at_version(self, version: int) -> CommittedManifest:
         return CommittedManifest(self.store, self.versions.resolve(f"{self.name}@{version}"), self.pinned)

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from zarrloader.errors import ManifestError, UsageError
+from zarrloader.manifest.appending import ready_for_edits
 from zarrloader.manifest.commit import commit
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.draft import RECORDED_EPOCHS, Draft, describe
@@ -47,7 +48,7 @@ class SplitRequest:
 
 def commit_split(store: Store, request: SplitRequest) -> list[CommittedManifest]:
     """One new version, or one for each fold."""
-    store = store.newest()
+    store = ready_for_edits(store)
     if parse_ref(request.name)[1] is not None:
         raise UsageError(f"--name takes a name without a version, not {request.name!r}.")
     method = _method(request)

@@ -7,13 +7,15 @@ from typing import Any
 
 from zarrloader.errors import ManifestError, UsageError
 from zarrloader.manifest.assignment import Assignment
-from zarrloader.manifest.model import MOST_SPLITS, Document, Order, Rule, format_range, parse_range
+from zarrloader.manifest.model import MOST_SPLITS, Document, Order, Rule, format_range, has_many_appends, parse_range
 from zarrloader.manifest.versions import Versions
 from zarrloader.sampling.rowset import RowSet
 from zarrloader.store.store import Store
 from zarrloader.text import listing
 
 RECORDED_EPOCHS = 10
+#: ratios-1 divides single rows to within one, which is a drift worth mending only in an append of fewer than this.
+_FEW_ROWS = 100
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Draft:
     written_for: int | None = None
     #: The file that the rules came from, for errors.
     origin: str | None = None
+    #: Whether it changes nothing but to place appended rows.
+    only_appends: bool = False
 
     @classmethod
     def after(cls, base: Document, rules: list[Rule], message: str) -> Draft:
@@ -40,7 +44,7 @@ def compute_splits(store: Store, versions: Versions, draft: Draft) -> tuple[list
     assignment, applied = _starting_point(store, versions, draft, rules, extensions)
     for number in range(applied, len(rules)):
         try:
-            assignment.apply(rules[number], strict=_just_written(rules[number], store, draft.base))
+            assignment.apply(rules[number], rules[:number], strict=_just_written(rules[number], store, draft.base))
         except (ManifestError, UsageError) as error:
             if draft.origin is None:
                 raise
@@ -63,7 +67,7 @@ def _complete_rules(draft: Draft, rows: int) -> tuple[list[Rule], list[Rule]]:
         first_new = len(draft.rules)
     old = [_with_defaults(rule, old_rows) for rule in draft.rules[:first_new]]
     new = [_with_defaults(rule, rows) for rule in draft.rules[first_new:]]
-    extensions = _extensions(old, old_rows, rows) if old_rows < rows else []
+    extensions = _extensions(old, old_rows, rows, draft.order) if old_rows < rows else []
     return [*old, *extensions, *new], extensions
 
 
@@ -78,10 +82,19 @@ def _with_defaults(rule: Rule, rows: int) -> Rule:
     return Rule(**keys)
 
 
-def _extensions(rules: list[Rule], old_rows: int, rows: int) -> list[Rule]:
+def _extensions(rules: list[Rule], old_rows: int, rows: int, order: Order) -> list[Rule]:
     """The rules that reached the old last row, once more for the appended rows."""
     reaching = [rule for rule in rules if not rule.rows and parse_range(rule.over or "")[1] == old_rows]
-    return [Rule.model_validate(rule.plain() | {"over": format_range(old_rows, rows)}) for rule in reaching]
+    many_appends = has_many_appends(rules)
+    extensions = []
+    for rule in reaching:
+        keys = rule.plain() | {"over": format_range(old_rows, rows)}
+        would_drift = bool(rule.group) or rule.unit == "block" or rows - old_rows < _FEW_ROWS
+        # A manifest of format 1 stays one for as long as that serves it well.
+        if rule.draws and (many_appends or (would_drift and order.algorithm != "spread-1")):
+            keys["algorithm"] = "ratios-2"
+        extensions.append(Rule.model_validate(keys))
+    return extensions
 
 
 def _starting_point(
@@ -111,7 +124,7 @@ def _can_build_on(base: Document, rules: list[Rule], extensions: list[Rule]) -> 
 def _just_written(rule: Rule, store: Store, base: Document | None) -> bool:
     if base and rule in base.rules:
         return False
-    first_row, _ = parse_range(rule.over or "")
+    first_row = rule.first_row
     extends_to_an_append = any(first_row == snapshot.rows for snapshot in store.catalogue.history)
     return not extends_to_an_append
 

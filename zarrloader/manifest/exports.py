@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from zarrloader.errors import ManifestError
+from zarrloader.manifest.appending import ready_for_edits
 from zarrloader.manifest.commit import commit
 from zarrloader.manifest.committed import CommittedManifest, require_same_data
 from zarrloader.manifest.draft import RECORDED_EPOCHS, Draft
@@ -21,11 +22,15 @@ _COMPUTED_KEYS = ("version", "parent", "data", "splits", "epochs")
 
 
 def commit_export(store: Store, export: Location | Mapping[str, Any], message: str | None) -> CommittedManifest:
-    store = store.newest()
+    store = ready_for_edits(store)
     versions = Versions(store.storage)
     text, origin = _read(export)
     edited = parse_document(parse_json(text, origin), origin)
     parse_ref(edited.name)
+    if edited.extends is not None:
+        raise ManifestError(
+            f"{origin} has only what {edited.ref} adds to another version. Start from `zarrloader manifest export`."
+        )
 
     def draft(latest: Document | None) -> Draft:
         require_same_data(store, edited, origin)

@@ -14,6 +14,7 @@ from zarrloader.errors import UsageError
 #: The newest format. A manifest is written in the oldest one that can hold it.
 FORMAT = 2
 MOST_SPLITS = 1000
+_MANY_APPENDS = 10
 NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
 #: Lets three shares of 0.333 add up to 1.
 _RATIO_TOLERANCE = 1.1e-3
@@ -75,8 +76,8 @@ class Rule(Model):
     """Apply the rule only to the rows that are in this split at this point."""
     seed: Seed | None = None
     """Selects the draw."""
-    algorithm: Literal["ratios-1"] | None = None
-    """Names the draw's method. Committing fills it in."""
+    algorithm: Literal["ratios-1", "ratios-2"] | None = None
+    """Names the draw's method. Committing fills it in. ratios-2 is for appended rows, and restores the ratios."""
     over: Range | None = None
     """The rows that the rule covers. Committing fills it in."""
 
@@ -87,6 +88,11 @@ class Rule(Model):
     @property
     def draws(self) -> bool:
         return self.kind in ("ratios", "folds")
+
+    @property
+    def first_row(self) -> int:
+        """0, unless it repeats an earlier rule for appended rows."""
+        return parse_range(self.over or "0")[0]
 
     @property
     def excludes(self) -> bool:
@@ -127,10 +133,16 @@ class Order(Model):
     lanes: Annotated[int, Field(ge=1, le=2**16)]
     """A world size that divides this number reads each block about once."""
 
-    @property
-    def least_format(self) -> int:
-        """A release that lacks the algorithm then refuses the manifest as too new, and not as mistyped."""
-        return 1 if self.algorithm == "spread-1" else 2
+
+def least_format(order: Order, rules: list[Rule]) -> int:
+    """A release that lacks an algorithm then refuses the manifest as too new, and not as mistyped."""
+    is_new = order.algorithm == "spread-2" or any(rule.algorithm == "ratios-2" for rule in rules)
+    return 2 if is_new else 1
+
+
+def has_many_appends(rules: list[Rule]) -> bool:
+    """Whether format 1 has become a poor fit: its draws drift, and its versions add up to a square."""
+    return len({rule.first_row for rule in rules} - {0}) >= _MANY_APPENDS
 
 
 class Data(Model):
@@ -143,14 +155,14 @@ class Data(Model):
 class Members(Model):
     rows: int
     members: str
-    """Row ranges, or the name of a file beside the manifest."""
+    """A list of row ranges and of files beside the manifest. FILE@ROW is a file that begins at that row."""
     sha256: str
 
 
 class EpochRecord(Model):
     epoch: int
     seed: str
-    blocks: str
+    blocks: str | None = None
     """The permutation of blocks (of segments, in a very large split), or the name of a file beside the manifest."""
     sha256: str
 
@@ -162,10 +174,12 @@ class Document(Model):
 
     schema_: str | None = Field(default=None, alias="$schema")
     format: Literal[1, 2]
-    """Computed: 1 with the order spread-1, and 2 with spread-2."""
+    """Computed: 2 with spread-2, ratios-2 or extends, and else 1."""
     name: Annotated[str, StringConstraints(pattern=NAME)]
     version: Annotated[int, Field(ge=1)] | None = None
     parent: int | None = None
+    extends: int | None = None
+    """Only in a repository's own files: rules and members are what this version adds to that one."""
     message: str = ""
     data: Data
     rules: Annotated[list[Rule], Field(min_length=1)]
@@ -194,7 +208,7 @@ class Document(Model):
         """The rules since every row was last placed afresh."""
         first = 0
         for number, rule in enumerate(self.rules):
-            if rule.places_all and parse_range(rule.over or "0")[0] == 0:
+            if rule.places_all and rule.first_row == 0:
                 first = number
         return self.rules[first:]
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from zarrloader.arrays import distinct
 from zarrloader.errors import ManifestError, UsageError
+from zarrloader.manifest.appending import ready_for_edits
 from zarrloader.manifest.commit import commit
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.draft import Draft, describe
@@ -40,7 +41,7 @@ def commit_move(manifest: CommittedManifest, request: MoveRequest) -> CommittedM
             )
         return Draft.after(latest, [rule], request.message or describe(rule))
 
-    store = manifest.store.newest()
+    store = ready_for_edits(manifest.store)
     edited = CommittedManifest(store, commit(store, manifest.versions, manifest.name, draft))
     for split in manifest.split_rows.keys() - edited.split_rows.keys():
         notice(f"The split {split!r} is now empty, so {edited.document.ref} no longer has it.")
@@ -51,7 +52,7 @@ def commit_move(manifest: CommittedManifest, request: MoveRequest) -> CommittedM
 
 def commit_revert(manifest: CommittedManifest, message: str | None) -> CommittedManifest:
     draft = Draft.after(manifest.document, [], message or f"revert to {manifest.document.ref}")
-    store = manifest.store.newest()
+    store = ready_for_edits(manifest.store)
     return CommittedManifest(store, commit(store, manifest.versions, manifest.name, lambda _: draft))
 
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import builtins
 import hashlib
 import re
 import zlib
+from bisect import bisect_left, bisect_right
 from contextlib import suppress
 
 import numpy as np
 
 from zarrloader.arrays import Array
-from zarrloader.errors import ManifestError, UsageError
+from zarrloader.errors import CannotList, ManifestError, Refused, UsageError
+from zarrloader.manifest.increments import joined
 from zarrloader.manifest.model import (
     NAME,
     Document,
@@ -24,8 +27,10 @@ from zarrloader.sampling.rowset import RowSet
 from zarrloader.storage import Storage
 from zarrloader.text import natural_key, suggest
 
+DEFAULT = "default"
 _VERSION_KEY = re.compile(r"manifests/([^/]+)/(\d{6,})\.json")
-_FILE = re.compile(r"[0-9a-f]{32}\.(members|blocks)")
+_MEMBERS_FILE = re.compile(r"[0-9a-f]{32}\.members(@\d{1,18})?")
+_BLOCKS_FILE = re.compile(r"[0-9a-f]{32}\.blocks")
 #: Longer lists go to files of their own, so that a manifest stays short enough to edit by hand.
 _INLINE_RANGES = 200
 _INLINE_BLOCKS = 100
@@ -48,17 +53,45 @@ class Versions:
         self.storage = storage
 
     def list(self, name: str = "") -> dict[str, dict[int, float]]:
-        """For each name, its version numbers in order, with the time of each commit."""
+        """For each name, its version numbers in order, with the time of each commit.
+
+        A reader that may not list gets those of ``name``, or of default, without times.
+        """
+        try:
+            entries = self.storage.list(f"manifests/{name}".rstrip("/"))
+        except CannotList:
+            count = self._count_by_trying(name or DEFAULT)
+            return {name or DEFAULT: dict.fromkeys(range(1, count + 1), 0.0)} if count else {}
         found: dict[str, dict[int, float]] = {}
-        entries = self.storage.list(f"manifests/{name}".rstrip("/"))
         for key in sorted(entries, key=natural_key):
             if match := _VERSION_KEY.fullmatch(key):
                 found.setdefault(match[1], {})[int(match[2])] = entries[key].modified
         return found
 
+    def _count_by_trying(self, name: str) -> int:
+        """Versions are numbered without gaps."""
+
+        def is_missing(version: int) -> bool:
+            try:
+                self.storage.read(_key(name, version))
+            except (FileNotFoundError, Refused):  # S3 does not tell such a reader that a key is missing
+                return True
+            return False
+
+        beyond = 1
+        while not is_missing(beyond):
+            beyond *= 2
+        return bisect_left(range(beyond), True, lo=beyond // 2 + 1, key=is_missing) - 1
+
     def latest(self, name: str) -> Document | None:
         numbers = self.list(name).get(name)
         return self.load(name, max(numbers)) if numbers else None
+
+    def latest_within(self, document: Document, rows: int) -> Document | None:
+        """Of the versions before this one, the latest that describes no more than so many rows."""
+        earlier = [number for number in self.list(document.name)[document.name] if number < (document.version or 0)]
+        count = bisect_right(earlier, rows, key=lambda number: self.load(document.name, number).data.rows)
+        return self.load(document.name, earlier[count - 1]) if count else None
 
     def resolve(self, ref: str) -> Document:
         name, version = parse_ref(ref)
@@ -66,12 +99,27 @@ class Versions:
             document = self.latest(name) if version is None else self.load(name, version)
             if document is not None:
                 return document
-        known = self.list()
+        known = self.list() | self.list(name)
         if name not in known:
             raise ManifestError(f"There is no manifest {name!r} in {self.storage.url}. {suggest(name, known)}")
         raise ManifestError(f"There is no {ref}: the versions of {name} are 1 to {max(known[name])}.")
 
     def load(self, name: str, version: int) -> Document:
+        return self.chain(name, version)[-1]
+
+    def chain(self, name: str, version: int) -> builtins.list[Document]:
+        """A version that is stored whole, and those that extend it in turn up to this one."""
+        stored = self._as_stored(name, version)
+        if stored.extends is None:
+            return [stored]
+        try:
+            chain = self.chain(name, min(stored.extends, version - 1))
+        except FileNotFoundError:
+            missing = self.storage.name(_key(name, stored.extends))
+            raise ManifestError(f"{stored.ref} builds on {missing}, which is missing. Restore it.") from None
+        return [*chain, joined(chain[-1], stored)]
+
+    def _as_stored(self, name: str, version: int) -> Document:
         key = _key(name, version)
         origin = self.storage.name(key)
         content = parse_json(self.storage.read(key), origin)
@@ -82,6 +130,10 @@ class Versions:
                 "to make a change, use `zarrloader manifest edit`."
             )
         return parse_document(content, origin)
+
+    def discard(self, name: str, version: int) -> None:
+        """Only for a version that no reader has been shown."""
+        self.storage.delete([_key(name, version)])
 
     def create(self, document: Document) -> bool:
         """Commit a version unless its number is taken."""
@@ -112,20 +164,30 @@ class Versions:
             "or export the manifest and commit it again to compute it from its rules."
         )
 
-    def put_members(self, name: str, members: RowSet) -> Members:
-        ranges = members.ranges(_INLINE_RANGES)
-        if ranges is None:
-            text = self._put(name, "members", members.bits.tobytes())
-        else:
+    def put_members(self, name: str, members: RowSet, first_row: int = 0) -> Members:
+        """Its list has only the rows from ``first_row`` on."""
+        listed = members.from_row(first_row)
+        ranges = listed.ranges(_INLINE_RANGES)
+        if ranges is not None:
             text = ",".join(format_range(*pair) for pair in ranges)
+        elif skipped := first_row // 8:
+            text = f"{self._put(name, 'members', listed.bits[skipped:].tobytes())}@{8 * skipped}"
+        else:
+            text = self._put(name, "members", listed.bits.tobytes())
         return Members(rows=members.count, members=text, sha256=members.digest)
 
     def members(self, document: Document, split: str) -> RowSet:
         entry = document.splits[split]
-        if _FILE.fullmatch(entry.members):
-            members = RowSet(np.frombuffer(self._get(document.name, entry.members), np.uint8))
-        else:
-            members = RowSet.from_ranges(map(parse_range, entry.members.split(",")))
+        items = entry.members.split(",")
+        files = [item.partition("@") for item in items if _MEMBERS_FILE.fullmatch(item)]
+        in_ranges = RowSet.from_ranges(parse_range(item) for item in items if not _MEMBERS_FILE.fullmatch(item))
+        bits = np.zeros(max(len(in_ranges.bits), document.data.rows // 8 + 1), np.uint8)
+        bits[: len(in_ranges.bits)] = in_ranges.bits
+        for file, _, first_row in files:
+            own = np.frombuffer(self._get(document.name, file), np.uint8)
+            place = bits[int(first_row or 0) // 8 :][: len(own)]
+            place |= own[: len(place)]
+        members = RowSet(bits)
         if (members.digest, members.count) != (entry.sha256, entry.rows):
             raise ManifestError(f"{document.ref}: the rows of {split!r} do not match their digest.")
         return members
@@ -136,7 +198,7 @@ class Versions:
         return self._put(name, "blocks", np.diff(blocks, prepend=0).astype("<i8").tobytes())
 
     def blocks(self, name: str, text: str) -> Array:
-        if _FILE.fullmatch(text):
+        if _BLOCKS_FILE.fullmatch(text):
             return np.cumsum(np.frombuffer(self._get(name, text), "<i8"))
         return np.array(text.split(","), np.int64)
 

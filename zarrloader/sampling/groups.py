@@ -1,4 +1,4 @@
-"""``ratios-1`` for whole groups: a greedy placement, improved by moves and swaps.
+"""``ratios-1`` and ``ratios-2`` for whole groups: a greedy placement, improved by moves and swaps.
 
 It minimises the squared distance between each split's share of every class (and of all rows) and
 the split's ratio. All arithmetic is in integers, so that every machine makes the same choices.
@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from zarrloader.arrays import Array, expand_ranges, offsets_of
+from zarrloader.arrays import Array, distinct, expand_ranges, offsets_of
 from zarrloader.sampling.keys import derive, permutation
 
 # The numbers below bound the time that a draw takes. They also decide its result, so they never change.
@@ -85,6 +85,32 @@ def draw_groups(groups: Array, classes: Array, counts: Array, weights: list[int]
     return best
 
 
+def restore_groups(groups: Array, classes: Array, counts: Array, held: Array, weights: list[int], seed: str) -> Array:
+    """``ratios-2``: the same for new groups, so that with ``held``, the old rows by class and split, the ratios hold.
+
+    ``classes`` are row numbers of ``held``.
+    """
+    new_groups = int(groups.max()) + 1
+    # What a split holds is one more group, which never moves.
+    splits_held, classes_held = np.nonzero(held.T)
+    holders = distinct(splits_held)
+    groups = np.concatenate([groups, new_groups + np.searchsorted(holders, splits_held)])
+    classes = np.concatenate([classes, classes_held])
+    counts = np.concatenate([counts, held[classes_held, splits_held]])
+    shares = _Shares(groups, np.searchsorted(distinct(classes), classes), counts)
+
+    everything = shares.totals(np.zeros(len(shares.sizes), np.int64), 1)
+    targets = everything * np.array(weights)[:, None] // sum(weights)
+    places = np.concatenate([np.full(new_groups, _UNPLACED), holders])
+    order = permutation(derive(seed, "groups"), new_groups)
+    greedy, rest = order[:_GREEDY_GROUPS], order[_GREEDY_GROUPS:]
+    if len(rest):
+        places[rest] = _cut_at_ratios(shares.sizes[rest], weights)
+    _place_greedily(shares, greedy, places, weights, targets)
+    _improve(shares, places, targets, derive(seed, "improve"), movable=new_groups)
+    return places[:new_groups]
+
+
 def _place(shares: _Shares, order: Array, weights: list[int], targets: Array) -> Array:
     """Cut the order at the ratios; where classes matter, place the first groups one by one instead."""
     places = np.full(len(order), _UNPLACED)
@@ -129,11 +155,14 @@ def _fill_empty_splits(shares: _Shares, order: Array, places: Array, splits: int
             places[smallest] = split
 
 
-def _improve(shares: _Shares, places: Array, targets: Array, seed: str) -> int:
-    """Make the best move or swap among some candidates until none helps, and return the cost."""
-    splits, total = len(targets), len(places)
+def _improve(shares: _Shares, places: Array, targets: Array, seed: str, movable: int | None = None) -> int:
+    """Make the best move or swap among some candidates until none helps, and return the cost.
+
+    With ``movable``, only so many groups from the first may move, and a split may be left without any.
+    """
+    splits, total = len(targets), movable or len(places)
     excess = shares.totals(places, splits) - targets
-    held = np.bincount(places, minlength=splits)
+    held = np.bincount(places, minlength=splits) + (movable is not None)
     shuffled = permutation(seed, total)
     for start in range(0, min(total, _CANDIDATE_SETS * _CANDIDATES), _CANDIDATES):
         groups = shuffled[start : start + _CANDIDATES]

@@ -1,4 +1,4 @@
-"""``ratios-1`` for single rows: exact counts per split, and within one row per class."""
+"""``ratios-1`` and ``ratios-2`` for single rows: exact counts per split, and within one row per class."""
 
 from __future__ import annotations
 
@@ -95,17 +95,49 @@ def _pass_along(path: list[int], most: int, rounding: _Rounding, allowed: Array,
         up[chosen, taker] = True
 
 
-class RowDraw:
-    """Draws a split for each row of a pool that is shown to it in ascending portions."""
+def restoring_quotas(sizes: Array, held: Array, weights: list[int], seed: str) -> Array:
+    """A (class, split) table of new rows that brings ``held``, a table of the old ones, nearest to the ratios."""
+    whole = sum(weights)
+    # In units of one row divided by `whole`.
+    lacking = (held.sum(axis=1) + sizes)[:, None] * np.array(weights) - whole * held
+    table = np.zeros_like(held)
+    present = np.flatnonzero(sizes)
+    for number in present.tolist():
+        # Where a split has too many already, the others share the new rows in proportion to what they lack.
+        wanted = np.maximum(lacking[number], 0).tolist()
+        table[number] = [int(sizes[number]) * own // sum(wanted) for own in wanted]
+    lacking -= whole * table
 
-    def __init__(self, sizes: Array, weights: list[int], seed: str) -> None:
+    # What rounding down has left goes row by row, among the splits that lack it, to the one that lacks most in all.
+    lacking_in_all = lacking.sum(axis=0)
+    for number in present[permutation(derive(seed, "ties"), len(present))].tolist():
+        for _ in range(sizes[number] - table[number].sum()):
+            able = np.flatnonzero(lacking[number] > 0)
+            split = able[np.argmax(lacking_in_all[able])]
+            table[number, split] += 1
+            lacking[number, split] -= whole
+            lacking_in_all[split] -= whole
+    return table
+
+
+class RowDraw:
+    """Draws a split for each row of a pool that is shown to it in ascending portions.
+
+    With ``held``, the earlier rows by class and split, it is ``ratios-2``.
+    """
+
+    def __init__(self, sizes: Array, weights: list[int], seed: str, held: Array | None = None) -> None:
         self._sizes = sizes
         self._seed = derive(seed, "rows")
         present = sizes > 0
         # Classes are numbered among those present, so codes that an append adds change nothing.
         self._numbers = np.cumsum(present) - 1
         # Think of the pool as sorted by class, and of each class as cut into its splits.
-        self._bounds = np.cumsum(quotas(sizes[present], weights, seed).reshape(-1))
+        if held is None:
+            table = quotas(sizes[present], weights, seed)
+        else:
+            table = restoring_quotas(sizes, held, weights, seed)[present]
+        self._bounds = np.cumsum(table.reshape(-1))
         self._firsts = np.cumsum(sizes) - sizes
         self._seen = np.zeros(len(sizes), np.int64)
         self._splits = len(weights)

@@ -87,6 +87,15 @@ class RowSet:
         unpacked = np.unpackbits(bits, count=before_start + stop - start, bitorder="little")
         return unpacked[before_start:].view(bool)
 
+    def from_row(self, first: int) -> RowSet:
+        """Without the rows before that one."""
+        if first == 0:
+            return self
+        bits = self.bits.copy()
+        bits[: first // 8] = 0
+        bits[first // 8 : first // 8 + 1] &= (_ALL_BITS << first % 8) & _ALL_BITS
+        return RowSet(bits)
+
     def contains(self, rows: Array) -> Array:
         if not len(self.bits):
             return np.zeros(len(rows), bool)

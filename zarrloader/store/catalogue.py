@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from zarrloader.errors import StoreError
+from zarrloader.errors import CannotList, StoreError
 from zarrloader.storage import Storage
 from zarrloader.store.codecs import Codec
 from zarrloader.store.layouts import layout_of
@@ -36,6 +39,10 @@ class Catalogue:
     shard_rows: int
     history: tuple[Snapshot, ...]
     sources: str  # key of the document that lists the sources and how they were read
+
+    @cached_property
+    def key(self) -> str:
+        return document_key(self.encode())
 
     def encode(self) -> bytes:
         return encode_json(
@@ -79,7 +86,7 @@ class Catalogue:
             if attributes := layout_of(field).group_attributes(self.history[-1].rows):
                 nodes[field.name] = _GROUP | {"attributes": {"zarrloader": attributes}}
         root = _GROUP | {
-            "attributes": {"zarrloader": {"format": FORMAT, "catalogue": document_key(self.encode())}},
+            "attributes": {"zarrloader": {"format": FORMAT, "catalogue": self.key}},
             "consolidated_metadata": {
                 "kind": "inline",
                 "must_understand": False,
@@ -100,6 +107,14 @@ def data_id(fields: dict[str, Field], arrays: dict[str, ArraySpec]) -> str:
 
 def encode_json(value: Any) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
+
+
+def encode_long_json(value: Any) -> bytes:
+    """The same in little more memory than the result takes. Dataclasses become objects, one at a time."""
+    encoder = json.JSONEncoder(separators=(",", ":"), default=asdict)
+    encoded = io.BytesIO()
+    encoded.writelines(map(str.encode, encoder.iterencode(value)))
+    return encoded.getvalue()
 
 
 def document_key(data: bytes) -> str:
@@ -133,10 +148,17 @@ def read_root(storage: Storage) -> dict[str, Any] | None:
     raise StoreError(f"{storage.name(ROOT)} is damaged. Restore it from a copy, or ingest into a new folder.")
 
 
+def is_being_written(storage: Storage) -> bool:
+    """Or was, by a writer that did not finish. A reader that may not list cannot tell."""
+    with suppress(CannotList):
+        return bool(storage.list(STAGING))
+    return False
+
+
 def read_catalogue(storage: Storage) -> Catalogue:
     root = read_root(storage)
     if root is None:
-        if storage.list(STAGING):
+        if is_being_written(storage):
             raise StoreError(
                 f"{storage.url} is unfinished: an ingest is running there or was interrupted. "
                 "Run the same ingest command again to finish it."
@@ -151,4 +173,23 @@ def read_catalogue(storage: Storage) -> Catalogue:
             f"{storage.name(ROOT)} has store format {root['format']}, and this release reads format {FORMAT}. "
             "Upgrade zarrloader."
         )
-    return Catalogue.decode(read_document(storage, root["catalogue"]))
+    try:
+        return Catalogue.decode(read_document(storage, root["catalogue"]))
+    except StoreError:
+        if read_root(storage) == root:
+            raise
+        return read_catalogue(storage)  # a writer has come between the two reads
+
+
+def what_became_of(storage: Storage, opened: Catalogue) -> str | None:
+    """Why what was opened can no longer be read; None if it is still there, perhaps with rows appended."""
+    root = read_root(storage)
+    if root is None and not is_being_written(storage):
+        return f"{storage.url} has been moved or deleted since it was opened. Open it again where it is now."
+    if root is not None:
+        if root.get("catalogue") == opened.key:
+            return None
+        history = read_catalogue(storage).history
+        if len(history) > len(opened.history) and opened.history[-1] in history:
+            return None
+    return f"{storage.url} has been overwritten since it was opened. Open it again to read the new data."

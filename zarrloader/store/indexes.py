@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any
@@ -17,6 +18,7 @@ from zarrloader.kernel.plan import CHECKSUM, CHUNK_COLUMNS, FILE, LENGTH, NUMBER
 from zarrloader.storage import Storage
 from zarrloader.storage.cache import Cache
 from zarrloader.storage.parallel import parallel_map
+from zarrloader.storage.remote import encoded_in_transit
 from zarrloader.store.footer import Index, footer_size, parse_footer, read_whole_footer
 from zarrloader.store.schema import ArraySpec
 
@@ -30,6 +32,9 @@ _THREADS = 16
 _INDEXES_PER_THREAD = 8
 #: Threads that want the same index wait for one of them to read it. Shards share so many locks.
 _LOCKS = 256
+
+#: Says why the whole repository is no longer what was opened, if that is so.
+Fate = Callable[[], str | None]
 
 
 class KeptIndexes:
@@ -77,13 +82,18 @@ def _bytes_of(index: Index | None) -> int:
 class Shards:
     """The shards of one array. Holds no open file."""
 
-    def __init__(self, storage: Storage, spec: ArraySpec, cache: Cache | None, kept: KeptIndexes) -> None:
+    def __init__(
+        self, storage: Storage, spec: ArraySpec, cache: Cache | None, kept: KeptIndexes, fate: Fate | None
+    ) -> None:
         self.storage = storage
         self.spec = spec
         self.cache = cache
         self._kept = kept
+        self._fate = fate
 
     def damaged(self, shard: int, cause: str) -> StoreError:
+        if self._fate and (fate := self._fate()):
+            return StoreError(fate)
         return StoreError(
             f"Cannot read the shard {self.storage.name(self.spec.key(shard))}: {cause}. "
             "Run `zarrloader verify` to list all damage, then restore the shard or ingest again."
@@ -134,6 +144,8 @@ class Shards:
             found = self.storage.stat(key)
             if found is None:
                 raise self.damaged(shard, "it is missing")
+            if found.encoding:
+                raise StoreError(f"Cannot read the shard {self.storage.name(key)}: {encoded_in_transit(found)}.")
             size = found.size
             with suppress(FileNotFoundError), self.storage.open(key) as reader:
                 index = read_whole_footer(reader, self.spec.shard_chunks, size)

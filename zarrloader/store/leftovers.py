@@ -19,6 +19,7 @@ _HALF_WRITTEN_JSON = r"(?!manifests/[^/]+/)([^/]+/)*\.[^/]+\.json\.\w+\.tmp"
 
 ANY_OF_OURS = re.compile("|".join([_SHARD, _ZARR_METADATA, _CATALOGUE, _MANIFEST]))
 LEFT_BY_AN_APPEND = re.compile("|".join([_SHARD, _HALF_WRITTEN_JSON]))
+OUTDATED_BY_AN_APPEND = re.compile("|".join([_SHARD, _HALF_WRITTEN_JSON, r"_catalogue/([0-9a-f]{32}\.json|\..+\.tmp)"]))
 
 
 def sweep(storage: Storage, doomed: re.Pattern[str], keep: Collection[str] = ()) -> None:

@@ -18,7 +18,7 @@ from zarrloader.storage import Storage
 from zarrloader.storage.cache import Cache
 from zarrloader.store.codecs import decode_text, decompress
 from zarrloader.store.footer import Index
-from zarrloader.store.indexes import KeptIndexes, Shards
+from zarrloader.store.indexes import Fate, KeptIndexes, Shards
 from zarrloader.store.reads import Read, Reading, plan_reads, plan_requests
 from zarrloader.store.schema import ArraySpec
 
@@ -32,10 +32,15 @@ class ArrayReader:
     """Safe to share between threads."""
 
     def __init__(
-        self, storage: Storage, spec: ArraySpec, cache: Cache | None = None, indexes: KeptIndexes | None = None
+        self,
+        storage: Storage,
+        spec: ArraySpec,
+        cache: Cache | None = None,
+        indexes: KeptIndexes | None = None,
+        fate: Fate | None = None,
     ) -> None:
         self.spec = spec
-        self._shards = Shards(storage, spec, cache, indexes or KeptIndexes())
+        self._shards = Shards(storage, spec, cache, indexes or KeptIndexes(), fate)
 
     def __len__(self) -> int:
         return self.spec.shape[0]
@@ -67,7 +72,7 @@ class ArrayReader:
 
     def slabs(self, start: int = 0, stop: int | None = None, size: int = 8 << 20) -> Iterator[Array]:
         """Consecutive rows, about ``size`` bytes at a time."""
-        step = max(1, size // self.spec.chunk_bytes) * self.spec.chunk_rows
+        step = max(1, size // self.spec.chunk_memory) * self.spec.chunk_rows
         for low, high in spans(start, len(self) if stop is None else stop, step):
             yield self.slice(low, high)
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zarrloader import kernel
-from zarrloader.arrays import Array, spans
+from zarrloader.arrays import TEXT, Array, spans
 from zarrloader.kernel.plan import (
     LENGTH,
     NUMBER,
@@ -64,7 +64,10 @@ def plan_reads(shards: Shards, numbers: Array) -> list[Read]:
 
 def plan_requests(shards: Shards, numbers: Array) -> list[Read]:
     spec = shards.spec
-    longest = max(1, REQUEST_BYTES // spec.chunk_bytes)
+    chunk_bytes = spec.chunk_bytes
+    if spec.dtype == TEXT:  # only the stored size tells how long the texts are
+        chunk_bytes = max(chunk_bytes, spec.stored_bytes * spec.chunk_rows // max(spec.chunk_rows, spec.shape[0]))
+    longest = max(1, REQUEST_BYTES // chunk_bytes)
     begins_a_run = (np.diff(numbers) != 1) | (numbers[1:] % spec.shard_chunks == 0)
     runs = np.split(numbers, np.flatnonzero(begins_a_run) + 1)
     return [Read(shards, run[low:high]) for run in runs for low, high in spans(0, len(run), longest)]

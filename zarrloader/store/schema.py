@@ -17,6 +17,8 @@ SOURCE_FILE, SOURCE_ROW = PROVENANCE = ("source_file", "source_row")
 #: Names that no field may take, in lower case. Names that start with an underscore are reserved too.
 RESERVED = frozenset({SAMPLE, *PROVENANCE, "manifests", "zarr.json"})
 CODES: DType = np.dtype(np.int32)
+#: A chunk of text has this many rows, or fewer where they would have more than so many characters on average.
+TEXT_RUN_ROWS, TEXT_CHUNK_BYTES = 2048, 1 << 20
 
 LayoutName = Literal["dense", "sparse"]
 Kind = Literal["number", "time", "category", "text"]
@@ -108,6 +110,11 @@ class ArraySpec:
     @cached_property
     def stored_bytes(self) -> int:
         return sum(shard.size for shard in self.shards)
+
+    @property
+    def chunk_memory(self) -> int:
+        """What to allow for a decoded chunk."""
+        return TEXT_CHUNK_BYTES if self.dtype == TEXT else self.chunk_bytes
 
     @property
     def typesize(self) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from zarrloader.errors import StoreError, UsageError
 from zarrloader.rows import Rows
 from zarrloader.storage import Storage
 from zarrloader.storage.cache import Cache
-from zarrloader.store.catalogue import Catalogue, document_key, read_catalogue, read_document, read_root
+from zarrloader.store.catalogue import Catalogue, read_catalogue, read_document, read_root, what_became_of
 from zarrloader.store.indexes import KeptIndexes
 from zarrloader.store.layouts import layout_of
 from zarrloader.store.reader import ArrayReader
@@ -35,7 +36,10 @@ class Store:
         self.fields = catalogue.fields
         self.rows, self.id = catalogue.history[-1]
         indexes = KeptIndexes()
-        self.arrays = {path: ArrayReader(storage, spec, cache, indexes) for path, spec in catalogue.arrays.items()}
+        self._fate = partial(what_became_of, storage, catalogue)
+        self.arrays = {
+            path: ArrayReader(storage, spec, cache, indexes, self._fate) for path, spec in catalogue.arrays.items()
+        }
         self._names: dict[str, Array] = {}
 
     @property
@@ -45,8 +49,13 @@ class Store:
     def check_current(self) -> None:
         """Refuse to go on if an append or an overwrite has happened since this state was opened."""
         root = read_root(self.storage)
-        if root is None or root.get("catalogue") != document_key(self.catalogue.encode()):
+        if root is None or root.get("catalogue") != self.catalogue.key:
             raise StoreError(f"{self.storage.url} has changed since it was opened. Open it again and retry.")
+
+    def require_in_place(self) -> None:
+        """Raise if the repository has been moved or overwritten, which explains any other failure."""
+        if fate := self._fate():
+            raise StoreError(fate)
 
     def newest(self) -> Store:
         """This store with any rows that have been appended since it was opened."""
@@ -83,7 +92,17 @@ class Store:
         return layout_of(field).row_bytes(self.entries_per_row(field))
 
     def sources(self) -> dict[str, Any]:
-        return read_document(self.storage, self.catalogue.sources)
+        try:
+            return read_document(self.storage, self.catalogue.sources)
+        except StoreError:
+            self.require_in_place()
+            newest = self.newest()
+            if newest is self:
+                raise
+        # Appends have replaced the list with a longer one.
+        later, writes = newest.sources(), len(self.catalogue.history)
+        own = [source for source in later["sources"] if source["recipe"] < writes]
+        return later | {"sources": own, "recipes": later["recipes"][:writes]}
 
     def _text(self, path: str) -> Array:
         if path not in self._names:
@@ -131,7 +150,10 @@ class Store:
 
     def slab_rows(self, field: Field, size: int = _SLAB_BYTES) -> int:
         """How many rows, in whole chunks, decode to about ``size`` bytes."""
-        step = self.specs(field)[0].chunk_rows if layout_of(field).addressable else self.catalogue.chunk_rows
+        if layout_of(field).addressable:
+            spec = self.specs(field)[0]
+            return max(1, size // spec.chunk_memory) * spec.chunk_rows
+        step = self.catalogue.chunk_rows
         return max(1, int(size / self.row_bytes(field) / step)) * step
 
     def slabs(self, field: Field, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, Rows]]:

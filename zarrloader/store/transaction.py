@@ -15,7 +15,13 @@ from zarrloader.storage import Storage
 from zarrloader.storage.parallel import parallel_map
 from zarrloader.store.catalogue import ROOT, STAGING, Catalogue, document_key, read_catalogue, read_root
 from zarrloader.store.lease import LEASES, Lease, take_lease
-from zarrloader.store.leftovers import ANY_OF_OURS, LEFT_BY_AN_APPEND, remove_empty_folders, sweep
+from zarrloader.store.leftovers import (
+    ANY_OF_OURS,
+    LEFT_BY_AN_APPEND,
+    OUTDATED_BY_AN_APPEND,
+    remove_empty_folders,
+    sweep,
+)
 from zarrloader.store.store import Store
 from zarrloader.store.swap import REPLACEMENT, finish_swap, is_swapping, swap
 from zarrloader.text import notice
@@ -88,7 +94,11 @@ class Transaction:
     def commit(self, catalogue: Catalogue, sources: bytes, prepare: Callable[[Store], None]) -> None:
         """Publish shards that lie in ``target``. ``prepare`` adds what else must be there before anyone can look."""
         self._lease.confirm()
-        sweep(self.target, LEFT_BY_AN_APPEND if self.base else ANY_OF_OURS, keep=_shard_keys(catalogue))
+        keep = _shard_keys(catalogue)
+        if self.base:
+            # Earlier catalogues go, since each holds all that they did. The last stays for those who are opening it.
+            keep |= {self.base.catalogue.key, self.base.catalogue.sources}
+        sweep(self.target, OUTDATED_BY_AN_APPEND if self.base else ANY_OF_OURS, keep)
 
         documents = catalogue.metadata()
         root = documents.pop(ROOT)

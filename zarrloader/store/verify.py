@@ -6,7 +6,7 @@ from zarrloader.errors import StoreError
 from zarrloader.machine import usable_cores
 from zarrloader.progress import progress
 from zarrloader.storage.parallel import parallel_map
-from zarrloader.store.catalogue import STAGING
+from zarrloader.store.catalogue import is_being_written
 from zarrloader.store.indexes import KeptIndexes
 from zarrloader.store.reader import ArrayReader
 from zarrloader.store.store import Store
@@ -23,7 +23,7 @@ def verify_store(store: Store) -> list[str]:
     except StoreError as error:
         problems.append(str(error))
     # An append that is under way has legitimately replaced some of the arrays' metadata.
-    if not storage.list(STAGING):
+    if not is_being_written(storage):
         for key, expected in store.catalogue.metadata().items():
             if storage.stat(key) is None or storage.read(key) != expected:
                 problems.append(f"The metadata {storage.name(key)} is missing or differs from the catalogue.")

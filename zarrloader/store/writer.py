@@ -15,7 +15,10 @@ from zarrloader.storage import Storage
 from zarrloader.storage.base import Write
 from zarrloader.store.codecs import encode_text
 from zarrloader.store.footer import build_footer
-from zarrloader.store.schema import ArraySpec, Shard
+from zarrloader.store.schema import TEXT_RUN_ROWS, ArraySpec, Shard
+
+#: Of the count that begins a chunk of text, and of the length that begins each text.
+_COUNT_BYTES = 4
 
 
 class ShardWriter:
@@ -29,6 +32,7 @@ class ShardWriter:
         self._lengths: list[int] = []
         self._checksums: list[int] = []
         self._values = xxh3_128()
+        self._text_run = min(spec.shard_rows, TEXT_RUN_ROWS)
         self._partial: list[Array] = []
         self._held = 0
 
@@ -65,7 +69,8 @@ class ShardWriter:
         raws: list[Any]
         if spec.dtype == TEXT:
             raws = [encode_text(rows[i : i + spec.chunk_rows]) for i in range(0, len(rows), spec.chunk_rows)]
-            self._values.update(b"".join(raws))
+            for number, raw in enumerate(raws, len(self._lengths)):
+                self._digest_text(number * spec.chunk_rows, memoryview(raw)[_COUNT_BYTES:])
         else:
             flat = as_bytes(rows).data
             raws = [flat[i : i + spec.chunk_bytes] for i in range(0, len(flat), spec.chunk_bytes)]
@@ -79,9 +84,18 @@ class ShardWriter:
             self._checksums.append(checksum)
         self._write(buffers)
 
+    def _digest_text(self, first_row: int, entries: Any) -> None:
+        """As if the chunks had their usual length, so that shorter ones give the same data id."""
+        if first_row % self._text_run == 0:
+            self._values.update(self._text_run.to_bytes(_COUNT_BYTES, "little"))
+        self._values.update(entries)
+
     def finish(self, ancestors: tuple[str, ...]) -> None:
         if self._held:
             self._flush()
+        if self._spec.dtype == TEXT:
+            empty_texts = -len(self._lengths) * self._spec.chunk_rows % self._text_run
+            self._values.update(bytes(_COUNT_BYTES * empty_texts))
         footer, digest = build_footer(self._lengths, self._checksums, self._spec.shard_chunks, ancestors)
         self._write([footer])
         self.shard = Shard(sum(self._lengths) + len(footer), digest, self._values.hexdigest())

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from zarrloader.manifest.commit import commit_appended, commit_first
+from zarrloader.manifest.appending import settle, write_ahead
+from zarrloader.manifest.commit import commit_first
 from zarrloader.manifest.versions import Versions
 from zarrloader.storage import Storage
-from zarrloader.store.catalogue import Catalogue, Snapshot, data_id, document_key, encode_json, read_catalogue
+from zarrloader.store.catalogue import Catalogue, Snapshot, data_id, document_key, encode_long_json
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Transaction
 from zarrloader.text import listing, notice, plural
@@ -32,7 +33,7 @@ def commit(
     base = transaction.base
     if sources is None:
         sources = base.sources() if base else _NO_SOURCES
-    listed = encode_json(sources)
+    listed = encode_long_json(sources)
     earlier = base.catalogue.history if base else ()
     history = (*earlier, Snapshot(written.rows, data_id(written.fields, written.arrays)))
     catalogue = Catalogue(
@@ -42,17 +43,15 @@ def commit(
     def prepare(store: Store) -> None:
         if base is None:
             commit_first(store, Versions(store.storage), split_field)
+        else:
+            settle(store.storage)
+            write_ahead(store)
         if transaction.replaces:
             _name_discarded_manifests(transaction.storage)
 
     transaction.commit(catalogue, listed, prepare)
     if base is not None:
-        place_appended_rows(transaction.storage)
-
-
-def place_appended_rows(storage: Storage) -> None:
-    """Give each manifest that lacks the newest rows a version with them. Repeating this changes nothing."""
-    commit_appended(Store(storage, read_catalogue(storage)), Versions(storage))
+        settle(transaction.storage)
 
 
 def _name_discarded_manifests(storage: Storage) -> None:

@@ -1,0 +1,81 @@
+"""An append's versions of the manifests, which become visible with its rows.
+
+They are written before the store's root, and a reader passes over versions for rows that the root does not have yet.
+If the append is killed in between, the next writer deletes them. A marker says which they are.
+"""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+
+from zarrloader.errors import CannotList
+from zarrloader.manifest.commit import commit, commit_unpublished, extended
+from zarrloader.manifest.versions import Versions
+from zarrloader.storage import Storage
+from zarrloader.store.catalogue import STAGING, read_catalogue
+from zarrloader.store.lease import LEASE_SECONDS, Busy, take_lease
+from zarrloader.store.store import Store
+
+#: Holds the data id that an append is about to commit.
+_MARKER = "_catalogue/appending"
+_POLL_SECONDS = 0.2
+
+
+def write_ahead(store: Store) -> None:
+    """For an append that holds the lease. ``store`` is the state that it is about to commit."""
+    store.storage.write(_MARKER, store.id.encode())
+    versions = Versions(store.storage)
+    for name in versions.list():
+        commit_unpublished(store, versions, name, extended(store))
+
+
+def unpublished_id(storage: Storage) -> str | None:
+    """The data id of an append that is between its manifests and its root, or was killed there."""
+    try:
+        marked = storage.read(_MARKER).decode()
+    except FileNotFoundError:
+        return None
+    return None if marked in (snapshot.id for snapshot in read_catalogue(storage).history) else marked
+
+
+def settle(storage: Storage) -> None:
+    """For whoever holds the lease: make the manifests agree with the root. Repeating this changes nothing."""
+    versions = Versions(storage)
+    if never_committed := unpublished_id(storage):
+        for name, numbers in versions.list().items():
+            if versions.load(name, max(numbers)).data.id == never_committed:
+                versions.discard(name, max(numbers))
+    storage.delete([_MARKER])
+    _catch_up(Store(storage, read_catalogue(storage)))
+
+
+def _catch_up(store: Store) -> None:
+    """A manifest may have been made during the append. And earlier releases wrote the root first."""
+    versions = Versions(store.storage)
+    for name, numbers in versions.list().items():
+        if versions.load(name, max(numbers)).data.rows < store.rows:
+            commit(store, versions, name, extended(store))
+
+
+def ready_for_edits(store: Store) -> Store:
+    """The newest state, once any append that is committing has done so, or has been cleared away."""
+    storage = store.storage
+    patience = time.monotonic() + 2 * LEASE_SECONDS
+    while unpublished_id(storage):
+        try:
+            lease = take_lease(storage)
+        except Busy:
+            if time.monotonic() > patience:
+                raise
+            time.sleep(_POLL_SECONDS)
+            continue
+        try:
+            settle(storage)
+        finally:
+            lease.release()
+    store = store.newest()
+    with suppress(CannotList):
+        if storage.list(STAGING):
+            _catch_up(store)
+    return store

@@ -1,0 +1,71 @@
+"""What a draw has made of the rows before an append, which ``ratios-2`` then evens out.
+
+Later rules have changed those rows since. A row that one of them has divided further still counts for the split that
+the draw gave it. A row that one of them has moved or excluded does not count at all.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from zarrloader.manifest.labels import read_labels
+from zarrloader.manifest.model import Rule
+from zarrloader.store.store import Store
+
+
+class Lineage(NamedTuple):
+    #: For each split of today, the draw's split that its rows came from.
+    origins: dict[str, str]
+    moves: list[Rule]
+
+
+def trace(store: Store, draw: Rule, earlier: Sequence[Rule]) -> Lineage | None:
+    """None where the rules no longer tell, as when two of them fill one split."""
+    written = [rule for rule in earlier if rule.first_row == 0]
+    alike = [number for number, rule in enumerate(written) if _essence(rule) == _essence(draw)]
+    if not alike:
+        return None
+    before, after = written[: alike[-1]], written[alike[-1] + 1 :]
+
+    # Splits that hold rows which the draw never saw.
+    foreign: set[str] = set()
+    for rule in before if draw.within else ():
+        foreign = _applied(store, rule, foreign)
+    foreign.discard(draw.within or "")
+
+    origins = {name: name for name in draw.ratios or ()}
+    for rule in after:
+        if rule.places_all:
+            return None
+        if rule.where or rule.rows or rule.excludes:
+            continue
+        origin = origins.pop(rule.within or "", None)
+        if origin is None:
+            foreign = _applied(store, rule, foreign)
+        elif any(origins.setdefault(name, origin) != origin for name in _outputs(store, rule)):
+            return None
+    if foreign & origins.keys():
+        return None
+    return Lineage(origins, [rule for rule in after if rule.where or rule.rows])
+
+
+def _essence(rule: Rule) -> Rule:
+    return rule.model_copy(update={"over": None, "algorithm": None})
+
+
+def _applied(store: Store, rule: Rule, splits: set[str]) -> set[str]:
+    """The splits that may have rows after a rule."""
+    if rule.places_all:
+        return _outputs(store, rule)
+    emptied = set() if rule.where or rule.rows else {rule.within}
+    return splits - emptied | _outputs(store, rule)
+
+
+def _outputs(store: Store, rule: Rule) -> set[str]:
+    if rule.by:
+        labels = read_labels(store, rule.by)
+        return set(map(labels.name, range(len(labels))))
+    if rule.kind == "to":
+        return set() if rule.to is None else {rule.to}
+    return set(rule.ratios or ("train", rule.held_out or "test"))
