@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 
 from zarrloader.errors import DamagedSource
+from zarrloader.ingestion.discover.changes import blaming_changes, require_unchanged
 from zarrloader.ingestion.discover.headers import read_headers
 from zarrloader.ingestion.discover.inventory import Inventory
 from zarrloader.ingestion.discover.listing import Listing, list_sources
@@ -14,11 +16,11 @@ from zarrloader.ingestion.prepare import Prepared, prepare, skip_or_raise
 from zarrloader.ingestion.record import record_sources
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.ingestion.stored_labels import require_stored_labels
-from zarrloader.sampling.keys import derive
+from zarrloader.manifest.appending import settle
 from zarrloader.storage import Storage, open_storage
 from zarrloader.store.transaction import Mode, Transaction
 from zarrloader.text import notice
-from zarrloader.writing.commit import commit, place_appended_rows
+from zarrloader.writing.commit import commit
 from zarrloader.writing.executors import Executors
 from zarrloader.writing.shards import write_shards
 
@@ -48,6 +50,8 @@ def run_ingest(request: IngestRequest) -> Storage:
             prepared = prepare(inventory, request, base)
             _announce(prepared)
             with transaction:
+                if base is not None:
+                    settle(storage)  # now, so that editors need not wait for this append to find the lease free
                 inventory = _write(prepared, request, transaction, executors)
     for url, cause in inventory.damaged.items():
         notice(f"Skipped {url}: {cause}.")
@@ -62,16 +66,18 @@ def _fingerprint(request: IngestRequest, found: Listing) -> str:
         "mode": request.mode.name,
         "skip_damaged": request.skip_damaged,
         "storing": [settings.codec, settings.layout, settings.shuffle, settings.seed],
-        "sources": [[source.url, source.size, source.stamp] for source in found.sources],
     }
-    return derive(json.dumps(command))
+    digest = hashlib.sha256(json.dumps(command).encode())
+    for source in found.sources:
+        digest.update(json.dumps([source.url, source.size, source.stamp]).encode())
+    return digest.hexdigest()
 
 
 def _finish_earlier_work(transaction: Transaction) -> None:
     """An ingest may have been killed between its commit and its end."""
     with transaction:
         if transaction.mode is Mode.APPEND:
-            place_appended_rows(transaction.storage)
+            settle(transaction.storage)
 
 
 def _announce(prepared: Prepared) -> None:
@@ -87,7 +93,9 @@ def _write(prepared: Prepared, request: IngestRequest, transaction: Transaction,
     """Write and commit. Return the inventory without the sources that turned out to be damaged."""
     while True:
         try:
-            written = write_shards(transaction, prepared.geometry, prepared.stream, executors)
+            with blaming_changes(prepared.inventory):
+                written = write_shards(transaction, prepared.geometry, prepared.stream, executors)
+            require_unchanged(prepared.inventory)
             break
         except DamagedSource as error:
             prepared = prepare(skip_or_raise(prepared.inventory, error, request), request, transaction.base)

@@ -58,7 +58,7 @@ def _sort_out(found: Listing, record: SourceRecord) -> tuple[list[Source], list[
     for source in named_from(record.root, found.sources):
         if (code := codes.get(source.name)) is not None:
             recorded = record.sources[code]
-            if (recorded.size, recorded.stamp) != (source.size, source.stamp):
+            if not source.stamp or (recorded.size, recorded.stamp) != (source.size, source.stamp):
                 suspects.append(_Suspect(source, code))
             continue
         # The same name under another root may be a moved copy, or a new file.

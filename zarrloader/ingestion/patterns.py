@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
@@ -126,7 +127,7 @@ def _first_match(regexes: list[re.Pattern[str]], path: str) -> Values | None:
         path = unicodedata.normalize("NFC", path)
     for regex in regexes:
         if found := regex.fullmatch(path):
-            return found.groups()
+            return tuple(map(sys.intern, found.groups()))  # partners and neighbours have the same values
     return None
 
 

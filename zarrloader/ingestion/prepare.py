@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from zarrloader.errors import DamagedSource, SourceError
 from zarrloader.ingestion.conventions import Conventions
+from zarrloader.ingestion.discover.changes import blaming_changes
 from zarrloader.ingestion.discover.inventory import Inventory
 from zarrloader.ingestion.guess.guesser import guess_reading
 from zarrloader.ingestion.guess.hints import hints
@@ -17,6 +18,7 @@ from zarrloader.ingestion.plan.stream import PlannedRows
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.store.store import Store
 from zarrloader.text import listing
+from zarrloader.writing.budget import require_room_for_a_row, shortfall
 from zarrloader.writing.geometry import Geometry, choose_geometry
 
 
@@ -34,7 +36,8 @@ def prepare(inventory: Inventory, request: IngestRequest, base: Store | None) ->
     """``base`` is the store that is appended to."""
     while inventory.files:
         try:
-            return _prepare(inventory, request, base)
+            with blaming_changes(inventory):
+                return _prepare(inventory, request, base)
         except DamagedSource as error:
             inventory = skip_or_raise(inventory, error, request)
         except FeaturesDiffer as error:
@@ -50,10 +53,13 @@ def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -
         inventory = inventory.without_all(reading.left_out)
     plan = replace(make_plan(reading, base, request.settings.shuffle), remembered=conventions.remembered)
     stream = PlannedRows(plan)
+    require_room_for_a_row(request.settings.memory, stream.workload.row_bytes)  # before any is read as a sample
     geometry = choose_geometry(plan.specs, stream, request.settings, base)
     advice = hints(plan, geometry) if base is None and not request.recipe.fields else []
     if base is None:
         advice += tag_hints(reading.labels, plan, request)
+    if too_many_files := shortfall(request.settings.memory, stream.workload):
+        advice.append(too_many_files)
     return Prepared(inventory, plan, stream, geometry, (*plan.notices, *advice))
 
 

@@ -13,7 +13,8 @@ import numpy as np
 from zarrloader.errors import UsageError
 from zarrloader.sources.raw import parse_raw
 from zarrloader.sources.values import unusable
-from zarrloader.storage import Location, open_storage
+from zarrloader.storage import Location
+from zarrloader.storage.locations import public
 from zarrloader.text import one_of
 
 #: The key in ``Recipe.axes`` that stands for the main field, which is the first.
@@ -46,7 +47,8 @@ class Recipe:
 
     def to_record(self) -> dict[str, Any]:
         defaults = asdict(Recipe())
-        return {key: value for key, value in asdict(self).items() if key in _ALWAYS_RECORDED or value != defaults[key]}
+        values = asdict(self) | {"labels": self.labels and public(self.labels)}
+        return {key: value for key, value in values.items() if key in _ALWAYS_RECORDED or value != defaults[key]}
 
     @classmethod
     def from_record(cls, recorded: Mapping[str, Any]) -> Recipe:
@@ -82,14 +84,10 @@ class Recipe:
         plain = {"--labels": self.labels, "--encoding": self.encoding, "--features": self.features, "--raw": self.raw}
         for flag, text in plain.items():
             if text:
-                words += [flag, without_credentials(text)]
+                words += [flag, public(text)]
         if self.decode:
             words.append("--decode")
         return words
-
-
-def without_credentials(place: str) -> str:
-    return open_storage(place).url if "://" in place else place
 
 
 def parse_recipe(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from zarrloader.ingestion.discover.inventory import Inventory
 from zarrloader.ingestion.discover.names import relative
@@ -14,7 +14,8 @@ from zarrloader.ingestion.recipe import Recipe
 from zarrloader.store.store import Store
 
 
-class RecordedSource(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class RecordedSource:
     path: str
     size: int
     rows: int
@@ -47,9 +48,10 @@ class SourceRecord:
         )
 
     def encode(self) -> dict[str, Any]:
+        """For ``encode_long_json``."""
         return {
             "root": self.root,
-            "sources": [source._asdict() for source in self.sources],
+            "sources": self.sources,
             "skipped": [{"path": path, "reason": reason} for path, reason in self.skipped.items()],
             "recipes": [recipe.to_record() for recipe in self.recipes],
             "optional": self.optional,
@@ -69,7 +71,7 @@ def record_sources(plan: Plan, inventory: Inventory, base: Store | None) -> Sour
         RecordedSource(source.name, source.size, rows[source.name], source.stamp, len(old.recipes))
         for source in plan.sources
     ]
-    taken = {source.name for source in plan.sources}
+    taken = {source.name for source in plan.sources if source.name in old.skipped}
     skipped = {path: reason for path, reason in old.skipped.items() if path not in taken}
     skipped |= {relative(url, old.root): cause for url, cause in sorted(inventory.damaged.items())}
     return SourceRecord(old.root, (*old.sources, *added), skipped, (*old.recipes, plan.recipe), old.optional)

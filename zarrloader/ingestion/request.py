@@ -10,8 +10,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from zarrloader.errors import UsageError
-from zarrloader.ingestion.recipe import AxisOption, Recipe, parse_recipe, without_credentials
+from zarrloader.ingestion.recipe import AxisOption, Recipe, parse_recipe
 from zarrloader.storage import Location
+from zarrloader.storage.locations import checked, public
 from zarrloader.store.transaction import Mode
 from zarrloader.text import one_of, parse_size, whole_number
 from zarrloader.writing.specs import WriteSettings
@@ -37,8 +38,8 @@ class IngestRequest:
 
     def command(self, *more: str) -> str:
         """This ingest as one line to paste, with further arguments. Storage options may be secret, and are left out."""
-        sources = map(without_credentials, _shortened(self.sources))
-        words = ["zarrloader", "ingest", *sources, "--to", without_credentials(self.to), *self.recipe.arguments()]
+        sources = map(public, _shortened(self.sources))
+        words = ["zarrloader", "ingest", *sources, "--to", public(self.to), *self.recipe.arguments()]
         defaults = WriteSettings()
         for option in ("codec", "layout", "seed", "memory"):
             if (value := getattr(self.settings, option)) != getattr(defaults, option):
@@ -116,8 +117,8 @@ def make_request(
         workers=None if workers is None else whole_number(workers, "--workers", 1),
     )
     return IngestRequest(
-        sources=tuple(str(os.fspath(place)) for place in places),
-        to=os.fspath(to),
+        sources=tuple(str(checked(place)) for place in places),
+        to=checked(to),
         recipe=recipe,
         settings=settings,
         mode=_mode(append, overwrite),

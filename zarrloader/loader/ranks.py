@@ -32,7 +32,8 @@ def detect() -> Ranks:
     if torch and torch.is_available() and torch.is_initialized():
         return Ranks(torch.get_rank(), torch.get_world_size(), "torch.distributed")
     jax = sys.modules.get("jax")
-    if jax and jax.distributed.is_initialized():
+    # A JAX too old to tell may be imported for something else.
+    if jax and hasattr(jax.distributed, "is_initialized") and jax.distributed.is_initialized():
         return Ranks(jax.process_index(), jax.process_count(), "jax.distributed")
     for rank, size in _LAUNCHERS:
         if rank in os.environ and size in os.environ:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from zarrloader.arrays import TEXT, TEXT_BYTES, Array, DType, as_bytes
+from zarrloader.arrays import TEXT, Array, DType, as_bytes
 from zarrloader.rows.base import Rows
 
 
@@ -87,7 +88,7 @@ class Text(Dense):
 
     @property
     def nbytes(self) -> int:
-        return self.values.size * TEXT_BYTES
+        return self.values.nbytes + sum(map(sys.getsizeof, self.values.flat))
 
     def row_bytes(self) -> Iterable[Any]:
         return (ascii(value).encode() for value in self.values.tolist())

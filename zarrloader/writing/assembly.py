@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,11 +16,12 @@ from zarrloader.store.schema import CODES, ArraySpec, Field, categories_path, fe
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import PIECES
 from zarrloader.writing.destination import Destination, Expected
-from zarrloader.writing.geometry import Geometry, array_spec
+from zarrloader.writing.geometry import Geometry, array_spec, text_chunk_rows
 from zarrloader.writing.pending import PendingArray, StagedFrame
 from zarrloader.writing.pieces import PieceWriter, Receipt
+from zarrloader.writing.specs import TextAs
 from zarrloader.writing.stream import StoredField
-from zarrloader.writing.vocabulary import settle_vocabulary
+from zarrloader.writing.vocabulary import Vocabulary, WrittenTexts
 
 #: A codec is tried on this much from the start of an array, and as much from its middle.
 _TRIAL_BYTES = 64 << 10
@@ -74,7 +75,7 @@ class AssemblyPlanner:
 
     def plan(self, stored: StoredField) -> FieldAssembly:
         field = stored.layout.field
-        vocabulary = settle_vocabulary(stored.spec, self._old_categories(field.name), self.receipts.values(), self.rows)
+        vocabulary = self._vocabulary(stored)
         arrays: list[ArraySpec] = []
         tasks: list[AssemblyTask] = []
         for role, values in self._pending_arrays(stored, vocabulary):
@@ -85,31 +86,36 @@ class AssemblyPlanner:
             field = replace(field, dtype=CODES, kind="category")
         return FieldAssembly(field, arrays, tasks)
 
-    def _old_categories(self, name: str) -> list[str]:
-        if self.base is None or self.base.fields[name].kind != "category":
-            return []
-        return self.base.categories(name).tolist()
+    def _vocabulary(self, stored: StoredField) -> Vocabulary | None:
+        if stored.spec.text_as is TextAs.CODES:
+            return Vocabulary([text_array(stored.spec.categories)], None)
+        if stored.spec.dtype != TEXT or stored.spec.text_as is TextAs.STRINGS:
+            return None
+        (role,) = stored.layout.arrays
+        key = f"{PIECES}/categories-{self.fingerprint}-{derive(stored.name)}"
+        texts = WrittenTexts(stored.spec, self._staged(role, role.path), list(self.receipts.values()), key)
+        old = self.base.arrays[categories_path(stored.name)].slabs() if self.base else ()
+        return texts.settle(old, self.rows)
 
     def _pending_arrays(
-        self, stored: StoredField, vocabulary: tuple[str, ...] | None
+        self, stored: StoredField, vocabulary: Vocabulary | None
     ) -> Iterator[tuple[ArrayRole, PendingArray]]:
         name = stored.name
         if vocabulary is not None:
-            yield self._names(categories_path(name), f"{name}_category", vocabulary)
+            yield self._names(categories_path(name), f"{name}_category", vocabulary.new)
         if stored.spec.features and self.base is None:
-            yield self._names(features_path(name), f"{name}_feature", stored.spec.features)
+            yield self._names(features_path(name), f"{name}_feature", [text_array(stored.spec.features)])
         if stored.direct:
             return
         for role in stored.layout.arrays:
             values = self._staged(role, values_path=stored.layout.arrays[0].path)
-            if role.dtype == TEXT and vocabulary is not None:
-                yield replace(role, dtype=CODES), replace(values, vocabulary=vocabulary)
+            if vocabulary is not None and vocabulary.coder is not None:
+                yield replace(role, dtype=CODES), replace(values, coder=vocabulary.coder)
             else:
                 yield role, values
 
-    def _names(self, path: str, dimension: str, names: Sequence[str]) -> tuple[ArrayRole, PendingArray]:
-        start = self.destination.old_length(path)
-        values = PendingArray(self.destination.repository, start, [text_array(names[start:])], TEXT)
+    def _names(self, path: str, dimension: str, new: list[StagedFrame | Array]) -> tuple[ArrayRole, PendingArray]:
+        values = PendingArray(self.destination.repository, self.destination.old_length(path), new, TEXT)
         return ArrayRole(path, TEXT, (), (dimension,), Grain.ROW), values
 
     def _staged(self, role: ArrayRole, values_path: str) -> PendingArray:
@@ -133,11 +139,14 @@ class AssemblyPlanner:
             chunk, shard = self.geometry.value_array_shape(length / self.rows, field.dtype)
         else:
             chunk, shard = self.geometry.small_array_shape(role, length, codec)
+        if role.dtype == TEXT:
+            chunk = text_chunk_rows(shard, values.characters / max(1, length))
         return array_spec(role, length, chunk, shard, codec)
 
     def _codec(self, role: ArrayRole, values: PendingArray) -> Codec:
         asked = self.geometry.settings.codec
-        codec, _ = choose_codec("fast" if asked == "auto" else asked, _trial_chunks(values))
+        trials = [] if role.dtype == TEXT else _trial_chunks(values)
+        codec, _ = choose_codec("fast" if asked == "auto" else asked, trials)
         if asked == "auto" and role.grain is Grain.VALUE and codec.compresses:
             # LZ4's slower encoder makes counts a quarter smaller, and no slower to decode.
             return replace(codec, name="lz4hc")

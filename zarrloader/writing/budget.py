@@ -11,14 +11,35 @@ from zarrloader.writing.stream import Workload
 
 #: What an interpreter with our imports takes before it has read anything.
 _PROCESS_BYTES = 110 << 20
-_HEADER_BYTES = 4 << 10
 #: With less than this each, fewer workers are faster.
 _USEFUL_TASK_BYTES = 24 << 20
 _LEAST_TASK_BYTES = 64 << 10
 #: A sample is in memory this many times over on its way through a task.
 _COPIES = 6
+#: Provenance and labels do not tip a sample of exactly the limit over it.
+_ROW_OVERHEAD_BYTES = 1 << 10
 #: Threads that wait for a network leave the cores free.
 _LEAST_REMOTE_THREADS = 8
+
+
+def require_room_for_a_row(memory: int, row_bytes: float) -> None:
+    if _COPIES * row_bytes > memory + _COPIES * _ROW_OVERHEAD_BYTES:
+        with_margin = 1.1 * _COPIES * row_bytes
+        raise UsageError(
+            f"One sample takes {format_size(row_bytes)}, which is more than a sixth of --memory {format_size(memory)}. "
+            f"Raise it to {format_size(with_margin)}, or check --sample-axis."
+        )
+
+
+def shortfall(memory: int, workload: Workload) -> str | None:
+    """A notice if the sources are so many that describing them takes the memory."""
+    needed = _PROCESS_BYTES + workload.header_bytes
+    if memory >= needed or workload.header_bytes < _USEFUL_TASK_BYTES:
+        return None
+    return (
+        f"The headers of so many files take about {format_size(needed)}, which is more than --memory "
+        f"{format_size(memory)}. To stay within it, ingest some of them and --append the others."
+    )
 
 
 @dataclass(frozen=True)
@@ -39,14 +60,8 @@ class Budget:
         return max(1, min(wanted, int(self._usable // each)))
 
     def task_bytes(self) -> int:
-        """The memory for one task. Refuses a budget that cannot hold a sample."""
-        row_bytes = self.workload.row_bytes
-        if _COPIES * row_bytes > self._usable:
-            with_margin = 1.1 * (_COPIES * row_bytes + _PROCESS_BYTES)
-            raise UsageError(
-                f"One sample takes {format_size(row_bytes)}, which --memory {format_size(self.memory)} cannot "
-                f"handle. Raise it to {format_size(with_margin)}, or check --sample-axis."
-            )
+        """The memory for one task."""
+        require_room_for_a_row(self.memory, self.workload.row_bytes)
         return max(_LEAST_TASK_BYTES, self._usable // self.workers - self._worker_overhead)
 
     @property
@@ -55,6 +70,6 @@ class Budget:
 
     @property
     def _usable(self) -> int:
-        own = _PROCESS_BYTES + _HEADER_BYTES * self.workload.files
         # A budget below the interpreter's own size can only bound the data.
-        return self.memory - min(own, self.memory // 2)
+        beside_interpreter = self.memory - min(_PROCESS_BYTES, self.memory // 2)
+        return max(beside_interpreter - self.workload.header_bytes, min(beside_interpreter, _USEFUL_TASK_BYTES))

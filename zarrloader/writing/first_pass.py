@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
-from zarrloader.arrays import spans
+from zarrloader.arrays import TEXT, spans
 from zarrloader.errors import SourceError, UsageError
 from zarrloader.sampling.keys import derive
 from zarrloader.store.transaction import PIECES
@@ -18,11 +18,12 @@ from zarrloader.writing.geometry import Geometry
 from zarrloader.writing.pieces import Receipt
 from zarrloader.writing.row_tasks import RowTask, Unit, UnitWriter, group_units
 from zarrloader.writing.shuffle import ScatterTask, Shuffle, ShuffledPortion, pile_rows
-from zarrloader.writing.stream import Portion, SeekableStream, SequentialStream, SlabCutter
+from zarrloader.writing.stream import Portion, SeekableStream, SequentialStream, SlabCutter, slab_rows
 
 _ROW_PIECES = f"{PIECES}/rows-"
 #: A new task starts only where the work so far is this many times what the new one decodes in vain.
 _WORK_FOR_A_SEEK = 3
+_SAMPLED_TEXTS = 64
 
 
 @dataclass(frozen=True)
@@ -134,12 +135,18 @@ class SeekableWrite:
     def _shuffled(self, units: list[Unit]) -> Iterator[tuple[Portion, list[Unit]]]:
         """The same, with the rows from the piles that they are scattered to first."""
         barriers = (self._start + row for row in self._stream.shuffle_barriers)
-        size = pile_rows(self._crew.task_bytes, self._geometry.row_bytes)
+        size = pile_rows(self._crew.task_bytes, self._geometry.row_bytes + self._text_bytes())
         shuffle = Shuffle(self._settings.seed, (self._start, *barriers, self._stop), size)
         keys = self._scatter(shuffle)
         repository, fields = self._destination.repository, self._writer.fields
         for group in group_units(units, lambda begun, at: at % size == 0):
             yield ShuffledPortion(repository, fields, shuffle, keys, group[0].start, group[-1].stop), group
+
+    def _text_bytes(self) -> float:
+        """What a row's texts take, where they are longest of a few places."""
+        texts = [field for field in self._writer.fields if field.spec.dtype == TEXT]
+        samples = self._stream.samples(texts, _SAMPLED_TEXTS) if texts else []
+        return max((sum(rows.nbytes for rows in slab.values()) / slab_rows(slab) for slab in samples), default=0)
 
     def _scatter(self, shuffle: Shuffle) -> list[str]:
         repository = self._destination.repository

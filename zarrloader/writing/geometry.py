@@ -15,7 +15,16 @@ import numpy as np
 from zarrloader.arrays import TEXT, Array, DType, nonzero_bits, power_of_two, spans
 from zarrloader.store.codecs import Codec, choose_codec
 from zarrloader.store.layouts import ArrayRole, layout_of
-from zarrloader.store.schema import PROVENANCE, ArraySpec, Field, LayoutName, kind_of, sample_bytes
+from zarrloader.store.schema import (
+    PROVENANCE,
+    TEXT_CHUNK_BYTES,
+    TEXT_RUN_ROWS,
+    ArraySpec,
+    Field,
+    LayoutName,
+    kind_of,
+    sample_bytes,
+)
 from zarrloader.store.store import Store
 from zarrloader.writing.specs import FieldSpec, TextAs, WriteSettings
 from zarrloader.writing.stream import RowStream, StoredField
@@ -24,6 +33,7 @@ from zarrloader.writing.stream import RowStream, StoredField
 _MOST_CHUNK_ROWS = 2048
 #: Bounds the size of a shard's index.
 _MOST_SHARD_CHUNKS, _MOST_SMALL_SHARD_CHUNKS = 1024, 4096
+_MOST_TEXT_SHARD_CHUNKS = 1 << 16
 
 #: One place is sampled for about a chunk, or for a few rows where those are large but not huge.
 _SAMPLE_BYTES = 256 << 10
@@ -81,7 +91,7 @@ class Geometry:
         filling = power_of_two(self.settings.shard_bytes / _SMALL_FIELD_RATIO / entry_bytes)
         shard = max(self.shard_rows, filling)
         if role.dtype == TEXT:
-            return min(shard, _MOST_CHUNK_ROWS), shard
+            return min(shard, TEXT_RUN_ROWS), shard
         # An array that is held whole is quickest to read in large chunks. Any other follows the main
         # field's chunks, unless that would make them tiny.
         held = codec.compresses and length * entry_bytes <= _HELD_BYTES
@@ -94,6 +104,12 @@ class Geometry:
         wanted = values_per_row * self.chunk_rows / _CHUNKS_IN_SPARSE_BLOCK
         chunk = int(np.clip(wanted // _SPARSE_CHUNK_STEP, 1, _MOST_SPARSE_CHUNK_STEPS)) * _SPARSE_CHUNK_STEP
         return chunk, chunk * _shard_chunks(chunk * dtype.itemsize, self.settings, _MOST_SMALL_SHARD_CHUNKS)
+
+
+def text_chunk_rows(shard_rows: int, characters_in_row: float) -> int:
+    """Long texts get shorter chunks, which the data id does not depend on."""
+    fitting = power_of_two(TEXT_CHUNK_BYTES / max(1, characters_in_row))
+    return min(shard_rows, TEXT_RUN_ROWS, max(fitting, shard_rows // _MOST_TEXT_SHARD_CHUNKS))
 
 
 def array_spec(role: ArrayRole, length: int, chunk: int, shard: int, codec: Codec) -> ArraySpec:
@@ -125,12 +141,13 @@ def choose_geometry(
     finished = []
     for stored in with_layouts:
         if stored.name in samples and stored.layout.addressable:
-            trials = _trial_chunks(samples[stored.name], chunk_rows)
+            trials = _trial_chunks(samples[stored.name].rows, chunk_rows)
             codec, share = choose_codec(settings.codec, trials, stored.spec.source_share)
             direct = stored.row_bytes * _SMALL_FIELD_RATIO > largest
             stored = replace(stored, direct=direct, codec=codec, stored_share=share)
         finished.append(stored)
-    return Geometry(tuple(finished), chunk_rows, shard_rows, settings, samples)
+    rows = {name: sampled.rows for name, sampled in samples.items()}
+    return Geometry(tuple(finished), chunk_rows, shard_rows, settings, rows)
 
 
 def laid_out(spec: FieldSpec, layout: LayoutName = "dense") -> StoredField:
@@ -168,22 +185,48 @@ def _needs_samples(stored: StoredField) -> bool:
     return stored.layout.addressable and stored.spec.dtype != TEXT and stored.name not in PROVENANCE
 
 
-def _sample(fields: list[StoredField], stream: RowStream) -> dict[str, list[Array]]:
+@dataclass
+class _Sampled:
+    """What a field's rows from a few places show."""
+
+    #: Of a huge row, only a stretch from its middle.
+    rows: list[Array] = field(default_factory=list)
+    count: int = 0
+    nonzeros: int = 0
+
+    def add(self, rows: Array) -> None:
+        self.count += len(rows)
+        if _could_be_sparse(rows.shape[1:], rows.dtype):
+            self.nonzeros += int(np.count_nonzero(nonzero_bits(rows)))
+        if rows.nbytes > 2 * _FEW_ROWS_BYTES:
+            middle = rows.size // 2
+            rows = rows.flat[middle : middle + _FEW_ROWS_BYTES // rows.itemsize][None]
+        self.rows.append(rows)
+
+
+def _could_be_sparse(shape: tuple[int, ...], dtype: DType) -> bool:
+    return len(shape) == 1 and dtype.kind in "biufc"
+
+
+def _sample(fields: list[StoredField], stream: RowStream) -> dict[str, _Sampled]:
     if not fields:
         return {}
     row_bytes = max(stored.row_bytes for stored in fields)
     a_chunk = min(_SAMPLE_BYTES // row_bytes, _MOST_CHUNK_ROWS)
     a_few = min(_FEW_ROWS, _FEW_ROWS_BYTES // row_bytes)
-    slabs = stream.samples(fields, int(max(1, a_chunk, a_few)))
-    return {stored.name: [slab[stored.name].to_dense() for slab in slabs] for stored in fields if slabs}
+    sampled: dict[str, _Sampled] = {}
+    for slab in stream.samples(fields, int(max(1, a_chunk, a_few))):
+        for stored in fields:
+            sampled.setdefault(stored.name, _Sampled()).add(slab[stored.name].to_dense())
+        del slab  # before the next is read
+    return sampled
 
 
-def _sparse_if_it_pays(stored: StoredField, samples: list[Array], settings: WriteSettings, main: bool) -> StoredField:
+def _sparse_if_it_pays(stored: StoredField, sampled: _Sampled, settings: WriteSettings, main: bool) -> StoredField:
     spec = stored.spec
-    if len(spec.shape) != 1 or spec.dtype.kind not in "biufc" or settings.layout == "dense":
+    if not _could_be_sparse(spec.shape, spec.dtype) or settings.layout == "dense":
         return stored
-    rows = np.concatenate(samples)
-    nonzeros = float(nonzero_bits(rows).sum() / len(rows))
+    nonzeros = sampled.nonzeros / sampled.count
     # SciPy cannot hold float16.
     suitable = spec.shape[0] >= _LEAST_SPARSE_WIDTH and spec.dtype != np.float16 and nonzeros > 0
     if settings.layout == "sparse":

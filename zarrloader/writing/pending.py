@@ -9,10 +9,8 @@ import numpy as np
 
 from zarrloader.arrays import Array, DType, offsets_of
 from zarrloader.storage import Storage
-from zarrloader.store.schema import CODES
-from zarrloader.writing.pieces import Frame, decode_frame
-
-_MISSING_CODE = -1
+from zarrloader.writing.coder import Coder
+from zarrloader.writing.pieces import Frame, characters, decode_frame
 
 
 @dataclass(frozen=True)
@@ -36,11 +34,15 @@ class PendingArray:
     dtype: DType
     shape: tuple[int, ...] = ()
     #: Turns text into codes.
-    vocabulary: tuple[str, ...] | None = None
+    coder: Coder | None = None
 
     @property
     def stop(self) -> int:
         return self.start + sum(map(len, self.parts))
+
+    @property
+    def characters(self) -> int:
+        return sum(part.frame.characters if isinstance(part, StagedFrame) else characters(part) for part in self.parts)
 
     def around(self, start: int, stop: int) -> PendingArray:
         """The same array, with only the parts that hold a range."""
@@ -51,16 +53,12 @@ class PendingArray:
 
     def read(self, start: int, stop: int) -> Iterator[Array]:
         """A range of entries as they are stored, a part at a time."""
-        codes: dict[str | None, int] = {text: code for code, text in enumerate(self.vocabulary or ())}
-        codes[None] = _MISSING_CODE
         near = self.around(start, stop)
         at = near.start
         for part in near.parts:
             values = self._load(part)[max(0, start - at) : stop - at]
             at += len(part)
-            if self.vocabulary is not None:
-                values = np.fromiter(map(codes.__getitem__, values.tolist()), CODES, len(values))
-            yield values
+            yield values if self.coder is None else self.coder.codes_of(values)
 
     def _load(self, part: StagedFrame | Array) -> Array:
         if not isinstance(part, StagedFrame):

@@ -36,6 +36,8 @@ class Frame(NamedTuple):
     offset: int
     size: int
     entries: int
+    #: Of all the entries, if they are text.
+    characters: int = 0
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Receipt:
     #: By array: the shard that is final already, and the frames in this piece.
     shards: Mapping[str, Shard]
     frames: Mapping[str, list[Frame]] = field(default_factory=dict)
-    #: By field: the distinct texts, where it may become one of categories.
+    #: By field: the distinct texts, where they are few and it may become one of categories.
     texts: Mapping[str, list[str]] = field(default_factory=dict)
 
     def entries(self, path: str) -> int:
@@ -79,12 +81,19 @@ class PieceWriter:
 
     def _flush(self, path: str) -> None:
         held = self._held.pop(path)
-        del self._held_bytes[path]
+        size = self._held_bytes.pop(path)
         values = held[0] if len(held) == 1 else np.concatenate(held)
-        data = encode_frame(values)
-        self._write([data])
-        self._frames.setdefault(path, []).append(Frame(self._size, len(data), len(values)))
-        self._size += len(data)
+        # A slab of long texts may be far larger than a frame, and encoding copies it twice.
+        frames = max(1, min(len(values), size // _FRAME_BYTES)) if values.dtype == TEXT else 1
+        for part in np.array_split(values, frames):
+            data = encode_frame(part)
+            self._write([data])
+            self._frames.setdefault(path, []).append(Frame(self._size, len(data), len(part), characters(part)))
+            self._size += len(data)
+
+
+def characters(values: Array) -> int:
+    return sum(map(len, filter(None, values.flat))) if values.dtype == TEXT else 0
 
 
 def read_receipt(storage: Storage, key: str, size: int) -> Receipt | None:

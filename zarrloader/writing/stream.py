@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -48,8 +48,8 @@ class Workload:
     remote: bool = False
     #: The memory of one row as it is read, which may be more than the fields take.
     row_bytes: float = 0
-    #: How many files' headers stay in memory.
-    files: int = 0
+    #: What stays in memory to describe the sources.
+    header_bytes: int = 0
     #: An estimate of the reading for which threads would take turns at a lock, so that only processes can share it.
     locked_seconds: float = 0
 
@@ -64,7 +64,7 @@ class RowStream(ABC):
     """Rows in order. A stream is either seekable or sequential."""
 
     @abstractmethod
-    def samples(self, fields: Sequence[StoredField], count: int) -> list[Slab]:
+    def samples(self, fields: Sequence[StoredField], count: int) -> Iterable[Slab]:
         """Up to ``count`` consecutive rows from each of a few places, always the same ones."""
 
 

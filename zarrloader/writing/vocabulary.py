@@ -2,53 +2,131 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import copy
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from zarrloader.arrays import TEXT
+from zarrloader.arrays import TEXT, TEXT_BYTES, Array, spans, text_array
+from zarrloader.storage.spill import Spill
+from zarrloader.store.catalogue import STAGING
 from zarrloader.text import natural_key
-from zarrloader.writing.pieces import Receipt
+from zarrloader.writing.coder import Coder
+from zarrloader.writing.pending import PendingArray, StagedFrame
+from zarrloader.writing.pieces import PieceWriter, Receipt
 from zarrloader.writing.specs import FieldSpec, TextAs
 from zarrloader.writing.stream import Slab
+from zarrloader.writing.text_sort import SpilledTexts
 
 #: Text with more distinct values than this is stored as strings, unless it is declared to be categories.
 _MOST_CATEGORIES = 1 << 16
 #: So is text that is nearly all distinct, such as identifiers, once there are more than a few.
 _MOSTLY_DISTINCT, _FEW = 0.9, 32
+#: Distinct texts are gathered in memory up to this size, by a unit and by all together. More are read from the pieces.
+_MOST_UNIT_BYTES, _MOST_GATHERED_BYTES = 256 << 10, 2 << 20
+_DECLARED_AT_ONCE = 1 << 16
 
 
 def _may_be_categories(spec: FieldSpec) -> bool:
     return spec.dtype == TEXT and spec.text_as is not TextAs.STRINGS
 
 
+class _FewTexts:
+    """A set that gives up at a size."""
+
+    def __init__(self, most_bytes: int) -> None:
+        self.texts: set[str] | None = set()
+        self._room = most_bytes
+
+    def add(self, texts: Iterable[str | None] | None) -> None:
+        if self.texts is None or texts is None:
+            self.texts = None
+            return
+        new = [text for text in set(texts) - self.texts if text is not None]
+        self._room -= sum(map(len, new)) + TEXT_BYTES * len(new)
+        self.texts.update(new)
+        if self._room < 0:
+            self.texts = None
+
+
 class TextCollector:
     """Gathers the distinct texts of one unit's rows."""
 
     def __init__(self, specs: Iterable[FieldSpec]) -> None:
-        self._specs = list(filter(_may_be_categories, specs))
-        self._found: dict[str, set[str]] = {spec.name: set() for spec in self._specs}
+        self._found = {spec.name: _FewTexts(_MOST_UNIT_BYTES) for spec in filter(_may_be_categories, specs)}
 
     def add(self, slab: Slab) -> None:
-        for spec in self._specs:
-            found = self._found[spec.name]
-            if spec.text_as is TextAs.CATEGORY or len(found) <= _MOST_CATEGORIES:
-                found.update(text for text in slab[spec.name].to_dense().tolist() if text is not None)
+        for name, found in self._found.items():
+            found.add(slab[name].to_dense().tolist())
 
     def distinct(self) -> dict[str, list[str]]:
-        return {name: sorted(found) for name, found in self._found.items()}
+        """Without the fields that have too many."""
+        return {name: sorted(found.texts) for name, found in self._found.items() if found.texts is not None}
 
 
-def settle_vocabulary(
-    spec: FieldSpec, old: Sequence[str], receipts: Iterable[Receipt], rows: int
-) -> tuple[str, ...] | None:
-    """Every category in code order, if the field is one of categories. The ``old`` ones keep their codes."""
-    if spec.text_as is TextAs.CODES:
-        return (*old, *spec.categories)
-    if not _may_be_categories(spec):
-        return None
-    most = min(_MOST_CATEGORIES, max(_FEW, _MOSTLY_DISTINCT * rows))
-    found: set[str] = set()
-    for receipt in receipts:
-        found.update(receipt.texts[spec.name])
-        if spec.text_as is TextAs.AUTO and len(found) > most:
+class Vocabulary(NamedTuple):
+    #: The categories that the store lacks, in the order of their codes.
+    new: list[StagedFrame | Array]
+    #: None where the stream has given codes.
+    coder: Coder | None
+
+
+@dataclass(frozen=True)
+class WrittenTexts:
+    """One field's rows, as they wait in pieces."""
+
+    spec: FieldSpec
+    values: PendingArray
+    receipts: Sequence[Receipt]
+    #: For a piece that holds the new categories, if they are many.
+    key: str
+
+    def settle(self, old: Iterable[Array], rows: int) -> Vocabulary | None:
+        """None if the texts are too many to be categories. The ``old`` ones keep their codes."""
+        spec = self.spec
+        gathered = _FewTexts(_MOST_GATHERED_BYTES)
+        for receipt in self.receipts:
+            gathered.add(receipt.texts.get(spec.name))
+        if spec.text_as is TextAs.AUTO and self._too_many(gathered.texts, rows):
             return None
-    return tuple(dict.fromkeys([*old, *spec.categories, *sorted(found, key=natural_key)]))
+
+        coder = Coder()
+        for known in old:
+            coder.extend(known.tolist())
+        new: list[StagedFrame | Array] = []
+        for low, high in spans(0, len(spec.categories), _DECLARED_AT_ONCE):
+            new.append(text_array(coder.extend(spec.categories[low:high])))
+        if gathered.texts is None:
+            new += self._sort_through_a_file(coder)
+        else:
+            new.append(text_array(coder.extend(sorted(gathered.texts, key=natural_key))))
+        return Vocabulary(new, coder)
+
+    def _all(self) -> Iterator[list[str | None]]:
+        return (part.tolist() for part in self.values.read(self.values.start, self.values.stop))
+
+    def _too_many(self, gathered: set[str] | None, rows: int) -> bool:
+        most = min(_MOST_CATEGORIES, max(_FEW, _MOSTLY_DISTINCT * rows))
+        if gathered is not None:
+            return len(gathered) > most
+        seen = Coder()
+        for texts in self._all():
+            seen.extend(texts)
+            if len(seen) > most:
+                return True
+        return False
+
+    def _sort_through_a_file(self, coder: Coder) -> list[StagedFrame]:
+        storage = self.values.storage
+        scratch = storage.child(STAGING).scratch()
+        with tempfile.TemporaryFile(dir=scratch) as file, storage.writer(self.key) as write:
+            unsorted, seen = SpilledTexts(Spill(file, scratch)), copy.copy(coder)
+            for texts in self._all():
+                unsorted.add(seen.extend(texts))
+            del seen
+            piece = PieceWriter(write)
+            for portion in unsorted.in_natural_order():
+                piece.add(self.spec.name, text_array(coder.extend(portion)))
+            frames = piece.finish({}, {}).frames[self.spec.name]
+        return [StagedFrame(self.key, frame) for frame in frames if frame.entries]

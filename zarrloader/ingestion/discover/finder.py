@@ -3,15 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from zarrloader.errors import CannotList
 from zarrloader.ingestion.discover.archives import OneFile, forget_streams_after, open_archive
 from zarrloader.ingestion.discover.kinds import Kind, is_archive, kind_of, listed_source
 from zarrloader.ingestion.discover.names import parent_storage
 from zarrloader.ingestion.discover.tenx_folders import PartnerFinder
 from zarrloader.sources.file import Source
 from zarrloader.storage import Entry, Storage
+
+
+def _listed(storage: Storage) -> dict[str, Entry] | None:
+    """None where each file is asked for by itself."""
+    with suppress(CannotList):
+        return storage.list() if storage.remote else None
+    return None
 
 
 class SourceFinder:
@@ -42,7 +51,7 @@ class SourceFinder:
         is_new = folder not in self._folders
         if is_new:
             storage, _ = parent_storage(url, self._options)
-            self._folders[folder] = storage, storage.list() if storage.remote else None
+            self._folders[folder] = storage, _listed(storage)
         storage, listed = self._folders[folder]
         entry = storage.stat(key) if listed is None else listed.get(key)
         if entry is None:

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from zarrloader.errors import DamagedSource
+from xxhash import xxh3_128_intdigest
+
+from zarrloader.errors import ChangedSource, DamagedSource
+from zarrloader.ingestion.discover.changes import is_replaced
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.discover.listing import Listing
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.progress import progress
 from zarrloader.sources.file import Source
 from zarrloader.sources.packing.unwrap import unwrapped
-from zarrloader.sources.protocol import Contents
+from zarrloader.sources.protocol import Contents, Variable
 from zarrloader.sources.raw import RawLayout, parse_raw
 from zarrloader.sources.registry import read_contents
 from zarrloader.storage import Storage
@@ -24,8 +28,11 @@ from zarrloader.writing.stream import Workload
 
 #: Starting worker processes costs about as much as this many HDF5 headers.
 MANY_FILES = 2000
+#: The memory that an ingest holds for each file, and besides for each array that no other file has just so.
+FILE_BYTES, ARRAY_BYTES = 900, 1000
 #: Several tasks for each worker even out their finishing times, and short ones keep the progress bar moving.
 _TASKS_A_WORKER, _MOST_FILES_A_TASK = 4, 250
+_MOST_REMEMBERED = 1 << 15
 
 
 def many_local_files(storage: Storage, count: int) -> bool:
@@ -38,17 +45,19 @@ def read_headers(found: Listing, request: IngestRequest, executors: Executors) -
     if not sources:
         return Inventory(found.root, (), notices=found.notices)
     storage = sources[0].storage
-    process_count = Budget(settings.memory, settings.workers, Workload(), processes=True).workers
+    workload = Workload(header_bytes=FILE_BYTES * len(sources))
+    process_count = Budget(settings.memory, settings.workers, workload, processes=True).workers
     processes = many_local_files(storage, len(sources)) and process_count > 1
     workers = process_count if processes else storage.threads
 
     size = max(1, min(_MOST_FILES_A_TASK, len(sources) // (_TASKS_A_WORKER * workers)))
     layout = parse_raw(request.recipe.raw) if request.recipe.raw else None
-    tasks = [_HeaderTask(batch, layout, request.skip_damaged) for batch in _batches(sources, size)]
+    share = _Sharer()
+    tasks = [_HeaderTask(batch, layout, request.skip_damaged, share) for batch in _batches(sources, size)]
     with progress("Reading headers", len(tasks)) as show:
         batches = executors.lend(workers, processes).run(tasks, show)
 
-    files, damaged, share = [], {}, _FeatureSharer()
+    files, damaged = [], {}
     for source, result in zip(sources, (result for batch in batches for result in batch)):
         if isinstance(result, DamagedSource):
             damaged[result.url] = result.cause
@@ -79,36 +88,48 @@ class _HeaderTask:
     sources: Sequence[Source]
     layout: RawLayout | None
     skip_damaged: bool
+    share: _Sharer
 
     def __call__(self) -> list[_Header | DamagedSource]:
         results: list[_Header | DamagedSource] = []
-        share = _FeatureSharer()
         for source in self.sources:
             stop_if_abandoned()
             try:
                 ready = unwrapped(source)
-                contents = share(read_contents(ready, self.layout))
+                contents = self.share(read_contents(ready, self.layout))
                 results.append(_Header(contents, None if ready is source else ready))
             except DamagedSource as error:
+                fault = ChangedSource(source.url) if not source.refusal and is_replaced(source) else error
                 if not self.skip_damaged:
-                    raise
-                results.append(error.with_traceback(None))
+                    raise fault from error.__cause__
+                results.append(fault.with_traceback(None))
         return results
 
 
-class _FeatureSharer:
-    """Lets files share one copy of equal feature names, such as 33,000 genes."""
+class _Sharer:
+    """Lets files share one copy of equal contents, or at least of equal feature names, such as 33,000 genes."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[str, ...], tuple[str, ...]] = {}
+        self._features: dict[tuple[str, ...], tuple[str, ...]] = {}
+        self._contents: dict[int, Contents] = {}
+        self._shared: set[int] = set()
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _Sharer, ()  # a task in another process shares within itself
 
     def __call__(self, contents: Contents) -> Contents:
-        if not any(variable.features for variable in contents.variables):
+        if id(contents) in self._shared:
             return contents
-        variables = [
-            replace(variable, features=self._known.setdefault(variable.features, variable.features))
-            if variable.features
-            else variable
-            for variable in contents.variables
-        ]
-        return replace(contents, variables=variables)
+        if any(variable.features for variable in contents.variables):
+            return replace(contents, variables=list(map(self._with_shared_features, contents.variables)))
+        digest = xxh3_128_intdigest(pickle.dumps(contents))
+        if len(self._contents) >= _MOST_REMEMBERED:
+            return self._contents.get(digest, contents)
+        shared = self._contents.setdefault(digest, contents)
+        self._shared.add(id(shared))
+        return shared
+
+    def _with_shared_features(self, variable: Variable) -> Variable:
+        if not variable.features:
+            return variable
+        return replace(variable, features=self._features.setdefault(variable.features, variable.features))

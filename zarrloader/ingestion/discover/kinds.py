@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from enum import Enum, auto
 
-from zarrloader.errors import DeadLink
+from zarrloader.errors import DamagedSource, DeadLink, UnreadSource
 from zarrloader.sources.file import Source
 from zarrloader.sources.packing.layers import without_compression
 from zarrloader.sources.unread import by_name
 from zarrloader.storage import Entry, Storage
+from zarrloader.storage.remote import encoded_in_transit
 
 #: What operating systems and editors leave in folders.
 LITTER = re.compile(r"(^|/)(\.[^/]+|__MACOSX|__pycache__|Thumbs\.db|desktop\.ini|~\$[^/]*)(/|$)")
@@ -69,11 +70,16 @@ def kind_of(source: Source, extensions: tuple[str, ...]) -> Kind:
         return Kind.MATRIX_MARKET
     if DOCUMENT.search(unpacked):
         return Kind.DOCUMENT
-    return Kind.LOST if source.refusal and not by_name(path) else Kind.UNKNOWN
+    return Kind.LOST if isinstance(source.refusal, DeadLink) and not by_name(path) else Kind.UNKNOWN
 
 
 def listed_source(storage: Storage, key: str, entry: Entry) -> Source:
-    if entry.dead_link is None:
-        return Source(storage, key, "", entry.size, entry.stamp)
-    cause = f"it is a link to {entry.dead_link}, which does not exist or is not mounted"
-    return Source(storage, key, "", entry.size, entry.stamp, refusal=DeadLink(storage.name(key), cause))
+    return Source(storage, key, "", entry.size, entry.stamp, entry.version, refusal=_refusal(storage.name(key), entry))
+
+
+def _refusal(url: str, entry: Entry) -> DamagedSource | None:
+    if entry.dead_link is not None:
+        return DeadLink(url, f"it is a link to {entry.dead_link}, which does not exist or is not mounted")
+    if entry.encoding is not None:
+        return UnreadSource(url, encoded_in_transit(entry))
+    return None

@@ -5,10 +5,11 @@ from __future__ import annotations
 import glob
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from zarrloader.errors import SourceError, StoreError
+from zarrloader.errors import CannotList, SourceError, StoreError
 from zarrloader.ingestion.discover import passed_over
 from zarrloader.ingestion.discover.finder import SourceFinder
 from zarrloader.ingestion.discover.globs import expand_glob
@@ -23,6 +24,7 @@ from zarrloader.sources.file import Source
 from zarrloader.sources.registry import extensions
 from zarrloader.storage import Entry, Storage, open_storage
 from zarrloader.storage.local import dead_link
+from zarrloader.storage.locations import public
 from zarrloader.store.catalogue import read_catalogue
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode
@@ -61,12 +63,15 @@ def list_sources(request: IngestRequest) -> Listing:
     taken = {source.url: source for source in (*picked.sources, *found.lost.values(), *needed)}
     if not taken:
         raise passed_over.nothing_to_read(found, folders, sorter.extensions)
-    sources = named_from(root, taken.values())
+    unknown = [source for source in picked.unknown if source.url not in taken]
+    notices = tuple(passed_over.notices(found, taken, unknown, picked.unmatched))
+    unnamed = list(taken.values())
+    del sorter, found, picked, taken  # their URLs take as much memory as the sources
+    sources = named_from(root, unnamed)
     refuse_raw_beside_filtered(sources)
     if len(request.sources) > 1:
         passed_over.refuse_packed_copies(sources)
-    unknown = [source for source in picked.unknown if source.url not in taken]
-    return Listing(root, sources, tuple(passed_over.notices(found, taken, unknown, picked.unmatched)), anchors)
+    return Listing(root, sources, notices, anchors)
 
 
 def _recipe_for_listing(request: IngestRequest) -> Recipe:
@@ -83,13 +88,13 @@ def _recipe_for_listing(request: IngestRequest) -> Recipe:
 
 def _sort_location(location: str, request: IngestRequest, sorter: Sorter, finder: SourceFinder) -> str:
     """Hand its files to the sorter, and return the folder or archive from which they are named."""
-    may_be_a_member = any(map(is_archive, location.split("/")[:-1]))
+    may_be_a_member = any(map(is_archive, public(location).split("/")[:-1]))
     if may_be_a_member and (member := finder.find_member(open_storage(location, request.storage_options).url)):
         return sorter.add_member(member)
     storage, entries, names_extension = _expand(location, request.storage_options)
     alone = names_extension and len(request.sources) == len(entries) == 1
     ours = open_storage(request.to).url + "/"
-    files = [listed_source(storage, key, entry) for key, entry in entries.items()]
+    files = [listed_source(storage, key, entries.pop(key)) for key in list(entries)]  # never both in memory
     if not alone:  # the repository may lie among the sources
         files = [file for file in files if file.key.lower().endswith(extensions()) or not file.url.startswith(ours)]
     if names_extension:
@@ -100,11 +105,19 @@ def _sort_location(location: str, request: IngestRequest, sorter: Sorter, finder
     return itself if itself in sorter.sorted.archives[-1:] else storage.url
 
 
+def _holds_files(storage: Storage) -> bool:
+    with suppress(CannotList):
+        return bool(storage.list())
+    return False
+
+
 def _expand(location: str, options: Mapping[str, Any] | None) -> _Expansion:
     storage = open_storage(location, options)
-    surely_a_glob = storage.remote and "*" in location  # a bucket would be asked in vain
+    surely_a_glob = storage.remote and "*" in storage.url  # a bucket would be asked in vain
     if not surely_a_glob:
-        if entry := storage.stat("") or (None if storage.remote else dead_link(storage.url)):
+        entry = storage.stat("") or (None if storage.remote else dead_link(storage.url))
+        may_be_a_placeholder = entry and storage.remote and entry.size == 0
+        if entry and not (may_be_a_placeholder and _holds_files(storage)):
             parent, name = parent_storage(location, options)
             return _Expansion(parent, {name: entry}, names_extension=True)
         if entries := storage.list():

@@ -9,7 +9,8 @@ from typing import Any
 from zarrloader.errors import UsageError
 from zarrloader.sources.file import Source
 from zarrloader.storage import Storage, open_storage
-from zarrloader.text import natural_key
+from zarrloader.storage.locations import checked, split_query
+from zarrloader.text import natural_bytes
 
 
 def _split(url: str) -> tuple[str, str]:
@@ -57,14 +58,15 @@ def named_from(root: str, sources: Iterable[Source]) -> tuple[Source, ...]:
     return tuple(sorted(named, key=_place))
 
 
-def _place(source: Source) -> list[Any]:
+def _place(source: Source) -> bytes:
     name = source.name
     if source.position is not None:
         name = f"{name.removesuffix(source.inside)}{source.position}"
-    return [natural_key(part) for part in name.split("/")]
+    return b"\0".join(map(natural_bytes, name.split("/")))
 
 
 def parent_storage(location: str, options: Mapping[str, Any] | None) -> tuple[Storage, str]:
     """The folder that a file is in, and its key there."""
+    location, query = split_query(checked(location))
     folder, name = posixpath.split(location.rstrip("/") if "://" in location else open_storage(location).url)
-    return open_storage(folder, options), name
+    return open_storage(folder + query, options), name

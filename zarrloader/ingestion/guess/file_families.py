@@ -23,7 +23,7 @@ from zarrloader.ingestion.guess.words import (
     only_numbers_differ,
     outline,
 )
-from zarrloader.ingestion.patterns import SPLIT_WORD, Values, compile_pattern
+from zarrloader.ingestion.patterns import SPLIT_WORD, compile_pattern
 
 _MOST_FAMILIES = 16
 #: With nothing but equal names for it, pairing is worth mentioning only for a few folders or prefixes.
@@ -152,8 +152,8 @@ def _judge(grouped: dict[str, list[SourceFile]], level: int) -> Families | None:
     if not (by_names or by_contents or (same_count and len(families) <= _MOST_UNNAMED_FAMILIES)):
         return None
 
-    paths = [levels_of(file.source.name) for files in families.values() for file in files]
-    templater = Templater.for_paths(paths, level, order)
+    names = (file.source.name for files in families.values() for file in files)
+    templater = Templater.for_paths(list(map(levels_of, names)), level, order)
     overlap, number_by_number = _overlap(templater, families), False
     if overlap < _MOST_PAIRED and (by_names or by_contents):
         finer = _overlap(replace(templater, number_by_number=True), families)
@@ -182,11 +182,12 @@ def _overlap(templater: Templater, families: Mapping[str, list[SourceFile]]) -> 
     return len(set.intersection(*keys)) / max(1, len(set.union(*keys)))
 
 
-def _keys(templater: Templater, files: list[SourceFile], word: str) -> Iterator[tuple[tuple[str, ...], Values]]:
+def _keys(templater: Templater, files: list[SourceFile], word: str) -> Iterator[str]:
     names = [file.source.name for file in files]
     if text := templater.pattern(names, word):
         pattern = compile_pattern(text)
-        yield from ((pattern.names, values) for name in names if (values := pattern.match(name)) is not None)
+        matches = (values for values in map(pattern.match, names) if values is not None)
+        yield from ("/".join((*pattern.names, *values)) for values in matches)
 
 
 def _names_say_pair(words: Sequence[str]) -> Support | None:

@@ -27,6 +27,8 @@ class Folders(NamedTuple):
 
 
 def read_folders(sources: Sequence[Source], recipe: Recipe, anchors: Sequence[str]) -> Folders:
+    if recipe.path_fields == ():
+        return Folders((), {}, [])
     names = [source.name for source in sources]
     if recipe.path_fields is None:
         levels, notices = _guess_levels(names, recipe)
@@ -119,6 +121,7 @@ def _values(paths: list[str], levels: tuple[str, ...]) -> dict[str, list[str]]:
     from_top = levels[-1:] == (DEEPER,)
     named = levels[:-1] if from_top else levels
     chosen = []
+    distinct: dict[tuple[str, ...], tuple[str, ...]] = {}
     for path in paths:
         above = path.split("/")[:-1]
         if len(above) < len(named):
@@ -126,7 +129,8 @@ def _values(paths: list[str], levels: tuple[str, ...]) -> dict[str, list[str]]:
                 f"{path} has {len(above)} folder level(s), and the path fields {'/'.join(levels)} need "
                 f"{len(named)}. Move the file, or change --path-fields."
             )
-        chosen.append(above if from_top else above[len(above) - len(named) :])
+        own = tuple(above if from_top else above[len(above) - len(named) :])
+        chosen.append(distinct.setdefault(own, own))
     # macOS and Linux spell an accented letter differently.
     return {
         level: [unicodedata.normalize("NFC", without_archive_ending(above[number])) for above in chosen]

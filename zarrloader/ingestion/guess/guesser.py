@@ -110,9 +110,11 @@ def _settle(proposal: Proposal, inventory: Inventory, request: IngestRequest) ->
         fields={name: proposal.fields[name] for name in kept},
         axes={**reading.recipe.axes, **dict.fromkeys(scalars)},
     )
+    in_doubt = completed.in_doubt
+    del completed, reading  # with many files, two readings at once are the peak of the whole ingest
     final = complete(inventory, request, None).reading
     skipped |= {omission.name: "it is not there for each sample" for omission in proposal.omissions}
-    return _Settled(request, replace(final, skipped=skipped), shortfall, completed.in_doubt)
+    return _Settled(request, replace(final, skipped=skipped), shortfall, in_doubt)
 
 
 def _was_guessed(best: _Settled, request: IngestRequest) -> bool:

@@ -198,8 +198,8 @@ def _paired(families: Families, keyed: KeyedVariables, classes_in_names: bool) -
     taken = [*(name for own in variables for name in own), *keyed.placeholders]
     if classes_in_names and LABEL in taken:
         return None
-    paths = [levels_of(file.source.name) for files in families.files.values() for file in files]
-    templater = Templater.for_paths(paths, families.level, taken, classes_in_names)
+    names = (file.source.name for files in families.files.values() for file in files)
+    templater = Templater.for_paths(list(map(levels_of, names)), families.level, taken, classes_in_names)
     templater = replace(templater, number_by_number=families.number_by_number)
     fields: dict[str, str] = {}
     patterns = []

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.guess.words import SPLIT_NAMES
 from zarrloader.ingestion.plan.groups import Group, by_default_name, whole_file
+from zarrloader.sources.protocol import Variable
 from zarrloader.text import TRAINING_NAMES
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
@@ -56,11 +57,14 @@ def find_split_variables(files: Sequence[SourceFile], store_has_splits: bool) ->
 def make_groups(files: Sequence[SourceFile], split_variables: Mapping[str, SplitName]) -> list[Group]:
     """A group for each file, or for each split of a file that holds some. Training comes first."""
     groups = []
+    named: dict[int, Mapping[str, Variable]] = {}  # for files that share their contents
     for file in files:
         source, contents = file
         in_splits = [variable for variable in contents.variables if variable.name in split_variables]
         if not in_splits:
-            groups.append(whole_file(file))
+            if id(contents) not in named:
+                named[id(contents)] = whole_file(file).variables
+            groups.append(Group(source, contents, named[id(contents)]))
             continue
         splits = {split_variables[variable.name].split for variable in in_splits}
         for split in sorted(splits, key=lambda name: (name not in TRAINING_NAMES, name)):

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 from zarrloader.ingestion.discover.kinds import as_folders
 from zarrloader.ingestion.guess.folders import is_split_level
@@ -32,7 +34,7 @@ _MOST_CLASSES = 1000
 def levels_of(name: str) -> list[str]:
     """Its folders, then its own name without the extension."""
     *folders, file = without_compression(name).split("/")
-    return [*folders, file.rpartition(".")[0] or file]
+    return [*map(sys.intern, folders), file.rpartition(".")[0] or file]
 
 
 def split_word_level(paths: Sequence[list[str]]) -> int | None:
@@ -155,7 +157,7 @@ def _number_by_number(texts: set[str]) -> str | None:
 
 def _with_words_as(placeholder: str, texts: set[str]) -> str | None:
     """The words in which names differ, apart from their numbers, as one placeholder."""
-    tokens = [_WORD_OR_SEPARATOR.findall(text) for text in texts]
+    tokens = map(_WORD_OR_SEPARATOR.findall, texts)
     # class3 is a class, but part3 is not.
     outlines = {tuple(word if "class" in word.lower() else outline(word) for word in each) for each in tokens}
     if not 1 < len(outlines) <= _MOST_CLASSES:
@@ -174,11 +176,14 @@ def _around_split(texts: set[str]) -> Iterator[set[str]]:
     yield {after for _, after in pieces}
 
 
+def _common_start(first: list[str], second: list[str]) -> list[str]:
+    return first if second[: len(first)] == first else list(os.path.commonprefix([first, second]))
+
+
 def _shared_ends(texts: set[str], keeping_numbers: bool) -> tuple[str, str]:
     """What all begin and end with, in whole words. Numbers are usually left out, as the next file may change them."""
-    tokens = [_TOKEN.findall(text) for text in texts]
-    start = os.path.commonprefix(tokens)
-    end = os.path.commonprefix([each[len(start) :][::-1] for each in tokens])
+    start = reduce(_common_start, map(_TOKEN.findall, texts))
+    end = reduce(_common_start, (_TOKEN.findall(text)[len(start) :][::-1] for text in texts))
     if keeping_numbers:
         return "".join(start), "".join(end[::-1])
     return re.sub("[0-9].*", "", "".join(start)), re.sub(".*[0-9]", "", "".join(end[::-1]))

@@ -12,6 +12,7 @@ from zarrloader.ingestion.patterns import SPLIT, Pattern, Values, is_anonymous, 
 from zarrloader.ingestion.plan.groups import Group, whole_file
 from zarrloader.ingestion.plan.matches import ANCHOR, FILE, Match, Target, find_matches, resolve_targets
 from zarrloader.sources.file import Source
+from zarrloader.sources.protocol import Variable
 from zarrloader.text import listing, plural
 
 
@@ -64,7 +65,7 @@ def pair_fields(fields: Mapping[str, str], inventory: Inventory, skip_orphans: b
     if joined.orphans and not (skip_orphans and joined.rows):
         raise _no_partner(joined.orphans, may_skip=bool(joined.rows))
 
-    groups = [_make_group(targets, row, lead) for row in joined.rows]
+    groups = list(map(_GroupMaker(targets, lead), joined.rows))
     files = {row[lead].file.source.name: row[lead].file for row in joined.rows}
     used = {match.file.source.name for row in joined.rows for match in row}
     left_out, notices = {}, list(_ambiguities(targets[lead], matches[lead], inventory))
@@ -181,18 +182,51 @@ def _no_partner(orphans: list[_Orphan], may_skip: bool) -> SourceError:
     return SourceError(f"{first} has no partner {first.lacks}.{more} Add what is missing, or {step}.")
 
 
-def _make_group(targets: Sequence[Target], row: list[Match], lead: int) -> Group:
-    file, values = row[lead].file, zip(targets[lead].keys, row[lead].values)
-    variables = {target.field: replace(match.variable, name=target.field) for target, match in zip(targets, row)}
-    partners = {target.field: match.file.source for target, match in zip(targets, row) if match.file is not file}
-    whole = not isinstance(targets[lead].variable, Pattern)
-    if whole and any(variable.role == "column" for variable in file.contents.variables):
-        taken = {id(match.variable) for match in row}
-        for key, variable in whole_file(file).variables.items():
-            if variable.role == "column" and id(variable) not in taken:
-                variables[variable.name.replace("/", "_") if key in variables else key] = variable
-    placeholders = {name: value for name, value in values if name not in (ANCHOR, FILE) and not is_anonymous(name)}
-    return Group(file.source, file.contents, variables, partners=partners, placeholders=placeholders)
+class _GroupMaker:
+    """Groups share what they can, since there may be hundreds of thousands."""
+
+    def __init__(self, targets: Sequence[Target], lead: int) -> None:
+        self._targets = targets
+        self._lead = lead
+        self._variables: dict[tuple[int, ...], Mapping[str, Variable]] = {}
+        keys = enumerate(targets[lead].keys)
+        self._places = {key: place for place, key in keys if key not in (ANCHOR, FILE) and not is_anonymous(key)}
+
+    def __call__(self, row: list[Match]) -> Group:
+        lead = row[self._lead]
+        alike = (id(lead.file.contents), *(id(match.variable) for match in row))
+        if alike not in self._variables:
+            self._variables[alike] = self._variables_of(row)
+        others = zip(self._targets, row)
+        partners = {target.field: match.file.source for target, match in others if match.file is not lead.file}
+        placeholders = _Placeholders(self._places, lead.values)
+        return Group(*lead.file, self._variables[alike], partners=partners, placeholders=placeholders)
+
+    def _variables_of(self, row: list[Match]) -> dict[str, Variable]:
+        targets, file = self._targets, row[self._lead].file
+        variables = {target.field: replace(match.variable, name=target.field) for target, match in zip(targets, row)}
+        whole = not isinstance(targets[self._lead].variable, Pattern)
+        if whole and any(variable.role == "column" for variable in file.contents.variables):
+            taken = {id(match.variable) for match in row}
+            for key, variable in whole_file(file).variables.items():
+                if variable.role == "column" and id(variable) not in taken:
+                    variables[variable.name.replace("/", "_") if key in variables else key] = variable
+        return variables
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Placeholders(Mapping[str, str]):
+    places: Mapping[str, int]
+    of_match: Values
+
+    def __getitem__(self, name: str) -> str:
+        return self.of_match[self.places[name]]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.places)
+
+    def __len__(self) -> int:
+        return len(self.places)
 
 
 def _ambiguities(target: Target, matches: list[Match], inventory: Inventory) -> Iterator[str]:

@@ -16,7 +16,7 @@ from zarrloader.ingestion.plan.casting import NUMBER_KINDS, Cast
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.plan.plan import Origin, Plan, PlannedField
 from zarrloader.ingestion.plan.reading import SPLIT, Reading
-from zarrloader.ingestion.plan.segments import Extract, Segment
+from zarrloader.ingestion.plan.segments import Constants, Extract, Segment
 from zarrloader.ingestion.plan.table_fields import from_table
 from zarrloader.ingestion.plan.variables import plan_variables
 from zarrloader.ingestion.recipe import MULTIHOT
@@ -120,12 +120,11 @@ def _annotated(
     of_groups: Mapping[str, Array],
     of_rows: Mapping[str, Array],
 ) -> list[Segment]:
-    numbers = {source.url: number for number, source in enumerate(sources)}
+    numbers = {source.name: number for number, source in enumerate(sources)}
     annotated, start = [], 0
     for place, segment in enumerate(segments):
-        number, stop = numbers[segment.source.url], start + segment.rows
-        constants = {**segment.constants, **{name: values[number] for name, values in of_sources.items()}}
-        constants |= {name: values[place] for name, values in of_groups.items()}
+        stop = start + segment.rows
+        constants = Constants(segment.constants, of_sources, numbers[segment.source.name], of_groups, place)
         extracts = segment.extracts
         if of_rows:
             extracts = {
@@ -146,7 +145,8 @@ def _split_by_split(segments: list[Segment]) -> list[Segment]:
 
 
 def _provenance(sources: Sequence[Source]) -> list[PlannedField]:
-    names = tuple(source.name.encode(errors="backslashreplace").decode() for source in sources)
+    given = (source.name for source in sources)
+    names = tuple(name if name.isascii() else name.encode(errors="backslashreplace").decode() for name in given)
     return [
         PlannedField(FieldSpec(SOURCE_FILE, (), CODES, TextAs.CODES, categories=names), Origin.NOWHERE),
         PlannedField(FieldSpec(SOURCE_ROW, (), np.dtype(np.int64)), Origin.NOWHERE),

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import power_of_two, spans
+from zarrloader.arrays import TEXT, power_of_two
 from zarrloader.ingestion.plan.plan import PlannedField
 from zarrloader.ingestion.plan.segments import Extract, Segment
 from zarrloader.rows import Dense, Rows, as_rows, concatenate
@@ -27,8 +27,13 @@ _READER_SHARE = 1 / 4
 _MOST_READER_BYTES = 256 << 20
 #: An array whose rows are this share of the largest one's, or less, needs no reader memory to speak of.
 _SMALL_ARRAY_SHARE = 1 / 16
+#: What holds a field's rows, which outweighs them where each file is one small sample.
+_CONTAINER_BYTES = 300
 #: HDF5 chunks are often this many samples wide, and cutting through them is slower.
 _USUAL_CHUNK_SAMPLES = 64
+#: How long texts are shows only as they are read. So few come first, then more, and never so many that a run of
+#: much longer ones would matter.
+_FIRST_TEXT_ROWS, _TEXT_GROWTH, _MOST_TEXT_ROWS = 16, 8, 1024
 
 
 class Wanted(NamedTuple):
@@ -62,7 +67,7 @@ class SourcePortion:
         with closing(self._small_slabs()) as small_slabs:
             for slab in small_slabs:
                 held.append(slab)
-                size += sum(rows.nbytes for rows in slab.values())
+                size += sum(_CONTAINER_BYTES + rows.nbytes for rows in slab.values())
                 if size >= full:
                     yield join_slabs(held)
                     held, size = [], 0
@@ -88,15 +93,24 @@ class SourcePortion:
         for field in self.fields:
             if extract := segment.extracts.get(field.name):
                 readers[field.name] = _FieldReader(field, extract, files[segment.source_of(field.name).name])
-        step = self._step(segment) if segment.rows > 1 else 1
-        for low, high in spans(start, stop, step):
+        most = self._step(segment) if segment.rows > 1 else 1
+        texts = [name for name in readers if segment.extracts[name].data.dtype == TEXT]
+        step = min(most, _FIRST_TEXT_ROWS) if texts else most
+        while start < stop:
             stop_if_abandoned()
-            yield {
-                field.name: readers[field.name].read(low, high)
+            end = min(stop, (start // step + 1) * step)
+            slab = {
+                field.name: readers[field.name].read(start, end)
                 if field.name in readers
-                else _make_rows(field, segment, low, high)
+                else _make_rows(field, segment, start, end)
                 for field in self.fields
             }
+            if texts:
+                text_bytes = sum(slab[name].nbytes for name in texts) / (end - start)
+                fitting = power_of_two(min(SLAB_BYTES, self.memory * _SLAB_SHARE) / text_bytes)
+                step = min(most, _MOST_TEXT_ROWS, _TEXT_GROWTH * step, fitting)
+            yield slab
+            start = end
 
     def _step(self, segment: Segment) -> int:
         """Rows to read at once: the same for all fields, so that those cut from one array share its reads."""
@@ -129,7 +143,9 @@ class SourcePortion:
 
 def _array_row_bytes(segment: Segment) -> list[float]:
     """For each array, however many fields are cut from it."""
-    return list({extract.data: extract.row_bytes() for extract in segment.extracts.values()}.values())
+    return list(
+        {(extract.data, id(extract.partner)): extract.row_bytes() for extract in segment.extracts.values()}.values()
+    )
 
 
 def _make_rows(field: Wanted, segment: Segment, start: int, stop: int) -> Rows:

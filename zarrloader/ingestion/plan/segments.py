@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,9 +37,10 @@ class Extract(NamedTuple):
     def row_bytes(self) -> float:
         """Memory that one sample takes as it is read."""
         data = self.data
+        dense = byte_count(data.shape, data.dtype) + math.prod(data.shape) * data.text_width
         if self.axis is None:
-            return byte_count(data.shape, data.dtype)
-        size = byte_count(data.shape, data.dtype) if data.nonzeros is None else data.nonzeros * _SPARSE_ENTRY_BYTES
+            return dense
+        size = dense if data.nonzeros is None else data.nonzeros * _SPARSE_ENTRY_BYTES
         return 1 + size / max(1, data.shape[self.axis])
 
     def reader(self, file: OpenSource) -> RowReader:
@@ -68,6 +71,31 @@ def _picked_dense(samples: Array, pick: Pick) -> Array:
     for axis in reversed(range(len(pick))):
         samples = samples[(WHOLE,) * (axis + 1) + (pick[axis],)]
     return samples
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Constants(Mapping[str, Any]):
+    """One segment's, looked up in columns that all share. A dict for each would take five times the memory."""
+
+    own: Mapping[str, Any]
+    of_sources: Mapping[str, Array]
+    source: int
+    of_groups: Mapping[str, Array]
+    group: int
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self.of_groups:
+            return self.of_groups[name][self.group]
+        return self.of_sources[name][self.source] if name in self.of_sources else self.own[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter({**self.own, **self.of_sources, **self.of_groups})
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
 
 
 class Segment(NamedTuple):

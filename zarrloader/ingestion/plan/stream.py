@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -44,12 +46,14 @@ class PlannedRows(SeekableStream):
     def rows(self) -> int:
         return int(self.offsets[-1])
 
-    @property
+    @cached_property
     def workload(self) -> Workload:
         storage = self._plan.sources[0].storage
         row_bytes = max(_row_bytes(segment) for segment in self._segments[:_SEGMENTS_FOR_ROW_SIZE])
         locked_seconds = 0 if lives_in_this_process(storage) else self._locked_seconds(storage.remote)
-        return Workload(storage.remote, row_bytes, len(self._plan.sources), locked_seconds)
+        arrays = {id(extract.data) for segment in self._segments for extract in segment.extracts.values()}
+        header_bytes = headers.FILE_BYTES * len(self._plan.sources) + headers.ARRAY_BYTES * len(arrays)
+        return Workload(storage.remote, row_bytes, header_bytes, locked_seconds)
 
     def _locked_seconds(self, remote: bool) -> float:
         """Under h5py's lock, and under the interpreter's for the work that each local file takes."""
@@ -81,11 +85,11 @@ class PlannedRows(SeekableStream):
 
     def fingerprint(self, start: int, stop: int) -> str:
         covering = self._covering(start, stop)
-        segments = [
-            [[(source.url, source.size, source.stamp) for source in segment.sources], segment.rows, segment.constants]
-            for segment in self._segments[covering]
-        ]
-        return derive(self._how_read, int(self.offsets[covering.start]), json.dumps(segments, default=str))
+        digest = hashlib.sha256()
+        for segment in self._segments[covering]:
+            sources = [(source.url, source.stamp, source.version) for source in segment.sources]
+            digest.update(json.dumps([sources, segment.rows, dict(segment.constants)], default=str).encode())
+        return derive(self._how_read, int(self.offsets[covering.start]), digest.hexdigest())
 
     def seek_cost(self, row: int) -> int:
         number = self._segment_at(row)
@@ -98,7 +102,7 @@ class PlannedRows(SeekableStream):
         access = max(extract.access(remote) for extract in extracts if extract.row_bytes() >= least)
         return {Access.RANDOM: 0, Access.STREAM: skipped, Access.WHOLE: segment.rows}[access]
 
-    def samples(self, fields: Sequence[StoredField], count: int) -> list[Slab]:
+    def samples(self, fields: Sequence[StoredField], count: int) -> Iterator[Slab]:
         """From the start, the middle and the end, or as near to them as is cheap."""
         ranges: dict[int, int] = {}
         for row in (0, self.rows // 2, max(0, self.rows - count)):
@@ -115,7 +119,7 @@ class PlannedRows(SeekableStream):
                 start, end = int(self.offsets[number]), number + 1
             ranges[start] = min(start + count, int(self.offsets[end]))
         portions = (self.portion(fields, start, stop, _SAMPLING_MEMORY) for start, stop in ranges.items())
-        return [join_slabs(list(replace(portion, only_a_sample=True).slabs())) for portion in portions]
+        return (join_slabs(list(replace(portion, only_a_sample=True).slabs())) for portion in portions)
 
     def _segment_at(self, row: int) -> int:
         return int(np.searchsorted(self.offsets, row, "right")) - 1

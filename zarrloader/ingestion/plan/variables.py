@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from zarrloader.ingestion.plan.agreement import agree_on_field
 from zarrloader.ingestion.plan.appending import spelt_as_in
@@ -15,6 +16,8 @@ from zarrloader.ingestion.plan.segments import Extract, Segment
 from zarrloader.store.store import Store
 from zarrloader.text import listing, natural_key
 from zarrloader.writing.specs import TextAs
+
+_NO_CONSTANTS: Mapping[str, Any] = {}
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ def plan_variables(reading: Reading, namer: Namer, base: Store | None) -> Planne
 def _make_segments(reading: Reading, collectors: Mapping[str, _FieldCollector]) -> list[Segment]:
     segments: list[Segment] = []
     for group, cohort in reading.groups:
-        extracts = {}
+        extracts: Any = {}
         for key, choice in cohort.choices.items():
             collector, selected = collectors[key], choice.select(group)
             partner = group.partners.get(key) if group.partners else None
@@ -74,7 +77,9 @@ def _make_segments(reading: Reading, collectors: Mapping[str, _FieldCollector]) 
             extracts[collector.planned.name] = extract
         same_source = bool(segments) and segments[-1].source is group.source
         first_row = segments[-1].first_row + segments[-1].rows if same_source else 0
-        constants = {SPLIT: group.split} if group.split else {}
+        constants = {SPLIT: group.split} if group.split else _NO_CONSTANTS
+        if segments and extracts == segments[-1].extracts:  # files that share their contents
+            extracts = segments[-1].extracts
         segments.append(Segment(group.source, cohort.rows, extracts, constants, first_row))
     return segments
 

@@ -1,0 +1,89 @@
+"""Make sure that every byte came from the files whose headers were read.
+
+A file's version never comes back, so one look after the last read vouches for all reads since it was listed. What was
+written from a changed file is never committed, and a rerun does not build on it, since pieces are named by versions.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import groupby
+from operator import attrgetter
+
+from zarrloader.errors import CannotList, ChangedSource, DamagedSource, SourceError
+from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
+from zarrloader.sources.file import Source
+from zarrloader.storage import Entry, Storage
+from zarrloader.storage.parallel import parallel_map
+
+#: In a bucket, more files than this are looked up in one listing.
+_FEW_FILES = 32
+
+
+def is_replaced(source: Source) -> bool:
+    """Whether another file has its name now."""
+    return any(entry is not None for _, entry in _changed(source.storage, [source]))
+
+
+def require_unchanged(inventory: Inventory) -> None:
+    for error in _errors(inventory, also_deleted=True):
+        raise error
+
+
+@contextmanager
+def blaming_changes(inventory: Inventory) -> Iterator[None]:
+    """New bytes under an old header look like damage, or like values that do not fit."""
+    try:
+        yield
+    except SourceError as error:
+        if isinstance(error, DamagedSource):
+            files = tuple(file for file in inventory.files if file.source.url == error.url)
+            inventory = Inventory(inventory.root, files)
+        for change in _errors(inventory, also_deleted=False):
+            raise change from None
+        raise
+
+
+def _errors(inventory: Inventory, also_deleted: bool) -> Iterator[ChangedSource]:
+    by_storage: dict[str, list[Source]] = defaultdict(list)
+    for file in inventory.files:
+        for source in _read_for(file):
+            by_storage[source.storage.url].append(source)
+    for sources in by_storage.values():
+        for source, entry in _changed(sources[0].storage, sources):
+            if entry is not None or also_deleted:
+                owner = next(file.source for file in inventory.files if any(source is s for s in _read_for(file)))
+                subject = "it" if owner is source else source.url
+                yield ChangedSource(owner.url, f"{subject} {'changed' if entry else 'was deleted'} during the ingest")
+
+
+def _read_for(file: SourceFile) -> Iterator[Source]:
+    yield file.source
+    yield from file.source.partners
+    yield from (part.file for variable in file.contents.variables for part in variable.parts)
+
+
+def _changed(storage: Storage, sources: list[Source]) -> Iterator[tuple[Source, Entry | None]]:
+    """With what is there now. The members of an archive are looked at once."""
+    suspects = [next(same_file) for _, same_file in groupby(sources, attrgetter("key", "version"))]
+    if storage.remote and len(suspects) > _FEW_FILES:
+        suspects = _not_as_listed(storage, suspects)
+    entries = parallel_map(lambda source: source.storage.stat(source.key), suspects, storage.threads)
+    changed = [(source, entry) for source, entry in zip(suspects, entries) if not _is_at(source, entry)]
+    if changed and storage.remote:  # some drivers describe an object in one way when listing, and in another alone
+        surely = set(map(id, _not_as_listed(storage, [source for source, _ in changed])))
+        changed = [pair for pair in changed if id(pair[0]) in surely]
+    return iter(changed)
+
+
+def _not_as_listed(storage: Storage, sources: list[Source]) -> list[Source]:
+    with suppress(CannotList):
+        listed = storage.list()
+        return [source for source in sources if not _is_at(source, listed.get(source.key))]
+    return sources
+
+
+def _is_at(source: Source, entry: Entry | None) -> bool:
+    return entry is not None and entry.version == source.version
