@@ -11,7 +11,7 @@ from tests.support import loopback
 
 PARTS = [
     *("loading", "disk", "larger", "training", "memory", "planning"),
-    *("ingesting", "pairing", "scaling", "buckets", "quality"),
+    *("ingesting", "pairing", "growth", "scaling", "buckets", "quality"),
 ]
 
 

@@ -14,6 +14,7 @@ from hypothesis import HealthCheck, settings
 import zarrloader as zl
 from tests.support import PROJECT, everything, loopback, small_ingest, write_parts
 from tests.support.fake_gcs import FakeGcs
+from tests.support.mounts import refuse_links_and_locks
 
 loopback.confine()
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with Ctrl-C ignored
@@ -91,10 +92,12 @@ def emulator(monkeypatch):
         yield
 
 
-@pytest.fixture(params=["local", "gcs", "s3"])
-def place(request, tmp_path):
+@pytest.fixture(params=["local", "mount", "gcs", "s3"])
+def place(request, tmp_path, monkeypatch):
     """An empty folder or bucket prefix, of each kind of storage in turn."""
-    if request.param == "local":
+    if request.param == "mount":
+        refuse_links_and_locks(monkeypatch.setattr)
+    if request.param in ("local", "mount"):
         return str(tmp_path / "place")
     request.getfixturevalue(request.param)
     return f"{'gs' if request.param == 'gcs' else 's3'}://bucket/{tmp_path.parent.name}/{tmp_path.name}"

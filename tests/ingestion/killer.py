@@ -1,11 +1,10 @@
-"""Kill an ingest at random writes, and check what is left and what a rerun makes of it.
+"""Kill an ingest at each of its writes in turn, and check what is left and what a rerun makes of it.
 
 It forks for every kill, which is only safe in a process that has loaded no framework.
 """
 
 import itertools
 import os
-import random
 import shutil
 import signal
 import sys
@@ -13,6 +12,7 @@ from pathlib import Path
 
 import zarrloader as zl
 from tests.support import digests, everything, small_ingest, write_parts
+from tests.support.mounts import refuse_links_and_locks
 
 
 def in_child(action, fatal):
@@ -24,7 +24,7 @@ def in_child(action, fatal):
         def watched(call):
             return lambda *a, **k: os.kill(os.getpid(), signal.SIGKILL) if next(count) == fatal else call(*a, **k)
 
-        for name in ("writev", "replace", "link", "unlink", "rmdir"):
+        for name in ("replace", "link", "unlink", "rmdir"):
             setattr(os, name, watched(getattr(os, name)))
         action()
         os.write(writing, b"%d" % next(count))
@@ -43,10 +43,14 @@ def snapshot(path):
     return digests(repo), [manifest.export() for manifest in repo.manifests()]
 
 
-def main(folder, mode, points):
-    write_parts(folder / "old", 150, 2, first=5, sparse=True)
-    write_parts(folder / "raw", 260, 3, sparse=True)
+def main(folder, mode, mount):
+    os.fsync = lambda fd: None  # a kill loses nothing that was written
+    if mount == "without links or locks":
+        refuse_links_and_locks()
+    write_parts(folder / "old", 70, 1, first=5, sparse=True)
+    write_parts(folder / "raw", 150, 2, sparse=True)
     small_ingest(folder / "old", folder / "before").split({"train": 0.5, "test": 0.5}, epochs=1)
+    zl.open(folder / "before").split({"a": 0.5, "b": 0.5}, name="other", epochs=0)
     target, before = folder / "repo", snapshot(folder / "before")
 
     def reset():
@@ -59,9 +63,7 @@ def main(folder, mode, points):
 
     reset()
     writes, expected = in_child(ingest, -1), snapshot(target)
-    # The end, where the commit happens, gets half of the kills.
-    rng = random.Random(mode)
-    for fatal in rng.sample(range(writes), points // 2) + rng.sample(range(writes * 2 // 3, writes), points // 2):
+    for fatal in range(writes):
         reset()
         in_child(ingest, fatal)
         try:
@@ -69,17 +71,17 @@ def main(folder, mode, points):
         except zl.ZarrloaderError as error:
             assert "unfinished" in str(error) and mode != "append", (fatal, error)
         else:
-            assert left[0] == expected[0] or (left == before and mode in ("append", "overwrite")), fatal
+            assert left == expected or (left == before and mode in ("append", "overwrite")), fatal
         try:
             ingest()
         except zl.ZarrloaderError as error:  # killed after its last deletion, so it had finished
             assert "already exists" in str(error) and fatal > writes - 12, (fatal, error)
         assert snapshot(target) == expected, fatal
         # A temporary file beside the manifests may be another writer's, so it is left alone.
-        litter = [path for path in target.rglob("*.tmp") if path.parent.name != "default"]
+        litter = [path for path in target.rglob("*.tmp") if path.parent.parent.name != "manifests"]
         assert not litter and not any(path.is_file() for path in target.glob("_staging/**/*")), fatal
-    print(f"{points} kills")
+    print(writes)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]))
+    main(Path(sys.argv[1]), sys.argv[2], sys.argv[3])

@@ -1,5 +1,6 @@
 import errno
 import itertools
+import math
 import os
 import threading
 
@@ -7,13 +8,63 @@ import numpy as np
 import pytest
 
 import zarrloader as zl
+from tests.ingestion.killer import snapshot
 from tests.support import digests, everything, run, same_bits, small_ingest, write_parts
+from zarrloader.storage import Storage, open_storage
+from zarrloader.storage.requests import Client
 from zarrloader.writing import row_tasks as tasks
 
 
-@pytest.mark.parametrize(("mode", "points"), [("ingest", 50), ("append", 50), ("overwrite", 24), ("shuffle", 12)])
-def test_killed_at_random_points(tmp_path, mode, points):
-    assert run("-m", "tests.ingestion.killer", tmp_path, mode, points).stdout == f"{points} kills\n"
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("mode", "mount"),
+    [*((mode, "usual") for mode in ("ingest", "append", "overwrite", "shuffle")), ("append", "without links or locks")],
+)
+def test_killed_at_every_write(tmp_path, mode, mount):
+    assert int(run("-m", "tests.ingestion.killer", tmp_path, mode, mount).stdout) > 50
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["shuffle", "append", "overwrite"])
+def test_cut_off_from_a_bucket_at_every_write(tmp_path, monkeypatch, mode):
+    write_parts(tmp_path / "old", 70, 1, first=5)
+    write_parts(tmp_path / "raw", 100, 1)
+    url, call, writes_left = f"memory://{tmp_path.name}", Client.call, [math.inf]
+
+    def until_cut_off(client, method, *arguments, **options):
+        writes_left[0] -= method not in ("cat_file", "info", "find")
+        if writes_left[0] < 0:
+            raise KeyboardInterrupt
+        return call(client, method, *arguments, **options)
+
+    def ingest():
+        small_ingest(tmp_path / "raw", url, 1024, 8192, workers=1, **{mode: True})
+
+    monkeypatch.setattr(Client, "call", until_cut_off)
+    monkeypatch.setattr(Storage, "threads", 1)
+    monkeypatch.setattr(threading, "excepthook", lambda _: None)  # the lease's farewell is cut off too
+    storage, old, before = open_storage(url), {}, None
+    if mode != "shuffle":
+        small_ingest(tmp_path / "old", url).split({"train": 0.5, "test": 0.5}, epochs=1)
+        old, before = {key: storage.read(key) for key in storage.list()}, snapshot(url)
+    writes_left[0] = 10**6
+    ingest()
+    writes, expected = 10**6 - writes_left[0], snapshot(url)
+    assert writes > 30
+    for allowed in range(writes):
+        storage.delete(storage.list())
+        for key, content in old.items():
+            storage.write(key, content)
+        writes_left[0] = allowed
+        with pytest.raises(KeyboardInterrupt):
+            ingest()
+        writes_left[0] = math.inf
+        try:
+            assert snapshot(url) in (before, expected), allowed
+        except zl.ZarrloaderError as error:
+            assert mode != "append" and ("unfinished" in str(error) or allowed == 0), (allowed, error)
+        ingest()
+        assert snapshot(url) == expected, allowed
 
 
 def fill_the_disk(tmp_path, monkeypatch):

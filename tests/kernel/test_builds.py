@@ -27,6 +27,7 @@ def test_the_compiled_kernel_is_what_the_other_tests_run():
     assert kernel.COMPILED
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variant", [[], ["-DPORTABLE"]], ids=["native", "portable"])
 def test_the_sanitizers_find_nothing(variant, tmp_path):
     library = tmp_path / "native.so"

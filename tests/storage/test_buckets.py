@@ -1,3 +1,5 @@
+import asyncio
+import gzip
 import json
 import multiprocessing
 import sys
@@ -9,8 +11,8 @@ import numpy as np
 import pytest
 
 import zarrloader as zl
-from tests.support import everything, flip, our_threads, rows_of, run, same_bits, small_ingest, write_parts
-from zarrloader.storage import requests
+from tests.support import digests, everything, flip, our_threads, rows_of, run, same_bits, small_ingest, write_parts
+from zarrloader.storage import open_storage, requests
 
 URL = "gs://bucket/repo"
 
@@ -37,6 +39,73 @@ def test_opening_takes_a_handful_of_requests(remote):
 def test_failed_cut_and_corrupted_replies_change_nothing(remote, built):
     remote.faults, remote.flips = 0.05, 0.03
     assert epoch(zl.open(URL)) == epoch(built[0])
+
+
+def test_a_fifth_of_all_requests_failing_changes_nothing(gcs, tmp_path, monkeypatch):
+    sleep = asyncio.sleep
+    monkeypatch.setattr(asyncio, "sleep", lambda seconds: sleep(seconds / 1000))  # gcsfs's pauses add up to minutes
+    write_parts(tmp_path / "raw", 300, 3, sparse=True)
+    for path in (tmp_path / "raw").iterdir():
+        gcs.put(f"raw/{path.name}", path.read_bytes())
+    results = []
+    for gcs.faults in (0, 0.2):
+        url = f"{URL}-{gcs.faults}"
+        small_ingest("gs://bucket/raw/part_[01].npz", url, 1024, 16384).split({"train": 0.8, "test": 0.2}, epochs=1)
+        repo = small_ingest("gs://bucket/raw", url, 1024, 16384, append=True)
+        results.append((digests(repo), repo.manifest().export(), epoch(repo), repo.verify()))
+    assert results[0] == results[1]
+
+
+@pytest.mark.parametrize("missing", [404, 403], ids=["like GCS", "like S3"])
+def test_a_reader_who_may_get_but_not_list(remote, built, missing):
+    def refuse(method, name):
+        return 403 if not name else None if name in remote.objects else missing
+
+    remote.refuse = refuse
+    repo = zl.open(URL)
+    assert repo.manifest().version == 2 and epoch(repo) == epoch(built[0])
+    assert repo.info()["manifests"] == built[0].info()["manifests"] and repo.verify() == []
+
+
+def test_a_lost_race_on_a_server_that_does_not_name_the_condition(s3, tmp_path, monkeypatch):
+    """As MinIO answers. s3fs knows only Amazon's reply."""
+    import botocore.exceptions
+    import s3fs
+
+    async def pipe_file(*arguments, **options):
+        error = {"Code": "PreconditionFailed", "Message": "At least one of the pre-conditions did not hold"}
+        reply = {"Error": error, "ResponseMetadata": {"HTTPStatusCode": 412}}
+        raise s3fs.errors.translate_boto_error(botocore.exceptions.ClientError(reply, "PutObject"))
+
+    storage = open_storage(f"s3://bucket/{tmp_path.name}")
+    storage.write("key", b"theirs")
+    monkeypatch.setattr(s3fs.S3FileSystem, "_pipe_file", pipe_file)
+    monkeypatch.setattr(requests, "PATIENCE", 1)
+    assert not storage.create("key", b"ours")
+
+
+def test_gzip_encoded_objects_are_named_as_such(remote, tmp_path):
+    np.save(tmp_path / "a.npy", np.zeros((400, 3)))
+    remote.put("raw/a.npy", (tmp_path / "a.npy").read_bytes())
+    for name in ("raw/a.npy", "repo/zarr.json", "repo/x/c/0/0"):
+        remote.put(name, gzip.compress(remote.objects[name][0]))
+        remote.gzipped.add(name)
+    for source in ("gs://bucket/raw", "gs://bucket/raw/a.npy"):
+        with pytest.raises(zl.ZarrloaderError, match="a.npy: it is stored with Content-Encoding: gzip"):
+            zl.ingest(source, tmp_path / "repo")
+    with pytest.raises(zl.ZarrloaderError, match="x/c/0/0: it is stored with Content-Encoding: gzip"):
+        zl.open(URL).read([0])
+
+
+@pytest.mark.parametrize("mark", ["", "/", "_$folder$"])
+def test_placeholder_objects_hide_no_folder(gcs, tmp_path, mark, capsys):
+    np.save(tmp_path / "a.npy", np.zeros((4, 3)))
+    for folder in ("raw", "raw/cat", "raw/dog", "repo"):
+        gcs.put(folder + mark, b"")
+    for name in ("cat/0", "cat/1", "dog/0", "dog/1"):
+        gcs.put(f"raw/{name}.npy", (tmp_path / "a.npy").read_bytes())
+    assert everything(zl.ingest("gs://bucket/raw", URL), "label").tolist() == ["cat", "cat", "dog", "dog"]
+    assert "Passed over" not in capsys.readouterr().err
 
 
 def test_a_server_that_goes_away_ends_in_an_error_in_time(remote, monkeypatch):

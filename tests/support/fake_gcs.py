@@ -1,5 +1,6 @@
 """Enough of Google Cloud Storage's JSON API for the real gcsfs, with faults and latency to order."""
 
+import gzip
 import itertools
 import json
 import random
@@ -28,6 +29,8 @@ class FakeGcs(ThreadingHTTPServer):
         self.faults = self.flips = 0.0
         #: Given (method, name), a status to answer with instead, or None.
         self.refuse = lambda method, name: None
+        #: The names of objects that are stored with Content-Encoding: gzip.
+        self.gzipped = set()
         self.random, self.numbers, self.lock = random.Random(0), itertools.count(1), threading.Lock()
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -49,6 +52,8 @@ class FakeGcs(ThreadingHTTPServer):
         data, generation = self.objects[name]
         stamp = "2026-01-01T00:00:00.000Z"
         facts = {"size": str(len(data)), "generation": str(generation), "updated": stamp, "timeCreated": stamp}
+        if name in self.gzipped:
+            facts["contentEncoding"] = "gzip"
         return {"kind": "storage#object", "bucket": "bucket", "name": name, **facts}
 
     def downloads(self, part=""):
@@ -114,6 +119,8 @@ class _Handler(BaseHTTPRequestHandler):
             return 204, b""
         if method == "GET":
             return 200, server.describe(name)
+        if name in server.gzipped:  # it is unpacked on the way, and no range is heeded
+            return 200, gzip.decompress(data)
         if "Range" not in self.headers:
             return 200, data
         first, last = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers["Range"]).groups()
