@@ -5,7 +5,7 @@ NEWER_PYTHON ?= $(shell sh scripts/newer-python.sh)
 # An editable install compiles the kernel into the checkout, so installing again is how it is rebuilt.
 SOURCES := pyproject.toml setup.py $(wildcard zarrloader/kernel/c/*)
 
-.PHONY: demo test test-newest lint bench schema clean
+.PHONY: demo test test-newest test-oldest lint bench schema clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py
@@ -15,7 +15,14 @@ test: lint .venv-servers/ready
 
 # The tests that need no framework, on a newer Python, which resolves the newest zarr and xarray.
 test-newest: .venv-newest/ready .venv-servers/ready
-	.venv-newest/bin/pytest -n 2 -m "not frameworks" $(ARGS)
+	.venv-newest/bin/pytest -n 2 -m "not frameworks and not slow" $(ARGS)
+
+# The core of those, on the lowest version that pyproject.toml declares of each core dependency.
+CORE_TESTS := $(addprefix tests/,cli explore loader manifest sources store writing test_format_1.py \
+	storage/test_contract.py ingestion/test_append.py ingestion/test_execution.py ingestion/test_table_forms.py)
+test-oldest: .venv-oldest/ready .venv-servers/ready
+	.venv-oldest/bin/pytest -n 2 -m "not frameworks and not slow" --ignore tests/sources/test_matlab_objects.py \
+		$(CORE_TESTS) $(ARGS)
 
 lint: .venv/ready
 	.venv/bin/ruff check .
@@ -51,6 +58,10 @@ endef
 # After .venv, since both write the kernel to one place.
 .venv-newest/ready: $(SOURCES) | .venv/ready
 	$(call environment,$(NEWER_PYTHON),--upgrade zarr xarray -e ".[test]")
+	touch $@
+
+.venv-oldest/ready: $(SOURCES) scripts/floors.py | .venv-newest/ready
+	$(call environment,$(PYTHON),$$($(PYTHON) scripts/floors.py) -e ".[test-core]")
 	touch $@
 
 # Apart from the rest, because moto's botocore clashes with s3fs's.

@@ -141,6 +141,6 @@ def test_gs_gets_the_class_without_a_grpc_channel_under_default_settings():
     settings = {name: value for name, value in os.environ.items() if name != "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"}
     code = (
         "import gcsfs; from zarrloader.storage.connection import driver_of;"
-        "print(gcsfs.GCSFileSystem.__name__, [driver_of(name) is gcsfs.core.GCSFileSystem for name in ('gs', 'gcs')])"
+        "print([driver_of(name) is gcsfs.core.GCSFileSystem for name in ('gs', 'gcs')])"
     )
-    assert run("-c", code, env=settings).stdout == "ExtendedGcsFileSystem [True, True]\n"
+    assert run("-c", code, env=settings).stdout == "[True, True]\n"

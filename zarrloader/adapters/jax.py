@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
+from importlib import import_module
 from typing import Any
 
 import jax
@@ -16,6 +17,12 @@ from zarrloader.adapters.protocol import Adapter, BatchSource
 from zarrloader.arrays import Array
 from zarrloader.errors import UsageError, ZarrloaderWarning
 from zarrloader.loader.collation import Batch
+
+
+def _enable_x64() -> Any:
+    if hasattr(jax, "enable_x64"):
+        return jax.enable_x64()
+    return import_module("jax.experimental").enable_x64()  # before JAX 0.8
 
 
 def _narrowed(values: Array) -> Array:
@@ -62,7 +69,7 @@ class JaxBatches(Adapter):
             return self._place(kept)
 
         if self._x64 and not jax.config.jax_enable_x64:  # the consumer's setting holds for its thread only
-            with jax.enable_x64():
+            with _enable_x64():
                 return jax.tree_util.tree_map_with_path(put, batch), narrowed
         return jax.tree_util.tree_map_with_path(put, batch), narrowed
 
