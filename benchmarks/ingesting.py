@@ -23,6 +23,21 @@ def ours(source, target, options):
     return seconds, peak[0]
 
 
+def without_flushing(source, target, options):
+    os.fsync = os.posix_fadvise = lambda *arguments: None
+    return ours(source, target, options)
+
+
+def _flushing(work, target, repeats, report):
+    rows = []
+    for name in ("records", "frames"):
+        source = data.raw(work, name)
+        read_through(source)
+        runs = [[in_child(way, source, target, {})[0] for way in (ours, without_flushing)] for _ in range(repeats)]
+        rows.append([name, *(f"{median(seconds):.2f}" for seconds in zip(*runs))])
+    report.section("The cost of flushing", table(["Workload", "Seconds", "Without flushing"], rows))
+
+
 def zarr_python(source, target):
     """Assign each file's arrays to sharded, checksummed arrays with our chunks, and no compressor."""
     import zarr
@@ -119,5 +134,6 @@ def run(work, repeats, report):
             report.target(
                 "frames as deflated float64: store size against the sources", size / size_of(source), most=1.15
             )
+    _flushing(work, target, 2 * repeats - 1, report)
     shutil.rmtree(target)
     report.section("Ingest", table(["Workload", "Sources MB", "Store MB", "Seconds", "Peak memory MB", "Beside"], rows))

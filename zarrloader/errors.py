@@ -71,6 +71,10 @@ class StoreError(ZarrloaderError):
     """A repository is missing, unfinished, damaged or in the way."""
 
 
+class Outdated(StoreError):
+    """An append has come between reading a repository and changing it."""
+
+
 class ManifestError(ZarrloaderError):
     """A manifest is missing or invalid, or an edit cannot be applied."""
 

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import zarrloader as zl
 from tests.support import PROJECT, rows_of
 from tests.test_format_1 import rows as fixture_rows
+from zarrloader.manifest import commit
 from zarrloader.sampling.quotas import restoring_quotas
 from zarrloader.storage.local import LocalStorage
 
@@ -163,6 +164,33 @@ def test_many_small_appends(add, tmp_path):
     assert not repo.manifest().diff(repo.commit(repo.manifest().export()))
     with pytest.raises(zl.ZarrloaderError, match="manifest export"):
         repo.commit(next(version for version in stored if "extends" in version))
+
+
+def test_an_export_after_a_small_append_fits_a_fresh_ingest(add, tmp_path):
+    add(20).split({"train": 0.8, "test": 0.2}, group="patient", stratify="label")
+    appended = add(1).manifest()
+    fresh = zl.ingest(str(tmp_path / "day_*.npz"), tmp_path / "fresh", sample_axis=0).commit(appended.export())
+    assert fresh.order("train").tolist() == appended.order("train").tolist()
+
+
+def test_a_grouping_that_was_given_up_is_not_checked_after_an_append(add):
+    repo = add(20)
+    repo.split({"train": 0.8, "test": 0.2}, group="patient").exclude(rows=[0])
+    repo.split({"train": 0.5, "test": 0.5})
+    assert add(2).manifest().check() == []
+
+
+def test_an_edit_that_an_append_overtakes_is_made_again(add, monkeypatch):
+    manifest, build = add(20).manifest(), commit._build
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(commit, "_build", build)
+        add(2)
+        return build(*arguments)
+
+    monkeypatch.setattr(commit, "_build", overtaken)
+    edited = manifest.exclude(rows=[0])
+    assert edited.version == 3 and edited.splits["all"] > manifest.splits["all"] and edited.rows("all")[0] == 1
 
 
 def test_ratios_2_is_pinned(tmp_path):

@@ -70,7 +70,12 @@ def test_no_secret_of_a_source_reaches_the_store_or_a_message(web, tmp_path, cap
     said = capsys.readouterr().err
     for source in (f"{url}/c.npy?{SIGNATURE}", f"{url}/none.npy?signed=again", "az://box/c.npy?sv=1&sig=SECRET"):
         said += run("-m", "zarrloader", "ingest", source, "--to", tmp_path / "no", status=1 + ("az:" in source)).stderr
-    assert "valid signature" in said and "sas_token" in said
+    with pytest.raises(zl.ZarrloaderError, match="is a URL") as error:
+        zl.ingest(tmp_path / "c.npy", tmp_path / "no", fields={"x": f"{url}/c.npy?{SIGNATURE}::x"})
+    said += str(error.value)
+    with pytest.raises(zl.ZarrloaderError, match="for reading only"):
+        zl.ingest(tmp_path / "c.npy", f"{url}/new")
+    assert "no file at" in said and "valid signature" in said and "sas_token" in said
     assert b"SECRET" not in stored_bytes(repo) + stored_bytes(labelled) + said.encode()
 
 

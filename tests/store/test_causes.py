@@ -37,6 +37,6 @@ def test_a_repository_that_is_gone_under_a_loader(repo, tmp_path, fate):
         small_ingest(tmp_path / "raw", repo.path, overwrite=True)
     else:
         shutil.move(repo.path, tmp_path / "elsewhere")
-    for attempt in (lambda: [*batches, *loader], lambda: repo.read(np.arange(9)), repo.loader, repo.info):
+    for attempt in (lambda: [*batches, *loader], lambda: repo.read(np.arange(9)), repo.loader, repo.info, repo.verify):
         with pytest.raises(zl.ZarrloaderError, match=f"has been {fate} since it was opened"):
             attempt()

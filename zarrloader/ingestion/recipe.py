@@ -105,6 +105,11 @@ def parse_recipe(
     for option, value in (("fields", fields), ("dtype", dtype)):
         if not isinstance(value, Mapping | None):
             raise UsageError(f'{option} maps field names to values, as in {option}={{"x": ...}}.')
+    for name, where in (fields or {}).items():
+        if re.match(r"\w+://", str(where)):  # it is not repeated, since it may be signed
+            raise UsageError(
+                f"--field {name} is a URL. Give that as a source, and here a path from the source's folder."
+            )
     if features is not None:
         one_of(features, "--features", ("common", "all"))
     axes = sample_axis if isinstance(sample_axis, Mapping) else {MAIN: sample_axis}

@@ -7,9 +7,11 @@ If the append is killed in between, the next writer deletes them. A marker says 
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar
 
-from zarrloader.errors import CannotList
+from zarrloader.errors import CannotList, Outdated
 from zarrloader.manifest.commit import commit, commit_unpublished, extended
 from zarrloader.manifest.versions import Versions
 from zarrloader.storage import Storage
@@ -20,6 +22,9 @@ from zarrloader.store.store import Store
 #: Holds the data id that an append is about to commit.
 _MARKER = "_catalogue/appending"
 _POLL_SECONDS = 0.2
+_MOST_APPENDS_BETWEEN = 20
+
+Result = TypeVar("Result")
 
 
 def write_ahead(store: Store) -> None:
@@ -58,7 +63,15 @@ def _catch_up(store: Store) -> None:
             commit(store, versions, name, extended(store))
 
 
-def ready_for_edits(store: Store) -> Store:
+def on_newest(store: Store, edit: Callable[[Store], Result]) -> Result:
+    """Make an edit on the newest rows, and again if an append comes between."""
+    for _ in range(_MOST_APPENDS_BETWEEN):
+        with suppress(Outdated):
+            return edit(_ready_for_edits(store))
+    return edit(_ready_for_edits(store))
+
+
+def _ready_for_edits(store: Store) -> Store:
     """The newest state, once any append that is committing has done so, or has been cleared away."""
     storage = store.storage
     patience = time.monotonic() + 2 * LEASE_SECONDS

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from zarrloader.errors import StoreError
+from zarrloader.errors import Outdated, StoreError
 from zarrloader.manifest.draft import Draft, compute_splits
 from zarrloader.manifest.every_row import ALL
 from zarrloader.manifest.increments import choose_base
@@ -88,7 +88,7 @@ def _commit(store: Store, versions: Versions, name: str, make: Drafter, is_publi
         if is_published:
             store.check_current()
         if latest and latest.data.rows > store.rows:
-            raise StoreError(f"Rows are being appended to {store.storage.url}, so this change was not made. Try again.")
+            raise Outdated(f"Rows are being appended to {store.storage.url}, so this change was not made. Try again.")
         draft = make(latest)
         if latest and draft.only_appends and latest.data.rows == store.rows:
             return latest  # a rival has placed the rows

@@ -25,7 +25,7 @@ def require_same_data(store: Store, document: Document, origin: str) -> None:
         raise ManifestError(
             f"{origin}: data.id names other data ({document.data.rows:,} rows, id {document.data.id}) than "
             f"{store.storage.url} holds ({store.rows:,} rows, id {store.id}). Ingest the same files with "
-            "the same options, or export a manifest of this repository."
+            "the same options, in the same appends, or export a manifest of this repository."
         )
 
 
@@ -39,7 +39,7 @@ def lagging(store: Store, latest: Document) -> str:
 def _beyond(store: Store, document: Document) -> str:
     return (
         f"{document.ref} has {document.data.rows:,} rows, and {store.storage.url} had {store.rows:,} when it was "
-        "opened. Open it again to see an append, once that has finished."
+        "opened. Open it again once the append has finished, or run that again if it was interrupted."
     )
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from zarrloader.errors import ManifestError, UsageError
-from zarrloader.manifest.appending import ready_for_edits
+from zarrloader.manifest.appending import on_newest
 from zarrloader.manifest.commit import commit
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.draft import RECORDED_EPOCHS, Draft, describe
@@ -48,7 +48,10 @@ class SplitRequest:
 
 def commit_split(store: Store, request: SplitRequest) -> list[CommittedManifest]:
     """One new version, or one for each fold."""
-    store = ready_for_edits(store)
+    return on_newest(store, partial(_commit_split, request=request))
+
+
+def _commit_split(store: Store, request: SplitRequest) -> list[CommittedManifest]:
     if parse_ref(request.name)[1] is not None:
         raise UsageError(f"--name takes a name without a version, not {request.name!r}.")
     method = _method(request)

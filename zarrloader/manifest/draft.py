@@ -44,7 +44,8 @@ def compute_splits(store: Store, versions: Versions, draft: Draft) -> tuple[list
     assignment, applied = _starting_point(store, versions, draft, rules, extensions)
     for number in range(applied, len(rules)):
         try:
-            assignment.apply(rules[number], rules[:number], strict=_just_written(rules[number], store, draft.base))
+            rule, earlier = rules[number], rules[:number]
+            assignment.apply(rule, earlier, strict=_just_written(rule, earlier, draft.base))
         except (ManifestError, UsageError) as error:
             if draft.origin is None:
                 raise
@@ -121,12 +122,12 @@ def _can_build_on(base: Document, rules: list[Rule], extensions: list[Rule]) -> 
     return all(rule.kind == "to" or rule.within or rule in extensions for rule in rules[len(base.rules) :])
 
 
-def _just_written(rule: Rule, store: Store, base: Document | None) -> bool:
+def _just_written(rule: Rule, earlier: list[Rule], base: Document | None) -> bool:
     if base and rule in base.rules:
         return False
-    first_row = rule.first_row
-    extends_to_an_append = any(first_row == snapshot.rows for snapshot in store.catalogue.history)
-    return not extends_to_an_append
+    essence = rule.essence
+    repeats_for_an_append = rule.first_row > 0 and any(other.essence == essence for other in earlier)
+    return not repeats_for_an_append
 
 
 def describe(rule: Rule) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from zarrloader.errors import ManifestError
-from zarrloader.manifest.appending import ready_for_edits
+from zarrloader.manifest.appending import on_newest
 from zarrloader.manifest.commit import commit
 from zarrloader.manifest.committed import CommittedManifest, require_same_data
 from zarrloader.manifest.draft import RECORDED_EPOCHS, Draft
@@ -22,7 +22,10 @@ _COMPUTED_KEYS = ("version", "parent", "data", "splits", "epochs")
 
 
 def commit_export(store: Store, export: Location | Mapping[str, Any], message: str | None) -> CommittedManifest:
-    store = ready_for_edits(store)
+    return on_newest(store, lambda newest: _commit_export(newest, export, message))
+
+
+def _commit_export(store: Store, export: Location | Mapping[str, Any], message: str | None) -> CommittedManifest:
     versions = Versions(store.storage)
     text, origin = _read(export)
     edited = parse_document(parse_json(text, origin), origin)

@@ -95,6 +95,11 @@ class Rule(Model):
         return parse_range(self.over or "0")[0]
 
     @property
+    def essence(self) -> dict[str, Any]:
+        """What it has in common with its repetitions for appended rows."""
+        return self.model_dump(exclude={"over", "algorithm"})
+
+    @property
     def excludes(self) -> bool:
         return self.kind == "to" and self.to is None
 
@@ -210,7 +215,10 @@ class Document(Model):
         for number, rule in enumerate(self.rules):
             if rule.places_all and rule.first_row == 0:
                 first = number
-        return self.rules[first:]
+        # Appends also repeat the rules before that, to no effect.
+        outdated = [rule.essence for rule in self.rules[:first] if rule.first_row == 0]
+        current = [rule.essence for rule in self.rules[first:] if rule.first_row == 0]
+        return [rule for rule in self.rules[first:] if rule.essence in current or rule.essence not in outdated]
 
     @property
     def recorded_epochs(self) -> int:

@@ -10,12 +10,13 @@ import numpy as np
 
 from zarrloader.arrays import distinct
 from zarrloader.errors import ManifestError, UsageError
-from zarrloader.manifest.appending import ready_for_edits
-from zarrloader.manifest.commit import commit
+from zarrloader.manifest.appending import on_newest
+from zarrloader.manifest.commit import Drafter, commit
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.draft import Draft, describe
 from zarrloader.manifest.model import Document, Rule, format_range, parse_range
 from zarrloader.manifest.parsing import condition_list, make_rule
+from zarrloader.store.store import Store
 from zarrloader.text import notice, suggest
 
 RowsOption = str | slice | Iterable[int | str]
@@ -41,8 +42,7 @@ def commit_move(manifest: CommittedManifest, request: MoveRequest) -> CommittedM
             )
         return Draft.after(latest, [rule], request.message or describe(rule))
 
-    store = ready_for_edits(manifest.store)
-    edited = CommittedManifest(store, commit(store, manifest.versions, manifest.name, draft))
+    edited = _commit_next(manifest, draft)
     for split in manifest.split_rows.keys() - edited.split_rows.keys():
         notice(f"The split {split!r} is now empty, so {edited.document.ref} no longer has it.")
     if request.to is not None and request.to not in manifest.split_rows:
@@ -52,8 +52,14 @@ def commit_move(manifest: CommittedManifest, request: MoveRequest) -> CommittedM
 
 def commit_revert(manifest: CommittedManifest, message: str | None) -> CommittedManifest:
     draft = Draft.after(manifest.document, [], message or f"revert to {manifest.document.ref}")
-    store = ready_for_edits(manifest.store)
-    return CommittedManifest(store, commit(store, manifest.versions, manifest.name, lambda _: draft))
+    return _commit_next(manifest, lambda _: draft)
+
+
+def _commit_next(manifest: CommittedManifest, draft: Drafter) -> CommittedManifest:
+    def edit(store: Store) -> CommittedManifest:
+        return CommittedManifest(store, commit(store, manifest.versions, manifest.name, draft))
+
+    return on_newest(manifest.store, edit)
 
 
 def _move_rule(request: MoveRequest, total: int) -> Rule:

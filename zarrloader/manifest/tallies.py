@@ -23,7 +23,7 @@ class Lineage(NamedTuple):
 def trace(store: Store, draw: Rule, earlier: Sequence[Rule]) -> Lineage | None:
     """None where the rules no longer tell, as when two of them fill one split."""
     written = [rule for rule in earlier if rule.first_row == 0]
-    alike = [number for number, rule in enumerate(written) if _essence(rule) == _essence(draw)]
+    alike = [number for number, rule in enumerate(written) if rule.essence == draw.essence]
     if not alike:
         return None
     before, after = written[: alike[-1]], written[alike[-1] + 1 :]
@@ -48,10 +48,6 @@ def trace(store: Store, draw: Rule, earlier: Sequence[Rule]) -> Lineage | None:
     if foreign & origins.keys():
         return None
     return Lineage(origins, [rule for rule in after if rule.where or rule.rows])
-
-
-def _essence(rule: Rule) -> Rule:
-    return rule.model_copy(update={"over": None, "algorithm": None})
 
 
 def _applied(store: Store, rule: Rule, splits: set[str]) -> set[str]:

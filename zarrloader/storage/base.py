@@ -120,6 +120,9 @@ class Storage(ABC):
     def move(self, pairs: Iterable[tuple[str, str]]) -> None:
         """Rename objects. After a crash each is under its old key, its new key, or both."""
 
+    def require_writable(self) -> None:  # noqa: B027
+        """Raise if it is of a kind that can only be read."""
+
     def scratch(self) -> str | None:
         """The folder for large temporary files; None for the system's."""
         return None

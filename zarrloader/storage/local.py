@@ -11,7 +11,8 @@ from typing import Any
 
 from zarrloader.errors import StorageError
 from zarrloader.storage.base import Entry, Reader, Storage, Write
-from zarrloader.storage.exclusive import is_unsupported, name_unless_taken, pause, temporary_beside
+from zarrloader.storage.durable import flush_folder, make_folder, start_write_back
+from zarrloader.storage.exclusive import name_unless_taken, pause, temporary_beside
 
 _MOST_BUFFERS = 1024  # IOV_MAX
 #: What the system itself leaves in a folder that its owner thinks of as empty.
@@ -114,35 +115,6 @@ def dead_link(path: str) -> Entry | None:
         return None
 
 
-def _make_folder(folder: str) -> None:
-    """With its parents, each of which is flushed once it has its entry."""
-    if not os.path.isdir(folder):
-        parent = os.path.dirname(folder)
-        _make_folder(parent)
-        with suppress(FileExistsError):
-            os.mkdir(folder)
-        _flush_folder(parent)
-
-
-def _flush_folder(folder: str) -> None:
-    """A new name, or the loss of one, is on the disk only when its folder is."""
-    try:
-        fd = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(fd)
-        finally:
-            os.close(fd)
-    except OSError as error:
-        if not (is_unsupported(error) or error.errno in (errno.EBADF, errno.ENOENT)):
-            raise
-
-
-def _start_write_back(fd: int, start: int, count: int) -> None:
-    """Python has no sync_file_range. This advice starts the same writes, and drops no page that is still dirty."""
-    with suppress(AttributeError, OSError):
-        os.posix_fadvise(fd, start, count, os.POSIX_FADV_DONTNEED)
-
-
 class LocalStorage(Storage):
     remote = False
 
@@ -198,7 +170,7 @@ class LocalStorage(Storage):
         path = self.name(key)
         folder, temporary = os.path.dirname(path), temporary_beside(path)
         with _explained("write", path):
-            _make_folder(folder)
+            make_folder(folder)
             file = open(temporary, "xb", buffering=0)  # noqa: SIM115
         written = written_back = 0
 
@@ -207,7 +179,7 @@ class LocalStorage(Storage):
             with _explained("write", path):
                 written += _transfer(lambda rest, _: os.writev(file.fileno(), rest), buffers)
             if written - written_back >= _WRITE_BACK_BYTES:
-                _start_write_back(file.fileno(), written_back, written - written_back)
+                start_write_back(file.fileno(), written_back, written - written_back)
                 written_back = written
 
         try:
@@ -216,7 +188,7 @@ class LocalStorage(Storage):
                 os.fsync(file.fileno())
                 file.close()  # SMB renames no file that is open
                 publish(temporary, path)
-                _flush_folder(folder)
+                flush_folder(folder)
         finally:
             with suppress(OSError):
                 file.close()
@@ -250,7 +222,7 @@ class LocalStorage(Storage):
         pairs = list(pairs)
         for old, new in pairs:
             with _explained("write", self.name(new)):
-                _make_folder(os.path.dirname(self.name(new)))
+                make_folder(os.path.dirname(self.name(new)))
                 os.replace(self.name(old), self.name(new))
         self._flush_folders(new for _, new in pairs)
         self._flush_folders(old for old, _ in pairs)
@@ -259,7 +231,7 @@ class LocalStorage(Storage):
     def _flush_folders(self, keys: Iterable[str]) -> None:
         for folder in {os.path.dirname(self.name(key)) for key in keys}:
             with _explained("write", folder):
-                _flush_folder(folder)
+                flush_folder(folder)
 
     def _prune(self, keys: Iterable[str]) -> None:
         """Remove the folders that lost their last object, as a bucket would."""
@@ -271,7 +243,7 @@ class LocalStorage(Storage):
 
     def make_folder(self, folder: str) -> None:
         with _explained("write", self.url):
-            _make_folder(self.name(folder))
+            make_folder(self.name(folder))
 
     def scratch(self) -> str | None:
         # The system's temporary folder is often small, or held in memory.

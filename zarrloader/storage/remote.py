@@ -13,7 +13,7 @@ from typing import Any
 from zarrloader.errors import CannotList, Refused, StorageError
 from zarrloader.storage.base import Entry, Reader, Storage, Write
 from zarrloader.storage.local import disk_error
-from zarrloader.storage.locations import protocol_of, public
+from zarrloader.storage.locations import WEB_PROTOCOLS, protocol_of, public
 from zarrloader.storage.parallel import parallel_map
 from zarrloader.storage.requests import Client
 
@@ -112,7 +112,14 @@ class RemoteStorage(Storage):
         itself = self.stat("")
         return itself is None or itself.size == 0  # an empty object stands for a folder
 
+    def require_writable(self) -> None:
+        if protocol_of(self.url) in WEB_PROTOCOLS:
+            raise StorageError(
+                f"Cannot write {self.url}: http(s):// is for reading only. Use a bucket's URL or a path."
+            )
+
     def _upload(self, method: str, key: str, *args: Any, **kwargs: Any) -> None:
+        self.require_writable()
         try:
             self._client.call(method, self.name(key), *args, **kwargs, **self._upload_options)
         except FileNotFoundError:

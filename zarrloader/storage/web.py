@@ -13,7 +13,7 @@ from fsspec.implementations.http import HTTPFileSystem
 from yarl import URL
 
 from zarrloader.errors import CannotList, StorageError
-from zarrloader.storage.locations import public, split_query
+from zarrloader.storage.locations import split_query
 
 #: What a path may hold as it is. With % among them, one that is quoted already stays the same, as a signature needs.
 _UNQUOTED = "/:@!$&'()*+,;=~[]%"
@@ -24,9 +24,9 @@ class WebFileSystem(HTTPFileSystem):
 
     def __init__(self, url: str, **options: Any) -> None:
         super().__init__(**options)
-        self._given, self._query = split_query(url)
+        given, self._query = split_query(url)
         # The scheme and the host, with the login that callers' URLs lack.
-        self._origin = "/".join(self._given.split("/")[:3])
+        self._origin = "/".join(given.split("/")[:3])
 
     @asynccontextmanager
     async def _get(self, url: str, byte_range: str | None) -> AsyncIterator[Any]:
@@ -69,12 +69,7 @@ class WebFileSystem(HTTPFileSystem):
             return {"type": "file", "size": size, "etag": version, "contentEncoding": headers.get("Content-Encoding")}
 
     async def _find(self, url: str, **options: Any) -> Any:
-        raise CannotList(f"Cannot list {url}, since a web server has no listing. Check the URL, or name each file.")
-
-    async def _pipe_file(self, url: str, *arguments: Any, **options: Any) -> Any:
-        raise StorageError(
-            f"Cannot write {public(self._given)}: http(s):// is for reading only. Use a bucket's URL or a path."
-        )
+        raise CannotList(f"There is no file at {url}, and a web server lists no folder. Check it, or name each file.")
 
 
 def _ignores_ranges(url: str) -> StorageError:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from zarrloader.arrays import Array, spans, text_array
-from zarrloader.errors import StoreError, UsageError
+from zarrloader.errors import Outdated, StoreError, UsageError
 from zarrloader.rows import Rows
 from zarrloader.storage import Storage
 from zarrloader.storage.cache import Cache
@@ -50,7 +50,8 @@ class Store:
         """Refuse to go on if an append or an overwrite has happened since this state was opened."""
         root = read_root(self.storage)
         if root is None or root.get("catalogue") != self.catalogue.key:
-            raise StoreError(f"{self.storage.url} has changed since it was opened. Open it again and retry.")
+            self.require_in_place()
+            raise Outdated(f"{self.storage.url} has changed since it was opened. Open it again and retry.")
 
     def require_in_place(self) -> None:
         """Raise if the repository has been moved or overwritten, which explains any other failure."""
@@ -59,9 +60,13 @@ class Store:
 
     def newest(self) -> Store:
         """This store with any rows that have been appended since it was opened."""
-        catalogue = read_catalogue(self.storage)
+        try:
+            catalogue = read_catalogue(self.storage)
+        except StoreError:
+            self.require_in_place()
+            raise
         if self.catalogue.history[-1] not in catalogue.history:
-            self.check_current()
+            self.require_in_place()
         return self if catalogue == self.catalogue else Store(self.storage, catalogue, self._cache)
 
     def field(self, name: str) -> Field:

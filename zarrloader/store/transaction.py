@@ -71,6 +71,7 @@ class Transaction:
 
     def __init__(self, storage: Storage, mode: Mode, command: str | None = None) -> None:
         self.storage, self.mode, self._command = storage, mode, command
+        storage.require_writable()
         self._finish_interrupted_swap()
         self._root = read_root(storage)
         self._folder_existed = storage.remote or os.path.exists(storage.url)
