@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
@@ -178,8 +179,10 @@ def _is_stray(word: str, grouped: Mapping[str, list[SourceFile]]) -> bool:
 
 
 def _overlap(templater: Templater, families: Mapping[str, list[SourceFile]]) -> float:
-    keys = [set(_keys(templater, files, word)) for word, files in families.items()]
-    return len(set.intersection(*keys)) / max(1, len(set.union(*keys)))
+    families_with: Counter[str] = Counter()
+    for word, files in families.items():
+        families_with.update(set(_keys(templater, files, word)))
+    return sum(count == len(families) for count in families_with.values()) / max(1, len(families_with))
 
 
 def _keys(templater: Templater, files: list[SourceFile], word: str) -> Iterator[str]:

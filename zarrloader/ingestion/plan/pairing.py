@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
@@ -189,6 +189,7 @@ class _GroupMaker:
         self._targets = targets
         self._lead = lead
         self._variables: dict[tuple[int, ...], Mapping[str, Variable]] = {}
+        self._partner_places: dict[tuple[str, ...], Mapping[str, int]] = {}
         keys = enumerate(targets[lead].keys)
         self._places = {key: place for place, key in keys if key not in (ANCHOR, FILE) and not is_anonymous(key)}
 
@@ -197,9 +198,11 @@ class _GroupMaker:
         alike = (id(lead.file.contents), *(id(match.variable) for match in row))
         if alike not in self._variables:
             self._variables[alike] = self._variables_of(row)
-        others = zip(self._targets, row)
-        partners = {target.field: match.file.source for target, match in others if match.file is not lead.file}
-        placeholders = _Placeholders(self._places, lead.values)
+        others = [(target.field, match) for target, match in zip(self._targets, row) if match.file is not lead.file]
+        fields = tuple(name for name, _ in others)
+        places = self._partner_places.setdefault(fields, {name: place for place, name in enumerate(fields)})
+        partners = _ByPlace(places, tuple(match.file.source for _, match in others))
+        placeholders = _ByPlace(self._places, lead.values)
         return Group(*lead.file, self._variables[alike], partners=partners, placeholders=placeholders)
 
     def _variables_of(self, row: list[Match]) -> dict[str, Variable]:
@@ -215,12 +218,14 @@ class _GroupMaker:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class _Placeholders(Mapping[str, str]):
-    places: Mapping[str, int]
-    of_match: Values
+class _ByPlace(Mapping[str, Any]):
+    """A tuple under names that many share. It takes half the memory of a dict."""
 
-    def __getitem__(self, name: str) -> str:
-        return self.of_match[self.places[name]]
+    places: Mapping[str, int]
+    held: tuple[Any, ...]
+
+    def __getitem__(self, name: str) -> Any:
+        return self.held[self.places[name]]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.places)

@@ -74,7 +74,8 @@ def _make_segments(reading: Reading, collectors: Mapping[str, _FieldCollector]) 
                 collector.aligner.show(extract, selected.variable, group.source_of(key).url)
             if selected.variable.categories is not None:
                 collector.declared_categories.add(selected.variable.categories)
-            extracts[collector.planned.name] = extract
+            earlier = segments[-1].extracts.get(collector.planned.name) if segments else None
+            extracts[collector.planned.name] = earlier if earlier == extract else extract
         same_source = bool(segments) and segments[-1].source is group.source
         first_row = segments[-1].first_row + segments[-1].rows if same_source else 0
         constants = {SPLIT: group.split} if group.split else _NO_CONSTANTS
