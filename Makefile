@@ -13,16 +13,18 @@ demo: .venv-demo/ready
 test: lint .venv-servers/ready
 	.venv/bin/pytest -n 2 $(ARGS)
 
-# The tests that need no framework, on a newer Python, which resolves the newest zarr and xarray.
-test-newest: .venv-newest/ready .venv-servers/ready
-	.venv-newest/bin/pytest -n 2 -m "not frameworks and not slow" $(ARGS)
+# What depends most on the core libraries' versions, and needs no framework.
+CORE_TESTS := -m "not frameworks and not slow" $(addprefix tests/,cli explore loader manifest sources store writing \
+	test_format_1.py storage/test_contract.py ingestion/test_append.py ingestion/test_execution.py \
+	ingestion/test_table_forms.py)
 
-# The core of those, on the lowest version that pyproject.toml declares of each core dependency.
-CORE_TESTS := $(addprefix tests/,cli explore loader manifest sources store writing test_format_1.py \
-	storage/test_contract.py ingestion/test_append.py ingestion/test_execution.py ingestion/test_table_forms.py)
+# On a newer Python, which resolves the newest zarr and xarray.
+test-newest: .venv-newest/ready .venv-servers/ready
+	.venv-newest/bin/pytest -n 2 $(CORE_TESTS) $(ARGS)
+
+# On the lowest version that pyproject.toml declares of each core dependency.
 test-oldest: .venv-oldest/ready .venv-servers/ready
-	.venv-oldest/bin/pytest -n 2 -m "not frameworks and not slow" --ignore tests/sources/test_matlab_objects.py \
-		$(CORE_TESTS) $(ARGS)
+	.venv-oldest/bin/pytest -n 2 --ignore tests/sources/test_matlab_objects.py $(CORE_TESTS) $(ARGS)
 
 lint: .venv/ready
 	.venv/bin/ruff check .
