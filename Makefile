@@ -14,8 +14,8 @@ test: lint .venv-servers/ready
 	.venv/bin/pytest -n 2 $(ARGS)
 
 # What depends most on the core libraries' versions, and needs no framework.
-CORE_TESTS := -m "not frameworks and not slow" $(addprefix tests/,cli explore loader manifest sources store writing \
-	test_format_1.py storage/test_contract.py ingestion/test_append.py ingestion/test_execution.py \
+CORE_TESTS := -m "not frameworks and not slow" $(addprefix tests/,cli explore loader/test_loader.py manifest sources store \
+	writing test_format_1.py storage/test_contract.py ingestion/test_append.py ingestion/test_execution.py \
 	ingestion/test_table_forms.py)
 
 # On a newer Python, which resolves the newest zarr and xarray.
