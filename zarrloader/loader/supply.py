@@ -30,7 +30,6 @@ _SMALL_RATIO = 16
 _REREAD_SHARE = 0.02
 #: The page cache is of use only to a split that it can hold with room to spare.
 _CACHEABLE_SHARE = 0.8
-_ROW_NUMBER_BYTES = 8
 
 
 class Resources(NamedTuple):
@@ -54,7 +53,7 @@ class Supply:
         self.columns = [column_of(split.store, field) for field in spec.fields]
         self.numeric = [column for column in self.columns if isinstance(column, Column)]
         self.texts = [column for column in self.columns if isinstance(column, TextColumn)]
-        self.row_bytes = sum(column.row_bytes for column in self.columns) + _ROW_NUMBER_BYTES * spec.return_rows
+        self.row_bytes = sum(column.row_bytes for column in self.columns) + budget.NUMBER_BYTES * spec.return_rows
 
         first_row_bytes = self.row_bytes - sum(column.row_bytes - column.first_row_bytes for column in self.numeric)
         window_rows = self._window_rows() if shuffled else 0

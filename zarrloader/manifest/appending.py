@@ -11,11 +11,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from zarrloader.errors import CannotList, Outdated
+from zarrloader.errors import Outdated
 from zarrloader.manifest.commit import commit, commit_unpublished, extended
 from zarrloader.manifest.versions import Versions
 from zarrloader.storage import Storage
-from zarrloader.store.catalogue import STAGING, read_catalogue
+from zarrloader.store.catalogue import is_being_written, read_catalogue
 from zarrloader.store.lease import LEASE_SECONDS, Busy, take_lease
 from zarrloader.store.store import Store
 
@@ -88,7 +88,6 @@ def _ready_for_edits(store: Store) -> Store:
         finally:
             lease.release()
     store = store.newest()
-    with suppress(CannotList):
-        if storage.list(STAGING):
-            _catch_up(store)
+    if is_being_written(storage):
+        _catch_up(store)
     return store

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -75,15 +75,8 @@ def _extended_version(
     return choose_base(versions.chain(latest.name, latest.version or 0), store.rows)
 
 
-def _attempts() -> Iterator[None]:
-    for attempt in range(_ATTEMPTS):
-        yield
-        longest = min(_LONGEST_PAUSE_SECONDS, _FIRST_PAUSE_SECONDS * 2**attempt)
-        time.sleep(random.Random().uniform(0, longest))
-
-
 def _commit(store: Store, versions: Versions, name: str, make: Drafter, is_published: bool) -> Document:
-    for _ in _attempts():
+    for attempt in range(_ATTEMPTS):
         latest = versions.latest(name)
         if is_published:
             store.check_current()
@@ -95,6 +88,8 @@ def _commit(store: Store, versions: Versions, name: str, make: Drafter, is_publi
         stored = _build(store, versions, name, latest, draft)
         if versions.create(stored):
             return stored if stored.extends is None else versions.load(name, stored.version or 0)
+        longest = min(_LONGEST_PAUSE_SECONDS, _FIRST_PAUSE_SECONDS * 2**attempt)
+        time.sleep(random.Random().uniform(0, longest))
     raise StoreError(f"Other writers keep committing to {name}, so this change was not made. Try again.")
 
 

@@ -28,26 +28,37 @@ def trace(store: Store, draw: Rule, earlier: Sequence[Rule]) -> Lineage | None:
         return None
     before, after = written[: alike[-1]], written[alike[-1] + 1 :]
 
-    # Splits that hold rows which the draw never saw.
-    foreign: set[str] = set()
-    for rule in before if draw.within else ():
-        foreign = _applied(store, rule, foreign)
-    foreign.discard(draw.within or "")
+    if any(rule.places_all for rule in after):
+        return None
+    origins = _origins(store, draw, after, _foreign_splits(store, draw, before))
+    moves = [rule for rule in after if rule.where or rule.rows]
+    return None if origins is None else Lineage(origins, moves)
 
+
+def _foreign_splits(store: Store, draw: Rule, before: Sequence[Rule]) -> set[str]:
+    """Those that hold rows which the draw never saw."""
+    if not draw.within:
+        return set()
+    splits: set[str] = set()
+    for rule in before:
+        splits = _applied(store, rule, splits)
+    return splits - {draw.within}
+
+
+def _origins(store: Store, draw: Rule, after: Sequence[Rule], foreign: set[str]) -> dict[str, str] | None:
+    """Follow the draw's splits through the rules that divide them. None if rows of two origins meet in one."""
     origins = {name: name for name in draw.ratios or ()}
     for rule in after:
-        if rule.places_all:
-            return None
         if rule.where or rule.rows or rule.excludes:
             continue
         origin = origins.pop(rule.within or "", None)
         if origin is None:
             foreign = _applied(store, rule, foreign)
-        elif any(origins.setdefault(name, origin) != origin for name in _outputs(store, rule)):
-            return None
-    if foreign & origins.keys():
-        return None
-    return Lineage(origins, [rule for rule in after if rule.where or rule.rows])
+            continue
+        for name in _outputs(store, rule):
+            if origins.setdefault(name, origin) != origin:
+                return None
+    return None if foreign & origins.keys() else origins
 
 
 def _applied(store: Store, rule: Rule, splits: set[str]) -> set[str]:

@@ -21,7 +21,7 @@ from zarrloader.writing.pending import PendingArray, StagedFrame
 from zarrloader.writing.pieces import PieceWriter, Receipt
 from zarrloader.writing.specs import TextAs
 from zarrloader.writing.stream import StoredField
-from zarrloader.writing.vocabulary import Vocabulary, WrittenTexts
+from zarrloader.writing.vocabulary import Vocabulary, WrittenTexts, may_be_categories
 
 #: A codec is tried on this much from the start of an array, and as much from its middle.
 _TRIAL_BYTES = 64 << 10
@@ -89,7 +89,7 @@ class AssemblyPlanner:
     def _vocabulary(self, stored: StoredField) -> Vocabulary | None:
         if stored.spec.text_as is TextAs.CODES:
             return Vocabulary([text_array(stored.spec.categories)], None)
-        if stored.spec.dtype != TEXT or stored.spec.text_as is TextAs.STRINGS:
+        if not may_be_categories(stored.spec):
             return None
         (role,) = stored.layout.arrays
         key = f"{PIECES}/categories-{self.fingerprint}-{derive(stored.name)}"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from zarrloader.arrays import Array, spans
+from zarrloader.arrays import TEXT_BYTES, Array, spans
 from zarrloader.storage.spill import Spill
 from zarrloader.text import natural_bytes
 
@@ -15,7 +15,6 @@ from zarrloader.text import natural_bytes
 _COMPARED_BYTES, _LEAST_WIDTH = 16 << 20, 16
 _MOST_WIDTH = 4096
 _PORTION_BYTES = 1 << 20
-_TEXT_OVERHEAD_BYTES = 64
 _NUMBERS_AT_ONCE = 1 << 14
 
 
@@ -38,7 +37,7 @@ class SpilledTexts:
         size = 0
         for text in self._texts(self._order()):
             portion.append(text)
-            size += _TEXT_OVERHEAD_BYTES + len(text)
+            size += TEXT_BYTES + len(text)
             if size >= _PORTION_BYTES:
                 yield portion
                 portion, size = [], 0

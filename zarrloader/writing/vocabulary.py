@@ -28,7 +28,7 @@ _MOST_UNIT_BYTES, _MOST_GATHERED_BYTES = 256 << 10, 2 << 20
 _DECLARED_AT_ONCE = 1 << 16
 
 
-def _may_be_categories(spec: FieldSpec) -> bool:
+def may_be_categories(spec: FieldSpec) -> bool:
     return spec.dtype == TEXT and spec.text_as is not TextAs.STRINGS
 
 
@@ -54,7 +54,7 @@ class TextCollector:
     """Gathers the distinct texts of one unit's rows."""
 
     def __init__(self, specs: Iterable[FieldSpec]) -> None:
-        self._found = {spec.name: _FewTexts(_MOST_UNIT_BYTES) for spec in filter(_may_be_categories, specs)}
+        self._found = {spec.name: _FewTexts(_MOST_UNIT_BYTES) for spec in filter(may_be_categories, specs)}
 
     def add(self, slab: Slab) -> None:
         for name, found in self._found.items():

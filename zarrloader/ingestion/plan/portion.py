@@ -143,9 +143,9 @@ class SourcePortion:
 
 def _array_row_bytes(segment: Segment) -> list[float]:
     """For each array, however many fields are cut from it."""
-    return list(
-        {(extract.data, id(extract.partner)): extract.row_bytes() for extract in segment.extracts.values()}.values()
-    )
+    # Files may share one description of their arrays, so the file is part of the key.
+    arrays = {(extract.data, id(extract.partner)): extract for extract in segment.extracts.values()}
+    return [extract.row_bytes() for extract in arrays.values()]
 
 
 def _make_rows(field: Wanted, segment: Segment, start: int, stop: int) -> Rows:
