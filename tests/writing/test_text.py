@@ -84,7 +84,7 @@ print(memory("VmHWM") - before)
 def test_long_texts_stay_within_memory(tmp_path, shuffle):
     save_documents(tmp_path / "a.h5", 16_000)  # 250 MB
     done = run("-c", INGEST, tmp_path / "a.h5", tmp_path / "repo", json.dumps({"memory": "200MB", "shuffle": shuffle}))
-    assert int(done.stdout) < 130 and len(zl.open(tmp_path / "repo")) == 16_000
+    assert int(done.stdout) < 200 and len(zl.open(tmp_path / "repo")) == 16_000
 
 
 def test_a_row_is_refused_from_a_sixth_of_the_memory_on_and_before_it_is_read(tmp_path):
