@@ -9,11 +9,13 @@ from typing import Any
 from zarrloader.errors import UsageError
 from zarrloader.ingestion.inspection import inspect_sources
 from zarrloader.ingestion.job import run_ingest
-from zarrloader.ingestion.recipe import AxisOption
-from zarrloader.ingestion.request import make_request
+from zarrloader.ingestion.objects.write import WriteRequest, run_write
+from zarrloader.ingestion.recipe import AxisOption, parse_dtypes
+from zarrloader.ingestion.request import make_request, make_settings, mode_of
 from zarrloader.repository import Repository
 from zarrloader.storage import Location, open_storage
 from zarrloader.storage.cache import Cache
+from zarrloader.storage.locations import checked
 from zarrloader.store.catalogue import read_catalogue
 from zarrloader.store.store import Store
 from zarrloader.text import parse_size, suggest
@@ -139,6 +141,40 @@ def ingest(
         storage_options=storage_options,
     )
     storage = run_ingest(request)
+    return Repository(Store(storage, read_catalogue(storage)), storage_options)
+
+
+def write(
+    data: Any,
+    to: Location,
+    *,
+    append: bool = False,
+    overwrite: bool = False,
+    shuffle: bool = False,
+    seed: int = 0,
+    dtype: Mapping[str, Any] | None = None,
+    codec: str = "auto",
+    layout: str = "auto",
+    memory: int | str = "2GB",
+    workers: int | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Repository:
+    """Write data that a program holds or generates to a repository, and open it. A failure leaves the old state.
+
+    Parameters
+    ----------
+    data : dict, DataFrame, Arrow table, xarray Dataset or AnnData, or an iterable of such batches
+        A dict holds arrays, sparse matrices or lists, each with one entry for each row. The first batch sets the
+        fields. An iterable is gone through once, and may be of any length.
+    to : path or URL
+    append, overwrite : bool
+        Add the rows to an existing repository, or replace it.
+    shuffle, seed, dtype, codec, layout, memory, workers, storage_options
+        As in ``ingest``.
+    """
+    storage = open_storage(checked(to), storage_options)
+    settings = make_settings(codec, layout, shuffle, seed, memory, workers)
+    run_write(data, WriteRequest(storage, mode_of(append, overwrite), settings, parse_dtypes(dtype)))
     return Repository(Store(storage, read_catalogue(storage)), storage_options)
 
 

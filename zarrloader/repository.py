@@ -13,6 +13,8 @@ from zarrloader.explore.reading import read_rows
 from zarrloader.explore.report import write_report
 from zarrloader.explore.stats import field_stats
 from zarrloader.ingestion.compare import verify_sources
+from zarrloader.ingestion.field_table import read_field_table
+from zarrloader.ingestion.objects.added_fields import add_fields
 from zarrloader.loader.bench import time_epoch
 from zarrloader.loader.collation import Batch
 from zarrloader.loader.loader import Loader
@@ -75,6 +77,30 @@ class Repository:
         """The names of a 2-D field's columns, such as genes, if its sources had any."""
         names = self._store.features(field)
         return None if names is None else names.tolist()
+
+    def add_fields(
+        self, data: Any, rows: Any = None, replace: bool = False, *, encoding: str | None = None
+    ) -> Repository:
+        """Give the stored rows further fields, or other values, and return the repository that has them.
+
+        Only these fields are written. Every manifest gets a version with the same splits and order, and its earlier
+        versions keep their fields and values, as do this object and its loaders.
+
+        Parameters
+        ----------
+        data : as for ``zarrloader.write``, or the path of a label table
+            It has one entry for each row, or each of ``rows``. Or its batches name their rows in ``"_row"``.
+        rows : slice, row numbers or a boolean mask, optional
+            Rows that are not given are missing, or with ``replace`` keep their values.
+        replace : bool
+            Allow the names of stored fields.
+        encoding : str, optional
+            Of a text table that is not UTF-8.
+        """
+        if isinstance(data, str | os.PathLike):
+            data = read_field_table(os.fspath(data), self._store, bool(replace), encoding, self._storage_options)
+        add_fields(self._store, data, rows, bool(replace))
+        return Repository(self._store.newest(), self._storage_options)
 
     def manifest(self, ref: str = "default") -> Manifest:
         """The latest version of ``"NAME"``, or exactly ``"NAME@VERSION"``."""
@@ -176,7 +202,7 @@ class Repository:
 
     def _follow(self, committed: CommittedManifest) -> Manifest:
         """A version is made for the newest rows, and whoever has just made one expects to find it."""
-        self._store = committed.store
+        self._store = committed.opened
         return Manifest(committed)
 
     def loader(
@@ -271,7 +297,8 @@ class Repository:
             shape of a sample, and ``rows``. They are attributes and keys. NaN values are left out.
         """
         if split is None:
-            return field_stats(self._store, field, None)
+            store = self._store if manifest == "default" else find_manifest(self._store, manifest).store
+            return field_stats(store, field, None)
         view = SplitView(find_manifest(self._store, manifest), split)
         return field_stats(view.store, field, view)
 
@@ -283,7 +310,8 @@ class Repository:
 
     def report(self, out: Location, manifest: str | Manifest = "default") -> None:
         """Write one self-contained HTML page on whether the data is fit to train on."""
-        write_report(self._store, find_manifest(self._store, manifest), os.fspath(out))
+        chosen = find_manifest(self._store, manifest)
+        write_report(chosen.store, chosen, os.fspath(out))
 
     def verify(self, sources: bool = False) -> list[str]:
         """Check every stored byte and every manifest version; with ``sources``, the original files too.

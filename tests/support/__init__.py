@@ -25,6 +25,30 @@ def small_ingest(sources, to, chunk_bytes=1024, shard_bytes=8192, **options):
     return zl.open(to, storage_options=request.storage_options)
 
 
+def small_write(data, to, chunk_bytes=1024, shard_bytes=8192, append=False, overwrite=False, **settings):
+    """The same for ``zl.write``."""
+    from zarrloader.ingestion.objects.write import WriteRequest, run_write
+    from zarrloader.ingestion.request import mode_of
+    from zarrloader.storage import open_storage
+    from zarrloader.writing.specs import WriteSettings
+
+    sizes = WriteSettings(chunk_bytes=chunk_bytes, shard_bytes=shard_bytes, **settings)
+    run_write(data, WriteRequest(open_storage(to), mode_of(append, overwrite), sizes, {}))
+    return zl.open(to)
+
+
+def same_values(found, expected):
+    """Each expected field has the same type and values, with missing ones in the same places."""
+    for name, values in expected.items():
+        values = values if isinstance(values, np.ndarray) else np.array(values, object if _is_text(values) else None)
+        assert (name, found[name].dtype, found[name].shape) == (name, values.dtype, values.shape)
+        np.testing.assert_array_equal(found[name], values, name)
+
+
+def _is_text(values):
+    return any(isinstance(value, str) for value in values)
+
+
 def write_parts(folder, rows=1200, files=4, classes=6, first=0, sparse=False):
     """Class-sorted .npz files. Returns all their arrays, joined."""
     rng = np.random.default_rng(first)

@@ -10,7 +10,8 @@ import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.errors import UsageError
-from zarrloader.loader.collation import VALID, Batch, BatchSpec
+from zarrloader.loader.collation import Batch, BatchSpec
+from zarrloader.store.schema import VALID
 from zarrloader.text import suggest
 
 #: A field, several fields, or the model's own names for several.
@@ -56,7 +57,9 @@ def as_tuples(spec: BatchSpec, x: Keys | None, y: Keys | None) -> BatchSpec:
     wanted = [*_names(inputs), *_names(y)]
     _require(wanted, spec.keys)
     fields = tuple(field for field in spec.fields if field.name in wanted)
-    return replace(spec, fields=fields, finish=finish, finish_is_quick=True)
+    return replace(
+        spec, fields=fields, needed=tuple(field.name for field in fields), finish=finish, finish_is_quick=True
+    )
 
 
 def _names(keys: Keys | None) -> list[str]:

@@ -1,4 +1,4 @@
-"""``inspect`` and ``ingest``, which take the same options."""
+"""Commands that take data in: ``inspect`` and ``ingest``, which have the same options, and ``add-fields``."""
 
 import time
 from typing import Annotated, Any
@@ -8,7 +8,7 @@ from typer import Option
 
 import zarrloader
 from zarrloader.cli import output
-from zarrloader.cli.common import Json, StorageOptions, examples, pairs, storage_options
+from zarrloader.cli.common import Json, Repo, StorageOptions, examples, open_repository, pairs, storage_options
 from zarrloader.errors import SourceError, UsageError
 from zarrloader.text import format_shape, format_size, listing, plural, printable_lines
 
@@ -34,6 +34,25 @@ def register(app: typer.Typer) -> None:
             "zarrloader ingest gs://bucket/raw --to gs://bucket/data.zarr --shuffle",
         ),
     )(_command)
+    app.command(
+        "add-fields",
+        epilog=examples(
+            "zarrloader add-fields data.zarr predictions.csv", "zarrloader add-fields data.zarr fixes.csv --replace"
+        ),
+    )(_add_fields)
+
+
+def _add_fields(
+    repo: Repo,
+    table: Annotated[str, typer.Argument(metavar="TABLE", help="Names rows by _row, an identifier or their file.")],
+    replace: Annotated[bool, Option("--replace", help="Let columns change the values of stored fields.")] = False,
+    encoding: Annotated[str | None, Option(metavar="NAME", help="Of a text table that is not UTF-8.")] = None,
+    storage_option: StorageOptions = None,
+    as_json: Json = False,
+) -> None:
+    """Add a table's columns as fields. Splits and order stay."""
+    info = open_repository(repo, storage_option).add_fields(table, replace=replace, encoding=encoding).info()
+    return output.emit_json(info) if as_json else output.show_info(info)
 
 
 def _command(

@@ -12,7 +12,7 @@ from itertools import groupby
 from typing import Any
 
 from zarrloader.manifest.tables import class_shares_table, class_totals, split_counts, splits_table
-from zarrloader.text import format_shape, format_size, plural, printable
+from zarrloader.text import format_shape, format_size, plural, printable, printable_lines
 from zarrloader.views import Table
 
 #: What fits a terminal. --json gives everything.
@@ -116,7 +116,7 @@ def show_summary(summary: dict[str, Any]) -> None:
         say(legend)
     for advice in summary["advice"]:
         say()
-        say(advice)
+        print(printable_lines(advice))
 
 
 def show_problems(problems: list[str], as_json: bool, fine: str) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 
 from zarrloader import kernel
 from zarrloader.manifest.committed import CommittedManifest
-from zarrloader.store.catalogue import FORMAT
 from zarrloader.store.schema import Field, field_type, sample_bytes
 from zarrloader.store.store import Store
 from zarrloader.text import format_shape, format_size, plural
@@ -19,7 +18,7 @@ def store_info(store: Store) -> dict[str, Any]:
     manifests = CommittedManifest.all_latest(store)
     return {
         "path": store.storage.url,
-        "format": FORMAT,
+        "format": store.catalogue.format,
         "kernel": kernel.NAME,
         "id": store.id,
         "rows": store.rows,

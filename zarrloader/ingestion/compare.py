@@ -28,7 +28,7 @@ from zarrloader.storage import open_storage
 from zarrloader.store.schema import PROVENANCE, SOURCE_FILE, SOURCE_ROW, Field
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode
-from zarrloader.text import listing, plural
+from zarrloader.text import listing, notice, plural
 from zarrloader.writing.executors import Executors
 from zarrloader.writing.stream import slab_rows
 
@@ -44,9 +44,17 @@ class Difference(NamedTuple):
 def verify_sources(store: Store, storage_options: Mapping[str, Any] | None) -> list[str]:
     """One line for each source that is missing, or does not give the stored rows."""
     record, finder = SourceRecord.of(store), SourceFinder(storage_options)
+    if not all(recorded.is_a_file for recorded in record.sources):
+        notice("The rows that came from zarrloader.write have no file to be compared with.")
+    if store.catalogue.added:
+        notice(f"The sources are not compared with what add_fields has written: {listing(store.catalogue.added)}.")
+    if not record.root:
+        return []
     root = open_storage(record.root, storage_options)
     problems, sources = [], {}
     for code, recorded in enumerate(record.sources):
+        if not recorded.is_a_file:
+            continue
         url = absolute(recorded.path, record.root)
         if source := finder.find(url, recorded.path):
             sources[code] = replace(source, folder=root)
@@ -63,10 +71,16 @@ def find_differences(
     """How each source differs that does not give the stored rows. Both are by ``source_file`` code."""
     record = SourceRecord.of(store)
     found: dict[int, str] = {}
-    comparer = _Comparer(store, record, sources, storage_options)
+    comparer = _Comparer(_without_added_fields(store), record, sources, storage_options)
     for number in range(len(record.recipes)):
         found.update(comparer.compare(number))
     return found
+
+
+def _without_added_fields(store: Store) -> Store:
+    catalogue = store.catalogue
+    fields = {name: field for name, field in catalogue.fields.items() if name not in catalogue.added}
+    return Store(store.storage, replace(catalogue, fields=fields)) if catalogue.added else store
 
 
 class _Comparer:

@@ -17,6 +17,7 @@ from zarrloader.ingestion.plan.gaps import name_unwritten, refuse_to_pass_over
 from zarrloader.ingestion.plan.meaning import Meaning
 from zarrloader.ingestion.plan.reading import Reading
 from zarrloader.ingestion.plan.taken import taken_in
+from zarrloader.ingestion.record import SourceRecord
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.packing.unwrap import unwrapped
 from zarrloader.sources.registry import read_contents
@@ -49,9 +50,11 @@ class Conventions:
 
     def _recall_from_first_source(self, base: Store) -> None:
         """A store has no record if an earlier release wrote it, or if its files declared nothing."""
-        record = base.sources()
-        name = record["sources"][0]["path"]
-        url = absolute(name, record["root"])
+        record = SourceRecord.of(base)
+        name = next((source.path for source in record.sources if source.is_a_file), None)
+        if name is None:
+            return
+        url = absolute(name, record.root)
         with suppress(SourceError):
             if source := SourceFinder(self._request.storage_options).find(url, name):
                 source = unwrapped(source)

@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from zarrloader.arrays import TEXT
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.headers import read_headers
-from zarrloader.ingestion.discover.inventory import Inventory
-from zarrloader.ingestion.discover.listing import list_sources
+from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
+from zarrloader.ingestion.discover.listing import Listing, list_sources
 from zarrloader.ingestion.discover.parts import without_parts
 from zarrloader.ingestion.new_sources import narrow_to_new
 from zarrloader.ingestion.plan.agreement import type_name
-from zarrloader.ingestion.prepare import Prepared, prepare
+from zarrloader.ingestion.prepare import prepare
+from zarrloader.ingestion.repositories.joining import open_repositories, plan_joining
 from zarrloader.ingestion.request import IngestRequest
+from zarrloader.ingestion.tables.shaping import shape_tables
+from zarrloader.sources.protocol import Contents
 from zarrloader.storage import open_storage
 from zarrloader.store.catalogue import read_catalogue
 from zarrloader.store.schema import PROVENANCE
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode
 from zarrloader.writing.executors import Executors
+from zarrloader.writing.geometry import Geometry
 
 #: A guess at what is stored of text, as a share of its Python objects.
 _TEXT_STORED_SHARE = 0.1
@@ -31,6 +37,9 @@ def inspect_sources(request: IngestRequest) -> dict[str, Any]:
     if request.mode is Mode.APPEND:
         storage = open_storage(request.to, request.storage_options)
         base = Store(storage, read_catalogue(storage))
+    if stores := open_repositories(found, request):
+        return _describe_repositories(stores, found, request, base)
+    if base is not None:
         found, request = narrow_to_new(found, request, base)
     with Executors(request.scheduler) as executors:
         inventory = read_headers(found, request, executors)
@@ -39,11 +48,32 @@ def inspect_sources(request: IngestRequest) -> dict[str, Any]:
     try:
         prepared = prepare(without_parts(inventory, request, base), request, base)
     except SourceError as error:
+        with suppress(SourceError):
+            inventory = replace(shape_tables(inventory, request, base), notices=inventory.notices)
         return _describe_sources(inventory) | {"problem": str(error)}
-    described = _describe_sources(prepared.inventory)
+    described = _describe_sources(
+        replace(shape_tables(prepared.inventory, request, base), notices=prepared.inventory.notices)
+    )
     described["skipped"] |= prepared.plan.skipped
     described["notices"] += prepared.notices
-    return described | _describe_plan(prepared)
+    origins = {planned.name: planned.comes_from for planned in prepared.plan.fields}
+    return described | _describe_plan(prepared.stream.rows, prepared.geometry, origins)
+
+
+def _describe_repositories(
+    stores: list[Store], found: Listing, request: IngestRequest, base: Store | None
+) -> dict[str, Any]:
+    files = tuple(SourceFile(source, Contents("repository")) for source in found.sources)
+    described = _describe_sources(Inventory(found.root, files, notices=found.notices))
+    try:
+        joining = plan_joining(stores, request, base)
+    except SourceError as error:
+        return described | {"problem": str(error)}
+    if joining is None:
+        return described
+    described["notices"] += joining.notices
+    origins = {stored.name: stored.name for stored in joining.geometry.fields}
+    return described | _describe_plan(joining.stream.rows, joining.geometry, origins)
 
 
 def _describe_sources(inventory: Inventory) -> dict[str, Any]:
@@ -86,22 +116,21 @@ def _describe_variables(inventory: Inventory) -> list[dict[str, Any]]:
     return list(described.values())
 
 
-def _describe_plan(prepared: Prepared) -> dict[str, Any]:
-    rows = prepared.stream.rows
+def _describe_plan(rows: int, geometry: Geometry, origins: dict[str, str]) -> dict[str, Any]:
     fields: dict[str, dict[str, Any]] = {}
-    for planned, stored in zip(prepared.plan.fields, prepared.geometry.fields):
-        if planned.name not in PROVENANCE:
-            share = _TEXT_STORED_SHARE if planned.spec.dtype == TEXT else stored.stored_share
-            fields[planned.name] = {
-                "from": planned.comes_from,
-                "shape": list(planned.spec.shape),
-                "dtype": type_name(planned.spec.dtype),
+    for stored in geometry.fields:
+        if stored.name not in PROVENANCE:
+            share = _TEXT_STORED_SHARE if stored.spec.dtype == TEXT else stored.stored_share
+            fields[stored.name] = {
+                "from": origins[stored.name],
+                "shape": list(stored.spec.shape),
+                "dtype": type_name(stored.spec.dtype),
                 "layout": stored.layout.field.layout,
                 "estimated_bytes": int(rows * stored.row_bytes * share),
             }
     return {
         "rows": rows,
         "fields": fields,
-        "shards": -(-rows // prepared.geometry.shard_rows),
+        "shards": -(-rows // geometry.shard_rows),
         "estimated_bytes": sum(field["estimated_bytes"] for field in fields.values()),
     }

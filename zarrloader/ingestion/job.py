@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Sequence
 
-from zarrloader.errors import DamagedSource
+from zarrloader.errors import DamagedSource, SourceError
 from zarrloader.ingestion.discover.changes import blaming_changes, require_unchanged
 from zarrloader.ingestion.discover.headers import read_headers
 from zarrloader.ingestion.discover.inventory import Inventory
@@ -14,13 +15,17 @@ from zarrloader.ingestion.discover.parts import without_parts
 from zarrloader.ingestion.new_sources import narrow_to_new
 from zarrloader.ingestion.prepare import Prepared, prepare, skip_or_raise
 from zarrloader.ingestion.record import record_sources
+from zarrloader.ingestion.repositories.joining import open_repositories, plan_joining
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.ingestion.stored_labels import require_stored_labels
 from zarrloader.manifest.appending import settle
+from zarrloader.manifest.model import Rule
+from zarrloader.sources.tables.table import Unsettled
 from zarrloader.storage import Storage, open_storage
-from zarrloader.store.transaction import Mode, Transaction
+from zarrloader.store.store import Store
+from zarrloader.store.transaction import PIECES, Mode, Transaction
 from zarrloader.text import notice
-from zarrloader.writing.commit import commit
+from zarrloader.writing.commit import commit_rows
 from zarrloader.writing.executors import Executors
 from zarrloader.writing.shards import write_shards
 
@@ -34,28 +39,68 @@ def run_ingest(request: IngestRequest) -> Storage:
     if transaction.already_committed:
         _finish_earlier_work(transaction)
         return storage
-
-    base, given, has_table = transaction.base, found, request.recipe.labels is not None
-    if base is not None:
-        found, request = narrow_to_new(found, request, base)
     with Executors(request.scheduler) as executors:
-        inventory = without_parts(read_headers(found, request, executors), request, base)
-        if base is not None and all(file.source.url in inventory.held for file in inventory.files):
-            if has_table:
-                require_stored_labels(given, request, base)
-            for line in (*inventory.notices, "There is nothing new to append."):
-                notice(line)
-            _finish_earlier_work(transaction)
+        if stores := open_repositories(found, request):
+            _ingest_repositories(stores, found, request, transaction, executors)
         else:
+            _ingest_files(found, request, transaction, executors)
+    return storage
+
+
+def _ingest_files(given: Listing, request: IngestRequest, transaction: Transaction, executors: Executors) -> None:
+    base, found, has_table = transaction.base, given, request.recipe.labels is not None
+    if base is not None:
+        found, request = narrow_to_new(given, request, base)
+
+    def survey(hasty: bool) -> Inventory:
+        return without_parts(read_headers(found, request, executors, hasty), request, base)
+
+    inventory = survey(hasty=True)
+    if base is not None and all(file.source.url in inventory.held for file in inventory.files):
+        if has_table:
+            require_stored_labels(given, request, base)
+        _append_nothing(inventory.notices, transaction)
+    else:
+        said: set[str] = set()
+        try:
             prepared = prepare(inventory, request, base)
-            _announce(prepared)
-            with transaction:
-                if base is not None:
-                    settle(storage)  # now, so that editors need not wait for this append to find the lease free
+        except SourceError:  # perhaps only for a type that the first rows gave
+            if inventory.is_settled:
+                raise
+            prepared = prepare(survey(hasty=False), request, base)
+        _announce(prepared, said)
+        with transaction:
+            if base is not None:
+                settle(transaction.storage)  # now, so that editors need not wait for this append to find the lease free
+            try:
+                inventory = _write(prepared, request, transaction, executors)
+            except Unsettled:
+                notice("A column's later rows do not fit the type of its first ones, so all rows are surveyed first.")
+                prepared = prepare(survey(hasty=False), request, base)
+                _announce(prepared, said)
+                transaction.storage.delete(transaction.storage.list(PIECES))
                 inventory = _write(prepared, request, transaction, executors)
     for url, cause in inventory.damaged.items():
         notice(f"Skipped {url}: {cause}.")
-    return storage
+
+
+def _ingest_repositories(
+    stores: list[Store], found: Listing, request: IngestRequest, transaction: Transaction, executors: Executors
+) -> None:
+    joining = plan_joining(stores, request, transaction.base)
+    if joining is None:
+        return _append_nothing(found.notices, transaction)
+    for line in (*found.notices, *joining.notices):
+        notice(line)
+    with transaction:
+        written = write_shards(transaction, joining.geometry, joining.stream, executors)
+        commit_rows(transaction, written, joining.provenance.document, joining.splits.rules, joining.added)
+
+
+def _append_nothing(notices: Sequence[str], transaction: Transaction) -> None:
+    for line in (*notices, "There is nothing new to append."):
+        notice(line)
+    _finish_earlier_work(transaction)
 
 
 def _fingerprint(request: IngestRequest, found: Listing) -> str:
@@ -80,13 +125,15 @@ def _finish_earlier_work(transaction: Transaction) -> None:
             settle(transaction.storage)
 
 
-def _announce(prepared: Prepared) -> None:
+def _announce(prepared: Prepared, said: set[str]) -> None:
     skipped = [f"Skipped {name}: {reason}." for name, reason in prepared.plan.skipped.items()]
     unnamed = len(skipped) - _MOST_SKIPPED_NAMED
     if unnamed > 2:  # or the line about them saves nothing
         skipped[_MOST_SKIPPED_NAMED:] = [f"Skipped {unnamed:,} more variables; `zarrloader inspect` lists them."]
     for line in (*prepared.inventory.notices, *prepared.notices, *skipped):
-        notice(line)
+        if line not in said:
+            said.add(line)
+            notice(line)
 
 
 def _write(prepared: Prepared, request: IngestRequest, transaction: Transaction, executors: Executors) -> Inventory:
@@ -100,5 +147,7 @@ def _write(prepared: Prepared, request: IngestRequest, transaction: Transaction,
         except DamagedSource as error:
             prepared = prepare(skip_or_raise(prepared.inventory, error, request), request, transaction.base)
     record = record_sources(prepared.plan, prepared.inventory, transaction.base)
-    commit(transaction, written, {**record.encode(), **prepared.plan.remembered}, prepared.plan.split_field)
+    split_field = prepared.plan.split_field if transaction.base is None else None
+    declared = [Rule(by=split_field, declared=True)] if split_field else []
+    commit_rows(transaction, written, {**record.encode(), **prepared.plan.remembered}, lambda versions: declared)
     return prepared.inventory

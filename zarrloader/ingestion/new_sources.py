@@ -27,6 +27,7 @@ class _Suspect(NamedTuple):
 def narrow_to_new(found: Listing, request: IngestRequest, base: Store) -> tuple[Listing, IngestRequest]:
     """The new sources under the store's root, and the request with what it leaves out as it was last time."""
     record = SourceRecord.of(base)
+    record = replace(record, root=record.root or found.root)
     asked, request = request, replace(request, recipe=request.recipe.completed_by(record.recipes[-1]))
     fields = request.recipe.fields
     if (file_patterns(fields), request.recipe.raw) != (file_patterns(asked.recipe.fields), asked.recipe.raw):

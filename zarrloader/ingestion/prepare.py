@@ -16,6 +16,7 @@ from zarrloader.ingestion.plan.plan import Plan
 from zarrloader.ingestion.plan.planner import make_plan
 from zarrloader.ingestion.plan.stream import PlannedRows
 from zarrloader.ingestion.request import IngestRequest
+from zarrloader.ingestion.tables.shaping import shape_tables
 from zarrloader.store.store import Store
 from zarrloader.text import listing
 from zarrloader.writing.budget import require_room_for_a_row, shortfall
@@ -47,8 +48,8 @@ def prepare(inventory: Inventory, request: IngestRequest, base: Store | None) ->
 
 
 def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -> Prepared:
-    conventions = Conventions(request, base)
-    reading = conventions.check(inventory, guess_reading(conventions.align(inventory), request, base))
+    conventions, shaped = Conventions(request, base), shape_tables(inventory, request, base)
+    reading = conventions.check(shaped, guess_reading(conventions.align(shaped), request, base))
     if reading.left_out:
         inventory = inventory.without_all(reading.left_out)
     plan = replace(make_plan(reading, base, request.settings.shuffle), remembered=conventions.remembered)
@@ -60,7 +61,9 @@ def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -
         advice += tag_hints(reading.labels, plan, request)
     if too_many_files := shortfall(request.settings.memory, stream.workload):
         advice.append(too_many_files)
-    return Prepared(inventory, plan, stream, geometry, (*plan.notices, *advice))
+    return Prepared(
+        inventory, plan, stream, geometry, (*shaped.notices[len(inventory.notices) :], *plan.notices, *advice)
+    )
 
 
 def _with_commands(error: FeaturesDiffer, request: IngestRequest) -> SourceError:

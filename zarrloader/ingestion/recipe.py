@@ -102,9 +102,7 @@ def parse_recipe(
     features: str | None,
     raw: str | None,
 ) -> Recipe:
-    for option, value in (("fields", fields), ("dtype", dtype)):
-        if not isinstance(value, Mapping | None):
-            raise UsageError(f'{option} maps field names to values, as in {option}={{"x": ...}}.')
+    _require_mapping("fields", fields)
     for name, where in (fields or {}).items():
         if re.match(r"\w+://", str(where)):  # it is not repeated, since it may be signed
             raise UsageError(
@@ -116,14 +114,24 @@ def parse_recipe(
     return Recipe(
         fields={name: str(where) for name, where in (fields or {}).items()},
         axes={name: _parse_axis(axis) for name, axis in axes.items() if axis != "auto"},
-        dtypes={name: _parse_dtype(name, value) for name, value in (dtype or {}).items()},
+        dtypes=parse_dtypes(dtype),
         path_fields=None if path_fields is None else _parse_levels(path_fields),
         labels=None if labels is None else os.fspath(labels),
-        encoding=None if encoding is None else _parse_encoding(encoding),
+        encoding=None if encoding is None else parse_encoding(encoding),
         decode=bool(decode),
         features=features,
         raw=None if raw is None else parse_raw(raw).text,
     )
+
+
+def parse_dtypes(dtype: Mapping[str, Any] | None) -> dict[str, str]:
+    _require_mapping("dtype", dtype)
+    return {name: _parse_dtype(name, value) for name, value in (dtype or {}).items()}
+
+
+def _require_mapping(option: str, value: object) -> None:
+    if not isinstance(value, Mapping | None):
+        raise UsageError(f'{option} maps field names to values, as in {option}={{"x": ...}}.')
 
 
 def _parse_axis(axis: int | str | None) -> Axis:
@@ -138,7 +146,7 @@ def _parse_levels(path_fields: str | Iterable[str]) -> tuple[str, ...]:
     return tuple(level for level in levels if level not in ("", "none"))
 
 
-def _parse_encoding(name: str) -> str:
+def parse_encoding(name: str) -> str:
     try:
         "a".encode(name)  # also refuses codecs that are not for text, such as zip
     except (LookupError, TypeError, ValueError):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from zarrloader.ingestion.discover.inventory import Inventory
@@ -12,6 +12,9 @@ from zarrloader.ingestion.discover.names import relative
 from zarrloader.ingestion.plan.plan import Plan
 from zarrloader.ingestion.recipe import Recipe
 from zarrloader.store.store import Store
+
+#: The stamp of the entry for rows that a program has written.
+_WRITTEN = "written"
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,9 +26,14 @@ class RecordedSource:
     #: Its number among the record's recipes.
     recipe: int
 
+    @property
+    def is_a_file(self) -> bool:
+        return self.stamp != _WRITTEN
+
 
 @dataclass(frozen=True)
 class SourceRecord:
+    #: Empty until a file is ingested.
     root: str
     #: By their ``source_file`` code.
     sources: tuple[RecordedSource, ...] = ()
@@ -35,6 +43,8 @@ class SourceRecord:
     recipes: tuple[Recipe, ...] = ()
     #: The fields that appended files may lack.
     optional: tuple[str, ...] = ()
+    #: The data ids of the repositories that were sources.
+    repositories: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, store: Store) -> SourceRecord:
@@ -45,6 +55,7 @@ class SourceRecord:
             skipped={item["path"]: item["reason"] for item in document["skipped"]},
             recipes=tuple(map(Recipe.from_record, document["recipes"])),
             optional=tuple(document["optional"]),
+            repositories=tuple(document.get("repositories", ())),
         )
 
     def encode(self) -> dict[str, Any]:
@@ -55,6 +66,7 @@ class SourceRecord:
             "skipped": [{"path": path, "reason": reason} for path, reason in self.skipped.items()],
             "recipes": [recipe.to_record() for recipe in self.recipes],
             "optional": self.optional,
+            **({"repositories": self.repositories} if self.repositories else {}),
         }
 
 
@@ -64,6 +76,7 @@ def record_sources(plan: Plan, inventory: Inventory, base: Store | None) -> Sour
         old = SourceRecord(inventory.root, optional=tuple(planned.name for planned in plan.fields if planned.optional))
     else:
         old = SourceRecord.of(base)
+        old = replace(old, root=old.root or inventory.root)
     rows: Counter[str] = Counter()
     for segment in plan.segments:
         rows[segment.source.name] += segment.rows
@@ -74,4 +87,13 @@ def record_sources(plan: Plan, inventory: Inventory, base: Store | None) -> Sour
     taken = {source.name for source in plan.sources if source.name in old.skipped}
     skipped = {path: reason for path, reason in old.skipped.items() if path not in taken}
     skipped |= {relative(url, old.root): cause for url, cause in sorted(inventory.damaged.items())}
-    return SourceRecord(old.root, (*old.sources, *added), skipped, (*old.recipes, plan.recipe), old.optional)
+    return replace(old, sources=(*old.sources, *added), skipped=skipped, recipes=(*old.recipes, plan.recipe))
+
+
+def record_write(name: str, total_rows: int, base: Store | None) -> dict[str, Any]:
+    """The list of sources once a program's rows are committed. Files are then appended as the last ones were."""
+    old = SourceRecord.of(base) if base else SourceRecord("")
+    source = RecordedSource(name, 0, total_rows - (base.rows if base else 0), _WRITTEN, len(old.recipes))
+    recipe = old.recipes[-1] if old.recipes else Recipe()
+    new = replace(old, sources=(*old.sources, source), recipes=(*old.recipes, recipe))
+    return (base.sources() if base else {}) | new.encode()

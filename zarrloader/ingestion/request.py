@@ -91,7 +91,7 @@ def make_request(
     storage_options: Mapping[str, Any] | None = None,
 ) -> IngestRequest:
     """From the arguments of ``zarrloader.ingest``."""
-    places = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+    places = _places(sources)
     if not places:
         raise UsageError("No source was given. Name a file, a folder or a glob.")
     recipe = parse_recipe(
@@ -105,10 +105,26 @@ def make_request(
         features=features,
         raw=raw,
     )
+    one_of(on_error, "--on-error", ("stop", "skip"))
+    settings = make_settings(codec, layout, shuffle, seed, memory, workers)
+    return IngestRequest(
+        sources=tuple(str(checked(place)) for place in places),
+        to=checked(to),
+        recipe=recipe,
+        settings=settings,
+        mode=mode_of(append, overwrite),
+        skip_damaged=on_error == "skip",
+        scheduler=scheduler,
+        storage_options=storage_options,
+    )
+
+
+def make_settings(
+    codec: str, layout: str, shuffle: bool, seed: int, memory: int | str, workers: int | None
+) -> WriteSettings:
     one_of(codec, "--codec", ("auto", "none", "lz4", "zstd"))
     one_of(layout, "--layout", ("auto", "dense", "sparse"))
-    one_of(on_error, "--on-error", ("stop", "skip"))
-    settings = WriteSettings(
+    return WriteSettings(
         codec=codec,
         layout=layout,
         shuffle=bool(shuffle),
@@ -116,19 +132,29 @@ def make_request(
         memory=parse_size(memory, "--memory"),
         workers=None if workers is None else whole_number(workers, "--workers", 1),
     )
-    return IngestRequest(
-        sources=tuple(str(checked(place)) for place in places),
-        to=checked(to),
-        recipe=recipe,
-        settings=settings,
-        mode=_mode(append, overwrite),
-        skip_damaged=on_error == "skip",
-        scheduler=scheduler,
-        storage_options=storage_options,
+
+
+def _places(sources: Any) -> list[Location]:
+    if isinstance(sources, str | os.PathLike):
+        return [sources]
+    refusal = UsageError(
+        f"ingest reads files, and was given data ({type(sources).__name__}). "
+        'Write that with zarrloader.write, as in zl.write({"x": array}, "data.zarr").'
     )
+    # A dict or a data frame would pass for a list of its keys.
+    entries = sources.values() if isinstance(sources, Mapping) else ()
+    has_arrays = any(hasattr(entry, "shape") or isinstance(entry, list) for entry in entries)
+    if has_arrays or len(getattr(sources, "shape", ())) > 1 or not isinstance(sources, Iterable):
+        raise refusal
+    places: list[Location] = []
+    for place in sources:  # so that a generator of batches is not used up
+        if not isinstance(place, str | os.PathLike):
+            raise refusal
+        places.append(place)
+    return places
 
 
-def _mode(append: bool, overwrite: bool) -> Mode:
+def mode_of(append: bool, overwrite: bool) -> Mode:
     if append and overwrite:
         raise UsageError("--append keeps the old rows and --overwrite discards them. Choose one.")
     if append:

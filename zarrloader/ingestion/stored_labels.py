@@ -1,8 +1,9 @@
-"""An append that brings a label table and no new file. Stored rows never change, so the table must agree with them."""
+"""An append that brings a label table and no new file. It changes no stored row, so the table must agree with them."""
 
 from __future__ import annotations
 
 import re
+import shlex
 from dataclasses import replace
 from functools import cache, partial
 
@@ -22,6 +23,7 @@ from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.recipe import MULTIHOT
 from zarrloader.ingestion.record import SourceRecord
 from zarrloader.ingestion.request import IngestRequest
+from zarrloader.storage.locations import public
 from zarrloader.store.schema import PROVENANCE, SOURCE_FILE, Field
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode
@@ -33,7 +35,7 @@ def require_stored_labels(given: Listing, request: IngestRequest, store: Store) 
     names, rows, file_of_row = _rows_of(given, store)
     if not len(rows):
         return
-    labels = _join(request, names, _samples(store, rows, file_of_row))
+    labels = _join(request, names, stored_samples(store, rows, file_of_row))
     for column, cells in labels.columns.items():
         field = _field_of(column, labels, store)
         if field is None:
@@ -52,9 +54,11 @@ def require_stored_labels(given: Listing, request: IngestRequest, store: Store) 
 
 
 def _refusal(problem: str, request: IngestRequest) -> SourceError:
+    adding = ["zarrloader", "add-fields", public(request.to), public(request.recipe.labels or "TABLE"), "--replace"]
     return SourceError(
-        f"{problem}. An append adds only new files, and there is none, so nothing was changed. To ingest these "
-        f"sources again with this table, which discards the manifests and any other sources' rows:\n"
+        f"{problem}. An append adds only new files, and there is none, so nothing was changed. To give the "
+        f"stored rows this table's values:\n  {shlex.join(adding)}\n"
+        f"To ingest these sources again with it, which discards the manifests and any other sources' rows:\n"
         f"  {replace(request, mode=Mode.OVERWRITE).command()}"
     )
 
@@ -84,7 +88,7 @@ def _join(request: IngestRequest, names: list[str], samples: Samples) -> JoinedL
         return join_by_name(table, files, by_file, lambda: samples, has_tags)
 
 
-def _samples(store: Store, rows: Array, file_of_row: Array) -> Samples:
+def stored_samples(store: Store, rows: Array, file_of_row: Array) -> Samples:
     def read(field: Field) -> list[str | None]:
         values = store.decode(field, store.dense(field, rows))
         return [None if value is None else str(value) for value in values.tolist()]

@@ -14,7 +14,7 @@ import numpy as np
 from zarrloader.loader.memory import Allocator, Recycler, mapped
 from zarrloader.rows import Dense, Rows, concatenate
 from zarrloader.store.layouts import layout_of
-from zarrloader.store.schema import Field, sample_bytes
+from zarrloader.store.schema import PADDING_ROW, ROW, VALID, Field, sample_bytes
 from zarrloader.timings import Timings
 
 Batch = dict[str, Any]
@@ -23,9 +23,6 @@ Gathered = dict[str, Rows]
 #: Some consecutive rows of those: where they start and where they stop.
 Part = tuple[Gathered, int, int]
 
-ROW = "_row"
-VALID = "_valid"
-PADDING_ROW = -1
 #: Categories come as what the frameworks' losses take.
 BATCH_CODES = np.dtype(np.int64)
 
@@ -45,6 +42,8 @@ class BatchSpec:
     finish_is_quick: bool = False
     #: Where the memory of batches comes from.
     allocate: Allocator = mapped
+    #: The fields that were asked for by name. Others are left out when a state leads to a version without them.
+    needed: tuple[str, ...] = ()
 
     @property
     def keys(self) -> list[str]:

@@ -15,7 +15,7 @@ import numpy as np
 from zarrloader import kernel
 from zarrloader.arrays import TEXT, Array, offsets_of, spans
 from zarrloader.kernel.plan import Job, Placement, Ranges
-from zarrloader.loader.collation import ROW, BatchSpec
+from zarrloader.loader.collation import BatchSpec
 from zarrloader.loader.columns import Column, Extents
 from zarrloader.loader.cutting import LoadRows
 from zarrloader.loader.memory import Recycler
@@ -23,6 +23,7 @@ from zarrloader.loader.scheduler import Load, Piece
 from zarrloader.loader.supply import Supply
 from zarrloader.rows import Dense, Text
 from zarrloader.store.reads import Read, Reading
+from zarrloader.store.schema import ROW
 
 #: Where rows differ in size, pieces do too. Nearly all fit an allocation that is this much larger than the average.
 _UNEVEN_PIECES = 1.05

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from zarrloader.errors import StateError, UsageError
@@ -9,8 +10,7 @@ from zarrloader.loader.position import Place
 from zarrloader.loader.traversal import Traversal
 from zarrloader.manifest.split_view import SplitView
 from zarrloader.sampling.balance import ALGORITHM as BALANCE_ALGORITHM
-from zarrloader.store.store import Store
-from zarrloader.text import notice, whole_number
+from zarrloader.text import listing, notice, whole_number
 
 STATE_FORMAT = 1
 #: Names are cut to this length, so that a state stays under a kilobyte.
@@ -39,14 +39,24 @@ def save_state(traversal: Traversal, consumed: int | None = None) -> dict[str, A
     }
 
 
-def load_state(traversal: Traversal, state: dict[str, Any]) -> None:
+def load_state(traversal: Traversal, state: dict[str, Any], needed: Sequence[str]) -> None:
+    """``needed`` are the fields that batches must have."""
     ours = save_state(traversal)
     _require_a_state(state, ours)
-    _require_same_data(state, traversal.split.store)
+    _require_same_data(state, traversal.split)
     _require_same_settings(state, ours)
     split = _split_saved_on(state, traversal.split)
+    require_fields(split, needed)
     _require_in_range(state, split)
     traversal.position.restore(split.version, state["seed"], Place(state["epoch"], state["position"]))
+
+
+def require_fields(split: SplitView, needed: Sequence[str]) -> None:
+    if lacking := [name for name in needed if name not in split.store.fields]:
+        raise StateError(
+            f"The state was saved on {split.ref}, before {listing(lacking)} was added. To go on from its position "
+            "with the newest fields and values, make the loader with manifest=repo.manifest(NAME)."
+        )
 
 
 def _require_a_state(state: object, ours: dict[str, Any]) -> None:
@@ -56,8 +66,9 @@ def _require_a_state(state: object, ours: dict[str, Any]) -> None:
         raise StateError("This is not a loader's state. Pass what loader.state_dict() returned.")
 
 
-def _require_same_data(state: dict[str, Any], store: Store) -> None:
-    if state["data"] not in [snapshot.id for snapshot in store.catalogue.history]:
+def _require_same_data(state: dict[str, Any], split: SplitView) -> None:
+    store = split.store
+    if not isinstance(state["data"], str) or state["data"] not in split.known_data:
         raise StateError(
             f"The state was saved on other data (id {state['data']}) than {store.storage.url} "
             f"holds (id {store.id}). Open the repository that it was saved from."

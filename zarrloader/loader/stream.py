@@ -10,17 +10,17 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from zarrloader.errors import UsageError, ZarrloaderWarning
-from zarrloader.loader.collation import ROW, BatchSpec, Collator, as_in_batches
+from zarrloader.loader.collation import BatchSpec, Collator, as_in_batches
 from zarrloader.loader.prefetch import Prefetcher
 from zarrloader.loader.request import LoaderRequest
 from zarrloader.loader.sampler import Sampler
-from zarrloader.loader.state import load_state, save_state
+from zarrloader.loader.state import load_state, require_fields, save_state
 from zarrloader.loader.supply import Resources, Supply
 from zarrloader.loader.traversal import Traversal, optional_number
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.rows import Dense
 from zarrloader.sampling.steps import Steps
-from zarrloader.store.schema import PROVENANCE, Field, field_type
+from zarrloader.store.schema import PROVENANCE, ROW, Field, field_type
 from zarrloader.store.store import Store
 from zarrloader.text import format_shape, notice, one_of, parse_size, plural
 from zarrloader.timings import Timings
@@ -77,6 +77,8 @@ class BatchStream:
         traversal = Traversal(manifest, request)
         pad_to = traversal.batch_size if request.last == "pad" else None
         spec = BatchSpec(tuple(fields), request.return_rows, request.sparse, pad_to, request.transform)
+        if request.fields is not None:
+            spec = replace(spec, needed=tuple(field.name for field in fields))
         if not spec.keys:
             raise UsageError("fields is empty, so batches would hold nothing. Name a field, or leave it out.")
         return cls(traversal, spec, _resources(request, store))
@@ -101,7 +103,7 @@ class BatchStream:
         return save_state(self.traversal, consumed)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        load_state(self.traversal, state)
+        load_state(self.traversal, state, self.spec.needed)
 
     def close(self) -> None:
         while self._prefetchers:
@@ -110,7 +112,7 @@ class BatchStream:
         self._supply = None
 
     def example(self, spec: BatchSpec) -> Any:
-        split = self.traversal.split
+        split, spec = self.traversal.split, self._in_this_version(spec)
         rows = next(split.members.slabs())[: self.traversal.batch_size]
         gathered = {field.name: as_in_batches(field, split.store.take(field, rows)) for field in spec.fields}
         gathered[ROW] = Dense(rows)
@@ -128,8 +130,16 @@ class BatchStream:
             )
         return self._run_pass(spec)
 
+    def _in_this_version(self, spec: BatchSpec) -> BatchSpec:
+        """A state may have led to a version from before fields were added or replaced."""
+        split = self.traversal.split
+        require_fields(split, spec.needed)
+        stored = split.store.fields
+        fields = tuple(stored[field.name] for field in spec.fields if field.name in stored)
+        return spec if fields == spec.fields else replace(spec, fields=fields)
+
     def _run_pass(self, spec: BatchSpec) -> Generator[Any, None, None]:
-        position = self.position
+        position, spec = self.position, self._in_this_version(spec)
         self.traversal.announce()
         epoch, start = position.origin
         this_pass = _Pass(epoch, self.traversal.steps(start), spec, position.seed, position.version)

@@ -11,7 +11,6 @@ import numpy as np
 from zarrloader.arrays import Array
 from zarrloader.errors import UsageError, ZarrloaderWarning
 from zarrloader.loader import ranks
-from zarrloader.loader.collation import PADDING_ROW
 from zarrloader.loader.position import Position
 from zarrloader.loader.request import LoaderRequest
 from zarrloader.manifest.committed import CommittedManifest
@@ -19,6 +18,7 @@ from zarrloader.manifest.split_view import SplitView, default_split
 from zarrloader.sampling.balance import ClassTable
 from zarrloader.sampling.order import Epoch
 from zarrloader.sampling.steps import Steps
+from zarrloader.store.schema import PADDING_ROW
 from zarrloader.text import notice, one_of, plural, whole_number
 
 

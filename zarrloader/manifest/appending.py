@@ -1,47 +1,38 @@
-"""An append's versions of the manifests, which become visible with its rows.
+"""The versions of the manifests that become visible together with appended rows or added fields.
 
-They are written before the store's root, and a reader passes over versions for rows that the root does not have yet.
-If the append is killed in between, the next writer deletes them. A marker says which they are.
+They are written before the store's root, and a reader passes over versions on data that the root does not have yet.
+If the writer is killed in between, the next one deletes them. A marker says which they are.
 """
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
 from zarrloader.errors import Outdated
 from zarrloader.manifest.commit import commit, commit_unpublished, extended
-from zarrloader.manifest.versions import Versions
+from zarrloader.manifest.history import MARKER, is_behind, unpublished_id
+from zarrloader.manifest.model import Rule
+from zarrloader.manifest.versions import DEFAULT, Versions
 from zarrloader.storage import Storage
 from zarrloader.store.catalogue import is_being_written, read_catalogue
 from zarrloader.store.lease import LEASE_SECONDS, Busy, take_lease
 from zarrloader.store.store import Store
 
-#: Holds the data id that an append is about to commit.
-_MARKER = "_catalogue/appending"
 _POLL_SECONDS = 0.2
 _MOST_APPENDS_BETWEEN = 20
 
 Result = TypeVar("Result")
 
 
-def write_ahead(store: Store) -> None:
-    """For an append that holds the lease. ``store`` is the state that it is about to commit."""
-    store.storage.write(_MARKER, store.id.encode())
+def write_ahead(store: Store, rules_for_default: Sequence[Rule] = ()) -> None:
+    """For a writer that holds the lease. ``store`` is the state that it is about to commit."""
+    store.storage.write(MARKER, store.id.encode())
     versions = Versions(store.storage)
     for name in versions.list():
-        commit_unpublished(store, versions, name, extended(store))
-
-
-def unpublished_id(storage: Storage) -> str | None:
-    """The data id of an append that is between its manifests and its root, or was killed there."""
-    try:
-        marked = storage.read(_MARKER).decode()
-    except FileNotFoundError:
-        return None
-    return None if marked in (snapshot.id for snapshot in read_catalogue(storage).history) else marked
+        commit_unpublished(store, versions, name, extended(store, rules_for_default if name == DEFAULT else ()))
 
 
 def settle(storage: Storage) -> None:
@@ -51,7 +42,7 @@ def settle(storage: Storage) -> None:
         for name, numbers in versions.list().items():
             if versions.load(name, max(numbers)).data.id == never_committed:
                 versions.discard(name, max(numbers))
-    storage.delete([_MARKER])
+    storage.delete([MARKER])
     _catch_up(Store(storage, read_catalogue(storage)))
 
 
@@ -59,7 +50,7 @@ def _catch_up(store: Store) -> None:
     """A manifest may have been made during the append. And earlier releases wrote the root first."""
     versions = Versions(store.storage)
     for name, numbers in versions.list().items():
-        if versions.load(name, max(numbers)).data.rows < store.rows:
+        if is_behind(store, versions.load(name, max(numbers))):
             commit(store, versions, name, extended(store))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,8 +13,9 @@ from zarrloader.errors import ManifestError
 from zarrloader.manifest.conditions import matching
 from zarrloader.manifest.every_row import ALL, has_splits_from_file_names
 from zarrloader.manifest.labels import Labels, read_labels
-from zarrloader.manifest.model import MOST_SPLITS, Rule, parse_range
+from zarrloader.manifest.model import MEMBERS_FILE, MOST_SPLITS, Rule, parse_range
 from zarrloader.manifest.tallies import trace
+from zarrloader.manifest.versions import Versions
 from zarrloader.sampling.groups import draw_groups, restore_groups
 from zarrloader.sampling.keys import derive, permutation
 from zarrloader.sampling.quotas import RowDraw, whole_weights
@@ -59,6 +61,8 @@ class Assignment:
 
     def __init__(self, store: Store, rows: int, splits: dict[str, RowSet], placed: int) -> None:
         """Start from ``splits``, which account for the first ``placed`` of ``rows`` rows."""
+        self._newest = store
+        #: With the values that the current rule goes by.
         self._store = store
         self._codes = np.full(rows, _UNPLACED, np.int16)
         self._codes[:placed] = _EXCLUDED
@@ -83,6 +87,7 @@ class Assignment:
         ``strict`` is for a rule that a person has just written: it must have its intended effect.
         """
         assert rule.over is not None
+        self._store = self._values_for(rule)
         start, stop = self._bounds(rule.over)
         codes = self._codes[start:stop]
         pool = self._pool(rule, codes, strict)
@@ -94,6 +99,14 @@ class Assignment:
             self._by_value(rule.by, pool, start)
         elif pool.any():
             self._draw(rule, earlier, pool, start, strict)
+
+    def _values_for(self, rule: Rule) -> Store:
+        if rule.as_of is None:
+            return self._newest
+        known = self._newest.place_of(rule.as_of) is not None
+        if not known or parse_range(rule.over or "")[1] > self._newest.as_of(rule.as_of).rows:
+            raise ManifestError(f"as_of names no data of this repository that has the rows {rule.over}. Remove it.")
+        return self._newest.as_of(rule.as_of)
 
     def _pool(self, rule: Rule, codes: Array, strict: bool) -> Array:
         if rule.within is None:
@@ -128,13 +141,19 @@ class Assignment:
         if where:
             pool &= matching(self._store, where, start, start + len(pool), strict)
         if rows:
-            pool &= RowSet.from_ranges(map(self._bounds, rows)).mask(start, start + len(pool))
+            pool &= self._named(rows).mask(start, start + len(pool))
         if strict and not pool.any():
             raise ManifestError(
                 f"{' and '.join(where or rows or ['The rule'])} matches no rows, so nothing was changed. "
                 "See the fields with `zarrloader info`."
             )
         return pool
+
+    def _named(self, rows: list[str]) -> RowSet:
+        files = [item for item in rows if re.match(MEMBERS_FILE, item)]
+        in_ranges = RowSet.from_ranges(self._bounds(item) for item in rows if item not in files)
+        versions = Versions(self._store.storage)
+        return RowSet.union([in_ranges, *map(versions.rows_in, files)])
 
     def _by_value(self, name: str, pool: Array, start: int) -> None:
         labels = read_labels(self._store, name)

@@ -9,8 +9,8 @@ import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.errors import ManifestError
-from zarrloader.manifest.appending import unpublished_id
 from zarrloader.manifest.committed import CommittedManifest, lagging, require_same_data
+from zarrloader.manifest.history import is_behind, unpublished_id
 from zarrloader.manifest.labels import read_labels
 from zarrloader.manifest.model import Document
 from zarrloader.manifest.planner import Planner
@@ -50,7 +50,7 @@ def audit_every_version(store: Store) -> list[str]:
 
 
 def _disagreement(store: Store, latest: Document) -> Iterator[str]:
-    if latest.data.rows < store.rows:
+    if is_behind(store, latest):
         yield lagging(store, latest)
     elif latest.data.id != store.id and latest.data.id != unpublished_id(store.storage):
         require_same_data(store.newest(), latest, latest.ref)

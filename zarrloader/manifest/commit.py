@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from zarrloader.errors import Outdated, StoreError
 from zarrloader.manifest.draft import Draft, compute_splits
 from zarrloader.manifest.every_row import ALL
+from zarrloader.manifest.history import is_ahead, is_behind, what_is_lacking
 from zarrloader.manifest.increments import choose_base
 from zarrloader.manifest.model import FORMAT, Document, Rule, least_format, seal
 from zarrloader.manifest.order import choose_order
@@ -18,6 +19,7 @@ from zarrloader.manifest.planner import Planner
 from zarrloader.manifest.versions import DEFAULT, Versions
 from zarrloader.sampling.rowset import RowSet
 from zarrloader.store.store import Store
+from zarrloader.text import listing
 
 #: A writer that loses a race pauses for a random time, under a limit that doubles, so that rivals drift apart.
 _ATTEMPTS = 200
@@ -47,6 +49,8 @@ def _build(store: Store, versions: Versions, name: str, latest: Document | None,
     known_rules, known_rows = (len(base.rules), base.data.rows) if base else (0, 0)
 
     def records(split: str, members: RowSet) -> list[dict[str, Any]]:
+        if latest and draft.only_follows and latest.data.rows == store.rows:  # the order is as it was
+            return [record.plain() for record in latest.epochs.get(split, [])]
         return record_epochs(versions, name, Planner(draft.order, members, split), draft.epochs, base is None)
 
     parent = latest.version if latest else None
@@ -70,7 +74,9 @@ def _extended_version(
     store: Store, versions: Versions, latest: Document | None, draft: Draft, rules: list[Rule]
 ) -> Document | None:
     """The earlier version to which this one only adds rows, if it is to be stored as that."""
-    if latest is None or not draft.only_appends or len(rules) == len(latest.rules):
+    if latest is None or not draft.only_follows or len(rules) == len(latest.rules):
+        return None
+    if rules[: len(latest.rules)] != latest.rules:
         return None
     return choose_base(versions.chain(latest.name, latest.version or 0), store.rows)
 
@@ -80,11 +86,11 @@ def _commit(store: Store, versions: Versions, name: str, make: Drafter, is_publi
         latest = versions.latest(name)
         if is_published:
             store.check_current()
-        if latest and latest.data.rows > store.rows:
-            raise Outdated(f"Rows are being appended to {store.storage.url}, so this change was not made. Try again.")
+        if latest and is_ahead(store, latest):
+            raise Outdated(f"Data is being added to {store.storage.url}, so this change was not made. Try again.")
         draft = make(latest)
-        if latest and draft.only_appends and latest.data.rows == store.rows:
-            return latest  # a rival has placed the rows
+        if latest and draft.only_follows and not is_behind(store, latest):
+            return latest  # a rival was first
         stored = _build(store, versions, name, latest, draft)
         if versions.create(stored):
             return stored if stored.extends is None else versions.load(name, stored.version or 0)
@@ -96,8 +102,8 @@ def _commit(store: Store, versions: Versions, name: str, make: Drafter, is_publi
 def commit(store: Store, versions: Versions, name: str, make: Drafter) -> Document:
     """Commit the draft that ``make`` derives from the latest version, again if another writer was first."""
     document = _commit(store, versions, name, make, is_published=True)
-    # An append that has come and gone meanwhile may not have seen a new name.
-    if document.version == 1 and (newest := store.newest()).rows > store.rows:
+    # A change to the data that has come and gone meanwhile may not have seen a new name.
+    if document.version == 1 and (newest := store.newest()).id != store.id:
         commit(newest, versions, name, extended(newest))
     return document
 
@@ -107,18 +113,20 @@ def commit_unpublished(store: Store, versions: Versions, name: str, make: Drafte
     _commit(store, versions, name, make, is_published=False)
 
 
-def commit_first(store: Store, versions: Versions, declared: str | None) -> None:
-    """``default@1``: the splits that the sources declare in a field, or one split of everything."""
-    rule = Rule(by=declared, declared=True) if declared else Rule(to=ALL)
-    draft = Draft([rule], choose_order(store), "ingest")
+def commit_first(store: Store, versions: Versions, rules: Sequence[Rule]) -> None:
+    """``default@1``. Without rules it has one split of everything."""
+    draft = Draft(list(rules) or [Rule(to=ALL)], choose_order(store), "ingest", inherited=True)
     versions.create(_build(store, versions, DEFAULT, None, draft))
 
 
-def extended(store: Store) -> Drafter:
-    """Drafts a version that places the rows which the latest one lacks."""
+def extended(store: Store, rules: Sequence[Rule] = ()) -> Drafter:
+    """Drafts a version on the store's newest data. ``rules`` overrule the others for the rows that it gains."""
 
     def draft(latest: Document | None) -> Draft:
         assert latest is not None
-        return replace(Draft.after(latest, [], f"append {store.rows - latest.data.rows:,} rows"), only_appends=True)
+        rows, fields = what_is_lacking(store, latest)
+        changes = [f"append {rows:,} rows"] if rows else []
+        changes += [f"write {listing(fields)}"] if fields else []
+        return replace(Draft.after(latest, list(rules), ", ".join(changes)), only_follows=True)
 
     return draft

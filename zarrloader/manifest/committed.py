@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import datetime
 import warnings
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from zarrloader.errors import ManifestError, ZarrloaderWarning
 from zarrloader.manifest.every_row import ALL, has_splits_from_file_names
+from zarrloader.manifest.history import is_ahead, is_behind, what_is_lacking
 from zarrloader.manifest.model import Document
 from zarrloader.manifest.versions import Versions, parse_ref
 from zarrloader.sampling.rowset import RowSet
 from zarrloader.store.catalogue import Snapshot
 from zarrloader.store.store import Store
-from zarrloader.text import notice, plural, suggest
+from zarrloader.text import listing, notice, plural, suggest
 
 #: The split that rows leave and the one that they enter. None is no split.
 Move = tuple[str | None, str | None]
@@ -30,13 +31,24 @@ def require_same_data(store: Store, document: Document, origin: str) -> None:
 
 
 def lagging(store: Store, latest: Document) -> str:
+    rows, fields = what_is_lacking(store, latest)
+    if not rows:
+        return (
+            f"{latest.ref} lacks the newest {listing(fields)} of {store.storage.url}, because adding fields was "
+            "interrupted. It gets them when that is run again, or the manifest is next changed."
+        )
     return (
-        f"{latest.ref} lacks the last {plural(store.rows - latest.data.rows, 'row')} of {store.storage.url}, because "
+        f"{latest.ref} lacks the last {plural(rows, 'row')} of {store.storage.url}, because "
         "an append was interrupted. They are in no split until it is run again, or the manifest is next changed."
     )
 
 
 def _beyond(store: Store, document: Document) -> str:
+    if document.data.rows == store.rows:
+        return (
+            f"{document.ref} has fields that {store.storage.url} lacked when it was opened. Use the repository that "
+            "add_fields returns, or open it again. If adding them was interrupted, run that again."
+        )
     return (
         f"{document.ref} has {document.data.rows:,} rows, and {store.storage.url} had {store.rows:,} when it was "
         "opened. Open it again once the append has finished, or run that again if it was interrupted."
@@ -44,10 +56,10 @@ def _beyond(store: Store, document: Document) -> str:
 
 
 def _visible(store: Store, versions: Versions, latest: Document) -> Document | None:
-    """One handle sees one state: no version for rows that were appended since."""
-    if latest.data.rows <= store.rows:
+    """One handle sees one state: no version for rows or fields that were added since."""
+    if not is_ahead(store, latest):
         return latest
-    return versions.latest_within(latest, store.rows)
+    return versions.latest_before(latest, partial(is_ahead, store))
 
 
 class CommittedManifest:
@@ -56,10 +68,12 @@ class CommittedManifest:
     def __init__(self, store: Store, document: Document, pinned: bool = False) -> None:
         if Snapshot(document.data.rows, document.data.id) not in store.catalogue.history:
             store.require_in_place()
-            if document.data.rows > store.rows:
+            if is_ahead(store, document):
                 raise ManifestError(_beyond(store, document))
         require_same_data(store, document, document.ref)
-        self.store = store
+        #: As the repository was opened, and with the fields and values of this version.
+        self.opened = store
+        self.store = store.as_of(document.data.id)
         self.document = document
         self.pinned = pinned
         self.versions = Versions(store.storage)
@@ -83,7 +97,7 @@ class CommittedManifest:
         manifest = cls(store, visible)
         if visible is not document:
             notice(f"{_beyond(store, document)} Until then, {visible.ref} is the latest.")
-        elif visible.data.rows < store.rows:
+        elif is_behind(store, visible):
             warnings.warn(lagging(store, visible), ZarrloaderWarning, stacklevel=2)
         return manifest
 
@@ -94,7 +108,7 @@ class CommittedManifest:
         return [cls(store, visible) for document in latest if (visible := _visible(store, versions, document))]
 
     def at_version(self, version: int) -> CommittedManifest:
-        return CommittedManifest(self.store, self.versions.resolve(f"{self.name}@{version}"), self.pinned)
+        return CommittedManifest(self.opened, self.versions.resolve(f"{self.name}@{version}"), self.pinned)
 
     def commit_times(self) -> dict[int, float]:
         """When each version of this name was committed, oldest first."""
@@ -151,7 +165,7 @@ class CommittedManifest:
         """How many rows are in another split in ``other``."""
         for first, second in ((self, other), (other, self)):
             # Only the longer store has both snapshots in its history.
-            longer = max(first.store, second.store, key=lambda store: store.rows)
+            longer = max(first.opened, second.opened, key=lambda store: len(store.catalogue.history))
             require_same_data(longer, first.document, first.name)
         old, new = self.all_members(), other.all_members()
         shared = {(source, target): old[source].overlap(new[target]) for source in old for target in new}

@@ -114,3 +114,7 @@ def _number_test(field: Field, sign: str, right: str, condition: str) -> Test:
         return ~found if sign == "!=" else found
 
     return test
+
+
+def fields_of(conditions: list[str]) -> list[str]:
+    return [parts[1] for condition in conditions if (parts := _CONDITION.fullmatch(condition))]

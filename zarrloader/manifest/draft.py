@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from zarrloader.errors import ManifestError, UsageError
 from zarrloader.manifest.assignment import Assignment
+from zarrloader.manifest.conditions import fields_of
 from zarrloader.manifest.model import MOST_SPLITS, Document, Order, Rule, format_range, has_many_appends, parse_range
 from zarrloader.manifest.versions import Versions
 from zarrloader.sampling.rowset import RowSet
@@ -30,22 +31,27 @@ class Draft:
     written_for: int | None = None
     #: The file that the rules came from, for errors.
     origin: str | None = None
-    #: Whether it changes nothing but to place appended rows.
-    only_appends: bool = False
+    #: The id of the data that those rules were written for, if fields may have been replaced since.
+    written_on: str | None = None
+    #: Whether it changes nothing but to follow the store, which has gained rows or fields.
+    only_follows: bool = False
+    #: Whether its rules come from another repository, so that they need not have any effect here.
+    inherited: bool = False
 
     @classmethod
     def after(cls, base: Document, rules: list[Rule], message: str) -> Draft:
-        return cls([*base.rules, *rules], base.order, message, base.recorded_epochs, base, base.data.rows)
+        rules = [*base.rules, *rules]
+        return cls(rules, base.order, message, base.recorded_epochs, base, base.data.rows, written_on=base.data.id)
 
 
 def compute_splits(store: Store, versions: Versions, draft: Draft) -> tuple[list[Rule], dict[str, RowSet]]:
     """The draft's rules with everything filled in, and the rows of each split."""
-    rules, extensions = _complete_rules(draft, store.rows)
+    rules, extensions = _complete_rules(replace(draft, rules=_pinned(store, draft)), store.rows)
     assignment, applied = _starting_point(store, versions, draft, rules, extensions)
     for number in range(applied, len(rules)):
         try:
             rule, earlier = rules[number], rules[:number]
-            assignment.apply(rule, earlier, strict=_just_written(rule, earlier, draft.base))
+            assignment.apply(rule, earlier, strict=not draft.inherited and _just_written(rule, earlier, draft.base))
         except (ManifestError, UsageError) as error:
             if draft.origin is None:
                 raise
@@ -57,6 +63,21 @@ def compute_splits(store: Store, versions: Versions, draft: Draft) -> tuple[list
             "Nothing was changed."
         )
     return rules, splits
+
+
+def _pinned(store: Store, draft: Draft) -> list[Rule]:
+    """A rule that has been applied keeps the values that it went by, so that applying it again moves no row."""
+    if draft.written_on is None or (then := store.as_of(draft.written_on)) is store:
+        return draft.rules
+    replaced = {name for name in then.fields if then.edition(name) != store.edition(name)}
+
+    def pin(rule: Rule) -> Rule:
+        used = {rule.by, rule.stratify, rule.group, *fields_of(rule.where or rule.holdout or [])}
+        if rule.over is None or rule.as_of is not None or not used & replaced:
+            return rule
+        return Rule.model_validate(rule.plain() | {"as_of": draft.written_on})
+
+    return list(map(pin, draft.rules))
 
 
 def _complete_rules(draft: Draft, rows: int) -> tuple[list[Rule], list[Rule]]:
@@ -89,7 +110,7 @@ def _extensions(rules: list[Rule], old_rows: int, rows: int, order: Order) -> li
     many_appends = has_many_appends(rules)
     extensions = []
     for rule in reaching:
-        keys = rule.plain() | {"over": format_range(old_rows, rows)}
+        keys = rule.unpinned.plain() | {"over": format_range(old_rows, rows)}
         would_drift = bool(rule.group) or rule.unit == "block" or rows - old_rows < _FEW_ROWS
         # A manifest of format 1 stays one for as long as that serves it well.
         if rule.draws and (many_appends or (would_drift and order.algorithm != "spread-1")):
@@ -116,14 +137,18 @@ def _starting_point(
 
 
 def _can_build_on(base: Document, rules: list[Rule], extensions: list[Rule]) -> bool:
-    if rules[: len(base.rules)] != base.rules:
+    if len(rules) < len(base.rules) or not all(map(_is_same, base.rules, rules)):
         return False
     # Stored splits cannot tell excluded from never placed, which only a draw over all rows must know.
     return all(rule.kind == "to" or rule.within or rule in extensions for rule in rules[len(base.rules) :])
 
 
+def _is_same(committed: Rule, rule: Rule) -> bool:
+    return committed in (rule, rule.unpinned)
+
+
 def _just_written(rule: Rule, earlier: list[Rule], base: Document | None) -> bool:
-    if base and rule in base.rules:
+    if base and any(_is_same(committed, rule) for committed in base.rules):
         return False
     essence = rule.essence
     repeats_for_an_append = rule.first_row > 0 and any(other.essence == essence for other in earlier)

@@ -48,6 +48,7 @@ def _commit_export(store: Store, export: Location | Mapping[str, Any], message: 
             epochs=edited.recorded_epochs if edited.epochs else RECORDED_EPOCHS,
             base=base,
             written_for=edited.data.rows,
+            written_on=edited.data.id,
             origin=origin,
         )
 

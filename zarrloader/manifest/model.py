@@ -22,6 +22,9 @@ _RANGE = r"^[0-9]{1,18}(-[0-9]{1,18})?$"
 
 Split = Annotated[str, StringConstraints(min_length=1, max_length=1000)]
 Range = Annotated[str, StringConstraints(pattern=_RANGE)]
+#: The name of a file of bits beside the manifests.
+MEMBERS_FILE = r"^[0-9a-f]{32}\.members$"
+RangeOrFile = Annotated[str, StringConstraints(pattern=f"{_RANGE}|{MEMBERS_FILE}")]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Conditions = Annotated[list[str], Field(min_length=1)]
 
@@ -62,8 +65,8 @@ class Rule(Model):
     """Rows that meet all these conditions are test, and the others train."""
     where: Conditions | None = None
     """Only rows that meet all these conditions, such as label=cat,dog or age>=18."""
-    rows: Annotated[list[Range], Field(min_length=1)] | None = None
-    """Only these rows. A range includes both ends."""
+    rows: Annotated[list[RangeOrFile], Field(min_length=1)] | None = None
+    """Only these rows: ranges that include both ends, or files of bits beside the manifest default."""
     to: Split | None = None
     """Put the rows in this split; null excludes them."""
     stratify: str | None = None
@@ -80,6 +83,8 @@ class Rule(Model):
     """Names the draw's method. Committing fills it in. ratios-2 is for appended rows, and restores the ratios."""
     over: Range | None = None
     """The rows that the rule covers. Committing fills it in."""
+    as_of: str | None = None
+    """The id of the data whose values the rule goes by. Committing fills it in when a field of the rule is replaced."""
 
     @property
     def kind(self) -> str:
@@ -97,7 +102,14 @@ class Rule(Model):
     @property
     def essence(self) -> dict[str, Any]:
         """What it has in common with its repetitions for appended rows."""
-        return self.model_dump(exclude={"over", "algorithm"})
+        return self.model_dump(exclude={"over", "algorithm", "as_of"})
+
+    @property
+    def unpinned(self) -> Rule:
+        """The same rule on the newest values."""
+        if self.as_of is None:
+            return self
+        return Rule.model_validate({key: value for key, value in self.plain().items() if key != "as_of"})
 
     @property
     def excludes(self) -> bool:
@@ -113,7 +125,7 @@ class Rule(Model):
         given = {key for key in self.model_fields_set if key == "to" or getattr(self, key) is not None}
         if len(given & set(_KEYS_OF)) != 1:
             raise ValueError(f"a rule needs exactly one of {', '.join(_KEYS_OF)}")
-        allowed = {self.kind, "within", "over", *_KEYS_OF[self.kind]}
+        allowed = {self.kind, "within", "over", "as_of", *_KEYS_OF[self.kind]}
         if stray := sorted(given - allowed):
             raise ValueError(f"{stray[0]} does not go with {self.kind}")
         if self.ratios is not None and abs((total := sum(self.ratios.values())) - 1) > _RATIO_TOLERANCE:
@@ -141,8 +153,12 @@ class Order(Model):
 
 def least_format(order: Order, rules: list[Rule]) -> int:
     """A release that lacks an algorithm then refuses the manifest as too new, and not as mistyped."""
-    is_new = order.algorithm == "spread-2" or any(rule.algorithm == "ratios-2" for rule in rules)
-    return 2 if is_new else 1
+    return 2 if order.algorithm == "spread-2" or any(map(_needs_format_2, rules)) else 1
+
+
+def _needs_format_2(rule: Rule) -> bool:
+    names_files = any(re.match(MEMBERS_FILE, item) for item in rule.rows or ())
+    return rule.algorithm == "ratios-2" or rule.as_of is not None or names_files
 
 
 def has_many_appends(rules: list[Rule]) -> bool:
@@ -179,7 +195,7 @@ class Document(Model):
 
     schema_: str | None = Field(default=None, alias="$schema")
     format: Literal[1, 2]
-    """Computed: 2 with spread-2, ratios-2 or extends, and else 1."""
+    """Computed: 2 with spread-2, ratios-2, extends, as_of or a file of rows, and else 1."""
     name: Annotated[str, StringConstraints(pattern=NAME)]
     version: Annotated[int, Field(ge=1)] | None = None
     parent: int | None = None

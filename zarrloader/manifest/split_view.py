@@ -24,6 +24,8 @@ class SplitView:
         self.name = name
         self.rows = manifest.count(name)
         self.store = manifest.store
+        #: The ids of all the data that a saved state may name.
+        self.known_data = {snapshot.id for snapshot in manifest.opened.catalogue.history}
         self.order = manifest.document.order
         self.data_id = manifest.document.data.id
         self.ref = manifest.document.ref

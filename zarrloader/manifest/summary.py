@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import shlex
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.labels import Labels, label_of, read_labels
 from zarrloader.manifest.order import training_row_bytes
 from zarrloader.manifest.split_view import SplitView, split_views
+from zarrloader.manifest.versions import DEFAULT
 from zarrloader.sampling.mixing import POOR, mixing_score
 from zarrloader.sampling.order import Epoch
 from zarrloader.text import format_size, listing, suggest, whole_number
@@ -77,6 +79,14 @@ def _classes_and_mixing(split: SplitView, labels: Labels) -> tuple[dict[str, Any
     return figures, None
 
 
+def _rewriting(manifest: CommittedManifest) -> str:
+    """Ends a piece of advice."""
+    url = manifest.store.storage.url
+    command = ["zarrloader", "ingest", url, "--to", f"{url.removesuffix('.zarr')}-shuffled.zarr", "--shuffle"]
+    first = "" if manifest.name == DEFAULT else f"make these the splits of {DEFAULT} and "
+    return f"{first}write a copy in which each split is one shuffled run:\n  {shlex.join(command)}"
+
+
 def summarise(manifest: CommittedManifest) -> dict[str, Any]:
     store, document = manifest.store, manifest.document
     label = label_of(store, document)
@@ -95,17 +105,17 @@ def summarise(manifest: CommittedManifest) -> dict[str, Any]:
             if complaint:
                 poorly_mixed.append(complaint)
 
-    advice = []
+    advice, rewriting = [], _rewriting(manifest)
     if costly:
         advice.append(
             f"Most of what is read for {listing(costly)} belongs to other splits. "
-            "If that is too slow, split with --unit block."
+            f"If that is too slow, split with --unit block, or {rewriting}"
         )
     if poorly_mixed:
         window = format_size(document.order.window_blocks * document.order.block_rows * row_bytes)
         advice.append(
             f"Batches mix {label} worse than a true shuffle in {listing(poorly_mixed)}. "
-            f"Ingest with --shuffle, or split with a larger --window (now {window})."
+            f"Split with a larger --window (now {window}), or {rewriting}"
         )
     return {
         "name": document.name,

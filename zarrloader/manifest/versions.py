@@ -6,7 +6,8 @@ import builtins
 import hashlib
 import re
 import zlib
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
+from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
@@ -87,10 +88,10 @@ class Versions:
         numbers = self.list(name).get(name)
         return self.load(name, max(numbers)) if numbers else None
 
-    def latest_within(self, document: Document, rows: int) -> Document | None:
-        """Of the versions before this one, the latest that describes no more than so many rows."""
+    def latest_before(self, document: Document, is_too_new: Callable[[Document], bool]) -> Document | None:
+        """Of the versions before this one, the latest that is not too new. All that follow such a one are too."""
         earlier = [number for number in self.list(document.name)[document.name] if number < (document.version or 0)]
-        count = bisect_right(earlier, rows, key=lambda number: self.load(document.name, number).data.rows)
+        count = bisect_left(earlier, True, key=lambda number: is_too_new(self.load(document.name, number)))
         return self.load(document.name, earlier[count - 1]) if count else None
 
     def resolve(self, ref: str) -> Document:
@@ -191,6 +192,14 @@ class Versions:
         if (members.digest, members.count) != (entry.sha256, entry.rows):
             raise ManifestError(f"{document.ref}: the rows of {split!r} do not match their digest.")
         return members
+
+    def put_rows(self, rows: RowSet) -> builtins.list[str]:
+        """As a rule of any manifest names them."""
+        return self.put_members(DEFAULT, rows).members.split(",")
+
+    def rows_in(self, file: str) -> RowSet:
+        """Of a file that ``put_rows`` has named."""
+        return RowSet(np.frombuffer(self._get(DEFAULT, file), np.uint8))
 
     def put_blocks(self, name: str, blocks: Array) -> str:
         if len(blocks) <= _INLINE_BLOCKS:

@@ -46,6 +46,13 @@ def read_small(file: OpenSource, data: Data, what: str) -> Array:
     return read_whole(file, data)
 
 
+def feature_names(file: OpenSource, data: Data | str, count: int) -> tuple[str, ...] | None:
+    if isinstance(data, str) or data.shape not in ((count,), (count, 1)):
+        return None
+    names = read_small(file, data, "the list of feature names").reshape(-1)
+    return tuple(str(name) for name in names.tolist())
+
+
 class Inline(Data):
     """Values that were read along with the header."""
 

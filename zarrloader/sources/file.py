@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 import struct
 import tarfile
 import tempfile
@@ -85,11 +86,13 @@ class Source:
     partners: tuple[Source, ...] = ()
     #: Why it cannot be read, where listing it has shown that already.
     refusal: DamagedSource | None = None
+    #: Whether it is the Zarr store whose metadata is at ``key``. Size, stamp and version are then of all its files.
+    is_store: bool = False
 
     @property
     def url(self) -> str:
         """A member is named as if its archive were a folder."""
-        url = self.storage.name(self.key)
+        url = self.storage.name(posixpath.dirname(self.key) if self.is_store else self.key)
         return f"{url}/{self.inside}" if self.inside else url
 
     @property

@@ -14,6 +14,7 @@ from zarrloader.rows import Csr, as_rows, concatenate
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.netcdf.dimensions import Dimension
 from zarrloader.sources.netcdf.encoding import Encoding
+from zarrloader.sources.tables.table import Table
 
 #: How much of a file a format is shown to recognise it: enough for HDF5's signature after a 4 KB user block.
 HEAD_BYTES = 4096 + 8
@@ -76,6 +77,10 @@ class Data(ABC):
 
         It gives the samples from ``start`` on: at least one, and none from ``stop`` on.
         """
+
+    def restart(self, row: int) -> int:
+        """Where its access is ``STREAM``: the nearest sample up to this one at which decoding can begin."""
+        return 0
 
     def share(self) -> float:
         """Its size in the file, as a share of its size in memory."""
@@ -174,6 +179,8 @@ class Contents:
     notices: list[str] = field(default_factory=list)
     #: Whether MATLAB's conventions hold: every array has at least two axes, and samples may lie along any.
     matlab: bool = False
+    #: Set for a table, whose variables are made once all the tables have been seen.
+    table: Table | None = None
 
     @classmethod
     def from_found(cls, format: str, found: Iterable[Variable | Skipped], matlab: bool = False) -> Contents:

@@ -16,6 +16,8 @@ from zarrloader.sources.numpy import npy, npz
 from zarrloader.sources.packing.layers import without_compression
 from zarrloader.sources.plugins import installed_plugins
 from zarrloader.sources.protocol import HEAD_BYTES, MOST_VARIABLES, Contents, Format, Skipped
+from zarrloader.sources.tables import formats as tables
+from zarrloader.sources.tables.table import TableOptions
 from zarrloader.sources.values import unusable
 
 #: The first that recognises a file reads it. MATLAB 4 has no signature, so it comes last.
@@ -30,19 +32,27 @@ def extensions() -> tuple[str, ...]:
     return tuple(dict.fromkeys(listed))
 
 
-def read_contents(source: Source, layout: raw.RawLayout | None = None) -> Contents:
+def read_contents(
+    source: Source, layout: raw.RawLayout | None = None, of_tables: TableOptions | None = None
+) -> Contents:
     """What a source holds, from its header. Raises ``DamagedSource`` if it cannot be read.
 
     The source must be ``unwrapped``. ``layout`` is for a file that turns out to have no header.
     """
     with closing(OpenSource(source)) as file, file.explained():
-        contents = _read_header(file, layout)
+        contents = _read_store(file) if source.is_store else _read_header(file, layout, of_tables or TableOptions())
         if len(contents.variables) > MOST_VARIABLES:
             raise file.damaged(f"it holds more than the limit of {MOST_VARIABLES:,} variables")
     return _skip_unusable(contents)
 
 
-def _read_header(file: OpenSource, layout: raw.RawLayout | None) -> Contents:
+def _read_store(file: OpenSource) -> Contents:
+    from zarrloader.sources.zarr.header import read_header  # zarr takes half a second to import
+
+    return read_header(file)
+
+
+def _read_header(file: OpenSource, layout: raw.RawLayout | None, of_tables: TableOptions) -> Contents:
     head = file.bytes(0, min(file.size, HEAD_BYTES))
     if not head:
         raise file.damaged("it is empty")
@@ -63,6 +73,9 @@ def _read_header(file: OpenSource, layout: raw.RawLayout | None) -> Contents:
     if hdf5.follows_large_user_block(file):
         return hdf5.FORMAT.read_header(file)
     known = unread.by_signature(head)
+    could_be_text = layout is None and (known is None or known.weak)
+    if table_format := tables.format_of(file, head, by_name=could_be_text):
+        return tables.read_header(file, table_format, of_tables)
     if layout is not None and (known is None or known.weak):
         return raw.read_header(file, layout)
     raise file.unread(_why_unread(file, known))
@@ -78,7 +91,7 @@ def _why_unread(file: OpenSource, by_signature: unread.Unread | None) -> str:
         return f"{by_signature.cause}. If it only begins like one, and is bare numbers, {raw.RAW_ADVICE}"
     if known := by_signature or by_name:
         return known.cause
-    names = ["NumPy", "MATLAB", "HDF5", "NetCDF4", "loom", "h5ad"]
+    names = ["NumPy", "MATLAB", "HDF5", "NetCDF4", "loom", "h5ad", "Parquet", "Arrow"]
     names += [plugin.format.name for plugin in installed_plugins()]
     return (
         f"it is not a {', '.join(names[:-1])} or {names[-1]} file. "

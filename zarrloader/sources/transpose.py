@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,6 +56,20 @@ def even_bands(step: int, count: int) -> Callable[[int], tuple[int, int]]:
         return start, min(count, start + step)
 
     return band_of
+
+
+def whole_chunk_tiles(
+    read_box: Callable[[Box], Array], shape: tuple[int, ...], chunk: tuple[int, ...], dtype: DType, axis: int, size: int
+) -> Iterator[Tile]:
+    """A chunked array in tiles of about ``size`` bytes, each with ``axis`` first."""
+    # A tile grows along the last axis first, because that is how the values lie.
+    steps = list(chunk)
+    for number in reversed(range(len(steps))):
+        times = max(1, size // byte_count(tuple(steps), dtype))
+        steps[number] = min(shape[number], steps[number] * times)
+    for bounds in product(*(spans(0, length, step) for length, step in zip(shape, steps))):
+        box = tuple(slice(start, stop) for start, stop in bounds)
+        yield (box[axis], *box[:axis], *box[axis + 1 :]), np.moveaxis(read_box(box), axis, 0)
 
 
 def from_tiles(

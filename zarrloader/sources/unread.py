@@ -27,7 +27,7 @@ class Unread(NamedTuple):
 
 
 def _via(loader: str) -> str:
-    return f"Load it with {loader}, and save the arrays with numpy.save or numpy.savez"
+    return f"Load it with {loader}, and give the arrays to zl.write"
 
 
 _UNPACK = "Unpack it first"
@@ -39,16 +39,10 @@ TORCH = Unread(
 )
 PICKLE = Unread(
     "a Python pickle",
-    "Loading one can run any code. If you trust it, load it yourself and save the arrays with numpy.save",
+    "Loading one can run any code. If you trust it, load it yourself and give the arrays to zl.write",
     (".pkl", ".pickle", ".joblib", ".p"),
     rb"\x80[\x02\x03][c\]}(X]|\x80[\x04\x05]\x95.{4}\0{4}|\([dl]p[01]\n|c(numpy|copy_reg)[\w.]*\n",
     weak=True,
-)
-ZARR = Unread("a Zarr store", _via("zarr.open") + ". One that zarrloader wrote opens with zarrloader.open")
-TABLE = Unread(
-    "a text table",
-    _via("pandas.read_csv or numpy.loadtxt") + ". A table of labels goes in --labels",
-    (".csv", ".tsv"),
 )
 MATRIX_MARKET = Unread(
     "a Matrix Market file without 10x's barcodes.tsv and features.tsv (or genes.tsv) beside it",
@@ -81,13 +75,6 @@ _KNOWN = (
     Unread("a safetensors file", _via("safetensors.numpy.load_file"), (".safetensors",), rb'.{4}\0{4}\{\s*"'),
     TORCH,
     PICKLE,
-    Unread("a Parquet file", _via("pandas.read_parquet"), (".parquet", ".pq"), rb"PAR1"),
-    Unread(
-        "an Arrow or Feather file",
-        _via("pyarrow or pandas.read_feather"),
-        (".arrow", ".feather", ".ipc"),
-        rb"ARROW1|FEA1|\xff{4}..\0\0\x10\0\0\0\0\0\x0a\0",
-    ),
     Unread("an SQLite database", _via("pandas.read_sql"), (".sqlite", ".db"), rb"SQLite format 3"),
     Unread("an LMDB database", _via("the lmdb package"), (".mdb", ".lmdb"), rb".{16}\xde\xc0\xef\xbe"),
     Unread("an R data file", _via("pyreadr.read_r"), (".rds", ".rdata", ".rda"), rb"RD[XA][23]\n|X\n\0\0\0[\x02\x03]"),
@@ -132,9 +119,11 @@ _KNOWN = (
     ),
     MATRIX_MARKET,
     _IDX,
-    TABLE,
-    Unread("a spreadsheet", _via("pandas.read_excel") + ". A table of labels goes in --labels", (".xlsx", ".xls")),
-    Unread("JSON Lines", _via("pandas.read_json(path, lines=True)"), (".jsonl", ".ndjson")),
+    Unread(
+        "a spreadsheet",
+        "Save it as CSV, or give pandas.read_excel(path) to zl.write. A table of labels goes in --labels",
+        (".xlsx", ".xls"),
+    ),
 )
 _TFRECORD = Unread("a TFRecord file", _via("tf.data.TFRecordDataset"), (".tfrecord", ".tfrecords", ".tfrec"))
 

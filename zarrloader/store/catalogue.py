@@ -16,19 +16,28 @@ from zarrloader.errors import CannotList, StoreError
 from zarrloader.storage import Storage
 from zarrloader.store.codecs import Codec
 from zarrloader.store.layouts import layout_of
-from zarrloader.store.schema import ArraySpec, Field, Shard
+from zarrloader.store.schema import EDITIONS, ArraySpec, Field, Shard
 
-FORMAT = 1
+#: The newest format. A store is written in the oldest one that can hold it.
+FORMAT = 2
 ROOT = "zarr.json"
 STAGING = "_staging"
 _GROUP: dict[str, Any] = {"zarr_format": 3, "node_type": "group", "attributes": {}}
 
 
 class Snapshot(NamedTuple):
-    """The data after an ingest or an append."""
+    """The data after an ingest, an append or a change of fields."""
 
     rows: int
     id: str
+
+
+class Earlier(NamedTuple):
+    """A catalogue that is kept because its fields were changed next."""
+
+    #: The length of its history.
+    snapshots: int
+    key: str
 
 
 @dataclass(frozen=True)
@@ -39,20 +48,36 @@ class Catalogue:
     shard_rows: int
     history: tuple[Snapshot, ...]
     sources: str  # key of the document that lists the sources and how they were read
+    #: The fields that were added or replaced after their rows, so that no source has their values.
+    added: tuple[str, ...] = ()
+    #: Oldest first.
+    earlier: tuple[Earlier, ...] = ()
+    #: The arrays that only those still list.
+    retired: tuple[ArraySpec, ...] = ()
+
+    @property
+    def format(self) -> int:
+        return 2 if self.added else 1
 
     @cached_property
     def key(self) -> str:
         return document_key(self.encode())
 
     def encode(self) -> bytes:
+        of_format_2 = {
+            "added": self.added,
+            "earlier": [earlier._asdict() for earlier in self.earlier],
+            "retired": list(map(_encode_array, self.retired)),
+        }
         return encode_json(
             {
                 "fields": [asdict(field) | {"dtype": field.dtype.name} for field in self.fields.values()],
-                "arrays": [asdict(spec) | {"dtype": spec.dtype.name} for spec in self.arrays.values()],
+                "arrays": list(map(_encode_array, self.arrays.values())),
                 "chunk_rows": self.chunk_rows,
                 "shard_rows": self.shard_rows,
                 "history": [snapshot._asdict() for snapshot in self.history],
                 "sources": self.sources,
+                **(of_format_2 if self.added else {}),
             }
         )
 
@@ -73,6 +98,9 @@ class Catalogue:
             data["shard_rows"],
             tuple(Snapshot(**item) for item in data["history"]),
             data["sources"],
+            tuple(data.get("added", ())),
+            tuple(Earlier(**item) for item in data.get("earlier", ())),
+            tuple(map(array, data.get("retired", ()))),
         )
 
     def metadata(self) -> dict[str, bytes]:
@@ -81,12 +109,14 @@ class Catalogue:
         for path, spec in self.arrays.items():
             if "/" in path:
                 nodes[path.split("/")[0]] = _GROUP
+            if spec.edition:
+                nodes[EDITIONS] = _GROUP
             nodes[path] = spec.zarr()
         for field in self.fields.values():
             if attributes := layout_of(field).group_attributes(self.history[-1].rows):
                 nodes[field.name] = _GROUP | {"attributes": {"zarrloader": attributes}}
         root = _GROUP | {
-            "attributes": {"zarrloader": {"format": FORMAT, "catalogue": self.key}},
+            "attributes": {"zarrloader": {"format": self.format, "catalogue": self.key}},
             "consolidated_metadata": {
                 "kind": "inline",
                 "must_understand": False,
@@ -96,12 +126,22 @@ class Catalogue:
         return {f"{path}/{ROOT}": encode_json(node) for path, node in nodes.items()} | {ROOT: encode_json(root)}
 
 
+def _encode_array(spec: ArraySpec) -> dict[str, Any]:
+    encoded = asdict(spec) | {"dtype": spec.dtype.name}
+    if not spec.edition:
+        del encoded["edition"]
+    return encoded
+
+
 def data_id(fields: dict[str, Field], arrays: dict[str, ArraySpec]) -> str:
     """A name for the values, which no codec, worker count or location changes."""
-    described = [
+    described: list[Any] = [
         [[field.name, field.shape, field.layout, field.kind] for field in fields.values()],
         [[path, a.shape, a.dtype.name, [s.values for s in a.shards]] for path, a in sorted(arrays.items())],
     ]
+    # So that a history has no id twice, even if a field gets its old values back.
+    if editions := [[path, a.edition] for path, a in sorted(arrays.items()) if a.edition]:
+        described.append(editions)
     return hashlib.sha256(encode_json(described)).hexdigest()[:32]
 
 
@@ -168,9 +208,9 @@ def read_catalogue(storage: Storage) -> Catalogue:
             f"There is no zarrloader repository at {storage.url}. Check {where}, "
             "or make one with `zarrloader ingest SOURCE --to REPO`."
         )
-    if root["format"] != FORMAT:
+    if not 1 <= root["format"] <= FORMAT:
         raise StoreError(
-            f"{storage.name(ROOT)} has store format {root['format']}, and this release reads format {FORMAT}. "
+            f"{storage.name(ROOT)} has store format {root['format']}, and this release reads up to format {FORMAT}. "
             "Upgrade zarrloader."
         )
     try:
@@ -182,7 +222,7 @@ def read_catalogue(storage: Storage) -> Catalogue:
 
 
 def what_became_of(storage: Storage, opened: Catalogue) -> str | None:
-    """Why what was opened can no longer be read; None if it is still there, perhaps with rows appended."""
+    """Why what was opened can no longer be read; None if it is still there, perhaps with more rows or fields."""
     root = read_root(storage)
     if root is None and not is_being_written(storage):
         return f"{storage.url} has been moved or deleted since it was opened. Open it again where it is now."

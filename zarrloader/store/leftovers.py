@@ -9,17 +9,21 @@ from contextlib import suppress
 
 from zarrloader.storage import Storage
 from zarrloader.store.catalogue import STAGING
+from zarrloader.store.schema import EDITIONS
 
-_SHARD = r"[^/]+(/[^/]+)?/c/([0-9/]+|([0-9/]+/)?\.[^/]+\.tmp)"
+_SHARD = rf"({EDITIONS}/[0-9]+/)?[^/]+(/[^/]+)?/c/([0-9/]+|([0-9/]+/)?\.[^/]+\.tmp)"
+_SHARD_COPY = r"[^/]+(/[^/]+)?/(c(\.[0-9]+)+|\.c(\.[0-9]+)+\.\w+\.tmp)"
 _ZARR_METADATA = r"([^/]+/){0,2}(zarr\.json|\.zarr\.json\.\w+\.tmp)"
 _CATALOGUE = r"_catalogue/[^/]+"
 _MANIFEST = r"manifests/[^/]+/(\d{6,}\.json|[0-9a-f]{32}\.\w+|\.[^/]+\.tmp)"
 #: Not beside the manifests, where a temporary file may be that of someone who is editing them.
 _HALF_WRITTEN_JSON = r"(?!manifests/[^/]+/)([^/]+/)*\.[^/]+\.json\.\w+\.tmp"
 
-ANY_OF_OURS = re.compile("|".join([_SHARD, _ZARR_METADATA, _CATALOGUE, _MANIFEST]))
-LEFT_BY_AN_APPEND = re.compile("|".join([_SHARD, _HALF_WRITTEN_JSON]))
-OUTDATED_BY_AN_APPEND = re.compile("|".join([_SHARD, _HALF_WRITTEN_JSON, r"_catalogue/([0-9a-f]{32}\.json|\..+\.tmp)"]))
+ANY_OF_OURS = re.compile("|".join([_SHARD, _SHARD_COPY, _ZARR_METADATA, _CATALOGUE, _MANIFEST]))
+#: What an append or a change of fields may leave over.
+LEFT_BY_A_CHANGE = re.compile(
+    "|".join([_SHARD, _SHARD_COPY, _ZARR_METADATA, _HALF_WRITTEN_JSON, r"_catalogue/([0-9a-f]{32}\.json|\..+\.tmp)"])
+)
 
 
 def sweep(storage: Storage, doomed: re.Pattern[str], keep: Collection[str] = ()) -> None:

@@ -16,6 +16,11 @@ SAMPLE = "sample"
 SOURCE_FILE, SOURCE_ROW = PROVENANCE = ("source_file", "source_row")
 #: Names that no field may take, in lower case. Names that start with an underscore are reserved too.
 RESERVED = frozenset({SAMPLE, *PROVENANCE, "manifests", "zarr.json"})
+#: What batches may hold beside the fields: the rows' numbers, and which of them are no padding.
+ROW, VALID = "_row", "_valid"
+PADDING_ROW = -1
+#: Holds the shards of replaced fields.
+EDITIONS = "_editions"
 CODES: DType = np.dtype(np.int32)
 #: A chunk of text has this many rows, or fewer where they would have more than so many characters on average.
 TEXT_RUN_ROWS, TEXT_CHUNK_BYTES = 2048, 1 << 20
@@ -94,6 +99,8 @@ class ArraySpec:
     shard_rows: int
     codec: Codec
     shards: tuple[Shard, ...] = ()
+    #: How often its field has been replaced.
+    edition: int = 0
 
     @cached_property
     def row_bytes(self) -> int:
@@ -121,7 +128,12 @@ class ArraySpec:
         return 1 if self.dtype == TEXT else self.dtype.itemsize
 
     def key(self, shard: int) -> str:
-        return f"{self.path}/c/{shard}" + "/0" * (len(self.shape) - 1)
+        folder = f"{EDITIONS}/{self.edition}/{self.path}" if self.edition else self.path
+        return f"{folder}/c/{shard}" + "/0" * (len(self.shape) - 1)
+
+    def copy_key(self, shard: int) -> str:
+        """Where other Zarr readers find a shard of a replaced field."""
+        return f"{self.path}/c.{shard}" + ".0" * (len(self.shape) - 1)
 
     def zarr(self) -> dict[str, Any]:
         little = {"name": "bytes", "configuration": {"endian": "little"}}
@@ -141,7 +153,7 @@ class ArraySpec:
             "shape": list(self.shape),
             "data_type": data_type,
             "chunk_grid": {"name": "regular", "configuration": grid},
-            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "." if self.edition else "/"}},
             "fill_value": fill,
             "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
             "dimension_names": list(self.dims),

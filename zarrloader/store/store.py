@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -41,13 +42,14 @@ class Store:
             path: ArrayReader(storage, spec, cache, indexes, self._fate) for path, spec in catalogue.arrays.items()
         }
         self._names: dict[str, Array] = {}
+        self._earlier: dict[str, Store] = {}
 
     @property
     def cached(self) -> bool:
         return self._cache is not None
 
     def check_current(self) -> None:
-        """Refuse to go on if an append or an overwrite has happened since this state was opened."""
+        """Refuse to go on if the data has been changed since this state was opened."""
         root = read_root(self.storage)
         if root is None or root.get("catalogue") != self.catalogue.key:
             self.require_in_place()
@@ -59,7 +61,7 @@ class Store:
             raise StoreError(fate)
 
     def newest(self) -> Store:
-        """This store with any rows that have been appended since it was opened."""
+        """This store with any rows and fields that have been added since it was opened."""
         try:
             catalogue = read_catalogue(self.storage)
         except StoreError:
@@ -68,6 +70,30 @@ class Store:
         if self.catalogue.history[-1] not in catalogue.history:
             self.require_in_place()
         return self if catalogue == self.catalogue else Store(self.storage, catalogue, self._cache)
+
+    def place_of(self, data_id: str) -> int | None:
+        """The number of a snapshot in the history, if it is there."""
+        return next((place for place, snapshot in enumerate(self.catalogue.history) if snapshot.id == data_id), None)
+
+    def as_of(self, data_id: str) -> Store:
+        """This store with the fields and values of a snapshot in its history, and the rows they came to have."""
+        place = self.place_of(data_id)
+        assert place is not None
+        key = next((earlier.key for earlier in self.catalogue.earlier if place < earlier.snapshots), None)
+        if key is None:
+            return self
+        if key not in self._earlier:
+            try:
+                catalogue = Catalogue.decode(read_document(self.storage, key))
+            except StoreError:
+                self.require_in_place()
+                raise
+            self._earlier[key] = Store(self.storage, catalogue, self._cache)
+        return self._earlier[key]
+
+    def edition(self, name: str) -> int:
+        """How often a field has been replaced."""
+        return self.specs(self.field(name))[0].edition
 
     def field(self, name: str) -> Field:
         if name not in self.fields:
@@ -105,7 +131,9 @@ class Store:
             if newest is self:
                 raise
         # Appends have replaced the list with a longer one.
-        later, writes = newest.sources(), len(self.catalogue.history)
+        later = newest.sources()
+        ends = accumulate(source["rows"] for source in later["sources"])
+        writes = 1 + next((source["recipe"] for source, end in zip(later["sources"], ends) if end >= self.rows), -1)
         own = [source for source in later["sources"] if source["recipe"] < writes]
         return later | {"sources": own, "recipes": later["recipes"][:writes]}
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from enum import Enum, auto
 from types import TracebackType
@@ -13,15 +13,15 @@ from typing import Self
 from zarrloader.errors import SourceError, StoreError, ZarrloaderError
 from zarrloader.storage import Storage
 from zarrloader.storage.parallel import parallel_map
-from zarrloader.store.catalogue import ROOT, STAGING, Catalogue, document_key, read_catalogue, read_root
+from zarrloader.store.catalogue import ROOT, STAGING, Catalogue, read_catalogue, read_root
 from zarrloader.store.lease import LEASES, Lease, take_lease
 from zarrloader.store.leftovers import (
     ANY_OF_OURS,
-    LEFT_BY_AN_APPEND,
-    OUTDATED_BY_AN_APPEND,
+    LEFT_BY_A_CHANGE,
     remove_empty_folders,
     sweep,
 )
+from zarrloader.store.plain_copies import copied_shards, refresh_copies
 from zarrloader.store.store import Store
 from zarrloader.store.swap import REPLACEMENT, finish_swap, is_swapping, swap
 from zarrloader.text import notice
@@ -30,18 +30,34 @@ from zarrloader.text import notice
 PIECES = f"{STAGING}/pieces"
 #: Names the command and the catalogue that it is about to commit.
 _COMMITTING = f"{STAGING}/done.json"
+#: Is there from when a change begins to rewrite the arrays' metadata.
+_PUBLISHING = f"{STAGING}/publishing"
 #: Each metadata file waits for its own flush, also on a local disk.
 _METADATA_THREADS = 16
 
 
-def _shard_keys(catalogue: Catalogue) -> set[str]:
-    return {spec.key(number) for spec in catalogue.arrays.values() for number in range(len(spec.shards))}
+def _keys_of(catalogue: Catalogue) -> set[str]:
+    """All that a state consists of, apart from its manifests."""
+    arrays = (*catalogue.arrays.values(), *catalogue.retired)
+    return {
+        *(spec.key(number) for spec in arrays for number in range(len(spec.shards))),
+        *(spec.copy_key(number) for spec, number in copied_shards(catalogue)),
+        *(earlier.key for earlier in catalogue.earlier),
+        *catalogue.metadata(),
+        catalogue.key,
+        catalogue.sources,
+    }
+
+
+def _write_all(storage: Storage, documents: Mapping[str, bytes]) -> None:
+    list(parallel_map(lambda key: storage.write(key, documents[key]), documents, _METADATA_THREADS))
 
 
 class Mode(Enum):
     CREATE = auto()
     APPEND = auto()
     OVERWRITE = auto()
+    ADD_FIELDS = auto()
 
 
 class Transaction:
@@ -60,7 +76,7 @@ class Transaction:
     already_committed : bool
         Whether the same command was killed after its commit, so that only cleaning up is left.
     base : Store or None
-        What is appended to.
+        What gains rows or fields.
     replaces : bool
         Whether the commit discards a repository.
     target : Storage
@@ -78,7 +94,7 @@ class Transaction:
         self._committed = self.already_committed = self._was_committed()
         if not self.already_committed:
             self._check_place()
-        self.base = Store(storage, read_catalogue(storage)) if mode is Mode.APPEND else None
+        self.base = Store(storage, read_catalogue(storage)) if mode in (Mode.APPEND, Mode.ADD_FIELDS) else None
         self.replaces = mode is Mode.OVERWRITE and self._root is not None
         self.target = storage.child(REPLACEMENT) if self.replaces else storage
 
@@ -92,23 +108,29 @@ class Transaction:
             raise
         return self
 
-    def commit(self, catalogue: Catalogue, sources: bytes, prepare: Callable[[Store], None]) -> None:
-        """Publish shards that lie in ``target``. ``prepare`` adds what else must be there before anyone can look."""
+    def commit(self, catalogue: Catalogue, sources: bytes | None, prepare: Callable[[Store], None]) -> None:
+        """Publish shards that lie in ``target``. ``prepare`` adds what else must be there before anyone can look.
+
+        ``sources`` is None where the list of sources stays as it is.
+        """
         self._lease.confirm()
-        keep = _shard_keys(catalogue)
+        keep = _keys_of(catalogue)
         if self.base:
-            # Earlier catalogues go, since each holds all that they did. The last stays for those who are opening it.
+            # Other catalogues go, since each holds all that they did. The last stays for those who are opening it.
             keep |= {self.base.catalogue.key, self.base.catalogue.sources}
-        sweep(self.target, OUTDATED_BY_AN_APPEND if self.base else ANY_OF_OURS, keep)
+            self.storage.write(_PUBLISHING, b"")
+        sweep(self.target, LEFT_BY_A_CHANGE if self.base else ANY_OF_OURS, keep)
+        refresh_copies(self.target, catalogue)
 
         documents = catalogue.metadata()
         root = documents.pop(ROOT)
-        encoded = catalogue.encode()
-        documents |= {document_key(sources): sources, document_key(encoded): encoded}
-        list(parallel_map(lambda key: self.target.write(key, documents[key]), documents, _METADATA_THREADS))
+        documents[catalogue.key] = catalogue.encode()
+        if sources is not None:
+            documents[catalogue.sources] = sources
+        _write_all(self.target, documents)
         prepare(Store(self.target, catalogue))
 
-        self.storage.write(_COMMITTING, json.dumps([self._command, document_key(encoded)]).encode())
+        self.storage.write(_COMMITTING, json.dumps([self._command, catalogue.key]).encode())
         self._lease.confirm()
         self._committed = True  # from here on, a failed request may have taken effect
         self.target.write(ROOT, root)
@@ -120,6 +142,8 @@ class Transaction:
     ) -> None:
         try:
             if error is None:
+                if self.base is not None and not self._committed and self._is_untidy():
+                    self._restore(self.base.catalogue)
                 self._clear_staging()
             else:
                 with suppress(ZarrloaderError, OSError):  # the first error is the one to report
@@ -166,13 +190,25 @@ class Transaction:
                 return
         self._lease.confirm()
         if self.base is not None:
-            sweep(self.storage, LEFT_BY_AN_APPEND, keep=_shard_keys(self.base.catalogue))
+            self._restore(self.base.catalogue)
         if self._root is not None:
             self._clear_staging()
             return
         sweep(self.storage, ANY_OF_OURS)
         self._clear_staging()
         remove_empty_folders(self.storage, keep_root=self._folder_existed)
+
+    def _is_untidy(self) -> bool:
+        """Whether this or an interrupted change has written anything."""
+        return any(not key.startswith(LEASES) for key in self.storage.list(STAGING))
+
+    def _restore(self, committed: Catalogue) -> None:
+        """Take back all that was written for a state that was never committed."""
+        documents = self.storage.list("_catalogue")  # someone may still be opening the state before it
+        sweep(self.storage, LEFT_BY_A_CHANGE, keep={*_keys_of(committed), *documents})
+        if self.storage.stat(_PUBLISHING) is not None:
+            refresh_copies(self.storage, committed)
+            _write_all(self.storage, {key: data for key, data in committed.metadata().items() if key != ROOT})
 
     def _clear_staging(self) -> None:
         self._lease.stop_renewing()

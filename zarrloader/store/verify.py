@@ -6,8 +6,9 @@ from zarrloader.errors import StoreError
 from zarrloader.machine import usable_cores
 from zarrloader.progress import progress
 from zarrloader.storage.parallel import parallel_map
-from zarrloader.store.catalogue import is_being_written
+from zarrloader.store.catalogue import is_being_written, read_document
 from zarrloader.store.indexes import KeptIndexes
+from zarrloader.store.plain_copies import damaged_copies
 from zarrloader.store.reader import ArrayReader
 from zarrloader.store.store import Store
 
@@ -20,13 +21,16 @@ def verify_store(store: Store) -> list[str]:
     storage, problems = store.storage, []
     try:
         store.sources()
+        for earlier in store.catalogue.earlier:
+            read_document(storage, earlier.key)
     except StoreError as error:
         problems.append(str(error))
-    # An append that is under way has legitimately replaced some of the arrays' metadata.
+    # A change that is under way has legitimately replaced some of the arrays' metadata.
     if not is_being_written(storage):
         for key, expected in store.catalogue.metadata().items():
             if storage.stat(key) is None or storage.read(key) != expected:
                 problems.append(f"The metadata {storage.name(key)} is missing or differs from the catalogue.")
+        problems += damaged_copies(storage, store.catalogue)
 
     def check(task: tuple[ArrayReader, int]) -> str | None:
         reader, shard = task
@@ -42,6 +46,7 @@ def verify_store(store: Store) -> list[str]:
     # Fresh readers, because a cache would vouch for bytes that the storage has lost.
     indexes = KeptIndexes()
     readers = [ArrayReader(storage, spec, None, indexes) for spec in store.catalogue.arrays.values()]
+    readers += [ArrayReader(storage, spec) for spec in store.catalogue.retired]
     tasks = [(reader, shard) for reader in readers for shard in range(len(reader.spec.shards))]
     threads = _MOST_THREADS if storage.remote else min(_MOST_THREADS, usable_cores())
     with progress("Verifying", len(tasks)) as show:

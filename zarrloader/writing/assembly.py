@@ -79,7 +79,7 @@ class AssemblyPlanner:
         arrays: list[ArraySpec] = []
         tasks: list[AssemblyTask] = []
         for role, values in self._pending_arrays(stored, vocabulary):
-            spec = self._spec(field, role, values)
+            spec = self._spec(field, role, values, stored.spec.edition)
             arrays.append(spec)
             tasks += self._tasks(spec, values)
         if vocabulary is not None:
@@ -129,7 +129,7 @@ class AssemblyPlanner:
             values_before += receipt.entries(values_path)
         return PendingArray(self.destination.repository, start, parts, role.dtype, role.shape)
 
-    def _spec(self, field: Field, role: ArrayRole, values: PendingArray) -> ArraySpec:
+    def _spec(self, field: Field, role: ArrayRole, values: PendingArray, edition: int) -> ArraySpec:
         length = values.stop
         if old := self.destination.old_arrays.get(role.path):
             return replace(old, shape=(length, *role.shape), shards=())
@@ -141,7 +141,7 @@ class AssemblyPlanner:
             chunk, shard = self.geometry.small_array_shape(role, length, codec)
         if role.dtype == TEXT:
             chunk = text_chunk_rows(shard, values.characters / max(1, length))
-        return array_spec(role, length, chunk, shard, codec)
+        return array_spec(role, length, chunk, shard, codec, edition)
 
     def _codec(self, role: ArrayRole, values: PendingArray) -> Codec:
         asked = self.geometry.settings.codec

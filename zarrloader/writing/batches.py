@@ -1,59 +1,101 @@
-"""A row stream from batches that a program holds or generates."""
+"""Row streams from values that this process holds or generates."""
 
 from __future__ import annotations
 
+import secrets
 from collections import deque
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
-from zarrloader.arrays import Array
-from zarrloader.errors import SourceError
-from zarrloader.rows import Rows, as_rows
-from zarrloader.text import format_shape, listing
+from zarrloader.arrays import TEXT, power_of_two, spans
 from zarrloader.writing.specs import FieldSpec
-from zarrloader.writing.stream import SequentialStream, Slab, SlabCutter, StoredField, join_slabs, slab_rows
+from zarrloader.writing.stream import (
+    SLAB_BYTES,
+    SeekableStream,
+    SequentialStream,
+    Slab,
+    SlabCutter,
+    StoredField,
+    Workload,
+    join_slabs,
+    slab_rows,
+)
+
+#: Gives the rows from ``start`` to ``stop`` of every field, in slabs of a few MB. Several threads may call it.
+ReadRows = Callable[[int, int], Iterable[Slab]]
+#: How long texts are shows only once they are read.
+_MOST_TEXT_ROWS = 1024
+
+
+def slab_spans(specs: Sequence[FieldSpec], start: int, stop: int) -> Iterator[tuple[int, int]]:
+    """Cut a range of rows into slabs."""
+    step = power_of_two(SLAB_BYTES / sum(spec.row_bytes for spec in specs))
+    has_text = any(spec.dtype == TEXT for spec in specs)
+    return spans(start, stop, min(step, _MOST_TEXT_ROWS) if has_text else step)
 
 
 class IterableStream(SequentialStream):
-    """Each batch has the same number of rows of every field. A generator may reuse its arrays."""
+    """Slabs in the fields' shapes and types. A generator may reuse its arrays."""
 
-    def __init__(self, specs: Sequence[FieldSpec], batches: Iterable[Mapping[str, Array | Rows]]) -> None:
-        checked = (_checked(specs, batch, number) for number, batch in enumerate(batches))
-        self._batches = (slab for slab in checked if slab_rows(slab))
-        #: Batches that were drawn as samples, and are still to be written.
+    def __init__(self, slabs: Iterable[Slab]) -> None:
+        self._slabs = (slab for slab in slabs if slab_rows(slab))
+        #: Slabs that were drawn as samples, and are still to be written.
         self._drawn: deque[Slab] = deque()
 
     def samples(self, fields: Sequence[StoredField], count: int) -> list[Slab]:
-        while sum(map(slab_rows, self._drawn)) < count and (slab := next(self._batches, None)):
+        held = sum(map(slab_rows, self._drawn))
+        while held < count and (slab := next(self._slabs, None)):
             self._drawn.append({name: rows.copy() for name, rows in slab.items()})
-        first_rows = [_adopted(fields, slab) for slab in SlabCutter(iter(self._drawn)).take(count)]
+            held += slab_rows(slab)
+        first_rows = [adopted(fields, slab) for slab in SlabCutter(iter(self._drawn)).take(count)]
         return [join_slabs(first_rows)] if first_rows else []
 
     def slabs(self, fields: Sequence[StoredField]) -> Generator[Slab, None, None]:
         while self._drawn:
-            yield _adopted(fields, self._drawn.popleft())
-        for slab in self._batches:
-            yield _adopted(fields, slab)
+            yield adopted(fields, self._drawn.popleft())
+        for slab in self._slabs:
+            yield adopted(fields, slab)
 
 
-def _adopted(fields: Sequence[StoredField], slab: Slab) -> Slab:
+class HeldRows(SeekableStream):
+    """Rows that can be read in any order, but only here and now, so that their write cannot be resumed."""
+
+    def __init__(self, rows: int, read: ReadRows) -> None:
+        self._rows, self._read = rows, read
+        self._fingerprint = secrets.token_hex(8)
+
+    @property
+    def rows(self) -> int:
+        return self._rows
+
+    @property
+    def workload(self) -> Workload:
+        return Workload()
+
+    @property
+    def shuffle_barriers(self) -> list[int]:
+        return []
+
+    def portion(
+        self, fields: Sequence[StoredField], start: int, stop: int, memory: int, scratch: str | None
+    ) -> _HeldPortion:
+        return _HeldPortion(self._read, fields, start, stop)
+
+    def fingerprint(self, start: int, stop: int) -> str:
+        return self._fingerprint
+
+
+@dataclass(frozen=True)
+class _HeldPortion:
+    read: ReadRows
+    fields: Sequence[StoredField]
+    start: int
+    stop: int
+
+    def slabs(self) -> Generator[Slab, None, None]:
+        for slab in self.read(self.start, self.stop):
+            yield adopted(self.fields, slab)
+
+
+def adopted(fields: Sequence[StoredField], slab: Slab) -> Slab:
     return {field.name: field.layout.adopt(slab[field.name]) for field in fields}
-
-
-def _checked(specs: Sequence[FieldSpec], batch: Mapping[str, Array | Rows], number: int) -> Slab:
-    names = [spec.name for spec in specs]
-    if batch.keys() != set(names):
-        raise SourceError(f"Batch {number} has the fields {listing(batch)}. Every batch needs {listing(names)}.")
-    slab = {name: as_rows(batch[name]) for name in names}
-    for spec in specs:
-        rows = slab[spec.name]
-        if (rows.sample_shape, rows.dtype) != (spec.shape, spec.dtype):
-            raise SourceError(
-                f"In batch {number}, a sample of {spec.name} is {format_shape(rows.sample_shape)} {rows.dtype}. "
-                f"Make it {format_shape(spec.shape)} {spec.dtype}."
-            )
-        if len(rows) != slab_rows(slab):
-            raise SourceError(
-                f"Batch {number} has {slab_rows(slab):,} rows of {names[0]} and {len(rows):,} of {spec.name}. "
-                "Give every field one entry for each row."
-            )
-    return slab

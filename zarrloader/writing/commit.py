@@ -2,56 +2,102 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from zarrloader.manifest.appending import settle, write_ahead
 from zarrloader.manifest.commit import commit_first
+from zarrloader.manifest.model import Rule
 from zarrloader.manifest.versions import Versions
 from zarrloader.storage import Storage
-from zarrloader.store.catalogue import Catalogue, Snapshot, data_id, document_key, encode_long_json
+from zarrloader.store.catalogue import Catalogue, Earlier, Snapshot, data_id, document_key, encode_long_json
+from zarrloader.store.layouts import layout_of
+from zarrloader.store.schema import PROVENANCE, ArraySpec, Field, categories_path, features_path
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Transaction
 from zarrloader.text import listing, notice, plural
 from zarrloader.writing.shards import Written
 
-_NO_SOURCES: Mapping[str, Any] = {"root": "", "sources": [], "skipped": [], "recipes": [], "optional": []}
+#: Gives the rules by which the manifest default places the new rows, and stores any files that they name.
+Placing = Callable[[Versions], Sequence[Rule]]
 _MOST_MANIFESTS_NAMED = 100
 
 
-def commit(
+def commit_rows(
     transaction: Transaction,
     written: Written,
-    sources: Mapping[str, Any] | None = None,
-    split_field: str | None = None,
+    sources: Mapping[str, Any],
+    placing: Placing = lambda versions: (),
+    added: Sequence[str] = (),
 ) -> None:
     """Make the written rows the repository's.
 
-    ``sources`` is the catalogue's list of sources; by default it stays as it is. ``split_field`` names
-    each row's split, for the first manifest of a new store.
+    ``sources`` is the catalogue's list of sources, and ``added`` are fields whose values those do not have.
     """
-    base = transaction.base
-    if sources is None:
-        sources = base.sources() if base else _NO_SOURCES
-    listed = encode_long_json(sources)
-    earlier = base.catalogue.history if base else ()
-    history = (*earlier, Snapshot(written.rows, data_id(written.fields, written.arrays)))
-    catalogue = Catalogue(
-        written.fields, written.arrays, written.chunk_rows, written.shard_rows, history, document_key(listed)
+    base, listed = transaction.base, encode_long_json(sources)
+    snapshot = Snapshot(written.rows, data_id(written.fields, written.arrays))
+    before = base.catalogue if base else Catalogue({}, {}, written.chunk_rows, written.shard_rows, (), "")
+    catalogue = replace(
+        before,
+        fields=written.fields,
+        arrays=written.arrays,
+        history=(*before.history, snapshot),
+        sources=document_key(listed),
+        added=tuple(dict.fromkeys([*before.added, *added])),
     )
 
     def prepare(store: Store) -> None:
+        versions = Versions(store.storage)
         if base is None:
-            commit_first(store, Versions(store.storage), split_field)
+            commit_first(store, versions, placing(versions))
         else:
             settle(store.storage)
-            write_ahead(store)
+            write_ahead(store, placing(versions))
         if transaction.replaces:
             _name_discarded_manifests(transaction.storage)
 
     transaction.commit(catalogue, listed, prepare)
     if base is not None:
         settle(transaction.storage)
+
+
+def commit_fields(transaction: Transaction, written: Written) -> list[str]:
+    """Make written fields the repository's, in place of any of their names. Return those that change anything."""
+    assert transaction.base is not None
+    before = transaction.base.catalogue
+    changed = {name: field for name, field in written.fields.items() if not _is_as_before(field, written, before)}
+    if not changed:
+        return []
+    replaced = [before.fields[name] for name in changed if name in before.fields]
+    retired = {spec.path: spec for field in replaced for spec in _arrays_of(field, before.arrays)}
+    arrays = {path: spec for path, spec in before.arrays.items() if path not in retired}
+    arrays |= {spec.path: spec for field in changed.values() for spec in _arrays_of(field, written.arrays)}
+    fields = dict(sorted((before.fields | changed).items(), key=lambda item: item[0] in PROVENANCE))
+    catalogue = replace(
+        before,
+        fields=fields,
+        arrays=dict(sorted(arrays.items())),
+        history=(*before.history, Snapshot(written.rows, data_id(fields, arrays))),
+        added=tuple(dict.fromkeys([*before.added, *changed])),
+        earlier=(*before.earlier, Earlier(len(before.history), before.key)),
+        retired=(*before.retired, *retired.values()),
+    )
+    transaction.commit(catalogue, None, write_ahead)
+    settle(transaction.storage)
+    return list(changed)
+
+
+def _arrays_of(field: Field, arrays: Mapping[str, ArraySpec]) -> list[ArraySpec]:
+    paths = [role.path for role in layout_of(field).arrays]
+    return [arrays[path] for path in (*paths, categories_path(field.name), features_path(field.name)) if path in arrays]
+
+
+def _is_as_before(field: Field, written: Written, before: Catalogue) -> bool:
+    def values(arrays: Mapping[str, ArraySpec]) -> list[Any]:
+        return [(spec.path, [shard.values for shard in spec.shards]) for spec in _arrays_of(field, arrays)]
+
+    return before.fields.get(field.name) == field and values(written.arrays) == values(before.arrays)
 
 
 def _name_discarded_manifests(storage: Storage) -> None:

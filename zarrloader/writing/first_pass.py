@@ -8,7 +8,6 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from zarrloader.arrays import TEXT, spans
-from zarrloader.errors import SourceError, UsageError
 from zarrloader.sampling.keys import derive
 from zarrloader.store.transaction import PIECES
 from zarrloader.text import notice
@@ -43,8 +42,7 @@ def _unit_writer(destination: Destination, geometry: Geometry, rows: int) -> Uni
 
 def write_sequential(stream: SequentialStream, geometry: Geometry, destination: Destination, start: int) -> FirstPass:
     """Write a stream's rows as the store's from ``start`` on, one shard after another."""
-    if geometry.settings.shuffle:
-        raise UsageError("Rows whose number is unknown cannot be shuffled as they are written. Leave shuffle out.")
+    assert not geometry.settings.shuffle, "only a seekable stream can be shuffled"
     destination.repository.delete(destination.repository.list(PIECES))
     writer = _unit_writer(destination, geometry, start)  # a shard's bytes do not depend on the array's length
     receipts, rows = {}, start
@@ -55,8 +53,6 @@ def write_sequential(stream: SequentialStream, geometry: Geometry, destination: 
             room = geometry.shard_rows - rows % geometry.shard_rows
             count, receipts[key] = writer.write(cutter.take(room), rows, key)
             rows += count
-    if rows == start:
-        raise SourceError("There are no rows to write. Give at least one.")
     return FirstPass(rows, receipts, secrets.token_hex(8))
 
 

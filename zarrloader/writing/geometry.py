@@ -29,6 +29,9 @@ from zarrloader.store.store import Store
 from zarrloader.writing.specs import FieldSpec, TextAs, WriteSettings
 from zarrloader.writing.stream import RowStream, StoredField
 
+#: As the layout of a write: sparse where the rows come sparse, and else dense.
+AS_GIVEN = "as given"
+
 #: Blocks of more rows would mix badly, however small the rows are.
 _MOST_CHUNK_ROWS = 2048
 #: Bounds the size of a shard's index.
@@ -82,7 +85,9 @@ class Geometry:
         for stored in self.fields:
             if stored.direct:
                 (role,) = stored.layout.arrays
-                specs[role.path] = array_spec(role, rows, self.chunk_rows, self.shard_rows, stored.codec)
+                specs[role.path] = array_spec(
+                    role, rows, self.chunk_rows, self.shard_rows, stored.codec, stored.spec.edition
+                )
         return specs
 
     def small_array_shape(self, role: ArrayRole, length: int, codec: Codec) -> tuple[int, int]:
@@ -112,8 +117,8 @@ def text_chunk_rows(shard_rows: int, characters_in_row: float) -> int:
     return min(shard_rows, TEXT_RUN_ROWS, max(fitting, shard_rows // _MOST_TEXT_SHARD_CHUNKS))
 
 
-def array_spec(role: ArrayRole, length: int, chunk: int, shard: int, codec: Codec) -> ArraySpec:
-    return ArraySpec(role.path, (length, *role.shape), role.dtype, role.dims, chunk, shard, codec)
+def array_spec(role: ArrayRole, length: int, chunk: int, shard: int, codec: Codec, edition: int) -> ArraySpec:
+    return ArraySpec(role.path, (length, *role.shape), role.dtype, role.dims, chunk, shard, codec, edition=edition)
 
 
 def choose_geometry(
@@ -150,6 +155,19 @@ def choose_geometry(
     return Geometry(tuple(finished), chunk_rows, shard_rows, settings, rows)
 
 
+def geometry_beside(specs: Sequence[FieldSpec], stream: RowStream, base: Store) -> Geometry:
+    """How to store further fields of a store's rows. They keep the layout in which they come."""
+    alone = choose_geometry(specs, stream, WriteSettings(layout=AS_GIVEN))
+    # A block of the store must not cost more of them than its own rows.
+    chunk_rows = min(alone.chunk_rows, base.catalogue.chunk_rows)
+    shard_rows = min(alone.shard_rows, base.catalogue.shard_rows)
+    largest = max(map(base.row_bytes, base.fields.values()))
+    fields = [
+        replace(each, direct=each.direct and each.row_bytes * _SMALL_FIELD_RATIO > largest) for each in alone.fields
+    ]
+    return Geometry(tuple(fields), chunk_rows, shard_rows, alone.settings)
+
+
 def laid_out(spec: FieldSpec, layout: LayoutName = "dense") -> StoredField:
     return StoredField(spec, layout_of(Field(spec.name, spec.shape, spec.dtype, layout, kind_of(spec.dtype))))
 
@@ -161,6 +179,7 @@ def _sparse(spec: FieldSpec, nonzeros: float) -> StoredField:
 def _as_in_store(spec: FieldSpec, base: Store) -> StoredField:
     existing = base.fields[spec.name]
     array = base.specs(existing)[0]
+    spec = replace(spec, edition=array.edition)
     if spec.dtype == TEXT:
         spec = replace(spec, text_as=TextAs.CATEGORY if existing.kind == "category" else TextAs.STRINGS)
     stored = laid_out(spec, existing.layout)
@@ -224,7 +243,7 @@ def _sample(fields: list[StoredField], stream: RowStream) -> dict[str, _Sampled]
 
 def _sparse_if_it_pays(stored: StoredField, sampled: _Sampled, settings: WriteSettings, main: bool) -> StoredField:
     spec = stored.spec
-    if not _could_be_sparse(spec.shape, spec.dtype) or settings.layout == "dense":
+    if not _could_be_sparse(spec.shape, spec.dtype) or settings.layout in ("dense", AS_GIVEN):
         return stored
     nonzeros = sampled.nonzeros / sampled.count
     # SciPy cannot hold float16.

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, replace
 
 from zarrloader.sampling.keys import derive
 from zarrloader.store.schema import ArraySpec, Field, Shard
-from zarrloader.store.transaction import Transaction
+from zarrloader.store.transaction import Mode, Transaction
 from zarrloader.writing.assembly import AssemblyPlanner, AssemblyTask
 from zarrloader.writing.crew import Crew
 from zarrloader.writing.destination import Destination
@@ -20,7 +20,7 @@ from zarrloader.writing.stream import SeekableStream, SequentialStream, Workload
 
 @dataclass(frozen=True)
 class Written:
-    """The whole store as it will be once it is committed."""
+    """The whole store as it will be once it is committed, or where fields are added, only those."""
 
     rows: int
     fields: dict[str, Field]
@@ -32,7 +32,7 @@ class Written:
 def write_shards(
     transaction: Transaction, geometry: Geometry, stream: SeekableStream | SequentialStream, executors: Executors
 ) -> Written:
-    base = transaction.base
+    base = transaction.base if transaction.mode is Mode.APPEND else None
     start = base.rows if base else 0
     destination = Destination(transaction.storage, transaction.target, base.catalogue.arrays if base else {})
     if isinstance(stream, SeekableStream):

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from zarrloader.arrays import DType
+from zarrloader.store.schema import sample_bytes
+
+_SPARSE_ROW_BYTES, _INDEX_BYTES = 8, 4
 
 
 class TextAs(Enum):
@@ -35,6 +38,15 @@ class FieldSpec:
     source_nonzeros: float | None = None
     #: The share of its size in memory that the field takes where it comes from.
     source_share: float = 1.0
+    #: How often a field of this name has been replaced.
+    edition: int = 0
+
+    @property
+    def row_bytes(self) -> float:
+        """The memory of a row as it comes."""
+        if self.source_nonzeros is None:
+            return sample_bytes(self.shape, self.dtype)
+        return _SPARSE_ROW_BYTES + self.source_nonzeros * (self.dtype.itemsize + _INDEX_BYTES)
 
     def without_names(self) -> FieldSpec:
         """For tasks, which are pickled one by one. Categories and features may be millions."""

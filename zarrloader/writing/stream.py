@@ -16,6 +16,7 @@ from zarrloader.writing.specs import FieldSpec
 Slab = dict[str, Rows]
 #: Small enough to stay in the processor's cache from reading to writing.
 SLAB_BYTES = 4 << 20
+SAMPLING_MEMORY = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -101,9 +102,15 @@ class SeekableStream(RowStream):
     def fingerprint(self, start: int, stop: int) -> str:
         """Changes whenever these rows may have."""
 
-    @abstractmethod
     def seek_cost(self, row: int) -> int:
         """How many rows are decoded in vain by a portion that starts at this one."""
+        return 0
+
+    def samples(self, fields: Sequence[StoredField], count: int) -> Iterator[Slab]:
+        """From the start, the middle and the end."""
+        for start in sorted({0, self.rows // 2, max(0, self.rows - count)}):
+            portion = self.portion(fields, start, min(self.rows, start + count), SAMPLING_MEMORY, None)
+            yield join_slabs(list(portion.slabs()))
 
 
 def slab_rows(slab: Slab) -> int:

@@ -6,6 +6,7 @@ written from a changed file is never committed, and a rerun does not build on it
 
 from __future__ import annotations
 
+import posixpath
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,6 +16,7 @@ from operator import attrgetter
 from zarrloader.errors import CannotList, ChangedSource, DamagedSource, SourceError
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.sources.file import Source
+from zarrloader.sources.zarr.folder import look_again
 from zarrloader.storage import Entry, Storage
 from zarrloader.storage.parallel import parallel_map
 
@@ -67,7 +69,9 @@ def _read_for(file: SourceFile) -> Iterator[Source]:
 
 def _changed(storage: Storage, sources: list[Source]) -> Iterator[tuple[Source, Entry | None]]:
     """With what is there now. The members of an archive are looked at once."""
-    suspects = [next(same_file) for _, same_file in groupby(sources, attrgetter("key", "version"))]
+    yield from _changed_stores([source for source in sources if source.is_store])
+    files = (source for source in sources if not source.is_store)
+    suspects = [next(same_file) for _, same_file in groupby(files, attrgetter("key", "version"))]
     if storage.remote and len(suspects) > _FEW_FILES:
         suspects = _not_as_listed(storage, suspects)
     entries = parallel_map(lambda source: source.storage.stat(source.key), suspects, storage.threads)
@@ -75,7 +79,14 @@ def _changed(storage: Storage, sources: list[Source]) -> Iterator[tuple[Source, 
     if changed and storage.remote:  # some drivers describe an object in one way when listing, and in another alone
         surely = set(map(id, _not_as_listed(storage, [source for source, _ in changed])))
         changed = [pair for pair in changed if id(pair[0]) in surely]
-    return iter(changed)
+    yield from changed
+
+
+def _changed_stores(stores: list[Source]) -> Iterator[tuple[Source, Entry | None]]:
+    for store in stores:
+        now = look_again(store.storage, posixpath.dirname(store.key))
+        if now is None or now.version != store.version:
+            yield store, store.storage.stat(store.key)
 
 
 def _not_as_listed(storage: Storage, sources: list[Source]) -> list[Source]:

@@ -13,6 +13,7 @@ from zarrloader.ingestion.discover.kinds import Kind, is_archive, kind_of, liste
 from zarrloader.ingestion.discover.names import parent_storage
 from zarrloader.ingestion.discover.tenx_folders import PartnerFinder
 from zarrloader.sources.file import Source
+from zarrloader.sources.zarr.folder import look_again
 from zarrloader.storage import Entry, Storage
 
 
@@ -55,7 +56,7 @@ class SourceFinder:
         storage, listed = self._folders[folder]
         entry = storage.stat(key) if listed is None else listed.get(key)
         if entry is None:
-            return None
+            return look_again(storage, key)
         source = listed_source(storage, key, entry)
         if is_new:
             forget_streams_after(source)
@@ -74,7 +75,7 @@ class SourceFinder:
     def _open(self, url: str) -> list[Source] | None:
         if url not in self._archives:
             archive = self._file(url)
-            members = None if archive is None else open_archive(archive, lambda member: True)
+            members = None if archive is None or archive.is_store else open_archive(archive, lambda member: True)
             self._archives[url] = None if isinstance(members, OneFile) else members
             self._members |= {member.url: member for member in self._archives[url] or ()}
             self._partners.add(self._archives[url] or ())

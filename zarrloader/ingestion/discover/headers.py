@@ -12,6 +12,7 @@ from xxhash import xxh3_128_intdigest
 from zarrloader.errors import ChangedSource, DamagedSource
 from zarrloader.ingestion.discover.changes import is_replaced
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
+from zarrloader.ingestion.discover.later_formats import is_a_table
 from zarrloader.ingestion.discover.listing import Listing
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.progress import progress
@@ -20,6 +21,7 @@ from zarrloader.sources.packing.unwrap import unwrapped
 from zarrloader.sources.protocol import Contents, Variable
 from zarrloader.sources.raw import RawLayout, parse_raw
 from zarrloader.sources.registry import read_contents
+from zarrloader.sources.tables.table import TableOptions
 from zarrloader.storage import Storage
 from zarrloader.storage.parallel import stop_if_abandoned
 from zarrloader.writing.budget import Budget
@@ -33,6 +35,8 @@ FILE_BYTES, ARRAY_BYTES = 900, 1000
 #: Several tasks for each worker even out their finishing times, and short ones keep the progress bar moving.
 _TASKS_A_WORKER, _MOST_FILES_A_TASK = 4, 250
 _MOST_REMEMBERED = 1 << 15
+#: A page of a text table, and its cells. The budget allows for several copies.
+_TABLE_BYTES = 12 << 20
 
 
 def many_local_files(storage: Storage, count: int) -> bool:
@@ -40,7 +44,8 @@ def many_local_files(storage: Storage, count: int) -> bool:
     return not storage.remote and count >= MANY_FILES
 
 
-def read_headers(found: Listing, request: IngestRequest, executors: Executors) -> Inventory:
+def read_headers(found: Listing, request: IngestRequest, executors: Executors, hasty: bool = False) -> Inventory:
+    """With ``hasty``, tables may take their types from their first rows, and raise ``Unsettled`` when they are read."""
     sources, settings = found.sources, request.settings
     if not sources:
         return Inventory(found.root, (), notices=found.notices)
@@ -49,11 +54,13 @@ def read_headers(found: Listing, request: IngestRequest, executors: Executors) -
     process_count = Budget(settings.memory, settings.workers, workload, processes=True).workers
     processes = many_local_files(storage, len(sources)) and process_count > 1
     workers = process_count if processes else storage.threads
+    if not processes and is_a_table(sources[0]):  # their headers take a pass over them, mostly without the GIL
+        workers = Budget(settings.memory, settings.workers, Workload(storage.remote, _TABLE_BYTES), False).workers
 
     size = max(1, min(_MOST_FILES_A_TASK, len(sources) // (_TASKS_A_WORKER * workers)))
     layout = parse_raw(request.recipe.raw) if request.recipe.raw else None
-    share = _Sharer()
-    tasks = [_HeaderTask(batch, layout, request.skip_damaged, share) for batch in _batches(sources, size)]
+    share, of_tables = _Sharer(), TableOptions(request.recipe.encoding, hasty)
+    tasks = [_HeaderTask(batch, layout, of_tables, request.skip_damaged, share) for batch in _batches(sources, size)]
     with progress("Reading headers", len(tasks)) as show:
         batches = executors.lend(workers, processes).run(tasks, show)
 
@@ -87,6 +94,7 @@ class _Header(NamedTuple):
 class _HeaderTask:
     sources: Sequence[Source]
     layout: RawLayout | None
+    of_tables: TableOptions
     skip_damaged: bool
     share: _Sharer
 
@@ -96,7 +104,7 @@ class _HeaderTask:
             stop_if_abandoned()
             try:
                 ready = unwrapped(source)
-                contents = self.share(read_contents(ready, self.layout))
+                contents = self.share(read_contents(ready, self.layout, self.of_tables))
                 results.append(_Header(contents, None if ready is source else ready))
             except DamagedSource as error:
                 fault = ChangedSource(source.url) if not source.refusal and is_replaced(source) else error
@@ -118,7 +126,7 @@ class _Sharer:
         return _Sharer, ()  # a task in another process shares within itself
 
     def __call__(self, contents: Contents) -> Contents:
-        if id(contents) in self._shared:
+        if id(contents) in self._shared or contents.table:
             return contents
         if any(variable.features for variable in contents.variables):
             return replace(contents, variables=list(map(self._with_shared_features, contents.variables)))

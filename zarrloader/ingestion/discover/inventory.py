@@ -27,6 +27,15 @@ class Inventory:
     anchors: tuple[str, ...] = ("",)
     held: frozenset[str] = frozenset()
 
+    @property
+    def of_tables(self) -> bool:
+        return all(file.contents.table for file in self.files)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether no table has taken its types from its first rows alone."""
+        return all(file.contents.table.is_settled for file in self.files if file.contents.table)
+
     def without(self, error: DamagedSource) -> Inventory:
         """Leave out a source whose damage its header did not show."""
         return self.without_all({error.url: error.cause})

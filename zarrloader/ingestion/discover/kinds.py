@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 from enum import Enum, auto
 
@@ -37,7 +38,7 @@ class Kind(Enum):
 
 def path_of(source: Source) -> str:
     """From the folder or archive that was listed."""
-    return source.inside or source.key
+    return posixpath.dirname(source.key) if source.is_store else source.inside or source.key
 
 
 def is_archive(path: str) -> bool:

@@ -10,18 +10,19 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from zarrloader.errors import CannotList, SourceError, StoreError
-from zarrloader.ingestion.discover import passed_over
+from zarrloader.ingestion.discover import later_formats, passed_over
 from zarrloader.ingestion.discover.finder import SourceFinder
 from zarrloader.ingestion.discover.globs import expand_glob
 from zarrloader.ingestion.discover.kinds import is_archive, listed_source
 from zarrloader.ingestion.discover.names import anchors_from, common_root, named_from, parent_storage
 from zarrloader.ingestion.discover.picking import pick_by_patterns
-from zarrloader.ingestion.discover.sorting import Sorter
+from zarrloader.ingestion.discover.sorting import Sorted, Sorter
 from zarrloader.ingestion.discover.tenx_folders import refuse_raw_beside_filtered
 from zarrloader.ingestion.recipe import Recipe
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.file import Source
 from zarrloader.sources.registry import extensions
+from zarrloader.sources.unread import by_name
 from zarrloader.storage import Entry, Storage, open_storage
 from zarrloader.storage.local import dead_link
 from zarrloader.storage.locations import public
@@ -39,6 +40,7 @@ class Listing:
     anchors: tuple[str, ...] = ("",)
     #: The URLs of sources that a store holds already. They are listed only as partners for new ones.
     held: frozenset[str] = frozenset()
+    of_repositories: bool = False
 
 
 class _Expansion(NamedTuple):
@@ -51,27 +53,46 @@ class _Expansion(NamedTuple):
 
 
 def list_sources(request: IngestRequest) -> Listing:
-    sorter = Sorter(_recipe_for_listing(request))
+    recipe = _recipe_for_listing(request)
+    sorter = Sorter(recipe)
     finder = SourceFinder(request.storage_options)
     folders = [_sort_location(location, request, sorter, finder) for location in request.sources]
     found = sorter.sorted
     root = common_root(folders)
     anchors = anchors_from(root, [*folders, *found.archives])
-    others = [*found.unknown.values(), *found.packed.values()]
+    of_repositories = _take_later_formats(found, recipe)
+    others = [*found.unknown.values(), *found.packed.values(), *found.stores.values(), *found.tables.values()]
     picked = pick_by_patterns(list(found.data.values()), others, request.recipe.fields, root, anchors)
     needed = [] if request.recipe.fields else passed_over.needed(found)
     taken = {source.url: source for source in (*picked.sources, *found.lost.values(), *needed)}
     if not taken:
         raise passed_over.nothing_to_read(found, folders, sorter.extensions)
-    unknown = [source for source in picked.unknown if source.url not in taken]
+    unknown = [source for source in picked.unknown if source.url not in taken and source.url in found.unknown]
     notices = tuple(passed_over.notices(found, taken, unknown, picked.unmatched))
     unnamed = list(taken.values())
     del sorter, found, picked, taken  # their URLs take as much memory as the sources
+    if of_repositories:  # they are joined in the order in which they were given
+        return Listing(root, tuple(unnamed), notices, anchors, of_repositories=True)
     sources = named_from(root, unnamed)
     refuse_raw_beside_filtered(sources)
     if len(request.sources) > 1:
         passed_over.refuse_packed_copies(sources)
     return Listing(root, sources, notices, anchors)
+
+
+def _take_later_formats(found: Sorted, recipe: Recipe) -> bool:
+    """Make stores or tables the data, if there is no other. Return whether they are repositories."""
+    if recipe.labels and found.tables:
+        found.tables.pop(open_storage(recipe.labels.partition("::")[0]).url, None)
+    if found.data:
+        return False
+    choice = later_formats.choose(found.stores, found.tables)
+    unread = (file for file in found.unknown.values() if by_name(file.url))
+    only_describe = later_formats.total_bytes(unread) > later_formats.total_bytes(choice.taken)
+    if not only_describe or recipe.fields or not all(map(later_formats.is_text, choice.taken)):
+        for source in choice.taken:
+            found.data[source.url] = (found.stores if source.is_store else found.tables).pop(source.url)
+    return choice.are_repositories
 
 
 def _recipe_for_listing(request: IngestRequest) -> Recipe:
@@ -95,13 +116,15 @@ def _sort_location(location: str, request: IngestRequest, sorter: Sorter, finder
     alone = names_extension and len(request.sources) == len(entries) == 1
     ours = open_storage(request.to).url + "/"
     files = [listed_source(storage, key, entries.pop(key)) for key in list(entries)]  # never both in memory
-    if not alone:  # the repository may lie among the sources
+    if not alone and storage.url + "/" != ours:  # the repository may lie among the sources
         files = [file for file in files if file.key.lower().endswith(extensions()) or not file.url.startswith(ours)]
     if names_extension:
         sorter.add_named(files, alone)
     else:
         sorter.add_folder(files)
     itself = open_storage(location).url
+    if storage.url in sorter.sorted.stores:  # a store is named from the folder above it, as a file is
+        return parent_storage(storage.url, request.storage_options)[0].url
     return itself if itself in sorter.sorted.archives[-1:] else storage.url
 
 

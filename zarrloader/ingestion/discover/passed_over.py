@@ -14,6 +14,7 @@ from zarrloader.ingestion.discover.sorting import Sorted
 from zarrloader.sources import unread
 from zarrloader.sources.file import Source
 from zarrloader.sources.packing.layers import without_compression
+from zarrloader.sources.tables.formats import COLUMNAR_ENDINGS
 from zarrloader.text import listing, plural
 
 _NAMED = 3
@@ -34,6 +35,13 @@ def notices(found: Sorted, taken: Collection[str], unknown: list[Source], unmatc
             by_format.setdefault(unread.by_name(path_of(file)), []).append(file)
     for format, files in by_format.items():
         yield _passed_over(files, f"of a kind that is not read ({format.name})" if format else "of unknown type")
+    are_tables = any(url in taken for url in found.documents) or any(
+        url.lower().endswith(COLUMNAR_ENDINGS) for url in taken
+    )
+    tables = (table for url, table in found.tables.items() if are_tables or url not in found.documents)
+    if later := [source for source in (*found.stores.values(), *tables) if source.url not in taken]:
+        names = listing(sorted(source.url for source in later), _NAMED)
+        yield f"Passed over {names}, beside other data. Tables and Zarr stores are read where they are the only source."
     if unmatched:
         yield _passed_over(unmatched, "that no --field names")
     if found.taken_for_npz:
@@ -50,8 +58,10 @@ def _passed_over(files: list[Source], why: str) -> str:
 def nothing_to_read(found: Sorted, folders: Sequence[str], extensions: Sequence[str]) -> SourceError:
     """Name the format that has the most files."""
     start = f"No data file was found in {listing(folders, _NAMED)}."
-    if found.holds_zarr:
-        return SourceError(f"{start} It is or holds {unread.ZARR.name}, which is not read. {unread.ZARR.way_in}.")
+    if found.packed_stores:
+        return SourceError(
+            f"{start} {found.packed_stores[0]} holds a Zarr store, which is read only unpacked. Unpack it."
+        )
     if found.packed:
         inner = next(iter(found.packed))
         return SourceError(f"{start} {inner} is an archive in an archive, which is not read. Unpack the outer one.")

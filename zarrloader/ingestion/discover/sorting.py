@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from zarrloader.ingestion.discover import later_formats
 from zarrloader.ingestion.discover.archives import OneFile, forget_streams_after, open_archive
-from zarrloader.ingestion.discover.kinds import LITTER, Kind, is_archive, kind_of, path_of
+from zarrloader.ingestion.discover.kinds import DOCUMENT, LITTER, Kind, is_archive, kind_of, path_of
 from zarrloader.ingestion.discover.tenx_folders import PartnerFinder
 from zarrloader.ingestion.patterns import files_part
 from zarrloader.ingestion.recipe import Recipe
 from zarrloader.sources.file import Source
+from zarrloader.sources.packing.layers import without_compression
 from zarrloader.sources.raw import RAW_EXTENSIONS
 from zarrloader.sources.registry import extensions
+from zarrloader.sources.zarr.folder import METADATA
 from zarrloader.storage.parallel import parallel_map
 
 #: Each archive that is being listed from a bucket holds some tens of MB.
 _MOST_ARCHIVES_AT_ONCE = 4
-_ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 
 
 @dataclass
@@ -35,7 +38,11 @@ class Sorted:
     #: The URLs of the archives that are read like folders, and of those that are only guessed to be an .npz.
     archives: list[str] = field(default_factory=list)
     taken_for_npz: list[str] = field(default_factory=list)
-    holds_zarr: bool = False
+    #: Zarr stores and tables, of which some are taken if there is no other data.
+    stores: dict[str, Source] = field(default_factory=dict)
+    tables: dict[str, Source] = field(default_factory=dict)
+    #: The URLs of the archives that hold a Zarr store.
+    packed_stores: list[str] = field(default_factory=list)
 
 
 class Sorter:
@@ -47,6 +54,8 @@ class Sorter:
 
     def add_named(self, files: list[Source], alone: bool) -> None:
         """Files whose extension the user spelt out, so that any will do. A document is data only if it is ``alone``."""
+        if not alone:
+            files = self._without_later_formats(files)
         kinds = self._by_kind(files if alone else _without_litter(files))
         _put(self.sorted.data if alone else self.sorted.documents, kinds.pop(Kind.DOCUMENT, []))
         _put(self.sorted.lost, kinds.pop(Kind.LOST, []))
@@ -65,9 +74,9 @@ class Sorter:
 
     def add_folder(self, files: list[Source], in_archive: bool = False) -> None:
         """What is packed is often the download that the other files came from, so it is read only without them."""
-        kinds = self._by_kind(_without_litter(files))
-        if not kinds[Kind.DATA]:
-            self.sorted.holds_zarr |= any(path_of(file).endswith(_ZARR_METADATA) for file in files)
+        if in_archive and any(posixpath.basename(file.inside) in METADATA for file in files):
+            self.sorted.packed_stores.append(files[0].storage.name(files[0].key))
+        kinds = self._by_kind(_without_litter(self._without_later_formats(files)))
         _put(self.sorted.documents, kinds[Kind.DOCUMENT])
         _put(self.sorted.lost, kinds[Kind.LOST])
         _put(self.sorted.unknown, kinds[Kind.UNKNOWN])
@@ -90,6 +99,21 @@ class Sorter:
                 _put(self.sorted.packed, archives)
             else:
                 self._add_archives(archives)
+
+    def _without_later_formats(self, files: list[Source]) -> list[Source]:
+        """Text tables stay among the documents too, since they may be the lists of a 10x matrix."""
+        stores, files = later_formats.gather_stores(files, self.extensions)
+        _put(self.sorted.stores, _without_litter(stores))
+        rest = []
+        for file in files:
+            if file.key.lower().endswith(self.extensions):
+                rest.append(file)
+            elif later_formats.is_a_table(file) and not path_of(file).lower().endswith(self.extensions):
+                _put(self.sorted.tables, _without_litter([file]))
+                rest += [file] if DOCUMENT.search(without_compression(path_of(file))) else []
+            elif not later_formats.is_bookkeeping(file):
+                rest.append(file)
+        return rest
 
     def _add_tenx(self, matrices: list[Source]) -> None:
         """Each sample once. One that lacks a list is taken too, so that it is reported and not lost."""

@@ -20,6 +20,7 @@ from zarrloader.ingestion.guess.grain import (
 from zarrloader.ingestion.guess.main_axis import OneSampleEach, SizedCohort, guess_main_axes
 from zarrloader.ingestion.guess.split_variables import find_split_variables, make_groups
 from zarrloader.ingestion.guess.table_key import join_table
+from zarrloader.ingestion.guess.table_names import has_partitions, with_table_names
 from zarrloader.ingestion.labels.keys import key_by_file
 from zarrloader.ingestion.labels.matching import FileMatcher
 from zarrloader.ingestion.labels.table import read_table
@@ -47,7 +48,11 @@ def complete(inventory: Inventory, request: IngestRequest, base: Store | None, t
     files = pairing.files if pairing else inventory.files
     if pairing and pairing.names_files and recipe.path_fields is None:
         recipe = replace(recipe, path_fields=())  # the patterns have said what the folders mean
+    if inventory.of_tables and recipe.path_fields is None and has_partitions(files):
+        recipe = replace(recipe, path_fields=())
     folders = read_folders([file.source for file in files], recipe, inventory.anchors)
+    if inventory.of_tables and not (pairing and pairing.names_files):
+        folders = with_table_names(folders, files, base)
     one_each = OneSampleEach.CLASS_FOLDERS if LABEL in folders.values else None
 
     table = read_table(recipe.labels, request.storage_options, recipe.encoding) if recipe.labels else None
@@ -72,7 +77,9 @@ def complete(inventory: Inventory, request: IngestRequest, base: Store | None, t
             one_each = OneSampleEach.PAIRS
         elif one_each is None and has_scalar_label(found):
             one_each = OneSampleEach.SCALAR_LABEL
-    if one_each is not OneSampleEach.PAIRS and has_time_steps(found):
+    if inventory.of_tables:
+        holds, one_each = None, None
+    elif one_each is not OneSampleEach.PAIRS and has_time_steps(found):
         holds, one_each = Holds.ONE_SAMPLE, OneSampleEach.TIME_STEP
 
     asked = request.with_recipe(fields={}) if tentative else request
@@ -91,7 +98,7 @@ def complete(inventory: Inventory, request: IngestRequest, base: Store | None, t
 def _plain_groups(
     files: Sequence[SourceFile], request: IngestRequest, base: Store | None, folders: Folders
 ) -> list[Group]:
-    if request.recipe.fields or SPLIT in folders.values:
+    if request.recipe.fields or SPLIT in folders.values or files[0].contents.table:
         return make_groups(files, {})
     return make_groups(files, find_split_variables(files, store_has_splits=base is not None and SPLIT in base.fields))
 
@@ -186,6 +193,7 @@ def _outside_every_split(groups: list[Group]) -> dict[str, str]:
 
 
 def _notes_of_formats(files: Sequence[SourceFile], cohorts: list[CohortReading], request: IngestRequest) -> list[str]:
-    notes = [] if request.recipe.fields else [note for file in files for note in file.contents.notices]
+    telling = (file for file in files if file.contents.table or not request.recipe.fields)
+    notes = [note for file in telling for note in file.contents.notices]
     taken = (choice.example.variable for cohort in cohorts for choice in cohort.choices.values())
     return list(dict.fromkeys([*notes, *(variable.note for variable in taken if variable.note)]))

@@ -44,6 +44,8 @@ class _Variant(NamedTuple):
 def recognise(inventory: Inventory, recipe: Recipe) -> Proposals:
     """Ways to read the sources. Fields that were named are kept, and only splits and classes are looked for."""
     files = inventory.files
+    if inventory.of_tables:  # their columns are fields, and their paths are read along with the folders
+        return Proposals()
     if recipe.fields:
         plain = all(target.is_plain for target in resolve_targets(recipe.fields, inventory))
         if not plain:

@@ -35,6 +35,16 @@ def as_names(cells: Sequence[str]) -> Array:
     return as_text(cells)
 
 
+def as_partitions(cells: Sequence[str]) -> Array:
+    """The values of ``key=value`` folders. Months such as 01 are numbers, and longer runs after a zero are not."""
+    given = set(cells) - {""}
+    if any(re.fullmatch("0[0-9]{2,}", cell) for cell in given) or not given:
+        return as_text(cells)
+    if "" in cells and all(re.fullmatch("-?[0-9]{1,15}", cell) for cell in given):
+        return np.array([float(cell or "nan") for cell in cells])
+    return as_names(cells)
+
+
 def as_values(cells: Sequence[str], origin: str) -> Array:
     """Integers, floats or booleans if every cell is one, else text."""
     distinct = set(cells)

@@ -27,7 +27,7 @@ class JoinedLabels:
 def join_labels(table: KeyedTable, key_field: str | None, has_tags: bool) -> JoinedLabels:
     """With ``has_tags``, a line may be empty but for its key."""
     origin, items, noun = table.grid.origin, table.matcher.items, table.matcher.noun
-    found = _match_lines(table)
+    found = match_lines(table)
     used = list(found.values())
     header = header_of(table, used)
     names = column_names(table, header, used)
@@ -53,7 +53,7 @@ def join_labels(table: KeyedTable, key_field: str | None, has_tags: bool) -> Joi
     return JoinedLabels(origin, key_field, columns, tuple(notices), gaps)
 
 
-def _match_lines(table: KeyedTable) -> dict[int, Line]:
+def match_lines(table: KeyedTable) -> dict[int, Line]:
     """The line of each item that the table names."""
     origin, matcher = table.grid.origin, table.matcher
     found: dict[int, Line] = {}

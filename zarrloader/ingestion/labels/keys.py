@@ -32,7 +32,7 @@ class Samples:
     fields: Sequence[KeyField]
 
 
-class _Key(NamedTuple):
+class Key(NamedTuple):
     table: KeyedTable
     #: By what it names samples; empty if it names files.
     fields: Sequence[str] = ()
@@ -74,8 +74,13 @@ def join_by_name(
     table: Table, files: FileMatcher, by_file: KeyedTable | None, describe: Callable[[], Samples], has_tags: bool
 ) -> JoinedLabels:
     """``by_file`` is from ``key_by_file``. ``describe`` is called only if that may not do."""
+    key = find_key(table, files, by_file, describe)
+    return join_labels(key.table, " and ".join(key.fields) or None, has_tags)
+
+
+def find_key(table: Table, files: FileMatcher, by_file: KeyedTable | None, describe: Callable[[], Samples]) -> Key:
     if by_file and not by_file.repeats and _names_each_once(by_file):
-        key = _Key(by_file)
+        key = Key(by_file)
         if _may_be_chance(by_file):
             key = _surer_key(table, files, describe()) or key
     elif found := _choose_key(table, files, by_file, describe()):
@@ -85,7 +90,7 @@ def join_by_name(
             f"No column of {table.origin} names the files (such as {files.items[0]}) or their samples' identifiers. "
             "Tables are joined by name, never by row order: add such a column, beside at least one of labels."
         )
-    return join_labels(key.table, " and ".join(key.fields) or None, has_tags)
+    return key
 
 
 def _may_be_chance(by_file: KeyedTable) -> bool:
@@ -94,7 +99,7 @@ def _may_be_chance(by_file: KeyedTable) -> bool:
     return len(by_file.grid.lines) > 2 * by_file.matched and all(cell == without_any_extension(cell) for cell in cells)
 
 
-def _surer_key(table: Table, files: FileMatcher, samples: Samples) -> _Key | None:
+def _surer_key(table: Table, files: FileMatcher, samples: Samples) -> Key | None:
     """A key that accounts for more lines than there are files, and is not just a column of row numbers."""
     if len(samples.file_of_row) <= len(files.items):
         return None
@@ -107,8 +112,8 @@ def _surer_key(table: Table, files: FileMatcher, samples: Samples) -> _Key | Non
     return key if _names_each_once(key.table) and not only_numbers else None
 
 
-def _choose_key(table: Table, files: FileMatcher, by_file: KeyedTable | None, samples: Samples) -> _Key | None:
-    key = _Key(by_file) if by_file else None
+def _choose_key(table: Table, files: FileMatcher, by_file: KeyedTable | None, samples: Samples) -> Key | None:
+    key = Key(by_file) if by_file else None
     share_of_files = by_file.matched / len(files.items) if by_file and not by_file.repeats else 0
     if share_of_files < 1:
         key = _key_by_identifier(table, samples, share_of_files) or key
@@ -118,16 +123,16 @@ def _choose_key(table: Table, files: FileMatcher, by_file: KeyedTable | None, sa
     facets += [facet.for_rows(samples.file_of_row) for facet in path_facets([str(name) for name in files.items])]
     compound = compound_key(table, facets, "sample")
     if compound and _is_likelier(compound, key.table if key else None):
-        return _Key(compound, facet_names(compound))
+        return Key(compound, facet_names(compound))
     return key
 
 
-def _key_by_identifier(table: Table, samples: Samples, share_to_beat: float) -> _Key | None:
+def _key_by_identifier(table: Table, samples: Samples, share_to_beat: float) -> Key | None:
     for field in samples.fields:
         identifiers = field.read()
         if not field.declared and len(set(identifiers)) < len(identifiers):
             continue
         keyed = table.keyed_by(IdentifierMatcher(identifiers))
         if keyed and keyed.matched / len(identifiers) > share_to_beat:
-            return _Key(keyed, [field.name])
+            return Key(keyed, [field.name])
     return None

@@ -10,7 +10,7 @@ from typing import Any
 
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.names import parent_storage
-from zarrloader.ingestion.labels import workbook
+from zarrloader.ingestion.labels import columnar, workbook
 from zarrloader.ingestion.labels.grid import Grid, Line
 from zarrloader.ingestion.labels.matching import Matcher
 from zarrloader.ingestion.labels.text import decode, delimited_grids, spaced_grids
@@ -135,12 +135,14 @@ def read_table(location: str, storage_options: Mapping[str, Any] | None, encodin
     storage, key = parent_storage(path, storage_options)
     origin = storage.name(key)
     if storage.stat(key) is None:
-        raise SourceError(f"The label table {origin} does not exist. Check the path of --labels.")
+        raise SourceError(f"The label table {origin} does not exist. Check its path.")
     data = storage.read(key)
     if data.startswith(workbook.MAGICS):
         sheets = workbook.read_sheets(data, origin, sheet)
         stacks = workbook.stacked(sheets, origin)
         return Table(origin + location[len(path) :], sheets=tuple(sheets.values()), stacks=tuple(stacks))
+    if data.startswith(columnar.MAGICS) and sheet is None:
+        return Table(origin, sheets=(columnar.read_grid(data, origin),))
     if sheet is not None:
         raise SourceError(f"{origin} is no workbook, so it has no sheet {sheet!r}. Give --labels only its path.")
     text, notice = decode(data, encoding, origin)

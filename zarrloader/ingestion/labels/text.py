@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
 import re
@@ -12,14 +11,9 @@ from typing import NamedTuple
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.labels.cells import clean
 from zarrloader.ingestion.labels.grid import Grid, Line
+from zarrloader.sources.tables.decoding import ADVICE, MOST_NUL_SHARE, assume_encoding, encoding_notice
 
 _DELIMITERS = ",;\t|"
-#: The first of these that fits is taken; UTF-16 and UTF-32 fit only after their mark.
-_ASSUMED_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-_ADVICE = "such as --encoding gbk, cp1251, shift_jis or utf-16-le"
-#: UTF-16 without its mark passes for UTF-8 in which about every other character is NUL.
-_MOST_NUL_SHARE = 1 / 4
-_WORD_BEYOND_ASCII = re.compile(r"\w{0,20}[^\x00-\x7f][^\s,;|]{0,20}")
 #: Where paths or labels hold spaces, a line is cut once: after an extension, its first word, or before its last.
 _CUTS = (re.compile(r"(.*?\.[A-Za-z]\w*) +(.*)"), re.compile(r"(\S+) +(.*)"), re.compile(r"(.*\S) +(\S+)"))
 
@@ -31,20 +25,14 @@ class Decoded(NamedTuple):
 
 
 def decode(data: bytes, encoding: str | None, origin: str) -> Decoded:
-    text, used = _as_told(data, encoding, origin) if encoding else _as_assumed(data)
-    if used is None or text.count("\0") > _MOST_NUL_SHARE * len(text):
+    text, used = _as_told(data, encoding, origin) if encoding else assume_encoding(data)
+    if used is None or text.count("\0") > MOST_NUL_SHARE * len(text):
         raise SourceError(
-            f"{origin} is not text in {encoding or 'UTF-8 or Windows-1252'}. Name its encoding, {_ADVICE}."
+            f"{origin} is not text in {encoding or 'UTF-8 or Windows-1252'}. Name its encoding, {ADVICE}."
         )
     if not text.strip():
-        raise SourceError(f"{origin} is empty. Check the path of --labels.")
-    if codecs.lookup(used).name.startswith("utf-8"):
-        return Decoded(text, None)
-    word = _WORD_BEYOND_ASCII.search(text)
-    example = f", which gives {word[0]!r}" if word else ""
-    name = used.replace("_", "-").replace("cp1252", "Windows-1252 (cp1252)")
-    how = "is read as" if encoding else "is not UTF-8, and is assumed to be"
-    return Decoded(text, f"{origin} {how} {name}{example}. If that is wrong, name its encoding, {_ADVICE}.")
+        raise SourceError(f"{origin} is empty. Check its path.")
+    return Decoded(text, encoding_notice(origin, text, used, was_told=bool(encoding)))
 
 
 def _as_told(data: bytes, encoding: str, origin: str) -> tuple[str, str]:
@@ -52,14 +40,6 @@ def _as_told(data: bytes, encoding: str, origin: str) -> tuple[str, str]:
         return data.decode(encoding).removeprefix("\ufeff"), encoding
     except UnicodeError as error:
         raise SourceError(f"{origin} is not {encoding} text: {error}. Give another --encoding.") from None
-
-
-def _as_assumed(data: bytes) -> tuple[str, str | None]:
-    from charset_normalizer import from_bytes
-
-    # On a few short labels its statistics take French for Big5, and even UTF-8 for Windows-1252. They get one byte.
-    best = from_bytes(data, steps=1, chunk_size=1, cp_isolation=_ASSUMED_ENCODINGS, preemptive_behaviour=False).best()
-    return (str(best), best.encoding) if best else ("", None)
 
 
 def delimited_grids(text: str, origin: str) -> Iterator[Grid]:

@@ -42,7 +42,7 @@ def _lines(sheet: Any) -> list[Line]:
     if sheet.start is None:
         return []
     first_row, first_column = sheet.start
-    rows = [[_text(value) for value in row] for row in sheet.to_python()]
+    rows = [[cell_text(value) for value in row] for row in sheet.to_python()]
     # Only the top cell of a merged range holds the value that is shown beside each of its rows.
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
         top, bottom, left = top - first_row, bottom - first_row, left - first_column
@@ -52,7 +52,7 @@ def _lines(sheet: Any) -> list[Line]:
     return [Line(number, row) for number, row in enumerate(rows, first_row + 1) if any(row)]
 
 
-def _text(value: object) -> str:
+def cell_text(value: object) -> str:
     if isinstance(value, float) and value.is_integer() and abs(value) < _EXACT_INTEGERS:
         return str(int(value))
     return clean(str(value))  # for a date that is ISO 8601, however the sheet shows it

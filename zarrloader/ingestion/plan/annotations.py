@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from zarrloader.arrays import TEXT, Array
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.labels.cells import as_names, as_text
+from zarrloader.ingestion.labels.cells import as_names, as_partitions, as_text
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.plan.plan import Origin, PlannedField
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT, Reading
@@ -32,6 +32,8 @@ def from_folders(reading: Reading, namer: Namer, base: Store | None) -> Annotati
     for level, cells in reading.folders.items():
         name = namer.claim(level)
         columns[name] = as_text(cells) if stays_text(name, reading, base) else as_names(cells)
+        if level not in (reading.recipe.path_fields or ()) and not stays_text(name, reading, base):
+            columns[name] = as_partitions(cells)
     fields = [_scalar_field(name, values, Origin.FOLDERS, TextAs.CATEGORY) for name, values in columns.items()]
     return Annotations(fields, of_sources=columns)
 

@@ -13,10 +13,10 @@ from zarrloader.ingestion.plan.segments import Segment
 from zarrloader.store.schema import PROVENANCE, Field
 from zarrloader.store.store import Store
 from zarrloader.text import format_shape, listing
-from zarrloader.writing.specs import FieldSpec
+from zarrloader.writing.specs import FieldSpec, TextAs
 
-#: Text, floats and complex numbers.
-_KINDS_WITH_MISSING_VALUES = "Ofc"
+#: Text, floats, complex numbers and times.
+KINDS_WITH_MISSING_VALUES = "OfcmM"
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,6 @@ def spelt_as_in(base: Store, fields: Sequence[PlannedField]) -> list[PlannedFiel
 def fit_to_store(base: Store, fields: Sequence[PlannedField], example: Segment) -> Fitted:
     """Exactly the store's fields, in its order and types, without provenance. Messages name ``example``'s files."""
     offered = {planned.name: planned for planned in fields}
-    optional = base.sources().get("optional", [])
     fitted, notices = [], []
     for stored in base.fields.values():
         if stored.name in PROVENANCE:
@@ -47,18 +46,45 @@ def fit_to_store(base: Store, fields: Sequence[PlannedField], example: Segment) 
         dtype, example_url = _dtype_of_values(stored), example.source_of(stored.name).url
         if stored.name in offered:
             planned = _in_stored_type(offered.pop(stored.name), stored, base.storage.url, example_url)
-        elif stored.name in optional and dtype.kind in _KINDS_WITH_MISSING_VALUES:
-            notices.append(f"The new files lack {stored.name}; their rows get missing values.")
-            planned = PlannedField(FieldSpec(stored.name, stored.shape, dtype), Origin.NOWHERE)
         else:
-            raise SourceError(
-                f"{base.storage.url} has the field {stored.name}, and {example_url} gives only "
-                f"{listing(planned.name for planned in fields)}. "
-                "Name its variable with --field, or ingest into a new place."
-            )
+            lack = f"{example_url} gives only {listing(planned.name for planned in fields)}"
+            notices.append(may_be_lacking(base, stored, lack))
+            planned = PlannedField(FieldSpec(stored.name, stored.shape, dtype), Origin.NOWHERE)
         fitted.append(planned)
     skipped = {planned.comes_from: "the repository has no such field" for planned in offered.values()}
     return Fitted(fitted, skipped, notices)
+
+
+def may_be_lacking(base: Store, field: Field, lack: str) -> str:
+    """The notice for appended rows without a field, or an error if they need it. ``lack`` says what they have."""
+    problem = f"{base.storage.url} has the field {field.name}, and {lack}"
+    is_added = field.name in base.catalogue.added
+    if is_added and field.layout == "sparse":
+        return f"The new rows lack {field.name}, which is sparse, so they get zeros."
+    if not (is_added or field.name in base.sources().get("optional", [])):
+        raise SourceError(f"{problem}. Give it too (for files, name its variable with --field), or use a new place.")
+    if _dtype_of_values(field).kind in KINDS_WITH_MISSING_VALUES:
+        return f"The new rows lack {field.name}, so they get missing values."
+    as_floats = f"repo.read(slice(None), {field.name!r})[{field.name!r}].astype(float)"
+    raise SourceError(
+        f"{problem}. {field.dtype} has no missing value, so give it too (for files, with --field or --labels), "
+        f"or make it float first:\n  repo.add_fields({{{field.name!r}: {as_floats}}}, replace=True)"
+    )
+
+
+def stored_spec(store: Store, field: Field) -> FieldSpec:
+    """A stored field as a stream would give it, with its categories as text."""
+    features = store.features(field.name)
+    is_category = field.kind == "category"
+    return FieldSpec(
+        field.name,
+        field.shape,
+        _dtype_of_values(field),
+        TextAs.CATEGORY if is_category else TextAs.STRINGS,
+        categories=tuple(store.categories(field.name).tolist()) if is_category else (),
+        features=None if features is None else tuple(features.tolist()),
+        source_nonzeros=store.entries_per_row(field) if field.layout == "sparse" else None,
+    )
 
 
 def _dtype_of_values(stored: Field) -> DType:

@@ -99,6 +99,8 @@ def _resolve(field: str, where: str, variables: set[str], inventory: Inventory) 
             return Target(field, None, pattern, index)
     pattern = compile_pattern(files.removeprefix("./"))
     if next(_files_matching(pattern, inventory), None):
+        if variable in variables:
+            return Target(field, pattern, variable, index)
         return Target(field, pattern, _variable_pattern(variable) if variable else None, index)
     if not (pattern.names or files.lower().endswith(extensions())):
         return Target(field, None, body, index)  # its selector says that there is no such variable

@@ -46,7 +46,7 @@ def make_plan(reading: Reading, base: Store | None, shuffle: bool = False) -> Pl
 
     annotated = [planned for each in annotations for planned in each.fields]
     split_field = SPLIT if any(planned.name == SPLIT for planned in annotated) else None
-    fields = _with_asked_types([*variables.fields, *annotated], reading.recipe.dtypes)
+    fields = with_asked_types([*variables.fields, *annotated], reading.recipe.dtypes)
     skipped = dict(reading.skipped)
     notices = [*reading.notices, *namer.notices, *variables.notices]
     notices += [line for each in annotations for line in each.notices]
@@ -78,7 +78,7 @@ def make_plan(reading: Reading, base: Store | None, shuffle: bool = False) -> Pl
     )
 
 
-def _with_asked_types(fields: Sequence[PlannedField], dtypes: Mapping[str, str]) -> list[PlannedField]:
+def with_asked_types(fields: Sequence[PlannedField], dtypes: Mapping[str, str]) -> list[PlannedField]:
     by_name = {planned.name: planned for planned in fields}
     for name, wanted in dtypes.items():
         if name not in by_name:

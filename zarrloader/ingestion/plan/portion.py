@@ -152,8 +152,11 @@ def _make_rows(field: Wanted, segment: Segment, start: int, stop: int) -> Rows:
     spec = field.planned.spec
     if spec.name == SOURCE_ROW:
         return Dense(np.arange(segment.first_row + start, segment.first_row + stop, dtype=np.int64))
+    value = segment.constants.get(spec.name)
+    if value is None:
+        return field.stored.layout.missing(stop - start)
     values = np.empty((stop - start, *spec.shape), spec.dtype)
-    values[...] = segment.constants.get(spec.name)  # None is NaN, NaT or missing text
+    values[...] = value
     return field.stored.layout.adopt(as_rows(values))
 
 

@@ -14,13 +14,12 @@ from zarrloader.arrays import offsets_of
 from zarrloader.ingestion.discover import headers
 from zarrloader.ingestion.plan.plan import Plan
 from zarrloader.ingestion.plan.portion import SourcePortion, Wanted
-from zarrloader.ingestion.plan.segments import Segment
+from zarrloader.ingestion.plan.segments import Extract, Segment
 from zarrloader.sampling.keys import derive
 from zarrloader.sources.protocol import Access
 from zarrloader.writing.crew import PROCESS_START_SECONDS, lives_in_this_process
-from zarrloader.writing.stream import SeekableStream, Slab, StoredField, Workload, join_slabs
+from zarrloader.writing.stream import SAMPLING_MEMORY, SeekableStream, Slab, StoredField, Workload, join_slabs
 
-_SAMPLING_MEMORY = 64 << 20
 #: A sample runs on through at most this many files, where each holds only a row or two.
 _MOST_SAMPLED_FILES = 32
 #: A larger file that must be decoded whole is sampled only if nothing else has been.
@@ -99,8 +98,14 @@ class PlannedRows(SeekableStream):
             return 0
         least = max(extract.row_bytes() for extract in extracts) * _NEGLIGIBLE_SHARE
         remote = segment.source.storage.remote
-        access = max(extract.access(remote) for extract in extracts if extract.row_bytes() >= least)
-        return {Access.RANDOM: 0, Access.STREAM: skipped, Access.WHOLE: segment.rows}[access]
+        is_packed = any(layer.coding != "plain" for layer in segment.source.layers)
+
+        def cost(extract: Extract) -> int:
+            restart = 0 if is_packed else extract.data.restart(skipped)
+            costs = {Access.RANDOM: 0, Access.STREAM: skipped - restart, Access.WHOLE: segment.rows}
+            return costs[extract.access(remote)]
+
+        return max(cost(extract) for extract in extracts if extract.row_bytes() >= least)
 
     def samples(self, fields: Sequence[StoredField], count: int) -> Iterator[Slab]:
         """From the start, the middle and the end, or as near to them as is cheap."""
@@ -118,7 +123,7 @@ class PlannedRows(SeekableStream):
             else:
                 start, end = int(self.offsets[number]), number + 1
             ranges[start] = min(start + count, int(self.offsets[end]))
-        portions = (self.portion(fields, start, stop, _SAMPLING_MEMORY) for start, stop in ranges.items())
+        portions = (self.portion(fields, start, stop, SAMPLING_MEMORY) for start, stop in ranges.items())
         return (join_slabs(list(replace(portion, only_a_sample=True).slabs())) for portion in portions)
 
     def _segment_at(self, row: int) -> int:

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import TEXT, Array, DType, spans
+from zarrloader.arrays import TEXT, Array, DType
 from zarrloader.sources.dense import Inline
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.hdf5.chunks import ChunkDecoder, Chunking, read_stored_chunk
 from zarrloader.sources.hdf5.handles import root_group
 from zarrloader.sources.hdf5.strings import BINARY, any_is_binary
 from zarrloader.sources.protocol import Access, Data, RowReader
-from zarrloader.sources.transpose import Box, Tile, banded, even_bands, from_tiles
+from zarrloader.sources.transpose import Box, banded, even_bands, from_tiles, whole_chunk_tiles
 from zarrloader.sources.values import byte_count, plain, reverse_sample_axes
 
 #: A path, then for a MATLAB cell the index of a reference in that dataset, and so on.
@@ -122,7 +121,10 @@ class Dataset(Data):
             shape = (count, *self.hdf5_shape[:axis], *self.hdf5_shape[axis + 1 :])
             # Decoding a tile takes its chunks, their joined bytes and the transposed copy.
             tile_bytes = file.budget // 3
-            return from_tiles(file, lambda: self._tiles(read_box, axis, tile_bytes), shape, self.stored)
+            tiles = partial(
+                whole_chunk_tiles, read_box, self.hdf5_shape, self._least_tile(), self.stored, axis, tile_bytes
+            )
+            return from_tiles(file, tiles, shape, self.stored)
 
         def load(start: int, stop: int) -> Array:
             box = [slice(0, length) for length in self.hdf5_shape]
@@ -171,15 +173,3 @@ class Dataset(Data):
     def _least_tile(self) -> tuple[int, ...]:
         """A chunk, or without chunks a single value."""
         return self.chunking.shape if self.chunking else (1,) * len(self.hdf5_shape)
-
-    def _tiles(self, read_box: _BoxReader, axis: int, tile_bytes: int) -> Iterator[Tile]:
-        # A tile grows along the last axis first, because that is how the values lie.
-        steps = list(self._least_tile())
-        for number in reversed(range(len(steps))):
-            times = max(1, tile_bytes // byte_count(tuple(steps), self.stored))
-            steps[number] = min(self.hdf5_shape[number], steps[number] * times)
-        cuts = [spans(0, length, step) for length, step in zip(self.hdf5_shape, steps)]
-        for bounds in itertools.product(*cuts):
-            box = tuple(slice(start, stop) for start, stop in bounds)
-            sample_major_box = (box[axis], *box[:axis], *box[axis + 1 :])
-            yield sample_major_box, np.moveaxis(read_box(box), axis, 0)

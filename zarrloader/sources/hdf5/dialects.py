@@ -7,8 +7,9 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
+from zarrloader.sources import anndata
 from zarrloader.sources.file import OpenSource
-from zarrloader.sources.hdf5 import h5ad, loom, mudata, pandas_store, plain, tenx
+from zarrloader.sources.hdf5 import loom, mudata, pandas_store, plain, tenx
 from zarrloader.sources.hdf5.obstacles import Needed, Unfollowed
 from zarrloader.sources.hdf5.strings import BINARY
 from zarrloader.sources.hdf5.tree import Tree
@@ -28,12 +29,16 @@ class Dialect:
     read_header: Callable[[Tree], Contents]
 
 
+def _is_h5ad(tree: Tree) -> bool:
+    return b"obs" in tree.top_names and b"var" in tree.top_names and anndata.recognises(tree)
+
+
 #: The first that recognises a file reads it. Plain HDF5 recognises them all.
 DIALECTS = (
     Dialect("MATLAB 7.3", version73.recognises, version73.read_header),
     Dialect("loom", loom.recognises, loom.read_header),
     Dialect("MuData", mudata.recognises, mudata.read_header),
-    Dialect("h5ad", h5ad.recognises, h5ad.read_header),
+    Dialect("h5ad", _is_h5ad, lambda tree: anndata.read_header(tree, "h5ad")),
     Dialect("pandas", pandas_store.recognises, pandas_store.read_header),
     Dialect("10x", tenx.recognises, tenx.read_header),
     Dialect("plain", plain.recognises, plain.read_header),

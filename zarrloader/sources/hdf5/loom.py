@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from zarrloader.arrays import TEXT, Array, text_array
-from zarrloader.sources.dense import Derived
+from zarrloader.sources.dense import Derived, feature_names
 from zarrloader.sources.hdf5.tree import Tree
 from zarrloader.sources.protocol import Contents, Data, Skipped, Variable
 
@@ -48,7 +48,7 @@ def _gene_names(tree: Tree, count: int) -> tuple[str, ...] | None:
     spellings = {name.lower(): name for name in tree.names("row_attrs")}
     for name in _GENES:
         if name in spellings:
-            return tree.feature_names(_array(tree, f"row_attrs/{spellings[name]}"), count)
+            return feature_names(tree.file, _array(tree, f"row_attrs/{spellings[name]}"), count)
     return None
 
 

@@ -12,8 +12,8 @@ import h5py
 import numpy as np
 
 from zarrloader.arrays import TEXT, Array, text_array
+from zarrloader.sources.anndata import categorical
 from zarrloader.sources.dense import Derived, Inline, Member, read_small
-from zarrloader.sources.hdf5.h5ad import categorical
 from zarrloader.sources.hdf5.literals import Opaque, read_literal
 from zarrloader.sources.hdf5.obstacles import Needed
 from zarrloader.sources.hdf5.tree import Tree

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from zarrloader.sources.dense import feature_names
 from zarrloader.sources.hdf5.tree import Tree
 from zarrloader.sources.protocol import Contents, Data, Variable
 from zarrloader.sources.sparse import BY_COLUMN, read_shape
@@ -45,4 +46,4 @@ def _matrix(tree: Tree, group: str) -> tuple[Data, tuple[str, ...] | None]:
     names = tree.array(f"{group}/features/name")
     if isinstance(names, str):  # version 2
         names = tree.array(f"{group}/gene_names")
-    return data, tree.feature_names(names, data.shape[_GENE_AXIS])
+    return data, feature_names(tree.file, names, data.shape[_GENE_AXIS])

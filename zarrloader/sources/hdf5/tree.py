@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import h5py
 
-from zarrloader.sources.dense import Stored, read_small
+from zarrloader.sources.anndata import SPARSE_FORMS
+from zarrloader.sources.dense import Stored
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.hdf5.describe import describe
 from zarrloader.sources.hdf5.elsewhere import Found, describe_elsewhere, lies_elsewhere
@@ -19,10 +20,8 @@ from zarrloader.sources.hdf5.linked import Linked, blaming, find_target
 from zarrloader.sources.hdf5.obstacles import Needed, Unfollowed
 from zarrloader.sources.hdf5.unwritten import find_unwritten
 from zarrloader.sources.protocol import MOST_DEPTH, MOST_VARIABLES, Data, Part
-from zarrloader.sources.sparse import BY_COLUMN, BY_ROW, Compressed
+from zarrloader.sources.sparse import Compressed
 
-#: What h5sparse and AnnData call a group that holds a sparse matrix.
-_SPARSE_FORMS = {"csr": BY_ROW, "csr_matrix": BY_ROW, "csc": BY_COLUMN, "csc_matrix": BY_COLUMN}
 #: A longer chain of links or virtual datasets is taken for a loop.
 _MOST_HOPS = 8
 #: A file may refer to thousands of others, and only the latest stay open.
@@ -178,17 +177,19 @@ class Tree:
         if not self.is_group(path):
             return None
         form = self.attribute(path, "encoding-type") or self.attribute(path, "h5sparse_format")
-        return _SPARSE_FORMS.get(form) if isinstance(form, str) else None
+        return SPARSE_FORMS.get(form) if isinstance(form, str) else None
 
     def sparse(self, path: str, shape: tuple[int, ...], major: int) -> Data:
         parts = (self.required(f"{path}/{name}") for name in ("data", "indices", "indptr"))
         return Compressed(self.file, shape, major, *parts)
 
-    def feature_names(self, data: Data | str, count: int) -> tuple[str, ...] | None:
-        if isinstance(data, str) or data.shape not in ((count,), (count, 1)):
-            return None
-        names = read_small(self.file, data, "the list of feature names").reshape(-1)
-        return tuple(str(name) for name in names.tolist())
+    def holds_records(self, path: str) -> bool:
+        return bool(getattr(getattr(self.get(path), "dtype", None), "names", None))
+
+    def referred(self, path: str, reference: Any) -> Data | str:
+        if not self.is_own(path):
+            return Needed("its categories are a reference inside another file, which is not followed. Ingest that file")
+        return self.required(self.root[reference].name)
 
     def walk(self) -> Iterator[str]:
         """The path of every dataset and sparse matrix, each once, and of every link that is not followed."""

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from zarrloader.sources.protocol import Skipped
 
 _NEVER_LOADED = "it holds pickled Python objects, which are never loaded"
-_ONE_OBJECT = "If it is a dict of arrays, save them with numpy.savez(path, **arrays)"
+_ONE_OBJECT = "If it is a dict of arrays, and you trust it, load it yourself and give it to zl.write"
 _MANY_OBJECTS = (
     "Save text as array.astype(str), and numbers as array.astype(float). Pad arrays of different lengths to one "
-    "shape and save them with numpy.save; there is no zl.write for Python objects yet"
+    "shape and save them with numpy.save. Or, if you trust it, load it yourself and give it to zl.write"
 )
 
 

@@ -67,6 +67,10 @@ class Layout(ABC):
         """No rows."""
 
     @abstractmethod
+    def missing(self, count: int) -> Rows:
+        """Rows without values: NaN, NaT or None, which integers cannot be. Sparse rows are all zeros."""
+
+    @abstractmethod
     def to_arrays(self, rows: Rows) -> tuple[Array, ...]:
         """What rows add to each array. Offsets count from these rows' first value, and lack the leading zero."""
 

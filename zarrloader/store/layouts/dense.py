@@ -7,8 +7,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from zarrloader.arrays import Array
-from zarrloader.rows import Dense, Rows
+from zarrloader.arrays import TEXT, Array
+from zarrloader.rows import Dense, Rows, as_rows
 from zarrloader.store.layouts.base import ArrayRole, Grain, Layout
 from zarrloader.store.reader import ArrayReader
 from zarrloader.store.schema import dimensions, sample_bytes
@@ -31,6 +31,10 @@ class DenseLayout(Layout):
 
     def empty(self) -> Rows:
         return self.container(np.zeros((0, *self.field.shape), self.field.dtype))
+
+    def missing(self, count: int) -> Rows:
+        dtype = TEXT if self.field.kind == "category" else self.field.dtype
+        return as_rows(np.full((count, *self.field.shape), None, dtype))
 
     def to_arrays(self, rows: Rows) -> tuple[Array, ...]:
         return (rows.to_dense(),)

@@ -46,6 +46,9 @@ class SparseLayout(Layout):
     def empty(self) -> Rows:
         return self.from_arrays([np.zeros(0, role.dtype) for role in self.arrays])
 
+    def missing(self, count: int) -> Rows:
+        return self.empty().padded(count)
+
     def to_arrays(self, rows: Rows) -> tuple[Array, ...]:
         matrix = self.adopt(rows)
         _, indices, _ = self.arrays

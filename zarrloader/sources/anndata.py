@@ -1,18 +1,21 @@
-"""AnnData's ``.h5ad``, in the layouts of 0.6, 0.7 and later."""
+"""AnnData in HDF5 or in Zarr, in the layouts of 0.6, 0.7 and later."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any, Protocol
 
 import numpy as np
 
 from zarrloader.arrays import TEXT, Array, text_array
-from zarrloader.sources.dense import Derived, members, read_small
-from zarrloader.sources.hdf5.obstacles import Needed
-from zarrloader.sources.hdf5.tree import Tree
+from zarrloader.sources.dense import Derived, feature_names, members, read_small
+from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Contents, Data, Role, Skipped, Variable
+from zarrloader.sources.sparse import BY_COLUMN, BY_ROW
 
+#: What AnnData and h5sparse call a group that holds a sparse matrix.
+SPARSE_FORMS = {"csr": BY_ROW, "csr_matrix": BY_ROW, "csc": BY_COLUMN, "csc_matrix": BY_COLUMN}
 _FLOAT = np.dtype("f8")
 #: From here on, float64 does not hold every integer.
 _EXACT_INTEGERS = 2**53
@@ -20,9 +23,23 @@ _EXACT_INTEGERS = 2**53
 _MOST_NESTING = 8
 
 
+class Tree(Protocol):
+    """Groups and arrays by path. Where an array is expected, a text is the reason why there is none."""
+
+    file: OpenSource
+
+    def has(self, path: str) -> bool: ...
+    def is_group(self, path: str) -> bool: ...
+    def holds_records(self, path: str) -> bool: ...
+    def names(self, path: str) -> list[str]: ...
+    def attribute(self, path: str, name: str) -> Any: ...
+    def array(self, path: str) -> Data | str: ...
+    def required(self, path: str) -> Data: ...
+    def referred(self, path: str, reference: Any) -> Data | str:
+        """The array that an attribute of another refers to."""
+
+
 def recognises(tree: Tree) -> bool:
-    if b"obs" not in tree.top_names or b"var" not in tree.top_names:
-        return False
     return _is_data_frame(tree, "obs") and _is_data_frame(tree, "var")
 
 
@@ -31,12 +48,12 @@ def _is_data_frame(tree: Tree, path: str) -> bool:
     if tree.is_group(path):
         marks = (tree.attribute(path, name) for name in ("_index", "encoding-type", "column-order"))
         return any(mark is not None for mark in marks) or tree.has(f"{path}/_index")
-    return bool(getattr(getattr(tree.get(path), "dtype", None), "names", None))
+    return tree.holds_records(path)
 
 
-def read_header(tree: Tree) -> Contents:
+def read_header(tree: Tree, format: str) -> Contents:
     found = [*_matrices(tree), *_embeddings(tree), *_observations(tree)]
-    return Contents.from_found("h5ad", found)
+    return Contents.from_found(format, found)
 
 
 def _matrices(tree: Tree) -> Iterator[Variable | Skipped]:
@@ -62,7 +79,7 @@ def _gene_names(tree: Tree, path: str, count: int) -> tuple[str, ...] | None:
     if first_column is None:
         return None
     _, index = first_column
-    return tree.feature_names(index, count)
+    return feature_names(tree.file, index, count)
 
 
 def _embeddings(tree: Tree) -> Iterator[Variable | Skipped]:
@@ -133,9 +150,8 @@ def _dataset_column(tree: Tree, path: str) -> Data | str:
     reference = tree.attribute(path, "categories")
     if reference is None or isinstance(data, str):
         return data
-    if not tree.is_own(path):
-        return Needed("its categories are a reference inside another file, which is not followed. Ingest that file")
-    return categorical(tree, data, tree.required(tree.root[reference].name))
+    categories = tree.referred(path, reference)
+    return categories if isinstance(categories, str) else categorical(tree, data, categories)
 
 
 def _categorical_column(tree: Tree, path: str) -> Data | str:

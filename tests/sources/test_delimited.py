@@ -1,0 +1,201 @@
+"""CSV and TSV: as spreadsheets save them, and with types that hold for the whole column."""
+
+import csv
+import gzip
+import io
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import zarrloader as zl
+from tests.support import everything, same_values
+from zarrloader.sources.tables import delimited, pages
+
+CLEAN = (
+    "zip,city,price,count,sold,day\n"
+    '01234,"Köln, Süd",1234.5,1200,true,2021-03-25\n'
+    '99501,"say ""hi""",0.25,7,false,2021-04-03\n'
+    "00007,NA,,-3,true,\n"
+)
+VALUES = {
+    "zip": ["01234", "99501", "00007"],
+    "city": ["Köln, Süd", 'say "hi"', None],
+    "price": [1234.5, 0.25, np.nan],
+    "count": [1200, 7, -3],
+    "sold": [True, False, True],
+    "day": np.array(["2021-03-25", "2021-04-03", "NaT"], "M8[D]"),
+}
+
+
+def saved(delimiter=",", ending="\r\n", quoting=csv.QUOTE_MINIMAL, changes=(), margin=0):
+    text = io.StringIO()
+    rows = [[dict(changes).get(cell, cell) for cell in row] + [""] * margin for row in csv.reader(io.StringIO(CLEAN))]
+    csv.writer(text, delimiter=delimiter, lineterminator=ending, quoting=quoting).writerows(rows)
+    return text.getvalue()
+
+
+GERMAN = {"1234.5": "1.234,5", "0.25": "0,25", "1200": "1.200", "2021-03-25": "25.03.2021", "2021-04-03": "03.04.2021"}
+AMERICAN = {"1234.5": "1,234.50", "1200": "1,200", "2021-03-25": "3/25/2021", "2021-04-03": "4/3/2021", "true": "TRUE"}
+FORMS = {
+    "clean": CLEAN.encode(),
+    "CSV UTF-8": saved().encode("utf-8-sig"),
+    "Windows": saved().encode("cp1252"),
+    "old Mac": saved(ending="\r").encode(),
+    "Unicode text": saved("\t").encode("utf-16"),
+    "all quoted": saved(quoting=csv.QUOTE_ALL).encode(),
+    "German": saved(";", changes=GERMAN).encode("cp1252"),
+    "American": saved(changes=AMERICAN | {"": "#N/A"}).encode(),
+    "hint": f"sep=|\r\n{saved('|')}".encode(),
+    "margins": (saved(margin=2) + ",,,,,,,\r\n" * 9).encode(),
+    "title": f"Sales 2021,,,,,\r\n,,,,,\r\n{saved()}\r\n\r\n".encode(),
+    "comments": f"# made by a logger, v2\n{CLEAN.rstrip()}".encode(),
+    "padded": CLEAN.replace(",7,", ", 7 ,").replace("\n99501", "\n\n99501").encode(),
+}
+
+
+@pytest.fixture
+def small_pages(monkeypatch):
+    monkeypatch.setattr(pages, "PAGE_BYTES", 300)
+    monkeypatch.setattr(delimited, "_GLANCED_BYTES", 64)
+
+
+@pytest.fixture
+def table(tmp_path, load):
+    def ingest(content, name="t.csv", **options):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return load(tmp_path / name, **options)
+
+    return ingest
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_as_spreadsheets_save_it(table, form):
+    found = table(FORMS[form])
+    assert list(found)[:-2] == list(VALUES)
+    same_values(found, VALUES)
+
+
+@pytest.mark.parametrize(("encoding", "told"), [("cp1252", None), ("utf-16", None), ("shift_jis", "shift_jis")])
+def test_an_encoding_shows_late_and_is_named(table, small_pages, capsys, encoding, told):
+    words = ["plain"] * 200 + ["表ソ" if told else "café"] * 200
+    text = "n,word\n" + "".join(f"{number},{word}\n" for number, word in enumerate(words))
+    same_values(table(gzip.compress(text.encode(encoding)), "t.csv.gz", encoding=told), {"word": words})
+    assert "--encoding" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("usual", "last", "expected"),
+    [
+        ("7", "007", ["7", "007"]),
+        ("7", "0x1F", ["7", "0x1F"]),
+        ("1.50", "01.5", ["1.50", "01.5"]),
+        ("1.50", "n.d.", ["1.50", "n.d."]),
+        ("7", "0.5", [7, 0.5]),
+        ("7", "NA", [7, np.nan]),
+        ("", "word", [None, "word"]),
+        ("7", "9007199254740993", [7, 9007199254740993]),
+        ("7", "18446744073709551615", np.array([7, 2**64 - 1], "u8")),
+        ("-7", "18446744073709551615", ["-7", "18446744073709551615"]),
+        ("9007199254740993", "", ["9007199254740993", None]),
+        ("7", "+4915112345678", ["7", "+4915112345678"]),
+        ("-1", "+1", [-1, 1]),
+        ("1e-3", "-inf", [0.001, -np.inf]),
+        ("true", "", [1, np.nan]),
+        ("2021-03-04", "2021-03-04 05:06:07.5", np.array(["2021-03-04", "2021-03-04T05:06:07.5"], "M8[us]")),
+        ("2021-03-04T05:00Z", "2021-03-04 05:00:00+02:00", np.array(["2021-03-04T05", "2021-03-04T03"], "M8[s]")),
+        ("2021-03-04", "2021-02-30", ["2021-03-04", "2021-02-30"]),
+        ("3/4/2021", "13/4/2021 1:05 PM", np.array(["2021-04-03", "2021-04-13T13:05"], "M8[s]")),
+    ],
+)
+def test_the_last_cell_has_a_say_in_the_type(tmp_path, table, load, small_pages, usual, last, expected):
+    found = table("n,v\n" + f"1,{usual}\n" * 300 + f"1,{last}\n")
+    same_values({"v": found["v"][[0, -1]]}, {"v": expected})
+    assert load.repo.verify(sources=True) == []
+    (tmp_path / "t.csv").write_text(f"n,v\n1,{usual}\n")
+    (tmp_path / "u.csv").write_text(f"n,v\n1,{last}\n")
+    same_values(load(tmp_path), {"v": expected})
+
+
+def test_integers_beside_gaps_are_never_rounded(table, small_pages):
+    assert table("n,v\n1,\n" + "1,7\n" * 300 + "1,9007199254740993\n")["v"][-1] == "9007199254740993"
+
+
+@pytest.mark.parametrize(
+    ("content", "expected", "said"),
+    [
+        ("5.1,3,setosa\n4.9,2,setosa\n", {"column1": [5.1, 4.9], "column3": ["setosa"] * 2}, "has no header"),
+        ("1.5 2\n3.5 4\n", {"column2": [2, 4]}, "has no header"),
+        ("a,x\nb,x\na,y\n", {"column1": ["a", "b", "a"]}, "has no header"),
+        ("0,1,2\n0.5,1,2\n", {"0": [0.5]}, "taken as the header"),
+        ("land,1990,1991,1992\nPeru,1,2,3\n", {"1991": [2]}, "taken as the header"),
+        ("n,day\n1,03/04/2021\n2,05/06/2021\n", {"day": ["03/04/2021", "05/06/2021"]}, "dates in day are ambiguous"),
+        ('n,v\n1,"1,234"\n', {"v": [1234]}, "mark thousands"),
+        ("n;v\n1;1,234\n", {"v": [1.234]}, "mark decimals"),
+        ("n,v\n1,12%\n2,7%\n", {"v": ["12%", "7%"]}, "'12%' is no plain number"),
+        ("v,v\n1,2\n", {"v": [1], "v_1": [2]}, "repeats column names"),
+        ('"a"\t"b"\n"r1"\t1\t2\n"r2"\t3\t4\n', {"column1": ["r1", "r2"], "b": [2, 4]}, ""),
+        ('text\tn\n"Hi\t1\nho" she said\t2\n', {"text": ['"Hi', 'ho" she said']}, ""),
+        ('part,n\n5" nail,1\n"a\nb",2\n7" nail,3\n', {"part": ['5" nail', "a\nb", '7" nail']}, ""),
+        ("age, job\n39, State-gov\n50, Private\n", {"job": ["State-gov", "Private"]}, ""),
+        ("# a,b\n1,2\n", {"a": [1]}, ""),
+        ("y\n1\n\n3\n\n", {"y": [1, np.nan, 3]}, ""),
+        ("a,b\n1,u\n,\n3,w\n", {"a": [1, np.nan, 3]}, ""),
+    ],
+)
+def test_what_is_in_doubt_is_said(table, capsys, content, expected, said):
+    same_values(table(content), expected)
+    assert said in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"a,b\n1,2\n3,4\n5,6,7\n", "row 3 has 3 cells"),
+        (b"a,b,c\n1,2,3\n4,5,6\n7,8", "row 3 has 2 cells"),
+        (b'a,b\n1,"open\n2,x\n', "not closed"),
+        (b'a,b\n1,"open\n2,"x"\n', "not closed"),
+        (b"v\n1,5\n2,5\n3,5\n", "row 1 has 2 cells"),
+        ("a,b\n1,2\n".encode("utf-16-le"), "--encoding"),
+        (b"\n\n", "empty"),
+        (b"a,b\n", "no rows"),
+    ],
+)
+def test_what_cannot_be_right_is_refused(tmp_path, refused, content, words):
+    (tmp_path / "t.csv").write_bytes(content)
+    refused(tmp_path / "t.csv", "t.csv" if words != "no rows" else "", words)
+
+
+def test_text_keeps_its_spelling_when_asked_and_in_appends(tmp_path, table, load):
+    assert table("n,code\n1,1.50\n", dtype={"code": "text"})["code"].tolist() == ["1.50"]
+    table("n,zip,note\n1,007,a\n")
+    (tmp_path / "u.csv").write_text("zip,n\n12,2\n")
+    grown = zl.ingest(tmp_path / "u.csv", load.repo.path, append=True)
+    same_values(everything(grown), {"n": [1, 2], "zip": ["007", "12"], "note": ["a", None]})
+
+
+@settings(max_examples=40)
+@given(st.lists(st.text('ab ,;"\n\ré', min_size=1, max_size=90), min_size=1, max_size=25), st.sampled_from(",;\t"))
+def test_any_text_comes_back_as_python_wrote_it(tmp_path_factory, small_pages, texts, delimiter):
+    folder = tmp_path_factory.mktemp("any")
+    with open(folder / "t.csv", "w", newline="") as file:
+        csv.writer(file, delimiter=delimiter).writerows(
+            [("number", "text", "k"), *((*each, 1) for each in enumerate(texts))]
+        )
+    found = everything(zl.ingest(folder / "t.csv", f"memory://{folder.name}"))
+    assert found["text"].tolist() == texts and found["number"].tolist() == list(range(len(texts)))
+
+
+def test_mutated_tables_are_read_or_refused(tmp_path):
+    rng, read = np.random.default_rng(0), 0
+    for content in FORMS.values():
+        for _ in range(12):
+            data = bytearray(content)
+            for at in rng.integers(len(data), size=3):
+                data[at] = rng.choice(list(b'",;\t\r\n\x00\xff0.#'))
+            (tmp_path / "t.csv").write_bytes(data[: rng.integers(len(data), 2 * len(data)) - 20])
+            with suppress(zl.ZarrloaderError):
+                read += zl.inspect(tmp_path / "t.csv")["problem"] is None
+    assert 0 < read < 12 * len(FORMS)

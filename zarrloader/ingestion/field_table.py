@@ -1,0 +1,207 @@
+"""A label table as the data of ``add_fields``: its columns, for the stored rows that it names."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zarrloader.arrays import TEXT, Array
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.labels.cells import INTEGER, as_text, as_values
+from zarrloader.ingestion.labels.grid import Grid, Line
+from zarrloader.ingestion.labels.header import column_names, header_of
+from zarrloader.ingestion.labels.join import match_lines
+from zarrloader.ingestion.labels.keys import Key, KeyField, find_key, key_by_file
+from zarrloader.ingestion.labels.matching import FileMatcher, IdentifierMatcher
+from zarrloader.ingestion.labels.spelling import near_duplicates
+from zarrloader.ingestion.labels.table import KeyedTable, Table, read_table
+from zarrloader.ingestion.labels.tags import multihot
+from zarrloader.ingestion.plan.casting import Cast
+from zarrloader.ingestion.plan.naming import Namer
+from zarrloader.ingestion.recipe import parse_encoding
+from zarrloader.ingestion.stored_labels import stored_samples
+from zarrloader.store.schema import PROVENANCE, ROW, SOURCE_FILE, SOURCE_ROW, Field
+from zarrloader.store.store import Store
+from zarrloader.text import listing, notice, plural
+
+
+class _Joined(NamedTuple):
+    #: By what the table names rows, for people.
+    key: str
+    rows: Array
+    #: A cell for each of those rows.
+    columns: Mapping[str, list[str]]
+
+
+def read_field_table(
+    location: str, store: Store, may_replace: bool, encoding: str | None, storage_options: Mapping[str, Any] | None
+) -> dict[str, Array]:
+    table = read_table(location, storage_options, encoding and parse_encoding(encoding))
+    if table.encoding_notice:
+        notice(table.encoding_notice)
+    joined = _by_number(table, store) or _by_name(table, store)
+    namer, data = Namer(), {}
+    for title, cells in joined.columns.items():
+        if title in PROVENANCE or not any(cells):
+            continue
+        name = title if title in store.fields else namer.claim(title)
+        origin = f"{table.origin}, column {title}"
+        if name in store.fields and may_replace:
+            data[name] = _corrections(store, store.fields[name], joined.rows, cells, origin)
+        else:
+            data[name] = _values(cells, origin)
+    if not data:
+        raise SourceError(f"{table.origin} names rows by {joined.key}, and has no values for them. Add a column.")
+    gives = f"gives {listing(data)} for {plural(len(joined.rows), 'row')}"
+    for line in (*namer.notices, f"{table.origin} is joined by {joined.key}, and {gives}."):
+        notice(line)
+    return {ROW: joined.rows, **data}
+
+
+def _by_number(table: Table, store: Store) -> _Joined | None:
+    """By ``_row``, or by the two fields of provenance."""
+    for grid in (grid for grids in table.grids() for grid in grids):
+        for place, header in enumerate(grid.lines[:1] if len(grid.lines) > 1 else []):
+            if ROW in header.cells or set(PROVENANCE) <= set(header.cells):
+                columns = _columns(grid, header, grid.lines[place + 1 :])
+                if ROW in columns:
+                    return _Joined(ROW, _numbers(columns.pop(ROW), f"{grid.origin}: {ROW}"), columns)
+                return _Joined(" and ".join(PROVENANCE), _from_provenance(store, columns, grid.origin), columns)
+    return None
+
+
+def _columns(grid: Grid, header: Line, lines: list[Line]) -> dict[str, list[str]]:
+    if repeated := [title for title, count in Counter(header.cells).items() if title and count > 1]:
+        raise SourceError(f"{grid.origin} has two columns named {repeated[0]!r}. Rename one.")
+    if long := next((line for line in lines if any(line.cells[len(header.cells) :])), None):
+        raise SourceError(f"{grid.origin}, line {long.place} has more cells than the header. Quote its values.")
+    return {title: [line.cell(number) for line in lines] for number, title in enumerate(header.cells) if title}
+
+
+def _numbers(cells: Sequence[str], what: str) -> Array:
+    if (odd := next((cell for cell in cells if not INTEGER.fullmatch(cell) or cell[0] == "-"), None)) is not None:
+        raise SourceError(f"{what} has {odd!r}, which is no row number. Correct it.")
+    return np.array([int(cell) for cell in cells], np.int64)
+
+
+def _from_provenance(store: Store, columns: Mapping[str, list[str]], origin: str) -> Array:
+    code_of = {name: code for code, name in enumerate(store.categories(SOURCE_FILE).tolist())}
+    codes = np.array([code_of.get(cell, -1) for cell in columns[SOURCE_FILE]])
+    within = _numbers(columns[SOURCE_ROW], f"{origin}: {SOURCE_ROW}")
+    stored_within = store.arrays[SOURCE_ROW].slice()
+    stride = int(stored_within.max()) + 1
+    stored = store.arrays[SOURCE_FILE].slice().astype(np.int64) * stride + stored_within
+    order, wanted = np.argsort(stored), codes * stride + within
+    rows = order[np.minimum(np.searchsorted(stored, wanted, sorter=order), len(order) - 1)]
+    if len(unknown := np.flatnonzero((stored[rows] != wanted) | (within >= stride))):
+        named = f"row {within[unknown[0]]} of {columns[SOURCE_FILE][unknown[0]]}"
+        raise SourceError(f"{origin} names {named}, which {store.storage.url} does not hold. Correct it.")
+    return rows
+
+
+def _by_name(table: Table, store: Store) -> _Joined:
+    file_of_row = store.arrays[SOURCE_FILE].slice()
+    key = _find_key(table, store, file_of_row)
+    found = match_lines(key.table)
+    used = list(found.values())
+    header = header_of(key.table, used)
+    if not header:
+        raise SourceError(f"{table.origin} has no header. Add a first line that names the fields.")
+    _name_unmatched(key.table, header, used)
+    item_of_each = np.array(key.table.matcher.item_of_each())
+    item_of_row = item_of_each if key.fields else item_of_each[file_of_row]
+    rows = np.flatnonzero(np.isin(item_of_row, list(found)))
+    lines = [found[item] for item in item_of_row[rows].tolist()]
+    names = column_names(key.table, header, used)
+    columns = {name: [line.cell(column) for line in lines] for column, name in names.items()}
+    return _Joined(" and ".join(key.fields) or "file name", rows, columns)
+
+
+def _find_key(table: Table, store: Store, file_of_row: Array) -> Key:
+    """A few lines can match by chance, so a field counts only where a column has its name, or the format says so."""
+    samples = stored_samples(store, np.arange(store.rows), file_of_row)
+    titles = table.titles()
+    named = [field for field in samples.fields if field.name.casefold() in titles]
+    for field in named:
+        if keyed := _by_namesake(table, field):
+            return Key(keyed, [field.name])
+    texts = [field for field in samples.fields if store.fields[field.name].dtype == TEXT and field not in named]
+    files = FileMatcher(store.categories(SOURCE_FILE).tolist())
+    with suppress(SourceError):
+        key = find_key(table, files, key_by_file(table, files), lambda: replace(samples, fields=texts))
+        cells = [cell for line in match_lines(key.table).values() for cell in key.table.key(line)]
+        if key.table.complete or not all(map(INTEGER.fullmatch, cells)):
+            return key
+    raise SourceError(
+        f"No column of {table.origin} names stored rows. Add one: {ROW} with their numbers, one that is called like "
+        f"a field of identifiers, or one with their files (such as {files.items[0]})."
+    )
+
+
+def _by_namesake(table: Table, field: KeyField) -> KeyedTable | None:
+    identifiers = field.read()
+    given = [identifier for identifier in identifiers if identifier is not None]
+    if len(set(given)) < len(given):
+        return None
+    matcher = IdentifierMatcher(identifiers)
+    for grid in (grid for grids in table.grids() for grid in grids):
+        for column in range(grid.width if grid.width > 1 else 0):
+            matched = len(matcher.named_by({line.cell(column) for line in grid.lines}))
+            if matched and field.name.casefold() in grid.titles(column):
+                return KeyedTable(grid, (column,), matcher, matched)
+    return None
+
+
+def _name_unmatched(keyed: KeyedTable, header: list[str], used: list[Line]) -> None:
+    lines, matched = keyed.grid.lines, set(map(id, used))
+    first = next((place + 1 for place, line in enumerate(lines) if line.cells in (header, header[1:])), 0)
+    if others := [" + ".join(keyed.key(line)) for line in lines[first:] if id(line) not in matched]:
+        notice(
+            f"Passed over {plural(len(others), 'line')} of {keyed.grid.origin} for no stored row: {listing(others, 5)}."
+        )
+
+
+def _values(cells: list[str], origin: str) -> Array:
+    zeros_lead = any(len(cell) > 1 and cell.startswith("0") and cell.isdigit() for cell in cells)
+    return as_text(cells) if zeros_lead else as_values(cells, origin)
+
+
+def _corrections(store: Store, field: Field, rows: Array, cells: list[str], origin: str) -> Array:
+    """In the field's type, if they fit it. An empty cell keeps the stored value."""
+    filled = np.flatnonzero([bool(cell) for cell in cells])
+    given = [cells[number] for number in filled]
+    tags = store.features(field.name)
+    if tags is not None:
+        new = multihot(given, origin, tags.tolist())[1]
+    elif field.kind in ("category", "text"):
+        new = as_text(given)
+        known = store.categories(field.name).tolist() if field.kind == "category" else []
+        for line in near_duplicates(field.name, [*known, *given]) if known else ():
+            notice(line)
+    else:
+        new = as_values(given, origin)
+    values = store.decode(field, store.dense(field, np.minimum(rows, store.rows - 1)))
+    try:
+        values[filled] = _in_type_of(values, new, origin)
+    except SourceError:
+        if len(filled) < store.rows:
+            raise
+        return new
+    return values
+
+
+def _in_type_of(stored: Array, new: Array, origin: str) -> Array:
+    if stored.dtype.kind == "M" and new.dtype == TEXT:
+        with suppress(ValueError):
+            new = new.astype("M8")
+    if stored.shape[1:] != new.shape[1:] or (stored.dtype == TEXT) != (new.dtype == TEXT):
+        raise SourceError(
+            f"{origin} does not fit the stored {stored.dtype} values. To change the type, give every row."
+        )
+    cast = Cast(may_round=True, advice=", its stored type. To change that, give every row.")
+    return cast.apply(new, stored.dtype, f"In {origin}")

@@ -1,0 +1,71 @@
+"""What the paths of tables declare: Hive's ``key=value`` folders, and splits as in train-00000-of-00002.parquet."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from urllib.parse import unquote
+
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.discover.inventory import SourceFile
+from zarrloader.ingestion.guess.folders import Folders
+from zarrloader.ingestion.guess.words import SPLIT_NAMES
+from zarrloader.ingestion.plan.reading import SPLIT
+from zarrloader.store.store import Store
+from zarrloader.text import listing
+
+_PARTITION = re.compile(r"([^=/]+)=([^/]*)")
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+#: How Hugging Face names the parts of a split, whatever that is called.
+_SPLIT_PART = re.compile(r"(.+)-\d{5}-of-\d{5}(-[0-9a-f]+)?\.")
+
+
+def has_partitions(files: Sequence[SourceFile]) -> bool:
+    return any(_partitions_in(file.source.name) for file in files)
+
+
+def _partitions_in(path: str) -> dict[str, str]:
+    matches = filter(None, map(_PARTITION.fullmatch, path.split("/")[:-1]))
+    return {unquote(match[1]): unquote(match[2]).replace(_NO_VALUE, "") for match in matches}
+
+
+def with_table_names(folders: Folders, files: Sequence[SourceFile], base: Store | None) -> Folders:
+    """``folders`` has what the other folders mean. An append goes by the store's fields."""
+    values, notices = dict(folders.values), list(folders.notices)
+    columns = {variable.name for file in files for variable in file.contents.variables}
+    # The folder that is appended may itself be a partition.
+    paths = [file.source.url if base else file.source.name for file in files]
+    found = list(map(_partitions_in, paths))
+    for key, example in {key: value for own in found[::-1] for key, value in own.items()}.items():
+        if key not in columns and key not in values:
+            values[key] = [own.get(key, "") for own in found]
+            notices += [] if base else [f"Folders such as {key}={example} become the field {key}."]
+    if SPLIT not in values and (
+        splits := _splits(files, base is not None and SPLIT in base.fields and SPLIT not in columns)
+    ):
+        values[SPLIT] = splits
+        notices.append(f"The tables' names declare the splits {listing(dict.fromkeys(splits))}.")
+    return Folders(folders.levels, values, notices)
+
+
+def _splits(files: Sequence[SourceFile], store_has_splits: bool) -> list[str]:
+    """For each file, or none."""
+    splits = [_split_in(file.source.name.rpartition("/")[2]) for file in files]
+    known = {split for split in splits if split and split.lower() in SPLIT_NAMES}
+    if not store_has_splits and not (known and len(set(splits) - {None}) > 1):
+        return []
+    if None in splits and known:
+        odd = files[splits.index(None)].source.url
+        raise SourceError(
+            f"The other tables are named for the splits {listing(sorted(known))}, and {odd} is not, so its rows may be "
+            "theirs again, or none of the data. Name only the tables of the splits, or rename it."
+        )
+    return [split for split in splits if split] if None not in splits else []
+
+
+def _split_in(name: str) -> str | None:
+    words = [word for word in re.findall("[A-Za-z]+", name.rpartition(".")[0]) if word.lower() in SPLIT_NAMES]
+    part = _SPLIT_PART.match(name)
+    if part and (not words or part[1].startswith(words[0])):
+        return part[1]  # validation_matched
+    return words[0] if len(words) == 1 else None

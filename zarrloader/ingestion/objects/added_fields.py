@@ -1,0 +1,135 @@
+"""``add_fields`` from start to finish."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from zarrloader.arrays import TEXT, Array
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.objects.given_rows import Given, receive
+from zarrloader.ingestion.plan.agreement import type_name
+from zarrloader.ingestion.plan.appending import stored_spec
+from zarrloader.ingestion.plan.casting import NUMBER_KINDS, Cast
+from zarrloader.manifest.appending import settle
+from zarrloader.rows import Rows, as_rows, concatenate
+from zarrloader.store.store import Store
+from zarrloader.store.transaction import Mode, Transaction
+from zarrloader.text import format_shape, listing, notice, plural
+from zarrloader.writing.batches import IterableStream, slab_spans
+from zarrloader.writing.commit import commit_fields
+from zarrloader.writing.executors import Executors
+from zarrloader.writing.geometry import geometry_beside, laid_out
+from zarrloader.writing.shards import write_shards
+from zarrloader.writing.specs import FieldSpec, TextAs
+from zarrloader.writing.spool import Numbered, Spool, within
+from zarrloader.writing.stream import Slab
+
+_MEMORY = 1 << 30
+
+
+def add_fields(opened: Store, data: Any, rows: Any, may_replace: bool) -> None:
+    """Row numbers count in ``opened``, which may have gained rows since."""
+    opened.storage.require_writable()
+    # A model may take hours over its batches, so the lease is taken only once they have all come.
+    with Spool(_MEMORY, opened.storage.scratch()) as spool:
+        given = receive(data, rows, opened, may_replace, spool)
+        transaction = Transaction(opened.storage, Mode.ADD_FIELDS)
+        with Executors() as executors, transaction:
+            base = transaction.base
+            assert base is not None
+            opened.require_in_place()
+            given.require_free_names(base, may_replace)
+            settle(base.storage)
+            fields = [_plan(spec, given, base) for spec in given.specs]
+            stream = IterableStream(_merged(fields, spool, base))
+            geometry = geometry_beside([field.spec for field in fields], stream, base)
+            changed = commit_fields(transaction, write_shards(transaction, geometry, stream, executors))
+    if same := [field.spec.name for field in fields if field.spec.name not in changed]:
+        notice(f"The values of {listing(same)} are those that are stored, so nothing was changed there.")
+
+
+@dataclass(frozen=True)
+class _NewField:
+    spec: FieldSpec
+    cast: Cast
+    #: Whether the rows that are not given keep their stored values. Otherwise they are missing.
+    keeps: bool = False
+
+    def others(self, base: Store, start: int, stop: int) -> Rows:
+        layout = laid_out(self.spec, "dense" if self.spec.source_nonzeros is None else "sparse").layout
+        if not self.keeps:
+            return layout.missing(stop - start)
+        field = base.fields[self.spec.name]
+        stored = base.slice(field, start, stop)
+        return as_rows(base.decode(field, stored.to_dense())) if field.kind == "category" else stored
+
+
+def _plan(spec: FieldSpec, given: Given, base: Store) -> _NewField:
+    lacking = base.rows - given.rows
+    if spec.name in base.fields:
+        old = stored_spec(base, base.fields[spec.name])
+        new = _corrected(spec, old) if lacking else _replaced(spec, old, given)
+        return replace(new, spec=replace(new.spec, edition=base.edition(spec.name) + 1))
+    if not lacking:
+        return _NewField(spec, Cast())
+    outcome = "are missing" if spec.source_nonzeros is None else "are all zeros, since it is sparse"
+    if spec.source_nonzeros is None and spec.dtype.kind in "biu":
+        spec = replace(spec, dtype=np.dtype(np.float64))
+        outcome = "are NaN, so it is stored as float64"
+    notice(f"{spec.name} is not given for {plural(lacking, 'row')}. Those {outcome}.")
+    return _NewField(spec, Cast(advice=" exactly, which it needs to hold NaN. Give every row, or give it as text."))
+
+
+def _corrected(given: FieldSpec, old: FieldSpec) -> _NewField:
+    """Some rows get other values, which must fit among those that stay."""
+    kinds = {given.dtype.kind, old.dtype.kind}
+    if given.shape != old.shape or (len(kinds) > 1 and not kinds <= NUMBER_KINDS):
+        codes = " For categories, give their text and not their codes." if old.text_as is TextAs.CATEGORY else ""
+        raise SourceError(
+            f"{old.name} is stored as {format_shape(old.shape)} {type_name(old.dtype)}, and is given as "
+            f"{format_shape(given.shape)} {type_name(given.dtype)}.{codes} To change its type, give every row."
+        )
+    if given.features and old.features and given.features != old.features:
+        raise SourceError(f"{old.name} is given with other features, or in another order. Give the stored ones.")
+    rounding = Cast(may_round=True, advice=", its stored type. To change that, give every row.")
+    return _NewField(old, rounding, keeps=True)
+
+
+def _replaced(spec: FieldSpec, old: FieldSpec, given: Given) -> _NewField:
+    """Every row gets a value, of any type. What described the old values stays where it still does."""
+    if spec.shape == old.shape:
+        spec = replace(spec, features=spec.features or old.features)
+    if spec.dtype == old.dtype == TEXT and spec.text_as is TextAs.AUTO:
+        same_classes = not set(old.categories).isdisjoint(given.first[spec.name].to_dense().tolist())
+        if same_classes or old.text_as is TextAs.STRINGS:  # a model's outputs go by the codes
+            spec = old
+    return _NewField(spec, Cast())
+
+
+def _merged(fields: Sequence[_NewField], spool: Spool, base: Store) -> Iterator[Slab]:
+    """Every row of the store in order."""
+    for start, stop, pile in spool.between(0, base.rows):
+        for low, high in slab_spans([field.spec for field in fields], start, stop):
+            given = pile and within(pile, low, high)
+            yield {field.spec.name: _merge(field, given, base, low, high) for field in fields}
+
+
+def _merge(field: _NewField, given: Numbered | None, base: Store, start: int, stop: int) -> Rows:
+    if given is None or not len(given.numbers):
+        return field.others(base, start, stop)
+    name = field.spec.name
+
+    def in_field_type(values: Array) -> Array:
+        return field.cast.apply(values, field.spec.dtype, f"In {name}")
+
+    new = given.slab[name].converted(in_field_type)
+    if len(new) == stop - start:
+        return new
+    layout = laid_out(field.spec, "dense" if field.spec.source_nonzeros is None else "sparse").layout
+    order = np.arange(stop - start)
+    order[given.numbers - start] = len(order) + np.arange(len(new))
+    return concatenate([layout.adopt(field.others(base, start, stop)), layout.adopt(new)])[order]

@@ -1,0 +1,271 @@
+"""One field's values as a program gives them: an array, a sparse matrix, a series or a list."""
+
+from __future__ import annotations
+
+import datetime
+import decimal
+import numbers
+import os
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zarrloader.arrays import TEXT, Array, text_array
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.plan.casting import Cast
+from zarrloader.rows import Rows, as_rows
+from zarrloader.sources.protocol import MOST_AXES
+from zarrloader.sources.sparse import canonical
+from zarrloader.sources.values import plain, plain_dtype, unusable
+from zarrloader.text import format_shape
+from zarrloader.writing.specs import FieldSpec, TextAs
+
+_FLOAT = np.dtype(np.float64)
+_BESIDE_NAN = Cast(advice=" exactly, which it needs for missing values or fractions. Give the column as text.")
+
+
+class Column(NamedTuple):
+    spec: FieldSpec
+    rows: int
+    #: Gives the rows from ``start`` to ``stop``. What lies on a disk is read only then.
+    read: Callable[[int, int], Rows]
+
+    def with_spec(self, **changes: Any) -> Column:
+        return self._replace(spec=replace(self.spec, **changes))
+
+
+def is_a(value: object, module: str, *classes: str) -> bool:
+    """Without importing anything: no object is of a library that was never loaded."""
+    loaded = sys.modules.get(module)
+    return loaded is not None and isinstance(value, tuple(getattr(loaded, name) for name in classes))
+
+
+def column_of(name: str, values: Any) -> Column:
+    if is_a(values, "pandas", "DataFrame"):
+        return _from_frame(name, values)
+    if is_a(values, "pandas", "Series", "Index") or is_a(values, "pandas.api.extensions", "ExtensionArray"):
+        return _from_series(name, sys.modules["pandas"].Series(values))
+    if is_a(values, "pyarrow", "Array", "ChunkedArray"):
+        return arrow_columns(sys.modules["pyarrow"].table({name: values}))[0]
+    if is_a(values, "scipy.sparse", "sparray", "spmatrix"):
+        return _from_sparse(name, values)
+    if is_a(values, "polars", "Series"):
+        return column_of(name, values.to_list() if values.null_count() else values.to_numpy())
+    if isinstance(values, list | tuple | range):
+        return _from_objects(name, values)
+    if not len(getattr(values, "shape", ())):
+        raise SourceError(
+            f"{name} is a single {type(values).__name__}. Give every field one entry for each row, "
+            "as an array or a list. Single samples go into batches first."
+        )
+    if isinstance(values, np.ndarray) and values.dtype == TEXT and not np.ma.isMaskedArray(values):
+        return _from_objects(name, values.tolist())
+    return _from_array(name, values)
+
+
+def arrow_columns(table: Any) -> list[Column]:
+    """Of a ``pyarrow.Table``. They become what they would in a Parquet file."""
+    from zarrloader.sources.tables import typed  # it imports pyarrow
+
+    def column(name: str, array: Any) -> Column:
+        found = typed.survey(array)
+        if found.refusal:
+            raise SourceError(f"Cannot take {name}: {found.refusal}.")
+        spec = FieldSpec(name, found.shape, found.dtype)
+        if found.categories is not None:
+            spec = replace(spec, text_as=TextAs.CATEGORY, categories=found.categories)
+        return Column(spec, len(array), lambda start, stop: as_rows(typed.convert(array[start:stop], found)))
+
+    return [column(name, array) for name, array in typed.leaves(table)]
+
+
+def side_by_side(name: str, columns: Sequence[Column]) -> Column:
+    """Columns of numbers as one 2-D field, with their names for its features."""
+    for column in columns:
+        if column.spec.shape or column.spec.dtype.kind not in "biufc":
+            raise SourceError(f"The column {column.spec.name} of {name} holds no plain numbers. Give it as a field.")
+    dtype = np.result_type(*{column.spec.dtype for column in columns})
+    cast = Cast(advice=f" exactly, which the columns of {name} share. Give it as a field of its own.")
+
+    def read(start: int, stop: int) -> Rows:
+        parts = [cast.apply(each.read(start, stop).to_dense(), dtype, f"In {each.spec.name}") for each in columns]
+        return as_rows(np.ascontiguousarray(np.array(parts).T))
+
+    features = tuple(column.spec.name for column in columns)
+    return Column(FieldSpec(name, (len(columns),), dtype, features=features), columns[0].rows, read)
+
+
+def _from_frame(name: str, frame: Any) -> Column:
+    if not len(frame.columns):
+        raise SourceError(f"{name} has no columns. Leave it out.")
+    return side_by_side(name, [column_of(str(title), series) for title, series in frame.items()])
+
+
+def _from_series(name: str, series: Any) -> Column:
+    pandas, dtype = sys.modules["pandas"], series.dtype
+    if isinstance(dtype, pandas.CategoricalDtype):
+        values = column_of(name, dtype.categories)
+        if values.spec.dtype == TEXT:
+            categories = values.read(0, values.rows).to_dense().tolist()
+            texts, codes = text_array([*categories, None]), series.cat.codes.to_numpy()
+            spec = FieldSpec(name, (), TEXT, TextAs.CATEGORY, tuple(categories))
+            return Column(spec, len(codes), lambda start, stop: as_rows(texts[codes[start:stop]]))
+        return column_of(name, np.asarray(series) if not series.hasnans else series.tolist())
+    if isinstance(dtype, pandas.ArrowDtype):
+        return column_of(name, sys.modules["pyarrow"].array(series))
+    if isinstance(dtype, pandas.DatetimeTZDtype):
+        return column_of(name, series.dt.tz_convert(None).to_numpy())
+    if isinstance(dtype, pandas.SparseDtype):
+        return column_of(name, series.sparse.to_dense())
+    if hasattr(dtype, "numpy_dtype"):  # numbers with a mask
+        filled = series.to_numpy(dtype.numpy_dtype, na_value=0)
+        return column_of(name, np.ma.array(filled, mask=series.isna().to_numpy()))
+    return column_of(name, series.to_numpy())
+
+
+def _from_sparse(name: str, matrix: Any) -> Column:
+    if len(matrix.shape) != 2:
+        raise SourceError(f"{name} is a sparse array of {format_shape(matrix.shape)}. Give it two axes.")
+    by_row = matrix.tocsr()
+    return _sparse_column(name, by_row, by_row.nnz / max(1, matrix.shape[0]))
+
+
+def _sparse_column(name: str, matrix: Any, nonzeros: float) -> Column:
+    rows, width = matrix.shape
+
+    def read(start: int, stop: int) -> Rows:
+        part = matrix[start:stop].tocsr()
+        return canonical(part.data, part.indices, part.indptr, width)
+
+    return Column(_checked(FieldSpec(name, (width,), matrix.dtype, source_nonzeros=nonzeros)), rows, read)
+
+
+def _from_array(name: str, array: Any) -> Column:
+    """Anything that has a shape and can be sliced: also tensors, and the lazy arrays of h5py, Zarr and Dask."""
+    first = array[:1]
+    if is_a(first, "scipy.sparse", "sparray", "spmatrix"):
+        return _sparse_column(name, array, first.nnz)
+    example = _as_numpy(first)
+    if example.dtype == TEXT and example.ndim == 1:
+        return _from_objects(name, _as_numpy(array[:]).tolist())
+    dtype = TEXT if example.dtype.kind == "T" else plain_dtype(example.dtype)
+    has_gaps = np.ma.is_masked(array) or is_a(array, "netCDF4", "Variable")
+    if has_gaps and dtype.kind in "biu":
+        dtype = _FLOAT
+
+    def read(start: int, stop: int) -> Rows:
+        part = _as_numpy(array[start:stop])
+        values = np.asarray(np.ma.getdata(part))
+        if not np.ma.is_masked(part):
+            return as_rows(
+                _BESIDE_NAN.apply(values, dtype, f"In {name}") if has_gaps and dtype != TEXT else plain(values, dtype)
+            )
+        filled = np.where(part.mask, np.zeros((), values.dtype), values)
+        values = plain(filled, dtype) if dtype == TEXT else _BESIDE_NAN.apply(filled, dtype, f"In {name}")
+        values[part.mask] = None
+        return as_rows(values)
+
+    return Column(_checked(FieldSpec(name, example.shape[1:], dtype)), int(array.shape[0]), read)
+
+
+def _as_numpy(values: Any) -> Any:
+    if is_a(values, "torch", "Tensor"):
+        values = values.detach().cpu()
+        values = values.float() if "bfloat16" in str(values.dtype) else values
+    array = np.asanyarray(values)
+    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+
+
+def _checked(spec: FieldSpec) -> FieldSpec:
+    if reason := unusable(spec.dtype):
+        raise SourceError(f"Cannot take {spec.name}: {reason}. Convert it to plain numbers.")
+    if 0 in spec.shape or len(spec.shape) > MOST_AXES or (spec.dtype == TEXT and spec.shape):
+        raise SourceError(
+            f"A sample of {spec.name} is {format_shape(spec.shape)} {spec.dtype}. "
+            f"It must be one text, or numbers with up to {MOST_AXES} axes."
+        )
+    return spec
+
+
+def _is_missing(value: Any) -> bool:
+    if isinstance(value, float | np.floating | np.datetime64 | np.timedelta64):
+        return bool(value != value)
+    pandas = sys.modules.get("pandas")
+    return value is None or (pandas is not None and (value is pandas.NA or value is pandas.NaT))
+
+
+def _from_objects(name: str, values: Sequence[Any]) -> Column:
+    """Python objects are never stored as such, so all must be of one kind."""
+    kinds = set(map(type, values))
+    is_one_number_type = len(kinds) == 1 and issubclass(next(iter(kinds)), float | bool | np.number | np.bool_)
+    if is_one_number_type:
+        return _from_array(name, np.array(values))
+    missing = np.zeros(len(values), bool) if kinds <= {str, int} else np.fromiter(map(_is_missing, values), bool)
+    given = [value for value, absent in zip(values, missing.tolist()) if not absent]
+    if not given and any(issubclass(kind, float | np.floating) for kind in kinds):
+        return _from_array(name, np.full(len(values), np.nan))
+    found = _as_one_array(name, given)
+    whole = np.zeros((len(values), *found.shape[1:]), found.dtype)
+    whole[~missing] = found
+    if found.dtype == TEXT:
+        whole[missing] = None
+        return Column(_checked(FieldSpec(name, whole.shape[1:], TEXT)), len(whole), lambda a, b: as_rows(whole[a:b]))
+    mask = np.broadcast_to(missing.reshape(-1, *[1] * (whole.ndim - 1)), whole.shape)
+    return _from_array(name, np.ma.array(whole, mask=mask) if missing.any() else whole)
+
+
+def _as_one_array(name: str, values: list[Any]) -> Array:
+    kinds = set(map(type, values))
+
+    def all_are(wanted: Any) -> bool:
+        return all(issubclass(kind, wanted) for kind in kinds)
+
+    if all_are(str | os.PathLike):
+        return plain(text_array(values), TEXT)
+    if all_are(numbers.Integral | np.bool_):
+        return _integers(name, values, are_flags=all_are(bool | np.bool_))
+    if all_are(numbers.Number | decimal.Decimal | np.bool_) and not all_are(np.timedelta64):
+        if whole := [value for value in values if isinstance(value, numbers.Integral)]:
+            _BESIDE_NAN.apply(_integers(name, whole, are_flags=False), _FLOAT, f"In {name}")
+        return np.array([float(value) if isinstance(value, decimal.Decimal) else value for value in values])
+    if all_are(datetime.date | np.datetime64):
+        import pandas
+
+        return pandas.to_datetime(values, utc=True).tz_convert(None).as_unit("us", round_ok=False).to_numpy()
+    if all_are(datetime.timedelta | np.timedelta64):
+        return np.array(values, "m8[us]")
+    if all(issubclass(kind, list | tuple) or hasattr(kind, "__array__") for kind in kinds):
+        return _stacked(name, values)
+    if all_are(bytes):
+        raise SourceError(
+            f"{name} holds bytes, and fields of bytes cannot be stored yet. Decode them, or leave it out."
+        )
+    found = " and ".join(sorted(kind.__name__ for kind in kinds)[:3])
+    raise SourceError(f"{name} holds objects of {found}. Make them all numbers, all text, all times or all arrays.")
+
+
+def _integers(name: str, values: list[Any], are_flags: bool) -> Array:
+    dtype = bool if are_flags else np.int64 if max(values) < 2**63 else np.uint64
+    try:
+        return np.array([int(value) for value in values], dtype)
+    except OverflowError:
+        raise SourceError(f"{name} has integers that do not fit 64 bits. Give them as text.") from None
+
+
+def _stacked(name: str, values: list[Any]) -> Array:
+    try:
+        arrays = [np.ma.filled(_as_numpy(value), np.nan) for value in values]
+    except (ValueError, TypeError) as error:
+        raise SourceError(f"An entry of {name} is no array of numbers: {error}. Convert it to one.") from None
+    for number, array in enumerate(arrays):
+        if array.shape != arrays[0].shape:
+            raise SourceError(
+                f"Samples of {name} differ in shape: {format_shape(arrays[0].shape)} in the first and "
+                f"{format_shape(array.shape)} in entry {number}. Pad or crop them to one shape."
+            )
+        if array.dtype.kind not in "biufcmM":
+            raise SourceError(f"Entry {number} of {name} is no array of numbers. Give one text or numbers for a row.")
+    return np.stack(arrays)

@@ -1,0 +1,158 @@
+"""The containers in which a program gives several fields: dicts, data frames, Arrow tables, xarray and AnnData."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zarrloader.errors import SourceError, UsageError
+from zarrloader.ingestion.guess.wide_tables import FOLDED, to_fold
+from zarrloader.ingestion.objects.columns import Column, arrow_columns, column_of, is_a, side_by_side
+from zarrloader.store.schema import SAMPLE
+from zarrloader.text import listing
+from zarrloader.writing.specs import TextAs
+
+_KINDS = "a dict of arrays, a DataFrame, an Arrow table, an xarray Dataset or an AnnData"
+
+
+class Batch(NamedTuple):
+    columns: list[Column]
+    #: The names of those that only identify the rows, as a data frame's index does.
+    indexes: tuple[str, ...] = ()
+    notices: tuple[str, ...] = ()
+
+    @property
+    def rows(self) -> int:
+        return self.columns[0].rows
+
+
+def is_one_batch(data: Any) -> bool:
+    return (
+        isinstance(data, Mapping) or hasattr(data, "shape") or is_a(data, "pyarrow", "Table", "RecordBatch")
+    ) and not is_a(data, "datasets", "Dataset")
+
+
+def batches_of(data: Any) -> Iterator[tuple[str, Batch]]:
+    """Those that have rows, each with what messages call it."""
+    if isinstance(data, str | bytes | os.PathLike):
+        raise UsageError(f"The data is a path. Files are read by zarrloader.ingest; this takes {_KINDS}.")
+    if is_a(data, "datasets", "Dataset"):
+        data = data.with_format("arrow").iter(1000)
+    if is_one_batch(data):
+        numbered: Iterable[tuple[str, Any]] = [("The data", data)]
+    elif isinstance(data, Iterable):
+        numbered = ((f"Batch {number} (counted from 0)", batch) for number, batch in enumerate(data))
+    else:
+        raise UsageError(f"The data is a {type(data).__name__}. Give {_KINDS}, or an iterable of such batches.")
+    for title, container in numbered:
+        try:
+            batch = _checked(_batch_of(container, alone=container is data))
+        except SourceError as error:
+            raise error if container is data else SourceError(f"{title}: {error}") from None
+        if batch.rows:
+            yield title, batch
+
+
+def _batch_of(data: Any, alone: bool) -> Batch:
+    if is_a(data, "xarray", "Dataset"):
+        return _from_dataset(data)
+    if isinstance(data, Mapping):
+        return Batch([column_of(str(name), values) for name, values in data.items()])
+    if is_a(data, "pandas", "DataFrame"):
+        return _folded(_from_frame(data))
+    if is_a(data, "anndata", "AnnData"):
+        return _from_anndata(data)
+    if is_a(data, "pyarrow", "Table", "RecordBatch"):
+        return _folded(Batch(arrow_columns(data)))
+    if is_a(data, "polars", "DataFrame"):
+        return _batch_of(data.to_arrow(), alone)
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return _folded(Batch([column_of(name, data[name]) for name in data.dtype.names]))
+    if alone:
+        raise UsageError('The data is one array, and its field needs a name. Give it in a dict, as in {"x": array}.')
+    raise SourceError(f'It is a {type(data).__name__}. Give {_KINDS}, as in {{"x": x, "y": y}}.')
+
+
+def _checked(batch: Batch) -> Batch:
+    if not batch.columns:
+        raise SourceError("There are no fields. Give at least one.")
+    first, seen = batch.columns[0], set()
+    for column in batch.columns:
+        if column.rows != first.rows:
+            raise SourceError(
+                f"There are {first.rows:,} rows of {first.spec.name} and {column.rows:,} of {column.spec.name}. "
+                "Give every field one entry for each row."
+            )
+        if column.spec.name in seen:
+            raise SourceError(f"Two fields are named {column.spec.name!r}. Rename one.")
+        seen.add(column.spec.name)
+    return batch
+
+
+def _from_frame(frame: Any) -> Batch:
+    columns = [column_of(str(title), series) for title, series in frame.items()]
+    indexes = []
+    for level, title in enumerate(frame.index.names):
+        values = frame.index.get_level_values(level)
+        only_counts = title is None and frame.index.nlevels == 1 and values.dtype.kind in "iu"
+        name = str(title) if title is not None else f"index{level or ''}"
+        if not only_counts and name not in frame.columns:
+            indexes.append(column_of(name, values))
+    return Batch([*columns, *indexes], tuple(index.spec.name for index in indexes))
+
+
+def _folded(batch: Batch) -> Batch:
+    """A wide table's numbers as one field, as in an ingest."""
+    specs = [column.spec for column in batch.columns if column.spec.name not in batch.indexes]
+    names = set(to_fold([spec.name for spec in specs if not spec.shape and spec.dtype.kind in "iuf"]))
+    if not names:
+        return batch
+    matrix = side_by_side(FOLDED, [column for column in batch.columns if column.spec.name in names])
+    others = [column for column in batch.columns if column.spec.name not in names]
+    return Batch([matrix, *others], batch.indexes, (f"{len(names):,} columns of numbers become the field {FOLDED}.",))
+
+
+def _from_dataset(dataset: Any) -> Batch:
+    """Rows run along ``sample``, or else along the first dimension of the largest variable."""
+    largest = max(dataset.data_vars.values(), key=lambda variable: variable.size, default=None)
+    if largest is None or not largest.dims:
+        raise SourceError("The Dataset has no variable with a dimension. Give it one that runs over the samples.")
+    along = SAMPLE if SAMPLE in dataset.dims else largest.dims[0]
+    columns = []
+    for name in (*dataset.data_vars, *dataset.coords):
+        variable = dataset[name].variable
+        if along in variable.dims and not is_a(
+            dataset.indexes.get(name) if name == along else None, "pandas", "MultiIndex"
+        ):
+            variable = variable.transpose(along, ...)
+            column = column_of(str(name), variable)
+            titles = (
+                dataset.coords[variable.dims[1]] if variable.ndim == 2 and variable.dims[1] in dataset.coords else None
+            )
+            if titles is not None and titles.dtype.kind in "OUT":
+                column = column.with_spec(features=tuple(map(str, titles.values.tolist())))
+            columns.append(column)
+    notices = [f"Rows run along {along}. For another dimension, rename it to {SAMPLE}."] if along != SAMPLE else []
+    if left_out := [name for name, variable in dataset.data_vars.items() if along not in variable.dims]:
+        notices.append(f"Skipped {listing(left_out)}, without the dimension {along}.")
+    return Batch(columns, tuple(map(str, dataset.coords)), tuple(notices))
+
+
+def _from_anndata(cells: Any) -> Batch:
+    """With the fields that an ingest of its file would have."""
+    genes = tuple(map(str, cells.var_names))
+    matrices = {"x": cells.X} | {name: layer for name, layer in cells.layers.items() if name is not None}
+    columns = [column_of(name, each).with_spec(features=genes) for name, each in matrices.items() if each is not None]
+    if cells.raw is not None:
+        columns.append(column_of("raw_x", cells.raw.X).with_spec(features=tuple(map(str, cells.raw.var_names))))
+    columns += [column_of(name, embedding) for name, embedding in cells.obsm.items()]
+    index = str(cells.obs.index.name or "obs_names")
+    if index not in cells.obs.columns:
+        columns.append(column_of(index, cells.obs_names).with_spec(text_as=TextAs.STRINGS))
+    for title, series in cells.obs.items():
+        is_taken = any(column.spec.name == title for column in columns)
+        columns.append(column_of(f"obs_{title}" if is_taken else str(title), series))
+    return Batch(columns, (index,))

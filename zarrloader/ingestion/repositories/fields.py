@@ -1,0 +1,81 @@
+"""The fields that several repositories make together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from zarrloader.arrays import TEXT
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.plan.agreement import type_name
+from zarrloader.ingestion.plan.appending import may_be_lacking, stored_spec
+from zarrloader.ingestion.plan.casting import common_dtype
+from zarrloader.store.schema import PROVENANCE
+from zarrloader.store.store import Store
+from zarrloader.text import format_shape, listing
+from zarrloader.writing.specs import FieldSpec, TextAs
+
+
+def join_fields(stores: Sequence[Store], base: Store | None) -> tuple[list[FieldSpec], list[str]]:
+    """Without provenance, and with notices. An append keeps the types of ``base``."""
+    everyone = [base, *stores] if base else list(stores)
+    names = dict.fromkeys(name for store in everyone for name in store.fields if name not in PROVENANCE)
+    specs, notices = [], []
+    for name in names:
+        first, *others = (store for store in everyone if name in store.fields)
+        if base is not None and first is not base:
+            raise SourceError(
+                f"{first.storage.url} has the field {name}, and {base.storage.url} does not. "
+                "Give it to the old rows first with add_fields, or join both in a new place."
+            )
+        own = spec = stored_spec(first, first.fields[name])
+        for other in others:
+            spec = _joined(spec, stored_spec(other, other.fields[name]), first, other)
+        for lacking in (store for store in stores if name not in store.fields):
+            lack = f"{lacking.storage.url} has only {listing(lacking.fields)}"
+            may_be_lacking(first, first.fields[name], lack)
+            notices.append(f"{lacking.storage.url} lacks {name}, so its rows get missing values.")
+        specs.append(replace(spec, dtype=own.dtype) if base else spec)
+    _require_same_meanings(everyone)
+    return specs, notices
+
+
+def _joined(ours: FieldSpec, theirs: FieldSpec, first: Store, other: Store) -> FieldSpec:
+    dtype = common_dtype(ours.dtype, theirs.dtype)
+    if dtype is None or ours.shape != theirs.shape:
+        raise SourceError(
+            f"{ours.name} is {format_shape(ours.shape)} {type_name(ours.dtype)} in {first.storage.url}, and "
+            f"{format_shape(theirs.shape)} {type_name(theirs.dtype)} in {other.storage.url}. Make them agree."
+        )
+    if ours.features and theirs.features and ours.features != theirs.features:
+        raise SourceError(
+            f"{ours.name} has other features in {other.storage.url} than in {first.storage.url}, or another order "
+            "of them. Ingest the original files together, with --features."
+        )
+    nonzeros = [spec.source_nonzeros for spec in (ours, theirs)]
+    is_category = dtype == TEXT and TextAs.CATEGORY in (ours.text_as, theirs.text_as)
+    return replace(
+        ours,
+        dtype=dtype,
+        text_as=TextAs.CATEGORY if is_category else ours.text_as,
+        categories=tuple(dict.fromkeys([*ours.categories, *theirs.categories])),
+        features=ours.features or theirs.features,
+        source_nonzeros=None if None in nonzeros else float(np.mean(np.array(nonzeros))),
+    )
+
+
+def _require_same_meanings(stores: Sequence[Store]) -> None:
+    """The same stored number must not stand for two things."""
+    first: dict[str, tuple[Store, object]] = {}
+    for store in stores:
+        for name, recorded in store.sources().get("conventions", {}).get("fields", {}).items():
+            grid = [coordinates and coordinates[0] for _, coordinates in recorded["axes"]]
+            meaning = recorded["packing"][0], recorded["timing"][0], recorded["units"], grid
+            earlier, theirs = first.setdefault(name, (store, meaning))
+            if theirs != meaning:
+                raise SourceError(
+                    f"The files of {earlier.storage.url} and {store.storage.url} declared other scales, units or "
+                    f"coordinates for {name or 'the main field'}. Ingest those files together, perhaps with --decode."
+                )

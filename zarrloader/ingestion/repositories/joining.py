@@ -1,0 +1,88 @@
+"""All that an ingest of repositories decides before it writes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from zarrloader.errors import SourceError, UsageError
+from zarrloader.ingestion.discover.listing import Listing
+from zarrloader.ingestion.record import SourceRecord
+from zarrloader.ingestion.repositories.fields import join_fields
+from zarrloader.ingestion.repositories.provenance import Provenance, join_provenance
+from zarrloader.ingestion.repositories.splits import KeptSplits
+from zarrloader.ingestion.repositories.stream import Origin, StoredRows
+from zarrloader.ingestion.request import IngestRequest
+from zarrloader.sources.zarr.folder import folder_storage
+from zarrloader.store.catalogue import read_catalogue
+from zarrloader.store.schema import CODES, SOURCE_FILE, SOURCE_ROW
+from zarrloader.store.store import Store
+from zarrloader.text import listing
+from zarrloader.writing.geometry import Geometry, choose_geometry
+from zarrloader.writing.specs import FieldSpec, TextAs
+
+
+@dataclass(frozen=True)
+class Joining:
+    stream: StoredRows
+    geometry: Geometry
+    provenance: Provenance
+    splits: KeptSplits
+    #: The fields whose values the original files do not have.
+    added: tuple[str, ...]
+    notices: tuple[str, ...]
+
+
+def open_repositories(found: Listing, request: IngestRequest) -> list[Store]:
+    """The sources, if they are repositories."""
+    if not found.of_repositories:
+        return []
+    if options := [word for word in request.recipe.arguments() if word.startswith("--")]:
+        raise UsageError(
+            f"{listing(dict.fromkeys(options))} is for files, and a repository is taken as it is. Leave that out. "
+            "To change its fields, give a loader's batches to zarrloader.write."
+        )
+    storages = map(folder_storage, found.sources)
+    return [Store(storage, read_catalogue(storage)) for storage in storages]
+
+
+def plan_joining(stores: Sequence[Store], request: IngestRequest, base: Store | None) -> Joining | None:
+    """None if ``base`` holds them all."""
+    stores = _new_among(stores, base)
+    if not stores:
+        return None
+    specs, notices = join_fields(stores, base)
+    provenance = join_provenance(stores, base)
+    specs += [
+        FieldSpec(SOURCE_FILE, (), CODES, TextAs.CODES, categories=provenance.names),
+        FieldSpec(SOURCE_ROW, (), np.dtype(np.int64)),
+    ]
+    splits = KeptSplits(stores, request.settings.shuffle, base)
+    stream = StoredRows(list(map(Origin, stores, provenance.shifts)), splits.runs(), splits.fingerprint)
+    geometry = choose_geometry(specs, stream, request.settings, base)
+    added = tuple(name for store in stores for name in store.catalogue.added)
+    return Joining(stream, geometry, provenance, splits, added, (*notices, *provenance.notices, *splits.notices))
+
+
+def _lineage(store: Store) -> set[str]:
+    """The data ids of all whose rows it holds."""
+    return {*(snapshot.id for snapshot in store.catalogue.history), *SourceRecord.of(store).repositories}
+
+
+def _new_among(stores: Sequence[Store], base: Store | None) -> list[Store]:
+    holders = dict.fromkeys(_lineage(base), base) if base else {}
+    new = []
+    for store in stores:
+        if base is not None and holders.get(store.id) is base:
+            continue
+        lineage = _lineage(store)
+        if shared := sorted(lineage & holders.keys()):
+            raise SourceError(
+                f"{store.storage.url} and {holders[shared[0]].storage.url} have rows in common, which would be there "
+                "twice. Take only one of them, or append the new files themselves."
+            )
+        holders |= dict.fromkeys(lineage, store)
+        new.append(store)
+    return new

@@ -1,0 +1,73 @@
+"""The original files of several repositories, as one list of sources."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import count
+from typing import Any, NamedTuple
+
+from zarrloader.ingestion.discover.names import absolute, anchors_from, relative
+from zarrloader.ingestion.record import SourceRecord
+from zarrloader.store.schema import SOURCE_FILE
+from zarrloader.store.store import Store
+from zarrloader.text import listing
+
+
+class Provenance(NamedTuple):
+    #: The catalogue's list of sources.
+    document: dict[str, Any]
+    #: The categories that ``source_file`` gains, and what is added to each store's codes.
+    names: tuple[str, ...]
+    shifts: list[int]
+    notices: list[str]
+
+
+def join_provenance(stores: Sequence[Store], base: Store | None) -> Provenance:
+    record = SourceRecord.of(base) if base else SourceRecord("")
+    names = dict.fromkeys(base.categories(SOURCE_FILE).tolist() if base else ())
+    known, shifts, notices = len(names), [], []
+    for store in stores:
+        shifts.append(len(names))
+        theirs = SourceRecord.of(store)
+        theirs = _from_root(theirs, record.root or theirs.root)
+        held = {source.path for source in record.sources if source.is_a_file and source.rows}
+        if both := [source.path for source in theirs.sources if source.rows and source.path in held]:
+            notices.append(f"{store.storage.url} has rows of {listing(both, 3)} too, so they may now be there twice.")
+        for name, source in zip(store.categories(SOURCE_FILE).tolist(), theirs.sources):
+            numbered = (f"{name} ({number})" for number in count(2))
+            free = name if name not in names else source.path
+            names[free if free not in names else next(each for each in numbered if each not in names)] = None
+        record = _followed_by(record, theirs, store.id)
+    remembered = {key: value for store in (*stores[::-1], base) if store for key, value in store.sources().items()}
+    return Provenance(remembered | record.encode(), tuple(names)[known:], shifts, notices)
+
+
+def _from_root(record: SourceRecord, root: str) -> SourceRecord:
+    if record.root in ("", root):
+        return replace(record, root=root)
+
+    def moved(name: str) -> str:
+        return relative(absolute(name, record.root), root)
+
+    def moved_anchors(anchors: Sequence[str]) -> tuple[str, ...]:
+        return anchors_from(root, (absolute(anchor or ".", record.root) for anchor in anchors))
+
+    return replace(
+        record,
+        root=root,
+        sources=tuple(replace(each, path=moved(each.path)) if each.is_a_file else each for each in record.sources),
+        skipped={moved(name): cause for name, cause in record.skipped.items()},
+        recipes=tuple(replace(recipe, anchors=moved_anchors(recipe.anchors)) for recipe in record.recipes),
+    )
+
+
+def _followed_by(ours: SourceRecord, theirs: SourceRecord, their_id: str) -> SourceRecord:
+    return SourceRecord(
+        theirs.root,
+        (*ours.sources, *(replace(source, recipe=len(ours.recipes) + source.recipe) for source in theirs.sources)),
+        {**ours.skipped, **theirs.skipped},
+        (*ours.recipes, *theirs.recipes),
+        tuple(dict.fromkeys([*ours.optional, *theirs.optional])),
+        tuple(dict.fromkeys([*ours.repositories, *theirs.repositories, their_id])),
+    )

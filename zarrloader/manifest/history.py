@@ -1,0 +1,42 @@
+"""Where a manifest version stands in the history of its store."""
+
+from __future__ import annotations
+
+from zarrloader.manifest.model import Document
+from zarrloader.storage import Storage
+from zarrloader.store.catalogue import read_catalogue
+from zarrloader.store.store import Store
+
+#: Holds the data id that an append or a change of fields is about to commit.
+MARKER = "_catalogue/appending"
+
+
+def unpublished_id(storage: Storage) -> str | None:
+    """The data id of a change that is between its manifests and its root, or was killed there."""
+    try:
+        marked = storage.read(MARKER).decode()
+    except FileNotFoundError:
+        return None
+    return None if marked in (snapshot.id for snapshot in read_catalogue(storage).history) else marked
+
+
+def is_behind(store: Store, document: Document) -> bool:
+    """Whether the store has rows or fields that came after this version."""
+    is_earlier = document.data.id != store.id and store.place_of(document.data.id) is not None
+    return is_earlier or document.data.rows < store.rows
+
+
+def is_ahead(store: Store, document: Document) -> bool:
+    """Whether this version is on rows or fields that came after the store was opened, or are about to come."""
+    if document.data.rows != store.rows:
+        return document.data.rows > store.rows
+    if store.place_of(document.data.id) is not None:
+        return False
+    return document.data.id == unpublished_id(store.storage) or store.newest().place_of(document.data.id) is not None
+
+
+def what_is_lacking(store: Store, document: Document) -> tuple[int, list[str]]:
+    """How many rows the store has gained since this version, and the fields that were added or replaced."""
+    then = store if store.place_of(document.data.id) is None else store.as_of(document.data.id)
+    fields = [name for name in store.fields if name not in then.fields or then.edition(name) != store.edition(name)]
+    return store.rows - document.data.rows, fields

@@ -1,0 +1,128 @@
+"""A table's columns as arrays. Those of one file are read together, a block at a time."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Generator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from zarrloader.arrays import Array, DType, spans
+from zarrloader.sources.file import OpenSource
+from zarrloader.sources.protocol import Access, Data, RowReader
+from zarrloader.sources.tables.table import Block, Table
+from zarrloader.sources.tables.typed import as_damage
+
+#: Columns become rows in tiles of this size, which stay in the processor's cache.
+_TILE_BYTES = 256 << 10
+#: Copies values into a wider type, or refuses one that would change. It is told their column.
+Widen = Callable[[Array, DType, str], Array]
+
+
+class Selection:
+    """The columns of a table that are read, each with how it is."""
+
+    def __init__(self, table: Table, wanted: Mapping[str, Any]) -> None:
+        self.table, self.wanted = table, wanted
+
+
+class _Cursor:
+    """Fields take turns at the same range of rows, so it keeps the blocks of that range."""
+
+    def __init__(self, file: OpenSource, selection: Selection) -> None:
+        self._file, self._selection = file, selection
+        self._blocks: Generator[Block, None, None] | None = None
+        self._held: deque[Block] = deque()
+        self._stop = 0
+
+    def block_at(self, start: int, stop: int) -> Block:
+        held = self._held
+        if self._blocks is None or start < held[0].start:
+            self._blocks = self._selection.table.blocks(self._file, start, self._selection.wanted)
+            held.clear()
+        is_new_range, self._stop = stop != self._stop, stop
+        while is_new_range and held and held[0].stop <= start:
+            held.popleft()
+        while not held or held[-1].stop <= start:
+            with as_damage():
+                block = next(self._blocks, None)
+            if block is None:
+                raise self._file.damaged("it holds fewer rows than its header says")
+            if block.stop > start:
+                held.append(block)
+        return next(block for block in reversed(held) if block.start <= start)
+
+
+class _OfTable(Data):
+    def __init__(self, selection: Selection, sample_shape: tuple[int, ...], dtype: DType) -> None:
+        self.selection = selection
+        self.shape, self.dtype = (selection.table.rows, *sample_shape), dtype
+
+    def access(self, axis: int, remote: bool) -> Access:
+        return Access.STREAM
+
+    def restart(self, row: int) -> int:
+        return self.selection.table.restart(row)
+
+    def reader(self, file: OpenSource, axis: int) -> RowReader:
+        if axis:
+            raise file.unread("a table's samples are its rows. Leave --sample-axis out, or transpose the table")
+        cursor = file.shared((self.selection,), lambda: _Cursor(file, self.selection))
+
+        def read(start: int, stop: int) -> Array:
+            block = cursor.block_at(start, stop)
+            return self._values(block, start - block.start, min(stop, block.stop) - block.start, file.source.url)
+
+        return read
+
+    def _values(self, block: Block, low: int, high: int, url: str) -> Array:
+        raise NotImplementedError
+
+
+class Column(_OfTable):
+    def __init__(self, selection: Selection, name: str, how: Any) -> None:
+        super().__init__(selection, how.shape, how.dtype)
+        self._name = name
+
+    def _values(self, block: Block, low: int, high: int, url: str) -> Array:
+        return block.columns[self._name][low:high]
+
+
+class Matrix(_OfTable):
+    """Columns of numbers side by side. One that the table lacks is NaN."""
+
+    def __init__(self, selection: Selection, names: Sequence[str], dtype: DType, widen: Widen) -> None:
+        super().__init__(selection, (len(names),), dtype)
+        self._names, self._widen = names, widen
+
+    def _values(self, block: Block, low: int, high: int, url: str) -> Array:
+        by_column = np.empty((len(self._names), high - low), self.dtype)
+        for target, name in zip(by_column, self._names):
+            values = block.columns.get(name)
+            if values is None:
+                target[:] = np.nan
+            elif values.dtype == self.dtype:
+                target[:] = values[low:high]
+            else:
+                target[:] = self._widen(values[low:high], self.dtype, f"{url}: in {name}")
+        rows = np.empty(by_column.shape[::-1], self.dtype)
+        for start, stop in spans(0, len(rows), max(8, _TILE_BYTES // rows[0].nbytes)):
+            rows[start:stop] = by_column[:, start:stop].T
+        return rows
+
+
+class Absent(Data):
+    """A column that other tables have."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: DType) -> None:
+        self.shape, self.dtype = shape, dtype
+
+    def access(self, axis: int, remote: bool) -> Access:
+        return Access.RANDOM
+
+    def restart(self, row: int) -> int:
+        return row
+
+    def reader(self, file: OpenSource, axis: int) -> RowReader:
+        return lambda start, stop: np.full((stop - start, *self.shape[1:]), None, self.dtype)

@@ -1,0 +1,46 @@
+"""Tell a table's format, and read its header once pyarrow is known to be needed."""
+
+from __future__ import annotations
+
+import re
+
+from zarrloader.errors import needs_extra
+from zarrloader.sources.file import OpenSource
+from zarrloader.sources.packing.layers import without_compression
+from zarrloader.sources.protocol import Contents
+from zarrloader.sources.tables.table import TableOptions
+
+PARQUET_MAGIC, ARROW_MAGIC, FEATHER_1_MAGIC = b"PAR1", b"ARROW1", b"FEA1"
+#: A continuation mark, a length, and the start of a FlatBuffer.
+_ARROW_STREAM = re.compile(rb"\xff{4}...\0[\x04-\x20]\0\0\0", re.DOTALL)
+_JSON_OBJECT_LINE = re.compile(rb'(\xef\xbb\xbf)?\s*\{ *"[^\n]*(\}\r?\n\s*\{|\Z)')
+
+#: By which tables are found in a folder.
+COLUMNAR_ENDINGS = (".parquet", ".pq", ".parq", ".arrow", ".arrows", ".feather", ".ipc")
+_DELIMITED_ENDINGS, _JSON_LINES_ENDINGS = (".csv", ".tsv"), (".jsonl", ".ndjson")
+TEXT_ENDINGS = (*_DELIMITED_ENDINGS, *_JSON_LINES_ENDINGS)
+#: Files that are tables only if they are named outright.
+_MAYBE_DELIMITED_ENDINGS = (".txt", ".tab", ".data")
+
+
+def format_of(file: OpenSource, head: bytes, by_name: bool) -> str | None:
+    """Text has no signature, so it is told only ``by_name``."""
+    if head.startswith(PARQUET_MAGIC):
+        return "parquet"
+    if head.startswith((ARROW_MAGIC, FEATHER_1_MAGIC)) or _ARROW_STREAM.match(head):
+        return "arrow"
+    name = without_compression(file.source.url.lower()) if by_name else ""
+    if name.endswith(_JSON_LINES_ENDINGS) or (name.endswith(".json") and _JSON_OBJECT_LINE.match(head)):
+        return "jsonl"
+    return "csv" if name.endswith((*_DELIMITED_ENDINGS, *_MAYBE_DELIMITED_ENDINGS)) else None
+
+
+def read_header(file: OpenSource, format: str, options: TableOptions) -> Contents:
+    """It has no variables yet. They depend on the other tables, and on what is asked for."""
+    with needs_extra("tables"):
+        from zarrloader.sources.tables import arrow, delimited, json_lines, parquet, typed
+
+    describe = {"parquet": parquet, "arrow": arrow, "csv": delimited, "jsonl": json_lines}[format].describe
+    with typed.as_damage():
+        table = describe(file, options)
+    return Contents(format, notices=table.notices, table=table)

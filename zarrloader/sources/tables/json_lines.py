@@ -1,0 +1,147 @@
+"""JSON Lines: an object on each line. Any line may bring a new key, so the header reads them all."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections.abc import Generator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import json
+
+from zarrloader.arrays import TEXT, Array
+from zarrloader.sources.file import OpenSource
+from zarrloader.sources.protocol import MOST_DEPTH
+from zarrloader.sources.tables import cells, spelling, typed
+from zarrloader.sources.tables.cells import Cells
+from zarrloader.sources.tables.pages import Page, Pager, line_ends, read_page
+from zarrloader.sources.tables.table import MOST_COLUMNS, Block, Table, TableOptions
+from zarrloader.sources.tables.typed import Typed
+
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
+_UP, _DOWN = b"[{", b"]}"
+_ISO_DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+
+
+class JsonLines(Table):
+    def __init__(self, file: OpenSource, pager: Pager) -> None:
+        self._schema = pa.schema([])
+        self._pages: list[Page] = []
+        #: What the strings of each column have shown, while they may be times.
+        self._strings: dict[str, Cells] = {}
+        self.columns = {}
+        self.rows = 0
+        for offset, text, ends in pager.pages(pager.start, lambda text, is_last: line_ends(text, ord("\n"))):
+            if text.strip():
+                _require_shallow(file, text, ends)
+                rows = self._survey(file, text)
+                self._pages.append(Page(offset, pager.size_in_file(text), self.rows, rows))
+                self.rows += rows
+        self._encoding, self.notices = pager.encoding, pager.notices
+        self.columns = {name: self._settled(name) for name in typed.leaf_types(self._schema)}
+
+    def _survey(self, file: OpenSource, text: bytes) -> int:
+        try:
+            table = _parse_as_it_seems(text)
+            self._schema = pa.unify_schemas([self._schema, table.schema], promote_options="permissive")
+        except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+            if "changed from" not in str(error) and "incompatible" not in str(error):
+                raise ValueError(f"{error}, counted from row {self.rows:,}") from None
+            cause = f"a key holds values of different kinds ({str(error)[:200]})"
+            raise file.unread(f"{cause}. Give them one kind, or null where there is none") from None
+        if len(self._schema) > MOST_COLUMNS:
+            raise file.damaged(f"it has more than the limit of {MOST_COLUMNS:,} keys")
+        columns = dict(typed.leaves(table))
+        for name in self.columns.keys() | columns.keys():
+            earlier = self.columns.get(name, Typed(has_gaps=self.rows > 0))
+            self.columns[name] = earlier.joined(
+                typed.survey(columns[name]) if name in columns else Typed(has_gaps=True)
+            )
+            if name in columns and columns[name].type == pa.string():
+                self._survey_strings(name, columns[name].combine_chunks())
+        return int(table.num_rows)
+
+    def _survey_strings(self, name: str, strings: Any) -> None:
+        found, given = self._strings.get(name, Cells()), strings.drop_null()
+        if found.fits and len(given):
+            is_like_a_time = _ISO_DAY.match(given[0].as_py())
+            found = found.joined(cells.survey([strings])[0]) if is_like_a_time else Cells(0)
+            self._strings[name] = spelling.without_impossible_times(found, strings)
+
+    def _settled(self, name: str) -> Typed:
+        found: Typed = self.columns.get(name, Typed())
+        if name in self._strings and (times := spelling.spelling_of(self._strings[name])).dtype.kind == "M":
+            return replace(found, element=times.dtype)
+        # Beside fractions, large integers are measurements like the others.
+        return replace(found, is_huge=False) if found.element == np.float64 else found
+
+    def restart(self, row: int) -> int:
+        return self._pages[self._page_of(row)].first_row
+
+    def _page_of(self, row: int) -> int:
+        return bisect_right(self._pages, row, key=lambda page: page.first_row) - 1
+
+    def blocks(self, file: OpenSource, row: int, wanted: Mapping[str, Any]) -> Generator[Block, None, None]:
+        for page in self._pages[self._page_of(row) :]:
+            table = _parse(read_page(file, page, self._encoding), self._schema)
+            columns = ((name, column) for name, column in typed.leaves(table) if name in wanted)
+            values = {name: self._values(name, column, wanted[name]) for name, column in columns}
+            yield Block(page.first_row, page.first_row + table.num_rows, values)
+
+    def _values(self, name: str, column: Any, wanted: Typed) -> Array:
+        if column.type == pa.string() and wanted.dtype != TEXT:
+            return spelling.convert(column.combine_chunks(), spelling.spelling_of(self._strings[name]))
+        return typed.convert(column, wanted)
+
+
+def _parse(text: bytes, schema: Any = None) -> Any:
+    reading = json.ReadOptions(use_threads=False, block_size=len(text) + 1)
+    return json.read_json(pa.BufferReader(text), reading, json.ParseOptions(explicit_schema=schema))
+
+
+def _parse_as_it_seems(text: bytes) -> Any:
+    """But for two of Arrow's guesses: it takes some strings for times, and rounds integers past int64."""
+    table = _parse(text)
+    schema = pa.schema([field.with_type(_with_times_as_text(field.type)) for field in table.schema])
+    if schema != table.schema:
+        table = _parse(text, schema)
+    for number, column in enumerate(table.columns):
+        if column.type == pa.float64() and 2**63 <= (pc.max(column).as_py() or 0) <= 2**64:
+            with suppress(pa.ArrowInvalid):
+                table = _parse(text, table.schema.set(number, table.field(number).with_type(pa.uint64())))
+    return table
+
+
+def _with_times_as_text(kind: Any) -> Any:
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_with_times_as_text(field.type)) for field in kind])
+    if pa.types.is_list(kind):
+        return pa.list_(_with_times_as_text(kind.value_type))
+    return pa.string() if pa.types.is_timestamp(kind) else kind
+
+
+def _require_shallow(file: OpenSource, text: bytes, ends: Array) -> None:
+    """Arrow's parser would overflow its stack. Only a line with many brackets can be nested deeply."""
+    characters = np.frombuffer(text, np.uint8)
+    openings = np.flatnonzero((characters == _UP[0]) | (characters == _UP[1]))
+    in_line = np.diff(np.searchsorted(openings, ends), prepend=0)
+    if in_line.max() <= MOST_DEPTH and text.count(b"}\n") + text.count(b"}\r\n") >= len(ends) - 1:
+        return
+    outside = np.frombuffer(_STRING.sub(b"", text), np.uint8)
+    brackets = outside[np.isin(outside, list(_UP + _DOWN))]
+    if len(brackets) and np.cumsum(np.where(np.isin(brackets, list(_UP)), 1, -1)).max() > MOST_DEPTH:
+        raise file.damaged(f"it is nested past the limit of {MOST_DEPTH} levels")
+
+
+def describe(file: OpenSource, options: TableOptions) -> Table:
+    pager = Pager(file, options.encoding)
+    if not pager.first_lines(1).lstrip().startswith(b"{"):
+        raise file.unread(
+            "it does not have a JSON object on each line. Load it with pandas.read_json, and give that to zl.write"
+        )
+    return JsonLines(file, pager)

@@ -1,0 +1,114 @@
+"""Parquet. Its footer tells most of what a header must, and the rest is read from the columns that need it."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from zarrloader.arrays import TEXT, offsets_of, power_of_two
+from zarrloader.sources.file import OpenSource
+from zarrloader.sources.file_object import FileObject
+from zarrloader.sources.tables import typed
+from zarrloader.sources.tables.table import Block, Table, TableOptions
+from zarrloader.sources.tables.typed import Typed
+from zarrloader.sources.values import byte_count
+
+_BATCH_BYTES = 8 << 20
+#: A dictionary makes long texts and lists look short, so few rows of them are read at a time.
+_MOST_ROWS, _MOST_UNSEEN_ROWS = 1 << 16, 1 << 11
+#: Each column is read through a buffer. Without one, a whole row group would be in memory.
+_LEAST_BUFFER_BYTES, _MOST_BUFFER_BYTES = 16 << 10, 1 << 20
+
+
+class Parquet(Table):
+    def __init__(self, reader: Any) -> None:
+        metadata = reader.metadata
+        groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+        self._firsts: list[int] = offsets_of([group.num_rows for group in groups]).tolist()
+        self._stored_row_bytes = max((group.total_byte_size / max(1, group.num_rows) for group in groups), default=1)
+        types = typed.leaf_types(reader.schema_arrow)
+        self._outermost = {name: outer for name, (outer, _) in types.items()}
+        self.rows = self._firsts[-1]
+        self.columns = {name: typed.survey(pa.nulls(0, kind)) for name, (_, kind) in types.items()}
+        self.indexes = typed.index_columns(reader.schema_arrow)
+        self.notices = []
+
+    def restart(self, row: int) -> int:
+        return self._firsts[bisect_right(self._firsts, row) - 1]
+
+    def blocks(self, file: OpenSource, row: int, wanted: Mapping[str, Any]) -> Generator[Block, None, None]:
+        row_bytes = sum(byte_count(each.shape, each.dtype) for each in wanted.values())
+        most = _MOST_UNSEEN_ROWS if any(each.dtype == TEXT for each in wanted.values()) else _MOST_ROWS
+        start = self.restart(row)
+        for batch in self.batches(file, row, wanted, row_bytes, most):
+            stop = start + batch.num_rows
+            if stop > row:
+                columns = ((name, column) for name, column in typed.leaves(batch) if name in wanted)
+                yield Block(start, stop, {name: typed.convert(column, wanted[name]) for name, column in columns})
+            start = stop
+
+    def batches(self, file: OpenSource, row: int, names: Iterable[str], row_bytes: int, most: int) -> Iterator[Any]:
+        outermost = list(dict.fromkeys(self._outermost[name] for name in names))
+        size = min(_BATCH_BYTES, file.budget // 2) / max(1, row_bytes, self._stored_row_bytes)
+        reader = _open(file, len(outermost))
+        # One row group at a time, because a reader keeps the buffers of all that it is given.
+        for group in range(bisect_right(self._firsts, row) - 1, len(self._firsts) - 1):
+            yield from reader.iter_batches(min(most, power_of_two(size)), [group], outermost, use_threads=False)
+
+
+def _open(file: OpenSource, columns: int) -> Any:
+    if file.source.layers and any(layer.coding != "plain" for layer in file.source.layers):
+        file.download()
+    return pq.ParquetFile(
+        file.cleanup.enter_context(pa.OSFile(file.path)) if file.path else FileObject(file),
+        buffer_size=min(_MOST_BUFFER_BYTES, max(_LEAST_BUFFER_BYTES, file.budget // 4 // max(1, columns))),
+        pre_buffer=False,
+        # Nanoseconds would wrap around for the years 1 and 9999, which Spark's users write for "always".
+        coerce_int96_timestamp_unit="us",
+        page_checksum_verification=True,
+    )
+
+
+def describe(file: OpenSource, options: TableOptions) -> Table:
+    reader = _open(file, 1)
+    table = Parquet(reader)
+    types = typed.leaf_types(reader.schema_arrow)
+    unknown = [name for name, (_, kind) in types.items() if not typed.is_known_by_type(kind)]
+    if options.hasty:
+        counted = _from_statistics(reader, {name: table.columns[name] for name in unknown if name == types[name][0]})
+        table.columns |= counted
+        table.is_settled = not unknown
+        unknown = [name for name in unknown if name not in counted]
+
+    found: dict[str, Typed] = {}
+    seen = 0
+    for batch in table.batches(file, 0, unknown, 1, _MOST_UNSEEN_ROWS) if unknown else ():
+        typed.survey_all(batch, found)
+        seen += batch.num_rows
+        if options.hasty and all(each.lengths is not None for each in found.values()):
+            break
+    for name in found.keys() & set(unknown):
+        table.columns[name] = replace(found[name], nbytes=found[name].nbytes * table.rows // max(1, seen))
+    return table
+
+
+def _from_statistics(reader: Any, columns: Mapping[str, Typed]) -> dict[str, Typed]:
+    """Those columns of plain integers and flags for which every row group counts its nulls."""
+    metadata, found = reader.metadata, {}
+    groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+    for number in range(metadata.num_columns):
+        name = reader.schema.column(number).path
+        column = columns.get(name)
+        if column is None or column.lengths != () or column.dtype.kind not in "biu":
+            continue
+        statistics = [group.column(number).statistics for group in groups]
+        if all(each is not None and each.has_null_count for each in statistics):
+            ends = (end for each in statistics if each.has_min_max for end in (each.min, each.max))
+            is_huge = any(abs(end) > typed.EXACT_INTEGERS for end in ends)
+            found[name] = replace(column, has_gaps=any(each.null_count for each in statistics), is_huge=is_huge)
+    return found

@@ -1,0 +1,76 @@
+"""The samples of a Zarr array."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from zarrloader.arrays import TEXT, Array, DType
+from zarrloader.errors import ZarrloaderError
+from zarrloader.sources.dense import Inline
+from zarrloader.sources.file import OpenSource
+from zarrloader.sources.protocol import Access, Data, RowReader
+from zarrloader.sources.transpose import Box, banded, even_bands, from_tiles, whole_chunk_tiles
+from zarrloader.sources.values import byte_count, plain, plain_dtype
+from zarrloader.sources.zarr.access import open_node
+
+#: Thin bands are read together up to this size, since each call to zarr-python takes a millisecond.
+_BAND_BYTES = 8 << 20
+#: A band of chunks larger than this is not worth reading for the few rows that start a task.
+_RANDOM_BAND_BYTES = 32 << 20
+
+
+class ZarrArray(Data):
+    def __init__(self, path: str, array: Any, stored_bytes: int) -> None:
+        self.path = path
+        self.shape, self._chunks = tuple(array.shape), tuple(array.chunks)
+        self._stored: DType = TEXT if array.dtype.kind == "T" else array.dtype
+        self.dtype = plain_dtype(self._stored)
+        self._share = min(1.0, stored_bytes / max(1, byte_count(self.shape, self._stored)))
+
+    @property
+    def text_width(self) -> int:
+        return self._stored.itemsize if self._stored.kind in "SU" else 0
+
+    def share(self) -> float:
+        return self._share
+
+    def _band_bytes(self, axis: int) -> int:
+        """Of the fewest consecutive samples that can be read without wasting any decoding."""
+        band = (*self.shape[:axis], min(self._chunks[axis], self.shape[axis]), *self.shape[axis + 1 :])
+        return max(1, byte_count(band, self._stored))
+
+    def access(self, axis: int, remote: bool) -> Access:
+        return Access.WHOLE if self.shape and self._band_bytes(axis) > _RANDOM_BAND_BYTES else Access.RANDOM
+
+    def reader(self, file: OpenSource, axis: int) -> RowReader:
+        array = open_node(file, self.path, is_array=True)
+
+        def read_box(box: Box) -> Array:
+            try:
+                return np.asarray(array[box]).astype(self._stored, copy=False)
+            except (ZarrloaderError, MemoryError):
+                raise
+            except Exception as error:  # each codec has errors of its own
+                raise file.damaged(f"a chunk of {self.path or 'it'} is damaged ({str(error)[:200]})") from error
+
+        if not self.shape:
+            return Inline(plain(read_box(()), self.dtype)).reader(file, 0)
+        band, count = self._band_bytes(axis), self.shape[axis]
+        if band > max(file.budget, _RANDOM_BAND_BYTES) and byte_count(self._chunks, self._stored) < band:
+            shape = (count, *self.shape[:axis], *self.shape[axis + 1 :])
+            tile_bytes = file.budget // 3
+            stored = from_tiles(
+                file,
+                lambda: whole_chunk_tiles(read_box, self.shape, self._chunks, self._stored, axis, tile_bytes),
+                shape,
+                self._stored,
+            )
+        else:
+            at_once = 1 if file.glance or self.dtype == TEXT else max(1, min(_BAND_BYTES, file.budget // 2) // band)
+            stored = banded(
+                lambda start, stop: np.moveaxis(read_box((*[slice(None)] * axis, slice(start, stop))), axis, 0),
+                even_bands(self._chunks[axis] * at_once, count),
+            )
+        return lambda start, stop: plain(np.asarray(stored(start, stop)), self.dtype)

@@ -1,0 +1,54 @@
+"""What a Zarr store holds: AnnData's cells, xarray's variables, or plain arrays."""
+
+from __future__ import annotations
+
+import base64
+import struct
+from typing import Any
+
+import numpy as np
+
+from zarrloader.sources import anndata
+from zarrloader.sources.dense import variables_of
+from zarrloader.sources.file import OpenSource
+from zarrloader.sources.netcdf.conventions import ATTRIBUTES, Declared, interpret
+from zarrloader.sources.protocol import Contents, Data, Skipped
+from zarrloader.sources.zarr.array import ZarrArray
+from zarrloader.sources.zarr.tree import ZarrTree
+
+_FILLS = ("_FillValue", "missing_value")
+
+
+def read_header(file: OpenSource) -> Contents:
+    tree = ZarrTree(file)
+    if tree.is_group("mod") and anndata.recognises(tree) and not tree.has("X"):
+        raise file.unread(
+            "it is a MuData store, whose modalities may each hold other cells. "
+            f"Ingest one, such as {file.source.url}/mod/{next(iter(tree.names('mod')), 'rna')}"
+        )
+    if anndata.recognises(tree):
+        return anndata.read_header(tree, "anndata-zarr")
+    declared, skipped = [], []
+    for path in tree.walk():
+        data = tree.array(path)
+        if isinstance(data, str):
+            skipped.append(Skipped(path or "x", data))
+            continue
+        dimensions = tree.dimensions(path) if isinstance(data, ZarrArray) and not data.dtype.names else ()
+        attributes = _attributes(tree, path, data, bool(dimensions))
+        declared += [Declared(each, dimensions, attributes) for each in variables_of(path or "x", data, bare=not path)]
+    return Contents("zarr", interpret(file, declared, ()), skipped)
+
+
+def _attributes(tree: ZarrTree, path: str, data: Data, has_dimensions: bool) -> dict[str, Any]:
+    """As NetCDF would have them. xarray has its own ways to keep a fill value."""
+    found = {name: value for name, value in tree.attributes(path).items() if name in ATTRIBUTES}
+    is_version_2 = tree.attribute(path, "_ARRAY_DIMENSIONS") is not None
+    if has_dimensions and is_version_2 and tree.fill_value(path) is not None:
+        found.setdefault("_FillValue", tree.fill_value(path))
+    if data.dtype.kind == "f" and isinstance(found.get("_FillValue"), str):
+        (found["_FillValue"],) = struct.unpack("<d", base64.b64decode(found["_FillValue"]))
+    for name in _FILLS if data.dtype.kind in "iuf" else ():
+        if name in found and np.asarray(found[name]).dtype.kind in "iuf":
+            found[name] = np.asarray(found[name]).astype(data.dtype)[()]
+    return found

@@ -1,0 +1,69 @@
+"""Copies of replaced fields' shards, for other Zarr readers.
+
+The old values stay where they are for those who are reading them, so the new ones lie elsewhere. Other readers go by a
+field's name alone, and would get the old values. They are pointed to a copy, which zarrloader itself never reads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from xxhash import xxh3_128
+
+from zarrloader.arrays import spans
+from zarrloader.storage import Storage
+from zarrloader.storage.parallel import parallel_map
+from zarrloader.store.catalogue import Catalogue
+from zarrloader.store.footer import footer_size
+from zarrloader.store.schema import ArraySpec
+
+_STEP_BYTES = 8 << 20
+_MOST_THREADS = 4
+
+
+def copied_shards(catalogue: Catalogue) -> list[tuple[ArraySpec, int]]:
+    return [(spec, number) for spec in catalogue.arrays.values() if spec.edition for number in range(len(spec.shards))]
+
+
+def refresh_copies(storage: Storage, catalogue: Catalogue) -> None:
+    """Write those that are missing or out of date."""
+
+    def refresh(shard: tuple[ArraySpec, int]) -> None:
+        spec, number = shard
+        original, copy = spec.key(number), spec.copy_key(number)
+        if _footer(storage, copy, spec) != _footer(storage, original, spec):
+            with storage.writer(copy) as write:
+                for data in _content(storage, original):
+                    write([data])
+
+    list(parallel_map(refresh, copied_shards(catalogue), min(_MOST_THREADS, storage.threads)))
+
+
+def damaged_copies(storage: Storage, catalogue: Catalogue) -> Iterator[str]:
+    for spec, number in copied_shards(catalogue):
+        original, copy = spec.key(number), spec.copy_key(number)
+        if _digest(storage, copy) != _digest(storage, original):
+            yield f"{storage.name(copy)}, which is for other Zarr readers, is no copy of {storage.name(original)}."
+
+
+def _footer(storage: Storage, key: str, spec: ArraySpec) -> bytes:
+    """It has every chunk's checksum."""
+    entry, count = storage.stat(key), footer_size(spec.shard_chunks)
+    if entry is None or entry.size < count:
+        return b""
+    with storage.open(key) as reader:
+        return reader.read(entry.size - count, count)
+
+
+def _content(storage: Storage, key: str) -> Iterator[bytes]:
+    if entry := storage.stat(key):
+        with storage.open(key) as reader:
+            for start, stop in spans(0, entry.size, _STEP_BYTES):
+                yield reader.read(start, stop - start)
+
+
+def _digest(storage: Storage, key: str) -> bytes:
+    digest = xxh3_128()
+    for data in _content(storage, key):
+        digest.update(data)
+    return digest.digest()

@@ -1,0 +1,105 @@
+"""Rows that come once and in any order, kept in a temporary file until they can be read in order."""
+
+from __future__ import annotations
+
+import pickle
+import tempfile
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from zarrloader.arrays import Array, power_of_two, spans
+from zarrloader.storage.spill import Spill
+from zarrloader.writing.stream import Slab, join_slabs
+
+#: What waits in memory, and what is read back at once, as shares of the memory. Each is copied several times over.
+_WAITING_SHARE, _PILE_SHARE = 1 / 8, 1 / 16
+#: What holds a slab, which outweighs its rows where batches are tiny.
+_CONTAINER_BYTES = 500
+
+
+class Numbered(NamedTuple):
+    """Rows with their numbers."""
+
+    numbers: Array
+    slab: Slab
+
+    @property
+    def nbytes(self) -> int:
+        return self.numbers.nbytes + sum(_CONTAINER_BYTES + rows.nbytes for rows in self.slab.values())
+
+    def picked(self, which: slice | Array) -> Numbered:
+        return Numbered(self.numbers[which], {name: rows[which] for name, rows in self.slab.items()})
+
+
+def _in_order(parts: list[Numbered]) -> Numbered:
+    whole = Numbered(np.concatenate([part.numbers for part in parts]), join_slabs([dict(part.slab) for part in parts]))
+    parts.clear()
+    is_sorted = (whole.numbers[1:] > whole.numbers[:-1]).all()
+    return whole if is_sorted else whole.picked(np.argsort(whole.numbers))
+
+
+class Spool:
+    """Is filled by one thread, and then read by any number. Few rows never leave memory."""
+
+    def __init__(self, memory: int, scratch: str | None) -> None:
+        self._memory, self._scratch = memory, scratch
+        self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
+        self._spill = Spill(self._file, scratch)
+        self._lock = threading.Lock()
+        self._waiting: list[Numbered] = []
+        self._waiting_bytes = 0
+        #: A pile is so many consecutive rows. It is set when rows first go to the file.
+        self._pile_rows = 0
+        #: For each pile, the start and the size of its records in the file.
+        self._records: dict[int, list[tuple[int, int]]] = defaultdict(list)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc: object) -> None:
+        self._file.close()
+
+    def add(self, numbers: Array, slab: Slab) -> None:
+        """The caller may reuse its arrays."""
+        self._waiting.append(Numbered(numbers.copy(), {name: rows.copy() for name, rows in slab.items()}))
+        self._waiting_bytes += self._waiting[-1].nbytes
+        if self._waiting_bytes > self._memory * _WAITING_SHARE:
+            self._write_waiting()
+
+    def finish(self) -> None:
+        if self._waiting and self._pile_rows:
+            self._write_waiting()
+        elif self._waiting:
+            self._waiting = [_in_order(self._waiting)]
+
+    def _write_waiting(self) -> None:
+        whole = _in_order(self._waiting)
+        row_bytes = self._waiting_bytes / len(whole.numbers)
+        self._waiting_bytes = 0
+        self._pile_rows = self._pile_rows or power_of_two(self._memory * _PILE_SHARE / row_bytes)
+        piles = whole.numbers // self._pile_rows
+        for low, high in pairwise([0, *(np.flatnonzero(np.diff(piles)) + 1).tolist(), len(piles)]):
+            # Only arrays of numbers and of checked text are pickled, to a file that has no name.
+            record = pickle.dumps(whole.picked(slice(low, high)), pickle.HIGHEST_PROTOCOL)
+            self._records[int(piles[low])].append((self._spill.put(record), len(record)))
+
+    def between(self, start: int, stop: int) -> Iterator[tuple[int, int, Numbered | None]]:
+        """Consecutive stretches of a range, each with the rows that were added for it, in order."""
+        for low, high in spans(start, stop, self._pile_rows or stop):
+            pile = self._pile(low // self._pile_rows) if self._pile_rows else next(iter(self._waiting), None)
+            yield low, high, pile and within(pile, low, high)
+
+    def _pile(self, number: int) -> Numbered | None:
+        with self._lock:
+            parts = [pickle.loads(self._spill.get(*record)) for record in self._records.get(number, ())]
+        return _in_order(parts) if parts else None
+
+
+def within(rows: Numbered, start: int, stop: int) -> Numbered:
+    """Of rows that are in order."""
+    return rows.picked(slice(*np.searchsorted(rows.numbers, [start, stop])))
