@@ -11,7 +11,7 @@ from tests.support import loopback
 
 PARTS = [
     *("loading", "disk", "larger", "training", "memory", "planning"),
-    *("ingesting", "pairing", "growth", "scaling", "buckets", "quality"),
+    *("ingesting", "tables", "pairing", "growth", "scaling", "buckets", "quality"),
 ]
 
 

@@ -1,4 +1,4 @@
-"""Ingest NumPy, MATLAB, HDF5, loom and h5ad files into Zarr, and train on shuffled batches.
+"""Ingest arrays and tables into Zarr, and train on shuffled batches.
 
 The names below and those of ``zarrloader.formats`` are the whole public interface. Every other submodule is internal.
 """

@@ -76,10 +76,12 @@ def ingest(
     Parameters
     ----------
     sources : path, URL or glob, or a list of them
+        Array files, tables, Zarr stores or repositories.
     to : path or URL
     fields : dict, optional
         Field names and where their values are: ``VARIABLE``, ``FILES`` or ``FILES::VARIABLE``, perhaps with an index,
         as in ``{"x": "0[:, :80]"}``. Placeholders pair them, as in ``{"x": "images/{id}.npy", "y": "masks/{id}.npy"}``.
+        In a table, ``"*"`` is the columns of numbers that no other field names.
         By default the layout is recognised, and every variable that has one entry for each sample is taken.
     sample_axis : int, "none" or dict
         The first field's sample axis; ``"none"`` or None makes each file one sample.

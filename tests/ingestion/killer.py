@@ -10,9 +10,13 @@ import signal
 import sys
 from pathlib import Path
 
+import numpy as np
+
 import zarrloader as zl
 from tests.support import digests, everything, small_ingest, write_parts
 from tests.support.mounts import refuse_links_and_locks
+
+CHANGES = ("append", "overwrite", "add_fields")
 
 
 def in_child(action, fatal):
@@ -51,14 +55,19 @@ def main(folder, mode, mount):
     write_parts(folder / "raw", 150, 2, sparse=True)
     small_ingest(folder / "old", folder / "before").split({"train": 0.5, "test": 0.5}, epochs=1)
     zl.open(folder / "before").split({"a": 0.5, "b": 0.5}, name="other", epochs=0)
+    if mode == "add_fields":  # so that there are copies for other readers to keep in step
+        zl.open(folder / "before").add_fields({"label": ["first"]}, rows=[0], replace=True)
     target, before = folder / "repo", snapshot(folder / "before")
 
     def reset():
         shutil.rmtree(target, ignore_errors=True)
-        if mode in ("append", "overwrite"):
+        if mode in CHANGES:
             shutil.copytree(folder / "before", target)
 
     def ingest():
+        if mode == "add_fields":
+            new = {"x": np.ones((2, 16), "f4"), "label": ["odd", "even"], "score": [0.5, 1.5]}
+            return zl.open(target).add_fields(new, rows=[3, 60], replace=True)
         small_ingest(folder / "raw", target, 1024, 16384, workers=1, **({} if mode == "ingest" else {mode: True}))
 
     reset()
@@ -69,9 +78,9 @@ def main(folder, mode, mount):
         try:
             left = snapshot(target)
         except zl.ZarrloaderError as error:
-            assert "unfinished" in str(error) and mode != "append", (fatal, error)
+            assert "unfinished" in str(error) and mode not in ("append", "add_fields"), (fatal, error)
         else:
-            assert left == expected or (left == before and mode in ("append", "overwrite")), fatal
+            assert left == expected or (left == before and mode in CHANGES), fatal
         try:
             ingest()
         except zl.ZarrloaderError as error:  # killed after its last deletion, so it had finished

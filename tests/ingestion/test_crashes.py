@@ -18,7 +18,10 @@ from zarrloader.writing import row_tasks as tasks
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("mode", "mount"),
-    [*((mode, "usual") for mode in ("ingest", "append", "overwrite", "shuffle")), ("append", "without links or locks")],
+    [
+        *((mode, "usual") for mode in ("ingest", "append", "overwrite", "shuffle", "add_fields")),
+        ("append", "without links or locks"),
+    ],
 )
 def test_killed_at_every_write(tmp_path, mode, mount):
     assert int(run("-m", "tests.ingestion.killer", tmp_path, mode, mount).stdout) > 50

@@ -15,7 +15,7 @@ from zarrloader.errors import UsageError, ZarrloaderError
 from zarrloader.text import printable_lines
 
 app = new_app(
-    "Ingest NumPy, MATLAB, HDF5, loom and h5ad files into Zarr, and train on shuffled batches.",
+    "Ingest arrays and tables into Zarr, and train on shuffled batches.",
     'zarrloader ingest "data/*.npy" --to data.zarr',
     "zarrloader split data.zarr --ratios train=0.8,test=0.2",
     completion=True,

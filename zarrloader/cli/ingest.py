@@ -57,11 +57,14 @@ def _add_fields(
 
 def _command(
     context: typer.Context,
-    sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Files, folders or globs.")],
+    sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Files, folders, globs or repositories.")],
     to: Annotated[str | None, Option(metavar="REPO", help="The repository to make.")] = None,
     field: Annotated[
         Repeated,
-        Option(metavar="NAME=WHERE", help="VARIABLE, FILES or FILES::VARIABLE, with {placeholders}. Repeatable."),
+        Option(
+            metavar="NAME=WHERE",
+            help="VARIABLE, FILES or FILES::VARIABLE, with {placeholders}; * is a table's numbers.",
+        ),
     ] = None,
     sample_axis: Annotated[
         Repeated,

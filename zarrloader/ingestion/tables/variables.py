@@ -130,11 +130,7 @@ class _Shaper:
     def _find_taken(self) -> set[str]:
         """The columns that are read."""
         named = set(self._asked.values())
-        if (
-            not named
-            or "" in named
-            or any(compile_pattern(text).names for text in named - {*self._matrices, *self._types.names})
-        ):
+        if not named or "" in named or self._has_unknown_names:  # which may be patterns
             return {name for name in self._types.names if not self._types.refusal(name)}
         in_matrices = (name for members in self._matrices.values() for name in members)
         return {name for name in (*named, *in_matrices) if name in self._types.names and not self._types.refusal(name)}
