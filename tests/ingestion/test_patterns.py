@@ -91,7 +91,7 @@ def test_a_resume_redoes_what_a_changed_partner_affects(tmp_path, monkeypatch, c
     raw = save_pairs(tmp_path / "raw", range(30))
     np.save(raw / "train/masks/1_m.npy", Y[2])
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("zarrloader.ingestion.job.commit", lambda *args: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr("zarrloader.ingestion.job.commit_rows", lambda *args: (_ for _ in ()).throw(KeyboardInterrupt))
         small_ingest(raw, tmp_path / "repo", 256, 512, fields=PAIRS)
     np.save(raw / "train/masks/1_m.npy", Y[1])
     repo = small_ingest(raw, tmp_path / "repo", 256, 512, fields=PAIRS)

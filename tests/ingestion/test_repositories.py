@@ -63,11 +63,22 @@ def test_two_are_joined_with_their_splits(repo, other, tmp_path, appended):
 def test_what_cannot_be_joined_is_refused(repo, other, tmp_path, refused):
     copy = zl.ingest(repo.path, tmp_path / "copy", shuffle=True)
     refused([repo.path, copy.path], "rows in common")
+    refused([other.path, zl.ingest(tmp_path / "raw", tmp_path / "again", shuffle=True).path], "rows in common")
     refused(repo.path, "--field is for files", fields={"x": "x"})
     other.add_fields({"x": np.ones((500, 3))}, replace=True)
     refused([repo.path, other.path], "x is 16 float32 in", "3 float64 in")
     zl.write({"x": np.ones((5, 16), "f4")}, tmp_path / "bare")
-    refused([repo.path, tmp_path / "bare"], "has the field label", "has only x")
+    refused([repo.path, tmp_path / "bare"], "has the field counts", "has only x")
+
+
+def test_what_a_join_does_to_groups_and_folds_is_said(tmp_path, capsys):
+    repos = [zl.write({"x": np.arange(40.0) + seed, "g": np.arange(40) // 2}, tmp_path / str(seed)) for seed in (1, 2)]
+    for seed, each in enumerate(repos):
+        each.split({"train": 0.5, "test": 0.5}, group="g", seed=seed)
+    repos[0].split(folds=2, within="train", name="cv")
+    with pytest.warns(zl.ZarrloaderWarning, match="of g leak between"):
+        zl.ingest(repos[1].path, repos[0].path, append=True)
+    assert "The rules of cv-fold0, cv-fold1 place the new rows afresh" in capsys.readouterr().err
 
 
 def test_inspect_and_a_rewrite_in_place(repo):

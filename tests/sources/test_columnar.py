@@ -90,6 +90,23 @@ def test_json_that_is_refused(tmp_path, refused, content, words):
     refused(tmp_path / "a.jsonl", "a.jsonl", words)
 
 
+def test_json_as_python_writes_it(tmp_path, load):
+    values = [np.nan, -np.inf, 1.5]
+    (tmp_path / "a.jsonl").write_text("".join(json.dumps({"v": v, "s": 'a " NaN'}) + "\n" for v in values))
+    same_values(load(tmp_path), {"v": values, "s": ['a " NaN'] * 3})
+
+
+def test_a_partition_can_be_named_and_a_folder_takes_no_column_name(tmp_path, load):
+    frame_of(6, 2).to_parquet(tmp_path / "hive", partition_cols=["target"])
+    found = load(tmp_path / "hive", fields={"x": "*", "y": "target"})
+    assert list(found)[:-2] == ["x", "y"] and found["y"].tolist() == [0, 0, 1, 1, 2, 2]
+    for language in ("de", "en"):
+        (tmp_path / "hub" / language).mkdir(parents=True)
+        pq.write_table(pa.table({"label": [7]}), tmp_path / "hub" / language / "0.parquet")
+    same_values(load(tmp_path / "hub"), {"label": [7, 7], "folder": ["de", "en"]})
+    assert load.repo.verify(sources=True) == []
+
+
 def frame_of(rows, columns=12, first=0):
     frame = pd.DataFrame(
         np.random.default_rng(first).random((rows, columns)), columns=[f"f{i}" for i in range(columns)]
@@ -181,8 +198,8 @@ def test_tables_that_do_not_continue_one_another(tmp_path, load, refused):
     frame = frame_of(6)
     for split in ("train", "test"):
         frame.iloc[:, :12].to_csv(tmp_path / f"X_{split}.csv", index=False)
-        frame[["target"]].to_csv(tmp_path / f"y_{split}.csv", index=False)
-    refused(tmp_path, "different columns", "--field")
+        frame[["target"]].to_csv(tmp_path / f"y_{split}.csv")
+    refused(tmp_path, "different columns", "--field 'x=X_{split}.csv::*' --field 'y=y_{split}.csv::target'")
     found = load(tmp_path, fields={"x": "X_{split}.csv::*", "y": "y_{split}.csv"})
     same_values(found, {"x": np.tile(frame.iloc[:, :12], (2, 1)), "y": [0, 1, 2] * 4})
     each = load(tmp_path, fields={"x": "X_{part}.csv::*"}, sample_axis=None)

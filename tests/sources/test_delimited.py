@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import zarrloader as zl
-from tests.support import everything, same_values
+from tests.support import everything, same_values, small_ingest
 from zarrloader.sources.tables import delimited, pages
 
 CLEAN = (
@@ -141,6 +141,16 @@ def test_integers_beside_gaps_are_never_rounded(table, small_pages):
         ('part,n\n5" nail,1\n"a\nb",2\n7" nail,3\n', {"part": ['5" nail', "a\nb", '7" nail']}, ""),
         ("age, job\n39, State-gov\n50, Private\n", {"job": ["State-gov", "Private"]}, ""),
         ("# a,b\n1,2\n", {"a": [1]}, ""),
+        ("v\n1,5\n2\n3,25\n", {"v": [1.5, 2, 3.25]}, ""),
+        ("town;n\nA;1.234\nB;987\n", {"n": [1.234, 987]}, "point that is taken to mark decimals"),
+        ('w,c\n1.234,"1,2"\n', {"w": [1.234]}, "1,2 are taken for 1.2"),
+        ("ip,n\n192.168.100.200,1\n", {"ip": ["192.168.100.200"]}, ""),
+        (",0\n0,1\n1,0\n", {"0": [1, 0]}, "taken as the header"),
+        ("yes\nno\nyes\n", {"column1": ["yes", "no", "yes"]}, "has no header"),
+        ('"a" "s"\n"1" 1.5 "x y"\n"2" 2 "z"\n', {"a": [1.5, 2], "s": ["x y", "z"]}, ""),
+        ("a,b\n1,2,\n3,4,\n", {"a": [1, 3], "b": [2, 4]}, ""),
+        ("Device,X100\nRate,10\n\nt,v,w\n0,1.5,1\n1,2,3\n", {"v": [1.5, 2]}, "taken for a title"),
+        ("ok;v;pet\nWAHR;#NV;None\nFALSCH;1;None\n", {"ok": [True, False], "v": [np.nan, 1], "pet": ["None"] * 2}, ""),
         ("y\n1\n\n3\n\n", {"y": [1, np.nan, 3]}, ""),
         ("a,b\n1,u\n,\n3,w\n", {"a": [1, np.nan, 3]}, ""),
     ],
@@ -157,7 +167,7 @@ def test_what_is_in_doubt_is_said(table, capsys, content, expected, said):
         (b"a,b,c\n1,2,3\n4,5,6\n7,8", "row 3 has 2 cells"),
         (b'a,b\n1,"open\n2,x\n', "not closed"),
         (b'a,b\n1,"open\n2,"x"\n', "not closed"),
-        (b"v\n1,5\n2,5\n3,5\n", "row 1 has 2 cells"),
+        (b"v\n1,a\n2,b\n3,c\n", "row 1 has 2 cells"),
         ("a,b\n1,2\n".encode("utf-16-le"), "--encoding"),
         (b"\n\n", "empty"),
         (b"a,b\n", "no rows"),
@@ -174,6 +184,36 @@ def test_text_keeps_its_spelling_when_asked_and_in_appends(tmp_path, table, load
     (tmp_path / "u.csv").write_text("zip,n\n12,2\n")
     grown = zl.ingest(tmp_path / "u.csv", load.repo.path, append=True)
     same_values(everything(grown), {"n": [1, 2], "zip": ["007", "12"], "note": ["a", None]})
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        ("n;v\n1;1.234,5\n", "n;v\n1;2.000\n", [1234.5, 2000]),
+        ("n\tv\n1\t1,5\n", "n\tv\n1\t2,125\n", [1.5, 2.125]),
+        ("n,v\n1,25/04/2021\n", "n,v\n1,03/04/2021\n", np.array(["2021-04-25", "2021-04-03"], "M8[D]")),
+    ],
+)
+def test_an_append_reads_what_is_in_doubt_as_the_first_tables_had_it(tmp_path, table, load, first, second, expected):
+    table(first)
+    (tmp_path / "u.csv").write_text(second)
+    grown = zl.ingest(tmp_path, load.repo.path, append=True)
+    same_values(everything(grown), {"v": expected})
+    assert grown.verify(sources=True) == []
+
+
+def test_a_stray_cell_among_numbers_is_named_and_can_be_made_missing(tmp_path, table, small_pages, capsys):
+    content = "a,b,y\n" + "0.5,1,0\n" * 3000 + "0.5,?,0\n"
+    (tmp_path / "t.csv").write_text(content)
+    assert small_ingest(tmp_path / "t.csv", tmp_path / "r", fields={"x": "*", "y": "y"}).fields["x"].shape == ()
+    assert "leaves out what holds no plain numbers: b (such as '?')" in capsys.readouterr().err
+    same_values(table("n,v\n1,001.50\n2,?\n", dtype={"v": "float32"}), {"v": np.array([1.5, np.nan], "f4")})
+
+    (tmp_path / "t.csv").write_text("a,b\n1,2\n3,4\n")
+    (tmp_path / "u.csv").write_text("a,b\n1,2\n1,2\n3,?\n")
+    zl.ingest(tmp_path / "t.csv", tmp_path / "both", fields={"x": "*"})
+    with pytest.raises(zl.ZarrloaderError, match=r"b is a column of x .*such as '\?'"):
+        zl.ingest(tmp_path / "u.csv", tmp_path / "both", append=True)
 
 
 @settings(max_examples=40)

@@ -138,7 +138,7 @@ def test_a_changed_target_is_seen_by_resume_verify_and_append(tmp_path, kind, mo
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("zarrloader.ingestion.job.commit", interrupt)
+        patch.setattr("zarrloader.ingestion.job.commit_rows", interrupt)
         small_ingest(whole, tmp_path / "repo", 128, 256)
     change(changed := np.concatenate([X[:6], -X[6:]]))
     repo = small_ingest(whole, tmp_path / "repo", 128, 256)

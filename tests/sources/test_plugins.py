@@ -161,7 +161,7 @@ def test_a_truncated_or_unknown_file_gets_the_usual_message(site, raw, tmp_path)
     os.truncate(raw / "short.grid", 100)
     assert "it is truncated, or its header" in site.ingest(raw / "short.grid", tmp_path / "repo", status=1)
     (raw / "other.grid").write_bytes(b"something else")
-    assert "loom, h5ad, bits or grid file" in site.ingest(raw / "other.grid", tmp_path / "repo", status=1)
+    assert "Parquet, Arrow, bits or grid file" in site.ingest(raw / "other.grid", tmp_path / "repo", status=1)
 
 
 @pytest.mark.parametrize("wrong", [".grid", ("grid",), (".GRID",), ("",), [".grid"]])

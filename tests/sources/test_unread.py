@@ -10,7 +10,6 @@ import zipfile
 
 import numpy as np
 import pytest
-import zarr
 from PIL import Image
 
 import zarrloader as zl
@@ -49,7 +48,6 @@ FILES = {
     "a.jpg": ("image", written(lambda out: Image.new("L", (4, 4)).save(out, "JPEG"))),
     "a.tif": ("TIFF", written(lambda out: Image.new("L", (4, 4)).save(out, "TIFF"))),
     "a.wav": ("audio", written(sound)),
-    "a.parquet": ("Parquet", b"PAR1" + bytes(40) + b"PAR1"),
     "a.dcm": ("DICOM", bytes(128) + b"DICM"),
     "a.fits": ("FITS", b"SIMPLE  =                    T"),
     "a.edf": ("EDF", b"0       X X X X"),
@@ -66,13 +64,13 @@ def test_a_healthy_file_is_named_by_its_content_and_in_a_folder(tmp_path, load, 
         with pytest.raises(zl.ZarrloaderError) as error:
             load(source)
         message = str(error.value).replace(str(tmp_path), "")
-        assert word in message and "numpy.save" in message
+        assert word in message and "zl.write" in message
         assert not any(blame in message for blame in ("damaged", "truncated", "Replace"))
 
 
 def test_folders_of_other_things(tmp_path, refused):
-    zarr.create_array(tmp_path / "a.zarr", data=X)
-    refused(tmp_path / "a.zarr", "Zarr store", "zarr.open")
+    (tmp_path / "a.json").write_text('{"id": {"0": 1, "1": 2}}')
+    refused(tmp_path / "a.json", "pandas.read_json")
     (tmp_path / "bare").mkdir(), X.tofile(tmp_path / "bare/x.bin")
     refused(tmp_path / "bare", "x.bin", "--raw")
 
@@ -89,7 +87,7 @@ def test_labels_are_not_stored_alone_and_not_left_out(tmp_path, load, refused):
 
 def test_pickled_arrays_get_advice(tmp_path, refused):
     np.save(tmp_path / "a.npy", np.array(list("abc"), object))
-    refused(tmp_path / "a.npy", "pickled", "astype(str)", "Pad", "no zl.write")
+    refused(tmp_path / "a.npy", "pickled", "astype(str)", "Pad", "zl.write")
 
 
 @pytest.mark.parametrize("dtype", ["float32", ">f4"])

@@ -63,6 +63,11 @@ def test_xarray_is_read_as_its_netcdf_is(tmp_path, load, version):
     assert np.isnan(expected["t"]).any()
 
 
+def test_a_dimension_of_samples_outweighs_the_coordinates_of_features(tmp_path, load):
+    xr.Dataset({"x": (("sample", "feature"), X[:, 0])}, {"feature": list("abcd")}).to_zarr(tmp_path / "a.zarr")
+    same_values(load(tmp_path), {"x": X[:, 0]})
+
+
 def test_anndata_is_read_as_its_h5ad_is(tmp_path, load):
     obs = pd.DataFrame({"type": pd.Categorical(["T", None] * 25, ["T", "B"]), "n": pd.array([1, None] * 25)})
     cells = anndata.AnnData(sp.csc_matrix(X[:, 0] * (X[:, 0] > 0.5)), obs.rename(index=str), obsm={"pca": X[:, 1]})

@@ -194,6 +194,9 @@ def test_a_field_much_narrower_or_wider_than_the_main_one(tmp_path, width):
         ({"patient": [0.5]}, {"rows": [0], "replace": True}, "0.5 does not fit int64"),
         ({"x": np.ones((1, 3))}, {"rows": [0], "replace": True}, "give every row"),
         (pd.DataFrame({"a": np.arange(ROWS)})[::-1], {}, "index is out of order"),
+        ({"a": [1]}, {"rows": pd.Series(np.arange(ROWS) == 0)[::-1]}, "index is out of order"),
+        (pd.DataFrame({"a": [1, 2]}, ["sample 0/1", "nobody"]), {}, "the name 'nobody', which no row has"),
+        ({"label": np.ones((ROWS, 6))}, {"replace": True}, "default@2 goes by label"),
     ],
 )
 def test_a_refusal_leaves_everything_as_it_was(repo, data, options, message):
@@ -201,6 +204,23 @@ def test_a_refusal_leaves_everything_as_it_was(repo, data, options, message):
     with pytest.raises(zl.ZarrloaderError, match=message):
         repo.add_fields(data, **options)
     assert sorted(Path(repo.path).rglob("*")) == files and repo.verify() == []
+
+
+def test_labelled_data_is_joined_and_never_paired_by_position(repo):
+    rows = np.random.default_rng(0).permutation(ROWS)
+    frame = pd.DataFrame({"name": everything(repo, "name")[rows], "a": rows})
+    shuffled = repo.to_xarray()["source_row"].isel(sample=rows)
+    forms = [
+        frame,
+        frame.set_index("name"),
+        {"a": frame.set_index("name")["a"].rename_axis(None)},
+        [frame[:500], frame[500:]],
+        {"a": shuffled.copy(data=rows)},
+    ]
+    for number, form in enumerate(forms):
+        repo = repo.add_fields(form, replace=True).add_fields({f"after{number}": np.zeros(ROWS)})
+        assert everything(repo, "a").tolist() == list(range(ROWS)) and repo.manifest().version == number + 4
+    assert np.isnan(repo.add_fields({"x": [None]}, rows=[3], replace=True).read([3])["x"]).all()
 
 
 def test_rivals_all_land_or_are_told(repo):
@@ -261,5 +281,10 @@ def test_the_command_joins_by_file_and_never_by_chance(repo, tmp_path):
     (tmp_path / "fix.csv").write_text("who,y\n5,1\n")
     with pytest.raises(zl.ZarrloaderError, match="No column of .* names stored rows"):
         numbered.add_fields(tmp_path / "fix.csv", replace=True)
+    words = small_write({"n": [1, 2, 3], "word": list("abc")}, tmp_path / "words")
+    (tmp_path / "fix.csv").write_text("word,n\na,3\n")
+    assert everything(words.add_fields(tmp_path / "fix.csv", replace=True), "n").tolist() == [3, 2, 3]
+    (tmp_path / "fix.csv").write_text("who,n,p\nb,2,0.5\n")
+    assert everything(zl.open(words.path).add_fields(tmp_path / "fix.csv"), "p")[1] == 0.5
     (tmp_path / "fix.csv").write_text("y,id\n1,5\n")
     assert everything(numbered.add_fields(tmp_path / "fix.csv", replace=True), "y").tolist()[3:6] == [1, 1, 1]

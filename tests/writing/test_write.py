@@ -155,6 +155,8 @@ def test_later_batches_may_differ_where_no_value_does(tmp_path):
         ([datetime.date(2021, 3, 4), None, None], np.array(["2021-03-04", "NaT", "NaT"], "M8[us]")),
         ([np.ones(2, "f4"), None, np.zeros(2, "f4")], np.array([[1, 1], [np.nan] * 2, [0, 0]], "f4")),
         ([[1, 2], [3, 4], [5, 6]], [[1, 2], [3, 4], [5, 6]]),
+        ([np.ma.array([1, 2], mask=[0, 1])] * 3, [[1, np.nan]] * 3),
+        (pd.cut([1, 5, 9], [0, 4, 8]), ["(0, 4]", "(4, 8]", None]),
         (np.arange(3, dtype=">i2"), np.arange(3, dtype="i2")),
         (np.ma.array([1, 2, 3], mask=[0, 1, 0]), [1, np.nan, 3]),
         (pd.array([1, None, 3], "Int32"), [1, np.nan, 3]),
@@ -181,6 +183,7 @@ def test_values_as_programs_hold_them(tmp_path, given, stored):
         ({"v": [b"\xff"]}, "bytes"),
         ({"v": [2**60 + 1, None]}, "does not fit float64"),
         ({"v": [2**60 + 1, 0.5]}, "does not fit float64"),
+        ({"a": pd.Series([1, 2], ["u", "v"]), "b": pd.Series([2, 1], ["v", "u"])}, "different orders"),
         ({"v": [2**70]}, "64 bits"),
         ([{"x": np.ones(3), "y": 1}], "Batch 0 .* y is a single int"),
         ([(np.ones(3), np.ones(3))], "It is a tuple"),
@@ -243,11 +246,27 @@ def test_lazy_arrays_and_xarray(tmp_path):
         same_values(everything(zl.write({"x": file["x"]}, tmp_path / "h")), {"x": grid})
 
 
+@pytest.mark.frameworks
+def test_tensors_and_polars(tmp_path):
+    import polars
+    import torch
+
+    eye = torch.eye(3, requires_grad=True)
+    tensors = {"grad": eye, "short": eye.bfloat16(), "sparse": eye.to_sparse(), "listed": list(eye)}
+    same_values(everything(zl.write(tensors, tmp_path / "t")), dict.fromkeys(tensors, np.eye(3, dtype="f4")))
+    frame = polars.DataFrame(
+        {"n": [1, None], "word": ["a", None], "kind": polars.Series(["u", "v"], dtype=polars.Categorical)}
+    )
+    same_values(
+        everything(zl.write(frame, tmp_path / "p")), {"n": [1, np.nan], "word": ["a", None], "kind": ["u", "v"]}
+    )
+
+
 def test_dtype_and_feature_order(tmp_path):
     frame = pd.DataFrame({"a": [1.0, 2.0], "b": [3.0, 4.0]})
     repo = zl.write({"x": frame, "y": [7, 8]}, tmp_path / "r", dtype={"x": "float32", "y": "category"})
     assert (repo.fields["x"].dtype, repo.categories("y")) == ("f4", ["7", "8"])
-    repo = zl.write({"x": frame[["b", "a"]], "y": ["8", "9"]}, tmp_path / "r", append=True)
+    repo = zl.write({"x": frame[["b", "a"]], "y": [8, 9]}, tmp_path / "r", append=True)
     same_values(everything(repo), {"x": np.tile(frame.to_numpy("f4"), (2, 1)), "y": ["7", "8", "8", "9"]})
     with pytest.raises(zl.ZarrloaderError, match="features of x differ"):
         zl.write({"x": frame.rename(columns={"a": "c"}), "y": ["8", "9"]}, tmp_path / "r", append=True)

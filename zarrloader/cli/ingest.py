@@ -119,7 +119,10 @@ def _command(
     output.show_info(info)
     output.say(f"done in {info['seconds']:.1f} s")
     shown = info["path"] if "://" in to else to
-    if list(info["manifests"]["default"]["splits"]) == ["all"]:
+    is_undivided = list(info["manifests"]["default"]["splits"]) == ["all"]
+    if is_undivided and info["fields"].get("split", {}).get("dtype") == "category":
+        output.next_step("split", shown, "--by", "split")
+    elif is_undivided:
         output.next_step("split", shown, "--ratios", "train=0.8,test=0.1,eval=0.1")
     else:
         output.next_step("report", shown, "--out", "report.html")

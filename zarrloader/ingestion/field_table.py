@@ -24,7 +24,7 @@ from zarrloader.ingestion.labels.tags import multihot
 from zarrloader.ingestion.plan.casting import Cast
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.recipe import parse_encoding
-from zarrloader.ingestion.stored_labels import stored_samples
+from zarrloader.ingestion.stored_labels import differs_from_stored, stored_samples
 from zarrloader.store.schema import PROVENANCE, ROW, SOURCE_FILE, SOURCE_ROW, Field
 from zarrloader.store.store import Store
 from zarrloader.text import listing, notice, plural
@@ -53,10 +53,10 @@ def read_field_table(
         origin = f"{table.origin}, column {title}"
         if name in store.fields and may_replace:
             data[name] = _corrections(store, store.fields[name], joined.rows, cells, origin)
-        else:
+        elif name not in store.fields or not _is_as_stored(store, store.fields[name], joined.rows, cells, origin):
             data[name] = _values(cells, origin)
     if not data:
-        raise SourceError(f"{table.origin} names rows by {joined.key}, and has no values for them. Add a column.")
+        raise SourceError(f"{table.origin} names rows by {joined.key}, and has no new values for them. Add a column.")
     gives = f"gives {listing(data)} for {plural(len(joined.rows), 'row')}"
     for line in (*namer.notices, f"{table.origin} is joined by {joined.key}, and {gives}."):
         notice(line)
@@ -127,10 +127,9 @@ def _find_key(table: Table, store: Store, file_of_row: Array) -> Key:
     samples = stored_samples(store, np.arange(store.rows), file_of_row)
     titles = table.titles()
     named = [field for field in samples.fields if field.name.casefold() in titles]
-    for field in named:
-        if keyed := _by_namesake(table, field):
-            return Key(keyed, [field.name])
-    texts = [field for field in samples.fields if store.fields[field.name].dtype == TEXT and field not in named]
+    if keys := [Key(keyed, [field.name]) for field in named if (keyed := _by_namesake(table, field))]:
+        return min(keys, key=lambda key: key.table.key_columns)
+    texts = [field for field in samples.fields if store.fields[field.name].kind != "number" and field not in named]
     files = FileMatcher(store.categories(SOURCE_FILE).tolist())
     with suppress(SourceError):
         key = find_key(table, files, key_by_file(table, files), lambda: replace(samples, fields=texts))
@@ -169,6 +168,13 @@ def _name_unmatched(keyed: KeyedTable, header: list[str], used: list[Line]) -> N
 def _values(cells: list[str], origin: str) -> Array:
     zeros_lead = any(len(cell) > 1 and cell.startswith("0") and cell.isdigit() for cell in cells)
     return as_text(cells) if zeros_lead else as_values(cells, origin)
+
+
+def _is_as_stored(store: Store, field: Field, rows: Array, cells: list[str], origin: str) -> bool:
+    """A table often repeats a column so that people can read it."""
+    with suppress(SourceError):
+        return rows.max() < store.rows and not differs_from_stored(store, field, rows, cells, origin).any()
+    return False
 
 
 def _corrections(store: Store, field: Field, rows: Array, cells: list[str], origin: str) -> Array:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from zarrloader.arrays import TEXT
@@ -49,11 +48,9 @@ def inspect_sources(request: IngestRequest) -> dict[str, Any]:
         prepared = prepare(without_parts(inventory, request, base), request, base)
     except SourceError as error:
         with suppress(SourceError):
-            inventory = replace(shape_tables(inventory, request, base), notices=inventory.notices)
+            inventory = shape_tables(inventory, request, base).inventory
         return _describe_sources(inventory) | {"problem": str(error)}
-    described = _describe_sources(
-        replace(shape_tables(prepared.inventory, request, base), notices=prepared.inventory.notices)
-    )
+    described = _describe_sources(shape_tables(prepared.inventory, request, base).inventory)
     described["skipped"] |= prepared.plan.skipped
     described["notices"] += prepared.notices
     origins = {planned.name: planned.comes_from for planned in prepared.plan.fields}

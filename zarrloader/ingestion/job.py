@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import json
+import warnings
 from collections.abc import Sequence
 
-from zarrloader.errors import DamagedSource, SourceError
+from zarrloader.errors import DamagedSource, SourceError, ZarrloaderWarning
 from zarrloader.ingestion.discover.changes import blaming_changes, require_unchanged
 from zarrloader.ingestion.discover.headers import read_headers
 from zarrloader.ingestion.discover.inventory import Inventory
@@ -19,11 +20,15 @@ from zarrloader.ingestion.repositories.joining import open_repositories, plan_jo
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.ingestion.stored_labels import require_stored_labels
 from zarrloader.manifest.appending import settle
+from zarrloader.manifest.audit import leaking_groups
+from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.model import Rule
+from zarrloader.manifest.versions import DEFAULT
 from zarrloader.sources.tables.table import Unsettled
 from zarrloader.storage import Storage, open_storage
+from zarrloader.store.catalogue import read_catalogue
 from zarrloader.store.store import Store
-from zarrloader.store.transaction import PIECES, Mode, Transaction
+from zarrloader.store.transaction import Mode, Transaction
 from zarrloader.text import notice
 from zarrloader.writing.commit import commit_rows
 from zarrloader.writing.executors import Executors
@@ -78,7 +83,7 @@ def _ingest_files(given: Listing, request: IngestRequest, transaction: Transacti
                 notice("A column's later rows do not fit the type of its first ones, so all rows are surveyed first.")
                 prepared = prepare(survey(hasty=False), request, base)
                 _announce(prepared, said)
-                transaction.storage.delete(transaction.storage.list(PIECES))
+                transaction.start_over()
                 inventory = _write(prepared, request, transaction, executors)
     for url, cause in inventory.damaged.items():
         notice(f"Skipped {url}: {cause}.")
@@ -95,6 +100,9 @@ def _ingest_repositories(
     with transaction:
         written = write_shards(transaction, joining.geometry, joining.stream, executors)
         commit_rows(transaction, written, joining.provenance.document, joining.splits.rules, joining.added)
+    joined = Store(transaction.storage, read_catalogue(transaction.storage))
+    for leak in leaking_groups(CommittedManifest.resolve(joined, DEFAULT)):
+        warnings.warn(leak, ZarrloaderWarning, stacklevel=4)
 
 
 def _append_nothing(notices: Sequence[str], transaction: Transaction) -> None:

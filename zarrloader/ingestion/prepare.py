@@ -48,11 +48,13 @@ def prepare(inventory: Inventory, request: IngestRequest, base: Store | None) ->
 
 
 def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -> Prepared:
-    conventions, shaped = Conventions(request, base), shape_tables(inventory, request, base)
-    reading = conventions.check(shaped, guess_reading(conventions.align(shaped), request, base))
+    conventions, tables = Conventions(request, base), shape_tables(inventory, request, base)
+    reading = conventions.check(tables.inventory, guess_reading(conventions.align(tables.inventory), request, base))
     if reading.left_out:
         inventory = inventory.without_all(reading.left_out)
-    plan = replace(make_plan(reading, base, request.settings.shuffle), remembered=conventions.remembered)
+    plan = replace(
+        make_plan(reading, base, request.settings.shuffle), remembered=conventions.remembered | tables.remembered
+    )
     stream = PlannedRows(plan)
     require_room_for_a_row(request.settings.memory, stream.workload.row_bytes)  # before any is read as a sample
     geometry = choose_geometry(plan.specs, stream, request.settings, base)
@@ -61,9 +63,7 @@ def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -
         advice += tag_hints(reading.labels, plan, request)
     if too_many_files := shortfall(request.settings.memory, stream.workload):
         advice.append(too_many_files)
-    return Prepared(
-        inventory, plan, stream, geometry, (*shaped.notices[len(inventory.notices) :], *plan.notices, *advice)
-    )
+    return Prepared(inventory, plan, stream, geometry, (*tables.notices, *plan.notices, *advice))
 
 
 def _with_commands(error: FeaturesDiffer, request: IngestRequest) -> SourceError:

@@ -90,10 +90,11 @@ def record_sources(plan: Plan, inventory: Inventory, base: Store | None) -> Sour
     return replace(old, sources=(*old.sources, *added), skipped=skipped, recipes=(*old.recipes, plan.recipe))
 
 
-def record_write(name: str, total_rows: int, base: Store | None) -> dict[str, Any]:
+def record_write(name: str, total_rows: int, dtypes: Mapping[str, str], base: Store | None) -> dict[str, Any]:
     """The list of sources once a program's rows are committed. Files are then appended as the last ones were."""
     old = SourceRecord.of(base) if base else SourceRecord("")
     source = RecordedSource(name, 0, total_rows - (base.rows if base else 0), _WRITTEN, len(old.recipes))
     recipe = old.recipes[-1] if old.recipes else Recipe()
+    recipe = replace(recipe, dtypes={**recipe.dtypes, **dtypes})
     new = replace(old, sources=(*old.sources, source), recipes=(*old.recipes, recipe))
     return (base.sources() if base else {}) | new.encode()

@@ -42,7 +42,7 @@ def require_stored_labels(given: Listing, request: IngestRequest, store: Store) 
             raise _refusal(f"{labels.origin} has the column {column}, which {store.storage.url} lacks", request)
         if labels.key_field is None:
             cells = [cells[number] for number in file_of_row.tolist()]
-        differing = np.flatnonzero(_differs(store, field, rows, cells, f"{labels.origin}, column {column}"))
+        differing = np.flatnonzero(differs_from_stored(store, field, rows, cells, f"{labels.origin}, column {column}"))
         if len(differing):
             first = differing[0]
             raise _refusal(
@@ -106,7 +106,7 @@ def _field_of(column: str, labels: JoinedLabels, store: Store) -> Field | None:
     return found[-1] if found else None
 
 
-def _differs(store: Store, field: Field, rows: Array, cells: list[str], origin: str) -> Array:
+def differs_from_stored(store: Store, field: Field, rows: Array, cells: list[str], origin: str) -> Array:
     """For each row."""
     if field.shape:
         tags = store.features(field.name)

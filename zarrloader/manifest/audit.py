@@ -33,6 +33,11 @@ def audit(manifest: CommittedManifest) -> list[str]:
     return problems
 
 
+def leaking_groups(manifest: CommittedManifest) -> list[str]:
+    """The part of an audit that reads only the fields of groups."""
+    return list(_leaking_groups(manifest.store, manifest.document, manifest.all_members()))
+
+
 def audit_every_version(store: Store) -> list[str]:
     """One line for each problem in the files of any manifest. No data is read."""
     versions = Versions(store.storage)

@@ -65,6 +65,10 @@ def compute_splits(store: Store, versions: Versions, draft: Draft) -> tuple[list
     return rules, splits
 
 
+def fields_used_by(rule: Rule) -> set[str]:
+    return {*filter(None, (rule.by, rule.stratify, rule.group)), *fields_of(rule.where or rule.holdout or [])}
+
+
 def _pinned(store: Store, draft: Draft) -> list[Rule]:
     """A rule that has been applied keeps the values that it went by, so that applying it again moves no row."""
     if draft.written_on is None or (then := store.as_of(draft.written_on)) is store:
@@ -72,8 +76,7 @@ def _pinned(store: Store, draft: Draft) -> list[Rule]:
     replaced = {name for name in then.fields if then.edition(name) != store.edition(name)}
 
     def pin(rule: Rule) -> Rule:
-        used = {rule.by, rule.stratify, rule.group, *fields_of(rule.where or rule.holdout or [])}
-        if rule.over is None or rule.as_of is not None or not used & replaced:
+        if rule.over is None or rule.as_of is not None or not fields_used_by(rule) & replaced:
             return rule
         return Rule.model_validate(rule.plain() | {"as_of": draft.written_on})
 

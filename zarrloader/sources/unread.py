@@ -44,6 +44,7 @@ PICKLE = Unread(
     rb"\x80[\x02\x03][c\]}(X]|\x80[\x04\x05]\x95.{4}\0{4}|\([dl]p[01]\n|c(numpy|copy_reg)[\w.]*\n",
     weak=True,
 )
+JSON = Unread("JSON that does not have an object on each line", _via("pandas.read_json"), (".json",))
 MATRIX_MARKET = Unread(
     "a Matrix Market file without 10x's barcodes.tsv and features.tsv (or genes.tsv) beside it",
     "Put those there, or load it with scipy.io.mmread and save it with scipy.sparse.save_npz",
@@ -119,6 +120,7 @@ _KNOWN = (
     ),
     MATRIX_MARKET,
     _IDX,
+    JSON,
     Unread(
         "a spreadsheet",
         "Save it as CSV, or give pandas.read_excel(path) to zl.write. A table of labels goes in --labels",

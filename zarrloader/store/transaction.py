@@ -108,6 +108,16 @@ class Transaction:
             raise
         return self
 
+    def start_over(self) -> None:
+        """Delete the shards and pieces that have been written so far."""
+        self._lease.confirm()
+        self.storage.delete(self.storage.list(PIECES))
+        if self.base is None:
+            sweep(self.target, ANY_OF_OURS)
+        else:
+            self._restore(self.base.catalogue)
+        remove_empty_folders(self.target, keep_root=True)  # a shard may now need a folder's name
+
     def commit(self, catalogue: Catalogue, sources: bytes | None, prepare: Callable[[Store], None]) -> None:
         """Publish shards that lie in ``target``. ``prepare`` adds what else must be there before anyone can look.
 
@@ -172,8 +182,8 @@ class Transaction:
         storage = self.storage
         if self._root is not None and self.mode is Mode.CREATE:
             raise StoreError(
-                f"{storage.url} already exists. Add new files with --append, replace it with --overwrite, "
-                "or choose another --to."
+                f"{storage.url} already exists. Add to it with --append (append=True), replace it with --overwrite "
+                "(overwrite=True), or choose another place."
             )
         if self._root is None and not storage.list(STAGING) and not storage.is_empty(STAGING):
             raise StoreError(

@@ -75,8 +75,9 @@ def nothing_to_read(found: Sorted, folders: Sequence[str], extensions: Sequence[
             if advice := unread.how_to_ask_for(path):
                 return SourceError(f"{start} There are files such as {path}. {advice}.")
     return SourceError(
-        f"{start} Folders are searched for {', '.join(extensions)}, for these compressed or in archives, and for 10x "
-        "matrices; a file with another extension is read when it is named outright or by a glob such as '*.dat'."
+        f"{start} Folders are searched for {', '.join(extensions)} and tables, for these compressed or in archives, "
+        "and for Zarr stores and 10x matrices; a file with another extension is read when it is named outright or by "
+        "a glob such as '*.dat'."
     )
 
 

@@ -125,7 +125,8 @@ def _read_variables(
     axes = guess_main_axes(found, request, one_each)
     filled = [sized for sized in axes.sized if sized.rows]
     if not filled:
-        raise SourceError(f"The sources hold no rows: {axes.sized[0].main.example.describe()} is empty.")
+        empty = f"{axes.sized[0].main.example.describe()} in {groups[0].source.url}"
+        raise SourceError(f"The sources hold no rows: {empty} is empty.")
     if not recipe.fields:
         _refuse_to_leave_out_samples(filled)
     placed, skipped = _place_fields(found.names, filled, request)

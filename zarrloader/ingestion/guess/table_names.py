@@ -10,11 +10,12 @@ from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.guess.folders import Folders
 from zarrloader.ingestion.guess.words import SPLIT_NAMES
-from zarrloader.ingestion.plan.reading import SPLIT
+from zarrloader.ingestion.plan.reading import LABEL, SPLIT
 from zarrloader.store.store import Store
 from zarrloader.text import listing
 
 _PARTITION = re.compile(r"([^=/]+)=([^/]*)")
+_FOLDER = "folder"
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 #: How Hugging Face names the parts of a split, whatever that is called.
 _SPLIT_PART = re.compile(r"(.+)-\d{5}-of-\d{5}(-[0-9a-f]+)?\.")
@@ -29,23 +30,38 @@ def _partitions_in(path: str) -> dict[str, str]:
     return {unquote(match[1]): unquote(match[2]).replace(_NO_VALUE, "") for match in matches}
 
 
+def partitions_of(files: Sequence[SourceFile], base: Store | None) -> dict[str, list[str]]:
+    """For each key, every file's value."""
+    # The folder that is appended may itself be a partition.
+    found = [_partitions_in(file.source.url if base else file.source.name) for file in files]
+    return {key: [own.get(key, "") for own in found] for key in dict.fromkeys(key for own in found for key in own)}
+
+
 def with_table_names(folders: Folders, files: Sequence[SourceFile], base: Store | None) -> Folders:
     """``folders`` has what the other folders mean. An append goes by the store's fields."""
-    values, notices = dict(folders.values), list(folders.notices)
     columns = {variable.name for file in files for variable in file.contents.variables}
-    # The folder that is appended may itself be a partition.
-    paths = [file.source.url if base else file.source.name for file in files]
-    found = list(map(_partitions_in, paths))
-    for key, example in {key: value for own in found[::-1] for key, value in own.items()}.items():
+    if LABEL in folders.values and LABEL in columns:
+        folders = _with_label_as_folder(folders)
+    values, notices = dict(folders.values), list(folders.notices)
+    for key, cells in partitions_of(files, base).items():
         if key not in columns and key not in values:
-            values[key] = [own.get(key, "") for own in found]
-            notices += [] if base else [f"Folders such as {key}={example} become the field {key}."]
+            values[key] = cells
+            notices += [] if base else [f"Folders such as {key}={cells[0]} become the field {key}."]
     if SPLIT not in values and (
         splits := _splits(files, base is not None and SPLIT in base.fields and SPLIT not in columns)
     ):
         values[SPLIT] = splits
         notices.append(f"The tables' names declare the splits {listing(dict.fromkeys(splits))}.")
     return Folders(folders.levels, values, notices)
+
+
+def _with_label_as_folder(folders: Folders) -> Folders:
+    """The tables have labels of their own."""
+    return Folders(
+        tuple(_FOLDER if level == LABEL else level for level in folders.levels),
+        {_FOLDER if level == LABEL else level: cells for level, cells in folders.values.items()},
+        [line.replace(f"the field {LABEL}.", f"the field {_FOLDER}.") for line in folders.notices],
+    )
 
 
 def _splits(files: Sequence[SourceFile], store_has_splits: bool) -> list[str]:

@@ -15,6 +15,8 @@ from zarrloader.ingestion.plan.agreement import type_name
 from zarrloader.ingestion.plan.appending import stored_spec
 from zarrloader.ingestion.plan.casting import NUMBER_KINDS, Cast
 from zarrloader.manifest.appending import settle
+from zarrloader.manifest.committed import CommittedManifest
+from zarrloader.manifest.draft import describe, fields_used_by
 from zarrloader.rows import Rows, as_rows, concatenate
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode, Transaction
@@ -73,6 +75,8 @@ def _plan(spec: FieldSpec, given: Given, base: Store) -> _NewField:
     if spec.name in base.fields:
         old = stored_spec(base, base.fields[spec.name])
         new = _corrected(spec, old) if lacking else _replaced(spec, old, given)
+        if (new.spec.shape, _sort_of(new.spec)) != (old.shape, _sort_of(old)):
+            _refuse_if_rules_need(old.name, base)
         return replace(new, spec=replace(new.spec, edition=base.edition(spec.name) + 1))
     if not lacking:
         return _NewField(spec, Cast())
@@ -82,6 +86,20 @@ def _plan(spec: FieldSpec, given: Given, base: Store) -> _NewField:
         outcome = "are NaN, so it is stored as float64"
     notice(f"{spec.name} is not given for {plural(lacking, 'row')}. Those {outcome}.")
     return _NewField(spec, Cast(advice=" exactly, which it needs to hold NaN. Give every row, or give it as text."))
+
+
+def _sort_of(spec: FieldSpec) -> str:
+    return "number" if spec.dtype.kind in "iuf" else spec.dtype.kind
+
+
+def _refuse_if_rules_need(name: str, base: Store) -> None:
+    """Each append applies the rules again, to the newest values."""
+    for manifest in CommittedManifest.all_latest(base):
+        if rule := next((rule for rule in manifest.document.rules if name in fields_used_by(rule)), None):
+            raise SourceError(
+                f"{manifest.document.ref} goes by {name} ({describe(rule)}), so it must keep its shape and its kind of "
+                "values. Give the new values another name, or first take that rule out with `zarrloader manifest edit`."
+            )
 
 
 def _corrected(given: FieldSpec, old: FieldSpec) -> _NewField:

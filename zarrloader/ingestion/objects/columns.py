@@ -52,6 +52,8 @@ def column_of(name: str, values: Any) -> Column:
         return arrow_columns(sys.modules["pyarrow"].table({name: values}))[0]
     if is_a(values, "scipy.sparse", "sparray", "spmatrix"):
         return _from_sparse(name, values)
+    if is_a(values, "torch", "Tensor") and "sparse" in str(values.layout):
+        return _from_sparse_tensor(name, values.detach().cpu().to_sparse_coo().coalesce())
     if is_a(values, "polars", "Series"):
         return column_of(name, values.to_list() if values.null_count() else values.to_numpy())
     if isinstance(values, list | tuple | range):
@@ -61,6 +63,8 @@ def column_of(name: str, values: Any) -> Column:
             f"{name} is a single {type(values).__name__}. Give every field one entry for each row, "
             "as an array or a list. Single samples go into batches first."
         )
+    if any(length != length for length in values.shape):
+        raise SourceError(f"The shape of {name} is not known. For a Dask array, call compute_chunk_sizes() first.")
     if isinstance(values, np.ndarray) and values.dtype == TEXT and not np.ma.isMaskedArray(values):
         return _from_objects(name, values.tolist())
     return _from_array(name, values)
@@ -107,7 +111,8 @@ def _from_frame(name: str, frame: Any) -> Column:
 def _from_series(name: str, series: Any) -> Column:
     pandas, dtype = sys.modules["pandas"], series.dtype
     if isinstance(dtype, pandas.CategoricalDtype):
-        values = column_of(name, dtype.categories)
+        are_bins = isinstance(dtype.categories, pandas.IntervalIndex)
+        values = column_of(name, dtype.categories.map(str) if are_bins else dtype.categories)
         if values.spec.dtype == TEXT:
             categories = values.read(0, values.rows).to_dense().tolist()
             texts, codes = text_array([*categories, None]), series.cat.codes.to_numpy()
@@ -118,6 +123,8 @@ def _from_series(name: str, series: Any) -> Column:
         return column_of(name, sys.modules["pyarrow"].array(series))
     if isinstance(dtype, pandas.DatetimeTZDtype):
         return column_of(name, series.dt.tz_convert(None).to_numpy())
+    if isinstance(dtype, pandas.PeriodDtype):
+        return column_of(name, series.dt.to_timestamp())
     if isinstance(dtype, pandas.SparseDtype):
         return column_of(name, series.sparse.to_dense())
     if hasattr(dtype, "numpy_dtype"):  # numbers with a mask
@@ -131,6 +138,15 @@ def _from_sparse(name: str, matrix: Any) -> Column:
         raise SourceError(f"{name} is a sparse array of {format_shape(matrix.shape)}. Give it two axes.")
     by_row = matrix.tocsr()
     return _sparse_column(name, by_row, by_row.nnz / max(1, matrix.shape[0]))
+
+
+def _from_sparse_tensor(name: str, tensor: Any) -> Column:
+    from scipy.sparse import coo_array
+
+    if tensor.ndim != 2 or tensor.dense_dim():
+        raise SourceError(f"{name} is a sparse tensor of {format_shape(tensor.shape)}. Give it two sparse axes.")
+    entries = _as_numpy(tensor.values()), tuple(tensor.indices().numpy())
+    return _from_sparse(name, coo_array(entries, tuple(tensor.shape)))
 
 
 def _sparse_column(name: str, matrix: Any, nonzeros: float) -> Column:
@@ -208,6 +224,8 @@ def _from_objects(name: str, values: Sequence[Any]) -> Column:
     if not given and any(issubclass(kind, float | np.floating) for kind in kinds):
         return _from_array(name, np.full(len(values), np.nan))
     found = _as_one_array(name, given)
+    if np.ma.is_masked(found):
+        found = _from_array(name, found).read(0, len(found)).to_dense()
     whole = np.zeros((len(values), *found.shape[1:]), found.dtype)
     whole[~missing] = found
     if found.dtype == TEXT:
@@ -257,7 +275,7 @@ def _integers(name: str, values: list[Any], are_flags: bool) -> Array:
 
 def _stacked(name: str, values: list[Any]) -> Array:
     try:
-        arrays = [np.ma.filled(_as_numpy(value), np.nan) for value in values]
+        arrays = list(map(_as_numpy, values))
     except (ValueError, TypeError) as error:
         raise SourceError(f"An entry of {name} is no array of numbers: {error}. Convert it to one.") from None
     for number, array in enumerate(arrays):
@@ -268,4 +286,4 @@ def _stacked(name: str, values: list[Any]) -> Array:
             )
         if array.dtype.kind not in "biufcmM":
             raise SourceError(f"Entry {number} of {name} is no array of numbers. Give one text or numbers for a row.")
-    return np.stack(arrays)
+    return np.ma.stack(arrays) if any(map(np.ma.is_masked, arrays)) else np.asarray(np.stack(arrays))

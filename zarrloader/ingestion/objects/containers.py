@@ -23,6 +23,9 @@ class Batch(NamedTuple):
     #: The names of those that only identify the rows, as a data frame's index does.
     indexes: tuple[str, ...] = ()
     notices: tuple[str, ...] = ()
+    #: The ``pandas.Index`` of its rows, if it has one.
+    index: Any = None
+    is_a_table: bool = False
 
     @property
     def rows(self) -> int:
@@ -60,7 +63,7 @@ def _batch_of(data: Any, alone: bool) -> Batch:
     if is_a(data, "xarray", "Dataset"):
         return _from_dataset(data)
     if isinstance(data, Mapping):
-        return Batch([column_of(str(name), values) for name, values in data.items()])
+        return Batch([column_of(str(name), values) for name, values in data.items()], index=_shared_index(data))
     if is_a(data, "pandas", "DataFrame"):
         return _folded(_from_frame(data))
     if is_a(data, "anndata", "AnnData"):
@@ -74,6 +77,25 @@ def _batch_of(data: Any, alone: bool) -> Batch:
     if alone:
         raise UsageError('The data is one array, and its field needs a name. Give it in a dict, as in {"x": array}.')
     raise SourceError(f'It is a {type(data).__name__}. Give {_KINDS}, as in {{"x": x, "y": y}}.')
+
+
+def _shared_index(data: Mapping[Any, Any]) -> Any:
+    """Entries are paired by position, which is wrong for those that have the same labels in another order."""
+    indexes = {name: index for name, values in data.items() if (index := _index_of(values)) is not None}
+    first_name, first = next(iter(indexes.items()), (None, ()))
+    for name, index in indexes.items():
+        if len(index) == len(first) and not index.equals(first) and index.isin(first).all():
+            raise SourceError(
+                f"{first_name} and {name} have their index in different orders. Align them, as in one DataFrame, "
+                "or give plain arrays if they are to be paired by position."
+            )
+    return first if indexes else None
+
+
+def _index_of(values: Any) -> Any:
+    if is_a(values, "xarray", "DataArray"):
+        return values.indexes.get(values.dims[0]) if values.dims else None
+    return values.index if is_a(values, "pandas", "Series", "DataFrame") else None
 
 
 def _checked(batch: Batch) -> Batch:
@@ -101,18 +123,20 @@ def _from_frame(frame: Any) -> Batch:
         name = str(title) if title is not None else f"index{level or ''}"
         if not only_counts and name not in frame.columns:
             indexes.append(column_of(name, values))
-    return Batch([*columns, *indexes], tuple(index.spec.name for index in indexes))
+    return Batch([*columns, *indexes], tuple(index.spec.name for index in indexes), index=frame.index)
 
 
 def _folded(batch: Batch) -> Batch:
     """A wide table's numbers as one field, as in an ingest."""
+    batch = batch._replace(is_a_table=True)
     specs = [column.spec for column in batch.columns if column.spec.name not in batch.indexes]
     names = set(to_fold([spec.name for spec in specs if not spec.shape and spec.dtype.kind in "iuf"]))
     if not names:
         return batch
     matrix = side_by_side(FOLDED, [column for column in batch.columns if column.spec.name in names])
     others = [column for column in batch.columns if column.spec.name not in names]
-    return Batch([matrix, *others], batch.indexes, (f"{len(names):,} columns of numbers become the field {FOLDED}.",))
+    said = f"{len(names):,} columns of numbers become the field {FOLDED}."
+    return batch._replace(columns=[matrix, *others], notices=(said,))
 
 
 def _from_dataset(dataset: Any) -> Batch:
@@ -138,7 +162,7 @@ def _from_dataset(dataset: Any) -> Batch:
     notices = [f"Rows run along {along}. For another dimension, rename it to {SAMPLE}."] if along != SAMPLE else []
     if left_out := [name for name, variable in dataset.data_vars.items() if along not in variable.dims]:
         notices.append(f"Skipped {listing(left_out)}, without the dimension {along}.")
-    return Batch(columns, tuple(map(str, dataset.coords)), tuple(notices))
+    return Batch(columns, tuple(map(str, dataset.coords)), tuple(notices), dataset.indexes.get(along))
 
 
 def _from_anndata(cells: Any) -> Batch:
@@ -155,4 +179,4 @@ def _from_anndata(cells: Any) -> Batch:
     for title, series in cells.obs.items():
         is_taken = any(column.spec.name == title for column in columns)
         columns.append(column_of(f"obs_{title}" if is_taken else str(title), series))
-    return Batch(columns, (index,))
+    return Batch(columns, (index,), index=cells.obs_names)

@@ -25,11 +25,7 @@ def require_same_fields(title: str, given: Sequence[str], first: Sequence[str]) 
 def fitted(column: Column, spec: FieldSpec, title: str, model: str, may_round: bool = False) -> Column:
     """A column in a field's type, which must not change any value. ``model`` is what has set that type."""
     given = column.spec
-    if (
-        (given.shape, given.dtype) != (spec.shape, spec.dtype)
-        and spec.dtype.kind in "fcmMO"
-        and _is_all_missing(column)
-    ):
+    if (given.shape, given.dtype) != (spec.shape, spec.dtype) and spec.dtype.kind in "fcmMO" and is_all_missing(column):
         return Column(
             spec, column.rows, lambda start, stop: as_rows(np.full((stop - start, *spec.shape), None, spec.dtype))
         )
@@ -62,7 +58,7 @@ def _described(spec: FieldSpec) -> str:
     return f"{format_shape(spec.shape)} {type_name(spec.dtype)}"
 
 
-def _is_all_missing(column: Column) -> bool:
+def is_all_missing(column: Column) -> bool:
     """Then nothing has told its type: a list of None passes for text, and pandas makes NaN of missing text."""
     if column.spec.shape or column.spec.dtype.kind not in "fO":
         return False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -13,7 +13,8 @@ from zarrloader.arrays import Array
 from zarrloader.errors import RowError, SourceError, UsageError
 from zarrloader.ingestion.objects.columns import Column, column_of, is_a
 from zarrloader.ingestion.objects.containers import Batch, batches_of
-from zarrloader.ingestion.objects.fitting import fitted, require_same_fields
+from zarrloader.ingestion.objects.fitting import fitted, is_all_missing, require_same_fields
+from zarrloader.ingestion.objects.row_keys import find_key, require_in_order
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.store.schema import PADDING_ROW, PROVENANCE, ROW, VALID
 from zarrloader.store.store import Store
@@ -52,10 +53,9 @@ class Given:
 
 def receive(data: Any, rows: Any, store: Store, may_replace: bool, spool: Spool) -> Given:
     """Put all of ``data`` in the spool. ``rows`` are the numbers of its rows in turn, where it has none itself."""
-    _refuse_reordered_frame(data, rows)
-    batches = batches_of(data)
+    batches = _with_row_numbers(batches_of(data), store) if rows is None else batches_of(data)
     first = next(batches, None)
-    specs = [column.spec for column in _fields_of(first[1])] if first else []
+    specs = [_spec_of(column, store) for column in _fields_of(first[1])] if first else []
     if first is None or not specs:
         raise SourceError("There are no values to add. Give at least one field, for at least one row.")
     given = Given(specs, 0, {})
@@ -73,17 +73,23 @@ def receive(data: Any, rows: Any, store: Store, may_replace: bool, spool: Spool)
     return given
 
 
-def _refuse_reordered_frame(data: Any, rows: Any) -> None:
-    """Rows go by position, and a sorted data frame would silently give each another's values."""
-    if rows is not None or not (is_a(data, "pandas", "DataFrame") or isinstance(data, dict)) or ROW in data:
+def _with_row_numbers(batches: Iterator[tuple[str, Batch]], store: Store) -> Iterator[tuple[str, Batch]]:
+    """Where the batches name their rows in some other way."""
+    first = next(batches, None)
+    if first is None:
         return
-    for part in data.values() if isinstance(data, dict) else [data]:
-        index = part.index if is_a(part, "pandas", "DataFrame", "Series") else None
-        if index is not None and index.name != ROW and index.dtype.kind in "iu" and not index.is_monotonic_increasing:
-            raise UsageError(
-                "The data's index is out of order, so it is not clear which row each value is for. If the index has "
-                "the rows' numbers, pass rows=data.index. If the values are in the store's order, reset the index."
-            )
+    has_numbers = any(column.spec.name == ROW for column in first[1].columns)
+    key = None if has_numbers else find_key(first[1], store)
+    for title, batch in chain([first], batches):
+        yield title, key.numbered(title, batch) if key else batch
+
+
+def _spec_of(column: Column, store: Store) -> FieldSpec:
+    """Values that are all missing have no type of their own, so they take that of the field that they blank."""
+    field = store.fields.get(column.spec.name)
+    if field is None or field.dtype.kind not in "fcmM" or not is_all_missing(column):
+        return column.spec
+    return replace(column.spec, shape=field.shape, dtype=field.dtype)
 
 
 def _fields_of(batch: Batch) -> list[Column]:
@@ -163,6 +169,7 @@ def _passed_rows(rows: Any, total: int) -> Array:
         return np.arange(*rows.indices(total))
     column = column_of("rows", rows if hasattr(rows, "__len__") and not isinstance(rows, set) else _listed(rows))
     if column.spec.dtype == bool and column.rows == total and not column.spec.shape:
+        require_in_order(rows.index if is_a(rows, "pandas", "Series") else None)
         return np.flatnonzero(column.read(0, total).to_dense())
     numbers = _whole_numbers(column, "rows")
     _require_in_range(numbers, -total, total)

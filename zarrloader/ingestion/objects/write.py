@@ -20,6 +20,7 @@ from zarrloader.ingestion.plan.appending import may_be_lacking, stored_spec
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.plan.plan import Origin, PlannedField
 from zarrloader.ingestion.plan.planner import with_asked_types
+from zarrloader.ingestion.recipe import MULTIHOT
 from zarrloader.ingestion.record import record_write
 from zarrloader.manifest.appending import settle
 from zarrloader.rows import Dense
@@ -72,7 +73,7 @@ def run_write(data: Any, request: WriteRequest) -> None:
         del first
         geometry = choose_geometry(fields.specs, stream, request.settings, base)
         written = write_shards(transaction, geometry, stream, executors)
-        commit_rows(transaction, written, record_write(fields.source, written.rows, base))
+        commit_rows(transaction, written, record_write(fields.source, written.rows, request.dtypes, base))
 
 
 class _Fields:
@@ -81,11 +82,15 @@ class _Fields:
     def __init__(self, first: Batch, dtypes: Mapping[str, str], base: Store | None) -> None:
         namer = Namer()
         self._names = {each.spec.name: namer.claim(each.spec.name, each.spec.shape) for each in first.columns}
-        self._dtypes, self._base = dtypes, base
+        recipes = base.sources()["recipes"] if base else []
+        earlier = recipes[-1]["dtypes"] if recipes else {}
+        self._dtypes = {name: earlier[name] for name in self._names.values() if earlier.get(name, MULTIHOT) != MULTIHOT}
+        self._dtypes |= dtypes
+        self._base = base
         self._model = "the first batch" if base is None else base.storage.url
         self._source_code = len(base.categories(SOURCE_FILE)) if base else 0
         #: What ``source_file`` says of these rows.
-        self.source = f"<write {len(base.sources()['recipes']) + 1 if base else 1}>"
+        self.source = f"<write {len(recipes) + 1}>"
         given = self._as_asked(first, "The data")
         own = [column.spec for column in given.values()] if base is None else _specs_in(base, given)
         self._own = own

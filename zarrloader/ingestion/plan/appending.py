@@ -101,5 +101,6 @@ def _in_stored_type(planned: PlannedField, stored: Field, store_url: str, exampl
         )
     if spec.dtype == dtype:
         return planned
-    exact = Cast(advice=f", its type in {store_url}. Allow rounding with --dtype, or use --overwrite.")
+    rounding = "Allow rounding with --dtype, or ingest" if dtype.kind in "fc" else "Ingest"
+    exact = Cast(advice=f", its type in {store_url}. {rounding} all the files again, with --overwrite.")
     return replace(planned.with_spec(dtype=dtype), cast=exact)

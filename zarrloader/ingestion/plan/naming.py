@@ -32,5 +32,5 @@ class Namer:
                 break
         self._taken |= needed
         if name != wanted:
-            self.notices.append(f"{wanted!r} is taken or reserved as a field name, so it becomes {name}.")
+            self.notices.append(f"{wanted!r} is taken, reserved or unsafe as a field name, so it becomes {name}.")
         return name

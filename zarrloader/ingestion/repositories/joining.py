@@ -63,7 +63,7 @@ def plan_joining(stores: Sequence[Store], request: IngestRequest, base: Store | 
     stream = StoredRows(list(map(Origin, stores, provenance.shifts)), splits.runs(), splits.fingerprint)
     geometry = choose_geometry(specs, stream, request.settings, base)
     added = tuple(name for store in stores for name in store.catalogue.added)
-    return Joining(stream, geometry, provenance, splits, added, (*notices, *provenance.notices, *splits.notices))
+    return Joining(stream, geometry, provenance, splits, added, (*notices, *splits.notices))
 
 
 def _lineage(store: Store) -> set[str]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import count
 from typing import Any, NamedTuple
 
+from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.names import absolute, anchors_from, relative
 from zarrloader.ingestion.record import SourceRecord
 from zarrloader.store.schema import SOURCE_FILE
@@ -20,27 +21,38 @@ class Provenance(NamedTuple):
     #: The categories that ``source_file`` gains, and what is added to each store's codes.
     names: tuple[str, ...]
     shifts: list[int]
-    notices: list[str]
 
 
 def join_provenance(stores: Sequence[Store], base: Store | None) -> Provenance:
     record = SourceRecord.of(base) if base else SourceRecord("")
     names = dict.fromkeys(base.categories(SOURCE_FILE).tolist() if base else ())
-    known, shifts, notices = len(names), [], []
+    known, shifts = len(names), []
     for store in stores:
         shifts.append(len(names))
         theirs = SourceRecord.of(store)
         theirs = _from_root(theirs, record.root or theirs.root)
-        held = {source.path for source in record.sources if source.is_a_file and source.rows}
-        if both := [source.path for source in theirs.sources if source.rows and source.path in held]:
-            notices.append(f"{store.storage.url} has rows of {listing(both, 3)} too, so they may now be there twice.")
+        _require_other_files(record, theirs, store)
         for name, source in zip(store.categories(SOURCE_FILE).tolist(), theirs.sources):
             numbered = (f"{name} ({number})" for number in count(2))
             free = name if name not in names else source.path
             names[free if free not in names else next(each for each in numbered if each not in names)] = None
         record = _followed_by(record, theirs, store.id)
     remembered = {key: value for store in (*stores[::-1], base) if store for key, value in store.sources().items()}
-    return Provenance(remembered | record.encode(), tuple(names)[known:], shifts, notices)
+    return Provenance(remembered | record.encode(), tuple(names)[known:], shifts)
+
+
+def _require_other_files(ours: SourceRecord, theirs: SourceRecord, store: Store) -> None:
+    """One file may hold several data sets, so it gives the same rows only with the same --field."""
+
+    def readings(record: SourceRecord) -> set[tuple[Any, ...]]:
+        files = (source for source in record.sources if source.is_a_file and source.rows)
+        return {(each.path, each.size, each.stamp, *record.recipes[each.recipe].fields.values()) for each in files}
+
+    if both := sorted(path for path, *_ in readings(ours) & readings(theirs)):
+        raise SourceError(
+            f"{store.storage.url} has rows in common with another of the repositories, from {listing(both, 3)}, which "
+            "would be there twice. Take only one of them, or append the new files themselves."
+        )
 
 
 def _from_root(record: SourceRecord, root: str) -> SourceRecord:

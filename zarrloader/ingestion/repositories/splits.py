@@ -15,6 +15,7 @@ from zarrloader.manifest.versions import DEFAULT, Versions
 from zarrloader.sampling.keys import derive
 from zarrloader.sampling.rowset import RowSet
 from zarrloader.store.store import Store
+from zarrloader.text import listing
 
 #: A task turns a stretch into row numbers, which this bounds.
 _STRETCH_ROWS = 1 << 20
@@ -40,9 +41,16 @@ class KeptSplits:
         lines = []
         if self._base is None and ALL in self._names and len(set(self._names) - {None}) > 1:
             lines.append(f"Some of the rows had not been divided, so they are in the split {ALL}.")
+        if self._base is not None and self._names != [ALL]:
+            lines.append(f"In {DEFAULT}, the new rows keep the splits that they had, whatever its rules say.")
+            if others := sorted(Versions(self._base.storage).list().keys() - {DEFAULT}):
+                lines.append(
+                    f"The rules of {listing(others, 4)} place the new rows afresh, so they may train on rows that "
+                    f"{DEFAULT} holds out or excludes. Make them again with `zarrloader split`."
+                )
         for store in self._stores:
-            if others := Versions(store.storage).list().keys() - {DEFAULT}:
-                lines.append(f"Of {store.storage.url}, only {DEFAULT} is kept, and not {', '.join(sorted(others))}.")
+            if others := sorted(Versions(store.storage).list().keys() - {DEFAULT}):
+                lines.append(f"Of {store.storage.url}, only {DEFAULT} is kept, and not {listing(others)}.")
         return lines
 
     def runs(self) -> list[list[Stretch]]:

@@ -59,7 +59,7 @@ def interpret(file: OpenSource, declared: Sequence[Declared], unlimited: Collect
             is_numeric = variable.data.dtype.kind in "iuf"
             encoding = Encoding.of({**inherited.get(variable.name, {}), **attributes}) if is_numeric else None
             axes = tuple(dimensions[name] for name in own)
-            axis = None if own and own[0] in of_samples else _sample_axis(axes, unlimited)
+            axis = 0 if own and own[0] in of_samples else _sample_axis(axes, unlimited)
             is_coordinate = own == (variable.name,)
             variable = replace(variable, dimensions=axes, is_coordinate=is_coordinate, encoding=encoding, axis=axis)
             if has_one_time and axis is None and _is_a_grid(own, of_space):

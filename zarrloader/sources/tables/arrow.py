@@ -28,7 +28,7 @@ class Arrow(Table):
         schema, batches = self._open(file, 0)
         self.columns = {name: typed.Typed() for name in typed.leaf_types(schema)}
         self.indexes = typed.index_columns(schema)
-        self.notices = []
+        self.notices = typed.notices_of(schema, file.source.url)
         lengths = []
         for batch in batches:
             typed.survey_all(batch, self.columns)

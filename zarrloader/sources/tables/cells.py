@@ -49,6 +49,8 @@ class Shows(IntFlag):
     POINT = auto()
     COMMA = auto()
     CLOCK = auto()
+    #: The word None, which is an answer where no cell is a number.
+    NONE = auto()
 
 
 ANYTHING = (1 << len(Fits)) - 1
@@ -56,7 +58,9 @@ ISO_TIMES = Fits.DAY | Fits.SECOND | Fits.MICROSECOND | Fits.NANOSECOND
 #: Missing in any column, and in one that is otherwise not text.
 MISSING = ["", "NA"]
 NO_VALUE = [*MISSING, "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "<NA>", "NaT", "\\N"]
-NO_VALUE += ["#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!"]
+NO_VALUE += ["#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!", "#NV", "#WERT!", "#ZAHL!", "#BEZUG!"]
+#: In the languages in which spreadsheets most often save them.
+TRUE, _FALSE = r"^(?i:true|wahr|vrai|verdadero)$", r"^(?i:false|falsch|faux|falso)$"
 
 #: A leading zero marks an identifier, and so does a plus before as many digits as a telephone number has.
 _INTEGER = r"^(0|[1-9][0-9]*|-[0-9]+|\+[0-9]{1,7})$"
@@ -81,7 +85,7 @@ _FINER = Fits.MICROSECOND | Fits.NANOSECOND
 
 #: For cells that are no plain numbers. Each pattern adds its ways of reading.
 _OTHER_PATTERNS = (
-    (r"^(?i:true|false)$", Fits.FLAG, Shows(0)),
+    (f"{TRUE}|{_FALSE}", Fits.FLAG, Shows(0)),
     (_POINT, Fits.POINT, Shows.FRACTION),
     (rf"{_DAY}$", ISO_TIMES | Fits.NAIVE, Shows(0)),
     (rf"{_DAY}{_CLOCK}(:[0-5][0-9])?{_ZONE}?$", Fits.SECOND | _FINER, Shows.CLOCK),
@@ -129,6 +133,7 @@ def _classify(cells: Any) -> tuple[Array, Array]:
     is_gap = as_mask(pc.is_in(cells, pa.array(NO_VALUE))) | as_mask(cells.is_null())
     fits = np.where(is_gap, ANYTHING, 0).astype(np.uint32)
     shows = np.where(is_gap, Shows.GAP, Shows.VALUE).astype(np.uint8)
+    shows[as_mask(pc.equal(cells, "None"))] |= np.uint8(Shows.NONE)
     lengths = pc.binary_length(cells).fill_null(0).to_numpy()
 
     def matching(pattern: str, among: Array) -> Array:
@@ -150,7 +155,7 @@ def _classify(cells: Any) -> tuple[Array, Array]:
     with_comma = rest[matching(_COMMA, rest)]
     fits[with_comma] |= np.uint32(Fits.COMMA)
     shows[with_comma] |= np.uint8(Shows.FRACTION)
-    others = others[matching(r"(?i)^([+-]?[0-9]|true$|false$)", others)]
+    others = others[matching(f"^[+-]?[0-9]|{TRUE}|{_FALSE}", others)]
     for pattern, ways, signs in (*_OTHER_PATTERNS, (r"\.", 0, Shows.POINT), (",", 0, Shows.COMMA)):
         found = others[matching(pattern, others)]
         fits[found] |= np.uint32(ways)

@@ -112,17 +112,15 @@ class Matrix(_OfTable):
         return rows
 
 
-class Absent(Data):
-    """A column that other tables have."""
+class Constant(Data):
+    """The same in every row: a folder's value, or a missing one for a column that only other tables have."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: DType) -> None:
-        self.shape, self.dtype = shape, dtype
+    def __init__(self, rows: int, first_row: Array) -> None:
+        self.shape, self.dtype = (rows, *first_row.shape[1:]), first_row.dtype
+        self._first_row = first_row
 
     def access(self, axis: int, remote: bool) -> Access:
         return Access.RANDOM
 
-    def restart(self, row: int) -> int:
-        return row
-
     def reader(self, file: OpenSource, axis: int) -> RowReader:
-        return lambda start, stop: np.full((stop - start, *self.shape[1:]), None, self.dtype)
+        return lambda start, stop: self._first_row.repeat(stop - start, axis=0)

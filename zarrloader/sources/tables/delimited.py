@@ -22,7 +22,7 @@ from zarrloader.sources.tables.pages import Page, Pager, StrayQuote, line_ends, 
 from zarrloader.sources.tables.spelling import Spelling
 from zarrloader.sources.tables.table import MOST_COLUMNS, Block, Table, TableOptions, Unsettled
 from zarrloader.sources.tables.typed import EXACT_INTEGERS
-from zarrloader.text import listing
+from zarrloader.text import listing, plural
 
 #: A hasty header takes the types from about this much.
 _GLANCED_BYTES = 128 << 10
@@ -167,10 +167,11 @@ class Delimited(Table):
             if not misfits:
                 raise
             row = misfits[0]
-            raise file.damaged(
-                f"row {page.first_row + row.number:,} has {row.actual_columns:,} cells, and the header has "
-                f"{row.expected_columns:,}: {row.text[:80]!r}. A cell that holds {self.delimiter!r} needs quotes"
-            ) from None
+            cause = f"row {page.first_row + row.number:,} has {plural(row.actual_columns, 'cell')}"
+            cause += f", and the header has {row.expected_columns:,}: {row.text[:80]!r}"
+            if row.actual_columns > row.expected_columns:
+                cause += f". A cell that holds {self.delimiter!r} needs quotes"
+            raise file.damaged(cause) from None
         if table.num_rows != page.rows:
             raise file.damaged(f"its lines end in more than one way after row {page.first_row:,}")
         return {name: _one_array(column) for name, column in zip(types, table.columns)}

@@ -23,6 +23,7 @@ _QUOTED = r'(?<![^\t;,| \r\n])"(?:[^"]++|"")*+"(?![^\t;,| \r\n])'
 _LINE = re.compile(rf"((?:{_QUOTED}|[^\r\n])*+)(\r\n|\n|\r|\Z)")
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?')
 _NUMBERS_WITH_SPACES = re.compile(r"[-+.\deE]+( [-+.\deE]+)+")
+_DECIMAL_COMMA = re.compile(r"-?\d+(,\d+)?")
 #: Columns may be named by years or wavelengths. Such names are at least so many, and so large.
 _LEAST_NUMBERED, _LEAST_NUMBER = 3, 100
 _LONGEST_CELL = 1000
@@ -80,6 +81,8 @@ def find_dialect(text: str, is_whole: bool) -> Dialect | None:
     names = first.cells(delimiter)
     if _lacks_name_of_first(first, delimiter, width):
         names = ["", *names]
+    elif len(names) == width - 1 and all(line.text.endswith(delimiter) for line in lines[1:]):
+        names = [*names, ""]
     body = [row for line in lines[1 : 2 + _MOST_CELLS // width] if len(row := line.cells(delimiter)) == len(names)]
     is_header, doubt = _judge(names, body)
     spaced = re.compile(rf"[^{re.escape(delimiter)}]*+(?:{re.escape(delimiter)} [^{re.escape(delimiter)}]*+)+")
@@ -100,9 +103,12 @@ def _choose_delimiter(lines: list[_Line]) -> str:
         return lines_with_it if width > 1 else 0
 
     best = max(_DELIMITERS, key=agreeing)
+    if lines[1:] and lines[0].width(best) == 1 and all(_DECIMAL_COMMA.fullmatch(line.text) for line in lines[1:]):
+        return ";"  # of which a single column has none
     if agreeing(best):
         return best
-    if _NUMBERS_WITH_SPACES.fullmatch(lines[-1].text) and 2 * agreeing(" ") > len(lines):
+    is_from_r = lines[0].text.startswith('"') and '" "' in lines[0].text
+    if (is_from_r or _NUMBERS_WITH_SPACES.fullmatch(lines[-1].text)) and 2 * agreeing(" ") > len(lines):
         return " "
     return max(",\t;|", key=lines[0].width)
 
@@ -113,12 +119,14 @@ def _lacks_name_of_first(header: _Line, delimiter: str, width: int) -> bool:
 
 
 def _count_titles(lines: list[_Line], delimiter: str, width: int) -> int:
-    """Comments, and lines with a single text above a line of names."""
+    """Comments, and lines with a single text or few cells above a line of names."""
     for number, line in enumerate(lines[:-1]):
         filled = [cell for cell in line.cells(delimiter) if cell]
         is_comment = line.text.startswith("#") and line.text.removeprefix("# ").count(delimiter) != width - 1
         is_alone = len(filled) == 1 and (width > 2 or (width == 2 and line.cells(delimiter)[1:2] != filled))
-        is_title = is_alone and number < _MOST_TITLE_LINES and not any(_are_values(filled))
+        is_short = line.width(delimiter) < width and not any(_are_values(lines[number + 1].cells(delimiter)[:1]))
+        is_short = is_short and not _lacks_name_of_first(line, delimiter, width)
+        is_title = (is_alone or is_short) and number < _MOST_TITLE_LINES and not any(_are_values(filled[:1]))
         if not (is_comment or is_title):
             all_are_comments = all(earlier.text.startswith("#") for earlier in lines[:number])
             return number if all_are_comments or not any(_are_values(filled)) else 0
@@ -145,15 +153,13 @@ def _judge(first: list[str], body: list[list[str]]) -> tuple[bool, str | None]:
     shown = listing(first, 4)
     without = (
         f"has no header: its first line ({shown}) is taken as a row, and the columns are named column1 and so on. "
-        "If that line does name them, give one a name that is no number."
+        "If that line does name them, give them names that no cell below could be."
     )
     if not any(own[number].shows & Shows.VALUE for number in typed):
         recurs = [cell in column for cell, column in zip(first, columns) if cell]
-        is_row = (
-            any(_are_values(first))
-            if not body
-            else bool(recurs) and 2 * sum(recurs) >= len(recurs) and first not in body
-        )
+        is_repeated_header = len(first) > 1 and first in body
+        is_row = bool(recurs) and 2 * sum(recurs) >= len(recurs) and not is_repeated_header
+        is_row = is_row if body else any(_are_values(first))
         return (False, without) if is_row else (True, None)
     if _are_numbered(first, [first[number] for number in typed if first[number]], columns):
         return True, f"has numbers in its first line ({shown}), which is taken as the header. If it is a row, add one."
@@ -167,7 +173,7 @@ def _is_like(cell: cells.Cells, column: cells.Cells) -> bool:
 
 def _are_numbered(first: list[str], numbers: list[str], columns: list[list[str]]) -> bool:
     """As pandas names columns 0, 1, 2, and as people name them by years or wavelengths beside a column of names."""
-    if len(numbers) > 1 and all(cell == str(number) for cell, number in zip(numbers, count())):
+    if len(numbers) + (not first[0]) > 1 and all(cell == str(number) for cell, number in zip(numbers, count())):
         return True
     try:
         values = list(map(float, numbers))

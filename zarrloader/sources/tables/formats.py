@@ -20,7 +20,7 @@ COLUMNAR_ENDINGS = (".parquet", ".pq", ".parq", ".arrow", ".arrows", ".feather",
 _DELIMITED_ENDINGS, _JSON_LINES_ENDINGS = (".csv", ".tsv"), (".jsonl", ".ndjson")
 TEXT_ENDINGS = (*_DELIMITED_ENDINGS, *_JSON_LINES_ENDINGS)
 #: Files that are tables only if they are named outright.
-_MAYBE_DELIMITED_ENDINGS = (".txt", ".tab", ".data")
+_MAYBE_DELIMITED_ENDINGS = (".txt", ".tab", ".data", ".part")
 
 
 def format_of(file: OpenSource, head: bytes, by_name: bool) -> str | None:
@@ -30,7 +30,7 @@ def format_of(file: OpenSource, head: bytes, by_name: bool) -> str | None:
     if head.startswith((ARROW_MAGIC, FEATHER_1_MAGIC)) or _ARROW_STREAM.match(head):
         return "arrow"
     name = without_compression(file.source.url.lower()) if by_name else ""
-    if name.endswith(_JSON_LINES_ENDINGS) or (name.endswith(".json") and _JSON_OBJECT_LINE.match(head)):
+    if name.endswith(_JSON_LINES_ENDINGS) or (name.endswith((".json", ".part")) and _JSON_OBJECT_LINE.match(head)):
         return "jsonl"
     return "csv" if name.endswith((*_DELIMITED_ENDINGS, *_MAYBE_DELIMITED_ENDINGS)) else None
 

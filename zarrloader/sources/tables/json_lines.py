@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from bisect import bisect_right
 from collections.abc import Generator, Mapping
 from contextlib import suppress
@@ -16,15 +17,19 @@ from pyarrow import json
 
 from zarrloader.arrays import TEXT, Array
 from zarrloader.sources.file import OpenSource
+from zarrloader.sources.packing.layers import without_compression
 from zarrloader.sources.protocol import MOST_DEPTH
 from zarrloader.sources.tables import cells, spelling, typed
 from zarrloader.sources.tables.cells import Cells
 from zarrloader.sources.tables.pages import Page, Pager, line_ends, read_page
 from zarrloader.sources.tables.table import MOST_COLUMNS, Block, Table, TableOptions
 from zarrloader.sources.tables.typed import Typed
+from zarrloader.sources.unread import JSON
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 _UP, _DOWN = b"[{", b"]}"
+_LARGEST = sys.float_info.max
+_STAND_INS = {b"NaN": b"null", b"Infinity": repr(_LARGEST).encode()}
 _ISO_DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
 
@@ -34,12 +39,14 @@ class JsonLines(Table):
         self._pages: list[Page] = []
         #: What the strings of each column have shown, while they may be times.
         self._strings: dict[str, Cells] = {}
+        self._has_infinity = False
         self.columns = {}
         self.rows = 0
         for offset, text, ends in pager.pages(pager.start, lambda text, is_last: line_ends(text, ord("\n"))):
             if text.strip():
                 _require_shallow(file, text, ends)
-                rows = self._survey(file, text)
+                self._has_infinity |= b"Infinity" in text
+                rows = self._survey(file, _as_strict_json(text))
                 self._pages.append(Page(offset, pager.size_in_file(text), self.rows, rows))
                 self.rows += rows
         self._encoding, self.notices = pager.encoding, pager.notices
@@ -88,7 +95,7 @@ class JsonLines(Table):
 
     def blocks(self, file: OpenSource, row: int, wanted: Mapping[str, Any]) -> Generator[Block, None, None]:
         for page in self._pages[self._page_of(row) :]:
-            table = _parse(read_page(file, page, self._encoding), self._schema)
+            table = _parse(_as_strict_json(read_page(file, page, self._encoding)), self._schema)
             columns = ((name, column) for name, column in typed.leaves(table) if name in wanted)
             values = {name: self._values(name, column, wanted[name]) for name, column in columns}
             yield Block(page.first_row, page.first_row + table.num_rows, values)
@@ -96,7 +103,17 @@ class JsonLines(Table):
     def _values(self, name: str, column: Any, wanted: Typed) -> Array:
         if column.type == pa.string() and wanted.dtype != TEXT:
             return spelling.convert(column.combine_chunks(), spelling.spelling_of(self._strings[name]))
-        return typed.convert(column, wanted)
+        values = typed.convert(column, wanted)
+        if self._has_infinity and values.dtype == np.float64:
+            return np.where(np.abs(values) == _LARGEST, np.copysign(np.inf, values), values)
+        return values
+
+
+def _as_strict_json(text: bytes) -> bytes:
+    """Python writes NaN and Infinity, which not every version of Arrow reads."""
+    if b"NaN" not in text and b"Infinity" not in text:
+        return text
+    return re.sub(_STRING.pattern + b"|NaN|Infinity", lambda found: _STAND_INS.get(found[0], found[0]), text)
 
 
 def _parse(text: bytes, schema: Any = None) -> Any:
@@ -140,8 +157,8 @@ def _require_shallow(file: OpenSource, text: bytes, ends: Array) -> None:
 
 def describe(file: OpenSource, options: TableOptions) -> Table:
     pager = Pager(file, options.encoding)
-    if not pager.first_lines(1).lstrip().startswith(b"{"):
-        raise file.unread(
-            "it does not have a JSON object on each line. Load it with pandas.read_json, and give that to zl.write"
-        )
-    return JsonLines(file, pager)
+    table = JsonLines(file, pager) if pager.first_lines(1).lstrip().startswith(b"{") else None
+    # A whole document is often one line too.
+    if table is None or (table.rows == 1 and without_compression(file.source.url.lower()).endswith(".json")):
+        raise file.unread(JSON.cause)
+    return table

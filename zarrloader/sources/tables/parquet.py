@@ -36,7 +36,6 @@ class Parquet(Table):
         self.rows = self._firsts[-1]
         self.columns = {name: typed.survey(pa.nulls(0, kind)) for name, (_, kind) in types.items()}
         self.indexes = typed.index_columns(reader.schema_arrow)
-        self.notices = []
 
     def restart(self, row: int) -> int:
         return self._firsts[bisect_right(self._firsts, row) - 1]
@@ -77,6 +76,7 @@ def _open(file: OpenSource, columns: int) -> Any:
 def describe(file: OpenSource, options: TableOptions) -> Table:
     reader = _open(file, 1)
     table = Parquet(reader)
+    table.notices = typed.notices_of(reader.schema_arrow, file.source.url)
     types = typed.leaf_types(reader.schema_arrow)
     unknown = [name for name, (_, kind) in types.items() if not typed.is_known_by_type(kind)]
     if options.hasty:

@@ -16,6 +16,7 @@ from zarrloader.sources.tables.cells import (
     MISSING,
     NO_VALUE,
     THOUSANDS,
+    TRUE,
     Cells,
     Fits,
     Shows,
@@ -25,6 +26,7 @@ from zarrloader.sources.tables.cells import (
 
 _FLOAT, _INTEGER = np.dtype(np.float64), np.dtype(np.int64)
 _UNITS = {Fits.DAY: "D", Fits.SECOND: "s", Fits.MICROSECOND: "us", Fits.NANOSECOND: "ns"}
+_ANY_NUMBER = r"(?i)^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)$"
 _EITHER_FIRST = Fits.DAY_FIRST | Fits.MONTH_FIRST
 _EITHER_MARK = Fits.POINT | Fits.COMMA
 
@@ -45,17 +47,25 @@ class Spelling(NamedTuple):
 
 
 AS_TEXT = Spelling(TEXT)
+#: Whatever is no number is missing.
+AS_NUMBERS = Spelling(_FLOAT)
 
 
 def decimal_mark(columns: Iterable[Cells]) -> Fits | None:
     """``POINT`` or ``COMMA``, if the columns that can be read in only one way agree."""
-    marks = {each.fits & _EITHER_MARK for each in columns if each.shows & Shows.FRACTION} - {0, _EITHER_MARK}
+    telling = (each for each in columns if each.shows & Shows.FRACTION and not has_only_dotted_groups(each))
+    marks = {each.fits & _EITHER_MARK for each in telling} - {0, _EITHER_MARK}
     return Fits(marks.pop()) if len(marks) == 1 else None
 
 
-def has_doubtful_comma(cells: Cells) -> bool:
-    """As in 1,234."""
-    return cells.fits & _EITHER_MARK == _EITHER_MARK and bool(cells.shows & Shows.COMMA)
+def fits_either_mark(cells: Cells) -> bool:
+    """As 1,234 and 1.234 do."""
+    return cells.fits & _EITHER_MARK == _EITHER_MARK
+
+
+def has_only_dotted_groups(cells: Cells) -> bool:
+    """As in 1.234.567."""
+    return cells.fits & _EITHER_MARK == Fits.COMMA and not cells.shows & Shows.COMMA
 
 
 def has_doubtful_dates(cells: Cells) -> bool:
@@ -66,7 +76,7 @@ def spelling_of(cells: Cells, mark: Fits = Fits.POINT) -> Spelling:
     """``mark`` decides where a number could have either decimal mark."""
     fits, has_gaps = cells.fits, bool(cells.shows & Shows.GAP)
     if not cells.shows & Shows.VALUE:
-        return Spelling(_FLOAT, Fits.EXACT)
+        return AS_TEXT if cells.shows & Shows.NONE else Spelling(_FLOAT, Fits.EXACT)
     if fits & Fits.FLAG:
         return Spelling(_FLOAT if has_gaps else np.dtype(bool), Fits.FLAG)
     if fits & _EITHER_MARK:
@@ -98,10 +108,9 @@ def _fractions(cells: Cells, preferred: Fits) -> Spelling:
 
 def without_impossible_times(cells: Cells, strings: Any) -> Cells:
     """The 30th of February looks like a date."""
-    while cells.shows & Shows.VALUE and (spelling := spelling_of(cells)).dtype.kind == "M":
+    if cells.shows & Shows.VALUE and (spelling := spelling_of(cells)).dtype.kind == "M":
         try:
             convert(strings, spelling)
-            break
         except ValueError:
             cells = cells._replace(fits=0)
     return cells
@@ -110,6 +119,10 @@ def without_impossible_times(cells: Cells, strings: Any) -> Cells:
 def convert(strings: Any, spelling: Spelling) -> Array:
     """Of cells that it allows. Raises ``ValueError`` for a time that does not exist."""
     fits = spelling.fits
+    if spelling == AS_NUMBERS:
+        cells = trimmed(strings)
+        numbers = pc.if_else(pc.match_substring_regex(cells, _ANY_NUMBER), cells, None)
+        return pc.ascii_ltrim(numbers, "+").cast(pa.float64()).to_numpy(zero_copy_only=False)
     if not fits:
         return _without(strings, MISSING).to_numpy(zero_copy_only=False)
     cells = _without(trimmed(strings), NO_VALUE)
@@ -120,7 +133,7 @@ def convert(strings: Any, spelling: Spelling) -> Array:
         unit = np.datetime_data(spelling.dtype)[0]
         typed = cells.cast(pa.date32() if unit == "D" else pa.timestamp(unit, "UTC" if fits & Fits.ZONED else None))
     elif fits == Fits.FLAG:
-        typed = pc.equal(pc.ascii_lower(cells), "true").cast(pa.from_numpy_dtype(spelling.dtype))
+        typed = pc.match_substring_regex(cells, TRUE).cast(pa.from_numpy_dtype(spelling.dtype))
     else:
         if fits in THOUSANDS:
             cells = pc.replace_substring(pc.replace_substring_regex(cells, THOUSANDS[Fits(fits)], ""), ",", ".")

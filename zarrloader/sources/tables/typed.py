@@ -103,6 +103,15 @@ def index_columns(schema: Any) -> tuple[str, ...]:
     return tuple(name for name in listed if isinstance(name, str))
 
 
+def notices_of(schema: Any, url: str) -> list[str]:
+    columns = (schema.pandas_metadata or {}).get("columns", [])
+    periods = [each["field_name"] for each in columns if str(each.get("numpy_type")).startswith("period")]
+    return [
+        f"In {url}, {name} counts pandas' periods from 1970. For times, save it after to_timestamp()."
+        for name in periods
+    ]
+
+
 def is_known_by_type(kind: Any) -> bool:
     """Whether no value can change what a column of this type becomes."""
     checks = (pa.types.is_floating, pa.types.is_temporal, pa.types.is_null, _is_text)

@@ -1,0 +1,69 @@
+"""What the options, and the store that is appended to, ask of a family's columns."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from zarrloader.arrays import TEXT, DType
+from zarrloader.ingestion.patterns import FILES_END, split_index
+from zarrloader.ingestion.plan.naming import Namer
+from zarrloader.ingestion.recipe import MULTIHOT, TEXT_TYPES, Recipe
+from zarrloader.sources.packing.layers import without_compression
+from zarrloader.sources.tables.formats import COLUMNAR_ENDINGS, TEXT_ENDINGS
+from zarrloader.store.store import Store
+
+#: In ``--field``: the columns of numbers that no other field names.
+OTHER_NUMBERS = "*"
+#: What a ``--field`` names that gives only files.
+ONLY_VARIABLE = ""
+_PANDAS_INDEX = re.compile(r"__index_level_(\d+)__")
+
+
+@dataclass(frozen=True)
+class Wishes:
+    #: The columns and matrices that ``--field`` names.
+    named: frozenset[str]
+    #: The columns that keep their spelling, and those that are numbers whatever else they hold.
+    texts: frozenset[str]
+    numbers: frozenset[str]
+    #: For a column, the type of its field in the store.
+    stored: dict[str, DType]
+
+    @classmethod
+    def of(cls, recipe: Recipe, columns: Collection[str], base: Store | None) -> Wishes:
+        named = {_variable_in(where, columns): field for field, where in recipe.fields.items()}
+        field_of = named or {column: default_field(column) for column in columns}
+        in_store = {} if base is None else base.fields
+        stored = {
+            column: TEXT if in_store[field].kind == "category" else in_store[field].dtype
+            for column, field in field_of.items()
+            if field in in_store
+        }
+        asked = {column: recipe.dtypes[field] for column, field in field_of.items() if field in recipe.dtypes}
+        texts = {column for column, dtype in asked.items() if dtype in TEXT_TYPES}
+        texts |= {column for column, dtype in stored.items() if dtype == TEXT}
+        numbers = {column for column, dtype in asked.items() if dtype != MULTIHOT} - texts
+        return cls(frozenset(named), frozenset(texts), frozenset(numbers), stored)
+
+
+def _variable_in(where: str, columns: Collection[str]) -> str:
+    """The part of a ``--field`` that names something in a table."""
+    if where in columns or where == OTHER_NUMBERS:
+        return where
+    body, _ = split_index(where)
+    _, mark, variable = body.partition(FILES_END)
+    if mark:
+        return variable.replace("{{", "{").replace("}}", "}")
+    names_files = without_compression(body.lower()).endswith((*COLUMNAR_ENDINGS, *TEXT_ENDINGS, ".txt"))
+    return ONLY_VARIABLE if names_files and body not in columns else body
+
+
+def wanted_name(column: str) -> str:
+    return _PANDAS_INDEX.sub(lambda level: f"index{int(level[1]) or ''}", column)
+
+
+def default_field(column: str) -> str:
+    """The name that its field gets unless another has it."""
+    return Namer().claim(wanted_name(column))
