@@ -62,11 +62,12 @@ def our_epoch(path):
     import zarrloader as zl
 
     loader = zl.open(path).loader(batch_size=BATCH)
-    return max(sum(len(batch["x"]) for batch in loader) / timed(lambda: sum(1 for _ in loader)) for _ in range(2))
+    labels = np.concatenate([batch["label"].copy() for batch in loader])  # as for the peer, the start is not counted
+    return len(labels) / median(timed(lambda: sum(1 for _ in loader)) for _ in range(3)), labels.tolist()
 
 
 def datasets_epochs(source, folder):
-    """Rows a second for each way to get shuffled batches of NumPy arrays, from its own Arrow files."""
+    """Rows a second, and the labels, for each way to get shuffled batches of NumPy arrays, from its own Arrow files."""
     os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HOME": str(folder)}
     import datasets
     import pyarrow as pa
@@ -101,14 +102,14 @@ def datasets_epochs(source, folder):
 
 
 def _rate_for_a_while(batches, seconds=5):
-    """Its start is not counted."""
+    """With the labels that came. Its start is not counted."""
     next(batches)
-    rows, start = 0, time.perf_counter()
+    labels, start = [], time.perf_counter()
     for batch in batches:
-        rows += len(batch["x"])
+        labels.append(batch["label"])
         if time.perf_counter() > start + seconds:
             break
-    return rows / (time.perf_counter() - start)
+    return sum(map(len, labels)) / (time.perf_counter() - start), np.concatenate(labels).tolist()
 
 
 def writing(source, target, times):
@@ -156,11 +157,20 @@ def _ingests(work, source, target, repeats, report):
 
 
 def _epochs(work, source, target, report):
+    from zarrloader.sampling.mixing import POOR, mixing_score
+
     theirs = in_child(datasets_epochs, source, work / "table-datasets", environment=".venv-peers")
-    rate = in_child(our_epoch, target)
-    rows = [["zarrloader", f"{rate:,.0f}"], *([f"datasets: {way}", f"{each:,.0f}"] for way, each in theirs.items())]
-    report.section("A shuffled epoch of a table", table(["Reader", "Rows/s"], rows))
-    report.target("shuffled epoch of table against Hugging Face datasets", rate / max(theirs.values()), least=20)
+    runs = {"zarrloader": in_child(our_epoch, target)} | {f"datasets: {way}": run for way, run in theirs.items()}
+    sizes = np.bincount(runs["zarrloader"][1])
+    rates = {name: rate for name, (rate, _) in runs.items()}
+    scores = {name: mixing_score([np.array(labels)], sizes, BATCH) for name, (_, labels) in runs.items()}
+    rows = [[name, f"{rates[name]:,.0f}", f"{scores[name]:.2f}"] for name in runs]
+    report.section("A shuffled epoch of a table", table(["Reader", "Rows/s", "Mixing"], rows))
+
+    ours = rates.pop("zarrloader")
+    mixed = [rate for name, rate in rates.items() if scores[name] <= POOR]
+    report.target("epoch of table against datasets' fastest way", ours / max(rates.values()), least=20)
+    report.target("epoch of table against datasets' fastest way that mixes", ours / max(mixed), least=20)
 
 
 def _adding(source, target, repeats, report):

@@ -24,7 +24,7 @@ def train(repo):
     model = torch.nn.Sequential(encoder, torch.nn.Linear(32, 10))
     optimizer = torch.optim.Adam(model.parameters(), 1e-2)
     dataset = repo.loader(batch_size=64).to_torch()
-    for _ in range(8):
+    for _ in range(4):
         for batch in dataset:
             optimizer.zero_grad()
             torch.nn.functional.cross_entropy(model(batch["x"]), batch["label"]).backward()

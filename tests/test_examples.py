@@ -60,7 +60,7 @@ def test_digits_reach_the_accuracy_of_a_shuffle_in_memory():
 @pytest.mark.frameworks
 def test_corrected_labels_leave_the_earlier_reference_as_it_was():
     output = run("examples/relabel_torch.py").stdout
-    assert "embedding: 32 values" in output and figures(output, "spoilt")[0] >= 8
+    assert "embedding: 32 values" in output and figures(output, "spoilt")[0] >= 5
     assert "default@1: same order True, labels changed: 0\ndefault: same order True, labels changed: 10" in output
 
 

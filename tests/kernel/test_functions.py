@@ -168,6 +168,21 @@ def test_sparse_rows_expand_bit_for_bit(kernel, dtype, shape):
     assert out.tobytes() == dense.tobytes()
 
 
+@both
+@pytest.mark.parametrize("dtype", ["?", "f2", "i4", "f8", "c16"])
+@pytest.mark.parametrize("shape", [(0, 5), (1, 1), (7, 33), (3001, 80), (40, 5000)])
+def test_columns_become_rows(kernel, dtype, shape):
+    rows = np.random.default_rng(0).integers(100, size=shape).astype(dtype)
+    out = np.ones(shape, dtype)
+    kernel.interleave(list(rows.T), out)
+    assert out.tobytes() == rows.tobytes()
+
+
+def test_a_column_of_another_length_is_refused():
+    with pytest.raises(ValueError, match="wrong length"):
+        compiled.interleave([np.ones(3), np.ones(2)], np.empty((3, 2)))
+
+
 @pytest.mark.parametrize(
     ("columns", "offsets"), [([0, 3], [0, 2]), ([-1, 0], [0, 2]), ([0, 1], [0, 3]), ([0, 1], [2, 1])]
 )

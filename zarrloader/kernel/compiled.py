@@ -108,6 +108,11 @@ def expand(values: Array, columns: Array, offsets: Array, out: Array) -> None:
         raise IndexError("A sparse row names a column or a value that does not exist.")
 
 
+def interleave(columns: Sequence[Array], out: Array) -> None:
+    if out.size:
+        native.interleave(tuple(map(np.ascontiguousarray, columns)), out.itemsize, out)
+
+
 def sort_with_places(values: Array) -> tuple[Array, Array]:
     ascending, places = np.empty((2, len(values)), np.int64)
     if native.sort_with_places(_int64(values), ascending, places):

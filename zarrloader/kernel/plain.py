@@ -24,6 +24,8 @@ _BUNDLE_BYTES = 8 << 20
 #: Rows are expanded this much at a time, so that what was just zeroed is still in the processor's cache.
 _EXPANDED_BYTES = 4 << 20
 _WIDENINGS = {Widening.UINT16_TO_INT32: (np.uint16, np.int32), Widening.INT32_TO_INT64: (np.int32, np.int64)}
+#: Columns become rows in tiles of this size, which stay in the processor's cache.
+_TILE_BYTES, _SHORTEST_TILE = 256 << 10, 8
 
 
 def run(jobs: Sequence[Job], crew: Crew) -> Outcome:
@@ -145,6 +147,13 @@ def expand(values: Array, columns: Array, offsets: Array, out: Array) -> None:
         as_bytes(out[start:stop]).fill(0)  # only for bytes does NumPy use memset
         row_of = np.repeat(np.arange(start, stop), np.diff(offsets[start : stop + 1]))
         out[row_of, columns[own]] = values[own]
+
+
+def interleave(columns: Sequence[Array], out: Array) -> None:
+    """Write columns of numbers, which have its dtype, into the C-contiguous matrix ``out``."""
+    by_column = np.stack(columns)
+    for start, stop in spans(0, len(out), max(_SHORTEST_TILE, _TILE_BYTES // (len(columns) * out.itemsize))):
+        out[start:stop] = by_column[:, start:stop].T
 
 
 def sort_with_places(values: Array) -> tuple[Array, Array]:

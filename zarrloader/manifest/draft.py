@@ -47,7 +47,11 @@ class Draft:
 def compute_splits(store: Store, versions: Versions, draft: Draft) -> tuple[list[Rule], dict[str, RowSet]]:
     """The draft's rules with everything filled in, and the rows of each split."""
     rules, extensions = _complete_rules(replace(draft, rules=_pinned(store, draft)), store.rows)
-    assignment, applied = _starting_point(store, versions, draft, rules, extensions)
+    base, stored = draft.base, _splits_to_build_on(versions, draft, rules, extensions)
+    applied, placed = (len(base.rules), base.data.rows) if base and stored else (0, 0)
+    if stored and applied == len(rules) and placed == store.rows:  # as when only a field is added
+        return rules, stored
+    assignment = Assignment(store, store.rows, stored, placed)
     for number in range(applied, len(rules)):
         try:
             rule, earlier = rules[number], rules[:number]
@@ -122,21 +126,20 @@ def _extensions(rules: list[Rule], old_rows: int, rows: int, order: Order) -> li
     return extensions
 
 
-def _starting_point(
-    store: Store, versions: Versions, draft: Draft, rules: list[Rule], extensions: list[Rule]
-) -> tuple[Assignment, int]:
-    """An assignment to go on from, and how many of the rules it has had."""
+def _splits_to_build_on(
+    versions: Versions, draft: Draft, rules: list[Rule], extensions: list[Rule]
+) -> dict[str, RowSet]:
+    """Those of the draft's base, or none if every rule has to be applied again."""
     base = draft.base
-    if base and _can_build_on(base, rules, extensions):
-        try:
-            stored = {split: versions.members(base, split) for split in base.splits}
-        except ManifestError:
-            # Committing an export again is how damaged splits are repaired.
-            if draft.origin is None:
-                raise
-        else:
-            return Assignment(store, store.rows, stored, placed=base.data.rows), len(base.rules)
-    return Assignment(store, store.rows, {}, placed=0), 0
+    if base is None or not _can_build_on(base, rules, extensions):
+        return {}
+    try:
+        return {split: versions.members(base, split) for split in base.splits}
+    except ManifestError:
+        # Committing an export again is how damaged splits are repaired.
+        if draft.origin is None:
+            raise
+        return {}
 
 
 def _can_build_on(base: Document, rules: list[Rule], extensions: list[Rule]) -> bool:

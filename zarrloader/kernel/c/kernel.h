@@ -70,6 +70,9 @@ typedef struct {
 /* Writes the rows with their zeros. `blank` is one row of zeros, and is left so. False if out of bounds. */
 bool expand(const SparseRows *sparse, uint8_t *blank, uint8_t *out);
 
+/* Writes `width` columns of `rows` values each as rows. */
+void interleave(const uint8_t *const *columns, int64_t width, int64_t rows, int64_t value_bytes, uint8_t *out);
+
 /* reading.c */
 
 /* A chunk's status is one of these, or an errno. */

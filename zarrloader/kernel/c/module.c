@@ -205,6 +205,31 @@ static PyObject *py_expand(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return repay(loans, PyBool_FromLong(in_bounds));
 }
 
+static PyObject *py_interleave(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *tuple, *out_object;
+    long long value_bytes;
+    if (!PyArg_ParseTuple(arguments, "O!LO", &PyTuple_Type, &tuple, &value_bytes, &out_object)) return NULL;
+    int64_t width = PyTuple_Size(tuple);
+    if (!require(value_bytes > 0 && width > 0 && width <= LARGEST_CHUNK_BYTES / value_bytes, "impossible rows")) {
+        return NULL;
+    }
+    Loan *loans = NULL;
+    const uint8_t **columns = allocate(&loans, width, sizeof *columns);
+    Memory memory;
+    if (!columns || !borrow(&loans, out_object, PyBUF_WRITABLE, &memory)) return repay(loans, NULL);
+    uint8_t *out = memory.bytes;
+    int64_t rows = memory.size / (width * value_bytes);
+    for (int64_t i = 0; i < width; i++) {
+        if (!borrow(&loans, PyTuple_GetItem(tuple, i), PyBUF_SIMPLE, &memory)) return repay(loans, NULL);
+        if (!require(memory.size == rows * value_bytes, "a column has the wrong length")) return repay(loans, NULL);
+        columns[i] = memory.bytes;
+    }
+    Py_BEGIN_ALLOW_THREADS
+    interleave(columns, width, rows, value_bytes, out);
+    Py_END_ALLOW_THREADS
+    return repay(loans, Py_NewRef(Py_None));
+}
+
 static PyObject *py_sort_with_places(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *values_object, *sorted_object, *places_object;
     if (!PyArg_ParseTuple(arguments, "OOO", &values_object, &sorted_object, &places_object)) return NULL;
@@ -264,6 +289,7 @@ static PyObject *py_mix_lanes(PyObject *Py_UNUSED(module), PyObject *arguments) 
 static PyMethodDef functions[] = {
     {"run", py_run, METH_VARARGS, NULL},
     {"expand", py_expand, METH_VARARGS, NULL},
+    {"interleave", py_interleave, METH_VARARGS, NULL},
     {"sort_with_places", py_sort_with_places, METH_VARARGS, NULL},
     {"list_chunks", py_list_chunks, METH_VARARGS, NULL},
     {"mix_lanes", py_mix_lanes, METH_VARARGS, NULL},

@@ -205,3 +205,36 @@ bool expand(const SparseRows *sparse, uint8_t *blank, uint8_t *out) {
     finish_stores();
     return true;
 }
+
+/* Columns to rows */
+
+enum { TILE_BYTES = 16 << 10, SHORTEST_TILE = 16 };
+
+static inline void interleave_tiles(
+    const uint8_t *const *columns, int64_t width, int64_t rows, int64_t size, uint8_t *out
+) {
+    const int64_t row_bytes = width * size;
+    /* The rows of a tile stay in the processor's cache until every column has been written to them. */
+    const int64_t tile = larger(SHORTEST_TILE, TILE_BYTES / row_bytes);
+    for (int64_t start = 0; start < rows; start += tile) {
+        const int64_t stop = smaller(rows, start + tile);
+        for (int64_t column = 0; column < width; column++) {
+            const uint8_t *from = columns[column];
+            uint8_t *to = out + column * size;
+            __builtin_prefetch(from + smaller(rows, stop + tile) * size);
+            __builtin_prefetch(from + smaller(rows, stop + tile / 2) * size);
+            for (int64_t row = start; row < stop; row++) memcpy(to + row * row_bytes, from + row * size, size);
+        }
+    }
+}
+
+void interleave(const uint8_t *const *columns, int64_t width, int64_t rows, int64_t value_bytes, uint8_t *out) {
+    /* A size that the compiler knows makes each copy one instruction. */
+    switch (value_bytes) {
+        case 1: interleave_tiles(columns, width, rows, 1, out); break;
+        case 2: interleave_tiles(columns, width, rows, 2, out); break;
+        case 4: interleave_tiles(columns, width, rows, 4, out); break;
+        case 8: interleave_tiles(columns, width, rows, 8, out); break;
+        default: interleave_tiles(columns, width, rows, value_bytes, out);
+    }
+}

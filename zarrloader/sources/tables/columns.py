@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from zarrloader.arrays import Array, DType, spans
+from zarrloader import kernel
+from zarrloader.arrays import Array, DType
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Access, Data, RowReader
 from zarrloader.sources.tables.table import Block, Table
 from zarrloader.sources.tables.typed import as_damage
 
-#: Columns become rows in tiles of this size, which stay in the processor's cache.
-_TILE_BYTES = 256 << 10
 #: Copies values into a wider type, or refuses one that would change. It is told their column.
 Widen = Callable[[Array, DType, str], Array]
 
@@ -97,19 +96,17 @@ class Matrix(_OfTable):
         self._names, self._widen = names, widen
 
     def _values(self, block: Block, low: int, high: int, url: str) -> Array:
-        by_column = np.empty((len(self._names), high - low), self.dtype)
-        for target, name in zip(by_column, self._names):
-            values = block.columns.get(name)
-            if values is None:
-                target[:] = np.nan
-            elif values.dtype == self.dtype:
-                target[:] = values[low:high]
-            else:
-                target[:] = self._widen(values[low:high], self.dtype, f"{url}: in {name}")
-        rows = np.empty(by_column.shape[::-1], self.dtype)
-        for start, stop in spans(0, len(rows), max(8, _TILE_BYTES // rows[0].nbytes)):
-            rows[start:stop] = by_column[:, start:stop].T
+        rows = np.empty((high - low, len(self._names)), self.dtype)
+        kernel.interleave([self._column(block, name, low, high, url) for name in self._names], rows)
         return rows
+
+    def _column(self, block: Block, name: str, low: int, high: int, url: str) -> Array:
+        values = block.columns.get(name)
+        if values is None:
+            return np.full(high - low, np.nan, self.dtype)
+        if values.dtype == self.dtype:
+            return values[low:high]
+        return self._widen(values[low:high], self.dtype, f"{url}: in {name}")
 
 
 class Constant(Data):

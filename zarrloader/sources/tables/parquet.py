@@ -18,11 +18,12 @@ from zarrloader.sources.tables.table import Block, Table, TableOptions
 from zarrloader.sources.tables.typed import Typed
 from zarrloader.sources.values import byte_count
 
-_BATCH_BYTES = 8 << 20
+_BATCH_BYTES = 4 << 20
 #: A dictionary makes long texts and lists look short, so few rows of them are read at a time.
 _MOST_ROWS, _MOST_UNSEEN_ROWS = 1 << 16, 1 << 11
 #: Each column is read through a buffer. Without one, a whole row group would be in memory.
-_LEAST_BUFFER_BYTES, _MOST_BUFFER_BYTES = 16 << 10, 1 << 20
+#: Only where each read is a request is a large one worth its memory.
+_LEAST_BUFFER_BYTES, _LOCAL_BUFFER_BYTES, _REMOTE_BUFFER_BYTES = 16 << 10, 64 << 10, 1 << 20
 
 
 class Parquet(Table):
@@ -63,9 +64,10 @@ class Parquet(Table):
 def _open(file: OpenSource, columns: int) -> Any:
     if file.source.layers and any(layer.coding != "plain" for layer in file.source.layers):
         file.download()
+    most = _LOCAL_BUFFER_BYTES if file.path else _REMOTE_BUFFER_BYTES
     return pq.ParquetFile(
         file.cleanup.enter_context(pa.OSFile(file.path)) if file.path else FileObject(file),
-        buffer_size=min(_MOST_BUFFER_BYTES, max(_LEAST_BUFFER_BYTES, file.budget // 4 // max(1, columns))),
+        buffer_size=min(most, max(_LEAST_BUFFER_BYTES, file.budget // 4 // max(1, columns))),
         pre_buffer=False,
         # Nanoseconds would wrap around for the years 1 and 9999, which Spark's users write for "always".
         coerce_int96_timestamp_unit="us",
