@@ -139,6 +139,7 @@ def adding_a_label(path):
 
 
 def _ingests(work, source, target, repeats, report):
+    """Returns the seconds from Parquet."""
     rows = []
     for ending, title in (("csv", "CSV"), ("parquet", "Parquet")):
         folder = work / "raw" / f"table-{ending}"
@@ -154,6 +155,7 @@ def _ingests(work, source, target, repeats, report):
         report.target(f"ingest of table from {title} against pyarrow only reading", theirs / seconds, least=0.7)
     head = ["Sources", "MB", "Ingest, seconds", "Peak memory MB", "pyarrow only reading, seconds"]
     report.section("Tables", table(head, rows))
+    return seconds
 
 
 def _epochs(work, source, target, report):
@@ -173,7 +175,7 @@ def _epochs(work, source, target, report):
     report.target("epoch of table against datasets' fastest way that mixes", ours / max(mixed), least=20)
 
 
-def _adding(source, target, repeats, report):
+def _adding(source, target, from_parquet, repeats, report):
     from benchmarks.data import OPTIONS
     from benchmarks.ingesting import ours
 
@@ -185,7 +187,8 @@ def _adding(source, target, repeats, report):
     report.section(
         "Adding a label", table(["Ingest, seconds", "`add_fields`, seconds"], [[f"{ingesting:.2f}", f"{adding:.3f}"]])
     )
-    report.target("adding a label to table against its ingest", adding / ingesting, most=0.1)
+    report.target("adding a label to table against its ingest from .npy", adding / ingesting, most=0.1)
+    report.target("adding a label to table against its ingest from Parquet", adding / from_parquet, most=0.1)
 
 
 def _writing(source, target, report):
@@ -199,8 +202,8 @@ def run(work, repeats, report):
     from benchmarks.data import raw  # the peer's environment imports this module, and lacks zarrloader
 
     source, target = raw(work, "table"), work / "ingested.zarr"
-    _ingests(work, source, target, repeats, report)
+    from_parquet = _ingests(work, source, target, repeats, report)
     _epochs(work, source, target, report)
-    _adding(source, target, repeats, report)
+    _adding(source, target, from_parquet, repeats, report)
     _writing(source, target, report)
     shutil.rmtree(target)

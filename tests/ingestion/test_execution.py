@@ -8,13 +8,17 @@ import time
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
+import zarr
 
 import zarrloader as zl
 from tests.support import digests, everything, run, same_bits, small_ingest, write_parts
 from zarrloader.ingestion.discover import headers
 from zarrloader.sources.extent import Decoder
+
+ON_LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
@@ -107,12 +111,7 @@ def test_a_dask_cluster_that_loses_a_worker(tmp_path):
 
     write_parts(tmp_path / "raw", 12_000, 40, sparse=True)
     expected = digests(small_ingest(tmp_path / "raw", tmp_path / "local"))
-    settings = {
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
-    }
-    with LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster, Client(cluster) as client:
+    with LocalCluster(n_workers=2, threads_per_worker=1, **ON_LOOPBACK) as cluster, Client(cluster) as client:
         victim, seen = next(iter(client.run(os.getpid).values())), []
 
         def kill():
@@ -125,3 +124,21 @@ def test_a_dask_cluster_that_loses_a_worker(tmp_path):
         repo = small_ingest(tmp_path / "raw", tmp_path / "repo", scheduler=cluster.scheduler_address)
         assert digests(repo) == expected and seen[0] < len(expected[1]["x"])
         assert len(zl.ingest(tmp_path / "raw/part_0.npz", tmp_path / "by client", scheduler=client)) == 300
+
+
+@pytest.mark.slow
+def test_a_cluster_reads_tables_zarr_stores_and_repositories(tmp_path):
+    from distributed import LocalCluster
+
+    frame = pd.DataFrame({"a": np.arange(500) / 4, "n": np.arange(500), "kind": ["p", "q"] * 250})
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    frame.to_parquet(tmp_path / "t.parquet")
+    frame.to_json(tmp_path / "t.jsonl", orient="records", lines=True)
+    zarr.save_group(tmp_path / "t.zarr", a=frame["a"].to_numpy(), n=frame["n"].to_numpy())
+    zl.write(frame, tmp_path / "written")
+
+    with LocalCluster(n_workers=1, threads_per_worker=2, **ON_LOOPBACK) as cluster:
+        for name in ("t.csv", "t.parquet", "t.jsonl", "t.zarr", "written"):
+            repo = zl.ingest(tmp_path / name, tmp_path / "repo", scheduler=cluster.scheduler_address, overwrite=True)
+            read = repo.read(slice(None), ["a", "n"])
+            assert read["a"].tolist() == frame["a"].tolist() and read["n"].tolist() == frame["n"].tolist()
