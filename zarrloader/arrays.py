@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
+#: The shape of a sample. An axis whose size differs from sample to sample is None.
+Shape = tuple[Any, ...]
 
 #: Text is held as ``str`` objects, with None for a missing value.
 TEXT: DType = np.dtype(object)
@@ -39,6 +41,20 @@ def nonzero_bits(array: Array) -> Array:
     if array.dtype.itemsize > 8:
         return (as_bits(array.real) != 0) | (as_bits(array.imag) != 0)
     return as_bits(array) != 0
+
+
+def object_array(items: Sequence[Any]) -> Array:
+    """One axis, even if the items are arrays of one shape."""
+    return np.fromiter(items, object, len(items))
+
+
+def common_shape(shapes: Iterable[Shape]) -> Shape:
+    """Of shapes with the same number of axes."""
+    return tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*set(shapes), strict=True))
+
+
+def fits(shape: Shape, pattern: Shape) -> bool:
+    return len(shape) == len(pattern) and all(wanted in (None, size) for size, wanted in zip(shape, pattern))
 
 
 def text_array(values: Sequence[str | None]) -> Array:

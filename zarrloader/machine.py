@@ -3,11 +3,17 @@
 import math
 import os
 import re
+import signal
+import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
 #: A container's limit, in the two versions of control groups.
 _MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+#: The environment of worker processes, which would otherwise each start a thread for every core.
+ONE_THREAD_EACH = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+_PARENT_CHECK_SECONDS = 0.05
 
 
 def usable_cores() -> int:
@@ -24,3 +30,15 @@ def free_memory() -> float:
         with suppress(OSError, ValueError):  # it may say "max"
             limits.append(int(Path(path).read_text()))
     return min(limits)
+
+
+def die_with(parent: int) -> None:
+    """For a worker process, which must not go on after its parent was killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(_PARENT_CHECK_SECONDS)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -15,10 +15,11 @@ from zarrloader.explore.stats import field_stats
 from zarrloader.ingestion.compare import verify_sources
 from zarrloader.ingestion.field_table import read_field_table
 from zarrloader.ingestion.objects.added_fields import add_fields
+from zarrloader.loader.batch_spec import Batch, RandomTransform
 from zarrloader.loader.bench import time_epoch
-from zarrloader.loader.collation import Batch
 from zarrloader.loader.loader import Loader
 from zarrloader.loader.request import LoaderRequest
+from zarrloader.loader.shaping import RaggedAs
 from zarrloader.loader.stream import BatchStream
 from zarrloader.manifest.audit import audit_every_version
 from zarrloader.manifest.committed import CommittedManifest
@@ -59,6 +60,8 @@ class Repository:
 
     def read(self, rows: int | slice | Iterable[int], fields: str | Iterable[str] | None = None) -> dict[str, Array]:
         """Any rows as dense arrays, in the order asked for. Text is ``str``; missing is None or NaN.
+
+        Samples of different sizes come as an object array of arrays, and images and audio decoded.
 
         Parameters
         ----------
@@ -224,6 +227,15 @@ class Repository:
         threads: int | None = None,
         memory: int | str | None = None,
         io: str = "auto",
+        ragged: RaggedAs = "pad",
+        max_length: int | None = None,
+        pad_multiple: int = 1,
+        group_by_length: bool = False,
+        max_tokens: int | None = None,
+        image_size: tuple[int, int] | None = None,
+        sample_transform: RandomTransform | None = None,
+        augment: RandomTransform | None = None,
+        processes: int = 0,
     ) -> Loader:
         """Batches of a split, as dicts of writable NumPy arrays with categories as int64 codes.
 
@@ -236,7 +248,7 @@ class Repository:
         manifest : str or Manifest
             The loader keeps the version that it opened.
         fields : str or list of str, optional
-            By default the numeric and categorical fields, without provenance.
+            By default all but text, times and provenance.
         shuffle : bool, optional
             By default store order for test, eval, val and the like, and shuffled otherwise.
         seed : int, optional
@@ -260,6 +272,25 @@ class Repository:
             Less than the order needs is raised to that, with a notice.
         io : {"auto", "buffered", "direct"}
             Whether files are read through the page cache or past it. By default past it if the split cannot fit.
+        ragged : {"pad", "flat", "list"}
+            How samples of different sizes come. Padded with zeros, beside ``batch["x_length"]``, or ``"x_shape"``
+            where several axes vary; end to end, beside ``batch["x_offsets"]``; or as a list of arrays.
+        max_length : int, optional
+            Longer samples are cut to this length.
+        pad_multiple : int
+            Padded lengths are multiples of it, so that batches have few shapes.
+        group_by_length : bool
+            Rows of like length share a step.
+        max_tokens : int, optional
+            The most that a batch's lengths add up to, padding included. ``batch_size`` still bounds its rows.
+        image_size : (height, width), optional
+            Images are stretched to it.
+        sample_transform : callable, optional
+            ``(sample, rng) -> sample``, before samples are joined. ``rng`` depends on seed, epoch and position alone.
+        augment : callable, optional
+            ``(batch, rng) -> batch``, after ``transform``. ``rng`` depends on the rank too.
+        processes : int
+            Worker processes for these three functions and for decoding. They pay where those hold the GIL.
         """
         request = LoaderRequest(
             split=split,
@@ -277,6 +308,15 @@ class Repository:
             threads=threads,
             memory=memory,
             io=io,
+            ragged=ragged,
+            max_length=max_length,
+            pad_multiple=pad_multiple,
+            group_by_length=group_by_length,
+            max_tokens=max_tokens,
+            image_size=image_size,
+            sample_transform=sample_transform,
+            augment=augment,
+            processes=processes,
         )
         return Loader(BatchStream.open(find_manifest(self._store, manifest), request))
 
@@ -294,7 +334,8 @@ class Repository:
         -------
         Stats
             With ``mean``, ``std`` (of the population), ``min``, ``max`` and ``nan_count``, each in the
-            shape of a sample, and ``rows``. They are attributes and keys. NaN values are left out.
+            shape of a sample, and ``rows``. They are attributes and keys. NaN values are left out. Where samples
+            differ in size, they have the shape of the axes after the last that varies: an image's channels.
         """
         if split is None:
             store = self._store if manifest == "default" else find_manifest(self._store, manifest).store

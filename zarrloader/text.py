@@ -47,8 +47,8 @@ def format_size(count: float) -> str:
     return f"{count:.1f} TB"
 
 
-def format_shape(shape: tuple[int, ...]) -> str:
-    return " x ".join(map(str, shape)) or "scalar"
+def format_shape(shape: tuple[int | None, ...]) -> str:
+    return " x ".join("any" if size is None else str(size) for size in shape) or "scalar"
 
 
 def plural(count: int, noun: str) -> str:
@@ -99,3 +99,7 @@ def printable_lines(value: object) -> str:
 
 def notice(message: str) -> None:
     print(f"note: {printable_lines(message)}", file=sys.stderr)
+
+
+def optional_number(value: int | None, option: str, least: int = 0) -> int | None:
+    return None if value is None else whole_number(value, option, least)

@@ -103,3 +103,20 @@ def test_several_inputs_an_autoencoder_and_class_weights(built):
     assert model.fit(loader.to_keras("x", "label"), class_weight=weights, verbose=0).history["loss"] == [0]
     with pytest.raises(zl.ZarrloaderError, match="Did you mean 'label'"):
         loader.to_keras("x", "lable")
+
+
+def test_sequences_under_a_token_budget(tmp_path):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(2, size=200)
+    repo = zl.write({"x": [np.full(rng.integers(1, 32), 1 + label) for label in labels], "y": labels}, tmp_path / "r")
+    layers = [
+        keras.layers.Embedding(3, 4, mask_zero=True),
+        keras.layers.GlobalAveragePooling1D(),
+        keras.layers.Dense(2),
+    ]
+    model = keras.Sequential([keras.Input((None,), dtype="int64"), *layers])
+    model.compile(keras.optimizers.Adam(0.1), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    train = repo.loader(max_tokens=256, group_by_length=True, pad_multiple=16).to_keras("x", "y")
+    model.fit(train, epochs=2, verbose=0)
+    in_order = repo.loader(batch_size=50, shuffle=False, pad_multiple=32).to_keras("x")
+    assert model.predict(in_order, verbose=0).argmax(axis=1).tolist() == labels.tolist()

@@ -51,15 +51,15 @@ WRITERS = {
 
 
 @pytest.mark.parametrize("name", WRITERS)
-def test_every_type(tmp_path, load, capsys, name):
+def test_every_type(tmp_path, load, name):
     others = {"pose": [{"x": 1.0, "tag": "a"}, None, {"x": 2.0}], "ragged": [[1], [2], [3, 4]], "png": [b"\x89\0"] * 3}
     WRITERS[name](pa.table({name: given for name, (given, _) in COLUMNS.items()} | others), str(tmp_path / name))
     found = load(tmp_path)
     same_values(found, {name: stored for name, (_, stored) in COLUMNS.items()})
     same_values(found, {"pose.x": [1, np.nan, 2], "pose.tag": ["a", None, None]})
-    assert list(found)[:-2] == [*COLUMNS, "pose.x", "pose.tag"] and load.repo.categories("size")[0] == "S"
-    said = capsys.readouterr().err
-    assert "Skipped ragged: its lists differ in length" in said and "Skipped png: it holds bytes" in said
+    assert list(found)[:-2] == [*COLUMNS, "pose.x", "pose.tag", "ragged", "png"]
+    assert load.repo.categories("size")[0] == "S" and found["png"].tolist() == others["png"]
+    assert [row.tolist() for row in found["ragged"]] == others["ragged"]
 
 
 def test_json_lines_may_bring_keys_and_types_late(tmp_path, load, monkeypatch):
@@ -215,17 +215,17 @@ def test_a_folder_gives_its_tables_only_without_other_data(tmp_path, load, refus
     frame[["name", "target"]].to_csv(tmp_path / "labels.csv", index=False)
     same_values(load(tmp_path, labels=tmp_path / "labels.csv"), {"target": [0, 1, 2, 0]})
     assert len(load(tmp_path / "download.zip")["f0"]) == 4
-    (tmp_path / "cat.jpg").write_bytes(bytes(5000))
-    refused(tmp_path, "cat.jpg is an image")
+    (tmp_path / "cat.dcm").write_bytes(bytes(5000))
+    refused(tmp_path, "cat.dcm is a DICOM image")
     frame[:3].to_parquet(tmp_path / "b.parquet")
     assert len(load(tmp_path)["f0"]) == 3
     np.save(tmp_path / "c.npy", np.ones((2, 5)))
     assert list(load(tmp_path))[:-2] == ["x"]
 
 
-def test_a_late_list_of_another_length_is_never_cut(tmp_path, refused):
+def test_a_late_list_of_another_length_is_never_cut(tmp_path, load):
     pq.write_table(pa.table({"n": np.arange(3000), "v": [[1.0] * 8] * 2999 + [[1.0]]}), tmp_path / "a.parquet")
-    refused(tmp_path, "v", "differ in length")
+    assert [len(row) for row in load(tmp_path)["v"]] == [8] * 2999 + [1]
 
 
 @pytest.mark.parametrize("name", WRITERS)

@@ -94,19 +94,18 @@ def test_holes_are_named_and_kept(tmp_path, load, capsys):
         np.array([b"plain \xff", b"plain \\xff"] * 25),
     ],
 )
-def test_binary_strings_are_not_text(tmp_path, load, refused, values):
+def test_binary_strings_are_not_text(tmp_path, load, values):
     write(tmp_path / "a.h5", x=X, digest=values, name=np.array([b"caf\xe9", b"tea"] * 25))
-    found = load(tmp_path, fields={"x": "x", "name": "name"})
+    found = load(tmp_path)
     assert found["name"][:2].tolist() == ["caf\\xe9", "tea"]
-    refused(tmp_path, "digest: it holds bytes", "--field x=x --field name=name")
-    refused(tmp_path, "digest", "bytes", fields={"digest": "digest"})
+    width = 0 if values.dtype.hasobject else values.dtype.itemsize
+    assert found["digest"].tolist() == [value.ljust(width, b"\0") for value in values.tolist()]
 
 
-def test_binary_strings_late_in_a_column_or_as_the_main_data(tmp_path, refused):
+def test_binary_strings_late_in_a_column_or_several_in_a_row(tmp_path, refused):
     refused(write(tmp_path / "a.h5", x=np.arange(150), note=np.array([b"text"] * 100 + DIGESTS)), "note", "bytes")
-    refused(
-        write(tmp_path / "a.h5", action=np.arange(50), camera=np.array([9 * d for d in DIGESTS])), "camera", "bytes"
-    )
+    cameras = np.array([[9 * digest] * 2 for digest in DIGESTS])
+    refused(write(tmp_path / "a.h5", action=np.arange(50), camera=cameras), "camera", "bytes")
 
 
 def test_obs_and_var_do_not_make_h5ad(tmp_path, load):

@@ -117,9 +117,9 @@ def test_a_char_matrix_is_one_text_a_row(tmp_path, load, version):
 
 
 @versions
-def test_unequal_cells_and_two_readings_are_refused(tmp_path, refused, version):
-    ragged = {"c": cell([np.ones((2, 3)), np.ones((2, 4))], (1, 2)), "y": np.array([[1.0], [2]])}
-    refused(save_mat(tmp_path / "a.mat", ragged, version), "a.mat", "2 x 3", "2 x 4")
+def test_a_grid_of_unequal_cells_and_two_readings_are_refused(tmp_path, refused, version):
+    ragged = {"c": cell([np.ones((2, n)) for n in range(1, 5)], (2, 2)), "y": np.ones((4, 1))}
+    refused(save_mat(tmp_path / "a.mat", ragged, version), "a.mat", "2 x 2 grid")
     either = {"u": rng.random((5, 7)), "time": np.ones((1, 7)), "place": np.ones((1, 5))}
     refused(save_mat(tmp_path / "b.mat", either, version), "zarrloader ingest", "--sample-axis 0", "--sample-axis 1")
 

@@ -5,12 +5,10 @@ import io
 import json
 import pickle
 import struct
-import wave
 import zipfile
 
 import numpy as np
 import pytest
-from PIL import Image
 
 import zarrloader as zl
 from tests.support import everything, same_bits
@@ -22,12 +20,6 @@ def written(write):
     out = io.BytesIO()
     write(out)
     return out.getvalue()
-
-
-def sound(out):
-    with wave.open(out, "wb") as file:
-        file.setparams((1, 2, 8000, 0, "NONE", ""))
-        file.writeframes(bytes(100))
 
 
 def checkpoint(out):
@@ -44,10 +36,6 @@ FILES = {
     "a.pkl": ("pickle", pickle.dumps(X)),
     "old.pkl": ("pickle", pickle.dumps({"x": X}, 2)),
     "a.pt": ("PyTorch", written(checkpoint)),
-    "a.png": ("image", written(lambda out: Image.new("L", (4, 4)).save(out, "PNG"))),
-    "a.jpg": ("image", written(lambda out: Image.new("L", (4, 4)).save(out, "JPEG"))),
-    "a.tif": ("TIFF", written(lambda out: Image.new("L", (4, 4)).save(out, "TIFF"))),
-    "a.wav": ("audio", written(sound)),
     "a.dcm": ("DICOM", bytes(128) + b"DICM"),
     "a.fits": ("FITS", b"SIMPLE  =                    T"),
     "a.edf": ("EDF", b"0       X X X X"),

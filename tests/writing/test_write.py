@@ -177,10 +177,10 @@ def test_values_as_programs_hold_them(tmp_path, given, stored):
     ("data", "message"),
     [
         ([], "no rows"),
-        ({"v": [np.ones(2), np.ones(3)]}, "differ in shape"),
+        ({"v": [np.ones(2), np.ones((3, 1))]}, "same number of axes"),
         ({"v": [1, "a"]}, "objects of int and str"),
         ({"v": [{"a": 1}]}, "objects of dict"),
-        ({"v": [b"\xff"]}, "bytes"),
+        ({"v": [b"\xff", "a"]}, "objects of bytes and str"),
         ({"v": [2**60 + 1, None]}, "does not fit float64"),
         ({"v": [2**60 + 1, 0.5]}, "does not fit float64"),
         ({"a": pd.Series([1, 2], ["u", "v"]), "b": pd.Series([2, 1], ["v", "u"])}, "different orders"),

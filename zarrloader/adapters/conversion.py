@@ -10,7 +10,7 @@ import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.errors import UsageError
-from zarrloader.loader.collation import Batch, BatchSpec
+from zarrloader.loader.batch_spec import Batch, BatchSpec
 from zarrloader.store.schema import VALID
 from zarrloader.text import suggest
 
@@ -51,15 +51,17 @@ def as_tuples(spec: BatchSpec, x: Keys | None, y: Keys | None) -> BatchSpec:
             return _pick(batch, inputs), _pick(batch, y), batch[VALID].astype(np.float32)
         return _pick(batch, inputs), _pick(batch, y)
 
-    if spec.transform is not None:
+    if spec.is_transformed:
         return replace(spec, finish=finish)
     # Nothing else can need the other fields, so they are not read.
     wanted = [*_names(inputs), *_names(y)]
     _require(wanted, spec.keys)
+    wanted += [form.name for form in spec.forms if set(form.size_keys(spec.shaping.ragged)) & set(wanted)]
+    if spec.shaping.max_tokens:  # their lengths say how many rows of padding a batch has room for
+        wanted += spec.shaping.measured
     fields = tuple(field for field in spec.fields if field.name in wanted)
-    return replace(
-        spec, fields=fields, needed=tuple(field.name for field in fields), finish=finish, finish_is_quick=True
-    )
+    needed = tuple(field.name for field in fields)
+    return replace(spec.with_only(fields), needed=needed, finish=finish, finish_is_quick=True)
 
 
 def _names(keys: Keys | None) -> list[str]:

@@ -16,7 +16,7 @@ from zarrloader.adapters.conversion import is_sparse, is_text, times_as_integers
 from zarrloader.adapters.protocol import Adapter, BatchSource
 from zarrloader.arrays import Array
 from zarrloader.errors import UsageError, ZarrloaderWarning
-from zarrloader.loader.collation import Batch
+from zarrloader.loader.batch_spec import Batch, BatchSpec
 
 
 def _enable_x64() -> Any:
@@ -42,10 +42,28 @@ def _loses_values(wide: Array, narrow: Array) -> bool:
     return wide.dtype.kind in "fc" or not np.array_equal(narrow, wide)
 
 
+def _require_one_shape(spec: BatchSpec) -> None:
+    """JAX takes for granted that the processes' parts of an array are alike."""
+    shaping = spec.shaping
+    is_fixed = shaping.ragged == "pad" and shaping.max_length is not None and shaping.max_length <= shaping.pad_multiple
+    left_to_vary = [
+        form
+        for form in spec.forms
+        if form.content != "bytes" and form.shape.count(None) > (is_fixed and form.name in shaping.measured)
+    ]
+    if shaping.max_tokens or (left_to_vary and not spec.is_transformed):
+        raise UsageError(
+            "A sharding across processes needs batches of one shape on all of them. Leave max_tokens out, and set "
+            "max_length and pad_multiple to the same number, or for images, image_size."
+        )
+
+
 class JaxBatches(Adapter):
     """Batches that the loader's threads have already put on their devices."""
 
     def __init__(self, source: BatchSource, sharding: Any) -> None:
+        if not getattr(sharding, "is_fully_addressable", True):
+            _require_one_shape(source.spec)
         self._source = source
         self._sharding = sharding
         self._spec = replace(source.spec, finish=self._put)

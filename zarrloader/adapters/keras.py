@@ -31,6 +31,10 @@ class KerasDataset(Adapter, keras.utils.PyDataset):
                 "The loader shards itself, and Keras would shard it again and lose rows. "
                 "Set auto_shard_dataset=False on the distribution."
             )
+        if source.spec.varies and source.spec.shaping.ragged == "list" and not source.spec.is_transformed:
+            raise UsageError(
+                'Keras takes a list for several inputs, so ragged="list" cannot serve. Use "pad" or "flat".'
+            )
         self._source = source
         self._spec = as_tuples(source.spec, x, y)
         self._passes = KerasPasses(source, self._spec)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,36 @@ import tensorflow as tf
 
 from zarrloader.adapters.conversion import Keys, as_tuples, is_sparse, is_text, map_leaves, times_as_integers
 from zarrloader.adapters.protocol import BatchSource
-from zarrloader.loader.collation import Batch, BatchSpec
+from zarrloader.arrays import common_shape, fits
+from zarrloader.loader.batch_spec import Batch, BatchSpec
+
+
+def _ragged_tensor(samples: list[Any], rank: int, tail: tuple[int, ...]) -> Any:
+    """The first ``rank`` axes of the samples vary."""
+    shapes = np.array([sample.shape for sample in samples], np.int64).reshape(len(samples), -1 if samples else rank)
+    lengths = [np.repeat(shapes[:, axis], shapes[:, :axis].prod(axis=1)) for axis in range(rank)]
+    values = np.concatenate([sample.reshape(-1, *tail) for sample in samples] or [np.zeros((0, *tail))])
+    return tf.RaggedTensor.from_nested_row_lengths(times_as_integers(values), lengths, validate=False)
+
+
+def _with_ragged_tensors(batch: Any, spec: BatchSpec) -> Any:
+    """An element has a fixed structure, which a list of each row's array does not."""
+    if spec.shaping.ragged != "list" or not isinstance(batch, dict):
+        return batch
+    shapes = {form.name: form.shape for form in spec.forms}
+
+    def converted(name: str, samples: list[Any]) -> Any:
+        stored = shapes.get(name, ())
+        is_as_stored = None in stored and all(fits(sample.shape, stored) for sample in samples)
+        rank = len(stored) - stored[::-1].index(None) if is_as_stored else samples[0].ndim
+        return _ragged_tensor(samples, rank, stored[rank:] if is_as_stored else ())
+
+    return {name: converted(name, value) if isinstance(value, list) else value for name, value in batch.items()}
 
 
 def _leaf(value: Any) -> Any:
+    if isinstance(value, tf.RaggedTensor):
+        return value
     if is_sparse(value):
         entries = value.tocoo()
         indices = np.stack([entries.row, entries.col], axis=1).astype(np.int64)
@@ -28,8 +53,11 @@ def _leaf(value: Any) -> Any:
     return times_as_integers(value)
 
 
-def _tensor_spec(batch_size: int | None, value: Any) -> Any:
-    shape = (batch_size, *value.shape[1:]) if len(value.shape) else ()
+def _tensor_spec(batch_size: int | None, value: Any, longer: Any) -> Any:
+    """``longer`` is the same with more padding, which shows the axes that vary."""
+    if isinstance(value, tf.RaggedTensor):
+        return tf.RaggedTensorSpec((batch_size, *value.shape[1:]), value.dtype, value.ragged_rank)
+    shape = (batch_size, *common_shape([tuple(value.shape[1:]), tuple(longer.shape[1:])])) if len(value.shape) else ()
     if isinstance(value, tf.SparseTensor):
         return tf.SparseTensorSpec(shape, value.dtype)
     return tf.TensorSpec(shape, tf.string if value.dtype == object else value.dtype)
@@ -42,7 +70,7 @@ def _elements(spec: BatchSpec, x: Keys | None, y: Keys | None) -> BatchSpec:
     to_tuple = spec.finish
 
     def finish(batch: Batch) -> Any:
-        element: Any = batch
+        element = batch = _with_ragged_tensors(batch, spec)
         if to_tuple is not None:
             element = to_tuple(batch)[0] if y is None else to_tuple(batch)
         return map_leaves(_leaf, element)
@@ -76,11 +104,29 @@ class _Rounds:
         self._owes_empty_round = 0 < count < self._steps
 
 
+def _signature(source: BatchSource, spec: BatchSpec) -> Any:
+    shaping = spec.shaping
+    is_flat = spec.varies and shaping.ragged == "flat"
+    batch_size = None if spec.is_transformed or is_flat else source.fixed_batch_size
+    example = longer = source.example(spec)
+    has_one_length = shaping.max_length is not None and shaping.max_length <= shaping.pad_multiple
+    may_vary = spec.varies or spec.sample_transform is not None
+    if may_vary and not (has_one_length and spec.is_transformed):  # whose function may count on that length
+        longer = source.example(replace(spec, shaping=replace(shaping, spare=shaping.pad_multiple)))
+    others = iter(_leaves(longer))
+    return map_leaves(lambda value: _tensor_spec(batch_size, value, next(others)), example)
+
+
+def _leaves(element: Any) -> list[Any]:
+    found: list[Any] = []
+    map_leaves(found.append, element)
+    return found
+
+
 def make_dataset(source: BatchSource, x: Keys | None, y: Keys | None) -> Any:
     spec = _elements(source.spec, x, y)
     steps = source.pass_length()
-    batch_size = None if spec.transform else source.fixed_batch_size
-    signature = map_leaves(partial(_tensor_spec, batch_size), source.example(spec))
+    signature = _signature(source, spec)
     rounds = tf.data.Dataset.from_generator(_Rounds(source, spec, steps), output_signature=signature)
     dataset = rounds.repeat().take(steps)
     options = tf.data.Options()

@@ -16,7 +16,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 from zarrloader.adapters.conversion import is_sparse, is_text, map_leaves, times_as_integers
 from zarrloader.adapters.protocol import Adapter, BatchSource
 from zarrloader.arrays import Array
-from zarrloader.loader.collation import Batch
+from zarrloader.loader.batch_spec import Batch
 from zarrloader.loader.position import Position
 
 _SIGNED_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -116,16 +116,17 @@ class TorchDataset(Adapter, IterableDataset):
         _share_with_workers(source.position)
 
         spec = source.spec
-        only_numbers = all(field.kind in ("number", "category") for field in spec.fields)
+        has_lists = spec.varies and spec.shaping.ragged == "list"
+        only_numbers = not has_lists and all(field.kind in ("number", "category") for field in spec.fields)
         # Plain batches need nothing but `from_numpy`, and nothing at all on the consumer's thread.
-        self._plain = only_numbers and not (self._device or spec.sparse or spec.transform)
+        self._plain = only_numbers and not (self._device or spec.sparse or spec.is_transformed)
         # Sparse fields cross to the device as CSR, unless a transform expects to see them dense.
-        self._expand_on_device = self._device is not None and not (spec.sparse or spec.transform)
+        self._expand_on_device = self._device is not None and not (spec.sparse or spec.is_transformed)
         finish = _share_batch if self._plain else self._send
         self._spec = replace(
             spec, sparse=spec.sparse or self._expand_on_device, finish=finish, finish_is_quick=self._plain
         )
-        if self._device and self._device.type == "cuda" and not spec.transform:  # a transform makes new arrays
+        if self._device and self._device.type == "cuda" and not spec.is_transformed:  # a transform makes new arrays
             self._spec = replace(self._spec, allocate=partial(_pinned, self._device))
 
     def __reduce__(self) -> tuple[Any, ...]:

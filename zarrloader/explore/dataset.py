@@ -53,8 +53,10 @@ class _Lazy(BackendArray):
 
 class _FieldArray(_Lazy):
     def __init__(self, store: Store, field: Field, rows: Array | None) -> None:
-        dtype = TEXT if field.kind == "category" else field.dtype
-        super().__init__((store.rows if rows is None else len(rows), *field.shape), dtype, rows)
+        is_ragged = field.layout == "ragged"  # then each sample is an object
+        dtype = TEXT if field.kind == "category" or is_ragged else field.dtype
+        shape = () if is_ragged else field.shape
+        super().__init__((store.rows if rows is None else len(rows), *shape), dtype, rows)
         self._store, self._field = store, field
 
     def _read(self, rows: Array, others: list[Array | None]) -> Array:
@@ -94,11 +96,15 @@ def _variable_name(field: Field, store: Store) -> str:
     return name
 
 
+def _row_bytes(store: Store, field: Field) -> int:
+    return int(store.row_bytes(field)) if field.layout == "ragged" else sample_bytes(field.shape, field.dtype)
+
+
 def build_dataset(store: Store, splits: dict[str, SplitView], shown: SplitView | None) -> xr.Dataset:
     """All rows, or those of ``shown``, with each row's split as a coordinate."""
     rows = None if shown is None else shown.members.rows()
     chunk_rows = store.catalogue.chunk_rows
-    row_bytes = max(sample_bytes(field.shape, field.dtype) for field in store.fields.values())
+    row_bytes = max(_row_bytes(store, field) for field in store.fields.values())
     chunks = {SAMPLE: max(1, _DASK_CHUNK_BYTES // (row_bytes * chunk_rows)) * chunk_rows}
 
     def variable(dims: tuple[str, ...], array: _Lazy) -> xr.Variable:
@@ -108,7 +114,7 @@ def build_dataset(store: Store, splits: dict[str, SplitView], shown: SplitView |
     coords["split"] = variable((SAMPLE,), _SplitArray(store, splits, rows))
     variables: dict[str, Any] = {}
     for field in store.fields.values():
-        dims = dimensions(field)
+        dims = (SAMPLE,) if field.layout == "ragged" else dimensions(field)
         home = coords if field.name in (*PROVENANCE, "split") else variables
         home[_variable_name(field, store)] = variable(dims, _FieldArray(store, field, rows))
         if (features := store.features(field.name)) is not None:

@@ -40,9 +40,16 @@ def _field_info(store: Store, field: Field) -> dict[str, Any]:
         "dtype": field_type(field),
         "layout": field.layout,
         "codec": store.specs(field)[0].codec.name,
-        "raw_bytes": store.rows * sample_bytes(field.shape, field.dtype),
+        "raw_bytes": _raw_bytes(store, field),
         "stored_bytes": store.stored_bytes(field),
     }
+
+
+def _raw_bytes(store: Store, field: Field) -> int:
+    values = store.specs(field)[0]
+    if field.layout == "ragged":
+        return values.shape[0] * values.row_bytes
+    return store.rows * sample_bytes(field.shape, field.dtype)
 
 
 def store_view(store: Store) -> View:

@@ -100,6 +100,12 @@ def draw_image(sample: Array) -> Picture:
     return Picture(words, image=png_url(pixels.astype(np.uint8)))
 
 
+def draw_photo(pixels: Array) -> Picture:
+    """In its own colours."""
+    step = math.ceil(max(pixels.shape[:2]) / _MOST_PIXELS)
+    return Picture(f"{pixels.min()} to {pixels.max()}", image=png_url(np.ascontiguousarray(pixels[::step, ::step])))
+
+
 def draw_lines(sample: Array) -> Picture:
     """One line for each of a few channels, along the longer axis."""
     if sample.ndim == 2 and sample.shape[0] <= sample.shape[1]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,11 @@ from zarrloader.arrays import spans
 from zarrloader.errors import UsageError
 from zarrloader.explore.layouts import explorer_of
 from zarrloader.manifest.split_view import SplitView
-from zarrloader.rows import Rows
+from zarrloader.media import as_values
+from zarrloader.rows import Dense, Ragged, Rows
 from zarrloader.sampling.rowset import RowSet
-from zarrloader.store.schema import Field, field_type
+from zarrloader.store.schema import Field, content_of, field_type, is_encoded
+from zarrloader.store.sizes import decoded
 from zarrloader.store.store import Store
 
 #: Small enough that a slab's float64 copy stays in the processor's cache.
@@ -35,10 +38,26 @@ def has_stats(field: Field) -> bool:
 
 def field_stats(store: Store, name: str, split: SplitView | None) -> Stats:
     field = store.field(name)
+    members = None if split is None else split.members
+    if is_encoded(field):
+        return _of_decoded(store, field, _slabs(store, field, members))
     if not has_stats(field):
         raise UsageError(f"The field {name!r} holds {field_type(field)} values. Statistics need real numbers.")
+    return accumulate(field, _slabs(store, field, members))
 
-    return accumulate(field, _slabs(store, field, None if split is None else split.members))
+
+def _of_decoded(store: Store, field: Field, slabs: Iterator[Rows]) -> Stats:
+    """For each channel where all samples have the same ones. A sample at a time, since they grow when decoded."""
+    shape = decoded(store, field).shape or (None,)
+
+    def samples() -> Iterator[Rows]:
+        for slab in slabs:
+            assert isinstance(slab, Ragged)
+            for row in range(len(slab)):
+                (sample,) = as_values(slab[row : row + 1], content_of(field))
+                yield Ragged.from_dense(np.zeros((1, 0)) if sample is None else sample[None])
+
+    return accumulate(replace(field, shape=shape), samples())
 
 
 def _slabs(store: Store, field: Field, members: RowSet | None) -> Iterator[Rows]:
@@ -50,22 +69,33 @@ def _slabs(store: Store, field: Field, members: RowSet | None) -> Iterator[Rows]
             yield store.take(field, np.flatnonzero(mask) + start)
 
 
+def feature_shape(field: Field) -> tuple[int, ...]:
+    """The axes after the last that varies. Statistics are taken over all others."""
+    shape = field.shape
+    return shape[len(shape) - shape[::-1].index(None) :] if None in shape else shape
+
+
 def accumulate(field: Field, slabs: Iterable[Rows]) -> Stats:
     """The statistics of one or more slabs."""
     moments_of = explorer_of(field).moments
-    rows = 0
+    shape = feature_shape(field)
+    rows = occurrences = 0
     total = None
     with np.errstate(all="ignore"):
         for slab in slabs:
-            moments = moments_of(slab)
-            total = (total or moments.of_no_rows()).merged(moments)
             rows += len(slab)
-        assert total is not None
+            if isinstance(slab, Ragged):
+                slab = Dense(slab.values.reshape(-1, *shape))
+            if len(slab):
+                moments = moments_of(slab)
+                total = (total or moments.of_no_rows()).merged(moments)
+                occurrences += len(slab)
+        total = total or moments_of(Dense(np.full((1, *shape), np.nan)))  # every row is empty
         flat = {
             "mean": np.where(total.count > 0, total.mean, np.nan),
             "std": np.sqrt(total.squares / total.count),
             "min": total.low,
             "max": total.high,
-            "nan_count": rows - total.count,
+            "nan_count": occurrences - total.count,
         }
-    return Stats({key: values.reshape(field.shape) for key, values in flat.items()}, rows=rows)
+    return Stats({key: values.reshape(shape) for key, values in flat.items()}, rows=rows)

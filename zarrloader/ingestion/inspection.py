@@ -21,7 +21,7 @@ from zarrloader.ingestion.tables.shaping import shape_tables
 from zarrloader.sources.protocol import Contents
 from zarrloader.storage import open_storage
 from zarrloader.store.catalogue import read_catalogue
-from zarrloader.store.schema import PROVENANCE
+from zarrloader.store.schema import PROVENANCE, field_type
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode
 from zarrloader.writing.executors import Executors
@@ -101,7 +101,7 @@ def _describe_variables(inventory: Inventory) -> list[dict[str, Any]]:
             if variable.name not in described:
                 described[variable.name] = {
                     "name": variable.name,
-                    "shape": list(data.shape),
+                    "shape": [*data.shape, *(data.elements.shape if data.elements else ())],
                     "dtype": type_name(data.dtype),
                     "files": 0,
                     "sparse": data.nonzeros is not None,
@@ -109,7 +109,7 @@ def _describe_variables(inventory: Inventory) -> list[dict[str, Any]]:
                 }
             entry = described[variable.name]
             entry["files"] += 1
-            entry["varies"] |= entry["shape"] != list(data.shape)
+            entry["varies"] |= entry["shape"][: len(data.shape)] != list(data.shape)
     return list(described.values())
 
 
@@ -121,7 +121,7 @@ def _describe_plan(rows: int, geometry: Geometry, origins: dict[str, str]) -> di
             fields[stored.name] = {
                 "from": origins[stored.name],
                 "shape": list(stored.spec.shape),
-                "dtype": type_name(stored.spec.dtype),
+                "dtype": field_type(stored.layout.field) if stored.spec.content else type_name(stored.spec.dtype),
                 "layout": stored.layout.field.layout,
                 "estimated_bytes": int(rows * stored.row_bytes * share),
             }

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from zarrloader.errors import UsageError
+from zarrloader.media import CONTENTS
 from zarrloader.sources.raw import parse_raw
 from zarrloader.sources.values import unusable
 from zarrloader.storage import Location
@@ -25,6 +26,8 @@ AxisOption = int | str | None | Mapping[str, int | str | None]
 TEXT_TYPES = ("category", "text")
 #: The type of a table's column that lists several tags in a cell.
 MULTIHOT = "multihot"
+#: Lets samples differ in length even where the first ones do not.
+RAGGED = "ragged"
 #: The format requires these keys. Others are left out where they have their default.
 _ALWAYS_RECORDED = ("fields", "axes", "dtypes", "path_fields", "labels")
 
@@ -155,12 +158,13 @@ def parse_encoding(name: str) -> str:
 
 
 def _parse_dtype(name: str, value: Any) -> str:
-    if isinstance(value, str) and value in (*TEXT_TYPES, MULTIHOT):
+    if isinstance(value, str) and value in (*TEXT_TYPES, MULTIHOT, RAGGED, *CONTENTS):
         return value
     try:
         dtype = np.dtype(value)
     except (TypeError, ValueError, SyntaxError):
         dtype = None
     if dtype is None or dtype.kind not in "biufc" or unusable(dtype):
-        raise UsageError(f"--dtype {name}={value}: use a number type such as float32, or category, text or multihot.")
+        others = ", ".join((*TEXT_TYPES, MULTIHOT, RAGGED, *CONTENTS))
+        raise UsageError(f"--dtype {name}={value}: use a number type such as float32, or one of {others}.")
     return dtype.name

@@ -29,7 +29,7 @@ def time_epoch(stream: BatchStream) -> dict[str, Any]:
         supply = stream.supply_for(stream.spec)
 
     # From the steps, since a batch may hold padding, and a transform may return anything.
-    rows = traversal.steps().edge(batches)
+    rows = traversal.current_steps().edge(batches)
     row_bytes = sum(map(split.store.row_bytes, stream.spec.fields))
     limit = find_limit(supply, stream.spec, stream.timings, seconds)
     label = split.likely_label()

@@ -3,73 +3,47 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from zarrloader.loader.memory import Allocator, Recycler, mapped
+from zarrloader.loader.batch_maker import BatchMaker
+from zarrloader.loader.batch_spec import BATCH_CODES, PLACE, Gathered
+from zarrloader.loader.memory import Recycler
+from zarrloader.loader.processes import Processes
 from zarrloader.rows import Dense, Rows, concatenate
 from zarrloader.store.layouts import layout_of
-from zarrloader.store.schema import PADDING_ROW, ROW, VALID, Field, sample_bytes
+from zarrloader.store.schema import ROW, Field, sample_bytes
 from zarrloader.timings import Timings
 
-Batch = dict[str, Any]
-#: The same rows of every field, with their numbers under ``ROW`` if those are wanted.
-Gathered = dict[str, Rows]
-#: Some consecutive rows of those: where they start and where they stop.
+#: Some consecutive rows of what was gathered: where they start and where they stop.
 Part = tuple[Gathered, int, int]
-
-#: Categories come as what the frameworks' losses take.
-BATCH_CODES = np.dtype(np.int64)
-
-
-@dataclass(frozen=True)
-class BatchSpec:
-    """What the batches of a pass look like."""
-
-    fields: tuple[Field, ...]
-    return_rows: bool
-    sparse: bool
-    pad_to: int | None
-    transform: Callable[[Batch], Batch] | None
-    #: An adapter's conversion, which comes last. Like the transform, it runs on the loader's threads.
-    finish: Callable[[Batch], Any] | None = None
-    #: Whether ``finish`` takes only microseconds, so that it need not run on the loader's threads.
-    finish_is_quick: bool = False
-    #: Where the memory of batches comes from.
-    allocate: Allocator = mapped
-    #: The fields that were asked for by name. Others are left out when a state leads to a version without them.
-    needed: tuple[str, ...] = ()
-
-    @property
-    def keys(self) -> list[str]:
-        """What a batch holds before the transform."""
-        keys = [field.name for field in self.fields]
-        if self.return_rows:
-            keys.append(ROW)
-        if self.pad_to:
-            keys.append(VALID)
-        return keys
 
 
 class Collator:
     """Cuts the rows of a group, which is some consecutive batches, into those batches."""
 
-    def __init__(self, spec: BatchSpec, timings: Timings, group_rows: int, groups_ahead: int) -> None:
-        self._spec = spec
+    def __init__(
+        self,
+        maker: BatchMaker,
+        timings: Timings,
+        group_rows: int,
+        groups_ahead: int,
+        processes: Processes | None = None,
+    ) -> None:
+        self._spec = spec = maker.spec
+        self._make = maker if processes is None else partial(processes.make, maker)
         self._timings = timings
-        self._keys = spec.keys
-        compact = [field for field in spec.fields if not layout_of(field).addressable]
+        sparse = [field for field in spec.fields if field.layout == "sparse"]
         self._expanded = {}
-        for field in [] if spec.sparse else compact:
+        for field in [] if spec.sparse else sparse:
             group_bytes = group_rows * sample_bytes(field.shape, field.dtype)
             self._expanded[field.name] = Recycler(group_bytes, groups_ahead * group_bytes, spec.allocate)
         #: Whether batches are mere views, which are quicker to make than to hand over from another thread.
-        self.only_cuts = not (compact or spec.transform) and (spec.finish is None or spec.finish_is_quick)
+        self.only_cuts = maker.only_cuts and not sparse and (spec.finish is None or spec.finish_is_quick)
 
     def collate(self, parts: list[Part], sizes: list[int]) -> list[Any]:
         """``parts`` has the group's rows in each piece that it touches, and ``sizes`` each batch's count."""
@@ -83,23 +57,19 @@ class Collator:
         return self.collate(first, sizes[:count]) + self.collate(rest, sizes[count:])
 
     def _batches(self, group: Gathered, sizes: list[int]) -> list[Any]:
-        spec = self._spec
-        if spec.pad_to:
-            group = _padded(group, sum(sizes), spec.pad_to * len(sizes))
-            sizes = [spec.pad_to] * len(sizes)
         for name, memory in self._expanded.items():
             began = perf_counter()
             group[name] = Dense(group[name].to_dense(memory.empty))
             self._timings.add("decoding", perf_counter() - began)
-
-        keys = self._keys
-        columns = [group[key].cut(sizes) for key in keys]
-        batches: list[Any] = [dict(zip(keys, values)) for values in zip(*columns)]
-        for step in (spec.transform, spec.finish):
-            if step:
-                began = perf_counter()
-                batches = [step(batch) for batch in batches]
-                self._timings.add("transforming", perf_counter() - began)
+        batches, decoding, transforming = self._make(group, sizes)
+        if finish := self._spec.finish:
+            began = perf_counter()
+            batches = [finish(batch) for batch in batches]
+            transforming += perf_counter() - began
+        if self._spec.forms:
+            self._timings.add("decoding", decoding)
+        if self._spec.is_transformed or finish:
+            self._timings.add("transforming", transforming)
         return batches
 
     def _join(self, parts: list[Part]) -> Gathered:
@@ -111,7 +81,7 @@ class Collator:
             return {name: concatenate([content[name][start:stop] for content, start, stop in parts]) for name in names}
         # A rank may have no row left for the last step.
         nothing = {field.name: as_in_batches(field, layout_of(field).empty()) for field in self._spec.fields}
-        return nothing | {ROW: Dense(np.zeros(0, np.int64))}
+        return nothing | {ROW: Dense(np.zeros(0, np.int64)), PLACE: Dense(np.zeros((0, 2), np.int64))}
 
 
 def as_in_batches(field: Field, stored: Rows) -> Rows:
@@ -130,11 +100,3 @@ def _divided(parts: list[Part], rows: int) -> tuple[list[Part], list[Part]]:
         if edge < stop:
             rest.append((content, edge, stop))
     return first, rest
-
-
-def _padded(group: Gathered, real: int, total: int) -> Gathered:
-    padded = {name: rows.padded(total) for name, rows in group.items()}
-    if ROW in padded:
-        padded[ROW].to_dense()[real:] = PADDING_ROW
-    padded[VALID] = Dense(np.arange(total) < real)
-    return padded

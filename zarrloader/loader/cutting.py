@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import Array
+from zarrloader.arrays import Array, spans
 from zarrloader.loader.budget import Budget
 from zarrloader.sampling.order import Epoch
 from zarrloader.sampling.steps import Steps
@@ -21,12 +20,19 @@ class LoadRows(NamedTuple):
     #: How many of the rank's rows come before them in the pass.
     before: int
     ends_pass: bool
+    epoch: int
+    steps: Steps
+
+    def places(self) -> Array:
+        """The epoch and the position of each row."""
+        positions = self.steps.positions(self.before, self.before + len(self.rows))
+        return np.stack([np.full_like(positions, self.epoch), positions], axis=1)
 
     def divided(self, parts: int) -> list[LoadRows]:
         divided = []
         before = self.before
         for number, rows in enumerate(np.array_split(self.rows, parts), 1):
-            divided.append(LoadRows(rows, before, self.ends_pass and number == parts))
+            divided.append(self._replace(rows=rows, before=before, ends_pass=self.ends_pass and number == parts))
             before += len(rows)
         return divided
 
@@ -37,15 +43,15 @@ def load_rows(order: Callable[[int], Epoch], epoch: int, steps: Steps, budget: B
     while True:
         total = steps.own_before(steps.total)
         if total == 0:  # a rank may have no row at all
-            yield LoadRows(np.zeros(0, np.int64), 0, True)
+            yield LoadRows(np.zeros(0, np.int64), 0, True, epoch, steps)
         else:
             windows = steps.shares(order(epoch))
             before = 0
             for rows in windows if sizes is None else _recut(windows, total, sizes):
-                yield LoadRows(rows, before, before + len(rows) == total)
+                yield LoadRows(rows, before, before + len(rows) == total, epoch, steps)
                 before += len(rows)
         epoch += 1
-        steps = replace(steps, start=0)
+        steps = steps.following()
 
 
 def _growing(size: int, largest: int) -> Iterator[int]:
@@ -70,11 +76,8 @@ def _recut(windows: Iterator[Array], total: int, sizes: Iterator[int]) -> Iterat
 
 
 def group_sizes(steps: Steps, batches_in_group: int) -> Iterator[list[int]]:
-    """The batch sizes of each group, pass after pass. Only the last batch of a pass may have another size."""
+    """The batch sizes of each group, pass after pass."""
     while True:
-        for first in range(0, steps.count, batches_in_group):
-            if first + batches_in_group < steps.count:
-                yield [steps.batch_size] * batches_in_group
-            else:
-                yield [steps.edge(step + 1) - steps.edge(step) for step in range(first, steps.count)]
-        steps = replace(steps, start=0)
+        for first, stop in spans(0, steps.count, batches_in_group):
+            yield steps.sizes(first, stop)
+        steps = steps.following()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from zarrloader import kernel
-from zarrloader.loader.collation import BatchSpec
+from zarrloader.loader.batch_spec import BatchSpec
 from zarrloader.loader.supply import Supply
 from zarrloader.machine import usable_cores
 from zarrloader.timings import Timings
@@ -49,7 +49,7 @@ def _more_threads(supply: Supply) -> str:
 
 
 def _transform(supply: Supply, spec: BatchSpec) -> Limit:
-    advice = "Only the parts of it that release the GIL, such as NumPy's, run side by side."
+    advice = "Only the parts of it that release the GIL, such as NumPy's, run side by side, unless you pass processes."
     return Limit("the transform", f"{advice} {_more_threads(supply)}")
 
 
@@ -58,6 +58,10 @@ def _planning(supply: Supply, spec: BatchSpec) -> Limit:
 
 
 def _decoding(supply: Supply, spec: BatchSpec) -> Limit:
+    if spec.decodes:
+        return Limit("decoding images or sounds", _more_threads(supply))
+    if spec.forms and spec.shaping.ragged != "flat":
+        return Limit("joining rows of different sizes", 'ragged="flat" is faster, and group_by_length=True pads less.')
     if not kernel.COMPILED:
         return Limit("decoding in NumPy", kernel.MISSING)
     if not spec.sparse and any(column.expanded_bytes for column in supply.numeric):

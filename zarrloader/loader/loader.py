@@ -6,7 +6,7 @@ from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, Self
 
 from zarrloader.errors import needs_extra
-from zarrloader.loader.collation import Batch
+from zarrloader.loader.batch_spec import Batch
 from zarrloader.loader.stream import BatchStream, loader_view
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ import numpy as np
 from zarrloader import kernel
 from zarrloader.arrays import TEXT, Array, offsets_of, spans
 from zarrloader.kernel.plan import Job, Placement, Ranges
-from zarrloader.loader.collation import BatchSpec
+from zarrloader.loader.batch_spec import PLACE, BatchSpec
 from zarrloader.loader.columns import Column, Extents
 from zarrloader.loader.cutting import LoadRows
 from zarrloader.loader.memory import Recycler
@@ -52,6 +52,7 @@ class LoadPlan:
     def __init__(self, planner: LoadPlanner, wanted: LoadRows) -> None:
         self._planner = planner
         self._supply = supply = planner.supply
+        self._wanted = wanted
         self._rows = rows = wanted.rows
         self._ascending, places = kernel.sort_with_places(rows)
         # Pieces are counted from the start of the pass, so that a group is in two only at the edge of a load.
@@ -113,7 +114,7 @@ class LoadPlan:
         for number, (piece, (start, stop)) in enumerate(zip(self.pieces, pairwise(self._edges))):
             offsets = None if plan.offsets is None else plan.offsets[start : stop + 1] - plan.offsets[start]
             values = [placement.targets[number] for placement in placements]
-            piece.content[column.field.name] = column.container(values, offsets)
+            piece.content[column.field.name] = column.container(values, offsets, self._rows[start:stop])
         return placements
 
     def _without_reading(self, placements: dict[Column, list[Placement]], reading: Reading) -> list[Job]:
@@ -121,6 +122,8 @@ class LoadPlan:
         supply = self._supply
         if self._planner.with_row_numbers:
             self._share_out(ROW, Dense(self._rows))
+        if self._planner.with_places:
+            self._share_out(PLACE, Dense(self._wanted.places()))
         for text in supply.texts:
             self._share_out(text.field.name, Text(text.take(self._rows) if len(self._rows) else np.empty(0, TEXT)))
         supply.kept.fill(self._ascending, reading)
@@ -145,6 +148,7 @@ class LoadPlanner:
     def __init__(self, supply: Supply, spec: BatchSpec, wanted: Iterator[LoadRows]) -> None:
         self.supply = supply
         self.with_row_numbers = spec.return_rows
+        self.with_places = spec.is_random
         self.other_row_bytes = supply.row_bytes - sum(column.row_bytes for column in supply.numeric)
         self.recyclers = {column: _recyclers(column, supply, spec) for column in supply.numeric}
         #: The size of the largest window that had to be read in parts.
@@ -170,7 +174,7 @@ class LoadPlanner:
         size = sum(piece.bytes for piece in plan.pieces)
         # Rows that differ in size may be far larger than those that the order was made for.
         room = budget.ahead_bytes if budget.load_rows is None else budget.ahead_bytes // 2
-        uneven = any(column.expanded_bytes for column in self.supply.numeric)
+        uneven = any(column.is_uneven for column in self.supply.numeric)
         if uneven and not is_a_part and size > _TOLERATED_EXCESS * room and len(plan.pieces) > 1:
             self._parts.extend(wanted.divided(min(len(plan.pieces), math.ceil(size / room))))
             if budget.load_rows is None:
@@ -184,7 +188,7 @@ class LoadPlanner:
 def _recyclers(column: Column, supply: Supply, spec: BatchSpec) -> list[Recycler]:
     budget = supply.budget
     entries = min(budget.piece_rows, supply.split.rows) * column.entries_per_row
-    if column.expanded_bytes:
+    if column.is_uneven:
         entries *= _UNEVEN_PIECES
     recyclers = []
     for array in column.arrays:

@@ -11,9 +11,11 @@ from typing import Any
 
 from zarrloader import kernel
 from zarrloader.errors import UsageError
-from zarrloader.loader.collation import BatchSpec, Collator
+from zarrloader.loader.batch_maker import BatchMaker
+from zarrloader.loader.collation import Collator
 from zarrloader.loader.cutting import group_sizes, load_rows
 from zarrloader.loader.loads import LoadPlanner
+from zarrloader.loader.processes import Processes
 from zarrloader.loader.scheduler import CollateTask, PlanTask, ReadTask, Scheduler, Task
 from zarrloader.loader.supply import Supply
 from zarrloader.loader.workers import Workers
@@ -36,13 +38,21 @@ class Prefetcher:
     """Groups of batches from one place on, epoch after epoch, for as long as they are taken."""
 
     def __init__(
-        self, supply: Supply, spec: BatchSpec, order: Callable[[int], Epoch], epoch: int, steps: Steps, timings: Timings
+        self,
+        supply: Supply,
+        maker: BatchMaker,
+        processes: Processes | None,
+        order: Callable[[int], Epoch],
+        epoch: int,
+        steps: Steps,
+        timings: Timings,
     ) -> None:
-        budget = supply.budget
+        budget, spec = supply.budget, maker.spec
         self.supply = supply
         self._timings = timings
         self._planner = LoadPlanner(supply, spec, load_rows(order, epoch, steps, budget))
-        self._collator = Collator(spec, timings, steps.batch_size * budget.batches_in_group, budget.ready_groups)
+        group_rows = steps.batch_size * budget.batches_in_group
+        self._collator = Collator(maker, timings, group_rows, budget.ready_groups, processes)
         self._reading = Reading(supply.threads, timings, supply.direct, int(_SCRATCH_SHARE * budget.memory))
         depth = 0 if self._collator.only_cuts else budget.ready_groups
         self._scheduler = Scheduler(group_sizes(steps, budget.batches_in_group), budget.ahead_bytes, depth)
@@ -51,7 +61,7 @@ class Prefetcher:
         self._workers: dict[type, Workers] = {
             PlanTask: Workers(1, self._stopped),
             ReadTask: Workers(_reading_threads(supply), self._stopped),
-            CollateTask: Workers(supply.threads, self._stopped),
+            CollateTask: Workers(supply.collating_threads, self._stopped),
         }
         self._lock = threading.Lock()  # guards the scheduler
         self._changed = threading.Condition(self._lock)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from zarrloader.loader.collation import Batch
+from zarrloader.loader.batch_spec import Batch, RandomTransform
+from zarrloader.loader.shaping import RaggedAs
 from zarrloader.sampling.steps import Last
 
 
@@ -28,3 +29,12 @@ class LoaderRequest:
     threads: int | None = None
     memory: int | str | None = None
     io: str = "auto"
+    ragged: RaggedAs = "pad"
+    max_length: int | None = None
+    pad_multiple: int = 1
+    group_by_length: bool = False
+    max_tokens: int | None = None
+    image_size: Sequence[int] | None = None
+    sample_transform: RandomTransform | None = None
+    augment: RandomTransform | None = None
+    processes: int = 0

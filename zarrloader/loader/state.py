@@ -6,13 +6,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from zarrloader.errors import StateError, UsageError
+from zarrloader.loader.lengths import grouping_identity
 from zarrloader.loader.position import Place
 from zarrloader.loader.traversal import Traversal
 from zarrloader.manifest.split_view import SplitView
 from zarrloader.sampling.balance import ALGORITHM as BALANCE_ALGORITHM
 from zarrloader.text import listing, notice, whole_number
 
-STATE_FORMAT = 1
+#: A state has the oldest format that can hold it. Only one that names a grouping needs the second.
+_FORMATS = (1, 2)
+_GROUPING = "group_by_length"
 #: Names are cut to this length, so that a state stays under a kilobyte.
 _LONGEST_NAME = 40
 _INT64_END = 2**63
@@ -20,13 +23,14 @@ _INT64_END = 2**63
 
 def save_state(traversal: Traversal, consumed: int | None = None) -> dict[str, Any]:
     split = traversal.split
-    steps = traversal.steps(traversal.position.origin.start)
+    steps = traversal.current_steps()
     if consumed is not None and whole_number(consumed, "consumed") > steps.count:
         raise UsageError(f"consumed is {consumed}, but this pass has {steps.count} batches. Count per pass.")
     place = traversal.position.checkpoint(steps, consumed)
     balance = traversal.balance
+    grouping = {_GROUPING: grouping_identity(split, traversal.shaping)} if traversal.groups_by_length else {}
     return {
-        "format": STATE_FORMAT,
+        "format": 2 if grouping else 1,
         "data": split.data_id,
         "manifest": split.ref,
         "split": split.name[:_LONGEST_NAME],
@@ -36,6 +40,7 @@ def save_state(traversal: Traversal, consumed: int | None = None) -> dict[str, A
         "seed": traversal.seed,
         "epoch": place.epoch,
         "position": place.start,
+        **grouping,
     }
 
 
@@ -46,7 +51,8 @@ def load_state(traversal: Traversal, state: dict[str, Any], needed: Sequence[str
     _require_same_data(state, traversal.split)
     _require_same_settings(state, ours)
     split = _split_saved_on(state, traversal.split)
-    require_fields(split, needed)
+    require_fields(split, (*needed, *(traversal.shaping.measured if traversal.measures else ())))
+    _require_same_grouping(state, traversal, split)
     _require_in_range(state, split)
     traversal.position.restore(split.version, state["seed"], Place(state["epoch"], state["position"]))
 
@@ -60,9 +66,9 @@ def require_fields(split: SplitView, needed: Sequence[str]) -> None:
 
 
 def _require_a_state(state: object, ours: dict[str, Any]) -> None:
-    if isinstance(state, dict) and state.get("format", STATE_FORMAT) != STATE_FORMAT:
-        raise StateError(f"The state has format {state['format']}; this release reads 1. Upgrade zarrloader.")
-    if not isinstance(state, dict) or ours.keys() - state.keys():
+    if isinstance(state, dict) and state.get("format", 1) not in _FORMATS:
+        raise StateError(f"The state has format {state['format']}; this release reads 1 and 2. Upgrade zarrloader.")
+    if not isinstance(state, dict) or ours.keys() - state.keys() - {_GROUPING}:
         raise StateError("This is not a loader's state. Pass what loader.state_dict() returned.")
 
 
@@ -82,6 +88,17 @@ def _require_same_settings(state: dict[str, Any], ours: dict[str, Any]) -> None:
                 f"The state was saved with {key}={state[key]!r}, and this loader has {key}={ours[key]!r}. "
                 "Make the loader as it was then."
             )
+
+
+def _require_same_grouping(state: dict[str, Any], traversal: Traversal, split: SplitView) -> None:
+    ours = grouping_identity(split, traversal.shaping) if traversal.groups_by_length else None
+    if (state.get(_GROUPING) is None) != (ours is None):
+        raise StateError(f"The state was saved with group_by_length={ours is None}. Make the loader as it was then.")
+    if state.get(_GROUPING) != ours:
+        raise StateError(
+            "The state was saved with group_by_length on other lengths: another max_length, other fields, or fields "
+            "that have been replaced since. Make the loader as it was then."
+        )
 
 
 def _split_saved_on(state: dict[str, Any], ours: SplitView) -> SplitView:

@@ -9,20 +9,26 @@ from collections.abc import Generator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from zarrloader.errors import UsageError, ZarrloaderWarning
-from zarrloader.loader.collation import BatchSpec, Collator, as_in_batches
+import numpy as np
+
+from zarrloader.errors import ZarrloaderWarning
+from zarrloader.loader import options
+from zarrloader.loader.batch_maker import BatchMaker
+from zarrloader.loader.batch_spec import PLACE, BatchSpec
+from zarrloader.loader.collation import Collator, as_in_batches
 from zarrloader.loader.prefetch import Prefetcher
+from zarrloader.loader.processes import Processes
 from zarrloader.loader.request import LoaderRequest
 from zarrloader.loader.sampler import Sampler
+from zarrloader.loader.shaping import forms_of
 from zarrloader.loader.state import load_state, require_fields, save_state
 from zarrloader.loader.supply import Resources, Supply
-from zarrloader.loader.traversal import Traversal, optional_number
+from zarrloader.loader.traversal import Traversal
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.rows import Dense
 from zarrloader.sampling.steps import Steps
-from zarrloader.store.schema import PROVENANCE, ROW, Field, field_type
-from zarrloader.store.store import Store
-from zarrloader.text import format_shape, notice, one_of, parse_size, plural
+from zarrloader.store.schema import ROW, field_type
+from zarrloader.text import format_shape, notice, plural
 from zarrloader.timings import Timings
 from zarrloader.views import Table, View
 
@@ -48,7 +54,7 @@ class _Pass(NamedTuple):
     version: int
 
     def successor(self) -> _Pass:
-        return _Pass(self.epoch + 1, replace(self.steps, start=0), self.spec, self.seed, self.version)
+        return _Pass(self.epoch + 1, self.steps.following(), self.spec, self.seed, self.version)
 
 
 class BatchStream:
@@ -60,6 +66,7 @@ class BatchStream:
         # The latest supply, with all that it was made for.
         self._supply: tuple[tuple[Any, ...], Supply] | None = None
         self._resources = resources
+        self._processes: Processes | None = None
         self._said: set[str] = set()
         self.timings = Timings()
         self.traversal = traversal
@@ -70,18 +77,8 @@ class BatchStream:
 
     @classmethod
     def open(cls, manifest: CommittedManifest, request: LoaderRequest) -> BatchStream:
-        if request.transform is not None and not callable(request.transform):
-            raise UsageError("transform must be a function that takes a batch and returns one.")
-        store = manifest.store
-        fields = _default_fields(store) if request.fields is None else store.pick(request.fields)
-        traversal = Traversal(manifest, request)
-        pad_to = traversal.batch_size if request.last == "pad" else None
-        spec = BatchSpec(tuple(fields), request.return_rows, request.sparse, pad_to, request.transform)
-        if request.fields is not None:
-            spec = replace(spec, needed=tuple(field.name for field in fields))
-        if not spec.keys:
-            raise UsageError("fields is empty, so batches would hold nothing. Name a field, or leave it out.")
-        return cls(traversal, spec, _resources(request, store))
+        spec = options.batch_spec(request, manifest.store)
+        return cls(Traversal(manifest, request, spec.shaping), spec, options.resources(request, manifest.store))
 
     def __del__(self) -> None:
         self.close()
@@ -91,7 +88,7 @@ class BatchStream:
 
     @property
     def fixed_batch_size(self) -> int | None:
-        return None if self.traversal.last == "keep" else self.traversal.batch_size
+        return None if self.traversal.last == "keep" or self.spec.shaping.max_tokens else self.traversal.batch_size
 
     def pass_length(self, start: int = 0) -> int:
         return self.traversal.steps(start).count
@@ -110,13 +107,33 @@ class BatchStream:
             prefetcher, _ = self._prefetchers.popitem()
             prefetcher.close()
         self._supply = None
+        self._end_processes()
+
+    def _end_processes(self) -> None:
+        if self._processes is not None:
+            self._processes.close()
+            self._processes = None
+
+    def _processes_for(self, spec: BatchSpec) -> Processes | None:
+        if not self._resources.processes or not (spec.is_transformed or spec.decodes):
+            return None
+        if self._processes is None or not self._processes.usable:
+            self._end_processes()
+            self._processes = Processes(self._resources.processes, spec)
+        return self._processes
+
+    def _maker(self, spec: BatchSpec) -> BatchMaker:
+        return BatchMaker(spec, self.traversal.seed, self.traversal.ranks().rank)
 
     def example(self, spec: BatchSpec) -> Any:
         split, spec = self.traversal.split, self._in_this_version(spec)
         rows = next(split.members.slabs())[: self.traversal.batch_size]
+        if spec.shaping.max_tokens:
+            rows = next(self.traversal.upcoming_rows(), rows[:1])
         gathered = {field.name: as_in_batches(field, split.store.take(field, rows)) for field in spec.fields}
         gathered[ROW] = Dense(rows)
-        (batch,) = Collator(spec, Timings(), len(rows), 0).collate([(gathered, 0, len(rows))], [len(rows)])
+        gathered[PLACE] = Dense(np.zeros((len(rows), 2), np.int64))
+        (batch,) = Collator(self._maker(spec), Timings(), len(rows), 0).collate([(gathered, 0, len(rows))], [len(rows)])
         return batch
 
     def iterate(self, spec: BatchSpec) -> Generator[Any, None, None]:
@@ -136,13 +153,14 @@ class BatchStream:
         require_fields(split, spec.needed)
         stored = split.store.fields
         fields = tuple(stored[field.name] for field in spec.fields if field.name in stored)
-        return spec if fields == spec.fields else replace(spec, fields=fields)
+        if fields == spec.fields:
+            return spec
+        return replace(spec, fields=fields, forms=forms_of(split.store, fields, spec.shaping))
 
     def _run_pass(self, spec: BatchSpec) -> Generator[Any, None, None]:
         position, spec = self.position, self._in_this_version(spec)
         self.traversal.announce()
-        epoch, start = position.origin
-        this_pass = _Pass(epoch, self.traversal.steps(start), spec, position.seed, position.version)
+        this_pass = _Pass(position.origin.epoch, self.traversal.current_steps(), spec, position.seed, position.version)
         length = this_pass.steps.count
         ticket = position.start_pass(length)
         if length == 0:
@@ -179,7 +197,9 @@ class BatchStream:
         prefetcher = self._already_ahead(wanted)
         if prefetcher is None:
             supply = self.supply_for(wanted.spec)
-            prefetcher = Prefetcher(supply, wanted.spec, self.traversal.order, wanted.epoch, wanted.steps, self.timings)
+            maker, processes = self._maker(wanted.spec), self._processes_for(wanted.spec)
+            order = self.traversal.order
+            prefetcher = Prefetcher(supply, maker, processes, order, wanted.epoch, wanted.steps, self.timings)
         self._prefetchers[prefetcher] = None
         prefetcher.begin_pass()
         return prefetcher
@@ -187,10 +207,11 @@ class BatchStream:
     def supply_for(self, spec: BatchSpec) -> Supply:
         traversal = self.traversal
         world_size = traversal.ranks().world_size
-        purpose = (spec.fields, spec.keys, spec.sparse, spec.transform is None, world_size, self.position.version)
+        purpose = (spec.fields, spec.keys, spec.sparse, spec.is_transformed, world_size, self.position.version)
         if self._supply is None or self._supply[0] != purpose or self._supply[1].inherited:
             self._supply = None  # its memory is freed before more is taken
-            supply = Supply(traversal.split, spec, self._resources, traversal.batch_size, world_size, traversal.shuffle)
+            reordered = traversal.shuffle or traversal.groups_by_length
+            supply = Supply(traversal.split, spec, self._resources, traversal.batch_size, world_size, reordered)
             self._supply = (purpose, supply)
             self._say(supply.notices())
         return self._supply[1]
@@ -215,19 +236,6 @@ class BatchStream:
         prefetcher.close()
 
 
-def _default_fields(store: Store) -> list[Field]:
-    """The numbers and categories, or where there are none, the text and times."""
-    return store.training_fields() or [field for field in store.fields.values() if field.name not in PROVENANCE]
-
-
-def _resources(request: LoaderRequest, store: Store) -> Resources:
-    one_of(request.io, "io", ("auto", "buffered", "direct"))
-    if request.io == "direct" and (store.storage.remote or store.cached):
-        raise UsageError('io="direct" is for files on a disk, not for a bucket or a cache_dir. Leave io out.')
-    memory = None if request.memory is None else parse_size(request.memory, "memory")
-    return Resources(optional_number(request.threads, "threads", 1), memory, request.io)
-
-
 def loader_view(stream: BatchStream) -> View:
     traversal = stream.traversal
     split = traversal.split
@@ -237,12 +245,18 @@ def loader_view(stream: BatchStream) -> View:
         order = f"balanced by {traversal.balance}"
     else:
         order = "shuffled"
-    note = f"{plural(split.rows, 'row')} in batches of {traversal.batch_size}, {order}, epoch {stream.position.epoch}"
+    if traversal.groups_by_length:
+        order += ", grouped by length"
+    tokens = traversal.shaping.max_tokens
+    size = f"up to {tokens:,} tokens" if tokens else traversal.batch_size
+    note = f"{plural(split.rows, 'row')} in batches of {size}, {order}, epoch {stream.position.epoch}"
     rank, world_size, _ = traversal.ranks()
     if world_size > 1:
         note += f", rank {rank} of {world_size}"
     rows = []
+    shapes = {form.name: form.shape for form in stream.spec.forms}
     for field in stream.spec.fields:
+        shape = (None if tokens else traversal.batch_size, *shapes.get(field.name, field.shape))
         kind = "int64 codes" if field.kind == "category" else field_type(field)
-        rows.append([field.name, format_shape((traversal.batch_size, *field.shape)), kind])
+        rows.append([field.name, format_shape(shape), kind])
     return View(f"Loader of {split.name} in {split.ref}", note, Table(["field", "batch", "type"], rows))

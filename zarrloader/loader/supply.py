@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from zarrloader import kernel
 from zarrloader.loader import budget
-from zarrloader.loader.collation import BatchSpec
+from zarrloader.loader.batch_spec import BatchSpec
 from zarrloader.loader.columns import AnyColumn, Column, TextColumn, column_of
 from zarrloader.loader.columns.dense import DenseColumn
 from zarrloader.loader.kept import Kept, KeptFields, KeptSplit
+from zarrloader.loader.uneven import is_cut_flat
 from zarrloader.machine import free_memory, usable_cores
 from zarrloader.manifest.split_view import SplitView
 from zarrloader.store.reader import MOST_THREADS, ArrayReader
@@ -30,6 +31,8 @@ _SMALL_RATIO = 16
 _REREAD_SHARE = 0.02
 #: The page cache is of use only to a split that it can hold with room to spare.
 _CACHEABLE_SHARE = 0.8
+#: A guess at how much longer than the average row the longest of a batch is.
+_PADDING_GROWTH = 3
 
 
 class Resources(NamedTuple):
@@ -38,18 +41,22 @@ class Resources(NamedTuple):
     threads: int | None = None
     memory: int | None = None
     io: str = "auto"
+    processes: int = 0
 
 
 class Supply:
     def __init__(
         self, split: SplitView, spec: BatchSpec, resources: Resources, batch_size: int, world_size: int, shuffled: bool
     ) -> None:
+        """``shuffled`` is whether the rows of a window come in any but the store's order."""
         self._pid = os.getpid()
         self._resources = resources
         self._world_size = world_size
         self._shuffled = shuffled
         self.split = split
         self.threads = resources.threads or _default_threads(world_size)
+        #: With processes, threads only wait for them. Two for each keep it from ever being idle.
+        self.collating_threads = 2 * resources.processes or self.threads
         self.columns = [column_of(split.store, field) for field in spec.fields]
         self.numeric = [column for column in self.columns if isinstance(column, Column)]
         self.texts = [column for column in self.columns if isinstance(column, TextColumn)]
@@ -68,14 +75,14 @@ class Supply:
         self.kept = self._keep(kept_columns, keeps_split)
 
         demand = budget.Demand(
-            batch_size=batch_size,
+            batch_size=_usual_batch_size(spec, batch_size),
             row_bytes=self.row_bytes,
             first_row_bytes=first_row_bytes,
-            expanded_bytes=0 if spec.sparse else sum(column.expanded_bytes for column in self.numeric),
+            expanded_bytes=self._expanded_bytes(spec),
             split_rows=split.rows,
             window_rows=0 if self._rows_stand_alone(kept_columns) else window_rows,
-            batches_apart=spec.transform is not None,
-            threads=self.threads,
+            batches_apart=spec.is_transformed or spec.decodes,
+            threads=self.collating_threads,
         )
         self.budget = budget.plan_budget(memory, demand, keeps_split, kept_bytes)
         self.direct = self._reads_directly()
@@ -85,6 +92,16 @@ class Supply:
     def inherited(self) -> bool:
         """Through a fork, so that a thread which this process lacks may hold a lock."""
         return self._pid != os.getpid()
+
+    def _expanded_bytes(self, spec: BatchSpec) -> int:
+        """The new memory that a row takes in its batch, on average."""
+        total = 0.0 if spec.sparse else sum(column.expanded_bytes for column in self.numeric)
+        for form in spec.forms:
+            if not is_cut_flat(form, spec.shaping):
+                value_bytes = 4 if form.content == "audio" else self.split.store.fields[form.name].dtype.itemsize
+                is_padded = spec.shaping.ragged == "pad" and None in form.shape and not spec.shaping.max_tokens
+                total += form.mean_values * value_bytes * (_PADDING_GROWTH if is_padded else 1)
+        return int(total)
 
     def _window_rows(self) -> int:
         """This rank's, on average."""
@@ -158,6 +175,14 @@ class Supply:
         if not kernel.COMPILED and self.split.rows * self.row_bytes > budget.DEFAULT_MEMORY:
             said.append(kernel.MISSING)
         return said
+
+
+def _usual_batch_size(spec: BatchSpec, most: int) -> int:
+    if spec.shaping.max_tokens is None:
+        return most
+    measured = [form for form in spec.forms if form.name in spec.shaping.measured]
+    length = max((form.mean_values / math.prod(filter(None, form.shape)) for form in measured), default=1)
+    return max(1, min(most, int(spec.shaping.max_tokens / max(1, min(length, spec.shaping.max_length or length)))))
 
 
 def _readers(column: AnyColumn) -> list[ArrayReader]:

@@ -14,6 +14,7 @@ from zarrloader.arrays import Array
 from zarrloader.errors import ManifestError, UsageError
 from zarrloader.manifest.labels import scalar_field, scalar_slabs
 from zarrloader.store.schema import Field
+from zarrloader.store.sizes import LENGTH, length_slabs
 from zarrloader.store.store import Store
 from zarrloader.text import natural_key, suggest
 
@@ -31,7 +32,8 @@ def matching(store: Store, conditions: list[str], start: int, stop: int, strict:
     mask = np.ones(stop - start, bool)
     for condition in conditions:
         field, test = _parse(store, condition, strict)
-        for rows, values in scalar_slabs(store, field, start, stop):
+        slabs = length_slabs if field.layout == "ragged" else scalar_slabs
+        for rows, values in slabs(store, field, start, stop):
             mask[rows.start - start : rows.stop - start] &= test(values)
     return mask
 
@@ -41,6 +43,9 @@ def _parse(store: Store, condition: str, strict: bool) -> tuple[Field, Test]:
     if not parts:
         raise UsageError(f"{condition!r} is not a condition. Write FIELD=VALUE[,VALUE...], or use !=, <, <=, > or >=.")
     name, sign, right = parts.groups()
+    measured = store.fields.get(name.removesuffix(LENGTH))
+    if measured and measured.layout == "ragged" and name not in store.fields:
+        return measured, _number_test(Field(name, (), np.dtype(np.int64)), sign, right, condition)
     field = scalar_field(store, name)
     if field.kind == "category":
         names = store.categories(name)
@@ -117,4 +122,6 @@ def _number_test(field: Field, sign: str, right: str, condition: str) -> Test:
 
 
 def fields_of(conditions: list[str]) -> list[str]:
-    return [parts[1] for condition in conditions if (parts := _CONDITION.fullmatch(condition))]
+    """Those that the conditions may go by: for ``x_length``, both a field of that name and ``x``."""
+    names = [parts[1] for condition in conditions if (parts := _CONDITION.fullmatch(condition))]
+    return list(dict.fromkeys(each for name in names for each in (name, name.removesuffix(LENGTH))))

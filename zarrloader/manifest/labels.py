@@ -13,6 +13,7 @@ from zarrloader.errors import UsageError
 from zarrloader.manifest.model import Document
 from zarrloader.sampling.rowset import RowSet
 from zarrloader.store.schema import PROVENANCE, Field
+from zarrloader.store.sizes import LENGTH
 from zarrloader.store.store import Store
 from zarrloader.text import format_shape
 
@@ -55,6 +56,11 @@ class Labels:
 
 def scalar_field(store: Store, name: str) -> Field:
     field = store.field(name)
+    if field.layout == "ragged":
+        raise UsageError(
+            f"The samples of {name!r} differ in size, so they cannot label rows. Use a field with one plain value a "
+            f"row. A condition may name {name}{LENGTH}."
+        )
     if field.shape or field.dtype.kind == "c":
         raise UsageError(
             f"The field {name!r} holds {format_shape(field.shape)} {field.dtype} values a row, so it cannot "

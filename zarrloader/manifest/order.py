@@ -15,6 +15,7 @@ _WINDOW_BYTES = 256 << 20
 #: Planning a window takes some tens of bytes a row, which would dwarf very small rows.
 _WINDOW_ROWS = 1 << 21
 _FEWEST_BLOCKS = 4
+_LONG_TEXT_BYTES = 512
 
 #: Each block is one request to a bucket, so there a block joins chunks up to this size.
 _REMOTE_BLOCK_BYTES = 1 << 20
@@ -51,7 +52,9 @@ def choose_order(
 
 
 def training_row_bytes(store: Store) -> float:
-    return sum(map(store.row_bytes, store.training_fields()))
+    """Long texts count too. They are what such a store is read for, though a loader gives them only when asked."""
+    texts = (store.row_bytes(field) for field in store.fields.values() if field.kind == "text")
+    return sum(map(store.row_bytes, store.training_fields())) + sum(size for size in texts if size > _LONG_TEXT_BYTES)
 
 
 def _geometry(store: Store, asked_bytes: int | None) -> dict[str, int]:

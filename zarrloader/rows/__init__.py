@@ -6,8 +6,9 @@ from zarrloader.arrays import TEXT, Array
 from zarrloader.rows.base import Rows
 from zarrloader.rows.csr import Csr
 from zarrloader.rows.dense import Dense, Text
+from zarrloader.rows.ragged import Encoded, Ragged, as_ragged
 
-__all__ = ["Csr", "Dense", "Rows", "Text", "as_rows", "concatenate"]
+__all__ = ["Csr", "Dense", "Encoded", "Ragged", "Rows", "Text", "as_ragged", "as_rows", "concatenate"]
 
 
 def as_rows(values: Array | Rows) -> Rows:

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from zarrloader.arrays import Array, DType
+from zarrloader.arrays import Array, DType, Shape
 
 
 class Rows(ABC):
@@ -31,7 +31,7 @@ class Rows(ABC):
 
     @property
     @abstractmethod
-    def sample_shape(self) -> tuple[int, ...]: ...
+    def sample_shape(self) -> Shape: ...
 
     @property
     @abstractmethod
@@ -57,7 +57,7 @@ class Rows(ABC):
         """The rows after a change of dtype that leaves zero as zero."""
 
     @abstractmethod
-    def reshaped(self, sample_shape: tuple[int, ...]) -> Rows:
+    def reshaped(self, sample_shape: Shape) -> Rows:
         """The same values, with each sample in another shape."""
 
     @abstractmethod

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -88,6 +88,25 @@ class Steps:
         """How many of the rank's rows come before a step."""
         own = self.own_before(self.total)
         return own if step >= self.count else min(own, step * self.batch_size)
+
+    def sizes(self, first: int, stop: int) -> list[int]:
+        """The rank's rows in each of some steps. Only the last step of a pass may differ from the others."""
+        if stop < self.count:
+            return [self.batch_size] * (stop - first)
+        return [self.edge(step + 1) - self.edge(step) for step in range(first, stop)]
+
+    def positions(self, first: int, stop: int) -> Array:
+        """The positions of the rank's rows with these numbers in the pass."""
+        own = np.arange(first, stop)
+        if not self.sliced or not len(own):
+            return self._first_own(self.start) + own * self.world_size
+        step = np.minimum(own // self.batch_size, self.count - 1)
+        in_whole_steps = self.start + step * self._step_rows + self.rank * self.batch_size
+        return np.where(step < self.count - 1, in_whole_steps, self._last_slice.start) + own - step * self.batch_size
+
+    def following(self) -> Steps:
+        """The pass over the next epoch."""
+        return replace(self, start=0)
 
     def shares(self, epoch: Epoch) -> Iterator[Array]:
         """The rank's rows of each window that has any, starting at the pass's first position."""

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Literal, NamedTuple
 
-from zarrloader.arrays import Array, DType
+from zarrloader.arrays import Array, DType, Shape
 from zarrloader.errors import UsageError
-from zarrloader.rows import Csr, as_rows, concatenate
+from zarrloader.media import Content
+from zarrloader.rows import Csr, Ragged, as_rows, concatenate
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.netcdf.dimensions import Dimension
 from zarrloader.sources.netcdf.encoding import Encoding
@@ -25,9 +27,10 @@ MOST_DEPTH = 32
 MOST_VARIABLES = 100_000
 MOST_ELEMENTS = 5_000_000
 MOST_HEADER_BYTES = 256 << 20
+MOST_SAMPLE_BYTES = 1 << 30
 
 #: Consecutive samples of a variable, along the first axis.
-Samples = Array | Csr
+Samples = Array | Csr | Ragged
 #: Gives the samples from ``start``, sample-major: at least one, and none from ``stop`` on.
 #: Callers move forward, and do not write to what they get.
 RowReader = Callable[[int, int], Samples]
@@ -44,6 +47,15 @@ class Access(IntEnum):
     WHOLE = 2  # decoding everything
 
 
+class Elements(NamedTuple):
+    """Describes the elements of an array that are arrays themselves, of different sizes."""
+
+    shape: Shape
+    #: An estimate of the values in each.
+    mean_values: float
+    content: Content | None = None
+
+
 class Data(ABC):
     """An array in a file. Holds no open handle, so it can be pickled.
 
@@ -56,6 +68,12 @@ class Data(ABC):
     dtype: DType
     #: How many values a sparse matrix stores. Its reader gives ``Csr`` rows.
     nonzeros: int | None = None
+    #: Where this is set, ``dtype`` is that of the elements' values, and the reader gives ``Ragged`` rows.
+    elements: Elements | None = None
+
+    @property
+    def value_count(self) -> int:
+        return math.ceil(math.prod(self.shape) * (self.elements.mean_values if self.elements else 1))
 
     @property
     def serial(self) -> bool:

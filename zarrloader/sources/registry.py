@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import closing, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 from zarrloader.errors import DamagedSource
-from zarrloader.sources import raw, tenx_mtx, unread
+from zarrloader.sources import raw, tenx_mtx, unread, whole_files
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.hdf5 import signature as hdf5
 from zarrloader.sources.matlab import version4, version5
@@ -32,15 +33,24 @@ def extensions() -> tuple[str, ...]:
     return tuple(dict.fromkeys(listed))
 
 
-def read_contents(
-    source: Source, layout: raw.RawLayout | None = None, of_tables: TableOptions | None = None
-) -> Contents:
+@dataclass(frozen=True)
+class HeaderOptions:
+    #: For a file that turns out to have no header.
+    layout: raw.RawLayout | None = None
+    of_tables: TableOptions = field(default_factory=TableOptions)
+    #: By ending.
+    read_whole: Mapping[str, whole_files.ReadAs] = field(default_factory=dict)
+    #: Whether images and sounds are decoded now, to find damage before anything is planned.
+    thorough: bool = False
+
+
+def read_contents(source: Source, options: HeaderOptions | None = None) -> Contents:
     """What a source holds, from its header. Raises ``DamagedSource`` if it cannot be read.
 
-    The source must be ``unwrapped``. ``layout`` is for a file that turns out to have no header.
+    The source must be ``unwrapped``.
     """
     with closing(OpenSource(source)) as file, file.explained():
-        contents = _read_store(file) if source.is_store else _read_header(file, layout, of_tables or TableOptions())
+        contents = _read_store(file) if source.is_store else _read_header(file, options or HeaderOptions())
         if len(contents.variables) > MOST_VARIABLES:
             raise file.damaged(f"it holds more than the limit of {MOST_VARIABLES:,} variables")
     return _skip_unusable(contents)
@@ -52,7 +62,10 @@ def _read_store(file: OpenSource) -> Contents:
     return read_header(file)
 
 
-def _read_header(file: OpenSource, layout: raw.RawLayout | None, of_tables: TableOptions) -> Contents:
+def _read_header(file: OpenSource, options: HeaderOptions) -> Contents:
+    if options.read_whole and (how := options.read_whole.get(whole_files.ending_of(file.source.url))):
+        return whole_files.read_as(file, how)
+    layout = options.layout
     head = file.bytes(0, min(file.size, HEAD_BYTES))
     if not head:
         raise file.damaged("it is empty")
@@ -73,9 +86,11 @@ def _read_header(file: OpenSource, layout: raw.RawLayout | None, of_tables: Tabl
     if hdf5.follows_large_user_block(file):
         return hdf5.FORMAT.read_header(file)
     known = unread.by_signature(head)
+    if layout is None and (known is None or known.weak) and whole_files.is_media(file, head):
+        return whole_files.read_media(file, head, options.thorough)
     could_be_text = layout is None and (known is None or known.weak)
     if table_format := tables.format_of(file, head, by_name=could_be_text):
-        return tables.read_header(file, table_format, of_tables)
+        return tables.read_header(file, table_format, options.of_tables)
     if layout is not None and (known is None or known.weak):
         return raw.read_header(file, layout)
     raise file.unread(_why_unread(file, known))
@@ -91,7 +106,7 @@ def _why_unread(file: OpenSource, by_signature: unread.Unread | None) -> str:
         return f"{by_signature.cause}. If it only begins like one, and is bare numbers, {raw.RAW_ADVICE}"
     if known := by_signature or by_name:
         return known.cause
-    names = ["NumPy", "MATLAB", "HDF5", "NetCDF4", "loom", "h5ad", "Parquet", "Arrow"]
+    names = ["NumPy", "MATLAB", "HDF5", "NetCDF4", "loom", "h5ad", "image", "audio", "Parquet", "Arrow"]
     names += [plugin.format.name for plugin in installed_plugins()]
     return (
         f"it is not a {', '.join(names[:-1])} or {names[-1]} file. "

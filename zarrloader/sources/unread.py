@@ -90,18 +90,9 @@ _KNOWN = (
     Unread("an EEG or MEG recording", _via("mne.io.read_raw"), (".fif", ".vhdr", ".gdf")),
     Unread("a ROOT file", _via("uproot.open"), (".root",), rb"root\0"),
     Unread(
-        "an image",
-        _via("PIL.Image.open and numpy.asarray"),
-        (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp"),
-        rb"\x89PNG|\xff\xd8\xff[\xdb\xe0-\xef]|GIF8[79]a|RIFF.{4}WEBP|BM.{4}\0{4}.{4}[\x0c(l|]\0{3}",
+        "a HEIC or AVIF image", "Convert it to JPEG or PNG", (".heic", ".heif", ".avif"), rb".{4}ftyp(hei|avif|mif1)"
     ),
-    Unread("a TIFF image", _via("tifffile.imread"), (".tif", ".tiff"), rb"II[*+]\0|MM\0[*+]", weak=True),
-    Unread(
-        "an audio file",
-        _via("soundfile.read"),
-        (".wav", ".flac", ".mp3", ".ogg", ".aiff"),
-        rb"RIFF.{4}WAVE|fLaC|OggS|ID3[\x02-\x04]\0|FORM.{4}AIF",
-    ),
+    Unread("AAC or WMA audio", "Convert it to FLAC or WAV", (".m4a", ".aac", ".wma"), rb".{4}ftypM4A"),
     Unread(
         "a video",
         _via("imageio.v3.imread"),

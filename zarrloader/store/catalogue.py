@@ -57,7 +57,7 @@ class Catalogue:
 
     @property
     def format(self) -> int:
-        return 2 if self.added else 1
+        return 2 if self.added or any(field.layout == "ragged" for field in self.fields.values()) else 1
 
     @cached_property
     def key(self) -> str:
@@ -71,7 +71,7 @@ class Catalogue:
         }
         return encode_json(
             {
-                "fields": [asdict(field) | {"dtype": field.dtype.name} for field in self.fields.values()],
+                "fields": list(map(_encode_field, self.fields.values())),
                 "arrays": list(map(_encode_array, self.arrays.values())),
                 "chunk_rows": self.chunk_rows,
                 "shard_rows": self.shard_rows,
@@ -126,6 +126,13 @@ class Catalogue:
         return {f"{path}/{ROOT}": encode_json(node) for path, node in nodes.items()} | {ROOT: encode_json(root)}
 
 
+def _encode_field(field: Field) -> dict[str, Any]:
+    encoded = asdict(field) | {"dtype": field.dtype.name}
+    if not field.decoding:
+        del encoded["decoding"]
+    return encoded
+
+
 def _encode_array(spec: ArraySpec) -> dict[str, Any]:
     encoded = asdict(spec) | {"dtype": spec.dtype.name}
     if not spec.edition:
@@ -136,7 +143,7 @@ def _encode_array(spec: ArraySpec) -> dict[str, Any]:
 def data_id(fields: dict[str, Field], arrays: dict[str, ArraySpec]) -> str:
     """A name for the values, which no codec, worker count or location changes."""
     described: list[Any] = [
-        [[field.name, field.shape, field.layout, field.kind] for field in fields.values()],
+        [[field.name, field.shape, field.layout, field.decoding or field.kind] for field in fields.values()],
         [[path, a.shape, a.dtype.name, [s.values for s in a.shards]] for path, a in sorted(arrays.items())],
     ]
     # So that a history has no id twice, even if a field gets its old values back.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +10,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import TEXT, TEXT_BYTES, DType
+from zarrloader.arrays import TEXT, TEXT_BYTES, DType, Shape
+from zarrloader.media import Content
 from zarrloader.store.codecs import Codec
 
 SAMPLE = "sample"
@@ -25,8 +27,8 @@ CODES: DType = np.dtype(np.int32)
 #: A chunk of text has this many rows, or fewer where they would have more than so many characters on average.
 TEXT_RUN_ROWS, TEXT_CHUNK_BYTES = 2048, 1 << 20
 
-LayoutName = Literal["dense", "sparse"]
-Kind = Literal["number", "time", "category", "text"]
+LayoutName = Literal["dense", "sparse", "ragged"]
+Kind = Literal["number", "time", "category", "text", "bytes", "image", "audio"]
 
 
 @dataclass(frozen=True)
@@ -37,22 +39,44 @@ class Field:
     ----------
     name : str
     shape : tuple of int
-        The shape of one sample; ``()`` for a scalar.
+        The shape of one sample; ``()`` for a scalar. An axis that differs from sample to sample is None.
     dtype : numpy.dtype
-        The stored type: int32 codes for a category, ``object`` for text.
-    layout : {"dense", "sparse"}
-    kind : {"number", "time", "category", "text"}
+        The stored type: int32 codes for a category, ``object`` for text, and uint8 for bytes, images and audio.
+    layout : {"dense", "sparse", "ragged"}
+    kind : {"number", "time", "category", "text", "bytes", "image", "audio"}
+    decoding : {"rgb", "grey", "pixels"} or None
+        How an image is decoded.
     """
 
     name: str
-    shape: tuple[int, ...]
+    shape: Shape
     dtype: DType
     layout: LayoutName = "dense"
     kind: Kind = "number"
+    decoding: Content | None = dataclasses.field(default=None, repr=False)
+
+
+def ragged_field(name: str, shape: Shape, dtype: DType, content: Content | None) -> Field:
+    if content is None:
+        return Field(name, shape, dtype, "ragged", kind_of(dtype))
+    if content == "bytes" or content == "audio":
+        return Field(name, shape, dtype, "ragged", content)
+    return Field(name, shape, dtype, "ragged", "image", content)
+
+
+def content_of(field: Field) -> Content | None:
+    """What its bytes stand for, or None if its values are what they seem."""
+    return field.kind if field.kind == "bytes" or field.kind == "audio" else field.decoding
+
+
+def is_encoded(field: Field) -> bool:
+    return field.kind in ("image", "audio")
 
 
 def field_type(field: Field) -> str:
-    return field.kind if field.kind in ("category", "text") else field.dtype.name
+    if field.kind == "image":
+        return f"image ({field.decoding})"
+    return field.dtype.name if field.kind in ("number", "time") else field.kind
 
 
 def kind_of(dtype: DType) -> Kind:
@@ -62,9 +86,9 @@ def kind_of(dtype: DType) -> Kind:
     return "time" if dtype.kind in "mM" else "number"
 
 
-def sample_bytes(shape: tuple[int, ...], dtype: DType) -> int:
-    """Memory that one dense sample takes. A string counts as a short Python object."""
-    return math.prod(shape) * (TEXT_BYTES if dtype == TEXT else dtype.itemsize)
+def sample_bytes(shape: Shape, dtype: DType) -> int:
+    """Memory that one dense sample takes. A string counts as a short Python object, and an axis that varies as 1."""
+    return math.prod(size for size in shape if size is not None) * (TEXT_BYTES if dtype == TEXT else dtype.itemsize)
 
 
 def dimensions(field: Field) -> tuple[str, ...]:

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import accumulate
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from zarrloader.arrays import Array, spans, text_array
+from zarrloader.arrays import TEXT_BYTES, Array, spans, text_array
 from zarrloader.errors import Outdated, StoreError, UsageError
-from zarrloader.rows import Rows
+from zarrloader.media import as_values
+from zarrloader.rows import Ragged, Rows
 from zarrloader.storage import Storage
 from zarrloader.storage.cache import Cache
 from zarrloader.store.catalogue import Catalogue, read_catalogue, read_document, read_root, what_became_of
@@ -20,15 +22,20 @@ from zarrloader.store.layouts import layout_of
 from zarrloader.store.reader import ArrayReader
 from zarrloader.store.schema import (
     PROVENANCE,
+    TEXT_RUN_ROWS,
     ArraySpec,
     Field,
     categories_path,
+    content_of,
     features_path,
 )
 from zarrloader.text import suggest
 
 #: How much of a field a pass over the store holds at a time.
 _SLAB_BYTES = 16 << 20
+#: As stored, for each row.
+_SHORT_TEXT_BYTES = 32
+_TEXT_PLACES = 4
 
 
 class Store:
@@ -42,6 +49,7 @@ class Store:
             path: ArrayReader(storage, spec, cache, indexes, self._fate) for path, spec in catalogue.arrays.items()
         }
         self._names: dict[str, Array] = {}
+        self._text_bytes: dict[str, float] = {}
         self._earlier: dict[str, Store] = {}
 
     @property
@@ -104,8 +112,8 @@ class Store:
         return [self.field(name) for name in dict.fromkeys([names] if isinstance(names, str) else names)]
 
     def training_fields(self) -> list[Field]:
-        """The numbers and categories, without provenance."""
-        return [f for f in self.fields.values() if f.kind in ("number", "category") and f.name not in PROVENANCE]
+        """All but text, times and provenance."""
+        return [f for f in self.fields.values() if f.kind not in ("text", "time") and f.name not in PROVENANCE]
 
     def specs(self, field: Field) -> list[ArraySpec]:
         """The field's arrays. The one with the values comes first."""
@@ -120,7 +128,24 @@ class Store:
 
     def row_bytes(self, field: Field) -> float:
         """Memory that a row takes once decoded, on average. Sparse rows stay sparse."""
+        if field.kind == "text":
+            return self._text_row_bytes(field)
         return layout_of(field).row_bytes(self.entries_per_row(field))
+
+    def _text_row_bytes(self, field: Field) -> float:
+        """Compression may hide how long texts are, so a few chunks of them are read unless they are surely short."""
+        (spec,) = self.specs(field)
+        stored = spec.stored_bytes / max(1, self.rows)
+        if stored <= _SHORT_TEXT_BYTES and spec.chunk_rows >= min(TEXT_RUN_ROWS, spec.shard_rows):
+            return TEXT_BYTES
+        if field.name not in self._text_bytes:
+            starts = {self.rows * share // _TEXT_PLACES // spec.chunk_rows for share in range(_TEXT_PLACES)}
+            chunks = (self._text_chunk(field, number * spec.chunk_rows, spec.chunk_rows) for number in starts)
+            self._text_bytes[field.name] = max(stored, fmean(chunk.nbytes / len(chunk) for chunk in chunks))
+        return self._text_bytes[field.name]
+
+    def _text_chunk(self, field: Field, start: int, rows: int) -> Rows:
+        return self.slice(field, start, min(self.rows, start + rows))
 
     def sources(self) -> dict[str, Any]:
         try:
@@ -167,7 +192,14 @@ class Store:
         return layout_of(field).take(self.arrays, rows)
 
     def dense(self, field: Field, rows: Array, columns: Array | None = None) -> Array:
-        """Any rows as a dense array, optionally only some ``columns`` of a 2-D field."""
+        """Any rows as a dense array, optionally only some ``columns`` of a 2-D field.
+
+        Rows of different sizes come as an object array, and images and sounds decoded.
+        """
+        if field.layout == "ragged":
+            stored = self.take(field, rows)
+            assert isinstance(stored, Ragged)
+            return as_values(stored, content_of(field))
         if layout_of(field).addressable and columns is None:
             return self.take(field, rows).to_dense()
         shape = field.shape if columns is None else (len(columns),)

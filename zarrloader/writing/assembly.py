@@ -10,9 +10,9 @@ import numpy as np
 
 from zarrloader.arrays import TEXT, Array, spans, text_array
 from zarrloader.sampling.keys import derive
-from zarrloader.store.codecs import Codec, choose_codec
+from zarrloader.store.codecs import NONE, Codec, choose_codec
 from zarrloader.store.layouts import ArrayRole, Grain
-from zarrloader.store.schema import CODES, ArraySpec, Field, categories_path, features_path
+from zarrloader.store.schema import CODES, ArraySpec, Field, categories_path, features_path, is_encoded
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import PIECES
 from zarrloader.writing.destination import Destination, Expected
@@ -133,8 +133,10 @@ class AssemblyPlanner:
         length = values.stop
         if old := self.destination.old_arrays.get(role.path):
             return replace(old, shape=(length, *role.shape), shards=())
-        codec = self._codec(role, values)
-        if role.grain is Grain.VALUE:
+        codec = self._codec(field, role, values)
+        if role.grain is Grain.VALUE and field.layout == "ragged":
+            chunk, shard = self.geometry.ragged_array_shape(role, length / self.rows)
+        elif role.grain is Grain.VALUE:
             # By the field's dtype for all its arrays, so that their chunks line up.
             chunk, shard = self.geometry.value_array_shape(length / self.rows, field.dtype)
         else:
@@ -143,11 +145,13 @@ class AssemblyPlanner:
             chunk = text_chunk_rows(shard, values.characters / max(1, length))
         return array_spec(role, length, chunk, shard, codec, edition)
 
-    def _codec(self, role: ArrayRole, values: PendingArray) -> Codec:
+    def _codec(self, field: Field, role: ArrayRole, values: PendingArray) -> Codec:
         asked = self.geometry.settings.codec
         trials = [] if role.dtype == TEXT else _trial_chunks(values)
+        if asked == "auto" and role.grain is Grain.VALUE and is_encoded(field):
+            return NONE
         codec, _ = choose_codec("fast" if asked == "auto" else asked, trials)
-        if asked == "auto" and role.grain is Grain.VALUE and codec.compresses:
+        if asked == "auto" and role.grain is Grain.VALUE and field.layout == "sparse" and codec.compresses:
             # LZ4's slower encoder makes counts a quarter smaller, and no slower to decode.
             return replace(codec, name="lz4hc")
         return codec

@@ -23,15 +23,15 @@ from zarrloader.writing.stream import (
 
 #: Gives the rows from ``start`` to ``stop`` of every field, in slabs of a few MB. Several threads may call it.
 ReadRows = Callable[[int, int], Iterable[Slab]]
-#: How long texts are shows only once they are read.
-_MOST_TEXT_ROWS = 1024
+#: How long texts and ragged rows are shows only once they are read.
+_MOST_UNEVEN_ROWS = 1024
 
 
 def slab_spans(specs: Sequence[FieldSpec], start: int, stop: int) -> Iterator[tuple[int, int]]:
     """Cut a range of rows into slabs."""
     step = power_of_two(SLAB_BYTES / sum(spec.row_bytes for spec in specs))
-    has_text = any(spec.dtype == TEXT for spec in specs)
-    return spans(start, stop, min(step, _MOST_TEXT_ROWS) if has_text else step)
+    is_uneven = any(spec.dtype == TEXT or spec.is_ragged for spec in specs)
+    return spans(start, stop, min(step, _MOST_UNEVEN_ROWS) if is_uneven else step)
 
 
 class IterableStream(SequentialStream):

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import os
 import pickle
-import signal
 import threading
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, BrokenExecutor, Future, ThreadPoolExecutor, wait
@@ -14,6 +12,7 @@ from contextlib import ExitStack
 from typing import Any, Self, TypeVar
 
 from zarrloader.errors import ZarrloaderError, needs_extra
+from zarrloader.machine import ONE_THREAD_EACH, die_with
 from zarrloader.storage.parallel import abandoned
 
 T = TypeVar("T")
@@ -21,9 +20,7 @@ T = TypeVar("T")
 OnProgress = Callable[[int], None]
 
 _PROGRESS_SECONDS = 0.5
-_PARENT_CHECK_SECONDS = 0.05
 _CONNECT_SECONDS = 20
-_ONE_THREAD_EACH = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
 
 class Executor(ABC):
@@ -62,7 +59,7 @@ class Processes(Executor):
 
         if self._pool is None:
             self._pool = ProcessPoolExecutor(
-                self.count, initializer=_die_with, initargs=(os.getpid(),), env=_ONE_THREAD_EACH
+                self.count, initializer=die_with, initargs=(os.getpid(),), env=ONE_THREAD_EACH
             )
         try:
             futures = [self._pool.submit(_call_pickled, pickle.dumps(task)) for task in tasks]
@@ -169,15 +166,3 @@ def _call(task: Callable[[], T]) -> T:
 def _call_pickled(task: bytes) -> bytes:
     """loky's own pickler is several times slower than the standard one."""
     return pickle.dumps(pickle.loads(task)())
-
-
-def _die_with(parent: int) -> None:
-    """A worker must not go on writing after its job was killed."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(_PARENT_CHECK_SECONDS)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()

@@ -14,7 +14,7 @@ import numpy as np
 
 from zarrloader.arrays import TEXT, Array, DType, nonzero_bits, power_of_two, spans
 from zarrloader.store.codecs import Codec, choose_codec
-from zarrloader.store.layouts import ArrayRole, layout_of
+from zarrloader.store.layouts import ArrayRole, RaggedLayout, layout_of
 from zarrloader.store.schema import (
     PROVENANCE,
     TEXT_CHUNK_BYTES,
@@ -23,6 +23,7 @@ from zarrloader.store.schema import (
     Field,
     LayoutName,
     kind_of,
+    ragged_field,
     sample_bytes,
 )
 from zarrloader.store.store import Store
@@ -54,6 +55,8 @@ _SPARSE_STORED_SHARE = 0.4
 #: several, and may be larger than a dense block.
 _CHUNKS_IN_SPARSE_BLOCK, _SPARSE_BLOCK_GROWTH = 8, 4
 _SPARSE_CHUNK_STEP, _MOST_SPARSE_CHUNK_STEPS = 256, 256
+#: The least and the most. The blocks of a ragged field are like those of a sparse one.
+_RAGGED_CHUNK_BYTES = 8 << 10, 128 << 10
 
 #: A field is small if the largest is this many times its size. Its shards are smaller by as much.
 _SMALL_FIELD_RATIO = 16
@@ -109,6 +112,13 @@ class Geometry:
         wanted = values_per_row * self.chunk_rows / _CHUNKS_IN_SPARSE_BLOCK
         chunk = int(np.clip(wanted // _SPARSE_CHUNK_STEP, 1, _MOST_SPARSE_CHUNK_STEPS)) * _SPARSE_CHUNK_STEP
         return chunk, chunk * _shard_chunks(chunk * dtype.itemsize, self.settings, _MOST_SMALL_SHARD_CHUNKS)
+
+    def ragged_array_shape(self, role: ArrayRole, entries_per_row: float) -> tuple[int, int]:
+        """The same for a ragged field, whose entries may be large themselves."""
+        entry_bytes = sample_bytes(role.shape, role.dtype)
+        wanted_bytes = entries_per_row * entry_bytes * self.chunk_rows / _CHUNKS_IN_SPARSE_BLOCK
+        chunk = power_of_two(np.clip(wanted_bytes, *_RAGGED_CHUNK_BYTES) / entry_bytes)
+        return chunk, chunk * _shard_chunks(chunk * entry_bytes, self.settings, _MOST_SMALL_SHARD_CHUNKS)
 
 
 def text_chunk_rows(shard_rows: int, characters_in_row: float) -> int:
@@ -169,6 +179,9 @@ def geometry_beside(specs: Sequence[FieldSpec], stream: RowStream, base: Store) 
 
 
 def laid_out(spec: FieldSpec, layout: LayoutName = "dense") -> StoredField:
+    if spec.is_ragged:
+        ragged = RaggedLayout(ragged_field(spec.name, spec.shape, spec.dtype, spec.content))
+        return StoredField(spec, ragged, entries_per_row=spec.mean_values / math.prod(ragged.entry_shape))
     return StoredField(spec, layout_of(Field(spec.name, spec.shape, spec.dtype, layout, kind_of(spec.dtype))))
 
 
@@ -189,13 +202,13 @@ def _as_in_store(spec: FieldSpec, base: Store) -> StoredField:
         # Text must wait for its vocabulary.
         direct=aligned and stored.layout.addressable and spec.dtype != TEXT,
         codec=array.codec,
-        entries_per_row=spec.source_nonzeros or base.entries_per_row(existing),
+        entries_per_row=spec.source_nonzeros or stored.entries_per_row or base.entries_per_row(existing),
         stored_share=min(1.0, base.stored_bytes(existing) / base.rows / base.row_bytes(existing)),
     )
 
 
 def _as_in_sources(spec: FieldSpec, settings: WriteSettings) -> StoredField:
-    if spec.source_nonzeros is None or len(spec.shape) != 1 or settings.layout == "dense":
+    if spec.source_nonzeros is None or spec.is_ragged or len(spec.shape) != 1 or settings.layout == "dense":
         return laid_out(spec)
     return _sparse(spec, min(spec.source_nonzeros, spec.shape[0]))
 

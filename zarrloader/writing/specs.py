@@ -5,10 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from zarrloader.arrays import DType
+from zarrloader.arrays import DType, Shape
+from zarrloader.media import Content
 from zarrloader.store.schema import sample_bytes
 
 _SPARSE_ROW_BYTES, _INDEX_BYTES = 8, 4
+_RAGGED_ROW_BYTES = 16
 
 
 class TextAs(Enum):
@@ -27,7 +29,7 @@ class FieldSpec:
     """A field as the stream gives it. Text has the dtype ``object``."""
 
     name: str
-    shape: tuple[int, ...]
+    shape: Shape
     dtype: DType
     text_as: TextAs = TextAs.AUTO
     #: These get the first codes, in this order, whether they occur or not.
@@ -40,10 +42,19 @@ class FieldSpec:
     source_share: float = 1.0
     #: How often a field of this name has been replaced.
     edition: int = 0
+    #: For a ragged field: about how many values a row has, and what they stand for if they are bytes.
+    mean_values: float = 0.0
+    content: Content | None = None
+
+    @property
+    def is_ragged(self) -> bool:
+        return None in self.shape
 
     @property
     def row_bytes(self) -> float:
         """The memory of a row as it comes."""
+        if self.is_ragged:
+            return _RAGGED_ROW_BYTES + self.mean_values * self.dtype.itemsize
         if self.source_nonzeros is None:
             return sample_bytes(self.shape, self.dtype)
         return _SPARSE_ROW_BYTES + self.source_nonzeros * (self.dtype.itemsize + _INDEX_BYTES)

@@ -10,7 +10,7 @@ from zarrloader.explore.layouts import dense, sparse
 from zarrloader.explore.moments import Moments
 from zarrloader.explore.pictures import Picture
 from zarrloader.rows import Rows
-from zarrloader.store.layouts import DenseLayout, Layout, SparseLayout, layout_of
+from zarrloader.store.layouts import DenseLayout, Layout, RaggedLayout, SparseLayout, layout_of
 from zarrloader.store.schema import Field
 
 
@@ -26,6 +26,7 @@ class Explorer(NamedTuple):
 _EXPLORERS: dict[type[Layout], Explorer] = {
     DenseLayout: Explorer(dense.moments, dense.draw, constant_is_suspect=True),
     SparseLayout: Explorer(sparse.moments, sparse.draw, constant_is_suspect=False),
+    RaggedLayout: Explorer(dense.moments, dense.draw, constant_is_suspect=True),
 }
 
 

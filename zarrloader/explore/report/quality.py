@@ -10,7 +10,7 @@ import numpy as np
 from zarrloader.arrays import Array
 from zarrloader.explore.layouts import explorer_of
 from zarrloader.explore.mixing import evenly_spaced
-from zarrloader.explore.stats import Stats, accumulate, has_stats
+from zarrloader.explore.stats import Stats, accumulate, feature_shape, has_stats
 from zarrloader.rows import Rows
 from zarrloader.store.schema import Field
 from zarrloader.store.store import Store
@@ -71,7 +71,7 @@ def _table_row(field: Field, stats: Stats, feature_names: Array | None) -> list[
         found = np.flatnonzero(features)
         if not len(found):
             return "none"
-        if not field.shape:
+        if not feature_shape(field):
             return "yes"
         return f"{len(found):,}: {listing(found if feature_names is None else feature_names[found], 3)}"
 
@@ -89,5 +89,5 @@ def _findings(field: Field, stats: Stats) -> Iterator[str]:
         faults["is constant"] = _constant(stats)
     for fault, features in faults.items():
         if features.any():
-            where = f" in {plural(int(features.sum()), 'feature')}" if field.shape else ""
+            where = f" in {plural(int(features.sum()), 'feature')}" if feature_shape(field) else ""
             yield f"{field.name} {fault}{where}, over the {stats.rows:,} rows examined."

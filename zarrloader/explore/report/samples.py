@@ -10,11 +10,11 @@ import numpy as np
 from zarrloader.arrays import Array
 from zarrloader.explore.layouts import explorer_of
 from zarrloader.explore.mixing import evenly_spaced
-from zarrloader.explore.pictures import Picture
+from zarrloader.explore.pictures import Picture, draw_photo
 from zarrloader.manifest.labels import Labels
 from zarrloader.store.schema import Field
 from zarrloader.store.store import Store
-from zarrloader.text import plural
+from zarrloader.text import format_shape, plural
 from zarrloader.views import Table
 
 #: Two lines of the page's grid.
@@ -38,14 +38,14 @@ class SamplesSection(NamedTuple):
 
 def samples_section(store: Store, label: str | None, labels: Labels) -> SamplesSection:
     rows = np.unique(evenly_spaced(store.rows - 1, _SAMPLES))
-    fields = store.training_fields()
-    drawn = [field for field in fields if math.prod(field.shape) > _MOST_LISTED_VALUES]
+    fields = [field for field in store.training_fields() if field.kind != "bytes"]
+    drawn = [field for field in fields if None in field.shape or math.prod(field.shape) > _MOST_LISTED_VALUES]
     listed = [field for field in fields if field not in drawn]
     if drawn:  # beside pictures, scalars are mere annotations
         listed = [field for field in listed if field.shape]
 
     def figure(field: Field, row: int) -> Figure:
-        picture = explorer_of(field).draw(store.dense(field, np.array([row]))[0])
+        picture = _picture(field, store.dense(field, np.array([row]))[0])
         title = f"row {row:,}"
         if label:
             title += f", {label} {labels.name(labels.codes[row])}"
@@ -56,6 +56,16 @@ def samples_section(store: Store, label: str | None, labels: Labels) -> SamplesS
         figures={field.name: [figure(field, row) for row in rows.tolist()] for field in drawn[:_MOST_DRAWN_FIELDS]},
         small_fields=_values_table(store, listed[:_MOST_LISTED_FIELDS], rows) if listed else None,
     )
+
+
+def _picture(field: Field, sample: Array | None) -> Picture:
+    if sample is None or not sample.size:
+        return Picture("empty")
+    if field.layout != "ragged":
+        return explorer_of(field).draw(sample)
+    draw = draw_photo if field.decoding in ("rgb", "grey") else explorer_of(field).draw
+    picture = draw(sample)
+    return picture._replace(words=f"{format_shape(sample.shape)}, {picture.words}")
 
 
 def _values_table(store: Store, fields: list[Field], rows: Array) -> Table:

@@ -14,13 +14,14 @@ from zarrloader.ingestion.discover.changes import is_replaced
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.discover.later_formats import is_a_table
 from zarrloader.ingestion.discover.listing import Listing
+from zarrloader.ingestion.discover.media import endings_read_whole
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.progress import progress
 from zarrloader.sources.file import Source
 from zarrloader.sources.packing.unwrap import unwrapped
 from zarrloader.sources.protocol import Contents, Variable
-from zarrloader.sources.raw import RawLayout, parse_raw
-from zarrloader.sources.registry import read_contents
+from zarrloader.sources.raw import parse_raw
+from zarrloader.sources.registry import HeaderOptions, read_contents
 from zarrloader.sources.tables.table import TableOptions
 from zarrloader.storage import Storage
 from zarrloader.storage.parallel import stop_if_abandoned
@@ -59,8 +60,11 @@ def read_headers(found: Listing, request: IngestRequest, executors: Executors, h
 
     size = max(1, min(_MOST_FILES_A_TASK, len(sources) // (_TASKS_A_WORKER * workers)))
     layout = parse_raw(request.recipe.raw) if request.recipe.raw else None
-    share, of_tables = _Sharer(), TableOptions(request.recipe.encoding, hasty)
-    tasks = [_HeaderTask(batch, layout, of_tables, request.skip_damaged, share) for batch in _batches(sources, size)]
+    # Each file that turned out to be damaged only later would cost a new plan.
+    thorough = request.skip_damaged and bool(request.sources) and "bytes" not in request.recipe.dtypes.values()
+    of_tables, read_whole = TableOptions(request.recipe.encoding, hasty), endings_read_whole(sources, request.recipe)
+    share, options = _Sharer(), HeaderOptions(layout, of_tables, read_whole, thorough)
+    tasks = [_HeaderTask(batch, options, request.skip_damaged, share) for batch in _batches(sources, size)]
     with progress("Reading headers", len(tasks)) as show:
         batches = executors.lend(workers, processes).run(tasks, show)
 
@@ -93,8 +97,7 @@ class _Header(NamedTuple):
 @dataclass(frozen=True)
 class _HeaderTask:
     sources: Sequence[Source]
-    layout: RawLayout | None
-    of_tables: TableOptions
+    options: HeaderOptions
     skip_damaged: bool
     share: _Sharer
 
@@ -104,7 +107,7 @@ class _HeaderTask:
             stop_if_abandoned()
             try:
                 ready = unwrapped(source)
-                contents = self.share(read_contents(ready, self.layout, self.of_tables))
+                contents = self.share(read_contents(ready, self.options))
                 results.append(_Header(contents, None if ready is source else ready))
             except DamagedSource as error:
                 fault = ChangedSource(source.url) if not source.refusal and is_replaced(source) else error

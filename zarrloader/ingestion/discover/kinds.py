@@ -10,6 +10,7 @@ from zarrloader.errors import DamagedSource, DeadLink, UnreadSource
 from zarrloader.sources.file import Source
 from zarrloader.sources.packing.layers import without_compression
 from zarrloader.sources.unread import by_name
+from zarrloader.sources.whole_files import MEDIA_ENDINGS
 from zarrloader.storage import Entry, Storage
 from zarrloader.storage.remote import encoded_in_transit
 
@@ -28,6 +29,7 @@ _NUMBERED_CLASS = re.compile(r"(class|label|digit)?[-_ ]?", re.IGNORECASE)
 class Kind(Enum):
     DATA = auto()
     COMPRESSED_DATA = auto()
+    MEDIA = auto()
     MATRIX_MARKET = auto()
     ARCHIVE = auto()
     DOCUMENT = auto()
@@ -67,6 +69,8 @@ def kind_of(source: Source, extensions: tuple[str, ...]) -> Kind:
     unpacked = without_compression(path)
     if unpacked.endswith(extensions):
         return Kind.COMPRESSED_DATA
+    if unpacked.endswith(MEDIA_ENDINGS):
+        return Kind.MEDIA
     if unpacked.endswith(MATRIX_ENDING):
         return Kind.MATRIX_MARKET
     if DOCUMENT.search(unpacked):

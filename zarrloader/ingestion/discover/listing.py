@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from zarrloader.errors import CannotList, SourceError, StoreError
-from zarrloader.ingestion.discover import later_formats, passed_over
+from zarrloader.ingestion.discover import later_formats, media, passed_over
 from zarrloader.ingestion.discover.finder import SourceFinder
 from zarrloader.ingestion.discover.globs import expand_glob
 from zarrloader.ingestion.discover.kinds import is_archive, listed_source
@@ -60,8 +60,12 @@ def list_sources(request: IngestRequest) -> Listing:
     found = sorter.sorted
     root = common_root(folders)
     anchors = anchors_from(root, [*folders, *found.archives])
+    if recipe.labels and found.tables:
+        found.tables.pop(open_storage(recipe.labels.partition("::")[0]).url, None)
+    _take_media(found)
     of_repositories = _take_later_formats(found, recipe)
     others = [*found.unknown.values(), *found.packed.values(), *found.stores.values(), *found.tables.values()]
+    others += [*found.media.values(), *found.documents.values()]
     picked = pick_by_patterns(list(found.data.values()), others, request.recipe.fields, root, anchors)
     needed = [] if request.recipe.fields else passed_over.needed(found)
     taken = {source.url: source for source in (*picked.sources, *found.lost.values(), *needed)}
@@ -80,10 +84,31 @@ def list_sources(request: IngestRequest) -> Listing:
     return Listing(root, sources, notices, anchors)
 
 
+def _take_media(found: Sorted) -> None:
+    """Make images and sounds the data, with the notes beside them, unless they only illustrate other data."""
+    files = list(found.media.values())
+    packed = [file for file in files if file.inside]
+    if packed and len(files) - len(packed) <= media.FEW_PICTURES < len(packed):
+        files = packed
+    if found.data:
+        is_data = bool(files) and media.pair_with_arrays(files, found.data.values())
+    elif found.stores or found.tables:
+        large = [*found.stores.values(), *(each for each in found.tables.values() if not later_formats.is_text(each))]
+        outweigh = later_formats.total_bytes(files) > later_formats.total_bytes(large)
+        are_described = bool(media.notes_beside(files, found.tables.values()))
+        is_data = outweigh and (len(files) > media.FEW_PICTURES or are_described)
+    else:
+        is_data = True
+    for file in files if is_data else ():
+        found.data[file.url] = found.media.pop(file.url)
+    for note in media.notes_beside(found.data.values(), [*found.documents.values(), *found.unknown.values()]):
+        found.data[note.url] = note
+        for pile in (found.documents, found.unknown, found.tables):
+            pile.pop(note.url, None)
+
+
 def _take_later_formats(found: Sorted, recipe: Recipe) -> bool:
     """Make stores or tables the data, if there is no other. Return whether they are repositories."""
-    if recipe.labels and found.tables:
-        found.tables.pop(open_storage(recipe.labels.partition("::")[0]).url, None)
     if found.data:
         return False
     choice = later_formats.choose(found.stores, found.tables)

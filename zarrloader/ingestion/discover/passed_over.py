@@ -10,11 +10,13 @@ from dataclasses import replace
 
 from zarrloader.errors import SourceError, UnreadSource
 from zarrloader.ingestion.discover.kinds import is_archive, path_of
+from zarrloader.ingestion.discover.media import FEW_PICTURES
 from zarrloader.ingestion.discover.sorting import Sorted
 from zarrloader.sources import unread
 from zarrloader.sources.file import Source
 from zarrloader.sources.packing.layers import without_compression
 from zarrloader.sources.tables.formats import COLUMNAR_ENDINGS
+from zarrloader.sources.whole_files import MEDIA_ENDINGS, ending_of
 from zarrloader.text import listing, plural
 
 _NAMED = 3
@@ -35,6 +37,12 @@ def notices(found: Sorted, taken: Collection[str], unknown: list[Source], unmatc
             by_format.setdefault(unread.by_name(path_of(file)), []).append(file)
     for format, files in by_format.items():
         yield _passed_over(files, f"of a kind that is not read ({format.name})" if format else "of unknown type")
+    if media := [file for url, file in found.media.items() if url not in taken]:
+        example = f"--field 'x={{name}}{ending_of(media[0].url)}'"
+        yield f"{_passed_over(media, 'with images or sounds')} To take such files, name them, as in {example}."
+    describing = [table for url, table in found.tables.items() if url in found.documents and url not in taken]
+    if describing and any(ending_of(url) in MEDIA_ENDINGS for url in taken):
+        yield f"{_passed_over(describing, 'with a table')} If one labels the files, give it with --labels."
     are_tables = any(url in taken for url in found.documents) or any(
         url.lower().endswith(COLUMNAR_ENDINGS) for url in taken
     )
@@ -75,18 +83,21 @@ def nothing_to_read(found: Sorted, folders: Sequence[str], extensions: Sequence[
             if advice := unread.how_to_ask_for(path):
                 return SourceError(f"{start} There are files such as {path}. {advice}.")
     return SourceError(
-        f"{start} Folders are searched for {', '.join(extensions)} and tables, for these compressed or in archives, "
-        "and for Zarr stores and 10x matrices; a file with another extension is read when it is named outright or by "
-        "a glob such as '*.dat'."
+        f"{start} Folders are searched for {', '.join(extensions)}, tables, images and sounds, for these "
+        "compressed or in archives, and for Zarr stores and 10x matrices; a file with another extension is read when "
+        "it is named outright or by a glob such as '*.dat'."
     )
 
 
 def needed(found: Sorted) -> list[Source]:
     """Files without which a guess would store only labels, or no labels. Those that are not read have a refusal."""
-    if not (found.packed or found.unknown):
+    if not (found.packed or found.unknown or found.media):
         return []
     labels = [bool(_LABEL_FILE.search(without_compression(url))) for url in found.data]
     others = [*found.packed.values(), *found.unknown.values()]
+    if labels and all(labels) and len(found.media) > FEW_PICTURES:
+        cause = "only labels would be stored without it, and they do not name their files. Put them in a table with"
+        return [_refused(next(iter(found.media.values())), f"{cause} the files' names, and give that with --labels")]
     if labels and all(labels):
         wanted = (_needed(file, found, "Only labels would be stored without it") for file in others)
     elif labels and not any(labels):

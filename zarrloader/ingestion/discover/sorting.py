@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from zarrloader.ingestion.discover import later_formats
 from zarrloader.ingestion.discover.archives import OneFile, forget_streams_after, open_archive
 from zarrloader.ingestion.discover.kinds import DOCUMENT, LITTER, Kind, is_archive, kind_of, path_of
+from zarrloader.ingestion.discover.media import FEW_PICTURES
 from zarrloader.ingestion.discover.tenx_folders import PartnerFinder
 from zarrloader.ingestion.patterns import files_part
 from zarrloader.ingestion.recipe import Recipe
@@ -41,6 +42,8 @@ class Sorted:
     #: Zarr stores and tables, of which some are taken if there is no other data.
     stores: dict[str, Source] = field(default_factory=dict)
     tables: dict[str, Source] = field(default_factory=dict)
+    #: Images and sounds, which are data unless they only illustrate other data.
+    media: dict[str, Source] = field(default_factory=dict)
     #: The URLs of the archives that hold a Zarr store.
     packed_stores: list[str] = field(default_factory=list)
 
@@ -58,6 +61,7 @@ class Sorter:
             files = self._without_later_formats(files)
         kinds = self._by_kind(files if alone else _without_litter(files))
         _put(self.sorted.data if alone else self.sorted.documents, kinds.pop(Kind.DOCUMENT, []))
+        _put(self.sorted.data if alone else self.sorted.media, kinds.pop(Kind.MEDIA, []))
         _put(self.sorted.lost, kinds.pop(Kind.LOST, []))
         _put(self.sorted.data, map(self._partners.with_partners, kinds.pop(Kind.MATRIX_MARKET, [])))
         self._add_archives(kinds.pop(Kind.ARCHIVE, []))
@@ -80,6 +84,7 @@ class Sorter:
         _put(self.sorted.documents, kinds[Kind.DOCUMENT])
         _put(self.sorted.lost, kinds[Kind.LOST])
         _put(self.sorted.unknown, kinds[Kind.UNKNOWN])
+        _put(self.sorted.media, kinds[Kind.MEDIA])
         if in_archive and kinds[Kind.MATRIX_MARKET]:
             self._partners.add(kinds[Kind.DOCUMENT])
         matrices = list(map(self._partners.with_partners, kinds[Kind.MATRIX_MARKET]))
@@ -95,7 +100,7 @@ class Sorter:
             _put(self.sorted.packed, [*compressed, *archives])
         else:
             _put(self.sorted.data, compressed)
-            if in_archive:
+            if in_archive or len(kinds[Kind.MEDIA]) > FEW_PICTURES:
                 _put(self.sorted.packed, archives)
             else:
                 self._add_archives(archives)

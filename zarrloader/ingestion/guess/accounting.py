@@ -75,4 +75,4 @@ def _could_label_rows(variable: Variable, cohort: CohortReading, reading: Readin
 
 
 def _bytes(variable: Variable) -> int:
-    return math.prod(variable.data.shape) * variable.data.dtype.itemsize
+    return variable.data.value_count * variable.data.dtype.itemsize

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -128,7 +127,7 @@ def _guess_main(cohorts: list[Cohort]) -> str:
 
 def size_of(variable: Variable) -> int:
     """How many numbers it holds."""
-    return 0 if variable.data.dtype.hasobject else math.prod(variable.data.shape)
+    return 0 if variable.data.dtype.hasobject else variable.data.value_count
 
 
 def absent(name: str, has: Cohort, lacks: Cohort) -> SourceError:

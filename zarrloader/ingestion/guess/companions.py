@@ -7,7 +7,7 @@ from typing import NamedTuple
 from zarrloader.arrays import TEXT
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.guess.axes import NEARLY, choose_axis, companion_axes
-from zarrloader.ingestion.guess.candidates import absent
+from zarrloader.ingestion.guess.candidates import Cohort, absent
 from zarrloader.ingestion.guess.main_axis import SizedCohort
 from zarrloader.ingestion.guess.words import looks_like_label
 from zarrloader.ingestion.plan.reading import Choice
@@ -26,9 +26,10 @@ class LeftOut(NamedTuple):
 def place_companion(name: str, filled: list[SizedCohort], request: IngestRequest) -> Placed | LeftOut:
     """A field's axis in each of the cohorts with rows that has its variable. At least one does."""
     present = [sized for sized in filled if name in sized.cohort.candidates]
+    everywhere = [sized.cohort for sized in present]
     placed: Placed = {}
     for sized in present:
-        if choice := _fit(name, sized, present, request, fits_elsewhere=bool(placed)):
+        if choice := _fit(name, sized, everywhere, request, fits_elsewhere=bool(placed)):
             placed[sized] = choice
 
     variable = present[0].cohort.candidates[name].variable
@@ -51,17 +52,19 @@ def place_companion(name: str, filled: list[SizedCohort], request: IngestRequest
     shapes = [choice.sample_shape for choice in placed.values()]
     if not asked and variable.data.dtype == TEXT and any(shapes):
         return LeftOut(variable.name, "it has several texts for each sample")
-    if not asked and any(0 in shape for shape in shapes):
+    if not asked and any(choice.example.is_nested(choice.axis) for choice in placed.values()):
+        return LeftOut(variable.name, "it has several arrays of different sizes for each sample")
+    are_empty = [0 in shape for shape in shapes]
+    if not asked and (all(are_empty) if present[0].main.axis is None else any(are_empty)):
         return LeftOut(variable.name, "it is empty")
     return placed
 
 
 def _fit(
-    name: str, sized: SizedCohort, present: list[SizedCohort], request: IngestRequest, fits_elsewhere: bool
+    name: str, sized: SizedCohort, everywhere: list[Cohort], request: IngestRequest, fits_elsewhere: bool
 ) -> Choice | None:
     recipe = request.recipe
     if name in recipe.axes or sized.main.axis is None:
-        everywhere = [other.cohort for other in present]
         choice = choose_axis(name, sized.cohort, recipe.axes.get(name), everywhere, request.mode is Mode.APPEND)
         fits = choice.axis is None or choice.example.shape[choice.axis] == sized.rows
         return choice if fits else None
@@ -98,5 +101,6 @@ def _wrong_count(name: str, misfit: SizedCohort, placed: Placed) -> SourceError:
     return SourceError(
         f"{group.source.url}: {misfit.main.example.describe()} has {misfit.rows:,} samples, "
         f"but {selected.describe()}{partner} does not have one entry for each{elsewhere}. Correct the file, choose "
-        f"variables with --field, or repeat one value for the whole file with --sample-axis {name}=none."
+        f"variables with --field, or repeat one value for the whole file with --sample-axis {name}=none. "
+        "If each array is one sample, give --sample-axis none."
     )

@@ -12,9 +12,11 @@ from zarrloader.ingestion.guess.companions import LeftOut, Placed, place_compani
 from zarrloader.ingestion.guess.folders import DEEPER, Folders, read_folders
 from zarrloader.ingestion.guess.grain import (
     Holds,
+    cannot_be_batches,
     has_picture_and_mask,
     has_scalar_label,
     has_time_steps,
+    has_whole_files,
     what_pairs_hold,
 )
 from zarrloader.ingestion.guess.main_axis import OneSampleEach, SizedCohort, guess_main_axes
@@ -28,6 +30,7 @@ from zarrloader.ingestion.plan.groups import Group
 from zarrloader.ingestion.plan.pairing import Pairing, pair_fields
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT, CohortReading, Reading
 from zarrloader.ingestion.request import IngestRequest
+from zarrloader.sources import whole_files
 from zarrloader.store.schema import SOURCE_FILE
 from zarrloader.store.store import Store
 
@@ -79,6 +82,10 @@ def complete(inventory: Inventory, request: IngestRequest, base: Store | None, t
             one_each = OneSampleEach.SCALAR_LABEL
     if inventory.of_tables:
         holds, one_each = None, None
+    elif has_whole_files(found) and (pairing or files[0].contents.format in whole_files.FORMATS):
+        holds, one_each = Holds.ONE_SAMPLE, OneSampleEach.PAIRS
+    elif cannot_be_batches(found):
+        holds, one_each = Holds.ONE_SAMPLE, OneSampleEach.SIZES
     elif one_each is not OneSampleEach.PAIRS and has_time_steps(found):
         holds, one_each = Holds.ONE_SAMPLE, OneSampleEach.TIME_STEP
 
@@ -171,15 +178,15 @@ def _place_fields(
 
 
 def _refuse_to_leave_out_samples(filled: list[SizedCohort]) -> None:
-    """A list of unequal samples is the data itself, so leaving it out would make a useless store."""
+    """A list of samples that cannot be read is the data itself, so leaving it out would make a useless store."""
     for sized in filled:
         group = sized.cohort.example
         nothing_else = size_of(sized.main.example.variable) <= 1
         for skipped in group.unreadable:
             if skipped.samples > 1 and (skipped.samples == sized.rows or nothing_else):
                 raise SourceError(
-                    f"{group.source.url}: cannot take {skipped.name}: {skipped.reason}. Pad or crop the "
-                    "samples to one shape, or choose other variables with --field."
+                    f"{group.source.url}: cannot take {skipped.name}: {skipped.reason}. Correct that, "
+                    "or choose other variables with --field."
                 )
 
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 
+from zarrloader.arrays import common_shape
 from zarrloader.ingestion.guess.axes import NEARLY
 from zarrloader.ingestion.guess.candidates import Candidates
 from zarrloader.ingestion.guess.words import (
@@ -21,6 +22,8 @@ from zarrloader.ingestion.plan.reading import LABEL, SPLIT
 _MOST_CHANNELS = 4
 #: An array with more axes than a volume is as likely a batch of pictures.
 _VOLUME_AXES = 3
+#: With two shapes, one of them may just be a batch that was saved wrongly.
+_LEAST_SHAPES = 3
 
 Shape = tuple[int, ...]
 
@@ -40,7 +43,29 @@ def has_scalar_label(found: Candidates) -> bool:
     shapes = [each.selected.shape for c in found.cohorts for name, each in c.candidates.items() if name in labels]
     arrays = [cohort.candidates[main].selected.shape for cohort in found.cohorts]
     single_rows = all(shape[:1] == (1,) for shape in arrays)  # then the default reading is the same
-    return all(math.prod(shape) == 1 for shape in shapes) and len(set(arrays)) == 1 and not single_rows
+    could_be_batches = len(set(arrays)) > 1 and len({shape[1:] for shape in arrays}) == 1
+    return all(math.prod(shape) == 1 for shape in shapes) and not could_be_batches and not single_rows
+
+
+def has_whole_files(found: Candidates) -> bool:
+    """Whether a field is an image, a sound or the like, of which a group has just one."""
+    arrays = (each.variable.data for each in found.cohorts[0].candidates.values())
+    return any(data.elements and not data.shape for data in arrays)
+
+
+def cannot_be_batches(found: Candidates) -> bool:
+    """Whether the main arrays differ along several axes, as pictures do, and nothing has an entry for each row."""
+    main, *others = found.names
+    variables = [cohort.candidates[main].variable for cohort in found.cohorts]
+    shapes = {cohort.candidates[main].selected.shape for cohort in found.cohorts}
+    is_plain = all(each.axis is None and not each.cell_axes for each in variables)
+    if not is_plain or len(set(map(len, shapes))) > 1 or len(shapes) < _LEAST_SHAPES:
+        return False
+    if common_shape(shapes).count(None) < 2:
+        return False
+    first = found.cohorts[0].candidates
+    arrays = [first[name].selected.shape for name in others if name in first]
+    return not any(_has_a_row_for_each(first[main].selected.shape, each) for each in arrays if math.prod(each) > 1)
 
 
 def has_time_steps(found: Candidates) -> bool:
@@ -75,7 +100,9 @@ def what_pairs_hold(found: Candidates, placeholders: Sequence[str], patterns: Ma
     mains = {cohort.candidates[main].selected.shape for cohort in found.cohorts}
     numbered = [name for name in placeholders if name not in (SPLIT, LABEL)]
     if len(mains) > 1:
-        return Holds.A_BATCH
+        names_each = LABEL in placeholders or any(map(names_samples, numbered))
+        are_sequences = all(len(shape) == 1 for shape in mains) and not others and names_each and numbered
+        return Holds.ONE_SAMPLE if are_sequences else Holds.A_BATCH
     shape, first = mains.pop(), found.cohorts[0].candidates
     companions = [first[name].selected.shape for name in others if name in first and name in patterns]
     arrays = [other for other in companions if math.prod(other) > 1]

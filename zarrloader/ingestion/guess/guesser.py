@@ -120,7 +120,8 @@ def _settle(proposal: Proposal, inventory: Inventory, request: IngestRequest) ->
 def _was_guessed(best: _Settled, request: IngestRequest) -> bool:
     asked, used = request.recipe, best.reading.recipe
     folders = asked.path_fields is None and bool(used.path_fields)
-    axis = not asked.axes and used.axes.get(MAIN, 0) != 0
+    main = best.reading.cohorts[0].choices[best.reading.variable_fields[0]].example
+    axis = not asked.axes and used.axes.get(MAIN, 0) != 0 and not (main.variable.data.elements and not main.shape)
     return used.fields != asked.fields or folders or axis
 
 

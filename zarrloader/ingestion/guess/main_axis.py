@@ -29,6 +29,8 @@ class OneSampleEach(Enum):
     PAIRS = auto()
     #: A grid beside a single time.
     TIME_STEP = auto()
+    #: No axis could run over samples of one shape.
+    SIZES = auto()
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,13 +87,16 @@ def _companions(cohort: Cohort, main: str, request: IngestRequest) -> list[Selec
 
 
 def _is_one_sample_each(cohorts: list[Cohort], main: str, one_each: OneSampleEach, request: IngestRequest) -> bool:
-    if one_each in (OneSampleEach.PAIRS, OneSampleEach.TIME_STEP):
+    if one_each in (OneSampleEach.PAIRS, OneSampleEach.TIME_STEP, OneSampleEach.SIZES):
+        return True
+    if any(cohort.candidates[main].variable.data.elements for cohort in cohorts):  # a list of samples
+        return False
+    are_sequences = all(len(cohort.candidates[main].selected.shape) == 1 for cohort in cohorts)
+    if are_sequences and one_each is OneSampleEach.CLASS_FOLDERS and len(cohorts[0].candidates) == 1:
         return True
     evidence = _evidence_of_batches(cohorts, main, _companions(cohorts[0], main, request))
     if evidence and one_each is OneSampleEach.CLASS_FOLDERS:
-        as_samples = "  one sample in each file needs one shape for all, and then --sample-axis none"
-        if len({cohort.candidates[main].selected.shape for cohort in cohorts}) == 1:
-            as_samples = f"  one sample in each file:\n    {request.command('--sample-axis', 'none')}"
+        as_samples = f"  one sample in each file:\n    {request.command('--sample-axis', 'none')}"
         raise SourceError(
             f"Files in class folders are usually one sample each, but these look like batches: {evidence}.\n"
             f"  many samples in each file:\n    {request.command('--sample-axis', '0')}\n{as_samples}"

@@ -15,6 +15,8 @@ from zarrloader.ingestion.request import IngestRequest
 
 #: A larger array is hardly one sample.
 _MOST_SAMPLE_VALUES = 1 << 24
+#: The last shard is usually shorter than the others. Sequences have more lengths than that.
+_LENGTHS_OF_SHARDS = 2
 
 
 class Option(NamedTuple):
@@ -68,7 +70,8 @@ def other_grain(request: IngestRequest, reading: Reading) -> Option | None:
     main_key = reading.variable_fields[0]
     choices = reading.cohorts[0].choices
     main, companions = choices[main_key], {key: each for key, each in choices.items() if key != main_key}
-    if main.example.variable.axis is not None or main.example.variable.cell_axes or main.example.pick:
+    variable = main.example.variable
+    if variable.axis is not None or variable.cell_axes or variable.data.elements or main.example.pick:
         return None
     axes = _as_batches(main, companions) if main.axis is None else _as_samples(main, companions, reading)
     if axes is None:
@@ -90,8 +93,9 @@ def _as_batches(main: Choice, companions: dict[str, Choice]) -> dict[str, Axis] 
 
 def _as_samples(main: Choice, companions: dict[str, Choice], reading: Reading) -> dict[str, Axis] | None:
     shape = main.example.shape
-    kinds = {tuple(choice.example.shape for choice in cohort.choices.values()) for cohort in reading.cohorts}
-    if len(kinds) > 1 or len(reading.groups) == 1 or reading.cohorts[0].rows == 1:
+    if len(reading.groups) == 1 or all(cohort.rows == 1 for cohort in reading.cohorts):
+        return None
+    if 1 < len(reading.cohorts) <= _LENGTHS_OF_SHARDS:
         return None
     for choice in companions.values():
         one_value_a_row = choice.axis is not None and not choice.sample_shape

@@ -21,6 +21,7 @@ from zarrloader.ingestion.guess.folders import name_levels
 from zarrloader.ingestion.guess.keyed_variables import KeyedVariables, find_keyed_variables
 from zarrloader.ingestion.guess.nested_classes import find_nested_classes
 from zarrloader.ingestion.guess.proposal import Omission, Proposal, Proposals, field_name
+from zarrloader.ingestion.guess.shared_keys import find_shared_keys
 from zarrloader.ingestion.guess.split_variables import find_split_variables
 from zarrloader.ingestion.guess.templates import Templater, levels_of, partly_split_level, split_word_level, split_words
 from zarrloader.ingestion.guess.words import describes_features, is_surely_a_label, only_numbers_differ
@@ -53,6 +54,8 @@ def recognise(inventory: Inventory, recipe: Recipe) -> Proposals:
         by_split = _by_split_names(files, recipe.fields, recipe)
         return Proposals(by_split) if by_split.fields else find_nested_classes(inventory, recipe) or Proposals()
 
+    if by_keys := find_shared_keys(files):
+        return Proposals(by_keys)
     # Where the folders' meaning was given, they are no fields.
     found = [each for each in find_families(files) if not (each.in_folders and recipe.path_fields is not None)]
     support = found[0].support if found else Support.POSSIBLE

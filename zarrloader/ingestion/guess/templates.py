@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from zarrloader.ingestion.discover.kinds import as_folders
+from zarrloader.ingestion.discover.kinds import as_folders, is_archive
 from zarrloader.ingestion.guess.folders import is_split_level
 from zarrloader.ingestion.guess.proposal import field_name
 from zarrloader.ingestion.guess.words import outline
@@ -107,7 +107,7 @@ class Templater:
             elif placeholder:
                 parts.append(f"{{{placeholder}}}")
             elif is_folder:
-                parts.append(escape(*level) if len(level) == 1 else _ANY)
+                parts.append(self._side(level, word, is_folder) if len(level) == 1 else _ANY)
             elif number == partly and (with_split := _with_words_as(SPLIT, level)):
                 parts.append(with_split)
             else:
@@ -135,7 +135,7 @@ class Templater:
             return by_number
         if len(texts) == 1:
             text = next(iter(texts))
-            if is_folder or re.search("[0-9]", word):
+            if (is_folder and not is_archive(text)) or re.search("[0-9]", word):
                 return escape(text)
             # So that the next such file can be appended.
             return re.sub("[0-9]+(.*[0-9])?", _ANY, escape(text), count=1)

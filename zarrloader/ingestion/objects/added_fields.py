@@ -11,7 +11,7 @@ import numpy as np
 from zarrloader.arrays import TEXT, Array
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.objects.given_rows import Given, receive
-from zarrloader.ingestion.plan.agreement import type_name
+from zarrloader.ingestion.plan.agreement import described
 from zarrloader.ingestion.plan.appending import stored_spec
 from zarrloader.ingestion.plan.casting import NUMBER_KINDS, Cast
 from zarrloader.manifest.appending import settle
@@ -20,7 +20,7 @@ from zarrloader.manifest.draft import describe, fields_used_by
 from zarrloader.rows import Rows, as_rows, concatenate
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode, Transaction
-from zarrloader.text import format_shape, listing, notice, plural
+from zarrloader.text import listing, notice, plural
 from zarrloader.writing.batches import IterableStream, slab_spans
 from zarrloader.writing.commit import commit_fields
 from zarrloader.writing.executors import Executors
@@ -81,7 +81,7 @@ def _plan(spec: FieldSpec, given: Given, base: Store) -> _NewField:
     if not lacking:
         return _NewField(spec, Cast())
     outcome = "are missing" if spec.source_nonzeros is None else "are all zeros, since it is sparse"
-    if spec.source_nonzeros is None and spec.dtype.kind in "biu":
+    if spec.source_nonzeros is None and spec.dtype.kind in "biu" and not spec.is_ragged:
         spec = replace(spec, dtype=np.dtype(np.float64))
         outcome = "are NaN, so it is stored as float64"
     notice(f"{spec.name} is not given for {plural(lacking, 'row')}. Those {outcome}.")
@@ -105,11 +105,11 @@ def _refuse_if_rules_need(name: str, base: Store) -> None:
 def _corrected(given: FieldSpec, old: FieldSpec) -> _NewField:
     """Some rows get other values, which must fit among those that stay."""
     kinds = {given.dtype.kind, old.dtype.kind}
-    if given.shape != old.shape or (len(kinds) > 1 and not kinds <= NUMBER_KINDS):
+    if (given.shape, given.content) != (old.shape, old.content) or (len(kinds) > 1 and not kinds <= NUMBER_KINDS):
         codes = " For categories, give their text and not their codes." if old.text_as is TextAs.CATEGORY else ""
         raise SourceError(
-            f"{old.name} is stored as {format_shape(old.shape)} {type_name(old.dtype)}, and is given as "
-            f"{format_shape(given.shape)} {type_name(given.dtype)}.{codes} To change its type, give every row."
+            f"{old.name} is stored as {described(old)}, and is given as "
+            f"{described(given)}.{codes} To change its type, give every row."
         )
     if given.features and old.features and given.features != old.features:
         raise SourceError(f"{old.name} is given with other features, or in another order. Give the stored ones.")

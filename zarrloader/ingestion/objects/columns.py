@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import decimal
+import math
 import numbers
 import os
 import sys
@@ -13,10 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import TEXT, Array, text_array
+from zarrloader.arrays import TEXT, Array, common_shape, text_array
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.plan.casting import Cast
-from zarrloader.rows import Rows, as_rows
+from zarrloader.media import content_of_column, for_field
+from zarrloader.rows import Ragged, Rows, as_rows
 from zarrloader.sources.protocol import MOST_AXES
 from zarrloader.sources.sparse import canonical
 from zarrloader.sources.values import plain, plain_dtype, unusable
@@ -32,6 +34,14 @@ class Column(NamedTuple):
     rows: int
     #: Gives the rows from ``start`` to ``stop``. What lies on a disk is read only then.
     read: Callable[[int, int], Rows]
+    #: Whether each row was given as an array of its own, so that later ones may differ in size.
+    may_vary: bool = False
+    #: Which of those were missing, and have been filled with NaN.
+    gaps: Array | None = None
+
+    @property
+    def mean_values(self) -> float:
+        return self.spec.mean_values if self.spec.is_ragged else math.prod(self.spec.shape)
 
     def with_spec(self, **changes: Any) -> Column:
         return self._replace(spec=replace(self.spec, **changes))
@@ -79,9 +89,14 @@ def arrow_columns(table: Any) -> list[Column]:
         if found.refusal:
             raise SourceError(f"Cannot take {name}: {found.refusal}.")
         spec = FieldSpec(name, found.shape, found.dtype)
+        if elements := found.elements:
+            spec = replace(
+                spec, mean_values=elements.mean_values, content=found.content and for_field(name, found.content)
+            )
         if found.categories is not None:
             spec = replace(spec, text_as=TextAs.CATEGORY, categories=found.categories)
-        return Column(spec, len(array), lambda start, stop: as_rows(typed.convert(array[start:stop], found)))
+        may_vary = bool(found.lengths) or found.is_ragged
+        return Column(spec, len(array), lambda start, stop: as_rows(typed.convert(array[start:stop], found)), may_vary)
 
     return [column(name, array) for name, array in typed.leaves(table)]
 
@@ -223,7 +238,14 @@ def _from_objects(name: str, values: Sequence[Any]) -> Column:
     given = [value for value, absent in zip(values, missing.tolist()) if not absent]
     if not given and any(issubclass(kind, float | np.floating) for kind in kinds):
         return _from_array(name, np.full(len(values), np.nan))
-    found = _as_one_array(name, given)
+    if given and all(isinstance(value, bytes | bytearray | memoryview) for value in given):
+        return _from_bytes(name, [b"" if absent else bytes(value) for value, absent in zip(values, missing.tolist())])
+    are_arrays = bool(given) and all(map(_is_an_array, set(map(type, given))))
+    if are_arrays:
+        given = _as_arrays(name, given)
+        if len({array.shape for array in given}) > 1 or not given[0].size:
+            return _from_uneven(name, given, missing)
+    found = _stacked(given) if are_arrays else _as_one_array(name, given)
     if np.ma.is_masked(found):
         found = _from_array(name, found).read(0, len(found)).to_dense()
     whole = np.zeros((len(values), *found.shape[1:]), found.dtype)
@@ -232,7 +254,34 @@ def _from_objects(name: str, values: Sequence[Any]) -> Column:
         whole[missing] = None
         return Column(_checked(FieldSpec(name, whole.shape[1:], TEXT)), len(whole), lambda a, b: as_rows(whole[a:b]))
     mask = np.broadcast_to(missing.reshape(-1, *[1] * (whole.ndim - 1)), whole.shape)
-    return _from_array(name, np.ma.array(whole, mask=mask) if missing.any() else whole)
+    column = _from_array(name, np.ma.array(whole, mask=mask) if missing.any() else whole)
+    return column._replace(may_vary=whole.ndim > 1, gaps=missing)
+
+
+def _from_bytes(name: str, blobs: list[bytes]) -> Column:
+    content, mean_bytes = for_field(name, content_of_column(blobs)), sum(map(len, blobs)) / len(blobs)
+    spec = FieldSpec(name, (None,), np.dtype(np.uint8), mean_values=mean_bytes, content=content)
+    return Column(spec, len(blobs), lambda start, stop: Ragged.of_bytes(blobs[start:stop]))
+
+
+def _from_uneven(name: str, arrays: list[Array], missing: Array) -> Column:
+    """``arrays`` are those of the rows that are not ``missing``. An empty list tells neither a type nor axes."""
+    telling = [array for array in arrays if array.shape != (0,)] or arrays
+    for array in telling:
+        if array.ndim != telling[0].ndim or np.ma.is_masked(array):
+            raise SourceError(
+                f"Samples of {name} are {format_shape(telling[0].shape)} and {format_shape(array.shape)}. "
+                "They may differ in size, but give them the same number of axes, and no mask."
+            )
+    shape = tuple(size or None for size in common_shape(array.shape for array in telling))
+    shape = shape if None in shape else (None, *shape[1:])
+    dtype = plain_dtype(np.result_type(*{array.dtype for array in telling}))
+    samples: list[Array | None] = [None] * len(missing)
+    for place, array in zip(np.flatnonzero(~missing).tolist(), arrays):
+        if array.shape != (0,):
+            samples[place] = _BESIDE_NAN.apply(array, dtype, f"In {name}")
+    spec = _checked(FieldSpec(name, shape, dtype, mean_values=sum(array.size for array in arrays) / len(samples)))
+    return Column(spec, len(samples), lambda start, stop: Ragged.with_gaps(samples[start:stop], dtype, shape), True)
 
 
 def _as_one_array(name: str, values: list[Any]) -> Array:
@@ -255,14 +304,10 @@ def _as_one_array(name: str, values: list[Any]) -> Array:
         return pandas.to_datetime(values, utc=True).tz_convert(None).as_unit("us", round_ok=False).to_numpy()
     if all_are(datetime.timedelta | np.timedelta64):
         return np.array(values, "m8[us]")
-    if all(issubclass(kind, list | tuple) or hasattr(kind, "__array__") for kind in kinds):
-        return _stacked(name, values)
-    if all_are(bytes):
-        raise SourceError(
-            f"{name} holds bytes, and fields of bytes cannot be stored yet. Decode them, or leave it out."
-        )
     found = " and ".join(sorted(kind.__name__ for kind in kinds)[:3])
-    raise SourceError(f"{name} holds objects of {found}. Make them all numbers, all text, all times or all arrays.")
+    raise SourceError(
+        f"{name} holds objects of {found}. Make them all numbers, all text, all times, all bytes or all arrays."
+    )
 
 
 def _integers(name: str, values: list[Any], are_flags: bool) -> Array:
@@ -273,17 +318,20 @@ def _integers(name: str, values: list[Any], are_flags: bool) -> Array:
         raise SourceError(f"{name} has integers that do not fit 64 bits. Give them as text.") from None
 
 
-def _stacked(name: str, values: list[Any]) -> Array:
+def _is_an_array(kind: type) -> bool:
+    return issubclass(kind, list | tuple) or (hasattr(kind, "__array__") and not issubclass(kind, np.generic))
+
+
+def _as_arrays(name: str, values: list[Any]) -> list[Array]:
     try:
         arrays = list(map(_as_numpy, values))
     except (ValueError, TypeError) as error:
         raise SourceError(f"An entry of {name} is no array of numbers: {error}. Convert it to one.") from None
     for number, array in enumerate(arrays):
-        if array.shape != arrays[0].shape:
-            raise SourceError(
-                f"Samples of {name} differ in shape: {format_shape(arrays[0].shape)} in the first and "
-                f"{format_shape(array.shape)} in entry {number}. Pad or crop them to one shape."
-            )
         if array.dtype.kind not in "biufcmM":
             raise SourceError(f"Entry {number} of {name} is no array of numbers. Give one text or numbers for a row.")
+    return arrays
+
+
+def _stacked(arrays: list[Array]) -> Array:
     return np.ma.stack(arrays) if any(map(np.ma.is_masked, arrays)) else np.asarray(np.stack(arrays))

@@ -7,13 +7,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from zarrloader.arrays import TEXT
+from zarrloader.arrays import TEXT, fits
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.objects.columns import Column
-from zarrloader.ingestion.plan.agreement import type_name
+from zarrloader.ingestion.plan.agreement import described, fits_into
 from zarrloader.ingestion.plan.casting import NUMBER_KINDS, Cast
-from zarrloader.rows import Rows, as_rows
-from zarrloader.text import format_shape, listing
+from zarrloader.ingestion.recipe import RAGGED
+from zarrloader.media import Undecodable, examined
+from zarrloader.rows import Ragged, Rows, as_ragged, as_rows
+from zarrloader.text import listing
+from zarrloader.writing.geometry import laid_out
 from zarrloader.writing.specs import FieldSpec
 
 
@@ -25,37 +28,69 @@ def require_same_fields(title: str, given: Sequence[str], first: Sequence[str]) 
 def fitted(column: Column, spec: FieldSpec, title: str, model: str, may_round: bool = False) -> Column:
     """A column in a field's type, which must not change any value. ``model`` is what has set that type."""
     given = column.spec
+    if spec.is_ragged and (is_blank(given) or is_all_missing(column)):
+        return Column(spec, column.rows, lambda start, stop: laid_out(spec).layout.missing(stop - start))
     if (given.shape, given.dtype) != (spec.shape, spec.dtype) and spec.dtype.kind in "fcmMO" and is_all_missing(column):
         return Column(
             spec, column.rows, lambda start, stop: as_rows(np.full((stop - start, *spec.shape), None, spec.dtype))
         )
     kinds = {given.dtype.kind, spec.dtype.kind}
-    if given.shape != spec.shape or (len(kinds) > 1 and not kinds <= NUMBER_KINDS):
+    if not fits_into(given, spec) or (len(kinds) > 1 and not kinds <= NUMBER_KINDS):
+        step = "Make them agree."
+        if spec.shape and given.shape != spec.shape and fits(given.shape, (None, *spec.shape[1:])):
+            step = f'Make them agree, or let lengths differ from the start with dtype={{"{spec.name}": "{RAGGED}"}}.'
         raise SourceError(
-            f"{title} does not fit: a sample of {spec.name} is {_described(given)} there, and {_described(spec)} in "
-            f"{model}. Make them agree."
+            f"{title} does not fit: a sample of {spec.name} is {described(given)} there, and {described(spec)} in "
+            f"{model}. {step}"
         )
     if given.features and spec.features and given.features != spec.features:
         column = _in_order_of(spec.features, column, f"{title} does not fit {model}")
     cast = Cast(may_round, advice=f", its type in {model}. Give every value in one type that holds them all.")
-    return converted(column, spec, cast, f"{title} does not fit: in {spec.name}")
+    column = converted(column, spec, cast, f"{title} does not fit: in {spec.name}")
+    return _examined(column, title) if spec.content else column
+
+
+def is_blank(spec: FieldSpec) -> bool:
+    """Nothing but empty lists or bytes, which tell no type."""
+    return spec.shape == (None,) and not spec.mean_values
+
+
+def _examined(column: Column, title: str) -> Column:
+    name = column.spec.name
+
+    def read(start: int, stop: int) -> Rows:
+        try:
+            return examined(as_ragged(column.read(start, stop), 1), column.spec.content)
+        except Undecodable as error:
+            raise SourceError(
+                f"{title}: in entry {start + error.row:,} of {name}, {error.cause.replace('FIELD', name)}. "
+                f'Correct it, or store the field undecoded with dtype={{"{name}": "bytes"}}.'
+            ) from None
+
+    return column._replace(read=read)
 
 
 def converted(column: Column, spec: FieldSpec, cast: Cast, where: str) -> Column:
     def read(start: int, stop: int) -> Rows:
-        return column.read(start, stop).converted(lambda values: cast.apply(values, spec.dtype, where))
+        rows = column.read(start, stop)
+        if spec.is_ragged:
+            rows = as_ragged(rows, len(spec.shape))
+        if isinstance(rows, Ragged) and column.gaps is not None and column.gaps[start:stop].any():
+            samples = [None if absent else each for each, absent in zip(rows.samples(), column.gaps[start:stop])]
+            rows = Ragged.with_gaps(samples, rows.dtype, spec.shape)
+        return (
+            rows if rows.dtype == spec.dtype else rows.converted(lambda values: cast.apply(values, spec.dtype, where))
+        )
 
-    return Column(spec, column.rows, column.read if column.spec.dtype == spec.dtype else read)
+    if spec.is_ragged:
+        return Column(replace(spec, mean_values=column.mean_values), column.rows, read)
+    return column._replace(spec=spec, read=read)
 
 
 def with_declared_categories(specs: Sequence[FieldSpec], given: Mapping[str, Column]) -> list[FieldSpec]:
     return [
         replace(spec, categories=given[spec.name].spec.categories) if spec.name in given else spec for spec in specs
     ]
-
-
-def _described(spec: FieldSpec) -> str:
-    return f"{format_shape(spec.shape)} {type_name(spec.dtype)}"
 
 
 def is_all_missing(column: Column) -> bool:

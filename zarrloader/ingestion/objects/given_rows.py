@@ -13,8 +13,11 @@ from zarrloader.arrays import Array
 from zarrloader.errors import RowError, SourceError, UsageError
 from zarrloader.ingestion.objects.columns import Column, column_of, is_a
 from zarrloader.ingestion.objects.containers import Batch, batches_of
-from zarrloader.ingestion.objects.fitting import fitted, is_all_missing, require_same_fields
+from zarrloader.ingestion.objects.fitting import fitted, is_all_missing, is_blank, require_same_fields
+from zarrloader.ingestion.objects.lookahead import with_settled_shapes
 from zarrloader.ingestion.objects.row_keys import find_key, require_in_order
+from zarrloader.ingestion.plan.agreement import fits_into
+from zarrloader.ingestion.plan.appending import stored_spec
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.store.schema import PADDING_ROW, PROVENANCE, ROW, VALID
 from zarrloader.store.store import Store
@@ -53,7 +56,9 @@ class Given:
 
 def receive(data: Any, rows: Any, store: Store, may_replace: bool, spool: Spool) -> Given:
     """Put all of ``data`` in the spool. ``rows`` are the numbers of its rows in turn, where it has none itself."""
-    batches = _with_row_numbers(batches_of(data), store) if rows is None else batches_of(data)
+    batches = with_settled_shapes(batches_of(data))
+    if rows is None:
+        batches = _with_row_numbers(batches, store)
     first = next(batches, None)
     specs = [_spec_of(column, store) for column in _fields_of(first[1])] if first else []
     if first is None or not specs:
@@ -87,6 +92,12 @@ def _with_row_numbers(batches: Iterator[tuple[str, Batch]], store: Store) -> Ite
 def _spec_of(column: Column, store: Store) -> FieldSpec:
     """Values that are all missing have no type of their own, so they take that of the field that they blank."""
     field = store.fields.get(column.spec.name)
+    if field is not None and field.layout == "ragged":
+        stored = stored_spec(store, field)
+        if is_blank(column.spec) or is_all_missing(column):
+            return stored
+        if column.spec.shape and fits_into(column.spec, stored):
+            return replace(stored, dtype=column.spec.dtype)
     if field is None or field.dtype.kind not in "fcmM" or not is_all_missing(column):
         return column.spec
     return replace(column.spec, shape=field.shape, dtype=field.dtype)

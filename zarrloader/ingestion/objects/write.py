@@ -16,6 +16,7 @@ from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.objects.columns import Column
 from zarrloader.ingestion.objects.containers import Batch, batches_of, is_one_batch
 from zarrloader.ingestion.objects.fitting import converted, fitted, require_same_fields, with_declared_categories
+from zarrloader.ingestion.objects.lookahead import with_settled_shapes
 from zarrloader.ingestion.plan.appending import may_be_lacking, stored_spec
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.plan.plan import Origin, PlannedField
@@ -55,7 +56,7 @@ class WriteRequest:
 
 def run_write(data: Any, request: WriteRequest) -> None:
     transaction = Transaction(request.storage, request.mode)
-    base, batches = transaction.base, batches_of(data)
+    base, batches = transaction.base, with_settled_shapes(batches_of(data))
     first = next(batches, None)
     if first is None:
         raise SourceError("There are no rows to write. Give at least one.")

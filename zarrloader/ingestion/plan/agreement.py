@@ -6,19 +6,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import TEXT, DType
+from zarrloader.arrays import TEXT, DType, Shape, common_shape, fits
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.plan.casting import Cast, common_dtype
 from zarrloader.ingestion.plan.features import has_feature_names
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.plan.plan import Origin, PlannedField
 from zarrloader.ingestion.plan.reading import Choice, Reading
-from zarrloader.ingestion.recipe import TEXT_TYPES
+from zarrloader.ingestion.recipe import RAGGED, TEXT_TYPES
+from zarrloader.media import CONTENTS, Content, can_join, for_field
+from zarrloader.sources.protocol import MOST_SAMPLE_BYTES
 from zarrloader.store.schema import sample_bytes
+from zarrloader.store.store import Store
 from zarrloader.text import format_shape
 from zarrloader.writing.specs import FieldSpec, TextAs
 
-_MOST_SAMPLE_BYTES = 1 << 30
+_CONTENT_NAMES = {None: "numbers", "bytes": "bytes", "audio": "a sound", "rgb": "an image", "pixels": "an image"}
 
 
 class _Occurrence(NamedTuple):
@@ -33,11 +36,21 @@ class _Occurrence(NamedTuple):
         return self.choice.example.variable.data.dtype
 
     @property
+    def content(self) -> Content | None:
+        elements = self.choice.example.variable.data.elements
+        return elements.content if elements else None
+
+    @property
+    def has_own_shapes(self) -> bool:
+        variable = self.choice.example.variable
+        return bool(variable.data.elements or variable.cell_axes)
+
+    @property
     def has_feature_names(self) -> bool:
         return len(self.choice.sample_shape) == 1 and has_feature_names(self.choice.example.variable, self.choice.axis)
 
 
-def agree_on_field(reading: Reading, key: str, namer: Namer) -> PlannedField:
+def agree_on_field(reading: Reading, key: str, namer: Namer, base: Store | None) -> PlannedField:
     """``key`` is the field's name in the reading. It keeps it if the namer allows."""
     found = [
         _Occurrence(cohort.example.source_of(key).url, cohort.rows, cohort.choices[key])
@@ -45,18 +58,29 @@ def agree_on_field(reading: Reading, key: str, namer: Namer) -> PlannedField:
         if key in cohort.choices
     ]
     first, variables = found[0], [each.choice.example.variable for each in found]
-    shape = _agree_on_shape(key, found, only_field=len(reading.variable_fields) == 1)
-    dtype, widened_by = _agree_on_dtype(key, found, may_be_text=reading.recipe.dtypes.get(key) in TEXT_TYPES)
-    if len(found) < len(reading.cohorts) and dtype.kind in "biu":
+    asked = reading.recipe.dtypes.get(key)
+    if nested := next((each for each in found if each.choice.example.is_nested(each.choice.axis)), None):
+        raise SourceError(
+            f"{nested.url}: a sample of {nested.choice.example.describe()} would be several arrays of different sizes. "
+            "Choose a --sample-axis that makes each of them a sample, or another --field."
+        )
+    may_vary = asked in (RAGGED, *CONTENTS) or (
+        base is not None and key in base.fields and None in base.fields[key].shape
+    )
+    shape = _agree_on_shape(key, found, may_vary, only_field=len(reading.variable_fields) == 1)
+    dtype, widened_by = _agree_on_dtype(key, found, may_be_text=asked in TEXT_TYPES)
+    if len(found) < len(reading.cohorts) and dtype.kind in "biu" and None not in shape:
         dtype = np.dtype(np.float64)  # room for NaN where a file lacks the column
-    if 0 in shape or (dtype == TEXT and shape) or sample_bytes(shape, dtype) > _MOST_SAMPLE_BYTES:
+    if 0 in shape or (dtype == TEXT and shape) or sample_bytes(shape, dtype) > MOST_SAMPLE_BYTES:
         raise SourceError(
             f"{first.url}: a sample of {first.choice.example.describe()} would be {format_shape(shape)}, and it must "
             "be one text, or 1 byte to 1 GB of numbers. Choose another --sample-axis or --field."
         )
     identifiers = dtype == TEXT and any(variable.identifier for variable in variables)
+    text_as = TextAs.STRINGS if identifiers else TextAs.AUTO
+    content = _agree_on_content(key, found, is_asked=asked in CONTENTS)
     return PlannedField(
-        FieldSpec(namer.claim(key, shape), shape, dtype, TextAs.STRINGS if identifiers else TextAs.AUTO),
+        FieldSpec(namer.claim(key, shape), shape, dtype, text_as, content=content),
         Origin.VARIABLE,
         variable=reading.recipe.fields.get(key, variables[0].name),
         cast=Cast(advice=f" exactly, which it must share with {widened_by}. Choose a type with --dtype."),
@@ -64,9 +88,17 @@ def agree_on_field(reading: Reading, key: str, namer: Namer) -> PlannedField:
     )
 
 
-def _agree_on_shape(key: str, found: list[_Occurrence], only_field: bool) -> tuple[int, ...]:
+def _agree_on_shape(key: str, found: list[_Occurrence], may_vary: bool, only_field: bool) -> Shape:
+    """Batches that differ in width are more often a mistake than ragged samples, so those need ``may_vary``."""
     first = found[0]
     shape = first.choice.sample_shape
+    if all(each.choice.sample_shape == shape for each in found):
+        return shape
+    full_shapes = {each.choice.example.full_sample_shape(each.choice.axis) for each in found}
+    same_axes = len(set(map(len, full_shapes))) == 1
+    whole_samples = all(each.choice.axis is None for each in found) or any(each.has_own_shapes for each in found)
+    if same_axes and (may_vary or whole_samples):
+        return common_shape(full_shapes)
     for other in found:
         other_shape = other.choice.sample_shape
         if other_shape == shape or (first.has_feature_names and other.has_feature_names):  # those are aligned later
@@ -76,12 +108,36 @@ def _agree_on_shape(key: str, found: list[_Occurrence], only_field: bool) -> tup
                 f"Samples of {key} differ in shape: {shape} in {first.url} and {other_shape} in {other.url}. If these "
                 "are inputs and labels of the same rows, give each a field, as in --field x=X.npy --field y=y.npy."
             )
+        step = "Give them the same number of axes, or choose other variables with --field."
+        if same_axes:
+            step = (
+                "If each array is one sample, give --sample-axis none, and if the samples run along another axis, its "
+                f"number. If they are right as they are, give --dtype {key}={RAGGED}."
+            )
         raise SourceError(
             f"Samples of {key} differ in shape: {shape} in {first.url}, from {first.choice.example.describe()}, and "
-            f"{other_shape} in {other.url}, from {other.choice.example.describe()}. If the samples run along another "
-            "axis, give --sample-axis; otherwise pad or crop them, or choose other variables with --field."
+            f"{other_shape} in {other.url}, from {other.choice.example.describe()}. {step}"
         )
     return shape
+
+
+def _agree_on_content(key: str, found: list[_Occurrence], is_asked: bool) -> Content | None:
+    examples = {each.content: each.url for each in reversed(found)}
+    if examples.keys() == {"rgb", "pixels"} and not is_asked and for_field(key, "rgb") != "pixels":
+        raise SourceError(
+            f"{examples['rgb']} is an ordinary picture, and {examples['pixels']} has more than 8 bits or several "
+            f"pages. Give --dtype {key}=rgb for 8 bits of colour from each first page, or --dtype {key}=pixels for "
+            "what each holds."
+        )
+    if examples.keys() <= {"rgb", "pixels"}:
+        return "pixels" if "pixels" in examples else for_field(key, "rgb")
+    if len(examples) > 1 and (None in examples or not is_asked):
+        (one, url), (other, other_url) = list(examples.items())[:2]
+        raise SourceError(
+            f"{key} is {_CONTENT_NAMES[one]} in {url} and {_CONTENT_NAMES[other]} in {other_url}. "
+            "Narrow the source to one kind, or give each a field with --field."
+        )
+    return found[0].content
 
 
 def _agree_on_dtype(key: str, found: list[_Occurrence], may_be_text: bool) -> tuple[DType, str]:
@@ -102,3 +158,18 @@ def _agree_on_dtype(key: str, found: list[_Occurrence], may_be_text: bool) -> tu
 
 def type_name(dtype: DType) -> str:
     return "text" if dtype == TEXT else dtype.name
+
+
+def described(spec: FieldSpec) -> str:
+    """A sample of the field, for a message."""
+    if spec.content:
+        return spec.content if spec.content in ("bytes", "audio") else f"an image ({spec.content})"
+    return f"{format_shape(spec.shape)} {type_name(spec.dtype)}"
+
+
+def fits_into(given: FieldSpec, field: FieldSpec) -> bool:
+    """Whether its samples have the field's shape and meaning. Their numbers may still need another type."""
+    is_single_value = given.shape == () and field.is_ragged and fits((1,) * len(field.shape), field.shape)
+    is_raw_bytes = given.content is None and given.dtype == np.uint8 and field.content is not None
+    same_meaning = is_raw_bytes or can_join(given.content, field.content)
+    return same_meaning and (is_single_value or fits(given.shape, field.shape))

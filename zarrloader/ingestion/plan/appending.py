@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from zarrloader.arrays import TEXT, DType
 from zarrloader.errors import SourceError
+from zarrloader.ingestion.plan.agreement import described, fits_into
 from zarrloader.ingestion.plan.casting import NUMBER_KINDS, Cast
 from zarrloader.ingestion.plan.plan import Origin, PlannedField
 from zarrloader.ingestion.plan.segments import Segment
-from zarrloader.store.schema import PROVENANCE, Field
+from zarrloader.store.layouts import RaggedLayout
+from zarrloader.store.schema import PROVENANCE, Field, content_of
 from zarrloader.store.store import Store
-from zarrloader.text import format_shape, listing
+from zarrloader.text import listing
 from zarrloader.writing.specs import FieldSpec, TextAs
 
 #: Text, floats, complex numbers and times.
@@ -43,13 +46,14 @@ def fit_to_store(base: Store, fields: Sequence[PlannedField], example: Segment) 
     for stored in base.fields.values():
         if stored.name in PROVENANCE:
             continue
-        dtype, example_url = _dtype_of_values(stored), example.source_of(stored.name).url
+        blank = FieldSpec(stored.name, stored.shape, _dtype_of_values(stored), content=content_of(stored))
+        example_url = example.source_of(stored.name).url
         if stored.name in offered:
-            planned = _in_stored_type(offered.pop(stored.name), stored, base.storage.url, example_url)
+            planned = _in_stored_type(offered.pop(stored.name), blank, base.storage.url, example_url)
         else:
             lack = f"{example_url} gives only {listing(planned.name for planned in fields)}"
             notices.append(may_be_lacking(base, stored, lack))
-            planned = PlannedField(FieldSpec(stored.name, stored.shape, dtype), Origin.NOWHERE)
+            planned = PlannedField(blank, Origin.NOWHERE)
         fitted.append(planned)
     skipped = {planned.comes_from: "the repository has no such field" for planned in offered.values()}
     return Fitted(fitted, skipped, notices)
@@ -63,7 +67,7 @@ def may_be_lacking(base: Store, field: Field, lack: str) -> str:
         return f"The new rows lack {field.name}, which is sparse, so they get zeros."
     if not (is_added or field.name in base.sources().get("optional", [])):
         raise SourceError(f"{problem}. Give it too (for files, name its variable with --field), or use a new place.")
-    if _dtype_of_values(field).kind in KINDS_WITH_MISSING_VALUES:
+    if field.layout == "ragged" or _dtype_of_values(field).kind in KINDS_WITH_MISSING_VALUES:
         return f"The new rows lack {field.name}, so they get missing values."
     as_floats = f"repo.read(slice(None), {field.name!r})[{field.name!r}].astype(float)"
     raise SourceError(
@@ -84,21 +88,35 @@ def stored_spec(store: Store, field: Field) -> FieldSpec:
         categories=tuple(store.categories(field.name).tolist()) if is_category else (),
         features=None if features is None else tuple(features.tolist()),
         source_nonzeros=store.entries_per_row(field) if field.layout == "sparse" else None,
+        mean_values=_mean_values(store, field),
+        content=content_of(field),
     )
+
+
+def _mean_values(store: Store, field: Field) -> float:
+    if field.layout != "ragged":
+        return 0.0
+    return store.entries_per_row(field) * math.prod(RaggedLayout(field).entry_shape)
 
 
 def _dtype_of_values(stored: Field) -> DType:
     return TEXT if stored.kind == "category" else stored.dtype
 
 
-def _in_stored_type(planned: PlannedField, stored: Field, store_url: str, example_url: str) -> PlannedField:
-    spec, dtype = planned.spec, _dtype_of_values(stored)
+def _in_stored_type(planned: PlannedField, stored: FieldSpec, store_url: str, example_url: str) -> PlannedField:
+    spec, dtype = planned.spec, stored.dtype
     convertible = dtype.kind == spec.dtype.kind or {dtype.kind, spec.dtype.kind} <= NUMBER_KINDS
-    if spec.shape != stored.shape or not convertible:
+    if not (fits_into(spec, stored) and convertible):
+        step = "Ingest these files into a new place."
+        if spec.content and stored.content:
+            step = f"To read them the same way, give --dtype {stored.name}={stored.content}."
+        elif spec.shape != stored.shape and len(spec.shape) == len(stored.shape):
+            step = f"{step} Samples of different sizes need all the files to be ingested again, together."
         raise SourceError(
-            f"{stored.name} is {format_shape(stored.shape)} {dtype} in {store_url}, and "
-            f"{format_shape(spec.shape)} {spec.dtype} in {example_url}. Ingest these files into a new place."
+            f"{stored.name} is {described(stored)} in {store_url}, and {described(spec)} in {example_url}. {step}"
         )
+    if stored.is_ragged:
+        planned = planned.as_ragged().with_spec(shape=stored.shape, content=stored.content)
     if spec.dtype == dtype:
         return planned
     rounding = "Allow rounding with --dtype, or ingest" if dtype.kind in "fc" else "Ingest"

@@ -43,7 +43,9 @@ class Group:
         ]
         described = (variable for variable in self.variables.values() if variable.dimensions)
         axes = [(variable.axis, *(each.name for each in variable.dimensions)) for variable in described]
-        return self.contents.format, *variables, *axes, *self.unreadable
+        ragged = (variable.data.elements for variable in self.variables.values())
+        elements = [(each.shape, each.content) for each in ragged if each]
+        return self.contents.format, *variables, *axes, *elements, *self.unreadable
 
 
 def whole_file(file: SourceFile) -> Group:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
@@ -43,6 +44,15 @@ class PlannedField:
     @property
     def comes_from(self) -> str:
         return self.variable if self.origin is Origin.VARIABLE else self.origin.value
+
+    def as_ragged(self) -> PlannedField:
+        """Along its first axis, unless another varies already."""
+        spec = self.spec
+        if spec.is_ragged:
+            return self
+        return self.with_spec(
+            shape=(None, *spec.shape[1:]), mean_values=math.prod(spec.shape), features=None, source_nonzeros=None
+        )
 
     def with_spec(self, **changes: Any) -> PlannedField:
         return replace(self, spec=replace(self.spec, **changes))

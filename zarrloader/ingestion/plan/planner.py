@@ -10,6 +10,7 @@ import numpy as np
 
 from zarrloader.arrays import TEXT, Array
 from zarrloader.errors import UsageError
+from zarrloader.ingestion.plan.agreement import described
 from zarrloader.ingestion.plan.annotations import from_folders, from_placeholders, from_variable_names
 from zarrloader.ingestion.plan.appending import fit_to_store
 from zarrloader.ingestion.plan.casting import NUMBER_KINDS, Cast
@@ -19,7 +20,8 @@ from zarrloader.ingestion.plan.reading import SPLIT, Reading
 from zarrloader.ingestion.plan.segments import Constants, Extract, Segment
 from zarrloader.ingestion.plan.table_fields import from_table
 from zarrloader.ingestion.plan.variables import plan_variables
-from zarrloader.ingestion.recipe import MULTIHOT
+from zarrloader.ingestion.recipe import MULTIHOT, RAGGED
+from zarrloader.media import CONTENTS
 from zarrloader.sampling.keys import derive
 from zarrloader.sources.dense import Inline
 from zarrloader.sources.file import Source
@@ -97,6 +99,16 @@ def _with_type(planned: PlannedField, wanted: str) -> PlannedField:
         if spec.shape:
             raise UsageError(f"{option} needs one value a sample, not {format_shape(spec.shape)}.")
         return planned.with_spec(dtype=TEXT, text_as=_TEXT_AS[wanted])
+    if wanted in CONTENTS:
+        if spec.dtype != np.uint8 or len(spec.shape) != 1:
+            raise UsageError(f"{option} is for the bytes of files, and a sample of this field is {described(spec)}.")
+        return planned.as_ragged().with_spec(content=wanted)
+    if wanted == RAGGED:
+        if not spec.shape:
+            raise UsageError(f"{option} needs an array in each sample. If each file is one, give --sample-axis none.")
+        return planned.as_ragged()
+    if spec.content:
+        raise UsageError(f"{option}: the field is {described(spec)}, which stays encoded. Cast it in a transform.")
     if spec.dtype.kind not in NUMBER_KINDS:
         raise UsageError(f"{option}: only numbers can be cast, and this field holds none.")
     rounding = Cast(may_round=True, advice=": it would overflow or lose a fraction. Choose a wider --dtype.")

@@ -13,7 +13,8 @@ import numpy as np
 from zarrloader.arrays import TEXT, power_of_two
 from zarrloader.ingestion.plan.plan import PlannedField
 from zarrloader.ingestion.plan.segments import Extract, Segment
-from zarrloader.rows import Dense, Rows, as_rows, concatenate
+from zarrloader.media import Undecodable, examined
+from zarrloader.rows import Dense, Ragged, Rows, as_ragged, as_rows, concatenate
 from zarrloader.sources.file import SMALL_FILE, OpenSource
 from zarrloader.sources.protocol import RowReader
 from zarrloader.storage.parallel import parallel_map, stop_if_abandoned
@@ -31,9 +32,9 @@ _SMALL_ARRAY_SHARE = 1 / 16
 _CONTAINER_BYTES = 300
 #: HDF5 chunks are often this many samples wide, and cutting through them is slower.
 _USUAL_CHUNK_SAMPLES = 64
-#: How long texts are shows only as they are read. So few come first, then more, and never so many that a run of
-#: much longer ones would matter.
-_FIRST_TEXT_ROWS, _TEXT_GROWTH, _MOST_TEXT_ROWS = 16, 8, 1024
+#: How long texts and ragged rows are shows only as they are read. So few come first, then more, and never so many
+#: that a run of much longer ones would matter.
+_FIRST_UNEVEN_ROWS, _UNEVEN_GROWTH, _MOST_UNEVEN_ROWS = 16, 8, 1024
 
 
 class Wanted(NamedTuple):
@@ -94,8 +95,9 @@ class SourcePortion:
             if extract := segment.extracts.get(field.name):
                 readers[field.name] = _FieldReader(field, extract, files[segment.source_of(field.name).name])
         most = self._step(segment) if segment.rows > 1 else 1
-        texts = [name for name in readers if segment.extracts[name].data.dtype == TEXT]
-        step = min(most, _FIRST_TEXT_ROWS) if texts else most
+        arrays = {name: segment.extracts[name].data for name in readers}
+        uneven = [name for name, data in arrays.items() if data.dtype == TEXT or data.elements]
+        step = min(most, _FIRST_UNEVEN_ROWS) if uneven else most
         while start < stop:
             stop_if_abandoned()
             end = min(stop, (start // step + 1) * step)
@@ -105,10 +107,10 @@ class SourcePortion:
                 else _make_rows(field, segment, start, end)
                 for field in self.fields
             }
-            if texts:
-                text_bytes = sum(slab[name].nbytes for name in texts) / (end - start)
-                fitting = power_of_two(min(SLAB_BYTES, self.memory * _SLAB_SHARE) / text_bytes)
-                step = min(most, _MOST_TEXT_ROWS, _TEXT_GROWTH * step, fitting)
+            if uneven and most > 1:
+                row_bytes = sum(slab[name].nbytes for name in uneven) / (end - start)
+                fitting = power_of_two(min(SLAB_BYTES, self.memory * _SLAB_SHARE) / row_bytes)
+                step = min(most, _MOST_UNEVEN_ROWS, _UNEVEN_GROWTH * step, fitting)
             yield slab
             start = end
 
@@ -172,14 +174,28 @@ class _FieldReader:
         with self._file.explained():
             self._reader = self._reader or self._extract.reader(self._file)
             while start < stop:
-                parts.append(self._converted(as_rows(self._reader(start, stop))))
+                parts.append(self._converted(as_rows(self._reader(start, stop)), start))
                 start += len(parts[-1])
         return concatenate(parts)
 
-    def _converted(self, rows: Rows) -> Rows:
+    def _converted(self, rows: Rows, first_row: int) -> Rows:
         planned = self._field.planned
-        rows = rows.reshaped(planned.spec.shape)
+        shape = planned.spec.shape
+        rows = as_ragged(rows, len(shape)) if planned.spec.is_ragged else rows.reshaped(shape)
         if rows.dtype != planned.spec.dtype:
             where = f"{self._file.source.url}: in {planned.comes_from}"
             rows = rows.converted(lambda values: planned.cast.apply(values, planned.spec.dtype, where))
+        if isinstance(rows, Ragged):
+            rows = self._examined(rows, first_row)
         return self._field.stored.layout.adopt(rows)
+
+    def _examined(self, rows: Ragged, first_row: int) -> Ragged:
+        planned = self._field.planned
+        try:
+            return examined(rows, planned.spec.content)
+        except Undecodable as error:
+            cause = error.cause.replace("FIELD", planned.name)
+            if self._extract.axis is not None:
+                way_on = f"To store the column undecoded, use --dtype {planned.name}=bytes"
+                cause = f"in row {first_row + error.row:,} of {planned.comes_from}, {cause}. {way_on}"
+            raise self._file.damaged(cause) from None

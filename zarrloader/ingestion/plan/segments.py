@@ -12,7 +12,7 @@ import numpy as np
 from zarrloader.arrays import Array
 from zarrloader.ingestion.plan.expressions import WHOLE, Pick
 from zarrloader.ingestion.recipe import Axis
-from zarrloader.rows import Csr
+from zarrloader.rows import Csr, Ragged
 from zarrloader.sources.dense import read_whole, shared_reader
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.protocol import Access, Data, RowReader, Samples
@@ -37,13 +37,20 @@ class Extract(NamedTuple):
     def row_bytes(self) -> float:
         """Memory that one sample takes as it is read."""
         data = self.data
-        dense = byte_count(data.shape, data.dtype) + math.prod(data.shape) * data.text_width
+        dense = byte_count((data.value_count,), data.dtype) + math.prod(data.shape) * data.text_width
         if self.axis is None:
             return dense
         size = dense if data.nonzeros is None else data.nonzeros * _SPARSE_ENTRY_BYTES
         return 1 + size / max(1, data.shape[self.axis])
 
+    def values(self, rows: int) -> int:
+        """About how many it gives to so many rows."""
+        return self.data.value_count * (rows if self.axis is None else 1)
+
     def reader(self, file: OpenSource) -> RowReader:
+        if self.axis is None and self.data.elements:
+            only = self.data.reader(file, 0)(0, 1)
+            return lambda start, stop: only if stop - start == 1 else only[np.zeros(stop - start, np.int64)]
         if self.axis is None:
             whole = file.shared((self.data, None), lambda: read_whole(file, self.data))
             return _repeating(_picked_dense(whole[None], self.pick))
@@ -63,6 +70,7 @@ def _repeating(row: Array) -> RowReader:
 def _picked(samples: Samples, pick: Pick) -> Samples:
     if isinstance(samples, Csr):
         return samples.columns(np.atleast_1d(np.arange(samples.width)[pick[0]]))
+    assert not isinstance(samples, Ragged)
     return _picked_dense(samples, pick)
 
 

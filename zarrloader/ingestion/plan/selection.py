@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from zarrloader.arrays import Shape
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.plan.expressions import WHOLE, Pick, parse_expression
 from zarrloader.ingestion.plan.groups import Group
@@ -34,7 +35,20 @@ class Selected(NamedTuple):
         count = self.variable.cell_axes or len(self.shape)
         return [axis for axis in range(count) if not self.pick or self.pick[axis] == WHOLE]
 
-    def sample_shape(self, sample_axis: Axis) -> tuple[int, ...]:
+    def sample_shape(self, sample_axis: Axis) -> Shape:
+        """A single value has no axes."""
+        shape = self.full_sample_shape(sample_axis)
+        return () if all(size == 1 for size in shape) else shape
+
+    def full_sample_shape(self, sample_axis: Axis) -> Shape:
+        elements = self.variable.data.elements
+        return elements.shape if elements else self._lengths(sample_axis)
+
+    def is_nested(self, sample_axis: Axis) -> bool:
+        """Whether a sample would be several arrays of different sizes."""
+        return self.variable.data.elements is not None and math.prod(self._lengths(sample_axis)) != 1
+
+    def _lengths(self, sample_axis: Axis) -> tuple[int, ...]:
         lengths = []
         for axis, length in enumerate(self.shape):
             index = self.pick[axis] if self.pick else WHOLE
@@ -42,7 +56,7 @@ class Selected(NamedTuple):
             is_cell_padding = axis < self.variable.cell_axes and length == 1
             if axis != sample_axis and not isinstance(index, int) and not is_cell_padding:
                 lengths.append(len(range(length)[index] if isinstance(index, slice) else index))
-        return () if math.prod(lengths) == 1 else tuple(lengths)
+        return tuple(lengths)
 
     def sample_pick(self, sample_axis: Axis) -> Pick:
         """The index that cuts the wanted part out of one sample."""
@@ -50,7 +64,7 @@ class Selected(NamedTuple):
 
     def with_axes(self, count: int) -> Selected:
         """The same with trailing axes of length 1, which MATLAB drops: a single sample lacks its sample axis."""
-        if len(self.shape) >= count:
+        if len(self.shape) >= count or self.variable.data.elements:
             return self
         return self._replace(variable=replace(self.variable, data=_Padded(self.variable.data, count)))
 
@@ -94,6 +108,8 @@ class ByExpression:
             raise _no_such_variable(group, name)
         if not pick:
             return Selected(variable)
+        if variable.data.elements:
+            raise SourceError(f"{group.source.url}: the samples of {name} differ in size, so take it without an index.")
         spelt_out = _spell_out(pick, variable.data.shape)
         if spelt_out is None:
             raise SourceError(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +13,9 @@ from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.plan.plan import PlannedField
 from zarrloader.ingestion.plan.reading import SPLIT, Reading
 from zarrloader.ingestion.plan.segments import Extract, Segment
+from zarrloader.sources.whole_files import AUDIO, sample_rate_of
 from zarrloader.store.store import Store
-from zarrloader.text import listing, natural_key
+from zarrloader.text import format_shape, listing, natural_key
 from zarrloader.writing.specs import TextAs
 
 _NO_CONSTANTS: Mapping[str, Any] = {}
@@ -33,7 +34,8 @@ class _FieldCollector:
     def __init__(self, planned: PlannedField, reading: Reading, base: Store | None) -> None:
         self.planned = planned
         self.declared_categories: set[tuple[str, ...]] = set()
-        self.aligner = FeatureAligner(planned.name, reading.recipe, base) if len(planned.spec.shape) == 1 else None
+        has_columns = len(planned.spec.shape) == 1 and not planned.spec.is_ragged
+        self.aligner = FeatureAligner(planned.name, reading.recipe, base) if has_columns else None
 
     def finish(self, segments: Sequence[Segment]) -> tuple[PlannedField, list[str]]:
         """The field with all that its variables have declared, and notices."""
@@ -46,12 +48,12 @@ class _FieldCollector:
 
 
 def plan_variables(reading: Reading, namer: Namer, base: Store | None) -> PlannedVariables:
-    agreed = [agree_on_field(reading, key, namer) for key in reading.variable_fields]
+    agreed = [agree_on_field(reading, key, namer, base) for key in reading.variable_fields]
     if base is not None:
         agreed = spelt_as_in(base, agreed)
     collectors = {key: _FieldCollector(planned, reading, base) for key, planned in zip(reading.variable_fields, agreed)}
     segments: Sequence[Segment] = _make_segments(reading, collectors)
-    fields, notices = [], []
+    fields, notices = [], list(_about_sizes(reading, agreed))
     for collector in collectors.values():
         if collector.aligner:
             collector.planned, segments, said = collector.aligner.align(collector.planned, segments)
@@ -60,6 +62,22 @@ def plan_variables(reading: Reading, namer: Namer, base: Store | None) -> Planne
         fields.append(planned)
         notices += said
     return PlannedVariables(tuple(fields), tuple(segments), tuple(notices))
+
+
+def _about_sizes(reading: Reading, agreed: Sequence[PlannedField]) -> Iterator[str]:
+    """One odd file makes a field ragged, and one odd sound plays at another speed, so they are named."""
+    for key, planned in zip(reading.variable_fields, agreed):
+        cohorts = [cohort for cohort in reading.cohorts if key in cohort.choices]
+        shapes = {cohort.choices[key].sample_shape: cohort.example.source_of(key).name for cohort in cohorts}
+        if planned.spec.is_ragged and len(shapes) > 1:
+            places = " in {}" if len(set(shapes.values())) > 1 else ""
+            examples = listing((format_shape(shape) + places.format(name) for shape, name in shapes.items()), 3)
+            yield f"The samples of {planned.name} differ in size ({examples}), so it is a ragged field."
+    sounds = (group for group, _ in reading.groups if group.contents.format == AUDIO)
+    rates = {sample_rate_of(group.contents): group.source.name for group in sounds}
+    if len(rates) > 1:
+        examples = listing((f"{rate:,} Hz in {name}" for rate, name in rates.items()), 3)
+        yield f"The sounds differ in sample rate ({examples}). They are not resampled."
 
 
 def _make_segments(reading: Reading, collectors: Mapping[str, _FieldCollector]) -> list[Segment]:
@@ -93,6 +111,11 @@ def _merged(declared: set[tuple[str, ...]]) -> tuple[str, ...]:
 
 
 def _with_source_estimates(planned: PlannedField, segments: Sequence[Segment]) -> PlannedField:
+    if planned.spec.is_ragged:
+        values = sum(
+            each.extracts[planned.name].values(each.rows) for each in segments if planned.name in each.extracts
+        )
+        return planned.with_spec(mean_values=values / sum(segment.rows for segment in segments))
     arrays = [segment.extracts[planned.name].data for segment in segments if planned.name in segment.extracts]
     counts = [array.nonzeros for array in arrays if array.nonzeros is not None]
     all_sparse = len(counts) == len(segments)

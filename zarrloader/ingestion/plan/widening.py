@@ -52,6 +52,7 @@ class Widened(Data):
             if isinstance(rows, Csr):
                 rows = rows.columns(taken)
                 return Csr(rows.data, present[rows.indices].astype(np.int32), rows.indptr, width)
+            assert isinstance(rows, np.ndarray)
             out = np.full((len(rows), width), np.nan if self.with_nan else 0, self.dtype)
             out[:, present] = _EXACT.apply(rows[:, taken], self.dtype, f"In {file.source.url}")
             return out

@@ -7,14 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from zarrloader.arrays import TEXT
+from zarrloader.arrays import TEXT, common_shape, fits
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.plan.agreement import type_name
+from zarrloader.ingestion.plan.agreement import described
 from zarrloader.ingestion.plan.appending import may_be_lacking, stored_spec
 from zarrloader.ingestion.plan.casting import common_dtype
 from zarrloader.store.schema import PROVENANCE
 from zarrloader.store.store import Store
-from zarrloader.text import format_shape, listing
+from zarrloader.text import listing
 from zarrloader.writing.specs import FieldSpec, TextAs
 
 
@@ -32,7 +32,7 @@ def join_fields(stores: Sequence[Store], base: Store | None) -> tuple[list[Field
             )
         own = spec = stored_spec(first, first.fields[name])
         for other in others:
-            spec = _joined(spec, stored_spec(other, other.fields[name]), first, other)
+            spec = _joined(spec, stored_spec(other, other.fields[name]), first, other, keeps_shape=base is not None)
         for lacking in (store for store in stores if name not in store.fields):
             lack = f"{lacking.storage.url} has only {listing(lacking.fields)}"
             may_be_lacking(first, first.fields[name], lack)
@@ -42,13 +42,19 @@ def join_fields(stores: Sequence[Store], base: Store | None) -> tuple[list[Field
     return specs, notices
 
 
-def _joined(ours: FieldSpec, theirs: FieldSpec, first: Store, other: Store) -> FieldSpec:
+def _joined(ours: FieldSpec, theirs: FieldSpec, first: Store, other: Store, keeps_shape: bool) -> FieldSpec:
     dtype = common_dtype(ours.dtype, theirs.dtype)
-    if dtype is None or ours.shape != theirs.shape:
+    may_vary = (ours.is_ragged or theirs.is_ragged) and len(ours.shape) == len(theirs.shape)
+    shape = common_shape([ours.shape, theirs.shape]) if may_vary else ours.shape
+    fit = fits(theirs.shape, shape) and (shape == ours.shape or not keeps_shape)
+    if dtype is None or not fit or ours.content != theirs.content:
         raise SourceError(
-            f"{ours.name} is {format_shape(ours.shape)} {type_name(ours.dtype)} in {first.storage.url}, and "
-            f"{format_shape(theirs.shape)} {type_name(theirs.dtype)} in {other.storage.url}. Make them agree."
+            f"{ours.name} is {described(ours)} in {first.storage.url}, and "
+            f"{described(theirs)} in {other.storage.url}. Make them agree."
         )
+    if may_vary:
+        mean_values = max(ours.mean_values, theirs.mean_values)
+        return replace(ours, shape=shape, dtype=dtype, mean_values=mean_values, features=None, source_nonzeros=None)
     if ours.features and theirs.features and ours.features != theirs.features:
         raise SourceError(
             f"{ours.name} has other features in {other.storage.url} than in {first.storage.url}, or another order "

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from zarrloader.arrays import DType
+from zarrloader.arrays import TEXT, DType
 from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.tables.families import table_of
 from zarrloader.ingestion.tables.wishes import Wishes
@@ -83,6 +83,10 @@ class ColumnTypes:
         found, stored = self._typed[name], self._wishes.stored.get(name)
         if found.element is None and stored is not None and stored.kind in "OmM":
             return replace(found, element=stored)
+        if name in self._wishes.ragged and found.element == TEXT and not found.lengths:
+            return replace(found, content=found.content or "bytes")
+        if name in self._wishes.ragged and found.lengths and None not in found.lengths:
+            return replace(found, is_ragged=True)
         return found
 
     def of(self, table: Table, name: str) -> Spelling | Typed:
@@ -95,7 +99,9 @@ class ColumnTypes:
         return replace(everywhere, element=element, categories=own.categories)
 
     def refusal(self, name: str) -> str | None:
-        return self._typed[name].refusal if name in self._typed else None
+        found = self._typed.get(name, Typed())
+        is_blank = found.is_ragged and not found.values and name not in self._wishes.ragged
+        return found.refusal or ("its lists are all empty" if is_blank else None)
 
     @cached_property
     def numeric(self) -> list[str]:

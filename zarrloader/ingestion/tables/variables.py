@@ -18,9 +18,10 @@ from zarrloader.ingestion.tables.column_types import ColumnTypes, Customs
 from zarrloader.ingestion.tables.families import table_of
 from zarrloader.ingestion.tables.wishes import ONLY_VARIABLE, Wishes, wanted_name
 from zarrloader.sources.protocol import Data, Role, Skipped, Variable
-from zarrloader.sources.tables.columns import Column, Constant, Matrix, Selection
+from zarrloader.sources.tables.columns import Column, Constant, EmptyRows, Matrix, Selection
 from zarrloader.sources.tables.table import Table
 from zarrloader.sources.tables.typed import Typed
+from zarrloader.sources.whole_files import SAMPLE_RATE, SampleRates
 from zarrloader.store.store import Store
 
 _EXACT = Cast(advice=" exactly, which the matrix's columns share. Give it a field of its own with --field.")
@@ -75,7 +76,9 @@ class Shaper:
             if refusal := types.refusal(name):
                 yield Skipped(name, refusal, nbytes=table.columns.get(name, Typed()).nbytes)
             elif name not in self._folded:
-                yield self._column(selection, name)
+                yield (column := self._column(selection, name))
+                if column.data.elements and column.data.elements.content == "audio":
+                    yield self._sample_rates(column)
         for key, values in self._partitions.items():
             yield Variable(key, Constant(table.rows, values[number : number + 1]), field=key, axis=0)
 
@@ -84,11 +87,18 @@ class Shaper:
         data: Data
         if name in table.columns:
             data = Column(selection, name, how)
+        elif isinstance(how, Typed) and how.elements:
+            data = EmptyRows(table.rows, how.dtype, how.elements)
         else:
             # A table without rows makes no column float.
             data = Constant(table.rows, np.full((1, *how.shape), None if table.rows else 0, how.dtype))
         categories = how.categories if isinstance(how, Typed) else None
         return Variable(name, data, self._role(name), wanted_name(name), axis=0, categories=categories)
+
+    def _sample_rates(self, sounds: Variable) -> Variable:
+        field = f"{sounds.field}_{SAMPLE_RATE}" if SAMPLE_RATE in self._types.names else SAMPLE_RATE
+        role: Role = "column" if sounds.name in self._taken else "hidden"
+        return Variable(f"{sounds.name}.{SAMPLE_RATE}", SampleRates(sounds.data), role, field, axis=0)
 
     def _role(self, name: str) -> Role:
         if not self._wishes.named:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from zarrloader.arrays import TEXT, DType
 from zarrloader.ingestion.patterns import FILES_END, split_index
 from zarrloader.ingestion.plan.naming import Namer
-from zarrloader.ingestion.recipe import MULTIHOT, TEXT_TYPES, Recipe
+from zarrloader.ingestion.recipe import MULTIHOT, RAGGED, TEXT_TYPES, Recipe
+from zarrloader.media import CONTENTS
 from zarrloader.sources.packing.layers import without_compression
 from zarrloader.sources.tables.formats import COLUMNAR_ENDINGS, TEXT_ENDINGS
 from zarrloader.store.store import Store
@@ -30,6 +31,8 @@ class Wishes:
     numbers: frozenset[str]
     #: For a column, the type of its field in the store.
     stored: dict[str, DType]
+    #: The columns whose lists may differ in length, or whose strings are bytes, whatever these tables show.
+    ragged: frozenset[str]
 
     @classmethod
     def of(cls, recipe: Recipe, columns: Collection[str], base: Store | None) -> Wishes:
@@ -44,8 +47,10 @@ class Wishes:
         asked = {column: recipe.dtypes[field] for column, field in field_of.items() if field in recipe.dtypes}
         texts = {column for column, dtype in asked.items() if dtype in TEXT_TYPES}
         texts |= {column for column, dtype in stored.items() if dtype == TEXT}
-        numbers = {column for column, dtype in asked.items() if dtype != MULTIHOT} - texts
-        return cls(frozenset(named), frozenset(texts), frozenset(numbers), stored)
+        ragged = {column for column, dtype in asked.items() if dtype in (RAGGED, *CONTENTS)}
+        ragged |= {column for column in stored if in_store[field_of[column]].layout == "ragged"}
+        numbers = {column for column, dtype in asked.items() if dtype != MULTIHOT} - texts - ragged
+        return cls(frozenset(named), frozenset(texts), frozenset(numbers), stored, frozenset(ragged))
 
 
 def _variable_in(where: str, columns: Collection[str]) -> str:

@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 from zarrloader.loader.columns.base import Column, Extents, ValueArray
 from zarrloader.loader.columns.dense import DenseColumn
+from zarrloader.loader.columns.ragged import RaggedColumn
 from zarrloader.loader.columns.sparse import SparseColumn
 from zarrloader.loader.columns.text import TextColumn
-from zarrloader.store.layouts import DenseLayout, Layout, SparseLayout, TextLayout, layout_of
+from zarrloader.store.layouts import DenseLayout, Layout, RaggedLayout, SparseLayout, TextLayout, layout_of
 from zarrloader.store.schema import Field
 from zarrloader.store.store import Store
 
@@ -19,6 +20,7 @@ AnyColumn = Column | TextColumn
 _COLUMNS: dict[type[Layout], Callable[[Store, Field], AnyColumn]] = {
     DenseLayout: DenseColumn,
     SparseLayout: SparseColumn,
+    RaggedLayout: RaggedColumn,
     TextLayout: TextColumn,
 }
 

@@ -46,7 +46,9 @@ class Column(ABC):
     arrays: list[ValueArray]
     #: On average.
     entries_per_row: float = 1
-    #: The new memory that a row needs to become part of a dense batch.
+    #: Whether rows differ in their number of entries.
+    is_uneven = False
+    #: The new memory that a sparse row needs to become part of a dense batch.
     expanded_bytes: int = 0
 
     @property
@@ -63,5 +65,8 @@ class Column(ABC):
     def extents(self, ascending: Array) -> Extents: ...
 
     @abstractmethod
-    def container(self, values: Sequence[Array], offsets: Array | None) -> Rows:
-        """Rows around the bytes of each array. ``offsets`` has their edges, unless each is one entry."""
+    def container(self, values: Sequence[Array], offsets: Array | None, rows: Array) -> Rows:
+        """The rows with these numbers, around the bytes of each array.
+
+        ``offsets`` has their edges, unless each is one entry.
+        """

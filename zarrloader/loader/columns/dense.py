@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from zarrloader.arrays import Array
-from zarrloader.loader.collation import BATCH_CODES
+from zarrloader.loader.batch_spec import BATCH_CODES
 from zarrloader.loader.columns.base import Column, Extents, ValueArray
 from zarrloader.rows import Dense, Rows
 from zarrloader.store.schema import Field
@@ -21,5 +21,5 @@ class DenseColumn(Column):
     def extents(self, ascending: Array) -> Extents:
         return Extents(ascending, None)
 
-    def container(self, values: Sequence[Array], offsets: Array | None) -> Rows:
+    def container(self, values: Sequence[Array], offsets: Array | None, rows: Array) -> Rows:
         return Dense(values[0].view(self._dtype).reshape(-1, *self.field.shape))

@@ -6,19 +6,16 @@ import threading
 
 import numpy as np
 
-from zarrloader.arrays import TEXT_BYTES, Array
+from zarrloader.arrays import Array
 from zarrloader.store.schema import Field
 from zarrloader.store.store import Store
-
-#: A guess at how far compression has shrunk text.
-_COMPRESSION = 2
 
 
 class TextColumn:
     def __init__(self, store: Store, field: Field) -> None:
         self.field = field
         self.reader = store.arrays[field.name]
-        self.row_bytes = TEXT_BYTES + _COMPRESSION * store.stored_bytes(field) / max(1, store.rows)
+        self.row_bytes = store.row_bytes(field)
         self._lock = threading.Lock()
         self._keeps = False
         self._kept_rows: Array | None = None

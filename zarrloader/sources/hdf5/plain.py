@@ -12,10 +12,11 @@ import h5py
 from zarrloader.arrays import TEXT
 from zarrloader.sources.dense import Member, variables_of
 from zarrloader.sources.hdf5.handles import typed_attributes
-from zarrloader.sources.hdf5.obstacles import Unreadable
+from zarrloader.sources.hdf5.obstacles import Needed, Unreadable
 from zarrloader.sources.hdf5.scales import SCALE_ATTRIBUTES, Scales, is_bare_dimension
 from zarrloader.sources.hdf5.strings import BINARY, are_binary, first_rows
 from zarrloader.sources.hdf5.tree import Tree
+from zarrloader.sources.hdf5.varying import Varying, holds_arrays, is_a_list
 from zarrloader.sources.netcdf.conventions import ATTRIBUTES, Declared, interpret
 from zarrloader.sources.netcdf.padding import pad_to_dimensions
 from zarrloader.sources.protocol import Contents, Skipped, Variable
@@ -51,6 +52,10 @@ def read_header(tree: Tree) -> Contents:
 
 def _variables(tree: Tree, path: str, item: Any) -> Iterator[Variable | Skipped]:
     data, _, unwritten = tree.find(path, mind_unwritten=True)
+    is_unusable = isinstance(data, str) or (data.dtype.kind == "V" and not data.dtype.names)
+    if is_unusable and not isinstance(data, Needed) and _is_own_list(tree, path, item) and holds_arrays(item):
+        yield Variable(path, Varying(path, item))
+        return
     if isinstance(data, str):
         yield _with_size(Skipped(path, data), item)
         return
@@ -58,11 +63,22 @@ def _variables(tree: Tree, path: str, item: Any) -> Iterator[Variable | Skipped]
     has_text = any(variable.data.dtype == TEXT for variable in variables)
     sample = first_rows(item) if has_text and not isinstance(data, Unreadable) and _is_here(item) else None
     for variable in variables:
-        if sample is not None and variable.data.dtype == TEXT and are_binary(_values_of(variable, sample)):
+        if sample is None or variable.data.dtype != TEXT or not are_binary(_values_of(variable, sample)):
+            yield replace(variable, unwritten=unwritten) if unwritten else variable
+        elif variable.data is data and _is_own_list(tree, path, item):
+            yield Variable(path, Varying(path, item), unwritten=unwritten)
+        else:
             shape, strings = variable.data.shape, _values_of(variable, sample)
             yield Skipped(variable.name, BINARY, shape=shape, nbytes=_estimated_bytes(strings, shape))
-        else:
-            yield replace(variable, unwritten=unwritten) if unwritten else variable
+
+
+def _is_own_list(tree: Tree, path: str, item: Any) -> bool:
+    if not (tree.is_own(path) and isinstance(item, h5py.Dataset) and _is_here(item)):
+        return False
+    try:
+        return is_a_list(item)
+    except (TypeError, ValueError):  # NumPy has no type for it
+        return False
 
 
 def _is_here(dataset: Any) -> bool:

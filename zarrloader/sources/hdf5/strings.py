@@ -13,7 +13,7 @@ import numpy as np
 from zarrloader.arrays import Array
 from zarrloader.sources.values import byte_count
 
-BINARY = "it holds bytes that are not UTF-8 text, and fields of bytes cannot be stored yet"
+BINARY = "it holds bytes that are not UTF-8 text, which are read only from a plain list of such values"
 
 #: How much of a dataset is looked at with the header.
 _MOST_SAMPLED_ROWS, _MOST_SAMPLED_BYTES = 64, 1 << 20

@@ -8,11 +8,12 @@ from typing import TypeGuard
 
 import numpy as np
 
-from zarrloader.arrays import TEXT, Array, DType, spans, text_array
+from zarrloader.arrays import TEXT, Array, DType, common_shape, spans, text_array
+from zarrloader.rows import Ragged
 from zarrloader.sources.dense import Inline, read_whole
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.matlab.nodes import Cell, Node, Struct
-from zarrloader.sources.protocol import Access, Data, RowReader, Skipped, Variable
+from zarrloader.sources.protocol import Access, Data, Elements, RowReader, Skipped, Variable
 from zarrloader.sources.transpose import Tile, from_tiles
 from zarrloader.sources.values import byte_count
 from zarrloader.text import format_shape
@@ -48,7 +49,7 @@ def _is_single_struct(node: Node) -> TypeGuard[Struct]:
 
 
 def _cell_variable(name: str, cell: Cell) -> Variable | Skipped:
-    """A cell array of texts, or of matrices that can be stacked."""
+    """A cell array of texts, or of matrices."""
     if not cell.items:
         return Skipped(name, "it is empty")
     nodes = [_unwrapped(item) for item in cell.items]
@@ -58,10 +59,14 @@ def _cell_variable(name: str, cell: Cell) -> Variable | Skipped:
         return Skipped(name, next(reasons, "it holds nested cells or structs"))
     if texts := _as_texts(arrays):
         return Variable(name, Inline(text_array(texts).reshape(cell.shape, order="F")))
-    if reason := _why_unstackable(arrays):
+    is_ragged = len({array.shape for array in arrays}) > 1
+    # [] is a double, whatever it stands in for.
+    filled = [array for array in arrays if math.prod(array.shape)] or arrays
+    if reason := _why_unfit(cell, filled, is_ragged):
         return Skipped(name, reason, samples=len(arrays))
-    dtype = np.result_type(*{array.dtype for array in arrays})
-    return Variable(name, StackedCells(cell.shape, arrays, dtype), cell_axes=len(cell.shape))
+    dtype = np.result_type(*{array.dtype for array in filled})
+    data = (RaggedCells if is_ragged else StackedCells)(cell.shape, arrays, dtype)
+    return Variable(name, data, cell_axes=len(cell.shape))
 
 
 def _unwrapped(node: Node) -> Node:
@@ -88,14 +93,11 @@ def _single_text(array: Data) -> str | None:
     return None
 
 
-def _why_unstackable(arrays: list[Data]) -> str | None:
-    first = arrays[0]
-    for number, array in enumerate(arrays, 1):
-        if array.shape != first.shape:
-            return (
-                f"its elements differ in shape: element 1 is {format_shape(first.shape)} "
-                f"and element {number} is {format_shape(array.shape)}"
-            )
+def _why_unfit(cell: Cell, arrays: list[Data], is_ragged: bool) -> str | None:
+    if is_ragged and max(cell.shape) < len(cell.items):
+        return f"it is a {format_shape(cell.shape)} grid of arrays that differ in shape. Save it as one row of cells"
+    if is_ragged and not any(math.prod(array.shape) for array in arrays):
+        return "it is empty"
     dtypes = {array.dtype for array in arrays}
     # A common type may be float64, which does not hold every 64-bit integer.
     may_lose_digits = len(dtypes) > 1 and any(dtype.kind in "iu" and dtype.itemsize == 8 for dtype in dtypes)
@@ -149,3 +151,33 @@ class StackedCells(Data):
             for start, stop in spans(0, len(numbers), step):
                 box = (slice(start, stop), *place)
                 yield box, self._load(file, numbers[box])
+
+
+class RaggedCells(Data):
+    """One row or column of cells whose matrices differ in size. An empty cell is a missing sample."""
+
+    def __init__(self, outer: tuple[int, ...], items: list[Data], dtype: DType) -> None:
+        self.shape, self.dtype = outer, dtype
+        self._items = items
+        self._axes = max(len(item.shape) for item in items)
+        shape = common_shape(self._full_shape(item) for item in items if math.prod(item.shape))
+        if None not in shape:  # only the empty ones differ
+            longest = shape.index(max(shape)) if shape[0] == 1 else 0
+            shape = (*shape[:longest], None, *shape[longest + 1 :])
+        self._sample_shape = shape
+        self.elements = Elements(shape, sum(math.prod(item.shape) for item in items) / len(items))
+
+    def _full_shape(self, item: Data) -> tuple[int, ...]:
+        return item.shape + (1,) * (self._axes - len(item.shape))
+
+    def access(self, axis: int, remote: bool) -> Access:
+        return Access.STREAM
+
+    def reader(self, file: OpenSource, axis: int) -> RowReader:
+        def sample(item: Data) -> Array | None:
+            return read_whole(file, item).reshape(self._full_shape(item)) if math.prod(item.shape) else None
+
+        def read(start: int, stop: int) -> Ragged:
+            return Ragged.with_gaps(list(map(sample, self._items[start:stop])), self.dtype, self._sample_shape)
+
+        return read

@@ -10,8 +10,9 @@ import numpy as np
 
 from zarrloader import kernel
 from zarrloader.arrays import Array, DType
+from zarrloader.rows import Ragged
 from zarrloader.sources.file import OpenSource
-from zarrloader.sources.protocol import Access, Data, RowReader
+from zarrloader.sources.protocol import Access, Data, Elements, RowReader
 from zarrloader.sources.tables.table import Block, Table
 from zarrloader.sources.tables.typed import as_damage
 
@@ -81,7 +82,8 @@ class _OfTable(Data):
 
 class Column(_OfTable):
     def __init__(self, selection: Selection, name: str, how: Any) -> None:
-        super().__init__(selection, how.shape, how.dtype)
+        self.elements = how.elements if None in how.shape else None
+        super().__init__(selection, () if self.elements else how.shape, how.dtype)
         self._name = name
 
     def _values(self, block: Block, low: int, high: int, url: str) -> Array:
@@ -121,3 +123,17 @@ class Constant(Data):
 
     def reader(self, file: OpenSource, axis: int) -> RowReader:
         return lambda start, stop: self._first_row.repeat(stop - start, axis=0)
+
+
+class EmptyRows(Data):
+    """For a ragged column that only other tables have."""
+
+    def __init__(self, rows: int, dtype: DType, elements: Elements) -> None:
+        self.shape, self.dtype, self.elements = (rows,), dtype, elements._replace(mean_values=0)
+        self._sample_shape = elements.shape
+
+    def access(self, axis: int, remote: bool) -> Access:
+        return Access.RANDOM
+
+    def reader(self, file: OpenSource, axis: int) -> RowReader:
+        return lambda start, stop: Ragged.with_gaps([None] * (stop - start), self.dtype, self._sample_shape)

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from pyarrow import json
 
 from zarrloader.arrays import TEXT, Array
+from zarrloader.rows import Ragged
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.packing.layers import without_compression
 from zarrloader.sources.protocol import MOST_DEPTH
@@ -100,13 +101,21 @@ class JsonLines(Table):
             values = {name: self._values(name, column, wanted[name]) for name, column in columns}
             yield Block(page.first_row, page.first_row + table.num_rows, values)
 
-    def _values(self, name: str, column: Any, wanted: Typed) -> Array:
+    def _values(self, name: str, column: Any, wanted: Typed) -> Array | Ragged:
         if column.type == pa.string() and wanted.dtype != TEXT:
             return spelling.convert(column.combine_chunks(), spelling.spelling_of(self._strings[name]))
         values = typed.convert(column, wanted)
         if self._has_infinity and values.dtype == np.float64:
-            return np.where(np.abs(values) == _LARGEST, np.copysign(np.inf, values), values)
+            return (
+                replace(values, values=_with_infinity(values.values))
+                if isinstance(values, Ragged)
+                else _with_infinity(values)
+            )
         return values
+
+
+def _with_infinity(values: Array) -> Array:
+    return np.where(np.abs(values) == _LARGEST, np.copysign(np.inf, values), values)
 
 
 def _as_strict_json(text: bytes) -> bytes:

@@ -16,7 +16,6 @@ from zarrloader.sources.file_object import FileObject
 from zarrloader.sources.tables import typed
 from zarrloader.sources.tables.table import Block, Table, TableOptions
 from zarrloader.sources.tables.typed import Typed
-from zarrloader.sources.values import byte_count
 
 _BATCH_BYTES = 4 << 20
 #: A dictionary makes long texts and lists look short, so few rows of them are read at a time.
@@ -42,8 +41,8 @@ class Parquet(Table):
         return self._firsts[bisect_right(self._firsts, row) - 1]
 
     def blocks(self, file: OpenSource, row: int, wanted: Mapping[str, Any]) -> Generator[Block, None, None]:
-        row_bytes = sum(byte_count(each.shape, each.dtype) for each in wanted.values())
-        most = _MOST_UNSEEN_ROWS if any(each.dtype == TEXT for each in wanted.values()) else _MOST_ROWS
+        row_bytes = sum(each.row_bytes for each in wanted.values())
+        most = _MOST_UNSEEN_ROWS if any(each.dtype == TEXT or each.elements for each in wanted.values()) else _MOST_ROWS
         start = self.restart(row)
         for batch in self.batches(file, row, wanted, row_bytes, most):
             stop = start + batch.num_rows
@@ -52,7 +51,7 @@ class Parquet(Table):
                 yield Block(start, stop, {name: typed.convert(column, wanted[name]) for name, column in columns})
             start = stop
 
-    def batches(self, file: OpenSource, row: int, names: Iterable[str], row_bytes: int, most: int) -> Iterator[Any]:
+    def batches(self, file: OpenSource, row: int, names: Iterable[str], row_bytes: float, most: int) -> Iterator[Any]:
         outermost = list(dict.fromkeys(self._outermost[name] for name in names))
         size = min(_BATCH_BYTES, file.budget // 2) / max(1, row_bytes, self._stored_row_bytes)
         reader = _open(file, len(outermost))

@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from zarrloader.arrays import Array
 from zarrloader.errors import SourceError
 
 if TYPE_CHECKING:
@@ -26,11 +25,11 @@ class Unsettled(SourceError):
 
 
 class Block(NamedTuple):
-    """Consecutive rows of some columns."""
+    """Consecutive rows of some columns, each an array or ``Ragged``."""
 
     start: int
     stop: int
-    columns: Mapping[str, Array]
+    columns: Mapping[str, Any]
 
 
 class Table(ABC):

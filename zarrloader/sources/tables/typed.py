@@ -11,16 +11,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from zarrloader.arrays import TEXT, Array, DType
+from zarrloader.arrays import TEXT, Array, DType, Shape, common_shape, offsets_of
 from zarrloader.errors import SourceError
-from zarrloader.sources.protocol import MOST_DEPTH
+from zarrloader.media import SNIFFED_VALUES, Content, content_of_column
+from zarrloader.rows import Ragged
+from zarrloader.sources.protocol import MOST_DEPTH, Elements
+from zarrloader.sources.tables.lists import Flat, Refused, is_a_file, plain
 from zarrloader.sources.tables.table import Unsettled
+from zarrloader.sources.values import byte_count
 
 #: Up to here, float64 holds every integer.
 EXACT_INTEGERS = 2**53
 _FLOAT = np.dtype(np.float64)
-_RAGGED = "its lists differ in length, and samples of different sizes cannot be stored yet"
-_BYTES = "it holds bytes that are not UTF-8 text, and fields of bytes cannot be stored yet"
+_BYTE = np.dtype(np.uint8)
 _CONTROL_CHARACTERS = r"[\x00-\x08\x0e-\x1a\x1c-\x1f]"
 
 
@@ -30,45 +33,76 @@ class Typed:
 
     #: Of a single value. None while there has been none.
     element: DType | None = None
-    #: None while there has been no row.
-    lengths: tuple[int, ...] | None = None
+    #: None while no row has told.
+    lengths: Shape | None = None
+    #: Whether anything is missing, and whether something is inside a list.
     has_gaps: bool = False
+    has_holes: bool = False
+    #: Whether its rows differ in length, whatever ``lengths`` says, as when some are empty lists.
+    is_ragged: bool = False
     #: Whether it has integers that float64 would round.
     is_huge: bool = False
     categories: tuple[str, ...] | None = None
+    #: Set where its strings are bytes, and not text.
+    content: Content | None = None
     #: Why it cannot be a field, and about how many bytes are then left out.
     refusal: str | None = None
     nbytes: int = 0
+    #: How many rows were seen, and the values or bytes in them.
+    rows: int = 0
+    values: int = 0
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return self.lengths or ()
+    def shape(self) -> Shape:
+        if self.content:
+            return (None,)
+        lengths = self.lengths or ()
+        return (None, *lengths[1:]) if self.is_ragged else lengths
+
+    @property
+    def elements(self) -> Elements | None:
+        return Elements(self.shape, self.values / max(1, self.rows), self.content) if None in self.shape else None
 
     @property
     def dtype(self) -> DType:
+        if self.content:
+            return _BYTE
         if self.element is None:
             return _FLOAT
-        if self.is_huge and (self.has_gaps or self.element == _FLOAT):
+        needs_nan = self.has_holes if None in self.shape else self.has_gaps  # a missing ragged row is an empty one
+        if self.is_huge and (needs_nan or self.element == _FLOAT):
             return TEXT
-        return _FLOAT if self.has_gaps and self.element.kind in "biu" else self.element
+        return _FLOAT if needs_nan and self.element.kind in "biu" else self.element
+
+    @property
+    def row_bytes(self) -> float:
+        elements = self.elements
+        return elements.mean_values * self.dtype.itemsize if elements else byte_count(self.shape, self.dtype)
 
     def joined(self, other: Typed) -> Typed:
         """With more rows of the column. Where their types cannot be joined, this one's stays."""
-        lengths = other.lengths if self.lengths is None else self.lengths
         element = other.element if self.element is None else self.element
         if element is not None and other.element is not None and {element.kind, other.element.kind} == {"i", "f"}:
             element = np.result_type(element, other.element)
+        lengths = [each for each in (self.lengths, other.lengths) if each is not None]
+        same_depth = len(set(map(len, lengths))) <= 1
         both = Typed(
             element,
-            lengths,
+            common_shape(lengths if same_depth else lengths[:1]) if lengths else None,
             self.has_gaps or other.has_gaps,
+            self.has_holes or other.has_holes,
+            self.is_ragged or other.is_ragged,
             self.is_huge or other.is_huge,
             other.categories if self.categories is None else self.categories,
-            self.refusal or other.refusal or (None if other.lengths in (None, lengths) else _RAGGED),
+            self.content or other.content,
+            self.refusal or other.refusal or (None if same_depth else "its lists differ in depth"),
             self.nbytes + other.nbytes,
+            self.rows + other.rows,
+            self.values + other.values,
         )
-        if both.dtype == TEXT and both.shape and not both.refusal:
-            return replace(both, refusal="its lists hold text, or large integers beside missing values")
+        holds_lists = bool(both.lengths) or both.is_ragged
+        if holds_lists and (both.content or both.dtype == TEXT) and not both.refusal:
+            return replace(both, refusal="its lists hold text or bytes, or large integers beside missing values")
         return both
 
 
@@ -88,6 +122,10 @@ def leaves(table: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _leaves(name: str, column: Any, depth: int) -> Iterator[tuple[str, Any]]:
+    if is_a_file(column.type):
+        yield name, column
+        yield f"{name}.path", pc.struct_field(column, "path")
+        return
     if not pa.types.is_struct(column.type):
         yield name, column
         return
@@ -126,72 +164,12 @@ def _is_bytes(kind: Any) -> bool:
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind)
 
 
-def _is_list(kind: Any) -> bool:
-    checks = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list, pa.types.is_list_view)
-    return any(check(kind) for check in checks)
-
-
-class _Refused(Exception):
-    pass
-
-
-@dataclass
-class _Flat:
-    """A column as the values of its rows end to end."""
-
-    values: Any
-    lengths: tuple[int, ...] | None
-    #: For each level of lists, from the outside in: which are there, or None if all are.
-    present: list[Array | None]
-
-    @classmethod
-    def of(cls, column: Any) -> _Flat:
-        lengths: list[int] = []
-        present: list[Array | None] = []
-        tensor, is_unknown = _tensor_shape(column.type), False
-        while _is_list((column := _plain(column)).type):
-            if len(lengths) >= MOST_DEPTH - 1:
-                raise _Refused(f"its lists are nested past the limit of {MOST_DEPTH} levels")
-            least, most = (each.as_py() for each in pc.min_max(pc.list_value_length(column)).values())
-            if least != most:
-                raise _Refused(_RAGGED)
-            is_unknown |= most is None
-            lengths.append(most or 0)
-            present.append(column.is_valid().to_numpy(zero_copy_only=False) if column.null_count else None)
-            column = pc.list_flatten(column)
-        is_unknown |= pa.types.is_null(column.type) and not lengths
-        return cls(column, None if is_unknown else tensor or tuple(lengths), present)
-
-
-def _tensor_shape(kind: Any) -> tuple[int, ...] | None:
-    if not isinstance(kind, pa.FixedShapeTensorType):
-        return None
-    if kind.permutation and list(kind.permutation) != sorted(kind.permutation):
-        raise _Refused("it is a tensor whose axes are permuted")
-    return tuple(kind.shape)
-
-
-def _plain(column: Any) -> Any:
-    """One array, without a dictionary or an extension type around its values."""
-    if isinstance(column, pa.ChunkedArray):
-        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    if getattr(column.type, "extension_name", "") == "arrow.uuid":
-        return pa.array([None if each is None else str(each) for each in column.to_pylist()], pa.string())
-    if isinstance(column.type, pa.BaseExtensionType):
-        column = column.storage
-    if pa.types.is_dictionary(column.type):
-        column = _plain(column.dictionary).take(column.indices)
-    return column.cast(pa.large_string()) if column.type == pa.string_view() else column
-
-
 def _element_of(values: Any) -> DType | None:
     kind = values.type
     if pa.types.is_null(kind):
         return None
-    if _is_text(kind) or (_is_bytes(kind) and _spell_text(values)):
+    if _is_text(kind) or _is_bytes(kind):
         return TEXT
-    if _is_bytes(kind):
-        raise _Refused(_BYTES)
     if pa.types.is_decimal(kind):
         return _FLOAT
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
@@ -200,7 +178,7 @@ def _element_of(values: Any) -> DType | None:
         return np.dtype(f"m8[{kind.unit}]")
     if pa.types.is_boolean(kind) or pa.types.is_integer(kind) or pa.types.is_floating(kind):
         return np.dtype(kind.to_pandas_dtype())
-    raise _Refused(f"it holds values of the type {str(kind)[:60]}, which no field has")
+    raise Refused(f"it holds values of the type {str(kind)[:60]}, which no field has")
 
 
 def _spell_text(values: Any) -> bool:
@@ -218,28 +196,43 @@ def _is_huge(values: Any) -> bool:
     return any(abs(end.as_py() or 0) > EXACT_INTEGERS for end in pc.min_max(values).values())
 
 
-def _examine(column: Any) -> tuple[Typed, _Flat | None]:
+def _examine(column: Any) -> tuple[Typed, Flat | None]:
     try:
-        flat = _Flat.of(column)
-        element = _element_of(flat.values)
-        if flat.lengths and 0 in flat.lengths:
-            raise _Refused("its lists are empty, or differ in length")
-    except _Refused as refused:
+        flat = Flat.of(column)
+        values, lengths = flat.values, flat.lengths
+        element = _element_of(values)
+        if lengths and None in lengths and len(lengths) > 1:
+            flat.row_shapes(lengths)
+    except Refused as refused:
         return Typed(refusal=str(refused), nbytes=column.nbytes), None
-    has_gaps = bool(flat.values.null_count) or any(mask is not None for mask in flat.present)
-    return Typed().joined(Typed(element, flat.lengths, has_gaps, _is_huge(flat.values))), flat
+    is_binary = _is_bytes(values.type) and not _spell_text(values)
+    found = Typed(
+        element,
+        lengths,
+        has_gaps=bool(values.null_count) or any(mask is not None for mask in flat.present),
+        has_holes=bool(flat.counts and values.null_count),
+        is_ragged=flat.has_only_empty_lists,
+        is_huge=_is_huge(values),
+        content="bytes" if is_binary else None,
+        rows=len(column),
+        values=values.nbytes if element == TEXT else len(values),
+    )
+    return Typed().joined(found), flat
 
 
 def survey(column: Any) -> Typed:
-    found = replace(_examine(column)[0], nbytes=column.nbytes)
+    found, flat = _examine(column)
+    found = replace(found, nbytes=column.nbytes)
+    if flat and found.content:
+        return replace(found, content=content_of_column(flat.values.drop_null()[:SNIFFED_VALUES].to_pylist()))
     if pa.types.is_dictionary(column.type) and found.element == TEXT:
         first = column.chunk(0) if isinstance(column, pa.ChunkedArray) and column.num_chunks else column
-        declared = _plain(first.dictionary).cast(pa.large_string()).to_pylist() if len(first) else []
+        declared = plain(first.dictionary).cast(pa.large_string()).to_pylist() if len(first) else []
         return replace(found, categories=tuple(dict.fromkeys(text for text in declared if text is not None)))
     return found
 
 
-def convert(column: Any, wanted: Typed) -> Array:
+def convert(column: Any, wanted: Typed) -> Array | Ragged:
     """The values in the shape and type that a survey has given. Raises ``Unsettled`` if it had not seen such ones."""
     if pa.types.is_floating(column.type) and isinstance(column, pa.Array) and not wanted.shape:
         return column.to_numpy(zero_copy_only=False).astype(wanted.dtype, copy=False)  # NaN where it is null
@@ -247,6 +240,10 @@ def convert(column: Any, wanted: Typed) -> Array:
     both = wanted.joined(found)
     if flat is None or both.refusal or (both.shape, both.dtype) != (wanted.shape, wanted.dtype):
         raise Unsettled("A column's values have changed since they were surveyed. Run the same command again.")
+    if wanted.content:
+        return Ragged.of_bytes([data or b"" for data in flat.values.cast(pa.large_binary()).to_pylist()])
+    if None in wanted.shape:
+        return _as_ragged(flat, len(column), wanted)
     if flat.lengths is None:
         return np.full((len(column), *wanted.shape), None, wanted.dtype)
     values = _as_numpy(flat.values, wanted.dtype)
@@ -256,6 +253,16 @@ def convert(column: Any, wanted: Typed) -> Array:
     for length, present in zip(wanted.shape[::-1], flat.present[::-1]):
         values = _spread(values.reshape(-1, length, *values.shape[1:]), present)
     return values
+
+
+def _as_ragged(flat: Flat, rows: int, wanted: Typed) -> Ragged:
+    if not flat.counts:
+        return Ragged.with_gaps([None] * rows, wanted.dtype, wanted.shape)
+    try:
+        shapes = flat.row_shapes(wanted.shape)
+    except Refused as refused:
+        raise SourceError(f"Cannot take a column of lists: {refused}. Leave it out with --field.") from None
+    return Ragged(_as_numpy(flat.values, wanted.dtype), offsets_of(shapes.prod(axis=1)), shapes)
 
 
 def _spread(values: Array, present: Array | None) -> Array:

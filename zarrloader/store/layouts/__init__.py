@@ -2,13 +2,14 @@
 
 from zarrloader.store.layouts.base import ArrayRole, Grain, Layout
 from zarrloader.store.layouts.dense import DenseLayout
+from zarrloader.store.layouts.ragged import RaggedLayout
 from zarrloader.store.layouts.sparse import SparseLayout
 from zarrloader.store.layouts.text import TextLayout
 from zarrloader.store.schema import Field
 
-__all__ = ["ArrayRole", "DenseLayout", "Grain", "Layout", "SparseLayout", "TextLayout", "layout_of"]
+__all__ = ["ArrayRole", "DenseLayout", "Grain", "Layout", "RaggedLayout", "SparseLayout", "TextLayout", "layout_of"]
 
-_LAYOUTS: dict[str, type[Layout]] = {"dense": DenseLayout, "sparse": SparseLayout}
+_LAYOUTS: dict[str, type[Layout]] = {"dense": DenseLayout, "sparse": SparseLayout, "ragged": RaggedLayout}
 
 
 def layout_of(field: Field) -> Layout:

@@ -1,0 +1,74 @@
+"""When the images and sounds in a folder are its data, and which other files belong to them."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+
+from zarrloader.ingestion.discover.kinds import path_of
+from zarrloader.ingestion.patterns import FILES_END, files_part
+from zarrloader.ingestion.recipe import Recipe
+from zarrloader.sources.file import Source
+from zarrloader.sources.registry import extensions
+from zarrloader.sources.tables.formats import COLUMNAR_ENDINGS
+from zarrloader.sources.whole_files import MEDIA_ENDINGS, NOTE_ENDINGS, NUMBER_ENDINGS, ReadAs, ending_of
+
+#: So few beside other data only illustrate it.
+FEW_PICTURES = 4
+_OF_TARGETS = re.compile(
+    r"(?<![a-z])(mask|label|seg|segmentation|annotation|gt|target|depth)s?(?![a-z])", re.IGNORECASE
+)
+_NUMBER = re.compile("[0-9]+")
+
+
+def key_of(path: str) -> str:
+    """Up to the first dot of its own name, as WebDataset has it. Files with one key are one sample."""
+    folder, name = posixpath.split(path)
+    return posixpath.join(folder, name.partition(".")[0])
+
+
+def pair_with_arrays(media: Collection[Source], arrays: Collection[Source]) -> bool:
+    """Whether they are other fields of the arrays' samples. Previews also share the arrays' names."""
+    in_tars = {key_of(file.url) for file in arrays if file.position is not None}
+    if 2 * sum(key_of(file.url) in in_tars for file in media) > len(media):
+        return True
+    are_targets = [all(_OF_TARGETS.search(path_of(file)) for file in files) for files in (media, arrays)]
+    shared = set(map(_identifier, media)) & set(map(_identifier, arrays))
+    return are_targets[0] != are_targets[1] and len(shared) > 1 and 2 * len(shared) > len(set(map(_identifier, media)))
+
+
+def _identifier(file: Source) -> str:
+    stem = key_of(posixpath.basename(file.url))
+    return " ".join(_NUMBER.findall(stem)) or stem
+
+
+def notes_beside(data: Collection[Source], others: Collection[Source]) -> list[Source]:
+    """The files of every ending that most samples have a note with. One that lacks its sample is then reported."""
+    keys = {key_of(file.url) for file in data if _may_have_notes(file)}
+    notes = [file for file in others if ending_of(file.url) in NOTE_ENDINGS] if keys else []
+    paired = Counter(ending_of(file.url) for file in notes if key_of(file.url) in keys)
+    usual = [file for file in notes if 2 * paired[ending_of(file.url)] > len(keys)]
+    # classes.txt and README.txt are not named like the samples.
+    return [file for file in usual if key_of(file.url) in keys or _NUMBER.search(posixpath.basename(file.url))]
+
+
+def _may_have_notes(file: Source) -> bool:
+    return file.position is not None or ending_of(file.url) in MEDIA_ENDINGS
+
+
+def endings_read_whole(sources: Sequence[Source], recipe: Recipe) -> Mapping[str, ReadAs]:
+    """Text is a table, unless it is named after another source."""
+    endings = {ending_of(source.inside or source.key) for source in sources}
+    found: dict[str, ReadAs] = dict.fromkeys(endings.intersection(NUMBER_ENDINGS), "note")
+    if endings.intersection(NOTE_ENDINGS):
+        notes = [source for source in sources if ending_of(source.url) in NOTE_ENDINGS]
+        samples = (source for source in sources if ending_of(source.url) not in NOTE_ENDINGS)
+        stems = {_identifier(source) for source in samples if _may_have_notes(source)}
+        found |= {ending_of(note.url): "note" for note in notes if _identifier(note) in stems}
+    for name, where in recipe.fields.items():
+        is_container = FILES_END in where or ending_of(where) in (*extensions(), *COLUMNAR_ENDINGS)
+        if recipe.dtypes.get(name) == "bytes" and files_part(where) and not is_container:
+            found[ending_of(where)] = "bytes"
+    return found

@@ -1,0 +1,59 @@
+"""Small batches may not show that their samples differ in size, so the first few are looked at together."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from zarrloader.arrays import common_shape
+from zarrloader.ingestion.objects.columns import Column
+from zarrloader.ingestion.objects.containers import Batch
+from zarrloader.ingestion.objects.fitting import converted, is_blank
+from zarrloader.ingestion.plan.casting import Cast
+from zarrloader.writing.geometry import laid_out
+
+_ENOUGH_ROWS, _MOST_BYTES = 256, 32 << 20
+
+
+def with_settled_shapes(batches: Iterator[tuple[str, Batch]]) -> Iterator[tuple[str, Batch]]:
+    """The same batches. The first, which sets the fields, gets shapes that those after it fit too."""
+    held: list[tuple[str, Batch]] = []
+    rows, size = 0, 0.0
+    for title, batch in batches:
+        rows += batch.rows
+        size += batch.rows * sum(column.spec.row_bytes for column in batch.columns)
+        first = held[0][1] if held else batch
+        if rows >= _ENOUGH_ROWS or size > _MOST_BYTES or not any(column.may_vary for column in first.columns):
+            held.append((title, batch))
+            break
+        held.append((title, batch._replace(columns=list(map(_copied, batch.columns)))))
+    if len(held) > 1:
+        title, first = held[0]
+        everywhere = [column for _, batch in held for column in batch.columns]
+        held[0] = title, first._replace(columns=[_widened(column, everywhere) for column in first.columns])
+    while held:
+        yield held.pop(0)
+    yield from batches
+
+
+def _copied(column: Column) -> Column:
+    """A generator may reuse its arrays."""
+    rows = column.read(0, column.rows).copy()
+    return column._replace(read=lambda start, stop: rows[start:stop])
+
+
+def _widened(column: Column, everywhere: Sequence[Column]) -> Column:
+    alike = [each for each in everywhere if each.spec.name == column.spec.name]
+    telling = [each for each in alike if each.spec.shape and not is_blank(each.spec)]
+    if not column.may_vary or len({len(each.spec.shape) for each in telling}) != 1:
+        return column
+    shape = common_shape(each.spec.shape for each in telling)
+    if None not in shape and any(is_blank(each.spec) for each in alike):
+        shape = (None, *shape[1:])
+    if None not in shape:
+        return column
+    mean_values = sum(each.mean_values * each.rows for each in alike) / sum(each.rows for each in alike)
+    spec = replace(telling[0].spec, shape=shape, mean_values=mean_values, features=None)
+    if is_blank(column.spec):
+        return Column(spec, column.rows, lambda start, stop: laid_out(spec).layout.missing(stop - start))
+    return converted(column, spec, Cast(), f"In {spec.name}").with_spec(mean_values=mean_values)

@@ -1,0 +1,114 @@
+"""Samples one by one: decoded, given to ``sample_transform``, and joined again."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from zarrloader import media
+from zarrloader.arrays import Array, common_shape, fits, object_array
+from zarrloader.errors import UsageError
+from zarrloader.loader.shaping import Form, Shaping
+from zarrloader.loader.uneven import entries_of
+from zarrloader.rows import Ragged
+from zarrloader.text import listing
+
+Sample = dict[str, Any]
+#: Keeps a sample's random numbers apart from those of a batch that begins with it.
+_OF_SAMPLE, _OF_BATCH = 0, 1
+
+
+def sample_rng(seed: int, epoch: int, position: int) -> np.random.Generator:
+    return _rng(seed, _OF_SAMPLE, epoch, position)
+
+
+def batch_rng(seed: int, epoch: int, position: int, rank: int) -> np.random.Generator:
+    return _rng(seed, _OF_BATCH, epoch, position, rank)
+
+
+def _rng(*numbers: int) -> np.random.Generator:
+    # Two words for each number, or a large one would pass for two small ones.
+    return np.random.Generator(np.random.PCG64(np.array(numbers, "<u8").view("<u4")))
+
+
+def samples_of(form: Form, rows: Ragged, shaping: Shaping) -> list[Any]:
+    """Decoded, and cut to ``max_length``. A missing image or sound is None."""
+    most = shaping.most_length(form.name)
+    if form.content is None:
+        return (rows if most is None else rows.cropped(form.shape.index(None), most)).samples()
+    blobs = [row.tobytes() for row in rows.flat_rows()]
+    if form.content == "bytes":
+        return [blob[:most] for blob in blobs]
+    return [media.decode(blob, form.content, shaping.image_size, most)[:most] if blob else None for blob in blobs]
+
+
+def require_same_keys(samples: Sequence[Any]) -> None:
+    for sample in samples:
+        if not isinstance(sample, Mapping):
+            raise UsageError(f"sample_transform must return a dict, and it returned {type(sample).__name__}.")
+        if sample.keys() != samples[0].keys():
+            raise UsageError(
+                "sample_transform must return the same keys for every sample, and only some have "
+                f"{listing(map(str, sample.keys() ^ samples[0].keys()))}."
+            )
+
+
+def joined(
+    name: str, values: Sequence[Any], rows: int, stored: Form | None, may_vary: bool, shaping: Shaping
+) -> dict[str, Any]:
+    """The entries of a batch for what ``sample_transform`` has returned under one key.
+
+    ``may_vary`` tells the sizes even if they are all the same here, so that every batch has the same keys.
+    """
+    present = [value for value in values if value is not None]
+    if not present and stored is not None:
+        return entries_of(stored, values, rows, shaping, np.float32 if stored.content == "audio" else np.uint8)
+    if not present or isinstance(present[0], str | bytes):
+        return {name: object_array([*values, *[None] * (rows - len(values))])}
+    arrays = [None if value is None else np.asarray(value) for value in values]
+    shapes = {array.shape for array in arrays if array is not None}
+    if any(array is not None and array.dtype == object for array in arrays):
+        raise UsageError(f"sample_transform returned {name!r} as no array, number or text, so it makes no batch.")
+    if shapes == {()}:
+        if len(present) < len(values):
+            raise UsageError(f"sample_transform returned None as some samples' {name!r}. Use NaN, or a number.")
+        return {name: np.pad(np.array(present), (0, rows - len(values)))}
+    return _joined_arrays(name, arrays, shapes, rows, stored, may_vary, shaping)
+
+
+def _joined_arrays(
+    name: str,
+    arrays: Sequence[Array | None],
+    shapes: set[tuple[int, ...]],
+    rows: int,
+    stored: Form | None,
+    may_vary: bool,
+    shaping: Shaping,
+) -> dict[str, Any]:
+    is_as_stored = stored is not None and stored.content != "bytes" and all(fits(each, stored.shape) for each in shapes)
+    if stored is not None and is_as_stored:
+        return entries_of(stored, arrays, rows, shaping, None)
+    if len(set(map(len, shapes))) > 1:
+        return entries_of(Form(name, ()), arrays, rows, shaping, None)
+    shape = common_shape(shapes)
+    if may_vary and len(shape) == 1:
+        shape = (None,)
+    if len(shape) == 1 or (not may_vary and None not in shape):
+        return entries_of(Form(name, shape), arrays, rows, shaping, None)
+    return _with_steady_keys(name, arrays, shape, rows, shaping)
+
+
+def _with_steady_keys(
+    name: str, arrays: Sequence[Array | None], shape: tuple[Any, ...], rows: int, shaping: Shaping
+) -> dict[str, Any]:
+    """One batch does not show which of several axes vary, so the whole shape is told."""
+    every_axis = Form(name, (None,) * len(shape))
+    if shaping.ragged != "pad":
+        return entries_of(every_axis, arrays, rows, shaping, None)
+    sizes = np.zeros((rows, len(shape)), np.int64)
+    for row, array in enumerate(arrays):
+        sizes[row] = 0 if array is None else array.shape
+    (key,) = every_axis.size_keys("pad")
+    return {name: entries_of(Form(name, shape), arrays, rows, shaping, None)[name], key: sizes}

@@ -1,0 +1,91 @@
+"""Datasets with an array of its own length, or the bytes of a file, in each element."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import h5py
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.media import SNIFFED_VALUES, content_of_column, images
+from zarrloader.rows import Ragged
+from zarrloader.sources.file import OpenSource
+from zarrloader.sources.hdf5.handles import root_group
+from zarrloader.sources.protocol import MOST_SAMPLE_BYTES, Access, Data, Elements, RowReader
+
+_BYTE = np.dtype(np.uint8)
+#: The mean length is taken from the rows at this many places.
+_SAMPLED_PLACES = 16
+
+
+def holds_arrays(dataset: Any) -> bool:
+    """Whether its elements are numbers of varying count, or opaque bytes."""
+    kind = dataset.id.get_type().get_class()
+    if kind == h5py.h5t.OPAQUE:
+        return dataset.dtype.kind == "V"
+    base = h5py.check_vlen_dtype(dataset.dtype) if kind == h5py.h5t.VLEN else None
+    # h5py gives the other byte order without swapping it.
+    return isinstance(base, np.dtype) and base.kind in "biufc" and base.isnative
+
+
+def is_a_list(dataset: Any) -> bool:
+    shape = dataset.shape
+    return (
+        shape is not None
+        and 0 < math.prod(shape) == max(shape, default=1)
+        and dataset.dtype.itemsize <= MOST_SAMPLE_BYTES
+    )
+
+
+class Varying(Data):
+    """For a dataset that ``is_a_list``, and that ``holds_arrays`` or binary strings."""
+
+    def __init__(self, path: str, dataset: Any) -> None:
+        self._path = path
+        self.shape = dataset.shape
+        base = h5py.check_vlen_dtype(dataset.dtype)
+        is_numbers = isinstance(base, np.dtype)
+        self.dtype = np.dtype(base.str) if is_numbers else _BYTE
+        count = math.prod(self.shape)
+        places = range(0, count, -(-count // _SAMPLED_PLACES))
+        mean_values = sum(len(_read(dataset, row, row + 1)[0]) for row in places) / len(places)
+        content = None
+        if self.dtype == _BYTE:
+            content = content_of_column(row.tobytes() for row in _read(dataset, 0, min(count, SNIFFED_VALUES)))
+        self.elements = Elements((None,), mean_values, None if is_numbers and content == "bytes" else content)
+
+    @property
+    def serial(self) -> bool:
+        return True
+
+    def access(self, axis: int, remote: bool) -> Access:
+        return Access.RANDOM
+
+    def reader(self, file: OpenSource, axis: int) -> RowReader:
+        dataset = root_group(file)[self._path]
+        return lambda start, stop: Ragged.of(_read(dataset, start, stop), self.dtype, axes=1)
+
+
+def _read(dataset: Any, start: int, stop: int) -> list[Array]:
+    shape = dataset.shape
+    along = shape.index(max(shape)) if shape else 0
+    first = tuple(start if axis == along else 0 for axis in range(len(shape)))
+    counts = tuple(stop - start if axis == along else 1 for axis in range(len(shape)))
+    space = dataset.id.get_space()
+    if shape:
+        space.select_hyperslab(first, counts)
+    values = np.zeros(stop - start, dataset.dtype)
+    # In the file's own type, or HDF5 would end each string of fixed width at its first zero.
+    in_memory = None if dataset.dtype.hasobject else dataset.id.get_type()
+    dataset.id.read(h5py.h5s.create_simple(values.shape), space, values, in_memory)
+    if not dataset.dtype.hasobject:
+        return [_without_padding(row) for row in values.view(_BYTE).reshape(len(values), -1)]
+    return [np.frombuffer(value, _BYTE) if isinstance(value, bytes) else value for value in values]
+
+
+def _without_padding(row: Array) -> Array:
+    """Neither a JPEG nor a PNG ends in a zero. Anything else may, so it keeps them."""
+    data = row.tobytes()
+    return row[: len(data.rstrip(b"\0"))] if data.startswith((images.JPEG_START, images.PNG_START)) else row

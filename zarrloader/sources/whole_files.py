@@ -1,0 +1,143 @@
+"""Files that are one value each: an image, a sound, the note beside one, or plain bytes."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import Literal
+
+import numpy as np
+
+from zarrloader.arrays import Array, power_of_two, text_array
+from zarrloader.media import Content, images, sounds
+from zarrloader.rows import Ragged
+from zarrloader.sources.dense import Inline, shared_reader
+from zarrloader.sources.file import OpenSource
+from zarrloader.sources.packing.layers import without_compression
+from zarrloader.sources.protocol import MOST_SAMPLE_BYTES, Access, Contents, Data, Elements, RowReader, Variable
+
+MEDIA_ENDINGS = (*images.ENDINGS, *sounds.ENDINGS)
+#: WebDataset's endings for a class number, and the endings of text that describes the file of the same name.
+NUMBER_ENDINGS = (".cls", ".cls2", ".class", ".index", ".id")
+NOTE_ENDINGS = (*NUMBER_ENDINGS, ".txt", ".text", ".caption", ".transcript", ".lab", ".json", ".xml")
+#: The values of ``Contents.format``.
+FORMATS = IMAGE, AUDIO, NOTE, BYTES = "image", "audio", "note", "bytes"
+SAMPLE_RATE = "sample_rate"
+_MOST_NOTE_BYTES = 16 << 20
+_WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}")
+
+#: How to read a file whose ending would have it read otherwise, or not at all.
+ReadAs = Literal["note", "bytes"]
+
+
+def ending_of(path: str) -> str:
+    name = without_compression(path.lower())
+    return name[name.rfind(".") :]
+
+
+class _Bytes(Data):
+    def __init__(self, size: int, content: Content) -> None:
+        self.shape, self.dtype = (), np.dtype(np.uint8)
+        # Rounded, so that thousands of files share one description.
+        self.elements = Elements((None,), power_of_two(size * math.sqrt(2)), content)
+
+    def access(self, axis: int, remote: bool) -> Access:
+        return Access.RANDOM
+
+    def reader(self, file: OpenSource, axis: int) -> RowReader:
+        return lambda start, stop: Ragged.of_bytes([file.bytes(0, file.size)])
+
+
+class _Text(Data):
+    def __init__(self) -> None:
+        self.shape, self.dtype = (), np.dtype(object)
+
+    def access(self, axis: int, remote: bool) -> Access:
+        return Access.RANDOM
+
+    def reader(self, file: OpenSource, axis: int) -> RowReader:
+        return lambda start, stop: text_array([_text_of(file)])
+
+
+class SampleRates(Data):
+    """Of a column of sounds. A missing sound has the rate 0."""
+
+    def __init__(self, column: Data) -> None:
+        self._column = column
+        self.shape, self.dtype = column.shape, np.dtype(np.int64)
+
+    def access(self, axis: int, remote: bool) -> Access:
+        return self._column.access(axis, remote)
+
+    def restart(self, row: int) -> int:
+        return self._column.restart(row)
+
+    def reader(self, file: OpenSource, axis: int) -> RowReader:
+        read_sounds = shared_reader(file, self._column, axis)
+
+        def read(start: int, stop: int) -> Array:
+            rows = read_sounds(start, stop)
+            assert isinstance(rows, Ragged)
+            return np.array([sounds.sample_rate(row.tobytes()) if len(row) else 0 for row in rows.flat_rows()])
+
+        return read
+
+
+def is_media(file: OpenSource, head: bytes) -> bool:
+    return ending_of(file.source.url) in MEDIA_ENDINGS or images.is_image(head) or sounds.is_sound(head)
+
+
+def read_media(file: OpenSource, head: bytes, thorough: bool) -> Contents:
+    """Damage past the header shows when the file is stored, or already here if ``thorough``."""
+    _require_at_most(file, MOST_SAMPLE_BYTES)
+    if head.startswith(images.JPEG_START) and not thorough:
+        return Contents(IMAGE, [Variable(IMAGE, _Bytes(file.size, "rgb"), "main")])
+    is_named_as_sound = ending_of(file.source.url) in sounds.ENDINGS and not images.is_image(head)
+    describe = _describe_sound if is_named_as_sound or sounds.is_sound(head) else _describe_image
+    try:
+        return describe(file.bytes(0, file.size), thorough)
+    except ValueError as error:
+        raise file.damaged(str(error)) from None
+
+
+def _describe_image(data: bytes, thorough: bool) -> Contents:
+    is_photo = images.is_photo(data)
+    if thorough and is_photo:
+        images.check(data, "rgb")
+    return Contents(IMAGE, [Variable(IMAGE, _Bytes(len(data), "rgb" if is_photo else "pixels"), "main")])
+
+
+def _describe_sound(data: bytes, thorough: bool) -> Contents:
+    if thorough:
+        sounds.check(data)
+    rate = Inline(np.array(sounds.sample_rate(data), np.int64))
+    return Contents(AUDIO, [Variable(AUDIO, _Bytes(len(data), "audio"), "main"), Variable(SAMPLE_RATE, rate, "column")])
+
+
+def sample_rate_of(sound: Contents) -> int:
+    rate = sound.variables[-1].data
+    assert isinstance(rate, Inline)
+    return int(rate.values)
+
+
+def read_as(file: OpenSource, how: ReadAs) -> Contents:
+    if how == BYTES:
+        _require_at_most(file, MOST_SAMPLE_BYTES)
+        return Contents(BYTES, [Variable(BYTES, _Bytes(file.size, "bytes"))])
+    _require_at_most(file, _MOST_NOTE_BYTES)
+    text = _text_of(file).strip()
+    is_number = ending_of(file.source.url) in NUMBER_ENDINGS and _WHOLE_NUMBER.fullmatch(text)
+    return Contents(NOTE, [Variable(NOTE, Inline(np.array(int(text), np.int64)) if is_number else _Text())])
+
+
+def _text_of(file: OpenSource) -> str:
+    """Without the line end that editors add."""
+    try:
+        return file.bytes(0, file.size).decode("utf-8-sig").replace("\r\n", "\n").removesuffix("\n")
+    except UnicodeDecodeError:
+        raise file.unread("it is not UTF-8 text. Save it as that, or keep it with --dtype FIELD=bytes") from None
+
+
+def _require_at_most(file: OpenSource, most: int) -> None:
+    if file.size > most:
+        raise file.unread(f"it would be one value, and is larger than the limit of {most >> 20:,} MB. Cut it")
