@@ -10,11 +10,14 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+from PIL import Image
 
 CLASSES = 20
 GENES = 33_000
 #: Rows at scale 1.
 ROWS = {"classes": 20_000, "cells": 65_536, "frames": 2_048, "records": 2**20, "table": 2**21, "pairs": 10_000}
+ROWS |= {"tokens": 500_000, "photos": 20_000}
+VOCABULARY = 32_000
 
 
 def _parts(rows, files):
@@ -116,11 +119,42 @@ def pairs(folder, rows, rng):
             np.save(folder / split / f"masks/{number}.npy", mask.astype(np.uint8))
 
 
+def tokens(folder, rows, rng):
+    """Documents of uint16 in Parquet, with log-normal lengths around 300. Every eighth token tells the class."""
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    for number, part in _parts(rows, max(2, rows >> 15)):
+        lengths = np.clip(rng.lognormal(np.log(300), 0.8, len(part)), 1, 8192).astype(np.int32)
+        label = part * CLASSES // rows
+        # Frequencies fall as they do for words.
+        ids = (VOCABULARY ** rng.random(lengths.sum(), np.float32)).astype(np.uint16)
+        ids[::8] = 1000 + np.repeat(label, lengths)[::8]
+        documents = pa.ListArray.from_arrays(np.append(0, lengths.cumsum()).astype(np.int32), ids)
+        parquet.write_table(pa.table({"tokens": documents, "label": label}), folder / f"part_{number}.parquet")
+
+
+def photos(folder, rows, rng):
+    """JPEGs of about 500 x 375 in class folders: blurred blotches with grain, in a tint that tells the class."""
+    tints = np.random.default_rng(1).permutation(np.indices((3, 3, 3)).reshape(3, -1).T)[:CLASSES] * 60
+    grain = rng.integers(0, 24, (900, 1100, 1), np.uint8)
+    for number in range(rows):
+        label = number * CLASSES // rows
+        height, width, top, left = rng.integers([330, 450, 0, 0], [420, 550, 400, 500])
+        blotches = Image.fromarray((tints[label] + rng.integers(0, 110, (24, 32, 3))).astype(np.uint8))
+        pixels = np.asarray(blotches.resize((width, height), Image.Resampling.BILINEAR))
+        (place := folder / f"tint{label:02}").mkdir(exist_ok=True)
+        Image.fromarray(pixels + grain[top : top + height, left : left + width]).save(
+            place / f"{number}.jpg", quality=90
+        )
+
+
 def generate(name, folder, scale=1.0, **options):
     """Write a workload into a new folder, and return the folder."""
     folder = Path(folder)
     folder.mkdir(parents=True)
     writers = {"classes": classes, "cells": cells, "frames": frames, "records": records, "table": table, "pairs": pairs}
+    writers |= {"tokens": tokens, "photos": photos}
     writers[name](folder, round(ROWS[name] * scale), np.random.default_rng(0), **options)
     return folder
 
@@ -129,7 +163,7 @@ def example_paths(name, description, scale):
     """For the examples: the generated files, the repository's path, and the epochs."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--work", type=Path, default=Path("scratch", name), help="folder for all that is written")
-    parser.add_argument("--scale", type=float, default=scale, help="size of the generated data; 1 is about 2 GB")
+    parser.add_argument("--scale", type=float, default=scale, help="size of the generated data; 1 is up to 2 GB")
     parser.add_argument("--epochs", type=int, default=3)
     args = parser.parse_args()
     raw = args.work / f"raw-{args.scale:g}"
