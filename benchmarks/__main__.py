@@ -10,7 +10,7 @@ from benchmarks.measure import PROJECT, table
 from tests.support import loopback
 
 PARTS = [
-    *("loading", "disk", "larger", "training", "memory", "planning"),
+    *("loading", "disk", "larger", "training", "memory", "planning", "tokens", "photos"),
     *("ingesting", "tables", "pairing", "growth", "scaling", "buckets", "quality"),
 ]
 
