@@ -142,6 +142,8 @@ def transforming(path, processes):
     import zarrloader as zl
 
     options = {"manifest": "all", "sample_transform": _in_pure_python, "processes": processes}
+    if not processes:
+        options["threads"] = 1  # more would only contend for the GIL
     with zl.open(path).loader("all", 256, **options) as loader:
         rate_for_a_while(loader, 2)  # both processes have started then
         return rate_for_a_while(loader)[0]

@@ -178,6 +178,21 @@ def test_columns_become_rows(kernel, dtype, shape):
     assert out.tobytes() == rows.tobytes()
 
 
+@both
+@given(st.lists(st.lists(st.integers(1, 999), max_size=6), min_size=1, max_size=8), st.sampled_from(["u2", "f8"]))
+def test_ragged_rows_are_followed_by_zeros(kernel, rows, dtype):
+    counts = np.array([len(row) for row in rows])
+    out = np.ones((len(rows), 6), dtype)
+    kernel.pad_rows(np.array([value for row in rows for value in row], dtype), np.cumsum(counts) - counts, counts, out)
+    assert out.tolist() == [row + [0] * (6 - len(row)) for row in rows]
+
+
+@pytest.mark.parametrize(("start", "count"), [(-1, 1), (0, -1), (0, 4), (3, 3), (2**62, 1)])
+def test_ragged_rows_that_point_outside_are_refused(start, count):
+    with pytest.raises(IndexError):
+        compiled.pad_rows(np.ones(5), np.array([start]), np.array([count]), np.empty((1, 3)))
+
+
 def test_a_column_of_another_length_is_refused():
     with pytest.raises(ValueError, match="wrong length"):
         compiled.interleave([np.ones(3), np.ones(2)], np.empty((3, 2)))

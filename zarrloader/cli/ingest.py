@@ -71,7 +71,11 @@ def _command(
         Option(metavar="N|none", help="Of the first field; none: each file is one sample. FIELD=N sets another's."),
     ] = None,
     dtype: Annotated[
-        Repeated, Option(metavar="FIELD=DTYPE", help="Cast. Overflow and lost fractions are refused.")
+        Repeated,
+        Option(
+            metavar="FIELD=DTYPE",
+            help="Cast without loss; or ragged, multihot, bytes, audio, or for images rgb, grey or pixels.",
+        ),
     ] = None,
     path_fields: Annotated[
         str | None, Option(metavar="split/label", help="Names for the folder levels; _ skips one, none all.")

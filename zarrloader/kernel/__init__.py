@@ -20,8 +20,19 @@ MISSING = "The compiled kernel is not in use, so reading is slower and competes 
 )
 
 if COMPILED:
-    from zarrloader.kernel.compiled import expand, interleave, list_chunks, mix_lanes, run, sort_with_places
+    from zarrloader.kernel.compiled import expand, interleave, list_chunks, mix_lanes, pad_rows, run, sort_with_places
 else:
-    from zarrloader.kernel.plain import expand, interleave, list_chunks, mix_lanes, run, sort_with_places
+    from zarrloader.kernel.plain import expand, interleave, list_chunks, mix_lanes, pad_rows, run, sort_with_places
 
-__all__ = ["COMPILED", "MISSING", "NAME", "expand", "interleave", "list_chunks", "mix_lanes", "run", "sort_with_places"]
+__all__ = [
+    "COMPILED",
+    "MISSING",
+    "NAME",
+    "expand",
+    "interleave",
+    "list_chunks",
+    "mix_lanes",
+    "pad_rows",
+    "run",
+    "sort_with_places",
+]

@@ -113,6 +113,11 @@ def interleave(columns: Sequence[Array], out: Array) -> None:
         native.interleave(tuple(map(np.ascontiguousarray, columns)), out.itemsize, out)
 
 
+def pad_rows(values: Array, starts: Array, counts: Array, out: Array) -> None:
+    if out.size and not native.pad_rows(as_bytes(values), _int64(starts), _int64(counts), out.itemsize, as_bytes(out)):
+        raise IndexError("A ragged row lies outside its values, or is longer than its room.")
+
+
 def sort_with_places(values: Array) -> tuple[Array, Array]:
     ascending, places = np.empty((2, len(values)), np.int64)
     if native.sort_with_places(_int64(values), ascending, places):

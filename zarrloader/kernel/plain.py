@@ -156,6 +156,13 @@ def interleave(columns: Sequence[Array], out: Array) -> None:
         out[start:stop] = by_column[:, start:stop].T
 
 
+def pad_rows(values: Array, starts: Array, counts: Array, out: Array) -> None:
+    """Write so many values from each start on as a row of the C-contiguous ``out``, followed by zeros."""
+    as_bytes(out).fill(0)
+    for row, start, count in zip(out, starts.tolist(), counts.tolist()):
+        row.reshape(-1)[:count] = values[start : start + count]
+
+
 def sort_with_places(values: Array) -> tuple[Array, Array]:
     """The values in ascending order, and where each was."""
     places = np.argsort(values, kind="stable")

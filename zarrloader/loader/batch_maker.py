@@ -12,7 +12,7 @@ import numpy as np
 from zarrloader.loader import samples
 from zarrloader.loader.batch_spec import PLACE, Batch, BatchSpec, Gathered
 from zarrloader.loader.shaping import Form
-from zarrloader.loader.uneven import entries_of, flat_columns, is_cut_flat
+from zarrloader.loader.uneven import entries_of, flat_columns, is_cut_flat, is_padded_by_kernel, padded_columns
 from zarrloader.rows import Dense, Ragged, Rows
 from zarrloader.store.schema import PADDING_ROW, ROW, VALID
 
@@ -71,6 +71,8 @@ class BatchMaker:
         if is_cut_flat(form, shaping):
             most = shaping.most_length(form.name)
             return flat_columns(form, rows if most is None else rows.cropped(0, most), sizes, shaping)
+        if is_padded_by_kernel(form, shaping):
+            return padded_columns(form, rows, sizes, shaping)
         values = samples.samples_of(form, rows, shaping)
         batches = [
             entries_of(form, values[start:stop], stop - start, shaping, _dtype_of(form, rows))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
+from zarrloader import kernel
 from zarrloader.arrays import Array, fits, object_array, offsets_of
 from zarrloader.errors import UsageError
 from zarrloader.loader.shaping import Form, Shaping
@@ -54,6 +56,8 @@ def _padded(form: Form, samples: list[Array], shapes: Array, shaping: Shaping, d
     shape = [shaping.size_for(max(1, most)) if size is None else size for size, most in zip(form.shape, longest)]
     if form.content == "audio":
         shape[1] = form.shape[1] or longest[1] + shaping.spare  # channels are no length to round up
+    if all(sample.shape == tuple(shape) for sample in samples):
+        return np.array(samples, dtype).reshape(len(samples), *shape)
     out = np.zeros((len(samples), *shape), dtype)
     if form.varies_only_at_first:
         for row, sample in zip(out, samples):
@@ -91,3 +95,23 @@ def flat_columns(form: Form, rows: Ragged, sizes: Sequence[int], shaping: Shapin
         values = [_lengthened(each, shaping) for each in values]
     own_offsets = [offsets[low : high + 1] - start for low, high, start in zip(edges, edges[1:], starts)]
     return {form.name: values, form.name + OFFSETS: own_offsets}
+
+
+def is_padded_by_kernel(form: Form, shaping: Shaping) -> bool:
+    """Whether a padded row is the stored one, followed by zeros."""
+    return shaping.ragged == "pad" and form.content is None and form.shape[0] is None and form.varies_only_at_first
+
+
+def padded_columns(form: Form, rows: Ragged, sizes: Sequence[int], shaping: Shaping) -> dict[str, list[Array]]:
+    """For ``is_padded_by_kernel``: the entries of several consecutive batches at once."""
+    most = shaping.most_length(form.name)
+    lengths = rows.shapes[:, 0].copy() if most is None else np.minimum(rows.shapes[:, 0], most)
+    tail = [size or 0 for size in form.shape[1:]]
+    counts = lengths * math.prod(tail)
+    values, own_lengths = [], []
+    for low, high in pairwise([0, *accumulate(sizes)]):
+        width = shaping.size_for(int(lengths[low:high].max(initial=1)))
+        values.append(np.empty((high - low, width, *tail), rows.dtype))
+        kernel.pad_rows(rows.values, rows.offsets[low:high], counts[low:high], values[-1])
+        own_lengths.append(lengths[low:high])
+    return {form.name: values, form.name + LENGTH: own_lengths}

@@ -73,6 +73,9 @@ bool expand(const SparseRows *sparse, uint8_t *blank, uint8_t *out);
 /* Writes `width` columns of `rows` values each as rows. */
 void interleave(const uint8_t *const *columns, int64_t width, int64_t rows, int64_t value_bytes, uint8_t *out);
 
+/* Writes `counts[i]` values of `size` bytes from `starts[i]` on as row i, followed by zeros. False if out of bounds. */
+bool pad_rows(Memory values, const int64_t *starts, const int64_t *counts, int64_t rows, int64_t size, Memory out);
+
 /* reading.c */
 
 /* A chunk's status is one of these, or an errno. */

@@ -230,6 +230,28 @@ static PyObject *py_interleave(PyObject *Py_UNUSED(module), PyObject *arguments)
     return repay(loans, Py_NewRef(Py_None));
 }
 
+static PyObject *py_pad_rows(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *values_object, *starts_object, *counts_object, *out_object;
+    long long size;
+    if (!PyArg_ParseTuple(arguments, "OOOLO", &values_object, &starts_object, &counts_object, &size, &out_object)) {
+        return NULL;
+    }
+    Loan *loans = NULL;
+    Memory values, out;
+    const int64_t *starts, *counts;
+    int64_t rows = -1;
+    if (!borrow(&loans, values_object, PyBUF_SIMPLE, &values) || !borrow(&loans, out_object, PyBUF_WRITABLE, &out) ||
+        !read_numbers(&loans, starts_object, &rows, &starts) || !read_numbers(&loans, counts_object, &rows, &counts) ||
+        !require(rows > 0 && size > 0, "impossible rows")) {
+        return repay(loans, NULL);
+    }
+    bool in_bounds;
+    Py_BEGIN_ALLOW_THREADS
+    in_bounds = pad_rows(values, starts, counts, rows, size, out);
+    Py_END_ALLOW_THREADS
+    return repay(loans, PyBool_FromLong(in_bounds));
+}
+
 static PyObject *py_sort_with_places(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *values_object, *sorted_object, *places_object;
     if (!PyArg_ParseTuple(arguments, "OOO", &values_object, &sorted_object, &places_object)) return NULL;
@@ -290,6 +312,7 @@ static PyMethodDef functions[] = {
     {"run", py_run, METH_VARARGS, NULL},
     {"expand", py_expand, METH_VARARGS, NULL},
     {"interleave", py_interleave, METH_VARARGS, NULL},
+    {"pad_rows", py_pad_rows, METH_VARARGS, NULL},
     {"sort_with_places", py_sort_with_places, METH_VARARGS, NULL},
     {"list_chunks", py_list_chunks, METH_VARARGS, NULL},
     {"mix_lanes", py_mix_lanes, METH_VARARGS, NULL},

@@ -238,3 +238,17 @@ void interleave(const uint8_t *const *columns, int64_t width, int64_t rows, int6
         default: interleave_tiles(columns, width, rows, value_bytes, out);
     }
 }
+
+/* Ragged rows to padded ones */
+
+bool pad_rows(Memory values, const int64_t *starts, const int64_t *counts, int64_t rows, int64_t size, Memory out) {
+    const int64_t available = values.size / size, width = out.size / rows / size;
+    for (int64_t row = 0; row < rows; row++) {
+        const int64_t start = starts[row], count = counts[row];
+        if (start < 0 || count < 0 || count > width || start > available - count) return false;
+        uint8_t *to = out.bytes + row * width * size;
+        if (count) memcpy(to, values.bytes + start * size, count * size);
+        memset(to + count * size, 0, (width - count) * size);
+    }
+    return true;
+}
