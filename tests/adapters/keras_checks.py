@@ -118,5 +118,9 @@ def test_sequences_under_a_token_budget(tmp_path):
     model.compile(keras.optimizers.Adam(0.1), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     train = repo.loader(max_tokens=256, group_by_length=True, pad_multiple=16).to_keras("x", "y")
     model.fit(train, epochs=2, verbose=0)
+    # The first two batches of this one have the same width.
+    model.fit(
+        repo.loader(batch_size=8, group_by_length=True, shuffle=False, pad_multiple=16).to_keras("x", "y"), verbose=0
+    )
     in_order = repo.loader(batch_size=50, shuffle=False, pad_multiple=32).to_keras("x")
     assert model.predict(in_order, verbose=0).argmax(axis=1).tolist() == labels.tolist()

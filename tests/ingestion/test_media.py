@@ -247,3 +247,29 @@ def test_statistics_xarray_and_the_report_show_them_decoded(tmp_path):
     repo.report(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert "10 x 12 x 3" in page and "200 x 1" in page
+
+
+def test_masks_that_would_not_lie_on_their_images_are_named(tmp_path):
+    turned = Image.Exif()
+    turned[274] = 6
+    data = {"image": [encoded(picture(1), "JPEG", exif=turned)], "mask": [encoded(picture(1, ()))]}
+    with pytest.warns(zl.ZarrloaderWarning, match="row 0, image is 13 x 11 and mask is 11 x 13"):
+        zl.write(data, tmp_path / "a").loader()
+    arrays = zl.write({"image": PNGS[:1], "mask": picture(0, ())[None]}, tmp_path / "b")
+    arrays.loader()
+    with pytest.warns(zl.ZarrloaderWarning, match="but not mask"):
+        arrays.loader(image_size=(4, 4))
+
+
+def test_a_fields_name_makes_a_mask_only_of_masks(tmp_path):
+    expected = {"target_image": "rgb", "image_with_label": "rgb", "target": "pixels", "label_image": "pixels"}
+    fields = zl.write(dict.fromkeys(expected, PNGS), tmp_path / "r").fields
+    assert {name: fields[name].decoding for name in expected} == expected
+
+
+def test_an_mp3_without_tags_is_a_sound_and_mono_is_heard_on_both_channels(tmp_path):
+    data = {"mp3": [recorded(wave(99), "MP3")] * 2, "raw": [b"\xff\xfb" + bytes(9)] * 2}
+    repo = zl.write(data | {"wav": [recorded(wave(0)), recorded(wave(0, 2))]}, tmp_path / "r")
+    assert (repo.fields["mp3"].kind, repo.fields["raw"].kind) == ("audio", "bytes")
+    (batch,) = repo.loader(shuffle=False)
+    same_samples(batch["wav"], [wave(0).repeat(2, axis=1), wave(0, 2)])

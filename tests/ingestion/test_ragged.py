@@ -232,3 +232,19 @@ def test_the_store_is_plain_zarr_and_works_with_every_tool(tmp_path):
     assert "x/values" in repo.verify()[0]
     with pytest.raises(zl.ZarrloaderError, match="x/values"):
         list(zl.open(repo.path).loader("long", shuffle=False))
+
+
+def test_a_file_for_each_graph_keeps_its_edges(tmp_path, load):
+    nodes = [np.full((3 + number, 4), number, "f4") for number in range(4)]
+    edges = [np.full((2, 5 + 2 * number), number) for number in range(4)]
+    for number in range(4):
+        np.savez(tmp_path / f"graph_{number}.npz", x=nodes[number], edge_index=edges[number])
+    found = load(tmp_path)
+    same_samples(found["x"], nodes)
+    same_samples(found["edge_index"], edges)
+
+
+def test_asking_for_a_ragged_field_keeps_the_axis_that_the_first_batches_show(tmp_path):
+    samples = [np.ones((80, length)) for length in (3, 4, 5)]
+    repo = zl.write(({"x": [sample]} for sample in samples), tmp_path / "r", dtype={"x": "ragged"})
+    same_samples(repo.read(slice(None))["x"], samples)

@@ -142,3 +142,12 @@ def test_nothing_outlives_a_script_without_a_main_guard(built, tmp_path, is_kill
         script.kill() if is_killed else script.communicate(b"\n", timeout=60)
     _, alive = psutil.wait_procs(children, timeout=10)
     assert all(child.status() == psutil.STATUS_ZOMBIE for child in alive)
+
+
+@pytest.mark.parametrize(("batch_size", "ragged"), [(1, "pad"), (3, "pad"), (3, "flat")])
+def test_an_empty_list_of_tokens_leaves_the_batch_integers(tmp_path, batch_size, ragged):
+    repo = zl.write({"words": np.arange(3)}, tmp_path / "r")
+    tokenise = lambda sample, rng: {"ids": [7] * sample["words"]}  # noqa: E731
+    assert {
+        batch["ids"].dtype.name for batch in repo.loader("all", batch_size, ragged=ragged, sample_transform=tokenise)
+    } == {"int64"}

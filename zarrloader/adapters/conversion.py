@@ -27,6 +27,22 @@ def map_leaves(convert: Callable[[Any], Any], value: Any) -> Any:
     return convert(value)
 
 
+def leaves(value: Any) -> list[Any]:
+    found: list[Any] = []
+    map_leaves(found.append, value)
+    return found
+
+
+def with_more_padding(spec: BatchSpec) -> BatchSpec | None:
+    """Its batches differ from the spec's along just the axes that vary. None if all batches have one shape."""
+    shaping = spec.shaping
+    has_one_length = shaping.max_length is not None and shaping.max_length <= shaping.pad_multiple
+    may_vary = spec.varies or spec.sample_transform is not None
+    if not may_vary or (has_one_length and spec.is_transformed):  # whose function may count on that length
+        return None
+    return replace(spec, shaping=replace(shaping, spare=shaping.pad_multiple))
+
+
 def is_sparse(value: Any) -> bool:
     return hasattr(value, "tocsr")
 

@@ -7,8 +7,9 @@ import warnings
 from typing import Any
 
 import keras
+import numpy as np
 
-from zarrloader.adapters.conversion import Keys, as_tuples
+from zarrloader.adapters.conversion import Keys, as_tuples, leaves, map_leaves, with_more_padding
 from zarrloader.adapters.keras_passes import KerasPasses
 from zarrloader.adapters.protocol import Adapter, BatchSource
 from zarrloader.errors import UsageError, ZarrloaderWarning
@@ -38,6 +39,7 @@ class KerasDataset(Adapter, keras.utils.PyDataset):
         self._source = source
         self._spec = as_tuples(source.spec, x, y)
         self._passes = KerasPasses(source, self._spec)
+        self._first_peeked: Any = None
         self._lock = threading.RLock()  # some backends fetch on a thread of their own
         self.callback = _Callback(source, self._passes)
 
@@ -57,7 +59,25 @@ class KerasDataset(Adapter, keras.utils.PyDataset):
         with self._lock:
             if not 0 <= index < len(self):
                 raise IndexError(f"There is no batch {index}: an epoch has {len(self)}.")
-            return self._passes.next_batch()
+            batch = self._passes.next_batch()
+            if not (self._passes.is_peeking and keras.backend.backend() == "tensorflow"):
+                return batch
+            first, self._first_peeked = self._first_peeked, batch if index == 0 else None
+            return self._unlike(first, batch) if index == 1 and first is not None else batch
+
+    def _unlike(self, first: Any, second: Any) -> Any:
+        """On TensorFlow, Keras fixes every axis on which the first two batches agree. More padding keeps them apart."""
+        roomier = with_more_padding(self._spec)
+        if roomier is None:
+            return second
+        others = zip(*map(leaves, (first, self._source.example(self._spec), self._source.example(roomier))))
+
+        def padded(value: Any) -> Any:
+            earlier, usual, longer = (np.array(np.shape(each)) for each in next(others))
+            more = (usual != longer) & (earlier == np.shape(value))
+            return np.pad(value, [(0, int(each)) for each in more]) if more.any() else value
+
+        return map_leaves(padded, second)
 
     def __iter__(self) -> Any:
         return self._source.iterate(self._spec)

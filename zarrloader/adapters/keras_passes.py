@@ -62,6 +62,10 @@ class KerasPasses:
             self._position.jump(Place(epoch + 1, 0))
         return self._position.upcoming
 
+    @property
+    def is_peeking(self) -> bool:
+        return self._open is not None and self._open.peeked_at is not None
+
     def count_batches(self) -> int:
         self._signals.made_iterator = True
         # Keras keeps the first answer for every epoch, so only a starting pass learns that it is shorter.
@@ -104,8 +108,7 @@ class KerasPasses:
         return self._open
 
     def _starts_a_peek(self) -> bool:
-        was_peeking = self._open is not None and self._open.peeked_at is not None
-        if was_peeking and self._position.pass_length == 1:
+        if self.is_peeking and self._position.pass_length == 1:
             return True  # a peek at two batches, where only one was left
         inside_epoch = self._phase is Phase.RUNNING and self._signals.last_hook is Hook.EPOCH_BEGIN
         return self._signals.made_iterator and not inside_epoch

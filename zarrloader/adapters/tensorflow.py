@@ -10,7 +10,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from zarrloader.adapters.conversion import Keys, as_tuples, is_sparse, is_text, map_leaves, times_as_integers
+from zarrloader.adapters.conversion import (
+    Keys,
+    as_tuples,
+    is_sparse,
+    is_text,
+    leaves,
+    map_leaves,
+    times_as_integers,
+    with_more_padding,
+)
 from zarrloader.adapters.protocol import BatchSource
 from zarrloader.arrays import common_shape, fits
 from zarrloader.loader.batch_spec import Batch, BatchSpec
@@ -105,22 +114,11 @@ class _Rounds:
 
 
 def _signature(source: BatchSource, spec: BatchSpec) -> Any:
-    shaping = spec.shaping
-    is_flat = spec.varies and shaping.ragged == "flat"
+    is_flat = spec.varies and spec.shaping.ragged == "flat"
     batch_size = None if spec.is_transformed or is_flat else source.fixed_batch_size
-    example = longer = source.example(spec)
-    has_one_length = shaping.max_length is not None and shaping.max_length <= shaping.pad_multiple
-    may_vary = spec.varies or spec.sample_transform is not None
-    if may_vary and not (has_one_length and spec.is_transformed):  # whose function may count on that length
-        longer = source.example(replace(spec, shaping=replace(shaping, spare=shaping.pad_multiple)))
-    others = iter(_leaves(longer))
-    return map_leaves(lambda value: _tensor_spec(batch_size, value, next(others)), example)
-
-
-def _leaves(element: Any) -> list[Any]:
-    found: list[Any] = []
-    map_leaves(found.append, element)
-    return found
+    example, roomier = source.example(spec), with_more_padding(spec)
+    longer = iter(leaves(source.example(roomier) if roomier else example))
+    return map_leaves(lambda value: _tensor_spec(batch_size, value, next(longer)), example)
 
 
 def make_dataset(source: BatchSource, x: Keys | None, y: Keys | None) -> Any:

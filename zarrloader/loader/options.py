@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from zarrloader.errors import UsageError
 from zarrloader.loader.batch_spec import BatchSpec
+from zarrloader.loader.masks import warn_of_misplaced_masks
 from zarrloader.loader.request import LoaderRequest
 from zarrloader.loader.shaping import Shaping, forms_of, measured_fields, require_free_keys
 from zarrloader.loader.supply import Resources
@@ -43,6 +44,7 @@ def batch_spec(request: LoaderRequest, store: Store) -> BatchSpec:
     if not spec.keys:
         raise UsageError("fields is empty, so batches would hold nothing. Name a field, or leave it out.")
     require_free_keys(spec.forms, fields, shaping.ragged)
+    warn_of_misplaced_masks(store, fields, shaping.image_size is not None and request.sample_transform is None)
     return spec
 
 

@@ -67,7 +67,7 @@ def joined(
         return entries_of(stored, values, rows, shaping, np.float32 if stored.content == "audio" else np.uint8)
     if not present or isinstance(present[0], str | bytes):
         return {name: object_array([*values, *[None] * (rows - len(values))])}
-    arrays = [None if value is None else np.asarray(value) for value in values]
+    arrays = [None if value is None else _as_array(value) for value in values]
     shapes = {array.shape for array in arrays if array is not None}
     if any(array is not None and array.dtype == object for array in arrays):
         raise UsageError(f"sample_transform returned {name!r} as no array, number or text, so it makes no batch.")
@@ -76,6 +76,11 @@ def joined(
             raise UsageError(f"sample_transform returned None as some samples' {name!r}. Use NaN, or a number.")
         return {name: np.pad(np.array(present), (0, rows - len(values)))}
     return _joined_arrays(name, arrays, shapes, rows, stored, may_vary, shaping)
+
+
+def _as_array(value: Any) -> Array:
+    """An empty list is most often one of tokens, and NumPy would make it float64."""
+    return np.zeros(0, np.int64) if isinstance(value, list) and not value else np.asarray(value)
 
 
 def _joined_arrays(

@@ -22,15 +22,17 @@ def entries_of(form: Form, samples: Sequence[Any], rows: int, shaping: Shaping, 
     if form.content == "bytes":
         return {form.name: object_array([*samples, *[b""] * (rows - len(samples))])}
     present = [sample for sample in samples if sample is not None]
-    dtype = np.result_type(*{sample.dtype for sample in present}) if present else dtype
+    telling = [sample for sample in present if sample.size] or present
+    dtype = np.result_type(*{sample.dtype for sample in telling}) if telling else dtype
     nothing = np.zeros([0 if size is None or not axis else size for axis, size in enumerate(form.shape)], dtype)
     filled = [nothing if sample is None else sample for sample in samples] + [nothing] * (rows - len(samples))
     if shaping.ragged == "list" and (None in form.shape or not form.shape):
         return {form.name: filled}
     if not form.shape or not all(fits(sample.shape, form.shape) for sample in present):
+        at_ingest = f" Or ingest them with --dtype {form.name}=grey or rgb." if form.content == "pixels" else ""
         raise UsageError(
             f'The samples of {form.name} differ in their axes, so they make no array. Use ragged="list", or give '
-            "them one form in a sample_transform."
+            f"them one form in a sample_transform.{at_ingest}"
         )
     shapes = np.array([sample.shape for sample in filled], np.int64).reshape(rows, len(form.shape))
     is_flat = shaping.ragged == "flat" and None in form.shape
@@ -64,14 +66,15 @@ def _padded(form: Form, samples: list[Array], shapes: Array, shaping: Shaping, d
             row[: len(sample)] = sample
     else:
         for row, sample in zip(out, samples):
-            row[tuple(map(slice, sample.shape))] = sample
+            is_mono = form.content == "audio" and sample.shape[1] == 1  # which is heard on every channel
+            row[slice(len(sample)) if is_mono else tuple(map(slice, sample.shape))] = sample
     return out
 
 
 def _flat(form: Form, samples: list[Array], shaping: Shaping, dtype: Any) -> Array:
     tail = form.shape[1:] if form.varies_only_at_first else ()
     entries = [np.zeros((0, *tail), dtype), *(sample.reshape(-1, *tail) for sample in samples)]
-    return _lengthened(np.concatenate(entries), shaping)
+    return _lengthened(np.concatenate(entries, dtype=dtype, casting="unsafe"), shaping)
 
 
 def _lengthened(entries: Array, shaping: Shaping) -> Array:

@@ -24,6 +24,8 @@ _NAME_OF_MASKS = re.compile(
     r"(?<![a-z])(y|gt|groundtruth|truth|(mask|label|lbl|target|seg|segmentation|annotation|trimap|depth)s?)(?![a-z])",
     re.IGNORECASE,
 )
+#: In these, such a word does not make a mask of the picture.
+_NAME_OF_PICTURES = re.compile(r"target[^a-z]*(image|img|photo)s?|(?<![a-z])with[^a-z].*", re.IGNORECASE)
 
 
 class Undecodable(ValueError):
@@ -65,7 +67,7 @@ def examined(rows: Ragged, content: Content | None) -> Ragged:
 
 def content_of_bytes(data: bytes) -> Content:
     """What a file's bytes are by their own header, and how they would be decoded unasked."""
-    if sounds.is_sound(data):
+    if sounds.is_sound(data) or sounds.begins_like_mp3(data):
         return "audio"
     try:
         return "rgb" if images.is_photo(data) else "pixels"
@@ -81,7 +83,7 @@ def content_of_column(blobs: Iterable[bytes]) -> Content:
 
 def for_field(name: str, content: Content) -> Content:
     """The values of a mask are classes, which converting its palette or its greys to colours would hide."""
-    words = re.sub("(?<=[a-z])(?=[A-Z])", "_", name)
+    words = _NAME_OF_PICTURES.sub("", re.sub("(?<=[a-z])(?=[A-Z])", "_", name))
     return "pixels" if content == "rgb" and _NAME_OF_MASKS.search(words) else content
 
 

@@ -6,6 +6,7 @@ import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import Any
 
 from zarrloader.arrays import Array
@@ -15,6 +16,8 @@ from zarrloader.errors import needs_extra
 MOST_VALUES = 500_000_000
 ENDINGS = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".aif", ".aiff")
 _SIGNATURE = re.compile(rb"(RIFF|RF64)....WAVE|fLaC|OggS\0|FORM....AIF[FC]|ID3[\2-\4]\0", re.DOTALL)
+#: The second byte of a frame of layer 3, in each version of MPEG, with and without a checksum.
+_MP3_FRAMES = (b"\xfb", b"\xfa", b"\xf3", b"\xf2", b"\xe3", b"\xe2")
 #: libsndfile reads a file that was cut short without an error, and notes it only in its log.
 _CUT_SHORT = re.compile(r"^\s*(?:data|SSND) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
 #: Programs that write to a pipe cannot know the size, and give one at least this large.
@@ -24,6 +27,16 @@ _CHECKED_FRAMES = 1 << 18
 
 def is_sound(data: bytes) -> bool:
     return bool(_SIGNATURE.match(data))
+
+
+def begins_like_mp3(data: bytes) -> bool:
+    """One without tags has only two bytes to show for it, so the rest of its first frame must parse too."""
+    if data[:1] != b"\xff" or data[1:2] not in _MP3_FRAMES or find_spec("soundfile") is None:
+        return False
+    try:
+        return sample_rate(data) > 0
+    except ValueError:
+        return False
 
 
 @contextmanager

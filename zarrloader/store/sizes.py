@@ -44,6 +44,13 @@ def decoded(store: Store, field: Field) -> Decoded:
     return Decoded(_decoded_shape(field, extremes), values / max(1, store.rows))
 
 
+def image_planes(store: Store, field: Field) -> Iterator[tuple[int, Array]]:
+    """The first two axes of each decoded image, in bounded portions, each with its first row number."""
+    shapes = store.arrays[store.specs(field)[-1].path]
+    for start, stop in spans(0, store.rows, _SLAB_ROWS):
+        yield start, shapes.slice(start, stop)[:, :2]
+
+
 def _decoded_shape(field: Field, extremes: list[Shape]) -> Shape:
     """Frames, heights and widths count as varying even where they do not, so that an append changes no batch's keys."""
     if field.kind == "audio":

@@ -13,6 +13,7 @@ from zarrloader.ingestion.guess.folders import DEEPER, Folders, read_folders
 from zarrloader.ingestion.guess.grain import (
     Holds,
     cannot_be_batches,
+    has_graphs,
     has_picture_and_mask,
     has_scalar_label,
     has_time_steps,
@@ -84,7 +85,7 @@ def complete(inventory: Inventory, request: IngestRequest, base: Store | None, t
         holds, one_each = None, None
     elif has_whole_files(found) and (pairing or files[0].contents.format in whole_files.FORMATS):
         holds, one_each = Holds.ONE_SAMPLE, OneSampleEach.PAIRS
-    elif cannot_be_batches(found):
+    elif cannot_be_batches(found) or has_graphs(found):
         holds, one_each = Holds.ONE_SAMPLE, OneSampleEach.SIZES
     elif one_each is not OneSampleEach.PAIRS and has_time_steps(found):
         holds, one_each = Holds.ONE_SAMPLE, OneSampleEach.TIME_STEP

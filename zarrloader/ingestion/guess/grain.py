@@ -13,6 +13,7 @@ from zarrloader.ingestion.guess.words import (
     is_surely_a_label,
     names_a_target,
     names_batches,
+    names_edges,
     names_pictures,
     names_samples,
 )
@@ -66,6 +67,13 @@ def cannot_be_batches(found: Candidates) -> bool:
     first = found.cohorts[0].candidates
     arrays = [first[name].selected.shape for name in others if name in first]
     return not any(_has_a_row_for_each(first[main].selected.shape, each) for each in arrays if math.prod(each) > 1)
+
+
+def has_graphs(found: Candidates) -> bool:
+    """Whether each group has edges of its own, which joining the groups' nodes would lose."""
+    edges = [name for name in found.names if names_edges(name)]
+    shapes = [{c.candidates[name].selected.shape for c in found.cohorts if name in c.candidates} for name in edges]
+    return any(len(own) > 1 for own in shapes)
 
 
 def has_time_steps(found: Candidates) -> bool:

@@ -15,7 +15,9 @@ _ABOUT_FEATURES = re.compile(
 _ABOUT_LABELS = re.compile(r"(.*[_./])?(n|num|nb)_.*|.*(names?|maps?|count|weights?|dict|list)", re.IGNORECASE)
 
 _INPUTS = "x image img input data feature feat signal source src noisy lr volume scan frame obs observation state rgb"
-_TARGETS = "y label lbl mask target tgt gt seg segmentation annotation output truth groundtruth clean hr depth action"
+_TARGETS = (
+    "y label lbl mask target tgt gt seg segmentation annotation trimap output truth groundtruth clean hr depth action"
+)
 #: Words of those that name classes just as well, as in the folders clean and noisy.
 _ALSO_CLASSES = frozenset({"noisy", "clean", "source", "target", "signal", "lr", "hr", "mask", "x", "y"})
 #: Kinds of picture that are taken of the same subject.
@@ -23,6 +25,7 @@ _MODALITIES = "ct cbct mr mri pet t ce flair dwi adc sar nir ir optical thermal"
 _PICTURES = "image img mask seg segmentation slice frame scan volume rgb depth patch tile lr hr"
 _BATCHES = "part shard batch chunk block episode ep demo traj trajectory rollout run session fold"
 _SAMPLES = "id sample example item trial"
+_EDGES = frozenset({"edge_index", "edge_attr", "edge_feat", "senders", "receivers", "adj", "adjacency"})
 _NUMBER = re.compile("[0-9]+")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
@@ -68,6 +71,10 @@ def names_batches(name: str) -> bool:
 
 def names_samples(name: str) -> bool:
     return _mentions(name, _SAMPLES)
+
+
+def names_edges(name: str) -> bool:
+    return name.lower() in _EDGES
 
 
 def is_surely_a_label(name: str) -> bool:

@@ -268,10 +268,12 @@ def _from_uneven(name: str, arrays: list[Array], missing: Array) -> Column:
     """``arrays`` are those of the rows that are not ``missing``. An empty list tells neither a type nor axes."""
     telling = [array for array in arrays if array.shape != (0,)] or arrays
     for array in telling:
-        if array.ndim != telling[0].ndim or np.ma.is_masked(array):
+        if np.ma.is_masked(array):
+            raise SourceError(f"A sample of {name} has masked values. Fill them, as with NaN, or leave them out.")
+        if array.ndim != telling[0].ndim:
             raise SourceError(
                 f"Samples of {name} are {format_shape(telling[0].shape)} and {format_shape(array.shape)}. "
-                "They may differ in size, but give them the same number of axes, and no mask."
+                "They may differ in size, but give them the same number of axes."
             )
     shape = tuple(size or None for size in common_shape(array.shape for array in telling))
     shape = shape if None in shape else (None, *shape[1:])
@@ -329,7 +331,7 @@ def _as_arrays(name: str, values: list[Any]) -> list[Array]:
         raise SourceError(f"An entry of {name} is no array of numbers: {error}. Convert it to one.") from None
     for number, array in enumerate(arrays):
         if array.dtype.kind not in "biufcmM":
-            raise SourceError(f"Entry {number} of {name} is no array of numbers. Give one text or numbers for a row.")
+            raise SourceError(f"Entry {number} of {name} is no array of numbers. Give one text, or use NaN for None.")
     return arrays
 
 

@@ -38,7 +38,10 @@ def fitted(column: Column, spec: FieldSpec, title: str, model: str, may_round: b
     if not fits_into(given, spec) or (len(kinds) > 1 and not kinds <= NUMBER_KINDS):
         step = "Make them agree."
         if spec.shape and given.shape != spec.shape and fits(given.shape, (None, *spec.shape[1:])):
-            step = f'Make them agree, or let lengths differ from the start with dtype={{"{spec.name}": "{RAGGED}"}}.'
+            step = (
+                "Make them agree, or let lengths differ from the start: with a list of arrays of different lengths, "
+                f'or in zl.write with dtype={{"{spec.name}": "{RAGGED}"}}.'
+            )
         raise SourceError(
             f"{title} does not fit: a sample of {spec.name} is {described(given)} there, and {described(spec)} in "
             f"{model}. {step}"

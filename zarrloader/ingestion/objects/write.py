@@ -21,7 +21,7 @@ from zarrloader.ingestion.plan.appending import may_be_lacking, stored_spec
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.plan.plan import Origin, PlannedField
 from zarrloader.ingestion.plan.planner import with_asked_types
-from zarrloader.ingestion.recipe import MULTIHOT
+from zarrloader.ingestion.recipe import MULTIHOT, RAGGED
 from zarrloader.ingestion.record import record_write
 from zarrloader.manifest.appending import settle
 from zarrloader.rows import Dense
@@ -93,6 +93,8 @@ class _Fields:
         #: What ``source_file`` says of these rows.
         self.source = f"<write {len(recipes) + 1}>"
         given = self._as_asked(first, "The data")
+        # Which axes vary is settled now.
+        self._dtypes = {name: wanted for name, wanted in self._dtypes.items() if wanted != RAGGED}
         own = [column.spec for column in given.values()] if base is None else _specs_in(base, given)
         self._own = own
         self.specs = [
