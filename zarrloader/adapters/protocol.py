@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from zarrloader.loader.batch_spec import BatchSpec
 from zarrloader.loader.position import Position
+from zarrloader.loader.ranks import RankChoice
 from zarrloader.loader.sampler import Sampler
 
 
@@ -16,6 +17,7 @@ class BatchSource(Protocol):
     #: Passes move it by themselves. An adapter tells it only what a framework knows better.
     position: Position
     sampler: Sampler
+    rank_choice: RankChoice
 
     @property
     def fixed_batch_size(self) -> int | None:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 import os
 import sys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from zarrloader.errors import UsageError
+from zarrloader.text import optional_number
 
 # Slurm's step variable is set only under srun. SLURM_NTASKS is also set for a lone batch script,
 # which would then silently train on a fraction of the rows.
@@ -54,17 +55,30 @@ def _from_tf_config() -> Ranks | None:
         return None
 
 
-def resolve(rank: int | None, world_size: int | None, inherited: Ranks | None) -> Ranks:
-    """Complete the arguments from what is detected now, or else from what a parent process detected."""
-    if world_size == 1 or (rank is not None and world_size is not None):
-        ranks = Ranks(rank or 0, world_size or 1)
-    else:
-        found = detect()
-        if inherited and not found.origin:
-            found = inherited
-        if world_size not in (None, found.world_size):
-            raise UsageError(f"world_size is {world_size}, but no group of that size was found. Pass rank too.")
-        ranks = found if rank is None else Ranks(rank, found.world_size, found.origin)
-    if not 0 <= ranks.rank < ranks.world_size:
-        raise UsageError(f"rank is {ranks.rank}, but world_size is {ranks.world_size}. Ranks count from 0.")
-    return ranks
+class RankChoice:
+    """A loader's ``rank`` and ``world_size``. What they leave open is detected whenever it is needed."""
+
+    def __init__(self, rank: int | None, world_size: int | None) -> None:
+        self.asked = optional_number(rank, "rank"), optional_number(world_size, "world_size", 1)
+        self._inherited: Ranks | None = None
+        if None not in self.asked:
+            self.resolve()  # they are wrong whatever happens later
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A spawned DataLoader worker is in no process group, so it inherits what this process sees.
+        return self.__dict__ | {"_inherited": self._inherited or detect()}
+
+    def resolve(self) -> Ranks:
+        rank, world_size = self.asked
+        if world_size == 1 or (rank is not None and world_size is not None):
+            ranks = Ranks(rank or 0, world_size or 1)
+        else:
+            found = detect()
+            if self._inherited and not found.origin:
+                found = self._inherited
+            if world_size not in (None, found.world_size):
+                raise UsageError(f"world_size is {world_size}, but no group of that size was found. Pass rank too.")
+            ranks = found if rank is None else Ranks(rank, found.world_size, found.origin)
+        if not 0 <= ranks.rank < ranks.world_size:
+            raise UsageError(f"rank is {ranks.rank}, but world_size is {ranks.world_size}. Ranks count from 0.")
+        return ranks

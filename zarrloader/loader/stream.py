@@ -72,6 +72,7 @@ class BatchStream:
         self.traversal = traversal
         self.spec = spec
         self.position = traversal.position
+        self.rank_choice = traversal.rank_choice
         self.sampler = Sampler(traversal)
         _streams.add(self)
 

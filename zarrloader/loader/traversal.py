@@ -11,9 +11,9 @@ import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.errors import UsageError, ZarrloaderWarning
-from zarrloader.loader import ranks
 from zarrloader.loader.lengths import read_lengths, require_rows_to_fit, token_budget
 from zarrloader.loader.position import Position
+from zarrloader.loader.ranks import RankChoice, Ranks
 from zarrloader.loader.request import LoaderRequest
 from zarrloader.loader.shaping import Shaping
 from zarrloader.manifest.committed import CommittedManifest
@@ -57,9 +57,7 @@ class Traversal:
             self.shuffle = bool(request.balance) or not self._split.for_evaluation
         else:
             self.shuffle = bool(request.shuffle)
-        self._rank = optional_number(request.rank, "rank")
-        self._world_size = optional_number(request.world_size, "world_size", 1)
-        self._inherited_ranks: ranks.Ranks | None = None
+        self.rank_choice = RankChoice(request.rank, request.world_size)
         self._class_table: ClassTable | None = None
         self.shaping = shaping
         self.groups_by_length = bool(request.group_by_length)
@@ -69,17 +67,13 @@ class Traversal:
         self.position = Position(self._split.version, optional_number(request.seed, "seed"))
 
         # Arguments that are wrong whatever happens later are refused now.
-        if self._rank is not None and self._world_size is not None:
-            self.ranks()
         if self.balance is not None:
             self._classes(self.balance)
         if shaping.max_tokens:
             self._lengths()
 
     def __getstate__(self) -> dict[str, Any]:
-        # A spawned DataLoader worker is in no process group, so it inherits what this process sees.
-        made_anew = dict.fromkeys(("_class_table", "_known_lengths", "_cutter"))
-        return self.__dict__ | made_anew | {"_inherited_ranks": self._inherited_ranks or ranks.detect()}
+        return self.__dict__ | dict.fromkeys(("_class_table", "_known_lengths", "_cutter"))
 
     @property
     def split(self) -> SplitView:
@@ -99,8 +93,8 @@ class Traversal:
         """Whether the rows of a batch depend on their lengths."""
         return self.groups_by_length or self.shaping.max_tokens is not None
 
-    def ranks(self) -> ranks.Ranks:
-        return ranks.resolve(self._rank, self._world_size, self._inherited_ranks)
+    def ranks(self) -> Ranks:
+        return self.rank_choice.resolve()
 
     def set_epoch(self, epoch: int) -> None:
         self.position.set_epoch(whole_number(epoch, "epoch"))

@@ -20,7 +20,7 @@ class SplitView:
 
     def __init__(self, manifest: CommittedManifest, name: str) -> None:
         manifest.require_split(name)
-        self._manifest = manifest
+        self.manifest = manifest
         self.name = name
         self.rows = manifest.count(name)
         self.store = manifest.store
@@ -35,7 +35,7 @@ class SplitView:
     @property
     def members(self) -> RowSet:
         """Read on first use."""
-        return self._manifest.members(self.name)
+        return self.manifest.members(self.name)
 
     @property
     def planner(self) -> Planner:
@@ -62,17 +62,17 @@ class SplitView:
     def identity(self) -> str:
         """Equal for two views that give the same rows in the same order, given the same seed."""
         order = self.order.plain() | {"seed": 0}
-        return derive(self._manifest.digest(self.name), self.name, *order.values())
+        return derive(self.manifest.digest(self.name), self.name, *order.values())
 
     def likely_label(self) -> str | None:
-        return label_of(self.store, self._manifest.document)
+        return label_of(self.store, self.manifest.document)
 
     def at_version(self, version: int) -> SplitView:
-        return SplitView(self._manifest.at_version(version), self.name)
+        return SplitView(self.manifest.at_version(version), self.name)
 
     def stand_in(self, ref: str) -> SplitView | None:
         """This split in the other version that ``ref`` names, if there is one and this one is not pinned."""
-        manifest = self._manifest
+        manifest = self.manifest
         name, _, number = ref.partition("@")
         if manifest.pinned or name != manifest.name or not number.isdigit():
             return None
@@ -84,7 +84,7 @@ class SplitView:
     def shuffled(self, epoch: int, seed: int | None = None) -> Shuffled:
         """An epoch's order, checked against the manifest's record where it has one."""
         plan = self.planner.shuffled(whole_number(epoch, "epoch"), seed)
-        records = self._manifest.document.epochs.get(self.name, [])
+        records = self.manifest.document.epochs.get(self.name, [])
         recorded = epoch < len(records) and seed in (None, self.order.seed)
         if recorded and plan.digest() != records[epoch].sha256:
             raise ManifestError(
