@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from zarrloader.errors import ZarrloaderError, ZarrloaderWarning
 
 if _TYPE_CHECKING:
-    from zarrloader.api import ingest, inspect, open, write
+    from zarrloader.api import ingest, inspect, mix, open, write
     from zarrloader.loader.loader import Loader
     from zarrloader.manifest.manifest import Manifest
     from zarrloader.repository import Repository
@@ -25,6 +25,7 @@ __all__ = [
     "ZarrloaderWarning",
     "ingest",
     "inspect",
+    "mix",
     "open",
     "write",
 ]

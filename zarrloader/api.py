@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from zarrloader.errors import UsageError
@@ -12,7 +12,11 @@ from zarrloader.ingestion.job import run_ingest
 from zarrloader.ingestion.objects.write import WriteRequest, run_write
 from zarrloader.ingestion.recipe import AxisOption, parse_dtypes
 from zarrloader.ingestion.request import make_request, make_settings, mode_of
+from zarrloader.loader.batch_spec import Batch, RandomTransform
+from zarrloader.loader.loader import Loader
+from zarrloader.loader.mixing.options import MixRequest, open_mix
 from zarrloader.repository import Repository
+from zarrloader.sampling.steps import Last
 from zarrloader.storage import Location, open_storage
 from zarrloader.storage.cache import Cache
 from zarrloader.storage.locations import checked
@@ -192,3 +196,31 @@ def inspect(sources: Location | Iterable[Location], to: Location = "REPO", **opt
     if unknown := sorted(options.keys() - known.keys()):
         raise UsageError(f"There is no option {unknown[0]!r}. {suggest(unknown[0], known)}")
     return inspect_sources(make_request(sources, to, **options))
+
+
+def mix(
+    loaders: Mapping[str, Loader],
+    weights: Mapping[str, float] | None = None,
+    batch_size: int | None = None,
+    *,
+    last: Last | None = None,
+    transform: Callable[[Batch], Batch] | None = None,
+    augment: RandomTransform | None = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+) -> Loader:
+    """One loader whose every batch has rows of several. ``batch["_source"]`` numbers them, in the order given.
+
+    An epoch has as many rows as the loaders together. Each gives its rows in its own order, from its epoch 0 on, and
+    repeats none before it has given all. The state also resumes with other weights or a further loader.
+
+    Parameters
+    ----------
+    loaders : dict
+        By name. They are not moved or changed. Their rows must have the same fields and shapes.
+    weights : dict, optional
+        Each one's share of the rows, in any unit. By default their sizes, which gives every row once an epoch.
+    batch_size, last, transform, augment, rank, world_size : optional
+        As for ``Repository.loader``. By default what all the loaders have.
+    """
+    return Loader(open_mix(MixRequest(loaders, weights, batch_size, last, transform, augment, rank, world_size)))

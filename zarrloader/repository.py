@@ -9,7 +9,7 @@ from typing import Any
 
 from zarrloader.arrays import Array
 from zarrloader.explore.overview import store_info, store_view
-from zarrloader.explore.reading import read_rows
+from zarrloader.explore.reading import index_rows, read_rows
 from zarrloader.explore.report import write_report
 from zarrloader.explore.stats import field_stats
 from zarrloader.ingestion.compare import verify_sources
@@ -17,10 +17,11 @@ from zarrloader.ingestion.field_table import read_field_table
 from zarrloader.ingestion.objects.added_fields import add_fields
 from zarrloader.loader.batch_spec import Batch, RandomTransform
 from zarrloader.loader.bench import time_epoch
+from zarrloader.loader.dataset import Dataset, dataset_request
 from zarrloader.loader.loader import Loader
 from zarrloader.loader.request import LoaderRequest
 from zarrloader.loader.shaping import RaggedAs
-from zarrloader.loader.stream import BatchStream
+from zarrloader.loader.split_stream import SplitStream
 from zarrloader.manifest.audit import audit_every_version
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.dividing import SplitRequest, commit_split
@@ -47,6 +48,10 @@ class Repository:
 
     def __len__(self) -> int:
         return self._store.rows
+
+    def __getitem__(self, rows: int | slice | Iterable[int]) -> dict[str, Any]:
+        """One sample for a row's number, and otherwise what ``read`` gives."""
+        return index_rows(self._store, rows)
 
     @property
     def path(self) -> str:
@@ -236,6 +241,14 @@ class Repository:
         sample_transform: RandomTransform | None = None,
         augment: RandomTransform | None = None,
         processes: int = 0,
+        where: str | Iterable[str] | None = None,
+        limit: int | None = None,
+        features: Mapping[str, Any] | None = None,
+        dtype: Mapping[str, Any] | None = None,
+        weights: str | Array | None = None,
+        sequence: int | None = None,
+        stride: int = 1,
+        series: str | None = None,
     ) -> Loader:
         """Batches of a split, as dicts of writable NumPy arrays with categories as int64 codes.
 
@@ -291,6 +304,22 @@ class Repository:
             ``(batch, rng) -> batch``, after ``transform``. ``rng`` depends on the rank too.
         processes : int
             Worker processes for these three functions and for decoding. They pay where those hold the GIL.
+        where : str or list of str, optional
+            Only rows that meet all these conditions, such as ``"site=north"`` or ``"age>=18"``.
+        limit : int, optional
+            Only so many samples: a fixed choice from all over the split, which reads little of it.
+        features : dict, optional
+            For a 2-D field, the columns to give, by name or by number.
+        dtype : dict, optional
+            For a field, the type to give. Floats are rounded; an overflow or a lost fraction is an error.
+        weights : str or array, optional
+            A field, or a number for every row of the repository. Rows are drawn in proportion.
+        sequence : int, optional
+            A sample is so many consecutive rows of the split. ``_row`` is its first.
+        stride : int
+            The rows from the start of one sequence to that of the next.
+        series : str, optional
+            A field whose value is the same throughout a sequence.
         """
         request = LoaderRequest(
             split=split,
@@ -317,18 +346,43 @@ class Repository:
             sample_transform=sample_transform,
             augment=augment,
             processes=processes,
+            where=where,
+            limit=limit,
+            features=features,
+            dtype=dtype,
+            weights=weights,
+            sequence=sequence,
+            stride=stride,
+            series=series,
         )
-        return Loader(BatchStream.open(find_manifest(self._store, manifest), request))
+        return Loader(SplitStream.open(find_manifest(self._store, manifest), request))
+
+    def dataset(self, split: str | None = None, *, manifest: str | Manifest = "default", **options: Any) -> Dataset:
+        """A split's samples by number, with the values that batches have. It can be pickled.
+
+        Each sample costs the read of its whole chunk, so a loader is many times faster.
+
+        Parameters
+        ----------
+        split, manifest : optional
+        fields, return_rows, where, limit, features, dtype, sequence, stride, series, max_length, image_size : optional
+            As for ``loader``.
+        """
+        return Dataset(find_manifest(self._store, manifest), dataset_request(split, options))
 
     def bench(self, split: str | None = None, batch_size: int = 256, **options: Any) -> dict[str, Any]:
         """Time one epoch of ``loader(split, batch_size, **options)``, and return the figures."""
         options.setdefault("world_size", 1)
         manifest = find_manifest(self._store, options.pop("manifest", "default"))
         request = LoaderRequest(split=split, batch_size=batch_size, **options)
-        return time_epoch(BatchStream.open(manifest, request))
+        return time_epoch(SplitStream.open(manifest, request))
 
-    def stats(self, field: str, split: str | None = None, manifest: str | Manifest = "default") -> Any:
+    def stats(
+        self, field: str, split: str | None = None, manifest: str | Manifest = "default", *, features: Any = None
+    ) -> Any:
         """Per-feature statistics of a field, over one split or all rows, in one streaming pass.
+
+        ``features`` chooses columns, as a loader's does for this field.
 
         Returns
         -------
@@ -336,12 +390,13 @@ class Repository:
             With ``mean``, ``std`` (of the population), ``min``, ``max`` and ``nan_count``, each in the
             shape of a sample, and ``rows``. They are attributes and keys. NaN values are left out. Where samples
             differ in size, they have the shape of the axes after the last that varies: an image's channels.
+            Its ``standardise`` is a loader's ``transform``.
         """
         if split is None:
             store = self._store if manifest == "default" else find_manifest(self._store, manifest).store
-            return field_stats(store, field, None)
+            return field_stats(store, field, None, features)
         view = SplitView(find_manifest(self._store, manifest), split)
-        return field_stats(view.store, field, view)
+        return field_stats(view.store, field, view, features)
 
     def to_xarray(self, split: str | None = None, manifest: str | Manifest | None = None) -> Any:
         """The store, or one split, as a lazy ``xarray.Dataset``."""

@@ -193,6 +193,16 @@ def test_ragged_rows_that_point_outside_are_refused(start, count):
         compiled.pad_rows(np.ones(5), np.array([start]), np.array([count]), np.empty((1, 3)))
 
 
+@both
+@given(st.lists(st.integers(0, 9), max_size=40), st.sets(st.integers(0, 9)))
+def test_marked_columns_are_found(kernel, columns, marked):
+    marks = np.isin(np.arange(10), list(marked))
+    found = kernel.marked_places(np.array(columns, np.int32), marks)
+    assert found.tolist() == [place for place, column in enumerate(columns) if column in marked]
+    with pytest.raises(IndexError):
+        kernel.marked_places(np.array([*columns, 10], np.int32), marks)
+
+
 def test_a_column_of_another_length_is_refused():
     with pytest.raises(ValueError, match="wrong length"):
         compiled.interleave([np.ones(3), np.ones(2)], np.empty((3, 2)))

@@ -18,6 +18,16 @@ def read_rows(store: Store, rows: int | slice | Iterable[int], names: str | Iter
     return {field.name: store.decode(field, store.dense(field, numbers)) for field in fields}
 
 
+def index_rows(store: Store, rows: Any) -> dict[str, Any]:
+    if isinstance(rows, str | tuple | bool):
+        raise UsageError(
+            f"A repository is indexed by rows, not by {rows!r}. For some fields, use repo.read(rows, fields)."
+        )
+    found = read_rows(store, rows, None)
+    is_one_row = isinstance(rows, int | np.integer) or getattr(rows, "shape", None) == ()
+    return {name: values[0] for name, values in found.items()} if is_one_row else found
+
+
 def _row_numbers(rows: Any, total: int) -> Array:
     if isinstance(rows, slice):
         return np.arange(*rows.indices(total))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,8 @@ import numpy as np
 from zarrloader.arrays import spans
 from zarrloader.errors import UsageError
 from zarrloader.explore.layouts import explorer_of
+from zarrloader.explore.standardising import standardised
+from zarrloader.loader.conversions import column_numbers
 from zarrloader.manifest.split_view import SplitView
 from zarrloader.media import as_values
 from zarrloader.rows import Dense, Ragged, Rows
@@ -26,18 +28,34 @@ _SLAB_BYTES = 4 << 20
 class Stats(dict[str, Any]):
     """``mean``, ``std``, ``min``, ``max``, ``nan_count`` and ``rows``, as keys and as attributes."""
 
+    def __init__(self, field: Field, values: Mapping[str, Any]) -> None:
+        super().__init__(values)
+        self._field = field
+
     def __getattr__(self, name: str) -> Any:
         if name not in self:
             raise AttributeError(name)
         return self[name]
+
+    def standardise(self, batch: Any) -> Any:
+        """The batch with this field at mean 0 and standard deviation 1. It also takes the field's array alone.
+
+        A constant feature becomes 0, NaN and padding stay as they are, floats keep their type, and integers
+        become float32.
+        """
+        return standardised(batch, self._field, self.mean, np.where(self.min == self.max, 0, self.std))
 
 
 def has_stats(field: Field) -> bool:
     return field.kind == "number" and field.dtype.kind != "c"
 
 
-def field_stats(store: Store, name: str, split: SplitView | None) -> Stats:
+def field_stats(store: Store, name: str, split: SplitView | None, features: Any = None) -> Stats:
     field = store.field(name)
+    if features is not None:
+        columns = list(column_numbers(store, field, features))
+        whole = field_stats(store, name, split)
+        return Stats(field, {key: values if key == "rows" else values[columns] for key, values in whole.items()})
     members = None if split is None else split.members
     if is_encoded(field):
         return _of_decoded(store, field, _slabs(store, field, members))
@@ -98,4 +116,4 @@ def accumulate(field: Field, slabs: Iterable[Rows]) -> Stats:
             "max": total.high,
             "nan_count": occurrences - total.count,
         }
-    return Stats({key: values.reshape(shape) for key, values in flat.items()}, rows=rows)
+    return Stats(field, {key: values.reshape(shape) for key, values in flat.items()} | {"rows": rows})

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zarrloader.arrays import TEXT, Array
+from zarrloader.casting import Cast
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.labels.cells import INTEGER, as_text, as_values
 from zarrloader.ingestion.labels.grid import Grid, Line
@@ -21,7 +22,6 @@ from zarrloader.ingestion.labels.matching import FileMatcher, IdentifierMatcher
 from zarrloader.ingestion.labels.spelling import near_duplicates
 from zarrloader.ingestion.labels.table import KeyedTable, Table, read_table
 from zarrloader.ingestion.labels.tags import multihot
-from zarrloader.ingestion.plan.casting import Cast
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.recipe import parse_encoding
 from zarrloader.ingestion.stored_labels import differs_from_stored, stored_samples

@@ -5,6 +5,7 @@
 
 import os
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 from zarrloader.text import one_of
 
@@ -19,20 +20,16 @@ MISSING = "The compiled kernel is not in use, so reading is slower and competes 
     else "Install a C compiler and Python's headers, then install zarrloader again."
 )
 
-if COMPILED:
-    from zarrloader.kernel.compiled import expand, interleave, list_chunks, mix_lanes, pad_rows, run, sort_with_places
+if COMPILED and not TYPE_CHECKING:
+    from zarrloader.kernel import compiled as _chosen
 else:
-    from zarrloader.kernel.plain import expand, interleave, list_chunks, mix_lanes, pad_rows, run, sort_with_places
+    from zarrloader.kernel import plain as _chosen
 
-__all__ = [
-    "COMPILED",
-    "MISSING",
-    "NAME",
-    "expand",
-    "interleave",
-    "list_chunks",
-    "mix_lanes",
-    "pad_rows",
-    "run",
-    "sort_with_places",
-]
+run = _chosen.run
+expand = _chosen.expand
+interleave = _chosen.interleave
+list_chunks = _chosen.list_chunks
+marked_places = _chosen.marked_places
+mix_lanes = _chosen.mix_lanes
+pad_rows = _chosen.pad_rows
+sort_with_places = _chosen.sort_with_places

@@ -108,6 +108,14 @@ def expand(values: Array, columns: Array, offsets: Array, out: Array) -> None:
         raise IndexError("A sparse row names a column or a value that does not exist.")
 
 
+def marked_places(columns: Array, marks: Array) -> Array:
+    places = np.empty(len(columns), np.int64)
+    count = native.marked_places(np.ascontiguousarray(columns, np.int32), as_bytes(marks), places)
+    if count < 0:
+        raise IndexError("A sparse row names a column that does not exist.")
+    return places[:count]
+
+
 def interleave(columns: Sequence[Array], out: Array) -> None:
     if out.size:
         native.interleave(tuple(map(np.ascontiguousarray, columns)), out.itemsize, out)

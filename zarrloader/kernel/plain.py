@@ -149,6 +149,11 @@ def expand(values: Array, columns: Array, offsets: Array, out: Array) -> None:
         out[row_of, columns[own]] = values[own]
 
 
+def marked_places(columns: Array, marks: Array) -> Array:
+    """The places of those column numbers that are True in ``marks``."""
+    return np.flatnonzero(marks.take(columns))
+
+
 def interleave(columns: Sequence[Array], out: Array) -> None:
     """Write columns of numbers, which have its dtype, into the C-contiguous matrix ``out``."""
     by_column = np.stack(columns)

@@ -14,7 +14,7 @@ from zarrloader.loader.batch_spec import PLACE, Batch, BatchSpec, Gathered
 from zarrloader.loader.shaping import Form
 from zarrloader.loader.uneven import entries_of, flat_columns, is_cut_flat, is_padded_by_kernel, padded_columns
 from zarrloader.rows import Dense, Ragged, Rows
-from zarrloader.store.schema import PADDING_ROW, ROW, VALID
+from zarrloader.store.schema import PADDING_ROW, ROW, SOURCE, VALID
 
 
 class Made(NamedTuple):
@@ -95,14 +95,14 @@ class BatchMaker:
                 batch |= entries_of(form, values, rows, spec.shaping, _dtype_of(form, own))
             return {key: batch[key] for key in spec.keys}, 0.0
 
-        given = self._samples(gathered)
+        given = samples.separated(spec, gathered)
         generators = [samples.sample_rng(self.seed, *place) for place in gathered[PLACE].to_dense().tolist()]
         began = perf_counter()
         returned = list(map(spec.sample_transform, given, generators))
         seconds = perf_counter() - began
         batch = self._joined(returned, rows)
-        if spec.return_rows:
-            batch[ROW] = np.pad(gathered[ROW].to_dense(), (0, rows - real), constant_values=PADDING_ROW)
+        for name in spec.numbers:
+            batch[name] = np.pad(gathered[name].to_dense(), (0, rows - real), constant_values=PADDING_ROW)
         if spec.pad_to:
             batch[VALID] = np.arange(rows) < real
         return batch, seconds
@@ -119,18 +119,6 @@ class BatchMaker:
                 longest = max(longest, int(_ragged(gathered[form.name]).shapes[:, axis].max(initial=0)))
         width = shaping.size_for(min(longest, shaping.max_length or longest))
         return max(real, min(spec.pad_to, shaping.max_tokens // width))
-
-    def _samples(self, gathered: Gathered) -> list[samples.Sample]:
-        spec = self.spec
-        forms = {form.name: form for form in spec.forms}
-        names = [field.name for field in spec.fields] + [ROW] * spec.return_rows
-        columns = [
-            samples.samples_of(forms[name], _ragged(gathered[name]), spec.shaping)
-            if name in forms
-            else gathered[name].to_dense()
-            for name in names
-        ]
-        return [dict(zip(names, values)) for values in zip(*columns)]
 
     def _joined(self, returned: list[Any], rows: int) -> Batch:
         spec = self.spec
@@ -166,7 +154,7 @@ def _cut(group: Gathered, start: int, stop: int) -> Gathered:
 
 def _padded(group: Gathered, real: int, total: int) -> Gathered:
     padded = {name: rows.padded(total) for name, rows in group.items()}
-    if ROW in padded:
-        padded[ROW].to_dense()[real:] = PADDING_ROW
+    for name in padded.keys() & {ROW, SOURCE}:
+        padded[name].to_dense()[real:] = PADDING_ROW
     padded[VALID] = Dense(np.arange(total) < real)
     return padded

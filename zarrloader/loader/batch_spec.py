@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from zarrloader.loader.conversions import Conversion
 from zarrloader.loader.memory import Allocator, mapped
 from zarrloader.loader.shaping import Form, Shaping
 from zarrloader.rows import Rows
-from zarrloader.store.schema import ROW, VALID, Field
+from zarrloader.store.schema import ROW, SOURCE, VALID, Field
 
 Batch = dict[str, Any]
 #: Takes a sample or a batch, and a generator of random numbers.
@@ -20,6 +21,8 @@ RandomTransform = Callable[[Any, np.random.Generator], Any]
 Gathered = dict[str, Rows]
 #: A row's epoch and its position in that.
 PLACE = "_place"
+#: Where each sequence begins among the rows that were read for it.
+START = "_start"
 
 #: Categories come as what the frameworks' losses take.
 BATCH_CODES = np.dtype(np.int64)
@@ -45,17 +48,26 @@ class BatchSpec:
     forms: tuple[Form, ...] = ()
     sample_transform: RandomTransform | None = None
     augment: RandomTransform | None = None
+    conversions: tuple[Conversion, ...] = ()
+    #: The rows in a sample, if samples are sequences of them.
+    sequence: int | None = None
+    #: Whether batches tell each row's source, as those of a mix do.
+    with_sources: bool = False
 
     @property
     def keys(self) -> list[str]:
         """What a batch holds before any function of the user's."""
         keys = [field.name for field in self.fields]
         keys += [key for form in self.forms for key in form.size_keys(self.shaping.ragged)]
-        if self.return_rows:
-            keys.append(ROW)
+        keys += self.numbers
         if self.pad_to:
             keys.append(VALID)
         return keys
+
+    @property
+    def numbers(self) -> list[str]:
+        """Those of the keys that say which row a sample is."""
+        return [key for key, is_wanted in ((ROW, self.return_rows), (SOURCE, self.with_sources)) if is_wanted]
 
     @property
     def is_random(self) -> bool:
@@ -74,6 +86,17 @@ class BatchSpec:
     def varies(self) -> bool:
         """Whether batches may differ in more than their number of rows."""
         return any(None in form.shape and form.content != "bytes" for form in self.forms)
+
+    def conversion_of(self, name: str) -> Conversion:
+        return next((each for each in self.conversions if each.field == name), Conversion(name))
+
+    def as_given(self, field: Field) -> Field:
+        """With the shape and the type of its samples in a batch."""
+        _, columns, dtype = self.conversion_of(field.name)
+        if dtype is None:
+            dtype = BATCH_CODES if field.kind == "category" else field.dtype
+        given = replace(field, shape=(len(columns),) if columns else field.shape, dtype=dtype)
+        return given if self.sequence is None else replace(given, shape=(self.sequence, *given.shape), layout="dense")
 
     def with_only(self, fields: tuple[Field, ...]) -> BatchSpec:
         names = {field.name for field in fields}

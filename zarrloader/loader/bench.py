@@ -8,13 +8,13 @@ from typing import Any
 
 from zarrloader import kernel
 from zarrloader.loader.limits import find_limit
-from zarrloader.loader.stream import BatchStream
-from zarrloader.loader.traversal import Traversal
+from zarrloader.loader.split_stream import SplitStream
+from zarrloader.loader.split_traversal import SplitTraversal
 from zarrloader.manifest.labels import read_labels
 from zarrloader.manifest.summary import sampled_scores
 
 
-def time_epoch(stream: BatchStream) -> dict[str, Any]:
+def time_epoch(stream: SplitStream) -> dict[str, Any]:
     traversal = stream.traversal
     split = traversal.split
     first_batch_seconds = 0.0
@@ -54,7 +54,7 @@ def time_epoch(stream: BatchStream) -> dict[str, Any]:
     }
 
 
-def _mixing(traversal: Traversal, label: str) -> float:
+def _mixing(traversal: SplitTraversal, label: str) -> float:
     labels = read_labels(traversal.split.store, label)
     sizes = labels.sizes(traversal.split.members)
     (score,) = sampled_scores(traversal.order(0), labels, sizes, [traversal.batch_size])

@@ -8,19 +8,14 @@ from itertools import accumulate
 from time import perf_counter
 from typing import Any
 
-import numpy as np
-
 from zarrloader.loader.batch_maker import BatchMaker
-from zarrloader.loader.batch_spec import BATCH_CODES, PLACE, Gathered
+from zarrloader.loader.batch_spec import Gathered
+from zarrloader.loader.gathering import Gatherer, Part
 from zarrloader.loader.memory import Recycler
 from zarrloader.loader.processes import Processes
-from zarrloader.rows import Dense, Rows, concatenate
-from zarrloader.store.layouts import layout_of
-from zarrloader.store.schema import ROW, Field, sample_bytes
+from zarrloader.rows import Dense
+from zarrloader.store.schema import sample_bytes
 from zarrloader.timings import Timings
-
-#: Some consecutive rows of what was gathered: where they start and where they stop.
-Part = tuple[Gathered, int, int]
 
 
 class Collator:
@@ -37,18 +32,24 @@ class Collator:
         self._spec = spec = maker.spec
         self._make = maker if processes is None else partial(processes.make, maker)
         self._timings = timings
-        sparse = [field for field in spec.fields if field.layout == "sparse"]
+        self._gatherer = Gatherer(spec)
+        sparse = [field for field in map(spec.as_given, spec.fields) if field.layout == "sparse"]
         self._expanded = {}
         for field in [] if spec.sparse else sparse:
             group_bytes = group_rows * sample_bytes(field.shape, field.dtype)
             self._expanded[field.name] = Recycler(group_bytes, groups_ahead * group_bytes, spec.allocate)
         #: Whether batches are mere views, which are quicker to make than to hand over from another thread.
-        self.only_cuts = maker.only_cuts and not sparse and (spec.finish is None or spec.finish_is_quick)
+        self.only_cuts = (
+            maker.only_cuts
+            and self._gatherer.only_cuts
+            and (spec.finish is None or spec.finish_is_quick)
+            and not sparse
+        )
 
     def collate(self, parts: list[Part], sizes: list[int]) -> list[Any]:
         """``parts`` has the group's rows in each piece that it touches, and ``sizes`` each batch's count."""
         if len(parts) <= 1 or len(sizes) == 1:
-            return self._batches(self._join(parts), sizes)
+            return self._batches(self._samples(parts), sizes)
         # Joining copies, so it is left to the one batch that lies across an edge.
         _, start, stop = parts[0]
         whole = min(bisect_right(list(accumulate(sizes)), stop - start), len(sizes) - 1)
@@ -56,11 +57,16 @@ class Collator:
         first, rest = _divided(parts, sum(sizes[:count]))
         return self.collate(first, sizes[:count]) + self.collate(rest, sizes[count:])
 
-    def _batches(self, group: Gathered, sizes: list[int]) -> list[Any]:
+    def _samples(self, parts: list[Part]) -> Gathered:
+        began = perf_counter()
+        group = self._gatherer.join(parts)
         for name, memory in self._expanded.items():
-            began = perf_counter()
             group[name] = Dense(group[name].to_dense(memory.empty))
+        if self._expanded or not self._gatherer.only_cuts:
             self._timings.add("decoding", perf_counter() - began)
+        return group
+
+    def _batches(self, group: Gathered, sizes: list[int]) -> list[Any]:
         batches, decoding, transforming = self._make(group, sizes)
         if finish := self._spec.finish:
             began = perf_counter()
@@ -71,22 +77,6 @@ class Collator:
         if self._spec.is_transformed or finish:
             self._timings.add("transforming", transforming)
         return batches
-
-    def _join(self, parts: list[Part]) -> Gathered:
-        if len(parts) == 1:
-            content, start, stop = parts[0]
-            return {name: rows[start:stop] for name, rows in content.items()}
-        if parts:
-            names = parts[0][0]
-            return {name: concatenate([content[name][start:stop] for content, start, stop in parts]) for name in names}
-        # A rank may have no row left for the last step.
-        nothing = {field.name: as_in_batches(field, layout_of(field).empty()) for field in self._spec.fields}
-        return nothing | {ROW: Dense(np.zeros(0, np.int64)), PLACE: Dense(np.zeros((0, 2), np.int64))}
-
-
-def as_in_batches(field: Field, stored: Rows) -> Rows:
-    """For rows that have not come through the kernel, which widens codes by itself."""
-    return Dense(stored.to_dense().astype(BATCH_CODES)) if field.kind == "category" else stored
 
 
 def _divided(parts: list[Part], rows: int) -> tuple[list[Part], list[Part]]:

@@ -39,7 +39,7 @@ class LoadRows(NamedTuple):
 
 def load_rows(order: Callable[[int], Epoch], epoch: int, steps: Steps, budget: Budget) -> Iterator[LoadRows]:
     """Pass after pass: a load for each window, unless the budget names a size."""
-    sizes = None if budget.load_rows is None else _growing(budget.piece_rows, budget.load_rows)
+    sizes = None if budget.load_rows is None else growing(budget.piece_rows, budget.load_rows)
     while True:
         total = steps.own_before(steps.total)
         if total == 0:  # a rank may have no row at all
@@ -54,7 +54,7 @@ def load_rows(order: Callable[[int], Epoch], epoch: int, steps: Steps, budget: B
         steps = steps.following()
 
 
-def _growing(size: int, largest: int) -> Iterator[int]:
+def growing(size: int, largest: int) -> Iterator[int]:
     """A small load gives the first batch soon, and large ones keep the threads busy."""
     while True:
         yield size

@@ -64,7 +64,7 @@ def _decoding(supply: Supply, spec: BatchSpec) -> Limit:
         return Limit("joining rows of different sizes", 'ragged="flat" is faster, and group_by_length=True pads less.')
     if not kernel.COMPILED:
         return Limit("decoding in NumPy", kernel.MISSING)
-    if not spec.sparse and any(column.expanded_bytes for column in supply.numeric):
+    if not spec.sparse and any(field.layout == "sparse" for field in spec.fields):
         return Limit("making sparse rows dense", "Pass sparse=True, or let to_torch(device) make them dense there.")
     store = supply.split.store
     largest = max(spec.fields, key=store.row_bytes, default=None)

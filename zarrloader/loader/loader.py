@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 from zarrloader.errors import needs_extra
 from zarrloader.loader.batch_spec import Batch
-from zarrloader.loader.stream import BatchStream, loader_view
+from zarrloader.loader.stream import BatchStream
 
 if TYPE_CHECKING:
     from zarrloader.adapters.conversion import Keys
 
 
 class Loader:
-    """Batches of one split. One pass is one epoch. Get one from ``Repository.loader``.
+    """Batches of one split, or of a mix. One pass is one epoch. Get one from ``Repository.loader`` or ``mix``.
 
     Attributes
     ----------
@@ -28,6 +28,10 @@ class Loader:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Loader, (self._stream,)
+
+    def __stream__(self) -> BatchStream:
+        """What ``mix`` asks for when a user hands this back, as ``os.fspath`` asks a path."""
+        return self._stream
 
     def __len__(self) -> int:
         """The batches in a whole epoch, which is the same on every rank."""
@@ -65,6 +69,10 @@ class Loader:
             If the state was saved on other data, another split or another kind of order.
         """
         self._stream.load_state_dict(state)
+
+    def categories(self, field: str) -> list[str]:
+        """A categorical field's text, by its code in batches. A mix has one list for all its sources."""
+        return self._stream.categories(field)
 
     def timings(self) -> dict[str, float]:
         """Where the time has gone since the loader was made, in seconds.
@@ -122,7 +130,7 @@ class Loader:
         return JaxBatches(self._stream, sharding)
 
     def __repr__(self) -> str:
-        return loader_view(self._stream).text()
+        return self._stream.view().text()
 
     def _repr_html_(self) -> str:
-        return loader_view(self._stream).html()
+        return self._stream.view().html()

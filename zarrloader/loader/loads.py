@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, pairwise
+from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
@@ -15,20 +16,28 @@ import numpy as np
 from zarrloader import kernel
 from zarrloader.arrays import TEXT, Array, offsets_of, spans
 from zarrloader.kernel.plan import Job, Placement, Ranges
-from zarrloader.loader.batch_spec import PLACE, BatchSpec
+from zarrloader.loader.batch_spec import PLACE, START, BatchSpec
 from zarrloader.loader.columns import Column, Extents
 from zarrloader.loader.cutting import LoadRows
 from zarrloader.loader.memory import Recycler
 from zarrloader.loader.scheduler import Load, Piece
 from zarrloader.loader.supply import Supply
 from zarrloader.rows import Dense, Text
-from zarrloader.store.reads import Read, Reading
+from zarrloader.sampling.sequences import rows_under
+from zarrloader.store.reads import REQUEST_BYTES, Read, Reading
 from zarrloader.store.schema import ROW
+from zarrloader.text import format_size
+from zarrloader.timings import Timings
 
 #: Where rows differ in size, pieces do too. Nearly all fit an allocation that is this much larger than the average.
 _UNEVEN_PIECES = 1.05
 #: Windows differ a little in size. One is divided only if it is larger than the budget by more than this factor.
 _TOLERATED_EXCESS = 1.1
+#: Requests to a bucket mostly wait, so many are in flight, as long as their bytes stay within bounds.
+_REQUESTS_IN_FLIGHT = 48
+_BYTES_IN_FLIGHT = 96 << 20
+#: The share of the memory that the kernel's threads may use for chunks on their way. Only very large rows need it.
+_SCRATCH_SHARE = 1 / 4
 
 
 class _ColumnPlan(NamedTuple):
@@ -46,6 +55,17 @@ class _ArrayRead(NamedTuple):
     read: Read
 
 
+class _Arrangement(NamedTuple):
+    #: As they will lie in memory.
+    rows: Array
+    #: The same rows sorted, and where each of those is in ``rows``.
+    ascending: Array
+    places: Array
+    #: Where each piece begins and the last ends, in rows and in samples.
+    edges: list[int]
+    sample_edges: list[int]
+
+
 class LoadPlan:
     """Its tasks may run in any order, and side by side. The first to do so takes the memory."""
 
@@ -53,20 +73,23 @@ class LoadPlan:
         self._planner = planner
         self._supply = supply = planner.supply
         self._wanted = wanted
-        self._rows = rows = wanted.rows
-        self._ascending, places = kernel.sort_with_places(rows)
-        # Pieces are counted from the start of the pass, so that a group is in two only at the edge of a load.
-        cuts = spans(wanted.before, wanted.before + len(rows), supply.budget.piece_rows)
-        self._edges = [0, *(stop - wanted.before for _, stop in cuts)]
+        self._rows, self._ascending, places, self._edges, self._sample_edges = self._arrange()
         self._columns = [self._plan_column(column, places) for column in supply.numeric]
         self.pieces = [
-            Piece(stop - start, self._piece_bytes(number, stop - start), {})
-            for number, (start, stop) in enumerate(pairwise(self._edges))
+            Piece(stop - start, self._piece_bytes(number), {})
+            for number, (start, stop) in enumerate(pairwise(self._sample_edges))
         ]
         self._from_files: list[_ArrayRead] = []
         self._requests: list[_ArrayRead] = []
         self._lock = threading.Lock()
         self._placements: dict[Column, list[Placement]] | None = None
+
+    def _arrange(self) -> _Arrangement:
+        rows, before = self._wanted.rows, self._wanted.before
+        # Pieces are counted from the start of the pass, so that a group is in two only at the edge of a load.
+        cuts = spans(before, before + len(rows), self._supply.budget.piece_rows)
+        edges = [0, *(stop - before for _, stop in cuts)]
+        return _Arrangement(rows, *kernel.sort_with_places(rows), edges, edges)
 
     def _plan_column(self, column: Column, places: Array) -> _ColumnPlan:
         kept = self._supply.kept
@@ -77,8 +100,8 @@ class LoadPlan:
         offsets = _offsets_in_order(extents, places)
         return _ColumnPlan(column, Ranges(*extents, offsets[places]), offsets, np.diff(offsets[self._edges]).tolist())
 
-    def _piece_bytes(self, number: int, rows: int) -> int:
-        size = int(rows * self._planner.other_row_bytes)
+    def _piece_bytes(self, number: int) -> int:
+        size = int((self._edges[number + 1] - self._edges[number]) * self._planner.other_row_bytes)
         for plan in self._columns:
             for array, recycler in zip(plan.column.arrays, self._planner.recyclers[plan.column]):
                 size += recycler.footprint(plan.entries[number] * array.entry_bytes)
@@ -95,7 +118,8 @@ class LoadPlan:
                     (self._from_files if read.located else self._requests).append(_ArrayRead(plan.column, number, read))
         return 1 + len(self._requests)
 
-    def run(self, task: int, reading: Reading) -> None:
+    def run(self, task: int) -> None:
+        reading = self._planner.reading
         with self._lock:
             if self._placements is None:
                 self._placements = {plan.column: self._allocate(plan) for plan in self._columns}
@@ -120,19 +144,36 @@ class LoadPlan:
     def _without_reading(self, placements: dict[Column, list[Placement]], reading: Reading) -> list[Job]:
         """Fill in what the kernel has no part in, and give its jobs on rows that are kept."""
         supply = self._supply
-        if self._planner.with_row_numbers:
-            self._share_out(ROW, Dense(self._rows))
-        if self._planner.with_places:
-            self._share_out(PLACE, Dense(self._wanted.places()))
+        for name, values in self._about_samples().items():
+            self._share_out(name, Dense(values), self._sample_edges)
         for text in supply.texts:
-            self._share_out(text.field.name, Text(text.take(self._rows) if len(self._rows) else np.empty(0, TEXT)))
+            texts = text.take(self._rows) if len(self._rows) else np.empty(0, TEXT)
+            self._share_out(text.field.name, Text(texts), self._edges)
         supply.kept.fill(self._ascending, reading)
         kept = [column for column in supply.numeric if column in supply.kept]
         return [job for column in kept for job in supply.kept.copies(column, placements[column])]
 
-    def _share_out(self, name: str, rows: Dense) -> None:
-        for piece, (start, stop) in zip(self.pieces, pairwise(self._edges)):
+    def _about_samples(self) -> dict[str, Array]:
+        about = {ROW: self._wanted.rows} if self._planner.spec.return_rows else {}
+        return about | ({PLACE: self._wanted.places()} if self._planner.spec.is_random else {})
+
+    def _share_out(self, name: str, rows: Dense, edges: list[int]) -> None:
+        for piece, (start, stop) in zip(self.pieces, pairwise(edges)):
             piece.content[name] = rows[start:stop]
+
+
+class _SequencePlan(LoadPlan):
+    """Sequences share their rows, so those are read once, into one piece. Collating copies them to their batches."""
+
+    def _arrange(self) -> _Arrangement:
+        ascending, places = kernel.sort_with_places(self._wanted.rows)
+        rows, starts = rows_under(ascending, self._planner.spec.sequence or 1)
+        self._starts = np.empty_like(starts)
+        self._starts[places] = starts
+        return _Arrangement(rows, rows, np.arange(len(rows)), [0, len(rows)], [0, len(starts)])
+
+    def _about_samples(self) -> dict[str, Array]:
+        return super()._about_samples() | {START: self._starts}
 
 
 def _offsets_in_order(extents: Extents, places: Array) -> Array:
@@ -145,14 +186,17 @@ def _offsets_in_order(extents: Extents, places: Array) -> Array:
 class LoadPlanner:
     """Plans one load after another, and owns the memory that they take turns with."""
 
-    def __init__(self, supply: Supply, spec: BatchSpec, wanted: Iterator[LoadRows]) -> None:
+    def __init__(self, supply: Supply, spec: BatchSpec, wanted: Iterator[LoadRows], timings: Timings) -> None:
         self.supply = supply
-        self.with_row_numbers = spec.return_rows
-        self.with_places = spec.is_random
+        self.budget = supply.budget
+        self.threads = _reading_threads(supply)
+        self.reading = Reading(supply.threads, timings, supply.direct, int(_SCRATCH_SHARE * supply.budget.memory))
+        self._timings = timings
+        self.spec = spec
         self.other_row_bytes = supply.row_bytes - sum(column.row_bytes for column in supply.numeric)
         self.recyclers = {column: _recyclers(column, supply, spec) for column in supply.numeric}
         #: The size of the largest window that had to be read in parts.
-        self.divided_bytes = 0
+        self._divided_bytes = 0
         self._wanted = wanted
         self._parts: deque[LoadRows] = deque()
         self._has_planned = False
@@ -160,17 +204,38 @@ class LoadPlanner:
     def stock_up(self, stopped: threading.Event) -> None:
         """While the first window is planned, another core can get its memory from the operating system."""
         with suppress(Exception):  # the load will ask for it again, and report what goes wrong
-            for _ in range(self.supply.budget.pieces_in_window):
+            for _ in range(0 if self.spec.sequence else self.budget.pieces_in_window):
                 if self._has_planned or stopped.is_set():
                     return
                 for recycler in chain(*self.recyclers.values()):
                     recycler.stock()
 
+    def stop(self) -> None:
+        self.reading.stop()
+
+    def notices(self) -> list[str]:
+        said = []
+        if self._divided_bytes:
+            said.append(
+                f"Windows of up to {format_size(self._divided_bytes)} do not fit the loader's memory, so each "
+                "is read in parts, which is slower. Raise memory, or run `zarrloader split REPO --window 256MB`."
+            )
+        if self._timings.direct_refused and self.supply.direct_was_asked_for:
+            cause = "is not possible on this file system" if kernel.COMPILED else "needs the compiled kernel"
+            said.append(f'io="direct" {cause}, so reads go through the page cache.')
+        return said
+
     def next_load(self) -> Load:
-        budget = self.supply.budget
+        began = perf_counter()
+        load = self._planned()
+        self._timings.add("planning", perf_counter() - began)
+        return load
+
+    def _planned(self) -> Load:
+        budget = self.budget
         is_a_part = bool(self._parts)
         wanted = self._parts.popleft() if is_a_part else next(self._wanted)
-        plan = LoadPlan(self, wanted)
+        plan = (_SequencePlan if self.spec.sequence and len(wanted.rows) else LoadPlan)(self, wanted)
         size = sum(piece.bytes for piece in plan.pieces)
         # Rows that differ in size may be far larger than those that the order was made for.
         room = budget.ahead_bytes if budget.load_rows is None else budget.ahead_bytes // 2
@@ -178,8 +243,8 @@ class LoadPlanner:
         if uneven and not is_a_part and size > _TOLERATED_EXCESS * room and len(plan.pieces) > 1:
             self._parts.extend(wanted.divided(min(len(plan.pieces), math.ceil(size / room))))
             if budget.load_rows is None:
-                self.divided_bytes = max(self.divided_bytes, size)
-            return self.next_load()
+                self._divided_bytes = max(self._divided_bytes, size)
+            return self._planned()
         tasks = plan.locate()
         self._has_planned = True
         return Load(plan, plan.pieces, tasks, wanted.ends_pass)
@@ -196,3 +261,12 @@ def _recyclers(column: Column, supply: Supply, spec: BatchSpec) -> list[Recycler
         usual = math.ceil(entries) * array.entry_bytes
         recyclers.append(Recycler(usual, int(share * budget.ahead_bytes), spec.allocate))
     return recyclers
+
+
+def _reading_threads(supply: Supply) -> int:
+    store = supply.split.store
+    if store.storage.remote:
+        request_bytes = max(REQUEST_BYTES, supply.largest_chunk_bytes())
+        return max(2, min(_REQUESTS_IN_FLIGHT, _BYTES_IN_FLIGHT // request_bytes))
+    # Files are read one load at a time, by threads that the kernel starts.
+    return supply.threads if store.cached else 1

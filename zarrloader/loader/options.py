@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from zarrloader.errors import UsageError
 from zarrloader.loader.batch_spec import BatchSpec
+from zarrloader.loader.conversions import conversions_of
 from zarrloader.loader.masks import warn_of_misplaced_masks
 from zarrloader.loader.request import LoaderRequest
 from zarrloader.loader.shaping import Shaping, forms_of, measured_fields, require_free_keys
@@ -40,12 +41,27 @@ def batch_spec(request: LoaderRequest, store: Store) -> BatchSpec:
         forms=forms_of(store, fields, shaping),
         sample_transform=request.sample_transform,
         augment=request.augment,
+        conversions=conversions_of(store, fields, request.features, request.dtype),
+        sequence=_sequence(request, fields),
     )
     if not spec.keys:
         raise UsageError("fields is empty, so batches would hold nothing. Name a field, or leave it out.")
     require_free_keys(spec.forms, fields, shaping.ragged)
     warn_of_misplaced_masks(store, fields, shaping.image_size is not None and request.sample_transform is None)
     return spec
+
+
+def _sequence(request: LoaderRequest, fields: Sequence[Field]) -> int | None:
+    if request.sequence is None:
+        return None
+    for field in fields:
+        if field.layout == "ragged":
+            raise UsageError(
+                f"sequence cannot join rows of {field.name}, which differ in size. Leave it out of fields."
+            )
+        if field.layout == "sparse" and request.sparse:
+            raise UsageError(f"sequence gives {field.name} three axes, so it cannot go with sparse=True.")
+    return whole_number(request.sequence, "sequence", 1)
 
 
 def _default_fields(store: Store) -> list[Field]:

@@ -38,8 +38,8 @@ class Position:
     It may be dropped after any of them: the next pass then repeats it, unless every batch was handed over.
     """
 
-    def __init__(self, version: int, seed: int | None) -> None:
-        self._live_in(np.zeros(_CELLS, np.int64))
+    def __init__(self, version: int, seed: int | None, notes: int = 0) -> None:
+        self._live_in(np.zeros(_CELLS + notes, np.int64))
         self.restore(version, seed, Place(0, 0))
 
     def _live_in(self, memory: Any) -> None:
@@ -56,6 +56,11 @@ class Position:
     def memory(self) -> Any:
         """The array or tensor that the position lives in. Only for telling what kind of memory that is."""
         return self._memory
+
+    @property
+    def notes(self) -> Any:
+        """Further integers that all who share the position see. They are its owner's to read and write."""
+        return np.asarray(self._memory)[_CELLS:]
 
     def move_to(self, memory: Any) -> None:
         """Live in ``memory`` from now on: an int64 array or tensor as long as the present one."""

@@ -2,84 +2,105 @@
 
 from __future__ import annotations
 
+import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import groupby
 from time import perf_counter
-from typing import Any
+from typing import Any, Protocol
 
-from zarrloader import kernel
 from zarrloader.errors import UsageError
-from zarrloader.loader.batch_maker import BatchMaker
+from zarrloader.loader.budget import Budget
 from zarrloader.loader.collation import Collator
-from zarrloader.loader.cutting import group_sizes, load_rows
-from zarrloader.loader.loads import LoadPlanner
-from zarrloader.loader.processes import Processes
-from zarrloader.loader.scheduler import CollateTask, PlanTask, ReadTask, Scheduler, Task
-from zarrloader.loader.supply import Supply
+from zarrloader.loader.scheduler import BatchGroup, CollateTask, Load, PlanTask, ReadTask, Scheduler, Task
 from zarrloader.loader.workers import Workers
-from zarrloader.sampling.order import Epoch
-from zarrloader.sampling.steps import Steps
-from zarrloader.store.reads import REQUEST_BYTES, Reading
-from zarrloader.text import format_size
 from zarrloader.timings import Timings
 
-#: Requests to a bucket mostly wait, so many are in flight, as long as their bytes stay within bounds.
-_REQUESTS_IN_FLIGHT = 48
-_BYTES_IN_FLIGHT = 96 << 20
-#: The share of the memory that the kernel's threads may use for chunks on their way. Only very large rows need it.
-_SCRATCH_SHARE = 1 / 4
 #: `close` takes no lock, since the garbage collector may call it under any. So a waiting consumer looks this often.
 _POLL_SECONDS = 0.5
 
 
+class Loads(Protocol):
+    """Where a prefetcher's rows come from."""
+
+    budget: Budget
+    #: How many of the loads' tasks may run at once.
+    threads: int
+
+    def stock_up(self, stopped: threading.Event) -> None:
+        """Work that can be done while the first load is planned."""
+
+    def next_load(self) -> Load:
+        """Its plan has ``run(task)``."""
+
+    def notices(self) -> list[str]:
+        """What has come to light while reading."""
+
+    def stop(self) -> None:
+        """Make running tasks end soon."""
+
+
 class Prefetcher:
-    """Groups of batches from one place on, epoch after epoch, for as long as they are taken."""
+    """Groups of rows from one place on, epoch after epoch, for as long as they are taken.
+
+    Without ``group_sizes`` and a ``collator``, it gives each piece as it was read.
+    """
 
     def __init__(
         self,
-        supply: Supply,
-        maker: BatchMaker,
-        processes: Processes | None,
-        order: Callable[[int], Epoch],
-        epoch: int,
-        steps: Steps,
+        loads: Loads,
         timings: Timings,
+        group_sizes: Iterator[list[int]] | None = None,
+        collator: Collator | None = None,
+        collating_threads: int = 0,
     ) -> None:
-        budget, spec = supply.budget, maker.spec
-        self.supply = supply
+        self._pid = os.getpid()
+        self._loads = loads
         self._timings = timings
-        self._planner = LoadPlanner(supply, spec, load_rows(order, epoch, steps, budget))
-        group_rows = steps.batch_size * budget.batches_in_group
-        self._collator = Collator(maker, timings, group_rows, budget.ready_groups, processes)
-        self._reading = Reading(supply.threads, timings, supply.direct, int(_SCRATCH_SHARE * budget.memory))
-        depth = 0 if self._collator.only_cuts else budget.ready_groups
-        self._scheduler = Scheduler(group_sizes(steps, budget.batches_in_group), budget.ahead_bytes, depth)
+        self._collator = collator
+        depth = 0 if collator is None or collator.only_cuts else loads.budget.ready_groups
+        self._scheduler = Scheduler(group_sizes, loads.budget.ahead_bytes, depth)
 
         self._stopped = threading.Event()
         self._workers: dict[type, Workers] = {
             PlanTask: Workers(1, self._stopped),
-            ReadTask: Workers(_reading_threads(supply), self._stopped),
-            CollateTask: Workers(supply.collating_threads, self._stopped),
+            ReadTask: Workers(loads.threads, self._stopped),
+            CollateTask: Workers(collating_threads, self._stopped),
         }
         self._lock = threading.Lock()  # guards the scheduler
         self._changed = threading.Condition(self._lock)
         self._no_thread: BaseException | None = None
-        if budget.pieces_in_window:
-            self._workers[ReadTask].submit([partial(self._planner.stock_up, self._stopped)])
+        if loads.budget.pieces_in_window:
+            self._workers[ReadTask].submit([partial(loads.stock_up, self._stopped)])
+
+    @property
+    def inherited(self) -> bool:
+        """Through a fork. Such a child has none of the threads, and may find the locks held."""
+        return self._pid != os.getpid()
 
     @property
     def usable(self) -> bool:
-        return not self.supply.inherited and not self._stopped.is_set()
+        return not self.inherited and not self._stopped.is_set()
 
     def begin_pass(self) -> None:
         self._scheduler.begin_pass()
 
+    def set_off(self) -> None:
+        """Begin to read before anything is taken."""
+        with self._lock:
+            self._start(self._scheduler.ask())
+
     def take(self) -> list[Any]:
         """The next batches in order. Raises the error that stands in their way, if one does."""
-        scheduler = self._scheduler
         asked = perf_counter()
+        group = self.take_group()
+        batches = self._collated(group) if group.batches is None else group.batches
+        self._timings.add("waited", perf_counter() - asked)
+        return batches
+
+    def take_group(self) -> BatchGroup:
+        scheduler = self._scheduler
         with self._lock:
             self._start(scheduler.ask())
             while not scheduler.ready or self._stopped.is_set():
@@ -90,29 +111,24 @@ class Prefetcher:
                 self._changed.wait(_POLL_SECONDS)
             group, tasks = scheduler.take()
             self._start(tasks)
-        batches = self._collator.collate(group.parts, group.sizes) if group.batches is None else group.batches
-        self._timings.add("waited", perf_counter() - asked)
-        return batches
+        return group
+
+    def _collated(self, group: BatchGroup) -> list[Any]:
+        assert self._collator is not None
+        return self._collator.collate(group.parts, group.sizes)
 
     def notices(self) -> list[str]:
-        """What has come to light while reading."""
-        said = []
-        if self._planner.divided_bytes:
-            said.append(
-                f"Windows of up to {format_size(self._planner.divided_bytes)} do not fit the loader's memory, so each "
-                "is read in parts, which is slower. Raise memory, or run `zarrloader split REPO --window 256MB`."
-            )
-        if self._timings.direct_refused and self.supply.direct_was_asked_for:
-            cause = "is not possible on this file system" if kernel.COMPILED else "needs the compiled kernel"
-            said.append(f'io="direct" {cause}, so reads go through the page cache.')
-        return said
+        return self._loads.notices()
 
     def close(self) -> None:
-        if not self.supply.inherited:  # a forked child has none of the threads, and may find the locks held
+        if not self.inherited:
             self._stopped.set()
-            self._reading.stop()
+            self._loads.stop()
             for workers in self._workers.values():
                 workers.join()
+            if self._lock.acquire(blocking=False):  # else whoever waits sees it at the next look
+                self._changed.notify_all()
+                self._lock.release()
 
     def _start(self, tasks: list[Task]) -> None:
         for kind, alike in groupby(tasks, type):
@@ -135,23 +151,10 @@ class Prefetcher:
     def _work(self, task: Task) -> Callable[[], list[Task] | None]:
         """Do the task, and return the event that tells the scheduler."""
         if isinstance(task, PlanTask):
-            began = perf_counter()
-            load = self._planner.next_load()
-            self._timings.add("planning", perf_counter() - began)
-            return partial(self._scheduler.planned, load)
+            return partial(self._scheduler.planned, self._loads.next_load())
         if isinstance(task, CollateTask):
-            batches = self._collator.collate(task.group.parts, task.group.sizes)
-            return partial(self._scheduler.collated, task, batches)
+            return partial(self._scheduler.collated, task, self._collated(task.group))
         if task.load.error is not None:
             raise task.load.error
-        task.load.plan.run(task.number, self._reading)
+        task.load.plan.run(task.number)
         return partial(self._scheduler.was_read, task)
-
-
-def _reading_threads(supply: Supply) -> int:
-    store = supply.split.store
-    if store.storage.remote:
-        request_bytes = max(REQUEST_BYTES, supply.largest_chunk_bytes())
-        return max(2, min(_REQUESTS_IN_FLIGHT, _BYTES_IN_FLIGHT // request_bytes))
-    # Files are read one load at a time, by threads that the kernel starts.
-    return supply.threads if store.cached else 1

@@ -53,6 +53,7 @@ class Processes:
 
     def make(self, maker: BatchMaker, group: Gathered, sizes: list[int]) -> Made:
         bare = replace(maker.spec, sample_transform=None, transform=None, augment=None, finish=None, allocate=mapped)
+        bare = replace(bare, conversions=())  # they are done, and may list thousands of features
         task = pickle.dumps((replace(maker, spec=bare), group, sizes), pickle.HIGHEST_PROTOCOL)
         stopped = abandoned.get()
         try:

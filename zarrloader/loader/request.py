@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from zarrloader.loader.batch_spec import Batch, RandomTransform
 from zarrloader.loader.shaping import RaggedAs
@@ -38,3 +39,11 @@ class LoaderRequest:
     sample_transform: RandomTransform | None = None
     augment: RandomTransform | None = None
     processes: int = 0
+    where: str | Iterable[str] | None = None
+    limit: int | None = None
+    features: Mapping[str, Any] | None = None
+    dtype: Mapping[str, Any] | None = None
+    weights: Any = None
+    sequence: int | None = None
+    stride: int = 1
+    series: str | None = None

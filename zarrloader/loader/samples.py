@@ -10,6 +10,7 @@ import numpy as np
 from zarrloader import media
 from zarrloader.arrays import Array, common_shape, fits, object_array
 from zarrloader.errors import UsageError
+from zarrloader.loader.batch_spec import BatchSpec, Gathered
 from zarrloader.loader.shaping import Form, Shaping
 from zarrloader.loader.uneven import entries_of
 from zarrloader.rows import Ragged
@@ -42,6 +43,15 @@ def samples_of(form: Form, rows: Ragged, shaping: Shaping) -> list[Any]:
     if form.content == "bytes":
         return [blob[:most] for blob in blobs]
     return [media.decode(blob, form.content, shaping.image_size, most)[:most] if blob else None for blob in blobs]
+
+
+def separated(spec: BatchSpec, gathered: Gathered) -> list[Sample]:
+    forms = {form.name: form for form in spec.forms}
+    columns: dict[str, Any] = {}
+    for name in [*(field.name for field in spec.fields), *spec.numbers]:
+        rows = gathered[name]
+        columns[name] = samples_of(forms[name], rows, spec.shaping) if isinstance(rows, Ragged) else rows.to_dense()
+    return [dict(zip(columns, values)) for values in zip(*columns.values())]
 
 
 def require_same_keys(samples: Sequence[Any]) -> None:

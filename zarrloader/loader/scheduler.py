@@ -70,11 +70,12 @@ Task = PlanTask | ReadTask | CollateTask
 class Scheduler:
     """Tasks may finish in any order. Groups and errors still reach the consumer in the order of their rows.
 
-    ``group_sizes`` gives each group's batch sizes, pass after pass. ``memory`` bounds the bytes of the pieces from
-    the consumer's on. ``depth`` bounds the groups that are collated ahead; with 0, the consumer collates.
+    ``group_sizes`` gives each group's batch sizes, pass after pass; without it, each piece is a group. ``memory``
+    bounds the bytes of the pieces from the consumer's on. ``depth`` bounds the groups that are collated ahead; with 0,
+    the consumer collates.
     """
 
-    def __init__(self, group_sizes: Iterator[list[int]], memory: int, depth: int) -> None:
+    def __init__(self, group_sizes: Iterator[list[int]] | None, memory: int, depth: int) -> None:
         self._group_sizes = group_sizes
         self._memory = memory
         self._depth = depth
@@ -191,14 +192,19 @@ class Scheduler:
     def _form_groups(self) -> list[Task]:
         tasks: list[Task] = []
         while len(self._groups) < max(1, self._depth):
-            sizes = self._next_sizes = self._next_sizes or next(self._group_sizes)
-            if sum(sizes) > self._unassigned_rows:
+            sizes = self._next_sizes = self._next_sizes or self._sizes_of_a_new_group()
+            if sizes is None or sum(sizes) > self._unassigned_rows:
                 break
             self._next_sizes = None
             self._groups.append(self._group_of(sizes))
             if self._depth:
                 tasks.append(CollateTask(self._groups[-1]))
         return tasks
+
+    def _sizes_of_a_new_group(self) -> list[int] | None:
+        if self._group_sizes is not None:
+            return next(self._group_sizes)
+        return [self._pieces[0].rows] if self._pieces else None
 
     def _group_of(self, sizes: list[int]) -> BatchGroup:
         group = BatchGroup(sizes)

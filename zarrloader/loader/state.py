@@ -5,32 +5,40 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from zarrloader.errors import StateError, UsageError
+from zarrloader.errors import StateError
 from zarrloader.loader.lengths import grouping_identity
 from zarrloader.loader.position import Place
-from zarrloader.loader.traversal import Traversal
+from zarrloader.loader.split_traversal import SplitTraversal
+from zarrloader.loader.weights import weight_table
 from zarrloader.manifest.split_view import SplitView
 from zarrloader.sampling.balance import ALGORITHM as BALANCE_ALGORITHM
-from zarrloader.text import listing, notice, whole_number
+from zarrloader.sampling.weights import ALGORITHM as WEIGHTS_ALGORITHM
+from zarrloader.sampling.weights import WeightTable
+from zarrloader.text import listing, notice, printable
 
-#: A state has the oldest format that can hold it. Only one that names a grouping needs the second.
+#: A state has the oldest format that can hold it. Only one with any of these keys needs the second.
 _FORMATS = (1, 2)
-_GROUPING = "group_by_length"
+_LATER_KEYS = _GROUPING, _SELECTION, _WEIGHTS = "group_by_length", "selection", "weights"
 #: Names are cut to this length, so that a state stays under a kilobyte.
 _LONGEST_NAME = 40
+_LONGEST_SELECTION = 200
 _INT64_END = 2**63
 
 
-def save_state(traversal: Traversal, consumed: int | None = None) -> dict[str, Any]:
-    split = traversal.split
-    steps = traversal.current_steps()
-    if consumed is not None and whole_number(consumed, "consumed") > steps.count:
-        raise UsageError(f"consumed is {consumed}, but this pass has {steps.count} batches. Count per pass.")
-    place = traversal.position.checkpoint(steps, consumed)
-    balance = traversal.balance
-    grouping = {_GROUPING: grouping_identity(split, traversal.shaping)} if traversal.groups_by_length else {}
+def save_state(traversal: SplitTraversal, consumed: int | None = None) -> dict[str, Any]:
+    return state_at(traversal, traversal.checkpoint(consumed))
+
+
+def state_at(traversal: SplitTraversal, place: Place) -> dict[str, Any]:
+    split, balance = traversal.split, traversal.balance
+    later = {
+        _GROUPING: traversal.groups_by_length and grouping_identity(split, traversal.shaping),
+        _SELECTION: printable(traversal.selection).encode("ascii", "replace").decode()[:_LONGEST_SELECTION],
+        _WEIGHTS: _weights_identity(traversal.weight_table()),
+    }
+    later = {key: value for key, value in later.items() if value}
     return {
-        "format": 2 if grouping else 1,
+        "format": 2 if later else 1,
         "data": split.data_id,
         "manifest": split.ref,
         "split": split.name[:_LONGEST_NAME],
@@ -40,21 +48,33 @@ def save_state(traversal: Traversal, consumed: int | None = None) -> dict[str, A
         "seed": traversal.seed,
         "epoch": place.epoch,
         "position": place.start,
-        **grouping,
+        **later,
     }
 
 
-def load_state(traversal: Traversal, state: dict[str, Any], needed: Sequence[str]) -> None:
+def _weights_identity(table: WeightTable | None) -> str | None:
+    return None if table is None else f"{WEIGHTS_ALGORITHM}:{table.digest}"
+
+
+def load_state(traversal: SplitTraversal, state: dict[str, Any], needed: Sequence[str]) -> None:
     """``needed`` are the fields that batches must have."""
-    ours = save_state(traversal)
+    split = checked_split(traversal, state, needed)
+    traversal.position.restore(split.version, state["seed"], Place(state["epoch"], state["position"]))
+
+
+def checked_split(traversal: SplitTraversal, state: dict[str, Any], needed: Sequence[str]) -> SplitView:
+    """The version on which a state goes on, if the loader can take it at all."""
+    ours = state_at(traversal, Place(0, 0))
     _require_a_state(state, ours)
     _require_same_data(state, traversal.split)
     _require_same_settings(state, ours)
+    _require_same_selection(state, ours, traversal.split)
     split = _split_saved_on(state, traversal.split)
     require_fields(split, (*needed, *(traversal.shaping.measured if traversal.measures else ())))
     _require_same_grouping(state, traversal, split)
-    _require_in_range(state, split)
-    traversal.position.restore(split.version, state["seed"], Place(state["epoch"], state["position"]))
+    _require_same_weights(state, traversal, split)
+    require_in_range([state["seed"], state["epoch"], state["position"]], split.rows)
+    return split
 
 
 def require_fields(split: SplitView, needed: Sequence[str]) -> None:
@@ -68,7 +88,9 @@ def require_fields(split: SplitView, needed: Sequence[str]) -> None:
 def _require_a_state(state: object, ours: dict[str, Any]) -> None:
     if isinstance(state, dict) and state.get("format", 1) not in _FORMATS:
         raise StateError(f"The state has format {state['format']}; this release reads 1 and 2. Upgrade zarrloader.")
-    if not isinstance(state, dict) or ours.keys() - state.keys() - {_GROUPING}:
+    if isinstance(state, dict) and "sources" in state:
+        raise StateError("This is the state of a mix. Load it into the result of zarrloader.mix.")
+    if not isinstance(state, dict) or ours.keys() - state.keys() - set(_LATER_KEYS):
         raise StateError("This is not a loader's state. Pass what loader.state_dict() returned.")
 
 
@@ -90,7 +112,31 @@ def _require_same_settings(state: dict[str, Any], ours: dict[str, Any]) -> None:
             )
 
 
-def _require_same_grouping(state: dict[str, Any], traversal: Traversal, split: SplitView) -> None:
+def _require_same_selection(state: dict[str, Any], ours: dict[str, Any], split: SplitView) -> None:
+    """Another way to say the same rows is as good."""
+    saved, own = state.get(_SELECTION), ours.get(_SELECTION)
+    if saved != own and state["order"] != split.identity:
+        raise StateError(
+            f"The state was saved with {saved or 'the whole split'}, and this loader has {own or 'the whole split'}. "
+            "Make the loader as it was then."
+        )
+
+
+def _require_same_weights(state: dict[str, Any], traversal: SplitTraversal, split: SplitView) -> None:
+    weights = traversal.weights
+    if (state.get(_WEIGHTS) is None) != (weights is None):
+        raise StateError(
+            f"The state was saved {'with' if weights is None else 'without'} weights. Make the loader as it was then."
+        )
+    table = traversal.weight_table() if weights is None or split is traversal.split else weight_table(split, weights)
+    if state.get(_WEIGHTS) != _weights_identity(table):
+        raise StateError(
+            "The state was saved with other weights, so its epoch had other rows. Give the same ones, or begin an "
+            "epoch with the new ones: loader.set_epoch(state['epoch'] + 1)."
+        )
+
+
+def _require_same_grouping(state: dict[str, Any], traversal: SplitTraversal, split: SplitView) -> None:
     ours = grouping_identity(split, traversal.shaping) if traversal.groups_by_length else None
     if (state.get(_GROUPING) is None) != (ours is None):
         raise StateError(f"The state was saved with group_by_length={ours is None}. Make the loader as it was then.")
@@ -115,8 +161,8 @@ def _split_saved_on(state: dict[str, Any], ours: SplitView) -> SplitView:
     return ours
 
 
-def _require_in_range(state: dict[str, Any], split: SplitView) -> None:
-    numbers = [state["seed"], state["epoch"], state["position"]]
+def require_in_range(numbers: list[Any], rows: int) -> None:
+    """The last of the numbers is a position."""
     whole = all(type(number) is int and 0 <= number < _INT64_END for number in numbers)
-    if not whole or state["position"] > split.rows:
+    if not whole or numbers[-1] > rows:
         raise StateError(f"The state's seed, epoch or position is out of range: {numbers}. It is damaged.")

@@ -12,12 +12,14 @@ from zarrloader.loader import budget
 from zarrloader.loader.batch_spec import BatchSpec
 from zarrloader.loader.columns import AnyColumn, Column, TextColumn, column_of
 from zarrloader.loader.columns.dense import DenseColumn
+from zarrloader.loader.conversions import Conversion
 from zarrloader.loader.kept import Kept, KeptFields, KeptSplit
+from zarrloader.loader.subset import rows_read
 from zarrloader.loader.uneven import is_cut_flat
 from zarrloader.machine import free_memory, usable_cores
 from zarrloader.manifest.split_view import SplitView
 from zarrloader.store.reader import MOST_THREADS, ArrayReader
-from zarrloader.store.schema import Field
+from zarrloader.store.schema import Field, sample_bytes
 from zarrloader.text import format_size
 
 #: One thread works while another waits for the GIL.
@@ -43,6 +45,14 @@ class Resources(NamedTuple):
     io: str = "auto"
     processes: int = 0
 
+    def thread_count(self, world_size: int) -> int:
+        cores = usable_cores() // min(world_size, _MOST_RANKS_ON_A_MACHINE)
+        return self.threads or min(MOST_THREADS, max(_FEWEST_THREADS, cores))
+
+    def collating_threads(self, world_size: int) -> int:
+        """With processes, threads only wait for them. Two for each keep it from ever being idle."""
+        return 2 * self.processes or self.thread_count(world_size)
+
 
 class Supply:
     def __init__(
@@ -54,9 +64,8 @@ class Supply:
         self._world_size = world_size
         self._shuffled = shuffled
         self.split = split
-        self.threads = resources.threads or _default_threads(world_size)
-        #: With processes, threads only wait for them. Two for each keep it from ever being idle.
-        self.collating_threads = 2 * resources.processes or self.threads
+        self.threads = resources.thread_count(world_size)
+        self.collating_threads = resources.collating_threads(world_size)
         self.columns = [column_of(split.store, field) for field in spec.fields]
         self.numeric = [column for column in self.columns if isinstance(column, Column)]
         self.texts = [column for column in self.columns if isinstance(column, TextColumn)]
@@ -64,11 +73,16 @@ class Supply:
 
         first_row_bytes = self.row_bytes - sum(column.row_bytes - column.first_row_bytes for column in self.numeric)
         window_rows = self._window_rows() if shuffled else 0
-        memory = resources.memory or budget.default_memory(window_rows * min(self.row_bytes, first_row_bytes))
-        keeps_split = budget.keeps_split(memory, split.rows, self.row_bytes)
+        rows_in_sample = self._rows_in_sample(spec)
+        window_bytes = window_rows * rows_in_sample * min(self.row_bytes, first_row_bytes)
+        memory = resources.memory or budget.default_memory(window_bytes)
+        # Sequences share their rows only within a whole window, so that is copied even from rows that are kept.
+        whole_windows = spec.sequence is not None
+        read_rows = rows_read(split).count if whole_windows else split.rows
+        keeps_split = budget.keeps_split(memory // 2 if whole_windows else memory, read_rows, self.row_bytes)
         if keeps_split:
             kept_columns = self.columns
-            kept_bytes = split.rows * (self.row_bytes + budget.NUMBER_BYTES)
+            kept_bytes = read_rows * (self.row_bytes + budget.NUMBER_BYTES)
         else:
             kept_columns = self._small_fields(memory)
             kept_bytes = split.store.rows * sum(column.row_bytes for column in kept_columns)
@@ -76,15 +90,15 @@ class Supply:
 
         demand = budget.Demand(
             batch_size=_usual_batch_size(spec, batch_size),
-            row_bytes=self.row_bytes,
-            first_row_bytes=first_row_bytes,
-            expanded_bytes=self._expanded_bytes(spec),
+            row_bytes=self.row_bytes * rows_in_sample,
+            first_row_bytes=first_row_bytes * rows_in_sample,
+            expanded_bytes=expanded_bytes(spec),
             split_rows=split.rows,
-            window_rows=0 if self._rows_stand_alone(kept_columns) else window_rows,
+            window_rows=0 if self._rows_stand_alone(kept_columns) and not whole_windows else window_rows,
             batches_apart=spec.is_transformed or spec.decodes,
             threads=self.collating_threads,
         )
-        self.budget = budget.plan_budget(memory, demand, keeps_split, kept_bytes)
+        self.budget = budget.plan_budget(memory, demand, keeps_split and not whole_windows, kept_bytes)
         self.direct = self._reads_directly()
         self.direct_was_asked_for = resources.io == "direct"
 
@@ -93,15 +107,14 @@ class Supply:
         """Through a fork, so that a thread which this process lacks may hold a lock."""
         return self._pid != os.getpid()
 
-    def _expanded_bytes(self, spec: BatchSpec) -> int:
-        """The new memory that a row takes in its batch, on average."""
-        total = 0.0 if spec.sparse else sum(column.expanded_bytes for column in self.numeric)
-        for form in spec.forms:
-            if not is_cut_flat(form, spec.shaping):
-                value_bytes = 4 if form.content == "audio" else self.split.store.fields[form.name].dtype.itemsize
-                is_padded = spec.shaping.ragged == "pad" and None in form.shape and not spec.shaping.max_tokens
-                total += form.mean_values * value_bytes * (_PADDING_GROWTH if is_padded else 1)
-        return int(total)
+    def _rows_in_sample(self, spec: BatchSpec) -> float:
+        """That a load holds for each, on average. Ranks that share a block each need most of its rows."""
+        if spec.sequence is None:
+            return 1
+        split, order = self.split, self.split.order
+        has_own_blocks = split.blocks > order.window_blocks and order.lanes % self._world_size == 0
+        sharing = 1 if (has_own_blocks if self._shuffled else split.slices_store_order) else self._world_size
+        return min(spec.sequence, sharing * (rows_read(split).count / split.rows + spec.sequence / order.block_rows))
 
     def _window_rows(self) -> int:
         """This rank's, on average."""
@@ -132,7 +145,7 @@ class Supply:
         split = self.split
         kept: Kept
         if only_the_split:
-            kept = KeptSplit(numeric, split.members, split.order.block_rows)
+            kept = KeptSplit(numeric, rows_read(split), split.order.block_rows)
         else:
             kept = KeptFields(numeric, split.store.rows)
         for column in columns:
@@ -177,6 +190,25 @@ class Supply:
         return said
 
 
+def expanded_bytes(spec: BatchSpec) -> int:
+    """The new memory that a sample takes in its batch, on average."""
+    forms = {form.name: form for form in spec.forms}
+    total = 0.0
+    for field in spec.fields:
+        given = spec.as_given(field)
+        is_converted = spec.conversion_of(field.name) != Conversion(field.name)
+        if form := forms.get(field.name):
+            value_bytes = 4 if form.content == "audio" else given.dtype.itemsize
+            is_padded = spec.shaping.ragged == "pad" and None in form.shape and not spec.shaping.max_tokens
+            if is_converted or not is_cut_flat(form, spec.shaping):
+                total += form.mean_values * value_bytes * (_PADDING_GROWTH if is_padded else 1)
+        elif given.layout == "sparse":
+            total += 0 if spec.sparse else sample_bytes(given.shape, given.dtype)
+        elif is_converted or spec.sequence:
+            total += sample_bytes(given.shape, given.dtype)
+    return int(total)
+
+
 def _usual_batch_size(spec: BatchSpec, most: int) -> int:
     if spec.shaping.max_tokens is None:
         return most
@@ -187,8 +219,3 @@ def _usual_batch_size(spec: BatchSpec, most: int) -> int:
 
 def _readers(column: AnyColumn) -> list[ArrayReader]:
     return [column.reader] if isinstance(column, TextColumn) else [array.reader for array in column.arrays]
-
-
-def _default_threads(world_size: int) -> int:
-    cores = usable_cores() // min(world_size, _MOST_RANKS_ON_A_MACHINE)
-    return min(MOST_THREADS, max(_FEWEST_THREADS, cores))

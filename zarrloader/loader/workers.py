@@ -76,8 +76,8 @@ class Workers:
 
     def join(self) -> None:
         """Once ``stopped`` is set: drop the waiting jobs and wait for the running ones."""
-        if abandoned.get() is self._stopped:
-            return  # the garbage collector ran on one of our threads, perhaps under a lock; they all see `stopped`
+        if abandoned.get() is not None:
+            return  # the garbage collector ran on a loader's thread, perhaps under a lock; they all see `stopped`
         with self._changed:
             self._waiting.clear()
             self._changed.notify_all()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from zarrloader.manifest.model import Order
-from zarrloader.sampling import balance
+from zarrloader.sampling import balance, weights
 from zarrloader.sampling.grouped import spread_2, store_order
 from zarrloader.sampling.keys import derive
 from zarrloader.sampling.order import SPREAD_1, Epoch, Shuffled, Spread, epoch_seed
@@ -39,6 +39,10 @@ class Planner:
     def balanced(self, table: balance.ClassTable, epoch: int, seed: int) -> Shuffled:
         key = derive(balance.ALGORITHM, seed, self._split, epoch)
         return self._spread(VisitSegments(balance.BalancedVisits(table, key), self._most_segments), key)
+
+    def weighted(self, table: weights.WeightTable, epoch: int, seed: int) -> Shuffled:
+        key = derive(weights.ALGORITHM, seed, self._split, epoch)
+        return self._spread(VisitSegments(weights.WeightedVisits(table, key), self._most_segments), key)
 
     def in_store_order(self) -> Epoch:
         return store_order(self._segments, max(1, self._order.window_blocks // _STORE_ORDER_SHRINK))

@@ -54,7 +54,7 @@ class Dense(Rows):
         return type(self)(out)
 
     def columns(self, wanted: Array) -> Self:
-        return type(self)(self.values[:, wanted])
+        return type(self)(self.values.take(wanted, axis=1))
 
     def converted(self, convert: Callable[[Array], Array]) -> Rows:
         values = convert(self.values)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from zarrloader.arrays import Array, distinct, expand_ranges, offsets_of, rank_within, spans
+from zarrloader.arrays import Array, offsets_of, rank_within, spans
 from zarrloader.sampling.keys import derive, permutation, raw_keys
 from zarrloader.sampling.rowset import RowSet
+from zarrloader.sampling.visits import DrawnVisits
 
 ALGORITHM = "balance-1"
 #: Rows whose classes are counted at a time, which bounds the memory that counting takes.
@@ -35,12 +36,8 @@ class ClassTable:
         return rows // self.block_rows * self.classes + self.labels[rows]
 
 
-class BalancedVisits:
-    """Each row is drawn ``quota // class size`` times; whole blocks, chosen afresh, make up the rest.
-
-    A block with more draws than rows is visited several times. Its visits are neighbours in store
-    order, so the spread order deals them to different windows.
-    """
+class BalancedVisits(DrawnVisits):
+    """Each row is drawn ``quota // class size`` times; whole blocks, chosen afresh, make up the rest."""
 
     def __init__(self, table: ClassTable, seed: str) -> None:
         self._table = table
@@ -58,33 +55,11 @@ class BalancedVisits:
         key = raw_keys(derive(seed, "turn"), 1)[0]
         self._turn = int(key >> np.uint64(2))  # small enough to add to without overflowing int64
 
-        # By block: its draws, and the visits that they take.
-        self._draws = np.zeros(block_count, np.int64)
-        np.add.at(self._draws, cell_block, self._rounds[cell_class] * table.counts + self._extra)
-        self._times = -(-self._draws // table.block_rows)
-
-        # By visit: its block, which of the block's visits it is, and its draws.
-        self.blocks: Array = np.repeat(np.arange(block_count), self._times)
-        self._nth = _count_up(self._times)
-        times = self._times[self.blocks]
-        self.counts: Array = (self._draws[self.blocks] - self._nth + times - 1) // times
-
-    def rows(self, visits: Array) -> Array:
-        blocks = self.blocks[visits]
-        wanted = distinct(blocks)
-        rows = self._table.members.rows_in(wanted, self._table.block_rows)
-        # Think of these blocks' draws as one list, in which each row stands as often as it is drawn.
-        row_ends = np.cumsum(self._draws_of(rows))
-        block_starts = offsets_of(self._draws[wanted])[np.searchsorted(wanted, blocks)]
-        # Visit n of t takes every t-th of its block's draws, so it holds the block's classes in proportion.
-        counts = self.counts[visits]
-        firsts = np.repeat(block_starts + self._nth[visits], counts)
-        strides = np.repeat(self._times[blocks], counts)
-        draws = firsts + _count_up(counts) * strides
-        return rows[np.searchsorted(row_ends, draws, side="right")]
+        block_draws = np.zeros(block_count, np.int64)
+        np.add.at(block_draws, cell_block, self._rounds[cell_class] * table.counts + self._extra)
+        super().__init__(table.members, table.block_rows, block_draws)
 
     def _draws_of(self, rows: Array) -> Array:
-        """How often each row is drawn. ``rows`` are those of whole blocks."""
         table = self._table
         cells = np.searchsorted(table.cells, table.cell_of(rows))
         place_in_cell = (rank_within(cells) + self._turn) % table.counts[cells]
@@ -110,8 +85,3 @@ def _fill_cells(wanted: Array, cell_sizes: Array, cell_class: Array, priority: A
     given = np.empty_like(cell_sizes)
     given[order] = np.clip(wanted[classes] - before_in_class, 0, sizes)
     return given
-
-
-def _count_up(counts: Array) -> Array:
-    """``arange(count)`` for each count, concatenated."""
-    return expand_ranges(np.zeros_like(counts), counts)

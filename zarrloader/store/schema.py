@@ -18,8 +18,8 @@ SAMPLE = "sample"
 SOURCE_FILE, SOURCE_ROW = PROVENANCE = ("source_file", "source_row")
 #: Names that no field may take, in lower case. Names that start with an underscore are reserved too.
 RESERVED = frozenset({SAMPLE, *PROVENANCE, "manifests", "zarr.json"})
-#: What batches may hold beside the fields: the rows' numbers, and which of them are no padding.
-ROW, VALID = "_row", "_valid"
+#: What batches may hold beside the fields: the rows' numbers, which of them are no padding, and in a mix their loader.
+ROW, VALID, SOURCE = "_row", "_valid", "_source"
 PADDING_ROW = -1
 #: Holds the shards of replaced fields.
 EDITIONS = "_editions"

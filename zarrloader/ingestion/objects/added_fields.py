@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from zarrloader.arrays import TEXT, Array
+from zarrloader.casting import NUMBER_KINDS, Cast
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.objects.given_rows import Given, receive
 from zarrloader.ingestion.plan.agreement import described
 from zarrloader.ingestion.plan.appending import stored_spec
-from zarrloader.ingestion.plan.casting import NUMBER_KINDS, Cast
 from zarrloader.manifest.appending import settle
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.draft import describe, fields_used_by

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zarrloader.arrays import TEXT, Array, common_shape, text_array
+from zarrloader.casting import Cast
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.plan.casting import Cast
 from zarrloader.media import content_of_column, for_field
 from zarrloader.rows import Ragged, Rows, as_rows
 from zarrloader.sources.protocol import MOST_AXES

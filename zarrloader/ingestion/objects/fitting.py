@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from zarrloader.arrays import TEXT, fits
+from zarrloader.casting import NUMBER_KINDS, Cast
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.objects.columns import Column
 from zarrloader.ingestion.plan.agreement import described, fits_into
-from zarrloader.ingestion.plan.casting import NUMBER_KINDS, Cast
 from zarrloader.ingestion.recipe import RAGGED
 from zarrloader.media import Undecodable, examined
 from zarrloader.rows import Ragged, Rows, as_ragged, as_rows

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from zarrloader.arrays import common_shape
+from zarrloader.casting import Cast
 from zarrloader.ingestion.objects.columns import Column
 from zarrloader.ingestion.objects.containers import Batch
 from zarrloader.ingestion.objects.fitting import converted, is_blank
-from zarrloader.ingestion.plan.casting import Cast
 from zarrloader.writing.geometry import laid_out
 
 _ENOUGH_ROWS, _MOST_BYTES = 256, 32 << 20

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrloader.arrays import TEXT, DType, Shape, common_shape, fits
+from zarrloader.casting import Cast, common_dtype
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.plan.casting import Cast, common_dtype
 from zarrloader.ingestion.plan.features import has_feature_names
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.plan.plan import Origin, PlannedField

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from zarrloader.arrays import TEXT, DType
+from zarrloader.casting import NUMBER_KINDS, Cast
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.plan.agreement import described, fits_into
-from zarrloader.ingestion.plan.casting import NUMBER_KINDS, Cast
 from zarrloader.ingestion.plan.plan import Origin, PlannedField
 from zarrloader.ingestion.plan.segments import Segment
 from zarrloader.store.layouts import RaggedLayout

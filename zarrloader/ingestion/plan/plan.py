@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any
 
-from zarrloader.ingestion.plan.casting import Cast
+from zarrloader.casting import Cast
 from zarrloader.ingestion.plan.segments import Segment
 from zarrloader.ingestion.recipe import Recipe
 from zarrloader.sources.file import Source

@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from zarrloader.arrays import TEXT, Array
+from zarrloader.casting import NUMBER_KINDS, Cast
 from zarrloader.errors import UsageError
 from zarrloader.ingestion.plan.agreement import described
 from zarrloader.ingestion.plan.annotations import from_folders, from_placeholders, from_variable_names
 from zarrloader.ingestion.plan.appending import fit_to_store
-from zarrloader.ingestion.plan.casting import NUMBER_KINDS, Cast
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.plan.plan import Origin, Plan, PlannedField
 from zarrloader.ingestion.plan.reading import SPLIT, Reading

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from zarrloader.ingestion.plan.casting import Cast
+from zarrloader.casting import Cast
 from zarrloader.rows import Csr
 from zarrloader.sources.dense import shared_reader
 from zarrloader.sources.file import OpenSource

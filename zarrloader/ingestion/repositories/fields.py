@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from zarrloader.arrays import TEXT, common_shape, fits
+from zarrloader.casting import common_dtype
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.plan.agreement import described
 from zarrloader.ingestion.plan.appending import may_be_lacking, stored_spec
-from zarrloader.ingestion.plan.casting import common_dtype
 from zarrloader.store.schema import PROVENANCE
 from zarrloader.store.store import Store
 from zarrloader.text import listing

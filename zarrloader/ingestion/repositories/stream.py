@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrloader.arrays import Array, offsets_of, spans
-from zarrloader.ingestion.plan.casting import Cast
+from zarrloader.casting import Cast
 from zarrloader.rows import Dense, Rows, as_rows
 from zarrloader.sampling.keys import derive
 from zarrloader.sampling.rowset import RowSet

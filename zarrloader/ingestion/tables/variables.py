@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from zarrloader.casting import Cast
 from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.guess.table_names import partitions_of
 from zarrloader.ingestion.guess.wide_tables import FOLDED
 from zarrloader.ingestion.labels.cells import as_partitions, as_text
-from zarrloader.ingestion.plan.casting import Cast
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.ingestion.tables import matrices
 from zarrloader.ingestion.tables.column_types import ColumnTypes, Customs

@@ -205,6 +205,23 @@ static PyObject *py_expand(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return repay(loans, PyBool_FromLong(in_bounds));
 }
 
+static PyObject *py_marked_places(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *columns_object, *marks_object, *out_object;
+    if (!PyArg_ParseTuple(arguments, "OOO", &columns_object, &marks_object, &out_object)) return NULL;
+    Loan *loans = NULL;
+    const int32_t *columns;
+    Memory marks;
+    int64_t *out, count = -1;
+    if (!borrow_items(&loans, columns_object, PyBUF_SIMPLE, sizeof *columns, &count, &columns) ||
+        !borrow(&loans, marks_object, PyBUF_SIMPLE, &marks) || !write_numbers(&loans, out_object, &count, &out)) {
+        return repay(loans, NULL);
+    }
+    Py_BEGIN_ALLOW_THREADS
+    count = marked_places(columns, count, marks, out);
+    Py_END_ALLOW_THREADS
+    return repay(loans, PyLong_FromLongLong(count));
+}
+
 static PyObject *py_interleave(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *tuple, *out_object;
     long long value_bytes;
@@ -311,6 +328,7 @@ static PyObject *py_mix_lanes(PyObject *Py_UNUSED(module), PyObject *arguments) 
 static PyMethodDef functions[] = {
     {"run", py_run, METH_VARARGS, NULL},
     {"expand", py_expand, METH_VARARGS, NULL},
+    {"marked_places", py_marked_places, METH_VARARGS, NULL},
     {"interleave", py_interleave, METH_VARARGS, NULL},
     {"pad_rows", py_pad_rows, METH_VARARGS, NULL},
     {"sort_with_places", py_sort_with_places, METH_VARARGS, NULL},

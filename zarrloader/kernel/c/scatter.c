@@ -206,6 +206,18 @@ bool expand(const SparseRows *sparse, uint8_t *blank, uint8_t *out) {
     return true;
 }
 
+int64_t marked_places(const int32_t *columns, int64_t count, Memory marks, int64_t *out) {
+    int64_t found = 0;
+    for (int64_t place = 0; place < count; place++) {
+        const uint64_t column = (uint32_t)columns[place];
+        if (column >= (uint64_t)marks.size) return -1;
+        /* Without a branch, which could not be predicted: the next place overwrites one that is not wanted. */
+        out[found] = place;
+        found += marks.bytes[column] & 1;
+    }
+    return found;
+}
+
 /* Columns to rows */
 
 enum { TILE_BYTES = 16 << 10, SHORTEST_TILE = 16 };

@@ -48,8 +48,6 @@ class Column(ABC):
     entries_per_row: float = 1
     #: Whether rows differ in their number of entries.
     is_uneven = False
-    #: The new memory that a sparse row needs to become part of a dense batch.
-    expanded_bytes: int = 0
 
     @property
     def row_bytes(self) -> float:

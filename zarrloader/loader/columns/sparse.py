@@ -10,7 +10,7 @@ from zarrloader.arrays import Array
 from zarrloader.loader.columns.base import ValueArray
 from zarrloader.loader.columns.offsets import OffsetColumn
 from zarrloader.rows import Csr, Rows
-from zarrloader.store.schema import Field, sample_bytes
+from zarrloader.store.schema import Field
 from zarrloader.store.store import Store
 
 #: SciPy takes no narrower indices.
@@ -21,7 +21,6 @@ class SparseColumn(OffsetColumn):
     def __init__(self, store: Store, field: Field) -> None:
         data, indices, indptr = (store.arrays[spec.path] for spec in store.specs(field))
         super().__init__(store, field, [ValueArray(data, field.dtype), ValueArray(indices, _INDEX)], indptr)
-        self.expanded_bytes = sample_bytes(field.shape, field.dtype)
 
     def container(self, values: Sequence[Array], offsets: Array | None, rows: Array) -> Rows:
         assert offsets is not None

@@ -37,6 +37,8 @@ class Cast:
             return values
         if dtype == TEXT:
             return np.array([None if value != value else str(value) for value in values.reshape(-1).tolist()], TEXT)
+        if self.may_round and np.can_cast(values.dtype, dtype):
+            return values.astype(dtype)
         drops_imaginary = values.dtype.kind == "c" and dtype.kind != "c"
         source = values.real if drops_imaginary else values
         with np.errstate(all="ignore"):

@@ -1,0 +1,61 @@
+"""A field's values at mean 0 and standard deviation 1."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.errors import UsageError
+from zarrloader.store.schema import VALID, Field
+from zarrloader.store.sizes import LENGTH, OFFSETS, SHAPE
+from zarrloader.text import format_shape, suggest
+
+
+def standardised(batch: Any, field: Field, mean: Array, std: Array) -> Any:
+    """A ``std`` of 0 or NaN says that a feature has no spread. It is then only centred."""
+    name = field.name
+    if not isinstance(batch, Mapping):
+        return _standardised(batch, name, mean, std)
+    if name not in batch:
+        raise UsageError(f"standardise is for the field {name!r}, which the batch lacks. {suggest(name, batch)}")
+    if isinstance(batch[name], list):
+        return {**batch, name: [_standardised(sample, name, mean, std) for sample in batch[name]]}
+    values = _standardised(batch[name], name, mean, std)
+    if field.layout == "ragged":
+        _clear_padding(values, field, batch)
+    if VALID in batch and name + OFFSETS not in batch:
+        values[~batch[VALID]] = 0
+    return {**batch, name: values}
+
+
+def _standardised(values: Any, name: str, mean: Array, std: Array) -> Array:
+    if hasattr(values, "tocsr"):
+        raise UsageError(f"Standardising {name} would fill in its zeros. Leave sparse=True out.")
+    values = np.asarray(values)
+    if mean.ndim and values.shape[-mean.ndim :] != mean.shape:
+        raise UsageError(
+            f"The statistics of {name} are {format_shape(mean.shape)}, and its values {format_shape(values.shape)}. "
+            "If the loader has features, give the same to repo.stats."
+        )
+    dtype = values.dtype if values.dtype.kind == "f" else np.dtype(np.float32)
+    # Wide enough for the values themselves: times in seconds would lose their differences in float32.
+    working = np.result_type(values.dtype, np.float32)
+    centred = np.subtract(values, np.where(np.isfinite(mean), mean, 0).astype(working), dtype=working)
+    centred /= np.where(np.isfinite(std) & (std.astype(working) > 0), std, 1).astype(working)
+    return centred.astype(dtype, copy=False)
+
+
+def _clear_padding(values: Array, field: Field, batch: Mapping[str, Any]) -> None:
+    name = field.name
+    if name + OFFSETS in batch:
+        values[batch[name + OFFSETS][-1] :] = 0
+    elif name + SHAPE in batch:
+        for sample, shape in zip(values, batch[name + SHAPE].tolist()):
+            for axis, size in enumerate(shape[: 1 if name + LENGTH in batch else None]):  # mono fills every channel
+                sample[(slice(None),) * axis + (slice(size, None),)] = 0
+    elif name + LENGTH in batch:
+        for sample, length in zip(values, batch[name + LENGTH].tolist()):
+            sample[(slice(None),) * field.shape.index(None) + (slice(length, None),)] = 0

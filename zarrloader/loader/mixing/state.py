@@ -1,0 +1,94 @@
+"""A mix's position as the JSON data of a checkpoint, and back. It holds a loader's state for each source."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel, NonNegativeInt, StrictInt, ValidationError
+
+from zarrloader.errors import StateError
+from zarrloader.loader.mixing.traversal import MixTraversal
+from zarrloader.loader.mixing.vocabulary import History
+from zarrloader.loader.position import Place
+from zarrloader.loader.split_traversal import SplitTraversal
+from zarrloader.loader.state import checked_split, require_in_range, state_at
+from zarrloader.sampling.interleaving import ALGORITHM
+from zarrloader.sampling.keys import derive
+from zarrloader.text import listing, notice
+
+_FORMAT = 2
+_DIGEST_DIGITS = 15
+#: Counts of rows stay so far below the end of int64 that sums of them do too.
+_MOST_ROWS = 2**60
+
+
+class _Saved(BaseModel):
+    epoch: StrictInt
+    position: StrictInt
+    sources: dict[str, dict[str, Any]]
+    categories: dict[str, list[tuple[str, NonNegativeInt]]]
+
+
+def digest_of(histories: Mapping[str, History]) -> int:
+    return int(derive(repr(sorted(histories.items())))[:_DIGEST_DIGITS], 16) if histories else 0
+
+
+def save_state(mix: MixTraversal, histories: Mapping[str, History], consumed: int | None) -> dict[str, Any]:
+    place = mix.checkpoint(consumed)
+    return {
+        "format": _FORMAT,
+        "mix": ALGORITHM,
+        "epoch": place.epoch,
+        "position": place.start,
+        "sources": dict(zip(mix.names, map(state_at, mix.sources, mix.places_of_sources(place)))),
+        "categories": {field: list(map(list, history)) for field, history in histories.items()},
+    }
+
+
+def parsed(state: Any, mix: MixTraversal) -> _Saved:
+    if not isinstance(state, dict) or "mix" not in state:
+        raise StateError("This is not the state of a mix. Pass what its state_dict() returned.")
+    if (state.get("format"), state["mix"]) != (_FORMAT, ALGORITHM):
+        raise StateError(f"The state has the order {state['mix']}, which this release lacks. Upgrade zarrloader.")
+    try:
+        saved = _Saved.model_validate(state)
+    except ValidationError as error:
+        raise StateError(f"The state is damaged at {'.'.join(map(str, error.errors()[0]['loc']))}.") from None
+    named = {*saved.sources, *(source for history in saved.categories.values() for source, _ in history)}
+    if lacking := sorted(named.difference(mix.names)):
+        raise StateError(
+            f"The state was saved with {listing(map(repr, lacking))}, which this mix lacks. Use the same names. "
+            "To stop drawing from a source, keep it with the weight 0."
+        )
+    return saved
+
+
+def restore(mix: MixTraversal, saved: _Saved, needed: tuple[str, ...], vocabulary_digest: int) -> None:
+    """Nothing changes unless the whole state can be taken."""
+    standings, sizes = [], []
+    for name, source in zip(mix.names, mix.sources):
+        if name in saved.sources:
+            standing, rows = _resumed(name, source, saved.sources[name], needed)
+        else:
+            notice(f"The state has no {name!r}, so that source starts at its beginning.")
+            standing, rows = (source.position.version, source.seed, 0), source.split.rows
+        standings.append(standing)
+        sizes.append(rows)
+    require_in_range([saved.epoch, saved.position], sum(sizes))
+    if max(saved.epoch * sum(sizes), *(abs(given) for _, _, given in standings)) > _MOST_ROWS:
+        raise StateError("The state's epochs are out of range. It is damaged.")
+    mix.restore(Place(saved.epoch, saved.position), standings, vocabulary_digest)
+
+
+def _resumed(
+    name: str, source: SplitTraversal, state: dict[str, Any], needed: tuple[str, ...]
+) -> tuple[tuple[int, int, int], int]:
+    """Its version, its seed and the rows that it has given; and the rows that it has."""
+    epoch: Any = state.get("epoch")
+    try:
+        # It is below 0 where the mix was sent back to before the source joined.
+        split = checked_split(source, state | {"epoch": abs(epoch)} if type(epoch) is int else state, needed)
+    except StateError as error:
+        raise StateError(f"For the source {name!r}: {error}") from None
+    return (split.version, state["seed"], epoch * split.rows + state["position"]), split.rows
