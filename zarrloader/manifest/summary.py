@@ -62,7 +62,7 @@ def _read_factor(split: SplitView) -> float:
 
 
 def _classes_and_mixing(split: SplitView, labels: Labels) -> tuple[dict[str, Any], str | None]:
-    """A split's figures, and words for its scores if they are poor."""
+    """A split's figures, and words for its mixing if that is poor."""
     epoch = split.planner.shuffled(0)
     sizes = labels.sizes(split.members)
     short, long = sampled_scores(epoch, labels, sizes, [BATCH, _LONG_BATCH])
@@ -74,8 +74,10 @@ def _classes_and_mixing(split: SplitView, labels: Labels) -> tuple[dict[str, Any
     if epoch.windows == 1 or split.for_evaluation:
         return figures, None
     drifts = long > _POOR_OVER_LONG_BATCHES and split.rows > _FEWEST_LONG_BATCHES * _LONG_BATCH
-    if short > POOR or drifts:
-        return figures, f"{split.name} ({short:.2f} over {BATCH} rows, {long:.2f} over {_LONG_BATCH:,})"
+    if short > POOR:
+        return figures, f"{split.name} (mixing score {short:.2f})"
+    if drifts:
+        return figures, f"{split.name} (the classes drift over stretches of {_LONG_BATCH:,} rows)"
     return figures, None
 
 
