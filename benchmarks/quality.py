@@ -65,9 +65,12 @@ def mixing_picture(work):
     (work / "picture.npz").unlink()
     figure, axes = plt.subplots(1, 3, figsize=(10, 2.4), layout="constrained")
     split = SplitView(repo.manifest().__committed__(), "all")
-    for axis, strip in zip(axes, strips(split, read_labels(split.store, "label"), BATCH)):
+    labels = read_labels(split.store, "label")
+    orders = [np.arange(split.rows), repo.manifest().order("all"), np.random.default_rng(0).permutation(split.rows)]
+    for axis, strip, order in zip(axes, strips(split, labels, BATCH), orders):
+        score = mixing_score([labels.codes[order]], labels.sizes(split.members), BATCH)
         axis.imshow(class_colours(10)[strip.batches.T], aspect="auto", interpolation="nearest")
-        axis.set(title=f"{strip.name}: {strip.score:.2f}", xticks=[], yticks=[], xlabel="batches through the epoch")
+        axis.set(title=f"{strip.name}: {score:.2f}", xticks=[], yticks=[], xlabel="batches through the epoch")
     axes[0].set_ylabel("classes in a batch")
     figure.savefig(PICTURES / "mixing.png", dpi=100)
 
