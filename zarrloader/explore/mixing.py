@@ -9,15 +9,11 @@ import numpy as np
 from zarrloader.arrays import Array, offsets_of
 from zarrloader.manifest.labels import Labels
 from zarrloader.manifest.split_view import SplitView
-from zarrloader.manifest.summary import sampled_scores
 from zarrloader.sampling.keys import derive, scatter
-from zarrloader.sampling.mixing import mixing_score
 from zarrloader.sampling.order import Epoch
 from zarrloader.sampling.rowset import RowSet
 from zarrloader.sampling.visits import EachBlockOnce
 
-#: Enough batches for a steady score, however large the split is.
-SCORED_BATCHES = 2000
 _SHOWN_BATCHES = 120
 #: Each window has to be planned in full to show any of its batches.
 _MOST_WINDOWS = 12
@@ -29,27 +25,23 @@ class Strip(NamedTuple):
     name: str
     #: One row for each batch shown: its class codes, sorted.
     batches: Array
-    score: float
 
 
 def strips(split: SplitView, labels: Labels, batch_size: int) -> list[Strip]:
     batch_size = min(batch_size, split.rows)
-    sizes = labels.sizes(split.members)
     lookup = _RowLookup(split.members)
 
-    def by_positions(name: str, positions: Array) -> Strip:
-        codes = np.stack([labels.codes[lookup.rows_at(batch)] for batch in positions])
-        return _strip(name, codes, mixing_score([codes.reshape(-1)], sizes, batch_size))
+    def codes_at(positions: Array) -> Array:
+        return np.stack([labels.codes[lookup.rows_at(batch)] for batch in positions])
 
-    in_order = _spaced_batches(split.rows, batch_size, SCORED_BATCHES)
+    in_order = _spaced_batches(split.rows, batch_size)
     shuffled = scatter(derive("report"), in_order.reshape(-1), split.rows).reshape(in_order.shape)
-    epoch = split.shuffled(0)
-    (score,) = sampled_scores(epoch, labels, sizes, [batch_size])
-    return [
-        by_positions("Store order", in_order),
-        _strip("zarrloader's order", _batches_of(epoch, labels, batch_size), score),
-        by_positions("A true shuffle", shuffled),
-    ]
+    orders = {
+        "Store order": codes_at(in_order),
+        "zarrloader's order": _batches_of(split.shuffled(0), labels, batch_size),
+        "A true shuffle": codes_at(shuffled),
+    }
+    return [Strip(name, np.sort(batches, axis=1)) for name, batches in orders.items()]
 
 
 def evenly_spaced(last: int, count: int) -> Array:
@@ -57,10 +49,10 @@ def evenly_spaced(last: int, count: int) -> Array:
     return np.linspace(0, last, count).astype(np.int64)
 
 
-def _spaced_batches(rows: int, batch_size: int, most: int) -> Array:
+def _spaced_batches(rows: int, batch_size: int) -> Array:
     """The positions of evenly spaced batches among so many rows, one batch to a row."""
     batches = rows // batch_size
-    numbers = evenly_spaced(batches - 1, min(most, batches))
+    numbers = evenly_spaced(batches - 1, min(_SHOWN_BATCHES, batches))
     return numbers[:, None] * batch_size + np.arange(batch_size)
 
 
@@ -69,12 +61,7 @@ def _batches_of(epoch: Epoch, labels: Labels, batch_size: int) -> Array:
     codes = np.concatenate([labels.codes[epoch.window(number)] for number in windows])
     if len(codes) < batch_size:
         codes = np.resize(codes, batch_size)
-    return codes[_spaced_batches(len(codes), batch_size, _SHOWN_BATCHES)]
-
-
-def _strip(name: str, batches: Array, score: float) -> Strip:
-    shown = batches[evenly_spaced(len(batches) - 1, min(_SHOWN_BATCHES, len(batches)))]
-    return Strip(name, np.sort(shown, axis=1), score)
+    return codes[_spaced_batches(len(codes), batch_size)]
 
 
 class _RowLookup:

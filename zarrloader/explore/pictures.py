@@ -40,7 +40,7 @@ class Stroke(NamedTuple):
 
 
 class Picture(NamedTuple):
-    """Either an image or some strokes, with a few words about the values."""
+    """Either an image or some strokes, with a sentence or two about the values."""
 
     words: str
     image: str | None = None
@@ -88,22 +88,23 @@ def draw_image(sample: Array) -> Picture:
     thinned = sample[::step, ::step]
 
     if in_colour:
-        levels, words = _scaled(thinned[:, :, :3])
-        pixels = levels * 255
+        sample = sample[:, :, :3]
+        pixels = _scaled(thinned[:, :, :3]) * 255
     else:
-        levels, words = _scaled(thinned)
+        levels = _scaled(thinned)
         stops = np.linspace(0, 1, len(_RAMP))
         pixels = np.stack([np.interp(levels, stops, channel) for channel in _RAMP.T], axis=2)
     pixels[np.isnan(pixels).any(axis=2)] = _NOT_FINITE_COLOUR
+    words = _range_words(sample, not_finite="Red marks NaN or infinity.")
     if is_volume:
-        words += ", middle slice"
+        words = f"This is its middle slice. {words}"
     return Picture(words, image=png_url(pixels.astype(np.uint8)))
 
 
 def draw_photo(pixels: Array) -> Picture:
     """In its own colours."""
     step = math.ceil(max(pixels.shape[:2]) / _MOST_PIXELS)
-    return Picture(f"{pixels.min()} to {pixels.max()}", image=png_url(np.ascontiguousarray(pixels[::step, ::step])))
+    return Picture(_range_words(pixels), image=png_url(np.ascontiguousarray(pixels[::step, ::step])))
 
 
 def draw_lines(sample: Array) -> Picture:
@@ -111,7 +112,8 @@ def draw_lines(sample: Array) -> Picture:
     if sample.ndim == 2 and sample.shape[0] <= sample.shape[1]:
         sample = sample.T
     points = sample.reshape(len(sample), -1)
-    levels, words = _scaled(points[:: math.ceil(len(points) / _MOST_POINTS)])
+    levels = _scaled(points[:: math.ceil(len(points) / _MOST_POINTS)])
+    words = _range_words(points, not_finite="Gaps are NaN or infinity.")
     return Picture(words, strokes=_coloured([_line(channel) for channel in levels.T]))
 
 
@@ -122,7 +124,8 @@ def draw_spikes(sample: Array) -> Picture:
     highest = peaks.max()
     baseline = f"M0 {_HEIGHT}h{_WIDTH}"
     stems = "".join(f"M{x} {_HEIGHT}v{-_HEIGHT * peaks[x] / highest:.1f}" for x in np.flatnonzero(peaks))
-    return Picture(f"{np.count_nonzero(sample):,} non-zero, up to {highest:.3g}", strokes=_coloured([baseline + stems]))
+    words = f"Not zero in {np.count_nonzero(sample):,} of {sample.size:,} features. {_range_words(sample)}"
+    return Picture(words, strokes=_coloured([baseline + stems]))
 
 
 def _middle_slice(volume: Array) -> Array:
@@ -132,8 +135,19 @@ def _middle_slice(volume: Array) -> Array:
     return volume
 
 
-def _scaled(values: Array) -> tuple[Array, str]:
-    """Values between 0 and 1, with NaN where they are not finite, and words for the range that they had."""
+def _range_words(values: Array, not_finite: str = "") -> str:
+    """``not_finite`` says how the picture shows such values, and is added if there are any."""
+    finite = values[np.isfinite(values)]
+    if not finite.size:
+        return "Every value is NaN or infinite."
+    low, high = finite.min(), finite.max()
+    style = ".3g" if values.dtype.kind == "f" else ""
+    words = f"Values from {low:{style}} to {high:{style}}." if low < high else f"Every value is {low:{style}}."
+    return words if finite.size == values.size else f"{words} {not_finite}".rstrip()
+
+
+def _scaled(values: Array) -> Array:
+    """Values between 0 and 1, with NaN where they are not finite."""
     values = values.astype(np.float64)
     finite = np.isfinite(values)
     low = high = 0.0
@@ -142,7 +156,7 @@ def _scaled(values: Array) -> tuple[Array, str]:
     levels = np.full(values.shape, 0.5)
     if high > low:
         levels = (values / 2 - low / 2) / (high / 2 - low / 2)  # in halves, so that the difference cannot overflow
-    return np.where(finite, levels, np.nan), f"{low:.3g} to {high:.3g}"
+    return np.where(finite, levels, np.nan)
 
 
 def _line(levels: Array) -> str:

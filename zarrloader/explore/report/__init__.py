@@ -10,6 +10,7 @@ from typing import Any
 
 from zarrloader.explore.overview import store_info
 from zarrloader.explore.report.batches import batches_section
+from zarrloader.explore.report.findings import from_advice, skipped_sources
 from zarrloader.explore.report.quality import quality_section
 from zarrloader.explore.report.samples import samples_section
 from zarrloader.explore.report.splits import splits_section
@@ -29,7 +30,6 @@ _SAMPLED_BYTES = 64 << 20
 #: Limits that keep the page readable.
 _MOST_FIELDS = 100
 _MOST_FINDINGS = 12
-_MOST_SKIPPED = 5
 _MOST_VERSIONS = 50
 _MOST_SPLITS_OF_A_VERSION = 6
 
@@ -41,13 +41,17 @@ def write_report(opened: Store, manifest: CommittedManifest, out: str) -> None:
     summary = summarise(manifest)
     label = summary["label"]
     # Without a label, the files are the likeliest thing that the rows are sorted by.
-    mixed_by = label or SOURCE_FILE
-    labels = read_labels(store, mixed_by)
+    labels = read_labels(store, label or SOURCE_FILE)
+    views = split_views(manifest)
 
-    splits = splits_section(summary)
+    splits = splits_section(summary, views)
     quality = quality_section(store, _MOST_FIELDS, _SAMPLED_BYTES)
-    skipped = [f"{path} was skipped: {why}." for path, why in info["skipped"].items()]
-    findings = [*summary["advice"], *skipped[:_MOST_SKIPPED], *splits.findings, *quality.findings]
+    findings = [
+        *skipped_sources(info["skipped"]),
+        *map(from_advice, summary["advice"]),
+        *splits.findings,
+        *quality.findings,
+    ]
     about = (
         f"{plural(info['rows'], 'row')} from {plural(info['source_files'], 'file')}, "
         f"{format_size(info['stored_bytes'])} stored, manifest {manifest.document.ref}"
@@ -57,10 +61,11 @@ def write_report(opened: Store, manifest: CommittedManifest, out: str) -> None:
         name=info["path"].rstrip("/").rpartition("/")[2],
         about=about,
         findings=findings[:_MOST_FINDINGS],
+        further_findings=findings[_MOST_FINDINGS:],
         fields=_fields_table(info["fields"]),
         samples=samples_section(store, label, labels),
         splits=splits,
-        mixing=batches_section(split_views(manifest), mixed_by, labels),
+        mixing=batches_section(views, summary, labels),
         quality=quality,
         history=log_table(manifest.log()[:_MOST_VERSIONS], f"{manifest.name}@", _MOST_SPLITS_OF_A_VERSION),
     )
@@ -74,4 +79,5 @@ def _fields_table(fields: dict[str, dict[str, Any]]) -> Table:
         raw, stored = field["raw_bytes"], field["stored_bytes"]
         kind = [format_shape(tuple(field["shape"])), field["dtype"], field["layout"], field["codec"]]
         rows.append([name, *kind, format_size(raw), format_size(stored), f"{raw / max(1, stored):,.1f}x"])
-    return Table(["field", "sample", "type", "layout", "codec", "as an array", "stored", "compression"], rows)
+    head = ["field", "shape of a sample", "type", "layout", "codec", "as an array", "stored", "compression"]
+    return Table(head, rows)

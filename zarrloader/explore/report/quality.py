@@ -10,6 +10,7 @@ import numpy as np
 from zarrloader.arrays import Array
 from zarrloader.explore.layouts import explorer_of
 from zarrloader.explore.mixing import evenly_spaced
+from zarrloader.explore.report.findings import Finding
 from zarrloader.explore.stats import Stats, accumulate, feature_shape, has_stats
 from zarrloader.rows import Rows
 from zarrloader.store.schema import Field
@@ -21,29 +22,32 @@ from zarrloader.views import Table
 _MOST_PLACES = 256
 #: A field whose share of the sample would be less is cheap enough to read this much of anyway.
 _LEAST_FIELD_BYTES = 1 << 20
+_MOST_NAMED_FEATURES = 3
 
 
 class QualitySection(NamedTuple):
     table: Table
     note: str
-    findings: list[str]
+    findings: list[Finding]
 
 
 def quality_section(store: Store, most_fields: int, sampled_bytes: int) -> QualitySection:
     fields = [field for field in store.training_fields() if has_stats(field)]
     rows: list[list[str]] = []
-    findings: list[str] = []
-    note = "Every row was examined; nothing was sampled."
+    findings: list[Finding] = []
+    note = "Every row was examined, excluded ones too."
     for field in fields[:most_fields]:
         stats = accumulate(field, _sample(store, field, sampled_bytes))
-        rows.append(_table_row(field, stats, store.features(field.name)))
-        findings += _findings(field, stats)
+        feature_names = store.features(field.name)
+        rows.append(_table_row(field, stats, feature_names))
+        findings += _findings(field, stats, feature_names)
         if stats.rows < store.rows:
             note = (
-                f"Sampled: runs of rows from up to {_MOST_PLACES} evenly spaced places in the store, about "
-                f"{format_size(sampled_bytes)} in all. repo.stats reads every row."
+                f"Only a sample was examined: about {format_size(sampled_bytes)} from up to {_MOST_PLACES} evenly "
+                "spaced places in the store, excluded rows too. repo.stats reads every row."
             )
-    return QualitySection(Table(["field", "rows examined", "range", "constant", "with NaN"], rows), note, findings)
+    head = ["field", "rows examined", "values", "constant", "with NaN", "with infinity"]
+    return QualitySection(Table(head, rows), note, findings)
 
 
 def _sample(store: Store, field: Field, sampled_bytes: int) -> Iterator[Rows]:
@@ -66,28 +70,48 @@ def _constant(stats: Stats) -> Array:
     return (stats.min == stats.max) & (stats.rows > 1)
 
 
+def _infinite(stats: Stats) -> Array:
+    return np.isinf(stats.min) | np.isinf(stats.max)
+
+
+def _which(features: Array, names: Array | None) -> str:
+    """Words for the features that a mask picks, such as "2 of 30 features (index 4, 9)"."""
+    found = np.argwhere(features)
+    first = found[:_MOST_NAMED_FEATURES].tolist()
+    if names is not None:
+        examples = listing(names[index] for (index,) in first)
+    else:
+        examples = "index " + listing(index[0] if len(index) == 1 else index for index in first)
+    more = ", ..." if len(found) > len(first) else ""
+    return f"{len(found):,} of {plural(features.size, 'feature')} ({examples}{more})"
+
+
 def _table_row(field: Field, stats: Stats, feature_names: Array | None) -> list[str]:
-    def which(features: Array) -> str:
-        found = np.flatnonzero(features)
-        if not len(found):
-            return "none"
-        if not feature_shape(field):
-            return "yes"
-        return f"{len(found):,}: {listing(found if feature_names is None else feature_names[found], 3)}"
+    def cell(features: Array) -> str:
+        if not features.any():
+            return "no"
+        return _which(features, feature_names) if feature_shape(field) else "yes"
 
     low = np.fmin.reduce(stats.min, axis=None)
     high = np.fmax.reduce(stats.max, axis=None)
-    return [field.name, f"{stats.rows:,}", f"{low:.4g} to {high:.4g}", which(_constant(stats)), which(stats.nan_count)]
+    faults = (_constant(stats), stats.nan_count > 0, _infinite(stats))
+    return [field.name, f"{stats.rows:,}", f"{low:.4g} to {high:.4g}", *map(cell, faults)]
 
 
-def _findings(field: Field, stats: Stats) -> Iterator[str]:
-    faults = {
-        "has NaN": stats.nan_count > 0,
-        "is infinite": np.isinf(stats.min) | np.isinf(stats.max),
-    }
-    if explorer_of(field).constant_is_suspect:
-        faults["is constant"] = _constant(stats)
-    for fault, features in faults.items():
-        if features.any():
-            where = f" in {plural(int(features.sum()), 'feature')}" if feature_shape(field) else ""
-            yield f"{field.name} {fault}{where}, over the {stats.rows:,} rows examined."
+def _findings(field: Field, stats: Stats, feature_names: Array | None) -> Iterator[Finding]:
+    def finding(fault: str, features: Array, advice: str) -> Finding:
+        where = f" in {_which(features, feature_names)}" if feature_shape(field) else ""
+        return Finding(f"{field.name} {fault}{where}, among the {plural(stats.rows, 'row')} examined.", advice)
+
+    if (missing := stats.nan_count > 0).any():
+        advice = "One NaN in a batch makes the loss NaN. Fill it in with numpy.nan_to_num in the loader's transform"
+        yield finding("has NaN", missing, f"{advice}, or drop those rows with zarrloader manifest exclude.")
+    if (infinite := _infinite(stats)).any():
+        advice = "Look for a division by zero or an overflow in the source, or use numpy.clip in a transform."
+        yield finding("has infinite values", infinite, advice)
+    if explorer_of(field).constant_is_suspect and (constant := _constant(stats)).any():
+        advice = (
+            "A constant tells a model nothing, so check that the source is right. "
+            "If it is, do not divide by the standard deviation there, which is 0."
+        )
+        yield finding("is constant", constant, advice)

@@ -46,10 +46,10 @@ def samples_section(store: Store, label: str | None, labels: Labels) -> SamplesS
 
     def figure(field: Field, row: int) -> Figure:
         picture = _picture(field, store.dense(field, np.array([row]))[0])
-        title = f"row {row:,}"
+        title = f"Row {row:,}"
         if label:
             title += f", {label} {labels.name(labels.codes[row])}"
-        return Figure(picture, f"{title}: {picture.words}")
+        return Figure(picture, f"{title}. {picture.words}")
 
     return SamplesSection(
         note=f"{plural(len(rows), 'row')}, evenly spaced through the store.",
@@ -60,12 +60,13 @@ def samples_section(store: Store, label: str | None, labels: Labels) -> SamplesS
 
 def _picture(field: Field, sample: Array | None) -> Picture:
     if sample is None or not sample.size:
-        return Picture("empty")
+        return Picture("It is empty.")
     if field.layout != "ragged":
         return explorer_of(field).draw(sample)
     draw = draw_photo if field.decoding in ("rgb", "grey") else explorer_of(field).draw
     picture = draw(sample)
-    return picture._replace(words=f"{format_shape(sample.shape)}, {picture.words}")
+    size = f"Length {len(sample):,}" if sample.ndim == 1 else f"Shape {format_shape(sample.shape)}"
+    return picture._replace(words=f"{size}. {picture.words}")
 
 
 def _values_table(store: Store, fields: list[Field], rows: Array) -> Table:

@@ -1,0 +1,33 @@
+"""What the top of the report says is wrong, and what to do about it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from zarrloader.text import listing, plural
+
+#: With more skipped sources than this, one finding stands for them all.
+_MOST_SKIPPED = 3
+
+
+class Finding(NamedTuple):
+    problem: str
+    advice: str
+    #: A line to paste into a shell, which ends the advice.
+    command: str = ""
+
+
+def from_advice(text: str) -> Finding:
+    """A summary's advice is a sentence on the problem, what to do, and then a command on a line of its own."""
+    prose, _, command = text.partition("\n  ")
+    problem, _, advice = prose.partition(". ")
+    return Finding(f"{problem}.", advice, command)
+
+
+def skipped_sources(reasons: Mapping[str, str]) -> list[Finding]:
+    mend = "Mend or replace the source, and ingest again with --append to add its rows."
+    if len(reasons) > _MOST_SKIPPED:
+        problem = f"{plural(len(reasons), 'source')} were skipped at ingest: {listing(reasons, _MOST_SKIPPED)}."
+        return [Finding(problem, f"zarrloader info --json gives the reason for each. {mend}")]
+    return [Finding(f"{path} was skipped at ingest: {why}.", mend) for path, why in reasons.items()]
