@@ -74,7 +74,7 @@ endef
 # LitData is installed without torchvision, which it needs for images only and which would replace torch.
 .venv-peers/ready:
 	$(call environment,$(PYTHON),torch==2.13.0 scdataset datasets tensorstore tensorflow-cpu h5py scipy psutil \
-		lightning-utilities boto3 requests tifffile obstore filelock tqdm webdataset pillow)
+		lightning-utilities boto3 requests tifffile obstore filelock tqdm webdataset pillow xbatcher netCDF4)
 	$(@D)/bin/python -m pip install --quiet --no-deps litdata
 	touch $@
 

@@ -1,4 +1,4 @@
-"""Run the benchmarks, and print the results as the Markdown of docs/benchmarks.md."""
+"""Run the benchmarks, and print the results as Markdown tables, each ratio beside its target."""
 
 import argparse
 import sys
@@ -10,7 +10,7 @@ from benchmarks.measure import PROJECT, table
 from tests.support import loopback
 
 PARTS = [
-    *("loading", "disk", "larger", "training", "memory", "planning", "tokens", "photos"),
+    *("loading", "disk", "larger", "training", "memory", "planning", "tokens", "photos", "stations", "subsets"),
     *("ingesting", "tables", "pairing", "growth", "scaling", "buckets", "quality"),
 ]
 

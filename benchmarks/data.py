@@ -8,7 +8,10 @@ import zarrloader as zl
 from examples.workloads import generate
 
 BATCH = {"records": 256, "table": 256, "frames": 32, "classes": 64, "cells": 256}
-OPTIONS = {"table": {"fields": {"x": "f0..f79", "label": "label"}}}
+OPTIONS = {
+    "table": {"fields": {"x": "f0..f79", "label": "label"}},
+    "stations": {"fields": {"x": "*", "station": "station"}, "dtype": {"x": "float32"}},
+}
 
 
 def raw(work, name, variant="", scale=1.0, **options):

@@ -16,8 +16,9 @@ CLASSES = 20
 GENES = 33_000
 #: Rows at scale 1.
 ROWS = {"classes": 20_000, "cells": 65_536, "frames": 2_048, "records": 2**20, "table": 2**21, "pairs": 10_000}
-ROWS |= {"tokens": 500_000, "photos": 20_000}
+ROWS |= {"tokens": 500_000, "photos": 20_000, "stations": 200 * 17_520}
 VOCABULARY = 32_000
+STATIONS, READINGS = 200, 8
 
 
 def _parts(rows, files):
@@ -149,12 +150,29 @@ def photos(folder, rows, rng):
         )
 
 
+def stations(folder, rows, rng):
+    """A CSV for each station with 8 readings an hour: a daily cycle, weather that lasts for days, and noise."""
+    import pyarrow as pa
+    from pyarrow import csv
+
+    hours = np.arange(rows // STATIONS)
+    times = np.datetime64("2020-01-01T00:00:00") + hours.astype("m8[h]")
+    days = np.arange(0, len(hours) + 48, 48)
+    for number in range(STATIONS):
+        columns = {"time": times, "station": [f"station{number:03}"] * len(hours)}
+        for reading in range(READINGS):
+            cycle = 5 * np.sin((hours + rng.integers(24)) * np.pi / 12)
+            weather = np.interp(hours, days, rng.normal(10, 4, len(days)))
+            columns[f"reading{reading}"] = (cycle + weather + rng.normal(0, 0.3, len(hours))).round(2)
+        csv.write_csv(pa.table(columns), folder / f"station{number:03}.csv")
+
+
 def generate(name, folder, scale=1.0, **options):
     """Write a workload into a new folder, and return the folder."""
     folder = Path(folder)
     folder.mkdir(parents=True)
     writers = {"classes": classes, "cells": cells, "frames": frames, "records": records, "table": table, "pairs": pairs}
-    writers |= {"tokens": tokens, "photos": photos}
+    writers |= {"tokens": tokens, "photos": photos, "stations": stations}
     writers[name](folder, round(ROWS[name] * scale), np.random.default_rng(0), **options)
     return folder
 

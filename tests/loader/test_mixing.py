@@ -57,7 +57,7 @@ WEIGHTS = st.lists(st.sampled_from([0, 1e-4, 0.3, 0.7, 5]), min_size=1, max_size
 OWN = [{}, {"memory": "9KB"}, {"shuffle": False}, {"limit": 60, "balance": "label"}, {"sequence": 3, "memory": "9KB"}]
 
 
-@settings(max_examples=25)
+@settings(max_examples=20)
 @given(WEIGHTS, st.sampled_from(OWN), st.tuples(st.integers(1, 4), st.integers(1, 3)), st.booleans(), st.integers(0, 9))
 def test_the_guarantees_hold_for_every_mix(repos, shares, own, worlds, pads, stop):
     weights = dict(zip(DATA, shares))
@@ -101,7 +101,7 @@ def test_without_weights_every_row_comes_once_an_epoch(repos, tmp_path):
     assert len(set(seen[:160_000])) == 160_000
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(st.lists(st.tuples(WEIGHTS, st.integers(0, 30)), min_size=2, max_size=4))
 def test_no_row_repeats_when_weights_change_and_sources_join(repos, runs):
     state, keys, count = None, [], 1

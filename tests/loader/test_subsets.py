@@ -81,10 +81,8 @@ def test_the_guarantees_hold_for_every_selection(stations, options, worlds, batc
         rows = batch["_row"][batch["_row"] >= 0]
         rows = rows[:, None] + np.arange(options["sequence"]) if "sequence" in options else rows
         same_bits(batch["x"][: len(rows)], DATA["x"][rows])
-        assert (
-            np.array(stations.categories("station"))[batch["station"][: len(rows)]].tolist()
-            == DATA["station"][rows].tolist()
-        )
+        names = np.array(stations.categories("station"))[batch["station"][: len(rows)]]
+        assert names.tolist() == DATA["station"][rows].tolist()
 
 
 @pytest.mark.parametrize(

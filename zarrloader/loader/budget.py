@@ -80,6 +80,11 @@ def keeps_split(memory: int, split_rows: int, row_bytes: float) -> bool:
     return split_rows * (row_bytes + NUMBER_BYTES) <= _KEPT_SPLIT_SHARE * memory
 
 
+def window_fits_beside(memory: int, kept_rows: int, row_bytes: float, window_rows: int, window_bytes: float) -> bool:
+    batches = _EXPANDED_SHARE * memory / 2
+    return kept_rows * (row_bytes + NUMBER_BYTES) + window_rows * _PLANNING_BYTES + window_bytes + batches <= memory
+
+
 def fitting_fields(memory: int, sizes: Sequence[float]) -> int:
     """How many of the fields, smallest first, can be kept whole."""
     room = _KEPT_FIELDS_SHARE * min(memory, DEFAULT_MEMORY)

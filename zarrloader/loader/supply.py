@@ -79,7 +79,9 @@ class Supply:
         # Sequences share their rows only within a whole window, so that is copied even from rows that are kept.
         whole_windows = spec.sequence is not None
         read_rows = rows_read(split).count if whole_windows else split.rows
-        keeps_split = budget.keeps_split(memory // 2 if whole_windows else memory, read_rows, self.row_bytes)
+        keeps_split = budget.keeps_split(memory, read_rows, self.row_bytes)
+        if whole_windows:
+            keeps_split &= budget.window_fits_beside(memory, read_rows, self.row_bytes, window_rows, window_bytes)
         if keeps_split:
             kept_columns = self.columns
             kept_bytes = read_rows * (self.row_bytes + budget.NUMBER_BYTES)

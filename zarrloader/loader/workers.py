@@ -8,8 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from zarrloader.errors import UsageError
-from zarrloader.storage.parallel import abandoned
+from zarrloader.storage.parallel import abandoned, no_thread
 
 #: Long enough to outlast the time between two windows, and short enough that a forgotten loader soon holds no thread.
 _IDLE_SECONDS = 1.0
@@ -42,10 +41,7 @@ class Workers:
                     self._add_thread()
             except RuntimeError as error:
                 if not self._serving:
-                    raise UsageError(
-                        f"The loader cannot start a thread: {error}. "
-                        "Raise the limit on processes (`ulimit -u`, or a container's pids limit), or use fewer threads."
-                    ) from error
+                    raise no_thread(error) from error
 
     def _add_thread(self) -> None:
         thread = threading.Thread(target=self._serve, name="zarrloader", daemon=True)

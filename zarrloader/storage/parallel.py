@@ -10,6 +10,8 @@ from contextvars import ContextVar
 from itertools import islice
 from typing import Protocol, TypeVar
 
+from zarrloader.errors import UsageError
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -43,6 +45,20 @@ class _MapEnded(threading.Event):
         return super().is_set() or (self._outer is not None and self._outer.is_set())
 
 
+def no_thread(error: RuntimeError) -> UsageError:
+    return UsageError(
+        f"zarrloader cannot start a thread: {error}. "
+        "Raise the limit on processes (`ulimit -u`, or a container's pids limit), or use fewer threads."
+    )
+
+
+def _submitted(pool: ThreadPoolExecutor, action: Callable[[Item], Result], item: Item) -> Future[Result]:
+    try:
+        return pool.submit(action, item)
+    except RuntimeError as error:
+        raise no_thread(error) from error
+
+
 def parallel_map(
     action: Callable[[Item], Result], items: Iterable[Item], threads: int, ahead: int | None = None
 ) -> Generator[Result, None, None]:
@@ -63,7 +79,7 @@ def parallel_map(
     try:
         while True:
             room = None if ahead is None else ahead - len(begun)
-            begun.extend(pool.submit(action, item) for item in islice(waiting, room))
+            begun.extend(_submitted(pool, action, item) for item in islice(waiting, room))
             if not begun:
                 return
             stop_if_abandoned()

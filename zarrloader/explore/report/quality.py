@@ -112,6 +112,6 @@ def _findings(field: Field, stats: Stats, feature_names: Array | None) -> Iterat
     if explorer_of(field).constant_is_suspect and (constant := _constant(stats)).any():
         advice = (
             "A constant tells a model nothing, so check that the source is right. "
-            "If it is, do not divide by the standard deviation there, which is 0."
+            "If it is, leave it out with the loader's features, or use repo.stats(...).standardise, which makes it 0."
         )
         yield finding("is constant", constant, advice)
