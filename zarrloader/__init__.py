@@ -1,6 +1,7 @@
 """Ingest arrays and tables into Zarr, and train on shuffled batches.
 
-The names below and those of ``zarrloader.formats`` are the whole public interface. Every other submodule is internal.
+The public interface is the names below, those of ``zarrloader.formats``, and ``adapters.transformers.Trainer``.
+Every other submodule is internal.
 """
 
 from importlib import import_module as _import_module

@@ -139,7 +139,8 @@ def _places(sources: Any) -> list[Location]:
         return [sources]
     refusal = UsageError(
         f"ingest reads files, and was given data ({type(sources).__name__}). "
-        'Write that with zarrloader.write, as in zl.write({"x": array}, "data.zarr").'
+        'Write that with zarrloader.write, as in zl.write({"x": array}, "data.zarr"). '
+        "For a repository, give its path."
     )
     # A dict or a data frame would pass for a list of its keys.
     entries = sources.values() if isinstance(sources, Mapping) else ()
