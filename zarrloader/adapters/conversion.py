@@ -33,12 +33,17 @@ def leaves(value: Any) -> list[Any]:
     return found
 
 
+def has_one_length(spec: BatchSpec) -> bool:
+    """Whether every sequence is cut or padded to the same length."""
+    shaping = spec.shaping
+    return shaping.max_length is not None and shaping.max_length <= shaping.pad_multiple
+
+
 def with_more_padding(spec: BatchSpec) -> BatchSpec | None:
     """Its batches differ from the spec's along just the axes that vary. None if all batches have one shape."""
     shaping = spec.shaping
-    has_one_length = shaping.max_length is not None and shaping.max_length <= shaping.pad_multiple
     may_vary = spec.varies or spec.sample_transform is not None
-    if not may_vary or (has_one_length and spec.is_transformed):  # whose function may count on that length
+    if not may_vary or (has_one_length(spec) and spec.is_transformed):  # its function may count on that length
         return None
     return replace(spec, shaping=replace(shaping, spare=shaping.pad_multiple))
 

@@ -13,10 +13,11 @@ import jax
 import numpy as np
 
 from zarrloader.adapters.conversion import is_sparse, is_text, times_as_integers
+from zarrloader.adapters.data_parallel import follow_sharding, require_equal_parts
 from zarrloader.adapters.protocol import Adapter, BatchSource
 from zarrloader.arrays import Array
 from zarrloader.errors import UsageError, ZarrloaderWarning
-from zarrloader.loader.batch_spec import Batch, BatchSpec
+from zarrloader.loader.batch_spec import Batch
 
 
 def _enable_x64() -> Any:
@@ -42,30 +43,27 @@ def _loses_values(wide: Array, narrow: Array) -> bool:
     return wide.dtype.kind in "fc" or not np.array_equal(narrow, wide)
 
 
-def _require_one_shape(spec: BatchSpec) -> None:
-    """JAX takes for granted that the processes' parts of an array are alike."""
-    shaping = spec.shaping
-    is_fixed = shaping.ragged == "pad" and shaping.max_length is not None and shaping.max_length <= shaping.pad_multiple
-    left_to_vary = [
-        form
-        for form in spec.forms
-        if form.content != "bytes" and form.shape.count(None) > (is_fixed and form.name in shaping.measured)
-    ]
-    if shaping.max_tokens or (left_to_vary and not spec.is_transformed):
+def _global_shape(part: Array, parts: int) -> tuple[int, ...]:
+    if part.ndim:
+        return (len(part) * parts, *part.shape[1:])
+    if parts > 1:
         raise UsageError(
-            "A sharding across processes needs batches of one shape on all of them. Leave max_tokens out, and set "
-            "max_length and pad_multiple to the same number, or for images, image_size."
+            "A batch holds an array without axes, which would differ between the processes that should share it. "
+            "Let the transform give one value for each row."
         )
+    return ()
 
 
 class JaxBatches(Adapter):
     """Batches that the loader's threads have already put on their devices."""
 
     def __init__(self, source: BatchSource, sharding: Any) -> None:
-        if not getattr(sharding, "is_fully_addressable", True):
-            _require_one_shape(source.spec)
         self._source = source
         self._sharding = sharding
+        #: How many different batches make a global one. None where the sharding lies within this process.
+        self._parts = follow_sharding(source, sharding)
+        if self._parts:
+            require_equal_parts(source, source.spec)
         self._spec = replace(source.spec, finish=self._put)
         self._warned: set[str] = set()
         self._x64 = False
@@ -97,20 +95,31 @@ class JaxBatches(Adapter):
             axes = jax.sharding.PartitionSpec(*sharding.spec[: value.ndim])
             sharding = jax.sharding.NamedSharding(sharding.mesh, axes)
         try:
-            if getattr(sharding, "is_fully_addressable", True):
+            if self._parts is None:
                 return jax.device_put(value, sharding)
-            return jax.make_array_from_process_local_data(sharding, value)
+            # Left to guess the global shape, JAX would join the processes' batches along every sharded axis.
+            return jax.make_array_from_process_local_data(sharding, value, _global_shape(value, self._parts))
+        except UsageError:
+            raise
         except ValueError as error:
             raise UsageError(
                 f"A batch of shape {value.shape} does not fit the sharding: {error}\n"
                 'Use a batch size that the devices divide, with last="pad" or last="drop".'
             ) from error
 
+    def __len__(self) -> int:
+        follow_sharding(self._source, self._sharding)  # the loader may have served another sharding since
+        return super().__len__()
+
     def __iter__(self) -> Iterator[Any]:
+        follow_sharding(self._source, self._sharding)
         if self._x64 != jax.config.jax_enable_x64:
             self._x64 = jax.config.jax_enable_x64
             self._source.close()  # what was prefetched has the other width
-        return self._warn(self._source.iterate(self._spec))
+        batches = self._source.iterate(self._spec)
+        if self._parts:
+            require_equal_parts(self._source, self._spec)  # a loaded state changes what is left for the last step
+        return self._warn(batches)
 
     def _warn(self, batches: Any) -> Iterator[Any]:
         with closing(batches):

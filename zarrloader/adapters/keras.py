@@ -10,6 +10,7 @@ import keras
 import numpy as np
 
 from zarrloader.adapters.conversion import Keys, as_tuples, leaves, map_leaves, with_more_padding
+from zarrloader.adapters.data_parallel import follow_distribution
 from zarrloader.adapters.keras_passes import KerasPasses
 from zarrloader.adapters.protocol import Adapter, BatchSource
 from zarrloader.errors import UsageError, ZarrloaderWarning
@@ -26,25 +27,24 @@ class KerasDataset(Adapter, keras.utils.PyDataset):
 
     def __init__(self, source: BatchSource, x: Keys | None, y: Keys | None) -> None:
         super().__init__()
-        distribution = keras.distribution.distribution()
-        if getattr(distribution, "auto_shard_dataset", False) and getattr(distribution, "num_data_shards", 1) > 1:
-            raise UsageError(
-                "The loader shards itself, and Keras would shard it again and lose rows. "
-                "Set auto_shard_dataset=False on the distribution."
-            )
         if source.spec.varies and source.spec.shaping.ragged == "list" and not source.spec.is_transformed:
             raise UsageError(
                 'Keras takes a list for several inputs, so ragged="list" cannot serve. Use "pad" or "flat".'
             )
         self._source = source
         self._spec = as_tuples(source.spec, x, y)
+        self._follow_distribution()
         self._passes = KerasPasses(source, self._spec)
         self._first_peeked: Any = None
         self._lock = threading.RLock()  # some backends fetch on a thread of their own
         self.callback = _Callback(source, self._passes)
 
+    def _follow_distribution(self) -> None:
+        follow_distribution(self._source, self._spec, keras.distribution.distribution())
+
     @property
     def num_batches(self) -> int:
+        self._follow_distribution()  # it may have been set after this dataset was made
         return self._passes.count_batches()
 
     def on_epoch_begin(self) -> None:

@@ -17,27 +17,27 @@ from zarrloader.loader.batch_spec import BatchSpec
 from zarrloader.loader.position import Place
 
 
-class Hook(Enum):
+class _Hook(Enum):
     EPOCH_BEGIN = auto()
     EPOCH_END = auto()
 
 
-class Phase(Enum):
+class _Phase(Enum):
     #: Before the ``on_epoch_end`` with which every fit starts. Whatever Keras fetches now is a peek.
     BUILDING = auto()
     RUNNING = auto()
 
 
 @dataclass
-class Signals:
+class _Signals:
     """What Keras has done since it last fetched a batch."""
 
     made_iterator: bool = False
-    last_hook: Hook | None = None
+    last_hook: _Hook | None = None
 
 
 @dataclass
-class OpenPass:
+class _OpenPass:
     batches: Generator[Any, None, None]
     left: int
     #: Where the pass began, for as long as it is taken for a peek.
@@ -49,9 +49,9 @@ class KerasPasses:
         self._source = source
         self._spec = spec
         self._position = source.position
-        self._phase = Phase.BUILDING
-        self._signals = Signals()
-        self._open: OpenPass | None = None
+        self._phase = _Phase.BUILDING
+        self._signals = _Signals()
+        self._open: _OpenPass | None = None
         #: Whether a callback will confirm the batches that were trained on.
         self.training_is_confirmed = False
 
@@ -69,32 +69,32 @@ class KerasPasses:
     def count_batches(self) -> int:
         self._signals.made_iterator = True
         # Keras keeps the first answer for every epoch, so only a starting pass learns that it is shorter.
-        if self._signals.last_hook is Hook.EPOCH_BEGIN:
+        if self._signals.last_hook is _Hook.EPOCH_BEGIN:
             return self._source.pass_length(self.upcoming().start)
         return self._source.pass_length()
 
     def epoch_begins(self) -> None:
         self._end_peek()
-        self._signals.last_hook = Hook.EPOCH_BEGIN
+        self._signals.last_hook = _Hook.EPOCH_BEGIN
 
     def epoch_ends(self) -> None:
         self._end_peek()
-        self._signals.last_hook = Hook.EPOCH_END
-        self._phase = Phase.RUNNING
+        self._signals.last_hook = _Hook.EPOCH_END
+        self._phase = _Phase.RUNNING
 
     def next_batch(self) -> Any:
         current = self._open
         dropped = self._signals.made_iterator and self._signals.last_hook is not None
         if current is None or current.left == 0 or dropped:
             current = self._open_pass()
-        self._signals = Signals()
+        self._signals = _Signals()
         batch = next(current.batches)
         current.left -= 1
         if current.left == 0:
             next(current.batches, None)  # ends the pass, which Keras would never ask for
         return batch
 
-    def _open_pass(self) -> OpenPass:
+    def _open_pass(self) -> _OpenPass:
         is_peek = self._starts_a_peek()
         self._end_peek()
         if self._open is not None:
@@ -102,7 +102,7 @@ class KerasPasses:
         place = self.upcoming()
         self._position.forgive_restarts()
         batches = self._source.iterate(self._spec)
-        self._open = OpenPass(batches, self._source.pass_length(place.start), place if is_peek else None)
+        self._open = _OpenPass(batches, self._source.pass_length(place.start), place if is_peek else None)
         if self.training_is_confirmed:
             self._position.await_training()
         return self._open
@@ -110,7 +110,7 @@ class KerasPasses:
     def _starts_a_peek(self) -> bool:
         if self.is_peeking and self._position.pass_length == 1:
             return True  # a peek at two batches, where only one was left
-        inside_epoch = self._phase is Phase.RUNNING and self._signals.last_hook is Hook.EPOCH_BEGIN
+        inside_epoch = self._phase is _Phase.RUNNING and self._signals.last_hook is _Hook.EPOCH_BEGIN
         return self._signals.made_iterator and not inside_epoch
 
     def _end_peek(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -20,8 +21,10 @@ from zarrloader.adapters.conversion import (
     times_as_integers,
     with_more_padding,
 )
+from zarrloader.adapters.data_parallel import follow_distribution, shards_datasets
 from zarrloader.adapters.protocol import BatchSource
 from zarrloader.arrays import common_shape, fits
+from zarrloader.errors import UsageError
 from zarrloader.loader.batch_spec import Batch, BatchSpec
 
 
@@ -87,6 +90,38 @@ def _elements(spec: BatchSpec, x: Keys | None, y: Keys | None) -> BatchSpec:
     return replace(spec, finish=finish, finish_is_quick=False)
 
 
+def _keras_settings() -> dict[str, Any]:
+    """This thread's, as they change. Keras's own getter gives nothing on the threads of tf.data."""
+    state: Any = sys.modules.get("keras.src.backend.common.global_state")
+    return vars(state.GLOBAL_STATE_TRACKER) if hasattr(state, "GLOBAL_STATE_TRACKER") else {}
+
+
+class _Distribution:
+    """Keeps a dataset in step with the Keras distribution of the thread that made it."""
+
+    def __init__(self, source: BatchSource, spec: BatchSpec) -> None:
+        self._source = source
+        self._spec = spec
+        self._settings = _keras_settings()
+        keras: Any = sys.modules.get("keras")
+        self._followed = keras.distribution.distribution() if hasattr(keras, "distribution") else None
+        self._follow()
+
+    def _follow(self) -> None:
+        is_left_to_keras = self._source.rank_choice.asked[1] == 1 and shards_datasets(self._followed)
+        if not is_left_to_keras:
+            follow_distribution(self._source, self._spec, self._followed)
+
+    def require_same_ranks(self) -> None:
+        """A distribution that was set later must not change them, because the cardinality is fixed."""
+        before = self._source.rank_choice.resolve()
+        self._followed = self._settings.get("distribution", self._followed)
+        self._follow()
+        if self._source.rank_choice.resolve().world_size != before.world_size:
+            self._source.rank_choice.follow(before)
+            raise UsageError("The Keras distribution has changed the number of ranks. Call to_tf() after setting it.")
+
+
 class _Rounds:
     """The generator behind ``repeat().take(steps)``: each call is one pass.
 
@@ -94,16 +129,18 @@ class _Rounds:
     the same cardinality, and ends early when the short pass is followed by an empty round.
     """
 
-    def __init__(self, source: BatchSource, spec: BatchSpec, steps: int) -> None:
+    def __init__(self, source: BatchSource, spec: BatchSpec, steps: int, distribution: _Distribution) -> None:
         self._source = source
         self._spec = spec
         self._steps = steps
+        self._distribution = distribution
         self._owes_empty_round = False
 
     def __call__(self) -> Iterator[Any]:
         if self._owes_empty_round:
             self._owes_empty_round = False
             return
+        self._distribution.require_same_ranks()
         count = 0
         with closing(self._source.iterate(self._spec)) as batches:
             for count, batch in enumerate(batches, 1):
@@ -123,9 +160,10 @@ def _signature(source: BatchSource, spec: BatchSpec) -> Any:
 
 def make_dataset(source: BatchSource, x: Keys | None, y: Keys | None) -> Any:
     spec = _elements(source.spec, x, y)
+    distribution = _Distribution(source, spec)
     steps = source.pass_length()
     signature = _signature(source, spec)
-    rounds = tf.data.Dataset.from_generator(_Rounds(source, spec, steps), output_signature=signature)
+    rounds = tf.data.Dataset.from_generator(_Rounds(source, spec, steps, distribution), output_signature=signature)
     dataset = rounds.repeat().take(steps)
     options = tf.data.Options()
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
