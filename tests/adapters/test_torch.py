@@ -1,16 +1,21 @@
 import copy
 import itertools
+import multiprocessing
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
+import scipy.sparse
 import torch
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
+import zarrloader as zl
 from tests.support import PROJECT, rows_of, same_bits
-from zarrloader.adapters.torch import _tensor
+from zarrloader.adapters.torch import source_of
+from zarrloader.adapters.torch_devices import _can_cross_as_csr, _tensor
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
 
@@ -44,6 +49,57 @@ def test_sparse_fields_cross_as_csr(built):
         (256, 200),
         torch.strided,
     )
+
+
+def test_dtypes_are_the_same_on_every_device(built, tmp_path):
+    halves = scipy.sparse.csr_array(np.eye(40, 300, dtype="f4"))
+    repo = zl.write({"x": halves, "y": np.arange(40.0)}, tmp_path / "r", dtype={"x": "float16"})
+    assert repo.fields["x"].layout == "sparse"
+    for device in (None, "meta"):
+        batch = next(iter(repo.loader().to_torch(device)))
+        assert (batch["x"].dtype, batch["y"].dtype) == (torch.float16, torch.float64)
+    # As CSR, float16 would reach a GPU as float32.
+    assert not _can_cross_as_csr(source_of(repo.loader().to_torch()))
+    assert _can_cross_as_csr(source_of(built[0].loader("train").to_torch()))
+    with pytest.raises(zl.ZarrloaderError, match="float64, which MPS lacks"):
+        next(iter(repo.loader(fields=["y"]).to_torch("mps")))
+
+
+def test_the_consumers_thread_copies_to_other_devices(built):
+    threads = set()
+
+    class Watched(torch.Tensor):
+        def to(self, device):
+            threads.add(threading.current_thread())
+            return super().to(device)
+
+    loader = built[0].loader("train", transform=lambda batch: torch.from_numpy(batch["x"]).as_subclass(Watched))
+    assert [batch.device.type for batch in loader.to_torch("meta")] == ["meta"] * 4
+    assert threads == {threading.current_thread()}
+
+
+def test_the_gpu_is_chosen_when_a_pass_starts(built, monkeypatch):
+    dataset = built[0].loader("train").to_torch("cuda")  # without a GPU, any call to CUDA would fail
+    for current in (1, 3):
+        monkeypatch.setattr(torch.cuda, "current_device", lambda current=current: current)
+        assert dataset._device_now() == torch.device("cuda", current)
+
+
+def test_a_data_loader_that_adds_an_axis_is_warned_of(built):
+    dataset = built[0].loader("train", 100).to_torch()
+    with pytest.warns(zl.ZarrloaderWarning, match="batch_size=None"):
+        assert next(iter(DataLoader(dataset)))["x"].shape == (1, 100, 16)
+    with pytest.raises(zl.ZarrloaderWarning, match="batch_size=None"):  # a forked worker inherits pytest's filter
+        list(DataLoader(dataset, num_workers=1, multiprocessing_context="fork"))
+    assert next(iter(DataLoader(dataset, collate_fn=lambda batches: batches[0])))["x"].shape == (100, 16)
+
+
+def test_a_rank_that_was_forked_has_a_position_of_its_own(built):
+    dataset = built[0].loader("train", 100).to_torch()
+    rank = multiprocessing.get_context("fork").Process(target=dataset.set_epoch, args=(5,))
+    rank.start()
+    rank.join()
+    assert (rank.exitcode, dataset.state_dict()["epoch"]) == (0, 0)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -81,38 +137,6 @@ def test_stateful_data_loader(built, workers):
     head = rows_of(itertools.islice(first, 4))
     second.load_state_dict(copy.deepcopy(first.state_dict()))
     assert [head + rows_of(second), rows_of(second)] == orders(built[0], 1, 2)
-
-
-@pytest.mark.parametrize("stop", [13, 20])
-@pytest.mark.filterwarnings("ignore")
-def test_lightning_runs_epochs_and_resumes(built, tmp_path, stop):
-    import lightning
-    from lightning.pytorch.callbacks import ModelCheckpoint
-
-    class Model(lightning.LightningModule):
-        def __init__(self):
-            super().__init__()
-            self.layer, self.seen = torch.nn.Linear(16, 1), []
-
-        def training_step(self, batch, index):
-            self.seen += batch["_row"].tolist()
-            return self.layer(batch["x"]).square().mean()
-
-        def configure_optimizers(self):
-            return torch.optim.SGD(self.parameters(), 0.01)
-
-    def fit(checkpoint=None, wrap=lambda dataset: dataset):
-        when = {"every_n_train_steps": stop} if stop % 10 else {"every_n_epochs": 2}
-        saver = ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, **when)
-        quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
-        model, dataset = Model(), built[0].loader("train", 100, return_rows=True).to_torch()
-        lightning.Trainer(max_epochs=3, callbacks=[saver], **quiet).fit(model, wrap(dataset), ckpt_path=checkpoint)
-        return model.seen
-
-    expected = list(itertools.chain(*orders(built[0], 0, 1, 2)))
-    assert fit() == expected
-    assert fit(tmp_path / f"step={stop}.ckpt") == expected[stop // 10 * 960 + stop % 10 * 100 :]
-    assert fit(wrap=lambda dataset: DataLoader(dataset, None)) == expected
 
 
 def test_accelerate_leaves_the_dataset_alone(built):

@@ -2,65 +2,21 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import Iterator
-from contextlib import closing
-from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import torch
-from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data import DataLoader, IterableDataset, default_collate, get_worker_info
 
-from zarrloader.adapters.conversion import is_sparse, is_text, map_leaves, times_as_integers
+from zarrloader.adapters import lightning
+from zarrloader.adapters.callers import caller, is_a
 from zarrloader.adapters.protocol import Adapter, BatchSource
+from zarrloader.adapters.torch_devices import Route, route_to
 from zarrloader.arrays import Array
-from zarrloader.loader.batch_spec import Batch
+from zarrloader.errors import UsageError, ZarrloaderWarning
 from zarrloader.loader.position import Position
-
-_SIGNED_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-
-
-class _CsrParts(NamedTuple):
-    """A CSR matrix on its way to a device."""
-
-    indptr: Any
-    indices: Any
-    data: Any
-    shape: tuple[int, int]
-
-    def dense(self) -> Any:
-        rows = torch.repeat_interleave(self.indptr.diff().long(), output_size=len(self.data))
-        out = torch.zeros(self.shape, dtype=self.data.dtype, device=self.data.device)
-        # As signed integers, because indexed assignment lacks the wider unsigned types.
-        bits = _SIGNED_OF_SIZE.get(out.element_size(), out.dtype)
-        out.view(bits)[rows, self.indices.long()] = self.data.view(bits)
-        return out
-
-    def sparse(self) -> Any:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-            return torch.sparse_csr_tensor(self.indptr, self.indices, self.data, self.shape, check_invariants=False)
-
-
-def _tensor(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        if is_text(value):
-            return value.tolist()
-        value = times_as_integers(value)
-        # A transform may return a flipped or read-only view, which torch cannot share.
-        shareable = value.flags.writeable and min(value.strides, default=0) >= 0
-        return torch.from_numpy(value if shareable else value.copy())
-    if is_sparse(value):
-        value = value.tocsr()
-        indptr, indices, data = map(torch.from_numpy, (value.indptr, value.indices, value.data))
-        return _CsrParts(indptr, indices, data, value.shape)
-    return value
-
-
-def _share_batch(batch: Batch) -> Batch:
-    return {name: torch.from_numpy(values) for name, values in batch.items()}
 
 
 def _other_worker() -> bool:
@@ -68,37 +24,67 @@ def _other_worker() -> bool:
     return info is not None and info.id > 0
 
 
-def _target_device(device: Any) -> Any:
-    """None where batches stay on the CPU."""
-    if device is None:
-        return None
-    device = torch.device(device)
-    if device.type == "cpu":
-        return None
-    if device.type == "cuda" and device.index is None:
-        return torch.device("cuda", torch.cuda.current_device())  # each thread has its own current one
-    return device
-
-
-def _pinned(device: Any, size: int) -> Array:
-    """Memory that the device copies from by itself."""
-    with torch.cuda.device(device):  # or this thread would start a context on the first GPU
-        return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True).numpy()
+def _move_to_shared_memory(position: Position) -> None:
+    position.move_to(torch.empty(len(position.memory), dtype=torch.int64, device="cpu").share_memory_())
 
 
 def _share_with_workers(position: Position) -> None:
     """The epoch must reach persistent workers, and come back from short-lived ones."""
     memory = position.memory
     if not (isinstance(memory, torch.Tensor) and memory.is_shared()):
-        position.move_to(torch.empty(len(memory), dtype=torch.int64, device="cpu").share_memory_())
+        _move_to_shared_memory(position)
 
 
-class _Sent(NamedTuple):
-    """A batch that a loader thread has copied."""
+def _warn_of_added_axis() -> None:
+    fetcher = caller("torch._IterableDatasetFetcher")
+    # With a collate_fn of their own, users have said what becomes of the batches.
+    if getattr(fetcher, "auto_collation", False) and fetcher.collate_fn is default_collate:
+        warnings.warn(
+            "The dataset yields whole batches, and this DataLoader stacks them along one more axis. "
+            "Use DataLoader(dataset, batch_size=None), or iterate the dataset directly.",
+            ZarrloaderWarning,
+            stacklevel=3,
+        )
 
-    batch: Any
-    #: Those of its tensors that were made on the loader's own CUDA stream.
-    from_our_stream: list[Any]
+
+def _warn_of_plain_trainer() -> None:
+    trainer = caller("transformers.Trainer")
+    if trainer is not None and not is_a(trainer, "zarrloader.Trainer"):
+        warnings.warn(
+            "By itself, Hugging Face's Trainer batches and shards the dataset again, and cannot resume it. "
+            "Use this one: from zarrloader.adapters.transformers import Trainer",
+            ZarrloaderWarning,
+            stacklevel=3,
+        )
+
+
+def _refuse_second_sharding(source: BatchSource) -> None:
+    prepared = caller("accelerate.IterableDatasetShard", "accelerate.DataLoaderDispatcher")
+    if prepared is None:
+        return
+    processes = getattr(prepared, "state", prepared).num_processes
+    if processes > 1 and source.rank_choice.resolve().world_size > 1:
+        raise UsageError(
+            "The loader shards itself, and Accelerate would shard it again and lose rows. "
+            "Do not pass its DataLoader to accelerator.prepare: iterate loader.to_torch(accelerator.device) directly."
+        )
+
+
+class _Sampler:
+    """The loader's sampler, with the dataset's ``set_epoch``."""
+
+    #: One item of the dataset makes a batch. Lightning reads this for DeepSpeed.
+    batch_size = 1
+
+    def __init__(self, dataset: TorchDataset, source: BatchSource) -> None:
+        self._sampler = source.sampler
+        self.set_epoch = dataset.set_epoch
+
+    def __len__(self) -> int:
+        return len(self._sampler)
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter(self._sampler)
 
 
 class TorchDataset(Adapter, IterableDataset):
@@ -110,81 +96,84 @@ class TorchDataset(Adapter, IterableDataset):
 
     def __init__(self, source: BatchSource, device: Any) -> None:
         self._source = source
-        self._device = _target_device(device)
-        self._stream: Any = None
-        self.sampler = source.sampler  # Lightning looks for `sampler.set_epoch`
+        self._device = torch.device("cpu" if device is None else device)
+        self._route: Route | None = None
+        self._progress = lightning.LightningProgress(source)
+        #: The process that shares the position with its workers.
+        self._home = os.getpid()
+        #: Its current CUDA device when the dataset was pickled.
+        self._homes_gpu: int | None = None
         _share_with_workers(source.position)
 
-        spec = source.spec
-        has_lists = spec.varies and spec.shaping.ragged == "list"
-        only_numbers = not has_lists and all(field.kind in ("number", "category") for field in spec.fields)
-        # Plain batches need nothing but `from_numpy`, and nothing at all on the consumer's thread.
-        self._plain = only_numbers and not (self._device or spec.sparse or spec.is_transformed)
-        # Sparse fields cross to the device as CSR, unless a transform expects to see them dense.
-        self._expand_on_device = self._device is not None and not (spec.sparse or spec.is_transformed)
-        finish = _share_batch if self._plain else self._send
-        self._spec = replace(
-            spec, sparse=spec.sparse or self._expand_on_device, finish=finish, finish_is_quick=self._plain
-        )
-        if self._device and self._device.type == "cuda" and not spec.is_transformed:  # a transform makes new arrays
-            self._spec = replace(self._spec, allocate=partial(_pinned, self._device))
+    def __getstate__(self) -> dict[str, Any]:
+        uses_cuda = self._device.type == "cuda" and torch.cuda.is_initialized()
+        return vars(self) | {"_route": None, "_homes_gpu": torch.cuda.current_device() if uses_cuda else None}
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return TorchDataset, (self._source, self._device)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        _share_with_workers(self._source.position)  # a plain pickle or a deep copy has memory of its own
 
-    def _send(self, batch: Batch) -> _Sent:
-        """Runs on a loader thread."""
-        on_host = map_leaves(_tensor, batch)
-        if self._device is None:
-            return _Sent(on_host, [])
-        moved = []
+    def _settle(self) -> None:
+        """Ranks that were spawned or forked from one process must not share a position, as workers do."""
+        if self._home != os.getpid() and get_worker_info() is None:
+            self._home = os.getpid()
+            _move_to_shared_memory(self._source.position)
 
-        def move(value: Any) -> Any:
-            if isinstance(value, _CsrParts):
-                return _CsrParts(move(value.indptr), move(value.indices), move(value.data), value.shape)
-            if not isinstance(value, torch.Tensor):
-                return value
-            if self._stream is not None and value.is_cpu:
-                # Most are pinned already, and then nothing is copied on the host.
-                value = value.pin_memory().to(self._device, non_blocking=True)
-            else:
-                value = value.to(self._device)
-            moved.append(value)
-            return value
+    @property
+    def sampler(self) -> _Sampler:
+        """Yields each batch's row numbers. Lightning sets the epoch through it."""
+        return _Sampler(self, self._source)
 
-        if self._stream is None:
-            return _Sent(map_leaves(move, on_host), [])
-        with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
-            on_device = map_leaves(move, on_host)
-            copied = torch.cuda.Event(blocking=True)
-            copied.record(self._stream)
-        copied.synchronize()  # the loader reuses the host's memory as soon as this batch is dropped
-        return _Sent(on_device, moved)
+    # Lightning's evaluation loops read this from whatever has a sampler.
+    batch_sampler = sampler
 
-    def _receive(self, batches: Any) -> Iterator[Any]:
-        def build(value: Any) -> Any:
-            if not isinstance(value, _CsrParts):
-                return value
-            return value.dense() if self._expand_on_device else value.sparse()
-
-        with closing(batches):
-            for sent in batches:
-                # Or their memory would be reused while the consumer's stream still reads it.
-                for tensor in sent.from_our_stream:
-                    tensor.record_stream(torch.cuda.current_stream(self._device))
-                yield map_leaves(build, sent.batch)
+    def __len__(self) -> int:
+        # Trainers ask for the length before anything else, so this is where they are met.
+        self._settle()
+        _warn_of_plain_trainer()
+        if (loop := lightning.calling_loop()) is not None:
+            lightning.follow_strategy(self._source, loop.trainer)
+            data_loader = caller("torch.DataLoader")
+            if data_loader is not None and data_loader.dataset is self:
+                lightning.connect(data_loader, self._source.position)
+        return super().__len__()
 
     def __iter__(self) -> Iterator[Any]:
         if _other_worker():
             return iter(())
-        if self._device and self._device.type == "cuda" and self._stream is None:
-            self._stream = torch.cuda.Stream(self._device)
-        batches = self._source.iterate(self._spec)
-        return batches if self._plain else self._receive(batches)
+        self._settle()
+        _refuse_second_sharding(self._source)
+        _warn_of_added_axis()
+        device = self._device_now()
+        if self._route is None or self._route.device != device:
+            self._route = route_to(self._source, device)
+        return self._route.batches()
+
+    def _device_now(self) -> Any:
+        """Launchers choose a rank's GPU after the dataset is made. The loader's threads would not see that choice."""
+        if self._device.type != "cuda" or self._device.index is not None:
+            return self._device
+        if get_worker_info() is not None and self._homes_gpu is not None:
+            return torch.device("cuda", self._homes_gpu)
+        return torch.device("cuda", torch.cuda.current_device())
+
+    def set_epoch(self, epoch: int) -> None:
+        self._settle()
+        self._progress.set_epoch(epoch)
 
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
-        return {} if _other_worker() else super().state_dict(consumed)
+        return {} if _other_worker() else self._progress.state_dict(consumed)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if not _other_worker():
-            super().load_state_dict(state)
+            self._settle()
+            self._progress.load_state_dict(state)
+
+
+def source_of(data: Any) -> BatchSource | None:
+    """What is behind one of these datasets, or behind a ``DataLoader`` around one. None for other data."""
+    dataset = data.dataset if isinstance(data, DataLoader) else data
+    if not isinstance(dataset, TorchDataset):
+        return None
+    dataset._settle()  # noqa: SLF001
+    return dataset._source  # noqa: SLF001

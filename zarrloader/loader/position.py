@@ -103,11 +103,17 @@ class Position:
         # Not `epoch`, because Lightning and Keras count batches and never ask for the one after the last.
         return Place(self.origin.epoch + 1, 0) if self.handed_all else self.origin
 
+    @property
+    def used(self) -> int:
+        """The batches of the current pass that a framework has confirmed, or else those that were handed over."""
+        cells = self._cells
+        return cells[_HANDED] if cells[_TRAINED] == _UNSET else cells[_TRAINED]
+
     def checkpoint(self, steps: Steps, consumed: int | None = None) -> Place:
         """Where to resume after ``consumed`` of the current pass's ``steps``: by default, all that were used."""
         cells = self._cells
         if consumed is None:
-            consumed = cells[_HANDED] if cells[_TRAINED] == _UNSET else cells[_TRAINED]
+            consumed = self.used
         if cells[_ENDED] and consumed >= cells[_STEPS]:
             return Place(self.origin.epoch + 1, 0)
         if consumed == 0:

@@ -1,0 +1,58 @@
+import pickle
+
+import pytest
+from torch.utils.data import DataLoader
+
+import zarrloader as zl
+from tests.adapters.lightning_runs import WRAPS, Model, Runs
+from tests.support import rows_of
+
+pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore", "error::zarrloader.ZarrloaderWarning")]
+
+
+@pytest.fixture(params=["bare", "wrapped"])
+def runs(request, built, tmp_path):
+    return Runs(built[0], tmp_path, request.param)
+
+
+@pytest.mark.parametrize("wrap", WRAPS)
+def test_fit_validates_and_resumes_from_every_kind_of_checkpoint(built, tmp_path, wrap):
+    Runs(built[0], tmp_path, wrap).check_fit_and_resumes()
+
+
+def test_a_run_that_max_steps_ended_goes_on(runs):
+    runs.check_runs_that_max_steps_ended()
+
+
+def test_a_step_that_failed_is_repeated(runs):
+    runs.check_a_step_that_failed()
+
+
+def test_validate_test_and_predict(runs):
+    runs.check_test_and_predict()
+
+
+@pytest.mark.parametrize("wrap", ["bare", "wrapped"])
+def test_short_epochs_and_validation_inside_them(built, tmp_path, wrap):
+    runs, options = Runs(built[0], tmp_path, wrap), {"max_epochs": 3, "limit_train_batches": 4, "val_check_interval": 2}
+    expected = [rows for step, rows in enumerate(runs.steps) if step % 5 < 4]
+    assert runs.fit(runs.saver("validated", save_on_train_epoch_end=False), **options).trained == expected
+    for step in (4, 6):
+        assert runs.fit(checkpoint=f"validated{step}", **options).trained == expected[step:]
+
+
+def test_a_resume_with_larger_batches_says_what_it_leaves_out(built, tmp_path):
+    runs = Runs(built[0], tmp_path, "bare")
+    runs.fit(runs.saver("step", every_n_train_steps=2), max_steps=2)
+    runs.batch_size = 320
+    with pytest.warns(zl.ZarrloaderWarning, match="leave out 1 step"):
+        runs.fit(checkpoint="step2", max_epochs=1)
+
+
+def test_a_data_loader_is_still_one_after_a_fit(built, tmp_path):
+    runs = Runs(built[0], tmp_path, "wrapped")
+    data = runs.data("train")
+    runs.trainer(max_epochs=1).fit(Model(), data)
+    copied = pickle.loads(pickle.dumps(data))
+    assert type(copied) is DataLoader and isinstance(data, DataLoader)
+    assert rows_of(copied) == rows_of(data) == built[0].manifest().order("train", 1).tolist()
