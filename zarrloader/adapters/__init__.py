@@ -1,1 +1,4 @@
-"""Batches for PyTorch, Keras, tf.data and JAX. Only these modules import a framework."""
+"""Batches for the training frameworks. Only these modules import one.
+
+Users reach them through a loader's ``to_...`` methods. The one name that they import is ``transformers.Trainer``.
+"""
