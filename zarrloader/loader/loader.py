@@ -90,7 +90,8 @@ class Loader:
     def to_torch(self, device: Any = None) -> Any:
         """An ``IterableDataset`` of batches of tensors, on ``device`` if one is given.
 
-        Iterate it directly, or through ``DataLoader(dataset, batch_size=None)``.
+        Iterate it directly or through ``DataLoader(dataset, batch_size=None)``, or give it to Lightning or to
+        ``zarrloader.adapters.transformers.Trainer``. ``"cuda"`` is the GPU that is current when a pass starts.
         """
         with needs_extra("torch"):
             from zarrloader.adapters.torch import TorchDataset
@@ -116,7 +117,10 @@ class Loader:
         return make_dataset(self._stream, x, y)
 
     def to_jax(self, sharding: Any = None) -> Any:
-        """An iterable of batches of JAX arrays, prefetched to a ``jax.sharding.Sharding`` or a device."""
+        """An iterable of batches of JAX arrays, prefetched to a ``jax.sharding.Sharding`` or a device.
+
+        A sharding across processes sets the loader's ranks: processes that hold the same rows are one rank.
+        """
         with needs_extra("jax"):
             from zarrloader.adapters.jax import JaxBatches
         return JaxBatches(self._stream, sharding)
