@@ -24,7 +24,7 @@ from zarrloader.store.store import Store
 _POLL_SECONDS = 0.2
 _MOST_APPENDS_BETWEEN = 20
 
-Result = TypeVar("Result")
+_Result = TypeVar("_Result")
 
 
 def write_ahead(store: Store, rules_for_default: Sequence[Rule] = ()) -> None:
@@ -54,7 +54,7 @@ def _catch_up(store: Store) -> None:
             commit(store, versions, name, extended(store))
 
 
-def on_newest(store: Store, edit: Callable[[Store], Result]) -> Result:
+def on_newest(store: Store, edit: Callable[[Store], _Result]) -> _Result:
     """Make an edit on the newest rows, and again if an append comes between."""
     for _ in range(_MOST_APPENDS_BETWEEN):
         with suppress(Outdated):

@@ -12,8 +12,9 @@ from zarrloader.arrays import Array, distinct, spans
 from zarrloader.errors import ManifestError
 from zarrloader.manifest.conditions import matching
 from zarrloader.manifest.every_row import ALL, has_splits_from_file_names
-from zarrloader.manifest.labels import Labels, read_labels
+from zarrloader.manifest.labels import Labels, read_classes, read_labels
 from zarrloader.manifest.model import MEMBERS_FILE, MOST_SPLITS, Rule, parse_range
+from zarrloader.manifest.stretches import Stretches, require_source_order
 from zarrloader.manifest.tallies import trace
 from zarrloader.manifest.versions import Versions
 from zarrloader.sampling.groups import draw_groups, restore_groups
@@ -97,6 +98,8 @@ class Assignment:
             self._hold_out(rule.holdout, pool, start, strict)
         elif rule.by:
             self._by_value(rule.by, pool, start)
+        elif rule.ordered and pool.any():
+            self._cut(rule, pool, start, strict)
         elif pool.any():
             self._draw(rule, earlier, pool, start, strict)
 
@@ -168,9 +171,26 @@ class Assignment:
         for rows in _pool_rows(pool, start):
             self._codes[rows] = targets[labels.codes[rows]]
 
+    def _cut(self, rule: Rule, pool: Array, start: int, strict: bool) -> None:
+        assert rule.ordered and rule.ratios
+        if strict:
+            require_source_order(self._store, start, start + len(pool))
+        series = read_classes(self._store, rule.group)
+        sizes = _class_sizes(series, pool, start)
+        continued = np.zeros(len(series), bool)
+        if rule.algorithm == "ordered-2":
+            continued = _class_sizes(series, self._codes[:start] >= 0, 0) > 0
+        stretches = Stretches(sizes, [rule.ratios[name] for name in rule.ordered], continued)
+        codes = np.array([self._code(name) for name in rule.ordered], np.int16)
+        for rows in _pool_rows(pool, start):
+            self._codes[rows] = codes[stretches.place(series.codes[rows])]
+        if strict and not continued.any():
+            available = plural(sizes.max(), "row") + (f" in the longest {rule.group}" if rule.group else "")
+            self._require_rows_in_each(rule.ordered, pool, start, available)
+
     def _draw(self, rule: Rule, earlier: Sequence[Rule], pool: Array, start: int, strict: bool) -> None:
         lottery = self._lottery(rule, start)
-        labels = self._strata(rule)
+        labels = read_classes(self._store, rule.stratify)
         sizes = _class_sizes(labels, pool, start)
         if strict and rule.stratify:
             _require_large_classes(rule.stratify, labels, sizes, len(lottery.names))
@@ -184,7 +204,10 @@ class Assignment:
                 self._codes[rows] = lottery.codes[draw(labels.codes[rows])]
             units = int(sizes.sum())
         if strict:
-            self._require_rows_in_each(rule, lottery, pool, start, units)
+            available = plural(units, "group" if rule.group else rule.unit or "row")
+            if rule.folds and units < rule.folds:
+                raise ManifestError(f"There are only {available} for {rule.folds} folds. Use fewer folds.")
+            self._require_rows_in_each(lottery.names, pool, start, available)
 
     def _lottery(self, rule: Rule, start: int) -> _Lottery:
         # Splits are listed in the order in which they get their codes.
@@ -219,21 +242,12 @@ class Assignment:
             tally.add(labels.codes[rows], self._codes[rows])
         return tally
 
-    def _strata(self, rule: Rule) -> Labels:
-        """The classes whose shares a draw keeps: without ``stratify``, one class of all rows."""
-        if rule.stratify:
-            return read_labels(self._store, rule.stratify)
-        return Labels(np.broadcast_to(np.uint8(0), len(self._codes)), np.zeros(1))
-
-    def _require_rows_in_each(self, rule: Rule, lottery: _Lottery, pool: Array, start: int, units: int) -> None:
-        counted = plural(units, "group" if rule.group else rule.unit or "row")
-        if rule.folds and units < rule.folds:
-            raise ManifestError(f"There are only {counted} for {rule.folds} folds. Use fewer folds.")
+    def _require_rows_in_each(self, names: list[str], pool: Array, start: int, available: str) -> None:
         drawn = self._codes[start : start + len(pool)]
-        for name in dict.fromkeys(lottery.names):
+        for name in dict.fromkeys(names):
             if not (pool & (drawn == self._code(name))).any():
                 raise ManifestError(
-                    f"The split {name!r} would be empty: there are only {counted} to divide. "
+                    f"The split {name!r} would be empty: there are only {available} to divide. "
                     "Give it a larger ratio, or use fewer splits."
                 )
 

@@ -1,8 +1,9 @@
-"""Everything that can be wrong with a committed manifest."""
+"""Everything that can be wrong with a manifest."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -11,8 +12,8 @@ from zarrloader.arrays import Array
 from zarrloader.errors import ManifestError
 from zarrloader.manifest.committed import CommittedManifest, lagging, require_same_data
 from zarrloader.manifest.history import is_behind, unpublished_id
-from zarrloader.manifest.labels import read_labels
-from zarrloader.manifest.model import Document
+from zarrloader.manifest.labels import read_classes, read_labels
+from zarrloader.manifest.model import Document, Rule
 from zarrloader.manifest.planner import Planner
 from zarrloader.manifest.versions import Versions
 from zarrloader.sampling.rowset import RowSet
@@ -24,18 +25,59 @@ from zarrloader.text import listing, plural
 _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def audit(manifest: CommittedManifest) -> list[str]:
-    """One line for each problem. This also reads the data, to compare the samples."""
-    splits, problems = _read_splits(manifest.versions, manifest.document)
-    if len(splits) > 1:
-        problems += _leaking_groups(manifest.store, manifest.document, splits)
-        problems += _identical_samples(manifest.store, splits)
-    return problems
+class Findings(list[str]):
+    """One line for each problem, with what was looked for and what was not."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.checked: list[str] = []
+        self.not_checked: list[str] = []
+
+
+def audit(manifest: CommittedManifest) -> Findings:
+    """This also reads the data, to compare the samples."""
+    store, document = manifest.store, manifest.document
+    findings = Findings()
+
+    def look_for(what: str, problems: Iterable[str]) -> None:
+        findings.checked.append(what)
+        findings.extend(problems)
+
+    if manifest.version:
+        splits, damage = _read_splits(document, partial(manifest.versions.members, document), manifest.versions)
+    else:
+        splits, damage = _read_splits(document, manifest.members, None)
+    epochs = sum(len(document.epochs.get(split, [])) for split in splits)
+    records = f"{plural(len(document.splits), 'split')} and {plural(epochs, 'recorded epoch')}"
+    look_for(f"damage, by the digests of {records}", damage)
+    if len(splits) < 2:
+        findings.not_checked.append("leaks, since there are no two splits to compare")
+        return findings
+
+    look_for("rows that are in two splits", _overlaps(splits))
+    scopes = _group_scopes(document, splits)
+    for field, scope in scopes.items():
+        look_for(f"values of {field} that are in two of {listing(scope)}", _leaking_groups(store, field, scope))
+    for rule in _ordered_rules(document):
+        stretches = {name: splits[name] for name in rule.made_splits if name in splits}
+        each = f" for each {rule.group}" if rule.group else ""
+        look_for(f"rows out of the order {listing(stretches)}{each}", _out_of_order(store, rule.group, stretches))
+    if fields := _identifying_fields(store):
+        names = listing(field.name for field in fields)
+        look_for(f"samples in two splits that are identical in {names}", _identical_samples(store, fields, splits))
+
+    if scopes:
+        findings.not_checked.append(f"groups other than those of {listing(scopes)}")
+    else:
+        findings.not_checked.append("groups, such as a patient's rows, since no rule keeps any together")
+    findings.not_checked.append("samples that are alike but not identical" if fields else "identical samples")
+    return findings
 
 
 def leaking_groups(manifest: CommittedManifest) -> list[str]:
     """The part of an audit that reads only the fields of groups."""
-    return list(_leaking_groups(manifest.store, manifest.document, manifest.all_members()))
+    scopes = _group_scopes(manifest.document, manifest.all_members())
+    return [line for field, scope in scopes.items() for line in _leaking_groups(manifest.store, field, scope)]
 
 
 def audit_every_version(store: Store) -> list[str]:
@@ -46,7 +88,8 @@ def audit_every_version(store: Store) -> list[str]:
         for number in range(1, max(numbers) + 1):
             try:
                 document = versions.resolve(f"{name}@{number}")
-                problems += _read_splits(versions, document)[1]
+                splits, damage = _read_splits(document, partial(versions.members, document), versions)
+                problems += [*damage, *_overlaps(splits)]
                 if number == max(numbers):
                     problems += _disagreement(store, document)
             except ManifestError as error:
@@ -61,51 +104,79 @@ def _disagreement(store: Store, latest: Document) -> Iterator[str]:
         require_same_data(store.newest(), latest, latest.ref)
 
 
-def _read_splits(versions: Versions, document: Document) -> tuple[dict[str, RowSet], list[str]]:
-    """The splits that can be read, and what is damaged or overlaps."""
+def _read_splits(
+    document: Document, members: Callable[[str], RowSet], versions: Versions | None
+) -> tuple[dict[str, RowSet], list[str]]:
+    """The splits that can be read, and what is damaged. ``versions`` has the epochs' lists of blocks, if any does."""
     splits = {}
     problems: list[str] = []
     for split in document.splits:
         try:
-            splits[split] = versions.members(document, split)
+            splits[split] = members(split)
             problems += _replay(versions, document, split, splits[split])
         except ManifestError as error:
             problems.append(str(error))
-    for (a, first), (b, second) in combinations(splits.items(), 2):
-        if shared := first.overlap(second):
-            problems.append(
-                f"{plural(shared, 'row')} overlap: they are in both {a} and {b}. Commit the manifest again."
-            )
     return splits, problems
 
 
-def _replay(versions: Versions, document: Document, split: str, members: RowSet) -> Iterator[str]:
+def _replay(versions: Versions | None, document: Document, split: str, members: RowSet) -> Iterator[str]:
     planner = Planner(document.order, members, split)
     for record in document.epochs.get(split, []):
         epoch = planner.shuffled(record.epoch)
-        as_listed = not record.blocks or np.array_equal(versions.blocks(document.name, record.blocks), epoch.blocks())
-        if epoch.digest() != record.sha256 or not as_listed:
-            yield f"Epoch {record.epoch} of {split} does not replay to its record in {document.ref}."
+        replays = epoch.digest() == record.sha256
+        if versions and record.blocks:
+            replays &= np.array_equal(versions.blocks(document.name, record.blocks), epoch.blocks())
+        if not replays:
+            where = document.ref if versions else "the export"
+            yield f"Epoch {record.epoch} of {split} does not replay to its record in {where}."
 
 
-def _leaking_groups(store: Store, document: Document, splits: dict[str, RowSet]) -> Iterator[str]:
-    # For each grouping field, the splits that a draw promised to keep its groups apart in.
-    scopes: dict[str, set[str]] = {}
+def _overlaps(splits: dict[str, RowSet]) -> Iterator[str]:
+    for (a, first), (b, second) in combinations(splits.items(), 2):
+        if shared := first.overlap(second):
+            yield f"{plural(shared, 'row')} overlap: they are in both {a} and {b}. Commit the manifest again."
+
+
+def _group_scopes(document: Document, splits: dict[str, RowSet]) -> dict[str, dict[str, RowSet]]:
+    """For each grouping field, the splits that a draw promised to keep its groups apart in."""
+    names: dict[str, set[str]] = {}
     for rule in document.standing_rules:
-        if rule.group:
-            drawn = rule.ratios or ("train", rule.held_out or "test")
-            scopes.setdefault(rule.group, set()).update(drawn if rule.within else splits)
-    for field, scope in scopes.items():
-        labels = read_labels(store, field)
-        present = {split: labels.sizes(members) > 0 for split, members in splits.items() if split in scope}
-        for (a, first), (b, second) in combinations(present.items(), 2):
-            leaks = np.flatnonzero(first & second)
-            if len(leaks):
-                yield (
-                    f"{plural(len(leaks), 'group')} of {field} leak between {a} and {b}: "
-                    f"{listing(map(labels.name, leaks), 5)}. Move each whole: "
-                    f"zarrloader manifest move REPO --where {field}=VALUE --to {a}"
-                )
+        if rule.group and rule.draws:
+            names.setdefault(rule.group, set()).update(rule.made_splits if rule.within else splits)
+    return {field: {split: splits[split] for split in splits if split in scope} for field, scope in names.items()}
+
+
+def _leaking_groups(store: Store, field: str, splits: dict[str, RowSet]) -> Iterator[str]:
+    labels = read_labels(store, field)
+    present = {split: labels.sizes(members) > 0 for split, members in splits.items()}
+    for (a, first), (b, second) in combinations(present.items(), 2):
+        leaks = np.flatnonzero(first & second)
+        if len(leaks):
+            yield (
+                f"{plural(len(leaks), 'group')} of {field} leak between {a} and {b}: "
+                f"{listing(map(labels.name, leaks), 5)}. Move each whole: "
+                f"zarrloader manifest move REPO --where {field}=VALUE --to {a}"
+            )
+
+
+def _ordered_rules(document: Document) -> list[Rule]:
+    return [rule for rule in document.standing_rules if rule.ordered and rule.first_row == 0]
+
+
+def _out_of_order(store: Store, group: str | None, stretches: dict[str, RowSet]) -> Iterator[str]:
+    """``stretches`` are splits that should follow one another in each series."""
+    series = read_classes(store, group)
+    for (a, earlier), (b, later) in combinations(stretches.items(), 2):
+        last_of_earlier = np.full(len(series), -1)
+        for rows in earlier.slabs():
+            np.maximum.at(last_of_earlier, series.codes[rows], rows)
+        early = np.concatenate([rows[rows < last_of_earlier[series.codes[rows]]] for rows in later.slabs()])
+        if len(early):
+            same = f" of the same {group}" if group else ""
+            yield (
+                f"{plural(len(early), 'row')} of {b} come before a row of {a}{same}: row {early[0]} before row "
+                f"{last_of_earlier[series.codes[early[0]]]}, for one. Move them back, or split with --ordered again."
+            )
 
 
 def _identifying_fields(store: Store) -> list[Field]:
@@ -125,10 +196,7 @@ def _row_hashes(store: Store, fields: list[Field]) -> Array:
     return hashes
 
 
-def _identical_samples(store: Store, splits: dict[str, RowSet]) -> Iterator[str]:
-    fields = _identifying_fields(store)
-    if not fields:
-        return
+def _identical_samples(store: Store, fields: list[Field], splits: dict[str, RowSet]) -> Iterator[str]:
     hashes = _row_hashes(store, fields)
     for (a, first), (b, second) in combinations(splits.items(), 2):
         ours, theirs = first.rows(), second.rows()

@@ -6,20 +6,20 @@ import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from zarrloader.errors import Outdated, StoreError
+from zarrloader.errors import ManifestError, Outdated, StoreError
 from zarrloader.manifest.draft import Draft, compute_splits
 from zarrloader.manifest.every_row import ALL
 from zarrloader.manifest.history import is_ahead, is_behind, what_is_lacking
 from zarrloader.manifest.increments import choose_base
-from zarrloader.manifest.model import FORMAT, Document, Rule, least_format, seal
+from zarrloader.manifest.model import FORMAT, Document, Rule, least_format, sealed
 from zarrloader.manifest.order import choose_order
 from zarrloader.manifest.planner import Planner
-from zarrloader.manifest.versions import DEFAULT, Versions
+from zarrloader.manifest.versions import DEFAULT, DryVersions, Versions
 from zarrloader.sampling.rowset import RowSet
 from zarrloader.store.store import Store
-from zarrloader.text import listing
+from zarrloader.text import listing, notice
 
 #: A writer that loses a race pauses for a random time, under a limit that doubles, so that rivals drift apart.
 _ATTEMPTS = 200
@@ -42,9 +42,14 @@ def record_epochs(
     return records
 
 
-def _build(store: Store, versions: Versions, name: str, latest: Document | None, draft: Draft) -> Document:
-    """The version as it is stored."""
-    rules, splits = compute_splits(store, versions, draft)
+class Built(NamedTuple):
+    #: As it is stored.
+    document: Document
+    members: dict[str, RowSet]
+
+
+def _build(store: Store, versions: Versions, name: str, latest: Document | None, draft: Draft) -> Built:
+    rules, splits = compute_splits(store, versions, draft, store.rows)
     base = _extended_version(store, versions, latest, draft, rules)
     known_rules, known_rows = (len(base.rules), base.data.rows) if base else (0, 0)
 
@@ -60,14 +65,45 @@ def _build(store: Store, versions: Versions, name: str, latest: Document | None,
         "version": (parent or 0) + 1,
         "parent": parent,
         **({"extends": base.version} if base else {}),
-        "message": draft.message,
+        "message": draft.message or draft.description,
         "data": {"id": store.id, "rows": store.rows},
         "rules": [rule.plain() for rule in rules[known_rules:]],
         "order": draft.order.plain(),
         "splits": {split: versions.put_members(name, rows, known_rows).plain() for split, rows in splits.items()},
         "epochs": {split: records(split, members) for split, members in splits.items()},
     }
-    return Document.model_validate(content | {"sha256": seal(content)})
+    return Built(sealed(content), splits)
+
+
+def build_uncommitted(store: Store, name: str, draft: Draft) -> Built:
+    """What committing would make, without a number. Nothing is written."""
+    document, members = _build(store, DryVersions(store.storage), name, None, draft)
+    content = document.plain()
+    del content["version"], content["parent"]
+    return Built(sealed(content), members)
+
+
+def _changes_nothing(versions: Versions, latest: Document, new: Document, draft: Draft) -> bool:
+    if new.id != latest.id or (draft.message and draft.message != latest.message):
+        return False
+    # Rules that give the same rows today may place appended ones differently. One that is only said twice does not.
+    if new.rules not in (latest.rules, [*latest.rules, latest.rules[-1]]):
+        return False
+    return _epoch_digests(new) == _epoch_digests(latest) and _is_readable(versions, latest)
+
+
+def _epoch_digests(document: Document) -> dict[str, list[str]]:
+    return {split: [record.sha256 for record in records] for split, records in document.epochs.items()}
+
+
+def _is_readable(versions: Versions, document: Document) -> bool:
+    """Committing an export again repairs damaged splits, which may take a new version."""
+    try:
+        for split in document.splits:
+            versions.members(document, split)
+    except ManifestError:
+        return False
+    return True
 
 
 def _extended_version(
@@ -91,7 +127,10 @@ def _commit(store: Store, versions: Versions, name: str, make: Drafter, is_publi
         draft = make(latest)
         if latest and draft.only_follows and not is_behind(store, latest):
             return latest  # a rival was first
-        stored = _build(store, versions, name, latest, draft)
+        stored = _build(store, versions, name, latest, draft).document
+        if latest and _changes_nothing(versions, latest, stored, draft):
+            notice(f"{latest.title} is the same already, so no version was made.")
+            return latest
         if versions.create(stored):
             return stored if stored.extends is None else versions.load(name, stored.version or 0)
         longest = min(_LONGEST_PAUSE_SECONDS, _FIRST_PAUSE_SECONDS * 2**attempt)
@@ -100,7 +139,10 @@ def _commit(store: Store, versions: Versions, name: str, make: Drafter, is_publi
 
 
 def commit(store: Store, versions: Versions, name: str, make: Drafter) -> Document:
-    """Commit the draft that ``make`` derives from the latest version, again if another writer was first."""
+    """Commit the draft that ``make`` derives from the latest version, again if another writer was first.
+
+    A draft that changes nothing makes no version, and the latest is returned.
+    """
     document = _commit(store, versions, name, make, is_published=True)
     # A change to the data that has come and gone meanwhile may not have seen a new name.
     if document.version == 1 and (newest := store.newest()).id != store.id:
@@ -115,8 +157,8 @@ def commit_unpublished(store: Store, versions: Versions, name: str, make: Drafte
 
 def commit_first(store: Store, versions: Versions, rules: Sequence[Rule]) -> None:
     """``default@1``. Without rules it has one split of everything."""
-    draft = Draft(list(rules) or [Rule(to=ALL)], choose_order(store), "ingest", inherited=True)
-    versions.create(_build(store, versions, DEFAULT, None, draft))
+    draft = Draft(list(rules) or [Rule(to=ALL)], choose_order(store), "ingest", proven=True)
+    versions.create(_build(store, versions, DEFAULT, None, draft).document)
 
 
 def extended(store: Store, rules: Sequence[Rule] = ()) -> Drafter:

@@ -7,7 +7,7 @@ import warnings
 from functools import cached_property, partial
 from typing import Any
 
-from zarrloader.errors import ManifestError, ZarrloaderWarning
+from zarrloader.errors import ManifestError, UsageError, ZarrloaderWarning
 from zarrloader.manifest.every_row import ALL, has_splits_from_file_names
 from zarrloader.manifest.history import is_ahead, is_behind, what_is_lacking
 from zarrloader.manifest.model import Document
@@ -41,6 +41,11 @@ def lagging(store: Store, latest: Document) -> str:
         f"{latest.ref} lacks the last {plural(rows, 'row')} of {store.storage.url}, because "
         "an append was interrupted. They are in no split until it is run again, or the manifest is next changed."
     )
+
+
+def log_entry(document: Document, version: int | None, time: str | None) -> dict[str, Any]:
+    entry = {"version": version, "id": document.id, "time": time}
+    return entry | {"message": document.message, "splits": document.split_rows}
 
 
 def _beyond(store: Store, document: Document) -> str:
@@ -79,12 +84,22 @@ class CommittedManifest:
         self.versions = Versions(store.storage)
         self.name = document.name
         self.version = document.version or 0
+        self.id = document.id
+        #: What names it in this repository.
+        self.ref = document.ref
+        #: Of the export, if it was read from one or written to one.
+        self.path: str | None = None
         self.split_rows = document.split_rows
         self._members: dict[str, RowSet] = {}
 
+    @property
+    def title(self) -> str:
+        """What names it for people."""
+        return self.document.title
+
     @classmethod
     def resolve(cls, store: Store, ref: str) -> CommittedManifest:
-        """Without a number, the latest version for the rows that ``store`` has."""
+        """Without a number or an id, the latest version for the rows that ``store`` has."""
         versions = Versions(store.storage)
         try:
             document = versions.resolve(ref)
@@ -110,9 +125,28 @@ class CommittedManifest:
     def at_version(self, version: int) -> CommittedManifest:
         return CommittedManifest(self.opened, self.versions.resolve(f"{self.name}@{version}"), self.pinned)
 
-    def commit_times(self) -> dict[int, float]:
-        """When each version of this name was committed, oldest first."""
-        return self.versions.list(self.name)[self.name]
+    def pinned_in(self, store: Store) -> CommittedManifest:
+        """For a handle that a user has given this manifest to."""
+        if self.store.storage.url != store.storage.url:
+            raise ManifestError(
+                f"That manifest belongs to {self.store.storage.url}. To use it here, give manifest.export() "
+                "in its place, or commit that: repo.commit(manifest.export())"
+            )
+        return CommittedManifest(store, self.document, pinned=True)
+
+    def stand_in(self, ref: str) -> CommittedManifest | None:
+        """The other version of this name that ``ref`` gives by number or id, unless this one is pinned."""
+        try:
+            name, which = parse_ref(ref)
+        except UsageError:
+            return None
+        if self.pinned or name != self.name or which in (None, self.version, self.id):
+            return None
+        document = self.versions.find(name, which)
+        return None if document is None else CommittedManifest(self.opened, document)
+
+    def require_committed(self) -> None:
+        """Edits make a next version, which only a manifest in the repository has."""
 
     def has_split(self, split: str) -> bool:
         return split in self.split_rows or (split == ALL and self._all_means_every_split)
@@ -124,7 +158,7 @@ class CommittedManifest:
     def require_split(self, split: str) -> None:
         if self.has_split(split):
             return
-        message = f"{self.document.ref} has no split {split!r}. {suggest(split, self.split_rows)}"
+        message = f"{self.ref} has no split {split!r}. {suggest(split, self.split_rows)}"
         if list(self.split_rows) == [ALL]:
             message += " Divide it with `zarrloader split`."
         raise ManifestError(message)
@@ -151,14 +185,12 @@ class CommittedManifest:
     def log(self) -> list[dict[str, Any]]:
         """This version and its ancestors, newest first."""
         entries = []
-        for number, modified in self.commit_times().items():
+        for number, modified in self.versions.list(self.name)[self.name].items():
             if number > self.version:
                 continue
             document = self.versions.load(self.name, number)
             time = datetime.datetime.fromtimestamp(modified, datetime.UTC).isoformat(timespec="seconds")
-            entries.append(
-                {"version": number, "time": time, "message": document.message, "splits": document.split_rows}
-            )
+            entries.append(log_entry(document, number, time))
         return entries[::-1]
 
     def moves_to(self, other: CommittedManifest) -> dict[Move, int]:

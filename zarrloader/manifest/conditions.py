@@ -21,7 +21,7 @@ from zarrloader.text import natural_key, suggest
 _CONDITION = re.compile(r"\s*(.+?)\s*(!=|<=|>=|==|=|<|>)\s*(.*?)\s*", re.DOTALL)
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
-Test = Callable[[Array], Array]
+_Test = Callable[[Array], Array]
 
 
 def matching(store: Store, conditions: list[str], start: int, stop: int, strict: bool) -> Array:
@@ -38,7 +38,7 @@ def matching(store: Store, conditions: list[str], start: int, stop: int, strict:
     return mask
 
 
-def _parse(store: Store, condition: str, strict: bool) -> tuple[Field, Test]:
+def _parse(store: Store, condition: str, strict: bool) -> tuple[Field, _Test]:
     parts = _CONDITION.fullmatch(condition)
     if not parts:
         raise UsageError(f"{condition!r} is not a condition. Write FIELD=VALUE[,VALUE...], or use !=, <, <=, > or >=.")
@@ -58,7 +58,7 @@ def _parse(store: Store, condition: str, strict: bool) -> tuple[Field, Test]:
     return field, _number_test(field, sign, right, condition)
 
 
-def _text_test(sign: str, right: str, known: Array | None, condition: str) -> Test:
+def _text_test(sign: str, right: str, known: Array | None, condition: str) -> _Test:
     if sign in _ORDERINGS:
         compare, bound = _ORDERINGS[sign], natural_key(right)
         return lambda values: np.array([v is not None and compare(natural_key(v), bound) for v in values], bool)
@@ -89,7 +89,7 @@ def _texts_named(item: str, present: set[str]) -> set[str]:
     return {text for text in present if text and fnmatchcase(text, item)}
 
 
-def _number_test(field: Field, sign: str, right: str, condition: str) -> Test:
+def _number_test(field: Field, sign: str, right: str, condition: str) -> _Test:
     def parse(text: str) -> Any:
         text = text.strip()
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,14 +11,16 @@ from typing import Any
 
 from zarrloader.errors import ManifestError, UsageError
 from zarrloader.manifest.appending import on_newest
-from zarrloader.manifest.commit import commit
+from zarrloader.manifest.commit import build_uncommitted, commit
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.draft import RECORDED_EPOCHS, Draft, describe
 from zarrloader.manifest.every_row import ALL, has_splits_from_file_names
+from zarrloader.manifest.files import FileManifest, write_file
 from zarrloader.manifest.model import Document, Rule
 from zarrloader.manifest.order import choose_order
-from zarrloader.manifest.parsing import condition_list, make_rule
-from zarrloader.manifest.versions import Versions, parse_ref
+from zarrloader.manifest.parsing import condition_list, local_path, make_rule
+from zarrloader.manifest.versions import DEFAULT, Versions, require_name
+from zarrloader.storage import Location
 from zarrloader.store.store import Store
 from zarrloader.text import listing, notice, whole_number
 
@@ -35,6 +38,7 @@ class SplitRequest:
     folds: int | None
     stratify: str | None
     group: str | None
+    ordered: bool
     unit: str
     within: str | None
     replace: bool
@@ -44,21 +48,39 @@ class SplitRequest:
     epochs: int | None
     window: int | str | None
     lanes: int | None
+    out: Location | None
 
 
-def commit_split(store: Store, request: SplitRequest) -> list[CommittedManifest]:
-    """One new version, or one for each fold."""
-    return on_newest(store, partial(_commit_split, request=request))
-
-
-def _commit_split(store: Store, request: SplitRequest) -> list[CommittedManifest]:
-    if parse_ref(request.name)[1] is not None:
-        raise UsageError(f"--name takes a name without a version, not {request.name!r}.")
+def divide(store: Store, request: SplitRequest) -> list[CommittedManifest]:
+    """One new version or file, or one for each fold."""
+    require_name(request.name, "--name")
     method = _method(request)
     if request.seed is not None:
         request = replace(request, seed=whole_number(request.seed, "--seed"))
+    if request.out is not None:
+        return _write_files(store.newest(), request, method, local_path(request.out))
+    return on_newest(store, partial(_commit_versions, request=request, method=method))
+
+
+def _write_files(store: Store, request: SplitRequest, method: dict[str, Any], out: str) -> list[CommittedManifest]:
+    stem, suffix = os.path.splitext(out)
+    if suffix.lower() != ".json":
+        raise UsageError(f"--out takes a path that ends in .json, so that it can name a manifest later, not {out!r}.")
+    starts_from = request.name if Versions(store.storage).has(request.name) else DEFAULT
+    parent = CommittedManifest.resolve(store, starts_from).document
+    manifests = []
+    for name, rule in _rules(request, method, parent).items():
+        document, members = build_uncommitted(store, name, _draft(store, parent, name, rule, request))
+        path = f"{stem}{name.removeprefix(request.name)}{suffix}"  # a fold's file ends as its name does
+        manifests.append(FileManifest(store, document, path, members))
+    for manifest in manifests:
+        write_file(manifest)
+    return list(manifests)
+
+
+def _commit_versions(store: Store, request: SplitRequest, method: dict[str, Any]) -> list[CommittedManifest]:
     versions = Versions(store.storage)
-    parent = versions.latest(request.name) or versions.resolve("default")
+    parent = versions.latest(request.name) or versions.resolve(DEFAULT)
 
     def draft(name: str, rule: Rule | None, latest: Document | None) -> Draft:
         # Folds always start from their parent, so that making them again does not divide them twice.
@@ -80,12 +102,28 @@ def _method(request: SplitRequest) -> dict[str, Any]:
         "folds": request.folds,
     }
     given = {key: value for key, value in methods.items() if value is not None}
+    if request.ordered:
+        _require_orderable(request, given)
     if len(given) == 1 or (not given and _changes_only_order(request)):
         return given
     problem = "Choose one of --ratios, --holdout, --by and --folds"
     if given:
         problem += ", not " + " and ".join(f"--{key}" for key in given)
     raise UsageError(f"{problem}. For example: --ratios train=0.8,test=0.1,eval=0.1")
+
+
+def _require_orderable(request: SplitRequest, methods: dict[str, Any]) -> None:
+    if others := [f"--{key}" for key in methods if key != "ratios"]:
+        raise UsageError(f"--ordered does not go with {others[0]}: it cuts stretches by --ratios. Leave one out.")
+    if not methods:
+        raise UsageError("--ordered needs --ratios, with the earliest split first: --ratios train=0.8,test=0.2")
+    if request.stratify:
+        raise UsageError(
+            "--ordered does not go with --stratify, since a row's place alone decides its split. "
+            f"To cut the rows of each class by themselves, use --group {request.stratify}."
+        )
+    if request.unit != "row":
+        raise UsageError(f"--ordered does not go with --unit {request.unit}: it cuts at the exact row. Leave one out.")
 
 
 def _changes_only_order(request: SplitRequest) -> bool:
@@ -109,7 +147,9 @@ def _rules(request: SplitRequest, method: dict[str, Any], parent: Document) -> d
     if not method:
         return {request.name: None}
     details = _details(request)
-    if "ratios" in method or "folds" in method:
+    if request.ordered:
+        details["ordered"] = list(method["ratios"])
+    elif "ratios" in method or "folds" in method:
         details["seed"] = request.seed
     if request.folds is None:
         return {request.name: make_rule(**method, **details)}
@@ -133,9 +173,9 @@ def _draft(store: Store, base: Document, name: str, rule: Rule | None, request: 
             f"--epochs is {epochs}; record 0 to {_MOST_RECORDED_EPOCHS:,}. Later epochs follow from the order anyway."
         )
     if rule is None:
-        draft = Draft.after(base, [], request.message or "change the order")
+        draft = Draft.after(base, [], "change the order", request.message)
     else:
-        draft = Draft.after(base, [rule], request.message or describe(rule))
+        draft = Draft.after(base, [rule], describe(rule), request.message)
     if rule is not None and _divides_every_split(request, base) and not (request.replace or rule.by == "split"):
         _protect_declared_splits(store, base, name, rule)
     if rule is not None and rule.places_all:

@@ -23,7 +23,8 @@ _FEW_ROWS = 100
 class Draft:
     rules: list[Rule]
     order: Order
-    message: str
+    #: What it does, for the log.
+    description: str
     epochs: int = RECORDED_EPOCHS
     #: A committed version whose stored splits may be built on.
     base: Document | None = None
@@ -35,35 +36,46 @@ class Draft:
     written_on: str | None = None
     #: Whether it changes nothing but to follow the store, which has gained rows or fields.
     only_follows: bool = False
-    #: Whether its rules come from another repository, so that they need not have any effect here.
-    inherited: bool = False
+    #: Whether its rules have been accepted elsewhere, so that they need not have any effect here.
+    proven: bool = False
+    #: A person's own words, which take the description's place.
+    message: str | None = None
 
     @classmethod
-    def after(cls, base: Document, rules: list[Rule], message: str) -> Draft:
-        rules = [*base.rules, *rules]
-        return cls(rules, base.order, message, base.recorded_epochs, base, base.data.rows, written_on=base.data.id)
+    def after(cls, base: Document, rules: list[Rule], description: str, message: str | None = None) -> Draft:
+        return cls(
+            rules=[*base.rules, *rules],
+            order=base.order,
+            description=description,
+            epochs=base.recorded_epochs,
+            base=base,
+            written_for=base.data.rows,
+            written_on=base.data.id,
+            message=message,
+        )
 
 
-def compute_splits(store: Store, versions: Versions, draft: Draft) -> tuple[list[Rule], dict[str, RowSet]]:
-    """The draft's rules with everything filled in, and the rows of each split."""
-    rules, extensions = _complete_rules(replace(draft, rules=_pinned(store, draft)), store.rows)
+def compute_splits(store: Store, versions: Versions, draft: Draft, rows: int) -> tuple[list[Rule], dict[str, RowSet]]:
+    """The draft's rules with everything filled in, and the splits that they make of the store's first ``rows``."""
+    rules, extensions = _complete_rules(replace(draft, rules=_pinned(store, draft)), rows)
     base, stored = draft.base, _splits_to_build_on(versions, draft, rules, extensions)
     applied, placed = (len(base.rules), base.data.rows) if base and stored else (0, 0)
-    if stored and applied == len(rules) and placed == store.rows:  # as when only a field is added
+    if stored and applied == len(rules) and placed == rows:  # as when only a field is added
         return rules, stored
-    assignment = Assignment(store, store.rows, stored, placed)
+    assignment = Assignment(store, rows, stored, placed)
     for number in range(applied, len(rules)):
         try:
             rule, earlier = rules[number], rules[:number]
-            assignment.apply(rule, earlier, strict=not draft.inherited and _just_written(rule, earlier, draft.base))
+            assignment.apply(rule, earlier, strict=not draft.proven and _just_written(rule, earlier, draft.base))
         except (ManifestError, UsageError) as error:
             if draft.origin is None:
                 raise
             raise ManifestError(f"{draft.origin}: rules[{number}]: {error}") from None
     splits = assignment.splits()
     if not 0 < len(splits) <= MOST_SPLITS:
+        subject = f"{draft.origin}: the" if draft.origin else "The"
         raise ManifestError(
-            f"The rules leave rows in {len(splits):,} splits; a manifest needs 1 to {MOST_SPLITS:,}. "
+            f"{subject} rules leave rows in {len(splits):,} splits; a manifest needs 1 to {MOST_SPLITS:,}. "
             "Nothing was changed."
         )
     return rules, splits
@@ -104,6 +116,8 @@ def _with_defaults(rule: Rule, rows: int) -> Rule:
     defaults: dict[str, Any] = {"over": format_range(0, rows)}
     if rule.draws:
         defaults |= {"seed": 0, "algorithm": "ratios-1"}
+    if rule.ordered:
+        defaults["algorithm"] = "ordered-1"
     keys = rule.plain()
     for key, value in defaults.items():
         if keys.get(key) is None:
@@ -122,6 +136,8 @@ def _extensions(rules: list[Rule], old_rows: int, rows: int, order: Order) -> li
         # A manifest of format 1 stays one for as long as that serves it well.
         if rule.draws and (many_appends or (would_drift and order.algorithm != "spread-1")):
             keys["algorithm"] = "ratios-2"
+        if rule.ordered:
+            keys["algorithm"] = "ordered-2"
         extensions.append(Rule.model_validate(keys))
     return extensions
 
@@ -162,13 +178,15 @@ def _just_written(rule: Rule, earlier: list[Rule], base: Document | None) -> boo
 
 
 def describe(rule: Rule) -> str:
-    """A rule in a few words, as a draft's default message."""
+    """A rule in a few words, as a draft's description."""
     words = [_action(rule)]
     if rule.within:
         words.append(f"within {rule.within}")
     if rule.stratify:
         words.append(f"stratified by {rule.stratify}")
-    if rule.group:
+    if rule.ordered:
+        words.append(f"in row order for each {rule.group}" if rule.group else "in row order")
+    elif rule.group:
         words.append(f"grouped by {rule.group}")
     if rule.unit == "block":
         words.append("in whole blocks")
@@ -177,7 +195,7 @@ def describe(rule: Rule) -> str:
 
 def _action(rule: Rule) -> str:
     if rule.ratios:
-        return "split " + ", ".join(f"{name}={share:.4g}" for name, share in rule.ratios.items())
+        return "split " + ", ".join(f"{name}={rule.ratios[name]:.4g}" for name in rule.made_splits)
     if rule.holdout:
         return f"hold out {' and '.join(rule.holdout)}"
     if rule.by:

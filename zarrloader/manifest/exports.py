@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import os
-from collections.abc import Mapping
 from typing import Any
 
 from zarrloader.errors import ManifestError
@@ -13,27 +10,21 @@ from zarrloader.manifest.commit import commit
 from zarrloader.manifest.committed import CommittedManifest, require_same_data
 from zarrloader.manifest.draft import RECORDED_EPOCHS, Draft
 from zarrloader.manifest.model import Document
-from zarrloader.manifest.parsing import parse_document, parse_json
-from zarrloader.manifest.versions import Versions, parse_ref
-from zarrloader.storage import Location
+from zarrloader.manifest.parsing import Export, read_export
+from zarrloader.manifest.versions import Versions, require_name
 from zarrloader.store.store import Store
 
 _COMPUTED_KEYS = ("version", "parent", "data", "splits", "epochs")
 
 
-def commit_export(store: Store, export: Location | Mapping[str, Any], message: str | None) -> CommittedManifest:
-    return on_newest(store, lambda newest: _commit_export(newest, export, message))
+def commit_export(store: Store, export: Export, message: str | None) -> CommittedManifest:
+    edited, origin = read_export(export)
+    require_name(edited.name, f"{origin}: name")
+    return on_newest(store, lambda newest: _commit_export(newest, edited, origin, message))
 
 
-def _commit_export(store: Store, export: Location | Mapping[str, Any], message: str | None) -> CommittedManifest:
+def _commit_export(store: Store, edited: Document, origin: str, message: str | None) -> CommittedManifest:
     versions = Versions(store.storage)
-    text, origin = _read(export)
-    edited = parse_document(parse_json(text, origin), origin)
-    parse_ref(edited.name)
-    if edited.extends is not None:
-        raise ManifestError(
-            f"{origin} has only what {edited.ref} adds to another version. Start from `zarrloader manifest export`."
-        )
 
     def draft(latest: Document | None) -> Draft:
         require_same_data(store, edited, origin)
@@ -41,32 +32,21 @@ def _commit_export(store: Store, export: Location | Mapping[str, Any], message: 
         if base and latest:
             _require_latest(base, latest, origin)
             _require_computed_unchanged(base, edited, origin)
+        edited_message = edited.message if base and edited.message != base.message else None
         return Draft(
             rules=edited.rules,
             order=edited.order,
-            message=message or _default_message(edited, base),
+            description=edited.message if base is None and edited.message else "edit",
+            message=message or edited_message,
             epochs=edited.recorded_epochs if edited.epochs else RECORDED_EPOCHS,
             base=base,
             written_for=edited.data.rows,
             written_on=edited.data.id,
             origin=origin,
+            proven=edited.is_untouched,
         )
 
     return CommittedManifest(store, commit(store, versions, edited.name, draft))
-
-
-def _read(export: Location | Mapping[str, Any]) -> tuple[bytes | str, str]:
-    """The JSON text, and what errors call it."""
-    if isinstance(export, Mapping):
-        return json.dumps(export), "The manifest"
-    if isinstance(export, str) and export.lstrip("\ufeff \r\n").startswith("{"):
-        return export, "The manifest"
-    path = os.fspath(export)
-    try:
-        with open(os.path.expanduser(path), "rb") as file:
-            return file.read(), path
-    except OSError as error:
-        raise ManifestError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
 def _exported_from(versions: Versions, edited: Document, latest: Document | None) -> Document | None:
@@ -86,10 +66,12 @@ def _exported_from(versions: Versions, edited: Document, latest: Document | None
 
 
 def _require_latest(base: Document, latest: Document, origin: str) -> None:
-    if base.version != latest.version:
+    # Later versions that have come back to the file's starting point, as a revert does, have nothing to lose.
+    if (base.id, base.rules, base.recorded_epochs) != (latest.id, latest.rules, latest.recorded_epochs):
         raise ManifestError(
             f"{origin} has a stale parent: it was exported from {base.ref}, and the latest version is "
-            f"{latest.ref}. Export that and make your edit again, so that its changes are not lost."
+            f"{latest.ref}. Export that and make your edit again, so that its changes are not lost. "
+            "If this file is what made that version, nothing is left to do."
         )
 
 
@@ -120,8 +102,3 @@ def _first_difference(old: Any, new: Any, place: str) -> str | None:
         if found := _first_difference(*child):
             return found
     return place
-
-
-def _default_message(edited: Document, base: Document | None) -> str:
-    inherited = base is not None and edited.message == base.message
-    return "edit" if inherited or not edited.message else edited.message

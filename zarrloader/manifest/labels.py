@@ -17,7 +17,7 @@ from zarrloader.store.sizes import LENGTH
 from zarrloader.store.store import Store
 from zarrloader.text import format_shape
 
-LABEL_NAMES = ("label", "labels", "y", "class", "target", "cell_type", "celltype", "clustername")
+_LABEL_NAMES = ("label", "labels", "y", "class", "target", "cell_type", "celltype", "clustername")
 _MISSING = "(missing)"
 #: Rows that are counted at a time, which bounds the memory of their mask.
 _COUNTED_ROWS = 1 << 22
@@ -91,6 +91,11 @@ def read_labels(store: Store, name: str) -> Labels:
     return Labels(codes, values)
 
 
+def read_classes(store: Store, name: str | None) -> Labels:
+    """The same, and without a name one class of all rows."""
+    return read_labels(store, name) if name else Labels(np.broadcast_to(np.uint8(0), store.rows), np.zeros(1))
+
+
 def _text_labels(store: Store, field: Field) -> Labels:
     """Classes in the order in which they first appear."""
     code_of: dict[str | None, int] = {}
@@ -108,7 +113,7 @@ def label_of(store: Store, document: Document) -> str | None:
 
 def _guess_label(store: Store) -> str | None:
     scalars = [f for f in store.training_fields() if not f.shape and f.name not in ("split", *PROVENANCE)]
-    named = [field for name in LABEL_NAMES for field in scalars if field.name.lower() == name]
+    named = [field for name in _LABEL_NAMES for field in scalars if field.name.lower() == name]
     categories = [field for field in scalars if field.kind == "category"]
     integers = [field for field in scalars if field.dtype.kind in "iub"]
     for field in [*named, *categories, *integers][:_MOST_CANDIDATES]:

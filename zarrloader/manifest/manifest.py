@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from zarrloader.arrays import Array
-from zarrloader.errors import ManifestError
-from zarrloader.manifest.audit import audit
+from zarrloader.errors import UsageError
+from zarrloader.manifest.audit import Findings, audit
 from zarrloader.manifest.committed import CommittedManifest
-from zarrloader.manifest.model import Document
+from zarrloader.manifest.files import open_file
 from zarrloader.manifest.moving import MoveRequest, RowsOption, commit_move, commit_revert
+from zarrloader.manifest.parsing import Export, is_json_text
 from zarrloader.manifest.split_view import SplitView
 from zarrloader.manifest.summary import exact_score, summarise
 from zarrloader.manifest.tables import manifest_view
+from zarrloader.manifest.versions import Versions, is_name
 from zarrloader.store.store import Store
+from zarrloader.text import notice
 
 
 class Manifest:
@@ -23,7 +27,10 @@ class Manifest:
     Attributes
     ----------
     name : str
-    version : int
+    version : int or None
+        Its number in this copy of the repository. A manifest that was read from a file has none.
+    id : str
+        A digest of the data, the splits and the order. ``NAME@ID`` names the same rows in every copy.
     splits : dict
         The row count of each split.
     """
@@ -31,16 +38,13 @@ class Manifest:
     def __init__(self, committed: CommittedManifest) -> None:
         self._committed = committed
         self.name: str = committed.name
-        self.version: int = committed.version
+        self.version: int | None = committed.version or None
+        self.id: str = committed.id
         self.splits: dict[str, int] = dict(committed.split_rows)
 
     def __committed__(self) -> CommittedManifest:
         """What ``find_manifest`` asks for when a user hands this back, as ``os.fspath`` asks a path."""
         return self._committed
-
-    @property
-    def _document(self) -> Document:
-        return self._committed.document
 
     def rows(self, split: str) -> Array:
         """The split's row numbers, sorted, as int64."""
@@ -76,7 +80,7 @@ class Manifest:
     ) -> Manifest:
         """Put some rows in a split, and commit and return the next version.
 
-        If newer versions exist the edit is made on top of them, unless this one was asked for by number.
+        If newer versions exist the edit is made on top of them, unless this one was asked for by number or id.
 
         Parameters
         ----------
@@ -101,8 +105,8 @@ class Manifest:
         return Manifest(commit_revert(self._committed, message))
 
     def export(self) -> str:
-        """The JSON text, for editing and ``Repository.commit``."""
-        return self._document.text()
+        """The JSON text, to keep in a file, use as a reference, or edit and commit."""
+        return self._committed.document.text()
 
     def log(self) -> list[dict[str, Any]]:
         """This version and its ancestors, newest first, as plain data."""
@@ -112,30 +116,50 @@ class Manifest:
         """How many rows moved between each (split here, split in ``other``). None is no split."""
         return self._committed.moves_to(other.__committed__())
 
-    def check(self) -> list[str]:
-        """Look for damage, overlap, leaking groups and identical samples in two splits.
+    def check(self) -> Findings:
+        """Look for damage, overlap, leaking groups, stretches out of order, and identical samples in two splits.
 
         Returns
         -------
         list of str
-            One line for each problem; empty if there is none.
+            One line for each problem; empty if there is none. Its attributes ``checked`` and ``not_checked``
+            list what was looked for, and what was not.
         """
         return audit(self._committed)
 
     def __repr__(self) -> str:
-        return manifest_view(self._document).text()
+        return manifest_view(self._committed).text()
 
     def _repr_html_(self) -> str:
-        return manifest_view(self._document).html()
+        return manifest_view(self._committed).html()
 
 
-def find_manifest(store: Store, choice: str | Manifest) -> CommittedManifest:
-    """What a ``manifest=`` argument means for this store. An object pins its version."""
-    if isinstance(choice, str):
+#: What users may give for a manifest.
+Reference = Manifest | Export
+
+
+def find_manifest(store: Store, choice: Reference) -> CommittedManifest:
+    """What a ``manifest=`` argument means for this store. All but a bare name pin their version."""
+    if isinstance(choice, Manifest):
+        return choice.__committed__().pinned_in(store)
+    if isinstance(choice, str) and not _is_export(store, choice):
         return CommittedManifest.resolve(store, choice)
-    chosen = choice.__committed__()
-    if chosen.store.storage.url != store.storage.url:
-        raise ManifestError(
-            f"That manifest belongs to {chosen.store.storage.url}. To use it here: repo.commit(manifest.export())"
-        )
-    return CommittedManifest(store, chosen.document, pinned=True)
+    if isinstance(choice, str | os.PathLike | Mapping):
+        return open_file(store, choice)
+    raise UsageError(
+        f"A manifest cannot be given as {type(choice).__name__}. Give a name such as default@3, a Manifest, "
+        "or an export: its path, its text or a dict."
+    )
+
+
+def _is_export(store: Store, text: str) -> bool:
+    if is_json_text(text) or "/" in text or os.sep in text:
+        return True
+    if not text.lower().endswith(".json"):
+        return False
+    # A manifest's name may end in .json too.
+    if not (is_name(text) and Versions(store.storage).has(text)):
+        return True
+    if os.path.exists(text):
+        notice(f"Using the repository's manifest {text}. For the file of that name, write ./{text}.")
+    return False

@@ -10,12 +10,15 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 from zarrloader.errors import UsageError
+from zarrloader.sampling.keys import derive
 
 #: The newest format. A manifest is written in the oldest one that can hold it.
 FORMAT = 2
 MOST_SPLITS = 1000
 _MANY_APPENDS = 10
 NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
+#: It begins with a letter, so that nothing takes it for a version or another number.
+ID = r"^[a-f][0-9a-f]{11}$"
 #: Lets three shares of 0.333 add up to 1.
 _RATIO_TOLERANCE = 1.1e-3
 _RANGE = r"^[0-9]{1,18}(-[0-9]{1,18})?$"
@@ -38,7 +41,7 @@ class Model(BaseModel):
 
 _DRAW_KEYS = {"stratify", "group", "unit", "seed", "algorithm"}
 _KEYS_OF = {
-    "ratios": _DRAW_KEYS,
+    "ratios": _DRAW_KEYS | {"ordered"},
     "folds": _DRAW_KEYS | {"fold", "held_out"},
     "by": {"declared"},
     "holdout": set(),
@@ -51,6 +54,8 @@ class Rule(Model):
 
     ratios: dict[Split, Annotated[float, Field(gt=0, allow_inf_nan=False)]] | None = None
     """Draw splits of these shares, which add up to 1."""
+    ordered: list[Split] | None = None
+    """The splits of ratios, first to last. Each gets a stretch of consecutive rows, and nothing is drawn."""
     folds: Annotated[int, Field(ge=2, le=100)] | None = None
     """Draw this many equal folds. One is held out and the others are train."""
     fold: Annotated[int, Field(ge=0)] | None = None
@@ -72,15 +77,15 @@ class Rule(Model):
     stratify: str | None = None
     """Keep this field's class shares in every split."""
     group: str | None = None
-    """Keep rows with the same value of this field together."""
+    """Keep rows with the same value of this field together. With ordered, divide each value's rows by themselves."""
     unit: Literal["row", "block"] | None = None
     """Draw single rows, or whole blocks for the cheapest reads."""
     within: Split | None = None
     """Apply the rule only to the rows that are in this split at this point."""
     seed: Seed | None = None
     """Selects the draw."""
-    algorithm: Literal["ratios-1", "ratios-2"] | None = None
-    """Names the draw's method. Committing fills it in. ratios-2 is for appended rows, and restores the ratios."""
+    algorithm: Literal["ratios-1", "ratios-2", "ordered-1", "ordered-2"] | None = None
+    """Committing fills it in. For appended rows, ratios-2 restores the ratios and ordered-2 extends the last split."""
     over: Range | None = None
     """The rows that the rule covers. Committing fills it in."""
     as_of: str | None = None
@@ -92,7 +97,13 @@ class Rule(Model):
 
     @property
     def draws(self) -> bool:
-        return self.kind in ("ratios", "folds")
+        """Whether it places rows at random."""
+        return self.kind in ("ratios", "folds") and self.ordered is None
+
+    @property
+    def made_splits(self) -> list[str]:
+        """Of a rule with ratios, folds or holdout."""
+        return list(self.ordered or self.ratios or ("train", self.held_out or "test"))
 
     @property
     def first_row(self) -> int:
@@ -134,7 +145,18 @@ class Rule(Model):
             raise ValueError(f"fold must be a number from 0 to {self.folds - 1}")
         if self.group and self.unit == "block":
             raise ValueError("a draw keeps either groups or blocks whole, not both")
+        if self.ordered is not None:
+            self._check_ordered(self.ordered, given)
+        if self.algorithm and self.algorithm.startswith("ratios") != self.draws:
+            raise ValueError(f"the algorithm {self.algorithm} is for another kind of rule; remove it")
         return self
+
+    def _check_ordered(self, names: list[str], given: set[str]) -> None:
+        if stray := sorted(given & {"stratify", "unit", "seed"}):
+            raise ValueError(f"{stray[0]} does not go with ordered")
+        # The order is a list of its own, because tools reorder the keys of a JSON object.
+        if sorted(names) != sorted(self.ratios or ()):
+            raise ValueError("ordered must list each split of ratios once")
 
 
 class Order(Model):
@@ -158,7 +180,7 @@ def least_format(order: Order, rules: list[Rule]) -> int:
 
 def _needs_format_2(rule: Rule) -> bool:
     names_files = any(re.match(MEMBERS_FILE, item) for item in rule.rows or ())
-    return rule.algorithm == "ratios-2" or rule.as_of is not None or names_files
+    return rule.algorithm == "ratios-2" or rule.ordered is not None or rule.as_of is not None or names_files
 
 
 def has_many_appends(rules: list[Rule]) -> bool:
@@ -195,7 +217,7 @@ class Document(Model):
 
     schema_: str | None = Field(default=None, alias="$schema")
     format: Literal[1, 2]
-    """Computed: 2 with spread-2, ratios-2, extends, as_of or a file of rows, and else 1."""
+    """Computed: 2 with spread-2, ratios-2, ordered, extends, as_of or a file of rows, and else 1."""
     name: Annotated[str, StringConstraints(pattern=NAME)]
     version: Annotated[int, Field(ge=1)] | None = None
     parent: int | None = None
@@ -215,6 +237,19 @@ class Document(Model):
     @property
     def ref(self) -> str:
         return f"{self.name}@{self.version}"
+
+    @property
+    def id(self) -> str:
+        """Equal wherever the data, the splits and the order are, however they came about."""
+        splits = sorted([name, entry.sha256] for name, entry in self.splits.items())
+        order = self.order
+        settings = [order.algorithm, order.seed, order.block_rows, order.window_blocks, order.lanes]
+        digest = derive("manifest-1", self.data.id, json.dumps(splits, separators=(",", ":")), *settings)
+        return "abcdef"[int(digest[-2:], 16) % 6] + digest[:11]
+
+    @property
+    def title(self) -> str:
+        return f"{self.ref} (id {self.id})"
 
     @property
     def split_rows(self) -> dict[str, int]:
@@ -240,6 +275,11 @@ class Document(Model):
     def recorded_epochs(self) -> int:
         return max(map(len, self.epochs.values()), default=0)
 
+    @property
+    def is_untouched(self) -> bool:
+        """Whether it is just as it was computed."""
+        return self.sha256 == seal(self.plain())
+
     def text(self) -> str:
         return json.dumps(self.plain(), indent=2) + "\n"
 
@@ -248,6 +288,10 @@ def seal(content: dict[str, Any]) -> str:
     """The digest of a document's content, whatever its layout."""
     content = {key: value for key, value in content.items() if key != "sha256"}
     return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def sealed(content: dict[str, Any]) -> Document:
+    return Document.model_validate(content | {"sha256": seal(content)})
 
 
 def json_schema() -> str:

@@ -32,26 +32,28 @@ class MoveRequest:
 
 
 def commit_move(manifest: CommittedManifest, request: MoveRequest) -> CommittedManifest:
+    manifest.require_committed()
     rule = _move_rule(request, manifest.store.rows)
 
     def draft(latest: Document | None) -> Draft:
         if latest is None or (manifest.pinned and latest.version != manifest.version):
             raise ManifestError(
-                f"{manifest.document.ref} is stale: newer versions would be lost. "
-                f"Edit {manifest.name} without a number, or revert to this version first."
+                f"{manifest.ref} is stale: newer versions would be lost. "
+                f"Edit {manifest.name} without a number or id, or revert to this version first."
             )
-        return Draft.after(latest, [rule], request.message or describe(rule))
+        return Draft.after(latest, [rule], describe(rule), request.message)
 
     edited = _commit_next(manifest, draft)
     for split in manifest.split_rows.keys() - edited.split_rows.keys():
-        notice(f"The split {split!r} is now empty, so {edited.document.ref} no longer has it.")
+        notice(f"The split {split!r} is now empty, so {edited.ref} no longer has it.")
     if request.to is not None and request.to not in manifest.split_rows:
         notice(f"{request.to!r} is a new split. If that was not meant: {suggest(request.to, manifest.split_rows)}")
     return edited
 
 
 def commit_revert(manifest: CommittedManifest, message: str | None) -> CommittedManifest:
-    draft = Draft.after(manifest.document, [], message or f"revert to {manifest.document.ref}")
+    manifest.require_committed()
+    draft = Draft.after(manifest.document, [], f"revert to {manifest.ref}", message)
     return _commit_next(manifest, lambda _: draft)
 
 

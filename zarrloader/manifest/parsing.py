@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from zarrloader.errors import ManifestError, UsageError
 from zarrloader.manifest.model import FORMAT, Data, Document, EpochRecord, Members, Model, Order, Rule
+from zarrloader.storage import Location
 from zarrloader.text import suggest
+
+#: An exported manifest: its path, its JSON text, or that as a dict.
+Export = Location | Mapping[str, Any]
 
 _MOST_PROBLEMS = 10
 _LONGEST_QUOTE = 60
+#: What errors call an export that is not a file.
+UNNAMED = "The manifest"
 _MODEL_UNDER_KEY: dict[str, type[Model]] = {
     "rules": Rule,
     "order": Order,
@@ -75,10 +82,48 @@ def parse_document(content: dict[str, Any], origin: str) -> Document:
         raise ManifestError("\n".join(f"{origin}: {problem}" for problem in _problems(error))) from None
 
 
-M = TypeVar("M", bound=Model)
+def is_json_text(text: str) -> bool:
+    return text.lstrip("\ufeff \t\r\n").startswith("{")
 
 
-def from_options(model: type[M], options: dict[str, Any]) -> M:
+def read_export(export: Export) -> tuple[Document, str]:
+    """The document, and what errors call it."""
+    text, origin = _text_of(export)
+    document = parse_document(parse_json(text, origin), origin)
+    if document.extends is not None:
+        raise ManifestError(
+            f"{origin} has only what {document.ref} adds to another version. Start from `zarrloader manifest export`."
+        )
+    return document, origin
+
+
+def _text_of(export: Export) -> tuple[bytes | str, str]:
+    if isinstance(export, Mapping):
+        try:
+            return json.dumps(dict(export)), UNNAMED
+        except (TypeError, ValueError) as error:
+            raise ManifestError(f"{UNNAMED} is not JSON data: {error}. Use plain numbers, text and lists.") from None
+    if isinstance(export, str) and is_json_text(export):
+        return export, UNNAMED
+    path = local_path(export)
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            return file.read(), path
+    except OSError as error:
+        raise ManifestError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def local_path(location: Location) -> str:
+    path = os.fspath(location)
+    if "://" in path:  # not quoted, since it may hold credentials
+        raise UsageError("A manifest file must be on this machine, not at a URL. Give the path of a local copy.")
+    return path
+
+
+_Part = TypeVar("_Part", bound=Model)
+
+
+def from_options(model: type[_Part], options: dict[str, Any]) -> _Part:
     """Build part of a document from a caller's arguments."""
     try:
         return model.model_validate(options)

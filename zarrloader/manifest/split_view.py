@@ -28,7 +28,7 @@ class SplitView:
         self.known_data = {snapshot.id for snapshot in manifest.opened.catalogue.history}
         self.order = manifest.document.order
         self.data_id = manifest.document.data.id
-        self.ref = manifest.document.ref
+        self.ref = manifest.ref
         self.version = manifest.version
         self._planner: Planner | None = None
 
@@ -72,14 +72,8 @@ class SplitView:
 
     def stand_in(self, ref: str) -> SplitView | None:
         """This split in the other version that ``ref`` names, if there is one and this one is not pinned."""
-        manifest = self.manifest
-        name, _, number = ref.partition("@")
-        if manifest.pinned or name != manifest.name or not number.isdigit():
-            return None
-        if int(number) == self.version or int(number) not in manifest.commit_times():
-            return None
-        other = manifest.at_version(int(number))
-        return SplitView(other, self.name) if other.has_split(self.name) else None
+        other = self.manifest.stand_in(ref)
+        return SplitView(other, self.name) if other and other.has_split(self.name) else None
 
     def shuffled(self, epoch: int, seed: int | None = None) -> Shuffled:
         """An epoch's order, checked against the manifest's record where it has one."""
@@ -88,7 +82,7 @@ class SplitView:
         recorded = epoch < len(records) and seed in (None, self.order.seed)
         if recorded and plan.digest() != records[epoch].sha256:
             raise ManifestError(
-                f"Epoch {epoch} of {self.name} in {self.ref} does not replay to its recorded digest, so "
+                f"Epoch {epoch} of {self.name} in {self.manifest.title} does not replay to its recorded digest, so "
                 f"the order would not be the recorded one. Report this, with NumPy's version ({np.__version__})."
             )
         return plan

@@ -83,7 +83,7 @@ def _rewriting(manifest: CommittedManifest) -> str:
     """Ends a piece of advice."""
     url = manifest.store.storage.url
     command = ["zarrloader", "ingest", url, "--to", f"{url.removesuffix('.zarr')}-shuffled.zarr", "--shuffle"]
-    first = "" if manifest.name == DEFAULT else f"make these the splits of {DEFAULT} and "
+    first = "" if manifest.name == DEFAULT and manifest.version else f"make these the splits of {DEFAULT} and "
     return f"{first}write a copy in which each split is one shuffled run:\n  {shlex.join(command)}"
 
 
@@ -107,9 +107,10 @@ def summarise(manifest: CommittedManifest) -> dict[str, Any]:
 
     advice, rewriting = [], _rewriting(manifest)
     if costly:
+        is_ordered = any(rule.ordered for rule in document.standing_rules)
+        remedy = rewriting if is_ordered else f"split with --unit block, or {rewriting}"
         advice.append(
-            f"Most of what is read for {listing(costly)} belongs to other splits. "
-            f"If that is too slow, split with --unit block, or {rewriting}"
+            f"Most of what is read for {listing(costly)} belongs to other splits. If that is too slow, {remedy}"
         )
     if poorly_mixed:
         window = format_size(document.order.window_blocks * document.order.block_rows * row_bytes)
@@ -119,8 +120,10 @@ def summarise(manifest: CommittedManifest) -> dict[str, Any]:
         )
     return {
         "name": document.name,
-        "version": document.version,
-        "parent": document.parent,
+        "version": manifest.version or None,
+        "id": manifest.id,
+        "file": manifest.path,
+        "parent": document.parent if manifest.version else None,
         "message": document.message,
         "rows": document.data.rows,
         "excluded": document.excluded_rows,

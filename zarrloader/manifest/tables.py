@@ -9,17 +9,19 @@ from zarrloader.text import listing
 from zarrloader.views import Table, View
 
 if TYPE_CHECKING:  # the command line imports this module before it knows that it needs pydantic
-    from zarrloader.manifest.model import Document
+    from zarrloader.manifest.committed import CommittedManifest
 
 _EXCLUDED = "(excluded)"
+_UNCOMMITTED = "(file)"
 
 
-def manifest_view(document: Document) -> View:
+def manifest_view(manifest: CommittedManifest) -> View:
+    document = manifest.document
     placed = sum(document.split_rows.values())
     rows = [[name, f"{count:,}", f"{count / placed:.1%}"] for name, count in document.split_rows.items()]
     if document.excluded_rows > 0:
         rows.append([_EXCLUDED, f"{document.excluded_rows:,}", ""])
-    return View(f"Manifest {document.ref}", document.message, Table(["split", "rows", "share"], rows))
+    return View(f"Manifest {manifest.title}", document.message, Table(["split", "rows", "share"], rows))
 
 
 def splits_table(summary: dict[str, Any], names: list[str], with_excluded: bool) -> Table:
@@ -69,8 +71,7 @@ def split_counts(splits: Mapping[str, int], most: int = 8) -> str:
 def log_table(log: list[dict[str, Any]], prefix: str = "", most_splits: int = 8) -> Table:
     rows = []
     for entry in log:
-        minute = entry["time"][: len("2000-01-01T00:00")].replace("T", " ")
-        rows.append(
-            [f"{prefix}{entry['version']}", minute, entry["message"], split_counts(entry["splits"], most_splits)]
-        )
-    return Table(["version", "time (UTC)", "message", "rows"], rows)
+        version = _UNCOMMITTED if entry["version"] is None else f"{prefix}{entry['version']}"
+        minute = (entry["time"] or "")[: len("2000-01-01T00:00")].replace("T", " ")
+        rows.append([version, entry["id"], minute, entry["message"], split_counts(entry["splits"], most_splits)])
+    return Table(["version", "id", "time (UTC)", "message", "rows"], rows)

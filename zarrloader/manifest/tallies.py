@@ -75,4 +75,4 @@ def _outputs(store: Store, rule: Rule) -> set[str]:
         return set(map(labels.name, range(len(labels))))
     if rule.kind == "to":
         return set() if rule.to is None else {rule.to}
-    return set(rule.ratios or ("train", rule.held_out or "test"))
+    return set(rule.made_splits)

@@ -8,7 +8,6 @@ import re
 import zlib
 from bisect import bisect_left
 from collections.abc import Callable
-from contextlib import suppress
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from zarrloader.arrays import Array
 from zarrloader.errors import CannotList, ManifestError, Refused, UsageError
 from zarrloader.manifest.increments import joined
 from zarrloader.manifest.model import (
+    ID,
     NAME,
     Document,
     Members,
@@ -37,16 +37,32 @@ _INLINE_RANGES = 200
 _INLINE_BLOCKS = 100
 
 
-def parse_ref(ref: str) -> tuple[str, int | None]:
-    name, at, version = ref.partition("@")
-    good_name = re.fullmatch(NAME, name) and name != "zarr.json"
-    good_version = not at or re.fullmatch("[0-9]+", version)
-    if not (good_name and good_version):
+def is_name(text: str) -> bool:
+    return bool(re.fullmatch(NAME, text)) and text != "zarr.json"
+
+
+def require_name(text: str, place: str) -> None:
+    if not is_name(text):
         raise UsageError(
-            f"{ref!r} does not name a manifest. Use NAME or NAME@VERSION, such as default@3, "
-            "with a name of letters, digits, dots, dashes and underscores."
+            f"{place} takes a name without a version, made of letters, digits, dots, dashes and underscores. "
+            f"{text!r} does not name a manifest."
         )
-    return name, int(version) if at else None
+
+
+def parse_ref(ref: str) -> tuple[str, int | str | None]:
+    """The name, and the version number or the id if there is one."""
+    name, at, which = ref.partition("@")
+    if is_name(name):
+        if not at:
+            return name, None
+        if re.fullmatch("[0-9]+", which):
+            return name, int(which)
+        if re.fullmatch(ID, which):
+            return name, which
+    raise UsageError(
+        f"{ref!r} does not name a manifest. Use NAME, NAME@VERSION such as default@3, NAME@ID with all 12 "
+        "characters of the id, or the path of a .json file. A name has letters, digits, dots, dashes and underscores."
+    )
 
 
 class Versions:
@@ -84,6 +100,9 @@ class Versions:
             beyond *= 2
         return bisect_left(range(beyond), True, lo=beyond // 2 + 1, key=is_missing) - 1
 
+    def has(self, name: str) -> bool:
+        return name in self.list(name)
+
     def latest(self, name: str) -> Document | None:
         numbers = self.list(name).get(name)
         return self.load(name, max(numbers)) if numbers else None
@@ -95,15 +114,38 @@ class Versions:
         return self.load(document.name, earlier[count - 1]) if count else None
 
     def resolve(self, ref: str) -> Document:
-        name, version = parse_ref(ref)
-        with suppress(FileNotFoundError):
-            document = self.latest(name) if version is None else self.load(name, version)
-            if document is not None:
-                return document
+        name, which = parse_ref(ref)
+        if document := self.find(name, which):
+            return document
         known = self.list() | self.list(name)
         if name not in known:
             raise ManifestError(f"There is no manifest {name!r} in {self.storage.url}. {suggest(name, known)}")
+        if isinstance(which, str):
+            raise ManifestError(
+                f"There is no {ref} in {self.storage.url}: no intact version of {name} has that id. "
+                "Export it from the copy that has it, and give that file in place of the name, or commit it here."
+            )
         raise ManifestError(f"There is no {ref}: the versions of {name} are 1 to {max(known[name])}.")
+
+    def find(self, name: str, which: int | str | None) -> Document | None:
+        """By number, by id, or else the latest."""
+        if isinstance(which, str):
+            return self._latest_with_id(name, which)
+        try:
+            return self.latest(name) if which is None else self.load(name, which)
+        except FileNotFoundError:
+            return None
+
+    def _latest_with_id(self, name: str, wanted: str) -> Document | None:
+        for number in reversed(self.list(name).get(name, {})):
+            try:
+                # An increment has the digests of the whole, so its chain need not be read.
+                found = self._as_stored(name, number).id
+            except (ManifestError, FileNotFoundError):
+                continue  # one damaged version must not hide the others
+            if found == wanted:
+                return self.load(name, number)
+        return None
 
     def load(self, name: str, version: int) -> Document:
         return self.chain(name, version)[-1]
@@ -142,7 +184,7 @@ class Versions:
         return self.storage.create(_key(document.name, document.version), document.text().encode())
 
     def _put(self, name: str, kind: str, raw: bytes) -> str:
-        file = f"{_content_name(raw)}.{kind}"
+        file = _file_name(raw, kind)
         try:
             self._get(name, file)
         except ManifestError:
@@ -154,7 +196,7 @@ class Versions:
         cause = "is damaged"
         try:
             raw = zlib.decompress(self.storage.read(key))
-            if file.startswith(_content_name(raw)):
+            if file == _file_name(raw, file.partition(".")[2]):
                 return raw
         except FileNotFoundError:
             cause = "is missing"
@@ -179,12 +221,12 @@ class Versions:
 
     def members(self, document: Document, split: str) -> RowSet:
         entry = document.splits[split]
-        items = entry.members.split(",")
-        files = [item.partition("@") for item in items if _MEMBERS_FILE.fullmatch(item)]
-        in_ranges = RowSet.from_ranges(parse_range(item) for item in items if not _MEMBERS_FILE.fullmatch(item))
+        ranges, files = parse_members(entry)
+        in_ranges = RowSet.from_ranges(ranges)
         bits = np.zeros(max(len(in_ranges.bits), document.data.rows // 8 + 1), np.uint8)
         bits[: len(in_ranges.bits)] = in_ranges.bits
-        for file, _, first_row in files:
+        for item in files:
+            file, _, first_row = item.partition("@")
             own = np.frombuffer(self._get(document.name, file), np.uint8)
             place = bits[int(first_row or 0) // 8 :][: len(own)]
             place |= own[: len(place)]
@@ -212,8 +254,22 @@ class Versions:
         return np.array(text.split(","), np.int64)
 
 
-def _content_name(raw: bytes) -> str:
-    return hashlib.sha256(raw).hexdigest()[:32]
+class DryVersions(Versions):
+    """Gives long lists the names that they would have in the repository, and writes nothing."""
+
+    def _put(self, name: str, kind: str, raw: bytes) -> str:
+        return _file_name(raw, kind)
+
+
+def parse_members(entry: Members) -> tuple[list[tuple[int, int]], list[str]]:
+    """The ranges and the files that a split lists."""
+    items = entry.members.split(",")
+    files = [item for item in items if _MEMBERS_FILE.fullmatch(item)]
+    return [parse_range(item) for item in items if item not in files], files
+
+
+def _file_name(raw: bytes, kind: str) -> str:
+    return f"{hashlib.sha256(raw).hexdigest()[:32]}.{kind}"
 
 
 def _key(name: str, version: int) -> str:

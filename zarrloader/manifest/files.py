@@ -1,0 +1,147 @@
+"""Manifests that are used straight from an export. Their rows are held in memory, and the repository is only read."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from typing import Any
+
+from zarrloader.errors import ManifestError, Refused, UsageError
+from zarrloader.manifest.committed import CommittedManifest, log_entry, require_same_data
+from zarrloader.manifest.draft import Draft, compute_splits
+from zarrloader.manifest.model import Document, Members, least_format, sealed
+from zarrloader.manifest.parsing import UNNAMED, Export, read_export
+from zarrloader.manifest.planner import Planner
+from zarrloader.manifest.versions import DryVersions, Versions, parse_members
+from zarrloader.sampling.rowset import RowSet
+from zarrloader.storage.local import LocalStorage
+from zarrloader.store.store import Store
+from zarrloader.text import notice, plural
+
+
+class FileManifest(CommittedManifest):
+    """It has the version 0, since a number in the file counts the versions of some other copy.
+
+    ``origin`` is what errors call the file. A pickle carries ``members``, so it needs the file no more.
+    """
+
+    def __init__(self, store: Store, document: Document, origin: str, members: dict[str, RowSet]) -> None:
+        _require_its_data(store, document, origin)
+        super().__init__(store, document, pinned=True)
+        self.origin = origin
+        self.path = None if origin == UNNAMED else origin
+        self.version = 0
+        self.ref = f"{self.name}@{self.id}"
+        self._members = dict(members)
+
+    @property
+    def title(self) -> str:
+        return f"{self.path} (id {self.id})" if self.path else self.ref
+
+    def at_version(self, version: int) -> CommittedManifest:
+        return self if version == self.version else super().at_version(version)
+
+    def pinned_in(self, store: Store) -> CommittedManifest:
+        return FileManifest(store, self.document, self.origin, self._members)
+
+    def require_committed(self) -> None:
+        raise ManifestError(
+            f"{self.title} is an export, so it has no next version. Commit it first with `zarrloader manifest commit`, "
+            'or add a rule to it and remove its key "splits".'
+        )
+
+    def log(self) -> list[dict[str, Any]]:
+        return [log_entry(self.document, None, None)]
+
+
+def open_file(store: Store, export: Export) -> FileManifest:
+    given, origin = read_export(export)
+    _require_its_data(store, given, origin)
+    document, members = given, _stored_members(store, given)
+    if members is None:
+        document, members = _computed(store, given, origin)
+    if (appended := store.rows - document.data.rows) > 0:
+        notice(
+            f"{origin} was written before {plural(appended, 'row')} of {store.storage.url} came, so they are in "
+            "none of its splits. Committing it places them."
+        )
+    return FileManifest(store, document, origin, members)
+
+
+def write_file(manifest: FileManifest) -> None:
+    folder, key = os.path.split(os.path.abspath(os.path.expanduser(manifest.origin)))
+    LocalStorage(folder).write(key, manifest.document.text().encode())
+
+
+def _require_its_data(store: Store, document: Document, origin: str) -> None:
+    if store.place_of(document.data.id) is None and store.newest().place_of(document.data.id) is not None:
+        raise ManifestError(
+            f"{origin} has rows or fields that {store.storage.url} lacked when it was opened. Open it again."
+        )
+    require_same_data(store, document, origin)
+
+
+def _stored_members(store: Store, given: Document) -> dict[str, RowSet] | None:
+    """If the repository has this very version, no rule has to be applied."""
+    versions = Versions(store.storage)
+    with suppress(ManifestError, Refused):  # the file needs nothing of manifests/, whatever state that is in
+        if given.version and versions.find(given.name, given.version) == given:
+            return {split: versions.members(given, split) for split in given.splits}
+    return None
+
+
+def _computed(store: Store, given: Document, origin: str) -> tuple[Document, dict[str, RowSet]]:
+    """The rules decide, as in a commit. What the file records of their results must agree."""
+    versions = DryVersions(store.storage)
+    # Digests vouch for the rules. Without them the rules were just written, and each must have its effect.
+    draft = Draft(given.rules, given.order, given.message, origin=origin, proven=bool(given.splits))
+    rules, members = compute_splits(store.as_of(given.data.id), versions, draft, given.data.rows)
+    splits = {split: versions.put_members(given.name, rows) for split, rows in members.items()}
+    if not given.splits:
+        content = {key: value for key, value in given.plain().items() if key not in ("epochs", "sha256")}
+        content["format"] = least_format(given.order, rules)
+        content["rules"] = [rule.plain() for rule in rules]
+        content["splits"] = {split: entry.plain() for split, entry in splits.items()}
+        return sealed(content), members
+
+    for split in given.splits | splits:
+        in_both = split in given.splits and split in splits
+        if not (in_both and _agrees(given.splits[split], splits[split], members[split])):
+            raise _disagreement(origin, f"its rules give other rows than splits.{split} records")
+    # The epochs of an untouched file are replayed when they are used, as a committed version's are.
+    if not given.is_untouched:
+        _require_recorded_epochs(given, members, origin)
+    return given, members
+
+
+def _agrees(recorded: Members, computed: Members, rows: RowSet) -> bool:
+    if (recorded.rows, recorded.sha256) != (computed.rows, computed.sha256):
+        return False
+    if recorded.members == computed.members:
+        return True
+    # After many appends the same rows are listed in several parts, of which the files are not at hand.
+    try:
+        ranges, files = parse_members(recorded)
+    except UsageError:
+        return False
+    if any(stop > rows.end for _, stop in ranges):
+        return False
+    listed = RowSet.from_ranges(ranges)
+    if not files:
+        return listed.digest == rows.digest
+    return listed.overlap(rows) == listed.count
+
+
+def _require_recorded_epochs(given: Document, members: dict[str, RowSet], origin: str) -> None:
+    for split, rows in members.items():
+        planner = Planner(given.order, rows, split)
+        for number, record in enumerate(given.epochs.get(split, [])):
+            if (record.epoch, record.sha256) != (number, planner.shuffled(number).digest()):
+                raise _disagreement(origin, f"its order gives another epoch than epochs.{split}[{number}] records")
+
+
+def _disagreement(origin: str, cause: str) -> ManifestError:
+    return ManifestError(
+        f'{origin}: {cause}. If you have edited rules or order, remove the key "splits", and they are computed '
+        "afresh. Otherwise restore the file, or export it again."
+    )

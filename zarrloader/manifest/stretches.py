@@ -1,0 +1,58 @@
+"""``ordered-1`` and ``ordered-2``: each split is a stretch of consecutive rows of each series."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from zarrloader.arrays import Array, rank_within, spans
+from zarrloader.errors import ManifestError
+from zarrloader.sampling.quotas import whole_weights
+from zarrloader.store.schema import PROVENANCE
+from zarrloader.store.store import Store
+
+#: Rows whose provenance is compared at a time.
+_SLAB_ROWS = 1 << 20
+#: After a shuffle, half of the rows came before their predecessor in the sources. Without one, hardly any did.
+_SHUFFLED_SHARE = 0.25
+
+
+class Stretches:
+    """Tells the stretch of each row, as the rows come in ascending order.
+
+    ``sizes`` are the rows of each series. Those of a ``continued`` series are later than rows that have been cut
+    already, so they all join the last stretch. Anywhere else they would let a model train on its test rows' future.
+    """
+
+    def __init__(self, sizes: Array, ratios: Sequence[float], continued: Array) -> None:
+        *self._ends, self._total = accumulate(whole_weights(ratios))
+        self._sizes = np.where(continued, 0, sizes)
+        self._seen = np.zeros(len(sizes), np.int64)
+
+    def place(self, series: Array) -> Array:
+        """The number of each row's stretch, given the number of its series."""
+        series = series.astype(np.int64)
+        places = self._seen[series] + rank_within(series)
+        self._seen += np.bincount(series, minlength=len(self._seen))
+        sizes = self._sizes[series]
+        stretches = np.zeros(len(series), np.int64)
+        for end in self._ends:
+            nearest_row = (2 * sizes * end + self._total) // (2 * self._total)
+            stretches += places >= nearest_row
+        return stretches
+
+
+def require_source_order(store: Store, start: int, stop: int) -> None:
+    """A store does not record that it was shuffled, but its provenance shows it."""
+    for low, high in spans(start, stop, _SLAB_ROWS):
+        files, rows = (store.slice(store.field(name), low, high).to_dense() for name in PROVENANCE)
+        # Each group of variables in a file may count its rows from 0.
+        back_in_file = (files[1:] == files[:-1]) & (rows[1:] < rows[:-1]) & (rows[1:] > 0)
+        steps_back = np.count_nonzero(back_in_file | (files[1:] < files[:-1]))
+        if steps_back > max(1, _SHUFFLED_SHARE * (high - low)):
+            raise ManifestError(
+                f"The rows of {store.storage.url} were shuffled when they were stored, so --ordered would give "
+                "each split a random share. Ingest without --shuffle, or split by time: --holdout 'FIELD>=VALUE'."
+            )
