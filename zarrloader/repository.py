@@ -23,9 +23,9 @@ from zarrloader.loader.shaping import RaggedAs
 from zarrloader.loader.stream import BatchStream
 from zarrloader.manifest.audit import audit_every_version
 from zarrloader.manifest.committed import CommittedManifest
-from zarrloader.manifest.dividing import SplitRequest, commit_split
+from zarrloader.manifest.dividing import SplitRequest, divide
 from zarrloader.manifest.exports import commit_export
-from zarrloader.manifest.manifest import Manifest, find_manifest
+from zarrloader.manifest.manifest import Manifest, Reference, find_manifest
 from zarrloader.manifest.split_view import SplitView
 from zarrloader.sampling.steps import Last
 from zarrloader.storage import Location
@@ -105,9 +105,12 @@ class Repository:
         add_fields(self._store, data, rows, bool(replace))
         return Repository(self._store.newest(), self._storage_options)
 
-    def manifest(self, ref: str = "default") -> Manifest:
-        """The latest version of ``"NAME"``, or exactly ``"NAME@VERSION"``."""
-        return Manifest(CommittedManifest.resolve(self._store, ref))
+    def manifest(self, ref: Reference = "default") -> Manifest:
+        """The latest version of ``"NAME"``, exactly ``"NAME@VERSION"`` or ``"NAME@ID"``, or an export.
+
+        An export is the path of a ``.json`` file, its text, or that as a dict. Using one writes nothing.
+        """
+        return Manifest(find_manifest(self._store, ref))
 
     def manifests(self) -> list[Manifest]:
         """The latest version of every manifest."""
@@ -119,6 +122,7 @@ class Repository:
         *,
         stratify: str | None = None,
         group: str | None = None,
+        ordered: bool = False,
         unit: str = "row",
         within: str | None = None,
         replace: bool = False,
@@ -131,6 +135,7 @@ class Repository:
         epochs: int | None = None,
         window: int | str | None = None,
         lanes: int | None = None,
+        out: Location | None = None,
     ) -> Any:
         """Divide the rows, and commit the result as the next version of a manifest. No data is copied.
 
@@ -144,6 +149,9 @@ class Repository:
             A field whose class shares every split keeps.
         group : str, optional
             A field whose values each stay within one split.
+        ordered : bool
+            Give each split a stretch of consecutive rows, in the order of ``ratios``. With ``group``, each of its
+            values is cut in this way by itself.
         unit : {"row", "block"}
             Whole blocks make each split the cheapest to read.
         within : str, optional
@@ -167,6 +175,8 @@ class Repository:
             The memory in which rows are mixed, such as ``"256MB"``. A loader is fastest with memory for two.
         lanes : int, optional
             Best a multiple of every world size that you will use.
+        out : path, optional
+            Write this ``.json`` file in place of committing. Folds get ``-fold0`` and so on before the suffix.
 
         Returns
         -------
@@ -180,6 +190,7 @@ class Repository:
             folds=folds,
             stratify=stratify,
             group=group,
+            ordered=bool(ordered),
             unit=unit,
             within=within,
             replace=replace,
@@ -189,12 +200,15 @@ class Repository:
             epochs=epochs,
             window=window,
             lanes=lanes,
+            out=out,
         )
-        manifests = [self._follow(committed) for committed in commit_split(self._store, request)]
+        manifests = [self._follow(committed) for committed in divide(self._store, request)]
         return manifests if folds else manifests[0]
 
     def commit(self, edited: Location | Mapping[str, Any], message: str | None = None) -> Manifest:
         """Commit an exported manifest, edited or not, as the next version of its name.
+
+        If it is the latest version already, and brings no new message, that one is returned.
 
         Parameters
         ----------
@@ -213,7 +227,7 @@ class Repository:
         split: str | None = None,
         batch_size: int = 256,
         *,
-        manifest: str | Manifest = "default",
+        manifest: Reference = "default",
         fields: str | Iterable[str] | None = None,
         shuffle: bool | None = None,
         seed: int | None = None,
@@ -245,8 +259,8 @@ class Repository:
             By default the only split, or else ``"train"``.
         batch_size : int
             Rows for each rank in each step.
-        manifest : str or Manifest
-            The loader keeps the version that it opened.
+        manifest : str, Manifest, path or dict
+            As ``Repository.manifest`` takes it. The loader keeps the version that it opened.
         fields : str or list of str, optional
             By default all but text, times and provenance.
         shuffle : bool, optional
@@ -327,7 +341,7 @@ class Repository:
         request = LoaderRequest(split=split, batch_size=batch_size, **options)
         return time_epoch(BatchStream.open(manifest, request))
 
-    def stats(self, field: str, split: str | None = None, manifest: str | Manifest = "default") -> Any:
+    def stats(self, field: str, split: str | None = None, manifest: Reference = "default") -> Any:
         """Per-feature statistics of a field, over one split or all rows, in one streaming pass.
 
         Returns
@@ -343,13 +357,13 @@ class Repository:
         view = SplitView(find_manifest(self._store, manifest), split)
         return field_stats(view.store, field, view)
 
-    def to_xarray(self, split: str | None = None, manifest: str | Manifest | None = None) -> Any:
+    def to_xarray(self, split: str | None = None, manifest: Reference | None = None) -> Any:
         """The store, or one split, as a lazy ``xarray.Dataset``."""
         from zarrloader.explore.backend import open_lazily  # xarray takes a second to import
 
         return open_lazily(self._store, split, manifest)
 
-    def report(self, out: Location, manifest: str | Manifest = "default") -> None:
+    def report(self, out: Location, manifest: Reference = "default") -> None:
         """Write one self-contained HTML page on whether the data is fit to train on."""
         chosen = find_manifest(self._store, manifest)
         write_report(chosen.store, chosen, os.fspath(out))
