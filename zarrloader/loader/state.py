@@ -16,6 +16,8 @@ from zarrloader.text import listing, notice, whole_number
 #: A state has the oldest format that can hold it. Only one that names a grouping needs the second.
 _FORMATS = (1, 2)
 _GROUPING = "group_by_length"
+#: States of the first release lack it.
+_MANIFEST_ID = "manifest_id"
 #: Names are cut to this length, so that a state stays under a kilobyte.
 _LONGEST_NAME = 40
 _INT64_END = 2**63
@@ -33,6 +35,7 @@ def save_state(traversal: Traversal, consumed: int | None = None) -> dict[str, A
         "format": 2 if grouping else 1,
         "data": split.data_id,
         "manifest": split.ref,
+        _MANIFEST_ID: split.manifest.id,
         "split": split.name[:_LONGEST_NAME],
         "order": split.identity,
         "shuffle": traversal.shuffle,
@@ -68,7 +71,7 @@ def require_fields(split: SplitView, needed: Sequence[str]) -> None:
 def _require_a_state(state: object, ours: dict[str, Any]) -> None:
     if isinstance(state, dict) and state.get("format", 1) not in _FORMATS:
         raise StateError(f"The state has format {state['format']}; this release reads 1 and 2. Upgrade zarrloader.")
-    if not isinstance(state, dict) or ours.keys() - state.keys() - {_GROUPING}:
+    if not isinstance(state, dict) or ours.keys() - state.keys() - {_GROUPING, _MANIFEST_ID}:
         raise StateError("This is not a loader's state. Pass what loader.state_dict() returned.")
 
 
@@ -103,14 +106,18 @@ def _require_same_grouping(state: dict[str, Any], traversal: Traversal, split: S
 
 def _split_saved_on(state: dict[str, Any], ours: SplitView) -> SplitView:
     """The split in the state's own version where the loader may change to it, else in the loader's."""
-    saved = ours.stand_in(str(state["manifest"]))
+    ref = str(state["manifest"])
+    # The state may come from another copy, where the number meant another version.
+    anywhere = f"{ref.partition('@')[0]}@{state[_MANIFEST_ID]}" if _MANIFEST_ID in state else ref
+    saved = ours.stand_in(anywhere)
     if saved is not None and saved.identity == state["order"]:
-        notice(f"Resuming on {state['manifest']}, where the state was saved, not on {ours.ref}.")
+        notice(f"Resuming on {saved.manifest.title}, where the state was saved, not on {ours.ref}.")
         return saved
     if ours.identity != state["order"]:
+        elsewhere = "" if anywhere == ref else f"; in another copy, with manifest={anywhere!r}"
         raise StateError(
-            f"The state was saved on {state['manifest']}, where {ours.name!r} had other rows or another "
-            f"order than in {ours.ref} here. Make the loader with manifest={state['manifest']!r}."
+            f"The state was saved on {ref}, where {ours.name!r} had other rows or another order than in "
+            f"{ours.manifest.title} here. Make the loader with manifest={ref!r}{elsewhere}, or with its exported file."
         )
     return ours
 
