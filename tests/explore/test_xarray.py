@@ -75,4 +75,4 @@ def test_the_engine_takes_a_repository_and_a_manifest_as_objects(built):
     manifest = repo.manifest()
     dataset = xr.open_dataset(repo, engine="zarrloader", split="test", manifest=manifest, drop_variables="name")
     same_bits(dataset.x[::2].values, arrays["x"][manifest.rows("test")[::2]])
-    assert dataset.attrs == {"manifest": "default@2"} and "name" not in dataset
+    assert dataset.attrs == {"manifest": "default@2", "manifest_id": manifest.id} and "name" not in dataset

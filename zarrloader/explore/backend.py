@@ -55,6 +55,6 @@ def _open(store: Any, storage_options: Any, split: str | None, manifest: Any) ->
     if not isinstance(store, Store):
         storage = open_storage(store, storage_options)
         store = Store(storage, read_catalogue(storage))
-    chosen = find_manifest(store, manifest or "default")
+    chosen = find_manifest(store, "default" if manifest is None or manifest == "" else manifest)
     shown = None if split is None else SplitView(chosen, split)
     return build_dataset(chosen.store, split_views(chosen), shown)

@@ -119,4 +119,5 @@ def build_dataset(store: Store, splits: dict[str, SplitView], shown: SplitView |
         home[_variable_name(field, store)] = variable(dims, _FieldArray(store, field, rows))
         if (features := store.features(field.name)) is not None:
             coords[dims[1]] = features
-    return xr.Dataset(variables, coords, {"manifest": next(iter(splits.values())).ref})
+    manifest = next(iter(splits.values())).manifest
+    return xr.Dataset(variables, coords, {"manifest": manifest.ref, "manifest_id": manifest.id})

@@ -30,7 +30,9 @@ def store_info(store: Store) -> dict[str, Any]:
         "source_files": len(sources["sources"]),
         "source_bytes": sum(item["size"] for item in sources["sources"]),
         "skipped": {item["path"]: item["reason"] for item in sources["skipped"]},
-        "manifests": {each.name: {"version": each.version, "splits": each.split_rows} for each in manifests},
+        "manifests": {
+            each.name: {"version": each.version, "id": each.id, "splits": each.split_rows} for each in manifests
+        },
     }
 
 

@@ -50,7 +50,7 @@ def write_report(opened: Store, manifest: CommittedManifest, out: str) -> None:
     findings = [*summary["advice"], *skipped[:_MOST_SKIPPED], *splits.findings, *quality.findings]
     about = (
         f"{plural(info['rows'], 'row')} from {plural(info['source_files'], 'file')}, "
-        f"{format_size(info['stored_bytes'])} stored, manifest {manifest.document.ref}"
+        f"{format_size(info['stored_bytes'])} stored, manifest {manifest.title}"
     )
     page = render(
         "report.html",
