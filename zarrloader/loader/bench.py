@@ -35,6 +35,7 @@ def time_epoch(stream: BatchStream) -> dict[str, Any]:
     label = split.likely_label()
     return {
         "manifest": split.ref,
+        "manifest_id": split.manifest.id,
         "split": split.name,
         "batch_size": traversal.batch_size,
         "rows": rows,

@@ -260,4 +260,4 @@ def loader_view(stream: BatchStream) -> View:
         shape = (None if tokens else traversal.batch_size, *shapes.get(field.name, field.shape))
         kind = "int64 codes" if field.kind == "category" else field_type(field)
         rows.append([field.name, format_shape(shape), kind])
-    return View(f"Loader of {split.name} in {split.ref}", note, Table(["field", "batch", "type"], rows))
+    return View(f"Loader of {split.name} in {split.manifest.title}", note, Table(["field", "batch", "type"], rows))
