@@ -79,6 +79,37 @@ def test_export_commit_and_edit(cli, repo, monkeypatch, tmp_path):
     assert cli("manifest edit repo -m lanes").out.startswith("default@4: lanes")
 
 
+def test_the_id_is_shown_wherever_the_version_is(cli, repo):
+    manifest = repo.manifest()
+    for command in ("info", "bench", *(f"manifest {name}" for name in ("list", "show", "log", "check"))):
+        assert manifest.id in cli(f"{command} repo").out
+        assert command == "manifest check" or manifest.id in cli(f"{command} repo --json").out
+    assert manifest.id in repr(manifest) and manifest.id in repr(repo.loader("train"))
+
+
+def test_a_file_in_place_of_a_version(cli, repo):
+    made = cli("split repo --ratios train=0.7,test=0.3 --ordered --group patient --out s.json")
+    assert "wrote s.json" in made.out and "next: zarrloader bench repo s.json" in made.err
+    for command in ("bench", *(f"manifest {name}" for name in ("show", "log", "check"))):
+        assert repo.manifest("s.json").id in cli(f"{command} repo s.json").out
+    assert sorted(map(int, cli("manifest order repo s.json --split test").out.split()))[:8] == [*range(18, 25), 43]
+    assert "rows moved" in cli("manifest diff repo default s.json").out
+    assert "Commit it first" in cli("manifest exclude repo s.json --rows 1", 1).err
+    assert repo.manifest().version == 2
+
+
+def test_check_says_what_it_checked(cli, repo):
+    shown = cli("manifest check repo").out
+    assert "\nchecked for samples in two splits that are identical in counts\n" in shown
+    assert "\nnot checked for groups, such as" in shown and "leaks" not in shown
+    repo.split({"train": 0.5, "test": 0.5}, group="patient")
+    assert (
+        "values of patient that are in two of train, test"
+        in json.loads(cli("manifest check repo --json").out)["checked"]
+    )
+    assert "not checked for leaks" in cli("manifest check repo default@1").out
+
+
 def test_the_commands_that_an_ambiguity_prints_work(cli, tmp_path):
     save_mat(tmp_path / "my file.mat", {"u": np.ones((5, 7)), "t": np.ones((1, 7)), "s": np.ones((1, 5))}, "v7")
     assert "5 x 7" in cli("inspect 'my file.mat'", 1).out

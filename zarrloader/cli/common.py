@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from zarrloader.repository import Repository
 
 Repo = Annotated[str, typer.Argument(metavar="REPO", help="A path, or a gs:// or s3:// URL.")]
-Ref = Annotated[str, typer.Argument(metavar="[REF]", help="A manifest: NAME (the latest) or NAME@VERSION.")]
+Ref = Annotated[str, typer.Argument(metavar="[REF]", help="NAME (the latest), NAME@VERSION, NAME@ID or FILE.json.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Message = Annotated[str | None, typer.Option("--message", "-m", help="Say why, for the log.")]
 StorageOptions = Annotated[

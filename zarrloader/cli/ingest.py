@@ -11,8 +11,9 @@ from zarrloader.cli import output
 from zarrloader.cli.common import Json, Repo, StorageOptions, examples, open_repository, pairs, storage_options
 from zarrloader.errors import SourceError, UsageError
 from zarrloader.text import format_shape, format_size, listing, plural, printable_lines
+from zarrloader.views import Table
 
-Repeated = list[str] | None
+_Repeated = list[str] | None
 #: The options that the Python call takes as they are.
 _READING_OPTIONS = ("path_fields", "labels", "encoding", "decode", "features", "raw", "on_error")
 _WRITING_OPTIONS = ("codec", "layout", "shuffle", "seed", "append", "overwrite", "memory", "workers", "scheduler")
@@ -60,18 +61,18 @@ def _command(
     sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Files, folders, globs or repositories.")],
     to: Annotated[str | None, Option(metavar="REPO", help="The repository to make.")] = None,
     field: Annotated[
-        Repeated,
+        _Repeated,
         Option(
             metavar="NAME=WHERE",
             help="VARIABLE, FILES or FILES::VARIABLE, with {placeholders}; * is a table's numbers.",
         ),
     ] = None,
     sample_axis: Annotated[
-        Repeated,
+        _Repeated,
         Option(metavar="N|none", help="Of the first field; none: each file is one sample. FIELD=N sets another's."),
     ] = None,
     dtype: Annotated[
-        Repeated,
+        _Repeated,
         Option(
             metavar="FIELD=DTYPE",
             help="Cast without loss; or ragged, multihot, bytes, audio, or for images rgb, grey or pixels.",
@@ -163,7 +164,7 @@ def _show_variables(found: dict[str, Any]) -> None:
             shape += " (varies)"
         dtype = f"{first['dtype']}, sparse" if first["sparse"] else first["dtype"]
         rows.append([name, shape, dtype, f"{first['files']:,}"])
-    output.table(["variable", "shape", "type", "files"], rows)
+    output.show_table(Table(["variable", "shape", "type", "files"], rows))
 
 
 def _show_plan(found: dict[str, Any]) -> None:
@@ -173,7 +174,7 @@ def _show_plan(found: dict[str, Any]) -> None:
         origin = "..".join(dict.fromkeys([f["from"], run[-1]["from"]]))
         rows.append([name, origin, format_shape(tuple(f["shape"])), f["dtype"], f["layout"], size])
     output.say()
-    output.table(["field", "from", "sample", "type", "layout", "estimate"], rows)
+    output.show_table(Table(["field", "from", "sample", "type", "layout", "estimate"], rows))
     output.say()
     size = format_size(found["estimated_bytes"])
     output.say(f"An ingest would store {plural(found['rows'], 'row')} in about {size}.")

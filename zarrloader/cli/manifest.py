@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -17,14 +17,18 @@ from zarrloader.cli.common import Json, Message, Ref, Repo, StorageOptions, exam
 from zarrloader.errors import ManifestError, StorageError, ZarrloaderError
 from zarrloader.manifest.tables import log_table, split_counts
 from zarrloader.text import notice, plural
+from zarrloader.views import Table
+
+if TYPE_CHECKING:  # importing it would slow down --help and shell completion
+    from zarrloader.manifest.manifest import Manifest
 
 app = new_app("List, edit, compare and check manifests.", "zarrloader manifest log data.zarr")
 
-Where = Annotated[
+_Where = Annotated[
     list[str] | None,
     Option(metavar="COND", help="FIELD=VALUE[,VALUE...], or !=, <, <=, >, >=. Repeatable: all must hold."),
 ]
-Rows = Annotated[str | None, Option(metavar="10-19,40", help="Row ranges, which include both ends.")]
+_Rows = Annotated[str | None, Option(metavar="10-19,40", help="Row ranges, which include both ends.")]
 #: Lets `--where a=1 b=2` mean two conditions.
 _MORE_CONDITIONS = {"allow_extra_args": True}
 _NO_SPLIT = "(no split)"
@@ -35,7 +39,7 @@ def _command(name: str, *arguments: str, **settings: Any) -> Callable[[Callable[
     return app.command(name, epilog=examples(*lines), context_settings=settings)
 
 
-def _show(manifest: Any, as_json: bool) -> None:
+def _show(manifest: "Manifest", as_json: bool) -> None:
     if as_json:
         return output.emit_json(manifest.summary())
     output.show_summary(manifest.summary())
@@ -43,7 +47,7 @@ def _show(manifest: Any, as_json: bool) -> None:
 
 def _conditions(ref: str, where: list[str] | None, extra: list[str]) -> tuple[str, list[str]]:
     """The manifest and all the conditions, where a second condition was taken for the manifest."""
-    if where and set(ref) & set("=<>"):
+    if where and set(ref) & set("=<>") and not os.path.isfile(ref):
         return "default", [*where, ref, *extra]
     return ref, [*(where or []), *extra]
 
@@ -53,9 +57,10 @@ def _list(repo: Repo, storage_option: StorageOptions = None, as_json: Json = Fal
     """List the manifests, each at its latest version."""
     manifests = open_repository(repo, storage_option).manifests()
     if as_json:
-        return output.emit_json([{"name": m.name, "version": m.version, "splits": m.splits} for m in manifests])
-    rows = [[manifest.name, str(manifest.version), split_counts(manifest.splits)] for manifest in manifests]
-    output.table(["manifest", "version", "rows"], rows)
+        listed = [{"name": m.name, "version": m.version, "id": m.id, "splits": m.splits} for m in manifests]
+        return output.emit_json(listed)
+    rows = [[m.name, str(m.version), m.id, split_counts(m.splits)] for m in manifests]
+    output.show_table(Table(["manifest", "version", "id", "rows"], rows))
 
 
 @_command("show", "default@2")
@@ -79,13 +84,15 @@ def _log(repo: Repo, ref: Ref = "default", storage_option: StorageOptions = None
 def _check(repo: Repo, ref: Ref = "default", storage_option: StorageOptions = None, as_json: Json = False) -> None:
     """Look for damage, leaking groups and samples in two splits."""
     manifest = open_repository(repo, storage_option).manifest(ref)
-    fine = f"ok: {manifest.name}@{manifest.version} is intact, and nothing leaks between its splits"
-    output.show_problems(manifest.check(), as_json, fine)
+    found = manifest.check()
+    shown = ref if manifest.version is None else f"{manifest.name}@{manifest.version}"
+    fine = f"ok: these checks found nothing in {shown} (id {manifest.id})"
+    output.show_problems(found, as_json, fine, checked=found.checked, not_checked=found.not_checked)
 
 
 @_command("export", "> splits.json")
 def _export(repo: Repo, ref: Ref = "default", storage_option: StorageOptions = None, as_json: Json = False) -> None:
-    """Print a manifest as JSON to edit and commit."""
+    """Print a manifest as JSON to keep, use in its place, or edit."""
     print(open_repository(repo, storage_option).manifest(ref).export(), end="")
 
 
@@ -137,8 +144,8 @@ def _move(
     repo: Repo,
     to: Annotated[str, Option(metavar="SPLIT", help="Where the rows go.")],
     ref: Ref = "default",
-    where: Where = None,
-    rows: Rows = None,
+    where: _Where = None,
+    rows: _Rows = None,
     message: Message = None,
     storage_option: StorageOptions = None,
     as_json: Json = False,
@@ -154,8 +161,8 @@ def _exclude(
     context: typer.Context,
     repo: Repo,
     ref: Ref = "default",
-    where: Where = None,
-    rows: Rows = None,
+    where: _Where = None,
+    rows: _Rows = None,
     message: Message = None,
     storage_option: StorageOptions = None,
     as_json: Json = False,
@@ -186,7 +193,7 @@ def _diff(
         return output.emit_json({"moved": moves, "order": order})
     if moved:
         rows = [[source or _NO_SPLIT, target or _NO_SPLIT, f"{count:,}"] for (source, target), count in moved.items()]
-        output.table(["from", "to", "rows"], rows)
+        output.show_table(Table(["from", "to", "rows"], rows))
     output.say(f"{plural(sum(moved.values()), 'row')} moved")
     for key, (was, now) in order.items():
         output.say(f"order: {key} changed from {was} to {now}")
@@ -195,7 +202,7 @@ def _diff(
 @_command("revert", "default@2")
 def _revert(
     repo: Repo,
-    ref: Annotated[str, Argument(metavar="REF", help="The version to go back to, as NAME@VERSION.")],
+    ref: Annotated[str, Argument(metavar="REF", help="The version to go back to, as NAME@VERSION or NAME@ID.")],
     message: Message = None,
     storage_option: StorageOptions = None,
     as_json: Json = False,

@@ -7,7 +7,7 @@ import shlex
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
@@ -40,15 +40,15 @@ def next_step(*words: str) -> None:
     print(f"next: {printable(shlex.join(['zarrloader', *words]))}", file=sys.stderr)
 
 
-def table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+def show_table(table: Table) -> None:
     from rich.console import Console
     from rich.table import Table as Grid
     from rich.text import Text
 
     grid = Grid(box=None, pad_edge=False, header_style="bold")
-    for title, numeric in zip(head, Table(head, rows).numeric_columns()):
+    for title, numeric in zip(table.head, table.numeric_columns()):
         grid.add_column(Text(printable(title)), justify="right" if numeric else "left", overflow="fold")
-    for row in rows:
+    for row in table.rows:
         grid.add_row(*(Text(printable(cell)) for cell in row))
     console = Console(width=_width(), highlight=False, force_terminal=sys.stdout.isatty())
     with console.capture() as captured:
@@ -78,16 +78,12 @@ def show_info(info: dict[str, Any]) -> None:
         first = run[0]
         size = format_size(sum(field["stored_bytes"] for field in run))
         rows.append([name, format_shape(tuple(first["shape"])), first["dtype"], first["layout"], first["codec"], size])
-    table(["field", "sample", "type", "layout", "codec", "stored"], rows)
+    show_table(Table(["field", "sample", "type", "layout", "codec", "stored"], rows))
     say()
     for name, manifest in info["manifests"].items():
-        say(f"manifest {name}@{manifest['version']}: {split_counts(manifest['splits'])}")
+        say(f"manifest {name}@{manifest['version']}: {split_counts(manifest['splits'])} (id {manifest['id']})")
     for path, reason in info["skipped"].items():
         say(f"skipped {path}: {reason}")
-
-
-def show_table(content: Table) -> None:
-    table(content.head, content.rows)
 
 
 def _show_classes(summary: dict[str, Any]) -> None:
@@ -104,7 +100,9 @@ def _show_classes(summary: dict[str, Any]) -> None:
 
 
 def show_summary(summary: dict[str, Any]) -> None:
-    say(f"{summary['name']}@{summary['version']}: {summary['message']}")
+    ref = summary["file"] or f"{summary['name']}@{summary['version']}"
+    say(f"{ref}: {summary['message']}")
+    say(f"id {summary['id']}")
     say()
     show_table(splits_table(summary, list(summary["splits"]), with_excluded=True))
     legend = "reads: bytes read for each byte used"
@@ -119,11 +117,14 @@ def show_summary(summary: dict[str, Any]) -> None:
         print(printable_lines(advice))
 
 
-def show_problems(problems: list[str], as_json: bool, fine: str) -> None:
-    """Ends the command, with status 1 if there are any."""
+def show_problems(problems: list[str], as_json: bool, fine: str, **scope: list[str]) -> None:
+    """Ends the command, with status 1 if there are any. ``scope`` has what was checked, and what was not."""
     if as_json:
-        emit_json({"ok": not problems, "problems": problems})
+        emit_json({"ok": not problems, "problems": problems, **scope})
     else:
         for line in problems or [fine]:
             print(printable(line))
+        for heading, lines in scope.items():
+            for line in lines:
+                say(f"{heading.replace('_', ' ')} for {line}")
     sys.exit(1 if problems else 0)

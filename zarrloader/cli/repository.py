@@ -70,7 +70,8 @@ def _bench(
     found = repository.bench(split, batch_size, manifest=ref, threads=threads, memory=memory, io=io)
     if as_json:
         return output.emit_json(found)
-    output.say(f"{found['split']} of {found['manifest']}: {plural(found['rows'], 'row')} in {found['seconds']:.2f} s")
+    timed = f"{plural(found['rows'], 'row')} in {found['seconds']:.2f} s"
+    output.say(f"{found['split']} of {found['manifest']}: {timed} (id {found['manifest_id']})")
     output.say(f"{found['rows_per_second']:,.0f} rows/s ({format_size(found['bytes_per_second'])}/s)")
     output.say(f"first batch after {1000 * found['first_batch_seconds']:,.0f} ms")
     if not found["shuffled"]:

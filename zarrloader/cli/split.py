@@ -16,6 +16,8 @@ def register(app: typer.Typer) -> None:
             "zarrloader split data.zarr --ratios train=0.8,test=0.2 --stratify label",
             "zarrloader split data.zarr --holdout source_file=part_19.npy",
             "zarrloader split data.zarr --within train --ratios train=0.9,val=0.1",
+            "zarrloader split data.zarr --ratios train=0.8,test=0.2 --ordered",
+            "zarrloader split data.zarr --ratios train=0.8,test=0.2 --out splits.json",
         ),
     )(_split)
 
@@ -25,6 +27,9 @@ def _split(
     ratios: Annotated[str | None, Option(metavar="NAME=SHARE,...", help="Draw splits of these shares.")] = None,
     stratify: Annotated[str | None, Option(metavar="FIELD", help="Keep its class shares in every split.")] = None,
     group: Annotated[str | None, Option(metavar="FIELD", help="Keep each of its values in one split.")] = None,
+    ordered: Annotated[
+        bool, Option("--ordered", help="Give each split consecutive rows, in each --group value if given.")
+    ] = False,
     unit: Annotated[str, Option(metavar="row|block", help="Whole blocks are the cheapest to read.")] = "row",
     within: Annotated[str | None, Option(metavar="SPLIT", help="Divide only this split.")] = None,
     replace: Annotated[bool, Option("--replace", help="Redraw splits that the folders declared.")] = False,
@@ -37,15 +42,17 @@ def _split(
     epochs: Annotated[int | None, Option(metavar="N", help="How many to record. Default: 10.")] = None,
     window: Annotated[str | None, Option(metavar="SIZE", help="Memory in which rows mix. Default: 256MB.")] = None,
     lanes: Annotated[int | None, Option(metavar="N", help="Best a multiple of your number of ranks.")] = None,
+    out: Annotated[str | None, Option(metavar="FILE.json", help="Write this file in place of committing.")] = None,
     storage_option: StorageOptions = None,
     as_json: Json = False,
 ) -> None:
-    """Divide the rows into splits, as a new manifest version."""
+    """Divide the rows into splits, as a new manifest version or a file."""
     repository = open_repository(repo, storage_option)
     made = repository.split(
         ratios,
         stratify=stratify,
         group=group,
+        ordered=ordered,
         unit=unit,
         within=within,
         replace=replace,
@@ -58,6 +65,7 @@ def _split(
         epochs=epochs,
         window=window,
         lanes=lanes,
+        out=out,
     )
     summaries = [manifest.summary() for manifest in (made if folds else [made])]
     if as_json:
@@ -65,7 +73,11 @@ def _split(
     for summary in summaries:
         output.show_summary(summary)
         output.say()
+        if out:
+            output.say(f"wrote {summary['file']}")
     command = ["bench", repository.path if "://" in repo else repo]  # a URL as typed may hold credentials
-    if summaries[0]["name"] != "default":
+    if out:
+        command.append(summaries[0]["file"])
+    elif summaries[0]["name"] != "default":
         command.append(summaries[0]["name"])
     output.next_step(*command)
