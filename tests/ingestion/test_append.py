@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 
@@ -48,7 +49,7 @@ def test_old_rows_codes_manifests_and_readers_stay_valid(start, tmp_path):
     fresh = small_ingest(tmp_path / "raw", tmp_path / "fresh")
     assert fresh.info()["id"] != repo.info()["id"]
     rules_alone = {
-        key: value for key, value in after._document.plain().items() if key in ("format", "data", "rules", "order")
+        key: value for key, value in json.loads(after.export()).items() if key in ("format", "data", "rules", "order")
     }
     assert grown.commit(rules_alone | {"name": "replayed"}).diff(after) == {}
 
