@@ -48,8 +48,7 @@ def require_source_order(store: Store, start: int, stop: int) -> None:
     """A store does not record that it was shuffled, but its provenance shows it."""
     for low, high in spans(start, stop, _SLAB_ROWS):
         files, rows = (store.slice(store.field(name), low, high).to_dense() for name in PROVENANCE)
-        # Each group of variables in a file may count its rows from 0.
-        back_in_file = (files[1:] == files[:-1]) & (rows[1:] < rows[:-1]) & (rows[1:] > 0)
+        back_in_file = (files[1:] == files[:-1]) & (rows[1:] < rows[:-1])
         steps_back = np.count_nonzero(back_in_file | (files[1:] < files[:-1]))
         if steps_back > max(1, _SHUFFLED_SHARE * (high - low)):
             raise ManifestError(
