@@ -24,9 +24,9 @@ from zarrloader.loader.shaping import RaggedAs
 from zarrloader.loader.split_stream import SplitStream
 from zarrloader.manifest.audit import audit_every_version
 from zarrloader.manifest.committed import CommittedManifest
-from zarrloader.manifest.dividing import SplitRequest, commit_split
+from zarrloader.manifest.dividing import SplitRequest, divide
 from zarrloader.manifest.exports import commit_export
-from zarrloader.manifest.manifest import Manifest, find_manifest
+from zarrloader.manifest.manifest import Manifest, Reference, find_manifest
 from zarrloader.manifest.split_view import SplitView
 from zarrloader.sampling.steps import Last
 from zarrloader.storage import Location
@@ -110,9 +110,12 @@ class Repository:
         add_fields(self._store, data, rows, bool(replace))
         return Repository(self._store.newest(), self._storage_options)
 
-    def manifest(self, ref: str = "default") -> Manifest:
-        """The latest version of ``"NAME"``, or exactly ``"NAME@VERSION"``."""
-        return Manifest(CommittedManifest.resolve(self._store, ref))
+    def manifest(self, ref: Reference = "default") -> Manifest:
+        """The latest version of ``"NAME"``, exactly ``"NAME@VERSION"`` or ``"NAME@ID"``, or an export.
+
+        An export is the path of a ``.json`` file, its text, or that as a dict. Using one writes nothing.
+        """
+        return Manifest(find_manifest(self._store, ref))
 
     def manifests(self) -> list[Manifest]:
         """The latest version of every manifest."""
@@ -124,6 +127,7 @@ class Repository:
         *,
         stratify: str | None = None,
         group: str | None = None,
+        ordered: bool = False,
         unit: str = "row",
         within: str | None = None,
         replace: bool = False,
@@ -136,6 +140,7 @@ class Repository:
         epochs: int | None = None,
         window: int | str | None = None,
         lanes: int | None = None,
+        out: Location | None = None,
     ) -> Any:
         """Divide the rows, and commit the result as the next version of a manifest. No data is copied.
 
@@ -149,6 +154,9 @@ class Repository:
             A field whose class shares every split keeps.
         group : str, optional
             A field whose values each stay within one split.
+        ordered : bool
+            Give each split a stretch of consecutive rows, in the order of ``ratios``. With ``group``, each of its
+            values is cut in this way by itself.
         unit : {"row", "block"}
             Whole blocks make each split the cheapest to read.
         within : str, optional
@@ -172,6 +180,8 @@ class Repository:
             The memory in which rows are mixed, such as ``"256MB"``. A loader is fastest with memory for two.
         lanes : int, optional
             Best a multiple of every world size that you will use.
+        out : path, optional
+            Write this ``.json`` file in place of committing. Folds get ``-fold0`` and so on before the suffix.
 
         Returns
         -------
@@ -185,6 +195,7 @@ class Repository:
             folds=folds,
             stratify=stratify,
             group=group,
+            ordered=bool(ordered),
             unit=unit,
             within=within,
             replace=replace,
@@ -194,12 +205,15 @@ class Repository:
             epochs=epochs,
             window=window,
             lanes=lanes,
+            out=out,
         )
-        manifests = [self._follow(committed) for committed in commit_split(self._store, request)]
+        manifests = [self._follow(committed) for committed in divide(self._store, request)]
         return manifests if folds else manifests[0]
 
     def commit(self, edited: Location | Mapping[str, Any], message: str | None = None) -> Manifest:
         """Commit an exported manifest, edited or not, as the next version of its name.
+
+        If it is the latest version already, and brings no new message, that one is returned.
 
         Parameters
         ----------
@@ -218,7 +232,7 @@ class Repository:
         split: str | None = None,
         batch_size: int = 256,
         *,
-        manifest: str | Manifest = "default",
+        manifest: Reference = "default",
         fields: str | Iterable[str] | None = None,
         shuffle: bool | None = None,
         seed: int | None = None,
@@ -258,8 +272,8 @@ class Repository:
             By default the only split, or else ``"train"``.
         batch_size : int
             Rows for each rank in each step.
-        manifest : str or Manifest
-            The loader keeps the version that it opened.
+        manifest : str, Manifest, path or dict
+            As ``Repository.manifest`` takes it. The loader keeps the version that it opened.
         fields : str or list of str, optional
             By default all but text, times and provenance.
         shuffle : bool, optional
@@ -357,7 +371,7 @@ class Repository:
         )
         return Loader(SplitStream.open(find_manifest(self._store, manifest), request))
 
-    def dataset(self, split: str | None = None, *, manifest: str | Manifest = "default", **options: Any) -> Dataset:
+    def dataset(self, split: str | None = None, *, manifest: Reference = "default", **options: Any) -> Dataset:
         """A split's samples by number, with the values that batches have. It can be pickled.
 
         Each sample costs the read of its whole chunk, so a loader is many times faster.
@@ -378,7 +392,7 @@ class Repository:
         return time_epoch(SplitStream.open(manifest, request))
 
     def stats(
-        self, field: str, split: str | None = None, manifest: str | Manifest = "default", *, features: Any = None
+        self, field: str, split: str | None = None, manifest: Reference = "default", *, features: Any = None
     ) -> Any:
         """Per-feature statistics of a field, over one split or all rows, in one streaming pass.
 
@@ -398,13 +412,13 @@ class Repository:
         view = SplitView(find_manifest(self._store, manifest), split)
         return field_stats(view.store, field, view, features)
 
-    def to_xarray(self, split: str | None = None, manifest: str | Manifest | None = None) -> Any:
+    def to_xarray(self, split: str | None = None, manifest: Reference | None = None) -> Any:
         """The store, or one split, as a lazy ``xarray.Dataset``."""
         from zarrloader.explore.backend import open_lazily  # xarray takes a second to import
 
         return open_lazily(self._store, split, manifest)
 
-    def report(self, out: Location, manifest: str | Manifest = "default") -> None:
+    def report(self, out: Location, manifest: Reference = "default") -> None:
         """Write one self-contained HTML page on whether the data is fit to train on."""
         chosen = find_manifest(self._store, manifest)
         write_report(chosen.store, chosen, os.fspath(out))

@@ -35,7 +35,7 @@ class Dataset:
 
     def __init__(self, manifest: CommittedManifest, request: LoaderRequest) -> None:
         whole = SplitView(manifest, default_split(manifest) if request.split is None else request.split)
-        self._title = f"{whole.name} in {whole.ref}"
+        self._title = f"{whole.name} in {whole.manifest.title}"
         self._store = whole.store
         self._spec = options.batch_spec(request, whole.store)
         self._gatherer = Gatherer(self._spec)

@@ -9,6 +9,7 @@ import numpy as np
 from zarrloader.arrays import Array, spans
 from zarrloader.errors import UsageError
 from zarrloader.manifest.labels import scalar_field
+from zarrloader.manifest.stretches import looks_shuffled
 from zarrloader.sampling.sequences import Runs
 from zarrloader.store.schema import PROVENANCE, Field
 from zarrloader.store.store import Store
@@ -26,27 +27,16 @@ def runs_in(store: Store, allowed: Array, series: str | None) -> Runs:
 
 
 def _follows_in_its_source(store: Store, allowed: Array) -> Array:
-    """Nothing records a shuffle but the provenance. That also shows the gaps in a store that was rewritten."""
+    """A store that was rewritten from another has gaps where rows went to other splits."""
     goes_on = np.ones(len(allowed), bool)
     for rows, (files, numbers) in _with_the_row_before(store, store.pick(PROVENANCE), allowed):
-        next_file, next_number = np.diff(files), np.diff(numbers)
-        same_file = next_file == 0
-        # A file may hold several parts, each of which counts its rows from 0.
-        restarts = (numbers[1:] == 0) & (next_file >= 0)
-        backwards = ~restarts & ((next_file < 0) | (same_file & (next_number < 0)))
-        if _is_shuffled(backwards):
+        if looks_shuffled(files, numbers):
             raise UsageError(
                 f"sequence needs the rows in the order of their sources, and {store.storage.url} was shuffled when "
                 "it was written. Ingest it again without --shuffle: the loader shuffles the sequences."
             )
-        goes_on[rows] = restarts | (same_file & (next_number == 1))
+        goes_on[rows] = np.where(files[1:] == files[:-1], np.diff(numbers) == 1, numbers[1:] == 0)
     return goes_on
-
-
-def _is_shuffled(backwards: Array) -> bool:
-    """After a shuffle, half of the rows come from before their neighbour. Otherwise one does where a split begins."""
-    count = np.count_nonzero(backwards)
-    return bool(count > 2 and 5 * count > len(backwards))
 
 
 def _with_the_row_before(store: Store, fields: list[Field], allowed: Array) -> Iterator[tuple[slice, list[Array]]]:

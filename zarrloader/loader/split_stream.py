@@ -97,4 +97,4 @@ class SplitStream(BatchStream):
         rows = plural(split.rows, "sequence" if self.spec.sequence else "row")
         if selection := str(traversal.selection):
             rows += f" ({selection})"
-        return f"Loader of {split.name} in {split.ref}", rows, order
+        return f"Loader of {split.name} in {split.manifest.title}", rows, order

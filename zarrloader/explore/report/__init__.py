@@ -54,7 +54,7 @@ def write_report(opened: Store, manifest: CommittedManifest, out: str) -> None:
     ]
     about = (
         f"{plural(info['rows'], 'row')} from {plural(info['source_files'], 'file')}, "
-        f"{format_size(info['stored_bytes'])} stored, manifest {manifest.document.ref}"
+        f"{format_size(info['stored_bytes'])} stored, manifest {manifest.title}"
     )
     page = render(
         "report.html",
