@@ -9,6 +9,8 @@ from torch.utils.data import DataLoader
 
 import zarrloader as zl
 
+pytestmark = pytest.mark.frameworks
+
 
 @pytest.fixture
 def make(built):
