@@ -202,6 +202,41 @@ def test_sequences_need_the_rows_as_their_sources_had_them(tmp_path):
         zl.write({"x": [[1], [2, 3]]}, tmp_path / "ragged").loader(sequence=2)
 
 
+@pytest.mark.parametrize("memory", [None, "30KB"])
+def test_series_that_alternate_give_sequences_of_their_own_rows(tmp_path, memory):
+    present = np.random.default_rng(0).random(1500) < 0.97
+    hour, station = (values[present] for values in np.divmod(np.arange(1500), 5))
+    repo = small_write({"hour": hour, "station": station}, tmp_path / "r", 256)
+    manifest = repo.split({"train": 0.8, "test": 0.2}, ordered=True, group="station", window="8KB").exclude(rows=[77])
+    expected = {}
+    for number in range(5):
+        own = np.flatnonzero(station == number)
+        samples = np.lib.stride_tricks.sliding_window_view(own, 6)
+        expected |= {rows[0]: rows for rows in samples if np.isin(rows, manifest.rows("train")).all()}
+    options = {"sequence": 6, "series": "station", "return_rows": True}
+
+    def make(batch_size, rank, world_size):
+        return repo.loader("train", batch_size, rank=rank, world_size=world_size, memory=memory, **options)
+
+    assert sorted(check_ranks_and_resume(make, (2, 3), 32, 4)[0]) == sorted(expected)
+    samples = [sample for batch in make(32, 0, 1) for sample in zip(batch["_row"], batch["hour"], batch["station"])]
+    last = repo.dataset("train", **options)[-1]
+    for first, hours, stations in [*samples, (last["_row"], last["hour"], last["station"])]:
+        assert hours.tolist() == hour[expected[first]].tolist() and set(stations) == {station[first]}
+
+
+@pytest.mark.parametrize(
+    ("hours", "words"), [([0, 1, 2, 3], None), ([0, 1, 2, 9], "T02 to 2020-01-01T09"), ([3, 2, 1, 0], "T03 to ")]
+)
+def test_times_that_jump_within_a_sequence_are_named(tmp_path, capsys, hours, words):
+    times = np.datetime64("2020-01-01T00") + np.array(hours * 2)
+    zl.write({"x": np.arange(8), "time": times, "part": np.arange(8) // 4}, tmp_path / "r").loader(
+        sequence=2, series="part"
+    )
+    said = capsys.readouterr().err.replace(":00", "")
+    assert words in said if words else "Sequences" not in said
+
+
 def test_sequences_of_sparse_rows_and_text(built):
     repo, arrays = built
     options = {"fields": ["counts", "name"], "sequence": 2, "features": {"counts": [9, 3]}, "return_rows": True}

@@ -36,10 +36,10 @@ class Dataset:
     def __init__(self, manifest: CommittedManifest, request: LoaderRequest) -> None:
         whole = SplitView(manifest, default_split(manifest) if request.split is None else request.split)
         self._title = f"{whole.name} in {whole.manifest.title}"
-        self._store = whole.store
+        self._split = Selection.of(request).within(whole)
         self._spec = options.batch_spec(request, whole.store)
         self._gatherer = Gatherer(self._spec)
-        self._rows = Selection.of(request).within(whole).members.rows()
+        self._rows = self._split.members.rows()
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -52,7 +52,7 @@ class Dataset:
         numbers = list(map(self._checked, indices))
         if not numbers:
             return []
-        gathered = self._gatherer.join([read_part(self._store, self._spec, self._rows[np.array(numbers)])])
+        gathered = self._gatherer.join([read_part(self._split, self._spec, self._rows[np.array(numbers)])])
         return separated(self._spec, gathered)
 
     def _checked(self, index: Any) -> int:

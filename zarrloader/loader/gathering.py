@@ -12,11 +12,11 @@ from zarrloader import kernel
 from zarrloader.arrays import Array, expand_ranges
 from zarrloader.casting import Cast
 from zarrloader.loader.batch_spec import BATCH_CODES, PLACE, START, BatchSpec, Gathered
+from zarrloader.loader.subset import lineup_of
+from zarrloader.manifest.split_view import SplitView
 from zarrloader.rows import Csr, Dense, Rows, as_rows, concatenate
-from zarrloader.sampling.sequences import rows_under
 from zarrloader.store.layouts import layout_of
 from zarrloader.store.schema import ROW, SOURCE, Field
-from zarrloader.store.store import Store
 
 #: Some consecutive samples of what was read: where they start and where they stop.
 Part = tuple[Gathered, int, int]
@@ -112,19 +112,15 @@ def _folded(rows: Rows, length: int) -> Rows:
     return as_rows(values.reshape(-1, length, *values.shape[1:]))
 
 
-def read_part(store: Store, spec: BatchSpec, rows: Array) -> Part:
+def read_part(split: SplitView, spec: BatchSpec, rows: Array) -> Part:
     """These samples, read apart from any pass."""
     content: Gathered = {ROW: Dense(rows), PLACE: Dense(np.zeros((len(rows), 2), np.int64))}
     wanted = rows
     if spec.sequence is not None:
-        ascending = np.sort(rows)
-        wanted, starts = rows_under(ascending, spec.sequence)
-        content[START] = Dense(starts[np.searchsorted(ascending, rows)])
-    return (
-        content | {field.name: _with_wide_codes(field, store.take(field, wanted)) for field in spec.fields},
-        0,
-        len(rows),
-    )
+        wanted, starts = lineup_of(split).rows_under(rows, spec.sequence)
+        content[START] = Dense(starts)
+    content |= {field.name: _with_wide_codes(field, split.store.take(field, wanted)) for field in spec.fields}
+    return content, 0, len(rows)
 
 
 def _with_wide_codes(field: Field, stored: Rows) -> Rows:

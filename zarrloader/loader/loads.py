@@ -21,9 +21,10 @@ from zarrloader.loader.columns import Column, Extents
 from zarrloader.loader.cutting import LoadRows
 from zarrloader.loader.memory import Recycler
 from zarrloader.loader.scheduler import Load, Piece
+from zarrloader.loader.subset import lineup_of
 from zarrloader.loader.supply import Supply
 from zarrloader.rows import Dense, Text
-from zarrloader.sampling.sequences import rows_under
+from zarrloader.sampling.sequences import BySeries
 from zarrloader.store.reads import REQUEST_BYTES, Read, Reading
 from zarrloader.store.schema import ROW
 from zarrloader.text import format_size
@@ -166,11 +167,12 @@ class _SequencePlan(LoadPlan):
     """Sequences share their rows, so those are read once, into one piece. Collating copies them to their batches."""
 
     def _arrange(self) -> _Arrangement:
-        ascending, places = kernel.sort_with_places(self._wanted.rows)
-        rows, starts = rows_under(ascending, self._planner.spec.sequence or 1)
-        self._starts = np.empty_like(starts)
-        self._starts[places] = starts
-        return _Arrangement(rows, rows, np.arange(len(rows)), [0, len(rows)], [0, len(starts)])
+        lineup = lineup_of(self._supply.split)
+        rows, self._starts = lineup.rows_under(self._wanted.rows, self._planner.spec.sequence or 1)
+        ascending, places = (
+            kernel.sort_with_places(rows) if isinstance(lineup, BySeries) else (rows, np.arange(len(rows)))
+        )
+        return _Arrangement(rows, ascending, places, [0, len(rows)], [0, len(self._starts)])
 
     def _about_samples(self) -> dict[str, Array]:
         return super()._about_samples() | {START: self._starts}

@@ -64,7 +64,7 @@ class SplitStream(BatchStream):
         rows = next(split.members.slabs())[: self.traversal.batch_size]
         if spec.shaping.max_tokens:
             rows = next(self.traversal.upcoming_rows(), rows[:1])
-        return read_part(split.store, spec, rows)
+        return read_part(split, spec, rows)
 
     def _loads(self, wanted: Pass) -> Loads:
         supply = self.supply_for(wanted.spec)

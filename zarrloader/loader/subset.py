@@ -10,14 +10,14 @@ import numpy as np
 from zarrloader.arrays import Array
 from zarrloader.errors import UsageError
 from zarrloader.loader.request import LoaderRequest
-from zarrloader.loader.series import runs_in
+from zarrloader.loader.series import runs_in, uneven_times
 from zarrloader.manifest.conditions import matching
 from zarrloader.manifest.split_view import SplitView
 from zarrloader.sampling.choice import limited
 from zarrloader.sampling.keys import derive
 from zarrloader.sampling.order import Shuffled
 from zarrloader.sampling.rowset import RowSet
-from zarrloader.sampling.sequences import blocks_for, rows_covered
+from zarrloader.sampling.sequences import Lineup, blocks_for
 from zarrloader.text import notice, optional_number, plural, whole_number
 
 
@@ -67,10 +67,13 @@ class Subset(SplitView):
         super().__init__(whole.manifest, whole.name)
         self._whole = whole
         self._selection = selection
+        self._lineup = Lineup()
+        self._lined_up_rows = whole.members.end
         members = self._meeting(selection.where) if selection.where else whole.members
         if selection.sequence is not None:
-            members = self._first_rows(members.mask(0, members.end), selection.sequence)
-            sizes = blocks_for(self.order.block_rows, self.order.window_blocks, selection.sequence)
+            members = self._first_rows(members.mask(0, self._lined_up_rows), selection.sequence)
+            reach = (selection.sequence - 1) * self._lineup.spacing
+            sizes = blocks_for(self.order.block_rows, self.order.window_blocks, reach)
             self.order = self.order.model_copy(update=dict(zip(("block_rows", "window_blocks"), sizes)))
         if selection.limit is not None:
             members = limited(members, whole.order.block_rows, selection.limit, derive(self.order.seed, self.name))
@@ -86,16 +89,14 @@ class Subset(SplitView):
 
     def _first_rows(self, allowed: Array, length: int) -> RowSet:
         series = self._selection.series
-        runs = runs_in(self.store, allowed, series)
+        self._lineup, runs = runs_in(self.store, allowed, series)
         lengths = runs.lengths
-        remedy = "Divide the rows with `zarrloader split --ordered` or --group"
-        if series is not None:
-            remedy += f", and store them sorted by {series} and then by time"
+        remedy = "If the split was drawn at random, make it with `zarrloader split --ordered` or --group"
         if lengths.max() < length:
             of_series = "" if series is None else f" of one {series}"
             raise UsageError(
                 f"sequence is {length:,}, but the longest stretch of consecutive rows{of_series} in {self.name!r} "
-                f"has {plural(int(lengths.max()), 'row')}. {remedy}, or use a shorter sequence."
+                f"has {plural(int(lengths.max()), 'row')}. {remedy}. Or use a shorter sequence."
             )
         lost = int(lengths[lengths < length].sum())
         if 2 * lost > np.count_nonzero(allowed):
@@ -103,7 +104,9 @@ class Subset(SplitView):
                 f"{lost:,} of the {np.count_nonzero(allowed):,} rows of {self.name!r} lie in stretches that are "
                 f"shorter than sequence={length:,}, and are in no sample. {remedy}."
             )
-        return runs.first_rows(length, self._selection.stride)
+        if uneven := uneven_times(self.store, self._lineup, runs, len(allowed)):
+            notice(uneven)
+        return self._lineup.in_store_order(runs.first_rows(length, self._selection.stride))
 
     @property
     def members(self) -> RowSet:
@@ -113,11 +116,17 @@ class Subset(SplitView):
     def covered(self) -> RowSet:
         """All the rows that its samples have."""
         length = self._selection.sequence
-        return self._members if length is None else rows_covered(self._members, length)
+        return (
+            self._members if length is None else self._lineup.rows_covered(self._members, length, self._lined_up_rows)
+        )
+
+    @property
+    def lineup(self) -> Lineup:
+        return self._lineup
 
     @property
     def identity(self) -> str:
-        return derive(self._whole.identity, self._members.digest, self._selection.sequence or 0)
+        return derive(self._whole.identity, self._members.digest, self._selection.sequence or 0, self._lineup.spacing)
 
     def at_version(self, version: int) -> SplitView:
         return Subset(self._whole.at_version(version), self._selection)
@@ -133,3 +142,7 @@ class Subset(SplitView):
 
 def rows_read(split: SplitView) -> RowSet:
     return split.covered if isinstance(split, Subset) else split.members
+
+
+def lineup_of(split: SplitView) -> Lineup:
+    return split.lineup if isinstance(split, Subset) else Lineup()

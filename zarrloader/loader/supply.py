@@ -14,7 +14,7 @@ from zarrloader.loader.columns import AnyColumn, Column, TextColumn, column_of
 from zarrloader.loader.columns.dense import DenseColumn
 from zarrloader.loader.conversions import Conversion
 from zarrloader.loader.kept import Kept, KeptFields, KeptSplit
-from zarrloader.loader.subset import rows_read
+from zarrloader.loader.subset import lineup_of, rows_read
 from zarrloader.loader.uneven import is_cut_flat
 from zarrloader.machine import free_memory, usable_cores
 from zarrloader.manifest.split_view import SplitView
@@ -116,7 +116,11 @@ class Supply:
         split, order = self.split, self.split.order
         has_own_blocks = split.blocks > order.window_blocks and order.lanes % self._world_size == 0
         sharing = 1 if (has_own_blocks if self._shuffled else split.slices_store_order) else self._world_size
-        return min(spec.sequence, sharing * (rows_read(split).count / split.rows + spec.sequence / order.block_rows))
+        return min(
+            spec.sequence,
+            sharing
+            * (rows_read(split).count / split.rows + spec.sequence * lineup_of(split).spacing / order.block_rows),
+        )
 
     def _window_rows(self) -> int:
         """This rank's, on average."""
