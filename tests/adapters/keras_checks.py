@@ -124,3 +124,16 @@ def test_sequences_under_a_token_budget(tmp_path):
     )
     in_order = repo.loader(batch_size=50, shuffle=False, pad_multiple=32).to_keras("x")
     assert model.predict(in_order, verbose=0).argmax(axis=1).tolist() == labels.tolist()
+
+
+@pytest.mark.parametrize("batch_size", [8, 5])
+def test_padding_has_no_weight_in_a_loss_for_each_step(tmp_path, batch_size):
+    repo = zl.write({"x": np.arange(11, dtype="f4")[:, None], "y": np.arange(11) % 2}, tmp_path / "r")
+    loader = repo.loader(batch_size=batch_size, sequence=8, last="pad")  # 4 samples
+    steps = np.arange(4)[:, None] + np.arange(8)
+    layer = keras.layers.Dense(2, kernel_initializer="zeros", bias_initializer="ones")
+    model = keras.Sequential([keras.Input((8, 1)), layer])
+    classes = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    for target, loss, expected in (("x", "mse", ((steps - 1) ** 2).mean()), ("y", classes, np.log(2))):
+        model.compile(loss=loss)
+        assert model.evaluate(loader.to_keras("x", target), verbose=0) == pytest.approx(expected * 4 / batch_size)

@@ -56,3 +56,20 @@ def test_a_data_loader_is_still_one_after_a_fit(built, tmp_path):
     copied = pickle.loads(pickle.dumps(data))
     assert type(copied) is DataLoader and isinstance(data, DataLoader)
     assert rows_of(copied) == rows_of(data) == built[0].manifest().order("train", 1).tolist()
+
+
+@pytest.mark.parametrize("wrap", ["bare", "wrapped"])
+def test_a_mix_goes_on_from_an_epochs_end_with_other_weights_and_a_new_source(built, tmp_path, wrap):
+    runs = Runs(built[0], tmp_path, wrap)
+
+    def mixed(**weights):
+        splits = {"a": "train", "b": "test", "new": "test"}
+        loaders = {name: built[0].loader(splits[name], fields="x", return_rows=True) for name in weights}
+        return zl.mix(loaders, weights, 200)
+
+    runs.data = lambda split: runs.wrap(mixed(a=1, b=3).to_torch())
+    runs.fit(runs.saver("end"), max_epochs=1)
+    runs.data = lambda split: runs.wrap(mixed(new=0, a=1, b=0).to_torch())
+    resumed = sum(runs.fit(checkpoint="end6", max_epochs=2).trained, [])
+    order = [row for epoch in (0, 1) for row in built[0].manifest().order("train", epoch)]
+    assert resumed == order[300 : 300 + 1440]

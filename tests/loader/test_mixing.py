@@ -128,7 +128,9 @@ def test_codes_stay_as_they_were_after_an_append_and_with_a_new_source_in_front(
     after = mixed(own, ["tiny", "books", "web"])
     after.load_state_dict(json.loads(json.dumps(before.state_dict())))
     assert after.categories("label") == list("abcdez")
-    for batch in pickle.loads(pickle.dumps(after)):
+    after = pickle.loads(pickle.dumps(after))
+    assert after.categories("label") == list("abcdez")
+    for batch in after:
         books = batch["_source"] == 1
         assert (batch["label"][books] == 2 + (batch["_row"][books] >= 85)).all()
     with pytest.raises(zl.ZarrloaderError, match="weight 0"):

@@ -89,7 +89,7 @@ def test_the_guarantees_hold_for_every_selection(stations, options, worlds, batc
     ("options", "digest"),
     [
         ({"weights": "w"}, "42bafa2fc070"),
-        ({"limit": 50}, "fcee7d0cc746"),
+        ({"limit": 50}, "5618bfd73a8a"),
         ({"sequence": 9, "stride": 2, "series": "station"}, "c8a39a1c73ad"),
     ],
 )
@@ -319,4 +319,4 @@ def test_standardising_is_safe(tmp_path):
         values = batch_with(repo.stats("r"), ragged=form, pad_multiple=16)["r"].reshape(-1, 2)
         np.testing.assert_allclose((values**2).sum(axis=0), sum(map(len, ragged)), rtol=1e-4)
     with pytest.raises(zl.ZarrloaderError, match="give the same to repo.stats"):
-        batch_with(repo.stats("x"), features={"x": [0]})
+        batch_with(repo.stats("x"), features={"x": [2, 1, 0]})

@@ -69,7 +69,8 @@ def as_tuples(spec: BatchSpec, x: Keys | None, y: Keys | None) -> BatchSpec:
         if y is None:
             return (_pick(batch, inputs),)
         if VALID in batch:
-            return _pick(batch, inputs), _pick(batch, y), batch[VALID].astype(np.float32)
+            targets = _pick(batch, y)
+            return _pick(batch, inputs), targets, _sample_weights(batch[VALID], targets)
         return _pick(batch, inputs), _pick(batch, y)
 
     if spec.is_transformed:
@@ -83,6 +84,21 @@ def as_tuples(spec: BatchSpec, x: Keys | None, y: Keys | None) -> BatchSpec:
     fields = tuple(field for field in spec.fields if field.name in wanted)
     needed = tuple(field.name for field in fields)
     return replace(spec.with_only(fields), needed=needed, finish=finish, finish_is_quick=True)
+
+
+def _sample_weights(valid: Array, targets: Any) -> Any:
+    """Keras lines weights up with a loss's last axes, so those of a target for each step need the same axes."""
+    weights = valid.astype(np.float32)
+
+    def has_steps(target: Any) -> bool:
+        # Small integers are several tags, and wider ones a class for each step.
+        are_classes = isinstance(target, np.ndarray) and target.dtype.kind in "iu" and target.itemsize > 1
+        return len(getattr(target, "shape", ())) > (1 if are_classes else 2)
+
+    def fitted(target: Any) -> Array:
+        return weights.reshape(-1, *[1] * (len(target.shape) - 1)) if has_steps(target) else weights
+
+    return map_leaves(fitted, targets) if any(map(has_steps, leaves(targets))) else weights
 
 
 def _names(keys: Keys | None) -> list[str]:

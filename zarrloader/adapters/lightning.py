@@ -59,6 +59,8 @@ class LightningProgress:
         if loop is None:
             self._source.set_epoch(epoch)
             return
+        if self._source.spec.with_sources:
+            self._load_passed_over_mix(loop)
         loaded, self._loaded = self._loaded, None
         if not loop.trainer.global_step:
             self._lead = 0
@@ -81,6 +83,17 @@ class LightningProgress:
         elif trained and loaded is None and not start:
             # Lightning loads no state into data that estimated_stepping_batches has set up early.
             self._skip(min(trained, self._source.pass_length()))
+
+    def _load_passed_over_mix(self, loop: Any) -> None:
+        """At an epoch's end Lightning keeps the saved states to itself. The epoch alone does not place a mix."""
+        saved = getattr(loop, "_combined_loader_states_to_load", [])
+        names = self._source.state_dict()["sources"].keys()
+        of_mixes = [state for state in saved if "mix" in state]
+        # Beside other mixes, this one is told by the names of its sources.
+        own = next((state for state in of_mixes if len(of_mixes) == 1 or state["sources"].keys() <= names), None)
+        if own is not None:
+            self.load_state_dict(own)
+            saved[saved.index(own)] = {}
 
     def _warn_of_lost_batches(self, trained: int) -> None:
         expected = max(0, self._source.pass_length() - trained)

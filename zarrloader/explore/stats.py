@@ -11,8 +11,8 @@ import numpy as np
 from zarrloader.arrays import spans
 from zarrloader.errors import UsageError
 from zarrloader.explore.layouts import explorer_of
-from zarrloader.explore.standardising import standardised
 from zarrloader.loader.conversions import column_numbers
+from zarrloader.loader.standardising import Standardiser
 from zarrloader.manifest.split_view import SplitView
 from zarrloader.media import as_values
 from zarrloader.rows import Dense, Ragged, Rows
@@ -28,22 +28,16 @@ _SLAB_BYTES = 4 << 20
 class Stats(dict[str, Any]):
     """``mean``, ``std``, ``min``, ``max``, ``nan_count`` and ``rows``, as keys and as attributes."""
 
-    def __init__(self, field: Field, values: Mapping[str, Any]) -> None:
+    def __init__(self, field: Field, values: Mapping[str, Any], columns: tuple[int, ...] | None = None) -> None:
         super().__init__(values)
-        self._field = field
+        spread = np.where(values["min"] == values["max"], 0, values["std"])
+        #: A loader's ``transform`` that brings the field to mean 0 and standard deviation 1.
+        self.standardise = Standardiser(field, columns, values["mean"], spread)
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
             raise AttributeError(name)
         return self[name]
-
-    def standardise(self, batch: Any) -> Any:
-        """The batch with this field at mean 0 and standard deviation 1. It also takes the field's array alone.
-
-        A constant feature becomes 0, NaN and padding stay as they are, floats keep their type, and integers
-        become float32.
-        """
-        return standardised(batch, self._field, self.mean, np.where(self.min == self.max, 0, self.std))
 
 
 def has_stats(field: Field) -> bool:
@@ -53,9 +47,12 @@ def has_stats(field: Field) -> bool:
 def field_stats(store: Store, name: str, split: SplitView | None, features: Any = None) -> Stats:
     field = store.field(name)
     if features is not None:
-        columns = list(column_numbers(store, field, features))
+        columns = column_numbers(
+            store, field, features.get(name, features) if isinstance(features, Mapping) else features
+        )
         whole = field_stats(store, name, split)
-        return Stats(field, {key: values if key == "rows" else values[columns] for key, values in whole.items()})
+        chosen = {key: values if key == "rows" else values[list(columns)] for key, values in whole.items()}
+        return Stats(field, chosen, columns)
     members = None if split is None else split.members
     if is_encoded(field):
         return _of_decoded(store, field, _slabs(store, field, members))

@@ -69,6 +69,8 @@ def column_numbers(store: Store, field: Field, wanted: Any) -> tuple[int, ...]:
     (width,) = field.shape
     if isinstance(wanted, set | frozenset):
         raise UsageError(f"The features of {field.name} are a set, which has no order. Give a list.")
+    if isinstance(wanted, slice) and str in (type(wanted.start), type(wanted.stop)):
+        raise UsageError(f"A slice of the features of {field.name} takes numbers. Give names as a list.")
     items = range(width)[wanted] if isinstance(wanted, slice) else np.atleast_1d(np.array(wanted, object)).tolist()
     if len(items) and all(isinstance(item, bool | np.bool_) for item in items):
         if len(items) != width:

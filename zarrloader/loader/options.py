@@ -10,6 +10,7 @@ from zarrloader.loader.conversions import conversions_of
 from zarrloader.loader.masks import warn_of_misplaced_masks
 from zarrloader.loader.request import LoaderRequest
 from zarrloader.loader.shaping import Shaping, forms_of, measured_fields, require_free_keys
+from zarrloader.loader.standardising import Standardiser
 from zarrloader.loader.supply import Resources
 from zarrloader.store.schema import PROVENANCE, Field
 from zarrloader.store.store import Store
@@ -46,6 +47,9 @@ def batch_spec(request: LoaderRequest, store: Store) -> BatchSpec:
     )
     if not spec.keys:
         raise UsageError("fields is empty, so batches would hold nothing. Name a field, or leave it out.")
+    for function in (request.transform, request.sample_transform):
+        if isinstance(function, Standardiser):
+            function.require_columns(spec.conversion_of(function.field.name).columns)
     require_free_keys(spec.forms, fields, shaping.ragged)
     warn_of_misplaced_masks(store, fields, shaping.image_size is not None and request.sample_transform is None)
     return spec

@@ -12,7 +12,7 @@ from zarrloader.arrays import Array
 from zarrloader.errors import ManifestError
 from zarrloader.manifest.committed import CommittedManifest, lagging, require_same_data
 from zarrloader.manifest.history import is_behind, unpublished_id
-from zarrloader.manifest.labels import read_classes, read_labels
+from zarrloader.manifest.labels import read_classes, read_labels, scalar_slabs, time_field
 from zarrloader.manifest.model import Document, Rule
 from zarrloader.manifest.planner import Planner
 from zarrloader.manifest.versions import Versions
@@ -62,13 +62,15 @@ def audit(manifest: CommittedManifest) -> Findings:
         stretches = {name: splits[name] for name in rule.made_splits if name in splits}
         each = f" for each {rule.group}" if rule.group else ""
         look_for(f"rows out of the order {listing(stretches)}{each}", _out_of_order(store, rule.group, stretches))
+        if time := time_field(store):
+            look_for(f"values of {time.name} out of that order", _out_of_time(store, time, rule.group, stretches))
     if fields := _identifying_fields(store):
         names = listing(field.name for field in fields)
         look_for(f"samples in two splits that are identical in {names}", _identical_samples(store, fields, splits))
 
     if scopes:
         findings.not_checked.append(f"groups other than those of {listing(scopes)}")
-    else:
+    elif not any(rule.group for rule in _ordered_rules(document)):
         findings.not_checked.append("groups, such as a patient's rows, since no rule keeps any together")
     findings.not_checked.append("samples that are alike but not identical" if fields else "identical samples")
     return findings
@@ -177,6 +179,33 @@ def _out_of_order(store: Store, group: str | None, stretches: dict[str, RowSet])
                 f"{plural(len(early), 'row')} of {b} come before a row of {a}{same}: row {early[0]} before row "
                 f"{last_of_earlier[series.codes[early[0]]]}, for one. Move them back, or split with --ordered again."
             )
+
+
+def _out_of_time(store: Store, time: Field, group: str | None, stretches: dict[str, RowSet]) -> Iterator[str]:
+    series = read_classes(store, group)
+    limits = np.iinfo(np.int64)
+    first, last = ({name: np.full(len(series), end) for name in stretches} for end in (limits.max, limits.min))
+    for rows, times in scalar_slabs(store, time):
+        for name, members in stretches.items():
+            own = members.mask(rows.start, rows.stop) & ~np.isnat(times)
+            np.minimum.at(first[name], series.codes[rows][own], times[own].view(np.int64))
+            np.maximum.at(last[name], series.codes[rows][own], times[own].view(np.int64))
+    for a, b in combinations(stretches, 2):
+        for code in np.flatnonzero(first[b] < last[a])[:1]:
+            begins, ends = np.array([first[b][code], last[a][code]]).view(time.dtype)
+            of_series = f" for the {group} {series.name(code)}" if group else ""
+            yield (
+                f"{time.name} begins at {begins} in {b}{of_series}, before it ends at {ends} in {a}. --ordered goes by "
+                f"rows, which are not in order of time. Use --group for each series, or --holdout '{time.name}>=DATE'."
+            )
+
+
+def overlapping_times(manifest: CommittedManifest) -> Iterator[str]:
+    """The part of an audit that says whether splits which were cut in order also follow one another in time."""
+    if time := time_field(manifest.store):
+        for rule in _ordered_rules(manifest.document):
+            stretches = {name: manifest.members(name) for name in rule.made_splits if name in manifest.split_rows}
+            yield from _out_of_time(manifest.store, time, rule.group, stretches)
 
 
 def _identifying_fields(store: Store) -> list[Field]:

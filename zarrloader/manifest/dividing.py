@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import operator
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from zarrloader.errors import ManifestError, UsageError
+from zarrloader.errors import ManifestError, UsageError, ZarrloaderWarning
 from zarrloader.manifest.appending import on_newest
+from zarrloader.manifest.audit import overlapping_times
 from zarrloader.manifest.commit import build_uncommitted, commit
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.draft import RECORDED_EPOCHS, Draft, describe
@@ -58,8 +60,12 @@ def divide(store: Store, request: SplitRequest) -> list[CommittedManifest]:
     if request.seed is not None:
         request = replace(request, seed=whole_number(request.seed, "--seed"))
     if request.out is not None:
-        return _write_files(store.newest(), request, method, local_path(request.out))
-    return on_newest(store, partial(_commit_versions, request=request, method=method))
+        made = _write_files(store.newest(), request, method, local_path(request.out))
+    else:
+        made = on_newest(store, partial(_commit_versions, request=request, method=method))
+    for problem in overlapping_times(made[0]) if request.ordered else ():
+        warnings.warn(problem, ZarrloaderWarning, stacklevel=3)
+    return made
 
 
 def _write_files(store: Store, request: SplitRequest, method: dict[str, Any], out: str) -> list[CommittedManifest]:

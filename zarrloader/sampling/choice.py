@@ -11,7 +11,8 @@ ALGORITHM = "limit-1"
 # The numbers below decide the choice, so they never change.
 #: So few blocks cost nothing to read, and then every row has its chance.
 _FEW_BLOCKS = 16
-#: More blocks than the rows would fill give more of the store's variety: one in so many, up to so many.
+#: More blocks than the rows would fill give more of the store's variety: twice as many, or one in so many,
+#: but no more than so many.
 _BLOCKS_FOR_ONE, _VARIED_BLOCKS = 50, 256
 
 
@@ -21,7 +22,8 @@ def limited(members: RowSet, block_rows: int, limit: int, seed: str) -> RowSet:
     counts = members.block_counts(block_rows)
     blocks = chosen = np.flatnonzero(counts)
     filled = -(-limit * len(blocks) // members.count)
-    wanted = max(filled, min(_VARIED_BLOCKS, len(blocks) // _BLOCKS_FOR_ONE))
+    varied = max(2 * limit * len(blocks) // members.count, len(blocks) // _BLOCKS_FOR_ONE)
+    wanted = max(filled, min(_VARIED_BLOCKS, varied))
     while len(blocks) > max(wanted, _FEW_BLOCKS):
         spaced = blocks[(2 * np.arange(wanted) + 1) * len(blocks) // (2 * wanted)]
         if counts[spaced].sum() >= limit:

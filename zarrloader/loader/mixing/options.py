@@ -16,7 +16,7 @@ from zarrloader.loader.ranks import RankChoice
 from zarrloader.loader.split_stream import SplitStream
 from zarrloader.sampling.interleaving import whole_weights
 from zarrloader.sampling.steps import Last
-from zarrloader.text import listing
+from zarrloader.text import listing, notice
 
 #: Each has threads and windows of its own.
 _MOST_SOURCES = 256
@@ -49,7 +49,7 @@ def open_mix(request: MixRequest) -> MixStream:
     last = setting("last", {name: each.last for name, each in traversals.items()})
     mix = MixTraversal(traversals, _weights(request.weights, list(sources)), batch_size, last, RankChoice(*ranks))
     spec = mixed_spec(sources, mix.batch_size if last == "pad" else None, request.transform, request.augment)
-    return MixStream(mix, spec, [(source.spec, source.resources) for source in sources.values()], {})
+    return MixStream(mix, spec, [(source.spec, source.resources) for source in sources.values()])
 
 
 def _sources(loaders: Any) -> Sources:
@@ -66,6 +66,11 @@ def _sources(loaders: Any) -> Sources:
         stream = loader.__stream__()
         if not isinstance(stream, SplitStream):
             raise UsageError(f"{name!r} is a mix itself. Give all its loaders to one mix.")
+        if stream.position.upcoming != (0, 0):
+            notice(
+                f"The mix takes {name!r} from its beginning, not from where that loader stands. To add sources to a "
+                "run later, make it a mix of one from the start, and load the mix's own state."
+            )
         sources[name] = stream
     return sources
 

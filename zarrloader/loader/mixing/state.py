@@ -14,11 +14,9 @@ from zarrloader.loader.position import Place
 from zarrloader.loader.split_traversal import SplitTraversal
 from zarrloader.loader.state import checked_split, require_in_range, state_at
 from zarrloader.sampling.interleaving import ALGORITHM
-from zarrloader.sampling.keys import derive
 from zarrloader.text import listing, notice
 
 _FORMAT = 2
-_DIGEST_DIGITS = 15
 #: Counts of rows stay so far below the end of int64 that sums of them do too.
 _MOST_ROWS = 2**60
 
@@ -28,10 +26,6 @@ class _Saved(BaseModel):
     position: StrictInt
     sources: dict[str, dict[str, Any]]
     categories: dict[str, list[tuple[str, NonNegativeInt]]]
-
-
-def digest_of(histories: Mapping[str, History]) -> int:
-    return int(derive(repr(sorted(histories.items())))[:_DIGEST_DIGITS], 16) if histories else 0
 
 
 def save_state(mix: MixTraversal, histories: Mapping[str, History], consumed: int | None) -> dict[str, Any]:
@@ -64,7 +58,7 @@ def parsed(state: Any, mix: MixTraversal) -> _Saved:
     return saved
 
 
-def restore(mix: MixTraversal, saved: _Saved, needed: tuple[str, ...], vocabulary_digest: int) -> None:
+def restore(mix: MixTraversal, saved: _Saved, needed: tuple[str, ...], histories: Mapping[str, History]) -> None:
     """Nothing changes unless the whole state can be taken."""
     standings, sizes = [], []
     for name, source in zip(mix.names, mix.sources):
@@ -78,7 +72,9 @@ def restore(mix: MixTraversal, saved: _Saved, needed: tuple[str, ...], vocabular
     require_in_range([saved.epoch, saved.position], sum(sizes))
     if max(saved.epoch * sum(sizes), *(abs(given) for _, _, given in standings)) > _MOST_ROWS:
         raise StateError("The state's epochs are out of range. It is damaged.")
-    mix.restore(Place(saved.epoch, saved.position), standings, vocabulary_digest)
+    # An epoch that was over stays so, though a further source makes epochs longer.
+    was_over = saved.position == sum(size for name, size in zip(mix.names, sizes) if name in saved.sources)
+    mix.restore(Place(saved.epoch, sum(sizes) if was_over else saved.position), standings, histories)
 
 
 def _resumed(

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from zarrloader.errors import StateError, UsageError
+from zarrloader.errors import UsageError
 from zarrloader.loader.batch_spec import PLACE, BatchSpec
 from zarrloader.loader.cutting import load_rows
 from zarrloader.loader.gathering import Gatherer, Part
@@ -35,11 +35,9 @@ class MixStream(BatchStream):
         traversal: MixTraversal,
         spec: BatchSpec,
         own_settings: Sequence[tuple[BatchSpec, Resources]],
-        histories: Mapping[str, History],
     ) -> None:
-        """``own_settings`` are those of each source's loader, and ``histories`` those of a loaded state."""
+        """``own_settings`` are those of each source's loader."""
         self._own_settings = own_settings
-        self._histories = histories
         self._vocabularies: dict[tuple[Any, ...], Vocabulary] = {}
         self._sources = {
             name: SplitStream(source, *settings)
@@ -50,7 +48,7 @@ class MixStream(BatchStream):
         super().__init__(traversal, spec, Resources(threads, processes=processes))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return MixStream, (self.traversal, self.spec, self._own_settings, self._histories)
+        return MixStream, (self.traversal, self.spec, self._own_settings)
 
     def close(self) -> None:
         super().close()
@@ -64,14 +62,9 @@ class MixStream(BatchStream):
         return [field.name for field in self.in_this_version(self.spec).fields if field.kind == "category"]
 
     def _vocabulary(self, field: str) -> Vocabulary:
-        if states.digest_of(self._histories) != self.traversal.vocabulary_digest:
-            raise StateError(
-                "A state that orders the mix's categories otherwise was loaded in another process. "
-                "Load it into the mix itself, before a DataLoader starts its workers."
-            )
         key = (field, self.traversal.order_key)
         if key not in self._vocabularies:
-            self._vocabularies[key] = self._vocabulary_after(field, self._histories.get(field, []))
+            self._vocabularies[key] = self._vocabulary_after(field, self.traversal.histories.get(field, []))
         return self._vocabularies[key]
 
     def _vocabulary_after(self, field: str, earlier: History) -> Vocabulary:
@@ -91,15 +84,15 @@ class MixStream(BatchStream):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         saved = states.parsed(state, self.traversal)
-        # A history that changes no code is dropped, so that a state can usually be loaded in a worker alone.
+        # A history that changes no code is dropped, since the position has little room for them.
         histories = {
             field: history
             for field, history in saved.categories.items()
             if field in self._categorical
             and self._vocabulary_after(field, history).texts != self._vocabulary_after(field, []).texts
         }
-        states.restore(self.traversal, saved, self.spec.needed, states.digest_of(histories))
-        self._histories, self._vocabularies = histories, {}
+        states.restore(self.traversal, saved, self.spec.needed, histories)
+        self._vocabularies.clear()
 
     # Passes
 

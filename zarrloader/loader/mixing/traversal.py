@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from zarrloader.arrays import Array
+from zarrloader.errors import StateError
+from zarrloader.loader.mixing.vocabulary import History
 from zarrloader.loader.position import Place, Position
 from zarrloader.loader.ranks import RankChoice
 from zarrloader.loader.split_traversal import SplitTraversal
@@ -20,6 +23,7 @@ from zarrloader.sampling.steps import Last, Steps
 #: If the mix is sent back there, it counts down from here.
 _EPOCHS = 1 << 62
 _SEED_DIGITS = 15
+_HISTORY_CELLS = 4096
 
 
 class Standing(NamedTuple):
@@ -64,7 +68,7 @@ class Cursor:
 
 
 class MixTraversal(Traversal):
-    """Its position's notes are each source's ``Standing``, and then a digest of the vocabulary's history."""
+    """Its position's notes are each source's ``Standing``, and then the vocabularies' histories as JSON text."""
 
     title = "the mix"
 
@@ -84,7 +88,7 @@ class MixTraversal(Traversal):
         # The latest, with all that it was made for.
         self._interleaving: tuple[Hashable, Interleaving] | None = None
         self.shuffle = any(source.shuffle for source in self._sources)
-        self.position = Position(0, None, notes=len(Standing._fields) * len(sources) + 1)
+        self.position = Position(0, None, notes=len(Standing._fields) * len(sources) + _HISTORY_CELLS)
         self._stand([Standing(source.position.version, source.seed, 0) for source in self._sources])
 
     def __getstate__(self) -> dict[str, Any]:
@@ -92,14 +96,15 @@ class MixTraversal(Traversal):
 
     @property
     def standings(self) -> list[Standing]:
-        return list(map(Standing._make, self.position.notes[:-1].reshape(len(self.names), -1).tolist()))
+        return list(map(Standing._make, self.position.notes[:-_HISTORY_CELLS].reshape(len(self.names), -1).tolist()))
 
     def _stand(self, standings: Sequence[Standing]) -> None:
-        self.position.notes[:-1] = np.ravel(standings)
+        self.position.notes[:-_HISTORY_CELLS] = np.ravel(standings)
 
     @property
-    def vocabulary_digest(self) -> int:
-        return int(self.position.notes[-1])
+    def histories(self) -> dict[str, History]:
+        """Those of a loaded state, by field."""
+        return json.loads(self.position.notes[-_HISTORY_CELLS:].tobytes().rstrip(b"\0") or "{}")
 
     @property
     def sources(self) -> list[SplitTraversal]:
@@ -115,7 +120,7 @@ class MixTraversal(Traversal):
 
     @property
     def order_key(self) -> Hashable:
-        return tuple(self.position.notes.tolist())
+        return self.position.notes.tobytes()
 
     @property
     def interleaving(self) -> Interleaving:
@@ -136,12 +141,17 @@ class MixTraversal(Traversal):
             for source, standing, count in zip(self.sources, self.standings, given)
         ]
 
-    def restore(self, place: Place, sources: Sequence[tuple[int, int, int]], vocabulary_digest: int) -> None:
+    def restore(self, place: Place, sources: Sequence[tuple[int, int, int]], histories: Mapping[str, History]) -> None:
         """``sources`` has each one's version, its seed, and the rows that it has given before ``place``."""
+        text, room = json.dumps(histories).encode(), self.position.notes[-_HISTORY_CELLS:].view(np.uint8)
+        if len(text) > len(room):
+            raise StateError(
+                "The state orders too many categorical fields otherwise. List the sources as they were then."
+            )
+        room[:] = np.frombuffer(text.ljust(len(room), b"\0"), np.uint8)
         self._stand([Standing(version, seed, 0) for version, seed, _ in sources])
         due = self.interleaving.given_before(*place).tolist()
         self._stand([Standing(version, seed, given - own) for (version, seed, given), own in zip(sources, due)])
-        self.position.notes[-1] = vocabulary_digest
         self.position.jump(place)
 
     def cursor(self, number: int) -> Cursor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,35 @@ from zarrloader.store.sizes import LENGTH, OFFSETS, SHAPE
 from zarrloader.text import format_shape, suggest
 
 
-def standardised(batch: Any, field: Field, mean: Array, std: Array) -> Any:
-    """A ``std`` of 0 or NaN says that a feature has no spread. It is then only centred."""
+@dataclass(frozen=True, eq=False)
+class Standardiser:
+    """A transform that brings one field to mean 0 and standard deviation 1. It takes a batch, a sample or an array.
+
+    A constant feature becomes 0, NaN and padding stay as they are, floats keep their type, and integers become float32.
+    """
+
+    field: Field
+    #: The features that it is for, if not all.
+    columns: tuple[int, ...] | None
+    mean: Array
+    #: 0 or NaN says that a feature has no spread. It is then only centred.
+    std: Array
+
+    def __call__(self, batch: Any, rng: Any = None) -> Any:
+        return _standardised_batch(batch, self.field, self.mean, self.std)
+
+    def __repr__(self) -> str:
+        return f"standardise of {self.field.name}"
+
+    def require_columns(self, columns: tuple[int, ...] | None) -> None:
+        if columns != self.columns:
+            raise UsageError(
+                f"standardise is for other columns of {self.field.name} than the loader gives. "
+                "If either has features, give the same to repo.stats and to the loader."
+            )
+
+
+def _standardised_batch(batch: Any, field: Field, mean: Array, std: Array) -> Any:
     name = field.name
     if not isinstance(batch, Mapping):
         return _standardised(batch, name, mean, std)
