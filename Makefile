@@ -7,11 +7,15 @@ SOURCES := pyproject.toml setup.py $(wildcard zarrloader/kernel/c/*)
 
 .PHONY: demo test test-newest test-oldest lint bench schema clean
 
+# The tests start hundreds of processes, which should not each compile the package. And they share the cores,
+# where the idle threads of OpenMP and OpenBLAS spin for longer than the work takes.
+TEST_SETTINGS := PYTHONDONTWRITEBYTECODE= OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1
+
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py
 
 test: lint .venv-servers/ready
-	.venv/bin/pytest -n 2 $(ARGS)
+	$(TEST_SETTINGS) .venv/bin/pytest -n 2 $(ARGS)
 
 # What depends most on the core libraries' versions, and needs no framework.
 CORE_TESTS := -m "not frameworks and not slow" $(addprefix tests/,cli explore loader/test_loader.py manifest sources store \
@@ -20,11 +24,11 @@ CORE_TESTS := -m "not frameworks and not slow" $(addprefix tests/,cli explore lo
 
 # On a newer Python, which resolves the newest zarr and xarray.
 test-newest: .venv-newest/ready .venv-servers/ready
-	.venv-newest/bin/pytest -n 2 $(CORE_TESTS) $(ARGS)
+	$(TEST_SETTINGS) .venv-newest/bin/pytest -n 2 $(CORE_TESTS) $(ARGS)
 
 # On the lowest version that pyproject.toml declares of each core dependency.
 test-oldest: .venv-oldest/ready .venv-servers/ready
-	.venv-oldest/bin/pytest -n 2 --ignore tests/sources/test_matlab_objects.py $(CORE_TESTS) $(ARGS)
+	$(TEST_SETTINGS) .venv-oldest/bin/pytest -n 2 --ignore tests/sources/test_matlab_objects.py $(CORE_TESTS) $(ARGS)
 
 lint: .venv/ready
 	.venv/bin/ruff check .
