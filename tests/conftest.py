@@ -1,3 +1,4 @@
+import functools
 import itertools
 import os
 import shutil
@@ -20,6 +21,7 @@ loopback.confine()
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with Ctrl-C ignored
 os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=4"
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
+os.fsync = os.fstat  # flushing only slows a test down; storage/test_durability.py puts it back and checks it
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
@@ -79,8 +81,17 @@ def moto_url():
         yield url
 
 
+@pytest.fixture(scope="session")
+def botocore_loader():
+    """Each client would parse botocore's descriptions of the services again, which takes longer than its requests."""
+    from botocore.loaders import create_loader
+
+    return functools.cache(create_loader)
+
+
 @pytest.fixture
-def s3(moto_url, monkeypatch):
+def s3(moto_url, botocore_loader, monkeypatch):
+    monkeypatch.setattr("botocore.session.create_loader", botocore_loader)
     monkeypatch.setenv("AWS_ENDPOINT_URL", moto_url)
 
 

@@ -1,5 +1,7 @@
 """Random arrays stored as chunks, random plans over them, and the values that those must give."""
 
+import copy
+import functools
 import os
 from typing import NamedTuple
 
@@ -51,6 +53,17 @@ def random_ranges(rng, entries):
 
 
 def random_case(seed, folder):
+    """The caller's own copy, with its files written."""
+    case = copy.deepcopy(_unsaved_case(seed))
+    if isinstance(case.job.source, tuple):
+        paths = tuple(os.fsencode(folder / name) for name in case.job.source)
+        case = case._replace(job=case.job._replace(source=paths))
+    save(case)
+    return case
+
+
+@functools.lru_cache(maxsize=60)  # many tests go through the same seeds, and making a case takes longer than running it
+def _unsaved_case(seed):
     rng = np.random.default_rng(seed)
     widening = Widening(rng.integers(3))
     narrow, wide = TYPES[widening]
@@ -76,15 +89,14 @@ def random_case(seed, folder):
     edges = [0, *np.sort(rng.choice(offsets, rng.integers(0, 6))), offsets[-1]]
     wide_bytes = width * np.dtype(wide).itemsize
     targets = tuple(np.full(entries * wide_bytes, UNTOUCHED, np.uint8) for entries in np.diff(edges))
-    expected = b"".join(values[start:end].astype(wide).tobytes() for start, end in zip(starts, ends))
+    wanted_entries = [entry for start, end in zip(starts.tolist(), ends.tolist()) for entry in range(start, end)]
+    expected = values[wanted_entries].astype(wide).tobytes()
 
-    paths = tuple(os.fsencode(folder / f"shard-é-{number}") for number in range(len(files)))
+    names = tuple(f"shard-é-{number}" for number in range(len(files)))
     encoding = Encoding(values[0].nbytes, chunk_entries, checksummed=True, compressed=codec.compresses)
     wanted = table[plain.list_chunks(ranges.starts, ranges.stops, chunk_entries)]
     placement = Placement(ranges, targets, widening)
-    case = Case(Job(files[0] if in_memory else paths, wanted, encoding, placement, rng.random() < 0.5), expected, files)
-    save(case)
-    return case
+    return Case(Job(files[0] if in_memory else names, wanted, encoding, placement, rng.random() < 0.5), expected, files)
 
 
 def save(case):

@@ -1,6 +1,7 @@
 """What a power cut could lose at each moment of a write, judged from the order of its flushes and renames."""
 
 import os
+import posix
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ class Disk:
         self.root = root
         self.unflushed_files, self.unflushed_names = set(), set()
         self.commits, self.faults = 0, []
+        monkeypatch.setattr(os, "fsync", posix.fsync)  # conftest.py has turned it off
         for name in ("writev", "fsync", "replace", "link", "mkdir", "unlink"):
             monkeypatch.setattr(os, name, self._watching(getattr(os, name), getattr(self, name)))
 
