@@ -1,6 +1,9 @@
-"""Kill an ingest at each of its writes in turn, and check what is left and what a rerun makes of it.
+"""Stop an ingest at each of its writes in turn, and check what is left and what a rerun makes of it.
 
-It forks for every kill, which is only safe in a process that has loaded no framework.
+A kill loses nothing that was written, so it leaves the folder as it was just before the fatal write. One run therefore
+gives every such state, by copying the folder before each write. Some runs are really killed as well.
+
+It forks, which is only safe in a process that has loaded no framework.
 """
 
 import itertools
@@ -8,6 +11,8 @@ import os
 import shutil
 import signal
 import sys
+import threading
+import traceback
 from pathlib import Path
 
 import numpy as np
@@ -17,27 +22,50 @@ from tests.support import digests, everything, small_ingest, write_parts
 from tests.support.mounts import refuse_links_and_locks
 
 CHANGES = ("append", "overwrite", "add_fields")
+REAL_KILLS = 4
 
 
-def in_child(action, fatal):
-    """Run ``action``, killed just before its write number ``fatal``. Return the writes that it made."""
-    reading, writing = os.pipe()
-    if (pid := os.fork()) == 0:
-        count = itertools.count()
+def in_child(action, before_write):
+    """Run ``action``, and ``before_write`` with the number of each of its writes. Return the exit code."""
+    if pid := os.fork():
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    numbers, one_at_a_time = itertools.count(), threading.Lock()
 
-        def watched(call):
-            return lambda *a, **k: os.kill(os.getpid(), signal.SIGKILL) if next(count) == fatal else call(*a, **k)
+    def watched(call):
+        def write(*arguments, **options):
+            with one_at_a_time:
+                before_write(next(numbers))
+                return call(*arguments, **options)
 
-        for name in ("replace", "link", "unlink", "rmdir"):
-            setattr(os, name, watched(getattr(os, name)))
+        return write
+
+    for name in ("replace", "link", "unlink", "rmdir"):
+        setattr(os, name, watched(getattr(os, name)))
+    try:
         action()
-        os.write(writing, b"%d" % next(count))
-        os._exit(0)
-    os.close(writing)
-    status = os.waitpid(pid, 0)[1]
-    assert status == (0 if fatal < 0 else signal.SIGKILL), status
-    with os.fdopen(reading) as pipe:
-        return int(pipe.read() or 0)
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)
+
+
+def kill_at(fatal):
+    return lambda number: number == fatal and os.kill(os.getpid(), signal.SIGKILL)
+
+
+def copy_if_changed(folder, copies):
+    """A deletion that finds nothing to delete leaves the same state as the write before it."""
+    last = None
+
+    def copy(number):
+        nonlocal last
+        # Whatever changes a file gives it a new inode or makes it longer.
+        state = {path: ((status := path.stat()).st_ino, status.st_size) for path in folder.rglob("*")}
+        if state != last:
+            shutil.copytree(folder, copies / str(number))
+        last = state
+
+    return copy
 
 
 def snapshot(path):
@@ -70,26 +98,39 @@ def main(folder, mode, mount):
             return zl.open(target).add_fields(new, rows=[3, 60], replace=True)
         small_ingest(folder / "raw", target, 1024, 16384, workers=1, **({} if mode == "ingest" else {mode: True}))
 
-    reset()
-    writes, expected = in_child(ingest, -1), snapshot(target)
-    for fatal in range(writes):
-        reset()
-        in_child(ingest, fatal)
+    def check_what_is_left(fatal):
         try:
             left = snapshot(target)
         except zl.ZarrloaderError as error:
             assert "unfinished" in str(error) and mode not in ("append", "add_fields"), (fatal, error)
         else:
             assert left == expected or (left == before and mode in CHANGES), fatal
+
+    def check_a_rerun(fatal):
         try:
             ingest()
         except zl.ZarrloaderError as error:  # killed after its last deletion, so it had finished
-            assert "already exists" in str(error) and fatal > writes - 12, (fatal, error)
+            assert "already exists" in str(error) and fatal > stops[-1] - 11, (fatal, error)
         assert snapshot(target) == expected, fatal
         # A temporary file beside the manifests may be another writer's, so it is left alone.
         litter = [path for path in target.rglob("*.tmp") if path.parent.parent.name != "manifests"]
         assert not litter and not any(path.is_file() for path in target.glob("_staging/**/*")), fatal
-    print(writes)
+
+    reset()
+    assert in_child(ingest, copy_if_changed(target, folder / "states")) == 0
+    expected = snapshot(target)
+    stops = sorted(int(path.name) for path in (folder / "states").iterdir())
+    for fatal in stops:
+        shutil.rmtree(target)
+        (folder / "states" / str(fatal)).rename(target)
+        check_what_is_left(fatal)
+        check_a_rerun(fatal)
+    for fatal in stops[1 :: len(stops) // REAL_KILLS + 1]:
+        reset()
+        assert in_child(ingest, kill_at(fatal)) == -signal.SIGKILL
+        check_what_is_left(fatal)
+        check_a_rerun(fatal)
+    print(len(stops))
 
 
 if __name__ == "__main__":

@@ -75,11 +75,13 @@ def test_files_pair_on_their_values_and_come_in_natural_order(tmp_path):
 
 @pytest.mark.parametrize("options", [{}, {"shuffle": True}])
 def test_in_buckets_shuffled_and_appended(tmp_path, place, options):
+    storage = open_storage(place)
+
     def upload(numbers):
         save_pairs(tmp_path / "raw", numbers)
         for path in (tmp_path / "raw").rglob("*.npy"):
-            if open_storage(place).stat(key := f"raw/{path.relative_to(tmp_path / 'raw')}") is None:
-                open_storage(place).write(key, path.read_bytes())
+            if storage.stat(key := f"raw/{path.relative_to(tmp_path / 'raw')}") is None:
+                storage.write(key, path.read_bytes())
 
     upload(range(7))
     small_ingest(f"{place}/raw", f"{place}/repo", fields=PAIRS, **options)

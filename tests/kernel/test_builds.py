@@ -13,6 +13,8 @@ from zarrloader import kernel
 
 #: The second, because the first cannot intercept C++ exceptions of a library that is loaded later.
 RUNTIMES = ("libasan.so", "libstdc++.so")
+#: Other packages' pytest plugins import those packages, which takes seconds under the sanitizers.
+ONLY_OUR_PLUGINS = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "pytest_timeout"}
 WITH_ANOTHER_BUILD = """
 import importlib.util, sys, pytest
 spec = importlib.util.spec_from_file_location("zarrloader.kernel.native", sys.argv[1])
@@ -38,7 +40,7 @@ def test_the_sanitizers_find_nothing(variant, tmp_path):
     subprocess.run(["gcc", *flags, *sanitizers, *variant, include, *sources, "-o", library], check=True)
 
     runtimes = [subprocess.check_output(["gcc", f"-print-file-name={name}"], text=True) for name in RUNTIMES]
-    settings = {
+    settings = ONLY_OUR_PLUGINS | {
         "LD_PRELOAD": " ".join(map(str.strip, runtimes)),
         "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",  # Python itself leaks at exit
         "PYTHONMALLOC": "malloc",
@@ -48,8 +50,9 @@ def test_the_sanitizers_find_nothing(variant, tmp_path):
 
 
 def test_the_loader_passes_its_tests_without_the_kernel(tmp_path):
+    """These files and no whole folder: test_functions.py already holds each function of the two kernels equal."""
     tests = ["tests/loader/test_loader.py", "tests/test_format_1.py", "tests/store/test_damage.py"]
-    settings = os.environ | {"ZARRLOADER_KERNEL": "numpy"}
+    settings = os.environ | ONLY_OUR_PLUGINS | {"ZARRLOADER_KERNEL": "numpy"}
     assert run("-c", "from zarrloader import kernel; print(kernel.NAME)", env=settings).stdout == "numpy\n"
     run("-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", f"--basetemp={tmp_path / 'inner'}", *tests, env=settings)
 
