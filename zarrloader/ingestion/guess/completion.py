@@ -30,6 +30,7 @@ from zarrloader.ingestion.labels.table import read_table
 from zarrloader.ingestion.plan.groups import Group
 from zarrloader.ingestion.plan.pairing import Pairing, pair_fields
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT, CohortReading, Reading
+from zarrloader.ingestion.recipe import Recipe
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources import whole_files
 from zarrloader.store.schema import SOURCE_FILE
@@ -50,13 +51,8 @@ def complete(inventory: Inventory, request: IngestRequest, base: Store | None, t
     recipe = request.recipe
     pairing = pair_fields(recipe.fields, inventory, request.skip_damaged)
     files = pairing.files if pairing else inventory.files
-    if pairing and pairing.names_files and recipe.path_fields is None:
-        recipe = replace(recipe, path_fields=())  # the patterns have said what the folders mean
-    if inventory.of_tables and recipe.path_fields is None and has_partitions(files):
-        recipe = replace(recipe, path_fields=())
-    folders = read_folders([file.source for file in files], recipe, inventory.anchors)
-    if inventory.of_tables and not (pairing and pairing.names_files):
-        folders = with_table_names(folders, files, base)
+    names_files = pairing is not None and pairing.names_files
+    folders = _folders_of(files, inventory, recipe, base, names_files)
     one_each = OneSampleEach.CLASS_FOLDERS if LABEL in folders.values else None
 
     table = read_table(recipe.labels, request.storage_options, recipe.encoding) if recipe.labels else None
@@ -77,22 +73,15 @@ def complete(inventory: Inventory, request: IngestRequest, base: Store | None, t
     else:
         groups, holds = _plain_groups(files, request, base, folders), None
         found = find_candidates(groups, recipe.fields)
-        if has_picture_and_mask(found):
-            one_each = OneSampleEach.PAIRS
-        elif one_each is None and has_scalar_label(found):
-            one_each = OneSampleEach.SCALAR_LABEL
+        one_each = _suggested_by_variables(found, one_each)
     if inventory.of_tables:
         holds, one_each = None, None
-    elif has_whole_files(found) and (pairing or files[0].contents.format in whole_files.FORMATS):
-        holds, one_each = Holds.ONE_SAMPLE, OneSampleEach.PAIRS
-    elif cannot_be_batches(found) or has_graphs(found):
-        holds, one_each = Holds.ONE_SAMPLE, OneSampleEach.SIZES
-    elif one_each is not OneSampleEach.PAIRS and has_time_steps(found):
-        holds, one_each = Holds.ONE_SAMPLE, OneSampleEach.TIME_STEP
+    elif settled := _settled_by_arrays(found, files, pairing, one_each):
+        holds, one_each = Holds.ONE_SAMPLE, settled
 
     asked = request.with_recipe(fields={}) if tentative else request
     reading = _read_variables(files, groups, found, asked, folders, one_each)
-    uses_anchors = (pairing and pairing.names_files) or DEEPER in folders.levels
+    uses_anchors = names_files or DEEPER in folders.levels
     recipe = replace(reading.recipe, fields=recipe.fields, anchors=inventory.anchors if uses_anchors else ("",))
     reading = replace(reading, recipe=recipe)
     if pairing:
@@ -101,6 +90,39 @@ def complete(inventory: Inventory, request: IngestRequest, base: Store | None, t
         labels = join_table(table, matcher, by_file, reading, base)
         reading = replace(reading, labels=labels, recipe=replace(reading.recipe, labels=table.origin))
     return Completed(reading, in_doubt=holds is Holds.EITHER and not request.recipe.axes)
+
+
+def _folders_of(
+    files: Sequence[SourceFile], inventory: Inventory, recipe: Recipe, base: Store | None, names_files: bool
+) -> Folders:
+    """With ``names_files``, patterns have said what the folders mean."""
+    if recipe.path_fields is None and (names_files or (inventory.of_tables and has_partitions(files))):
+        recipe = replace(recipe, path_fields=())
+    folders = read_folders([file.source for file in files], recipe, inventory.anchors)
+    if inventory.of_tables and not names_files:
+        return with_table_names(folders, files, base)
+    return folders
+
+
+def _suggested_by_variables(found: Candidates, so_far: OneSampleEach | None) -> OneSampleEach | None:
+    if has_picture_and_mask(found):
+        return OneSampleEach.PAIRS
+    if so_far is None and has_scalar_label(found):
+        return OneSampleEach.SCALAR_LABEL
+    return so_far
+
+
+def _settled_by_arrays(
+    found: Candidates, files: Sequence[SourceFile], pairing: Pairing | None, so_far: OneSampleEach | None
+) -> OneSampleEach | None:
+    """Why each group is one sample whatever names and folders suggest, if it is."""
+    if has_whole_files(found) and (pairing or files[0].contents.format in whole_files.FORMATS):
+        return OneSampleEach.PAIRS
+    if cannot_be_batches(found) or has_graphs(found):
+        return OneSampleEach.SIZES
+    if so_far is not OneSampleEach.PAIRS and has_time_steps(found):
+        return OneSampleEach.TIME_STEP
+    return None
 
 
 def _plain_groups(
@@ -189,10 +211,6 @@ def _refuse_to_leave_out_samples(filled: list[SizedCohort]) -> None:
                     f"{group.source.url}: cannot take {skipped.name}: {skipped.reason}. Correct that, "
                     "or choose other variables with --field."
                 )
-
-
-def _unreadable(filled: list[SizedCohort]) -> dict[str, str]:
-    return {item.name: item.reason for sized in filled for item in sized.cohort.example.contents.skipped}
 
 
 def _outside_every_split(groups: list[Group]) -> dict[str, str]:

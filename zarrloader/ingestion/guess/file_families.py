@@ -140,33 +140,59 @@ def _words(texts: set[str], word_of: Callable[[str], str]) -> dict[str, str] | N
 
 
 def _judge(grouped: dict[str, list[SourceFile]], level: int) -> Families | None:
-    strays = [word for word in grouped if _is_stray(word, grouped)]
-    order = sorted((word for word in grouped if word not in strays), key=names_a_target)
-    families = {word: grouped[word] for word in order}
+    """The files under each word as families, unless too little speaks for pairing them."""
+    stray_words = [word for word in grouped if _is_stray(word, grouped)]
+    words = sorted((word for word in grouped if word not in stray_words), key=names_a_target)
+    families = {word: grouped[word] for word in words}
     if len(families) < 2:
         return None
-    by_names = _names_say_pair(order) or _variables_say_pair(list(families.values()))
-    if any(is_negated(levels_of(files[0].source.name)[level]) for files in families.values()):
-        by_names = None
+
+    by_names = _support_by_names(families, level)
     by_contents = _contents_differ(list(families.values()))
+    has_evidence = bool(by_names or by_contents)
     same_count = len({len(files) for files in families.values()}) == 1
-    if not (by_names or by_contents or (same_count and len(families) <= _MOST_UNNAMED_FAMILIES)):
+    few_of_one_size = same_count and len(families) <= _MOST_UNNAMED_FAMILIES
+    if not (has_evidence or few_of_one_size):
         return None
 
-    names = (file.source.name for files in families.values() for file in files)
-    templater = Templater.for_paths(list(map(levels_of, names)), level, order)
-    overlap, number_by_number = _overlap(templater, families), False
-    if overlap < _MOST_PAIRED and (by_names or by_contents):
-        finer = _overlap(replace(templater, number_by_number=True), families)
-        overlap, number_by_number = max(overlap, finer), finer > overlap
-    single = all(len(files) == 1 for files in families.values())
-    support = _support(order, by_names, by_contents, overlap, single)
+    overlap, number_by_number = _best_overlap(families, level, try_harder=has_evidence)
+    one_file_each = all(len(files) == 1 for files in families.values())
+    support = _support(words, by_names, by_contents, overlap, one_file_each)
     if support is None:
         return None
-    kinds = [frozenset(_kind(file, with_lengths=True) for file in files) for files in families.values()]
-    distinct = sum(len(own) == 1 and kinds.count(own) == 1 for own in kinds) / len(kinds)
-    left = [file for word in strays for file in grouped[word]]
-    return Families(families, left, level, level >= 0, support, overlap, distinct, number_by_number)
+    return Families(
+        files=families,
+        strays=[file for word in stray_words for file in grouped[word]],
+        level=level,
+        in_folders=level >= 0,
+        support=support,
+        overlap=overlap,
+        distinct_share=_distinct_share(list(families.values())),
+        number_by_number=number_by_number,
+    )
+
+
+def _support_by_names(families: Mapping[str, list[SourceFile]], level: int) -> Support | None:
+    as_written = (levels_of(files[0].source.name)[level] for files in families.values())
+    if any(map(is_negated, as_written)):
+        return None
+    return _names_say_pair(list(families)) or _variables_say_pair(list(families.values()))
+
+
+def _best_overlap(families: Mapping[str, list[SourceFile]], level: int, try_harder: bool) -> tuple[float, bool]:
+    """The share of the samples that pair up, and whether that takes a placeholder for each number in the names."""
+    paths = [levels_of(file.source.name) for files in families.values() for file in files]
+    templater = Templater.for_paths(paths, level, list(families))
+    overlap = _overlap(templater, families)
+    if overlap >= _MOST_PAIRED or not try_harder:
+        return overlap, False
+    finer = _overlap(replace(templater, number_by_number=True), families)
+    return max(overlap, finer), finer > overlap
+
+
+def _distinct_share(families: Sequence[list[SourceFile]]) -> float:
+    kinds = _kinds(families, with_lengths=True)
+    return sum(len(own) == 1 and kinds.count(own) == 1 for own in kinds) / len(kinds)
 
 
 def _is_stray(word: str, grouped: Mapping[str, list[SourceFile]]) -> bool:
@@ -219,23 +245,36 @@ def _contents_differ(families: Sequence[list[SourceFile]]) -> Support | None:
     """Whether no two families could be joined end to end as they are."""
     if _hold_other_quantities(families):
         return Support.SURE
-    kinds = [{_kind(file, with_lengths=True) for file in files} for files in families]
-    if any(len(own) > 1 for own in kinds):  # where samples differ in shape anyway, only their axes and types tell
-        kinds = [{_kind(file, with_lengths=False) for file in files} for files in families]
-    if all(kinds[0] & own for own in kinds[1:]):
+    if _are_of_one_kind(families):
         return None
     if any(len(files) > 1 for files in families):
         return Support.LIKELY
-    # With one file each, the parts of one array may just have been saved carelessly.
-    if any(file.contents.format != "npy" for files in families for file in files):
-        ranks = [{len(variable.data.shape) for variable in files[0].contents.variables} for files in families]
-        return Support.LIKELY if all(ranks) and not set.intersection(*ranks) else None
-    arrays = [files[0].contents.variables[0].data for files in families if files[0].contents.variables]
+    return _lone_files_differ([file for (file,) in families])
+
+
+def _are_of_one_kind(families: Sequence[list[SourceFile]]) -> bool:
+    """Whether every family has a file with the shapes and types of one in the first."""
+    kinds = _kinds(families, with_lengths=True)
+    if any(len(own) > 1 for own in kinds):  # where samples differ in shape anyway, only their axes and types tell
+        kinds = _kinds(families, with_lengths=False)
+    return all(kinds[0] & own for own in kinds[1:])
+
+
+def _lone_files_differ(files: Sequence[SourceFile]) -> Support | None:
+    """With one file each, the parts of one array may just have been saved carelessly, so it takes more to tell."""
+    if any(file.contents.format != "npy" for file in files):
+        axis_counts = [{len(variable.data.shape) for variable in file.contents.variables} for file in files]
+        none_in_common = all(axis_counts) and not set.intersection(*axis_counts)
+        return Support.LIKELY if none_in_common else None
+
+    arrays = [file.contents.variables[0].data for file in files if file.contents.variables]
     if len({array.shape[:1] for array in arrays}) > 1:
-        return None
+        return None  # fields of the same samples would have as many rows
     if len({array.shape for array in arrays}) > 1:
         return Support.LIKELY
-    return Support.TIED if len({array.dtype.kind for array in arrays}) > 1 else None
+    if len({array.dtype.kind for array in arrays}) > 1:
+        return Support.TIED
+    return None
 
 
 def _hold_other_quantities(families: Sequence[list[SourceFile]]) -> bool:
@@ -249,13 +288,17 @@ def _hold_other_quantities(families: Sequence[list[SourceFile]]) -> bool:
     return len(set(largest)) == len(families)
 
 
+def _kinds(families: Sequence[list[SourceFile]], with_lengths: bool) -> list[set[Hashable]]:
+    return [{_kind(file, with_lengths) for file in files} for files in families]
+
+
 def _kind(file: SourceFile, with_lengths: bool) -> Hashable:
     arrays = [variable.data for variable in file.contents.variables]
     return frozenset((len(array.shape), array.shape[1:] if with_lengths else None, array.dtype) for array in arrays)
 
 
 def _support(
-    words: Sequence[str], by_names: Support | None, by_contents: Support | None, overlap: float, single: bool
+    words: Sequence[str], by_names: Support | None, by_contents: Support | None, overlap: float, one_file_each: bool
 ) -> Support | None:
     x_and_y = {word.lower() for word in words} == {"x", "y"}
     if (by_names is Support.SURE and (overlap or all(words))) or (by_names and x_and_y and overlap):
@@ -267,4 +310,4 @@ def _support(
     if by_names or by_contents:
         return by_names or by_contents
     numbered = len(set(map(outline, words))) < len(words)
-    return Support.POSSIBLE if overlap == 1 and not (single and numbered) else None
+    return Support.POSSIBLE if overlap == 1 and not (one_file_each and numbered) else None

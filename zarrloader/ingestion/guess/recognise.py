@@ -30,6 +30,7 @@ from zarrloader.ingestion.plan.groups import whole_file
 from zarrloader.ingestion.plan.matches import resolve_targets
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT
 from zarrloader.ingestion.recipe import Recipe
+from zarrloader.sources.file import Source
 from zarrloader.text import listing
 
 _MOST_DOUBTS = 3
@@ -44,33 +45,51 @@ class _Variant(NamedTuple):
 
 def recognise(inventory: Inventory, recipe: Recipe) -> Proposals:
     """Ways to read the sources. Fields that were named are kept, and only splits and classes are looked for."""
-    files = inventory.files
     if inventory.of_tables:  # their columns are fields, and their paths are read along with the folders
         return Proposals()
     if recipe.fields:
-        plain = all(target.is_plain for target in resolve_targets(recipe.fields, inventory))
-        if not plain:
-            return Proposals()
-        by_split = _by_split_names(files, recipe.fields, recipe)
-        return Proposals(by_split) if by_split.fields else find_nested_classes(inventory, recipe) or Proposals()
-
-    if by_keys := find_shared_keys(files):
+        return _for_named_fields(inventory, recipe)
+    if by_keys := find_shared_keys(inventory.files):
         return Proposals(by_keys)
-    # Where the folders' meaning was given, they are no fields.
-    found = [each for each in find_families(files) if not (each.in_folders and recipe.path_fields is not None)]
+
+    found = find_families(inventory.files)
+    if recipe.path_fields is not None:  # the folders' meaning was given, so they are no fields
+        found = [families for families in found if not families.in_folders]
+    best, *others = _ranked(_ways_to_read(found, inventory, recipe))
+    pairing_is_tied = bool(found) and found[0].support is Support.TIED
+    return Proposals(best, tuple(others), tied=pairing_is_tied or any(other.insists for other in others))
+
+
+def _for_named_fields(inventory: Inventory, recipe: Recipe) -> Proposals:
+    if not all(target.is_plain for target in resolve_targets(recipe.fields, inventory)):
+        return Proposals()  # patterns say what the paths mean
+    by_split = _by_split_names(inventory.files, recipe.fields, recipe)
+    if by_split.fields:
+        return Proposals(by_split)
+    return find_nested_classes(inventory, recipe) or Proposals()
+
+
+def _ways_to_read(found: list[Families], inventory: Inventory, recipe: Recipe) -> list[list[_Variant]]:
+    """The variants of each pairing, and those of the files end to end. The likeliest way comes first."""
     support = found[0].support if found else Support.POSSIBLE
-    worth_trying = found[: 1 if support is Support.SURE else _MOST_PAIRINGS]
+    worth_trying = found[:1] if support is Support.SURE else found[:_MOST_PAIRINGS]
     pairings = [list(_paired_variants(families)) for families in worth_trying]
-    if support > Support.POSSIBLE and not pairings[0]:
+    if support is Support.POSSIBLE:
+        return [list(_end_to_end_variants(inventory, recipe)), *pairings]
+
+    likeliest, *others = pairings
+    if not likeliest:
         raise _do_not_pair_up(found[0])
     if support is Support.SURE and found[0].overlap:
-        ways = pairings
-    else:
-        joined = list(_end_to_end_variants(inventory, recipe))
-        ways = [joined, *pairings] if support is Support.POSSIBLE else [pairings[0], joined, *pairings[1:]]
-    variants = [_Variant(each.departures + min(1, n), each.proposal) for n, way in enumerate(ways) for each in way]
-    best, *others = (variant.proposal for variant in sorted(variants, key=lambda variant: variant.departures))
-    return Proposals(best, tuple(others), tied=support is Support.TIED or any(other.insists for other in others))
+        return [likeliest]
+    return [likeliest, list(_end_to_end_variants(inventory, recipe)), *others]
+
+
+def _ranked(ways: list[list[_Variant]]) -> list[Proposal]:
+    """By their departures. Taking any way but the first is one more."""
+    first, *others = ways
+    variants = first + [_Variant(each.departures + 1, each.proposal) for way in others for each in way]
+    return [variant.proposal for variant in sorted(variants, key=lambda variant: variant.departures)]
 
 
 def _keyed_variants(families: Sequence[Sequence[SourceFile]]) -> Iterator[tuple[int, KeyedVariables]]:
@@ -139,7 +158,7 @@ def _by_split_names(
         return Proposal()
     if strays:  # beside another placeholder, {split} matches only the known names
         pattern = re.sub(r"\{split\}(?!\{)", "{split}{_}", pattern)
-    omissions = tuple(Omission(source.name, source.size, False, escape(source.name)) for source in strays)
+    omissions = tuple(map(_left_out, strays))
     features = (f"the splits {listing(sorted(words))} from the names",)
     return Proposal(features, _within(pattern, variables), omissions=omissions)
 
@@ -199,33 +218,49 @@ def _paired_variants(families: Families) -> Iterator[_Variant]:
 
 
 def _paired(families: Families, keyed: KeyedVariables, classes_in_names: bool) -> Proposal | None:
+    """Each family of files as its own fields. None if no patterns say that."""
     variables = _name_paired_fields(families, keyed)
     taken = [*(name for own in variables for name in own), *keyed.placeholders]
     if classes_in_names and LABEL in taken:
         return None
-    names = (file.source.name for files in families.files.values() for file in files)
-    templater = Templater.for_paths(list(map(levels_of, names)), families.level, taken, classes_in_names)
-    templater = replace(templater, number_by_number=families.number_by_number)
-    fields: dict[str, str] = {}
-    patterns = []
-    for (word, files), own in zip(families.files.items(), variables):
-        pattern = templater.pattern([file.source.name for file in files], word)
-        if pattern is None:
-            return None
-        patterns.append(pattern)
-        fields |= _within(pattern, own)
-    # With fewer placeholders, one file would silently serve many samples.
-    if len({frozenset(compile_pattern(each).names) for each in patterns}) > 1 or len(set(patterns)) < len(patterns):
+    patterns = _patterns_that_pair(families, taken, classes_in_names)
+    if patterns is None:
         return None
 
+    fields: dict[str, str] = {}
+    for pattern, own in zip(patterns, variables):
+        fields |= _within(pattern, own)
     features = [f"{listing(word or 'the others' for word in families.files)} as fields of the same samples"]
     if any(keyed.fields):
         features.append(keyed.description)
     if classes_in_names:
         features.append("classes from the files' names")
-    strays = [Omission(source.name, source.size, False, escape(source.name)) for source, _ in families.strays]
-    whole_files = tuple(name for own in variables if len(own) == 1 for name in own)
-    return Proposal(tuple(features), fields, omissions=(*strays, *keyed.omissions), required=whole_files)
+    strays = [_left_out(file.source) for file in families.strays]
+    # Dropping a family's only field would drop its files.
+    required = tuple(name for own in variables if len(own) == 1 for name in own)
+    return Proposal(tuple(features), fields, omissions=(*strays, *keyed.omissions), required=required)
+
+
+def _patterns_that_pair(families: Families, taken: Sequence[str], classes_in_names: bool) -> list[str] | None:
+    """One for each family's files, with placeholders whose names are not ``taken``."""
+    paths = [levels_of(file.source.name) for files in families.files.values() for file in files]
+    templater = Templater.for_paths(paths, families.level, taken, classes_in_names)
+    templater = replace(templater, number_by_number=families.number_by_number)
+    patterns = []
+    for word, files in families.files.items():
+        pattern = templater.pattern([file.source.name for file in files], word)
+        if pattern is None:
+            return None
+        patterns.append(pattern)
+
+    # With fewer placeholders, one file would silently serve many samples.
+    same_placeholders = len({frozenset(compile_pattern(pattern).names) for pattern in patterns}) == 1
+    all_differ = len(set(patterns)) == len(patterns)
+    return patterns if same_placeholders and all_differ else None
+
+
+def _left_out(source: Source) -> Omission:
+    return Omission(source.name, source.size, is_label=False, where=escape(source.name))
 
 
 def _name_paired_fields(families: Families, keyed: KeyedVariables) -> list[dict[str, str]]:

@@ -39,9 +39,12 @@ class _Orphan(NamedTuple):
     #: Where its partner should be.
     lacks: str
 
+    @property
+    def source(self) -> Source:
+        return self.match.file.source
+
     def __str__(self) -> str:
-        file = self.match.file.source.name
-        return f"{file}::{self.match.variable.name}" if self.by_variable else file
+        return f"{self.source.name}::{self.match.variable.name}" if self.by_variable else self.source.name
 
 
 class _Joined(NamedTuple):
@@ -56,37 +59,59 @@ def pair_fields(fields: Mapping[str, str], inventory: Inventory, skip_orphans: b
     if all(target.is_plain for target in targets):
         return None
     matches = find_matches(targets, inventory)
-    # The field with the most placeholders says what the groups are. One with fewer serves several groups.
-    lead = max(range(len(targets)), key=lambda number: len(_pairing_keys(targets[number], targets)))
+    lead = _lead_of(targets)
     placeholders = tuple(key for key in targets[lead].keys if key not in (ANCHOR, FILE))
     if clashes := [name for name in placeholders if name in fields]:
         raise UsageError(f"{{{clashes[0]}}} becomes a field, and --field {clashes[0]}= makes another. Rename one.")
+
     joined = _best_join(targets, matches, lead, inventory.held)
     if joined.orphans and not (skip_orphans and joined.rows):
         raise _no_partner(joined.orphans, may_skip=bool(joined.rows))
 
-    groups = list(map(_GroupMaker(targets, lead), joined.rows))
     files = {row[lead].file.source.name: row[lead].file for row in joined.rows}
     used = {match.file.source.name for row in joined.rows for match in row}
-    left_out, notices = {}, list(_ambiguities(targets[lead], matches[lead], inventory))
-    for orphan in joined.orphans:
-        if orphan.match.file.source.name in used:
-            notices.append(f"Skipped {orphan}: it has no partner {orphan.lacks}.")
-        else:
-            left_out[orphan.match.file.source.url] = f"it has no partner {orphan.lacks}"
-    passed = [f.source for f in inventory.files if f.source.name not in used and f.source.url not in left_out]
-    if names := [source.name for source in passed if source.url not in inventory.held]:
-        notices.append(f"Passed over {plural(len(names), 'file')} that no --field names: {listing(names, 3)}.")
+    partners = [source for source, _ in inventory.files if source.name in used and source.name not in files]
+    left_out = _files_left_out(joined.orphans, used)
+    notices = (
+        *_ambiguities(targets[lead], matches[lead], inventory),
+        *_skipped_in_used_files(joined.orphans, used),
+        *_passed_over(inventory, used, left_out),
+    )
     return Pairing(
-        groups=groups,
+        groups=list(map(_GroupMaker(targets, lead), joined.rows)),
         expressions={target.field: target.field + target.index for target in targets},
         placeholders=placeholders,
         names_files=targets[lead].files is not None,
         files=list(files.values()),
-        partners=[f.source for f in inventory.files if f.source.name in used and f.source.name not in files],
+        partners=partners,
         left_out=left_out,
-        notices=tuple(notices),
+        notices=notices,
     )
+
+
+def _lead_of(targets: Sequence[Target]) -> int:
+    """The field with the most placeholders says what the groups are. One with fewer serves several groups."""
+    counts = [len(_pairing_keys(target, targets)) for target in targets]
+    return counts.index(max(counts))
+
+
+def _files_left_out(orphans: list[_Orphan], used: set[str]) -> dict[str, str]:
+    """The cause, by URL. ``used`` are the names of the files that give values to some group."""
+    unused = (orphan for orphan in orphans if orphan.source.name not in used)
+    return {orphan.source.url: f"it has no partner {orphan.lacks}" for orphan in unused}
+
+
+def _skipped_in_used_files(orphans: list[_Orphan], used: set[str]) -> Iterator[str]:
+    for orphan in orphans:
+        if orphan.source.name in used:
+            yield f"Skipped {orphan}: it has no partner {orphan.lacks}."
+
+
+def _passed_over(inventory: Inventory, used: set[str], left_out: Mapping[str, str]) -> Iterator[str]:
+    unused = (source for source, _ in inventory.files if source.name not in used)
+    names = [source.name for source in unused if source.url not in left_out and source.url not in inventory.held]
+    if names:
+        yield f"Passed over {plural(len(names), 'file')} that no --field names: {listing(names, 3)}."
 
 
 def _pairing_keys(target: Target, targets: Sequence[Target]) -> list[str]:
