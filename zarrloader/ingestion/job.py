@@ -19,7 +19,6 @@ from zarrloader.ingestion.record import record_sources
 from zarrloader.ingestion.repositories.joining import open_repositories, plan_joining
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.ingestion.stored_labels import require_stored_labels
-from zarrloader.manifest.appending import settle
 from zarrloader.manifest.audit import leaking_groups
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.model import Rule
@@ -28,9 +27,9 @@ from zarrloader.sources.tables.table import Unsettled
 from zarrloader.storage import Storage, open_storage
 from zarrloader.store.catalogue import read_catalogue
 from zarrloader.store.store import Store
-from zarrloader.store.transaction import Mode, Transaction
+from zarrloader.store.transaction import Transaction
 from zarrloader.text import notice
-from zarrloader.writing.commit import commit_rows
+from zarrloader.writing.commit import begun, commit_rows
 from zarrloader.writing.executors import Executors
 from zarrloader.writing.shards import write_shards
 
@@ -74,9 +73,7 @@ def _ingest_files(given: Listing, request: IngestRequest, transaction: Transacti
                 raise
             prepared = prepare(survey(hasty=False), request, base)
         _announce(prepared, said)
-        with transaction:
-            if base is not None:
-                settle(transaction.storage)  # now, so that editors need not wait for this append to find the lease free
+        with begun(transaction):
             try:
                 inventory = _write(prepared, request, transaction, executors)
             except Unsettled:
@@ -97,7 +94,7 @@ def _ingest_repositories(
         return _append_nothing(found.notices, transaction)
     for line in (*found.notices, *joining.notices):
         notice(line)
-    with transaction:
+    with begun(transaction):
         written = write_shards(transaction, joining.geometry, joining.stream, executors)
         commit_rows(transaction, written, joining.provenance.document, joining.splits.rules, joining.added)
     joined = Store(transaction.storage, read_catalogue(transaction.storage))
@@ -128,9 +125,8 @@ def _fingerprint(request: IngestRequest, found: Listing) -> str:
 
 def _finish_earlier_work(transaction: Transaction) -> None:
     """An ingest may have been killed between its commit and its end."""
-    with transaction:
-        if transaction.mode is Mode.APPEND:
-            settle(transaction.storage)
+    with begun(transaction):
+        pass  # entering and leaving it do the rest
 
 
 def _announce(prepared: Prepared, said: set[str]) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +25,18 @@ Placing = Callable[[Versions], Sequence[Rule]]
 _MOST_MANIFESTS_NAMED = 100
 
 
+@contextmanager
+def begun(transaction: Transaction) -> Iterator[None]:
+    """Enter a transaction, and clear away the manifest versions of a writer that was killed before its commit.
+
+    That comes first so that editors need not wait for this writer to finish.
+    """
+    with transaction:
+        if transaction.base is not None:
+            settle(transaction.storage)
+        yield
+
+
 def commit_rows(
     transaction: Transaction,
     written: Written,
@@ -31,7 +44,7 @@ def commit_rows(
     placing: Placing = lambda versions: (),
     added: Sequence[str] = (),
 ) -> None:
-    """Make the written rows the repository's.
+    """Make the written rows the repository's, in a transaction that was ``begun``.
 
     ``sources`` is the catalogue's list of sources, and ``added`` are fields whose values those do not have.
     """
@@ -52,7 +65,6 @@ def commit_rows(
         if base is None:
             commit_first(store, versions, placing(versions))
         else:
-            settle(store.storage)
             write_ahead(store, placing(versions))
         if transaction.replaces:
             _name_discarded_manifests(transaction.storage)

@@ -23,7 +23,6 @@ from zarrloader.ingestion.plan.plan import Origin, PlannedField
 from zarrloader.ingestion.plan.planner import with_asked_types
 from zarrloader.ingestion.recipe import MULTIHOT, RAGGED
 from zarrloader.ingestion.record import record_write
-from zarrloader.manifest.appending import settle
 from zarrloader.rows import Dense
 from zarrloader.storage import Storage
 from zarrloader.store.catalogue import STAGING
@@ -34,7 +33,7 @@ from zarrloader.store.transaction import Mode, Transaction
 from zarrloader.text import listing, notice
 from zarrloader.writing.batches import HeldRows, IterableStream, slab_spans
 from zarrloader.writing.budget import require_room_for_a_row
-from zarrloader.writing.commit import commit_rows
+from zarrloader.writing.commit import begun, commit_rows
 from zarrloader.writing.executors import Executors
 from zarrloader.writing.geometry import choose_geometry
 from zarrloader.writing.shards import write_shards
@@ -62,9 +61,7 @@ def run_write(data: Any, request: WriteRequest) -> None:
         raise SourceError("There are no rows to write. Give at least one.")
     fields = _Fields(first[1], request.dtypes, base)
     require_room_for_a_row(request.settings.memory, sum(spec.row_bytes for spec in fields.specs))
-    with Executors() as executors, transaction, ExitStack() as cleanup:
-        if base is not None:
-            settle(request.storage)
+    with Executors() as executors, begun(transaction), ExitStack() as cleanup:
         stream: HeldRows | IterableStream
         if is_one_batch(data):
             stream = HeldRows(first[1].rows, partial(_slabs, fields.columns(*first, first_row=0)))
