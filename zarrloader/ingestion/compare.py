@@ -35,7 +35,7 @@ from zarrloader.writing.stream import slab_rows
 _READING_MEMORY = 1 << 30
 
 
-class Difference(NamedTuple):
+class _Difference(NamedTuple):
     #: The source's ``source_file`` code.
     code: int
     how: str
@@ -96,7 +96,7 @@ class _Comparer:
         self._rows = np.lexsort((store.arrays[SOURCE_ROW].slice(), file_of_row))
         self._firsts = offsets_of(self._counts)
 
-    def compare(self, recipe_number: int) -> Iterator[Difference]:
+    def compare(self, recipe_number: int) -> Iterator[_Difference]:
         """The sources of one ingest or append."""
         record, recipe = self._record, self._record.recipes[recipe_number]
         own = [code for code, recorded in enumerate(record.sources) if recorded.recipe == recipe_number]
@@ -128,10 +128,10 @@ class _Comparer:
                     self._codes[source.url] = code
                     yield source
 
-    def _unreadable(self, inventory: Inventory) -> Iterator[Difference]:
-        return (Difference(self._codes[url], cause) for url, cause in inventory.damaged.items())
+    def _unreadable(self, inventory: Inventory) -> Iterator[_Difference]:
+        return (_Difference(self._codes[url], cause) for url, cause in inventory.damaged.items())
 
-    def _compare_files(self, inventory: Inventory, request: IngestRequest) -> Iterator[Difference]:
+    def _compare_files(self, inventory: Inventory, request: IngestRequest) -> Iterator[_Difference]:
         partners = [file for file in inventory.files if file.source.url in inventory.held]
         files = [file for file in inventory.files if file.source.url not in inventory.held]
         if not files:
@@ -144,7 +144,7 @@ class _Comparer:
                 for half in (files[:middle], files[middle:]):
                     yield from self._compare_files(replace(inventory, files=(*half, *partners)), request)
             elif self._counts[code]:
-                yield Difference(code, str(error).rstrip("."))
+                yield _Difference(code, str(error).rstrip("."))
             return
 
         yield from self._unreadable(prepared.inventory)
@@ -158,12 +158,12 @@ class _Comparer:
         for code, count in rows_now.items():
             if count != self._counts[code]:
                 affected.discard(code)
-                yield Difference(
+                yield _Difference(
                     code, f"it has {plural(count, 'row')}, and the store has {self._counts[code]:,} from it"
                 )
         yield from self._compare_values(prepared, affected)
 
-    def _compare_values(self, prepared: Prepared, codes: set[int]) -> Iterator[Difference]:
+    def _compare_values(self, prepared: Prepared, codes: set[int]) -> Iterator[_Difference]:
         fields = [field for field in self._store.fields.values() if field.name not in PROVENANCE]
         rows = np.sort(np.concatenate([np.zeros(0, np.int64), *map(self._rows_of, codes)]))
         stored = _StoredHashes(self._store, fields, rows)
@@ -174,7 +174,7 @@ class _Comparer:
                 if self._codes[segment.source.url] in codes:
                     yield from self._compare_segment(prepared, number, stored)
 
-    def _compare_segment(self, prepared: Prepared, number: int, stored: _StoredHashes) -> Iterator[Difference]:
+    def _compare_segment(self, prepared: Prepared, number: int, stored: _StoredHashes) -> Iterator[_Difference]:
         segment = prepared.plan.segments[number]
         code, at = self._codes[segment.source.url], segment.first_row
         fields = [field for field in prepared.geometry.fields if field.name not in PROVENANCE]
@@ -190,14 +190,14 @@ class _Comparer:
                     for culprit, names in by_source.items():
                         first = int(np.argmax(unequal[names[0]]))
                         how = f"its row {at + first} differs from stored row {rows[first]} in {listing(names)}"
-                        yield Difference(culprit, how)
+                        yield _Difference(culprit, how)
                     if by_source:
                         return
                     at += len(rows)
         except DamagedSource as error:
-            yield Difference(self._codes.get(error.url, code), error.cause)
+            yield _Difference(self._codes.get(error.url, code), error.cause)
         except SourceError as error:
-            yield Difference(code, str(error).rstrip("."))
+            yield _Difference(code, str(error).rstrip("."))
 
     def _rows_of(self, code: int) -> Array:
         return self._rows[self._firsts[code] : self._firsts[code + 1]]

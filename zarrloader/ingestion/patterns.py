@@ -18,7 +18,9 @@ FILES_END = "::"
 _MOST_IN_A_LEVEL = 5
 
 _TOKEN = re.compile(r"\{\{|\}\}|\{(?P<name>\w+)\}|\*|.", re.DOTALL)
-_SPLIT_WORDS = "|".join(sorted(TRAINING_NAMES | EVALUATION_NAMES, key=lambda word: (-len(word), word)))
+_NUMBER = re.compile("[0-9]+")
+SPLIT_NAMES = TRAINING_NAMES | EVALUATION_NAMES
+_SPLIT_WORDS = "|".join(sorted(SPLIT_NAMES, key=lambda word: (-len(word), word)))
 #: A split's name as a word of its own, also in camel case and in xtrain.
 SPLIT_WORD = (
     r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z])|(?<=[XY])|(?<=(?<![A-Za-z])[xy]))"
@@ -138,6 +140,11 @@ def is_anonymous(name: str) -> bool:
 @lru_cache(maxsize=1024)
 def compile_pattern(text: str) -> Pattern:
     return Pattern(text)
+
+
+def outline(name: str) -> str:
+    """Equal for names that differ only in their numbers."""
+    return _NUMBER.sub("0", name)
 
 
 def escape(literal: str) -> str:

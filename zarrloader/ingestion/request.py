@@ -50,9 +50,9 @@ class IngestRequest:
             words += ["--on-error", "skip"]
         return shlex.join([*words, *_MODE_FLAGS[self.mode], *more])
 
-    def command_to_redo(self, *more: str) -> str:
+    def command_to_redo(self) -> str:
         """The same for a notice, which is read when the repository already exists."""
-        return (self if self.mode is Mode.APPEND else replace(self, mode=Mode.OVERWRITE)).command(*more)
+        return (self if self.mode is Mode.APPEND else replace(self, mode=Mode.OVERWRITE)).command()
 
 
 def _shortened(sources: tuple[str, ...]) -> tuple[str, ...]:

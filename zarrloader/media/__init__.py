@@ -65,7 +65,7 @@ def examined(rows: Ragged, content: Content | None) -> Ragged:
     return Encoded(rows.values, rows.offsets, shapes)
 
 
-def content_of_bytes(data: bytes) -> Content:
+def _content_of_bytes(data: bytes) -> Content:
     """What a file's bytes are by their own header, and how they would be decoded unasked."""
     if sounds.is_sound(data) or sounds.begins_like_mp3(data):
         return "audio"
@@ -77,7 +77,7 @@ def content_of_bytes(data: bytes) -> Content:
 
 def content_of_column(blobs: Iterable[bytes]) -> Content:
     """What most of its first values are. A damaged one among them is then found, and not taken for plain bytes."""
-    counts = Counter(map(content_of_bytes, islice(filter(None, blobs), SNIFFED_VALUES)))
+    counts = Counter(map(_content_of_bytes, islice(filter(None, blobs), SNIFFED_VALUES)))
     return max(reversed(CONTENTS), key=counts.__getitem__) if counts else "bytes"
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from zarrloader.arrays import Array
 
 #: Over all pages. Pillow takes more for a decompression bomb.
-MOST_PIXELS = 89_000_000
+_MOST_PIXELS = 89_000_000
 #: Pillow opens others too, some by running another program.
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM", "JPEG2000")
 ENDINGS = (".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".ppm", ".pgm", ".pbm", ".jp2")
@@ -38,11 +38,11 @@ def _opened(data: bytes) -> Iterator[Any]:
 
     try:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
-            if image.width * image.height * _pages(image) > MOST_PIXELS:
+            if image.width * image.height * _pages(image) > _MOST_PIXELS:
                 raise Image.DecompressionBombError
             yield image
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-        raise ValueError(f"the image has more than the limit of {MOST_PIXELS:,} pixels. Cut it into tiles") from None
+        raise ValueError(f"the image has more than the limit of {_MOST_PIXELS:,} pixels. Cut it into tiles") from None
     except UnidentifiedImageError:
         raise ValueError("it is damaged, or is no image that Pillow reads") from None
     except (ValueError, MemoryError):

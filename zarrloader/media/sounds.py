@@ -13,7 +13,7 @@ from zarrloader.arrays import Array
 from zarrloader.errors import needs_extra
 
 #: Frames times channels: an hour and a half of stereo at 44.1 kHz.
-MOST_VALUES = 500_000_000
+_MOST_VALUES = 500_000_000
 ENDINGS = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".aif", ".aiff")
 _SIGNATURE = re.compile(rb"(RIFF|RF64)....WAVE|fLaC|OggS\0|FORM....AIF[FC]|ID3[\2-\4]\0", re.DOTALL)
 #: The second byte of a frame of layer 3, in each version of MPEG, with and without a checksum.
@@ -58,8 +58,8 @@ def sample_rate(data: bytes) -> int:
 def check(data: bytes) -> tuple[int, int]:
     """The shape that ``decode`` gives. All of the sound is read, so that damage shows."""
     with _opened(data) as sound:
-        if sound.frames * sound.channels > MOST_VALUES:
-            raise ValueError(f"the sound has no length, or more than the limit of {MOST_VALUES:,} values. Cut it")
+        if sound.frames * sound.channels > _MOST_VALUES:
+            raise ValueError(f"the sound has no length, or more than the limit of {_MOST_VALUES:,} values. Cut it")
         frames = 0
         while count := len(sound.read(_CHECKED_FRAMES, "float32")):
             frames += count

@@ -13,12 +13,11 @@ from zarrloader.sources.dense import Derived, feature_names, members, read_small
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Contents, Data, Role, Skipped, Variable
 from zarrloader.sources.sparse import BY_COLUMN, BY_ROW
+from zarrloader.sources.values import EXACT_INTEGERS
 
 #: What AnnData and h5sparse call a group that holds a sparse matrix.
 SPARSE_FORMS = {"csr": BY_ROW, "csr_matrix": BY_ROW, "csc": BY_COLUMN, "csc_matrix": BY_COLUMN}
 _FLOAT = np.dtype("f8")
-#: From here on, float64 does not hold every integer.
-_EXACT_INTEGERS = 2**53
 #: Categories may be an encoded column themselves. A path with this many slashes has gone round in a loop.
 _MOST_NESTING = 8
 
@@ -204,7 +203,7 @@ class _Masked(Derived):
         stored, mask = values
         missing = mask != 0
         out = stored.astype(self.dtype)
-        if stored.dtype.kind in "iu" and (np.abs(out[~missing]) >= _EXACT_INTEGERS).any():
+        if stored.dtype.kind in "iu" and (np.abs(out[~missing]) >= EXACT_INTEGERS).any():
             raise ValueError("a nullable integer column has values too large to keep exactly beside NaN")
         out[missing] = None if self.dtype == TEXT else np.nan
         return out

@@ -14,7 +14,7 @@ from zarrloader.sources.extent import Extent
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import MOST_HEADER_BYTES, Access, Data, RowReader, Variable, read_dense
 from zarrloader.sources.transpose import Tile, from_tiles
-from zarrloader.sources.values import byte_count, plain, plain_dtype, reverse_sample_axes
+from zarrloader.sources.values import byte_count, padded_width, plain, plain_dtype, reverse_sample_axes
 
 #: Up to this many stretches for each read, reading each directly beats transposing through a temporary file.
 _MOST_STRIDES = 256
@@ -113,7 +113,7 @@ class Stored(Data):
 
     @property
     def text_width(self) -> int:
-        return self.stored.itemsize if self.stored.kind in "SU" else 0
+        return padded_width(self.stored)
 
     def share(self) -> float:
         compression = min(1.0, self.extent.stored / max(1, self.extent.size))

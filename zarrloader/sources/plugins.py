@@ -21,7 +21,7 @@ from zarrloader.sources.protocol import Access, Contents, Data, Format, RowReade
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
-ENTRY_POINT_GROUP = "zarrloader.formats"
+_ENTRY_POINT_GROUP = "zarrloader.formats"
 
 
 @dataclass(frozen=True)
@@ -82,9 +82,8 @@ class _GuardedData(Data):
                 values = inner(start, stop)
                 if not isinstance(values, np.ndarray):
                     raise TypeError(f"its reader returned {type(values).__name__}, not an array")
-                if (values.shape[1:], values.dtype) != (sample_shape, self.dtype) or not 0 < len(
-                    values
-                ) <= stop - start:
+                as_declared = (values.shape[1:], values.dtype) == (sample_shape, self.dtype)
+                if not (as_declared and 0 < len(values) <= stop - start):
                     raise ValueError(
                         f"its reader returned {values.shape} {values.dtype} when asked for up to {stop - start:,} "
                         f"samples of {sample_shape} {self.dtype}"
@@ -110,7 +109,7 @@ def installed_plugins() -> tuple[Plugin, ...]:
     from importlib.metadata import entry_points
 
     plugins = []
-    for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=_title):
+    for entry in sorted(entry_points(group=_ENTRY_POINT_GROUP), key=_title):
         try:
             plugins.append(_load(entry))
         except Exception as error:

@@ -86,12 +86,13 @@ def _read_header(file: OpenSource, options: HeaderOptions) -> Contents:
     if hdf5.follows_large_user_block(file):
         return hdf5.FORMAT.read_header(file)
     known = unread.by_signature(head)
-    if layout is None and (known is None or known.weak) and whole_files.is_media(file, head):
+    could_be_anything = known is None or known.weak
+    may_guess = could_be_anything and layout is None
+    if may_guess and whole_files.is_media(file, head):
         return whole_files.read_media(file, head, options.thorough)
-    could_be_text = layout is None and (known is None or known.weak)
-    if table_format := tables.format_of(file, head, by_name=could_be_text):
+    if table_format := tables.format_of(file, head, by_name=may_guess):
         return tables.read_header(file, table_format, options.of_tables)
-    if layout is not None and (known is None or known.weak):
+    if could_be_anything and layout is not None:
         return raw.read_header(file, layout)
     raise file.unread(_why_unread(file, known))
 

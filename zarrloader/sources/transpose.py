@@ -23,6 +23,9 @@ Tile = tuple[Box, Array]
 #: Part of a sparse matrix: rows, columns and values.
 Entries = tuple[Array, Array, Array]
 
+#: A band of chunks larger than this is not worth reading for the few rows that start a task.
+RANDOM_BAND_BYTES = 32 << 20
+
 #: Memory for one entry of a sparse matrix while it is sorted: its row, column and value, their order, and copies.
 _ENTRY_BYTES = 48
 #: The widest number. The codec shuffles wider items, such as records, as if they had this size.

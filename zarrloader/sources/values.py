@@ -10,6 +10,8 @@ import numpy as np
 
 from zarrloader.arrays import TEXT, TEXT_BYTES, Array, DType, text_array
 
+#: Below this, float64 holds every integer.
+EXACT_INTEGERS = 2**53
 #: The widest real and complex types that Zarr has.
 _MOST_ITEMSIZE = {"f": 8, "c": 16}
 
@@ -21,6 +23,11 @@ def plain_dtype(stored: DType) -> DType:
     if stored.kind in "SUO":
         return TEXT
     return np.dtype(stored.str).newbyteorder("=")
+
+
+def padded_width(stored: DType) -> int:
+    """The bytes of each text, in a type that pads all to one length. Otherwise 0."""
+    return stored.itemsize if stored.kind in "SU" else 0
 
 
 def plain(values: Array, dtype: DType) -> Array:

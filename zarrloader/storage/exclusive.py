@@ -58,9 +58,9 @@ def _rename_unless_taken(temporary: str, path: str) -> None:
             os.replace(temporary, path)
 
 
-def pause() -> None:
+def pause(longest_seconds: float = _LONGEST_PAUSE_SECONDS) -> None:
     """For a random time, so that rivals drift apart."""
-    time.sleep(random.Random().uniform(0, _LONGEST_PAUSE_SECONDS))
+    time.sleep(random.Random().uniform(0, longest_seconds))
 
 
 def has_hard_links(path: str) -> bool:

@@ -69,7 +69,7 @@ class Catalogue:
             "earlier": [earlier._asdict() for earlier in self.earlier],
             "retired": list(map(_encode_array, self.retired)),
         }
-        return encode_json(
+        return _encode_json(
             {
                 "fields": list(map(_encode_field, self.fields.values())),
                 "arrays": list(map(_encode_array, self.arrays.values())),
@@ -123,7 +123,7 @@ class Catalogue:
                 "metadata": dict(sorted(nodes.items())),
             },
         }
-        return {f"{path}/{ROOT}": encode_json(node) for path, node in nodes.items()} | {ROOT: encode_json(root)}
+        return {f"{path}/{ROOT}": _encode_json(node) for path, node in nodes.items()} | {ROOT: _encode_json(root)}
 
 
 def _encode_field(field: Field) -> dict[str, Any]:
@@ -149,10 +149,10 @@ def data_id(fields: dict[str, Field], arrays: dict[str, ArraySpec]) -> str:
     # So that a history has no id twice, even if a field gets its old values back.
     if editions := [[path, a.edition] for path, a in sorted(arrays.items()) if a.edition]:
         described.append(editions)
-    return hashlib.sha256(encode_json(described)).hexdigest()[:32]
+    return hashlib.sha256(_encode_json(described)).hexdigest()[:32]
 
 
-def encode_json(value: Any) -> bytes:
+def _encode_json(value: Any) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
 
 

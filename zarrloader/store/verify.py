@@ -18,6 +18,10 @@ _MOST_THREADS = 8
 
 def verify_store(store: Store) -> list[str]:
     """One line for each damaged object."""
+    return [*_damaged_documents(store), *_damaged_shards(store)]
+
+
+def _damaged_documents(store: Store) -> list[str]:
     storage, problems = store.storage, []
     try:
         store.sources()
@@ -31,6 +35,11 @@ def verify_store(store: Store) -> list[str]:
             if storage.stat(key) is None or storage.read(key) != expected:
                 problems.append(f"The metadata {storage.name(key)} is missing or differs from the catalogue.")
         problems += damaged_copies(storage, store.catalogue)
+    return problems
+
+
+def _damaged_shards(store: Store) -> list[str]:
+    storage, problems = store.storage, []
 
     def check(task: tuple[ArrayReader, int]) -> str | None:
         reader, shard = task

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from zarrloader.arrays import TEXT, power_of_two, spans
 from zarrloader.writing.specs import FieldSpec
 from zarrloader.writing.stream import (
+    MOST_UNEVEN_ROWS,
     SLAB_BYTES,
     SeekableStream,
     SequentialStream,
@@ -23,15 +24,13 @@ from zarrloader.writing.stream import (
 
 #: Gives the rows from ``start`` to ``stop`` of every field, in slabs of a few MB. Several threads may call it.
 ReadRows = Callable[[int, int], Iterable[Slab]]
-#: How long texts and ragged rows are shows only once they are read.
-_MOST_UNEVEN_ROWS = 1024
 
 
 def slab_spans(specs: Sequence[FieldSpec], start: int, stop: int) -> Iterator[tuple[int, int]]:
     """Cut a range of rows into slabs."""
     step = power_of_two(SLAB_BYTES / sum(spec.row_bytes for spec in specs))
     is_uneven = any(spec.dtype == TEXT or spec.is_ragged for spec in specs)
-    return spans(start, stop, min(step, _MOST_UNEVEN_ROWS) if is_uneven else step)
+    return spans(start, stop, min(step, MOST_UNEVEN_ROWS) if is_uneven else step)
 
 
 class IterableStream(SequentialStream):
@@ -47,14 +46,14 @@ class IterableStream(SequentialStream):
         while held < count and (slab := next(self._slabs, None)):
             self._drawn.append({name: rows.copy() for name, rows in slab.items()})
             held += slab_rows(slab)
-        first_rows = [adopted(fields, slab) for slab in SlabCutter(iter(self._drawn)).take(count)]
+        first_rows = [_adopted(fields, slab) for slab in SlabCutter(iter(self._drawn)).take(count)]
         return [join_slabs(first_rows)] if first_rows else []
 
     def slabs(self, fields: Sequence[StoredField]) -> Generator[Slab, None, None]:
         while self._drawn:
-            yield adopted(fields, self._drawn.popleft())
+            yield _adopted(fields, self._drawn.popleft())
         for slab in self._slabs:
-            yield adopted(fields, slab)
+            yield _adopted(fields, slab)
 
 
 class HeldRows(SeekableStream):
@@ -94,8 +93,8 @@ class _HeldPortion:
 
     def slabs(self) -> Generator[Slab, None, None]:
         for slab in self.read(self.start, self.stop):
-            yield adopted(self.fields, slab)
+            yield _adopted(self.fields, slab)
 
 
-def adopted(fields: Sequence[StoredField], slab: Slab) -> Slab:
+def _adopted(fields: Sequence[StoredField], slab: Slab) -> Slab:
     return {field.name: field.layout.adopt(slab[field.name]) for field in fields}

@@ -29,7 +29,7 @@ class Executor(ABC):
         """The tasks' results in order. The first error stops the others."""
 
 
-class Threads(Executor):
+class _Threads(Executor):
     def __init__(self, count: int) -> None:
         self._count = count
 
@@ -79,7 +79,7 @@ class Processes(Executor):
             self._pool = None
 
 
-class Cluster(Executor):
+class _Cluster(Executor):
     def __init__(self, client: Any) -> None:
         self._executor = client.get_executor(pure=False)
 
@@ -101,7 +101,7 @@ class Executors:
     def __init__(self, scheduler: Any = None) -> None:
         self._scheduler = scheduler
         self._connections = ExitStack()
-        self._cluster: Cluster | None = None
+        self._cluster: _Cluster | None = None
         self._processes: Processes | None = None
 
     @property
@@ -115,11 +115,11 @@ class Executors:
 
     def lend(self, workers: int, processes: bool) -> Executor:
         if not self.on_this_machine:
-            self._cluster = self._cluster or Cluster(self._client())
+            self._cluster = self._cluster or _Cluster(self._client())
             return self._cluster
         if not processes:
             self._end_processes()  # the budget for threads does not count them
-            return Threads(workers)
+            return _Threads(workers)
         if self._processes is None or self._processes.count != workers:
             self._end_processes()
             self._processes = Processes(workers)

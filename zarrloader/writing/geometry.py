@@ -31,7 +31,7 @@ from zarrloader.writing.specs import FieldSpec, TextAs, WriteSettings
 from zarrloader.writing.stream import RowStream, StoredField
 
 #: As the layout of a write: sparse where the rows come sparse, and else dense.
-AS_GIVEN = "as given"
+_AS_GIVEN = "as given"
 
 #: Blocks of more rows would mix badly, however small the rows are.
 _MOST_CHUNK_ROWS = 2048
@@ -167,7 +167,7 @@ def choose_geometry(
 
 def geometry_beside(specs: Sequence[FieldSpec], stream: RowStream, base: Store) -> Geometry:
     """How to store further fields of a store's rows. They keep the layout in which they come."""
-    alone = choose_geometry(specs, stream, WriteSettings(layout=AS_GIVEN))
+    alone = choose_geometry(specs, stream, WriteSettings(layout=_AS_GIVEN))
     # A block of the store must not cost more of them than its own rows.
     chunk_rows = min(alone.chunk_rows, base.catalogue.chunk_rows)
     shard_rows = min(alone.shard_rows, base.catalogue.shard_rows)
@@ -256,7 +256,7 @@ def _sample(fields: list[StoredField], stream: RowStream) -> dict[str, _Sampled]
 
 def _sparse_if_it_pays(stored: StoredField, sampled: _Sampled, settings: WriteSettings, main: bool) -> StoredField:
     spec = stored.spec
-    if not _could_be_sparse(spec.shape, spec.dtype) or settings.layout in ("dense", AS_GIVEN):
+    if not _could_be_sparse(spec.shape, spec.dtype) or settings.layout in ("dense", _AS_GIVEN):
         return stored
     nonzeros = sampled.nonzeros / sampled.count
     # SciPy cannot hold float16.

@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
+import numpy as np
+
 from zarrloader.arrays import DType, Shape
 from zarrloader.media import Content
-from zarrloader.store.schema import sample_bytes
+from zarrloader.store.schema import CODES, SOURCE_FILE, SOURCE_ROW, sample_bytes
 
 _SPARSE_ROW_BYTES, _INDEX_BYTES = 8, 4
 _RAGGED_ROW_BYTES = 16
@@ -62,6 +64,14 @@ class FieldSpec:
     def without_names(self) -> FieldSpec:
         """For tasks, which are pickled one by one. Categories and features may be millions."""
         return replace(self, categories=(), features=None)
+
+
+def provenance_specs(new_sources: tuple[str, ...]) -> list[FieldSpec]:
+    """The two fields that every write ends with. ``new_sources`` are the names that ``source_file`` gains."""
+    return [
+        FieldSpec(SOURCE_FILE, (), CODES, TextAs.CODES, categories=new_sources),
+        FieldSpec(SOURCE_ROW, (), np.dtype(np.int64)),
+    ]
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,10 @@ from zarrloader.writing.specs import FieldSpec
 Slab = dict[str, Rows]
 #: Small enough to stay in the processor's cache from reading to writing.
 SLAB_BYTES = 4 << 20
+#: A slab takes at most this share of a task's memory, since it is copied as it is converted and encoded.
+SLAB_SHARE = 1 / 16
+#: How long texts and ragged rows are shows only as they are read, so a slab has no more of them than this.
+MOST_UNEVEN_ROWS = 1024
 SAMPLING_MEMORY = 64 << 20
 
 

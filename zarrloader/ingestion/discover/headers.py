@@ -40,7 +40,7 @@ _MOST_REMEMBERED = 1 << 15
 _TABLE_BYTES = 12 << 20
 
 
-def many_local_files(storage: Storage, count: int) -> bool:
+def _many_local_files(storage: Storage, count: int) -> bool:
     """Whether the Python work for each file adds up to more than worker processes take to start."""
     return not storage.remote and count >= MANY_FILES
 
@@ -53,7 +53,7 @@ def read_headers(found: Listing, request: IngestRequest, executors: Executors, h
     storage = sources[0].storage
     workload = Workload(header_bytes=FILE_BYTES * len(sources))
     process_count = Budget(settings.memory, settings.workers, workload, processes=True).workers
-    processes = many_local_files(storage, len(sources)) and process_count > 1
+    processes = _many_local_files(storage, len(sources)) and process_count > 1
     workers = process_count if processes else storage.threads
     if not processes and is_a_table(sources[0]):  # their headers take a pass over them, mostly without the GIL
         workers = Budget(settings.memory, settings.workers, Workload(storage.remote, _TABLE_BYTES), False).workers

@@ -21,7 +21,7 @@ DOCUMENT = re.compile(r"(^|/)(readme|license|licence)[^/]*$|\.(md|txt|csv|tsv|js
 
 ZIP_ENDING = ".zip"
 _ARCHIVE_ENDINGS = (ZIP_ENDING, ".tar", ".tgz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz")
-MATRIX_ENDING = ".mtx"
+_MATRIX_ENDING = ".mtx"
 #: What is left of 3.zip or class_3.zip without the number.
 _NUMBERED_CLASS = re.compile(r"(class|label|digit)?[-_ ]?", re.IGNORECASE)
 
@@ -71,7 +71,7 @@ def kind_of(source: Source, extensions: tuple[str, ...]) -> Kind:
         return Kind.COMPRESSED_DATA
     if unpacked.endswith(MEDIA_ENDINGS):
         return Kind.MEDIA
-    if unpacked.endswith(MATRIX_ENDING):
+    if unpacked.endswith(_MATRIX_ENDING):
         return Kind.MATRIX_MARKET
     if DOCUMENT.search(unpacked):
         return Kind.DOCUMENT

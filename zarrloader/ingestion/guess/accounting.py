@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from zarrloader.ingestion.guess.proposal import Omission
-from zarrloader.ingestion.guess.words import describes_features, is_surely_a_label, looks_like_label, outline
-from zarrloader.ingestion.patterns import escape
+from zarrloader.ingestion.guess.words import describes_features, is_surely_a_label, looks_like_label
+from zarrloader.ingestion.patterns import escape, outline
 from zarrloader.ingestion.plan.reading import LABEL, CohortReading, Reading
 from zarrloader.sources.protocol import Variable
 from zarrloader.text import format_size, listing

@@ -22,9 +22,8 @@ from zarrloader.ingestion.guess.words import (
     names_a_target,
     names_an_input,
     only_numbers_differ,
-    outline,
 )
-from zarrloader.ingestion.patterns import SPLIT_WORD, compile_pattern
+from zarrloader.ingestion.patterns import SPLIT_WORD, compile_pattern, outline
 
 _MOST_FAMILIES = 16
 #: With nothing but equal names for it, pairing is worth mentioning only for a few folders or prefixes.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.kinds import as_folders, without_archive_ending
-from zarrloader.ingestion.guess.words import SPLIT_NAMES
+from zarrloader.ingestion.patterns import SPLIT_NAMES
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT
 from zarrloader.ingestion.recipe import MAIN, Recipe
 from zarrloader.sources.file import Source

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 
-from zarrloader.arrays import common_shape
+from zarrloader.arrays import Shape, common_shape
 from zarrloader.ingestion.guess.axes import NEARLY
 from zarrloader.ingestion.guess.candidates import Candidates
 from zarrloader.ingestion.guess.words import (
@@ -25,8 +25,6 @@ _MOST_CHANNELS = 4
 _VOLUME_AXES = 3
 #: With two shapes, one of them may just be a batch that was saved wrongly.
 _LEAST_SHAPES = 3
-
-Shape = tuple[int, ...]
 
 
 class Holds(Enum):

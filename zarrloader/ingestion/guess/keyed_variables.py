@@ -22,10 +22,9 @@ from zarrloader.ingestion.guess.words import (
     names_an_input,
     names_batches,
     names_samples,
-    outline,
     words_in,
 )
-from zarrloader.ingestion.patterns import SPLIT_WORD, escape
+from zarrloader.ingestion.patterns import SPLIT_WORD, escape, outline
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT
 from zarrloader.sources.dense import Member
 from zarrloader.sources.protocol import Variable

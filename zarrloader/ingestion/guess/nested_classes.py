@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from zarrloader.ingestion.discover.inventory import Inventory
 from zarrloader.ingestion.guess.folders import IGNORED, name_levels
 from zarrloader.ingestion.guess.proposal import Proposal, Proposals
-from zarrloader.ingestion.guess.words import outline
+from zarrloader.ingestion.patterns import outline
 from zarrloader.ingestion.plan.reading import LABEL
 from zarrloader.ingestion.recipe import MAIN, Recipe
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from zarrloader.ingestion.discover.inventory import SourceFile
-from zarrloader.ingestion.guess.words import SPLIT_NAMES
+from zarrloader.ingestion.patterns import SPLIT_NAMES
 from zarrloader.ingestion.plan.groups import Group, by_default_name, whole_file
 from zarrloader.sources.protocol import Variable
 from zarrloader.text import TRAINING_NAMES
@@ -25,7 +25,7 @@ class SplitName(NamedTuple):
     stem: str
 
 
-def parse_split_name(name: str) -> SplitName | None:
+def _parse_split_name(name: str) -> SplitName | None:
     glued = _GLUED.fullmatch(name)
     if glued and bool(glued["before"]) != bool(glued["after"]):
         return SplitName(glued["split"].lower(), glued["before"] + glued["after"])
@@ -41,7 +41,7 @@ def parse_split_name(name: str) -> SplitName | None:
 def find_split_variables(files: Sequence[SourceFile], store_has_splits: bool) -> dict[str, SplitName]:
     """By variable. It takes two splits to declare any, unless they are appended to a store that has some."""
     names = {variable.name for file in files for variable in file.contents.variables if variable.role == "plain"}
-    found = {name: parsed for name in names if (parsed := parse_split_name(name))}
+    found = {name: parsed for name in names if (parsed := _parse_split_name(name))}
     if not any(parsed.split in TRAINING_NAMES for parsed in found.values()):
         # X beside X_test is the training set.
         found |= {stem: SplitName("train", stem) for _, stem in found.values() if stem in names}

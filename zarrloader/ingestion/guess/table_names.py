@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.guess.folders import Folders
-from zarrloader.ingestion.guess.words import SPLIT_NAMES
+from zarrloader.ingestion.patterns import SPLIT_NAMES
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT
 from zarrloader.store.store import Store
 from zarrloader.text import listing

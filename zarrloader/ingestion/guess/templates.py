@@ -12,8 +12,7 @@ from functools import reduce
 from zarrloader.ingestion.discover.kinds import as_folders, is_archive
 from zarrloader.ingestion.guess.folders import is_split_level
 from zarrloader.ingestion.guess.proposal import field_name
-from zarrloader.ingestion.guess.words import outline
-from zarrloader.ingestion.patterns import SPLIT_WORD, escape
+from zarrloader.ingestion.patterns import SPLIT_WORD, escape, outline
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT
 from zarrloader.sources.packing.layers import without_compression
 from zarrloader.text import EVALUATION_NAMES

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from zarrloader.text import EVALUATION_NAMES, TRAINING_NAMES
+from zarrloader.ingestion.patterns import outline
 
-SPLIT_NAMES = TRAINING_NAMES | EVALUATION_NAMES
 #: "1" is the second array of an .npy file.
 _LABEL = re.compile(r"(.*[_./])?(y|labels?|lbls?|targets?|class|gnd|1)([_./].*)?", re.IGNORECASE)
 _ABOUT_FEATURES = re.compile(
@@ -26,7 +25,6 @@ _PICTURES = "image img mask seg segmentation slice frame scan volume rgb depth p
 _BATCHES = "part shard batch chunk block episode ep demo traj trajectory rollout run session fold"
 _SAMPLES = "id sample example item trial"
 _EDGES = frozenset({"edge_index", "edge_attr", "edge_feat", "senders", "receivers", "adj", "adjacency"})
-_NUMBER = re.compile("[0-9]+")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
@@ -80,11 +78,6 @@ def names_edges(name: str) -> bool:
 def is_surely_a_label(name: str) -> bool:
     """Not such things as class_names and n_labels, nor the second array of an .npy file."""
     return looks_like_label(name) and not name[-1:].isdigit() and not _ABOUT_LABELS.fullmatch(name)
-
-
-def outline(name: str) -> str:
-    """Equal for names that differ only in their numbers."""
-    return _NUMBER.sub("0", name)
 
 
 def only_numbers_differ(names: Iterable[str]) -> bool:

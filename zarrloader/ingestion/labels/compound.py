@@ -30,7 +30,7 @@ class _Pairing(NamedTuple):
     share: float
 
 
-class CompoundMatcher(Matcher):
+class _CompoundMatcher(Matcher):
     """Its items are the combinations of the facets' values that occur."""
 
     def __init__(self, facets: Sequence[Facet], noun: str) -> None:
@@ -108,12 +108,12 @@ def _attempts(grid: Grid, pairings: list[_Pairing], size: int, noun: str) -> Ite
         if not (may_share or (enough_values and size > 1)):
             continue
         in_order = sorted(chosen, key=lambda each: each.column)
-        matcher = CompoundMatcher([each.facet for each in in_order], noun)
+        matcher = _CompoundMatcher([each.facet for each in in_order], noun)
         if may_share or matcher.tells_all_apart:
             yield _attempt(grid, in_order, matcher)
 
 
-def _attempt(grid: Grid, chosen: list[_Pairing], matcher: CompoundMatcher) -> _Attempt:
+def _attempt(grid: Grid, chosen: list[_Pairing], matcher: _CompoundMatcher) -> _Attempt:
     columns = tuple(pairing.column for pairing in chosen)
     found = [(item, place) for place, line in enumerate(grid.lines) for item in matcher.match(*map(line.cell, columns))]
     place_of = dict(found)
@@ -142,5 +142,5 @@ def _describe(keyed: KeyedTable) -> str:
 
 def facet_names(keyed: KeyedTable) -> list[str]:
     """Of a table that ``compound_key`` gave."""
-    assert isinstance(keyed.matcher, CompoundMatcher)
+    assert isinstance(keyed.matcher, _CompoundMatcher)
     return [facet.name for facet in keyed.matcher.facets]

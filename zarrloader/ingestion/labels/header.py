@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 
 from zarrloader.errors import SourceError
@@ -10,6 +9,7 @@ from zarrloader.ingestion.labels.cells import DECIMAL, INTEGER
 from zarrloader.ingestion.labels.grid import Line
 from zarrloader.ingestion.labels.matching import AnyExtensionMatcher, without_any_extension, without_extension
 from zarrloader.ingestion.labels.table import KeyedTable
+from zarrloader.ingestion.patterns import outline
 
 
 def column_names(table: KeyedTable, header: list[str], used: list[Line]) -> dict[int, str]:
@@ -51,13 +51,13 @@ def header_of(table: KeyedTable, used: list[Line]) -> list[str]:
 def _find_header(table: KeyedTable, first_used: int) -> list[str]:
     """The last line before the first used one that is no title, line of units or line about some other file."""
     above, data = table.grid.lines[:first_used], table.grid.lines[first_used:]
-    key_outlines = {(i, _outline(line.cell(i))) for line in data for i in table.key_columns}
+    key_outlines = {(i, outline(line.cell(i))) for line in data for i in table.key_columns}
     known_values = {value for line in data for value in _values(table, line)}
     for place in reversed(range(len(above))):
         line = above[place]
         key, values = table.key(line), _values(table, line)
         key_like_data = any(
-            cell and ((i, _outline(cell)) in key_outlines or _is_a_name(table, line, i))
+            cell and ((i, outline(cell)) in key_outlines or _is_a_name(table, line, i))
             for i, cell in zip(table.key_columns, key)
         )
         values_like_data = all(value in known_values or DECIMAL.fullmatch(value[1]) for value in values)
@@ -82,11 +82,6 @@ def _is_a_name(table: KeyedTable, line: Line, column: int) -> bool:
 
 def _values(table: KeyedTable, line: Line) -> list[tuple[int, str]]:
     return [(i, cell) for i, cell in enumerate(line.cells) if cell and i not in table.key_columns]
-
-
-def _outline(text: str) -> str:
-    """Equal for names that differ only in their numbers."""
-    return re.sub(r"[0-9]+", "0", text)
 
 
 def _lacks_name_of_key(table: KeyedTable, header: list[str], used: list[Line]) -> bool:

@@ -9,15 +9,14 @@ from typing import Any
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.labels.cells import clean
 from zarrloader.ingestion.labels.grid import Grid, Line
-from zarrloader.ingestion.patterns import SPLIT
-from zarrloader.text import EVALUATION_NAMES, TRAINING_NAMES, listing, suggest
+from zarrloader.ingestion.patterns import SPLIT, SPLIT_NAMES
+from zarrloader.sources.values import EXACT_INTEGERS
+from zarrloader.text import listing, suggest
 
 #: A zip archive, and the container of the older .xls.
 MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 #: Between a workbook's path and the name of one of its sheets.
 SHEET_MARK = "::"
-#: A workbook has only floats. Below this, they hold every whole number exactly.
-_EXACT_INTEGERS = 2**53
 
 
 def read_sheets(data: bytes, origin: str, chosen: str | None) -> dict[str, Grid]:
@@ -53,7 +52,8 @@ def _lines(sheet: Any) -> list[Line]:
 
 
 def cell_text(value: object) -> str:
-    if isinstance(value, float) and value.is_integer() and abs(value) < _EXACT_INTEGERS:
+    """A workbook has only floats, so whole ones are written as integers."""
+    if isinstance(value, float) and value.is_integer() and abs(value) < EXACT_INTEGERS:
         return str(int(value))
     return clean(str(value))  # for a date that is ISO 8601, however the sheet shows it
 
@@ -72,7 +72,7 @@ def _header(grid: Grid) -> Line:
 
 
 def _stack(header: list[str], sheets: dict[str, Grid], origin: str) -> Grid:
-    named_as_splits = all(name.lower() in TRAINING_NAMES | EVALUATION_NAMES for name in sheets)
+    named_as_splits = all(name.lower() in SPLIT_NAMES for name in sheets)
     adds_split = named_as_splits and SPLIT not in header
     lines = [Line(0, [*header, SPLIT] if adds_split else header)]
     for name, grid in sheets.items():

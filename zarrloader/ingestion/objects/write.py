@@ -27,7 +27,7 @@ from zarrloader.rows import Dense
 from zarrloader.storage import Storage
 from zarrloader.store.catalogue import STAGING
 from zarrloader.store.layouts import layout_of
-from zarrloader.store.schema import CODES, PROVENANCE, SOURCE_FILE, SOURCE_ROW
+from zarrloader.store.schema import CODES, PROVENANCE, SOURCE_FILE
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode, Transaction
 from zarrloader.text import listing, notice
@@ -37,7 +37,7 @@ from zarrloader.writing.commit import begun, commit_rows
 from zarrloader.writing.executors import Executors
 from zarrloader.writing.geometry import choose_geometry
 from zarrloader.writing.shards import write_shards
-from zarrloader.writing.specs import FieldSpec, TextAs, WriteSettings
+from zarrloader.writing.specs import FieldSpec, WriteSettings, provenance_specs
 from zarrloader.writing.spool import Spool
 from zarrloader.writing.stream import Slab, slab_rows
 
@@ -94,11 +94,7 @@ class _Fields:
         self._dtypes = {name: wanted for name, wanted in self._dtypes.items() if wanted != RAGGED}
         own = [column.spec for column in given.values()] if base is None else _specs_in(base, given)
         self._own = own
-        self.specs = [
-            *own,
-            FieldSpec(SOURCE_FILE, (), CODES, TextAs.CODES, categories=(self.source,)),
-            FieldSpec(SOURCE_ROW, (), np.dtype(np.int64)),
-        ]
+        self.specs = [*own, *provenance_specs((self.source,))]
         for line in (*first.notices, *namer.notices):
             notice(line)
 

@@ -19,7 +19,7 @@ from zarrloader.text import listing
 from zarrloader.writing.specs import FieldSpec, TextAs
 
 #: Text, floats, complex numbers and times.
-KINDS_WITH_MISSING_VALUES = "OfcmM"
+_KINDS_WITH_MISSING_VALUES = "OfcmM"
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def may_be_lacking(base: Store, field: Field, lack: str) -> str:
         return f"The new rows lack {field.name}, which is sparse, so they get zeros."
     if not (is_added or field.name in base.sources().get("optional", [])):
         raise SourceError(f"{problem}. Give it too (for files, name its variable with --field), or use a new place.")
-    if field.layout == "ragged" or _dtype_of_values(field).kind in KINDS_WITH_MISSING_VALUES:
+    if field.layout == "ragged" or _dtype_of_values(field).kind in _KINDS_WITH_MISSING_VALUES:
         return f"The new rows lack {field.name}, so they get missing values."
     as_floats = f"repo.read(slice(None), {field.name!r})[{field.name!r}].astype(float)"
     raise SourceError(

@@ -18,7 +18,7 @@ from zarrloader.store.store import Store
 from zarrloader.text import listing, plural
 
 Names = tuple[str, ...]
-COMMON, ALL = "common", "all"
+_COMMON, _ALL = "common", "all"
 
 
 class FeaturesDiffer(SourceError):
@@ -119,9 +119,9 @@ class FeatureAligner:
 
         choices: dict[str, Names] = {}
         if common and not self._unnamed and (common == first.names or not self._fixed):
-            choices[COMMON] = common
+            choices[_COMMON] = common
         if not repeated and not self._unnamed and (common or not self._fixed):
-            choices[ALL] = first.names if self._fixed else every
+            choices[_ALL] = first.names if self._fixed else every
         if self._mode is None or self._mode not in choices:
             raise self._refusal(first, differing, repeated, choices)
         wanted = choices[self._mode]
@@ -150,7 +150,7 @@ class FeatureAligner:
         )
         if not choices:
             problem += " Give the files the same unique feature names, or ingest them apart."
-        meanings = {COMMON: "that every file has", ALL: "with zeros (sparse) or NaN where a file lacks one"}
+        meanings = {_COMMON: "that every file has", _ALL: "with zeros (sparse) or NaN where a file lacks one"}
         whose = "the repository's" if self._fixed else "the"
         counted = {mode: f"{whose} {plural(len(names), 'feature')} {meanings[mode]}" for mode, names in choices.items()}
         return FeaturesDiffer(problem, counted)

@@ -25,10 +25,10 @@ from zarrloader.media import CONTENTS
 from zarrloader.sampling.keys import derive
 from zarrloader.sources.dense import Inline
 from zarrloader.sources.file import Source
-from zarrloader.store.schema import CODES, SOURCE_FILE, SOURCE_ROW
+from zarrloader.store.schema import SOURCE_FILE
 from zarrloader.store.store import Store
 from zarrloader.text import format_shape, suggest
-from zarrloader.writing.specs import FieldSpec, TextAs
+from zarrloader.writing.specs import TextAs, provenance_specs
 
 _TEXT_AS = {"category": TextAs.CATEGORY, "text": TextAs.STRINGS}
 
@@ -159,7 +159,4 @@ def _split_by_split(segments: list[Segment]) -> list[Segment]:
 def _provenance(sources: Sequence[Source]) -> list[PlannedField]:
     given = (source.name for source in sources)
     names = tuple(name if name.isascii() else name.encode(errors="backslashreplace").decode() for name in given)
-    return [
-        PlannedField(FieldSpec(SOURCE_FILE, (), CODES, TextAs.CODES, categories=names), Origin.NOWHERE),
-        PlannedField(FieldSpec(SOURCE_ROW, (), np.dtype(np.int64)), Origin.NOWHERE),
-    ]
+    return [PlannedField(spec, Origin.NOWHERE) for spec in provenance_specs(names)]

@@ -19,10 +19,8 @@ from zarrloader.sources.file import SMALL_FILE, OpenSource
 from zarrloader.sources.protocol import RowReader
 from zarrloader.storage.parallel import parallel_map, stop_if_abandoned
 from zarrloader.store.schema import SOURCE_ROW
-from zarrloader.writing.stream import SLAB_BYTES, Slab, StoredField, join_slabs
+from zarrloader.writing.stream import MOST_UNEVEN_ROWS, SLAB_BYTES, SLAB_SHARE, Slab, StoredField, join_slabs
 
-#: A slab takes at most this share of a task's memory, since it is copied as it is converted and encoded.
-_SLAB_SHARE = 1 / 16
 #: The readers of one file's arrays get this share, and files that are fetched ahead as much again.
 _READER_SHARE = 1 / 4
 _MOST_READER_BYTES = 256 << 20
@@ -32,9 +30,8 @@ _SMALL_ARRAY_SHARE = 1 / 16
 _CONTAINER_BYTES = 300
 #: HDF5 chunks are often this many samples wide, and cutting through them is slower.
 _USUAL_CHUNK_SAMPLES = 64
-#: How long texts and ragged rows are shows only as they are read. So few come first, then more, and never so many
-#: that a run of much longer ones would matter.
-_FIRST_UNEVEN_ROWS, _UNEVEN_GROWTH, _MOST_UNEVEN_ROWS = 16, 8, 1024
+#: Of texts and ragged rows few come first, and then more, as their lengths show.
+_FIRST_UNEVEN_ROWS, _UNEVEN_GROWTH = 16, 8
 
 
 class Wanted(NamedTuple):
@@ -62,7 +59,7 @@ class SourcePortion:
     only_a_sample: bool = False
 
     def slabs(self) -> Generator[Slab, None, None]:
-        full = min(SLAB_BYTES, self.memory * _SLAB_SHARE) / 2
+        full = min(SLAB_BYTES, self.memory * SLAB_SHARE) / 2
         held: list[Slab] = []
         size = 0
         with closing(self._small_slabs()) as small_slabs:
@@ -109,8 +106,8 @@ class SourcePortion:
             }
             if uneven and most > 1:
                 row_bytes = sum(slab[name].nbytes for name in uneven) / (end - start)
-                fitting = power_of_two(min(SLAB_BYTES, self.memory * _SLAB_SHARE) / row_bytes)
-                step = min(most, _MOST_UNEVEN_ROWS, _UNEVEN_GROWTH * step, fitting)
+                fitting = power_of_two(min(SLAB_BYTES, self.memory * SLAB_SHARE) / row_bytes)
+                step = min(most, MOST_UNEVEN_ROWS, _UNEVEN_GROWTH * step, fitting)
             yield slab
             start = end
 
@@ -118,7 +115,7 @@ class SourcePortion:
         """Rows to read at once: the same for all fields, so that those cut from one array share its reads."""
         row_bytes = max(sum(_array_row_bytes(segment)), sum(field.stored.row_bytes for field in self.fields))
         wanted = max(_USUAL_CHUNK_SAMPLES, SLAB_BYTES / row_bytes)
-        return power_of_two(min(wanted, self.memory * _SLAB_SHARE / row_bytes))
+        return power_of_two(min(wanted, self.memory * SLAB_SHARE / row_bytes))
 
     @property
     def _fetched_ahead(self) -> int:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.discover.listing import Listing
 from zarrloader.ingestion.record import SourceRecord
@@ -17,11 +15,10 @@ from zarrloader.ingestion.repositories.stream import Origin, StoredRows
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.zarr.folder import folder_storage
 from zarrloader.store.catalogue import read_catalogue
-from zarrloader.store.schema import CODES, SOURCE_FILE, SOURCE_ROW
 from zarrloader.store.store import Store
 from zarrloader.text import listing
 from zarrloader.writing.geometry import Geometry, choose_geometry
-from zarrloader.writing.specs import FieldSpec, TextAs
+from zarrloader.writing.specs import provenance_specs
 
 
 @dataclass(frozen=True)
@@ -55,10 +52,7 @@ def plan_joining(stores: Sequence[Store], request: IngestRequest, base: Store | 
         return None
     specs, notices = join_fields(stores, base)
     provenance = join_provenance(stores, base)
-    specs += [
-        FieldSpec(SOURCE_FILE, (), CODES, TextAs.CODES, categories=provenance.names),
-        FieldSpec(SOURCE_ROW, (), np.dtype(np.int64)),
-    ]
+    specs += provenance_specs(provenance.names)
     splits = KeptSplits(stores, request.settings.shuffle, base)
     stream = StoredRows(list(map(Origin, stores, provenance.shifts)), splits.runs(), splits.fingerprint)
     geometry = choose_geometry(specs, stream, request.settings, base)

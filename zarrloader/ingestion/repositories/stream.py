@@ -16,11 +16,9 @@ from zarrloader.sampling.rowset import RowSet
 from zarrloader.storage.parallel import stop_if_abandoned
 from zarrloader.store.schema import SOURCE_FILE
 from zarrloader.store.store import Store
-from zarrloader.writing.stream import SLAB_BYTES, SeekableStream, Slab, StoredField, Workload
+from zarrloader.writing.stream import SLAB_BYTES, SLAB_SHARE, SeekableStream, Slab, StoredField, Workload
 
 _EXACT = Cast(advice=" exactly, its type in the repository that is written. Make the types agree.")
-#: A slab takes at most this share of a task's memory, since it is copied as it is converted and encoded.
-_SLAB_SHARE = 1 / 16
 #: Reads are larger than slabs usually are, because each decodes the chunks at its ends in part only.
 _MOST_READ_BYTES = 4 * SLAB_BYTES
 
@@ -95,7 +93,7 @@ class _StoredPortion:
             before += stretch.rows
 
     def _step(self, store: Store) -> int:
-        size = int(min(_MOST_READ_BYTES, self.memory * _SLAB_SHARE))
+        size = int(min(_MOST_READ_BYTES, self.memory * SLAB_SHARE))
         by_average = int(size // sum(field.row_bytes for field in self.fields))
         texts = [field for field in store.fields.values() if field.kind == "text"]
         return max(1, min([by_average, *(store.slab_rows(field, size // len(texts)) for field in texts)]))

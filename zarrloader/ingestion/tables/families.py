@@ -9,8 +9,7 @@ from dataclasses import replace
 
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.inventory import SourceFile
-from zarrloader.ingestion.guess.words import SPLIT_NAMES
-from zarrloader.ingestion.patterns import escape
+from zarrloader.ingestion.patterns import SPLIT_NAMES, escape
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.tables.table import Table
 from zarrloader.text import listing

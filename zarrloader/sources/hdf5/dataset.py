@@ -15,8 +15,8 @@ from zarrloader.sources.hdf5.chunks import ChunkDecoder, Chunking, read_stored_c
 from zarrloader.sources.hdf5.handles import root_group
 from zarrloader.sources.hdf5.strings import BINARY, any_is_binary
 from zarrloader.sources.protocol import Access, Data, RowReader
-from zarrloader.sources.transpose import Box, banded, even_bands, from_tiles, whole_chunk_tiles
-from zarrloader.sources.values import byte_count, plain, reverse_sample_axes
+from zarrloader.sources.transpose import RANDOM_BAND_BYTES, Box, banded, even_bands, from_tiles, whole_chunk_tiles
+from zarrloader.sources.values import byte_count, padded_width, plain, reverse_sample_axes
 
 #: A path, then for a MATLAB cell the index of a reference in that dataset, and so on.
 Place = tuple[str | int, ...]
@@ -24,8 +24,6 @@ _BoxReader = Callable[[Box], Array]
 
 #: Thin bands are read together up to this size, which spreads the cost of a call over many rows.
 _BAND_BYTES = 4 << 20
-#: A band of chunks larger than this is not worth reading for the few rows that start a task.
-_RANDOM_BAND_BYTES = 32 << 20
 
 
 class _Band(NamedTuple):
@@ -64,7 +62,7 @@ class Dataset(Data):
 
     @property
     def text_width(self) -> int:
-        return self.stored.itemsize if self.stored.kind in "SU" else 0
+        return padded_width(self.stored)
 
     def share(self) -> float:
         return min(1.0, self._share)
@@ -86,7 +84,7 @@ class Dataset(Data):
             return Access.RANDOM
         band = self._thinnest_band(axis)
         scattered_in_bucket = remote and band.axis > 0
-        if band.size > _RANDOM_BAND_BYTES or scattered_in_bucket:
+        if band.size > RANDOM_BAND_BYTES or scattered_in_bucket:
             return Access.WHOLE
         return Access.RANDOM
 
@@ -115,7 +113,7 @@ class Dataset(Data):
         read_box = self._box_reader(file)
         count = self.hdf5_shape[axis]
 
-        too_large = band.size > max(file.budget, _RANDOM_BAND_BYTES)
+        too_large = band.size > max(file.budget, RANDOM_BAND_BYTES)
         divisible = byte_count(self._least_tile(), self.stored) < band.size
         if too_large and divisible:
             shape = (count, *self.hdf5_shape[:axis], *self.hdf5_shape[axis + 1 :])

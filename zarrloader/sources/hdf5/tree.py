@@ -28,13 +28,8 @@ _MOST_HOPS = 8
 _MOST_OPEN_TARGETS = 8
 
 
-class _Links(NamedTuple):
-    top_names: list[bytes]
-    any_external: bool
-
-
-def _check_links(file: OpenSource) -> _Links:
-    """Refuse soft links that loop, before any is followed."""
+def _check_links(file: OpenSource) -> tuple[list[bytes], bool]:
+    """Refuse soft links that loop, before any is followed. Return the top names, and whether any link is external."""
     root = h5py.h5g.open(open_root(file), b"/")
     top: list[bytes] = []
     soft: list[bytes] = []
@@ -55,7 +50,7 @@ def _check_links(file: OpenSource) -> _Links:
         except (KeyError, RuntimeError, OSError) as error:
             if "too many links" in str(error):
                 raise file.damaged(f"the link {name.decode('utf-8', 'backslashreplace')} loops") from None
-    return _Links(top, bool(foreign))
+    return top, bool(foreign)
 
 
 class _Location(NamedTuple):

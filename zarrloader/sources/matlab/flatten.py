@@ -65,7 +65,7 @@ def _cell_variable(name: str, cell: Cell) -> Variable | Skipped:
     if reason := _why_unfit(cell, filled, is_ragged):
         return Skipped(name, reason, samples=len(arrays))
     dtype = np.result_type(*{array.dtype for array in filled})
-    data = (RaggedCells if is_ragged else StackedCells)(cell.shape, arrays, dtype)
+    data = (_RaggedCells if is_ragged else _StackedCells)(cell.shape, arrays, dtype)
     return Variable(name, data, cell_axes=len(cell.shape))
 
 
@@ -106,7 +106,7 @@ def _why_unfit(cell: Cell, arrays: list[Data], is_ragged: bool) -> str | None:
     return None
 
 
-class StackedCells(Data):
+class _StackedCells(Data):
     """A cell or struct array of equal-sized matrices: its own axes, then theirs."""
 
     def __init__(self, outer: tuple[int, ...], items: list[Data], dtype: DType) -> None:
@@ -153,7 +153,7 @@ class StackedCells(Data):
                 yield box, self._load(file, numbers[box])
 
 
-class RaggedCells(Data):
+class _RaggedCells(Data):
     """One row or column of cells whose matrices differ in size. An empty cell is a missing sample."""
 
     def __init__(self, outer: tuple[int, ...], items: list[Data], dtype: DType) -> None:

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from zarrloader.arrays import Array
+from zarrloader.sources.values import EXACT_INTEGERS
 
 
 class Fits(IntFlag):
@@ -53,7 +54,7 @@ class Shows(IntFlag):
     NONE = auto()
 
 
-ANYTHING = (1 << len(Fits)) - 1
+_ANYTHING = (1 << len(Fits)) - 1
 ISO_TIMES = Fits.DAY | Fits.SECOND | Fits.MICROSECOND | Fits.NANOSECOND
 #: Missing in any column, and in one that is otherwise not text.
 MISSING = ["", "NA"]
@@ -106,7 +107,7 @@ _DIGITS = 20
 class Cells(NamedTuple):
     """What some cells of a column have in common."""
 
-    fits: int = ANYTHING
+    fits: int = _ANYTHING
     shows: int = 0
 
     def joined(self, other: Cells) -> Cells:
@@ -131,7 +132,7 @@ def survey(columns: Sequence[Any]) -> list[Cells]:
 
 def _classify(cells: Any) -> tuple[Array, Array]:
     is_gap = as_mask(pc.is_in(cells, pa.array(NO_VALUE))) | as_mask(cells.is_null())
-    fits = np.where(is_gap, ANYTHING, 0).astype(np.uint32)
+    fits = np.where(is_gap, _ANYTHING, 0).astype(np.uint32)
     shows = np.where(is_gap, Shows.GAP, Shows.VALUE).astype(np.uint8)
     shows[as_mask(pc.equal(cells, "None"))] |= np.uint8(Shows.NONE)
     lengths = pc.binary_length(cells).fill_null(0).to_numpy()
@@ -172,7 +173,7 @@ def _integer_types(cells: Any, lengths: Array) -> Array:
     def beyond(most: int) -> Array:
         return as_mask(pc.greater(digits, f"{most:0{_DIGITS}}")) | (lengths[long] - is_negative[long] > _DIGITS)
 
-    types[long[beyond(2**53)]] &= ~np.uint32(Fits.EXACT)
+    types[long[beyond(EXACT_INTEGERS)]] &= ~np.uint32(Fits.EXACT)
     types[long[np.where(is_negative[long], beyond(2**63), beyond(2**63 - 1))]] &= ~np.uint32(Fits.INT64)
     types[long[beyond(2**64 - 1)]] &= ~np.uint32(Fits.UINT64)
     return types

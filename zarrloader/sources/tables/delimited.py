@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from bisect import bisect_right
 from collections.abc import Generator, Mapping
 from contextlib import suppress
 from itertools import count
@@ -18,10 +17,10 @@ from zarrloader.sources.file import OpenSource
 from zarrloader.sources.tables import cells, spelling
 from zarrloader.sources.tables.cells import Cells, Fits, Shows
 from zarrloader.sources.tables.dialect import Dialect, find_dialect
-from zarrloader.sources.tables.pages import Page, Pager, StrayQuote, line_ends, outside_quotes, read_page
+from zarrloader.sources.tables.pages import Page, Pager, StrayQuote, line_ends, outside_quotes, page_number, read_page
 from zarrloader.sources.tables.spelling import Spelling
 from zarrloader.sources.tables.table import MOST_COLUMNS, Block, Table, TableOptions, Unsettled
-from zarrloader.sources.tables.typed import EXACT_INTEGERS
+from zarrloader.sources.values import EXACT_INTEGERS
 from zarrloader.text import listing, plural
 
 #: A hasty header takes the types from about this much.
@@ -109,13 +108,10 @@ class Delimited(Table):
             self.columns[name] = found
 
     def restart(self, row: int) -> int:
-        return self._pages[self._page_of(row)].first_row
-
-    def _page_of(self, row: int) -> int:
-        return bisect_right(self._pages, row, key=lambda page: page.first_row) - 1
+        return self._pages[page_number(self._pages, row)].first_row
 
     def blocks(self, file: OpenSource, row: int, wanted: Mapping[str, Any]) -> Generator[Block, None, None]:
-        for page in self._pages[self._page_of(row) :]:
+        for page in self._pages[page_number(self._pages, row) :]:
             if page.rows:
                 text = read_page(file, page, self._encoding)
                 yield Block(page.first_row, page.first_row + page.rows, self._values(file, text, page, wanted))

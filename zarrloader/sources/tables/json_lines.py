@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import sys
-from bisect import bisect_right
 from collections.abc import Generator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -22,7 +21,7 @@ from zarrloader.sources.packing.layers import without_compression
 from zarrloader.sources.protocol import MOST_DEPTH
 from zarrloader.sources.tables import cells, spelling, typed
 from zarrloader.sources.tables.cells import Cells
-from zarrloader.sources.tables.pages import Page, Pager, line_ends, read_page
+from zarrloader.sources.tables.pages import Page, Pager, line_ends, page_number, read_page
 from zarrloader.sources.tables.table import MOST_COLUMNS, Block, Table, TableOptions
 from zarrloader.sources.tables.typed import Typed
 from zarrloader.sources.unread import JSON
@@ -34,7 +33,7 @@ _STAND_INS = {b"NaN": b"null", b"Infinity": repr(_LARGEST).encode()}
 _ISO_DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
 
-class JsonLines(Table):
+class _JsonLines(Table):
     def __init__(self, file: OpenSource, pager: Pager) -> None:
         self._schema = pa.schema([])
         self._pages: list[Page] = []
@@ -89,13 +88,10 @@ class JsonLines(Table):
         return replace(found, is_huge=False) if found.element == np.float64 else found
 
     def restart(self, row: int) -> int:
-        return self._pages[self._page_of(row)].first_row
-
-    def _page_of(self, row: int) -> int:
-        return bisect_right(self._pages, row, key=lambda page: page.first_row) - 1
+        return self._pages[page_number(self._pages, row)].first_row
 
     def blocks(self, file: OpenSource, row: int, wanted: Mapping[str, Any]) -> Generator[Block, None, None]:
-        for page in self._pages[self._page_of(row) :]:
+        for page in self._pages[page_number(self._pages, row) :]:
             table = _parse(_as_strict_json(read_page(file, page, self._encoding)), self._schema)
             columns = ((name, column) for name, column in typed.leaves(table) if name in wanted)
             values = {name: self._values(name, column, wanted[name]) for name, column in columns}
@@ -166,7 +162,7 @@ def _require_shallow(file: OpenSource, text: bytes, ends: Array) -> None:
 
 def describe(file: OpenSource, options: TableOptions) -> Table:
     pager = Pager(file, options.encoding)
-    table = JsonLines(file, pager) if pager.first_lines(1).lstrip().startswith(b"{") else None
+    table = _JsonLines(file, pager) if pager.first_lines(1).lstrip().startswith(b"{") else None
     # A whole document is often one line too.
     if table is None or (table.rows == 1 and without_compression(file.source.url.lower()).endswith(".json")):
         raise file.unread(JSON.cause)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -36,6 +37,11 @@ class Page(NamedTuple):
     size: int
     first_row: int
     rows: int
+
+
+def page_number(pages: list[Page], row: int) -> int:
+    """Of the page that holds a row."""
+    return bisect_right(pages, row, key=lambda page: page.first_row) - 1
 
 
 class StrayQuote(Exception):

@@ -16,6 +16,7 @@ from zarrloader.sources.file_object import FileObject
 from zarrloader.sources.tables import typed
 from zarrloader.sources.tables.table import Block, Table, TableOptions
 from zarrloader.sources.tables.typed import Typed
+from zarrloader.sources.values import EXACT_INTEGERS
 
 _BATCH_BYTES = 4 << 20
 #: A dictionary makes long texts and lists look short, so few rows of them are read at a time.
@@ -110,6 +111,6 @@ def _from_statistics(reader: Any, columns: Mapping[str, Typed]) -> dict[str, Typ
         statistics = [group.column(number).statistics for group in groups]
         if all(each is not None and each.has_null_count for each in statistics):
             ends = (end for each in statistics if each.has_min_max for end in (each.min, each.max))
-            is_huge = any(abs(end) > typed.EXACT_INTEGERS for end in ends)
+            is_huge = any(abs(end) > EXACT_INTEGERS for end in ends)
             found[name] = replace(column, has_gaps=any(each.null_count for each in statistics), is_huge=is_huge)
     return found

@@ -18,10 +18,8 @@ from zarrloader.rows import Ragged
 from zarrloader.sources.protocol import MOST_DEPTH, Elements
 from zarrloader.sources.tables.lists import Flat, Refused, is_a_file, plain
 from zarrloader.sources.tables.table import Unsettled
-from zarrloader.sources.values import byte_count
+from zarrloader.sources.values import EXACT_INTEGERS, byte_count
 
-#: Up to here, float64 holds every integer.
-EXACT_INTEGERS = 2**53
 _FLOAT = np.dtype(np.float64)
 _BYTE = np.dtype(np.uint8)
 _CONTROL_CHARACTERS = r"[\x00-\x08\x0e-\x1a\x1c-\x1f]"

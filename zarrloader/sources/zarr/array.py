@@ -11,14 +11,12 @@ from zarrloader.errors import ZarrloaderError
 from zarrloader.sources.dense import Inline
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Access, Data, RowReader
-from zarrloader.sources.transpose import Box, banded, even_bands, from_tiles, whole_chunk_tiles
-from zarrloader.sources.values import byte_count, plain, plain_dtype
+from zarrloader.sources.transpose import RANDOM_BAND_BYTES, Box, banded, even_bands, from_tiles, whole_chunk_tiles
+from zarrloader.sources.values import byte_count, padded_width, plain, plain_dtype
 from zarrloader.sources.zarr.access import open_node
 
 #: Thin bands are read together up to this size, since each call to zarr-python takes a millisecond.
 _BAND_BYTES = 8 << 20
-#: A band of chunks larger than this is not worth reading for the few rows that start a task.
-_RANDOM_BAND_BYTES = 32 << 20
 
 
 class ZarrArray(Data):
@@ -31,7 +29,7 @@ class ZarrArray(Data):
 
     @property
     def text_width(self) -> int:
-        return self._stored.itemsize if self._stored.kind in "SU" else 0
+        return padded_width(self._stored)
 
     def share(self) -> float:
         return self._share
@@ -42,7 +40,7 @@ class ZarrArray(Data):
         return max(1, byte_count(band, self._stored))
 
     def access(self, axis: int, remote: bool) -> Access:
-        return Access.WHOLE if self.shape and self._band_bytes(axis) > _RANDOM_BAND_BYTES else Access.RANDOM
+        return Access.WHOLE if self.shape and self._band_bytes(axis) > RANDOM_BAND_BYTES else Access.RANDOM
 
     def reader(self, file: OpenSource, axis: int) -> RowReader:
         array = open_node(file, self.path, is_array=True)
@@ -58,7 +56,7 @@ class ZarrArray(Data):
         if not self.shape:
             return Inline(plain(read_box(()), self.dtype)).reader(file, 0)
         band, count = self._band_bytes(axis), self.shape[axis]
-        if band > max(file.budget, _RANDOM_BAND_BYTES) and byte_count(self._chunks, self._stored) < band:
+        if band > max(file.budget, RANDOM_BAND_BYTES) and byte_count(self._chunks, self._stored) < band:
             shape = (count, *self.shape[:axis], *self.shape[axis + 1 :])
             tile_bytes = file.budget // 3
             stored = from_tiles(
