@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import random
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,6 +16,7 @@ from zarrloader.manifest.order import choose_order
 from zarrloader.manifest.planner import Planner
 from zarrloader.manifest.versions import DEFAULT, Versions
 from zarrloader.sampling.rowset import RowSet
+from zarrloader.storage.exclusive import pause
 from zarrloader.store.store import Store
 from zarrloader.text import listing
 
@@ -94,8 +93,7 @@ def _commit(store: Store, versions: Versions, name: str, make: Drafter, is_publi
         stored = _build(store, versions, name, latest, draft)
         if versions.create(stored):
             return stored if stored.extends is None else versions.load(name, stored.version or 0)
-        longest = min(_LONGEST_PAUSE_SECONDS, _FIRST_PAUSE_SECONDS * 2**attempt)
-        time.sleep(random.Random().uniform(0, longest))
+        pause(min(_LONGEST_PAUSE_SECONDS, _FIRST_PAUSE_SECONDS * 2**attempt))
     raise StoreError(f"Other writers keep committing to {name}, so this change was not made. Try again.")
 
 
