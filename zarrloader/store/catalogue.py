@@ -6,7 +6,7 @@ import hashlib
 import io
 import json
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -134,7 +134,8 @@ def _encode_field(field: Field) -> dict[str, Any]:
 
 
 def _encode_array(spec: ArraySpec) -> dict[str, Any]:
-    encoded = asdict(spec) | {"dtype": spec.dtype.name}
+    # Without the shards, each of which ``asdict`` would copy.
+    encoded = asdict(replace(spec, shards=())) | {"dtype": spec.dtype.name, "shards": spec.shards}
     if not spec.edition:
         del encoded["edition"]
     return encoded
