@@ -36,7 +36,7 @@ def write(path, **datasets):
 @pytest.mark.parametrize("name", FILTERS)
 @pytest.mark.parametrize("chunks", [(7, 4, 5), (50, 1, 30), (25, 9, 30)])
 def test_filters_chunks_and_axes(tmp_path, load, name, chunks, monkeypatch):
-    monkeypatch.setattr("zarrloader.sources.hdf5.dataset._RANDOM_BAND_BYTES", 10_000)
+    monkeypatch.setattr("zarrloader.sources.hdf5.dataset.RANDOM_BAND_BYTES", 10_000)
     x = rng.integers(0, 50, (50, 9, 30)).astype(">i4")
     with h5py.File(tmp_path / "a.h5", "w", userblock_size=512) as file:
         file.create_dataset("group/x", data=x, **{"chunks": chunks, **FILTERS[name]})

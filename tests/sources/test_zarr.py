@@ -42,7 +42,7 @@ def test_groups_arrays_and_text(tmp_path, load, version):
 def test_shards_and_chunks_that_span_all_samples(tmp_path, load, monkeypatch):
     zarr.create_array(tmp_path / "sharded", data=X, chunks=(5, 3, 4), shards=(20, 6, 4))
     same_values(load(tmp_path / "sharded"), {"x": X})
-    monkeypatch.setattr(array, "_RANDOM_BAND_BYTES", 100)
+    monkeypatch.setattr(array, "RANDOM_BAND_BYTES", 100)
     long = np.random.default_rng(1).random((3000, 40))
     zarr.create_array(tmp_path / "long", data=long, chunks=(3000, 2))
     same_values(load(tmp_path / "long", memory="1MB"), {"x": long})
