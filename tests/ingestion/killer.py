@@ -75,6 +75,14 @@ def snapshot(path):
     return digests(repo), [manifest.export() for manifest in repo.manifests()]
 
 
+def snapshot_of_folder(path, known):
+    """Most reruns end in the very same bytes, which need checking only once."""
+    files = frozenset((file, file.read_bytes()) for file in path.rglob("*") if file.is_file())
+    if files not in known:
+        known[files] = snapshot(path)
+    return known[files]
+
+
 def main(folder, mode, mount):
     os.fsync = lambda fd: None  # a kill loses nothing that was written
     if mount == "without links or locks":
@@ -86,6 +94,7 @@ def main(folder, mode, mount):
     if mode == "add_fields":  # so that there are copies for other readers to keep in step
         zl.open(folder / "before").add_fields({"label": ["first"]}, rows=[0], replace=True)
     target, before = folder / "repo", snapshot(folder / "before")
+    reruns = {}
 
     def reset():
         shutil.rmtree(target, ignore_errors=True)
@@ -111,7 +120,7 @@ def main(folder, mode, mount):
             ingest()
         except zl.ZarrloaderError as error:  # killed after its last deletion, so it had finished
             assert "already exists" in str(error) and fatal > stops[-1] - 11, (fatal, error)
-        assert snapshot(target) == expected, fatal
+        assert snapshot_of_folder(target, reruns) == expected, fatal
         # A temporary file beside the manifests may be another writer's, so it is left alone.
         litter = [path for path in target.rglob("*.tmp") if path.parent.parent.name != "manifests"]
         assert not litter and not any(path.is_file() for path in target.glob("_staging/**/*")), fatal

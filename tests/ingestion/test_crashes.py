@@ -2,6 +2,7 @@ import errno
 import itertools
 import math
 import os
+import tempfile
 import threading
 
 import numpy as np
@@ -23,8 +24,10 @@ from zarrloader.writing import row_tasks as tasks
         ("append", "without links or locks"),
     ],
 )
-def test_killed_at_every_write(tmp_path, mode, mount):
-    assert int(run("-m", "tests.ingestion.killer", tmp_path, mode, mount).stdout) > 50
+def test_killed_at_every_write(mode, mount):
+    # In memory where possible, since a disk takes longer over so many renames than the ingests do.
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as folder:
+        assert int(run("-m", "tests.ingestion.killer", folder, mode, mount).stdout) > 50
 
 
 @pytest.mark.slow

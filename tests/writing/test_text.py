@@ -80,10 +80,17 @@ print(memory("VmHWM") - before)
 """
 
 
+@pytest.fixture(scope="module")
+def long_texts(tmp_path_factory):
+    path = tmp_path_factory.mktemp("long") / "a.h5"
+    save_documents(path, 16_000)  # 250 MB
+    yield path
+    path.unlink()
+
+
 @pytest.mark.parametrize("shuffle", [False, True])
-def test_long_texts_stay_within_memory(tmp_path, shuffle):
-    save_documents(tmp_path / "a.h5", 16_000)  # 250 MB
-    done = run("-c", INGEST, tmp_path / "a.h5", tmp_path / "repo", json.dumps({"memory": "200MB", "shuffle": shuffle}))
+def test_long_texts_stay_within_memory(long_texts, tmp_path, shuffle):
+    done = run("-c", INGEST, long_texts, tmp_path / "repo", json.dumps({"memory": "200MB", "shuffle": shuffle}))
     assert int(done.stdout) < 200 and len(zl.open(tmp_path / "repo")) == 16_000
 
 
