@@ -23,22 +23,21 @@ from zarrloader.ingestion.plan.plan import Origin, PlannedField
 from zarrloader.ingestion.plan.planner import with_asked_types
 from zarrloader.ingestion.recipe import MULTIHOT, RAGGED
 from zarrloader.ingestion.record import record_write
-from zarrloader.manifest.appending import settle
 from zarrloader.rows import Dense
 from zarrloader.storage import Storage
 from zarrloader.store.catalogue import STAGING
 from zarrloader.store.layouts import layout_of
-from zarrloader.store.schema import CODES, PROVENANCE, SOURCE_FILE, SOURCE_ROW
+from zarrloader.store.schema import CODES, PROVENANCE, SOURCE_FILE
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode, Transaction
 from zarrloader.text import listing, notice
 from zarrloader.writing.batches import HeldRows, IterableStream, slab_spans
 from zarrloader.writing.budget import require_room_for_a_row
-from zarrloader.writing.commit import commit_rows
+from zarrloader.writing.commit import begun, commit_rows
 from zarrloader.writing.executors import Executors
 from zarrloader.writing.geometry import choose_geometry
 from zarrloader.writing.shards import write_shards
-from zarrloader.writing.specs import FieldSpec, TextAs, WriteSettings
+from zarrloader.writing.specs import FieldSpec, WriteSettings, provenance_specs
 from zarrloader.writing.spool import Spool
 from zarrloader.writing.stream import Slab, slab_rows
 
@@ -62,9 +61,7 @@ def run_write(data: Any, request: WriteRequest) -> None:
         raise SourceError("There are no rows to write. Give at least one.")
     fields = _Fields(first[1], request.dtypes, base)
     require_room_for_a_row(request.settings.memory, sum(spec.row_bytes for spec in fields.specs))
-    with Executors() as executors, transaction, ExitStack() as cleanup:
-        if base is not None:
-            settle(request.storage)
+    with Executors() as executors, begun(transaction), ExitStack() as cleanup:
         stream: HeldRows | IterableStream
         if is_one_batch(data):
             stream = HeldRows(first[1].rows, partial(_slabs, fields.columns(*first, first_row=0)))
@@ -97,11 +94,7 @@ class _Fields:
         self._dtypes = {name: wanted for name, wanted in self._dtypes.items() if wanted != RAGGED}
         own = [column.spec for column in given.values()] if base is None else _specs_in(base, given)
         self._own = own
-        self.specs = [
-            *own,
-            FieldSpec(SOURCE_FILE, (), CODES, TextAs.CODES, categories=(self.source,)),
-            FieldSpec(SOURCE_ROW, (), np.dtype(np.int64)),
-        ]
+        self.specs = [*own, *provenance_specs((self.source,))]
         for line in (*first.notices, *namer.notices):
             notice(line)
 
