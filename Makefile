@@ -19,7 +19,7 @@ test: lint .venv-servers/ready
 
 # What depends most on the core libraries' versions, and needs no framework.
 CORE_TESTS := -m "not frameworks and not slow" $(addprefix tests/,cli explore loader/test_loader.py manifest sources store \
-	writing test_format_1.py storage/test_contract.py ingestion/test_append.py ingestion/test_execution.py \
+	writing test_format_1.py test_format_2.py storage/test_contract.py ingestion/test_append.py ingestion/test_execution.py \
 	ingestion/test_table_forms.py)
 
 # On a newer Python, which resolves the newest zarr and xarray.

@@ -230,4 +230,5 @@ class Scheduler:
     def _looking_ahead_pays(self) -> bool:
         """A consumer that outruns the loader gains little from reads into an epoch that it may not want."""
         comes_back = self._passes_begun > 1
-        return comes_back or self._consumer_is_slower
+        # Whoever takes whole pieces only passes them on, so its pace says nothing.
+        return comes_back or (self._consumer_is_slower and self._group_sizes is not None)
