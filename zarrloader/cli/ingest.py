@@ -64,7 +64,7 @@ def _command(
         _Repeated,
         Option(
             metavar="NAME=WHERE",
-            help="VARIABLE, FILES or FILES::VARIABLE, with {placeholders}; * is a table's numbers.",
+            help="VARIABLE, FILES or FILES::VARIABLE, with {placeholders}; * is all columns of numbers.",
         ),
     ] = None,
     sample_axis: Annotated[
@@ -128,9 +128,16 @@ def _command(
     if is_undivided and info["fields"].get("split", {}).get("dtype") == "category":
         output.next_step("split", shown, "--by", "split")
     elif is_undivided:
-        output.next_step("split", shown, "--ratios", "train=0.8,test=0.1,eval=0.1")
+        split = ("split", shown, "--ratios", "train=0.8,test=0.1,eval=0.1")
+        output.next_step(*split)
+        if not shuffle and any(map(_holds_dates, info["fields"].values())):
+            output.next_step(*split, "--ordered", lead="  or, for a time series (add --group FIELD for several)")
     else:
         output.next_step("report", shown, "--out", "report.html")
+
+
+def _holds_dates(field: dict[str, Any]) -> bool:
+    return field["dtype"].startswith("datetime64") and not field["shape"]
 
 
 def _with_name(item: str, default: str) -> str:

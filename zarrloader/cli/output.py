@@ -35,9 +35,9 @@ def say(text: str = "") -> None:
     print(wrapper.fill(printable(text)))
 
 
-def next_step(*words: str) -> None:
+def next_step(*words: str, lead: str = "next") -> None:
     sys.stdout.flush()
-    print(f"next: {printable(shlex.join(['zarrloader', *words]))}", file=sys.stderr)
+    print(f"{lead}: {printable(shlex.join(['zarrloader', *words]))}", file=sys.stderr)
 
 
 def show_table(table: Table) -> None:

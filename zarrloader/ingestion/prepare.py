@@ -17,6 +17,7 @@ from zarrloader.ingestion.plan.planner import make_plan
 from zarrloader.ingestion.plan.stream import PlannedRows
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.ingestion.tables.shaping import shape_tables
+from zarrloader.ingestion.tables.star import add_star_matrices
 from zarrloader.store.store import Store
 from zarrloader.text import listing
 from zarrloader.writing.budget import require_room_for_a_row, shortfall
@@ -49,7 +50,8 @@ def prepare(inventory: Inventory, request: IngestRequest, base: Store | None) ->
 
 def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -> Prepared:
     conventions, tables = Conventions(request, base), shape_tables(inventory, request, base)
-    reading = conventions.check(tables.inventory, guess_reading(conventions.align(tables.inventory), request, base))
+    starred = add_star_matrices(conventions.align(tables.inventory), request, base)
+    reading = conventions.check(starred.inventory, guess_reading(starred.inventory, request, base))
     if reading.left_out:
         inventory = inventory.without_all(reading.left_out)
     plan = replace(
@@ -63,7 +65,7 @@ def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -
         advice += tag_hints(reading.labels, plan, request)
     if too_many_files := shortfall(request.settings.memory, stream.workload):
         advice.append(too_many_files)
-    return Prepared(inventory, plan, stream, geometry, (*tables.notices, *plan.notices, *advice))
+    return Prepared(inventory, plan, stream, geometry, (*tables.notices, *starred.notices, *plan.notices, *advice))
 
 
 def _with_commands(error: FeaturesDiffer, request: IngestRequest) -> SourceError:

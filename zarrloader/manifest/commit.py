@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import errno
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from zarrloader.errors import ManifestError, Outdated, StoreError
+from zarrloader.errors import ManifestError, Outdated, Refused, StorageError, StoreError
 from zarrloader.manifest.draft import Draft, compute_splits
 from zarrloader.manifest.every_row import ALL
 from zarrloader.manifest.history import is_ahead, is_behind, what_is_lacking
@@ -24,6 +25,7 @@ from zarrloader.text import listing, notice
 _ATTEMPTS = 200
 _FIRST_PAUSE_SECONDS = 0.005
 _LONGEST_PAUSE_SECONDS = 0.5
+_MAY_NOT_WRITE = (errno.EACCES, errno.EPERM, errno.EROFS)
 
 
 Drafter = Callable[[Document | None], Draft]
@@ -141,7 +143,13 @@ def commit(store: Store, versions: Versions, name: str, make: Drafter) -> Docume
 
     A draft that changes nothing makes no version, and the latest is returned.
     """
-    document = _commit(store, versions, name, make, is_published=True)
+    try:
+        document = _commit(store, versions, name, make, is_published=True)
+    except StorageError as error:
+        if isinstance(error, Refused) or getattr(error.__cause__, "errno", None) in _MAY_NOT_WRITE:
+            way = "If the repository is read-only, keep splits in a file, with `zarrloader split --out FILE.json`."
+            raise type(error)(f"{error} {way}") from error.__cause__
+        raise
     # A change to the data that has come and gone meanwhile may not have seen a new name.
     if document.version == 1 and (newest := store.newest()).id != store.id:
         commit(newest, versions, name, extended(newest))

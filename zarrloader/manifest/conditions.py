@@ -19,6 +19,7 @@ from zarrloader.store.store import Store
 from zarrloader.text import natural_key, suggest
 
 _CONDITION = re.compile(r"\s*(.+?)\s*(!=|<=|>=|==|=|<|>)\s*(.*?)\s*", re.DOTALL)
+_DATE = re.compile(r"\d{4}-\d\d")
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 _Test = Callable[[Array], Array]
@@ -99,9 +100,11 @@ def _number_test(field: Field, sign: str, right: str, condition: str) -> _Test:
                 return text.lower() == "true"
             return int(text) if re.fullmatch(r"[+-]?\d+", text) else float(text or "nan")
         except ValueError:
+            step = "Give numbers, or a range with >= and <."
+            if field.kind != "time" and _DATE.match(text):
+                step = "Give numbers. If the files count it in units of time, ingest them with --decode to get dates."
             raise UsageError(
-                f"In {condition!r}, {text!r} is not a value of {field.name}, which holds {field.dtype}. "
-                "Give numbers, or a range with >= and <."
+                f"In {condition!r}, {text!r} is not a value of {field.name}, which holds {field.dtype}. {step}"
             ) from None
 
     if sign in _ORDERINGS:

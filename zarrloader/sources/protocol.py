@@ -170,6 +170,8 @@ class Variable:
     unwritten: Unwritten | None = None
     #: Whether it is a grid at the one time that its file has, so that none of its axes runs over samples.
     is_time_step: bool = False
+    #: Its name within its group, if it is a further coordinate, as ``station_name`` is of ``station``.
+    auxiliary: str | None = None
 
 
 class Skipped(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -21,6 +22,7 @@ from zarrloader.ingestion.plan.reading import Reading
 from zarrloader.ingestion.recipe import MAIN, Axis
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.store.store import Store
+from zarrloader.text import listing
 
 _MOST_OPTIONS = 12
 #: In a larger collection, the readings that are only mentioned are tried on the files with the first numbers.
@@ -78,6 +80,11 @@ def guess_reading(inventory: Inventory, request: IngestRequest, base: Store | No
         notices.append(offer("The sources are read with", [chosen], already_written=True))
     if others:
         notices.append(offer("If that is not what they hold, they can also be read with", others, already_written=True))
+    if scalars := scalars_left_out(best.reading):
+        notices.append(
+            f"Each file has a single value of {listing(scalars, 4)}. To repeat one on all the file's rows, "
+            f"add {shlex.join(['--sample-axis', f'{scalars[0]}=none'])}."
+        )
     return replace(best.reading, notices=(*best.reading.notices, *notices))
 
 

@@ -11,7 +11,7 @@ from zarrloader.arrays import TEXT
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.names import absolute, relative
 from zarrloader.ingestion.plan.groups import Group
-from zarrloader.ingestion.plan.meaning import Meaning
+from zarrloader.ingestion.plan.meaning import Coordinate, Meaning, Trait
 from zarrloader.ingestion.plan.reading import CohortReading, Reading
 from zarrloader.ingestion.plan.taken import Taken, named_fields, taken_in
 from zarrloader.ingestion.request import IngestRequest
@@ -88,16 +88,13 @@ class MeaningCheck:
                 f"{listing(filter(None, new_names))} in {this.origin}. Give them the same names and order, or the "
                 "same --sample-axis."
             )
-        kept = {each.variable.dimensions[0].name.rpartition("/")[2] for each in beside if each.variable.is_coordinate}
-        differing = [
-            (new.name, f"{old.coordinates.shown} in {first.origin}, and {new.coordinates.shown} in {this.origin}")
-            for old, new in zip(first.axes, this.axes)
-            if old.coordinates and new.coordinates and old.coordinates.key != new.coordinates.key
-            if new.name not in kept  # then each row says where it lies
-        ]
+        differing = self._differences(first, this, beside)
         if not differing:
             return
-        name, how = differing[0]
+        (_, name, new), old = differing[0]
+        how = f"{old.shown} in {first.origin}, and {new.shown} in {this.origin}"
+        if old.shown == new.shown:
+            how = f"{first.origin} and {this.origin} both have {old.shown}, but not the same ones in the same order"
         problem = f"The coordinates {name} of {taken.field} differ: {how}."
         if taken.axis is None:  # such as tiles of a map, each of which lies elsewhere
             self._notices.setdefault(f"coordinates {name}", f"{problem} They are not stored.")
@@ -107,19 +104,24 @@ class MeaningCheck:
                 f"{problem} Give every file the same {listing(names)} in the same order, as xarray's reindex does, "
                 "or ingest them apart."
             )
-        keeping = self._keeping(taken.variable, group) if self._has_one_shape(taken.field) else "."
-        raise SourceError(f"{problem} Regrid the files or ingest them apart{keeping}")
+        keeping = self._keeping(taken, group) if self._has_one_shape(taken.field) else "."
+        raise SourceError(f"{problem} Make the files agree or ingest them apart{keeping}")
+
+    @staticmethod
+    def _differences(first: Meaning, this: Meaning, beside: list[Taken]) -> list[tuple[Coordinate, Trait]]:
+        """Without the dimensions for which a stored coordinate says where each row lies."""
+        kept = {_coordinate_name(each.variable) for each in beside}
+        differing = first.differences(this)
+        located = {new.dimension for new, _ in differing if new.name in kept}
+        return [(new, old) for new, old in differing if new.dimension not in located]
 
     def _differing_names(self, first: Meaning, field: str, group: Group) -> list[str]:
-        """The dimensions whose coordinates are text and differ anywhere. A row cannot hold several texts."""
-        texts = (v for v in group.contents.variables if v.is_coordinate and v.data.dtype == TEXT)
-        keys: dict[str, set[str]] = {variable.name.rpartition("/")[2]: set() for variable in texts}
+        """The coordinates that are several texts, which a row cannot hold, and that differ anywhere."""
+        texts = {_coordinate_name(variable) for variable in group.contents.variables if not _fits_a_row(variable)}
         everywhere = (each for pair in self._reading.groups for each in taken_in(*pair) if each.field == field)
-        for meaning in (first, *(Meaning.of(each.variable, each.axis, each.source.name) for each in everywhere)):
-            for name, coordinates in meaning.axes:
-                if coordinates and name in keys:
-                    keys[name].add(coordinates.key)
-        return [name for name, seen in keys.items() if len(seen) > 1]
+        meanings = (Meaning.of(each.variable, each.axis, each.source.name) for each in everywhere)
+        differing = (new.name for meaning in meanings for new, _ in first.differences(meaning))
+        return [name for name in dict.fromkeys(differing) if name in texts]
 
     def _has_one_shape(self, field: str) -> bool:
         shapes = {cohort.choices[field].sample_shape for cohort in self._reading.cohorts if field in cohort.choices}
@@ -127,11 +129,15 @@ class MeaningCheck:
             shapes.add(self._base.fields[field].shape)
         return len(shapes) == 1
 
-    def _keeping(self, variable: Variable, group: Group) -> str:
+    def _keeping(self, taken: Taken, group: Group) -> str:
         """The end of a sentence, with the command that stores each row's coordinates."""
-        wanted = {each.name for each in variable.dimensions if not each.continues}
-        numeric = {key: v for key, v in group.variables.items() if v.data.dtype != TEXT}
-        coordinates = {key: v.name for key, v in numeric.items() if v.is_coordinate and v.name in wanted}
+        dimensions = enumerate(taken.variable.dimensions)
+        wanted = {each.name for axis, each in dimensions if axis != taken.axis and not each.continues}
+        coordinates = {
+            key: variable.name
+            for key, variable in group.variables.items()
+            if _coordinate_name(variable) and _fits_a_row(variable) and variable.dimensions[0].name in wanted
+        }
         fields = named_fields(self._reading)
         coordinates = {key: name for key, name in coordinates.items() if key not in fields}
         if not coordinates:
@@ -185,13 +191,22 @@ def field_key(field: str, fields: Sequence[str]) -> str:
     return field if sum(other.lower() == field.lower() for other in fields) > 1 else field.lower()
 
 
+def _coordinate_name(variable: Variable) -> str | None:
+    """If it is a coordinate. Its own name may have been replaced by a field's."""
+    return variable.dimensions[0].name.rpartition("/")[2] if variable.is_coordinate else variable.auxiliary
+
+
+def _fits_a_row(variable: Variable) -> bool:
+    return variable.data.dtype != TEXT or variable.data.value_count == 1
+
+
 def _check_partners(taken: list[Taken]) -> None:
     """Variables of different files are rows of the same samples only if their coordinates say so."""
     seen: dict[str, tuple[Taken, Coordinates]] = {}
     for each in taken:
         if each.axis is None or each.axis >= len(each.variable.dimensions):
             continue
-        name, _, coordinates = each.variable.dimensions[each.axis]
+        name, _, coordinates, _ = each.variable.dimensions[each.axis]
         if coordinates is None:
             continue
         other, theirs = seen.setdefault(name, (each, coordinates))

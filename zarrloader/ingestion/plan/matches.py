@@ -190,6 +190,8 @@ def _in_file(target: Target, found: _FileMatch, rivals: Sequence[Target]) -> Ite
             merged = dict(zip(names, values)) | of_file
             if all(merged[name] == value for name, value in zip(names, values)):  # where both name a placeholder
                 matches.append(Match(file, variable, tuple(merged[key] for key in keys)))
+    # A pattern for the data, such as {station}, also fits the name of its coordinate.
+    matches = [match for match in matches if not match.variable.is_coordinate] or matches
     yield from sorted(matches, key=lambda match: natural_key(match.variable.name))
 
 

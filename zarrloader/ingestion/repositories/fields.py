@@ -78,6 +78,7 @@ def _require_same_meanings(stores: Sequence[Store]) -> None:
     for store in stores:
         for name, recorded in store.sources().get("conventions", {}).get("fields", {}).items():
             grid = [coordinates and coordinates[0] for _, coordinates in recorded["axes"]]
+            grid += sorted(values[0] for _, _, values in recorded.get("auxiliary", ()))
             meaning = recorded["packing"][0], recorded["timing"][0], recorded["units"], grid
             earlier, theirs = first.setdefault(name, (store, meaning))
             if theirs != meaning:

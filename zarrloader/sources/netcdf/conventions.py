@@ -8,14 +8,15 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from zarrloader.arrays import TEXT
 from zarrloader.sources.dense import read_whole
 from zarrloader.sources.file import OpenSource
-from zarrloader.sources.netcdf.dimensions import Dimension, summarise
+from zarrloader.sources.netcdf.dimensions import Coordinates, Dimension, summarise
 from zarrloader.sources.netcdf.encoding import ENCODING_ATTRIBUTES, Encoding
 from zarrloader.sources.protocol import Variable
 
 #: The attributes that are looked at here.
-ATTRIBUTES = frozenset({*ENCODING_ATTRIBUTES, "axis", "standard_name", "bounds"})
+ATTRIBUTES = frozenset({*ENCODING_ATTRIBUTES, "axis", "standard_name", "bounds", "coordinates", "cf_role"})
 
 #: Longer coordinates are not read with the header, and so not compared.
 _MOST_COORDINATES = 1 << 20
@@ -49,6 +50,14 @@ def interpret(file: OpenSource, declared: Sequence[Declared], unlimited: Collect
     names = dict.fromkeys(name for each in declared for name in each.dimensions)
     dimensions = {name: _dimension(file, name, name in unlimited, by_name.get(name)) for name in names}
     of_samples = _sample_dimensions(declared)
+    auxiliary = _auxiliary_coordinates(declared)
+    # Those of other dimensions are never compared, and may be as long as the data.
+    in_a_sample = _dimensions_in_a_sample(declared, of_samples)
+    for name, each in auxiliary.items():
+        dimension = dimensions[each.dimensions[0]]
+        is_a_time = dimension.continues or _declare_a_time(each.attributes)
+        if dimension.name in in_a_sample and not is_a_time and (summary := _summary(file, each)):
+            dimensions[dimension.name] = dimension._replace(auxiliary=(*dimension.auxiliary, (_leaf(name), summary)))
     inherited = _units_of_bounds(declared)
     has_one_time = any(map(_is_one_time, declared))
     of_space = {name for name in names if _is_space(name, by_name.get(name))} - of_samples
@@ -62,6 +71,8 @@ def interpret(file: OpenSource, declared: Sequence[Declared], unlimited: Collect
             axis = 0 if own and own[0] in of_samples else _sample_axis(axes, unlimited)
             is_coordinate = own == (variable.name,)
             variable = replace(variable, dimensions=axes, is_coordinate=is_coordinate, encoding=encoding, axis=axis)
+            if variable.name in auxiliary:
+                variable = replace(variable, auxiliary=_leaf(variable.name))
             if has_one_time and axis is None and _is_a_grid(own, of_space):
                 variable = replace(variable, is_time_step=True)
         variables.append(variable)
@@ -72,12 +83,33 @@ def _dimension(file: OpenSource, name: str, unlimited: bool, namesake: Declared 
     continues = unlimited or bool(_TIME.fullmatch(_leaf(name)))
     if namesake is None or namesake.dimensions != (name,):
         return Dimension(name, continues)
-    data, attributes = namesake.variable.data, namesake.attributes
-    encoding = Encoding.of(attributes)
-    continues = continues or _declare_a_time(attributes)
+    return Dimension(name, continues or _declare_a_time(namesake.attributes), _summary(file, namesake))
+
+
+def _summary(file: OpenSource, coordinate: Declared) -> Coordinates | None:
+    data = coordinate.variable.data
     if data.dtype.kind not in "iufO" or not 0 < data.shape[0] <= _MOST_COORDINATES:
-        return Dimension(name, continues)
-    return Dimension(name, continues, summarise(read_whole(file, data), encoding))
+        return None
+    return summarise(read_whole(file, data), Encoding.of(coordinate.attributes))
+
+
+def _auxiliary_coordinates(declared: Sequence[Declared]) -> dict[str, Declared]:
+    """The vectors that the file calls coordinates or identifiers, and texts along a dimension that has no other."""
+    with_own = {each.dimensions for each in declared if each.dimensions == (each.variable.name,)}
+    listed = {_leaf(name) for each in declared for name in str(each.attributes.get("coordinates", "")).split()}
+    found = {}
+    for each in declared:
+        name, data = each.variable.name, each.variable.data
+        is_vector = len(each.dimensions) == 1 and each.dimensions != (name,) and data.elements is None
+        is_declared = _leaf(name) in listed or "cf_role" in each.attributes
+        if is_vector and (is_declared or (data.dtype == TEXT and each.dimensions not in with_own)):
+            found[name] = each
+    return found
+
+
+def _dimensions_in_a_sample(declared: Sequence[Declared], of_samples: Collection[str]) -> set[str]:
+    arrays = (each.dimensions for each in declared if len(each.dimensions) > 1)
+    return {name for own in arrays for name in (own[1:] if own[0] in of_samples else own)}
 
 
 def _declare_a_time(attributes: Mapping[str, Any]) -> bool:

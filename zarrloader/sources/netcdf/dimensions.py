@@ -10,6 +10,8 @@ import xxhash
 from zarrloader.arrays import TEXT, Array
 from zarrloader.sources.netcdf.encoding import Encoding
 
+_LARGEST_EXACT_INTEGER = 2**53
+
 
 class Coordinates(NamedTuple):
     """Enough to compare two files. The values themselves would make every header large."""
@@ -19,6 +21,9 @@ class Coordinates(NamedTuple):
     #: For people, such as "3 values from 10 to 30".
     summary: str
 
+    def reversed(self) -> Coordinates:
+        return Coordinates(self.reversed_digest, self.digest, f"{self.summary}, reversed")
+
 
 class Dimension(NamedTuple):
     #: With its group's path, where it has one.
@@ -26,17 +31,17 @@ class Dimension(NamedTuple):
     #: Whether it is unlimited or a time, so that files continue one another along it.
     continues: bool = False
     coordinates: Coordinates | None = None
+    #: The further coordinates along it, with their names.
+    auxiliary: tuple[tuple[str, Coordinates], ...] = ()
 
     def reversed(self) -> Dimension:
-        if self.coordinates is None:
-            return self
-        digest, reversed_digest, summary = self.coordinates
-        return self._replace(coordinates=Coordinates(reversed_digest, digest, f"{summary}, reversed"))
+        auxiliary = tuple((name, each.reversed()) for name, each in self.auxiliary)
+        return self._replace(coordinates=self.coordinates and self.coordinates.reversed(), auxiliary=auxiliary)
 
 
 def summarise(values: Array, encoding: Encoding | None) -> Coordinates:
     """Of at least one value. Files that only write the same coordinates differently get the same digests."""
-    if values.dtype == TEXT:
+    if values.dtype == TEXT or _are_long_identifiers(values, encoding):
         texts = [str(value) for value in values.tolist()]
         forwards, backwards = ("\0".join(order).encode() for order in (texts, texts[::-1]))
         ends = texts[0], texts[-1]
@@ -45,10 +50,23 @@ def summarise(values: Array, encoding: Encoding | None) -> Coordinates:
             numbers = _unpacked(values, encoding)
             comparable = _comparable(numbers, encoding)
         forwards, backwards = comparable.tobytes(), comparable[::-1].tobytes()
-        ends = f"{numbers[0]:.7g}", f"{numbers[-1]:.7g}"
+        ends = _shown(numbers[0]), _shown(numbers[-1])
     units = f" {encoding.units}" if encoding and encoding.is_time else ""
-    summary = f"{len(values):,} values from {ends[0]} to {ends[1]}{units}"
-    return Coordinates(xxhash.xxh3_64_hexdigest(forwards), xxhash.xxh3_64_hexdigest(backwards), summary)
+    span = ends[0] if len(values) == 1 else f"{len(values):,} values from {ends[0]} to {ends[1]}"
+    return Coordinates(xxhash.xxh3_64_hexdigest(forwards), xxhash.xxh3_64_hexdigest(backwards), span + units)
+
+
+def _are_long_identifiers(values: Array, encoding: Encoding | None) -> bool:
+    """Whether they are integers that float64 could merge."""
+    if values.dtype.kind not in "iu" or (encoding and encoding.is_time):
+        return False
+    return max(int(values.max()), -int(values.min())) > _LARGEST_EXACT_INTEGER
+
+
+def _shown(number: float) -> str:
+    """Identifiers have all their digits."""
+    is_identifier = abs(number) <= _LARGEST_EXACT_INTEGER and number == round(number)
+    return f"{number:.0f}" if is_identifier else f"{number:.7g}"
 
 
 def _unpacked(values: Array, encoding: Encoding | None) -> Array:
