@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import zarrloader as zl
@@ -26,9 +27,12 @@ def test_every_recipe_is_tried():
 @pytest.mark.parametrize(("sketch", "command", "rows", "fields"), [r[1:] for r in RECIPES], ids=[r[0] for r in RECIPES])
 def test_it_gives_what_the_page_says(tmp_path, ingest, sketch, command, rows, fields):
     rng, files = np.random.default_rng(0), {}
-    for path, variable, shape, dtype in re.findall(r"^([^\s:]+)(?:::(\S+))? +(.*) (\w+)$", sketch, re.M):
+    for path, variable, shape, dtype in re.findall(r"^([^\s:]+)(?:::(\S+))? +(.*) ([\w\[\]]+)$", sketch, re.M):
         values = rng.integers(1, 100, parse_shape(shape)).astype(dtype)
         files[path] = files.get(path, {}) | {variable: values} if variable else values
+    for path in [path for path in files if path.endswith(".csv")]:
+        (tmp_path / path).parent.mkdir(exist_ok=True)
+        pd.DataFrame(files.pop(path)).to_csv(tmp_path / path, index=False)
     save_tree(tmp_path, files)
     assert ingest(command)[0] == 0, ingest.said
     repo = zl.open("data.zarr")
