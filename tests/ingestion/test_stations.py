@@ -98,6 +98,14 @@ def test_undeclared_text_counts_only_where_nothing_else_names_the_stations(tmp_p
     refused(tmp_path / "bare", "coordinates remark of temp differ")
 
 
+def test_a_station_that_keeps_its_name_may_move(tmp_path, load, refused):
+    for n in range(2):
+        year = readings().assign_coords(lat=("station", [1.0, 2, 3 + n]))
+        save(year, tmp_path / f"named/{n}.nc"), save(year.drop_vars("station"), tmp_path / f"bare/{n}.nc")
+    assert np.array_equal(load(tmp_path / "named")["temp"], np.vstack([TEMP, TEMP]))
+    refused(tmp_path / "bare", "coordinates lat of temp differ")
+
+
 def test_an_auxiliary_coordinate_is_reversed_with_its_dimension(tmp_path, load):
     year = readings().assign_coords(lat=("station", [1.0, 2, 3]))
     save(year, tmp_path / "d/1.nc"), save(year.isel(station=[2, 1, 0]), tmp_path / "d/2.nc")

@@ -194,13 +194,13 @@ def test_ragged_rows_that_point_outside_are_refused(start, count):
 
 
 @both
-@given(st.lists(st.integers(0, 9), max_size=40), st.sets(st.integers(0, 9)))
-def test_marked_columns_are_found(kernel, columns, marked):
+@given(st.lists(st.integers(0, 9), max_size=40), st.sets(st.integers(0, 9)), st.sampled_from(["u2", "i4"]))
+def test_marked_columns_are_found(kernel, columns, marked, dtype):
     marks = np.isin(np.arange(10), list(marked))
-    found = kernel.marked_places(np.array(columns, np.int32), marks)
+    found = kernel.marked_places(np.array(columns, dtype), marks)
     assert found.tolist() == [place for place, column in enumerate(columns) if column in marked]
     with pytest.raises(IndexError):
-        kernel.marked_places(np.array([*columns, 10], np.int32), marks)
+        kernel.marked_places(np.array([*columns, 10], dtype), marks)
 
 
 def test_a_column_of_another_length_is_refused():

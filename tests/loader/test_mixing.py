@@ -86,6 +86,19 @@ def test_every_batch_of_every_rank_is_mixed_and_the_order_never_changes(repos):
     assert hashlib.sha256(str(keys).encode()).hexdigest()[:12] == "6c8b82a1e1af"
 
 
+@pytest.mark.parametrize("weights", [(1, 1), (9, 1)])
+def test_rows_that_are_read_straight_into_many_pieces_of_the_mix(tmp_path, monkeypatch, weights):
+    monkeypatch.setattr("zarrloader.loader.mixing.merging._MEMORY", 64 << 10)
+    data = {name: np.arange(24_000).reshape(-1, 8) + 10**6 * number for number, name in enumerate("ab")}
+    repos = {name: small_write({"x": x}, tmp_path / name, shard_bytes=1 << 20) for name, x in data.items()}
+    for repo in repos.values():
+        repo.split(window="30KB")
+    for rank, world_size in ((0, 1), (1, 3)):
+        loader = mixed(repos, dict(zip("ab", weights)), 10, {"memory": "80KB"}, rank=rank, world_size=world_size)
+        for batch in [*loader, *loader]:
+            same_bits(batch["x"], data["a"][batch["_row"]] + 10**6 * batch["_source"][:, None])
+
+
 def test_without_weights_every_row_comes_once_an_epoch(repos, tmp_path):
     sizes = {"a": 140_001, "b": 61_234}  # several stretches
     repos = {name: zl.write({"x": np.arange(rows)}, tmp_path / name) for name, rows in sizes.items()}
@@ -95,6 +108,7 @@ def test_without_weights_every_row_comes_once_an_epoch(repos, tmp_path):
             (number, row) for number, rows in enumerate(sizes.values()) for row in range(rows)
         ]
     seen = [key for batch in itertools.islice(loader, 15) for key in keys_of(batch)]
+    assert all(np.array_equal(batch["x"], batch["_row"]) for batch in pickle.loads(pickle.dumps(loader)))
     resumed = mixed(repos, {"a": 1, "b": 0.2}, 5000)
     resumed.load_state_dict(loader.state_dict())
     seen += epoch_of(resumed)

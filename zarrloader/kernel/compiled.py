@@ -110,7 +110,8 @@ def expand(values: Array, columns: Array, offsets: Array, out: Array) -> None:
 
 def marked_places(columns: Array, marks: Array) -> Array:
     places = np.empty(len(columns), np.int64)
-    count = native.marked_places(np.ascontiguousarray(columns, np.int32), as_bytes(marks), places)
+    columns = np.ascontiguousarray(columns, np.uint16 if columns.dtype == np.uint16 else np.int32)
+    count = native.marked_places(columns, columns.itemsize, as_bytes(marks), places)
     if count < 0:
         raise IndexError("A sparse row names a column that does not exist.")
     return places[:count]

@@ -22,6 +22,8 @@ class LoadRows(NamedTuple):
     ends_pass: bool
     epoch: int
     steps: Steps
+    #: For the source of a mix: how many of the rank's rows come before each in the mix's pass.
+    slots: Array | None = None
 
     def places(self) -> Array:
         """The epoch and the position of each row."""
@@ -32,7 +34,9 @@ class LoadRows(NamedTuple):
         divided = []
         before = self.before
         for number, rows in enumerate(np.array_split(self.rows, parts), 1):
-            divided.append(self._replace(rows=rows, before=before, ends_pass=self.ends_pass and number == parts))
+            ends_pass = self.ends_pass and number == parts
+            slots = None if self.slots is None else self.slots[before - self.before :][: len(rows)]
+            divided.append(self._replace(rows=rows, before=before, ends_pass=ends_pass, slots=slots))
             before += len(rows)
         return divided
 

@@ -41,7 +41,7 @@ _BYTES_IN_FLIGHT = 96 << 20
 _SCRATCH_SHARE = 1 / 4
 
 
-class _ColumnPlan(NamedTuple):
+class ColumnPlan(NamedTuple):
     column: Column
     ranges: Ranges
     #: The entries before each of the load's rows, and all of them. None if each row is one entry.
@@ -92,14 +92,14 @@ class LoadPlan:
         edges = [0, *(stop - before for _, stop in cuts)]
         return _Arrangement(rows, *kernel.sort_with_places(rows), edges, edges)
 
-    def _plan_column(self, column: Column, places: Array) -> _ColumnPlan:
+    def _plan_column(self, column: Column, places: Array) -> ColumnPlan:
         kept = self._supply.kept
         extents = kept.extents(column, self._ascending) if column in kept else column.extents(self._ascending)
         if extents.stops is None:
             entries = [stop - start for start, stop in pairwise(self._edges)]
-            return _ColumnPlan(column, Ranges(*extents, places), None, entries)
+            return ColumnPlan(column, Ranges(*extents, places), None, entries)
         offsets = _offsets_in_order(extents, places)
-        return _ColumnPlan(column, Ranges(*extents, offsets[places]), offsets, np.diff(offsets[self._edges]).tolist())
+        return ColumnPlan(column, Ranges(*extents, offsets[places]), offsets, np.diff(offsets[self._edges]).tolist())
 
     def _piece_bytes(self, number: int) -> int:
         size = int((self._edges[number + 1] - self._edges[number]) * self._planner.other_row_bytes)
@@ -129,7 +129,7 @@ class LoadPlan:
         copies = self._without_reading(placements, reading) if task == 0 else []
         reading.run([(each.read, placements[each.column][each.array]) for each in reads], copies)
 
-    def _allocate(self, plan: _ColumnPlan) -> list[Placement]:
+    def _allocate(self, plan: ColumnPlan) -> list[Placement]:
         column = plan.column
         placements = []
         for array, recycler in zip(column.arrays, self._planner.recyclers[column]):
@@ -197,6 +197,8 @@ class LoadPlanner:
         self.spec = spec
         self.other_row_bytes = supply.row_bytes - sum(column.row_bytes for column in supply.numeric)
         self.recyclers = {column: _recyclers(column, supply, spec) for column in supply.numeric}
+        #: Those that the first window will take from.
+        self.stocked = dict(self.recyclers)
         #: The size of the largest window that had to be read in parts.
         self._divided_bytes = 0
         self._wanted = wanted
@@ -209,7 +211,7 @@ class LoadPlanner:
             for _ in range(0 if self.spec.sequence else self.budget.pieces_in_window):
                 if self._has_planned or stopped.is_set():
                     return
-                for recycler in chain(*self.recyclers.values()):
+                for recycler in chain(*self.stocked.values()):
                     recycler.stock()
 
     def stop(self) -> None:
@@ -233,11 +235,14 @@ class LoadPlanner:
         self._timings.add("planning", perf_counter() - began)
         return load
 
+    def _plan(self, wanted: LoadRows) -> LoadPlan:
+        return (_SequencePlan if self.spec.sequence and len(wanted.rows) else LoadPlan)(self, wanted)
+
     def _planned(self) -> Load:
         budget = self.budget
         is_a_part = bool(self._parts)
         wanted = self._parts.popleft() if is_a_part else next(self._wanted)
-        plan = (_SequencePlan if self.spec.sequence and len(wanted.rows) else LoadPlan)(self, wanted)
+        plan = self._plan(wanted)
         size = sum(piece.bytes for piece in plan.pieces)
         # Rows that differ in size may be far larger than those that the order was made for.
         room = budget.ahead_bytes if budget.load_rows is None else budget.ahead_bytes // 2

@@ -12,6 +12,7 @@ from zarrloader.loader import budget
 from zarrloader.loader.batch_spec import BatchSpec
 from zarrloader.loader.columns import AnyColumn, Column, TextColumn, column_of
 from zarrloader.loader.columns.dense import DenseColumn
+from zarrloader.loader.columns.sparse import SparseColumn
 from zarrloader.loader.conversions import Conversion
 from zarrloader.loader.kept import Kept, KeptFields, KeptSplit
 from zarrloader.loader.subset import lineup_of, rows_read
@@ -67,6 +68,9 @@ class Supply:
         self.threads = resources.thread_count(world_size)
         self.collating_threads = resources.collating_threads(world_size)
         self.columns = [column_of(split.store, field) for field in spec.fields]
+        for column in self.columns:
+            if isinstance(column, SparseColumn) and spec.conversion_of(column.field.name).columns:
+                column.expect_a_choice()
         self.numeric = [column for column in self.columns if isinstance(column, Column)]
         self.texts = [column for column in self.columns if isinstance(column, TextColumn)]
         self.row_bytes = sum(column.row_bytes for column in self.columns) + budget.NUMBER_BYTES * spec.return_rows

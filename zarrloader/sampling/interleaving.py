@@ -32,16 +32,17 @@ def whole_weights(weights: Sequence[float]) -> tuple[int, ...]:
 
 class Interleaving:
     def __init__(self, weights: Sequence[int], epoch_rows: int, seed: str) -> None:
-        self.weights = weights
+        self._weights = weights
+        self.shares = [weight / sum(weights) for weight in weights]
         self.epoch_rows = epoch_rows
         self._seed = seed
         self.sources_in = lru_cache(_KEPT_STRETCHES)(self._sources_in)
 
-    def _shares(self, totals: Array) -> Array:
+    def _shared_out(self, totals: Array) -> Array:
         """For each source, how many it has of so many positions. The totals are ascending and close together."""
-        shares = np.zeros((len(self.weights), len(totals)), np.int64)
-        left, left_weight = totals, sum(self.weights)
-        for source, weight in enumerate(self.weights):
+        shares = np.zeros((len(self._weights), len(totals)), np.int64)
+        left, left_weight = totals, sum(self._weights)
+        for source, weight in enumerate(self._weights):
             if weight:
                 # Rounded to the nearest. The large product is Python's, which cannot overflow.
                 base, rest = divmod(2 * int(left[0]) * weight + left_weight, 2 * left_weight)
@@ -50,11 +51,11 @@ class Interleaving:
         return shares
 
     def _sources_in(self, epoch: int, stretch: int) -> Array:
-        sources = len(self.weights)
+        sources = len(self._weights)
         size = min(STRETCH, self.epoch_rows - stretch * STRETCH)
         edges = np.append(np.arange(0, size, _ROUND), size)
         rounds = len(edges) - 1
-        counts = np.diff(self._shares(epoch * self.epoch_rows + stretch * STRETCH + edges))
+        counts = np.diff(self._shared_out(epoch * self.epoch_rows + stretch * STRETCH + edges))
         # A short last round is filled up with a number that is no source's.
         in_turn = np.full(rounds * _ROUND, sources, np.min_scalar_type(sources))
         in_turn[:size] = np.tile(np.arange(sources, dtype=in_turn.dtype), rounds).repeat(counts.T.reshape(-1))
@@ -65,7 +66,7 @@ class Interleaving:
     def given_before(self, epoch: int, position: int) -> Array:
         """How many rows each source has given before a position, over all epochs."""
         stretch, within = divmod(position, STRETCH)
-        given = self._shares(np.array([epoch * self.epoch_rows + stretch * STRETCH]))[:, 0]
+        given = self._shared_out(np.array([epoch * self.epoch_rows + stretch * STRETCH]))[:, 0]
         if within:
             given += np.bincount(self.sources_in(epoch, stretch)[:within], minlength=len(given))
         return given

@@ -88,7 +88,7 @@ class MeaningCheck:
                 f"{listing(filter(None, new_names))} in {this.origin}. Give them the same names and order, or the "
                 "same --sample-axis."
             )
-        differing = self._differences(first, this, beside)
+        differing = self._differences(first, this, beside, group)
         if not differing:
             return
         (_, name, new), old = differing[0]
@@ -108,12 +108,22 @@ class MeaningCheck:
         raise SourceError(f"{problem} Make the files agree or ingest them apart{keeping}")
 
     @staticmethod
-    def _differences(first: Meaning, this: Meaning, beside: list[Taken]) -> list[tuple[Coordinate, Trait]]:
+    def _differences(
+        first: Meaning, this: Meaning, beside: list[Taken], group: Group
+    ) -> list[tuple[Coordinate, Trait]]:
         """Without the dimensions for which a stored coordinate says where each row lies."""
         kept = {_coordinate_name(each.variable) for each in beside}
         differing = first.differences(this)
         located = {new.dimension for new, _ in differing if new.name in kept}
-        return [(new, old) for new, old in differing if new.dimension not in located]
+        # A station that keeps its name is the same one, though it may have been moved or measured again.
+        texts = {_coordinate_name(variable) for variable in group.contents.variables if variable.data.dtype == TEXT}
+        agreeing = texts.intersection(name for _, name in first.named) - {new.name for new, _ in differing}
+        named = {dimension for dimension, name in this.named if name in agreeing}
+        return [
+            (new, old)
+            for new, old in differing
+            if new.dimension not in located and (new.dimension not in named or new.name in {*texts, new.dimension})
+        ]
 
     def _differing_names(self, first: Meaning, field: str, group: Group) -> list[str]:
         """The coordinates that are several texts, which a row cannot hold, and that differ anywhere."""

@@ -74,6 +74,12 @@ class Meaning(NamedTuple):
     def to_record(self) -> dict[str, Any]:
         return {key: value for key, value in self._asdict().items() if value or key != "auxiliary"}
 
+    @property
+    def named(self) -> list[tuple[str, str]]:
+        """The dimension and the name of each coordinate that it has."""
+        own = [(axis.name, axis.name) for axis in self.axes if axis.coordinates]
+        return own + [(each.dimension, each.name) for each in self.auxiliary]
+
     def differences(self, other: Meaning) -> list[tuple[Coordinate, Trait]]:
         """The other's coordinates that differ, each with the values that it has here."""
         pairs = [

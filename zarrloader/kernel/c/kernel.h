@@ -70,8 +70,8 @@ typedef struct {
 /* Writes the rows with their zeros. `blank` is one row of zeros, and is left so. False if out of bounds. */
 bool expand(const SparseRows *sparse, uint8_t *blank, uint8_t *out);
 
-/* Lists the places of those `columns` that are 1 in `marks`, and returns how many. Negative if out of bounds. */
-int64_t marked_places(const int32_t *columns, int64_t count, Memory marks, int64_t *out);
+/* Lists the places of the `columns`, of 2 or 4 bytes, that are 1 in `marks`. Returns how many; -1 if out of bounds. */
+int64_t marked_places(const void *columns, int64_t size, int64_t count, Memory marks, int64_t *out);
 
 /* Writes `width` columns of `rows` values each as rows. */
 void interleave(const uint8_t *const *columns, int64_t width, int64_t rows, int64_t value_bytes, uint8_t *out);

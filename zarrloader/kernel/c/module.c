@@ -207,17 +207,19 @@ static PyObject *py_expand(PyObject *Py_UNUSED(module), PyObject *arguments) {
 
 static PyObject *py_marked_places(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *columns_object, *marks_object, *out_object;
-    if (!PyArg_ParseTuple(arguments, "OOO", &columns_object, &marks_object, &out_object)) return NULL;
+    long long size;
+    if (!PyArg_ParseTuple(arguments, "OLOO", &columns_object, &size, &marks_object, &out_object)) return NULL;
+    if (!require(size == 2 || size == 4, "impossible columns")) return NULL;
     Loan *loans = NULL;
-    const int32_t *columns;
+    const void *columns;
     Memory marks;
     int64_t *out, count = -1;
-    if (!borrow_items(&loans, columns_object, PyBUF_SIMPLE, sizeof *columns, &count, &columns) ||
+    if (!borrow_items(&loans, columns_object, PyBUF_SIMPLE, size, &count, &columns) ||
         !borrow(&loans, marks_object, PyBUF_SIMPLE, &marks) || !write_numbers(&loans, out_object, &count, &out)) {
         return repay(loans, NULL);
     }
     Py_BEGIN_ALLOW_THREADS
-    count = marked_places(columns, count, marks, out);
+    count = marked_places(columns, size, count, marks, out);
     Py_END_ALLOW_THREADS
     return repay(loans, PyLong_FromLongLong(count));
 }

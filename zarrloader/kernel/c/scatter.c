@@ -206,16 +206,20 @@ bool expand(const SparseRows *sparse, uint8_t *blank, uint8_t *out) {
     return true;
 }
 
-int64_t marked_places(const int32_t *columns, int64_t count, Memory marks, int64_t *out) {
+static inline int64_t marked_of_size(const void *columns, int64_t size, int64_t count, Memory marks, int64_t *out) {
     int64_t found = 0;
     for (int64_t place = 0; place < count; place++) {
-        const uint64_t column = (uint32_t)columns[place];
+        const uint64_t column = size == 2 ? ((const uint16_t *)columns)[place] : ((const uint32_t *)columns)[place];
         if (column >= (uint64_t)marks.size) return -1;
         /* Without a branch, which could not be predicted: the next place overwrites one that is not wanted. */
         out[found] = place;
         found += marks.bytes[column] & 1;
     }
     return found;
+}
+
+int64_t marked_places(const void *columns, int64_t size, int64_t count, Memory marks, int64_t *out) {
+    return size == 2 ? marked_of_size(columns, 2, count, marks, out) : marked_of_size(columns, 4, count, marks, out);
 }
 
 /* Columns to rows */

@@ -22,7 +22,12 @@ class SparseColumn(OffsetColumn):
         data, indices, indptr = (store.arrays[spec.path] for spec in store.specs(field))
         super().__init__(store, field, [ValueArray(data, field.dtype), ValueArray(indices, _INDEX)], indptr)
 
+    def expect_a_choice(self) -> None:
+        """Choosing makes new indices, so until then they can stay as narrow as they are stored."""
+        data, (indices, _) = self.arrays
+        self.arrays = [data, ValueArray(indices, indices.spec.dtype)]
+
     def container(self, values: Sequence[Array], offsets: Array | None, rows: Array) -> Rows:
         assert offsets is not None
         data, indices = values
-        return Csr(data.view(self.field.dtype), indices.view(_INDEX), offsets, self.field.shape[0])
+        return Csr(data.view(self.field.dtype), indices.view(self.arrays[1].dtype), offsets, self.field.shape[0])

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import TEXT, Array
+from zarrloader.arrays import Array
 from zarrloader.loader.batch_spec import PLACE, BatchSpec, Gathered
 from zarrloader.loader.budget import Budget, Demand, plan_budget
 from zarrloader.loader.cutting import LoadRows
 from zarrloader.loader.gathering import Gatherer, Part
-from zarrloader.loader.memory import Recycler
 from zarrloader.loader.mixing.feed import Feed
+from zarrloader.loader.mixing.landing import Landing
 from zarrloader.loader.scheduler import Load, Piece
 from zarrloader.loader.supply import expanded_bytes
 from zarrloader.rows import Dense, Rows, as_rows, concatenate
@@ -26,8 +26,7 @@ from zarrloader.store.schema import ROW, SOURCE, Field, sample_bytes
 from zarrloader.timings import Timings
 
 #: For the mixed batches, beside what each source holds.
-_MEMORY = 128 << 20
-#: Few, so that their memory is still in the processor's cache when it is used again.
+_MEMORY = 256 << 20
 _PIECES_AHEAD = 6
 
 
@@ -57,17 +56,13 @@ class _Placed(NamedTuple):
 
 
 class Merger:
-    def __init__(self, spec: BatchSpec, gatherers: Sequence[Gatherer], usual_rows: int) -> None:
+    def __init__(self, spec: BatchSpec, gatherers: Sequence[Gatherer], landing: Landing) -> None:
         self._spec = spec
         self._gatherers = gatherers
-        self._recyclers = {}
-        for field in spec.fields:
-            if field.layout == "dense" and field.dtype != TEXT:
-                usual = usual_rows * sample_bytes(field.shape, field.dtype)
-                self._recyclers[field.name] = Recycler(usual, _MEMORY, spec.allocate)
+        self._landing = landing
 
-    def merged(self, sources: Array, parts: Sequence[Sequence[Part]]) -> Gathered:
-        """``sources`` has each row's, and ``parts`` the rows of each source in turn."""
+    def merged(self, sources: Array, parts: Sequence[Sequence[Part]], epoch: int, before: int) -> Gathered:
+        """One piece, which follows so many rows of its pass. ``parts`` has the rows of each source in turn."""
         placed = []
         for number, own in enumerate(parts):
             places = np.flatnonzero(sources == number)
@@ -76,22 +71,29 @@ class Merger:
                 placed.append(_Placed(self._gatherers[number].join([part]), places[: stop - start]))
                 places = places[stop - start :]
         numbers = [Field(ROW, (), np.dtype(np.int64))] if self._spec.return_rows else []
-        merged = {field.name: self._field(field, placed, len(sources)) for field in (*self._spec.fields, *numbers)}
-        return merged | {SOURCE: Dense(sources.astype(np.int64))}
+        merged = {SOURCE: as_rows(sources.astype(np.int64))}
+        for field in (*self._spec.fields, *numbers):
+            if field.layout != "dense":
+                merged[field.name] = _merged_uneven(field, placed)
+                continue
+            if field.name in self._landing.fields:
+                out = self._landing.hand_on(field, epoch, before // self._landing.piece_rows)[: len(sources)]
+            else:
+                out = np.empty((len(sources), *field.shape), field.dtype)
+            for samples, places in placed:
+                if field.name in samples:  # else they have been read to their places
+                    out[places] = samples[field.name].to_dense()
+            merged[field.name] = as_rows(out)
+        return merged
 
-    def _field(self, field: Field, placed: Sequence[_Placed], count: int) -> Rows:
-        if field.layout != "dense":
-            cast = partial(np.asarray, dtype=field.dtype)
-            own = [samples[field.name] for samples, _ in placed]
-            in_turn = concatenate([rows if rows.dtype == field.dtype else rows.converted(cast) for rows in own])
-            order = np.empty(count, np.int64)
-            order[np.concatenate([places for _, places in placed])] = np.arange(count)
-            return in_turn[order]
-        allocate = self._recyclers[field.name].empty if field.name in self._recyclers else np.empty
-        out = allocate((count, *field.shape), field.dtype)
-        for samples, places in placed:
-            out[places] = samples[field.name].to_dense()
-        return as_rows(out)
+
+def _merged_uneven(field: Field, placed: Sequence[_Placed]) -> Rows:
+    cast = partial(np.asarray, dtype=field.dtype)
+    own = [samples[field.name] for samples, _ in placed]
+    in_turn = concatenate([rows if rows.dtype == field.dtype else rows.converted(cast) for rows in own])
+    order = np.empty(len(in_turn), np.int64)
+    order[np.concatenate([places for _, places in placed])] = np.arange(len(in_turn))
+    return in_turn[order]
 
 
 class _Plan(NamedTuple):
@@ -143,7 +145,7 @@ class MixLoads:
 
     def merged(self, wanted: LoadRows, parts: Sequence[Sequence[Part]]) -> Gathered:
         began = perf_counter()
-        content = self._merger.merged(wanted.rows, parts)
+        content = self._merger.merged(wanted.rows, parts, wanted.epoch, wanted.before)
         self._timings.add("decoding", perf_counter() - began)
         return content | ({PLACE: Dense(wanted.places())} if self._spec.is_random else {})
 

@@ -13,9 +13,11 @@ from zarrloader.errors import UsageError
 from zarrloader.loader.batch_spec import PLACE, BatchSpec
 from zarrloader.loader.cutting import load_rows
 from zarrloader.loader.gathering import Gatherer, Part
+from zarrloader.loader.loads import LoadPlanner
 from zarrloader.loader.mixing import state as states
 from zarrloader.loader.mixing.agreement import mixed_fields
-from zarrloader.loader.mixing.feed import Feed
+from zarrloader.loader.mixing.feed import Feed, source_rows
+from zarrloader.loader.mixing.landing import Landing, LandingPlanner, landing_sources
 from zarrloader.loader.mixing.merging import Merger, MixLoads, mix_budget
 from zarrloader.loader.mixing.traversal import MixTraversal
 from zarrloader.loader.mixing.vocabulary import History, Vocabulary
@@ -113,7 +115,7 @@ class MixStream(BatchStream):
             fields, mixed.return_rows, True, None, None, conversions=own.conversions, sequence=own.sequence
         )
 
-    def _merger(self, mixed: BatchSpec, usual_rows: int) -> Merger:
+    def _merger(self, mixed: BatchSpec, landing: Landing) -> Merger:
         categorical = [field.name for field in mixed.fields if field.kind == "category"]
         gatherers = [
             Gatherer(
@@ -122,12 +124,13 @@ class MixStream(BatchStream):
             )
             for name, source in self._sources.items()
         ]
-        return Merger(mixed, gatherers, usual_rows)
+        return Merger(mixed, gatherers, landing)
 
     def example_part(self, spec: BatchSpec) -> Part:
         source = next(iter(self._sources.values()))
         part = content, _, rows = source.example_part(self._spec_of(source, spec))
-        return self._merger(spec, rows).merged(np.zeros(rows, int), [[part]]) | {PLACE: content[PLACE]}, 0, rows
+        merged = self._merger(spec, Landing(spec, rows, 0)).merged(np.zeros(rows, int), [[part]], 0, 0)
+        return merged | {PLACE: content[PLACE]}, 0, rows
 
     def _loads(self, wanted: Pass) -> Loads:
         mix, spec, steps = self.traversal, wanted.spec, wanted.steps
@@ -136,16 +139,24 @@ class MixStream(BatchStream):
         stores = [source.split.store for source in mix.sources]
         uneven_bytes = max(sum(map(store.row_bytes, store.pick(uneven))) for store in stores)
         budget = mix_budget(spec, uneven_bytes, steps, threads)
-        merger = self._merger(spec, min(budget.piece_rows, steps.total))
-        feeds = []
-        for number, source in enumerate(self._sources.values()):
-            own = self._spec_of(source, spec)
-            feeds.append(Feed(mix, number, wanted, own, source.supply_for(own), self.timings))
+        landing, feeds = self._feeds(wanted, min(budget.piece_rows, steps.total))
         sources = load_rows(partial(Sources, mix.interleaving), wanted.epoch, steps, budget)
-        return MixLoads(spec, budget, threads, sources, feeds, merger, self.timings)
+        return MixLoads(spec, budget, threads, sources, feeds, self._merger(spec, landing), self.timings)
+
+    def _feeds(self, wanted: Pass, piece_rows: int) -> tuple[Landing, list[Feed]]:
+        specs = [self._spec_of(source, wanted.spec) for source in self._sources.values()]
+        supplies = [source.supply_for(own) for source, own in zip(self._sources.values(), specs)]
+        ahead_bytes = [supply.budget.ahead_bytes for supply in supplies]
+        landing = Landing(wanted.spec, piece_rows, sum(ahead_bytes))
+        direct = landing_sources(self.traversal.interleaving.shares, ahead_bytes)
+        feeds = []
+        for number, (spec, supply) in enumerate(zip(specs, supplies)):
+            arguments = supply, spec, source_rows(self.traversal, number, wanted, supply.budget), self.timings
+            planner = LandingPlanner(*arguments, landing) if number in direct else LoadPlanner(*arguments)
+            feeds.append(Feed(planner, self.timings))
+        return landing, feeds
 
     def _description(self) -> tuple[str, str, str]:
         interleaving = self.traversal.interleaving
-        shares = (weight / sum(interleaving.weights) for weight in interleaving.weights)
-        order = listing(f"{share:.0%} from {name}" for name, share in zip(self.traversal.names, shares))
+        order = listing(f"{share:.0%} from {name}" for name, share in zip(self.traversal.names, interleaving.shares))
         return f"Mix of {plural(len(self._sources), 'loader')}", plural(interleaving.epoch_rows, "row"), order

@@ -164,12 +164,15 @@ class MixTraversal(Traversal):
         for sources in steps.shares(Sources(interleaving, epoch)):
             rows = np.empty(len(sources), np.int64)
             for number, cursor in enumerate(cursors):
-                own = [part for part, _ in cursor.rows(next(turns[number]))]
+                own = [part for part, _ in cursor.rows(next(turns[number])[0])]
                 rows[sources == number] = np.concatenate([rows[:0], *own])
             yield rows
 
 
-def own_turns(interleaving: Interleaving, source: int, epoch: int, steps: Steps) -> Iterator[Array]:
-    """For each stretch of a pass, which of a source's rows come to this rank, by their count."""
+def own_turns(interleaving: Interleaving, source: int, epoch: int, steps: Steps) -> Iterator[tuple[Array, Array]]:
+    """For each stretch of a pass: a source's rows for this rank, by their count, and their places in its pass."""
+    before = 0
     for turns in steps.shares(Turns(interleaving, epoch, source)):
-        yield turns.compress(turns >= 0)
+        own = np.flatnonzero(turns >= 0)
+        yield turns[own], before + own
+        before += len(turns)
