@@ -12,13 +12,8 @@ from examples.workloads import GENES
 
 BATCH, CHOSEN_GENES = 256, 2000
 WAYS = [
-    "records",
-    "a mix of two",
-    "the same at 70:30",
-    "records by weight",
-    "1% of records",
-    "cells",
-    "2,000 genes of cells",
+    *("records", "a mix of two", "the same at 70:30", "records by weight", "1% of records"),
+    *("cells", "2,000 genes of cells", "cells as CSR"),
 ]
 
 
@@ -37,6 +32,7 @@ def _loader(way, records, twin, cells):
         "records by weight": lambda: of(records, weights=weights),
         "1% of records": lambda: of(records, limit=rows // 100),
         "cells": lambda: of(cells),
+        "cells as CSR": lambda: of(cells, sparse=True),
         "2,000 genes of cells": lambda: of(cells, features={"x": genes}),
     }[way]
 
@@ -49,7 +45,7 @@ def epochs(paths, repeats):
 
         def epoch(make=make, rows=rows):
             with make() as loader:
-                rows.extend(len(batch["x"]) for batch in loader)
+                rows.extend(batch["x"].shape[0] for batch in loader)
 
         back_memory(3 << 29)
         before = bytes_read()
