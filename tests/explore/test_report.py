@@ -74,7 +74,7 @@ def test_every_finding_has_advice_and_none_is_dropped(tmp_path):
         "test has no rows whose label is dog": "--stratify label. That needs a row for each split",
         "image has infinite values in 1 of 16 features (index [1, 2])": "numpy.clip",
         "weight has NaN, among": "numpy.nan_to_num",
-        "c11 is constant, among": "standard deviation",
+        "c11 is constant, among": "standardise",
     }.items():
         (found,) = [found for found in findings if found.startswith(problem)]
         assert advice in findings[found][0]

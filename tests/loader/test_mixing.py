@@ -243,3 +243,14 @@ def test_damage_in_a_source_is_an_error_and_no_thread_is_left(repos, tmp_path):
         list(mixed(repos | {"books": zl.open(tmp_path / "r")}, ["web", "books"]))
     next(iter(mixed(repos, ["web", "books"])))
     assert set(our_threads()) <= before
+
+
+def test_weighted_sequences_from_a_bucket_are_mixed_in_worker_processes(repos, gcs):
+    remote = small_write(DATA["web"], "gs://bucket/web", 256, 4096)
+    own = {"sequence": 3, "weights": np.arange(500) % 2, "features": {"x": [7, 0]}, "memory": "9KB", "processes": 1}
+    with mixed({"near": repos["web"], "far": remote}, ["near", "far"], own=own, transform=dict) as loader:
+        batches = list(loader)
+    assert sum(batch["_source"].sum() for batch in batches) == 498
+    for batch in batches:
+        assert (batch["_row"] % 2).all()
+        same_bits(batch["x"], DATA["web"]["x"][batch["_row"][:, None] + np.arange(3)][..., [7, 0]])
