@@ -1,5 +1,6 @@
 """What a loader holds and reads, and what it says about that."""
 
+import json
 import time
 from dataclasses import replace
 
@@ -16,9 +17,10 @@ from zarrloader.store.reader import ArrayReader
 
 MB = 1 << 20
 GROWTH = """
-import sys, scipy.sparse, zarrloader as zl
+import json, sys, scipy.sparse, zarrloader as zl
 def memory(key): return int(open("/proc/self/status").read().split(key + ":")[1].split()[0]) >> 10
-loader = zl.open(sys.argv[1]).loader("all", int(sys.argv[2]), memory="64MB", threads=8, sparse=True)
+options = json.loads(sys.argv[3])
+loader = zl.open(sys.argv[1]).loader("all", int(sys.argv[2]), memory="64MB", threads=8, sparse=True, **options)
 before = memory("VmRSS")
 rows = sum(batch["x"].shape[0] for _ in range(2) for batch in loader)
 print(rows // 2, memory("VmHWM") - before)
@@ -38,8 +40,8 @@ def chunks_read(monkeypatch):
     return chunks
 
 
-def growth(repo, batch_size):
-    done = run("-c", GROWTH, repo.path, batch_size)
+def growth(repo, batch_size, **options):
+    done = run("-c", GROWTH, repo.path, batch_size, json.dumps(options))
     rows, megabytes = map(int, done.stdout.split())
     assert rows == len(repo)
     return megabytes, done.stderr
@@ -51,6 +53,13 @@ def test_memory_holds_for_small_and_large_rows(tmp_path, row_bytes, batch_size):
     repo = zl.ingest(tmp_path / "x.npy", tmp_path / "repo", sample_axis=0)
     repo.split({"all": 1}, window="24MB", replace=True)
     megabytes, notices = growth(repo, batch_size)
+    assert megabytes < 64 + 40 and not notices
+
+
+def test_memory_holds_for_rows_that_grow_in_their_batches(tmp_path):
+    repo = zl.write({"x": np.ones((50_000, 2000), np.uint8)}, tmp_path / "repo")
+    repo.split(window="12MB")
+    megabytes, notices = growth(repo, 128, dtype={"x": "float64"})
     assert megabytes < 64 + 40 and not notices
 
 

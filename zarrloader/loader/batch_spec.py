@@ -87,6 +87,9 @@ class BatchSpec:
         """Whether batches may differ in more than their number of rows."""
         return any(None in form.shape and form.content != "bytes" for form in self.forms)
 
+    def converts(self, name: str) -> bool:
+        return any(each.field == name for each in self.conversions)
+
     def conversion_of(self, name: str) -> Conversion:
         return next((each for each in self.conversions if each.field == name), Conversion(name))
 

@@ -31,6 +31,8 @@ _AHEAD_OF_KEPT_BYTES = 128 << 20
 #: What planning takes for each row of a window, and a kept split for each row's number.
 _PLANNING_BYTES = 64
 NUMBER_BYTES = 8
+#: What a window's sequence takes besides, while its rows are found.
+SEQUENCE_BYTES = 24
 #: Planning a load may take this share of the memory. It matters for rows of a few bytes.
 _PLANNING_SHARE = 1 / 16
 #: So much planning goes unnoticed beside the interpreter.
@@ -81,8 +83,9 @@ def keeps_split(memory: int, split_rows: int, row_bytes: float) -> bool:
 
 
 def window_fits_beside(memory: int, kept_rows: int, row_bytes: float, window_rows: int, window_bytes: float) -> bool:
+    planning = window_rows * (_PLANNING_BYTES + SEQUENCE_BYTES)
     batches = _EXPANDED_SHARE * memory / 2
-    return kept_rows * (row_bytes + NUMBER_BYTES) + window_rows * _PLANNING_BYTES + window_bytes + batches <= memory
+    return kept_rows * (row_bytes + NUMBER_BYTES) + planning + window_bytes + batches <= memory
 
 
 def fitting_fields(memory: int, sizes: Sequence[float]) -> int:

@@ -13,7 +13,6 @@ from zarrloader.loader.batch_spec import BatchSpec
 from zarrloader.loader.columns import AnyColumn, Column, TextColumn, column_of
 from zarrloader.loader.columns.dense import DenseColumn
 from zarrloader.loader.columns.sparse import SparseColumn
-from zarrloader.loader.conversions import Conversion
 from zarrloader.loader.kept import Kept, KeptFields, KeptSplit
 from zarrloader.loader.subset import lineup_of, rows_read
 from zarrloader.loader.uneven import is_cut_flat
@@ -36,6 +35,8 @@ _REREAD_SHARE = 0.02
 _CACHEABLE_SHARE = 0.8
 #: A guess at how much longer than the average row the longest of a batch is.
 _PADDING_GROWTH = 3
+#: Arrays that NumPy makes on several threads leave about as much again with the allocator.
+_ALLOCATOR_GROWTH = 2
 
 
 class Resources(NamedTuple):
@@ -92,6 +93,8 @@ class Supply:
         else:
             kept_columns = self._small_fields(memory)
             kept_bytes = split.store.rows * sum(column.row_bytes for column in kept_columns)
+        if whole_windows:
+            kept_bytes += window_rows * budget.SEQUENCE_BYTES
         self.kept = self._keep(kept_columns, keeps_split)
 
         demand = budget.Demand(
@@ -206,7 +209,7 @@ def expanded_bytes(spec: BatchSpec) -> int:
     total = 0.0
     for field in spec.fields:
         given = spec.as_given(field)
-        is_converted = spec.conversion_of(field.name) != Conversion(field.name)
+        is_converted = spec.converts(field.name)
         if form := forms.get(field.name):
             value_bytes = 4 if form.content == "audio" else given.dtype.itemsize
             is_padded = spec.shaping.ragged == "pad" and None in form.shape and not spec.shaping.max_tokens
@@ -215,7 +218,7 @@ def expanded_bytes(spec: BatchSpec) -> int:
         elif given.layout == "sparse":
             total += 0 if spec.sparse else sample_bytes(given.shape, given.dtype)
         elif is_converted or spec.sequence:
-            total += sample_bytes(given.shape, given.dtype)
+            total += _ALLOCATOR_GROWTH * sample_bytes(given.shape, given.dtype)
     return int(total)
 
 

@@ -9,7 +9,6 @@ from zarrloader.arrays import TEXT, Array
 from zarrloader.kernel.plan import Placement, Ranges
 from zarrloader.loader.batch_spec import BatchSpec
 from zarrloader.loader.columns import Column
-from zarrloader.loader.conversions import Conversion
 from zarrloader.loader.cutting import LoadRows
 from zarrloader.loader.loads import ColumnPlan, LoadPlan, LoadPlanner
 from zarrloader.loader.memory import Recycler
@@ -74,7 +73,7 @@ class LandingPlanner(LoadPlanner):
             self.stocked[column] = [landing.recyclers[column.field.name]]
 
     def _lands(self, field: Field) -> bool:
-        is_unchanged = self.spec.conversion_of(field.name) == Conversion(field.name) and field.kind != "category"
+        is_unchanged = not self.spec.converts(field.name) and field.kind != "category"
         return is_unchanged and self.spec.sequence is None and self.landing.fields.get(field.name) == field
 
     def _plan(self, wanted: LoadRows) -> LoadPlan:
