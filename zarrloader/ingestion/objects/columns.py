@@ -303,7 +303,7 @@ def _as_one_array(name: str, values: list[Any]) -> Array:
     if all_are(datetime.date | np.datetime64):
         import pandas
 
-        return pandas.to_datetime(values, utc=True).tz_convert(None).as_unit("us", round_ok=False).to_numpy()
+        return pandas.to_datetime(values, utc=True).tz_convert(None).array.as_unit("us", round_ok=False).to_numpy()
     if all_are(datetime.timedelta | np.timedelta64):
         return np.array(values, "m8[us]")
     found = " and ".join(sorted(kind.__name__ for kind in kinds)[:3])
