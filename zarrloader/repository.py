@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Literal
 
 from zarrloader.arrays import Array
 from zarrloader.explore.overview import store_info, store_view
@@ -262,7 +262,8 @@ class Repository:
         weights: str | Array | None = None,
         sequence: int | None = None,
         stride: int = 1,
-        series: str | None = None,
+        series: str | Iterable[str] | Literal[False] | None = None,
+        gaps: bool = False,
     ) -> Loader:
         """Batches of a split, as dicts of writable NumPy arrays with categories as int64 codes.
 
@@ -321,7 +322,7 @@ class Repository:
         where : str or list of str, optional
             Only rows that meet all these conditions, such as ``"site=north"`` or ``"age>=18"``.
         limit : int, optional
-            Only so many samples: a fixed choice from all over the split, which reads little of it.
+            Only so many samples: a fixed choice from all over the split, so that classes keep their shares.
         features : dict, optional
             For a 2-D field, the columns to give, by name or by number.
         dtype : dict, optional
@@ -332,8 +333,11 @@ class Repository:
             A sample is so many consecutive rows of the split. ``_row`` is its first.
         stride : int
             The rows from the start of one sequence to that of the next.
-        series : str, optional
-            A field whose value is the same throughout a sequence.
+        series : str, list of str or False, optional
+            Fields whose values are the same throughout a sequence. By default the manifest's ``group``, or the id
+            that ingest found. False takes all rows for one series.
+        gaps : bool
+            Let a sequence cross a break in a field of times, and allow irregular times.
         """
         request = LoaderRequest(
             split=split,
@@ -368,6 +372,7 @@ class Repository:
             sequence=sequence,
             stride=stride,
             series=series,
+            gaps=gaps,
         )
         return Loader(SplitStream.open(find_manifest(self._store, manifest), request))
 
@@ -379,7 +384,7 @@ class Repository:
         Parameters
         ----------
         split, manifest : optional
-        fields, return_rows, where, limit, features, dtype, sequence, stride, series, max_length, image_size : optional
+        fields, return_rows, where, limit, features, dtype, sequence, stride, series, gaps, max_length, image_size
             As for ``loader``.
         """
         return Dataset(find_manifest(self._store, manifest), dataset_request(split, options))

@@ -46,4 +46,5 @@ class LoaderRequest:
     weights: Any = None
     sequence: int | None = None
     stride: int = 1
-    series: str | None = None
+    series: Any = None
+    gaps: bool = False
