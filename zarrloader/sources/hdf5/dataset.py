@@ -11,6 +11,7 @@ import numpy as np
 from zarrloader.arrays import TEXT, Array, DType
 from zarrloader.sources.dense import Inline
 from zarrloader.sources.file import OpenSource
+from zarrloader.sources.hdf5.booleans import read_values
 from zarrloader.sources.hdf5.chunks import ChunkDecoder, Chunking, read_stored_chunk
 from zarrloader.sources.hdf5.handles import root_group
 from zarrloader.sources.hdf5.strings import BINARY, any_is_binary
@@ -90,7 +91,7 @@ class Dataset(Data):
 
     def reader(self, file: OpenSource, axis: int) -> RowReader:
         if not self.shape:
-            value = np.asarray(self._open(file)[...])
+            value = read_values(self._open(file))
             return Inline(plain(value, self.dtype)).reader(file, 0)
         read_stored = self._stored_reader(file, self._thinnest_band(axis))
 
@@ -156,7 +157,7 @@ class Dataset(Data):
         if chunking is None or chunking.filters is None:
             # Where the elements are arrays, their axes come last, and HDF5 cannot cut them.
             rank = dataset.ndim
-            return lambda box: dataset[box[:rank]][(..., *box[rank:])]
+            return lambda box: read_values(dataset, box[:rank])[(..., *box[rank:])]
         decoder = ChunkDecoder(name, chunking, self.stored, partial(read_stored_chunk, dataset.id))
 
         def read(box: Box) -> Array:
@@ -164,7 +165,7 @@ class Dataset(Data):
                 return decoder.read(box)
             except (RuntimeError, OSError):
                 # A chunk that is unwritten, unfiltered or damaged, is left to HDF5 to fill or to refuse.
-                return dataset[box]
+                return read_values(dataset, box)
 
         return read
 

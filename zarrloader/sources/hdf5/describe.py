@@ -10,11 +10,11 @@ from functools import cache
 from typing import Any
 
 import h5py
-import numpy as np
 
 from zarrloader.arrays import DType
 from zarrloader.sources.dense import Inline, Stored
 from zarrloader.sources.file import OpenSource
+from zarrloader.sources.hdf5.booleans import dtype_of, is_one_bit, read_values
 from zarrloader.sources.hdf5.chunks import Chunking, missing_filter, read_chunking
 from zarrloader.sources.hdf5.dataset import Dataset, Place
 from zarrloader.sources.hdf5.obstacles import Needed, Unreadable
@@ -42,7 +42,7 @@ def describe(
     if shape is None or len(shape) > MOST_AXES:
         return "it is empty"
     try:
-        stored = hdf5_type.dtype
+        stored = dtype_of(hdf5_type)
     except (TypeError, ValueError):
         return "NumPy has no type for it"
     element: tuple[int, ...] = ()
@@ -67,7 +67,7 @@ def describe(
         return Unreadable(shape[::-1] if reverse else shape, dtype, cause)
 
     if size <= _INLINE_BYTES or layout == h5py.h5d.COMPACT:
-        values = plain(np.asarray(h5py.Dataset(dataset)[...]), dtype)
+        values = plain(read_values(h5py.Dataset(dataset)), dtype)
         return Inline(values.transpose() if reverse else values)
     raw = is_as_in_numpy(hdf5_type, stored)
     if raw and layout == h5py.h5d.CONTIGUOUS and held == size:
@@ -94,7 +94,7 @@ def _is_value(dtype: DType) -> bool:
 
 def is_as_in_numpy(hdf5_type: Any, stored: DType) -> bool:
     """Whether the bytes in the file are exactly NumPy's numbers, without odd precision or padding."""
-    return stored.kind in "biufc" and hdf5_type.equal(_standard_type(stored))
+    return stored.kind in "biufc" and (hdf5_type.equal(_standard_type(stored)) or is_one_bit(hdf5_type))
 
 
 @cache

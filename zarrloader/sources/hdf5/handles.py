@@ -14,6 +14,7 @@ import numpy as np
 from zarrloader.arrays import TEXT
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.file_object import FileObject
+from zarrloader.sources.hdf5.booleans import dtype_of, type_in_memory
 from zarrloader.sources.values import plain
 
 #: A larger attribute is data and not a setting, so it is never allocated.
@@ -74,6 +75,7 @@ def _attribute_values(owner: Any, name: bytes) -> Any:
     shape = handle.shape
     if shape is None or math.prod(shape) > _MOST_ATTRIBUTE_VALUES:
         return None
-    values = np.empty(shape, handle.dtype)
-    handle.read(values)
+    hdf5_type = handle.get_type()
+    values = np.empty(shape, dtype_of(hdf5_type))
+    handle.read(values, type_in_memory(hdf5_type))
     return plain(values, TEXT) if h5py.check_string_dtype(values.dtype) else values

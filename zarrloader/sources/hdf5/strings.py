@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 
 from zarrloader.arrays import Array
+from zarrloader.sources.hdf5.booleans import read_values
 from zarrloader.sources.values import byte_count
 
 BINARY = "it holds bytes that are not UTF-8 text, which are read only from a plain list of such values"
@@ -31,11 +32,11 @@ def first_rows(dataset: Any) -> Array:
     """Of an ordinary ``h5py.Dataset``, with nothing cut off at a zero byte."""
     dtype, shape = dataset.dtype, dataset.shape
     if not shape or not math.prod(shape):
-        return np.asarray(dataset[...])
+        return read_values(dataset)
     most = _MOST_VARYING_ROWS if dtype.hasobject else _MOST_SAMPLED_ROWS
     rows = max(1, min(shape[0], most, _MOST_SAMPLED_BYTES // max(1, byte_count(shape[1:], dtype))))
     if dtype.kind != "S":
-        return dataset[:rows]
+        return read_values(dataset, (slice(rows),))
     values = np.empty((rows, *shape[1:]), dtype)
     space = dataset.id.get_space()
     space.select_hyperslab((0,) * len(shape), values.shape)

@@ -8,6 +8,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from zarrloader.sources.hdf5.booleans import is_one_bit
 from zarrloader.sources.hdf5.chunks import chunk_grid, lists_chunks_rightly
 from zarrloader.sources.hdf5.dataset import Dataset
 from zarrloader.sources.protocol import Data, Unwritten
@@ -42,6 +43,8 @@ def _unwritten(dataset: Any, settings: Any, how_much: str, rows: int | None) -> 
         return Unwritten(how_much, "empty values", None)
     if settings.fill_value_defined() != h5py.h5d.FILL_VALUE_USER_DEFINED:
         return Unwritten(how_much, "0", rows if dataset.shape else None)
+    if is_one_bit(dataset.get_type()):
+        return Unwritten(how_much, "its default", None)  # h5py cannot convert that fill value
     fill = np.zeros(1, dataset.dtype)
     settings.get_fill_value(fill)
     return Unwritten(how_much, str(fill[0]), None)  # a writer that chose a fill value expects it to be read

@@ -25,7 +25,9 @@ def holds_arrays(dataset: Any) -> bool:
     kind = dataset.id.get_type().get_class()
     if kind == h5py.h5t.OPAQUE:
         return dataset.dtype.kind == "V"
-    base = h5py.check_vlen_dtype(dataset.dtype) if kind == h5py.h5t.VLEN else None
+    if kind != h5py.h5t.VLEN or dataset.id.get_type().get_super().get_class() == h5py.h5t.BITFIELD:
+        return False  # h5py cannot read rows of bit fields, which is how PyTables keeps booleans
+    base = h5py.check_vlen_dtype(dataset.dtype)
     # h5py gives the other byte order without swapping it.
     return isinstance(base, np.dtype) and base.kind in "biufc" and base.isnative
 
