@@ -17,6 +17,18 @@ TRAINING_NAMES = frozenset({"train", "training", "trn"})
 EVALUATION_NAMES = frozenset(
     {"test", "testing", "tst", "eval", "evaluation", "val", "valid", "validation", "vdn", "dev", "holdout"}
 )
+#: Further words in the names of splits that are trained on.
+_TRAINING_WORDS = TRAINING_NAMES | {"trainval", "pretrain", "pretraining", "finetune", "finetuning", "trainset"}
+
+
+def is_training_name(split: str) -> bool:
+    """Whether a split is named like ``train``, ``train2`` or ``train-clean``. ``train_val`` could be either, so no."""
+    words = set(re.findall("[a-z]+", split.lower()))
+    return bool(words & _TRAINING_WORDS) and not words & EVALUATION_NAMES
+
+
+def is_held_out(split: str) -> bool:
+    return split not in ("all", "unlisted") and not is_training_name(split)
 
 
 def parse_size(size: int | str, option: str) -> int:

@@ -142,7 +142,7 @@ class Assignment:
     def _select(self, pool: Array, where: list[str] | None, rows: list[str] | None, start: int, strict: bool) -> Array:
         """Narrow the pool, in place."""
         if where:
-            pool &= matching(self._store, where, start, start + len(pool), strict)
+            pool &= matching(self._store, where, start, start + len(pool), strict, whole_periods=False)
         if rows:
             pool &= self._named(rows).mask(start, start + len(pool))
         if strict and not pool.any():

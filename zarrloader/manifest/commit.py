@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 from zarrloader.errors import ManifestError, Outdated, Refused, StorageError, StoreError
 from zarrloader.manifest.draft import Draft, compute_splits
-from zarrloader.manifest.every_row import ALL
 from zarrloader.manifest.history import is_ahead, is_behind, what_is_lacking
 from zarrloader.manifest.increments import choose_base
-from zarrloader.manifest.model import FORMAT, Document, Rule, least_format, sealed
+from zarrloader.manifest.model import ALL, FORMAT, Document, Rule, sealed
 from zarrloader.manifest.order import choose_order
 from zarrloader.manifest.planner import Planner
 from zarrloader.manifest.versions import DEFAULT, DryVersions, Versions
@@ -61,7 +60,7 @@ def _build(store: Store, versions: Versions, name: str, latest: Document | None,
 
     parent = latest.version if latest else None
     content = {
-        "format": FORMAT if base else least_format(draft.order, rules),
+        "format": FORMAT,
         "name": name,
         "version": (parent or 0) + 1,
         "parent": parent,

@@ -25,21 +25,24 @@ _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": opera
 _Test = Callable[[Array], Array]
 
 
-def matching(store: Store, conditions: list[str], start: int, stop: int, strict: bool) -> Array:
+def matching(
+    store: Store, conditions: list[str], start: int, stop: int, strict: bool, whole_periods: bool = True
+) -> Array:
     """Which rows from ``start`` to ``stop`` meet every condition.
 
     ``strict`` refuses a category that does not exist, since that is nearly always a typing mistake.
+    Without ``whole_periods`` a year, month or day is its first instant, as in the rules of formats 1 and 2.
     """
     mask = np.ones(stop - start, bool)
     for condition in conditions:
-        field, test = _parse(store, condition, strict)
+        field, test = _parse(store, condition, strict, whole_periods)
         slabs = length_slabs if field.layout == "ragged" else scalar_slabs
         for rows, values in slabs(store, field, start, stop):
             mask[rows.start - start : rows.stop - start] &= test(values)
     return mask
 
 
-def _parse(store: Store, condition: str, strict: bool) -> tuple[Field, _Test]:
+def _parse(store: Store, condition: str, strict: bool, whole_periods: bool) -> tuple[Field, _Test]:
     parts = _CONDITION.fullmatch(condition)
     if not parts:
         raise UsageError(f"{condition!r} is not a condition. Write FIELD=VALUE[,VALUE...], or use !=, <, <=, > or >=.")
@@ -56,7 +59,7 @@ def _parse(store: Store, condition: str, strict: bool) -> tuple[Field, _Test]:
         return field, verdicts.take
     if field.kind == "text":
         return field, _text_test(sign, right, None, condition)
-    return field, _number_test(field, sign, right, condition)
+    return field, _number_test(field, sign, right, condition, whole_periods)
 
 
 def _text_test(sign: str, right: str, known: Array | None, condition: str) -> _Test:
@@ -90,26 +93,36 @@ def _texts_named(item: str, present: set[str]) -> set[str]:
     return {text for text in present if text and fnmatchcase(text, item)}
 
 
-def _number_test(field: Field, sign: str, right: str, condition: str) -> _Test:
+def _number_test(field: Field, sign: str, right: str, condition: str, whole_periods: bool = False) -> _Test:
     def parse(text: str) -> Any:
         text = text.strip()
         try:
             if field.kind == "time":
+                if whole_periods and field.dtype.kind == "M" and re.fullmatch(r"\d{5,}", text):
+                    raise ValueError  # NumPy would take 20190101 for a year
                 return np.array(text).astype(field.dtype.kind + "8")
             if text.lower() in ("true", "false"):
                 return text.lower() == "true"
             return int(text) if re.fullmatch(r"[+-]?\d+", text) else float(text or "nan")
         except ValueError:
             step = "Give numbers, or a range with >= and <."
-            if field.kind != "time" and _DATE.match(text):
+            if field.dtype.kind == "M":
+                step = "Write a time like 2019, 2019-06, 2019-06-30 or 2019-06-30T18:00."
+            elif _DATE.match(text):
                 step = "Give numbers. If the files count it in units of time, ingest them with --decode to get dates."
             raise UsageError(
                 f"In {condition!r}, {text!r} is not a value of {field.name}, which holds {field.dtype}. {step}"
             ) from None
 
+    def as_coarse_as(bound: Any, values: Array) -> Array:
+        """Times rounded down to the year, month or day, if the bound is one."""
+        if whole_periods and field.dtype.kind == "M" and np.datetime_data(bound.dtype)[0] in ("Y", "M", "D"):
+            return values.astype(bound.dtype)
+        return values
+
     if sign in _ORDERINGS:
         bound = parse(right)
-        return lambda values: _ORDERINGS[sign](values, bound)
+        return lambda values: _ORDERINGS[sign](as_coarse_as(bound, values), bound)
     wanted = [parse(item) for item in right.split(",")]
 
     def test(values: Array) -> Array:
@@ -118,7 +131,7 @@ def _number_test(field: Field, sign: str, right: str, condition: str) -> _Test:
             if value != value:  # NaN and NaT equal nothing, not even themselves
                 found |= values != values
             else:
-                found |= values == value
+                found |= as_coarse_as(value, values) == value
         return ~found if sign == "!=" else found
 
     return test

@@ -9,7 +9,7 @@ from typing import Any
 from zarrloader.errors import ManifestError, Refused, UsageError
 from zarrloader.manifest.committed import CommittedManifest, log_entry, require_same_data
 from zarrloader.manifest.draft import Draft, compute_splits
-from zarrloader.manifest.model import Document, Members, least_format, sealed
+from zarrloader.manifest.model import FORMAT, Document, Members, sealed
 from zarrloader.manifest.parsing import UNNAMED, Export, read_export
 from zarrloader.manifest.planner import Planner
 from zarrloader.manifest.versions import DryVersions, Versions, parse_members
@@ -99,7 +99,7 @@ def _computed(store: Store, given: Document, origin: str) -> tuple[Document, dic
     splits = {split: versions.put_members(given.name, rows) for split, rows in members.items()}
     if not given.splits:
         content = {key: value for key, value in given.plain().items() if key not in ("epochs", "sha256")}
-        content["format"] = least_format(given.order, rules)
+        content["format"] = FORMAT
         content["rules"] = [rule.plain() for rule in rules]
         content["splits"] = {split: entry.plain() for split, entry in splits.items()}
         return sealed(content), members

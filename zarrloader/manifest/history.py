@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from zarrloader.manifest.model import Document
+from zarrloader.manifest.versions import Versions
 from zarrloader.storage import Storage
 from zarrloader.store.catalogue import read_catalogue
 from zarrloader.store.store import Store
@@ -40,3 +41,9 @@ def what_is_lacking(store: Store, document: Document) -> tuple[int, list[str]]:
     then = store if store.place_of(document.data.id) is None else store.as_of(document.data.id)
     fields = [name for name in store.fields if name not in then.fields or then.edition(name) != store.edition(name)]
     return store.rows - document.data.rows, fields
+
+
+def edited_manifests(storage: Storage) -> list[str]:
+    """The names of the manifests that hold a person's work, which no script of splits would make again."""
+    versions = Versions(storage)
+    return [name for name in versions.list() if versions.was_edited(name)]

@@ -1,16 +1,16 @@
-"""A scalar field seen as classes."""
+"""Fields seen as classes."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from zarrloader.arrays import Array, spans
+from zarrloader.arrays import Array, object_array, spans
 from zarrloader.errors import UsageError
-from zarrloader.manifest.model import Document
+from zarrloader.manifest.model import Document, field_names
 from zarrloader.sampling.rowset import RowSet
 from zarrloader.store.schema import PROVENANCE, Field
 from zarrloader.store.sizes import LENGTH
@@ -27,6 +27,8 @@ _SAMPLED_ROWS = 1 << 16
 #: A class repeats. A field that is named like a label needs less proof of that than any other.
 _ROWS_PER_CLASS_IF_NAMED = 2
 _ROWS_PER_CLASS = 20
+#: How far from 1 the sum of rounded probabilities may be.
+_PROBABILITY_TOLERANCE = 0.02
 
 
 @dataclass(frozen=True)
@@ -40,18 +42,23 @@ class Labels:
         return len(self.values)
 
     def name(self, code: Any) -> str:
-        value = self.values[code]
-        if value is None or value != value:
-            return _MISSING
-        if isinstance(value, np.floating) and value.is_integer():
-            return str(int(value))
-        return str(value)
+        return _name_of(self.values[code])
 
     def sizes(self, members: RowSet) -> Array:
         sizes = np.zeros(len(self), np.int64)
         for start, stop in spans(0, members.end, _COUNTED_ROWS):
             sizes += np.bincount(self.codes[start:stop][members.mask(start, stop)], minlength=len(self))
         return sizes
+
+
+def _name_of(value: Any) -> str:
+    if isinstance(value, tuple):
+        return "/".join(map(_name_of, value))
+    if value is None or value != value:
+        return _MISSING
+    if isinstance(value, np.floating) and value.is_integer():
+        return str(int(value))
+    return str(value)
 
 
 def scalar_field(store: Store, name: str) -> Field:
@@ -80,7 +87,26 @@ def scalar_slabs(store: Store, field: Field, start: int = 0, stop: int | None = 
         yield slice(first, first + len(values)), values.to_dense()
 
 
-def read_labels(store: Store, name: str) -> Labels:
+def read_labels(store: Store, names: str | Sequence[str]) -> Labels:
+    """The classes of one field, or the combinations of several fields' classes."""
+    return combined([_field_labels(store, name) for name in field_names(names)])
+
+
+def combined(parts: Sequence[Labels]) -> Labels:
+    """A class for each combination that occurs, with a tuple as its value."""
+    if len(parts) == 1:
+        return parts[0]
+    codes, first_rows = np.zeros(len(parts[0].codes), np.int64), np.zeros(0, np.int64)
+    for part in parts:
+        _, first_rows, codes = np.unique(codes * len(part) + part.codes, return_index=True, return_inverse=True)
+    values = zip(*(part.values[part.codes[first_rows]] for part in parts))
+    return Labels(codes, object_array(list(values)))
+
+
+def _field_labels(store: Store, name: str) -> Labels:
+    field = store.field(name)
+    if field.layout != "ragged" and len(field.shape) == 1 and field.dtype.kind in "biuf":
+        return _one_hot_labels(store, field)
     field = scalar_field(store, name)
     if field.kind == "text":
         return _text_labels(store, field)
@@ -97,9 +123,30 @@ def read_labels(store: Store, name: str) -> Labels:
     return Labels(codes, values)
 
 
-def read_classes(store: Store, name: str | None) -> Labels:
-    """The same, and without a name one class of all rows."""
-    return read_labels(store, name) if name else Labels(np.broadcast_to(np.uint8(0), store.rows), np.zeros(1))
+def read_classes(store: Store, names: str | Sequence[str] | Literal[False] | None) -> Labels:
+    """The same as ``read_labels``, and without a name one class of all rows."""
+    return read_labels(store, names) if names else Labels(np.broadcast_to(np.uint8(0), store.rows), np.zeros(1))
+
+
+def _one_hot_labels(store: Store, field: Field) -> Labels:
+    """A row's class is the column of its 1, or of its largest probability. A row of zeros or NaN has none."""
+    (width,) = field.shape
+    if width == 1:
+        column = np.concatenate([slab[:, 0] for _, slab in scalar_slabs(store, field)])
+        values, codes = np.unique(column, return_inverse=True)
+        return Labels(codes, values)
+    codes = np.empty(store.rows, np.min_scalar_type(width))
+    for rows, slab in scalar_slabs(store, field):
+        totals = np.nansum(slab, axis=1, dtype=np.float64)
+        is_odd = (slab < 0).any(axis=1) | ((totals != 0) & (abs(totals - 1) > _PROBABILITY_TOLERANCE))
+        if is_odd.any():
+            raise UsageError(
+                f"The field {field.name!r} holds {width} {field.dtype} values a row, and row "
+                f"{rows.start + np.argmax(is_odd)} is not one-hot, so it cannot label rows. Use a field with one "
+                "plain value a row, or ingest one column: --field NAME='VAR[:, 0]'."
+            )
+        codes[rows] = np.where(totals == 0, width, slab.argmax(axis=1))
+    return Labels(codes, object_array([*range(width), None]))
 
 
 def _text_labels(store: Store, field: Field) -> Labels:
@@ -113,8 +160,11 @@ def _text_labels(store: Store, field: Field) -> Labels:
 
 def label_of(store: Store, document: Document) -> str | None:
     """The field that the manifest was last stratified by, or else the likeliest label."""
-    stratified = [rule.stratify for rule in document.standing_rules if rule.stratify]
-    return stratified[-1] if stratified else _guess_label(store)
+    for rule in reversed(document.standing_rules):
+        for name in field_names(rule.stratify):
+            if name not in (rule.quantiles or ()):
+                return name
+    return _guess_label(store)
 
 
 def _guess_label(store: Store) -> str | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
@@ -12,8 +13,9 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_vali
 from zarrloader.errors import UsageError
 from zarrloader.sampling.keys import derive
 
-#: The newest format. A manifest is written in the oldest one that can hold it.
-FORMAT = 2
+FORMAT = 3
+#: The one split of a new repository. Where no split has this name, it stands for the rows of all splits.
+ALL = "all"
 MOST_SPLITS = 1000
 _MANY_APPENDS = 10
 NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
@@ -30,6 +32,13 @@ MEMBERS_FILE = r"^[0-9a-f]{32}\.members$"
 RangeOrFile = Annotated[str, StringConstraints(pattern=f"{_RANGE}|{MEMBERS_FILE}")]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Conditions = Annotated[list[str], Field(min_length=1)]
+Fields = str | Annotated[list[str], Field(min_length=1, max_length=20)]
+
+
+def field_names(fields: str | Sequence[str] | Literal[False] | None) -> list[str]:
+    if isinstance(fields, str):
+        return [fields]
+    return list(fields or ())
 
 
 class Model(BaseModel):
@@ -39,14 +48,16 @@ class Model(BaseModel):
         return self.model_dump(exclude_unset=True, by_alias=True)
 
 
-_DRAW_KEYS = {"stratify", "group", "unit", "seed", "algorithm"}
+_DRAW_KEYS = {"stratify", "quantiles", "group", "key", "unit", "seed", "algorithm", "ordered", "gap", "pool"}
 _KEYS_OF = {
-    "ratios": _DRAW_KEYS | {"ordered"},
+    "ratios": _DRAW_KEYS,
     "folds": _DRAW_KEYS | {"fold", "held_out"},
-    "by": {"declared"},
-    "holdout": set(),
-    "to": {"where", "rows"},
+    "by": {"declared", "pool"},
+    "holdout": {"periods", "pool"},
+    "to": {"where", "rows", "periods"},
 }
+#: The keys that do not go with a key.
+_CONFLICTS = {"ordered": {"stratify", "key", "unit", "seed"}, "key": {"stratify", "group", "unit"}}
 
 
 class Rule(Model):
@@ -54,8 +65,10 @@ class Rule(Model):
 
     ratios: dict[Split, Annotated[float, Field(gt=0, allow_inf_nan=False)]] | None = None
     """Draw splits of these shares, which add up to 1."""
-    ordered: list[Split] | None = None
-    """The splits of ratios, first to last. Each gets a stretch of consecutive rows, and nothing is drawn."""
+    ordered: list[Split] | Literal[False] | None = None
+    """The rule's splits, first to last. Each gets a stretch of consecutive rows, and nothing is drawn."""
+    gap: Annotated[int, Field(ge=0, lt=2**62)] | Annotated[str, StringConstraints(max_length=100)] | None = None
+    """With ordered: the rows, or the time such as 7D, that is left out before each later split."""
     folds: Annotated[int, Field(ge=2, le=100)] | None = None
     """Draw this many equal folds. One is held out and the others are train."""
     fold: Annotated[int, Field(ge=0)] | None = None
@@ -65,7 +78,7 @@ class Rule(Model):
     by: str | None = None
     """Make one split for each value of this field."""
     declared: bool | None = None
-    """The sources declared these splits, so redrawing them needs --replace."""
+    """The sources declared these splits."""
     holdout: Conditions | None = None
     """Rows that meet all these conditions are test, and the others train."""
     where: Conditions | None = None
@@ -74,17 +87,25 @@ class Rule(Model):
     """Only these rows: ranges that include both ends, or files of bits beside the manifest default."""
     to: Split | None = None
     """Put the rows in this split; null excludes them."""
-    stratify: str | None = None
-    """Keep this field's class shares in every split."""
-    group: str | None = None
-    """Keep rows with the same value of this field together. With ordered, divide each value's rows by themselves."""
+    periods: bool | None = None
+    """A year, month or day in a condition is that whole period, and not its first instant. Committing fills it in."""
+    stratify: Fields | None = None
+    """Keep the shares of this field's classes, or of these fields' combinations, in every split."""
+    quantiles: list[str] | None = None
+    """The fields of stratify whose classes are their quantiles. Committing fills it in."""
+    group: Fields | Literal[False] | None = None
+    """Keep rows that are equal in these fields together. With ordered, divide each such series by itself."""
+    key: Fields | None = None
+    """Place each row by a hash of these fields' values."""
     unit: Literal["row", "block"] | None = None
     """Draw single rows, or whole blocks for the cheapest reads."""
     within: Split | None = None
     """Apply the rule only to the rows that are in this split at this point."""
+    pool: Annotated[list[Split], Field(min_length=1)] | None = None
+    """Apply the rule to the rows that are in these splits at this point, in place of within."""
     seed: Seed | None = None
     """Selects the draw."""
-    algorithm: Literal["ratios-1", "ratios-2", "ordered-1", "ordered-2"] | None = None
+    algorithm: Literal["ratios-1", "ratios-2", "key-1", "ordered-1", "ordered-2"] | None = None
     """Committing fills it in. For appended rows, ratios-2 restores the ratios and ordered-2 extends the last split."""
     over: Range | None = None
     """The rows that the rule covers. Committing fills it in."""
@@ -98,12 +119,25 @@ class Rule(Model):
     @property
     def draws(self) -> bool:
         """Whether it places rows at random."""
-        return self.kind in ("ratios", "folds") and self.ordered is None
+        return self.kind in ("ratios", "folds") and not self.ordered
 
     @property
     def made_splits(self) -> list[str]:
         """Of a rule with ratios, folds or holdout."""
         return list(self.ordered or self.ratios or ("train", self.held_out or "test"))
+
+    @property
+    def divided_splits(self) -> list[str]:
+        """The splits whose rows it places. Empty if it goes by no split."""
+        return self.pool or field_names(self.within)
+
+    @property
+    def group_fields(self) -> list[str]:
+        return field_names(self.key or self.group)
+
+    @property
+    def conditions(self) -> list[str]:
+        return self.where or self.holdout or []
 
     @property
     def first_row(self) -> int:
@@ -120,7 +154,12 @@ class Rule(Model):
         """The same rule on the newest values."""
         if self.as_of is None:
             return self
-        return Rule.model_validate({key: value for key, value in self.plain().items() if key != "as_of"})
+        return self.changed(as_of=None)
+
+    def changed(self, **keys: Any) -> Rule:
+        """The same rule with other values of these keys. None removes a key."""
+        removed = {key for key, value in keys.items() if value is None}
+        return Rule.model_validate({key: value for key, value in (self.plain() | keys).items() if key not in removed})
 
     @property
     def excludes(self) -> bool:
@@ -129,7 +168,7 @@ class Rule(Model):
     @property
     def places_all(self) -> bool:
         """Whether every row that the rule covers gets a split from it, whatever it had before."""
-        return not (self.within or self.where or self.rows or self.excludes)
+        return not (self.divided_splits or self.where or self.rows or self.excludes)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -145,18 +184,24 @@ class Rule(Model):
             raise ValueError(f"fold must be a number from 0 to {self.folds - 1}")
         if self.group and self.unit == "block":
             raise ValueError("a draw keeps either groups or blocks whole, not both")
-        if self.ordered is not None:
-            self._check_ordered(self.ordered, given)
-        if self.algorithm and self.algorithm.startswith("ratios") != self.draws:
+        active = {key for key in given if getattr(self, key) is not False}
+        for key, others in _CONFLICTS.items():
+            if key in active and (stray := sorted(active & others)):
+                raise ValueError(f"{stray[0]} does not go with {key}")
+        if self.gap and not self.ordered:
+            raise ValueError("gap needs ordered")
+        # The order is a list of its own, because tools reorder the keys of a JSON object.
+        if self.ordered is not False and self.ordered is not None:
+            if sorted(self.ordered) != sorted(self.ratios or ("train", self.held_out or "test")):
+                raise ValueError("ordered must list each split of the rule once")
+        if self.algorithm and self.algorithm[:-1] != self.first_algorithm[:-1]:
             raise ValueError(f"the algorithm {self.algorithm} is for another kind of rule; remove it")
         return self
 
-    def _check_ordered(self, names: list[str], given: set[str]) -> None:
-        if stray := sorted(given & {"stratify", "unit", "seed"}):
-            raise ValueError(f"{stray[0]} does not go with ordered")
-        # The order is a list of its own, because tools reorder the keys of a JSON object.
-        if sorted(names) != sorted(self.ratios or ()):
-            raise ValueError("ordered must list each split of ratios once")
+    @property
+    def first_algorithm(self) -> str:
+        """Of a rule with ratios or folds that is applied for the first time."""
+        return "ordered-1" if self.ordered else "key-1" if self.key else "ratios-1"
 
 
 class Order(Model):
@@ -173,18 +218,8 @@ class Order(Model):
     """A world size that divides this number reads each block about once."""
 
 
-def least_format(order: Order, rules: list[Rule]) -> int:
-    """A release that lacks an algorithm then refuses the manifest as too new, and not as mistyped."""
-    return 2 if order.algorithm == "spread-2" or any(map(_needs_format_2, rules)) else 1
-
-
-def _needs_format_2(rule: Rule) -> bool:
-    names_files = any(re.match(MEMBERS_FILE, item) for item in rule.rows or ())
-    return rule.algorithm == "ratios-2" or rule.ordered is not None or rule.as_of is not None or names_files
-
-
 def has_many_appends(rules: list[Rule]) -> bool:
-    """Whether format 1 has become a poor fit: its draws drift, and its versions add up to a square."""
+    """Whether appends are so many that separate draws would drift, and whole versions would add up to a square."""
     return len({rule.first_row for rule in rules} - {0}) >= _MANY_APPENDS
 
 
@@ -216,14 +251,15 @@ class Document(Model):
     model_config = ConfigDict(title="zarrloader manifest")
 
     schema_: str | None = Field(default=None, alias="$schema")
-    format: Literal[1, 2]
-    """Computed: 2 with spread-2, ratios-2, ordered, extends, as_of or a file of rows, and else 1."""
+    format: Literal[1, 2, 3]
     name: Annotated[str, StringConstraints(pattern=NAME)]
     version: Annotated[int, Field(ge=1)] | None = None
     parent: int | None = None
     extends: int | None = None
     """Only in a repository's own files: rules and members are what this version adds to that one."""
     message: str = ""
+    committed_from: str | None = None
+    """Computed: the digest of the file that was committed as this version."""
     data: Data
     rules: Annotated[list[Rule], Field(min_length=1)]
     order: Order
@@ -270,6 +306,11 @@ class Document(Model):
         outdated = [rule.essence for rule in self.rules[:first] if rule.first_row == 0]
         current = [rule.essence for rule in self.rules[first:] if rule.first_row == 0]
         return [rule for rule in self.rules[first:] if rule.essence in current or rule.essence not in outdated]
+
+    @property
+    def group_fields(self) -> list[str]:
+        """The fields that the latest grouped or keyed rule goes by."""
+        return next((rule.group_fields for rule in reversed(self.standing_rules) if rule.group_fields), [])
 
     @property
     def recorded_epochs(self) -> int:

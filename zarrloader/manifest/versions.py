@@ -174,6 +174,19 @@ class Versions:
             )
         return parse_document(content, origin)
 
+    def was_edited(self, name: str) -> bool:
+        """Whether any version came from a move, an exclusion or the commit of a file."""
+        made_by_ingest = self._as_stored(DEFAULT, 1).rules
+        for number in self.list(name)[name]:
+            document = self._as_stored(name, number)
+            # Formats 1 and 2 mark a committed file only by this message.
+            if document.committed_from or document.message == "edit":
+                return True
+            written = (rule for rule in document.rules if rule.first_row == 0 and rule not in made_by_ingest)
+            if any(rule.kind == "to" and not rule.places_all for rule in written):
+                return True
+        return False
+
     def discard(self, name: str, version: int) -> None:
         """Only for a version that no reader has been shown."""
         self.storage.delete([_key(name, version)])
