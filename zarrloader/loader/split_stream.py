@@ -83,6 +83,9 @@ class SplitStream(BatchStream):
             self._say(supply.notices())
         return self._supply[1]
 
+    def _urls(self) -> tuple[str, ...]:
+        return (self.traversal.split.store.storage.url,)
+
     def _description(self) -> tuple[str, str, str]:
         traversal = self.traversal
         split = traversal.split

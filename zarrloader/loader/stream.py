@@ -18,6 +18,7 @@ from zarrloader.loader.cutting import group_sizes
 from zarrloader.loader.gathering import Part
 from zarrloader.loader.prefetch import Loads, Prefetcher
 from zarrloader.loader.processes import Processes
+from zarrloader.loader.recent_passes import remember_pass
 from zarrloader.loader.sampler import Sampler
 from zarrloader.loader.supply import Resources
 from zarrloader.loader.traversal import Traversal
@@ -93,6 +94,10 @@ class BatchStream(ABC):
         """Of this pass and those after it."""
 
     @abstractmethod
+    def _urls(self) -> tuple[str, ...]:
+        """Of the repositories that it reads."""
+
+    @abstractmethod
     def _description(self) -> tuple[str, str, str]:
         """Words for the loader, for its rows and for their order."""
 
@@ -158,6 +163,7 @@ class BatchStream(ABC):
         prefetcher = self._prefetcher_for(this_pass)
         hand_over = position.hand_over
         handed = 0
+        remembered = remember_pass(self._urls(), self.traversal, this_pass.epoch, this_pass.steps)
         try:
             while handed < length:
                 if prefetcher.inherited:  # a forked child goes on, without its parent's threads
@@ -166,6 +172,7 @@ class BatchStream(ABC):
                 for batch in prefetcher.take():
                     handed += 1
                     hand_over(ticket, handed)
+                    remembered.yielded = handed
                     if handed == length and prefetcher in self._prefetchers:
                         self._prefetchers[prefetcher] = this_pass.successor()
                         self._say(prefetcher.notices())
