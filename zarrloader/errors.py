@@ -71,8 +71,12 @@ class StoreError(ZarrloaderError):
     """A repository is missing, unfinished, damaged or in the way."""
 
 
+class AlreadyExists(StoreError):
+    """A new repository was asked for where there is one."""
+
+
 class Outdated(StoreError):
-    """An append has come between reading a repository and changing it."""
+    """Another writer has come between reading a repository and changing it."""
 
 
 class ManifestError(ZarrloaderError):

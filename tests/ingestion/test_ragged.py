@@ -221,7 +221,7 @@ def test_the_store_is_plain_zarr_and_works_with_every_tool(tmp_path):
     repo = small_write({"x": samples, "blob": [bytes([n, 0]) * n for n in range(200)]}, tmp_path / "r")
     group, joined = zarr.open_group(repo.path, mode="r"), np.concatenate(samples)
     same_samples(np.split(group["x/values"][:], group["x/offsets"][1:-1]), samples)
-    assert group.attrs["zarrloader"]["format"] == 2
+    assert group.attrs["zarrloader"]["format"] == 3
     np.testing.assert_allclose(repo.stats("x").mean, joined.mean(axis=0, dtype="f8"))
     same_samples(repo.to_xarray()["x"][5:9].values, samples[5:9])
     long_rows = [row for row, sample in enumerate(samples) if len(sample) > 30]

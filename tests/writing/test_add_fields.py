@@ -42,7 +42,7 @@ def test_only_the_new_field_is_written_and_no_row_moves(repo):
         assert later.version == earlier.version + 1 and later.diff(earlier) == {}
         assert later.order("train", 3).tolist() == earlier.order("train", 3).tolist()
     assert new.manifest().log()[0]["message"] == "write emb, score"
-    assert (repo.info()["format"], new.info()["format"]) == (1, 2) and new.verify(sources=True) == []
+    assert (repo.info()["format"], new.info()["format"]) == (3, 3) and new.verify(sources=True) == []
     assert "emb" not in repo.fields and repo.manifest().version == 2
     with pytest.raises(zl.ZarrloaderError, match="Use the repository that add_fields returns"):
         repo.manifest("default@3")

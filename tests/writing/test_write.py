@@ -54,7 +54,7 @@ def test_a_generator_of_unknown_length(place):
     kinds = [f"{repo.fields[name].layout} {repo.fields[name].kind}" for name in ARRAYS]
     assert kinds == ["dense number", "sparse number", "dense category", "dense text", "dense time"]
     order = [row for batch in repo.loader(return_rows=True) for row in batch["_row"].tolist()]
-    assert sorted(order) == list(range(ROWS)) and repo.info()["shards"] > 20 and repo.info()["format"] == 1
+    assert sorted(order) == list(range(ROWS)) and repo.info()["shards"] > 20 and repo.info()["format"] == 3
 
 
 def test_the_bytes_depend_on_the_rows_alone(tmp_path):

@@ -6,6 +6,7 @@ import errno
 import fcntl
 import os
 import random
+import re
 import secrets
 import time
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ _UNSUPPORTED = {
     *(errno.EPERM, errno.EACCES, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP),
     *(errno.EINVAL, errno.ENOLCK, errno.EMLINK, errno.EXDEV),
 }
+_TEMPORARY = re.compile(r"(^|/)\.([^/]+)\.[0-9a-f]{12}\.tmp$")
 _LONGEST_PAUSE_SECONDS = 0.02
 #: A lock file that has not gone for this long was left by a process that died.
 _STALE_SECONDS = 10
@@ -28,6 +30,11 @@ def is_unsupported(error: OSError) -> bool:
 def temporary_beside(path: str) -> str:
     folder, name = os.path.split(path)
     return os.path.join(folder, f".{name}.{secrets.token_hex(6)}.tmp")
+
+
+def final_name(path: str) -> str:
+    """The path that a file from ``temporary_beside`` was going to get. Any other path is its own."""
+    return _TEMPORARY.sub(r"\1\2", path)
 
 
 def name_unless_taken(temporary: str, path: str) -> None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
 import io
 import json
+import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -16,12 +18,16 @@ from zarrloader.errors import CannotList, StoreError
 from zarrloader.storage import Storage
 from zarrloader.store.codecs import Codec
 from zarrloader.store.layouts import layout_of
+from zarrloader.store.lease import PATIENCE_SECONDS, current_holder
 from zarrloader.store.schema import EDITIONS, ArraySpec, Field, Shard
+from zarrloader.store.staging import COMMITTING
+from zarrloader.store.staging import STAGING as STAGING
+from zarrloader.store.staging import is_being_written as is_being_written
 
-#: The newest format. A store is written in the oldest one that can hold it.
-FORMAT = 2
+#: The format that is written. All earlier ones are read.
+FORMAT = 3
 ROOT = "zarr.json"
-STAGING = "_staging"
+_POLL_SECONDS = 0.1
 _GROUP: dict[str, Any] = {"zarr_format": 3, "node_type": "group", "attributes": {}}
 
 
@@ -54,21 +60,18 @@ class Catalogue:
     earlier: tuple[Earlier, ...] = ()
     #: The arrays that only those still list.
     retired: tuple[ArraySpec, ...] = ()
+    #: The format and the key under which it was read. A catalogue that is made from it has neither.
+    stored_as: tuple[int, str] | None = dataclasses.field(default=None, init=False, compare=False)
 
     @property
     def format(self) -> int:
-        return 2 if self.added or any(field.layout == "ragged" for field in self.fields.values()) else 1
+        return self.stored_as[0] if self.stored_as else FORMAT
 
     @cached_property
     def key(self) -> str:
-        return document_key(self.encode())
+        return self.stored_as[1] if self.stored_as else document_key(self.encode())
 
     def encode(self) -> bytes:
-        of_format_2 = {
-            "added": self.added,
-            "earlier": [earlier._asdict() for earlier in self.earlier],
-            "retired": list(map(_encode_array, self.retired)),
-        }
         return _encode_json(
             {
                 "fields": list(map(_encode_field, self.fields.values())),
@@ -77,7 +80,9 @@ class Catalogue:
                 "shard_rows": self.shard_rows,
                 "history": [snapshot._asdict() for snapshot in self.history],
                 "sources": self.sources,
-                **(of_format_2 if self.added else {}),
+                "added": self.added,
+                "earlier": [earlier._asdict() for earlier in self.earlier],
+                "retired": list(map(_encode_array, self.retired)),
             }
         )
 
@@ -127,18 +132,12 @@ class Catalogue:
 
 
 def _encode_field(field: Field) -> dict[str, Any]:
-    encoded = asdict(field) | {"dtype": field.dtype.name}
-    if not field.decoding:
-        del encoded["decoding"]
-    return encoded
+    return asdict(field) | {"dtype": field.dtype.name}
 
 
 def _encode_array(spec: ArraySpec) -> dict[str, Any]:
     # Without the shards, each of which ``asdict`` would copy.
-    encoded = asdict(replace(spec, shards=())) | {"dtype": spec.dtype.name, "shards": spec.shards}
-    if not spec.edition:
-        del encoded["edition"]
-    return encoded
+    return asdict(replace(spec, shards=())) | {"dtype": spec.dtype.name, "shards": spec.shards}
 
 
 def data_id(fields: dict[str, Field], arrays: dict[str, ArraySpec]) -> str:
@@ -196,15 +195,21 @@ def read_root(storage: Storage) -> dict[str, Any] | None:
     raise StoreError(f"{storage.name(ROOT)} is damaged. Restore it from a copy, or ingest into a new folder.")
 
 
-def is_being_written(storage: Storage) -> bool:
-    """Or was, by a writer that did not finish. A reader that may not list cannot tell."""
+def _root_once_finished(storage: Storage) -> dict[str, Any] | None:
+    """Wait for a writer that is committing, and a few seconds for one that is not yet."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
     with suppress(CannotList):
-        return bool(storage.list(STAGING))
-    return False
+        while (holder := current_holder(storage)) and not holder.is_this_thread:
+            if root := read_root(storage):
+                return root
+            if time.monotonic() > deadline and storage.stat(COMMITTING) is None:
+                break
+            time.sleep(_POLL_SECONDS)
+    return read_root(storage)  # the writer may have finished since the caller looked
 
 
 def read_catalogue(storage: Storage) -> Catalogue:
-    root = read_root(storage)
+    root = read_root(storage) or _root_once_finished(storage)
     if root is None:
         if is_being_written(storage):
             raise StoreError(
@@ -222,11 +227,13 @@ def read_catalogue(storage: Storage) -> Catalogue:
             "Upgrade zarrloader."
         )
     try:
-        return Catalogue.decode(read_document(storage, root["catalogue"]))
+        catalogue = Catalogue.decode(read_document(storage, root["catalogue"]))
     except StoreError:
         if read_root(storage) == root:
             raise
         return read_catalogue(storage)  # a writer has come between the two reads
+    object.__setattr__(catalogue, "stored_as", (root["format"], root["catalogue"]))
+    return catalogue
 
 
 def what_became_of(storage: Storage, opened: Catalogue) -> str | None:

@@ -10,110 +10,60 @@ import socket
 import threading
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
-from zarrloader.errors import StoreError, ZarrloaderError
+from zarrloader.errors import StorageError, StoreError, ZarrloaderError
 from zarrloader.storage import Storage
-from zarrloader.storage.exclusive import has_hard_links, is_unsupported
+from zarrloader.storage.exclusive import has_hard_links, is_unsupported, pause
 from zarrloader.storage.local import LocalStorage, disk_error
-from zarrloader.store.catalogue import STAGING
+from zarrloader.store.staging import LEASES
+from zarrloader.text import notice
 
-LEASES = f"{STAGING}/claims"
 LEASE_SECONDS = 60
+#: How long a writer waits for one that does other work.
+PATIENCE_SECONDS = 5.0
 #: Often enough for several renewals to fail before the lease ends.
 _RENEW_SECONDS = 10
 #: How long a writer that has failed waits for the storage, which may be the very thing that failed.
 _FAREWELL_SECONDS = 5
+#: Pauses between attempts double up to the longest, so that many waiting writers do not flood a bucket.
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 1.0
+_LOCK = f"{LEASES}/lock"
 #: Leases that this process has let go of, perhaps without being able to say so in the storage.
 _ended_tokens: set[str] = set()
 
 
-class Lease(ABC):
-    """The right to write to a repository."""
+class Holder(NamedTuple):
+    """Who has a lease, as its file says."""
 
-    @abstractmethod
-    def confirm(self) -> None:
-        """Raise if another writer has taken over."""
-
-    @abstractmethod
-    def stop_renewing(self) -> None:
-        """Write nothing more, because the lease's own files are about to be deleted."""
-
-    @abstractmethod
-    def release(self) -> None:
-        """Let the next writer in. Releasing twice is fine."""
-
-
-def take_lease(storage: Storage) -> Lease:
-    fd = _lock(storage) if isinstance(storage, LocalStorage) else None
-    return _RenewedLease(storage) if fd is None else _FileLock(fd)
-
-
-class Busy(StoreError):
-    """Another writer has the lease."""
-
-
-def _busy(storage: Storage, detail: str = "") -> Busy:
-    return Busy(f"Another ingest is running in {storage.url}{detail}. Wait for it, or choose another --to.")
-
-
-def _lock(storage: LocalStorage) -> int | None:
-    """The descriptor of a locked file; None on a mount whose locks cannot be relied on."""
-    path = storage.name(f"{LEASES}/lock")
-    storage.make_folder(LEASES)
-    try:
-        with ExitStack() as unless_locked:
-            fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-            unless_locked.callback(os.close, fd)
-            # gcsfuse grants a lock that holds on this machine alone. Its want of hard links gives it away.
-            if not has_hard_links(path) or not _try_flock(fd):
-                return None
-            # The last holder may have finished and deleted the file since it was opened.
-            if os.fstat(fd).st_ino != os.stat(path).st_ino:
-                raise _busy(storage)
-            unless_locked.pop_all()
-            return fd
-    except (BlockingIOError, FileNotFoundError):
-        raise _busy(storage) from None
-    except OSError as error:
-        raise disk_error("write", storage.url, error) from error
-
-
-def _try_flock(fd: int) -> bool:
-    try:
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        if is_unsupported(error):
-            return False
-        raise
-    return True
-
-
-class _FileLock(Lease):
-    """A lock that the kernel drops when its process dies."""
-
-    def __init__(self, fd: int) -> None:
-        self._fd: int | None = fd
-
-    def confirm(self) -> None:
-        """A lock cannot be lost."""
-
-    def stop_renewing(self) -> None:
-        """A lock needs no renewing."""
-
-    def release(self) -> None:
-        if self._fd is not None:
-            os.close(self._fd)
-            self._fd = None
-
-
-class _Holder(NamedTuple):
     host: str
     pid: int
     token: str
-    #: Of the last renewal; 0 once the lease was given up.
+    #: Of the last renewal.
     time: float
+    #: Equal for writers that do the same work.
+    purpose: str | None = None
+    thread: int = 0
+
+    @classmethod
+    def this_thread(cls, purpose: str | None) -> Holder:
+        return cls(socket.gethostname(), os.getpid(), secrets.token_hex(8), time.time(), purpose, threading.get_ident())
+
+    @classmethod
+    def decode(cls, data: bytes) -> Holder | None:
+        try:
+            return cls(**json.loads(data))
+        except (ValueError, TypeError):
+            return None
+
+    def encode(self) -> bytes:
+        return json.dumps(self._asdict()).encode()
+
+    @property
+    def is_this_thread(self) -> bool:
+        return (self.host, self.pid, self.thread) == (socket.gethostname(), os.getpid(), threading.get_ident())
 
     @property
     def alive(self) -> bool:
@@ -128,62 +78,212 @@ class _Holder(NamedTuple):
         return True
 
 
-class _RenewedLease(Lease):
-    """Numbered objects, each created exclusively. The highest counts for as long as it is renewed."""
+class Lease(ABC):
+    """The right to write to a repository."""
 
-    def __init__(self, storage: Storage) -> None:
+    @abstractmethod
+    def confirm(self) -> None:
+        """Raise if another writer has taken over."""
+
+    @abstractmethod
+    def release(self) -> None:
+        """Let the next writer in, and remove the lease's files. This never fails, and releasing twice is fine."""
+
+
+class Busy(StoreError):
+    """Another writer has the lease. ``holder`` is None if the lease was just changing hands."""
+
+    def __init__(self, message: str, holder: Holder | None = None) -> None:
+        super().__init__(message)
+        self.holder = holder
+
+
+def _busy(storage: Storage, holder: Holder | None, expires: bool = False) -> Busy:
+    ending = f"; a dead one's claim ends in {LEASE_SECONDS} s" if expires else ""
+    who = f" (process {holder.pid} on {holder.host}{ending})" if holder else ""
+    return Busy(f"Another ingest is running in {storage.url}{who}. Wait for it, or choose another --to.", holder)
+
+
+def take_lease(storage: Storage, purpose: str | None = None) -> Lease:
+    """Raise ``Busy`` at once if another writer has it."""
+    holder = Holder.this_thread(purpose)
+    lock = _lock(storage, holder) if isinstance(storage, LocalStorage) else None
+    return lock or _RenewedLease(storage, holder)
+
+
+def wait_for_lease(storage: Storage, purpose: str | None, between_attempts: Callable[[], None] = lambda: None) -> Lease:
+    """Wait for a holder with the same purpose for as long as it lives, and for any other holder a few seconds."""
+    longest_pause, waited_for, since, has_said_so = _FIRST_PAUSE_SECONDS, None, time.monotonic(), False
+    while True:
+        try:
+            return take_lease(storage, purpose)
+        except Busy as busy:
+            holder = busy.holder
+            if holder and holder.is_this_thread:
+                raise
+            if holder and holder.token != waited_for:
+                waited_for, since = holder.token, time.monotonic()
+            if time.monotonic() - since > PATIENCE_SECONDS:
+                if holder is None or purpose is None or holder.purpose != purpose:
+                    raise
+                since = time.monotonic()
+                if not has_said_so:
+                    has_said_so = True
+                    notice(f"Waiting for process {holder.pid} on {holder.host}, which does the same in {storage.url}.")
+        pause(longest_pause)
+        longest_pause = min(2 * longest_pause, _LONGEST_PAUSE_SECONDS)
+        between_attempts()
+
+
+def current_holder(storage: Storage) -> Holder | None:
+    """The living writer that has the lease. Looking writes nothing."""
+    with suppress(OSError), open(storage.name(_LOCK), "rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return Holder.decode(file.read())
+    return next((holder for holder in _claims(storage).values() if holder.alive), None)
+
+
+def _lock(storage: LocalStorage, holder: Holder) -> _FileLock | None:
+    """None on a mount whose locks cannot be relied on."""
+    path = storage.name(_LOCK)
+    try:
+        with ExitStack() as unless_locked:
+            storage.make_folder(LEASES)
+            fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+            unless_locked.callback(os.close, fd)
+            try:
+                # gcsfuse grants a lock that holds on this machine alone. Its want of hard links gives it away.
+                if not _try_flock(fd) or not has_hard_links(path):
+                    return None
+            except BlockingIOError:
+                raise _busy(storage, Holder.decode(os.pread(fd, os.fstat(fd).st_size, 0))) from None
+            # The last holder may have finished and deleted the file since it was opened.
+            if os.fstat(fd).st_ino != os.stat(path).st_ino:
+                raise _busy(storage, None)
+            os.ftruncate(fd, 0)
+            os.pwrite(fd, holder.encode(), 0)
+            unless_locked.pop_all()
+            return _FileLock(storage, fd)
+    except FileNotFoundError:
+        raise _busy(storage, None) from None
+    except StorageError as error:
+        if isinstance(error.__cause__, FileNotFoundError):  # the last holder has just removed the folder
+            raise _busy(storage, None) from None
+        raise
+    except OSError as error:
+        raise disk_error("write", storage.url, error) from error
+
+
+def _try_flock(fd: int) -> bool:
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        if is_unsupported(error):
+            return False
+        raise
+    return True
+
+
+def _lock_files(storage: Storage) -> list[str]:
+    """The file that is locked, and the second names that killed writers gave it to try out hard links."""
+    return [*(key for key in storage.list(LEASES) if key.startswith(f"{LEASES}/.lock.")), _LOCK]
+
+
+class _FileLock(Lease):
+    """A lock that the kernel drops when its process dies."""
+
+    def __init__(self, storage: Storage, fd: int) -> None:
         self._storage = storage
-        self._token = secrets.token_hex(8)
-        number, holder = self._highest()
-        if holder and holder.alive:
-            detail = f" (process {holder.pid} on {holder.host}; a dead one's claim ends in {LEASE_SECONDS} s)"
-            raise _busy(storage, detail)
-        self._key = f"{LEASES}/{number + 1:06d}"
-        if not storage.create(self._key, self._record(time.time())):
-            raise _busy(storage)
+        self._fd: int | None = fd
+
+    def confirm(self) -> None:
+        """A lock cannot be lost."""
+
+    def release(self) -> None:
+        if self._fd is None:
+            return
+        fd, self._fd = self._fd, None
+        try:
+            with suppress(ZarrloaderError):
+                self._storage.delete(_lock_files(self._storage))
+        finally:
+            with suppress(OSError):
+                fcntl.flock(fd, fcntl.LOCK_UN)  # closing alone would leave it held by a forked child
+            with suppress(OSError):
+                os.close(fd)
+
+
+def _claims(storage: Storage) -> dict[str, Holder]:
+    found = {}
+    for key in sorted(storage.list(LEASES).keys() - {_LOCK}):
+        with suppress(FileNotFoundError):
+            if holder := Holder.decode(storage.read(key)):
+                found[key] = holder
+    return found
+
+
+class _RenewedLease(Lease):
+    """Each writer puts down a claim of its own and then looks for others. Of two rivals, one at least sees the other.
+
+    That needs no conditional request, which some servers ignore. A claim counts for as long as it is renewed.
+    """
+
+    def __init__(self, storage: Storage, holder: Holder) -> None:
+        self._storage, self._holder = storage, holder
+        self._key = f"{LEASES}/{holder.token}"
         self._stopped = threading.Event()
+        self._is_lost = False
+        self._require_no_rival()
+        try:
+            storage.write(self._key, holder.encode())
+            storage.delete(self._require_no_rival())  # so that a writer that was only slow knows that it has lost
+        except BaseException as error:
+            self._withdraw()
+            if isinstance(error, StorageError) and isinstance(error.__cause__, FileNotFoundError):
+                raise _busy(storage, None) from None  # the last holder has just removed the folder
+            raise
         self._renewer = threading.Thread(target=self._renew, name="zarrloader", daemon=True)
         self._renewer.start()
 
+    def _require_no_rival(self) -> list[str]:
+        """Return the keys of the claims that have ended."""
+        others = {key: holder for key, holder in _claims(self._storage).items() if key != self._key}
+        if rival := next((holder for holder in others.values() if holder.alive), None):
+            raise _busy(self._storage, rival, expires=True)
+        return list(others)
+
     def confirm(self) -> None:
-        _, holder = self._highest()
-        if holder is None or holder.token != self._token:
+        if self._is_lost or self._storage.stat(self._key) is None:
             raise StoreError(f"Another ingest has taken over {self._storage.url}, so this one commits nothing.")
 
-    def stop_renewing(self) -> None:
-        self._stop(patience=None)
-
     def release(self) -> None:
-        if self._stopped.is_set():
-            return
-        self._stop(_FAREWELL_SECONDS)
-        farewell = threading.Thread(target=self._stamp, args=(0,), daemon=True)
-        farewell.start()
-        farewell.join(_FAREWELL_SECONDS)
+        if not self._stopped.is_set():
+            self._stopped.set()
+            self._renewer.join(_FAREWELL_SECONDS)
+            self._withdraw()
 
-    def _stop(self, patience: float | None) -> None:
-        self._stopped.set()
-        _ended_tokens.add(self._token)
-        self._renewer.join(patience)
+    def _withdraw(self) -> None:
+        def delete() -> None:
+            with suppress(ZarrloaderError):
+                self._storage.delete([self._key] if self._storage.remote else [*_lock_files(self._storage), self._key])
+
+        _ended_tokens.add(self._holder.token)
+        farewell = threading.Thread(target=delete, daemon=True)
+        with suppress(RuntimeError):  # without a thread, the claim is left to expire
+            farewell.start()
+            farewell.join(_FAREWELL_SECONDS)
 
     def _renew(self) -> None:
         while not self._stopped.wait(_RENEW_SECONDS):
-            self._stamp(time.time())
-
-    def _stamp(self, when: float) -> None:
-        with suppress(ZarrloaderError):
-            self.confirm()
-            self._storage.write(self._key, self._record(when))
-
-    def _record(self, when: float) -> bytes:
-        return json.dumps(_Holder(socket.gethostname(), os.getpid(), self._token, when)._asdict()).encode()
-
-    def _highest(self) -> tuple[int, _Holder | None]:
-        key = max((key for key in self._storage.list(LEASES) if key.rpartition("/")[2].isdigit()), default=None)
-        if key is None:
-            return 0, None
-        try:
-            holder = _Holder(**json.loads(self._storage.read(key)))
-        except FileNotFoundError:
-            return 0, None
-        return int(key.rpartition("/")[2]), holder
+            with suppress(ZarrloaderError):
+                self.confirm()
+                renewed = self._holder._replace(time=time.time())
+                self._storage.write(self._key, renewed.encode())
+                if time.time() - self._holder.time > LEASE_SECONDS:  # a rival may have come just before that write
+                    try:
+                        self._require_no_rival()
+                    except Busy:
+                        self._is_lost = True
+                self._holder = renewed

@@ -43,6 +43,8 @@ class Store:
         self.storage, self.catalogue, self._cache = storage, catalogue, cache
         self.fields = catalogue.fields
         self.rows, self.id = catalogue.history[-1]
+        #: The numbers of the rows that have been erased, in ascending order.
+        self.erased: Array = np.zeros(0, np.int64)
         indexes = KeptIndexes()
         self._fate = partial(what_became_of, storage, catalogue)
         self.arrays = {

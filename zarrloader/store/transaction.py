@@ -10,11 +10,11 @@ from enum import Enum, auto
 from types import TracebackType
 from typing import Self
 
-from zarrloader.errors import SourceError, StoreError, ZarrloaderError
+from zarrloader.errors import AlreadyExists, Outdated, SourceError, StoreError, ZarrloaderError
 from zarrloader.storage import Storage
 from zarrloader.storage.parallel import parallel_map
 from zarrloader.store.catalogue import ROOT, STAGING, Catalogue, read_catalogue, read_root
-from zarrloader.store.lease import LEASES, Lease, take_lease
+from zarrloader.store.lease import Lease, wait_for_lease
 from zarrloader.store.leftovers import (
     ANY_OF_OURS,
     LEFT_BY_A_CHANGE,
@@ -22,6 +22,7 @@ from zarrloader.store.leftovers import (
     sweep,
 )
 from zarrloader.store.plain_copies import copied_shards, refresh_copies
+from zarrloader.store.staging import LEASES
 from zarrloader.store.store import Store
 from zarrloader.store.swap import REPLACEMENT, finish_swap, is_swapping, swap
 from zarrloader.text import notice
@@ -85,7 +86,8 @@ class Transaction:
 
     _lease: Lease
 
-    def __init__(self, storage: Storage, mode: Mode, command: str | None = None) -> None:
+    def __init__(self, storage: Storage, mode: Mode, command: str | None = None, purpose: str | None = None) -> None:
+        self._purpose = purpose or command
         self.storage, self.mode, self._command = storage, mode, command
         storage.require_writable()
         self._finish_interrupted_swap()
@@ -99,14 +101,17 @@ class Transaction:
         self.target = storage.child(REPLACEMENT) if self.replaces else storage
 
     def __enter__(self) -> Self:
-        self._lease = take_lease(self.storage)
+        self._lease = wait_for_lease(self.storage, self._purpose)
         try:
-            if read_root(self.storage) != self._root:
-                raise StoreError(f"Another ingest has changed {self.storage.url} meanwhile. Run this one again.")
+            self._require_same_root()
         except BaseException:
             self._lease.release()
             raise
         return self
+
+    def _require_same_root(self) -> None:
+        if read_root(self.storage) != self._root:
+            raise Outdated(f"Another ingest has changed {self.storage.url} meanwhile. Run this one again.")
 
     def start_over(self) -> None:
         """Delete the shards and pieces that have been written so far."""
@@ -164,9 +169,10 @@ class Transaction:
     def _finish_interrupted_swap(self) -> None:
         if is_swapping(self.storage):
             notice("Finishing an overwrite that was interrupted.")
-            lease = take_lease(self.storage)
+            lease = wait_for_lease(self.storage, self._purpose)
             try:
-                finish_swap(self.storage)
+                if is_swapping(self.storage):
+                    finish_swap(self.storage)
             finally:
                 lease.release()
 
@@ -181,11 +187,12 @@ class Transaction:
     def _check_place(self) -> None:
         storage = self.storage
         if self._root is not None and self.mode is Mode.CREATE:
-            raise StoreError(
+            raise AlreadyExists(
                 f"{storage.url} already exists. Add to it with --append (append=True), replace it with --overwrite "
                 "(overwrite=True), or choose another place."
             )
         if self._root is None and not storage.list(STAGING) and not storage.is_empty(STAGING):
+            self._require_same_root()
             raise StoreError(
                 f"{storage.url} exists and is not a zarrloader repository, so it is left alone, "
                 "even with --overwrite. Choose a new or empty folder."
@@ -206,6 +213,7 @@ class Transaction:
             return
         sweep(self.storage, ANY_OF_OURS)
         self._clear_staging()
+        self._lease.release()
         remove_empty_folders(self.storage, keep_root=self._folder_existed)
 
     def _is_untidy(self) -> bool:
@@ -221,10 +229,7 @@ class Transaction:
             _write_all(self.storage, {key: data for key, data in committed.metadata().items() if key != ROOT})
 
     def _clear_staging(self) -> None:
-        self._lease.stop_renewing()
-        keys = list(self.storage.list(STAGING))
-        # These go last, so that a rerun after a kill still knows that its work is done.
-        last = {key for key in keys if key == _COMMITTING or key.startswith(LEASES)}
-        self.storage.delete(key for key in keys if key not in last)
-        self.storage.delete(sorted(last))
-        remove_empty_folders(self.storage.child(STAGING))
+        keys = [key for key in self.storage.list(STAGING) if not key.startswith(LEASES)]
+        # This goes last, so that a rerun after a kill still knows that its work is done.
+        self.storage.delete(key for key in keys if key != _COMMITTING)
+        self.storage.delete([_COMMITTING])
