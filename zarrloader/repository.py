@@ -23,11 +23,12 @@ from zarrloader.loader.request import LoaderRequest
 from zarrloader.loader.shaping import RaggedAs
 from zarrloader.loader.split_stream import SplitStream
 from zarrloader.manifest.audit import audit_every_version
-from zarrloader.manifest.committed import CommittedManifest
-from zarrloader.manifest.dividing import SplitRequest, divide
+from zarrloader.manifest.dividing import divide
 from zarrloader.manifest.exports import commit_export
 from zarrloader.manifest.manifest import Manifest, Reference, find_manifest
-from zarrloader.manifest.split_view import SplitView
+from zarrloader.manifest.seen import Seen
+from zarrloader.manifest.split_request import FieldsOption, GapOption, SplitRequest
+from zarrloader.manifest.split_view import SplitView, default_split
 from zarrloader.sampling.steps import Last
 from zarrloader.storage import Location
 from zarrloader.store.schema import Field
@@ -38,13 +39,17 @@ from zarrloader.store.verify import verify_store
 class Repository:
     """A store of samples with its manifests. Get one from ``open`` or ``ingest``.
 
-    It shows the rows that were there when it was opened, or when ``split`` or ``commit`` was last called on it,
-    and the manifests for those rows. It can be pickled.
+    It shows the rows that were there when it was opened, and of each manifest the version that it first used, whatever
+    other processes commit. Only ``split``, ``commit`` and the edits of its manifests move it on. It can be pickled.
     """
 
     def __init__(self, store: Store, storage_options: Mapping[str, Any] | None = None) -> None:
-        self._store = store
+        self._seen = Seen(store)
         self._storage_options = storage_options
+
+    @property
+    def _store(self) -> Store:
+        return self._seen.store
 
     def __len__(self) -> int:
         return self._store.rows
@@ -111,23 +116,25 @@ class Repository:
         return Repository(self._store.newest(), self._storage_options)
 
     def manifest(self, ref: Reference = "default") -> Manifest:
-        """The latest version of ``"NAME"``, exactly ``"NAME@VERSION"`` or ``"NAME@ID"``, or an export.
+        """This object's version of ``"NAME"``, exactly ``"NAME@VERSION"`` or ``"NAME@ID"``, or an export.
 
         An export is the path of a ``.json`` file, its text, or that as a dict. Using one writes nothing.
         """
-        return Manifest(find_manifest(self._store, ref))
+        return Manifest(find_manifest(self._seen, ref), self._seen)
 
     def manifests(self) -> list[Manifest]:
-        """The latest version of every manifest."""
-        return [Manifest(committed) for committed in CommittedManifest.all_latest(self._store)]
+        """This object's version of every manifest."""
+        return [Manifest(self._seen.use(committed), self._seen) for committed in self._seen.every_manifest()]
 
     def split(
         self,
         ratios: Mapping[str, float] | str | None = None,
         *,
-        stratify: str | None = None,
-        group: str | None = None,
-        ordered: bool = False,
+        stratify: FieldsOption = None,
+        group: FieldsOption | Literal[False] = None,
+        key: FieldsOption = None,
+        ordered: bool | None = None,
+        gap: GapOption = None,
         unit: str = "row",
         within: str | None = None,
         replace: bool = False,
@@ -141,38 +148,46 @@ class Repository:
         window: int | str | None = None,
         lanes: int | None = None,
         out: Location | None = None,
+        force: bool = False,
     ) -> Any:
         """Divide the rows, and commit the result as the next version of a manifest. No data is copied.
 
-        Give one of ``ratios``, ``holdout``, ``by`` and ``folds``, or none to change only the order.
+        Give one of ``ratios``, ``holdout``, ``by`` and ``folds``, or none to change only the order. A call that
+        would take rows out of a held-out split is refused, and one that repeats a rule in force moves no row.
 
         Parameters
         ----------
         ratios : dict
-            Each split's share. Counts are exact to the row.
-        stratify : str, optional
-            A field whose class shares every split keeps.
-        group : str, optional
-            A field whose values each stay within one split.
-        ordered : bool
-            Give each split a stretch of consecutive rows, in the order of ``ratios``. With ``group``, each of its
-            values is cut in this way by itself.
+            Each split's share. Counts are exact to the row, unless groups or keys are kept whole.
+        stratify : str or list of str, optional
+            Fields whose class shares every split keeps. One-hot fields count by class, and floats by quantile.
+        group : str, list of str or False, optional
+            Rows that are equal in these fields stay in one split.
+        key : str or list of str, optional
+            The same by a seeded hash of the values, so that a value has one split in every store.
+        ordered : bool, optional
+            Give each split a stretch of consecutive rows, in the order of ``ratios``. Each of ``folds`` trains on what
+            precedes it. With ``group``, each group is a series that is cut by itself.
+        gap : int, str or timedelta, optional
+            With ``ordered``, the rows or the time, such as ``"7D"``, to leave out before each later split.
         unit : {"row", "block"}
             Whole blocks make each split the cheapest to read.
         within : str, optional
-            Divide only this split.
+            Divide only this split. Like ``folds``, it inherits ``group``, ``key``, ``ordered`` and ``gap`` from the
+            rule that made the split, unless ``group`` or ``ordered`` is False.
         replace : bool
-            Allow redrawing splits that the sources declared.
+            Draw again, held-out rows included.
         holdout : str or list of str
             Conditions. Rows that meet them all are test, the rest train.
         by : str
             A field that gives one split for each value.
         folds : int
-            Make the manifests ``NAME-fold0`` and so on, each with train and test.
+            Make the manifests ``NAME-fold0`` and so on from the training and validation rows. The fold is ``val``
+            beside another held-out split, which stays out, and otherwise ``test``.
         seed : int, optional
             For the draw (default 0) and for the order of every epoch.
         name : str
-            A new name starts from the latest ``default``.
+            A new name starts from ``default``, whose held-out splits stay as they are unless the call names them.
         message : str, optional
         epochs : int, optional
             How many epochs to record; 10 at first.
@@ -182,6 +197,8 @@ class Repository:
             Best a multiple of every world size that you will use.
         out : path, optional
             Write this ``.json`` file in place of committing. Folds get ``-fold0`` and so on before the suffix.
+        force : bool
+            Let ``out`` replace a file that is not a manifest.
 
         Returns
         -------
@@ -195,7 +212,9 @@ class Repository:
             folds=folds,
             stratify=stratify,
             group=group,
-            ordered=bool(ordered),
+            key=key,
+            ordered=ordered,
+            gap=gap,
             unit=unit,
             within=within,
             replace=replace,
@@ -206,26 +225,24 @@ class Repository:
             window=window,
             lanes=lanes,
             out=out,
+            force=bool(force),
         )
-        manifests = [self._follow(committed) for committed in divide(self._store, request)]
+        manifests = [Manifest(committed, self._seen) for committed in divide(self._seen, request)]
         return manifests if folds else manifests[0]
 
     def commit(self, edited: Location | Mapping[str, Any], message: str | None = None) -> Manifest:
         """Commit an exported manifest, edited or not, as the next version of its name.
 
-        If it is the latest version already, and brings no new message, that one is returned.
+        If it has been committed already, and brings no new message, the latest version is returned.
 
         Parameters
         ----------
         edited : path, JSON text or dict
         message : str, optional
         """
-        return self._follow(commit_export(self._store, edited, message))
-
-    def _follow(self, committed: CommittedManifest) -> Manifest:
-        """A version is made for the newest rows, and whoever has just made one expects to find it."""
-        self._store = committed.opened
-        return Manifest(committed)
+        committed = commit_export(self._store, edited, message)
+        self._seen.follow(committed)
+        return Manifest(committed, self._seen)
 
     def loader(
         self,
@@ -374,7 +391,7 @@ class Repository:
             series=series,
             gaps=gaps,
         )
-        return Loader(SplitStream.open(find_manifest(self._store, manifest), request))
+        return Loader(SplitStream.open(find_manifest(self._seen, manifest), request))
 
     def dataset(self, split: str | None = None, *, manifest: Reference = "default", **options: Any) -> Dataset:
         """A split's samples by number, with the values that batches have. It can be pickled.
@@ -387,20 +404,21 @@ class Repository:
         fields, return_rows, where, limit, features, dtype, sequence, stride, series, gaps, max_length, image_size
             As for ``loader``.
         """
-        return Dataset(find_manifest(self._store, manifest), dataset_request(split, options))
+        return Dataset(find_manifest(self._seen, manifest), dataset_request(split, options))
 
     def bench(self, split: str | None = None, batch_size: int = 256, **options: Any) -> dict[str, Any]:
         """Time one epoch of ``loader(split, batch_size, **options)``, and return the figures."""
         options.setdefault("world_size", 1)
-        manifest = find_manifest(self._store, options.pop("manifest", "default"))
+        manifest = find_manifest(self._seen, options.pop("manifest", "default"))
         request = LoaderRequest(split=split, batch_size=batch_size, **options)
         return time_epoch(SplitStream.open(manifest, request))
 
     def stats(
         self, field: str, split: str | None = None, manifest: Reference = "default", *, features: Any = None
     ) -> Any:
-        """Per-feature statistics of a field, over one split or all rows, in one streaming pass.
+        """Per-feature statistics of a field over one split, in one streaming pass.
 
+        By default that is the split that ``loader`` takes, and ``"all"`` is every row that is not excluded.
         ``features`` chooses columns, as a loader's does for this field.
 
         Returns
@@ -411,22 +429,23 @@ class Repository:
             differ in size, they have the shape of the axes after the last that varies: an image's channels.
             Its ``standardise`` is a loader's ``transform``.
         """
-        if split is None:
-            store = self._store if manifest == "default" else find_manifest(self._store, manifest).store
-            return field_stats(store, field, None, features)
-        view = SplitView(find_manifest(self._store, manifest), split)
+        chosen = find_manifest(self._seen, manifest)
+        view = SplitView(chosen, default_split(chosen) if split is None else split)
         return field_stats(view.store, field, view, features)
 
     def to_xarray(self, split: str | None = None, manifest: Reference | None = None) -> Any:
         """The store, or one split, as a lazy ``xarray.Dataset``."""
         from zarrloader.explore.backend import open_lazily  # xarray takes a second to import
 
-        return open_lazily(self._store, split, manifest)
+        return open_lazily(self._store, split, self.manifest(manifest or "default"))
 
-    def report(self, out: Location, manifest: Reference = "default") -> None:
-        """Write one self-contained HTML page on whether the data is fit to train on."""
-        chosen = find_manifest(self._store, manifest)
-        write_report(chosen.store, chosen, os.fspath(out))
+    def report(self, out: Location, manifest: Reference = "default", *, force: bool = False) -> None:
+        """Write one self-contained HTML page on whether the data is fit to train on.
+
+        It replaces an earlier report, and with ``force`` any file.
+        """
+        chosen = find_manifest(self._seen, manifest)
+        write_report(chosen, os.fspath(out), bool(force))
 
     def verify(self, sources: bool = False) -> list[str]:
         """Check every stored byte and every manifest version; with ``sources``, the original files too.
@@ -445,7 +464,7 @@ class Repository:
 
     def info(self) -> dict[str, Any]:
         """Fields, sizes, sources and manifests, as plain data."""
-        return store_info(self._store)
+        return store_info(self._store, self._seen.every_manifest())
 
     def __repr__(self) -> str:
         return store_view(self._store).text()

@@ -17,6 +17,7 @@ TRAINING_NAMES = frozenset({"train", "training", "trn"})
 EVALUATION_NAMES = frozenset(
     {"test", "testing", "tst", "eval", "evaluation", "val", "valid", "validation", "vdn", "dev", "holdout"}
 )
+VALIDATION_NAMES = frozenset({"val", "valid", "validation", "vdn", "dev"})
 #: Further words in the names of splits that are trained on.
 _TRAINING_WORDS = TRAINING_NAMES | {"trainval", "pretrain", "pretraining", "finetune", "finetuning", "trainset"}
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 Repo = Annotated[str, typer.Argument(metavar="REPO", help="A path, or a gs:// or s3:// URL.")]
 Ref = Annotated[str, typer.Argument(metavar="[REF]", help="NAME (the latest), NAME@VERSION, NAME@ID or FILE.json.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Force = Annotated[bool, typer.Option("--force", help="Let --out replace a file that zarrloader did not write.")]
 Message = Annotated[str | None, typer.Option("--message", "-m", help="Say why, for the log.")]
 StorageOptions = Annotated[
     list[str] | None, typer.Option("--storage-option", metavar="KEY=VALUE", help="Passed to fsspec. Repeatable.")

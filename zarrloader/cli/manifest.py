@@ -1,5 +1,6 @@
 """``manifest ...``."""
 
+import io
 import json
 import os
 import shlex
@@ -13,8 +14,8 @@ import typer
 from typer import Argument, Option
 
 from zarrloader.cli import output
-from zarrloader.cli.common import Json, Message, Ref, Repo, StorageOptions, examples, new_app, open_repository
-from zarrloader.errors import ManifestError, StorageError, ZarrloaderError
+from zarrloader.cli.common import Force, Json, Message, Ref, Repo, StorageOptions, examples, new_app, open_repository
+from zarrloader.errors import ManifestError, ZarrloaderError
 from zarrloader.manifest.tables import log_table, split_counts
 from zarrloader.text import notice, plural
 from zarrloader.views import Table
@@ -88,6 +89,23 @@ def _check(repo: Repo, ref: Ref = "default", storage_option: StorageOptions = No
     shown = ref if manifest.version is None else f"{manifest.name}@{manifest.version}"
     fine = f"ok: these checks found nothing in {shown} (id {manifest.id})"
     output.show_problems(found, as_json, fine, checked=found.checked, not_checked=found.not_checked)
+
+
+@_command("duplicates", "", "--fields title,text")
+def _duplicates(
+    repo: Repo,
+    ref: Ref = "default",
+    fields: Annotated[str | None, Option(metavar="FIELD,...", help="What to compare. Default: the sample.")] = None,
+    storage_option: StorageOptions = None,
+    as_json: Json = False,
+) -> None:
+    """Print the held-out rows that equal a training row, as `exclude --rows` takes them."""
+    names = None if fields is None else [name.strip() for name in fields.split(",")]
+    rows = open_repository(repo, storage_option).manifest(ref).duplicates(names).tolist()
+    if as_json:
+        return output.emit_json(rows)
+    print(*rows, sep=",")
+    notice(f"{plural(len(rows), 'held-out row')} also occur{'s' * (len(rows) == 1)} in training.")
 
 
 @_command("export", "> splits.json")
@@ -218,22 +236,23 @@ def _order(
     split: Annotated[str, Option("--split", metavar="SPLIT", help="The split.")] = "train",
     epoch: Annotated[int, Option(metavar="N", help="Counted from 0.")] = 0,
     out: Annotated[str | None, Option(metavar="FILE.npy", help="Save there. Default: print a row a line.")] = None,
+    force: Force = False,
     storage_option: StorageOptions = None,
     as_json: Json = False,
 ) -> None:
     """Give an epoch's permutation of a split's rows."""
     import numpy as np
 
+    from zarrloader.storage.outputs import write_outputs
+
     order = open_repository(repo, storage_option).manifest(ref).order(split, epoch)
     if out is None:
         if as_json:
             return output.emit_json(order.tolist())
         return print(*order.tolist(), sep="\n")
-    try:
-        with open(os.path.expanduser(out), "wb") as file:
-            np.save(file, order)
-    except OSError as error:
-        raise StorageError(f"Cannot write {out}: {error.strerror}. Check --out.") from None
+    saved = io.BytesIO()
+    np.save(saved, order)
+    write_outputs({out: saved.getvalue()}, force)
     if as_json:
         return output.emit_json({"out": out, "rows": len(order)})
     output.say(f"wrote {plural(len(order), 'row number')} to {out}")

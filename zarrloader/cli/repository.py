@@ -6,7 +6,7 @@ import typer
 from typer import Option
 
 from zarrloader.cli import output
-from zarrloader.cli.common import Json, Ref, Repo, StorageOptions, examples, open_repository
+from zarrloader.cli.common import Force, Json, Ref, Repo, StorageOptions, examples, open_repository
 from zarrloader.text import format_size, plural
 
 
@@ -44,11 +44,12 @@ def _report(
     repo: Repo,
     ref: Ref = "default",
     out: Annotated[str, Option(metavar="FILE", help="The page to write.")] = "report.html",
+    force: Force = False,
     storage_option: StorageOptions = None,
     as_json: Json = False,
 ) -> None:
     """Write an HTML page on whether the data is fit to train on."""
-    open_repository(repo, storage_option).report(out, ref)
+    open_repository(repo, storage_option).report(out, ref, force=force)
     if as_json:
         return output.emit_json({"out": out})
     output.say(f"wrote {out}")

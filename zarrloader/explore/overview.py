@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from zarrloader import kernel
@@ -12,10 +13,9 @@ from zarrloader.text import format_shape, format_size, plural
 from zarrloader.views import Table, View
 
 
-def store_info(store: Store) -> dict[str, Any]:
+def store_info(store: Store, manifests: Sequence[CommittedManifest] = ()) -> dict[str, Any]:
     sources = store.sources()
     arrays = store.catalogue.arrays.values()
-    manifests = CommittedManifest.all_latest(store)
     return {
         "path": store.storage.url,
         "format": store.catalogue.format,

@@ -44,7 +44,7 @@ def has_stats(field: Field) -> bool:
     return field.kind == "number" and field.dtype.kind != "c"
 
 
-def field_stats(store: Store, name: str, split: SplitView | None, features: Any = None) -> Stats:
+def field_stats(store: Store, name: str, split: SplitView, features: Any = None) -> Stats:
     field = store.field(name)
     if features is not None:
         columns = column_numbers(
@@ -53,7 +53,7 @@ def field_stats(store: Store, name: str, split: SplitView | None, features: Any 
         whole = field_stats(store, name, split)
         chosen = {key: values if key == "rows" else values[list(columns)] for key, values in whole.items()}
         return Stats(field, chosen, columns)
-    members = None if split is None else split.members
+    members = split.members
     if is_encoded(field):
         return _of_decoded(store, field, _slabs(store, field, members))
     if not has_stats(field):
@@ -75,10 +75,10 @@ def _of_decoded(store: Store, field: Field, slabs: Iterator[Rows]) -> Stats:
     return accumulate(replace(field, shape=shape), samples())
 
 
-def _slabs(store: Store, field: Field, members: RowSet | None) -> Iterator[Rows]:
+def _slabs(store: Store, field: Field, members: RowSet) -> Iterator[Rows]:
     for start, stop in spans(0, store.rows, store.slab_rows(field, _SLAB_BYTES)):
-        mask = None if members is None else members.mask(start, stop)
-        if mask is None or mask.all():
+        mask = members.mask(start, stop)
+        if mask.all():
             yield store.slice(field, start, stop)
         elif mask.any():
             yield store.take(field, np.flatnonzero(mask) + start)

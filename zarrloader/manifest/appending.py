@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from zarrloader.errors import Outdated
 from zarrloader.manifest.commit import commit, commit_unpublished, extended
+from zarrloader.manifest.following import parents_first
 from zarrloader.manifest.history import MARKER, is_behind, unpublished_id
 from zarrloader.manifest.model import Rule
 from zarrloader.manifest.versions import DEFAULT, Versions
@@ -30,8 +31,8 @@ _Result = TypeVar("_Result")
 def write_ahead(store: Store, rules_for_default: Sequence[Rule] = ()) -> None:
     """For a writer that holds the lease. ``store`` is the state that it is about to commit."""
     store.storage.write(MARKER, store.id.encode())
-    versions = Versions(store.storage)
-    for name in versions.list():
+    versions = Versions.of(store)
+    for name in sorted(versions.list(), key=parents_first):
         commit_unpublished(store, versions, name, extended(store, rules_for_default if name == DEFAULT else ()))
 
 
@@ -47,10 +48,11 @@ def settle(storage: Storage) -> None:
 
 
 def _catch_up(store: Store) -> None:
-    """A manifest may have been made during the append. And earlier releases wrote the root first."""
-    versions = Versions(store.storage)
-    for name, numbers in versions.list().items():
-        if is_behind(store, versions.load(name, max(numbers))):
+    """A manifest may have been made during the append. A killed append of format 1 leaves manifests behind too."""
+    versions = Versions.of(store)
+    listed = versions.list()
+    for name in sorted(listed, key=parents_first):
+        if is_behind(store, versions.load(name, max(listed[name]))):
             commit(store, versions, name, extended(store))
 
 

@@ -11,10 +11,11 @@ import numpy as np
 from zarrloader.arrays import Array, distinct, spans
 from zarrloader.errors import ManifestError
 from zarrloader.manifest.conditions import matching
-from zarrloader.manifest.every_row import ALL, has_splits_from_file_names
+from zarrloader.manifest.hashed_keys import outcomes_of_keys
 from zarrloader.manifest.labels import Labels, read_classes, read_labels
-from zarrloader.manifest.model import MEMBERS_FILE, MOST_SPLITS, Rule, parse_range
-from zarrloader.manifest.stretches import Stretches, require_source_order
+from zarrloader.manifest.model import ALL, MEMBERS_FILE, MOST_SPLITS, Rule, parse_range
+from zarrloader.manifest.strata import read_strata
+from zarrloader.manifest.stretches import Stretches, in_time_gap, require_source_order
 from zarrloader.manifest.tallies import trace
 from zarrloader.manifest.versions import Versions
 from zarrloader.sampling.groups import draw_groups, restore_groups
@@ -70,6 +71,8 @@ class Assignment:
         self._names = list(splits)
         for code, members in enumerate(splits.values()):
             self._codes[: members.end][members.mask(0, members.end)] = code
+        self._erased = store.erased[store.erased < rows]
+        self._codes[self._erased] = _EXCLUDED
 
     def splits(self) -> dict[str, RowSet]:
         found = {name: RowSet.from_mask(self._codes == code) for code, name in enumerate(self._names)}
@@ -91,17 +94,24 @@ class Assignment:
         self._store = self._values_for(rule)
         start, stop = self._bounds(rule.over)
         codes = self._codes[start:stop]
-        pool = self._pool(rule, codes, strict)
+        pool = self._pool(rule, start, stop, strict)
         if rule.kind == "to":
-            codes[self._select(pool, rule.where, rule.rows, start, strict)] = self._code(rule.to)
+            codes[self._select(pool, rule, start, strict)] = self._code(rule.to)
         elif rule.holdout:
-            self._hold_out(rule.holdout, pool, start, strict)
+            self._hold_out(rule, pool, start, strict)
         elif rule.by:
             self._by_value(rule.by, pool, start)
         elif rule.ordered and pool.any():
             self._cut(rule, pool, start, strict)
+        elif rule.key and pool.any():
+            self._by_key(rule, pool, start, strict)
         elif pool.any():
             self._draw(rule, earlier, pool, start, strict)
+
+    def selection(self, rule: Rule) -> Array:
+        """The mask of all the rows that a move or an exclusion names."""
+        self._store = self._values_for(rule)
+        return self._select(self._pool(rule, 0, len(self._codes), strict=False), rule, 0, strict=False)
 
     def _values_for(self, rule: Rule) -> Store:
         if rule.as_of is None:
@@ -111,27 +121,31 @@ class Assignment:
             raise ManifestError(f"as_of names no data of this repository that has the rows {rule.over}. Remove it.")
         return self._newest.as_of(rule.as_of)
 
-    def _pool(self, rule: Rule, codes: Array, strict: bool) -> Array:
-        if rule.within is None:
-            # Only a rule that names rows brings back an excluded one.
-            return np.ones(len(codes), bool) if rule.kind == "to" else codes != _EXCLUDED
+    def _pool(self, rule: Rule, start: int, stop: int, strict: bool) -> Array:
+        codes = self._codes[start:stop]
+        if not rule.divided_splits:
+            # Only a rule that names rows brings back an excluded one, and none brings back an erased one.
+            pool = np.ones(len(codes), bool) if rule.kind == "to" else codes != _EXCLUDED
+            pool[self._erased[(start <= self._erased) & (self._erased < stop)] - start] = False
+            return pool
+        if rule.divided_splits == [ALL] and ALL not in self._names:
+            return codes >= 0
         pool = np.zeros(len(codes), bool)
-        if rule.within in self._names:
-            pool = codes == self._code(rule.within)
-        if rule.within == ALL and not pool.any() and has_splits_from_file_names(self._store):
-            pool = codes >= 0
-        if strict and not pool.any():
-            raise ManifestError(f"There is no split {rule.within!r}. {suggest(rule.within, self.splits())}")
+        for name in rule.divided_splits:
+            own = codes == (self._code(name) if name in self._names else len(self._names))
+            if strict and not own.any():
+                raise ManifestError(f"There is no split {name!r}. {suggest(name, self.splits())}")
+            pool |= own
         return pool
 
-    def _hold_out(self, conditions: list[str], pool: Array, start: int, strict: bool) -> None:
+    def _hold_out(self, rule: Rule, pool: Array, start: int, strict: bool) -> None:
         codes = self._codes[start : start + len(pool)]
         codes[pool] = self._code("train")
         pool_size = np.count_nonzero(pool)
-        held_out = self._select(pool, conditions, None, start, strict)
+        held_out = self._select(pool, rule, start, strict)
         codes[held_out] = self._code("test")
         if strict and np.count_nonzero(held_out) == pool_size:
-            raise ManifestError(f"{listing(conditions)} matches every row, so train would be empty.")
+            raise ManifestError(f"{listing(rule.conditions)} matches every row, so train would be empty.")
 
     def _bounds(self, text: str) -> tuple[int, int]:
         start, stop = parse_range(text)
@@ -139,10 +153,11 @@ class Assignment:
             raise ManifestError(f"The rows {text} are out of range: the last row is {len(self._codes) - 1}.")
         return start, stop
 
-    def _select(self, pool: Array, where: list[str] | None, rows: list[str] | None, start: int, strict: bool) -> Array:
-        """Narrow the pool, in place."""
+    def _select(self, pool: Array, rule: Rule, start: int, strict: bool) -> Array:
+        """Narrow the pool, in place, to the rows that the rule names."""
+        where, rows = rule.conditions, rule.rows
         if where:
-            pool &= matching(self._store, where, start, start + len(pool), strict, whole_periods=False)
+            pool &= matching(self._store, where, start, start + len(pool), strict, bool(rule.periods))
         if rows:
             pool &= self._named(rows).mask(start, start + len(pool))
         if strict and not pool.any():
@@ -155,7 +170,7 @@ class Assignment:
     def _named(self, rows: list[str]) -> RowSet:
         files = [item for item in rows if re.match(MEMBERS_FILE, item)]
         in_ranges = RowSet.from_ranges(self._bounds(item) for item in rows if item not in files)
-        versions = Versions(self._store.storage)
+        versions = Versions.of(self._store)
         return RowSet.union([in_ranges, *map(versions.rows_in, files)])
 
     def _by_value(self, name: str, pool: Array, start: int) -> None:
@@ -167,12 +182,17 @@ class Assignment:
                 f"To keep its values together, use --ratios with --group {name}."
             )
         targets = np.zeros(len(labels), np.int16)
-        targets[present] = [self._code(labels.name(code) or "(empty)") for code in present]
+        targets[present] = [self._code(self._split_for(labels.name(code))) for code in present]
         for rows in _pool_rows(pool, start):
             self._codes[rows] = targets[labels.codes[rows]]
 
+    def _split_for(self, value: str) -> str:
+        # Booleans become numbers when an append brings their first missing value.
+        as_boolean = {"0": "False", "1": "True"}.get(value, value)
+        return as_boolean if as_boolean in self._names else value or "(empty)"
+
     def _cut(self, rule: Rule, pool: Array, start: int, strict: bool) -> None:
-        assert rule.ordered and rule.ratios
+        assert rule.ordered
         if strict:
             require_source_order(self._store, start, start + len(pool))
         series = read_classes(self._store, rule.group)
@@ -180,19 +200,52 @@ class Assignment:
         continued = np.zeros(len(series), bool)
         if rule.algorithm == "ordered-2":
             continued = _class_sizes(series, self._codes[:start] >= 0, 0) > 0
-        stretches = Stretches(sizes, [rule.ratios[name] for name in rule.ordered], continued)
-        codes = np.array([self._code(name) for name in rule.ordered], np.int16)
+        ratios = _ratios_of_stretches(rule)
+        stretches = Stretches(sizes, ratios, continued)
+        # What follows a fold is in no split, and neither is a gap. A later draw may still take those rows.
+        codes = np.array([*map(self._code, rule.ordered), _UNPLACED], np.int16)
+        last = len(rule.ordered) - 1
+        placed = []
         for rows in _pool_rows(pool, start):
-            self._codes[rows] = codes[stretches.place(series.codes[rows])]
+            numbers, rows_to_end = stretches.place(series.codes[rows])
+            self._codes[rows] = codes[numbers]
+            if isinstance(rule.gap, int):
+                self._codes[rows[(numbers < last) & (rows_to_end <= rule.gap)]] = _UNPLACED
+            elif rule.gap:
+                placed.append(numbers.astype(np.int16))
+        if isinstance(rule.gap, str):
+            rows, numbers = np.flatnonzero(pool) + start, np.concatenate(placed)
+            times = self._store.dense(self._store.field(rule.time or ""), rows)
+            self._codes[rows[(numbers < last) & in_time_gap(rule.gap, series.codes[rows], numbers, times)]] = _UNPLACED
         if strict and not continued.any():
-            available = plural(sizes.max(), "row") + (f" in the longest {rule.group}" if rule.group else "")
+            available = plural(sizes.max(), "row")
+            available += f" in the longest {'/'.join(rule.group_fields)}" if rule.group else ""
+            available += f", less a gap of {rule.gap}," if rule.gap else ""
             self._require_rows_in_each(rule.ordered, pool, start, available)
+
+    def _by_key(self, rule: Rule, pool: Array, start: int, strict: bool) -> None:
+        lottery = self._lottery(rule, start)
+        keys = read_labels(self._store, rule.group_fields)
+        present = np.flatnonzero(_class_sizes(keys, pool, start))
+        homes = np.zeros(len(keys), np.int16)
+        homes[present] = lottery.codes[outcomes_of_keys(rule, keys.values[present], lottery.names, lottery.weights)]
+        # If an edit has moved all the rows of a key, its appended rows follow them.
+        lowest, highest = np.full(len(keys), MOST_SPLITS, np.int16), np.full(len(keys), -1, np.int16)
+        for rows in _pool_rows(self._codes[:start] >= 0, 0):
+            np.minimum.at(lowest, keys.codes[rows], self._codes[rows])
+            np.maximum.at(highest, keys.codes[rows], self._codes[rows])
+        homes = np.where(lowest == highest, lowest, homes)
+        for rows in _pool_rows(pool, start):
+            self._codes[rows] = homes[keys.codes[rows]]
+        if strict:
+            self._require_rows_in_each(lottery.names, pool, start, plural(len(present), "key"))
 
     def _draw(self, rule: Rule, earlier: Sequence[Rule], pool: Array, start: int, strict: bool) -> None:
         lottery = self._lottery(rule, start)
-        labels = read_classes(self._store, rule.stratify)
+        labels = read_strata(self._store, rule, np.concatenate([self._codes[:start] >= 0, pool]))
         sizes = _class_sizes(labels, pool, start)
-        if strict and rule.stratify:
+        # Some combinations of several fields are always rare, and a split may lack those.
+        if strict and isinstance(rule.stratify, str) and not rule.quantiles:
             _require_large_classes(rule.stratify, labels, sizes, len(lottery.names))
         restores = rule.algorithm == "ratios-2" and rule.ratios is not None and start > 0
         tally = self._tally(rule, earlier, start, labels, lottery) if restores else None
@@ -237,7 +290,7 @@ class Assignment:
 
         counted = self._codes[:start] >= 0
         for move in lineage.moves if lineage else ():
-            counted &= ~self._select(counted.copy(), move.where, move.rows, 0, strict=False)
+            counted &= ~self._select(counted.copy(), move, 0, strict=False)
         for rows in _pool_rows(counted, 0):
             tally.add(labels.codes[rows], self._codes[rows])
         return tally
@@ -291,6 +344,14 @@ class Assignment:
         for rows in _pool_rows(pool, start):
             self._codes[rows] = homes[group_of(rows)]
         return len(free)
+
+
+def _ratios_of_stretches(rule: Rule) -> list[float]:
+    """Ordered folds cut one part more than there are folds, since the first part is only ever trained on."""
+    if rule.ratios:
+        return [rule.ratios[name] for name in rule.made_splits]
+    assert rule.folds and rule.fold is not None
+    return [parts for parts in (rule.fold + 1, 1, rule.folds - rule.fold - 1) if parts]
 
 
 def _require_large_classes(field: str, labels: Labels, sizes: Array, splits: int) -> None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from zarrloader.errors import ManifestError, Outdated, Refused, StorageError, StoreError
 from zarrloader.manifest.draft import Draft, compute_splits
+from zarrloader.manifest.following import rules_that_follow_parent
 from zarrloader.manifest.history import is_ahead, is_behind, what_is_lacking
 from zarrloader.manifest.increments import choose_base
 from zarrloader.manifest.model import ALL, FORMAT, Document, Rule, sealed
@@ -66,6 +67,7 @@ def _build(store: Store, versions: Versions, name: str, latest: Document | None,
         "parent": parent,
         **({"extends": base.version} if base else {}),
         "message": draft.message or draft.description,
+        **({"committed_from": draft.committed_from} if draft.committed_from else {}),
         "data": {"id": store.id, "rows": store.rows},
         "rules": [rule.plain() for rule in rules[known_rules:]],
         "order": draft.order.plain(),
@@ -77,19 +79,33 @@ def _build(store: Store, versions: Versions, name: str, latest: Document | None,
 
 def build_uncommitted(store: Store, name: str, draft: Draft) -> Built:
     """What committing would make, without a number. Nothing is written."""
-    document, members = _build(store, DryVersions(store.storage), name, None, draft)
+    document, members = _build(store, DryVersions.of(store), name, None, draft)
     content = document.plain()
     del content["version"], content["parent"]
     return Built(sealed(content), members)
 
 
-def _changes_nothing(versions: Versions, latest: Document, new: Document, draft: Draft) -> bool:
-    if new.id != latest.id or (draft.message and draft.message != latest.message):
+def _has_new_message(versions: Versions, latest: Document, draft: Draft) -> bool:
+    """A script with two messages says the first one again after the second."""
+    return bool(draft.message) and all(old.message != draft.message for old in versions.newest_first(latest.name))
+
+
+def _adds_nothing(store: Store, latest: Document, draft: Draft) -> bool:
+    """Tells most repeated calls without computing anything."""
+    is_same = (draft.rules, draft.order, draft.epochs) == (latest.rules, latest.order, latest.recorded_epochs)
+    return is_same and draft.base == latest and draft.origin is None and not is_behind(store, latest)
+
+
+def _changes_nothing(versions: Versions, latest: Document, new: Document) -> bool:
+    if new.id != latest.id:
         return False
     # Rules that give the same rows today may place appended ones differently. One that is only said twice does not.
     if new.rules not in (latest.rules, [*latest.rules, latest.rules[-1]]):
         return False
-    return _epoch_digests(new) == _epoch_digests(latest) and _is_readable(versions, latest)
+    recorded = _epoch_digests(new)
+    return all(recorded[split] == digests for split, digests in _epoch_digests(latest).items()) and _is_readable(
+        versions, latest
+    )
 
 
 def _epoch_digests(document: Document) -> dict[str, list[str]]:
@@ -114,7 +130,8 @@ def _extended_version(
         return None
     if rules[: len(latest.rules)] != latest.rules:
         return None
-    return choose_base(versions.chain(latest.name, latest.version or 0), store.rows)
+    base = choose_base(versions.chain(latest.name, latest.version or 0), store.rows)
+    return base if base and versions.without_erased(base) is base else None
 
 
 def _commit(store: Store, versions: Versions, name: str, make: Drafter, is_published: bool) -> Document:
@@ -127,14 +144,21 @@ def _commit(store: Store, versions: Versions, name: str, make: Drafter, is_publi
         draft = make(latest)
         if latest and draft.only_follows and not is_behind(store, latest):
             return latest  # a rival was first
+        may_repeat = latest is not None and not _has_new_message(versions, latest, draft)
+        if latest and may_repeat and _adds_nothing(store, latest, draft):
+            return _unchanged(latest)
         stored = _build(store, versions, name, latest, draft).document
-        if latest and _changes_nothing(versions, latest, stored, draft):
-            notice(f"{latest.title} is the same already, so no version was made.")
-            return latest
+        if latest and may_repeat and _changes_nothing(versions, latest, stored):
+            return _unchanged(latest)
         if versions.create(stored):
             return stored if stored.extends is None else versions.load(name, stored.version or 0)
         pause(min(_LONGEST_PAUSE_SECONDS, _FIRST_PAUSE_SECONDS * 2**attempt))
     raise StoreError(f"Other writers keep committing to {name}, so this change was not made. Try again.")
+
+
+def _unchanged(latest: Document) -> Document:
+    notice(f"{latest.title} is the same already, so no version was made.")
+    return latest
 
 
 def commit(store: Store, versions: Versions, name: str, make: Drafter) -> Document:
@@ -174,6 +198,7 @@ def extended(store: Store, rules: Sequence[Rule] = ()) -> Drafter:
         rows, fields = what_is_lacking(store, latest)
         changes = [f"append {rows:,} rows"] if rows else []
         changes += [f"write {listing(fields)}"] if fields else []
-        return replace(Draft.after(latest, list(rules), ", ".join(changes)), only_follows=True)
+        plain = replace(Draft.after(latest, list(rules), ", ".join(changes)), only_follows=True)
+        return replace(plain, corrections=rules_that_follow_parent(store, latest, plain))
 
     return draft

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import datetime
 import warnings
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from zarrloader.errors import ManifestError, UsageError, ZarrloaderWarning
-from zarrloader.manifest.every_row import ALL, has_splits_from_file_names
 from zarrloader.manifest.history import is_ahead, is_behind, what_is_lacking
-from zarrloader.manifest.model import Document
+from zarrloader.manifest.model import ALL, Document
 from zarrloader.manifest.versions import Versions, parse_ref
 from zarrloader.sampling.rowset import RowSet
 from zarrloader.store.catalogue import Snapshot
@@ -81,7 +80,7 @@ class CommittedManifest:
         self.store = store.as_of(document.data.id)
         self.document = document
         self.pinned = pinned
-        self.versions = Versions(store.storage)
+        self.versions = Versions.of(store)
         self.name = document.name
         self.version = document.version or 0
         self.id = document.id
@@ -98,16 +97,19 @@ class CommittedManifest:
         return self.document.title
 
     @classmethod
-    def resolve(cls, store: Store, ref: str) -> CommittedManifest:
-        """Without a number or an id, the latest version for the rows that ``store`` has."""
-        versions = Versions(store.storage)
+    def resolve(cls, store: Store, ref: str, pinned: bool = True) -> CommittedManifest:
+        """Without a number or an id, the latest version for the rows that ``store`` has.
+
+        ``pinned`` is for the version that a number or an id names.
+        """
+        versions = Versions.of(store)
         try:
             document = versions.resolve(ref)
         except ManifestError:
             store.require_in_place()
             raise
         if parse_ref(ref)[1] is not None:
-            return cls(store, document, pinned=True)
+            return cls(store, document, pinned)
         visible = _visible(store, versions, document) or document
         manifest = cls(store, visible)
         if visible is not document:
@@ -118,7 +120,7 @@ class CommittedManifest:
 
     @classmethod
     def all_latest(cls, store: Store) -> list[CommittedManifest]:
-        versions = Versions(store.storage)
+        versions = Versions.of(store)
         latest = (versions.load(name, max(numbers)) for name, numbers in versions.list().items())
         return [cls(store, visible) for document in latest if (visible := _visible(store, versions, document))]
 
@@ -132,6 +134,8 @@ class CommittedManifest:
                 f"That manifest belongs to {self.store.storage.url}. To use it here, give manifest.export() "
                 "in its place, or commit that: repo.commit(manifest.export())"
             )
+        if len(store.erased) > len(self.opened.erased):
+            return CommittedManifest.resolve(store, self.ref)
         return CommittedManifest(store, self.document, pinned=True)
 
     def stand_in(self, ref: str) -> CommittedManifest | None:
@@ -149,19 +153,26 @@ class CommittedManifest:
         """Edits make a next version, which only a manifest in the repository has."""
 
     def has_split(self, split: str) -> bool:
-        return split in self.split_rows or (split == ALL and self._all_means_every_split)
-
-    @cached_property
-    def _all_means_every_split(self) -> bool:
-        return has_splits_from_file_names(self.store)
+        return split == ALL or split in self.split_rows
 
     def require_split(self, split: str) -> None:
+        if not isinstance(split, str):
+            raise UsageError(f"A split is one name, not {split!r}. For the rows of every split, name {ALL!r}.")
         if self.has_split(split):
             return
         message = f"{self.ref} has no split {split!r}. {suggest(split, self.split_rows)}"
-        if list(self.split_rows) == [ALL]:
+        latest = self.versions.latest(self.name) if self.version and not self.pinned else None
+        if latest and split in latest.splits:
+            message += f" It is in {latest.ref}, which came after this repository was opened. Open it again."
+        elif list(self.split_rows) == [ALL]:
             message += " Divide it with `zarrloader split`."
         raise ManifestError(message)
+
+    def erased_from(self, split: str) -> RowSet:
+        """The rows that the split had when this version was committed, and that have been erased since."""
+        if not (self.version and self.versions.erased.count):
+            return RowSet.union([])
+        return self.versions.erased_from(self.name, self.version, split)
 
     def members(self, split: str) -> RowSet:
         self.require_split(split)

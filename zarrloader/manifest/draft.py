@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from zarrloader.errors import ManifestError, UsageError
 from zarrloader.manifest.assignment import Assignment
 from zarrloader.manifest.conditions import fields_of
-from zarrloader.manifest.model import MOST_SPLITS, Document, Order, Rule, format_range, has_many_appends, parse_range
-from zarrloader.manifest.versions import Versions
+from zarrloader.manifest.model import (
+    MOST_SPLITS,
+    Document,
+    Order,
+    Rule,
+    field_names,
+    format_range,
+    has_many_appends,
+    parse_range,
+)
+from zarrloader.manifest.strata import is_measurement
+from zarrloader.manifest.versions import DEFAULT, Versions
 from zarrloader.sampling.rowset import RowSet
 from zarrloader.store.store import Store
 from zarrloader.text import listing
@@ -40,6 +51,12 @@ class Draft:
     proven: bool = False
     #: A person's own words, which take the description's place.
     message: str | None = None
+    #: Rules for the appended rows that come after the repetitions of the others.
+    corrections: tuple[Rule, ...] = ()
+    #: The digest of the file that is being committed.
+    committed_from: str | None = None
+    #: Is shown the splits before anything is stored, and raises if they may not be.
+    check: Callable[[Mapping[str, RowSet]], None] | None = None
 
     @classmethod
     def after(cls, base: Document, rules: list[Rule], description: str, message: str | None = None) -> Draft:
@@ -57,8 +74,12 @@ class Draft:
 
 def compute_splits(store: Store, versions: Versions, draft: Draft, rows: int) -> tuple[list[Rule], dict[str, RowSet]]:
     """The draft's rules with everything filled in, and the splits that they make of the store's first ``rows``."""
-    rules, extensions = _complete_rules(replace(draft, rules=_pinned(store, draft)), rows)
-    base, stored = draft.base, _splits_to_build_on(versions, draft, rules, extensions)
+    filled_in = [_filled_in(store, rule) if rule.over is None else rule for rule in _pinned(store, draft)]
+    rules, extensions = _complete_rules(replace(draft, rules=filled_in), rows)
+    base = draft.base if draft.base and _can_build_on(draft.base, rules, extensions) else None
+    if base is None and len(store.erased):
+        base = _longest_beginning(versions, rules, rows)
+    stored = _stored_splits(versions, base, draft)
     applied, placed = (len(base.rules), base.data.rows) if base and stored else (0, 0)
     if stored and applied == len(rules) and placed == rows:  # as when only a field is added
         return rules, stored
@@ -78,11 +99,31 @@ def compute_splits(store: Store, versions: Versions, draft: Draft, rows: int) ->
             f"{subject} rules leave rows in {len(splits):,} splits; a manifest needs 1 to {MOST_SPLITS:,}. "
             "Nothing was changed."
         )
+    if draft.check:
+        draft.check(splits)
     return rules, splits
 
 
 def fields_used_by(rule: Rule) -> set[str]:
-    return {*filter(None, (rule.by, rule.stratify, rule.group)), *fields_of(rule.where or rule.holdout or [])}
+    named = (rule.by, rule.stratify, rule.group, rule.key, rule.time)
+    return {*(name for fields in named for name in field_names(fields)), *fields_of(rule.conditions)}
+
+
+def _filled_in(store: Store, rule: Rule) -> Rule:
+    """A rule that was just written, with the choices that depend on the data, so that they never change."""
+    dates = [name for name, field in store.fields.items() if field.dtype.kind == "M" and not field.shape]
+    if rule.periods is None and set(fields_of(rule.conditions)) & set(dates):
+        rule = rule.changed(periods=True)
+    if rule.quantiles is None and rule.stratify:
+        rule = rule.changed(quantiles=[f for f in field_names(rule.stratify) if is_measurement(store, f)] or None)
+    if isinstance(rule.gap, str) and rule.time not in dates:
+        if len(dates) != 1:
+            raise UsageError(
+                f"A gap of {rule.gap} needs one field of dates, and this repository has {listing(dates)}. "
+                "Give the gap as a number of rows."
+            )
+        rule = rule.changed(time=dates[0])
+    return rule
 
 
 def _pinned(store: Store, draft: Draft) -> list[Rule]:
@@ -94,7 +135,7 @@ def _pinned(store: Store, draft: Draft) -> list[Rule]:
     def pin(rule: Rule) -> Rule:
         if rule.over is None or rule.as_of is not None or not fields_used_by(rule) & replaced:
             return rule
-        return Rule.model_validate(rule.plain() | {"as_of": draft.written_on})
+        return rule.changed(as_of=draft.written_on)
 
     return list(map(pin, draft.rules))
 
@@ -108,16 +149,16 @@ def _complete_rules(draft: Draft, rows: int) -> tuple[list[Rule], list[Rule]]:
         first_new = len(draft.rules)
     old = [_with_defaults(rule, old_rows) for rule in draft.rules[:first_new]]
     new = [_with_defaults(rule, rows) for rule in draft.rules[first_new:]]
-    extensions = _extensions(old, old_rows, rows, draft.order) if old_rows < rows else []
+    extensions = [*_extensions(old, old_rows, rows), *draft.corrections] if old_rows < rows else []
     return [*old, *extensions, *new], extensions
 
 
 def _with_defaults(rule: Rule, rows: int) -> Rule:
     defaults: dict[str, Any] = {"over": format_range(0, rows)}
     if rule.draws:
-        defaults |= {"seed": 0, "algorithm": "ratios-1"}
-    if rule.ordered:
-        defaults["algorithm"] = "ordered-1"
+        defaults["seed"] = 0
+    if rule.draws or rule.ordered:
+        defaults["algorithm"] = rule.first_algorithm
     keys = rule.plain()
     for key, value in defaults.items():
         if keys.get(key) is None:
@@ -125,7 +166,7 @@ def _with_defaults(rule: Rule, rows: int) -> Rule:
     return Rule(**keys)
 
 
-def _extensions(rules: list[Rule], old_rows: int, rows: int, order: Order) -> list[Rule]:
+def _extensions(rules: list[Rule], old_rows: int, rows: int) -> list[Rule]:
     """The rules that reached the old last row, once more for the appended rows."""
     reaching = [rule for rule in rules if not rule.rows and parse_range(rule.over or "")[1] == old_rows]
     many_appends = has_many_appends(rules)
@@ -133,8 +174,7 @@ def _extensions(rules: list[Rule], old_rows: int, rows: int, order: Order) -> li
     for rule in reaching:
         keys = rule.unpinned.plain() | {"over": format_range(old_rows, rows)}
         would_drift = bool(rule.group) or rule.unit == "block" or rows - old_rows < _FEW_ROWS
-        # A manifest of format 1 stays one for as long as that serves it well.
-        if rule.draws and (many_appends or (would_drift and order.algorithm != "spread-1")):
+        if rule.draws and not rule.key and (many_appends or would_drift):
             keys["algorithm"] = "ratios-2"
         if rule.ordered:
             keys["algorithm"] = "ordered-2"
@@ -142,12 +182,20 @@ def _extensions(rules: list[Rule], old_rows: int, rows: int, order: Order) -> li
     return extensions
 
 
-def _splits_to_build_on(
-    versions: Versions, draft: Draft, rules: list[Rule], extensions: list[Rule]
-) -> dict[str, RowSet]:
-    """Those of the draft's base, or none if every rule has to be applied again."""
-    base = draft.base
-    if base is None or not _can_build_on(base, rules, extensions):
+def _longest_beginning(versions: Versions, rules: list[Rule], rows: int) -> Document | None:
+    """The committed version that has the most of these rules as its own, in the same order.
+
+    Erasing removes values that the rules went by, so applying those again would place the other rows differently.
+    """
+    listed = versions.list() | versions.list(DEFAULT)
+    documents = (versions.load(name, number) for name, numbers in listed.items() for number in numbers)
+    fitting = [each for each in documents if each.data.rows <= rows and _begins_with(rules, each.rules)]
+    return max(fitting, key=lambda each: (len(each.rules), each.data.rows), default=None)
+
+
+def _stored_splits(versions: Versions, base: Document | None, draft: Draft) -> dict[str, RowSet]:
+    """None if every rule has to be applied again."""
+    if base is None:
         return {}
     try:
         return {split: versions.members(base, split) for split in base.splits}
@@ -159,14 +207,18 @@ def _splits_to_build_on(
 
 
 def _can_build_on(base: Document, rules: list[Rule], extensions: list[Rule]) -> bool:
-    if len(rules) < len(base.rules) or not all(map(_is_same, base.rules, rules)):
+    if not _begins_with(rules, base.rules):
         return False
     # Stored splits cannot tell excluded from never placed, which only a draw over all rows must know.
-    return all(rule.kind == "to" or rule.within or rule in extensions for rule in rules[len(base.rules) :])
+    return all(rule.kind == "to" or rule.divided_splits or rule in extensions for rule in rules[len(base.rules) :])
+
+
+def _begins_with(rules: list[Rule], committed: list[Rule]) -> bool:
+    return len(rules) >= len(committed) and all(map(_is_same, committed, rules))
 
 
 def _is_same(committed: Rule, rule: Rule) -> bool:
-    return committed in (rule, rule.unpinned)
+    return committed == rule or committed == rule.unpinned
 
 
 def _just_written(rule: Rule, earlier: list[Rule], base: Document | None) -> bool:
@@ -180,14 +232,17 @@ def _just_written(rule: Rule, earlier: list[Rule], base: Document | None) -> boo
 def describe(rule: Rule) -> str:
     """A rule in a few words, as a draft's description."""
     words = [_action(rule)]
-    if rule.within:
-        words.append(f"within {rule.within}")
+    if rule.divided_splits:
+        words.append(f"within {' and '.join(rule.divided_splits)}")
     if rule.stratify:
-        words.append(f"stratified by {rule.stratify}")
+        words.append(f"stratified by {' and '.join(field_names(rule.stratify))}")
+    groups = " and ".join(rule.group_fields)
     if rule.ordered:
-        words.append(f"in row order for each {rule.group}" if rule.group else "in row order")
-    elif rule.group:
-        words.append(f"grouped by {rule.group}")
+        words.append(f"in row order for each {groups}" if groups else "in row order")
+    elif groups:
+        words.append(f"{'keyed' if rule.key else 'grouped'} by {groups}")
+    if rule.gap:
+        words.append(f"with a gap of {rule.gap}")
     if rule.unit == "block":
         words.append("in whole blocks")
     return ", ".join(words)

@@ -9,7 +9,8 @@ from zarrloader.manifest.appending import on_newest
 from zarrloader.manifest.commit import commit
 from zarrloader.manifest.committed import CommittedManifest, require_same_data
 from zarrloader.manifest.draft import RECORDED_EPOCHS, Draft
-from zarrloader.manifest.model import Document
+from zarrloader.manifest.files import require_no_erased_rows
+from zarrloader.manifest.model import Document, Rule, seal
 from zarrloader.manifest.parsing import Export, read_export
 from zarrloader.manifest.versions import Versions, require_name
 from zarrloader.store.store import Store
@@ -24,17 +25,21 @@ def commit_export(store: Store, export: Export, message: str | None) -> Committe
 
 
 def _commit_export(store: Store, edited: Document, origin: str, message: str | None) -> CommittedManifest:
-    versions = Versions(store.storage)
+    versions = Versions.of(store)
+    digest = seal(edited.plain())
 
     def draft(latest: Document | None) -> Draft:
         require_same_data(store, edited, origin)
+        if latest and _was_committed(versions, latest, digest):
+            return Draft.after(latest, [], latest.message, message)
+        require_no_erased_rows(store, edited, origin)
         base = _exported_from(versions, edited, latest)
         if base and latest:
             _require_latest(base, latest, origin)
             _require_computed_unchanged(base, edited, origin)
         edited_message = edited.message if base and edited.message != base.message else None
         return Draft(
-            rules=edited.rules,
+            rules=[_as_written_today(rule, base) for rule in edited.rules],
             order=edited.order,
             description=edited.message if base is None and edited.message else "edit",
             message=message or edited_message,
@@ -43,10 +48,26 @@ def _commit_export(store: Store, edited: Document, origin: str, message: str | N
             written_for=edited.data.rows,
             written_on=edited.data.id,
             origin=origin,
+            committed_from=digest,
             proven=edited.is_untouched,
         )
 
     return CommittedManifest(store, commit(store, versions, edited.name, draft))
+
+
+def _was_committed(versions: Versions, latest: Document, digest: str) -> bool:
+    """Whether a version came from this very file, and later versions have only added rules to it."""
+    made = next((old for old in versions.newest_first(latest.name) if old.committed_from == digest), None)
+    if made is None or made.order != latest.order:
+        return False
+    return [rule.unpinned for rule in latest.rules[: len(made.rules)]] == [rule.unpinned for rule in made.rules]
+
+
+def _as_written_today(rule: Rule, base: Document | None) -> Rule:
+    """Conditions that have just been changed take a date for its whole period, even in a rule of format 2."""
+    if base and rule.over and rule.conditions and all(rule.conditions != old.conditions for old in base.rules):
+        return rule.changed(periods=True) if rule.periods is None else rule
+    return rule
 
 
 def _exported_from(versions: Versions, edited: Document, latest: Document | None) -> Document | None:
@@ -70,8 +91,7 @@ def _require_latest(base: Document, latest: Document, origin: str) -> None:
     if (base.id, base.rules, base.recorded_epochs) != (latest.id, latest.rules, latest.recorded_epochs):
         raise ManifestError(
             f"{origin} has a stale parent: it was exported from {base.ref}, and the latest version is "
-            f"{latest.ref}. Export that and make your edit again, so that its changes are not lost. "
-            "If this file is what made that version, nothing is left to do."
+            f"{latest.ref}. Export that and make your edit again, so that its changes are not lost."
         )
 
 

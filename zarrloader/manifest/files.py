@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-import os
+import pathlib
+import re
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -14,9 +16,12 @@ from zarrloader.manifest.parsing import UNNAMED, Export, read_export
 from zarrloader.manifest.planner import Planner
 from zarrloader.manifest.versions import DryVersions, Versions, parse_members
 from zarrloader.sampling.rowset import RowSet
-from zarrloader.storage.local import LocalStorage
+from zarrloader.storage.outputs import write_outputs
 from zarrloader.store.store import Store
 from zarrloader.text import notice, plural
+
+#: How an export begins, also after an editor or a formatter has saved it.
+_MARK = re.compile(rb'(?s)(?=.*"format"\s*:\s*\d)(?=.*"rules"\s*:\s*\[).*"data"\s*:\s*\{\s*"id"')
 
 
 class FileManifest(CommittedManifest):
@@ -42,6 +47,9 @@ class FileManifest(CommittedManifest):
         return self if version == self.version else super().at_version(version)
 
     def pinned_in(self, store: Store) -> CommittedManifest:
+        erased = RowSet.from_rows(store.erased)
+        if any(rows.overlap(erased) for rows in self._members.values()):
+            raise _has_erased_rows(store, self.origin)
         return FileManifest(store, self.document, self.origin, self._members)
 
     def require_committed(self) -> None:
@@ -55,22 +63,41 @@ class FileManifest(CommittedManifest):
 
 
 def open_file(store: Store, export: Export) -> FileManifest:
-    given, origin = read_export(export)
+    manifest = _opened(store, *read_export(export))
+    if (appended := store.rows - manifest.document.data.rows) > 0:
+        notice(
+            f"{manifest.origin} was written before {plural(appended, 'row')} of {store.storage.url} came, so they are "
+            "in none of its splits. Committing it places them."
+        )
+    return manifest
+
+
+def _opened(store: Store, given: Document, origin: str) -> FileManifest:
     _require_its_data(store, given, origin)
     document, members = given, _stored_members(store, given)
     if members is None:
         document, members = _computed(store, given, origin)
-    if (appended := store.rows - document.data.rows) > 0:
-        notice(
-            f"{origin} was written before {plural(appended, 'row')} of {store.storage.url} came, so they are in "
-            "none of its splits. Committing it places them."
-        )
     return FileManifest(store, document, origin, members)
 
 
-def write_file(manifest: FileManifest) -> None:
-    folder, key = os.path.split(os.path.abspath(os.path.expanduser(manifest.origin)))
-    LocalStorage(folder).write(key, manifest.document.text().encode())
+def manifest_in_file(store: Store, path: str, is_wanted: Callable[[Document], object]) -> FileManifest | None:
+    """None unless the file exists, is a manifest of this data, and is wanted."""
+    try:
+        given, origin = read_export(pathlib.Path(path))
+    except ManifestError:
+        return None
+    return _opened(store, given, origin) if store.place_of(given.data.id) is not None and is_wanted(given) else None
+
+
+def require_no_erased_rows(store: Store, given: Document, origin: str) -> None:
+    """Of a file that is being committed. Its rules would draw other splits from the rows that are left."""
+    if len(store.erased) and given.is_untouched:
+        _opened(store, given, origin)
+
+
+def write_files(manifests: Sequence[FileManifest], force: bool) -> None:
+    files = {manifest.origin: manifest.document.text().encode() for manifest in manifests}
+    write_outputs(files, force, lambda beginning: bool(_MARK.match(beginning)))
 
 
 def _require_its_data(store: Store, document: Document, origin: str) -> None:
@@ -83,7 +110,7 @@ def _require_its_data(store: Store, document: Document, origin: str) -> None:
 
 def _stored_members(store: Store, given: Document) -> dict[str, RowSet] | None:
     """If the repository has this very version, no rule has to be applied."""
-    versions = Versions(store.storage)
+    versions = Versions.of(store)
     with suppress(ManifestError, Refused):  # the file needs nothing of manifests/, whatever state that is in
         if given.version and versions.find(given.name, given.version) == given:
             return {split: versions.members(given, split) for split in given.splits}
@@ -92,7 +119,7 @@ def _stored_members(store: Store, given: Document) -> dict[str, RowSet] | None:
 
 def _computed(store: Store, given: Document, origin: str) -> tuple[Document, dict[str, RowSet]]:
     """The rules decide, as in a commit. What the file records of their results must agree."""
-    versions = DryVersions(store.storage)
+    versions = DryVersions.of(store)
     # Digests vouch for the rules. Without them the rules were just written, and each must have its effect.
     draft = Draft(given.rules, given.order, given.message, origin=origin, proven=bool(given.splits))
     rules, members = compute_splits(store.as_of(given.data.id), versions, draft, given.data.rows)
@@ -106,7 +133,9 @@ def _computed(store: Store, given: Document, origin: str) -> tuple[Document, dic
 
     for split in given.splits | splits:
         in_both = split in given.splits and split in splits
-        if not (in_both and _agrees(given.splits[split], splits[split], members[split])):
+        if not (in_both and _agrees(given.splits[split], splits[split], members[split], versions.erased)):
+            if versions.erased.count and given.is_untouched:
+                raise _has_erased_rows(store, origin)
             raise _disagreement(origin, f"its rules give other rows than splits.{split} records")
     # The epochs of an untouched file are replayed when they are used, as a committed version's are.
     if not given.is_untouched:
@@ -114,7 +143,7 @@ def _computed(store: Store, given: Document, origin: str) -> tuple[Document, dic
     return given, members
 
 
-def _agrees(recorded: Members, computed: Members, rows: RowSet) -> bool:
+def _agrees(recorded: Members, computed: Members, rows: RowSet, erased: RowSet) -> bool:
     if (recorded.rows, recorded.sha256) != (computed.rows, computed.sha256):
         return False
     if recorded.members == computed.members:
@@ -124,9 +153,9 @@ def _agrees(recorded: Members, computed: Members, rows: RowSet) -> bool:
         ranges, files = parse_members(recorded)
     except UsageError:
         return False
-    if any(stop > rows.end for _, stop in ranges):
+    if any(stop > max(rows.end, erased.end) for _, stop in ranges):
         return False
-    listed = RowSet.from_ranges(ranges)
+    listed = RowSet.from_ranges(ranges).without(erased)
     if not files:
         return listed.digest == rows.digest
     return listed.overlap(rows) == listed.count
@@ -144,4 +173,11 @@ def _disagreement(origin: str, cause: str) -> ManifestError:
     return ManifestError(
         f'{origin}: {cause}. If you have edited rules or order, remove the key "splits", and they are computed '
         "afresh. Otherwise restore the file, or export it again."
+    )
+
+
+def _has_erased_rows(store: Store, origin: str) -> ManifestError:
+    return ManifestError(
+        f"{origin} has rows that have since been erased from {store.storage.url}, so it cannot give its splits any "
+        "more. Export the manifest again if the repository has it. Otherwise delete the file, and split anew."
     )

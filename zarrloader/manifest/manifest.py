@@ -10,9 +10,11 @@ from zarrloader.arrays import Array
 from zarrloader.errors import UsageError
 from zarrloader.manifest.audit import Findings, audit
 from zarrloader.manifest.committed import CommittedManifest
+from zarrloader.manifest.duplicates import held_out_duplicates
 from zarrloader.manifest.files import open_file
 from zarrloader.manifest.moving import MoveRequest, RowsOption, commit_move, commit_revert
 from zarrloader.manifest.parsing import Export, is_json_text
+from zarrloader.manifest.seen import Seen
 from zarrloader.manifest.split_view import SplitView
 from zarrloader.manifest.summary import exact_score, summarise
 from zarrloader.manifest.tables import manifest_view
@@ -35,8 +37,9 @@ class Manifest:
         The row count of each split.
     """
 
-    def __init__(self, committed: CommittedManifest) -> None:
+    def __init__(self, committed: CommittedManifest, seen: Seen) -> None:
         self._committed = committed
+        self._seen = seen
         self.name: str = committed.name
         self.version: int | None = committed.version or None
         self.id: str = committed.id
@@ -92,17 +95,24 @@ class Manifest:
             Row numbers, or ranges that include both ends, such as ``"10-19,40"``.
         message : str, optional
         """
-        return Manifest(commit_move(self._committed, MoveRequest(to, where, rows, message)))
+        return self._followed_by(commit_move(self._committed, MoveRequest(to, where, rows, message)))
 
     def exclude(
         self, *, where: str | Iterable[str] | None = None, rows: RowsOption | None = None, message: str | None = None
     ) -> Manifest:
         """Take some rows out of every split, as ``move`` names them, and return the next version."""
-        return Manifest(commit_move(self._committed, MoveRequest(None, where, rows, message)))
+        return self._followed_by(commit_move(self._committed, MoveRequest(None, where, rows, message)))
 
     def revert(self, message: str | None = None) -> Manifest:
         """Commit and return a new version with this one's splits and order."""
-        return Manifest(commit_revert(self._committed, message))
+        return self._followed_by(commit_revert(self._committed, message))
+
+    def _followed_by(self, committed: CommittedManifest) -> Manifest:
+        """The repository that gave this version goes on with the next one."""
+        if committed is self._committed:
+            return self
+        self._seen.follow(committed)
+        return Manifest(committed, self._seen)
 
     def export(self) -> str:
         """The JSON text, to keep in a file, use as a reference, or edit and commit."""
@@ -127,6 +137,16 @@ class Manifest:
         """
         return audit(self._committed)
 
+    def duplicates(self, fields: str | Iterable[str] | None = None) -> Array:
+        """The held-out rows that equal a training row, sorted, as int64. ``exclude(rows=...)`` takes them.
+
+        Parameters
+        ----------
+        fields : str or list of str, optional
+            The fields to compare. By default those that ``check`` compares, which leaves ids out.
+        """
+        return held_out_duplicates(self._committed.store, self._committed.all_members(), fields)
+
     def __repr__(self) -> str:
         return manifest_view(self._committed).text()
 
@@ -138,12 +158,13 @@ class Manifest:
 Reference = Manifest | Export
 
 
-def find_manifest(store: Store, choice: Reference) -> CommittedManifest:
-    """What a ``manifest=`` argument means for this store. All but a bare name pin their version."""
+def find_manifest(seen: Seen, choice: Reference) -> CommittedManifest:
+    """What a ``manifest=`` argument means to one repository object."""
+    store = seen.store
     if isinstance(choice, Manifest):
         return choice.__committed__().pinned_in(store)
     if isinstance(choice, str) and not _is_export(store, choice):
-        return CommittedManifest.resolve(store, choice)
+        return seen.resolve(choice)
     if isinstance(choice, str | os.PathLike | Mapping):
         return open_file(store, choice)
     raise UsageError(

@@ -23,6 +23,7 @@ NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
 ID = r"^[a-f][0-9a-f]{11}$"
 #: Lets three shares of 0.333 add up to 1.
 _RATIO_TOLERANCE = 1.1e-3
+TIME_GAP = r"^([0-9]{1,18})(D|h|min|s|ms|us|ns)$"
 _RANGE = r"^[0-9]{1,18}(-[0-9]{1,18})?$"
 
 Split = Annotated[str, StringConstraints(min_length=1, max_length=1000)]
@@ -48,7 +49,8 @@ class Model(BaseModel):
         return self.model_dump(exclude_unset=True, by_alias=True)
 
 
-_DRAW_KEYS = {"stratify", "quantiles", "group", "key", "unit", "seed", "algorithm", "ordered", "gap", "pool"}
+_DRAW_KEYS = {"stratify", "quantiles", "group", "key", "unit", "seed", "algorithm"}
+_DRAW_KEYS |= {"ordered", "gap", "time", "pool", "inherited"}
 _KEYS_OF = {
     "ratios": _DRAW_KEYS,
     "folds": _DRAW_KEYS | {"fold", "held_out"},
@@ -67,8 +69,10 @@ class Rule(Model):
     """Draw splits of these shares, which add up to 1."""
     ordered: list[Split] | Literal[False] | None = None
     """The rule's splits, first to last. Each gets a stretch of consecutive rows, and nothing is drawn."""
-    gap: Annotated[int, Field(ge=0, lt=2**62)] | Annotated[str, StringConstraints(max_length=100)] | None = None
+    gap: Annotated[int, Field(ge=0, lt=2**62)] | Annotated[str, StringConstraints(pattern=TIME_GAP)] | None = None
     """With ordered: the rows, or the time such as 7D, that is left out before each later split."""
+    time: str | None = None
+    """The field that measures a gap of time. Committing fills it in."""
     folds: Annotated[int, Field(ge=2, le=100)] | None = None
     """Draw this many equal folds. One is held out and the others are train."""
     fold: Annotated[int, Field(ge=0)] | None = None
@@ -103,6 +107,8 @@ class Rule(Model):
     """Apply the rule only to the rows that are in this split at this point."""
     pool: Annotated[list[Split], Field(min_length=1)] | None = None
     """Apply the rule to the rows that are in these splits at this point, in place of within."""
+    inherited: list[Literal["group", "key", "ordered", "gap"]] | None = None
+    """The keys that split took over from an earlier rule, so that it knows the same call again."""
     seed: Seed | None = None
     """Selects the draw."""
     algorithm: Literal["ratios-1", "ratios-2", "key-1", "ordered-1", "ordered-2"] | None = None
@@ -191,9 +197,9 @@ class Rule(Model):
         if self.gap and not self.ordered:
             raise ValueError("gap needs ordered")
         # The order is a list of its own, because tools reorder the keys of a JSON object.
-        if self.ordered is not False and self.ordered is not None:
-            if sorted(self.ordered) != sorted(self.ratios or ("train", self.held_out or "test")):
-                raise ValueError("ordered must list each split of the rule once")
+        names = sorted(self.ratios or ("train", self.held_out or "test"))
+        if isinstance(self.ordered, list) and sorted(self.ordered) != names:
+            raise ValueError("ordered must list each split of the rule once")
         if self.algorithm and self.algorithm[:-1] != self.first_algorithm[:-1]:
             raise ValueError(f"the algorithm {self.algorithm} is for another kind of rule; remove it")
         return self

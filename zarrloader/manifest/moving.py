@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,13 @@ import numpy as np
 from zarrloader.arrays import distinct
 from zarrloader.errors import ManifestError, UsageError
 from zarrloader.manifest.appending import on_newest
-from zarrloader.manifest.commit import Drafter, commit
+from zarrloader.manifest.assignment import Assignment
+from zarrloader.manifest.commit import commit
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.draft import Draft, describe
 from zarrloader.manifest.model import Document, Rule, format_range, parse_range
 from zarrloader.manifest.parsing import condition_list, make_rule
+from zarrloader.manifest.versions import Versions
 from zarrloader.store.store import Store
 from zarrloader.text import notice, suggest
 
@@ -34,14 +37,18 @@ class MoveRequest:
 def commit_move(manifest: CommittedManifest, request: MoveRequest) -> CommittedManifest:
     manifest.require_committed()
     rule = _move_rule(request, manifest.store.rows)
+    if rule is None:
+        return manifest
 
-    def draft(latest: Document | None) -> Draft:
-        if latest is None or (manifest.pinned and latest.version != manifest.version):
+    def draft(store: Store, latest: Document | None) -> Draft:
+        assert latest is not None
+        needed = _what_is_left_to_do(store, latest, rule)
+        if needed and manifest.pinned and latest.version != manifest.version:
             raise ManifestError(
                 f"{manifest.ref} is stale: newer versions would be lost. "
                 f"Edit {manifest.name} without a number or id, or revert to this version first."
             )
-        return Draft.after(latest, [rule], describe(rule), request.message)
+        return Draft.after(latest, needed, describe(rule), request.message)
 
     edited = _commit_next(manifest, draft)
     for split in manifest.split_rows.keys() - edited.split_rows.keys():
@@ -51,37 +58,67 @@ def commit_move(manifest: CommittedManifest, request: MoveRequest) -> CommittedM
     return edited
 
 
+def _what_is_left_to_do(store: Store, latest: Document, rule: Rule) -> list[Rule]:
+    """A move that is said again takes back what later moves took. It leaves alone what later splits have divided."""
+    written = [each for each in latest.rules if each.first_row == 0]
+    said = (rule.where, rule.rows, rule.to, None, None)
+    same = [n for n, old in enumerate(written) if (old.where, old.rows, old.to, old.within, old.as_of) == said]
+    if not same:
+        return [rule]
+    old, *later = written[same[-1] :]
+    if not rule.excludes and any(each.places_all for each in later):
+        return [rule]
+    elsewhere = [each for each in later if each.kind == "to" and each.to != rule.to]
+    if not elsewhere:
+        return []
+    assignment = Assignment(store, store.rows, {}, 0)
+    taken = assignment.selection(old) & reduce(np.logical_or, map(assignment.selection, elsewhere))
+    if not taken.any():
+        return []
+    if rule.excludes or all(each.kind == "to" for each in later):
+        return [rule]
+    return [make_rule(rows=_row_ranges(np.flatnonzero(taken), store.rows), to=rule.to)]
+
+
 def commit_revert(manifest: CommittedManifest, message: str | None) -> CommittedManifest:
     manifest.require_committed()
-    draft = Draft.after(manifest.document, [], f"revert to {manifest.ref}", message)
-    return _commit_next(manifest, lambda _: draft)
+
+    def draft(store: Store, _: Document | None) -> Draft:
+        # It is read again, since rows may have been erased from it meanwhile.
+        document = Versions.of(store).load(manifest.name, manifest.version)
+        return Draft.after(document, [], f"revert to {manifest.ref}", message)
+
+    return _commit_next(manifest, draft)
 
 
-def _commit_next(manifest: CommittedManifest, draft: Drafter) -> CommittedManifest:
+def _commit_next(manifest: CommittedManifest, draft: Callable[[Store, Document | None], Draft]) -> CommittedManifest:
     def edit(store: Store) -> CommittedManifest:
-        return CommittedManifest(store, commit(store, manifest.versions, manifest.name, draft))
+        return CommittedManifest(store, commit(store, Versions.of(store), manifest.name, partial(draft, store)))
 
     return on_newest(manifest.store, edit)
 
 
-def _move_rule(request: MoveRequest, total: int) -> Rule:
+def _move_rule(request: MoveRequest, total: int) -> Rule | None:
+    """None for an empty list of rows, as ``duplicates`` gives once they are excluded."""
     conditions = condition_list(request.where)
     if conditions is None and request.rows is None:
         raise UsageError("Name the rows with --where CONDITION or --rows 10-19,40.")
     ranges = None if request.rows is None else _row_ranges(request.rows, total)
-    return make_rule(where=conditions, rows=ranges, to=request.to)
+    return None if ranges == [] else make_rule(where=conditions, rows=ranges, to=request.to)
 
 
 def _row_ranges(rows: RowsOption, total: int) -> list[str]:
     if isinstance(rows, slice):
         rows = range(*rows.indices(total))
     items: list[Any] = [rows] if isinstance(rows, str) else list(rows)
-    if items and all(isinstance(item, str) for item in items):
+    if not items or items == [""]:
+        return []
+    if all(isinstance(item, str) for item in items):
         ranges = ",".join(items).split(",")
         return [format_range(*parse_range(text.strip())) for text in ranges]
     numbers = np.asarray(items)
     if numbers.ndim != 1 or numbers.dtype.kind not in "iu" or numbers.min() < 0:
-        raise UsageError('rows takes one or more row numbers from 0 up, or ranges such as "10-19,40".')
+        raise UsageError('rows takes row numbers from 0 up, or ranges such as "10-19,40".')
     numbers = distinct(numbers)
     gaps = np.flatnonzero(np.diff(numbers) > 1) + 1
     return [format_range(int(run[0]), int(run[-1]) + 1) for run in np.split(numbers, gaps)]

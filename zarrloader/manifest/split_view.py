@@ -12,7 +12,7 @@ from zarrloader.sampling import balance
 from zarrloader.sampling.keys import derive
 from zarrloader.sampling.order import SPREAD_1, Epoch, Shuffled
 from zarrloader.sampling.rowset import RowSet
-from zarrloader.text import EVALUATION_NAMES, whole_number
+from zarrloader.text import EVALUATION_NAMES, is_held_out, whole_number
 
 
 class SplitView:
@@ -109,6 +109,7 @@ def split_views(manifest: CommittedManifest) -> dict[str, SplitView]:
 
 
 def default_split(manifest: CommittedManifest) -> str:
-    """The only split, or else train."""
+    """The only split, or the only one that is not held out, or else train."""
     names = list(manifest.split_rows)
+    names = [name for name in names if not is_held_out(name)] or names
     return names[0] if len(names) == 1 else "train"

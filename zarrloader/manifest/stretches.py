@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from itertools import accumulate
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from zarrloader.arrays import Array, rank_within, spans
 from zarrloader.errors import ManifestError
+from zarrloader.manifest.model import TIME_GAP
 from zarrloader.sampling.quotas import whole_weights
 from zarrloader.store.schema import PROVENANCE
 from zarrloader.store.store import Store
@@ -31,17 +33,35 @@ class Stretches:
         self._sizes = np.where(continued, 0, sizes)
         self._seen = np.zeros(len(sizes), np.int64)
 
-    def place(self, series: Array) -> Array:
-        """The number of each row's stretch, given the number of its series."""
+    def place(self, series: Array) -> tuple[Array, Array]:
+        """Given the number of each row's series: the number of its stretch, and how many rows later that ends."""
         series = series.astype(np.int64)
         places = self._seen[series] + rank_within(series)
         self._seen += np.bincount(series, minlength=len(self._seen))
         sizes = self._sizes[series]
         stretches = np.zeros(len(series), np.int64)
-        for end in self._ends:
+        ends = sizes
+        for end in reversed(self._ends):
             nearest_row = (2 * sizes * end + self._total) // (2 * self._total)
             stretches += places >= nearest_row
-        return stretches
+            ends = np.where(places < nearest_row, nearest_row, ends)
+        return stretches, ends - places
+
+
+def in_time_gap(gap: str, series: Array, stretches: Array, times: Array) -> Array:
+    """Which rows are no more than ``gap`` before the first time of a later stretch of their series."""
+    parts = re.fullmatch(TIME_GAP, gap)
+    assert parts
+    span = np.timedelta64(int(parts[1]), parts[2].replace("min", "m"))  # type: ignore[call-overload]
+    # A series that is too short to have a later stretch gets one from the next append, right after its last time.
+    next_time = np.full(int(series.max()) + 1, "NaT", times.dtype)
+    np.fmax.at(next_time, series, times)
+    found = np.zeros(len(times), bool)
+    for stretch in range(int(stretches.max()), -1, -1):
+        own = stretches == stretch
+        found[own] = times[own] >= next_time[series[own]] - span
+        np.fmin.at(next_time, series[own], times[own])
+    return found
 
 
 def looks_shuffled(files: Array, numbers: Array) -> bool:

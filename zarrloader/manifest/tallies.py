@@ -37,12 +37,12 @@ def trace(store: Store, draw: Rule, earlier: Sequence[Rule]) -> Lineage | None:
 
 def _foreign_splits(store: Store, draw: Rule, before: Sequence[Rule]) -> set[str]:
     """Those that hold rows which the draw never saw."""
-    if not draw.within:
+    if not draw.divided_splits:
         return set()
     splits: set[str] = set()
     for rule in before:
         splits = _applied(store, rule, splits)
-    return splits - {draw.within}
+    return splits - set(draw.divided_splits)
 
 
 def _origins(store: Store, draw: Rule, after: Sequence[Rule], foreign: set[str]) -> dict[str, str] | None:
@@ -51,11 +51,14 @@ def _origins(store: Store, draw: Rule, after: Sequence[Rule], foreign: set[str])
     for rule in after:
         if rule.where or rule.rows or rule.excludes:
             continue
-        origin = origins.pop(rule.within or "", None)
-        if origin is None:
+        divided = {origins.pop(name) for name in rule.divided_splits if name in origins}
+        if not divided:
             foreign = _applied(store, rule, foreign)
             continue
-        for name in _outputs(store, rule):
+        if len(divided) > 1:
+            return None
+        (origin,) = divided
+        for name in outputs(store, rule):
             if origins.setdefault(name, origin) != origin:
                 return None
     return None if foreign & origins.keys() else origins
@@ -64,12 +67,13 @@ def _origins(store: Store, draw: Rule, after: Sequence[Rule], foreign: set[str])
 def _applied(store: Store, rule: Rule, splits: set[str]) -> set[str]:
     """The splits that may have rows after a rule."""
     if rule.places_all:
-        return _outputs(store, rule)
-    emptied = set() if rule.where or rule.rows else {rule.within}
-    return splits - emptied | _outputs(store, rule)
+        return outputs(store, rule)
+    emptied = set() if rule.where or rule.rows else set(rule.divided_splits)
+    return splits - emptied | outputs(store, rule)
 
 
-def _outputs(store: Store, rule: Rule) -> set[str]:
+def outputs(store: Store, rule: Rule) -> set[str]:
+    """The splits in which a rule may put rows."""
     if rule.by:
         labels = read_labels(store, rule.by)
         return set(map(labels.name, range(len(labels))))

@@ -7,7 +7,9 @@ import hashlib
 import re
 import zlib
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Self
 
 import numpy as np
 
@@ -22,10 +24,12 @@ from zarrloader.manifest.model import (
     format_range,
     parse_range,
     seal,
+    sealed,
 )
 from zarrloader.manifest.parsing import parse_document, parse_json
 from zarrloader.sampling.rowset import RowSet
 from zarrloader.storage import Storage
+from zarrloader.store.store import Store
 from zarrloader.text import natural_key, suggest
 
 DEFAULT = "default"
@@ -42,7 +46,7 @@ def is_name(text: str) -> bool:
 
 
 def require_name(text: str, place: str) -> None:
-    if not is_name(text):
+    if not (isinstance(text, str) and is_name(text)):
         raise UsageError(
             f"{place} takes a name without a version, made of letters, digits, dots, dashes and underscores. "
             f"{text!r} does not name a manifest."
@@ -66,8 +70,15 @@ def parse_ref(ref: str) -> tuple[str, int | str | None]:
 
 
 class Versions:
-    def __init__(self, storage: Storage) -> None:
+    """The files never change, so ``erased`` rows are taken out of every version as it is read."""
+
+    def __init__(self, storage: Storage, erased: RowSet | None = None) -> None:
         self.storage = storage
+        self.erased = erased or RowSet.union([])
+
+    @classmethod
+    def of(cls, store: Store) -> Self:
+        return cls(store.storage, RowSet.from_rows(store.erased))
 
     def list(self, name: str = "") -> dict[str, dict[int, float]]:
         """For each name, its version numbers in order, with the time of each commit.
@@ -140,15 +151,43 @@ class Versions:
         for number in reversed(self.list(name).get(name, {})):
             try:
                 # An increment has the digests of the whole, so its chain need not be read.
-                found = self._as_stored(name, number).id
+                found = {self._as_stored(name, number).id}
+                if self.erased.count:
+                    found.add(self.load(name, number).id)
             except (ManifestError, FileNotFoundError):
                 continue  # one damaged version must not hide the others
-            if found == wanted:
+            if wanted in found:
                 return self.load(name, number)
         return None
 
     def load(self, name: str, version: int) -> Document:
-        return self.chain(name, version)[-1]
+        return self.without_erased(self.chain(name, version)[-1])
+
+    def without_erased(self, stored: Document) -> Document:
+        """A split that has lost rows has other epochs, so their records go too."""
+        splits, epochs = dict(stored.splits), dict(stored.epochs)
+        for split, entry in stored.splits.items() if self.erased.count else ():
+            with suppress(ManifestError):  # a damaged split is reported to whoever reads it
+                rows = _checked(stored, split, self._listed(stored, split))
+                if (left := rows.without(self.erased)).count == rows.count:
+                    continue
+                epochs.pop(split, None)
+                splits[split] = Members(rows=left.count, members=entry.members, sha256=left.digest)
+        if splits == stored.splits:
+            return stored
+        return sealed(
+            stored.plain()
+            | {"splits": {split: entry.plain() for split, entry in splits.items() if entry.rows}}
+            | {"epochs": {split: [record.plain() for record in records] for split, records in epochs.items()}}
+        )
+
+    def erased_from(self, name: str, version: int, split: str) -> RowSet:
+        """The rows that a split had when it was committed, and has no more."""
+        stored = self.chain(name, version)[-1]
+        had = RowSet.union(
+            self._listed(stored, own) for own in stored.splits if split == own or split not in stored.splits
+        )
+        return had.intersection(self.erased)
 
     def chain(self, name: str, version: int) -> builtins.list[Document]:
         """A version that is stored whole, and those that extend it in turn up to this one."""
@@ -177,8 +216,7 @@ class Versions:
     def was_edited(self, name: str) -> bool:
         """Whether any version came from a move, an exclusion or the commit of a file."""
         made_by_ingest = self._as_stored(DEFAULT, 1).rules
-        for number in self.list(name)[name]:
-            document = self._as_stored(name, number)
+        for document in self.newest_first(name):
             # Formats 1 and 2 mark a committed file only by this message.
             if document.committed_from or document.message == "edit":
                 return True
@@ -186,6 +224,10 @@ class Versions:
             if any(rule.kind == "to" and not rule.places_all for rule in written):
                 return True
         return False
+
+    def newest_first(self, name: str) -> Iterator[Document]:
+        """Every version as it is stored, so perhaps with only the rules that it adds."""
+        return (self._as_stored(name, number) for number in reversed(self.list(name).get(name, {})))
 
     def discard(self, name: str, version: int) -> None:
         """Only for a version that no reader has been shown."""
@@ -233,8 +275,10 @@ class Versions:
         return Members(rows=members.count, members=text, sha256=members.digest)
 
     def members(self, document: Document, split: str) -> RowSet:
-        entry = document.splits[split]
-        ranges, files = parse_members(entry)
+        return _checked(document, split, self._listed(document, split).without(self.erased))
+
+    def _listed(self, document: Document, split: str) -> RowSet:
+        ranges, files = parse_members(document.splits[split])
         in_ranges = RowSet.from_ranges(ranges)
         bits = np.zeros(max(len(in_ranges.bits), document.data.rows // 8 + 1), np.uint8)
         bits[: len(in_ranges.bits)] = in_ranges.bits
@@ -243,10 +287,7 @@ class Versions:
             own = np.frombuffer(self._get(document.name, file), np.uint8)
             place = bits[int(first_row or 0) // 8 :][: len(own)]
             place |= own[: len(place)]
-        members = RowSet(bits)
-        if (members.digest, members.count) != (entry.sha256, entry.rows):
-            raise ManifestError(f"{document.ref}: the rows of {split!r} do not match their digest.")
-        return members
+        return RowSet(bits)
 
     def put_rows(self, rows: RowSet) -> builtins.list[str]:
         """As a rule of any manifest names them."""
@@ -272,6 +313,13 @@ class DryVersions(Versions):
 
     def _put(self, name: str, kind: str, raw: bytes) -> str:
         return _file_name(raw, kind)
+
+
+def _checked(document: Document, split: str, members: RowSet) -> RowSet:
+    entry = document.splits[split]
+    if (members.digest, members.count) != (entry.sha256, entry.rows):
+        raise ManifestError(f"{document.ref}: the rows of {split!r} do not match their digest.")
+    return members
 
 
 def parse_members(entry: Members) -> tuple[list[tuple[int, int]], list[str]]:

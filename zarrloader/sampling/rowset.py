@@ -33,6 +33,12 @@ class RowSet:
         return cls(np.packbits(mask, bitorder="little"))
 
     @classmethod
+    def from_rows(cls, rows: Array) -> RowSet:
+        bits = np.zeros(int(rows.max(initial=0)) // 8 + 1, np.uint8)
+        np.bitwise_or.at(bits, rows >> 3, (1 << (rows & 7)).astype(np.uint8))
+        return cls(bits)
+
+    @classmethod
     def from_ranges(cls, ranges: Iterable[tuple[int, int]]) -> RowSet:
         """From (start, stop) pairs."""
         ranges = list(ranges)
@@ -95,6 +101,16 @@ class RowSet:
         bits[: first // 8] = 0
         bits[first // 8 : first // 8 + 1] &= (_ALL_BITS << first % 8) & _ALL_BITS
         return RowSet(bits)
+
+    def without(self, other: RowSet) -> RowSet:
+        if not len(other.bits):
+            return self
+        bits = self.bits.copy()
+        bits[: len(other.bits)] &= ~other.bits[: len(bits)]
+        return RowSet(bits)
+
+    def intersection(self, other: RowSet) -> RowSet:
+        return RowSet(self.bits[: len(other.bits)] & other.bits[: len(self.bits)])
 
     def contains(self, rows: Array) -> Array:
         if not len(self.bits):

@@ -106,6 +106,8 @@ class Store:
         return self.specs(self.field(name))[0].edition
 
     def field(self, name: str) -> Field:
+        if not isinstance(name, str):
+            raise UsageError(f"A field is one name, not {name!r}. Give one at a time. {suggest('', self.fields)}")
         if name not in self.fields:
             raise UsageError(f"There is no field {name!r}. {suggest(name, self.fields)}")
         return self.fields[name]

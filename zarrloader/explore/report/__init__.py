@@ -5,7 +5,6 @@ Each module here gathers one section as plain text and pictures, and templates/r
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 from zarrloader.explore.overview import store_info
@@ -19,14 +18,17 @@ from zarrloader.manifest.labels import read_labels
 from zarrloader.manifest.split_view import split_views
 from zarrloader.manifest.summary import summarise
 from zarrloader.manifest.tables import log_table
-from zarrloader.storage.local import LocalStorage
+from zarrloader.storage.outputs import write_outputs
 from zarrloader.store.schema import SOURCE_FILE
-from zarrloader.store.store import Store
 from zarrloader.text import format_shape, format_size, plural
 from zarrloader.views import Table, render
 
 #: What the quality checks read of a large store, so that the report takes seconds.
 _SAMPLED_BYTES = 64 << 20
+#: Every report has these lines in its head.
+_MARK = b"""content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width,initial-scale=1">
+<link rel="icon" href="data:,">"""
 #: Limits that keep the page readable.
 _MOST_FIELDS = 100
 _MOST_FINDINGS = 12
@@ -34,10 +36,9 @@ _MOST_VERSIONS = 50
 _MOST_SPLITS_OF_A_VERSION = 6
 
 
-def write_report(opened: Store, manifest: CommittedManifest, out: str) -> None:
-    """``opened`` is the store as the user holds it. The manifest's may have had an append since."""
+def write_report(manifest: CommittedManifest, out: str, force: bool) -> None:
     store = manifest.store
-    info = store_info(opened)
+    info = store_info(store)
     summary = summarise(manifest)
     label = summary["label"]
     # Without a label, the files are the likeliest thing that the rows are sorted by.
@@ -69,8 +70,7 @@ def write_report(opened: Store, manifest: CommittedManifest, out: str) -> None:
         quality=quality,
         history=log_table(manifest.log()[:_MOST_VERSIONS], f"{manifest.name}@", _MOST_SPLITS_OF_A_VERSION),
     )
-    folder, key = os.path.split(os.path.abspath(os.path.expanduser(out)))
-    LocalStorage(folder).write(key, page.encode())
+    write_outputs({out: page.encode()}, force, lambda beginning: _MARK in beginning)
 
 
 def _fields_table(fields: dict[str, dict[str, Any]]) -> Table:

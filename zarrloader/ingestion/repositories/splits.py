@@ -9,8 +9,7 @@ import numpy as np
 from zarrloader.arrays import spans
 from zarrloader.ingestion.repositories.stream import Stretch
 from zarrloader.manifest.committed import CommittedManifest
-from zarrloader.manifest.every_row import ALL
-from zarrloader.manifest.model import Rule, parse_range
+from zarrloader.manifest.model import ALL, Rule, parse_range
 from zarrloader.manifest.versions import DEFAULT, Versions
 from zarrloader.sampling.keys import derive
 from zarrloader.sampling.rowset import RowSet

@@ -1,0 +1,122 @@
+"""Samples that are stored more than once, whatever their ids are."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.errors import UsageError
+from zarrloader.sampling.rowset import RowSet
+from zarrloader.store.schema import PROVENANCE, Field
+from zarrloader.store.store import Store
+from zarrloader.text import is_held_out, listing, plural
+
+#: Odd, with well-spread bits, so that a row's hash depends on which field holds which value.
+_HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_ID_NAME = re.compile(
+    r"(?:^|[^A-Za-z])(?i:id|ids|idx|index|uid|uuid|guid|key|filename|file|path|url|barcode|obs_names)$"
+    r"|[a-z](?:Id|ID)$|^(?i:id[^a-z]|unnamed)"
+)
+#: One word with a digit in it, such as img_0042.
+_ID_TEXT = re.compile(r"(?=.*[0-9])[\w.:/@-]{1,100}")
+#: The rows whose values tell whether a field numbers the rows.
+_SAMPLED_ROWS = 1 << 16
+#: Fields whose values each have more rows than this, on average, hold classes and not samples.
+_MOST_ROWS_PER_SAMPLE = 20
+
+
+class SampleHashes(NamedTuple):
+    fields: list[Field]
+    hashes: Array
+
+
+def hash_samples(store: Store, names: str | Iterable[str] | None = None) -> SampleHashes | None:
+    """A hash for each row, of the named fields or else of those that are the sample. None if none are."""
+    if names is not None:
+        if not (fields := store.pick(names)):
+            raise UsageError("fields is empty. Name the fields to compare, or leave it out.")
+        return SampleHashes(fields, _row_hashes(store, fields))
+    holding_samples = None
+    for fields in _choices_of_fields(store):
+        found = SampleHashes(fields, _row_hashes(store, fields))
+        if len(np.unique(found.hashes)) * _MOST_ROWS_PER_SAMPLE > store.rows:
+            return found
+        if any(field.shape or field.kind == "text" for field in fields):
+            holding_samples = holding_samples or found
+    return holding_samples
+
+
+def _choices_of_fields(store: Store) -> Iterator[list[Field]]:
+    """Best first. The first that tells the rows apart is taken."""
+    # Fields that were added later, such as predictions, may differ between two copies of a sample.
+    ingested = store.as_of(store.catalogue.history[0].id).fields
+    fields = [f for f in store.fields.values() if f.name in ingested and f.name not in ("split", *PROVENANCE)]
+    fields = [field for field in fields if not _numbers_the_rows(store, field)]
+    content = [field for field in fields if field.shape or not (_ID_NAME.search(field.name) or field.kind == "time")]
+
+    # A sample under two labels is still a leak, so an array or text that outweighs the rest decides alone.
+    largest = sorted((field for field in content if field.shape), key=store.row_bytes, reverse=True)[:1]
+    texts = [field for field in content if field.kind == "text"]
+    rest = largest or [field for field in content if field not in texts]
+    main = texts if _bytes(store, texts) > _bytes(store, rest) else largest
+    tried: list[list[Field]] = [[]]
+    for choice in (main, content, fields):
+        if choice not in tried:
+            tried.append(choice)
+            yield choice
+
+
+def _bytes(store: Store, fields: list[Field]) -> float:
+    return sum(map(store.row_bytes, fields))
+
+
+def _numbers_the_rows(store: Store, field: Field) -> bool:
+    """Whether no value repeats, and the name or the values are those of an id."""
+    if field.shape:
+        return False
+    values = store.decode(field, store.slice(field, 0, min(store.rows, _SAMPLED_ROWS)).to_dense()).tolist()
+    if len(set(values)) < len(values):
+        return False
+    if field.kind in ("text", "category") and all(_ID_TEXT.fullmatch(value or "0") for value in values):
+        return True
+    return bool(_ID_NAME.search(field.name)) or (field.kind != "category" and field.dtype.kind in "iu")
+
+
+def _row_hashes(store: Store, fields: list[Field]) -> Array:
+    hashes = np.zeros(store.rows, np.uint64)
+    for field in fields:
+        hashes *= _HASH_MULTIPLIER
+        for start, rows in store.slabs(field):
+            hashes[start : start + len(rows)] += rows.hashes()
+    return hashes
+
+
+def held_out_duplicates(store: Store, splits: Mapping[str, RowSet], names: str | Iterable[str] | None) -> Array:
+    samples = hash_samples(store, names)
+    if samples is None:
+        raise UsageError(
+            f"Apart from ids, no fields of {store.storage.url} tell its samples apart, so rows would be equal by "
+            f"chance. Name the fields to compare, from {listing(store.fields)}."
+        )
+    held_out = RowSet.union(rows for name, rows in splits.items() if is_held_out(name)).rows()
+    training = RowSet.union(rows for name, rows in splits.items() if not is_held_out(name)).rows()
+    return held_out[np.isin(samples.hashes[held_out], samples.hashes[training])]
+
+
+def identical_samples(samples: SampleHashes, splits: Mapping[str, RowSet]) -> Iterator[str]:
+    fields, hashes = samples
+    for (a, first), (b, second) in combinations(splits.items(), 2):
+        ours, theirs = first.rows(), second.rows()
+        copies = theirs[np.isin(hashes[theirs], hashes[ours])]
+        if len(copies):
+            twin = ours[np.argmax(hashes[ours] == hashes[copies[0]])]
+            yield (
+                f"{plural(len(copies), 'row')} of {b} are identical in {listing(f.name for f in fields)} to "
+                f"rows of {a}: {listing(copies, 5)} (row {copies[0]} duplicates row {twin}). "
+                "List the copies with `zarrloader manifest duplicates`, and drop them with `manifest exclude`."
+            )

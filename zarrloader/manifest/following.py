@@ -1,0 +1,43 @@
+"""A manifest that holds out its parent's test rows goes on doing so when rows are appended.
+
+Both repeat the same rule for the new rows, which mostly gives the same result. It may not once either has been edited,
+because ``ratios-2`` evens out the rows that are there.
+"""
+
+from __future__ import annotations
+
+import re
+
+from zarrloader.manifest.draft import Draft, compute_splits
+from zarrloader.manifest.model import Document, Rule, format_range
+from zarrloader.manifest.versions import DEFAULT, Versions
+from zarrloader.sampling.rowset import RowSet
+from zarrloader.store.store import Store
+from zarrloader.text import is_held_out
+
+
+def parents_first(name: str) -> tuple[bool, int]:
+    return name != DEFAULT, len(name)
+
+
+def rules_that_follow_parent(store: Store, latest: Document, draft: Draft) -> tuple[Rule, ...]:
+    """Moves for the appended rows that the parent holds out, and that ``draft`` would put elsewhere."""
+    old_rows = latest.data.rows
+    if latest.name == DEFAULT or old_rows == store.rows or not any(rule.divided_splits for rule in latest.rules):
+        return ()
+    versions = Versions.of(store)
+    stem = re.sub(r"-fold\d+$", "", latest.name)
+    parent = (stem != latest.name and versions.latest(stem)) or versions.resolve(DEFAULT)
+    shared = [split for split in latest.splits if split in parent.splits and is_held_out(split)]
+    if not shared or parent.data.rows != store.rows:
+        return ()
+
+    _, splits = compute_splits(store, versions, draft, store.rows)
+    moves = []
+    for split in shared:
+        held_out = versions.members(parent, split)
+        strays = held_out.intersection(RowSet.union(rows for name, rows in splits.items() if name != split))
+        # With an old row among them, this split was never the parent's.
+        if strays.count and strays.from_row(old_rows).count == strays.count:
+            moves.append(Rule(rows=versions.put_rows(strays), to=split, over=format_range(old_rows, store.rows)))
+    return tuple(moves)

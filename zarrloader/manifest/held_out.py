@@ -1,0 +1,90 @@
+"""Held-out rows stay held out: the checks that every new division of rows passes before it is committed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from zarrloader.errors import ManifestError
+from zarrloader.manifest.committed import CommittedManifest
+from zarrloader.manifest.labels import time_field
+from zarrloader.manifest.leaks import groups_on_both_sides, out_of_time
+from zarrloader.manifest.model import Rule
+from zarrloader.manifest.new_rule import source_rule
+from zarrloader.manifest.split_request import SplitRequest
+from zarrloader.sampling.rowset import RowSet
+from zarrloader.store.store import Store
+from zarrloader.text import VALIDATION_NAMES, is_held_out, listing, plural
+
+_Splits = Mapping[str, RowSet]
+
+
+def require_held_out_kept(before: CommittedManifest, request: SplitRequest, rule: Rule, after: _Splits) -> None:
+    """``before`` is the version that is being replaced. A call that names a split in ``within`` may divide it."""
+    leaving = {}
+    for name, rows in before.all_members().items():
+        if is_held_out(name) and (name != request.within or request.folds):
+            staying = rows.overlap(after[name]) if name in after else 0
+            leaving[name] = rows.count - staying
+    if lost := [f"{plural(count, 'row')} out of {name}" for name, count in leaving.items() if count]:
+        raise ManifestError(
+            f"This would take {listing(lost, 4)}, which {before.ref} holds out, so nothing was changed. "
+            + _probably_meant(before, request, rule)
+        )
+
+
+def _probably_meant(before: CommittedManifest, request: SplitRequest, rule: Rule) -> str:
+    old_names = set(before.split_rows)
+    redraw = "To draw the splits again, pass replace=True (--replace)."
+    rename = 'To keep both, give the new ones another name, such as name="second" (--name second).'
+    if rule.folds:
+        if kept := sorted(old_names - set(rule.made_splits)):
+            return f"{rename} With replace=True (--replace) they would divide {listing(kept)} too."
+        return f"{redraw} {rename}"
+    if rule.holdout:
+        where = rule.holdout[0] if len(rule.holdout) == 1 else rule.holdout
+        return f'{redraw} To hold out these rows as well, call manifest().move(where={where!r}, to="test"). {rename}'
+
+    training = [name for name in before.split_rows if not is_held_out(name)]
+    tests = {name for name in old_names if is_held_out(name) and name.lower() not in VALIDATION_NAMES}
+    rest = {name: share for name, share in (rule.ratios or {}).items() if name not in tests}
+    if set(rule.made_splits) == old_names or len(training) != 1 or len(rest) < 2:
+        return f"{redraw} {rename}"
+    ratios = {name: round(share / sum(rest.values()), 4) for name, share in rest.items()}
+    redraws = any(name in old_names for name in rest if name not in training)
+    call = f"split({ratios!r}, within={training[0]!r}{', replace=True' * redraws})"
+    flags = f"--within {training[0]}{' --replace' * redraws}"
+    return f"To divide only the training rows, call {call} ({flags}). {redraw} {rename}"
+
+
+def require_no_leak(store: Store, base: CommittedManifest, request: SplitRequest, rule: Rule, after: _Splits) -> None:
+    """Of the two kinds of rule that do not keep their promise by construction."""
+    if rule.ordered and (time := time_field(store)):
+        stretches = {name: after[name] for name in rule.ordered}
+        for problem in out_of_time(store, time, rule.group_fields, stretches):
+            raise ManifestError(f"{problem} Nothing was changed.")
+    if rule.kind in ("holdout", "by") and rule.divided_splits and request.group is not False:
+        source = source_rule(base.document, rule, request)
+        if source is None or source.ordered:
+            return
+        untouched = base.split_rows.keys() - set(rule.divided_splits)
+        made = {name: rows for name, rows in after.items() if name not in untouched}
+        for problem in groups_on_both_sides(store, source.group_fields, made):
+            raise ManifestError(
+                f"{base.ref} keeps groups together, and this would not, so nothing was changed. {problem} "
+                "Choose whole groups, or pass group=False (--no-group)."
+            )
+
+
+def require_folds_current(parent: CommittedManifest, fold: CommittedManifest, request: SplitRequest) -> None:
+    """Folds that were made before their parent held some rows out still train on those."""
+    training = RowSet.union(rows for name, rows in fold.all_members().items() if not is_held_out(name))
+    for name, rows in parent.all_members().items():
+        stays_out = is_held_out(name) and name.lower() not in VALIDATION_NAMES and name != request.within
+        if stays_out and (count := training.overlap(rows)):
+            stem = re.sub(r"-fold\d+$", "", fold.name)
+            raise ManifestError(
+                f"{fold.ref} trains on {plural(count, 'row')} that {parent.ref} has since held out as {name}. "
+                f'To make folds of what it trains on now, give them another name, such as name="{stem}2" (--name). '
+                "To go on with the old folds, pass replace=True (--replace)."
+            )

@@ -1,0 +1,54 @@
+"""Whether a call only says again what a rule of the manifest says already."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from zarrloader.manifest.model import Document, Rule, field_names
+
+_INHERITED_KEYS = ("group", "key", "ordered", "gap")
+
+
+def rules_in_force(document: Document) -> list[Rule]:
+    """The rules that divide rows, as people wrote them, without those whose splits a later rule has drawn again."""
+    written = [rule for rule in document.standing_rules if rule.first_row == 0 and rule.kind != "to"]
+    return [
+        rule for number, rule in enumerate(written) if not any(undoes(later, rule) for later in written[number + 1 :])
+    ]
+
+
+def undoes(later: Rule, rule: Rule) -> bool:
+    if rule.by:
+        return bool(rule.within and later.within == rule.within and later.pool)
+    return set(rule.made_splits) <= set(later.divided_splits) and len(later.divided_splits) > 1
+
+
+def repeated_rule(document: Document, asked: Mapping[str, Any], seed: int | None) -> Rule | None:
+    """The rule in force that a ``split`` with these keys made, or would have made."""
+    return next((rule for rule in reversed(rules_in_force(document)) if _says(rule, asked, seed)), None)
+
+
+def _says(rule: Rule, asked: Mapping[str, Any], seed: int | None) -> bool:
+    if rule.draws and (rule.seed or 0) != (seed or 0):
+        return False
+    if any(getattr(rule, key) != asked.get(key) for key in ("ratios", "by", "folds", "within")):
+        return False
+    if (rule.unit or "row") != asked.get("unit", "row"):
+        return False
+    if any(set(field_names(getattr(rule, key))) != set(field_names(asked.get(key))) for key in ("holdout", "stratify")):
+        return False
+    if asked.get("group") is False and rule.key and "key" not in asked:
+        return False
+    return all(_agrees(rule, key, asked) for key in _INHERITED_KEYS)
+
+
+def _agrees(rule: Rule, key: str, asked: Mapping[str, Any]) -> bool:
+    stored = getattr(rule, key)
+    if key not in asked:
+        return stored is None or key in (rule.inherited or ())
+    if not asked[key]:
+        return not stored
+    if key == "ordered":
+        return bool(stored) and (rule.folds is not None or stored == list(asked["ratios"]))
+    return bool(stored == asked[key] if key == "gap" else set(field_names(stored)) == set(field_names(asked[key])))

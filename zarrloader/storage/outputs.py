@@ -1,0 +1,44 @@
+"""Files that the user names for our output. They replace only what we wrote."""
+
+from __future__ import annotations
+
+import os
+import pathlib
+from collections.abc import Callable, Mapping
+
+from zarrloader.errors import StorageError
+from zarrloader.storage.local import LocalStorage
+
+#: Our marks lie within this much of a file's beginning.
+_MARKED_BYTES = 4096
+
+
+def write_outputs(files: Mapping[str, bytes], force: bool, has_mark: Callable[[bytes], bool] = lambda _: False) -> None:
+    """Write each file whole, and none if one is in the way. ``has_mark`` is shown the beginning of an old file."""
+    paths = {name: pathlib.Path(os.path.abspath(os.path.expanduser(name))) for name in files}
+    for name, path in paths.items():
+        if cause := _obstacle(path, files[name], force, has_mark):
+            raise StorageError(f"{name} {cause}")
+    for name, path in paths.items():
+        LocalStorage(str(path.parent)).write(path.name, files[name])
+
+
+def _obstacle(path: pathlib.Path, data: bytes, force: bool, has_mark: Callable[[bytes], bool]) -> str | None:
+    if not os.path.lexists(path):
+        return None
+    if path.exists() and not path.is_file():
+        return "is a folder or a device. Name a file."
+    parts = path.resolve().parents
+    if len(parts) > 2 and parts[1].name == "manifests" and (parts[2] / "zarr.json").exists():
+        return "is a committed version inside a repository. Name a file elsewhere."
+    if force:
+        return None
+    way_on = "so nothing was written. Name another file, or replace it with force=True (--force)."
+    if path.is_symlink():
+        return f"is a symbolic link, {way_on}"
+    try:
+        with path.open("rb") as file:
+            old = file.read(max(_MARKED_BYTES, len(data) + 1))
+    except OSError as error:
+        return f"cannot be read ({error.strerror}), {way_on}"
+    return None if old == data or has_mark(old[:_MARKED_BYTES]) else f"exists and holds something else, {way_on}"
