@@ -59,6 +59,10 @@ class StorageError(ZarrloaderError):
     """A disk or a bucket refused a request."""
 
 
+class NotFlushed(StorageError):
+    """A change has been made and can be seen, but the disk has not confirmed that it would survive a power cut."""
+
+
 class Refused(StorageError):
     """The credentials do not allow a request."""
 

@@ -93,6 +93,10 @@ class Storage(ABC):
     def list(self, folder: str = "") -> dict[str, Entry]:
         """Every object below a folder, by its key from the root. May raise ``CannotList``."""
 
+    def keys_without_following(self, folder: str = "") -> Sequence[str]:
+        """The keys that ``list`` gives, except that a link to a folder is not entered. Its key ends in a slash."""
+        return [*self.list(folder)]
+
     @abstractmethod
     def is_empty(self, ignoring: str) -> bool:
         """Whether nothing is at the root, apart from one folder."""

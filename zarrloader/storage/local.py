@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
-from zarrloader.errors import StorageError
+from zarrloader.errors import NotFlushed, StorageError
 from zarrloader.storage.base import Entry, Reader, Storage, Write
 from zarrloader.storage.durable import flush_folder, make_folder, start_write_back
 from zarrloader.storage.exclusive import name_unless_taken, pause, temporary_beside
+from zarrloader.text import notice
 
 _MOST_BUFFERS = 1024  # IOV_MAX
 #: What the system itself leaves in a folder that its owner thinks of as empty.
@@ -42,6 +43,14 @@ def _explained(verb: str, path: str) -> Iterator[None]:
         if verb == "read" and isinstance(error, FileNotFoundError | NotADirectoryError):
             raise FileNotFoundError(path) from None
         raise disk_error(verb, path, error) from error
+
+
+def _flush(folders: Iterable[str], changed: str) -> None:
+    try:
+        for folder in folders:
+            flush_folder(folder)
+    except OSError as error:
+        raise NotFlushed(str(disk_error("write", changed, error))) from error
 
 
 def _transfer(call: Callable[[Sequence[Any], int], int], buffers: Sequence[Any]) -> int:
@@ -155,6 +164,19 @@ class LocalStorage(Storage):
                 elif entry := dead_link(item.path):  # it is listed, so that it is reported and not passed over
                     found[key] = entry
 
+    def keys_without_following(self, folder: str = "") -> Sequence[str]:
+        path = self.name(folder)
+        keys: list[str] = []
+        if folder and os.path.islink(path):
+            return [f"{folder}/"]
+        # A folder that may not be read, such as lost+found, is not one that we wrote.
+        unreadable = suppress(FileNotFoundError, NotADirectoryError, PermissionError)
+        with _explained("read", path), unreadable, os.scandir(path) as items:
+            for item in items:
+                key = f"{folder}/{item.name}" if folder else item.name
+                keys += self.keys_without_following(key) if item.is_dir() else [key]
+        return keys
+
     def child(self, folder: str) -> Storage:
         return LocalStorage(self.name(folder))
 
@@ -188,11 +210,11 @@ class LocalStorage(Storage):
                 os.fsync(file.fileno())
                 file.close()  # SMB renames no file that is open
                 publish(temporary, path)
-                flush_folder(folder)
+            _flush([folder], path)
         finally:
             with suppress(OSError):
                 file.close()
-            with suppress(FileNotFoundError):
+            with suppress(OSError):
                 os.unlink(temporary)
 
     def writer(self, key: str) -> AbstractContextManager[Write]:
@@ -204,8 +226,11 @@ class LocalStorage(Storage):
 
     def create(self, key: str, data: bytes) -> bool:
         while True:
-            with self._staged(key, name_unless_taken) as write:
-                write([data])
+            try:
+                with self._staged(key, name_unless_taken) as write:
+                    write([data])
+            except NotFlushed as error:  # creating is how a manifest is committed, so the caller must learn who won
+                notice(f"{self.name(key)} may not survive a power cut. {error}")
             with suppress(FileNotFoundError):
                 return self.read(key) == data
             pause()  # two rivals have stopped each other
@@ -215,31 +240,29 @@ class LocalStorage(Storage):
         for key in keys:
             with _explained("delete", self.name(key)), suppress(FileNotFoundError):
                 os.unlink(self.name(key))
-        self._flush_folders(keys)
-        self._prune(keys)
+        self._flush_and_prune(keys)
 
     def move(self, pairs: Iterable[tuple[str, str]]) -> None:
         pairs = list(pairs)
         for old, new in pairs:
             with _explained("write", self.name(new)):
-                make_folder(os.path.dirname(self.name(new)))
+                os.makedirs(os.path.dirname(self.name(new)), exist_ok=True)
                 os.replace(self.name(old), self.name(new))
-        self._flush_folders(new for _, new in pairs)
-        self._flush_folders(old for old, _ in pairs)
-        self._prune(old for old, _ in pairs)
+        parents = {"/".join(new.split("/")[:depth]) for _, new in pairs for depth in range(new.count("/") + 1)}
+        _flush(map(self.name, parents), self.url)
+        self._flush_and_prune([old for old, _ in pairs])
 
-    def _flush_folders(self, keys: Iterable[str]) -> None:
-        for folder in {os.path.dirname(self.name(key)) for key in keys}:
-            with _explained("write", folder):
-                flush_folder(folder)
-
-    def _prune(self, keys: Iterable[str]) -> None:
-        """Remove the folders that lost their last object, as a bucket would."""
-        for folder in {os.path.dirname(key) for key in keys}:
-            with suppress(OSError):
-                while folder:
-                    os.rmdir(self.name(folder))
-                    folder = os.path.dirname(folder)
+    def _flush_and_prune(self, gone: Sequence[str]) -> None:
+        """Folders that have lost their last object go too, as in a bucket."""
+        folders = {os.path.dirname(key) for key in gone}
+        try:
+            _flush(map(self.name, folders), self.url)
+        finally:
+            for folder in folders:
+                with suppress(OSError):
+                    while folder:
+                        os.rmdir(self.name(folder))
+                        folder = os.path.dirname(folder)
 
     def make_folder(self, folder: str) -> None:
         with _explained("write", self.url):

@@ -27,6 +27,9 @@ from zarrloader.store.staging import is_being_written as is_being_written
 #: The format that is written. All earlier ones are read.
 FORMAT = 3
 ROOT = "zarr.json"
+DOCUMENTS, MANIFESTS = "_catalogue", "manifests"
+#: Holds the data id that an append or a change of fields is about to commit.
+UNPUBLISHED = f"{DOCUMENTS}/appending"
 _POLL_SECONDS = 0.1
 _GROUP: dict[str, Any] = {"zarr_format": 3, "node_type": "group", "attributes": {}}
 
@@ -110,7 +113,7 @@ class Catalogue:
 
     def metadata(self) -> dict[str, bytes]:
         """Every ``zarr.json`` by key, with the root, whose writing is the commit, last."""
-        nodes = {"manifests": _GROUP, "_catalogue": _GROUP}
+        nodes = {MANIFESTS: _GROUP, DOCUMENTS: _GROUP}
         for path, spec in self.arrays.items():
             if "/" in path:
                 nodes[path.split("/")[0]] = _GROUP
@@ -165,7 +168,7 @@ def encode_long_json(value: Any) -> bytes:
 
 
 def document_key(data: bytes) -> str:
-    return f"_catalogue/{hashlib.sha256(data).hexdigest()[:32]}.json"
+    return f"{DOCUMENTS}/{hashlib.sha256(data).hexdigest()[:32]}.json"
 
 
 def read_document(storage: Storage, key: str) -> dict[str, Any]:

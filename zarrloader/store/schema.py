@@ -105,6 +105,10 @@ def features_path(name: str) -> str:
     return f"_features/{name}"
 
 
+def shard_folder(path: str, edition: int) -> str:
+    return f"{EDITIONS}/{edition}/{path}" if edition else path
+
+
 class Shard(NamedTuple):
     size: int
     digest: str  # of the footer, which holds every chunk's checksum
@@ -152,8 +156,7 @@ class ArraySpec:
         return 1 if self.dtype == TEXT else self.dtype.itemsize
 
     def key(self, shard: int) -> str:
-        folder = f"{EDITIONS}/{self.edition}/{self.path}" if self.edition else self.path
-        return f"{folder}/c/{shard}" + "/0" * (len(self.shape) - 1)
+        return f"{shard_folder(self.path, self.edition)}/c/{shard}" + "/0" * (len(self.shape) - 1)
 
     def copy_key(self, shard: int) -> str:
         """Where other Zarr readers find a shard of a replaced field."""

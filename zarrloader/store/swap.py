@@ -1,35 +1,62 @@
-"""Replace a repository with one that was built beside it. After a crash, the swap goes on where it was."""
+"""Put what was built in the staging folder in its place. After a crash, that goes on where it was."""
 
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
+from contextlib import suppress
 
+from zarrloader.errors import NotFlushed, StorageError, StoreError
 from zarrloader.storage import Storage
-from zarrloader.store.catalogue import ROOT, STAGING
-from zarrloader.store.leftovers import ANY_OF_OURS, sweep
+from zarrloader.storage.exclusive import final_name
+from zarrloader.store.catalogue import ROOT, Catalogue
+from zarrloader.store.ownership import Contents, Owned, keys_of, read_journal
+from zarrloader.store.plain_copies import refresh_copies
+from zarrloader.store.staging import MOVING, REPLACEMENT
 
-#: Where an overwrite builds the new repository.
-REPLACEMENT = f"{STAGING}/new"
-#: Lists the new repository's keys, and is there for as long as they are being moved.
-_MOVING = f"{STAGING}/moving.json"
+_ATTEMPTS = 3
 
 
-def swap(storage: Storage) -> None:
-    storage.write(_MOVING, json.dumps(sorted(storage.child(REPLACEMENT).list())).encode())
-    finish_swap(storage)
+def begin_swap(storage: Storage) -> None:
+    """Commit an overwrite by deleting the old root, so that nobody opens a mixture of two repositories."""
+    storage.write(MOVING, json.dumps(sorted(storage.child(REPLACEMENT).list())).encode())
+    storage.delete([ROOT])
 
 
 def is_swapping(storage: Storage) -> bool:
-    return storage.stat(_MOVING) is not None
+    return storage.stat(MOVING) is not None and storage.stat(ROOT) is None
 
 
 def finish_swap(storage: Storage) -> None:
-    """The old root goes first and the new one comes last, so that nobody opens a mixture."""
-    new_keys = set(json.loads(storage.read(_MOVING)))
-    unmoved = storage.child(REPLACEMENT).list()
-    if ROOT in unmoved:
-        storage.delete([ROOT])
-        sweep(storage, ANY_OF_OURS, keep=new_keys)
-        storage.move((f"{REPLACEMENT}/{key}", key) for key in unmoved if key != ROOT)
-        storage.move([(f"{REPLACEMENT}/{ROOT}", ROOT)])
-    storage.delete([_MOVING])
+    """There is no way back, and nobody can open the repository until this is done, so a failure is tried again."""
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        try:
+            return _move_repository(storage)
+        except StorageError as error:
+            if not attempts_left:
+                raise StoreError(
+                    f"The overwrite of {storage.url} is committed, but its files are not all in place. {error} "
+                    "The repository can be opened once that, or any other write, has put them there."
+                ) from error
+
+
+def _move_repository(storage: Storage) -> None:
+    if not is_swapping(storage):
+        return
+    new_keys = set(json.loads(storage.read(MOVING)))
+    with suppress(NotFlushed):
+        Contents(storage).delete(read_journal(storage) or Owned(), keep=new_keys)
+    _move(storage, storage.child(REPLACEMENT).list().keys() - {ROOT})
+    _move(storage, [ROOT])
+
+
+def finish_erasing(storage: Storage, catalogue: Catalogue) -> None:
+    """Replace the shards that hold erased rows and their copies, and delete the documents from before."""
+    _move(storage, (key for key in storage.child(REPLACEMENT).list() if key == final_name(key)))
+    Contents(storage).delete(Owned.by(catalogue), keep=keys_of(catalogue))
+    refresh_copies(storage, catalogue)
+
+
+def _move(storage: Storage, keys: Iterable[str]) -> None:
+    with suppress(NotFlushed):
+        storage.move((f"{REPLACEMENT}/{key}", key) for key in sorted(keys))

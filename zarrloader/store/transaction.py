@@ -4,50 +4,41 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from enum import Enum, auto
 from types import TracebackType
 from typing import Self
 
-from zarrloader.errors import AlreadyExists, Outdated, SourceError, StoreError, ZarrloaderError
+from zarrloader.errors import AlreadyExists, Outdated, SourceError, StorageError, StoreError, ZarrloaderError
 from zarrloader.storage import Storage
+from zarrloader.storage.exclusive import final_name
 from zarrloader.storage.parallel import parallel_map
-from zarrloader.store.catalogue import ROOT, STAGING, Catalogue, read_catalogue, read_root
+from zarrloader.store.aftermath import after_commit
+from zarrloader.store.catalogue import ROOT, Catalogue, read_catalogue, read_root
 from zarrloader.store.lease import Lease, wait_for_lease
-from zarrloader.store.leftovers import (
-    ANY_OF_OURS,
-    LEFT_BY_A_CHANGE,
+from zarrloader.store.ownership import (
+    ArrayPlace,
+    Contents,
+    Owned,
+    in_the_way,
+    keys_of,
+    listed_by_root,
+    metadata_digest,
+    read_journal,
     remove_empty_folders,
-    sweep,
+    still_ours,
+    write_journal,
 )
-from zarrloader.store.plain_copies import copied_shards, refresh_copies
-from zarrloader.store.staging import LEASES
+from zarrloader.store.plain_copies import refresh_copies
+from zarrloader.store.staging import COMMITTING, JOURNAL, LEASES, MOVING, PUBLISHING, REPLACEMENT, STAGING, is_work
+from zarrloader.store.staging import PIECES as PIECES
 from zarrloader.store.store import Store
-from zarrloader.store.swap import REPLACEMENT, finish_swap, is_swapping, swap
+from zarrloader.store.swap import begin_swap, finish_erasing, finish_swap, is_swapping
 from zarrloader.text import notice
 
-#: Finished work that a rerun can build on.
-PIECES = f"{STAGING}/pieces"
-#: Names the command and the catalogue that it is about to commit.
-_COMMITTING = f"{STAGING}/done.json"
-#: Is there from when a change begins to rewrite the arrays' metadata.
-_PUBLISHING = f"{STAGING}/publishing"
 #: Each metadata file waits for its own flush, also on a local disk.
 _METADATA_THREADS = 16
-
-
-def _keys_of(catalogue: Catalogue) -> set[str]:
-    """All that a state consists of, apart from its manifests."""
-    arrays = (*catalogue.arrays.values(), *catalogue.retired)
-    return {
-        *(spec.key(number) for spec in arrays for number in range(len(spec.shards))),
-        *(spec.copy_key(number) for spec, number in copied_shards(catalogue)),
-        *(earlier.key for earlier in catalogue.earlier),
-        *catalogue.metadata(),
-        catalogue.key,
-        catalogue.sources,
-    }
 
 
 def _write_all(storage: Storage, documents: Mapping[str, bytes]) -> None:
@@ -59,10 +50,14 @@ class Mode(Enum):
     APPEND = auto()
     OVERWRITE = auto()
     ADD_FIELDS = auto()
+    ERASE = auto()
 
 
 class Transaction:
     """Making one checks the place, so that planning can fail before anything is written. Entering it takes the lease.
+
+    Either step raises ``Outdated`` if another writer has committed meanwhile. The caller then makes a new transaction,
+    and decides anew what is left to do.
 
     Parameters
     ----------
@@ -71,13 +66,18 @@ class Transaction:
     mode : Mode
     command : str, optional
         A digest by which a rerun knows its own work. Without one nothing can be resumed, so a failure leaves nothing.
+    purpose : str, optional
+        Equal for writers that do the same work, which wait for one another however long it takes. By default
+        ``command``.
 
     Attributes
     ----------
     already_committed : bool
         Whether the same command was killed after its commit, so that only cleaning up is left.
     base : Store or None
-        What gains rows or fields.
+        What gains rows or fields, or has rows erased.
+    committed : Store or None
+        The new state, from the moment of the commit.
     replaces : bool
         Whether the commit discards a repository.
     target : Storage
@@ -85,151 +85,254 @@ class Transaction:
     """
 
     _lease: Lease
+    #: What the committed repository consists of.
+    _stored: Owned
+    #: What this write and killed ones have begun. None until there is such a thing.
+    _journal: Owned | None
 
     def __init__(self, storage: Storage, mode: Mode, command: str | None = None, purpose: str | None = None) -> None:
-        self._purpose = purpose or command
-        self.storage, self.mode, self._command = storage, mode, command
+        self.storage, self.mode, self._command, self._purpose = storage, mode, command, purpose or command
+        self.committed: Store | None = None
+        self._may_have_committed = False
         storage.require_writable()
+        self._folder_existed = storage.remote or os.path.exists(storage.url)
         self._finish_interrupted_swap()
         self._root = read_root(storage)
-        self._folder_existed = storage.remote or os.path.exists(storage.url)
-        self._committed = self.already_committed = self._was_committed()
-        if not self.already_committed:
-            self._check_place()
-        self.base = Store(storage, read_catalogue(storage)) if mode in (Mode.APPEND, Mode.ADD_FIELDS) else None
+        self.already_committed = self._was_committed()
+        self._check_place()
+        changes = mode not in (Mode.CREATE, Mode.OVERWRITE)
+        self.base = Store(storage, read_catalogue(storage)) if changes else None
         self.replaces = mode is Mode.OVERWRITE and self._root is not None
         self.target = storage.child(REPLACEMENT) if self.replaces else storage
 
     def __enter__(self) -> Self:
         self._lease = wait_for_lease(self.storage, self._purpose)
         try:
+            if is_swapping(self.storage):  # the writer that was waited for has died
+                finish_swap(self.storage)
             self._require_same_root()
+            self._take_over_unfinished_work()
         except BaseException:
             self._lease.release()
             raise
         return self
 
-    def _require_same_root(self) -> None:
-        if read_root(self.storage) != self._root:
-            raise Outdated(f"Another ingest has changed {self.storage.url} meanwhile. Run this one again.")
+    def claim(self, arrays: Iterable[ArrayPlace]) -> None:
+        """Record the arrays that are about to be written. Raise if anything that is not ours is in their way."""
+        wanted = Owned(frozenset(arrays), manifests=self.base is None)
+        # Whatever an overwrite replaces must still be known to be ours once its catalogue is gone.
+        replaced = self._stored | Owned(manifests=True) if self.replaces else Owned()
+        Contents(self.storage).require_free(wanted, self._ours | replaced)
+        self._record(wanted | replaced)
 
     def start_over(self) -> None:
-        """Delete the shards and pieces that have been written so far."""
+        """Delete all that this write and killed ones have written so far."""
         self._lease.confirm()
-        self.storage.delete(self.storage.list(PIECES))
-        if self.base is None:
-            sweep(self.target, ANY_OF_OURS)
-        else:
-            self._restore(self.base.catalogue)
-        remove_empty_folders(self.target, keep_root=True)  # a shard may now need a folder's name
+        self.storage.delete(key for key in self._work() if key.startswith((f"{PIECES}/", f"{REPLACEMENT}/")))
+        self._take_back()
 
     def commit(self, catalogue: Catalogue, sources: bytes | None, prepare: Callable[[Store], None]) -> None:
         """Publish shards that lie in ``target``. ``prepare`` adds what else must be there before anyone can look.
 
-        ``sources`` is None where the list of sources stays as it is.
+        ``sources`` is None where the list of sources stays as it is. An erase has its new shards in ``REPLACEMENT``.
         """
         self._lease.confirm()
-        keep = _keys_of(catalogue)
+        documents, keep = catalogue.metadata(), keys_of(catalogue)
+        erasing = catalogue.key if self.mode is Mode.ERASE else None
+        self._record(Owned(metadata=frozenset(map(metadata_digest, documents.values())), erasing=erasing))
         if self.base:
             # Other catalogues go, since each holds all that they did. The last stays for those who are opening it.
             keep |= {self.base.catalogue.key, self.base.catalogue.sources}
-            self.storage.write(_PUBLISHING, b"")
-        sweep(self.target, LEFT_BY_A_CHANGE if self.base else ANY_OF_OURS, keep)
+            self.storage.write(PUBLISHING, b"")
+        contents = Contents(self.target)
+        if self.replaces:
+            self.target.delete(self.target.list().keys() - keep)
+        else:
+            contents.delete(self._ours_with(manifests=self.base is None), keep)
         refresh_copies(self.target, catalogue)
 
-        documents = catalogue.metadata()
         root = documents.pop(ROOT)
         documents[catalogue.key] = catalogue.encode()
         if sources is not None:
             documents[catalogue.sources] = sources
-        _write_all(self.target, documents)
+        _write_all(self.target, contents.not_behind_links(documents))
         prepare(Store(self.target, catalogue))
 
-        self.storage.write(_COMMITTING, json.dumps([self._command, catalogue.key]).encode())
-        self._lease.confirm()
-        self._committed = True  # from here on, a failed request may have taken effect
-        self.target.write(ROOT, root)
         if self.replaces:
-            swap(self.storage)
+            self.target.write(ROOT, root)
+        self.storage.write(COMMITTING, json.dumps([self._command, catalogue.key]).encode())
+        self._lease.confirm()
+        self._require_same_root()
+        self._publish(root, catalogue)
+        self.committed = Store(self.storage, catalogue)
+        if self.replaces:
+            finish_swap(self.storage)
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         try:
             if error is None:
-                if self.base is not None and not self._committed and self._is_untidy():
-                    self._restore(self.base.catalogue)
-                self._clear_staging()
-            else:
+                self._tidy_up()
+            elif not self._may_have_committed:
                 with suppress(ZarrloaderError, OSError):  # the first error is the one to report
                     self._roll_back_unless_resumable(error)
         finally:
             self._lease.release()
+        if error is not None and not self._folder_existed:
+            with suppress(OSError):
+                os.rmdir(self.storage.url)
+
+    def _publish(self, root: bytes, catalogue: Catalogue) -> None:
+        """The one step that commits. If it fails, the root says whether it has taken effect all the same."""
+        self._may_have_committed = True
+        try:
+            if self.replaces:
+                begin_swap(self.storage)
+            else:
+                self.storage.write(ROOT, root)
+        except StorageError as error:
+            try:
+                now = read_root(self.storage)
+            except ZarrloaderError:
+                raise StorageError(
+                    f"{error} It is not known whether the change was committed. `zarrloader info` will show that."
+                ) from error
+            if not (now is None if self.replaces else now is not None and now["catalogue"] == catalogue.key):
+                # A request that got no answer may yet arrive, so the shards that it names have to stay.
+                self._may_have_committed = self.storage.remote
+                raise
+            notice(f"The change is committed, although the storage reported a failure: {error}")
+
+    def _require_same_root(self) -> None:
+        if read_root(self.storage) != self._root:
+            raise Outdated(f"Another ingest has changed {self.storage.url} meanwhile. Run this one again.")
 
     def _finish_interrupted_swap(self) -> None:
         if is_swapping(self.storage):
-            notice("Finishing an overwrite that was interrupted.")
             lease = wait_for_lease(self.storage, self._purpose)
             try:
                 if is_swapping(self.storage):
+                    notice("Finishing an overwrite that was interrupted.")
                     finish_swap(self.storage)
             finally:
                 lease.release()
 
     def _was_committed(self) -> bool:
-        if self._command is None or self._root is None:
+        if self._command is None or self._root is None or self.storage.child(REPLACEMENT).stat(ROOT):
             return False
-        try:
-            return json.loads(self.storage.read(_COMMITTING)) == [self._command, self._root.get("catalogue")]
-        except FileNotFoundError:
-            return False
+        with suppress(FileNotFoundError, ValueError):
+            return bool(json.loads(self.storage.read(COMMITTING)) == [self._command, self._root.get("catalogue")])
+        return False
 
     def _check_place(self) -> None:
         storage = self.storage
-        if self._root is not None and self.mode is Mode.CREATE:
+        if self._root is not None and self.mode is Mode.CREATE and not self.already_committed:
             raise AlreadyExists(
                 f"{storage.url} already exists. Add to it with --append (append=True), replace it with --overwrite "
                 "(overwrite=True), or choose another place."
             )
-        if self._root is None and not storage.list(STAGING) and not storage.is_empty(STAGING):
+        staged = storage.keys_without_following(STAGING)
+        for link in {f"{folder}/" for folder in (STAGING, LEASES, PIECES, REPLACEMENT)} & set(staged):
+            raise in_the_way(storage, link)
+        self._had_a_writer = any(key.startswith(f"{LEASES}/") for key in staged)
+        if self._root is not None:
+            return
+        others = [key for key in staged if not key.startswith(f"{LEASES}/") and final_name(key) != JOURNAL]
+        # In this order, because a rival writes its journal first, and its root before it deletes the journal.
+        if (others or not storage.is_empty(STAGING)) and read_journal(storage) is None:
             self._require_same_root()
             raise StoreError(
                 f"{storage.url} exists and is not a zarrloader repository, so it is left alone, "
                 "even with --overwrite. Choose a new or empty folder."
             )
 
+    def _take_over_unfinished_work(self) -> None:
+        storage = self.storage
+        self._catalogue = self.base.catalogue if self.base else None
+        self._stored = Owned()
+        if self._root is not None:
+            try:
+                self._catalogue = self._catalogue or read_catalogue(storage)
+                self._stored = Owned.by(self._catalogue)
+            except StoreError:  # an overwrite is the cure for that
+                self._stored = listed_by_root(storage)
+        journal, work = read_journal(storage), self._work()
+        if journal is None and work:
+            pieces = [key for key in work if key.startswith((f"{PIECES}/", f"{REPLACEMENT}/"))]
+            if pieces and not self._had_a_writer:
+                raise in_the_way(storage, pieces[0])
+            journal = Owned()
+        self._journal = journal and still_ours(storage, journal, self._stored)
+        if MOVING in work:  # its swap is either done or was never begun
+            storage.delete([MOVING])
+        if journal and self._catalogue and journal.erasing == self._catalogue.key:
+            notice("Finishing an erase that was interrupted.")
+            finish_erasing(storage, self._catalogue)
+            self._clear_staging()
+
+    @property
+    def _ours(self) -> Owned:
+        return self._stored | (self._journal or Owned())
+
+    def _ours_with(self, manifests: bool) -> Owned:
+        """A killed overwrite has recorded the manifests, but they stay for as long as their repository does."""
+        return Owned(self._ours.arrays, manifests and self._ours.manifests)
+
+    def _record(self, more: Owned) -> None:
+        journal = (self._journal or Owned()) | more
+        write_journal(self.storage, journal)
+        self._journal = journal
+
+    def _work(self) -> list[str]:
+        return list(filter(is_work, self.storage.keys_without_following(STAGING)))
+
+    def _tidy_up(self) -> None:
+        if self.committed is None:
+            with suppress(StorageError):  # nothing was changed, and the next write tries again
+                self._take_back()
+                self._clear_staging()
+        elif self.mode is Mode.ERASE:
+            with after_commit("removing the rows' bytes, which the same call or the next write will finish,"):
+                finish_erasing(self.storage, self.committed.catalogue)
+                self._clear_staging()
+        else:
+            with after_commit("cleaning up, which the next write will finish,"):
+                self._clear_staging()
+
     def _roll_back_unless_resumable(self, error: BaseException) -> None:
-        if self._committed:
-            return
         if self._command is not None:
             bad_input = isinstance(error, SourceError | ValueError)
             if not bad_input or self.storage.list(PIECES):
                 return
         self._lease.confirm()
-        if self.base is not None:
-            self._restore(self.base.catalogue)
-        if self._root is not None:
-            self._clear_staging()
-            return
-        sweep(self.storage, ANY_OF_OURS)
+        self._require_same_root()
+        self._take_back()
         self._clear_staging()
-        self._lease.release()
-        remove_empty_folders(self.storage, keep_root=self._folder_existed)
 
-    def _is_untidy(self) -> bool:
-        """Whether this or an interrupted change has written anything."""
-        return any(not key.startswith(LEASES) for key in self.storage.list(STAGING))
-
-    def _restore(self, committed: Catalogue) -> None:
-        """Take back all that was written for a state that was never committed."""
-        documents = self.storage.list("_catalogue")  # someone may still be opening the state before it
-        sweep(self.storage, LEFT_BY_A_CHANGE, keep={*_keys_of(committed), *documents})
-        if self.storage.stat(_PUBLISHING) is not None:
-            refresh_copies(self.storage, committed)
-            _write_all(self.storage, {key: data for key, data in committed.metadata().items() if key != ROOT})
+    def _take_back(self) -> None:
+        """Delete all that was written outside the staging folder for a state that was never committed."""
+        storage, committed = self.storage, self._catalogue
+        if self._journal is None or (committed is None and self._root is not None):
+            return
+        contents = Contents(storage)
+        if committed is None:
+            contents.delete(self._ours)
+        else:
+            # Someone may still be opening the state before it, so the documents stay.
+            contents.delete(self._ours_with(manifests=False), keys_of(committed), documents=False)
+            refresh_copies(storage, committed)
+            if storage.stat(PUBLISHING) is not None:
+                metadata = {key: data for key, data in committed.metadata().items() if key != ROOT}
+                _write_all(storage, contents.not_behind_links(metadata))
+        remove_empty_folders(storage, (f"{folder}/c" for folder in self._journal.shard_folders))
+        remove_empty_folders(storage, [REPLACEMENT])  # a shard may now need a folder's name
 
     def _clear_staging(self) -> None:
-        keys = [key for key in self.storage.list(STAGING) if not key.startswith(LEASES)]
-        # This goes last, so that a rerun after a kill still knows that its work is done.
-        self.storage.delete(key for key in keys if key != _COMMITTING)
-        self.storage.delete([_COMMITTING])
+        work = self._work()
+        # The journal vouches for the rest. The last file lets a rerun after a kill know that its work is done.
+        self.storage.delete(key for key in work if key not in (JOURNAL, COMMITTING))
+        remove_empty_folders(self.storage, [PIECES, REPLACEMENT])
+        for key in (JOURNAL, COMMITTING):
+            self.storage.delete({key} & set(work))
+        self._journal = None

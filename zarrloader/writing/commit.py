@@ -12,6 +12,7 @@ from zarrloader.manifest.commit import commit_first
 from zarrloader.manifest.model import Rule
 from zarrloader.manifest.versions import Versions
 from zarrloader.storage import Storage
+from zarrloader.store.aftermath import after_commit
 from zarrloader.store.catalogue import Catalogue, Earlier, Snapshot, data_id, document_key, encode_long_json
 from zarrloader.store.layouts import layout_of
 from zarrloader.store.schema import PROVENANCE, ArraySpec, Field, categories_path, features_path
@@ -71,7 +72,7 @@ def commit_rows(
 
     transaction.commit(catalogue, listed, prepare)
     if base is not None:
-        settle(transaction.storage)
+        _settle_after_commit(transaction)
 
 
 def commit_fields(transaction: Transaction, written: Written) -> list[str]:
@@ -96,8 +97,13 @@ def commit_fields(transaction: Transaction, written: Written) -> list[str]:
         retired=(*before.retired, *retired.values()),
     )
     transaction.commit(catalogue, None, write_ahead)
-    settle(transaction.storage)
+    _settle_after_commit(transaction)
     return list(changed)
+
+
+def _settle_after_commit(transaction: Transaction) -> None:
+    with after_commit("bringing the manifests up to date, which the next write will finish,"):
+        settle(transaction.storage)
 
 
 def _arrays_of(field: Field, arrays: Mapping[str, ArraySpec]) -> list[ArraySpec]:

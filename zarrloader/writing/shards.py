@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 
 from zarrloader.sampling.keys import derive
-from zarrloader.store.schema import ArraySpec, Field, Shard
+from zarrloader.store.ownership import ArrayPlace
+from zarrloader.store.schema import ArraySpec, Field, Shard, categories_path, features_path
 from zarrloader.store.transaction import Mode, Transaction
 from zarrloader.writing.assembly import AssemblyPlanner, AssemblyTask
 from zarrloader.writing.crew import Crew
@@ -15,7 +16,7 @@ from zarrloader.writing.destination import Destination
 from zarrloader.writing.executors import Executors
 from zarrloader.writing.first_pass import SeekableWrite, write_sequential
 from zarrloader.writing.geometry import Geometry
-from zarrloader.writing.stream import SeekableStream, SequentialStream, Workload
+from zarrloader.writing.stream import SeekableStream, SequentialStream, StoredField, Workload
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Written:
 def write_shards(
     transaction: Transaction, geometry: Geometry, stream: SeekableStream | SequentialStream, executors: Executors
 ) -> Written:
+    transaction.claim(place for stored in geometry.fields for place in _places(stored))
     base = transaction.base if transaction.mode is Mode.APPEND else None
     start = base.rows if base else 0
     destination = Destination(transaction.storage, transaction.target, base.catalogue.arrays if base else {})
@@ -60,6 +62,12 @@ def write_shards(
 
     fields = {assembly.field.name: assembly.field for assembly in assemblies}
     return Written(first.rows, fields, dict(sorted(arrays.items())), geometry.chunk_rows, geometry.shard_rows)
+
+
+def _places(stored: StoredField) -> list[ArrayPlace]:
+    """Every array that the field may turn out to have."""
+    paths = (*(role.path for role in stored.layout.arrays), categories_path(stored.name), features_path(stored.name))
+    return [ArrayPlace(path, stored.spec.edition) for path in paths]
 
 
 def _assemble(tasks: list[AssemblyTask], destination: Destination, crew: Crew) -> list[Shard]:
