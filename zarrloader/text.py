@@ -5,6 +5,7 @@ import numbers
 import re
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 
 from zarrloader.errors import UsageError
 
@@ -111,7 +112,10 @@ def printable_lines(value: object) -> str:
 
 
 def notice(message: str) -> None:
-    print(f"note: {printable_lines(message)}", file=sys.stderr)
+    # A notice may follow a commit, so a closed standard error must not make the call fail.
+    if sys.stderr is not None:
+        with suppress(OSError, ValueError):
+            print(f"note: {printable_lines(message)}", file=sys.stderr)
 
 
 def optional_number(value: int | None, option: str, least: int = 0) -> int | None:

@@ -90,7 +90,7 @@ def main(folder, mode, mount):
     write_parts(folder / "old", 70, 1, first=5, sparse=True)
     write_parts(folder / "raw", 150, 2, sparse=True)
     small_ingest(folder / "old", folder / "before").split({"train": 0.5, "test": 0.5}, epochs=1)
-    zl.open(folder / "before").split({"a": 0.5, "b": 0.5}, name="other", epochs=0)
+    zl.open(folder / "before").split({"a": 0.5, "b": 0.5}, name="other", epochs=0, replace=True)
     if mode == "add_fields":  # so that there are copies for other readers to keep in step
         zl.open(folder / "before").add_fields({"label": ["first"]}, rows=[0], replace=True)
     target, before = folder / "repo", snapshot(folder / "before")

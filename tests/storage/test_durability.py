@@ -70,5 +70,5 @@ def test_nothing_is_committed_before_what_it_names_is_on_the_disk(tmp_path, monk
     disk = Disk(root, monkeypatch)
     repo = small_ingest(tmp_path / "raw", root, workers=1, **mode)
     assert (disk.commits, disk.faults, disk.unflushed_names) == (1, [], set())
-    repo.split({"a": 0.5, "b": 0.5})
+    repo.split({"a": 0.5, "b": 0.5}, replace=True)
     assert (disk.faults, disk.unflushed_names) == ([], set())
