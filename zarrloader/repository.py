@@ -437,7 +437,7 @@ class Repository:
         """The store, or one split, as a lazy ``xarray.Dataset``."""
         from zarrloader.explore.backend import open_lazily  # xarray takes a second to import
 
-        return open_lazily(self._store, split, self.manifest(manifest or "default"))
+        return open_lazily(self._store, split, self.manifest("default" if manifest in (None, "") else manifest))
 
     def report(self, out: Location, manifest: Reference = "default", *, force: bool = False) -> None:
         """Write one self-contained HTML page on whether the data is fit to train on.

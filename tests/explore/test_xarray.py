@@ -67,7 +67,7 @@ def test_stats_are_stable_and_see_only_their_split(tmp_path, layout, monkeypatch
     for name, reference in {"mean": np.nanmean, "std": np.nanstd, "min": np.nanmin, "max": np.nanmax}.items():
         np.testing.assert_allclose(stats[name], reference(x[rows], axis=0), rtol=1e-6)
     assert stats.nan_count.tolist() == np.isnan(x[rows]).sum(0).tolist() and stats.rows == 300
-    assert repo.stats("y").max == 2**60 + 499
+    assert repo.stats("x").rows == 300 and repo.stats("y", "all").max == 2**60 + 499
 
 
 def test_the_engine_takes_a_repository_and_a_manifest_as_objects(built):

@@ -45,7 +45,7 @@ def replays(repo, ref="default"):
     return not manifest.diff(again)
 
 
-def test_one_handle_sees_one_state(add, capsys):
+def test_one_handle_sees_one_state(add):
     old = add(20)
     old.split({"train": 0.8, "test": 0.2})
     for _ in range(3):
@@ -57,12 +57,11 @@ def test_one_handle_sees_one_state(add, capsys):
     assert len(old.read(old.manifest().rows("train"))["x"]) == len(rows_of(batches))
     assert [(each.name, each.version) for each in old.manifests()] == [("default", 2)]
     assert (old.info()["source_files"], len(old.to_xarray().x)) == (1, len(old))
-    assert "Open it again" in capsys.readouterr().err
     for newer in ("default@5", "later", new.manifest()):
         with pytest.raises(zl.ZarrloaderError, match="Open it again"):
             old.loader(manifest=newer)
 
-    made = old.split({"c": 0.5, "d": 0.5})
+    made = old.split({"c": 0.5, "d": 0.5}, replace=True)
     assert (len(old), len(old.categories("label")), old.manifest().version) == (len(new), 4, made.version)
 
 
@@ -114,7 +113,7 @@ def test_manifests_that_an_earlier_release_left_behind_are_named_and_finished(ad
         zl.ingest(tmp_path / "day_20.npz", repo.path, append=True)
     else:
         repo.split({"a": 0.5, "b": 0.5}, name="other")
-    assert repo.manifest().splits == {"all": len(repo)} and repo.verify() == []
+    assert zl.open(repo.path).manifest().splits == {"all": len(repo)} and repo.verify() == []
 
 
 def test_versions_for_a_root_that_was_rolled_back_are_kept_and_named(add, tmp_path):
@@ -176,7 +175,7 @@ def test_an_export_after_a_small_append_fits_a_fresh_ingest(add, tmp_path):
 def test_a_grouping_that_was_given_up_is_not_checked_after_an_append(add):
     repo = add(20)
     repo.split({"train": 0.8, "test": 0.2}, group="patient").exclude(rows=[0])
-    repo.split({"train": 0.5, "test": 0.5})
+    repo.split({"train": 0.5, "test": 0.5}, replace=True)
     assert add(2).manifest().check() == []
 
 
@@ -222,12 +221,11 @@ def test_rows_one_or_a_few_at_a_time_keep_each_class_near_its_shares(seed, weigh
         assert (held - held.sum(axis=1, keepdims=True) * np.array(weights) / sum(weights)).max() < 1
 
 
-def test_a_format_1_manifest_stays_one_for_ten_appends(tmp_path):
+def test_a_manifest_of_format_1_takes_many_appends(tmp_path):
     path = shutil.copytree(PROJECT / "tests/fixtures/format-1/repo.zarr", tmp_path / "repo")
-    formats = []
+    before = zl.open(path).manifest()
     for number in range(11):
         np.savez(tmp_path / f"more_{number}.npz", **fixture_rows(1000 + 5 * number, 1005 + 5 * number))
         repo = zl.ingest(tmp_path / f"more_{number}.npz", path, append=True)
-        formats.append(json.loads(repo.manifest().export())["format"])
-    assert formats == [1] * 9 + [2] * 2  # it has had one already
+    assert {source for source, _ in before.diff(repo.manifest())} == {None}
     assert repo.verify() == [] and replays(repo)

@@ -16,7 +16,7 @@ def test_an_edit_moves_only_the_rows_that_it_names(repo):
     assert moved.rows("eval").tolist() == [*range(10, 20), 40] and sum(second.diff(moved).values()) == 11
     excluded = moved.exclude(rows=np.array([11, 500]))
     assert moved.diff(excluded)["eval", None] == 1 and sum(moved.diff(excluded).values()) == 2
-    assert sum(repo.split({"a": 0.5, "b": 0.5}).splits.values()) == 1198
+    assert sum(repo.split({"a": 0.5, "b": 0.5}, replace=True).splits.values()) == 1198
     back = repo.manifest("default@2").revert()
     assert back.version == 6 and back.order("train", 12).tolist() == second.order("train", 12).tolist()
     assert [entry["message"] for entry in back.log()[:4:3]] == ["revert to default@2", "why"]
@@ -37,8 +37,9 @@ def test_export_edit_commit_with_a_bom_and_crlf(repo, tmp_path):
     )
     after = repo.commit(tmp_path / "m.json", "by hand")
     assert before.diff(after).keys() == {("train", None), ("test", None)} and sum(after.splits.values()) == 1175
+    assert repo.commit(tmp_path / "m.json", "by hand").version == after.version
     with pytest.raises(zl.ZarrloaderError, match="stale parent.*default@2.*default@3"):
-        repo.commit(tmp_path / "m.json")
+        repo.commit(content | {"message": "another edit"})
 
 
 @pytest.mark.parametrize(
@@ -53,7 +54,7 @@ def test_export_edit_commit_with_a_bom_and_crlf(repo, tmp_path):
         ('"epoch": 3', '"epoch": 4', r"epochs.train\[3\].epoch was changed"),
         ('"parent": 1', '"parent": 7', "parent was changed"),
         ('"id": "', '"id": "0', "other data"),
-        ('"format": 2', '"format": 3', "format 3"),
+        ('"format": 3', '"format": 4', "format 4"),
         ('"spread-2"', '"spread-9"', "order.algorithm"),
         ('"train": 0.8', '"train": 0.9', r"rules\[0\]: the ratios add up"),
     ],
@@ -91,7 +92,7 @@ def test_a_manifest_altered_in_place_is_refused(repo):
 
 
 def test_damaged_membership_is_named_and_can_be_rebuilt(repo):
-    manifest = repo.split({"train": 0.5, "test": 0.5})
+    manifest = repo.split({"train": 0.5, "test": 0.5}, replace=True)
     expected = manifest.rows("train")
     for path in Path(repo.path, "manifests/default").glob("*.members"):
         flip(path, 20)
@@ -101,7 +102,7 @@ def test_damaged_membership_is_named_and_can_be_rebuilt(repo):
 
 
 def test_check_finds_leaking_groups_and_identical_samples(repo, tmp_path):
-    manifest = repo.split({"train": 0.5, "test": 0.5}, group="patient")
+    manifest = repo.split({"train": 0.5, "test": 0.5}, group="patient", replace=True)
     assert manifest.check() == []
     row = manifest.rows("train")[0]
     (problem,) = manifest.move(rows=[row], to="test").check()
@@ -134,7 +135,7 @@ def test_eight_editors_at_once_lose_no_edit(repo):
     for step in ("start", "join"):
         for editor in editors:
             getattr(editor, step)()
-    manifest = repo.manifest()
+    manifest = zl.open(repo.path).manifest()
     assert [editor.exitcode for editor in editors] == [0] * 8 and manifest.version == 3 + 24
     gone = set(range(1200)) - {*manifest.rows("train"), *manifest.rows("test")}
     assert gone == {10 * number + i for number in range(8) for i in range(3)} and repo.verify() == []
@@ -143,6 +144,6 @@ def test_eight_editors_at_once_lose_no_edit(repo):
 def test_a_killed_writer_leaves_no_half_version(repo):
     from tests.support import run
 
-    code = f"import os, zarrloader as zl; os.link = lambda *a: os._exit(9); zl.open({repo.path!r}).split(by='label')"
+    code = f"import os, zarrloader as zl; os.link = lambda *a: os._exit(9); zl.open({repo.path!r}).split(seed=1)"
     run("-c", code, status=9)
-    assert repo.manifest().version == 2 and repo.split(by="label").version == 3 and repo.verify() == []
+    assert zl.open(repo.path).manifest().version == 2 and repo.split(seed=1).version == 3 and repo.verify() == []

@@ -62,7 +62,7 @@ def test_states_and_pickles_travel_between_a_file_and_a_version(repo, exported, 
     own.unlink()
     repo.commit(path)
     from_version = repo.loader("train", 50, return_rows=True)
-    repo.split(HALVES, seed=9)
+    repo.split(HALVES, seed=9, replace=True)
     pickled = pickle.loads(pickle.dumps(from_file))
     for saved, resumed in ((from_file, repo.loader("train", return_rows=True)), (from_version, pickled)):
         resumed.load_state_dict(json.loads(json.dumps(saved.state_dict(consumed=3))))
@@ -153,7 +153,7 @@ def test_out_writes_what_would_be_committed(repo, tmp_path):
     assert contents(repo) == before and (tmp_path / "a.json").read_text() == written.export()
     assert [repo.manifest(tmp_path / f"cv-fold{n}.json").id for n in (0, 1)] == [fold.id for fold in folds]
     assert [fold.id for fold in repo.split(folds=2, within="train")] == [fold.id for fold in folds]
-    committed = repo.split(HALVES, seed=3)
+    committed = repo.split(HALVES, seed=3, replace=True)
     assert (written.version, written.id, sum(written.splits.values())) == (None, committed.id, 1190)
     assert repo.commit(tmp_path / "a.json").version == committed.version
     for out, words in ((tmp_path / "a.txt", "ends in .json"), (tmp_path / "a.json/b.json", "Cannot write")):

@@ -19,7 +19,7 @@ def twin(repo, tmp_path):
 
 
 def test_an_id_names_the_same_rows_whatever_the_numbers(repo, twin):
-    ours = [repo.split(HALVES, seed=seed) for seed in (1, 2)]
+    ours = [repo.split(HALVES, seed=seed, replace=True) for seed in (1, 2)]
     for manifest in reversed(ours):
         twin.commit(manifest.export())
     for manifest in ours:
@@ -60,8 +60,13 @@ def test_the_ids_of_the_first_release_never_change():
 
 def test_what_is_the_latest_already_makes_no_version(repo, twin, capsys):
     repo.manifest().exclude(rows="3")
-    made = repo.split(HALVES, message="halves")
-    again = [repo.split(HALVES), repo.split(HALVES, message="halves"), repo.commit(made.export()), made.revert()]
+    made = repo.split(HALVES, message="halves", replace=True)
+    again = [
+        repo.split(HALVES),
+        repo.split(HALVES, message="halves", replace=True),
+        repo.commit(made.export()),
+        made.revert(),
+    ]
     assert [each.version for each in again] == [4] * 4
     assert capsys.readouterr().err.count(f"default@4 (id {made.id}) is the same already") == 4
     assert [twin.commit(made.export()).version for _ in range(2)] == [3, 3]
@@ -80,14 +85,14 @@ def test_a_new_message_rule_or_record_is_a_change(repo):
 
 
 def test_a_state_finds_its_version_by_id_in_another_copy(repo, twin, capsys):
-    wanted = repo.split(HALVES, seed=1)
+    wanted = repo.split(HALVES, seed=1, replace=True)
     loader = repo.loader("train", 50, return_rows=True)
     state = loader.state_dict(consumed=2)
-    twin.split(HALVES, seed=2)
+    twin.split(HALVES, seed=2, replace=True)
     with pytest.raises(zl.ZarrloaderError, match=f"in another copy, with manifest='default@{wanted.id}'"):
         twin.loader("train").load_state_dict(state)
     twin.commit(wanted.export())
-    twin.split(HALVES, seed=3)
+    twin.split(HALVES, seed=3, replace=True)
     resumed = twin.loader("train", 50, return_rows=True)
     resumed.load_state_dict(state)
     assert rows_of(resumed) == rows_of(loader)[100:]

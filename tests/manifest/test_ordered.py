@@ -1,11 +1,12 @@
+import datetime
 import json
-import shutil
 
 import numpy as np
 import pytest
+from sklearn.model_selection import TimeSeriesSplit
 
 import zarrloader as zl
-from tests.support import PROJECT, everything
+from tests.support import everything
 
 RATIOS = {"train": 0.6, "val": 0.1, "test": 0.3}
 
@@ -27,13 +28,13 @@ def stretches(**bounds):
 
 
 def test_stretches_follow_the_ratios_even_after_a_tool_sorts_the_keys(repo):
-    manifest = repo.split(RATIOS, ordered=True, seed=4)
+    manifest = repo.split(RATIOS, ordered=True, seed=4, replace=True)
     rows = {split: manifest.rows(split).tolist() for split in manifest.splits}
     assert rows == stretches(train=(0, 720), val=(720, 840), test=(840, 1200))
     content = json.loads(manifest.export()) | {"name": "sorted", "splits": {}}
     assert repo.commit(json.dumps(content, sort_keys=True)).id == manifest.id
     manifest.exclude(rows="0-199")
-    assert repo.split("b=1/3,a=2/3", ordered=True).rows("b").tolist() == list(range(200, 533))
+    assert repo.split("b=1/3,a=2/3", ordered=True, replace=True).rows("b").tolist() == list(range(200, 533))
 
 
 def test_each_group_is_cut_by_itself_across_slabs(tmp_path, monkeypatch):
@@ -51,7 +52,7 @@ def test_appends_continue_the_last_stretch_and_new_series_are_cut(tmp_path):
     repo = zl.write(readings(range(20), [0, 1]), tmp_path / "repo")
     repo.split({"train": 0.5, "test": 0.5}, ordered=True, name="whole")
     repo.split({"train": 0.5, "test": 0.5}, ordered=True, group="station")
-    repo.split({"train": 0.8, "val": 0.2}, ordered=True, group="station", within="train")
+    repo.split({"train": 0.8, "val": 0.2}, within="train")
     repo = zl.write(readings(range(20, 40), [1, 2]), repo.path, append=True)
     repo = zl.write(readings(range(40, 41), [1, 2]), repo.path, append=True)
     manifest = repo.manifest()
@@ -60,30 +61,74 @@ def test_appends_continue_the_last_stretch_and_new_series_are_cut(tmp_path):
     assert repo.manifest("whole").rows("test").tolist() == list(range(20, 82))
     assert manifest.check() == []
     assert repo.commit(json.loads(manifest.export()) | {"name": "replayed"}).id == manifest.id
-    cut_again = repo.split({"train": 0.5, "test": 0.5}, ordered=True, group="station")
+    assert repo.split({"train": 0.5, "test": 0.5}, ordered=True, group="station", replace=True).id == manifest.id
+    cut_again = repo.split({"train": 0.5, "test": 0.5}, ordered=True, group="station", replace=True, seed=1)
     assert hours(repo, cut_again, 1) == stretches(train=(0, 21), test=(21, 41))
 
 
 def test_check_finds_a_row_out_of_order_and_no_leaking_group(repo):
-    manifest = repo.split(RATIOS, ordered=True, group="patient")
+    manifest = repo.split(RATIOS, ordered=True, group="patient", replace=True)
     found = manifest.check()
     assert found == [] and "rows out of the order train, val, test for each patient" in found.checked
     (problem,) = manifest.move(rows=[27], to="val").check()
     assert "of val" in problem and "same patient: row 27 before row 39" in problem
 
 
-def test_it_needs_format_2(tmp_path):
-    repo = zl.open(shutil.copytree(PROJECT / "tests/fixtures/format-1/repo.zarr", tmp_path / "repo"))
-    content = json.loads(repo.split(RATIOS, ordered=True).export())
-    assert (content["format"], content["order"]["algorithm"]) == (2, "spread-1")
+DAYS = np.datetime64("2020-01-01") + np.arange(100)
+
+
+@pytest.mark.parametrize("gap", [0, 7, "7D", "168h", datetime.timedelta(days=7), np.timedelta64(1, "W")])
+def test_folds_are_those_of_scikit_learn(tmp_path, gap):
+    folds = zl.write({"time": DAYS}, tmp_path / "repo").split(folds=4, ordered=True, gap=gap)
+    expected = TimeSeriesSplit(4, gap=7 if gap else 0).split(DAYS)
+    for fold, (train, test) in zip(folds, expected, strict=True):
+        assert (fold.rows("train").tolist(), fold.rows("test").tolist()) == (train.tolist(), test.tolist())
+        assert fold.check() == []
+
+
+@pytest.mark.parametrize("gap", [2, "2h"])
+def test_a_gap_holds_in_each_series_through_within_folds_and_appends(tmp_path, gap):
+    def timed(hours, stations):
+        values = readings(hours, stations)
+        return values | {"time": np.datetime64("2020-01-01T00") + values["hour"]}
+
+    repo = zl.write(timed(range(40), [0, 1]), tmp_path / "repo")
+    repo.split({"train": 0.8, "test": 0.2}, ordered=True, group="station", gap=gap)
+    repo.split(folds=2)
+    repo.split({"val": 0.2, "train": 0.8}, within="train")
+    repo = zl.write(timed(range(40, 80), [1, 2]), repo.path, append=True)
+    assert hours(repo, repo.manifest(), 1) == stretches(train=(0, 22), val=(24, 30), test=(32, 80))
+    assert hours(repo, repo.manifest(), 2) == stretches(train=(40, 62), val=(64, 70), test=(72, 80))
+    assert hours(repo, repo.manifest("default-fold0"), 1) == stretches(train=(0, 8), val=(10, 20), test=(32, 80))
+    assert hours(repo, repo.manifest("default-fold1"), 2) == stretches(train=(40, 58), val=(60, 70), test=(72, 80))
+
+
+def test_a_gap_of_time_goes_by_the_times_and_a_new_split_takes_its_rows_back(tmp_path):
+    repo = zl.write({"time": DAYS[[0, 1, 2, 3, 20, 21, 27, 28, 29, 30]]}, tmp_path / "repo")
+    manifest = repo.split({"train": 0.8, "test": 0.2}, ordered=True, gap="8D")
+    assert (manifest.rows("train").tolist(), manifest.rows("test").tolist()) == ([0, 1, 2, 3, 4], [8, 9])
+    manifest.exclude(rows=[0])
+    assert repo.split({"a": 1}, replace=True).rows("a").tolist() == list(range(1, 10))
+
+
+def test_rows_that_are_not_in_order_of_time_are_refused(tmp_path):
+    repo = zl.write({"time": np.tile(DAYS[:10], 2), "station": ["a"] * 10 + ["b"] * 10}, tmp_path / "r")
+    with pytest.raises(zl.ZarrloaderError, match="begins at 2020-01-07.* in test, before it ends at 2020-01-10"):
+        repo.split({"train": 0.8, "test": 0.2}, ordered=True)
+    assert repo.split({"train": 0.8, "test": 0.2}, ordered=True, group="station").version == 2
 
 
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"ratios": RATIOS, "stratify": "label"}, "--stratify.*use --group label"),
-        ({"ratios": RATIOS, "unit": "block"}, "--unit block"),
-        ({"folds": 3}, "does not go with --folds"),
+        ({"ratios": RATIOS, "stratify": "label"}, "--stratify.*use --group"),
+        ({"ratios": RATIOS, "unit": "block"}, "--unit"),
+        ({"ratios": RATIOS, "key": "patient"}, "does not go with --key"),
+        ({"ratios": RATIOS, "gap": "7D"}, "needs one field of dates, and this repository has none"),
+        ({"ratios": RATIOS, "gap": "a month"}, "a time of fixed length"),
+        ({"ratios": RATIOS, "gap": -1}, "a number of rows"),
+        ({"ratios": RATIOS, "gap": 1.5}, "a number of rows"),
+        ({"ratios": RATIOS, "gap": 200}, "'val' would be empty.*less a gap of 200"),
         ({"by": "label"}, "does not go with --by"),
         ({"holdout": "patient=1"}, "does not go with --holdout"),
         ({"seed": 1}, "needs --ratios"),
@@ -98,7 +143,11 @@ def test_what_cannot_go_with_it_is_refused(built, tmp_path, options, words):
 
 @pytest.mark.parametrize(
     ("keys", "words"),
-    [({"ordered": ["train"]}, "each split of ratios once"), ({"seed": 1}, "seed"), ({"algorithm": "ratios-1"}, "kind")],
+    [
+        ({"ordered": ["train"]}, "each split of the rule once"),
+        ({"key": "x"}, "key"),
+        ({"algorithm": "ratios-1"}, "kind"),
+    ],
 )
 def test_a_mistaken_rule_is_refused(built, keys, words):
     rule = {"ratios": RATIOS, "ordered": list(RATIOS)} | keys
@@ -107,9 +156,9 @@ def test_a_mistaken_rule_is_refused(built, keys, words):
 
 
 def test_a_shuffled_copy_keeps_the_splits_and_its_exports_can_be_committed(repo, tmp_path):
-    repo.split(RATIOS, ordered=True, group="patient")
+    repo.split(RATIOS, ordered=True, group="patient", replace=True)
     copy = zl.ingest(repo.path, tmp_path / "copy", shuffle=True)
-    written = copy.split({"train": 0.5, "more": 0.5}, within="train", out=tmp_path / "splits.json")
+    written = copy.split({"train": 0.5, "more": 0.5}, within="train", ordered=False, out=tmp_path / "splits.json")
     assert copy.manifest(tmp_path / "splits.json").id == copy.commit(tmp_path / "splits.json").id == written.id
 
 

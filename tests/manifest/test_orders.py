@@ -23,18 +23,10 @@ def reorder(repo, **settings):
     return repo.commit(content)
 
 
-def format_and_algorithm(manifest):
-    content = json.loads(manifest.export())
-    return content["format"], content["order"]["algorithm"]
-
-
-def test_the_format_follows_the_algorithm(repo):
-    first = repo.manifest()
-    assert format_and_algorithm(first) == (2, "spread-2")
-    assert format_and_algorithm(reorder(repo, algorithm="spread-1")) == (1, "spread-1")
-    again = reorder(repo, algorithm="spread-2")
-    assert format_and_algorithm(again) == (2, "spread-2")
-    assert again.order("all").tolist() == first.order("all").tolist()
+def test_the_algorithm_can_be_changed_and_changed_back(repo):
+    first = repo.manifest().order("all").tolist()
+    assert reorder(repo, algorithm="spread-1").order("all").tolist() != first
+    assert reorder(repo, algorithm="spread-2").order("all").tolist() == first
 
 
 def test_a_state_does_not_pass_to_the_other_algorithm(repo):

@@ -111,7 +111,7 @@ def test_carving_validation_out_of_a_declared_train_folder(tmp_path):
     repo = zl.ingest(tmp_path / "raw", tmp_path / "repo")
     before = repo.manifest()
     for way in ({"ratios": {"train": 0.5, "val": 0.5}}, {"holdout": "patient=1"}):
-        with pytest.raises(zl.ZarrloaderError, match="--within.*--replace"):
+        with pytest.raises(zl.ZarrloaderError, match="50 rows out of eval.*--replace"):
             repo.split(**way)
     assert before.diff(repo.split({"train": 0.9, "val": 0.1}, within="train")) == {("train", "val"): 20}
     assert repo.split({"a": 0.5, "b": 0.5}, replace=True).splits == {"a": 125, "b": 125}
@@ -136,6 +136,12 @@ def test_carving_validation_out_of_a_declared_train_folder(tmp_path):
         ({"holdout": "patient=one"}, "not a value of patient"),
         ({"by": "label", "folds": 3}, "Choose one"),
         ({"by": "label", "stratify": "label"}, "does not go with"),
+        ({"ratios": "a=.5,b=.5", "key": "patient", "stratify": "label"}, "use --group in place of --key"),
+        ({"ratios": "a=.5,b=.5", "key": "patient", "group": "label"}, "--key does not go with --group"),
+        ({"ratios": "a=.5,b=.5", "gap": 3}, "--gap needs --ordered"),
+        ({"ratios": "a=.5,b=.5", "group": np.arange(1200)}, "store them first with add_fields"),
+        ({"ratios": "a=.5,b=.5", "within": ["train", "test"]}, "--within takes one name"),
+        ({"ratios": [0.5, 0.5]}, "not a list of ratios"),
         ({"by": "label", "name": "../up"}, "does not name a manifest"),
     ],
 )
@@ -152,4 +158,4 @@ def test_the_summary_advises_when_mixing_is_poor(repo):
     assert "--shuffle" in summary["advice"][0] and summary["splits"]["train"]["mixing"] > 1.25
     assert summary["splits"]["train"]["mixing"] == pytest.approx(poor.mixing("train", "label"), abs=1e-3)
     assert summary["splits"]["test"]["classes"]["class 3"] == 40 and summary["splits"]["test"]["read_factor"] > 4
-    assert repo.split("a=75%,b=1/4", unit="block").summary()["splits"]["b"]["read_factor"] == 1
+    assert repo.split("a=75%,b=1/4", unit="block", replace=True).summary()["splits"]["b"]["read_factor"] == 1

@@ -94,7 +94,7 @@ class _Division:
         return manifests
 
     def _repeats(self, document: Document) -> Rule | None:
-        return repeated_rule(document, self.request.keys, self.request.order_seed)
+        return repeated_rule(document, self.request)
 
     def _draft(self, name: str, fold: int, latest: Document | None) -> Draft:
         request = self.request

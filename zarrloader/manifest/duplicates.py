@@ -46,7 +46,7 @@ def hash_samples(store: Store, names: str | Iterable[str] | None = None) -> Samp
         found = SampleHashes(fields, _row_hashes(store, fields))
         if len(np.unique(found.hashes)) * _MOST_ROWS_PER_SAMPLE > store.rows:
             return found
-        if any(field.shape or field.kind == "text" for field in fields):
+        if any(field.shape or field.kind == "text" or field.dtype.kind == "f" for field in fields):
             holding_samples = holding_samples or found
     return holding_samples
 

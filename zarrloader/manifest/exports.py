@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from zarrloader.errors import ManifestError
@@ -31,7 +32,7 @@ def _commit_export(store: Store, edited: Document, origin: str, message: str | N
     def draft(latest: Document | None) -> Draft:
         require_same_data(store, edited, origin)
         if latest and _was_committed(versions, latest, digest):
-            return Draft.after(latest, [], latest.message, message)
+            return replace(Draft.after(latest, [], latest.message, message), origin=origin)
         require_no_erased_rows(store, edited, origin)
         base = _exported_from(versions, edited, latest)
         if base and latest:

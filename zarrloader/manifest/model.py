@@ -59,7 +59,7 @@ _KEYS_OF = {
     "to": {"where", "rows", "periods"},
 }
 #: The keys that do not go with a key.
-_CONFLICTS = {"ordered": {"stratify", "key", "unit", "seed"}, "key": {"stratify", "group", "unit"}}
+_CONFLICTS = {"ordered": {"stratify", "key", "unit"}, "key": {"stratify", "group", "unit"}}
 
 
 class Rule(Model):

@@ -114,7 +114,7 @@ def _with_inherited(keys: dict[str, Any], source: Rule | None, request: SplitReq
         names = list(keys.get("ratios") or ("train", keys["held_out"]))
         # Whoever did not ask for an order did not write the splits in one.
         keys["ordered"] = sorted(names, key=is_held_out) if "ordered" in inherited else names
-    elif draws_or_cuts:
+    if draws_or_cuts:
         keys["seed"] = request.order_seed
     return make_rule(**keys, inherited=list(inherited) or None)
 

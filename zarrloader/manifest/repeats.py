@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from zarrloader.manifest.model import Document, Rule, field_names
+from zarrloader.manifest.split_request import SplitRequest
 
 _INHERITED_KEYS = ("group", "key", "ordered", "gap")
 
@@ -24,14 +25,18 @@ def undoes(later: Rule, rule: Rule) -> bool:
     return set(rule.made_splits) <= set(later.divided_splits) and len(later.divided_splits) > 1
 
 
-def repeated_rule(document: Document, asked: Mapping[str, Any], seed: int | None) -> Rule | None:
-    """The rule in force that a ``split`` with these keys made, or would have made."""
-    return next((rule for rule in reversed(rules_in_force(document)) if _says(rule, asked, seed)), None)
+def repeated_rule(document: Document, request: SplitRequest) -> Rule | None:
+    """The rule in force that this call made, or would have made."""
+    for rule in reversed(rules_in_force(document)):
+        has_other_seed = (rule.seed or 0) != (request.order_seed or 0)
+        # No seed changes an ordered cut, so it takes replace as well to say that the cuts should move forward.
+        cuts_again = rule.ordered and request.replace and request.order_seed not in (None, document.order.seed)
+        if _says(rule, request.keys) and not (has_other_seed and (rule.draws or cuts_again)):
+            return rule
+    return None
 
 
-def _says(rule: Rule, asked: Mapping[str, Any], seed: int | None) -> bool:
-    if rule.draws and (rule.seed or 0) != (seed or 0):
-        return False
+def _says(rule: Rule, asked: Mapping[str, Any]) -> bool:
     if any(getattr(rule, key) != asked.get(key) for key in ("ratios", "by", "folds", "within")):
         return False
     if (rule.unit or "row") != asked.get("unit", "row"):
