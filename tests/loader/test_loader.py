@@ -156,7 +156,7 @@ def test_a_state_from_elsewhere_is_refused(repo, tmp_path, capsys):
     ):
         with pytest.raises(zl.ZarrloaderError, match=message):
             wrong.load_state_dict(state)
-    for damaged in ({}, state | {"position": 10**6}, state | {"format": 3}, None):
+    for damaged in ({}, state | {"position": 10**6}, state | {"format": 4}, None):
         with pytest.raises(zl.ZarrloaderError):
             loader.load_state_dict(damaged)
     latest = repo.loader("train", return_rows=True)

@@ -89,20 +89,13 @@ def test_the_guarantees_hold_for_every_selection(stations, options, worlds, batc
     ("options", "digest"),
     [
         ({"weights": "w"}, "42bafa2fc070"),
-        ({"limit": 50}, "5618bfd73a8a"),
+        ({"limit": 50}, "e11335f75ddc"),
         ({"sequence": 9, "stride": 2, "series": "station"}, "c8a39a1c73ad"),
     ],
 )
 def test_the_orders_never_change(stations, options, digest):
     rows = epoch_of(stations.loader("train", return_rows=True, **options))
     assert hashlib.sha256(str(rows).encode()).hexdigest()[:12] == digest
-
-
-def test_a_limit_lies_in_few_blocks_from_all_over_and_ignores_the_seed(tmp_path):
-    repo = small_write({"x": np.zeros((20_000, 16), "f4")}, tmp_path / "r", shard_bytes=1 << 20)
-    rows, again = (np.sort(epoch_of(repo.loader(limit=200, seed=seed, return_rows=True))) for seed in (1, 2))
-    assert rows.tolist() == again.tolist() and len(set(rows // 16)) <= 0.025 * 20_000 / 16
-    assert np.bincount(rows // 4000).min() > 20
 
 
 @given(
@@ -193,7 +186,10 @@ def test_sequences_need_the_rows_as_their_sources_had_them(tmp_path):
         (tmp_path / "each").mkdir(exist_ok=True)
         np.save(tmp_path / f"each/{number}.npy", np.full(3, number))
     for name, rows, options in (("parts", 200, {}), ("each", 30, {"sample_axis": "none"})):
-        assert len(small_ingest(tmp_path / name, tmp_path / f"{name}1", **options).dataset(sequence=4)) == rows - 3
+        assert (
+            len(small_ingest(tmp_path / name, tmp_path / f"{name}1", **options).dataset(sequence=4, series=False))
+            == rows - 3
+        )
         with pytest.raises(zl.ZarrloaderError, match="was shuffled"):
             small_ingest(tmp_path / name, tmp_path / f"{name}2", shuffle=True, **options).loader(sequence=4)
     with pytest.raises(zl.ZarrloaderError, match="was shuffled"):
@@ -225,21 +221,10 @@ def test_series_that_alternate_give_sequences_of_their_own_rows(tmp_path, memory
         assert hours.tolist() == hour[expected[first]].tolist() and set(stations) == {station[first]}
 
 
-@pytest.mark.parametrize(
-    ("hours", "words"), [([0, 1, 2, 3], None), ([0, 1, 2, 9], "T02 to 2020-01-01T09"), ([3, 2, 1, 0], "T03 to ")]
-)
-def test_times_that_jump_within_a_sequence_are_named(tmp_path, capsys, hours, words):
-    times = np.datetime64("2020-01-01T00") + np.array(hours * 2)
-    zl.write({"x": np.arange(8), "time": times, "part": np.arange(8) // 4}, tmp_path / "r").loader(
-        sequence=2, series="part"
-    )
-    said = capsys.readouterr().err.replace(":00", "")
-    assert words in said if words else "Sequences" not in said
-
-
 def test_sequences_of_sparse_rows_and_text(built):
     repo, arrays = built
     options = {"fields": ["counts", "name"], "sequence": 2, "features": {"counts": [9, 3]}, "return_rows": True}
+    options["series"] = False
     for batch in repo.loader(
         "train", 100, sample_transform=lambda sample, rng: sample, **options | {"fields": "counts"}
     ):

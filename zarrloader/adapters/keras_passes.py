@@ -88,7 +88,12 @@ class KerasPasses:
         if current is None or current.left == 0 or dropped:
             current = self._open_pass()
         self._signals = _Signals()
-        batch = next(current.batches)
+        try:
+            batch = next(current.batches)
+        except BaseException:
+            # The pass is over. Asked again, it would raise StopIteration, which Keras takes for the epoch's end.
+            self._open = None
+            raise
         current.left -= 1
         if current.left == 0:
             next(current.batches, None)  # ends the pass, which Keras would never ask for

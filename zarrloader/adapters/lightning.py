@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from zarrloader.adapters.callers import caller, is_a
 from zarrloader.adapters.protocol import BatchSource
-from zarrloader.errors import ZarrloaderWarning
+from zarrloader.errors import StateError, UsageError, ZarrloaderWarning
 from zarrloader.loader.position import Position
 from zarrloader.loader.ranks import Ranks
 from zarrloader.text import plural
@@ -59,8 +60,7 @@ class LightningProgress:
         if loop is None:
             self._source.set_epoch(epoch)
             return
-        if self._source.spec.with_sources:
-            self._load_passed_over_mix(loop)
+        self._load_passed_over_state(loop)
         loaded, self._loaded = self._loaded, None
         if not loop.trainer.global_step:
             self._lead = 0
@@ -84,9 +84,23 @@ class LightningProgress:
             # Lightning loads no state into data that estimated_stepping_batches has set up early.
             self._skip(min(trained, self._source.pass_length()))
 
-    def _load_passed_over_mix(self, loop: Any) -> None:
-        """At an epoch's end Lightning keeps the saved states to itself. The epoch alone does not place a mix."""
+    def _load_passed_over_state(self, loop: Any) -> None:
+        """At an epoch's end Lightning keeps the saved states to itself.
+
+        The epoch alone does not place a mix. And on a later manifest version, a run could train on its test rows.
+        """
         saved = getattr(loop, "_combined_loader_states_to_load", [])
+        if self._source.spec.with_sources:
+            self._load_own_mix(saved)
+            return
+        for number, state in enumerate(saved):
+            # A state that does not fit is another loader's, or the run goes on with other data on purpose.
+            with suppress(StateError, UsageError):
+                self.load_state_dict(state)
+                saved[number] = {}
+                return
+
+    def _load_own_mix(self, saved: list[dict[str, Any]]) -> None:
         names = self._source.state_dict()["sources"].keys()
         of_mixes = [state for state in saved if "mix" in state]
         # Beside other mixes, this one is told by the names of its sources.

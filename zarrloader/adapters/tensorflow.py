@@ -26,6 +26,7 @@ from zarrloader.adapters.protocol import BatchSource
 from zarrloader.arrays import common_shape, fits
 from zarrloader.errors import UsageError
 from zarrloader.loader.batch_spec import Batch, BatchSpec
+from zarrloader.loader.ranks import from_tf_config
 
 
 def _ragged_tensor(samples: list[Any], rank: int, tail: tuple[int, ...]) -> Any:
@@ -126,10 +127,11 @@ class _Rounds:
     """The generator behind ``repeat().take(steps)``: each call is one pass.
 
     A resumed pass is shorter than the cardinality, which ``assert_cardinality`` would refuse. ``take`` gives
-    the same cardinality, and ends early when the short pass is followed by an empty round.
+    the same cardinality, and ends early when the short pass is followed by an empty round. Without
+    ``steps``, the dataset has no cardinality, and is just this generator.
     """
 
-    def __init__(self, source: BatchSource, spec: BatchSpec, steps: int, distribution: _Distribution) -> None:
+    def __init__(self, source: BatchSource, spec: BatchSpec, steps: int | None, distribution: _Distribution) -> None:
         self._source = source
         self._spec = spec
         self._steps = steps
@@ -141,13 +143,15 @@ class _Rounds:
             self._owes_empty_round = False
             return
         self._distribution.require_same_ranks()
+        if self._steps is not None and self._source.pass_length() > self._steps:
+            raise UsageError("A loaded state has made epochs longer than the dataset. Load it before calling to_tf().")
         count = 0
         with closing(self._source.iterate(self._spec)) as batches:
             for count, batch in enumerate(batches, 1):
                 if count == self._steps:  # `take` will not come back for the end
                     self._source.position.end_if_handed_all()
                 yield batch
-        self._owes_empty_round = 0 < count < self._steps
+        self._owes_empty_round = 0 < count < (self._steps or 0)
 
 
 def _signature(source: BatchSource, spec: BatchSpec) -> Any:
@@ -161,10 +165,12 @@ def _signature(source: BatchSource, spec: BatchSpec) -> Any:
 def make_dataset(source: BatchSource, x: Keys | None, y: Keys | None) -> Any:
     spec = _elements(source.spec, x, y)
     distribution = _Distribution(source, spec)
-    steps = source.pass_length()
+    # On several workers tf.distribute cuts each batch again, so len(dataset) steps would be part of an epoch.
+    workers = from_tf_config()
+    steps = None if workers and workers.world_size > 1 else source.pass_length()
     signature = _signature(source, spec)
     rounds = tf.data.Dataset.from_generator(_Rounds(source, spec, steps, distribution), output_signature=signature)
-    dataset = rounds.repeat().take(steps)
+    dataset = rounds if steps is None else rounds.repeat().take(steps)
     options = tf.data.Options()
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     # Hidden read-ahead would make the state count batches that nobody has been given.

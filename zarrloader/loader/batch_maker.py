@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from time import perf_counter
@@ -46,12 +47,12 @@ class BatchMaker:
             batches, in_transform = [batch for batch, _ in apart], sum(seconds for _, seconds in apart)
         joined = perf_counter()
         if spec.transform:
-            batches = [spec.transform(batch) for batch in batches]
+            batches = [_call("transform", spec.transform, batch) for batch in batches]
         if spec.augment:
             places = group[PLACE].to_dense()
             firsts = [places[start].tolist() if size else (0, 0) for start, size in zip([0, *accumulate(sizes)], sizes)]
             generators = (samples.batch_rng(self.seed, epoch, position, self.rank) for epoch, position in firsts)
-            batches = list(map(spec.augment, batches, generators))
+            batches = [_call("augment", spec.augment, *each) for each in zip(batches, generators)]
         return Made(batches, joined - began - in_transform, perf_counter() - joined + in_transform)
 
     def _all_at_once(self, group: Gathered, sizes: list[int]) -> list[Batch]:
@@ -98,7 +99,7 @@ class BatchMaker:
         given = samples.separated(spec, gathered)
         generators = [samples.sample_rng(self.seed, *place) for place in gathered[PLACE].to_dense().tolist()]
         began = perf_counter()
-        returned = list(map(spec.sample_transform, given, generators))
+        returned = [_call("sample_transform", spec.sample_transform, *each) for each in zip(given, generators)]
         seconds = perf_counter() - began
         batch = self._joined(returned, rows)
         for name in spec.numbers:
@@ -136,6 +137,14 @@ class BatchMaker:
             values = [sample[name] for sample in returned]
             batch |= samples.joined(name, values, rows, forms.get(name), may_vary, spec.shaping)
         return batch
+
+
+def _call(option: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Every function of the user's is called here. Any loop on the way would take its StopIteration for the end."""
+    try:
+        return function(*arguments)
+    except StopIteration as error:
+        raise RuntimeError(f"{option} raised StopIteration, as next() does on an iterator that is used up.") from error
 
 
 def _ragged(rows: Rows) -> Ragged:

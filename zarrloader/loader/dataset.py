@@ -10,6 +10,7 @@ import numpy as np
 
 from zarrloader.errors import RowError, UsageError
 from zarrloader.loader import options
+from zarrloader.loader.erased import require_none_erased
 from zarrloader.loader.gathering import Gatherer, read_part
 from zarrloader.loader.request import LoaderRequest
 from zarrloader.loader.samples import Sample, separated
@@ -20,7 +21,7 @@ from zarrloader.text import plural, suggest
 
 _OPTIONS = (
     *("fields", "return_rows", "where", "limit", "features", "dtype"),
-    *("sequence", "stride", "series", "max_length", "image_size"),
+    *("sequence", "stride", "series", "gaps", "max_length", "image_size"),
 )
 
 
@@ -37,6 +38,7 @@ class Dataset:
         whole = SplitView(manifest, default_split(manifest) if request.split is None else request.split)
         self._title = f"{whole.name} in {whole.manifest.title}"
         self._split = Selection.of(request).within(whole)
+        require_none_erased(self._split)
         self._spec = options.batch_spec(request, whole.store)
         self._gatherer = Gatherer(self._spec)
         self._rows = self._split.members.rows()

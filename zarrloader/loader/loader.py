@@ -112,14 +112,19 @@ class Loader:
         ----------
         x, y : str, list of str or dict
             The fields that are inputs and targets. A dict maps the model's names to fields.
-            ``x`` defaults to the first field. Leave ``y`` out to predict.
+            ``x`` defaults to the first field. Leave ``y`` out to predict; on the split ``all``, the loader then
+            needs ``shuffle``.
         """
+        if y is None:
+            self._stream.require_order_for_predictions("to_keras")
         with needs_extra("keras"):
             from zarrloader.adapters.keras import KerasDataset
         return KerasDataset(self._stream, x, y)
 
     def to_tf(self, x: Keys | None = None, y: Keys | None = None) -> Any:
         """A ``tf.data.Dataset`` of ``(x, y)`` as in ``to_keras``, or of dicts if both are left out."""
+        if x is not None and y is None:
+            self._stream.require_order_for_predictions("to_tf")
         with needs_extra("tensorflow"):
             from zarrloader.adapters.tensorflow import make_dataset
         return make_dataset(self._stream, x, y)

@@ -244,11 +244,12 @@ class LoadPlanner:
         wanted = self._parts.popleft() if is_a_part else next(self._wanted)
         plan = self._plan(wanted)
         size = sum(piece.bytes for piece in plan.pieces)
-        # Rows that differ in size may be far larger than those that the order was made for.
         room = budget.ahead_bytes if budget.load_rows is None else budget.ahead_bytes // 2
-        uneven = any(column.is_uneven for column in self.supply.numeric)
-        if uneven and not is_a_part and size > _TOLERATED_EXCESS * room and len(plan.pieces) > 1:
-            self._parts.extend(wanted.divided(min(len(plan.pieces), math.ceil(size / room))))
+        most_parts = len(wanted.rows) if self.spec.sequence else len(plan.pieces)
+        if self.supply.may_outgrow_windows and not is_a_part and size > _TOLERATED_EXCESS * room and most_parts > 1:
+            # Once they are apart, shuffled sequences share few of their rows.
+            apart = len(wanted.rows) * self.spec.sequence * self.supply.row_bytes if self.spec.sequence else size
+            self._parts.extend(wanted.divided(min(most_parts, math.ceil(max(size, apart) / room))))
             if budget.load_rows is None:
                 self._divided_bytes = max(self._divided_bytes, size)
             return self._planned()

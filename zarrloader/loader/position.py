@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,8 @@ _RESTARTS = 7  # passes from this place that were cut short
 _SEED = 8
 _VERSION = 9
 _ANNOUNCED = 10
-_CELLS = 11
+_DEFAULTS = 11
+_CELLS = 12
 
 _UNSET = -1
 
@@ -29,6 +31,14 @@ class Place(NamedTuple):
     epoch: int
     #: How many rows of the epoch come before it, over all ranks.
     start: int
+
+
+class Defaults(IntEnum):
+    """Whose ways a loader follows. A state of format 1 or 2 brings its own shuffle, and its own choice of samples."""
+
+    CURRENT = 0
+    FORMAT_2_SHUFFLED = 1
+    FORMAT_2_IN_STORE_ORDER = 2
 
 
 class Position:
@@ -78,6 +88,10 @@ class Position:
     def seed(self) -> int | None:
         """None stands for the manifest's own."""
         return None if self._cells[_SEED] == _UNSET else self._cells[_SEED]
+
+    @property
+    def defaults(self) -> Defaults:
+        return Defaults(self._cells[_DEFAULTS])
 
     @property
     def origin(self) -> Place:
@@ -144,8 +158,9 @@ class Position:
             self.jump(Place(epoch, 0))
         self.forgive_restarts()
 
-    def restore(self, version: int, seed: int | None, place: Place) -> None:
+    def restore(self, version: int, seed: int | None, place: Place, defaults: Defaults = Defaults.CURRENT) -> None:
         self._cells[_VERSION] = version
+        self._cells[_DEFAULTS] = int(defaults)
         self._cells[_SEED] = _UNSET if seed is None else seed
         self.jump(place)
 

@@ -44,7 +44,7 @@ def detect() -> Ranks:
                 return Ranks(int(os.environ[rank]), int(os.environ[size]), f"{rank} and {size}")
             except ValueError:
                 raise UsageError(f"{rank} and {size} must be numbers. Or pass rank and world_size.") from None
-    return _from_tf_config() or Ranks(0, 1)
+    return from_tf_config() or Ranks(0, 1)
 
 
 def _launchers() -> list[tuple[str, str]]:
@@ -82,7 +82,7 @@ def _command_of(pid: str) -> list[str]:
     return [os.fsdecode(word) for word in words if word]
 
 
-def _from_tf_config() -> Ranks | None:
+def from_tf_config() -> Ranks | None:
     try:
         config = json.loads(os.environ["TF_CONFIG"])
         chiefs, workers = (len(config["cluster"].get(role, [])) for role in ("chief", "worker"))

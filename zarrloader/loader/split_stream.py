@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from zarrloader.errors import UsageError
 from zarrloader.loader import options
 from zarrloader.loader.batch_spec import BatchSpec
 from zarrloader.loader.cutting import load_rows
@@ -18,6 +19,7 @@ from zarrloader.loader.state import load_state, require_fields, save_state
 from zarrloader.loader.stream import BatchStream, Pass
 from zarrloader.loader.supply import Resources, Supply
 from zarrloader.manifest.committed import CommittedManifest
+from zarrloader.manifest.model import ALL
 from zarrloader.text import plural
 
 
@@ -45,6 +47,14 @@ class SplitStream(BatchStream):
 
     def categories(self, field: str) -> list[str]:
         return self.traversal.split.store.categories(field).tolist()
+
+    def require_order_for_predictions(self, call: str) -> None:
+        traversal = self.traversal
+        if traversal.split.name == ALL and not traversal.shuffle_was_given:
+            raise UsageError(
+                f"{call} without y is what predict takes, and the split {ALL!r} is shuffled, so predictions would not "
+                "be in the order of the rows. Make the loader with shuffle=False, or with shuffle=True to train on it."
+            )
 
     def close(self) -> None:
         super().close()
@@ -74,7 +84,8 @@ class SplitStream(BatchStream):
     def supply_for(self, spec: BatchSpec) -> Supply:
         traversal = self.traversal
         world_size = traversal.ranks().world_size
-        purpose = (spec.fields, spec.keys, spec.sparse, spec.is_transformed, world_size, self.position.version)
+        samples = self.position.version, self.position.defaults
+        purpose = (spec.fields, spec.keys, spec.sparse, spec.is_transformed, world_size, samples)
         if self._supply is None or self._supply[0] != purpose or self._supply[1].inherited:
             self._supply = None  # its memory is freed before more is taken
             reordered = traversal.shuffle or traversal.groups_by_length
@@ -82,9 +93,6 @@ class SplitStream(BatchStream):
             self._supply = (purpose, supply)
             self._say(supply.notices())
         return self._supply[1]
-
-    def _urls(self) -> tuple[str, ...]:
-        return (self.traversal.split.store.storage.url,)
 
     def _description(self) -> tuple[str, str, str]:
         traversal = self.traversal

@@ -12,11 +12,11 @@ import numpy as np
 from zarrloader.arrays import Array
 from zarrloader.errors import UsageError
 from zarrloader.loader.lengths import read_lengths, require_rows_to_fit, token_budget
-from zarrloader.loader.position import Position
+from zarrloader.loader.position import Defaults, Place, Position
 from zarrloader.loader.ranks import RankChoice
 from zarrloader.loader.request import LoaderRequest
 from zarrloader.loader.shaping import Shaping
-from zarrloader.loader.subset import Selection
+from zarrloader.loader.subset import Selection, whole_of
 from zarrloader.loader.traversal import Traversal
 from zarrloader.loader.weights import checked_weights, weight_table
 from zarrloader.manifest.committed import CommittedManifest
@@ -31,24 +31,37 @@ from zarrloader.sampling.weights import WeightTable
 from zarrloader.text import optional_number, plural
 
 
-def _is_shuffled(request: LoaderRequest, split: SplitView) -> bool:
+def _asked_shuffle(request: LoaderRequest) -> bool | None:
+    """None if the arguments leave it open."""
+    if not isinstance(request.balance, str | None):
+        raise UsageError(
+            f"balance must be the name of one field, not {request.balance!r}. "
+            "To balance combinations, store them with repo.add_fields."
+        )
     drawn_by = [option for option in ("balance", "weights") if getattr(request, option) is not None]
     if len(drawn_by) > 1:
         raise UsageError("balance and weights both say how often a row is drawn. Give one of them.")
     if drawn_by and request.shuffle is not None and not request.shuffle:
         raise UsageError(f"With {drawn_by[0]}, rows are drawn at random, so it cannot go with shuffle=False.")
-    return bool(drawn_by) or (not split.for_evaluation if request.shuffle is None else bool(request.shuffle))
+    if drawn_by:
+        return True
+    return None if request.shuffle is None else bool(request.shuffle)
 
 
 class SplitTraversal(Traversal):
     def __init__(self, manifest: CommittedManifest, request: LoaderRequest, shaping: Shaping) -> None:
         super().__init__(request.batch_size, request.last, RankChoice(request.rank, request.world_size))
         name = default_split(manifest) if request.split is None else request.split
+        whole = SplitView(manifest, name)
         manifest.members(name)  # a damaged split is reported now, not in the first pass
         self.title = repr(name)
-        self.selection = Selection.of(request)
-        self._split = self.selection.within(SplitView(manifest, name))
-        self.shuffle = _is_shuffled(request, self._split)
+        self._selection = Selection.of(request)
+        self._split = self._selection.within(whole)
+        # Those that `_split` was made under.
+        self._defaults = Defaults.CURRENT
+        self._asked_shuffle = _asked_shuffle(request)
+        self._for_evaluation = whole.for_evaluation
+        self.shuffle_was_given = request.shuffle is not None
         self.balance = request.balance
         self.weights = checked_weights(request.weights, self._split)
         self.shaping = shaping
@@ -74,17 +87,48 @@ class SplitTraversal(Traversal):
     def apart(self, batch_size: int, rank_choice: RankChoice) -> SplitTraversal:
         """The same orders, with a position of its own."""
         other = copy.copy(self)
-        other.position = Position(self.position.version, self.position.seed)
+        own = self.position
+        other.position = Position(own.version, own.seed)
+        other.position.restore(own.version, own.seed, Place(0, 0), own.defaults)
         other.batch_size, other.rank_choice = batch_size, rank_choice
         return other
 
     @property
     def split(self) -> SplitView:
-        """In the version that the position names, which a state loaded in another process may have changed."""
-        if self._split.version != self.position.version:
-            self._split = self._split.at_version(self.position.version)
+        """The samples as the position has them, which a state that was loaded in another process may have changed."""
+        version, defaults = self.position.version, self.position.defaults
+        if (self._split.version, self._defaults) != (version, defaults):
+            whole = whole_of(self._split)
+            self._split = self.samples_of(whole if whole.version == version else whole.at_version(version), defaults)
+            self._defaults = defaults
             self._class_table = self._weight_table = self._known_lengths = None
         return self._split
+
+    @property
+    def splits(self) -> list[SplitView]:
+        return [self.split]
+
+    def samples_of(self, whole: SplitView, defaults: Defaults) -> SplitView:
+        """What this loader would select of a version of its split."""
+        if whole is whole_of(self._split) and defaults is self._defaults:
+            return self._split
+        return self.selection_under(defaults).within(whole)
+
+    def selection_under(self, defaults: Defaults) -> Selection:
+        return self._selection if defaults is Defaults.CURRENT else self._selection.in_format_2()
+
+    @property
+    def selection(self) -> Selection:
+        return self.selection_under(self.position.defaults)
+
+    def shuffle_under(self, defaults: Defaults) -> bool:
+        if self._asked_shuffle is not None:
+            return self._asked_shuffle
+        return not self._for_evaluation if defaults is Defaults.CURRENT else defaults is Defaults.FORMAT_2_SHUFFLED
+
+    @property
+    def shuffle(self) -> bool:
+        return self.shuffle_under(self.position.defaults)
 
     @property
     def seed(self) -> int:
@@ -98,7 +142,7 @@ class SplitTraversal(Traversal):
 
     @property
     def order_key(self) -> Hashable:
-        return self.position.seed, self.position.version
+        return self.position.seed, self.position.version, self.position.defaults
 
     def own_rows(self, epoch: int, steps: Steps) -> Iterator[Array]:
         return steps.shares(self.order(epoch))
@@ -123,7 +167,7 @@ class SplitTraversal(Traversal):
         return np.concatenate([lengths[order.window(number)] for number in range(order.windows)])
 
     def _token_cutter(self, world_size: int) -> TokenCutter:
-        purpose = (self.position.version, self.seed, world_size, os.getpid())
+        purpose = (self.position.version, self.position.defaults, self.seed, world_size, os.getpid())
         if self._cutter is None or self._cutter[0] != purpose:
             budget = token_budget(self.shaping, self.batch_size)
             self._cutter = (
@@ -150,7 +194,7 @@ class SplitTraversal(Traversal):
     def _classes(self, field: str) -> ClassTable:
         split = self.split
         if self._class_table is None:
-            self._class_table = split.class_table(field)
+            self._class_table = split.class_table(field, self.position.defaults is not Defaults.CURRENT)
         return self._class_table
 
     def steps(self, start: int = 0, epoch: int | None = None) -> Steps:

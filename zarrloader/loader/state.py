@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from zarrloader.errors import StateError
+from zarrloader.loader.erased import refuse_state_with_erased_rows
 from zarrloader.loader.lengths import grouping_identity
-from zarrloader.loader.position import Place
+from zarrloader.loader.position import Defaults, Place
 from zarrloader.loader.split_traversal import SplitTraversal
+from zarrloader.loader.subset import Selection, whole_of
 from zarrloader.loader.weights import weight_table
 from zarrloader.manifest.split_view import SplitView
 from zarrloader.sampling.balance import ALGORITHM as BALANCE_ALGORITHM
@@ -16,10 +18,14 @@ from zarrloader.sampling.weights import ALGORITHM as WEIGHTS_ALGORITHM
 from zarrloader.sampling.weights import WeightTable
 from zarrloader.text import listing, notice, printable
 
-#: A state has the oldest format that can hold it. Only one with any of these keys needs the second.
-_FORMATS = (1, 2)
-_LATER_KEYS = _GROUPING, _SELECTION, _WEIGHTS = "group_by_length", "selection", "weights"
-#: States of the first release lack it.
+FORMAT = 3
+#: Every state has these keys.
+_KEYS = frozenset({"format", "data", "manifest", "split", "order", "shuffle", "balance", "seed", "epoch", "position"})
+#: A state has these where its loader has such options.
+_GROUPING, _SELECTION, _WEIGHTS = "group_by_length", "selection", "weights"
+#: A run that began with a state of format 1 or 2 has 2 here, in every later state.
+_DEFAULTS = "defaults"
+#: States of format 1 may lack it.
 _MANIFEST_ID = "manifest_id"
 #: Names are cut to this length, so that a state stays under a kilobyte.
 _LONGEST_NAME = 40
@@ -32,27 +38,44 @@ def save_state(traversal: SplitTraversal, consumed: int | None = None) -> dict[s
 
 
 def state_at(traversal: SplitTraversal, place: Place) -> dict[str, Any]:
-    split, balance = traversal.split, traversal.balance
-    later = {
+    split = traversal.split
+    optional = {
         _GROUPING: traversal.groups_by_length and grouping_identity(split, traversal.shaping),
-        _SELECTION: printable(traversal.selection).encode("ascii", "replace").decode()[:_LONGEST_SELECTION],
+        _SELECTION: _selection_text(traversal.selection),
         _WEIGHTS: _weights_identity(traversal.weight_table()),
+        _DEFAULTS: traversal.position.defaults is not Defaults.CURRENT and 2,
     }
-    later = {key: value for key, value in later.items() if value}
     return {
-        "format": 2 if later else 1,
+        "format": FORMAT,
         "data": split.data_id,
         "manifest": split.ref,
         _MANIFEST_ID: split.manifest.id,
-        "split": split.name[:_LONGEST_NAME],
         "order": split.identity,
-        "shuffle": traversal.shuffle,
-        "balance": None if balance is None else f"{BALANCE_ALGORITHM}:{balance[:_LONGEST_NAME]}",
+        **_settings(traversal, traversal.position.defaults),
         "seed": traversal.seed,
         "epoch": place.epoch,
         "position": place.start,
-        **later,
+        **{key: value for key, value in optional.items() if value},
     }
+
+
+def _settings(traversal: SplitTraversal, defaults: Defaults) -> dict[str, Any]:
+    balance = traversal.balance
+    return {
+        "split": traversal.split.name[:_LONGEST_NAME],
+        "shuffle": traversal.shuffle_under(defaults),
+        "balance": None if balance is None else f"{BALANCE_ALGORITHM}:{balance[:_LONGEST_NAME]}",
+    }
+
+
+def _selection_text(selection: Selection) -> str:
+    return printable(selection).encode("ascii", "replace").decode()[:_LONGEST_SELECTION]
+
+
+def defaults_of(state: dict[str, Any]) -> Defaults:
+    if state["format"] == FORMAT and _DEFAULTS not in state:
+        return Defaults.CURRENT
+    return Defaults.FORMAT_2_SHUFFLED if state["shuffle"] else Defaults.FORMAT_2_IN_STORE_ORDER
 
 
 def _weights_identity(table: WeightTable | None) -> str | None:
@@ -62,17 +85,16 @@ def _weights_identity(table: WeightTable | None) -> str | None:
 def load_state(traversal: SplitTraversal, state: dict[str, Any], needed: Sequence[str]) -> None:
     """``needed`` are the fields that batches must have."""
     split = checked_split(traversal, state, needed)
-    traversal.position.restore(split.version, state["seed"], Place(state["epoch"], state["position"]))
+    place = Place(state["epoch"], state["position"])
+    traversal.position.restore(split.version, state["seed"], place, defaults_of(state))
 
 
 def checked_split(traversal: SplitTraversal, state: dict[str, Any], needed: Sequence[str]) -> SplitView:
     """The version on which a state goes on, if the loader can take it at all."""
-    ours = state_at(traversal, Place(0, 0))
-    _require_a_state(state, ours)
+    _require_a_state(state)
     _require_same_data(state, traversal.split)
-    _require_same_settings(state, ours)
-    _require_same_selection(state, ours, traversal.split)
-    split = _split_saved_on(state, traversal.split)
+    _require_same_settings(state, _settings(traversal, defaults_of(state)))
+    split = _split_saved_on(state, traversal)
     require_fields(split, (*needed, *(traversal.shaping.measured if traversal.measures else ())))
     _require_same_grouping(state, traversal, split)
     _require_same_weights(state, traversal, split)
@@ -88,12 +110,14 @@ def require_fields(split: SplitView, needed: Sequence[str]) -> None:
         )
 
 
-def _require_a_state(state: object, ours: dict[str, Any]) -> None:
-    if isinstance(state, dict) and state.get("format", 1) not in _FORMATS:
-        raise StateError(f"The state has format {state['format']}; this release reads 1 and 2. Upgrade zarrloader.")
+def _require_a_state(state: object) -> None:
+    if isinstance(state, dict) and state.get("format", FORMAT) not in range(1, FORMAT + 1):
+        raise StateError(
+            f"The state has format {state['format']}; this release reads 1 to {FORMAT}. Upgrade zarrloader."
+        )
     if isinstance(state, dict) and "sources" in state:
         raise StateError("This is the state of a mix. Load it into the result of zarrloader.mix.")
-    if not isinstance(state, dict) or ours.keys() - state.keys() - {*_LATER_KEYS, _MANIFEST_ID}:
+    if not isinstance(state, dict) or not state.keys() >= _KEYS:
         raise StateError("This is not a loader's state. Pass what loader.state_dict() returned.")
 
 
@@ -107,7 +131,7 @@ def _require_same_data(state: dict[str, Any], split: SplitView) -> None:
 
 
 def _require_same_settings(state: dict[str, Any], ours: dict[str, Any]) -> None:
-    for key in ("split", "shuffle", "balance"):
+    for key in ours:
         if state[key] != ours[key]:
             raise StateError(
                 f"The state was saved with {key}={state[key]!r}, and this loader has {key}={ours[key]!r}. "
@@ -115,10 +139,9 @@ def _require_same_settings(state: dict[str, Any], ours: dict[str, Any]) -> None:
             )
 
 
-def _require_same_selection(state: dict[str, Any], ours: dict[str, Any], split: SplitView) -> None:
-    """Another way to say the same rows is as good."""
-    saved, own = state.get(_SELECTION), ours.get(_SELECTION)
-    if saved != own and state["order"] != split.identity:
+def _require_same_selection(state: dict[str, Any], selection: Selection) -> None:
+    saved, own = state.get(_SELECTION, ""), _selection_text(selection)
+    if saved != own:
         raise StateError(
             f"The state was saved with {saved or 'the whole split'}, and this loader has {own or 'the whole split'}. "
             "Make the loader as it was then."
@@ -150,22 +173,29 @@ def _require_same_grouping(state: dict[str, Any], traversal: SplitTraversal, spl
         )
 
 
-def _split_saved_on(state: dict[str, Any], ours: SplitView) -> SplitView:
-    """The split in the state's own version where the loader may change to it, else in the loader's."""
-    ref = str(state["manifest"])
+def _split_saved_on(state: dict[str, Any], traversal: SplitTraversal) -> SplitView:
+    """The samples in the state's own version where the loader may change to it, else in the loader's."""
+    ref, ours, defaults = str(state["manifest"]), whole_of(traversal.split), defaults_of(state)
     # The state may come from another copy, where the number meant another version.
     anywhere = f"{ref.partition('@')[0]}@{state[_MANIFEST_ID]}" if _MANIFEST_ID in state else ref
     saved = ours.stand_in(anywhere)
-    if saved is not None and saved.identity == state["order"]:
-        notice(f"Resuming on {saved.manifest.title}, where the state was saved, not on {ours.ref}.")
-        return saved
-    if ours.identity != state["order"]:
-        elsewhere = "" if anywhere == ref else f"; in another copy, with manifest={anywhere!r}"
-        raise StateError(
-            f"The state was saved on {ref}, where {ours.name!r} had other rows or another order than in "
-            f"{ours.manifest.title} here. Make the loader with manifest={ref!r}{elsewhere}, or with its exported file."
-        )
-    return ours
+    if saved is None and len(ours.manifest.opened.erased):  # erasing changes ids
+        numbered = ours.stand_in(ref)
+        saved = numbered if numbered and numbered.data_id == state["data"] else None
+    for whole in [ours] if saved is None or saved.version == ours.version else [saved, ours]:
+        samples = traversal.samples_of(whole, defaults)
+        if samples.identity == state["order"]:
+            if whole is not ours:
+                notice(f"Resuming on {whole.manifest.title}, where the state was saved, not on {ours.ref}.")
+            return samples
+    # Another way to say the same samples is as good, so the texts of selections only explain a refusal.
+    _require_same_selection(state, traversal.selection_under(defaults))
+    refuse_state_with_erased_rows(state, ours)
+    elsewhere = "" if anywhere == ref else f"; in another copy, with manifest={anywhere!r}"
+    raise StateError(
+        f"The state was saved on {ref}, where {ours.name!r} had other rows or another order than in "
+        f"{ours.manifest.title} here. Make the loader with manifest={ref!r}{elsewhere}, or with its exported file."
+    )
 
 
 def require_in_range(numbers: list[Any], rows: int) -> None:

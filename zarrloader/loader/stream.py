@@ -15,6 +15,7 @@ from zarrloader.loader.batch_maker import BatchMaker
 from zarrloader.loader.batch_spec import BatchSpec
 from zarrloader.loader.collation import Collator
 from zarrloader.loader.cutting import group_sizes
+from zarrloader.loader.erased import require_none_erased
 from zarrloader.loader.gathering import Part
 from zarrloader.loader.prefetch import Loads, Prefetcher
 from zarrloader.loader.processes import Processes
@@ -94,12 +95,11 @@ class BatchStream(ABC):
         """Of this pass and those after it."""
 
     @abstractmethod
-    def _urls(self) -> tuple[str, ...]:
-        """Of the repositories that it reads."""
-
-    @abstractmethod
     def _description(self) -> tuple[str, str, str]:
         """Words for the loader, for its rows and for their order."""
+
+    def require_order_for_predictions(self, call: str) -> None:  # noqa: B027
+        """Refuse if the rows are shuffled only by default, where they may well be meant for ``predict``."""
 
     @property
     def fixed_batch_size(self) -> int | None:
@@ -152,6 +152,8 @@ class BatchStream(ABC):
 
     def _run_pass(self, spec: BatchSpec) -> Generator[Any, None, None]:
         position, spec = self.position, self.in_this_version(spec)
+        for split in self.traversal.splits:
+            require_none_erased(split)
         self.traversal.announce()
         this_pass = Pass(position.origin.epoch, self.traversal.current_steps(), spec, self.traversal.order_key)
         length = this_pass.steps.count
@@ -163,7 +165,8 @@ class BatchStream(ABC):
         prefetcher = self._prefetcher_for(this_pass)
         hand_over = position.hand_over
         handed = 0
-        remembered = remember_pass(self._urls(), self.traversal, this_pass.epoch, this_pass.steps)
+        urls = tuple(split.store.storage.url for split in self.traversal.splits)
+        remembered = remember_pass(urls, self.traversal, this_pass.epoch, this_pass.steps)
         try:
             while handed < length:
                 if prefetcher.inherited:  # a forked child goes on, without its parent's threads

@@ -76,7 +76,12 @@ class Supply:
         self.texts = [column for column in self.columns if isinstance(column, TextColumn)]
         self.row_bytes = sum(column.row_bytes for column in self.columns) + budget.NUMBER_BYTES * spec.return_rows
 
-        first_row_bytes = self.row_bytes - sum(column.row_bytes - column.first_row_bytes for column in self.numeric)
+        # Windows were sized for the fields and rows that the store had at first.
+        added = [column for column in self.columns if column.field.name in split.store.catalogue.added]
+        first_row_bytes = self.row_bytes - sum(column.row_bytes for column in added)
+        first_row_bytes -= sum(each.row_bytes - each.first_row_bytes for each in self.numeric if each not in added)
+        #: Whether a window may be far larger than the order was made for.
+        self.may_outgrow_windows = bool(added) or any(column.is_uneven for column in self.numeric)
         window_rows = self._window_rows() if shuffled else 0
         rows_in_sample = self._rows_in_sample(spec)
         window_bytes = window_rows * rows_in_sample * min(self.row_bytes, first_row_bytes)

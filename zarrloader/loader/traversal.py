@@ -12,6 +12,7 @@ from zarrloader.arrays import Array
 from zarrloader.errors import UsageError, ZarrloaderWarning
 from zarrloader.loader.position import Place, Position
 from zarrloader.loader.ranks import RankChoice, Ranks
+from zarrloader.manifest.split_view import SplitView
 from zarrloader.sampling.steps import Last, Steps
 from zarrloader.store.schema import PADDING_ROW
 from zarrloader.text import notice, one_of, plural, whole_number
@@ -33,8 +34,6 @@ class Traversal(ABC):
     """An order of rows, this rank's share of it, and the position."""
 
     position: Position
-    #: Whether the order differs between epochs.
-    shuffle: bool
     #: What messages call the rows.
     title: str
     #: Whether a token budget decides how many rows a batch has.
@@ -45,6 +44,16 @@ class Traversal(ABC):
         self.batch_size = whole_number(batch_size, "batch_size", 1)
         self.last = last
         self.rank_choice = rank_choice
+
+    @property
+    @abstractmethod
+    def shuffle(self) -> bool:
+        """Whether the order differs between epochs."""
+
+    @property
+    @abstractmethod
+    def splits(self) -> list[SplitView]:
+        """Where the rows come from. Only a mix has several."""
 
     @property
     @abstractmethod

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -11,28 +12,65 @@ from zarrloader.errors import UsageError
 from zarrloader.manifest.labels import scalar_field, scalar_slabs
 from zarrloader.manifest.split_view import SplitView
 from zarrloader.sampling.weights import WeightTable
-from zarrloader.text import format_shape
+from zarrloader.store.schema import ROW, SAMPLE
+from zarrloader.text import format_shape, plural
 
 _REAL_NUMBERS = "biuf"
 
 
 def checked_weights(weights: Any, split: SplitView) -> str | Array | None:
-    """A field's name, or a copy of the array."""
+    """A field's name, or a new array with a weight for each row number."""
     if weights is None or isinstance(weights, str):
         return weights
+    rows = split.manifest.opened.rows
+    if (series := _as_series(weights)) is not None:
+        return _by_index(series, split, rows)
     values = np.asarray(weights)
     if values.dtype.kind not in _REAL_NUMBERS or values.ndim != 1:
         raise UsageError(
             f"weights must be a field's name or one number for each row, not {format_shape(values.shape)} "
             f"{values.dtype}. For the same share of every class, use balance."
         )
-    rows = split.manifest.opened.rows
     if len(values) not in (rows, split.manifest.document.data.rows):
         raise UsageError(
             f"weights has {len(values):,} values, and the repository has {rows:,} rows. Give one for every row, "
             "in whichever split it is."
         )
     return values.copy()
+
+
+def _as_series(weights: Any) -> Any:
+    """A pandas Series, or an xarray with a coordinate as one. None for what has no labels."""
+    pandas, xarray = sys.modules.get("pandas"), sys.modules.get("xarray")
+    if xarray and isinstance(weights, xarray.DataArray) and weights.ndim == 1 and weights.indexes:
+        return weights.to_series()
+    return weights if pandas and isinstance(weights, pandas.Series) else None
+
+
+def _by_index(series: Any, split: SplitView, rows: int) -> Array:
+    """By row number, with NaN for the rows that it lacks."""
+    index = series.index
+    remedy = f"Index it by {ROW}, or pass weights.to_numpy() if it has a value for every row, in store order."
+    if index.name not in (None, ROW, SAMPLE) or index.dtype.kind not in "iu" or index.hasnans:
+        named = "" if index.name is None else f" {index.name!r}"
+        raise UsageError(f"weights is matched by its index, and the index{named} does not hold row numbers. {remedy}")
+    if series.dtype.kind not in _REAL_NUMBERS:
+        raise UsageError(f"weights must hold numbers, not {series.dtype}. To draw every class equally, use balance.")
+    numbers = index.to_numpy(np.int64)
+    if len(outside := numbers[(numbers < 0) | (numbers >= rows)]):
+        raise UsageError(f"The index of weights has {outside[0]:,}, and the rows are 0 to {rows - 1:,}. {remedy}")
+    if not index.is_unique:
+        raise UsageError(f"The index of weights has row {index[index.duplicated()][0]:,} more than once. {remedy}")
+    is_lacking = split.members.mask(0, rows)
+    is_lacking[numbers] = False
+    if is_lacking.any():
+        raise UsageError(
+            f"The index of weights lacks {plural(int(is_lacking.sum()), 'row')} of {split.name!r}, such as row "
+            f"{is_lacking.argmax():,}. Give each a weight, with {ROW} as the index."
+        )
+    values = np.full(rows, np.nan)
+    values[numbers] = series.to_numpy(np.float64, na_value=np.nan)
+    return values
 
 
 def weight_table(split: SplitView, weights: str | Array) -> WeightTable:

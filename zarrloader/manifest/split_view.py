@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 
 from zarrloader.errors import ManifestError
@@ -12,7 +14,11 @@ from zarrloader.sampling import balance
 from zarrloader.sampling.keys import derive
 from zarrloader.sampling.order import SPREAD_1, Epoch, Shuffled
 from zarrloader.sampling.rowset import RowSet
-from zarrloader.text import EVALUATION_NAMES, is_held_out, whole_number
+from zarrloader.text import EVALUATION_NAMES, TRAINING_NAMES, is_held_out, whole_number
+
+_FOR_RESULTS = "predict(ions?)?|preds?|submissions?|submit|infer(ence)?|scor(e|ing)|heldout|devtest|testdev"
+#: A word in the name of a split whose results are matched to its rows, as in test2, val_seen, testset and testa.
+_EVALUATION_WORD = re.compile(f"({'|'.join(sorted(EVALUATION_NAMES))}|{_FOR_RESULTS})(set|data)?|test[a-z]")
 
 
 class SplitView:
@@ -51,7 +57,10 @@ class SplitView:
 
     @property
     def for_evaluation(self) -> bool:
-        return self.name.lower() in EVALUATION_NAMES
+        """Whether its name says so. A name that also has a word for training, such as train_val, does not."""
+        name = re.sub("(?<=[a-z])(?=[A-Z])", " ", self.name).lower()
+        words = re.findall("[a-z]+", re.sub("(held|hold)[ _-]out", "holdout", name))
+        return any(map(_EVALUATION_WORD.fullmatch, words)) and TRAINING_NAMES.isdisjoint(words)
 
     @property
     def blocks(self) -> int:
@@ -90,14 +99,17 @@ class SplitView:
     def in_store_order(self) -> Epoch:
         return self.planner.in_store_order()
 
-    def class_table(self, field: str) -> balance.ClassTable:
+    def class_table(self, field: str, missing_is_a_class: bool = False) -> balance.ClassTable:
         labels = read_labels(self.store, field)
         members = self.members
         # Classes are numbered among those present, so that classes that an append adds change nothing.
         present = labels.sizes(members) > 0
         numbers = (np.cumsum(present) - 1).astype(labels.codes.dtype)
         codes = numbers[labels.codes[: members.end]]
-        return balance.ClassTable(members, self.order.block_rows, codes, len(labels))
+        values = labels.values[present].tolist()
+        missing = next((number for number, value in enumerate(values) if value is None or value != value), None)
+        missing = None if missing_is_a_class else missing
+        return balance.ClassTable(members, self.order.block_rows, codes, len(labels), missing)
 
     def balanced(self, table: balance.ClassTable, epoch: int, seed: int) -> Shuffled:
         """An epoch that draws every class of ``class_table`` equally often."""

@@ -17,7 +17,11 @@ _COUNTED_ROWS = 1 << 21
 class ClassTable:
     """How many rows of each class each block holds. A cell is one (block, class) pair with any."""
 
-    def __init__(self, members: RowSet, block_rows: int, labels: Array, classes: int) -> None:
+    def __init__(
+        self, members: RowSet, block_rows: int, labels: Array, classes: int, missing: int | None = None
+    ) -> None:
+        """``missing`` is the label of the rows without a class, each of which is drawn once."""
+        self.missing = missing
         self.members = members
         self.block_rows = block_rows
         self.labels = labels
@@ -47,7 +51,7 @@ class BalancedVisits(DrawnVisits):
         np.add.at(class_sizes, cell_class, table.counts)
 
         # By class: how often every row is drawn, and how many rows are drawn once more.
-        quotas = _class_quotas(class_sizes, table.members.count, seed)
+        quotas = _class_quotas(class_sizes, table.missing, seed)
         self._rounds, rest = np.divmod(quotas, np.maximum(class_sizes, 1))
         # By cell: how many of its rows are drawn once more. The turn decides which.
         priority = permutation(derive(seed, "blocks"), block_count)[cell_block]
@@ -67,13 +71,15 @@ class BalancedVisits(DrawnVisits):
         return np.where(place_in_cell < self._extra[cells], draws + 1, draws)
 
 
-def _class_quotas(class_sizes: Array, total: int, seed: str) -> Array:
-    """``total`` draws shared between the classes that have rows. Those left over go to classes at random."""
+def _class_quotas(class_sizes: Array, missing: int | None, seed: str) -> Array:
+    """The classes that have rows share as many draws as they have rows. Those left over go to classes at random."""
     present = np.flatnonzero(class_sizes)
-    share, spare = divmod(total, len(present))
-    lucky = permutation(derive(seed, "quota"), len(present)) < spare
-    quotas = np.zeros(len(class_sizes), np.int64)
-    quotas[present] = np.where(lucky, share + 1, share)
+    present = present[present != missing]
+    quotas = class_sizes.copy()
+    if len(present):
+        share, spare = divmod(int(class_sizes[present].sum()), len(present))
+        lucky = permutation(derive(seed, "quota"), len(present)) < spare
+        quotas[present] = np.where(lucky, share + 1, share)
     return quotas
 
 

@@ -1,14 +1,15 @@
-"""``limit-1``: a fixed choice of rows that lies in few blocks, from all over the store."""
+"""A fixed choice of some rows, for a loader's ``limit``."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from zarrloader.sampling.keys import derive, permutation
+from zarrloader.sampling.keys import derive, permutation, raw_keys
 from zarrloader.sampling.rowset import RowSet
 
-ALGORITHM = "limit-1"
 # The numbers below decide the choice, so they never change.
+#: A choice lies in at most so many places, which bounds the blocks that are read for it.
+_MOST_PLACES = 1 << 14
 #: So few blocks cost nothing to read, and then every row has its chance.
 _FEW_BLOCKS = 16
 #: More blocks than the rows would fill give more of the store's variety: twice as many, or one in so many,
@@ -16,7 +17,28 @@ _FEW_BLOCKS = 16
 _BLOCKS_FOR_ONE, _VARIED_BLOCKS = 50, 256
 
 
-def limited(members: RowSet, block_rows: int, limit: int, seed: str) -> RowSet:
+def from_all_over(members: RowSet, limit: int, seed: str) -> RowSet:
+    """``limit-2``: the members are cut into equal parts, and each part gives as many consecutive ones.
+
+    They lie at a random place in their part, since an even spacing could fall in step with classes that take turns.
+    """
+    if limit >= members.count:
+        return members
+    parts = min(limit, _MOST_PLACES)
+    spare = members.count - limit
+    chosen = np.zeros(members.count, bool)
+    for number, key in enumerate(raw_keys(derive("limit-2", seed), parts).tolist()):
+        taken_before, taken_after = limit * number // parts, limit * (number + 1) // parts
+        passed_before, passed_after = spare * number // parts, spare * (number + 1) // parts
+        passed = passed_before + key % (passed_after - passed_before + 1)
+        chosen[passed + taken_before : passed + taken_after] = True
+    mask = members.mask(0, members.end)
+    mask[mask.copy()] = chosen
+    return RowSet.from_mask(mask)
+
+
+def from_few_blocks(members: RowSet, block_rows: int, limit: int, seed: str) -> RowSet:
+    """``limit-1``, which states of formats 1 and 2 go on with."""
     if limit >= members.count:
         return members
     counts = members.block_counts(block_rows)
@@ -32,5 +54,5 @@ def limited(members: RowSet, block_rows: int, limit: int, seed: str) -> RowSet:
         wanted += 1 + wanted // 16
     rows = members.rows_in(chosen, block_rows)
     mask = np.zeros(members.end, bool)
-    mask[rows[permutation(derive(ALGORITHM, seed), len(rows))[:limit]]] = True
+    mask[rows[permutation(derive("limit-1", seed), len(rows))[:limit]]] = True
     return RowSet.from_mask(mask)

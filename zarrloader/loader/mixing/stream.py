@@ -156,9 +156,6 @@ class MixStream(BatchStream):
             feeds.append(Feed(planner, self.timings))
         return landing, feeds
 
-    def _urls(self) -> tuple[str, ...]:
-        return tuple(source.split.store.storage.url for source in self.traversal.sources)
-
     def _description(self) -> tuple[str, str, str]:
         interleaving = self.traversal.interleaving
         order = listing(f"{share:.0%} from {name}" for name, share in zip(self.traversal.names, interleaving.shares))

@@ -11,10 +11,11 @@ import numpy as np
 from zarrloader.arrays import Array
 from zarrloader.errors import StateError
 from zarrloader.loader.mixing.vocabulary import History
-from zarrloader.loader.position import Place, Position
+from zarrloader.loader.position import Defaults, Place, Position
 from zarrloader.loader.ranks import RankChoice
 from zarrloader.loader.split_traversal import SplitTraversal
 from zarrloader.loader.traversal import Traversal
+from zarrloader.manifest.split_view import SplitView
 from zarrloader.sampling.interleaving import ALGORITHM, Interleaving, Sources, Turns
 from zarrloader.sampling.keys import derive
 from zarrloader.sampling.steps import Last, Steps
@@ -31,6 +32,7 @@ class Standing(NamedTuple):
 
     version: int
     seed: int
+    defaults: int
     #: How many more rows it has given than these weights would have taken from the start.
     lead: int
 
@@ -87,9 +89,8 @@ class MixTraversal(Traversal):
         self._weights = weights
         # The latest, with all that it was made for.
         self._interleaving: tuple[Hashable, Interleaving] | None = None
-        self.shuffle = any(source.shuffle for source in self._sources)
         self.position = Position(0, None, notes=len(Standing._fields) * len(sources) + _HISTORY_CELLS)
-        self._stand([Standing(source.position.version, source.seed, 0) for source in self._sources])
+        self._stand([Standing(each.position.version, each.seed, each.position.defaults, 0) for each in self._sources])
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_interleaving": None}
@@ -109,10 +110,18 @@ class MixTraversal(Traversal):
     @property
     def sources(self) -> list[SplitTraversal]:
         """In the versions and with the seeds that a state has set, perhaps in another process."""
-        for source, (version, seed, _) in zip(self._sources, self.standings):
-            if source.order_key != (seed, version):
-                source.position.restore(version, seed, Place(0, 0))
+        for source, (version, seed, defaults, _) in zip(self._sources, self.standings):
+            if source.order_key != (seed, version, defaults):
+                source.position.restore(version, seed, Place(0, 0), Defaults(defaults))
         return self._sources
+
+    @property
+    def splits(self) -> list[SplitView]:
+        return [source.split for source in self.sources]
+
+    @property
+    def shuffle(self) -> bool:
+        return any(source.shuffle for source in self.sources)
 
     @property
     def seed(self) -> int:
@@ -141,17 +150,17 @@ class MixTraversal(Traversal):
             for source, standing, count in zip(self.sources, self.standings, given)
         ]
 
-    def restore(self, place: Place, sources: Sequence[tuple[int, int, int]], histories: Mapping[str, History]) -> None:
-        """``sources`` has each one's version, its seed, and the rows that it has given before ``place``."""
+    def restore(self, place: Place, sources: Sequence[Standing], histories: Mapping[str, History]) -> None:
+        """``sources`` have, in place of a lead, the rows that each has given before ``place``."""
         text, room = json.dumps(histories).encode(), self.position.notes[-_HISTORY_CELLS:].view(np.uint8)
         if len(text) > len(room):
             raise StateError(
                 "The state orders too many categorical fields otherwise. List the sources as they were then."
             )
         room[:] = np.frombuffer(text.ljust(len(room), b"\0"), np.uint8)
-        self._stand([Standing(version, seed, 0) for version, seed, _ in sources])
+        self._stand(sources)
         due = self.interleaving.given_before(*place).tolist()
-        self._stand([Standing(version, seed, given - own) for (version, seed, given), own in zip(sources, due)])
+        self._stand([source._replace(lead=source.lead - own) for source, own in zip(sources, due)])
         self.position.jump(place)
 
     def cursor(self, number: int) -> Cursor:

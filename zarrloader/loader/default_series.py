@@ -1,0 +1,79 @@
+"""What tells series apart when a loader has ``sequence`` and no ``series``."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.errors import UsageError
+from zarrloader.manifest.labels import read_labels, scalar_slabs
+from zarrloader.manifest.split_view import SplitView
+from zarrloader.store.schema import SOURCE_FILE
+from zarrloader.store.store import Store
+from zarrloader.text import listing
+
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+#: Parts of paths with these names say what a file holds or which part of a series it is, and not whose series.
+_NO_IDS = frozenset(
+    {"label", "class", "kind", "split", "fold", "part", "shard", "chunk", "batch"}
+    | {"year", "month", "week", "day", "hour", "date", "time"}
+)
+_ID_COLUMN = re.compile(r"(.*_)?id", re.IGNORECASE)
+#: Series take turns if this share of the rows has the id of the row one turn before.
+_TURN_SHARE = 0.9
+#: The stamp of a source that is rows from ``zarrloader.write``.
+_WRITTEN = "written"
+
+
+def default_series(split: SplitView, allowed: Array) -> tuple[str, ...]:
+    """The fields that the manifest groups by, and the ids that ingest found. Only ``allowed`` rows are looked at."""
+    groups = [name for rule in split.manifest.document.standing_rules for name in rule.group_fields]
+    return tuple(dict.fromkeys([*groups, *_ids(split.store, allowed)]))
+
+
+def require_one_file(split: SplitView, allowed: Array) -> None:
+    """For rows with no time, group or id: nothing says whether one file goes on in the next."""
+    store = split.store
+    sources = store.sources()["sources"]
+    present = np.zeros(len(sources), bool)
+    for rows, codes in scalar_slabs(store, store.field(SOURCE_FILE), 0, len(allowed)):
+        present[codes[allowed[rows]]] = True
+    own = [sources[code] for code in np.flatnonzero(present)]
+    files = dict.fromkeys("zarrloader.write" if each["stamp"] == _WRITTEN else each["path"] for each in own)
+    if len(files) > 1:
+        raise UsageError(
+            f"The rows of {split.name!r} come from {len(files):,} files ({listing(files, 3)}), and no time, group or "
+            "id says whether a sequence may run from one into the next. If each file is a series of its own, pass "
+            f'series="{SOURCE_FILE}". If they are one series, pass series=False.'
+        )
+
+
+def _ids(store: Store, allowed: Array) -> list[str]:
+    record = store.sources()
+    if all(source["stamp"] == _WRITTEN for source in record["sources"]):
+        return []
+    of_paths: set[str] = set()
+    for recipe in record["recipes"]:
+        of_paths.update(recipe["path_fields"] or (), *map(_PLACEHOLDER.findall, recipe["fields"].values()))
+    ids = []
+    for name, field in store.fields.items():
+        is_a_candidate = name.lower() not in _NO_IDS if name in of_paths else _ID_COLUMN.fullmatch(name)
+        if not is_a_candidate or field.shape or field.layout == "ragged" or field.kind == "time":
+            continue
+        codes = read_labels(store, name).codes[: len(allowed)][allowed]
+        distinct = np.count_nonzero(np.bincount(codes))
+        # An id that hardly repeats names rows.
+        if 2 * distinct <= len(codes) and (name in of_paths or _holds_series(store, codes, distinct, allowed)):
+            ids.append(name)
+    return ids
+
+
+def _holds_series(store: Store, codes: Array, distinct: int, allowed: Array) -> bool:
+    """Whether a column's values take turns, or follow one another in each file. A product's id does neither."""
+    if np.mean(codes[distinct:] == codes[:-distinct]) >= _TURN_SHARE > np.mean(codes[1:] == codes[:-1]):
+        return True
+    files = store.slice(store.field(SOURCE_FILE), 0, len(allowed)).to_dense()[allowed]
+    firsts = np.flatnonzero(np.concatenate([[True], (codes[1:] != codes[:-1]) | (files[1:] != files[:-1])]))
+    return len(np.unique(np.stack([files[firsts], codes[firsts]]), axis=1).T) == len(firsts)
