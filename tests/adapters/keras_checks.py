@@ -8,6 +8,7 @@ import pytest
 from keras import ops
 
 import zarrloader as zl
+from tests.loader.test_user_errors import failing_at
 
 
 class Recorder(keras.layers.Layer):
@@ -47,6 +48,16 @@ def data(repo, split="train", batch_size=100, **options):
 
 def orders(repo, *epochs):
     return list(itertools.chain(*(repo.manifest().order("train", epoch).tolist() for epoch in epochs)))
+
+
+@pytest.mark.parametrize("error", [StopIteration, IndexError])
+def test_an_error_in_a_transform_is_never_the_end_of_the_data(tmp_path, error):
+    repo = zl.write({"x": np.arange(40)}, tmp_path / "r")
+    dataset = repo.loader(None, 5, shuffle=False, transform=failing_at(32, error("mine"))).to_keras("x", "x")
+    model = recorder()
+    for call in (model.fit, model.evaluate):
+        with pytest.raises(Exception, match="raised StopIteration|mine"):
+            call(dataset, verbose=0)
 
 
 @pytest.mark.parametrize("batch_size", [100, 500])

@@ -41,6 +41,14 @@ def test_short_epochs_and_validation_inside_them(built, tmp_path, wrap):
         assert runs.fit(checkpoint=f"validated{step}", **options).trained == expected[step:]
 
 
+@pytest.mark.parametrize("wrap", ["bare", "wrapped"])
+def test_a_run_goes_on_from_an_epochs_end_with_its_own_split(repo, tmp_path, wrap):
+    runs = Runs(repo, tmp_path, wrap)
+    runs.fit(runs.saver("end", save_on_train_epoch_end=True), max_epochs=1)
+    repo.split({"train": 0.8, "test": 0.2}, seed=3, replace=True)
+    assert runs.fit(checkpoint="end5").trained == runs.steps[5:]
+
+
 def test_a_resume_with_larger_batches_says_what_it_leaves_out(built, tmp_path):
     runs = Runs(built[0], tmp_path, "bare")
     runs.fit(runs.saver("step", every_n_train_steps=2), max_steps=2)

@@ -1,4 +1,5 @@
 import itertools
+import json
 
 import jax
 import numpy as np
@@ -7,6 +8,8 @@ import tensorflow as tf
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import zarrloader as zl
+from tests.loader.saved_states import FIXTURE, loader_for
+from tests.loader.test_user_errors import failing_at
 from tests.support import rows_of, same_bits
 
 pytestmark = pytest.mark.frameworks
@@ -36,6 +39,37 @@ def test_tf_data_knows_its_cardinality_and_shapes(built):
     assert batch["name"][0].numpy().decode() == arrays["name"][rows[0]]
     halved = repo.loader("test", transform=lambda batch: {"z": batch["x"][:, :8].astype("f2")}).to_tf("z")
     assert halved.element_spec == tf.TensorSpec((None, 8), tf.float16)
+
+
+@pytest.mark.parametrize("door", ["to_torch", "to_tf", "to_jax"])
+@pytest.mark.parametrize("error", [StopIteration(), tf.errors.OutOfRangeError(None, None, "mine")], ids=type)
+def test_no_framework_takes_an_error_in_a_transform_for_the_end(tmp_path, door, error):
+    loader = zl.write({"x": np.arange(20)}, tmp_path / "r").loader(None, 5, transform=failing_at(12, error))
+    with pytest.raises(Exception, match="raised StopIteration|mine"):
+        list(getattr(loader, door)())
+
+
+def test_on_several_workers_tf_data_has_no_length_and_a_pass_is_an_epoch(built, monkeypatch):
+    repo, cluster = built[0], {"worker": ["127.0.0.1:1", "127.0.0.1:2"]}
+    monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": cluster, "task": {"type": "worker", "index": 1}}))
+    dataset = repo.loader("train", 100, return_rows=True).to_tf()
+    assert dataset.cardinality() == tf.data.UNKNOWN_CARDINALITY
+    for epoch in range(2):
+        assert rows_of(dataset) == repo.manifest().order("train", epoch)[1::2].tolist()
+
+
+def test_tf_data_never_cuts_an_epoch_that_a_state_has_made_longer():
+    loader = loader_for("gaps", rank=0, world_size=1)
+    dataset = loader.to_tf()
+    loader.load_state_dict(json.loads((FIXTURE / "expected.json").read_text())["gaps"]["state"])
+    with pytest.raises(tf.errors.OpError, match="before calling to_tf"):
+        list(dataset)
+
+
+def test_inputs_alone_come_in_the_order_that_was_asked_for(tmp_path):
+    repo = zl.write({"x": np.arange(20)}, tmp_path / "r")
+    assert next(iter(repo.loader(shuffle=False).to_tf("x"))).numpy().tolist() == list(range(20))
+    assert next(iter(repo.loader(shuffle=True).to_tf("x"))).numpy().tolist() == repo.manifest().order("all", 0).tolist()
 
 
 def test_jax_shards_batches(built):

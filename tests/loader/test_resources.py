@@ -63,6 +63,14 @@ def test_memory_holds_for_rows_that_grow_in_their_batches(tmp_path):
     assert megabytes < 64 + 40 and not notices
 
 
+@pytest.mark.parametrize("options", [{}, {"sequence": 1}])
+def test_memory_holds_for_a_wide_added_field(tmp_path, options):
+    repo = zl.write({"y": np.arange(14_000)}, tmp_path / "repo")
+    repo = repo.add_fields({"x": np.ones((1000, 4096), "f4")} for _ in range(14))
+    megabytes, notices = growth(repo, 64, **options)
+    assert megabytes < 64 + 40 and "read in parts" in notices
+
+
 def test_memory_holds_for_rows_of_one_byte(tmp_path):
     np.save(tmp_path / "x.npy", np.ones(3_000_000, np.uint8))
     repo = zl.ingest(tmp_path / "x.npy", tmp_path / "repo")

@@ -40,6 +40,6 @@ def test_an_error_comes_in_place_of_its_batch(numbers, mixed, option, error):
 
 
 def test_stop_iteration_comes_out_of_a_worker_process(numbers):
-    with numbers.loader(batch_size=5, processes=1, sample_transform=lambda sample, rng: next(iter([]))) as loader:
-        with pytest.raises(RuntimeError, match="sample_transform raised StopIteration"):
-            list(loader)
+    loader = numbers.loader(batch_size=5, processes=1, sample_transform=lambda sample, rng: next(iter([])))
+    with loader, pytest.raises(RuntimeError, match="sample_transform raised StopIteration"):
+        list(loader)

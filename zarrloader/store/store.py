@@ -113,7 +113,8 @@ class Store:
         return self.fields[name]
 
     def pick(self, names: str | Iterable[str]) -> list[Field]:
-        return [self.field(name) for name in dict.fromkeys([names] if isinstance(names, str) else names)]
+        fields = map(self.field, [names] if isinstance(names, str) else names)
+        return list({field.name: field for field in fields}.values())
 
     def training_fields(self) -> list[Field]:
         """All but text, times and provenance."""
