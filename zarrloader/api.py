@@ -69,13 +69,16 @@ def ingest(
     seed: int = 0,
     append: bool = False,
     overwrite: bool = False,
+    force: bool = False,
     on_error: str = "stop",
     memory: int | str = "2GB",
     workers: int | None = None,
     scheduler: Any = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Repository:
-    """Ingest files into a repository, and open it. After a crash, the same call resumes.
+    """Ingest files into a repository, and open it.
+
+    The same call again returns the repository, and after a crash it resumes.
 
     Parameters
     ----------
@@ -111,7 +114,9 @@ def ingest(
     seed : int
         For ``shuffle``.
     append, overwrite : bool
-        Add the new files to an existing repository, or replace it.
+        Add the rows that the repository lacks, or replace it. Either creates it if it does not exist.
+    force : bool
+        Append files that are copies of stored ones. Overwrite added fields, edited manifests and erasures.
     on_error : {"stop", "skip"}
         What to do about a damaged file.
     memory : str or int
@@ -140,14 +145,14 @@ def ingest(
         seed=seed,
         append=append,
         overwrite=overwrite,
+        force=force,
         on_error=on_error,
         memory=memory,
         workers=workers,
         scheduler=scheduler,
         storage_options=storage_options,
     )
-    storage = run_ingest(request)
-    return Repository(Store(storage, read_catalogue(storage)), storage_options)
+    return Repository(run_ingest(request), storage_options)
 
 
 def write(
@@ -156,6 +161,7 @@ def write(
     *,
     append: bool = False,
     overwrite: bool = False,
+    force: bool = False,
     shuffle: bool = False,
     seed: int = 0,
     dtype: Mapping[str, Any] | None = None,
@@ -165,7 +171,9 @@ def write(
     workers: int | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Repository:
-    """Write data that a program holds or generates to a repository, and open it. A failure leaves the old state.
+    """Write data that a program holds or generates to a repository, and open it.
+
+    A failure leaves the old state, and the same call again returns the repository.
 
     Parameters
     ----------
@@ -174,14 +182,16 @@ def write(
         fields. An iterable is gone through once, and may be of any length.
     to : path or URL
     append, overwrite : bool
-        Add the rows to an existing repository, or replace it.
+        Add the rows to the repository, or replace it. Either creates it if it does not exist.
+    force : bool
+        Append the rows even if an earlier write had the same. Overwrite added fields, edited manifests and erasures.
     shuffle, seed, dtype, codec, layout, memory, workers, storage_options
         As in ``ingest``.
     """
     storage = open_storage(checked(to), storage_options)
     settings = make_settings(codec, layout, shuffle, seed, memory, workers)
-    run_write(data, WriteRequest(storage, mode_of(append, overwrite), settings, parse_dtypes(dtype)))
-    return Repository(Store(storage, read_catalogue(storage)), storage_options)
+    request = WriteRequest(storage, mode_of(append, overwrite), settings, parse_dtypes(dtype), bool(force))
+    return Repository(run_write(data, request), storage_options)
 
 
 def inspect(sources: Location | Iterable[Location], to: Location = "REPO", **options: Any) -> dict[str, Any]:

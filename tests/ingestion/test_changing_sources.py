@@ -8,7 +8,7 @@ import pytest
 
 import zarrloader as zl
 from tests.support import everything, same_bits, small_ingest
-from zarrloader.ingestion import job
+from zarrloader.ingestion import job, planning
 
 OLD = np.random.default_rng(0).random((300, 8))
 REPLACEMENTS = {
@@ -32,14 +32,15 @@ def save(path, values):
 
 
 def before(monkeypatch, stage, action):
-    original = getattr(job, stage)
+    module = job if hasattr(job, stage) else planning
+    original = getattr(module, stage)
 
     def once(*arguments):
-        monkeypatch.setattr(job, stage, original)
+        monkeypatch.setattr(module, stage, original)
         action()
         return original(*arguments)
 
-    monkeypatch.setattr(job, stage, once)
+    monkeypatch.setattr(module, stage, once)
 
 
 @pytest.mark.parametrize("stage", ["read_headers", "prepare", "write_shards", "require_unchanged"])

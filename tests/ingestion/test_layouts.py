@@ -167,7 +167,7 @@ def test_nothing_is_overwritten_unasked(tmp_path, capsys):
     zl.ingest(source, tmp_path / "repo").split({"a": 0.5, "b": 0.5}, name="mine")
     (tmp_path / "repo/notes.txt").write_text("keep")
     with pytest.raises(zl.ZarrloaderError, match="already exists"):
-        zl.ingest(source, tmp_path / "repo")
+        zl.ingest(source, tmp_path / "repo", fields={"other": "0"})
     for target in (source, source / "a.npy"):
         with pytest.raises(zl.ZarrloaderError, match="not a zarrloader repository"):
             zl.ingest(source, target, overwrite=True)

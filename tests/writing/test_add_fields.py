@@ -135,7 +135,7 @@ def test_other_zarr_readers_get_the_newest_values(repo, tmp_path):
     for key in ("x/c.0.0", "x/c/0/0", "_editions/1/x/c/0/0"):
         flip(Path(repo.path, key), 5)
         assert key in "".join(repo.verify())
-    zl.write({"y": [1]}, repo.path, overwrite=True)
+    zl.write({"y": [1]}, repo.path, overwrite=True, force=True)
     assert not [path for path in Path(repo.path).rglob("*") if "x" in path.relative_to(repo.path).parts]
 
 

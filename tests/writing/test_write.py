@@ -96,7 +96,7 @@ def test_written_rows_and_files_are_appended_to_one_another(tmp_path):
     first, second = write_parts(tmp_path / "a", 40, 2), write_parts(tmp_path / "b", 40, 2, first=2)
     zl.write(first, tmp_path / "repo")
     zl.ingest(tmp_path / "b", tmp_path / "repo", append=True)
-    zl.write(first, tmp_path / "repo", append=True)
+    zl.write(first, tmp_path / "repo", append=True, force=True)
     repo = zl.ingest(tmp_path / "b", tmp_path / "repo", append=True)
     np.testing.assert_array_equal(everything(repo, "x"), np.concatenate([first["x"], second["x"], first["x"]]))
     assert repo.verify(sources=True) == []

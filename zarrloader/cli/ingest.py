@@ -16,7 +16,8 @@ from zarrloader.views import Table
 _Repeated = list[str] | None
 #: The options that the Python call takes as they are.
 _READING_OPTIONS = ("path_fields", "labels", "encoding", "decode", "features", "raw", "on_error")
-_WRITING_OPTIONS = ("codec", "layout", "shuffle", "seed", "append", "overwrite", "memory", "workers", "scheduler")
+_WRITING_OPTIONS = ("codec", "layout", "shuffle", "seed", "append", "overwrite", "force")
+_RUNNING_OPTIONS = ("memory", "workers", "scheduler")
 
 
 def register(app: typer.Typer) -> None:
@@ -96,8 +97,11 @@ def _command(
     layout: Annotated[str, Option(metavar="auto|dense|sparse", help="How to store 2-D fields.")] = "auto",
     shuffle: Annotated[bool, Option("--shuffle", help="Store the rows in random order.")] = False,
     seed: Annotated[int, Option(metavar="N", help="For --shuffle.")] = 0,
-    append: Annotated[bool, Option("--append", help="Add the new files to the repository.")] = False,
+    append: Annotated[bool, Option("--append", help="Add the rows that the repository lacks.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the repository and its manifests.")] = False,
+    force: Annotated[
+        bool, Option("--force", help="Append copies of stored files; overwrite added fields and edits.")
+    ] = False,
     on_error: Annotated[str, Option(metavar="stop|skip", help="What to do about a damaged file.")] = "stop",
     memory: Annotated[str, Option(metavar="SIZE", help="For all workers together.")] = "2GB",
     workers: Annotated[int | None, Option(metavar="N", help="Default: one for each core.")] = None,
@@ -105,7 +109,9 @@ def _command(
     storage_option: StorageOptions = None,
     as_json: Json = False,
 ) -> None:
-    options: dict[str, Any] = {name: context.params[name] for name in (*_READING_OPTIONS, *_WRITING_OPTIONS)}
+    options: dict[str, Any] = {
+        name: context.params[name] for name in _READING_OPTIONS + _WRITING_OPTIONS + _RUNNING_OPTIONS
+    }
     options |= {
         "fields": pairs([_with_name(item, item) for item in field or ()], "--field", "NAME=WHERE"),
         "sample_axis": dict(_with_name(item, "").rsplit("=", 1) for item in sample_axis or ()),

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import Array, offsets_of, spans
+from zarrloader.arrays import Array, spans
 from zarrloader.errors import DamagedSource, SourceError
 from zarrloader.ingestion.discover.finder import SourceFinder
 from zarrloader.ingestion.discover.headers import read_headers
@@ -18,14 +18,18 @@ from zarrloader.ingestion.discover.inventory import Inventory
 from zarrloader.ingestion.discover.listing import Listing
 from zarrloader.ingestion.discover.names import absolute
 from zarrloader.ingestion.patterns import may_pair_files, serves_several
+from zarrloader.ingestion.planned_files import among, hash_files, planned_files
 from zarrloader.ingestion.prepare import Prepared, prepare
-from zarrloader.ingestion.record import SourceRecord
+from zarrloader.ingestion.record import RecordedSource, SourceRecord
 from zarrloader.ingestion.request import IngestRequest
+from zarrloader.ingestion.stored_sources import StoredSources
 from zarrloader.progress import progress
 from zarrloader.rows import Text
 from zarrloader.sources.file import Source
 from zarrloader.storage import open_storage
-from zarrloader.store.schema import PROVENANCE, SOURCE_FILE, SOURCE_ROW, Field
+from zarrloader.store.erasure import is_hidden
+from zarrloader.store.layouts import layout_of
+from zarrloader.store.schema import PROVENANCE, Field
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode
 from zarrloader.text import listing, notice, plural
@@ -51,50 +55,60 @@ def verify_sources(store: Store, storage_options: Mapping[str, Any] | None) -> l
     if not record.root:
         return []
     root = open_storage(record.root, storage_options)
-    problems, sources = [], {}
+    missing, sources = [], {}
     for code, recorded in enumerate(record.sources):
-        if not recorded.is_a_file:
+        if not recorded.is_a_file or is_hidden(recorded.path):
             continue
         url = absolute(recorded.path, record.root)
         if source := finder.find(url, recorded.path):
             sources[code] = replace(source, folder=root)
         else:
-            problems.append(f"The source {url} is missing.")
+            missing.append(code)
+    # A file that was renamed is there under its new name, and a copy was never needed.
+    renamed = {part.code for code in sources for part in record.sources[code].parts}
+    missing = [code for code in missing if code not in renamed and not _is_a_copy(record.sources[code])]
+    problems = [f"The source {absolute(record.sources[code].path, record.root)} is missing." for code in missing]
     found = find_differences(store, sources, storage_options)
     differing = sorted(found.keys() & sources.keys())
     return problems + [f"The source {sources[code].url} does not match: {found[code]}." for code in differing]
+
+
+def _is_a_copy(source: RecordedSource) -> bool:
+    return bool(source.parts) and not source.rows
 
 
 def find_differences(
     store: Store, sources: Mapping[int, Source], storage_options: Mapping[str, Any] | None
 ) -> dict[int, str]:
     """How each source differs that does not give the stored rows. Both are by ``source_file`` code."""
-    record = SourceRecord.of(store)
+    stored = StoredSources(store)
     found: dict[int, str] = {}
-    comparer = _Comparer(_without_added_fields(store), record, sources, storage_options)
-    for number in range(len(record.recipes)):
+    comparer = _Comparer(stored, sources, storage_options)
+    for number in range(len(stored.record.recipes)):
         found.update(comparer.compare(number))
     return found
 
 
-def _without_added_fields(store: Store) -> Store:
-    catalogue = store.catalogue
+def _without_added_fields(stored: StoredSources) -> Store:
+    """The store to which files are fitted. A corrected field that identifies rows is there as it first was."""
+    store, catalogue = stored.store, stored.store.catalogue
+    if not catalogue.added:
+        return store
+    first = store.as_of(catalogue.history[0].id).catalogue
     fields = {name: field for name, field in catalogue.fields.items() if name not in catalogue.added}
-    return Store(store.storage, replace(catalogue, fields=fields)) if catalogue.added else store
+    corrected = {name: first.fields[name] for name in stored.hasher.fields if name not in fields}
+    arrays = first.arrays | catalogue.arrays
+    arrays |= {role.path: first.arrays[role.path] for field in corrected.values() for role in layout_of(field).arrays}
+    fields = {name: corrected.get(name) or fields[name] for name in catalogue.fields if name in fields | corrected}
+    return Store(store.storage, replace(catalogue, fields=fields, arrays=arrays))
 
 
 class _Comparer:
-    def __init__(
-        self, store: Store, record: SourceRecord, tested: Mapping[int, Source], options: Mapping[str, Any] | None
-    ) -> None:
-        self._store, self._record, self._tested, self._options = store, record, tested, options
+    def __init__(self, stored: StoredSources, tested: Mapping[int, Source], options: Mapping[str, Any] | None) -> None:
+        self._stored, self._store, self._record = stored, _without_added_fields(stored), stored.record
+        self._tested, self._options = tested, options
         #: Each source's ``source_file`` code, by URL.
         self._codes = {source.url: code for code, source in tested.items()}
-        file_of_row = store.arrays[SOURCE_FILE].slice()
-        self._counts = np.bincount(file_of_row, minlength=len(record.sources))
-        # The store's rows, file by file and within a file in its own order, whether or not they were shuffled.
-        self._rows = np.lexsort((store.arrays[SOURCE_ROW].slice(), file_of_row))
-        self._firsts = offsets_of(self._counts)
 
     def compare(self, recipe_number: int) -> Iterator[_Difference]:
         """The sources of one ingest or append."""
@@ -106,7 +120,7 @@ class _Comparer:
         partners: frozenset[str] = frozenset()
         if may_pair_files(recipe.fields):
             sources = list(self._with_partners(recipe_number))
-            with_rows = {code for code in own if self._counts[code]}
+            with_rows = {code for code in own if record.sources[code].has_rows}
             partners = frozenset(source.url for source in sources if self._codes[source.url] not in with_rows)
         # Read as for an append, the files give the store's fields in the store's types.
         request = IngestRequest((), "REPO", recipe, mode=Mode.APPEND, skip_damaged=True, storage_options=self._options)
@@ -143,7 +157,7 @@ class _Comparer:
             if middle:  # halve until the files at fault stand alone
                 for half in (files[:middle], files[middle:]):
                     yield from self._compare_files(replace(inventory, files=(*half, *partners)), request)
-            elif self._counts[code]:
+            elif self._record.sources[code].has_rows:
                 yield _Difference(code, str(error).rstrip("."))
             return
 
@@ -155,17 +169,40 @@ class _Comparer:
             rows_now[code := self._codes[segment.source.url]] += segment.rows
             if any(self._codes[source.url] in self._tested for source in segment.sources):
                 affected.add(code)
+        self._stored.look_up(rows_now)
+        unordered = set()
         for code, count in rows_now.items():
-            if count != self._counts[code]:
+            stored = len(self._stored.rows(code))
+            if self._record.sources[code].parts or (count != stored and self._record.erased):
+                unordered.add(code)
+            elif count != stored:
                 affected.discard(code)
-                yield _Difference(
-                    code, f"it has {plural(count, 'row')}, and the store has {self._counts[code]:,} from it"
-                )
-        yield from self._compare_values(prepared, affected)
+                yield _Difference(code, f"it has {plural(count, 'row')}, and the store has {stored:,} from it")
+        yield from self._compare_values(prepared, affected - unordered)
+        yield from self._compare_in_any_order(prepared, affected & unordered)
+
+    def _compare_in_any_order(self, prepared: Prepared, codes: set[int]) -> Iterator[_Difference]:
+        """For copies, and for files with added or erased rows, where a row may have another place than it had."""
+        if not codes:
+            return
+        files = [file for file in planned_files(prepared) if self._codes[file.source.url] in codes]
+        try:
+            hashed = hash_files(prepared, files, self._stored, _READING_MEMORY)
+        except DamagedSource as error:
+            yield _Difference(self._codes[error.url], error.cause)
+            return
+        stored = self._stored.hashed_rows(sorted(codes), self._stored.hasher)
+        for file, ours in hashed.items():
+            theirs = stored[code := self._codes[file.source.url]].hashes
+            shared = int(among(ours.values, theirs).sum())
+            if shared < len(theirs):
+                yield _Difference(code, f"it lacks {len(theirs) - shared:,} of the {len(theirs):,} rows stored from it")
+            elif shared < len(ours.values):
+                yield _Difference(code, f"it has {plural(len(ours.values) - shared, 'row')} that the store lacks")
 
     def _compare_values(self, prepared: Prepared, codes: set[int]) -> Iterator[_Difference]:
-        fields = [field for field in self._store.fields.values() if field.name not in PROVENANCE]
-        rows = np.sort(np.concatenate([np.zeros(0, np.int64), *map(self._rows_of, codes)]))
+        fields = [field for field in self._store.fields.values() if self._is_compared(field.name)]
+        rows = np.sort(np.concatenate([np.zeros(0, np.int64), *map(self._stored.rows, codes)]))
         stored = _StoredHashes(self._store, fields, rows)
         segments = prepared.plan.segments
         with progress("Comparing", len(segments)) as show:
@@ -177,12 +214,13 @@ class _Comparer:
     def _compare_segment(self, prepared: Prepared, number: int, stored: _StoredHashes) -> Iterator[_Difference]:
         segment = prepared.plan.segments[number]
         code, at = self._codes[segment.source.url], segment.first_row
-        fields = [field for field in prepared.geometry.fields if field.name not in PROVENANCE]
+        fields = [field for field in prepared.geometry.fields if self._is_compared(field.name)]
+        own_rows = self._stored.rows(code)
         start, stop = prepared.stream.offsets[number : number + 2].tolist()
         try:
             with closing(prepared.stream.portion(fields, start, stop, _READING_MEMORY).slabs()) as slabs:
                 for slab in slabs:
-                    rows = self._rows_of(code)[at : at + slab_rows(slab)]
+                    rows = own_rows[at : at + slab_rows(slab)]
                     unequal = {name: values.hashes() != stored.of(name, rows) for name, values in slab.items()}
                     by_source: dict[int, list[str]] = {}
                     for name in (name for name, mask in unequal.items() if mask.any()):
@@ -199,8 +237,8 @@ class _Comparer:
         except SourceError as error:
             yield _Difference(code, str(error).rstrip("."))
 
-    def _rows_of(self, code: int) -> Array:
-        return self._rows[self._firsts[code] : self._firsts[code + 1]]
+    def _is_compared(self, name: str) -> bool:
+        return name not in PROVENANCE and name not in self._store.catalogue.added
 
 
 class _StoredHashes:

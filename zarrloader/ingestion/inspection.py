@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from zarrloader.arrays import TEXT
 from zarrloader.errors import SourceError
+from zarrloader.ingestion.addition import first_addition, later_addition
 from zarrloader.ingestion.discover.headers import read_headers
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.discover.listing import Listing, list_sources
 from zarrloader.ingestion.discover.parts import without_parts
+from zarrloader.ingestion.existing import mode_here
 from zarrloader.ingestion.new_sources import narrow_to_new
 from zarrloader.ingestion.plan.agreement import type_name
 from zarrloader.ingestion.prepare import prepare
@@ -32,29 +35,31 @@ _TEXT_STORED_SHARE = 0.1
 
 
 def inspect_sources(request: IngestRequest) -> dict[str, Any]:
-    found, base = list_sources(request), None
-    if request.mode is Mode.APPEND:
-        storage = open_storage(request.to, request.storage_options)
-        base = Store(storage, read_catalogue(storage))
+    storage = open_storage(request.to, request.storage_options)
+    request = replace(request, mode=mode_here(storage, request.mode))
+    found = list_sources(request)
+    base = Store(storage, read_catalogue(storage)) if request.mode is Mode.APPEND else None
     if stores := open_repositories(found, request):
         return _describe_repositories(stores, found, request, base)
-    if base is not None:
-        found, request = narrow_to_new(found, request, base)
+    narrowed = None if base is None else narrow_to_new(found, request, base)
+    if narrowed:
+        found, request = narrowed.listing, narrowed.request
     with Executors(request.scheduler) as executors:
         inventory = read_headers(found, request, executors)
     if len(found.sources) == len(found.held):
         return _describe_sources(inventory)
     try:
         prepared = prepare(without_parts(inventory, request, base), request, base)
+        addition = later_addition(prepared, narrowed) if narrowed else first_addition(prepared, request)
     except SourceError as error:
         with suppress(SourceError):
             inventory = shape_tables(inventory, request, base).inventory
         return _describe_sources(inventory) | {"problem": str(error)}
     described = _describe_sources(shape_tables(prepared.inventory, request, base).inventory)
     described["skipped"] |= prepared.plan.skipped
-    described["notices"] += prepared.notices
+    described["notices"] += (*prepared.notices, *addition.notices)
     origins = {planned.name: planned.comes_from for planned in prepared.plan.fields}
-    return described | _describe_plan(prepared.stream.rows, prepared.geometry, origins)
+    return described | _describe_plan(addition.stream.rows, prepared.geometry, origins)
 
 
 def _describe_repositories(

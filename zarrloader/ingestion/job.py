@@ -5,19 +5,20 @@ from __future__ import annotations
 import hashlib
 import json
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
 
-from zarrloader.errors import DamagedSource, SourceError, ZarrloaderWarning
+from zarrloader.errors import AlreadyExists, DamagedSource, Outdated, ZarrloaderWarning
+from zarrloader.ingestion.addition import Addition
 from zarrloader.ingestion.discover.changes import blaming_changes, require_unchanged
-from zarrloader.ingestion.discover.headers import read_headers
-from zarrloader.ingestion.discover.inventory import Inventory
 from zarrloader.ingestion.discover.listing import Listing, list_sources
-from zarrloader.ingestion.discover.parts import without_parts
-from zarrloader.ingestion.new_sources import narrow_to_new
-from zarrloader.ingestion.prepare import Prepared, prepare, skip_or_raise
-from zarrloader.ingestion.record import record_sources
+from zarrloader.ingestion.existing import guard_overwrite, mode_here
+from zarrloader.ingestion.planning import Planning
+from zarrloader.ingestion.repeats import find_difference
 from zarrloader.ingestion.repositories.joining import open_repositories, plan_joining
 from zarrloader.ingestion.request import IngestRequest
+from zarrloader.ingestion.retyping import with_types_of
 from zarrloader.ingestion.stored_labels import require_stored_labels
 from zarrloader.manifest.audit import leaking_groups
 from zarrloader.manifest.committed import CommittedManifest
@@ -25,99 +26,130 @@ from zarrloader.manifest.model import Rule
 from zarrloader.manifest.versions import DEFAULT
 from zarrloader.sources.tables.table import Unsettled
 from zarrloader.storage import Storage, open_storage
-from zarrloader.store.catalogue import read_catalogue
+from zarrloader.store.aftermath import after_commit
+from zarrloader.store.catalogue import is_being_written, read_catalogue, read_root
+from zarrloader.store.lease import Busy
 from zarrloader.store.store import Store
-from zarrloader.store.transaction import Transaction
+from zarrloader.store.transaction import Mode, Transaction
 from zarrloader.text import notice
 from zarrloader.writing.commit import begun, commit_rows
 from zarrloader.writing.executors import Executors
+from zarrloader.writing.geometry import choose_geometry
 from zarrloader.writing.shards import write_shards
 
 _MOST_SKIPPED_NAMED = 10
 
 
-def run_ingest(request: IngestRequest) -> Storage:
-    storage = open_storage(request.to, request.storage_options)
+def run_ingest(request: IngestRequest) -> Store:
+    storage, was_overtaken = open_storage(request.to, request.storage_options), False
+    with Executors(request.scheduler) as executors:
+        while True:
+            # Another writer may commit first. What is left to do is then decided anew.
+            with suppress(Outdated, AlreadyExists):
+                return _ingest(request, storage, executors, was_overtaken)
+            was_overtaken = True
+
+
+def _ingest(asked: IngestRequest, storage: Storage, executors: Executors, was_overtaken: bool) -> Store:
+    request = replace(asked, mode=mode_here(storage, asked.mode))
     found = list_sources(request)
-    transaction = Transaction(storage, request.mode, _fingerprint(request, found))
+    purpose = _fingerprint(request, found)
+    command = f"{request.mode.name} {purpose}"
+    may_be_done = asked.mode is Mode.CREATE or (asked.mode is Mode.OVERWRITE and was_overtaken)
+    if may_be_done and read_root(storage) is not None:
+        store = Store(storage, read_catalogue(storage))
+        difference = find_difference(found, request, store, executors)
+        if difference is None:
+            notice(f"{storage.url} has these sources already, so nothing is written.")
+            if is_being_written(storage):
+                earlier = Transaction(storage, Mode.OVERWRITE, command, purpose)
+                if earlier.already_committed:
+                    _finish_earlier_work(earlier)
+            return store
+        if asked.mode is Mode.CREATE:
+            raise difference.refusal(request)
+
+    transaction = Transaction(storage, request.mode, command, purpose=purpose)
     if transaction.already_committed:
         _finish_earlier_work(transaction)
-        return storage
-    with Executors(request.scheduler) as executors:
-        if stores := open_repositories(found, request):
-            _ingest_repositories(stores, found, request, transaction, executors)
-        else:
-            _ingest_files(found, request, transaction, executors)
-    return storage
+        return Store(storage, read_catalogue(storage))
+    if transaction.replaces:
+        guard_overwrite(storage, request.force)
+    if stores := open_repositories(found, request):
+        _ingest_repositories(stores, found, request, transaction, executors)
+    else:
+        _ingest_files(found, request, transaction, executors)
+    return transaction.committed or Store(storage, read_catalogue(storage))
 
 
 def _ingest_files(given: Listing, request: IngestRequest, transaction: Transaction, executors: Executors) -> None:
-    base, found, has_table = transaction.base, given, request.recipe.labels is not None
-    if base is not None:
-        found, request = narrow_to_new(given, request, base)
-
-    def survey(hasty: bool) -> Inventory:
-        return without_parts(read_headers(found, request, executors, hasty), request, base)
-
-    inventory = survey(hasty=True)
-    if base is not None and all(file.source.url in inventory.held for file in inventory.files):
-        if has_table:
-            require_stored_labels(given, request, base)
-        _append_nothing(inventory.notices, transaction)
-    else:
-        said: set[str] = set()
-        try:
-            prepared = prepare(inventory, request, base)
-        except SourceError:  # perhaps only for a type that the first rows gave
-            if inventory.is_settled:
-                raise
-            prepared = prepare(survey(hasty=False), request, base)
-        _announce(prepared, said)
+    planning, said = Planning(given, request, transaction.base, executors), set[str]()
+    addition = planning.addition()
+    _say_once(_notices(planning, addition), said)
+    if addition and addition.stream.rows:
         with begun(transaction):
-            try:
-                inventory = _write(prepared, request, transaction, executors)
-            except Unsettled:
-                notice("A column's later rows do not fit the type of its first ones, so all rows are surveyed first.")
-                prepared = prepare(survey(hasty=False), request, base)
-                _announce(prepared, said)
-                transaction.start_over()
-                inventory = _write(prepared, request, transaction, executors)
-    for url, cause in inventory.damaged.items():
+            while addition and addition.stream.rows and not _write(addition, planning, transaction, executors):
+                addition = planning.addition()
+                _say_once(_notices(planning, addition), said)
+    else:
+        if request.recipe.labels and transaction.base:
+            require_stored_labels(given, planning.request, transaction.base)
+        _append_nothing(transaction)
+    for url, cause in planning.inventory.damaged.items():
         notice(f"Skipped {url}: {cause}.")
+
+
+def _write(addition: Addition, planning: Planning, transaction: Transaction, executors: Executors) -> bool:
+    """Write and commit. Return False if the files turn out to need another plan."""
+    prepared, geometry, base = addition.prepared, addition.prepared.geometry, transaction.base
+    try:
+        if base is not None:
+            retyped = with_types_of(addition.specs, base, transaction, executors)
+            geometry = choose_geometry(addition.specs, addition.stream, geometry.settings, retyped)
+        with blaming_changes(prepared.inventory):
+            geometry = replace(geometry, hasher=addition.record.hasher)
+            written = write_shards(transaction, geometry, addition.stream, executors)
+        require_unchanged(prepared.inventory)
+    except DamagedSource as error:
+        planning.skip(error)
+        return False
+    except Unsettled:
+        if planning.inventory.is_settled:
+            raise
+        notice("A column's later rows do not fit the type of its first ones, so all rows are surveyed first.")
+        planning.survey_all_rows()
+        transaction.start_over()
+        return False
+    split_field = prepared.plan.split_field if base is None else None
+    declared = [Rule(by=split_field, declared=True)] if split_field else []
+    commit_rows(transaction, written, addition.document(written.first_rows), lambda versions: declared)
+    return True
 
 
 def _ingest_repositories(
     stores: list[Store], found: Listing, request: IngestRequest, transaction: Transaction, executors: Executors
 ) -> None:
     joining = plan_joining(stores, request, transaction.base)
+    _say_once([*found.notices, *(joining.notices if joining else ())], set())
     if joining is None:
-        return _append_nothing(found.notices, transaction)
-    for line in (*found.notices, *joining.notices):
-        notice(line)
+        return _append_nothing(transaction)
     with begun(transaction):
         written = write_shards(transaction, joining.geometry, joining.stream, executors)
         commit_rows(transaction, written, joining.provenance.document, joining.splits.rules, joining.added)
-    joined = Store(transaction.storage, read_catalogue(transaction.storage))
-    for leak in leaking_groups(CommittedManifest.resolve(joined, DEFAULT)):
-        warnings.warn(leak, ZarrloaderWarning, stacklevel=4)
+    assert transaction.committed is not None
+    with after_commit("looking for groups that lie in two splits"):
+        for leak in leaking_groups(CommittedManifest.resolve(transaction.committed, DEFAULT)):
+            warnings.warn(leak, ZarrloaderWarning, stacklevel=5)
 
 
-def _append_nothing(notices: Sequence[str], transaction: Transaction) -> None:
-    for line in (*notices, "There is nothing new to append."):
-        notice(line)
+def _append_nothing(transaction: Transaction) -> None:
+    notice("There is nothing new to append.")
     _finish_earlier_work(transaction)
 
 
 def _fingerprint(request: IngestRequest, found: Listing) -> str:
-    """Equal when the same command is run again on the same files, on whatever workers."""
-    settings = request.settings
-    command = {
-        "recipe": request.recipe.to_record(),
-        "mode": request.mode.name,
-        "skip_damaged": request.skip_damaged,
-        "storing": [settings.codec, settings.layout, settings.shuffle, settings.seed],
-    }
-    digest = hashlib.sha256(json.dumps(command).encode())
+    """Equal when the same options are given again with the same files, on whatever workers."""
+    digest = hashlib.sha256(json.dumps([request.options(), request.skip_damaged, request.force]).encode())
     for source in found.sources:
         digest.update(json.dumps([source.url, source.size, source.stamp]).encode())
     return digest.hexdigest()
@@ -125,33 +157,23 @@ def _fingerprint(request: IngestRequest, found: Listing) -> str:
 
 def _finish_earlier_work(transaction: Transaction) -> None:
     """An ingest may have been killed between its commit and its end."""
-    with begun(transaction):
+    with suppress(Busy), begun(transaction):  # a writer that is at work clears up itself
         pass  # entering and leaving it do the rest
 
 
-def _announce(prepared: Prepared, said: set[str]) -> None:
+def _notices(planning: Planning, addition: Addition | None) -> list[str]:
+    if addition is None or not addition.stream.rows:
+        return [*planning.inventory.notices, *(addition.notices if addition else ())]
+    prepared = addition.prepared
     skipped = [f"Skipped {name}: {reason}." for name, reason in prepared.plan.skipped.items()]
     unnamed = len(skipped) - _MOST_SKIPPED_NAMED
     if unnamed > 2:  # or the line about them saves nothing
         skipped[_MOST_SKIPPED_NAMED:] = [f"Skipped {unnamed:,} more variables; `zarrloader inspect` lists them."]
-    for line in (*prepared.inventory.notices, *prepared.notices, *skipped):
+    return [*prepared.inventory.notices, *prepared.notices, *addition.notices, *skipped]
+
+
+def _say_once(lines: Iterable[str], said: set[str]) -> None:
+    for line in lines:
         if line not in said:
             said.add(line)
             notice(line)
-
-
-def _write(prepared: Prepared, request: IngestRequest, transaction: Transaction, executors: Executors) -> Inventory:
-    """Write and commit. Return the inventory without the sources that turned out to be damaged."""
-    while True:
-        try:
-            with blaming_changes(prepared.inventory):
-                written = write_shards(transaction, prepared.geometry, prepared.stream, executors)
-            require_unchanged(prepared.inventory)
-            break
-        except DamagedSource as error:
-            prepared = prepare(skip_or_raise(prepared.inventory, error, request), request, transaction.base)
-    record = record_sources(prepared.plan, prepared.inventory, transaction.base)
-    split_field = prepared.plan.split_field if transaction.base is None else None
-    declared = [Rule(by=split_field, declared=True)] if split_field else []
-    commit_rows(transaction, written, {**record.encode(), **prepared.plan.remembered}, lambda versions: declared)
-    return prepared.inventory

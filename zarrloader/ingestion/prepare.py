@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import closing
 from dataclasses import dataclass, replace
 
 from zarrloader.errors import DamagedSource, SourceError
@@ -11,6 +12,7 @@ from zarrloader.ingestion.discover.inventory import Inventory
 from zarrloader.ingestion.guess.guesser import guess_reading
 from zarrloader.ingestion.guess.hints import hints
 from zarrloader.ingestion.guess.table_key import tag_hints
+from zarrloader.ingestion.plan.appending import has_nan
 from zarrloader.ingestion.plan.features import FeaturesDiffer
 from zarrloader.ingestion.plan.plan import Plan
 from zarrloader.ingestion.plan.planner import make_plan
@@ -21,7 +23,8 @@ from zarrloader.ingestion.tables.star import add_star_matrices
 from zarrloader.store.store import Store
 from zarrloader.text import listing
 from zarrloader.writing.budget import require_room_for_a_row, shortfall
-from zarrloader.writing.geometry import Geometry, choose_geometry
+from zarrloader.writing.geometry import Geometry, choose_geometry, laid_out
+from zarrloader.writing.stream import SAMPLING_MEMORY
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,14 @@ class Prepared:
     stream: PlannedRows
     geometry: Geometry
     notices: tuple[str, ...]
+
+
+class NothingReadable(SourceError):
+    """Every source was skipped as damaged. For an append that only means that there is nothing new."""
+
+    def __init__(self, inventory: Inventory, message: str) -> None:
+        super().__init__(message)
+        self.inventory = inventory
 
 
 def prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -> Prepared:
@@ -45,7 +56,7 @@ def prepare(inventory: Inventory, request: IngestRequest, base: Store | None) ->
         except FeaturesDiffer as error:
             raise _with_commands(error, request) from None
     causes = listing((f"{url}: {cause}" for url, cause in inventory.damaged.items()), 3)
-    raise SourceError(f"None of the sources can be read. {causes}.")
+    raise NothingReadable(inventory, f"None of the sources can be read. {causes}.")
 
 
 def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -> Prepared:
@@ -54,9 +65,10 @@ def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -
     reading = conventions.check(starred.inventory, guess_reading(starred.inventory, request, base))
     if reading.left_out:
         inventory = inventory.without_all(reading.left_out)
-    plan = replace(
-        make_plan(reading, base, request.settings.shuffle), remembered=conventions.remembered | tables.remembered
-    )
+    plan = make_plan(reading, base, request.settings.shuffle)
+    if base is not None and (complete := _floats_without_gaps(plan, base)):
+        plan = make_plan(reading, base, request.settings.shuffle, complete)
+    plan = replace(plan, remembered=conventions.remembered | tables.remembered)
     stream = PlannedRows(plan)
     require_room_for_a_row(request.settings.memory, stream.workload.row_bytes)  # before any is read as a sample
     geometry = choose_geometry(plan.specs, stream, request.settings, base)
@@ -66,6 +78,24 @@ def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -
     if too_many_files := shortfall(request.settings.memory, stream.workload):
         advice.append(too_many_files)
     return Prepared(inventory, plan, stream, geometry, (*tables.notices, *starred.notices, *plan.notices, *advice))
+
+
+def _floats_without_gaps(plan: Plan, base: Store) -> set[str]:
+    """Among the fields that are stored as integers or flags, and that these files give as floats."""
+    whole = {name for name, field in base.fields.items() if field.kind == "number" and field.dtype.kind in "biu"}
+    fields = [
+        laid_out(spec, base.fields[spec.name].layout)
+        for spec in plan.specs
+        if spec.name in whole and spec.dtype.kind == "f"
+    ]
+    complete, stream = {field.name for field in fields}, PlannedRows(plan)
+    if fields:
+        with closing(stream.portion(fields, 0, stream.rows, SAMPLING_MEMORY).slabs()) as slabs:
+            for slab in slabs:
+                complete -= {name for name, rows in slab.items() if has_nan(rows)}
+                if not complete:
+                    break
+    return complete
 
 
 def _with_commands(error: FeaturesDiffer, request: IngestRequest) -> SourceError:

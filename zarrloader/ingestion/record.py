@@ -2,33 +2,70 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from zarrloader.ingestion.discover.inventory import Inventory
-from zarrloader.ingestion.discover.names import relative
-from zarrloader.ingestion.plan.plan import Plan
+import numpy as np
+
+from zarrloader.arrays import Array
 from zarrloader.ingestion.recipe import Recipe
 from zarrloader.store.store import Store
+from zarrloader.writing.row_hashes import RowHasher
 
 #: The stamp of the entry for rows that a program has written.
-_WRITTEN = "written"
+WRITTEN = "written"
+
+
+class Part(NamedTuple):
+    """The stored rows that have this ``source_file`` code, and a ``source_row`` in this range."""
+
+    code: int
+    start: int
+    stop: int
 
 
 @dataclass(frozen=True, slots=True)
 class RecordedSource:
     path: str
     size: int
+    #: How many stored rows have its code.
     rows: int
     stamp: str
     #: Its number among the record's recipes.
     recipe: int
+    #: The hash of its first row in hexadecimal, or empty where that must be read from the store.
+    first_row: str = ""
+    #: Where its rows are stored, if it is a copy of another source or has grown. Otherwise they are its own.
+    parts: tuple[Part, ...] = ()
 
     @property
     def is_a_file(self) -> bool:
-        return self.stamp != _WRITTEN
+        return self.stamp != WRITTEN
+
+    @property
+    def has_rows(self) -> bool:
+        """False for a file that only gives values to the rows of others."""
+        return bool(self.rows or self.parts)
+
+
+@dataclass(frozen=True, eq=False)
+class ErasedRows:
+    """All that is left of some erased rows: their sorted hashes."""
+
+    hasher: RowHasher
+    hashes: Array
+
+    def has(self, hashes: Array) -> Array:
+        return np.searchsorted(self.hashes, hashes, "right") > np.searchsorted(self.hashes, hashes)
+
+    def encode(self) -> dict[str, Any]:
+        return {"hashed": self.hasher.fields, "hashes": b64encode(self.hashes.astype("<u8").tobytes()).decode()}
+
+    @classmethod
+    def decode(cls, item: Mapping[str, Any]) -> ErasedRows:
+        return cls(RowHasher.from_record(item["hashed"]), np.frombuffer(b64decode(item["hashes"]), "<u8"))
 
 
 @dataclass(frozen=True)
@@ -45,17 +82,28 @@ class SourceRecord:
     optional: tuple[str, ...] = ()
     #: The data ids of the repositories that were sources.
     repositories: tuple[str, ...] = ()
+    #: The options of the call that made the store, before anything was guessed. Formats 1 and 2 lack them.
+    options: Mapping[str, Any] | None = None
+    #: What the sources' first rows were hashed with.
+    hasher: RowHasher | None = None
+    erased: tuple[ErasedRows, ...] = ()
 
     @classmethod
     def of(cls, store: Store) -> SourceRecord:
         document = store.sources()
         return cls(
             root=document["root"],
-            sources=tuple(RecordedSource(**item) for item in document["sources"]),
+            sources=tuple(
+                RecordedSource(**item | {"parts": tuple(Part(*part) for part in item.get("parts", ()))})
+                for item in document["sources"]
+            ),
             skipped={item["path"]: item["reason"] for item in document["skipped"]},
             recipes=tuple(map(Recipe.from_record, document["recipes"])),
             optional=tuple(document["optional"]),
             repositories=tuple(document.get("repositories", ())),
+            options=document.get("options"),
+            hasher=RowHasher.from_record(document["hashed"]) if document.get("hashed") else None,
+            erased=tuple(map(ErasedRows.decode, document.get("erased", ()))),
         )
 
     def encode(self) -> dict[str, Any]:
@@ -66,35 +114,16 @@ class SourceRecord:
             "skipped": [{"path": path, "reason": reason} for path, reason in self.skipped.items()],
             "recipes": [recipe.to_record() for recipe in self.recipes],
             "optional": self.optional,
-            **({"repositories": self.repositories} if self.repositories else {}),
+            "repositories": self.repositories,
+            "options": self.options,
+            "hashed": self.hasher and self.hasher.fields,
+            "erased": [each.encode() for each in self.erased],
         }
 
-
-def record_sources(plan: Plan, inventory: Inventory, base: Store | None) -> SourceRecord:
-    """The record once a plan's rows are committed."""
-    if base is None:
-        old = SourceRecord(inventory.root, optional=tuple(planned.name for planned in plan.fields if planned.optional))
-    else:
-        old = SourceRecord.of(base)
-        old = replace(old, root=old.root or inventory.root)
-    rows: Counter[str] = Counter()
-    for segment in plan.segments:
-        rows[segment.source.name] += segment.rows
-    added = [
-        RecordedSource(source.name, source.size, rows[source.name], source.stamp, len(old.recipes))
-        for source in plan.sources
-    ]
-    taken = {source.name for source in plan.sources if source.name in old.skipped}
-    skipped = {path: reason for path, reason in old.skipped.items() if path not in taken}
-    skipped |= {relative(url, old.root): cause for url, cause in sorted(inventory.damaged.items())}
-    return replace(old, sources=(*old.sources, *added), skipped=skipped, recipes=(*old.recipes, plan.recipe))
-
-
-def record_write(name: str, total_rows: int, dtypes: Mapping[str, str], base: Store | None) -> dict[str, Any]:
-    """The list of sources once a program's rows are committed. Files are then appended as the last ones were."""
-    old = SourceRecord.of(base) if base else SourceRecord("")
-    source = RecordedSource(name, 0, total_rows - (base.rows if base else 0), _WRITTEN, len(old.recipes))
-    recipe = old.recipes[-1] if old.recipes else Recipe()
-    recipe = replace(recipe, dtypes={**recipe.dtypes, **dtypes})
-    new = replace(old, sources=(*old.sources, source), recipes=(*old.recipes, recipe))
-    return (base.sources() if base else {}) | new.encode()
+    def with_first_rows(self, hashes: Mapping[int, int]) -> SourceRecord:
+        """``hashes`` are by ``source_file`` code."""
+        sources = (
+            replace(source, first_row=f"{hashes[code]:x}") if code in hashes else source
+            for code, source in enumerate(self.sources)
+        )
+        return replace(self, sources=tuple(sources))

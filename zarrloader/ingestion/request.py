@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import json
 import os
 import shlex
 from collections.abc import Iterable, Mapping
@@ -29,6 +30,8 @@ class IngestRequest:
     recipe: Recipe = field(default_factory=Recipe)
     settings: WriteSettings = field(default_factory=WriteSettings)
     mode: Mode = Mode.CREATE
+    #: Whether to append copies of stored files, and to overwrite what no ingest can make again.
+    force: bool = False
     skip_damaged: bool = False
     scheduler: Any = None
     storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
@@ -48,7 +51,11 @@ class IngestRequest:
             words.append("--shuffle")
         if self.skip_damaged:
             words += ["--on-error", "skip"]
-        return shlex.join([*words, *_MODE_FLAGS[self.mode], *more])
+        return shlex.join([*words, *_MODE_FLAGS[self.mode], *(["--force"] if self.force else []), *more])
+
+    def options(self) -> dict[str, Any]:
+        """As JSON data: those that say what is stored, and so are the same in a repeated call."""
+        return json.loads(json.dumps({"recipe": self.recipe.to_record(), **self.settings.options()}))
 
     def command_to_redo(self) -> str:
         """The same for a notice, which is read when the repository already exists."""
@@ -84,6 +91,7 @@ def make_request(
     seed: int = 0,
     append: bool = False,
     overwrite: bool = False,
+    force: bool = False,
     on_error: str = "stop",
     memory: int | str = "2GB",
     workers: int | None = None,
@@ -113,6 +121,7 @@ def make_request(
         recipe=recipe,
         settings=settings,
         mode=mode_of(append, overwrite),
+        force=bool(force),
         skip_damaged=on_error == "skip",
         scheduler=scheduler,
         storage_options=storage_options,

@@ -13,7 +13,7 @@ from zarrloader.arrays import Array
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.listing import Listing
 from zarrloader.ingestion.discover.names import relative
-from zarrloader.ingestion.labels.cells import as_text, as_values
+from zarrloader.ingestion.labels.cells import as_numbers, as_text
 from zarrloader.ingestion.labels.join import JoinedLabels
 from zarrloader.ingestion.labels.keys import KeyField, Samples, join_by_name, key_by_file
 from zarrloader.ingestion.labels.matching import FileMatcher
@@ -28,6 +28,7 @@ from zarrloader.store.schema import PROVENANCE, SOURCE_FILE, Field
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode
 from zarrloader.text import notice, plural
+from zarrloader.writing.row_hashes import as_first_written
 
 
 def require_stored_labels(given: Listing, request: IngestRequest, store: Store) -> None:
@@ -35,15 +36,21 @@ def require_stored_labels(given: Listing, request: IngestRequest, store: Store) 
     names, rows, file_of_row = _rows_of(given, store)
     if not len(rows):
         return
-    labels = _join(request, names, stored_samples(store, rows, file_of_row))
+    labels = _join(request, names, stored_samples(store, rows, file_of_row), store)
     for column, cells in labels.columns.items():
         field = _field_of(column, labels, store)
         if field is None:
             raise _refusal(f"{labels.origin} has the column {column}, which {store.storage.url} lacks", request)
         if labels.key_field is None:
             cells = [cells[number] for number in file_of_row.tolist()]
-        differing = np.flatnonzero(differs_from_stored(store, field, rows, cells, f"{labels.origin}, column {column}"))
-        if len(differing):
+        origin = f"{labels.origin}, column {column}"
+        differs = differs_from_stored(store, field, rows, cells, origin)
+        if field.name in store.catalogue.added:  # a correction leaves the table as it was
+            for earlier, start, stop in as_first_written(store, rows):
+                if first_field := earlier.fields.get(field.name):
+                    at = slice(start, stop)
+                    differs[at] &= differs_from_stored(earlier, first_field, rows[at], cells[at], origin)
+        if len(differing := np.flatnonzero(differs)):
             first = differing[0]
             raise _refusal(
                 f"{labels.origin} differs from the stored {field.name} in {plural(len(differing), 'row')}, "
@@ -69,12 +76,12 @@ def _rows_of(given: Listing, store: Store) -> tuple[list[str], Array, Array]:
     wanted = {relative(source.url, record.root) for source in given.sources}
     codes = [code for code, source in enumerate(record.sources) if source.path in wanted]
     code_of_row = store.arrays[SOURCE_FILE].slice()
-    rows = np.flatnonzero(np.isin(code_of_row, codes))
+    rows = np.setdiff1d(np.flatnonzero(np.isin(code_of_row, codes)), store.erased, assume_unique=True)
     with_rows, file_of_row = np.unique(code_of_row[rows], return_inverse=True)
     return [record.sources[code].path for code in with_rows], rows, file_of_row
 
 
-def _join(request: IngestRequest, names: list[str], samples: Samples) -> JoinedLabels:
+def _join(request: IngestRequest, names: list[str], samples: Samples, store: Store) -> JoinedLabels:
     recipe, files = request.recipe, FileMatcher(names)
     assert recipe.labels is not None
     table = read_table(recipe.labels, request.storage_options, recipe.encoding)
@@ -83,9 +90,9 @@ def _join(request: IngestRequest, names: list[str], samples: Samples) -> JoinedL
     titles = table.titles()
     others = replace(samples, fields=[field for field in samples.fields if field.name.casefold() not in titles])
     try:
-        return join_by_name(table, files, by_file, lambda: others, has_tags)
+        return join_by_name(table, files, by_file, lambda: others, has_tags, store.fields)
     except SourceError:
-        return join_by_name(table, files, by_file, lambda: samples, has_tags)
+        return join_by_name(table, files, by_file, lambda: samples, has_tags, store.fields)
 
 
 def stored_samples(store: Store, rows: Array, file_of_row: Array) -> Samples:
@@ -114,7 +121,7 @@ def differs_from_stored(store: Store, field: Field, rows: Array, cells: list[str
             return np.ones(len(rows), bool)
         return (store.dense(field, rows) != multihot(cells, origin, tags.tolist())[1]).any(axis=1)
     stored = store.decode(field, store.dense(field, rows))
-    given = as_values(cells, origin) if field.kind == "number" else as_text(cells)
+    given = as_numbers(cells, origin) if field.kind == "number" else as_text(cells)
     if given.dtype.kind == stored.dtype.kind == "f":
         given = given.astype(stored.dtype)  # --dtype may have rounded them
     both_missing = (given != given) & (stored != stored)

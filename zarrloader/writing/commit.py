@@ -61,6 +61,13 @@ def commit_rows(
         added=tuple(dict.fromkeys([*before.added, *added])),
     )
 
+    # A field whose type has changed has a new edition, and earlier manifest versions keep the old one.
+    now = {(path, spec.edition) for path, spec in written.arrays.items()}
+    retired = [spec for path, spec in before.arrays.items() if (path, spec.edition) not in now]
+    if base is not None and written.fields != before.fields:
+        earlier = (*before.earlier, Earlier(len(before.history), before.key))
+        catalogue = replace(catalogue, earlier=earlier, retired=(*before.retired, *retired))
+
     def prepare(store: Store) -> None:
         versions = Versions(store.storage)
         if base is None:

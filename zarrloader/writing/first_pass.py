@@ -37,7 +37,9 @@ class FirstPass:
 
 def _unit_writer(destination: Destination, geometry: Geometry, rows: int) -> UnitWriter:
     specs = geometry.direct_specs(rows)
-    return UnitWriter(destination.narrowed(specs), geometry.fields_for_tasks(), specs, geometry.shard_rows)
+    return UnitWriter(
+        destination.narrowed(specs), geometry.fields_for_tasks(), specs, geometry.shard_rows, geometry.hasher
+    )
 
 
 def write_sequential(stream: SequentialStream, geometry: Geometry, destination: Destination, start: int) -> FirstPass:

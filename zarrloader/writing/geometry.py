@@ -27,6 +27,7 @@ from zarrloader.store.schema import (
     sample_bytes,
 )
 from zarrloader.store.store import Store
+from zarrloader.writing.row_hashes import RowHasher
 from zarrloader.writing.specs import FieldSpec, TextAs, WriteSettings
 from zarrloader.writing.stream import RowStream, StoredField
 
@@ -74,6 +75,10 @@ class Geometry:
     settings: WriteSettings
     #: The rows that the choices were made from, for each field that was sampled.
     samples: Mapping[str, list[Array]] = field(default_factory=dict, repr=False, compare=False)
+    #: The store whose rows the written ones follow.
+    base: Store | None = field(default=None, repr=False, compare=False)
+    #: Hashes the first row of each source while the rows are written.
+    hasher: RowHasher | None = None
 
     @property
     def row_bytes(self) -> float:
@@ -137,7 +142,7 @@ def choose_geometry(
     """How to store a stream. An append follows ``base``, whose fields the specs must match."""
     if base is not None:
         fields = tuple(_as_in_store(spec, base) for spec in specs)
-        return Geometry(fields, base.catalogue.chunk_rows, base.catalogue.shard_rows, settings)
+        return Geometry(fields, base.catalogue.chunk_rows, base.catalogue.shard_rows, settings, base=base)
 
     from_sources = [_as_in_sources(spec, settings) for spec in specs]
     samples = _sample([stored for stored in from_sources if _needs_samples(stored)], stream)
@@ -190,6 +195,8 @@ def _sparse(spec: FieldSpec, nonzeros: float) -> StoredField:
 
 
 def _as_in_store(spec: FieldSpec, base: Store) -> StoredField:
+    if spec.name not in base.fields:  # the store gains it before any row is written
+        return laid_out(spec)
     existing = base.fields[spec.name]
     array = base.specs(existing)[0]
     spec = replace(spec, edition=array.edition)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -49,6 +49,8 @@ class Receipt:
     frames: Mapping[str, list[Frame]] = field(default_factory=dict)
     #: By field: the distinct texts, where they are few and it may become one of categories.
     texts: Mapping[str, list[str]] = field(default_factory=dict)
+    #: For each source whose first row is among these: its ``source_file`` code, and the hash of that row.
+    first_rows: Sequence[Sequence[int]] = ()
 
     def entries(self, path: str) -> int:
         return sum(frame.entries for frame in self.frames.get(path, ()))
@@ -71,10 +73,12 @@ class PieceWriter:
         if self._held_bytes[path] >= _FRAME_BYTES:
             self._flush(path)
 
-    def finish(self, shards: Mapping[str, Shard], texts: Mapping[str, list[str]]) -> Receipt:
+    def finish(
+        self, shards: Mapping[str, Shard], texts: Mapping[str, list[str]], first_rows: Sequence[Sequence[int]] = ()
+    ) -> Receipt:
         for path in list(self._held):
             self._flush(path)
-        receipt = Receipt(shards, self._frames, texts)
+        receipt = Receipt(shards, self._frames, texts, first_rows)
         encoded = json.dumps(vars(receipt)).encode()
         self._write([encoded, _TRAILER.pack(crc32c(encoded), len(encoded))])
         return receipt
@@ -114,7 +118,7 @@ def read_receipt(storage: Storage, key: str, size: int) -> Receipt | None:
     found = json.loads(encoded)
     shards = {path: Shard(*shard) for path, shard in found["shards"].items()}
     frames = {path: [Frame(*frame) for frame in listed] for path, listed in found["frames"].items()}
-    return Receipt(shards, frames, found["texts"])
+    return Receipt(shards, frames, found["texts"], found.get("first_rows", ()))
 
 
 def encode_frame(values: Array) -> bytes:

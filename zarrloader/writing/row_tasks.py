@@ -7,11 +7,14 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from zarrloader.rows import Rows
 from zarrloader.store.layouts import Grain
-from zarrloader.store.schema import ArraySpec
+from zarrloader.store.schema import SOURCE_FILE, SOURCE_ROW, ArraySpec
 from zarrloader.writing.destination import Destination
 from zarrloader.writing.pieces import PieceWriter, Receipt
+from zarrloader.writing.row_hashes import RowHasher
 from zarrloader.writing.stream import Portion, Slab, SlabCutter, StoredField, slab_rows
 from zarrloader.writing.vocabulary import TextCollector
 
@@ -42,11 +45,13 @@ class UnitWriter:
     fields: Sequence[StoredField]
     direct_specs: Mapping[str, ArraySpec]
     shard_rows: int
+    hasher: RowHasher | None
 
     def write(self, slabs: Iterable[Slab], start: int, key: str) -> tuple[int, Receipt]:
         """Write the rows that one shard gains from ``start`` on. Return how many they were, and the receipt."""
         number = start // self.shard_rows
         count = 0
+        first_rows: list[tuple[int, int]] = []
         texts = TextCollector(field.spec for field in self.fields)
         values_so_far = {field.name: 0 for field in self.fields}
         with self.destination.repository.writer(key) as write:
@@ -59,6 +64,7 @@ class UnitWriter:
                 for slab in slabs:
                     count += slab_rows(slab)
                     texts.add(slab)
+                    first_rows += self._first_rows(slab)
                     for field in self.fields:
                         if field.direct:
                             writers[field.name].append(slab[field.name].to_dense())
@@ -66,8 +72,17 @@ class UnitWriter:
                             values_so_far[field.name] += _stage(
                                 piece, field, slab[field.name], values_so_far[field.name]
                             )
-            receipt = piece.finish({name: writer.shard for name, writer in writers.items()}, texts.distinct())
+            shards = {name: writer.shard for name, writer in writers.items()}
+            receipt = piece.finish(shards, texts.distinct(), first_rows)
         return count, receipt
+
+    def _first_rows(self, slab: Slab) -> Iterable[tuple[int, int]]:
+        """The code of each source that begins in the slab, and the hash of its first row."""
+        if self.hasher is None or not len(firsts := np.flatnonzero(slab[SOURCE_ROW].to_dense() == 0)):
+            return ()
+        if len(firsts) < slab_rows(slab):
+            slab = {name: rows[firsts] for name, rows in slab.items()}
+        return zip(slab[SOURCE_FILE].to_dense().tolist(), self.hasher.hashes(slab).tolist())
 
 
 def _stage(piece: PieceWriter, field: StoredField, rows: Rows, values_before: int) -> int:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
 
 from zarrloader.sampling.keys import derive
 from zarrloader.store.ownership import ArrayPlace
 from zarrloader.store.schema import ArraySpec, Field, Shard, categories_path, features_path
-from zarrloader.store.transaction import Mode, Transaction
+from zarrloader.store.transaction import Transaction
 from zarrloader.writing.assembly import AssemblyPlanner, AssemblyTask
 from zarrloader.writing.crew import Crew
 from zarrloader.writing.destination import Destination
@@ -28,13 +28,15 @@ class Written:
     arrays: dict[str, ArraySpec]
     chunk_rows: int
     shard_rows: int
+    #: The hash of each new source's first row, by its ``source_file`` code.
+    first_rows: Mapping[int, int] = field(default_factory=dict)
 
 
 def write_shards(
     transaction: Transaction, geometry: Geometry, stream: SeekableStream | SequentialStream, executors: Executors
 ) -> Written:
     transaction.claim(place for stored in geometry.fields for place in _places(stored))
-    base = transaction.base if transaction.mode is Mode.APPEND else None
+    base = geometry.base
     start = base.rows if base else 0
     destination = Destination(transaction.storage, transaction.target, base.catalogue.arrays if base else {})
     if isinstance(stream, SeekableStream):
@@ -61,7 +63,9 @@ def write_shards(
         arrays[task.spec.path] = _with_shards(task.spec, arrays[task.spec.path], task.shard, [shard])
 
     fields = {assembly.field.name: assembly.field for assembly in assemblies}
-    return Written(first.rows, fields, dict(sorted(arrays.items())), geometry.chunk_rows, geometry.shard_rows)
+    first_rows = {code: hashed for receipt in first.receipts.values() for code, hashed in receipt.first_rows}
+    arrays = dict(sorted(arrays.items()))
+    return Written(first.rows, fields, arrays, geometry.chunk_rows, geometry.shard_rows, first_rows)
 
 
 def _places(stored: StoredField) -> list[ArrayPlace]:
@@ -104,6 +108,7 @@ def _setup_fingerprint(transaction: Transaction, geometry: Geometry) -> str:
         "chunk_rows": geometry.chunk_rows,
         "shard_rows": geometry.shard_rows,
         "codec": geometry.settings.codec,
+        "hashed": geometry.hasher and geometry.hasher.fields,
         "base": transaction.base.id if transaction.base else None,
         "replaces": transaction.replaces,
     }

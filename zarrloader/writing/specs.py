@@ -88,3 +88,8 @@ class WriteSettings:
     chunk_bytes: int = 256 << 10
     #: A terabyte is then some 8,000 objects.
     shard_bytes: int = 128 << 20
+
+    def options(self) -> dict[str, object]:
+        """Those that a user gives and that change what is stored."""
+        seed = self.seed if self.shuffle else 0
+        return {"codec": self.codec, "layout": self.layout, "shuffle": self.shuffle, "seed": seed}

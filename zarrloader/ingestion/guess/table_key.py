@@ -36,7 +36,9 @@ def join_table(
 ) -> JoinedLabels:
     """``by_file`` is the table as it names the files, if it does at all."""
     has_tags = MULTIHOT in reading.recipe.dtypes.values()
-    labels = join_by_name(table, files, by_file, partial(_samples, files, reading, base), has_tags)
+    labels = join_by_name(
+        table, files, by_file, partial(_samples, files, reading, base), has_tags, base.fields if base else ()
+    )
     # An append may have its encoding from an earlier table, which the user should hear of.
     if table.encoding_notice and (reading.recipe.encoding is None or base is not None):
         return replace(labels, notices=(table.encoding_notice, *labels.notices))

@@ -15,6 +15,7 @@ INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 DECIMAL = re.compile(r"[+-]?(([0-9]{1,15}([.,][0-9]*)?|[.,][0-9]+)(e[+-]?[0-9]+)?|inf(inity)?)", re.IGNORECASE)
 _WITH_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}([,. '\xa0\u202f][0-9]{3})+([.,][0-9]+)?")
 _NOT_A_NUMBER = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
+_FLAGS = {"true": 1.0, "false": 0.0}
 
 
 def clean(text: str) -> str:
@@ -55,9 +56,17 @@ def as_values(cells: Sequence[str], origin: str) -> Array:
         return as_names(cells)
     if _are_numbers(sorted(given), origin):
         return np.array([float(cell.replace(",", ".")) if cell in given else np.nan for cell in cells])
-    if {cell.lower() for cell in distinct} <= {"true", "false"}:
+    if {cell.lower() for cell in distinct} <= _FLAGS.keys():
         return np.array([cell.lower() == "true" for cell in cells])
     return as_text(cells)
+
+
+def as_numbers(cells: Sequence[str], origin: str) -> Array:
+    """The same for a field that is stored as numbers or flags, where no cell or only flags may be filled."""
+    if {cell.lower() for cell in set(cells)} - _NOT_A_NUMBER <= _FLAGS.keys():
+        flags = np.array([_FLAGS.get(cell.lower(), np.nan) for cell in cells])
+        return flags if np.isnan(flags).any() else flags.astype(bool)
+    return as_values(cells, origin)
 
 
 def _differ_only_in_form(integers: set[str]) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from zarrloader.errors import SourceError
@@ -22,16 +22,24 @@ class JoinedLabels:
     notices: tuple[str, ...]
     #: For each column that has empty cells, what to say unless they mean no tags.
     gaps: Mapping[str, str]
+    #: The columns that make no field, because all their cells are empty.
+    empty: tuple[str, ...]
 
 
-def join_labels(table: KeyedTable, key_field: str | None, has_tags: bool) -> JoinedLabels:
-    """With ``has_tags``, a line may be empty but for its key."""
+def join_labels(table: KeyedTable, key_field: str | None, has_tags: bool, stored: Collection[str]) -> JoinedLabels:
+    """``stored`` are the fields of the store that is appended to, whose columns count even where they are empty.
+
+    In an append, and with ``has_tags``, a line may be empty but for its key.
+    """
     origin, items, noun = table.grid.origin, table.matcher.items, table.matcher.noun
     found = match_lines(table)
     used = list(found.values())
     header = header_of(table, used)
     names = column_names(table, header, used)
-    labelled = {item for item, line in found.items() if (has_tags and names) or any(map(line.cell, names))}
+    kept = {name for name in empty_columns(header, used) if name in stored}
+    names = dict(sorted((names | {i: name for i, name in enumerate(header) if name in kept}).items()))
+    may_be_empty = bool(names) and (has_tags or bool(stored))
+    labelled = {item for item, line in found.items() if may_be_empty or any(map(line.cell, names))}
     if missing := [name for item, name in enumerate(items) if item not in labelled]:
         only_empty = len(found) == len(items) and names
         or_tags = " If an empty cell means no tags, pass --dtype COLUMN=multihot." if only_empty else ""
@@ -46,11 +54,11 @@ def join_labels(table: KeyedTable, key_field: str | None, has_tags: bool) -> Joi
     lines = [found[item] for item in table.matcher.item_of_each()]
     columns = {name: [line.cell(column) for line in lines] for column, name in names.items()}
     notices = []
-    if unused := empty_columns(header, used):
+    if unused := [name for name in empty_columns(header, used) if name not in kept]:
         notices.append(f"{origin} has no values for these {noun}s in {listing(unused)}, which makes no field.")
     if isinstance(table.matcher, AnyExtensionMatcher):
         notices.append(f"Extensions in {origin} are ignored, so that {table.key(found[0])[0]} names {items[0]}.")
-    return JoinedLabels(origin, key_field, columns, tuple(notices), gaps)
+    return JoinedLabels(origin, key_field, columns, tuple(notices), gaps, tuple(unused))
 
 
 def match_lines(table: KeyedTable) -> dict[int, Line]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -71,11 +71,16 @@ def _is_vague(keyed: KeyedTable) -> bool:
 
 
 def join_by_name(
-    table: Table, files: FileMatcher, by_file: KeyedTable | None, describe: Callable[[], Samples], has_tags: bool
+    table: Table,
+    files: FileMatcher,
+    by_file: KeyedTable | None,
+    describe: Callable[[], Samples],
+    has_tags: bool,
+    stored: Collection[str],
 ) -> JoinedLabels:
     """``by_file`` is from ``key_by_file``. ``describe`` is called only if that may not do."""
     key = find_key(table, files, by_file, describe)
-    return join_labels(key.table, " and ".join(key.fields) or None, has_tags)
+    return join_labels(key.table, " and ".join(key.fields) or None, has_tags, stored)
 
 
 def find_key(table: Table, files: FileMatcher, by_file: KeyedTable | None, describe: Callable[[], Samples]) -> Key:

@@ -2,42 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from zarrloader.arrays import TEXT
-from zarrloader.errors import SourceError, UsageError
-from zarrloader.ingestion.objects.columns import Column
-from zarrloader.ingestion.objects.containers import Batch, batches_of, is_one_batch
-from zarrloader.ingestion.objects.fitting import converted, fitted, require_same_fields, with_declared_categories
-from zarrloader.ingestion.objects.lookahead import with_settled_shapes
-from zarrloader.ingestion.plan.appending import may_be_lacking, stored_spec
-from zarrloader.ingestion.plan.naming import Namer
-from zarrloader.ingestion.plan.plan import Origin, PlannedField
-from zarrloader.ingestion.plan.planner import with_asked_types
-from zarrloader.ingestion.recipe import MULTIHOT, RAGGED
-from zarrloader.ingestion.record import record_write
-from zarrloader.rows import Dense
+from zarrloader.arrays import DType
+from zarrloader.errors import AlreadyExists, Outdated, SourceError, StoreError, UsageError
+from zarrloader.ingestion.erased_rows import about_erased
+from zarrloader.ingestion.existing import guard_overwrite, mode_here, other_settings
+from zarrloader.ingestion.objects.earlier_writes import equal_write, without_erased
+from zarrloader.ingestion.objects.given_batches import GivenBatches
+from zarrloader.ingestion.objects.written_fields import WrittenFields, slabs_of
+from zarrloader.ingestion.recipe import Recipe
+from zarrloader.ingestion.record import WRITTEN, RecordedSource, SourceRecord
+from zarrloader.ingestion.retyping import in_type, with_types_of
+from zarrloader.ingestion.stored_sources import StoredSources
+from zarrloader.sampling.keys import derive
 from zarrloader.storage import Storage
-from zarrloader.store.catalogue import STAGING
-from zarrloader.store.layouts import layout_of
-from zarrloader.store.schema import CODES, PROVENANCE, SOURCE_FILE
+from zarrloader.store.catalogue import STAGING, Snapshot, read_catalogue, read_root
+from zarrloader.store.schema import PROVENANCE, SOURCE_FILE
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode, Transaction
-from zarrloader.text import listing, notice
-from zarrloader.writing.batches import HeldRows, IterableStream, slab_spans
+from zarrloader.text import notice
+from zarrloader.writing.batches import HeldRows, IterableStream
 from zarrloader.writing.budget import require_room_for_a_row
 from zarrloader.writing.commit import begun, commit_rows
 from zarrloader.writing.executors import Executors
 from zarrloader.writing.geometry import choose_geometry
+from zarrloader.writing.row_hashes import RowHasher
 from zarrloader.writing.shards import write_shards
-from zarrloader.writing.specs import FieldSpec, WriteSettings, provenance_specs
+from zarrloader.writing.specs import WriteSettings
 from zarrloader.writing.spool import Spool
 from zarrloader.writing.stream import Slab, slab_rows
 
@@ -51,116 +50,186 @@ class WriteRequest:
     mode: Mode
     settings: WriteSettings
     dtypes: Mapping[str, str]
+    force: bool = False
 
 
-def run_write(data: Any, request: WriteRequest) -> None:
-    transaction = Transaction(request.storage, request.mode)
-    base, batches = transaction.base, with_settled_shapes(batches_of(data))
-    first = next(batches, None)
-    if first is None:
-        raise SourceError("There are no rows to write. Give at least one.")
-    fields = _Fields(first[1], request.dtypes, base)
-    require_room_for_a_row(request.settings.memory, sum(spec.row_bytes for spec in fields.specs))
-    with Executors() as executors, begun(transaction), ExitStack() as cleanup:
-        stream: HeldRows | IterableStream
-        if is_one_batch(data):
-            stream = HeldRows(first[1].rows, partial(_slabs, fields.columns(*first, first_row=0)))
-        else:
-            slabs = _slabs_of_all(fields, chain([first], batches))
-            stream = _spooled(slabs, request, cleanup) if request.settings.shuffle else IterableStream(slabs)
-        del first
-        geometry = choose_geometry(fields.specs, stream, request.settings, base)
-        written = write_shards(transaction, geometry, stream, executors)
-        commit_rows(transaction, written, record_write(fields.source, written.rows, request.dtypes, base))
+def run_write(data: Any, request: WriteRequest) -> Store:
+    storage, was_overtaken = request.storage, False
+    with Executors() as executors, ExitStack() as cleanup:
+        given = GivenBatches(data, cleanup)
+        purpose = _purpose(given)
+        while True:
+            if done := _made_by(given, request, was_overtaken):
+                return done
+            try:
+                transaction = Transaction(storage, mode_here(storage, request.mode), purpose=purpose)
+            except (AlreadyExists, Outdated):
+                was_overtaken = True
+                continue
+            stored = StoredSources(transaction.base) if transaction.base else None
+            if transaction.replaces:
+                guard_overwrite(storage, request.force)
+            if stored and not request.force and _was_appended(given, request, stored):
+                return stored.store
+            fields = _fields(given, request, stored)
+            require_room_for_a_row(request.settings.memory, sum(spec.row_bytes for spec in fields.specs))
+            with ExitStack() as writing:
+                try:
+                    writing.enter_context(begun(transaction))
+                except Outdated:  # another writer has committed, so what is left to do is decided anew
+                    was_overtaken = True
+                    continue
+                _Write(request, fields, stored, transaction, executors).run(given, writing)
+            return transaction.committed or Store(storage, read_catalogue(storage))
 
 
-class _Fields:
-    """The fields of a write, which its first batch sets unless there is a store."""
-
-    def __init__(self, first: Batch, dtypes: Mapping[str, str], base: Store | None) -> None:
-        namer = Namer()
-        self._names = {each.spec.name: namer.claim(each.spec.name, each.spec.shape) for each in first.columns}
-        recipes = base.sources()["recipes"] if base else []
-        earlier = recipes[-1]["dtypes"] if recipes else {}
-        self._dtypes = {name: earlier[name] for name in self._names.values() if earlier.get(name, MULTIHOT) != MULTIHOT}
-        self._dtypes |= dtypes
-        self._base = base
-        self._model = "the first batch" if base is None else base.storage.url
-        self._source_code = len(base.categories(SOURCE_FILE)) if base else 0
-        #: What ``source_file`` says of these rows.
-        self.source = f"<write {len(recipes) + 1}>"
-        given = self._as_asked(first, "The data")
-        # Which axes vary is settled now.
-        self._dtypes = {name: wanted for name, wanted in self._dtypes.items() if wanted != RAGGED}
-        own = [column.spec for column in given.values()] if base is None else _specs_in(base, given)
-        self._own = own
-        self.specs = [*own, *provenance_specs((self.source,))]
-        for line in (*first.notices, *namer.notices):
-            notice(line)
-
-    def _as_asked(self, batch: Batch, title: str) -> dict[str, Column]:
-        """Under the fields' names, and in the types that ``dtype`` asks for."""
-        columns = [column.with_spec(name=self._names[column.spec.name]) for column in batch.columns]
-        asked = with_asked_types([PlannedField(column.spec, Origin.VARIABLE) for column in columns], self._dtypes)
-        return {
-            planned.name: converted(column, planned.spec, planned.cast, f"{title}: in {planned.name}")
-            for column, planned in zip(columns, asked)
-        }
-
-    def columns(self, title: str, batch: Batch, first_row: int) -> list[Column]:
-        """One for each of ``specs``."""
-        require_same_fields(title, [column.spec.name for column in batch.columns], list(self._names))
-        given, rows = self._as_asked(batch, title), batch.rows
-        own = [
-            fitted(given[spec.name], spec, title, self._model) if spec.name in given else self._lacking(spec, rows)
-            for spec in self._own
-        ]
-        file, row = self.specs[-2:]
-        return [
-            *own,
-            Column(file, rows, lambda start, stop: Dense(np.full(stop - start, self._source_code, CODES))),
-            Column(row, rows, lambda start, stop: Dense(first_row + np.arange(start, stop))),
-        ]
-
-    def _lacking(self, spec: FieldSpec, rows: int) -> Column:
-        assert self._base is not None
-        layout = layout_of(self._base.fields[spec.name])
-        return Column(spec, rows, lambda start, stop: layout.missing(stop - start))
+def _purpose(given: GivenBatches) -> str:
+    """Calls that begin with the same row may be the same call, so one waits for the other."""
+    return derive("write", *(int(column.read(0, 1).hashes()[0]) for column in given.first.columns))
 
 
-def _specs_in(base: Store, given: Mapping[str, Column]) -> list[FieldSpec]:
-    stored = [field for field in base.fields.values() if field.name not in PROVENANCE]
-    if unknown := [name for name in given if name not in base.fields]:
-        raise UsageError(
-            f"{base.storage.url} has no field {listing(unknown)}; it has {listing(field.name for field in stored)}. "
-            "Leave that out, or give it to the old rows first with add_fields."
+def _fields(given: GivenBatches, request: WriteRequest, stored: StoredSources | None) -> WrittenFields:
+    earlier = stored.record.recipes[-1].dtypes if stored else {}
+    return WrittenFields(given.first, request.dtypes, earlier, stored.store if stored else None)
+
+
+def _made_by(given: GivenBatches, request: WriteRequest, was_overtaken: bool) -> Store | None:
+    """The repository, if the same call has made it. Refuses a call that may not replace another one."""
+    storage, may_replace = request.storage, request.mode is Mode.OVERWRITE
+    if request.mode is Mode.APPEND or (may_replace and not was_overtaken) or read_root(storage) is None:
+        return None
+    stored = StoredSources(Store(storage, read_catalogue(storage)))
+    try:
+        cause = _difference(given, request, stored, again_later=may_replace)
+    except (SourceError, UsageError) as error:
+        if may_replace:
+            raise
+        raise _exists(storage, f"the data does not fit its fields. {str(error).rstrip('.')}") from error
+    if cause is None:
+        notice(f"{storage.url} has these values already, so nothing is written.")
+    elif not may_replace:
+        raise _exists(storage, cause)
+    return None if cause else stored.store
+
+
+def _difference(given: GivenBatches, request: WriteRequest, stored: StoredSources, again_later: bool) -> str | None:
+    store, record = stored.store, stored.record
+    if record.sources[0].is_a_file or record.sources[0].rows != store.catalogue.history[0].rows:
+        return "it was not made by one write"
+    if (dtypes := dict(record.recipes[0].dtypes)) != request.dtypes:
+        return f"it was made with dtype={dtypes}, and this call has dtype={request.dtypes}"
+    if cause := other_settings(store, record, request.settings):
+        return cause
+    fields = WrittenFields(given.first, request.dtypes, {}, store.as_of(store.catalogue.history[0].id))
+    if equal_write(fields.slabs(given.batches(again_later)), fields.given, stored, [0]) is None:
+        return "it was made from other values"
+    return None
+
+
+def _exists(storage: Storage, cause: str) -> StoreError:
+    return StoreError(
+        f"{storage.url} already exists, and {cause}. Add the rows with append=True, replace it and its manifests "
+        "with overwrite=True, or choose another place. To use it as it is, open it."
+    )
+
+
+def _was_appended(given: GivenBatches, request: WriteRequest, stored: StoredSources) -> bool:
+    sources, fields = stored.record.sources, _fields(given, request, stored)
+    writes = [code for code, source in enumerate(sources) if not source.is_a_file]
+    if given.is_whole and not stored.record.erased:
+        writes = [code for code in writes if sources[code].rows == given.first.rows]
+    code = equal_write(fields.slabs(given.batches(again_later=True)), fields.given, stored, writes)
+    if code is not None:
+        notice(
+            f"The repository has these rows already, as {sources[code].path}, so there is nothing new to append. "
+            "To add them again, give force=True."
         )
-    for field in stored:
-        if field.name not in given:
-            notice(may_be_lacking(base, field, f"the data gives only {listing(given)}"))
-    specs = with_declared_categories([stored_spec(base, field) for field in stored], given)
-    return [spec if spec.dtype == TEXT else replace(spec, categories=()) for spec in specs]
+    return code is not None
 
 
-def _slabs(columns: Sequence[Column], start: int, stop: int) -> Iterator[Slab]:
-    for low, high in slab_spans([column.spec for column in columns], start, stop):
-        yield {column.spec.name: column.read(low, high) for column in columns}
+@dataclass(frozen=True)
+class _Write:
+    request: WriteRequest
+    fields: WrittenFields
+    #: Of the store that is appended to.
+    stored: StoredSources | None
+    transaction: Transaction
+    executors: Executors
+
+    def run(self, given: GivenBatches, cleanup: ExitStack) -> None:
+        for line in self.fields.notices:
+            notice(line)
+        settings, base = self.request.settings, self.transaction.base
+        record = self.stored.completed_record() if self.stored else SourceRecord("", options=settings.options())
+        written, first_rows, erased = None, dict[int, int](), list[int]()
+        for stream in self._streams(given, erased, cleanup):
+            specs = self.fields.specs
+            if written is not None:  # a field's type changes here, so the rest is appended to the rows so far
+                assert base is not None
+                history = (*base.catalogue.history, Snapshot(written.rows, ""))
+                catalogue = replace(base.catalogue, fields=written.fields, arrays=written.arrays, history=history)
+                base = Store(base.storage, catalogue)
+                specs = [replace(spec, categories=()) if spec.name == SOURCE_FILE else spec for spec in specs]
+            if base is not None:
+                base = with_types_of(specs, base, self.transaction, self.executors)
+            geometry = choose_geometry(specs, stream, settings, base)
+            own = (each.layout.field for each in geometry.fields if each.name not in PROVENANCE)
+            record = replace(record, hasher=record.hasher or RowHasher.of_fields(own))
+            written = write_shards(self.transaction, replace(geometry, hasher=record.hasher), stream, self.executors)
+            first_rows |= written.first_rows
+        if any(erased):
+            notice(about_erased(sum(erased)))
+        if written is not None:
+            commit_rows(self.transaction, written, self._document(record, written.rows, first_rows))
+
+    def _streams(
+        self, given: GivenBatches, erased: list[int], cleanup: ExitStack
+    ) -> Iterator[HeldRows | IterableStream]:
+        """One for each run of rows in which the fields keep their types. ``erased`` counts the rows left out."""
+        has_erased = self.stored is not None and bool(self.stored.record.erased)
+        if given.is_whole and not has_erased:
+            columns = self.fields.columns(*next(given.batches()), first_row=0)
+            yield HeldRows(given.first.rows, partial(slabs_of, columns))
+            return
+        slabs = self.fields.slabs(given.batches())
+        if self.stored and has_erased:
+            slabs = without_erased(slabs, self.stored, erased)
+        runs = (run for _, run in groupby(slabs, _types_of))
+        if not self.request.settings.shuffle:
+            yield from map(IterableStream, runs)
+        elif (held := self._spooled(runs, cleanup)).rows:
+            yield held
+
+    def _spooled(self, runs: Iterable[Iterable[Slab]], cleanup: ExitStack) -> HeldRows:
+        """A row's place in a shuffle depends on how many there are, so all must have come first."""
+        scratch, memory = self.request.storage.child(STAGING).scratch(), self.request.settings.memory
+        spools, rows = [], 0
+        for run in runs:
+            spool, first = cleanup.enter_context(Spool(int(memory * _SPOOL_SHARE), scratch)), rows
+            for slab in run:
+                spool.add(rows + np.arange(slab_rows(slab)), slab)
+                rows += slab_rows(slab)
+            spool.finish()
+            spools.append((first, rows, spool))
+        specs = self.fields.specs
+
+        def read(start: int, stop: int) -> Iterator[Slab]:
+            for first, end, spool in spools:
+                for _, _, part in spool.between(max(start, first), min(stop, end)):
+                    if part:
+                        yield {spec.name: in_type(part.slab[spec.name], spec) for spec in specs}
+
+        return HeldRows(rows, read)
+
+    def _document(self, old: SourceRecord, rows: int, first_rows: Mapping[int, int]) -> dict[str, Any]:
+        """The catalogue's list of sources. Files are then appended as the last ones were."""
+        base = self.transaction.base
+        source = RecordedSource(self.fields.source, 0, rows - (base.rows if base else 0), WRITTEN, len(old.recipes))
+        recipe = old.recipes[-1] if old.recipes else Recipe()
+        recipe = replace(recipe, dtypes={**recipe.dtypes, **self.request.dtypes})
+        new = replace(old, sources=(*old.sources, source), recipes=(*old.recipes, recipe)).with_first_rows(first_rows)
+        return (base.sources() if base else {}) | new.encode()
 
 
-def _slabs_of_all(fields: _Fields, batches: Iterable[tuple[str, Batch]]) -> Iterator[Slab]:
-    rows = 0
-    for title, batch in batches:
-        yield from _slabs(fields.columns(title, batch, rows), 0, batch.rows)
-        rows += batch.rows
-
-
-def _spooled(slabs: Iterable[Slab], request: WriteRequest, cleanup: ExitStack) -> HeldRows:
-    """A row's place in a shuffle depends on how many there are, so all must have come first."""
-    scratch = request.storage.child(STAGING).scratch()
-    spool = cleanup.enter_context(Spool(int(request.settings.memory * _SPOOL_SHARE), scratch))
-    rows = 0
-    for slab in slabs:
-        spool.add(rows + np.arange(slab_rows(slab)), slab)
-        rows += slab_rows(slab)
-    spool.finish()
-    return HeldRows(rows, lambda start, stop: (part.slab for _, _, part in spool.between(start, stop) if part))
+def _types_of(slab: Slab) -> list[DType]:
+    return [rows.dtype for rows in slab.values()]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from zarrloader.arrays import TEXT, Array
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.labels.cells import as_names, as_partitions, as_text
+from zarrloader.ingestion.plan.appending import has_no_values
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.plan.plan import Origin, PlannedField
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT, Reading
@@ -68,7 +69,8 @@ def from_variable_names(reading: Reading, namer: Namer) -> Annotations:
 
 def stays_text(name: str, reading: Reading, base: Store | None) -> bool:
     """Whether names that look like numbers must not become numbers."""
-    text_in_store = base is not None and name in base.fields and base.fields[name].kind != "number"
+    field = base.fields.get(name) if base else None
+    text_in_store = bool(base and field and field.kind != "number" and not has_no_values(base, field))
     return name == SPLIT or reading.recipe.dtypes.get(name) in TEXT_TYPES or text_in_store
 
 

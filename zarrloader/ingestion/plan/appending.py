@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+
+import numpy as np
 
 from zarrloader.arrays import TEXT, DType
 from zarrloader.casting import NUMBER_KINDS, Cast
@@ -12,14 +14,17 @@ from zarrloader.errors import SourceError
 from zarrloader.ingestion.plan.agreement import described, fits_into
 from zarrloader.ingestion.plan.plan import Origin, PlannedField
 from zarrloader.ingestion.plan.segments import Segment
+from zarrloader.rows import Csr, Rows
 from zarrloader.store.layouts import RaggedLayout
-from zarrloader.store.schema import PROVENANCE, Field, content_of
+from zarrloader.store.schema import PROVENANCE, Field, categories_path, content_of
 from zarrloader.store.store import Store
 from zarrloader.text import listing
+from zarrloader.writing.row_hashes import is_missing
 from zarrloader.writing.specs import FieldSpec, TextAs
 
 #: Text, floats, complex numbers and times.
 _KINDS_WITH_MISSING_VALUES = "OfcmM"
+FLOAT: DType = np.dtype(np.float64)
 
 
 @dataclass(frozen=True)
@@ -39,24 +44,67 @@ def spelt_as_in(base: Store, fields: Sequence[PlannedField]) -> list[PlannedFiel
     return [planned.with_spec(name=name) for planned, name in zip(fields, names)]
 
 
-def fit_to_store(base: Store, fields: Sequence[PlannedField], example: Segment) -> Fitted:
-    """Exactly the store's fields, in its order and types, without provenance. Messages name ``example``'s files."""
+def fit_to_store(base: Store, fields: Sequence[PlannedField], example: Segment, complete: Collection[str]) -> Fitted:
+    """The store's fields in its order, without provenance. Messages name ``example``'s files.
+
+    They have the stored types, except where ``needed_type`` gives another. Floats are taken to have missing values
+    unless their field is among the ``complete`` ones.
+    """
     offered = {planned.name: planned for planned in fields}
     fitted, notices = [], []
     for stored in base.fields.values():
         if stored.name in PROVENANCE:
             continue
-        blank = FieldSpec(stored.name, stored.shape, _dtype_of_values(stored), content=content_of(stored))
+        blank = FieldSpec(stored.name, stored.shape, dtype_of_values(stored), content=content_of(stored))
         example_url = example.source_of(stored.name).url
         if stored.name in offered:
-            planned = _in_stored_type(offered.pop(stored.name), blank, base.storage.url, example_url)
+            planned = offered.pop(stored.name)
+            if stored.name not in complete and (needed := needed_type(base, stored, planned.spec)) is not None:
+                blank = replace(blank, dtype=needed)
+            planned = _in_stored_type(planned, blank, base.storage.url, example_url)
         else:
             lack = f"{example_url} gives only {listing(planned.name for planned in fields)}"
             notices.append(may_be_lacking(base, stored, lack))
             planned = PlannedField(blank, Origin.NOWHERE)
         fitted.append(planned)
+    # A label table's column makes no field while all its cells are empty.
+    for name in [name for name, planned in offered.items() if planned.origin is Origin.TABLE]:
+        if offered[name].variable in base.sources().get("optional", []):
+            planned = offered.pop(name)
+            fitted.append(planned.with_spec(dtype=_with_missing_values(planned.spec.dtype)))
     skipped = {planned.comes_from: "the repository has no such field" for planned in offered.values()}
     return Fitted(fitted, skipped, notices)
+
+
+def needed_type(base: Store, field: Field, given: FieldSpec) -> DType | None:
+    """The type that a stored field must take for these values, if they have gaps or are its first. Otherwise None."""
+    stored = dtype_of_values(field)
+    if stored.kind in "biu" and given.dtype.kind == "f" and field.layout != "ragged":
+        return FLOAT
+    kinds = {stored.kind, given.dtype.kind}
+    if len(kinds) > 1 and not kinds <= NUMBER_KINDS and not given.shape and has_no_values(base, field):
+        return _with_missing_values(given.dtype)
+    return None
+
+
+def has_no_values(store: Store, field: Field) -> bool:
+    """Whether every row's value is missing, so that the field's type was only a default."""
+    if field.shape or dtype_of_values(field).kind not in _KINDS_WITH_MISSING_VALUES:
+        return False
+    if field.kind == "category":
+        return not len(store.arrays[categories_path(field.name)])
+    return all(
+        np.isin(start + np.flatnonzero(~is_missing(rows.to_dense())), store.erased).all()
+        for start, rows in store.slabs(field)
+    )
+
+
+def has_nan(rows: Rows) -> bool:
+    return bool(np.isnan(rows.data if isinstance(rows, Csr) else rows.to_dense()).any())
+
+
+def _with_missing_values(dtype: DType) -> DType:
+    return dtype if dtype.kind in _KINDS_WITH_MISSING_VALUES else FLOAT
 
 
 def may_be_lacking(base: Store, field: Field, lack: str) -> str:
@@ -67,7 +115,7 @@ def may_be_lacking(base: Store, field: Field, lack: str) -> str:
         return f"The new rows lack {field.name}, which is sparse, so they get zeros."
     if not (is_added or field.name in base.sources().get("optional", [])):
         raise SourceError(f"{problem}. Give it too (for files, name its variable with --field), or use a new place.")
-    if field.layout == "ragged" or _dtype_of_values(field).kind in _KINDS_WITH_MISSING_VALUES:
+    if field.layout == "ragged" or dtype_of_values(field).kind in _KINDS_WITH_MISSING_VALUES:
         return f"The new rows lack {field.name}, so they get missing values."
     as_floats = f"repo.read(slice(None), {field.name!r})[{field.name!r}].astype(float)"
     raise SourceError(
@@ -83,7 +131,7 @@ def stored_spec(store: Store, field: Field) -> FieldSpec:
     return FieldSpec(
         field.name,
         field.shape,
-        _dtype_of_values(field),
+        dtype_of_values(field),
         TextAs.CATEGORY if is_category else TextAs.STRINGS,
         categories=tuple(store.categories(field.name).tolist()) if is_category else (),
         features=None if features is None else tuple(features.tolist()),
@@ -99,7 +147,7 @@ def _mean_values(store: Store, field: Field) -> float:
     return store.entries_per_row(field) * math.prod(RaggedLayout(field).entry_shape)
 
 
-def _dtype_of_values(stored: Field) -> DType:
+def dtype_of_values(stored: Field) -> DType:
     return TEXT if stored.kind == "category" else stored.dtype
 
 

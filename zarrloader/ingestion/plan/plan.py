@@ -69,6 +69,8 @@ class Plan:
     split_field: str | None
     #: Changes with any cell of the label table that is used.
     labels_digest: str
+    #: The columns of the label table that have no value yet, and so make no field.
+    empty_columns: tuple[str, ...]
     #: Why variables are left out, by name.
     skipped: Mapping[str, str]
     notices: tuple[str, ...]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -33,8 +33,11 @@ from zarrloader.writing.specs import TextAs, provenance_specs
 _TEXT_AS = {"category": TextAs.CATEGORY, "text": TextAs.STRINGS}
 
 
-def make_plan(reading: Reading, base: Store | None, shuffle: bool = False) -> Plan:
-    """``base`` is the store that is appended to. For a ``shuffle``, each declared split's rows come together."""
+def make_plan(reading: Reading, base: Store | None, shuffle: bool = False, complete: Collection[str] = ()) -> Plan:
+    """``base`` is the store that is appended to. For a ``shuffle``, each declared split's rows come together.
+
+    The fields that are ``complete`` have no missing value, so they keep the integer types that ``base`` has for them.
+    """
     namer = Namer()
     # Placeholders, folders and splits claim their names first, so that a variable called label gives way.
     annotations = [
@@ -53,7 +56,7 @@ def make_plan(reading: Reading, base: Store | None, shuffle: bool = False) -> Pl
     notices = [*reading.notices, *namer.notices, *variables.notices]
     notices += [line for each in annotations for line in each.notices]
     if base is not None:
-        fitted = fit_to_store(base, fields, variables.segments[0])
+        fitted = fit_to_store(base, fields, variables.segments[0], complete)
         fields = fitted.fields
         skipped |= fitted.skipped
         notices += fitted.notices
@@ -75,6 +78,7 @@ def make_plan(reading: Reading, base: Store | None, shuffle: bool = False) -> Pl
         recipe=reading.recipe,
         split_field=split_field,
         labels_digest=derive(json.dumps(reading.labels.columns)) if reading.labels else "",
+        empty_columns=reading.labels.empty if reading.labels else (),
         skipped=skipped,
         notices=tuple(notices),
     )

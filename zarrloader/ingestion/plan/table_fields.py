@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from zarrloader.arrays import TEXT, Array
-from zarrloader.ingestion.labels.cells import as_text, as_values
+from zarrloader.ingestion.labels.cells import as_numbers, as_text, as_values
 from zarrloader.ingestion.labels.join import JoinedLabels
 from zarrloader.ingestion.labels.spelling import near_duplicates
 from zarrloader.ingestion.labels.tags import multihot
@@ -28,7 +28,8 @@ def from_table(labels: JoinedLabels, reading: Reading, namer: Namer, base: Store
             spec, columns[name] = _tags(name, cells, origin, base)
             notices += near_duplicates(name, spec.features or ())
         else:
-            columns[name] = as_text(cells) if stays_text(name, reading, base) else as_values(cells, origin)
+            typed = as_numbers if base is not None and name in base.fields else as_values
+            columns[name] = as_text(cells) if stays_text(name, reading, base) else typed(cells, origin)
             spec = FieldSpec(name, (), columns[name].dtype, TextAs.CATEGORY if name in (SPLIT, LABEL) else TextAs.AUTO)
             if column in labels.gaps:
                 notices.append(labels.gaps[column])

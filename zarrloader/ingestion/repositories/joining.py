@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
 
 from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.discover.listing import Listing
@@ -16,7 +19,7 @@ from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.zarr.folder import folder_storage
 from zarrloader.store.catalogue import read_catalogue
 from zarrloader.store.store import Store
-from zarrloader.text import listing
+from zarrloader.text import listing, plural
 from zarrloader.writing.geometry import Geometry, choose_geometry
 from zarrloader.writing.specs import provenance_specs
 
@@ -51,13 +54,26 @@ def plan_joining(stores: Sequence[Store], request: IngestRequest, base: Store | 
     if not stores:
         return None
     specs, notices = join_fields(stores, base)
-    provenance = join_provenance(stores, base)
+    _refuse_erased_rows(stores, base)
+    provenance = join_provenance(stores, base, request.settings.options())
     specs += provenance_specs(provenance.names)
     splits = KeptSplits(stores, request.settings.shuffle, base)
     stream = StoredRows(list(map(Origin, stores, provenance.shifts)), splits.runs(), splits.fingerprint)
     geometry = choose_geometry(specs, stream, request.settings, base)
     added = tuple(name for store in stores for name in store.catalogue.added)
     return Joining(stream, geometry, provenance, splits, added, (*notices, *splits.notices))
+
+
+def _refuse_erased_rows(stores: Sequence[Store], base: Store | None) -> None:
+    for eraser in (base, *stores) if base else stores:
+        for erased, store in product(SourceRecord.of(eraser).erased, stores):
+            if store is not eraser:
+                rows = np.setdiff1d(np.arange(store.rows), store.erased, assume_unique=True)
+                if len(back := rows[erased.has(erased.hasher.stored_hashes(store, rows))]):
+                    raise SourceError(
+                        f"{store.storage.url} has {plural(len(back), 'row')} with the values of rows that were erased "
+                        f"from {eraser.storage.url}: {listing(map(str, back.tolist()), 5)}. Erase them there too."
+                    )
 
 
 def _lineage(store: Store) -> set[str]:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import Any, NamedTuple
 
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.names import absolute, anchors_from, relative
-from zarrloader.ingestion.record import SourceRecord
+from zarrloader.ingestion.record import RecordedSource, SourceRecord
+from zarrloader.ingestion.stored_sources import StoredSources
 from zarrloader.store.schema import SOURCE_FILE
 from zarrloader.store.store import Store
 from zarrloader.text import listing
+from zarrloader.writing.row_hashes import RowHasher
 
 
 class Provenance(NamedTuple):
@@ -23,8 +25,8 @@ class Provenance(NamedTuple):
     shifts: list[int]
 
 
-def join_provenance(stores: Sequence[Store], base: Store | None) -> Provenance:
-    record = SourceRecord.of(base) if base else SourceRecord("")
+def join_provenance(stores: Sequence[Store], base: Store | None, options: Mapping[str, Any]) -> Provenance:
+    record = SourceRecord.of(base) if base else SourceRecord("", options=options, hasher=_hasher_of(stores))
     names = dict.fromkeys(base.categories(SOURCE_FILE).tolist() if base else ())
     known, shifts = len(names), []
     for store in stores:
@@ -39,6 +41,13 @@ def join_provenance(stores: Sequence[Store], base: Store | None) -> Provenance:
         record = _followed_by(record, theirs, store.id)
     remembered = {key: value for store in (*stores[::-1], base) if store for key, value in store.sources().items()}
     return Provenance(remembered | record.encode(), tuple(names)[known:], shifts)
+
+
+def _hasher_of(stores: Sequence[Store]) -> RowHasher:
+    """A corrected field has values that its files do not, and the copy does not keep the first ones."""
+    corrected = {name for store in stores for name in store.catalogue.added}
+    fields = StoredSources(stores[0]).hasher.fields
+    return RowHasher({name: form for name, form in fields.items() if name not in corrected} or fields)
 
 
 def _require_other_files(ours: SourceRecord, theirs: SourceRecord, store: Store) -> None:
@@ -75,11 +84,18 @@ def _from_root(record: SourceRecord, root: str) -> SourceRecord:
 
 
 def _followed_by(ours: SourceRecord, theirs: SourceRecord, their_id: str) -> SourceRecord:
-    return SourceRecord(
-        theirs.root,
-        (*ours.sources, *(replace(source, recipe=len(ours.recipes) + source.recipe) for source in theirs.sources)),
-        {**ours.skipped, **theirs.skipped},
-        (*ours.recipes, *theirs.recipes),
-        tuple(dict.fromkeys([*ours.optional, *theirs.optional])),
-        tuple(dict.fromkeys([*ours.repositories, *theirs.repositories, their_id])),
+    def moved(source: RecordedSource) -> RecordedSource:
+        parts = tuple(part._replace(code=len(ours.sources) + part.code) for part in source.parts)
+        first_row = source.first_row if theirs.hasher == ours.hasher else ""
+        return replace(source, recipe=len(ours.recipes) + source.recipe, parts=parts, first_row=first_row)
+
+    return replace(
+        ours,
+        root=theirs.root,
+        sources=(*ours.sources, *map(moved, theirs.sources)),
+        skipped={**ours.skipped, **theirs.skipped},
+        recipes=(*ours.recipes, *theirs.recipes),
+        optional=tuple(dict.fromkeys([*ours.optional, *theirs.optional])),
+        repositories=tuple(dict.fromkeys([*ours.repositories, *theirs.repositories, their_id])),
+        erased=(*ours.erased, *theirs.erased),
     )

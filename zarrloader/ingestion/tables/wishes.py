@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from zarrloader.arrays import TEXT, DType
 from zarrloader.ingestion.patterns import FILES_END, split_index
+from zarrloader.ingestion.plan.appending import has_no_values
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.recipe import MULTIHOT, RAGGED, TEXT_TYPES, Recipe
 from zarrloader.media import CONTENTS
@@ -46,11 +47,19 @@ class Wishes:
         }
         asked = {column: recipe.dtypes[field] for column, field in field_of.items() if field in recipe.dtypes}
         texts = {column for column, dtype in asked.items() if dtype in TEXT_TYPES}
-        texts |= {column for column, dtype in stored.items() if dtype == TEXT}
+        texts |= {column for column, dtype in stored.items() if dtype == TEXT} - _without_values(field_of, base)
         ragged = {column for column, dtype in asked.items() if dtype in (RAGGED, *CONTENTS)}
         ragged |= {column for column in stored if in_store[field_of[column]].layout == "ragged"}
         numbers = {column for column, dtype in asked.items() if dtype != MULTIHOT} - texts - ragged
         return cls(frozenset(named), frozenset(texts), frozenset(numbers), stored, frozenset(ragged))
+
+
+def _without_values(field_of: Mapping[str, str], base: Store | None) -> set[str]:
+    """The columns whose field is stored as text only because no cell has shown what it holds."""
+    if base is None:
+        return set()
+    texts = {name for name, field in base.fields.items() if field.kind == "category"}
+    return {column for column, name in field_of.items() if name in texts and has_no_values(base, base.fields[name])}
 
 
 def _variable_in(where: str, columns: Collection[str]) -> str:

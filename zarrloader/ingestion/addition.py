@@ -1,0 +1,137 @@
+"""What an ingest of files adds to a store: its rows, and the store's record of them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from zarrloader.ingestion.discover.names import relative
+from zarrloader.ingestion.new_rows import NewRows
+from zarrloader.ingestion.new_sources import Narrowed
+from zarrloader.ingestion.plan.plan import Origin, Plan
+from zarrloader.ingestion.planned_files import PlannedFile
+from zarrloader.ingestion.prepare import Prepared
+from zarrloader.ingestion.record import Part, RecordedSource, SourceRecord
+from zarrloader.ingestion.request import IngestRequest
+from zarrloader.ingestion.stored_sources import StoredSources, first_fields
+from zarrloader.store.erasure import hidden_name
+from zarrloader.store.schema import SOURCE_FILE
+from zarrloader.writing.kept_rows import KeptRows, Renumbering
+from zarrloader.writing.row_hashes import RowHasher
+from zarrloader.writing.specs import FieldSpec
+from zarrloader.writing.stream import SeekableStream
+
+
+@dataclass(frozen=True)
+class Addition:
+    prepared: Prepared
+    specs: list[FieldSpec]
+    stream: SeekableStream
+    #: As it will be once the rows are committed, but for the hashes of their first rows.
+    record: SourceRecord
+    #: The names of the files that add rows.
+    new_files: tuple[str, ...] = ()
+    #: The codes of the stored sources whose rows the files have.
+    found: frozenset[int] = frozenset()
+    notices: tuple[str, ...] = ()
+
+    def document(self, first_rows: Mapping[int, int]) -> dict[str, Any]:
+        """The catalogue's list of sources."""
+        own = {code: hashed for code, hashed in first_rows.items() if not self.record.sources[code].parts}
+        return {**self.record.with_first_rows(own).encode(), **self.prepared.plan.remembered}
+
+
+def first_addition(prepared: Prepared, request: IngestRequest) -> Addition:
+    plan = prepared.plan
+    in_files = {planned.name for planned in plan.fields if planned.origin is Origin.VARIABLE}
+    empty = SourceRecord(
+        prepared.inventory.root,
+        optional=tuple(planned.name for planned in plan.fields if planned.optional) + plan.empty_columns,
+        options=request.options(),
+        hasher=RowHasher.of_fields(each.layout.field for each in prepared.geometry.fields if each.name in in_files),
+    )
+    rows: Counter[str] = Counter()
+    for segment in plan.segments:
+        rows[segment.source.name] += segment.rows
+    sources = [RecordedSource(each.name, each.size, rows[each.name], each.stamp, 0) for each in plan.sources]
+    return Addition(prepared, plan.specs, prepared.stream, _with_sources(empty, sources, prepared))
+
+
+def later_addition(prepared: Prepared, narrowed: Narrowed, suspect: Collection[str] = ()) -> Addition:
+    """Only the rows that the store lacks. ``suspect`` is as for ``NewRows``."""
+    plan, stored = prepared.plan, _with_hasher(narrowed.stored, prepared.plan)
+    new = NewRows(prepared, stored, narrowed.changed, narrowed.request.force, suspect)
+    old, files = stored.completed_record(), {file.source.name: file for file in new.files}
+    sources, first_code = list(old.sources), len(old.sources)
+    codes, shifts, names = [], [], []
+    for source, name in zip(plan.sources, _spec_of_files(plan).categories):
+        file = files.get(source.name)
+        code = file.changed if file and file.changed is not None else len(sources)
+        if code == len(sources):
+            # A copy of an erased file must not bring back a name either.
+            is_erased = file is not None and not file.new_rows and not file.stored_parts
+            path, name = (hidden_name(source.name),) * 2 if is_erased else (source.name, name)
+            sources.append(RecordedSource(path, source.size, 0, source.stamp, len(old.recipes)))
+            names.append(name)
+        shift = 0
+        if file:
+            sources[code], shift = _with_rows_of(file, code, sources[code], stored)
+        codes.append(code)
+        shifts.append(shift)
+
+    stream: SeekableStream = prepared.stream
+    if (mask := new.mask) is not None or narrowed.changed:
+        renumbering = Renumbering(first_code, np.array(codes, _spec_of_files(plan).dtype), np.array(shifts))
+        stream = KeptRows(stream, np.ones(stream.rows, bool) if mask is None else mask, renumbering)
+    return Addition(
+        prepared,
+        [replace(spec, categories=tuple(names)) if spec.name == SOURCE_FILE else spec for spec in plan.specs],
+        stream,
+        _with_sources(old, sources, prepared),
+        new_files=tuple(file.source.name for file in new.files if file.new_rows),
+        found=frozenset(part.code for file in new.files for part in file.stored_parts),
+        notices=tuple(new.notices),
+    )
+
+
+def _spec_of_files(plan: Plan) -> FieldSpec:
+    return next(spec for spec in plan.specs if spec.name == SOURCE_FILE)
+
+
+def _with_hasher(stored: StoredSources, plan: Plan) -> StoredSources:
+    """Where the record does not say which fields lie in the files, the plan shows it."""
+    if stored.record.hasher:
+        return stored
+    elsewhere = {planned.name for planned in plan.fields if planned.origin not in (Origin.VARIABLE, Origin.NOWHERE)}
+    hasher = RowHasher.of_fields(field for field in first_fields(stored.store) if field.name not in elsewhere)
+    return StoredSources(stored.store, replace(stored.record, hasher=hasher)) if hasher.fields else stored
+
+
+def _with_rows_of(
+    file: PlannedFile, code: int, recorded: RecordedSource, stored: StoredSources
+) -> tuple[RecordedSource, int]:
+    """The source's entry, and what is added to the ``source_row`` of its new rows so that none comes twice."""
+    recorded = replace(recorded, size=file.source.size, stamp=file.source.stamp, rows=recorded.rows + file.new_rows)
+    if not file.stored_parts and file.changed is None:
+        return recorded, 0
+    parts, shift = file.stored_parts, 0
+    if file.new_rows:
+        assert file.is_new is not None
+        first, last = np.flatnonzero(file.is_new)[[0, -1]].tolist()
+        shift = 0 if file.changed is None else max(0, stored.next_row(code) - first)
+        own = Part(code, first + shift, last + 1 + shift)
+        continues = bool(parts) and (parts[-1].code, parts[-1].stop) == own[:2]
+        parts = (*parts[:-1], own._replace(start=parts[-1].start)) if continues else (*parts, own)
+    return replace(recorded, parts=parts, first_row=""), shift
+
+
+def _with_sources(old: SourceRecord, sources: list[RecordedSource], prepared: Prepared) -> SourceRecord:
+    plan = prepared.plan
+    taken = {source.name for source in plan.sources if source.name in old.skipped}
+    skipped = {path: reason for path, reason in old.skipped.items() if path not in taken}
+    skipped |= {relative(url, old.root): cause for url, cause in sorted(prepared.inventory.damaged.items())}
+    return replace(old, sources=tuple(sources), skipped=skipped, recipes=(*old.recipes, plan.recipe))

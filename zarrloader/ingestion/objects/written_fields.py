@@ -1,0 +1,140 @@
+"""The fields of a write, and each batch as slabs of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from zarrloader.arrays import TEXT
+from zarrloader.errors import UsageError
+from zarrloader.ingestion.objects.columns import Column
+from zarrloader.ingestion.objects.containers import Batch
+from zarrloader.ingestion.objects.fitting import (
+    converted,
+    fitted,
+    is_all_missing,
+    require_same_fields,
+    with_declared_categories,
+)
+from zarrloader.ingestion.plan.appending import FLOAT, has_nan, may_be_lacking, needed_type, stored_spec
+from zarrloader.ingestion.plan.naming import Namer
+from zarrloader.ingestion.plan.plan import Origin, PlannedField
+from zarrloader.ingestion.plan.planner import with_asked_types
+from zarrloader.ingestion.recipe import MULTIHOT, RAGGED
+from zarrloader.rows import Dense
+from zarrloader.store.layouts import layout_of
+from zarrloader.store.schema import CODES, PROVENANCE, SOURCE_FILE
+from zarrloader.store.store import Store
+from zarrloader.text import listing
+from zarrloader.writing.batches import slab_spans
+from zarrloader.writing.specs import FieldSpec, provenance_specs
+from zarrloader.writing.stream import Slab
+
+
+class WrittenFields:
+    """The first batch sets them unless there is a store. ``earlier_dtypes`` are those that the store remembers.
+
+    In an append, a batch with a field's first missing value, or with its first real one, changes that field's type.
+    """
+
+    def __init__(
+        self, first: Batch, dtypes: Mapping[str, str], earlier_dtypes: Mapping[str, str], base: Store | None
+    ) -> None:
+        namer = Namer()
+        self._names = {each.spec.name: namer.claim(each.spec.name, each.spec.shape) for each in first.columns}
+        #: The fields that the data gives.
+        self.given = list(self._names.values())
+        self._dtypes = {
+            name: earlier_dtypes[name] for name in self.given if earlier_dtypes.get(name, MULTIHOT) != MULTIHOT
+        }
+        self._dtypes |= dtypes
+        self._base = base
+        self._model = "the first batch" if base is None else base.storage.url
+        self._source_code = len(base.categories(SOURCE_FILE)) if base else 0
+        #: What ``source_file`` says of these rows.
+        self.source = f"<write {len(base.sources()['recipes']) + 1 if base else 1}>"
+        self.notices = [*first.notices, *namer.notices]
+        given = self._as_asked(first, "The data")
+        # Which axes vary is settled now.
+        self._dtypes = {name: wanted for name, wanted in self._dtypes.items() if wanted != RAGGED}
+        self._own = [column.spec for column in given.values()] if base is None else self._specs_in(base, given)
+        #: The fields of which no batch has had a value yet.
+        self._unfilled = set(given)
+
+    @property
+    def specs(self) -> list[FieldSpec]:
+        """As the batches so far need them."""
+        return [*self._own, *provenance_specs((self.source,))]
+
+    def columns(self, title: str, batch: Batch, first_row: int) -> list[Column]:
+        """One for each of ``specs``."""
+        require_same_fields(title, [column.spec.name for column in batch.columns], list(self._names))
+        given, rows = self._as_asked(batch, title), batch.rows
+        if self._base is not None:
+            self._own = [self._retyped(spec, given[spec.name]) if spec.name in given else spec for spec in self._own]
+        own = [
+            fitted(given[spec.name], spec, title, self._model) if spec.name in given else self._lacking(spec, rows)
+            for spec in self._own
+        ]
+        file, row = self.specs[-2:]
+        return [
+            *own,
+            Column(file, rows, lambda start, stop: Dense(np.full(stop - start, self._source_code, CODES))),
+            Column(row, rows, lambda start, stop: Dense(first_row + np.arange(start, stop))),
+        ]
+
+    def slabs(self, batches: Iterable[tuple[str, Batch]]) -> Iterator[Slab]:
+        rows = 0
+        for title, batch in batches:
+            yield from slabs_of(self.columns(title, batch, rows), 0, batch.rows)
+            rows += batch.rows
+
+    def _as_asked(self, batch: Batch, title: str) -> dict[str, Column]:
+        """Under the fields' names, and in the types that ``dtype`` asks for."""
+        columns = [column.with_spec(name=self._names[column.spec.name]) for column in batch.columns]
+        asked = with_asked_types([PlannedField(column.spec, Origin.VARIABLE) for column in columns], self._dtypes)
+        return {
+            planned.name: converted(column, planned.spec, planned.cast, f"{title}: in {planned.name}")
+            for column, planned in zip(columns, asked)
+        }
+
+    def _specs_in(self, base: Store, given: Mapping[str, Column]) -> list[FieldSpec]:
+        stored = [field for field in base.fields.values() if field.name not in PROVENANCE]
+        if unknown := [name for name in given if name not in base.fields]:
+            raise UsageError(
+                f"{base.storage.url} has no field {listing(unknown)}; "
+                f"it has {listing(field.name for field in stored)}. "
+                "Leave that out, or give it to the old rows first with add_fields."
+            )
+        lack = f"the data gives only {listing(given)}"
+        self.notices += [may_be_lacking(base, field, lack) for field in stored if field.name not in given]
+        specs = with_declared_categories([stored_spec(base, field) for field in stored], given)
+        return [spec if spec.dtype == TEXT else replace(spec, categories=()) for spec in specs]
+
+    def _retyped(self, spec: FieldSpec, column: Column) -> FieldSpec:
+        assert self._base is not None
+        if spec.dtype.kind in "biu" and not spec.is_ragged:
+            return replace(spec, dtype=FLOAT) if _has_gaps(column) else spec
+        if spec.name not in self._unfilled or is_all_missing(column):
+            return spec
+        self._unfilled.remove(spec.name)
+        needed = needed_type(self._base, self._base.fields[spec.name], column.spec)
+        return spec if needed is None else replace(column.spec, dtype=needed)
+
+    def _lacking(self, spec: FieldSpec, rows: int) -> Column:
+        assert self._base is not None
+        layout = layout_of(self._base.fields[spec.name])
+        return Column(spec, rows, lambda start, stop: layout.missing(stop - start))
+
+
+def slabs_of(columns: Sequence[Column], start: int, stop: int) -> Iterator[Slab]:
+    for low, high in slab_spans([column.spec for column in columns], start, stop):
+        yield {column.spec.name: column.read(low, high) for column in columns}
+
+
+def _has_gaps(column: Column) -> bool:
+    if column.spec.dtype.kind != "f" or column.spec.is_ragged:
+        return is_all_missing(column)
+    return any(has_nan(column.read(*span)) for span in slab_spans([column.spec], 0, column.rows))

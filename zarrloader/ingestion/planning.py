@@ -1,0 +1,77 @@
+"""Decide what an ingest of files adds, and decide again when a file turns out otherwise than its header said."""
+
+from __future__ import annotations
+
+from zarrloader.errors import DamagedSource, SourceError
+from zarrloader.ingestion.addition import Addition, first_addition, later_addition
+from zarrloader.ingestion.discover.changes import blaming_changes
+from zarrloader.ingestion.discover.headers import read_headers
+from zarrloader.ingestion.discover.inventory import Inventory
+from zarrloader.ingestion.discover.listing import Listing
+from zarrloader.ingestion.discover.parts import without_parts
+from zarrloader.ingestion.new_sources import narrow_to_new
+from zarrloader.ingestion.prepare import NothingReadable, prepare, skip_or_raise
+from zarrloader.ingestion.request import IngestRequest
+from zarrloader.store.store import Store
+from zarrloader.writing.executors import Executors
+
+
+class Planning:
+    """``base`` is the store that is appended to. With ``expects_damage``, files that it has skipped are read whole.
+
+    Attributes
+    ----------
+    inventory : Inventory
+        Without the sources that have turned out to be damaged so far.
+    """
+
+    def __init__(
+        self,
+        found: Listing,
+        request: IngestRequest,
+        base: Store | None,
+        executors: Executors,
+        expects_damage: bool = False,
+    ) -> None:
+        self.narrowed = narrowed = None if base is None else narrow_to_new(found, request, base)
+        self.request = narrowed.request if narrowed else request
+        self._found, self._base, self._executors = narrowed.listing if narrowed else found, base, executors
+        self._suspect = narrowed.stored.record.skipped if narrowed and expects_damage else {}
+        self.inventory = self._survey(hasty=True)
+
+    def addition(self) -> Addition | None:
+        """None if an append has no file left to read."""
+        while True:
+            try:
+                return self._addition()
+            except NothingReadable as error:
+                if self._base is None:
+                    raise
+                self.inventory = error.inventory
+                return None
+            except DamagedSource as error:
+                self.skip(error)
+            except SourceError:  # perhaps only for a type that the first rows gave
+                if self.inventory.is_settled:
+                    raise
+                self.survey_all_rows()
+
+    def skip(self, error: DamagedSource) -> None:
+        """Go on without a damaged source if that was asked for, and otherwise raise the error."""
+        self.inventory = skip_or_raise(self.inventory, error, self.request)
+
+    def survey_all_rows(self) -> None:
+        self.inventory = self._survey(hasty=False)
+
+    def _survey(self, hasty: bool) -> Inventory:
+        return without_parts(read_headers(self._found, self.request, self._executors, hasty), self.request, self._base)
+
+    def _addition(self) -> Addition | None:
+        if self._base is not None and all(file.source.url in self.inventory.held for file in self.inventory.files):
+            return None
+        prepared = prepare(self.inventory, self.request, self._base)
+        self.inventory = prepared.inventory
+        if self.narrowed is None:
+            return first_addition(prepared, self.request)
+        with blaming_changes(prepared.inventory):
+            return later_addition(prepared, self.narrowed, self._suspect)

@@ -1,0 +1,120 @@
+"""Tell whether an ingest is the one that made a repository, so that running it again changes nothing."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from zarrloader.errors import SourceError, StoreError, UsageError
+from zarrloader.ingestion.discover.headers import read_headers
+from zarrloader.ingestion.discover.listing import Listing
+from zarrloader.ingestion.discover.parts import without_parts
+from zarrloader.ingestion.existing import other_settings
+from zarrloader.ingestion.planning import Planning
+from zarrloader.ingestion.prepare import prepare
+from zarrloader.ingestion.recipe import Recipe
+from zarrloader.ingestion.record import SourceRecord
+from zarrloader.ingestion.repositories.joining import open_repositories
+from zarrloader.ingestion.request import IngestRequest
+from zarrloader.ingestion.stored_labels import require_stored_labels
+from zarrloader.ingestion.stored_sources import StoredSources
+from zarrloader.store.store import Store
+from zarrloader.store.transaction import Mode
+from zarrloader.text import listing
+from zarrloader.writing.executors import Executors
+
+_NAMED = 3
+
+
+class Difference(NamedTuple):
+    #: Completes "REPO already exists, and ...".
+    cause: str
+    #: Whether the sources have rows that an append could add.
+    may_append: bool = False
+
+    def refusal(self, request: IngestRequest) -> StoreError:
+        appending, replacing = (replace(request, mode=mode, force=False) for mode in (Mode.APPEND, Mode.OVERWRITE))
+        steps = [f"To add the new rows (append=True):\n  {appending.command()}"] if self.may_append else []
+        steps += [f"To replace it and its manifests (overwrite=True):\n  {replacing.command()}"]
+        lines = [f"{request.to} already exists, and {self.cause}.", *steps]
+        return StoreError("\n".join([*lines, "To use it as it is, open it. Or choose another place."]))
+
+
+def find_difference(found: Listing, request: IngestRequest, store: Store, executors: Executors) -> Difference | None:
+    """None if the store was made from these sources with these options, and has all their rows.
+
+    It may have gained other rows, fields and splits since.
+    """
+    record = SourceRecord.of(store)
+    if stores := open_repositories(found, request):
+        difference = _other_repositories(stores, store, record)
+    else:
+        difference = _other_files(found, request, store, executors) or _other_recipe(found, request, record, executors)
+    if difference is None and (cause := other_settings(store, record, request.settings)):
+        return Difference(cause)
+    return difference
+
+
+def _other_repositories(sources: Sequence[Store], store: Store, record: SourceRecord) -> Difference | None:
+    ids = [source.id for source in sources]
+    if [each for each in record.repositories if each in ids] != ids:
+        return Difference("it was not made from these repositories as they are now", may_append=True)
+    if sum(source.rows for source in sources) < store.catalogue.history[0].rows:
+        return Difference("it was made from more than these repositories")
+    return None
+
+
+def _other_files(found: Listing, request: IngestRequest, store: Store, executors: Executors) -> Difference | None:
+    """The same files are those to which an append would add nothing, and among which are all of the first ingest."""
+    appending = replace(request, mode=Mode.APPEND, force=False)
+    try:
+        planning = Planning(found, appending, store, executors, expects_damage=True)
+        addition = planning.addition()
+    except (SourceError, UsageError) as error:
+        return Difference(f"these are not the sources that it was made from. {str(error).rstrip('.')}")
+    if addition and addition.new_files:
+        return Difference(f"it lacks rows of {listing(addition.new_files, _NAMED)}", may_append=True)
+    assert planning.narrowed is not None
+    stored = planning.narrowed.stored
+    if absent := _absent(stored, planning.narrowed.found | (addition.found if addition else frozenset())):
+        return Difference(f"it was made from {listing(absent, _NAMED)} too, which is not among these sources")
+    if request.recipe.labels:
+        require_stored_labels(found, planning.request, store)
+    return None
+
+
+def _absent(stored: StoredSources, given: frozenset[int]) -> list[str]:
+    """The names of the first ingest's sources that were not given, unless all their rows have been erased."""
+    sources = stored.record.sources
+    given |= {part.code for code in given for part in sources[code].parts}
+    codes = [code for code, source in enumerate(sources) if source.recipe == 0 and source.rows and code not in given]
+    if len(stored.store.erased):
+        stored.look_up(codes)
+        codes = [code for code in codes if len(stored.rows(code))]
+    return [sources[code].path for code in codes]
+
+
+def _other_recipe(
+    found: Listing, request: IngestRequest, record: SourceRecord, executors: Executors
+) -> Difference | None:
+    """Options that are spelt differently are the same if they lead to the same reading, as a printed guess does."""
+    if record.options and record.options.get("recipe") == request.options()["recipe"]:
+        return None
+    first = {source.path for source in record.sources if source.recipe == 0}
+    found = replace(found, sources=tuple(source for source in found.sources if source.name in first) or found.sources)
+    try:
+        inventory = without_parts(read_headers(found, request, executors), request, None)
+        recipe = prepare(inventory, request, None).plan.recipe
+    except (SourceError, UsageError) as error:
+        return Difference(f"it was made with other options. With these: {str(error).rstrip('.')}")
+    if _compared(recipe) == _compared(record.recipes[0]):
+        return None
+    then, now = (shlex.join(each.arguments()) or "no option" for each in (record.recipes[0], recipe))
+    return Difference(f"its files were read with {then}, and this call reads them with {now}")
+
+
+def _compared(recipe: Recipe) -> tuple[Recipe, list[str]]:
+    """The label table's cells have been compared, so it may have moved."""
+    return replace(recipe, labels=recipe.labels and "a table", anchors=("",)), list(recipe.fields)

@@ -1,0 +1,94 @@
+"""Give stored fields the types that appended rows need, within the append's own transaction.
+
+Integers and flags become float64 when their first missing value comes. A field that has had only missing values takes
+the type of its first real ones. The old arrays stay as an earlier edition, so earlier manifest versions keep them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from zarrloader.arrays import TEXT, Array
+from zarrloader.casting import Cast
+from zarrloader.ingestion.plan.agreement import type_name
+from zarrloader.ingestion.plan.appending import dtype_of_values, stored_spec
+from zarrloader.rows import Rows
+from zarrloader.store.layouts import layout_of
+from zarrloader.store.schema import PROVENANCE, categories_path, features_path
+from zarrloader.store.store import Store
+from zarrloader.store.transaction import PIECES, Transaction
+from zarrloader.text import notice
+from zarrloader.writing.batches import IterableStream, slab_spans
+from zarrloader.writing.executors import Executors
+from zarrloader.writing.geometry import geometry_beside, laid_out
+from zarrloader.writing.shards import write_shards
+from zarrloader.writing.specs import FieldSpec, TextAs
+
+#: For integers that must stand beside NaN.
+BESIDE_MISSING = Cast(
+    advice=" exactly, which it needs now that a value is missing. Fill the empty cells, or first store the field as "
+    "text, with add_fields and replace=True."
+)
+
+
+def with_types_of(specs: Sequence[FieldSpec], base: Store, transaction: Transaction, executors: Executors) -> Store:
+    """``base`` with fields that these specs fit. Nobody else sees it until the rows that follow are committed."""
+    changed = [_new_spec(spec, base) for spec in specs if spec.name not in PROVENANCE and not _is_stored(spec, base)]
+    if not changed:
+        return base
+    stream = IterableStream(
+        {spec.name: _old_rows(spec, base, start, stop) for spec in changed}
+        for start, stop in slab_spans(changed, 0, base.rows)
+    )
+    written = write_shards(transaction, geometry_beside(changed, stream, base), stream, executors)
+    transaction.storage.delete(transaction.storage.list(PIECES))
+    for spec in changed:
+        notice(_about(spec, base))
+
+    replaced = {categories_path(name) for name in written.fields} | {features_path(name) for name in written.fields}
+    arrays = {path: spec for path, spec in base.catalogue.arrays.items() if path not in replaced} | written.arrays
+    fields = dict(sorted((base.fields | written.fields).items(), key=lambda item: item[0] in PROVENANCE))
+    return Store(base.storage, replace(base.catalogue, fields=fields, arrays=arrays))
+
+
+def in_type(rows: Rows, spec: FieldSpec) -> Rows:
+    """Rows from before their field got this type."""
+    if rows.dtype == spec.dtype:
+        return rows
+    if rows.dtype.kind not in "biu":  # only a field without any value leaves another type
+        return laid_out(spec).layout.missing(len(rows))
+
+    def as_floats(values: Array) -> Array:
+        return BESIDE_MISSING.apply(values, spec.dtype, f"In the earlier rows of {spec.name}")
+
+    return rows.converted(as_floats)
+
+
+def _is_stored(spec: FieldSpec, base: Store) -> bool:
+    return spec.name in base.fields and spec.dtype == dtype_of_values(base.fields[spec.name])
+
+
+def _new_spec(spec: FieldSpec, base: Store) -> FieldSpec:
+    if spec.name not in base.fields:
+        return spec
+    stored = stored_spec(base, base.fields[spec.name])
+    text_as = TextAs.STRINGS if spec.text_as is TextAs.STRINGS else TextAs.CATEGORY
+    return replace(stored, dtype=spec.dtype, text_as=text_as, categories=(), edition=base.edition(spec.name) + 1)
+
+
+def _old_rows(spec: FieldSpec, base: Store, start: int, stop: int) -> Rows:
+    field = base.fields.get(spec.name)
+    if field is None or field.kind != "number":
+        return laid_out(spec).layout.missing(stop - start)
+    return in_type(layout_of(field).slice(base.arrays, start, stop), spec)
+
+
+def _about(spec: FieldSpec, base: Store) -> str:
+    field = base.fields.get(spec.name)
+    if field is None or dtype_of_values(field) == TEXT or field.dtype.kind not in "biu":
+        return f"{spec.name} has its first values, so it is stored as {type_name(spec.dtype)} from now on."
+    return (
+        f"{spec.name} has its first missing value, which {field.dtype} cannot hold, so it is stored as {spec.dtype} "
+        "from now on. Its values are the same."
+    )
