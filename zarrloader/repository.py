@@ -102,11 +102,13 @@ class Repository:
         Parameters
         ----------
         data : as for ``zarrloader.write``, or the path of a label table
-            It has one entry for each row, or each of ``rows``. Or its batches name their rows in ``"_row"``.
+            It names its rows in ``"_row"``, or by an index or a column that a stored field has too. Otherwise it has
+            one entry for each row, or each of ``rows``. Position is refused where the order may be another.
         rows : slice, row numbers or a boolean mask, optional
-            Rows that are not given are missing, or with ``replace`` keep their values.
+            Rows that are not given are missing, or with ``replace`` keep their values. ``slice(None)`` says that
+            the entries are in the store's order.
         replace : bool
-            Allow the names of stored fields.
+            Allow other values for stored fields. The same values again change nothing, with or without it.
         encoding : str, optional
             Of a text table that is not UTF-8.
         """

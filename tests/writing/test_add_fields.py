@@ -223,21 +223,19 @@ def test_labelled_data_is_joined_and_never_paired_by_position(repo):
     assert np.isnan(repo.add_fields({"x": [None]}, rows=[3], replace=True).read([3])["x"]).all()
 
 
-def test_rivals_all_land_or_are_told(repo):
+def test_rivals_all_land(repo):
     def add(name):
-        try:
-            return name in repo.add_fields({name: np.arange(ROWS)}).fields and name
-        except zl.ZarrloaderError as error:
-            assert "nother" in str(error), error
+        return name in repo.add_fields({name: np.arange(ROWS)}).fields
 
     def move(row):
         repo.manifest().move(rows=[row], to="extra")
 
     with ThreadPoolExecutor(6) as pool:
         added, moved = pool.map(add, "abc"), pool.map(move, range(3))
-        landed, _ = set(filter(None, added)), list(moved)
+        assert all(added) and len(list(moved)) == 3
+    landed = set("abc")
     newest = zl.open(repo.path)
-    assert landed and landed == newest.fields.keys() - repo.fields.keys()
+    assert landed == newest.fields.keys() - repo.fields.keys()
     assert newest.manifest().rows("extra").tolist() == [0, 1, 2] and newest.verify() == []
     assert landed <= next(iter(newest.loader())).keys()
 

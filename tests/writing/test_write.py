@@ -183,7 +183,7 @@ def test_values_as_programs_hold_them(tmp_path, given, stored):
         ({"v": [b"\xff", "a"]}, "objects of bytes and str"),
         ({"v": [2**60 + 1, None]}, "does not fit float64"),
         ({"v": [2**60 + 1, 0.5]}, "does not fit float64"),
-        ({"a": pd.Series([1, 2], ["u", "v"]), "b": pd.Series([2, 1], ["v", "u"])}, "different orders"),
+        ({"a": pd.Series([1, 2]), "b": pd.Series([2, 1], [1, 0])}, "different orders"),
         ({"v": [2**70]}, "64 bits"),
         ([{"x": np.ones(3), "y": 1}], "Batch 0 .* y is a single int"),
         ([(np.ones(3), np.ones(3))], "It is a tuple"),

@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import TEXT, Array
+from zarrloader.arrays import TEXT, Array, text_array
 from zarrloader.casting import Cast
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.labels.cells import INTEGER, as_text, as_values
@@ -22,6 +23,7 @@ from zarrloader.ingestion.labels.matching import FileMatcher, IdentifierMatcher
 from zarrloader.ingestion.labels.spelling import near_duplicates
 from zarrloader.ingestion.labels.table import KeyedTable, Table, read_table
 from zarrloader.ingestion.labels.tags import multihot
+from zarrloader.ingestion.objects.row_labels import may_identify_rows
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.recipe import parse_encoding
 from zarrloader.ingestion.stored_labels import differs_from_stored, stored_samples
@@ -45,7 +47,7 @@ def read_field_table(
     if table.encoding_notice:
         notice(table.encoding_notice)
     joined = _by_number(table, store) or _by_name(table, store)
-    namer, data = Namer(), {}
+    namer, data, repeated = Namer(), {}, {}
     for title, cells in joined.columns.items():
         if title in PROVENANCE or not any(cells):
             continue
@@ -55,6 +57,10 @@ def read_field_table(
             data[name] = _corrections(store, store.fields[name], joined.rows, cells, origin)
         elif name not in store.fields or not _is_as_stored(store, store.fields[name], joined.rows, cells, origin):
             data[name] = _values(cells, origin)
+        else:
+            repeated[name] = store.fields[name]
+    # Where every column is as stored, the call is a repeated one, and returns as any other such call does.
+    data = data or {name: store.decode(field, store.dense(field, joined.rows)) for name, field in repeated.items()}
     if not data:
         raise SourceError(f"{table.origin} names rows by {joined.key}, and has no new values for them. Add a column.")
     gives = f"gives {listing(data)} for {plural(len(joined.rows), 'row')}"
@@ -125,6 +131,8 @@ def _by_name(table: Table, store: Store) -> _Joined:
 def _find_key(table: Table, store: Store, file_of_row: Array) -> Key:
     """A few lines can match by chance, so a field counts only where a column has its name, or the format says so."""
     samples = stored_samples(store, np.arange(store.rows), file_of_row)
+    fields = [_without_erased(field, store) for field in samples.fields]
+    samples = replace(samples, fields=[each for each in fields if may_identify_rows(store, store.fields[each.name])])
     titles = table.titles()
     named = [field for field in samples.fields if field.name.casefold() in titles]
     if keys := [Key(keyed, [field.name]) for field in named if (keyed := _by_namesake(table, field))]:
@@ -140,6 +148,18 @@ def _find_key(table: Table, store: Store, file_of_row: Array) -> Key:
         f"No column of {table.origin} names stored rows. Add one: {ROW} with their numbers, one that is called like "
         f"a field of identifiers, or one with their files (such as {files.items[0]})."
     )
+
+
+def _without_erased(field: KeyField, store: Store) -> KeyField:
+    """The zero that stands in an erased row is nobody's identifier."""
+
+    @cache
+    def read() -> list[str | None]:
+        identifiers = text_array(field.read())
+        identifiers[store.erased] = None
+        return identifiers.tolist()
+
+    return field._replace(read=read)
 
 
 def _by_namesake(table: Table, field: KeyField) -> KeyedTable | None:
@@ -173,7 +193,8 @@ def _values(cells: list[str], origin: str) -> Array:
 def _is_as_stored(store: Store, field: Field, rows: Array, cells: list[str], origin: str) -> bool:
     """A table often repeats a column so that people can read it."""
     with suppress(SourceError):
-        return rows.max() < store.rows and not differs_from_stored(store, field, rows, cells, origin).any()
+        if rows.max() < store.rows:
+            return not (differs_from_stored(store, field, rows, cells, origin) & ~np.isin(rows, store.erased)).any()
     return False
 
 
@@ -209,5 +230,5 @@ def _in_type_of(stored: Array, new: Array, origin: str) -> Array:
         raise SourceError(
             f"{origin} does not fit the stored {stored.dtype} values. To change the type, give every row."
         )
-    cast = Cast(may_round=True, advice=", its stored type. To change that, give every row.")
+    cast = Cast(may_round=new.dtype.kind in "fc", advice=", its stored type. To change that, give every row.")
     return cast.apply(new, stored.dtype, f"In {origin}")

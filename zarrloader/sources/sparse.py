@@ -51,9 +51,26 @@ def _portion(reader: RowReader, start: int, stop: int, like: Data) -> Array:
     return read_dense(reader, start, stop) if stop > start else np.zeros(0, like.dtype)
 
 
+def index_problem(indices: Array, length: int) -> str | None:
+    """What is wrong with the indices along an axis of that length, if anything is."""
+    if not len(indices) or 0 <= indices.min() <= indices.max() < length:
+        return None
+    odd = indices.min() if indices.min() < 0 else indices.max()
+    return f"it has an index outside its {length:,} rows or columns ({odd})"
+
+
+def compressed_problem(indices: Array, indptr: Array, values: int, count: int, width: int) -> str | None:
+    """The same for a matrix in memory that has so many ``values``, in ``count`` compressed rows or columns."""
+    if len(indptr) != count + 1 or indptr[0] != 0 or (indptr[1:] < indptr[:-1]).any():
+        return f"its indptr does not rise from 0 in {count + 1:,} entries"
+    if indptr[-1] > min(values, len(indices)):
+        return f"its indptr ends at {indptr[-1]:,}, but it holds {min(values, len(indices)):,} values"
+    return index_problem(indices[: indptr[-1]], width)
+
+
 def _checked(file: OpenSource, indices: Array, length: int) -> Array:
-    if len(indices) and not 0 <= indices.min() <= indices.max() < length:
-        raise file.damaged(f"a sparse matrix has an index outside its {length:,} rows or columns")
+    if problem := index_problem(indices, length):
+        raise file.damaged(f"a sparse matrix is not valid: {problem}")
     return indices.astype(np.int32, copy=False)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,14 +11,17 @@ import numpy as np
 
 from zarrloader.arrays import TEXT, Array
 from zarrloader.casting import NUMBER_KINDS, Cast
-from zarrloader.errors import SourceError
-from zarrloader.ingestion.objects.given_rows import Given, receive
+from zarrloader.errors import Outdated, SourceError
+from zarrloader.ingestion.objects.given_rows import Given, receive, require_possible_names
+from zarrloader.ingestion.objects.stored_values import as_given, difference_from_stored, require_stored
 from zarrloader.ingestion.plan.agreement import described
 from zarrloader.ingestion.plan.appending import stored_spec
 from zarrloader.manifest.appending import settle
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.draft import describe, fields_used_by
-from zarrloader.rows import Rows, as_rows, concatenate
+from zarrloader.rows import Rows, concatenate
+from zarrloader.storage import Storage
+from zarrloader.store.layouts.base import Layout
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode, Transaction
 from zarrloader.text import listing, notice, plural
@@ -39,19 +43,77 @@ def add_fields(opened: Store, data: Any, rows: Any, may_replace: bool) -> None:
     # A model may take hours over its batches, so the lease is taken only once they have all come.
     with Spool(_MEMORY, opened.storage.scratch()) as spool:
         given = receive(data, rows, opened, may_replace, spool)
-        transaction = Transaction(opened.storage, Mode.ADD_FIELDS)
-        with Executors() as executors, transaction:
-            base = transaction.base
-            assert base is not None
-            opened.require_in_place()
-            given.require_free_names(base, may_replace)
-            settle(base.storage)
-            fields = [_plan(spec, given, base) for spec in given.specs]
-            stream = IterableStream(_merged(fields, spool, base))
-            geometry = geometry_beside([field.spec for field in fields], stream, base)
-            changed = commit_fields(transaction, write_shards(transaction, geometry, stream, executors))
-    if same := [field.spec.name for field in fields if field.spec.name not in changed]:
+        changed = _commit(opened, given, spool, may_replace)
+    if same := [spec.name for spec in given.specs if spec.name not in changed]:
         notice(f"The values of {listing(same)} are those that are stored, so nothing was changed there.")
+
+
+@contextmanager
+def _turn(storage: Storage) -> Iterator[Transaction]:
+    """Wait for other calls, which on the ranks of one job bring the same values, and go on from what they leave."""
+    with ExitStack() as stack:
+        transaction = None
+        while transaction is None:
+            with suppress(Outdated):
+                transaction = stack.enter_context(Transaction(storage, Mode.ADD_FIELDS, purpose="add_fields"))
+        yield transaction
+
+
+def _commit(opened: Store, given: Given, spool: Spool, may_replace: bool) -> list[str]:
+    """Return the names of the fields that have changed."""
+    with Executors() as executors, _turn(opened.storage) as transaction:
+        base = transaction.base
+        assert base is not None
+        opened.require_in_place()
+        require_possible_names(given.specs, base)
+        settle(base.storage)
+        new = [spec for spec in given.specs if not _is_stored(spec, given, spool, base, may_replace)]
+        if not new or not given.first:
+            return []
+        if given.outgrown:
+            raise given.outgrown
+        fields = [_plan(_without_erased_categories(spec, spool, base), given, base) for spec in new]
+        stream = IterableStream(_merged(fields, spool, base))
+        geometry = geometry_beside([field.spec for field in fields], stream, base)
+        return commit_fields(transaction, write_shards(transaction, geometry, stream, executors))
+
+
+def _parts(spec: FieldSpec, spool: Spool, base: Store) -> Iterator[Numbered]:
+    """All the given values, a few MB at a time."""
+    for _, _, pile in spool.between(0, base.rows):
+        for start, stop in slab_spans([spec], 0, len(pile.numbers)) if pile else ():
+            assert pile is not None
+            yield pile.picked(slice(start, stop))
+
+
+def _is_stored(spec: FieldSpec, given: Given, spool: Spool, base: Store, may_replace: bool) -> bool:
+    if spec.name not in base.fields:
+        return False
+    if not may_replace:
+        require_stored(base, spec, _parts(spec, spool, base))
+        return True
+    old = stored_spec(base, base.fields[spec.name])
+    same_form = (spec.shape, spec.dtype) == (old.shape, old.dtype) and spec.categories in ((), old.categories)
+    if not given.lacking(base) and (
+        not same_form or (spec.source_nonzeros is not None and old.source_nonzeros is None)
+    ):
+        return False  # the values may be equal, and are to be stored in another way
+    return difference_from_stored(base, spec, _parts(spec, spool, base)) is None
+
+
+def _without_erased_categories(spec: FieldSpec, spool: Spool, base: Store) -> FieldSpec:
+    """A declared category that only erased rows have, such as a person's name, would bring their value back."""
+    if not spec.categories or not len(base.erased):
+        return spec
+    of_erased: set[str] = set()
+    of_others: set[str] = set()
+    for numbers, slab in _parts(spec, spool, base):
+        texts, is_erased = slab[spec.name].to_dense(), np.isin(numbers, base.erased)
+        of_erased.update(texts[is_erased].tolist())
+        of_others.update(texts[~is_erased].tolist())
+    return replace(
+        spec, categories=tuple(text for text in spec.categories if text in of_others or text not in of_erased)
+    )
 
 
 @dataclass(frozen=True)
@@ -61,17 +123,20 @@ class _NewField:
     #: Whether the rows that are not given keep their stored values. Otherwise they are missing.
     keeps: bool = False
 
+    @property
+    def layout(self) -> Layout:
+        return laid_out(self.spec, "dense" if self.spec.source_nonzeros is None else "sparse").layout
+
     def others(self, base: Store, start: int, stop: int) -> Rows:
-        layout = laid_out(self.spec, "dense" if self.spec.source_nonzeros is None else "sparse").layout
-        if not self.keeps:
-            return layout.missing(stop - start)
-        field = base.fields[self.spec.name]
-        stored = base.slice(field, start, stop)
-        return as_rows(base.decode(field, stored.to_dense())) if field.kind == "category" else stored
+        if self.keeps:
+            return as_given(base, self.spec.name, base.slice(base.fields[self.spec.name], start, stop))
+        if self.spec.dtype.kind in "biu" and self.layout.addressable:
+            return self.layout.empty().padded(stop - start)  # these rows are erased, or the field would be float
+        return self.layout.missing(stop - start)
 
 
 def _plan(spec: FieldSpec, given: Given, base: Store) -> _NewField:
-    lacking = base.rows - given.rows
+    lacking = given.lacking(base)
     if spec.name in base.fields:
         old = stored_spec(base, base.fields[spec.name])
         new = _corrected(spec, old) if lacking else _replaced(spec, old, given)
@@ -113,7 +178,7 @@ def _corrected(given: FieldSpec, old: FieldSpec) -> _NewField:
         )
     if given.features and old.features and given.features != old.features:
         raise SourceError(f"{old.name} is given with other features, or in another order. Give the stored ones.")
-    rounding = Cast(may_round=True, advice=", its stored type. To change that, give every row.")
+    rounding = Cast(may_round=given.dtype.kind in "fc", advice=", its stored type. To change that, give every row.")
     return _NewField(old, rounding, keeps=True)
 
 
@@ -133,6 +198,8 @@ def _merged(fields: Sequence[_NewField], spool: Spool, base: Store) -> Iterator[
     for start, stop, pile in spool.between(0, base.rows):
         for low, high in slab_spans([field.spec for field in fields], start, stop):
             given = pile and within(pile, low, high)
+            if given and (is_erased := np.isin(given.numbers, base.erased)).any():
+                given = given.picked(np.flatnonzero(~is_erased))
             yield {field.spec.name: _merge(field, given, base, low, high) for field in fields}
 
 
@@ -147,7 +214,7 @@ def _merge(field: _NewField, given: Numbered | None, base: Store, start: int, st
     new = given.slab[name].converted(in_field_type)
     if len(new) == stop - start:
         return new
-    layout = laid_out(field.spec, "dense" if field.spec.source_nonzeros is None else "sparse").layout
+    layout = field.layout
     order = np.arange(stop - start)
     order[given.numbers - start] = len(order) + np.arange(len(new))
     return concatenate([layout.adopt(field.others(base, start, stop)), layout.adopt(new)])[order]

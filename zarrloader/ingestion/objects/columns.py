@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-import datetime
-import decimal
 import math
-import numbers
-import os
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -17,16 +13,23 @@ import numpy as np
 from zarrloader.arrays import TEXT, Array, common_shape, text_array
 from zarrloader.casting import Cast
 from zarrloader.errors import SourceError
+from zarrloader.ingestion.objects.python_values import (
+    BESIDE_NAN,
+    FLOAT,
+    as_arrays,
+    as_numpy,
+    as_one_array,
+    is_a,
+    is_an_array,
+    is_missing,
+)
 from zarrloader.media import content_of_column, for_field
 from zarrloader.rows import Ragged, Rows, as_rows
 from zarrloader.sources.protocol import MOST_AXES
-from zarrloader.sources.sparse import canonical
+from zarrloader.sources.sparse import MOST_LENGTH, canonical, compressed_problem, index_problem
 from zarrloader.sources.values import plain, plain_dtype, unusable
 from zarrloader.text import format_shape
 from zarrloader.writing.specs import FieldSpec, TextAs
-
-_FLOAT = np.dtype(np.float64)
-_BESIDE_NAN = Cast(advice=" exactly, which it needs for missing values or fractions. Give the column as text.")
 
 
 class Column(NamedTuple):
@@ -47,12 +50,6 @@ class Column(NamedTuple):
         return self._replace(spec=replace(self.spec, **changes))
 
 
-def is_a(value: object, module: str, *classes: str) -> bool:
-    """Without importing anything: no object is of a library that was never loaded."""
-    loaded = sys.modules.get(module)
-    return loaded is not None and isinstance(value, tuple(getattr(loaded, name) for name in classes))
-
-
 def column_of(name: str, values: Any) -> Column:
     if is_a(values, "pandas", "DataFrame"):
         return _from_frame(name, values)
@@ -63,9 +60,11 @@ def column_of(name: str, values: Any) -> Column:
     if is_a(values, "scipy.sparse", "sparray", "spmatrix"):
         return _from_sparse(name, values)
     if is_a(values, "torch", "Tensor") and "sparse" in str(values.layout):
-        return _from_sparse_tensor(name, values.detach().cpu().to_sparse_coo().coalesce())
+        return _from_sparse_tensor(name, values.detach().cpu())
     if is_a(values, "polars", "Series"):
-        return column_of(name, values.to_list() if values.null_count() else values.to_numpy())
+        # Its arrays round integers beside a gap, and its lists drop nanoseconds.
+        has_gaps = values.null_count() and not is_a(values.dtype, "polars", "Datetime", "Duration")
+        return column_of(name, values.to_list() if has_gaps else values.to_numpy())
     if isinstance(values, list | tuple | range):
         return _from_objects(name, values)
     if not len(getattr(values, "shape", ())):
@@ -151,7 +150,7 @@ def _from_series(name: str, series: Any) -> Column:
 def _from_sparse(name: str, matrix: Any) -> Column:
     if len(matrix.shape) != 2:
         raise SourceError(f"{name} is a sparse array of {format_shape(matrix.shape)}. Give it two axes.")
-    by_row = matrix.tocsr()
+    by_row = _checked_sparse(name, matrix).tocsr()
     return _sparse_column(name, by_row, by_row.nnz / max(1, matrix.shape[0]))
 
 
@@ -160,15 +159,43 @@ def _from_sparse_tensor(name: str, tensor: Any) -> Column:
 
     if tensor.ndim != 2 or tensor.dense_dim():
         raise SourceError(f"{name} is a sparse tensor of {format_shape(tensor.shape)}. Give it two sparse axes.")
-    entries = _as_numpy(tensor.values()), tuple(tensor.indices().numpy())
+    # torch trusts a tensor's indices, and merging its entries would move one that is out of range to another row.
+    if str(tensor.layout).endswith("csr"):
+        parts = tensor.col_indices().numpy(), tensor.crow_indices().numpy()
+        _require_sound(name, compressed_problem(*parts, len(tensor.values()), *tensor.shape))
+    tensor = tensor.to_sparse_coo()
+    for places, length in zip(tensor._indices().numpy(), tensor.shape):  # noqa: SLF001
+        _require_sound(name, index_problem(places, length))
+    tensor = tensor.coalesce()
+    entries = as_numpy(tensor.values()), tuple(tensor.indices().numpy())
     return _from_sparse(name, coo_array(entries, tuple(tensor.shape)))
+
+
+def _checked_sparse(name: str, matrix: Any) -> Any:
+    """SciPy trusts the arrays that a matrix is made of, and writes outside its memory when it converts bad ones."""
+    if matrix.format in ("csr", "csc", "bsr"):
+        blocks = [length // step for length, step in zip(matrix.shape, getattr(matrix, "blocksize", (1, 1)))]
+        count, width = blocks[::-1] if matrix.format == "csc" else blocks
+        _require_sound(name, compressed_problem(matrix.indices, matrix.indptr, len(matrix.data), count, width))
+    elif matrix.format == "coo":
+        _require_sound(name, index_problem(matrix.row, matrix.shape[0]) or index_problem(matrix.col, matrix.shape[1]))
+    return matrix
+
+
+def _require_sound(name: str, problem: str | None) -> None:
+    if problem:
+        raise SourceError(
+            f"{name} is no valid sparse matrix: {problem}. Build it again, with indices that count from 0."
+        )
 
 
 def _sparse_column(name: str, matrix: Any, nonzeros: float) -> Column:
     rows, width = matrix.shape
+    if width > MOST_LENGTH:
+        raise SourceError(f"{name} has {width:,} columns, and a sparse field at most {MOST_LENGTH:,}. Use fewer.")
 
     def read(start: int, stop: int) -> Rows:
-        part = matrix[start:stop].tocsr()
+        part = _checked_sparse(name, matrix[start:stop]).tocsr()
         return canonical(part.data, part.indices, part.indptr, width)
 
     return Column(_checked(FieldSpec(name, (width,), matrix.dtype, source_nonzeros=nonzeros)), rows, read)
@@ -179,35 +206,27 @@ def _from_array(name: str, array: Any) -> Column:
     first = array[:1]
     if is_a(first, "scipy.sparse", "sparray", "spmatrix"):
         return _sparse_column(name, array, first.nnz)
-    example = _as_numpy(first)
+    example = as_numpy(first)
     if example.dtype == TEXT and example.ndim == 1:
-        return _from_objects(name, _as_numpy(array[:]).tolist())
+        return _from_objects(name, as_numpy(array[:]).tolist())
     dtype = TEXT if example.dtype.kind == "T" else plain_dtype(example.dtype)
     has_gaps = np.ma.is_masked(array) or is_a(array, "netCDF4", "Variable")
     if has_gaps and dtype.kind in "biu":
-        dtype = _FLOAT
+        dtype = FLOAT
 
     def read(start: int, stop: int) -> Rows:
-        part = _as_numpy(array[start:stop])
+        part = as_numpy(array[start:stop])
         values = np.asarray(np.ma.getdata(part))
         if not np.ma.is_masked(part):
             return as_rows(
-                _BESIDE_NAN.apply(values, dtype, f"In {name}") if has_gaps and dtype != TEXT else plain(values, dtype)
+                BESIDE_NAN.apply(values, dtype, f"In {name}") if has_gaps and dtype != TEXT else plain(values, dtype)
             )
         filled = np.where(part.mask, np.zeros((), values.dtype), values)
-        values = plain(filled, dtype) if dtype == TEXT else _BESIDE_NAN.apply(filled, dtype, f"In {name}")
+        values = plain(filled, dtype) if dtype == TEXT else BESIDE_NAN.apply(filled, dtype, f"In {name}")
         values[part.mask] = None
         return as_rows(values)
 
     return Column(_checked(FieldSpec(name, example.shape[1:], dtype)), int(array.shape[0]), read)
-
-
-def _as_numpy(values: Any) -> Any:
-    if is_a(values, "torch", "Tensor"):
-        values = values.detach().cpu()
-        values = values.float() if "bfloat16" in str(values.dtype) else values
-    array = np.asanyarray(values)
-    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
 
 
 def _checked(spec: FieldSpec) -> FieldSpec:
@@ -221,31 +240,26 @@ def _checked(spec: FieldSpec) -> FieldSpec:
     return spec
 
 
-def _is_missing(value: Any) -> bool:
-    if isinstance(value, float | np.floating | np.datetime64 | np.timedelta64):
-        return bool(value != value)
-    pandas = sys.modules.get("pandas")
-    return value is None or (pandas is not None and (value is pandas.NA or value is pandas.NaT))
-
-
 def _from_objects(name: str, values: Sequence[Any]) -> Column:
     """Python objects are never stored as such, so all must be of one kind."""
     kinds = set(map(type, values))
     is_one_number_type = len(kinds) == 1 and issubclass(next(iter(kinds)), float | bool | np.number | np.bool_)
     if is_one_number_type:
         return _from_array(name, np.array(values))
-    missing = np.zeros(len(values), bool) if kinds <= {str, int} else np.fromiter(map(_is_missing, values), bool)
+    missing = np.zeros(len(values), bool) if kinds <= {str, int} else np.fromiter(map(is_missing, values), bool)
     given = [value for value, absent in zip(values, missing.tolist()) if not absent]
     if not given and any(issubclass(kind, float | np.floating) for kind in kinds):
         return _from_array(name, np.full(len(values), np.nan))
     if given and all(isinstance(value, bytes | bytearray | memoryview) for value in given):
         return _from_bytes(name, [b"" if absent else bytes(value) for value, absent in zip(values, missing.tolist())])
-    are_arrays = bool(given) and all(map(_is_an_array, set(map(type, given))))
+    are_arrays = bool(given) and all(map(is_an_array, set(map(type, given))))
     if are_arrays:
-        given = _as_arrays(name, given)
+        given = as_arrays(name, given)
         if len({array.shape for array in given}) > 1 or not given[0].size:
             return _from_uneven(name, given, missing)
-    found = _stacked(given) if are_arrays else _as_one_array(name, given)
+        found = np.ma.stack(given) if any(map(np.ma.is_masked, given)) else np.asarray(np.stack(given))
+    else:
+        found = as_one_array(name, given)
     if np.ma.is_masked(found):
         found = _from_array(name, found).read(0, len(found)).to_dense()
     whole = np.zeros((len(values), *found.shape[1:]), found.dtype)
@@ -281,59 +295,6 @@ def _from_uneven(name: str, arrays: list[Array], missing: Array) -> Column:
     samples: list[Array | None] = [None] * len(missing)
     for place, array in zip(np.flatnonzero(~missing).tolist(), arrays):
         if array.shape != (0,):
-            samples[place] = _BESIDE_NAN.apply(array, dtype, f"In {name}")
+            samples[place] = BESIDE_NAN.apply(array, dtype, f"In {name}")
     spec = _checked(FieldSpec(name, shape, dtype, mean_values=sum(array.size for array in arrays) / len(samples)))
     return Column(spec, len(samples), lambda start, stop: Ragged.with_gaps(samples[start:stop], dtype, shape), True)
-
-
-def _as_one_array(name: str, values: list[Any]) -> Array:
-    kinds = set(map(type, values))
-
-    def all_are(wanted: Any) -> bool:
-        return all(issubclass(kind, wanted) for kind in kinds)
-
-    if all_are(str | os.PathLike):
-        return plain(text_array(values), TEXT)
-    if all_are(numbers.Integral | np.bool_):
-        return _integers(name, values, are_flags=all_are(bool | np.bool_))
-    if all_are(numbers.Number | decimal.Decimal | np.bool_) and not all_are(np.timedelta64):
-        if whole := [value for value in values if isinstance(value, numbers.Integral)]:
-            _BESIDE_NAN.apply(_integers(name, whole, are_flags=False), _FLOAT, f"In {name}")
-        return np.array([float(value) if isinstance(value, decimal.Decimal) else value for value in values])
-    if all_are(datetime.date | np.datetime64):
-        import pandas
-
-        return pandas.to_datetime(values, utc=True).tz_convert(None).array.as_unit("us", round_ok=False).to_numpy()
-    if all_are(datetime.timedelta | np.timedelta64):
-        return np.array(values, "m8[us]")
-    found = " and ".join(sorted(kind.__name__ for kind in kinds)[:3])
-    raise SourceError(
-        f"{name} holds objects of {found}. Make them all numbers, all text, all times, all bytes or all arrays."
-    )
-
-
-def _integers(name: str, values: list[Any], are_flags: bool) -> Array:
-    dtype = bool if are_flags else np.int64 if max(values) < 2**63 else np.uint64
-    try:
-        return np.array([int(value) for value in values], dtype)
-    except OverflowError:
-        raise SourceError(f"{name} has integers that do not fit 64 bits. Give them as text.") from None
-
-
-def _is_an_array(kind: type) -> bool:
-    return issubclass(kind, list | tuple) or (hasattr(kind, "__array__") and not issubclass(kind, np.generic))
-
-
-def _as_arrays(name: str, values: list[Any]) -> list[Array]:
-    try:
-        arrays = list(map(_as_numpy, values))
-    except (ValueError, TypeError) as error:
-        raise SourceError(f"An entry of {name} is no array of numbers: {error}. Convert it to one.") from None
-    for number, array in enumerate(arrays):
-        if array.dtype.kind not in "biufcmM":
-            raise SourceError(f"Entry {number} of {name} is no array of numbers. Give one text, or use NaN for None.")
-    return arrays
-
-
-def _stacked(arrays: list[Array]) -> Array:
-    return np.ma.stack(arrays) if any(map(np.ma.is_masked, arrays)) else np.asarray(np.stack(arrays))

@@ -10,7 +10,9 @@ import numpy as np
 
 from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.guess.wide_tables import FOLDED, to_fold
-from zarrloader.ingestion.objects.columns import Column, arrow_columns, column_of, is_a, side_by_side
+from zarrloader.ingestion.objects.alignment import aligned
+from zarrloader.ingestion.objects.columns import Column, arrow_columns, column_of, side_by_side
+from zarrloader.ingestion.objects.python_values import is_a
 from zarrloader.store.schema import SAMPLE
 from zarrloader.text import listing
 from zarrloader.writing.specs import TextAs
@@ -47,7 +49,7 @@ def batches_of(data: Any) -> Iterator[tuple[str, Batch]]:
     if is_one_batch(data):
         numbered: Iterable[tuple[str, Any]] = [("The data", data)]
     elif isinstance(data, Iterable):
-        numbered = ((f"Batch {number} (counted from 0)", batch) for number, batch in enumerate(data))
+        numbered = ((f"Batch {number} (counted from 0)", batch) for number, batch in enumerate(_items(data)))
     else:
         raise UsageError(f"The data is a {type(data).__name__}. Give {_KINDS}, or an iterable of such batches.")
     for title, container in numbered:
@@ -59,11 +61,28 @@ def batches_of(data: Any) -> Iterator[tuple[str, Batch]]:
             yield title, batch
 
 
+def _items(batches: Iterable[Any]) -> Iterator[Any]:
+    """``map`` and its like pass on a ``StopIteration`` from the user's function, which looks like their end."""
+    iterator = iter(batches)
+    while True:
+        try:
+            batch = next(iterator)
+        except StopIteration as stop:
+            raised_in = stop.__traceback__ and stop.__traceback__.tb_next
+            is_builtin = type(iterator).__module__ in ("builtins", "itertools")
+            if is_builtin and raised_in and not raised_in.tb_frame.f_code.co_name.endswith(("__next__", "next")):
+                name = raised_in.tb_frame.f_code.co_name
+                raise RuntimeError(f"The function {name} raised StopIteration while it made a batch.") from stop
+            return
+        yield batch
+
+
 def _batch_of(data: Any, alone: bool) -> Batch:
     if is_a(data, "xarray", "Dataset"):
         return _from_dataset(data)
     if isinstance(data, Mapping):
-        return Batch([column_of(str(name), values) for name, values in data.items()], index=_shared_index(data))
+        entries, index = aligned(data)
+        return Batch([column_of(str(name), values) for name, values in entries.items()], index=index)
     if is_a(data, "pandas", "DataFrame"):
         return _folded(_from_frame(data))
     if is_a(data, "anndata", "AnnData"):
@@ -77,25 +96,6 @@ def _batch_of(data: Any, alone: bool) -> Batch:
     if alone:
         raise UsageError('The data is one array, and its field needs a name. Give it in a dict, as in {"x": array}.')
     raise SourceError(f'It is a {type(data).__name__}. Give {_KINDS}, as in {{"x": x, "y": y}}.')
-
-
-def _shared_index(data: Mapping[Any, Any]) -> Any:
-    """Entries are paired by position, which is wrong for those that have the same labels in another order."""
-    indexes = {name: index for name, values in data.items() if (index := _index_of(values)) is not None}
-    first_name, first = next(iter(indexes.items()), (None, ()))
-    for name, index in indexes.items():
-        if len(index) == len(first) and not index.equals(first) and index.isin(first).all():
-            raise SourceError(
-                f"{first_name} and {name} have their index in different orders. Align them, as in one DataFrame, "
-                "or give plain arrays if they are to be paired by position."
-            )
-    return first if indexes else None
-
-
-def _index_of(values: Any) -> Any:
-    if is_a(values, "xarray", "DataArray"):
-        return values.indexes.get(values.dims[0]) if values.dims else None
-    return values.index if is_a(values, "pandas", "Series", "DataFrame") else None
 
 
 def _checked(batch: Batch) -> Batch:

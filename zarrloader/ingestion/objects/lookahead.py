@@ -26,7 +26,7 @@ def with_settled_shapes(batches: Iterator[tuple[str, Batch]]) -> Iterator[tuple[
         if rows >= _ENOUGH_ROWS or size > _MOST_BYTES or not any(column.may_vary for column in first.columns):
             held.append((title, batch))
             break
-        held.append((title, batch._replace(columns=list(map(_copied, batch.columns)))))
+        held.append((title, batch._replace(columns=[_copied(column) for column in batch.columns])))
     if len(held) > 1:
         title, first = held[0]
         everywhere = [column for _, batch in held for column in batch.columns]

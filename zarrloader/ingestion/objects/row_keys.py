@@ -1,95 +1,136 @@
-"""The stored rows that a data frame's index, or one of its columns, names."""
+"""Find the stored rows that a batch names by its labels."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 
-from zarrloader.arrays import TEXT, Array
+from zarrloader.arrays import Array
 from zarrloader.errors import SourceError, UsageError
-from zarrloader.ingestion.objects.columns import Column, column_of
+from zarrloader.ingestion.objects.columns import column_of
 from zarrloader.ingestion.objects.containers import Batch
-from zarrloader.store.schema import PROVENANCE, ROW, SAMPLE, Field
-from zarrloader.store.store import Store
-from zarrloader.text import notice
+from zarrloader.ingestion.objects.row_labels import Label, StoredLabels, are_equal, level_values
+from zarrloader.ingestion.plan.naming import Namer
+from zarrloader.store.schema import PADDING_ROW, PROVENANCE, ROW, SAMPLE
+from zarrloader.text import notice, plural
+
+#: Of a key that needs several, such as patient and visit.
+_MOST_KEY_FIELDS = 6
 
 
-class RowKey:
-    """``column`` is None for the index. ``field`` is None where the key has row numbers."""
-
-    def __init__(self, column: str | None, field: str | None = None, stored: Any = None) -> None:
-        self.column, self._field, self._stored = column, field, stored
-
+class RowKey(Protocol):
     def numbered(self, title: str, batch: Batch) -> Batch:
         """The batch with ``_row`` in place of the key."""
-        keys = _values(batch, self.column)
-        if keys is None:
-            raise SourceError(f"{title} lacks {self.column or 'the index'}, by which the first batch names its rows.")
-        rows = keys if self._field is None else self._stored.get_indexer(keys)
-        if self._field is not None and len(unknown := keys[rows < 0]):
-            raise SourceError(
-                f"{title} names the {self._field} {unknown[:1].tolist()[0]!r}, which no row has. Correct it."
-            )
-        others = [column for column in batch.columns if column.spec.name != self.column]
-        return batch._replace(columns=[*others, column_of(ROW, rows)])
 
 
-def find_key(first: Batch, store: Store) -> RowKey | None:
-    """For data that has no ``_row``. Going by position would give sorted rows one another's values."""
-    index = first.index
-    if index is not None and index.name in (ROW, SAMPLE) and index.dtype.kind in "iu":
-        return RowKey(None)
-    for column, field in _candidates(first, store):
-        keys = _values(first, column)
-        stored = _identifiers(store, field)
-        if keys is None or stored is None:
-            continue
-        known = stored.get_indexer(keys) >= 0
-        # A column with unknown values may be meant to replace the stored ones.
-        if known.all() or (column is None and known.any()):
-            notice(f"The data is joined by {field.name}.")
-            return RowKey(column, field.name, stored)
-    require_in_order(index)
+def find_key(first: Batch, labels: Sequence[Label], stored: StoredLabels, may_replace: bool) -> RowKey | None:
+    """For data that has no column ``_row``. None if its labels do not tell the stored rows apart."""
+    names = [] if first.index is None else list(first.index.names)
+    if ROW in names:
+        return _RowNumbers(names.index(ROW))
+    if names == [SAMPLE] and first.index.dtype.kind in "iu":
+        _require_one_meaning_of_sample(first, stored)
+        return _RowNumbers(0)
+    usable = [label for label in labels if label.may_be_key and label.field.name not in PROVENANCE]
+    origin = [label for label in labels if label.field.name in PROVENANCE]
+    several = (usable[:count] for count in range(2, min(len(usable), _MOST_KEY_FIELDS) + 1))
+    for key in (*([label] for label in usable), origin, *several):
+        if key and _is_a_key(key, first, stored, may_replace):
+            notice(f"The data is joined by {_names(key)}.")
+            return _StoredKey(key, stored)
     return None
 
 
-def require_in_order(index: Any) -> None:
-    if index is not None and index.dtype.kind in "iu" and not index.is_monotonic_increasing:
+def _require_one_meaning_of_sample(first: Batch, stored: StoredLabels) -> None:
+    """``to_xarray`` numbers the rows in ``sample``. A written Dataset's own ``sample`` is stored under another name."""
+    field = stored.fields.get(Namer().claim(SAMPLE))
+    if field is None or any(column.spec.name == field.name for column in first.columns):
+        return
+    if not are_equal(stored.live_rows, stored.values(field)[stored.live_rows]).all():
         raise UsageError(
-            "The data's index is out of order, so it is not clear which row each value is for. If the index has "
-            "the rows' numbers, pass rows=data.index. If the values are in the store's order, reset the index."
+            f"The data's {SAMPLE} may have row numbers, or values of the field {field.name}, and those differ. "
+            f"Rename it to {ROW} or to {field.name}."
         )
 
 
-def _candidates(batch: Batch, store: Store) -> Iterator[tuple[str | None, Field]]:
-    fields = {
-        name: field
-        for name, field in store.fields.items()
-        if not field.shape and field.dtype.kind in "Oiu" and name not in PROVENANCE
-    }
-    if batch.index is not None and batch.index.name in fields:
-        yield None, fields[batch.index.name]
-    elif batch.index is not None and batch.index.nlevels == 1 and batch.index.dtype.kind in "OUT":
-        yield from ((None, field) for field in fields.values() if field.kind != "number")
-    if batch.is_a_table and len(batch.columns) > 1:
-        yield from ((name, fields[name]) for column in batch.columns if (name := column.spec.name) in fields)
+def _names(key: Sequence[Label]) -> str:
+    return " and ".join(label.field.name for label in key)
 
 
-def _values(batch: Batch, name: str | None) -> Array | None:
-    column: Column | None
-    if name is None:
-        column = None if batch.index is None else column_of("the index", batch.index)
-    else:
-        column = next((each for each in batch.columns if each.spec.name == name), None)
-    return None if column is None or column.spec.shape else column.read(0, column.rows).to_dense()
+def _is_a_key(key: Sequence[Label], first: Batch, stored: StoredLabels, may_replace: bool) -> bool:
+    others = {column.spec.name for column in first.columns} - {label.place for label in key}
+    fields = [label.field for label in key]
+    if not others - {*first.indexes, *PROVENANCE} or not stored.identify(fields):
+        return False
+    rows = stored.rows_with(fields, [label.values("The data", first) for label in key])
+    known = rows >= 0
+    if not any(label.is_a_field for label in key):
+        return bool(known.any())
+    if not may_replace:
+        return bool(known.mean() > 0.5)
+    # The columns may be new values for their fields, which are unlike the old ones or stand in their places.
+    if not known.all() and (len(key) > 1 or (rows == np.arange(len(rows)))[known].all()):
+        return False
+    return len(np.unique(rows[known])) * 2 > len(rows)
 
 
-def _identifiers(store: Store, field: Field) -> Any:
-    """As a ``pandas.Index``, unless a value comes twice."""
-    import pandas
+def _with_rows(batch: Batch, rows: Array, in_place_of: Sequence[str | int] = ()) -> Batch:
+    others = [column for column in batch.columns if column.spec.name not in (ROW, *in_place_of)]
+    return batch._replace(columns=[*others, column_of(ROW, rows)])
 
-    values = store.decode(field, store.dense(field, np.arange(store.rows)))
-    index = pandas.Index(values, dtype=TEXT if values.dtype == TEXT else None)
-    return index if index.is_unique else None
+
+class _RowNumbers:
+    """A level of the index has the rows' numbers."""
+
+    def __init__(self, level: int) -> None:
+        self._level = level
+
+    def numbered(self, title: str, batch: Batch) -> Batch:
+        if batch.index is None or batch.index.names[self._level : self._level + 1] not in ([ROW], [SAMPLE]):
+            raise SourceError(f"{title} lacks the index, by which the first batch names its rows.")
+        return _with_rows(batch, level_values(batch.index, self._level))
+
+
+class _StoredKey:
+    """Labels whose stored fields tell all rows apart."""
+
+    def __init__(self, key: Sequence[Label], stored: StoredLabels) -> None:
+        self._key, self._stored = key, stored
+        self._seen = np.zeros(stored.store.rows, bool)
+        self._unknown = 0
+
+    def numbered(self, title: str, batch: Batch) -> Batch:
+        keys = [label.values(title, batch) for label in self._key]
+        rows = self._stored.rows_with([label.field for label in self._key], keys)
+
+        def spelt(entry: int) -> str:
+            return " and ".join(repr(each[entry]) if each.dtype.hasobject else str(each[entry]) for each in keys)
+
+        # An erased row has lost its key, so as many keys may be unknown as there are such rows.
+        unknown, erased = np.flatnonzero(rows < 0), len(self._stored.store.erased)
+        if len(unknown) and not self._unknown and len(unknown) <= erased:
+            notice(
+                f"Entries whose {_names(self._key)} no row has are taken to be for the {plural(erased, 'erased row')}."
+            )
+        self._unknown += len(unknown)
+        if self._unknown > erased:
+            raise SourceError(
+                f"{title} names the {_names(self._key)} {spelt(unknown[0])}, which no row has. Correct it or leave it "
+                "out. If the entries are in the store's order, pass rows=slice(None)."
+            )
+        if (again := first_repeated(rows, self._seen)) is not None:
+            raise SourceError(
+                f"{title} names the {_names(self._key)} {spelt(np.flatnonzero(rows == again)[0])} a second time. "
+                "Give each row once: a merge repeats a row for each match."
+            )
+        return _with_rows(batch, rows, [label.place for label in self._key])
+
+
+def first_repeated(rows: Array, seen: Array) -> int | None:
+    """A row that comes twice or is marked as ``seen``, if there is one. Marks the rows, and passes over padding."""
+    ordered = np.sort(rows[rows != PADDING_ROW])
+    repeated = np.concatenate([ordered[seen[ordered]], ordered[1:][ordered[1:] == ordered[:-1]]])
+    seen[ordered] = True
+    return int(repeated[0]) if len(repeated) else None

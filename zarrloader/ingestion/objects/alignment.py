@@ -1,0 +1,60 @@
+"""Pair the entries of a dict by their indexes, where they are pandas or xarray objects."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.objects.python_values import is_a
+
+
+def aligned(data: Mapping[Any, Any]) -> tuple[Mapping[Any, Any], Any]:
+    """The entries in one order, and their ``pandas.Index`` if any has one."""
+    indexes = {name: index for name, values in data.items() if (index := _index_of(values)) is not None}
+    # Beside names or times, the index that pandas gives every new Series is no label.
+    if not all(map(_is_numbering, indexes.values())):
+        indexes = {name: index for name, index in indexes.items() if not _is_default(index)}
+    if not indexes:
+        return data, None
+    (first_name, first), *others = indexes.items()
+    entries = dict(data)
+    for name, index in others:
+        if len(index) != len(first) or index.equals(first):
+            continue  # a difference in length has an error of its own
+        same_labels = index.nlevels == first.nlevels and index.isin(first).all()
+        # Nameless integers may have been reset in one and not in the other, and a plain array follows either order.
+        are_keys = all(each.is_unique and not _is_numbering(each) for each in (first, index))
+        same_names = index.names == first.names or None in (*index.names, *first.names)
+        if not (same_labels and are_keys and same_names and len(indexes) == len(data)):
+            problem = "their index in different orders" if same_labels else "different labels in their index"
+            raise SourceError(
+                f"{first_name} and {name} have {problem}. Align them, as in one DataFrame, "
+                "or give plain arrays if they are to be paired by position."
+            )
+        order = index.get_indexer(first)
+        entries[name] = data[name][order] if is_a(data[name], "xarray", "DataArray") else data[name].iloc[order]
+    return entries, first
+
+
+def _is_numbering(index: Any) -> bool:
+    return index.name is None and index.dtype.kind in "iu"
+
+
+def _is_default(index: Any) -> bool:
+    return _is_numbering(index) and bool((index == np.arange(len(index))).all())
+
+
+def _index_of(values: Any) -> Any:
+    if is_a(values, "pandas", "Series", "DataFrame"):
+        return values.index
+    if not is_a(values, "xarray", "DataArray") or not values.dims:
+        return None
+    if values.dims[0] in values.indexes:
+        return values.indexes[values.dims[0]]
+    import pandas
+
+    along = {name: each.values for name, each in values.coords.items() if each.dims == values.dims[:1]}
+    return pandas.DataFrame(along).set_index(list(along)).index if along else None

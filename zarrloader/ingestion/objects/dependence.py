@@ -1,0 +1,52 @@
+"""Whether two lists of samples depend on one another in any way, by their distance correlation."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from zarrloader.arrays import TEXT, Array
+from zarrloader.rows import Csr, Ragged, Rows
+
+#: Independent samples have a ``strength`` of at most about a chi-squared variable of one degree of freedom,
+#: which passes this less than once in a million times.
+BEYOND_CHANCE = 25
+_MOST_COLUMNS = 2048
+
+
+def as_points(rows: Rows) -> Array:
+    """A line of numbers for each row, or for text one text."""
+    if isinstance(rows, Ragged):
+        means = [sample.real.astype(np.float64).mean() if sample.size else 0 for sample in rows.flat_rows()]
+        return np.column_stack([rows.shapes, means])
+    if isinstance(rows, Csr) and rows.width > _MOST_COLUMNS:
+        rows = rows.columns(np.linspace(0, rows.width - 1, _MOST_COLUMNS).astype(np.int64))
+    values = rows.to_dense()
+    if values.dtype == TEXT:
+        return values.copy()
+    flat = values.reshape(len(values), -1)
+    return flat[:, :: -(-flat.shape[1] // _MOST_COLUMNS)].real.astype(np.float64)
+
+
+def distances(points: Array) -> Array:
+    """Between all pairs of points, centred so that the mean product with those of independent points is zero."""
+    if points.dtype == TEXT:
+        codes = np.unique(np.array([hash(text) for text in points.tolist()]), return_inverse=True)[1]
+        between = (codes[:, None] != codes).astype(np.float64)
+    else:
+        with np.errstate(all="ignore"):
+            finite = np.nan_to_num(points, nan=0, posinf=0, neginf=0)
+            scaled = np.nan_to_num((finite - finite.mean(axis=0)) / finite.std(axis=0), nan=0, posinf=0, neginf=0)
+        squares = (scaled**2).sum(axis=1)
+        between = np.sqrt(np.maximum(squares[:, None] + squares - 2 * scaled @ scaled.T, 0))
+    count, sums = len(points), between.sum(axis=1)
+    between += sums.sum() / (count - 1) / (count - 2) - (sums[:, None] + sums) / (count - 2)
+    np.fill_diagonal(between, 0)
+    return between
+
+
+def strength(first: Array, second: Array) -> float:
+    """Of two results of ``distances``: their correlation times the number of points."""
+    spreads = np.vdot(first, first), np.vdot(second, second)
+    if min(spreads) < 1e-3:  # all points are equally far apart, and the rest is rounding
+        return 0.0
+    return float(len(first) * np.vdot(first, second) / np.sqrt(spreads[0] * spreads[1]))

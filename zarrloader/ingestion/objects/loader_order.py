@@ -1,0 +1,124 @@
+"""Notice values that come in the order of a loader's batches, and would be stored in another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.errors import UsageError
+from zarrloader.ingestion.objects import dependence
+from zarrloader.loader.recent_passes import RecentPass, recent_passes
+from zarrloader.loader.split_traversal import SplitTraversal
+from zarrloader.store.schema import PROVENANCE, ROW
+from zarrloader.store.store import Store
+from zarrloader.writing.stream import Slab
+
+#: The first entries are compared with the rows that so many loaders gave first, in so many of the stored fields.
+_ENTRIES, _MOST_LOADERS, _MOST_FIELDS = 1024, 4, 8
+_MOST_READ_BYTES = 64 << 20
+
+
+class LoaderWatch:
+    """Make it before the data is first touched, so that it sees which loaders yield from then on."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._yielded_before = {each: each.yielded for each in recent_passes(store.storage.url)}
+        self._harmless: set[RecentPass] = set()
+        self._numbers: list[Array] = []
+        self._points: dict[str, list[Array]] = {}
+
+    def yields_every_row(self) -> bool:
+        """Whether a loader has yielded meanwhile. Any but one of all the rows, in store order, is refused."""
+        for each in recent_passes(self._store.storage.url):
+            if each.yielded > self._yielded_before.get(each, 0) and each not in self._harmless:
+                if not self._is_in_store_order(each):
+                    raise self._refusal("The data comes from", each)
+                self._harmless.add(each)
+        return bool(self._harmless)
+
+    def _is_in_store_order(self, recent: RecentPass) -> bool:
+        if recent.traversal.shuffle or not isinstance(recent.traversal, SplitTraversal):
+            return False
+        rows = np.concatenate(list(recent.rows()))
+        return np.array_equal(rows, np.delete(np.arange(self._store.rows), self._store.erased))
+
+    def check_batch_count(self, count: int, first_batch_rows: int) -> None:
+        """For batches that were collected before the call. The latest pass that was cut as they are made them."""
+        for each in self._yielded_before if count > 1 and not self._harmless else ():
+            if each.yielded == count and each.steps.edge(1) - each.steps.edge(0) == first_batch_rows:
+                if not self._is_in_store_order(each):
+                    raise self._refusal("The data is cut into the batches of", each)
+                return
+
+    def keep(self, numbers: Array, slab: Slab) -> None:
+        """Keep the first few entries for ``check_values``."""
+        wanted = _ENTRIES - sum(map(len, self._numbers))
+        if wanted > 0 and self._yielded_before:
+            self._numbers.append(numbers[:wanted].copy())
+            for name in list(slab)[:_MOST_FIELDS]:
+                self._points.setdefault(name, []).append(dependence.as_points(slab[name][:wanted]))
+
+    def check_values(self) -> None:
+        """For values that were collected and joined before the call, which only the values themselves can tell.
+
+        A script that trains on a shuffled loader and then adds values in store order looks the same from outside.
+        But predictions depend on the rows that they were made from, and on any other rows only by chance.
+        """
+        if not self._numbers:
+            return
+        numbers = np.concatenate(self._numbers)
+        given = {name: np.concatenate(parts) for name, parts in self._points.items()}
+        for recent in self._latest_of_each_loader():
+            theirs = _first_rows(recent, len(numbers))
+            entries = np.flatnonzero((theirs != numbers[: len(theirs)]) & (theirs < self._store.rows))
+            if name := self._made_from(theirs[entries], numbers[entries], {n: p[entries] for n, p in given.items()}):
+                raise self._refusal(f"The values of {name} go with the rows in the order of", recent)
+
+    def _latest_of_each_loader(self) -> list[RecentPass]:
+        latest: dict[int, RecentPass] = {}
+        for each in self._yielded_before:
+            if each.yielded == each.steps.count and isinstance(each.traversal, SplitTraversal):
+                latest.setdefault(id(each.traversal), each)
+        return list(latest.values())[:_MOST_LOADERS]
+
+    def _made_from(self, theirs: Array, ours: Array, given: dict[str, Array]) -> str | None:
+        """The name of a given field that goes with the rows ``theirs``, and not with the rows ``ours``."""
+        store = self._store
+        for field in [field for field in store.fields.values() if field.name not in PROVENANCE][:_MOST_FIELDS]:
+            count = min(len(theirs), int(_MOST_READ_BYTES / store.row_bytes(field)))
+            if count <= dependence.BEYOND_CHANCE:
+                continue
+
+            def distances_of(rows: Array) -> Array:
+                return dependence.distances(dependence.as_points(store.take(field, rows[:count])))  # noqa: B023
+
+            stored = distances_of(theirs)
+            for name, points in given.items():
+                values = dependence.distances(points[:count])
+                strength = dependence.strength(values, stored)
+                if strength <= dependence.BEYOND_CHANCE:
+                    continue
+                # Values that merely drift as a sorted store does go just as well with the neighbouring rows.
+                rivals = np.roll(stored, (1, 1), (0, 1)), distances_of(ours)
+                if strength > dependence.BEYOND_CHANCE + 2 * max(dependence.strength(values, each) for each in rivals):
+                    return name
+        return None
+
+    def _refusal(self, finding: str, recent: RecentPass) -> UsageError:
+        kind = "a shuffled loader" if recent.traversal.shuffle else "a loader"
+        return UsageError(
+            f"{finding} {kind} of {recent.traversal.title}, so it would land on other rows. Make the loader with "
+            f'return_rows=True, and give each batch\'s "{ROW}" with its values. If the entries are for all rows and '
+            "in the store's order, pass rows=slice(None)."
+        )
+
+
+def _first_rows(recent: RecentPass, count: int) -> Array:
+    parts: Iterator[Array] = recent.rows()
+    rows = np.zeros(0, np.int64)
+    while len(rows) < count and (part := next(parts, None)) is not None:
+        rows = np.concatenate([rows, part[: count - len(rows)]])
+    return rows

@@ -1,0 +1,233 @@
+"""Give every entry of added data the number of its row."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.errors import RowError, SourceError, UsageError
+from zarrloader.ingestion.objects.columns import Column, column_of
+from zarrloader.ingestion.objects.containers import Batch
+from zarrloader.ingestion.objects.loader_order import LoaderWatch
+from zarrloader.ingestion.objects.positions import LabelCheck, PositionCheck, require_in_order
+from zarrloader.ingestion.objects.python_values import is_a
+from zarrloader.ingestion.objects.row_keys import RowKey, find_key, first_repeated
+from zarrloader.ingestion.objects.row_labels import StoredLabels, labels_of
+from zarrloader.store.schema import PADDING_ROW, ROW
+from zarrloader.store.store import Store
+from zarrloader.text import plural
+from zarrloader.writing.stream import Slab
+
+
+class Numbering(ABC):
+    """The first batch decides how the rows of all are found."""
+
+    #: Why the data cannot be stored, if it has one entry for each row that the store had before an append.
+    outgrown: SourceError | None = None
+
+    @abstractmethod
+    def numbered(self, title: str, batch: Batch) -> tuple[Batch, Array]:
+        """The batch without any key, and its rows' numbers."""
+
+    def look_at(self, numbers: Array, slab: Slab) -> None:  # noqa: B027
+        """Is shown the values as they are read."""
+
+    @abstractmethod
+    def finish(self) -> None:
+        """Refuse what shows only once all the data has come."""
+
+
+def numbering_for(first: Batch, rows: Any, store: Store, may_replace: bool, watch: LoaderWatch) -> Numbering:
+    stored = StoredLabels(store)
+    if _own_numbers(first) is not None and rows is not None and ROW not in first.indexes:
+        raise UsageError(f"The data has {ROW}, and rows is given too. Leave one of them out.")
+    if rows is not None:
+        return _Passed(first, rows, stored, watch)
+    if _own_numbers(first) is not None:
+        return _Named(first, stored, None)
+    labels = labels_of(first, stored)
+    if key := find_key(first, labels, stored, may_replace):
+        return _Named(first, stored, key)
+    return _ByPosition(PositionCheck(labels, stored), stored, watch)
+
+
+def _own_numbers(batch: Batch) -> Column | None:
+    return next((column for column in batch.columns if column.spec.name == ROW), None)
+
+
+class _Named(Numbering):
+    """Each batch names its rows, in ``_row`` or by a key."""
+
+    def __init__(self, first: Batch, stored: StoredLabels, key: RowKey | None) -> None:
+        self._key, self._seen = key, np.zeros(stored.store.rows, bool)
+        # Numbers from another repository, or from a frame that was renumbered, disagree with the identifiers.
+        labels = [] if key else [each for each in labels_of(first, stored) if each.may_be_key]
+        identifiers = [each for each in labels if each.field.dtype.kind != "f" and stored.identify([each.field])]
+        self._labels = LabelCheck(identifiers, stored, f"Leave out either that or {ROW}.")
+
+    def numbered(self, title: str, batch: Batch) -> tuple[Batch, Array]:
+        batch = self._key.numbered(title, batch) if self._key else batch
+        own = _own_numbers(batch)
+        if own is None:
+            raise _mixed(title)
+        numbers = _whole_numbers(own, f"{title}: {ROW}")
+        _require_in_range(numbers, PADDING_ROW, len(self._seen))
+        _require_new(title, numbers, self._seen)
+        self._labels.check(title, batch, numbers)
+        return batch, numbers
+
+    def finish(self) -> None:
+        self._labels.finish()
+
+
+class _Passed(Numbering):
+    """The call names the rows."""
+
+    def __init__(self, first: Batch, rows: Any, stored: StoredLabels, watch: LoaderWatch) -> None:
+        self._store, self._watch = stored.store, watch
+        self._means_position = isinstance(rows, slice) and rows == slice(None)
+        self._numbers, self._is_a_mask = _passed_rows(rows, stored)
+        self._used, self._seen = 0, np.zeros(stored.store.rows, bool)
+        labels = [] if self._means_position else labels_of(first, stored)
+        way_on = "Leave rows out to join by those labels, or give plain arrays."
+        self._labels = LabelCheck([each for each in labels if each.may_be_key and not each.is_a_field], stored, way_on)
+        if is_a(rows, "pandas", "Series") and not self._is_a_mask and _is_reordered(rows.index, first.index):
+            raise UsageError("rows and the data have their index in different orders. Take both from one frame.")
+
+    def numbered(self, title: str, batch: Batch) -> tuple[Batch, Array]:
+        if _own_numbers(batch) is not None and ROW not in batch.indexes:
+            raise _mixed(title)
+        start, self._used = self._used, self._used + batch.rows
+        if self._used > len(self._numbers):
+            raise self._miscounted("at least ")
+        numbers = self._numbers[start : self._used]
+        _require_new(title, numbers, self._seen)
+        self._labels.check(title, batch, numbers)
+        if self._is_a_mask:
+            require_in_order(batch.index, "The data's")
+        return batch, numbers
+
+    def look_at(self, numbers: Array, slab: Slab) -> None:
+        if not self._means_position:
+            self._watch.keep(numbers, slab)
+
+    def finish(self) -> None:
+        if self._used != len(self._numbers):
+            self.outgrown = self._miscounted("")
+            if not (self._means_position and _once_had(self._store, self._used)):
+                raise self.outgrown
+        self._watch.check_values()
+
+    def _miscounted(self, bound: str) -> SourceError:
+        return _miscounted(f"{bound}{plural(self._used, 'row')}, and rows names {len(self._numbers):,}", self._store)
+
+
+class _ByPosition(Numbering):
+    """Nothing names the rows, so the entries must be in the store's order."""
+
+    def __init__(self, check: PositionCheck, stored: StoredLabels, watch: LoaderWatch) -> None:
+        self._check, self._store, self._watch = check, stored.store, watch
+        #: A loader passes over erased rows, and so do values that come from one.
+        self._numbers = stored.live_rows if watch.yields_every_row() else np.arange(stored.store.rows)
+        self._used = 0
+        self._batch_rows: list[int] = []
+
+    def numbered(self, title: str, batch: Batch) -> tuple[Batch, Array]:
+        if _own_numbers(batch) is not None:
+            raise _mixed(title)
+        self._watch.yields_every_row()
+        start, self._used = self._used, self._used + batch.rows
+        if self._used > len(self._numbers):
+            raise self._miscounted("at least ")
+        self._batch_rows.append(batch.rows)
+        self._check.check(title, batch, self._numbers[start : self._used])
+        return batch, self._numbers[start : self._used]
+
+    def look_at(self, numbers: Array, slab: Slab) -> None:
+        self._watch.keep(numbers, slab)
+
+    def finish(self) -> None:
+        self._watch.yields_every_row()
+        if self._used != len(self._numbers):
+            self.outgrown = self._miscounted("")
+            if not _once_had(self._store, self._used):
+                raise self.outgrown
+        self._check.finish()
+        self._watch.check_batch_count(len(self._batch_rows), self._batch_rows[0])
+        self._watch.check_values()
+
+    def _miscounted(self, bound: str) -> SourceError:
+        counts = f"{bound}{plural(self._used, 'row')}, and the repository has {len(self._numbers):,}"
+        return _miscounted(counts, self._store)
+
+
+def _is_reordered(index: Any, other: Any) -> bool:
+    return other is not None and len(index) == len(other) and not index.equals(other) and index.isin(other).all()
+
+
+def _once_had(store: Store, rows: int) -> bool:
+    return any(snapshot.rows == rows for snapshot in store.catalogue.history)
+
+
+def _miscounted(counts: str, store: Store) -> SourceError:
+    erased = ' For all but the erased rows, pass rows=repo.manifest().rows("all").' if len(store.erased) else ""
+    return SourceError(
+        f"The data has {counts}. Give one entry for each, or say which rows are meant: with {ROW} in each batch, "
+        f"or with rows, as in rows=data.index.{erased}"
+    )
+
+
+def _mixed(title: str) -> SourceError:
+    return SourceError(f"{title} does not fit the first: either every batch has {ROW}, or none.")
+
+
+def _require_new(title: str, numbers: Array, seen: Array) -> None:
+    if (again := first_repeated(numbers, seen)) is not None:
+        raise SourceError(
+            f"{title} gives row {again} a second time. Give each row once: "
+            "take batches from one epoch of a loader without balance."
+        )
+
+
+def _passed_rows(rows: Any, stored: StoredLabels) -> tuple[Array, bool]:
+    """Their numbers, as ``Repository.read`` takes them, and whether they were given as a mask."""
+    total = stored.store.rows
+    if isinstance(rows, slice):
+        return np.arange(*rows.indices(total)), False
+    column = column_of("rows", rows if hasattr(rows, "__len__") and not isinstance(rows, set) else _listed(rows))
+    if column.spec.dtype == bool and column.rows == total and not column.spec.shape:
+        if is_a(rows, "pandas", "Series"):
+            mask = Batch([column], index=rows.index)
+            require_in_order(rows.index, "The mask's")
+            labels = LabelCheck(labels_of(mask, stored), stored, "Put the mask in the store's order.")
+            labels.check("rows", mask, np.arange(total))
+        return np.flatnonzero(column.read(0, total).to_dense()), True
+    numbers = _whole_numbers(column, "rows")
+    _require_in_range(numbers, -total, total)
+    return numbers % total, False
+
+
+def _listed(rows: Any) -> list[Any]:
+    if isinstance(rows, set):
+        raise UsageError("rows is a set, which has no order to match the values'. Give a list.")
+    return list(rows) if isinstance(rows, Iterator) else [rows]
+
+
+def _whole_numbers(column: Column, what: str) -> Array:
+    if column.spec.shape or column.spec.dtype.kind not in "iu":
+        raise UsageError(f"{what} must be row numbers, one for each entry.")
+    numbers = column.read(0, column.rows).to_dense()
+    return (
+        np.minimum(numbers, np.iinfo(np.int64).max).astype(np.int64)
+        if numbers.dtype == np.uint64
+        else numbers.astype(np.int64)
+    )
+
+
+def _require_in_range(numbers: Array, least: int, total: int) -> None:
+    if len(outside := numbers[(numbers < least) | (numbers >= total)]):
+        raise RowError(f"Row {outside[0]} is out of range: the last row is {total - 1}.")

@@ -1,0 +1,140 @@
+"""Refuse to go by position where the data's labels, or the store, say that the entries are in another order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.errors import UsageError
+from zarrloader.ingestion.objects.containers import Batch
+from zarrloader.ingestion.objects.row_labels import Label, StoredLabels, are_equal, as_counts, sort_of
+from zarrloader.store.schema import PADDING_ROW, ROW, SOURCE_FILE, SOURCE_ROW
+from zarrloader.store.store import Store
+
+BY_POSITION = "If the entries are in the store's order, pass rows=slice(None)."
+_NAME_THE_ROWS = f"Name the rows with a stored identifier, as a column or as the index, or with {ROW}."
+
+
+class LabelCheck:
+    """Compares labels that are no key with the stored values of the rows that their entries go to."""
+
+    def __init__(self, labels: Sequence[Label], stored: StoredLabels, way_on: str) -> None:
+        self._labels, self._stored, self._way_on = labels, stored, way_on
+        #: For each column that may hold new values: how the sums of its hashes and of the stored ones differ.
+        self._sums = dict.fromkeys(labels, 0)
+        self._first_difference: dict[Label, str] = {}
+
+    def check(self, title: str, batch: Batch, numbers: Array) -> None:
+        entries = np.flatnonzero((numbers != PADDING_ROW) & ~np.isin(numbers, self._stored.store.erased))
+        for label in self._labels:
+            given, stored = label.values(title, batch)[entries], self._stored.values(label.field)[numbers[entries]]
+            differs = np.flatnonzero(~are_equal(given, stored))
+            if not len(differs):
+                continue
+            first = differs[0]
+            difference = (
+                f"its {label.title} has {given[first]} where row {numbers[entries[first]]} "
+                f"has the {label.field.name} {stored[first]}"
+            )
+            if not label.is_a_field:
+                raise self._refusal(difference)
+            self._first_difference.setdefault(label, difference)
+            self._sums[label] += _sum_of_hashes(given[differs], stored) - _sum_of_hashes(stored[differs], stored)
+
+    def finish(self) -> None:
+        """A column with other values replaces its field. One with the same values in another order was sorted."""
+        for label, difference in self._first_difference.items():
+            if self._sums[label] % 2**64 == 0:
+                raise self._refusal(f"{difference}, and has the stored values in another order")
+
+    def _refusal(self, difference: str) -> UsageError:
+        return UsageError(f"The data does not line up with the stored rows: {difference}. {self._way_on}")
+
+
+def _sum_of_hashes(values: Array, like: Array) -> int:
+    """The same for any order of the values."""
+    from pandas.util import hash_array
+
+    if sort_of(values) == sort_of(like):
+        values = values.astype(np.float64 if sort_of(like) == "number" else like.dtype)
+    return int(hash_array(values).sum())
+
+
+class PositionCheck:
+    """For data that names no rows, and is given without ``rows``."""
+
+    def __init__(self, labels: Sequence[Label], stored: StoredLabels) -> None:
+        self._stored = stored
+        self._known_levels = sum(isinstance(label.place, int) for label in labels)
+        self._shuffled_from = _first_shuffled_row(stored.store)
+        self._labels = LabelCheck(labels, stored, f"{_NAME_THE_ROWS} {BY_POSITION}")
+        self._last_label: Any = None
+        self._each_counts_from_zero = True
+
+    def check(self, title: str, batch: Batch, numbers: Array) -> None:
+        self._labels.check(title, batch, numbers)
+        if batch.index is not None and self._known_levels < batch.index.nlevels:
+            self._check_unknown_index(batch.index, numbers)
+        if numbers[-1] >= self._shuffled_from:
+            raise UsageError(
+                f"{self._stored.store.storage.url} was shuffled when it was written, so an entry's position may count "
+                f"in the store or in its sources. {_NAME_THE_ROWS} For the order of the sources, give the columns "
+                f"{SOURCE_ROW} and, if there were several, {SOURCE_FILE}. {BY_POSITION}"
+            )
+
+    def finish(self) -> None:
+        self._labels.finish()
+
+    def _check_unknown_index(self, index: Any, numbers: Array) -> None:
+        """No field has these labels. They are harmless if they only count the entries, or follow the clock."""
+        counts = as_counts(index)
+        self._each_counts_from_zero &= counts is not None and bool((counts == np.arange(len(counts))).all())
+        if self._each_counts_from_zero:
+            self._last_label = len(index) - 1
+            return
+        if counts is not None:
+            is_plain = index.name is None or bool((counts == numbers).all())
+            index = counts
+        else:
+            is_an_axis = index.dtype.kind in "fmM" and index.nlevels == 1
+            has_times = any(field.kind == "time" for field in self._stored.fields.values())
+            is_plain = bool(self._known_levels) or (is_an_axis and not has_times)
+        try:
+            rises = (index[1:] > index[:-1]).all() and (self._last_label is None or index[0] > self._last_label)
+        except TypeError:
+            rises = False
+        self._last_label = index[-1]
+        if not (rises and is_plain):
+            problem = "matches no stored field" if rises else "is out of order, and matches no stored field"
+            as_numbers = "If the index has the rows' numbers, pass rows=data.index. " if counts is not None else ""
+            raise UsageError(
+                f"The data's index {problem}, so it is not clear which row each value is for. "
+                f"{as_numbers}{_NAME_THE_ROWS} {BY_POSITION}"
+            )
+
+
+def _first_shuffled_row(store: Store) -> int:
+    """The first row that came before its predecessor in the sources. Without one, the number of rows."""
+    last_file, last_place = -1, -1
+    for start, slab in store.slabs(store.fields[SOURCE_ROW]):
+        rows = np.setdiff1d(np.arange(start, start + len(slab)), store.erased, assume_unique=True)
+        files = np.append(last_file, store.arrays[SOURCE_FILE].slice(start, start + len(slab))[rows - start])
+        places = np.append(last_place, slab.to_dense()[rows - start])
+        # Files that hold several splits come once for each, and go on where they stopped.
+        steps_back = np.where(np.diff(files) == 0, np.diff(places) < 0, (np.diff(files) < 0) & (places[1:] == 0))
+        if steps_back.any():
+            return int(rows[np.argmax(steps_back)])
+        last_file, last_place = files[-1], places[-1]
+    return store.rows
+
+
+def require_in_order(index: Any, what: str) -> None:
+    """For a mask, which names rows in the store's order whatever the order of the entries."""
+    if index is not None and index.dtype.kind in "iu" and not index.is_monotonic_increasing:
+        raise UsageError(
+            f"{what} index is out of order, and a mask names rows in the store's order. Sort it by its index, "
+            "or give rows as numbers, one for each entry."
+        )

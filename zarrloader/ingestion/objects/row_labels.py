@@ -1,0 +1,170 @@
+"""What a batch says about which rows it is for: an index, coordinates, or columns that the store has too."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from zarrloader.arrays import TEXT, Array
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.objects.columns import column_of
+from zarrloader.ingestion.objects.containers import Batch
+from zarrloader.ingestion.plan.naming import Namer
+from zarrloader.store.schema import PROVENANCE, ROW, SAMPLE, Field
+from zarrloader.store.store import Store
+
+_CALLED_AN_ID = re.compile(r"(^|[\W_])(?i:id|key|index|idx)$|[a-z]I[dD]$")
+
+
+def may_identify_rows(store: Store, field: Field) -> bool:
+    """Numbers that were added, such as ranks, may be distinct too, but a column of that name is their next version."""
+    is_a_result = field.name in store.catalogue.added and field.kind == "number"
+    return not is_a_result or bool(_CALLED_AN_ID.search(field.name))
+
+
+def sort_of(values: Array) -> str:
+    """Only values of the same sort can be equal."""
+    return "number" if values.dtype.kind in "biuf" else values.dtype.kind
+
+
+def are_equal(given: Array, stored: Array) -> Array:
+    if sort_of(given) != sort_of(stored):
+        return np.zeros(len(given), bool)
+    return (given == stored) | ((given != given) & (stored != stored))
+
+
+def _as_index(columns: Sequence[Array]) -> Any:
+    import pandas
+
+    # pandas has no index of float16, and would turn text that looks like times into times.
+    wide = [each.astype(np.float32) if each.dtype == np.float16 else each for each in columns]
+    levels = [pandas.Index(each, dtype=TEXT if each.dtype == TEXT else None) for each in wide]
+    return levels[0] if len(levels) == 1 else pandas.MultiIndex.from_arrays(levels)
+
+
+class StoredLabels:
+    """The fields of a store that have one value in a row. Each is read once, when it is first needed."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.fields = {
+            name: field for name, field in store.fields.items() if not field.shape and field.dtype.kind != "c"
+        }
+        self._values: dict[str, Array] = {}
+        self._indexes: dict[tuple[Field, ...], Any] = {}
+
+    @cached_property
+    def live_rows(self) -> Array:
+        """Those that are not erased."""
+        return np.delete(np.arange(self.store.rows), self.store.erased)
+
+    def values(self, field: Field) -> Array:
+        if field.name not in self._values:
+            self._values[field.name] = self.store.decode(field, self.store.slice(field, 0, self.store.rows).to_dense())
+        return self._values[field.name]
+
+    def _index(self, fields: Sequence[Field]) -> Any:
+        if tuple(fields) not in self._indexes:
+            self._indexes[tuple(fields)] = _as_index([self.values(field)[self.live_rows] for field in fields])
+        return self._indexes[tuple(fields)]
+
+    def identify(self, fields: Sequence[Field]) -> bool:
+        """Whether no two rows agree in all these fields."""
+        return bool(self._index(fields).is_unique)
+
+    def share_known(self, field: Field, given: Array) -> float:
+        if sort_of(given) != sort_of(self.values(field)):
+            return 0.0
+        return float(_as_index([given]).isin(self._index([field])).mean())
+
+    def rows_with(self, fields: Sequence[Field], keys: Sequence[Array]) -> Array:
+        """For fields that ``identify`` the rows: the row of each key, or -1."""
+        if any(sort_of(given) != sort_of(self.values(field)) for field, given in zip(fields, keys)):
+            return np.full(len(keys[0]), -1)
+        return np.append(self.live_rows, -1)[self._index(fields).get_indexer(_as_index(keys))]
+
+
+@dataclass(frozen=True)
+class Label:
+    """A column of the data, or a level of its index, with the stored field that it stands for."""
+
+    field: Field
+    #: The column's name, or the level's number.
+    place: str | int
+    #: Whether the data gives it as a field, so that it may as well hold new values.
+    is_a_field: bool = False
+    may_be_key: bool = True
+
+    @property
+    def title(self) -> str:
+        return "index" if isinstance(self.place, int) else f"column {self.place}"
+
+    def values(self, title: str, batch: Batch) -> Array:
+        if isinstance(self.place, int) and batch.index is not None and self.place < batch.index.nlevels:
+            return level_values(batch.index, self.place)
+        for column in batch.columns:
+            if column.spec.name == self.place and not column.spec.shape:
+                return column.read(0, column.rows).to_dense()
+        raise SourceError(f"{title} lacks the {self.title}, by which the first batch names its rows.")
+
+
+def level_values(index: Any, level: int) -> Array:
+    column = column_of("the index", index.get_level_values(level))
+    return column.read(0, column.rows).to_dense()
+
+
+def as_counts(index: Any) -> Array | None:
+    """An index of integers, also where they are spelt out, as in an AnnData that was given no names."""
+    if index.nlevels > 1:
+        return None
+    values = level_values(index, 0)
+    if values.dtype == TEXT and all(text and text.isdecimal() and len(text) < 19 for text in values.tolist()):
+        return values.astype(np.int64)
+    return values if values.dtype.kind in "iu" else None
+
+
+def labels_of(batch: Batch, stored: StoredLabels) -> list[Label]:
+    """The likeliest to identify the rows comes first."""
+    levels = [] if batch.index is None else list(batch.index.names)
+    labels = [label for level in range(len(levels)) if (label := _of_level(batch.index, level, stored))]
+    taken = {label.field.name for label in labels}
+    values = [each.spec for each in batch.columns if each.spec.name not in (ROW, *batch.indexes, *PROVENANCE)]
+    for spec in (column.spec for column in batch.columns if values):
+        field = stored.fields.get(spec.name)
+        is_a_field = spec in values
+        if field and not spec.shape and spec.name not in taken and not (is_a_field and len(values) == 1):
+            labels.append(Label(field, spec.name, is_a_field, not is_a_field or may_identify_rows(stored.store, field)))
+    return sorted(labels, key=lambda each: (each.is_a_field, each.field.dtype.kind == "f", each.field.kind != "text"))
+
+
+def _of_level(index: Any, level: int, stored: StoredLabels) -> Label | None:
+    """A level stands for the field of its name, or else for the one that has its values."""
+    name = index.names[level]
+    if name == SAMPLE and index.dtype.kind in "iu":
+        return None
+    for spelling in () if name is None else (str(name), Namer().claim(str(name))):
+        if spelling in stored.fields:
+            return Label(stored.fields[spelling], level)
+    given = level_values(index, level)
+    are_integers = given.dtype.kind in "iu"
+    if are_integers and (given == np.arange(len(given))).all():
+        return None
+    kinds = "iu" if are_integers else given.dtype.kind
+    alike = [
+        field
+        for field in stored.fields.values()
+        if field.name not in PROVENANCE and ("O" if field.kind == "category" else field.dtype.kind) in kinds
+    ]
+    # Numbers agree with others by chance, and text and times do not.
+    is_numbers = given.dtype.kind in "iuf" or as_counts(index) is not None
+    shares = {field: stored.share_known(field, given) for field in alike}
+    for field in sorted(alike, key=lambda each: -shares[each]):
+        if stored.identify([field]) and (shares[field] == 1 if is_numbers else shares[field] > 0):
+            # Integers without the field's name may as well be row numbers, so they are only compared.
+            return Label(field, level, may_be_key=not are_integers)
+    return next((Label(field, level) for field in alike if shares[field] == 1 and not is_numbers), None)

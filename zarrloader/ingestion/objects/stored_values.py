@@ -1,0 +1,69 @@
+"""Whether the values that are given for a field are those that it has."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.casting import NUMBER_KINDS, Cast
+from zarrloader.errors import SourceError, UsageError
+from zarrloader.ingestion.plan.agreement import described, fits_into
+from zarrloader.ingestion.plan.appending import stored_spec
+from zarrloader.rows import Rows, as_ragged, as_rows
+from zarrloader.store.layouts import layout_of
+from zarrloader.store.schema import ROW
+from zarrloader.store.store import Store
+from zarrloader.writing.specs import FieldSpec
+from zarrloader.writing.spool import Numbered
+
+
+def as_given(store: Store, name: str, rows: Rows) -> Rows:
+    """Stored rows with their categories as text."""
+    field = store.fields[name]
+    return as_rows(store.decode(field, rows.to_dense())) if field.kind == "category" else rows
+
+
+def require_stored(store: Store, spec: FieldSpec, parts: Iterable[Numbered]) -> None:
+    if difference := difference_from_stored(store, spec, parts):
+        raise UsageError(
+            f"{store.storage.url} has the field {spec.name} already, {difference}. Leave it out, choose another name, "
+            "or replace its values with replace=True (--replace). If the data was sorted, name its rows with a stored "
+            f"identifier or with {ROW}."
+        )
+
+
+def difference_from_stored(store: Store, spec: FieldSpec, parts: Iterable[Numbered]) -> str | None:
+    """Words for how some values differ from those of their field, if they do. Erased rows do not count."""
+    old = stored_spec(store, store.fields[spec.name])
+    kinds = {spec.dtype.kind, old.dtype.kind}
+    if not fits_into(spec, old) or (len(kinds) > 1 and not kinds <= NUMBER_KINDS):
+        return f"as {described(old)}"
+    if spec.features and spec.features != old.features:
+        return "with other features"
+    for numbers, slab in parts:
+        try:
+            row = _first_other_value(store, spec.name, numbers, slab[spec.name])
+        except SourceError:
+            return f"as {described(old)}, which does not hold the given values"
+        if row is not None:
+            return f"with other values, as in row {row}"
+    return None
+
+
+def _first_other_value(store: Store, name: str, numbers: Array, given: Rows) -> int | None:
+    live = np.flatnonzero(~np.isin(numbers, store.erased))
+    if not len(live):
+        return None
+    field = store.fields[name]
+    numbers, given = (numbers, given) if len(live) == len(numbers) else (numbers[live], given[live])
+    stored = as_given(store, name, store.take(field, numbers))
+    if given.dtype != stored.dtype:
+        given = given.converted(lambda values: Cast().apply(values, stored.dtype, name))
+    if field.layout == "ragged":
+        given = as_ragged(given, len(field.shape))
+    elif field.kind != "category":
+        given = layout_of(field).adopt(given)
+    differs = np.flatnonzero(given.hashes() != stored.hashes())
+    return int(numbers[differs[0]]) if len(differs) else None
