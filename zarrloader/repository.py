@@ -114,8 +114,7 @@ class Repository:
         """
         if isinstance(data, str | os.PathLike):
             data = read_field_table(os.fspath(data), self._store, bool(replace), encoding, self._storage_options)
-        add_fields(self._store, data, rows, bool(replace))
-        return Repository(self._store.newest(), self._storage_options)
+        return Repository(add_fields(self._store, data, rows, bool(replace)), self._storage_options)
 
     def manifest(self, ref: Reference = "default") -> Manifest:
         """This object's version of ``"NAME"``, exactly ``"NAME@VERSION"`` or ``"NAME@ID"``, or an export.

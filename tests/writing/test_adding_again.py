@@ -10,6 +10,8 @@ import scipy.sparse as sp
 
 import zarrloader as zl
 from tests.support import everything
+from zarrloader.store.catalogue import read_catalogue
+from zarrloader.store.store import Store
 
 ROWS = 40
 IDS = np.arange(ROWS)[::-1].copy()
@@ -90,6 +92,16 @@ def test_every_rank_may_add_the_same_values_at_once(place):
         repos = list(pool.map(lambda _: zl.open(place).add_fields({"score": VALUES["score"]}), range(4)))
     assert [repo.manifest().version for repo in repos] == [version + 1] * 4
     np.testing.assert_array_equal(everything(repos[0], "score"), VALUES["score"])
+
+
+def test_a_failure_after_the_commit_is_no_error(small, monkeypatch):
+    def newest(store):
+        if "a" in read_catalogue(store.storage).fields:
+            raise OSError("the disk is gone")
+        return store
+
+    monkeypatch.setattr(Store, "newest", newest)
+    assert "a" in small.add_fields({"a": np.ones(ROWS)}).fields
 
 
 def test_an_error_in_the_data_commits_nothing(small):

@@ -21,6 +21,7 @@ from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.draft import describe, fields_used_by
 from zarrloader.rows import Rows, concatenate
 from zarrloader.storage import Storage
+from zarrloader.store.aftermath import after_commit
 from zarrloader.store.layouts.base import Layout
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode, Transaction
@@ -37,15 +38,22 @@ from zarrloader.writing.stream import Slab
 _MEMORY = 1 << 30
 
 
-def add_fields(opened: Store, data: Any, rows: Any, may_replace: bool) -> None:
-    """Row numbers count in ``opened``, which may have gained rows since."""
+def add_fields(opened: Store, data: Any, rows: Any, may_replace: bool) -> Store:
+    """Return the store that has the values. Row numbers count in ``opened``, which may have gained rows since."""
     opened.storage.require_writable()
     # A model may take hours over its batches, so the lease is taken only once they have all come.
     with Spool(_MEMORY, opened.storage.scratch()) as spool:
         given = receive(data, rows, opened, may_replace, spool)
-        changed = _commit(opened, given, spool, may_replace)
+        with Executors() as executors, _turn(opened.storage) as transaction:
+            opened.require_in_place()
+            changed = _commit(transaction, given, spool, may_replace, executors)
     if same := [spec.name for spec in given.specs if spec.name not in changed]:
         notice(f"The values of {listing(same)} are those that are stored, so nothing was changed there.")
+    if transaction.committed is None:
+        return opened.newest()
+    with after_commit("opening the repository with its cache"):
+        return opened.newest()
+    return transaction.committed
 
 
 @contextmanager
@@ -59,23 +67,21 @@ def _turn(storage: Storage) -> Iterator[Transaction]:
         yield transaction
 
 
-def _commit(opened: Store, given: Given, spool: Spool, may_replace: bool) -> list[str]:
+def _commit(transaction: Transaction, given: Given, spool: Spool, may_replace: bool, executors: Executors) -> list[str]:
     """Return the names of the fields that have changed."""
-    with Executors() as executors, _turn(opened.storage) as transaction:
-        base = transaction.base
-        assert base is not None
-        opened.require_in_place()
-        require_possible_names(given.specs, base)
-        settle(base.storage)
-        new = [spec for spec in given.specs if not _is_stored(spec, given, spool, base, may_replace)]
-        if not new or not given.first:
-            return []
-        if given.outgrown:
-            raise given.outgrown
-        fields = [_plan(_without_erased_categories(spec, spool, base), given, base) for spec in new]
-        stream = IterableStream(_merged(fields, spool, base))
-        geometry = geometry_beside([field.spec for field in fields], stream, base)
-        return commit_fields(transaction, write_shards(transaction, geometry, stream, executors))
+    base = transaction.base
+    assert base is not None
+    require_possible_names(given.specs, base)
+    settle(base.storage)
+    new = [spec for spec in given.specs if not _is_stored(spec, given, spool, base, may_replace)]
+    if not new or not given.first:
+        return []
+    if given.outgrown:
+        raise given.outgrown
+    fields = [_plan(_without_erased_categories(spec, spool, base), given, base) for spec in new]
+    stream = IterableStream(_merged(fields, spool, base))
+    geometry = geometry_beside([field.spec for field in fields], stream, base)
+    return commit_fields(transaction, write_shards(transaction, geometry, stream, executors))
 
 
 def _parts(spec: FieldSpec, spool: Spool, base: Store) -> Iterator[Numbered]:
