@@ -5,7 +5,10 @@ NEWER_PYTHON ?= $(shell sh scripts/newer-python.sh)
 # An editable install compiles the kernel into the checkout, so installing again is how it is rebuilt.
 SOURCES := pyproject.toml setup.py $(wildcard zarrloader/kernel/c/*)
 
-.PHONY: demo test test-newest test-oldest lint bench schema clean
+# $(call locked,NAME) holds pip to the versions in locks/NAME.txt.
+locked = $(if $(UNLOCKED),,--constraint locks/$(1).txt)
+
+.PHONY: demo quick test test-newest test-oldest lint bench schema lock clean
 
 # The tests start hundreds of processes, which should not each compile the package. And they share the cores,
 # where the idle threads of OpenMP and OpenBLAS spin for longer than the work takes.
@@ -15,14 +18,23 @@ demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py
 
 test: lint .venv-servers/ready
-	$(TEST_SETTINGS) .venv/bin/pytest -n 2 $(ARGS)
+	$(TEST_SETTINGS) .venv/bin/pytest -n 2 --cov --cov-report= $(ARGS)
+	@.venv/bin/coverage report | (sed -n '1,22p;$$p')
+
+# What a wrong change is likeliest to break: the splits, the loader's results, old stores, and writes.
+QUICK_TESTS := -m "not frameworks and not slow" $(addprefix tests/,test_format_1.py test_format_2.py \
+	test_random_calls.py manifest/test_held_out.py manifest/test_repeats.py sampling store \
+	loader/test_loader.py ingestion/test_append.py ingestion/test_layouts.py writing/test_write.py)
+
+quick: lint
+	$(TEST_SETTINGS) .venv/bin/pytest -n 2 -q $(QUICK_TESTS) $(ARGS)
 
 # What depends most on the core libraries' versions, and needs no framework.
 CORE_TESTS := -m "not frameworks and not slow" $(addprefix tests/,cli explore loader/test_loader.py manifest sources store \
 	writing test_format_1.py test_format_2.py storage/test_contract.py ingestion/test_append.py ingestion/test_execution.py \
 	ingestion/test_table_forms.py)
 
-# On a newer Python, which resolves the newest zarr and xarray.
+# On a newer Python, with the newest version of everything. Nothing is locked, so this meets new releases first.
 test-newest: .venv-newest/ready .venv-servers/ready
 	$(TEST_SETTINGS) .venv-newest/bin/pytest -n 2 $(CORE_TESTS) $(ARGS)
 
@@ -42,6 +54,14 @@ bench: .venv/ready .venv-peers/ready .venv-annbatch/ready
 schema: .venv/ready
 	.venv/bin/python -m tests.support.example_manifests
 
+# Installs the newest versions that pyproject.toml allows, and records them.
+lock:
+	rm -rf .venv .venv-oldest .venv-servers
+	$(MAKE) UNLOCKED=yes .venv/ready .venv-oldest/ready .venv-servers/ready
+	.venv/bin/python -I scripts/lock.py > locks/dev.txt
+	.venv-oldest/bin/python -I scripts/lock.py > locks/oldest.txt
+	.venv-servers/bin/python -I scripts/lock.py > locks/servers.txt
+
 clean:
 	rm -rf .venv .venv-* scratch
 
@@ -53,12 +73,12 @@ define environment
 	$(@D)/bin/python -m pip install --quiet $(2)
 endef
 
-.venv/ready: $(SOURCES)
-	$(call environment,$(PYTHON),-e ".[dev]")
+.venv/ready: $(SOURCES) locks/dev.txt
+	$(call environment,$(PYTHON),$(call locked,dev) -e ".[dev]")
 	touch $@
 
-.venv-demo/ready: $(SOURCES)
-	$(call environment,$(PYTHON),-e .)
+.venv-demo/ready: $(SOURCES) locks/dev.txt
+	$(call environment,$(PYTHON),$(call locked,dev) -e .)
 	touch $@
 
 # After .venv, since both write the kernel to one place.
@@ -66,13 +86,13 @@ endef
 	$(call environment,$(NEWER_PYTHON),--upgrade zarr xarray -e ".[test]")
 	touch $@
 
-.venv-oldest/ready: $(SOURCES) scripts/floors.py | .venv-newest/ready
-	$(call environment,$(PYTHON),$$($(PYTHON) scripts/floors.py) -e ".[test-core]")
+.venv-oldest/ready: $(SOURCES) scripts/floors.py locks/oldest.txt | .venv-newest/ready
+	$(call environment,$(PYTHON),$(call locked,oldest) $$($(PYTHON) scripts/floors.py) -e ".[test-core]")
 	touch $@
 
 # Apart from the rest, because moto's botocore clashes with s3fs's.
-.venv-servers/ready:
-	$(call environment,$(PYTHON),"moto[s3]" flask flask-cors gcp-storage-emulator)
+.venv-servers/ready: locks/servers.txt
+	$(call environment,$(PYTHON),$(call locked,servers) "moto[s3]" flask flask-cors gcp-storage-emulator)
 	touch $@
 
 # LitData is installed without torchvision, which it needs for images only and which would replace torch.

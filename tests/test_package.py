@@ -22,6 +22,10 @@ def test_the_api_page_lists_the_whole_public_surface():
     assert [name for name in [*zl.__all__, *members] if not re.search(rf"[`.]{name}\b", page)] == []
 
 
+def test_the_changelog_begins_with_this_version():
+    assert re.search("^## (.*)", (PROJECT / "CHANGELOG.md").read_text(), re.MULTILINE)[1] == zl.__version__
+
+
 def _blocks(page):
     return re.findall(r"^```(python|bash)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
@@ -46,6 +50,6 @@ def test_a_pages_code_runs(page, tmp_path, gcs):
 
 
 def test_links_between_pages_lead_somewhere():
-    for page in [*PAGES, PROJECT / "CONTRIBUTING.md"]:
+    for page in [*PAGES, PROJECT / "CONTRIBUTING.md", PROJECT / "CHANGELOG.md"]:
         for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), (page.name, target)

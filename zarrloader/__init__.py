@@ -16,7 +16,7 @@ if _TYPE_CHECKING:
     from zarrloader.repository import Repository
     from zarrloader.store.schema import Field
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Field",
     "Loader",

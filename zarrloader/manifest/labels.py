@@ -137,7 +137,7 @@ def _one_hot_labels(store: Store, field: Field) -> Labels:
         return Labels(codes, values)
     codes = np.empty(store.rows, np.min_scalar_type(width))
     for rows, slab in scalar_slabs(store, field):
-        totals = np.nansum(slab, axis=1, dtype=np.float64)
+        totals: Array = np.nan_to_num(slab).sum(axis=1, dtype=np.float64)
         is_odd = (slab < 0).any(axis=1) | ((totals != 0) & (abs(totals - 1) > _PROBABILITY_TOLERANCE))
         if is_odd.any():
             raise UsageError(

@@ -52,7 +52,7 @@ def in_time_gap(gap: str, series: Array, stretches: Array, times: Array) -> Arra
     """Which rows are no more than ``gap`` before the first time of a later stretch of their series."""
     parts = re.fullmatch(TIME_GAP, gap)
     assert parts
-    span = np.timedelta64(int(parts[1]), parts[2].replace("min", "m"))  # type: ignore[call-overload]
+    span = np.array(int(parts[1]), f"m8[{parts[2].replace('min', 'm')}]")
     # A series that is too short to have a later stretch gets one from the next append, right after its last time.
     next_time = np.full(int(series.max()) + 1, "NaT", times.dtype)
     np.fmax.at(next_time, series, times)
