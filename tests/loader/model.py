@@ -1,0 +1,133 @@
+"""A repository beside the NumPy arrays that it should hold, and what the manual says that a loader gives of them.
+
+Only the public interface is used, so the model outlasts any change inside the loader.
+"""
+
+import json
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse
+
+import zarrloader as zl
+
+START = np.datetime64("2020-01-01T00")
+#: Each condition, with the same in NumPy.
+CONDITIONS = {
+    "weight>=1": lambda columns: columns["weight"] >= 1,
+    "label!=bird": lambda columns: columns["label"] != "bird",
+    "number<150": lambda columns: columns["number"] < 150,
+}
+SPLITS = [
+    {},
+    {"stratify": "label"},
+    {"group": "station"},
+    {"ordered": True},
+    {"ordered": True, "group": "station"},
+]
+
+
+def pick(rng, choices):
+    return choices[rng.integers(len(choices))]
+
+
+def objects(values):
+    array = np.empty(len(values), object)
+    array[:] = values
+    return array
+
+
+def random_columns(rng, rows):
+    """Stations follow one another or take turns, and each has its own hours, with a few gaps."""
+    number = np.arange(rows)
+    station = number % 5 if rng.random() < 0.3 else number * 5 // rows
+    dtype = pick(rng, ["bool", "uint8", "int16", "int64", "float16", "float32", "float64"])
+    columns = {
+        "number": number,
+        "x": rng.integers(0, 100, (rows, pick(rng, [3, 17, 600]))).astype(dtype),
+        "grid": rng.standard_normal((rows, 2, 3), "f4"),
+        "counts": (rng.integers(1, 9, (rows, 40)) * (rng.random((rows, 40)) < 0.1)).astype("i4"),
+        "tokens": objects([rng.integers(1, 999, length, "u2") for length in rng.integers(0, 30, rows)]),
+        "label": rng.choice(objects(["cat", "dog", "bird", None]), rows, p=[0.6, 0.2, 0.1, 0.1]),
+        "note": objects([f"né {row}" for row in number]),
+        "weight": rng.choice([0, 0.5, 1, 4], rows),
+        "station": station,
+    }
+    if rng.random() < 0.6:
+        hours = np.zeros(rows, int)
+        for own in range(5):
+            hours[station == own] = np.where(rng.random(np.sum(station == own)) < 0.05, 7, 1).cumsum()
+        columns["time"] = START + hours
+    return columns
+
+
+def _as_given(columns, rows):
+    given = {name: values[rows] for name, values in columns.items()}
+    lists = {name: list(values) for name, values in given.items() if values.dtype == object}
+    return given | lists | {"counts": scipy.sparse.csr_array(given["counts"])}
+
+
+@dataclass
+class Model:
+    repo: zl.Repository
+    columns: dict
+    #: The manifest's ``group``, if it has one.
+    group: str | None
+
+    @classmethod
+    def random(cls, rng, path):
+        """It is written, appended to, split, edited and given a field."""
+        columns = random_columns(rng, int(rng.integers(200, 400)))
+        rows = len(columns["number"])
+        first = pick(rng, [rows, rows - 50])
+        repo = zl.write(_as_given(columns, slice(first)), path, codec=pick(rng, ["auto", "none", "zstd"]))
+        if first < rows:
+            repo = zl.write(_as_given(columns, slice(first, None)), path, append=True)
+        # One cut through all stations' rows would not follow their times.
+        rule = pick(rng, [rule for rule in SPLITS if rule != {"ordered": True} or "time" not in columns])
+        manifest = repo.split({"train": 0.7, "test": 0.3}, epochs=0, **rule)
+        manifest = manifest.exclude(rows=rng.choice(rows, 4, replace=False))
+
+        # Small blocks and windows give a small store the order of a large one.
+        edited = {key: value for key, value in json.loads(manifest.export()).items() if key != "splits"}
+        edited["order"] |= {"block_rows": pick(rng, [1, 8, 50]), "window_blocks": pick(rng, [4, 30, 1000]), "lanes": 4}
+        repo.commit(edited)
+        columns["added"] = rng.standard_normal((rows, pick(rng, [2, 300])), "f4")
+        return cls(repo.add_fields({"added": columns["added"]}), columns, rule.get("group"))
+
+    def samples(self, split, options):
+        """The rows of each sample before ``limit``, by its first row. None if the loader should be refused."""
+        allowed = np.isin(self.columns["number"], self.repo.manifest().rows(split))
+        if "where" in options:
+            allowed &= CONDITIONS[options["where"]](self.columns)
+        if "sequence" not in options:
+            return {row: row for row in np.flatnonzero(allowed).tolist()} or None
+        length, stride = options["sequence"], options["stride"]
+        stretches = self._stretches(allowed, options)
+        starts = [(rows, first) for rows in stretches for first in range(0, len(rows) - length + 1, stride)]
+        return {rows[first]: rows[first : first + length] for rows, first in starts} or None
+
+    def _stretches(self, allowed, options):
+        """The lists of rows that a sequence may run through."""
+        name = options.get("series", self.group)
+        series = self.columns[name] if name else np.zeros(len(allowed))
+        times = None if options["gaps"] else self.columns.get("time")
+        stretches = []
+        for value in np.unique(series):
+            before = None
+            for row in np.flatnonzero(series == value).tolist():
+                if allowed[row]:
+                    if before is None or (times is not None and times[row] - times[before] != np.timedelta64(1, "h")):
+                        stretches.append([])
+                    stretches[-1].append(row)
+                before = row if allowed[row] else None
+        return stretches
+
+    def values(self, name, rows, options):
+        """A field's values in the samples that have these rows."""
+        values = self.columns[name][rows]
+        if name == "tokens":
+            return [each[: options.get("max_length")] for each in values]
+        if name in options.get("features", {}):
+            values = values[..., options["features"][name]]
+        return values.astype(options.get("dtype", {}).get(name, values.dtype))
