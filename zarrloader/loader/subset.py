@@ -101,11 +101,8 @@ class Subset(SplitView):
             sizes = blocks_for(self.order.block_rows, self.order.window_blocks, reach)
             self.order = self.order.model_copy(update=dict(zip(("block_rows", "window_blocks"), sizes)))
         if selection.limit is not None:
-            seed = derive(self.order.seed, self.name)
-            if selection.as_in_format_2:
-                members = from_few_blocks(members, whole.order.block_rows, selection.limit, seed)
-            else:
-                members = from_all_over(members, selection.limit, seed)
+            choose = from_few_blocks if selection.as_in_format_2 else from_all_over
+            members = choose(members, whole.order.block_rows, selection.limit, derive(self.order.seed, self.name))
         self._members = members
         self.rows = members.count
 

@@ -8,8 +8,8 @@ from zarrloader.sampling.keys import derive, permutation, raw_keys
 from zarrloader.sampling.rowset import RowSet
 
 # The numbers below decide the choice, so they never change.
-#: A choice lies in at most so many places, which bounds the blocks that are read for it.
-_MOST_PLACES = 1 << 14
+#: The fewer parts, the fewer blocks are read. The more, the closer a sorted store's classes come to their shares.
+_FEWEST_PARTS, _MOST_PARTS = 1 << 10, 1 << 14
 #: So few blocks cost nothing to read, and then every row has its chance.
 _FEW_BLOCKS = 16
 #: More blocks than the rows would fill give more of the store's variety: twice as many, or one in so many,
@@ -17,21 +17,25 @@ _FEW_BLOCKS = 16
 _BLOCKS_FOR_ONE, _VARIED_BLOCKS = 50, 256
 
 
-def from_all_over(members: RowSet, limit: int, seed: str) -> RowSet:
-    """``limit-2``: the members are cut into equal parts, and each part gives as many consecutive ones.
+def from_all_over(members: RowSet, block_rows: int, limit: int, seed: str) -> RowSet:
+    """``limit-2``: the members are cut into equal parts, and each part gives as many, from a stretch of about a block.
 
-    They lie at a random place in their part, since an even spacing could fall in step with classes that take turns.
+    Places are random within even bounds, since an even spacing could fall in step with classes that take turns.
     """
     if limit >= members.count:
         return members
-    parts = min(limit, _MOST_PLACES)
+    parts = min(limit, _MOST_PARTS, max(_FEWEST_PARTS, limit // block_rows))
     spare = members.count - limit
     chosen = np.zeros(members.count, bool)
-    for number, key in enumerate(raw_keys(derive("limit-2", seed), parts).tolist()):
-        taken_before, taken_after = limit * number // parts, limit * (number + 1) // parts
-        passed_before, passed_after = spare * number // parts, spare * (number + 1) // parts
-        passed = passed_before + key % (passed_after - passed_before + 1)
-        chosen[passed + taken_before : passed + taken_after] = True
+    start = 0
+    for part in range(parts):
+        taken = limit * (part + 1) // parts - limit * part // parts
+        size = taken + spare * (part + 1) // parts - spare * part // parts
+        stretch = min(size, max(taken, block_rows))
+        keys = (raw_keys(derive("limit-2", seed, part), taken + 1) >> np.uint64(1)).view(np.int64)
+        edges = start + keys[-1] % (size - stretch + 1) + np.arange(taken + 1) * stretch // taken
+        chosen[edges[:-1] + keys[:-1] % np.diff(edges)] = True
+        start += size
     mask = members.mask(0, members.end)
     mask[mask.copy()] = chosen
     return RowSet.from_mask(mask)
