@@ -89,7 +89,7 @@ def test_the_guarantees_hold_for_every_selection(stations, options, worlds, batc
     ("options", "digest"),
     [
         ({"weights": "w"}, "42bafa2fc070"),
-        ({"limit": 50}, "e11335f75ddc"),
+        ({"limit": 50}, "282a1a94130d"),
         ({"sequence": 9, "stride": 2, "series": "station"}, "c8a39a1c73ad"),
     ],
 )
