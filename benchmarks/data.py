@@ -28,7 +28,7 @@ def store(work, name, variant="", scale=1.0):
     path = work / (name + variant) / "store.zarr"
     if not (path / "manifests/all").exists():
         source = raw(work, name, variant, scale)
-        zl.ingest(source, path, overwrite=True, **OPTIONS.get(name, {})).split({"all": 1}, name="all", replace=True)
+        zl.ingest(source, path, **OPTIONS.get(name, {})).split({"all": 1}, name="all")
     return zl.open(path)
 
 

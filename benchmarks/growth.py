@@ -77,7 +77,7 @@ def _appends(folder, report):
     def add(number, patients):
         patient = 1000 * number + np.repeat(np.arange(patients), rng.integers(20, 60, patients))
         np.savez(folder / f"day_{number}.npz", x=rng.random((len(patient), 4), np.float32), patient=patient)
-        return zl.ingest(folder / f"day_{number}.npz", path, append=number > 0)
+        return zl.ingest(folder / f"day_{number}.npz", path, append=True)
 
     add(0, 10).split({"train": 0.8, "test": 0.2}, group="patient")
     for number in range(1, 301):

@@ -38,7 +38,7 @@ def _denser_after_append(folder):
         indices = np.tile(np.arange(values, dtype=np.int32) * (30_000 // values), rows)
         parts = (rng.random(rows * values, np.float32), indices, np.arange(rows + 1) * values)
         scipy.sparse.save_npz(folder / f"{name}.npz", scipy.sparse.csr_array(parts, (rows, 30_000)), compressed=False)
-        repo = zl.ingest(folder / f"{name}.npz", folder / "store.zarr", append=name == "thick")
+        repo = zl.ingest(folder / f"{name}.npz", folder / "store.zarr", append=True)
     return repo.path
 
 

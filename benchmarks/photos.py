@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -179,7 +180,8 @@ def run(work, repeats, report):
 
     source = raw(work, "photos")
     read_through(source)
-    seconds = timed(lambda: zl.ingest(source, work / "photos/store.zarr", overwrite=True))
+    shutil.rmtree(work / "photos/store.zarr", ignore_errors=True)  # or the ingest would only return it
+    seconds = timed(lambda: zl.ingest(source, work / "photos/store.zarr"))
     repo = store(work, "photos")
     first = next(iter(repo.loader("all", 1, manifest="all", shuffle=False, image_size=SIZE)))["image"][0]
     np.testing.assert_array_equal(first, decode((source / "tint00/0.jpg").read_bytes()))

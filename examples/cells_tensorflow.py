@@ -8,7 +8,7 @@ import zarrloader as zl
 
 raw, path, epochs = example_paths("cells", __doc__, scale=0.05)
 
-repo = zl.ingest(raw, path, overwrite=True)  # cells become rows, stored sparsely
+repo = zl.ingest(raw, path)  # cells become rows, stored sparsely
 repo.split({"train": 0.8, "test": 0.1, "eval": 0.1}, stratify="ClusterName")
 (genes,), layers = repo.fields["x"].shape, tf.keras.layers
 

@@ -7,7 +7,7 @@ import zarrloader as zl
 
 raw, path, epochs = example_paths("classes", __doc__, scale=0.1)
 
-repo = zl.ingest(raw, path, overwrite=True)  # train/ and eval/ become splits, and the folders below them labels
+repo = zl.ingest(raw, path)  # train/ and eval/ become splits, and the folders below them labels
 repo.split({"train": 0.8, "val": 0.2}, within="train", stratify="label")
 
 model = keras.Sequential(

@@ -7,7 +7,7 @@ import zarrloader as zl
 
 raw, path, epochs = example_paths("frames", __doc__, scale=0.25)
 
-repo = zl.ingest(raw, path, overwrite=True)
+repo = zl.ingest(raw, path)
 repo.split({"train": 0.8, "test": 0.2})
 labels = repo.stats("y", split="train")  # from the training rows alone, so that nothing leaks
 

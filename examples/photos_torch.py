@@ -8,7 +8,7 @@ import zarrloader as zl
 
 raw, path, epochs = example_paths("photos", __doc__, scale=0.1)
 
-repo = zl.ingest(raw, path, overwrite=True)  # the files stay JPEGs, and the folders become the field label
+repo = zl.ingest(raw, path)  # the files stay JPEGs, and the folders become the field label
 repo.split({"train": 0.8, "test": 0.2}, stratify="label")
 
 

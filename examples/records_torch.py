@@ -7,7 +7,7 @@ import zarrloader as zl
 
 raw, path, epochs = example_paths("records", __doc__, scale=0.25)
 
-repo = zl.ingest(raw, path, overwrite=True)  # each file's first array is x, and its second is y
+repo = zl.ingest(raw, path)  # each file's first array is x, and its second is y
 repo.split({"train": 0.9, "test": 0.1})
 
 device = "cuda" if torch.cuda.is_available() else "cpu"

@@ -8,7 +8,7 @@ import zarrloader as zl
 
 raw, path, epochs = example_paths("stations", __doc__, scale=0.05)
 
-repo = zl.ingest(raw, path, fields={"x": "*", "station": "station"}, overwrite=True)
+repo = zl.ingest(raw, path, fields={"x": "*", "station": "station"})
 repo.split({"train": 0.8, "test": 0.2}, ordered=True, group="station")  # each station's last fifth is test
 
 stats = repo.stats("x", split="train")

@@ -9,7 +9,7 @@ import zarrloader as zl
 jax.config.update("jax_enable_x64", True)
 raw, path, epochs = example_paths("table", __doc__, scale=0.1)
 
-repo = zl.ingest(raw, path, fields={"x": "f0..f79", "label": "label"}, overwrite=True)
+repo = zl.ingest(raw, path, fields={"x": "f0..f79", "label": "label"})
 repo.split(holdout="source_file=part_19.npy")
 
 

@@ -8,7 +8,7 @@ import zarrloader as zl
 
 raw, path, epochs = example_paths("tokens", __doc__, scale=0.02)
 
-repo = zl.ingest(raw, path, overwrite=True)  # the column of lists becomes a ragged field
+repo = zl.ingest(raw, path)  # the column of lists becomes a ragged field
 repo.split({"train": 0.9, "test": 0.1}, stratify="label")
 
 batching = {"max_tokens": 8192, "max_length": 1024, "group_by_length": True, "pad_multiple": 16}

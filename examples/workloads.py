@@ -180,12 +180,13 @@ def generate(name, folder, scale=1.0, **options):
 def example_paths(name, description, scale):
     """For the examples: the generated files, the repository's path, and the epochs."""
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--work", type=Path, default=Path("scratch", name), help="folder for all that is written")
+    parser.add_argument("--work", type=Path, help="folder for all that is written; by default scratch/NAME-SCALE")
     parser.add_argument("--scale", type=float, default=scale, help="size of the generated data; 1 is up to 2 GB")
     parser.add_argument("--epochs", type=int, default=3)
     args = parser.parse_args()
-    raw = args.work / f"raw-{args.scale:g}"
-    return raw if raw.exists() else generate(name, raw, args.scale), args.work / f"{name}.zarr", args.epochs
+    work = args.work or Path("scratch", f"{name}-{args.scale:g}")
+    raw = work / f"raw-{args.scale:g}"
+    return raw if raw.exists() else generate(name, raw, args.scale), work / f"{name}.zarr", args.epochs
 
 
 if __name__ == "__main__":

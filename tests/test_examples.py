@@ -14,6 +14,33 @@ def figures(output, label):
     return [float(number) for number in re.findall(rf"{label}[^:\n]*: ([\d.]+)", output)]
 
 
+#: Runs an example and then runs it again for one epoch, in one process so that its framework is imported only once.
+TWICE = """
+import contextlib, io, pathlib, runpy, sys
+
+script, work, scale, epochs = sys.argv[1:]
+sys.path.insert(0, "examples")
+
+def run(epochs):
+    sys.argv = [script, "--work", work, "--scale", scale, "--epochs", epochs]
+    runpy.run_path(script, run_name="__main__")
+    return {path: path.stat().st_mtime_ns for path in pathlib.Path(work).glob("*.zarr/**/*") if path.is_file()}
+
+first = run(epochs)
+with contextlib.redirect_stdout(io.StringIO()):
+    assert first and run("1") == first, "the second run changed the repository"
+"""
+
+
+def run_twice(script, work, scale, epochs, **settings):
+    """What the first run prints."""
+    return run("-c", TWICE, f"examples/{script}.py", work, scale, epochs, **settings).stdout
+
+
+def test_no_example_overwrites():
+    assert [path.name for path in (PROJECT / "examples").glob("*.*") if "overwrite" in path.read_text()] == []
+
+
 def test_the_demo_mixes_like_a_true_shuffle():
     output = run("examples/demo.py").stdout
     assert "320,000 rows at" in output and figures(output, "mixing score")[0] <= 1.1
@@ -77,17 +104,15 @@ def test_corrected_labels_leave_the_earlier_reference_as_it_was():
         ("table_jax", 0.005, "\naccuracy", 0.8, 1),
     ],
 )
-def test_each_workload_trains(tmp_path, script, scale, figure, low, high):
+def test_each_workload_trains_and_runs_again(tmp_path, script, scale, figure, low, high):
     settings = os.environ | {"KERAS_BACKEND": "tensorflow"}
-    output = run(f"examples/{script}.py", "--work", tmp_path, "--scale", scale, "--epochs", 5, env=settings).stdout
+    output = run_twice(script, tmp_path, scale, 5, env=settings)
     assert low <= figures(output, figure)[-1] <= high
 
 
 @pytest.mark.frameworks
 def test_records_train_and_torchrun_resumes(tmp_path):
-    assert (
-        figures(run("examples/records_torch.py", "--work", tmp_path, "--scale", 0.01).stdout, "unexplained")[0] < 0.05
-    )
+    assert figures(run_twice("records_torch", tmp_path, 0.01, 3), "unexplained")[0] < 0.05
     for epochs in (1, 2):
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))

@@ -149,3 +149,7 @@ def test_a_cluster_reads_tables_zarr_stores_and_repositories(tmp_path):
             repo = zl.ingest(tmp_path / name, tmp_path / "repo", scheduler=cluster.scheduler_address, overwrite=True)
             read = repo.read(slice(None), ["a", "n"])
             assert read["a"].tolist() == frame["a"].tolist() and read["n"].tolist() == frame["n"].tolist()
+        for stop in (200, 500):  # the table grows, and gets its first empty cell
+            frame.astype({"n": "Int64"}).replace({"n": {499: None}})[:stop].to_csv(tmp_path / "t.csv", index=False)
+            repo = zl.ingest(tmp_path / "t.csv", tmp_path / "grown", scheduler=cluster.scheduler_address, append=True)
+        np.testing.assert_array_equal(repo.read(slice(None), "n")["n"], [*range(499), np.nan])

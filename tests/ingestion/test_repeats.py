@@ -124,6 +124,17 @@ def test_a_label_table_must_be_as_it_was_or_as_it_was_corrected(tmp_path):
         zl.ingest(tmp_path / "raw", tmp_path / "repo", labels=table)
 
 
+def test_a_weekly_append_with_that_weeks_labels_runs_twice(tmp_path):
+    (tmp_path / "raw").mkdir()
+    for week in (1, 1, 2, 2):
+        for path in (tmp_path / f"raw/{week}a.npy", tmp_path / f"raw/{week}b.npy"):
+            if not path.exists():
+                np.save(path, np.full(4, week))
+        (tmp_path / "labels.csv").write_text(f"file,label\n{week}a.npy,cat\n{week}b.npy,dog\n")
+        repo = zl.ingest(tmp_path / "raw", tmp_path / "repo", labels=tmp_path / "labels.csv", append=True)
+    assert everything(repo, "label").tolist() == ["cat", "dog"] * 2
+
+
 def test_the_same_copy_of_a_repository_again(raw, tmp_path):
     source = zl.ingest(raw, tmp_path / "repo").path
     ids = [zl.ingest(source, tmp_path / "copy", shuffle=True).info()["id"] for _ in range(2)]

@@ -28,8 +28,6 @@ TEXT_TYPES = ("category", "text")
 MULTIHOT = "multihot"
 #: Lets samples differ in length even where the first ones do not.
 RAGGED = "ragged"
-#: The format requires these keys. Others are left out where they have their default.
-_ALWAYS_RECORDED = ("fields", "axes", "dtypes", "path_fields", "labels")
 
 
 @dataclass(frozen=True)
@@ -49,9 +47,7 @@ class Recipe:
     anchors: tuple[str, ...] = ("",)
 
     def to_record(self) -> dict[str, Any]:
-        defaults = asdict(Recipe())
-        values = asdict(self) | {"labels": self.labels and public(self.labels)}
-        return {key: value for key, value in values.items() if key in _ALWAYS_RECORDED or value != defaults[key]}
+        return asdict(self) | {"labels": self.labels and public(self.labels)}
 
     @classmethod
     def from_record(cls, recorded: Mapping[str, Any]) -> Recipe:

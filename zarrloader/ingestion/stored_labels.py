@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import re
 import shlex
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +21,7 @@ from zarrloader.ingestion.labels.cells import as_numbers, as_text
 from zarrloader.ingestion.labels.join import JoinedLabels
 from zarrloader.ingestion.labels.keys import KeyField, Samples, join_by_name, key_by_file
 from zarrloader.ingestion.labels.matching import FileMatcher
-from zarrloader.ingestion.labels.table import read_table
+from zarrloader.ingestion.labels.table import Table, read_table
 from zarrloader.ingestion.labels.tags import multihot
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.recipe import MULTIHOT
@@ -33,10 +37,62 @@ from zarrloader.writing.row_hashes import as_first_written
 
 def require_stored_labels(given: Listing, request: IngestRequest, store: Store) -> None:
     """``given`` are the sources that were named, all of which the store holds. ``request`` has a table."""
-    names, rows, file_of_row = _rows_of(given, store)
+    record = SourceRecord.of(store)
+    wanted = {relative(source.url, record.root) for source in given.sources}
+    codes = [code for code, source in enumerate(record.sources) if source.path in wanted]
+    assert request.recipe.labels is not None
+    table = read_table(request.recipe.labels, request.storage_options, request.recipe.encoding)
+    join = partial(_joined, table, request, store, record, store.arrays[SOURCE_FILE].slice())
+    writes = [
+        list(together)
+        for number, together in groupby(codes, lambda code: record.sources[code].recipe)
+        if record.recipes[number].labels == table.origin
+    ]
+    if joined := _joined_to_all_or_some(join, codes, writes, store):
+        for each in joined:
+            _require_equal(each, request, store)
+        notice(f"The labels in {table.origin} are those that are stored.")
+
+
+class _Joined(NamedTuple):
+    labels: JoinedLabels
+    #: Some files' names, their rows, and each row's file among them.
+    names: list[str]
+    rows: Array
+    file_of_row: Array
+
+
+def _joined_to_all_or_some(
+    join: Callable[[list[int]], _Joined | None], codes: list[int], writes: list[list[int]], store: Store
+) -> list[_Joined]:
+    """Each week's table may name only that week's files, so it is enough if it fits some of the writes that used it."""
+    for attempts in ([codes], writes):
+        fitting = []
+        for attempt in attempts:
+            with suppress(SourceError):
+                joined = join(attempt)
+                if joined and all(_field_of(column, joined.labels, store) for column in joined.labels.columns):
+                    fitting.append(joined)
+        if fitting:
+            return fitting
+    return list(filter(None, [join(codes)]))  # so that the error is about all the files
+
+
+def _joined(
+    table: Table, request: IngestRequest, store: Store, record: SourceRecord, code_of_row: Array, codes: list[int]
+) -> _Joined | None:
+    """None if these sources have no rows."""
+    rows = np.setdiff1d(np.flatnonzero(np.isin(code_of_row, codes)), store.erased, assume_unique=True)
     if not len(rows):
-        return
-    labels = _join(request, names, stored_samples(store, rows, file_of_row), store)
+        return None
+    with_rows, file_of_row = np.unique(code_of_row[rows], return_inverse=True)
+    names = [record.sources[code].path for code in with_rows]
+    labels = _join(table, request, names, stored_samples(store, rows, file_of_row), store)
+    return _Joined(labels, names, rows, file_of_row)
+
+
+def _require_equal(joined: _Joined, request: IngestRequest, store: Store) -> None:
+    labels, names, rows, file_of_row = joined
     for column, cells in labels.columns.items():
         field = _field_of(column, labels, store)
         if field is None:
@@ -57,7 +113,6 @@ def require_stored_labels(given: Listing, request: IngestRequest, store: Store) 
                 f"first with {cells[first]!r} for row {rows[first]}, from {names[file_of_row[first]]}",
                 request,
             )
-    notice(f"The labels in {labels.origin} are those that are stored.")
 
 
 def _refusal(problem: str, request: IngestRequest) -> SourceError:
@@ -70,22 +125,9 @@ def _refusal(problem: str, request: IngestRequest) -> SourceError:
     )
 
 
-def _rows_of(given: Listing, store: Store) -> tuple[list[str], Array, Array]:
-    """The given files' names, their rows, and each row's file among them."""
-    record = SourceRecord.of(store)
-    wanted = {relative(source.url, record.root) for source in given.sources}
-    codes = [code for code, source in enumerate(record.sources) if source.path in wanted]
-    code_of_row = store.arrays[SOURCE_FILE].slice()
-    rows = np.setdiff1d(np.flatnonzero(np.isin(code_of_row, codes)), store.erased, assume_unique=True)
-    with_rows, file_of_row = np.unique(code_of_row[rows], return_inverse=True)
-    return [record.sources[code].path for code in with_rows], rows, file_of_row
-
-
-def _join(request: IngestRequest, names: list[str], samples: Samples, store: Store) -> JoinedLabels:
-    recipe, files = request.recipe, FileMatcher(names)
-    assert recipe.labels is not None
-    table = read_table(recipe.labels, request.storage_options, recipe.encoding)
-    by_file, has_tags = key_by_file(table, files), MULTIHOT in recipe.dtypes.values()
+def _join(table: Table, request: IngestRequest, names: list[str], samples: Samples, store: Store) -> JoinedLabels:
+    files = FileMatcher(names)
+    by_file, has_tags = key_by_file(table, files), MULTIHOT in request.recipe.dtypes.values()
     # A stored field that is called like a column probably came from it, so it is the key only if no other is.
     titles = table.titles()
     others = replace(samples, fields=[field for field in samples.fields if field.name.casefold() not in titles])

@@ -99,7 +99,7 @@ def _setup_fingerprint(transaction: Transaction, geometry: Geometry) -> str:
             "layout": stored.layout.field.layout,
             "direct": stored.direct,
             "codec": asdict(stored.codec),
-            **({"content": stored.spec.content} if stored.spec.content else {}),
+            "content": stored.spec.content,
         }
         for stored in geometry.fields
     ]
