@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 
 def visible() -> bool:
-    return bool(sys.stderr and sys.stderr.isatty())
+    return bool(sys.stderr and not sys.stderr.closed and sys.stderr.isatty())
 
 
 @contextmanager

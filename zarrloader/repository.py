@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, Literal
 
 from zarrloader.arrays import Array
+from zarrloader.erasing.choice import EraseRequest
+from zarrloader.erasing.job import erase_rows
 from zarrloader.explore.overview import store_info, store_view
 from zarrloader.explore.reading import index_rows, read_rows
 from zarrloader.explore.report import write_report
@@ -26,6 +28,7 @@ from zarrloader.manifest.audit import audit_every_version
 from zarrloader.manifest.dividing import divide
 from zarrloader.manifest.exports import commit_export
 from zarrloader.manifest.manifest import Manifest, Reference, find_manifest
+from zarrloader.manifest.moving import RowsOption
 from zarrloader.manifest.seen import Seen
 from zarrloader.manifest.split_request import FieldsOption, GapOption, SplitRequest
 from zarrloader.manifest.split_view import SplitView, default_split
@@ -46,6 +49,7 @@ class Repository:
     def __init__(self, store: Store, storage_options: Mapping[str, Any] | None = None) -> None:
         self._seen = Seen(store)
         self._storage_options = storage_options
+        store.drop_erased_from()
 
     @property
     def _store(self) -> Store:
@@ -57,6 +61,16 @@ class Repository:
     def __getitem__(self, rows: int | slice | Iterable[int]) -> dict[str, Any]:
         """One sample for a row's number, and otherwise what ``read`` gives."""
         return index_rows(self._store, rows)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        """Each sample that is not erased. A loader is many times faster."""
+        erased = set(self._store.erased.tolist())
+        return (self[row] for row in range(len(self)) if row not in erased)
+
+    @property
+    def erased(self) -> Array:
+        """The numbers of the rows that have been erased, in ascending order. They still count in ``len``."""
+        return self._store.erased.copy()
 
     @property
     def path(self) -> str:
@@ -115,6 +129,22 @@ class Repository:
         if isinstance(data, str | os.PathLike):
             data = read_field_table(os.fspath(data), self._store, bool(replace), encoding, self._storage_options)
         return Repository(add_fields(self._store, data, rows, bool(replace)), self._storage_options)
+
+    def erase(self, where: str | Iterable[str] | None = None, rows: RowsOption | int | None = None) -> Repository:
+        """Remove some rows' values for good, old values included, and return the repository without them.
+
+        Row numbers stay, and other rows keep their values and splits. Erased rows are in no split of any version, and
+        no append brings them back. Other objects and loaders that are open on this repository must be opened again.
+
+        Parameters
+        ----------
+        where : str or list of str, optional
+            Rows that meet all these conditions, such as ``"patient=17"``.
+        rows : row numbers, a slice, or ranges such as ``"10-19,40"``, optional
+            With ``where``, only those of them that meet it.
+        """
+        self._seen.store = erase_rows(self._store, EraseRequest.of(where, rows, len(self)))
+        return self
 
     def manifest(self, ref: Reference = "default") -> Manifest:
         """This object's version of ``"NAME"``, exactly ``"NAME@VERSION"`` or ``"NAME@ID"``, or an export.

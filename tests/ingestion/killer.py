@@ -18,10 +18,10 @@ from pathlib import Path
 import numpy as np
 
 import zarrloader as zl
-from tests.support import digests, everything, small_ingest, write_parts
+from tests.support import digests, small_ingest, write_parts
 from tests.support.mounts import refuse_links_and_locks
 
-CHANGES = ("append", "overwrite", "add_fields")
+CHANGES = ("append", "overwrite", "add_fields", "erase")
 REAL_KILLS = 4
 
 
@@ -71,13 +71,17 @@ def copy_if_changed(folder, copies):
 def snapshot(path):
     repo = zl.open(path)
     assert repo.verify() == []
-    everything(repo)
-    return digests(repo), [manifest.export() for manifest in repo.manifests()]
+    repo.read(np.delete(np.arange(len(repo)), repo.erased))
+    return digests(repo), repo.erased.tolist(), [manifest.export() for manifest in repo.manifests()]
+
+
+def contents(path):
+    return frozenset((file, file.read_bytes()) for file in path.rglob("*") if file.is_file())
 
 
 def snapshot_of_folder(path, known):
     """Most reruns end in the very same bytes, which need checking only once."""
-    files = frozenset((file, file.read_bytes()) for file in path.rglob("*") if file.is_file())
+    files = contents(path)
     if files not in known:
         known[files] = snapshot(path)
     return known[files]
@@ -91,7 +95,7 @@ def main(folder, mode, mount):
     write_parts(folder / "raw", 150, 2, sparse=True)
     small_ingest(folder / "old", folder / "before").split({"train": 0.5, "test": 0.5}, epochs=1)
     zl.open(folder / "before").split({"a": 0.5, "b": 0.5}, name="other", epochs=0, replace=True)
-    if mode == "add_fields":  # so that there are copies for other readers to keep in step
+    if mode in ("add_fields", "erase"):  # so that there are copies for other readers to keep in step
         zl.open(folder / "before").add_fields({"label": ["first"]}, rows=[0], replace=True)
     target, before = folder / "repo", snapshot(folder / "before")
     reruns = {}
@@ -102,6 +106,8 @@ def main(folder, mode, mount):
             shutil.copytree(folder / "before", target)
 
     def ingest():
+        if mode == "erase":
+            return zl.open(target).erase(where="label=first,class 5")
         if mode == "add_fields":
             new = {"x": np.ones((2, 16), "f4"), "label": ["odd", "even"], "score": [0.5, 1.5]}
             return zl.open(target).add_fields(new, rows=[3, 60], replace=True)
@@ -111,7 +117,7 @@ def main(folder, mode, mount):
         try:
             left = snapshot(target)
         except zl.ZarrloaderError as error:
-            assert "unfinished" in str(error) and mode not in ("append", "add_fields"), (fatal, error)
+            assert "unfinished" in str(error) and mode not in ("append", "add_fields", "erase"), (fatal, error)
         else:
             assert left == expected or (left == before and mode in CHANGES), fatal
 
@@ -121,13 +127,15 @@ def main(folder, mode, mount):
         except zl.ZarrloaderError as error:  # killed after its last deletion, so it had finished
             assert "already exists" in str(error) and fatal > stops[-1] - 11, (fatal, error)
         assert snapshot_of_folder(target, reruns) == expected, fatal
+        if mode == "erase":
+            assert contents(target) == expected_contents, fatal
         # A temporary file beside the manifests may be another writer's, so it is left alone.
         litter = [path for path in target.rglob("*.tmp") if path.parent.parent.name != "manifests"]
         assert not litter and not any(path.is_file() for path in target.glob("_staging/**/*")), fatal
 
     reset()
     assert in_child(ingest, copy_if_changed(target, folder / "states")) == 0
-    expected = snapshot(target)
+    expected, expected_contents = snapshot(target), contents(target)
     stops = sorted(int(path.name) for path in (folder / "states").iterdir())
     for fatal in stops:
         shutil.rmtree(target)

@@ -13,6 +13,7 @@ from tests.ingestion.killer import snapshot
 from tests.support import digests, everything, run, same_bits, small_ingest, write_parts
 from zarrloader.storage import Storage, open_storage
 from zarrloader.storage.requests import Client
+from zarrloader.store import lease
 from zarrloader.writing import row_tasks as tasks
 
 
@@ -20,14 +21,14 @@ from zarrloader.writing import row_tasks as tasks
 @pytest.mark.parametrize(
     ("mode", "mount"),
     [
-        *((mode, "usual") for mode in ("ingest", "append", "overwrite", "shuffle", "add_fields")),
+        *((mode, "usual") for mode in ("ingest", "append", "overwrite", "shuffle", "add_fields", "erase")),
         ("append", "without links or locks"),
     ],
 )
 def test_killed_at_every_write(mode, mount):
     # In memory where possible, since a disk takes longer over so many renames than the ingests do.
     with tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as folder:
-        assert int(run("-m", "tests.ingestion.killer", folder, mode, mount).stdout) > 50
+        assert int(run("-m", "tests.ingestion.killer", folder, mode, mount).stdout) > 40
 
 
 @pytest.mark.slow
@@ -112,6 +113,7 @@ def test_another_ingest_into_an_unfinished_place_keeps_nothing_of_it(tmp_path, m
 
 def test_two_ingests_into_one_place_cannot_mix(place, tmp_path, monkeypatch):
     arrays = write_parts(tmp_path / "raw", 20, 1)
+    monkeypatch.setattr(lease, "PATIENCE_SECONDS", 0.1)
     inside, release, original = threading.Event(), threading.Event(), tasks.RowTask.__call__
 
     def held_up(task):

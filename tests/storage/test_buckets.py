@@ -190,7 +190,8 @@ def test_a_failed_upload_leaves_it_unfinished_and_resumable(gcs, tmp_path, monke
     same_bits(everything(small_ingest(tmp_path / "raw", URL), "x"), arrays["x"])
 
 
-def test_a_live_claim_on_a_bucket_keeps_others_out(gcs, tmp_path):
+def test_a_live_claim_on_a_bucket_keeps_others_out(gcs, tmp_path, monkeypatch):
+    monkeypatch.setattr("zarrloader.store.lease.PATIENCE_SECONDS", 0.1)
     write_parts(tmp_path, 10, 1)
     claim = {"host": "another machine", "pid": 1, "token": "t", "time": time.time()}
     gcs.put("repo/_staging/claims/000001", json.dumps(claim).encode())

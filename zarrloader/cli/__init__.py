@@ -9,7 +9,7 @@ from typing import Any
 
 import typer
 
-from zarrloader.cli import ingest, manifest, repository, split
+from zarrloader.cli import erase, ingest, manifest, repository, split
 from zarrloader.cli.common import new_app
 from zarrloader.errors import UsageError, ZarrloaderError
 from zarrloader.text import printable_lines
@@ -23,6 +23,7 @@ app = new_app(
 ingest.register(app)
 split.register(app)
 repository.register(app)
+erase.register(app)
 app.add_typer(manifest.app, name="manifest")
 
 

@@ -101,8 +101,10 @@ def _row_bytes(store: Store, field: Field) -> int:
 
 
 def build_dataset(store: Store, splits: dict[str, SplitView], shown: SplitView | None) -> xr.Dataset:
-    """All rows, or those of ``shown``, with each row's split as a coordinate."""
+    """All rows that are not erased, or those of ``shown``, with each row's split as a coordinate."""
     rows = None if shown is None else shown.members.rows()
+    if rows is None and len(store.erased):
+        rows = np.delete(np.arange(store.rows), store.erased)
     chunk_rows = store.catalogue.chunk_rows
     row_bytes = max(_row_bytes(store, field) for field in store.fields.values())
     chunks = {SAMPLE: max(1, _DASK_CHUNK_BYTES // (row_bytes * chunk_rows)) * chunk_rows}

@@ -22,6 +22,7 @@ def store_info(store: Store, manifests: Sequence[CommittedManifest] = ()) -> dic
         "kernel": kernel.NAME,
         "id": store.id,
         "rows": store.rows,
+        "erased_rows": len(store.erased),
         "fields": {field.name: _field_info(store, field) for field in store.fields.values()},
         "stored_bytes": sum(spec.stored_bytes for spec in arrays),
         "shards": sum(len(spec.shards) for spec in arrays),
@@ -60,4 +61,5 @@ def store_view(store: Store) -> View:
         stored = format_size(store.stored_bytes(field))
         rows.append([field.name, format_shape(field.shape), field_type(field), field.layout, stored])
     table = Table(["field", "sample", "type", "layout", "stored"], rows)
-    return View(f"Repository {store.storage.url}", plural(store.rows, "row"), table)
+    erased = f", {len(store.erased):,} of them erased" if len(store.erased) else ""
+    return View(f"Repository {store.storage.url}", plural(store.rows, "row") + erased, table)

@@ -10,10 +10,17 @@ import numpy as np
 from zarrloader.arrays import Array
 from zarrloader.errors import RowError, UsageError
 from zarrloader.store.store import Store
+from zarrloader.text import listing
 
 
 def read_rows(store: Store, rows: int | slice | Iterable[int], names: str | Iterable[str] | None) -> dict[str, Array]:
     numbers = _row_numbers(rows, store.rows)
+    if len(store.erased) and len(erased := numbers[np.isin(numbers, store.erased)]):
+        # Not a RowError, which a loop would take for the end. And leaving them out would shift the other rows.
+        raise UsageError(
+            f"Rows that have been erased cannot be read: {listing(erased[:1000], 5)}. repo.erased lists them all, "
+            'and repo.manifest().rows("all") the rows that are in use.'
+        )
     fields = store.pick(store.fields if names is None else names)
     return {field.name: store.decode(field, store.dense(field, numbers)) for field in fields}
 

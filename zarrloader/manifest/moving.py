@@ -77,7 +77,7 @@ def _what_is_left_to_do(store: Store, latest: Document, rule: Rule) -> list[Rule
         return []
     if rule.excludes or all(each.kind == "to" for each in later):
         return [rule]
-    return [make_rule(rows=_row_ranges(np.flatnonzero(taken), store.rows), to=rule.to)]
+    return [make_rule(rows=row_ranges(np.flatnonzero(taken), store.rows), to=rule.to)]
 
 
 def commit_revert(manifest: CommittedManifest, message: str | None) -> CommittedManifest:
@@ -103,11 +103,11 @@ def _move_rule(request: MoveRequest, total: int) -> Rule | None:
     conditions = condition_list(request.where)
     if conditions is None and request.rows is None:
         raise UsageError("Name the rows with --where CONDITION or --rows 10-19,40.")
-    ranges = None if request.rows is None else _row_ranges(request.rows, total)
+    ranges = None if request.rows is None else row_ranges(request.rows, total)
     return None if ranges == [] else make_rule(where=conditions, rows=ranges, to=request.to)
 
 
-def _row_ranges(rows: RowsOption, total: int) -> list[str]:
+def row_ranges(rows: RowsOption, total: int) -> list[str]:
     if isinstance(rows, slice):
         rows = range(*rows.indices(total))
     items: list[Any] = [rows] if isinstance(rows, str) else list(rows)

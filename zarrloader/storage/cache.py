@@ -9,12 +9,14 @@ from __future__ import annotations
 import os
 import re
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
 from zarrloader.arrays import spans
 from zarrloader.storage.exclusive import locked
 from zarrloader.storage.local import disk_error
+from zarrloader.text import notice
 
 #: Room is counted, granted and freed in files of this size.
 _SEGMENT = 1 << 20
@@ -27,6 +29,8 @@ _LEDGER_BYTES = 2 * _COUNT_DIGITS
 _RECOUNT_SECONDS = 60
 #: Eviction goes on down to this share of the capacity, so that one listing serves many segments.
 _EVICT_TO = 0.8
+#: By owner and folder, so that an erase finds the caches of other ``Repository`` objects too.
+_opened: dict[tuple[str, str], Cache] = {}
 
 
 class Cache:
@@ -46,6 +50,24 @@ class Cache:
             os.makedirs(self._folder, exist_ok=True)
         except OSError as error:
             raise disk_error("use the cache folder", self._folder, error) from error
+        _opened[owner, self._folder] = self
+
+    @staticmethod
+    def opened_here(owner: str) -> list[Cache]:
+        """One for each folder in which this process has cached an owner's objects."""
+        return [cache for (whose, _), cache in list(_opened.items()) if whose == owner]
+
+    def keep_only(self, names: Collection[str]) -> None:
+        """Delete the owner's other objects."""
+        try:
+            with suppress(FileNotFoundError), locked(os.path.join(self._folder, "used")) as ledger:
+                segments = (name.split("-") for name in os.listdir(self._folder) if _NAME.fullmatch(name))
+                for owner, name, number in segments:
+                    if owner == self._owner and name not in names:
+                        os.ftruncate(ledger, 0)  # so that the next to add a segment counts afresh
+                        os.unlink(self._path(name, int(number) * _SEGMENT))
+        except OSError as error:
+            notice(f"The cache {self._folder} may still hold erased rows: {error.strerror}. Delete that folder.")
 
     def _path(self, name: str, offset: int) -> str:
         return os.path.join(self._folder, f"{self._owner}-{name}-{offset // _SEGMENT}")

@@ -154,6 +154,10 @@ class RemoteStorage(Storage):
         except FileExistsError:
             # A retry after a lost reply collides with its own first attempt.
             return self.read(key) == data
+        except StorageError:
+            with suppress(FileNotFoundError, StorageError):  # the request may have arrived, and only its reply not
+                return self.read(key) == data
+            raise
         return True
 
     def delete(self, keys: Iterable[str]) -> None:

@@ -17,6 +17,7 @@ import numpy as np
 from zarrloader.errors import CannotList, StoreError
 from zarrloader.storage import Storage
 from zarrloader.store.codecs import Codec
+from zarrloader.store.erasure import Erasure
 from zarrloader.store.layouts import layout_of
 from zarrloader.store.lease import PATIENCE_SECONDS, current_holder
 from zarrloader.store.schema import EDITIONS, ArraySpec, Field, Shard
@@ -63,6 +64,7 @@ class Catalogue:
     earlier: tuple[Earlier, ...] = ()
     #: The arrays that only those still list.
     retired: tuple[ArraySpec, ...] = ()
+    erasure: Erasure = dataclasses.field(default_factory=Erasure)
     #: The format and the key under which it was read. A catalogue that is made from it has neither.
     stored_as: tuple[int, str] | None = dataclasses.field(default=None, init=False, compare=False)
 
@@ -73,6 +75,21 @@ class Catalogue:
     @cached_property
     def key(self) -> str:
         return self.stored_as[1] if self.stored_as else document_key(self.encode())
+
+    @property
+    def every_array(self) -> tuple[ArraySpec, ...]:
+        return (*self.arrays.values(), *self.retired)
+
+    def with_shards_of(self, later: Catalogue) -> Catalogue:
+        """An earlier catalogue does not know of the erases that have rewritten its shards since."""
+        if later.erasure == self.erasure:
+            return self
+        shards = {(spec.path, spec.edition): spec.shards for spec in later.every_array}
+        arrays = {
+            path: replace(spec, shards=shards[path, spec.edition][: len(spec.shards)])
+            for path, spec in self.arrays.items()
+        }
+        return replace(self, arrays=arrays, erasure=later.erasure)
 
     def encode(self) -> bytes:
         return _encode_json(
@@ -86,6 +103,7 @@ class Catalogue:
                 "added": self.added,
                 "earlier": [earlier._asdict() for earlier in self.earlier],
                 "retired": list(map(_encode_array, self.retired)),
+                "erasure": asdict(self.erasure),
             }
         )
 
@@ -99,6 +117,7 @@ class Catalogue:
             parts: dict[str, Any] = {"dims": tuple(item["dims"]), "codec": Codec(**item["codec"]), "shards": shards}
             return ArraySpec(**typed(item) | parts)
 
+        erasure = data.get("erasure", {})
         return cls(
             {item["name"]: Field(**typed(item)) for item in data["fields"]},
             {item["path"]: array(item) for item in data["arrays"]},
@@ -109,6 +128,7 @@ class Catalogue:
             tuple(data.get("added", ())),
             tuple(Earlier(**item) for item in data.get("earlier", ())),
             tuple(map(array, data.get("retired", ()))),
+            Erasure(**erasure | {"conditions": tuple(erasure.get("conditions", ()))}),
         )
 
     def metadata(self) -> dict[str, bytes]:
@@ -239,15 +259,22 @@ def read_catalogue(storage: Storage) -> Catalogue:
     return catalogue
 
 
-def what_became_of(storage: Storage, opened: Catalogue) -> str | None:
-    """Why what was opened can no longer be read; None if it is still there, perhaps with more rows or fields."""
+def what_became_of(storage: Storage, opened: Catalogue, may_be_erased: bool = False) -> str | None:
+    """Why what was opened can no longer be read; None if it is still there, perhaps with more rows or fields.
+
+    With ``may_be_erased``, it also counts as still there if rows have been erased from it.
+    """
     root = read_root(storage)
     if root is None and not is_being_written(storage):
         return f"{storage.url} has been moved or deleted since it was opened. Open it again where it is now."
     if root is not None:
         if root.get("catalogue") == opened.key:
             return None
-        history = read_catalogue(storage).history
-        if len(history) > len(opened.history) and opened.history[-1] in history:
-            return None
+        now = read_catalogue(storage)
+        if opened.history[-1] in now.history:
+            if now.erasure != opened.erasure and len(now.erasure.rows) >= len(opened.erasure.rows):
+                erased = f"Rows have been erased from {storage.url} since it was opened. Open it again for the others."
+                return None if may_be_erased else erased
+            if len(now.history) > len(opened.history):
+                return None
     return f"{storage.url} has been overwritten since it was opened. Open it again to read the new data."

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any
@@ -83,13 +83,21 @@ class Shards:
     """The shards of one array. Holds no open file."""
 
     def __init__(
-        self, storage: Storage, spec: ArraySpec, cache: Cache | None, kept: KeptIndexes, fate: Fate | None
+        self,
+        storage: Storage,
+        spec: ArraySpec,
+        cache: Cache | None,
+        kept: KeptIndexes,
+        fate: Fate | None,
+        replaced: Mapping[str, str],
     ) -> None:
         self.storage = storage
         self.spec = spec
         self.cache = cache
         self._kept = kept
         self._fate = fate
+        #: By key, the digests of shards from before an erase, which may not have been replaced yet.
+        self._replaced = replaced
 
     def damaged(self, shard: int, cause: str) -> StoreError:
         if self._fate and (fate := self._fate()):
@@ -149,7 +157,7 @@ class Shards:
             size = found.size
             with suppress(FileNotFoundError), self.storage.open(key) as reader:
                 index = read_whole_footer(reader, self.spec.shard_chunks, size)
-            if index and entry.digest in (index.digest, *index.ancestors):
+            if index and (entry.digest in (index.digest, *index.ancestors) or index.digest == self._replaced.get(key)):
                 self._kept.put((self.spec.path, shard), index)
                 return index
         if index:

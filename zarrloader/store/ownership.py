@@ -50,8 +50,7 @@ class Owned:
 
     @classmethod
     def by(cls, catalogue: Catalogue) -> Owned:
-        specs = (*catalogue.arrays.values(), *catalogue.retired)
-        return cls(frozenset(ArrayPlace(spec.path, spec.edition) for spec in specs))
+        return cls(frozenset(ArrayPlace(spec.path, spec.edition) for spec in catalogue.every_array))
 
     def __or__(self, other: Owned) -> Owned:
         metadata, erasing = self.metadata | other.metadata, other.erasing or self.erasing
@@ -101,9 +100,8 @@ def metadata_digest(data: bytes) -> str:
 
 def keys_of(catalogue: Catalogue) -> set[str]:
     """All that a state consists of, apart from its manifests."""
-    arrays = (*catalogue.arrays.values(), *catalogue.retired)
     return {
-        *(spec.key(number) for spec in arrays for number in range(len(spec.shards))),
+        *(spec.key(number) for spec in catalogue.every_array for number in range(len(spec.shards))),
         *(spec.copy_key(number) for spec, number in copied_shards(catalogue)),
         *(earlier.key for earlier in catalogue.earlier),
         *catalogue.metadata(),
@@ -207,6 +205,6 @@ def remove_empty_folders(storage: Storage, folders: Iterable[str]) -> None:
             continue
         inner = [found for found, _, _ in os.walk(path, topdown=False)]
         parents = [os.path.join(root, folder.rsplit("/", up)[0]) for up in range(1, folder.count("/") + 1)]
-        for each in (*inner, *parents) if inner else ():
+        for each in (*inner, *parents):
             with suppress(OSError):
                 os.rmdir(each)

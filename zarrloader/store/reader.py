@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -38,9 +38,10 @@ class ArrayReader:
         cache: Cache | None = None,
         indexes: KeptIndexes | None = None,
         fate: Fate | None = None,
+        replaced: Mapping[str, str] | None = None,
     ) -> None:
         self.spec = spec
-        self._shards = Shards(storage, spec, cache, indexes or KeptIndexes(), fate)
+        self._shards = Shards(storage, spec, cache, indexes or KeptIndexes(), fate, replaced or {})
 
     def __len__(self) -> int:
         return self.spec.shape[0]

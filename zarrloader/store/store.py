@@ -44,11 +44,12 @@ class Store:
         self.fields = catalogue.fields
         self.rows, self.id = catalogue.history[-1]
         #: The numbers of the rows that have been erased, in ascending order.
-        self.erased: Array = np.zeros(0, np.int64)
+        self.erased: Array = catalogue.erasure.rows
         indexes = KeptIndexes()
         self._fate = partial(what_became_of, storage, catalogue)
         self.arrays = {
-            path: ArrayReader(storage, spec, cache, indexes, self._fate) for path, spec in catalogue.arrays.items()
+            path: ArrayReader(storage, spec, cache, indexes, self._fate, catalogue.erasure.replaced)
+            for path, spec in catalogue.arrays.items()
         }
         self._names: dict[str, Array] = {}
         self._text_bytes: dict[str, float] = {}
@@ -67,7 +68,7 @@ class Store:
 
     def require_in_place(self) -> None:
         """Raise if the repository has been moved or overwritten, which explains any other failure."""
-        if fate := self._fate():
+        if fate := self._fate(may_be_erased=True):
             raise StoreError(fate)
 
     def newest(self) -> Store:
@@ -79,7 +80,31 @@ class Store:
             raise
         if self.catalogue.history[-1] not in catalogue.history:
             self.require_in_place()
+        return self.at(catalogue)
+
+    def at(self, catalogue: Catalogue) -> Store:
+        """Another state of this store, with the same cache."""
         return self if catalogue == self.catalogue else Store(self.storage, catalogue, self._cache)
+
+    def drop_erased_from(self, cache: Cache | None = None) -> None:
+        """Take the shards from before an erase out of a cache, which is by default this store's."""
+        if len(self.erased) and (cache := cache or self._cache):
+            cache.keep_only({shard.digest for spec in self.catalogue.every_array for shard in spec.shards})
+
+    @property
+    def cache_owner(self) -> str:
+        return self.catalogue.history[0].id[:16]
+
+    def unreplaced_shards(self) -> list[str]:
+        """The keys of the shards that still hold erased rows, as they do while an erase is unfinished."""
+        replaced, found = self.catalogue.erasure.replaced, []
+        for spec in self.catalogue.every_array if replaced else ():
+            reader = ArrayReader(self.storage, spec, replaced=replaced)
+            for number, shard in enumerate(spec.shards):
+                old = replaced.get(key := spec.key(number))
+                if old not in (None, shard.digest) and reader.reload(number).digest == old:
+                    found.append(key)
+        return found
 
     def place_of(self, data_id: str) -> int | None:
         """The number of a snapshot in the history, if it is there."""
@@ -98,7 +123,7 @@ class Store:
             except StoreError:
                 self.require_in_place()
                 raise
-            self._earlier[key] = Store(self.storage, catalogue, self._cache)
+            self._earlier[key] = Store(self.storage, catalogue.with_shards_of(self.catalogue), self._cache)
         return self._earlier[key]
 
     def edition(self, name: str) -> int:

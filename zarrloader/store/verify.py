@@ -6,11 +6,13 @@ from zarrloader.errors import StoreError
 from zarrloader.machine import usable_cores
 from zarrloader.progress import progress
 from zarrloader.storage.parallel import parallel_map
-from zarrloader.store.catalogue import is_being_written, read_document
+from zarrloader.store.catalogue import read_document
 from zarrloader.store.indexes import KeptIndexes
 from zarrloader.store.plain_copies import damaged_copies
 from zarrloader.store.reader import ArrayReader
+from zarrloader.store.staging import is_being_written
 from zarrloader.store.store import Store
+from zarrloader.text import notice
 
 #: Each thread holds a slab of decoded rows.
 _MOST_THREADS = 8
@@ -18,7 +20,7 @@ _MOST_THREADS = 8
 
 def verify_store(store: Store) -> list[str]:
     """One line for each damaged object."""
-    return [*_damaged_documents(store), *_damaged_shards(store)]
+    return [*_damaged_documents(store), *(_damaged_shards(store) or _unfinished_erase(store))]
 
 
 def _damaged_documents(store: Store) -> list[str]:
@@ -30,12 +32,24 @@ def _damaged_documents(store: Store) -> list[str]:
     except StoreError as error:
         problems.append(str(error))
     # A change that is under way has legitimately replaced some of the arrays' metadata.
-    if not is_being_written(storage):
-        for key, expected in store.catalogue.metadata().items():
-            if storage.stat(key) is None or storage.read(key) != expected:
-                problems.append(f"The metadata {storage.name(key)} is missing or differs from the catalogue.")
-        problems += damaged_copies(storage, store.catalogue)
-    return problems
+    if is_being_written(storage):
+        return problems
+    differing = [
+        f"The metadata {storage.name(key)} is missing or differs from the catalogue."
+        for key, expected in store.catalogue.metadata().items()
+        if storage.stat(key) is None or storage.read(key) != expected
+    ]
+    differing += damaged_copies(storage, store.catalogue)
+    was_overtaken = differing and (is_being_written(storage) or store.newest() is not store)
+    return problems if was_overtaken else problems + differing
+
+
+def _unfinished_erase(store: Store) -> list[str]:
+    keys = store.unreplaced_shards()
+    if keys and is_being_written(store.storage):
+        notice("An erase is unfinished, so some of its rows' bytes are still there. Run it again to remove them.")
+        return []
+    return [f"The shard {store.storage.name(key)} still holds erased rows. Run the erase again." for key in keys]
 
 
 def _damaged_shards(store: Store) -> list[str]:
@@ -53,9 +67,9 @@ def _damaged_shards(store: Store) -> list[str]:
         return None
 
     # Fresh readers, because a cache would vouch for bytes that the storage has lost.
-    indexes = KeptIndexes()
-    readers = [ArrayReader(storage, spec, None, indexes) for spec in store.catalogue.arrays.values()]
-    readers += [ArrayReader(storage, spec) for spec in store.catalogue.retired]
+    indexes, replaced = KeptIndexes(), store.catalogue.erasure.replaced
+    readers = [ArrayReader(storage, spec, None, indexes, replaced=replaced) for spec in store.catalogue.arrays.values()]
+    readers += [ArrayReader(storage, spec, replaced=replaced) for spec in store.catalogue.retired]
     tasks = [(reader, shard) for reader in readers for shard in range(len(reader.spec.shards))]
     threads = _MOST_THREADS if storage.remote else min(_MOST_THREADS, usable_cores())
     with progress("Verifying", len(tasks)) as show:

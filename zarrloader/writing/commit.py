@@ -7,12 +7,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from zarrloader.arrays import Array
 from zarrloader.manifest.appending import settle, write_ahead
 from zarrloader.manifest.commit import commit_first
 from zarrloader.manifest.model import Rule
 from zarrloader.manifest.versions import Versions
 from zarrloader.storage import Storage
 from zarrloader.store.aftermath import after_commit
+from zarrloader.store.blanking import blank_uncommitted
 from zarrloader.store.catalogue import Catalogue, Earlier, Snapshot, data_id, document_key, encode_long_json
 from zarrloader.store.layouts import layout_of
 from zarrloader.store.schema import PROVENANCE, ArraySpec, Field, categories_path, features_path
@@ -44,10 +48,12 @@ def commit_rows(
     sources: Mapping[str, Any],
     placing: Placing = lambda versions: (),
     added: Sequence[str] = (),
+    erased: Sequence[int] | Array = (),
 ) -> None:
     """Make the written rows the repository's, in a transaction that was ``begun``.
 
     ``sources`` is the catalogue's list of sources, and ``added`` are fields whose values those do not have.
+    ``erased`` are new rows that are copies of another repository's erased rows, and so are blank already.
     """
     base, listed = transaction.base, encode_long_json(sources)
     snapshot = Snapshot(written.rows, data_id(written.fields, written.arrays))
@@ -59,6 +65,7 @@ def commit_rows(
         history=(*before.history, snapshot),
         sources=document_key(listed),
         added=tuple(dict.fromkeys([*before.added, *added])),
+        erasure=before.erasure.with_rows(np.asarray(erased, np.int64)),
     )
 
     # A field whose type has changed has a new edition, and earlier manifest versions keep the old one.
@@ -86,6 +93,9 @@ def commit_fields(transaction: Transaction, written: Written) -> list[str]:
     """Make written fields the repository's, in place of any of their names. Return those that change anything."""
     assert transaction.base is not None
     before = transaction.base.catalogue
+    # Values that were given for erased rows must not bring anything of those back.
+    blanked = blank_uncommitted(transaction.target, written.fields.values(), written.arrays, before.erasure.rows)
+    written = replace(written, arrays=blanked)
     changed = {name: field for name, field in written.fields.items() if not _is_as_before(field, written, before)}
     if not changed:
         return []

@@ -1,0 +1,54 @@
+"""The command ``erase``."""
+
+import sys
+from typing import Annotated
+
+import typer
+from typer import Option
+
+import zarrloader
+from zarrloader.cli import output
+from zarrloader.cli.common import Json, Repo, StorageOptions, examples, storage_options
+from zarrloader.errors import UsageError
+from zarrloader.text import plural, printable
+
+
+def register(app: typer.Typer) -> None:
+    lines = ("zarrloader erase data.zarr --where patient=17", "zarrloader erase data.zarr --rows 10-19,40 --force")
+    app.command("erase", epilog=examples(*lines))(_erase)
+
+
+def _erase(
+    repo: Repo,
+    where: Annotated[list[str] | None, Option(metavar="CONDITION", help="Such as patient=17. Repeatable.")] = None,
+    rows: Annotated[str | None, Option(metavar="10-19,40", help="Row ranges, which include both ends.")] = None,
+    force: Annotated[bool, Option("--force", help="Do not ask first.")] = False,
+    cache_dir: Annotated[str | None, Option(metavar="FOLDER", help="A cache to take the rows out of too.")] = None,
+    storage_option: StorageOptions = None,
+    as_json: Json = False,
+) -> None:
+    """Remove some rows' values from the repository for good."""
+    options = storage_options(storage_option)
+    repository = zarrloader.open(repo, storage_options=options, cache_dir=cache_dir)
+    if not force and (count := _count(repo, options, where, rows)):
+        what = f"{plural(count, 'row')} of the {len(repository):,} in {repository.path}"
+        if not (sys.stdin and sys.stdin.isatty()):
+            raise UsageError(f"This would erase {what} for good, and there is no terminal to ask on. Pass --force.")
+        typer.confirm(f"Erase {printable(what)}? This cannot be undone.", abort=True, err=True)
+    before = len(repository.erased)
+    total = len(repository.erase(where=where, rows=rows).erased)
+    if as_json:
+        return output.emit_json({"erased": total - before, "erased_in_all": total})
+    output.say(f"erased {plural(total - before, 'row')}, and {total:,} in all")
+
+
+def _count(repo: str, options: dict[str, object], where: list[str] | None, rows: str | None) -> int:
+    # Imported here, so that --help stays quick.
+    from zarrloader.erasing.choice import EraseRequest
+    from zarrloader.storage import open_storage
+    from zarrloader.store.catalogue import read_catalogue
+    from zarrloader.store.store import Store
+
+    storage = open_storage(repo, options)
+    store = Store(storage, read_catalogue(storage))
+    return len(EraseRequest.of(where, rows, store.rows).rows_left(store))

@@ -1,0 +1,1 @@
+"""Erasing rows for good."""

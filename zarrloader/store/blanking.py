@@ -1,0 +1,159 @@
+"""Shards written again with some rows blank. Every other entry keeps its place, so old and new shards fit together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zarrloader.arrays import Array, text_array
+from zarrloader.machine import usable_cores
+from zarrloader.progress import progress
+from zarrloader.storage import Storage
+from zarrloader.storage.parallel import parallel_map
+from zarrloader.store.layouts import Grain, layout_of
+from zarrloader.store.reader import ArrayReader
+from zarrloader.store.schema import PROVENANCE, ArraySpec, Field, Shard, categories_path
+from zarrloader.store.writer import write_shard
+
+#: Every entry of a slab gets a few int64 numbers while it is blanked.
+_SLAB_BYTES = 1 << 20
+_MOST_THREADS = 4
+
+
+class StoredValues(NamedTuple):
+    """One edition of a field, and a reader for each of its arrays."""
+
+    field: Field
+    readers: Mapping[str, ArrayReader]
+
+
+@dataclass(frozen=True)
+class Blanks:
+    """Ascending ranges of one array's entries, and what they become."""
+
+    reader: ArrayReader
+    starts: Array
+    stops: Array
+    #: Gives the new entries from the number of the range that each is in, and its place within that range.
+    fill: Callable[[Array, Array], Any]
+
+    def shards(self) -> set[int]:
+        size, filled = self.reader.spec.shard_rows, self.stops > self.starts
+        spans = set(zip((self.starts[filled] // size).tolist(), ((self.stops[filled] - 1) // size).tolist()))
+        return {shard for first, last in spans for shard in range(first, last + 1)}
+
+    def apply(self, slab: Array, first: int) -> None:
+        if np.searchsorted(self.stops, first, "right") == np.searchsorted(self.starts, first + len(slab)):
+            return
+        entries = np.arange(first, first + len(slab))
+        ranges = np.searchsorted(self.starts, entries, "right") - 1
+        inside = (ranges >= 0) & (entries < self.stops[ranges])
+        ranges = ranges[inside]
+        slab[inside] = self.fill(ranges, entries[inside] - self.starts[ranges])
+
+
+def renamed(reader: ArrayReader, names: Mapping[int, str]) -> Blanks:
+    """Other texts for some codes of a vocabulary."""
+    codes = np.array(sorted(names), np.int64)
+    texts = text_array([names[code] for code in codes.tolist()])
+    return Blanks(reader, codes, codes + 1, lambda ranges, _: texts[ranges])
+
+
+def codes_in_use(codes: ArrayReader, count: int, without_rows: Array) -> Array:
+    """For each of so many codes, whether any row has it apart from some ascending ones."""
+    used, first = np.zeros(count + 1, bool), 0  # the last place is for the missing code, -1
+    for slab in codes.slabs():
+        low, high = np.searchsorted(without_rows, [first, first + len(slab)])
+        slab[without_rows[low:high] - first] = -1
+        used[slab] = True
+        first += len(slab)
+    return used[:count]
+
+
+def plan_blanks(editions: Sequence[StoredValues], rows: Array, erased: Array) -> tuple[list[Blanks], set[str]]:
+    """What blanks ``rows`` in some fields, and the categories that go with them. ``erased`` includes ``rows``.
+
+    Provenance stays. It holds only numbers, by which an append tells the rows that a file has given before.
+    """
+    editions = [each for each in editions if each.field.name not in PROVENANCE]
+    blanks = [found for each in editions for found in _of_values(each, rows)]
+    categorical = [each for each in editions if each.field.kind == "category"]
+    # A replaced field inherits its categories, so it may list one that the rows had only in an earlier edition.
+    theirs: dict[str, set[str]] = {}
+    for field, readers in categorical:
+        codes = readers[field.name].take(rows[rows < len(readers[field.name])])
+        names = readers[categories_path(field.name)].take(np.unique(codes[codes >= 0]).astype(np.int64))
+        theirs.setdefault(field.name, set()).update(names.tolist())
+    gone: set[str] = set()
+    for field, readers in categorical:
+        vocabulary = readers[categories_path(field.name)]
+        unused = np.flatnonzero(~codes_in_use(readers[field.name], len(vocabulary), erased))
+        names = dict(zip(unused.tolist(), vocabulary.take(unused).tolist()))
+        names = {code: name for code, name in names.items() if name in theirs[field.name]}
+        blanks.append(renamed(vocabulary, {code: f"<erased {code}>" for code in names}))
+        gone.update(names.values())
+    return blanks, gone
+
+
+def _of_values(stored: StoredValues, rows: Array) -> Iterator[Blanks]:
+    field, readers = stored
+    roles = layout_of(field).arrays
+    values = readers[roles[0].path]
+    if field.layout == "dense":
+        rows = rows[rows < len(values)]  # an earlier edition may be from before an append
+        yield Blanks(values, rows, rows + 1, lambda *_: _blank(field))
+        return
+    (offsets,) = (readers[role.path] for role in roles if role.grain is Grain.OFFSET)
+    rows = rows[rows < len(offsets) - 1]
+    starts, stops = offsets.take(rows), offsets.take(rows + 1)
+    yield Blanks(values, starts, stops, lambda *_: np.zeros((), field.dtype))
+    if field.layout == "sparse":  # a row's indices must stay sorted and distinct
+        yield Blanks(readers[roles[1].path], starts, stops, lambda _, places: places)
+
+
+def _blank(field: Field) -> Any:
+    if field.kind == "category":
+        return -1
+    return np.full((), None if field.dtype.kind in "OfcmM" else 0, field.dtype)
+
+
+def rewrite(work: Iterable[tuple[Blanks, Iterable[int]]], target: Storage) -> list[ArraySpec]:
+    """Write some shards of each array to ``target``, and return the arrays as they then are."""
+    work = list(work)
+    tasks = [(blanks, shard) for blanks, shards in work for shard in sorted(shards)]
+
+    def write(task: tuple[Blanks, int]) -> Shard:
+        blanks, number = task
+        spec = blanks.reader.spec
+        first = number * spec.shard_rows
+        with write_shard(target, spec.key(number), spec) as writer:
+            for slab in blanks.reader.slabs(first, min(spec.shape[0], first + spec.shard_rows), _SLAB_BYTES):
+                blanks.apply(slab, first)
+                writer.append(slab)
+                first += len(slab)
+        return writer.shard
+
+    written = {}
+    with progress("Erasing", len(tasks)) as show:
+        for (blanks, number), shard in zip(tasks, parallel_map(write, tasks, min(_MOST_THREADS, usable_cores()))):
+            written[blanks.reader.spec.key(number)] = shard
+            show(len(written))
+    specs = (blanks.reader.spec for blanks, _ in work)
+    return [
+        replace(spec, shards=tuple(written.get(spec.key(number), old) for number, old in enumerate(spec.shards)))
+        for spec in specs
+    ]
+
+
+def blank_uncommitted(
+    storage: Storage, fields: Iterable[Field], arrays: Mapping[str, ArraySpec], erased: Array
+) -> dict[str, ArraySpec]:
+    """Blank the erased rows of fields that have just been written, where they are. Return all of ``arrays``."""
+    if not len(erased):
+        return dict(arrays)
+    readers = {path: ArrayReader(storage, spec) for path, spec in arrays.items()}
+    blanks, _ = plan_blanks([StoredValues(field, readers) for field in fields], erased, erased)
+    return {**arrays, **{spec.path: spec for spec in rewrite(((each, each.shards()) for each in blanks), storage)}}
