@@ -164,10 +164,11 @@ def test_a_reader_from_before_fails_with_the_cause(repo):
 
 def test_added_fields_bring_nothing_back(repo):
     data = make_data()
-    repo = repo.erase(rows=ERASED).add_fields({"again": data["note"], "who": data["patient"]}, rows=slice(None))
+    repo = repo.erase(rows=ERASED).add_fields({"again": data["x"], "who": data["patient"]}, rows=slice(None))
     assert repo.read(OTHERS)["who"].tolist() == data["patient"][OTHERS].tolist()
+    assert still_in(repo.path, bytes_of(data, ERASED)) == set()
     assert "bertram" not in repo.categories("who")
-    assert set(zarr.open_group(repo.path, mode="r")["again"][:][ERASED]) == {"\0"}
+    assert np.isnan(zarr.open_group(repo.path, mode="r")["again"][:][ERASED]).all()
     assert repo.verify() == []
 
 

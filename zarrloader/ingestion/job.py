@@ -135,7 +135,8 @@ def _ingest_repositories(
         return _append_nothing(transaction)
     with begun(transaction):
         written = write_shards(transaction, joining.geometry, joining.stream, executors)
-        commit_rows(transaction, written, joining.provenance.document, joining.splits.rules, joining.added)
+        erased = joining.erased_rows(transaction.target, written)
+        commit_rows(transaction, written, joining.provenance.document, joining.splits.rules, joining.added, erased)
     assert transaction.committed is not None
     with after_commit("looking for groups that lie in two splits"):
         for leak in leaking_groups(CommittedManifest.resolve(transaction.committed, DEFAULT)):

@@ -8,6 +8,7 @@ from itertools import product
 
 import numpy as np
 
+from zarrloader.arrays import Array
 from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.discover.listing import Listing
 from zarrloader.ingestion.record import SourceRecord
@@ -17,10 +18,14 @@ from zarrloader.ingestion.repositories.splits import KeptSplits
 from zarrloader.ingestion.repositories.stream import Origin, StoredRows
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.zarr.folder import folder_storage
+from zarrloader.storage import Storage
 from zarrloader.store.catalogue import read_catalogue
+from zarrloader.store.reader import ArrayReader
+from zarrloader.store.schema import PROVENANCE, SOURCE_FILE, SOURCE_ROW
 from zarrloader.store.store import Store
 from zarrloader.text import listing, plural
 from zarrloader.writing.geometry import Geometry, choose_geometry
+from zarrloader.writing.shards import Written
 from zarrloader.writing.specs import provenance_specs
 
 
@@ -33,6 +38,23 @@ class Joining:
     #: The fields whose values the original files do not have.
     added: tuple[str, ...]
     notices: tuple[str, ...]
+    origins: tuple[Origin, ...]
+
+    def erased_rows(self, storage: Storage, written: Written) -> Array:
+        """Where the sources' erased rows have come to lie. Their provenance tells, also after a shuffle."""
+        theirs = {
+            pair
+            for store, shift in self.origins
+            for pair in zip(
+                (store.arrays[SOURCE_FILE].take(store.erased) + shift).tolist(),
+                store.arrays[SOURCE_ROW].take(store.erased).tolist(),
+            )
+        }
+        if not theirs:
+            return np.zeros(0, np.int64)
+        files, rows = (ArrayReader(storage, written.arrays[name]).slice() for name in PROVENANCE)
+        near = np.flatnonzero(np.isin(files, [code for code, _ in theirs]) & np.isin(rows, [row for _, row in theirs]))
+        return near[[pair in theirs for pair in zip(files[near].tolist(), rows[near].tolist())]]
 
 
 def open_repositories(found: Listing, request: IngestRequest) -> list[Store]:
@@ -58,10 +80,11 @@ def plan_joining(stores: Sequence[Store], request: IngestRequest, base: Store | 
     provenance = join_provenance(stores, base, request.settings.options())
     specs += provenance_specs(provenance.names)
     splits = KeptSplits(stores, request.settings.shuffle, base)
-    stream = StoredRows(list(map(Origin, stores, provenance.shifts)), splits.runs(), splits.fingerprint)
+    origins = tuple(map(Origin, stores, provenance.shifts))
+    stream = StoredRows(origins, splits.runs(), splits.fingerprint)
     geometry = choose_geometry(specs, stream, request.settings, base)
     added = tuple(name for store in stores for name in store.catalogue.added)
-    return Joining(stream, geometry, provenance, splits, added, (*notices, *splits.notices))
+    return Joining(stream, geometry, provenance, splits, added, (*notices, *splits.notices), origins)
 
 
 def _refuse_erased_rows(stores: Sequence[Store], base: Store | None) -> None:
