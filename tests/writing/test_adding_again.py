@@ -46,6 +46,8 @@ def test_the_same_values_again_change_nothing(small, tmp_path, replace, appended
     calls = [
         (VALUES, {}),
         ({"meant": np.ones(ROWS)}, {"rows": slice(None)}),
+        ({"last": np.ones(5)}, {"rows": slice(ROWS - 5, None)}),
+        ({"masked": np.ones(3)}, {"rows": IDS < 3}),
         ({"some": [4, 5]}, {"rows": [9, 2]}),
         (pd.DataFrame({"id": IDS[5:], "joined": IDS[5:] * 2}), {}),
         (tmp_path / "sites.csv", {}),

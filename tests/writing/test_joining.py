@@ -85,6 +85,9 @@ UNCLEAR = {
     "an index with repeats": (lambda: SORTED.set_index("patient")[["result"]], "line up"),
     "a column with repeats": (lambda: RESET[["patient", "result"]], "has the field patient|another order"),
     "such a column in batches": (lambda: in_halves(RESET[["visit", "result"]]), "has the field visit|another order"),
+    "ids under another name": (lambda: RESET[["id", "result"]].rename(columns={"id": "subject"}), "another order"),
+    "names under another name": (lambda: {"cell": RESET["name"].tolist(), "result": ORDER}, "another order"),
+    "a former index": (lambda: pl.from_pandas(SORTED[["result"]].reset_index()), "rename it to _row"),
     "a repeated key": (lambda: RESULTS[["id", "result"]].iloc[[0, *range(ROWS - 1)]], r"id \d+ a second time"),
     "a key repeated later": (lambda: in_halves(RESULTS[["name", "result"]].iloc[[*range(59), 0]]), "'cell 0' a second"),
     "an unknown key": (lambda: RESET[["id", "result"]].replace({"id": {1007: 7}}), "id 7, which no row has"),
@@ -107,6 +110,7 @@ IN_ORDER = {
     "an index for each batch": lambda: [part.reset_index()[["result"]] for part in (RESULTS[:7], RESULTS[7:])],
     "a matching index with repeats": lambda: RESULTS.set_index("patient")[["result"]],
     "a matching column with repeats": lambda: RESULTS[["patient", "result"]],
+    "ranks and a copy of the names": lambda: {"rank": ORDER, "cell": FRAME["name"], "result": RESULTS["result"]},
     "an AnnData without names": lambda: anndata.AnnData(obsm={"result": np.arange(ROWS)[:, None]}, shape=(ROWS, 0)),
 }
 
@@ -144,6 +148,23 @@ def test_new_ranks_are_never_joined_by_the_old_ones(table, tmp_path):
     found = everything(table.add_fields(tmp_path / "again.csv", replace=True))
     assert found["rank"].tolist() == ORDER[::-1].tolist()
     assert found["result"].tolist() == list(range(ROWS))
+
+
+@pytest.mark.parametrize("key", [["patient", "visit"], ["time"]])
+def test_a_table_is_joined_by_the_keys_of_a_frame(table, tmp_path, key):
+    RESET[[*key, "result"]].to_csv(tmp_path / "results.csv", index=False)
+    for _ in range(2):
+        table = table.add_fields(tmp_path / "results.csv")
+        assert everything(table, "result").tolist() == list(range(ROWS))
+    RESET[[*key, "result"]].iloc[[0, 1, 2, 0]].to_csv(tmp_path / "results.csv", index=False)
+    with pytest.raises(zl.ZarrloaderError, match="a second time"):
+        table.add_fields(tmp_path / "results.csv", replace=True)
+
+
+def test_a_table_without_a_key_never_goes_by_position(written, tmp_path):
+    RESULTS[["patient", "result"]].to_csv(tmp_path / "results.csv")
+    with pytest.raises(zl.ZarrloaderError, match="No column of .* names stored rows"):
+        written.add_fields(tmp_path / "results.csv")
 
 
 def test_several_fields_can_be_replaced_by_position(table):
@@ -294,6 +315,13 @@ def test_write_aligns_entries_by_their_index(tmp_path):
     assert found["result"].tolist() == list(range(ROWS))
     entries = {"v": FRAME.set_index("name")["v"], "result": SORTED.set_index("name")[["result"]]}
     assert everything(zl.write(entries, tmp_path / "b"), "result").ravel().tolist() == list(range(ROWS))
+
+
+def test_arrays_may_have_different_coordinates(tmp_path):
+    first = xr.DataArray([1, 2], {"id": ("n", [7, 5]), "lat": ("n", [0.5, 0.2])}, "n")
+    assert len(zl.write({"a": first, "b": first.drop_vars("lat")}, tmp_path / "a")) == 2
+    with pytest.raises(zl.ZarrloaderError, match="a and b have"):
+        zl.write({"a": first, "b": first.drop_vars("lat")[::-1]}, tmp_path / "b")
 
 
 @pytest.mark.parametrize(

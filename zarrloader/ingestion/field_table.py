@@ -23,11 +23,14 @@ from zarrloader.ingestion.labels.matching import FileMatcher, IdentifierMatcher
 from zarrloader.ingestion.labels.spelling import near_duplicates
 from zarrloader.ingestion.labels.table import KeyedTable, Table, read_table
 from zarrloader.ingestion.labels.tags import multihot
-from zarrloader.ingestion.objects.row_labels import may_identify_rows
+from zarrloader.ingestion.objects.columns import column_of
+from zarrloader.ingestion.objects.containers import Batch
+from zarrloader.ingestion.objects.row_keys import find_key as find_row_key
+from zarrloader.ingestion.objects.row_labels import StoredLabels, labels_of, may_identify_rows
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.recipe import parse_encoding
 from zarrloader.ingestion.stored_labels import differs_from_stored, stored_samples
-from zarrloader.store.schema import PROVENANCE, ROW, SOURCE_FILE, SOURCE_ROW, Field
+from zarrloader.store.schema import PADDING_ROW, PROVENANCE, ROW, SOURCE_FILE, SOURCE_ROW, Field
 from zarrloader.store.store import Store
 from zarrloader.text import listing, notice, plural
 
@@ -112,7 +115,12 @@ def _from_provenance(store: Store, columns: Mapping[str, list[str]], origin: str
 
 def _by_name(table: Table, store: Store) -> _Joined:
     file_of_row = store.arrays[SOURCE_FILE].slice()
-    key = _find_key(table, store, file_of_row)
+    try:
+        key = _find_key(table, store, file_of_row)
+    except SourceError:
+        if joined := _by_labels(table, store):
+            return joined
+        raise
     found = match_lines(key.table)
     used = list(found.values())
     header = header_of(key.table, used)
@@ -126,6 +134,33 @@ def _by_name(table: Table, store: Store) -> _Joined:
     names = column_names(key.table, header, used)
     columns = {name: [line.cell(column) for line in lines] for column, name in names.items()}
     return _Joined(" and ".join(key.fields) or "file name", rows, columns)
+
+
+def _by_labels(table: Table, store: Store) -> _Joined | None:
+    """By what would name the rows of a data frame: times, or several columns together."""
+    stored = StoredLabels(store)
+    for grid in (grid for grids in table.grids() for grid in grids if len(grid.lines) > 1):
+        if not stored.fields.keys() & set(grid.lines[0].cells):
+            continue
+        cells = _columns(grid, grid.lines[0], grid.lines[1:])
+        batch = Batch([column_of(title, _as_labels(stored, title, each)) for title, each in cells.items()])
+        if key := find_row_key(batch, labels_of(batch, stored), stored, may_replace=True):
+            *others, numbers = key.numbered(grid.origin, batch).columns
+            rows = numbers.read(0, numbers.rows).to_dense()
+            lines = np.flatnonzero(rows != PADDING_ROW).tolist()
+            columns = {each.spec.name: [cells[each.spec.name][line] for line in lines] for each in others}
+            return _Joined(key.name, rows[lines], columns)
+    return None
+
+
+def _as_labels(stored: StoredLabels, title: str, cells: list[str]) -> Array:
+    """In the type of the field of that name, if they fit it."""
+    field = stored.fields.get(title)
+    if field is not None and field.kind in ("number", "time"):
+        with suppress(SourceError):
+            given = as_text(cells) if field.kind == "time" else as_values(cells, title)
+            return _in_type_of(np.zeros(0, field.dtype), given, title)
+    return as_text(cells)
 
 
 def _find_key(table: Table, store: Store, file_of_row: Array) -> Key:

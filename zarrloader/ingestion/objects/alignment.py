@@ -24,6 +24,8 @@ def aligned(data: Mapping[Any, Any]) -> tuple[Mapping[Any, Any], Any]:
     for name, index in others:
         if len(index) != len(first) or index.equals(first):
             continue  # a difference in length has an error of its own
+        if _agree_in_coordinates(data[first_name], data[name]):
+            continue
         same_labels = index.nlevels == first.nlevels and index.isin(first).all()
         # Nameless integers may have been reset in one and not in the other, and a plain array follows either order.
         are_keys = all(each.is_unique and not _is_numbering(each) for each in (first, index))
@@ -37,6 +39,19 @@ def aligned(data: Mapping[Any, Any]) -> tuple[Mapping[Any, Any], Any]:
         order = index.get_indexer(first)
         entries[name] = data[name][order] if is_a(data[name], "xarray", "DataArray") else data[name].iloc[order]
     return entries, first
+
+
+def _agree_in_coordinates(first: Any, second: Any) -> bool:
+    """DataArrays without an index may each have other coordinates, so only those that both have count."""
+    if not all(is_a(each, "xarray", "DataArray") and each.dims[0] not in each.indexes for each in (first, second)):
+        return False
+    shared = _coordinates(first).keys() & _coordinates(second).keys()
+    return all(first[name].variable.equals(second[name].variable) for name in shared)
+
+
+def _coordinates(array: Any) -> dict[Any, Any]:
+    """Of its rows."""
+    return {name: each.values for name, each in array.coords.items() if each.dims == array.dims[:1]}
 
 
 def _is_numbering(index: Any) -> bool:
@@ -56,5 +71,5 @@ def _index_of(values: Any) -> Any:
         return values.indexes[values.dims[0]]
     import pandas
 
-    along = {name: each.values for name, each in values.coords.items() if each.dims == values.dims[:1]}
+    along = _coordinates(values)
     return pandas.DataFrame(along).set_index(list(along)).index if along else None

@@ -19,7 +19,7 @@ from zarrloader.ingestion.objects.row_keys import RowKey, find_key, first_repeat
 from zarrloader.ingestion.objects.row_labels import StoredLabels, labels_of
 from zarrloader.store.schema import PADDING_ROW, ROW
 from zarrloader.store.store import Store
-from zarrloader.text import plural
+from zarrloader.text import notice, plural
 from zarrloader.writing.stream import Slab
 
 
@@ -46,13 +46,14 @@ def numbering_for(first: Batch, rows: Any, store: Store, may_replace: bool, watc
     if _own_numbers(first) is not None and rows is not None and ROW not in first.indexes:
         raise UsageError(f"The data has {ROW}, and rows is given too. Leave one of them out.")
     if rows is not None:
-        return _Passed(first, rows, stored, watch)
+        return _Passed(first, _with_length(rows), stored, watch)
     if _own_numbers(first) is not None:
         return _Named(first, stored, None)
     labels = labels_of(first, stored)
     if key := find_key(first, labels, stored, may_replace):
+        notice(f"The data is joined by {key.name}.")
         return _Named(first, stored, key)
-    return _ByPosition(PositionCheck(labels, stored), stored, watch)
+    return _ByPosition(PositionCheck(first, labels, stored), stored, watch)
 
 
 def _own_numbers(batch: Batch) -> Column | None:
@@ -92,6 +93,9 @@ class _Passed(Numbering):
         self._means_position = isinstance(rows, slice) and rows == slice(None)
         self._numbers, self._is_a_mask = _passed_rows(rows, stored)
         self._used, self._seen = 0, np.zeros(stored.store.rows, bool)
+        self._open_from = (rows.start or 0) if isinstance(rows, slice) and rows.stop is None else None
+        if self._is_a_mask and len(rows) < stored.store.rows:
+            self.outgrown = _miscounted(f"a mask for {len(rows):,} of the {stored.store.rows:,} rows", stored.store)
         labels = [] if self._means_position else labels_of(first, stored)
         way_on = "Leave rows out to join by those labels, or give plain arrays."
         self._labels = LabelCheck([each for each in labels if each.may_be_key and not each.is_a_field], stored, way_on)
@@ -118,7 +122,7 @@ class _Passed(Numbering):
     def finish(self) -> None:
         if self._used != len(self._numbers):
             self.outgrown = self._miscounted("")
-            if not (self._means_position and _once_had(self._store, self._used)):
+            if not (self._open_from is not None and _once_had(self._store, self._open_from + self._used)):
                 raise self.outgrown
         self._watch.check_values()
 
@@ -198,22 +202,24 @@ def _passed_rows(rows: Any, stored: StoredLabels) -> tuple[Array, bool]:
     total = stored.store.rows
     if isinstance(rows, slice):
         return np.arange(*rows.indices(total)), False
-    column = column_of("rows", rows if hasattr(rows, "__len__") and not isinstance(rows, set) else _listed(rows))
-    if column.spec.dtype == bool and column.rows == total and not column.spec.shape:
+    column = column_of("rows", rows)
+    if column.spec.dtype == bool and _once_had(stored.store, column.rows) and not column.spec.shape:
         if is_a(rows, "pandas", "Series"):
             mask = Batch([column], index=rows.index)
             require_in_order(rows.index, "The mask's")
             labels = LabelCheck(labels_of(mask, stored), stored, "Put the mask in the store's order.")
-            labels.check("rows", mask, np.arange(total))
-        return np.flatnonzero(column.read(0, total).to_dense()), True
+            labels.check("rows", mask, np.arange(column.rows))
+        return np.flatnonzero(column.read(0, column.rows).to_dense()), True
     numbers = _whole_numbers(column, "rows")
     _require_in_range(numbers, -total, total)
     return numbers % total, False
 
 
-def _listed(rows: Any) -> list[Any]:
+def _with_length(rows: Any) -> Any:
     if isinstance(rows, set):
         raise UsageError("rows is a set, which has no order to match the values'. Give a list.")
+    if isinstance(rows, slice) or hasattr(rows, "__len__"):
+        return rows
     return list(rows) if isinstance(rows, Iterator) else [rows]
 
 

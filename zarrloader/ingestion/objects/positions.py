@@ -9,13 +9,24 @@ import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.errors import UsageError
+from zarrloader.ingestion.objects.columns import Column
 from zarrloader.ingestion.objects.containers import Batch
-from zarrloader.ingestion.objects.row_labels import Label, StoredLabels, are_equal, as_counts, sort_of
+from zarrloader.ingestion.objects.row_labels import (
+    Label,
+    StoredLabels,
+    are_equal,
+    as_counts,
+    renamed_identifiers,
+    sort_of,
+)
 from zarrloader.store.schema import PADDING_ROW, ROW, SOURCE_FILE, SOURCE_ROW
 from zarrloader.store.store import Store
 
 BY_POSITION = "If the entries are in the store's order, pass rows=slice(None)."
 _NAME_THE_ROWS = f"Name the rows with a stored identifier, as a column or as the index, or with {ROW}."
+
+#: What pandas and Polars call the column that they make of row numbers.
+_FORMER_INDEXES = ("index", "level_0", "Unnamed: 0", "__index_level_0__", "row_nr")
 
 
 class LabelCheck:
@@ -66,11 +77,13 @@ def _sum_of_hashes(values: Array, like: Array) -> int:
 class PositionCheck:
     """For data that names no rows, and is given without ``rows``."""
 
-    def __init__(self, labels: Sequence[Label], stored: StoredLabels) -> None:
+    def __init__(self, first: Batch, labels: Sequence[Label], stored: StoredLabels) -> None:
         self._stored = stored
         self._known_levels = sum(isinstance(label.place, int) for label in labels)
         self._shuffled_from = _first_shuffled_row(stored.store)
-        self._labels = LabelCheck(labels, stored, f"{_NAME_THE_ROWS} {BY_POSITION}")
+        self._labels = LabelCheck(
+            [*labels, *renamed_identifiers(first, stored)], stored, f"{_NAME_THE_ROWS} {BY_POSITION}"
+        )
         self._last_label: Any = None
         self._each_counts_from_zero = True
 
@@ -78,6 +91,9 @@ class PositionCheck:
         self._labels.check(title, batch, numbers)
         if batch.index is not None and self._known_levels < batch.index.nlevels:
             self._check_unknown_index(batch.index, numbers)
+        for column in batch.columns if len(batch.columns) > 1 else ():
+            if column.spec.name in _FORMER_INDEXES and column.spec.name not in self._stored.fields:
+                _require_rising(column)
         if numbers[-1] >= self._shuffled_from:
             raise UsageError(
                 f"{self._stored.store.storage.url} was shuffled when it was written, so an entry's position may count "
@@ -114,6 +130,17 @@ class PositionCheck:
                 f"The data's index {problem}, so it is not clear which row each value is for. "
                 f"{as_numbers}{_NAME_THE_ROWS} {BY_POSITION}"
             )
+
+
+def _require_rising(column: Column) -> None:
+    if column.spec.shape or column.spec.dtype.kind not in "iu":
+        return
+    values = column.read(0, column.rows).to_dense()
+    if (values[1:] < values[:-1]).any() and len(np.unique(values)) == len(values):
+        raise UsageError(
+            f"The data's column {column.spec.name} looks like an index from before it was sorted. "
+            f"If that has the rows' numbers, rename it to {ROW}. {BY_POSITION}"
+        )
 
 
 def _first_shuffled_row(store: Store) -> int:

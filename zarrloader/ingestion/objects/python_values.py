@@ -165,5 +165,5 @@ def _common_type(name: str, arrays: Sequence[Array]) -> DType:
 def _in_type(name: str, array: Array, dtype: DType) -> Array:
     if not np.ma.is_masked(array):
         return _BESIDE_OTHERS.apply(np.asarray(array), dtype, f"In {name}")
-    filled = np.ma.filled(array, np.zeros((), array.dtype))
+    filled = np.where(np.ma.getmask(array), np.zeros((), array.dtype), np.asarray(array))
     return np.ma.array(_BESIDE_OTHERS.apply(filled, dtype, f"In {name}"), mask=np.ma.getmask(array))

@@ -21,8 +21,11 @@ _MOST_KEY_FIELDS = 6
 
 
 class RowKey(Protocol):
+    #: What people call it.
+    name: str
+
     def numbered(self, title: str, batch: Batch) -> Batch:
-        """The batch with ``_row`` in place of the key."""
+        """The batch without the key, and with ``_row`` for its last column."""
 
 
 def find_key(first: Batch, labels: Sequence[Label], stored: StoredLabels, may_replace: bool) -> RowKey | None:
@@ -38,7 +41,6 @@ def find_key(first: Batch, labels: Sequence[Label], stored: StoredLabels, may_re
     several = (usable[:count] for count in range(2, min(len(usable), _MOST_KEY_FIELDS) + 1))
     for key in (*([label] for label in usable), origin, *several):
         if key and _is_a_key(key, first, stored, may_replace):
-            notice(f"The data is joined by {_names(key)}.")
             return _StoredKey(key, stored)
     return None
 
@@ -53,10 +55,6 @@ def _require_one_meaning_of_sample(first: Batch, stored: StoredLabels) -> None:
             f"The data's {SAMPLE} may have row numbers, or values of the field {field.name}, and those differ. "
             f"Rename it to {ROW} or to {field.name}."
         )
-
-
-def _names(key: Sequence[Label]) -> str:
-    return " and ".join(label.field.name for label in key)
 
 
 def _is_a_key(key: Sequence[Label], first: Batch, stored: StoredLabels, may_replace: bool) -> bool:
@@ -85,7 +83,7 @@ class _RowNumbers:
     """A level of the index has the rows' numbers."""
 
     def __init__(self, level: int) -> None:
-        self._level = level
+        self.name, self._level = "the row numbers in its index", level
 
     def numbered(self, title: str, batch: Batch) -> Batch:
         if batch.index is None or batch.index.names[self._level : self._level + 1] not in ([ROW], [SAMPLE]):
@@ -98,6 +96,7 @@ class _StoredKey:
 
     def __init__(self, key: Sequence[Label], stored: StoredLabels) -> None:
         self._key, self._stored = key, stored
+        self.name = " and ".join(label.field.name for label in key)
         self._seen = np.zeros(stored.store.rows, bool)
         self._unknown = 0
 
@@ -111,18 +110,16 @@ class _StoredKey:
         # An erased row has lost its key, so as many keys may be unknown as there are such rows.
         unknown, erased = np.flatnonzero(rows < 0), len(self._stored.store.erased)
         if len(unknown) and not self._unknown and len(unknown) <= erased:
-            notice(
-                f"Entries whose {_names(self._key)} no row has are taken to be for the {plural(erased, 'erased row')}."
-            )
+            notice(f"Entries whose {self.name} no row has are taken to be for the {plural(erased, 'erased row')}.")
         self._unknown += len(unknown)
         if self._unknown > erased:
             raise SourceError(
-                f"{title} names the {_names(self._key)} {spelt(unknown[0])}, which no row has. Correct it or leave it "
+                f"{title} names the {self.name} {spelt(unknown[0])}, which no row has. Correct it or leave it "
                 "out. If the entries are in the store's order, pass rows=slice(None)."
             )
         if (again := first_repeated(rows, self._seen)) is not None:
             raise SourceError(
-                f"{title} names the {_names(self._key)} {spelt(np.flatnonzero(rows == again)[0])} a second time. "
+                f"{title} names the {self.name} {spelt(np.flatnonzero(rows == again)[0])} a second time. "
                 "Give each row once: a merge repeats a row for each match."
             )
         return _with_rows(batch, rows, [label.place for label in self._key])

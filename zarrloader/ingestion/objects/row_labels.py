@@ -15,10 +15,13 @@ from zarrloader.errors import SourceError
 from zarrloader.ingestion.objects.columns import column_of
 from zarrloader.ingestion.objects.containers import Batch
 from zarrloader.ingestion.plan.naming import Namer
-from zarrloader.store.schema import PROVENANCE, ROW, SAMPLE, Field
+from zarrloader.store.schema import PROVENANCE, ROW, SAMPLE, VALID, Field
 from zarrloader.store.store import Store
 
 _CALLED_AN_ID = re.compile(r"(^|[\W_])(?i:id|key|index|idx)$|[a-z]I[dD]$")
+
+#: Longer texts are documents, which are not all read just in case they name the rows, unless they are few.
+_MOST_LABEL_BYTES, _FEW_BYTES = 1024, 16 << 20
 
 
 def may_identify_rows(store: Store, field: Field) -> bool:
@@ -68,6 +71,17 @@ class StoredLabels:
             self._values[field.name] = self.store.decode(field, self.store.slice(field, 0, self.store.rows).to_dense())
         return self._values[field.name]
 
+    def of_the_kind(self, given: Array) -> list[Field]:
+        """The fields that might have these values, apart from provenance and long texts."""
+        kinds = "iu" if given.dtype.kind in "iu" else given.dtype.kind
+        return [
+            field
+            for field in self.fields.values()
+            if ("O" if field.kind == "category" else field.dtype.kind) in kinds
+            and field.name not in PROVENANCE
+            and self.store.row_bytes(field) <= max(_MOST_LABEL_BYTES, _FEW_BYTES / self.store.rows)
+        ]
+
     def _index(self, fields: Sequence[Field]) -> Any:
         if tuple(fields) not in self._indexes:
             self._indexes[tuple(fields)] = _as_index([self.values(field)[self.live_rows] for field in fields])
@@ -105,6 +119,15 @@ class Label:
         return "index" if isinstance(self.place, int) else f"column {self.place}"
 
     def values(self, title: str, batch: Batch) -> Array:
+        """Identifiers turn from integers into text and back on their way through files, and are still the same."""
+        values = self._given(title, batch)
+        if self.field.kind == "text" and values.dtype.kind in "iu":
+            return values.astype(str).astype(TEXT)
+        if self.field.kind == "number" and (integers := _spelt_integers(values)) is not None:
+            return integers
+        return values
+
+    def _given(self, title: str, batch: Batch) -> Array:
         if isinstance(self.place, int) and batch.index is not None and self.place < batch.index.nlevels:
             return level_values(batch.index, self.place)
         for column in batch.columns:
@@ -123,29 +146,60 @@ def as_counts(index: Any) -> Array | None:
     if index.nlevels > 1:
         return None
     values = level_values(index, 0)
-    if values.dtype == TEXT and all(text and text.isdecimal() and len(text) < 19 for text in values.tolist()):
-        return values.astype(np.int64)
-    return values if values.dtype.kind in "iu" else None
+    return values if values.dtype.kind in "iu" else _spelt_integers(values)
+
+
+def _spelt_integers(values: Array) -> Array | None:
+    are_digits = values.dtype == TEXT and all(text and text.isdecimal() and len(text) < 19 for text in values.tolist())
+    return values.astype(np.int64) if are_digits else None
 
 
 def labels_of(batch: Batch, stored: StoredLabels) -> list[Label]:
     """The likeliest to identify the rows comes first."""
-    levels = [] if batch.index is None else list(batch.index.names)
-    labels = [label for level in range(len(levels)) if (label := _of_level(batch.index, level, stored))]
+    levels = 0 if batch.index is None else batch.index.nlevels
+    labels = [label for level in range(levels) if (label := _of_level(batch.index, level, stored))]
     taken = {label.field.name for label in labels}
-    values = [each.spec for each in batch.columns if each.spec.name not in (ROW, *batch.indexes, *PROVENANCE)]
-    for spec in (column.spec for column in batch.columns if values):
-        field = stored.fields.get(spec.name)
-        is_a_field = spec in values
-        if field and not spec.shape and spec.name not in taken and not (is_a_field and len(values) == 1):
-            labels.append(Label(field, spec.name, is_a_field, not is_a_field or may_identify_rows(stored.store, field)))
+    values = _value_names(batch)
+    for spec in (column.spec for column in batch.columns if values and not column.spec.shape):
+        field, is_a_field = stored.fields.get(spec.name), spec.name in values
+        if field and spec.name not in taken and values != {spec.name}:
+            # A column that is text where its field is not, or the other way round, may be there to change the type.
+            is_alike = (spec.dtype == TEXT) == (field.kind in ("text", "category"))
+            may_be_key = not is_a_field or (is_alike and may_identify_rows(stored.store, field))
+            labels.append(Label(field, spec.name, is_a_field, may_be_key))
     return sorted(labels, key=lambda each: (each.is_a_field, each.field.dtype.kind == "f", each.field.kind != "text"))
+
+
+def renamed_identifiers(batch: Batch, stored: StoredLabels) -> list[Label]:
+    """Columns that have a stored identifier's values under another name.
+
+    They are only compared, because they may as well name other rows, such as each row's partner.
+    """
+    labels, values = [], _value_names(batch)
+    for column in batch.columns:
+        name = column.spec.name
+        is_new = name not in stored.fields and values != {name}
+        if not is_new or column.spec.shape or column.spec.dtype.kind not in "OiuM":
+            continue
+        given = column.read(0, column.rows).to_dense()
+        # Ranks have the values of any identifier that counts the rows.
+        may_be_ranks = given.dtype.kind in "iu" and given.max() <= stored.store.rows and not _CALLED_AN_ID.search(name)
+        if may_be_ranks or not _as_index([given]).is_unique:
+            continue
+        for field in stored.of_the_kind(given):
+            if stored.share_known(field, given) > 0.5 and stored.identify([field]):
+                labels.append(Label(field, name, is_a_field=True, may_be_key=False))
+    return labels
+
+
+def _value_names(batch: Batch) -> set[str]:
+    return {column.spec.name for column in batch.columns} - {ROW, VALID, *batch.indexes, *PROVENANCE}
 
 
 def _of_level(index: Any, level: int, stored: StoredLabels) -> Label | None:
     """A level stands for the field of its name, or else for the one that has its values."""
     name = index.names[level]
-    if name == SAMPLE and index.dtype.kind in "iu":
+    if name == ROW or (name == SAMPLE and index.dtype.kind in "iu"):
         return None
     for spelling in () if name is None else (str(name), Namer().claim(str(name))):
         if spelling in stored.fields:
@@ -154,17 +208,11 @@ def _of_level(index: Any, level: int, stored: StoredLabels) -> Label | None:
     are_integers = given.dtype.kind in "iu"
     if are_integers and (given == np.arange(len(given))).all():
         return None
-    kinds = "iu" if are_integers else given.dtype.kind
-    alike = [
-        field
-        for field in stored.fields.values()
-        if field.name not in PROVENANCE and ("O" if field.kind == "category" else field.dtype.kind) in kinds
-    ]
     # Numbers agree with others by chance, and text and times do not.
-    is_numbers = given.dtype.kind in "iuf" or as_counts(index) is not None
-    shares = {field: stored.share_known(field, given) for field in alike}
-    for field in sorted(alike, key=lambda each: -shares[each]):
-        if stored.identify([field]) and (shares[field] == 1 if is_numbers else shares[field] > 0):
+    are_numbers = given.dtype.kind in "iuf" or as_counts(index) is not None
+    shares = {field: stored.share_known(field, given) for field in stored.of_the_kind(given)}
+    for field in sorted(shares, key=lambda each: -shares[each]):
+        if (shares[field] == 1 if are_numbers else shares[field] > 0) and stored.identify([field]):
             # Integers without the field's name may as well be row numbers, so they are only compared.
             return Label(field, level, may_be_key=not are_integers)
-    return next((Label(field, level) for field in alike if shares[field] == 1 and not is_numbers), None)
+    return next((Label(field, level) for field, share in shares.items() if share == 1 and not are_numbers), None)

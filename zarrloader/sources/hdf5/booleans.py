@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 from h5py import h5t
 
-from zarrloader.arrays import Array, DType
+from zarrloader.arrays import DType
 
 #: An encoded bit field ends with its offset and its precision, for which h5py has no call.
 _ONLY_THE_LOWEST_BIT = b"\x00\x00\x01\x00"
@@ -58,7 +58,7 @@ def type_in_memory(hdf5_type: Any) -> Any:
     return h5t.array_create(parts[0], hdf5_type.get_array_dims()) if parts else hdf5_type
 
 
-def read_values(dataset: Any, box: tuple[slice, ...] = ()) -> Array:
+def read_values(dataset: Any, box: tuple[slice, ...] = ()) -> Any:
     """As ``dataset[box]`` of an ordinary ``h5py.Dataset``, for slices without a step. The default is all of it."""
     hdf5_type = dataset.id.get_type()
     if not has_one_bit(hdf5_type):
