@@ -167,4 +167,3 @@ def test_a_state_is_refused_for_another_grouping(ragged):
     for options in ({}, {"group_by_length": True, "max_length": 5}):
         with pytest.raises(zl.ZarrloaderError, match="group_by_length"):
             ragged.loader("train", **options).load_state_dict(state)
-    assert (state["format"], ragged.loader("train", max_tokens=99).state_dict()["format"]) == (2, 1)

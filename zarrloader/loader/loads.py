@@ -244,7 +244,9 @@ class LoadPlanner:
         wanted = self._parts.popleft() if is_a_part else next(self._wanted)
         plan = self._plan(wanted)
         size = sum(piece.bytes for piece in plan.pieces)
-        room = budget.ahead_bytes if budget.load_rows is None else budget.ahead_bytes // 2
+        # A load of sequences is one piece, which the consumer still has when the next is read.
+        takes_turns = budget.load_rows is None and not self.spec.sequence
+        room = budget.ahead_bytes if takes_turns else budget.ahead_bytes // 2
         most_parts = len(wanted.rows) if self.spec.sequence else len(plan.pieces)
         if self.supply.may_outgrow_windows and not is_a_part and size > _TOLERATED_EXCESS * room and most_parts > 1:
             # Once they are apart, shuffled sequences share few of their rows.
