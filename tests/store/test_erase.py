@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import zarr
+from PIL import Image
 from typer.testing import CliRunner
 
 import zarrloader as zl
@@ -261,3 +263,14 @@ def test_the_command_asks_first(repo, monkeypatch):
         assert len(zl.open(repo.path).erased) == 0
         assert "Erase 5 rows of the 120" in erase("--rows", "0-9", answer="y\n").output
     assert json.loads(erase("--force", "--json").stdout) == {"erased": 25, "erased_in_all": 30}
+
+
+def test_the_report_leaves_erased_rows_out(tmp_path):
+    (tmp_path / "raw").mkdir()
+    for number in range(4):
+        Image.fromarray(np.full((5, 6, 3), number, np.uint8)).save(tmp_path / f"raw/{number}.png")
+    repo = zl.ingest(tmp_path / "raw", tmp_path / "repo").add_fields({"score": np.arange(4.0)}, rows=slice(None))
+    repo.erase(rows=[0, 2]).report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert set(re.findall(r"Row (\d)", page)) == {"1", "3"}
+    assert "Every row was examined" in page

@@ -29,6 +29,7 @@ from zarrloader.storage import Storage, open_storage
 from zarrloader.store.aftermath import after_commit
 from zarrloader.store.catalogue import is_being_written, read_catalogue, read_root
 from zarrloader.store.lease import Busy
+from zarrloader.store.lease import clear_ended_leases
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode, Transaction
 from zarrloader.text import notice
@@ -65,6 +66,8 @@ def _ingest(asked: IngestRequest, storage: Storage, executors: Executors, was_ov
                 earlier = Transaction(storage, Mode.OVERWRITE, command, purpose)
                 if earlier.already_committed:
                     _finish_earlier_work(earlier)
+                else:
+                    clear_ended_leases(storage)
             return store
         if asked.mode is Mode.CREATE:
             raise difference.refusal(request)

@@ -135,6 +135,12 @@ def wait_for_lease(storage: Storage, purpose: str | None, between_attempts: Call
         between_attempts()
 
 
+def clear_ended_leases(storage: Storage) -> None:
+    """Remove the files of a writer that was killed as it let go, unless another is at work."""
+    with suppress(ZarrloaderError):
+        take_lease(storage).release()
+
+
 def current_holder(storage: Storage) -> Holder | None:
     """The living writer that has the lease. Looking writes nothing."""
     with suppress(OSError), open(storage.name(_LOCK), "rb") as file:

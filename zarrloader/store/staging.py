@@ -30,8 +30,15 @@ def is_work(key: str) -> bool:
     return in_folders or final_name(key) in (JOURNAL, PUBLISHING, COMMITTING, MOVING)
 
 
+def has_unfinished_work(storage: Storage) -> bool:
+    """Whether a writer has begun to change anything. A reader that may not list cannot tell."""
+    with suppress(CannotList):
+        return any(map(is_work, storage.list(STAGING)))
+    return False
+
+
 def is_being_written(storage: Storage) -> bool:
-    """Or was, by a writer that did not finish. A reader that may not list cannot tell."""
+    """Whether a writer is there, or was and did not finish, even if it has only taken the lease."""
     with suppress(CannotList):
         return any(is_work(key) or key.startswith(f"{LEASES}/") for key in storage.list(STAGING))
     return False

@@ -10,7 +10,7 @@ from zarrloader.store.catalogue import read_document
 from zarrloader.store.indexes import KeptIndexes
 from zarrloader.store.plain_copies import damaged_copies
 from zarrloader.store.reader import ArrayReader
-from zarrloader.store.staging import is_being_written
+from zarrloader.store.staging import has_unfinished_work
 from zarrloader.store.store import Store
 from zarrloader.text import notice
 
@@ -32,7 +32,7 @@ def _damaged_documents(store: Store) -> list[str]:
     except StoreError as error:
         problems.append(str(error))
     # A change that is under way has legitimately replaced some of the arrays' metadata.
-    if is_being_written(storage):
+    if has_unfinished_work(storage):
         return problems
     differing = [
         f"The metadata {storage.name(key)} is missing or differs from the catalogue."
@@ -40,13 +40,13 @@ def _damaged_documents(store: Store) -> list[str]:
         if storage.stat(key) is None or storage.read(key) != expected
     ]
     differing += damaged_copies(storage, store.catalogue)
-    was_overtaken = differing and (is_being_written(storage) or store.newest() is not store)
+    was_overtaken = differing and (has_unfinished_work(storage) or store.newest() is not store)
     return problems if was_overtaken else problems + differing
 
 
 def _unfinished_erase(store: Store) -> list[str]:
     keys = store.unreplaced_shards()
-    if keys and is_being_written(store.storage):
+    if keys and has_unfinished_work(store.storage):
         notice("An erase is unfinished, so some of its rows' bytes are still there. Run it again to remove them.")
         return []
     return [f"The shard {store.storage.name(key)} still holds erased rows. Run the erase again." for key in keys]

@@ -41,7 +41,7 @@ def quality_section(store: Store, most_fields: int, sampled_bytes: int) -> Quali
         feature_names = store.features(field.name)
         rows.append(_table_row(field, stats, feature_names))
         findings += _findings(field, stats, feature_names)
-        if stats.rows < store.rows:
+        if stats.rows < store.rows - len(store.erased):
             note = (
                 f"Only a sample was examined: about {format_size(sampled_bytes)} from up to {_MOST_PLACES} evenly "
                 "spaced places in the store, excluded rows too. repo.stats reads every row."
@@ -56,14 +56,19 @@ def _sample(store: Store, field: Field, sampled_bytes: int) -> Iterator[Rows]:
     field_bytes = sampled_bytes * row_bytes / sum(map(store.row_bytes, store.fields.values()))
     wanted_rows = int(max(field_bytes, _LEAST_FIELD_BYTES) / row_bytes)
     if wanted_rows >= store.rows:
-        yield from (rows for _, rows in store.slabs(field))
+        yield from (_without_erased(store, start, rows) for start, rows in store.slabs(field))
         return
     chunk_rows = store.catalogue.chunk_rows
     places = max(2, min(_MOST_PLACES, wanted_rows // chunk_rows))
     run_rows = max(1, wanted_rows // places // chunk_rows) * chunk_rows
     starts = evenly_spaced(max(0, store.rows - run_rows), places) // chunk_rows * chunk_rows
     for start in np.unique(starts).tolist():
-        yield store.slice(field, start, min(store.rows, start + run_rows))
+        yield _without_erased(store, start, store.slice(field, start, min(store.rows, start + run_rows)))
+
+
+def _without_erased(store: Store, start: int, rows: Rows) -> Rows:
+    low, high = np.searchsorted(store.erased, [start, start + len(rows)])
+    return rows if low == high else rows[np.delete(np.arange(len(rows)), store.erased[low:high] - start)]
 
 
 def _constant(stats: Stats) -> Array:

@@ -37,7 +37,8 @@ class SamplesSection(NamedTuple):
 
 
 def samples_section(store: Store, label: str | None, labels: Labels) -> SamplesSection:
-    rows = np.unique(evenly_spaced(store.rows - 1, _SAMPLES))
+    places = np.unique(evenly_spaced(store.rows - len(store.erased) - 1, _SAMPLES))
+    rows = places + np.searchsorted(store.erased - np.arange(len(store.erased)), places, "right")  # past erased rows
     fields = [field for field in store.training_fields() if field.kind != "bytes"]
     drawn = [field for field in fields if None in field.shape or math.prod(field.shape) > _MOST_LISTED_VALUES]
     listed = [field for field in fields if field not in drawn]
