@@ -116,6 +116,32 @@ def test_exports_that_each_hold_the_earlier_ones(append):
     assert repo.verify(sources=True) == []
 
 
+def test_a_grown_table_that_comes_with_its_copies(append):
+    save(LOG[:40])
+    append()
+    for stop, name in ((80, "copy.csv"), (60, "earlier.csv"), (80, "log.csv")):
+        save(LOG[:stop], name)
+    for _ in range(2):
+        repo = append()
+        assert ids(repo) == list(range(80))
+    assert repo.categories("source_file") == ["log.csv"]
+    assert repo.verify(sources=True) == []
+
+
+def test_a_table_without_rows_blocks_nothing(append):
+    save(LOG[:40])
+    save(LOG[:0], "later.csv")
+    append()
+    assert len(zl.ingest("raw", "repo")) == 40
+    save(LOG[:0], "quiet_week.csv")
+    assert len(append()) == 40
+    save(LOG[40:], "later.csv")
+    assert ids(append()) == list(range(100))
+    save(LOG[:0])
+    with pytest.raises(zl.ZarrloaderError, match="log.csv has changed"):
+        append()
+
+
 def test_a_log_that_was_renamed_and_begun_anew(append):
     save(LOG[:40])
     append()

@@ -70,6 +70,10 @@ def later_addition(prepared: Prepared, narrowed: Narrowed, suspect: Collection[s
     codes, shifts, names = [], [], []
     for source, name in zip(plan.sources, _spec_of_files(plan).categories):
         file = files.get(source.name)
+        if file and file.is_superseded:  # it has no row to renumber
+            codes.append(0)
+            shifts.append(0)
+            continue
         code = file.changed if file and file.changed is not None else len(sources)
         if code == len(sources):
             # A copy of an erased file must not bring back a name either.

@@ -107,6 +107,7 @@ class _Comparer:
     def __init__(self, stored: StoredSources, tested: Mapping[int, Source], options: Mapping[str, Any] | None) -> None:
         self._stored, self._store, self._record = stored, _without_added_fields(stored), stored.record
         self._tested, self._options = tested, options
+        stored.look_up(tested.keys())
         #: Each source's ``source_file`` code, by URL.
         self._codes = {source.url: code for code, source in tested.items()}
 

@@ -64,6 +64,8 @@ class NewRows:
             self._match_samples({file: codes for file, codes in candidates.items() if file.is_a_sample})
             self._match_rows({file: codes for file, codes in candidates.items() if not file.is_a_sample})
         self._match_changed({file: file.changed for file in self.files if file.changed is not None})
+        if not force:
+            self._keep_longest([file for file in self.files if file.stored_parts and file.new_rows])
 
     @property
     def mask(self) -> Array | None:
@@ -191,6 +193,17 @@ class NewRows:
                 raise self._changed[file.source.url].refusal(shared)
             if len(ours.values) - shared <= file.new_rows:
                 self._keep(file, ours.numbers[~is_stored], self._stored.parts(code))
+
+    def _keep_longest(self, grown: Sequence[PlannedFile]) -> None:
+        """A grown table may come with a copy, or with an earlier export, whose new rows are the same."""
+        kept: list[Array] = []
+        for file in sorted(grown, key=lambda file: (-file.rows, file.changed is None)):
+            hashes = self._hashed[file].values
+            if any(np.array_equal(longer[: len(hashes)], hashes) for longer in kept):
+                self._keep(file, np.zeros(0, np.int64), file.stored_parts)
+                file.is_superseded = True
+            else:
+                kept.append(hashes)
 
     def _has_a_new_name(self, code: int, theirs: HashedRows) -> bool:
         """Whether another file has all of a source's rows, as after a log was renamed and begun anew."""

@@ -36,6 +36,8 @@ class PlannedFile:
     is_new: Array | None = None
     #: Where the store has those of its rows that it holds already.
     stored_parts: tuple[Part, ...] = ()
+    #: Whether another file of this append brings its new rows. The record leaves it out until a later append.
+    is_superseded: bool = False
 
     @property
     def rows(self) -> int:

@@ -9,6 +9,7 @@ from zarrloader.ingestion.discover.headers import read_headers
 from zarrloader.ingestion.discover.inventory import Inventory
 from zarrloader.ingestion.discover.listing import Listing
 from zarrloader.ingestion.discover.parts import without_parts
+from zarrloader.ingestion.guess.completion import NoRows
 from zarrloader.ingestion.new_sources import narrow_to_new
 from zarrloader.ingestion.prepare import NothingReadable, prepare, skip_or_raise
 from zarrloader.ingestion.request import IngestRequest
@@ -40,14 +41,20 @@ class Planning:
         self.inventory = self._survey(hasty=True)
 
     def addition(self) -> Addition | None:
-        """None if an append has no file left to read."""
+        """None if an append has no row left to read."""
+        addition = self._readable_addition()
+        if addition is None and self.narrowed and self.narrowed.changed:
+            raise next(iter(self.narrowed.changed.values())).refusal()
+        return addition
+
+    def _readable_addition(self) -> Addition | None:
         while True:
             try:
                 return self._addition()
-            except NothingReadable as error:
+            except (NoRows, NothingReadable) as error:
                 if self._base is None:
                     raise
-                self.inventory = error.inventory
+                self.inventory = error.inventory if isinstance(error, NothingReadable) else self.inventory
                 return None
             except DamagedSource as error:
                 self.skip(error)

@@ -39,6 +39,10 @@ from zarrloader.store.store import Store
 _MOST_NOTICES = 20
 
 
+class NoRows(SourceError):
+    """Every source is empty. For an append that only means that there is nothing new."""
+
+
 @dataclass(frozen=True)
 class Completed:
     reading: Reading
@@ -156,7 +160,7 @@ def _read_variables(
     filled = [sized for sized in axes.sized if sized.rows]
     if not filled:
         empty = f"{axes.sized[0].main.example.describe()} in {groups[0].source.url}"
-        raise SourceError(f"The sources hold no rows: {empty} is empty.")
+        raise NoRows(f"The sources hold no rows: {empty} is empty.")
     if not recipe.fields:
         _refuse_to_leave_out_samples(filled)
     placed, skipped = _place_fields(found.names, filled, request)

@@ -12,7 +12,7 @@ from itertools import chain
 from zarrloader.errors import SourceError, ZarrloaderError
 from zarrloader.ingestion.discover.inventory import Inventory
 from zarrloader.ingestion.guess.accounting import Shortfall, find_shortfall
-from zarrloader.ingestion.guess.completion import complete
+from zarrloader.ingestion.guess.completion import NoRows, complete
 from zarrloader.ingestion.guess.options import Option, named_fields, offer, other_grain, scalars_left_out, spelt_out
 from zarrloader.ingestion.guess.overlaps import refuse_overlaps
 from zarrloader.ingestion.guess.proposal import Omission, Proposal, Proposals, field_name
@@ -58,7 +58,9 @@ def guess_reading(inventory: Inventory, request: IngestRequest, base: Store | No
         best = _settle(proposals.best, inventory, request)
         _check_plan_unless_alone(best.reading, proposals)
     except SourceError as error:
-        if type(error) is SourceError and (others := _distinct(_options_of(proposals.others, inventory, request))):
+        if type(error) in (SourceError, NoRows) and (
+            others := _distinct(_options_of(proposals.others, inventory, request))
+        ):
             raise SourceError(offer(f"{error}\nThe sources can also be read with", others, False)) from error
         raise
 
