@@ -57,6 +57,13 @@ def test_erased_rows_are_left_out_of_any_other_file(force, capsys):
     assert repo.verify(sources=True) == []
 
 
+def test_an_erase_reaches_the_integers_from_before_a_first_empty_cell():
+    before = zl.write(LOG[:50], "repo").info()["id"]
+    repo = zl.write({"id": [None], "a": [0.5], "kind": ["p"]}, "repo", append=True).erase(rows=[7])
+    assert repo._store.as_of(before).arrays["id"].slice(6, 9).tolist() == [6, 0, 8]
+    assert repo.verify() == []
+
+
 def test_an_erased_row_is_known_after_its_fields_became_floats():
     zl.write(LOG[:50], "repo").erase(rows=[7])
     zl.write({"id": [None], "a": [0.5], "kind": ["p"]}, "repo", append=True)
