@@ -32,7 +32,7 @@ def test_killed_at_every_write(mode, mount):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mode", ["shuffle", "append", "overwrite"])
+@pytest.mark.parametrize("mode", ["shuffle", "append", "overwrite", "erase"])
 def test_cut_off_from_a_bucket_at_every_write(tmp_path, monkeypatch, mode):
     write_parts(tmp_path / "old", 70, 1, first=5)
     write_parts(tmp_path / "raw", 100, 1)
@@ -45,6 +45,8 @@ def test_cut_off_from_a_bucket_at_every_write(tmp_path, monkeypatch, mode):
         return call(client, method, *arguments, **options)
 
     def ingest():
+        if mode == "erase":
+            return zl.open(url).erase(where="label=class 2")
         small_ingest(tmp_path / "raw", url, 1024, 8192, workers=1, **{mode: True})
 
     monkeypatch.setattr(Client, "call", until_cut_off)
@@ -57,7 +59,7 @@ def test_cut_off_from_a_bucket_at_every_write(tmp_path, monkeypatch, mode):
     writes_left[0] = 10**6
     ingest()
     writes, expected = 10**6 - writes_left[0], snapshot(url)
-    assert writes > 30
+    assert writes > 20
     for allowed in range(writes):
         storage.delete(storage.list())
         for key, content in old.items():
@@ -69,7 +71,7 @@ def test_cut_off_from_a_bucket_at_every_write(tmp_path, monkeypatch, mode):
         try:
             assert snapshot(url) in (before, expected), allowed
         except zl.ZarrloaderError as error:
-            assert mode != "append" and ("unfinished" in str(error) or allowed == 0), (allowed, error)
+            assert mode not in ("append", "erase") and ("unfinished" in str(error) or allowed == 0), (allowed, error)
         ingest()
         assert snapshot(url) == expected, allowed
 

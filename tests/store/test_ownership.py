@@ -156,14 +156,16 @@ def test_an_array_that_a_person_has_put_in_the_place_of_leftovers_stays(path, mo
     assert zarr.open_array(path / "y")[:].tolist() == [1, 2, 3, 4]
 
 
-@pytest.mark.parametrize("then", ["nothing", "add the same values", "fail"])
+@pytest.mark.parametrize("then", ["nothing", "add the same values", "fail", "lose the staging folder"])
 def test_a_killed_append_to_a_replaced_field_is_no_damage(path, monkeypatch, then):
     WRITES["replace a field"](path)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Transaction, "_roll_back_unless_resumable", lambda *_: None)
         patch.setattr(Transaction, "commit", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         WRITES["append"](path)
-    if then != "nothing":
+    if then == "lose the staging folder":
+        shutil.rmtree(path / "_staging")
+    elif then != "nothing":
         WRITES["fail" if then == "fail" else "replace a field"](path)
     assert zl.open(path).verify() == []
     assert zarr.open_array(path / "x")[:].tolist() == [1, 1, 1, 1]

@@ -27,9 +27,9 @@ from zarrloader.manifest.versions import DEFAULT
 from zarrloader.sources.tables.table import Unsettled
 from zarrloader.storage import Storage, open_storage
 from zarrloader.store.aftermath import after_commit
-from zarrloader.store.catalogue import is_being_written, read_catalogue, read_root
-from zarrloader.store.lease import Busy
-from zarrloader.store.lease import clear_ended_leases
+from zarrloader.store.catalogue import read_catalogue, read_root
+from zarrloader.store.lease import Busy, clear_ended_leases
+from zarrloader.store.staging import is_being_written
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode, Transaction
 from zarrloader.text import notice

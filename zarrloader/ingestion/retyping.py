@@ -16,8 +16,9 @@ from zarrloader.ingestion.plan.appending import dtype_of_values, stored_spec
 from zarrloader.rows import Rows
 from zarrloader.store.layouts import layout_of
 from zarrloader.store.schema import PROVENANCE, categories_path, features_path
+from zarrloader.store.staging import PIECES
 from zarrloader.store.store import Store
-from zarrloader.store.transaction import PIECES, Transaction
+from zarrloader.store.transaction import Transaction
 from zarrloader.text import notice
 from zarrloader.writing.batches import IterableStream, slab_spans
 from zarrloader.writing.executors import Executors

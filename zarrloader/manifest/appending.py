@@ -14,12 +14,13 @@ from typing import TypeVar
 from zarrloader.errors import Outdated
 from zarrloader.manifest.commit import commit, commit_unpublished, extended
 from zarrloader.manifest.following import parents_first
-from zarrloader.manifest.history import MARKER, is_behind, unpublished_id
+from zarrloader.manifest.history import is_behind, unpublished_id
 from zarrloader.manifest.model import Rule
 from zarrloader.manifest.versions import DEFAULT, Versions
 from zarrloader.storage import Storage
-from zarrloader.store.catalogue import is_being_written, read_catalogue
+from zarrloader.store.catalogue import UNPUBLISHED, read_catalogue
 from zarrloader.store.lease import LEASE_SECONDS, Busy, take_lease
+from zarrloader.store.staging import is_being_written
 from zarrloader.store.store import Store
 
 _POLL_SECONDS = 0.2
@@ -30,7 +31,7 @@ _Result = TypeVar("_Result")
 
 def write_ahead(store: Store, rules_for_default: Sequence[Rule] = ()) -> None:
     """For a writer that holds the lease. ``store`` is the state that it is about to commit."""
-    store.storage.write(MARKER, store.id.encode())
+    store.storage.write(UNPUBLISHED, store.id.encode())
     versions = Versions.of(store)
     for name in sorted(versions.list(), key=parents_first):
         commit_unpublished(store, versions, name, extended(store, rules_for_default if name == DEFAULT else ()))
@@ -43,7 +44,7 @@ def settle(storage: Storage) -> None:
         for name, numbers in versions.list().items():
             if versions.load(name, max(numbers)).data.id == never_committed:
                 versions.discard(name, max(numbers))
-    storage.delete([MARKER])
+    storage.delete([UNPUBLISHED])
     _catch_up(Store(storage, read_catalogue(storage)))
 
 

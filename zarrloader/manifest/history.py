@@ -5,17 +5,14 @@ from __future__ import annotations
 from zarrloader.manifest.model import Document
 from zarrloader.manifest.versions import Versions
 from zarrloader.storage import Storage
-from zarrloader.store.catalogue import read_catalogue
+from zarrloader.store.catalogue import UNPUBLISHED, read_catalogue
 from zarrloader.store.store import Store
-
-#: Holds the data id that an append or a change of fields is about to commit.
-MARKER = "_catalogue/appending"
 
 
 def unpublished_id(storage: Storage) -> str | None:
     """The data id of a change that is between its manifests and its root, or was killed there."""
     try:
-        marked = storage.read(MARKER).decode()
+        marked = storage.read(UNPUBLISHED).decode()
     except FileNotFoundError:
         return None
     return None if marked in (snapshot.id for snapshot in read_catalogue(storage).history) else marked

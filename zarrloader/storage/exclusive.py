@@ -57,7 +57,7 @@ def _rename_unless_taken(temporary: str, path: str) -> None:
     """
     folder, name = os.path.split(path)
     for other in os.listdir(folder):
-        if other.startswith(f".{name}.") and other != os.path.basename(temporary):
+        if final_name(other) == name and other not in (name, os.path.basename(temporary)):
             with suppress(FileNotFoundError):
                 os.unlink(os.path.join(folder, other))
     if name not in os.listdir(folder):  # a mount may remember for seconds that `stat` found nothing

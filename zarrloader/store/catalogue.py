@@ -21,9 +21,7 @@ from zarrloader.store.erasure import Erasure
 from zarrloader.store.layouts import layout_of
 from zarrloader.store.lease import PATIENCE_SECONDS, current_holder
 from zarrloader.store.schema import EDITIONS, ArraySpec, Field, Shard
-from zarrloader.store.staging import COMMITTING
-from zarrloader.store.staging import STAGING as STAGING
-from zarrloader.store.staging import is_being_written as is_being_written
+from zarrloader.store.staging import COMMITTING, is_being_written
 
 #: The format that is written. All earlier ones are read.
 FORMAT = 3

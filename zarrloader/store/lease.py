@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from zarrloader.errors import StorageError, StoreError, ZarrloaderError
 from zarrloader.storage import Storage
-from zarrloader.storage.exclusive import has_hard_links, is_unsupported, pause
+from zarrloader.storage.exclusive import final_name, has_hard_links, is_unsupported, pause
 from zarrloader.storage.local import LocalStorage, disk_error
 from zarrloader.store.staging import LEASES
 from zarrloader.text import notice
@@ -143,11 +143,12 @@ def clear_ended_leases(storage: Storage) -> None:
 
 def current_holder(storage: Storage) -> Holder | None:
     """The living writer that has the lease. Looking writes nothing."""
-    with suppress(OSError), open(storage.name(_LOCK), "rb") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return Holder.decode(file.read())
+    if not storage.remote:
+        with suppress(OSError), open(storage.name(_LOCK), "rb") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return Holder.decode(file.read())
     return next((holder for holder in _claims(storage).values() if holder.alive), None)
 
 
@@ -194,7 +195,7 @@ def _try_flock(fd: int) -> bool:
 
 def _lock_files(storage: Storage) -> list[str]:
     """The file that is locked, and the second names that killed writers gave it to try out hard links."""
-    return [*(key for key in storage.list(LEASES) if key.startswith(f"{LEASES}/.lock.")), _LOCK]
+    return sorted(key for key in storage.list(LEASES) if final_name(key) == _LOCK)
 
 
 class _FileLock(Lease):

@@ -1,14 +1,13 @@
 """Copies of replaced fields' shards, for other Zarr readers.
 
 The old values stay where they are for those who are reading them, so the new ones lie elsewhere. Other readers go by a
-field's name alone, and would get the old values. They are pointed to a copy, which zarrloader itself never reads.
+field's name alone, and would get the old values. They are pointed to a copy, which only ``verify`` reads here.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-
-from xxhash import xxh3_128
+from dataclasses import fields
 
 from zarrloader.arrays import spans
 from zarrloader.storage import Storage
@@ -39,11 +38,15 @@ def refresh_copies(storage: Storage, catalogue: Catalogue) -> None:
     list(parallel_map(refresh, copied_shards(catalogue), min(_MOST_THREADS, storage.threads)))
 
 
-def damaged_copies(storage: Storage, catalogue: Catalogue) -> Iterator[str]:
-    for spec, number in copied_shards(catalogue):
-        original, copy = spec.key(number), spec.copy_key(number)
-        if _digest(storage, copy) != _digest(storage, original):
-            yield f"{storage.name(copy)}, which is for other Zarr readers, is no copy of {storage.name(original)}."
+class _Copy(ArraySpec):
+    def key(self, shard: int) -> str:
+        return self.copy_key(shard)
+
+
+def copies_as_arrays(catalogue: Catalogue) -> list[ArraySpec]:
+    """For checking them like any other. After a killed append, a copy may be shorter than its shard and yet be right."""
+    replaced = (spec for spec in catalogue.arrays.values() if spec.edition)
+    return [_Copy(**{each.name: getattr(spec, each.name) for each in fields(spec)}) for spec in replaced]
 
 
 def _footer(storage: Storage, key: str, spec: ArraySpec) -> bytes:
@@ -60,10 +63,3 @@ def _content(storage: Storage, key: str) -> Iterator[bytes]:
         with storage.open(key) as reader:
             for start, stop in spans(0, entry.size, _STEP_BYTES):
                 yield reader.read(start, stop - start)
-
-
-def _digest(storage: Storage, key: str) -> bytes:
-    digest = xxh3_128()
-    for data in _content(storage, key):
-        digest.update(data)
-    return digest.digest()

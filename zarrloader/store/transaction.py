@@ -31,8 +31,17 @@ from zarrloader.store.ownership import (
     write_journal,
 )
 from zarrloader.store.plain_copies import refresh_copies
-from zarrloader.store.staging import COMMITTING, JOURNAL, LEASES, MOVING, PUBLISHING, REPLACEMENT, STAGING, is_work
-from zarrloader.store.staging import PIECES as PIECES
+from zarrloader.store.staging import (
+    COMMITTING,
+    JOURNAL,
+    LEASES,
+    MOVING,
+    PIECES,
+    PUBLISHING,
+    REPLACEMENT,
+    STAGING,
+    is_work,
+)
 from zarrloader.store.store import Store
 from zarrloader.store.swap import begin_swap, finish_erasing, finish_swap, is_swapping
 from zarrloader.text import notice

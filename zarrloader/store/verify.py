@@ -8,7 +8,7 @@ from zarrloader.progress import progress
 from zarrloader.storage.parallel import parallel_map
 from zarrloader.store.catalogue import read_document
 from zarrloader.store.indexes import KeptIndexes
-from zarrloader.store.plain_copies import damaged_copies
+from zarrloader.store.plain_copies import copies_as_arrays
 from zarrloader.store.reader import ArrayReader
 from zarrloader.store.staging import has_unfinished_work
 from zarrloader.store.store import Store
@@ -39,7 +39,6 @@ def _damaged_documents(store: Store) -> list[str]:
         for key, expected in store.catalogue.metadata().items()
         if storage.stat(key) is None or storage.read(key) != expected
     ]
-    differing += damaged_copies(storage, store.catalogue)
     was_overtaken = differing and (has_unfinished_work(storage) or store.newest() is not store)
     return problems if was_overtaken else problems + differing
 
@@ -70,6 +69,8 @@ def _damaged_shards(store: Store) -> list[str]:
     indexes, replaced = KeptIndexes(), store.catalogue.erasure.replaced
     readers = [ArrayReader(storage, spec, None, indexes, replaced=replaced) for spec in store.catalogue.arrays.values()]
     readers += [ArrayReader(storage, spec, replaced=replaced) for spec in store.catalogue.retired]
+    if not has_unfinished_work(storage):  # a write refreshes the copies at a moment of its own
+        readers += [ArrayReader(storage, spec) for spec in copies_as_arrays(store.catalogue)]
     tasks = [(reader, shard) for reader in readers for shard in range(len(reader.spec.shards))]
     threads = _MOST_THREADS if storage.remote else min(_MOST_THREADS, usable_cores())
     with progress("Verifying", len(tasks)) as show:

@@ -13,8 +13,8 @@ from zarrloader.sampling.keys import derive
 from zarrloader.store.codecs import NONE, Codec, choose_codec
 from zarrloader.store.layouts import ArrayRole, Grain
 from zarrloader.store.schema import CODES, ArraySpec, Field, categories_path, features_path, is_encoded
+from zarrloader.store.staging import PIECES
 from zarrloader.store.store import Store
-from zarrloader.store.transaction import PIECES
 from zarrloader.writing.destination import Destination, Expected
 from zarrloader.writing.geometry import Geometry, array_spec, text_chunk_rows
 from zarrloader.writing.pending import PendingArray, StagedFrame

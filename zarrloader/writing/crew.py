@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 
 from zarrloader.progress import progress, visible
 from zarrloader.storage import Storage
-from zarrloader.store.catalogue import STAGING
-from zarrloader.store.transaction import PIECES
+from zarrloader.store.staging import PIECES, STAGING
 from zarrloader.writing.budget import Budget
 from zarrloader.writing.executors import Executor, Executors
 from zarrloader.writing.geometry import Geometry

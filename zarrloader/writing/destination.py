@@ -12,7 +12,7 @@ from zarrloader.storage import Storage
 from zarrloader.storage.parallel import parallel_map
 from zarrloader.store.reader import ArrayReader
 from zarrloader.store.schema import ArraySpec
-from zarrloader.store.transaction import PIECES
+from zarrloader.store.staging import PIECES
 from zarrloader.store.writer import ShardWriter, write_shard
 from zarrloader.writing.pieces import Receipt, read_receipt
 

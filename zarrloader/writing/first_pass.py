@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from zarrloader.arrays import TEXT, spans
 from zarrloader.sampling.keys import derive
-from zarrloader.store.transaction import PIECES
+from zarrloader.store.staging import PIECES
 from zarrloader.text import notice
 from zarrloader.writing.crew import Crew
 from zarrloader.writing.destination import Destination, Expected

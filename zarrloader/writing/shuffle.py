@@ -19,7 +19,7 @@ from zarrloader.rows import Dense
 from zarrloader.sampling.keys import derive, scatter
 from zarrloader.storage import Storage
 from zarrloader.storage.parallel import parallel_map
-from zarrloader.store.transaction import PIECES
+from zarrloader.store.staging import PIECES
 from zarrloader.writing.pieces import damaged_piece, decode_frame, encode_frame
 from zarrloader.writing.row_tasks import Unit
 from zarrloader.writing.stream import SLAB_BYTES, Portion, Slab, SlabCutter, StoredField, join_slabs

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from zarrloader.arrays import TEXT, TEXT_BYTES, Array, spans, text_array
 from zarrloader.storage.spill import Spill
-from zarrloader.store.catalogue import STAGING
+from zarrloader.store.staging import STAGING
 from zarrloader.text import natural_key
 from zarrloader.writing.coder import Coder
 from zarrloader.writing.pending import PendingArray, StagedFrame

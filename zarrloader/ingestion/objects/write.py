@@ -24,8 +24,9 @@ from zarrloader.ingestion.retyping import in_type, with_types_of
 from zarrloader.ingestion.stored_sources import StoredSources
 from zarrloader.sampling.keys import derive
 from zarrloader.storage import Storage
-from zarrloader.store.catalogue import STAGING, Snapshot, read_catalogue, read_root
+from zarrloader.store.catalogue import Snapshot, read_catalogue, read_root
 from zarrloader.store.schema import PROVENANCE, SOURCE_FILE
+from zarrloader.store.staging import STAGING
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode, Transaction
 from zarrloader.text import notice
