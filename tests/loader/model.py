@@ -76,7 +76,7 @@ class Model:
 
     @classmethod
     def random(cls, rng, path):
-        """It is written, appended to, split, edited and given a field."""
+        """It is written, appended to, split, edited and given a field, and may lose rows to ``erase``."""
         columns = random_columns(rng, int(rng.integers(200, 400)))
         rows = len(columns["number"])
         first = pick(rng, [rows, rows - 50])
@@ -93,11 +93,15 @@ class Model:
         edited["order"] |= {"block_rows": pick(rng, [1, 8, 50]), "window_blocks": pick(rng, [4, 30, 1000]), "lanes": 4}
         repo.commit(edited)
         columns["added"] = rng.standard_normal((rows, pick(rng, [2, 300])), "f4")
-        return cls(repo.add_fields({"added": columns["added"]}), columns, rule.get("group"))
+        repo = repo.add_fields({"added": columns["added"]})
+        if rng.random() < 0.5:
+            repo = repo.erase(rows=rng.choice(rows, 6, replace=False))
+        return cls(repo, columns, rule.get("group"))
 
     def samples(self, split, options):
         """The rows of each sample before ``limit``, by its first row. None if the loader should be refused."""
         allowed = np.isin(self.columns["number"], self.repo.manifest().rows(split))
+        allowed[self.repo.erased] = False
         if "where" in options:
             allowed &= CONDITIONS[options["where"]](self.columns)
         if "sequence" not in options:

@@ -19,7 +19,7 @@ from tests.support import same_bits
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarrloader.ZarrloaderWarning")
 SEEDS = int(os.environ.get("ZARRLOADER_MODEL_SEEDS", 100))
-STORES = 6
+STORES = SEEDS // 12 + 1
 
 
 # Each of these takes the options so far, and returns further ones.

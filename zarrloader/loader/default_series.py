@@ -63,7 +63,7 @@ def _ids(store: Store, allowed: Array) -> list[str]:
         if not is_a_candidate or field.shape or field.layout == "ragged" or field.kind == "time":
             continue
         codes = read_labels(store, name).codes[: len(allowed)][allowed]
-        distinct = np.count_nonzero(np.bincount(codes))
+        distinct = int(np.count_nonzero(np.bincount(codes)))
         # An id that hardly repeats names rows.
         if 2 * distinct <= len(codes) and (name in of_paths or _holds_series(store, codes, distinct, allowed)):
             ids.append(name)

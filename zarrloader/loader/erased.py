@@ -25,7 +25,7 @@ def require_none_erased(split: SplitView) -> None:
     if len(erased) and (count := int(rows_read(split).contains(erased).sum())):
         raise Outdated(
             f"{plural(count, 'row')} of {split.name!r} in {opened.storage.url} got erased after it was opened. "
-            "Make a new loader from the repository that erase returns, or open it again."
+            "Open it again, and make a new loader."
         )
 
 

@@ -35,7 +35,7 @@ class _Steps(NamedTuple):
 
     @property
     def is_regular(self) -> bool:
-        return np.count_nonzero(self.regular) >= max(1, REGULAR_SHARE * (self.forward + self.repeats))
+        return int(np.count_nonzero(self.regular)) >= max(1, REGULAR_SHARE * (self.forward + self.repeats))
 
 
 def time_fields(store: Store) -> list[Field]:
