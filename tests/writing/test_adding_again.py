@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+import zarr
 
 import zarrloader as zl
 from tests.support import everything
@@ -115,3 +116,64 @@ def test_an_error_in_the_data_commits_nothing(small):
     with pytest.raises(KeyError, match="the user's own"):
         small.add_fields(batches())
     assert files(small) == before
+
+
+# Erased rows
+
+GONE = [0, 7, ROWS - 1]
+LIVE = np.delete(np.arange(ROWS), GONE)
+
+
+@pytest.mark.parametrize("replace", [False, True])
+def test_the_same_values_after_an_erase_change_nothing(small, tmp_path, replace):
+    (tmp_path / "a.csv").write_text("id,site\n0,north\n1,south\n")
+    (tmp_path / "b.csv").write_text("source_file,source_row,age\n<write 1>,7,30\n<write 1>,8,40\n")
+    (tmp_path / "c.csv").write_text("_row,size\n7,3\n8,4\n")
+    calls = [VALUES, {"n": np.arange(ROWS) + 1}, {"id": IDS[::-1], "joined": IDS + 1}, *sorted(tmp_path.glob("*.csv"))]
+    for data in calls:
+        small = small.add_fields(data)
+    repo = small.erase(rows=GONE)
+    before = files(repo)
+    for data in calls:
+        repo.add_fields(data, replace=replace)
+    assert files(repo) == before
+
+
+def test_values_for_erased_rows_are_never_stored(small):
+    names = pd.Categorical([f"person {number}" for number in range(ROWS)])
+    repo = small.erase(rows=GONE).add_fields({"n": np.arange(ROWS) + 1, "who": names, "note": VALUES["note"]})
+    assert repo.fields["n"].dtype == np.int64
+    assert zarr.open_group(repo.path, mode="r")["n"][:][GONE].tolist() == [0, 0, 0]
+    assert repo.read(LIVE)["n"].tolist() == (LIVE + 1).tolist()
+    assert set(repo.categories("who")) == {f"person {number}" for number in LIVE}
+    assert repo.verify() == []
+
+
+def test_data_without_the_erased_rows_lands_on_the_others(small):
+    repo = small.erase(rows=GONE)
+    with pytest.raises(zl.ZarrloaderError, match="has 37 rows.*erased"):
+        repo.add_fields({"a": LIVE})
+    repo = repo.add_fields({"a": LIVE}, rows=repo.manifest().rows("all"))
+    repo = repo.add_fields({"b": batch["x"].astype(int)} for batch in repo.loader("all", 8, shuffle=False))
+    repo = repo.add_fields({"id": IDS[LIVE], "c": LIVE})
+    for name in "abc":
+        np.testing.assert_array_equal(repo.read(LIVE)[name], LIVE, strict=True)
+
+
+def test_a_key_that_was_never_stored_is_refused_beyond_the_erased_rows(small):
+    with pytest.raises(zl.ZarrloaderError, match="which no row has"):
+        small.erase(rows=[3]).add_fields({"id": [0, 1, 2, 98, 99], "a": range(5)})
+
+
+def test_a_sorted_column_is_noticed_though_some_of_its_values_are_erased(tmp_path):
+    frame = pd.DataFrame({"site": ["rare", *"abc" * 13]})
+    repo = zl.write(frame, tmp_path / "r").erase(rows=[0])
+    results = frame.assign(result=range(ROWS)).sort_values("site", ignore_index=True)
+    with pytest.raises(zl.ZarrloaderError, match="stored values in another order"):
+        repo.add_fields(results, replace=True)
+
+
+def test_a_table_may_name_a_file_that_is_erased(small, tmp_path):
+    repo = append(small).erase(rows=[ROWS, ROWS + 1])
+    (tmp_path / "a.csv").write_text("source_file,source_row,age\n<write 2>,0,30\n<write 1>,8,40\n")
+    assert repo.add_fields(tmp_path / "a.csv").read([8])["age"].tolist() == [40]

@@ -30,6 +30,7 @@ from zarrloader.ingestion.objects.row_labels import StoredLabels, labels_of, may
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.recipe import parse_encoding
 from zarrloader.ingestion.stored_labels import differs_from_stored, stored_samples
+from zarrloader.store.erasure import hidden_name
 from zarrloader.store.schema import PADDING_ROW, PROVENANCE, ROW, SOURCE_FILE, SOURCE_ROW, Field
 from zarrloader.store.store import Store
 from zarrloader.text import listing, notice, plural
@@ -100,7 +101,9 @@ def _numbers(cells: Sequence[str], what: str) -> Array:
 
 def _from_provenance(store: Store, columns: Mapping[str, list[str]], origin: str) -> Array:
     code_of = {name: code for code, name in enumerate(store.categories(SOURCE_FILE).tolist())}
-    codes = np.array([code_of.get(cell, -1) for cell in columns[SOURCE_FILE]])
+    codes = np.array(
+        [code_of[cell] if cell in code_of else code_of.get(hidden_name(cell), -1) for cell in columns[SOURCE_FILE]]
+    )
     within = _numbers(columns[SOURCE_ROW], f"{origin}: {SOURCE_ROW}")
     stored_within = store.arrays[SOURCE_ROW].slice()
     stride = int(stored_within.max()) + 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from zarrloader.ingestion.objects.row_labels import (
     StoredLabels,
     are_equal,
     as_counts,
+    level_values,
     renamed_identifiers,
     sort_of,
 )
@@ -34,8 +36,8 @@ class LabelCheck:
 
     def __init__(self, labels: Sequence[Label], stored: StoredLabels, way_on: str) -> None:
         self._labels, self._stored, self._way_on = labels, stored, way_on
-        #: For each column that may hold new values: how the sums of its hashes and of the stored ones differ.
-        self._sums = dict.fromkeys(labels, 0)
+        #: For each column that may hold new values: the hashes of those that differ, and of the stored ones there.
+        self._hashes: dict[Label, list[Array]] = defaultdict(list)
         self._first_difference: dict[Label, str] = {}
 
     def check(self, title: str, batch: Batch, numbers: Array) -> None:
@@ -53,25 +55,30 @@ class LabelCheck:
             if not label.is_a_field:
                 raise self._refusal(difference)
             self._first_difference.setdefault(label, difference)
-            self._sums[label] += _sum_of_hashes(given[differs], stored) - _sum_of_hashes(stored[differs], stored)
+            self._hashes[label].append(np.stack([_hashes(each[differs], stored) for each in (given, stored)]))
 
     def finish(self) -> None:
         """A column with other values replaces its field. One with the same values in another order was sorted."""
         for label, difference in self._first_difference.items():
-            if self._sums[label] % 2**64 == 0:
+            hashes = np.concatenate(self._hashes[label], axis=1)
+            distinct, codes = np.unique(hashes.ravel(), return_inverse=True)
+            given, stored = (np.bincount(each, minlength=len(distinct)) for each in codes.reshape(2, -1))
+            moved = int(np.minimum(given, stored).sum())
+            # The values of erased rows may be among the given ones, and are no longer stored.
+            if hashes.shape[1] - moved <= min(len(self._stored.store.erased), moved):
                 raise self._refusal(f"{difference}, and has the stored values in another order")
 
     def _refusal(self, difference: str) -> UsageError:
         return UsageError(f"The data does not line up with the stored rows: {difference}. {self._way_on}")
 
 
-def _sum_of_hashes(values: Array, like: Array) -> int:
-    """The same for any order of the values."""
+def _hashes(values: Array, like: Array) -> Array:
+    """Equal for equal values, whatever their types."""
     from pandas.util import hash_array
 
     if sort_of(values) == sort_of(like):
         values = values.astype(np.float64 if sort_of(like) == "number" else like.dtype)
-    return int(hash_array(values).sum())
+    return hash_array(values)
 
 
 class PositionCheck:
@@ -115,7 +122,7 @@ class PositionCheck:
             is_plain = index.name is None or bool((counts == numbers).all())
             index = counts
         else:
-            is_an_axis = index.dtype.kind in "fmM" and index.nlevels == 1
+            is_an_axis = index.nlevels == 1 and level_values(index, 0).dtype.kind in "fmM"
             has_times = any(field.kind == "time" for field in self._stored.fields.values())
             is_plain = bool(self._known_levels) or (is_an_axis and not has_times)
         try:
