@@ -292,13 +292,16 @@ def test_joined_predictions_for_splits_are_refused(samples):
 
 def test_values_in_store_order_are_taken_after_training(samples):
     samples.split({"train": 0.8, "test": 0.2})
+    size = 64
     for split in ("train", "test", "all"):
-        list(samples.loader(split, shuffle=split != "test"))
+        list(samples.loader(split, size, shuffle=split != "test"))
     values = {"p": model(X), "n": np.arange(400), "same": np.ones(400), "noise": np.random.default_rng(4).random(400)}
     repo = samples.add_fields(values | {"word": ["a", "b"] * 200, "tokens": [[1] * (n % 5) for n in range(400)]})
+    repo = repo.add_fields({"cut": model(X[start : start + size])} for start in range(0, 400, size))
     repo = repo.add_fields({"q": batch["x"]} for batch in repo.loader("all", shuffle=False))
     repo = repo.add_fields([{"r": batch["x"]} for batch in repo.loader("all", shuffle=False)])
     found = everything(repo)
+    np.testing.assert_allclose(found["cut"], model(X))
     for name, expected in (values | {"q": X, "r": X}).items():
         np.testing.assert_array_equal(found[name], expected)
 

@@ -49,9 +49,16 @@ class LoaderWatch:
         """For batches that were collected before the call. The latest pass that was cut as they are made them."""
         for each in self._yielded_before if count > 1 and not self._harmless else ():
             if each.yielded == count and each.steps.edge(1) - each.steps.edge(0) == first_batch_rows:
-                if not self._is_in_store_order(each):
+                if not self._is_in_store_order(each) and not self._go_with_their_rows():
                     raise self._refusal("The data is cut into the batches of", each)
                 return
+
+    def _go_with_their_rows(self) -> bool:
+        """A script may cut its own arrays into batches of the size that it trained with."""
+        return bool(self._numbers) and self._made_from(np.concatenate(self._numbers), None, self._kept()) is not None
+
+    def _kept(self) -> dict[str, Array]:
+        return {name: np.concatenate(parts) for name, parts in self._points.items()}
 
     def keep(self, numbers: Array, slab: Slab) -> None:
         """Keep the first few entries for ``check_values``."""
@@ -69,8 +76,7 @@ class LoaderWatch:
         """
         if not self._numbers:
             return
-        numbers = np.concatenate(self._numbers)
-        given = {name: np.concatenate(parts) for name, parts in self._points.items()}
+        numbers, given = np.concatenate(self._numbers), self._kept()
         for recent in self._latest_of_each_loader():
             theirs = _first_rows(recent, len(numbers))
             entries = np.flatnonzero((theirs != numbers[: len(theirs)]) & (theirs < self._store.rows))
@@ -84,7 +90,7 @@ class LoaderWatch:
                 latest.setdefault(id(each.traversal), each)
         return list(latest.values())[:_MOST_LOADERS]
 
-    def _made_from(self, theirs: Array, ours: Array, given: dict[str, Array]) -> str | None:
+    def _made_from(self, theirs: Array, ours: Array | None, given: dict[str, Array]) -> str | None:
         """The name of a given field that goes with the rows ``theirs``, and not with the rows ``ours``."""
         store = self._store
         for field in [field for field in store.fields.values() if field.name not in PROVENANCE][:_MOST_FIELDS]:
@@ -102,7 +108,7 @@ class LoaderWatch:
                 if strength <= dependence.BEYOND_CHANCE:
                     continue
                 # Values that merely drift as a sorted store does go just as well with the neighbouring rows.
-                rivals = np.roll(stored, (1, 1), (0, 1)), distances_of(ours)
+                rivals = [np.roll(stored, (1, 1), (0, 1)), *([] if ours is None else [distances_of(ours)])]
                 if strength > dependence.BEYOND_CHANCE + 2 * max(dependence.strength(values, each) for each in rivals):
                     return name
         return None
