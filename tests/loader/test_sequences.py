@@ -76,6 +76,13 @@ def test_a_placeholder_is_an_id_unless_it_counts_parts(runs, tmp_path):
         first_rows(zl.ingest(runs, tmp_path / "b", fields={"x": "run_{part}.npy"}))
 
 
+def test_a_partition_is_an_id(tmp_path):
+    for name in ("station=a/year=2019", "station=a/year=2020", "station=b/year=2019"):
+        (tmp_path / "data" / name).mkdir(parents=True)
+        pd.DataFrame({"value": np.arange(4) / 2}).to_csv(tmp_path / "data" / name / "part.csv", index=False)
+    assert first_rows(zl.ingest(tmp_path / "data", tmp_path / "r")) == within(8, 4)
+
+
 @pytest.mark.parametrize(
     ("ids", "expected"),
     [

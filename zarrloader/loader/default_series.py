@@ -15,6 +15,7 @@ from zarrloader.store.store import Store
 from zarrloader.text import listing
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_PARTITION = re.compile(r"([^/=]+)=[^/]*/")
 #: Parts of paths with these names say what a file holds or which part of a series it is, and not whose series.
 _NO_IDS = frozenset(
     {"label", "class", "kind", "split", "fold", "part", "shard", "chunk", "batch"}
@@ -54,7 +55,7 @@ def _ids(store: Store, allowed: Array) -> list[str]:
     record = store.sources()
     if all(source["stamp"] == _WRITTEN for source in record["sources"]):
         return []
-    of_paths: set[str] = set()
+    of_paths = {name for source in record["sources"] for name in _PARTITION.findall(source["path"])}
     for recipe in record["recipes"]:
         of_paths.update(recipe["path_fields"] or (), *map(_PLACEHOLDER.findall, recipe["fields"].values()))
     ids = []
