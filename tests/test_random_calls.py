@@ -53,8 +53,7 @@ class Call:
         elif self.method in ("move", "exclude"):
             getattr(repo.manifest(self.name), self.method)(**options)
         elif self.method == "append":
-            added = {name: np.zeros(options["stop"] - options["start"]) for name in repo.fields if "added" in name}
-            zl.write(samples(**options) | added, path, append=True)
+            zl.write(samples(**options), path, append=True)
         elif self.method == "add_fields":
             repo.add_fields({options["name"]: np.zeros(len(repo))})
         else:

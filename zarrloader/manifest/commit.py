@@ -18,6 +18,7 @@ from zarrloader.manifest.planner import Planner
 from zarrloader.manifest.versions import DEFAULT, DryVersions, Versions
 from zarrloader.sampling.rowset import RowSet
 from zarrloader.storage.exclusive import pause
+from zarrloader.store.aftermath import after_commit
 from zarrloader.store.store import Store
 from zarrloader.text import listing, notice
 
@@ -174,8 +175,9 @@ def commit(store: Store, versions: Versions, name: str, make: Drafter) -> Docume
             raise type(error)(f"{error} {way}") from error.__cause__
         raise
     # A change to the data that has come and gone meanwhile may not have seen a new name.
-    if document.version == 1 and (newest := store.newest()).id != store.id:
-        commit(newest, versions, name, extended(newest))
+    with after_commit("placing the rows of an append that came meanwhile"):
+        if document.version == 1 and (newest := store.newest()).id != store.id:
+            commit(newest, Versions.of(newest), name, extended(newest))
     return document
 
 
