@@ -17,7 +17,8 @@ def make(built):
     def mixed(weights=None, **options):
         options |= {"fields": ["counts", "label"], "features": {"counts": [5, 2]}, "dtype": {"counts": "f4"}}
         loaders = {
-            name: built[0].loader(name, 50, sequence=2, series=False, return_rows=True, **options) for name in ("train", "test")
+            name: built[0].loader(name, 50, sequence=2, series=False, return_rows=True, **options)
+            for name in ("train", "test")
         }
         return zl.mix(loaders, weights)
 

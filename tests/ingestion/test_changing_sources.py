@@ -8,7 +8,8 @@ import pytest
 
 import zarrloader as zl
 from tests.support import everything, same_bits, small_ingest
-from zarrloader.ingestion import job, planning
+from zarrloader.ingestion import job
+from zarrloader.ingestion.adding import planning
 
 OLD = np.random.default_rng(0).random((300, 8))
 REPLACEMENTS = {

@@ -16,7 +16,7 @@ from zarrloader.erasing.choice import EraseRequest
 from zarrloader.erasing.file_names import files_to_hide, with_hidden_names
 from zarrloader.erasing.reach import say_what_is_out_of_reach
 from zarrloader.errors import Outdated, StoreError
-from zarrloader.ingestion.erased_rows import sources_after_erasing
+from zarrloader.ingestion.stored.erased_rows import sources_after_erasing
 from zarrloader.storage import Storage
 from zarrloader.storage.cache import Cache
 from zarrloader.store.aftermath import after_commit

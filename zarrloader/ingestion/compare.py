@@ -22,7 +22,7 @@ from zarrloader.ingestion.planned_files import among, hash_files, planned_files
 from zarrloader.ingestion.prepare import Prepared, prepare
 from zarrloader.ingestion.record import RecordedSource, SourceRecord
 from zarrloader.ingestion.request import IngestRequest
-from zarrloader.ingestion.stored_sources import StoredSources
+from zarrloader.ingestion.stored.stored_sources import StoredSources
 from zarrloader.progress import progress
 from zarrloader.rows import Text
 from zarrloader.sources.file import Source

@@ -9,17 +9,17 @@ from typing import Any
 
 from zarrloader.arrays import TEXT
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.addition import first_addition, later_addition
+from zarrloader.ingestion.adding.addition import first_addition, later_addition
+from zarrloader.ingestion.adding.new_sources import narrow_to_new
 from zarrloader.ingestion.discover.headers import read_headers
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.discover.listing import Listing, list_sources
 from zarrloader.ingestion.discover.parts import without_parts
-from zarrloader.ingestion.existing import mode_here
-from zarrloader.ingestion.new_sources import narrow_to_new
 from zarrloader.ingestion.plan.agreement import type_name
 from zarrloader.ingestion.prepare import prepare
 from zarrloader.ingestion.repositories.joining import open_repositories, plan_joining
 from zarrloader.ingestion.request import IngestRequest
+from zarrloader.ingestion.stored.existing import mode_here
 from zarrloader.ingestion.tables.shaping import shape_tables
 from zarrloader.sources.protocol import Contents
 from zarrloader.storage import open_storage

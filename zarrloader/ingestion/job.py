@@ -10,15 +10,15 @@ from contextlib import suppress
 from dataclasses import replace
 
 from zarrloader.errors import AlreadyExists, DamagedSource, Outdated, ZarrloaderWarning
-from zarrloader.ingestion.addition import Addition
+from zarrloader.ingestion.adding.addition import Addition
+from zarrloader.ingestion.adding.planning import Planning
 from zarrloader.ingestion.discover.changes import blaming_changes, require_unchanged
 from zarrloader.ingestion.discover.listing import Listing, list_sources
-from zarrloader.ingestion.existing import guard_overwrite, mode_here
-from zarrloader.ingestion.planning import Planning
 from zarrloader.ingestion.repeats import find_difference
 from zarrloader.ingestion.repositories.joining import open_repositories, plan_joining
 from zarrloader.ingestion.request import IngestRequest
-from zarrloader.ingestion.retyping import with_types_of
+from zarrloader.ingestion.stored.existing import guard_overwrite, mode_here
+from zarrloader.ingestion.stored.retyping import with_types_of
 from zarrloader.ingestion.stored_labels import require_stored_labels
 from zarrloader.manifest.audit import leaking_groups
 from zarrloader.manifest.committed import CommittedManifest

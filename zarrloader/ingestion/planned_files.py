@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrloader.arrays import Array, expand_ranges, rank_within
-from zarrloader.ingestion.erased_rows import were_erased
 from zarrloader.ingestion.prepare import Prepared
 from zarrloader.ingestion.record import Part
-from zarrloader.ingestion.stored_sources import StoredSources
+from zarrloader.ingestion.stored.erased_rows import were_erased
+from zarrloader.ingestion.stored.stored_sources import StoredSources
 from zarrloader.sources.file import Source
 from zarrloader.store.schema import PROVENANCE
 from zarrloader.writing.kept_rows import KeptRows

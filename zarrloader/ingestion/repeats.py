@@ -8,18 +8,18 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from zarrloader.errors import SourceError, StoreError, UsageError
+from zarrloader.ingestion.adding.planning import Planning
 from zarrloader.ingestion.discover.headers import read_headers
 from zarrloader.ingestion.discover.listing import Listing
 from zarrloader.ingestion.discover.parts import without_parts
-from zarrloader.ingestion.existing import other_settings
-from zarrloader.ingestion.planning import Planning
 from zarrloader.ingestion.prepare import prepare
 from zarrloader.ingestion.recipe import Recipe
 from zarrloader.ingestion.record import SourceRecord
 from zarrloader.ingestion.repositories.joining import open_repositories
 from zarrloader.ingestion.request import IngestRequest
+from zarrloader.ingestion.stored.existing import other_settings
+from zarrloader.ingestion.stored.stored_sources import StoredSources
 from zarrloader.ingestion.stored_labels import require_stored_labels
-from zarrloader.ingestion.stored_sources import StoredSources
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode
 from zarrloader.text import listing

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Iterator
 import numpy as np
 
 from zarrloader.arrays import Array
-from zarrloader.ingestion.erased_rows import were_erased
-from zarrloader.ingestion.stored_sources import StoredSources
+from zarrloader.ingestion.stored.erased_rows import were_erased
+from zarrloader.ingestion.stored.stored_sources import StoredSources
 from zarrloader.writing.stream import Slab
 
 #: The rows so far are compared whenever they have grown this many times, so that a difference shows early.

@@ -13,15 +13,15 @@ import numpy as np
 
 from zarrloader.arrays import DType
 from zarrloader.errors import AlreadyExists, Outdated, SourceError, StoreError, UsageError
-from zarrloader.ingestion.erased_rows import about_erased
-from zarrloader.ingestion.existing import guard_overwrite, mode_here, other_settings
 from zarrloader.ingestion.objects.earlier_writes import equal_write, without_erased
 from zarrloader.ingestion.objects.given_batches import GivenBatches
 from zarrloader.ingestion.objects.written_fields import WrittenFields, slabs_of
 from zarrloader.ingestion.recipe import Recipe
 from zarrloader.ingestion.record import WRITTEN, RecordedSource, SourceRecord
-from zarrloader.ingestion.retyping import in_type, with_types_of
-from zarrloader.ingestion.stored_sources import StoredSources
+from zarrloader.ingestion.stored.erased_rows import about_erased
+from zarrloader.ingestion.stored.existing import guard_overwrite, mode_here, other_settings
+from zarrloader.ingestion.stored.retyping import in_type, with_types_of
+from zarrloader.ingestion.stored.stored_sources import StoredSources
 from zarrloader.sampling.keys import derive
 from zarrloader.storage import Storage
 from zarrloader.store.catalogue import Snapshot, read_catalogue, read_root

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.names import absolute, anchors_from, relative
 from zarrloader.ingestion.record import RecordedSource, SourceRecord
-from zarrloader.ingestion.stored_sources import StoredSources
+from zarrloader.ingestion.stored.stored_sources import StoredSources
 from zarrloader.store.schema import SOURCE_FILE
 from zarrloader.store.store import Store
 from zarrloader.text import listing

@@ -10,7 +10,7 @@ import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.ingestion.record import ErasedRows
-from zarrloader.ingestion.stored_sources import StoredSources
+from zarrloader.ingestion.stored.stored_sources import StoredSources
 from zarrloader.rows import Rows
 from zarrloader.store.store import Store
 from zarrloader.text import plural

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from zarrloader.errors import DamagedSource, SourceError
-from zarrloader.ingestion.addition import Addition, first_addition, later_addition
+from zarrloader.ingestion.adding.addition import Addition, first_addition, later_addition
+from zarrloader.ingestion.adding.new_sources import narrow_to_new
 from zarrloader.ingestion.discover.changes import blaming_changes
 from zarrloader.ingestion.discover.headers import read_headers
 from zarrloader.ingestion.discover.inventory import Inventory
 from zarrloader.ingestion.discover.listing import Listing
 from zarrloader.ingestion.discover.parts import without_parts
 from zarrloader.ingestion.guess.completion import NoRows
-from zarrloader.ingestion.new_sources import narrow_to_new
 from zarrloader.ingestion.prepare import NothingReadable, prepare, skip_or_raise
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.store.store import Store

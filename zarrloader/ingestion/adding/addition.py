@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from zarrloader.ingestion.adding.new_rows import NewRows
+from zarrloader.ingestion.adding.new_sources import Narrowed
 from zarrloader.ingestion.discover.names import relative
-from zarrloader.ingestion.new_rows import NewRows
-from zarrloader.ingestion.new_sources import Narrowed
 from zarrloader.ingestion.plan.plan import Origin, Plan
 from zarrloader.ingestion.planned_files import PlannedFile
 from zarrloader.ingestion.prepare import Prepared
 from zarrloader.ingestion.record import Part, RecordedSource, SourceRecord
 from zarrloader.ingestion.request import IngestRequest
-from zarrloader.ingestion.stored_sources import StoredSources, first_fields
+from zarrloader.ingestion.stored.stored_sources import StoredSources, first_fields
 from zarrloader.store.erasure import hidden_name
 from zarrloader.store.schema import SOURCE_FILE
 from zarrloader.writing.kept_rows import KeptRows, Renumbering

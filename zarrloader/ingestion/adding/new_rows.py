@@ -12,12 +12,12 @@ from dataclasses import replace
 import numpy as np
 
 from zarrloader.arrays import Array
-from zarrloader.ingestion.erased_rows import about_erased
-from zarrloader.ingestion.new_sources import Changed
+from zarrloader.ingestion.adding.new_sources import Changed
 from zarrloader.ingestion.planned_files import FileHashes, PlannedFile, among, hash_files, planned_files
 from zarrloader.ingestion.prepare import Prepared
 from zarrloader.ingestion.record import Part, RecordedSource
-from zarrloader.ingestion.stored_sources import HashedRows, StoredSources
+from zarrloader.ingestion.stored.erased_rows import about_erased
+from zarrloader.ingestion.stored.stored_sources import HashedRows, StoredSources
 from zarrloader.storage.parallel import parallel_map
 from zarrloader.text import listing, plural
 from zarrloader.writing.stream import SAMPLING_MEMORY

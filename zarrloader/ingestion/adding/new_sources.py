@@ -14,7 +14,7 @@ from zarrloader.ingestion.discover.parts import RECORD_KEY
 from zarrloader.ingestion.patterns import file_patterns, may_pair_files, serves_several
 from zarrloader.ingestion.record import SourceRecord
 from zarrloader.ingestion.request import IngestRequest
-from zarrloader.ingestion.stored_sources import StoredSources
+from zarrloader.ingestion.stored.stored_sources import StoredSources
 from zarrloader.sources.file import Source
 from zarrloader.store.erasure import hidden_name
 from zarrloader.store.store import Store

@@ -1,0 +1,1 @@
+"""Decide which rows of some files an ingest adds."""
