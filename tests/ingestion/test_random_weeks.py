@@ -35,7 +35,8 @@ def test_each_row_is_stored_once(tmp_path, monkeypatch, seed):
         repo = small_ingest("raw", "repo", append=True, shuffle=bool(seed % 2))
         live = repo.manifest().rows("all")
         found = pd.DataFrame(repo.read(live, ["id", "n"])).sort_values("id")
-        expected = pd.concat(logs.values()).sort_values("id")[lambda table: ~table["id"].isin(erased)]
+        expected = pd.concat(logs.values()).sort_values("id")
+        expected = expected[~expected["id"].isin(erased)]
         np.testing.assert_array_equal(found.astype(float), expected[["id", "n"]].astype(float))
         if rng.random() < 0.3:
             rows = rng.choice(live, min(3, len(live) - 1), replace=False)
