@@ -85,8 +85,8 @@ def plan_blanks(editions: Sequence[StoredValues], rows: Array, erased: Array) ->
     theirs: dict[str, set[str]] = {}
     for field, readers in categorical:
         codes = readers[field.name].take(rows[rows < len(readers[field.name])])
-        names = readers[categories_path(field.name)].take(np.unique(codes[codes >= 0]).astype(np.int64))
-        theirs.setdefault(field.name, set()).update(names.tolist())
+        texts = readers[categories_path(field.name)].take(np.unique(codes[codes >= 0]).astype(np.int64))
+        theirs.setdefault(field.name, set()).update(texts.tolist())
     gone: set[str] = set()
     for field, readers in categorical:
         vocabulary = readers[categories_path(field.name)]

@@ -44,7 +44,7 @@ class _Copy(ArraySpec):
 
 
 def copies_as_arrays(catalogue: Catalogue) -> list[ArraySpec]:
-    """For checking them like any other. After a killed append, a copy may be shorter than its shard and yet be right."""
+    """For checking them like any other. After a killed append, a sound copy may be shorter than its shard."""
     replaced = (spec for spec in catalogue.arrays.values() if spec.edition)
     return [_Copy(**{each.name: getattr(spec, each.name) for each in fields(spec)}) for spec in replaced]
 
