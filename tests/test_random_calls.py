@@ -55,7 +55,7 @@ class Call:
         elif self.method == "append":
             zl.write(samples(**options), path, append=True)
         elif self.method == "add_fields":
-            repo.add_fields({options["name"]: np.zeros(len(repo))})
+            repo.add_fields({options["name"]: np.zeros(200)}, rows=slice(200))
         else:
             repo.erase(**options)
 

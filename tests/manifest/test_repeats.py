@@ -94,6 +94,27 @@ def test_a_file_keeps_its_rows_when_its_split_is_repeated_after_an_append(repo, 
     assert grown.manifest(tmp_path / "splits.json").id == second.id
 
 
+def test_a_file_is_divided_further_where_the_repository_holds_nothing_out(repo, tmp_path):
+    def script(repo):
+        test = rows(repo.split(TRAIN_TEST, out=tmp_path / "splits.json"), "test")
+        made = [repo.split(TRAIN_VAL, within="train", out=tmp_path / "splits.json")]
+        made += repo.split(folds=2, out=tmp_path / "splits.json")
+        assert all(rows(each, "test") == test and each.splits["val"] for each in made)
+        return [each.id for each in made]
+
+    assert script(repo) == script(zl.open(repo.path))
+    script(zl.write(patients(500, 700), repo.path, append=True))
+
+
+def test_after_an_erase_a_split_that_was_replaced_is_still_refused(repo):
+    repo.split(TRAIN_TEST)
+    repo.erase(rows=[0])
+    version = repo.split(TRAIN_VAL, replace=True, epochs=2).version
+    with pytest.raises(zl.ZarrloaderError, match="out of val"):
+        repo.split(TRAIN_TEST)
+    assert repo.erase(rows=range(50)).split(TRAIN_VAL, epochs=2).version == version
+
+
 def test_an_edit_that_was_undone_can_be_made_again(repo):
     manifest = repo.split(TRAIN_TEST).exclude(where="patient=1").move(rows=[5, 6], to="train")
     assert not rows(manifest.exclude(where="patient=1"), "all") & {5, 6}

@@ -14,7 +14,7 @@ from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.draft import RECORDED_EPOCHS, Draft, compute_splits, describe
 from zarrloader.manifest.files import FileManifest, manifest_in_file, write_files
 from zarrloader.manifest.held_out import require_folds_current, require_held_out_kept, require_no_leak
-from zarrloader.manifest.model import Document, Rule
+from zarrloader.manifest.model import ALL, Document, Rule
 from zarrloader.manifest.new_rule import new_rule
 from zarrloader.manifest.order import choose_order
 from zarrloader.manifest.parsing import local_path
@@ -50,7 +50,12 @@ class _Division:
         # Folds must keep out the test rows that the caller knows, even if another process has drawn others since.
         is_redrawn = used is not None and _written_rules(used) != _written_rules(latest)
         parent = versions.load(latest.name, used.version or 0) if used and is_redrawn else latest
-        return cls(seen, request, store, CommittedManifest(store, parent))
+        # With nothing held out in the repository, the splits to divide further can only be those of the file.
+        divides_further = request.folds or request.within not in (None, ALL)
+        in_file = None
+        if request.out and divides_further and list(parent.splits) == [ALL]:
+            in_file = manifest_in_file(store, local_path(request.out), lambda _: True)
+        return cls(seen, request, store, in_file or CommittedManifest(store, parent))
 
     @property
     def _names(self) -> list[str]:
@@ -81,7 +86,9 @@ class _Division:
             if earlier is None:
                 draft = self._draft(name, fold, None)
             else:
-                draft = replace(self._repetition(earlier), base=None, proven=True, description=earlier.document.message)
+                draft = replace(self._repetition(earlier), proven=True, description=earlier.document.message)
+            if earlier or self.parent.path:
+                draft = replace(draft, base=None)  # a file's splits are not stored, so its rules are applied again
             document, members = build_uncommitted(self.store, name, draft)
             manifests.append(FileManifest(self.store, document, path, members))
         write_files(manifests, self.request.force)
@@ -90,7 +97,8 @@ class _Division:
     def _followed(self, manifests: list[CommittedManifest]) -> list[CommittedManifest]:
         for manifest in manifests:
             self.seen.follow(manifest)
-        self.seen.use(self.parent)
+        if self.parent.version:
+            self.seen.use(self.parent)
         return manifests
 
     def _repeats(self, document: Document) -> Rule | None:

@@ -74,6 +74,13 @@ class Draft:
 
 def compute_splits(store: Store, versions: Versions, draft: Draft, rows: int) -> tuple[list[Rule], dict[str, RowSet]]:
     """The draft's rules with everything filled in, and the splits that they make of the store's first ``rows``."""
+    rules, splits = _applied(store, versions, draft, rows)
+    if draft.check:
+        draft.check(splits)
+    return rules, splits
+
+
+def _applied(store: Store, versions: Versions, draft: Draft, rows: int) -> tuple[list[Rule], dict[str, RowSet]]:
     filled_in = [_filled_in(store, rule) if rule.over is None else rule for rule in _pinned(store, draft)]
     rules, extensions = _complete_rules(replace(draft, rules=filled_in), rows)
     base = draft.base if draft.base and _can_build_on(draft.base, rules, extensions) else None
@@ -99,8 +106,6 @@ def compute_splits(store: Store, versions: Versions, draft: Draft, rows: int) ->
             f"{subject} rules leave rows in {len(splits):,} splits; a manifest needs 1 to {MOST_SPLITS:,}. "
             "Nothing was changed."
         )
-    if draft.check:
-        draft.check(splits)
     return rules, splits
 
 

@@ -115,8 +115,10 @@ def identical_samples(samples: SampleHashes, splits: Mapping[str, RowSet]) -> It
         copies = theirs[np.isin(hashes[theirs], hashes[ours])]
         if len(copies):
             twin = ours[np.argmax(hashes[ours] == hashes[copies[0]])]
+            way_on = "Drop the copies with `zarrloader manifest exclude`."
+            if is_held_out(a) != is_held_out(b):
+                way_on += " `manifest duplicates` lists the held-out ones."
             yield (
                 f"{plural(len(copies), 'row')} of {b} are identical in {listing(f.name for f in fields)} to "
-                f"rows of {a}: {listing(copies, 5)} (row {copies[0]} duplicates row {twin}). "
-                "List the copies with `zarrloader manifest duplicates`, and drop them with `manifest exclude`."
+                f"rows of {a}: {listing(copies, 5)} (row {copies[0]} duplicates row {twin}). {way_on}"
             )

@@ -179,5 +179,6 @@ def _disagreement(origin: str, cause: str) -> ManifestError:
 def _has_erased_rows(store: Store, origin: str) -> ManifestError:
     return ManifestError(
         f"{origin} has rows that have since been erased from {store.storage.url}, so it cannot give its splits any "
-        "more. Export the manifest again if the repository has it. Otherwise delete the file, and split anew."
+        "more. Export the manifest again if the repository has it. Otherwise split anew into another file, and train "
+        "anew, since only --key draws the same test rows again. Committed manifests keep their splits through erasing."
     )

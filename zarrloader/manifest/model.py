@@ -273,6 +273,8 @@ class Document(Model):
     """Computed: the rows of each split."""
     epochs: dict[Split, list[EpochRecord]] = {}
     """Computed: the first epochs of each split."""
+    erased_epochs: Annotated[int, Field(ge=0, le=1000)] | None = None
+    """Computed: how many epochs were recorded for a split that has since lost rows to erase."""
     sha256: str | None = None
     """Computed: identifies the version that this file was exported from."""
 
@@ -320,7 +322,7 @@ class Document(Model):
 
     @property
     def recorded_epochs(self) -> int:
-        return max(map(len, self.epochs.values()), default=0)
+        return max([self.erased_epochs or 0, *map(len, self.epochs.values())])
 
     @property
     def is_untouched(self) -> bool:

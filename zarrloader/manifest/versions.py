@@ -177,6 +177,7 @@ class Versions:
             return stored
         return sealed(
             stored.plain()
+            | {"erased_epochs": stored.recorded_epochs}
             | {"splits": {split: entry.plain() for split, entry in splits.items() if entry.rows}}
             | {"epochs": {split: [record.plain() for record in records] for split, records in epochs.items()}}
         )
