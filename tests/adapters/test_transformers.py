@@ -47,7 +47,7 @@ def test_a_resume_keeps_the_manifest_and_the_seed_and_takes_another_batch_size(r
     runs = Runs(repo, tmp_path, "bare")
     expected = flat(repo.manifest().order("train", epoch).tolist() for epoch in range(3))
     runs.train(max_steps=7, save_strategy="steps", save_steps=7)
-    repo.split({"train": 0.8, "test": 0.2}, seed=5)
+    repo.split({"train": 0.8, "test": 0.2}, seed=5, replace=True)
     trained = flat(runs.train(7, train=runs.data("train", 160, seed=3), max_steps=17).model.trained)
     assert trained == expected[960 + 400 :]
 

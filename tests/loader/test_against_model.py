@@ -148,6 +148,7 @@ def ragged_sample(batch, place):
 def read_steps(make, sources, rng, epoch, state=None, most_steps=None):
     """A pass on a random number of ranks: each step's samples, the state after them, and the rows that it may drop."""
     world_size, batch_size, last = pick(rng, [1, 2, 3]), pick(rng, [5, 16, 64]), pick(rng, ["keep", "pad", "drop"])
+    world_size = min(world_size, sum(len(source.samples) for source in sources))  # more ranks are refused
     print(f"{world_size=} {batch_size=} {last=} {state=} {most_steps=}")
     ranks, states = [], set()
     for rank in range(world_size):
