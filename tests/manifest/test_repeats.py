@@ -145,6 +145,22 @@ def test_one_object_keeps_the_version_that_it_first_used(repo, tmp_path):
     assert rows(repo.split(folds=2)[0], "test") == test
 
 
+def test_a_resumed_run_is_not_evaluated_on_rows_that_it_trains_on(repo):
+    test = rows(repo.split(TRAIN_TEST), "test")
+    state = repo.loader("train", 50).state_dict(consumed=1)
+    repo.manifest().exclude(rows=[min(test)])
+    repo.loader("train", 50).load_state_dict(state)
+    assert set(rows_of(repo.loader("test", return_rows=True))) == test - {min(test)}
+
+    repo.split(TRAIN_TEST, seed=1, replace=True)
+    restarted = zl.open(repo.path)
+    evaluation = restarted.loader("test")
+    restarted.loader("train", 50).load_state_dict(state)
+    with pytest.raises(zl.ZarrloaderError, match="trains on train of default@2.*manifest='default@2'"):
+        list(evaluation)
+    assert set(rows_of(restarted.loader("test", manifest="default@2", return_rows=True))) == test
+
+
 def test_its_own_edits_move_an_object_on(repo):
     manifest = repo.split(TRAIN_TEST)
     zl.write(patients(500, 600), repo.path, append=True)

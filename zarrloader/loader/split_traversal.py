@@ -148,6 +148,7 @@ class SplitTraversal(Traversal):
         return steps.shares(self.order(epoch))
 
     def order(self, epoch: int) -> Epoch:
+        self.split.manifest.require_unseen_by_resumed_run(self.split.name)
         order = self._ungrouped_order(epoch)
         if not self.groups_by_length:
             return order

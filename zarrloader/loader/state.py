@@ -16,7 +16,7 @@ from zarrloader.manifest.split_view import SplitView
 from zarrloader.sampling.balance import ALGORITHM as BALANCE_ALGORITHM
 from zarrloader.sampling.weights import ALGORITHM as WEIGHTS_ALGORITHM
 from zarrloader.sampling.weights import WeightTable
-from zarrloader.text import listing, notice, printable
+from zarrloader.text import is_held_out, listing, notice, printable
 
 FORMAT = 3
 #: Every state has these keys.
@@ -187,6 +187,8 @@ def _split_saved_on(state: dict[str, Any], traversal: SplitTraversal) -> SplitVi
         if samples.identity == state["order"]:
             if whole is not ours:
                 notice(f"Resuming on {whole.manifest.title}, where the state was saved, not on {ours.ref}.")
+                if not is_held_out(whole.name):
+                    ours.manifest.resumed[ours.manifest.name] = (whole.version, whole.name)
             return samples
     # Another way to say the same samples is as good, so the texts of selections only explain a refusal.
     _require_same_selection(state, traversal.selection_under(defaults))

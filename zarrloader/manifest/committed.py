@@ -14,7 +14,7 @@ from zarrloader.manifest.versions import Versions, parse_ref
 from zarrloader.sampling.rowset import RowSet
 from zarrloader.store.catalogue import Snapshot
 from zarrloader.store.store import Store
-from zarrloader.text import listing, notice, plural, suggest
+from zarrloader.text import is_held_out, listing, notice, plural, suggest
 
 #: The split that rows leave and the one that they enter. None is no split.
 Move = tuple[str | None, str | None]
@@ -90,6 +90,8 @@ class CommittedManifest:
         self.path: str | None = None
         self.split_rows = document.split_rows
         self._members: dict[str, RowSet] = {}
+        #: By name, the earlier version and the split on which a run has resumed. One repository object shares it.
+        self.resumed: dict[str, tuple[int, str]] = {}
 
     @property
     def title(self) -> str:
@@ -148,6 +150,18 @@ class CommittedManifest:
             return None
         document = self.versions.find(name, which)
         return None if document is None else CommittedManifest(self.opened, document)
+
+    def require_unseen_by_resumed_run(self, split: str) -> None:
+        """A run that resumes keeps its version, and this one may hold out rows that it trains on."""
+        if self.name not in self.resumed or not is_held_out(split):
+            return
+        version, trained_on = self.resumed[self.name]
+        earlier = self.at_version(version)
+        if count := earlier.members(trained_on).overlap(self.members(split)):
+            raise ManifestError(
+                f"The run that was resumed trains on {trained_on} of {earlier.ref}, which has {plural(count, 'row')} "
+                f"of {split} in {self.ref}. To evaluate it, make this loader with manifest={earlier.ref!r}."
+            )
 
     def require_committed(self) -> None:
         """Edits make a next version, which only a manifest in the repository has."""

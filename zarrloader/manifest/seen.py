@@ -14,6 +14,7 @@ class Seen:
     def __init__(self, store: Store) -> None:
         self.store = store
         self._numbers: dict[str, int] = {}
+        self._resumed: dict[str, tuple[int, str]] = {}
 
     def document(self, name: str) -> Document | None:
         """The version of this name that has been used, if any has."""
@@ -21,9 +22,13 @@ class Seen:
 
     def resolve(self, ref: str) -> CommittedManifest:
         if ref in self._numbers:
-            return CommittedManifest.resolve(self.store, f"{ref}@{self._numbers[ref]}", pinned=False)
-        manifest = CommittedManifest.resolve(self.store, ref)
-        return manifest if manifest.pinned else self.use(manifest)
+            manifest = CommittedManifest.resolve(self.store, f"{ref}@{self._numbers[ref]}", pinned=False)
+        else:
+            manifest = CommittedManifest.resolve(self.store, ref)
+        if not manifest.pinned:
+            manifest = self.use(manifest)
+            manifest.resumed = self._resumed
+        return manifest
 
     def use(self, manifest: CommittedManifest) -> CommittedManifest:
         """This version from now on, unless another of its name was used before."""
