@@ -6,9 +6,11 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from zarrloader.text import is_quiet
+
 
 def visible() -> bool:
-    return bool(sys.stderr and not sys.stderr.closed and sys.stderr.isatty())
+    return bool(sys.stderr and not sys.stderr.closed and sys.stderr.isatty()) and not is_quiet()
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Text for people: sizes, natural order, suggestions and notices."""
 
 import difflib
+import logging
 import numbers
 import re
 import sys
@@ -111,11 +112,29 @@ def printable_lines(value: object) -> str:
     return "\n".join(map(printable, str(value).split("\n")))
 
 
+class _StandardError(logging.Handler):
+    """Shows notices, unless the program's own logging shows them."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        others = [*LOGGER.handlers, *(logging.getLogger().handlers if LOGGER.propagate else ())]
+        is_shown = any(getattr(handler, "stream", self) in (sys.stderr, sys.stdout) for handler in others)
+        # A notice may follow a commit, so a closed standard error must not make the call fail.
+        if not is_shown and sys.stderr is not None:
+            with suppress(OSError, ValueError):
+                print(f"note: {record.getMessage()}", file=sys.stderr)
+
+
+LOGGER = logging.getLogger("zarrloader")
+LOGGER.addHandler(_StandardError())
+
+
 def notice(message: str) -> None:
-    # A notice may follow a commit, so a closed standard error must not make the call fail.
-    if sys.stderr is not None:
-        with suppress(OSError, ValueError):
-            print(f"note: {printable_lines(message)}", file=sys.stderr)
+    LOGGER.warning("%s", printable_lines(message))
+
+
+def is_quiet() -> bool:
+    """Whether notices are turned off. Hints and progress bars go with them."""
+    return not LOGGER.isEnabledFor(logging.WARNING)
 
 
 def optional_number(value: int | None, option: str, least: int = 0) -> int | None:

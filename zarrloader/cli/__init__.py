@@ -10,9 +10,9 @@ from typing import Any
 import typer
 
 from zarrloader.cli import erase, ingest, manifest, repository, split
-from zarrloader.cli.common import new_app
+from zarrloader.cli.common import QUIET_HELP, be_quiet, new_app
 from zarrloader.errors import UsageError, ZarrloaderError
-from zarrloader.text import printable_lines
+from zarrloader.text import is_quiet, printable_lines
 
 app = new_app(
     "Ingest arrays and tables into Zarr, and train on shuffled batches.",
@@ -38,12 +38,14 @@ def _version(asked: bool) -> None:
 @app.callback()
 def _options(
     version: bool = typer.Option(False, "--version", callback=_version, is_eager=True, help="Show the version."),
+    quiet: bool = typer.Option(False, "--quiet", "-q", callback=be_quiet, help=QUIET_HELP),
 ) -> None:
     pass
 
 
 def _show_warning(message: Any, *details: Any, **more: Any) -> None:
-    print(f"warning: {printable_lines(message)}", file=sys.stderr)
+    if not is_quiet():
+        print(f"warning: {printable_lines(message)}", file=sys.stderr)
 
 
 def main() -> None:

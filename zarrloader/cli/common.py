@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import json
+import logging
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 import zarrloader
 from zarrloader.errors import UsageError
+from zarrloader.text import LOGGER
 
 if TYPE_CHECKING:
     from zarrloader.repository import Repository
+
+QUIET_HELP = "Print only results and errors."
 
 Repo = Annotated[str, typer.Argument(metavar="REPO", help="A path, or a gs:// or s3:// URL.")]
 Ref = Annotated[str, typer.Argument(metavar="[REF]", help="NAME (the latest), NAME@VERSION, NAME@ID or FILE.json.")]
@@ -23,6 +28,31 @@ StorageOptions = Annotated[
 ]
 
 
+def be_quiet(asked: bool) -> None:
+    if asked:
+        LOGGER.setLevel(logging.ERROR)
+
+
+class _CommandWithQuiet(TyperCommand):
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        quiet = TyperOption(
+            param_decls=["--quiet", "-q"],
+            is_flag=True,
+            expose_value=False,
+            callback=lambda context, option, asked: be_quiet(asked),
+            help=QUIET_HELP,
+        )
+        self.params.append(quiet)
+
+
+class _App(typer.Typer):
+    """Every command takes --quiet."""
+
+    def command(self, *arguments: Any, **settings: Any) -> Any:
+        return super().command(*arguments, cls=_CommandWithQuiet, **settings)
+
+
 def examples(*lines: str) -> str:
     return "\b\n" + "\n".join([f"Example{'s' * (len(lines) > 1)}:", *(f"  {line}" for line in lines)])
 
@@ -30,7 +60,7 @@ def examples(*lines: str) -> str:
 def new_app(summary: str, *lines: str, completion: bool = False) -> typer.Typer:
     # Plain help, because markup would eat the brackets in examples; plain tracebacks, because the
     # pretty ones show local variables, credentials among them.
-    return typer.Typer(
+    return _App(
         help=summary,
         epilog=examples(*lines),
         no_args_is_help=True,

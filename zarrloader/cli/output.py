@@ -12,7 +12,7 @@ from itertools import groupby
 from typing import Any
 
 from zarrloader.manifest.tables import class_shares_table, class_totals, split_counts, splits_table
-from zarrloader.text import format_shape, format_size, plural, printable, printable_lines
+from zarrloader.text import format_shape, format_size, is_quiet, plural, printable, printable_lines
 from zarrloader.views import Table
 
 #: What fits a terminal. --json gives everything.
@@ -37,7 +37,8 @@ def say(text: str = "") -> None:
 
 def next_step(*words: str, lead: str = "next") -> None:
     sys.stdout.flush()
-    print(f"{lead}: {printable(shlex.join(['zarrloader', *words]))}", file=sys.stderr)
+    if not is_quiet():
+        print(f"{lead}: {printable(shlex.join(['zarrloader', *words]))}", file=sys.stderr)
 
 
 def show_table(table: Table) -> None:
