@@ -58,7 +58,7 @@ def ingest(
     sample_axis: AxisOption = "auto",
     dtype: Mapping[str, Any] | None = None,
     path_fields: str | Iterable[str] | None = None,
-    labels: Location | None = None,
+    labels: Location | Iterable[Location] | None = None,
     encoding: str | None = None,
     decode: bool = False,
     features: str | None = None,
@@ -97,8 +97,8 @@ def ingest(
         Casts by field name. Overflow, or a fraction into an integer, is refused.
     path_fields : str, optional
         Names for the last folder levels, such as ``"split/label"``.
-    labels : path or URL, optional
-        A text table or a workbook, joined by file name or by sample identifier.
+    labels : path, URL, glob or a list of these, optional
+        Tables that are joined by file name or by sample identifier, and lists of names that declare splits.
     encoding : str, optional
         Of a text table that is not UTF-8, such as ``"gbk"``.
     decode : bool

@@ -83,7 +83,10 @@ def _command(
         str | None, Option(metavar="split/label", help="Names for the folder levels; _ skips one, none all.")
     ] = None,
     labels: Annotated[
-        str | None, Option(metavar="TABLE.csv", help="Columns joined by file name or sample identifier.")
+        _Repeated,
+        Option(
+            metavar="TABLE.csv", help="Columns joined by name, or a split's list of names. Repeat it, or give a glob."
+        ),
     ] = None,
     encoding: Annotated[str | None, Option(metavar="NAME", help="Of a text table that is not UTF-8.")] = None,
     decode: Annotated[bool, Option("--decode", help="Apply CF scales, fill values and time units.")] = False,

@@ -38,20 +38,25 @@ class Recipe:
     axes: Mapping[str, Axis] = field(default_factory=dict)
     dtypes: Mapping[str, str] = field(default_factory=dict)
     path_fields: tuple[str, ...] | None = None
-    labels: str | None = None
+    #: Tables and lists of names, or globs for them.
+    labels: tuple[str, ...] = ()
     encoding: str | None = None
     decode: bool = False
     features: str | None = None
     raw: str | None = None
     #: No option, but recorded with them: the folders from which patterns start, as prefixes of sources' names.
     anchors: tuple[str, ...] = ("",)
+    #: No option either: the splits that the label tables have no line for, so that later files need none.
+    unlabelled: tuple[str, ...] = ()
 
     def to_record(self) -> dict[str, Any]:
-        return asdict(self) | {"labels": self.labels and public(self.labels)}
+        return asdict(self) | {"labels": [public(location) for location in self.labels]}
 
     @classmethod
     def from_record(cls, recorded: Mapping[str, Any]) -> Recipe:
         lists = {key: tuple(value) for key, value in recorded.items() if isinstance(value, list)}
+        if "labels" not in lists:  # formats 1 and 2 have one table or none
+            lists["labels"] = (recorded["labels"],) if recorded.get("labels") else ()
         return cls(**{**recorded, **lists})
 
     def completed_by(self, earlier: Recipe) -> Recipe:
@@ -62,6 +67,7 @@ class Recipe:
             dtypes={**earlier.dtypes, **self.dtypes},
             path_fields=earlier.path_fields if self.path_fields is None else self.path_fields,
             labels=self.labels or earlier.labels,
+            unlabelled=earlier.unlabelled,
             encoding=self.encoding or earlier.encoding,
             decode=self.decode or earlier.decode,
             features=self.features or earlier.features,
@@ -80,7 +86,9 @@ class Recipe:
             words += ["--sample-axis", value if name == MAIN else f"{name}={value}"]
         if self.path_fields is not None:
             words += ["--path-fields", "/".join(self.path_fields) or "none"]
-        plain = {"--labels": self.labels, "--encoding": self.encoding, "--features": self.features, "--raw": self.raw}
+        for location in self.labels:
+            words += ["--labels", public(location)]
+        plain = {"--encoding": self.encoding, "--features": self.features, "--raw": self.raw}
         for flag, text in plain.items():
             if text:
                 words += [flag, public(text)]
@@ -95,7 +103,7 @@ def parse_recipe(
     sample_axis: AxisOption,
     dtype: Mapping[str, Any] | None,
     path_fields: str | Iterable[str] | None,
-    labels: Location | None,
+    labels: Location | Iterable[Location] | None,
     encoding: str | None,
     decode: bool,
     features: str | None,
@@ -115,7 +123,7 @@ def parse_recipe(
         axes={name: _parse_axis(axis) for name, axis in axes.items() if axis != "auto"},
         dtypes=parse_dtypes(dtype),
         path_fields=None if path_fields is None else _parse_levels(path_fields),
-        labels=None if labels is None else os.fspath(labels),
+        labels=_parse_labels(labels),
         encoding=None if encoding is None else parse_encoding(encoding),
         decode=bool(decode),
         features=features,
@@ -138,6 +146,20 @@ def _parse_axis(axis: int | str | None) -> Axis:
     if not re.fullmatch(r"none|-?\d{1,2}", text):
         raise UsageError(f"--sample-axis cannot be {axis!r}. Give a number, or none for one sample a file.")
     return None if text == "none" else int(text)
+
+
+def _parse_labels(labels: Location | Iterable[Location] | None) -> tuple[str, ...]:
+    if labels is None or isinstance(labels, str | os.PathLike):
+        return (os.fspath(labels),) if labels else ()
+    # A dict or a data frame would pass for a list of its keys.
+    is_data = isinstance(labels, Mapping) or hasattr(labels, "shape") or not isinstance(labels, Iterable)
+    places = [] if is_data else list(labels)
+    if is_data or not all(isinstance(place, str | os.PathLike) for place in places):
+        raise UsageError(
+            f"labels names the files of tables, and was given data ({type(labels).__name__}). "
+            "Save it as CSV, or give it to add_fields after the ingest."
+        )
+    return tuple(dict.fromkeys(map(os.fspath, places)))
 
 
 def _parse_levels(path_fields: str | Iterable[str]) -> tuple[str, ...]:

@@ -117,4 +117,4 @@ def _other_recipe(
 
 def _compared(recipe: Recipe) -> tuple[Recipe, list[str]]:
     """The label table's cells have been compared, so it may have moved."""
-    return replace(recipe, labels=recipe.labels and "a table", anchors=("",)), list(recipe.fields)
+    return replace(recipe, labels=("tables",) if recipe.labels else (), anchors=("",)), list(recipe.fields)

@@ -80,7 +80,7 @@ def make_request(
     sample_axis: AxisOption = "auto",
     dtype: Mapping[str, Any] | None = None,
     path_fields: str | Iterable[str] | None = None,
-    labels: Location | None = None,
+    labels: Location | Iterable[Location] | None = None,
     encoding: str | None = None,
     decode: bool = False,
     features: str | None = None,

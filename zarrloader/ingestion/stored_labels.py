@@ -40,13 +40,12 @@ def require_stored_labels(given: Listing, request: IngestRequest, store: Store) 
     record = SourceRecord.of(store)
     wanted = {relative(source.url, record.root) for source in given.sources}
     codes = [code for code, source in enumerate(record.sources) if source.path in wanted]
-    assert request.recipe.labels is not None
-    table = read_table(request.recipe.labels, request.storage_options, request.recipe.encoding)
+    table = read_table(request.recipe.labels[0], request.storage_options, request.recipe.encoding)
     join = partial(_joined, table, request, store, record, store.arrays[SOURCE_FILE].slice())
     writes = [
         list(together)
         for number, together in groupby(codes, lambda code: record.sources[code].recipe)
-        if record.recipes[number].labels == table.origin
+        if record.recipes[number].labels == (table.origin,)
     ]
     if joined := _joined_to_all_or_some(join, codes, writes, store):
         for each in joined:
@@ -116,7 +115,7 @@ def _require_equal(joined: _Joined, request: IngestRequest, store: Store) -> Non
 
 
 def _refusal(problem: str, request: IngestRequest) -> SourceError:
-    adding = ["zarrloader", "add-fields", public(request.to), public(request.recipe.labels or "TABLE"), "--replace"]
+    adding = ["zarrloader", "add-fields", public(request.to), public(request.recipe.labels[0]), "--replace"]
     return SourceError(
         f"{problem}. An append adds only new files, and there is none, so nothing was changed. To give the "
         f"stored rows this table's values:\n  {shlex.join(adding)}\n"

@@ -17,6 +17,7 @@ from zarrloader.ingestion.discover.kinds import LITTER, is_archive, listed_sourc
 from zarrloader.ingestion.discover.names import parent_storage
 from zarrloader.sources.file import Source
 from zarrloader.storage import open_storage
+from zarrloader.storage.locations import public
 from zarrloader.text import natural_key
 
 SHEET_MARK = "::"
@@ -53,7 +54,7 @@ def _files(path: str, options: Mapping[str, Any] | None) -> list[Source]:
         storage, key = parent_storage(path, options)
         if entry := storage.stat(key):
             return [listed_source(storage, key, entry)]
-    if not glob.has_magic(path):
+    if not glob.has_magic(public(path)):
         return []
     storage, entries = expand_glob(path, options)
     keys = sorted((key for key in entries if not LITTER.search(key)), key=natural_key)

@@ -14,6 +14,7 @@ from zarrloader.ingestion.discover import later_formats, media, passed_over
 from zarrloader.ingestion.discover.finder import SourceFinder
 from zarrloader.ingestion.discover.globs import expand_glob
 from zarrloader.ingestion.discover.kinds import is_archive, listed_source
+from zarrloader.ingestion.discover.label_files import label_urls
 from zarrloader.ingestion.discover.names import anchors_from, common_root, named_from, parent_storage
 from zarrloader.ingestion.discover.picking import pick_by_patterns
 from zarrloader.ingestion.discover.sorting import Sorted, Sorter
@@ -60,8 +61,9 @@ def list_sources(request: IngestRequest) -> Listing:
     found = sorter.sorted
     root = common_root(folders)
     anchors = anchors_from(root, [*folders, *found.archives])
-    if recipe.labels and found.tables:
-        found.tables.pop(open_storage(recipe.labels.partition("::")[0]).url, None)
+    for url in label_urls(recipe.labels, request.storage_options):
+        for pile in (found.data, found.tables, found.documents, found.unknown, found.packed):
+            pile.pop(url, None)
     _take_media(found)
     of_repositories = _take_later_formats(found, recipe)
     others = [*found.unknown.values(), *found.packed.values(), *found.stores.values(), *found.tables.values()]

@@ -22,11 +22,8 @@ from zarrloader.ingestion.guess.grain import (
 )
 from zarrloader.ingestion.guess.main_axis import OneSampleEach, SizedCohort, guess_main_axes
 from zarrloader.ingestion.guess.split_variables import find_split_variables, make_groups
-from zarrloader.ingestion.guess.table_key import join_table
+from zarrloader.ingestion.guess.table_key import open_tables, with_labels
 from zarrloader.ingestion.guess.table_names import has_partitions, with_table_names
-from zarrloader.ingestion.labels.keys import key_by_file
-from zarrloader.ingestion.labels.matching import FileMatcher
-from zarrloader.ingestion.labels.table import read_table
 from zarrloader.ingestion.plan.groups import Group
 from zarrloader.ingestion.plan.pairing import Pairing, pair_fields
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT, CohortReading, Reading
@@ -59,12 +56,9 @@ def complete(inventory: Inventory, request: IngestRequest, base: Store | None, t
     folders = _folders_of(files, inventory, recipe, base, names_files)
     one_each = OneSampleEach.CLASS_FOLDERS if LABEL in folders.values else None
 
-    table = read_table(recipe.labels, request.storage_options, recipe.encoding) if recipe.labels else None
-    if table:
-        matcher = FileMatcher([file.source.name for file in files])
-        by_file = key_by_file(table, matcher)
-        if one_each is None and by_file and not by_file.repeats and len(files) > 1:
-            one_each = OneSampleEach.LABEL_TABLE
+    tables = open_tables(files, request, base)
+    if one_each is None and tables and tables.name_files:
+        one_each = OneSampleEach.LABEL_TABLE
 
     if pairing:
         groups = pairing.groups
@@ -90,9 +84,7 @@ def complete(inventory: Inventory, request: IngestRequest, base: Store | None, t
     reading = replace(reading, recipe=recipe)
     if pairing:
         reading = _with_pairing(reading, pairing, inventory, base)
-    if table:
-        labels = join_table(table, matcher, by_file, reading, base)
-        reading = replace(reading, labels=labels, recipe=replace(reading.recipe, labels=table.origin))
+    reading = with_labels(reading, tables, base)
     return Completed(reading, in_doubt=holds is Holds.EITHER and not request.recipe.axes)
 
 

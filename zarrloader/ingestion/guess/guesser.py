@@ -171,7 +171,7 @@ def _that_run(options: Iterable[Option | None], inventory: Inventory) -> list[Op
 
 def _without_table(request: IngestRequest) -> IngestRequest:
     """Joining a large table again for each reading that is only mentioned would take longer than the ingest."""
-    return request.with_recipe(labels=None, dtypes={}) if request.recipe.labels else request
+    return request.with_recipe(labels=(), dtypes={}) if request.recipe.labels else request
 
 
 def _thinned(inventory: Inventory) -> Inventory:

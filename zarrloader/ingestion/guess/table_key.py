@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from zarrloader.arrays import TEXT
+from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.labels.join import JoinedLabels
-from zarrloader.ingestion.labels.keys import KeyField, Samples, join_by_name
+from zarrloader.ingestion.labels.keys import KeyField, Samples, join_by_name, key_by_file
 from zarrloader.ingestion.labels.matching import FileMatcher
-from zarrloader.ingestion.labels.table import KeyedTable, Table
+from zarrloader.ingestion.labels.table import KeyedTable, Table, read_table
 from zarrloader.ingestion.labels.tags import example_of_tags
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.plan.plan import Origin, Plan, PlannedField
@@ -22,6 +24,7 @@ from zarrloader.ingestion.plan.reading import SPLIT, Reading
 from zarrloader.ingestion.plan.variables import PlannedVariables, plan_variables
 from zarrloader.ingestion.recipe import MULTIHOT
 from zarrloader.ingestion.request import IngestRequest
+from zarrloader.sources.file import Source
 from zarrloader.store.store import Store
 from zarrloader.writing.geometry import laid_out
 from zarrloader.writing.specs import TextAs
@@ -31,7 +34,44 @@ _READING_MEMORY = 256 << 20
 _NAMED_LIKE_TAGS = re.compile(r".*(tags?|labels?|class(es)?|categories)", re.IGNORECASE)
 
 
-def join_table(
+class LabelTables(NamedTuple):
+    table: Table
+    files: FileMatcher
+    by_file: KeyedTable | None
+
+    @property
+    def name_files(self) -> bool:
+        return bool(self.by_file and not self.by_file.repeats and len(self.files.items) > 1)
+
+
+class LabelWay(NamedTuple):
+    description: str
+    #: The whole value of ``--labels``.
+    labels: tuple[str, ...]
+    #: The URLs of the files that it takes.
+    used: frozenset[str]
+
+
+def propose_labels(passed_over: Sequence[Source], reading: Reading, request: IngestRequest) -> list[LabelWay]:
+    return []
+
+
+def open_tables(files: Sequence[SourceFile], request: IngestRequest, base: Store | None) -> LabelTables | None:
+    if not request.recipe.labels:
+        return None
+    table = read_table(request.recipe.labels[0], request.storage_options, request.recipe.encoding)
+    matcher = FileMatcher([file.source.name for file in files])
+    return LabelTables(table, matcher, key_by_file(table, matcher))
+
+
+def with_labels(reading: Reading, tables: LabelTables | None, base: Store | None) -> Reading:
+    if tables is None:
+        return reading
+    labels = _join_table(*tables, reading, base)
+    return replace(reading, labels=labels, recipe=replace(reading.recipe, labels=(tables.table.origin,)))
+
+
+def _join_table(
     table: Table, files: FileMatcher, by_file: KeyedTable | None, reading: Reading, base: Store | None
 ) -> JoinedLabels:
     """``by_file`` is the table as it names the files, if it does at all."""
