@@ -85,7 +85,7 @@ def _command(
     labels: Annotated[
         _Repeated,
         Option(
-            metavar="TABLE.csv", help="Columns joined by name, or a split's list of names. Repeat it, or give a glob."
+            metavar="TABLE.csv", help="Columns joined by name, or a list of a split. Several, or a glob."
         ),
     ] = None,
     encoding: Annotated[str | None, Option(metavar="NAME", help="Of a text table that is not UTF-8.")] = None,
