@@ -63,6 +63,7 @@ def ingest(
     decode: bool = False,
     features: str | None = None,
     raw: str | None = None,
+    ignore: Location | Iterable[Location] | None = None,
     codec: str = "auto",
     layout: str = "auto",
     shuffle: bool = False,
@@ -107,6 +108,8 @@ def ingest(
         For files with different feature names: keep the shared ones, or all with zeros (sparse) or NaN.
     raw : str, optional
         For files without a header: the dtype and the shape of a sample, as in ``"float32,28,28"``.
+    ignore : glob or list of globs, optional
+        Files and folders to leave out, such as ``"old/*.npy"``. Appends leave them out too.
     codec : {"auto", "none", "lz4", "zstd"}
     layout : {"auto", "dense", "sparse"}
     shuffle : bool
@@ -139,6 +142,7 @@ def ingest(
         decode=decode,
         features=features,
         raw=raw,
+        ignore=ignore,
         codec=codec,
         layout=layout,
         shuffle=shuffle,

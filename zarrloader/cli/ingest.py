@@ -15,7 +15,7 @@ from zarrloader.views import Table
 
 _Repeated = list[str] | None
 #: The options that the Python call takes as they are.
-_READING_OPTIONS = ("path_fields", "labels", "encoding", "decode", "features", "raw", "on_error")
+_READING_OPTIONS = ("path_fields", "labels", "encoding", "decode", "features", "raw", "ignore", "on_error")
 _WRITING_OPTIONS = ("codec", "layout", "shuffle", "seed", "append", "overwrite", "force")
 _RUNNING_OPTIONS = ("memory", "workers", "scheduler")
 
@@ -95,6 +95,9 @@ def _command(
     ] = None,
     raw: Annotated[
         str | None, Option(metavar="DTYPE[,N...]", help="For headerless files: the type and shape of a sample.")
+    ] = None,
+    ignore: Annotated[
+        _Repeated, Option(metavar="GLOB", help="Files or folders to leave out, also in later appends.")
     ] = None,
     codec: Annotated[str, Option(metavar="auto|none|lz4|zstd", help="The compressor.")] = "auto",
     layout: Annotated[str, Option(metavar="auto|dense|sparse", help="How to store 2-D fields.")] = "auto",

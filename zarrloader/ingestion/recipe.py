@@ -44,6 +44,8 @@ class Recipe:
     decode: bool = False
     features: str | None = None
     raw: str | None = None
+    #: Globs for the files that are left out.
+    ignore: tuple[str, ...] = ()
     #: No option, but recorded with them: the folders from which patterns start, as prefixes of sources' names.
     anchors: tuple[str, ...] = ("",)
     #: No option either: the splits that the label tables have no line for, so that later files need none.
@@ -72,6 +74,7 @@ class Recipe:
             decode=self.decode or earlier.decode,
             features=self.features or earlier.features,
             raw=self.raw or earlier.raw,
+            ignore=tuple(dict.fromkeys([*earlier.ignore, *self.ignore])),
         )
 
     def arguments(self) -> list[str]:
@@ -94,6 +97,8 @@ class Recipe:
                 words += [flag, public(text)]
         if self.decode:
             words.append("--decode")
+        for glob in self.ignore:
+            words += ["--ignore", glob]
         return words
 
 
@@ -108,6 +113,7 @@ def parse_recipe(
     decode: bool,
     features: str | None,
     raw: str | None,
+    ignore: Location | Iterable[Location] | None,
 ) -> Recipe:
     _require_mapping("fields", fields)
     for name, where in (fields or {}).items():
@@ -128,6 +134,7 @@ def parse_recipe(
         decode=bool(decode),
         features=features,
         raw=None if raw is None else parse_raw(raw).text,
+        ignore=_parse_globs(ignore),
     )
 
 
@@ -160,6 +167,13 @@ def _parse_labels(labels: Location | Iterable[Location] | None) -> tuple[str, ..
             "Save it as CSV, or give it to add_fields after the ingest."
         )
     return tuple(dict.fromkeys(map(os.fspath, places)))
+
+
+def _parse_globs(ignore: Location | Iterable[Location] | None) -> tuple[str, ...]:
+    globs = list(ignore) if isinstance(ignore, Iterable) and not isinstance(ignore, str) else [ignore]
+    if ignore is not None and not all(isinstance(glob, str | os.PathLike) and str(glob).strip("./") for glob in globs):
+        raise UsageError(f"--ignore cannot be {ignore!r}. Give names or globs, such as notes.csv or 'old/*.npy'.")
+    return tuple(dict.fromkeys(public(str(glob)) for glob in globs if glob))
 
 
 def _parse_levels(path_fields: str | Iterable[str]) -> tuple[str, ...]:

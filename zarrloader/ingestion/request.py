@@ -85,6 +85,7 @@ def make_request(
     decode: bool = False,
     features: str | None = None,
     raw: str | None = None,
+    ignore: Location | Iterable[Location] | None = None,
     codec: str = "auto",
     layout: str = "auto",
     shuffle: bool = False,
@@ -112,6 +113,7 @@ def make_request(
         decode=decode,
         features=features,
         raw=raw,
+        ignore=ignore,
     )
     one_of(on_error, "--on-error", ("stop", "skip"))
     settings = make_settings(codec, layout, shuffle, seed, memory, workers)
