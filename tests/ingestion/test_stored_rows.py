@@ -210,13 +210,14 @@ def test_a_write_that_equals_an_earlier_one_adds_nothing(tmp_path, shuffle):
 
     write(batches(1))
     write(batches())
-    assert len(write(batches())) == 1600
-    assert len(write({"label": ["a", "b"] * 600, "x": joined(batches())})) == 1600
-    repo = write(batches(last=1.0))
-    last = everything(repo)
-    assert last["x"][1600:][np.argsort(last["source_row"][1600:])].tolist() == joined(batches(last=1.0)).tolist()
-    assert len(write(batches(2))) == 3600
-    assert len(write(batches(1), force=True)) == 4000
+    assert len(write(batches())) == 1200
+    assert len(write({"label": ["a", "b"] * 600, "x": joined(batches())})) == 1200
+    # This begins with all of the first write, and then differs from the second.
+    last = everything(write(batches(last=1.0)))
+    in_order = last["x"][1200:][np.argsort(last["source_row"][1200:])]
+    assert in_order.tolist() == joined(batches(last=1.0))[400:].tolist()
+    assert len(write(batches(2))) == 2400
+    assert len(write(batches(1), force=True)) == 2800
 
 
 def test_sparse_ragged_and_missing_values_are_recognised(tmp_path):

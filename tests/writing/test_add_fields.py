@@ -152,9 +152,6 @@ def test_appends_know_added_fields(repo, tmp_path):
     counts = sp.csr_array(everything(repo, "counts"))
     repo = repo.add_fields({"emb": EMBEDDINGS, "note": ["a", "b"] * 600, "more": counts, "guess": np.arange(ROWS)})
     write_parts(tmp_path / "more", 50, 1, first=9, sparse=True)
-    with pytest.raises(zl.ZarrloaderError, match="has the field guess") as error:
-        zl.ingest(tmp_path / "more", repo.path, append=True)
-    exec(str(error.value).splitlines()[-1].strip(), {"repo": repo})
     grown = zl.ingest(tmp_path / "more", repo.path, append=True)
     found = grown.read(slice(ROWS, None))
     assert np.isnan(found["emb"]).all() and np.isnan(found["guess"]).all() and not found["more"].any()

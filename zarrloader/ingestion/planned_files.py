@@ -17,6 +17,7 @@ from zarrloader.ingestion.stored.stored_sources import StoredSources
 from zarrloader.sources.file import Source
 from zarrloader.store.schema import PROVENANCE
 from zarrloader.writing.kept_rows import KeptRows
+from zarrloader.writing.row_hashes import RowHasher
 from zarrloader.writing.stream import slab_rows
 
 
@@ -85,7 +86,7 @@ def hash_files(
     mask = _mask_of(files, prepared.stream.rows)
     stream = KeptRows(prepared.stream, mask)
     fields = [each for each in prepared.geometry.fields if each.name not in PROVENANCE]
-    values, whole = stored.hasher, stored.hasher_with(())
+    values, whole = stored.hasher, stored.whole_hasher
     found = np.empty((2, stream.rows), np.uint64)
     is_erased, at = np.empty(stream.rows, bool), 0
     with closing(stream.portion(fields, 0, stream.rows, memory, None).slabs()) as slabs:
@@ -101,6 +102,21 @@ def hash_files(
         numbers = np.flatnonzero(~is_erased[places])
         hashed[file] = FileHashes(numbers, *found[:, places[numbers]])
     return hashed
+
+
+def hash_field(
+    prepared: Prepared, files: Sequence[PlannedFile], key: RowHasher, memory: int
+) -> dict[PlannedFile, Array]:
+    """For every row of the files, the hash of the one field that ``key`` has. No other field is read."""
+    mask = _mask_of(files, prepared.stream.rows)
+    stream, fields = (
+        KeptRows(prepared.stream, mask),
+        [each for each in prepared.geometry.fields if each.name in key.fields],
+    )
+    with closing(stream.portion(fields, 0, stream.rows, memory, None).slabs()) as slabs:
+        hashes = np.concatenate([key.hashes(slab) for slab in slabs])
+    read = np.flatnonzero(mask)
+    return {file: hashes[np.searchsorted(read, file.places)] for file in files}
 
 
 def _mask_of(files: Iterable[PlannedFile], rows: int) -> Array:

@@ -50,11 +50,11 @@ class RowHasher:
                 total += _field_hashes(name, slab[name], form)
         return total
 
-    def stored_hashes(self, store: Store, rows: Array) -> Array:
-        """Of any rows, with the values that they had when they were written, before any correction."""
+    def stored_hashes(self, store: Store, rows: Array, corrected: bool = False) -> Array:
+        """Of any rows, with the values that they had when they were written, or else with the ``corrected`` ones."""
         wanted, places = np.unique(rows, return_inverse=True)
         total = np.zeros(len(wanted), _HASH)
-        for earlier, start, stop in as_first_written(store, wanted):
+        for earlier, start, stop in [(store, 0, len(wanted))] if corrected else as_first_written(store, wanted):
             for field in (earlier.fields[name] for name in self.fields if name in earlier.fields):
                 for low, high in spans(start, stop, earlier.slab_rows(field)):
                     values = earlier.take(field, wanted[low:high])

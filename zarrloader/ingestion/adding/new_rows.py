@@ -1,7 +1,7 @@
 """Tell by their values which rows of an append's files the store lacks.
 
 The record has the hash of each source's first row. Only a file that begins like a stored source is read whole, and
-compared with that source's stored rows.
+compared with that source's stored rows. So is a file that has some stored row's identifier.
 """
 
 from __future__ import annotations
@@ -13,10 +13,11 @@ import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.ingestion.adding.new_sources import Changed
-from zarrloader.ingestion.planned_files import FileHashes, PlannedFile, among, hash_files, planned_files
+from zarrloader.ingestion.planned_files import FileHashes, PlannedFile, among, hash_field, hash_files, planned_files
 from zarrloader.ingestion.prepare import Prepared
 from zarrloader.ingestion.record import Part, RecordedSource
 from zarrloader.ingestion.stored.erased_rows import about_erased
+from zarrloader.ingestion.stored.identified_rows import identified_rows
 from zarrloader.ingestion.stored.stored_sources import HashedRows, StoredSources
 from zarrloader.storage.parallel import parallel_map
 from zarrloader.text import listing, plural
@@ -65,6 +66,7 @@ class NewRows:
             self._match_rows({file: codes for file, codes in candidates.items() if not file.is_a_sample})
         self._match_changed({file: file.changed for file in self.files if file.changed is not None})
         if not force:
+            self._match_identifiers([file for file in self.files if file.new_rows and not file.is_a_sample])
             self._keep_longest([file for file in self.files if file.stored_parts and file.new_rows])
 
     @property
@@ -147,7 +149,7 @@ class NewRows:
         sources = self._stored.record.sources
         lists = {id(codes): codes for codes in candidates.values()}.values()  # equal samples share one list
         codes = sorted({code for codes in lists for code in codes if _is_one_row(sources[code])})
-        found = self._stored.hashed_rows(codes, self._stored.hasher_with(()))
+        found = self._stored.hashed_rows(codes, self._stored.whole_hasher)
         by_hash = {int(each.hashes[0]): code for code, each in reversed(found.items()) if len(each.rows)}
         for file in candidates:
             if (code := by_hash.get(int(self._hashed[file].whole[0]))) is not None:
@@ -184,7 +186,11 @@ class NewRows:
         found = self._stored.hashed_rows(list(codes.values()), self._stored.hasher)
         for file, code in codes.items():
             ours, theirs = self._hashed[file], found[code]
-            is_stored = among(ours.values, theirs.hashes)
+            hashes = theirs.hashes.copy()
+            # The file may have the corrections that were made in the store.
+            lost = ~among(hashes, ours.values)
+            hashes[lost] = self._stored.hasher.stored_hashes(self._stored.store, theirs.rows[lost], corrected=True)
+            is_stored = among(ours.values, hashes)
             shared = int(is_stored.sum())
             if not shared and (not len(theirs.rows) or self._has_a_new_name(code, theirs)):
                 continue
@@ -193,6 +199,21 @@ class NewRows:
                 raise self._changed[file.source.url].refusal(shared)
             if len(ours.values) - shared <= file.new_rows:
                 self._keep(file, ours.numbers[~is_stored], self._stored.parts(code))
+
+    def _match_identifiers(self, files: Sequence[PlannedFile]) -> None:
+        """A row with a stored identifier and that row's values is stored, in whatever file and place it comes."""
+        if not files or (known := identified_rows(self._stored)) is None:
+            return
+        keys = hash_field(self._prepared, files, known.key, self._memory)
+        named = {file: rows for file in files if ((rows := known.rows_with(keys[file])) >= 0).any()}
+        self._hash(named)
+        for file, rows in named.items():
+            numbers, hashes, _ = self._hashed[file]
+            is_new = np.ones(len(numbers), bool) if file.is_new is None else file.is_new[numbers]
+            rows = rows[numbers]
+            rows[np.isin(rows, rows[~is_new])] = -1  # a row that the file itself has twice is stored twice
+            is_stored = known.are_equal(rows, hashes)
+            self._keep(file, numbers[is_new & ~is_stored], (*file.stored_parts, *known.parts(rows[is_stored])))
 
     def _keep_longest(self, grown: Sequence[PlannedFile]) -> None:
         """A grown table may come with a copy, or with an earlier export, whose new rows are the same."""

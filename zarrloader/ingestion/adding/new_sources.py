@@ -41,7 +41,8 @@ class Changed(NamedTuple):
             step = f"It still has {shared_rows:,} of the stored rows, so restore it, and put new rows in a new file."
         return SourceError(
             f"{self.url} has changed since it was ingested: {self.how}. An append never changes a stored row. {step} "
-            "To correct stored values, use add-fields with --replace, or ingest everything again with --overwrite."
+            "To correct stored values, give the stored rows' new values to add-fields with --replace and then append, "
+            "or ingest everything again with --overwrite."
         )
 
 

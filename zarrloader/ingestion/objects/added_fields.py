@@ -78,7 +78,7 @@ def _commit(transaction: Transaction, given: Given, spool: Spool, may_replace: b
         return []
     if given.outgrown:
         raise given.outgrown
-    fields = [_plan(_without_erased_categories(spec, spool, base), given, base) for spec in new]
+    fields = [_plan(_without_erased_categories(spec, spool, base), given, base, may_replace) for spec in new]
     stream = IterableStream(_merged(fields, spool, base))
     geometry = geometry_beside([field.spec for field in fields], stream, base)
     return commit_fields(transaction, write_shards(transaction, geometry, stream, executors))
@@ -96,8 +96,10 @@ def _is_stored(spec: FieldSpec, given: Given, spool: Spool, base: Store, may_rep
     if spec.name not in base.fields:
         return False
     if not may_replace:
+        if difference_from_stored(base, spec, _parts(spec, spool, base)) is None:
+            return True
         require_stored(base, spec, _parts(spec, spool, base))
-        return True
+        return False  # it fills in missing values
     old = stored_spec(base, base.fields[spec.name])
     same_form = (spec.shape, spec.dtype) == (old.shape, old.dtype) and spec.categories in ((), old.categories)
     if not given.lacking(base) and (
@@ -141,11 +143,11 @@ class _NewField:
         return self.layout.missing(stop - start)
 
 
-def _plan(spec: FieldSpec, given: Given, base: Store) -> _NewField:
+def _plan(spec: FieldSpec, given: Given, base: Store, may_replace: bool) -> _NewField:
     lacking = given.lacking(base)
     if spec.name in base.fields:
         old = stored_spec(base, base.fields[spec.name])
-        new = _corrected(spec, old) if lacking else _replaced(spec, old, given)
+        new = _corrected(spec, old) if lacking or not may_replace else _replaced(spec, old, given)
         if (new.spec.shape, _sort_of(new.spec)) != (old.shape, _sort_of(old)):
             _refuse_if_rules_need(old.name, base)
         return replace(new, spec=replace(new.spec, edition=base.edition(spec.name) + 1))
@@ -190,6 +192,13 @@ def _corrected(given: FieldSpec, old: FieldSpec) -> _NewField:
 
 def _replaced(spec: FieldSpec, old: FieldSpec, given: Given) -> _NewField:
     """Every row gets a value, of any type. What described the old values stays where it still does."""
+    if old.categories and spec.dtype.kind in "iu" and not spec.shape:
+        values = given.first[spec.name].to_dense()
+        if values.min() >= -1 and values.max() < len(old.categories):
+            raise SourceError(
+                f"{old.name} has categories, and is given numbers that look like their codes. Give their text, as "
+                "repo.read does, or store the numbers under another name."
+            )
     if spec.shape == old.shape:
         spec = replace(spec, features=spec.features or old.features)
     if spec.dtype == old.dtype == TEXT and spec.text_as is TextAs.AUTO:

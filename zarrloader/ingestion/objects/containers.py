@@ -83,6 +83,10 @@ def _batch_of(data: Any, alone: bool) -> Batch:
     if isinstance(data, Mapping):
         entries, index = aligned(data)
         return Batch([column_of(str(name), values) for name, values in entries.items()], index=index)
+    if is_a(data, "xarray", "DataArray") and _has_a_name(data):
+        return _batch_of({data.name: data}, alone)
+    if (is_a(data, "pandas", "Series") or is_a(data, "polars", "Series")) and _has_a_name(data):
+        return _batch_of(data.to_frame(), alone)
     if is_a(data, "pandas", "DataFrame"):
         return _folded(_from_frame(data))
     if is_a(data, "anndata", "AnnData"):
@@ -96,6 +100,10 @@ def _batch_of(data: Any, alone: bool) -> Batch:
     if alone:
         raise UsageError('The data is one array, and its field needs a name. Give it in a dict, as in {"x": array}.')
     raise SourceError(f'It is a {type(data).__name__}. Give {_KINDS}, as in {{"x": x, "y": y}}.')
+
+
+def _has_a_name(array: Any) -> bool:
+    return isinstance(array.name, str) and bool(array.name)
 
 
 def _checked(batch: Batch) -> Batch:

@@ -1,45 +1,105 @@
-"""Find an earlier write that had the same rows as this one."""
+"""Find the rows of a write that are stored already."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.ingestion.stored.erased_rows import were_erased
+from zarrloader.ingestion.stored.identified_rows import IdentifiedRows
 from zarrloader.ingestion.stored.stored_sources import StoredSources
-from zarrloader.writing.stream import Slab
+from zarrloader.writing.stream import Slab, slab_rows
 
 #: The rows so far are compared whenever they have grown this many times, so that a difference shows early.
 _GROWTH = 8
 
 
-def equal_write(slabs: Iterable[Slab], names: Collection[str], stored: StoredSources, codes: list[int]) -> int | None:
-    """The one of these writes that had the same rows in the same order. ``names`` are the fields that the data gives.
+class Beginning(NamedTuple):
+    """The earlier writes whose rows the data begins with, one after the other. Erased rows count on neither side."""
 
-    Erased rows count on neither side. Slabs are drawn only for as long as some write could be equal.
-    """
-    hasher, parts, rows, compared = stored.hasher_with(names), list[Array](), 0, 0
-    for slab in without_erased(slabs, stored) if codes else ():
-        if not parts:
-            by_first_row = stored.by_first_row(codes)
-            first = int(stored.hasher.hashes({name: values[:1] for name, values in slab.items()})[0])
-            codes = [*by_first_row.get(first, ()), *by_first_row.get(None, ())]
-        parts.append(hasher.hashes(slab) if codes else np.zeros(0, np.uint64))
-        rows += len(parts[-1])
-        if rows > _GROWTH * compared:
-            parts, compared = [ours := np.concatenate(parts)], rows
-            codes = [
-                code
-                for code, (_, theirs) in stored.hashed_rows(codes, hasher, most=rows).items()
-                if len(stored.rows(code)) >= rows and np.array_equal(ours[: len(theirs)], theirs)
-            ]
-        if not codes:
-            return None
-    ours = np.concatenate([np.zeros(0, np.uint64), *parts])
-    found = stored.hashed_rows(codes if rows else [code for code in codes if not len(stored.rows(code))], hasher)
-    return next((code for code, (_, theirs) in found.items() if np.array_equal(ours, theirs)), None)
+    codes: tuple[int, ...] = ()
+    rows: int = 0
+    #: Whether the data has no further row.
+    is_all: bool = False
+
+
+class _Hashes:
+    """Of the data's rows. Slabs are drawn only as far as they are asked for."""
+
+    def __init__(self, slabs: Iterator[Slab], stored: StoredSources) -> None:
+        self._slabs, self._values, self.hasher = slabs, stored.hasher, stored.whole_hasher
+        self._hashes = np.zeros((2, 0), np.uint64)
+
+    def between(self, start: int, stop: int) -> Array:
+        """Two lines: as the sources' first rows are hashed, and as ``hasher`` does it."""
+        parts, rows = [self._hashes], self._hashes.shape[1]
+        while rows < stop and (slab := next(self._slabs, None)) is not None:
+            values = self._values.hashes(slab)
+            parts.append(np.stack([values, values if self.hasher == self._values else self.hasher.hashes(slab)]))
+            rows += len(values)
+        if len(parts) > 1:
+            self._hashes = np.concatenate(parts, axis=1)
+        return self._hashes[:, start:stop]
+
+
+def stored_beginning(slabs: Iterable[Slab], stored: StoredSources, codes: list[int]) -> Beginning:
+    """``codes`` are the writes to look for. Fields that were added later are not compared."""
+    if not codes:
+        return Beginning()
+    ours, by_first_row = _Hashes(without_erased(slabs, stored), stored), stored.by_first_row(codes)
+    found, at = tuple[int, ...](), 0
+    while len(first := ours.between(at, at + 1)[0]):
+        alike = [
+            code for code in (*by_first_row.get(int(first[0]), ()), *by_first_row.get(None, ())) if code not in found
+        ]
+        rows, code = max(_equal_writes(ours, at, stored, alike), default=(0, 0))
+        if not rows:
+            return Beginning(found, at)
+        if not found:
+            stored.look_up(codes)  # in one pass, since a table that has grown has the rows of them all
+        found, at = (*found, code), at + rows
+    if not found:
+        found = tuple(code for code, each in stored.hashed_rows(codes, ours.hasher, 1).items() if not len(each.rows))[
+            :1
+        ]
+    return Beginning(found, at, is_all=bool(found))
+
+
+def _equal_writes(ours: _Hashes, at: int, stored: StoredSources, codes: list[int]) -> Iterator[tuple[int, int]]:
+    """The number of rows and the code of each write that the data repeats from row ``at`` on."""
+    most = _GROWTH
+    while codes:
+        found, codes = stored.hashed_rows(codes, ours.hasher, most), []
+        for code, (_, theirs) in found.items():
+            if np.array_equal(ours.between(at, at + len(theirs))[1], theirs):
+                if len(stored.rows(code)) > most:
+                    codes.append(code)
+                else:
+                    yield len(theirs), code
+        most *= _GROWTH
+
+
+def without_stored(
+    slabs: Iterable[Slab], first: int, known: IdentifiedRows | None, counts: list[int]
+) -> Iterator[Slab]:
+    """Leave out the ``first`` rows and the ``known`` ones. ``counts`` gets their number for each slab."""
+    for slab in slabs:
+        is_stored = np.arange(slab_rows(slab)) < first
+        if known and not is_stored.all():
+            is_stored |= known.has(slab)
+        first -= len(is_stored)
+        counts.append(int(is_stored.sum()))
+        yield from _without(slab, is_stored)
+
+
+def _without(slab: Slab, unwanted: Array) -> Iterator[Slab]:
+    if not unwanted.any():
+        yield slab
+    elif len(kept := np.flatnonzero(~unwanted)):
+        yield {name: rows[kept] for name, rows in slab.items()}
 
 
 def without_erased(slabs: Iterable[Slab], stored: StoredSources, counts: list[int] | None = None) -> Iterator[Slab]:
@@ -48,7 +108,4 @@ def without_erased(slabs: Iterable[Slab], stored: StoredSources, counts: list[in
         is_erased = were_erased(stored.record.erased, slab)
         if counts is not None:
             counts.append(int(is_erased.sum()))
-        if not is_erased.any():
-            yield slab
-        elif len(kept := np.flatnonzero(~is_erased)):
-            yield {name: rows[kept] for name, rows in slab.items()}
+        yield from _without(slab, is_erased)

@@ -12,7 +12,7 @@ import numpy as np
 from zarrloader.arrays import Array
 from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.objects.columns import Column
-from zarrloader.ingestion.objects.containers import Batch, batches_of
+from zarrloader.ingestion.objects.containers import Batch, batches_of, is_one_batch
 from zarrloader.ingestion.objects.fitting import fitted, is_all_missing, is_blank, require_same_fields
 from zarrloader.ingestion.objects.loader_order import LoaderWatch
 from zarrloader.ingestion.objects.lookahead import with_settled_shapes
@@ -78,8 +78,9 @@ def receive(data: Any, rows: Any, store: Store, may_replace: bool, spool: Spool)
             if not given.first:
                 given.first = {name: values.copy() for name, values in slab.items()}
                 # A model may take hours over its batches, so a forgotten replace=True is reported now.
+                # Of one batch, it is reported last: its labels may show that replace=True would be wrong.
                 newest = store.newest()
-                for spec in () if may_replace else given.specs:
+                for spec in () if may_replace or is_one_batch(data) else given.specs:
                     if spec.name in newest.fields:
                         require_stored(newest, spec, [Numbered(part, slab)])
             numbering.look_at(part, slab)

@@ -39,6 +39,19 @@ class LoaderWatch:
                 self._harmless.add(each)
         return bool(self._harmless)
 
+    def require_order(self, numbers: Array) -> None:
+        """The loaders that have yielded meanwhile must have given these rows: one of them, or one after the other."""
+        orders, passes = [], []
+        for each in reversed(recent_passes(self._store.storage.url)):
+            if each.yielded > (before := self._yielded_before.get(each, 0)):
+                skipped = each.steps.edge(before) - each.steps.edge(0)
+                orders.append(_first_rows(each, skipped + len(numbers))[skipped:])
+                passes.append(each)
+        if passes and not any(
+            np.array_equal(one[: len(numbers)], numbers) for one in (*orders, np.concatenate(orders))
+        ):
+            raise self._refusal("rows has another order than the data, which comes from", passes[-1])
+
     def _is_in_store_order(self, recent: RecentPass) -> bool:
         if recent.traversal.shuffle or not isinstance(recent.traversal, SplitTraversal):
             return False

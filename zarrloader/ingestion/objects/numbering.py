@@ -13,7 +13,7 @@ from zarrloader.errors import RowError, SourceError, UsageError
 from zarrloader.ingestion.objects.columns import Column, column_of
 from zarrloader.ingestion.objects.containers import Batch
 from zarrloader.ingestion.objects.loader_order import LoaderWatch
-from zarrloader.ingestion.objects.positions import LabelCheck, PositionCheck, require_in_order
+from zarrloader.ingestion.objects.positions import LabelCheck, PositionCheck, require_in_order, require_order_of_rows
 from zarrloader.ingestion.objects.python_values import is_a
 from zarrloader.ingestion.objects.row_keys import RowKey, find_key, first_repeated
 from zarrloader.ingestion.objects.row_labels import StoredLabels, labels_of
@@ -97,8 +97,12 @@ class _Passed(Numbering):
         if self._is_a_mask and len(rows) < stored.store.rows:
             self.outgrown = _miscounted(f"a mask for {len(rows):,} of the {stored.store.rows:,} rows", stored.store)
         labels = [] if self._means_position else labels_of(first, stored)
-        way_on = "Leave rows out to join by those labels, or give plain arrays."
-        self._labels = LabelCheck([each for each in labels if each.may_be_key and not each.is_a_field], stored, way_on)
+        labels = [each for each in labels if each.may_be_key]
+        self._labels = LabelCheck(
+            labels, stored, "Leave rows out to join by those labels, or give only the new values, in the order of rows."
+        )
+        is_paired = is_a(rows, "pandas", "Series") and first.index is not None and rows.index.equals(first.index)
+        self._index_is_free = not (self._means_position or is_paired or any(each.place == 0 for each in labels))
         if is_a(rows, "pandas", "Series") and not self._is_a_mask and _is_reordered(rows.index, first.index):
             raise UsageError("rows and the data have their index in different orders. Take both from one frame.")
 
@@ -113,6 +117,10 @@ class _Passed(Numbering):
         self._labels.check(title, batch, numbers)
         if self._is_a_mask:
             require_in_order(batch.index, "The data's")
+        elif self._index_is_free and batch.index is not None:
+            require_order_of_rows(batch.index, self._numbers, start)
+        if not start and not self._means_position:  # a model may take hours over the other batches
+            self._watch.require_order(numbers[:1])
         return batch, numbers
 
     def look_at(self, numbers: Array, slab: Slab) -> None:
@@ -124,6 +132,9 @@ class _Passed(Numbering):
             self.outgrown = self._miscounted("")
             if not (self._open_from is not None and _once_had(self._store, self._open_from + self._used)):
                 raise self.outgrown
+        self._labels.finish()
+        if not self._means_position:
+            self._watch.require_order(self._numbers[: self._used])
         self._watch.check_values()
 
     def _miscounted(self, bound: str) -> SourceError:

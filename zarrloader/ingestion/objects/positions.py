@@ -172,3 +172,16 @@ def require_in_order(index: Any, what: str) -> None:
             f"{what} index is out of order, and a mask names rows in the store's order. Sort it by its index, "
             "or give rows as numbers, one for each entry."
         )
+
+
+def require_order_of_rows(index: Any, rows: Array, start: int) -> None:
+    """For the entries that go to ``rows`` from ``start`` on. Their index may be row numbers, or show a sorting."""
+    counts, numbers, places = as_counts(index), rows[start : start + len(index)], np.arange(len(index))
+    if counts is None or any(np.array_equal(counts, each) for each in (numbers, places, start + places)):
+        return
+    was_sorted = (counts[1:] < counts[:-1]).any() and (numbers[1:] > numbers[:-1]).all()
+    if np.isin(counts, rows).all() or (was_sorted and len(np.unique(counts)) == len(counts)):
+        raise UsageError(
+            "The data's index has another order than rows, so it is not clear which row each value is for. If the "
+            "index has row numbers, pass rows=data.index. If the entries are in the order of rows, give plain arrays."
+        )

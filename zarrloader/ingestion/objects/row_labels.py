@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,10 +14,9 @@ from zarrloader.errors import SourceError
 from zarrloader.ingestion.objects.columns import column_of
 from zarrloader.ingestion.objects.containers import Batch
 from zarrloader.ingestion.plan.naming import Namer
+from zarrloader.ingestion.stored.identified_rows import CALLED_AN_ID
 from zarrloader.store.schema import PROVENANCE, ROW, SAMPLE, VALID, Field
 from zarrloader.store.store import Store
-
-_CALLED_AN_ID = re.compile(r"(^|[\W_])(?i:id|key|index|idx)$|[a-z]I[dD]$")
 
 #: Longer texts are documents, which are not all read just in case they name the rows, unless they are few.
 _MOST_LABEL_BYTES, _FEW_BYTES = 1024, 16 << 20
@@ -27,7 +25,7 @@ _MOST_LABEL_BYTES, _FEW_BYTES = 1024, 16 << 20
 def may_identify_rows(store: Store, field: Field) -> bool:
     """Numbers that were added, such as ranks, may be distinct too, but a column of that name is their next version."""
     is_a_result = field.name in store.catalogue.added and field.kind == "number"
-    return not is_a_result or bool(_CALLED_AN_ID.search(field.name))
+    return not is_a_result or bool(CALLED_AN_ID.search(field.name))
 
 
 def sort_of(values: Array) -> str:
@@ -158,7 +156,7 @@ def labels_of(batch: Batch, stored: StoredLabels) -> list[Label]:
     """The likeliest to identify the rows comes first."""
     levels = 0 if batch.index is None else batch.index.nlevels
     labels = [label for level in range(levels) if (label := _of_level(batch.index, level, stored))]
-    taken = {label.field.name for label in labels}
+    taken = {label.field.name for label in labels if label.may_be_key}
     values = _value_names(batch)
     for spec in (column.spec for column in batch.columns if values and not column.spec.shape):
         field, is_a_field = stored.fields.get(spec.name), spec.name in values
@@ -183,7 +181,7 @@ def renamed_identifiers(batch: Batch, stored: StoredLabels) -> list[Label]:
             continue
         given = column.read(0, column.rows).to_dense()
         # Ranks have the values of any identifier that counts the rows.
-        may_be_ranks = given.dtype.kind in "iu" and given.max() <= stored.store.rows and not _CALLED_AN_ID.search(name)
+        may_be_ranks = given.dtype.kind in "iu" and given.max() <= stored.store.rows and not CALLED_AN_ID.search(name)
         if may_be_ranks or not _as_index([given]).is_unique:
             continue
         for field in stored.of_the_kind(given):

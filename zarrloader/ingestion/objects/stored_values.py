@@ -11,10 +11,11 @@ from zarrloader.casting import NUMBER_KINDS, Cast
 from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.plan.agreement import described, fits_into
 from zarrloader.ingestion.plan.appending import stored_spec
-from zarrloader.rows import Rows, as_ragged, as_rows
+from zarrloader.rows import Dense, Rows, as_ragged, as_rows
 from zarrloader.store.layouts import layout_of
 from zarrloader.store.schema import ROW
 from zarrloader.store.store import Store
+from zarrloader.writing.row_hashes import is_missing
 from zarrloader.writing.specs import FieldSpec
 from zarrloader.writing.spool import Numbered
 
@@ -26,7 +27,8 @@ def as_given(store: Store, name: str, rows: Rows) -> Rows:
 
 
 def require_stored(store: Store, spec: FieldSpec, parts: Iterable[Numbered]) -> None:
-    if difference := difference_from_stored(store, spec, parts):
+    """Without ``replace``, the given values must equal the stored ones, unless those are missing."""
+    if difference := difference_from_stored(store, spec, parts, may_fill=True):
         raise UsageError(
             f"{store.storage.url} has the field {spec.name} already, {difference}. Leave it out, choose another name, "
             "or replace its values with replace=True (--replace). If the data was sorted, name its rows with a stored "
@@ -34,7 +36,9 @@ def require_stored(store: Store, spec: FieldSpec, parts: Iterable[Numbered]) -> 
         )
 
 
-def difference_from_stored(store: Store, spec: FieldSpec, parts: Iterable[Numbered]) -> str | None:
+def difference_from_stored(
+    store: Store, spec: FieldSpec, parts: Iterable[Numbered], may_fill: bool = False
+) -> str | None:
     """Words for how some values differ from those of their field, if they do. Erased rows do not count."""
     old = stored_spec(store, store.fields[spec.name])
     kinds = {spec.dtype.kind, old.dtype.kind}
@@ -44,7 +48,7 @@ def difference_from_stored(store: Store, spec: FieldSpec, parts: Iterable[Number
         return "with other features"
     for numbers, slab in parts:
         try:
-            row = _first_other_value(store, spec.name, numbers, slab[spec.name])
+            row = _first_other_value(store, spec.name, numbers, slab[spec.name], may_fill)
         except SourceError:
             return f"as {described(old)}, which does not hold the given values"
         if row is not None:
@@ -52,7 +56,7 @@ def difference_from_stored(store: Store, spec: FieldSpec, parts: Iterable[Number
     return None
 
 
-def _first_other_value(store: Store, name: str, numbers: Array, given: Rows) -> int | None:
+def _first_other_value(store: Store, name: str, numbers: Array, given: Rows, may_fill: bool) -> int | None:
     live = np.flatnonzero(~np.isin(numbers, store.erased))
     if not len(live):
         return None
@@ -65,5 +69,9 @@ def _first_other_value(store: Store, name: str, numbers: Array, given: Rows) -> 
         given = as_ragged(given, len(field.shape))
     elif field.kind != "category":
         given = layout_of(field).adopt(given)
-    differs = np.flatnonzero(given.hashes() != stored.hashes())
-    return int(numbers[differs[0]]) if len(differs) else None
+    differs = given.hashes() != stored.hashes()
+    if may_fill and isinstance(stored, Dense):
+        differs &= ~is_missing(stored.values).reshape(len(stored), -1).all(axis=1)
+    elif may_fill and name in store.catalogue.added:  # in other fields, an empty or all-zero sample is a value
+        differs &= stored.hashes() != layout_of(field).missing(1).hashes()
+    return int(numbers[differs.argmax()]) if differs.any() else None

@@ -13,13 +13,14 @@ import numpy as np
 
 from zarrloader.arrays import DType
 from zarrloader.errors import AlreadyExists, Outdated, SourceError, StoreError, UsageError
-from zarrloader.ingestion.objects.earlier_writes import equal_write, without_erased
+from zarrloader.ingestion.objects.earlier_writes import Beginning, stored_beginning, without_erased, without_stored
 from zarrloader.ingestion.objects.given_batches import GivenBatches
 from zarrloader.ingestion.objects.written_fields import WrittenFields, slabs_of
 from zarrloader.ingestion.recipe import Recipe
 from zarrloader.ingestion.record import WRITTEN, RecordedSource, SourceRecord
 from zarrloader.ingestion.stored.erased_rows import about_erased
 from zarrloader.ingestion.stored.existing import guard_overwrite, mode_here, other_settings
+from zarrloader.ingestion.stored.identified_rows import identified_rows
 from zarrloader.ingestion.stored.retyping import in_type, with_types_of
 from zarrloader.ingestion.stored.stored_sources import StoredSources
 from zarrloader.sampling.keys import derive
@@ -29,7 +30,7 @@ from zarrloader.store.schema import PROVENANCE, SOURCE_FILE
 from zarrloader.store.staging import STAGING
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode, Transaction
-from zarrloader.text import notice
+from zarrloader.text import listing, notice, plural
 from zarrloader.writing.batches import HeldRows, IterableStream
 from zarrloader.writing.budget import require_room_for_a_row
 from zarrloader.writing.commit import begun, commit_rows
@@ -70,7 +71,8 @@ def run_write(data: Any, request: WriteRequest) -> Store:
             stored = StoredSources(transaction.base) if transaction.base else None
             if transaction.replaces:
                 guard_overwrite(storage, request.force)
-            if stored and not request.force and _was_appended(given, request, stored):
+            beginning = _beginning(given, request, stored) if stored and not request.force else Beginning()
+            if stored and beginning.is_all:
                 return stored.store
             fields = _fields(given, request, stored)
             require_room_for_a_row(request.settings.memory, sum(spec.row_bytes for spec in fields.specs))
@@ -80,7 +82,7 @@ def run_write(data: Any, request: WriteRequest) -> Store:
                 except Outdated:  # another writer has committed, so what is left to do is decided anew
                     was_overtaken = True
                     continue
-                _Write(request, fields, stored, transaction, executors).run(given, writing)
+                _Write(request, fields, stored, beginning.rows, transaction, executors).run(given, writing)
             return transaction.committed or Store(storage, read_catalogue(storage))
 
 
@@ -122,7 +124,7 @@ def _difference(given: GivenBatches, request: WriteRequest, stored: StoredSource
     if cause := other_settings(store, record, request.settings):
         return cause
     fields = WrittenFields(given.first, request.dtypes, {}, store.as_of(store.catalogue.history[0].id))
-    if equal_write(fields.slabs(given.batches(again_later)), fields.given, stored, [0]) is None:
+    if not stored_beginning(fields.slabs(given.batches(again_later)), stored, [0]).is_all:
         return "it was made from other values"
     return None
 
@@ -134,18 +136,18 @@ def _exists(storage: Storage, cause: str) -> StoreError:
     )
 
 
-def _was_appended(given: GivenBatches, request: WriteRequest, stored: StoredSources) -> bool:
+def _beginning(given: GivenBatches, request: WriteRequest, stored: StoredSources) -> Beginning:
     sources, fields = stored.record.sources, _fields(given, request, stored)
     writes = [code for code, source in enumerate(sources) if not source.is_a_file]
     if given.is_whole and not stored.record.erased:
-        writes = [code for code in writes if sources[code].rows == given.first.rows]
-    code = equal_write(fields.slabs(given.batches(again_later=True)), fields.given, stored, writes)
-    if code is not None:
+        writes = [code for code in writes if sources[code].rows <= given.first.rows]
+    found = stored_beginning(fields.slabs(given.batches(again_later=True)), stored, writes)
+    if found.is_all:
         notice(
-            f"The repository has these rows already, as {sources[code].path}, so there is nothing new to append. "
-            "To add them again, give force=True."
+            f"The repository has these rows already, as {listing(sources[code].path for code in found.codes)}, so "
+            "there is nothing new to append. To add them again, give force=True."
         )
-    return code is not None
+    return found
 
 
 @dataclass(frozen=True)
@@ -154,6 +156,8 @@ class _Write:
     fields: WrittenFields
     #: Of the store that is appended to.
     stored: StoredSources | None
+    #: How many of the data's first rows are those of earlier writes.
+    repeated_rows: int
     transaction: Transaction
     executors: Executors
 
@@ -162,8 +166,8 @@ class _Write:
             notice(line)
         settings, base = self.request.settings, self.transaction.base
         record = self.stored.completed_record() if self.stored else SourceRecord("", options=settings.options())
-        written, first_rows, erased = None, dict[int, int](), list[int]()
-        for stream in self._streams(given, erased, cleanup):
+        written, first_rows, erased, repeated = None, dict[int, int](), list[int](), list[int]()
+        for stream in self._streams(given, erased, repeated, cleanup):
             specs = self.fields.specs
             if written is not None:  # a field's type changes here, so the rest is appended to the rows so far
                 assert base is not None
@@ -180,21 +184,31 @@ class _Write:
             first_rows |= written.first_rows
         if any(erased):
             notice(about_erased(sum(erased)))
+        if any(repeated):
+            notice(
+                f"Left out {plural(sum(repeated), 'row')} that the repository has already. force=True adds them too."
+            )
         if written is not None:
             commit_rows(self.transaction, written, self._document(record, written.rows, first_rows))
 
     def _streams(
-        self, given: GivenBatches, erased: list[int], cleanup: ExitStack
+        self, given: GivenBatches, erased: list[int], repeated: list[int], cleanup: ExitStack
     ) -> Iterator[HeldRows | IterableStream]:
-        """One for each run of rows in which the fields keep their types. ``erased`` counts the rows left out."""
+        """One for each run of rows in which the fields keep their types. The lists count the rows left out."""
         has_erased = self.stored is not None and bool(self.stored.record.erased)
-        if given.is_whole and not has_erased:
+        known = identified_rows(self.stored) if self.stored and not self.request.force else None
+        if given.is_whole and not has_erased and not self.repeated_rows:
             columns = self.fields.columns(*next(given.batches()), first_row=0)
-            yield HeldRows(given.first.rows, partial(slabs_of, columns))
-            return
+            keys = [column for column in columns if known and column.spec.name in known.key.fields]
+            if not known or all(
+                (known.rows_with(known.key.hashes(slab)) < 0).all() for slab in slabs_of(keys, 0, given.first.rows)
+            ):
+                yield HeldRows(given.first.rows, partial(slabs_of, columns))
+                return
         slabs = self.fields.slabs(given.batches())
         if self.stored and has_erased:
             slabs = without_erased(slabs, self.stored, erased)
+        slabs = without_stored(slabs, self.repeated_rows, known, repeated)
         runs = (run for _, run in groupby(slabs, _types_of))
         if not self.request.settings.shuffle:
             yield from map(IterableStream, runs)

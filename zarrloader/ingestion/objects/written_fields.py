@@ -18,7 +18,14 @@ from zarrloader.ingestion.objects.fitting import (
     require_same_fields,
     with_declared_categories,
 )
-from zarrloader.ingestion.plan.appending import FLOAT, has_nan, may_be_lacking, needed_type, stored_spec
+from zarrloader.ingestion.plan.appending import (
+    FLOAT,
+    has_nan,
+    may_be_lacking,
+    needed_type,
+    stored_spec,
+    type_when_lacking,
+)
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.plan.plan import Origin, PlannedField
 from zarrloader.ingestion.plan.planner import with_asked_types
@@ -111,6 +118,10 @@ class WrittenFields:
         lack = f"the data gives only {listing(given)}"
         self.notices += [may_be_lacking(base, field, lack) for field in stored if field.name not in given]
         specs = with_declared_categories([stored_spec(base, field) for field in stored], given)
+        specs = [
+            spec if spec.name in given else replace(spec, dtype=type_when_lacking(field))
+            for spec, field in zip(specs, stored)
+        ]
         return [spec if spec.dtype == TEXT else replace(spec, categories=()) for spec in specs]
 
     def _retyped(self, spec: FieldSpec, column: Column) -> FieldSpec:
@@ -125,7 +136,8 @@ class WrittenFields:
 
     def _lacking(self, spec: FieldSpec, rows: int) -> Column:
         assert self._base is not None
-        layout = layout_of(self._base.fields[spec.name])
+        field = self._base.fields[spec.name]
+        layout = layout_of(replace(field, dtype=FLOAT) if spec.dtype == FLOAT else field)
         return Column(spec, rows, lambda start, stop: layout.missing(stop - start))
 
 

@@ -65,7 +65,7 @@ def fit_to_store(base: Store, fields: Sequence[PlannedField], example: Segment, 
         else:
             lack = f"{example_url} gives only {listing(planned.name for planned in fields)}"
             notices.append(may_be_lacking(base, stored, lack))
-            planned = PlannedField(blank, Origin.NOWHERE)
+            planned = PlannedField(replace(blank, dtype=type_when_lacking(stored)), Origin.NOWHERE)
         fitted.append(planned)
     # A label table's column makes no field while all its cells are empty.
     for name in [name for name, planned in offered.items() if planned.origin is Origin.TABLE]:
@@ -115,13 +115,12 @@ def may_be_lacking(base: Store, field: Field, lack: str) -> str:
         return f"The new rows lack {field.name}, which is sparse, so they get zeros."
     if not (is_added or field.name in base.sources().get("optional", [])):
         raise SourceError(f"{problem}. Give it too (for files, name its variable with --field), or use a new place.")
-    if field.layout == "ragged" or dtype_of_values(field).kind in _KINDS_WITH_MISSING_VALUES:
-        return f"The new rows lack {field.name}, so they get missing values."
-    as_floats = f"repo.read(slice(None), {field.name!r})[{field.name!r}].astype(float)"
-    raise SourceError(
-        f"{problem}. {field.dtype} has no missing value, so give it too (for files, with --field or --labels), "
-        f"or make it float first:\n  repo.add_fields({{{field.name!r}: {as_floats}}}, replace=True)"
-    )
+    return f"The new rows lack {field.name}, so they get missing values."
+
+
+def type_when_lacking(field: Field) -> DType:
+    """The type that a field needs once some rows lack it."""
+    return _with_missing_values(dtype_of_values(field)) if field.layout == "dense" else dtype_of_values(field)
 
 
 def stored_spec(store: Store, field: Field) -> FieldSpec:

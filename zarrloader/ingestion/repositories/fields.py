@@ -11,7 +11,7 @@ from zarrloader.arrays import TEXT, common_shape, fits
 from zarrloader.casting import common_dtype
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.plan.agreement import described
-from zarrloader.ingestion.plan.appending import may_be_lacking, stored_spec
+from zarrloader.ingestion.plan.appending import may_be_lacking, stored_spec, type_when_lacking
 from zarrloader.store.schema import PROVENANCE
 from zarrloader.store.store import Store
 from zarrloader.text import listing
@@ -36,6 +36,13 @@ def join_fields(stores: Sequence[Store], base: Store | None) -> tuple[list[Field
         for lacking in (store for store in stores if name not in store.fields):
             lack = f"{lacking.storage.url} has only {listing(lacking.fields)}"
             may_be_lacking(first, first.fields[name], lack)
+            if own.dtype != (needed := type_when_lacking(first.fields[name])):
+                if base is not None:
+                    raise SourceError(
+                        f"{base.storage.url} has the field {name}, and {lack}. {own.dtype} has no missing value, so "
+                        "give it to those rows first with add_fields, or join both in a new place."
+                    )
+                spec = replace(spec, dtype=np.result_type(spec.dtype, needed))
             notices.append(f"{lacking.storage.url} lacks {name}, so its rows get missing values.")
         specs.append(replace(spec, dtype=own.dtype) if base else spec)
     _require_same_meanings(everyone)

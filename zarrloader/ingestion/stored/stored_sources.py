@@ -59,10 +59,10 @@ class StoredSources:
         fields, from_paths = first_fields(self.store), _fields_from_paths(self.record)
         return RowHasher.of_fields([field for field in fields if field.name not in from_paths] or fields)
 
-    def hasher_with(self, names: Collection[str]) -> RowHasher:
-        """Hashes all the first fields, and any of these that were added later."""
-        later = (field for name, field in self.store.fields.items() if name in names and name not in PROVENANCE)
-        return RowHasher.of_fields([*later, *first_fields(self.store)])
+    @cached_property
+    def whole_hasher(self) -> RowHasher:
+        """Hashes all the fields that the first write gave."""
+        return RowHasher.of_fields(first_fields(self.store))
 
     def parts(self, code: int) -> tuple[Part, ...]:
         """Where the source's rows are stored, in its order."""
