@@ -122,3 +122,12 @@ def test_a_growing_file_may_have_the_labels_that_were_filled_in(append):
     repo.add_fields(table(0, 20)[["id", "label"]])
     for stop in (20, 25, 30):
         assert column(append(table(0, stop), "t.csv"), "label") == table(0, stop)["label"].tolist()
+
+
+def test_a_repository_that_lacks_added_integers_joins_with_missing_values(repo, tmp_path):
+    sources = [repo.add_fields({"class": np.arange(20)}).path, zl.write(table(20, 22), tmp_path / "other").path]
+    with pytest.raises(SourceError, match="join both in a new place"):
+        zl.ingest(sources[1], sources[0], append=True)
+    np.testing.assert_array_equal(
+        np.sort(column(zl.ingest(sources, tmp_path / "both"), "class")), [*range(20), np.nan, np.nan]
+    )
