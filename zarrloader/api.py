@@ -10,7 +10,7 @@ from zarrloader.errors import UsageError
 from zarrloader.ingestion.inspection import inspect_sources
 from zarrloader.ingestion.job import run_ingest
 from zarrloader.ingestion.objects.write import WriteRequest, run_write
-from zarrloader.ingestion.recipe import AxisOption, parse_dtypes
+from zarrloader.ingestion.recipe import AxisOption, MissingOption, parse_dtypes
 from zarrloader.ingestion.request import make_request, make_settings, mode_of
 from zarrloader.loader.batch_spec import Batch, RandomTransform
 from zarrloader.loader.loader import Loader
@@ -60,6 +60,9 @@ def ingest(
     path_fields: str | Iterable[str] | None = None,
     labels: Location | Iterable[Location] | None = None,
     encoding: str | None = None,
+    header: int | str | None = None,
+    footer: int | None = None,
+    missing: MissingOption = None,
     decode: bool = False,
     features: str | None = None,
     raw: str | None = None,
@@ -95,13 +98,19 @@ def ingest(
         The first field's sample axis; ``"none"`` or None makes each file one sample.
         A dict sets it for each named field.
     dtype : dict, optional
-        Casts by field name. Overflow, or a fraction into an integer, is refused.
+        Casts by field name. Overflow, or a fraction into an integer, is refused. ``"*"`` is every float field.
     path_fields : str, optional
         Names for the last folder levels, such as ``"split/label"``.
     labels : path, URL, glob or a list of these, optional
         Tables that are joined by file name or by sample identifier, and lists of names that declare splits.
     encoding : str, optional
         Of a text table that is not UTF-8, such as ``"gbk"``.
+    header : int or "none", optional
+        How many lines of each text table come before its first row, if ingest should not find that out.
+    footer : int, optional
+        How many lines come after its last row.
+    missing : str or number, or a list of them, optional
+        Further spellings of a missing value in text tables, such as ``"?"`` or ``-200``.
     decode : bool
         Apply each file's CF scale, offset, fill value and time units.
     features : {"common", "all"}, optional
@@ -139,6 +148,9 @@ def ingest(
         path_fields=path_fields,
         labels=labels,
         encoding=encoding,
+        header=header,
+        footer=footer,
+        missing=missing,
         decode=decode,
         features=features,
         raw=raw,

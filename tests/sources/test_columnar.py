@@ -15,8 +15,8 @@ import pytest
 from pyarrow import feather
 
 import zarrloader as zl
-from tests.support import digests, everything, run, run_printed, same_values, small_ingest
-from zarrloader.sources.tables import pages
+from tests.support import digests, everything, run_printed, same_values, small_ingest
+from zarrloader.tables import pages
 
 COLUMNS = {
     "id": (pa.array([2**62 + 1, 2, 3]), [2**62 + 1, 2, 3]),
@@ -240,9 +240,3 @@ def test_mutated_files_are_read_or_refused(tmp_path, name, refused):
             zl.inspect(tmp_path / name)
     (tmp_path / name).write_bytes(content[: len(content) - 30])
     refused(tmp_path / name, name, "damaged")
-
-
-def test_the_extra_is_named_when_it_is_missing(tmp_path):
-    (tmp_path / "a.csv").write_text("a\n1\n")
-    code = "import sys; sys.modules['pyarrow'] = None; from zarrloader.cli import main; main()"
-    assert "zarrloader[tables]" in run("-c", code, "inspect", tmp_path, status=1).stderr

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import zarrloader as zl
 from tests.support import everything, same_values, small_ingest
-from zarrloader.sources.tables import delimited, pages
+from zarrloader.tables import delimited, pages
 
 CLEAN = (
     "zip,city,price,count,sold,day\n"

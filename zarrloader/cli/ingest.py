@@ -15,7 +15,19 @@ from zarrloader.views import Table
 
 _Repeated = list[str] | None
 #: The options that the Python call takes as they are.
-_READING_OPTIONS = ("path_fields", "labels", "encoding", "decode", "features", "raw", "ignore", "on_error")
+_READING_OPTIONS = (
+    "path_fields",
+    "labels",
+    "encoding",
+    "header",
+    "footer",
+    "missing",
+    "decode",
+    "features",
+    "raw",
+    "ignore",
+    "on_error",
+)
 _WRITING_OPTIONS = ("codec", "layout", "shuffle", "seed", "append", "overwrite", "force")
 _RUNNING_OPTIONS = ("memory", "workers", "scheduler")
 
@@ -84,11 +96,12 @@ def _command(
     ] = None,
     labels: Annotated[
         _Repeated,
-        Option(
-            metavar="TABLE.csv", help="Columns joined by name, or a list of a split. Several, or a glob."
-        ),
+        Option(metavar="TABLE.csv", help="Columns joined by name, or a list of a split. Several, or a glob."),
     ] = None,
     encoding: Annotated[str | None, Option(metavar="NAME", help="Of a text table that is not UTF-8.")] = None,
+    header: Annotated[str | None, Option(metavar="N|none", help="Lines of a text table before its rows.")] = None,
+    footer: Annotated[int | None, Option(metavar="N", help="Lines of a text table after its rows.")] = None,
+    missing: Annotated[_Repeated, Option(metavar="TEXT", help="A further spelling of missing, such as ?.")] = None,
     decode: Annotated[bool, Option("--decode", help="Apply CF scales, fill values and time units.")] = False,
     features: Annotated[
         str | None, Option(metavar="common|all", help="Which to keep where files differ in their feature names.")

@@ -15,7 +15,6 @@ from zarrloader.arrays import TEXT, Array, text_array
 from zarrloader.casting import Cast
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.labels.cells import INTEGER, as_text, as_values
-from zarrloader.ingestion.labels.grid import Grid, Line
 from zarrloader.ingestion.labels.header import column_names, header_of
 from zarrloader.ingestion.labels.join import match_lines
 from zarrloader.ingestion.labels.keys import Key, KeyField, find_key, key_by_file
@@ -33,6 +32,7 @@ from zarrloader.ingestion.stored_labels import differs_from_stored, stored_sampl
 from zarrloader.store.erasure import hidden_name
 from zarrloader.store.schema import PADDING_ROW, PROVENANCE, ROW, SOURCE_FILE, SOURCE_ROW, Field
 from zarrloader.store.store import Store
+from zarrloader.tables.grid import Grid, Line
 from zarrloader.text import listing, notice, plural
 
 

@@ -24,7 +24,6 @@ from zarrloader.manifest.audit import leaking_groups
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.model import Rule
 from zarrloader.manifest.versions import DEFAULT
-from zarrloader.sources.tables.table import Unsettled
 from zarrloader.storage import Storage, open_storage
 from zarrloader.store.aftermath import after_commit
 from zarrloader.store.catalogue import read_catalogue, read_root
@@ -32,6 +31,7 @@ from zarrloader.store.lease import Busy, clear_ended_leases
 from zarrloader.store.staging import is_being_written
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode, Transaction
+from zarrloader.tables.table import Unsettled
 from zarrloader.text import notice
 from zarrloader.writing.commit import begun, commit_rows
 from zarrloader.writing.executors import Executors

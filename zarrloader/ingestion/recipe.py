@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from zarrloader.sources.raw import parse_raw
 from zarrloader.sources.values import unusable
 from zarrloader.storage import Location
 from zarrloader.storage.locations import public
+from zarrloader.tables.table import MOST_HEADER_LINES, WayOn
 from zarrloader.text import one_of
 
 #: The key in ``Recipe.axes`` that stands for the main field, which is the first.
@@ -23,6 +25,7 @@ MAIN = ""
 #: The axis that runs over the samples; None where the whole array is one sample.
 Axis = int | None
 AxisOption = int | str | None | Mapping[str, int | str | None]
+MissingOption = str | float | Iterable[str | float] | None
 TEXT_TYPES = ("category", "text")
 #: The type of a table's column that lists several tags in a cell.
 MULTIHOT = "multihot"
@@ -44,6 +47,10 @@ class Recipe:
     decode: bool = False
     features: str | None = None
     raw: str | None = None
+    #: How many lines of a text table come before its first row and after its last.
+    header: int | None = None
+    footer: int | None = None
+    missing: tuple[str, ...] = ()
     #: Globs for the files that are left out.
     ignore: tuple[str, ...] = ()
     #: No option, but recorded with them: the folders from which patterns start, as prefixes of sources' names.
@@ -74,6 +81,9 @@ class Recipe:
             decode=self.decode or earlier.decode,
             features=self.features or earlier.features,
             raw=self.raw or earlier.raw,
+            header=earlier.header if self.header is None else self.header,
+            footer=earlier.footer if self.footer is None else self.footer,
+            missing=tuple(dict.fromkeys([*earlier.missing, *self.missing])),
             ignore=tuple(dict.fromkeys([*earlier.ignore, *self.ignore])),
         )
 
@@ -99,7 +109,7 @@ class Recipe:
             words.append("--decode")
         for glob in self.ignore:
             words += ["--ignore", glob]
-        return words
+        return words + WayOn("", self.header, self.footer, self.missing).arguments()
 
 
 def parse_recipe(
@@ -113,6 +123,9 @@ def parse_recipe(
     decode: bool,
     features: str | None,
     raw: str | None,
+    header: int | str | None,
+    footer: int | None,
+    missing: MissingOption,
     ignore: Location | Iterable[Location] | None,
 ) -> Recipe:
     _require_mapping("fields", fields)
@@ -134,6 +147,9 @@ def parse_recipe(
         decode=bool(decode),
         features=features,
         raw=None if raw is None else parse_raw(raw).text,
+        header=_parse_lines(0 if header in ("none", False) else header, "--header"),
+        footer=_parse_lines(0 if footer in ("none", False) else footer, "--footer"),
+        missing=_parse_missing(missing),
         ignore=_parse_globs(ignore),
     )
 
@@ -179,6 +195,21 @@ def _parse_globs(ignore: Location | Iterable[Location] | None) -> tuple[str, ...
 def _parse_levels(path_fields: str | Iterable[str]) -> tuple[str, ...]:
     levels = re.split("[/,]", path_fields) if isinstance(path_fields, str) else path_fields
     return tuple(level for level in levels if level not in ("", "none"))
+
+
+def _parse_lines(count: int | str | None, option: str) -> int | None:
+    if count is not None and not (re.fullmatch("[0-9]{1,9}", str(count)) and int(count) <= MOST_HEADER_LINES):
+        raise UsageError(f"{option} cannot be {count!r}. Give a number of lines up to {MOST_HEADER_LINES:,}, or none.")
+    return None if count is None else int(count)
+
+
+def _parse_missing(missing: MissingOption) -> tuple[str, ...]:
+    if missing is None:
+        return ()
+    spellings = [missing] if isinstance(missing, str) or not isinstance(missing, Iterable) else list(missing)
+    if isinstance(missing, Mapping) or not all(isinstance(each, str | Real) for each in spellings):
+        raise UsageError('missing holds for all columns. Give texts or numbers, as in missing=["?", -200].')
+    return tuple(dict.fromkeys(str(each).strip() for each in spellings))
 
 
 def parse_encoding(name: str) -> str:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from zarrloader.errors import UsageError
-from zarrloader.ingestion.recipe import AxisOption, Recipe, parse_recipe
+from zarrloader.ingestion.recipe import AxisOption, MissingOption, Recipe, parse_recipe
 from zarrloader.storage import Location
 from zarrloader.storage.locations import checked, public
 from zarrloader.store.transaction import Mode
@@ -82,6 +82,9 @@ def make_request(
     path_fields: str | Iterable[str] | None = None,
     labels: Location | Iterable[Location] | None = None,
     encoding: str | None = None,
+    header: int | str | None = None,
+    footer: int | None = None,
+    missing: MissingOption = None,
     decode: bool = False,
     features: str | None = None,
     raw: str | None = None,
@@ -110,6 +113,9 @@ def make_request(
         path_fields=path_fields,
         labels=labels,
         encoding=encoding,
+        header=header,
+        footer=footer,
+        missing=missing,
         decode=decode,
         features=features,
         raw=raw,

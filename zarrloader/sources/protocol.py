@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from zarrloader.arrays import Array, DType, Shape
 from zarrloader.errors import UsageError
@@ -16,7 +16,9 @@ from zarrloader.rows import Csr, Ragged, as_rows, concatenate
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.netcdf.dimensions import Dimension
 from zarrloader.sources.netcdf.encoding import Encoding
-from zarrloader.sources.tables.table import Table
+
+if TYPE_CHECKING:
+    from zarrloader.tables.table import Table
 
 #: How much of a file a format is shown to recognise it: enough for HDF5's signature after a 4 KB user block.
 HEAD_BYTES = 4096 + 8

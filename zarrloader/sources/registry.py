@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -17,8 +17,6 @@ from zarrloader.sources.numpy import npy, npz
 from zarrloader.sources.packing.layers import without_compression
 from zarrloader.sources.plugins import installed_plugins
 from zarrloader.sources.protocol import HEAD_BYTES, MOST_VARIABLES, Contents, Format, Skipped
-from zarrloader.sources.tables import formats as tables
-from zarrloader.sources.tables.table import TableOptions
 from zarrloader.sources.values import unusable
 
 #: The first that recognises a file reads it. MATLAB 4 has no signature, so it comes last.
@@ -37,7 +35,8 @@ def extensions() -> tuple[str, ...]:
 class HeaderOptions:
     #: For a file that turns out to have no header.
     layout: raw.RawLayout | None = None
-    of_tables: TableOptions = field(default_factory=TableOptions)
+    #: Reads a table's header, or gives None. It gets a file's first bytes, and whether it may go by the file's name.
+    read_table: Callable[[OpenSource, bytes, bool], Contents | None] | None = None
     #: By ending.
     read_whole: Mapping[str, whole_files.ReadAs] = field(default_factory=dict)
     #: Whether images and sounds are decoded now, to find damage before anything is planned.
@@ -90,8 +89,8 @@ def _read_header(file: OpenSource, options: HeaderOptions) -> Contents:
     may_guess = could_be_anything and layout is None
     if may_guess and whole_files.is_media(file, head):
         return whole_files.read_media(file, head, options.thorough)
-    if table_format := tables.format_of(file, head, by_name=may_guess):
-        return tables.read_header(file, table_format, options.of_tables)
+    if options.read_table and (table := options.read_table(file, head, may_guess)):
+        return table
     if could_be_anything and layout is not None:
         return raw.read_header(file, layout)
     raise file.unread(_why_unread(file, known))

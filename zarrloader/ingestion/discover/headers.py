@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from xxhash import xxh3_128_intdigest
@@ -22,9 +23,10 @@ from zarrloader.sources.packing.unwrap import unwrapped
 from zarrloader.sources.protocol import Contents, Variable
 from zarrloader.sources.raw import parse_raw
 from zarrloader.sources.registry import HeaderOptions, read_contents
-from zarrloader.sources.tables.table import TableOptions
 from zarrloader.storage import Storage
 from zarrloader.storage.parallel import stop_if_abandoned
+from zarrloader.tables import formats
+from zarrloader.tables.table import TableOptions
 from zarrloader.writing.budget import Budget
 from zarrloader.writing.executors import Executors
 from zarrloader.writing.stream import Workload
@@ -62,7 +64,11 @@ def read_headers(found: Listing, request: IngestRequest, executors: Executors, h
     layout = parse_raw(request.recipe.raw) if request.recipe.raw else None
     # Each file that turned out to be damaged only later would cost a new plan.
     thorough = request.skip_damaged and bool(request.sources) and "bytes" not in request.recipe.dtypes.values()
-    of_tables, read_whole = TableOptions(request.recipe.encoding, hasty), endings_read_whole(sources, request.recipe)
+    recipe = request.recipe
+    of_tables = partial(
+        formats.read_header, TableOptions(recipe.encoding, hasty, recipe.header, recipe.footer, recipe.missing)
+    )
+    read_whole = endings_read_whole(sources, request.recipe)
     share, options = _Sharer(), HeaderOptions(layout, of_tables, read_whole, thorough)
     tasks = [_HeaderTask(batch, options, request.skip_damaged, share) for batch in _batches(sources, size)]
     with progress("Reading headers", len(tasks)) as show:

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from zarrloader.ingestion.discover.kinds import path_of
 from zarrloader.sources.file import Source
 from zarrloader.sources.packing.layers import without_compression
-from zarrloader.sources.tables.formats import COLUMNAR_ENDINGS, TEXT_ENDINGS
 from zarrloader.sources.zarr.folder import METADATA, as_one_source, is_a_repository
 from zarrloader.storage.parallel import parallel_map
+from zarrloader.tables.formats import COLUMNAR_ENDINGS, TEXT_ENDINGS
 from zarrloader.text import natural_key
 
 #: Spark's and Delta's own records, and what Hugging Face caches beside a saved data set.

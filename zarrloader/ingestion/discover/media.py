@@ -12,8 +12,8 @@ from zarrloader.ingestion.patterns import FILES_END, files_part
 from zarrloader.ingestion.recipe import Recipe
 from zarrloader.sources.file import Source
 from zarrloader.sources.registry import extensions
-from zarrloader.sources.tables.formats import COLUMNAR_ENDINGS
 from zarrloader.sources.whole_files import MEDIA_ENDINGS, NOTE_ENDINGS, NUMBER_ENDINGS, ReadAs, ending_of
+from zarrloader.tables.formats import COLUMNAR_ENDINGS
 
 #: So few beside other data only illustrate it.
 FEW_PICTURES = 4

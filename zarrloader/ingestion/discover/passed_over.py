@@ -15,8 +15,8 @@ from zarrloader.ingestion.discover.sorting import Sorted
 from zarrloader.sources import unread
 from zarrloader.sources.file import Source
 from zarrloader.sources.packing.layers import without_compression
-from zarrloader.sources.tables.formats import COLUMNAR_ENDINGS
 from zarrloader.sources.whole_files import MEDIA_ENDINGS, ending_of
+from zarrloader.tables.formats import COLUMNAR_ENDINGS
 from zarrloader.text import listing, plural
 
 _NAMED = 3

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.labels.facets import Facet
-from zarrloader.ingestion.labels.grid import Grid
 from zarrloader.ingestion.labels.matching import Matcher
 from zarrloader.ingestion.labels.table import KeyedTable, Table
+from zarrloader.tables.grid import Grid
 from zarrloader.text import listing
 
 _MOST_KEY_COLUMNS = 4

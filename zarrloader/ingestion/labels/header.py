@@ -6,10 +6,10 @@ from collections import Counter
 
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.labels.cells import DECIMAL, INTEGER
-from zarrloader.ingestion.labels.grid import Line
 from zarrloader.ingestion.labels.matching import AnyExtensionMatcher, without_any_extension, without_extension
 from zarrloader.ingestion.labels.table import KeyedTable
 from zarrloader.ingestion.patterns import outline
+from zarrloader.tables.grid import Line
 
 
 def column_names(table: KeyedTable, header: list[str], used: list[Line]) -> dict[int, str]:

@@ -6,10 +6,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.labels.grid import Line
 from zarrloader.ingestion.labels.header import column_names, empty_columns, header_of
 from zarrloader.ingestion.labels.matching import AnyExtensionMatcher
 from zarrloader.ingestion.labels.table import KeyedTable
+from zarrloader.tables.grid import Line
 from zarrloader.text import listing, plural
 
 

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.names import parent_storage
-from zarrloader.ingestion.labels import columnar, workbook
-from zarrloader.ingestion.labels.grid import Grid, Line
 from zarrloader.ingestion.labels.matching import Matcher
-from zarrloader.ingestion.labels.text import decode, delimited_grids, spaced_grids
+from zarrloader.tables import workbook
+from zarrloader.tables.grid import Grid, Line
+from zarrloader.tables.small import SmallTable, read_small_table
 
 
 @dataclass(frozen=True)
@@ -41,42 +40,7 @@ class KeyedTable:
         return self.key_columns == (0,) and not self.grid.lines[0].cell(0)
 
 
-@dataclass(frozen=True)
-class Table:
-    #: As ``--labels`` takes it.
-    origin: str
-    #: A text table has text, and a workbook has sheets.
-    text: str = ""
-    sheets: tuple[Grid, ...] = ()
-    #: Sheets with the same header, as one table.
-    stacks: tuple[Grid, ...] = ()
-    encoding_notice: str | None = None
-
-    def grids(self) -> Iterator[list[Grid]]:
-        """The ways to cut it into cells. Each list is for when those before it will not do."""
-        if self.sheets:
-            yield [*self.stacks, *self.sheets]
-        else:
-            yield self._delimited
-            yield self._spaced
-
-    def titles(self) -> set[str]:
-        """What any column may be called, in lower case."""
-        grids = (grid for grids in self.grids() for grid in grids)
-        return {title for grid in grids for column in range(grid.width) for title in grid.titles(column)}
-
-    @cached_property
-    def _delimited(self) -> list[Grid]:
-        return list(delimited_grids(self.text, self.origin))
-
-    @cached_property
-    def _spaced(self) -> list[Grid]:
-        """Not for a table that is clearly delimited, in which a cell's first word might pass for a name."""
-        for grid in self._delimited:
-            if all(len(line.cells) > 1 for line in grid.lines):
-                return []
-        return list(spaced_grids(self.text, self.origin))
-
+class Table(SmallTable):
     def keyed_by(self, matcher: Matcher) -> KeyedTable | None:
         """The cells, and the one column, under which the most items are named."""
         best = None
@@ -136,14 +100,5 @@ def read_table(location: str, storage_options: Mapping[str, Any] | None, encodin
     origin = storage.name(key)
     if storage.stat(key) is None:
         raise SourceError(f"The label table {origin} does not exist. Check its path.")
-    data = storage.read(key)
-    if data.startswith(workbook.MAGICS):
-        sheets = workbook.read_sheets(data, origin, sheet)
-        stacks = workbook.stacked(sheets, origin)
-        return Table(origin + location[len(path) :], sheets=tuple(sheets.values()), stacks=tuple(stacks))
-    if data.startswith(columnar.MAGICS) and sheet is None:
-        return Table(origin, sheets=(columnar.read_grid(data, origin),))
-    if sheet is not None:
-        raise SourceError(f"{origin} is no workbook, so it has no sheet {sheet!r}. Give --labels only its path.")
-    text, notice = decode(data, encoding, origin)
-    return Table(origin, text, encoding_notice=notice)
+    read = read_small_table(storage.read(key), origin, encoding, sheet)
+    return Table(read.origin, read.text, read.sheets, read.stacks, read.encoding_notice)

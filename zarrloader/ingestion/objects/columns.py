@@ -81,7 +81,7 @@ def column_of(name: str, values: Any) -> Column:
 
 def arrow_columns(table: Any) -> list[Column]:
     """Of a ``pyarrow.Table``. They become what they would in a Parquet file."""
-    from zarrloader.sources.tables import typed  # it imports pyarrow
+    from zarrloader.tables import typed  # it imports pyarrow
 
     def column(name: str, array: Any) -> Column:
         found = typed.survey(array)

@@ -11,7 +11,7 @@ from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.patterns import SPLIT_NAMES, escape
 from zarrloader.ingestion.request import IngestRequest
-from zarrloader.sources.tables.table import Table
+from zarrloader.tables.table import Table
 from zarrloader.text import listing
 
 _MOST_FAMILIES_SHOWN, _MOST_FILES_NAMED = 5, 8

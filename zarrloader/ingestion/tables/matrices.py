@@ -8,9 +8,10 @@ from zarrloader.errors import SourceError
 from zarrloader.ingestion.guess.wide_tables import FOLDED, is_a_feature, to_fold
 from zarrloader.ingestion.guess.words import is_surely_a_label
 from zarrloader.ingestion.request import IngestRequest
-from zarrloader.ingestion.tables.column_types import ColumnTypes
-from zarrloader.ingestion.tables.wishes import ONLY_VARIABLE, OTHER_NUMBERS, Wishes, default_field
+from zarrloader.ingestion.tables.requested import ONLY_VARIABLE, OTHER_NUMBERS, default_field
 from zarrloader.store.store import Store
+from zarrloader.tables.column_types import ColumnTypes
+from zarrloader.tables.table import RequestedTypes
 from zarrloader.text import listing, plural
 
 #: With more single columns of numbers than this, a matrix is worth a hint.
@@ -18,9 +19,9 @@ _FEW_COLUMNS = 8
 _MOST_FIELDS_IN_HINT = 3
 
 
-def find_matrices(types: ColumnTypes, wishes: Wishes, base: Store | None) -> dict[str, list[str]]:
+def find_matrices(types: ColumnTypes, requested: RequestedTypes, base: Store | None) -> dict[str, list[str]]:
     """The columns of each, by the name of its variable."""
-    names, named = types.names, wishes.named
+    names, named = types.names, requested.named
     found = {text: run for text in sorted(named - set(names)) if (run := _run(text, types))}
     elsewhere = {*named, *types.indexes, *(name for run in found.values() for name in run)}
     others = [name for name in types.numeric if name not in elsewhere]
@@ -55,10 +56,10 @@ def _as_in_store(numeric: list[str], types: ColumnTypes, base: Store) -> list[st
     ]
 
 
-def require_stored_features(types: ColumnTypes, wishes: Wishes, base: Store) -> None:
+def require_stored_features(types: ColumnTypes, requested: RequestedTypes, base: Store) -> None:
     """A column that a stray cell has made text would otherwise only seem to be lacking."""
     others = set(types.names) - set(types.numeric)
-    for field in base.fields if others and (not wishes.named or OTHER_NUMBERS in wishes.named) else ():
+    for field in base.fields if others and (not requested.named or OTHER_NUMBERS in requested.named) else ():
         features = base.features(field)
         if features is not None and (odd := [name for name in features.tolist() if name in others]):
             raise SourceError(
@@ -68,19 +69,19 @@ def require_stored_features(types: ColumnTypes, wishes: Wishes, base: Store) -> 
 
 
 def describe(
-    matrices: dict[str, list[str]], types: ColumnTypes, wishes: Wishes, request: IngestRequest
+    matrices: dict[str, list[str]], types: ColumnTypes, requested: RequestedTypes, request: IngestRequest
 ) -> Iterator[str]:
     """For a new store."""
-    members = matrices.get(OTHER_NUMBERS if wishes.named else next(iter(matrices), FOLDED))
+    members = matrices.get(OTHER_NUMBERS if requested.named else next(iter(matrices), FOLDED))
     if not members:
-        if not wishes.named and len(types.numeric) > _FEW_COLUMNS:
+        if not requested.named and len(types.numeric) > _FEW_COLUMNS:
             yield f"Each column becomes a field. One matrix loads much faster, as with:\n  {_hint(types, request)}"
         return
     which = f"{plural(len(members), 'column')} of numbers ({listing(members, 3)})"
-    if not wishes.named:
+    if not requested.named:
         yield f"{which} become the field {FOLDED}, with feature names."
         return
-    in_fields = {*wishes.named, *types.indexes, *(name for each in matrices.values() for name in each)}
+    in_fields = {*requested.named, *types.indexes, *(name for each in matrices.values() for name in each)}
     yield f"'*' stands for {which}."
     if left_out := [name for name in types.names if name not in in_fields]:
         described = (name + types.example_of_text(name) for name in left_out)

@@ -35,7 +35,7 @@ def shape_tables(inventory: Inventory, request: IngestRequest, base: Store | Non
         shaper = Shaper(family, request, base, recorded)
         shaped |= {file.source.url: file for file in shaper.shaped()}
         notices += shaper.notices
-        recorded = shaper.customs | recorded
+        recorded = shaper.formats | recorded
     if shaped:
         inventory = replace(inventory, files=tuple(shaped.get(file.source.url, file) for file in inventory.files))
     return Shaped(inventory, notices, {_RECORD_KEY: recorded} if recorded else {})

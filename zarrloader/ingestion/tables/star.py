@@ -19,7 +19,7 @@ from zarrloader.ingestion.patterns import Pattern, match_below, outline
 from zarrloader.ingestion.plan.matches import Target, resolve_targets
 from zarrloader.ingestion.recipe import MAIN
 from zarrloader.ingestion.request import IngestRequest
-from zarrloader.ingestion.tables.wishes import OTHER_NUMBERS
+from zarrloader.ingestion.tables.requested import OTHER_NUMBERS
 from zarrloader.sources.dense import shared_reader
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.netcdf.dimensions import Dimension

@@ -11,18 +11,18 @@ from zarrloader.casting import Cast
 from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.guess.table_names import partitions_of
 from zarrloader.ingestion.guess.wide_tables import FOLDED
-from zarrloader.ingestion.labels.cells import as_partitions, as_text
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.ingestion.tables import matrices
-from zarrloader.ingestion.tables.column_types import ColumnTypes, Customs
 from zarrloader.ingestion.tables.families import table_of
-from zarrloader.ingestion.tables.wishes import ONLY_VARIABLE, Wishes, wanted_name
+from zarrloader.ingestion.tables.requested import ONLY_VARIABLE, requested_types, wanted_name
 from zarrloader.sources.protocol import Data, Role, Skipped, Variable
-from zarrloader.sources.tables.columns import Column, Constant, EmptyRows, Matrix, Selection
-from zarrloader.sources.tables.table import Table
-from zarrloader.sources.tables.typed import Typed
 from zarrloader.sources.whole_files import SAMPLE_RATE, SampleRates
 from zarrloader.store.store import Store
+from zarrloader.tables.column_types import ColumnTypes, NumberAndDateFormats
+from zarrloader.tables.columns import Column, Constant, EmptyRows, Matrix, Selection
+from zarrloader.tables.parsing import as_text, parse_partitions
+from zarrloader.tables.table import Table
+from zarrloader.tables.typed import Typed
 
 _EXACT = Cast(advice=" exactly, which the matrix's columns share. Give it a field of its own with --field.")
 
@@ -31,36 +31,36 @@ class Shaper:
     """For one family of tables."""
 
     def __init__(
-        self, files: Sequence[SourceFile], request: IngestRequest, base: Store | None, customs: Customs
+        self, files: Sequence[SourceFile], request: IngestRequest, base: Store | None, formats: NumberAndDateFormats
     ) -> None:
         self._files = files
         columns = {name for file in files for name in table_of(file).columns}
-        self._wishes = wishes = Wishes.of(request.recipe, columns, base)
-        self._types = types = ColumnTypes(files, wishes, customs)
+        self._requested = requested = requested_types(request.recipe, columns, base)
+        self._types = types = ColumnTypes({file.source.name: table_of(file) for file in files}, requested, formats)
         if base is not None:
-            matrices.require_stored_features(types, wishes, base)
-        self._matrices = matrices.find_matrices(types, wishes, base)
+            matrices.require_stored_features(types, requested, base)
+        self._matrices = matrices.find_matrices(types, requested, base)
         self._partitions = {
-            key: as_text(cells) if key in wishes.texts else as_partitions(cells)
+            key: as_text(cells) if key in requested.texts else parse_partitions(cells)
             for key, cells in partitions_of(files, base).items()
-            if key in wishes.named - columns
+            if key in requested.named - columns
         }
         in_matrices = {name for members in self._matrices.values() for name in members}
         # What is unknown may be a pattern, or a mistake for which any column may be the suggestion.
-        is_vague = bool(wishes.named - {ONLY_VARIABLE, *self._matrices, *self._partitions, *columns})
-        self._folded = set() if is_vague else in_matrices - wishes.named
-        takes_all = is_vague or not wishes.named or ONLY_VARIABLE in wishes.named
-        self._taken = columns if takes_all else columns & (wishes.named | in_matrices)
-        self.customs = types.customs
+        is_vague = bool(requested.named - {ONLY_VARIABLE, *self._matrices, *self._partitions, *columns})
+        self._folded = set() if is_vague else in_matrices - requested.named
+        takes_all = is_vague or not requested.named or ONLY_VARIABLE in requested.named
+        self._taken = columns if takes_all else columns & (requested.named | in_matrices)
+        self.formats = types.formats
         self.notices = list(types.notices(self._taken))
         if base is None:
-            self.notices += matrices.describe(self._matrices, types, wishes, request)
+            self.notices += matrices.describe(self._matrices, types, requested, request)
 
     def shaped(self) -> Iterator[SourceFile]:
         for number, file in enumerate(self._files):
             found = list(self._variables(table_of(file), number))
             variables = [each for each in found if isinstance(each, Variable)]
-            if variables and not self._wishes.named:  # so that the fields keep the columns' order
+            if variables and not self._requested.named:  # so that the fields keep the columns' order
                 variables[0] = replace(variables[0], role="main")
             skipped = [each for each in found if isinstance(each, Skipped)]
             yield file._replace(contents=replace(file.contents, variables=variables, skipped=skipped))
@@ -101,6 +101,6 @@ class Shaper:
         return Variable(f"{sounds.name}.{SAMPLE_RATE}", SampleRates(sounds.data), role, field, axis=0)
 
     def _role(self, name: str) -> Role:
-        if not self._wishes.named:
+        if not self._requested.named:
             return "column"  # which appended tables may lack
         return "hidden" if name in self._types.indexes else "plain"

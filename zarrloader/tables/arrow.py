@@ -12,9 +12,9 @@ from pyarrow import feather
 from zarrloader.arrays import offsets_of, spans
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.file_object import FileObject
-from zarrloader.sources.tables import typed
-from zarrloader.sources.tables.formats import ARROW_MAGIC, FEATHER_1_MAGIC
-from zarrloader.sources.tables.table import Block, Table, TableOptions
+from zarrloader.tables import typed
+from zarrloader.tables.formats import ARROW_MAGIC, FEATHER_1_MAGIC
+from zarrloader.tables.table import Block, Table, TableOptions
 
 #: A record batch may be the whole file. It becomes NumPy's arrays and Python's strings this much at a time.
 _CONVERTED_BYTES = 4 << 20

@@ -10,9 +10,9 @@ from itertools import count, pairwise
 
 import pyarrow as pa
 
-from zarrloader.sources.tables import cells
-from zarrloader.sources.tables.cells import Fits, Shows
-from zarrloader.sources.tables.spelling import AS_TEXT, spelling_of
+from zarrloader.tables import cells
+from zarrloader.tables.cells import PossibleTypes, Seen
+from zarrloader.tables.spelling import AS_TEXT, spelling_of
 from zarrloader.text import listing
 
 #: Of two that fit as well, the first is taken: a file with semicolons has commas in its numbers.
@@ -139,14 +139,14 @@ def _survey(columns: list[list[str]]) -> list[cells.Cells]:
 
 def _are_values(row: list[str]) -> list[bool]:
     """For each cell, whether it is a number, a flag or a date."""
-    return [bool(each.shows & Shows.VALUE and each.fits) for each in _survey([[cell] for cell in row])]
+    return [bool(each.seen & Seen.VALUE and each.fits) for each in _survey([[cell] for cell in row])]
 
 
 def _judge(first: list[str], body: list[list[str]]) -> tuple[bool, str | None]:
     """Whether the first line is a header, and what to say where that is a guess."""
     columns = [[row[number] for row in body] for number in range(len(first))]
     below = _survey(columns)
-    typed = [number for number, each in enumerate(below) if each.shows & Shows.VALUE and each.fits]
+    typed = [number for number, each in enumerate(below) if each.seen & Seen.VALUE and each.fits]
     own = _survey([[cell] for cell in first])
     if any(not _is_like(own[number], below[number]) for number in typed):
         return True, None
@@ -155,7 +155,7 @@ def _judge(first: list[str], body: list[list[str]]) -> tuple[bool, str | None]:
         f"has no header: its first line ({shown}) is taken as a row, and the columns are named column1 and so on. "
         "If that line does name them, give them names that no cell below could be."
     )
-    if not any(own[number].shows & Shows.VALUE for number in typed):
+    if not any(own[number].seen & Seen.VALUE for number in typed):
         recurs = [cell in column for cell, column in zip(first, columns) if cell]
         is_repeated_header = len(first) > 1 and first in body
         is_row = bool(recurs) and 2 * sum(recurs) >= len(recurs) and not is_repeated_header
@@ -168,7 +168,7 @@ def _judge(first: list[str], body: list[list[str]]) -> tuple[bool, str | None]:
 
 def _is_like(cell: cells.Cells, column: cells.Cells) -> bool:
     both = cell.joined(column)
-    return spelling_of(both) is not AS_TEXT or bool(both.fits & (Fits.LOCAL_DATE | Fits.NUMBER))
+    return spelling_of(both) is not AS_TEXT or bool(both.fits & (PossibleTypes.LOCAL_DATE | PossibleTypes.NUMBER))
 
 
 def _are_numbered(first: list[str], numbers: list[str], columns: list[list[str]]) -> bool:

@@ -7,16 +7,14 @@ from collections import defaultdict
 from typing import Any
 
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.labels.cells import clean
-from zarrloader.ingestion.labels.grid import Grid, Line
-from zarrloader.ingestion.patterns import SPLIT, SPLIT_NAMES
-from zarrloader.sources.values import EXACT_INTEGERS
-from zarrloader.text import listing, suggest
+from zarrloader.tables.grid import Grid, Line, cell_text
+from zarrloader.text import EVALUATION_NAMES, TRAINING_NAMES, listing, suggest
 
 #: A zip archive, and the container of the older .xls.
 MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 #: Between a workbook's path and the name of one of its sheets.
 SHEET_MARK = "::"
+_SPLIT = "split"
 
 
 def read_sheets(data: bytes, origin: str, chosen: str | None) -> dict[str, Grid]:
@@ -51,13 +49,6 @@ def _lines(sheet: Any) -> list[Line]:
     return [Line(number, row) for number, row in enumerate(rows, first_row + 1) if any(row)]
 
 
-def cell_text(value: object) -> str:
-    """A workbook has only floats, so whole ones are written as integers."""
-    if isinstance(value, float) and value.is_integer() and abs(value) < EXACT_INTEGERS:
-        return str(int(value))
-    return clean(str(value))  # for a date that is ISO 8601, however the sheet shows it
-
-
 def stacked(sheets: dict[str, Grid], origin: str) -> list[Grid]:
     """One table for each set of sheets that have the same header."""
     alike: dict[tuple[str, ...], dict[str, Grid]] = defaultdict(dict)
@@ -72,9 +63,9 @@ def _header(grid: Grid) -> Line:
 
 
 def _stack(header: list[str], sheets: dict[str, Grid], origin: str) -> Grid:
-    named_as_splits = all(name.lower() in SPLIT_NAMES for name in sheets)
-    adds_split = named_as_splits and SPLIT not in header
-    lines = [Line(0, [*header, SPLIT] if adds_split else header)]
+    named_as_splits = all(name.lower() in TRAINING_NAMES | EVALUATION_NAMES for name in sheets)
+    adds_split = named_as_splits and _SPLIT not in header
+    lines = [Line(0, [*header, _SPLIT] if adds_split else header)]
     for name, grid in sheets.items():
         below = grid.lines[grid.lines.index(_header(grid)) + 1 :]
         lines += [Line(line.number, [*line.cells, name] if adds_split else line.cells, name) for line in below]

@@ -16,9 +16,9 @@ from zarrloader.errors import SourceError
 from zarrloader.media import SNIFFED_VALUES, Content, content_of_column
 from zarrloader.rows import Ragged
 from zarrloader.sources.protocol import MOST_DEPTH, Elements
-from zarrloader.sources.tables.lists import Flat, Refused, is_a_file, plain
-from zarrloader.sources.tables.table import Unsettled
 from zarrloader.sources.values import EXACT_INTEGERS, byte_count
+from zarrloader.tables.lists import Flat, Refused, is_a_file, plain
+from zarrloader.tables.table import Unsettled
 
 _FLOAT = np.dtype(np.float64)
 _BYTE = np.dtype(np.uint8)

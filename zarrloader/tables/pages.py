@@ -11,21 +11,13 @@ import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.sources.file import OpenSource
-from zarrloader.sources.tables.decoding import ADVICE, MOST_NUL_SHARE, assume_encoding, encoding_notice, is_utf8
 from zarrloader.storage.parallel import stop_if_abandoned
+from zarrloader.tables.decoding import encoding_notice, encoding_of, is_utf8, not_text
 
 PAGE_BYTES = 4 << 20
 _MOST_LINE_BYTES = 64 << 20
-#: What an encoding is told from. It is a multiple of every encoding's unit.
-_TELLING_BYTES = 64 << 10
-#: UTF-32's come first, because one of them begins as UTF-16's does.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
+#: The beginning of a file, which tells how it is laid out.
+_HEAD_BYTES = 64 << 10
 _QUOTE, _LF, _CR = b'"\n\r'
 
 #: Where the lines of some text end. It is told whether the file ends there too.
@@ -48,27 +40,46 @@ class StrayQuote(Exception):
     """A cell begins with a quote, and does not end with one."""
 
 
+class Encoding(NamedTuple):
+    name: str = "ascii"
+    #: The byte order mark, without which a later page of UTF-16 cannot be decoded.
+    mark: bytes = b""
+
+    @property
+    def is_utf8(self) -> bool:
+        return self.name == "ascii" or is_utf8(self.name)
+
+
 class Pager:
     """Goes through a file once, and gives its text as UTF-8. Offsets are those of the file."""
 
     def __init__(self, file: OpenSource, told: str | None) -> None:
         self._file, self._told = file, told
-        head = file.bytes(0, min(file.size, _TELLING_BYTES))
-        mark = next((mark for mark in _MARKS if head.startswith(mark)), b"")
-        #: Where the text begins.
-        self.start = len(mark)
-        #: None while there has been nothing but ASCII.
-        self.encoding = _MARKS.get(mark) or told
         self.notices: list[str] = []
-        self._is_announced = False
-        if self.encoding and codecs.lookup(self.encoding).name in ("utf-16", "utf-32"):
-            self.encoding += "-le"
-        if not self.encoding and head.count(0) > MOST_NUL_SHARE * len(head):
-            raise self._not_text()
+        self.encoding = Encoding()
+        head = file.bytes(0, min(file.size, _HEAD_BYTES))
+        if told or not head.isascii():
+            self._choose_encoding(head, 0)
+        #: Where the text begins.
+        self.start = len(self.encoding.mark)
+        if b"\0" in self._read(self.start, b"", 8)[0][:2]:
+            raise file.unread(f"it {not_text(told or 'UTF-8', 'in its first line')}")
+
+    def _choose_encoding(self, raw: bytes, offset: int) -> None:
+        """From the first bytes of the file that are more than ASCII."""
+        sample = raw
+        if offset + len(raw) < self._file.size:  # the last character may be cut
+            stops = (stop for stop in range(len(raw) & ~3, 0, -4) if raw[stop - 2 : stop].isascii())
+            sample = raw[: next(stops, len(raw))]
+        name = encoding_of(sample, self._told)
+        marks = (raw[:size] for size in (4, 3, 2) if raw[:size].decode(name, "replace") in ("", "\ufeff"))
+        self.encoding = Encoding(name, b"" if offset else next(marks, b""))
+        said = encoding_notice(self._file.source.url, sample.decode(name, "ignore"), name, self._told)
+        self.notices += [said] if said else []
 
     def first_lines(self, least: int) -> bytes:
         """The beginning of the text, with at least so many line ends if there are. Its last line may be cut."""
-        size = _TELLING_BYTES
+        size = _HEAD_BYTES
         while True:
             text, _ = self._read(self.start, b"", size)
             if max(text.count(_LF), text.count(_CR)) >= least or self.start + size >= self._file.size:
@@ -99,9 +110,8 @@ class Pager:
             offset += size
 
     def size_in_file(self, text: bytes) -> int:
-        if self.encoding is None or is_utf8(self.encoding):
-            return len(text)
-        return len(text.decode().encode(self.encoding))
+        name = self.encoding.name
+        return len(text) if self.encoding.is_utf8 else len(text.decode().encode(name)) - len("".encode(name))
 
     def _read(self, offset: int, known: bytes, size: int) -> tuple[bytes, bytes]:
         """As UTF-8, and as in the file. A packed file is slow to step back in, so what is ``known`` is not read."""
@@ -109,37 +119,24 @@ class Pager:
         if known and self._file.path:
             known = b""
         raw = known + self._file.bytes(offset + len(known), stop - offset - len(known))
-        if raw.isascii() and (self.encoding is None or is_utf8(self.encoding)):
+        if self.encoding.is_utf8 and raw.isascii():
             return raw, raw
-        self.encoding = self.encoding or self._assumed(raw)
+        if self.encoding == Encoding():
+            self._choose_encoding(raw, offset)
+        name, mark = self.encoding
         try:
-            text = codecs.getincrementaldecoder(self.encoding)().decode(raw, final=stop == self._file.size)
+            text = codecs.getincrementaldecoder(name)().decode(mark + raw, final=stop == self._file.size)
         except UnicodeError as error:
-            where = f"byte {offset + getattr(error, 'start', 0):,}"
-            raise self._file.unread(f"it is not {self.encoding} text at {where}. Name its encoding, {ADVICE}") from None
-        if not self._is_announced:
-            self._is_announced = True
-            said = encoding_notice(self._file.source.url, text, self.encoding, bool(self._told or self.start))
-            self.notices += [said] if said else []
-        return raw if is_utf8(self.encoding) else text.encode(), raw
-
-    def _assumed(self, raw: bytes) -> str:
-        """From the first lines that are more than ASCII."""
-        first = int(np.argmax(np.frombuffer(raw, np.uint8) > 127))
-        telling = raw[first : first + _TELLING_BYTES]
-        if len(telling) == _TELLING_BYTES or len(raw) < self._file.size:
-            telling = telling.rstrip(bytes(range(128, 256))) or telling  # its last character may be cut
-        if (encoding := assume_encoding(b" " + telling)[1]) is None:
-            raise self._not_text()
-        return encoding
-
-    def _not_text(self) -> Exception:
-        return self._file.unread(f"it is not text in UTF-8 or Windows-1252. Name its encoding, {ADVICE}")
+            where = f"at byte {offset - len(mark) + getattr(error, 'start', 0):,}"
+            raise self._file.unread(f"it {not_text(name, where)}") from None
+        return raw if self.encoding.is_utf8 else text.removeprefix("\ufeff" if mark else "").encode(), raw
 
 
-def read_page(file: OpenSource, page: Page, encoding: str | None) -> bytes:
+def read_page(file: OpenSource, page: Page, encoding: Encoding) -> bytes:
     raw = file.bytes(page.offset, page.size)
-    return raw if encoding is None or is_utf8(encoding) else raw.decode(encoding).encode()
+    if encoding.is_utf8:
+        return raw
+    return (encoding.mark + raw).decode(encoding.name).removeprefix("\ufeff" if encoding.mark else "").encode()
 
 
 def line_ends(text: bytes, terminator: int) -> Array:

@@ -14,13 +14,13 @@ from pyarrow import csv
 
 from zarrloader.arrays import Array
 from zarrloader.sources.file import OpenSource
-from zarrloader.sources.tables import cells, spelling
-from zarrloader.sources.tables.cells import Cells, Fits, Shows
-from zarrloader.sources.tables.dialect import Dialect, find_dialect
-from zarrloader.sources.tables.pages import Page, Pager, StrayQuote, line_ends, outside_quotes, page_number, read_page
-from zarrloader.sources.tables.spelling import Spelling
-from zarrloader.sources.tables.table import MOST_COLUMNS, Block, Table, TableOptions, Unsettled
 from zarrloader.sources.values import EXACT_INTEGERS
+from zarrloader.tables import cells, spelling
+from zarrloader.tables.cells import Cells, PossibleTypes, Seen
+from zarrloader.tables.dialect import Dialect, find_dialect
+from zarrloader.tables.pages import Page, Pager, StrayQuote, line_ends, outside_quotes, page_number, read_page
+from zarrloader.tables.spelling import Spelling
+from zarrloader.tables.table import MOST_COLUMNS, Block, Table, TableOptions, Unsettled
 from zarrloader.text import listing, plural
 
 #: A hasty header takes the types from about this much.
@@ -50,7 +50,7 @@ class Delimited(Table):
 
     def _name_columns(self, file: OpenSource, titles: list[str]) -> None:
         for title, name in zip(titles, self._names):
-            if not title and not self.columns[name].shows & Shows.VALUE:  # spreadsheets save their empty margins
+            if not title and not self.columns[name].seen & Seen.VALUE:  # spreadsheets save their empty margins
                 del self.columns[name]
         self.indexes = (self._names[0],) if not titles[0] else ()
         if renamed := [name for title, name in zip(titles, self._names) if title and title != name]:
@@ -67,7 +67,7 @@ class Delimited(Table):
                 whole, text = text, text[: ends[-1] + 1]
                 page = Page(offset, pager.size_in_file(text), rows, self._count_rows(text, ends))
                 if last_filled and last_filled[1].first_row + last_filled[1].rows < rows:
-                    self.columns = {name: each.joined(Cells(shows=Shows.GAP)) for name, each in self.columns.items()}
+                    self.columns = {name: each.joined(Cells(seen=Seen.GAP)) for name, each in self.columns.items()}
                 last_filled = len(self._pages) - 1, page
                 if self.is_settled or not hasty:
                     self._survey(
@@ -97,15 +97,9 @@ class Delimited(Table):
             if all(map(_can_only_widen, self.columns.values())):
                 self.is_settled = False
                 return
-        undecided = [name for name, each in self.columns.items() if each.fits]
+        undecided = [name for name, each in self.columns.items() if not each.is_surely_text]
         strings = self._parse(file, text, page, dict.fromkeys(undecided or self._names[:1], pa.string()))
-        for (name, column), found in zip(strings.items(), cells.survey(list(strings.values()))):
-            found = self.columns[name].joined(found)
-            if found.fits & (cells.ISO_TIMES | Fits.LOCAL_DATE):
-                found = spelling.without_impossible_times(found, column)
-            if self.columns[name].fits and not found.fits and (odd := _odd_among_numbers(column)):
-                self.odd_cells[name] = odd
-            self.columns[name] = found
+        self.columns |= spelling.examine(self.columns, strings, lambda row: file.source.url)
 
     def restart(self, row: int) -> int:
         return self._pages[page_number(self._pages, row)].first_row
@@ -190,19 +184,19 @@ def _filled_length(text: bytes, blank: bytes) -> int:
 def _can_only_widen(found: Cells) -> bool:
     """Whether any cell that would change how the column is read is one that this way cannot read."""
     chosen = spelling.spelling_of(found)
-    is_local = chosen.fits & (Fits.POINT | Fits.COMMA) or found.fits & Fits.LOCAL_DATE
-    return bool(found.shows & Shows.VALUE) and not is_local and (bool(chosen.fits) or not found.fits)
+    is_local = chosen.fits & (PossibleTypes.POINT | PossibleTypes.COMMA) or found.fits & PossibleTypes.LOCAL_DATE
+    return bool(found.seen & Seen.VALUE) and not is_local and (bool(chosen.fits) or not found.fits)
 
 
 def _parsed_type(wanted: Spelling) -> Any:
-    return pa.int64() if wanted.fits == Fits.EXACT else pa.from_numpy_dtype(wanted.dtype)
+    return pa.int64() if wanted.fits == PossibleTypes.EXACT else pa.from_numpy_dtype(wanted.dtype)
 
 
 def _checked_numbers(column: Any, wanted: Spelling) -> Array:
     if column.null_count and wanted.dtype.kind != "f":
         raise _unsettled()
     values = column.to_numpy(zero_copy_only=False).astype(wanted.dtype, copy=False)
-    if wanted.fits == Fits.EXACT and (np.abs(values) >= EXACT_INTEGERS).any():
+    if wanted.fits == PossibleTypes.EXACT and (np.abs(values) >= EXACT_INTEGERS).any():
         column.cast(pa.float64())  # raises if it would round, which the slower way then looks into
     return values
 
@@ -219,18 +213,6 @@ def _has_leading_zero(text: bytes, delimiter: int) -> bool:
         if suspect.any() and re.search(rb"[0-9xX]", after[suspect].tobytes()):
             return True
     return False
-
-
-def _odd_among_numbers(column: Any) -> str | None:
-    """A cell that keeps a column of measurements from being numbers."""
-    first = [cell.strip() for cell in column[:_JUDGED_CELLS].to_pylist() if cell.strip() not in cells.NO_VALUE]
-    nearly = [cell for cell in first if _NEARLY_A_NUMBER.fullmatch(cell) and not re.match(r"\+|0[0-9]", cell)]
-    if 2 * len(nearly) <= len(first):
-        return None
-    distinct = column.unique()
-    found = cells.survey([distinct[number : number + 1] for number in range(min(len(distinct), 10_000))])
-    odd = (cell for cell, each in zip(distinct.to_pylist(), found) if not each.fits & Fits.NUMBER)
-    return next((cell for cell in odd if not re.fullmatch("0[0-9]+", cell)), None)
 
 
 def _distinct(titles: list[str]) -> list[str]:

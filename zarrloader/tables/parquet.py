@@ -13,10 +13,10 @@ import pyarrow.parquet as pq
 from zarrloader.arrays import TEXT, offsets_of, power_of_two
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.file_object import FileObject
-from zarrloader.sources.tables import typed
-from zarrloader.sources.tables.table import Block, Table, TableOptions
-from zarrloader.sources.tables.typed import Typed
 from zarrloader.sources.values import EXACT_INTEGERS
+from zarrloader.tables import typed
+from zarrloader.tables.table import Block, Table, TableOptions
+from zarrloader.tables.typed import Typed
 
 _BATCH_BYTES = 4 << 20
 #: A dictionary makes long texts and lists look short, so few rows of them are read at a time.

@@ -19,12 +19,12 @@ from zarrloader.rows import Ragged
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.packing.layers import without_compression
 from zarrloader.sources.protocol import MOST_DEPTH
-from zarrloader.sources.tables import cells, spelling, typed
-from zarrloader.sources.tables.cells import Cells
-from zarrloader.sources.tables.pages import Page, Pager, line_ends, page_number, read_page
-from zarrloader.sources.tables.table import MOST_COLUMNS, Block, Table, TableOptions
-from zarrloader.sources.tables.typed import Typed
 from zarrloader.sources.unread import JSON
+from zarrloader.tables import cells, spelling, typed
+from zarrloader.tables.cells import Cells
+from zarrloader.tables.pages import Page, Pager, line_ends, page_number, read_page
+from zarrloader.tables.table import MOST_COLUMNS, Block, Table, TableOptions
+from zarrloader.tables.typed import Typed
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 _UP, _DOWN = b"[{", b"]}"

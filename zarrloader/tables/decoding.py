@@ -6,32 +6,35 @@ import codecs
 import re
 
 ADVICE = "such as --encoding gbk, cp1251, shift_jis or utf-16-le"
-#: The first of these that fits is taken; UTF-16 and UTF-32 fit only after their mark.
+#: The first of these that fits is taken; UTF-16 and UTF-32 fit only after their byte order mark.
 _ASSUMED_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-#: UTF-16 without its mark passes for UTF-8 in which about every other character is NUL.
-MOST_NUL_SHARE = 1 / 4
 _WORD_BEYOND_ASCII = re.compile(r"\w{0,20}[^\x00-\x7f][^\s,;|]{0,20}")
 
 
-def assume_encoding(data: bytes) -> tuple[str, str | None]:
-    """The text and its encoding, which is None if none fits."""
+def encoding_of(data: bytes, told: str | None) -> str:
+    """A byte order mark outranks what the user has told. Bytes that fit nothing then fail to decode as UTF-8."""
     from charset_normalizer import from_bytes
 
     # On a few short labels its statistics take French for Big5, and even UTF-8 for Windows-1252. They get one byte.
     best = from_bytes(data, steps=1, chunk_size=1, cp_isolation=_ASSUMED_ENCODINGS, preemptive_behaviour=False).best()
-    return (str(best), best.encoding) if best else ("", None)
+    return best.encoding if best and (best.bom or not told) else told or "utf-8"
 
 
 def is_utf8(encoding: str) -> bool:
     return codecs.lookup(encoding).name.startswith("utf-8")
 
 
-def encoding_notice(origin: str, text: str, used: str, was_told: bool) -> str | None:
+def not_text(encoding: str, where: str) -> str:
+    """The cause and the next step, to follow the name of a file."""
+    return f"is not {encoding.replace('_', '-')} text {where}. Name its encoding, {ADVICE}"
+
+
+def encoding_notice(origin: str, text: str, used: str, told: str | None) -> str | None:
     if is_utf8(used):
         return None
     beyond = re.search(r"[^\x00-\x7f]", text)
     word = beyond and _WORD_BEYOND_ASCII.search(text, max(0, beyond.start() - 20))
     example = f", which gives {word[0]!r}" if word else ""
     name = used.replace("_", "-").replace("cp1252", "Windows-1252 (cp1252)")
-    how = "is read as" if was_told else "is not UTF-8, and is assumed to be"
+    how = "is not UTF-8, and is assumed to be" if used == "cp1252" and not told else "is read as"
     return f"{origin} {how} {name}{example}. If that is wrong, name its encoding, {ADVICE}."

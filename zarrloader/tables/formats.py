@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import re
 
-from zarrloader.errors import needs_extra
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.packing.layers import without_compression
 from zarrloader.sources.protocol import Contents
-from zarrloader.sources.tables.table import TableOptions
+from zarrloader.tables.table import TableOptions
 
 PARQUET_MAGIC, ARROW_MAGIC, FEATHER_1_MAGIC = b"PAR1", b"ARROW1", b"FEA1"
 #: A continuation mark, a length, and the start of a FlatBuffer.
@@ -23,7 +22,7 @@ TEXT_ENDINGS = (*_DELIMITED_ENDINGS, *_JSON_LINES_ENDINGS)
 _MAYBE_DELIMITED_ENDINGS = (".txt", ".tab", ".data", ".part")
 
 
-def format_of(file: OpenSource, head: bytes, by_name: bool) -> str | None:
+def _format_of(file: OpenSource, head: bytes, by_name: bool) -> str | None:
     """Text has no signature, so it is told only ``by_name``."""
     if head.startswith(PARQUET_MAGIC):
         return "parquet"
@@ -35,10 +34,11 @@ def format_of(file: OpenSource, head: bytes, by_name: bool) -> str | None:
     return "csv" if name.endswith((*_DELIMITED_ENDINGS, *_MAYBE_DELIMITED_ENDINGS)) else None
 
 
-def read_header(file: OpenSource, format: str, options: TableOptions) -> Contents:
-    """It has no variables yet. They depend on the other tables, and on what is asked for."""
-    with needs_extra("tables"):
-        from zarrloader.sources.tables import arrow, delimited, json_lines, parquet, typed
+def read_header(options: TableOptions, file: OpenSource, head: bytes, by_name: bool) -> Contents | None:
+    """None if the file is no table. A table's variables come later, since they depend on the other tables."""
+    if not (format := _format_of(file, head, by_name)):
+        return None
+    from zarrloader.tables import arrow, delimited, json_lines, parquet, typed
 
     describe = {"parquet": parquet, "arrow": arrow, "csv": delimited, "jsonl": json_lines}[format].describe
     with typed.as_damage():

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 
-from zarrloader.arrays import TEXT, DType
+from zarrloader.arrays import TEXT
 from zarrloader.ingestion.patterns import FILES_END, split_index
 from zarrloader.ingestion.plan.appending import has_no_values
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.recipe import MULTIHOT, RAGGED, TEXT_TYPES, Recipe
 from zarrloader.media import CONTENTS
 from zarrloader.sources.packing.layers import without_compression
-from zarrloader.sources.tables.formats import COLUMNAR_ENDINGS, TEXT_ENDINGS
 from zarrloader.store.store import Store
+from zarrloader.tables.formats import COLUMNAR_ENDINGS, TEXT_ENDINGS
+from zarrloader.tables.table import RequestedTypes
 
 #: In ``--field``: the columns of numbers that no other field names.
 OTHER_NUMBERS = "*"
@@ -23,35 +23,22 @@ ONLY_VARIABLE = ""
 _PANDAS_INDEX = re.compile(r"__index_level_(\d+)__")
 
 
-@dataclass(frozen=True)
-class Wishes:
-    #: The columns and matrices that ``--field`` names.
-    named: frozenset[str]
-    #: The columns that keep their spelling, and those that are numbers whatever else they hold.
-    texts: frozenset[str]
-    numbers: frozenset[str]
-    #: For a column, the type of its field in the store.
-    stored: dict[str, DType]
-    #: The columns whose lists may differ in length, or whose strings are bytes, whatever these tables show.
-    ragged: frozenset[str]
-
-    @classmethod
-    def of(cls, recipe: Recipe, columns: Collection[str], base: Store | None) -> Wishes:
-        named = {_variable_in(where, columns): field for field, where in recipe.fields.items()}
-        field_of = named or {column: default_field(column) for column in columns}
-        in_store = {} if base is None else base.fields
-        stored = {
-            column: TEXT if in_store[field].kind == "category" else in_store[field].dtype
-            for column, field in field_of.items()
-            if field in in_store
-        }
-        asked = {column: recipe.dtypes[field] for column, field in field_of.items() if field in recipe.dtypes}
-        texts = {column for column, dtype in asked.items() if dtype in TEXT_TYPES}
-        texts |= {column for column, dtype in stored.items() if dtype == TEXT} - _without_values(field_of, base)
-        ragged = {column for column, dtype in asked.items() if dtype in (RAGGED, *CONTENTS)}
-        ragged |= {column for column in stored if in_store[field_of[column]].layout == "ragged"}
-        numbers = {column for column, dtype in asked.items() if dtype != MULTIHOT} - texts - ragged
-        return cls(frozenset(named), frozenset(texts), frozenset(numbers), stored, frozenset(ragged))
+def requested_types(recipe: Recipe, columns: Collection[str], base: Store | None) -> RequestedTypes:
+    named = {_variable_in(where, columns): field for field, where in recipe.fields.items()}
+    field_of = named or {column: default_field(column) for column in columns}
+    in_store = {} if base is None else base.fields
+    stored = {
+        column: TEXT if in_store[field].kind == "category" else in_store[field].dtype
+        for column, field in field_of.items()
+        if field in in_store
+    }
+    asked = {column: recipe.dtypes[field] for column, field in field_of.items() if field in recipe.dtypes}
+    texts = {column for column, dtype in asked.items() if dtype in TEXT_TYPES}
+    texts |= {column for column, dtype in stored.items() if dtype == TEXT} - _without_values(field_of, base)
+    ragged = {column for column, dtype in asked.items() if dtype in (RAGGED, *CONTENTS)}
+    ragged |= {column for column in stored if in_store[field_of[column]].layout == "ragged"}
+    numbers = {column for column, dtype in asked.items() if dtype != MULTIHOT} - texts - ragged
+    return RequestedTypes(frozenset(named), frozenset(texts), frozenset(numbers), stored, frozenset(ragged))
 
 
 def _without_values(field_of: Mapping[str, str], base: Store | None) -> set[str]:

@@ -13,8 +13,8 @@ from zarrloader.arrays import Array, DType
 from zarrloader.rows import Ragged
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Access, Data, Elements, RowReader
-from zarrloader.sources.tables.table import Block, Table
-from zarrloader.sources.tables.typed import as_damage
+from zarrloader.tables.table import Block, Table
+from zarrloader.tables.typed import as_damage
 
 #: Copies values into a wider type, or refuses one that would change. It is told their column.
 Widen = Callable[[Array, DType, str], Array]

@@ -1,0 +1,327 @@
+"""What the cells of a text table could mean. The answers of many cells are joined bit by bit."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+from enum import IntFlag, auto
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from zarrloader.arrays import Array
+from zarrloader.sources.values import EXACT_INTEGERS
+
+
+class PossibleTypes(IntFlag):
+    """The ways to read a cell."""
+
+    FLAG = auto()
+    INT64 = auto()
+    UINT64 = auto()
+    #: An integer that float64 holds exactly.
+    EXACT = auto()
+    NUMBER = auto()
+    #: A number with a decimal point, or a decimal comma, whose thousands may be set apart.
+    POINT = auto()
+    COMMA = auto()
+    #: ISO 8601, from coarse to fine, and without a time zone or with one.
+    DAY = auto()
+    SECOND = auto()
+    MICROSECOND = auto()
+    NANOSECOND = auto()
+    NAIVE = auto()
+    ZONED = auto()
+    #: A date such as 3/4/2021.
+    DAY_FIRST = auto()
+    MONTH_FIRST = auto()
+    #: The same with any length of year.
+    LOCAL_DATE = auto()
+
+
+class Seen(IntFlag):
+    """What some cell of a column is or has."""
+
+    GAP = auto()
+    VALUE = auto()
+    #: A number that is no plain integer.
+    FRACTION = auto()
+    POINT = auto()
+    COMMA = auto()
+    CLOCK = auto()
+    #: The word None, which is an answer where no cell is a number.
+    NONE = auto()
+    #: A number with a leading zero, as identifiers have.
+    PADDED = auto()
+    #: A word other than those that often stand for a missing value.
+    WORD = auto()
+
+
+_ANYTHING = (1 << len(PossibleTypes)) - 1
+ISO_TIMES = PossibleTypes.DAY | PossibleTypes.SECOND | PossibleTypes.MICROSECOND | PossibleTypes.NANOSECOND
+#: Missing in any column, and in one that is otherwise not text.
+MISSING = ["", "NA"]
+NO_VALUE = [*MISSING, "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "<NA>", "NaT", "\\N"]
+NO_VALUE += ["#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!", "#NV", "#WERT!", "#ZAHL!", "#BEZUG!"]
+#: These often stand for a missing value too, in any case, but only the user can say so.
+PLACEHOLDERS = [
+    "?",
+    "??",
+    "-",
+    "--",
+    "---",
+    "\u2013",
+    "\u2014",
+    ".",
+    "..",
+    "...",
+    "*",
+    "**",
+    "***",
+    "****",
+    "*****",
+    ":",
+]
+PLACEHOLDERS += ["na", "n/a", "n.a.", "n.a", "nd", "n.d.", "nan", "null", "none", "nil", "missing", "unknown", "k.a."]
+#: In the languages in which spreadsheets most often save them.
+TRUE, _FALSE = r"^(?i:true|wahr|vrai|verdadero)$", r"^(?i:false|falsch|faux|falso)$"
+
+#: A leading zero marks an identifier, and so does a plus before as many digits as a telephone number has.
+_INTEGER = r"^(0|[1-9][0-9]*|-[0-9]+|\+[0-9]{1,7})$"
+_NUMBER = r"(?i)^([+-]?(0|[1-9][0-9]*|)(\.[0-9]*|)(e[+-]?[0-9]+)?|[+-][0-9]+\.[0-9]*|[+-]?(inf|infinity|nan))$"
+#: The same with any leading zeros or plus.
+ANY_NUMBER = r"(?i)^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)$"
+_HAS_DIGIT_OR_WORD = r"(?i)^[+-]?(\.?[0-9]|inf|nan)"
+_GAPS_IN_THOUSANDS = r" '\x{a0}\x{202f}\x{2019}"
+_POINT = rf"^[+-]?[1-9][0-9]{{0,2}}([,{_GAPS_IN_THOUSANDS}][0-9]{{3}}){{1,4}}(\.[0-9]+)?$"
+_COMMA = (
+    rf"(?i)^[+-]?([1-9][0-9]{{0,2}}([.{_GAPS_IN_THOUSANDS}][0-9]{{3}}){{1,4}}(,[0-9]+)?"
+    r"|(0|[1-9][0-9]*),[0-9]+(e[+-]?[0-9]+)?)$"
+)
+THOUSANDS = {PossibleTypes.POINT: f"[,{_GAPS_IN_THOUSANDS}]", PossibleTypes.COMMA: f"[.{_GAPS_IN_THOUSANDS}]"}
+_DAY = r"^[0-9]{4}[-/][01][0-9][-/][0-3][0-9]"
+_CLOCK, _ZONE = r"[T ][0-2][0-9]:[0-5][0-9]", r"(Z| UTC|[+-][0-2][0-9](:?[0-5][0-9])?)"
+LOCAL_DATE = (
+    r"^(?P<first>[0-9]{1,2})[-/.](?P<second>[0-9]{1,2})[-/.](?P<year>[0-9]{4}|[0-9]{2})"
+    r"(?:,? (?P<hour>[0-2]?[0-9]):(?P<minute>[0-5][0-9])(?::(?P<seconds>[0-5][0-9]))?(?: ?(?P<half>[AP]M))?)?$"
+)
+_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_MONTH = "|".join([*_MONTHS, "sept", *(month[:3] for month in _MONTHS)])
+#: As in 25 Mar 2021, 25-MAR-2021 and March 25, 2021.
+_NAMED_DATE = (
+    rf"(?i)^(?:([0-3]?[0-9])\.?[- /]({_MONTH})\.?|({_MONTH})\.?[- /]([0-3]?[0-9])),?[- /]([0-9]{{4}})"
+    r"(?:,? ([0-2]?[0-9])(:[0-5][0-9](?::[0-5][0-9])?)(?: ?([AP]M))?)?$"
+)
+_UP_TO_12 = r"(0?[1-9]|1[0-2])"
+_ANY_NUMBER = PossibleTypes.NUMBER | PossibleTypes.POINT | PossibleTypes.COMMA
+_FINER = PossibleTypes.MICROSECOND | PossibleTypes.NANOSECOND
+
+#: For cells that are no plain numbers. Each pattern adds its ways of reading.
+_OTHER_PATTERNS = (
+    (f"{TRUE}|{_FALSE}", PossibleTypes.FLAG, Seen(0)),
+    (_POINT, PossibleTypes.POINT, Seen.FRACTION),
+    (rf"{_DAY}$", ISO_TIMES | PossibleTypes.NAIVE, Seen(0)),
+    (rf"{_DAY}{_CLOCK}(:[0-5][0-9])?{_ZONE}?$", PossibleTypes.SECOND | _FINER, Seen.CLOCK),
+    (rf"{_DAY}{_CLOCK}:[0-5][0-9]\.[0-9]{{1,6}}{_ZONE}?$", _FINER, Seen.CLOCK),
+    (rf"{_DAY}{_CLOCK}:[0-5][0-9]\.[0-9]{{7,9}}{_ZONE}?$", PossibleTypes.NANOSECOND, Seen.CLOCK),
+    (rf"{_DAY}{_CLOCK}[:.0-9]*$", PossibleTypes.NAIVE, Seen(0)),
+    (rf"{_DAY}{_CLOCK}[:.0-9]*{_ZONE}$", PossibleTypes.ZONED, Seen(0)),
+    (LOCAL_DATE, PossibleTypes.LOCAL_DATE, Seen(0)),
+    (rf"^[0-9]{{1,2}}[-/.]{_UP_TO_12}[-/.][0-9]{{4}}", PossibleTypes.DAY_FIRST, Seen(0)),
+    (rf"^{_UP_TO_12}[-/][0-9]{{1,2}}[-/][0-9]{{4}}", PossibleTypes.MONTH_FIRST, Seen(0)),  # nobody writes 12.31.2021
+    (r"^[-/.0-9]{6,10},? [0-9]", PossibleTypes(0), Seen.CLOCK),
+)
+#: No longer cell is anything but text, and none with fewer digits is too large for a float.
+_LONGEST_VALUE, _SURELY_EXACT_DIGITS = 400, 15
+_DIGITS = 20
+_FEW_WORDS, _FEW_WORDS_SHARE, MOST_EXAMPLES = 3, 0.05, 6
+_VALUES = _ANY_NUMBER | ISO_TIMES | PossibleTypes.DAY_FIRST | PossibleTypes.MONTH_FIRST
+
+
+class Word(NamedTuple):
+    """A cell that is no number or time, in a column that has some."""
+
+    text: str
+    #: Such as "data.csv, line 7".
+    place: str
+
+
+class Cells(NamedTuple):
+    """What some cells of a column have in common."""
+
+    fits: int = _ANYTHING
+    seen: int = 0
+    #: How many are numbers or times, and how many are other text.
+    values: int = 0
+    words: int = 0
+    #: The first few different words.
+    examples: tuple[Word, ...] = ()
+
+    def joined(self, other: Cells) -> Cells:
+        new = (word for word in other.examples if all(word.text != known.text for known in self.examples))
+        examples = (*self.examples, *new)[:MOST_EXAMPLES] if other.examples else self.examples
+        counts = self.values + other.values, self.words + other.words
+        return Cells(self.fits & other.fits, self.seen | other.seen, *counts, examples)
+
+    @property
+    def has_stray_words(self) -> bool:
+        """Whether the column is one of numbers or times, but for some cells."""
+        if not (self.values and self.words) or self.seen & Seen.PADDED:
+            return False
+        if not self.seen & Seen.WORD:
+            return True
+        # Among integers, frequent words are classes or identifiers, as in 1, 2, 3+.
+        are_few = self.words <= max(_FEW_WORDS, _FEW_WORDS_SHARE * self.values)
+        return self.values > self.words and (are_few or bool(self.seen & Seen.FRACTION))
+
+    @property
+    def is_surely_text(self) -> bool:
+        """Whether further cells need no look."""
+        is_wordy = self.seen & Seen.WORD and self.words > max(_FEW_WORDS, self.values)
+        return not self.fits and bool(is_wordy or self.seen & Seen.PADDED)
+
+
+def trimmed(strings: Any) -> Any:
+    return pc.ascii_trim(strings, " \t")
+
+
+def as_mask(flags: Any) -> Array:
+    return flags.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def without(strings: Any, missing: Collection[str]) -> Any:
+    """With nulls for the cells that ``--missing`` names. A number is matched however it is spelt, as -200,0 is."""
+    if not missing:
+        return strings
+    cells = trimmed(strings)
+    is_missing = as_mask(pc.is_in(cells, pa.array(list(missing), pa.string())))
+    if numbers := numbers_among(missing):
+        is_missing |= np.isin(as_floats(pc.replace_substring(cells, ",", ".")), numbers)
+    return pc.if_else(is_missing, None, strings)
+
+
+def numbers_among(texts: Collection[str]) -> list[float]:
+    return [float(number) for text in texts if re.match(ANY_NUMBER, number := text.replace(",", "."))]
+
+
+def as_floats(cells: Any) -> Array:
+    """NaN for whatever is no number."""
+    numbers = pc.if_else(pc.match_substring_regex(cells, ANY_NUMBER), cells, None)
+    return pc.ascii_ltrim(numbers, "+").cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+
+def with_numbered_months(cells: Any) -> Any:
+    """With ISO 8601 in place of the dates that name their month."""
+    is_named = pc.match_substring_regex(cells, _NAMED_DATE).fill_null(False)
+    if not pc.any(is_named).as_py():
+        return cells
+    dates = cells.filter(is_named).dictionary_encode()
+    return pc.replace_with_mask(
+        cells, is_named, pa.array(map(_as_iso, dates.dictionary.to_pylist())).take(dates.indices)
+    )
+
+
+def _as_iso(date: str) -> str:
+    parts = re.match(_NAMED_DATE, date, re.ASCII)
+    if parts is None:
+        return date
+    day, month, earlier_month, later_day, year, hour, minutes, half = parts.groups()
+    number = [name[:3] for name in _MONTHS].index((month or earlier_month)[:3].lower()) + 1
+    hours = int(hour) % 12 + 12 * (half.upper() == "PM") if half else int(hour or 0)
+    return f"{year}-{number:02}-{int(day or later_day):02}" + (f" {hours:02}{minutes}" if hour else "")
+
+
+class Classified(NamedTuple):
+    """The ``PossibleTypes`` and ``Seen`` of each cell, as columns x rows."""
+
+    fits: Array
+    seen: Array
+
+    @property
+    def is_filled(self) -> Array:
+        return self.seen & Seen.VALUE != 0
+
+    @property
+    def is_value(self) -> Array:
+        """Whether a cell is a number or a time."""
+        return self.is_filled & (self.fits & _VALUES != 0)
+
+    @property
+    def is_word(self) -> Array:
+        return self.is_filled & (self.fits & _VALUES == 0) & (self.seen & Seen.PADDED == 0)
+
+    def columns(self) -> list[Cells]:
+        fits, seen = np.bitwise_and.reduce(self.fits, 1), np.bitwise_or.reduce(self.seen, 1)
+        return list(map(Cells, *(each.tolist() for each in (fits, seen, self.is_value.sum(1), self.is_word.sum(1)))))
+
+
+def classify(columns: Sequence[Any]) -> Classified:
+    """Of arrays of strings of one length. A wide table would take too many calls if each came by itself."""
+    return Classified(*(each.reshape(len(columns), -1) for each in _classify(trimmed(pa.concat_arrays(columns)))))
+
+
+def survey(columns: Sequence[Any]) -> list[Cells]:
+    return classify(columns).columns() if columns and len(columns[0]) else [Cells()] * len(columns)
+
+
+def _classify(cells: Any) -> tuple[Array, Array]:
+    is_gap = as_mask(pc.is_in(cells, pa.array(NO_VALUE))) | as_mask(cells.is_null())
+    fits = np.where(is_gap, _ANYTHING, 0).astype(np.uint32)
+    seen = np.where(is_gap, Seen.GAP, Seen.VALUE).astype(np.uint16)
+    seen[as_mask(pc.equal(cells, "None"))] |= np.uint16(Seen.NONE)
+    lengths = pc.binary_length(cells).fill_null(0).to_numpy()
+
+    def matching(pattern: str, among: Array) -> Array:
+        chosen = cells if len(among) == len(cells) else cells.take(among)
+        return as_mask(pc.match_substring_regex(chosen, pattern)) if len(among) else np.zeros(0, bool)
+
+    rest = np.flatnonzero(~is_gap & (lengths <= _LONGEST_VALUE))
+    is_integer = matching(_INTEGER, rest)
+    integers, rest = rest[is_integer], rest[~is_integer]
+    fits[integers] = _ANY_NUMBER | _integer_types(cells.take(integers), lengths[integers])
+
+    is_number = matching(_NUMBER, rest)
+    is_number[is_number] = matching(_HAS_DIGIT_OR_WORD, rest[is_number])
+    is_number[is_number] = ~matching(r"^\+[0-9]+$", rest[is_number])
+    numbers, others = rest[is_number], rest[~is_number]
+    fits[numbers] = PossibleTypes.NUMBER | PossibleTypes.POINT
+    seen[numbers] |= np.uint16(Seen.FRACTION | Seen.POINT)
+
+    with_comma = rest[matching(_COMMA, rest)]
+    fits[with_comma] |= np.uint32(PossibleTypes.COMMA)
+    seen[with_comma] |= np.uint16(Seen.FRACTION)
+    if matching(_NAMED_DATE, others).any():
+        cells = with_numbered_months(cells)
+    padded = others[matching(ANY_NUMBER, others)]
+    seen[padded] |= np.uint16(Seen.PADDED)
+    seen[padded[matching("[.eE]", padded)]] |= np.uint16(Seen.POINT)
+    others = others[matching(f"^[+-]?[0-9]|{TRUE}|{_FALSE}", others)]
+    for pattern, ways, signs in (*_OTHER_PATTERNS, (r"\.", 0, Seen.POINT), (",", 0, Seen.COMMA)):
+        found = others[matching(pattern, others)]
+        fits[found] |= np.uint32(ways)
+        seen[found] |= np.uint16(signs)
+    words = np.flatnonzero(Classified(fits, seen).is_word)
+    is_placeholder = as_mask(pc.is_in(pc.ascii_lower(cells.take(words)), pa.array(PLACEHOLDERS)))
+    seen[words[~is_placeholder]] |= np.uint16(Seen.WORD)
+    return fits, seen
+
+
+def _integer_types(cells: Any, lengths: Array) -> Array:
+    is_negative = as_mask(pc.starts_with(cells, "-"))
+    types = np.where(
+        is_negative,
+        PossibleTypes.INT64 | PossibleTypes.EXACT,
+        PossibleTypes.INT64 | PossibleTypes.EXACT | PossibleTypes.UINT64,
+    ).astype(np.uint32)
+    long = np.flatnonzero(lengths > _SURELY_EXACT_DIGITS)
+    digits = pc.ascii_lpad(pc.ascii_ltrim(cells.take(long), "-"), _DIGITS, "0")
+
+    def beyond(most: int) -> Array:
+        return as_mask(pc.greater(digits, f"{most:0{_DIGITS}}")) | (lengths[long] - is_negative[long] > _DIGITS)
+
+    types[long[beyond(EXACT_INTEGERS)]] &= ~np.uint32(PossibleTypes.EXACT)
+    types[long[np.where(is_negative[long], beyond(2**63), beyond(2**63 - 1))]] &= ~np.uint32(PossibleTypes.INT64)
+    types[long[beyond(2**64 - 1)]] &= ~np.uint32(PossibleTypes.UINT64)
+    return types

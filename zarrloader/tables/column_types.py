@@ -1,0 +1,256 @@
+"""The type of each column, settled over all the tables that continue one another."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zarrloader.arrays import TEXT, DType
+from zarrloader.tables import spelling
+from zarrloader.tables.cells import MOST_EXAMPLES, Cells, PossibleTypes, Seen
+from zarrloader.tables.spelling import AS_INTEGERS, AS_NUMBERS, AS_TEXT, Spelling
+from zarrloader.tables.table import RequestedTypes, Table, UnclearTable, WayOn
+from zarrloader.tables.typed import Typed
+from zarrloader.text import listing, plural
+
+#: How a store's first text tables spelt what can be read in two ways, such as numbers and dates.
+NumberAndDateFormats = dict[str, str]
+_DECIMAL_MARK = "decimal mark"
+_MOST_ODD_CELLS = 5
+#: A number in a currency, a share, or a measurement with a remark such as <0.5.
+_NUMBER_WITH_SIGN = re.compile(r"[-+(<>$£¥€ ]*[0-9][0-9., ]*(e[+-]?[0-9]+)?[ %$£¥€)]*", re.IGNORECASE)
+
+
+class TextColumns(NamedTuple):
+    """What is needed of a table whose cells are in memory."""
+
+    columns: Mapping[str, Cells]
+    delimiter: str
+    rows: int = 1
+    indexes: tuple[str, ...] = ()
+
+
+class ColumnTypes:
+    """``named`` has the tables by the names of their files."""
+
+    def __init__(
+        self, named: Mapping[str, Table | TextColumns], requested: RequestedTypes, earlier: NumberAndDateFormats
+    ) -> None:
+        self._tables, self._requested, self._earlier = named, requested, earlier
+        tables = [table for table in named.values() if table.rows] or list(named.values())[:1]
+        counts = Counter(name for table in tables for name in table.columns)
+        #: In the order in which they first occur.
+        self.names = list(counts)
+        self.indexes = {name for table in tables for name in table.indexes}
+        self._partial = [name for name, count in counts.items() if count < len(tables)]
+        self._cells: dict[str, Cells] = {}
+        self._typed: dict[str, Typed] = {}
+        self._join(tables)
+        self._delimiters = {table.delimiter for table in tables}
+        #: The decimal mark that the cells show, or else that of the store's earlier tables.
+        self._mark = spelling.decimal_mark(self._cells.values()) or PossibleTypes.__members__.get(
+            earlier.get(_DECIMAL_MARK, "")
+        )
+        self._common = {name: self._spelling(name) if name in self._cells else self._of_all(name) for name in counts}
+
+    def _join(self, tables: Sequence[Table | TextColumns]) -> None:
+        for table in tables:
+            joined: dict[str, Any] = self._typed if table.delimiter is None else self._cells
+            for name, found in table.columns.items():
+                joined[name] = joined[name].joined(found) if name in joined else found
+        for name in self._partial:
+            if name in self._cells:
+                self._cells[name] = self._cells[name].joined(Cells(seen=Seen.GAP))
+            if name in self._typed:
+                self._typed[name] = self._typed[name].joined(Typed(has_gaps=True))
+
+    def _spelling(self, name: str) -> Spelling:
+        cells, stored = self._cells[name], self._requested.stored.get(name)
+        if name in self._requested.texts:
+            return AS_TEXT
+        if not cells.seen & Seen.VALUE and stored is not None and stored.kind == "M":
+            return Spelling(stored, PossibleTypes.LOCAL_DATE | PossibleTypes.DAY_FIRST)
+        if spelling.has_doubtful_dates(cells) and (first := self._earlier.get(_dates_of(name))):
+            cells = cells._replace(fits=cells.fits & (PossibleTypes.LOCAL_DATE | PossibleTypes[first]))
+        mark = self._mark_for(cells)
+        # Only a table with decimal commas writes 192.168.100.200 for a number.
+        is_dotted = spelling.has_only_dotted_groups(cells) and mark is not PossibleTypes.COMMA
+        chosen = AS_TEXT if is_dotted else spelling.spelling_of(cells, mark)
+        if chosen is AS_TEXT and name in self._requested.numbers:
+            return AS_NUMBERS
+        is_padded_number = chosen is AS_TEXT and cells.seen & Seen.PADDED and not cells.words
+        if is_padded_number and stored is not None and stored.kind in "iuf":
+            return AS_NUMBERS if stored.kind == "f" or cells.seen & (Seen.GAP | Seen.POINT) else AS_INTEGERS
+        return chosen
+
+    def spelling(self, name: str) -> Spelling:
+        """Of a column of delimited text."""
+        how = self._common[name]
+        assert isinstance(how, Spelling)
+        return how
+
+    def require_no_stray_words(self, taken: Collection[str]) -> None:
+        """A few cells must not turn a column of numbers into classes."""
+        texts = (name for name in self._cells if name in taken and self._common[name] is AS_TEXT)
+        stray = {name: self._cells[name] for name in texts if name not in self._requested.texts}
+        stray = {name: cells for name, cells in stray.items() if cells.has_stray_words and cells.examples}
+        if not stray:
+            return
+        (name, cells), *others = stray.items()
+        first, more = cells.examples[0], f" The same holds for {listing(dict(others), 4)}." if others else ""
+        cause = (
+            f"{first.place}: {first.text[:40]!r} is not a plain number or date. {name} has "
+            f"{plural(cells.values, 'cell')} with such a value, and {cells.words:,} with other text.{more}"
+        )
+        wordy = tuple(name for name, cells in stray.items() if cells.seen & Seen.WORD)
+        raise UnclearTable(cause, list(_ways_past_words(stray, wordy)))
+
+    def _mark_for(self, cells: Cells) -> PossibleTypes:
+        """The decimal mark of a column that could have either."""
+        if cells.fits & PossibleTypes.NUMBER:
+            # Between commas, a quoted "1,2" is too weak a sign to turn 1.234 into a thousand.
+            return (
+                PossibleTypes.COMMA
+                if self._mark is PossibleTypes.COMMA and "," not in self._delimiters
+                else PossibleTypes.POINT
+            )
+        return self._mark or (PossibleTypes.COMMA if ";" in self._delimiters else PossibleTypes.POINT)
+
+    def _of_all(self, name: str) -> Typed:
+        found, stored = self._typed[name], self._requested.stored.get(name)
+        if found.element is None and stored is not None and stored.kind in "OmM":
+            return replace(found, element=stored)
+        if name in self._requested.ragged and found.element == TEXT and not found.lengths:
+            return replace(found, content=found.content or "bytes")
+        if name in self._requested.ragged and found.lengths and None not in found.lengths:
+            return replace(found, is_ragged=True)
+        return found
+
+    def of(self, table: Table, name: str) -> Spelling | Typed:
+        own = table.columns.get(name)
+        if not isinstance(own, Typed) or name not in self._typed:
+            return self._common[name]
+        everywhere = self._of_all(name)
+        # Each keeps its own kind of values, and the planner says whether those agree.
+        element = everywhere.element if own.element is None else own.element
+        return replace(everywhere, element=element, categories=own.categories)
+
+    def refusal(self, name: str) -> str | None:
+        found = self._typed.get(name, Typed())
+        is_blank = found.is_ragged and not found.values and name not in self._requested.ragged
+        return found.refusal or ("its lists are all empty" if is_blank else None)
+
+    @cached_property
+    def numeric(self) -> list[str]:
+        """The columns with one number or flag in a row."""
+        scalars = {name: how.dtype for name, how in self._common.items() if not how.shape and not self.refusal(name)}
+        return [name for name, dtype in scalars.items() if dtype.kind in "biuf"]
+
+    def shared_dtype(self, table: Table, names: Sequence[str]) -> DType:
+        return reduce(np.promote_types, {self.of(table, name).dtype for name in names})
+
+    def example_of_text(self, name: str) -> str:
+        """To follow the name of a column that is nearly numbers."""
+        examples = self._cells[name].examples if name in self._cells else ()
+        return f" (such as {examples[0].text[:40]!r})" if examples else ""
+
+    @property
+    def formats(self) -> NumberAndDateFormats:
+        found = {}
+        for name, cells in self._cells.items():
+            how = self.spelling(name)
+            if how.fits & PossibleTypes.LOCAL_DATE and cells.seen & Seen.VALUE:
+                found[_dates_of(name)] = "DAY_FIRST" if how.fits & PossibleTypes.DAY_FIRST else "MONTH_FIRST"
+            if cells.seen & (Seen.POINT | Seen.COMMA) and how.fits in (
+                PossibleTypes.NUMBER,
+                PossibleTypes.POINT,
+                PossibleTypes.COMMA,
+            ):
+                found[_DECIMAL_MARK] = "COMMA" if how.fits == PossibleTypes.COMMA else found.get(_DECIMAL_MARK, "POINT")
+        return found
+
+    def notices(self, taken: Collection[str]) -> Iterator[str]:
+        """About the columns whose cells could be meant otherwise than they are read."""
+        cells = {
+            name: each for name, each in self._cells.items() if name in taken and name not in self._requested.texts
+        }
+        texts = {name: each for name, each in cells.items() if self._common[name] is AS_TEXT}
+        if dates := [name for name, each in texts.items() if spelling.has_doubtful_dates(each)]:
+            yield (
+                f"The dates in {listing(dates, 4)} are ambiguous: either the day or the month could come first, or the "
+                "century is missing. They stay text. To get times, save them as 2021-03-04."
+            )
+        yield from self._about_marks({name: each for name, each in cells.items() if name not in texts})
+        for name in [name for name, each in texts.items() if _has_numbers_with_signs(each)][:_MOST_ODD_CELLS]:
+            yield (
+                f"{name} stays text, because {texts[name].examples[0].text[:40]!r} is no plain number. "
+                "To make such cells missing, give its field a --dtype such as float64."
+            )
+        if forced := [
+            name + self.example_of_text(name)
+            for name, each in cells.items()
+            if self._common[name] is AS_NUMBERS and each.words
+        ]:
+            yield f"As --dtype asks, cells that are no numbers become missing in {listing(forced, 4)}."
+        if lacking := [name for name in self._partial if name in taken]:
+            example = next(name for name, table in self._tables.items() if lacking[0] not in table.columns)
+            yield f"Some tables, such as {example}, lack {listing(lacking, 4)}. Their rows get missing values."
+
+    def _about_marks(self, cells: dict[str, Cells]) -> Iterator[str]:
+        doubtful: dict[str, list[str]] = {}
+        for name, each in cells.items():
+            if not spelling.fits_either_mark(each):
+                is_quoted_pair = each.fits == PossibleTypes.COMMA and "," in self._delimiters
+                reading = "1,2 are taken for 1.2" if is_quoted_pair else None
+            elif each.seen & Seen.COMMA:
+                meaning = "decimals" if self._mark_for(each) is PossibleTypes.COMMA else "thousands"
+                reading = None if self._mark else f"1,234 have a comma that is taken to mark {meaning}"
+            else:
+                could_be_thousands = self._mark is PossibleTypes.COMMA or (
+                    self._mark is None and ";" in self._delimiters
+                )
+                is_decimal = each.seen & Seen.POINT and self._mark_for(each) is PossibleTypes.POINT
+                reading = (
+                    "1.234 have a point that is taken to mark decimals" if could_be_thousands and is_decimal else None
+                )
+            if reading:
+                doubtful.setdefault(reading, []).append(name)
+        for reading, names in doubtful.items():
+            yield (
+                f"In {listing(names, 4)}, numbers such as {reading}. If that is wrong, save them with a decimal point "
+                "and without separators, or keep them as they are with --dtype FIELD=text."
+            )
+
+
+def _ways_past_words(stray: Mapping[str, Cells], wordy: tuple[str, ...]) -> Iterator[WayOn]:
+    """``wordy`` are the columns with other words than those that often stand for a missing value."""
+
+    def words_in(names: Collection[str]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(word.text for name in names for word in stray[name].examples))
+
+    placeholders = words_in([name for name in stray if name not in wordy])
+    if placeholders and wordy:
+        yield WayOn(
+            f"If {listing(wordy, 4)} is text, and the rest are missing values", missing=placeholders, texts=wordy
+        )
+    as_text = WayOn("To keep such a column as text", texts=tuple(stray))
+    as_missing = WayOn("If such cells are missing values", missing=words_in(stray))
+    if any(len(cells.examples) == MOST_EXAMPLES for cells in stray.values()):  # too many words to list
+        as_missing = as_missing._replace(missing=placeholders, numbers=wordy or tuple(stray))
+    # Identifiers are integers, so words among fractions are likelier to be remarks such as "below limit".
+    is_text_likelier = any(not stray[name].seen & Seen.FRACTION for name in wordy)
+    yield from (as_text, as_missing) if is_text_likelier else (as_missing, as_text)
+
+
+def _has_numbers_with_signs(cells: Cells) -> bool:
+    return bool(cells.examples) and all(_NUMBER_WITH_SIGN.fullmatch(word.text) for word in cells.examples)
+
+
+def _dates_of(column: str) -> str:
+    return f"dates of {column}"

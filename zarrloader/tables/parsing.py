@@ -1,0 +1,88 @@
+"""Cells that are held in memory as text, typed as the cells of a data table are.
+
+``wanted`` is the type that ``--dtype`` or the store that is appended to gives a column, if either does. ``TEXT`` keeps
+the cells as they are spelt, and with a type of numbers 007 is 7. The caller casts the result to that type.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from zarrloader.arrays import TEXT, Array, DType, text_array
+from zarrloader.tables.table import RequestedTypes, UnclearTable
+
+#: No other text is a number, a time or a flag, so most names of folders need no pyarrow.
+_MAY_BE_A_VALUE = re.compile(r"[0-9]|^(true|false|wahr|falsch|vrai|faux|verdadero|falso)$", re.IGNORECASE)
+
+
+class ParsedColumns(NamedTuple):
+    values: dict[str, Array]
+    notices: list[str]
+
+
+def as_text(cells: Sequence[str]) -> Array:
+    """An empty cell is missing."""
+    return text_array([cell or None for cell in cells])
+
+
+def parse_columns(
+    columns: Mapping[str, Sequence[str]],
+    origin: str,
+    wanted: Mapping[str, DType | None] | None = None,
+    *,
+    missing: Collection[str] = (),
+    delimiter: str = "",
+    places: Sequence[str] = (),
+) -> ParsedColumns:
+    """Type the columns of one table, which tell one another their decimal mark.
+
+    ``missing`` has further spellings of a missing value, and ``places`` the ``Line.place`` of each cell. Raises
+    ``UnclearTable`` for a stray word among numbers, also where numbers are wanted.
+    """
+    import pyarrow as pa
+
+    from zarrloader.tables import cells, spelling
+    from zarrloader.tables.column_types import ColumnTypes, TextColumns
+
+    def place(row: int) -> str:
+        return f"{origin}, line {places[row]}" if places else origin
+
+    strings = {name: cells.without(pa.array(list(each), pa.string()), missing) for name, each in columns.items()}
+    surveyed = spelling.examine(dict.fromkeys(strings, cells.Cells()), strings, place)
+    stored = {name: dtype for name, dtype in (wanted or {}).items() if dtype is not None}
+    texts = frozenset(name for name, dtype in stored.items() if dtype == TEXT)
+    types = ColumnTypes({origin: TextColumns(surveyed, delimiter)}, RequestedTypes(texts=texts, stored=stored), {})
+    types.require_no_stray_words(columns)
+    values = {name: spelling.convert(column, types.spelling(name)) for name, column in strings.items()}
+    return ParsedColumns(values, list(types.notices(columns)))
+
+
+def parse_cells(cells: Sequence[str], origin: str, wanted: DType | None = None) -> Array:
+    """One column by itself."""
+    return parse_columns({"its values": cells}, origin, {"its values": wanted}).values["its values"]
+
+
+def parse_names(names: Sequence[str], wanted: DType | None = None) -> Array:
+    """The values in paths: of folders and placeholders. A name is never missing, and a stray word makes all text."""
+    distinct = {name: number for number, name in enumerate(dict.fromkeys(names))}
+    if wanted == TEXT or not distinct or not all(_MAY_BE_A_VALUE.search(name) for name in distinct if name):
+        return as_text(names)
+    try:
+        values = parse_cells(list(distinct), "", wanted)
+    except UnclearTable:
+        return as_text(names)
+    # Two names, such as 1.1 and 1.10, must not become one value.
+    if values.dtype == TEXT or len(np.unique(values)) < len(distinct) or not any(distinct):
+        return as_text(names)
+    return values[[distinct[name] for name in names]]
+
+
+def parse_partitions(names: Sequence[str], wanted: DType | None = None) -> Array:
+    """The values of ``key=value`` folders. Months such as 01 are numbers, and longer runs after a zero are not."""
+    if not all(re.fullmatch("([+-]?[1-9][0-9]*|0[0-9]?)?", name) for name in set(names)) and wanted is None:
+        return as_text(names)
+    return parse_names(names, np.dtype(np.int64) if wanted is None else wanted)

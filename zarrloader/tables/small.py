@@ -1,0 +1,149 @@
+"""A table that is held whole, as lines of raw cells: a label table, a list of names, or the data of ``add_fields``.
+
+Such a table is joined to something else, which tells best how it is meant. So it comes in every way in which it can
+be cut into cells, and its header is not chosen yet.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from zarrloader.errors import SourceError
+from zarrloader.tables import workbook
+from zarrloader.tables.decoding import encoding_notice, encoding_of, not_text
+from zarrloader.tables.formats import ARROW_MAGIC, PARQUET_MAGIC
+from zarrloader.tables.grid import DELIMITERS, SPACES, Grid, Line, cell_text, clean, cut_lines, text_lines
+
+#: Where paths or labels hold spaces, a line is cut once: after an extension, its first word, or before its last.
+_CUTS = (re.compile(r"(.*?\.[A-Za-z]\w*) +(.*)"), re.compile(r"(\S+) +(.*)"), re.compile(r"(.*\S) +(\S+)"))
+
+
+@dataclass(frozen=True)
+class SmallTable:
+    #: As ``--labels`` takes it.
+    origin: str
+    #: Delimited text has text, and every other table has sheets.
+    text: str = ""
+    sheets: tuple[Grid, ...] = ()
+    #: Sheets with the same header, as one table.
+    stacks: tuple[Grid, ...] = ()
+    encoding_notice: str | None = None
+
+    def grids(self) -> Iterator[list[Grid]]:
+        """The ways to cut the table into cells. Each list is for when those before it will not do."""
+        if self.sheets:
+            yield [*self.stacks, *self.sheets]
+        else:
+            yield self._delimited
+            yield self._spaced
+
+    def titles(self) -> set[str]:
+        """What any column may be called, in lower case."""
+        grids = (grid for grids in self.grids() for grid in grids)
+        return {title for grid in grids for column in range(grid.width) for title in grid.titles(column)}
+
+    @cached_property
+    def whole_lines(self) -> Grid:
+        """The text as a single column, as a list of names is meant."""
+        return self._grid([[row] for row in text_lines(self.text)], "")
+
+    @cached_property
+    def _delimited(self) -> list[Grid]:
+        present = [delimiter for delimiter in DELIMITERS if delimiter in self.text]
+        return [Grid(self.origin, list(cut_lines(self.text, each)), each) for each in present]
+
+    @cached_property
+    def _spaced(self) -> list[Grid]:
+        """The likeliest first. A clearly delimited table has none, since a first word might pass for a name there."""
+        for grid in self._delimited:
+            if len({len(line.cells) for line in grid.lines}) == 1 and grid.width > 1:
+                return []
+        # NumPy's savetxt writes its header as a comment.
+        rows = [row.strip().removeprefix("# ").replace("\t", "  ") for row in text_lines(self.text)]
+        words = Grid(self.origin, list(cut_lines("\n".join(rows), SPACES)), SPACES)
+        grids = list(filter(_is_even, (words, self._grid([re.split(" {2,}", row) for row in rows], SPACES))))
+        for cut in _CUTS:
+            cells = [list(parts.groups()) if (parts := cut.fullmatch(row)) else row.split(" ", 1) for row in rows]
+            grids.append(self._grid(cells, SPACES)._replace(cut_once=True))
+        return grids
+
+    def _grid(self, rows: list[list[str]], delimiter: str) -> Grid:
+        lines = (Line(number, list(map(clean, row))) for number, row in enumerate(rows, 1))
+        return Grid(self.origin, [line for line in lines if any(line.cells)], delimiter)
+
+
+def _is_even(grid: Grid) -> bool:
+    """Whether all lines but titles have as many cells. The header may lack a name for the first column."""
+    widths = [len(line.cells) for line in grid.lines if len(line.cells) > 1]
+    return bool(widths) and set(widths[1:]) <= {widths[-1]} and widths[-1] - widths[0] in (0, len(widths) > 2)
+
+
+def read_small_table(data: bytes, origin: str, encoding: str | None = None, sheet: str | None = None) -> SmallTable:
+    """From the bytes of delimited text, JSON Lines, a workbook, Parquet or Feather. Messages call it ``origin``."""
+    if data.startswith(workbook.MAGICS):
+        sheets = workbook.read_sheets(data, origin, sheet)
+        named = origin if sheet is None else f"{origin}{workbook.SHEET_MARK}{sheet}"
+        return SmallTable(named, sheets=tuple(sheets.values()), stacks=tuple(workbook.stacked(sheets, origin)))
+    if sheet is not None:
+        raise SourceError(f"{origin} is no workbook, so it has no sheet {sheet!r}. Give --labels only its path.")
+    if data.startswith((PARQUET_MAGIC, ARROW_MAGIC)):
+        return SmallTable(origin, sheets=(_columnar_grid(data, origin),))
+    used = encoding_of(data, encoding)
+    try:
+        text = data.decode(used).removeprefix("\ufeff")
+    except UnicodeError as error:
+        where = f"at byte {getattr(error, 'start', 0):,}"
+        raise SourceError(f"{origin} {not_text(used, where)}.") from None
+    if "\0" in text[:2]:
+        raise SourceError(f"{origin} {not_text(used, 'in its first line')}.")
+    if not text.strip():
+        raise SourceError(f"{origin} is empty. Check its path.")
+    notice = encoding_notice(origin, text, used, encoding)
+    if re.match(r'\s*\{\s*"', text):
+        return SmallTable(origin, sheets=(_json_grid(text, origin),), encoding_notice=notice)
+    return SmallTable(origin, text, encoding_notice=notice)
+
+
+def _columnar_grid(data: bytes, origin: str) -> Grid:
+    import pyarrow
+    from pyarrow import parquet
+
+    buffer = pyarrow.BufferReader(data)
+    try:
+        is_parquet = data.startswith(PARQUET_MAGIC)
+        table = parquet.read_table(buffer) if is_parquet else pyarrow.ipc.open_file(buffer).read_all()
+        table.validate(full=True)
+    except (pyarrow.ArrowException, OSError) as error:
+        raise SourceError(f"{origin} is damaged: {error}. Save it again.") from None
+    if nested := [field.name for field in table.schema if pyarrow.types.is_nested(field.type)]:
+        raise SourceError(
+            f"{origin} has arrays in {nested[0]}, and a label table holds one value in a cell. "
+            "Load it with pyarrow, and give that to add_fields."
+        )
+    header = ["" if name.startswith("__index_level_") else name for name in table.column_names]
+    columns = [list(map(cell_text, column.to_pylist())) for column in table.columns]
+    return Grid(origin, [Line(number, list(cells)) for number, cells in enumerate([header, *zip(*columns)])])
+
+
+def _json_grid(text: str, origin: str) -> Grid:
+    """The keys are the header, as line 0. Lists and objects stay JSON."""
+    objects: dict[int, dict[str, Any]] = {}
+    for number, row in enumerate(text_lines(text), 1):
+        try:
+            objects[number] = {**json.loads(row.strip() or "{}")}
+        except (ValueError, TypeError, RecursionError):
+            raise SourceError(f"{origin}, line {number} is no JSON object. Give each object one line.") from None
+    keys = list(dict.fromkeys(key for each in objects.values() for key in each))
+
+    def cell(value: object) -> str:
+        if isinstance(value, list | dict):
+            return json.dumps(value, ensure_ascii=False)
+        return repr(value) if isinstance(value, float) else cell_text(value)
+
+    lines = [Line(number, [cell(each.get(key)) for key in keys]) for number, each in objects.items() if each]
+    return Grid(origin, [Line(0, keys), *lines])

@@ -1,0 +1,201 @@
+"""How a column of a text table is read, once all its cells have had their say."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from zarrloader.arrays import TEXT, Array, DType
+from zarrloader.tables.cells import (
+    ISO_TIMES,
+    LOCAL_DATE,
+    MISSING,
+    MOST_EXAMPLES,
+    NO_VALUE,
+    THOUSANDS,
+    TRUE,
+    Cells,
+    PossibleTypes,
+    Seen,
+    Word,
+    as_floats,
+    as_mask,
+    classify,
+    trimmed,
+    with_numbered_months,
+)
+
+_FLOAT, _INTEGER = np.dtype(np.float64), np.dtype(np.int64)
+_UNITS = {
+    PossibleTypes.DAY: "D",
+    PossibleTypes.SECOND: "s",
+    PossibleTypes.MICROSECOND: "us",
+    PossibleTypes.NANOSECOND: "ns",
+}
+_EITHER_FIRST = PossibleTypes.DAY_FIRST | PossibleTypes.MONTH_FIRST
+_EITHER_MARK = PossibleTypes.POINT | PossibleTypes.COMMA
+
+
+class Spelling(NamedTuple):
+    dtype: DType
+    #: What every cell must fit. Nothing, for text.
+    fits: int = 0
+    shape: tuple[int, ...] = ()
+
+    def allows(self, cells: Cells) -> bool:
+        return cells.fits & self.fits == self.fits and not (cells.seen & Seen.GAP and self.dtype.kind in "biu")
+
+    @property
+    def is_plain_number(self) -> bool:
+        """Whether Arrow's own parser reads it."""
+        return self.fits in (PossibleTypes.INT64, PossibleTypes.UINT64, PossibleTypes.EXACT, PossibleTypes.NUMBER)
+
+
+AS_TEXT = Spelling(TEXT)
+#: Whatever is no number is missing.
+AS_NUMBERS = Spelling(_FLOAT)
+#: For integers with leading zeros.
+AS_INTEGERS = Spelling(_INTEGER)
+
+
+def decimal_mark(columns: Iterable[Cells]) -> PossibleTypes | None:
+    """``POINT`` or ``COMMA``, if the columns that can be read in only one way agree."""
+    telling = (each for each in columns if each.seen & Seen.FRACTION and not has_only_dotted_groups(each))
+    marks = {each.fits & _EITHER_MARK for each in telling} - {0, _EITHER_MARK}
+    return PossibleTypes(marks.pop()) if len(marks) == 1 else None
+
+
+def fits_either_mark(cells: Cells) -> bool:
+    """As 1,234 and 1.234 do."""
+    return cells.fits & _EITHER_MARK == _EITHER_MARK
+
+
+def has_only_dotted_groups(cells: Cells) -> bool:
+    """As in 1.234.567."""
+    return cells.fits & _EITHER_MARK == PossibleTypes.COMMA and not cells.seen & Seen.COMMA
+
+
+def has_doubtful_dates(cells: Cells) -> bool:
+    return bool(cells.seen & Seen.VALUE and cells.fits & PossibleTypes.LOCAL_DATE) and spelling_of(cells) is AS_TEXT
+
+
+def spelling_of(cells: Cells, mark: PossibleTypes = PossibleTypes.POINT) -> Spelling:
+    """``mark`` decides where a number could have either decimal mark."""
+    fits, has_gaps = cells.fits, bool(cells.seen & Seen.GAP)
+    if not cells.seen & Seen.VALUE:
+        return AS_TEXT if cells.seen & Seen.NONE else Spelling(_FLOAT, PossibleTypes.EXACT)
+    if fits & PossibleTypes.FLAG:
+        return Spelling(_FLOAT if has_gaps else np.dtype(bool), PossibleTypes.FLAG)
+    if fits & _EITHER_MARK:
+        return _fractions(cells, mark) if cells.seen & Seen.FRACTION else _integers(fits, has_gaps)
+    if fits & ISO_TIMES and (zone := fits & (PossibleTypes.NAIVE | PossibleTypes.ZONED)):
+        precision = next(each for each in _UNITS if fits & each)
+        return Spelling(np.dtype(f"M8[{_UNITS[precision]}]"), precision | zone)
+    if fits & PossibleTypes.LOCAL_DATE and (first := fits & _EITHER_FIRST) not in (0, _EITHER_FIRST):
+        return Spelling(np.dtype("M8[s]" if cells.seen & Seen.CLOCK else "M8[D]"), PossibleTypes.LOCAL_DATE | first)
+    return AS_TEXT
+
+
+def _integers(fits: int, has_gaps: bool) -> Spelling:
+    """Those that no number type holds exactly are identifiers."""
+    if has_gaps:
+        return Spelling(_FLOAT, PossibleTypes.EXACT) if fits & PossibleTypes.EXACT else AS_TEXT
+    if fits & PossibleTypes.INT64:
+        return Spelling(_INTEGER, PossibleTypes.INT64)
+    return Spelling(np.dtype(np.uint64), PossibleTypes.UINT64) if fits & PossibleTypes.UINT64 else AS_TEXT
+
+
+def _fractions(cells: Cells, preferred: PossibleTypes) -> Spelling:
+    mark = preferred if cells.fits & preferred else PossibleTypes(cells.fits & _EITHER_MARK)
+    if mark is PossibleTypes.POINT and cells.fits & PossibleTypes.NUMBER:
+        return Spelling(_FLOAT, PossibleTypes.NUMBER)
+    has_decimals = cells.seen & (Seen.POINT if mark is PossibleTypes.POINT else Seen.COMMA)
+    return Spelling(_FLOAT if has_decimals or cells.seen & Seen.GAP else _INTEGER, mark)
+
+
+def examine(earlier: Mapping[str, Cells], strings: Mapping[str, Any], place: Callable[[int], str]) -> dict[str, Cells]:
+    """What columns of one length show, together with their earlier cells. ``place`` says where a row is."""
+    if not any(map(len, strings.values())):
+        return {name: earlier[name] for name in strings}
+    classified, examined = classify(list(strings.values())), {}
+    is_word = classified.is_word
+    for number, ((name, column), new) in enumerate(zip(strings.items(), classified.columns())):
+        found = earlier[name].joined(new)
+        rows = np.flatnonzero(is_word[number]) if new.words else []
+        if not (found.fits or found.words) and found.seen & Seen.POINT and found.seen & Seen.COMMA:
+            # All are numbers, but not with one decimal mark. The first that differs counts as a word.
+            rows = np.flatnonzero(np.bitwise_and.accumulate(classified.fits[number]) & earlier[name].fits == 0)[:1]
+            found = found._replace(words=len(rows), seen=found.seen | Seen.WORD)
+        if len(rows) and len(found.examples) < MOST_EXAMPLES:
+            words = trimmed(column.take(rows))
+            firsts = {text: int(rows[words.index(text).as_py()]) for text in words.unique()[:MOST_EXAMPLES].to_pylist()}
+            found = found.joined(Cells(examples=tuple(Word(text[:200], place(row)) for text, row in firsts.items())))
+        is_time = found.fits & (ISO_TIMES | PossibleTypes.LOCAL_DATE)
+        examined[name] = without_impossible_times(found, column) if is_time else found
+    return examined
+
+
+def without_impossible_times(cells: Cells, strings: Any) -> Cells:
+    """The 30th of February looks like a date."""
+    if cells.seen & Seen.VALUE and (spelling := spelling_of(cells)).dtype.kind == "M":
+        try:
+            convert(strings, spelling)
+        except ValueError:
+            cells = cells._replace(fits=0)
+    return cells
+
+
+def convert(strings: Any, spelling: Spelling) -> Array:
+    """Of cells that it allows. Raises ``ValueError`` for a time that does not exist."""
+    fits = spelling.fits
+    if spelling == AS_NUMBERS:
+        return as_floats(trimmed(strings))
+    if spelling == AS_INTEGERS:
+        return pc.ascii_ltrim(trimmed(strings), "+").cast(pa.int64()).to_numpy()
+    if not fits:
+        return _without(strings, MISSING).to_numpy(zero_copy_only=False)
+    cells = _without(trimmed(strings), NO_VALUE)
+    if fits & PossibleTypes.LOCAL_DATE:
+        return _local_times(cells, day_first=bool(fits & PossibleTypes.DAY_FIRST)).astype(spelling.dtype)
+    if fits & ISO_TIMES:
+        cells = pc.replace_substring(pc.replace_substring(with_numbered_months(cells), "/", "-"), " UTC", "Z")
+        unit = np.datetime_data(spelling.dtype)[0]
+        typed = cells.cast(
+            pa.date32() if unit == "D" else pa.timestamp(unit, "UTC" if fits & PossibleTypes.ZONED else None)
+        )
+    elif fits == PossibleTypes.FLAG:
+        typed = pc.match_substring_regex(cells, TRUE).cast(pa.from_numpy_dtype(spelling.dtype))
+    else:
+        if fits in THOUSANDS:
+            cells = pc.replace_substring(
+                pc.replace_substring_regex(cells, THOUSANDS[PossibleTypes(fits)], ""), ",", "."
+            )
+        typed = pc.ascii_ltrim(cells, "+").cast(pa.from_numpy_dtype(spelling.dtype))
+    return typed.to_numpy(zero_copy_only=False).astype(spelling.dtype, copy=False)
+
+
+def _without(strings: Any, words: list[str]) -> Any:
+    return pc.if_else(pc.is_in(strings, pa.array(words)), None, strings)
+
+
+def _local_times(cells: Any, day_first: bool) -> Array:
+    is_gap = as_mask(cells.is_null())
+    parts = pc.extract_regex(cells.fill_null("1/1/1970"), LOCAL_DATE)
+
+    def number(name: str) -> Array:
+        return pc.ascii_lpad(parts.field(name), 1, "0").cast(pa.int64()).to_numpy()
+
+    day, month = (number("first"), number("second")) if day_first else (number("second"), number("first"))
+    months = ((number("year") - 1970) * 12 + month - 1).astype("M8[M]")
+    days = months.astype("M8[D]") + (day - 1)
+    hour, half = number("hour"), parts.field("half").to_numpy(zero_copy_only=False)
+    hour = np.where(half == "", hour, hour % 12 + 12 * (half == "PM"))
+    if (days.astype("M8[M]") != months).any() or (hour > 23).any():
+        raise ValueError("a date does not exist")
+    times = days.astype("M8[s]") + (hour * 60 + number("minute")) * 60 + number("seconds")
+    times[is_gap] = None
+    return times
