@@ -10,7 +10,7 @@ from typing import Any
 import typer
 
 from zarrloader.cli import erase, ingest, manifest, repository, split
-from zarrloader.cli.common import QUIET_HELP, be_quiet, new_app
+from zarrloader.cli.common import Quiet, new_app
 from zarrloader.errors import UsageError, ZarrloaderError
 from zarrloader.text import is_quiet, printable_lines
 
@@ -38,7 +38,7 @@ def _version(asked: bool) -> None:
 @app.callback()
 def _options(
     version: bool = typer.Option(False, "--version", callback=_version, is_eager=True, help="Show the version."),
-    quiet: bool = typer.Option(False, "--quiet", "-q", callback=be_quiet, help=QUIET_HELP),
+    quiet: Quiet = False,
 ) -> None:
     pass
 

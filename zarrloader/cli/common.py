@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import logging
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer.core import TyperCommand, TyperOption
 
 import zarrloader
 from zarrloader.errors import UsageError
@@ -15,8 +16,6 @@ from zarrloader.text import LOGGER
 
 if TYPE_CHECKING:
     from zarrloader.repository import Repository
-
-QUIET_HELP = "Print only results and errors."
 
 Repo = Annotated[str, typer.Argument(metavar="REPO", help="A path, or a gs:// or s3:// URL.")]
 Ref = Annotated[str, typer.Argument(metavar="[REF]", help="NAME (the latest), NAME@VERSION, NAME@ID or FILE.json.")]
@@ -33,24 +32,28 @@ def be_quiet(asked: bool) -> None:
         LOGGER.setLevel(logging.ERROR)
 
 
-class _CommandWithQuiet(TyperCommand):
-    def __init__(self, *arguments: Any, **settings: Any) -> None:
-        super().__init__(*arguments, **settings)
-        quiet = TyperOption(
-            param_decls=["--quiet", "-q"],
-            is_flag=True,
-            expose_value=False,
-            callback=lambda context, option, asked: be_quiet(asked),
-            help=QUIET_HELP,
-        )
-        self.params.append(quiet)
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", callback=be_quiet, help="Print only results and errors.")]
 
 
 class _App(typer.Typer):
-    """Every command takes --quiet."""
-
     def command(self, *arguments: Any, **settings: Any) -> Any:
-        return super().command(*arguments, cls=_CommandWithQuiet, **settings)
+        register = super().command(*arguments, **settings)
+        return lambda function: register(_with_quiet(function))
+
+
+def _with_quiet(function: Callable[..., None]) -> Callable[..., None]:
+    """Typer reads a command's options from its signature, so every command gains --quiet there."""
+
+    def command(quiet: bool, **options: Any) -> None:
+        function(**options)
+
+    signature = inspect.signature(function, eval_str=True)
+    quiet = inspect.Parameter("quiet", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=Quiet)
+    parameters = [*signature.parameters.values(), quiet]
+    vars(command)["__signature__"] = signature.replace(parameters=parameters)
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    command.__doc__ = function.__doc__
+    return command
 
 
 def examples(*lines: str) -> str:
