@@ -63,7 +63,7 @@ def ingest(
     header: int | str | None = None,
     footer: int | None = None,
     missing: MissingOption = None,
-    decode: bool = False,
+    decode: bool | None = None,
     features: str | None = None,
     raw: str | None = None,
     ignore: Location | Iterable[Location] | None = None,
@@ -111,8 +111,9 @@ def ingest(
         How many lines come after its last row.
     missing : str or number, or a list of them, optional
         Further spellings of a missing value in text tables, such as ``"?"`` or ``-200``.
-    decode : bool
-        Apply each file's CF scale, offset, fill value and time units.
+    decode : bool, optional
+        False keeps the stored numbers of files with CF attributes. By default each file's scale, offset, missing
+        values and time units are applied, and an append does as the repository's earlier ingests did.
     features : {"common", "all"}, optional
         For files with different feature names: keep the shared ones, or all with zeros (sparse) or NaN.
     raw : str, optional

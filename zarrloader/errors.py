@@ -55,6 +55,17 @@ class ChangedSource(DamagedSource):
         return f"Cannot read {self.url}: {self.cause}. Run the same command again once nothing is writing to it."
 
 
+class ReadAgain(SourceError):
+    """The values call for another reading than the headers did. An ingest starts again with these changes.
+
+    ``dtypes`` are further entries for ``dtype``, and ``with_gaps`` names integer variables that have missing values.
+    """
+
+    def __init__(self, message: str, dtypes: dict[str, str] | None = None, with_gaps: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.dtypes, self.with_gaps = dtypes or {}, with_gaps
+
+
 class StorageError(ZarrloaderError):
     """A disk or a bucket refused a request."""
 

@@ -42,7 +42,7 @@ def test_a_star_puts_variables_side_by_side_also_in_an_append(tmp_path, suffix, 
 def test_a_star_leaves_out_named_variables_and_wants_fill_values_decoded(tmp_path, ingest):
     one = readings().isel(station=0).assign(rain=("time", [1, np.nan, 3, 4]))
     save(one, tmp_path / "d/a.nc", encoding={"rain": {"_FillValue": -99.0}})
-    status, (command,) = ingest("zarrloader ingest d --to r --field 'x={id}.nc::*' --field y=wind")
+    status, (command,) = ingest("zarrloader ingest d --to r --field 'x={id}.nc::*' --field y=wind --no-decode")
     assert status == 1 and ingest(command)[0] == 0
     np.testing.assert_array_equal(zl.open("r").read(slice(None))["x"], np.stack([one.temp, one.rain], axis=1))
 
@@ -130,7 +130,7 @@ def test_files_of_one_station_each_get_a_command(tmp_path, ingest, ids, name):
 def test_hints_lead_to_dates_station_names_and_an_ordered_split(tmp_path, ingest):
     for n in range(2):
         save(readings().isel(station=n).resample(time="6h").ffill().assign(lat=1.0 * n), tmp_path / f"d/{n}.nc")
-    ingest("zarrloader ingest d --to r")
+    ingest("zarrloader ingest d --to r --no-decode")
     assert ingest.said.count("=none") == 1 and "--ordered" not in ingest.said
     assert ingest("zarrloader split r --holdout 'time>=2024-01-03'")[0] == 2 and "--decode" in ingest.said
     assert ingest("zarrloader ingest d --to r --overwrite --decode --sample-axis station=none")[0] == 0

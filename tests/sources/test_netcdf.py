@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from typer.testing import CliRunner
 
 import zarrloader as zl
 from tests.sources.test_fuzz import ROUNDS, mutate
-from tests.support import everything, run, same_bits
+from tests.support import everything, same_bits
+from zarrloader.cli import app
 from zarrloader.ingestion.conventions import Conventions
 from zarrloader.sources.dense import read_whole
 from zarrloader.sources.file import OpenSource, Source
@@ -50,7 +52,8 @@ def joined(paths, name="t2m"):
 def follow(message):
     """Run the command that a message ends in."""
     words = shlex.split(re.findall(r"zarrloader (ingest .+)", str(message))[-1])
-    run("-m", "zarrloader", *words, "--workers", 1)
+    result = CliRunner().invoke(app, [*words, "--workers", "1"])
+    assert result.exit_code == 0, result.exception
     return everything(zl.open(words[words.index("--to") + 1]))
 
 
@@ -107,7 +110,7 @@ def test_mutated_classic_files(tmp_path, format):
                 with closing(OpenSource(source)) as file, file.explained():
                     read_whole(file, variable.data)
             if number % 4 == 0:
-                zl.inspect(path, decode=number % 8 == 0)
+                zl.inspect(path, decode=number % 8 != 0)
 
 
 @pytest.mark.parametrize("unlimited", [[], ["time"]])
@@ -140,7 +143,7 @@ def test_tiles_in_class_folders_stay_one_sample_each(tmp_path, load):
 
 
 @pytest.mark.parametrize("format", BOTH)
-def test_files_that_pack_differently_stop_with_the_command_that_decodes(tmp_path, format):
+def test_files_that_pack_differently_can_only_be_joined_decoded(tmp_path, format):
     data = weather()
     data.t2m[:, 0, 0] = np.nan
     paths = [
@@ -148,7 +151,7 @@ def test_files_that_pack_differently_stop_with_the_command_that_decodes(tmp_path
         save(weather(4), tmp_path / "raw/b.nc", packed(0.002) | {"time": {}}, format=format),
     ]
     with pytest.raises(zl.ZarrloaderError, match=r"scale_factor=0.001.* a.nc.*scale_factor=0.002.* b.nc") as error:
-        zl.ingest(tmp_path / "raw", tmp_path / "repo")
+        zl.ingest(tmp_path / "raw", tmp_path / "repo", decode=False)
     found = follow(error.value)
     same_bits(found["t2m"], joined(paths))
     np.testing.assert_array_equal(found["time"], joined(paths, "time"))
@@ -165,7 +168,7 @@ def test_files_that_pack_differently_stop_with_the_command_that_decodes(tmp_path
 )
 def test_fill_values_time_units_and_calendars_must_agree(tmp_path, refused, encoding, words):
     save(weather(), tmp_path / "a.nc"), save(weather(4), tmp_path / "b.nc", encoding)
-    refused(tmp_path, "a.nc", "b.nc", words, "zarrloader ingest")
+    refused(tmp_path, "a.nc", "b.nc", words, "zarrloader ingest", decode=False)
 
 
 def test_other_spellings_of_the_same_units_and_grid_agree(tmp_path, load):
@@ -173,13 +176,7 @@ def test_other_spellings_of_the_same_units_and_grid_agree(tmp_path, load):
     save(weather(lat=lat), tmp_path / "a.nc"), save(weather(4, lat=lat.astype("f4")), tmp_path / "b.nc")
     with netCDF4.Dataset(tmp_path / "b.nc", "r+") as file:
         file["time"].setncatts({"units": "day since 2020-1-1 00:00:00.0", "calendar": "gregorian"})
-    assert load(tmp_path)["time"].tolist() == list(range(8))
-
-
-def test_the_notice_of_packed_values_has_the_command(tmp_path, capsys):
-    path = save(weather(), tmp_path / "a.nc", packed(0.01))
-    assert everything(zl.ingest(path, tmp_path / "repo"), "t2m").dtype == "i2"
-    same_bits(follow(capsys.readouterr().err)["t2m"], joined([path]))
+    assert load(tmp_path, decode=False)["time"].tolist() == list(range(8))
 
 
 @pytest.mark.parametrize("recorded", [True, False], ids=["recorded", "by an earlier release"])
@@ -205,12 +202,12 @@ def test_other_coordinates_stop_unless_they_are_stored(tmp_path):
 
 def test_an_append_is_held_to_the_stored_meaning(tmp_path):
     old = save(weather(), tmp_path / "old/a.nc", packed(0.001))
-    zl.ingest(old, tmp_path / "repo")
+    zl.ingest(old, tmp_path / "repo", decode=False)
     moved = save(weather(4, lat=(1.0, 2.0, 3.0, 4.0)), tmp_path / "moved.nc", packed(0.001))
     with pytest.raises(zl.ZarrloaderError, match="lat of t2m differ"):
         zl.ingest(moved, tmp_path / "repo", append=True)
     new = save(weather(4), tmp_path / "old/b.nc", packed(0.002))
-    for decode in (True, False):
+    for decode in (True, None):
         with pytest.raises(zl.ZarrloaderError, match="--decode --overwrite") as error:
             zl.ingest(new, tmp_path / "repo", append=True, decode=decode)
     same_bits(follow(error.value)["t2m"], joined([old, new]))
@@ -283,14 +280,13 @@ def test_steps_that_were_not_written_are_fill_values(tmp_path, load, refused, di
     expected = np.full((3, 2), netCDF4.default_fillvals[dtype] if fill is None else fill, dtype)
     expected[:2] = np.moveaxis(np.array([[1, 2], [3, 4]]), axis, 0)
 
-    found = load(tmp_path)
+    found = load(tmp_path, decode=False)
     same_bits(found["v"], expected), same_bits(found["time"], np.arange(3.0))
     assert found["name"].tolist() == ["first", "", ""] and "unused" not in found
     assert "the last 1 of its 3 steps along time were never written" in str(zl.inspect(tmp_path)["notices"])
-    same_bits(load(tmp_path, fields={"v": "v"}, sample_axis=1 - axis)["v"], expected.T)
+    same_bits(load(tmp_path, fields={"v": "v"}, sample_axis=1 - axis, decode=False)["v"], expected.T)
     refused(tmp_path, "unused", "none of its values were written", fields={"u": "unused"})
-    if fill is not None:
-        assert np.isnan(load(tmp_path, decode=True)["v"]).tolist() == [[False, False], [False, False], [True, True]]
+    assert np.isnan(load(tmp_path)["v"]).tolist() == [[False, False], [False, False], [True, True]]
 
 
 def stations(day, names, depths):

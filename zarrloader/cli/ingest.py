@@ -102,7 +102,10 @@ def _command(
     header: Annotated[str | None, Option(metavar="N|none", help="Lines of a text table before its rows.")] = None,
     footer: Annotated[int | None, Option(metavar="N", help="Lines of a text table after its rows.")] = None,
     missing: Annotated[_Repeated, Option(metavar="TEXT", help="A further spelling of missing, such as ?.")] = None,
-    decode: Annotated[bool, Option("--decode", help="Apply CF scales, fill values and time units.")] = False,
+    decode: Annotated[
+        bool | None,
+        Option("--decode/--no-decode", help="Apply CF scales, fill values and time units, as by default."),
+    ] = None,
     features: Annotated[
         str | None, Option(metavar="common|all", help="Which to keep where files differ in their feature names.")
     ] = None,

@@ -11,14 +11,16 @@ from zarrloader.ingestion.discover import parts
 from zarrloader.ingestion.discover.finder import SourceFinder
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.discover.names import absolute
-from zarrloader.ingestion.plan.alignment import Aligner
 from zarrloader.ingestion.plan.coordinates import MeaningCheck, field_key
 from zarrloader.ingestion.plan.gaps import name_unwritten, refuse_to_pass_over
-from zarrloader.ingestion.plan.meaning import Meaning
 from zarrloader.ingestion.plan.reading import Reading
 from zarrloader.ingestion.plan.taken import taken_in
+from zarrloader.ingestion.recipe import Recipe
 from zarrloader.ingestion.record import SourceRecord
 from zarrloader.ingestion.request import IngestRequest
+from zarrloader.sources.netcdf.alignment import Aligner
+from zarrloader.sources.netcdf.decoding import decoded
+from zarrloader.sources.netcdf.meaning import Meaning
 from zarrloader.sources.packing.unwrap import unwrapped
 from zarrloader.sources.registry import read_contents
 from zarrloader.store.store import Store
@@ -36,7 +38,7 @@ class Conventions:
         self._recorded: dict[str, Any] = base.sources().get(_RECORD_KEY, {}) if base else {}
         #: Stored rows are being compared with their files, which then are only read as they were before.
         self._comparing = not request.sources
-        self._aligner = Aligner(self._recorded, request.recipe.decode, learns=not self._comparing)
+        self._aligner = Aligner(self._recorded, learns=not self._comparing)
         self._old_file: SourceFile | None = None
         self._notices: list[str] = []
         #: What the store's record gains.
@@ -46,7 +48,16 @@ class Conventions:
         described = (v.dimensions or v.encoding for file in inventory.files for v in file.contents.variables)
         if self._base and not self._recorded and not self._comparing and any(described):
             self._recall_from_first_source(self._base)
-        return replace(inventory, files=tuple(map(self._aligner.align, inventory.files)))
+        return replace(inventory, files=tuple(self._aligned(file, self._request.recipe) for file in inventory.files))
+
+    def _aligned(self, file: SourceFile, recipe: Recipe) -> SourceFile:
+        variables = file.contents.variables
+        if not any(variable.dimensions or variable.encoding for variable in variables):
+            return file
+        variables = self._aligner.align(variables, file.source.name)
+        if recipe.decode is not False:
+            variables = [decoded(variable, recipe.masks_invalid, recipe.with_gaps) for variable in variables]
+        return file._replace(contents=replace(file.contents, variables=variables))
 
     def _recall_from_first_source(self, base: Store) -> None:
         """A store has no record if an earlier release wrote it, or if its files declared nothing."""
@@ -62,9 +73,7 @@ class Conventions:
         if self._old_file is None:
             self._notices.append(f"{url} cannot be read, so its scales and coordinates are not compared with the new.")
         else:
-            as_it_was = Aligner({}, decode=False)
-            as_it_was.align(self._old_file)
-            self._aligner = Aligner(as_it_was.to_record(), self._request.recipe.decode)
+            self._old_file = self._aligned(self._old_file, record.recipes[0])
 
     def check(self, inventory: Inventory, reading: Reading) -> Reading:
         """The reading with further notices. Raises ``SourceError`` where it would give a wrong store."""

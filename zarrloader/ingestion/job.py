@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
-from zarrloader.errors import AlreadyExists, DamagedSource, Outdated, ZarrloaderWarning
+from zarrloader.errors import AlreadyExists, DamagedSource, Outdated, ReadAgain, ZarrloaderWarning
 from zarrloader.ingestion.adding.addition import Addition
 from zarrloader.ingestion.adding.planning import Planning
 from zarrloader.ingestion.discover.changes import blaming_changes, require_unchanged
@@ -115,6 +115,11 @@ def _write(addition: Addition, planning: Planning, transaction: Transaction, exe
         require_unchanged(prepared.inventory)
     except DamagedSource as error:
         planning.skip(error)
+        return False
+    except ReadAgain as finding:
+        planning.amend(finding)
+        notice(f"{finding} The ingest starts again.")
+        transaction.start_over()
         return False
     except Unsettled:
         if planning.inventory.is_settled:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from zarrloader.errors import DamagedSource, SourceError
+from zarrloader.errors import DamagedSource, ReadAgain, SourceError
 from zarrloader.ingestion.conventions import Conventions
 from zarrloader.ingestion.discover.changes import blaming_changes
 from zarrloader.ingestion.discover.inventory import Inventory
@@ -53,6 +53,8 @@ def prepare(inventory: Inventory, request: IngestRequest, base: Store | None) ->
                 return _prepare(inventory, request, base)
         except DamagedSource as error:
             inventory = skip_or_raise(inventory, error, request)
+        except ReadAgain as finding:
+            request = replace(request, recipe=request.recipe.amended(finding))
         except FeaturesDiffer as error:
             raise _with_commands(error, request) from None
     causes = listing((f"{url}: {cause}" for url, cause in inventory.damaged.items()), 3)

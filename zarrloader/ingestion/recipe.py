@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from zarrloader.errors import UsageError
+from zarrloader.errors import ReadAgain, UsageError
 from zarrloader.media import CONTENTS
 from zarrloader.sources.raw import parse_raw
 from zarrloader.sources.values import unusable
@@ -44,7 +44,8 @@ class Recipe:
     #: Tables and lists of names, or globs for them.
     labels: tuple[str, ...] = ()
     encoding: str | None = None
-    decode: bool = False
+    #: Files are decoded unless this is False.
+    decode: bool | None = None
     features: str | None = None
     raw: str | None = None
     #: How many lines of a text table come before its first row and after its last.
@@ -57,6 +58,9 @@ class Recipe:
     anchors: tuple[str, ...] = ("",)
     #: No option either: the splits that the label tables have no line for, so that later files need none.
     unlabelled: tuple[str, ...] = ()
+    #: Nor these: whether decoding masks default fills and invalid values, and the integer variables that have any.
+    masks_invalid: bool = True
+    with_gaps: tuple[str, ...] = ()
 
     def to_record(self) -> dict[str, Any]:
         return asdict(self) | {"labels": [public(location) for location in self.labels]}
@@ -66,7 +70,7 @@ class Recipe:
         lists = {key: tuple(value) for key, value in recorded.items() if isinstance(value, list)}
         if "labels" not in lists:  # formats 1 and 2 have one table or none
             lists["labels"] = (recorded["labels"],) if recorded.get("labels") else ()
-        return cls(**{**recorded, **lists})
+        return cls(**{"decode": False, "masks_invalid": False, **recorded, **lists})
 
     def completed_by(self, earlier: Recipe) -> Recipe:
         """Fill in what was left out from how earlier files were read."""
@@ -78,7 +82,9 @@ class Recipe:
             labels=self.labels or earlier.labels,
             unlabelled=earlier.unlabelled,
             encoding=self.encoding or earlier.encoding,
-            decode=self.decode or earlier.decode,
+            decode=earlier.decode if self.decode is None else self.decode,
+            masks_invalid=earlier.masks_invalid,
+            with_gaps=earlier.with_gaps,
             features=self.features or earlier.features,
             raw=self.raw or earlier.raw,
             header=earlier.header if self.header is None else self.header,
@@ -86,6 +92,14 @@ class Recipe:
             missing=tuple(dict.fromkeys([*earlier.missing, *self.missing])),
             ignore=tuple(dict.fromkeys([*earlier.ignore, *self.ignore])),
         )
+
+    def amended(self, finding: ReadAgain) -> Recipe:
+        """With what reading the values has shown. Raises the finding if the recipe allows for it already."""
+        with_gaps = tuple(dict.fromkeys([*self.with_gaps, *finding.with_gaps]))
+        amended = replace(self, dtypes={**finding.dtypes, **self.dtypes}, with_gaps=with_gaps)
+        if amended == self:
+            raise finding
+        return amended
 
     def arguments(self) -> list[str]:
         """The same on a command line."""
@@ -105,8 +119,8 @@ class Recipe:
         for flag, text in plain.items():
             if text:
                 words += [flag, public(text)]
-        if self.decode:
-            words.append("--decode")
+        if self.decode is not None:
+            words.append("--decode" if self.decode else "--no-decode")
         for glob in self.ignore:
             words += ["--ignore", glob]
         return words + WayOn("", self.header, self.footer, self.missing).arguments()
@@ -120,7 +134,7 @@ def parse_recipe(
     path_fields: str | Iterable[str] | None,
     labels: Location | Iterable[Location] | None,
     encoding: str | None,
-    decode: bool,
+    decode: bool | None,
     features: str | None,
     raw: str | None,
     header: int | str | None,
@@ -144,7 +158,7 @@ def parse_recipe(
         path_fields=None if path_fields is None else _parse_levels(path_fields),
         labels=_parse_labels(labels),
         encoding=None if encoding is None else parse_encoding(encoding),
-        decode=bool(decode),
+        decode=None if decode is None else bool(decode),
         features=features,
         raw=None if raw is None else parse_raw(raw).text,
         header=_parse_lines(0 if header in ("none", False) else header, "--header"),

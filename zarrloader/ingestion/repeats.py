@@ -109,12 +109,14 @@ def _other_recipe(
         recipe = prepare(inventory, request, None).plan.recipe
     except (SourceError, UsageError) as error:
         return Difference(f"it was made with other options. With these: {str(error).rstrip('.')}")
-    if _compared(recipe) == _compared(record.recipes[0]):
+    has_encodings = any(variable.encoding for file in inventory.files for variable in file.contents.variables)
+    if _compared(recipe, has_encodings) == _compared(record.recipes[0], has_encodings):
         return None
     then, now = (shlex.join(each.arguments()) or "no option" for each in (record.recipes[0], recipe))
     return Difference(f"its files were read with {then}, and this call reads them with {now}")
 
 
-def _compared(recipe: Recipe) -> tuple[Recipe, list[str]]:
+def _compared(recipe: Recipe, has_encodings: bool) -> tuple[Recipe, list[str]]:
     """The label table's cells have been compared, so it may have moved."""
+    recipe = replace(recipe, decode=has_encodings and recipe.decode is not False, masks_invalid=True, with_gaps=())
     return replace(recipe, labels=("tables",) if recipe.labels else (), anchors=("",)), list(recipe.fields)

@@ -85,7 +85,7 @@ def make_request(
     header: int | str | None = None,
     footer: int | None = None,
     missing: MissingOption = None,
-    decode: bool = False,
+    decode: bool | None = None,
     features: str | None = None,
     raw: str | None = None,
     ignore: Location | Iterable[Location] | None = None,

@@ -13,9 +13,9 @@ from zarrloader.arrays import Array, DType, Shape
 from zarrloader.errors import UsageError
 from zarrloader.media import Content
 from zarrloader.rows import Csr, Ragged, as_rows, concatenate
+from zarrloader.sources.dimensions import Dimension
+from zarrloader.sources.encoding import Encoding
 from zarrloader.sources.file import OpenSource, Source
-from zarrloader.sources.netcdf.dimensions import Dimension
-from zarrloader.sources.netcdf.encoding import Encoding
 
 if TYPE_CHECKING:
     from zarrloader.tables.table import Table

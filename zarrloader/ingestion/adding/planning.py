@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from zarrloader.errors import DamagedSource, SourceError
+from dataclasses import replace
+
+from zarrloader.errors import DamagedSource, ReadAgain, SourceError
 from zarrloader.ingestion.adding.addition import Addition, first_addition, later_addition
 from zarrloader.ingestion.adding.new_sources import narrow_to_new
 from zarrloader.ingestion.discover.changes import blaming_changes
@@ -38,6 +40,8 @@ class Planning:
         self.request = narrowed.request if narrowed else request
         self._found, self._base, self._executors = narrowed.listing if narrowed else found, base, executors
         self._suspect = narrowed.stored.record.skipped if narrowed and expects_damage else {}
+        #: The request's, with what the values have shown so far.
+        self._recipe = self.request.recipe
         self.inventory = self._survey(hasty=True)
 
     def addition(self) -> Addition | None:
@@ -58,6 +62,8 @@ class Planning:
                 return None
             except DamagedSource as error:
                 self.skip(error)
+            except ReadAgain as finding:
+                self.amend(finding)
             except SourceError:  # perhaps only for a type that the first rows gave
                 if self.inventory.is_settled:
                     raise
@@ -66,6 +72,9 @@ class Planning:
     def skip(self, error: DamagedSource) -> None:
         """Go on without a damaged source if that was asked for, and otherwise raise the error."""
         self.inventory = skip_or_raise(self.inventory, error, self.request)
+
+    def amend(self, finding: ReadAgain) -> None:
+        self._recipe = self._recipe.amended(finding)
 
     def survey_all_rows(self) -> None:
         self.inventory = self._survey(hasty=False)
@@ -76,7 +85,7 @@ class Planning:
     def _addition(self) -> Addition | None:
         if self._base is not None and all(file.source.url in self.inventory.held for file in self.inventory.files):
             return None
-        prepared = prepare(self.inventory, self.request, self._base)
+        prepared = prepare(self.inventory, replace(self.request, recipe=self._recipe), self._base)
         self.inventory = prepared.inventory
         if self.narrowed is None:
             return first_addition(prepared, self.request)

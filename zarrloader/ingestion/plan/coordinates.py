@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,19 +9,17 @@ from typing import Any
 from zarrloader.arrays import TEXT
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.names import absolute, relative
+from zarrloader.ingestion.patterns import FILES_END
 from zarrloader.ingestion.plan.groups import Group
-from zarrloader.ingestion.plan.meaning import Coordinate, Meaning, Trait
-from zarrloader.ingestion.plan.reading import CohortReading, Reading
+from zarrloader.ingestion.plan.reading import Reading
 from zarrloader.ingestion.plan.taken import Taken, named_fields, taken_in
 from zarrloader.ingestion.request import IngestRequest
-from zarrloader.sources.netcdf.dimensions import Coordinates
+from zarrloader.sources.netcdf.meaning import Coordinate, Meaning, Position, Trait, contrast, coordinate_name, positions
 from zarrloader.sources.protocol import Variable
 from zarrloader.storage import open_storage
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode
 from zarrloader.text import listing
-
-_MOST_NAMED = 4
 
 
 class MeaningCheck:
@@ -49,10 +46,42 @@ class MeaningCheck:
         for group, cohort in groups:
             taken = list(taken_in(group, cohort))
             if group.partners:
-                _check_partners(taken)
+                self._check_partners(taken)
             for each in taken:
                 self._compare(each, taken, group)
-        return [*self._notices.values(), *self._kept_as_stored(*groups[0])]
+        for field, variable, _, _ in taken_in(*groups[0]):
+            if variable.encoding and variable.encoding.is_time and not variable.encoding.converts_to_times:
+                self._notices[field] = f"{field} stays numbers, since NumPy has no {variable.encoding.timing()}."
+        return list(self._notices.values())
+
+    def _check_partners(self, taken: list[Taken]) -> None:
+        """Variables of different files are fields of the same rows only if they lie at the same times and places."""
+        stored = {(each.source.url, coordinate_name(each.variable)) for each in taken}
+        seen: dict[str, tuple[Taken, Position]] = {}
+        for each in taken:
+            for ours in positions(each.variable, each.axis):
+                other, theirs = seen.setdefault(ours.kind, (each, ours))
+                if theirs.values.key == ours.values.key or other.source.url == each.source.url:
+                    continue
+                how = contrast(theirs.values, other.source.url, ours.values, each.source.url)
+                problem = f"{other.field} and {each.field} cannot be fields of the same rows: {ours.name} has {how}."
+                if ours.is_of_samples or theirs.is_of_samples:
+                    raise SourceError(f"{problem} Align the files, or pair others.")
+                # Nobody takes grids of different sizes for one, as when a coarse input has a fine target.
+                is_meant = ours.length != theirs.length and bool(self._request.recipe.fields)
+                if not is_meant and not {(each.source.url, ours.name), (other.source.url, theirs.name)} <= stored:
+                    keeping = self._keeping_grids(taken)
+                    raise SourceError(f"{problem} Put them on one grid, as xarray's interp_like does{keeping}")
+
+    def _keeping_grids(self, taken: list[Taken]) -> str:
+        """The end of a sentence, with the command that stores the coordinates of each paired file."""
+        fields, coordinates = named_fields(self._reading), {}
+        for each in taken:
+            files = fields.get(each.field, "").partition(FILES_END)[0]
+            for position in positions(each.variable, each.axis) if files else ():
+                if not position.is_of_samples:
+                    coordinates[f"{each.field}_{position.name}"] = f"{files}{FILES_END}{position.name}"
+        return self._storing(fields, coordinates)
 
     def _key(self, field: str) -> str:
         """A lone variable is appended to the only field, whatever its name."""
@@ -70,7 +99,7 @@ class MeaningCheck:
                 plain = "plain numbers"
                 how = f"{old.shown or plain} in {first.origin}, and {new.shown or plain} in {this.origin}"
                 raise self._differently_stored(taken, how, is_timing=old is first.timing)
-        if first.units and this.units and _spelling(first.units) != _spelling(this.units):
+        if first.has_other_units(this):
             self._notices.setdefault(
                 f"units {taken.field}",
                 f"{taken.field} is in {first.units} in {first.origin}, and in {this.units} in {this.origin}. "
@@ -80,22 +109,17 @@ class MeaningCheck:
         self._first[key] = first.completed_by(this)
 
     def _compare_axes(self, taken: Taken, first: Meaning, this: Meaning, beside: list[Taken], group: Group) -> None:
-        old_names, new_names = ([meaning.along, *(axis.name for axis in meaning.axes)] for meaning in (first, this))
-        moved = any(old != new and new and new in old_names for old, new in zip(old_names, new_names))
-        if moved and len(old_names) == len(new_names):
+        if first.has_moved_dimensions(this):
             raise SourceError(
-                f"{taken.field} has the dimensions {listing(filter(None, old_names))} in {first.origin}, and "
-                f"{listing(filter(None, new_names))} in {this.origin}. Give them the same names and order, or the "
-                "same --sample-axis."
+                f"{taken.field} has the dimensions {listing(filter(None, first.dimensions))} in {first.origin}, and "
+                f"{listing(filter(None, this.dimensions))} in {this.origin}. Give them the same names and order, or "
+                "the same --sample-axis."
             )
         differing = self._differences(first, this, beside, group)
         if not differing:
             return
         (_, name, new), old = differing[0]
-        how = f"{old.shown} in {first.origin}, and {new.shown} in {this.origin}"
-        if old.shown == new.shown:
-            how = f"{first.origin} and {this.origin} both have {old.shown}, but not the same ones in the same order"
-        problem = f"The coordinates {name} of {taken.field} differ: {how}."
+        problem = f"The coordinates {name} of {taken.field} differ: {contrast(old, first.origin, new, this.origin)}."
         if taken.axis is None:  # such as tiles of a map, each of which lies elsewhere
             self._notices.setdefault(f"coordinates {name}", f"{problem} They are not stored.")
             return
@@ -112,11 +136,11 @@ class MeaningCheck:
         first: Meaning, this: Meaning, beside: list[Taken], group: Group
     ) -> list[tuple[Coordinate, Trait]]:
         """Without the dimensions for which a stored coordinate says where each row lies."""
-        kept = {_coordinate_name(each.variable) for each in beside}
+        kept = {coordinate_name(each.variable) for each in beside}
         differing = first.differences(this)
         located = {new.dimension for new, _ in differing if new.name in kept}
         # A station that keeps its name is the same one, though it may have been moved or measured again.
-        texts = {_coordinate_name(variable) for variable in group.contents.variables if variable.data.dtype == TEXT}
+        texts = {coordinate_name(variable) for variable in group.contents.variables if variable.data.dtype == TEXT}
         agreeing = texts.intersection(name for _, name in first.named) - {new.name for new, _ in differing}
         named = {dimension for dimension, name in this.named if name in agreeing}
         return [
@@ -127,7 +151,7 @@ class MeaningCheck:
 
     def _differing_names(self, first: Meaning, field: str, group: Group) -> list[str]:
         """The coordinates that are several texts, which a row cannot hold, and that differ anywhere."""
-        texts = {_coordinate_name(variable) for variable in group.contents.variables if not _fits_a_row(variable)}
+        texts = {coordinate_name(variable) for variable in group.contents.variables if not _fits_a_row(variable)}
         everywhere = (each for pair in self._reading.groups for each in taken_in(*pair) if each.field == field)
         meanings = (Meaning.of(each.variable, each.axis, each.source.name) for each in everywhere)
         differing = (new.name for meaning in meanings for new, _ in first.differences(meaning))
@@ -146,10 +170,12 @@ class MeaningCheck:
         coordinates = {
             key: variable.name
             for key, variable in group.variables.items()
-            if _coordinate_name(variable) and _fits_a_row(variable) and variable.dimensions[0].name in wanted
+            if coordinate_name(variable) and _fits_a_row(variable) and variable.dimensions[0].name in wanted
         }
         fields = named_fields(self._reading)
-        coordinates = {key: name for key, name in coordinates.items() if key not in fields}
+        return self._storing(fields, {key: name for key, name in coordinates.items() if key not in fields})
+
+    def _storing(self, fields: dict[str, str], coordinates: dict[str, str]) -> str:
         if not coordinates:
             return ". To store the coordinates with every row, name them with --field and --sample-axis FIELD=none."
         axes = {**self._request.recipe.axes, **dict.fromkeys(coordinates)}
@@ -162,9 +188,9 @@ class MeaningCheck:
         if is_timing and encoding and encoding.timing_key() and not encoding.converts_to_times:
             fields = {name: where for name, where in named_fields(self._reading).items() if name != taken.field}
             without = f", or go without it:\n    {afresh.with_recipe(fields=fields).command()}" if fields else "."
-            return SourceError(f"{problem} --decode cannot convert these units. Make the files agree{without}")
-        if self._request.recipe.decode and self._base is None:
-            return SourceError(f"{problem} --decode cannot convert these. Make the files agree.")
+            return SourceError(f"{problem} Decoding cannot convert these units. Make the files agree{without}")
+        if self._request.recipe.decode is not False and self._base is None:
+            return SourceError(f"{problem} Decoding cannot convert these. Make the files agree.")
         step = "Decode each file" if self._base is None else "Ingest the old and the new files again, and decode each"
         return SourceError(f"{problem} {step}:\n    {afresh.with_recipe(decode=True).command()}")
 
@@ -180,53 +206,11 @@ class MeaningCheck:
         sources = (*elsewhere, *places) if elsewhere else request.sources
         return replace(request, sources=sources, mode=Mode.OVERWRITE)
 
-    def _kept_as_stored(self, group: Group, cohort: CohortReading) -> list[str]:
-        lines, can_decode = [], False
-        for taken in taken_in(group, cohort):
-            if encoding := taken.variable.encoding:
-                is_time = encoding.is_time or encoding.converts_to_times
-                if how := ", ".join(filter(None, [encoding.packing(), encoding.timing() if is_time else ""])):
-                    lines.append(f"{taken.field} is kept as stored: {how}.")
-                can_decode = can_decode or bool(encoding.packing()) or encoding.converts_to_times
-        if len(lines) > _MOST_NAMED:
-            lines[_MOST_NAMED:] = [f"So are {len(lines) - _MOST_NAMED:,} more."]
-        if can_decode and self._base is None:
-            command = self._request.with_recipe(decode=True).command_to_redo()
-            lines.append(f"To apply scales, fill values and time units:\n    {command}")
-        return ["\n".join(lines)] if lines else []
-
 
 def field_key(field: str, fields: Sequence[str]) -> str:
     """In lower case, since appended files may spell it differently, unless that would merge T and t."""
     return field if sum(other.lower() == field.lower() for other in fields) > 1 else field.lower()
 
 
-def _coordinate_name(variable: Variable) -> str | None:
-    """If it is a coordinate. Its own name may have been replaced by a field's."""
-    return variable.dimensions[0].name.rpartition("/")[2] if variable.is_coordinate else variable.auxiliary
-
-
 def _fits_a_row(variable: Variable) -> bool:
     return variable.data.dtype != TEXT or variable.data.value_count == 1
-
-
-def _check_partners(taken: list[Taken]) -> None:
-    """Variables of different files are rows of the same samples only if their coordinates say so."""
-    seen: dict[str, tuple[Taken, Coordinates]] = {}
-    for each in taken:
-        if each.axis is None or each.axis >= len(each.variable.dimensions):
-            continue
-        name, _, coordinates, _ = each.variable.dimensions[each.axis]
-        if coordinates is None:
-            continue
-        other, theirs = seen.setdefault(name, (each, coordinates))
-        if theirs.digest != coordinates.digest:
-            raise SourceError(
-                f"{other.field} and {each.field} cannot be fields of the same rows: {name} has {theirs.summary} in "
-                f"{other.source.url}, and {coordinates.summary} in {each.source.url}. Align the files, or pair others."
-            )
-
-
-def _spelling(units: str) -> str:
-    """As in "m s**-1" and "m s-1"."""
-    return re.sub(r"[\s_*^.]", "", units.lower())

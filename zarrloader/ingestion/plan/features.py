@@ -11,9 +11,9 @@ import numpy as np
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.plan.plan import PlannedField
 from zarrloader.ingestion.plan.segments import Extract, Segment
-from zarrloader.ingestion.plan.widening import ABSENT, Widened
 from zarrloader.ingestion.recipe import Recipe
 from zarrloader.sources.protocol import Variable
+from zarrloader.sources.views import ABSENT, Widened
 from zarrloader.store.store import Store
 from zarrloader.text import listing, plural
 

@@ -91,5 +91,5 @@ def _require_same_meanings(stores: Sequence[Store]) -> None:
             if theirs != meaning:
                 raise SourceError(
                     f"The files of {earlier.storage.url} and {store.storage.url} declared other scales, units or "
-                    f"coordinates for {name or 'the main field'}. Ingest those files together, perhaps with --decode."
+                    f"coordinates for {name or 'the main field'}. Ingest those files together, without --no-decode."
                 )

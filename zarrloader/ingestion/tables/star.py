@@ -21,9 +21,9 @@ from zarrloader.ingestion.recipe import MAIN
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.ingestion.tables.requested import OTHER_NUMBERS
 from zarrloader.sources.dense import shared_reader
+from zarrloader.sources.dimensions import Dimension
+from zarrloader.sources.encoding import Encoding
 from zarrloader.sources.file import OpenSource
-from zarrloader.sources.netcdf.dimensions import Dimension
-from zarrloader.sources.netcdf.encoding import Encoding
 from zarrloader.sources.protocol import Access, Data, RowReader, Variable, read_dense
 from zarrloader.store.store import Store
 from zarrloader.text import listing, plural

@@ -18,7 +18,7 @@ from zarrloader.sources.hdf5.strings import BINARY, are_binary, first_rows
 from zarrloader.sources.hdf5.tree import Tree
 from zarrloader.sources.hdf5.varying import Varying, holds_arrays, is_a_list
 from zarrloader.sources.netcdf.conventions import ATTRIBUTES, Declared, interpret
-from zarrloader.sources.netcdf.padding import pad_to_dimensions
+from zarrloader.sources.netcdf.padding import pad_to_dimensions, with_default_fill
 from zarrloader.sources.protocol import Contents, Skipped, Variable
 
 _LOOKED_AT = ATTRIBUTES | SCALE_ATTRIBUTES
@@ -46,6 +46,7 @@ def read_header(tree: Tree) -> Contents:
     declared = [each._replace(dimensions=scales.of(each.variable)) for each in declared]
     if format == "netcdf4" or scales.are_netcdf:
         declared, never_written = pad_to_dimensions(declared, scales.unlimited)
+        declared = list(map(with_default_fill, declared))
         skipped += never_written
     return Contents(format, interpret(tree.file, declared, scales.unlimited), skipped)
 

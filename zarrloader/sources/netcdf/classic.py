@@ -14,6 +14,7 @@ from zarrloader.arrays import DType
 from zarrloader.sources.dense import Stored
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.netcdf.conventions import ATTRIBUTES, Declared, interpret
+from zarrloader.sources.netcdf.padding import with_default_fill
 from zarrloader.sources.netcdf.records import Records
 from zarrloader.sources.protocol import MOST_AXES, MOST_VARIABLES, Contents, Data, Format, Variable
 from zarrloader.sources.values import byte_count
@@ -144,7 +145,7 @@ def _read_header(file: OpenSource) -> Contents:
     records = header.records
     if records is None:
         records = max(0, file.size - with_records[0].offset) // stride if with_records else 0
-    declared = [_declare(file, entry, records, stride) for entry in header.entries]
+    declared = [with_default_fill(_declare(file, entry, records, stride)) for entry in header.entries]
     unlimited = {each.name for each in header.dimensions if not each.length}
     return Contents("netcdf3", interpret(file, declared, unlimited))
 

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from zarrloader.arrays import TEXT
 from zarrloader.sources.dense import read_whole
+from zarrloader.sources.dimensions import Coordinates, Dimension, summarise
+from zarrloader.sources.encoding import ENCODING_ATTRIBUTES, Encoding
 from zarrloader.sources.file import OpenSource
-from zarrloader.sources.netcdf.dimensions import Coordinates, Dimension, summarise
-from zarrloader.sources.netcdf.encoding import ENCODING_ATTRIBUTES, Encoding
 from zarrloader.sources.protocol import Variable
 
 #: The attributes that are looked at here.

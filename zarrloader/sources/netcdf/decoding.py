@@ -1,21 +1,24 @@
-"""Stored numbers to what they stand for, by xarray's CF decoding."""
+"""Stored numbers to what they stand for: xarray's CF decoding, and the missing values that only netCDF4 knows."""
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from zarrloader.arrays import Array, DType
-from zarrloader.sources.dense import Derived
+from zarrloader.errors import ReadAgain
+from zarrloader.sources.dense import shared_reader
+from zarrloader.sources.encoding import DEFAULT_FILL, PACKING, VALIDITY, Encoding
 from zarrloader.sources.file import MOST_QUOTED, OpenSource
-from zarrloader.sources.netcdf.encoding import PACKING, Encoding
-from zarrloader.sources.protocol import Data, RowReader, Variable
+from zarrloader.sources.protocol import RowReader, Variable, read_dense
+from zarrloader.sources.views import View
 
 _TIME, _DURATION = np.dtype("M8[ns]"), np.dtype("m8[ns]")
+_LARGEST_EXACT_INTEGER = 2**53
 #: Asking xarray takes a millisecond, and the answer depends only on the types involved.
 _known_dtypes: dict[str, DType] = {}
 
@@ -24,21 +27,72 @@ class _Undecodable(ValueError):
     pass
 
 
-def decoded(variable: Variable) -> Variable:
-    """The variable as xarray reads it. What is left of its encoding is what could not be applied."""
-    encoding = variable.encoding
-    if encoding is None or variable.data.nonzeros is not None:
+class _Validity(NamedTuple):
+    """Which stored numbers are missing, besides those that ``_FillValue`` and ``missing_value`` name."""
+
+    default_fill: Any = None
+    least: Any = None
+    most: Any = None
+    is_unsigned: bool = False
+
+    def missing(self, stored: Array) -> Array:
+        missing = np.zeros(stored.shape, bool) if self.default_fill is None else stored == self.default_fill
+        numbers = _unsigned(stored) if self.is_unsigned else stored
+        if self.least is not None:
+            missing |= numbers < self.least
+        if self.most is not None:
+            missing |= numbers > self.most
+        return missing
+
+
+def decoded(variable: Variable, masks_invalid: bool, with_gaps: Collection[str]) -> Variable:
+    """The variable with its attributes applied. What is left of its encoding is what could not be applied.
+
+    ``masks_invalid`` makes default fill values and values outside the valid range missing. Any integer could be one of
+    these, so integers become floats only in the variables ``with_gaps``. The others raise ``ReadAgain`` on meeting one.
+    """
+    encoding, stored = variable.encoding, variable.data
+    if encoding is None or stored.nonzeros is not None or stored.elements:
         return variable
     keys = (*PACKING, "units", "calendar") if encoding.converts_to_times else PACKING
     applied = {key: value for key, value in encoding.attributes.items() if key in keys}
-    if not applied:
+    validity = _validity(encoding.attributes, stored.dtype) if masks_invalid else None
+    if not applied and validity is None:
         return variable
     if encoding.converts_to_times:
         dtype = _TIME if encoding.is_time else _DURATION
     else:
-        dtype = _unpacked_dtype(variable.data.dtype, applied)
-    left = {key: value for key, value in encoding.attributes.items() if key not in keys}
-    return replace(variable, data=_Decoded(variable.name, variable.data, applied, dtype), encoding=Encoding.of(left))
+        dtype = _unpacked_dtype(stored.dtype, applied) if applied else stored.dtype
+    if dtype.kind in "iu" and variable.name in with_gaps:
+        dtype = np.result_type(dtype, np.float32)
+    left = {key: value for key, value in encoding.attributes.items() if key not in (*keys, *VALIDITY, DEFAULT_FILL)}
+    return replace(variable, data=_Decoded(variable, applied, validity, dtype), encoding=Encoding.of(left))
+
+
+def _validity(attributes: Mapping[str, Any], stored: DType) -> _Validity | None:
+    is_unsigned = stored.kind == "i" and attributes.get("_Unsigned", "").lower() == "true"
+    is_packed = stored.kind in "iu" and ("scale_factor" in attributes or "add_offset" in attributes)
+
+    def limits(key: str, count: int) -> Any:
+        """As netCDF4 does, pass over a limit that the stored type cannot hold."""
+        given = np.ravel(attributes.get(key, []))
+        with np.errstate(all="ignore"):
+            cast = given.astype(stored)
+        # Floats beside packed integers are in unpacked units. Taken for stored numbers, they would mask nearly all.
+        if len(given) != count or (cast != given).any() or (is_packed and given.dtype.kind == "f"):
+            return []
+        return list(_unsigned(cast) if is_unsigned else cast)
+
+    (least,), (most,) = (limits(key, 1) or [None] for key in ("valid_min", "valid_max"))
+    least, most = limits("valid_range", 2) or (least, most)
+    default_fill = None if is_unsigned else attributes.get(DEFAULT_FILL)
+    if default_fill is None and least is None and most is None:
+        return None
+    return _Validity(default_fill, least, most, is_unsigned)
+
+
+def _unsigned(values: Array) -> Array:
+    return values.view(f"u{values.dtype.itemsize}")
 
 
 def _unpacked_dtype(stored: DType, attributes: Mapping[str, Any]) -> DType:
@@ -64,32 +118,46 @@ def _decode(values: Array, attributes: Mapping[str, Any], durations: bool) -> Ar
     return flat.reshape(values.shape)
 
 
-class _Decoded(Derived):
-    def __init__(self, name: str, stored: Data, attributes: Mapping[str, Any], dtype: DType) -> None:
-        super().__init__([stored], dtype)
-        self._name = name
-        self._attributes = attributes
-
-    @property
-    def serial(self) -> bool:
-        return self.parts[0].serial
-
-    def combine(self, *values: Array) -> Array:
-        out = _decode(values[0], self._attributes, durations=self.dtype == _DURATION)
-        if out.dtype.kind != self.dtype.kind:
-            raise _Undecodable("its times lie outside the years 1678 to 2261")
-        return out.astype(self.dtype, copy=False)
+class _Decoded(View):
+    def __init__(
+        self, variable: Variable, attributes: Mapping[str, Any], validity: _Validity | None, dtype: DType
+    ) -> None:
+        super().__init__(variable.data, variable.data.shape)
+        self.dtype = dtype
+        self._name, self._attributes, self._validity = variable.name, attributes, validity
 
     def reader(self, file: OpenSource, axis: int) -> RowReader:
-        read_decoded = super().reader(file, axis)
+        read_stored = shared_reader(file, self.inner, axis)
 
-        def read(start: int, stop: int) -> Any:
+        def read(start: int, stop: int) -> Array:
             try:
-                return read_decoded(start, stop)
+                return self._masked(read_dense(read_stored, start, stop), file)
             except _Undecodable as error:
                 raise file.unread(
-                    f"xarray cannot decode {self._name} ({error}). Leave out --decode, or choose other variables "
-                    "with --field"
+                    f"{self._name} cannot be decoded ({error}). Keep the stored numbers with --no-decode, or choose "
+                    "other variables with --field"
                 ) from None
 
         return read
+
+    def _masked(self, stored: Array, file: OpenSource) -> Array:
+        missing = self._validity.missing(stored) if self._validity else None
+        if missing is None or not missing.any():
+            return self._unpacked(stored)
+        if self.dtype.kind in "iu":
+            raise ReadAgain(f"{self._name} has missing values in {file.source.url}.", with_gaps=(self._name,))
+        out = np.full(stored.shape, None, self.dtype)
+        if not missing.all():
+            out[~missing] = self._unpacked(stored[~missing])
+        return out
+
+    def _unpacked(self, stored: Array) -> Array:
+        out = _decode(stored, self._attributes, self.dtype == _DURATION) if self._attributes else stored
+        if self.dtype.kind in "mM" and out.dtype.kind != self.dtype.kind:
+            raise _Undecodable("its times lie outside the years 1678 to 2261")
+        out = out.astype(self.dtype, copy=False)
+        is_scaled = "scale_factor" in self._attributes or "add_offset" in self._attributes
+        may_round = stored.dtype in (np.int64, np.uint64) and out.dtype.kind == "f" and not is_scaled
+        if may_round and (abs(out) >= _LARGEST_EXACT_INTEGER).any():
+            raise _Undecodable("it needs floats for its missing values, and those would round its large integers")
+        return out

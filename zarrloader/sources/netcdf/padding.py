@@ -1,4 +1,4 @@
-"""NetCDF4 stores a variable only as far as it was written, and gives fill values up to its dimensions' lengths."""
+"""NetCDF's fill values, which stand for values that were masked or never written."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from zarrloader.arrays import TEXT, Array
-from zarrloader.sources.file import OpenSource
+from zarrloader.arrays import TEXT
+from zarrloader.sources.encoding import DEFAULT_FILL
 from zarrloader.sources.netcdf.conventions import Declared
-from zarrloader.sources.protocol import Access, Data, RowReader, Skipped, Unwritten, read_dense
+from zarrloader.sources.protocol import Skipped, Unwritten
+from zarrloader.sources.views import Padded
 
 #: NetCDF's own, for a variable without a _FillValue.
 _DEFAULT_FILLS = {
@@ -28,8 +29,20 @@ _DEFAULT_FILLS = {
 }
 
 
+def with_default_fill(declared: Declared) -> Declared:
+    """Bytes use every value of their type, so NetCDF's guide gives them none, unless some were never written."""
+    variable, dtype = declared.variable, declared.variable.data.dtype
+    has_none = dtype.name not in _DEFAULT_FILLS or (dtype.itemsize == 1 and not variable.unwritten)
+    if has_none or "_FillValue" in declared.attributes:
+        return declared
+    return declared._replace(attributes={**declared.attributes, DEFAULT_FILL: _fill_value(declared)})
+
+
 def pad_to_dimensions(declared: Sequence[Declared], unlimited: Collection[str]) -> tuple[list[Declared], list[Skipped]]:
-    """The variables at their full lengths, and those that would be nothing but fill values."""
+    """The variables at their full lengths, and those that would be nothing but fill values.
+
+    NetCDF4 stores a variable only as far as it was written.
+    """
     lengths = dict.fromkeys(unlimited, 0)
     for variable, dimensions, _ in declared:
         for name, length in zip(dimensions, variable.data.shape):
@@ -60,7 +73,7 @@ def _padded(declared: Declared, shape: tuple[int, ...]) -> Declared:
         gaps.append(variable.unwritten.how_much)
     rows = variable.unwritten.rows if variable.unwritten else None
     unwritten = Unwritten(" and ".join(gaps), str(fill) or "empty values", rows)
-    return declared._replace(variable=replace(variable, data=_Padded(variable.data, shape, fill), unwritten=unwritten))
+    return declared._replace(variable=replace(variable, data=Padded(variable.data, shape, fill), unwritten=unwritten))
 
 
 def _fill_value(declared: Declared) -> Any:
@@ -69,36 +82,3 @@ def _fill_value(declared: Declared) -> Any:
         return chosen if isinstance(chosen, str) else ""
     fill = _DEFAULT_FILLS.get(dtype.name, 0) if chosen is None else chosen
     return np.ravel(fill).astype(dtype)[0]
-
-
-class _Padded(Data):
-    """An array with fill values after the end of some of its axes."""
-
-    def __init__(self, written: Data, shape: tuple[int, ...], fill: Any) -> None:
-        self.shape = shape
-        self.dtype = written.dtype
-        self._written = written
-        self._fill = fill
-
-    @property
-    def serial(self) -> bool:
-        return self._written.serial
-
-    def share(self) -> float:
-        return self._written.share()
-
-    def access(self, axis: int, remote: bool) -> Access:
-        return self._written.access(axis, remote)
-
-    def reader(self, file: OpenSource, axis: int) -> RowReader:
-        read_written, written_rows = self._written.reader(file, axis), self._written.shape[axis]
-        sample_shape = (*self.shape[:axis], *self.shape[axis + 1 :])
-
-        def read(start: int, stop: int) -> Array:
-            out = np.full((stop - start, *sample_shape), self._fill, self.dtype)
-            if start < written_rows:
-                values = read_dense(read_written, start, min(stop, written_rows))
-                out[tuple(map(slice, values.shape))] = values
-            return out
-
-        return read

@@ -8,7 +8,7 @@ import numpy as np
 import xxhash
 
 from zarrloader.arrays import TEXT, Array
-from zarrloader.sources.netcdf.encoding import Encoding
+from zarrloader.sources.encoding import Encoding
 
 _LARGEST_EXACT_INTEGER = 2**53
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from zarrloader.ingestion.recipe import Axis
-from zarrloader.sources.netcdf.encoding import Encoding
+from zarrloader.sources.encoding import Encoding
 from zarrloader.sources.protocol import Variable
 
 _NO_ENCODING = Encoding({})
+#: Data sets from different centres give these names to the same dimension.
+_USUAL_NAMES = {"latitude": "lat", "longitude": "lon", "valid_time": "time", "lev": "level", "pressure_level": "level"}
 
 
 class Trait(NamedTuple):
@@ -46,7 +48,7 @@ class Meaning(NamedTuple):
     auxiliary: tuple[Coordinate, ...] = ()
 
     @classmethod
-    def of(cls, variable: Variable, axis: Axis, origin: str) -> Meaning:
+    def of(cls, variable: Variable, axis: int | None, origin: str) -> Meaning:
         encoding = variable.encoding or _NO_ENCODING
         along, axes, auxiliary = "", [], []
         for number, (path, continues, coordinates, further) in enumerate(variable.dimensions):
@@ -80,6 +82,20 @@ class Meaning(NamedTuple):
         own = [(axis.name, axis.name) for axis in self.axes if axis.coordinates]
         return own + [(each.dimension, each.name) for each in self.auxiliary]
 
+    @property
+    def dimensions(self) -> list[str]:
+        """The names of the sample axis and of a sample's axes. An axis without a name has an empty one."""
+        return [self.along, *(axis.name for axis in self.axes)]
+
+    def has_moved_dimensions(self, other: Meaning) -> bool:
+        ours, theirs = self.dimensions, other.dimensions
+        return len(ours) == len(theirs) and any(old != new and new and new in ours for old, new in zip(ours, theirs))
+
+    def has_other_units(self, other: Meaning) -> bool:
+        """Spellings such as "m s**-1" and "m s-1" are the same."""
+        ours, theirs = (re.sub(r"[\s_*^.]", "", meaning.units.lower()) for meaning in (self, other))
+        return bool(ours and theirs) and ours != theirs
+
     def differences(self, other: Meaning) -> list[tuple[Coordinate, Trait]]:
         """The other's coordinates that differ, each with the values that it has here."""
         pairs = [
@@ -98,6 +114,41 @@ class Meaning(NamedTuple):
         if not self.axes or (len(self.axes) == len(other.axes) and _known(other) > _known(self)):
             return completed._replace(axes=other.axes, origin=other.origin if other.axes else self.origin)
         return completed
+
+
+class Position(NamedTuple):
+    """Where a variable lies along one of its axes, by one of the coordinates along that axis."""
+
+    #: The same for all the usual names of a coordinate.
+    kind: str
+    name: str
+    length: int
+    is_of_samples: bool
+    values: Trait
+
+
+def positions(variable: Variable, sample_axis: int | None) -> Iterator[Position]:
+    """Times within a sample are left out, since an input and its target may well lie at different ones."""
+    for axis, (dimension, length) in enumerate(zip(variable.dimensions, variable.data.shape)):
+        if dimension.continues and axis != sample_axis:
+            continue
+        own = [(dimension.name.rpartition("/")[2], dimension.coordinates)]
+        for name, coordinates in own if axis == sample_axis else [*own, *dimension.auxiliary]:
+            if coordinates:
+                kind = _USUAL_NAMES.get(name.lower(), name.lower())
+                yield Position(kind, name, length, axis == sample_axis, Trait(coordinates.digest, coordinates.summary))
+
+
+def contrast(ours: Trait, our_file: str, theirs: Trait, their_file: str) -> str:
+    """How the coordinates of two files differ, for a message."""
+    if ours.shown == theirs.shown:
+        return f"{ours.shown} in both {our_file} and {their_file}, but not the same ones in the same order"
+    return f"{ours.shown} in {our_file}, and {theirs.shown} in {their_file}"
+
+
+def coordinate_name(variable: Variable) -> str | None:
+    """None unless the variable is a coordinate. Its own name may have been replaced by a field's."""
+    return variable.dimensions[0].name.rpartition("/")[2] if variable.is_coordinate else variable.auxiliary
 
 
 def _known(meaning: Meaning) -> int:

@@ -12,8 +12,12 @@ import numpy as np
 
 #: The attributes by which NetCDF's readers would change the stored numbers.
 PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
-#: All that an ``Encoding`` is made from. xarray marks its durations with ``dtype``.
-ENCODING_ATTRIBUTES = (*PACKING, "units", "calendar", "dtype")
+#: The attributes that limit which stored numbers are valid.
+VALIDITY = ("valid_range", "valid_min", "valid_max")
+#: All of a file's attributes that an ``Encoding`` is made from. xarray marks its durations with ``dtype``.
+ENCODING_ATTRIBUTES = (*PACKING, *VALIDITY, "units", "calendar", "dtype")
+#: No file has this attribute. NetCDF's readers add it, with the fill value that the format gives the variable's type.
+DEFAULT_FILL = "default fill"
 
 _NEUTRAL = {"scale_factor": 1, "add_offset": 0}
 _SECONDS_IN = {
@@ -49,7 +53,8 @@ class Encoding:
 
     @classmethod
     def of(cls, attributes: Mapping[str, Any]) -> Encoding | None:
-        kept = {key: attributes[key] for key in ENCODING_ATTRIBUTES if _has_effect(key, attributes.get(key))}
+        known = (key for key in (*ENCODING_ATTRIBUTES, DEFAULT_FILL) if key in attributes)
+        kept = {key: attributes[key] for key in known if _has_effect(key, attributes[key])}
         return cls(kept) if kept else None
 
     @property

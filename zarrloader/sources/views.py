@@ -1,0 +1,109 @@
+"""Arrays that show the values of another array in other places: turned, padded, or among further columns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.casting import Cast
+from zarrloader.rows import Csr
+from zarrloader.sources.dense import shared_reader
+from zarrloader.sources.file import OpenSource
+from zarrloader.sources.protocol import Access, Data, RowReader, Samples, read_dense
+
+#: Stands for a column that a file lacks.
+ABSENT = -1
+_EXACT = Cast(advice=", which it needs to hold NaN. Ask for integers, and so zeros, with --dtype.")
+
+
+class View(Data):
+    """Costs as much to read as ``inner`` does. ``axes`` says which axis of ``inner`` each of its own axes is."""
+
+    def __init__(self, inner: Data, shape: tuple[int, ...], axes: Sequence[int] = ()) -> None:
+        self.inner, self.shape, self.dtype = inner, shape, inner.dtype
+        self.axes = axes
+
+    @property
+    def serial(self) -> bool:
+        return self.inner.serial
+
+    def share(self) -> float:
+        return self.inner.share()
+
+    def access(self, axis: int, remote: bool) -> Access:
+        return self.inner.access(self.axes[axis] if self.axes else axis, remote)
+
+
+class Turned(View):
+    """An array with the axes in ``backwards`` reversed, and then all of its axes in another order."""
+
+    def __init__(self, inner: Data, order: Sequence[int], backwards: Sequence[int]) -> None:
+        super().__init__(inner, tuple(inner.shape[axis] for axis in order), order)
+        self._backwards = tuple(backwards)
+
+    def reader(self, file: OpenSource, axis: int) -> RowReader:
+        along, count = self.axes[axis], self.shape[axis]
+        read_inner = self.inner.reader(file, along)
+
+        def read(start: int, stop: int) -> Array:
+            if along in self._backwards:
+                start, stop = count - stop, count - start
+            values = np.moveaxis(read_dense(read_inner, start, stop), 0, along)
+            return np.moveaxis(np.flip(values, self._backwards).transpose(self.axes), axis, 0)
+
+        return read
+
+
+class Padded(View):
+    """An array with fill values after the end of some of its axes."""
+
+    def __init__(self, written: Data, shape: tuple[int, ...], fill: Any) -> None:
+        super().__init__(written, shape)
+        self._fill = fill
+
+    def reader(self, file: OpenSource, axis: int) -> RowReader:
+        read_written, written_rows = self.inner.reader(file, axis), self.inner.shape[axis]
+        sample_shape = (*self.shape[:axis], *self.shape[axis + 1 :])
+
+        def read(start: int, stop: int) -> Array:
+            out = np.full((stop - start, *sample_shape), self._fill, self.dtype)
+            if start < written_rows:
+                values = read_dense(read_written, start, min(stop, written_rows))
+                out[tuple(map(slice, values.shape))] = values
+            return out
+
+        return read
+
+
+class Widened(View):
+    """A matrix of samples by features, with columns that its file lacks. It is read along its first axis only.
+
+    ``columns`` has each feature's place in ``inner``, whose samples run along ``axis``. An absent one is NaN or zero.
+    """
+
+    def __init__(self, inner: Data, axis: int, columns: Sequence[int], with_nan: bool) -> None:
+        super().__init__(inner, (inner.shape[axis], len(columns)), (axis, 1 - axis))
+        self._columns, self.with_nan, self.nonzeros = columns, with_nan, inner.nonzeros
+        if with_nan:
+            self.dtype = np.result_type(inner.dtype, np.float16 if inner.dtype.kind == "f" else np.float32)
+
+    def reader(self, file: OpenSource, axis: int) -> RowReader:
+        read_inner = shared_reader(file, self.inner, self.axes[0])
+        columns = np.array(self._columns)
+        present = np.flatnonzero(columns != ABSENT)
+        taken, width = columns[present], len(columns)
+
+        def read(start: int, stop: int) -> Samples:
+            rows = read_inner(start, stop)
+            if isinstance(rows, Csr):
+                rows = rows.columns(taken)
+                return Csr(rows.data, present[rows.indices].astype(np.int32), rows.indptr, width)
+            assert isinstance(rows, np.ndarray)
+            out = np.full((len(rows), width), np.nan if self.with_nan else 0, self.dtype)
+            out[:, present] = _EXACT.apply(rows[:, taken], self.dtype, f"In {file.source.url}")
+            return out
+
+        return read
