@@ -78,7 +78,7 @@ def test_a_late_missing_integer_starts_the_ingest_again(tmp_path, capsys):
     repo = zl.ingest(tmp_path / "d", tmp_path / "r", workers=1)
     np.testing.assert_array_equal(everything(repo, "v"), expected)
     assert "starts again" in capsys.readouterr().err and repo.verify(sources=True) == []
-    assert zl.ingest(tmp_path / "d", tmp_path / "r", decode=True).id == repo.id
+    assert zl.ingest(tmp_path / "d", tmp_path / "r", decode=True).info() == repo.info()
 
 
 def test_an_append_brings_the_first_missing_integer(tmp_path):
