@@ -18,10 +18,10 @@ from zarrloader.ingestion.plan.taken import taken_in
 from zarrloader.ingestion.recipe import Recipe
 from zarrloader.ingestion.record import SourceRecord
 from zarrloader.ingestion.request import IngestRequest
+from zarrloader.sources.archives.unwrap import unwrapped
 from zarrloader.sources.netcdf.alignment import Aligner
 from zarrloader.sources.netcdf.decoding import decoded
 from zarrloader.sources.netcdf.meaning import Meaning
-from zarrloader.sources.packing.unwrap import unwrapped
 from zarrloader.sources.registry import read_contents
 from zarrloader.store.store import Store
 

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from isal import isal_zlib
 
 from zarrloader.arrays import Array
-
-if TYPE_CHECKING:
-    from zarrloader.sources.file import OpenSource
 
 InflateError: Any = isal_zlib.error
 #: Deflate cannot shrink anything further than this. Its exact limit is 1,032 to 1.
@@ -42,10 +39,18 @@ class Extent(NamedTuple):
         return self.coding == "plain" and self.crc32 is None
 
 
+class _File(Protocol):
+    """What a decoder needs of the open file that owns it."""
+
+    def bytes(self, start: int, count: int) -> bytes: ...
+
+    def damaged(self, cause: str) -> Exception: ...
+
+
 class Decoder:
     """Decodes an extent forwards. It holds only its latest output, which begins at ``start``."""
 
-    def __init__(self, file: OpenSource, extent: Extent) -> None:
+    def __init__(self, file: _File, extent: Extent) -> None:
         self.extent = extent
         self.start = 0
         self._file = file

@@ -8,9 +8,8 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from zarrloader.errors import DamagedSource
-from zarrloader.sources import raw, tenx_mtx, unread, whole_files
+from zarrloader.sources import hdf5_signature, raw, tenx_mtx, unread, whole_files
 from zarrloader.sources.file import OpenSource, Source
-from zarrloader.sources.hdf5 import signature as hdf5
 from zarrloader.sources.matlab import version4, version5
 from zarrloader.sources.netcdf import classic
 from zarrloader.sources.numpy import npy, npz
@@ -19,8 +18,16 @@ from zarrloader.sources.plugins import installed_plugins
 from zarrloader.sources.protocol import HEAD_BYTES, MOST_VARIABLES, Contents, Format, Skipped
 from zarrloader.sources.values import unusable
 
+
+def _read_hdf5(file: OpenSource) -> Contents:
+    from zarrloader.sources.hdf5.dialects import read_header  # h5py is slow to import, and most files do not need it
+
+    return read_header(file)
+
+
+_HDF5 = Format("HDF5", hdf5_signature.EXTENSIONS, hdf5_signature.recognises, _read_hdf5)
 #: The first that recognises a file reads it. MATLAB 4 has no signature, so it comes last.
-BUILT_IN: tuple[Format, ...] = (npy.FORMAT, npz.FORMAT, version5.FORMAT, hdf5.FORMAT, classic.FORMAT, version4.FORMAT)
+BUILT_IN: tuple[Format, ...] = (npy.FORMAT, npz.FORMAT, version5.FORMAT, _HDF5, classic.FORMAT, version4.FORMAT)
 
 
 @cache
@@ -82,8 +89,8 @@ def _read_header(file: OpenSource, options: HeaderOptions) -> Contents:
     for plugin in installed_plugins():
         if plugin.recognises(head):
             return plugin.read_header(file)
-    if hdf5.follows_large_user_block(file):
-        return hdf5.FORMAT.read_header(file)
+    if hdf5_signature.follows_large_user_block(file):
+        return _read_hdf5(file)
     known = unread.by_signature(head)
     could_be_anything = known is None or known.weak
     may_guess = could_be_anything and layout is None

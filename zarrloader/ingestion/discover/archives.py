@@ -12,8 +12,8 @@ from zipfile import ZipInfo
 
 from zarrloader.errors import DamagedSource
 from zarrloader.ingestion.discover.kinds import DOCUMENT, LITTER, ZIP_ENDING
+from zarrloader.sources.archives import tars, zips
 from zarrloader.sources.file import OpenSource, Source
-from zarrloader.sources.packing import tars, zips
 from zarrloader.sources.packing.streams import forget_streams
 
 #: More arrays than this in a zip that NumPy did not write are files, and not the variables of one file.

@@ -18,8 +18,8 @@ from zarrloader.ingestion.discover.listing import Listing
 from zarrloader.ingestion.discover.media import endings_read_whole
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.progress import progress
+from zarrloader.sources.archives.unwrap import unwrapped
 from zarrloader.sources.file import Source
-from zarrloader.sources.packing.unwrap import unwrapped
 from zarrloader.sources.protocol import Contents, Variable
 from zarrloader.sources.raw import parse_raw
 from zarrloader.sources.registry import HeaderOptions, read_contents

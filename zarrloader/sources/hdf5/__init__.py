@@ -1,4 +1,4 @@
 """HDF5, and the dialects that are built on it.
 
-Loading h5py is slow and most files do not need it, so only ``signature`` is imported before an HDF5 file is met.
+Loading h5py is slow and most files do not need it, so nothing here is imported before an HDF5 file is met.
 """

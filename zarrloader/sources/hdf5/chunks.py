@@ -14,7 +14,7 @@ import numpy as np
 from zarrloader.arrays import Array, DType
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.hdf5.handles import open_root
-from zarrloader.sources.hdf5.signature import SIGNATURE
+from zarrloader.sources.hdf5_signature import SIGNATURE
 from zarrloader.sources.transpose import Box
 
 #: The index of a chunk's first value.

@@ -9,11 +9,10 @@ from dataclasses import dataclass, replace
 
 from zarrloader.sources import anndata
 from zarrloader.sources.file import OpenSource
-from zarrloader.sources.hdf5 import loom, mudata, pandas_store, plain, tenx
+from zarrloader.sources.hdf5 import loom, matlab, mudata, pandas_store, plain, tenx
 from zarrloader.sources.hdf5.obstacles import Needed, Unfollowed
 from zarrloader.sources.hdf5.strings import BINARY
 from zarrloader.sources.hdf5.tree import Tree
-from zarrloader.sources.matlab import version73
 from zarrloader.sources.protocol import Contents, Part, Skipped, Variable
 
 #: What people call their inputs and their labels.
@@ -35,7 +34,7 @@ def _is_h5ad(tree: Tree) -> bool:
 
 #: The first that recognises a file reads it. Plain HDF5 recognises them all.
 DIALECTS = (
-    Dialect("MATLAB 7.3", version73.recognises, version73.read_header),
+    Dialect("MATLAB 7.3", matlab.recognises, matlab.read_header),
     Dialect("loom", loom.recognises, loom.read_header),
     Dialect("MuData", mudata.recognises, mudata.read_header),
     Dialect("h5ad", _is_h5ad, lambda tree: anndata.read_header(tree, "h5ad")),

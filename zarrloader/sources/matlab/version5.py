@@ -17,7 +17,7 @@ from zarrloader.arrays import Array, DType
 from zarrloader.sources.dense import Complex, Inline, Stored, read_small
 from zarrloader.sources.extent import MOST_DEFLATE, Extent
 from zarrloader.sources.file import OpenSource
-from zarrloader.sources.hdf5.signature import SIGNATURE as HDF5_SIGNATURE
+from zarrloader.sources.hdf5_signature import SIGNATURE as HDF5_SIGNATURE
 from zarrloader.sources.matlab.nodes import CLASSES, OPAQUE, Cell, Node, Struct, object_node, text_node
 from zarrloader.sources.matlab.objects import describe
 from zarrloader.sources.protocol import (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zipfile
 
+from zarrloader.sources.archives.zips import EMPTY_ARCHIVE_MAGIC, ENCRYPTED, ENTRY_HEADER, ENTRY_MAGIC, UTF8_NAME
 from zarrloader.sources.dense import variables_of
 from zarrloader.sources.extent import MOST_DEFLATE, Extent
 from zarrloader.sources.file import OpenSource
@@ -11,7 +12,6 @@ from zarrloader.sources.file_object import FileObject
 from zarrloader.sources.numpy import scipy_sparse
 from zarrloader.sources.numpy.npy import read_array
 from zarrloader.sources.numpy.pickled import Pickled
-from zarrloader.sources.packing.zips import EMPTY_ARCHIVE_MAGIC, ENCRYPTED, ENTRY_HEADER, ENTRY_MAGIC, UTF8_NAME
 from zarrloader.sources.protocol import MOST_VARIABLES, Contents, Data, Format, Skipped, Variable
 from zarrloader.sources.unread import TORCH, by_name
 

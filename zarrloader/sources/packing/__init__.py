@@ -1,1 +1,1 @@
-"""Files that lie inside archives and compressed files. They are read in place, and never unpacked under their names."""
+"""The way from the bytes of a compressed file or an archive to the bytes of one file in it."""

@@ -7,10 +7,10 @@ import struct
 import zipfile
 from dataclasses import replace
 
+from zarrloader.sources.archives.members import check_count, member_path, refused
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.file_object import FileObject
 from zarrloader.sources.packing.layers import Coding, Layer
-from zarrloader.sources.packing.members import check_count, member_path, refused
 
 ENTRY_MAGIC = b"PK\x03\x04"
 EMPTY_ARCHIVE_MAGIC = b"PK\x05\x06"

@@ -10,11 +10,11 @@ from dataclasses import replace
 from typing import Any
 
 from zarrloader.arrays import spans
+from zarrloader.sources.archives.members import check_count, member_path, refused
+from zarrloader.sources.archives.unwrap import measured
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.file_object import FileObject
 from zarrloader.sources.packing.layers import BLOCK_BYTES, SIGNATURE_BYTES, Layer, coding_of
-from zarrloader.sources.packing.members import check_count, member_path, refused
-from zarrloader.sources.packing.unwrap import measured
 
 #: tarfile reads a long name or an extended header whole, whatever size it claims.
 _MOST_HEADER_BYTES = 1 << 20

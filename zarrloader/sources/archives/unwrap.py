@@ -11,6 +11,7 @@ from dataclasses import replace
 from isal import isal_zlib
 
 from zarrloader.errors import DamagedSource, UnreadSource
+from zarrloader.sources.archives.zips import ENTRY_HEADER, ENTRY_MAGIC
 from zarrloader.sources.file import Explained, Source
 from zarrloader.sources.packing.layers import (
     BOMB,
@@ -21,7 +22,6 @@ from zarrloader.sources.packing.layers import (
     decoded_blocks,
     most_unpacked,
 )
-from zarrloader.sources.packing.zips import ENTRY_HEADER, ENTRY_MAGIC
 
 
 def unwrapped(source: Source) -> Source:
