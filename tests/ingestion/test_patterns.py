@@ -228,3 +228,20 @@ def test_mistakes_are_named(tmp_path, refused, fields, words):
 def test_partners_must_have_the_same_rows(tmp_path, refused):
     save_tree(tmp_path, {"X.npy": X, "y.npy": np.arange(29)})
     refused(tmp_path, "X.npy", "30 samples", "y.npy", fields={"x": "X.npy", "y": "y.npy"})
+
+
+def test_an_optional_partner_is_missing_where_it_has_no_file(tmp_path):
+    x = np.arange(24.0).reshape(4, 2, 3)
+    raw = save_tree(tmp_path / "raw", {"x/0.npy": x[0], "x/1.npy": x[1], "x/2.npy": x[2], "y/1.npy": -x[1]})
+    zl.ingest(raw, tmp_path / "repo", fields={"x": "x/{id}.npy", "y": "y/{id}.npy?"}, sample_axis="none")
+    repo = zl.ingest(save_tree(raw, {"x/3.npy": x[3]}), tmp_path / "repo", append=True)
+    found = repo.read(slice(None))
+    np.testing.assert_array_equal(found["x"], x)
+    np.testing.assert_array_equal(found["y"], np.where(np.arange(4)[:, None, None] == 1, -x, np.nan))
+    assert repo.verify(sources=True) == []
+
+
+def test_an_optional_placeholder_is_missing_where_a_name_lacks_it(tmp_path, load):
+    save_tree(tmp_path, dict.fromkeys(["a/cat.0.npy", "a/dog.0.npy", "b/1.npy"], np.ones(3)))
+    found = load(tmp_path, fields={"x": "{_}/{label?}.{_}.npy"}, sample_axis="none")
+    assert found["label"].tolist() == ["cat", "dog", None]

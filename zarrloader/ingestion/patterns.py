@@ -14,17 +14,19 @@ from zarrloader.text import EVALUATION_NAMES, TRAINING_NAMES
 #: The placeholder that declares splits, and the one that makes no field.
 SPLIT, ANONYMOUS = "split", "_"
 FILES_END = "::"
+#: After a ``--field``, a placeholder's name or a folder level's, it says that some samples lack that.
+OPTIONAL = "?"
 #: Matching takes time that grows steeply with the placeholders in one level.
 _MOST_IN_A_LEVEL = 5
 
-_TOKEN = re.compile(r"\{\{|\}\}|\{(?P<name>\w+)\}|\*|.", re.DOTALL)
+_TOKEN = re.compile(r"\{\{|\}\}|\{(?P<name>\w+)(?P<optional>\?)?\}|\*|.", re.DOTALL)
 _NUMBER = re.compile("[0-9]+")
 SPLIT_NAMES = TRAINING_NAMES | EVALUATION_NAMES
 _SPLIT_WORDS = "|".join(sorted(SPLIT_NAMES, key=lambda word: (-len(word), word)))
-#: A split's name as a word of its own, also in camel case and in xtrain.
+#: A split's name as a word of its own, also in camel case, in xtrain and in trainannot.
 SPLIT_WORD = (
     r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z])|(?<=[XY])|(?<=(?<![A-Za-z])[xy]))"
-    rf"(?i:{_SPLIT_WORDS})(?=[xy]?(?![a-z]))"
+    rf"(?i:{_SPLIT_WORDS})(?=(?:[xy]|annot)?(?![a-z]))"
 )
 _INDEX = re.compile(r"\[[-\d\s:,.\[\]]*\]$")
 _EXTENSION = re.compile(r"\.\w+$")
@@ -35,6 +37,8 @@ Values = tuple[str, ...]
 
 class Pattern:
     """Each placeholder matches within one level. ``{_}``, or ``*``, may also match nothing.
+
+    ``{name?}`` may be absent, together with the character after it, or with the one before it if it ends a name.
 
     Attributes
     ----------
@@ -50,6 +54,7 @@ class Pattern:
         self.literal_length = 0
         #: Literal text, or the number of a placeholder.
         self._parts: list[str | int] = []
+        self._optional: list[int] = []
         for token in _TOKEN.finditer(unicodedata.normalize("NFC", text)):
             name = ANONYMOUS if token[0] == "*" else token["name"]
             if name is None:
@@ -60,6 +65,8 @@ class Pattern:
                 name = f"{ANONYMOUS}{1 + sum(map(is_anonymous, self.names))}"
             if name not in self.names:
                 self.names += (name,)
+            if token["optional"]:
+                self._optional.append(len(self._parts))
             self._parts.append(self.names.index(name))
         self._check()
         # A known word is tried first, so that {_}_{split}_{_} finds the split in a_b_train_part_1.
@@ -102,6 +109,8 @@ class Pattern:
         return max(level.count("\0") for level in levels)
 
     def _check(self) -> None:
+        if self._optional and any(self._touching()):
+            raise UsageError(f"An optional placeholder needs a separator, and two placeholders touch in {self.text!r}.")
         if any(SPLIT not in pair for pair in self._touching()):
             raise UsageError(f"Two placeholders touch in {self.text!r}. Put what separates them in between.")
         if self._most_in_a_level > _MOST_IN_A_LEVEL:
@@ -119,6 +128,12 @@ class Pattern:
                 name = self.names[part]
                 anything = ("[^/]*" if is_anonymous(name) else "[^/]+") + ("?" if lazy else "")
                 pieces.append(f"(?P<p{part}>{split if name == SPLIT else anything})")
+        extension = _EXTENSION.search(self.text)
+        last = len(pieces) - 1 - (len(extension[0]) if extension else 0)
+        for place in self._optional:
+            first = max(0, place - 1) if place == last else place
+            pieces[first] = "(?:" + pieces[first]
+            pieces[place if place == last else place + 1] += ")?"
         regex = "".join(pieces)
         # Folders are searched for extensions in any letter case, so patterns find them so too.
         return re.compile(re.sub(r"\\\.(\w+)$", r"\\.(?i:\1)", regex))
@@ -129,7 +144,7 @@ def _first_match(regexes: list[re.Pattern[str]], path: str) -> Values | None:
         path = unicodedata.normalize("NFC", path)
     for regex in regexes:
         if found := regex.fullmatch(path):
-            return tuple(map(sys.intern, found.groups()))  # partners and neighbours have the same values
+            return tuple(map(sys.intern, found.groups("")))  # partners and neighbours have the same values
     return None
 
 
@@ -153,6 +168,7 @@ def escape(literal: str) -> str:
 
 def split_index(where: str) -> tuple[str, str]:
     """A ``--field``'s text, and the NumPy index at its end if there is one."""
+    where = where.removesuffix(OPTIONAL)
     found = _INDEX.search(where)
     return (where[: found.start()], found[0]) if found else (where, "")
 

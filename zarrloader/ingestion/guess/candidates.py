@@ -81,7 +81,7 @@ def _candidates_in(
     group: Group, asked: Mapping[str, str], lone: bool, spellings: dict[str, str]
 ) -> dict[str, Candidate]:
     """``spellings`` collects, from group to group, how each name was first written."""
-    found = {name: _candidate(ByExpression(text), group) for name, text in asked.items()}
+    found = {name: _candidate(ByExpression(text), group) for name, text in asked.items() if group.may_have(name)}
     for key, variable in group.variables.items():
         by_default = not asked and variable.role != "hidden"
         if not (by_default or variable.role == "column"):

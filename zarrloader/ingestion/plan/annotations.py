@@ -44,7 +44,8 @@ def from_placeholders(reading: Reading, namer: Namer, base: Store | None) -> Ann
     fields, columns = [], {}
     for placeholder in found[0]:
         name = namer.claim(placeholder)
-        cells = [values[placeholder] for values in found]
+        # X beside X_test is the training set.
+        cells = [values[placeholder] or ("train" if placeholder == SPLIT else "") for values in found]
         # 007 is an identifier, unless the store has made numbers of its like.
         zeros_lead = base is None and any(len(cell) > 1 and cell.startswith("0") for cell in cells)
         columns[name] = as_text(cells) if zeros_lead or stays_text(name, reading, base) else as_names(cells)

@@ -30,6 +30,10 @@ class Group:
     def source_of(self, name: str) -> Source:
         return self.partners.get(name, self.source) if self.partners else self.source
 
+    def may_have(self, field: str) -> bool:
+        """False where patterns have found nothing for an optional field."""
+        return self.placeholders is None or field in self.variables
+
     @property
     def unreadable(self) -> Sequence[Skipped]:
         """What else the file holds. Patterns name all that they want, so there the rest does not matter."""

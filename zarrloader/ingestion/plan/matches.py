@@ -11,9 +11,11 @@ from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.patterns import (
     ANONYMOUS,
     FILES_END,
+    OPTIONAL,
     Pattern,
     Values,
     compile_pattern,
+    files_part,
     is_anonymous,
     match_below,
     split_index,
@@ -38,10 +40,12 @@ class Target:
     #: A pattern if it has placeholders. None stands for each file's only variable.
     variable: Pattern | str | None
     index: str = ""
+    #: Whether samples may lack it.
+    optional: bool = False
 
     @property
     def is_plain(self) -> bool:
-        return self.files is None and isinstance(self.variable, str)
+        return self.files is None and isinstance(self.variable, str) and not self.optional
 
     @property
     def variable_names(self) -> tuple[str, ...]:
@@ -77,6 +81,10 @@ def resolve_targets(fields: Mapping[str, str], inventory: Inventory) -> list[Tar
     variables = {variable.name for file in inventory.files for variable in file.contents.variables}
     variables |= {skipped.name for file in inventory.files for skipped in file.contents.skipped}
     targets = [_resolve(name, where, variables, inventory) for name, where in fields.items()]
+    targets = [
+        replace(target, optional=True) if where.endswith(OPTIONAL) and where not in variables else target
+        for target, where in zip(targets, fields.values())
+    ]
     named = next((target.files for target in targets if target.files), None)
     first = next(_files_matching(named, inventory), None) if named else None
     # A variable without files is looked for in the files of the other fields first.
@@ -102,6 +110,8 @@ def _resolve(field: str, where: str, variables: set[str], inventory: Inventory) 
         if variable in variables:
             return Target(field, pattern, variable, index)
         return Target(field, pattern, _variable_pattern(variable) if variable else None, index)
+    if where.endswith(OPTIONAL) and files_part(where):
+        return Target(field, pattern, None, index)  # an append may bring none of these files
     if not (pattern.names or files.lower().endswith(extensions())):
         return Target(field, None, body, index)  # its selector says that there is no such variable
     names = [file.source.name for file in inventory.files]
@@ -170,7 +180,8 @@ def _is_more_exact(other: Target, target: Target) -> bool:
 def _in_file(target: Target, found: _FileMatch, rivals: Sequence[Target]) -> Iterator[Match]:
     file, pattern = found.file, target.variable
     if not isinstance(pattern, Pattern):
-        yield Match(file, _only_or_named(file, target), found.values)
+        if not target.optional or pattern is None or _holds(file, target):
+            yield Match(file, _only_or_named(file, target), found.values)
         return
 
     def values_of(name: str) -> Values | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -33,10 +33,19 @@ class Pairing:
     notices: tuple[str, ...] = ()
 
 
+class NoPartner(SourceError):
+    """Some samples lack these fields."""
+
+    def __init__(self, message: str, fields: Collection[str] = ()) -> None:
+        super().__init__(message)
+        self.fields = fields
+
+
 class _Orphan(NamedTuple):
     match: Match
     by_variable: bool
-    #: Where its partner should be.
+    #: The field that it lacks, and where that should be.
+    field: str
     lacks: str
 
     @property
@@ -48,8 +57,8 @@ class _Orphan(NamedTuple):
 
 
 class _Joined(NamedTuple):
-    #: For each group, a match of every target.
-    rows: list[list[Match]]
+    #: For each group, the match of every target that it has, by the target's number.
+    rows: list[dict[int, Match]]
     orphans: list[_Orphan]
 
 
@@ -69,7 +78,7 @@ def pair_fields(fields: Mapping[str, str], inventory: Inventory, skip_orphans: b
         raise _no_partner(joined.orphans, may_skip=bool(joined.rows))
 
     files = {row[lead].file.source.name: row[lead].file for row in joined.rows}
-    used = {match.file.source.name for row in joined.rows for match in row}
+    used = {match.file.source.name for row in joined.rows for match in row.values()}
     partners = [source for source, _ in inventory.files if source.name in used and source.name not in files]
     left_out = _files_left_out(joined.orphans, used)
     notices = (
@@ -91,7 +100,9 @@ def pair_fields(fields: Mapping[str, str], inventory: Inventory, skip_orphans: b
 
 def _lead_of(targets: Sequence[Target]) -> int:
     """The field with the most placeholders says what the groups are. One with fewer serves several groups."""
-    counts = [len(_pairing_keys(target, targets)) for target in targets]
+    if targets[0].optional:
+        raise UsageError(f"The first field, {targets[0].field}, says what the samples are, so it cannot end in '?'.")
+    counts = [(not target.optional, len(_pairing_keys(target, targets))) for target in targets]
     return counts.index(max(counts))
 
 
@@ -179,32 +190,35 @@ def _join(
 
     def orphan(number: int, match: Match, lacking: int) -> _Orphan:
         values = dict(zip(targets[number].keys, match.values))
-        return _Orphan(match, isinstance(targets[number].variable, Pattern), targets[lacking].spelt_with(values))
+        by_variable = isinstance(targets[number].variable, Pattern)
+        return _Orphan(match, by_variable, targets[lacking].field, targets[lacking].spelt_with(values))
 
     rows, orphans = [], []
     for match in matches[lead]:
-        row = []
-        for key_of, table, seen in zip(wanted_keys, tables, wanted):
+        row = {}
+        for number, (key_of, table, seen) in enumerate(zip(wanted_keys, tables, wanted)):
             seen.add(key := key_of(match))
-            row.append(table.get(key))
+            if key in table:
+                row[number] = table[key]
         if held and match.file.source.url in held:
             continue
-        if None in row:
-            orphans += [orphan(number, each, row.index(None)) for number, each in enumerate(row) if each]
+        if lacking := [number for number, target in enumerate(targets) if number not in row and not target.optional]:
+            orphans += [orphan(number, each, lacking[0]) for number, each in row.items()]
         else:
-            rows.append([each for each in row if each])
+            rows.append(row)
     for number, (table, seen) in enumerate(zip(tables, wanted)):
         unwanted = (match for key, match in table.items() if key not in seen)
         orphans += [orphan(number, match, lead) for match in unwanted if match.file.source.url not in held]
     return _Joined(rows, orphans)
 
 
-def _no_partner(orphans: list[_Orphan], may_skip: bool) -> SourceError:
+def _no_partner(orphans: list[_Orphan], may_skip: bool) -> NoPartner:
     first = orphans[0]
     others = [name for name in dict.fromkeys(map(str, orphans)) if name != str(first)]
     more = f" Also incomplete: {listing(others, 4)}." if others else ""
     step = "pass --on-error skip to leave the incomplete samples out" if may_skip else "say with --field how they pair"
-    return SourceError(f"{first} has no partner {first.lacks}.{more} Add what is missing, or {step}.")
+    message = f"{first} has no partner {first.lacks}.{more} Add what is missing, or {step}."
+    return NoPartner(message, {orphan.field for orphan in orphans})
 
 
 class _GroupMaker:
@@ -218,24 +232,27 @@ class _GroupMaker:
         keys = enumerate(targets[lead].keys)
         self._places = {key: place for place, key in keys if key not in (ANCHOR, FILE) and not is_anonymous(key)}
 
-    def __call__(self, row: list[Match]) -> Group:
+    def __call__(self, row: dict[int, Match]) -> Group:
         lead = row[self._lead]
-        alike = (id(lead.file.contents), *(id(match.variable) for match in row))
+        alike = (id(lead.file.contents), *row, *(id(match.variable) for match in row.values()))
         if alike not in self._variables:
             self._variables[alike] = self._variables_of(row)
-        others = [(target.field, match) for target, match in zip(self._targets, row) if match.file is not lead.file]
+        others = [(self._targets[number].field, match) for number, match in row.items() if match.file is not lead.file]
         fields = tuple(name for name, _ in others)
         places = self._partner_places.setdefault(fields, {name: place for place, name in enumerate(fields)})
         partners = _ByPlace(places, tuple(match.file.source for _, match in others))
         placeholders = _ByPlace(self._places, lead.values)
         return Group(*lead.file, self._variables[alike], partners=partners, placeholders=placeholders)
 
-    def _variables_of(self, row: list[Match]) -> dict[str, Variable]:
+    def _variables_of(self, row: dict[int, Match]) -> dict[str, Variable]:
         targets, file = self._targets, row[self._lead].file
-        variables = {target.field: replace(match.variable, name=target.field) for target, match in zip(targets, row)}
+        variables = {}
+        for number, match in row.items():
+            role = "column" if targets[number].optional else match.variable.role  # any file may lack a column
+            variables[targets[number].field] = replace(match.variable, name=targets[number].field, role=role)
         whole = not isinstance(targets[self._lead].variable, Pattern)
         if whole and any(variable.role == "column" for variable in file.contents.variables):
-            taken = {id(match.variable) for match in row}
+            taken = {id(match.variable) for match in row.values()}
             for key, variable in whole_file(file).variables.items():
                 if variable.role == "column" and id(variable) not in taken:
                     variables[variable.name.replace("/", "_") if key in variables else key] = variable

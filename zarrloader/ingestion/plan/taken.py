@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from zarrloader.ingestion.patterns import SPLIT_WORD, escape
 from zarrloader.ingestion.plan.groups import Group
 from zarrloader.ingestion.plan.reading import CohortReading, Reading
 from zarrloader.ingestion.recipe import Axis
@@ -25,8 +27,17 @@ def taken_in(group: Group, cohort: CohortReading) -> Iterator[Taken]:
 
 
 def named_fields(reading: Reading) -> dict[str, str]:
-    """The ``--field`` options that take the same variables."""
+    """The ``--field`` options that take the same variables, in all their splits."""
     if reading.recipe.fields:
         return dict(reading.recipe.fields)
-    variables = {field: choice.example.variable for field, choice in reading.cohorts[0].choices.items()}
-    return {field: variable.name for field, variable in variables.items() if variable.role != "column"}
+    fields = {}
+    for key in reading.variable_fields:
+        variables = [cohort.choices[key].example.variable for cohort in reading.cohorts if key in cohort.choices]
+        if variables[0].role == "column":
+            continue
+        names = [escape(variable.name) for variable in variables]
+        fields[key] = names[0]
+        if reading.splits_in_variable_names:
+            placeholder = "{split}" if all(re.search(SPLIT_WORD, name) for name in names) else "{split?}"
+            fields[key] = re.sub(SPLIT_WORD, placeholder, max(names, key=len), count=1)
+    return fields
