@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -14,25 +15,25 @@ import numpy as np
 from zarrloader.arrays import TEXT, Array, text_array
 from zarrloader.casting import Cast
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.labels.cells import INTEGER, as_text, as_values
 from zarrloader.ingestion.labels.header import column_names, header_of
-from zarrloader.ingestion.labels.join import match_lines
-from zarrloader.ingestion.labels.keys import Key, KeyField, find_key, key_by_file
-from zarrloader.ingestion.labels.matching import FileMatcher, IdentifierMatcher
-from zarrloader.ingestion.labels.spelling import near_duplicates
-from zarrloader.ingestion.labels.table import KeyedTable, Table, read_table
-from zarrloader.ingestion.labels.tags import multihot
+from zarrloader.ingestion.labels.keys import find_key, key_by_file
+from zarrloader.ingestion.labels.matching import IdentifierMatcher
+from zarrloader.ingestion.labels.parts import lines_of_items
+from zarrloader.ingestion.labels.samples import KeyField, SampleFields, Samples
+from zarrloader.ingestion.labels.table import KeyedTable, Table, read_tables
+from zarrloader.ingestion.labels.tags import multihot, near_duplicates
 from zarrloader.ingestion.objects.columns import column_of
 from zarrloader.ingestion.objects.containers import Batch
 from zarrloader.ingestion.objects.row_keys import find_key as find_row_key
 from zarrloader.ingestion.objects.row_labels import StoredLabels, labels_of, may_identify_rows
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.recipe import parse_encoding
-from zarrloader.ingestion.stored_labels import differs_from_stored, stored_samples
+from zarrloader.ingestion.stored_labels import differs_from_stored, key_fields
 from zarrloader.store.erasure import hidden_name
 from zarrloader.store.schema import PADDING_ROW, PROVENANCE, ROW, SOURCE_FILE, SOURCE_ROW, Field
 from zarrloader.store.store import Store
 from zarrloader.tables.grid import Grid, Line
+from zarrloader.tables.parsing import as_text, parse_cells
 from zarrloader.text import listing, notice, plural
 
 
@@ -47,30 +48,40 @@ class _Joined(NamedTuple):
 def read_field_table(
     location: str, store: Store, may_replace: bool, encoding: str | None, storage_options: Mapping[str, Any] | None
 ) -> dict[str, Array]:
-    table = read_table(location, storage_options, encoding and parse_encoding(encoding))
-    if table.encoding_notice:
-        notice(table.encoding_notice)
-    joined = _by_number(table, store) or _by_name(table, store)
+    tables = read_tables([location], storage_options, encoding and parse_encoding(encoding))
+    source = listing((table.origin for table in tables), 3)
+    for said in [table.encoding_notice for table in tables if table.encoding_notice][:1]:
+        notice(said)
+    joined = _stacked([_by_number(table, store) or _by_name(table, store) for table in tables])
     namer, data, repeated = Namer(), {}, {}
     for title, cells in joined.columns.items():
         if title in PROVENANCE or not any(cells):
             continue
         name = title if title in store.fields else namer.claim(title)
-        origin = f"{table.origin}, column {title}"
+        origin = f"{source}, column {title}"
         if name in store.fields and may_replace:
             data[name] = _corrections(store, store.fields[name], joined.rows, cells, origin)
         elif name not in store.fields or not _is_as_stored(store, store.fields[name], joined.rows, cells, origin):
-            data[name] = _values(cells, origin)
+            data[name] = parse_cells(cells, origin)
         else:
             repeated[name] = store.fields[name]
     # Where every column is as stored, the call is a repeated one, and returns as any other such call does.
     data = data or {name: store.decode(field, store.dense(field, joined.rows)) for name, field in repeated.items()}
     if not data:
-        raise SourceError(f"{table.origin} names rows by {joined.key}, and has no new values for them. Add a column.")
+        raise SourceError(f"{source} names rows by {joined.key}, and has no new values for them. Add a column.")
     gives = f"gives {listing(data)} for {plural(len(joined.rows), 'row')}"
-    for line in (*namer.notices, f"{table.origin} is joined by {joined.key}, and {gives}."):
+    for line in (*namer.notices, f"{source} is joined by {joined.key}, and {gives}."):
         notice(line)
     return {ROW: joined.rows, **data}
+
+
+def _stacked(parts: Sequence[_Joined]) -> _Joined:
+    """The tables that a glob names, as one. A part that lacks a column has empty cells there."""
+    titles = dict.fromkeys(title for part in parts for title in part.columns)
+    columns = {
+        title: [cell for part in parts for cell in part.columns.get(title, [""] * len(part.rows))] for title in titles
+    }
+    return _Joined(parts[0].key, np.concatenate([part.rows for part in parts]), columns)
 
 
 def _by_number(table: Table, store: Store) -> _Joined | None:
@@ -94,7 +105,7 @@ def _columns(grid: Grid, header: Line, lines: list[Line]) -> dict[str, list[str]
 
 
 def _numbers(cells: Sequence[str], what: str) -> Array:
-    if (odd := next((cell for cell in cells if not INTEGER.fullmatch(cell) or cell[0] == "-"), None)) is not None:
+    if (odd := next((cell for cell in cells if not re.fullmatch(r"\+?[0-9]{1,18}", cell)), None)) is not None:
         raise SourceError(f"{what} has {odd!r}, which is no row number. Correct it.")
     return np.array([int(cell) for cell in cells], np.int64)
 
@@ -124,17 +135,17 @@ def _by_name(table: Table, store: Store) -> _Joined:
         if joined := _by_labels(table, store):
             return joined
         raise
-    found = match_lines(key.table)
+    found = {item: lines[0] for item, lines in lines_of_items(key).items()}
     used = list(found.values())
-    header = header_of(key.table, used)
+    header = header_of(key, used)
     if not header:
         raise SourceError(f"{table.origin} has no header. Add a first line that names the fields.")
-    _name_unmatched(key.table, header, used)
-    item_of_each = np.array(key.table.matcher.item_of_each())
+    _name_unmatched(key, header, used)
+    item_of_each = np.array(key.matcher.item_of_each())
     item_of_row = item_of_each if key.fields else item_of_each[file_of_row]
     rows = np.flatnonzero(np.isin(item_of_row, list(found)))
     lines = [found[item] for item in item_of_row[rows].tolist()]
-    names = column_names(key.table, header, used)
+    names = column_names(key, header, used)
     columns = {name: [line.cell(column) for line in lines] for column, name in names.items()}
     return _Joined(" and ".join(key.fields) or "file name", rows, columns)
 
@@ -161,30 +172,27 @@ def _as_labels(stored: StoredLabels, title: str, cells: list[str]) -> Array:
     field = stored.fields.get(title)
     if field is not None and field.kind in ("number", "time"):
         with suppress(SourceError):
-            given = as_text(cells) if field.kind == "time" else as_values(cells, title)
+            given = as_text(cells) if field.kind == "time" else parse_cells(cells, title, field.dtype)
             return _in_type_of(np.zeros(0, field.dtype), given, title)
     return as_text(cells)
 
 
-def _find_key(table: Table, store: Store, file_of_row: Array) -> Key:
+def _find_key(table: Table, store: Store, file_of_row: Array) -> KeyedTable:
     """A few lines can match by chance, so a field counts only where a column has its name, or the format says so."""
-    samples = stored_samples(store, np.arange(store.rows), file_of_row)
-    fields = [_without_erased(field, store) for field in samples.fields]
-    samples = replace(samples, fields=[each for each in fields if may_identify_rows(store, store.fields[each.name])])
-    titles = table.titles()
-    named = [field for field in samples.fields if field.name.casefold() in titles]
-    if keys := [Key(keyed, [field.name]) for field in named if (keyed := _by_namesake(table, field))]:
-        return min(keys, key=lambda key: key.table.key_columns)
-    texts = [field for field in samples.fields if store.fields[field.name].kind != "number" and field not in named]
-    files = FileMatcher(store.categories(SOURCE_FILE).tolist())
+    stored = key_fields(store, np.arange(store.rows))
+    fields = [_without_erased(each, store) for each in stored if may_identify_rows(store, store.fields[each.name])]
+    named = [field for field in fields if field.name.casefold() in table.titles()]
+    if keys := [keyed for field in named if (keyed := _by_namesake(table, field))]:
+        return min(keys, key=lambda keyed: keyed.key_columns)
+    texts = [field for field in fields if store.fields[field.name].kind != "number" and field not in named]
+    samples = Samples(store.categories(SOURCE_FILE).tolist(), lambda: SampleFields(file_of_row, texts))
     with suppress(SourceError):
-        key = find_key(table, files, key_by_file(table, files), lambda: replace(samples, fields=texts))
-        cells = [cell for line in match_lines(key.table).values() for cell in key.table.key(line)]
-        if key.table.complete or not all(map(INTEGER.fullmatch, cells)):
-            return key
+        keyed = find_key(table, samples, key_by_file(table, samples))
+        if keyed and lines_of_items(keyed) and (keyed.complete or not keyed.by_numbers):
+            return keyed
     raise SourceError(
         f"No column of {table.origin} names stored rows. Add one: {ROW} with their numbers, one that is called like "
-        f"a field of identifiers, or one with their files (such as {files.items[0]})."
+        f"a field of identifiers, or one with their files (such as {samples.names[0]})."
     )
 
 
@@ -205,13 +213,8 @@ def _by_namesake(table: Table, field: KeyField) -> KeyedTable | None:
     given = [identifier for identifier in identifiers if identifier is not None]
     if len(set(given)) < len(given):
         return None
-    matcher = IdentifierMatcher(identifiers)
-    for grid in (grid for grids in table.grids() for grid in grids):
-        for column in range(grid.width if grid.width > 1 else 0):
-            matched = len(matcher.named_by({line.cell(column) for line in grid.lines}))
-            if matched and field.name.casefold() in grid.titles(column):
-                return KeyedTable(grid, (column,), matcher, matched)
-    return None
+    keyed = table.keyed_by(IdentifierMatcher(identifiers), field.name)
+    return replace(keyed, fields=(field.name,)) if keyed and keyed.grid.width > 1 else None
 
 
 def _name_unmatched(keyed: KeyedTable, header: list[str], used: list[Line]) -> None:
@@ -221,11 +224,6 @@ def _name_unmatched(keyed: KeyedTable, header: list[str], used: list[Line]) -> N
         notice(
             f"Passed over {plural(len(others), 'line')} of {keyed.grid.origin} for no stored row: {listing(others, 5)}."
         )
-
-
-def _values(cells: list[str], origin: str) -> Array:
-    zeros_lead = any(len(cell) > 1 and cell.startswith("0") and cell.isdigit() for cell in cells)
-    return as_text(cells) if zeros_lead else as_values(cells, origin)
 
 
 def _is_as_stored(store: Store, field: Field, rows: Array, cells: list[str], origin: str) -> bool:
@@ -249,7 +247,7 @@ def _corrections(store: Store, field: Field, rows: Array, cells: list[str], orig
         for line in near_duplicates(field.name, [*known, *given]) if known else ():
             notice(line)
     else:
-        new = as_values(given, origin)
+        new = parse_cells(given, origin, field.dtype)
     values = store.decode(field, store.dense(field, np.minimum(rows, store.rows - 1)))
     try:
         values[filled] = _in_type_of(values, new, origin)

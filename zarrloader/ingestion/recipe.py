@@ -56,7 +56,8 @@ class Recipe:
     ignore: tuple[str, ...] = ()
     #: No option, but recorded with them: the folders from which patterns start, as prefixes of sources' names.
     anchors: tuple[str, ...] = ("",)
-    #: No option either: the splits that the label tables have no line for, so that later files need none.
+    #: No options either: the columns that label tables have given, and the splits for which they had no line.
+    label_columns: tuple[str, ...] = ()
     unlabelled: tuple[str, ...] = ()
     #: Nor these: whether decoding masks default fills and invalid values, and the integer variables that have any.
     masks_invalid: bool = True
@@ -80,6 +81,7 @@ class Recipe:
             dtypes={**earlier.dtypes, **self.dtypes},
             path_fields=earlier.path_fields if self.path_fields is None else self.path_fields,
             labels=self.labels or earlier.labels,
+            label_columns=earlier.label_columns,
             unlabelled=earlier.unlabelled,
             encoding=self.encoding or earlier.encoding,
             decode=earlier.decode if self.decode is None else self.decode,

@@ -119,4 +119,6 @@ def _other_recipe(
 def _compared(recipe: Recipe, has_encodings: bool) -> tuple[Recipe, list[str]]:
     """The label table's cells have been compared, so it may have moved."""
     recipe = replace(recipe, decode=has_encodings and recipe.decode is not False, masks_invalid=True, with_gaps=())
-    return replace(recipe, labels=("tables",) if recipe.labels else (), anchors=("",)), list(recipe.fields)
+    return replace(
+        recipe, labels=("tables",) if recipe.labels else (), label_columns=(), unlabelled=(), anchors=("",)
+    ), list(recipe.fields)

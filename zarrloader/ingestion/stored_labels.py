@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -13,25 +13,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import Array
+from zarrloader.arrays import TEXT, Array
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.listing import Listing
 from zarrloader.ingestion.discover.names import relative
-from zarrloader.ingestion.labels.cells import as_numbers, as_text
-from zarrloader.ingestion.labels.join import JoinedLabels
-from zarrloader.ingestion.labels.keys import KeyField, Samples, join_by_name, key_by_file
-from zarrloader.ingestion.labels.matching import FileMatcher
-from zarrloader.ingestion.labels.table import Table, read_table
+from zarrloader.ingestion.labels.join import Earlier, JoinedLabels, join_tables
+from zarrloader.ingestion.labels.parts import Joiner
+from zarrloader.ingestion.labels.samples import KeyField, SampleFields, Samples
+from zarrloader.ingestion.labels.splits import split_in
+from zarrloader.ingestion.labels.table import Table, read_tables
 from zarrloader.ingestion.labels.tags import multihot
 from zarrloader.ingestion.plan.naming import Namer
-from zarrloader.ingestion.recipe import MULTIHOT
+from zarrloader.ingestion.plan.reading import LABEL, SPLIT
+from zarrloader.ingestion.plan.table_fields import as_lists
+from zarrloader.ingestion.recipe import MULTIHOT, Recipe
 from zarrloader.ingestion.record import SourceRecord
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.storage.locations import public
 from zarrloader.store.schema import PROVENANCE, SOURCE_FILE, Field
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode
-from zarrloader.text import notice, plural
+from zarrloader.tables.parsing import parse_columns
+from zarrloader.text import listing, notice, plural
 from zarrloader.writing.row_hashes import as_first_written
 
 
@@ -40,17 +43,18 @@ def require_stored_labels(given: Listing, request: IngestRequest, store: Store) 
     record = SourceRecord.of(store)
     wanted = {relative(source.url, record.root) for source in given.sources}
     codes = [code for code, source in enumerate(record.sources) if source.path in wanted]
-    table = read_table(request.recipe.labels[0], request.storage_options, request.recipe.encoding)
-    join = partial(_joined, table, request, store, record, store.arrays[SOURCE_FILE].slice())
+    tables = read_tables(request.recipe.labels, request.storage_options, request.recipe.encoding)
+    locations = {table.location for table in tables}
+    join = partial(_joined, tables, request, store, record, store.arrays[SOURCE_FILE].slice())
     writes = [
         list(together)
         for number, together in groupby(codes, lambda code: record.sources[code].recipe)
-        if record.recipes[number].labels == (table.origin,)
+        if set(record.recipes[number].labels) == locations
     ]
     if joined := _joined_to_all_or_some(join, codes, writes, store):
         for each in joined:
             _require_equal(each, request, store)
-        notice(f"The labels in {table.origin} are those that are stored.")
+        notice(f"The labels in {listing(sorted(locations), 3)} are those that are stored.")
 
 
 class _Joined(NamedTuple):
@@ -78,16 +82,53 @@ def _joined_to_all_or_some(
 
 
 def _joined(
-    table: Table, request: IngestRequest, store: Store, record: SourceRecord, code_of_row: Array, codes: list[int]
+    tables: Sequence[Table],
+    request: IngestRequest,
+    store: Store,
+    record: SourceRecord,
+    code_of_row: Array,
+    codes: list[int],
 ) -> _Joined | None:
     """None if these sources have no rows."""
     rows = np.setdiff1d(np.flatnonzero(np.isin(code_of_row, codes)), store.erased, assume_unique=True)
     if not len(rows):
         return None
-    with_rows, file_of_row = np.unique(code_of_row[rows], return_inverse=True)
+    with_rows, firsts, file_of_row = np.unique(code_of_row[rows], return_index=True, return_inverse=True)
     names = [record.sources[code].path for code in with_rows]
-    labels = _join(table, request, names, stored_samples(store, rows, file_of_row), store)
-    return _Joined(labels, names, rows, file_of_row)
+    recipe, fields = request.recipe, key_fields(store, rows)
+    tags = [name for name, dtype in recipe.dtypes.items() if dtype == MULTIHOT]
+    from_paths = _from_paths(store, recipe, names, rows[firsts])
+
+    def join_without(left_out: Collection[str]) -> _Joined:
+        keys = SampleFields(file_of_row, [field for field in fields if field.name.casefold() not in left_out])
+        stored = [source.path for source in record.sources]
+        joiner = Joiner(Samples(names, lambda: keys), record.root, stored, tags, recipe.label_columns)
+        return _Joined(join_tables(tables, joiner, from_paths, Earlier.of(store, recipe)), names, rows, file_of_row)
+
+    # A stored field that is called like a column probably came from it, so it is the key only if no other is.
+    given = {name.casefold() for name in recipe.label_columns}
+    with suppress(SourceError):
+        if not given:  # formats 1 and 2 do not record which did
+            return join_without(set().union(*(table.titles() for table in tables)))
+    return join_without(given)
+
+
+def _from_paths(store: Store, recipe: Recipe, names: Sequence[str], rows: Array) -> dict[str, list[str]]:
+    """The splits and classes that the files' paths gave, before any table completed them. Each file has a row."""
+
+    def where_in_path(field: str) -> list[str]:
+        values = _as_text(store, store.fields[field], rows)
+        return [value if value and value in name else "" for value, name in zip(values, names)]
+
+    found = {}
+    if SPLIT in store.fields:
+        in_paths = (next(filter(None, map(split_in, name.split("/"))), "") for name in names)
+        splits = [own or other for own, other in zip(where_in_path(SPLIT), in_paths)]
+        found |= {SPLIT: splits} if all(splits) else {}
+    patterns = " ".join([*recipe.fields.values(), *(f"{{{level}" for level in recipe.path_fields or ())])
+    if LABEL in store.fields and f"{{{LABEL}" in patterns:
+        found[LABEL] = where_in_path(LABEL)
+    return found
 
 
 def _require_equal(joined: _Joined, request: IngestRequest, store: Store) -> None:
@@ -96,15 +137,17 @@ def _require_equal(joined: _Joined, request: IngestRequest, store: Store) -> Non
         field = _field_of(column, labels, store)
         if field is None:
             raise _refusal(f"{labels.origin} has the column {column}, which {store.storage.url} lacks", request)
-        if labels.key_field is None:
+        if not labels.by_row:
             cells = [cells[number] for number in file_of_row.tolist()]
         origin = f"{labels.origin}, column {column}"
-        differs = differs_from_stored(store, field, rows, cells, origin)
+        differs = differs_from_stored(store, field, rows, cells, origin, request.recipe.missing)
         if field.name in store.catalogue.added:  # a correction leaves the table as it was
             for earlier, start, stop in as_first_written(store, rows):
                 if first_field := earlier.fields.get(field.name):
                     at = slice(start, stop)
-                    differs[at] &= differs_from_stored(earlier, first_field, rows[at], cells[at], origin)
+                    differs[at] &= differs_from_stored(
+                        earlier, first_field, rows[at], cells[at], origin, request.recipe.missing
+                    )
         if len(differing := np.flatnonzero(differs)):
             first = differing[0]
             raise _refusal(
@@ -124,26 +167,15 @@ def _refusal(problem: str, request: IngestRequest) -> SourceError:
     )
 
 
-def _join(table: Table, request: IngestRequest, names: list[str], samples: Samples, store: Store) -> JoinedLabels:
-    files = FileMatcher(names)
-    by_file, has_tags = key_by_file(table, files), MULTIHOT in request.recipe.dtypes.values()
-    # A stored field that is called like a column probably came from it, so it is the key only if no other is.
-    titles = table.titles()
-    others = replace(samples, fields=[field for field in samples.fields if field.name.casefold() not in titles])
-    try:
-        return join_by_name(table, files, by_file, lambda: others, has_tags, store.fields)
-    except SourceError:
-        return join_by_name(table, files, by_file, lambda: samples, has_tags, store.fields)
-
-
-def stored_samples(store: Store, rows: Array, file_of_row: Array) -> Samples:
-    def read(field: Field) -> list[str | None]:
-        values = store.decode(field, store.dense(field, rows))
-        return [None if value is None else str(value) for value in values.tolist()]
-
+def key_fields(store: Store, rows: Array) -> list[KeyField]:
     scalars = [field for field in store.fields.values() if not field.shape and field.name not in PROVENANCE]
     keys = sorted((field for field in scalars if field.dtype.kind in "Oiu"), key=lambda field: field.kind != "text")
-    return Samples(file_of_row, [KeyField(field.name, cache(partial(read, field))) for field in keys])
+    return [KeyField(field.name, cache(partial(_as_text, store, field, rows))) for field in keys]
+
+
+def _as_text(store: Store, field: Field, rows: Array) -> list[str | None]:
+    values = store.decode(field, store.dense(field, rows))
+    return [None if value is None else str(value) for value in values.tolist()]
 
 
 def _field_of(column: str, labels: JoinedLabels, store: Store) -> Field | None:
@@ -154,15 +186,26 @@ def _field_of(column: str, labels: JoinedLabels, store: Store) -> Field | None:
     return found[-1] if found else None
 
 
-def differs_from_stored(store: Store, field: Field, rows: Array, cells: list[str], origin: str) -> Array:
+def differs_from_stored(
+    store: Store, field: Field, rows: Array, cells: list[str], origin: str, missing: Collection[str] = ()
+) -> Array:
     """For each row."""
+    if field.layout == "ragged":
+        lists = as_lists(cells, origin, field.dtype)
+        if lists is None:
+            return np.ones(len(rows), bool)
+        pairs = zip(lists.flat_rows(), store.take(field, rows).flat_rows())
+        return np.array([not np.array_equal(new.astype(old.dtype), old, equal_nan=True) for new, old in pairs])
     if field.shape:
         tags = store.features(field.name)
         if tags is None:
             return np.ones(len(rows), bool)
         return (store.dense(field, rows) != multihot(cells, origin, tags.tolist())[1]).any(axis=1)
     stored = store.decode(field, store.dense(field, rows))
-    given = as_numbers(cells, origin) if field.kind == "number" else as_text(cells)
+    wanted = field.dtype if field.kind in ("number", "time") else TEXT
+    given = parse_columns({field.name: cells}, origin, {field.name: wanted}, missing=missing).values[field.name]
+    if (given.dtype.kind == "M") != (stored.dtype.kind == "M"):
+        return np.ones(len(rows), bool)
     if given.dtype.kind == stored.dtype.kind == "f":
         given = given.astype(stored.dtype)  # --dtype may have rounded them
     both_missing = (given != given) & (stored != stored)

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from zarrloader.arrays import TEXT, Array, DType, offsets_of, spans
+from zarrloader.rows import Ragged
 from zarrloader.sources.extent import Extent
 from zarrloader.sources.file import OpenSource
-from zarrloader.sources.protocol import MOST_HEADER_BYTES, Access, Data, RowReader, Variable, read_dense
+from zarrloader.sources.protocol import MOST_HEADER_BYTES, Access, Data, Elements, RowReader, Variable, read_dense
 from zarrloader.sources.transpose import Tile, from_tiles
 from zarrloader.sources.values import byte_count, padded_width, plain, plain_dtype, reverse_sample_axes
 
@@ -67,6 +68,22 @@ class Inline(Data):
     def reader(self, file: OpenSource, axis: int) -> RowReader:
         values = np.moveaxis(np.atleast_1d(self.values), axis, 0)
         return lambda start, stop: values[start:stop]
+
+
+class _InlineRagged(Data):
+    def __init__(self, rows: Ragged) -> None:
+        self._rows, self.shape, self.dtype = rows, (len(rows),), rows.dtype
+        self.elements = Elements((None,), len(rows.values) / len(rows))
+
+    def access(self, axis: int, remote: bool) -> Access:
+        return Access.RANDOM
+
+    def reader(self, file: OpenSource, axis: int) -> RowReader:
+        return lambda start, stop: self._rows[start:stop]
+
+
+def inline(values: Array | Ragged) -> Data:
+    return _InlineRagged(values) if isinstance(values, Ragged) else Inline(values)
 
 
 class _AxesInFile(NamedTuple):

@@ -18,9 +18,8 @@ from zarrloader.ingestion.discover.names import parent_storage
 from zarrloader.sources.file import Source
 from zarrloader.storage import open_storage
 from zarrloader.storage.locations import public
+from zarrloader.tables.workbook import SHEET_MARK
 from zarrloader.text import natural_key
-
-SHEET_MARK = "::"
 
 
 def without_sheet(location: str) -> tuple[str, str | None]:

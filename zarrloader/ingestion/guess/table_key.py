@@ -1,4 +1,4 @@
-"""Join a label table to the files that are being read, or to their samples."""
+"""Join label tables to the files that are being read, or to their samples."""
 
 from __future__ import annotations
 
@@ -6,25 +6,26 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from typing import NamedTuple
 
 import numpy as np
 
 from zarrloader.arrays import TEXT
 from zarrloader.ingestion.discover.inventory import SourceFile
-from zarrloader.ingestion.labels.join import JoinedLabels
-from zarrloader.ingestion.labels.keys import KeyField, Samples, join_by_name, key_by_file
-from zarrloader.ingestion.labels.matching import FileMatcher
-from zarrloader.ingestion.labels.table import KeyedTable, Table, read_table
+from zarrloader.ingestion.labels.join import Earlier, JoinedLabels, join_tables
+from zarrloader.ingestion.labels.parts import Joiner
+from zarrloader.ingestion.labels.proposing import LabelWay, propose
+from zarrloader.ingestion.labels.samples import KeyField, SampleFields, Samples
+from zarrloader.ingestion.labels.table import read_tables
 from zarrloader.ingestion.labels.tags import example_of_tags
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.plan.plan import Origin, Plan, PlannedField
 from zarrloader.ingestion.plan.portion import SourcePortion, Wanted
-from zarrloader.ingestion.plan.reading import SPLIT, Reading
+from zarrloader.ingestion.plan.reading import LABEL, SPLIT, Reading
 from zarrloader.ingestion.plan.variables import PlannedVariables, plan_variables
 from zarrloader.ingestion.recipe import MULTIHOT
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.file import Source
+from zarrloader.store.schema import SOURCE_FILE
 from zarrloader.store.store import Store
 from zarrloader.writing.geometry import laid_out
 from zarrloader.writing.specs import TextAs
@@ -34,55 +35,82 @@ _READING_MEMORY = 256 << 20
 _NAMED_LIKE_TAGS = re.compile(r".*(tags?|labels?|class(es)?|categories)", re.IGNORECASE)
 
 
-class LabelTables(NamedTuple):
-    table: Table
-    files: FileMatcher
-    by_file: KeyedTable | None
+class LabelTables:
+    """The tables of an ingest. They are opened before its reading is settled, since they tell what a sample is."""
+
+    def __init__(self, sources: Sequence[Source], request: IngestRequest, base: Store | None) -> None:
+        recipe = request.recipe
+        self.tables = read_tables(recipe.labels, request.storage_options, recipe.encoding)
+        #: Set before a table is joined.
+        self.reading: Reading
+        names = [source.name for source in sources]
+        self.joiner = Joiner(
+            Samples(names, lambda: _sample_fields(names, self.reading, base)),
+            root=base.sources()["root"] if base else sources[0].url.removesuffix(names[0]).rstrip("/"),
+            stored=base.categories(SOURCE_FILE).tolist() if base else (),
+            tags=[name for name, dtype in recipe.dtypes.items() if dtype == MULTIHOT],
+            known_columns=recipe.label_columns,
+        )
 
     @property
     def name_files(self) -> bool:
-        return bool(self.by_file and not self.by_file.repeats and len(self.files.items) > 1)
-
-
-class LabelWay(NamedTuple):
-    description: str
-    #: The whole value of ``--labels``.
-    labels: tuple[str, ...]
-    #: The URLs of the files that it takes.
-    used: frozenset[str]
-
-
-def propose_labels(passed_over: Sequence[Source], reading: Reading, request: IngestRequest) -> list[LabelWay]:
-    return []
+        return len(self.joiner.samples.names) > 1 and any(map(self.joiner.names_files, self.tables))
 
 
 def open_tables(files: Sequence[SourceFile], request: IngestRequest, base: Store | None) -> LabelTables | None:
-    if not request.recipe.labels:
-        return None
-    table = read_table(request.recipe.labels[0], request.storage_options, request.recipe.encoding)
-    matcher = FileMatcher([file.source.name for file in files])
-    return LabelTables(table, matcher, key_by_file(table, matcher))
+    return LabelTables([file.source for file in files], request, base) if request.recipe.labels else None
 
 
-def with_labels(reading: Reading, tables: LabelTables | None, base: Store | None) -> Reading:
-    if tables is None:
+def with_labels(reading: Reading, opened: LabelTables | None, base: Store | None) -> Reading:
+    if opened is None:
         return reading
-    labels = _join_table(*tables, reading, base)
-    return replace(reading, labels=labels, recipe=replace(reading.recipe, labels=(tables.table.origin,)))
-
-
-def _join_table(
-    table: Table, files: FileMatcher, by_file: KeyedTable | None, reading: Reading, base: Store | None
-) -> JoinedLabels:
-    """``by_file`` is the table as it names the files, if it does at all."""
-    has_tags = MULTIHOT in reading.recipe.dtypes.values()
-    labels = join_by_name(
-        table, files, by_file, partial(_samples, files, reading, base), has_tags, base.fields if base else ()
-    )
+    opened.reading, recipe = reading, reading.recipe
+    from_paths = _from_paths(opened.joiner.samples.names, reading)
+    labels = join_tables(opened.tables, opened.joiner, from_paths, Earlier.of(base, recipe))
     # An append may have its encoding from an earlier table, which the user should hear of.
-    if table.encoding_notice and (reading.recipe.encoding is None or base is not None):
-        return replace(labels, notices=(table.encoding_notice, *labels.notices))
-    return labels
+    if recipe.encoding is None or base is not None:
+        said = [table.encoding_notice for table in opened.tables if table.encoding_notice][:1]
+        labels = replace(labels, notices=(*said, *labels.notices))
+    recipe = replace(
+        recipe,
+        labels=tuple(dict.fromkeys(table.location for table in opened.tables)),
+        label_columns=tuple(dict.fromkeys([*recipe.label_columns, *labels.columns])),
+        unlabelled=tuple(sorted({*recipe.unlabelled, *labels.unlabelled})),
+    )
+    return replace(_without_path_fields(reading, labels.completed), labels=labels, recipe=recipe)
+
+
+def propose_labels(passed_over: Sequence[Source], reading: Reading, request: IngestRequest) -> list[LabelWay]:
+    """The values of ``--labels`` that would use some of the files, the best first."""
+    if not passed_over:
+        return []
+    opened = LabelTables(reading.sources, request, None)
+    opened.reading, joiner = reading, opened.joiner
+    from_paths = cache(partial(_from_paths, joiner.samples.names, reading))
+    return propose(
+        passed_over, opened.tables, joiner, lambda tables: join_tables(tables, joiner, from_paths(), Earlier()), request
+    )
+
+
+def _from_paths(names: Sequence[str], reading: Reading) -> dict[str, Sequence[str]]:
+    """Each file's split and class, where its folder, its name or its variables' names give it one."""
+    found: dict[str, Sequence[str]] = {
+        name: reading.folders[name] for name in (SPLIT, LABEL) if name in reading.folders
+    }
+    for name in {SPLIT, LABEL} & set(reading.groups[0][0].placeholders or ()):
+        pairs = {(group.source.name, (group.placeholders or {})[name]) for group, _ in reading.groups}
+        if len(of_file := dict(pairs)) == len(pairs):
+            found[name] = [of_file.get(file) or "" for file in names]
+    return found
+
+
+def _without_path_fields(reading: Reading, names: Sequence[str]) -> Reading:
+    groups = reading.groups
+    if set(names) & set(groups[0][0].placeholders or ()):
+        kept = ({k: v for k, v in (group.placeholders or {}).items() if k not in names} for group, _ in groups)
+        groups = tuple((replace(group, placeholders=own), cohort) for (group, cohort), own in zip(groups, kept))
+    folders = {name: cells for name, cells in reading.folders.items() if name not in names}
+    return replace(reading, folders=folders, groups=groups)
 
 
 def tag_hints(labels: JoinedLabels | None, plan: Plan, request: IngestRequest) -> Iterator[str]:
@@ -103,7 +131,7 @@ def tag_hints(labels: JoinedLabels | None, plan: Plan, request: IngestRequest) -
             )
 
 
-def _samples(files: FileMatcher, reading: Reading, base: Store | None) -> Samples:
+def _sample_fields(names: Sequence[str], reading: Reading, base: Store | None) -> SampleFields:
     placeholders = reading.groups[0][0].placeholders or {}
     namer = Namer()
     for name in (*placeholders, *reading.folders):  # as the planner will, so that the key has its final name
@@ -115,9 +143,9 @@ def _samples(files: FileMatcher, reading: Reading, base: Store | None) -> Sample
         KeyField(key.name, cache(partial(_read_as_text, key, variables)), _is_declared_identifier(key))
         for key in sorted(keys, key=_likeliest_first)
     ]
-    numbers = {name: number for number, name in enumerate(files.items)}
+    numbers = {name: number for number, name in enumerate(names)}
     file_of_group = [numbers[group.source.name] for group, _ in reading.groups]
-    return Samples(np.repeat(file_of_group, [cohort.rows for _, cohort in reading.groups]), fields)
+    return SampleFields(np.repeat(file_of_group, [cohort.rows for _, cohort in reading.groups]), fields)
 
 
 def _placeholder_values(name: str, reading: Reading) -> list[str | None]:

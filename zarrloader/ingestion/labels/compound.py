@@ -8,8 +8,8 @@ from itertools import combinations
 from typing import NamedTuple
 
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.labels.facets import Facet
 from zarrloader.ingestion.labels.matching import Matcher
+from zarrloader.ingestion.labels.samples import Facet
 from zarrloader.ingestion.labels.table import KeyedTable, Table
 from zarrloader.tables.grid import Grid
 from zarrloader.text import listing
@@ -34,7 +34,7 @@ class _CompoundMatcher(Matcher):
     """Its items are the combinations of the facets' values that occur."""
 
     def __init__(self, facets: Sequence[Facet], noun: str) -> None:
-        self.facets, self.noun = facets, noun
+        self._facets, self.noun = facets, noun
         self._numbers: dict[tuple[int | None, ...], int] = {}
         combined = zip(*(facet.codes.tolist() for facet in facets))
         self._item_of = [self._numbers.setdefault(codes, len(self._numbers)) for codes in combined]
@@ -49,7 +49,7 @@ class _CompoundMatcher(Matcher):
         return self._item_of
 
     def match(self, *key: str) -> list[int]:
-        number = self._numbers.get(tuple(map(Facet.code_of, self.facets, key)))
+        number = self._numbers.get(tuple(map(Facet.code_of, self._facets, key)))
         return [] if number is None else [number]
 
 
@@ -59,6 +59,12 @@ class _Attempt(NamedTuple):
     by_name: int
     #: For each file or sample, its line's place in the grid; None unless each has exactly one.
     places: tuple[int, ...] | None
+
+    @property
+    def is_near(self) -> bool:
+        keyed = self.keyed
+        is_a_part = self.by_name == len(keyed.key_columns) and 0 < keyed.matched == len(keyed.named)
+        return is_a_part or 2 * keyed.matched >= len(keyed.matcher.items)
 
 
 def compound_key(table: Table, facets: Sequence[Facet], noun: str) -> KeyedTable | None:
@@ -76,8 +82,8 @@ def _key_of(grid: Grid, facets: Sequence[Facet], noun: str) -> KeyedTable | None
         attempts = list(_attempts(grid, pairings, size, noun))
         if exact := [attempt for attempt in attempts if attempt.places]:
             return _the_one(exact).keyed
-        near += [attempt.keyed for attempt in attempts if 2 * attempt.keyed.matched >= len(attempt.keyed.matcher.items)]
-    # Joining by it will name the lines that are missing or repeated.
+        near += [attempt.keyed for attempt in attempts if attempt.is_near]
+    # It is the key of a part of a table, or joining by it will name the lines that are missing or repeated.
     return max(near, key=lambda keyed: keyed.matched / len(keyed.matcher.items), default=None)
 
 
@@ -88,9 +94,9 @@ def _pairings(grid: Grid, facets: Sequence[Facet]) -> list[_Pairing]:
         cells = {line.cell(column) for line in grid.lines}
         titles = grid.titles(column)
         namesakes = [facet for facet in facets if facet.is_field and facet.name.casefold() in titles]
-        for candidates in (namesakes, facets):
+        for candidates, least in ((namesakes, 0), (facets, 1 / 2)):
             shares = {facet: len(facet.matcher.named_by(cells)) / len(facet.matcher.items) for facet in candidates}
-            if fitting := [facet for facet, share in shares.items() if share >= 1 / 2]:
+            if fitting := [facet for facet, share in shares.items() if share and share >= least]:
                 found += [_Pairing(column, facet, facet in namesakes, shares[facet]) for facet in fitting]
                 break
     found.sort(key=lambda each: (each.by_name, each.share, len(each.facet.matcher.items)), reverse=True)
@@ -117,7 +123,7 @@ def _attempt(grid: Grid, chosen: list[_Pairing], matcher: _CompoundMatcher) -> _
     columns = tuple(pairing.column for pairing in chosen)
     found = [(item, place) for place, line in enumerate(grid.lines) for item in matcher.match(*map(line.cell, columns))]
     place_of = dict(found)
-    keyed = KeyedTable(grid, columns, matcher, len(place_of))
+    keyed = KeyedTable(grid, columns, matcher, len(place_of), fields=tuple(pairing.facet.name for pairing in chosen))
     exact = keyed.complete and len(found) == len(place_of)
     places = tuple(place_of[item] for item in matcher.item_of_each()) if exact else None
     return _Attempt(keyed, sum(pairing.by_name for pairing in chosen), places)
@@ -137,10 +143,4 @@ def _the_one(exact: list[_Attempt]) -> _Attempt:
 
 
 def _describe(keyed: KeyedTable) -> str:
-    return listing(f"column {column + 1} as {name}" for column, name in zip(keyed.key_columns, facet_names(keyed)))
-
-
-def facet_names(keyed: KeyedTable) -> list[str]:
-    """Of a table that ``compound_key`` gave."""
-    assert isinstance(keyed.matcher, _CompoundMatcher)
-    return [facet.name for facet in keyed.matcher.facets]
+    return listing(f"column {column + 1} as {name}" for column, name in zip(keyed.key_columns, keyed.fields))

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.labels.cells import DECIMAL, INTEGER
 from zarrloader.ingestion.labels.matching import AnyExtensionMatcher, without_any_extension, without_extension
 from zarrloader.ingestion.labels.table import KeyedTable
 from zarrloader.ingestion.patterns import outline
 from zarrloader.tables.grid import Line
+
+_NUMBER = re.compile(r"[+-]?(([0-9]+([.,][0-9]*)?|[.,][0-9]+)(e[+-]?[0-9]+)?|inf(inity)?)", re.IGNORECASE)
 
 
 def column_names(table: KeyedTable, header: list[str], used: list[Line]) -> dict[int, str]:
@@ -60,7 +62,7 @@ def _find_header(table: KeyedTable, first_used: int) -> list[str]:
             cell and ((i, outline(cell)) in key_outlines or _is_a_name(table, line, i))
             for i, cell in zip(table.key_columns, key)
         )
-        values_like_data = all(value in known_values or DECIMAL.fullmatch(value[1]) for value in values)
+        values_like_data = all(value in known_values or _NUMBER.fullmatch(value[1]) for value in values)
         previous = above[place - 1].cells if place else []
         units = set(key) <= {"", "-"} and len(previous) == len(line.cells) and all(previous)
         if not (key_like_data or values_like_data or units):
@@ -87,5 +89,5 @@ def _values(table: KeyedTable, line: Line) -> list[tuple[int, str]]:
 def _lacks_name_of_key(table: KeyedTable, header: list[str], used: list[Line]) -> bool:
     """R leaves out the name of its row names. An unquoted decimal comma looks much the same."""
     one_short = table.key_columns == (0,) and all(len(line.cells) > len(header) and line.cells[-1] for line in used)
-    split_decimals = any(all(map(INTEGER.fullmatch, line.cells[-2:])) for line in used)
-    return one_short and not split_decimals
+    split_decimals = any(re.fullmatch("[+-]?[0-9]+,[0-9]+", ",".join(line.cells[-2:])) for line in used)
+    return one_short and not (split_decimals and table.grid.delimiter == ",")

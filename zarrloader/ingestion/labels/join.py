@@ -1,81 +1,309 @@
-"""A table's cells for each file or sample."""
+"""Several tables and lists as one table, with a cell for each file or sample."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from zarrloader.arrays import Array, text_array
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.labels.header import column_names, empty_columns, header_of
 from zarrloader.ingestion.labels.matching import AnyExtensionMatcher
-from zarrloader.ingestion.labels.table import KeyedTable
-from zarrloader.tables.grid import Line
-from zarrloader.text import listing, plural
+from zarrloader.ingestion.labels.parts import Joiner, Part
+from zarrloader.ingestion.labels.splits import UNLISTED, require_nested, split_in, with_lists
+from zarrloader.ingestion.labels.table import Table
+from zarrloader.ingestion.patterns import SPLIT
+from zarrloader.ingestion.recipe import Recipe
+from zarrloader.store.store import Store
+from zarrloader.text import is_training_name, listing, plural
+
+_LABEL = "label"
+_CALLED_LIKE_SPLITS = re.compile(r"(data[_ ]?)?(split|set|subset|partition|usage|phase)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """What the store that is appended to says about labels."""
+
+    fields: Collection[str] = ()
+    #: The columns that tables have given it.
+    columns: Sequence[str] = ()
+    classes: Collection[str] = ()
+    splits: Collection[str] = ()
+    unlabelled: Collection[str] = ()
+
+    @classmethod
+    def of(cls, store: Store | None, recipe: Recipe) -> Earlier:
+        if store is None:
+            return cls()
+        kinds = {name: field.kind for name, field in store.fields.items()}
+        classes, splits = (store.categories(n).tolist() if kinds.get(n) == "category" else () for n in (_LABEL, SPLIT))
+        return cls(kinds.keys(), recipe.label_columns, classes, splits, recipe.unlabelled)
+
+    def needs_labels(self, split: str) -> bool:
+        return bool(self.fields) and split not in self.unlabelled and (split in self.splits or is_training_name(split))
 
 
 @dataclass(frozen=True)
 class JoinedLabels:
     origin: str
-    #: The fields whose values the table names, so that there is a cell for each row; None for a cell for each file.
-    key_field: str | None
+    #: The fields by which tables name samples. Empty if they all name files.
+    key: str
+    #: Whether there is a cell for each row, or else for each file.
+    by_row: bool
     columns: Mapping[str, list[str]]
+    #: The columns whose cells hold the values of several lines, each on a line of its own.
+    several: Collection[str]
+    #: The fields from paths that are now among the columns, because the tables complete them.
+    completed: Sequence[str]
+    split_column: str | None
+    #: The splits that have no line in some column's tables.
+    unlabelled: Collection[str]
+    #: The columns that make no field, because all their cells are empty.
+    empty: tuple[str, ...]
     notices: tuple[str, ...]
     #: For each column that has empty cells, what to say unless they mean no tags.
     gaps: Mapping[str, str]
-    #: The columns that make no field, because all their cells are empty.
-    empty: tuple[str, ...]
+    #: Where one table gives all cells: its delimiter, and the line of each.
+    delimiter: str = ""
+    places: Sequence[str] = ()
 
 
-def join_labels(table: KeyedTable, key_field: str | None, has_tags: bool, stored: Collection[str]) -> JoinedLabels:
-    """``stored`` are the fields of the store that is appended to, whose columns count even where they are empty.
+def join_tables(
+    tables: Sequence[Table], joiner: Joiner, from_paths: Mapping[str, Sequence[str]], earlier: Earlier
+) -> JoinedLabels:
+    """``from_paths`` has each file's split and class, where paths give those."""
+    parts = joiner.parts(tables)
+    # In an append, the table of another split names nothing.
+    fitting = {part.table.location for part in parts}
+    idle = [table for table in tables if table.location not in fitting and not table.is_submission]
+    if idle and not earlier.fields:
+        raise _no_key(idle[0], joiner)
+    return _Merger(tables, parts, joiner, from_paths, earlier).merge()
 
-    In an append, and with ``has_tags``, a line may be empty but for its key.
-    """
-    origin, items, noun = table.grid.origin, table.matcher.items, table.matcher.noun
-    found = match_lines(table)
-    used = list(found.values())
-    header = header_of(table, used)
-    names = column_names(table, header, used)
-    kept = {name for name in empty_columns(header, used) if name in stored}
-    names = dict(sorted((names | {i: name for i, name in enumerate(header) if name in kept}).items()))
-    may_be_empty = bool(names) and (has_tags or bool(stored))
-    labelled = {item for item, line in found.items() if may_be_empty or any(map(line.cell, names))}
-    if missing := [name for item, name in enumerate(items) if item not in labelled]:
-        only_empty = len(found) == len(items) and names
-        or_tags = " If an empty cell means no tags, pass --dtype COLUMN=multihot." if only_empty else ""
-        raise SourceError(
-            f"{origin} has no label for {plural(len(missing), noun)}: {listing(missing, 5)}. "
-            f"Add the missing rows, or leave those {noun}s out.{or_tags}"
+
+def _no_key(table: Table, joiner: Joiner) -> SourceError:
+    return SourceError(
+        f"No column of {table.origin} names the files (such as {joiner.samples.names[0]}) or their samples' "
+        "identifiers. Tables are joined by name, never by row order: add such a column, beside at least one of labels."
+    )
+
+
+class _Merger:
+    def __init__(
+        self,
+        tables: Sequence[Table],
+        parts: Sequence[Part],
+        joiner: Joiner,
+        from_paths: Mapping[str, Sequence[str]],
+        earlier: Earlier,
+    ) -> None:
+        self._tables, self._joiner, self._samples, self._earlier = tables, joiner, joiner.samples, earlier
+        self._origin = listing((table.origin for table in tables), 3)
+        # A sample submission has only the names of the test files to give.
+        self._parts = [part for part in parts if not (part.table.is_submission and SPLIT in from_paths)]
+        self._by_row = any(part.by_row for part in self._parts)
+        self._noun = "sample" if self._by_row else "file"
+        self._file_of = self._samples.describe().file_of_row if self._by_row else np.arange(len(self._samples.names))
+        self._from_paths = {name: text_array(cells)[self._file_of] for name, cells in from_paths.items()}
+        self._columns: dict[str, Array] = {}
+        #: For each column, which files or samples have a line for it.
+        self._has_line: dict[str, Array] = {}
+        self._completed: list[str] = []
+        self._notices: list[str] = []
+
+    def merge(self) -> JoinedLabels:
+        if all(table.is_submission for table in self._tables):
+            raise SourceError(f"{self._origin} is a sample submission, whose values are no labels. Leave it out.")
+        for part in self._parts:
+            self._add(part)
+        self._complete_classes()
+        split_column, splits = self._settle_splits()
+        unlabelled = self._unlabelled(splits)
+        empty = tuple(dict.fromkeys(name for part in self._parts for name in part.empty if name not in self._columns))
+        gaps = {
+            name: f"{self._origin} has no {name} for {listing(self._names(lacking), 3)}; that is kept as missing."
+            for name, has_line in self._has_line.items()
+            if len(lacking := np.flatnonzero((self._columns[name] == "") & has_line))
+        }
+        is_one_table = len(self._parts) == 1 and len(self._parts[0].lines) == len(splits)
+        return JoinedLabels(
+            origin=self._origin,
+            key=", ".join(dict.fromkeys(" and ".join(part.keyed.fields) for part in self._parts if part.by_row)),
+            by_row=self._by_row,
+            columns={name: cells.tolist() for name, cells in self._columns.items()},
+            several={name for part in self._parts for name in part.several},
+            completed=self._completed,
+            split_column=split_column,
+            unlabelled=unlabelled,
+            empty=empty,
+            notices=(*self._notices, *self._remarks(empty)),
+            gaps=gaps,
+            delimiter=self._parts[0].keyed.grid.delimiter if self._parts else "",
+            places=[line.place for line in self._parts[0].lines] if is_one_table else (),
         )
-    gaps = {}
-    for column, name in names.items():
-        if empty := [items[item] for item in range(len(items)) if not found[item].cell(column)]:
-            gaps[name] = f"{origin} has no {name} for {listing(empty, 3)}; that is kept as missing."
-    lines = [found[item] for item in table.matcher.item_of_each()]
-    columns = {name: [line.cell(column) for line in lines] for column, name in names.items()}
-    notices = []
-    if unused := [name for name in empty_columns(header, used) if name not in kept]:
-        notices.append(f"{origin} has no values for these {noun}s in {listing(unused)}, which makes no field.")
-    if isinstance(table.matcher, AnyExtensionMatcher):
-        notices.append(f"Extensions in {origin} are ignored, so that {table.key(found[0])[0]} names {items[0]}.")
-    return JoinedLabels(origin, key_field, columns, tuple(notices), gaps, tuple(unused))
+
+    def _blank(self) -> Array:
+        return np.full(len(self._file_of), "", object)
+
+    def _places(self, part: Part) -> tuple[Array, Array]:
+        """The files or samples that a part is about, and for each the place of its cells."""
+        if part.by_row == self._by_row:
+            return part.numbers, np.arange(len(part.numbers))
+        rows = self._samples.rows_of(part.numbers)
+        return rows, np.searchsorted(part.numbers, self._file_of[rows])
+
+    def _names(self, numbers: Sequence[int] | Array) -> list[str]:
+        """What messages call some files or samples."""
+        files = [self._samples.names[self._file_of[number]] for number in numbers]
+        if not self._by_row:
+            return files
+        keyed = next(part.keyed for part in self._parts if part.by_row)
+        if len(item_of_each := keyed.matcher.item_of_each()) == len(self._file_of):
+            return list(dict.fromkeys(str(keyed.matcher.items[item_of_each[number]]) for number in numbers))
+        values = next((each.read() for each in self._samples.describe().fields if each.name in keyed.fields), None)
+        return [f"{values[number]} of {file}" if values else file for number, file in zip(numbers, files)]
+
+    def _add(self, part: Part) -> None:
+        """Tables that overlap must agree."""
+        if part.several and not part.by_row and len(self._samples.describe().file_of_row) > len(self._samples.names):
+            raise SourceError(
+                f"{part.table.origin} has several lines for a file, and the files hold several samples. Add a column "
+                "with the samples' identifiers, or pass --sample-axis none if each file is one sample."
+            )
+        numbers, places = self._places(part)
+        own = {name: text_array(cells)[places] for name, cells in part.columns.items()}
+        own |= {name: np.full(len(places), "", object) for name in part.empty if name in self._earlier.fields}
+        # In an append, and in a table of tags, a line may be empty but for its key.
+        counts = bool(self._joiner.tags or self._earlier.fields) or np.any([each != "" for each in own.values()], 0)
+        for name, cells in own.items():
+            if name not in self._columns:
+                self._columns[name], self._has_line[name] = self._blank(), np.zeros(len(self._file_of), bool)
+            before = self._columns[name][numbers]
+            for at in np.flatnonzero((before != "") & (cells != "") & (before != cells)):
+                other = next(
+                    each for each in self._parts if name in each.columns and numbers[at] in self._places(each)[0]
+                )
+                raise SourceError(
+                    f"The {name} of {self._names([numbers[at]])[0]} is {before[at]!r} in {other.table.origin}, and "
+                    f"{cells[at]!r} in {part.table.origin}. Give --labels only one of them, or rename the column in one."
+                )
+            self._columns[name][numbers] = np.where(cells != "", cells, before)
+            self._has_line[name][numbers] |= counts
+
+    def _complete_classes(self) -> None:
+        """Where one split has class folders and another has a table, both give one field."""
+        columns, of_folders = self._columns, self._from_paths.get(_LABEL)
+        if of_folders is None or of_folders.all():
+            return
+        classes = {*of_folders, *self._earlier.classes} - {""}
+        for name in sorted(columns, key=lambda name: name != _LABEL):
+            fills = (of_folders == "") & (columns[name] != "")
+            # ImageNet's table has the class before the numbers of its boxes.
+            given = [cell if cell in classes or name == _LABEL else cell.split()[0] for cell in columns[name][fills]]
+            if 2 * sum(cell in classes for cell in given) > len(given):
+                merged, has_line = of_folders.copy(), self._has_line[name] | (of_folders != "")
+                merged[fills] = given
+                if ((columns[name] == merged) | (columns[name] == "")).all():
+                    del columns[name], self._has_line[name]
+                if _LABEL in columns:  # it has other values, so it gives way as it does to any class folders
+                    columns[f"{_LABEL}_1"], self._has_line[f"{_LABEL}_1"] = columns[_LABEL], self._has_line[_LABEL]
+                columns[_LABEL], self._has_line[_LABEL] = merged, has_line
+                self._completed.append(_LABEL)
+                self._notices.append(f"The column {name} gives the {_LABEL} of the files that lie in no class folder.")
+                return
+
+    def _settle_splits(self) -> tuple[str | None, Array]:
+        """The column that declares the splits, unless the paths do, and the split of each file or sample."""
+        column = None
+        if SPLIT in self._from_paths:
+            splits = self._from_paths[SPLIT]
+        else:
+            like_splits = (name for name, cells in self._columns.items() if _holds_splits(name, cells))
+            column = SPLIT if SPLIT in self._columns else next(like_splits, None)
+            splits = self._columns[column] if column else self._blank()
+        listed = self._listed(splits)
+        if listed is None or (listed == splits).all():
+            return column, splits
+        if SPLIT in self._from_paths:
+            self._completed.append(SPLIT)
+        self._columns[column or SPLIT] = listed
+        self._has_line.pop(column or SPLIT, None)
+        self._notices.append(f"The names of {self._origin} declare the splits {listing(dict.fromkeys(listed))}.")
+        return column or SPLIT, listed
+
+    def _listed(self, given: Array) -> Array | None:
+        """Each file's or sample's split, if the names of lists and tables declare any. One table's name does not."""
+        named = {table.split for table in self._tables} - {""}
+        as_before = SPLIT in self._earlier.columns and not any(SPLIT in table.titles() for table in self._tables)
+        if not (len(named) > 1 or as_before or any(part.is_a_list for part in self._parts)):
+            return None
+        by_split = defaultdict(list)
+        for part in self._parts:
+            if part.table.split or part.is_a_list:
+                by_split[part.table.split or part.table.name].append(part)
+        if len(self._tables) == 1 and not named and not as_before and len(self._parts[0].numbers) == len(given):
+            raise SourceError(f"{self._origin} has only names, and its own name is no split's. Add a column of labels.")
+        names = {split: set().union(*(part.names for part in parts)) for split, parts in by_split.items()}
+        listed = self._blank()
+        for split in sorted(by_split, key=lambda split: -len(names[split])):  # each sample ends in its shortest list
+            for part in by_split[split]:
+                numbers = self._places(part)[0]
+                for other, number in dict(zip(listed[numbers], numbers)).items():
+                    if other not in ("", split):
+                        both = f"{by_split[other][0].table.origin} and {part.table.origin}"
+                        require_nested(
+                            names[split], names[other], other, f"{both} both list {self._names([number])[0]}"
+                        )
+                listed[numbers] = split
+        return text_array(with_lists(given.tolist(), listed.tolist(), {*named, *by_split}))
+
+    def _unlabelled(self, splits: Array) -> set[str]:
+        """The splits that lack some column altogether. Any other file or sample without a line stops the ingest."""
+        names = set(splits)
+        may_lack = {split for split in names if split == UNLISTED or (split and not self._earlier.needs_labels(split))}
+        absent = [name for name in self._earlier.columns if name not in (*self._columns, *self._from_paths)]
+        if not self._parts and not self._columns and may_lack != names:
+            raise _no_key(self._tables[0], self._joiner)
+        if may_lack == names:  # otherwise the store says which fields it needs
+            for name in absent:
+                self._columns[name], self._has_line[name] = self._blank(), np.zeros(len(splits), bool)
+        lacking: dict[str, list[str]] = defaultdict(list)
+        for name, has_line in self._has_line.items():
+            without = set(splits[~has_line])
+            if odd := without - (may_lack - (set(splits[has_line]) - {UNLISTED}) if without else set()):
+                raise self._no_label(name, np.flatnonzero(~has_line & np.isin(splits, list(odd))))
+            for split in without:
+                lacking[split].append(name)
+        for split in sorted(lacking):
+            self._notices.append(f"No table gives {listing(lacking[split], 4)} for the split {split}; that is missing.")
+        return set(lacking)
+
+    def _no_label(self, column: str, numbers: Array) -> SourceError:
+        parts = [part for part in self._parts if column in part.columns] or self._parts
+        only_empty = np.isin(numbers, np.concatenate([self._places(part)[0] for part in parts])).all()
+        or_tags = " If an empty cell means no tags, pass --dtype COLUMN=multihot." if only_empty else ""
+        missing = self._names(numbers)
+        return SourceError(
+            f"{listing((part.table.origin for part in parts), 3)} has no label for {plural(len(missing), self._noun)}: "
+            f"{listing(missing, 5)}. Add the missing rows, or leave those {self._noun}s out.{or_tags} "
+            "To label only some, ingest without the table, and give it to `zarrloader add-fields`."
+        )
+
+    def _remarks(self, empty: Sequence[str]) -> Iterator[str]:
+        if empty:
+            yield f"{self._origin} has no values for these {self._noun}s in {listing(empty)}, which makes no field."
+        for table in self._tables:
+            if table.is_submission:
+                yield f"{table.origin} is a sample submission, so its values are no labels."
+        for keyed in [part.keyed for part in self._parts if isinstance(part.keyed.matcher, AnyExtensionMatcher)][:1]:
+            line, (item, *_) = keyed.named[0]
+            example = f"{keyed.key(line)[0]} names {keyed.matcher.items[item]}"
+            yield f"Extensions in {keyed.grid.origin} are ignored, so that {example}."
 
 
-def match_lines(table: KeyedTable) -> dict[int, Line]:
-    """The line of each item that the table names."""
-    origin, matcher = table.grid.origin, table.matcher
-    found: dict[int, Line] = {}
-    for line in table.grid.lines:
-        key = table.key(line)
-        numbers = list(dict.fromkeys(matcher.match(*key))) if all(key) else []
-        if len(numbers) > 1:
-            named = listing((matcher.items[number] for number in numbers), 3)
-            raise SourceError(
-                f"{origin}, line {line.place}: {key[0]!r} names several {matcher.noun}s: {named}. "
-                "Make the names unique, or add a column with their folders or files."
-            )
-        if numbers and (earlier := found.setdefault(numbers[0], line)) is not line:
-            raise SourceError(
-                f"{origin}: {' + '.join(key)!r} is repeated, on lines {earlier.place} and {line.place}. Remove one."
-            )
-    return found
+def _holds_splits(column: str, cells: Array) -> bool:
+    return bool(_CALLED_LIKE_SPLITS.fullmatch(column)) and all(map(split_in, set(cells)))

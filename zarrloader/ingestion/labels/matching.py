@@ -8,8 +8,8 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from zarrloader.ingestion.labels.cells import clean
 from zarrloader.sources.registry import extensions
+from zarrloader.tables.grid import clean
 
 #: It begins with a letter, so that the name 1.5 has none, and it may be compressed, as in .nii.gz.
 _ANY_EXTENSION = re.compile(r"(?<=[^/])\.[a-z][a-z0-9]{0,4}(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
@@ -75,6 +75,8 @@ class FileMatcher(Matcher):
 
     def match(self, *key: str) -> list[int]:
         path = key[0].replace("\\", "/").removeprefix("./")
+        if "#" in path and path not in self._endings:  # Flickr8k numbers the captions of a.jpg as a.jpg#0, a.jpg#1...
+            path = re.sub(r"(\.\w+)#[0-9]+$", r"\1", path)
         last = path.rpartition("/")[2].lower()
         if last not in self._last_parts and last.rpartition(".")[0] not in self._last_parts:
             return []  # as for most cells of most columns, so this must be quick

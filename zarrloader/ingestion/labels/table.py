@@ -2,20 +2,31 @@
 
 from __future__ import annotations
 
+import posixpath
+import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from zarrloader.errors import SourceError
-from zarrloader.ingestion.discover.names import parent_storage
-from zarrloader.ingestion.labels.matching import Matcher
-from zarrloader.tables import workbook
-from zarrloader.tables.grid import Grid, Line
+from zarrloader.errors import DamagedSource, SourceError
+from zarrloader.ingestion.discover.label_files import label_files, without_sheet
+from zarrloader.ingestion.labels.matching import Matcher, without_any_extension
+from zarrloader.ingestion.labels.splits import split_in
+from zarrloader.sources.file import OpenSource, Source
+from zarrloader.sources.packing.unwrap import unwrapped
+from zarrloader.storage import open_storage
+from zarrloader.tables.grid import SPACES, Grid, Line, text_lines
 from zarrloader.tables.small import SmallTable, read_small_table
 
+_SUBMISSION = re.compile(r"(sample|gender|example).?submission|submission.?(format|example|template|sample)", re.I)
+_SAYS_NOTHING = re.compile(r"list|labels?|annotations?|annos?|gt|.*[0-9].*|")
+_OF_SENTENCES = re.compile(r"(^|_)(trans|transcript(ion)?s?|text|captions?|prompts|sentences)(_|$)")
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class KeyedTable:
     """A table's cells, which of its columns hold names, and what those name."""
 
@@ -26,13 +37,33 @@ class KeyedTable:
     matched: int
     #: Whether most names occur again and again, as when files are named after the classes in a column.
     repeats: bool = False
+    #: By what it names samples; empty if it names files.
+    fields: tuple[str, ...] = ()
 
     def key(self, line: Line) -> list[str]:
         return [line.cell(column) for column in self.key_columns]
 
+    @cached_property
+    def named(self) -> list[tuple[Line, list[int]]]:
+        """The lines that name something, each with its items."""
+        found = ((line, self.matcher.match(*key)) for line in self.grid.lines if all(key := self.key(line)))
+        return [(line, list(dict.fromkeys(items))) for line, items in found if items]
+
     @property
     def complete(self) -> bool:
         return self.matched == len(self.matcher.items)
+
+    @property
+    def names_each_once(self) -> bool:
+        return self.complete and len(self.named) == self.matched and not self.is_vague
+
+    @property
+    def is_vague(self) -> bool:
+        return any(len(items) > 1 for _, items in self.named)
+
+    @property
+    def by_numbers(self) -> bool:
+        return all(cell.isdigit() for line, _ in self.named for cell in self.key(line))
 
     @property
     def keyed_by_row_numbers(self) -> bool:
@@ -40,22 +71,57 @@ class KeyedTable:
         return self.key_columns == (0,) and not self.grid.lines[0].cell(0)
 
 
+@dataclass(frozen=True)
 class Table(SmallTable):
-    def keyed_by(self, matcher: Matcher) -> KeyedTable | None:
-        """The cells, and the one column, under which the most items are named."""
+    url: str = ""
+    #: The value of ``--labels`` that names it, as a store records that. It may be a glob.
+    location: str = ""
+
+    @cached_property
+    def name(self) -> str:
+        """That of its sheet if one was chosen, or else its file's without the extension."""
+        return without_sheet(self.origin)[1] or without_any_extension(posixpath.basename(self.url))
+
+    @property
+    def is_submission(self) -> bool:
+        return bool(_SUBMISSION.search(self.name))
+
+    @cached_property
+    def split(self) -> str:
+        return "test" if self.is_submission else split_in(self.name)
+
+    @property
+    def subject(self) -> str:
+        return subject_of(self.name)
+
+    @property
+    def length(self) -> int:
+        return len((self.stacks or self.sheets or [self.whole_lines])[0].lines)
+
+    def grids(self) -> Iterator[list[Grid]]:
+        # The words of a few transcripts may line up as if they were columns.
+        if _OF_SENTENCES.search(self.subject) and self.text and not re.search(r"[\t|]", self.text):
+            rows = [row.split(None, 1) for row in text_lines(self.text)]
+            yield [self._grid(rows, SPACES)._replace(cut_once=True)]
+        yield from super().grids()
+        if self.text:
+            yield [self.whole_lines]
+
+    def keyed_by(self, matcher: Matcher, title: str = "") -> KeyedTable | None:
+        """The cells, and the one column, under which the most items are named. It must have ``title``, if given."""
         best = None
         for grids in self.grids():
             for attempt in matcher.from_strict_to_loose():
-                found = self.one_of(filter(None, (_best_column(grid, attempt) for grid in grids)))
+                found = self.one_of(filter(None, (_best_column(grid, attempt, title) for grid in grids)))
                 if found and (best is None or found.matched > best.matched):
                     best = found
-                if best and best.complete:
+                if best and (best.complete or best.matched >= self.length):
                     return best
         return best
 
     def one_of(self, candidates: Iterable[KeyedTable]) -> KeyedTable | None:
         """The first of those that name the most items. Between a workbook's sheets, that is the user's to say."""
-        usable = [keyed for keyed in candidates if not _sheets_overlap(keyed)]
+        usable = [keyed for keyed in candidates if not (self.stacks and _sheets_overlap(keyed))]
         most = max((keyed.matched for keyed in usable), default=0)
         best = [keyed for keyed in usable if keyed.matched == most]
         if self.sheets and best and best[0].grid not in self.stacks:
@@ -67,10 +133,18 @@ class Table(SmallTable):
         return best[0] if best else None
 
 
-def _best_column(grid: Grid, matcher: Matcher) -> KeyedTable | None:
-    best = None
-    for column in range(grid.width):
-        keys = {line.cells[column] for line in grid.lines if len(line.cells) > max(1, column)}
+def subject_of(name: str) -> str:
+    """What a table's name says about its columns: ``boxes`` for ``n01_train_boxes``, and nothing for ``val_list``."""
+    words = (word.lower() for word in re.split(r"[\W_]+", name) if not split_in(word))
+    return "_".join(word for word in words if not _SAYS_NOTHING.fullmatch(word))
+
+
+def _best_column(grid: Grid, matcher: Matcher, title: str) -> KeyedTable | None:
+    best, width = None, grid.width
+    for column in range(width):
+        if title and title.casefold() not in grid.titles(column):
+            continue
+        keys = {line.cells[column] for line in grid.lines if len(line.cells) > max(width > 1, column)}
         matched = len(matcher.named_by(keys))
         # Row numbers can pass for the names 0, 1, 2...; a later column that does as well is likelier.
         least = 1 if best is None else best.matched + (not best.keyed_by_row_numbers)
@@ -82,23 +156,25 @@ def _best_column(grid: Grid, matcher: Matcher) -> KeyedTable | None:
 def _sheets_overlap(keyed: KeyedTable) -> bool:
     """Stacked sheets that name the same item are versions of a table, not parts of one."""
     sheet_of: dict[int, str] = {}
-    for line in keyed.grid.lines:
-        if line.sheet:
-            for item in keyed.matcher.match(*keyed.key(line)):
-                if sheet_of.setdefault(item, line.sheet) != line.sheet:
-                    return True
-    return False
+    return any(sheet_of.setdefault(item, line.sheet) != line.sheet for line, items in keyed.named for item in items)
 
 
-def read_table(location: str, storage_options: Mapping[str, Any] | None, encoding: str | None) -> Table:
-    """``location`` may end in ``::SHEET``."""
-    path, sheet = location, None
-    # Chained URLs have the same mark, but a sheet's name never holds a slash.
-    if workbook.SHEET_MARK in location.rpartition("/")[2]:
-        path, _, sheet = location.rpartition(workbook.SHEET_MARK)
-    storage, key = parent_storage(path, storage_options)
-    origin = storage.name(key)
-    if storage.stat(key) is None:
-        raise SourceError(f"The label table {origin} does not exist. Check its path.")
-    read = read_small_table(storage.read(key), origin, encoding, sheet)
-    return Table(read.origin, read.text, read.sheets, read.stacks, read.encoding_notice)
+def read_tables(locations: Sequence[str], options: Mapping[str, Any] | None, encoding: str | None) -> list[Table]:
+    """A location may be a glob, and may end in ``::SHEET``."""
+    tables = {}
+    for location in locations:
+        path, sheet = without_sheet(location)
+        files = label_files(location, options)
+        recorded = open_storage(path, options).url + location[len(path) :]
+        tables |= {table.origin: table for table in (read_table(file, recorded, encoding, sheet) for file in files)}
+    return list(tables.values())
+
+
+def read_table(file: Source, location: str, encoding: str | None, sheet: str | None = None) -> Table:
+    try:
+        with closing(OpenSource(unwrapped(file))) as opened, opened.explained():
+            data = opened.bytes(0, opened.size)
+    except DamagedSource as error:  # --on-error skip leaves out only sources
+        raise SourceError(str(error)) from None
+    read = read_small_table(data, file.url, encoding, sheet)
+    return Table(read.origin, read.text, read.sheets, read.stacks, read.encoding_notice, file.url, location)

@@ -1,16 +1,16 @@
-"""Cells that list several tags, such as ``rust scab``, ``cat;dog`` or ``['cat', 'dog']``."""
+"""Cells that list several tags, such as ``rust scab`` or ``['cat', 'dog']``, and classes typed in two ways."""
 
 from __future__ import annotations
 
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.errors import SourceError
-from zarrloader.text import format_size, natural_key
+from zarrloader.text import format_size, listing, natural_key
 
 #: The first of these that a column holds is its separator, so that tags may hold the later ones.
 _SEPARATORS = (";", "|", ",", "\n", " ")
@@ -85,3 +85,17 @@ def _split_into_known(cell: str, known: set[str], origin: str) -> list[str]:
         f"{origin}: the tag {new!r} in {cell!r} is not among the repository's, and an append cannot add one. "
         "Correct it, or ingest everything again with --overwrite."
     )
+
+
+def near_duplicates(field: str, classes: Iterable[str | None]) -> list[str]:
+    """A notice, if any differ only in case or spacing. They are never merged: aA and AA may be two genotypes."""
+    spellings = defaultdict(list)
+    for name in filter(None, dict.fromkeys(classes)):
+        spellings["".join(name.split()).casefold()].append(name)
+    alike = [" and ".join(map(repr, names)) for names in spellings.values() if len(names) > 1]
+    if not alike:
+        return []
+    return [
+        f"Some classes of {field} differ only in case or spacing: {listing(alike, 3)}. "
+        "They are kept apart; if they are the same, spell them alike and ingest again."
+    ]

@@ -13,6 +13,7 @@ from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.plan.plan import Origin, PlannedField
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT, Reading
 from zarrloader.ingestion.recipe import TEXT_TYPES
+from zarrloader.rows import Ragged
 from zarrloader.store.store import Store
 from zarrloader.text import listing
 from zarrloader.writing.specs import FieldSpec, TextAs
@@ -24,7 +25,7 @@ class Annotations:
     #: Their values by name, with an entry for each source, group or row.
     of_sources: Mapping[str, Array] = field(default_factory=dict)
     of_groups: Mapping[str, Array] = field(default_factory=dict)
-    of_rows: Mapping[str, Array] = field(default_factory=dict)
+    of_rows: Mapping[str, Array | Ragged] = field(default_factory=dict)
     notices: Sequence[str] = ()
 
 

@@ -22,8 +22,9 @@ from zarrloader.ingestion.plan.table_fields import from_table
 from zarrloader.ingestion.plan.variables import plan_variables
 from zarrloader.ingestion.recipe import MULTIHOT, RAGGED
 from zarrloader.media import CONTENTS
+from zarrloader.rows import Ragged
 from zarrloader.sampling.keys import derive
-from zarrloader.sources.dense import Inline
+from zarrloader.sources.dense import inline
 from zarrloader.sources.file import Source
 from zarrloader.store.schema import SOURCE_FILE
 from zarrloader.store.store import Store
@@ -51,6 +52,8 @@ def make_plan(reading: Reading, base: Store | None, shuffle: bool = False, compl
 
     annotated = [planned for each in annotations for planned in each.fields]
     split_field = SPLIT if any(planned.name == SPLIT for planned in annotated) else None
+    if split_field is None and reading.labels and reading.labels.split_column:
+        split_field = next(each.name for each in annotations[-1].fields if each.variable == reading.labels.split_column)
     fields = with_asked_types([*variables.fields, *annotated], reading.recipe.dtypes)
     skipped = dict(reading.skipped)
     notices = [*reading.notices, *namer.notices, *variables.notices]
@@ -134,7 +137,7 @@ def _annotated(
     sources: Sequence[Source],
     of_sources: Mapping[str, Array],
     of_groups: Mapping[str, Array],
-    of_rows: Mapping[str, Array],
+    of_rows: Mapping[str, Array | Ragged],
 ) -> list[Segment]:
     numbers = {source.name: number for number, source in enumerate(sources)}
     annotated, start = [], 0
@@ -145,7 +148,7 @@ def _annotated(
         if of_rows:
             extracts = {
                 **extracts,
-                **{name: Extract(Inline(values[start:stop]), 0) for name, values in of_rows.items()},
+                **{name: Extract(inline(values[start:stop]), 0) for name, values in of_rows.items()},
             }
         annotated.append(segment._replace(constants=constants, extracts=extracts))
         start = stop

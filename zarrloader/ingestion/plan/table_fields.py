@@ -1,46 +1,90 @@
-"""The fields that come from a label table."""
+"""The fields that come from label tables."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from zarrloader.arrays import TEXT, Array
-from zarrloader.ingestion.labels.cells import as_numbers, as_text, as_values
+import numpy as np
+
+from zarrloader.arrays import TEXT, Array, DType, offsets_of
 from zarrloader.ingestion.labels.join import JoinedLabels
-from zarrloader.ingestion.labels.spelling import near_duplicates
-from zarrloader.ingestion.labels.tags import multihot
+from zarrloader.ingestion.labels.tags import multihot, near_duplicates
 from zarrloader.ingestion.plan.annotations import Annotations, stays_text
+from zarrloader.ingestion.plan.appending import has_no_values
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.plan.plan import Origin, PlannedField
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT, Reading
 from zarrloader.ingestion.recipe import MULTIHOT
+from zarrloader.rows import Ragged
 from zarrloader.store.store import Store
+from zarrloader.tables.parsing import parse_cells, parse_columns
 from zarrloader.text import listing
 from zarrloader.writing.specs import FieldSpec, TextAs
 
 
 def from_table(labels: JoinedLabels, reading: Reading, namer: Namer, base: Store | None) -> Annotations:
-    fields, columns, notices = [], {}, list(labels.notices)
-    for column, cells in labels.columns.items():
-        name = namer.claim(column)
-        origin = f"{labels.origin}, column {name}"
-        if reading.recipe.dtypes.get(name) == MULTIHOT:
-            spec, columns[name] = _tags(name, cells, origin, base)
-            notices += near_duplicates(name, spec.features or ())
+    names = {column: namer.claim(column) for column in labels.columns}
+    cells_of = {name: labels.columns[column] for column, name in names.items()}
+    tags = {name for name in cells_of if reading.recipe.dtypes.get(name) == MULTIHOT}
+    wanted = {name: _wanted_type(name, reading, base) for name in cells_of if name not in tags}
+    stored_ragged = {name for name in wanted if base and name in base.fields and base.fields[name].layout == "ragged"}
+    ragged = {}
+    for name in wanted.keys() & {*stored_ragged, *(names[column] for column in labels.several if column in names)}:
+        lists = as_lists(cells_of[name], labels.origin, wanted[name])
+        if lists is None:
+            wanted[name] = TEXT
         else:
-            typed = as_numbers if base is not None and name in base.fields else as_values
-            columns[name] = as_text(cells) if stays_text(name, reading, base) else typed(cells, origin)
-            spec = FieldSpec(name, (), columns[name].dtype, TextAs.CATEGORY if name in (SPLIT, LABEL) else TextAs.AUTO)
-            if column in labels.gaps:
-                notices.append(labels.gaps[column])
+            ragged[name] = lists
+    values, notices = parse_columns(
+        {name: cells_of[name] for name in wanted if name not in ragged},
+        labels.origin,
+        wanted,
+        missing=reading.recipe.missing,
+        delimiter=labels.delimiter,
+        places=labels.places,
+    )
+    fields = []
+    for column, name in names.items():
+        if name in tags:
+            spec, values[name] = _tags(name, cells_of[name], f"{labels.origin}, column {name}", base)
+            notices += near_duplicates(name, spec.features or ())
+        elif name in ragged:
+            spec = FieldSpec(
+                name, (None,), ragged[name].dtype, mean_values=len(ragged[name].values) / len(ragged[name])
+            )
+        else:
+            is_class = name in (SPLIT, LABEL) or column == labels.split_column
+            spec = FieldSpec(name, (), values[name].dtype, TextAs.CATEGORY if is_class else TextAs.AUTO)
+            notices += [labels.gaps[column]] if column in labels.gaps else []
             if spec.dtype == TEXT:
-                notices += near_duplicates(name, [*_stored_classes(name, base), *cells])
+                notices += near_duplicates(name, [*_stored_classes(name, base), *cells_of[name]])
         fields.append(PlannedField(spec, Origin.TABLE, variable=column))
-    if labels.key_field is not None:
-        joined = f"{labels.origin} is joined by {labels.key_field}."
-        return Annotations(fields, of_rows=columns, notices=[joined, *notices])
-    joined = f"{labels.origin} is joined by file name, and gives {listing(columns)}."
-    return Annotations(fields, of_sources=columns, notices=[*notices, joined])
+    joined = f"{labels.origin} is joined by {labels.key or 'file name'}, and gives {listing(cells_of)}."
+    notices = [joined, *labels.notices, *notices] if fields else [*labels.notices]
+    if labels.by_row:
+        return Annotations(fields, of_rows=values | ragged, notices=notices)
+    # A file with several lines is one sample, and a file that is empty has no row.
+    numbers = {source.name: number for number, source in enumerate(reading.sources)} if ragged else {}
+    of_rows = {
+        name: rows[np.array([numbers[g.source.name] for g, _ in reading.groups])] for name, rows in ragged.items()
+    }
+    return Annotations(fields, of_sources=values, of_rows=of_rows, notices=notices)
+
+
+def as_lists(cells: Sequence[str], origin: str, wanted: DType | None) -> Ragged | None:
+    """Cells that have a number on each line. None if they have text."""
+    lists = [cell.split("\n") if cell.strip() else [] for cell in cells]
+    values = parse_cells([cell for each in lists for cell in each], origin, wanted)
+    return None if values.dtype.kind not in "biuf" else Ragged.of_entries(values, offsets_of(list(map(len, lists))))
+
+
+def _wanted_type(name: str, reading: Reading, base: Store | None) -> DType | None:
+    if stays_text(name, reading, base) and not (base and name in base.fields and base.fields[name].kind == "time"):
+        return TEXT
+    if base is not None and name in base.fields:
+        return None if has_no_values(base, base.fields[name]) else base.fields[name].dtype
+    asked = reading.recipe.dtypes.get(name, "")
+    return np.dtype(asked) if asked in np.sctypeDict and asked != "bytes" else None
 
 
 def _tags(name: str, cells: Sequence[str], origin: str, base: Store | None) -> tuple[FieldSpec, Array]:

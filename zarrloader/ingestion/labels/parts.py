@@ -1,0 +1,268 @@
+"""One table of several: which of the files it is about, and its cells for those that it names."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.discover.names import relative
+from zarrloader.ingestion.labels.compound import compound_key
+from zarrloader.ingestion.labels.header import column_names, empty_columns, header_of
+from zarrloader.ingestion.labels.keys import find_key, key_by_file, key_by_identifier
+from zarrloader.ingestion.labels.matching import without_any_extension
+from zarrloader.ingestion.labels.samples import KeyField, SampleFields, Samples
+from zarrloader.ingestion.labels.splits import coded_splits, role_of, split_in
+from zarrloader.ingestion.labels.table import KeyedTable, Table
+from zarrloader.ingestion.patterns import SPLIT
+from zarrloader.tables.grid import Line
+from zarrloader.text import listing
+
+_NUMBER = re.compile(r"[-+]?[0-9.]+(e[-+]?[0-9]+)?|\[.*\]|", re.IGNORECASE)
+#: A caption has at least this many words on average, and a class has fewer.
+_WORDS_OF_A_SENTENCE = 3
+#: The identifiers of so many tables are tried for one that names no file.
+_MOST_TRIED = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    table: Table
+    keyed: KeyedTable
+    #: The numbers of the files or, ``by_row``, of the rows that have a line.
+    numbers: Array
+    by_row: bool
+    header: Sequence[str]
+    #: A cell for each of those. A list of names has no column.
+    columns: Mapping[str, list[str]]
+    #: The columns whose cells hold the values of several lines, each on a line of its own.
+    several: Collection[str]
+    #: The columns that have a name and no value.
+    empty: Sequence[str]
+    #: The first line of each file or row.
+    lines: Sequence[Line]
+
+    @property
+    def is_a_list(self) -> bool:
+        return not self.columns and bool(self.table.split or not self.empty)
+
+    @property
+    def names(self) -> set[str]:
+        """All that the table names, whether it is among the samples or not."""
+        lines = (line for line in self.keyed.grid.lines if line.cells != self.header)
+        return {" ".join(map(without_any_extension, self.keyed.key(line))) for line in lines}
+
+
+@dataclass(eq=False)
+class Joiner:
+    """Joins tables one by one. Where train/ and test/ both have a 1.jpg, train.csv is about the first of them."""
+
+    samples: Samples
+    #: The folder from which the files are named, and the names of those that are stored already.
+    root: str
+    stored: Sequence[str] = ()
+    #: The columns of tags, which a sample may have several lines for.
+    tags: Collection[str] = ()
+    #: The names that earlier tables' columns got.
+    known_columns: Collection[str] = ()
+    _by_file: dict[tuple[str, Samples], KeyedTable | None] = field(default_factory=dict)
+    _parts: dict[tuple[str, bool], Part | None] = field(default_factory=dict)
+    _subsets: dict[tuple[str, str], tuple[Array, Samples]] = field(default_factory=dict)
+
+    def names_files(self, table: Table) -> bool:
+        samples = self._scope(table)[1]
+        keyed = self._key_by_file(table, samples if samples.names else self.samples)
+        return keyed is not None and not keyed.repeats
+
+    def parts(self, tables: Sequence[Table], among_others: bool = False) -> list[Part]:
+        """Those of the tables that name something, in their order."""
+        is_alone = len(tables) == 1 and tables[0].location == tables[0].origin and not among_others
+        for table in tables:
+            if (table.origin, is_alone) not in self._parts:
+                self._parts[table.origin, is_alone] = self._direct(table, is_alone)
+        direct = [self._parts[table.origin, is_alone] for table in tables]
+        giving = [part for part in direct if part and part.columns and not part.by_row][:_MOST_TRIED]
+        found = (
+            part or next(filter(None, (self._through(table, other) for other in giving)), None)
+            for table, part in zip(tables, direct)
+        )
+        return list(filter(None, found))
+
+    def _direct(self, table: Table, is_alone: bool) -> Part | None:
+        files, samples = self._scope(table)
+        keyed = self._key(table, samples)
+        if files is not None and (keyed is None or keyed.matched < len(keyed.grid.lines) - 1):
+            wider = self._key(table, self.samples)
+            if wider and wider.matched > (keyed.matched if keyed else 0) and self._is_clear_everywhere(wider):
+                files, keyed = None, wider
+        if keyed is None:
+            return None
+        part = self._part(table, keyed, is_alone)
+        if files is None:
+            return part
+        return replace(part, numbers=(self.samples.rows_of(files) if part.by_row else files)[part.numbers])
+
+    def _through(self, table: Table, other: Part) -> Part | None:
+        """By a column of identifiers that another table gives the files, as CUB's images.txt does."""
+        titles = {"id", *table.titles()}
+        names = [self.samples.names[number] for number in other.numbers]
+        fields = [
+            KeyField(name, cache(cells.copy)) for name, cells in other.columns.items() if name.casefold() in titles
+        ]
+        if not fields:
+            return None
+        samples = Samples(names, lambda: SampleFields(np.arange(len(names)), fields))
+        keyed = key_by_identifier(table, samples) or compound_key(table, samples.sample_facets[: len(fields)], "file")
+        if keyed is None or (keyed.key_columns != (0,) and keyed.fields[0].casefold() not in table.titles()):
+            return None
+        part = self._part(table, keyed, is_alone=False)
+        return replace(part, numbers=other.numbers[part.numbers], by_row=False)
+
+    def _key(self, table: Table, samples: Samples) -> KeyedTable | None:
+        return find_key(table, samples, self._key_by_file(table, samples)) if samples.names else None
+
+    def _key_by_file(self, table: Table, samples: Samples) -> KeyedTable | None:
+        if (place := (table.origin, samples)) not in self._by_file:
+            self._by_file[place] = key_by_file(table, samples)
+        return self._by_file[place]
+
+    def _scope(self, table: Table) -> tuple[Array | None, Samples]:
+        """The files of the table's folder and split, where that holds any, stored or new. None stands for all."""
+        *folders, name = relative(table.url, self.root).split("/")
+        folder = "/".join(folders) if "/".join(folders) in self._files_below else ""
+        role = next(filter(None, map(_role_in, [name, *reversed(folders)])), "")
+        if not role and self._names_repeat and 0 <= table.length - self._roles.count("train") <= 1:
+            role = "train"  # labels.csv has a line for each file of train/, and perhaps a header
+        role = role if role in self._role_names else ""
+        if not (folder or role):
+            return None, self.samples
+        if (folder, role) not in self._subsets:
+            below = self._files_below[folder] if folder else range(len(self.samples.names))
+            files = np.array([number for number in below if role in ("", self._roles[number])], np.int64)
+            self._subsets[folder, role] = files, self.samples.of_files(files)
+        return self._subsets[folder, role]
+
+    @cached_property
+    def _files_below(self) -> dict[str, list[int]]:
+        """For every folder, the numbers of the new files in it."""
+        below: dict[str, list[int]] = {}
+        for number, name in enumerate([*self.samples.names, *self.stored]):
+            while (name := name.rpartition("/")[0]) and posixpath.basename(name) != "..":
+                below.setdefault(name, []).extend([number] if number < len(self.samples.names) else [])
+        return below
+
+    @cached_property
+    def _roles(self) -> list[str]:
+        """Of each new file, and then of each stored one that is not among them."""
+        role_in = cache(_role_in)
+        names = dict.fromkeys([*self.samples.names, *self.stored])
+        paths = (re.sub("[0-9]+", "", name).split("/") for name in names)
+        return [next(filter(None, map(role_in, path)), "") for path in paths]
+
+    @cached_property
+    def _role_names(self) -> set[str]:
+        return set(self._roles)
+
+    @cached_property
+    def _names_repeat(self) -> bool:
+        names = {*self.samples.names, *self.stored}
+        return len({posixpath.splitext(posixpath.basename(name))[0] for name in names}) < len(names)
+
+    def _is_clear_everywhere(self, keyed: KeyedTable) -> bool:
+        """Whether its names mean the same outside its folder and split. Numbers start anew in each split."""
+        if len(keyed.key_columns) > 1 or all(re.search(r"[/\\]", keyed.key(line)[0]) for line, _ in keyed.named):
+            return True
+        return not (keyed.is_vague or (keyed.by_numbers if keyed.fields else self._names_repeat))
+
+    def _part(self, table: Table, keyed: KeyedTable, is_alone: bool) -> Part:
+        used = [line for line, _ in keyed.named]
+        header = header_of(keyed, used)
+        names = {} if table.is_submission else column_names(keyed, header, used)
+        if not header and (not is_alone or set(_named_after(table, keyed, names).values()) & set(self.known_columns)):
+            names = _named_after(table, keyed, names)
+        several = _columns_of_several_lines(keyed, names, self.tags)
+        found = lines_of_items(keyed, may_repeat=several is not None)
+        item_of_each = keyed.matcher.item_of_each()
+        if isinstance(item_of_each, range):
+            numbers = np.array(sorted(found), np.int64)
+        else:
+            numbers = np.flatnonzero(np.isin(item_of_each, list(found)))
+        lines = [found[item_of_each[number]] for number in numbers.tolist()]
+        columns = {
+            name: ["\n".join(line.cell(column) for line in own) for own in lines]
+            if name in (several or ())
+            else [own[0].cell(column) for own in lines]
+            for column, name in names.items()
+        }
+        if len(columns) == 1 and (splits := coded_splits(table.name, *columns.values())):
+            columns = {SPLIT: splits}
+        empty, first = empty_columns(header, used), [own[0] for own in lines]
+        return Part(table, keyed, numbers, bool(keyed.fields), header, columns, several or (), empty, first)
+
+
+def _role_in(name: str) -> str:
+    return role_of(split_in(name))
+
+
+def _named_after(table: Table, keyed: KeyedTable, names: Mapping[int, str]) -> dict[int, str]:
+    """Among several tables without a header, each gives its own name to its columns."""
+    if not table.subject:
+        return dict(names)
+    if list(names) == [0] and len({line.cell(0) for line in keyed.grid.lines}) == len(keyed.grid.lines):
+        return {0: "id"}
+    return {column: table.subject + (f"_{n}" if len(names) > 1 else "") for n, column in enumerate(names, 1)}
+
+
+def _columns_of_several_lines(keyed: KeyedTable, names: Mapping[int, str], tags: Collection[str]) -> set[str] | None:
+    """The columns that differ between a sample's lines, if the table has a line for each caption, box or tag.
+
+    All lines count, also those about other files, so that an append decides as the first ingest did.
+    """
+    if keyed.is_vague:
+        return None
+    lines = defaultdict(list)
+    for line in keyed.grid.lines:
+        lines[tuple(re.sub("#[0-9]+$", "", cell) for cell in keyed.key(line))].append(line)
+    repeated = [own for own in lines.values() if len(own) > 1]
+    if not names:
+        return set() if 2 * len(lines) > len(keyed.grid.lines) else None
+    differing = {
+        name: [line.cell(column) for own in repeated for line in own]
+        for column, name in names.items()
+        if any(line.cell(column) != own[0].cell(column) for own in repeated for line in own)
+    }
+    numbers = [name for name, values in differing.items() if all(map(_NUMBER.fullmatch, values))]
+    has_boxes = len(numbers) > 1 or any(differing[name][0].startswith("[") for name in numbers)
+    has_sentences = any(
+        sum(len(cell.split()) for cell in values) >= _WORDS_OF_A_SENTENCE * len(values) for values in differing.values()
+    )
+    is_usual = len(repeated) > 1 and 20 * len(repeated) > len(lines)
+    return set(differing) if differing.keys() & tags or (is_usual and (has_boxes or has_sentences)) else None
+
+
+def lines_of_items(keyed: KeyedTable, may_repeat: bool = False) -> dict[int, list[Line]]:
+    """The lines of each item that the table names."""
+    origin, matcher = keyed.grid.origin, keyed.matcher
+    found: dict[int, list[Line]] = {}
+    for line, items in keyed.named:
+        if len(items) > 1:
+            raise SourceError(
+                f"{origin}, line {line.place}: {keyed.key(line)[0]!r} names several {matcher.noun}s: "
+                f"{listing((matcher.items[item] for item in items), 3)}. Make the names unique, add a column with "
+                "their folders or files, or name the table after its split, as in train.csv."
+            )
+        own = found.setdefault(items[0], [])
+        if own and not may_repeat:
+            raise SourceError(
+                f"{origin}: {' + '.join(keyed.key(line))!r} is repeated, on lines {own[0].place} and {line.place}. "
+                "Remove one. If each line gives a tag, pass --dtype COLUMN=multihot."
+            )
+        own.append(line)
+    return found

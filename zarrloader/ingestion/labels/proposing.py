@@ -1,0 +1,173 @@
+"""Which of the files that an ingest passes over are labels or lists of splits, and the options that take them."""
+
+from __future__ import annotations
+
+import glob
+import os
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple, TypeVar
+
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.discover.label_files import label_urls
+from zarrloader.ingestion.labels.join import JoinedLabels
+from zarrloader.ingestion.labels.matching import without_any_extension
+from zarrloader.ingestion.labels.parts import Joiner, Part
+from zarrloader.ingestion.labels.splits import split_in
+from zarrloader.ingestion.labels.table import Table, read_table, subject_of
+from zarrloader.ingestion.request import IngestRequest
+from zarrloader.sources.file import Source
+from zarrloader.sources.packing.layers import without_compression
+from zarrloader.text import listing, natural_key
+
+T = TypeVar("T")
+
+_TABLE = re.compile(r"(\.(csv|tsv|tab|txt|lst|list|jsonl|ndjson|xlsx|xlsb?|ods|parquet|feather)|/text|/utt2spk)$")
+_NO_TABLE = re.compile(r"/(readme|licen[cs]e|[^/]*(md5|sha[0-9]*|checksum)s?(sums?)?)[^/]*$")
+#: Where so many files of one kind name no sample, the others are not opened. More than so many are shown as a glob.
+_FEW = 4
+_MOST_WAYS = 4
+
+
+class LabelWay(NamedTuple):
+    description: str
+    #: The whole value of ``--labels``.
+    labels: tuple[str, ...]
+    #: The URLs of the files that it adds.
+    used: frozenset[str]
+
+
+def propose(
+    passed_over: Sequence[Source],
+    given: Sequence[Table],
+    joiner: Joiner,
+    join: Callable[[Sequence[Table]], JoinedLabels],
+    request: IngestRequest,
+) -> list[LabelWay]:
+    """The best way first. Each has been joined, along with the tables that are ``given`` already."""
+    families = _families(passed_over, given, joiner, request)
+
+    def joins(tables: Sequence[Table]) -> bool:
+        with suppress(SourceError):
+            return bool(join([*given, *tables]).columns)
+        return False
+
+    # Numbered files are parts of one table, or else folds or versions, of which a way takes one.
+    choices: list[list[Part]] = []
+    for family in families:
+        numbered = _grouped(family, lambda part: re.sub("[^0-9]", "", part.table.name))
+        is_one = len(numbered) == 1 or len(numbered) > 20 or joins([part.table for part in family])
+        choices += [family] if is_one else numbered
+    folders = {level.lower() for name in joiner.samples.names for level in name.split("/")[:-1]}
+    choices.sort(key=lambda parts: _likeliest_first(parts, folders))
+
+    ways: list[LabelWay] = []
+    for first in choices:
+        if len(ways) < _MOST_WAYS and not any(first[0].table.url in way.used for way in ways):
+            taken = _together(first, choices, given, joins)
+            if first in taken:
+                ways.append(_way(taken, request))
+    return ways
+
+
+def _families(
+    passed_over: Sequence[Source], given: Sequence[Table], joiner: Joiner, request: IngestRequest
+) -> list[list[Part]]:
+    """The tables that name the samples. Those of one family differ only in their splits and numbers."""
+    urls = ((file, without_compression(file.url.lower())) for file in passed_over)
+    files = [file for file, url in urls if _TABLE.search(url) and not _NO_TABLE.search(url)]
+    tables = []
+    for alike in _grouped(sorted(files, key=lambda file: natural_key(file.url)), lambda file: _kind(file.url)):
+        found: list[Table] = []
+        for tried, file in enumerate(alike, 1):
+            with suppress(SourceError):
+                found.append(read_table(file, file.url, request.recipe.encoding))
+            if tried == _FEW < len(alike) and not any(_part(joiner, [table]) for table in found):
+                break
+        tables += found
+    direct = [table for table in tables if _part(joiner, [table])]
+    giving = [table for table in (*given, *direct) if _part(joiner, [table], convincing=False)][:_FEW]
+    parts = [_part(joiner, [table]) or _part(joiner, [*giving, table]) for table in tables]
+    return _grouped(list(filter(None, parts)), lambda part: _kind(part.table.url))
+
+
+def _part(joiner: Joiner, tables: Sequence[Table], convincing: bool = True) -> Part | None:
+    """That of the last table, unless it names samples only by chance."""
+    with suppress(SourceError):
+        for part in joiner.parts(tables, among_others=True):
+            keyed = part.keyed
+            most_lines_fit = 2 * len(keyed.named) >= len(keyed.grid.lines)
+            says_something = bool(part.columns or part.table.split)
+            is_convincing = says_something and (most_lines_fit or not keyed.by_numbers)
+            if part.table.url == tables[-1].url and (is_convincing or not convincing):
+                return part
+    return None
+
+
+def _kind(url: str) -> tuple[str, ...]:
+    *folders, name = url.split("/")
+    shared = ("" if split_in(folder) or re.search("[0-9]", folder) else folder for folder in folders)
+    return *shared, subject_of(without_any_extension(name)), posixpath.splitext(name)[1]
+
+
+def _grouped(items: Sequence[T], key: Callable[[T], object]) -> list[list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def _declares_splits(parts: Sequence[Part]) -> bool:
+    return any(part.is_a_list for part in parts) or len({part.table.split for part in parts} - {""}) > 1
+
+
+def _likeliest_first(parts: Sequence[Part], folders: set[str]) -> tuple[int, ...]:
+    """Splits come first, since other tables may lack the unlisted samples. VOC has lists in a folder for each task."""
+    task = posixpath.basename(posixpath.dirname(parts[0].table.url)).lower()
+    is_for_these = any(folder.startswith(task) for folder in folders)
+    named = len(set().union(*(part.numbers.tolist() for part in parts)))
+    only_submission = all(part.table.is_submission for part in parts)
+    return only_submission, not _declares_splits(parts), not is_for_these, -named, len(parts[0].table.subject)
+
+
+def _together(
+    first: list[Part], choices: list[list[Part]], given: Sequence[Table], joins: Callable[[Sequence[Table]], bool]
+) -> list[list[Part]]:
+    """Every family that can be joined along with the first. One that fails may only need one that comes later."""
+    taken: list[list[Part]] = []
+    others = [choice for choice in choices if choice is not first]
+    submissions = [choice for choice in others if choice[0].table.is_submission]
+    for choice in [first, *others, first, *others]:
+        has_splits = any(map(_declares_splits, taken)) or len({table.split for table in given} - {""}) > 1
+        # A second set of lists is another task's or another fold's, and VOC also has a table of splits for each class.
+        is_rival = has_splits and _declares_splits(choice) and not all(part.header and part.columns for part in choice)
+        if choice not in taken and choice not in submissions and not is_rival:
+            for attempt in ([choice], [choice, *submissions[:1]]):
+                if joins([part.table for parts in (*taken, *attempt) for part in parts]):
+                    taken += attempt
+                    submissions = [] if len(attempt) > 1 else submissions
+                    break
+    return taken
+
+
+def _way(taken: Sequence[Sequence[Part]], request: IngestRequest) -> LabelWay:
+    labels = [location for parts in taken for location in _locations([part.table.url for part in parts], request)]
+    kinds = {"splits" if part.is_a_list else "labels" for parts in taken for part in parts}
+    description = f"with the {' and '.join(sorted(kinds))} in {listing(map(posixpath.basename, labels), 3)}"
+    used = frozenset(part.table.url for parts in taken for part in parts)
+    return LabelWay(description, (*request.recipe.labels, *labels), used)
+
+
+def _locations(urls: Sequence[str], request: IngestRequest) -> Iterator[str]:
+    """As a person would type them: from the current folder, and many as one glob."""
+    if len(urls) > _FEW:
+        levels = []
+        for names in zip(*(url.split("/") for url in urls)):
+            ending = os.path.commonprefix([name[::-1] for name in names])[::-1].lstrip("0123456789")  # noqa: RUF071
+            levels.append(glob.escape(names[0]) if len(set(names)) == 1 else f"*{glob.escape(ending)}")
+        if label_urls([pattern := "/".join(levels)], request.storage_options) == set(urls):
+            urls = [pattern]
+    return (url.removeprefix(os.getcwd() + "/") for url in urls)

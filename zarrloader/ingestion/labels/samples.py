@@ -1,0 +1,131 @@
+"""What a table can name: files by their paths and folders, and samples by their fields."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.ingestion.labels.matching import (
+    AnyExtensionMatcher,
+    FileMatcher,
+    IdentifierMatcher,
+    Matcher,
+    without_any_extension,
+)
+
+
+class KeyField(NamedTuple):
+    """A field of text or whole numbers, with one value for each sample."""
+
+    name: str
+    read: Callable[[], Sequence[str | None]]
+    #: Whether the format says that these are the samples' names.
+    declared: bool = False
+
+
+class SampleFields(NamedTuple):
+    #: For each sample, the number of its file.
+    file_of_row: Array
+    #: The likeliest identifier first.
+    fields: Sequence[KeyField]
+
+
+@dataclass(frozen=True, eq=False)
+class Facet:
+    """What one column of a key can say about a file or a sample: its folder, its file's name, or a field's value."""
+
+    name: str
+    #: Its items are the distinct values.
+    matcher: Matcher
+    #: The number of each file's or sample's value.
+    codes: Array
+    is_field: bool = False
+    #: Each line is looked up for every key that is tried.
+    _seen: dict[str, int | None] = field(default_factory=dict)
+
+    def code_of(self, cell: str) -> int | None:
+        if cell not in self._seen:
+            found = set(self.matcher.match(cell)) if cell else set()
+            self._seen[cell] = found.pop() if len(found) == 1 else None
+        return self._seen[cell]
+
+
+class Samples:
+    """Some files and their samples. Thousands of tables may be joined to them, so each index is made only once.
+
+    ``describe`` is called only for a table that does not simply name the files.
+    """
+
+    def __init__(self, names: Sequence[str], describe: Callable[[], SampleFields]) -> None:
+        self.names, self.describe = names, cache(describe)
+
+    def of_files(self, numbers: Array) -> Samples:
+        """``numbers`` are sorted."""
+
+        def describe() -> SampleFields:
+            file_of_row, fields = self.describe()
+            rows = self.rows_of(numbers)
+            chosen = [each._replace(read=cache(partial(_picked, each, rows))) for each in fields]
+            return SampleFields(np.searchsorted(numbers, file_of_row[rows]), chosen)
+
+        return Samples([self.names[number] for number in numbers], describe)
+
+    def rows_of(self, files: Array) -> Array:
+        return np.flatnonzero(np.isin(self.describe().file_of_row, files))
+
+    @cached_property
+    def files(self) -> FileMatcher:
+        return FileMatcher(self.names)
+
+    @cached_property
+    def identifiers(self) -> dict[str, IdentifierMatcher]:
+        """The fields that tell all samples apart, the likeliest first."""
+        fields = self.describe().fields
+        unique = (each for each in fields if each.declared or len(set(each.read())) == len(each.read()))
+        return {each.name: IdentifierMatcher(each.read()) for each in unique}
+
+    @cached_property
+    def file_facets(self) -> list[Facet]:
+        """Each file's path, name and folder, each folder level, and the words of names such as ``s01_run2.npy``."""
+        paths = list(self.names)
+        names = [posixpath.basename(path) for path in paths]
+        columns = [("file name", names), ("file", paths), ("folder", [posixpath.dirname(path) for path in paths])]
+        columns += [("folder", list(level)) for level in zip(*(path.split("/")[-2::-1] for path in paths))]
+        words = [re.split(r"[_ -]+", without_any_extension(name)) for name in names]
+        if len(set(map(len, words))) == 1 and len(words[0]) > 1:
+            columns += [("part of the file name", list(column)) for column in zip(*words)]
+
+        facets, seen = [], []
+        for name, values in columns:
+            if any(values) and values not in seen:
+                seen.append(values)
+                distinct, codes = _encoded(values)
+                facets.append(Facet(name, AnyExtensionMatcher(FileMatcher(distinct)), codes))
+        return facets
+
+    @cached_property
+    def sample_facets(self) -> list[Facet]:
+        file_of_row, fields = self.describe()
+        facets = []
+        for each in fields:
+            distinct, codes = _encoded([value or "" for value in each.read()])
+            facets.append(Facet(each.name, IdentifierMatcher(distinct), codes, is_field=True))
+        return facets + [replace(facet, codes=facet.codes[file_of_row]) for facet in self.file_facets]
+
+
+def _picked(key_field: KeyField, rows: Array) -> list[str | None]:
+    values = key_field.read()
+    return [values[row] for row in rows]
+
+
+def _encoded(values: Sequence[str]) -> tuple[list[str], Array]:
+    numbers: dict[str, int] = {}
+    codes = np.array([numbers.setdefault(value, len(numbers)) for value in values], np.int64)
+    return list(numbers), codes

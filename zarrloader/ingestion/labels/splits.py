@@ -1,0 +1,59 @@
+"""The splits that the names of tables and lists declare."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.patterns import SPLIT_NAMES
+from zarrloader.text import VALIDATION_NAMES, is_held_out, is_training_name
+
+UNLISTED = "unlisted"
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_SPLIT = re.compile(rf"({'|'.join(sorted(SPLIT_NAMES))}|trainval)(?:list|set|split|images|files|labels|data)?")
+#: Tables that give splits as numbers, by the names that CelebA and CUB have made usual.
+_CODES = {
+    "eval_partition": {"0": "train", "1": "val", "2": "test"},
+    "train_test_split": {"1": "train", "0": "test"},
+}
+
+
+def split_in(name: str) -> str:
+    """The one split that a file's or folder's name has, as ``testing_list`` and ``trainImages`` do. Empty if none."""
+    found = {match[1] for word in _WORD.findall(name) if (match := _SPLIT.fullmatch(word.lower()))}
+    if len(found) == 2 and found & VALIDATION_NAMES and "train" in found:
+        return "trainval"
+    return found.pop() if len(found) == 1 else ""
+
+
+def role_of(split: str) -> str:
+    """Equal for two spellings of a split, such as ``val`` and ``validation``."""
+    return split and ("train" if is_training_name(split) else "val" if split in VALIDATION_NAMES else "test")
+
+
+def coded_splits(table_name: str, cells: Sequence[str]) -> list[str] | None:
+    for words, names in _CODES.items():
+        if words in table_name.lower() and set(cells) <= names.keys():
+            return [names[cell] for cell in cells]
+    return None
+
+
+def require_nested(inner: set[str], outer: set[str], outer_split: str, overlap: str) -> None:
+    """Two lists may share names only where one for training has all of the other, as ``trainval`` has ``val``."""
+    if not (inner < outer and is_training_name(outer_split)):
+        raise SourceError(
+            f"{overlap}, and a sample can be in only one split. Remove it from one of them, or give --labels only "
+            "the lists of one division. Samples in no list are train."
+        )
+
+
+def with_lists(given: Sequence[str], listed: Sequence[str], lists: Collection[str]) -> list[str]:
+    """Each sample's split, from its path's or its column's and its list's. A list never ends a holding out."""
+    rest = UNLISTED if any(map(is_training_name, lists)) else "train"
+
+    def choose(own: str, by_list: str) -> str:
+        return own if own and (is_held_out(own) or not by_list or not is_held_out(by_list)) else by_list or rest
+
+    chosen = {pair: choose(*pair) for pair in set(zip(given, listed))}
+    return [chosen[pair] for pair in zip(given, listed)]
