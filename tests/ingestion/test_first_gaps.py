@@ -62,7 +62,7 @@ def cells_of(repo):
 @pytest.mark.parametrize("weeks", ["01 -2", "01 --", "-- 01 2-"])
 def test_every_value_is_kept(append, kind, weeks):
     """Each week is two cells: the numbers of values, or a dash for an empty one."""
-    values = list(map(str, DAYS)) if (append, kind) == (by_label_table, "dates") else COLUMNS[kind]
+    values = COLUMNS[kind]
     expected = []
     for week, places in enumerate(weeks.split()):
         expected += [None if place == "-" else values[int(place)] for place in places]
