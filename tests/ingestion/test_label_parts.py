@@ -212,7 +212,11 @@ def test_tables_that_overlap_must_agree(refused):
 
 @pytest.mark.parametrize(
     ("lines", "other_fields"),
-    [(["id,Class", "c,dog", "d,cat"], set()), (["c\tdog\t4", "d\tcat\t5"], {"column3"}), (["id,box", "c,dog 1 2", "d,cat 3 4"], {"box"})],
+    [
+        (["id,Class", "c,dog", "d,cat"], set()),
+        (["c\tdog\t4", "d\tcat\t5"], {"column3"}),
+        (["id,box", "c,dog 1 2", "d,cat 3 4"], {"box"}),
+    ],
 )
 def test_class_folders_and_a_table_make_one_field(lines, other_fields):
     pictures("train/cat/a train/dog/b val/c val/d test/e")
@@ -245,7 +249,9 @@ def test_a_table_about_groups_that_another_table_names():
 
 def test_several_captions_for_each_image():
     pictures("a b")
-    labels = text("token.txt", "a.png#0\tA dog runs", "b.png#0\tIt is red", "a.png#1\tOne, two dogs", "b.png#1\tA red bus")
+    labels = text(
+        "token.txt", "a.png#0\tA dog runs", "b.png#0\tIt is red", "a.png#1\tOne, two dogs", "b.png#1\tA red bus"
+    )
     repo = zl.ingest("raw", "repo", labels=labels)
     assert column(repo, "label") == {"a": "A dog runs\nOne, two dogs", "b": "It is red\nA red bus"}
     stays(repo, labels)

@@ -56,7 +56,7 @@ def test_a_workbook_keeps_numbers_dates_and_merged_cells(raw, load):
     found = load(raw, labels=workbook(raw, merge="G4:G5", about=[["Read me", "first"]], data=rows))
     assert found["count"].tolist() == [1, 20_000_000_000, 3] and found["count"].dtype == np.int64
     np.testing.assert_array_equal(found["dose"], [1e-7, np.nan, 1.234])
-    assert found["day"].tolist() == ["2024-01-02 03:04:00", "2024-03-01", "2024-02-01"]
+    assert found["day"].astype(str).tolist() == ["2024-01-02T03:04:00", "2024-03-01T00:00:00", "2024-02-01T00:00:00"]
     assert found["sick"].tolist() == [False, True, True]
     assert found["site"].tolist() == ["north", "south", "north"]
 

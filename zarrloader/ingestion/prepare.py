@@ -12,6 +12,7 @@ from zarrloader.ingestion.discover.inventory import Inventory
 from zarrloader.ingestion.guess.guesser import guess_reading
 from zarrloader.ingestion.guess.hints import hints
 from zarrloader.ingestion.guess.table_key import tag_hints
+from zarrloader.ingestion.labels.notes import settle_notes
 from zarrloader.ingestion.plan.appending import has_nan
 from zarrloader.ingestion.plan.features import FeaturesDiffer
 from zarrloader.ingestion.plan.plan import Plan
@@ -62,7 +63,10 @@ def prepare(inventory: Inventory, request: IngestRequest, base: Store | None) ->
 
 
 def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -> Prepared:
-    conventions, tables = Conventions(request, base), shape_tables(inventory, request, base)
+    conventions, tables = (
+        Conventions(request, base),
+        shape_tables(settle_notes(inventory, request.recipe, base), request, base),
+    )
     starred = add_star_matrices(conventions.align(tables.inventory), request, base)
     reading = conventions.check(starred.inventory, guess_reading(starred.inventory, request, base))
     if reading.left_out:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import re
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
 
-from zarrloader.arrays import Array, power_of_two, text_array
+from zarrloader.arrays import Array, Shape, power_of_two, text_array
 from zarrloader.media import Content, images, sounds
 from zarrloader.rows import Ragged
 from zarrloader.sources.dense import Inline, shared_reader
@@ -24,6 +25,8 @@ NOTE_ENDINGS = (*NUMBER_ENDINGS, ".txt", ".text", ".caption", ".transcript", ".l
 FORMATS = IMAGE, AUDIO, NOTE, BYTES = "image", "audio", "note", "bytes"
 SAMPLE_RATE = "sample_rate"
 _MOST_NOTE_BYTES = 16 << 20
+#: Not 007, which is a name, nor so many digits that a float would round them.
+_NUMBER = re.compile(r"[+-]?((0|[1-9][0-9]{0,14})(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?|nan|NaN")
 _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}")
 
 #: How to read a file whose ending would have it read otherwise, or not at all.
@@ -48,15 +51,54 @@ class _Bytes(Data):
         return lambda start, stop: Ragged.of_bytes([file.bytes(0, file.size)])
 
 
-class _Text(Data):
-    def __init__(self) -> None:
+class NoteText(Data):
+    def __init__(self, text: str) -> None:
         self.shape, self.dtype = (), np.dtype(object)
+        lines = _lines_of_words(text)
+        self.are_numbers = all(_NUMBER.fullmatch(word) for line in lines for word in line)
+        #: If they are: how many the lines have, and about how many in all. Thousands of files share one description.
+        self.widths = tuple(sorted(set(map(len, lines)))) if self.are_numbers else ()
+        self.count = power_of_two(sum(map(len, lines))) if self.widths else 0
 
     def access(self, axis: int, remote: bool) -> Access:
         return Access.RANDOM
 
     def reader(self, file: OpenSource, axis: int) -> RowReader:
         return lambda start, stop: text_array([_text_of(file)])
+
+
+class _NoteNumbers(Data):
+    """A row for each line. Where lines differ in length, as polygons do, the shorter ones end in NaN."""
+
+    def __init__(self, shape: Shape, count: int) -> None:
+        self.shape, self.dtype = (), np.dtype(np.float64)
+        self.elements, self._width = Elements(shape, count), shape[1]
+
+    def access(self, axis: int, remote: bool) -> Access:
+        return Access.RANDOM
+
+    def reader(self, file: OpenSource, axis: int) -> RowReader:
+        lines = _lines_of_words(_text_of(file))
+        numbers = np.full((len(lines), self._width or max(map(len, lines), default=0)), np.nan)
+        for row, line in zip(numbers, lines):
+            row[: len(line)] = [float(word) for word in line]
+        return lambda start, stop: Ragged.of([numbers], self.dtype, 2)
+
+
+def as_numbers(note: Contents, shape: Shape) -> Contents:
+    """A note whose text is numbers, as an array of this shape. A sample without such a file has an empty one."""
+    text = note.variables[0].data
+    assert isinstance(text, NoteText)
+    return _numbers_note(shape, text.count)
+
+
+@lru_cache(maxsize=256)
+def _numbers_note(shape: Shape, count: int) -> Contents:
+    return Contents(NOTE, [Variable(NOTE, _NoteNumbers(shape, count), "column")])
+
+
+def _lines_of_words(text: str) -> list[list[str]]:
+    return [words for line in text.splitlines() if (words := line.replace(",", " ").split())]
 
 
 class SampleRates(Data):
@@ -127,7 +169,7 @@ def read_as(file: OpenSource, how: ReadAs) -> Contents:
     _require_at_most(file, _MOST_NOTE_BYTES)
     text = _text_of(file).strip()
     is_number = ending_of(file.source.url) in NUMBER_ENDINGS and _WHOLE_NUMBER.fullmatch(text)
-    return Contents(NOTE, [Variable(NOTE, Inline(np.array(int(text), np.int64)) if is_number else _Text())])
+    return Contents(NOTE, [Variable(NOTE, Inline(np.array(int(text), np.int64)) if is_number else NoteText(text))])
 
 
 def _text_of(file: OpenSource) -> str:

@@ -20,6 +20,7 @@ FEW_PICTURES = 4
 _OF_TARGETS = re.compile(
     r"(?<![a-z])(mask|label|seg|segmentation|annotation|gt|target|depth)s?(?![a-z])", re.IGNORECASE
 )
+_OF_YOLO = re.compile(r"/labels/([^/]+/)?[^/]+\.txt$")
 _NUMBER = re.compile("[0-9]+")
 
 
@@ -45,13 +46,26 @@ def _identifier(file: Source) -> str:
 
 
 def notes_beside(data: Collection[Source], others: Collection[Source]) -> list[Source]:
-    """The files of every ending that most samples have a note with. One that lacks its sample is then reported."""
-    keys = {key_of(file.url) for file in data if _may_have_notes(file)}
-    notes = [file for file in others if ending_of(file.url) in NOTE_ENDINGS] if keys else []
-    paired = Counter(ending_of(file.url) for file in notes if key_of(file.url) in keys)
-    usual = [file for file in notes if 2 * paired[ending_of(file.url)] > len(keys)]
+    """The text files that belong to a sample each: beside it, or under its name in a folder of their own.
+
+    Most samples must have one, unless that folder is YOLO's. A note that lacks its sample is taken, and then reported.
+    """
+    samples = [file.url for file in data if _may_have_notes(file)]
+    notes = [file for file in others if ending_of(file.url) in NOTE_ENDINGS] if samples else []
+    if not notes:
+        return []
+    keys, stems = set(map(key_of, samples)), set(map(_stem, samples))
+    paired = {file.url for file in notes if key_of(file.url) in keys or _stem(file.url) in stems}
+    counts = Counter(map(ending_of, paired))
+    usual = {url for url in paired if 2 * counts[ending_of(url)] > len(keys) or _OF_YOLO.search(url)}
+    places = {(posixpath.dirname(url), ending_of(url)) for url in usual}
+    beside = (file for file in notes if (posixpath.dirname(file.url), ending_of(file.url)) in places)
     # classes.txt and README.txt are not named like the samples.
-    return [file for file in usual if key_of(file.url) in keys or _NUMBER.search(posixpath.basename(file.url))]
+    return [file for file in beside if file.url in usual or _NUMBER.search(posixpath.basename(file.url))]
+
+
+def _stem(url: str) -> str:
+    return url.rpartition("/")[2].rpartition(".")[0]
 
 
 def _may_have_notes(file: Source) -> bool:

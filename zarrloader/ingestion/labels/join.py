@@ -82,6 +82,10 @@ def join_tables(
     idle = [table for table in tables if table.location not in fitting and not table.is_submission]
     if idle and not earlier.fields:
         raise _no_key(idle[0], joiner)
+    for keyed in (part.keyed for part in parts if not (part.columns or part.is_a_list or earlier.fields)):
+        named = {item for _, items in keyed.named for item in items}
+        missing = [name for item, name in enumerate(keyed.matcher.items) if keyed.complete or item not in named]
+        raise _no_label(keyed.grid.origin, missing, keyed.matcher.noun, keyed.complete)
     return _Merger(tables, parts, joiner, from_paths, earlier).merge()
 
 
@@ -89,6 +93,14 @@ def _no_key(table: Table, joiner: Joiner) -> SourceError:
     return SourceError(
         f"No column of {table.origin} names the files (such as {joiner.samples.names[0]}) or their samples' "
         "identifiers. Tables are joined by name, never by row order: add such a column, beside at least one of labels."
+    )
+
+
+def _no_label(origin: str, missing: Sequence[str | None], noun: str, only_empty: bool) -> SourceError:
+    or_tags = " If an empty cell means no tags, pass --dtype COLUMN=multihot." if only_empty else ""
+    return SourceError(
+        f"{origin} has no label for {plural(len(missing), noun)}: {listing(missing, 5)}. Add the missing rows, or "
+        f"leave those {noun}s out.{or_tags} To label only some, ingest without the table, and give it to add-fields."
     )
 
 
@@ -189,7 +201,7 @@ class _Merger:
                 )
                 raise SourceError(
                     f"The {name} of {self._names([numbers[at]])[0]} is {before[at]!r} in {other.table.origin}, and "
-                    f"{cells[at]!r} in {part.table.origin}. Give --labels only one of them, or rename the column in one."
+                    f"{cells[at]!r} in {part.table.origin}. Give --labels only one, or rename the column in one."
                 )
             self._columns[name][numbers] = np.where(cells != "", cells, before)
             self._has_line[name][numbers] |= counts
@@ -275,23 +287,18 @@ class _Merger:
         for name, has_line in self._has_line.items():
             without = set(splits[~has_line])
             if odd := without - (may_lack - (set(splits[has_line]) - {UNLISTED}) if without else set()):
-                raise self._no_label(name, np.flatnonzero(~has_line & np.isin(splits, list(odd))))
+                raise self._without_line(name, np.flatnonzero(~has_line & np.isin(splits, list(odd))))
             for split in without:
                 lacking[split].append(name)
         for split in sorted(lacking):
             self._notices.append(f"No table gives {listing(lacking[split], 4)} for the split {split}; that is missing.")
         return set(lacking)
 
-    def _no_label(self, column: str, numbers: Array) -> SourceError:
+    def _without_line(self, column: str, numbers: Array) -> SourceError:
         parts = [part for part in self._parts if column in part.columns] or self._parts
         only_empty = np.isin(numbers, np.concatenate([self._places(part)[0] for part in parts])).all()
-        or_tags = " If an empty cell means no tags, pass --dtype COLUMN=multihot." if only_empty else ""
-        missing = self._names(numbers)
-        return SourceError(
-            f"{listing((part.table.origin for part in parts), 3)} has no label for {plural(len(missing), self._noun)}: "
-            f"{listing(missing, 5)}. Add the missing rows, or leave those {self._noun}s out.{or_tags} "
-            "To label only some, ingest without the table, and give it to `zarrloader add-fields`."
-        )
+        origin = listing((part.table.origin for part in parts), 3)
+        return _no_label(origin, self._names(numbers), self._noun, bool(only_empty))
 
     def _remarks(self, empty: Sequence[str]) -> Iterator[str]:
         if empty:

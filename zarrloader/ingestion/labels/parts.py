@@ -51,7 +51,7 @@ class Part:
 
     @property
     def is_a_list(self) -> bool:
-        return not self.columns and bool(self.table.split or not self.empty)
+        return not self.columns and bool(self.table.split or self.keyed.grid.width == 1)
 
     @property
     def names(self) -> set[str]:

@@ -15,8 +15,8 @@ from zarrloader.errors import DamagedSource, SourceError
 from zarrloader.ingestion.discover.label_files import label_files, without_sheet
 from zarrloader.ingestion.labels.matching import Matcher, without_any_extension
 from zarrloader.ingestion.labels.splits import split_in
-from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.archives.unwrap import unwrapped
+from zarrloader.sources.file import OpenSource, Source
 from zarrloader.storage import open_storage
 from zarrloader.tables.grid import SPACES, Grid, Line, text_lines
 from zarrloader.tables.small import SmallTable, read_small_table

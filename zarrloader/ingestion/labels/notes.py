@@ -1,0 +1,58 @@
+"""Whether the text files beside the samples are text, or lines of numbers as YOLO has."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+
+from zarrloader.arrays import Shape
+from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
+from zarrloader.ingestion.patterns import files_part, match_below
+from zarrloader.ingestion.recipe import TEXT_TYPES, Recipe
+from zarrloader.sources.whole_files import NOTE, NoteText, as_numbers, ending_of
+from zarrloader.store.store import Store
+
+
+def settle_notes(inventory: Inventory, recipe: Recipe, base: Store | None) -> Inventory:
+    """The files of one field are numbers only if all of them are, since a caption may well be "1 2 3"."""
+    notes = [file for file in inventory.files if file.contents.format == NOTE]
+    if not notes:
+        return inventory
+    patterns = {name: pattern for name, where in recipe.fields.items() if (pattern := files_part(where))}
+    anchors = frozenset(inventory.anchors)
+    others = (file.source.name for file in inventory.files if file.contents.format != NOTE)
+    of_samples = {level for name in others for level in name.split("/")[:-1]}
+
+    def field_of(name: str) -> str:
+        """Unless a pattern says so, a guess calls it after its folder or its extension."""
+        named = (field for field, pattern in patterns.items() if match_below(pattern, name, anchors))
+        own_folders = (level for level in name.split("/")[:-1] if level not in of_samples)
+        return next(named, "") or next(own_folders, ending_of(name)[1:])
+
+    by_field = defaultdict(list)
+    for file in notes:
+        by_field[field_of(file.source.name)].append(file)
+    changed = {}
+    for field, files in by_field.items():
+        if recipe.dtypes.get(field) not in TEXT_TYPES and (shape := _shape_of_numbers(field, files, base)):
+            changed |= {file.source.url: file._replace(contents=as_numbers(file.contents, shape)) for file in files}
+    return replace(inventory, files=tuple(changed.get(file.source.url, file) for file in inventory.files))
+
+
+def _shape_of_numbers(field: str, files: list[SourceFile], base: Store | None) -> Shape | None:
+    """None for text. One number in each file is a class or a word."""
+    texts = [
+        data for file in files if isinstance(data := file.contents.variables[0].data, NoteText) and data.are_numbers
+    ]
+    if len(texts) < len(files):
+        return None
+    widths = {width for text in texts for width in text.widths}
+    if base is not None:
+        shape = base.fields[field].shape if field in base.fields else ()
+        if len(shape) != 2:
+            return None
+        if shape[1] is None or widths <= {shape[1]}:
+            return shape
+    elif max((text.count for text in texts), default=0) < 2:
+        return None
+    return None, widths.pop() if len(widths) == 1 else None
