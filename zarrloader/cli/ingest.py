@@ -179,6 +179,8 @@ def _show_inspection(found: dict[str, Any], as_json: bool) -> None:
         _show_variables(found)
         if found["fields"]:
             _show_plan(found)
+        for why in found["reasons"]:
+            output.say("guess ({confidence}): {about}: {answer}, because {because}".format(**why))
         for name, reason in (found["skipped"] | found["damaged"]).items():
             output.say(f"skip {name}: {reason}")
         for line in found["notices"]:

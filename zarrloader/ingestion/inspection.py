@@ -58,6 +58,7 @@ def inspect_sources(request: IngestRequest) -> dict[str, Any]:
     described = _describe_sources(shape_tables(prepared.inventory, request, base).inventory)
     described["skipped"] |= prepared.plan.skipped
     described["notices"] += (*prepared.notices, *addition.notices)
+    described["reasons"] = [reason._asdict() for reason in prepared.plan.reasons]
     origins = {planned.name: planned.comes_from for planned in prepared.plan.fields}
     return described | _describe_plan(addition.stream.rows, prepared.geometry, origins)
 
@@ -89,6 +90,7 @@ def _describe_sources(inventory: Inventory) -> dict[str, Any]:
         "skipped": {item.name: item.reason for file in files for item in file.contents.skipped},
         "damaged": dict(inventory.damaged),
         "notices": list(inventory.notices),
+        "reasons": [],
         "problem": None,
         "rows": None,
         "fields": {},

@@ -17,7 +17,7 @@ FILES_END = "::"
 #: After a ``--field``, a placeholder's name or a folder level's, it says that some samples lack that.
 OPTIONAL = "?"
 #: Matching takes time that grows steeply with the placeholders in one level.
-_MOST_IN_A_LEVEL = 5
+MOST_IN_A_LEVEL = 5
 
 _TOKEN = re.compile(r"\{\{|\}\}|\{(?P<name>\w+)(?P<optional>\?)?\}|\*|.", re.DOTALL)
 _NUMBER = re.compile("[0-9]+")
@@ -109,12 +109,11 @@ class Pattern:
         return max(level.count("\0") for level in levels)
 
     def _check(self) -> None:
-        if self._optional and any(self._touching()):
-            raise UsageError(f"An optional placeholder needs a separator, and two placeholders touch in {self.text!r}.")
-        if any(SPLIT not in pair for pair in self._touching()):
+        optional = {self.names[part] for place in self._optional if isinstance(part := self._parts[place], int)}
+        if any(SPLIT not in pair or optional.intersection(pair) for pair in self._touching()):
             raise UsageError(f"Two placeholders touch in {self.text!r}. Put what separates them in between.")
-        if self._most_in_a_level > _MOST_IN_A_LEVEL:
-            raise UsageError(f"{self.text!r} has more than {_MOST_IN_A_LEVEL} placeholders in one level. Use fewer.")
+        if self._most_in_a_level > MOST_IN_A_LEVEL:
+            raise UsageError(f"{self.text!r} has more than {MOST_IN_A_LEVEL} placeholders in one level. Use fewer.")
 
     def _compile(self, split: str, lazy: bool) -> re.Pattern[str]:
         pieces, seen = [], set()

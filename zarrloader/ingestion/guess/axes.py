@@ -1,19 +1,40 @@
-"""Which axes of a variable can run over the samples."""
+"""Which axis of a variable runs over the samples. The main field's says how many rows each group has."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.guess.candidates import Cohort
-from zarrloader.ingestion.guess.words import looks_like_label
+from zarrloader.ingestion.guess.options import Option, Undecided
+from zarrloader.ingestion.guess.words import describes_features, looks_like_label
 from zarrloader.ingestion.plan.reading import Choice
 from zarrloader.ingestion.plan.selection import Selected
-from zarrloader.ingestion.recipe import Axis
+from zarrloader.ingestion.recipe import MAIN, Axis
+from zarrloader.ingestion.request import IngestRequest
 from zarrloader.text import listing
 
-#: Labels that are this close in number to the samples are wrong labels, not something else.
-NEARLY = 0.8
+_NEARLY = 0.8
+
+
+@dataclass(frozen=True, eq=False)
+class SizedCohort:
+    cohort: Cohort
+    main: Choice
+
+    @property
+    def rows(self) -> int:
+        shape = self.main.example.shape
+        if self.main.axis is None:
+            return 1
+        return shape[self.main.axis] if any(shape) else 0
+
+
+def is_nearly(length: int, rows: int) -> bool:
+    """Labels that are this close in number to the samples are wrong labels, not something else."""
+    return _NEARLY * rows <= length <= rows / _NEARLY
 
 
 def fitting_axes(selected: Selected, rows: int, preferred: Axis = None) -> list[int]:
@@ -65,3 +86,79 @@ def choose_axis(name: str, cohort: Cohort, axis: Axis, everywhere: Sequence[Coho
             f"The axes that can are {listing(selected.possible_axes)}, counted from 0; an index must leave it whole."
         )
     return Choice(selector, selected, from_start)
+
+
+def guess_main_axes(cohorts: list[Cohort], main: str, request: IngestRequest) -> tuple[dict[Cohort, Axis], list[str]]:
+    """One guess for all MATLAB files and one for all others, where the format itself does not say."""
+    axes: dict[Cohort, Axis] = {}
+    guesses: dict[bool, int] = {}
+    notices = []
+    # The largest file decides, since a short one's lengths agree by accident more easily.
+    for cohort in sorted(cohorts, key=lambda cohort: -math.prod(cohort.candidates[main].selected.shape)):
+        selected, matlab = cohort.candidates[main].selected, cohort.example.contents.matlab
+        if not selected.shape:
+            axes[cohort] = None
+        elif selected.variable.axis is not None:
+            axes[cohort] = selected.variable.axis
+        elif matlab in guesses:
+            axes[cohort] = guesses[matlab]
+        else:
+            axes[cohort] = guesses[matlab] = axis = _agreed_axis(cohort, main, request)
+            # MATLAB users often keep samples along the last axis, so there even 0 is worth saying.
+            if axis != 0 or (matlab and len(selected.shape) > 2):
+                notices.append(
+                    f"Samples are taken along axis {axis} of {selected.describe()}. Choose another with --sample-axis."
+                )
+    return axes, notices
+
+
+def _agreed_axis(cohort: Cohort, main: str, request: IngestRequest) -> int:
+    """0, or the only axis on which the variables agree."""
+    selected = cohort.candidates[main].selected
+    axes = [axis for axis in selected.possible_axes if selected.shape[axis] > 1]
+    if selected.variable.cell_axes and len(axes) == 1:
+        return axes[0]
+
+    # The shapes of variables whose axes were given are no evidence.
+    companions = [each.selected for name, each in cohort.candidates.items() if name not in (main, *request.recipe.axes)]
+    if request.recipe.fields:
+        needed = max(1, len(companions))  # every field that was asked for must fit
+    else:
+        needed = 1
+        companions = [other for other in companions if not describes_features(other.variable.name)]
+    support = {axis: [other for other in companions if fitting_axes(other, selected.shape[axis])] for axis in axes}
+    agreed = {axis: others for axis, others in support.items() if len(others) >= needed}
+
+    if len(agreed) > 1 and cohort.example.contents.matlab:
+        agreed = _narrowed_for_matlab(selected, agreed)
+    elif 0 in agreed:
+        return 0
+    if len(agreed) > 1:
+        options = [
+            Option(
+                f"{selected.shape[axis]:,} samples, with {listing((other.variable.name for other in others), 4)}",
+                request.with_recipe(axes={**request.recipe.axes, MAIN: axis}),
+            )
+            for axis, others in agreed.items()
+        ]
+        raise Undecided(
+            f"{cohort.example.source.url}: {selected.describe()} can be read in more than one way.", options
+        )
+    return next(iter(agreed or selected.possible_axes), 0)
+
+
+def _narrowed_for_matlab(main: Selected, agreed: dict[int, list[Selected]]) -> dict[int, list[Selected]]:
+    with_labels = {
+        axis: others for axis, others in agreed.items() if any(looks_like_label(each.variable.name) for each in others)
+    }
+    agreed = with_labels or agreed
+    # Rows that line up in every variable are MATLAB's usual table; anything else may be either way.
+    lined_up = all(other.shape[0] == main.shape[0] for others in agreed.values() for other in others)
+    # Pictures beside their masks line up in height and width, and are still counted by the last axis.
+    stacked = any(
+        len(main.shape) > len(other.shape) > 2
+        and (*other.shape[:2], other.shape[-1]) == (*main.shape[:2], main.shape[-1])
+        for others in agreed.values()
+        for other in others
+    )
+    return {0: agreed[0]} if 0 in agreed and lined_up and not stacked else agreed

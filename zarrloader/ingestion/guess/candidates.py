@@ -108,7 +108,7 @@ def _guess_main(cohorts: list[Cohort]) -> str:
     fullest = max(cohorts, key=lambda cohort: sum(size_of(each.variable) for each in cohort.candidates.values()))
     largest = max(size_of(each.variable) for each in fullest.candidates.values())
 
-    def claim(name: str) -> tuple[bool, bool, int, bool, bool]:
+    def claim(name: str) -> tuple[int, ...]:
         variable = fullest.candidates[name].variable
         first_of_an_npy = (variable.name, variable.field) == ("0", "x")
         by_format = variable.role == "main" or first_of_an_npy
@@ -116,7 +116,7 @@ def _guess_main(cohorts: list[Cohort]) -> str:
             name.lower() == "x" and not variable.is_coordinate and _OUTWEIGHS_A_NAME * size_of(variable) >= largest
         )
         has_time = bool(variable.dimensions) and variable.axis is not None
-        return by_format, by_name, size_of(variable), has_time, not looks_like_label(name)
+        return by_format, variable.role != "column", by_name, size_of(variable), has_time, not looks_like_label(name)
 
     main = max(fullest.candidates, key=claim)
     for cohort in cohorts:

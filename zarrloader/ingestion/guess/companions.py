@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from zarrloader.arrays import TEXT
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.guess.axes import NEARLY, choose_axis, companion_axes
+from zarrloader.ingestion.guess.axes import SizedCohort, choose_axis, companion_axes, is_nearly
 from zarrloader.ingestion.guess.candidates import Cohort, absent
-from zarrloader.ingestion.guess.main_axis import SizedCohort
+from zarrloader.ingestion.guess.options import Option, Undecided
 from zarrloader.ingestion.guess.words import looks_like_label
 from zarrloader.ingestion.plan.reading import Choice
 from zarrloader.ingestion.request import IngestRequest
@@ -72,10 +72,9 @@ def _fit(
     selector, selected = sized.cohort.candidates[name]
     axes = companion_axes(selected, sized.main, sized.rows)
     if len(axes) > 1:
-        url = sized.cohort.example.source.url
-        lines = [f"{url}: several axes of {selected.describe()} have {sized.rows:,} entries. Choose one:"]
-        lines += [f"    {request.command('--sample-axis', f'{name}={axis}')}" for axis in axes]
-        raise SourceError("\n".join(lines))
+        options = [Option(f"axis {axis}", request.with_recipe(axes={**recipe.axes, name: axis})) for axis in axes]
+        problem = f"several axes of {selected.describe()} have {sized.rows:,} entries"
+        raise Undecided(f"{sized.cohort.example.source.url}: {problem}. Choose one:", options)
     if axes:
         return Choice(selector, selected, axes[0])
     if sized.rows == 1 and (name in recipe.fields or fits_elsewhere):
@@ -90,7 +89,7 @@ def _is_meant_to_fit(name: str, variable: str, misfits: list[SizedCohort], place
         fitting_groups = sum(sized.cohort.size for sized in placed if sized.rows > 1)
         return looks_like_label(variable) or fitting_groups >= sum(sized.cohort.size for sized in misfits)
     rows, shape = misfits[0].rows, misfits[0].cohort.candidates[name].selected.shape
-    return looks_like_label(variable) and any(NEARLY * rows <= length <= rows / NEARLY for length in shape)
+    return looks_like_label(variable) and any(is_nearly(length, rows) for length in shape)
 
 
 def _wrong_count(name: str, misfit: SizedCohort, placed: Placed) -> SourceError:

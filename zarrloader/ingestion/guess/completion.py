@@ -3,35 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from zarrloader.errors import SourceError
+from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
+from zarrloader.ingestion.guess.axes import SizedCohort, choose_axis, guess_main_axes
 from zarrloader.ingestion.guess.candidates import Candidates, find_candidates, size_of
 from zarrloader.ingestion.guess.companions import LeftOut, Placed, place_companion
-from zarrloader.ingestion.guess.folders import DEEPER, Folders, read_folders
-from zarrloader.ingestion.guess.grain import (
-    Holds,
-    cannot_be_batches,
-    has_graphs,
-    has_picture_and_mask,
-    has_scalar_label,
-    has_time_steps,
-    has_whole_files,
-    what_pairs_hold,
-)
-from zarrloader.ingestion.guess.main_axis import OneSampleEach, SizedCohort, guess_main_axes
+from zarrloader.ingestion.guess.levels import DEEPER, Folders, read_folders
+from zarrloader.ingestion.guess.options import Option, Undecided
+from zarrloader.ingestion.guess.rules import LIKELY, UNSURE, decide
+from zarrloader.ingestion.guess.sample_or_batch import SAMPLE, SAMPLE_OR_BATCH, Arrays
 from zarrloader.ingestion.guess.split_variables import find_split_variables, make_groups
 from zarrloader.ingestion.guess.table_key import open_tables, with_labels
 from zarrloader.ingestion.guess.table_names import has_partitions, with_table_names
 from zarrloader.ingestion.plan.groups import Group
-from zarrloader.ingestion.plan.pairing import Pairing, pair_fields
+from zarrloader.ingestion.plan.pairing import pair_fields
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT, CohortReading, Reading
-from zarrloader.ingestion.recipe import Recipe
+from zarrloader.ingestion.recipe import MAIN, Axis, Recipe
 from zarrloader.ingestion.request import IngestRequest
-from zarrloader.sources import whole_files
 from zarrloader.store.schema import SOURCE_FILE
 from zarrloader.store.store import Store
+from zarrloader.store.transaction import Mode
+from zarrloader.text import format_shape, listing, suggest
 
 _MOST_NOTICES = 20
 
@@ -40,52 +34,46 @@ class NoRows(SourceError):
     """Every source is empty. For an append that only means that there is nothing new."""
 
 
-@dataclass(frozen=True)
-class Completed:
-    reading: Reading
-    #: Set where groups that patterns have paired could be samples as well as batches, and were taken as batches.
-    in_doubt: bool = False
-
-
-def complete(inventory: Inventory, request: IngestRequest, base: Store | None, tentative: bool = False) -> Completed:
+def complete(inventory: Inventory, request: IngestRequest, base: Store | None, tentative: bool = False) -> Reading:
     """``base`` is the store that is appended to. ``tentative`` fields are left out where they do not fit."""
     recipe = request.recipe
     pairing = pair_fields(recipe.fields, inventory, request.skip_damaged)
     files = pairing.files if pairing else inventory.files
     names_files = pairing is not None and pairing.names_files
     folders = _folders_of(files, inventory, recipe, base, names_files)
-    one_each = OneSampleEach.CLASS_FOLDERS if LABEL in folders.values else None
-
     tables = open_tables(files, request, base)
-    if one_each is None and tables and tables.name_files:
-        one_each = OneSampleEach.LABEL_TABLE
-
     if pairing:
-        groups = pairing.groups
-        found = find_candidates(groups, {} if tentative else pairing.expressions)
-        holds = what_pairs_hold(found, [*pairing.placeholders, *folders.values], recipe.fields)
-        if len(groups) > len(files) or len(recipe.fields) > 1:
-            one_each = None  # the shapes of what is paired say more
-        if holds is Holds.ONE_SAMPLE:
-            one_each = OneSampleEach.PAIRS
+        groups, named = pairing.groups, {} if tentative else pairing.expressions
     else:
-        groups, holds = _plain_groups(files, request, base, folders), None
-        found = find_candidates(groups, recipe.fields)
-        one_each = _suggested_by_variables(found, one_each)
-    if inventory.of_tables:
-        holds, one_each = None, None
-    elif settled := _settled_by_arrays(found, files, pairing, one_each):
-        holds, one_each = Holds.ONE_SAMPLE, settled
+        may_name_splits = not (recipe.fields or SPLIT in folders.values or files[0].contents.table)
+        has_splits = base is not None and SPLIT in base.fields
+        groups = make_groups(files, find_split_variables(files, has_splits) if may_name_splits else {})
+        named = recipe.fields
+    found = find_candidates(groups, named)
 
-    asked = request.with_recipe(fields={}) if tentative else request
-    reading = _read_variables(files, groups, found, asked, folders, one_each)
-    uses_anchors = names_files or DEEPER in folders.levels
-    recipe = replace(reading.recipe, fields=recipe.fields, anchors=inventory.anchors if uses_anchors else ("",))
-    reading = replace(reading, recipe=recipe)
+    of_files = pairing is None or (len(groups) == len(files) and len(recipe.fields) == 1)  # else shapes say more
+    arrays = Arrays(
+        found,
+        in_class_folders=of_files and LABEL in folders.values,
+        named_by_table=of_files and bool(tables and tables.name_files),
+        patterns=recipe.fields if pairing else {},
+        placeholders=[*pairing.placeholders, *folders.values] if pairing else (),
+        settled=recipe.axes,
+    )
+    reading = _read_variables(files, groups, arrays, request.with_recipe(fields={}) if tentative else request)
+    anchors = inventory.anchors if names_files or DEEPER in folders.levels else ("",)
+    reading = replace(
+        reading,
+        recipe=replace(reading.recipe, fields=recipe.fields, path_fields=folders.levels, anchors=anchors),
+        folders=folders.values,
+        notices=(*(pairing.notices[:_MOST_NOTICES] if pairing else ()), *folders.notices, *reading.notices),
+        reasons=folders.reasons + reading.reasons,
+    )
     if pairing:
-        reading = _with_pairing(reading, pairing, inventory, base)
-    reading = with_labels(reading, tables, base)
-    return Completed(reading, in_doubt=holds is Holds.EITHER and not request.recipe.axes)
+        recorded = set(base.categories(SOURCE_FILE).tolist()) if base and inventory.held else set()
+        partners = tuple(source for source in pairing.partners if source.name not in recorded)
+        reading = replace(reading, partners=partners, left_out=pairing.left_out)
+    return with_labels(reading, tables, base)
 
 
 def _folders_of(
@@ -94,87 +82,70 @@ def _folders_of(
     """With ``names_files``, patterns have said what the folders mean."""
     if recipe.path_fields is None and (names_files or (inventory.of_tables and has_partitions(files))):
         recipe = replace(recipe, path_fields=())
-    folders = read_folders([file.source for file in files], recipe, inventory.anchors)
-    if inventory.of_tables and not names_files:
-        return with_table_names(folders, files, base)
-    return folders
-
-
-def _suggested_by_variables(found: Candidates, so_far: OneSampleEach | None) -> OneSampleEach | None:
-    if has_picture_and_mask(found):
-        return OneSampleEach.PAIRS
-    if so_far is None and has_scalar_label(found):
-        return OneSampleEach.SCALAR_LABEL
-    return so_far
-
-
-def _settled_by_arrays(
-    found: Candidates, files: Sequence[SourceFile], pairing: Pairing | None, so_far: OneSampleEach | None
-) -> OneSampleEach | None:
-    """Why each group is one sample whatever names and folders suggest, if it is."""
-    if has_whole_files(found) and (pairing or files[0].contents.format in whole_files.FORMATS):
-        return OneSampleEach.PAIRS
-    if cannot_be_batches(found) or has_graphs(found):
-        return OneSampleEach.SIZES
-    if so_far is not OneSampleEach.PAIRS and has_time_steps(found):
-        return OneSampleEach.TIME_STEP
-    return None
-
-
-def _plain_groups(
-    files: Sequence[SourceFile], request: IngestRequest, base: Store | None, folders: Folders
-) -> list[Group]:
-    if request.recipe.fields or SPLIT in folders.values or files[0].contents.table:
-        return make_groups(files, {})
-    return make_groups(files, find_split_variables(files, store_has_splits=base is not None and SPLIT in base.fields))
-
-
-def _with_pairing(reading: Reading, pairing: Pairing, inventory: Inventory, base: Store | None) -> Reading:
-    recorded = set(base.categories(SOURCE_FILE).tolist()) if base and inventory.held else set()
-    return replace(
-        reading,
-        partners=tuple(source for source in pairing.partners if source.name not in recorded),
-        left_out=pairing.left_out,
-        notices=(*pairing.notices[:_MOST_NOTICES], *reading.notices),
-    )
+    folders = read_folders(files, recipe, inventory.anchors)
+    return with_table_names(folders, files, base) if inventory.of_tables and not names_files else folders
 
 
 def _read_variables(
-    files: Sequence[SourceFile],
-    groups: list[Group],
-    found: Candidates,
-    request: IngestRequest,
-    folders: Folders,
-    one_each: OneSampleEach | None,
+    files: Sequence[SourceFile], groups: list[Group], arrays: Arrays, request: IngestRequest
 ) -> Reading:
-    recipe = request.recipe
-    axes = guess_main_axes(found, request, one_each)
-    filled = [sized for sized in axes.sized if sized.rows]
+    found, given, main = arrays.found, request.recipe.axes, arrays.found.names[0]
+    if unknown := sorted(given.keys() - {MAIN, *found.names}):
+        raise UsageError(f"--sample-axis names no field {unknown[0]!r}. {suggest(unknown[0], found.names)}")
+    rule = None if MAIN in given or main in given else decide(SAMPLE_OR_BATCH, arrays)
+    if rule and rule.confidence is UNSURE and arrays.in_class_folders:
+        raise _samples_or_batches(found, rule.reason, request)
+    if rule is None or rule.answer == SAMPLE:
+        axes, notices = dict.fromkeys(found.cohorts, given.get(MAIN, given.get(main))), []
+        if rule and rule.confidence is LIKELY and not arrays.partners:
+            notices.append("Each file is taken as one sample. If it holds many, pass --sample-axis 0.")
+    else:
+        axes, notices = guess_main_axes(found.cohorts, main, request)
+
+    appending = request.mode is Mode.APPEND
+    sized = [SizedCohort(each, choose_axis(main, each, axes[each], found.cohorts, appending)) for each in found.cohorts]
+    filled = [each for each in sized if each.rows]
     if not filled:
-        empty = f"{axes.sized[0].main.example.describe()} in {groups[0].source.url}"
-        raise NoRows(f"The sources hold no rows: {empty} is empty.")
-    if not recipe.fields:
+        raise NoRows(
+            f"The sources hold no rows: {sized[0].main.example.describe()} in {groups[0].source.url} is empty."
+        )
+    if not request.recipe.fields:
         _refuse_to_leave_out_samples(filled)
     placed, skipped = _place_fields(found.names, filled, request)
-
     readings = {}
-    for sized in filled:
-        choices = {name: by_cohort[sized] for name, by_cohort in placed.items() if sized in by_cohort}
-        readings[sized.cohort] = CohortReading(sized.cohort.example, sized.rows, choices)
-    notices = [*found.notices, *axes.notices, *_notes_of_formats(files, list(readings.values()), request)]
+    for each in filled:
+        choices = {name: by_cohort[each] for name, by_cohort in placed.items() if each in by_cohort}
+        readings[each.cohort] = CohortReading(each.cohort.example, each.rows, choices)
+
+    # An append must repeat the axis, unless each file's format says it.
+    used = {each.main.axis for each in sized}
+    format_has_a_say = any(each.axis is not None for each in arrays.mains) and not (rule and rule.answer == SAMPLE)
+    recorded = given if len(used) > 1 or format_has_a_say else {**given, MAIN: used.pop()}
+    notices = [*found.notices, *notices, *_notes_of_formats(files, list(readings.values()), request)]
     return Reading(
-        recipe=replace(recipe, axes=axes.recorded, path_fields=folders.levels),
+        recipe=replace(request.recipe, axes=recorded),
         sources=tuple(file.source for file in files),
         partners=(),
         variable_fields=tuple(placed),
         groups=tuple(
-            (group, readings[cohort])
-            for group, cohort in zip(groups, found.cohort_of_group)
-            if cohort is not None and cohort in readings
+            (group, readings[own]) for group, own in zip(groups, found.cohort_of_group) if own and own in readings
         ),
-        folders=folders.values,
+        folders={},
         skipped=skipped,
-        notices=(*folders.notices, *notices[:_MOST_NOTICES]),
+        notices=tuple(notices[:_MOST_NOTICES]),
+        reasons=(rule.about("each file" if len(groups) == len(files) else "each group"),) if rule else (),
+    )
+
+
+def _samples_or_batches(found: Candidates, reason: str, request: IngestRequest) -> Undecided:
+    examples = listing(
+        f"{cohort.example.source.name} is {format_shape(cohort.candidates[found.names[0]].selected.shape)}"
+        for cohort in found.cohorts[:2]
+    )
+    ways: dict[str, Axis] = {"many samples in each file": 0, "one sample in each file": None}
+    return Undecided(
+        f"Files in class folders are usually one sample each, but these look like batches: {reason} ({examples}).",
+        [Option(way, request.with_recipe(axes={**request.recipe.axes, MAIN: axis})) for way, axis in ways.items()],
     )
 
 

@@ -1,28 +1,33 @@
-"""Choose between the recognisers' proposals, and say each one as a command."""
+"""Choose between the proposals, and say each one as a command."""
 
 from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
+from typing import NamedTuple
 
 from zarrloader.errors import SourceError, ZarrloaderError
-from zarrloader.ingestion.discover.inventory import Inventory
+from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.guess.accounting import Shortfall, find_shortfall
+from zarrloader.ingestion.guess.arrangements import propose
 from zarrloader.ingestion.guess.completion import NoRows, complete
-from zarrloader.ingestion.guess.options import Option, named_fields, offer, other_grain, scalars_left_out, spelt_out
+from zarrloader.ingestion.guess.levels import DEEPER, UnevenDepths, is_split_level, tree_of
+from zarrloader.ingestion.guess.options import Option, Undecided, offer, other_way, scalars_left_out, spelt_out
 from zarrloader.ingestion.guess.overlaps import refuse_overlaps
-from zarrloader.ingestion.guess.proposal import Omission, Proposal, Proposals, field_name
-from zarrloader.ingestion.guess.recognise import recognise
+from zarrloader.ingestion.guess.proposal import Omission, Proposal, field_name
+from zarrloader.ingestion.patterns import OPTIONAL, file_patterns
+from zarrloader.ingestion.plan.pairing import NoPartner
 from zarrloader.ingestion.plan.planner import make_plan
-from zarrloader.ingestion.plan.reading import Reading
+from zarrloader.ingestion.plan.reading import SPLIT, Reading
+from zarrloader.ingestion.plan.taken import named_fields
 from zarrloader.ingestion.recipe import MAIN, Axis
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.store.store import Store
-from zarrloader.text import listing
+from zarrloader.text import listing, natural_bytes
 
 _MOST_OPTIONS = 12
 #: In a larger collection, the readings that are only mentioned are tried on the files with the first numbers.
@@ -31,14 +36,12 @@ _MOST_FILES_TRIED, _NUMBERS_TRIED = 1000, 20
 _MOST_FIELDS_NAMED = 40
 
 
-@dataclass(frozen=True)
-class _Settled:
+class _Settled(NamedTuple):
     """A proposal, with all that it left open decided."""
 
     request: IngestRequest
     reading: Reading
     shortfall: Shortfall | None
-    in_doubt: bool
 
     def pinned(self) -> IngestRequest:
         """The request with its fields and folders named, so that nothing is recognised anew."""
@@ -48,34 +51,44 @@ class _Settled:
 
 
 def guess_reading(inventory: Inventory, request: IngestRequest, base: Store | None) -> Reading:
-    """``base`` is the store that is appended to. Its recipe has settled the layout, so nothing is recognised."""
+    """``base`` is the store that is appended to. Its recipe has settled the layout, so nothing is proposed."""
     if base is not None:
-        return complete(inventory, request, base).reading
+        return complete(inventory, request, base)
     if not request.recipe.fields:
         refuse_overlaps(inventory, request)
-    proposals = recognise(inventory, request.recipe)
+    proposal, *rivals = propose(inventory, request.recipe)
     try:
-        best = _settle(proposals.best, inventory, request)
-        _check_plan_unless_alone(best.reading, proposals)
+        best = _settle(proposal, inventory, request)
+        if rivals and len(best.reading.cohorts) > 1:  # where files do not fit together, a rival may be the remedy
+            make_plan(best.reading, None)
     except SourceError as error:
-        if type(error) in (SourceError, NoRows) and (
-            others := _distinct(_options_of(proposals.others, inventory, request))
+        if type(error) not in (SourceError, NoRows, NoPartner, UnevenDepths, Undecided):
+            raise
+        heading, options = (error.heading, error.options) if isinstance(error, Undecided) else (str(error), [])
+        if more := _distinct(
+            chain(_ways_on(error, proposal, inventory, request), _options_of(rivals, inventory, request))
         ):
-            raise SourceError(offer(f"{error}\nThe sources can also be read with", others, False)) from error
+            raise Undecided(
+                heading if options else f"{heading}\nThe sources can also be read with", options + more
+            ) from error
         raise
 
-    description = proposals.best.description if proposals.best.features or proposals.tied else "these options"
-    basis = best.pinned() if proposals.tied else best.request
-    chosen = Option(description, spelt_out(basis, best.reading))
-    turned = [] if request.recipe.axes else _that_run([other_grain(basis, best.reading)], inventory)
-    if proposals.best.features:
-        turned = [option._replace(description=f"{description}, and {option.description}") for option in turned]
-    others = _distinct(chain(turned, _options_of(proposals.others, inventory, request)), unlike=chosen)
+    tied = any(each.unsure for each in (proposal, *rivals))
+    basis = best.pinned() if tied else best.request
+    chosen = Option(
+        proposal.description if proposal.features or tied else "these options", spelt_out(basis, best.reading)
+    )
+    turned = [] if request.recipe.axes else _that_run(other_way(basis, best.reading), inventory)
+    if proposal.features:
+        turned = [option._replace(description=f"{chosen.description}, and {option.description}") for option in turned]
+    others = _distinct(chain(turned, _options_of(rivals, inventory, request)), unlike=chosen)
     if best.shortfall:
-        remedies = [*_remedies(best, inventory), *others, *_anyway(best)]
-        raise SourceError(offer(f"{best.shortfall.problem} Choose a reading:", _distinct(remedies), False))
-    if others and (proposals.tied or best.in_doubt):
-        raise SourceError(offer("The sources can be read in more than one way. Choose one:", [chosen, *others], False))
+        anyway = Option(f"without {best.shortfall.omission.name}", spelt_out(best.pinned(), best.reading))
+        remedies = _that_run(_remedy(best, best.shortfall.omission), inventory)
+        raise Undecided(f"{best.shortfall.problem} Choose a reading:", _distinct([*remedies, *others, anyway]))
+    in_doubt = not (request.recipe.fields or request.recipe.axes) and best.reading.reasons[-1].confidence == "unsure"
+    if others and (tied or in_doubt):
+        raise Undecided("The sources can be read in more than one way. Choose one:", [chosen, *others])
 
     notices = []
     if _was_guessed(best, request):
@@ -90,10 +103,23 @@ def guess_reading(inventory: Inventory, request: IngestRequest, base: Store | No
     return replace(best.reading, notices=(*best.reading.notices, *notices))
 
 
-def _check_plan_unless_alone(reading: Reading, proposals: Proposals) -> None:
-    """Where files do not fit together, another reading may be the remedy, so that must be known here."""
-    if proposals.others and len(reading.cohorts) > 1:
-        make_plan(reading, None)
+def options_with(inventory: Inventory, further: Sequence[SourceFile], request: IngestRequest) -> list[Option]:
+    """The ways to read files that were passed over together with those that were taken."""
+    files = sorted((*inventory.files, *further), key=lambda file: [*map(natural_bytes, file.source.name.split("/"))])
+    wider, urls = replace(inventory, files=tuple(files)), [file.source.url for file in further]
+    request = request.with_recipe(fields={})
+    try:
+        options = _distinct(_options_of(propose(wider, request.recipe), wider, request, using=set(urls)))
+    except SourceError:
+        return []
+    # A pattern finds its files itself. Otherwise they are read only if they are named as sources.
+    sources = (*request.sources, *urls)
+    return [
+        option
+        if file_patterns(option.request.recipe.fields)
+        else option._replace(request=replace(option.request, sources=sources))
+        for option in options
+    ]
 
 
 def _settle(proposal: Proposal, inventory: Inventory, request: IngestRequest) -> _Settled:
@@ -102,10 +128,10 @@ def _settle(proposal: Proposal, inventory: Inventory, request: IngestRequest) ->
         request = request.with_recipe(path_fields=proposal.path_fields)
     if proposal.fields:
         request = request.with_recipe(fields=proposal.fields)
-    completed = complete(inventory, request, None, tentative=by_default and bool(proposal.fields))
-    reading = completed.reading
+    reading = complete(inventory, request, None, tentative=by_default and bool(proposal.fields))
+    reasons = proposal.reasons + reading.reasons
     if not (by_default and proposal.fields):
-        return _Settled(request, reading, find_shortfall(reading, ()) if by_default else None, False)
+        return _Settled(request, replace(reading, reasons=reasons), find_shortfall(reading, ()) if by_default else None)
 
     # What does not fit is dropped from the proposal, but a value for a whole group is repeated on its rows.
     scalars = scalars_left_out(reading)
@@ -119,11 +145,9 @@ def _settle(proposal: Proposal, inventory: Inventory, request: IngestRequest) ->
         fields={name: proposal.fields[name] for name in kept},
         axes={**reading.recipe.axes, **dict.fromkeys(scalars)},
     )
-    in_doubt = completed.in_doubt
-    del completed, reading  # with many files, two readings at once are the peak of the whole ingest
-    final = complete(inventory, request, None).reading
+    del reading  # with many files, two readings at once are the peak of the whole ingest
     skipped |= {omission.name: "it is not there for each sample" for omission in proposal.omissions}
-    return _Settled(request, replace(final, skipped=skipped), shortfall, in_doubt)
+    return _Settled(request, replace(complete(inventory, request, None), skipped=skipped, reasons=reasons), shortfall)
 
 
 def _was_guessed(best: _Settled, request: IngestRequest) -> bool:
@@ -134,19 +158,38 @@ def _was_guessed(best: _Settled, request: IngestRequest) -> bool:
     return used.fields != asked.fields or folders or axis
 
 
-def _options_of(proposals: Iterable[Proposal], inventory: Inventory, request: IngestRequest) -> Iterator[Option]:
-    """The proposals that work, each as its arrays seem to be meant, and the other way."""
+def _ways_on(error: SourceError, proposal: Proposal, inventory: Inventory, request: IngestRequest) -> Iterator[Option]:
+    """Where samples lack their partners, or files lie at different depths."""
+    if isinstance(error, NoPartner):
+        fields = proposal.fields or request.recipe.fields
+        optional = {name: where + OPTIONAL * (name in error.fields) for name, where in fields.items()}
+        every = replace(proposal, features=(f"every sample, and missing values in {listing(sorted(error.fields))}",))
+        yield from _options_of([replace(every, fields=optional)], inventory, request)
+        complete_ones = replace(proposal, features=("only the complete samples",))
+        yield from _options_of([complete_ones], inventory, replace(request, skip_damaged=True))
+    elif isinstance(error, UnevenDepths):
+        levels = [SPLIT if is_split_level(level.folders) else "_" for level in tree_of(inventory.files).levels]
+        path_fields = (*levels[: levels.index(SPLIT) + 1], DEEPER) if SPLIT in levels else ()
+        feature = "only the splits from the folders" if path_fields else "no fields from the folders"
+        yield from _options_of([proposal + Proposal((feature,), path_fields=path_fields)], inventory, request)
+
+
+def _options_of(
+    proposals: Iterable[Proposal], inventory: Inventory, request: IngestRequest, using: Collection[str] = ()
+) -> Iterator[Option]:
+    """The proposals that work, each as its arrays seem to be meant, and the other way. ``using`` are needed URLs."""
     tried = _thinned(inventory)
     for proposal in proposals:
         settled = _settle_somehow(proposal, tried, _without_table(request))
-        if settled is None:
+        if settled is None or settled.shortfall:
+            continue
+        if using and not any(source.url in using for source in (*settled.reading.sources, *settled.reading.partners)):
             continue
         explicit = settled.pinned().with_recipe(labels=request.recipe.labels, dtypes=request.recipe.dtypes)
-        if settled.shortfall or len(explicit.recipe.fields) > _MOST_FIELDS_NAMED:
-            continue
-        yield Option(proposal.description, spelt_out(explicit, settled.reading))
-        for turned in [] if request.recipe.axes else _that_run([other_grain(explicit, settled.reading)], tried):
-            yield Option(f"the same, with {turned.description}", turned.request)
+        if len(explicit.recipe.fields) <= _MOST_FIELDS_NAMED:
+            yield Option(proposal.description, spelt_out(explicit, settled.reading))
+            for turned in [] if request.recipe.axes else _that_run(other_way(explicit, settled.reading), tried):
+                yield Option(f"the same, with {turned.description}", turned.request)
 
 
 def _settle_somehow(proposal: Proposal, inventory: Inventory, request: IngestRequest) -> _Settled | None:
@@ -160,13 +203,12 @@ def _settle_somehow(proposal: Proposal, inventory: Inventory, request: IngestReq
     return None
 
 
-def _that_run(options: Iterable[Option | None], inventory: Inventory) -> list[Option]:
-    working = []
-    for option in filter(None, options):
-        with suppress(ZarrloaderError):
-            make_plan(complete(_thinned(inventory), _without_table(option.request), None).reading, None)
-            working.append(option)
-    return working
+def _that_run(option: Option | None, inventory: Inventory) -> list[Option]:
+    with suppress(ZarrloaderError):
+        if option:
+            make_plan(complete(_thinned(inventory), _without_table(option.request), None), None)
+            return [option]
+    return []
 
 
 def _without_table(request: IngestRequest) -> IngestRequest:
@@ -196,21 +238,12 @@ def _distinct(options: Iterable[Option], unlike: Option | None = None) -> list[O
     return distinct
 
 
-def _remedies(best: _Settled, inventory: Inventory) -> Iterator[Option]:
-    """Ways to take what would be left out."""
-    assert best.shortfall is not None
-    omission, request = best.shortfall.omission, best.request
-    candidates = []
+def _remedy(best: _Settled, omission: Omission) -> Option | None:
+    """A way to take what would be left out."""
     if scalars := scalars_left_out(best.reading):
-        repeated = request.with_recipe(axes={**best.reading.recipe.axes, **dict.fromkeys(scalars)})
-        candidates.append(Option(f"one {omission.name} for all the rows of a file", repeated))
-    elif omission.where:
+        repeated = best.request.with_recipe(axes={**best.reading.recipe.axes, **dict.fromkeys(scalars)})
+        return Option(f"one {omission.name} for all the rows of a file", repeated)
+    if omission.where:
         alone = {field_name(omission.name.rpartition("/")[2], ()): omission.where}
-        candidates.append(Option(f"{omission.name} alone", request.with_recipe(fields=alone, axes={})))
-    yield from _that_run(candidates, inventory)
-
-
-def _anyway(best: _Settled) -> Iterator[Option]:
-    assert best.shortfall is not None
-    explicit = spelt_out(best.pinned(), best.reading)
-    yield Option(f"without {best.shortfall.omission.name}", explicit)
+        return Option(f"{omission.name} alone", best.request.with_recipe(fields=alone, axes={}))
+    return None

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from zarrloader.arrays import TEXT
-from zarrloader.ingestion.patterns import SPLIT_WORD, escape
+from zarrloader.errors import SourceError
 from zarrloader.ingestion.plan.reading import Choice, Reading
 from zarrloader.ingestion.recipe import MAIN, Axis
 from zarrloader.ingestion.request import IngestRequest
@@ -34,24 +33,18 @@ def offer(heading: str, options: Iterable[Option], already_written: bool) -> str
     return "\n".join([heading, *(line for option in options for line in option.lines(already_written))])
 
 
+class Undecided(SourceError):
+    """Only the user can choose between these options."""
+
+    def __init__(self, heading: str, options: Iterable[Option] = ()) -> None:
+        self.heading, self.options = heading, list(options)
+        super().__init__(offer(heading, self.options, already_written=False))
+
+
 def spelt_out(request: IngestRequest, reading: Reading) -> IngestRequest:
     """The request with the reading's axes and folder levels."""
     levels = reading.recipe.path_fields or request.recipe.path_fields
     return request.with_recipe(axes=reading.recipe.axes, path_fields=levels)
-
-
-def named_fields(reading: Reading) -> dict[str, str]:
-    """``--field`` options for the variables that a reading takes by default."""
-    if reading.recipe.fields:
-        return dict(reading.recipe.fields)
-    fields = {}
-    for key in reading.variable_fields:
-        variables = [cohort.choices[key].example.variable for cohort in reading.cohorts if key in cohort.choices]
-        if variables[0].role != "column":
-            fields[key] = escape(variables[0].name)
-            if reading.splits_in_variable_names:
-                fields[key] = re.sub(SPLIT_WORD, "{split}", fields[key], count=1)
-    return fields
 
 
 def scalars_left_out(reading: Reading) -> list[str]:
@@ -65,7 +58,7 @@ def scalars_left_out(reading: Reading) -> list[str]:
     ]
 
 
-def other_grain(request: IngestRequest, reading: Reading) -> Option | None:
+def other_way(request: IngestRequest, reading: Reading) -> Option | None:
     """Batches where the reading has one sample in each group, and the other way round, if the shapes allow."""
     main_key = reading.variable_fields[0]
     choices = reading.cohorts[0].choices

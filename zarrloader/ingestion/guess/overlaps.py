@@ -7,11 +7,9 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
-from zarrloader.ingestion.guess.options import Option, offer
-from zarrloader.ingestion.guess.templates import split_words
-from zarrloader.ingestion.guess.words import words_in
+from zarrloader.ingestion.guess.options import Option, Undecided
+from zarrloader.ingestion.guess.words import split_words, words_in
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.hdf5.obstacles import Unreadable
 from zarrloader.text import listing
@@ -36,8 +34,8 @@ def refuse_overlaps(inventory: Inventory, request: IngestRequest) -> None:
         problem = f"{names}: as many rows as in the other files together, which would store each row twice."
         if obstacle := next(_obstacles(wholes), None):
             heading = f"{problem} The whole cannot be read: {obstacle}. Or take"
-            raise SourceError(offer(heading, [only("the parts", parts)], False))
-        raise SourceError(offer(f"{problem} Choose one:", [only("the parts", parts), only("the whole", wholes)], False))
+            raise Undecided(heading, [only("the parts", parts)])
+        raise Undecided(f"{problem} Choose one:", [only("the parts", parts), only("the whole", wholes)])
 
     folds = {file.source.name: _FOLD.search(file.source.name) for file in files}
     splits_of: dict[str, set[str]] = {}
@@ -51,7 +49,7 @@ def refuse_overlaps(inventory: Inventory, request: IngestRequest) -> None:
             "The files look like the folds of a cross-validation. Joined, each test row would also be a training row. "
             "Ingest one, and make folds with `zarrloader split --folds`, or name the fields with --field to take all:"
         )
-        raise SourceError(offer(heading, [only(f"fold {first}", in_first)], False))
+        raise Undecided(heading, [only(f"fold {first}", in_first)])
 
 
 def _obstacles(files: Iterable[SourceFile]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""What a recogniser has to say: options that would read the sources."""
+"""One way to read the sources, as the options that it would add."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from zarrloader.ingestion.plan.reading import Reason
 
 
 class Omission(NamedTuple):
@@ -27,22 +29,30 @@ class Proposal:
     fields: Mapping[str, str] = field(default_factory=dict)
     path_fields: tuple[str, ...] | None = None
     omissions: tuple[Omission, ...] = ()
-    #: Fields that are dropped if they do not fit the samples, all but these.
+    reasons: tuple[Reason, ...] = ()
+    #: Fields are dropped if they do not fit the samples, all but these.
     required: tuple[str, ...] = ()
-    #: Set where ingest must not go ahead another way without asking.
-    insists: bool = False
+    #: How many of the rules' answers it goes against.
+    overruled: int = 0
+    #: Set where a rule was unsure of it, so that only the user can choose for or against it.
+    unsure: bool = False
 
     @property
     def description(self) -> str:
         return ", and ".join(self.features) or "each variable as a field, and the files end to end"
 
-
-@dataclass(frozen=True)
-class Proposals:
-    best: Proposal = field(default_factory=Proposal)
-    others: tuple[Proposal, ...] = ()
-    #: Set where one of the others fits as well as the best, so that only the user can choose.
-    tied: bool = False
+    def __add__(self, other: Proposal) -> Proposal:
+        """Both together. Where both name fields, the first counts."""
+        return Proposal(
+            self.features + other.features,
+            self.fields or other.fields,
+            other.path_fields if self.path_fields is None else self.path_fields,
+            self.omissions + other.omissions,
+            self.reasons + other.reasons,
+            self.required + other.required,
+            self.overruled + other.overruled,
+            self.unsure or other.unsure,
+        )
 
 
 def field_name(wanted: str, taken: Collection[str], fallback: str = "x") -> str:

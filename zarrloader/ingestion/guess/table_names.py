@@ -8,14 +8,13 @@ from urllib.parse import unquote
 
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.inventory import SourceFile
-from zarrloader.ingestion.guess.folders import Folders
+from zarrloader.ingestion.guess.levels import FOLDER, Folders
 from zarrloader.ingestion.patterns import SPLIT_NAMES
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT
 from zarrloader.store.store import Store
 from zarrloader.text import listing
 
 _PARTITION = re.compile(r"([^=/]+)=([^/]*)")
-_FOLDER = "folder"
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 #: How Hugging Face names the parts of a split, whatever that is called.
 _SPLIT_PART = re.compile(r"(.+)-\d{5}-of-\d{5}(-[0-9a-f]+)?\.")
@@ -52,15 +51,15 @@ def with_table_names(folders: Folders, files: Sequence[SourceFile], base: Store 
     ):
         values[SPLIT] = splits
         notices.append(f"The tables' names declare the splits {listing(dict.fromkeys(splits))}.")
-    return Folders(folders.levels, values, notices)
+    return folders._replace(values=values, notices=notices)
 
 
 def _with_label_as_folder(folders: Folders) -> Folders:
     """The tables have labels of their own."""
     return Folders(
-        tuple(_FOLDER if level == LABEL else level for level in folders.levels),
-        {_FOLDER if level == LABEL else level: cells for level, cells in folders.values.items()},
-        [line.replace(f"the field {LABEL}.", f"the field {_FOLDER}.") for line in folders.notices],
+        tuple(FOLDER if level == LABEL else level for level in folders.levels),
+        {FOLDER if level == LABEL else level: cells for level, cells in folders.values.items()},
+        [line.replace(f"the field {LABEL}.", f"the field {FOLDER}.") for line in folders.notices],
     )
 
 

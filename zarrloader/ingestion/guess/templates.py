@@ -5,15 +5,18 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import ClassVar
 
-from zarrloader.ingestion.discover.kinds import as_folders, is_archive
-from zarrloader.ingestion.guess.folders import is_split_level
+from zarrloader.ingestion.discover.inventory import SourceFile
+from zarrloader.ingestion.discover.kinds import is_archive
+from zarrloader.ingestion.guess.levels import IGNORED, IN_PATTERNS, Tree, are_media, is_split_level
 from zarrloader.ingestion.guess.proposal import field_name
+from zarrloader.ingestion.guess.words import only_numbers_differ, split_words
 from zarrloader.ingestion.patterns import SPLIT_WORD, escape, outline
-from zarrloader.ingestion.plan.reading import LABEL, SPLIT
+from zarrloader.ingestion.plan.reading import LABEL, SPLIT, Reason
 from zarrloader.sources.packing.layers import without_compression
 from zarrloader.text import EVALUATION_NAMES
 
@@ -45,72 +48,78 @@ def split_word_level(paths: Sequence[list[str]]) -> int | None:
     return None
 
 
-def partly_split_level(paths: Sequence[list[str]]) -> int | None:
-    """The first level in which only some paths name a split, as in train, test and external."""
-    for number, level in enumerate(map(set, zip(*paths))):
-        words = split_words(level)
-        if len(words) > 1 or (words & EVALUATION_NAMES and len(level) <= _FEW_NAMES):
-            return number
-    return None
-
-
-def split_words(names: Collection[str]) -> set[str]:
-    return {found[0].lower() for name in names if (found := _SPLIT_WORD.search(name))}
+def names_some_splits(names: Collection[str]) -> bool:
+    """As train, test and external do, or X and X_test."""
+    found = split_words(names)
+    return len(found) > 1 or (bool(found & EVALUATION_NAMES) and len(names) <= _FEW_NAMES)
 
 
 @dataclass(frozen=True)
 class Templater:
     """Makes patterns with the same placeholders for each of several families of files."""
 
-    #: The folder levels that vary in any family, and the placeholder of each.
-    folders: tuple[str | None, ...] = ()
+    #: Names keep the ends that they share, or all but the numbers that vary, or nothing.
+    SPELLINGS: ClassVar = ("ends", "numbers", _ANY)
+
+    #: The placeholder of each folder level that varies.
+    folders: Mapping[int, str]
+    reasons: tuple[Reason, ...]
     #: Whether words that vary in the files' own names are classes.
-    classes_in_names: bool = False
-    #: Whether each number that varies gets a placeholder of its own, and one that does not is spelt out.
-    number_by_number: bool = False
+    classes_in_names: bool
     #: The placeholder for a few words that vary beside a split's name, as in train_cat.
-    beside_split: str = LABEL
+    beside_split: str
+    #: One of ``SPELLINGS``, or the pattern for the files' own names.
+    spelling: str = "ends"
 
     @classmethod
-    def for_paths(
-        cls, paths: Sequence[list[str]], field_level: int | None, taken: Collection[str], classes_in_names: bool = False
+    def of(
+        cls,
+        families: Mapping[str, Sequence[SourceFile]],
+        field_level: int | None,
+        taken: Collection[str],
+        classes_in_names: bool = False,
     ) -> Templater:
-        """The level that tells the families apart is no placeholder, and no placeholder has a name that is taken."""
-        levels = [as_folders(set(level)) for level in zip(*(path[:-1] for path in paths))]
-        split = split_word_level(paths)
-        varying = [n for n, folders in enumerate(levels) if len(folders) > 1 and n not in (field_level, split)]
+        """Levels that tell the families apart are no placeholders, and no placeholder has a name that is taken."""
+        files = [file for own in families.values() for file in own]
+        paths = [[levels_of(file.source.name) for file in own] for own in families.values()]
+        folders = [{tuple(path[:-1]) for path in own} for own in paths]
+        tree = Tree(set().union(*folders), are_media(files), samples=len(files) / max(1, len(taken)))
+        split = split_word_level([path for own in paths for path in own])
+        for level in tree.levels:
+            is_fixed = all(len({path[level.number] for path in own}) == 1 for own in folders)
+            if (
+                level.number in (field_level, split)
+                or not level.varies
+                or (is_fixed and len(level.folders) < len(paths))
+            ):
+                tree.named[level.number] = IGNORED
         in_use = [*taken, SPLIT, *([LABEL] if classes_in_names else [])]
-        names: list[str | None] = [None] * len(levels)
-        for number in varying:
-            numbered = len(set(map(outline, levels[number]))) == 1
-            worded = [other for other in varying if len(set(map(outline, levels[other]))) > 1]
-            each_a_sample = len({tuple(path[: number + 1]) for path in paths}) * len(taken) >= len(paths)
-            is_class = number == (worded or varying)[0] and not (numbered and each_a_sample) and LABEL not in in_use
-            names[number] = name = LABEL if is_class else field_name("folder", in_use)
-            in_use.append(name)
-        return cls(tuple(names), classes_in_names, beside_split="kind" if LABEL in (*taken, *names) else LABEL)
+        reasons, names = tree.name_levels(IN_PATTERNS, in_use), dict[int, str]()
+        for number, name in sorted(tree.named.items()):
+            if name != IGNORED:
+                names[number] = field_name(name, [*in_use, *names.values()])
+        return cls(names, reasons, classes_in_names, "kind" if LABEL in (*taken, *names.values()) else LABEL)
 
     def pattern(self, names: Sequence[str], word: str = "") -> str | None:
         """``word`` is what names the family, whose digits are no number. None if there is no one pattern."""
         paths = [levels_of(name) for name in names]
         if len({len(path) for path in paths}) > 1:
             return None
-        split = split_word_level(paths)
-        partly = None if split is not None or self.classes_in_names else partly_split_level(paths)
+        levels, split = list(map(set, zip(*paths))), split_word_level(paths)
+        may_name_splits = split is None and not self.classes_in_names and not any(map(names_some_splits, levels[:-1]))
         parts = []
-        for number, level in enumerate(map(set, zip(*paths))):
-            is_folder = number < len(paths[0]) - 1
-            placeholder = self.folders[number] if is_folder and number < len(self.folders) else None
+        for number, level in enumerate(levels):
+            is_folder = number < len(levels) - 1
             if number == split:
                 parts.append(self._with_split(level, word, is_folder))
-            elif placeholder:
-                parts.append(f"{{{placeholder}}}")
-            elif is_folder:
-                parts.append(self._side(level, word, is_folder) if len(level) == 1 else _ANY)
-            elif number == partly and (with_split := _with_words_as(SPLIT, level)):
-                parts.append(with_split)
+            elif is_folder and (number in self.folders or len(level) > 1):
+                parts.append(f"{{{self.folders.get(number, IGNORED)}}}")
+            elif not is_folder and may_name_splits and names_some_splits(level):
+                parts.append(_with_words_as(SPLIT, level) or self._side(level, word, is_folder))
             else:
-                parts.append(self._side(level, word, is_folder))
+                parts.append(
+                    self._side(level, word, is_folder) if is_folder or "{" not in self.spelling else self.spelling
+                )
         extensions = {name[len("/".join(path)) :].lower() for name, path in zip(names, paths)}
         return "/".join(parts) + (extensions.pop() if len(extensions) == 1 else f".{_ANY}")
 
@@ -119,7 +128,7 @@ class Templater:
         if is_folder and is_split_level(level):
             return f"{{{SPLIT}}}"
         sides = []
-        for side in _around_split(level):
+        for side in map(set, zip(*(_SPLIT_WORD.split(text, maxsplit=1) for text in level))):
             words = {tuple(re.findall(r"[^\W\d_]+", text)) for text in side}
             if not 1 < len(words) <= _FEW_WORDS or not (is_folder or len(words) < len(level)):
                 sides.append(self._side(side, word, is_folder))
@@ -130,7 +139,7 @@ class Templater:
         return f"{{{SPLIT}}}".join(sides)
 
     def _side(self, texts: set[str], word: str, is_folder: bool) -> str:
-        if self.number_by_number and (by_number := _number_by_number(texts)):
+        if self.spelling == "numbers" and (by_number := _number_by_number(texts)):
             return by_number
         if len(texts) == 1:
             text = next(iter(texts))
@@ -140,13 +149,13 @@ class Templater:
             return re.sub("[0-9]+(.*[0-9])?", _ANY, escape(text), count=1)
         if self.classes_in_names and not is_folder and (with_class := _with_words_as(LABEL, texts)):
             return with_class
-        start, end = _shared_ends(texts, keeping_numbers=self.number_by_number)
+        start, end = _shared_ends(texts, keeping_numbers=self.spelling == "numbers")
         return escape(start) + _ANY + escape(end)
 
 
 def _number_by_number(texts: set[str]) -> str | None:
     """For names that differ only in numbers, such as la_001_0000 and la_002_0000."""
-    if len(set(map(outline, texts))) > 1:
+    if not only_numbers_differ(texts):
         return None
     places = [set(place) for place in zip(*map(_TOKEN.findall, texts))]
     if sum(len(place) > 1 for place in places) > _MOST_NUMBERS:
@@ -167,12 +176,6 @@ def _with_words_as(placeholder: str, texts: set[str]) -> str | None:
         start, end = (), ()
     before, after = (re.sub("[0-9]+", _ANY, escape("".join(side))) for side in (start, end))
     return f"{before}{{{placeholder}}}{after}"
-
-
-def _around_split(texts: set[str]) -> Iterator[set[str]]:
-    pieces = [_SPLIT_WORD.split(text, maxsplit=1) for text in texts]
-    yield {before for before, _ in pieces}
-    yield {after for _, after in pieces}
 
 
 def _common_start(first: list[str], second: list[str]) -> list[str]:

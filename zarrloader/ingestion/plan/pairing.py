@@ -44,8 +44,8 @@ class NoPartner(SourceError):
 class _Orphan(NamedTuple):
     match: Match
     by_variable: bool
-    #: The field that it lacks, and where that should be.
-    field: str
+    #: The fields that it lacks, and where the first should be.
+    fields: tuple[str, ...]
     lacks: str
 
     @property
@@ -188,10 +188,11 @@ def _join(
     wanted_keys = [_projection(targets[lead], own) for own in keys]
     wanted: list[set[Values]] = [set() for _ in targets]
 
-    def orphan(number: int, match: Match, lacking: int) -> _Orphan:
+    def orphan(number: int, match: Match, lacking: list[int]) -> _Orphan:
         values = dict(zip(targets[number].keys, match.values))
         by_variable = isinstance(targets[number].variable, Pattern)
-        return _Orphan(match, by_variable, targets[lacking].field, targets[lacking].spelt_with(values))
+        fields = tuple(targets[each].field for each in lacking)
+        return _Orphan(match, by_variable, fields, targets[lacking[0]].spelt_with(values))
 
     rows, orphans = [], []
     for match in matches[lead]:
@@ -203,12 +204,12 @@ def _join(
         if held and match.file.source.url in held:
             continue
         if lacking := [number for number, target in enumerate(targets) if number not in row and not target.optional]:
-            orphans += [orphan(number, each, lacking[0]) for number, each in row.items()]
+            orphans += [orphan(number, each, lacking) for number, each in row.items()]
         else:
             rows.append(row)
     for number, (table, seen) in enumerate(zip(tables, wanted)):
         unwanted = (match for key, match in table.items() if key not in seen)
-        orphans += [orphan(number, match, lead) for match in unwanted if match.file.source.url not in held]
+        orphans += [orphan(number, match, [lead]) for match in unwanted if match.file.source.url not in held]
     return _Joined(rows, orphans)
 
 
@@ -218,7 +219,7 @@ def _no_partner(orphans: list[_Orphan], may_skip: bool) -> NoPartner:
     more = f" Also incomplete: {listing(others, 4)}." if others else ""
     step = "pass --on-error skip to leave the incomplete samples out" if may_skip else "say with --field how they pair"
     message = f"{first} has no partner {first.lacks}.{more} Add what is missing, or {step}."
-    return NoPartner(message, {orphan.field for orphan in orphans})
+    return NoPartner(message, {name for orphan in orphans for name in orphan.fields})
 
 
 class _GroupMaker:

@@ -9,6 +9,7 @@ from enum import Enum
 from typing import Any
 
 from zarrloader.casting import Cast
+from zarrloader.ingestion.plan.reading import Reason
 from zarrloader.ingestion.plan.segments import Segment
 from zarrloader.ingestion.recipe import Recipe
 from zarrloader.sources.file import Source
@@ -76,6 +77,7 @@ class Plan:
     notices: tuple[str, ...]
     #: Further keys for the store's record, by which appended files are aligned and checked.
     remembered: Mapping[str, Any] = field(default_factory=dict)
+    reasons: tuple[Reason, ...] = ()
 
     @property
     def specs(self) -> list[FieldSpec]:

@@ -84,6 +84,7 @@ def make_plan(reading: Reading, base: Store | None, shuffle: bool = False, compl
         empty_columns=reading.labels.empty if reading.labels else (),
         skipped=skipped,
         notices=tuple(notices),
+        reasons=reading.reasons,
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from zarrloader.ingestion.labels.join import JoinedLabels
 from zarrloader.ingestion.plan.groups import Group
@@ -14,6 +15,15 @@ from zarrloader.sources.file import Source
 
 #: The field whose values become the splits of the first manifest, and the one that class folders give.
 SPLIT, LABEL = "split", "label"
+
+
+class Reason(NamedTuple):
+    """A rule's answer, as ``inspect`` shows it."""
+
+    about: str
+    answer: str
+    confidence: str
+    because: str
 
 
 @dataclass(frozen=True)
@@ -62,6 +72,7 @@ class Reading:
     #: The cause for each file that is left out for want of a partner, by URL.
     left_out: Mapping[str, str] = field(default_factory=dict)
     notices: tuple[str, ...] = ()
+    reasons: tuple[Reason, ...] = ()
 
     @cached_property
     def cohorts(self) -> list[CohortReading]:

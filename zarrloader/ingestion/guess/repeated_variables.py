@@ -1,4 +1,4 @@
-"""A group or a key for each sample, episode or class inside a file, as in ``data/demo_7/actions``.
+"""Which variables repeat: a group or a key for each sample, episode or class, as in ``data/demo_7/actions``.
 
 Every variable starts as a template of its own. Where templates differ only in one number or word, and that
 runs over rows and not over fields, it becomes a placeholder and they merge.
@@ -9,33 +9,28 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Enum
+from itertools import combinations
 from typing import NamedTuple
 
 from zarrloader.ingestion.discover.inventory import SourceFile
-from zarrloader.ingestion.guess.proposal import Omission, field_name
-from zarrloader.ingestion.guess.words import (
-    describes_features,
-    is_surely_a_label,
-    names_a_target,
-    names_an_input,
-    names_batches,
-    names_samples,
-    words_in,
-)
+from zarrloader.ingestion.guess import words
+from zarrloader.ingestion.guess.proposal import Omission, Proposal, field_name
+from zarrloader.ingestion.guess.rules import LIKELY, SURE, Rule, always, decide
 from zarrloader.ingestion.patterns import SPLIT_WORD, escape, outline
-from zarrloader.ingestion.plan.reading import LABEL, SPLIT
+from zarrloader.ingestion.plan.reading import LABEL, SPLIT, Reason
 from zarrloader.sources.dense import Member
 from zarrloader.sources.protocol import Variable
 from zarrloader.text import TRAINING_NAMES, listing, natural_key
 
+ROWS, FIELDS = "rows of one field", "a field each"
 #: In a template, each placeholder is one character from here on, which no name holds.
 _FIRST_MARK = 0xE000
 _MARKS = "\ue000-\ue00f"
 #: A template begins with one of these and a slash, which says in which family of files it is.
 _FIRST_FAMILY = 0xE010
 _MOST_PLACEHOLDERS = 4
+_MOST_DOUBTS = 3
 #: Two like groups may be two cameras, and three like arrays three views. More are rows.
 _MANY_GROUPS, _MANY_ARRAYS = 3, 4
 #: A table seldom has so many columns of one type and nothing else.
@@ -51,13 +46,6 @@ class _Kind(Enum):
     WORD = re.compile(r"[^\W\d_]+")
 
 
-class _Verdict(Enum):
-    ROWS = auto()
-    LIKELY_ROWS = auto()
-    LIKELY_FIELDS = auto()
-    FIELDS = auto()
-
-
 #: A template's variables, by the values of its placeholders.
 _Leaves = dict[tuple[str, ...], Variable]
 
@@ -69,23 +57,25 @@ class _Merge(NamedTuple):
     members: dict[str, str]
 
 
-@dataclass(frozen=True)
-class KeyedVariables:
+class Repeats(NamedTuple):
     #: For each family of files, field names and variable patterns. Empty where each variable is a field of its own.
     fields: list[dict[str, str]]
     placeholders: tuple[str, ...]
-    description: str
-    omissions: tuple[Omission, ...]
-    #: How many of the decisions could have gone the other way.
-    doubts: int
+    #: All but the fields.
+    proposal: Proposal
 
 
-def find_keyed_variables(families: Sequence[Sequence[SourceFile]], overruled: Collection[int] = ()) -> KeyedVariables:
-    """Families of files share their placeholders. ``overruled`` numbers the doubts to settle the other way."""
-    merger = _Merger([_plain_variables(files) for files in families], overruled)
-    while len(merger.names) < _MOST_PLACEHOLDERS and merger.merge_once():
-        pass
-    return merger.result() if merger.names else KeyedVariables([{} for _ in families], (), "", (), merger.doubts)
+def find_repeats(families: Sequence[Sequence[SourceFile]]) -> Iterator[Repeats]:
+    """By the rules, and then with one or two of their likely answers overruled. The families share placeholders."""
+    variables = [_plain_variables(files) for files in families]
+    likeliest = _Merger(variables, ())
+    doubts = range(min(likeliest.doubts + 1, _MOST_DOUBTS) if likeliest.doubts else 0)  # one answer may raise another
+    seen = []
+    for overruled in [(), *combinations(doubts, 1), *combinations(doubts, 2)]:
+        repeats = (_Merger(variables, overruled) if overruled else likeliest).result()
+        if repeats.fields not in seen:
+            seen.append(repeats.fields)
+            yield repeats
 
 
 def _plain_variables(files: Sequence[SourceFile]) -> list[Variable]:
@@ -110,10 +100,6 @@ def _size(leaves: _Leaves) -> int:
 
 def _is_scalar(leaves: _Leaves) -> bool:
     return all(math.prod(variable.data.shape) == 1 for variable in leaves.values())
-
-
-def _long_axes(variable: Variable) -> int:
-    return sum(length > 1 for length in variable.data.shape)
 
 
 def _from_level_of(mark: str, template: str) -> str:
@@ -144,17 +130,28 @@ class _Merger:
         #: The placeholders so far, and a few values of the last one.
         self.names: list[str] = []
         self._examples: list[str] = []
+        self._reasons: list[Reason] = []
         self.doubts = 0
+        while len(self.names) < _MOST_PLACEHOLDERS and self._merge_once():
+            pass
 
-    def merge_once(self) -> bool:
+    def _merge_once(self) -> bool:
         for kind in _Kind:
             for merges in self._candidates(kind):
                 keys = frozenset(merges[0].members)
-                mere_numbers = kind in (_Kind.LEVEL, _Kind.WORD) and len(set(map(outline, keys))) == 1
-                if keys in self._rejected or mere_numbers:
+                if keys in self._rejected or (kind in (_Kind.LEVEL, _Kind.WORD) and words.only_numbers_differ(keys)):
                     continue
-                if self._decide(_Evidence(kind, merges, self._templates).verdict()):
-                    self._apply(kind, merges)
+                facts = _Siblings(kind, merges, self._templates)
+                rule = decide(REPEATED_VARIABLES, facts)
+                self.doubts += rule.confidence is LIKELY
+                is_overruled = rule.confidence is LIKELY and self.doubts - 1 in self._overruled
+                examples = listing(sorted({key for merge in merges for key in merge.members}, key=natural_key), 3)
+                if rule.answer == ROWS or rule.confidence is LIKELY:
+                    self._reasons.append(rule.about(f"the variables named with {examples}"))
+                if (rule.answer == ROWS) != is_overruled:
+                    self._apply(merges)
+                    self.names.append(field_name(facts.placeholder(), self.names))
+                    self._examples.append(examples)
                     return True
                 self._rejected.add(keys)
         return False
@@ -167,10 +164,10 @@ class _Merger:
             for found in kind.value.finditer(template):
                 members.setdefault(template[: found.start()] + mark + template[found.end() :], {})[found[0]] = template
         if kind is _Kind.SPLIT:  # each split may have names of its own below it
-            words = {word.lower() for own in members.values() for word in own}
+            splits = {word.lower() for own in members.values() for word in own}
             # std_dev and p_val are no splits.
-            believable = words & TRAINING_NAMES or any(len(own) > 1 for own in members.values())
-            if not self.names and len(words) > 1 and believable:
+            believable = splits & TRAINING_NAMES or any(len(own) > 1 for own in members.values())
+            if not self.names and len(splits) > 1 and believable:
                 yield _without_overlap([_Merge(*item) for item in members.items()])
             return
         several = [_Merge(*item) for item in members.items() if len(item[1]) > 1]
@@ -194,26 +191,18 @@ class _Merger:
                     used.update(own.values())
             yield merges
 
-    def _decide(self, verdict: _Verdict) -> bool:
-        rows = verdict in (_Verdict.ROWS, _Verdict.LIKELY_ROWS)
-        if verdict in (_Verdict.LIKELY_ROWS, _Verdict.LIKELY_FIELDS):
-            self.doubts += 1
-            if self.doubts - 1 in self._overruled:
-                return not rows
-        return rows
-
-    def _apply(self, kind: _Kind, merges: list[_Merge]) -> None:
-        name = _Evidence(kind, merges, self._templates).placeholder()
+    def _apply(self, merges: list[_Merge]) -> None:
         for template, members in merges:
             self._templates[template] = {
                 (*inner, key): variable
                 for key, member in members.items()
                 for inner, variable in self._templates.pop(member).items()
             }
-        self.names.append(field_name(name, self.names))
-        self._examples.append(listing(sorted({key for merge in merges for key in merge.members}, key=natural_key), 3))
 
-    def result(self) -> KeyedVariables:
+    def result(self) -> Repeats:
+        families: list[dict[str, str]] = [{} for _ in range(self._families)]
+        if not self.names:
+            return Repeats(families, (), Proposal(reasons=tuple(self._reasons), overruled=len(self._overruled)))
         templates = self._templates
         marks = {template: set(re.findall(f"[{_MARKS}]", template)) for template in templates}
         lead = max(templates, key=lambda template: (len(marks[template]), _size(templates[template])))
@@ -221,7 +210,7 @@ class _Merger:
         for template, leaves in templates.items():
             in_most_groups = marks[template] == marks[lead] and 2 * len(leaves) >= len(templates[lead])
             shared_value = bool(marks[template]) and marks[template] < marks[lead] and _is_scalar(leaves)
-            is_label = is_surely_a_label(self._plain_name(template))
+            is_label = words.is_surely_a_label(self._plain_name(template))
             if in_most_groups or shared_value or (is_label and marks[template] == marks[lead]):
                 taken.append(template)
             else:
@@ -229,7 +218,6 @@ class _Merger:
                 omissions.append(Omission(self._pattern(template), nbytes, is_label, self._pattern(template)))
 
         leaves_of = [self._plain_name(template) for template in taken]
-        families: list[dict[str, str]] = [{} for _ in range(self._families)]
         for template, leaf in zip(taken, leaves_of):
             fields = families[ord(template[0]) - _FIRST_FAMILY]
             whole = re.sub(f"[^/.]*[{_MARKS}][^/.]*", "", template[2:])
@@ -242,9 +230,8 @@ class _Merger:
         described = [f"{{{self.names[number]}}} for {self._examples[number]}" for number in used]
         description = f"variables that repeat in a file as rows ({'; '.join(described)})"
         patterns = [{name: self._pattern(template) for name, template in fields.items()} for fields in families]
-        return KeyedVariables(
-            patterns, tuple(self.names[number] for number in used), description, tuple(omissions), self.doubts
-        )
+        proposal = Proposal((description,), {}, None, tuple(omissions), tuple(self._reasons), (), len(self._overruled))
+        return Repeats(patterns, tuple(self.names[number] for number in used), proposal)
 
     def _pattern(self, template: str) -> str:
         return re.sub(f"[{_MARKS}]", lambda mark: f"{{{self.names[ord(mark[0]) - _FIRST_MARK]}}}", escape(template[2:]))
@@ -254,104 +241,108 @@ class _Merger:
         """The last level that says more than that it is numbered."""
         for level in reversed(re.split("[/.]", template[2:])):
             name = field_name(re.sub(f"[{_MARKS}]", "", level), (), fallback="")
-            only_counts = name != level and (name in ("arr", "s") or names_samples(name) or names_batches(name))
+            only_counts = name != level and (
+                name in ("arr", "s") or words.names_samples(name) or words.names_batches(name)
+            )
             if name and not only_counts:
                 return name
         return "x"
 
 
-class _Evidence:
-    """What speaks for some merges, of which the first holds the most data."""
+class _Siblings:
+    """What the rules know of some merges, of which the first holds the most data."""
 
     def __init__(self, kind: _Kind, merges: list[_Merge], templates: Mapping[str, _Leaves]) -> None:
-        self._kind = kind
-        self._keys = list(merges[0].members)
-        self._families = [[templates[member] for member in merge.members.values()] for merge in merges]
+        self.kind, self.numbered, self.keys = kind, kind is _Kind.NUMBER, list(merges[0].members)
+        self.fields = [[templates[member] for member in merge.members.values()] for merge in merges]
         merged = {member for merge in merges for member in merge.members.values()}
-        others = {template: leaves for template, leaves in templates.items() if template not in merged}
-        self._outside = [leaves for leaves in others.values() if not _is_scalar(leaves)]
-        self._has_label = any(is_surely_a_label(re.sub(f"[{_MARKS}]", "", merge.template)) for merge in merges)
+        #: The arrays that these merges leave alone.
+        self.outside = [leaves for name, leaves in templates.items() if name not in merged and not _is_scalar(leaves)]
+        self.has_label = any(words.is_surely_a_label(re.sub(f"[{_MARKS}]", "", merge.template)) for merge in merges)
 
-        template = merges[0].template
-        mark = max(re.findall(f"[{_MARKS}]", template))
-        self._before, _, after = template.partition(mark)
-        self._is_group = bool(re.search("[/.]", after))
-        self._has_keys_below = bool(re.search(f"[{_MARKS}]", after))
-        self._lead = [variable for leaves in self._families[0] for variable in leaves.values()]
-        lengths = [{key: variable.data.shape[:1] for key, variable in each.items()} for each in self._families[0]]
-        self._uneven = any(own != lengths[0] for own in lengths)
-        self._lengths_differ = len({variable.data.shape[:1] for variable in self._lead}) > 1
-        scalars = [all(map(_is_scalar, family)) for family in self._families]
-        self._has_scalar = any(scalars) and not all(scalars)
-        self._only_scalars = all(scalars)
-
-    def verdict(self) -> _Verdict:
-        if self._kind is _Kind.SPLIT:
-            return _Verdict.ROWS
-        alike = len({(len(variable.data.shape), variable.data.dtype.kind) for variable in self._lead}) == 1
-        outweighed = any(_size(leaves) > sum(map(_size, self._families[0])) for leaves in self._outside)
-        if not alike or outweighed or self._only_scalars:
-            return _Verdict.FIELDS
-        if not self._uneven and self._has_a_row_companion():
-            return _Verdict.FIELDS
-        return self._on_numbers() if self._kind is _Kind.NUMBER else self._on_words()
-
-    def _has_a_row_companion(self) -> bool:
-        """Whether another variable has an entry for each row of these, as labels do beside the columns f0, f1..."""
-        first = self._lead[0].data.shape
-        lengths = {length for length in (*first[:1], *first[-1:]) if length > 1}
-        return any(lengths & {*v.data.shape[:1], *v.data.shape[-1:]} for each in self._outside for v in each.values())
-
-    def _same_samples(self) -> bool:
-        return len({variable.data.shape[1:] for variable in self._lead}) == 1
-
-    def _on_numbers(self) -> _Verdict:
-        count, word = len(self._keys), re.split("[/.]", self._before)[-1]
-        if names_batches(word) or names_samples(word):
-            return _Verdict.ROWS
-        if self._has_scalar and (self._is_group or not self._outside):
-            return _Verdict.ROWS
-        if not self._same_samples():
-            return _Verdict.FIELDS  # such as the views X1 and X2
-        if self._uneven:
-            return _Verdict.LIKELY_FIELDS if self._outside and not self._is_group else _Verdict.ROWS
-        several_fields = len(self._families) > 1 and _long_axes(self._lead[0]) > 1
-        if (self._is_group or several_fields or not word) and count >= _MANY_GROUPS:
-            return _Verdict.LIKELY_ROWS
-        if (_long_axes(self._lead[0]) > 1 or word == "arr_") and count >= _MANY_ARRAYS:
-            return _Verdict.LIKELY_ROWS
-        return _Verdict.LIKELY_FIELDS
-
-    def _on_words(self) -> _Verdict:
-        keys = self._keys
-        said_to_be_fields = any(map(names_a_target, keys)) or all(map(names_an_input, keys))
-        about_features = any(map(describes_features, keys))
-        if not self._same_samples() or (len(keys) < _MANY_NAMES and (said_to_be_fields or about_features)):
-            return _Verdict.FIELDS
-        if self._has_scalar:
-            return _Verdict.ROWS
-        if self._outside:
-            return _Verdict.LIKELY_FIELDS
-        one_type = len({variable.data.dtype for variable in self._lead}) == 1
-        tables = self._is_group or _long_axes(self._lead[0]) > 1
-        if one_type and (self._has_keys_below or len(keys) >= _MANY_NAMES):
-            return _Verdict.LIKELY_ROWS
-        if one_type and self._uneven and tables and not any(map(names_an_input, keys)):
-            return _Verdict.LIKELY_ROWS
-        return _Verdict.LIKELY_FIELDS
+        before, _, after = merges[0].template.partition(max(re.findall(f"[{_MARKS}]", merges[0].template)))
+        #: What stands before the key in its level, such as demo_.
+        self.prefix = re.split("[/.]", before)[-1]
+        self.are_groups = bool(re.search("[/.]", after))
+        self.have_keys_below = bool(re.search(f"[{_MARKS}]", after))
+        self.arrays = [variable.data for leaves in self.fields[0] for variable in leaves.values()]
+        self.are_matrices = sum(length > 1 for length in self.arrays[0].shape) > 1
+        lengths = [{key: variable.data.shape[:1] for key, variable in each.items()} for each in self.fields[0]]
+        self.uneven = any(own != lengths[0] for own in lengths)
+        self.scalars = [all(map(_is_scalar, field)) for field in self.fields]
 
     def placeholder(self) -> str:
-        word = re.split("[/.]", self._before)[-1]
-        if self._kind is _Kind.SPLIT:
+        if self.kind is _Kind.SPLIT:
             return SPLIT
-        if self._kind is _Kind.NUMBER:
-            if words_in(word) & {"class", "label"}:
+        if self.numbered:
+            if words.words_in(self.prefix) & {"class", "label"}:
                 return LABEL
-            if words_in(word) & {"episode", "ep", "demo", "traj", "trajectory", "rollout"}:
+            if words.words_in(self.prefix) & {"episode", "ep", "demo", "traj", "trajectory", "rollout"}:
                 return "episode"
-            return "part" if names_batches(word) or self._lengths_differ else "id"
-        numbered = len(set(map(outline, self._keys))) < len(self._keys)
-        names_samples_itself = self._has_scalar or len(self._keys) >= _MANY_NAMES or numbered
-        if names_samples_itself and not self._has_keys_below and not self._uneven:
+            lengths_differ = len({array.shape[:1] for array in self.arrays}) > 1
+            return "part" if words.names_batches(self.prefix) or lengths_differ else "id"
+        are_ids = (
+            any(self.scalars) or len(self.keys) >= _MANY_NAMES or len(set(map(outline, self.keys))) < len(self.keys)
+        )
+        if are_ids and not self.have_keys_below and not self.uneven:
             return "id"
-        return "group" if self._has_label else LABEL
+        return "group" if self.has_label else LABEL
+
+
+def _are_unlike(s: _Siblings) -> bool:
+    return len({(len(array.shape), array.dtype.kind) for array in s.arrays}) > 1
+
+
+def _are_minor(s: _Siblings) -> bool:
+    return all(s.scalars) or any(_size(leaves) > sum(map(_size, s.fields[0])) for leaves in s.outside)
+
+
+def _are_columns(s: _Siblings) -> bool:
+    """As f0, f1... are beside labels."""
+    ends = {length for length in (*s.arrays[0].shape[:1], *s.arrays[0].shape[-1:]) if length > 1}
+    others = (variable.data.shape for leaves in s.outside for variable in leaves.values())
+    return not s.uneven and any(ends & {*shape[:1], *shape[-1:]} for shape in others)
+
+
+def _are_named_as_rows(s: _Siblings) -> bool:
+    return s.numbered and (words.names_batches(s.prefix) or words.names_samples(s.prefix))
+
+
+def _are_numbered_with_a_value(s: _Siblings) -> bool:
+    return s.numbered and any(s.scalars) and (s.are_groups or not s.outside)
+
+
+def _are_many_and_numbered(s: _Siblings) -> bool:
+    are_groups = s.are_groups or (len(s.fields) > 1 and s.are_matrices) or not s.prefix
+    are_arrays = s.are_matrices or s.prefix == "arr_"
+    return s.numbered and ((are_groups and len(s.keys) >= _MANY_GROUPS) or (are_arrays and len(s.keys) >= _MANY_ARRAYS))
+
+
+def _are_named_as_fields(s: _Siblings) -> bool:
+    some = any(words.names_a_target(key) or words.describes_features(key) for key in s.keys)
+    return len(s.keys) < _MANY_NAMES and (some or all(map(words.names_an_input, s.keys)))
+
+
+def _are_names_of_rows(s: _Siblings) -> bool:
+    are_tables = s.uneven and (s.are_groups or s.are_matrices) and not any(map(words.names_an_input, s.keys))
+    one_type = len({array.dtype for array in s.arrays}) == 1
+    return one_type and not s.outside and (s.have_keys_below or len(s.keys) >= _MANY_NAMES or are_tables)
+
+
+REPEATED_VARIABLES: tuple[Rule[_Siblings], ...] = (
+    Rule(lambda s: s.kind is _Kind.SPLIT, ROWS, SURE, "they are named as splits"),
+    Rule(_are_unlike, FIELDS, SURE, "they differ in axes or type"),
+    Rule(_are_minor, FIELDS, SURE, "they are single values, or smaller than another variable"),
+    Rule(_are_columns, FIELDS, SURE, "another variable has an entry for each of their rows"),
+    Rule(_are_named_as_rows, ROWS, SURE, "they are named as samples or parts"),
+    Rule(_are_numbered_with_a_value, ROWS, SURE, "each number has a single value beside its arrays"),
+    Rule(lambda s: len({array.shape[1:] for array in s.arrays}) > 1, FIELDS, SURE, "their rows differ in shape"),
+    Rule(lambda s: s.numbered and s.uneven and (s.are_groups or not s.outside), ROWS, SURE, "they differ in length"),
+    Rule(lambda s: not s.uneven and _are_many_and_numbered(s), ROWS, LIKELY, "they are many, and alike"),
+    Rule(lambda s: s.numbered, FIELDS, LIKELY, "they may be views or columns"),
+    # The rest are for names that differ in a word.
+    Rule(_are_named_as_fields, FIELDS, SURE, "they are named as inputs, targets or statistics"),
+    Rule(lambda s: any(s.scalars), ROWS, SURE, "each name has a single value beside its arrays"),
+    Rule(_are_names_of_rows, ROWS, LIKELY, "they have one type, and are many or differ in length"),
+    Rule(always, FIELDS, LIKELY, "names usually stand for fields"),
+)

@@ -1,0 +1,282 @@
+"""Put the rules' answers together as patterns: which files pair, which variables repeat, and what paths mean."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
+from zarrloader.ingestion.guess import levels, words
+from zarrloader.ingestion.guess.endings import pair_by_endings
+from zarrloader.ingestion.guess.file_names import CLASSES, FILE_NAMES, SPLITS, Names
+from zarrloader.ingestion.guess.file_pairs import PAIRED, Families, find_families, may_be_absent
+from zarrloader.ingestion.guess.proposal import Omission, Proposal, field_name
+from zarrloader.ingestion.guess.repeated_variables import Repeats, find_repeats
+from zarrloader.ingestion.guess.rules import SURE, UNSURE, decide
+from zarrloader.ingestion.guess.split_variables import find_split_variables
+from zarrloader.ingestion.guess.templates import Templater, levels_of, split_word_level
+from zarrloader.ingestion.patterns import FILES_END, OPTIONAL, compile_pattern, escape
+from zarrloader.ingestion.plan.groups import whole_file
+from zarrloader.ingestion.plan.matches import resolve_targets
+from zarrloader.ingestion.plan.reading import LABEL, SPLIT
+from zarrloader.ingestion.recipe import MAIN, Recipe
+from zarrloader.text import listing
+
+_OVERRULED = Proposal(overruled=1)
+
+
+def propose(inventory: Inventory, recipe: Recipe) -> list[Proposal]:
+    """Ways to read the sources, the likeliest first. With named fields, only splits and classes are looked for."""
+    files = inventory.files
+    if inventory.of_tables:
+        return _for_tables(files, recipe) or [Proposal()]
+    if recipe.fields:
+        if not all(target.is_plain for target in resolve_targets(recipe.fields, inventory)):
+            return [Proposal()]  # patterns say what the paths mean
+        by_split = _by_split_names(files, recipe.fields, recipe)
+        return [by_split] if by_split.fields else _class_folders(inventory, recipe)
+    if by_endings := pair_by_endings(files):
+        return [by_endings]
+
+    # Folders whose meaning was given are no fields.
+    found = [families for families in find_families(files) if recipe.path_fields is None or families.level < 0][:2]
+    if not found or found[0].rule.answer != PAIRED:
+        why = Proposal(reasons=tuple(each.rule.about(_files_of(each)) for each in found[:1]))
+        first = [proposal + why for proposal in _end_to_end(inventory, recipe)]
+        others = [proposal for families in found for proposal in _paired(families, recipe)]
+    else:
+        first = [replace(each, unsure=found[0].rule.confidence is UNSURE) for each in _paired(found[0], recipe)]
+        others = []
+        if not first:
+            raise _do_not_pair_up(found[0])
+        if found[0].rule.confidence is not SURE:
+            others = [*_end_to_end(inventory, recipe), *(each for rest in found[1:] for each in _paired(rest, recipe))]
+        elif not found[0].overlap:
+            others = list(_end_to_end(inventory, recipe))
+    return sorted([*first, *(each + _OVERRULED for each in others)], key=lambda proposal: proposal.overruled)
+
+
+def _for_tables(files: Sequence[SourceFile], recipe: Recipe) -> list[Proposal]:
+    """Columns are fields, and paths are read with the folders. Only bare matrices such as X_train and y_train pair."""
+    if recipe.fields or any(len(file.contents.variables) != 1 for file in files):
+        return []
+    found = [each for each in find_families(files) if each.rule[1:3] == (PAIRED, SURE)]
+    return list(_paired(found[0], recipe))[:1] if found else []
+
+
+def _end_to_end(inventory: Inventory, recipe: Recipe) -> Iterator[Proposal]:
+    """The readings in which every file has every field."""
+    files, by_folders = inventory.files, _class_folders(inventory, recipe)
+    for repeats in find_repeats([files]):
+        (inside,) = repeats.fields
+        variables = inside or _shared_variables(files)
+        plain = repeats.proposal + Proposal(fields=inside)
+        if repeats.placeholders in ((), (SPLIT,)) and find_split_variables(files, store_has_splits=False):
+            plain = Proposal(overruled=plain.overruled)  # X_train beside X_test needs no pattern
+        elif SPLIT not in repeats.placeholders:
+            plain = _by_split_names(files, variables, recipe, repeats.placeholders) + plain
+        uses_files = any(FILES_END in where for where in plain.fields.values())
+        as_folders = [plain] if uses_files else [plain + folders for folders in by_folders]
+        if recipe.path_fields is None and len(files) > 1:
+            yield from _with_file_names(files, variables, repeats, as_folders, recipe)
+        else:
+            yield from as_folders
+
+
+def _class_folders(inventory: Inventory, recipe: Recipe) -> list[Proposal]:
+    """Which level holds the classes, where more vary than one of splits and one of classes."""
+    tree = levels.tree_of(inventory.files, inventory.anchors)
+    reasons, plain = tree.name_levels(levels.LEVELS), dict(tree.named)
+    unnamed = [level for level in tree.levels if level.varies and level.number not in plain]
+    if recipe.path_fields is not None or not tree.is_even or not unnamed:
+        return [Proposal()]
+    is_open = not recipe.labels and recipe.axes.get(MAIN) is None and _could_be_samples(inventory.files)
+    chosen = tree.name_levels(levels.AMONG_SEVERAL) if is_open else ()
+    likeliest = tree.place_of(LABEL)
+    proposals = [] if chosen else [Proposal()]
+    for level in sorted(unnamed, key=lambda level: level.number != likeliest):
+        tree.named = {number: name for number, name in plain.items() if LABEL not in name} | {level.number: LABEL}
+        why = (*reasons, *chosen, *tree.name_levels(levels.BELOW_CLASSES))
+        feature = f"folders such as {', '.join(sorted(level.folders)[:2])} as classes"
+        proposals.append(Proposal((feature,), path_fields=tree.fields, reasons=why, overruled=min(1, len(proposals))))
+    return [*proposals, Proposal(path_fields=(), overruled=1)] if chosen else proposals
+
+
+def _could_be_samples(files: Sequence[SourceFile]) -> bool:
+    shapes = {tuple(variable.data.shape for variable in file.contents.variables) for file in files}
+    variables = files[0].contents.variables
+    lengths = [variable.data.shape[0] for variable in variables if variable.data.shape[:1] not in ((), (1,))]
+    share_a_count = len(set(lengths)) < len(lengths)
+    return len(shapes) == 1 and not share_a_count and all(variable.axis is None for variable in variables)
+
+
+def _by_split_names(
+    files: Sequence[SourceFile], variables: Mapping[str, str], recipe: Recipe, placeholders: Sequence[str] = ()
+) -> Proposal:
+    """Splits that are part of a name, as in train_1.npz and test_set/a.npz. Empty if there are none."""
+    in_folders = any(levels.is_split_level(level.folders) for level in levels.tree_of(files).levels)
+    if recipe.path_fields is not None or SPLIT in variables or in_folders:
+        return Proposal()
+    strays = {file.source.name: file for file in files if words.describes_features(levels_of(file.source.name)[-1])}
+    kept = [file for file in files if file.source.name not in strays]
+    paths = [levels_of(file.source.name) for file in kept]
+    level = split_word_level(paths) if len(set(map(len, paths))) == 1 else None
+    splits = set() if level is None else words.split_words({path[level] for path in paths})
+    templater = Templater.of({"": kept}, None, [*variables, *placeholders]) if len(splits) > 1 else None
+    if templater is None or (pattern := templater.pattern([file.source.name for file in kept])) is None:
+        return Proposal()
+    if strays:  # beside another placeholder, {split} matches only the known names, and so not mean.npy
+        pattern = re.sub(r"\{split\}(?!\{)", "{split}{_}", pattern)
+    features = (f"the splits {listing(sorted(splits))} from the names",)
+    return Proposal(features, _within(pattern, variables), None, _left_out([*strays.values()]), templater.reasons)
+
+
+def _with_file_names(
+    files: Sequence[SourceFile], variables: Mapping[str, str], repeats: Repeats, plain: list[Proposal], recipe: Recipe
+) -> Iterator[Proposal]:
+    """The ``plain`` readings, and those that take classes or splits from the files' own names."""
+    taken, paths = [*variables, *repeats.placeholders], [file.source.name for file in files]
+    templater = Templater.of({"": files}, None, taken, classes_in_names=True)
+    has_labels = (
+        bool(recipe.labels)
+        or LABEL in taken
+        or bool(templater.folders)
+        or "{label}" in "".join(plain[0].fields.values())
+    )
+    names = Names(list(map(levels_of, paths)), levels.are_media(files), has_labels)
+    rule = decide(FILE_NAMES, names)
+    why = Proposal(reasons=(rule.about("the files' names"),))
+
+    def reading(feature: str, pattern: str | None) -> list[Proposal]:
+        if pattern is None or not re.search("{label|{split", pattern.rpartition("/")[2]):
+            return []
+        return [Proposal((feature,), _within(pattern, variables)) + repeats.proposal + why]
+
+    def named(own_name: str | None) -> str | None:
+        return own_name and replace(templater, spelling=own_name).pattern(paths)
+
+    if rule.answer == CLASSES and (best := reading("classes from the files' names", named(names.class_pattern))):
+        yield from [*best, *(each + _OVERRULED for each in plain)]
+        return
+    yield from plain
+    others = reading("the parts of the files' names as fields", named(names.parts_pattern))
+    pattern = None if rule.confidence is SURE else templater.pattern(paths)
+    if pattern and "{label}" in pattern.rpartition("/")[2]:
+        if rule.answer == SPLITS and "{split}" not in pattern:  # joining the files would mix rows that are kept apart
+            others = reading("the files' names as splits", pattern.replace("{label}", "{split}"))
+            others = [replace(each, unsure=SPLIT not in repeats.placeholders) for each in others]
+        elif LABEL not in taken:
+            others += reading("classes from the files' names", pattern)
+    yield from (each + _OVERRULED for each in others)
+
+
+def _shared_variables(files: Sequence[SourceFile]) -> dict[str, str]:
+    """By default name, the variables that most files have, and any label. A lone one needs no name."""
+    listed = [tuple(variable.name for variable in file.contents.variables) for file in files]
+    alike, examples = Counter(listed), dict(zip(listed, files))
+    found: dict[str, str] = {}
+    counts: Counter[str] = Counter()
+    for names, file in examples.items():
+        for key, variable in whole_file(file).variables.items():
+            if variable.role not in ("hidden", "column"):
+                found.setdefault(key, escape(variable.name))
+                counts[key] += alike[names]
+    if all(len(names) == 1 for names in examples):
+        return {next(iter(found)) if len(found) == 1 else "x": ""}
+    return {key: name for key, name in found.items() if 2 * counts[key] > len(files) or words.is_surely_a_label(key)}
+
+
+def _within(files: str, variables: Mapping[str, str], ending: str = "") -> dict[str, str]:
+    return {name: (f"{files}{FILES_END}{where}" if where else files) + ending for name, where in variables.items()}
+
+
+def _left_out(files: Sequence[SourceFile]) -> tuple[Omission, ...]:
+    return tuple(Omission(source.name, source.size, False, escape(source.name)) for source, _ in files)
+
+
+def _files_of(families: Families) -> str:
+    return f"the files named {listing(word or 'otherwise' for word in families.files)}"
+
+
+def _paired(families: Families, recipe: Recipe) -> Iterator[Proposal]:
+    """Each family of files as its own fields, without and with classes from the files' names."""
+    feature = f"{listing(word or 'the others' for word in families.files)} as fields of the same samples"
+    reasons, first = (families.rule.about(_files_of(families)),), next(iter(families.files.values()))
+    for repeats in find_repeats(list(families.files.values())):
+        variables = _name_paired_fields(families, repeats)
+        taken = [*(name for own in variables for name in own), *repeats.placeholders]
+        templater = families.templater(taken)
+        if not (fields := _paired_fields(families, templater, variables)):
+            continue
+        # Dropping a family's only field would drop its files.
+        required = tuple(name for own in variables if len(own) == 1 for name in own)
+        omissions, why = _left_out(families.strays), reasons + templater.reasons
+        plain = Proposal((feature,), fields, None, omissions, why, required) + repeats.proposal
+
+        has_labels = bool(recipe.labels) or LABEL in taken or bool(templater.folders) or families.level < 0
+        names = Names([levels_of(file.source.name) for file in first], levels.are_media(first), has_labels)
+        rule, templater = decide(FILE_NAMES, names), families.templater(taken, classes_in_names=True)
+        if rule.answer == CLASSES and names.class_pattern:
+            templater = replace(templater, spelling=names.class_pattern)
+        with_classes = {} if LABEL in taken else _paired_fields(families, templater, variables)
+        named = replace(plain, fields=with_classes) + Proposal(("classes from the files' names",))
+        if with_classes in ({}, fields):
+            yield plain
+        elif rule.answer == CLASSES and len(set(map(len, families.files.values()))) == 1:
+            yield from [named + Proposal(reasons=(rule.about("the files' names"),)), plain + _OVERRULED]
+        else:
+            yield from [plain, named + _OVERRULED]
+
+
+def _paired_fields(families: Families, templater: Templater, variables: list[dict[str, str]]) -> dict[str, str]:
+    """Empty if no patterns pair the files."""
+    names = {word: [file.source.name for file in files] for word, files in families.files.items()}
+    patterns = list(dict.fromkeys(filter(None, (templater.pattern(own, word) for word, own in names.items()))))
+    placeholders = [set(compile_pattern(pattern).names) for pattern in patterns]
+    if len(patterns) < len(names) or any(
+        own not in (placeholders[0], placeholders[0] - {SPLIT}) for own in placeholders
+    ):
+        return {}
+    keys, fields = families.keys(templater), {}
+    samples = Counter(keys[0].values())
+    for pattern, own, files, own_keys in zip(patterns, variables, families.files.values(), keys):
+        present = set(own_keys.values())
+        if SPLIT in placeholders[0] and f"{{{SPLIT}}}" not in pattern and any(samples[key] > 1 for key in present):
+            return {}  # one file would silently serve several samples
+        lacking, having = ([name for name, key in keys[0].items() if (key in present) is has] for has in (False, True))
+        fields |= _within(pattern, own, OPTIONAL if fields and may_be_absent(files, lacking, having) else "")
+    return fields
+
+
+def _name_paired_fields(families: Families, repeats: Repeats) -> list[dict[str, str]]:
+    """For each family, its fields' variables. A family with one field gives it its name."""
+    taken, named = list(repeats.placeholders), []
+    shared = os.path.commonprefix([word.split("_")[:-1] for word in families.files])
+    for number, (word, files) in enumerate(families.files.items()):
+        word = "_".join(word.split("_")[len(shared) :])
+        inside, own = repeats.fields[number] or _shared_variables(files), {}
+        if on_a_grid := any(variable.is_coordinate for variable in files[0].contents.variables):
+            quantity = families.quantities[number : number + 1]  # all else is repeated in each family
+            inside = {name: where for name, where in inside.items() if name not in taken or name in quantity}
+        for name, where in inside.items():
+            if name.lower() in map(str.lower, taken) and (len(inside) > 1 or on_a_grid):
+                name = f"{word}_{name}"
+            elif len(inside) == 1 and not on_a_grid:
+                name = word or name
+            taken.append(field_name(name, taken))
+            own[taken[-1]] = where
+        named.append(own)
+    return named
+
+
+def _do_not_pair_up(families: Families) -> SourceError:
+    examples = listing((f"{files[0].source.name} (1 of {len(files):,})" for files in families.files.values()), 4)
+    return SourceError(
+        f"{examples} look like fields of the same samples, but their names do not pair up. Add what is missing, "
+        "or say how they pair, as in --field 'x=images/{id}.npy' --field 'y=masks/{id}.npy'. "
+        "If these are class folders, pass --path-fields label."
+    )

@@ -1,0 +1,84 @@
+"""Files that differ only in their endings are one sample, as in WebDataset: KEY.jpg with KEY.cls."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from zarrloader.ingestion.discover.inventory import SourceFile
+from zarrloader.ingestion.guess.file_pairs import PAIRED, may_be_absent
+from zarrloader.ingestion.guess.proposal import Proposal, field_name
+from zarrloader.ingestion.guess.rules import SURE, Rule, always
+from zarrloader.ingestion.guess.templates import Templater
+from zarrloader.ingestion.patterns import OPTIONAL, SPLIT, escape
+from zarrloader.sources import whole_files
+from zarrloader.sources.packing.layers import without_compression
+from zarrloader.text import listing
+
+_MOST_ENDINGS = 16
+#: Stands for every ending while one pattern is made for all.
+_ENDING = ".x"
+_SAME_KEYS: Rule[object] = Rule(always, PAIRED, SURE, "their names differ only in their endings")
+
+
+def pair_by_endings(files: Sequence[SourceFile]) -> Proposal | None:
+    if not any(file.contents.format in whole_files.FORMATS for file in files):
+        return None
+    keys = dict(zip((file.source.name for file in files), _keys(files)))
+    by_ending: dict[str, list[SourceFile]] = {}
+    for file, key in zip(files, keys.values()):
+        by_ending.setdefault(file.source.name[len(key) :].lower(), []).append(file)
+    counts = Counter(keys.values())
+    has_boxes = any(map(may_be_absent, by_ending.values()))
+    if not 1 < len(by_ending) <= _MOST_ENDINGS or (
+        2 * sum(n > 1 for n in counts.values()) <= len(counts) and not has_boxes
+    ):
+        return None
+    templater = Templater.of({"": list(dict(zip(keys.values(), files)).values())}, None, list(by_ending))
+    pattern = templater.pattern([key + _ENDING for key in counts])
+    if pattern is None or max(counts.values()) < 2:
+        return None
+    folders, slash, own_name = pattern.removesuffix(_ENDING).rpartition("/")
+    # Appended samples may have any key.
+    patterns = _by_field(by_ending, keys, folders + slash, own_name if f"{{{SPLIT}}}" in own_name else "{_}")
+    reasons = (_SAME_KEYS.about(f"the files ending in {listing(by_ending)}"), *templater.reasons)
+    return Proposal((f"{listing(patterns)} as {PAIRED}",), patterns, reasons=reasons, required=tuple(patterns))
+
+
+def _keys(files: Sequence[SourceFile]) -> list[str]:
+    """A key may have dots too, so an ending such as .seg.png must be one that several keys have.
+
+    Outside a tar, the number in cat.0.jpg belongs to the name.
+    """
+    endings = []
+    for source, _ in files:
+        folder = source.name.rfind("/")
+        last = without_compression(source.name).rfind(".")
+        dots = re.finditer(r"\.(?![0-9])" if source.position is None else r"\.", source.name[: max(0, last)])
+        starts = [*(dot.start() for dot in dots), last]
+        endings.append([source.name[start:] for start in starts if start > folder] or [""])
+    counts = Counter(ending for own in endings for ending in own[:-1])
+    most = max(Counter(own[0] for own in endings).values())
+    chosen = (next((each for each in own if 2 * counts[each] > most), own[-1]) for own in endings)
+    return [file.source.name.removesuffix(ending) for file, ending in zip(files, chosen)]
+
+
+def _by_field(by_ending: dict[str, list[SourceFile]], keys: dict[str, str], folders: str, name: str) -> dict[str, str]:
+    """The images or sounds come first. In a tar their fields are named by their endings too."""
+    kinds = (whole_files.AUDIO, whole_files.IMAGE)
+    media = {ending: own for ending, own in by_ending.items() if own[0].contents.format in kinds}
+    media_files = [file for own in media.values() for file in own]
+    formats = {file.contents.format for file in media_files}
+    one_each = len(formats) == 1 and len({keys[file.source.name] for file in media_files}) == len(media_files)
+    patterns: dict[str, str] = {}
+    if one_each and len(media) > 1:  # some are JPEGs and some PNGs, so only a named placeholder can pair them
+        name = "{key}"
+        patterns[formats.pop()] = folders + name + ".{_}"
+    elif one_each and media_files[0].source.position is None:
+        patterns[formats.pop()] = folders + name + escape(*media)
+    largest_first = sorted(media, key=lambda ending: -sum(file.source.size for file in media[ending]))
+    for ending in [*([] if patterns else largest_first), *(ending for ending in by_ending if ending not in media)]:
+        mark = OPTIONAL if patterns and may_be_absent(by_ending[ending]) else ""
+        patterns[field_name(ending, patterns)] = folders + name + escape(ending) + mark
+    return patterns

@@ -1,0 +1,276 @@
+"""Which files pair: fields that lie in separate files, told apart by a folder, a prefix or a suffix."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+from zarrloader.ingestion.discover.inventory import SourceFile
+from zarrloader.ingestion.discover.kinds import without_archive_ending
+from zarrloader.ingestion.guess import words
+from zarrloader.ingestion.guess.levels import are_media
+from zarrloader.ingestion.guess.rules import LIKELY, SURE, UNSURE, Rule, always, decide
+from zarrloader.ingestion.guess.templates import Templater, levels_of
+from zarrloader.ingestion.patterns import SPLIT, SPLIT_WORD, compile_pattern, outline
+from zarrloader.sources.whole_files import NOTE
+
+PAIRED, APART = "fields of the same samples", "different samples"
+_MOST_FAMILIES = 16
+#: With nothing but equal names for it, pairing is worth mentioning only for a few folders or prefixes.
+_MOST_UNNAMED_FAMILIES = 4
+#: A lone file beside the families, such as the class names, is left out if it takes less than this share.
+_STRAY_SHARE = 0.1
+#: Families pair if this share of the samples is in all of them. The rest are then named.
+_MOST_PAIRED = 0.5
+_SEPARATORS = re.compile(r"[-_. ]+")
+_NUMBER_OR_SPLIT = re.compile(f"[0-9]+|{SPLIT_WORD}")
+
+
+@dataclass(frozen=True)
+class Families:
+    """Files divided by a word in one level of their paths. If they pair, each family gives its own fields."""
+
+    #: By the word that names each, with the inputs first.
+    files: Mapping[str, list[SourceFile]]
+    #: Files that belong to none.
+    strays: list[SourceFile]
+    #: The level that has the word; -1 is the file's own name.
+    level: int
+
+    @cached_property
+    def rule(self) -> Rule[Families]:
+        return decide(FILE_PAIRS, self)
+
+    @cached_property
+    def names(self) -> list[list[str]]:
+        """The words that name the families, and their variables' names where each family has only one."""
+        if any(words.is_negated(levels_of(files[0].source.name)[self.level]) for files in self.files.values()):
+            return [[]]
+        inside = [{each.name for file in files for each in file.contents.variables} for files in self.files.values()]
+        return [list(self.files), [min(own) for own in inside] if all(len(own) == 1 for own in inside) else []]
+
+    @cached_property
+    def quantities(self) -> list[str]:
+        """Each family's largest variable, where they all have coordinates, as the files of a climate archive do."""
+        inside = [files[0].contents.variables for files in self.files.values()]
+        if not all(any(each.is_coordinate for each in own) for own in inside):
+            return []
+        return [max(own, key=lambda each: (not each.is_coordinate, math.prod(each.data.shape))).name for own in inside]
+
+    @cached_property
+    def kinds(self) -> list[set[Hashable]]:
+        return [{_kind(file, with_lengths=True) for file in files} for files in self.files.values()]
+
+    @property
+    def lone_files(self) -> list[SourceFile]:
+        """Empty unless each family is one file."""
+        files = [own[0] for own in self.files.values() if len(own) == 1]
+        return files if len(files) == len(self.files) else []
+
+    def templater(self, taken: Sequence[str], classes_in_names: bool = False) -> Templater:
+        return replace(Templater.of(self.files, self.level, taken, classes_in_names), spelling=self._best[1])
+
+    def overlap_with(self, spelling: str) -> float:
+        """The share of the samples that every family has, if their names are spelt so."""
+        keys = self.keys(replace(Templater.of(self.files, self.level, list(self.files)), spelling=spelling))
+        counts = Counter(key for own in keys for key in set(own.values()))
+        return list(counts.values()).count(len(keys)) / max(1, len(counts))
+
+    @cached_property
+    def _best(self) -> tuple[float, str]:
+        tried = []
+        for spelling in Templater.SPELLINGS[: 3 if self.level >= 0 else 2]:
+            tried.append((self.overlap_with(spelling), spelling))
+            if tried[-1][0] >= _MOST_PAIRED:
+                break
+        return max(tried, key=lambda each: each[0])
+
+    @property
+    def overlap(self) -> float:
+        return self._best[0]
+
+    @property
+    def match(self) -> bool:
+        return self.overlap >= _MOST_PAIRED
+
+    def keys(self, templater: Templater) -> list[dict[str, str]]:
+        """For each family, what its files would be paired by. Masks for all the splits may lie in one folder."""
+        names = [[file.source.name for file in files] for files in self.files.values()]
+        texts = [templater.pattern(own, word) for own, word in zip(names, self.files)]
+        unused = "" if all(f"{{{SPLIT}}}" in (text or "") for text in texts) else SPLIT
+        return [dict(_keys(text, own, unused)) if text else {} for text, own in zip(texts, names)]
+
+
+def _keys(text: str, names: Iterable[str], unused: str) -> Iterator[tuple[str, str]]:
+    pattern = compile_pattern(text)
+    places = [place for place, name in enumerate(pattern.names) if name != unused]
+    start = "/".join(pattern.names[place] for place in places)
+    for name in names:
+        if (values := pattern.match(name)) is not None:
+            yield name, "/".join([start, *(values[place] for place in places)])
+
+
+def _kind(file: SourceFile, with_lengths: bool) -> Hashable:
+    arrays = [variable.data for variable in file.contents.variables]
+    return frozenset((len(array.shape), array.shape[1:] if with_lengths else None, array.dtype) for array in arrays)
+
+
+def _are_input_and_target(f: Families) -> bool:
+    """They pair even where partners are missing, which are then asked for."""
+    named = f.names[0]
+    if sorted(map(str.lower, named)) == ["x", "y"]:
+        return f.overlap > 0
+    return words.name_input_and_target(named) and (all(named) or f.overlap > 0)
+
+
+def _suggest_fields(f: Families) -> bool:
+    return any(words.name_modalities(own) or (words.name_a_target(own) and words.inputs_in(own)) for own in f.names)
+
+
+def _name_only_a_target(f: Families) -> bool:
+    targets = ([name for name in own if words.names_a_target(name)] for own in f.names if words.name_a_target(own))
+    return any(not all(map(words.could_name_a_class, own)) for own in targets)
+
+
+def _cannot_be_joined(f: Families) -> bool:
+    kinds = f.kinds
+    if any(len(own) > 1 for own in kinds):  # where samples differ in shape anyway, only their axes and types tell
+        kinds = [{_kind(file, with_lengths=False) for file in files} for files in f.files.values()]
+    if all(kinds[0] & own for own in kinds[1:]):
+        return False
+    # With one file each, the parts of one array may just have been saved carelessly, so it takes more to tell.
+    if any(file.contents.format != "npy" for file in f.lone_files):
+        axis_counts = [{len(each.data.shape) for each in file.contents.variables} for file in f.lone_files]
+        return all(axis_counts) and not set.intersection(*axis_counts)
+    shapes = {each.data.shape for file in f.lone_files for each in file.contents.variables[:1]}
+    return not f.lone_files or (len(shapes) > 1 and len({shape[:1] for shape in shapes}) == 1)
+
+
+def _differ_only_in_type(f: Families) -> bool:
+    arrays = [
+        each.data for file in f.lone_files if file.contents.format == "npy" for each in file.contents.variables[:1]
+    ]
+    alike = len(arrays) == len(f.files) and len({array.shape for array in arrays}) == 1
+    return alike and len({array.dtype.kind for array in arrays}) > 1
+
+
+def _are_named_and_unlike(f: Families) -> bool:
+    return (_suggest_fields(f) or _name_only_a_target(f)) and (_cannot_be_joined(f) or _differ_only_in_type(f))
+
+
+def _have_equal_numbers(f: Families) -> bool:
+    are_few = len(f.files) <= _MOST_UNNAMED_FAMILIES and len(set(map(len, f.files.values()))) == 1
+    are_parts = f.lone_files and len(set(map(outline, f.files))) < len(f.files)
+    return are_few and not are_parts and f.overlap_with(Templater.SPELLINGS[0]) == 1
+
+
+FILE_PAIRS: tuple[Rule[Families], ...] = (
+    Rule(lambda f: all(map(words.names_a_month, f.files)), APART, SURE, "they are named by months"),
+    Rule(_are_input_and_target, PAIRED, SURE, "their names say input and target"),
+    Rule(lambda f: len(set(f.quantities)) == len(f.files) and f.match, PAIRED, SURE, "each has its own quantity"),
+    Rule(lambda f: len(set(f.quantities)) == 1 and f.match, APART, LIKELY, "they hold the same quantity"),
+    Rule(lambda f: _are_named_and_unlike(f) and f.match, PAIRED, SURE, "both names and contents tell them apart"),
+    Rule(lambda f: _suggest_fields(f) and f.match, PAIRED, LIKELY, "their names suggest fields, and the rest matches"),
+    Rule(
+        lambda f: _name_only_a_target(f) and f.match, PAIRED, UNSURE, "one is named as a target, but none as an input"
+    ),
+    Rule(lambda f: _cannot_be_joined(f) and f.match, PAIRED, LIKELY, "their shapes or types could not be joined"),
+    Rule(lambda f: _differ_only_in_type(f) and f.match, PAIRED, UNSURE, "they differ only in type"),
+    Rule(_have_equal_numbers, APART, LIKELY, "equal numbers alone do not make pairs"),
+    Rule(always, APART, SURE, "nothing speaks for pairing them"),
+)
+
+
+def may_be_absent(files: Sequence[SourceFile], lacking: Sequence[str] = (), present: Iterable[str] = ()) -> bool:
+    """Whether samples lack these files by design. Those that are ``lacking`` and ``present`` are named by their paths.
+
+    A picture without objects has no file of boxes, and the masks of a test set or of faultless parts are not published.
+    """
+    if files[0].contents.format == NOTE and files[0].contents.variables[0].data.elements:
+        return True
+    without, with_partners = ({name.rpartition("/")[0] for name in names} for names in (lacking, present))
+    by_design = all(words.is_held_out(folder) or words.names_faultless(folder) for folder in without)
+    return bool(without) and by_design and without.isdisjoint(with_partners) and are_media(files)
+
+
+def find_families(files: Sequence[SourceFile]) -> list[Families]:
+    """The ways in which the files could be fields of the same samples, the likeliest first."""
+    paths = [levels_of(file.source.name) for file in files]
+    found: dict[Hashable, Families] = {}
+    for level in [*range(min(map(len, paths)) - 1), -1]:
+        for word_of in _words_in({path[level] for path in paths}, is_folder=level >= 0):
+            grouped: dict[str, list[SourceFile]] = {}
+            for file, path in zip(files, paths):
+                grouped.setdefault(word_of[path[level]], []).append(file)
+            strays = [word for word in grouped if _is_stray(word, grouped)]
+            kept = {word: grouped[word] for word in sorted(grouped, key=words.names_a_target) if word not in strays}
+            families = Families(kept, [grouped[word][0] for word in strays], level)
+            found.setdefault((_division(grouped), frozenset(grouped)), families)
+    several = (families for families in found.values() if len(families.files) > 1)
+    best_named: dict[Hashable, Families] = {}
+    for families in sorted((each for each in several if each.rule[1:3] != (APART, SURE)), key=_likeliest_first):
+        best_named.setdefault(_division(families.files), families)
+    return list(best_named.values())
+
+
+def _likeliest_first(f: Families) -> tuple[float, ...]:
+    support = f.rule.confidence if f.rule.answer == PAIRED else 0
+    distinct = sum(len(own) == 1 and f.kinds.count(own) == 1 for own in f.kinds) / len(f.kinds)
+    return not f.match, -support, -f.overlap, -distinct, len(f.files), "" in f.files
+
+
+def _division(grouped: Mapping[str, list[SourceFile]]) -> Hashable:
+    """Equal for families that hold the same files under other words."""
+    return frozenset((files[0].source.name, len(files)) for files in grouped.values())
+
+
+def _is_stray(word: str, grouped: Mapping[str, list[SourceFile]]) -> bool:
+    if len(grouped[word]) > 1 or len(grouped) < 3 or words.is_surely_a_label(word):
+        return False
+    sizes = [sum(file.source.size for file in files) for files in grouped.values()]
+    others_are_several = sum(len(files) > 1 for files in grouped.values()) >= 2
+    small = grouped[word][0].source.size < _STRAY_SHARE * max(sizes)
+    return words.describes_features(word) or (others_are_several and small)
+
+
+def _without_numbers(text: str) -> str:
+    return "_".join(filter(None, _SEPARATORS.split(_NUMBER_OR_SPLIT.sub(" ", text))))
+
+
+def _known_word(text: str) -> str:
+    """As in abc and abc_mask, where only some of the files have a word at all."""
+    known = [word for word in _SEPARATORS.split(text) if words.names_a_target(word)]
+    return _without_numbers(known[-1]) if known else ""
+
+
+def _word_at(place: int, numbers_count: bool, text: str) -> str:
+    parts = _SEPARATORS.split(text if numbers_count else _without_numbers(text))
+    return parts[place] if place < len(parts) else ""
+
+
+_WORD_FINDERS: list[Callable[[str], str]] = [
+    _without_numbers,
+    _known_word,
+    *(partial(_word_at, place, False) for place in (0, -1, 1)),
+    *(partial(_word_at, place, True) for place in (0, -1)),  # as in t1 and t2
+]
+
+
+def _words_in(texts: set[str], is_folder: bool) -> Iterator[dict[str, str]]:
+    """Each way to find a word in every text that gives a few different words, which are no mere numbers or splits."""
+    for word_of in [] if words.only_numbers_differ(texts) else _WORD_FINDERS:
+        if word_of is _known_word and is_folder:
+            continue  # it would make one family of all the other classes
+        found, distinct = {}, set()
+        for text in texts:
+            found[text] = word_of(without_archive_ending(text))
+            distinct.add(found[text])
+            if len(distinct) > _MOST_FAMILIES:
+                break
+        else:
+            if len(set(map(_without_numbers, distinct))) > 1:
+                yield found

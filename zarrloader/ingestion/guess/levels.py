@@ -1,0 +1,282 @@
+"""What each folder level of a path means."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.discover.inventory import SourceFile
+from zarrloader.ingestion.discover.kinds import as_folders, without_archive_ending
+from zarrloader.ingestion.guess import words
+from zarrloader.ingestion.guess.rules import LIKELY, SURE, Rule
+from zarrloader.ingestion.patterns import OPTIONAL, SPLIT_NAMES
+from zarrloader.ingestion.plan.reading import LABEL, SPLIT, Reason
+from zarrloader.ingestion.recipe import MAIN, Recipe
+from zarrloader.sources.whole_files import AUDIO, IMAGE
+from zarrloader.text import is_training_name, listing
+
+#: In ``--path-fields``: a level that makes no field, and an ending that makes the levels count from the top.
+IGNORED, DEEPER = "_", "..."
+SUBJECT, FOLDER = "subject", "folder"
+#: Among more folders, names such as train_station and test_tube are classes.
+_MOST_SPLITS = 6
+
+
+@dataclass
+class Tree:
+    """The folders of some files. ``named`` grows as the rules give each level its meaning."""
+
+    paths: Collection[tuple[str, ...]]
+    of_media: bool = False
+    of_tables: bool = False
+    #: How many levels lie above the folders that were given as sources.
+    source_depth: int = 0
+    #: How many samples the files make, where that is known.
+    samples: float = float("inf")
+    named: dict[int, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.levels = [Level(self, number, as_folders(set(each))) for number, each in enumerate(zip(*self.paths))]
+        self.is_even = all(len(path) == len(self.levels) for path in self.paths)
+
+    def place_of(self, name: str) -> int | None:
+        return next((number for number, own in self.named.items() if own.removesuffix(OPTIONAL) == name), None)
+
+    def name_levels(self, rules: Sequence[Rule[Level]], taken: Collection[str] = ()) -> tuple[Reason, ...]:
+        """Each rule in turn names the first level that it applies to, unless its field is given out already."""
+        reasons = []
+        for rule in rules:
+            name = rule.answer.removesuffix(OPTIONAL)
+            for level in self.levels if self.is_even else [*self.levels, Level(self, len(self.levels), set())]:
+                is_free = name in (IGNORED, FOLDER) or (self.place_of(name) is None and name not in taken)
+                is_there = level.folders or name != rule.answer  # only an optional level may be absent
+                if is_free and is_there and level.number not in self.named and rule.applies(level):
+                    self.named[level.number] = rule.answer
+                    answer = "no field" if name == IGNORED else f"the field {name}"
+                    folders = {path[level.number] for path in self.paths if len(path) > level.number}
+                    reasons.append(rule.about(f"folders {listing(sorted(folders), 4)}")._replace(answer=answer))
+        return tuple(reasons)
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """As ``--path-fields`` has them."""
+        depth = max(len(self.levels), max(self.named, default=0) + 1)
+        names = tuple(self.named.get(number, IGNORED) for number in range(depth))
+        if set(names) == {IGNORED}:
+            return ()
+        return names if self.is_even and LABEL + OPTIONAL not in names else (*names, DEEPER)
+
+
+class Level(NamedTuple):
+    tree: Tree
+    number: int
+    folders: set[str]
+
+    @property
+    def varies(self) -> bool:
+        return len(self.folders) > 1
+
+    @property
+    def is_worded(self) -> bool:
+        """Subjects, sessions and dates are numbered, and classes mostly are not."""
+        return self.varies and not words.only_numbers_differ(self.folders)
+
+    @property
+    def folder_count(self) -> int:
+        """How many folders it has under all parents."""
+        return len({path[: self.number + 1] for path in self.tree.paths})
+
+    @property
+    def recurs(self) -> bool:
+        return self.varies and self.number >= self.tree.source_depth and len(self.folders) < self.folder_count
+
+    def depth_below(self, name: str) -> int:
+        """0 unless a level above has that meaning."""
+        place = self.tree.place_of(name)
+        return 0 if place is None else max(0, self.number - place)
+
+
+def is_split_level(folders: set[str]) -> bool:
+    # One such name among others is a class: train, beside bus and car.
+    known = {folder for folder in folders if folder.lower() in SPLIT_NAMES}
+    return known == folders or len(known) > 1
+
+
+def _mention_splits(level: Level) -> bool:
+    """As box_train and box_test do beside query. Where all do, at one depth, a pattern takes the word out of them."""
+    found = words.split_words(level.folders)
+    others = [folder for folder in level.folders if not words.split_words([folder])]
+    if len(level.folders) > _MOST_SPLITS or (level.tree.is_even and not others and not level.tree.of_tables):
+        return False
+    return len(found) > 1 or (bool(found and others) and all(map(words.names_a_rare_split, others)))
+
+
+def _is_repeated_below(level: Level) -> bool:
+    below = level.tree.levels[level.number + 1 : level.number + 2]
+    return any(each.folders == level.folders for each in below) and (
+        is_split_level(level.folders) or _mention_splits(level)
+    )
+
+
+def _has_classes_in_some_splits(level: Level) -> bool:
+    """As train/cat and train/dog have beside test, or beside test/images."""
+    if level.depth_below(SPLIT) != 1:
+        return False
+    classes: dict[str, set[str]] = {}
+    for path in level.tree.paths:
+        classes.setdefault(path[level.number - 1], set()).add(_class_or_none(path, level.number))
+    lacking = [split for split, own in classes.items() if own == {""}]
+    labelled = [own for own in classes.values() if own != {""}]
+    are_classes = all("" not in own and len(own) > 1 and not words.name_input_and_target(own) for own in labelled)
+    return bool(lacking and labelled) and are_classes and not any(map(is_training_name, lacking))
+
+
+def _class_or_none(path: Sequence[str], number: int) -> str:
+    return path[number] if number < len(path) and not words.names_no_class(path[number]) else ""
+
+
+def _are_folds(level: Level) -> bool:
+    return level.tree.of_media and all(re.fullmatch(r"fold[-_ ]?\d+", each, re.IGNORECASE) for each in level.folders)
+
+
+def _only_say_what_files_are(level: Level) -> bool:
+    return level.tree.of_media and not level.varies and all(map(words.names_no_class, level.folders))
+
+
+def _alone_varies(level: Level) -> bool:
+    unnamed = [each.number for each in level.tree.levels if each.varies and each.number not in level.tree.named]
+    return unnamed == [level.number]
+
+
+_NO_CLASSES: tuple[Rule[Level], ...] = (
+    Rule(_are_folds, "fold", SURE, "they are named as folds"),
+    Rule(_only_say_what_files_are, IGNORED, SURE, "the name only says what the files are"),
+)
+LEVELS: tuple[Rule[Level], ...] = (
+    Rule(_is_repeated_below, IGNORED, SURE, "each holds a folder of its own name, as an unpacked archive does"),
+    Rule(lambda level: is_split_level(level.folders), SPLIT, SURE, "they are named as splits"),
+    Rule(_mention_splits, SPLIT, LIKELY, "their names mention splits"),
+    Rule(_has_classes_in_some_splits, LABEL + OPTIONAL, LIKELY, "only held-out splits lack class folders"),
+    *_NO_CLASSES,
+    Rule(lambda level: level.varies and level.depth_below(SPLIT), LABEL, LIKELY, "they vary first below the splits"),
+    Rule(lambda level: level.tree.is_even and level.depth_below(SPLIT) == 1, LABEL, LIKELY, "it lies below the splits"),
+    Rule(_alone_varies, LABEL, LIKELY, "no other level varies"),
+    Rule(lambda level: level.varies and not level.tree.is_even, LABEL, LIKELY, "they are the first level that varies"),
+)
+#: Where several levels still vary, and each file could be one sample.
+AMONG_SEVERAL: tuple[Rule[Level], ...] = (
+    Rule(lambda level: level.tree.source_depth and level.recurs, LABEL, LIKELY, "they recur in the sources"),
+    Rule(lambda level: level.varies and "class" in " ".join(level.folders).lower(), LABEL, LIKELY, "they say class"),
+    Rule(lambda level: level.is_worded and level.recurs, LABEL, LIKELY, "they are words that recur"),
+    Rule(lambda level: level.is_worded, LABEL, LIKELY, "they are words and not numbers"),
+)
+BELOW_CLASSES: tuple[Rule[Level], ...] = (
+    Rule(lambda level: level.varies and level.depth_below(LABEL), SUBJECT, LIKELY, "they vary below the classes"),
+)
+#: In a pattern every level that varies needs a placeholder, since files pair by them.
+IN_PATTERNS: tuple[Rule[Level], ...] = (
+    *_NO_CLASSES,
+    Rule(lambda level: level.is_worded, LABEL, LIKELY, "they are words and not numbers"),
+    Rule(
+        lambda level: level.varies and level.folder_count < level.tree.samples,
+        LABEL,
+        LIKELY,
+        "each holds several samples",
+    ),
+    Rule(lambda level: level.varies, FOLDER, SURE, "they tell the samples apart"),
+)
+
+
+class Folders(NamedTuple):
+    #: A field name for each of the last folder levels, or of the first.
+    levels: tuple[str, ...]
+    #: For each level that is a field, every source's folder.
+    values: dict[str, list[str]]
+    notices: list[str]
+    reasons: tuple[Reason, ...] = ()
+
+
+def are_media(files: Sequence[SourceFile]) -> bool:
+    return any(file.contents.format in (IMAGE, AUDIO) for file in files)
+
+
+def tree_of(files: Sequence[SourceFile], anchors: Sequence[str] = ()) -> Tree:
+    source_depth = min((anchor.count("/") for anchor in anchors if anchor), default=0)
+    paths = {tuple(file.source.name.split("/")[:-1]) for file in files}
+    return Tree(paths, are_media(files), all(file.contents.table for file in files), source_depth)
+
+
+def read_folders(files: Sequence[SourceFile], recipe: Recipe, anchors: Sequence[str]) -> Folders:
+    folders = _guess_folders(files, recipe) if recipe.path_fields is None else Folders(recipe.path_fields, {}, [])
+    if not folders.levels:
+        return folders
+    names = [file.source.name for file in files]
+    if folders.levels[-1] == DEEPER:
+        names = [_below_anchor(name, anchors) for name in names]
+    elif recipe.path_fields is not None:
+        # Levels that are given may reach above the root, as when one file is appended.
+        names = [file.source.url.rpartition("://")[2].lstrip("/") for file in files]
+    return folders._replace(values=_values(names, folders.levels))
+
+
+def _below_anchor(name: str, anchors: Sequence[str]) -> str:
+    rests = [name.removeprefix(anchor) for anchor in anchors if name.startswith(anchor)]
+    return max((rest for rest in rests if not rest.startswith("../")), key=len, default=name)
+
+
+def _guess_folders(files: Sequence[SourceFile], recipe: Recipe) -> Folders:
+    tree = tree_of(files)
+    reasons = tree.name_levels(LEVELS)
+    notices = [f"F{each.about[1:]} become {each.answer}." for each in reasons if each.answer != "no field"]
+    if tree.is_even:
+        if any(level.varies and level.number not in tree.named for level in tree.levels):
+            notices.append("Some folder levels make no field. Name them with --path-fields, as in site/label.")
+        return Folders(tree.fields, {}, notices, reasons)
+
+    has_splits = any(folder.lower() in SPLIT_NAMES for path in tree.paths for folder in path)
+    said_to_be_batches = recipe.axes.get(MAIN, 0) is not None and bool(recipe.axes)
+    if tree.place_of(LABEL) is not None and (SPLIT in tree.fields or not (has_splits or said_to_be_batches)):
+        return Folders(tree.fields, {}, notices, reasons)
+    depths = {file.source.name.count("/"): file.source.name for file in reversed(files)}
+    pair = f"{depths[min(depths)]} and {depths[max(depths)]}"
+    if recipe.axes and not has_splits:
+        return Folders((), {}, [f"Folder names make no fields, because {pair} lie at different depths."])
+    raise UnevenDepths(
+        f"{pair} lie at different depths, so it is not clear which folders are splits or classes. Move the odd file, "
+        "narrow the source to a glob such as 'data/*/*/*', or name the top levels, as in --path-fields split/... "
+        "To make no fields of folders, pass --path-fields none."
+    )
+
+
+class UnevenDepths(SourceError):
+    """No rule says what the folders mean."""
+
+
+def _values(paths: list[str], levels: tuple[str, ...]) -> dict[str, list[str]]:
+    from_top = levels[-1] == DEEPER
+    named = levels[:-1] if from_top else levels
+    needed = sum(not (from_top and level.endswith(OPTIONAL)) for level in named)
+    by_folder: dict[str, list[str]] = {}
+    for path in paths:
+        if (folder := path.rpartition("/")[0]) in by_folder:
+            continue
+        # macOS and Linux spell an accented letter differently.
+        above = [unicodedata.normalize("NFC", without_archive_ending(each)) for each in path.split("/")[:-1]]
+        if len(above) < needed:
+            raise SourceError(
+                f"{path} has {len(above)} folder level(s), and the path fields {'/'.join(levels)} need "
+                f"{needed}. Move the file, or change --path-fields."
+            )
+        own = above if from_top else above[len(above) - len(named) :]
+        by_folder[folder] = [
+            _class_or_none(own, number) if level.endswith(OPTIONAL) or number >= len(own) else own[number]
+            for number, level in enumerate(named)
+        ]
+    cells = [by_folder[path.rpartition("/")[0]] for path in paths]
+    return {
+        level.removesuffix(OPTIONAL): [own[n] for own in cells] for n, level in enumerate(named) if level != IGNORED
+    }
