@@ -23,10 +23,10 @@ _TOKEN = re.compile(r"\{\{|\}\}|\{(?P<name>\w+)(?P<optional>\?)?\}|\*|.", re.DOT
 _NUMBER = re.compile("[0-9]+")
 SPLIT_NAMES = TRAINING_NAMES | EVALUATION_NAMES
 _SPLIT_WORDS = "|".join(sorted(SPLIT_NAMES, key=lambda word: (-len(word), word)))
-#: A split's name as a word of its own, also in camel case, in xtrain and in trainannot.
+#: A split's name as a word of its own, also in camel case, in xtrain, trainset and trainannot.
 SPLIT_WORD = (
     r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z])|(?<=[XY])|(?<=(?<![A-Za-z])[xy]))"
-    rf"(?i:{_SPLIT_WORDS})(?=(?:[xy]|annot)?(?![a-z]))"
+    rf"(?i:{_SPLIT_WORDS})(?=(?:[xy]|annot|set)?(?![a-z]))"
 )
 _INDEX = re.compile(r"\[[-\d\s:,.\[\]]*\]$")
 _EXTENSION = re.compile(r"\.\w+$")

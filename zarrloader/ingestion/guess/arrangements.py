@@ -222,9 +222,10 @@ def _paired(families: Families, recipe: Recipe) -> Iterator[Proposal]:
         rule, templater = decide(FILE_NAMES, names), families.templater(taken, classes_in_names=True)
         if rule.answer == CLASSES and names.class_pattern:
             templater = replace(templater, spelling=names.class_pattern)
-        with_classes = {} if LABEL in taken else _paired_fields(families, templater, variables)
+        has_words = rule.confidence is LIKELY and LABEL not in taken
+        with_classes = _paired_fields(families, templater, variables) if has_words else {}
         named = replace(plain, fields=with_classes) + Proposal(("classes from the files' names",))
-        if with_classes in ({}, fields):
+        if not any("{label" in where.rpartition("/")[2] for where in with_classes.values()):
             yield plain
         elif rule.answer == CLASSES and len(set(map(len, families.files.values()))) == 1:
             yield from [named + Proposal(reasons=(rule.about("the files' names"),)), plain + _OVERRULED]

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.guess.file_pairs import PAIRED, may_be_absent
 from zarrloader.ingestion.guess.proposal import Proposal, field_name
@@ -37,8 +38,14 @@ def pair_by_endings(files: Sequence[SourceFile]) -> Proposal | None:
         return None
     templater = Templater.of({"": list(dict(zip(keys.values(), files)).values())}, None, list(by_ending))
     pattern = templater.pattern([key + _ENDING for key in counts])
-    if pattern is None or max(counts.values()) < 2:
+    if max(counts.values()) < 2:
         return None
+    if pattern is None:
+        key = max(counts, key=counts.__getitem__)
+        raise SourceError(
+            f"{listing(name for name in keys if keys[name] == key)} look like fields of one sample, but the samples lie "
+            "at different depths. Ingest the folders one by one, with --append, or say with --field how they pair."
+        )
     folders, slash, own_name = pattern.removesuffix(_ENDING).rpartition("/")
     # Appended samples may have any key.
     patterns = _by_field(by_ending, keys, folders + slash, own_name if f"{{{SPLIT}}}" in own_name else "{_}")

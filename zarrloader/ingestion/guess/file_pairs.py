@@ -14,7 +14,7 @@ from zarrloader.ingestion.discover.kinds import without_archive_ending
 from zarrloader.ingestion.guess import words
 from zarrloader.ingestion.guess.levels import are_media
 from zarrloader.ingestion.guess.rules import LIKELY, SURE, UNSURE, Rule, always, decide
-from zarrloader.ingestion.guess.templates import Templater, levels_of
+from zarrloader.ingestion.guess.templates import Templater, levels_of, suffix_from
 from zarrloader.ingestion.patterns import SPLIT, SPLIT_WORD, compile_pattern, outline
 from zarrloader.sources.whole_files import NOTE
 
@@ -83,7 +83,7 @@ class Families:
     @cached_property
     def _best(self) -> tuple[float, str]:
         tried = []
-        for spelling in Templater.SPELLINGS[: 3 if self.level >= 0 else 2]:
+        for spelling in Templater.SPELLINGS:
             tried.append((self.overlap_with(spelling), spelling))
             if tried[-1][0] >= _MOST_PAIRED:
                 break
@@ -110,8 +110,8 @@ def _keys(text: str, names: Iterable[str], unused: str) -> Iterator[tuple[str, s
     places = [place for place, name in enumerate(pattern.names) if name != unused]
     start = "/".join(pattern.names[place] for place in places)
     for name in names:
-        if (values := pattern.match(name)) is not None:
-            yield name, "/".join([start, *(values[place] for place in places)])
+        values = pattern.match(name)
+        yield name, name if values is None else "/".join([start, *(values[place] for place in places)])
 
 
 def _kind(file: SourceFile, with_lengths: bool) -> Hashable:
@@ -125,6 +125,17 @@ def _are_input_and_target(f: Families) -> bool:
     if sorted(map(str.lower, named)) == ["x", "y"]:
         return f.overlap > 0
     return words.name_input_and_target(named) and (all(named) or f.overlap > 0)
+
+
+def _extend_the_others_names(f: Families) -> bool:
+    """As a_mask.png does beside a.png. Taken for samples, such files would be trained on as pictures."""
+    if len(f.files) != 2 or "" not in f.files or not words.name_input_and_target(f.names[0]):
+        return False
+    plain, marked = ({file.source.name.rpartition(".")[0] for file in files} for files in f.files.values())
+    word = max(f.files)
+    return 2 * sum(name.removesuffix(suffix_from(word, name.rpartition("/")[2])) in plain for name in marked) > len(
+        marked
+    )
 
 
 def _suggest_fields(f: Families) -> bool:
@@ -171,6 +182,8 @@ def _have_equal_numbers(f: Families) -> bool:
 FILE_PAIRS: tuple[Rule[Families], ...] = (
     Rule(lambda f: all(map(words.names_a_month, f.files)), APART, SURE, "they are named by months"),
     Rule(_are_input_and_target, PAIRED, SURE, "their names say input and target"),
+    Rule(_extend_the_others_names, PAIRED, SURE, "some have the others' names and a word for a target"),
+    Rule(lambda f: "mixture" in f.files and f.match, PAIRED, LIKELY, "a mixture lies beside its sources"),
     Rule(lambda f: len(set(f.quantities)) == len(f.files) and f.match, PAIRED, SURE, "each has its own quantity"),
     Rule(lambda f: len(set(f.quantities)) == 1 and f.match, APART, LIKELY, "they hold the same quantity"),
     Rule(lambda f: _are_named_and_unlike(f) and f.match, PAIRED, SURE, "both names and contents tell them apart"),

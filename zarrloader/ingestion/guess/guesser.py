@@ -8,24 +8,26 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from zarrloader.errors import SourceError, ZarrloaderError
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.guess.accounting import Shortfall, find_shortfall
 from zarrloader.ingestion.guess.arrangements import propose
 from zarrloader.ingestion.guess.completion import NoRows, complete
-from zarrloader.ingestion.guess.levels import DEEPER, UnevenDepths, is_split_level, tree_of
+from zarrloader.ingestion.guess.levels import UnevenDepths
 from zarrloader.ingestion.guess.options import Option, Undecided, offer, other_way, scalars_left_out, spelt_out
 from zarrloader.ingestion.guess.overlaps import refuse_overlaps
 from zarrloader.ingestion.guess.proposal import Omission, Proposal, field_name
+from zarrloader.ingestion.guess.templates import Templater
 from zarrloader.ingestion.patterns import OPTIONAL, file_patterns
 from zarrloader.ingestion.plan.pairing import NoPartner
 from zarrloader.ingestion.plan.planner import make_plan
-from zarrloader.ingestion.plan.reading import SPLIT, Reading
+from zarrloader.ingestion.plan.reading import Reading
 from zarrloader.ingestion.plan.taken import named_fields
 from zarrloader.ingestion.recipe import MAIN, Axis
 from zarrloader.ingestion.request import IngestRequest
+from zarrloader.sources.whole_files import AUDIO, IMAGE
 from zarrloader.store.store import Store
 from zarrloader.text import listing, natural_bytes
 
@@ -159,19 +161,25 @@ def _was_guessed(best: _Settled, request: IngestRequest) -> bool:
 
 
 def _ways_on(error: SourceError, proposal: Proposal, inventory: Inventory, request: IngestRequest) -> Iterator[Option]:
-    """Where samples lack their partners, or files lie at different depths."""
+    """Where samples lack their partners, files lie at different depths, or sounds lie beside pictures."""
+
+    def way(description: str, asked: IngestRequest = request, **changes: Any) -> Iterator[Option]:
+        return _options_of([replace(proposal, features=(description,), **changes)], inventory, asked)
+
     if isinstance(error, NoPartner):
         fields = proposal.fields or request.recipe.fields
         optional = {name: where + OPTIONAL * (name in error.fields) for name, where in fields.items()}
-        every = replace(proposal, features=(f"every sample, and missing values in {listing(sorted(error.fields))}",))
-        yield from _options_of([replace(every, fields=optional)], inventory, request)
-        complete_ones = replace(proposal, features=("only the complete samples",))
-        yield from _options_of([complete_ones], inventory, replace(request, skip_damaged=True))
+        yield from way(f"every sample, and missing values in {listing(sorted(error.fields))}", fields=optional)
+        if not error.whole_split:
+            yield from way("only the complete samples", replace(request, skip_damaged=True))
     elif isinstance(error, UnevenDepths):
-        levels = [SPLIT if is_split_level(level.folders) else "_" for level in tree_of(inventory.files).levels]
-        path_fields = (*levels[: levels.index(SPLIT) + 1], DEEPER) if SPLIT in levels else ()
-        feature = "only the splits from the folders" if path_fields else "no fields from the folders"
-        yield from _options_of([proposal + Proposal((feature,), path_fields=path_fields)], inventory, request)
+        for description, path_fields in error.ways.items():
+            yield from way(description, path_fields=path_fields)
+    elif len({file.contents.format for file in inventory.files} & {AUDIO, IMAGE}) > 1:
+        for kind in (AUDIO, IMAGE):
+            own = replace(inventory, files=tuple(file for file in inventory.files if file.contents.format == kind))
+            if pattern := Templater.of({"": own.files}, None, ()).pattern([file.source.name for file in own.files]):
+                yield from way(f"only the {kind} files", fields={kind: pattern}, path_fields=None)
 
 
 def _options_of(

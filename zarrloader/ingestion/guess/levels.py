@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from zarrloader.ingestion.patterns import OPTIONAL, SPLIT_NAMES
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT, Reason
 from zarrloader.ingestion.recipe import MAIN, Recipe
 from zarrloader.sources.whole_files import AUDIO, IMAGE
-from zarrloader.text import is_training_name, listing
+from zarrloader.text import listing
 
 #: In ``--path-fields``: a level that makes no field, and an ending that makes the levels count from the top.
 IGNORED, DEEPER = "_", "..."
@@ -101,25 +101,25 @@ class Level(NamedTuple):
 
 
 def is_split_level(folders: set[str]) -> bool:
-    # One such name among others is a class: train, beside bus and car.
+    """One such name among others is a class, as train is beside bus and car, but not beside query and gallery."""
     known = {folder for folder in folders if folder.lower() in SPLIT_NAMES}
-    return known == folders or len(known) > 1
+    if known == folders or len(known) > 1:
+        return True
+    others = [folder for folder in folders if not words.split_words([folder])]
+    beside_others = len(words.split_words(folders)) > 1 or all(map(words.names_a_rare_split, others))
+    return 0 < len(others) < len(folders) <= _MOST_SPLITS and beside_others
 
 
-def _mention_splits(level: Level) -> bool:
-    """As box_train and box_test do beside query. Where all do, at one depth, a pattern takes the word out of them."""
-    found = words.split_words(level.folders)
-    others = [folder for folder in level.folders if not words.split_words([folder])]
-    if len(level.folders) > _MOST_SPLITS or (level.tree.is_even and not others and not level.tree.of_tables):
-        return False
-    return len(found) > 1 or (bool(found and others) and all(map(words.names_a_rare_split, others)))
+def _all_mention_splits(level: Level) -> bool:
+    """Where arrays or pictures lie at one depth, a pattern takes just the split's word out of such names."""
+    has_no_pattern = level.tree.of_tables or not level.tree.is_even
+    mentioned = [words.split_words([folder]) for folder in level.folders]
+    return has_no_pattern and all(mentioned) and len(words.split_words(level.folders)) > 1
 
 
 def _is_repeated_below(level: Level) -> bool:
-    below = level.tree.levels[level.number + 1 : level.number + 2]
-    return any(each.folders == level.folders for each in below) and (
-        is_split_level(level.folders) or _mention_splits(level)
-    )
+    below = [each.folders for each in level.tree.levels[level.number + 1 : level.number + 2]]
+    return below == [level.folders] and (is_split_level(level.folders) or _all_mention_splits(level))
 
 
 def _has_classes_in_some_splits(level: Level) -> bool:
@@ -132,7 +132,7 @@ def _has_classes_in_some_splits(level: Level) -> bool:
     lacking = [split for split, own in classes.items() if own == {""}]
     labelled = [own for own in classes.values() if own != {""}]
     are_classes = all("" not in own and len(own) > 1 and not words.name_input_and_target(own) for own in labelled)
-    return bool(lacking and labelled) and are_classes and not any(map(is_training_name, lacking))
+    return bool(lacking and labelled) and are_classes and all(map(words.is_held_out, lacking))
 
 
 def _class_or_none(path: Sequence[str], number: int) -> str:
@@ -159,7 +159,7 @@ _NO_CLASSES: tuple[Rule[Level], ...] = (
 LEVELS: tuple[Rule[Level], ...] = (
     Rule(_is_repeated_below, IGNORED, SURE, "each holds a folder of its own name, as an unpacked archive does"),
     Rule(lambda level: is_split_level(level.folders), SPLIT, SURE, "they are named as splits"),
-    Rule(_mention_splits, SPLIT, LIKELY, "their names mention splits"),
+    Rule(_all_mention_splits, SPLIT, LIKELY, "their names mention splits"),
     Rule(_has_classes_in_some_splits, LABEL + OPTIONAL, LIKELY, "only held-out splits lack class folders"),
     *_NO_CLASSES,
     Rule(lambda level: level.varies and level.depth_below(SPLIT), LABEL, LIKELY, "they vary first below the splits"),
@@ -245,15 +245,25 @@ def _guess_folders(files: Sequence[SourceFile], recipe: Recipe) -> Folders:
     pair = f"{depths[min(depths)]} and {depths[max(depths)]}"
     if recipe.axes and not has_splits:
         return Folders((), {}, [f"Folder names make no fields, because {pair} lie at different depths."])
+    ways: dict[str, tuple[str, ...]] = {"no fields from the folders": ()}
+    if (split := tree.place_of(SPLIT)) is not None:
+        top = tree.fields[: split + 1]
+        ways = {"classes where there are any": (*top, LABEL + OPTIONAL, DEEPER), "only the splits": (*top, DEEPER)}
+    has_masks = words.name_input_and_target({path[-1] for path in tree.paths if len(path) > len(tree.levels)})
     raise UnevenDepths(
         f"{pair} lie at different depths, so it is not clear which folders are splits or classes. Move the odd file, "
         "narrow the source to a glob such as 'data/*/*/*', or name the top levels, as in --path-fields split/... "
-        "To make no fields of folders, pass --path-fields none."
+        "To make no fields of folders, pass --path-fields none.",
+        {} if has_masks else ways,
     )
 
 
 class UnevenDepths(SourceError):
-    """No rule says what the folders mean."""
+    """No rule says what the folders mean. ``ways`` has path fields that would do, by their descriptions."""
+
+    def __init__(self, message: str, ways: Mapping[str, tuple[str, ...]] | None = None) -> None:
+        super().__init__(message)
+        self.ways = ways or {}
 
 
 def _values(paths: list[str], levels: tuple[str, ...]) -> dict[str, list[str]]:

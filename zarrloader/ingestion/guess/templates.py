@@ -48,6 +48,12 @@ def split_word_level(paths: Sequence[list[str]]) -> int | None:
     return None
 
 
+def suffix_from(word: str, name: str) -> str:
+    """Such as _mask. Empty if the name does not have the word."""
+    found = re.search(f"[-_. ]{re.escape(word)}.*", name) if word else None
+    return found[0] if found else ""
+
+
 def names_some_splits(names: Collection[str]) -> bool:
     """As train, test and external do, or X and X_test."""
     found = split_words(names)
@@ -58,7 +64,7 @@ def names_some_splits(names: Collection[str]) -> bool:
 class Templater:
     """Makes patterns with the same placeholders for each of several families of files."""
 
-    #: Names keep the ends that they share, or all but the numbers that vary, or nothing.
+    #: Names keep the ends that they share, or all but the numbers that vary, or only their family's word.
     SPELLINGS: ClassVar = ("ends", "numbers", _ANY)
 
     #: The placeholder of each folder level that varies.
@@ -110,16 +116,18 @@ class Templater:
         parts = []
         for number, level in enumerate(levels):
             is_folder = number < len(levels) - 1
-            if number == split:
+            repeats_split = not is_folder and self.spelling == "numbers" and all(map(_SPLIT_WORD.search, level))
+            if number == split or repeats_split:
                 parts.append(self._with_split(level, word, is_folder))
-            elif is_folder and (number in self.folders or len(level) > 1):
-                parts.append(f"{{{self.folders.get(number, IGNORED)}}}")
-            elif not is_folder and may_name_splits and names_some_splits(level):
-                parts.append(_with_words_as(SPLIT, level) or self._side(level, word, is_folder))
+            elif is_folder:
+                varies = number in self.folders or len(level) > 1
+                parts.append(f"{{{self.folders.get(number, IGNORED)}}}" if varies else self._side(level, word, True))
+            elif may_name_splits and names_some_splits(level):
+                parts.append(_with_words_as(SPLIT, level) or self._side(level, word, False))
+            elif self.spelling == _ANY:
+                parts.append(_ANY + escape(suffix_from(word, min(level, key=len))))
             else:
-                parts.append(
-                    self._side(level, word, is_folder) if is_folder or "{" not in self.spelling else self.spelling
-                )
+                parts.append(self.spelling if "{" in self.spelling else self._side(level, word, False))
         extensions = {name[len("/".join(path)) :].lower() for name, path in zip(names, paths)}
         return "/".join(parts) + (extensions.pop() if len(extensions) == 1 else f".{_ANY}")
 

@@ -18,7 +18,7 @@ _ABOUT_LABELS = re.compile(r"(.*[_./])?(n|num|nb)_.*|.*(names?|maps?|count|weigh
 _INPUTS = "x image img input data feature feat signal source src noisy lr volume scan frame obs observation state rgb"
 _TARGETS = (
     "y label lbl mask target tgt gt seg segmentation annotation annot trimap output truth groundtruth clean hr depth "
-    "action"
+    "action semantic instance panoptic"
 )
 #: Words of those that name classes just as well, as in the folders clean and noisy.
 _ALSO_CLASSES = frozenset({"noisy", "clean", "source", "target", "signal", "lr", "hr", "mask", "x", "y"})
