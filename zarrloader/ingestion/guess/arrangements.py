@@ -16,7 +16,7 @@ from zarrloader.ingestion.guess.file_names import CLASSES, FILE_NAMES, SPLITS, N
 from zarrloader.ingestion.guess.file_pairs import PAIRED, Families, find_families, may_be_absent
 from zarrloader.ingestion.guess.proposal import Omission, Proposal, field_name
 from zarrloader.ingestion.guess.repeated_variables import Repeats, find_repeats
-from zarrloader.ingestion.guess.rules import SURE, UNSURE, decide
+from zarrloader.ingestion.guess.rules import LIKELY, SURE, UNSURE, decide
 from zarrloader.ingestion.guess.split_variables import find_split_variables
 from zarrloader.ingestion.guess.templates import Templater, levels_of, split_word_level
 from zarrloader.ingestion.patterns import FILES_END, OPTIONAL, compile_pattern, escape

@@ -43,8 +43,8 @@ def pair_by_endings(files: Sequence[SourceFile]) -> Proposal | None:
     if pattern is None:
         key = max(counts, key=counts.__getitem__)
         raise SourceError(
-            f"{listing(name for name in keys if keys[name] == key)} look like fields of one sample, but the samples lie "
-            "at different depths. Ingest the folders one by one, with --append, or say with --field how they pair."
+            f"{listing(name for name in keys if keys[name] == key)} look like fields of one sample, but the samples "
+            "lie at different depths. Ingest the folders one by one with --append, or say with --field how they pair."
         )
     folders, slash, own_name = pattern.removesuffix(_ENDING).rpartition("/")
     # Appended samples may have any key.
