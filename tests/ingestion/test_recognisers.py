@@ -235,7 +235,7 @@ def test_it_stops_and_one_of_its_commands_is_right(tmp_path, ingest, name):
         ({"X_train.npy": X, "y_train.npy": Y, "X_test.npy": X}, ["X_test.npy has no partner y_test.npy"]),
         (
             {"images/a.npy": X[0], "images/b.npy": X[1], "masks/a.npy": X[2]},
-            ["images/a.npy (1 of 2), masks/a.npy (1 of 1)", "do not pair up"],
+            ["images/b.npy has no partner masks/b.npy"],
         ),
         ({"X.npy": X, "y.npy": Y[:11]}, ["y.npy", "12 samples"]),
         ({"train.npz": {"x": X, "y": Y}, "test.npz": {"x": X}}, ["test.npz", "'y'"]),

@@ -243,6 +243,9 @@ def _paired_fields(families: Families, templater: Templater, variables: list[dic
     ):
         return {}
     keys, fields = families.keys(templater), {}
+    odd = (name for own in keys for name, key in own.items() if name == key)
+    if any(all(compile_pattern(pattern).match(name) is None for pattern in patterns) for name in odd):
+        return {}
     samples = Counter(keys[0].values())
     for pattern, own, files, own_keys in zip(patterns, variables, families.files.values(), keys):
         present = set(own_keys.values())

@@ -98,10 +98,14 @@ class Families:
         return self.overlap >= _MOST_PAIRED
 
     def keys(self, templater: Templater) -> list[dict[str, str]]:
-        """For each family, what its files would be paired by. Masks for all the splits may lie in one folder."""
+        """For each family, what its files would be paired by. A file that its pattern misses gets its own name.
+
+        Masks for all the splits may lie in one folder.
+        """
         names = [[file.source.name for file in files] for files in self.files.values()]
         texts = [templater.pattern(own, word) for own, word in zip(names, self.files)]
-        unused = "" if all(f"{{{SPLIT}}}" in (text or "") for text in texts) else SPLIT
+        is_shared = any(text and "{split}" not in text and "{_}" in text for text in texts)
+        unused = SPLIT if is_shared else ""
         return [dict(_keys(text, own, unused)) if text else {} for text, own in zip(texts, names)]
 
 

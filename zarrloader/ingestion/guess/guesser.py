@@ -167,11 +167,11 @@ def _ways_on(error: SourceError, proposal: Proposal, inventory: Inventory, reque
         return _options_of([replace(proposal, features=(description,), **changes)], inventory, asked)
 
     if isinstance(error, NoPartner):
+        if not error.whole_split:
+            yield from way("only the complete samples", replace(request, skip_damaged=True))
         fields = proposal.fields or request.recipe.fields
         optional = {name: where + OPTIONAL * (name in error.fields) for name, where in fields.items()}
         yield from way(f"every sample, and missing values in {listing(sorted(error.fields))}", fields=optional)
-        if not error.whole_split:
-            yield from way("only the complete samples", replace(request, skip_damaged=True))
     elif isinstance(error, UnevenDepths):
         for description, path_fields in error.ways.items():
             yield from way(description, path_fields=path_fields)
