@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from zarrloader.arrays import TEXT, Array
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.labels.cells import as_names, as_partitions, as_text
+from zarrloader.ingestion.patterns import OPTIONAL
 from zarrloader.ingestion.plan.appending import has_no_values
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.plan.plan import Origin, PlannedField
@@ -15,6 +17,7 @@ from zarrloader.ingestion.plan.reading import LABEL, SPLIT, Reading
 from zarrloader.ingestion.recipe import TEXT_TYPES
 from zarrloader.rows import Ragged
 from zarrloader.store.store import Store
+from zarrloader.tables.parsing import as_text, parse_names, parse_partitions
 from zarrloader.text import listing
 from zarrloader.writing.specs import FieldSpec, TextAs
 
@@ -33,9 +36,8 @@ def from_folders(reading: Reading, namer: Namer, base: Store | None) -> Annotati
     columns = {}
     for level, cells in reading.folders.items():
         name = namer.claim(level)
-        columns[name] = as_text(cells) if stays_text(name, reading, base) else as_names(cells)
-        if level not in (reading.recipe.path_fields or ()) and not stays_text(name, reading, base):
-            columns[name] = as_partitions(cells)
+        are_partitions = {level, level + OPTIONAL}.isdisjoint(reading.recipe.path_fields or ())
+        columns[name] = _typed(name, cells, reading, base, are_partitions)
     fields = [_scalar_field(name, values, Origin.FOLDERS, TextAs.CATEGORY) for name, values in columns.items()]
     return Annotations(fields, of_sources=columns)
 
@@ -47,9 +49,7 @@ def from_placeholders(reading: Reading, namer: Namer, base: Store | None) -> Ann
         name = namer.claim(placeholder)
         # X beside X_test is the training set.
         cells = [values[placeholder] or ("train" if placeholder == SPLIT else "") for values in found]
-        # 007 is an identifier, unless the store has made numbers of its like.
-        zeros_lead = base is None and any(len(cell) > 1 and cell.startswith("0") for cell in cells)
-        columns[name] = as_text(cells) if zeros_lead or stays_text(name, reading, base) else as_names(cells)
+        columns[name] = _typed(name, cells, reading, base)
         text_as = TextAs.CATEGORY if name in (SPLIT, LABEL) else TextAs.AUTO
         fields.append(_scalar_field(name, columns[name], Origin.PLACEHOLDER, text_as))
     return Annotations(fields, of_groups=columns)
@@ -74,6 +74,18 @@ def stays_text(name: str, reading: Reading, base: Store | None) -> bool:
     field = base.fields.get(name) if base else None
     text_in_store = bool(base and field and field.kind != "number" and not has_no_values(base, field))
     return name == SPLIT or reading.recipe.dtypes.get(name) in TEXT_TYPES or text_in_store
+
+
+def _typed(
+    name: str, cells: Sequence[str], reading: Reading, base: Store | None, are_partitions: bool = False
+) -> Array:
+    """Numbers as in a table's cells, or else text. 007 is text, unless ``--dtype`` or the store says otherwise."""
+    if stays_text(name, reading, base):
+        return as_text(cells)
+    field = base.fields.get(name) if base else None
+    wanted = np.dtype(np.int64) if name in reading.recipe.dtypes or (field and field.kind == "number") else None
+    values = parse_partitions(cells, wanted) if are_partitions else parse_names(cells, wanted)
+    return values if values.dtype.kind in "iuf" else as_text(cells)
 
 
 def _scalar_field(name: str, values: Array, origin: Origin, text_as: TextAs) -> PlannedField:
