@@ -13,6 +13,7 @@ from zarrloader.ingestion.guess.guesser import guess_reading
 from zarrloader.ingestion.guess.hints import hints
 from zarrloader.ingestion.guess.table_key import tag_hints
 from zarrloader.ingestion.labels.notes import settle_notes
+from zarrloader.ingestion.plan.agreement import masks_by_picture
 from zarrloader.ingestion.plan.appending import has_nan
 from zarrloader.ingestion.plan.features import FeaturesDiffer
 from zarrloader.ingestion.plan.plan import Plan
@@ -55,7 +56,7 @@ def prepare(inventory: Inventory, request: IngestRequest, base: Store | None) ->
         except DamagedSource as error:
             inventory = skip_or_raise(inventory, error, request)
         except ReadAgain as finding:
-            request = replace(request, recipe=request.recipe.amended(finding))
+            request = replace(request, recipe=request.recipe.amended(finding, is_append=base is not None))
         except FeaturesDiffer as error:
             raise _with_commands(error, request) from None
     causes = listing((f"{url}: {cause}" for url, cause in inventory.damaged.items()), 3)
@@ -75,6 +76,9 @@ def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -
     if base is not None and (complete := _floats_without_gaps(plan, base)):
         plan = make_plan(reading, base, request.settings.shuffle, complete)
     plan = replace(plan, remembered=conventions.remembered | tables.remembered)
+    if request.sources:  # or else stored rows are only being compared with their files
+        masks = masks_by_picture(plan.specs)
+        plan = replace(plan, fields=tuple(replace(each, masks=masks.get(each.name, ())) for each in plan.fields))
     stream = PlannedRows(plan)
     require_room_for_a_row(request.settings.memory, stream.workload.row_bytes)  # before any is read as a sample
     geometry = choose_geometry(plan.specs, stream, request.settings, base)

@@ -95,11 +95,11 @@ class Recipe:
             ignore=tuple(dict.fromkeys([*earlier.ignore, *self.ignore])),
         )
 
-    def amended(self, finding: ReadAgain) -> Recipe:
-        """With what reading the values has shown. Raises the finding if the recipe allows for it already."""
+    def amended(self, finding: ReadAgain, is_append: bool) -> Recipe:
+        """With what reading the values has shown. Raises the finding where the options or the store forbid that."""
         with_gaps = tuple(dict.fromkeys([*self.with_gaps, *finding.with_gaps]))
         amended = replace(self, dtypes={**finding.dtypes, **self.dtypes}, with_gaps=with_gaps)
-        if amended == self:
+        if amended == self or (is_append and finding.dtypes):
             raise finding
         return amended
 

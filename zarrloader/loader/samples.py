@@ -39,10 +39,9 @@ def samples_of(form: Form, rows: Ragged, shaping: Shaping) -> list[Any]:
     most = shaping.most_length(form.name)
     if form.content is None:
         return (rows if most is None else rows.cropped(form.shape.index(None), most)).samples()
-    blobs = [row.tobytes() for row in rows.flat_rows()]
     if form.content == "bytes":
-        return [blob[:most] for blob in blobs]
-    return [media.decode(blob, form.content, shaping.image_size, most)[:most] if blob else None for blob in blobs]
+        return [row.tobytes()[:most] for row in rows.flat_rows()]
+    return media.decoded_rows(rows, form.content, shaping.image_size, most)
 
 
 def separated(spec: BatchSpec, gathered: Gathered) -> list[Sample]:

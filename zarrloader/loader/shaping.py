@@ -8,13 +8,12 @@ from typing import Literal, NamedTuple
 
 from zarrloader.arrays import Shape
 from zarrloader.errors import UsageError
-from zarrloader.media import Content
+from zarrloader.media import Content, images
 from zarrloader.store.schema import Field, content_of
-from zarrloader.store.sizes import LENGTH, OFFSETS, SHAPE, decoded
+from zarrloader.store.sizes import LENGTH, OFFSETS, SHAPE, decoded, first_image
 from zarrloader.store.store import Store
 
 RaggedAs = Literal["pad", "flat", "list"]
-_MOST_CHANNELS = 4
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ class Form(NamedTuple):
 
     @property
     def is_image(self) -> bool:
-        return self.content in ("rgb", "grey", "pixels")
+        return self.content not in (None, "bytes", "audio")
 
     @property
     def varies_only_at_first(self) -> bool:
@@ -79,17 +78,19 @@ def _form_of(store: Store, field: Field, shaping: Shaping) -> Form:
     shape, mean_values = decoded(store, field)
     if field.kind == "image" and shaping.image_size:
         height, width = shaping.image_size
-        shape, mean_values = _resized(field, shape, height, width), height * width * 3
+        shape, mean_values = _resized(store, field, shape, height, width), height * width * 3
     return Form(field.name, shape, content_of(field), mean_values)
 
 
-def _resized(field: Field, shape: Shape, height: int, width: int) -> Shape:
-    """An image of three axes has channels last, or pages first."""
+def _resized(store: Store, field: Field, shape: Shape, height: int, width: int) -> Shape:
     if field.decoding != "pixels" or len(shape) == 2:
         return height, width, *shape[2:]
-    if len(shape) == 3 and shape[2] is not None and shape[2] <= _MOST_CHANNELS:
-        return height, width, shape[2]
-    return (None, height, width, *shape[3:]) if shape else ()
+    if not shape:
+        return ()
+    # A shape does not tell bands from pages, so the first image is asked.
+    plane = images.plane_axes(first_image(store, field), field.variant or field.decoding)
+    sizes = dict(zip(plane, (height, width)))
+    return tuple(sizes.get(axis, size) for axis, size in enumerate(shape))
 
 
 def measured_fields(fields: Sequence[Field], has_image_size: bool) -> tuple[str, ...]:

@@ -29,7 +29,9 @@ def entries_of(form: Form, samples: Sequence[Any], rows: int, shaping: Shaping, 
     if shaping.ragged == "list" and (None in form.shape or not form.shape):
         return {form.name: filled}
     if not form.shape or not all(fits(sample.shape, form.shape) for sample in present):
-        at_ingest = f" Or ingest them with --dtype {form.name}=grey or rgb." if form.content == "pixels" else ""
+        at_ingest = (
+            f" Or ingest them with --dtype {form.name}=grey or rgb." if form.content in ("pixels", "pillow") else ""
+        )
         raise UsageError(
             f'The samples of {form.name} differ in their axes, so they make no array. Use ragged="list", or give '
             f"them one form in a sample_transform.{at_ingest}"

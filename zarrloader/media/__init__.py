@@ -12,13 +12,17 @@ import numpy as np
 
 from zarrloader.arrays import Array, object_array
 from zarrloader.media import images, sounds
+from zarrloader.media.refusals import NotRead, Undecodable
 from zarrloader.rows import Encoded, Ragged
 
 #: What the rows of a ragged field of bytes stand for.
-Content = Literal["bytes", "rgb", "grey", "pixels", "audio"]
-CONTENTS: tuple[Content, ...] = ("bytes", "rgb", "grey", "pixels", "audio")
-#: The most axes that a decoded sample has. An image's are pages, height, width and channels.
-IMAGE_AXES, SOUND_AXES = 4, 2
+Content = Literal["bytes", "rgb", "grey", "unturned", "pixels", "hyperstack", "pillow", "audio"]
+#: Those that can be asked for. "pillow" is what "pixels" means in formats 1 and 2: the values as Pillow holds them.
+CONTENTS: tuple[Content, ...] = ("bytes", "rgb", "grey", "unturned", "pixels", "hyperstack", "audio")
+_VARIANTS: dict[Content, Content] = {"unturned": "rgb", "hyperstack": "pixels", "pillow": "pixels"}
+#: How many axes a decoded sample may have. An image's are pages, height, width and channels, unless it says otherwise.
+_IMAGE_AXES = 4
+_MOST_AXES = {"audio": 2, "hyperstack": 8}
 SNIFFED_VALUES = 8
 _NAME_OF_MASKS = re.compile(
     r"(?<![a-z])(y|gt|groundtruth|truth|(mask|label|lbl|target|seg|segmentation|annotation|trimap|depth)s?)(?![a-z])",
@@ -28,41 +32,86 @@ _NAME_OF_MASKS = re.compile(
 _NAME_OF_PICTURES = re.compile(r"target[^a-z]*(image|img|photo)s?|(?<![a-z])with[^a-z].*", re.IGNORECASE)
 
 
-class Undecodable(ValueError):
-    def __init__(self, row: int, cause: str) -> None:
-        super().__init__(row, cause)
-        self.row, self.cause = row, cause
+def family_of(content: Content) -> Content:
+    """The decoding that this one is a variant of, or else itself."""
+    return _VARIANTS.get(content, content)
 
 
-def decode(
-    data: bytes, content: Content, image_size: tuple[int, int] | None = None, frames: int | None = None
-) -> Array:
-    return sounds.decode(data, frames) if content == "audio" else images.decode(data, content, image_size)
+def most_axes(content: Content) -> int:
+    return _MOST_AXES.get(content, _IMAGE_AXES)
+
+
+def decoded_rows(
+    rows: Ragged, content: Content, image_size: tuple[int, int] | None = None, most: int | None = None
+) -> list[Array | None]:
+    """Each image or sound, up to ``most`` along its first axis. A missing one is None."""
+
+    def decode(data: bytes, length: int) -> Array:
+        if content == "audio":
+            # By the stored length, so that a sound of which formats 1 and 2 took only a part stays as it was.
+            return sounds.decode(data, length if most is None else min(length, most))
+        return images.decode(data, content, image_size)[:most]
+
+    lengths = rows.shapes[:, 0].tolist()
+    return [decode(row.tobytes(), length) if len(row) else None for row, length in zip(rows.flat_rows(), lengths)]
 
 
 def as_values(rows: Ragged, content: Content | None) -> Array:
     """An object for each row, as users read it. A missing image or sound is None."""
     if content is None:
         return rows.native()
-    blobs = [row.tobytes() for row in rows.flat_rows()]
-    if content == "bytes":
-        return object_array(blobs)
-    return object_array([decode(blob, content) if blob else None for blob in blobs])
+    return object_array(
+        [row.tobytes() for row in rows.flat_rows()] if content == "bytes" else decoded_rows(rows, content)
+    )
 
 
-def examined(rows: Ragged, content: Content | None) -> Ragged:
-    """Rows of bytes as they are stored. Each image or sound is decoded once, which gives its shape or finds damage."""
+def examined(rows: Ragged, content: Content | None, is_asked: bool) -> Ragged:
+    """Rows of bytes as they are stored. Each image or sound is decoded once, which gives its shape or finds damage.
+
+    An image is cut to 8 bits of its first page only if that decoding ``is_asked`` for.
+    """
     if content is None or content == "bytes" or isinstance(rows, Encoded):
         return rows
-    shapes = np.zeros((len(rows), SOUND_AXES if content == "audio" else IMAGE_AXES), np.int64)
+    shapes = np.zeros((len(rows), most_axes(content)), np.int64)
     for number, row in enumerate(rows.flat_rows()):
         if len(row):
             try:
-                shape = sounds.check(row.tobytes()) if content == "audio" else images.check(row.tobytes(), content)
+                shape = _checked_shape(row.tobytes(), content, is_asked)
             except ValueError as error:
-                raise Undecodable(number, str(error)) from None
+                raise Undecodable(number, str(error), isinstance(error, NotRead)) from None
             shapes[number, : len(shape)] = shape
     return Encoded(rows.values, rows.offsets, shapes)
+
+
+def _checked_shape(data: bytes, content: Content, is_asked: bool) -> tuple[int, ...]:
+    if content == "audio":
+        return sounds.check(data)
+    # Ingest asks for "unturned" itself, for the sake of masks.
+    must_be_picture = content == "unturned" or (content == "rgb" and not is_asked)
+    if must_be_picture and not data.startswith(images.JPEG_START) and not images.is_picture(data):
+        raise NotRead(
+            "the image has more than 8 bits, further bands or several pages, unlike those before it. Use --dtype "
+            "FIELD=pixels for what each image holds, or --dtype FIELD=rgb for 8 bits of colour from each first page"
+        )
+    shape = images.check(data, content)
+    if len(shape) > most_axes(content):
+        step = "Save it with fewer" if content == "hyperstack" else "Use --dtype FIELD=hyperstack"
+        raise NotRead(f"the image has {len(shape)} axes, and FIELD has room for {most_axes(content)}. {step}")
+    if content == "pillow" and images.is_garbled_by_pillow(data):
+        raise NotRead("the repository decodes FIELD with Pillow, which misreads it. Ingest all again, with --overwrite")
+    return shape
+
+
+def content_of_image(data: bytes) -> Content:
+    """How it is decoded unasked. Raises ``ValueError`` if it is damaged, or is no image."""
+    try:
+        if images.is_picture(data):
+            return "rgb"
+        return "hyperstack" if images.axes(data) > _IMAGE_AXES else "pixels"
+    except NotRead:
+        if not images.is_image(data):
+            raise
+        return "pixels" if images.is_tiff(data) else "rgb"  # it is refused later, unless it is stored as bytes
 
 
 def _content_of_bytes(data: bytes) -> Content:
@@ -70,7 +119,7 @@ def _content_of_bytes(data: bytes) -> Content:
     if sounds.is_sound(data) or sounds.begins_like_mp3(data):
         return "audio"
     try:
-        return "rgb" if images.is_photo(data) else "pixels"
+        return content_of_image(data)
     except ValueError:
         return "bytes"
 
@@ -81,14 +130,18 @@ def content_of_column(blobs: Iterable[bytes]) -> Content:
     return max(reversed(CONTENTS), key=counts.__getitem__) if counts else "bytes"
 
 
+def is_named_like_masks(name: str) -> bool:
+    return bool(_NAME_OF_MASKS.search(_NAME_OF_PICTURES.sub("", re.sub("(?<=[a-z])(?=[A-Z])", "_", name))))
+
+
 def for_field(name: str, content: Content) -> Content:
     """The values of a mask are classes, which converting its palette or its greys to colours would hide."""
-    words = _NAME_OF_PICTURES.sub("", re.sub("(?<=[a-z])(?=[A-Z])", "_", name))
-    return "pixels" if content == "rgb" and _NAME_OF_MASKS.search(words) else content
+    return "pixels" if content == "rgb" and is_named_like_masks(name) else content
 
 
 def can_join(given: Content | None, stored: Content | None) -> bool:
     """Whether rows lose nothing in a field that is decoded as ``stored``. Each is still examined."""
     if given is None or stored is None:
         return given == stored
-    return given == stored or "bytes" in (given, stored) or (given == "rgb" and stored != "audio")
+    is_variant = given == "pixels" == family_of(stored)
+    return given == stored or is_variant or "bytes" in (given, stored) or (given == "rgb" and stored != "audio")

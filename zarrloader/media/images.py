@@ -1,175 +1,149 @@
-"""Images, through Pillow. Whatever is wrong with one is a ``ValueError`` that says what."""
+"""Images of every format, as pictures or as the values that their files store.
+
+Pillow decodes for display, so stored values come from other readers wherever Pillow would change them.
+"""
 
 from __future__ import annotations
 
-import io
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
 from zarrloader.arrays import Array
+from zarrloader.errors import needs_extra
+from zarrloader.media import netpbm, pillow, tiff
+from zarrloader.media.refusals import NotRead
 
-#: Over all pages. Pillow takes more for a decompression bomb.
-_MOST_PIXELS = 89_000_000
-#: Pillow opens others too, some by running another program.
-_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM", "JPEG2000")
-ENDINGS = (".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".ppm", ".pgm", ".pbm", ".jp2")
+ENDINGS = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".btf", ".bmp", ".webp", ".gif"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2"),
+)
 JPEG_START, PNG_START = b"\xff\xd8\xff", b"\x89PNG"
-_SIGNATURE = re.compile(rb"\x89PNG|\xff\xd8\xff[\xdb\xe0-\xef]|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*", re.DOTALL)
-_MODES = {"rgb": "RGB", "grey": "L"}
-#: Tags of EXIF and TIFF.
-_ORIENTATION, _BITS, _SAMPLES, _SAMPLE_FORMAT = 274, 258, 277, 339
-_QUARTER_TURNS = (5, 6, 7, 8)
-_TIFF_KINDS = {1: "u", 2: "i", 3: "f"}
-#: A JPEG can be decoded at a fraction of its size. This much more than is wanted keeps the result sharp.
-_DRAFT_MARGIN = 2
+#: The decodings that give 8 bits of colour or of grey.
+PICTURES = ("rgb", "grey", "unturned")
+_SIGNATURE = re.compile(rb"\x89PNG|\xff\xd8\xff[\xdb\xe0-\xef]|GIF8[79]a|RIFF....WEBP|II[*+]\0|MM\0[*+]", re.DOTALL)
+_JP2_STARTS = (b"\0\0\0\x0cjP  ", b"\xff\x4f\xff\x51")
+#: Where a PNG has its bits in a channel and its type of colour, and where a JPEG 2000 codestream has the former.
+_PNG_BITS, _PNG_COLOUR, _JP2_BITS = 24, 25, 42
+_PNG_GREY = 0
+
+
+class Orientation(NamedTuple):
+    """An image's height and width as it is stored, and the value of the EXIF tag by which viewers turn it."""
+
+    size: tuple[int, int]
+    tag: int
 
 
 def is_image(data: bytes) -> bool:
     return bool(_SIGNATURE.match(data))
 
 
-@contextmanager
-def _opened(data: bytes) -> Iterator[Any]:
-    from PIL import Image, UnidentifiedImageError
-
-    try:
-        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
-            if image.width * image.height * _pages(image) > _MOST_PIXELS:
-                raise Image.DecompressionBombError
-            yield image
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-        raise ValueError(f"the image has more than the limit of {_MOST_PIXELS:,} pixels. Cut it into tiles") from None
-    except UnidentifiedImageError:
-        raise ValueError("it is damaged, or is no image that Pillow reads") from None
-    except (ValueError, MemoryError):
-        raise
-    except Exception as error:  # Pillow's parsers raise many kinds
-        raise ValueError(f"the image is damaged ({error})") from None
+def is_tiff(data: bytes) -> bool:
+    return data.startswith(tiff.SIGNATURES)
 
 
-def _pages(image: Any) -> int:
-    # A camera's JPEG may carry previews as further pages.
-    return 1 if image.format in ("JPEG", "MPO") else getattr(image, "n_frames", 1)
-
-
-def _is_deep(image: Any) -> bool:
-    return image.mode.startswith(("I", "F"))
-
-
-def _loses_values(image: Any) -> bool:
-    """Pillow keeps 8 bits of each of several channels, and drops channels that it has no name for."""
-    channels = len(image.getbands())
-    if image.format == "TIFF":
-        is_deep = max(image.tag_v2.get(_BITS, (1,))) > 8
-        return (is_deep and channels > 1) or image.tag_v2.get(_SAMPLES, 1) > channels
-    return image.format == "PNG" and channels > 1 and ";16" in str(image.tile[0][3])
-
-
-def is_photo(data: bytes) -> bool:
+def is_picture(data: bytes) -> bool:
     """Whether 8 bits of red, green and blue hold all that it shows. Only the header is decoded."""
-    with _opened(data) as image:
-        return _pages(image) == 1 and not _is_deep(image) and not _loses_values(image)
+    if is_tiff(data):
+        return tiff.read_header(data).is_picture and pillow.can_open(data)
+    header = netpbm.read_header(data)
+    is_deep = (header.maximum or 1) > 255 if header else _bits(data) > 8
+    return pillow.is_picture(data) and not is_deep
+
+
+def _bits(data: bytes) -> int:
+    """The bits in a channel of a PNG or a JPEG 2000, or else 0. JPEG 2000 adds 128 for signed values."""
+    if data.startswith(PNG_START):
+        return int.from_bytes(data[_PNG_BITS:_PNG_COLOUR])
+    if data.startswith(_JP2_STARTS) and (start := data.find(_JP2_STARTS[1])) >= 0:
+        return int.from_bytes(data[start + _JP2_BITS :][:1]) + 1
+    return 0
 
 
 def check(data: bytes, decoding: str) -> tuple[int, ...]:
     """The shape that ``decode`` gives. All of the image is read, so that damage shows."""
-    with _opened(data) as image:
-        if decoding == "pixels":
-            return _as_stored(image, None).shape
-        if image.format not in ("JPEG", "MPO"):
-            return np.asarray(_as_seen(image, decoding, None)).shape
-        width, height = image.size[:: -1 if _orientation(image) in _QUARTER_TURNS else 1]
-        image.draft(None, (1, 1))
-        image.load()
-        return (height, width, 3) if decoding == "rgb" else (height, width)
+    if decoding in PICTURES and is_tiff(data) and not pillow.can_open(data):
+        tiff.read_header(data)  # which names any damage
+        raise NotRead(f"this kind of TIFF is no picture, so it has no {decoding}. Use --dtype FIELD=pixels")
+    return pillow.check_picture(data, decoding) if decoding in PICTURES else decode(data, decoding).shape
 
 
 def decode(data: bytes, decoding: str, size: tuple[int, int] | None = None) -> Array:
     """``size`` is a height and a width to stretch it to."""
-    with _opened(data) as image:
-        return _as_stored(image, size) if decoding == "pixels" else np.array(_as_seen(image, decoding, size))
+    if decoding in PICTURES:
+        return pillow.picture(data, decoding, size)
+    pixels = pillow.pixels(data) if decoding == "pillow" else _as_stored(data)
+    for axis, new in zip(plane_axes(data, decoding), size) if size else ():
+        # The nearest pixel, because these values may be classes.
+        pixels = pixels.take((2 * np.arange(new) + 1) * pixels.shape[axis] // (2 * new), axis)
+    return pixels
 
 
-def _orientation(image: Any) -> Any:
+def axes(data: bytes) -> int:
+    """Of a TIFF's stored values. No other format has more than pages, height, width and channels."""
+    return len(tiff.read_header(data).shape) if is_tiff(data) else 4
+
+
+def is_garbled_by_pillow(data: bytes) -> bool:
+    """Pillow swaps the bytes of some TIFFs twice, and finds only the first plane of others."""
+    if not is_tiff(data):
+        return False
     try:
-        return image.getexif().get(_ORIENTATION, 1)
-    except Exception:  # viewers pass over broken EXIF data too
-        return 1
+        stored, given = _tiff(data), pillow.pixels(data)
+    except (NotRead, tiff.LacksCodec):
+        return False
+    # Sorted, because Pillow turns an image by its tags.
+    values = (np.sort(each, axis=None) for each in (stored, given))
+    return stored.size > given.size or (stored.itemsize > 1 and not np.array_equal(*values, equal_nan=True))
 
 
-def _as_seen(image: Any, decoding: str, size: tuple[int, int] | None) -> Any:
-    """The first page, with 8 bits in each channel and the right way up."""
-    from PIL import Image
-
-    if size:
-        image.draft(None, (_DRAFT_MARGIN * max(size),) * 2)
-    image.load()  # which turns a TIFF already
-    turn = _turn_for(_orientation(image))
-    if _is_deep(image):
-        if not image.mode.startswith("I;16"):
-            raise ValueError(f"its values have no range to scale to {decoding}. Use --dtype FIELD=pixels")
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    elif image.mode == "P":
-        image = image.convert("RGBA")
-    if image.mode != _MODES[decoding]:
-        image = image.convert(_MODES[decoding])
-    if turn is not None:
-        image = image.transpose(turn)
-    return image.resize(size[::-1], Image.Resampling.BILINEAR) if size else image
+def plane_axes(data: bytes, decoding: str) -> tuple[int, int]:
+    """Which axes of the stored values run down and across the image."""
+    if is_tiff(data) and decoding != "pillow":
+        return tiff.read_header(data).plane
+    return (1, 2) if pillow.pages(data) > 1 else (0, 1)
 
 
-def _turn_for(orientation: Any) -> Any:
-    from PIL.Image import Transpose
-
-    return {
-        2: Transpose.FLIP_LEFT_RIGHT,
-        3: Transpose.ROTATE_180,
-        4: Transpose.FLIP_TOP_BOTTOM,
-        5: Transpose.TRANSPOSE,
-        6: Transpose.ROTATE_270,
-        7: Transpose.TRANSVERSE,
-        8: Transpose.ROTATE_90,
-    }.get(orientation)
+def orientation_of(data: bytes) -> Orientation:
+    if is_tiff(data):
+        shape, (down, across), _, tag = tiff.read_header(data)
+        return Orientation((shape[down], shape[across]), tag if tag in range(1, 9) else 1)
+    return Orientation(*pillow.size_and_orientation(data))
 
 
-def _as_stored(image: Any, size: tuple[int, int] | None) -> Array:
-    if _pages(image) == 1:
-        return _page(image, size)
-    pages = []
-    first = image.size
-    for number in range(_pages(image)):
-        image.seek(number)
-        if image.size != first:
-            raise ValueError("its pages differ in size. For the first alone, use --dtype FIELD=rgb")
-        # Pillow gives only the first page of a GIF as places in a palette.
-        pages.append(_page(image.convert("RGB") if image.format == "GIF" else image, size))
-    if len({page.shape for page in pages}) > 1:
-        raise ValueError("its pages differ in their channels. For the first alone, use --dtype FIELD=rgb")
-    return np.stack(pages)
+def _as_stored(data: bytes) -> Array:
+    if is_tiff(data):
+        return _tiff(data)
+    channels, bits = pillow.channels(data), _bits(data)  # which also applies the limit on pixels
+    if header := netpbm.read_header(data):
+        return netpbm.decode(data, header)
+    is_png = data.startswith(PNG_START)
+    if (bits > 8 and channels > 1) or (not is_png and bits not in (0, 8, 16)):
+        return _through_imagecodecs(data, is_png)
+    if is_png and bits in (2, 4) and data[_PNG_COLOUR] == _PNG_GREY:
+        return pillow.pixels(data) // (255 // (2**bits - 1))
+    return pillow.pixels(data)
 
 
-def _page(image: Any, size: tuple[int, int] | None) -> Array:
-    if _loses_values(image):
-        raise ValueError(
-            "Pillow would drop some of its bits or channels. Use --dtype FIELD=rgb for 8 bits of colour, "
-            "or --dtype FIELD=bytes and decode it in a sample_transform"
-        )
-    pixels = np.array(image.convert("L")) // 255 if image.mode == "1" else np.array(image)
-    pixels = pixels.astype(_stored_dtype(image) or pixels.dtype.newbyteorder("="), copy=False)
-    if size is None:
-        return pixels
-    # The nearest pixel, because these values may be classes.
-    rows, columns = ((2 * np.arange(new) + 1) * old // (2 * new) for new, old in zip(size, pixels.shape))
-    return pixels[rows[:, None], columns]
+def _tiff(data: bytes) -> Array:
+    try:
+        return tiff.decode(data)
+    except tiff.LacksCodec as lacking:
+        # LZW is too common to need an extra.
+        if lacking.pillow_agrees:
+            with suppress(ValueError):
+                return pillow.pixels(data).reshape(tiff.read_header(data).shape)
+        raise
 
 
-def _stored_dtype(image: Any) -> str | None:
-    """Pillow holds a TIFF's integers in the nearest type that it has, with or without their sign."""
-    if image.format != "TIFF" or len(image.getbands()) > 1:
-        return None
-    bits, kind = image.tag_v2.get(_BITS, (1,))[0], _TIFF_KINDS.get(image.tag_v2.get(_SAMPLE_FORMAT, (1,))[0])
-    return f"{kind}{bits // 8}" if kind and bits in (8, 16, 32) else None
+def _through_imagecodecs(data: bytes, is_png: bool) -> Array:
+    """Pillow keeps 8 bits of each of several channels, and shifts the values of a JPEG 2000 to fill their type."""
+    with needs_extra("tiff"):
+        import imagecodecs
+    try:
+        return np.asarray(imagecodecs.png_decode(data) if is_png else imagecodecs.jpeg2k_decode(data))
+    except (RuntimeError, ValueError) as error:
+        raise ValueError(f"the image is damaged ({error})") from None

@@ -9,20 +9,22 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
+
 from zarrloader.arrays import Array
 from zarrloader.errors import needs_extra
+from zarrloader.media.refusals import NotRead
+from zarrloader.media.sound_parts import CUT_SHORT, MP3_FRAME, UNKNOWN_SIZE, Part, differing_parts, parts_of
 
 #: Frames times channels: an hour and a half of stereo at 44.1 kHz.
 _MOST_VALUES = 500_000_000
 ENDINGS = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".aif", ".aiff")
 _SIGNATURE = re.compile(rb"(RIFF|RF64)....WAVE|fLaC|OggS\0|FORM....AIF[FC]|ID3[\2-\4]\0", re.DOTALL)
-#: The second byte of a frame of layer 3, in each version of MPEG, with and without a checksum.
-_MP3_FRAMES = (b"\xfb", b"\xfa", b"\xf3", b"\xf2", b"\xe3", b"\xe2")
-#: libsndfile reads a file that was cut short without an error, and notes it only in its log.
-_CUT_SHORT = re.compile(r"^\s*(?:data|SSND) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
-#: Programs that write to a pipe cannot know the size, and give one at least this large.
-_UNKNOWN_SIZE = 0x7F00_0000
+#: For formats whose structure we do not follow, libsndfile's log tells whether the file was cut short.
+_SIZES_IN_LOG = re.compile(r"^\s*(?:data|SSND|Data Size) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
 _CHECKED_FRAMES = 1 << 18
+#: A decoder cannot give the first frames of an MP3 that was cut from another, since they refer to earlier ones.
+_MP3_SLACK = 4 * 1152
 
 
 def is_sound(data: bytes) -> bool:
@@ -31,7 +33,7 @@ def is_sound(data: bytes) -> bool:
 
 def begins_like_mp3(data: bytes) -> bool:
     """One without tags has only two bytes to show for it, so the rest of its first frame must parse too."""
-    if data[:1] != b"\xff" or data[1:2] not in _MP3_FRAMES or find_spec("soundfile") is None:
+    if not MP3_FRAME.match(data) or find_spec("soundfile") is None:
         return False
     try:
         return sample_rate(data) > 0
@@ -44,10 +46,15 @@ def _opened(data: bytes) -> Iterator[Any]:
     with needs_extra("audio"):
         import soundfile
     try:
-        with soundfile.SoundFile(io.BytesIO(data)) as sound:
+        sound = soundfile.SoundFile(io.BytesIO(data))
+    except soundfile.LibsndfileError as error:
+        cause = error.error_string.rstrip(".")
+        raise NotRead(f"libsndfile cannot open it ({cause}). If other programs can, convert it to FLAC") from None
+    try:
+        with sound:
             yield sound
     except soundfile.LibsndfileError as error:
-        raise ValueError(f"it is damaged, or is no sound that libsndfile reads ({error.error_string})") from None
+        raise ValueError(f"the sound is damaged ({error.error_string})") from None
 
 
 def sample_rate(data: bytes) -> int:
@@ -57,21 +64,59 @@ def sample_rate(data: bytes) -> int:
 
 def check(data: bytes) -> tuple[int, int]:
     """The shape that ``decode`` gives. All of the sound is read, so that damage shows."""
+    frames = channels = 0
+    for block in _blocks(data):
+        frames, channels = frames + len(block), block.shape[1]
+    return frames, channels
+
+
+def decode(data: bytes, frames: int) -> Array:
+    """Frames x channels, from the start. ``frames`` is at most what ``check`` gave when the sound was stored."""
     with _opened(data) as sound:
-        if sound.frames * sound.channels > _MOST_VALUES:
-            raise ValueError(f"the sound has no length, or more than the limit of {_MOST_VALUES:,} values. Cut it")
+        start = sound.read(min(frames, sound.frames), "float32", always_2d=True)
+    return start if len(start) == frames else np.concatenate(list(_blocks(data)))[:frames]
+
+
+def _blocks(data: bytes) -> Iterator[Array]:
+    """The whole sound, in at least one block."""
+    with _opened(data) as sound:
+        parts, form = parts_of(data, sound.format, sound.subtype), (sound.samplerate, sound.channels)
+    values = 0
+    for part in parts:
+        for block in _blocks_of_part(part, form):
+            if (values := values + block.size) > _MOST_VALUES:
+                raise _too_long()
+            yield block
+
+
+def _blocks_of_part(part: Part, form: tuple[int, int]) -> Iterator[Array]:
+    with _opened(part.data) as sound:
+        if (sound.samplerate, sound.channels) != form:
+            raise differing_parts()
+        if sound.frames * sound.channels > _MOST_VALUES and not part.with_length:
+            raise _too_long()
+        if part.with_length and sound.frames < (part.frames or 0):
+            # After a Xing frame the decoder leaves out its own delay, which is the start of the sound without one.
+            with _opened(part.with_length) as completed:
+                delay = max(0, (part.frames or 0) - completed.frames)
+            yield sound.read(delay, "float32", always_2d=True)
+            yield from _blocks_of_part(Part(part.with_length), form)
+            return
         frames = 0
-        while count := len(sound.read(_CHECKED_FRAMES, "float32")):
-            frames += count
-        sizes = [(int(declared), int(found)) for declared, found in _CUT_SHORT.findall(sound.extra_info)]
-        # An MP3's header only estimates its length.
-        lacks_frames = frames < sound.frames and sound.format != "MP3"
-        if lacks_frames or any(found + 1 < declared < _UNKNOWN_SIZE for declared, found in sizes):
-            raise ValueError("the sound is cut short")
-        return frames, sound.channels
+        while len(block := sound.read(_CHECKED_FRAMES, "float32", always_2d=True)):
+            frames += len(block)
+            yield block
+        yield block
+        sizes = [(int(declared), int(found)) for declared, found in _SIZES_IN_LOG.findall(sound.extra_info)]
+        # For an MP3, libsndfile's length is an estimate, or counts frames that decoders leave out.
+        expected = (sound.frames if part.frames is None else part.frames) - (_MP3_SLACK if sound.format == "MP3" else 0)
+        is_estimate = sound.format == "MP3" and sound.subtype != "MPEG_LAYER_III"
+        if (frames < expected and not is_estimate) or any(found + 1 < size < UNKNOWN_SIZE for size, found in sizes):
+            raise ValueError(CUT_SHORT)
 
 
-def decode(data: bytes, frames: int | None = None) -> Array:
-    """Frames x channels, from the start."""
-    with _opened(data) as sound:
-        return sound.read(sound.frames if frames is None else min(frames, sound.frames), "float32", always_2d=True)
+def _too_long() -> NotRead:
+    return NotRead(
+        f"its header gives no length, or it has more than the limit of {_MOST_VALUES:,} values. Save it again, in "
+        "shorter files"
+    )

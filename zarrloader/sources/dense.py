@@ -43,7 +43,10 @@ def _cheapest_axis(data: Data) -> int:
 def read_small(file: OpenSource, data: Data, what: str) -> Array:
     """An array that is needed to describe the file."""
     if byte_count(data.shape, data.dtype) > MOST_HEADER_BYTES:
-        raise file.damaged(f"{what} is larger than the limit of {MOST_HEADER_BYTES >> 20} MB")
+        raise file.unread(
+            f"{what} is larger than the limit of {MOST_HEADER_BYTES >> 20} MB. Load the file with its own library, "
+            "and give the arrays to zl.write"
+        )
     return read_whole(file, data)
 
 

@@ -58,7 +58,9 @@ def read_contents(source: Source, options: HeaderOptions | None = None) -> Conte
     with closing(OpenSource(source)) as file, file.explained():
         contents = _read_store(file) if source.is_store else _read_header(file, options or HeaderOptions())
         if len(contents.variables) > MOST_VARIABLES:
-            raise file.damaged(f"it holds more than the limit of {MOST_VARIABLES:,} variables")
+            raise file.unread(
+                f"it holds more than the limit of {MOST_VARIABLES:,} variables. Save them in several files"
+            )
     return _skip_unusable(contents)
 
 

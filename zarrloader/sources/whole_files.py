@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 import re
+from contextlib import suppress
 from functools import lru_cache
 from typing import Literal
 
 import numpy as np
 
 from zarrloader.arrays import Array, Shape, power_of_two, text_array
-from zarrloader.media import Content, images, sounds
+from zarrloader.media import Content, content_of_image, images, sounds
+from zarrloader.media.refusals import NotRead
 from zarrloader.rows import Ragged
 from zarrloader.sources.dense import Inline, shared_reader
 from zarrloader.sources.file import OpenSource
@@ -139,14 +141,15 @@ def read_media(file: OpenSource, head: bytes, thorough: bool) -> Contents:
     try:
         return describe(file.bytes(0, file.size), thorough)
     except ValueError as error:
-        raise file.damaged(str(error)) from None
+        raise (file.unread if isinstance(error, NotRead) else file.damaged)(str(error)) from None
 
 
 def _describe_image(data: bytes, thorough: bool) -> Contents:
-    is_photo = images.is_photo(data)
-    if thorough and is_photo:
-        images.check(data, "rgb")
-    return Contents(IMAGE, [Variable(IMAGE, _Bytes(len(data), "rgb" if is_photo else "pixels"), "main")])
+    content = content_of_image(data)
+    if thorough and content == "rgb":
+        with suppress(NotRead):  # it may be stored as bytes
+            images.check(data, content)
+    return Contents(IMAGE, [Variable(IMAGE, _Bytes(len(data), content), "main")])
 
 
 def _describe_sound(data: bytes, thorough: bool) -> Contents:

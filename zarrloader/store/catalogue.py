@@ -117,7 +117,7 @@ class Catalogue:
 
         erasure = data.get("erasure", {})
         return cls(
-            {item["name"]: Field(**typed(item)) for item in data["fields"]},
+            {item["name"]: Field(**_earlier_variant(item) | typed(item)) for item in data["fields"]},
             {item["path"]: array(item) for item in data["arrays"]},
             data["chunk_rows"],
             data["shard_rows"],
@@ -150,6 +150,11 @@ class Catalogue:
             },
         }
         return {f"{path}/{ROOT}": _encode_json(node) for path, node in nodes.items()} | {ROOT: _encode_json(root)}
+
+
+def _earlier_variant(item: dict[str, Any]) -> dict[str, Any]:
+    """Formats 1 and 2 record no variant, and their pixels are those that Pillow gives."""
+    return {"variant": "pillow"} if item.get("decoding") == "pixels" else {}
 
 
 def _encode_field(field: Field) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from zarrloader.arrays import TEXT, TEXT_BYTES, DType, Shape
-from zarrloader.media import Content
+from zarrloader.media import Content, family_of
 from zarrloader.store.codecs import Codec
 
 SAMPLE = "sample"
@@ -46,6 +46,8 @@ class Field:
     kind : {"number", "time", "category", "text", "bytes", "image", "audio"}
     decoding : {"rgb", "grey", "pixels"} or None
         How an image is decoded.
+    variant : {"unturned", "hyperstack", "pillow"} or None
+        Set where the decoding differs from the usual one of its name.
     """
 
     name: str
@@ -54,6 +56,7 @@ class Field:
     layout: LayoutName = "dense"
     kind: Kind = "number"
     decoding: Content | None = dataclasses.field(default=None, repr=False)
+    variant: Content | None = dataclasses.field(default=None, repr=False)
 
 
 def ragged_field(name: str, shape: Shape, dtype: DType, content: Content | None) -> Field:
@@ -61,12 +64,13 @@ def ragged_field(name: str, shape: Shape, dtype: DType, content: Content | None)
         return Field(name, shape, dtype, "ragged", kind_of(dtype))
     if content == "bytes" or content == "audio":
         return Field(name, shape, dtype, "ragged", content)
-    return Field(name, shape, dtype, "ragged", "image", content)
+    family = family_of(content)
+    return Field(name, shape, dtype, "ragged", "image", family, None if content == family else content)
 
 
 def content_of(field: Field) -> Content | None:
     """What its bytes stand for, or None if its values are what they seem."""
-    return field.kind if field.kind == "bytes" or field.kind == "audio" else field.decoding
+    return field.kind if field.kind == "bytes" or field.kind == "audio" else field.variant or field.decoding
 
 
 def is_encoded(field: Field) -> bool:
@@ -75,7 +79,7 @@ def is_encoded(field: Field) -> bool:
 
 def field_type(field: Field) -> str:
     if field.kind == "image":
-        return f"image ({field.decoding})"
+        return f"image ({field.decoding if field.variant == 'pillow' else content_of(field)})"
     return field.dtype.name if field.kind in ("number", "time") else field.kind
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrloader.arrays import Array, Shape, common_shape, spans
+from zarrloader.rows import Ragged
 from zarrloader.store.layouts import RaggedLayout
 from zarrloader.store.schema import Field, is_encoded
 from zarrloader.store.store import Store
@@ -49,6 +50,16 @@ def image_planes(store: Store, field: Field) -> Iterator[tuple[int, Array]]:
     shapes = store.arrays[store.specs(field)[-1].path]
     for start, stop in spans(0, store.rows, _SLAB_ROWS):
         yield start, shapes.slice(start, stop)[:, :2]
+
+
+def first_image(store: Store, field: Field) -> bytes:
+    """The file of the first row that has one."""
+    for start, planes in image_planes(store, field):
+        for row in start + np.flatnonzero(planes[:, 1])[:1]:
+            rows = store.slice(field, int(row), int(row) + 1)
+            assert isinstance(rows, Ragged)
+            return rows.values.tobytes()
+    return b""
 
 
 def _decoded_shape(field: Field, extremes: list[Shape]) -> Shape:

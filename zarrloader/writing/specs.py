@@ -47,6 +47,8 @@ class FieldSpec:
     #: For a ragged field: about how many values a row has, and what they stand for if they are bytes.
     mean_values: float = 0.0
     content: Content | None = None
+    #: Whether ``dtype`` asked for that content, which then may drop bits, bands and pages.
+    content_is_asked: bool = False
 
     @property
     def is_ragged(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -13,7 +14,8 @@ from zarrloader.errors import SourceError
 from zarrloader.ingestion.objects.columns import Column
 from zarrloader.ingestion.plan.agreement import described, fits_into
 from zarrloader.ingestion.recipe import RAGGED
-from zarrloader.media import Undecodable, examined
+from zarrloader.media import examined
+from zarrloader.media.refusals import Undecodable
 from zarrloader.rows import Ragged, Rows, as_ragged, as_rows
 from zarrloader.text import listing
 from zarrloader.writing.geometry import laid_out
@@ -50,7 +52,7 @@ def fitted(column: Column, spec: FieldSpec, title: str, model: str, may_round: b
         column = _in_order_of(spec.features, column, f"{title} does not fit {model}")
     cast = Cast(may_round, advice=f", its type in {model}. Give every value in one type that holds them all.")
     column = converted(column, spec, cast, f"{title} does not fit: in {spec.name}")
-    return _examined(column, title) if spec.content else column
+    return _examined(column, title, given.content_is_asked) if spec.content else column
 
 
 def is_blank(spec: FieldSpec) -> bool:
@@ -58,19 +60,25 @@ def is_blank(spec: FieldSpec) -> bool:
     return spec.shape == (None,) and not spec.mean_values
 
 
-def _examined(column: Column, title: str) -> Column:
+def _examined(column: Column, title: str, is_asked: bool) -> Column:
     name = column.spec.name
 
     def read(start: int, stop: int) -> Rows:
         try:
-            return examined(as_ragged(column.read(start, stop), 1), column.spec.content)
+            return examined(as_ragged(column.read(start, stop), 1), column.spec.content, is_asked)
         except Undecodable as error:
+            cause = as_keywords(error.cause.replace("FIELD", name))
             raise SourceError(
-                f"{title}: in entry {start + error.row:,} of {name}, {error.cause.replace('FIELD', name)}. "
-                f'Correct it, or store the field undecoded with dtype={{"{name}": "bytes"}}.'
+                f"{title}: in entry {start + error.row:,} of {name}, {cause}. "
+                f'To store the field undecoded, give dtype={{"{name}": "bytes"}}.'
             ) from None
 
     return column._replace(read=read)
+
+
+def as_keywords(advice: str) -> str:
+    """Advice that names ``--dtype``, as a Python call spells it."""
+    return re.sub(r"--dtype (.+?)=(\w+)", r'dtype={"\1": "\2"}', advice).replace("--overwrite", "overwrite=True")
 
 
 def converted(column: Column, spec: FieldSpec, cast: Cast, where: str) -> Column:

@@ -8,16 +8,18 @@ from dataclasses import replace
 import numpy as np
 
 from zarrloader.arrays import TEXT
-from zarrloader.errors import UsageError
+from zarrloader.errors import ReadAgain, SourceError, UsageError
 from zarrloader.ingestion.objects.columns import Column
 from zarrloader.ingestion.objects.containers import Batch
 from zarrloader.ingestion.objects.fitting import (
+    as_keywords,
     converted,
     fitted,
     is_all_missing,
     require_same_fields,
     with_declared_categories,
 )
+from zarrloader.ingestion.plan.agreement import masks_by_picture
 from zarrloader.ingestion.plan.appending import (
     FLOAT,
     has_nan,
@@ -30,6 +32,7 @@ from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.plan.plan import Origin, PlannedField
 from zarrloader.ingestion.plan.planner import with_asked_types
 from zarrloader.ingestion.recipe import MULTIHOT, RAGGED
+from zarrloader.media.masks import require_aligned
 from zarrloader.rows import Dense
 from zarrloader.store.layouts import layout_of
 from zarrloader.store.schema import CODES, PROVENANCE, SOURCE_FILE
@@ -64,6 +67,12 @@ class WrittenFields:
         self.source = f"<write {len(base.sources()['recipes']) + 1 if base else 1}>"
         self.notices = [*first.notices, *namer.notices]
         given = self._as_asked(first, "The data")
+        while base is None and (finding := _misplaced_masks(given, [each.spec for each in given.values()], "the data")):
+            if not isinstance(finding, ReadAgain) or finding.dtypes.keys() <= self._dtypes.keys():
+                break
+            self._dtypes |= finding.dtypes
+            self.notices.append(as_keywords(str(finding)))
+            given = self._as_asked(first, "The data")
         # Which axes vary is settled now.
         self._dtypes = {name: wanted for name, wanted in self._dtypes.items() if wanted != RAGGED}
         self._own = [column.spec for column in given.values()] if base is None else self._specs_in(base, given)
@@ -81,6 +90,8 @@ class WrittenFields:
         given, rows = self._as_asked(batch, title), batch.rows
         if self._base is not None:
             self._own = [self._retyped(spec, given[spec.name]) if spec.name in given else spec for spec in self._own]
+        if finding := _misplaced_masks(given, self._own, title):
+            raise SourceError(as_keywords(str(finding)))
         own = [
             fitted(given[spec.name], spec, title, self._model) if spec.name in given else self._lacking(spec, rows)
             for spec in self._own
@@ -144,6 +155,18 @@ class WrittenFields:
 def slabs_of(columns: Sequence[Column], start: int, stop: int) -> Iterator[Slab]:
     for low, high in slab_spans([column.spec for column in columns], start, stop):
         yield {column.spec.name: column.read(low, high) for column in columns}
+
+
+def _misplaced_masks(given: Mapping[str, Column], specs: Sequence[FieldSpec], title: str) -> SourceError | None:
+    contents = {spec.name: spec.content for spec in specs}
+    for name, masks in masks_by_picture([spec for spec in specs if spec.name in given]).items():
+        columns = [given[each] for each in (name, *masks)]
+        for slab in slabs_of(columns, 0, columns[0].rows):
+            try:
+                require_aligned(name, contents[name], columns[0].spec.content_is_asked, slab.pop(name), slab, title)
+            except SourceError as finding:
+                return finding
+    return None
 
 
 def _has_gaps(column: Column) -> bool:

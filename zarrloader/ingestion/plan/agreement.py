@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,14 +15,14 @@ from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.plan.plan import Origin, PlannedField
 from zarrloader.ingestion.plan.reading import Choice, Reading
 from zarrloader.ingestion.recipe import RAGGED, TEXT_TYPES
-from zarrloader.media import CONTENTS, Content, can_join, for_field
+from zarrloader.media import CONTENTS, Content, can_join, for_field, images, is_named_like_masks
 from zarrloader.sources.protocol import MOST_SAMPLE_BYTES
 from zarrloader.store.schema import sample_bytes
 from zarrloader.store.store import Store
 from zarrloader.text import format_shape
 from zarrloader.writing.specs import FieldSpec, TextAs
 
-_CONTENT_NAMES = {None: "numbers", "bytes": "bytes", "audio": "a sound", "rgb": "an image", "pixels": "an image"}
+_CONTENT_NAMES = {None: "numbers", "bytes": "bytes", "audio": "a sound"}
 
 
 class _Occurrence(NamedTuple):
@@ -123,19 +124,20 @@ def _agree_on_shape(key: str, found: list[_Occurrence], may_vary: bool, only_fie
 
 def _agree_on_content(key: str, found: list[_Occurrence], is_asked: bool) -> Content | None:
     examples = {each.content: each.url for each in reversed(found)}
-    if examples.keys() == {"rgb", "pixels"} and not is_asked and for_field(key, "rgb") != "pixels":
-        raise SourceError(
-            f"{examples['rgb']} is an ordinary picture, and {examples['pixels']} has more than 8 bits or several "
-            f"pages. Give --dtype {key}=rgb for 8 bits of colour from each first page, or --dtype {key}=pixels for "
-            "what each holds."
-        )
-    if examples.keys() <= {"rgb", "pixels"}:
-        return "pixels" if "pixels" in examples else for_field(key, "rgb")
+    if examples.keys() <= {"rgb", "pixels", "hyperstack"}:
+        widest: Content = "hyperstack" if "hyperstack" in examples else "pixels" if "pixels" in examples else "rgb"
+        if "rgb" in examples and widest != "rgb" and not is_asked and not is_named_like_masks(key):
+            raise SourceError(
+                f"{examples['rgb']} is an ordinary picture, and {examples[widest]} has more than 8 bits, further bands "
+                f"or several pages. Give --dtype {key}=rgb for 8 bits of colour from each first page, or --dtype "
+                f"{key}={widest} for what each holds."
+            )
+        return for_field(key, widest)
     if len(examples) > 1 and (None in examples or not is_asked):
         (one, url), (other, other_url) = list(examples.items())[:2]
         raise SourceError(
-            f"{key} is {_CONTENT_NAMES[one]} in {url} and {_CONTENT_NAMES[other]} in {other_url}. "
-            "Narrow the source to one kind, or give each a field with --field."
+            f"{key} is {_CONTENT_NAMES.get(one, 'an image')} in {url} and {_CONTENT_NAMES.get(other, 'an image')} "
+            f"in {other_url}. Narrow the source to one kind, or give each a field with --field."
         )
     return found[0].content
 
@@ -162,9 +164,18 @@ def type_name(dtype: DType) -> str:
 
 def described(spec: FieldSpec) -> str:
     """A sample of the field, for a message."""
+    if spec.content == "pillow":
+        return "an image (pixels, as Pillow decodes them for a store of format 1 or 2)"
     if spec.content:
         return spec.content if spec.content in ("bytes", "audio") else f"an image ({spec.content})"
     return f"{format_shape(spec.shape)} {type_name(spec.dtype)}"
+
+
+def masks_by_picture(specs: Sequence[FieldSpec]) -> dict[str, tuple[str, ...]]:
+    """For each field of pictures, the fields that are never turned and so may not lie on them."""
+    arrays = (spec for spec in specs if spec.content is None and len(spec.shape) > 1 and is_named_like_masks(spec.name))
+    masks = tuple(spec.name for spec in (*arrays, *(spec for spec in specs if spec.content == "pixels")))
+    return {spec.name: masks for spec in specs if masks and spec.content in images.PICTURES}
 
 
 def fits_into(given: FieldSpec, field: FieldSpec) -> bool:

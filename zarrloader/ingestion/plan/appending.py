@@ -14,6 +14,7 @@ from zarrloader.errors import SourceError
 from zarrloader.ingestion.plan.agreement import described, fits_into
 from zarrloader.ingestion.plan.plan import Origin, PlannedField
 from zarrloader.ingestion.plan.segments import Segment
+from zarrloader.media import CONTENTS
 from zarrloader.rows import Csr, Rows
 from zarrloader.store.layouts import RaggedLayout
 from zarrloader.store.schema import PROVENANCE, Field, categories_path, content_of
@@ -155,7 +156,7 @@ def _in_stored_type(planned: PlannedField, stored: FieldSpec, store_url: str, ex
     convertible = dtype.kind == spec.dtype.kind or {dtype.kind, spec.dtype.kind} <= NUMBER_KINDS
     if not (fits_into(spec, stored) and convertible):
         step = "Ingest these files into a new place."
-        if spec.content and stored.content:
+        if spec.content and stored.content in CONTENTS:
             step = f"To read them the same way, give --dtype {stored.name}={stored.content}."
         elif spec.shape != stored.shape and len(spec.shape) == len(stored.shape):
             step = f"{step} Samples of different sizes need all the files to be ingested again, together."

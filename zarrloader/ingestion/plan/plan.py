@@ -37,6 +37,8 @@ class PlannedField:
     cast: Cast = field(default_factory=Cast)
     #: Whether appended files may lack it.
     optional: bool = False
+    #: For pictures: the fields that must lie on them.
+    masks: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:

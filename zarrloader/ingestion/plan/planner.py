@@ -110,7 +110,7 @@ def _with_type(planned: PlannedField, wanted: str) -> PlannedField:
     if wanted in CONTENTS:
         if spec.dtype != np.uint8 or len(spec.shape) != 1:
             raise UsageError(f"{option} is for the bytes of files, and a sample of this field is {described(spec)}.")
-        return planned.as_ragged().with_spec(content=wanted)
+        return planned.as_ragged().with_spec(content=wanted, content_is_asked=True)
     if wanted == RAGGED:
         if not spec.shape:
             raise UsageError(f"{option} needs an array in each sample. If each file is one, give --sample-axis none.")

@@ -13,7 +13,9 @@ import numpy as np
 from zarrloader.arrays import TEXT, power_of_two
 from zarrloader.ingestion.plan.plan import PlannedField
 from zarrloader.ingestion.plan.segments import Extract, Segment
-from zarrloader.media import Undecodable, examined
+from zarrloader.media import examined
+from zarrloader.media.masks import require_aligned
+from zarrloader.media.refusals import Undecodable
 from zarrloader.rows import Dense, Ragged, Rows, as_ragged, as_rows, concatenate
 from zarrloader.sources.file import SMALL_FILE, OpenSource
 from zarrloader.sources.protocol import RowReader
@@ -104,12 +106,20 @@ class SourcePortion:
                 else _make_rows(field, segment, start, end)
                 for field in self.fields
             }
+            self._check_masks(slab, segment, start)
             if uneven and most > 1:
                 row_bytes = sum(slab[name].nbytes for name in uneven) / (end - start)
                 fitting = power_of_two(min(SLAB_BYTES, self.memory * SLAB_SHARE) / row_bytes)
                 step = min(most, MOST_UNEVEN_ROWS, _UNEVEN_GROWTH * step, fitting)
             yield slab
             start = end
+
+    def _check_masks(self, slab: Slab, segment: Segment, first_row: int) -> None:
+        for planned, _ in self.fields:
+            if masks := {name: slab[name] for name in planned.masks if name in slab}:
+                url, spec = segment.source_of(planned.name).url, planned.spec
+                place = url if segment.rows == 1 else f"the rows from {first_row:,} on of {url}"
+                require_aligned(spec.name, spec.content, spec.content_is_asked, slab[spec.name], masks, place)
 
     def _step(self, segment: Segment) -> int:
         """Rows to read at once: the same for all fields, so that those cut from one array share its reads."""
@@ -189,10 +199,10 @@ class _FieldReader:
     def _examined(self, rows: Ragged, first_row: int) -> Ragged:
         planned = self._field.planned
         try:
-            return examined(rows, planned.spec.content)
+            return examined(rows, planned.spec.content, planned.spec.content_is_asked)
         except Undecodable as error:
             cause = error.cause.replace("FIELD", planned.name)
             if self._extract.axis is not None:
                 way_on = f"To store the column undecoded, use --dtype {planned.name}=bytes"
                 cause = f"in row {first_row + error.row:,} of {planned.comes_from}, {cause}. {way_on}"
-            raise self._file.damaged(cause) from None
+            raise (self._file.unread if error.is_healthy else self._file.damaged)(cause) from None

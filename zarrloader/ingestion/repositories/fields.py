@@ -54,7 +54,10 @@ def _joined(ours: FieldSpec, theirs: FieldSpec, first: Store, other: Store, keep
     may_vary = (ours.is_ragged or theirs.is_ragged) and len(ours.shape) == len(theirs.shape)
     shape = common_shape([ours.shape, theirs.shape]) if may_vary else ours.shape
     fit = fits(theirs.shape, shape) and (shape == ours.shape or not keeps_shape)
-    if dtype is None or not fit or ours.content != theirs.content:
+    are_pixels = {ours.content, theirs.content} == {"pixels", "pillow"}
+    if are_pixels and not keeps_shape:
+        ours = replace(ours, content="pixels")
+    if dtype is None or not fit or (ours.content != theirs.content and not are_pixels):
         raise SourceError(
             f"{ours.name} is {described(ours)} in {first.storage.url}, and "
             f"{described(theirs)} in {other.storage.url}. Make them agree."

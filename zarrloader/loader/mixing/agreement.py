@@ -163,4 +163,6 @@ def _common_dtype(name: str, dtypes: Mapping[str, DType]) -> DType:
 def _mixed_form(forms: Sequence[Form]) -> Form:
     shapes = [form.shape for form in forms]
     shape: Shape = common_shape(shapes) if len(set(map(len, shapes))) == 1 else ()
-    return forms[0]._replace(shape=shape, mean_values=fmean(form.mean_values for form in forms))
+    # Masks from stores of several formats must have the same numbers for the same classes.
+    first = next((form for form in forms if form.content != "pillow"), forms[0])
+    return first._replace(shape=shape, mean_values=fmean(form.mean_values for form in forms))

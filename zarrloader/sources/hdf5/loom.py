@@ -29,7 +29,10 @@ def read_header(tree: Tree) -> Contents:
 def _variables(tree: Tree) -> Iterator[Variable | Skipped]:
     matrix = tree.required("matrix")
     if len(matrix.shape) != 2:
-        raise tree.file.damaged(f"its matrix has the shape {matrix.shape}, not genes by cells")
+        raise tree.file.unread(
+            f"it is laid out as loom, but its matrix has the shape {matrix.shape}, not genes by cells. Load it with "
+            "h5py, and use zl.write"
+        )
     genes = _gene_names(tree, matrix.shape[_GENE_AXIS])
     yield Variable("matrix", matrix, role="main", field="x", axis=_CELL_AXIS, features=genes)
     for group in ("layers", "col_attrs"):

@@ -65,8 +65,9 @@ class _Parser:
         self.count += 1
         # A level of a struct array takes two steps: the field, and the element.
         if len(place) > 2 * MOST_DEPTH or self.count > MOST_ELEMENTS:
-            raise self.file.damaged(
-                f"{place[0]} loops, or is past the limits of {MOST_DEPTH} levels and {MOST_ELEMENTS:,} elements"
+            raise self.file.unread(
+                f"{place[0]} loops, or is past the limits of {MOST_DEPTH} levels and {MOST_ELEMENTS:,} elements. "
+                "Save its contents as plain arrays"
             )
         kind = attribute(item, b"MATLAB_class")
         if isinstance(item, h5py.h5g.GroupID):
@@ -110,7 +111,9 @@ class _Parser:
 
     def _referenced(self, item: Any, place: Place) -> list[Node]:
         if math.prod(item.shape) > MOST_ELEMENTS:
-            raise self.file.damaged(f"{place[0]} has more than the limit of {MOST_ELEMENTS:,} elements")
+            raise self.file.unread(
+                f"{place[0]} has more than the limit of {MOST_ELEMENTS:,} elements. Save it in parts"
+            )
         references = h5py.Dataset(item)[...].reshape(-1).tolist()
         nodes = []
         for number, reference in enumerate(references):
@@ -137,7 +140,7 @@ class _Parser:
                 return Inline(np.zeros(0, otherwise))
             data = self._array(h5py.h5o.open(group, name.encode()), (*place, name), kind, reverse=False)
             if isinstance(data, str):
-                raise self.file.damaged(f"the sparse matrix {place[0]} cannot be read: {data}")
+                raise self.file.unread(f"the sparse matrix {place[0]} cannot be read: {data}. Save it again with -v7")
             return data
 
         indptr = part("jc", np.int64)

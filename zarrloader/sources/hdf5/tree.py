@@ -164,7 +164,7 @@ class Tree:
         if isinstance(data, Needed | Unfollowed):
             raise self.file.unread(f"{path} is needed, but {data}")
         if isinstance(data, str):
-            raise self.file.damaged(f"{path} cannot be read: {data}")
+            raise self.file.unread(f"{path} cannot be read: {data}. Load the file with h5py, and use zl.write")
         return data
 
     def _sparse_major(self, path: str) -> int | None:
@@ -211,9 +211,9 @@ class Tree:
             if identity in above and not self.is_own(path):
                 continue  # a part that points back to its whole
             if identity in above or len(above) > MOST_DEPTH or len(seen) > MOST_VARIABLES:
-                raise self.file.damaged(
+                raise self.file.unread(
                     f"the link {path} loops, or the file is past the limits of {MOST_DEPTH} levels "
-                    f"and {MOST_VARIABLES:,} objects"
+                    f"and {MOST_VARIABLES:,} objects. Copy the datasets that you need to new files, as with h5copy"
                 )
             if identity in seen:
                 continue
@@ -261,7 +261,9 @@ class Tree:
 
     def _tree_of(self, source: Source) -> Tree:
         if self._hops >= _MOST_HOPS:
-            raise self.file.damaged(f"its links loop, or lead through more than {_MOST_HOPS} files")
+            raise self.file.unread(
+                f"its links loop, or lead through more than {_MOST_HOPS} files. Ingest their targets"
+            )
         if source.url not in self._targets:
             self._close_targets(keep=_MOST_OPEN_TARGETS - 1)
             with blaming(self.file, source):

@@ -56,7 +56,11 @@ def _read_header(file: OpenSource) -> Contents:
     at = 0
     while at < file.size:
         header = _parse_header(file.bytes(at, _HEADER_BYTES))
-        if header is None or len(found) > MOST_VARIABLES:
+        if len(found) > MOST_VARIABLES:
+            raise file.unread(
+                f"it holds more than the limit of {MOST_VARIABLES:,} matrices. Save them in several files"
+            )
+        if header is None:
             raise file.damaged(f"what it holds at byte {at:,} is not a MATLAB matrix")
         at += _HEADER_BYTES
         name = file.bytes(at, header.name_size).split(b"\0")[0].decode("latin-1")

@@ -66,6 +66,11 @@ def _byte_order(head: bytes) -> str | None:
     return _BYTE_ORDERS.get(head[_HEADER_BYTES - 4 : _HEADER_BYTES])
 
 
+_PAST_LIMITS = (
+    f"it is past the limits of {MOST_DEPTH} levels and {MOST_ELEMENTS:,} elements. Save its contents as plain arrays"
+)
+
+
 class _Element(NamedTuple):
     type: int
     start: int
@@ -110,7 +115,9 @@ class _Parser:
 
     def values(self, element: _Element, most: int) -> Array:
         if element.size > most:
-            raise self.file.damaged(f"a name, shape or text claims {element.size:,} bytes, past the limit of {most:,}")
+            raise self.file.unread(
+                f"a name, shape or text has {element.size:,} bytes, past the limit of {most:,}. Save without it"
+            )
         return self.file.read(self.extent, element.start, element.size).view(self.dtype(element))
 
     def stored(self, element: _Element, shape: tuple[int, ...] | None, dtype: DType | None) -> Stored:
@@ -125,7 +132,7 @@ class _Parser:
         """The name and value of an array, whose elements are its flags, shape, name and content."""
         self.count += 1
         if depth > MOST_DEPTH or self.count > MOST_ELEMENTS:
-            raise self.file.damaged(f"it is past the limits of {MOST_DEPTH} levels and {MOST_ELEMENTS:,} elements")
+            raise self.file.unread(_PAST_LIMITS)
         if outer.type != _MATRIX:
             raise self.file.damaged(f"an element of type {outer.type} stands where an array should")
         if not outer.size:
@@ -173,8 +180,10 @@ class _Parser:
         return Struct(shape, {name: items[number :: len(names)] for number, name in enumerate(names)})
 
     def _children(self, at: int, limit: int, count: int, depth: int) -> list[Node]:
-        if count > min(MOST_ELEMENTS, (limit - at) // _TAG_BYTES):
-            raise self.file.damaged(f"a cell or struct claims {count:,} elements: too many for it, or past the limit")
+        if count > (limit - at) // _TAG_BYTES:
+            raise self.file.damaged(f"a cell or struct claims {count:,} elements, which are too many for its size")
+        if count > MOST_ELEMENTS:
+            raise self.file.unread(_PAST_LIMITS)
         items = []
         for _ in range(count):
             element = self.element(at, limit)

@@ -98,7 +98,7 @@ class _Header:
         if found != tag and (found or count):
             raise self._file.damaged("its header is not laid out as NetCDF's")
         if count > MOST_VARIABLES:
-            raise self._file.damaged(f"its header lists more than the limit of {MOST_VARIABLES:,} items")
+            raise self._file.unread(f"its header lists more than the limit of {MOST_VARIABLES:,} items. Divide them")
         return iter(range(count))
 
     def _type(self) -> DType:
@@ -121,7 +121,7 @@ class _Header:
     def _entry(self) -> _Entry:
         name, rank = self._name(), self._count()
         if rank > MOST_AXES:
-            raise self._file.damaged(f"{name} has more than the limit of {MOST_AXES} axes")
+            raise self._file.unread(f"{name} has more than the limit of {MOST_AXES} axes. Save it with fewer")
         dimensions = tuple(self.dimensions[self._count()] for _ in range(rank))
         if not all(each.length for each in dimensions[1:]):
             raise self._file.damaged(f"the unlimited dimension of {name} is not its first")

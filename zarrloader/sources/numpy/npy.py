@@ -59,8 +59,10 @@ def read_array(file: OpenSource, extent: Extent, start: int) -> tuple[Stored | P
     if version > 1:
         lead += file.read(extent, start + _SHORT_LEAD, _LONG_LEAD - _SHORT_LEAD).tobytes()
     length = int.from_bytes(lead[_LENGTH_AT:], "little")
-    if length > _MOST_HEADER:
-        raise file.damaged(f"its header claims {length:,} bytes, and the limit is {_MOST_HEADER:,}")
+    if _MOST_HEADER < length <= extent.size:
+        raise file.unread(
+            f"its header has {length:,} bytes, and the limit is {_MOST_HEADER:,}. Save fewer columns in each array"
+        )
     header = file.read(extent, start + len(lead), length).tobytes()
     shape, dtype, fortran = _parse(header, "utf-8" if version == 3 else "latin-1")
     start += len(lead) + length
@@ -110,7 +112,10 @@ def _read_header(file: OpenSource) -> Contents:
     notices = []
     if len(arrays) > period:
         if len(arrays) % period or not _batches_match(all_series, stacked):
-            raise file.damaged(f"its {len(arrays):,} arrays repeat in sets of {period}, but the sets do not match up")
+            raise file.unread(
+                f"its {len(arrays):,} arrays repeat in sets of {period}, but the sets do not match up. Load them with "
+                "numpy.load, one after another, and give them to zl.write"
+            )
         notices.append(f"Arrays saved batch after batch are joined into {period} variable(s).")
     variables = []
     for number, series in enumerate(all_series):
@@ -134,7 +139,7 @@ def _read_arrays(file: OpenSource) -> tuple[list[Stored], list[Skipped]]:
         else:
             arrays.append(array)
         if len(arrays) + len(skipped) > MOST_ELEMENTS:
-            raise file.damaged(f"it holds more than the limit of {MOST_ELEMENTS:,} arrays")
+            raise file.unread(f"it holds more than the limit of {MOST_ELEMENTS:,} arrays. Save them in several files")
     if not arrays:
         raise file.unread(skipped[0].reason)
     return arrays, skipped

@@ -35,7 +35,7 @@ def _read_arrays(file: OpenSource) -> tuple[dict[str, Data], list[Skipped]]:
         entries = [entry for entry in archive.infolist() if not entry.is_dir()]
     _refuse_other_zips(file, [entry.filename for entry in entries])
     if len(entries) > MOST_VARIABLES:
-        raise file.damaged(f"it holds more than the limit of {MOST_VARIABLES:,} arrays")
+        raise file.unread(f"it holds more than the limit of {MOST_VARIABLES:,} arrays. Save them in several files")
     arrays: dict[str, Data] = {}
     skipped = []
     for entry in entries:
@@ -47,8 +47,10 @@ def _read_arrays(file: OpenSource) -> tuple[dict[str, Data], list[Skipped]]:
         array, end = read_array(file, extent, 0)
         if isinstance(array, Pickled):
             skipped.append(array.skipped(name, extent.size - end))
-        elif end != extent.size or name in arrays:
-            raise file.damaged(f"{entry.filename} is there twice, or holds more than its header says")
+        elif name in arrays:
+            raise file.unread(f"{entry.filename} was added to it twice. Save the arrays again with numpy.savez")
+        elif end != extent.size:
+            raise file.damaged(f"{entry.filename} holds more than its header says")
         else:
             arrays[name] = array
     return arrays, skipped
@@ -71,7 +73,10 @@ def _refuse_other_zips(file: OpenSource, names: list[str]) -> None:
 def _extent(file: OpenSource, entry: zipfile.ZipInfo) -> Extent:
     """Where an entry's bytes lie. The directory only says where the header before them does."""
     if entry.flag_bits & ENCRYPTED or entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        raise file.damaged(f"{entry.filename} is encrypted, or compressed in a way that NumPy never writes")
+        raise file.unread(
+            f"{entry.filename} is encrypted, or compressed in a way that NumPy never writes. Unpack the file as a zip, "
+            "and ingest its arrays"
+        )
     magic, name_size, extra_size = ENTRY_HEADER.unpack(file.bytes(entry.header_offset, ENTRY_HEADER.size))
     name_start = entry.header_offset + ENTRY_HEADER.size
     encoding = "utf-8" if entry.flag_bits & UTF8_NAME else "cp437"

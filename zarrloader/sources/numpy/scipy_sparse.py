@@ -19,6 +19,10 @@ def read_matrix(file: OpenSource, arrays: dict[str, Data]) -> Data:
 
     form = small("format").item()
     shape = read_shape(file, arrays["shape"])
+    if len(shape) != 2:
+        raise file.unread(
+            f"its sparse array has the shape {shape}. Reshape it to samples by features, and save it again"
+        )
     if form in ("csr", "csc"):
         major = BY_COLUMN if form == "csc" else BY_ROW
         return Compressed(file, shape, major, arrays["data"], arrays["indices"], arrays["indptr"])
@@ -36,6 +40,6 @@ def read_matrix(file: OpenSource, arrays: dict[str, Data]) -> Data:
     elif form == "dia":
         matrix = scipy.sparse.dia_array((small("data"), small("offsets")), shape)
     else:
-        raise file.damaged(f"its sparse format {form!r} is unknown")
+        raise file.unread(f"its sparse format {form!r} is not read. Save it as CSR with scipy.sparse.save_npz")
     entries = matrix.tocoo()
     return Coordinates(file, shape, Inline(entries.data), Inline(entries.row), Inline(entries.col))

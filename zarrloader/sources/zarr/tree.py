@@ -30,7 +30,9 @@ class ZarrTree:
         own = METADATA[:1] if file.source.key.endswith(METADATA[0]) else METADATA[1:]
         keys = sorted((key for key in listed if posixpath.basename(key) in own), key=natural_key)
         if len(keys) > MOST_VARIABLES or any(key.count("/") > MOST_DEPTH for key in keys):
-            raise file.damaged(f"it is past the limits of {MOST_DEPTH} levels and {MOST_VARIABLES:,} objects")
+            raise file.unread(
+                f"it is past the limits of {MOST_DEPTH} levels and {MOST_VARIABLES:,} objects. Name one of its groups"
+            )
         #: For each path a group, an array, or the reason why it cannot be opened.
         self._nodes = dict(zip(map(posixpath.dirname, keys), parallel_map(self._open, keys, self._storage.threads)))
         self._children: dict[str, list[str]] = {}
@@ -104,7 +106,9 @@ class ZarrTree:
     def required(self, path: str) -> Data:
         data = self.array(path)
         if isinstance(data, str):
-            raise self.file.damaged(f"{path} cannot be read: {data}")
+            raise self.file.unread(
+                f"{path} cannot be read: {data}. Load the store with its own library, and use zl.write"
+            )
         return data
 
     def _sparse_major(self, path: str) -> int | None:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from zarrloader.arrays import Array, offsets_of
-from zarrloader.media import IMAGE_AXES, SOUND_AXES
+from zarrloader.media import most_axes
 from zarrloader.rows import Encoded, Ragged, Rows
 from zarrloader.store.layouts.base import ArrayRole, Grain, Layout
 from zarrloader.store.reader import ArrayReader
-from zarrloader.store.schema import SAMPLE, Field, dimensions, is_encoded, sample_bytes
+from zarrloader.store.schema import SAMPLE, Field, content_of, dimensions, is_encoded, sample_bytes
 
 _OFFSET, _SIZE = np.dtype(np.int64), np.dtype(np.int64)
 
@@ -27,7 +27,8 @@ class RaggedLayout(Layout):
         super().__init__(field)
         self.has_shapes = is_encoded(field) or None in field.shape[1:]
         self.entry_shape: tuple[int, ...] = () if self.has_shapes else field.shape[1:]
-        self.axes = {"image": IMAGE_AXES, "audio": SOUND_AXES}.get(field.kind, len(field.shape))
+        content = content_of(field)
+        self.axes = most_axes(content) if content and is_encoded(field) else len(field.shape)
 
     @property
     def arrays(self) -> tuple[ArrayRole, ...]:

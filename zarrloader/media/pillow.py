@@ -1,0 +1,195 @@
+"""Images through Pillow. Whatever is wrong with one is a ``ValueError`` that says what."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.media.refusals import NotRead
+
+#: Over all pages. Pillow takes more for a decompression bomb.
+_MOST_PIXELS = 89_000_000
+#: Pillow opens others too, some by running another program.
+_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM", "JPEG2000")
+_MODES = {"rgb": "RGB", "unturned": "RGB", "grey": "L"}
+#: Tags of EXIF and TIFF.
+_ORIENTATION, _BITS, _SAMPLES, _SAMPLE_FORMAT = 274, 258, 277, 339
+QUARTER_TURNS = (5, 6, 7, 8)
+#: Every other turn undoes itself.
+_UNDOING = {6: 8, 8: 6}
+_TIFF_KINDS = {1: "u", 2: "i", 3: "f"}
+#: A JPEG can be decoded at a fraction of its size. This much more than is wanted keeps the result sharp.
+_DRAFT_MARGIN = 2
+
+
+@contextmanager
+def _opened(data: bytes) -> Iterator[Any]:
+    from PIL import Image, UnidentifiedImageError
+
+    try:
+        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+            if image.width * image.height * _pages(image) > _MOST_PIXELS:
+                raise Image.DecompressionBombError
+            yield image
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise NotRead(f"the image has more than the limit of {_MOST_PIXELS:,} pixels. Cut it into tiles") from None
+    except UnidentifiedImageError:
+        raise NotRead("Pillow cannot open it. If other programs can, convert it to PNG or TIFF") from None
+    except (ValueError, MemoryError):
+        raise
+    except Exception as error:  # Pillow's parsers raise many kinds
+        raise ValueError(f"the image is damaged ({error})") from None
+
+
+def can_open(data: bytes) -> bool:
+    try:
+        with _opened(data):
+            return True
+    except ValueError:
+        return False
+
+
+def pages(data: bytes) -> int:
+    with _opened(data) as image:
+        return _pages(image)
+
+
+def channels(data: bytes) -> int:
+    with _opened(data) as image:
+        return len(image.getbands())
+
+
+def size_and_orientation(data: bytes) -> tuple[tuple[int, int], int]:
+    """Not for a TIFF, whose size Pillow gives turned."""
+    # Pillow decodes all of a PNG to look for EXIF data after its pixels.
+    with _opened(data) as image:
+        may_be_turned = image.format != "PNG" or any(mark in data for mark in (b"eXIf", b"type exif", b"adobe.xmp"))
+        return (image.height, image.width), _orientation(image) if may_be_turned else 1
+
+
+def _pages(image: Any) -> int:
+    # A camera's JPEG may carry previews as further pages.
+    return 1 if image.format in ("JPEG", "MPO") else getattr(image, "n_frames", 1)
+
+
+def _is_deep(image: Any) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
+def _loses_values(image: Any) -> bool:
+    """Pillow keeps 8 bits of each of several channels, and drops channels that it has no name for."""
+    channels = len(image.getbands())
+    if image.format == "TIFF":
+        is_deep = max(image.tag_v2.get(_BITS, (1,))) > 8
+        return (is_deep and channels > 1) or image.tag_v2.get(_SAMPLES, 1) > channels
+    return image.format == "PNG" and channels > 1 and ";16" in str(image.tile[0][3])
+
+
+def is_picture(data: bytes) -> bool:
+    """Whether it has one page, and a mode of 8 bits. Only the header is decoded."""
+    with _opened(data) as image:
+        return _pages(image) == 1 and not _is_deep(image)
+
+
+def check_picture(data: bytes, decoding: str) -> tuple[int, ...]:
+    """The shape that ``picture`` gives. All of the image is read, so that damage shows."""
+    with _opened(data) as image:
+        if image.format not in ("JPEG", "MPO"):
+            return np.asarray(_as_seen(image, decoding, None)).shape
+        width, height = image.size[:: -1 if decoding != "unturned" and _orientation(image) in QUARTER_TURNS else 1]
+        image.draft(None, (1, 1))
+        image.load()
+        return (height, width) if decoding == "grey" else (height, width, 3)
+
+
+def picture(data: bytes, decoding: str, size: tuple[int, int] | None) -> Array:
+    """``size`` is a height and a width to stretch it to."""
+    with _opened(data) as image:
+        return np.array(_as_seen(image, decoding, size))
+
+
+def _orientation(image: Any) -> int:
+    try:
+        orientation = image.getexif().get(_ORIENTATION)
+        return int(orientation) if orientation in range(1, 9) else 1
+    except Exception:  # viewers pass over broken EXIF data too
+        return 1
+
+
+def _as_seen(image: Any, decoding: str, size: tuple[int, int] | None) -> Any:
+    """The first page, with 8 bits in each channel. It is the right way up unless ``decoding`` is unturned."""
+    from PIL import Image
+
+    if size:
+        image.draft(None, (_DRAFT_MARGIN * max(size),) * 2)
+    of_tiff = _orientation(image) if image.format == "TIFF" else 1
+    image.load()  # which turns a TIFF already
+    turn = _turn_for(_UNDOING.get(of_tiff, of_tiff) if decoding == "unturned" else _orientation(image))
+    if _is_deep(image):
+        if not image.mode.startswith("I;16"):
+            raise NotRead(f"its values have no range to scale to {decoding}. Use --dtype FIELD=pixels")
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    elif image.mode == "P":
+        image = image.convert("RGBA")
+    if image.mode != _MODES[decoding]:
+        image = image.convert(_MODES[decoding])
+    if turn is not None:
+        image = image.transpose(turn)
+    return image.resize(size[::-1], Image.Resampling.BILINEAR) if size else image
+
+
+def _turn_for(orientation: Any) -> Any:
+    from PIL.Image import Transpose
+
+    return {
+        2: Transpose.FLIP_LEFT_RIGHT,
+        3: Transpose.ROTATE_180,
+        4: Transpose.FLIP_TOP_BOTTOM,
+        5: Transpose.TRANSPOSE,
+        6: Transpose.ROTATE_270,
+        7: Transpose.TRANSVERSE,
+        8: Transpose.ROTATE_90,
+    }.get(orientation)
+
+
+def pixels(data: bytes) -> Array:
+    """The values that Pillow holds, without converting them to colours. Several pages make a first axis."""
+    with _opened(data) as image:
+        return _page(image) if _pages(image) == 1 else _stacked(image)
+
+
+def _stacked(image: Any) -> Array:
+    pages = []
+    first = image.size
+    for number in range(_pages(image)):
+        image.seek(number)
+        if image.size != first:
+            raise NotRead("its pages differ in size. For the first alone, use --dtype FIELD=rgb")
+        # Pillow gives only the first page of a GIF as places in a palette.
+        pages.append(_page(image.convert("RGB") if image.format == "GIF" else image))
+    if len({page.shape for page in pages}) > 1:
+        raise NotRead("its pages differ in their channels. For the first alone, use --dtype FIELD=rgb")
+    return np.stack(pages)
+
+
+def _page(image: Any) -> Array:
+    if _loses_values(image):
+        raise NotRead(
+            "the repository decodes FIELD with Pillow, which would drop some of its bits or channels. Ingest all the "
+            "files again, with --overwrite"
+        )
+    pixels = np.array(image.convert("L")) // 255 if image.mode == "1" else np.array(image)
+    return pixels.astype(_stored_dtype(image) or pixels.dtype.newbyteorder("="), copy=False)
+
+
+def _stored_dtype(image: Any) -> str | None:
+    """Pillow holds a TIFF's integers in the nearest type that it has, with or without their sign."""
+    if image.format != "TIFF" or len(image.getbands()) > 1:
+        return None
+    bits, kind = image.tag_v2.get(_BITS, (1,))[0], _TIFF_KINDS.get(image.tag_v2.get(_SAMPLE_FORMAT, (1,))[0])
+    return f"{kind}{bits // 8}" if kind and bits in (8, 16, 32) else None

@@ -1,0 +1,165 @@
+"""TIFF files as tifffile gives them: any type, with their bands and stacks, at the full resolution."""
+
+from __future__ import annotations
+
+import io
+import logging
+import math
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.errors import MissingExtra
+from zarrloader.media.refusals import NotRead
+
+SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_MOST_BYTES = 1 << 30
+#: Values of the tag PhotometricInterpretation.
+_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _CMYK, _YCBCR, _LAB = 0, 1, 2, 3, 5, 6, 8
+_COLOURS = {_WHITE_IS_ZERO: 1, _BLACK_IS_ZERO: 1, _PALETTE: 1, _RGB: 3, _YCBCR: 3, _LAB: 3, _CMYK: 4}
+_ALPHA = ((1,), (2,))
+_DESCRIPTION, _ORIENTATION = 270, 274
+#: What slide scanners store beside the slide.
+_SIDE_PICTURES = ("Thumbnail", "Label", "Macro", "Overview")
+
+#: tifffile logs what it mends or passes over. That would be repeated for every sample in every epoch.
+_is_reading = ContextVar("is_reading", default=False)
+logging.getLogger("tifffile").addFilter(lambda record: not _is_reading.get())
+
+
+class Header(NamedTuple):
+    shape: tuple[int, ...]
+    #: Which axes run down and across the image.
+    plane: tuple[int, int]
+    #: Whether it is one picture of up to 8 bits, which a viewer shows without losing anything but transparency.
+    is_picture: bool
+    orientation: int
+
+
+class LacksCodec(MissingExtra):
+    """``pillow_agrees`` is set where Pillow, which has LZW itself, is known to give the same values."""
+
+    pillow_agrees = False
+
+
+def read_header(data: bytes) -> Header:
+    with _opened(data) as (file, parts):
+        first, stacked = parts[0], (len(parts),) if len(parts) > 1 else ()
+        shape = (*stacked, *first.shape)
+        shape = (1,) * (2 - len(shape)) + shape
+        axes = first.axes.rjust(len(shape))
+        plane = (axes.index("Y"), axes.index("X")) if {"Y", "X"} <= set(axes) else (len(shape) - 2, len(shape) - 1)
+        page = file.pages.first
+        is_picture = shape == page.shape and first.keyframe.offset == page.offset and _is_picture(file, page)
+        return Header(shape, plane, is_picture, int(page.tags.valueof(_ORIENTATION, 1)))
+
+
+def decode(data: bytes) -> Array:
+    with _opened(data) as (file, parts):
+        size = sum(math.prod(part.shape) * part.dtype.itemsize for part in parts)
+        if not 0 < size <= _MOST_BYTES:
+            raise NotRead(f"its values take {size:,} bytes, and an image may take 1 byte to 1 GB. Cut it into tiles")
+        try:
+            # The loader's own threads decode samples side by side.
+            arrays = [part.asarray(maxworkers=1) for part in parts]
+        except (ValueError, NotImplementedError, ImportError, AttributeError) as error:
+            raise _explained(error, file, parts[0].keyframe) from None
+        if any(array.shape != part.shape for array, part in zip(arrays, parts)):
+            raise ValueError("it has fewer values than its description says")
+        return np.atleast_2d(arrays[0] if len(arrays) == 1 else np.stack(arrays))
+
+
+def _explained(error: Exception, file: Any, page: Any) -> Exception:
+    if "imagecodecs" in str(error):
+        lacking = LacksCodec(
+            f"A TIFF needs a codec that is not installed ({error}). Run: pip install 'zarrloader[tiff]'"
+        )
+        is_plain = page.photometric in (_BLACK_IS_ZERO, _RGB, _PALETTE) and page.bitspersample in (8, 16, 32)
+        is_in_order = (
+            page.tags.valueof(_ORIENTATION, 1) == 1 and page.axes in ("YX", "YXS") and 1 not in page.extrasamples
+        )
+        lacking.pillow_agrees = is_plain and is_in_order and (file.byteorder == "<" or page.dtype in ("u1", "u2"))
+        return lacking
+    if isinstance(error, NotImplementedError) or any(words in str(error) for words in ("not supported", "not a known")):
+        return NotRead(f"tifffile cannot decode this kind of TIFF ({error}). Save it with Deflate or LZW")
+    return error
+
+
+@contextmanager
+def _opened(data: bytes) -> Iterator[tuple[Any, list[Any]]]:
+    """The file, and the series or pages of one shape that its image consists of."""
+    import tifffile
+
+    def open_file(**flags: bool) -> Any:
+        # Descriptions can name other files, which must never be looked for.
+        return tifffile.TiffFile(io.BytesIO(data), _multifile=False, is_ndtiff=False, **flags)
+
+    reading = _is_reading.set(True)
+    try:
+        file = open_file()
+        _require_whole(file, data)
+        if (file.is_ome or file.is_mmstack) and any(page is None for series in file.series for page in series):
+            file = open_file(is_ome=False, is_mmstack=False)  # one of a set, whose other planes would come as zeros
+        yield file, _parts(file)
+    except (NotRead, MissingExtra, MemoryError):
+        raise
+    except Exception as error:  # tifffile and its codecs raise many kinds
+        raise ValueError(f"the TIFF is damaged ({str(error)[:200]})") from None
+    finally:
+        _is_reading.reset(reading)
+
+
+def _require_whole(file: Any, data: bytes) -> None:
+    """tifffile gives what is left of a file that was cut short."""
+    pages = list(file.pages)
+    (next_page,) = struct.unpack_from(file.tiff.offsetformat, data, file.pages.next_page_offset)
+    ends = (offset + count for page in pages for offset, count in zip(page.dataoffsets, page.databytecounts))
+    if not pages or next_page >= len(data) or max(ends, default=0) > len(data):
+        raise ValueError("it is cut short")
+    # tifffile drops a tag whose value lies past the end, and OME-TIFF describes its axes there.
+    form, start = file.tiff, pages[0].offset
+    (count,) = struct.unpack_from(form.tagnoformat, data, start)
+    entries = (start + form.tagnosize + number * form.tagsize for number in range(count))
+    codes = {struct.unpack_from(form.tagformat1, data, entry)[0] for entry in entries}
+    if _DESCRIPTION in codes and _DESCRIPTION not in pages[0].tags:
+        raise ValueError("it is cut short")
+    # ImageJ writes the tags of only the first page of a large stack.
+    planes = (file.imagej_metadata or {}).get("images", 1) if len(pages) == 1 else 1
+    if planes > 1 and pages[0].is_final and pages[0].dataoffsets[0] + planes * pages[0].nbytes > len(data):
+        raise ValueError("it is cut short")
+
+
+def _parts(file: Any) -> list[Any]:
+    """``tifffile.imread`` gives the first series alone. That is all of the image only if the others are previews."""
+    series = [each for each in file.series if not _is_preview(each)] or file.series[:1]
+    if any(each.keyframe.dtype is None for each in series):
+        raise NotRead("NumPy has no type for its values. Save it with 8, 16, 32 or 64 bits in each")
+    if len({each.shape for each in series}) == 1:
+        return series
+    if len({page.shape for page in file.pages}) == 1:
+        return list(file.pages)
+    raise NotRead(
+        "it holds several images of different sizes. Save each in a file of its own, or for 8 bits of the first "
+        "alone, use --dtype FIELD=rgb"
+    )
+
+
+def _is_preview(series: Any) -> bool:
+    return series.keyframe.is_reduced or series.keyframe.is_mask or series.name in _SIDE_PICTURES
+
+
+def _is_picture(file: Any, page: Any) -> bool:
+    if page.dtype not in ("u1", "bool") or page.photometric not in _COLOURS or page.imagedepth > 1:
+        return False
+    # tifffile has written this one from an array, whose flags and numbers a viewer would scale or invert.
+    if file.is_shaped and (page.bitspersample != 8 or page.photometric == _WHITE_IS_ZERO):
+        return False
+    if page.samplesperpixel == _COLOURS[page.photometric]:
+        return True
+    # The fourth band of a map, or the fourth plane of a stack, is often marked as alpha by default.
+    return tuple(page.extrasamples) in _ALPHA and page.axes == "YXS" and not page.is_geotiff
