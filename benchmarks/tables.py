@@ -51,7 +51,7 @@ def ours_from_tables(source, target):
     """As for pyarrow, importing it is not timed."""
     import pyarrow as pa
 
-    import zarrloader.ingestion.tables.variables  # noqa: F401
+    import zarrloader.tables.variables  # noqa: F401
     from benchmarks.ingesting import ours
 
     pa.array([0.5]).to_numpy()  # which imports pandas

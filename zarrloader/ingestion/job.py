@@ -20,6 +20,7 @@ from zarrloader.ingestion.request import IngestRequest
 from zarrloader.ingestion.stored.existing import guard_overwrite, mode_here
 from zarrloader.ingestion.stored.retyping import with_types_of
 from zarrloader.ingestion.stored_labels import require_stored_labels
+from zarrloader.ingestion.tables.commands import with_commands
 from zarrloader.manifest.audit import leaking_groups
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.model import Rule
@@ -31,7 +32,7 @@ from zarrloader.store.lease import Busy, clear_ended_leases
 from zarrloader.store.staging import is_being_written
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode, Transaction
-from zarrloader.tables.table import Unsettled
+from zarrloader.tables.table import UnclearTable, Unsettled
 from zarrloader.text import notice
 from zarrloader.writing.commit import begun, commit_rows
 from zarrloader.writing.executors import Executors
@@ -46,9 +47,12 @@ def run_ingest(request: IngestRequest) -> Store:
     with Executors(request.scheduler) as executors:
         while True:
             # Another writer may commit first. What is left to do is then decided anew.
-            with suppress(Outdated, AlreadyExists):
+            try:
                 return _ingest(request, storage, executors, was_overtaken)
-            was_overtaken = True
+            except (Outdated, AlreadyExists):
+                was_overtaken = True
+            except UnclearTable as error:
+                raise with_commands(error, request) from None
 
 
 def _ingest(asked: IngestRequest, storage: Storage, executors: Executors, was_overtaken: bool) -> Store:

@@ -31,6 +31,8 @@ TEXT_TYPES = ("category", "text")
 MULTIHOT = "multihot"
 #: Lets samples differ in length even where the first ones do not.
 RAGGED = "ragged"
+#: In place of a field's name in ``--dtype``.
+EVERY_FLOAT = "*"
 
 
 @dataclass(frozen=True)
@@ -172,7 +174,10 @@ def parse_recipe(
 
 def parse_dtypes(dtype: Mapping[str, Any] | None) -> dict[str, str]:
     _require_mapping("dtype", dtype)
-    return {name: _parse_dtype(name, value) for name, value in (dtype or {}).items()}
+    parsed = {name: _parse_dtype(name, value) for name, value in (dtype or {}).items()}
+    if not parsed.get(EVERY_FLOAT, "float").startswith("float"):
+        raise UsageError(f"--dtype '*={parsed[EVERY_FLOAT]}': * is every float field. Give a type such as float32.")
+    return parsed
 
 
 def _require_mapping(option: str, value: object) -> None:

@@ -79,6 +79,9 @@ def _read_header(file: OpenSource, options: HeaderOptions) -> Contents:
         raise file.damaged("it is empty")
     if file.source.partners:
         return tenx_mtx.read_header(file)
+    # A workbook is a zip archive, as an .npz file is.
+    if head.startswith(b"PK") and options.read_table and (table := options.read_table(file, head, False)):
+        return table
     for format in BUILT_IN:
         if format.recognises(head):
             if format is not version4.FORMAT or _is_named_as_matlab(file):

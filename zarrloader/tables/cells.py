@@ -259,7 +259,9 @@ class Classified(NamedTuple):
 
 def classify(columns: Sequence[Any]) -> Classified:
     """Of arrays of strings of one length. A wide table would take too many calls if each came by itself."""
-    return Classified(*(each.reshape(len(columns), -1) for each in _classify(trimmed(pa.concat_arrays(columns)))))
+    return Classified(
+        *(each.reshape(len(columns), len(columns[0])) for each in _classify(trimmed(pa.concat_arrays(columns))))
+    )
 
 
 def survey(columns: Sequence[Any]) -> list[Cells]:

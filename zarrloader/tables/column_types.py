@@ -6,21 +6,17 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from zarrloader.arrays import TEXT, DType
 from zarrloader.tables import spelling
 from zarrloader.tables.cells import MOST_EXAMPLES, Cells, PossibleTypes, Seen
 from zarrloader.tables.spelling import AS_INTEGERS, AS_NUMBERS, AS_TEXT, Spelling
-from zarrloader.tables.table import RequestedTypes, Table, UnclearTable, WayOn
+from zarrloader.tables.table import Remembered, RequestedTypes, Table, UnclearTable, WayOn
 from zarrloader.tables.typed import Typed
 from zarrloader.text import listing, plural
 
-#: How a store's first text tables spelt what can be read in two ways, such as numbers and dates.
-NumberAndDateFormats = dict[str, str]
 _DECIMAL_MARK = "decimal mark"
 _MOST_ODD_CELLS = 5
 #: A number in a currency, a share, or a measurement with a remark such as <0.5.
@@ -40,7 +36,7 @@ class ColumnTypes:
     """``named`` has the tables by the names of their files."""
 
     def __init__(
-        self, named: Mapping[str, Table | TextColumns], requested: RequestedTypes, earlier: NumberAndDateFormats
+        self, named: Mapping[str, Table | TextColumns], requested: RequestedTypes, earlier: Remembered
     ) -> None:
         self._tables, self._requested, self._earlier = named, requested, earlier
         tables = [table for table in named.values() if table.rows] or list(named.values())[:1]
@@ -146,14 +142,14 @@ class ColumnTypes:
         is_blank = found.is_ragged and not found.values and name not in self._requested.ragged
         return found.refusal or ("its lists are all empty" if is_blank else None)
 
+    def scalar_dtype(self, name: str) -> DType | None:
+        """None for a column of arrays, or one that is refused."""
+        return None if self._common[name].shape or self.refusal(name) else self._common[name].dtype
+
     @cached_property
     def numeric(self) -> list[str]:
         """The columns with one number or flag in a row."""
-        scalars = {name: how.dtype for name, how in self._common.items() if not how.shape and not self.refusal(name)}
-        return [name for name, dtype in scalars.items() if dtype.kind in "biuf"]
-
-    def shared_dtype(self, table: Table, names: Sequence[str]) -> DType:
-        return reduce(np.promote_types, {self.of(table, name).dtype for name in names})
+        return [name for name in self.names if (dtype := self.scalar_dtype(name)) is not None and dtype.kind in "biuf"]
 
     def example_of_text(self, name: str) -> str:
         """To follow the name of a column that is nearly numbers."""
@@ -161,7 +157,7 @@ class ColumnTypes:
         return f" (such as {examples[0].text[:40]!r})" if examples else ""
 
     @property
-    def formats(self) -> NumberAndDateFormats:
+    def formats(self) -> Remembered:
         found = {}
         for name, cells in self._cells.items():
             how = self.spelling(name)

@@ -13,6 +13,7 @@ from zarrloader.arrays import Array, DType
 from zarrloader.rows import Ragged
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Access, Data, Elements, RowReader
+from zarrloader.tables.codes import Codes
 from zarrloader.tables.table import Block, Table
 from zarrloader.tables.typed import as_damage
 
@@ -91,11 +92,13 @@ class Column(_OfTable):
 
 
 class Matrix(_OfTable):
-    """Columns of numbers side by side. One that the table lacks is NaN."""
+    """Columns side by side, with ``codes`` for those of text. One that the table lacks is NaN."""
 
-    def __init__(self, selection: Selection, names: Sequence[str], dtype: DType, widen: Widen) -> None:
+    def __init__(
+        self, selection: Selection, names: Sequence[str], dtype: DType, widen: Widen, codes: Mapping[str, Codes]
+    ) -> None:
         super().__init__(selection, (len(names),), dtype)
-        self._names, self._widen = names, widen
+        self._names, self._widen, self._codes = names, widen, codes
 
     def _values(self, block: Block, low: int, high: int, url: str) -> Array:
         rows = np.empty((high - low, len(self._names)), self.dtype)
@@ -106,6 +109,8 @@ class Matrix(_OfTable):
         values = block.columns.get(name)
         if values is None:
             return np.full(high - low, np.nan, self.dtype)
+        if name in self._codes:
+            return self._codes[name].encode(values[low:high]).astype(self.dtype)
         if values.dtype == self.dtype:
             return values[low:high]
         return self._widen(values[low:high], self.dtype, f"{url}: in {name}")

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
+from functools import cache
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,92 +16,177 @@ from pyarrow import csv
 
 from zarrloader.arrays import Array
 from zarrloader.sources.file import OpenSource
+from zarrloader.sources.packing.layers import without_compression
 from zarrloader.sources.values import EXACT_INTEGERS
 from zarrloader.tables import cells, spelling
 from zarrloader.tables.cells import Cells, PossibleTypes, Seen
-from zarrloader.tables.dialect import Dialect, find_dialect
-from zarrloader.tables.pages import Page, Pager, StrayQuote, line_ends, outside_quotes, page_number, read_page
+from zarrloader.tables.dialect import Dialect, TextLine, find_dialect, hint_length
+from zarrloader.tables.footer import SEARCHED_LINES, FooterFinder
+from zarrloader.tables.header import Header, find_header
+from zarrloader.tables.pages import Page, Pager, StrayQuote, page_number, read_page
+from zarrloader.tables.row_lines import RowLines
+from zarrloader.tables.sample import NUMBER, TIME, WORD, Sample
 from zarrloader.tables.spelling import Spelling
 from zarrloader.tables.table import MOST_COLUMNS, Block, Table, TableOptions, Unsettled
 from zarrloader.text import listing, plural
 
 #: A hasty header takes the types from about this much.
 _GLANCED_BYTES = 128 << 10
-_DIALECT_LINES = 4
+#: The header is looked for in at least and at most so many lines, besides those that ``--header`` counts.
+_LEAST_HEAD_LINES, _MOST_HEAD_LINES = 8, 200
+_MOST_TAIL_CELLS = 20_000
 #: The search for leading zeros makes several passes over this much, which stays in the processor's cache.
 _SEARCHED_BYTES = 128 << 10
-#: A number in a currency, a share, or a measurement with a remark such as <0.5.
-_NEARLY_A_NUMBER = re.compile(r"[-+(<>$£¥€ ]*[0-9][0-9., ]*(e[+-]?[0-9]+)?[ %$£¥€)]*", re.IGNORECASE)
-_JUDGED_CELLS = 50
+#: In a narrower table, one column of whole numbers is nothing special.
+_LEAST_WIDTH_FOR_CLASSES = 8
+
+
+class _Text(NamedTuple):
+    """A page as it is scanned."""
+
+    offset: int
+    text: bytes
+    ends: Array
+    first_line: int
+
+    def first(self, lines: int) -> _Text:
+        return self._replace(text=self.text[: self.ends[lines - 1] + 1] if lines else b"", ends=self.ends[:lines])
 
 
 class Delimited(Table):
-    def __init__(self, file: OpenSource, pager: Pager, dialect: Dialect, has_quotes: bool, hasty: bool) -> None:
-        self.delimiter = dialect.delimiter
-        self._terminator, self._is_spaced, self._has_quotes = ord(dialect.terminator), dialect.is_spaced, has_quotes
-        self._names = _distinct(dialect.names)
-        self._pages: list[Page] = []
-        self.columns = dict.fromkeys(self._names, Cells())
-        #: For the columns whose first cells are mostly numbers, one that is nearly or not at all one.
-        self.odd_cells: dict[str, str] = {}
-        self._scan(file, pager, pager.start + pager.size_in_file(dialect.preamble.encode()), hasty)
-        self._encoding = pager.encoding
+    def __init__(self, file: OpenSource, options: TableOptions, dialect: Dialect | None = None) -> None:
+        self._options, url = options, file.source.url
+        pager = Pager(file, options.encoding)
+        text = _head(file, pager, _LEAST_HEAD_LINES + (options.header or 0))
+        dialect = dialect or find_dialect(text, without_compression(url.lower()).endswith(".csv"))
+        lines = _first_lines(text, dialect, options.header or 0)
+        if not lines:
+            raise file.damaged("it is empty")
+        if len(lines[-1].cells) > MOST_COLUMNS:
+            raise file.damaged(f"it has more than the limit of {MOST_COLUMNS:,} columns")
+        header = find_header(lines, dialect, options, url)
+        head = Sample(header.rows, len(header.names), options.missing)
+        self.delimiter, self.has_header, self._names = dialect.delimiter, bool(header.lines), _distinct(header.names)
+        self._lines = _row_lines(dialect, header, head)
+        self._is_spaced = all(_has_space_after(dialect.delimiter, line) for line in header.rows)
+        self.notices = [f"{url} {remark}" for remark in header.remarks]
+        self.taken_by = header.taken_by_option
+        self.sentinels = {self._names[column]: number for column, number in head.sentinels().items()}
+        above = text[: header.last.stop if header.last else hint_length(text)]
+        try:
+            self._scan(file, pager, above, head)
+        except StrayQuote as stray:
+            if dialect.delimiter not in "\t| ":
+                cause = f"a quoted cell is not closed, or goes on after its quote, in {stray.args[0]!r}"
+                raise file.damaged(cause) from None
+            # Many programs write tabs, bars or spaces and never quote.
+            self._lines = replace(self._lines, dialect=replace(dialect, has_quotes=False))
+            self._scan(file, pager, above, head)
+        self._encoding, self.notices = pager.encoding, [*pager.notices, *self.notices]
         self.rows = sum(page.rows for page in self._pages)
-        self.notices = [*pager.notices, *(f"{file.source.url} {remark}" for remark in dialect.remarks)]
-        self._name_columns(file, dialect.names)
+        self._name_columns(url, header.names)
 
-    def _name_columns(self, file: OpenSource, titles: list[str]) -> None:
+    def _name_columns(self, url: str, titles: list[str]) -> None:
         for title, name in zip(titles, self._names):
             if not title and not self.columns[name].seen & Seen.VALUE:  # spreadsheets save their empty margins
                 del self.columns[name]
         self.indexes = (self._names[0],) if not titles[0] else ()
         if renamed := [name for title, name in zip(titles, self._names) if title and title != name]:
-            self.notices.append(f"{file.source.url} repeats column names. The later ones become {listing(renamed, 4)}.")
+            self.notices.append(f"{url} repeats column names. The later ones become {listing(renamed, 4)}.")
 
-    def _scan(self, file: OpenSource, pager: Pager, start: int, hasty: bool) -> None:
-        rows, last_filled = 0, None
-        blank = f"{self.delimiter} \t\r\n\x1a".encode()
-        for offset, text, ends in pager.pages(start, self._line_ends):
-            self._pages.append(Page(offset, pager.size_in_file(text), rows, self._count_rows(text, ends)))
-            # Empty rows at the end are none, and whether these are at the end shows only later.
-            if filled := _filled_length(text, blank):
-                ends = ends[: np.searchsorted(ends, filled) + 1]
-                whole, text = text, text[: ends[-1] + 1]
-                page = Page(offset, pager.size_in_file(text), rows, self._count_rows(text, ends))
-                if last_filled and last_filled[1].first_row + last_filled[1].rows < rows:
-                    self.columns = {name: each.joined(Cells(seen=Seen.GAP)) for name, each in self.columns.items()}
-                last_filled = len(self._pages) - 1, page
-                if self.is_settled or not hasty:
-                    self._survey(
-                        file, text, ends, page, may_guess=hasty and offset + len(whole) - start > _GLANCED_BYTES
-                    )
-            rows += self._pages[-1].rows
-        self._pages = [*self._pages[: last_filled[0]], last_filled[1]] if last_filled else []
+    def _scan(self, file: OpenSource, pager: Pager, above: str, head: Sample) -> None:
+        """Count the rows of each page, and survey their cells. ``above`` is the text before the first row."""
+        self._pages: list[Page] = []
+        self.columns, self.is_settled = dict.fromkeys(self._names, Cells()), True
+        rows, start = 0, pager.start + pager.size_in_file(above.encode())
+        for part, is_last in self._filled_pages(pager, start, above.count(self._lines.dialect.terminator) + 1):
+            if is_last:
+                part = self._without_footer(file, part, head)
+            if not part.text:
+                continue
+            page = self._page(part, rows, pager.size_in_file(part.text))
+            self._pages.append(page)
+            rows += page.rows
+            if self._options.hasty and len(self._pages) == 1 and len(part.text) > _GLANCED_BYTES:
+                glanced = part.first(min(len(part.ends), int(np.searchsorted(part.ends, _GLANCED_BYTES)) + 2))
+                self._survey(file, glanced.text, self._page(glanced, 0, 0))
+                self.is_settled = not all(map(_can_only_widen, self.columns.values()))
+                if self.is_settled:  # the page is surveyed whole, and its cells must count once
+                    self.columns = {
+                        name: each if each.is_surely_text else Cells() for name, each in self.columns.items()
+                    }
+            if self.is_settled:
+                self._survey(file, part.text, page)
 
-    def _line_ends(self, text: bytes, is_last: bool) -> Array:
-        ends = line_ends(text, self._terminator)
-        return outside_quotes(text, ends, ord(self.delimiter), is_last) if self._has_quotes else ends
+    def _page(self, part: _Text, first_row: int, size: int) -> Page:
+        is_row, has_other_lines = self._lines.choose(part.text, part.ends)
+        return Page(part.offset, size, first_row, int(is_row.sum()), part.first_line, has_other_lines)
 
-    def _count_rows(self, text: bytes, ends: Array) -> int:
-        """An empty line is a row only where there is one column."""
-        if len(self._names) == 1:
-            return len(ends)
-        lengths = np.diff(ends, prepend=-1) - 1
-        only_return = np.frombuffer(text, np.uint8)[ends[lengths == 1] - 1] == ord("\r")
-        return int(len(ends) - np.count_nonzero(lengths == 0) - np.count_nonzero(only_return))
+    def _filled_pages(self, pager: Pager, start: int, line: int) -> Iterator[tuple[_Text, bool]]:
+        """The pages up to the last line that is not empty, and whether each is the last."""
+        waiting: list[_Text] = []
+        for offset, text, ends in pager.pages(start, self._lines.ends):
+            is_filled = _filled_length(text, self._lines.padding) > 0
+            if is_filled:
+                yield from ((part, False) for part in waiting)
+                waiting = []
+            if is_filled or self._lines.keeps_empty_rows:
+                waiting.append(_Text(offset, text, ends, line))
+            line += text.count(self._lines.dialect.terminator.encode()) if b'"' in text else len(ends)
+        if waiting:
+            yield self._without_empty_end(waiting[0]), True
 
-    def _survey(self, file: OpenSource, text: bytes, ends: Array, page: Page, may_guess: bool) -> None:
-        """With ``may_guess``, the first lines do for the whole file if they leave little doubt."""
-        if may_guess and page.first_row == 0:
-            glanced = ends[: np.searchsorted(ends, _GLANCED_BYTES) + 2]
-            first_lines = text[: glanced[-1] + 1]
-            self._survey(file, first_lines, glanced, page._replace(rows=self._count_rows(first_lines, glanced)), False)
-            if all(map(_can_only_widen, self.columns.values())):
-                self.is_settled = False
-                return
-        undecided = [name for name, each in self.columns.items() if not each.is_surely_text]
-        strings = self._parse(file, text, page, dict.fromkeys(undecided or self._names[:1], pa.string()))
-        self.columns |= spelling.examine(self.columns, strings, lambda row: file.source.url)
+    def _without_empty_end(self, part: _Text) -> _Text:
+        filled = _filled_length(part.text, self._lines.padding)
+        return part.first(int(np.searchsorted(part.ends, filled)) + 1 if filled else 0)
+
+    def _without_footer(self, file: OpenSource, part: _Text, head: Sample) -> _Text:
+        if not part.text:
+            return part
+        numbers, width = self._lines.numbers(part.text, part.ends, part.first_line), len(self._names)
+        searched = min(len(numbers), SEARCHED_LINES, max(4, _MOST_TAIL_CELLS // width))
+        start = int(part.ends[-searched - 1]) + 1 if searched < len(numbers) else 0
+        last = self._lines.dialect.lines(part.text[start:].decode(), int(numbers[-searched]))
+        tail = Sample([line for line in last if self._lines.is_row(line.text.encode())], width, self._options.missing)
+        if not self.has_header and width >= _LEAST_WIDTH_FOR_CLASSES:
+            both = Sample([*head.lines[:SEARCHED_LINES], *tail.lines], width, self._options.missing)
+            self.class_columns = tuple(self._names[column] for column in both.class_columns())
+
+        def above(line: int) -> _Text:
+            return self._without_empty_end(part.first(int(np.searchsorted(numbers, line))))
+
+        def sums_above(line: TextLine) -> Array:
+            rows = Sample(
+                list(self._lines.dialect.lines(above(line.number).text.decode())), width, self._options.missing
+            )
+            return np.nansum(rows.numbers, axis=0)
+
+        finder = FooterFinder(head, tail, sums_above, is_whole=not self._pages)
+        if self._options.footer is not None:
+            if self._pages and self._options.footer > len(numbers):
+                raise file.unread(f"its last {self._options.footer:,} lines are too long for a footer. Remove them")
+            first_line = int(numbers[-1]) + 1 - self._options.footer
+            if self._options.footer:
+                self.taken_by = {**self.taken_by, "--footer": finder.row_from(first_line)}
+            return above(first_line)
+        first = finder.first_line(file.source.url)
+        if first is None:
+            return part
+        self.notices.append(f"{file.source.url} ends with a footer from {first.shown} on, which is passed over.")
+        return above(first.number)
+
+    def _survey(self, file: OpenSource, text: bytes, page: Page) -> None:
+        undecided = [name for name, each in self.columns.items() if not each.is_surely_text] or self._names[:1]
+        strings = self._parse(file, text, page, dict.fromkeys(undecided, pa.string())) if page.rows else {}
+        numbers = cache(lambda: self._line_numbers(text, page))
+        self.columns |= spelling.examine(
+            self.columns, strings, lambda row: f"{file.source.url}, line {numbers()[row]:,}"
+        )
+
+    def _line_numbers(self, text: bytes, page: Page) -> Array:
+        """Of a page's rows."""
+        ends = self._lines.ends(text, True)
+        return self._lines.numbers(text, ends, page.first_line)[self._lines.choose(text, ends)[0]]
 
     def restart(self, row: int) -> int:
         return self._pages[page_number(self._pages, row)].first_row
@@ -112,13 +199,13 @@ class Delimited(Table):
 
     def _values(self, file: OpenSource, text: bytes, page: Page, wanted: Mapping[str, Spelling]) -> dict[str, Array]:
         numbers = {name: each for name, each in wanted.items() if each.is_plain_number}
-        types = dict.fromkeys(wanted, pa.string())
+        types, sentinels = dict.fromkeys(wanted, pa.string()), cells.numbers_among(self._options.missing)
         # Arrow's parser is several times faster than the checks of cells, but would read 007 and 0x7 as 7.
-        if numbers and not _has_leading_zero(text, ord(self.delimiter)):
+        if numbers and not _has_leading_zero(text, ord(self._lines.dialect.delimiter[-1])):
             with suppress(pa.ArrowInvalid):
                 direct = {name: _parsed_type(each) for name, each in numbers.items()}
                 columns = self._parse(file, text, page, types | direct)
-                values = {name: _checked_numbers(columns.pop(name), each) for name, each in numbers.items()}
+                values = {name: _checked_numbers(columns.pop(name), each, sentinels) for name, each in numbers.items()}
                 return values | self._spelt(columns, wanted)
         return self._spelt(self._parse(file, text, page, types), wanted)
 
@@ -142,29 +229,83 @@ class Delimited(Table):
             misfits.append(row)
             return "error"
 
+        dialect, missing, rows = self._lines.dialect, self._options.missing, text
+        if page.has_other_lines:
+            rows = self._lines.rows_only(text)
+        rows = dialect.normalised(rows)
         parsing = csv.ParseOptions(
-            delimiter=self.delimiter,
-            quote_char='"' if self._has_quotes else False,
-            newlines_in_values=self._has_quotes and b'"' in text,
+            delimiter=dialect.separator,
+            quote_char='"' if dialect.has_quotes else False,
+            newlines_in_values=dialect.has_quotes and b'"' in text,
             ignore_empty_lines=len(self._names) > 1,
             invalid_row_handler=refuse,
         )
-        reading = csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=self._names)
-        converting = csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=cells.NO_VALUE)
+        reading = csv.ReadOptions(use_threads=False, block_size=len(rows) + 1, column_names=self._names)
+        converting = csv.ConvertOptions(
+            column_types=types, include_columns=list(types), null_values=[*cells.NO_VALUE, *missing]
+        )
         try:
-            table = csv.read_csv(pa.BufferReader(text), reading, parsing, converting)
+            table = csv.read_csv(pa.BufferReader(rows), reading, parsing, converting)
         except pa.ArrowInvalid:
             if not misfits:
                 raise
-            row = misfits[0]
-            cause = f"row {page.first_row + row.number:,} has {plural(row.actual_columns, 'cell')}"
-            cause += f", and the header has {row.expected_columns:,}: {row.text[:80]!r}"
-            if row.actual_columns > row.expected_columns:
-                cause += f". A cell that holds {self.delimiter!r} needs quotes"
-            raise file.damaged(cause) from None
+            raise file.damaged(self._about_misfit(misfits[0], self._line_numbers(text, page))) from None
         if table.num_rows != page.rows:
-            raise file.damaged(f"its lines end in more than one way after row {page.first_row:,}")
-        return {name: _one_array(column) for name, column in zip(types, table.columns)}
+            raise file.damaged(f"its lines end in more than one way after line {page.first_line:,}")
+        columns = {name: _one_array(column) for name, column in zip(types, table.columns)}
+        return {
+            name: cells.without(each, missing) if types[name] == pa.string() else each for name, each in columns.items()
+        }
+
+    def _about_misfit(self, row: Any, numbers: Array) -> str:
+        cause = f"line {numbers[min(row.number, len(numbers)) - 1]:,} has {plural(row.actual_columns, 'cell')}, and "
+        cause += f"the {'header' if self.has_header else 'first row'} has {row.expected_columns:,}: {row.text[:80]!r}"
+        if row.actual_columns > row.expected_columns:
+            cause += f". A cell that holds {self.delimiter!r} needs quotes"
+        return cause
+
+
+def _head(file: OpenSource, pager: Pager, least_lines: int) -> str:
+    """The first whole lines."""
+    text = pager.first_lines(least_lines).decode(errors="ignore")  # of a character that is cut
+    is_whole = pager.start + pager.size_in_file(text.encode()) >= file.size
+    return text if is_whole else text[: max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1] or text
+
+
+def _first_lines(text: str, dialect: Dialect, told: int) -> list[TextLine]:
+    """Comments do not count towards their limit, since some files begin with hundreds."""
+    lines, counted, hint = [], 0, hint_length(text)
+    for line in dialect.lines(text):
+        if line.start >= hint and counted < _MOST_HEAD_LINES + told:
+            lines.append(line)
+            counted += not line.text.startswith("#")
+        elif line.start >= hint:
+            break
+    return lines
+
+
+def _row_lines(dialect: Dialect, header: Header, head: Sample) -> RowLines:
+    kinds, width = head.column_kinds(0), len(header.names)
+    # pandas writes an empty row for missing values, but then it has written all numbers as decimals.
+    has_keys = np.isin(kinds, (WORD, TIME)) | (
+        (kinds == NUMBER) & (head.is_integer == (head.kinds == NUMBER)).all(axis=0)
+    )
+    # A name such as 0, or a class in a single column, may well be in a row too.
+    can_be_told = width > 1 or (kinds > WORD).all()
+    repeatable = [line for line in header.lines if can_be_told and re.search(r"[^\W\d]", line.text)]
+    hashes = sum(line.text.startswith("#") for line in header.rows)
+    return RowLines(
+        dialect,
+        width,
+        tuple(line.text.encode() for line in repeatable),
+        keeps_empty_rows=width <= 2 or not has_keys.any(),
+        has_comments=kinds[0] > WORD or (width > 1 and not hashes),
+        has_text_first=kinds[0] <= WORD,
+    )
+
+
+def _has_space_after(delimiter: str, line: TextLine) -> bool:
+    return 0 < line.text.count(delimiter) == line.text.count(f"{delimiter} ")
 
 
 def _one_array(column: Any) -> Any:
@@ -185,19 +326,23 @@ def _can_only_widen(found: Cells) -> bool:
     """Whether any cell that would change how the column is read is one that this way cannot read."""
     chosen = spelling.spelling_of(found)
     is_local = chosen.fits & (PossibleTypes.POINT | PossibleTypes.COMMA) or found.fits & PossibleTypes.LOCAL_DATE
-    return bool(found.seen & Seen.VALUE) and not is_local and (bool(chosen.fits) or not found.fits)
+    return bool(found.seen & Seen.VALUE) and not is_local and (bool(chosen.fits) or found.is_surely_text)
 
 
 def _parsed_type(wanted: Spelling) -> Any:
     return pa.int64() if wanted.fits == PossibleTypes.EXACT else pa.from_numpy_dtype(wanted.dtype)
 
 
-def _checked_numbers(column: Any, wanted: Spelling) -> Array:
+def _checked_numbers(column: Any, wanted: Spelling, sentinels: list[float]) -> Array:
     if column.null_count and wanted.dtype.kind != "f":
         raise _unsettled()
     values = column.to_numpy(zero_copy_only=False).astype(wanted.dtype, copy=False)
     if wanted.fits == PossibleTypes.EXACT and (np.abs(values) >= EXACT_INTEGERS).any():
         column.cast(pa.float64())  # raises if it would round, which the slower way then looks into
+    if sentinels and (is_missing := np.isin(values, sentinels)).any():
+        if wanted.dtype.kind != "f":
+            raise _unsettled()
+        return np.where(is_missing, np.nan, values)
     return values
 
 
@@ -228,20 +373,4 @@ def _distinct(titles: list[str]) -> list[str]:
 
 
 def describe(file: OpenSource, options: TableOptions) -> Table:
-    pager = Pager(file, options.encoding)
-    first = pager.first_lines(_DIALECT_LINES)
-    text = first.decode(errors="ignore")  # of a character that is cut
-    dialect = find_dialect(text, is_whole=pager.start + pager.size_in_file(text.encode()) >= file.size)
-    if dialect is None:
-        raise file.damaged("it is empty")
-    if len(dialect.names) > MOST_COLUMNS:
-        raise file.damaged(f"it has more than the limit of {MOST_COLUMNS:,} columns")
-    try:
-        return Delimited(file, pager, dialect, True, options.hasty)
-    except StrayQuote as stray:
-        if dialect.delimiter != "\t":
-            raise file.damaged(
-                f"a quoted cell is not closed, or goes on after its quote, in {stray.args[0]!r}"
-            ) from None
-    # Many programs write tabs and never quote.
-    return Delimited(file, pager, dialect, False, options.hasty)
+    return Delimited(file, options)

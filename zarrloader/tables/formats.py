@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 
+from zarrloader.sources import unread
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.packing.layers import without_compression
 from zarrloader.sources.protocol import Contents
+from zarrloader.tables import workbook
 from zarrloader.tables.table import TableOptions
 
 PARQUET_MAGIC, ARROW_MAGIC, FEATHER_1_MAGIC = b"PAR1", b"ARROW1", b"FEA1"
@@ -19,7 +21,18 @@ COLUMNAR_ENDINGS = (".parquet", ".pq", ".parq", ".arrow", ".arrows", ".feather",
 _DELIMITED_ENDINGS, _JSON_LINES_ENDINGS = (".csv", ".tsv"), (".jsonl", ".ndjson")
 TEXT_ENDINGS = (*_DELIMITED_ENDINGS, *_JSON_LINES_ENDINGS)
 #: Files that are tables only if they are named outright.
-_MAYBE_DELIMITED_ENDINGS = (".txt", ".tab", ".data", ".part")
+MAYBE_DELIMITED_ENDINGS = (".txt", ".tab", ".data", ".part")
+WORKBOOK_ENDINGS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+#: A file of any other name is a table if it is named outright, and begins with lines of text that have a number.
+_TEXT_WITH_NUMBERS = re.compile(rb"(?=.*[0-9])(?=.*[\r\n])[^\x00-\x08\x0e-\x19\x1b-\x1f]*", re.DOTALL)
+#: Text that would pass for a table, and be misread.
+_OTHER_TEXT = {
+    "an ARFF or sktime file": (
+        rb"(?im)\A(\s*[%#].*\n)*\s*@(relation|problemname)\s",
+        "scipy.io.arff.loadarff or sktime",
+    ),
+    "a LIBSVM file": (rb"\A(#.*\n)*[-+.,\deE]+( qid:\d+)?( +\d+:[-+.\deE]+){2}", "sklearn.datasets.load_svmlight_file"),
+}
 
 
 def _format_of(file: OpenSource, head: bytes, by_name: bool) -> str | None:
@@ -28,19 +41,27 @@ def _format_of(file: OpenSource, head: bytes, by_name: bool) -> str | None:
         return "parquet"
     if head.startswith((ARROW_MAGIC, FEATHER_1_MAGIC)) or _ARROW_STREAM.match(head):
         return "arrow"
+    if head.startswith(workbook.MAGICS) and file.source.url.lower().endswith(WORKBOOK_ENDINGS):
+        return "workbook"
     name = without_compression(file.source.url.lower()) if by_name else ""
+    for kind, (beginning, loader) in _OTHER_TEXT.items() if by_name else ():
+        if re.match(beginning, head):
+            raise file.unread(unread.Unread(kind, f"Load it with {loader}, and give the arrays to zl.write").cause)
     if name.endswith(_JSON_LINES_ENDINGS) or (name.endswith((".json", ".part")) and _JSON_OBJECT_LINE.match(head)):
         return "jsonl"
-    return "csv" if name.endswith((*_DELIMITED_ENDINGS, *_MAYBE_DELIMITED_ENDINGS)) else None
+    if name.endswith((*_DELIMITED_ENDINGS, *MAYBE_DELIMITED_ENDINGS)):
+        return "csv"
+    is_unknown = by_name and unread.by_name(name) is None and not head.lstrip().startswith((b"{", b"[", b"<"))
+    return "csv" if is_unknown and _TEXT_WITH_NUMBERS.fullmatch(head) else None
 
 
 def read_header(options: TableOptions, file: OpenSource, head: bytes, by_name: bool) -> Contents | None:
     """None if the file is no table. A table's variables come later, since they depend on the other tables."""
     if not (format := _format_of(file, head, by_name)):
         return None
-    from zarrloader.tables import arrow, delimited, json_lines, parquet, typed
+    from zarrloader.tables import arrow, delimited, json_lines, parquet, sheet, typed
 
-    describe = {"parquet": parquet, "arrow": arrow, "csv": delimited, "jsonl": json_lines}[format].describe
+    readers = {"parquet": parquet, "arrow": arrow, "csv": delimited, "jsonl": json_lines, "workbook": sheet}
     with typed.as_damage():
-        table = describe(file, options)
+        table = readers[format].describe(file, options)
     return Contents(format, notices=table.notices, table=table)

@@ -29,6 +29,9 @@ class Page(NamedTuple):
     size: int
     first_row: int
     rows: int
+    #: For delimited text: the number of its first line, and whether it has comments or the like among its rows.
+    first_line: int = 1
+    has_other_lines: bool = False
 
 
 def page_number(pages: list[Page], row: int) -> int:
@@ -92,7 +95,9 @@ class Pager:
         rest = b""
         while offset < self._file.size:
             stop_if_abandoned()
-            text, raw = self._read(offset, rest, max(PAGE_BYTES, 2 * len(rest)))
+            size = max(PAGE_BYTES, 2 * len(rest))
+            # The last page is never short, so that it holds all of a footer.
+            text, raw = self._read(offset, rest, size if self._file.size - offset > 1.25 * size else 2 * size)
             is_last = offset + len(raw) == self._file.size
             ends = find_ends(text, is_last)
             if is_last:
@@ -143,16 +148,16 @@ def line_ends(text: bytes, terminator: int) -> Array:
     return np.flatnonzero(np.frombuffer(text, np.uint8) == terminator)
 
 
-def outside_quotes(text: bytes, places: Array, delimiter: int, is_last: bool) -> Array:
+def outside_quotes(text: bytes, places: Array, delimiters: bytes, is_last: bool) -> Array:
     """Those of some places that lie in no quoted cell. The text begins with a line."""
     if _QUOTE not in text:
         return places
     characters = np.frombuffer(text + b"\n", np.uint8)  # also what comes before the first
     quotes = np.flatnonzero(characters == _QUOTE)
     borders = np.zeros(256, bool)
-    borders[[delimiter, _LF, _CR, _QUOTE]] = True
+    borders[[*delimiters, _LF, _CR, _QUOTE]] = True
     if not borders[characters[quotes[::2] - 1]].all():
-        quotes = _without_inner_quotes(text, quotes, delimiter)
+        quotes = _without_inner_quotes(text, quotes, delimiters)
     stray = quotes[1::2][~borders[characters[quotes[1::2] + 1]]]
     if len(stray) or (is_last and len(quotes) % 2):
         at = int(stray[0] if len(stray) else quotes[-1])
@@ -160,11 +165,11 @@ def outside_quotes(text: bytes, places: Array, delimiter: int, is_last: bool) ->
     return places[np.searchsorted(quotes, places) % 2 == 0]
 
 
-def _without_inner_quotes(text: bytes, quotes: Array, delimiter: int) -> Array:
+def _without_inner_quotes(text: bytes, quotes: Array, delimiters: bytes) -> Array:
     """In a cell that does not begin with one, as in 5" nail, a quote is a character like any other."""
     kept: list[int] = []
     for at in quotes.tolist():
         is_open = len(kept) % 2 == 1
-        if is_open or at == 0 or text[at - 1] in (delimiter, _LF, _CR) or kept[-1:] == [at - 1]:
+        if is_open or at == 0 or text[at - 1] in (*delimiters, _LF, _CR) or kept[-1:] == [at - 1]:
             kept.append(at)
     return np.array(kept, np.int64)

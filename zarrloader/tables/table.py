@@ -6,6 +6,7 @@ import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from zarrloader.arrays import DType
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 MOST_COLUMNS = 100_000
 #: Of a header, and of a footer.
 MOST_HEADER_LINES = 1000
+#: What a store records of its first tables, so that later ones are read alike: their decimal mark, for example.
+Remembered = dict[str, str]
 
 
 class TableOptions(NamedTuple):
@@ -100,6 +103,13 @@ class Table(ABC):
     indexes: tuple[str, ...] = ()
     #: What sets the cells apart, in delimited text.
     delimiter: str | None = None
+    #: Without a header, columns are known only by their places. Those at either end may look like classes.
+    has_header: bool = True
+    class_columns: tuple[str, ...] = ()
+    #: By option, for ``--header`` and ``--footer``: a line that it passes over and that looks like a row, if any does.
+    taken_by: Mapping[str, str | None] = MappingProxyType({})
+    #: By column, a number that probably stands for a missing value.
+    sentinels: Mapping[str, str] = MappingProxyType({})
     notices: list[str]
 
     @abstractmethod

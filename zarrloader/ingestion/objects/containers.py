@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zarrloader.errors import SourceError, UsageError
-from zarrloader.ingestion.guess.wide_tables import FOLDED, to_fold
 from zarrloader.ingestion.objects.alignment import aligned
 from zarrloader.ingestion.objects.columns import Column, arrow_columns, column_of, side_by_side
 from zarrloader.ingestion.objects.python_values import is_a
 from zarrloader.store.schema import SAMPLE
+from zarrloader.tables.features import FOLDED, to_fold
 from zarrloader.text import listing
 from zarrloader.writing.specs import TextAs
 

@@ -31,7 +31,7 @@ from zarrloader.ingestion.plan.appending import (
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.plan.plan import Origin, PlannedField
 from zarrloader.ingestion.plan.planner import with_asked_types
-from zarrloader.ingestion.recipe import MULTIHOT, RAGGED
+from zarrloader.ingestion.recipe import EVERY_FLOAT, MULTIHOT, RAGGED
 from zarrloader.media.masks import require_aligned
 from zarrloader.rows import Dense
 from zarrloader.store.layouts import layout_of
@@ -57,7 +57,9 @@ class WrittenFields:
         #: The fields that the data gives.
         self.given = list(self._names.values())
         self._dtypes = {
-            name: earlier_dtypes[name] for name in self.given if earlier_dtypes.get(name, MULTIHOT) != MULTIHOT
+            name: earlier_dtypes[name]
+            for name in (*self.given, EVERY_FLOAT)
+            if earlier_dtypes.get(name, MULTIHOT) != MULTIHOT
         }
         self._dtypes |= dtypes
         self._base = base

@@ -20,7 +20,7 @@ from zarrloader.ingestion.plan.reading import SPLIT, Reading
 from zarrloader.ingestion.plan.segments import Constants, Extract, Segment
 from zarrloader.ingestion.plan.table_fields import from_table
 from zarrloader.ingestion.plan.variables import plan_variables
-from zarrloader.ingestion.recipe import MULTIHOT, RAGGED
+from zarrloader.ingestion.recipe import EVERY_FLOAT, MULTIHOT, RAGGED
 from zarrloader.media import CONTENTS
 from zarrloader.rows import Ragged
 from zarrloader.sampling.keys import derive
@@ -90,7 +90,10 @@ def make_plan(reading: Reading, base: Store | None, shuffle: bool = False, compl
 
 def with_asked_types(fields: Sequence[PlannedField], dtypes: Mapping[str, str]) -> list[PlannedField]:
     by_name = {planned.name: planned for planned in fields}
-    for name, wanted in dtypes.items():
+    floats = (name for name, planned in by_name.items() if planned.spec.dtype.kind == "f" and EVERY_FLOAT in dtypes)
+    asked = {name: dtypes[EVERY_FLOAT] for name in floats} | dict(dtypes)
+    asked.pop(EVERY_FLOAT, None)
+    for name, wanted in asked.items():
         if name not in by_name:
             raise UsageError(f"--dtype names no field {name!r}. {suggest(name, by_name)}")
         by_name[name] = _with_type(by_name[name], wanted)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Mapping
 
 from zarrloader.arrays import TEXT
@@ -13,18 +12,13 @@ from zarrloader.ingestion.recipe import MULTIHOT, RAGGED, TEXT_TYPES, Recipe
 from zarrloader.media import CONTENTS
 from zarrloader.sources.packing.layers import without_compression
 from zarrloader.store.store import Store
-from zarrloader.tables.formats import COLUMNAR_ENDINGS, TEXT_ENDINGS
+from zarrloader.tables.features import ONLY_VARIABLE, OTHER_NUMBERS, wanted_name
+from zarrloader.tables.formats import COLUMNAR_ENDINGS, MAYBE_DELIMITED_ENDINGS, TEXT_ENDINGS
 from zarrloader.tables.table import RequestedTypes
-
-#: In ``--field``: the columns of numbers that no other field names.
-OTHER_NUMBERS = "*"
-#: What a ``--field`` names that gives only files.
-ONLY_VARIABLE = ""
-_PANDAS_INDEX = re.compile(r"__index_level_(\d+)__")
 
 
 def requested_types(recipe: Recipe, columns: Collection[str], base: Store | None) -> RequestedTypes:
-    named = {_variable_in(where, columns): field for field, where in recipe.fields.items()}
+    named = {variable_in(where, columns): field for field, where in recipe.fields.items()}
     field_of = named or {column: default_field(column) for column in columns}
     in_store = {} if base is None else base.fields
     stored = {
@@ -49,7 +43,7 @@ def _without_values(field_of: Mapping[str, str], base: Store | None) -> set[str]
     return {column for column, name in field_of.items() if name in texts and has_no_values(base, base.fields[name])}
 
 
-def _variable_in(where: str, columns: Collection[str]) -> str:
+def variable_in(where: str, columns: Collection[str]) -> str:
     """The part of a ``--field`` that names something in a table."""
     if where in columns or where == OTHER_NUMBERS:
         return where
@@ -57,12 +51,10 @@ def _variable_in(where: str, columns: Collection[str]) -> str:
     _, mark, variable = body.partition(FILES_END)
     if mark:
         return variable.replace("{{", "{").replace("}}", "}")
-    names_files = without_compression(body.lower()).endswith((*COLUMNAR_ENDINGS, *TEXT_ENDINGS, ".txt"))
+    names_files = without_compression(body.lower()).endswith(
+        (*COLUMNAR_ENDINGS, *TEXT_ENDINGS, *MAYBE_DELIMITED_ENDINGS)
+    )
     return ONLY_VARIABLE if names_files and body not in columns else body
-
-
-def wanted_name(column: str) -> str:
-    return _PANDAS_INDEX.sub(lambda level: f"index{int(level[1]) or ''}", column)
 
 
 def default_field(column: str) -> str:

@@ -2,16 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from zarrloader.errors import UsageError
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
+from zarrloader.ingestion.guess.table_names import partitions_of
+from zarrloader.ingestion.guess.words import is_surely_a_label
 from zarrloader.ingestion.request import IngestRequest
-from zarrloader.ingestion.tables.families import find_families, require_one_family
+from zarrloader.ingestion.tables.commands import require_one_family, with_commands
+from zarrloader.ingestion.tables.requested import default_field, requested_types
 from zarrloader.store.store import Store
+from zarrloader.tables.families import find_families, require_alike_ends
+from zarrloader.tables.features import FOLDED, OTHER_NUMBERS, is_a_feature
+from zarrloader.tables.table import Table, UnclearTable
+from zarrloader.text import listing
+
+if TYPE_CHECKING:
+    from zarrloader.tables.variables import TableVariables
 
 #: The key in a store's record of sources.
 _RECORD_KEY = "tables"
+#: With more single columns of numbers than this, a matrix is worth a hint.
+_FEW_COLUMNS = 8
+_MOST_FIELDS_IN_HINT = 3
 
 
 class Shaped(NamedTuple):
@@ -24,18 +39,56 @@ class Shaped(NamedTuple):
 def shape_tables(inventory: Inventory, request: IngestRequest, base: Store | None) -> Shaped:
     """``base`` is the store that is appended to."""
     recorded = base.sources().get(_RECORD_KEY, {}) if base else {}
-    families = find_families([file for file in inventory.files if file.contents.table])
+    files = {file.source.name: file for file in inventory.files if file.contents.table}
+    tables = {name: file.contents.table for name, file in files.items() if file.contents.table}
+    if base is None:
+        _require_use_for_options(tables, request)
+    recorded = recorded | require_alike_ends(tables, recorded)
+    families = [[files[name] for name in names] for names in find_families(tables)]
     if request.sources and not request.recipe.fields:
         require_one_family(families, request)
     shaped: dict[str, SourceFile] = {}
     notices = []
     for family in families:
-        from zarrloader.ingestion.tables.variables import Shaper  # it imports pyarrow
+        from zarrloader.tables.variables import TableVariables  # it imports pyarrow
 
-        shaper = Shaper(family, request, base, recorded)
-        shaped |= {file.source.url: file for file in shaper.shaped()}
-        notices += shaper.notices
-        recorded = shaper.formats | recorded
+        own = {file.source.name: tables[file.source.name] for file in family}
+        requested = requested_types(request.recipe, {name for table in own.values() for name in table.columns}, base)
+        try:
+            variables = TableVariables(family, requested, partitions_of(family, base), base, recorded)
+        except UnclearTable as error:
+            raise with_commands(error, request, are_columns_of_data=True) from None
+        shaped |= {file.source.url: file._replace(contents=each) for file, each in zip(family, variables.contents())}
+        notices += [*variables.notices, *(_hints(variables, own, request) if base is None else ())]
+        recorded = variables.remembered
     if shaped:
         inventory = replace(inventory, files=tuple(shaped.get(file.source.url, file) for file in inventory.files))
     return Shaped(inventory, notices, {_RECORD_KEY: recorded} if recorded else {})
+
+
+def _require_use_for_options(tables: dict[str, Table], request: IngestRequest) -> None:
+    recipe = request.recipe
+    if any(table.delimiter for table in tables.values()):
+        return
+    if recipe.header is not None or recipe.footer is not None:
+        raise UsageError("--header and --footer are for sources that are text tables, and none is. Leave them out.")
+    if recipe.missing and not recipe.labels:
+        raise UsageError("--missing is for the cells of text tables and label tables, and there is none. Leave it out.")
+
+
+def _hints(variables: TableVariables, tables: dict[str, Table], request: IngestRequest) -> Iterator[str]:
+    sentinels = {name: number for table in tables.values() for name, number in table.sentinels.items()}
+    if sentinels := {name: number for name, number in sentinels.items() if name in variables.taken}:
+        numbers = tuple(dict.fromkeys(sentinels.values()))
+        command = request.with_recipe(missing=(*request.recipe.missing, *numbers)).command_to_redo()
+        where = f"{listing(numbers)} recurs in {listing(sentinels, 4)}, far from all other values"
+        yield f"{where}. If it stands for a missing value:\n  {command}"
+    names, targets = variables.types.names, variables.matrices.targets
+    if not request.recipe.fields and not variables.matrices.columns and len(variables.types.numeric) > _FEW_COLUMNS:
+        apart = [*targets, *(name for name in names if not is_a_feature(name) or is_surely_a_label(name))]
+        apart = list(dict.fromkeys(apart))[:_MOST_FIELDS_IN_HINT]
+        if not targets and not any(map(is_surely_a_label, apart)):
+            apart.append(names[-1])
+        fields = {FOLDED: OTHER_NUMBERS} | {default_field(name): name for name in apart if name != FOLDED}
+        command = request.with_recipe(fields=fields).command_to_redo()
+        yield f"Each column becomes a field. One matrix loads much faster, as with:\n  {command}"

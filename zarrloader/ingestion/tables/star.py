@@ -14,18 +14,17 @@ from zarrloader.casting import Cast
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.guess.options import Option, offer
-from zarrloader.ingestion.guess.wide_tables import FOLDED, is_a_feature
 from zarrloader.ingestion.patterns import Pattern, match_below, outline
 from zarrloader.ingestion.plan.matches import Target, resolve_targets
 from zarrloader.ingestion.recipe import MAIN
 from zarrloader.ingestion.request import IngestRequest
-from zarrloader.ingestion.tables.requested import OTHER_NUMBERS
 from zarrloader.sources.dense import shared_reader
 from zarrloader.sources.dimensions import Dimension
 from zarrloader.sources.encoding import Encoding
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Access, Data, RowReader, Variable, read_dense
 from zarrloader.store.store import Store
+from zarrloader.tables.features import FOLDED, OTHER_NUMBERS, is_a_feature
 from zarrloader.text import listing, plural
 
 _EXACT = Cast(advice=" exactly, which the matrix's columns share. Give it a field of its own with --field.")

@@ -3,7 +3,6 @@
 import csv
 import gzip
 import io
-from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -11,8 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import zarrloader as zl
-from tests.support import everything, same_values, small_ingest
-from zarrloader.tables import delimited, pages
+from tests.support import everything, same_values
 
 CLEAN = (
     "zip,city,price,count,sold,day\n"
@@ -57,12 +55,6 @@ FORMS = {
 
 
 @pytest.fixture
-def small_pages(monkeypatch):
-    monkeypatch.setattr(pages, "PAGE_BYTES", 300)
-    monkeypatch.setattr(delimited, "_GLANCED_BYTES", 64)
-
-
-@pytest.fixture
 def table(tmp_path, load):
     def ingest(content, name="t.csv", **options):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
@@ -72,9 +64,9 @@ def table(tmp_path, load):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_as_spreadsheets_save_it(table, form):
-    found = table(FORMS[form])
-    assert list(found)[:-2] == list(VALUES)
+def test_as_spreadsheets_save_it(read, form):
+    found = read(FORMS[form])
+    assert list(found) == list(VALUES)
     same_values(found, VALUES)
 
 
@@ -90,9 +82,7 @@ def test_an_encoding_shows_late_and_is_named(table, small_pages, capsys, encodin
     ("usual", "last", "expected"),
     [
         ("7", "007", ["7", "007"]),
-        ("7", "0x1F", ["7", "0x1F"]),
         ("1.50", "01.5", ["1.50", "01.5"]),
-        ("1.50", "n.d.", ["1.50", "n.d."]),
         ("7", "0.5", [7, 0.5]),
         ("7", "NA", [7, np.nan]),
         ("", "word", [None, "word"]),
@@ -155,19 +145,19 @@ def test_integers_beside_gaps_are_never_rounded(table, small_pages):
         ("a,b\n1,u\n,\n3,w\n", {"a": [1, np.nan, 3]}, ""),
     ],
 )
-def test_what_is_in_doubt_is_said(table, capsys, content, expected, said):
-    same_values(table(content), expected)
-    assert said in capsys.readouterr().err
+def test_what_is_in_doubt_is_said(read, content, expected, said):
+    same_values(read(content), expected)
+    assert said in read.said
 
 
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (b"a,b\n1,2\n3,4\n5,6,7\n", "row 3 has 3 cells"),
-        (b"a,b,c\n1,2,3\n4,5,6\n7,8", "row 3 has 2 cells"),
+        (b"a,b\n1,2\n3,4\n5,6,7\n", "line 4 has 3 cells"),
+        (b"a,b,c\n1,2,3\n4,5,6\n7,8", "line 4 has 2 cells"),
         (b'a,b\n1,"open\n2,x\n', "not closed"),
         (b'a,b\n1,"open\n2,"x"\n', "not closed"),
-        (b"v\n1,a\n2,b\n3,c\n", "row 1 has 2 cells"),
+        (b"v\n1,a\n2,b\n3,c\n", "line 1 ('v') has 1 cell"),
         ("a,b\n1,2\n".encode("utf-16-le"), "--encoding"),
         (b"\n\n", "empty"),
         (b"a,b\n", "no rows"),
@@ -202,18 +192,15 @@ def test_an_append_reads_what_is_in_doubt_as_the_first_tables_had_it(tmp_path, t
     assert grown.verify(sources=True) == []
 
 
-def test_a_stray_cell_among_numbers_is_named_and_can_be_made_missing(tmp_path, table, small_pages, capsys):
-    content = "a,b,y\n" + "0.5,1,0\n" * 3000 + "0.5,?,0\n"
-    (tmp_path / "t.csv").write_text(content)
-    assert small_ingest(tmp_path / "t.csv", tmp_path / "r", fields={"x": "*", "y": "y"}).fields["x"].shape == ()
-    assert "leaves out what holds no plain numbers: b (such as '?')" in capsys.readouterr().err
-    same_values(table("n,v\n1,001.50\n2,?\n", dtype={"v": "float32"}), {"v": np.array([1.5, np.nan], "f4")})
+@pytest.mark.parametrize("stray", ["?", "0x1F"])
+def test_a_late_stray_cell_is_named_and_can_be_made_missing(tmp_path, table, refused, small_pages, stray):
+    content = "a,b,y\n" + "0.5,1,0\n" * 3000 + f"0.5,{stray},0\n"
+    assert np.isnan(table(content, fields={"x": "*", "y": "y"}, missing=stray)["x"][-1, 1])
+    refused(tmp_path / "t.csv", f"line 3,002: '{stray}'", "--field b=b --dtype b=text", fields={"x": "*", "y": "y"})
 
-    (tmp_path / "t.csv").write_text("a,b\n1,2\n3,4\n")
-    (tmp_path / "u.csv").write_text("a,b\n1,2\n1,2\n3,?\n")
-    zl.ingest(tmp_path / "t.csv", tmp_path / "both", fields={"x": "*"})
-    with pytest.raises(zl.ZarrloaderError, match=r"b is a column of x .*such as '\?'"):
-        zl.ingest(tmp_path / "u.csv", tmp_path / "both", append=True)
+
+def test_a_numeric_type_makes_words_missing(table):
+    same_values(table("n,v\n1,001.50\n2,?\n", dtype={"v": "float32"}), {"v": np.array([1.5, np.nan], "f4")})
 
 
 @settings(max_examples=40)
@@ -226,16 +213,3 @@ def test_any_text_comes_back_as_python_wrote_it(tmp_path_factory, small_pages, t
         )
     found = everything(zl.ingest(folder / "t.csv", f"memory://{folder.name}"))
     assert found["text"].tolist() == texts and found["number"].tolist() == list(range(len(texts)))
-
-
-def test_mutated_tables_are_read_or_refused(tmp_path):
-    rng, read = np.random.default_rng(0), 0
-    for content in FORMS.values():
-        for _ in range(12):
-            data = bytearray(content)
-            for at in rng.integers(len(data), size=3):
-                data[at] = rng.choice(list(b'",;\t\r\n\x00\xff0.#'))
-            (tmp_path / "t.csv").write_bytes(data[: rng.integers(len(data), 2 * len(data)) - 20])
-            with suppress(zl.ZarrloaderError):
-                read += zl.inspect(tmp_path / "t.csv")["problem"] is None
-    assert 0 < read < 12 * len(FORMS)

@@ -1,0 +1,49 @@
+"""The numbers that stand for a column's categories in a matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from zarrloader.arrays import Array, DType
+from zarrloader.errors import SourceError
+from zarrloader.store.erasure import digest_of
+from zarrloader.text import natural_key
+
+MOST_CATEGORIES = 30_000
+
+
+class Codes(NamedTuple):
+    #: The code of each text that the tables have.
+    of_text: dict[str, int]
+    has_gaps: bool
+    #: What the store remembers, in the order of the codes. It has no text, which erasing a row would have to find.
+    digests: list[str]
+
+    @property
+    def dtype(self) -> DType:
+        """The narrowest, so that it does not widen the matrix."""
+        return np.dtype(np.float32 if self.has_gaps else np.int16)
+
+    def encode(self, texts: Array) -> Array:
+        return np.array([self.of_text.get(text, np.nan) for text in texts.tolist()], np.float32).astype(self.dtype)
+
+
+def assign_codes(column: str, blocks: Iterable[Array], declared: Sequence[str], earlier: Sequence[str]) -> Codes:
+    """As a field of categories has them: earlier ones stay, and new ones follow as declared, or in natural order."""
+    texts: set[str | None] = set()
+    for block in blocks:
+        texts.update(block.tolist())
+        if len(texts) + len(earlier) > 2 * MOST_CATEGORIES:
+            break
+    in_order = list(dict.fromkeys([*declared, *sorted((text for text in texts if text is not None), key=natural_key)]))
+    digests = list(dict.fromkeys([*earlier, *map(digest_of, in_order)]))
+    if len(digests) > MOST_CATEGORIES:
+        raise SourceError(
+            f"{column} has more than {MOST_CATEGORIES:,} different texts, which is the limit for codes in a matrix. "
+            "Give it a --field of its own."
+        )
+    code_of = {digest: code for code, digest in enumerate(digests)}
+    return Codes({text: code_of[digest_of(text)] for text in in_order}, None in texts, digests)

@@ -1,0 +1,57 @@
+"""Which tables continue one another."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from zarrloader.errors import SourceError
+from zarrloader.tables.table import Remembered, Table
+
+#: What a competition wants sent in. It has the test table's ids and the training table's target, with made-up values.
+_SUBMISSION = re.compile(r"submission[^/]*$", re.IGNORECASE)
+
+
+def is_a_submission(name: str) -> bool:
+    return bool(_SUBMISSION.search(name))
+
+
+def find_families(tables: Mapping[str, Table]) -> list[list[str]]:
+    """By the tables' names, the widest first. A table may lack some of its family's columns, as a test set does."""
+    alike: dict[tuple[frozenset[str], bool], list[str]] = {}
+    for name, table in tables.items():
+        # Without a header, nothing says which column a narrower table lacks.
+        may_differ = table.has_header and not is_a_submission(name)
+        alike.setdefault((frozenset(table.columns), may_differ), []).append(name)
+    families: list[tuple[set[str], bool, list[str]]] = []
+    for (columns, may_differ), names in sorted(alike.items(), key=lambda item: len(item[0][0]), reverse=True):
+        for known, family_may_differ, members in families:
+            if columns == known or (may_differ and family_may_differ and _belongs(columns, known)):
+                known |= columns
+                members += names
+                break
+        else:
+            families.append((set(columns), may_differ, names))
+    place = {name: number for number, name in enumerate(tables)}
+    return [sorted(members, key=place.__getitem__) for _, _, members in families]
+
+
+def _belongs(names: frozenset[str], known: set[str]) -> bool:
+    shared, together = len(names & known), len(names | known)
+    return 2 * shared >= together if names <= known else 2 * shared > together
+
+
+def require_alike_ends(tables: Mapping[str, Table], earlier: Remembered) -> Remembered:
+    """``--header`` and ``--footer`` hold for all tables, and must not take a row from one that has no such lines."""
+    remembered = {}
+    for option in ("--header", "--footer"):
+        taken = {name: table.taken_by[option] for name, table in tables.items() if option in table.taken_by}
+        key = f"{option} takes lines unlike rows"
+        if key in earlier or None in taken.values():
+            remembered[key] = "yes"
+            if row := next((f"{name}: {line}" for name, line in taken.items() if line), None):
+                raise SourceError(
+                    f"{row} looks like a row, and {option} would pass over it. In other tables it passes over lines "
+                    f"that do not. Give all tables the same lines, or append this one with its own {option}."
+                )
+    return remembered

@@ -1,0 +1,130 @@
+"""The lines below a delimited table's last row: totals, page lines and notes. What is not certain is refused."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.tables.dialect import TextLine
+from zarrloader.tables.sample import EMPTY, NUMBER, WORD, Sample
+from zarrloader.tables.table import UnclearTable, WayOn
+
+#: A footer is looked for in so many lines.
+SEARCHED_LINES = 40
+_TOTAL = re.compile(
+    r"((grand|sub|overall)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt(summe|ergebnis)?|average|mean|mittelwert)"
+    r"( ?[:(].*| général| general| result| [\d.,]+( \w+)?)?",
+    re.IGNORECASE,
+)
+_NOTE = re.compile(
+    r"(page|seite) \d+( ?(of|von|/) ?\d+)?$|(sources?|notes?|quelle|footnotes?|data from database|last updated) ?:|"
+    r"(generated|exported|printed|created|downloaded|retrieved) ?(:|(on|at|by|from|with) )|end of |©|copyright |"
+    r"\*+ ?\w|\(?\d+ (rows?|records?)\b|[-=_*]{3,}",
+    re.IGNORECASE,
+)
+#: A sum in a spreadsheet is rounded as it is shown.
+_SUM_TOLERANCE = 1e-3
+
+
+class _Verdict(Enum):
+    FOOTER = auto()
+    ROW = auto()
+    UNCLEAR = auto()
+
+
+class FooterFinder:
+    """``head`` has the table's first rows, and ``tail`` its last lines.
+
+    ``sums_above`` gives the sum of each column over the rows above a line. It covers only the last rows of a table
+    that is not ``is_whole``.
+    """
+
+    def __init__(self, head: Sample, tail: Sample, sums_above: Callable[[TextLine], Array], is_whole: bool) -> None:
+        self._head, self._tail, self._sums_above, self._is_whole = head, tail, sums_above, is_whole
+        self._kinds = head.column_kinds(0)
+
+    def first_line(self, url: str) -> TextLine | None:
+        """Of the footer, if there is one."""
+        lines, verdicts = self._tail.lines, []
+        for number in reversed(range(len(lines))):
+            if (verdict := self._judge(number)) is _Verdict.ROW:
+                break
+            verdicts.append(verdict)
+        first = len(lines) - len(verdicts)
+        if not verdicts or (first == 0 and self._is_whole):
+            return None
+        # Whatever follows the certain beginning of a footer is part of it.
+        if verdicts[-1] is _Verdict.FOOTER:
+            return lines[first]
+        certain = next((first + at for at, each in enumerate(verdicts[::-1]) if each is _Verdict.FOOTER), len(lines))
+        ways = [WayOn("If it begins a footer", footer=_count(lines[first:]))]
+        if len(lines[first].cells) == self._tail.width:
+            ways.append(WayOn("If it is a row", footer=_count(lines[certain:])))
+        raise UnclearTable(f"{url}: {lines[first].shown} is unlike the rows above it.", ways)
+
+    def row_from(self, first_line: int) -> str | None:
+        """The first line from this one on, if it looks like a row."""
+        for number, line in enumerate(self._tail.lines):
+            if line.number >= first_line:
+                is_row = len(line.cells) == self._tail.width and self._judge(number) is _Verdict.ROW
+                return line.shown if is_row else None
+        return None
+
+    def _judge(self, number: int) -> _Verdict:
+        line, own, typed = self._tail.lines[number], self._tail.kinds[number], self._kinds > WORD
+        column = next(at for at, cell in enumerate(line.cells) if cell)
+        is_whole, label = len(line.cells) == self._tail.width, line.cells[column]
+        is_misplaced = column < len(own) and typed[column] and own[column] == WORD
+        has_values = bool((own[typed] > WORD).any())
+        if _TOTAL.fullmatch(label) and not self._recurs(label, column, line):
+            is_certain = is_misplaced or not is_whole or self._is_sum(number, True) is _Verdict.FOOTER
+            return _Verdict.FOOTER if is_certain else _Verdict.UNCLEAR if has_values else _Verdict.ROW
+        is_alone = len(line.filled) == 1 and self._tail.width > 1
+        if _NOTE.match(line.text.lstrip(' "')) and (is_misplaced or is_alone or not is_whole):
+            return _Verdict.FOOTER
+        if has_values:
+            lacks_key = is_whole and column > 0 and (self._head.kinds[:-1, 0] != EMPTY).sum() >= self._rows_above(line)
+            return self._is_sum(number) if lacks_key and not (own == WORD).any() else _Verdict.ROW
+        if self._tail.width == 1 or not re.search(r"[^\W\d]{2}", label) or own.max() == EMPTY:
+            return _Verdict.ROW
+        is_set_apart = number > 0 and self._is_after_blank_line(number)
+        if len(line.filled) == 1 and (is_misplaced and column == 0 or is_set_apart):
+            return _Verdict.FOOTER
+        if is_whole:
+            return _Verdict.UNCLEAR if is_misplaced else _Verdict.ROW
+        return _Verdict.FOOTER if is_set_apart and typed.any() else _Verdict.UNCLEAR
+
+    def _rows_above(self, line: TextLine) -> int:
+        return sum(row.number < line.number for row in self._head.lines[:-1])
+
+    def _is_after_blank_line(self, number: int) -> bool:
+        """Where the rows above have none between them."""
+        steps = np.diff([line.number for line in self._tail.lines[max(0, number - 2) : number + 1]])
+        return bool(steps[-1] > 1 and (len(steps) == 1 or steps[0] == 1))
+
+    def _recurs(self, label: str, column: int, line: TextLine) -> bool:
+        """Then it is one of the column's classes."""
+        earlier = (each for each in (*self._head.lines, *self._tail.lines) if each.number < line.number)
+        return any(each.cells[column : column + 1] == [label] for each in earlier)
+
+    def _is_sum(self, number: int, is_labelled: bool = False) -> _Verdict:
+        line = self._tail.lines[number]
+        values = np.where(self._kinds == NUMBER, self._tail.numbers[number], np.nan)
+        given, sums = np.isfinite(values) & (values != 0), self._sums_above(line)
+        if not given.any() or self._rows_above(line) < 2:
+            return _Verdict.ROW
+        if not self._is_whole:
+            return _Verdict.UNCLEAR if (np.abs(values) >= np.abs(sums))[given].all() else _Verdict.ROW
+        is_equal = np.isclose(values, sums, rtol=_SUM_TOLERANCE)[given]
+        if is_labelled and is_equal.any():
+            return _Verdict.FOOTER
+        return _Verdict.UNCLEAR if is_equal.all() else _Verdict.ROW
+
+
+def _count(lines: Sequence[TextLine]) -> int:
+    """As ``--footer`` counts them, with the blank ones in between."""
+    return lines[-1].number - lines[0].number + 1 if lines else 0

@@ -1,0 +1,342 @@
+"""The lines above a delimited table's first row: titles, comments, names and units. What is not certain is refused."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.tables.dialect import COMMENT_MARKS, Dialect, TextLine
+from zarrloader.tables.sample import EMPTY, NUMBER, WORD, Sample
+from zarrloader.tables.table import TableOptions, UnclearTable, WayOn
+from zarrloader.text import listing, plural
+
+_MOST_ROWS, _MOST_CELLS = 200, 100_000
+_MOST_PADDED_TITLES, _MOST_FURTHER_LINES = 30, 4
+_UNIT = re.compile(
+    r"[\[(].*[\])]|[-=_]*|[%‰$€£¥]|°.?|(deg(rees?)?[ _]?)[a-z]*|(in )?(EUR|USD|GBP|CHF|JPY)|units?|text|date|time|"
+    r"[ymdhs]{2,4}([-/.: ][ymdhs]{2,4})*|UTC|count|ppm|ppb|psi|rpm|bpm|mph|dB|percent|years?|days?|hours?|[CFK]|"
+    r"([kMhcmµμunp]?(m|g|s|l|L|mol|Pa|Hz|W|Wh|V|A|J|N|bar|rad)|min|sec|h|hr|d|yr|mo|dy|mn|ft|in|mi|nmi|lb|kt)"
+    r"(\^?-?[1-3²³])?([/·* ]\w{1,4}(\^?-?[1-3²³])?)*|[YMDHS]{2,4}([-/.: ][YMDHS]{2,4})*"
+)
+_EXTENSION = re.compile(r".+(\.[A-Za-z]\w{1,4})")
+
+
+@dataclass
+class Header:
+    #: Empty for a column without a name.
+    names: list[str]
+    #: The lines of names and units, which may come again further down.
+    lines: list[TextLine]
+    #: The last line above the rows, if there is any.
+    last: TextLine | None
+    #: The first rows.
+    rows: list[TextLine]
+    #: Each completes a sentence that begins with the file's name.
+    remarks: list[str] = field(default_factory=list)
+    #: As ``Table.taken_by``.
+    taken_by_option: dict[str, str | None] = field(default_factory=dict)
+
+
+class _Verdict(Enum):
+    """What a line is, when it is compared with those below it."""
+
+    NAMES = auto()
+    #: As years or wavelengths are.
+    NUMBERED_NAMES = auto()
+    #: Text above text, which does not come again.
+    PROBABLY_NAMES = auto()
+    ROW = auto()
+    UNCLEAR = auto()
+
+
+def find_header(lines: list[TextLine], dialect: Dialect, options: TableOptions, url: str) -> Header:
+    """``lines`` are the file's first ones that are not blank."""
+    if options.header:
+        above = [line for line in lines if line.number <= options.header]
+        width = _width(lines[len(above) :] or lines)
+        header = _with_names(above, _lines_of_names(above, width, dialect), lines[len(above) :], width)
+        if len(header.lines) > 1 and header.rows:
+            is_row = _judge(Sample([header.lines[-1], *header.rows], width, options.missing), 0) is _Verdict.ROW
+            header.taken_by_option = {"--header": header.lines[-1].shown if is_row else None}
+        return header
+    width = _width(lines)
+    if options.header == 0:
+        comments = _count_while([_is_comment(line, width) for line in lines])
+        return _with_names(lines[:comments], [], lines[comments:], width)
+    return _Finder(lines, width, dialect, options, url).header()
+
+
+def _count_while(flags: Sequence[bool]) -> int:
+    return next((number for number, flag in enumerate(flags) if not flag), len(flags))
+
+
+def _width(lines: Sequence[TextLine]) -> int:
+    """The commonest number of cells. Titles and notes often have one cell, and a header may lack one."""
+    rows = [line for line in lines if not line.text.startswith(COMMENT_MARKS)] or lines
+    widths = [len(line.cells) for line in rows[-_MOST_ROWS:]]
+    counts = Counter(widths)
+    return max(counts, key=lambda width: (counts[width], width == widths[0] > 1, width))
+
+
+def _is_comment(line: TextLine, width: int) -> bool:
+    return line.text.startswith(COMMENT_MARKS) and (len(line.cells) != width or line.text[1:2] in ("", " ", "#"))
+
+
+def _uncommented(line: TextLine, dialect: Dialect) -> TextLine:
+    """NumPy writes its header as a comment."""
+    bare = next(dialect.lines(line.text[2:]), None) if line.text.startswith(("# ", "% ")) else None
+    return line._replace(cells=bare.cells) if bare else line
+
+
+def _fitted(line: TextLine, width: int, dialect: Dialect, below: Sequence[TextLine] = ()) -> TextLine | None:
+    """With a cell for each column, if the line can be the names of so many."""
+    own = _uncommented(line, dialect).cells
+    if len(own) == width - 1 > 0 and not line.text.startswith(COMMENT_MARKS):
+        if below and not any(row.cells[-1] for row in below if len(row.cells) == width):
+            own = [*own, ""]  # every row ends with a delimiter
+        elif (dialect.delimiter in "\t " and width > 2) or line.text.startswith('"'):
+            own = ["", *own]  # R gives its row names no column name
+    return line._replace(cells=own[:width]) if len(own) >= width and not any(own[width:]) else None
+
+
+def _lines_of_names(above: Sequence[TextLine], width: int, dialect: Dialect) -> list[TextLine]:
+    """The last lines that follow one another and have a cell for each column."""
+    found: list[TextLine] = []
+    for line in reversed(above):
+        fitted = _fitted(line, width, dialect)
+        if found and (fitted is None or line.number + 1 < found[0].number):
+            break
+        found[:0] = [fitted] if fitted else []
+    return found
+
+
+def _with_names(above: list[TextLine], named: list[TextLine], rows: list[TextLine], width: int) -> Header:
+    rows = [line for line in rows if len(line.cells) == width][: max(4, min(_MOST_ROWS, _MOST_CELLS // width))]
+    names = _names(named) if named else [f"column{number}" for number in range(1, width + 1)]
+    return Header(names, named, above[-1] if above else None, rows)
+
+
+def _names(lines: list[TextLine]) -> list[str]:
+    """Those of the first line that tells all columns apart, or else each column's names from top to bottom."""
+    lines = [lines[0], *(line for line in lines[1:] if not _are_units(line))]
+    named = [column for column in zip(*(line.cells for line in lines)) if any(column)]
+    complete = (line for line in lines if len(set(line.filled)) == len(named))
+    if len(lines) == 1 or (line := next(complete, None)):
+        return (lines[0] if len(lines) == 1 else line or lines[0]).cells
+    names, heading = [], ""
+    for top, *others in zip(*(line.cells for line in lines)):
+        heading = top or heading  # a merged cell is saved in its first column
+        names.append(" ".join(filter(None, [heading, *others])) if top or any(others) else "")
+    return names
+
+
+def _are_units(line: TextLine) -> bool:
+    return all(_UNIT.fullmatch(cell.removeprefix("#")) for cell in line.cells)
+
+
+class _Finder:
+    def __init__(self, lines: list[TextLine], width: int, dialect: Dialect, options: TableOptions, url: str) -> None:
+        self._lines, self._width, self._dialect, self._url = lines, width, dialect, url
+        self._missing = options.missing
+
+    def header(self) -> Header:
+        start, sample = self._start()
+        verdict, first, titles = _judge(sample, 0), sample.lines[0], self._lines[:start]
+        if verdict is _Verdict.UNCLEAR:
+            as_row = WayOn("If it is a row", header=titles[-1].number if titles else 0)
+            ways = [WayOn("If it names the columns", header=first.number), as_row]
+            raise UnclearTable(f"{self._url}: {first.shown} could be a header or a row.", ways)
+        self._require_titles(titles, first, verdict)
+        count = 0 if verdict is _Verdict.ROW else self._count_lines_of_names(sample)
+        named = list(sample.lines[:count])
+        above = [line for line in self._lines if line.number <= named[-1].number] if named else titles
+        header = _with_names(above, named, self._lines[len(above) :], self._width)
+        if plain := [line for line in titles if not line.text.startswith(COMMENT_MARKS)]:
+            header.remarks.append(f"begins with {plain[0].text[:60]!r}, which is taken for a title and passed over.")
+        shown = listing(first.cells, 4)
+        if verdict is _Verdict.ROW:
+            header.remarks.append(
+                f"has no header: its first line ({shown}) is taken as a row, and the columns are named column1 and so "
+                f"on. If that line does name them, pass --header {first.number}."
+            )
+        elif verdict is _Verdict.NUMBERED_NAMES:
+            header.remarks.append(
+                f"has numbers in its first line ({shown}), which is taken as the header. If it is a row, pass "
+                "--header none."
+            )
+        elif count > 1:
+            header.remarks.append(f"has {plural(count, 'line')} of header, which name it {listing(header.names, 4)}.")
+        return header
+
+    def _sample(self, start: int) -> Sample:
+        """A line, which may be a header, and the whole lines below it."""
+        first, *others = self._lines[start:]
+        fitted = (_fitted(line, self._width, self._dialect) if _is_comment(line, 0) else line for line in others[:4])
+        below = [line for line in (*fitted, *others[4:]) if line and len(line.cells) == self._width]
+        below = below[: max(4, min(_MOST_ROWS, _MOST_CELLS // self._width))]
+        return Sample([_fitted(first, self._width, self._dialect, others) or first, *below], self._width, self._missing)
+
+    def _start(self) -> tuple[int, Sample]:
+        """The first line that is no title or comment."""
+        lines, width = self._lines, self._width
+        fitted = [_fitted(line, width, self._dialect, lines[number + 1 :]) for number, line in enumerate(lines[:1000])]
+
+        def is_title(line: TextLine | None) -> bool:
+            return line is None or (len(line.filled) == 1 and (width > 2 or (width == 2 and not line.cells[1])))
+
+        start = _count_while(
+            [is_title(each) or line.text.startswith(COMMENT_MARKS) for line, each in zip(lines, fitted)]
+        )
+        start = 0 if start >= len(fitted) else start
+        # A spreadsheet pads its titles, which may fill a few cells, as in "Exported,2021-03-04,,,".
+        later = start + _count_while([2 * len(line.filled) <= width for line in lines[start:][:_MOST_PADDED_TITLES]])
+        if start < later < len(lines) and width > 2 and _judge(sample := self._sample(later), 0) is _Verdict.NAMES:
+            return later, sample
+        sample = self._sample(start)
+        if start and _judge(sample, 0) not in (_Verdict.NAMES, _Verdict.NUMBERED_NAMES):
+            return self._start_among_titles(start, fitted) or (start, sample)
+        return start, sample
+
+    def _start_among_titles(self, start: int, fitted: list[TextLine | None]) -> tuple[int, Sample] | None:
+        """Where the first full line is no header, those above may name the columns, or be rows with gaps."""
+        for number in reversed(range(start)):
+            line, own = self._lines[number], fitted[number]
+            if own and line.text.startswith(COMMENT_MARKS) and (len(own.filled) > 1 or self._width == 1):
+                above = fitted[number - 1] if number else None
+                number -= bool(above and _are_units(own) and self._width > 1)
+                return number, self._sample(number)
+        whole = start - _count_while([each is not None for each in fitted[:start][::-1]])
+        if whole < start and (sample := self._sample(whole)).kinds[0].max() > WORD:
+            return whole, sample
+        return None
+
+    def _require_titles(self, titles: list[TextLine], first: TextLine, verdict: _Verdict) -> None:
+        """A short line is certainly a title above a sure header, and otherwise only if it is words by themselves."""
+        if verdict in (_Verdict.NAMES, _Verdict.NUMBERED_NAMES):
+            return
+        for line in titles:
+            is_set_apart = verdict is _Verdict.PROBABLY_NAMES and titles[-1].number + 1 < first.number
+            has_words = len(line.filled) == 1 or (self._dialect.is_aligned and len(line.cells) > self._width + 1)
+            is_alone = has_words and (self._width > 2 or " " in line.text or verdict is _Verdict.PROBABLY_NAMES)
+            if not (
+                line.text.startswith(COMMENT_MARKS)
+                or is_set_apart
+                or (is_alone and re.search(r"[^\W\d]{2}", line.text))
+            ):
+                last = titles[-1].number if verdict is _Verdict.ROW else first.number
+                raise UnclearTable(
+                    f"{self._url}: {line.shown} has {plural(len(line.cells), 'cell')}, and {first.shown} has "
+                    f"{len(first.cells):,}. If a cell holds {self._dialect.delimiter!r}, it needs quotes.",
+                    [WayOn(f"If the rows begin after line {last:,}", header=last)],
+                )
+
+    def _count_lines_of_names(self, sample: Sample) -> int:
+        """A line below the header belongs to it if it has no value in any column of numbers or times."""
+        lines, kinds = sample.lines, sample.kinds
+        typed = sample.column_kinds(1) > WORD
+        has_no_value = [not (row[typed] > WORD).any() for row in kinds[1 : 1 + _MOST_FURTHER_LINES]]
+        count = 1 + _count_while(has_no_value)
+        # Words that also come further down say nothing, and nor does a row of missing values.
+        pure = typed & ~_has_words_among_values(sample, count)
+        while count > 1 and not (kinds[count - 1][pure] == WORD).any() and not _is_rule(lines[count - 1]):
+            count -= 1
+        count = max(count, 1 + _count_while([line.cells == lines[0].cells for line in lines[1:]]))
+        distinct = [line for line in lines[1:count] if line.cells != lines[0].cells and not _are_units(line)]
+        if not distinct:
+            return count
+        # Headings above groups of columns leave cells empty or repeat, and the line below names every column.
+        upper = lines[0]
+        has_groups = len(set(upper.filled)) < len(upper.filled) or "" in upper.cells[1:]
+        if has_groups and len(distinct) == 1 and len(distinct[0].filled) >= self._width - 1:
+            return count
+        ways = [
+            WayOn("If it is part of the header", header=lines[count - 1].number),
+            WayOn("If it is a row", header=lines[0].number),
+        ]
+        cause = f"{distinct[0].shown} has words where the lines below have numbers or dates"
+        raise UnclearTable(f"{self._url}: {cause}.", ways)
+
+
+def _is_rule(line: TextLine) -> bool:
+    return all(re.fullmatch("[-=_]{3,}", cell) for cell in line.cells)
+
+
+def _has_words_among_values(sample: Sample, first: int) -> Array:
+    """For each column, from a line on. Words in the last lines may be a footer, and the header may come again."""
+    kinds = sample.kinds[first:]
+    has_values = (kinds > WORD).any(axis=1) & (kinds[:, 0] == sample.column_kinds(first)[0])
+    return (kinds[has_values] == WORD).any(axis=0)
+
+
+def _judge(sample: Sample, line: int) -> _Verdict:
+    own, below = sample.kinds[line], sample.column_kinds(line + 1)
+    typed = below > WORD
+    unlike = typed & (own != EMPTY) & (own != below)
+    like = typed & (own == below)
+    if not like.any():
+        if unlike.any():
+            return _Verdict.NAMES
+        has_numbered_names = len(sample.lines) > 1 and _judge_numbers(sample, line) is _Verdict.NUMBERED_NAMES
+        return _Verdict.NUMBERED_NAMES if has_numbered_names else _judge_text(sample, line)
+    unlike &= ~_has_words_among_values(sample, line + 1)
+    if not unlike.any():
+        return _judge_numbers(sample, line)
+    is_header = unlike.sum() >= like.sum() or _is_monotonic(sample.numbers[line][like])
+    return _Verdict.NAMES if is_header else _Verdict.UNCLEAR
+
+
+def _judge_text(sample: Sample, line: int) -> _Verdict:
+    """Where no column of numbers helps, a line is a row if its cells come again, or are files like those below."""
+    first, body = sample.lines[line].cells, [each.cells for each in sample.lines[line + 1 :]]
+    if not body:
+        return _Verdict.ROW if (sample.kinds[line] > WORD).any() else _Verdict.PROBABLY_NAMES
+    if len(first) > 1 and first in body and 2 * body.count(first) < len(body):  # the header comes again
+        others = [row for row in body if row != first]
+        if not any(cell in column for cell, column in zip(first, zip(*others))):
+            return _Verdict.PROBABLY_NAMES
+    filled = [(cell, column) for cell, column in zip(first, zip(*body)) if cell]
+    recurring = sum(cell in column for cell, column in filled)
+    extensions = ((found[1], column) for cell, column in filled if (found := _EXTENSION.fullmatch(cell)))
+    names_a_file = any(column[0].endswith(extension) for extension, column in extensions)
+    return _Verdict.ROW if names_a_file or 2 * recurring >= len(filled) else _Verdict.PROBABLY_NAMES
+
+
+def _is_monotonic(values: Array) -> bool:
+    steps = np.diff(values)
+    return bool((steps > 0).all() or (steps < 0).all())
+
+
+def _judge_numbers(sample: Sample, line: int) -> _Verdict:
+    """pandas names columns 0, 1, 2, and people name them by years or wavelengths beside a column of names."""
+    first, body = sample.lines[line].cells, [each.cells for each in sample.lines[line + 1 :]]
+    is_number = sample.kinds[line] == NUMBER
+    values, below = sample.numbers[line][is_number], sample.numbers[line + 1 :, is_number]
+    spelt = [cell for cell, flag in zip(first, is_number) if flag]
+    if len(spelt) + (not first[0]) > 1 and spelt == list(map(str, range(len(spelt)))):
+        texts_recur = any(cell in column for cell, column in zip(first, zip(*body)) if cell and cell not in spelt)
+        is_like_rows = first in body or texts_recur or (len(spelt) == 2 and sample.is_integer[line:, is_number].all())
+        return _Verdict.UNCLEAR if is_like_rows and first[0] else _Verdict.NUMBERED_NAMES
+    if len(values) < 3 or not _is_monotonic(values):
+        return _Verdict.ROW
+    outlines = ({re.sub(r"\d+", "0", cell) for cell in column} for column in zip(*body))
+    texts = [
+        (cell, seen) for cell, kind, seen in zip(first, sample.kinds[line], outlines) if kind not in (EMPTY, NUMBER)
+    ]
+    has_names = not first[0] or (bool(texts) and not any(re.sub(r"\d+", "0", cell) in seen for cell, seen in texts))
+    is_steady, is_long = np.allclose(np.diff(values), values[1] - values[0]), len(values) >= 8
+    are_whole_above_fractions = (
+        sample.is_integer[line, is_number].all() and not sample.is_integer[line + 1 :, is_number].any()
+    )
+    are_years = has_names and values.min() >= 100
+    if not (is_long or are_years or (is_steady and (len(values) >= 5 or are_whole_above_fractions))):
+        return _Verdict.ROW
+    rows_are_alike = 2 * sum(map(_is_monotonic, below)) >= len(below)
+    if has_names and (is_steady or (is_long and not rows_are_alike)):
+        return _Verdict.NUMBERED_NAMES
+    return _Verdict.ROW if rows_are_alike and not are_years else _Verdict.UNCLEAR

@@ -1,0 +1,145 @@
+"""The variables of tables: one for each column, and matrices of many."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from zarrloader.arrays import TEXT, Array
+from zarrloader.casting import Cast
+from zarrloader.sources.file import OpenSource, Source
+from zarrloader.sources.protocol import Contents, Data, Role, Skipped, Variable
+from zarrloader.sources.whole_files import SAMPLE_RATE, SampleRates
+from zarrloader.store.store import Store
+from zarrloader.tables.codes import Codes, assign_codes
+from zarrloader.tables.column_types import ColumnTypes
+from zarrloader.tables.columns import Column, Constant, EmptyRows, Matrix, Selection
+from zarrloader.tables.features import FOLDED, ONLY_VARIABLE, wanted_name
+from zarrloader.tables.matrices import Matrices
+from zarrloader.tables.parsing import parse_partitions
+from zarrloader.tables.table import Remembered, RequestedTypes, Table
+from zarrloader.tables.typed import Typed, as_damage
+from zarrloader.text import listing
+
+_EXACT = Cast(advice=" exactly, which the matrix's columns share. Give it a field of its own with --field.")
+
+
+class TableVariables:
+    """For tables that continue one another.
+
+    ``partitions`` has the values of each file's ``key=value`` folders, and ``base`` is the store that is appended to.
+
+    Attributes
+    ----------
+    taken : set of str
+        The columns that are read.
+    remembered : dict
+        ``earlier``, and what these tables add to it.
+    """
+
+    def __init__(
+        self,
+        files: Sequence[tuple[Source, Contents]],
+        requested: RequestedTypes,
+        partitions: Mapping[str, list[str]],
+        base: Store | None,
+        earlier: Remembered,
+    ) -> None:
+        self._files, self._requested = files, requested
+        self._tables = {source.name: contents.table for source, contents in files if contents.table}
+        columns, named = {name for table in self._tables.values() for name in table.columns}, requested.named
+        self.types = types = ColumnTypes(self._tables, requested, earlier)
+        self.matrices = Matrices(self._tables, types, requested, base, earlier)
+        self._partitions = {
+            key: parse_partitions(cells, TEXT if key in requested.texts else None)
+            for key, cells in partitions.items()
+            if key in named - columns
+        }
+        in_matrices = dict.fromkeys(name for members in self.matrices.columns.values() for name in members)
+        # What is unknown may be a pattern, or a mistake for which any column may be the suggestion.
+        is_vague = bool(named - {ONLY_VARIABLE, *self.matrices.columns, *self._partitions, *columns})
+        self._folded = set() if is_vague else in_matrices.keys() - named
+        self.taken = columns if is_vague or not named or ONLY_VARIABLE in named else columns & {*named, *in_matrices}
+        self._codes = {name: self._codes_of(name, earlier) for name in in_matrices if types.scalar_dtype(name) == TEXT}
+        codes = {_codes_key(name): " ".join(each.digests) for name, each in self._codes.items()}
+        self.remembered = types.formats | self.matrices.remembered | earlier | codes
+        self.notices = list(types.notices(self.taken))
+        if base is None:
+            self.notices += self.matrices.notices()
+            for name, each in self._codes.items():
+                meanings = (f"{code} for {text[:40]!r}" for text, code in each.of_text.items())
+                self.notices.append(f"{name} becomes codes: {listing(meanings, 6)}.")
+
+    def _codes_of(self, name: str, earlier: Remembered) -> Codes:
+        """This takes a pass over the column, since a code must be known before any row is written."""
+
+        def blocks() -> Iterator[Array]:
+            for (source, _), table in zip(self._files, self._tables.values()):
+                if table.rows and name not in table.columns:
+                    yield np.full(1, None, TEXT)
+                elif table.rows:
+                    with closing(OpenSource(source)) as file, file.explained(), as_damage():
+                        for block in table.blocks(file, 0, {name: self.types.of(table, name)}):
+                            yield block.columns[name]
+
+        kinds = (table.columns.get(name) for table in self._tables.values())
+        declared = [text for kind in kinds if isinstance(kind, Typed) for text in kind.categories or ()]
+        return assign_codes(name, blocks(), declared, earlier.get(_codes_key(name), "").split())
+
+    def contents(self) -> Iterator[Contents]:
+        """Those of each file, with their variables."""
+        for number, ((_, contents), table) in enumerate(zip(self._files, self._tables.values())):
+            found = list(self._variables(table, number))
+            variables = [each for each in found if isinstance(each, Variable)]
+            if variables and not self._requested.named:  # so that the fields keep the columns' order
+                variables[0] = replace(variables[0], role="main")
+            yield replace(contents, variables=variables, skipped=[each for each in found if isinstance(each, Skipped)])
+
+    def _variables(self, table: Table, number: int) -> Iterator[Variable | Skipped]:
+        types, codes = self.types, self._codes
+        read = [name for name in table.columns if name in self.taken and not types.refusal(name)]
+        selection = Selection(table, {name: types.of(table, name) for name in read})
+        for name, members in self.matrices.columns.items():
+            dtype = reduce(np.promote_types, {(codes.get(each) or types.of(table, each)).dtype for each in members})
+            matrix = Matrix(selection, members, dtype, _EXACT.apply, codes)
+            yield Variable(name, matrix, "main", FOLDED, axis=0, features=tuple(members))
+        for name in types.names:
+            if refusal := types.refusal(name):
+                yield Skipped(name, refusal, nbytes=table.columns.get(name, Typed()).nbytes)
+            elif name not in self._folded:
+                yield (column := self._column(selection, name))
+                if column.data.elements and column.data.elements.content == "audio":
+                    yield self._sample_rates(column)
+        for key, values in self._partitions.items():
+            yield Variable(key, Constant(table.rows, values[number : number + 1]), field=key, axis=0)
+
+    def _column(self, selection: Selection, name: str) -> Variable:
+        table, how = selection.table, self.types.of(selection.table, name)
+        data: Data
+        if name in table.columns:
+            data = Column(selection, name, how)
+        elif isinstance(how, Typed) and how.elements:
+            data = EmptyRows(table.rows, how.dtype, how.elements)
+        else:
+            # A table without rows makes no column float.
+            data = Constant(table.rows, np.full((1, *how.shape), None if table.rows else 0, how.dtype))
+        categories = how.categories if isinstance(how, Typed) else None
+        return Variable(name, data, self._role(name), wanted_name(name), axis=0, categories=categories)
+
+    def _sample_rates(self, sounds: Variable) -> Variable:
+        field = f"{sounds.field}_{SAMPLE_RATE}" if SAMPLE_RATE in self.types.names else SAMPLE_RATE
+        role: Role = "column" if sounds.name in self.taken else "hidden"
+        return Variable(f"{sounds.name}.{SAMPLE_RATE}", SampleRates(sounds.data), role, field, axis=0)
+
+    def _role(self, name: str) -> Role:
+        if not self._requested.named:
+            return "column"  # which appended tables may lack
+        return "hidden" if name in self.types.indexes else "plain"
+
+
+def _codes_key(column: str) -> str:
+    return f"codes of {column}"
