@@ -313,3 +313,22 @@ def test_add_fields_takes_a_table_in_parts():
 
 def test_a_data_frame_is_no_name_of_a_table(refused):
     refused("raw", "was given data (DataFrame)", labels=pd.DataFrame({"y": [1]}))
+
+
+PAIRED = {"x": "X.csv::a", "y": "y.csv::target"}
+
+
+@pytest.mark.parametrize("key", ["id", "PassengerId", "name", ""])
+def test_paired_tables_are_joined_by_their_ids(key):
+    text("X.csv", f"{key},a", "0,0.5", "1,1.5", "2,2.5")
+    text("y.csv", f"{key},target", "2,20", "0,0", "1,10")
+    repo = zl.ingest("raw", "repo", fields=PAIRED)
+    assert repo.read(slice(None))["y"].tolist() == [0, 10, 20]
+    assert repo.verify(sources=True) == []
+
+
+@pytest.mark.parametrize("ids", ["0 1 3", "1 0 0"])
+def test_paired_tables_with_other_ids_are_refused(refused, ids):
+    text("X.csv", "id,a", "0,0.5", "1,1.5", "2,2.5")
+    text("y.csv", "id,target", *(f"{each},1" for each in ids.split()))
+    refused("raw", "X.csv and y.csv both have the column id", "--labels", fields=PAIRED)

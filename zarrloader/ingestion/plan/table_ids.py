@@ -1,0 +1,105 @@
+"""Tables that patterns pair, such as X.csv and y.csv, are joined by a column of ids where both have one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.discover.inventory import Inventory
+from zarrloader.ingestion.plan.groups import Group
+from zarrloader.ingestion.plan.reading import Reading
+from zarrloader.sources.dense import Inline, read_whole
+from zarrloader.sources.file import OpenSource, Source
+from zarrloader.sources.protocol import Data
+from zarrloader.sources.values import byte_count
+from zarrloader.tables.table import RequestedTypes, Table
+
+_CALLED_LIKE_IDS = re.compile(r"(?i:(.*[_ .])?(id|key|index|idx|uuid)|unnamed: 0)|.*[a-z]I[dD]")
+#: Values that are put in another order are held in memory.
+_MOST_BYTES = 1 << 30
+
+
+def joined_by_ids(reading: Reading, inventory: Inventory) -> Reading:
+    tables = {file.source.url: file.contents.table for file in inventory.files if file.contents.table}
+    if len(tables) < 2 or not reading.recipe.fields:
+        return reading
+    groups, notices = [], []
+    for group, cohort in reading.groups:
+        for partner in {source.url: source for source in (group.partners or {}).values()}.values():
+            ours, theirs = group.contents.table, tables.get(partner.url)
+            if ours and theirs and (found := _order(group.source, ours, partner, theirs)):
+                group = _reordered(group, partner, found[1])  # noqa: PLW2901
+                notices.append(f"The rows of {partner.name} are matched to those of {group.source.name} by {found[0]}.")
+        groups.append((group, cohort))
+    return replace(reading, groups=tuple(groups), notices=(*reading.notices, *notices[:3]))
+
+
+def _order(source: Source, ours: Table, partner: Source, theirs: Table) -> tuple[str, Array] | None:
+    """The column of ids, and the partner's row for each of ours. None if the rows are in the same order."""
+    differing = None
+    for name, other in _shared_ids(ours, theirs) if ours.rows == theirs.rows > 0 else ():
+        wanted, given = _cells(source, ours, name), _cells(partner, theirs, other)
+        row_of = {cell: row for row, cell in enumerate(given)}
+        is_a_key = len(row_of) == len(given) == len(set(wanted))
+        if wanted == given:
+            if is_a_key and name not in ours.indexes:
+                return None
+        elif is_a_key and row_of.keys() == set(wanted):
+            return name, np.array([row_of[cell] for cell in wanted])
+        elif differing is None and _is_an_id(ours, name):
+            row = next(row for row, cell in enumerate(wanted) if cell != given[row])
+            differing = f"both have the column {name}, and row {row + 1:,} has {wanted[row]} in one and {given[row]}"
+    if differing:
+        raise SourceError(
+            f"{source.name} and {partner.name} {differing} in the other. Their values differ or repeat, so the rows "
+            f"cannot be paired. Correct one table, or leave out --field and give {partner.name} as --labels."
+        )
+    return None
+
+
+def _shared_ids(ours: Table, theirs: Table) -> Iterator[tuple[str, str]]:
+    """Each as both tables spell it. A data frame's index comes last, since it is often just a count."""
+    spelt = {name.casefold(): name for name in theirs.columns if ours.has_header and theirs.has_header}
+    first = next(iter(theirs.columns)) if len(theirs.columns) > 1 else None
+    for name in sorted(ours.columns, key=lambda name: name in ours.indexes):
+        other = spelt.get(name.casefold())
+        if other and (_is_an_id(ours, name) or other == first):
+            yield name, other
+
+
+def _is_an_id(table: Table, column: str) -> bool:
+    return column in table.indexes or bool(_CALLED_LIKE_IDS.fullmatch(column))
+
+
+def _cells(source: Source, table: Table, name: str) -> list[str]:
+    from zarrloader.tables.column_types import ColumnTypes  # these import pyarrow
+    from zarrloader.tables.columns import Column, Selection
+
+    how = ColumnTypes({source.name: table}, RequestedTypes(texts=frozenset([name])), {}).of(table, name)
+    cells = _read(source, Column(Selection(table, {name: how}), name, how)).tolist()
+    return [str(cell).removesuffix(".0") for cell in cells]
+
+
+def _read(source: Source, data: Data) -> Array:
+    with closing(OpenSource(source)) as file, file.explained():
+        return read_whole(file, data)
+
+
+def _reordered(group: Group, partner: Source, order: Array) -> Group:
+    variables = dict(group.variables)
+    for name, variable in group.variables.items():
+        if group.source_of(name).url == partner.url:
+            data = variable.data
+            if data.elements or byte_count(data.shape, data.dtype) > _MOST_BYTES:
+                raise SourceError(
+                    f"{partner.name} has the rows of {group.source.name} in another order, and its {name} cannot be "
+                    "held in memory to sort it. Give that field first, or sort both tables by their ids."
+                )
+            variables[name] = replace(variable, data=Inline(_read(partner, data)[order]))
+    return replace(group, variables=variables)
