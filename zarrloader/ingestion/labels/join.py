@@ -13,7 +13,7 @@ from zarrloader.arrays import Array, text_array
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.labels.matching import AnyExtensionMatcher
 from zarrloader.ingestion.labels.parts import Joiner, Part
-from zarrloader.ingestion.labels.splits import UNLISTED, require_nested, split_in, with_lists
+from zarrloader.ingestion.labels.splits import UNLISTED, require_nested, split_codes, split_in, with_lists
 from zarrloader.ingestion.labels.table import Table
 from zarrloader.ingestion.patterns import SPLIT
 from zarrloader.ingestion.recipe import Recipe
@@ -250,7 +250,8 @@ class _Merger:
     def _listed(self, given: Array) -> Array | None:
         """Each file's or sample's split, if the names of lists and tables declare any. One table's name does not."""
         named = {table.split for table in self._tables} - {""}
-        as_before = SPLIT in self._earlier.columns and not any(SPLIT in table.titles() for table in self._tables)
+        with_column = (table for table in self._tables if SPLIT in table.titles() or split_codes(table.name))
+        as_before = SPLIT in self._earlier.columns and not any(with_column)
         if not (len(named) > 1 or as_before or any(part.is_a_list for part in self._parts)):
             return None
         by_split = defaultdict(list)
@@ -267,9 +268,8 @@ class _Merger:
                 for other, number in dict(zip(listed[numbers], numbers)).items():
                     if other not in ("", split):
                         both = f"{by_split[other][0].table.origin} and {part.table.origin}"
-                        require_nested(
-                            names[split], names[other], other, f"{both} both list {self._names([number])[0]}"
-                        )
+                        overlap = f"{both} both list {self._names([number])[0]}"
+                        require_nested(names[split], (each.names for each in by_split[other]), other, overlap)
                 listed[numbers] = split
         return text_array(with_lists(given.tolist(), listed.tolist(), {*named, *by_split}))
 

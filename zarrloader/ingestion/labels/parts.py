@@ -19,7 +19,7 @@ from zarrloader.ingestion.labels.header import column_names, empty_columns, head
 from zarrloader.ingestion.labels.keys import find_key, key_by_file, key_by_identifier
 from zarrloader.ingestion.labels.matching import without_any_extension
 from zarrloader.ingestion.labels.samples import KeyField, SampleFields, Samples
-from zarrloader.ingestion.labels.splits import coded_splits, role_of, split_in
+from zarrloader.ingestion.labels.splits import role_of, split_codes, split_in
 from zarrloader.ingestion.labels.table import KeyedTable, Table
 from zarrloader.ingestion.patterns import SPLIT
 from zarrloader.tables.grid import Line
@@ -53,7 +53,7 @@ class Part:
     def is_a_list(self) -> bool:
         return not self.columns and bool(self.table.split or self.keyed.grid.width == 1)
 
-    @property
+    @cached_property
     def names(self) -> set[str]:
         """All that the table names, whether it is among the samples or not."""
         lines = (line for line in self.keyed.grid.lines if line.cells != self.header)
@@ -201,8 +201,9 @@ class Joiner:
             else [own[0].cell(column) for own in lines]
             for column, name in names.items()
         }
-        if len(columns) == 1 and (splits := coded_splits(table.name, *columns.values())):
-            columns = {SPLIT: splits}
+        codes = split_codes(table.name)
+        if codes and len(columns) == 1 and set(cells := next(iter(columns.values()))) <= codes.keys():
+            columns = {SPLIT: [codes[cell] for cell in cells]}
         empty, first = empty_columns(header, used), [own[0] for own in lines]
         return Part(table, keyed, numbers, bool(keyed.fields), header, columns, several or (), empty, first)
 

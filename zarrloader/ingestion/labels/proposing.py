@@ -59,8 +59,8 @@ def propose(
     choices: list[list[Part]] = []
     for family in families:
         numbered = _grouped(family, lambda part: re.sub("[^0-9]", "", part.table.name))
-        is_one = len(numbered) == 1 or len(numbered) > 20 or joins([part.table for part in family])
-        choices += [family] if is_one else numbered
+        named = [set().union(*(part.numbers.tolist() for part in parts)) for parts in numbered]
+        choices += [family] if len(set().union(*named)) == sum(map(len, named)) else numbered
     folders = {level.lower() for name in joiner.samples.names for level in name.split("/")[:-1]}
     choices.sort(key=lambda parts: _likeliest_first(parts, folders))
 

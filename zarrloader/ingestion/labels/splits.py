@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.patterns import SPLIT_NAMES
@@ -32,16 +32,13 @@ def role_of(split: str) -> str:
     return split and ("train" if is_training_name(split) else "val" if split in VALIDATION_NAMES else "test")
 
 
-def coded_splits(table_name: str, cells: Sequence[str]) -> list[str] | None:
-    for words, names in _CODES.items():
-        if words in table_name.lower() and set(cells) <= names.keys():
-            return [names[cell] for cell in cells]
-    return None
+def split_codes(table_name: str) -> Mapping[str, str]:
+    return next((codes for words, codes in _CODES.items() if words in table_name.lower()), {})
 
 
-def require_nested(inner: set[str], outer: set[str], outer_split: str, overlap: str) -> None:
+def require_nested(inner: set[str], outer: Iterable[set[str]], outer_split: str, overlap: str) -> None:
     """Two lists may share names only where one for training has all of the other, as ``trainval`` has ``val``."""
-    if not (inner < outer and is_training_name(outer_split)):
+    if not (any(inner < names for names in outer) and is_training_name(outer_split)):
         raise SourceError(
             f"{overlap}, and a sample can be in only one split. Remove it from one of them, or give --labels only "
             "the lists of one division. Samples in no list are train."

@@ -14,7 +14,7 @@ from typing import Any
 from zarrloader.errors import DamagedSource, SourceError
 from zarrloader.ingestion.discover.label_files import label_files, without_sheet
 from zarrloader.ingestion.labels.matching import Matcher, without_any_extension
-from zarrloader.ingestion.labels.splits import split_in
+from zarrloader.ingestion.labels.splits import split_codes, split_in
 from zarrloader.sources.archives.unwrap import unwrapped
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.storage import open_storage
@@ -88,7 +88,7 @@ class Table(SmallTable):
 
     @cached_property
     def split(self) -> str:
-        return "test" if self.is_submission else split_in(self.name)
+        return "test" if self.is_submission else "" if split_codes(self.name) else split_in(self.name)
 
     @property
     def subject(self) -> str:
