@@ -19,6 +19,7 @@ from zarrloader.ingestion.plan.features import FeaturesDiffer
 from zarrloader.ingestion.plan.plan import Plan
 from zarrloader.ingestion.plan.planner import make_plan
 from zarrloader.ingestion.plan.stream import PlannedRows
+from zarrloader.ingestion.plan.table_ids import joined_by_ids
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.ingestion.tables.shaping import shape_tables
 from zarrloader.ingestion.tables.star import add_star_matrices
@@ -70,6 +71,7 @@ def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -
     )
     starred = add_star_matrices(conventions.align(tables.inventory), request, base)
     reading = conventions.check(starred.inventory, guess_reading(starred.inventory, request, base))
+    reading = joined_by_ids(reading, starred.inventory)
     if reading.left_out:
         inventory = inventory.without_all(reading.left_out)
     plan = make_plan(reading, base, request.settings.shuffle)

@@ -67,6 +67,8 @@ def _keys(files: Sequence[SourceFile]) -> list[str]:
         endings.append([source.name[start:] for start in starts if start > folder] or [""])
     counts = Counter(ending for own in endings for ending in own[:-1])
     most = max(Counter(own[0] for own in endings).values())
+    if most == 1 and len({own[-1] for own in endings}) < len(files) / 2:  # as in cat.rf.HASH.jpg
+        most = 2
     chosen = (next((each for each in own if 2 * counts[each] > most), own[-1]) for own in endings)
     return [file.source.name.removesuffix(ending) for file, ending in zip(files, chosen)]
 

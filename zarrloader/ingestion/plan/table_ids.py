@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -18,9 +17,9 @@ from zarrloader.sources.dense import Inline, read_whole
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.protocol import Data
 from zarrloader.sources.values import byte_count
+from zarrloader.tables.features import is_an_id
 from zarrloader.tables.table import RequestedTypes, Table
 
-_CALLED_LIKE_IDS = re.compile(r"(?i:(.*[_ .])?(id|key|index|idx|uuid)|unnamed: 0)|.*[a-z]I[dD]")
 #: Values that are put in another order are held in memory.
 _MOST_BYTES = 1 << 30
 
@@ -52,7 +51,7 @@ def _order(source: Source, ours: Table, partner: Source, theirs: Table) -> tuple
                 return None
         elif is_a_key and row_of.keys() == set(wanted):
             return name, np.array([row_of[cell] for cell in wanted])
-        elif differing is None and _is_an_id(ours, name):
+        elif differing is None and _names_rows(ours, name):
             row = next(row for row, cell in enumerate(wanted) if cell != given[row])
             differing = f"both have the column {name}, and row {row + 1:,} has {wanted[row]} in one and {given[row]}"
     if differing:
@@ -69,12 +68,12 @@ def _shared_ids(ours: Table, theirs: Table) -> Iterator[tuple[str, str]]:
     first = next(iter(theirs.columns)) if len(theirs.columns) > 1 else None
     for name in sorted(ours.columns, key=lambda name: name in ours.indexes):
         other = spelt.get(name.casefold())
-        if other and (_is_an_id(ours, name) or other == first):
+        if other and (_names_rows(ours, name) or other == first):
             yield name, other
 
 
-def _is_an_id(table: Table, column: str) -> bool:
-    return column in table.indexes or bool(_CALLED_LIKE_IDS.fullmatch(column))
+def _names_rows(table: Table, column: str) -> bool:
+    return column in table.indexes or is_an_id(column)
 
 
 def _cells(source: Source, table: Table, name: str) -> list[str]:
