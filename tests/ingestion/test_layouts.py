@@ -188,6 +188,7 @@ def test_inspect_describes_and_writes_nothing(tmp_path):
         ("classes", [2], "text"),
     ]
     assert (found["rows"], list(found["fields"]), list(found["skipped"])) == (9000, ["x"], ["classes"])
+    assert [(why["about"], why["answer"]) for why in found["reasons"]] == [("each file", "a batch of samples")]
     assert [path.name for path in tmp_path.iterdir()] == ["a.npz"]
     assert found["estimated_bytes"] == pytest.approx(
         zl.ingest(tmp_path, tmp_path / "repo").info()["stored_bytes"], rel=0.1

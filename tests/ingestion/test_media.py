@@ -273,3 +273,17 @@ def test_an_mp3_without_tags_is_a_sound_and_mono_is_heard_on_both_channels(tmp_p
     assert (repo.fields["mp3"].kind, repo.fields["raw"].kind) == ("audio", "bytes")
     (batch,) = repo.loader(shuffle=False)
     same_samples(batch["wav"], [wave(0).repeat(2, axis=1), wave(0, 2)])
+
+
+def test_classes_and_masks_that_only_some_splits_have(tmp_path, load):
+    files = {f"train/{label}/{n}.png": PNGS[n] for n, label in enumerate(["cat", "dog"])} | {"test/2.png": PNGS[2]}
+    assert load(save_files(tmp_path / "a", files))["label"].tolist() == [None, "cat", "dog"]
+    more = save_files(tmp_path / "a", {"test/3.png": PNGS[3]})
+    repo = zl.ingest(more, load.repo.path, append=True)
+    assert everything(repo, "label").tolist() == [None, "cat", "dog", None]
+    assert repo.verify(sources=True) == []
+
+    files = {f"{folder}/{n}.png": PNGS[n] for folder in ("train/images", "train/masks", "test/images") for n in (0, 1)}
+    assert [mask is None for mask in load(save_files(tmp_path / "b", files))["masks"]] == [True, True, False, False]
+    assert load.repo.verify(sources=True) == []
+    assert len(next(iter(load.repo.loader("test", 2)))["images"]) == 2

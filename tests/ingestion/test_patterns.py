@@ -245,3 +245,30 @@ def test_an_optional_placeholder_is_missing_where_a_name_lacks_it(tmp_path, load
     save_tree(tmp_path, dict.fromkeys(["a/cat.0.npy", "a/dog.0.npy", "b/1.npy"], np.ones(3)))
     found = load(tmp_path, fields={"x": "{_}/{label?}.{_}.npy"}, sample_axis="none")
     assert found["label"].tolist() == ["cat", "dog", None]
+
+
+@pytest.mark.parametrize(
+    ("names", "values"),
+    [
+        (["0.01", "0.1"], [0.01, 0.1]),
+        (["3", "-5"], [3, -5]),
+        (["007", "010"], ["007", "010"]),
+        (["1.1", "1.10"], ["1.1", "1.10"]),
+        (["false", "true"], ["false", "true"]),
+    ],
+)
+def test_a_number_in_a_path_stays_a_number(tmp_path, load, names, values):
+    save_tree(tmp_path, {f"{name}/run_{name}.npy": np.ones((1, 2)) for name in names})
+    found = load(tmp_path, fields={"u": "{_}/run_{eta}.npy"}, path_fields="folder")
+    assert found["eta"].tolist() == values
+    assert found["folder"].tolist() == values
+
+
+@pytest.mark.parametrize("train", ["_train", ""])
+def test_a_command_that_names_the_fields_keeps_every_split(tmp_path, ingest, train):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset(f"X{train}", (100, 8), "f4", chunks=(10, 8))[:80] = 1
+        file[f"y{train}"], file["X_test"], file["y_test"] = np.arange(100), np.ones((20, 8), "f4"), np.arange(20)
+    _, (command, *_) = ingest("zarrloader ingest a.h5 --to repo")
+    assert ingest(command)[0] == 0
+    assert zl.open("repo").manifest().splits == {"train": 100, "test": 20}

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
@@ -14,9 +15,9 @@ from zarrloader.ingestion.guess import levels, words
 from zarrloader.ingestion.guess.endings import pair_by_endings
 from zarrloader.ingestion.guess.file_names import CLASSES, FILE_NAMES, SPLITS, Names
 from zarrloader.ingestion.guess.file_pairs import PAIRED, Families, find_families, may_be_absent
-from zarrloader.ingestion.guess.proposal import Omission, Proposal, field_name
+from zarrloader.ingestion.guess.proposal import Proposal, field_name
 from zarrloader.ingestion.guess.repeated_variables import Repeats, find_repeats
-from zarrloader.ingestion.guess.rules import LIKELY, SURE, UNSURE, decide
+from zarrloader.ingestion.guess.rules import SURE, UNSURE, decide
 from zarrloader.ingestion.guess.split_variables import find_split_variables
 from zarrloader.ingestion.guess.templates import Templater, levels_of, split_word_level
 from zarrloader.ingestion.patterns import FILES_END, OPTIONAL, compile_pattern, escape
@@ -43,9 +44,9 @@ def propose(inventory: Inventory, recipe: Recipe) -> list[Proposal]:
         return [by_endings]
 
     # Folders whose meaning was given are no fields.
-    found = [families for families in find_families(files) if recipe.path_fields is None or families.level < 0][:2]
+    found = [families for families in find_families(files) if recipe.path_fields is None or families.level == -1][:2]
     if not found or found[0].rule.answer != PAIRED:
-        why = Proposal(reasons=tuple(each.rule.about(_files_of(each)) for each in found[:1]))
+        why = Proposal(reasons=tuple(each.reason for each in found[:1]))
         first = [proposal + why for proposal in _end_to_end(inventory, recipe)]
         others = [proposal for families in found for proposal in _paired(families, recipe)]
     else:
@@ -79,12 +80,58 @@ def _end_to_end(inventory: Inventory, recipe: Recipe) -> Iterator[Proposal]:
             plain = Proposal(overruled=plain.overruled)  # X_train beside X_test needs no pattern
         elif SPLIT not in repeats.placeholders:
             plain = _by_split_names(files, variables, recipe, repeats.placeholders) + plain
-        uses_files = any(FILES_END in where for where in plain.fields.values())
-        as_folders = [plain] if uses_files else [plain + folders for folders in by_folders]
+        names_variables = any(FILES_END in where for where in plain.fields.values())
+        readings = [plain] if names_variables else [plain + folders for folders in by_folders]
         if recipe.path_fields is None and len(files) > 1:
-            yield from _with_file_names(files, variables, repeats, as_folders, recipe)
-        else:
-            yield from as_folders
+            readings = _with_file_names(readings, Families({"": list(files)}, None), [variables], repeats, recipe)
+        yield from readings
+
+
+def _paired(families: Families, recipe: Recipe) -> Iterator[Proposal]:
+    """The readings in which each family of files gives its own fields."""
+    feature = f"{listing(word or 'the others' for word in families.files)} as {PAIRED}"
+    for repeats in find_repeats(list(families.files.values())):
+        variables = _name_paired_fields(families, repeats)
+        templater = families.templater([*chain(*variables), *repeats.placeholders])
+        # Dropping a family's only field would drop its files.
+        required = tuple(name for own in variables if len(own) == 1 for name in own)
+        repeats = repeats._replace(
+            proposal=Proposal((feature,), reasons=(families.reason, *templater.reasons), required=required)
+            + repeats.proposal
+        )
+        if fields := _patterns(families, templater, variables):
+            yield from _with_file_names(
+                [Proposal(fields=fields) + repeats.proposal], families, variables, repeats, recipe
+            )
+
+
+def _with_file_names(
+    plain: list[Proposal], families: Families, variables: list[dict[str, str]], repeats: Repeats, recipe: Recipe
+) -> list[Proposal]:
+    """The ``plain`` readings, and those that take classes or splits from the files' own names."""
+    taken, files = [*chain(*variables), *repeats.placeholders], next(iter(families.files.values()))
+    templater, patterns = families.templater(taken, classes_in_names=True), " ".join(plain[0].fields.values())
+    has_labels = recipe.labels or LABEL in taken or templater.folders or "{label}" in patterns or families.level == -1
+    names = Names([levels_of(file.source.name) for file in files], levels.are_media(files), bool(has_labels))
+    rule = decide(FILE_NAMES, names)
+
+    def reading(feature: str, spelling: str | None, placeholder: str = LABEL) -> list[Proposal]:
+        fields = _patterns(families, replace(templater, spelling=spelling), variables) if spelling else {}
+        if not any("{label" in where.partition(FILES_END)[0].rpartition("/")[2] for where in fields.values()):
+            return []
+        fields = {name: where.replace("{label}", f"{{{placeholder}}}") for name, where in fields.items()}
+        why = (rule.about("the files' names"),)
+        return [repeats.proposal + Proposal((feature,), fields, reasons=why, unsure=placeholder == SPLIT)]
+
+    if rule.answer == CLASSES and (best := reading("classes from the files' names", names.class_pattern)):
+        return [*best, *(each + _OVERRULED for each in plain)]
+    others = []
+    if rule.answer == SPLITS and "{split" not in patterns and SPLIT not in templater.folders.values():
+        others = reading("the files' names as splits", templater.spelling, SPLIT)
+    elif rule.confidence is not SURE and LABEL not in taken:
+        others = reading("the parts of the files' names as fields", names.parts_pattern)
+        others += reading("classes from the files' names", templater.spelling)
+    return [*plain, *(each + _OVERRULED for each in others)]
 
 
 def _class_folders(inventory: Inventory, recipe: Recipe) -> list[Proposal]:
@@ -94,6 +141,8 @@ def _class_folders(inventory: Inventory, recipe: Recipe) -> list[Proposal]:
     unnamed = [level for level in tree.levels if level.varies and level.number not in plain]
     if recipe.path_fields is not None or not tree.is_even or not unnamed:
         return [Proposal()]
+    plain |= {level.number: levels.IGNORED for level in unnamed if all(words.split_words([x]) for x in level.folders)}
+    tree.named, unnamed = dict(plain), [level for level in unnamed if level.number not in plain]
     is_open = not recipe.labels and recipe.axes.get(MAIN) is None and _could_be_samples(inventory.files)
     chosen = tree.name_levels(levels.AMONG_SEVERAL) if is_open else ()
     likeliest = tree.place_of(LABEL)
@@ -121,57 +170,17 @@ def _by_split_names(
     in_folders = any(levels.is_split_level(level.folders) for level in levels.tree_of(files).levels)
     if recipe.path_fields is not None or SPLIT in variables or in_folders:
         return Proposal()
-    strays = {file.source.name: file for file in files if words.describes_features(levels_of(file.source.name)[-1])}
-    kept = [file for file in files if file.source.name not in strays]
+    kept = [file for file in files if not words.describes_features(levels_of(file.source.name)[-1])]
     paths = [levels_of(file.source.name) for file in kept]
     level = split_word_level(paths) if len(set(map(len, paths))) == 1 else None
     splits = set() if level is None else words.split_words({path[level] for path in paths})
     templater = Templater.of({"": kept}, None, [*variables, *placeholders]) if len(splits) > 1 else None
     if templater is None or (pattern := templater.pattern([file.source.name for file in kept])) is None:
         return Proposal()
-    if strays:  # beside another placeholder, {split} matches only the known names, and so not mean.npy
+    if len(kept) < len(files):  # beside another placeholder, {split} matches only the known names, and so not mean.npy
         pattern = re.sub(r"\{split\}(?!\{)", "{split}{_}", pattern)
     features = (f"the splits {listing(sorted(splits))} from the names",)
-    return Proposal(features, _within(pattern, variables), None, _left_out([*strays.values()]), templater.reasons)
-
-
-def _with_file_names(
-    files: Sequence[SourceFile], variables: Mapping[str, str], repeats: Repeats, plain: list[Proposal], recipe: Recipe
-) -> Iterator[Proposal]:
-    """The ``plain`` readings, and those that take classes or splits from the files' own names."""
-    taken, paths = [*variables, *repeats.placeholders], [file.source.name for file in files]
-    templater = Templater.of({"": files}, None, taken, classes_in_names=True)
-    has_labels = (
-        bool(recipe.labels)
-        or LABEL in taken
-        or bool(templater.folders)
-        or "{label}" in "".join(plain[0].fields.values())
-    )
-    names = Names(list(map(levels_of, paths)), levels.are_media(files), has_labels)
-    rule = decide(FILE_NAMES, names)
-    why = Proposal(reasons=(rule.about("the files' names"),))
-
-    def reading(feature: str, pattern: str | None) -> list[Proposal]:
-        if pattern is None or not re.search("{label|{split", pattern.rpartition("/")[2]):
-            return []
-        return [Proposal((feature,), _within(pattern, variables)) + repeats.proposal + why]
-
-    def named(own_name: str | None) -> str | None:
-        return own_name and replace(templater, spelling=own_name).pattern(paths)
-
-    if rule.answer == CLASSES and (best := reading("classes from the files' names", named(names.class_pattern))):
-        yield from [*best, *(each + _OVERRULED for each in plain)]
-        return
-    yield from plain
-    others = reading("the parts of the files' names as fields", named(names.parts_pattern))
-    pattern = None if rule.confidence is SURE else templater.pattern(paths)
-    if pattern and "{label}" in pattern.rpartition("/")[2]:
-        if rule.answer == SPLITS and "{split}" not in pattern:  # joining the files would mix rows that are kept apart
-            others = reading("the files' names as splits", pattern.replace("{label}", "{split}"))
-            others = [replace(each, unsure=SPLIT not in repeats.placeholders) for each in others]
-        elif LABEL not in taken:
-            others += reading("classes from the files' names", pattern)
-    yield from (each + _OVERRULED for each in others)
+    return Proposal(features, _within(pattern, variables), reasons=templater.reasons)
 
 
 def _shared_variables(files: Sequence[SourceFile]) -> dict[str, str]:
@@ -194,65 +203,24 @@ def _within(files: str, variables: Mapping[str, str], ending: str = "") -> dict[
     return {name: (f"{files}{FILES_END}{where}" if where else files) + ending for name, where in variables.items()}
 
 
-def _left_out(files: Sequence[SourceFile]) -> tuple[Omission, ...]:
-    return tuple(Omission(source.name, source.size, False, escape(source.name)) for source, _ in files)
-
-
-def _files_of(families: Families) -> str:
-    return f"the files named {listing(word or 'otherwise' for word in families.files)}"
-
-
-def _paired(families: Families, recipe: Recipe) -> Iterator[Proposal]:
-    """Each family of files as its own fields, without and with classes from the files' names."""
-    feature = f"{listing(word or 'the others' for word in families.files)} as fields of the same samples"
-    reasons, first = (families.rule.about(_files_of(families)),), next(iter(families.files.values()))
-    for repeats in find_repeats(list(families.files.values())):
-        variables = _name_paired_fields(families, repeats)
-        taken = [*(name for own in variables for name in own), *repeats.placeholders]
-        templater = families.templater(taken)
-        if not (fields := _paired_fields(families, templater, variables)):
-            continue
-        # Dropping a family's only field would drop its files.
-        required = tuple(name for own in variables if len(own) == 1 for name in own)
-        omissions, why = _left_out(families.strays), reasons + templater.reasons
-        plain = Proposal((feature,), fields, None, omissions, why, required) + repeats.proposal
-
-        has_labels = bool(recipe.labels) or LABEL in taken or bool(templater.folders) or families.level < 0
-        names = Names([levels_of(file.source.name) for file in first], levels.are_media(first), has_labels)
-        rule, templater = decide(FILE_NAMES, names), families.templater(taken, classes_in_names=True)
-        if rule.answer == CLASSES and names.class_pattern:
-            templater = replace(templater, spelling=names.class_pattern)
-        has_words = rule.confidence is LIKELY and LABEL not in taken
-        with_classes = _paired_fields(families, templater, variables) if has_words else {}
-        named = replace(plain, fields=with_classes) + Proposal(("classes from the files' names",))
-        if not any("{label" in where.rpartition("/")[2] for where in with_classes.values()):
-            yield plain
-        elif rule.answer == CLASSES and len(set(map(len, families.files.values()))) == 1:
-            yield from [named + Proposal(reasons=(rule.about("the files' names"),)), plain + _OVERRULED]
-        else:
-            yield from [plain, named + _OVERRULED]
-
-
-def _paired_fields(families: Families, templater: Templater, variables: list[dict[str, str]]) -> dict[str, str]:
-    """Empty if no patterns pair the files."""
-    names = {word: [file.source.name for file in files] for word, files in families.files.items()}
-    patterns = list(dict.fromkeys(filter(None, (templater.pattern(own, word) for word, own in names.items()))))
-    placeholders = [set(compile_pattern(pattern).names) for pattern in patterns]
-    if len(patterns) < len(names) or any(
-        own not in (placeholders[0], placeholders[0] - {SPLIT}) for own in placeholders
-    ):
+def _patterns(families: Families, templater: Templater, variables: list[dict[str, str]]) -> dict[str, str]:
+    """The fields of each family's ``variables``. Empty if no patterns find all the files and pair them."""
+    texts = families.patterns(templater)
+    patterns = [compile_pattern(text) for text in dict.fromkeys(texts) if text]
+    placeholders = [set(pattern.names) for pattern in patterns]
+    if len(patterns) < len(texts) or any(placeholders[0] - {SPLIT} != own != placeholders[0] for own in placeholders):
         return {}
-    keys, fields = families.keys(templater), {}
-    odd = (name for own in keys for name, key in own.items() if name == key)
-    if any(all(compile_pattern(pattern).match(name) is None for pattern in patterns) for name in odd):
+    keys, fields = families.keys(texts), dict[str, str]()
+    missed = (name for own in keys for name, key in own.items() if name == key)
+    if any(all(pattern.match(name) is None for pattern in patterns) for name in missed):
         return {}
     samples = Counter(keys[0].values())
-    for pattern, own, files, own_keys in zip(patterns, variables, families.files.values(), keys):
+    for pattern, inside, files, own_keys in zip(patterns, variables, families.files.values(), keys):
         present = set(own_keys.values())
-        if SPLIT in placeholders[0] and f"{{{SPLIT}}}" not in pattern and any(samples[key] > 1 for key in present):
+        if pattern.names != patterns[0].names and any(samples[key] > 1 for key in present):
             return {}  # one file would silently serve several samples
         lacking, having = ([name for name, key in keys[0].items() if (key in present) is has] for has in (False, True))
-        fields |= _within(pattern, own, OPTIONAL if fields and may_be_absent(files, lacking, having) else "")
+        fields |= _within(pattern.text, inside, OPTIONAL if fields and may_be_absent(files, lacking, having) else "")
     return fields
 
 

@@ -16,7 +16,9 @@ from zarrloader.ingestion.guess.levels import are_media
 from zarrloader.ingestion.guess.rules import LIKELY, SURE, UNSURE, Rule, always, decide
 from zarrloader.ingestion.guess.templates import Templater, levels_of, suffix_from
 from zarrloader.ingestion.patterns import SPLIT, SPLIT_WORD, compile_pattern, outline
+from zarrloader.ingestion.plan.reading import Reason
 from zarrloader.sources.whole_files import NOTE
+from zarrloader.text import listing
 
 PAIRED, APART = "fields of the same samples", "different samples"
 _MOST_FAMILIES = 16
@@ -36,19 +38,21 @@ class Families:
 
     #: By the word that names each, with the inputs first.
     files: Mapping[str, list[SourceFile]]
-    #: Files that belong to none.
-    strays: list[SourceFile]
-    #: The level that has the word; -1 is the file's own name.
-    level: int
+    #: The level that has the word: -1 is the file's own name, and None is for one family of all files.
+    level: int | None
 
     @cached_property
     def rule(self) -> Rule[Families]:
         return decide(FILE_PAIRS, self)
 
+    @property
+    def reason(self) -> Reason:
+        return self.rule.about(f"the files named {listing(word or 'otherwise' for word in self.files)}")
+
     @cached_property
     def names(self) -> list[list[str]]:
         """The words that name the families, and their variables' names where each family has only one."""
-        if any(words.is_negated(levels_of(files[0].source.name)[self.level]) for files in self.files.values()):
+        if any(words.is_negated(levels_of(files[0].source.name)[self.level or 0]) for files in self.files.values()):
             return [[]]
         inside = [{each.name for file in files for each in file.contents.variables} for files in self.files.values()]
         return [list(self.files), [min(own) for own in inside] if all(len(own) == 1 for own in inside) else []]
@@ -72,22 +76,25 @@ class Families:
         return files if len(files) == len(self.files) else []
 
     def templater(self, taken: Sequence[str], classes_in_names: bool = False) -> Templater:
-        return replace(Templater.of(self.files, self.level, taken, classes_in_names), spelling=self._best[1])
+        templater = Templater.of(self.files, self.level, taken, classes_in_names)
+        if len(self.files) == 1 or (classes_in_names and self._best[1] == Templater.SPELLINGS[-1]):
+            return templater
+        return replace(templater, spelling=self._best[1])
 
-    def overlap_with(self, spelling: str) -> float:
-        """The share of the samples that every family has, if their names are spelt so."""
-        keys = self.keys(replace(Templater.of(self.files, self.level, list(self.files)), spelling=spelling))
-        counts = Counter(key for own in keys for key in set(own.values()))
-        return list(counts.values()).count(len(keys)) / max(1, len(counts))
+    def overlaps(self) -> Iterator[tuple[float, str]]:
+        """For each spelling of their names until one matches, the share of the samples that every family has."""
+        templater = Templater.of(self.files, self.level, list(self.files))
+        for spelling in Templater.SPELLINGS:
+            keys = self.keys(self.patterns(replace(templater, spelling=spelling)))
+            counts = Counter(key for own in keys for key in set(own.values()))
+            overlap = list(counts.values()).count(len(keys)) / max(1, len(counts))
+            yield overlap, spelling
+            if overlap >= _MOST_PAIRED:
+                return
 
     @cached_property
     def _best(self) -> tuple[float, str]:
-        tried = []
-        for spelling in Templater.SPELLINGS:
-            tried.append((self.overlap_with(spelling), spelling))
-            if tried[-1][0] >= _MOST_PAIRED:
-                break
-        return max(tried, key=lambda each: each[0])
+        return max(self.overlaps(), key=lambda each: each[0])
 
     @property
     def overlap(self) -> float:
@@ -97,23 +104,21 @@ class Families:
     def match(self) -> bool:
         return self.overlap >= _MOST_PAIRED
 
-    def keys(self, templater: Templater) -> list[dict[str, str]]:
-        """For each family, what its files would be paired by. A file that its pattern misses gets its own name.
+    def patterns(self, templater: Templater) -> list[str | None]:
+        return [templater.pattern([file.source.name for file in own], word) for word, own in self.files.items()]
 
-        Masks for all the splits may lie in one folder.
-        """
-        names = [[file.source.name for file in files] for files in self.files.values()]
-        texts = [templater.pattern(own, word) for own, word in zip(names, self.files)]
-        is_shared = any(text and "{split}" not in text and "{_}" in text for text in texts)
-        unused = SPLIT if is_shared else ""
-        return [dict(_keys(text, own, unused)) if text else {} for text, own in zip(texts, names)]
+    def keys(self, patterns: Sequence[str | None]) -> list[dict[str, str]]:
+        """For each family, what its files would be paired by. A file that its pattern misses gets its own name."""
+        # Masks for all the splits may lie in one folder.
+        unused = SPLIT if any(text and "{split}" not in text and "{_}" in text for text in patterns) else ""
+        return [dict(_keys(text, own, unused)) if text else {} for text, own in zip(patterns, self.files.values())]
 
 
-def _keys(text: str, names: Iterable[str], unused: str) -> Iterator[tuple[str, str]]:
+def _keys(text: str, files: Iterable[SourceFile], unused: str) -> Iterator[tuple[str, str]]:
     pattern = compile_pattern(text)
     places = [place for place, name in enumerate(pattern.names) if name != unused]
     start = "/".join(pattern.names[place] for place in places)
-    for name in names:
+    for name in (file.source.name for file in files):
         values = pattern.match(name)
         yield name, name if values is None else "/".join([start, *(values[place] for place in places)])
 
@@ -180,7 +185,7 @@ def _are_named_and_unlike(f: Families) -> bool:
 def _have_equal_numbers(f: Families) -> bool:
     are_few = len(f.files) <= _MOST_UNNAMED_FAMILIES and len(set(map(len, f.files.values()))) == 1
     are_parts = f.lone_files and len(set(map(outline, f.files))) < len(f.files)
-    return are_few and not are_parts and f.overlap_with(Templater.SPELLINGS[0]) == 1
+    return are_few and not are_parts and next(f.overlaps())[0] == 1
 
 
 FILE_PAIRS: tuple[Rule[Families], ...] = (
@@ -192,9 +197,7 @@ FILE_PAIRS: tuple[Rule[Families], ...] = (
     Rule(lambda f: len(set(f.quantities)) == 1 and f.match, APART, LIKELY, "they hold the same quantity"),
     Rule(lambda f: _are_named_and_unlike(f) and f.match, PAIRED, SURE, "both names and contents tell them apart"),
     Rule(lambda f: _suggest_fields(f) and f.match, PAIRED, LIKELY, "their names suggest fields, and the rest matches"),
-    Rule(
-        lambda f: _name_only_a_target(f) and f.match, PAIRED, UNSURE, "one is named as a target, but none as an input"
-    ),
+    Rule(lambda f: _name_only_a_target(f) and f.match, PAIRED, UNSURE, "a target is named, but no input"),
     Rule(lambda f: _cannot_be_joined(f) and f.match, PAIRED, LIKELY, "their shapes or types could not be joined"),
     Rule(lambda f: _differ_only_in_type(f) and f.match, PAIRED, UNSURE, "they differ only in type"),
     Rule(_have_equal_numbers, APART, LIKELY, "equal numbers alone do not make pairs"),
@@ -210,7 +213,7 @@ def may_be_absent(files: Sequence[SourceFile], lacking: Sequence[str] = (), pres
     if files[0].contents.format == NOTE and files[0].contents.variables[0].data.elements:
         return True
     without, with_partners = ({name.rpartition("/")[0] for name in names} for names in (lacking, present))
-    by_design = all(words.is_held_out(folder) or words.names_faultless(folder) for folder in without)
+    by_design = all(words.is_held_out(folder) or words.names_faultless(folder.rpartition("/")[2]) for folder in without)
     return bool(without) and by_design and without.isdisjoint(with_partners) and are_media(files)
 
 
@@ -223,9 +226,12 @@ def find_families(files: Sequence[SourceFile]) -> list[Families]:
             grouped: dict[str, list[SourceFile]] = {}
             for file, path in zip(files, paths):
                 grouped.setdefault(word_of[path[level]], []).append(file)
-            strays = [word for word in grouped if _is_stray(word, grouped)]
-            kept = {word: grouped[word] for word in sorted(grouped, key=words.names_a_target) if word not in strays}
-            families = Families(kept, [grouped[word][0] for word in strays], level)
+            kept = {
+                word: grouped[word]
+                for word in sorted(grouped, key=words.names_a_target)
+                if not _is_stray(word, grouped)
+            }
+            families = Families(kept, level)
             found.setdefault((_division(grouped), frozenset(grouped)), families)
     several = (families for families in found.values() if len(families.files) > 1)
     best_named: dict[Hashable, Families] = {}

@@ -64,22 +64,19 @@ def guess_reading(inventory: Inventory, request: IngestRequest, base: Store | No
         if rivals and len(best.reading.cohorts) > 1:  # where files do not fit together, a rival may be the remedy
             make_plan(best.reading, None)
     except SourceError as error:
-        if type(error) not in (SourceError, NoRows, NoPartner, UnevenDepths, Undecided):
+        others = []
+        if type(error) in (SourceError, NoRows, NoPartner, UnevenDepths, Undecided):  # and not a damaged file
+            others = [*_ways_on(error, proposal, inventory, request), *_options_of(rivals, inventory, request)]
+        if not others:
             raise
-        heading, options = (error.heading, error.options) if isinstance(error, Undecided) else (str(error), [])
-        if more := _distinct(
-            chain(_ways_on(error, proposal, inventory, request), _options_of(rivals, inventory, request))
-        ):
-            raise Undecided(
-                heading if options else f"{heading}\nThe sources can also be read with", options + more
-            ) from error
-        raise
+        if isinstance(error, Undecided):
+            raise Undecided(error.heading, _distinct([*error.options, *others])) from error
+        raise Undecided(f"{error}\nThe sources can also be read with", _distinct(others)) from error
 
     tied = any(each.unsure for each in (proposal, *rivals))
     basis = best.pinned() if tied else best.request
-    chosen = Option(
-        proposal.description if proposal.features or tied else "these options", spelt_out(basis, best.reading)
-    )
+    description = proposal.description if proposal.features or tied else "these options"
+    chosen = Option(description, spelt_out(basis, best.reading))
     turned = [] if request.recipe.axes else _that_run(other_way(basis, best.reading), inventory)
     if proposal.features:
         turned = [option._replace(description=f"{chosen.description}, and {option.description}") for option in turned]

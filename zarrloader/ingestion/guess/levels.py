@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from string import digits
 from typing import NamedTuple
 
 from zarrloader.errors import SourceError
@@ -152,7 +153,23 @@ def _alone_varies(level: Level) -> bool:
     return unnamed == [level.number]
 
 
+def _are_initials(level: Level) -> bool:
+    """As in a/abbey and b/bakery."""
+    pairs = (path[level.number : level.number + 2] for path in level.tree.paths)
+    return level.varies and all(
+        len(pair) == 2 and len(pair[1]) > 1 and pair[0] == pair[1][0].strip(digits) for pair in pairs
+    )
+
+
+def _repeat_the_splits(level: Level) -> bool:
+    """As in train/train and test1/test1."""
+    pairs = (path[level.number - 1 : level.number + 1] for path in level.tree.paths)
+    return level.number > 0 and all(pair[0] == pair[1] and words.split_words(pair) for pair in pairs)
+
+
 _NO_CLASSES: tuple[Rule[Level], ...] = (
+    Rule(_are_initials, IGNORED, SURE, "they are the initials of the folders below"),
+    Rule(_repeat_the_splits, IGNORED, SURE, "they repeat the splits' names"),
     Rule(_are_folds, "fold", SURE, "they are named as folds"),
     Rule(_only_say_what_files_are, IGNORED, SURE, "the name only says what the files are"),
 )

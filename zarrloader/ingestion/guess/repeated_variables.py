@@ -277,7 +277,7 @@ class _Siblings:
         if self.numbered:
             if words.words_in(self.prefix) & {"class", "label"}:
                 return LABEL
-            if words.words_in(self.prefix) & {"episode", "ep", "demo", "traj", "trajectory", "rollout"}:
+            if words.names_episodes(self.prefix):
                 return "episode"
             lengths_differ = len({array.shape[:1] for array in self.arrays}) > 1
             return "part" if words.names_batches(self.prefix) or lengths_differ else "id"

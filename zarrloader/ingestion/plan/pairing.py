@@ -73,6 +73,8 @@ def pair_fields(fields: Mapping[str, str], inventory: Inventory, skip_orphans: b
     if clashes := [name for name in placeholders if name in fields]:
         raise UsageError(f"{{{clashes[0]}}} becomes a field, and --field {clashes[0]}= makes another. Rename one.")
 
+    if not matches[lead]:
+        raise SourceError(f"--field {targets[lead].field}={fields[targets[lead].field]} matches no variable.")
     joined = _best_join(targets, matches, lead, inventory.held)
     if joined.orphans and not (skip_orphans and joined.rows):
         split_of = _projection(targets[lead], [SPLIT] if SPLIT in placeholders else [])
