@@ -250,11 +250,6 @@ def test_statistics_xarray_and_the_report_show_them_decoded(tmp_path):
 
 
 def test_masks_that_would_not_lie_on_their_images_are_named(tmp_path):
-    turned = Image.Exif()
-    turned[274] = 6
-    data = {"image": [encoded(picture(1), "JPEG", exif=turned)], "mask": [encoded(picture(1, ()))]}
-    with pytest.warns(zl.ZarrloaderWarning, match="row 0, image is 13 x 11 and mask is 11 x 13"):
-        zl.write({"image": data["image"]}, tmp_path / "a").add_fields({"mask": data["mask"]}).loader()
     arrays = zl.write({"image": PNGS[:1], "mask": picture(0, ())[None]}, tmp_path / "b")
     arrays.loader()
     with pytest.warns(zl.ZarrloaderWarning, match="but not mask"):

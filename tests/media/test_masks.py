@@ -134,11 +134,12 @@ def test_a_quarter_turn_tells_where_masks_were_drawn(tmp_path, mask, variant):
         zl.ingest(save_pairs(tmp_path / "d", [(photo(8), other_way)], 4), tmp_path / "r", append=True)
 
 
-def test_a_late_row_of_a_table_tells_too(tmp_path):
-    pictures = [photo(1)] * 600
-    pictures[200] = photo(8)
-    parquet.write_table(pa.table({"images": pictures, "masks": [encoded(MASK)] * 600}), tmp_path / "a.parquet")
+def test_a_late_row_of_a_table_tells_too(tmp_path, capsys):
+    pictures = [photo(1)] * 400
+    pictures[130] = photo(8)
+    parquet.write_table(pa.table({"images": pictures, "masks": [encoded(MASK)] * 400}), tmp_path / "a.parquet")
     assert_aligned(zl.ingest(tmp_path / "a.parquet", tmp_path / "r"))
+    assert "starts again" in capsys.readouterr().err
 
 
 def test_masks_that_are_arrays_lie_on_their_pictures(tmp_path):
@@ -157,6 +158,19 @@ def test_a_half_turn_needs_a_choice(tmp_path, refused, mask, decoding):
     with pytest.raises(zl.ZarrloaderError, match='dtype={"images": "unturned"}'):
         zl.write(data, tmp_path / "b")
     assert_aligned(zl.write(data, tmp_path / "b", dtype={"images": decoding}))
+
+
+def test_added_masks_must_lie_on_the_stored_pictures(tmp_path):
+    repo = zl.write({"images": [photo(3), photo(6)]}, tmp_path / "r")
+    with pytest.raises(zl.ZarrloaderError, match="Ingest them again"):
+        repo.add_fields({"masks": [encoded(as_shown(3)), encoded(MASK)]})
+    assert_aligned(repo.add_fields({"masks": [encoded(as_shown(3)), encoded(as_shown(6))]}))
+
+
+def test_the_loader_names_a_mask_that_is_a_quarter_turn_from_its_picture(tmp_path):
+    repo = zl.write({"images": [photo(1)], "masks": [encoded(as_shown(6))]}, tmp_path / "r")
+    with pytest.warns(zl.ZarrloaderWarning, match="row 0, images is 16 x 24 and masks is 24 x 16"):
+        repo.loader()
 
 
 def test_a_mask_with_a_tag_of_its_own_is_refused(tmp_path):

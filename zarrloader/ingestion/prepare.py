@@ -13,7 +13,6 @@ from zarrloader.ingestion.guess.guesser import guess_reading
 from zarrloader.ingestion.guess.hints import hints
 from zarrloader.ingestion.guess.table_key import tag_hints
 from zarrloader.ingestion.labels.notes import settle_notes
-from zarrloader.ingestion.plan.agreement import masks_by_picture
 from zarrloader.ingestion.plan.appending import has_nan
 from zarrloader.ingestion.plan.features import FeaturesDiffer
 from zarrloader.ingestion.plan.plan import Plan
@@ -23,6 +22,7 @@ from zarrloader.ingestion.plan.table_ids import joined_by_ids
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.ingestion.tables.shaping import shape_tables
 from zarrloader.ingestion.tables.star import add_star_matrices
+from zarrloader.media.masks import masks_by_picture
 from zarrloader.store.store import Store
 from zarrloader.text import listing
 from zarrloader.writing.budget import require_room_for_a_row, shortfall

@@ -31,7 +31,7 @@ def _warn_if_turned(store: Store, image: Field, mask: Field) -> None:
             _warn(
                 f"In row {start + turned[0]:,}, {image.name} is {height} x {width} and {mask.name} is {width} x "
                 f"{height}, most likely because EXIF data turns the picture and not its mask. If the masks were "
-                f"drawn on the stored pixels, ingest with --dtype {image.name}=pixels."
+                f"drawn on the stored pixels, ingest with --dtype {image.name}=unturned."
             )
             return
 

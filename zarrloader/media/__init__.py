@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Literal
 
 import numpy as np
 
 from zarrloader.arrays import Array, object_array
+from zarrloader.errors import SourceError
 from zarrloader.media import images, sounds
 from zarrloader.media.refusals import NotRead, Undecodable
 from zarrloader.rows import Encoded, Ragged
@@ -24,6 +25,7 @@ _VARIANTS: dict[Content, Content] = {"unturned": "rgb", "hyperstack": "pixels", 
 _IMAGE_AXES = 4
 _MOST_AXES = {"audio": 2, "hyperstack": 8}
 SNIFFED_VALUES = 8
+_CONTENT_NAMES = {None: "numbers", "bytes": "bytes", "audio": "a sound"}
 _NAME_OF_MASKS = re.compile(
     r"(?<![a-z])(y|gt|groundtruth|truth|(mask|label|lbl|target|seg|segmentation|annotation|trimap|depth)s?)(?![a-z])",
     re.IGNORECASE,
@@ -137,6 +139,26 @@ def is_named_like_masks(name: str) -> bool:
 def for_field(name: str, content: Content) -> Content:
     """The values of a mask are classes, which converting its palette or its greys to colours would hide."""
     return "pixels" if content == "rgb" and is_named_like_masks(name) else content
+
+
+def common_content(name: str, examples: Mapping[Content | None, str], is_asked: bool) -> Content | None:
+    """For a field whose files have these contents. ``examples`` names a file of each."""
+    if examples.keys() <= {"rgb", "pixels", "hyperstack"}:
+        widest: Content = "hyperstack" if "hyperstack" in examples else "pixels" if "pixels" in examples else "rgb"
+        if "rgb" in examples and widest != "rgb" and not is_asked and not is_named_like_masks(name):
+            raise SourceError(
+                f"{examples['rgb']} is an ordinary picture, and {examples[widest]} has more than 8 bits, further bands "
+                f"or several pages. Give --dtype {name}=rgb for 8 bits of colour from each first page, or --dtype "
+                f"{name}={widest} for what each holds."
+            )
+        return for_field(name, widest)
+    if len(examples) > 1 and (None in examples or not is_asked):
+        (one, url), (other, other_url) = list(examples.items())[:2]
+        raise SourceError(
+            f"{name} is {_CONTENT_NAMES.get(one, 'an image')} in {url} and {_CONTENT_NAMES.get(other, 'an image')} "
+            f"in {other_url}. Narrow the source to one kind, or give each a field with --field."
+        )
+    return next(iter(examples))
 
 
 def can_join(given: Content | None, stored: Content | None) -> bool:

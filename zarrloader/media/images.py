@@ -96,8 +96,8 @@ def is_garbled_by_pillow(data: bytes) -> bool:
     except (NotRead, tiff.LacksCodec):
         return False
     # Sorted, because Pillow turns an image by its tags.
-    values = (np.sort(each, axis=None) for each in (stored, given))
-    return stored.size > given.size or (stored.itemsize > 1 and not np.array_equal(*values, equal_nan=True))
+    stored, given = np.sort(stored, axis=None), np.sort(given, axis=None)
+    return stored.size > given.size or (stored.itemsize > 1 and not np.array_equal(stored, given, equal_nan=True))
 
 
 def plane_axes(data: bytes, decoding: str) -> tuple[int, int]:

@@ -6,15 +6,35 @@ In the second case the picture must not be turned either, which is the decoding 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Protocol
 
+from zarrloader.arrays import Shape
 from zarrloader.errors import ReadAgain, SourceError
-from zarrloader.media import images
+from zarrloader.media import Content, images, is_named_like_masks
 from zarrloader.media.images import Orientation
 from zarrloader.media.pillow import QUARTER_TURNS
 from zarrloader.rows import Encoded, Ragged, Rows
 
 _UPRIGHT = 1
+
+
+class _Field(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def shape(self) -> Shape: ...
+    @property
+    def content(self) -> Content | None: ...
+
+
+def masks_by_picture(fields: Sequence[_Field]) -> dict[str, tuple[str, ...]]:
+    """For each field of pictures, the fields that are never turned and so may not lie on them."""
+    arrays = (
+        each for each in fields if each.content is None and len(each.shape) > 1 and is_named_like_masks(each.name)
+    )
+    masks = tuple(each.name for each in (*arrays, *(each for each in fields if each.content == "pixels")))
+    return {each.name: masks for each in fields if masks and each.content in images.PICTURES}
 
 
 def require_aligned(

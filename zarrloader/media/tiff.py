@@ -95,7 +95,7 @@ def _opened(data: bytes) -> Iterator[tuple[Any, list[Any]]]:
     """The file, and the series or pages of one shape that its image consists of."""
     import tifffile
 
-    def open_file(**flags: bool) -> Any:
+    def open_file(**flags: Any) -> Any:
         # Descriptions can name other files, which must never be looked for.
         return tifffile.TiffFile(io.BytesIO(data), _multifile=False, is_ndtiff=False, **flags)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from zarrloader.arrays import TEXT, Array
 from zarrloader.casting import NUMBER_KINDS, Cast
-from zarrloader.errors import Outdated, SourceError
+from zarrloader.errors import Outdated, ReadAgain, SourceError
 from zarrloader.ingestion.objects.given_rows import Given, receive, require_possible_names
 from zarrloader.ingestion.objects.stored_values import as_given, difference_from_stored, require_stored
 from zarrloader.ingestion.plan.agreement import described
@@ -20,6 +20,8 @@ from zarrloader.manifest.appending import settle
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.draft import describe, fields_used_by
 from zarrloader.media import family_of
+from zarrloader.media.images import PICTURES
+from zarrloader.media.masks import masks_by_picture, require_aligned
 from zarrloader.rows import Rows, concatenate
 from zarrloader.storage import Storage
 from zarrloader.store.aftermath import after_commit
@@ -79,6 +81,7 @@ def _commit(transaction: Transaction, given: Given, spool: Spool, may_replace: b
         return []
     if given.outgrown:
         raise given.outgrown
+    _require_masks_on_pictures(new, spool, base)
     fields = [_plan(_without_erased_categories(spec, spool, base), given, base, may_replace) for spec in new]
     stream = IterableStream(_merged(fields, spool, base))
     geometry = geometry_beside([field.spec for field in fields], stream, base)
@@ -91,6 +94,20 @@ def _parts(spec: FieldSpec, spool: Spool, base: Store) -> Iterator[Numbered]:
         for start, stop in slab_spans([spec], 0, len(pile.numbers)) if pile else ():
             assert pile is not None
             yield pile.picked(slice(start, stop))
+
+
+def _require_masks_on_pictures(new: list[FieldSpec], spool: Spool, base: Store) -> None:
+    """Where a mask fits either way, it is taken to lie on the picture as the store gives it, as a prediction does."""
+    given = {spec.name: spec for spec in new}
+    images = [stored_spec(base, field) for field in base.fields.values() if field.kind == "image"]
+    pictures = {spec.name: spec for spec in images if spec.content in PICTURES and spec.name not in given}
+    for name, masks in masks_by_picture([*pictures.values(), *new]).items():
+        for numbers, slab in _parts(pictures[name], spool, base) if name in pictures else ():
+            stored, own = base.take(base.fields[name], numbers), {mask: slab[mask] for mask in masks}
+            try:
+                require_aligned(name, pictures[name].content, True, stored, own, base.storage.url)
+            except ReadAgain as finding:
+                raise SourceError(f"{finding} Ingest them again with that, or turn the masks.") from None
 
 
 def _is_stored(spec: FieldSpec, given: Given, spool: Spool, base: Store, may_replace: bool) -> bool:

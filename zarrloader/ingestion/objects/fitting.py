@@ -70,7 +70,8 @@ def _examined(column: Column, title: str, is_asked: bool) -> Column:
             cause = as_keywords(error.cause.replace("FIELD", name))
             raise SourceError(
                 f"{title}: in entry {start + error.row:,} of {name}, {cause}. "
-                f'To store the field undecoded, give dtype={{"{name}": "bytes"}}.'
+                f'To store the field undecoded, give dtype={{"{name}": "bytes"}}. '
+                "add_fields has no dtype, and takes decoded arrays."
             ) from None
 
     return column._replace(read=read)

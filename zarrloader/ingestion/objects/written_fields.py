@@ -19,7 +19,6 @@ from zarrloader.ingestion.objects.fitting import (
     require_same_fields,
     with_declared_categories,
 )
-from zarrloader.ingestion.plan.agreement import masks_by_picture
 from zarrloader.ingestion.plan.appending import (
     FLOAT,
     has_nan,
@@ -32,7 +31,7 @@ from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.plan.plan import Origin, PlannedField
 from zarrloader.ingestion.plan.planner import with_asked_types
 from zarrloader.ingestion.recipe import EVERY_FLOAT, MULTIHOT, RAGGED
-from zarrloader.media.masks import require_aligned
+from zarrloader.media.masks import masks_by_picture, require_aligned
 from zarrloader.rows import Dense
 from zarrloader.store.layouts import layout_of
 from zarrloader.store.schema import CODES, PROVENANCE, SOURCE_FILE

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,14 +14,12 @@ from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.plan.plan import Origin, PlannedField
 from zarrloader.ingestion.plan.reading import Choice, Reading
 from zarrloader.ingestion.recipe import RAGGED, TEXT_TYPES
-from zarrloader.media import CONTENTS, Content, can_join, for_field, images, is_named_like_masks
+from zarrloader.media import CONTENTS, Content, can_join, common_content
 from zarrloader.sources.protocol import MOST_SAMPLE_BYTES
 from zarrloader.store.schema import sample_bytes
 from zarrloader.store.store import Store
 from zarrloader.text import format_shape
 from zarrloader.writing.specs import FieldSpec, TextAs
-
-_CONTENT_NAMES = {None: "numbers", "bytes": "bytes", "audio": "a sound"}
 
 
 class _Occurrence(NamedTuple):
@@ -79,7 +76,7 @@ def agree_on_field(reading: Reading, key: str, namer: Namer, base: Store | None)
         )
     identifiers = dtype == TEXT and any(variable.identifier for variable in variables)
     text_as = TextAs.STRINGS if identifiers else TextAs.AUTO
-    content = _agree_on_content(key, found, is_asked=asked in CONTENTS)
+    content = common_content(key, {each.content: each.url for each in reversed(found)}, is_asked=asked in CONTENTS)
     return PlannedField(
         FieldSpec(namer.claim(key, shape), shape, dtype, text_as, content=content),
         Origin.VARIABLE,
@@ -122,26 +119,6 @@ def _agree_on_shape(key: str, found: list[_Occurrence], may_vary: bool, only_fie
     return shape
 
 
-def _agree_on_content(key: str, found: list[_Occurrence], is_asked: bool) -> Content | None:
-    examples = {each.content: each.url for each in reversed(found)}
-    if examples.keys() <= {"rgb", "pixels", "hyperstack"}:
-        widest: Content = "hyperstack" if "hyperstack" in examples else "pixels" if "pixels" in examples else "rgb"
-        if "rgb" in examples and widest != "rgb" and not is_asked and not is_named_like_masks(key):
-            raise SourceError(
-                f"{examples['rgb']} is an ordinary picture, and {examples[widest]} has more than 8 bits, further bands "
-                f"or several pages. Give --dtype {key}=rgb for 8 bits of colour from each first page, or --dtype "
-                f"{key}={widest} for what each holds."
-            )
-        return for_field(key, widest)
-    if len(examples) > 1 and (None in examples or not is_asked):
-        (one, url), (other, other_url) = list(examples.items())[:2]
-        raise SourceError(
-            f"{key} is {_CONTENT_NAMES.get(one, 'an image')} in {url} and {_CONTENT_NAMES.get(other, 'an image')} "
-            f"in {other_url}. Narrow the source to one kind, or give each a field with --field."
-        )
-    return found[0].content
-
-
 def _agree_on_dtype(key: str, found: list[_Occurrence], may_be_text: bool) -> tuple[DType, str]:
     """The type, and the last source that made it wider."""
     dtype, widened_by = found[0].dtype, found[0].url
@@ -169,13 +146,6 @@ def described(spec: FieldSpec) -> str:
     if spec.content:
         return spec.content if spec.content in ("bytes", "audio") else f"an image ({spec.content})"
     return f"{format_shape(spec.shape)} {type_name(spec.dtype)}"
-
-
-def masks_by_picture(specs: Sequence[FieldSpec]) -> dict[str, tuple[str, ...]]:
-    """For each field of pictures, the fields that are never turned and so may not lie on them."""
-    arrays = (spec for spec in specs if spec.content is None and len(spec.shape) > 1 and is_named_like_masks(spec.name))
-    masks = tuple(spec.name for spec in (*arrays, *(spec for spec in specs if spec.content == "pixels")))
-    return {spec.name: masks for spec in specs if masks and spec.content in images.PICTURES}
 
 
 def fits_into(given: FieldSpec, field: FieldSpec) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 from zarrloader.arrays import TEXT
@@ -14,7 +15,7 @@ from zarrloader.ingestion.plan.groups import Group
 from zarrloader.ingestion.plan.reading import Reading
 from zarrloader.ingestion.plan.taken import Taken, named_fields, taken_in
 from zarrloader.ingestion.request import IngestRequest
-from zarrloader.sources.netcdf.meaning import Coordinate, Meaning, Position, Trait, contrast, coordinate_name, positions
+from zarrloader.sources.netcdf.meaning import Meaning, contrast, coordinate_name, positions
 from zarrloader.sources.protocol import Variable
 from zarrloader.storage import open_storage
 from zarrloader.store.store import Store
@@ -57,31 +58,23 @@ class MeaningCheck:
     def _check_partners(self, taken: list[Taken]) -> None:
         """Variables of different files are fields of the same rows only if they lie at the same times and places."""
         stored = {(each.source.url, coordinate_name(each.variable)) for each in taken}
-        seen: dict[str, tuple[Taken, Position]] = {}
-        for each in taken:
-            for ours in positions(each.variable, each.axis):
-                other, theirs = seen.setdefault(ours.kind, (each, ours))
-                if theirs.values.key == ours.values.key or other.source.url == each.source.url:
-                    continue
-                how = contrast(theirs.values, other.source.url, ours.values, each.source.url)
-                problem = f"{other.field} and {each.field} cannot be fields of the same rows: {ours.name} has {how}."
-                if ours.is_of_samples or theirs.is_of_samples:
-                    raise SourceError(f"{problem} Align the files, or pair others.")
-                # Nobody takes grids of different sizes for one, as when a coarse input has a fine target.
-                is_meant = ours.length != theirs.length and bool(self._request.recipe.fields)
-                if not is_meant and not {(each.source.url, ours.name), (other.source.url, theirs.name)} <= stored:
-                    keeping = self._keeping_grids(taken)
-                    raise SourceError(f"{problem} Put them on one grid, as xarray's interp_like does{keeping}")
-
-    def _keeping_grids(self, taken: list[Taken]) -> str:
-        """The end of a sentence, with the command that stores the coordinates of each paired file."""
-        fields, coordinates = named_fields(self._reading), {}
-        for each in taken:
-            files = fields.get(each.field, "").partition(FILES_END)[0]
-            for position in positions(each.variable, each.axis) if files else ():
-                if not position.is_of_samples:
-                    coordinates[f"{each.field}_{position.name}"] = f"{files}{FILES_END}{position.name}"
-        return self._storing(fields, coordinates)
+        located = [(each, position) for each in taken for position in positions(each.variable, each.axis)]
+        for (other, theirs), (each, ours) in combinations(located, 2):
+            if ours.kind != theirs.kind or ours.values.key == theirs.values.key or other.source.url == each.source.url:
+                continue
+            how = contrast(theirs.values, other.source.url, ours.values, each.source.url)
+            problem = f"{other.field} and {each.field} cannot be fields of the same rows: {ours.name} has {how}."
+            if ours.is_of_samples or theirs.is_of_samples:
+                raise SourceError(f"{problem} Align the files, or pair others.")
+            # Nobody takes grids of different sizes for one, as when a coarse input has a fine target.
+            is_meant = ours.length != theirs.length and bool(self._request.recipe.fields)
+            if not is_meant and not {(each.source.url, ours.name), (other.source.url, theirs.name)} <= stored:
+                files = {name: where.partition(FILES_END)[0] for name, where in named_fields(self._reading).items()}
+                grids = ((each.field, position.name) for each, position in located if not position.is_of_samples)
+                storing = self._storing(
+                    {f"{field}_{name}": files[field] + FILES_END + name for field, name in grids if field in files}
+                )
+                raise SourceError(f"{problem} Put them on one grid, as xarray's interp_like does{storing}")
 
     def _key(self, field: str) -> str:
         """A lone variable is appended to the only field, whatever its name."""
@@ -115,7 +108,7 @@ class MeaningCheck:
                 f"{listing(filter(None, this.dimensions))} in {this.origin}. Give them the same names and order, or "
                 "the same --sample-axis."
             )
-        differing = self._differences(first, this, beside, group)
+        differing = first.differences_in_place(this, group.contents.variables, [each.variable for each in beside])
         if not differing:
             return
         (_, name, new), old = differing[0]
@@ -130,24 +123,6 @@ class MeaningCheck:
             )
         keeping = self._keeping(taken, group) if self._has_one_shape(taken.field) else "."
         raise SourceError(f"{problem} Make the files agree or ingest them apart{keeping}")
-
-    @staticmethod
-    def _differences(
-        first: Meaning, this: Meaning, beside: list[Taken], group: Group
-    ) -> list[tuple[Coordinate, Trait]]:
-        """Without the dimensions for which a stored coordinate says where each row lies."""
-        kept = {coordinate_name(each.variable) for each in beside}
-        differing = first.differences(this)
-        located = {new.dimension for new, _ in differing if new.name in kept}
-        # A station that keeps its name is the same one, though it may have been moved or measured again.
-        texts = {coordinate_name(variable) for variable in group.contents.variables if variable.data.dtype == TEXT}
-        agreeing = texts.intersection(name for _, name in first.named) - {new.name for new, _ in differing}
-        named = {dimension for dimension, name in this.named if name in agreeing}
-        return [
-            (new, old)
-            for new, old in differing
-            if new.dimension not in located and (new.dimension not in named or new.name in {*texts, new.dimension})
-        ]
 
     def _differing_names(self, first: Meaning, field: str, group: Group) -> list[str]:
         """The coordinates that are several texts, which a row cannot hold, and that differ anywhere."""
@@ -172,10 +147,11 @@ class MeaningCheck:
             for key, variable in group.variables.items()
             if coordinate_name(variable) and _fits_a_row(variable) and variable.dimensions[0].name in wanted
         }
-        fields = named_fields(self._reading)
-        return self._storing(fields, {key: name for key, name in coordinates.items() if key not in fields})
+        return self._storing(coordinates)
 
-    def _storing(self, fields: dict[str, str], coordinates: dict[str, str]) -> str:
+    def _storing(self, coordinates: dict[str, str]) -> str:
+        fields = named_fields(self._reading)
+        coordinates = {key: where for key, where in coordinates.items() if key not in fields}
         if not coordinates:
             return ". To store the coordinates with every row, name them with --field and --sample-axis FIELD=none."
         axes = {**self._request.recipe.axes, **dict.fromkeys(coordinates)}

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from zarrloader.arrays import TEXT
 from zarrloader.sources.encoding import Encoding
 from zarrloader.sources.protocol import Variable
 
@@ -106,6 +107,25 @@ class Meaning(NamedTuple):
         ours = {each.name: each.values for each in self.auxiliary}
         pairs += [(each, ours[each.name]) for each in other.auxiliary if each.name in ours]
         return [(new, old) for new, old in pairs if new.values.key != old.key]
+
+    def differences_in_place(
+        self, other: Meaning, in_file: Sequence[Variable], stored: Sequence[Variable]
+    ) -> list[tuple[Coordinate, Trait]]:
+        """The differences that leave it unknown where the other's values lie.
+
+        ``in_file`` are all the variables of the other's file, and ``stored`` are those that every row keeps.
+        """
+        kept, differing = set(map(coordinate_name, stored)), self.differences(other)
+        located = {new.dimension for new, _ in differing if new.name in kept}
+        # A station that keeps its name is the same one, though it may have been moved or measured again.
+        texts = {coordinate_name(variable) for variable in in_file if variable.data.dtype == TEXT}
+        agreeing = texts.intersection(name for _, name in self.named) - {new.name for new, _ in differing}
+        named = {dimension for dimension, name in other.named if name in agreeing}
+        return [
+            (new, old)
+            for new, old in differing
+            if new.dimension not in located and (new.dimension not in named or new.name in {*texts, new.dimension})
+        ]
 
     def completed_by(self, other: Meaning) -> Meaning:
         """A file that lacks coordinates agrees with any, so later files are held to the first that has them."""
