@@ -130,6 +130,8 @@ def test_integers_beside_gaps_are_never_rounded(table, small_pages):
         ('text\tn\n"Hi\t1\nho" she said\t2\n', {"text": ['"Hi', 'ho" she said']}, ""),
         ('part,n\n5" nail,1\n"a\nb",2\n7" nail,3\n', {"part": ['5" nail', "a\nb", '7" nail']}, ""),
         ("age, job\n39, State-gov\n50, Private\n", {"job": ["State-gov", "Private"]}, ""),
+        ('n, job\n1, "a, b"\n2,"c"\n3, d\n', {"job": ["a, b", "c", "d"]}, ""),
+        ("n,job\n1,a \n2,a\n", {"job": ["a ", "a"]}, "have spaces around them"),
         ("# a,b\n1,2\n", {"a": [1]}, ""),
         ("v\n1,5\n2\n3,25\n", {"v": [1.5, 2, 3.25]}, ""),
         ("town;n\nA;1.234\nB;987\n", {"n": [1.234, 987]}, "point that is taken to mark decimals"),

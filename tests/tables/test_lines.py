@@ -83,6 +83,8 @@ def test_a_table_without_a_header_keeps_its_first_row(read, lines):
         (["7,8", *ROWS], "line 1", UNNAMED),
         (["a,a,b", "x,y,x", "1,2,3", "4,5,6"], None, {"a x": [1, 4], "a y": [2, 5], "b x": [3, 6]}),
         (["Price,Close", "Ticker,A", "Date,", "1,7", "2,8"], "line 2", {"Price": [1, 2], "Close": [7, 8]}),
+        (["It was good.", "A dull film."], "line 1", {"column1": ["It was good.", "A dull film."]}),
+        (["im1", "im2"], "line 1", {"column1": ["im1", "im2"]}),
         (["1,2,3,4,5", "5,3,4,1,2"], "line 1", {"1": [5], "2": [3], "3": [4], "4": [1], "5": [2]}),
     ],
 )  # fmt: skip
@@ -108,6 +110,8 @@ def test_what_is_unclear_names_its_line_and_the_first_way_goes_on(read, lines, n
         (["Bob,1,2,3", "Al,5,9,2", "Cy,7,1,3"], 3),
         (["1,2,3,4,5", "6,7,8,9,10"], 2),
         (["a.jpg sea lion", "my b.jpg cat", "c.jpg dog"], 3),
+        (["1|Toy, The|0|1", "2|Net, The|1|0"], 2),
+        (["33,Walk,0.5;", "33,Walk,0.7;"], 2),
         (["name", "Room 1", "Room 2"], 2),
     ],
 )

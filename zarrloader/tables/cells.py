@@ -57,6 +57,8 @@ class Seen(IntFlag):
     PADDED = auto()
     #: A word other than those that often stand for a missing value.
     WORD = auto()
+    #: Text that looks like other text, and is not equal to it.
+    UNTIDY = auto()
 
 
 _ANYTHING = (1 << len(PossibleTypes)) - 1

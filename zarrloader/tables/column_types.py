@@ -20,7 +20,7 @@ from zarrloader.text import listing, plural
 _DECIMAL_MARK = "decimal mark"
 _MOST_ODD_CELLS = 5
 #: A number in a currency, a share, or a measurement with a remark such as <0.5.
-_NUMBER_WITH_SIGN = re.compile(r"[-+(<>$£¥€ ]*[0-9][0-9., ]*(e[+-]?[0-9]+)?[ %$£¥€)]*", re.IGNORECASE)
+_NUMBER_WITH_SIGN = re.compile(r"[-+(<>$£¥€ ]*[0-9][0-9., ]*(e[+-]?[0-9]+)?[ %$£¥€);]*( [a-zµ°/]{1,4})?", re.IGNORECASE)
 
 
 class TextColumns(NamedTuple):
@@ -186,7 +186,12 @@ class ColumnTypes:
         for name in [name for name, each in texts.items() if _has_numbers_with_signs(each)][:_MOST_ODD_CELLS]:
             yield (
                 f"{name} stays text, because {texts[name].examples[0].text[:40]!r} is no plain number. "
-                "To make such cells missing, give its field a --dtype such as float64."
+                "To get numbers, save them without signs and units."
+            )
+        if untidy := [name for name, each in texts.items() if each.seen & Seen.UNTIDY]:
+            yield (
+                f"Some cells of {listing(untidy, 4)} have spaces around them, or accents as separate characters. They "
+                "are kept as they are, so they differ from the same text without."
             )
         if forced := [
             name + self.example_of_text(name)

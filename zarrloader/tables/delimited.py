@@ -67,8 +67,8 @@ class Delimited(Table):
         header = find_header(lines, dialect, options, url)
         head = Sample(header.rows, len(header.names), options.missing)
         self.delimiter, self.has_header, self._names = dialect.delimiter, bool(header.lines), _distinct(header.names)
+        dialect = dialect.with_spacing_of(header.rows)
         self._lines = _row_lines(dialect, header, head)
-        self._is_spaced = all(_has_space_after(dialect.delimiter, line) for line in header.rows)
         self.notices = [f"{url} {remark}" for remark in header.remarks]
         self.taken_by = header.taken_by_option
         self.sentinels = {self._names[column]: number for column, number in head.sentinels().items()}
@@ -215,8 +215,6 @@ class Delimited(Table):
             map(Spelling.allows, map(wanted.__getitem__, typed), cells.survey([strings[name] for name in typed]))
         ):
             raise _unsettled()
-        if self._is_spaced:
-            strings = {name: cells.trimmed(column) for name, column in strings.items()}
         try:
             return {name: spelling.convert(column, wanted[name]) for name, column in strings.items()}
         except ValueError:
@@ -253,9 +251,9 @@ class Delimited(Table):
         if table.num_rows != page.rows:
             raise file.damaged(f"its lines end in more than one way after line {page.first_line:,}")
         columns = {name: _one_array(column) for name, column in zip(types, table.columns)}
-        return {
-            name: cells.without(each, missing) if types[name] == pa.string() else each for name, each in columns.items()
-        }
+        for name in (name for name in types if types[name] == pa.string()):
+            columns[name] = cells.without(cells.trimmed(columns[name]) if dialect.is_spaced else columns[name], missing)
+        return columns
 
     def _about_misfit(self, row: Any, numbers: Array) -> str:
         cause = f"line {numbers[min(row.number, len(numbers)) - 1]:,} has {plural(row.actual_columns, 'cell')}, and "
@@ -302,10 +300,6 @@ def _row_lines(dialect: Dialect, header: Header, head: Sample) -> RowLines:
         has_comments=kinds[0] > WORD or (width > 1 and not hashes),
         has_text_first=kinds[0] <= WORD,
     )
-
-
-def _has_space_after(delimiter: str, line: TextLine) -> bool:
-    return 0 < line.text.count(delimiter) == line.text.count(f"{delimiter} ")
 
 
 def _one_array(column: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple
@@ -55,11 +55,18 @@ class Dialect:
     is_list: bool = False
     #: Whether a cell may be quoted.
     has_quotes: bool = True
+    #: Whether a space follows every delimiter, and so is no part of a cell.
+    is_spaced: bool = False
 
     @property
     def separator(self) -> str:
         """The delimiter in what ``normalised`` gives."""
         return _STAND_IN if self.is_list or len(self.delimiter) > 1 else self.delimiter
+
+    def with_spacing_of(self, rows: Sequence[TextLine]) -> Dialect:
+        text, mark = _QUOTED.sub('""', "\n".join(row.text for row in rows)), re.escape(self.delimiter)
+        is_spaced = self.delimiter != SPACES and f"{self.delimiter} " in text and not re.search(f'{mark}[^ "\n]', text)
+        return replace(self, is_spaced=is_spaced)
 
     def lines(self, text: str, first_number: int = 1) -> Iterator[TextLine]:
         """Those that are not blank."""
@@ -80,6 +87,9 @@ class Dialect:
             return re.sub(_AFTER_PATH.encode(), rf"\1{_STAND_IN}".encode(), text)
         if self.is_aligned:
             return _with_single_spaces(text)
+        if self.is_spaced and self.has_quotes and b' "' in text:  # Arrow sees a quote only right after the delimiter
+            quoted = rb'(?:\A|(?<=[%b\r\n])) *+("(?:[^"]++|"")*+")' % re.escape(self.delimiter).encode()
+            return re.sub(quoted, rb"\1", text)
         return text.replace(self.delimiter.encode(), _STAND_IN.encode()) if len(self.delimiter) > 1 else text
 
 
@@ -126,6 +136,10 @@ def _choose(rows: list[str], is_named_csv: bool) -> Dialect:
     if is_named_csv or not re.match(r"\w+::", rows[-1]):  # it is also in C++ names and IPv6 addresses
         agreeing["::"] *= agreeing["::"] > max(agreeing[each] for each in _DELIMITERS[1:])
     best = max(_DELIMITERS, key=agreeing.__getitem__)
+    if agreeing[best] and rows[0].count(best) == 1 and rows[0].rstrip().endswith(best) and rows[0].count(",") > 1:
+        best = "," if agreeing[","] >= agreeing[best] else best  # the other one only ends each line
+    if best == "," and agreeing["|"] >= agreeing[","] > 0 and rows[0].count("|") > rows[0].count(","):
+        best = "|"
     if rows[1:] and best not in rows[0] and all(map(_DECIMAL_COMMA.fullmatch, rows[1:])):
         return Dialect(";")  # of which a single column has none
     spaced = _set_apart_by_spaces(rows, best if agreeing[best] else None, agreeing[best], is_named_csv)

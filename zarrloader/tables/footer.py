@@ -23,7 +23,7 @@ _TOTAL = re.compile(
 _NOTE = re.compile(
     r"(page|seite) \d+( ?(of|von|/) ?\d+)?$|(sources?|notes?|quelle|footnotes?|data from database|last updated) ?:|"
     r"(generated|exported|printed|created|downloaded|retrieved) ?(:|(on|at|by|from|with) )|end of |©|copyright |"
-    r"\*+ ?\w|\(?\d+ (rows?|records?)\b|[-=_*]{3,}",
+    r"\*+ ?\w|\(?\d+ (rows?|records?)\b|[-=_*`]{3,}",
     re.IGNORECASE,
 )
 #: A sum in a spreadsheet is rounded as it is shown.

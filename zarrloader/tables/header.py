@@ -19,11 +19,12 @@ from zarrloader.text import listing, plural
 _MOST_ROWS, _MOST_CELLS = 200, 100_000
 _MOST_PADDED_TITLES, _MOST_FURTHER_LINES = 30, 4
 _UNIT = re.compile(
-    r"[\[(].*[\])]|[-=_]*|[%‰$€£¥]|°.?|(deg(rees?)?[ _]?)[a-z]*|(in )?(EUR|USD|GBP|CHF|JPY)|units?|text|date|time|"
+    r"[\[(].*[\])]|[-=_]*|[%‰$€£¥]|°.?|(deg(rees?)?[ _]?)[a-zA-Z]*|(in )?(EUR|USD|GBP|CHF|JPY)|units?|text|date|time|"
     r"[ymdhs]{2,4}([-/.: ][ymdhs]{2,4})*|UTC|count|ppm|ppb|psi|rpm|bpm|mph|dB|percent|years?|days?|hours?|[CFK]|"
     r"([kMhcmµμunp]?(m|g|s|l|L|mol|Pa|Hz|W|Wh|V|A|J|N|bar|rad)|min|sec|h|hr|d|yr|mo|dy|mn|ft|in|mi|nmi|lb|kt)"
     r"(\^?-?[1-3²³])?([/·* ]\w{1,4}(\^?-?[1-3²³])?)*|[YMDHS]{2,4}([-/.: ][YMDHS]{2,4})*"
 )
+_SENTENCE = re.compile(r"(\S++\s++){4}.*[^?:]|.*[a-z] ?[.!]", re.DOTALL)
 _EXTENSION = re.compile(r".+(\.[A-Za-z]\w{1,4})")
 
 
@@ -52,7 +53,9 @@ class _Verdict(Enum):
     #: Text above text, which does not come again.
     PROBABLY_NAMES = auto()
     ROW = auto()
-    UNCLEAR = auto()
+    #: The run stops, and the likelier reading is offered first.
+    PERHAPS_NAMES = auto()
+    PERHAPS_ROW = auto()
 
 
 def find_header(lines: list[TextLine], dialect: Dialect, options: TableOptions, url: str) -> Header:
@@ -137,7 +140,11 @@ def _names(lines: list[TextLine]) -> list[str]:
 
 
 def _are_units(line: TextLine) -> bool:
-    return all(_UNIT.fullmatch(cell.removeprefix("#")) for cell in line.cells)
+    return all(map(_is_a_unit, line.cells))
+
+
+def _is_a_unit(cell: str) -> bool:
+    return bool(_UNIT.fullmatch(cell.removeprefix("#")))
 
 
 class _Finder:
@@ -148,9 +155,10 @@ class _Finder:
     def header(self) -> Header:
         start, sample = self._start()
         verdict, first, titles = _judge(sample, 0), sample.lines[0], self._lines[:start]
-        if verdict is _Verdict.UNCLEAR:
+        if verdict in (_Verdict.PERHAPS_NAMES, _Verdict.PERHAPS_ROW):
             as_row = WayOn("If it is a row", header=titles[-1].number if titles else 0)
             ways = [WayOn("If it names the columns", header=first.number), as_row]
+            ways = ways[::-1] if verdict is _Verdict.PERHAPS_ROW else ways
             raise UnclearTable(f"{self._url}: {first.shown} could be a header or a row.", ways)
         self._require_titles(titles, first, verdict)
         count = 0 if verdict is _Verdict.ROW else self._count_lines_of_names(sample)
@@ -209,7 +217,7 @@ class _Finder:
             line, own = self._lines[number], fitted[number]
             if own and line.text.startswith(COMMENT_MARKS) and (len(own.filled) > 1 or self._width == 1):
                 above = fitted[number - 1] if number else None
-                number -= bool(above and _are_units(own) and self._width > 1)
+                number -= bool(above and self._width > 1 and 2 * sum(map(_is_a_unit, own.cells)) > self._width)
                 return number, self._sample(number)
         whole = start - _count_while([each is not None for each in fitted[:start][::-1]])
         if whole < start and (sample := self._sample(whole)).kinds[0].max() > WORD:
@@ -288,7 +296,7 @@ def _judge(sample: Sample, line: int) -> _Verdict:
     if not unlike.any():
         return _judge_numbers(sample, line)
     is_header = unlike.sum() >= like.sum() or _is_monotonic(sample.numbers[line][like])
-    return _Verdict.NAMES if is_header else _Verdict.UNCLEAR
+    return _Verdict.NAMES if is_header else _Verdict.PERHAPS_ROW
 
 
 def _judge_text(sample: Sample, line: int) -> _Verdict:
@@ -304,7 +312,15 @@ def _judge_text(sample: Sample, line: int) -> _Verdict:
     recurring = sum(cell in column for cell, column in filled)
     extensions = ((found[1], column) for cell, column in filled if (found := _EXTENSION.fullmatch(cell)))
     names_a_file = any(column[0].endswith(extension) for extension, column in extensions)
-    return _Verdict.ROW if names_a_file or 2 * recurring >= len(filled) else _Verdict.PROBABLY_NAMES
+    if names_a_file or 2 * recurring >= len(filled):
+        return _Verdict.ROW
+    is_numbered = any(_outline(cell) != cell and _outline(cell) == _outline(column[0]) for cell, column in filled)
+    is_prose = any(_SENTENCE.fullmatch(cell) and _SENTENCE.fullmatch(column[0]) for cell, column in filled)
+    return _Verdict.PERHAPS_ROW if recurring or is_numbered or is_prose else _Verdict.PROBABLY_NAMES
+
+
+def _outline(cell: str) -> str:
+    return re.sub(r"\d+", "#", cell)
 
 
 def _is_monotonic(values: Array) -> bool:
@@ -321,14 +337,14 @@ def _judge_numbers(sample: Sample, line: int) -> _Verdict:
     if len(spelt) + (not first[0]) > 1 and spelt == list(map(str, range(len(spelt)))):
         texts_recur = any(cell in column for cell, column in zip(first, zip(*body)) if cell and cell not in spelt)
         is_like_rows = first in body or texts_recur or (len(spelt) == 2 and sample.is_integer[line:, is_number].all())
-        return _Verdict.UNCLEAR if is_like_rows and first[0] else _Verdict.NUMBERED_NAMES
+        return _Verdict.PERHAPS_NAMES if is_like_rows and first[0] else _Verdict.NUMBERED_NAMES
     if len(values) < 3 or not _is_monotonic(values):
         return _Verdict.ROW
-    outlines = ({re.sub(r"\d+", "0", cell) for cell in column} for column in zip(*body))
+    outlines = ({_outline(cell) for cell in column} for column in zip(*body))
     texts = [
         (cell, seen) for cell, kind, seen in zip(first, sample.kinds[line], outlines) if kind not in (EMPTY, NUMBER)
     ]
-    has_names = not first[0] or (bool(texts) and not any(re.sub(r"\d+", "0", cell) in seen for cell, seen in texts))
+    has_names = not first[0] or (bool(texts) and not any(_outline(cell) in seen for cell, seen in texts))
     is_steady, is_long = np.allclose(np.diff(values), values[1] - values[0]), len(values) >= 8
     are_whole_above_fractions = (
         sample.is_integer[line, is_number].all() and not sample.is_integer[line + 1 :, is_number].any()
@@ -339,4 +355,4 @@ def _judge_numbers(sample: Sample, line: int) -> _Verdict:
     rows_are_alike = 2 * sum(map(_is_monotonic, below)) >= len(below)
     if has_names and (is_steady or (is_long and not rows_are_alike)):
         return _Verdict.NUMBERED_NAMES
-    return _Verdict.ROW if rows_are_alike and not are_years else _Verdict.UNCLEAR
+    return _Verdict.ROW if rows_are_alike and not are_years else _Verdict.PERHAPS_NAMES

@@ -37,6 +37,7 @@ class RowLines:
         ends = line_ends(text, ord(self.dialect.terminator))
         if self.dialect.has_quotes:
             between = b" \t" if self.dialect.is_aligned else self.dialect.delimiter.encode()
+            between += b" " * self.dialect.is_spaced
             ends = outside_quotes(text, ends, between, is_last)
         return np.append(ends, len(text)) if is_last and not (len(ends) and ends[-1] == len(text) - 1) else ends
 

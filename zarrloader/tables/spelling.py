@@ -36,6 +36,8 @@ _UNITS = {
     PossibleTypes.MICROSECOND: "us",
     PossibleTypes.NANOSECOND: "ns",
 }
+#: Only short cells count, since longer ones are seldom classes.
+_UNTIDY = r"^ \S.{0,40}$|^.{0,40}(\S $|[a-zA-Z][\x{300}-\x{36f}])"
 _EITHER_FIRST = PossibleTypes.DAY_FIRST | PossibleTypes.MONTH_FIRST
 _EITHER_MARK = PossibleTypes.POINT | PossibleTypes.COMMA
 
@@ -134,6 +136,8 @@ def examine(earlier: Mapping[str, Cells], strings: Mapping[str, Any], place: Cal
             words = trimmed(column.take(rows))
             firsts = {text: int(rows[words.index(text).as_py()]) for text in words.unique()[:MOST_EXAMPLES].to_pylist()}
             found = found.joined(Cells(examples=tuple(Word(text[:200], place(row)) for text, row in firsts.items())))
+        if new.words and pc.any(pc.match_substring_regex(column, _UNTIDY)).as_py():
+            found = found._replace(seen=found.seen | Seen.UNTIDY)
         is_time = found.fits & (ISO_TIMES | PossibleTypes.LOCAL_DATE)
         examined[name] = without_impossible_times(found, column) if is_time else found
     return examined
