@@ -15,7 +15,7 @@ from zarrloader.ingestion.labels.join import Earlier, JoinedLabels, join_tables
 from zarrloader.ingestion.labels.parts import Joiner
 from zarrloader.ingestion.labels.proposing import LabelWay, propose
 from zarrloader.ingestion.labels.samples import KeyField, SampleFields, Samples
-from zarrloader.ingestion.labels.table import read_tables
+from zarrloader.ingestion.labels.table import Table, read_tables
 from zarrloader.ingestion.labels.tags import example_of_tags
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.plan.plan import Origin, Plan, PlannedField
@@ -87,9 +87,12 @@ def propose_labels(passed_over: Sequence[Source], reading: Reading, request: Ing
     opened = LabelTables(reading.sources, request, None)
     opened.reading, joiner = reading, opened.joiner
     from_paths = cache(partial(_from_paths, joiner.samples.names, reading))
-    return propose(
-        passed_over, opened.tables, joiner, lambda tables: join_tables(tables, joiner, from_paths(), Earlier()), request
-    )
+    rows = sum(cohort.rows for _, cohort in reading.groups)
+
+    def join(tables: Sequence[Table]) -> JoinedLabels:
+        return join_tables(tables, joiner, from_paths(), Earlier())
+
+    return propose(passed_over, opened.tables, joiner, rows, join, request)
 
 
 def _from_paths(names: Sequence[str], reading: Reading) -> dict[str, Sequence[str]]:

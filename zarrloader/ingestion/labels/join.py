@@ -90,9 +90,11 @@ def join_tables(
 
 
 def _no_key(table: Table, joiner: Joiner) -> SourceError:
+    only_one_line = " It has only one line." if table.length == 1 else ""
     return SourceError(
         f"No column of {table.origin} names the files (such as {joiner.samples.names[0]}) or their samples' "
-        "identifiers. Tables are joined by name, never by row order: add such a column, beside at least one of labels."
+        f"identifiers.{only_one_line} Tables are joined by name, never by row order: add such a column, beside at "
+        "least one of labels."
     )
 
 

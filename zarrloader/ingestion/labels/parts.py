@@ -226,7 +226,7 @@ def _columns_of_several_lines(keyed: KeyedTable, names: Mapping[int, str], tags:
 
     All lines count, also those about other files, so that an append decides as the first ingest did.
     """
-    if keyed.is_vague:
+    if keyed.is_vague or (len(keyed.named) == keyed.matched == len(keyed.grid.lines)):
         return None
     lines = defaultdict(list)
     for line in keyed.grid.lines:

@@ -30,6 +30,7 @@ _NO_TABLE = re.compile(r"/(readme|licen[cs]e|[^/]*(md5|sha[0-9]*|checksum)s?(sum
 #: Where so many files of one kind name no sample, the others are not opened. More than so many are shown as a glob.
 _FEW = 4
 _MOST_WAYS = 4
+_FEW_ROWS = 100_000
 
 
 class LabelWay(NamedTuple):
@@ -44,11 +45,12 @@ def propose(
     passed_over: Sequence[Source],
     given: Sequence[Table],
     joiner: Joiner,
+    rows: int,
     join: Callable[[Sequence[Table]], JoinedLabels],
     request: IngestRequest,
 ) -> list[LabelWay]:
     """The best way first. Each has been joined, along with the tables that are ``given`` already."""
-    families = _families(passed_over, given, joiner, request)
+    families = _families(passed_over, given, joiner, rows, request)
 
     def joins(tables: Sequence[Table]) -> bool:
         with suppress(SourceError):
@@ -74,7 +76,7 @@ def propose(
 
 
 def _families(
-    passed_over: Sequence[Source], given: Sequence[Table], joiner: Joiner, request: IngestRequest
+    passed_over: Sequence[Source], given: Sequence[Table], joiner: Joiner, rows: int, request: IngestRequest
 ) -> list[list[Part]]:
     """The tables that name the samples. Those of one family differ only in their splits and numbers."""
     urls = ((file, without_compression(file.url.lower())) for file in passed_over)
@@ -84,7 +86,9 @@ def _families(
         found: list[Table] = []
         for tried, file in enumerate(alike, 1):
             with suppress(SourceError):
-                found.append(read_table(file, file.url, request.recipe.encoding))
+                table = read_table(file, file.url, request.recipe.encoding)
+                # Reading the identifiers of millions of rows is worth it only for a table that could name them.
+                found += [table] if rows <= max(_FEW_ROWS, 20 * table.length) or joiner.names_files(table) else []
             if tried == _FEW < len(alike) and not any(_part(joiner, [table]) for table in found):
                 break
         tables += found

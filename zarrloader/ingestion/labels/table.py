@@ -121,7 +121,11 @@ class Table(SmallTable):
 
     def one_of(self, candidates: Iterable[KeyedTable]) -> KeyedTable | None:
         """The first of those that name the most items. Between a workbook's sheets, that is the user's to say."""
-        usable = [keyed for keyed in candidates if not (self.stacks and _sheets_overlap(keyed))]
+        usable = []
+        for keyed in candidates:
+            usable += [] if self.stacks and _sheets_overlap(keyed) else [keyed]
+            if keyed.complete and not self.sheets:
+                return keyed
         most = max((keyed.matched for keyed in usable), default=0)
         best = [keyed for keyed in usable if keyed.matched == most]
         if self.sheets and best and best[0].grid not in self.stacks:
@@ -150,6 +154,8 @@ def _best_column(grid: Grid, matcher: Matcher, title: str) -> KeyedTable | None:
         least = 1 if best is None else best.matched + (not best.keyed_by_row_numbers)
         if matched >= least:
             best = KeyedTable(grid, (column,), matcher, matched, repeats=len(grid.lines) > 2 * len(keys))
+            if matched == len(matcher.items) and not best.keyed_by_row_numbers:
+                break
     return best
 
 
