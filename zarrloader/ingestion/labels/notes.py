@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from zarrloader.arrays import Shape
+from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.patterns import files_part, match_below
 from zarrloader.ingestion.recipe import TEXT_TYPES, Recipe
@@ -18,6 +19,12 @@ def settle_notes(inventory: Inventory, recipe: Recipe, base: Store | None) -> In
     notes = [file for file in inventory.files if file.contents.format == NOTE]
     if not notes:
         return inventory
+    if base is not None and not recipe.fields and len(notes) < len(inventory.files):
+        name = notes[0].source.name
+        raise SourceError(
+            f"{name} belongs to a sample, and {base.storage.url} has no field for such files. To go on without them, "
+            f"pass --ignore '*{ending_of(name)}'. To store them, ingest everything again with --overwrite."
+        )
     patterns = {name: pattern for name, where in recipe.fields.items() if (pattern := files_part(where))}
     anchors = frozenset(inventory.anchors)
     others = (file.source.name for file in inventory.files if file.contents.format != NOTE)
