@@ -224,12 +224,12 @@ def test_patterns_start_at_each_archive(tmp_path):
     assert found.anchors == ("", "a.zip/", "b.tar/")
 
 
-def test_what_is_packed_beside_data_files_is_named_and_not_read(tmp_path, load, refused, capsys):
+def test_what_is_packed_beside_data_files_is_read_only_when_named(tmp_path, load, refused):
     folder = unpack(tmp_path / "data", {"a.npy": npy(X[:6]), "b.npy.gz": gzip.compress(npy(X[6:]))})
     pack(folder / "download.zip", {"a.npy": npy(X[:6]), "a2.npy": npy(X[:6]), "a3.npy": npy(X[:6])})
-    same_bits(load(folder)["x"], X[:6])
-    assert "b.npy.gz, download.zip" in capsys.readouterr().err
-    same_bits(load([folder, folder / "b.npy.gz"])["x"], X)
+    refused(folder, "in the format of the samples: b.npy.gz", "members in the format of the samples: download.zip")
+    same_bits(load(folder, ignore=["b.*", "*.zip"])["x"], X[:6])
+    same_bits(load([folder, folder / "b.npy.gz"], ignore="*.zip")["x"], X)
     refused(sorted(folder.iterdir()), "packed copy", "a.npy")
 
 

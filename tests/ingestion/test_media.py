@@ -89,18 +89,19 @@ def test_deep_images_among_photos_need_a_choice(tmp_path, load, refused):
         zl.ingest(tmp_path, load.repo.path, append=True)
 
 
-def test_pictures_beside_other_data_only_illustrate_it(tmp_path, load, capsys, refused):
+def test_pictures_beside_other_data_only_illustrate_it(tmp_path, load, refused):
     previews = {f"{number}.png": data for number, data in enumerate(PNGS)}
     save_tree(save_files(tmp_path / "a", previews), {f"{number}.npy": np.ones((2, 3)) for number in range(6)})
-    assert load(tmp_path / "a")["x"].shape == (12, 3) and "6 files with images" in capsys.readouterr().err
+    refused(tmp_path / "a", "with the stems of the samples: 0.png")
+    assert load(tmp_path / "a", ignore="*.png")["x"].shape == (12, 3)
     assert load(save_files(tmp_path / "b", {"plot.png": PNGS[0], "t.csv": "a,b\n1,2\n"}))["a"].tolist() == [1]
     refused(save_tree(save_files(tmp_path / "c", previews), {"labels.npy": np.arange(6)}), "--labels")
 
 
-def test_a_table_labels_images_and_captions_come_along(tmp_path, load, capsys):
+def test_a_table_labels_images_and_captions_come_along(tmp_path, load, refused):
     save_files(tmp_path, {f"{number}.png": data for number, data in enumerate(PNGS)})
     save_files(tmp_path, {"metadata.csv": "file_name,kind\n" + "".join(f"{n}.png,{n % 2}\n" for n in range(6))})
-    assert len(load(tmp_path)["image"]) == 6 and "--labels" in capsys.readouterr().err
+    refused(tmp_path, f"--labels {tmp_path}/metadata.csv")
     save_files(tmp_path, {f"{number}.txt": f"caption, {number} é\r\n" for number in range(6)})
     found = load(tmp_path, labels=tmp_path / "metadata.csv")
     assert found["kind"].tolist() == [0, 1] * 3 and found["txt"].tolist() == [f"caption, {n} é" for n in range(6)]

@@ -48,7 +48,6 @@ RECOGNISED = {
         {"x": X, "y": Y, "split": ["test_ood"] * 3 + ["test"] * 4 + ["train"] * 5},
     ),
     "split and class in one name": (each(("{split}_{label}/{i}.npy", X)), {"x": X, "label": CAT_DOG}),
-    "splits beside their mean": (by_split(("{}.npy", X)) | {"mean.npy": X[0]}, {"x": X, "split": TEST_TRAIN}),
     "a channel's number on one side": (
         each(("imagesTr/la_{i}_0000.npy", X), ("labelsTr/la_{i}.npy", MASKS)),
         {"imagesTr": X, "labelsTr": MASKS},
@@ -57,7 +56,6 @@ RECOGNISED = {
         each(("p{i}/p{i}_t1.npy", X), ("p{i}/p{i}_t2.npy", X + 1), ("p{i}/p{i}_seg.npy", X + 2)),
         {"t1": X, "t2": X + 1, "seg": X + 2},
     ),
-    "beside the class names": ({"X.npy": X, "y.npy": Y, "classes.npy": ["a", "b", "c"]}, {"X": X, "y": Y}),
     "four files": (by_split(("X_{}.npy", X), ("y_{}.npy", Y)), {"X": X, "y": Y, "split": TEST_TRAIN}),
     "glued names": (by_split(("{}X.npy", X), ("{}Y.npy", Y)), {"X": X, "Y": Y, "split": TEST_TRAIN}),
     "in split folders": (by_split(("{}/x.npy", X), ("{}/y.npy", Y)), {"x": X, "y": Y, "split": TEST_TRAIN}),

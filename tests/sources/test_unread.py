@@ -66,11 +66,11 @@ def test_folders_of_other_things(tmp_path, refused):
 def test_labels_are_not_stored_alone_and_not_left_out(tmp_path, load, refused):
     np.save(tmp_path / "labels.npy", np.arange(12))
     (tmp_path / "a.nii.gz").write_bytes(FILES["a.nii.gz"][1])
-    refused(tmp_path, "NIfTI", "Only labels")
+    refused(tmp_path, "NIfTI", "more like the data")
     (tmp_path / "labels.npy").unlink(), np.save(tmp_path / "x.npy", X)
     (tmp_path / "y.pkl").write_bytes(pickle.dumps(list(range(12))))
-    refused(tmp_path, "y.pkl", "labels would be missing")
-    same_bits(load(tmp_path, on_error="skip")["x"], X)
+    refused(tmp_path, "y.pkl", "named like labels", "pickle")
+    same_bits(load(tmp_path, ignore="y.pkl")["x"], X)
 
 
 def test_pickled_arrays_get_advice(tmp_path, refused):

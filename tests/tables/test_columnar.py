@@ -218,9 +218,10 @@ def test_a_folder_gives_its_tables_only_without_other_data(tmp_path, load, refus
     (tmp_path / "cat.dcm").write_bytes(bytes(5000))
     refused(tmp_path, "cat.dcm is a DICOM image")
     frame[:3].to_parquet(tmp_path / "b.parquet")
-    assert len(load(tmp_path)["f0"]) == 3
+    refused(tmp_path, "a.csv, labels.csv")
+    assert len(load(tmp_path, ignore=["*.csv", "*.zip"])["f0"]) == 3
     np.save(tmp_path / "c.npy", np.ones((2, 5)))
-    assert list(load(tmp_path))[:-2] == ["x"]
+    assert list(load(tmp_path, ignore="*.csv"))[:-2] == ["x"]
 
 
 def test_a_late_list_of_another_length_is_never_cut(tmp_path, load):

@@ -9,14 +9,12 @@ from typing import Any
 
 from zarrloader.arrays import TEXT
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.adding.addition import first_addition, later_addition
-from zarrloader.ingestion.adding.new_sources import narrow_to_new
+from zarrloader.ingestion.adding.planning import Planning
+from zarrloader.ingestion.audit.stopping import audited_addition
 from zarrloader.ingestion.discover.headers import read_headers
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.discover.listing import Listing, list_sources
-from zarrloader.ingestion.discover.parts import without_parts
 from zarrloader.ingestion.plan.agreement import type_name
-from zarrloader.ingestion.prepare import prepare
 from zarrloader.ingestion.repositories.joining import open_repositories, plan_joining
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.ingestion.stored.existing import mode_here
@@ -41,23 +39,22 @@ def inspect_sources(request: IngestRequest) -> dict[str, Any]:
     base = Store(storage, read_catalogue(storage)) if request.mode is Mode.APPEND else None
     if stores := open_repositories(found, request):
         return _describe_repositories(stores, found, request, base)
-    narrowed = None if base is None else narrow_to_new(found, request, base)
-    if narrowed:
-        found, request = narrowed.listing, narrowed.request
     with Executors(request.scheduler) as executors:
-        inventory = read_headers(found, request, executors)
-    if len(found.sources) == len(found.held):
-        return _describe_sources(inventory)
-    try:
-        prepared = prepare(without_parts(inventory, request, base), request, base)
-        addition = later_addition(prepared, narrowed) if narrowed else first_addition(prepared, request)
-    except SourceError as error:
-        with suppress(SourceError):
-            inventory = shape_tables(inventory, request, base).inventory
-        return _describe_sources(inventory) | {"problem": str(error)}
+        planning = None
+        try:
+            planning = Planning(found, request, base, executors, hasty=False)
+            addition, passed_over = audited_addition(planning, request)
+        except SourceError as error:
+            inventory = planning.inventory if planning else read_headers(found, request, executors)
+            with suppress(SourceError):
+                inventory = shape_tables(inventory, planning.request if planning else request, base).inventory
+            return _describe_sources(inventory) | {"problem": str(error)}
+    if addition is None:
+        return _describe_sources(planning.inventory)
+    prepared, request = addition.prepared, planning.request
     described = _describe_sources(shape_tables(prepared.inventory, request, base).inventory)
     described["skipped"] |= prepared.plan.skipped
-    described["notices"] += (*prepared.notices, *addition.notices)
+    described["notices"] += (*passed_over, *prepared.notices, *addition.notices)
     described["reasons"] = [reason._asdict() for reason in prepared.plan.reasons]
     origins = {planned.name: planned.comes_from for planned in prepared.plan.fields}
     return described | _describe_plan(addition.stream.rows, prepared.geometry, origins)

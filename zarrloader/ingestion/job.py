@@ -12,6 +12,7 @@ from dataclasses import replace
 from zarrloader.errors import AlreadyExists, DamagedSource, Outdated, ReadAgain, ZarrloaderWarning
 from zarrloader.ingestion.adding.addition import Addition
 from zarrloader.ingestion.adding.planning import Planning
+from zarrloader.ingestion.audit.stopping import audited_addition
 from zarrloader.ingestion.discover.changes import blaming_changes, require_unchanged
 from zarrloader.ingestion.discover.listing import Listing, list_sources
 from zarrloader.ingestion.repeats import find_difference
@@ -91,8 +92,8 @@ def _ingest(asked: IngestRequest, storage: Storage, executors: Executors, was_ov
 
 def _ingest_files(given: Listing, request: IngestRequest, transaction: Transaction, executors: Executors) -> None:
     planning, said = Planning(given, request, transaction.base, executors), set[str]()
-    addition = planning.addition()
-    _say_once(_notices(planning, addition), said)
+    addition, passed_over = audited_addition(planning, request)
+    _say_once([*passed_over, *_notices(planning, addition)], said)
     if addition and addition.stream.rows:
         with begun(transaction):
             while addition and addition.stream.rows and not _write(addition, planning, transaction, executors):

@@ -17,6 +17,7 @@ from zarrloader.ingestion.plan.appending import has_nan
 from zarrloader.ingestion.plan.features import FeaturesDiffer
 from zarrloader.ingestion.plan.plan import Plan
 from zarrloader.ingestion.plan.planner import make_plan
+from zarrloader.ingestion.plan.reading import Reading
 from zarrloader.ingestion.plan.stream import PlannedRows
 from zarrloader.ingestion.plan.table_ids import joined_by_ids
 from zarrloader.ingestion.request import IngestRequest
@@ -38,6 +39,8 @@ class Prepared:
     stream: PlannedRows
     geometry: Geometry
     notices: tuple[str, ...]
+    #: For the audit. It takes memory for every file, so it is dropped before anything is written.
+    reading: Reading | None = None
 
 
 class NothingReadable(SourceError):
@@ -89,7 +92,9 @@ def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -
         advice += tag_hints(reading.labels, plan, request)
     if too_many_files := shortfall(request.settings.memory, stream.workload):
         advice.append(too_many_files)
-    return Prepared(inventory, plan, stream, geometry, (*tables.notices, *starred.notices, *plan.notices, *advice))
+    return Prepared(
+        inventory, plan, stream, geometry, (*tables.notices, *starred.notices, *plan.notices, *advice), reading
+    )
 
 
 def _floats_without_gaps(plan: Plan, base: Store) -> set[str]:

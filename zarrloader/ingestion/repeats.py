@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from zarrloader.errors import SourceError, StoreError, UsageError
 from zarrloader.ingestion.adding.planning import Planning
+from zarrloader.ingestion.audit.stopping import audit
 from zarrloader.ingestion.discover.headers import read_headers
 from zarrloader.ingestion.discover.listing import Listing
 from zarrloader.ingestion.discover.parts import without_parts
@@ -82,6 +83,7 @@ def _other_files(found: Listing, request: IngestRequest, store: Store, executors
         return Difference(f"it was made from {listing(absent, _NAMED)} too, which is not among these sources")
     if request.recipe.labels:
         require_stored_labels(found, planning.request, store)
+    audit(planning, addition, request)
     return None
 
 
@@ -119,6 +121,5 @@ def _other_recipe(
 def _compared(recipe: Recipe, has_encodings: bool) -> tuple[Recipe, list[str]]:
     """The label table's cells have been compared, so it may have moved."""
     recipe = replace(recipe, decode=has_encodings and recipe.decode is not False, masks_invalid=True, with_gaps=())
-    return replace(
-        recipe, labels=("tables",) if recipe.labels else (), label_columns=(), unlabelled=(), anchors=("",)
-    ), list(recipe.fields)
+    recipe = replace(recipe, label_columns=(), unlabelled=(), anchors=("",), ignore=())
+    return replace(recipe, labels=("tables",) if recipe.labels else ()), list(recipe.fields)

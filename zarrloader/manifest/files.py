@@ -97,7 +97,12 @@ def require_no_erased_rows(store: Store, given: Document, origin: str) -> None:
 
 def write_files(manifests: Sequence[FileManifest], force: bool) -> None:
     files = {manifest.origin: manifest.document.text().encode() for manifest in manifests}
-    write_outputs(files, force, lambda beginning: bool(_MARK.match(beginning)))
+    write_outputs(files, force, is_a_manifest)
+
+
+def is_a_manifest(beginning: bytes) -> bool:
+    """Whether a file begins like one that was exported."""
+    return bool(_MARK.match(beginning[:4096]))
 
 
 def _require_its_data(store: Store, document: Document, origin: str) -> None:

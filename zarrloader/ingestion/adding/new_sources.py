@@ -57,6 +57,8 @@ class Narrowed:
     changed: Mapping[str, Changed]
     #: The codes of the stored sources that were given again, unchanged.
     found: frozenset[int]
+    #: All the sources that were given, as the store's recipe picks them.
+    given: Listing
 
 
 def narrow_to_new(found: Listing, request: IngestRequest, base: Store) -> Narrowed:
@@ -92,7 +94,7 @@ def narrow_to_new(found: Listing, request: IngestRequest, base: Store) -> Narrow
     sources = named_from(record.root, [*new, *partners])
     listing = Listing(record.root, sources, notices, anchors, frozenset(source.url for source in partners))
     given_again = frozenset([*known, *(code for _, code in equal)])
-    return Narrowed(listing, request, StoredSources(base, record), changed, given_again)
+    return Narrowed(listing, request, StoredSources(base, record), changed, given_again, found)
 
 
 def _with_new_stamps(record: SourceRecord, equal: list[_Suspect]) -> SourceRecord:

@@ -13,6 +13,7 @@ from zarrloader.ingestion.discover.inventory import Inventory
 from zarrloader.ingestion.discover.listing import Listing
 from zarrloader.ingestion.discover.parts import without_parts
 from zarrloader.ingestion.guess.completion import NoRows
+from zarrloader.ingestion.patterns import SPLIT, file_patterns
 from zarrloader.ingestion.prepare import NothingReadable, prepare, skip_or_raise
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.store.store import Store
@@ -35,14 +36,18 @@ class Planning:
         base: Store | None,
         executors: Executors,
         expects_damage: bool = False,
+        hasty: bool = True,
     ) -> None:
         self.narrowed = narrowed = None if base is None else narrow_to_new(found, request, base)
         self.request = narrowed.request if narrowed else request
-        self._found, self._base, self._executors = narrowed.listing if narrowed else found, base, executors
+        self.given = narrowed.given if narrowed else found
+        self._found, self.base, self.executors = narrowed.listing if narrowed else found, base, executors
         self._suspect = narrowed.stored.record.skipped if narrowed and expects_damage else {}
         #: The request's, with what the values have shown so far.
         self._recipe = self.request.recipe
-        self.inventory = self._survey(hasty=True)
+        if found.folders_are_splits and self._recipe.path_fields is None and not file_patterns(self._recipe.fields):
+            self._recipe = replace(self._recipe, path_fields=(SPLIT,))
+        self.inventory = self._survey(hasty)
 
     def addition(self) -> Addition | None:
         """None if an append has no row left to read."""
@@ -56,7 +61,7 @@ class Planning:
             try:
                 return self._addition()
             except (NoRows, NothingReadable) as error:
-                if self._base is None:
+                if self.base is None:
                     raise
                 self.inventory = error.inventory if isinstance(error, NothingReadable) else self.inventory
                 return None
@@ -80,12 +85,12 @@ class Planning:
         self.inventory = self._survey(hasty=False)
 
     def _survey(self, hasty: bool) -> Inventory:
-        return without_parts(read_headers(self._found, self.request, self._executors, hasty), self.request, self._base)
+        return without_parts(read_headers(self._found, self.request, self.executors, hasty), self.request, self.base)
 
     def _addition(self) -> Addition | None:
-        if self._base is not None and all(file.source.url in self.inventory.held for file in self.inventory.files):
+        if self.base is not None and all(file.source.url in self.inventory.held for file in self.inventory.files):
             return None
-        prepared = prepare(self.inventory, replace(self.request, recipe=self._recipe), self._base)
+        prepared = prepare(self.inventory, replace(self.request, recipe=self._recipe), self.base)
         self.inventory = prepared.inventory
         if self.narrowed is None:
             return first_addition(prepared, self.request)

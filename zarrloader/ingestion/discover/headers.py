@@ -13,7 +13,7 @@ from xxhash import xxh3_128_intdigest
 from zarrloader.errors import ChangedSource, DamagedSource
 from zarrloader.ingestion.discover.changes import is_replaced
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
-from zarrloader.ingestion.discover.later_formats import is_a_table
+from zarrloader.ingestion.discover.kinds import Kind, kind_of
 from zarrloader.ingestion.discover.listing import Listing
 from zarrloader.ingestion.discover.media import endings_read_whole
 from zarrloader.ingestion.request import IngestRequest
@@ -57,7 +57,7 @@ def read_headers(found: Listing, request: IngestRequest, executors: Executors, h
     process_count = Budget(settings.memory, settings.workers, workload, processes=True).workers
     processes = _many_local_files(storage, len(sources)) and process_count > 1
     workers = process_count if processes else storage.threads
-    if not processes and is_a_table(sources[0]):  # their headers take a pass over them, mostly without the GIL
+    if not processes and kind_of(sources[0], ()) is Kind.TABLE:  # a header takes a pass, mostly without the GIL
         workers = Budget(settings.memory, settings.workers, Workload(storage.remote, _TABLE_BYTES), False).workers
 
     size = max(1, min(_MOST_FILES_A_TASK, len(sources) // (_TASKS_A_WORKER * workers)))

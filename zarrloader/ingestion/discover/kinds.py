@@ -4,21 +4,48 @@ from __future__ import annotations
 
 import posixpath
 import re
+from contextlib import closing, suppress
 from enum import Enum, auto
 
-from zarrloader.errors import DamagedSource, DeadLink, UnreadSource
-from zarrloader.sources.file import Source
+from zarrloader.errors import DamagedSource, DeadLink, Refused, UnreadSource
+from zarrloader.sources.archives.unwrap import unwrapped
+from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.packing.layers import without_compression
 from zarrloader.sources.unread import by_name
 from zarrloader.sources.whole_files import MEDIA_ENDINGS
 from zarrloader.storage import Entry, Storage
 from zarrloader.storage.remote import encoded_in_transit
+from zarrloader.tables.formats import COLUMNAR_ENDINGS, TEXT_ENDINGS
 
 #: What operating systems and editors leave in folders.
 LITTER = re.compile(r"(^|/)(\.[^/]+|__MACOSX|__pycache__|Thumbs\.db|desktop\.ini|~\$[^/]*)(/|$)")
-#: What people keep beside their data. It is passed over without a word.
+#: What people keep beside their data.
 DOCUMENT = re.compile(r"(^|/)(readme|license|licence)[^/]*$|\.(md|txt|csv|tsv|json|pdf|py|m|ipynb)$", re.IGNORECASE)
+_PICTURE_WORDS = "preview|thumb|thumbnail|plot|fig|figure|overview|montage|teaser|logo|banner|screenshot"
+#: Files that are neither samples, labels nor splits, whatever they mention.
+_BESIDE_THE_POINT = re.compile(
+    "|".join([
+        r"(^|/)(read[-_]?me|copying|changelog|citation)[^/]*$",
+        r"(^|/)(licen[cs]es?|notice|authors|makefile|dockerfile|requirements)(-[^/]*|\.txt)?$",
+        r"\.(md|rst|pdf|html?|docx?|pptx?|bib|cff|tex|svg|css|lock)$",
+        r"\.(py|pyc|ipynb|m|r|rmd|jl|sh|bat|ps1|sbatch|slurm|c|cpp|h|js|pl|sql)$",
+        r"\.(log(\.[0-9]+)?|out|err)$|tfevents|(^|/)(wandb|mlruns|lightning_logs)/",
+        r"(^|[-_./])logs?([-_]?[0-9][^/]*)?(/[^/]*)?\.(txt|csv|tsv|jsonl?)$",
+        r"(^|[-_./])(checksums?|(md5|sha[0-9]+)(sums?)?)(\.(txt|csv|tsv|json))?$",
+        rf"(?<![a-z])({_PICTURE_WORDS})s?(?![a-z]).*\.(png|jpe?g|gif|webp|mp4)$",
+        r"(model|checkpoint|ckpt|weights|epoch|best|last).*\.(pth?|safetensors|pkl|joblib)$|\.ckpt$",
+        r"(^|/)((sample|gender)_?submission[^/]*|_SUCCESS|_(common_)?metadata|_(committed|started)_[0-9]+)$",
+        r"(^|/)(_delta_log|_spark_metadata|_temporary)/",
+    ]),
+    re.IGNORECASE,
+)  # fmt: skip
+_SPLIT = r"(train|test|val|valid|validation)"
+_LABEL_FILE = re.compile(rf"(^|/)({_SPLIT}[-_]?)?(y|labels?|targets?)([-_]?{_SPLIT})?\.[^/]+$", re.IGNORECASE)
+_NUMBERS = re.compile(r"([-+.,;|?\s0-9]|(?<=[0-9.])e|nan|inf)+", re.IGNORECASE)
+_NUMBERS_BYTES = 64 << 10
 
+#: Text files that may be tables.
+PLAIN_ENDINGS = (".txt", ".dat", ".tab", ".data", ".train", ".test")
 ZIP_ENDING = ".zip"
 _ARCHIVE_ENDINGS = (ZIP_ENDING, ".tar", ".tgz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _MATRIX_ENDING = ".mtx"
@@ -32,8 +59,10 @@ class Kind(Enum):
     MEDIA = auto()
     MATRIX_MARKET = auto()
     ARCHIVE = auto()
+    STORE = auto()
+    TABLE = auto()
     DOCUMENT = auto()
-    #: A link that cannot be followed, and that may stand for a folder.
+    #: A link that leads nowhere, or an archive that cannot be listed. Nobody can tell what is missing with it.
     LOST = auto()
     UNKNOWN = auto()
 
@@ -41,6 +70,28 @@ class Kind(Enum):
 def path_of(source: Source) -> str:
     """From the folder or archive that was listed."""
     return posixpath.dirname(source.key) if source.is_store else source.inside or source.key
+
+
+def is_litter(path: str) -> bool:
+    """Whether it is named like a document, a script, a log, a list of checksums, a preview or a model."""
+    return bool(_BESIDE_THE_POINT.search(without_compression(path)))
+
+
+def names_labels(path: str) -> bool:
+    return bool(_LABEL_FILE.search(without_compression(path)))
+
+
+def holds_numbers(text: str) -> bool:
+    """Whether the first lines of a text are numbers and nothing else, but for a header."""
+    lines = [line for line in text[:_NUMBERS_BYTES].splitlines() if line.strip()]
+    return bool(lines) and all(map(_NUMBERS.fullmatch, lines[1:5] or lines))
+
+
+def head_of(source: Source, most: int) -> bytes:
+    """The first bytes of a file, unpacked. A file that cannot be read has none."""
+    with suppress(DamagedSource, Refused), closing(OpenSource(unwrapped(source))) as file, file.explained():
+        return file.bytes(0, min(file.size, most))
+    return b""
 
 
 def is_archive(path: str) -> bool:
@@ -61,6 +112,8 @@ def as_folders(level: set[str]) -> set[str]:
 
 
 def kind_of(source: Source, extensions: tuple[str, ...]) -> Kind:
+    if source.is_store:
+        return Kind.STORE
     path = path_of(source).lower()
     if path.endswith(extensions):
         return Kind.DATA
@@ -73,6 +126,8 @@ def kind_of(source: Source, extensions: tuple[str, ...]) -> Kind:
         return Kind.MEDIA
     if unpacked.endswith(_MATRIX_ENDING):
         return Kind.MATRIX_MARKET
+    if unpacked.endswith((*COLUMNAR_ENDINGS, *TEXT_ENDINGS)):
+        return Kind.TABLE
     if DOCUMENT.search(unpacked):
         return Kind.DOCUMENT
     return Kind.LOST if isinstance(source.refusal, DeadLink) and not by_name(path) else Kind.UNKNOWN

@@ -3,33 +3,34 @@
 from __future__ import annotations
 
 import glob
+import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from zarrloader.errors import CannotList, SourceError, StoreError
-from zarrloader.ingestion.discover import later_formats, media, passed_over
+from zarrloader.ingestion.discover.choosing import choose, nothing_to_read, pick_by_patterns
 from zarrloader.ingestion.discover.finder import SourceFinder
 from zarrloader.ingestion.discover.globs import expand_glob
-from zarrloader.ingestion.discover.kinds import is_archive, listed_source
+from zarrloader.ingestion.discover.kinds import Kind, is_archive, listed_source
 from zarrloader.ingestion.discover.label_files import label_urls
-from zarrloader.ingestion.discover.names import anchors_from, common_root, named_from, parent_storage
-from zarrloader.ingestion.discover.picking import pick_by_patterns
-from zarrloader.ingestion.discover.sorting import Sorted, Sorter
+from zarrloader.ingestion.discover.names import absolute, anchors_from, common_root, named_from, parent_storage
+from zarrloader.ingestion.discover.sorting import Sorter
 from zarrloader.ingestion.discover.tenx_folders import refuse_raw_beside_filtered
 from zarrloader.ingestion.recipe import Recipe
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.file import Source
+from zarrloader.sources.packing.layers import without_compression
 from zarrloader.sources.registry import extensions
-from zarrloader.sources.unread import by_name
 from zarrloader.storage import Entry, Storage, open_storage
 from zarrloader.storage.local import dead_link
 from zarrloader.storage.locations import public
 from zarrloader.store.catalogue import read_catalogue
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode
+from zarrloader.text import listing, plural, printable
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,10 @@ class Listing:
     #: The URLs of sources that a store holds already. They are listed only as partners for new ones.
     held: frozenset[str] = frozenset()
     of_repositories: bool = False
+    #: The other files that were found, but for those that are hidden, ignored or label tables.
+    passed_over: tuple[Source, ...] = ()
+    #: Whether a list of the data set's own says that the sources' folders are splits, whatever they are called.
+    folders_are_splits: bool = False
 
 
 class _Expansion(NamedTuple):
@@ -54,84 +59,85 @@ class _Expansion(NamedTuple):
 
 
 def list_sources(request: IngestRequest) -> Listing:
-    recipe = _recipe_for_listing(request)
-    sorter = Sorter(recipe)
-    finder = SourceFinder(request.storage_options)
-    folders = [_sort_location(location, request, sorter, finder) for location in request.sources]
-    found = sorter.sorted
+    stored = _stored_sources(request)
+    earlier = [Recipe.from_record(recipe) for recipe in stored.get("recipes", ())]
+    recipe = request.recipe.completed_by(earlier[-1]) if earlier else request.recipe
+    if request.mode is not Mode.APPEND:  # a repeat keeps only what was ignored
+        recipe = replace(request.recipe, ignore=recipe.ignore)
+    found, finder = Sorter(recipe, request.storage_options), SourceFinder(request.storage_options)
+    folders = [_sort_location(location, request, found, finder) for location in request.sources]
+    _refuse_removed_files(found.tables.live, stored, request)
     root = common_root(folders)
     anchors = anchors_from(root, [*folders, *found.archives])
-    for url in label_urls(recipe.labels, request.storage_options):
-        for pile in (found.data, found.tables, found.documents, found.unknown, found.packed):
+    for url in label_urls({table for each in (recipe, *earlier) for table in each.labels}, request.storage_options):
+        for pile in (found.data, *found.others.values()):
             pile.pop(url, None)
-    _take_media(found)
-    of_repositories = _take_later_formats(found, recipe)
-    others = [*found.unknown.values(), *found.packed.values(), *found.stores.values(), *found.tables.values()]
-    others += [*found.media.values(), *found.documents.values()]
-    picked = pick_by_patterns(list(found.data.values()), others, request.recipe.fields, root, anchors)
-    needed = [] if request.recipe.fields else passed_over.needed(found)
-    taken = {source.url: source for source in (*picked.sources, *found.lost.values(), *needed)}
-    if not taken:
-        raise passed_over.nothing_to_read(found, folders, sorter.extensions)
-    unknown = [source for source in picked.unknown if source.url not in taken and source.url in found.unknown]
-    notices = tuple(passed_over.notices(found, taken, unknown, picked.unmatched))
-    unnamed = list(taken.values())
-    del sorter, found, picked, taken  # their URLs take as much memory as the sources
+    of_repositories = choose(found, bool(recipe.fields))
+    pick_by_patterns(found, request.recipe.fields, root, anchors)
+    unnamed = [*found.data.values(), *found.others.pop(Kind.LOST, {}).values()]
+    if not unnamed:
+        raise nothing_to_read(found, folders)
+    notices = tuple(_notices(found, request.recipe))
     if of_repositories:  # they are joined in the order in which they were given
         return Listing(root, tuple(unnamed), notices, anchors, of_repositories=True)
+    read = found.data.keys() | {partner.url for source in unnamed for partner in source.partners}
+    rest = [file for pile in found.others.values() for url, file in pile.items() if url not in read]
+    splits = found.tables.split_folders
+    are_splits = len(splits) > 1 and all(posixpath.dirname(url) in splits for url in found.data)
+    del found, read  # their URLs take as much memory as the sources
     sources = named_from(root, unnamed)
     refuse_raw_beside_filtered(sources)
     if len(request.sources) > 1:
-        passed_over.refuse_packed_copies(sources)
-    return Listing(root, sources, notices, anchors)
+        _refuse_packed_copies(sources)
+    return Listing(root, sources, notices, anchors, passed_over=named_from(root, rest), folders_are_splits=are_splits)
 
 
-def _take_media(found: Sorted) -> None:
-    """Make images and sounds the data, with the notes beside them, unless they only illustrate other data."""
-    files = list(found.media.values())
-    packed = [file for file in files if file.inside]
-    if packed and len(files) - len(packed) <= media.FEW_PICTURES < len(packed):
-        files = packed
-    if found.data:
-        is_data = bool(files) and media.pair_with_arrays(files, found.data.values())
-    elif found.stores or found.tables:
-        large = [*found.stores.values(), *(each for each in found.tables.values() if not later_formats.is_text(each))]
-        outweigh = later_formats.total_bytes(files) > later_formats.total_bytes(large)
-        are_described = bool(media.notes_beside(files, found.tables.values()))
-        is_data = outweigh and (len(files) > media.FEW_PICTURES or are_described)
-    else:
-        is_data = True
-    for file in files if is_data else ():
-        found.data[file.url] = found.media.pop(file.url)
-    for note in media.notes_beside(found.data.values(), [*found.documents.values(), *found.unknown.values()]):
-        found.data[note.url] = note
-        for pile in (found.documents, found.unknown, found.tables):
-            pile.pop(note.url, None)
+def _notices(found: Sorter, asked: Recipe) -> Iterator[str]:
+    for text, count in found.ignored.items():
+        if count or text in asked.ignore:
+            yield f"--ignore {printable(text)} leaves out {plural(count, 'file')}."
+    if found.taken_for_npz:
+        yield (
+            f"{listing(found.taken_for_npz, 3)} is read as an .npz, with a variable for each array. "
+            "If they are files of one field, pass --field 'x={name}.npy'."
+        )
 
 
-def _take_later_formats(found: Sorted, recipe: Recipe) -> bool:
-    """Make stores or tables the data, if there is no other. Return whether they are repositories."""
-    if found.data:
-        return False
-    choice = later_formats.choose(found.stores, found.tables)
-    unread = (file for file in found.unknown.values() if by_name(file.url))
-    only_describe = later_formats.total_bytes(unread) > later_formats.total_bytes(choice.taken)
-    if not only_describe or recipe.fields or not all(map(later_formats.is_text, choice.taken)):
-        for source in choice.taken:
-            found.data[source.url] = (found.stores if source.is_store else found.tables).pop(source.url)
-    return choice.are_repositories
+def _stored_sources(request: IngestRequest) -> Mapping[str, Any]:
+    """An append or a repeat must take the same files for data as the ingest before it."""
+    if request.mode is not Mode.OVERWRITE:
+        storage = open_storage(request.to, request.storage_options)
+        with suppress(StoreError):  # the transaction knows better what to say
+            return Store(storage, read_catalogue(storage)).sources()
+    return {}
 
 
-def _recipe_for_listing(request: IngestRequest) -> Recipe:
-    """An append must take the same files for data as the ingest before it."""
-    if request.mode is not Mode.APPEND:
-        return request.recipe
-    storage = open_storage(request.to, request.storage_options)
-    try:
-        earlier = Store(storage, read_catalogue(storage)).sources()["recipes"]
-    except StoreError:  # the transaction knows better what to say
-        return request.recipe
-    return request.recipe.completed_by(Recipe.from_record(earlier[-1])) if earlier else request.recipe
+def _refuse_removed_files(live: Mapping[str, set[str]], stored: Mapping[str, Any], request: IngestRequest) -> None:
+    """A table that rewrites a file puts its remaining rows into a new one, which an append would store again."""
+    for source in stored.get("sources", ()) if live else ():
+        url = absolute(source["path"], stored["root"])
+        for folder, urls in live.items():
+            if source["rows"] and url.startswith(f"{folder}/") and url not in urls:
+                raise SourceError(
+                    f"{request.to} has the rows of {url}, which its table has since deleted, updated or rewritten. An "
+                    "append never changes a stored row. To replace the repository and its manifests:\n"
+                    f"  {replace(request, mode=Mode.OVERWRITE).command()}"
+                )
+
+
+def _refuse_packed_copies(sources: Sequence[Source]) -> None:
+    """A shell's ``data/*`` names the download along with what came out of it, which would store each row twice."""
+    loose = {source.url: source for source in sources if not source.inside}
+    for source in sources:
+        unpacked = without_compression(source.key)
+        folders = (posixpath.dirname(source.key), posixpath.splitext(unpacked)[0])
+        keys = [posixpath.join(folder, source.inside) for folder in folders] if source.inside else [unpacked]
+        for copy in (loose.get(source.storage.name(key)) for key in keys if key != source.key):
+            if copy and (not source.inside or copy.size == source.size):
+                raise SourceError(
+                    f"{source.url} seems to be a packed copy of {copy.url}, so its rows would be stored twice. "
+                    "Name only one of the two. If they differ, move one to another folder."
+                )
 
 
 def _sort_location(location: str, request: IngestRequest, sorter: Sorter, finder: SourceFinder) -> str:
@@ -148,11 +154,11 @@ def _sort_location(location: str, request: IngestRequest, sorter: Sorter, finder
     if names_extension:
         sorter.add_named(files, alone)
     else:
-        sorter.add_folder(files)
+        sorter.add_folder(files, is_whole=storage.url == open_storage(location).url)
     itself = open_storage(location).url
-    if storage.url in sorter.sorted.stores:  # a store is named from the folder above it, as a file is
+    if storage.url in sorter.others[Kind.STORE]:  # a store is named from the folder above it, as a file is
         return parent_storage(storage.url, request.storage_options)[0].url
-    return itself if itself in sorter.sorted.archives[-1:] else storage.url
+    return itself if itself in sorter.archives[-1:] else storage.url
 
 
 def _holds_files(storage: Storage) -> bool:

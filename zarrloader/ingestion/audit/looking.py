@@ -1,0 +1,122 @@
+"""A bounded look into the files that are passed over."""
+
+from __future__ import annotations
+
+import io
+import json
+import re
+import tarfile
+from contextlib import closing, suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from zarrloader.errors import UnreadSource, ZarrloaderError
+from zarrloader.ingestion.discover.archives import OneFile, open_archive
+from zarrloader.ingestion.discover.kinds import LITTER, head_of, is_litter
+from zarrloader.ingestion.guess.words import describes_features
+from zarrloader.manifest.files import is_a_manifest
+from zarrloader.sources.archives.unwrap import unwrapped
+from zarrloader.sources.file import Source
+from zarrloader.sources.packing.layers import without_compression
+from zarrloader.sources.registry import read_contents
+from zarrloader.sources.whole_files import MEDIA_ENDINGS, ending_of
+from zarrloader.tables.formats import COLUMNAR_ENDINGS
+from zarrloader.tables.small import read_small_table
+
+#: Lines are counted in so many bytes of a file, and in all files. Past that their number is estimated.
+MOST_BYTES_OF_A_FILE, MOST_BYTES = 32 << 20, 256 << 20
+#: Names are looked for in so many bytes, half at each end of what was read.
+_MOST_BYTES_SEARCHED = 2 << 20
+_FIRST_BYTES = 64 << 10
+_TABLES_OF_CELLS = (*COLUMNAR_ENDINGS, ".xlsx", ".xls", ".ods")
+#: Their lines are no rows.
+_MARKUP = (".json", ".xml", ".yaml", ".yml", ".toml", ".ini", ".cfg")
+_CHECKSUM_LINE = re.compile(r"([0-9a-f]{32}|[0-9a-f]{40}|[0-9a-f]{64,128}) [ *]\S*\.|(MD5|SHA[0-9]+) \(")
+
+
+class Look(NamedTuple):
+    """What a file shows. All is empty for one that cannot be read."""
+
+    text: str = ""
+    #: The numbers of rows that it may be said to have.
+    rows: frozenset[int] = frozenset()
+    is_estimate: bool = False
+    is_litter: bool = False
+
+    @property
+    def lines(self) -> list[str]:
+        """The first ones that are not blank."""
+        return [line for line in self.text[:_FIRST_BYTES].splitlines() if line.strip()]
+
+
+def look_into(file: Source, most: int) -> Look:
+    """Read at most so many bytes, besides a header."""
+    ending, is_packed = ending_of(file.url), bool(file.layers) or without_compression(file.url) != file.url
+    if ending in MEDIA_ENDINGS or (is_packed and file.size > most):  # a packed file is checked whole when it is opened
+        return Look()
+    head = b"\0" if file.is_store else head_of(file, _FIRST_BYTES)
+    is_utf16 = head.startswith((b"\xff\xfe", b"\xfe\xff"))
+    if ending in _TABLES_OF_CELLS or (b"\0" in head and not is_utf16):
+        return _look_into_binary(file, ending in _TABLES_OF_CELLS and file.size <= min(most, _MOST_BYTES_SEARCHED))
+    data = head if len(head) < _FIRST_BYTES else head_of(file, most)
+    text = data.decode("utf-16" if is_utf16 else "utf-8-sig", "replace")
+    if is_a_manifest(head) or _CHECKSUM_LINE.match(text):
+        return Look(is_litter=True)
+    half = _MOST_BYTES_SEARCHED // 2
+    searched = text if len(text) <= 2 * half else f"{text[:half]}\n{text[-half:]}"
+    if ending in _MARKUP:
+        return Look(searched, _lengths_in_json(searched))
+    lines = (text.strip().count("\n") or text.strip().count("\r")) + 1
+    if len(data) == most:
+        return Look(searched, frozenset({lines * max(file.size, most) // most}), is_estimate=True)
+    first = Look(searched).lines
+    if describes_features(file.url.rpartition("/")[2].partition(".")[0]) and len(set(first)) == len(first):
+        return Look(searched)  # it lists classes or columns
+    may_have_header = bool(first) and not re.fullmatch(r"[-+.,;\s0-9eE]*", first[0]) and ending != ".jsonl"
+    return Look(searched, frozenset({lines, lines - may_have_header}))
+
+
+def _look_into_binary(file: Source, is_a_small_table: bool) -> Look:
+    with suppress(ZarrloaderError):
+        if is_a_small_table:
+            with suppress(ZarrloaderError):
+                sheets = read_small_table(head_of(file, MOST_BYTES_OF_A_FILE), file.url).sheets
+                text = "\n".join("\t".join(line.cells) for sheet in sheets for line in sheet.lines)
+                return Look(text, frozenset(len(sheet.lines) - 1 for sheet in sheets))
+        contents = read_contents(unwrapped(file))
+        shapes = [variable.data.shape for variable in contents.variables]
+        lengths = (length for shape in shapes for length in (shape if contents.matlab else shape[:1]))
+        return Look(rows=frozenset([contents.table.rows] if contents.table else lengths))
+    return Look()
+
+
+def _lengths_in_json(text: str) -> frozenset[int]:
+    """Of the lists at the top, and of an object whose keys are numbers."""
+    with suppress(ValueError, RecursionError):
+        found = json.loads(text)
+        if isinstance(found, dict) and not all(map(str.isdigit, found)):
+            lists = [each for key, each in found.items() if isinstance(each, list) and not describes_features(key)]
+            return frozenset({*map(len, lists), sum(map(len, lists))})
+        return frozenset([len(found)] if isinstance(found, list | dict) else [])
+    return frozenset()
+
+
+def members_of(archive: Source) -> list[Source]:
+    """But for litter. Of a large compressed tar, only the names and sizes of the first ones."""
+    if archive.inside or archive.refusal:
+        return []
+    if archive.size <= MOST_BYTES_OF_A_FILE or archive.key.lower().endswith((".zip", ".tar")):
+        opened = open_archive(archive, lambda member: True)
+        members = [] if isinstance(opened, OneFile) else opened
+    else:
+        members, unread = [], replace(archive, refusal=UnreadSource(archive.url, "it is not unpacked"))
+        with closing(archive.open()) as reader:
+            head = io.BytesIO(reader.read(0, min(archive.size, _MOST_BYTES_SEARCHED)))
+        with suppress(tarfile.TarError, EOFError), tarfile.open(fileobj=head, mode="r|*") as tar:
+            for entry in tar:
+                members.append(replace(unread, inside=entry.name.removeprefix("./"), size=entry.size))
+    return [
+        each
+        for each in members
+        if each.size and each.inside and not (LITTER.search(each.inside) or is_litter(each.inside))
+    ]

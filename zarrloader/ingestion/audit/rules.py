@@ -1,0 +1,249 @@
+"""Why a file that is passed over could be samples, labels or splits. No rule here knows a layout."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from zarrloader.ingestion.audit.looking import MOST_BYTES, MOST_BYTES_OF_A_FILE, Look, look_into, members_of
+from zarrloader.ingestion.discover.kinds import PLAIN_ENDINGS, Kind, holds_numbers, is_archive, kind_of, names_labels
+from zarrloader.ingestion.discover.media import FEW_PICTURES
+from zarrloader.ingestion.patterns import SPLIT_NAMES, outline
+from zarrloader.sources import unread
+from zarrloader.sources.file import Source
+from zarrloader.sources.packing.layers import without_compression
+from zarrloader.sources.whole_files import NOTE_ENDINGS, ending_of
+
+#: The reasons, as they stand before the files' names in a message.
+FORMAT, STEMS, NAMES = "in the format of the samples", "with the stems of the samples", "naming the samples"
+THE_DATA, UNREADABLE = "more like the data than what would be stored", "named like labels or splits, and not readable"
+#: In place of a reason, for a list of checksums or one of our manifests.
+LITTER = ""
+
+#: So many files are opened, and so many of those whose paths differ only in numbers.
+MOST_OPENED, _MOST_OF_A_SERIES = 200, 3
+#: To mention this many of the samples is no accident.
+_MANY_NAMES = 20
+_ESTIMATE_ERROR = 0.2
+_WORD = re.compile(r"""[^\s,;|"'<>:=()\[\]{}/\\]+""")
+_CELL = re.compile(r"""[^\t\r\n,;|"<>/\\]+""")
+_NUMBER = re.compile("[0-9]+")
+_SPLITS = "|".join([*sorted(SPLIT_NAMES), "splits?", "folds?"])
+_SPLIT_FILE = re.compile(rf"(?<![a-z])({_SPLITS})(?![a-z])[^/]*$", re.IGNORECASE)
+_LABELS_OR_SPLITS = re.compile(
+    r"(?<![a-z])(y|labels?|targets?|annotations?|splits?|folds?)(?![a-z]|.?(enc|map|name|bin))[^/]*$", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class Samples:
+    """What would be stored. The rest is worked out only if a rule asks for it."""
+
+    files: Sequence[Source]
+    #: What has so many rows, such as "the split train".
+    counts: Mapping[int, str]
+    #: Gives some of the texts that identify rows.
+    read_identifiers: Callable[[], set[str]] = set
+
+    @cached_property
+    def file_names(self) -> list[str]:
+        return [without_compression(file.name.rpartition("/")[2]) for file in self.files]
+
+    @cached_property
+    def endings(self) -> set[str]:
+        return {name[name.rfind(".") :].lower() for name in self.file_names if "." in name}
+
+    @cached_property
+    def stems(self) -> set[str]:
+        return set(map(_stem, self.file_names))
+
+    @cached_property
+    def numbers(self) -> set[tuple[int, ...]]:
+        return set(map(_numbers, self.stems)) - {()}
+
+    @cached_property
+    def names(self) -> set[str]:
+        """What a table would call the files. Where all folders have the same few, as in sub-01/eeg.npy, the folders."""
+        folders = {file.name.rpartition("/")[0] for file in self.files}
+        by_folder = len(folders) > len(self.stems) and not self.numbers
+        names = {level for folder in folders for level in folder.split("/")} if by_folder else self.stems
+        return {name for name in names if name.lower() not in SPLIT_NAMES}
+
+    @cached_property
+    def identifiers(self) -> set[str]:
+        return self.read_identifiers()
+
+    @cached_property
+    def are_tables(self) -> bool:
+        return kind_of(self.files[0], ()) is Kind.TABLE or self.endings <= set(PLAIN_ENDINGS)
+
+
+def without_packed_copies(files: list[Source], used: Sequence[Source]) -> list[Source]:
+    """Without a.npy.gz beside a.npy, and without the members of an archive that lie unpacked among the sources."""
+    if not any(file.inside or without_compression(file.url) != file.url for file in files):
+        return files
+    loose = {file.url: file.size for file in (*used, *files) if not file.inside}
+    unpacked = {(url.rpartition("/")[2], size) for url, size in loose.items()}
+    return [
+        file
+        for file in files
+        if (file.inside.rpartition("/")[2], file.size) not in unpacked
+        and (without_compression(file.url) == file.url or without_compression(file.url) not in loose)
+    ]
+
+
+def suspects_among(files: Sequence[Source], samples: Samples) -> dict[Source, str]:
+    """The reason for each file that stops the run, or ``LITTER``. The files are not named like litter."""
+    archives = [file for file in files if is_archive(file.url)]
+    found = _Auditor(samples).reasons([file for file in files if not is_archive(file.url)])
+    for archive in archives[:MOST_OPENED]:
+        members = members_of(archive)
+        further = without_packed_copies(members, [*samples.files, *files])
+        if len(further) < len(members):  # it is the download that the files beside it came from
+            further = [each for each in further if ending_of(each.inside) in samples.endings]
+        for reason in filter(None, _Auditor(samples, MOST_OPENED // len(archives)).reasons(further).values()):
+            found.setdefault(archive, f"with members {reason}")
+    return found
+
+
+class _Auditor:
+    def __init__(self, samples: Samples, most_opened: int = MOST_OPENED) -> None:
+        self._samples, self._files_left = samples, most_opened
+        self._bytes_left = MOST_BYTES * most_opened // MOST_OPENED
+
+    def reasons(self, files: Sequence[Source]) -> dict[Source, str]:
+        found: dict[Source, str] = {}
+        by_ending: dict[str, list[Source]] = defaultdict(list)
+        series = _grouped(files, lambda file: outline(file.url)).values()
+        for alike in sorted(series, key=lambda alike: kind_of(alike[0], ()) not in (Kind.TABLE, Kind.DOCUMENT)):
+            looks = list(self._looks(alike))
+            if any(look.is_litter for _, look in looks):
+                found |= dict.fromkeys(alike, LITTER)
+            else:
+                by_ending[ending_of(alike[0].url)] += alike
+                if reason := next(filter(None, (_by_content(*each, self._samples) for each in looks)), None):
+                    found |= dict.fromkeys(alike, reason)
+        for alike in by_ending.values():
+            for file, reason in _by_names(alike, self._samples).items():
+                found[file] = NAMES if found.get(file) == NAMES and reason != FORMAT else reason
+        return found
+
+    def _looks(self, alike: list[Source]) -> Iterator[tuple[Source, Look]]:
+        for file in alike[:_MOST_OF_A_SERIES]:
+            if self._files_left and self._bytes_left > 0:
+                yield file, look_into(file, min(self._bytes_left, MOST_BYTES_OF_A_FILE))
+                self._files_left -= 1
+                self._bytes_left -= min(file.size, MOST_BYTES_OF_A_FILE) * (kind_of(file, ()) is not Kind.MEDIA)
+
+
+def _by_content(file: Source, look: Look, samples: Samples) -> str | None:
+    if look.text and (_names_files(look, samples) or _names_rows(file, look, samples)):
+        return NAMES
+    for count, what in samples.counts.items():
+        if count > 1 and any(abs(rows - count) <= look.is_estimate * _ESTIMATE_ERROR * count for rows in look.rows):
+            return f"with {'about ' * look.is_estimate}as many rows as {what}"
+    if look.text and samples.are_tables and ending_of(file.url) in samples.endings and holds_numbers(look.text):
+        return FORMAT
+    if not (look.text or look.rows) and _LABELS_OR_SPLITS.search(file.url) and kind_of(file, ()) is not Kind.MEDIA:
+        return UNREADABLE
+    return None
+
+
+def _by_names(files: list[Source], samples: Samples) -> dict[Source, str]:
+    """For all the files of one ending."""
+    ending, kind = ending_of(files[0].url), kind_of(files[0], ())
+    could_be_data = kind is not Kind.DOCUMENT and bool(kind is not Kind.UNKNOWN or unread.by_name(files[0].url))
+    if (ending in samples.endings and ending not in NOTE_ENDINGS) or (kind is Kind.TABLE and samples.are_tables):
+        return dict.fromkeys(files, FORMAT)
+    found = {}
+    if could_be_data and (len(files) > FEW_PICTURES or kind is not Kind.MEDIA) and _outweigh(files, samples):
+        found = dict.fromkeys(files, THE_DATA)
+    for alike in (files, *(series := _grouped(files, lambda file: outline(file.url)).values())):
+        # A few unrelated notes can be as many as a small split by chance.
+        if len(alike) in samples.counts and len(alike) > (_MANY_NAMES if alike is files else 2):
+            found = dict.fromkeys(alike, f"as many as the rows of {samples.counts[len(alike)]}") | found
+    for alike in series:
+        stems = [_stem(without_compression(file.url.rpartition("/")[2])) for file in alike]
+        # gt_7.txt belongs to img_7.png, but one numbered file is no evidence.
+        numbered = len(alike) > 2 and 2 * sum(_numbers(stem) in samples.numbers for stem in stems) > len(alike)
+        if numbered or any(not samples.stems.isdisjoint(_beginnings(stem)) for stem in stems):
+            found |= dict.fromkeys(alike, STEMS)
+    return found
+
+
+def _outweigh(files: list[Source], samples: Samples) -> bool:
+    """Whether only labels would be stored, or less than a series of other files holds."""
+    if all(names_labels(file.name) for file in samples.files):
+        return True
+    return len(files) > FEW_PICTURES and sum(file.size for file in files) > sum(each.size for each in samples.files)
+
+
+def _names_files(look: Look, samples: Samples) -> bool:
+    names, lines = samples.names, look.lines
+    if len(names) < 2:
+        return False
+    mentioned = _mentioned(look.text, names)
+    if all(map(_is_a_plain_number, mentioned)):
+        return _first_cells_are_names(lines, names, samples)
+    is_markup = look.text.lstrip()[:1] in "[{<" or not look.rows
+    if is_markup and len(samples.files) < max(samples.counts, default=0):
+        return False  # a description of the data set may list its shards
+    naming = sum(bool(_mentioned(line, names)) for line in lines[:_MANY_NAMES])
+    return 2 * naming >= len(lines[:_MANY_NAMES]) > 0 or len(mentioned) >= max(2, min(_MANY_NAMES, len(names) // 2))
+
+
+def _first_cells_are_names(lines: list[str], names: set[str], samples: Samples) -> bool:
+    """Where files are called 1.jpg, any table has their names among its numbers, and a list of classes counts up."""
+    cells = [_stem(word[0]) for line in lines if (word := _WORD.search(line))]
+    fitting = [cell for cell in cells if cell in names]
+    if not fitting or len(set(fitting)) < len(cells) - 1:
+        return False
+    counts_up = fitting in ([str(number + start) for number in range(len(fitting))] for start in (0, 1))
+    return not (counts_up and len(_WORD.findall(lines[-1])) > 1 and 2 * len(fitting) <= len(names))
+
+
+def _names_rows(file: Source, look: Look, samples: Samples) -> bool:
+    if _SPLIT_FILE.search(file.url):
+        cells = [word for word in _WORD.findall(look.text) if not word.isalpha()]
+        rows = max(samples.counts, default=0)
+        if len(set(cells)) == len(cells) > 1 and all(cell.isdecimal() and int(cell[:19]) <= rows for cell in cells):
+            return True
+    known = samples.identifiers
+    return bool(known) and len(_mentioned(look.text, known)) >= max(2, min(_MANY_NAMES, len(known) // 10))
+
+
+def _mentioned(text: str, names: set[str]) -> set[str]:
+    """A name with its extension is never a plain number, so it is given with that."""
+    words = {*_WORD.findall(text), *(cell.strip() for cell in _CELL.findall(text) if " " in cell)}
+    with_ending = (word for word in words if "." in word and not word[-1].isdigit() and _stem(word) in names)
+    return {*(words & names), *with_ending}
+
+
+def _is_a_plain_number(name: str) -> bool:
+    return name.isdigit() and (name == "0" or not name.startswith("0")) and len(name) < len("1000000")
+
+
+def _stem(name: str) -> str:
+    return name.rpartition(".")[0] or name
+
+
+def _numbers(stem: str) -> tuple[int, ...]:
+    return tuple(int(number[:19]) for number in _NUMBER.findall(stem))
+
+
+def _beginnings(stem: str) -> Iterator[str]:
+    """The stem, and a7 of a7_mask and a7.jpg. A plain word, such as train in train_config, could begin any name."""
+    yield stem
+    for mark in re.finditer("[-_.]", stem):
+        if mark[0] == "." or _NUMBER.search(stem[: mark.start()]):
+            yield stem[: mark.start()]
+
+
+def _grouped(files: Iterable[Source], key: Callable[[Source], str]) -> dict[str, list[Source]]:
+    groups = defaultdict(list)
+    for file in files:
+        groups[key(file)].append(file)
+    return groups

@@ -1,0 +1,260 @@
+"""Stop an ingest that would pass over samples, labels or splits, with commands that have been tried."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+from zarrloader.arrays import TEXT
+from zarrloader.errors import SourceError, ZarrloaderError
+from zarrloader.ingestion.adding.addition import Addition
+from zarrloader.ingestion.adding.planning import Planning
+from zarrloader.ingestion.audit.rules import (
+    FORMAT,
+    LITTER,
+    NAMES,
+    THE_DATA,
+    Samples,
+    suspects_among,
+    without_packed_copies,
+)
+from zarrloader.ingestion.discover.headers import read_headers
+from zarrloader.ingestion.discover.ignoring import globs_for
+from zarrloader.ingestion.discover.kinds import is_litter
+from zarrloader.ingestion.discover.listing import list_sources
+from zarrloader.ingestion.guess.guesser import options_with
+from zarrloader.ingestion.guess.options import Option, Undecided
+from zarrloader.ingestion.guess.table_key import LabelWay, propose_labels
+from zarrloader.ingestion.patterns import file_patterns
+from zarrloader.ingestion.plan.plan import Origin
+from zarrloader.ingestion.plan.reading import SPLIT
+from zarrloader.ingestion.prepare import Prepared
+from zarrloader.ingestion.request import IngestRequest
+from zarrloader.ingestion.tables.shaping import shape_tables
+from zarrloader.sources import unread
+from zarrloader.sources.file import Source
+from zarrloader.sources.packing.layers import without_compression
+from zarrloader.sources.whole_files import ending_of
+from zarrloader.store.transaction import Mode
+from zarrloader.text import listing, plural, printable
+
+#: Each command that is tried costs a plan. With more files than this, only the best is.
+_MOST_FILES_TRIED = 20_000
+_MOST_WAYS, _MOST_ROUNDS, _MOST_NAMED = 4, 4, 3
+_IDENTIFIERS_READ, _LONGEST_IDENTIFIER = 2000, 100
+
+
+@dataclass(frozen=True)
+class _Findings:
+    planning: Planning
+    prepared: Prepared | None
+    used: list[Source]
+    #: The reason for each file that stops the run, and the other files that are not litter.
+    suspects: dict[Source, str]
+    harmless: list[Source]
+    label_ways: list[LabelWay]
+
+    def without(self, request: IngestRequest, files: list[Source], kept: list[Source]) -> IngestRequest:
+        globs = globs_for(files, [*(file.url for file in kept), *request.recipe.labels])
+        return request.with_recipe(ignore=(*request.recipe.ignore, *globs))
+
+    def without_suspects(self, request: IngestRequest) -> IngestRequest:
+        return self.without(request, list(self.suspects), self.used)
+
+
+def audited_addition(planning: Planning, asked: IngestRequest) -> tuple[Addition | None, list[str]]:
+    """What the ingest adds, and the notices about the files that it passes over."""
+    try:
+        addition = planning.addition()
+    except Undecided as error:
+        # Each reading that is offered passes over files too, and must neither stop at them nor lose their labels.
+        given = planning.given
+        if len(given.sources) > _MOST_FILES_TRIED or all(is_litter(file.name) for file in given.passed_over):
+            raise
+        tried = (_tried(option.request, planning, takes_labels=True) for option in error.options)
+        options = [each._replace(request=done[0]) if done else each for each, done in zip(error.options, tried)]
+        raise Undecided(error.heading, options) from None
+    notices = audit(planning, addition, asked)
+    return addition and replace(addition, prepared=replace(addition.prepared, reading=None)), notices
+
+
+def audit(planning: Planning, addition: Addition | None, asked: IngestRequest) -> list[str]:
+    """Raise ``SourceError`` for files that must not be passed over. Return the notices about the others."""
+    findings = _examine(planning, addition, asked, trusts_fields=True)
+    if findings.suspects:
+        raise Undecided(_problem(findings, asked), _ways_on(findings, asked))
+    harmless = findings.harmless
+    return [f"Passed over {plural(len(harmless), 'file')}: {_names(harmless)}."] if harmless else []
+
+
+def _examine(planning: Planning, addition: Addition | None, asked: IngestRequest, trusts_fields: bool) -> _Findings:
+    """With ``trusts_fields``, the user has chosen the fields, and so the files that they do not name are left out."""
+    prepared, given = addition.prepared if addition else None, planning.given
+    used, others = list(given.sources), list(given.passed_over)
+    if prepared and len(prepared.plan.sources) < len(prepared.inventory.files):
+        planned = {source.url for source in prepared.plan.sources} | prepared.inventory.held
+        unplanned = {file.source.url for file in prepared.inventory.files} - planned
+        others += [source for source in used if source.url in unplanned]
+        used = [source for source in used if source.url not in unplanned]
+    others = [file for file in others if file.size and not is_litter(file.name)]
+    others = without_packed_copies(others, used)
+    chosen = _chosen_fields(planning, asked) if trusts_fields else {}
+    if not others or file_patterns(chosen):
+        return _Findings(planning, prepared, used, {}, others, [])
+
+    identifiers = partial(_identifiers, prepared) if prepared else set
+    suspects = suspects_among(others, Samples(used, _counts(planning, addition), identifiers))
+    others = [file for file in others if suspects.get(file) != LITTER]
+    suspects = {file: reason for file, reason in suspects.items() if reason != LITTER}
+    if chosen:  # further fields are not wanted, but further samples, labels and splits may be
+        suspects = {file: reason for file, reason in suspects.items() if reason.endswith((FORMAT, NAMES))}
+    reading = prepared.reading if prepared and planning.base is None else None
+    ways = propose_labels(others, reading, asked) if reading else []
+    tables = {url for way in ways for url in way.used}
+    suspects |= {file: NAMES for file in others if file.url in tables}
+    return _Findings(planning, prepared, used, suspects, [file for file in others if file not in suspects], ways)
+
+
+def _chosen_fields(planning: Planning, asked: IngestRequest) -> dict[str, str]:
+    """Those of this call, or of the first ingest. Fields that were only guessed choose nothing."""
+    if asked.recipe.fields or planning.narrowed is None:
+        return dict(asked.recipe.fields)
+    options = planning.narrowed.stored.record.options
+    were_guessed = options is not None and not options.get("recipe", {}).get("fields")
+    return {} if were_guessed else dict(planning.request.recipe.fields)
+
+
+def _counts(planning: Planning, addition: Addition | None) -> dict[int, str]:
+    stored, new = planning.base.rows if planning.base else 0, addition.stream.rows if addition else 0
+    splits = _rows_by_split(addition.prepared) if addition and not stored else {}
+    counts = {rows: f"the split {printable(split)}" for split, rows in splits.items() if split}
+    return counts | {new: "the new samples", stored + new: "the samples"}
+
+
+def _rows_by_split(prepared: Prepared | None) -> Counter[str | None]:
+    rows: Counter[str | None] = Counter()
+    for segment in prepared.plan.segments if prepared and prepared.plan.split_field else ():
+        rows[segment.constants.get(SPLIT)] += segment.rows
+    return rows
+
+
+def _identifiers(prepared: Prepared) -> set[str]:
+    """From a few places, the short texts of the fields in which none repeats."""
+    texts = {each.name for each in prepared.plan.fields if each.origin is Origin.VARIABLE and each.spec.dtype == TEXT}
+    fields = [each for each in prepared.geometry.fields if each.name in texts and not each.spec.shape]
+    found: set[str] = set()
+    with suppress(SourceError):  # the ingest itself reports what it cannot read
+        for slab in prepared.stream.samples(fields, _IDENTIFIERS_READ) if fields else ():
+            for cells in (rows.to_dense().tolist() for rows in slab.values()):
+                if len(set(cells)) == len(cells):
+                    found.update(cell for cell in cells if cell and len(cell) < _LONGEST_IDENTIFIER)
+    return {cell for cell in found if not cell.isdigit() or len(cell) > len("100000")}
+
+
+def _problem(findings: _Findings, asked: IngestRequest) -> str:
+    by_reason = defaultdict(list)
+    for file, reason in findings.suspects.items():
+        by_reason[reason].append(file)
+    lines = [f"Files in {findings.planning.given.root} would be passed over, and could be samples, labels or splits:"]
+    lines += [f"  {reason}: {_names(files)}" for reason, files in by_reason.items()]
+    not_read = {format: file for file in reversed(findings.suspects) if (format := unread.by_name(file.url))}
+    for format, file in not_read.items() if not findings.label_ways else ():
+        if format is not unread.JSON:
+            lines.append(f"{printable(file.name)} is {format.name}, which zarrloader does not read. {format.way_in}.")
+    if findings.planning.base is None and not findings.label_ways:
+        lines.append("Labels and splits go in --labels, as a table that names each sample once.")
+    elif findings.planning.base is not None:
+        lines.append(f"To give them to the rows of {asked.to}, use add-fields, or ingest again with --overwrite.")
+    return "\n".join([*lines, "Nothing was written. The sources can be read"])
+
+
+def _ways_on(findings: _Findings, asked: IngestRequest) -> list[Option]:
+    """The most useful first. Each keeps the fields and splits, unless it says that it takes other files instead."""
+    is_small, ways = len(findings.used) <= _MOST_FILES_TRIED, dict[str, Option]()
+    is_repeat = findings.planning.base is not None and asked.mode is not Mode.APPEND
+    fields, splits = _fields_and_splits(findings.prepared)
+    for option, keeps_all in () if is_repeat else _candidates(findings, asked):
+        if tried := _tried(option.request, findings.planning, takes_labels=True):
+            request, after = tried
+            new_fields, new_splits = _fields_and_splits(after.prepared)
+            urls = {file.url for file in after.used}
+            uses_some = request.recipe.labels != asked.recipe.labels or any(f.url in urls for f in findings.suspects)
+            if uses_some and (not keeps_all or (new_fields >= fields and new_splits >= splits)):
+                ways.setdefault(request.command(), option._replace(request=request))
+        if len(ways) == (_MOST_WAYS if is_small else 1):
+            break
+    ignoring = findings.without_suspects(asked)
+    if is_small and not is_repeat and (tried := _tried(ignoring, findings.planning, takes_labels=False)):
+        ignoring = tried[0]
+    # A control character in a file's name would be printed in another spelling, and the command would not find it.
+    runnable = [option for command, option in ways.items() if printable(command) == command]
+    return [*runnable, Option(f"without those files (ignore={list(ignoring.recipe.ignore)})", ignoring)]
+
+
+def _fields_and_splits(prepared: Prepared | None) -> tuple[int, int]:
+    return len(prepared.plan.fields) if prepared else 0, len(_rows_by_split(prepared))
+
+
+def _candidates(findings: _Findings, asked: IngestRequest) -> Iterator[tuple[Option, bool]]:
+    """Each with whether it should keep all that would be stored now."""
+    for way in findings.label_ways:
+        yield Option(way.description, asked.with_recipe(labels=way.labels)), False
+    by_ending, tables = defaultdict(list), {url for way in findings.label_ways for url in way.used}
+    for file in (file for file in findings.suspects if file.url not in tables):
+        by_ending[ending_of(file.url)].append(file)
+    for files in list(by_ending.values())[:_MOST_WAYS]:
+        if findings.suspects[files[0]].endswith(FORMAT) and not files[0].inside:
+            sources = (*asked.sources, *_locations(files))
+            yield Option(f"with {_names(files)} too", replace(asked, sources=sources)), True
+        for option in _readings_with(files, findings, asked)[:2]:
+            yield option._replace(description=f"with {_names(files)}: {option.description}"), True
+    if findings.planning.base is None and THE_DATA in findings.suspects.values():
+        instead = findings.without(asked, findings.used, list(findings.suspects))
+        yield Option(f"with those files, and without {_names(findings.used)}", instead), False
+
+
+def _locations(files: list[Source]) -> list[str]:
+    """As sources, with a glob for the many files of one folder."""
+    folders = Counter(posixpath.dirname(file.url) for file in files)
+    found = {}
+    for file in files:
+        folder, ending = posixpath.dirname(file.url), file.url[without_compression(file.url).rfind(".") :]
+        found[f"{folder}/*{ending}" if folders[folder] > _MOST_NAMED else file.url] = None
+    return [location.removeprefix(os.getcwd() + "/") for location in found]
+
+
+def _readings_with(files: list[Source], findings: _Findings, asked: IngestRequest) -> list[Option]:
+    """The ways to guess the layout anew, with these files among the data."""
+    planning, urls = findings.planning, {file.url for file in files}
+    if planning.base is None and len(findings.used) <= _MOST_FILES_TRIED:
+        with suppress(ZarrloaderError):
+            wider = replace(planning.given, sources=(*findings.used, *files))
+            inventory = shape_tables(read_headers(wider, asked, planning.executors), asked, None).inventory
+            taken = tuple(file for file in inventory.files if file.source.url not in urls)
+            further = [file for file in inventory.files if file.source.url in urls]
+            return options_with(replace(inventory, files=taken), further, asked)
+    return []
+
+
+def _names(files: Iterable[Source]) -> str:
+    return listing((printable(file.name) for file in files), _MOST_NAMED)
+
+
+def _tried(request: IngestRequest, first: Planning, takes_labels: bool) -> tuple[IngestRequest, _Findings] | None:
+    """The request with what it needs to pass the audit. None if it cannot be planned."""
+    with suppress(ZarrloaderError):
+        for _ in range(_MOST_ROUNDS):
+            planning = Planning(list_sources(request), request, first.base, first.executors)
+            findings = _examine(planning, planning.addition(), request, trusts_fields=False)
+            if not findings.suspects:
+                return request, findings
+            if takes_labels and findings.label_ways and request.recipe.labels == first.request.recipe.labels:
+                request = request.with_recipe(labels=findings.label_ways[0].labels)
+            else:
+                request = findings.without_suspects(request)
+    return None

@@ -1,0 +1,185 @@
+"""Which kind of file is the data, where the sources hold several kinds."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.discover import media
+from zarrloader.ingestion.discover.kinds import (
+    PLAIN_ENDINGS,
+    Kind,
+    head_of,
+    holds_numbers,
+    is_litter,
+    names_labels,
+    path_of,
+)
+from zarrloader.ingestion.discover.names import relative
+from zarrloader.ingestion.discover.sorting import Sorter
+from zarrloader.ingestion.patterns import files_part, match_below, outline
+from zarrloader.sources import unread
+from zarrloader.sources.file import Source
+from zarrloader.sources.packing.layers import without_compression
+from zarrloader.sources.whole_files import ending_of
+from zarrloader.sources.zarr.folder import METADATA, is_a_repository
+from zarrloader.storage.parallel import parallel_map
+from zarrloader.tables.formats import TEXT_ENDINGS
+from zarrloader.text import listing
+
+#: pyarrow and Spark pass over such files and folders, unless the folder is a partition.
+_UNDERSCORED = re.compile(r"(^|/)_[^/=]*(/|$)")
+_CACHE = re.compile(r"(^|/)cache-[0-9a-f]{16}[^/]*\.arrow$")
+_ABOUT_THE_DATA = re.compile(r"(^|/)meta(data)?/")
+#: A table that is named like a log, and is larger than this and than the other tables, is the data.
+_MOST_LOG_BYTES = 1 << 20
+_FIRST_LINE_BYTES = 200
+#: Of text files whose paths differ only in numbers one is opened, and at most so many.
+_MOST_SERIES = 200
+
+
+def choose(found: Sorter, has_fields: bool) -> bool:
+    """Move what is read to ``found.data``. Return whether those are repositories."""
+    threads = next((store.storage.threads for store in found.others[Kind.STORE].values()), 1)
+    stores = list(found.others[Kind.STORE].values())
+    ours = [store for store, is_ours in zip(stores, parallel_map(is_a_repository, stores, threads)) if is_ours]
+    for store in ours:
+        del found.others[Kind.STORE][store.url]
+    _take_media(found)
+    if not found.data:
+        found.take(found.others[Kind.STORE].values() or _tables(found, has_fields))
+    elif not has_fields:
+        # Compressed files are read beside plain ones where one kind has the labels, and the other the rest.
+        are_labels = [names_labels(url) for url in found.data] if found.others[Kind.COMPRESSED_DATA] else []
+        found.take(
+            file
+            for url, file in found.others[Kind.COMPRESSED_DATA].items()
+            if without_compression(url) not in found.data
+            and (all(are_labels) or (names_labels(url) and not any(are_labels)))
+        )
+    are_repositories = bool(ours) and not found.data
+    found.take(ours if are_repositories else ())
+    return are_repositories
+
+
+def _take_media(found: Sorter) -> None:
+    """Make images and sounds the data, with the notes beside them, unless they only illustrate other data."""
+    files = list(found.others[Kind.MEDIA].values())
+    packed = [file for file in files if file.inside]
+    if packed and len(files) - len(packed) <= media.FEW_PICTURES < len(packed):
+        files = packed
+    rivals = [*found.others[Kind.STORE].values(), *found.others[Kind.TABLE].values()]
+    if found.data:
+        is_data = bool(files) and media.pair_with_arrays(files, found.data.values())
+    else:
+        samples = [file for file in files if not is_litter(path_of(file))] if rivals else files
+        are_enough = len(samples) > media.FEW_PICTURES or all(is_litter(path_of(each)) for each in rivals)
+        is_data = not rivals or (are_enough and _bytes(samples) > _bytes(each for each in rivals if not _is_text(each)))
+    found.take(files if is_data else ())
+    texts = [*found.others[Kind.DOCUMENT].values(), *found.others[Kind.UNKNOWN].values()]
+    found.take(media.notes_beside(found.data.values(), texts))
+
+
+def _tables(found: Sorter, has_fields: bool) -> list[Source]:
+    """Of one kind. The others usually describe those, or are copies of them."""
+    pile = found.others[Kind.TABLE]
+    unwanted = [
+        url for url, table in pile.items() if _UNDERSCORED.search(path := path_of(table)) or _CACHE.search(path)
+    ]
+    for url in unwanted if len(unwanted) < len(pile) else ():
+        del pile[url]
+    tables = [
+        table for url, table in pile.items() if without_compression(url) == url or without_compression(url) not in pile
+    ]
+    tables = [table for table in tables if not table.inside] or tables
+    if all(is_litter(path_of(table)) for table in tables):
+        tables = _tables_in_plain_text(found) or tables
+    tables = [table for table in tables if not _is_text(table)] or _without_logs(tables)
+    tables = [table for table in tables if not _ABOUT_THE_DATA.search(path_of(table))] or tables
+    not_read = [file for url, file in found.others[Kind.UNKNOWN].items() if unread.by_name(url)]
+    not_read = [file for file in not_read if not is_litter(path_of(file))]
+    only_describe = all(map(_is_text, tables)) and _bytes(not_read) > _bytes(tables) and not has_fields
+    return [] if only_describe else tables
+
+
+def _tables_in_plain_text(found: Sorter) -> list[Source]:
+    """Such as iris.data and X_train.txt. A .txt or .dat could be anything, so it must hold only numbers."""
+    files = [*found.others[Kind.DOCUMENT].values(), *found.others[Kind.UNKNOWN].values()]
+    series = defaultdict(list)
+    for file in files:
+        if ending_of(file.url) in PLAIN_ENDINGS and not is_litter(path_of(file)):
+            series[outline(file.url)].append(file)
+    tables = []
+    for alike in series.values() if len(series) <= _MOST_SERIES else ():
+        head = head_of(alike[0], 64 << 10).decode(errors="replace")
+        if holds_numbers(head) or (ending_of(alike[0].url) not in (".txt", ".dat") and head and "\0" not in head):
+            tables += alike
+    return [] if _bytes(tables) < _bytes(file for file in files if unread.how_to_ask_for(file.url)) else tables
+
+
+def _without_logs(tables: list[Source]) -> list[Source]:
+    """A table that is named like litter still counts if it begins with the same line as the others."""
+    logs = [table for table in tables if is_litter(path_of(table))]
+    others = [table for table in tables if not is_litter(path_of(table))]
+    if not (logs and others) or _bytes(logs) > max(_MOST_LOG_BYTES, _bytes(others)):
+        return tables
+    header = _first_line(others[0])
+    return [table for table in tables if table not in logs or _first_line(table) == header]
+
+
+def _first_line(table: Source) -> list[bytes]:
+    return head_of(table, _FIRST_LINE_BYTES).splitlines()[:1]
+
+
+def _is_text(table: Source) -> bool:
+    return ending_of(path_of(table)) in (*TEXT_ENDINGS, *PLAIN_ENDINGS)
+
+
+def _bytes(sources: Iterable[Source]) -> int:
+    return sum(source.size for source in sources)
+
+
+def pick_by_patterns(found: Sorter, fields: Mapping[str, str], root: str, anchors: Sequence[str]) -> None:
+    """Take the files that patterns name. Where every ``--field`` names some, no other file is opened."""
+    starts, others = frozenset(anchors), [file for pile in found.others.values() for file in pile.values()]
+    named: dict[str, Source] = {}
+    all_name_files = bool(fields)
+    for pattern in map(files_part, fields.values()):
+        # A file of another kind is read only if its extension is spelt out.
+        files = [*found.data.values(), *(others if pattern.text.rstrip("?")[-1:].isalnum() else ())] if pattern else []
+        fitting = {
+            file.url: file for file in files if pattern and match_below(pattern, relative(file.url, root), starts)
+        }
+        named |= fitting
+        all_name_files = all_name_files and bool(fitting)
+    if all_name_files:
+        found.others[Kind.DATA] |= {url: found.data.pop(url) for url in found.data.keys() - named.keys()}
+    found.take(file for url, file in named.items() if url not in found.data)
+
+
+def nothing_to_read(found: Sorter, folders: Collection[str]) -> SourceError:
+    """Name the format that has the most files."""
+    start = f"No data file was found in {listing(folders, 3)}."
+    if globs := [glob for glob, count in found.ignored.items() if count]:
+        start += f" Files that match {listing(globs)} are left out by --ignore, here or in an earlier ingest."
+    for url in (url for url in found.others[Kind.UNKNOWN] | found.others[Kind.DOCUMENT] if url.endswith(METADATA)):
+        return SourceError(f"{start} {posixpath.dirname(url)} is a Zarr store, which is read only unpacked. Unpack it.")
+    for url in found.others[Kind.ARCHIVE]:
+        return SourceError(f"{start} {url} is an archive in an archive, which is not read. Unpack the outer one.")
+    for kinds in ((Kind.UNKNOWN, Kind.MATRIX_MARKET), (Kind.DOCUMENT,)):
+        paths = sorted(path_of(file) for kind in kinds for file in found.others[kind].values())
+        if formats := Counter(format for path in paths if (format := unread.by_name(path))):
+            format = formats.most_common(1)[0][0]
+            example = next(path for path in paths if unread.by_name(path) is format)
+            return SourceError(f"{start} {example} is {format.name}, which zarrloader does not read. {format.way_in}.")
+        for path in paths:
+            if advice := unread.how_to_ask_for(path):
+                return SourceError(f"{start} There are files such as {path}. {advice}.")
+    return SourceError(
+        f"{start} Folders are searched for {', '.join(found.extensions)}, tables, images and sounds, for these "
+        "compressed or in archives, and for Zarr stores and 10x matrices; a file with another extension is read when "
+        "it is named outright or by a glob such as '*.dat'."
+    )

@@ -1,0 +1,65 @@
+"""Which files ``--ignore`` leaves out, and the globs that leave out given files."""
+
+from __future__ import annotations
+
+import glob
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+
+from fsspec.utils import glob_translate
+
+from zarrloader.sources.file import Source
+from zarrloader.text import printable
+
+
+def _compiled(text: str) -> re.Pattern[str]:
+    """A glob matches whole levels anywhere in a path, so the name of a folder matches all that is in it."""
+    text = re.sub(r"^(\.{0,2}/)+", "", text).rstrip("/")
+    levels = (level if level == "**" else re.sub(r"\*+", "*", level) for level in text.split("/"))
+    pattern = glob_translate("/".join(levels)).removesuffix(r"\Z")
+    return re.compile(rf"(?:^|/)(?:{pattern}|{re.escape(text)})(?:/|\Z)")
+
+
+def matching(text: str, files: Sequence[Source]) -> set[str]:
+    """The URLs of the files of one listing that a glob matches."""
+    pattern = _compiled(text)
+    found = {file.url for file in files if pattern.search(f"{file.key}/{file.inside}")}
+    if found or not files or "/" not in text.strip("/") or pattern.search(files[0].storage.url):
+        return found
+    # The glob may begin above the source folder, as the paths that a shell completes do.
+    return {file.url for file in files if pattern.search(file.url)}
+
+
+def globs_for(files: Sequence[Source], kept: Collection[str]) -> list[str]:
+    """A few globs that match these named files, and none of the URLs that are ``kept``."""
+    by_ending = defaultdict(list)
+    for file in files:
+        by_ending[posixpath.splitext(file.name)[1]].append(file)
+    chosen: dict[str, re.Pattern[str]] = {}
+    too_wide: set[str] = set()
+    for ending, alike in by_ending.items():
+        for file in alike:
+            if any(pattern.search(file.url) for pattern in chosen.values()):
+                continue
+            for text in _candidates(file, ending if len(alike) > 2 else None):
+                if text not in too_wide and not any(map((pattern := _compiled(text)).search, kept)):
+                    chosen[text] = pattern
+                    break
+                too_wide.add(text)
+    return list(chosen)
+
+
+def _candidates(file: Source, ending: str | None) -> Iterator[str]:
+    """The widest first. ``ending`` is given where many files have it."""
+    # A control character would be printed in another spelling, so a wildcard stands for it.
+    url = "".join(each if printable(each) == each else "?" for each in glob.escape(file.url))
+    depth = file.name.count("/") + 1
+    levels = url.split("/")
+    *folders, name = levels[-depth:]
+    yield from ("/".join(folders[:count]) for count in range(1, depth))
+    if ending is not None and "." in name:
+        yield "/".join([*folders, "*" + name[name.rindex(".") :]])
+        yield "/".join([*folders, re.sub("[0-9]+", "*", name)])
+    yield from ("/".join(levels[-count:]) for count in range(depth, len(levels) + 1))
