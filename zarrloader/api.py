@@ -217,7 +217,8 @@ def inspect(sources: Location | Iterable[Location], to: Location = "REPO", **opt
     Returns
     -------
     dict
-        Plain data. Its ``"problem"`` is None, or says why an ingest would stop.
+        Plain data. Its ``"problem"`` is None, or says why an ingest would stop. ``"reasons"`` has each guess, as
+        ``"about"``, ``"answer"``, ``"confidence"`` and ``"because"``.
     """
     known = make_request.__kwdefaults__ or {}
     if unknown := sorted(options.keys() - known.keys()):
