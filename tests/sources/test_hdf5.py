@@ -61,13 +61,13 @@ def test_bytes_and_utf8_make_one_vocabulary(tmp_path, load):
     assert load.repo.categories("label") == ["NA", "cat", "dög"]
 
 
-def test_packed_netcdf_values_stay_as_stored(tmp_path, load, capsys):
+def test_packed_values_of_plain_hdf5_are_decoded(tmp_path, load):
     packed = rng.integers(-1, 999, (6, 5)).astype("i2")
     with h5py.File(write(tmp_path / "a.nc", height=packed, time=np.arange(6.0), across=np.zeros(5)), "r+") as file:
         file["height"].attrs.update(scale_factor=0.25, _FillValue=np.int16(-1))
         file["across"].make_scale("This is a netCDF dimension but not a netCDF variable.")
-    same_bits(load(tmp_path / "a.nc")["height"], packed)
-    assert "scale_factor=0.25, _FillValue=-1" in capsys.readouterr().err
+    same_bits(load(tmp_path / "a.nc", decode=False)["height"], packed)
+    same_bits(load(tmp_path / "a.nc")["height"], np.where(packed == -1, np.nan, packed / 4))
 
 
 @pytest.mark.parametrize("kind", ["soft loop", "soft parent", "hard loop", "huge"])
