@@ -79,7 +79,7 @@ class Planning:
         self.inventory = skip_or_raise(self.inventory, error, self.request)
 
     def amend(self, finding: ReadAgain) -> None:
-        self._recipe = self._recipe.amended(finding, is_append=self._base is not None)
+        self._recipe = self._recipe.amended(finding, is_append=self.base is not None)
 
     def survey_all_rows(self) -> None:
         self.inventory = self._survey(hasty=False)
