@@ -216,6 +216,8 @@ def as_floats(cells: Any) -> Array:
 
 def with_numbered_months(cells: Any) -> Any:
     """With ISO 8601 in place of the dates that name their month."""
+    if not pc.any(pc.match_substring_regex(cells, "[a-zA-Z]{3}[-/ .,0-9]*[0-9]{4}")).as_py():
+        return cells
     is_named = pc.match_substring_regex(cells, _NAMED_DATE).fill_null(False)
     if not pc.any(is_named).as_py():
         return cells
@@ -296,8 +298,9 @@ def _classify(cells: Any) -> tuple[Array, Array]:
     with_comma = rest[matching(_COMMA, rest)]
     fits[with_comma] |= np.uint32(PossibleTypes.COMMA)
     seen[with_comma] |= np.uint16(Seen.FRACTION)
-    if matching(_NAMED_DATE, others).any():
-        cells = with_numbered_months(cells)
+    # Each pattern takes long to compile, so a short one first finds the cells that need them.
+    others = others[matching(f"[0-9]|{TRUE}|{_FALSE}", others)]
+    cells = with_numbered_months(cells) if len(others) else cells
     padded = others[matching(ANY_NUMBER, others)]
     seen[padded] |= np.uint16(Seen.PADDED)
     seen[padded[matching("[.eE]", padded)]] |= np.uint16(Seen.POINT)

@@ -21,7 +21,7 @@ from zarrloader.sources.values import EXACT_INTEGERS
 from zarrloader.tables import cells, spelling
 from zarrloader.tables.cells import Cells, PossibleTypes, Seen
 from zarrloader.tables.dialect import Dialect, TextLine, find_dialect, hint_length
-from zarrloader.tables.footer import SEARCHED_LINES, FooterFinder
+from zarrloader.tables.footer import SEARCHED_LINES, FooterFinder, is_plainly_a_row
 from zarrloader.tables.header import Header, find_header
 from zarrloader.tables.pages import Page, Pager, StrayQuote, page_number, read_page
 from zarrloader.tables.row_lines import RowLines
@@ -65,10 +65,10 @@ class Delimited(Table):
         if len(lines[-1].cells) > MOST_COLUMNS:
             raise file.damaged(f"it has more than the limit of {MOST_COLUMNS:,} columns")
         header = find_header(lines, dialect, options, url)
-        head = Sample(header.rows, len(header.names), options.missing)
+        head = header.rows
         self.delimiter, self.has_header, self._names = dialect.delimiter, bool(header.lines), _distinct(header.names)
-        dialect = dialect.with_spacing_of(header.rows)
-        self._lines = _row_lines(dialect, header, head)
+        dialect = dialect.with_spacing_of(head.lines)
+        self._lines = _row_lines(dialect, header)
         self.notices = [f"{url} {remark}" for remark in header.remarks]
         self.taken_by = header.taken_by_option
         self.sentinels = {self._names[column]: number for column, number in head.sentinels().items()}
@@ -147,10 +147,13 @@ class Delimited(Table):
         searched = min(len(numbers), SEARCHED_LINES, max(4, _MOST_TAIL_CELLS // width))
         start = int(part.ends[-searched - 1]) + 1 if searched < len(numbers) else 0
         last = self._lines.dialect.lines(part.text[start:].decode(), int(numbers[-searched]))
-        tail = Sample([line for line in last if self._lines.is_row(line.text.encode())], width, self._options.missing)
-        if not self.has_header and width >= _LEAST_WIDTH_FOR_CLASSES:
-            both = Sample([*head.lines[:SEARCHED_LINES], *tail.lines], width, self._options.missing)
+        lines = [line for line in last if self._lines.is_row(line.text.encode())]
+        if not self.has_header and width >= _LEAST_WIDTH_FOR_CLASSES:  # such tables are often sorted by class
+            both = Sample([*head.lines[:SEARCHED_LINES], *lines], width, self._options.missing)
             self.class_columns = tuple(self._names[column] for column in both.class_columns())
+        if self._options.footer is None and (not lines or is_plainly_a_row(lines[-1], head)):
+            return part
+        tail = Sample(lines, width, self._options.missing)
 
         def above(line: int) -> _Text:
             return self._without_empty_end(part.first(int(np.searchsorted(numbers, line))))
@@ -282,7 +285,8 @@ def _first_lines(text: str, dialect: Dialect, told: int) -> list[TextLine]:
     return lines
 
 
-def _row_lines(dialect: Dialect, header: Header, head: Sample) -> RowLines:
+def _row_lines(dialect: Dialect, header: Header) -> RowLines:
+    head = header.rows
     kinds, width = head.column_kinds(0), len(header.names)
     # pandas writes an empty row for missing values, but then it has written all numbers as decimals.
     has_keys = np.isin(kinds, (WORD, TIME)) | (
@@ -291,7 +295,7 @@ def _row_lines(dialect: Dialect, header: Header, head: Sample) -> RowLines:
     # A name such as 0, or a class in a single column, may well be in a row too.
     can_be_told = width > 1 or (kinds > WORD).all()
     repeatable = [line for line in header.lines if can_be_told and re.search(r"[^\W\d]", line.text)]
-    hashes = sum(line.text.startswith("#") for line in header.rows)
+    hashes = sum(line.text.startswith("#") for line in head.lines)
     return RowLines(
         dialect,
         width,

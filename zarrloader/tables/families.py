@@ -9,7 +9,9 @@ from zarrloader.errors import SourceError
 from zarrloader.tables.table import Remembered, Table
 
 #: What a competition wants sent in. It has the test table's ids and the training table's target, with made-up values.
-_SUBMISSION = re.compile(r"submission[^/]*$", re.IGNORECASE)
+_SUBMISSION = re.compile(
+    r"((sample|gender|example).?submission|submission.?(format|example|template|sample))[^/]*$", re.IGNORECASE
+)
 
 
 def is_a_submission(name: str) -> bool:

@@ -36,6 +36,17 @@ class _Verdict(Enum):
     UNCLEAR = auto()
 
 
+def is_plainly_a_row(line: TextLine, head: Sample) -> bool:
+    """Most tables end with such a line, and then need no closer look."""
+    if len(line.cells) != head.width or not line.cells[0] or _TOTAL.fullmatch(line.cells[0]) or _is_a_note(line):
+        return False
+    return any(line.cells[column].lstrip("-")[:1].isdigit() for column in np.flatnonzero(head.column_kinds(0) > WORD))
+
+
+def _is_a_note(line: TextLine) -> bool:
+    return bool(_NOTE.match(line.text.lstrip(' "')) or _NOTE.match(line.filled[0]))
+
+
 class FooterFinder:
     """``head`` has the table's first rows, and ``tail`` its last lines.
 
@@ -84,7 +95,7 @@ class FooterFinder:
             is_certain = is_misplaced or not is_whole or self._is_sum(number, True) is _Verdict.FOOTER
             return _Verdict.FOOTER if is_certain else _Verdict.UNCLEAR if has_values else _Verdict.ROW
         is_alone = len(line.filled) == 1 and self._tail.width > 1
-        if _NOTE.match(line.text.lstrip(' "')) and (is_misplaced or is_alone or not is_whole):
+        if _is_a_note(line) and (is_misplaced or is_alone or not is_whole):
             return _Verdict.FOOTER
         if has_values:
             lacks_key = is_whole and column > 0 and (self._head.kinds[:-1, 0] != EMPTY).sum() >= self._rows_above(line)

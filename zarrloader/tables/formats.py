@@ -25,14 +25,6 @@ MAYBE_DELIMITED_ENDINGS = (".txt", ".tab", ".data", ".part")
 WORKBOOK_ENDINGS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 #: A file of any other name is a table if it is named outright, and begins with lines of text that have a number.
 _TEXT_WITH_NUMBERS = re.compile(rb"(?=.*[0-9])(?=.*[\r\n])[^\x00-\x08\x0e-\x19\x1b-\x1f]*", re.DOTALL)
-#: Text that would pass for a table, and be misread.
-_OTHER_TEXT = {
-    "an ARFF or sktime file": (
-        rb"(?im)\A(\s*[%#].*\n)*\s*@(relation|problemname)\s",
-        "scipy.io.arff.loadarff or sktime",
-    ),
-    "a LIBSVM file": (rb"\A(#.*\n)*[-+.,\deE]+( qid:\d+)?( +\d+:[-+.\deE]+){2}", "sklearn.datasets.load_svmlight_file"),
-}
 
 
 def _format_of(file: OpenSource, head: bytes, by_name: bool) -> str | None:
@@ -44,9 +36,6 @@ def _format_of(file: OpenSource, head: bytes, by_name: bool) -> str | None:
     if head.startswith(workbook.MAGICS) and file.source.url.lower().endswith(WORKBOOK_ENDINGS):
         return "workbook"
     name = without_compression(file.source.url.lower()) if by_name else ""
-    for kind, (beginning, loader) in _OTHER_TEXT.items() if by_name else ():
-        if re.match(beginning, head):
-            raise file.unread(unread.Unread(kind, f"Load it with {loader}, and give the arrays to zl.write").cause)
     if name.endswith(_JSON_LINES_ENDINGS) or (name.endswith((".json", ".part")) and _JSON_OBJECT_LINE.match(head)):
         return "jsonl"
     if name.endswith((*_DELIMITED_ENDINGS, *MAYBE_DELIMITED_ENDINGS)):

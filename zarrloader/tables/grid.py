@@ -90,7 +90,8 @@ def cut_text(text: str, delimiter: str) -> Iterator[tuple[Line, int, int]]:
             breaks = len(_LINE_END.findall(text, start, stop))
         else:
             cells = row.split(None if delimiter == SPACES else delimiter)
-        yield Line(number, list(map(clean, cells))), start, stop
+        tidy = str.strip if breaks == 1 and row.isascii() and "\0" not in row else clean  # which takes longer
+        yield Line(number, list(map(tidy, cells))), start, stop
         start, number = stop, number + breaks
 
 

@@ -16,7 +16,7 @@ from zarrloader.tables.sample import EMPTY, NUMBER, WORD, Sample
 from zarrloader.tables.table import TableOptions, UnclearTable, WayOn
 from zarrloader.text import listing, plural
 
-_MOST_ROWS, _MOST_CELLS = 200, 100_000
+_MOST_ROWS, _MOST_CELLS = 100, 100_000
 _MOST_PADDED_TITLES, _MOST_FURTHER_LINES = 30, 4
 _UNIT = re.compile(
     r"[\[(].*[\])]|[-=_]*|[%‰$€£¥]|°.?|(deg(rees?)?[ _]?)[a-zA-Z]*|(in )?(EUR|USD|GBP|CHF|JPY)|units?|text|date|time|"
@@ -37,7 +37,7 @@ class Header:
     #: The last line above the rows, if there is any.
     last: TextLine | None
     #: The first rows.
-    rows: list[TextLine]
+    rows: Sample
     #: Each completes a sentence that begins with the file's name.
     remarks: list[str] = field(default_factory=list)
     #: As ``Table.taken_by``.
@@ -63,15 +63,15 @@ def find_header(lines: list[TextLine], dialect: Dialect, options: TableOptions, 
     if options.header:
         above = [line for line in lines if line.number <= options.header]
         width = _width(lines[len(above) :] or lines)
-        header = _with_names(above, _lines_of_names(above, width, dialect), lines[len(above) :], width)
-        if len(header.lines) > 1 and header.rows:
-            is_row = _judge(Sample([header.lines[-1], *header.rows], width, options.missing), 0) is _Verdict.ROW
+        header = _with_names(above, _lines_of_names(above, width, dialect), _rows(lines[len(above) :], width, options))
+        if len(header.lines) > 1 and header.rows.lines:
+            is_row = _judge(Sample([header.lines[-1], *header.rows.lines], width, options.missing), 0) is _Verdict.ROW
             header.taken_by_option = {"--header": header.lines[-1].shown if is_row else None}
         return header
     width = _width(lines)
     if options.header == 0:
         comments = _count_while([_is_comment(line, width) for line in lines])
-        return _with_names(lines[:comments], [], lines[comments:], width)
+        return _with_names(lines[:comments], [], _rows(lines[comments:], width, options))
     return _Finder(lines, width, dialect, options, url).header()
 
 
@@ -82,7 +82,7 @@ def _count_while(flags: Sequence[bool]) -> int:
 def _width(lines: Sequence[TextLine]) -> int:
     """The commonest number of cells. Titles and notes often have one cell, and a header may lack one."""
     rows = [line for line in lines if not line.text.startswith(COMMENT_MARKS)] or lines
-    widths = [len(line.cells) for line in rows[-_MOST_ROWS:]]
+    widths = [len(line.cells) for line in rows]
     counts = Counter(widths)
     return max(counts, key=lambda width: (counts[width], width == widths[0] > 1, width))
 
@@ -119,9 +119,16 @@ def _lines_of_names(above: Sequence[TextLine], width: int, dialect: Dialect) -> 
     return found
 
 
-def _with_names(above: list[TextLine], named: list[TextLine], rows: list[TextLine], width: int) -> Header:
-    rows = [line for line in rows if len(line.cells) == width][: max(4, min(_MOST_ROWS, _MOST_CELLS // width))]
-    names = _names(named) if named else [f"column{number}" for number in range(1, width + 1)]
+def _first_whole(lines: Sequence[TextLine], width: int) -> list[TextLine]:
+    return [line for line in lines if len(line.cells) == width][: max(4, min(_MOST_ROWS, _MOST_CELLS // width))]
+
+
+def _rows(lines: Sequence[TextLine], width: int, options: TableOptions) -> Sample:
+    return Sample(_first_whole(lines, width), width, options.missing)
+
+
+def _with_names(above: list[TextLine], named: list[TextLine], rows: Sample) -> Header:
+    names = _names(named) if named else [f"column{number}" for number in range(1, rows.width + 1)]
     return Header(names, named, above[-1] if above else None, rows)
 
 
@@ -129,9 +136,9 @@ def _names(lines: list[TextLine]) -> list[str]:
     """Those of the first line that tells all columns apart, or else each column's names from top to bottom."""
     lines = [lines[0], *(line for line in lines[1:] if not _are_units(line))]
     named = [column for column in zip(*(line.cells for line in lines)) if any(column)]
-    complete = (line for line in lines if len(set(line.filled)) == len(named))
-    if len(lines) == 1 or (line := next(complete, None)):
-        return (lines[0] if len(lines) == 1 else line or lines[0]).cells
+    complete = [line for line in lines if len(set(line.filled)) == len(named)]
+    if complete or len(lines) == 1:
+        return (complete or lines)[0].cells
     names, heading = [], ""
     for top, *others in zip(*(line.cells for line in lines)):
         heading = top or heading  # a merged cell is saved in its first column
@@ -164,7 +171,7 @@ class _Finder:
         count = 0 if verdict is _Verdict.ROW else self._count_lines_of_names(sample)
         named = list(sample.lines[:count])
         above = [line for line in self._lines if line.number <= named[-1].number] if named else titles
-        header = _with_names(above, named, self._lines[len(above) :], self._width)
+        header = _with_names(above, named, sample.below(count))
         if plain := [line for line in titles if not line.text.startswith(COMMENT_MARKS)]:
             header.remarks.append(f"begins with {plain[0].text[:60]!r}, which is taken for a title and passed over.")
         shown = listing(first.cells, 4)
@@ -186,8 +193,7 @@ class _Finder:
         """A line, which may be a header, and the whole lines below it."""
         first, *others = self._lines[start:]
         fitted = (_fitted(line, self._width, self._dialect) if _is_comment(line, 0) else line for line in others[:4])
-        below = [line for line in (*fitted, *others[4:]) if line and len(line.cells) == self._width]
-        below = below[: max(4, min(_MOST_ROWS, _MOST_CELLS // self._width))]
+        below = _first_whole([line for line in (*fitted, *others[4:]) if line], self._width)
         return Sample([_fitted(first, self._width, self._dialect, others) or first, *below], self._width, self._missing)
 
     def _start(self) -> tuple[int, Sample]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Collection, Sequence
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -30,8 +30,8 @@ class Sample:
         self.lines, self.width = lines, width
         padding = [""] * width
         texts = [cell[:_LONGEST_CELL] for line in lines for cell in (line.cells + padding)[:width]]
-        self._strings = cells.without(pa.array(texts, pa.string()), missing)
-        found = cells.classify([self._strings])
+        strings = cells.without(pa.array(texts, pa.string()), missing)
+        found = cells.classify([strings])
         fits, seen = (each.reshape(-1, width) for each in found)
         is_number = (fits & (PossibleTypes.POINT | PossibleTypes.COMMA) != 0) | (seen & Seen.PADDED != 0)
         is_empty = (seen & Seen.VALUE == 0) | ((fits == 0) & (seen & (Seen.WORD | Seen.PADDED) == 0))
@@ -39,11 +39,15 @@ class Sample:
             [is_empty, is_number, fits & PossibleTypes.FLAG != 0, fits != 0], [EMPTY, NUMBER, FLAG, TIME], WORD
         )
         self.is_integer = (self.kinds == NUMBER) & (seen & Seen.FRACTION == 0)
+        #: NaN where a cell is none. Thousands are not understood.
+        self.numbers = cells.as_floats(pc.replace_substring(strings, ",", ".")).reshape(-1, width)
 
-    @cached_property
-    def numbers(self) -> Array:
-        """NaN where a cell is none. Thousands are not understood."""
-        return cells.as_floats(pc.replace_substring(self._strings, ",", ".")).reshape(-1, self.width)
+    def below(self, count: int) -> Sample:
+        """Without its first lines, which saves classifying the others again."""
+        rest = copy.copy(self)
+        rest.lines, rest.kinds = self.lines[count:], self.kinds[count:]
+        rest.is_integer, rest.numbers = self.is_integer[count:], self.numbers[count:]
+        return rest
 
     def column_kinds(self, first: int) -> Array:
         """The kind that most cells of each column have, from a line on. Numbers, times and flags win a tie."""
