@@ -120,17 +120,13 @@ _KNOWN = (
     MATRIX_MARKET,
     _IDX,
     JSON,
-    Unread(
-        "a spreadsheet",
-        "Save it as CSV, or give pandas.read_excel(path) to zl.write. A table of labels goes in --labels",
-        (".xlsx", ".xls"),
-    ),
 )
 _TFRECORD = Unread("a TFRecord file", _via("tf.data.TFRecordDataset"), (".tfrecord", ".tfrecords", ".tfrec"))
 
 #: What a folder is not searched for, although it can be read.
 _ON_REQUEST = {
     (".set",): "EEGLAB files are read when a glob such as '*.set' names them",
+    (".xlsx", ".xls", ".ods"): "A spreadsheet is read when it is named. A table of labels goes in --labels",
     RAW_EXTENSIONS: f"If they are numbers without a header, {RAW_ADVICE}",
 }
 

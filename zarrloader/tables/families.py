@@ -9,13 +9,11 @@ from zarrloader.errors import SourceError
 from zarrloader.tables.table import Remembered, Table
 
 #: What a competition wants sent in. It has the test table's ids and the training table's target, with made-up values.
-_SUBMISSION = re.compile(
-    r"((sample|gender|example).?submission|submission.?(format|example|template|sample))[^/]*$", re.IGNORECASE
-)
+_SUBMISSION = re.compile(r"(?i)(sample|gender|example).?submission|submission.?(format|example|template|sample)")
 
 
 def is_a_submission(name: str) -> bool:
-    return bool(_SUBMISSION.search(name))
+    return bool(_SUBMISSION.search(name.rpartition("/")[2]))
 
 
 def find_families(tables: Mapping[str, Table]) -> list[list[str]]:

@@ -18,10 +18,10 @@ from zarrloader.ingestion.labels.splits import split_codes, split_in
 from zarrloader.sources.archives.unwrap import unwrapped
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.storage import open_storage
+from zarrloader.tables.families import is_a_submission
 from zarrloader.tables.grid import SPACES, Grid, Line, text_lines
 from zarrloader.tables.small import SmallTable, read_small_table
 
-_SUBMISSION = re.compile(r"(sample|gender|example).?submission|submission.?(format|example|template|sample)", re.I)
 _SAYS_NOTHING = re.compile(r"list|labels?|annotations?|annos?|gt|.*[0-9].*|")
 _OF_SENTENCES = re.compile(r"(^|_)(trans|transcript(ion)?s?|text|captions?|prompts|sentences)(_|$)")
 
@@ -84,7 +84,7 @@ class Table(SmallTable):
 
     @property
     def is_submission(self) -> bool:
-        return bool(_SUBMISSION.search(self.name))
+        return is_a_submission(self.name)
 
     @cached_property
     def split(self) -> str:
