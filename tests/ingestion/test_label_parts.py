@@ -258,12 +258,23 @@ def test_several_captions_for_each_image():
 
 
 def test_a_line_for_each_box():
-    pictures("a b c")
+    pictures("a b c d")
     labels = text("boxes.csv", "id,site,x,y", "a,n,1,2", "a,n,3,4", "b,s,5,6", "b,s,7,8.5", "c,s,,")
     repo = zl.ingest("raw", "repo", labels=labels)
-    assert column(repo, "y") == {"a": [2, 4], "b": [6, 8.5], "c": []}
-    assert column(repo, "site") == {"a": "n", "b": "s", "c": "s"}
+    assert column(repo, "y") == {"a": [2, 4], "b": [6, 8.5], "c": [], "d": []}
+    assert column(repo, "site") == {"a": "n", "b": "s", "c": "s", "d": None}
     stays(repo, labels)
+    pictures("e")
+    assert column(zl.ingest("raw", "repo", append=True), "y")["e"] == []
+
+
+@pytest.mark.parametrize("key", ["{}", "raw/train/{}/"])
+def test_a_table_about_folders(key):
+    pictures("train/p01/a train/p01/b train/p02/a test/p03/a")
+    options = {"labels": text("train.csv", "case,y", f"{key.format('p02')},0", f"{key.format('p01')},1")}
+    repo = zl.ingest("raw", "repo", path_fields="split/_", **options)
+    assert list(column(repo, "y").values()) == [None, 1, 1, 0]
+    assert repo.verify(sources=True) == []
 
 
 def test_two_classes_for_each_file_are_tags_only_if_that_is_said(refused):

@@ -203,7 +203,7 @@ def _parse_labels(labels: Location | Iterable[Location] | None) -> tuple[str, ..
             f"labels names the files of tables, and was given data ({type(labels).__name__}). "
             "Save it as CSV, or give it to add_fields after the ingest."
         )
-    return tuple(dict.fromkeys(map(os.fspath, places)))
+    return tuple(dict.fromkeys(os.fspath(place) for place in places))
 
 
 def _parse_globs(ignore: Location | Iterable[Location] | None) -> tuple[str, ...]:

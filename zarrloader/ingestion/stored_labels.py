@@ -29,6 +29,7 @@ from zarrloader.ingestion.plan.table_fields import as_lists
 from zarrloader.ingestion.recipe import MULTIHOT, Recipe
 from zarrloader.ingestion.record import SourceRecord
 from zarrloader.ingestion.request import IngestRequest
+from zarrloader.rows import Ragged
 from zarrloader.storage.locations import public
 from zarrloader.store.schema import PROVENANCE, SOURCE_FILE, Field
 from zarrloader.store.store import Store
@@ -120,7 +121,7 @@ def _from_paths(store: Store, recipe: Recipe, names: Sequence[str], rows: Array)
         values = _as_text(store, store.fields[field], rows)
         return [value if value and value in name else "" for value, name in zip(values, names)]
 
-    found = {}
+    found: dict[str, list[str]] = {}
     if SPLIT in store.fields:
         in_paths = (next(filter(None, map(split_in, name.split("/"))), "") for name in names)
         splits = [own or other for own, other in zip(where_in_path(SPLIT), in_paths)]
@@ -191,10 +192,10 @@ def differs_from_stored(
 ) -> Array:
     """For each row."""
     if field.layout == "ragged":
-        lists = as_lists(cells, origin, field.dtype)
-        if lists is None:
+        lists, held = as_lists(cells, origin, field.dtype), store.take(field, rows)
+        if lists is None or not isinstance(held, Ragged):
             return np.ones(len(rows), bool)
-        pairs = zip(lists.flat_rows(), store.take(field, rows).flat_rows())
+        pairs = zip(lists.flat_rows(), held.flat_rows())
         return np.array([not np.array_equal(new.astype(old.dtype), old, equal_nan=True) for new, old in pairs])
     if field.shape:
         tags = store.features(field.name)

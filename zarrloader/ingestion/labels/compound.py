@@ -111,12 +111,16 @@ def _attempts(grid: Grid, pairings: list[_Pairing], size: int, noun: str) -> Ite
         # Numbers from 0 up are in any table. So samples share a line only where its header says by which fields.
         may_share = bool(named) and named == {each for each in chosen if each.facet.is_field}
         enough_values = math.prod(len(each.facet.matcher.items) for each in chosen) >= len(chosen[0].facet.codes)
-        if not (may_share or (enough_values and size > 1)):
+        is_a_folder = size == 1 and chosen[0].facet.is_of_named_folders
+        if not (may_share or is_a_folder or (enough_values and size > 1)):
             continue
         in_order = sorted(chosen, key=lambda each: each.column)
         matcher = _CompoundMatcher([each.facet for each in in_order], noun)
-        if may_share or matcher.tells_all_apart:
-            yield _attempt(grid, in_order, matcher)
+        if may_share or is_a_folder or matcher.tells_all_apart:
+            attempt = _attempt(grid, in_order, matcher)
+            # A column of classes names class folders too, but again and again.
+            if not is_a_folder or attempt.keyed.matched == len(attempt.keyed.named):
+                yield attempt
 
 
 def _attempt(grid: Grid, chosen: list[_Pairing], matcher: _CompoundMatcher) -> _Attempt:

@@ -43,8 +43,10 @@ class Earlier:
         classes, splits = (store.categories(n).tolist() if kinds.get(n) == "category" else () for n in (_LABEL, SPLIT))
         return cls(kinds.keys(), recipe.label_columns, classes, splits, recipe.unlabelled)
 
-    def needs_labels(self, split: str) -> bool:
-        return bool(self.fields) and split not in self.unlabelled and (split in self.splits or is_training_name(split))
+    def may_lack_labels(self, split: str) -> bool:
+        if split == UNLISTED or split in self.unlabelled:
+            return True
+        return bool(split) and not (self.fields and (split in self.splits or is_training_name(split)))
 
 
 @dataclass(frozen=True)
@@ -278,7 +280,8 @@ class _Merger:
     def _unlabelled(self, splits: Array) -> set[str]:
         """The splits that lack some column altogether. Any other file or sample without a line stops the ingest."""
         names = set(splits)
-        may_lack = {split for split in names if split == UNLISTED or (split and not self._earlier.needs_labels(split))}
+        may_lack = set(filter(self._earlier.may_lack_labels, names))
+        of_boxes = {name for part in self._parts if part.has_boxes for name in part.columns}
         absent = [name for name in self._earlier.columns if name not in (*self._columns, *self._from_paths)]
         if not self._parts and not self._columns and may_lack != names:
             raise _no_key(self._tables[0], self._joiner)
@@ -288,12 +291,16 @@ class _Merger:
         lacking: dict[str, list[str]] = defaultdict(list)
         for name, has_line in self._has_line.items():
             without = set(splits[~has_line])
-            if odd := without - (may_lack - (set(splits[has_line]) - {UNLISTED}) if without else set()):
+            partly = without & set(splits[has_line]) - {UNLISTED} if without else set()
+            if name not in of_boxes and (odd := partly | (without - may_lack)):
                 raise self._without_line(name, np.flatnonzero(~has_line & np.isin(splits, list(odd))))
             for split in without:
                 lacking[split].append(name)
         for split in sorted(lacking):
-            self._notices.append(f"No table gives {listing(lacking[split], 4)} for the split {split}; that is missing.")
+            where = f" of the split {split}" if split else ""
+            self._notices.append(
+                f"{self._noun.title()}s{where} have no line, so they lack {listing(lacking[split], 4)}."
+            )
         return set(lacking)
 
     def _without_line(self, column: str, numbers: Array) -> SourceError:

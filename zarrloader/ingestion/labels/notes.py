@@ -39,7 +39,7 @@ def settle_notes(inventory: Inventory, recipe: Recipe, base: Store | None) -> In
     by_field = defaultdict(list)
     for file in notes:
         by_field[field_of(file.source.name)].append(file)
-    changed = {}
+    changed: dict[str, SourceFile] = {}
     for field, files in by_field.items():
         if recipe.dtypes.get(field) not in TEXT_TYPES and (shape := _shape_of_numbers(field, files, base)):
             changed |= {file.source.url: file._replace(contents=as_numbers(file.contents, shape)) for file in files}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
@@ -53,6 +53,11 @@ class Part:
     def is_a_list(self) -> bool:
         return not self.columns and bool(self.table.split or self.keyed.grid.width == 1)
 
+    @property
+    def has_boxes(self) -> bool:
+        """Whether it has a line for each box or other thing that is measured, of which a sample may have none."""
+        return _are_boxes("\n".join(self.columns[name]).split("\n") for name in self.several)
+
     @cached_property
     def names(self) -> set[str]:
         """All that the table names, whether it is among the samples or not."""
@@ -79,7 +84,7 @@ class Joiner:
     def names_files(self, table: Table) -> bool:
         samples = self._scope(table)[1]
         keyed = self._key_by_file(table, samples if samples.names else self.samples)
-        return keyed is not None and not keyed.repeats
+        return keyed is not None and not keyed.repeats and not keyed.names_groups
 
     def parts(self, tables: Sequence[Table], among_others: bool = False) -> list[Part]:
         """Those of the tables that name something, in their order."""
@@ -98,7 +103,7 @@ class Joiner:
     def _direct(self, table: Table, is_alone: bool) -> Part | None:
         files, samples = self._scope(table)
         keyed = self._key(table, samples)
-        if files is not None and (keyed is None or keyed.matched < len(keyed.grid.lines) - 1):
+        if files is not None and (keyed is None or len(keyed.named) < len(keyed.grid.lines)):
             wider = self._key(table, self.samples)
             if wider and wider.matched > (keyed.matched if keyed else 0) and self._is_clear_everywhere(wider):
                 files, keyed = None, wider
@@ -239,13 +244,21 @@ def _columns_of_several_lines(keyed: KeyedTable, names: Mapping[int, str], tags:
         for column, name in names.items()
         if any(line.cell(column) != own[0].cell(column) for own in repeated for line in own)
     }
-    numbers = [name for name, values in differing.items() if all(map(_NUMBER.fullmatch, values))]
-    has_boxes = len(numbers) > 1 or any(differing[name][0].startswith("[") for name in numbers)
     has_sentences = any(
         sum(len(cell.split()) for cell in values) >= _WORDS_OF_A_SENTENCE * len(values) for values in differing.values()
     )
     is_usual = len(repeated) > 1 and 20 * len(repeated) > len(lines)
-    return set(differing) if differing.keys() & tags or (is_usual and (has_boxes or has_sentences)) else None
+    return (
+        set(differing)
+        if differing.keys() & tags or (is_usual and (has_sentences or _are_boxes(differing.values())))
+        else None
+    )
+
+
+def _are_boxes(columns: Iterable[list[str]]) -> bool:
+    """Several columns of numbers, or one of lists. One column of numbers could be classes that contradict."""
+    numbers = [cells for cells in columns if all(map(_NUMBER.fullmatch, cells))]
+    return len(numbers) > 1 or any(cells[0].startswith("[") for cells in numbers)
 
 
 def lines_of_items(keyed: KeyedTable, may_repeat: bool = False) -> dict[int, list[Line]]:

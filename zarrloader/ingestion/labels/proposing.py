@@ -67,7 +67,7 @@ def propose(
     choices.sort(key=lambda parts: _likeliest_first(parts, folders))
 
     ways: list[LabelWay] = []
-    for first in choices:
+    for first in choices[: 2 * _MOST_WAYS]:
         if len(ways) < _MOST_WAYS and not any(first[0].table.url in way.used for way in ways):
             taken = _together(first, choices, given, joins)
             if first in taken:
@@ -104,7 +104,9 @@ def _part(joiner: Joiner, tables: Sequence[Table], convincing: bool = True) -> P
         for part in joiner.parts(tables, among_others=True):
             keyed = part.keyed
             most_lines_fit = 2 * len(keyed.named) >= len(keyed.grid.lines)
-            says_something = bool(part.columns or part.table.split)
+            # A list of class folders with their meanings is no table of labels.
+            is_a_legend = keyed.names_groups and not part.header and "/" not in keyed.key(part.lines[0])[0]
+            says_something = bool(part.columns or part.table.split) and not is_a_legend
             is_convincing = says_something and (most_lines_fit or not keyed.by_numbers)
             if part.table.url == tables[-1].url and (is_convincing or not convincing):
                 return part

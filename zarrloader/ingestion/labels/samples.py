@@ -19,6 +19,7 @@ from zarrloader.ingestion.labels.matching import (
     Matcher,
     without_any_extension,
 )
+from zarrloader.ingestion.patterns import SPLIT_NAMES
 
 
 class KeyField(NamedTuple):
@@ -49,6 +50,13 @@ class Facet:
     is_field: bool = False
     #: Each line is looked up for every key that is tried.
     _seen: dict[str, int | None] = field(default_factory=dict)
+
+    @cached_property
+    def is_of_named_folders(self) -> bool:
+        """Whether a table that has its values must be about them. Splits and small numbers are in any table."""
+        names = [str(name) for name in self.matcher.items]
+        is_common = all(re.fullmatch("[0-9]{1,3}", name) or name.lower() in SPLIT_NAMES for name in names)
+        return self.name == "folder" and len(names) > 1 and not is_common
 
     def code_of(self, cell: str) -> int | None:
         if cell not in self._seen:

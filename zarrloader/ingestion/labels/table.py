@@ -58,6 +58,11 @@ class KeyedTable:
         return self.complete and len(self.named) == self.matched and not self.is_vague
 
     @property
+    def names_groups(self) -> bool:
+        """Whether several files or samples share a line."""
+        return len(self.matcher.items) < len(self.matcher.item_of_each())
+
+    @property
     def is_vague(self) -> bool:
         return any(len(items) > 1 for _, items in self.named)
 
@@ -167,7 +172,7 @@ def _sheets_overlap(keyed: KeyedTable) -> bool:
 
 def read_tables(locations: Sequence[str], options: Mapping[str, Any] | None, encoding: str | None) -> list[Table]:
     """A location may be a glob, and may end in ``::SHEET``."""
-    tables = {}
+    tables: dict[str, Table] = {}
     for location in locations:
         path, sheet = without_sheet(location)
         files = label_files(location, options)
