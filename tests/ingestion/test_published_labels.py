@@ -59,6 +59,7 @@ def test_celeba(read):
     text("Eval/list_eval_partition.txt", *map(" ".join, zip(names, "00012")))
     repo = read()
     assert values(repo, "Bald") == [-1, 1, 1, -1, -1]
+    assert values(repo, "x_1") == [95] * 5
     assert values(repo, "y_1") == [1, 2, 3, 4, 5]
     assert values(repo, "identity_celeba") == [281, 282, 283, 284, 285]
     assert splits(repo) == {"train": "000001 000002 000003", "val": "000004", "test": "000005"}

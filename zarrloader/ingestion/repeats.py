@@ -122,4 +122,5 @@ def _compared(recipe: Recipe, has_encodings: bool) -> tuple[Recipe, list[str]]:
     """The label table's cells have been compared, so it may have moved."""
     recipe = replace(recipe, decode=has_encodings and recipe.decode is not False, masks_invalid=True, with_gaps=())
     recipe = replace(recipe, label_columns=(), unlabelled=(), anchors=("",), ignore=())
-    return replace(recipe, labels=("tables",) if recipe.labels else ()), list(recipe.fields)
+    fields = {name: where.removesuffix("?") for name, where in recipe.fields.items()}  # the rows have been compared
+    return replace(recipe, fields=fields, labels=("tables",) if recipe.labels else ()), list(fields)

@@ -41,6 +41,7 @@ from zarrloader.sources.file import Source
 from zarrloader.sources.packing.layers import without_compression
 from zarrloader.sources.whole_files import ending_of
 from zarrloader.store.transaction import Mode
+from zarrloader.tables.families import is_a_submission
 from zarrloader.text import listing, plural, printable
 
 #: Each command that is tried costs a plan. With more files than this, only the best is.
@@ -114,7 +115,8 @@ def _examine(planning: Planning, addition: Addition | None, asked: IngestRequest
     if chosen:  # further fields are not wanted, but further samples, labels and splits may be
         suspects = {file: reason for file, reason in suspects.items() if reason.endswith((FORMAT, NAMES))}
     reading = prepared.reading if prepared and planning.base is None else None
-    ways = propose_labels(others, reading, asked) if reading else []
+    submissions = [file for file in given.passed_over if is_a_submission(file.name)]  # they may list the test files
+    ways = propose_labels(list(dict.fromkeys([*others, *submissions])), reading, asked) if reading else []
     tables = {url for way in ways for url in way.used}
     suspects |= {file: NAMES for file in others if file.url in tables}
     return _Findings(planning, prepared, used, suspects, [file for file in others if file not in suspects], ways)

@@ -118,8 +118,10 @@ def _attempts(grid: Grid, pairings: list[_Pairing], size: int, noun: str) -> Ite
         matcher = _CompoundMatcher([each.facet for each in in_order], noun)
         if may_share or is_a_folder or matcher.tells_all_apart:
             attempt = _attempt(grid, in_order, matcher)
-            # A column of classes names class folders too, but again and again.
-            if not is_a_folder or attempt.keyed.matched == len(attempt.keyed.named):
+            # A column of classes names class folders too, but again and again, and 1 only seems to name 001.Auk.
+            keyed = attempt.keyed
+            is_chance = is_a_folder and keyed.by_numbers and not all(str(name).isdigit() for name in matcher.items)
+            if not is_a_folder or (keyed.matched == len(keyed.named) and not is_chance):
                 yield attempt
 
 

@@ -67,7 +67,7 @@ def propose(
     choices.sort(key=lambda parts: _likeliest_first(parts, folders))
 
     ways: list[LabelWay] = []
-    for first in choices[: 2 * _MOST_WAYS]:
+    for first in [choice for choice in choices if not choice[0].table.is_submission][: 2 * _MOST_WAYS]:
         if len(ways) < _MOST_WAYS and not any(first[0].table.url in way.used for way in ways):
             taken = _together(first, choices, given, joins)
             if first in taken:
@@ -135,8 +135,7 @@ def _likeliest_first(parts: Sequence[Part], folders: set[str]) -> tuple[int, ...
     task = posixpath.basename(posixpath.dirname(parts[0].table.url)).lower()
     is_for_these = any(folder.startswith(task) for folder in folders)
     named = len(set().union(*(part.numbers.tolist() for part in parts)))
-    only_submission = all(part.table.is_submission for part in parts)
-    return only_submission, not _declares_splits(parts), not is_for_these, -named, len(parts[0].table.subject)
+    return not _declares_splits(parts), not is_for_these, -named, len(parts[0].table.subject)
 
 
 def _together(

@@ -46,7 +46,10 @@ class KeyedTable:
     @cached_property
     def named(self) -> list[tuple[Line, list[int]]]:
         """The lines that name something, each with its items."""
-        found = ((line, self.matcher.match(*key)) for line in self.grid.lines if all(key := self.key(line)))
+        lines = self.grid.lines
+        if len(lines[0].cells) == 1 < len(lines[-1].cells) and lines[0].cell(0).isdigit():
+            lines = lines[1:]  # CelebA's tables begin with their count, which is the last picture's name
+        found = ((line, self.matcher.match(*key)) for line in lines if all(key := self.key(line)))
         return [(line, list(dict.fromkeys(items))) for line, items in found if items]
 
     @property
