@@ -193,3 +193,20 @@ def test_inspect_describes_and_writes_nothing(tmp_path):
     assert found["estimated_bytes"] == pytest.approx(
         zl.ingest(tmp_path, tmp_path / "repo").info()["stored_bytes"], rel=0.1
     )
+
+
+def test_bare_text_matrices_pair_by_their_names(tmp_path, load):
+    y = np.arange(12) % 3
+    for split, rows in (("test", slice(4)), ("train", slice(4, 12))):
+        (tmp_path / "raw" / split / "signals").mkdir(parents=True)
+        for name, values in {"X": X, "y": y, "subject": y + 11, "signals/acc_x": X[:, :3]}.items():
+            np.savetxt(
+                tmp_path / f"raw/{split}/{name}_{split}.txt", values[rows], "%d" if values.ndim == 1 else "%25.17e"
+            )
+    found = load(tmp_path / "raw")
+    same_bits(found["X"], X), same_bits(found["acc_x"], X[:, :3])
+    assert (found["y"].tolist(), found["subject"].tolist()) == (y.tolist(), (y + 11).tolist())
+    assert load.repo.manifest().splits == {"test": 4, "train": 8}
+    assert load.repo.verify(sources=True) == []
+    assert len(zl.ingest(tmp_path / "raw", load.repo.path)) == 12
+    assert zl.inspect(tmp_path / "raw")["rows"] == 12

@@ -146,7 +146,8 @@ def test_a_coordinate_does_not_choose_the_sample_axis():
 @pytest.mark.parametrize(
     ("files", "words", "rows"),
     [
-        (["images/<1,2,3,4>.jpg", "masks/1.png"], "no partner", [1, 4]),
+        (["images/<1,2,3,4>.jpg", "masks/<1,2,3>.png"], "no partner", [3, 4]),
+        (["images/<1,2,3,4>.jpg", "masks/1.png"], "no partner", [4]),
         ({"X_<train,test>.npy": GRID, "y_train.npy": (6,)}, "no partner", [12]),  # no command drops the test split
         (["<ill,well>/a (<1,2>)<,_mask>.png", "ill/a (1)_mask_1.png"], "no partner", [4, 5]),
         (["train/<ant,bee>/1.jpg", "test/1.jpg", "meta/1.jpg"], "different depths", [4, 4]),

@@ -25,6 +25,7 @@ from zarrloader.ingestion.plan.groups import whole_file
 from zarrloader.ingestion.plan.matches import resolve_targets
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT
 from zarrloader.ingestion.recipe import MAIN, Recipe
+from zarrloader.tables.features import OTHER_NUMBERS
 from zarrloader.text import listing
 
 _OVERRULED = Proposal(overruled=1)
@@ -34,7 +35,7 @@ def propose(inventory: Inventory, recipe: Recipe) -> list[Proposal]:
     """Ways to read the sources, the likeliest first. With named fields, only splits and classes are looked for."""
     files = inventory.files
     if inventory.of_tables:
-        return _for_tables(files, recipe) or [Proposal()]
+        return [pair_tables(files, recipe)]
     if recipe.fields:
         if not all(target.is_plain for target in resolve_targets(recipe.fields, inventory)):
             return [Proposal()]  # patterns say what the paths mean
@@ -61,12 +62,31 @@ def propose(inventory: Inventory, recipe: Recipe) -> list[Proposal]:
     return sorted([*first, *(each + _OVERRULED for each in others)], key=lambda proposal: proposal.overruled)
 
 
-def _for_tables(files: Sequence[SourceFile], recipe: Recipe) -> list[Proposal]:
-    """Columns are fields, and paths are read with the folders. Only bare matrices such as X_train and y_train pair."""
-    if recipe.fields or any(len(file.contents.variables) != 1 for file in files):
-        return []
-    found = [each for each in find_families(files) if each.rule[1:3] == (PAIRED, SURE)]
-    return list(_paired(found[0], recipe))[:1] if found else []
+def pair_tables(files: Sequence[SourceFile], recipe: Recipe) -> Proposal:
+    """Bare matrices of numbers such as X_train.txt and y_train.txt. Empty for other tables, whose columns are fields.
+
+    Only the tables' headers count, because their variables are made to fit these fields.
+    """
+    if recipe.fields or not all(map(_is_a_bare_matrix, files)):
+        return Proposal()
+    found = find_families([file._replace(contents=replace(file.contents, variables=[])) for file in files])
+    if not found or found[0].rule.answer != PAIRED or found[0].rule.confidence is UNSURE:
+        return Proposal()
+    families, variables = found[0], list[dict[str, str]]()
+    for word, (first, *_) in families.files.items():
+        columns = list(first.contents.table.columns if first.contents.table else ())
+        variables.append({field_name(word, [*chain(*variables)]): OTHER_NUMBERS if columns[1:] else columns[0]})
+    fields = _patterns(families, families.templater([*chain(*variables)]), variables)
+    features = (f"{listing(fields)} as {PAIRED}",)
+    return Proposal(features, fields, reasons=(families.reason,), required=tuple(fields)) if fields else Proposal()
+
+
+def _is_a_bare_matrix(file: SourceFile) -> bool:
+    """One column may also be of text."""
+    table = file.contents.table
+    if table is None or table.has_header or not table.columns:
+        return False
+    return len(table.columns) == 1 or not any(cells.words for cells in table.columns.values())
 
 
 def _end_to_end(inventory: Inventory, recipe: Recipe) -> Iterator[Proposal]:

@@ -164,7 +164,7 @@ def _ways_on(error: SourceError, proposal: Proposal, inventory: Inventory, reque
         return _options_of([replace(proposal, features=(description,), **changes)], inventory, asked)
 
     if isinstance(error, NoPartner):
-        if not error.whole_split:
+        if error.are_few:
             yield from way("only the complete samples", replace(request, skip_damaged=True))
         fields = proposal.fields or request.recipe.fields
         optional = {name: where + OPTIONAL * (name in error.fields) for name, where in fields.items()}

@@ -34,11 +34,11 @@ class Pairing:
 
 
 class NoPartner(SourceError):
-    """Some samples lack these fields. If a split has only such samples, leaving them out would lose it."""
+    """Some samples lack these fields. They ``are_few`` if leaving them out would lose no split, and under half of them."""
 
-    def __init__(self, message: str, fields: Collection[str] = (), whole_split: bool = False) -> None:
+    def __init__(self, message: str, fields: Collection[str] = (), are_few: bool = False) -> None:
         super().__init__(message)
-        self.fields, self.whole_split = fields, whole_split
+        self.fields, self.are_few = fields, are_few
 
 
 class _Orphan(NamedTuple):
@@ -78,8 +78,8 @@ def pair_fields(fields: Mapping[str, str], inventory: Inventory, skip_orphans: b
     joined = _best_join(targets, matches, lead, inventory.held)
     if joined.orphans and not (skip_orphans and joined.rows):
         split_of = _projection(targets[lead], [SPLIT] if SPLIT in placeholders else [])
-        whole_split = set(map(split_of, matches[lead])) != {split_of(row[lead]) for row in joined.rows}
-        raise _no_partner(joined.orphans, bool(joined.rows), whole_split)
+        keeps_splits = set(map(split_of, matches[lead])) == {split_of(row[lead]) for row in joined.rows}
+        raise _no_partner(joined.orphans, bool(joined.rows), keeps_splits and 2 * len(joined.rows) > len(matches[lead]))
 
     files = {row[lead].file.source.name: row[lead].file for row in joined.rows}
     used = {match.file.source.name for row in joined.rows for match in row.values()}
@@ -217,13 +217,13 @@ def _join(
     return _Joined(rows, orphans)
 
 
-def _no_partner(orphans: list[_Orphan], may_skip: bool, whole_split: bool) -> NoPartner:
+def _no_partner(orphans: list[_Orphan], may_skip: bool, are_few: bool) -> NoPartner:
     first = orphans[0]
     others = [name for name in dict.fromkeys(map(str, orphans)) if name != str(first)]
     more = f" Also incomplete: {listing(others, 4)}." if others else ""
     step = "pass --on-error skip to leave the incomplete samples out" if may_skip else "say with --field how they pair"
     message = f"{first} has no partner {first.lacks}.{more} Add what is missing, or {step}."
-    return NoPartner(message, {name for orphan in orphans for name in orphan.fields}, whole_split)
+    return NoPartner(message, {name for orphan in orphans for name in orphan.fields}, are_few)
 
 
 class _GroupMaker:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from zarrloader.errors import UsageError
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
+from zarrloader.ingestion.guess.arrangements import pair_tables
 from zarrloader.ingestion.guess.table_names import partitions_of
 from zarrloader.ingestion.guess.words import is_surely_a_label
 from zarrloader.ingestion.request import IngestRequest
@@ -43,6 +44,9 @@ def shape_tables(inventory: Inventory, request: IngestRequest, base: Store | Non
     tables = {name: file.contents.table for name, file in files.items() if file.contents.table}
     if base is None:
         _require_use_for_options(tables, request)
+        request = request.with_recipe(
+            fields=pair_tables(inventory.files, request.recipe).fields or request.recipe.fields
+        )
     recorded = recorded | require_alike_ends(tables, recorded)
     families = [[files[name] for name in names] for names in find_families(tables)]
     if request.sources and not request.recipe.fields:
