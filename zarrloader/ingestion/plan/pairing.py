@@ -34,7 +34,7 @@ class Pairing:
 
 
 class NoPartner(SourceError):
-    """Some samples lack these fields. They ``are_few`` if leaving them out would lose no split, and under half of them."""
+    """Some samples lack these fields. They ``are_few`` if they are under half, and no split has only such."""
 
     def __init__(self, message: str, fields: Collection[str] = (), are_few: bool = False) -> None:
         super().__init__(message)

@@ -11,6 +11,8 @@ from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.guess.arrangements import pair_tables
 from zarrloader.ingestion.guess.table_names import partitions_of
 from zarrloader.ingestion.guess.words import is_surely_a_label
+from zarrloader.ingestion.patterns import files_part, match_below
+from zarrloader.ingestion.recipe import Recipe
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.ingestion.tables.commands import require_one_family, with_commands
 from zarrloader.ingestion.tables.requested import default_field, requested_types
@@ -57,7 +59,8 @@ def shape_tables(inventory: Inventory, request: IngestRequest, base: Store | Non
         from zarrloader.tables.variables import TableVariables  # it imports pyarrow
 
         own = {file.source.name: tables[file.source.name] for file in family}
-        requested = requested_types(request.recipe, {name for table in own.values() for name in table.columns}, base)
+        recipe = _for_family(request.recipe, own, inventory.anchors)
+        requested = requested_types(recipe, {name for table in own.values() for name in table.columns}, base)
         try:
             variables = TableVariables(family, requested, partitions_of(family, base), base, recorded)
         except UnclearTable as error:
@@ -68,6 +71,18 @@ def shape_tables(inventory: Inventory, request: IngestRequest, base: Store | Non
     if shaped:
         inventory = replace(inventory, files=tuple(shaped.get(file.source.url, file) for file in inventory.files))
     return Shaped(inventory, notices, {_RECORD_KEY: recorded} if recorded else {})
+
+
+def _for_family(recipe: Recipe, tables: dict[str, Table], anchors: tuple[str, ...]) -> Recipe:
+    """Tables without a header all have a column1, so a field that names other files says nothing about these."""
+    if any(table.has_header for table in tables.values()):
+        return recipe
+    fields = {
+        field: where
+        for field, where in recipe.fields.items()
+        if not (files := files_part(where)) or any(match_below(files, name, anchors) for name in tables)
+    }
+    return replace(recipe, fields=fields or recipe.fields)
 
 
 def _require_use_for_options(tables: dict[str, Table], request: IngestRequest) -> None:
