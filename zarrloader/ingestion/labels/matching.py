@@ -74,7 +74,7 @@ class FileMatcher(Matcher):
         self._last_parts = {form.lower() for form in (*self._endings, *self._folded) if "/" not in form}
 
     def match(self, *key: str) -> list[int]:
-        path = key[0].replace("\\", "/").removeprefix("./").rstrip("/")
+        path = key[0].replace("\\", "/").removeprefix("./").strip("/")
         if "#" in path and path not in self._endings:  # Flickr8k numbers the captions of a.jpg as a.jpg#0, a.jpg#1...
             path = re.sub(r"(\.\w+)#[0-9]+$", r"\1", path)
         last = path.rpartition("/")[2].lower()

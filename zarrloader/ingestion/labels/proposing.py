@@ -146,9 +146,12 @@ def _together(
     others = [choice for choice in choices if choice is not first]
     submissions = [choice for choice in others if choice[0].table.is_submission]
     for choice in [first, *others, first, *others]:
-        has_splits = any(map(_declares_splits, taken)) or len({table.split for table in given} - {""}) > 1
-        # A second set of lists is another task's or another fold's, and VOC also has a table of splits for each class.
-        is_rival = has_splits and _declares_splits(choice) and not all(part.header and part.columns for part in choice)
+        dividing = [parts[0].table for parts in taken if _declares_splits(parts)]
+        dividing += given if len({table.split for table in given} - {""}) > 1 else []
+        # A second set of lists is another task's or another fold's. Tables of labels may repeat the same division.
+        is_beside = any(_kind(table.url)[:-2] == _kind(choice[0].table.url)[:-2] for table in dividing)
+        adds_labels = all(part.columns and (part.header or is_beside) for part in choice)
+        is_rival = bool(dividing) and _declares_splits(choice) and not adds_labels
         if choice not in taken and choice not in submissions and not is_rival:
             for attempt in ([choice], [choice, *submissions[:1]]):
                 if joins([part.table for parts in (*taken, *attempt) for part in parts]):
