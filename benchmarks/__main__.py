@@ -11,7 +11,7 @@ from tests.support import loopback
 
 PARTS = [
     *("loading", "disk", "larger", "training", "memory", "planning", "tokens", "photos", "stations", "subsets"),
-    *("ingesting", "tables", "pairing", "growth", "scaling", "buckets", "quality"),
+    *("ingesting", "tables", "pairing", "auditing", "growth", "scaling", "buckets", "quality"),
 ]
 
 

@@ -70,7 +70,6 @@ LITTER = {
     "README.txt": lines(PICTURES),
     "LICENSE": lines(range(12)),
     ".labels.csv": LABELS["labels.csv"],
-    "previews/img01.jpg.svg": "<svg/>",
     "train.py": lines(range(7)),
     "train.log": lines(PICTURES),
     "run_log.csv": lines(["step,loss", *(f"{i},0.5" for i in range(12))]),
@@ -85,6 +84,7 @@ STRAYS = {
     "a table of labels": (PICTURES, LABELS, rules.NAMES),
     "a table in UTF-16": (PICTURES, {"a.csv": LABELS["labels.csv"].encode("utf-16")}, rules.NAMES),
     "a table in a download": (PICTURES, {"more.tgz": tgz({"a.csv": LABELS["labels.csv"].encode()})}, rules.NAMES),
+    "labels that are called a log": (PICTURES, {"driving_log.csv": LABELS["labels.csv"]}, rules.NAMES),
     "a short list": (PICTURES, {"hard.lst": "img03\nimg09\n"}, rules.NAMES),
     "a list of numbers as names": (NUMBERED, {"val.txt": "3\n9\n4\n"}, rules.NAMES),
     "COCO": (PICTURES, {"a.json": json.dumps({"images": [{"file_name": n} for n in list(PICTURES)[:9]]})}, rules.NAMES),
@@ -131,10 +131,25 @@ def test_a_stray_stops_the_run_and_every_command_runs(tmp_path, ingest, name):
 
 @pytest.mark.parametrize("data", [PICTURES, NUMBERED, BATCHES, TABLE], ids=["pictures", "numbered", "batches", "table"])
 def test_litter_stops_nothing(tmp_path, data):
-    previews = {} if data in (PICTURES, NUMBERED) else {f"previews/train_{i}.png": png(i) for i in range(12)}
+    previews = {f"previews/img{i:02d}.png": png(i) for i in range(12)} | {"preview.png": png(0), "doc/logo.png": png(0)}
     clean = zl.ingest(write(tmp_path / "clean", data), tmp_path / "a")
     littered = zl.ingest(write(tmp_path / "data", data | LITTER | previews), tmp_path / "b")
     assert littered.info()["id"] == clean.info()["id"]
+
+
+def test_a_class_or_a_table_may_be_named_like_litter(tmp_path, load):
+    fruit = {f"{kind}/{kind}_{i}.png": png(i) for kind in ("apple", "fig") for i in range(6)}
+    assert len(load(write(tmp_path / "a", fruit))["image"]) == 12
+    assert load(write(tmp_path / "b", {"jan.csv": "n,m\n1,2\n", "feb_log.csv": "n,m\n3,4\n"}))["n"].tolist() == [3, 1]
+
+
+def test_tables_in_plain_text_are_the_data_where_nothing_else_is(tmp_path, load):
+    files = {
+        "iris.data": "5.1,3.5,setosa\n4.9,3.0,virginica\n4.7,3.2,setosa\n",
+        "Index": "Index of iris\n",
+        "a.txt": "Notes",
+    }
+    assert len(load(write(tmp_path, files))["source_row"]) == 3
 
 
 def test_the_first_command_takes_the_labels_and_ignores_the_rest(tmp_path, ingest):

@@ -3,12 +3,15 @@
 import itertools
 import os
 import random
+import shutil
 from collections import defaultdict
 from dataclasses import dataclass
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
+from PIL import Image
 
 import zarrloader as zl
 from tests.support import everything
@@ -101,15 +104,54 @@ def holds(path, layout, table):
     return declared and sorted(zip(*(columns[name] for name in names))) == sorted(table)
 
 
+def write_lines(path, lines):
+    path.write_text("".join(f"{line}\n" for line in lines))
+
+
+def drop_litter(names, rows, rng):
+    """Into any folders. It names the files, shares their stems and has as many lines as there are rows."""
+    litter = {
+        "README.txt": names,
+        "LICENSE": range(rows),
+        ".labels.csv": names,
+        "SHA256SUMS": [f"{0:064x}  {name}" for name in names],
+        f"{Path(names[0]).stem}.log": names,
+        f"{Path(names[-1]).stem}.py": range(rows),
+        "log.csv": ["step,loss", *(f"{row},0.5" for row in range(rows))],
+    }
+    for name in rng.sample(sorted(litter), 3):
+        write_lines(Path("data", rng.choice(["", *(os.path.dirname(name) for name in names)]), name), litter[name])
+    Image.new("L", (4, 4)).save("data/preview.png")
+
+
+def drop_stray(names, rows, rng):
+    """Returns a value that a store must have if it has used the stray."""
+    kind, folder = rng.choice(["labels", "list", "samples"]), Path("data", rng.choice(["", os.path.dirname(names[0])]))
+    if kind == "labels":
+        by_name = len(names) > 1 and rng.random() < 0.7
+        lines = [f"{name},stray" for name in names] if by_name else ["stray"] * rows
+        write_lines(folder / rng.choice(["info.csv", "annotations.csv", "extra.txt"]), ["file,kind"] * by_name + lines)
+        return "stray"
+    if kind == "list":
+        write_lines(folder / "holdout.txt", rng.sample(names if len(names) > 1 else range(rows), 2))
+        return "holdout"
+    further = Path("data", rng.choice(["more", "more/deeper", "batch2"]), rng.choice(["z1", Path(names[0]).stem]))
+    further.parent.mkdir(parents=True)
+    return shutil.copy(Path("data", names[0]), f"{further}{Path(names[0]).suffix}").removeprefix("data/")
+
+
 @pytest.mark.parametrize("seed", range(LAYOUTS))
 def test_a_layout_comes_back(tmp_path, ingest, seed):
     layout = Layout.drawn(seed)
     table = layout.write(tmp_path / "data")
+    names = sorted(str(path.relative_to("data")) for path in Path("data").rglob("*.*"))
+    drop_litter(names, len(table), random.Random(seed))
     zl.ingest("data", "explicit", fields=layout.patterns(), sample_axis="none" if "id" in layout.values else 0)
     assert holds("explicit", layout, table) and zl.open("explicit").verify(sources=True) == []
 
     status, commands = ingest("zarrloader ingest data --to repo")
     said = f"{layout.patterns()} {layout.fields}\n{ingest.said}"
+    assert "would be passed over" not in said, said
     right = status == 0 and holds("repo", layout, table)
     guessed_id = zl.open("repo").info()["id"] if "The sources are read with" in said else None
     for number, command in enumerate(commands):
@@ -117,3 +159,19 @@ def test_a_layout_comes_back(tmp_path, ingest, seed):
         assert number or guessed_id in (None, zl.open("repo").info()["id"]), said
         right = right or holds("repo", layout, table)
     assert right, said
+
+
+@pytest.mark.parametrize("seed", range(LAYOUTS // 3))
+def test_a_stray_file_is_used_or_stops_the_run(tmp_path, ingest, seed):
+    table = Layout.drawn(seed).write(tmp_path / "data")
+    rows = zl.inspect("data")["rows"] or len(table)
+    names = sorted(str(path.relative_to("data")) for path in Path("data").rglob("*.*"))
+    mark = drop_stray(names, rows, random.Random(f"stray {seed}"))
+    status, commands = ingest("zarrloader ingest data --to repo")
+    said = f"{names} {mark}\n{ingest.said}"
+    if status == 0:
+        repo = zl.open("repo")
+        texts = [repo.categories(name) for name, field in repo.fields.items() if field.kind == "category"]
+        assert any(mark in list(values) for values in texts), said
+    for command in commands if status else ():
+        assert ingest(command.replace("ingest", "inspect", 1))[0] == 0, (said, command, ingest.said)

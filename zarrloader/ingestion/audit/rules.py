@@ -9,7 +9,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from zarrloader.ingestion.audit.looking import MOST_BYTES, MOST_BYTES_OF_A_FILE, Look, look_into, members_of
-from zarrloader.ingestion.discover.kinds import PLAIN_ENDINGS, Kind, holds_numbers, is_archive, kind_of, names_labels
+from zarrloader.ingestion.discover.kinds import (
+    PLAIN_ENDINGS,
+    Kind,
+    holds_numbers,
+    is_archive,
+    is_litter,
+    kind_of,
+    names_labels,
+)
 from zarrloader.ingestion.discover.media import FEW_PICTURES
 from zarrloader.ingestion.patterns import SPLIT_NAMES, outline
 from zarrloader.sources import unread
@@ -31,6 +39,7 @@ _ESTIMATE_ERROR = 0.2
 _WORD = re.compile(r"""[^\s,;|"'<>:=()\[\]{}/\\]+""")
 _CELL = re.compile(r"""[^\t\r\n,;|"<>/\\]+""")
 _NUMBER = re.compile("[0-9]+")
+_LOG_TABLE = re.compile(r"[-_]log\.[ct]sv$", re.IGNORECASE)
 _SPLITS = "|".join([*sorted(SPLIT_NAMES), "splits?", "folds?"])
 _SPLIT_FILE = re.compile(rf"(?<![a-z])({_SPLITS})(?![a-z])[^/]*$", re.IGNORECASE)
 _LABELS_OR_SPLITS = re.compile(
@@ -70,7 +79,8 @@ class Samples:
         folders = {file.name.rpartition("/")[0] for file in self.files}
         by_folder = len(folders) > len(self.stems) and not self.numbers
         names = {level for folder in folders for level in folder.split("/")} if by_folder else self.stems
-        return {name for name in names if name.lower() not in SPLIT_NAMES}
+        whole = self.file_names if len(self.stems) <= _MANY_NAMES else ()
+        return {name for name in (*names, *whole) if name.lower() not in SPLIT_NAMES}
 
     @cached_property
     def identifiers(self) -> set[str]:
@@ -79,6 +89,11 @@ class Samples:
     @cached_property
     def are_tables(self) -> bool:
         return kind_of(self.files[0], ()) is Kind.TABLE or self.endings <= set(PLAIN_ENDINGS)
+
+
+def could_matter(file: Source) -> bool:
+    """A table such as driving_log.csv is named like litter, and still has the labels if it names the samples."""
+    return not is_litter(file.name) or bool(_LOG_TABLE.search(file.name))
 
 
 def without_packed_copies(files: list[Source], used: Sequence[Source]) -> list[Source]:
@@ -96,7 +111,7 @@ def without_packed_copies(files: list[Source], used: Sequence[Source]) -> list[S
 
 
 def suspects_among(files: Sequence[Source], samples: Samples) -> dict[Source, str]:
-    """The reason for each file that stops the run, or ``LITTER``. The files are not named like litter."""
+    """The reason for each file that stops the run, or ``LITTER``."""
     archives = [file for file in files if is_archive(file.url)]
     found = _Auditor(samples).reasons([file for file in files if not is_archive(file.url)])
     for archive in archives[:MOST_OPENED]:
@@ -122,6 +137,9 @@ class _Auditor:
             looks = list(self._looks(alike))
             if any(look.is_litter for _, look in looks):
                 found |= dict.fromkeys(alike, LITTER)
+            elif is_litter(alike[0].name):
+                named = (name for _, look in looks for name in _mentioned(look.text, self._samples.names))
+                found |= dict.fromkeys(alike, LITTER if all(map(_is_a_plain_number, named)) else NAMES)
             else:
                 by_ending[ending_of(alike[0].url)] += alike
                 if reason := next(filter(None, (_by_content(*each, self._samples) for each in looks)), None):
@@ -183,7 +201,7 @@ def _outweigh(files: list[Source], samples: Samples) -> bool:
 
 def _names_files(look: Look, samples: Samples) -> bool:
     names, lines = samples.names, look.lines
-    if len(names) < 2:
+    if len(samples.files) < 2:
         return False
     mentioned = _mentioned(look.text, names)
     if all(map(_is_a_plain_number, mentioned)):
@@ -208,9 +226,8 @@ def _first_cells_are_names(lines: list[str], names: set[str], samples: Samples) 
 def _names_rows(file: Source, look: Look, samples: Samples) -> bool:
     if _SPLIT_FILE.search(file.url):
         cells = [word for word in _WORD.findall(look.text) if not word.isalpha()]
-        rows = max(samples.counts, default=0)
-        if len(set(cells)) == len(cells) > 1 and all(cell.isdecimal() and int(cell[:19]) <= rows for cell in cells):
-            return True
+        if len(set(cells)) == len(cells) > 1 and all(map(str.isdigit, cells)) and look.rows:
+            return True  # the numbers of a split's rows
     known = samples.identifiers
     return bool(known) and len(_mentioned(look.text, known)) >= max(2, min(_MANY_NAMES, len(known) // 10))
 
@@ -218,7 +235,7 @@ def _names_rows(file: Source, look: Look, samples: Samples) -> bool:
 def _mentioned(text: str, names: set[str]) -> set[str]:
     """A name with its extension is never a plain number, so it is given with that."""
     words = {*_WORD.findall(text), *(cell.strip() for cell in _CELL.findall(text) if " " in cell)}
-    with_ending = (word for word in words if "." in word and not word[-1].isdigit() and _stem(word) in names)
+    with_ending = (word for word in words if _stem(word) in names and not word.rpartition(".")[2].isdigit())
     return {*(words & names), *with_ending}
 
 

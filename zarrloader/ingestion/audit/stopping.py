@@ -20,12 +20,12 @@ from zarrloader.ingestion.audit.rules import (
     NAMES,
     THE_DATA,
     Samples,
+    could_matter,
     suspects_among,
     without_packed_copies,
 )
 from zarrloader.ingestion.discover.headers import read_headers
 from zarrloader.ingestion.discover.ignoring import globs_for
-from zarrloader.ingestion.discover.kinds import is_litter
 from zarrloader.ingestion.discover.listing import list_sources
 from zarrloader.ingestion.guess.guesser import options_with
 from zarrloader.ingestion.guess.options import Option, Undecided
@@ -75,11 +75,11 @@ def audited_addition(planning: Planning, asked: IngestRequest) -> tuple[Addition
     except Undecided as error:
         # Each reading that is offered passes over files too, and must neither stop at them nor lose their labels.
         given = planning.given
-        if len(given.sources) > _MOST_FILES_TRIED or all(is_litter(file.name) for file in given.passed_over):
+        if len(given.sources) > _MOST_FILES_TRIED or not any(map(could_matter, given.passed_over)):
             raise
         tried = (_tried(option.request, planning, takes_labels=True) for option in error.options)
-        options = [each._replace(request=done[0]) if done else each for each, done in zip(error.options, tried)]
-        raise Undecided(error.heading, options) from None
+        options = [each._replace(request=done[0]) for each, done in zip(error.options, tried) if done]
+        raise Undecided(error.heading, options or error.options) from None
     notices = audit(planning, addition, asked)
     return addition and replace(addition, prepared=replace(addition.prepared, reading=None)), notices
 
@@ -102,7 +102,7 @@ def _examine(planning: Planning, addition: Addition | None, asked: IngestRequest
         unplanned = {file.source.url for file in prepared.inventory.files} - planned
         others += [source for source in used if source.url in unplanned]
         used = [source for source in used if source.url not in unplanned]
-    others = [file for file in others if file.size and not is_litter(file.name)]
+    others = [file for file in others if file.size and could_matter(file)]
     others = without_packed_copies(others, used)
     chosen = _chosen_fields(planning, asked) if trusts_fields else {}
     if not others or file_patterns(chosen):

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover import media
 from zarrloader.ingestion.discover.kinds import (
+    PICTURE_WORDS,
     PLAIN_ENDINGS,
     Kind,
     head_of,
@@ -33,6 +34,9 @@ from zarrloader.text import listing
 #: pyarrow and Spark pass over such files and folders, unless the folder is a partition.
 _UNDERSCORED = re.compile(r"(^|/)_[^/=]*(/|$)")
 _CACHE = re.compile(r"(^|/)cache-[0-9a-f]{16}[^/]*\.arrow$")
+_PREVIEW_FOLDER = re.compile(r"(^|/)(previews?|thumbnails?)/", re.IGNORECASE)
+_PREVIEW_NAME = rf"(^|/)({PICTURE_WORDS})s?[-_]?[0-9]?\.(png|jpe?g|gif|webp)$"
+_PREVIEW = re.compile(f"{_PREVIEW_FOLDER.pattern}|{_PREVIEW_NAME}", re.IGNORECASE)
 _ABOUT_THE_DATA = re.compile(r"(^|/)meta(data)?/")
 #: A table that is named like a log, and is larger than this and than the other tables, is the data.
 _MOST_LOG_BYTES = 1 << 20
@@ -67,7 +71,7 @@ def choose(found: Sorter, has_fields: bool) -> bool:
 
 def _take_media(found: Sorter) -> None:
     """Make images and sounds the data, with the notes beside them, unless they only illustrate other data."""
-    files = list(found.others[Kind.MEDIA].values())
+    files = _without_previews(list(found.others[Kind.MEDIA].values()))
     packed = [file for file in files if file.inside]
     if packed and len(files) - len(packed) <= media.FEW_PICTURES < len(packed):
         files = packed
@@ -81,6 +85,19 @@ def _take_media(found: Sorter) -> None:
     found.take(files if is_data else ())
     texts = [*found.others[Kind.DOCUMENT].values(), *found.others[Kind.UNKNOWN].values()]
     found.take(media.notes_beside(found.data.values(), texts))
+
+
+def _without_previews(files: list[Source]) -> list[Source]:
+    """A class may be called fig or logo, so such a picture is left out only where it lies apart from the others."""
+    named = [file for file in files if _PREVIEW.search(path_of(file))]
+    if not named:
+        return files
+    rest = [file for file in files if not _PREVIEW.search(path_of(file))]
+    folders = {posixpath.dirname(file.url) for file in rest}
+    apart = {file for file in named if posixpath.dirname(file.url) not in folders or "preview" in path_of(file).lower()}
+    loose = [file for file in apart if not _PREVIEW_FOLDER.search(path_of(file))]
+    apart -= set(loose) if len(loose) > media.FEW_PICTURES else set()
+    return [file for file in files if file not in apart] if rest else files
 
 
 def _tables(found: Sorter, has_fields: bool) -> list[Source]:

@@ -21,18 +21,18 @@ from zarrloader.tables.formats import COLUMNAR_ENDINGS, TEXT_ENDINGS
 LITTER = re.compile(r"(^|/)(\.[^/]+|__MACOSX|__pycache__|Thumbs\.db|desktop\.ini|~\$[^/]*)(/|$)")
 #: What people keep beside their data.
 DOCUMENT = re.compile(r"(^|/)(readme|license|licence)[^/]*$|\.(md|txt|csv|tsv|json|pdf|py|m|ipynb)$", re.IGNORECASE)
-_PICTURE_WORDS = "preview|thumb|thumbnail|plot|fig|figure|overview|montage|teaser|logo|banner|screenshot"
+PICTURE_WORDS = "preview|thumb|thumbnail|plot|fig|figure|overview|montage|teaser|logo|banner|screenshot"
 #: Files that are neither samples, labels nor splits, whatever they mention.
 _BESIDE_THE_POINT = re.compile(
     "|".join([
-        r"(^|/)(read[-_]?me|copying|changelog|citation)[^/]*$",
-        r"(^|/)(licen[cs]es?|notice|authors|makefile|dockerfile|requirements)(-[^/]*|\.txt)?$",
+        r"(^|/)read[-_]?me[^/]*$",
+        r"(^|/)(licen[cs]es?|copying|notice|authors|citation|changelog|makefile|requirements)(-[^/]*|\.txt)?$",
         r"\.(md|rst|pdf|html?|docx?|pptx?|bib|cff|tex|svg|css|lock)$",
         r"\.(py|pyc|ipynb|m|r|rmd|jl|sh|bat|ps1|sbatch|slurm|c|cpp|h|js|pl|sql)$",
         r"\.(log(\.[0-9]+)?|out|err)$|tfevents|(^|/)(wandb|mlruns|lightning_logs)/",
         r"(^|[-_./])logs?([-_]?[0-9][^/]*)?(/[^/]*)?\.(txt|csv|tsv|jsonl?)$",
         r"(^|[-_./])(checksums?|(md5|sha[0-9]+)(sums?)?)(\.(txt|csv|tsv|json))?$",
-        rf"(?<![a-z])({_PICTURE_WORDS})s?(?![a-z]).*\.(png|jpe?g|gif|webp|mp4)$",
+        rf"(?<![a-z])({PICTURE_WORDS})s?(?![a-z]).*\.(png|jpe?g|gif|webp|mp4)$",
         r"(model|checkpoint|ckpt|weights|epoch|best|last).*\.(pth?|safetensors|pkl|joblib)$|\.ckpt$",
         r"(^|/)((sample|gender)_?submission[^/]*|_SUCCESS|_(common_)?metadata|_(committed|started)_[0-9]+)$",
         r"(^|/)(_delta_log|_spark_metadata|_temporary)/",
