@@ -46,7 +46,7 @@ from zarrloader.text import listing, plural, printable
 
 #: Each command that is tried costs a plan. With more files than this, only the best is.
 _MOST_FILES_TRIED = 20_000
-_MOST_WAYS, _MOST_ROUNDS, _MOST_NAMED = 4, 4, 3
+_MOST_WAYS, _MOST_NAMED = 4, 3
 _IDENTIFIERS_READ, _LONGEST_IDENTIFIER = 2000, 100
 
 
@@ -62,7 +62,7 @@ class _Findings:
 
     def without(self, request: IngestRequest, files: list[Source], kept: list[Source]) -> IngestRequest:
         globs = globs_for(files, [*(file.url for file in kept), *request.recipe.labels])
-        return request.with_recipe(ignore=(*request.recipe.ignore, *globs))
+        return request.with_recipe(ignore=tuple(dict.fromkeys([*request.recipe.ignore, *globs])))
 
     def without_suspects(self, request: IngestRequest) -> IngestRequest:
         return self.without(request, list(self.suspects), self.used)
@@ -73,15 +73,28 @@ def audited_addition(planning: Planning, asked: IngestRequest) -> tuple[Addition
     try:
         addition = planning.addition()
     except Undecided as error:
-        # Each reading that is offered passes over files too, and must neither stop at them nor lose their labels.
-        given = planning.given
-        if len(given.sources) > _MOST_FILES_TRIED or not any(map(could_matter, given.passed_over)):
+        if len(planning.given.sources) > _MOST_FILES_TRIED:
             raise
-        tried = (_tried(option.request, planning, takes_labels=True) for option in error.options)
-        options = [each._replace(request=done[0]) for each, done in zip(error.options, tried) if done]
-        raise Undecided(error.heading, options or error.options) from None
+        raise Undecided(error.heading, _completed(error.options, planning)) from None
     notices = audit(planning, addition, asked)
     return addition and replace(addition, prepared=replace(addition.prepared, reading=None)), notices
+
+
+def _completed(options: list[Option], planning: Planning) -> list[Option]:
+    """The readings that a guess offers pass over files too, and must neither stop at those nor lose their labels."""
+    has_strays, completed, errors = any(map(could_matter, planning.given.passed_over)), [], []
+    for option in options:
+        try:
+            # The guess has planned the readings whose fields it names.
+            is_tried = not has_strays and bool(option.request.recipe.fields)
+            completed.append(option if is_tried else option._replace(request=_tried(option.request, planning, True)[0]))
+        except Undecided:
+            completed.append(option)
+        except ZarrloaderError as error:
+            errors.append(error)
+    if errors and not completed:
+        raise errors[0] from None
+    return completed
 
 
 def audit(planning: Planning, addition: Addition | None, asked: IngestRequest) -> list[str]:
@@ -181,8 +194,8 @@ def _ways_on(findings: _Findings, asked: IngestRequest) -> list[Option]:
     is_repeat = findings.planning.base is not None and asked.mode is not Mode.APPEND
     fields, splits = _fields_and_splits(findings.prepared)
     for option, keeps_all in () if is_repeat else _candidates(findings, asked):
-        if tried := _tried(option.request, findings.planning, takes_labels=True):
-            request, after = tried
+        with suppress(ZarrloaderError):
+            request, after = _tried(option.request, findings.planning, takes_labels=True)
             new_fields, new_splits = _fields_and_splits(after.prepared)
             urls = {file.url for file in after.used}
             uses_some = request.recipe.labels != asked.recipe.labels or any(f.url in urls for f in findings.suspects)
@@ -191,8 +204,9 @@ def _ways_on(findings: _Findings, asked: IngestRequest) -> list[Option]:
         if len(ways) == (_MOST_WAYS if is_small else 1):
             break
     ignoring = findings.without_suspects(asked)
-    if is_small and not is_repeat and (tried := _tried(ignoring, findings.planning, takes_labels=False)):
-        ignoring = tried[0]
+    if is_small and not is_repeat:
+        with suppress(ZarrloaderError):
+            ignoring = _tried(ignoring, findings.planning, takes_labels=False)[0]
     # A control character in a file's name would be printed in another spelling, and the command would not find it.
     runnable = [option for command, option in ways.items() if printable(command) == command]
     return [*runnable, Option(f"without those files (ignore={list(ignoring.recipe.ignore)})", ignoring)]
@@ -247,16 +261,16 @@ def _names(files: Iterable[Source]) -> str:
     return listing((printable(file.name) for file in files), _MOST_NAMED)
 
 
-def _tried(request: IngestRequest, first: Planning, takes_labels: bool) -> tuple[IngestRequest, _Findings] | None:
-    """The request with what it needs to pass the audit. None if it cannot be planned."""
-    with suppress(ZarrloaderError):
-        for _ in range(_MOST_ROUNDS):
-            planning = Planning(list_sources(request), request, first.base, first.executors)
-            findings = _examine(planning, planning.addition(), request, trusts_fields=False)
-            if not findings.suspects:
-                return request, findings
-            if takes_labels and findings.label_ways and request.recipe.labels == first.request.recipe.labels:
-                request = request.with_recipe(labels=findings.label_ways[0].labels)
-            else:
-                request = findings.without_suspects(request)
-    return None
+def _tried(request: IngestRequest, first: Planning, takes_labels: bool) -> tuple[IngestRequest, _Findings]:
+    """The request with what it needs to pass the audit. Each round takes tables or ignores more files."""
+    while True:
+        planning = Planning(list_sources(request), request, first.base, first.executors)
+        findings = _examine(planning, planning.addition(), request, trusts_fields=False)
+        if not findings.suspects:
+            return request, findings
+        if takes_labels and findings.label_ways and request.recipe.labels == first.request.recipe.labels:
+            request = request.with_recipe(labels=findings.label_ways[0].labels)
+        elif (wider := findings.without_suspects(request)) != request:
+            request = wider
+        else:
+            raise SourceError(f"--ignore cannot leave out {_names(findings.suspects)}. Move them to another folder.")
