@@ -73,10 +73,15 @@ def test_a_target_that_only_the_training_table_has_is_no_feature_and_nor_is_an_i
     assert zl.ingest("train2.csv", "star", append=True).fields["x"].shape == (120,)
 
 
-def test_a_submission_is_never_more_rows(tmp_path, refused):
-    write(tmp_path / "train.csv", ["id,text,target", "1,a,0"])
-    write(tmp_path / "sample_submission.csv", ["id,target", "2,0"])
-    refused([tmp_path / "train.csv", tmp_path / "sample_submission.csv"], "do not continue one another")
+def test_features_labels_and_subjects_are_paired_by_the_first_command(newcomer):
+    for split, rows in (("test", slice(5)), ("train", slice(5, 12))):
+        Path("d", split).mkdir(parents=True)
+        np.savetxt(f"d/{split}/X_{split}.txt", NOISE[rows], "%16.7e", "")
+        np.savetxt(f"d/{split}/y_{split}.txt", np.arange(12)[rows] % 3, "%d")
+        np.savetxt(f"d/{split}/subject_{split}.txt", np.arange(12)[rows] // 4, "%d")
+    repo = newcomer("d", stops_at="fields of the same rows")
+    same_values(everything(repo), {"x": NOISE, "y": np.arange(12) % 3, "subject": np.arange(12) // 4})
+    assert repo.manifest().splits == {"test": 5, "train": 7}
 
 
 @pytest.mark.parametrize("pixels", [False, True])

@@ -199,7 +199,7 @@ def test_tables_that_do_not_continue_one_another(tmp_path, load, refused):
     for split in ("train", "test"):
         frame.iloc[:, :12].to_csv(tmp_path / f"X_{split}.csv", index=False)
         frame[["target"]].to_csv(tmp_path / f"y_{split}.csv")
-    refused(tmp_path, "different columns", "--field 'x=X_{split}.csv::*' --field 'y=y_{split}.csv::target'")
+    refused(tmp_path, "different columns", "--field 'x=X_{split}.csv::*' --field 'y=y_{split}.csv'")
     found = load(tmp_path, fields={"x": "X_{split}.csv::*", "y": "y_{split}.csv"})
     same_values(found, {"x": np.tile(frame.iloc[:, :12], (2, 1)), "y": [0, 1, 2] * 4})
     each = load(tmp_path, fields={"x": "X_{part}.csv::*"}, sample_axis=None)

@@ -112,12 +112,21 @@ def test_what_is_unclear_names_its_line_and_the_first_way_goes_on(read, lines, n
         (["a.jpg sea lion", "my b.jpg cat", "c.jpg dog"], 3),
         (["1|Toy, The|0|1", "2|Net, The|1|0"], 2),
         (["33,Walk,0.5;", "33,Walk,0.7;"], 2),
+        (["#f00,1,2", "#0f0,3,4", "#00f,4,4", "red,5,6", "blue,7,1"], 5),
+        (["# made by hand", "name", "Ann", "Bo", "", "Source: a list"], 2),
         (["name", "Room 1", "Room 2"], 2),
     ],
 )
-def test_rows_that_only_look_like_something_else_stay(read, lines, rows):
+def test_rows_are_told_from_what_they_resemble(read, lines, rows):
     read(text(lines), "t.txt", missing=("?",))
     assert read.table.rows == rows
+
+
+@pytest.mark.parametrize("lines", [["k,v", "a,low", "b,1", "c,2"], ["v,k", "1,a", "2,b", "low,c"]])
+def test_a_dtype_makes_a_row_of_an_unclear_line(read, lines):
+    with pytest.raises(UnclearTable):
+        read(text(lines))
+    assert "low" in read(text(lines), texts=["v"], with_dtype=frozenset("v"))["v"]
 
 
 def test_the_options_count_lines_as_an_editor_does(read):

@@ -172,7 +172,7 @@ class Delimited(Table):
             if self._options.footer:
                 self.taken_by = {**self.taken_by, "--footer": finder.row_from(first_line)}
             return above(first_line)
-        first = finder.first_line(file.source.url)
+        first = finder.first_line(file.source.url, [name in self._options.with_dtype for name in self._names])
         if first is None:
             return part
         self.notices.append(f"{file.source.url} ends with a footer from {first.shown} on, which is passed over.")

@@ -167,7 +167,8 @@ def _set_apart_by_spaces(rows: list[str], other: str | None, with_other: int, is
         has_one_title = widths[0] == 1 and numbers < 1 and len(words) == 2  # as a column of Room 1, Room 2 has
         has_numbers = (numbers > 1 / 2 if is_named_csv else numbers > 0) and not has_one_title
         is_prose = numbers < 1 / 2 and agreeing < 0.9 * len(rows)
-        fits = (has_numbers and not is_prose) or are_paths or rows[0].startswith('"" ""')
+        is_even = not is_named_csv and len(words) > 2 and agreeing >= max(5, 0.9 * len(rows))
+        fits = (has_numbers and not is_prose) or is_even or are_paths or rows[0].startswith('"" ""')
     if not fits or (2 * agreeing <= len(rows) and numbers < 1) or not agreeing:
         return None
     # Between single spaces, pandas writes nothing for a missing value.

@@ -58,8 +58,8 @@ class FooterFinder:
         self._head, self._tail, self._sums_above, self._is_whole = head, tail, sums_above, is_whole
         self._kinds = head.column_kinds(0)
 
-    def first_line(self, url: str) -> TextLine | None:
-        """Of the footer, if there is one."""
+    def first_line(self, url: str, has_dtype: Sequence[bool]) -> TextLine | None:
+        """Of the footer, if there is one. ``has_dtype`` marks the columns in which the user expects words."""
         lines, verdicts = self._tail.lines, []
         for number in reversed(range(len(lines))):
             if (verdict := self._judge(number)) is _Verdict.ROW:
@@ -72,6 +72,9 @@ class FooterFinder:
         if verdicts[-1] is _Verdict.FOOTER:
             return lines[first]
         certain = next((first + at for at, each in enumerate(verdicts[::-1]) if each is _Verdict.FOOTER), len(lines))
+        misplaced = (self._kinds > WORD) & (self._tail.kinds[first] == WORD)
+        if misplaced.any() and np.array(has_dtype)[misplaced].all() and len(lines[first].cells) == self._tail.width:
+            return lines[certain] if certain < len(lines) else None
         ways = [WayOn("If it begins a footer", footer=_count(lines[first:]))]
         if len(lines[first].cells) == self._tail.width:
             ways.append(WayOn("If it is a row", footer=_count(lines[certain:])))
@@ -95,14 +98,15 @@ class FooterFinder:
             is_certain = is_misplaced or not is_whole or self._is_sum(number, True) is _Verdict.FOOTER
             return _Verdict.FOOTER if is_certain else _Verdict.UNCLEAR if has_values else _Verdict.ROW
         is_alone = len(line.filled) == 1 and self._tail.width > 1
-        if _is_a_note(line) and (is_misplaced or is_alone or not is_whole):
+        is_set_apart = number > 0 and self._is_after_blank_line(number)
+        lacks_values = not has_values and (is_set_apart or (own[typed] == WORD).any())
+        if _is_a_note(line) and (is_misplaced or is_alone or lacks_values or not is_whole):
             return _Verdict.FOOTER
         if has_values:
             lacks_key = is_whole and column > 0 and (self._head.kinds[:-1, 0] != EMPTY).sum() >= self._rows_above(line)
             return self._is_sum(number) if lacks_key and not (own == WORD).any() else _Verdict.ROW
         if self._tail.width == 1 or not re.search(r"[^\W\d]{2}", label) or own.max() == EMPTY:
             return _Verdict.ROW
-        is_set_apart = number > 0 and self._is_after_blank_line(number)
         if len(line.filled) == 1 and (is_misplaced and column == 0 or is_set_apart):
             return _Verdict.FOOTER
         if is_whole:

@@ -96,7 +96,7 @@ def cut_text(text: str, delimiter: str) -> Iterator[tuple[Line, int, int]]:
 
 
 def _cells_with_quotes(text: str, start: int, delimiter: str) -> tuple[list[str], int]:
-    cells = []
+    cells: list[str] = []
     while True:
         cell = _cell_pattern(delimiter).match(text, start)
         assert cell is not None

@@ -157,7 +157,7 @@ def _is_a_unit(cell: str) -> bool:
 class _Finder:
     def __init__(self, lines: list[TextLine], width: int, dialect: Dialect, options: TableOptions, url: str) -> None:
         self._lines, self._width, self._dialect, self._url = lines, width, dialect, url
-        self._missing = options.missing
+        self._missing, self._with_dtype = options.missing, options.with_dtype
 
     def header(self) -> Header:
         start, sample = self._start()
@@ -214,16 +214,23 @@ class _Finder:
             return later, sample
         sample = self._sample(start)
         if start and _judge(sample, 0) not in (_Verdict.NAMES, _Verdict.NUMBERED_NAMES):
-            return self._start_among_titles(start, fitted) or (start, sample)
+            return self._start_among_titles(start, fitted, not (sample.kinds > WORD).any()) or (start, sample)
         return start, sample
 
-    def _start_among_titles(self, start: int, fitted: list[TextLine | None]) -> tuple[int, Sample] | None:
+    def _start_among_titles(
+        self, start: int, fitted: list[TextLine | None], is_above_text: bool
+    ) -> tuple[int, Sample] | None:
         """Where the first full line is no header, those above may name the columns, or be rows with gaps."""
-        for number in reversed(range(start)):
-            line, own = self._lines[number], fitted[number]
-            if own and line.text.startswith(COMMENT_MARKS) and (len(own.filled) > 1 or self._width == 1):
-                above = fitted[number - 1] if number else None
-                number -= bool(above and self._width > 1 and 2 * sum(map(_is_a_unit, own.cells)) > self._width)
+        marked = [bool(own) and line.text.startswith(COMMENT_MARKS) for line, own in zip(self._lines, fitted[:start])]
+        for number in reversed(np.flatnonzero(marked).tolist()):
+            own = fitted[number]
+            is_remark = self._width == 1 and is_above_text and " " in self._lines[number].text[2:]
+            if own and (len(own.filled) > 1 or self._width == 1) and not is_remark:
+                are_units = self._width > 1 and 2 * sum(map(_is_a_unit, own.cells)) > self._width
+                number -= bool(are_units and number and marked[number - 1])
+                # Rows may begin with such a mark too, as colours do.
+                while number and marked[number - 1] and not _is_comment(self._lines[number - 1], self._width):
+                    number -= 1
                 return number, self._sample(number)
         whole = start - _count_while([each is not None for each in fitted[:start][::-1]])
         if whole < start and (sample := self._sample(whole)).kinds[0].max() > WORD:
@@ -238,11 +245,8 @@ class _Finder:
             is_set_apart = verdict is _Verdict.PROBABLY_NAMES and titles[-1].number + 1 < first.number
             has_words = len(line.filled) == 1 or (self._dialect.is_aligned and len(line.cells) > self._width + 1)
             is_alone = has_words and (self._width > 2 or " " in line.text or verdict is _Verdict.PROBABLY_NAMES)
-            if not (
-                line.text.startswith(COMMENT_MARKS)
-                or is_set_apart
-                or (is_alone and re.search(r"[^\W\d]{2}", line.text))
-            ):
+            is_alone = is_alone and bool(re.search(r"[^\W\d]{2}", line.text))
+            if not (_is_comment(line, self._width) or is_set_apart or is_alone):
                 last = titles[-1].number if verdict is _Verdict.ROW else first.number
                 raise UnclearTable(
                     f"{self._url}: {line.shown} has {plural(len(line.cells), 'cell')}, and {first.shown} has "
@@ -269,6 +273,8 @@ class _Finder:
         has_groups = len(set(upper.filled)) < len(upper.filled) or "" in upper.cells[1:]
         if has_groups and len(distinct) == 1 and len(distinct[0].filled) >= self._width - 1:
             return count
+        if {upper.cells[column] for column in np.flatnonzero(typed & (kinds[1] == WORD))} <= self._with_dtype:
+            return 1  # --dtype says what becomes of these words
         ways = [
             WayOn("If it is part of the header", header=lines[count - 1].number),
             WayOn("If it is a row", header=lines[0].number),
@@ -322,7 +328,10 @@ def _judge_text(sample: Sample, line: int) -> _Verdict:
         return _Verdict.ROW
     is_numbered = any(_outline(cell) != cell and _outline(cell) == _outline(column[0]) for cell, column in filled)
     is_prose = any(_SENTENCE.fullmatch(cell) and _SENTENCE.fullmatch(column[0]) for cell, column in filled)
-    return _Verdict.PERHAPS_ROW if recurring or is_numbered or is_prose else _Verdict.PROBABLY_NAMES
+    has_one_length = len(body) > 3 and all(
+        len(cell) > 5 and set(map(len, column)) == {len(cell)} for cell, column in filled
+    )
+    return _Verdict.PERHAPS_ROW if recurring or is_numbered or is_prose or has_one_length else _Verdict.PROBABLY_NAMES
 
 
 def _outline(cell: str) -> str:

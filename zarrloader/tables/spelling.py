@@ -127,7 +127,7 @@ def examine(earlier: Mapping[str, Cells], strings: Mapping[str, Any], place: Cal
     is_word = classified.is_word
     for number, ((name, column), new) in enumerate(zip(strings.items(), classified.columns())):
         found = earlier[name].joined(new)
-        rows = np.flatnonzero(is_word[number]) if new.words else []
+        rows = np.flatnonzero(is_word[number])
         if not (found.fits or found.words) and found.seen & Seen.POINT and found.seen & Seen.COMMA:
             # All are numbers, but not with one decimal mark. The first that differs counts as a word.
             rows = np.flatnonzero(np.bitwise_and.accumulate(classified.fits[number]) & earlier[name].fits == 0)[:1]

@@ -31,6 +31,8 @@ class TableOptions(NamedTuple):
     footer: int | None = None
     #: Further spellings of a missing value.
     missing: tuple[str, ...] = ()
+    #: The columns for which ``--dtype`` is given, so that a word in them needs no explanation.
+    with_dtype: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)

@@ -65,9 +65,9 @@ def read_headers(found: Listing, request: IngestRequest, executors: Executors, h
     # Each file that turned out to be damaged only later would cost a new plan.
     thorough = request.skip_damaged and bool(request.sources) and "bytes" not in request.recipe.dtypes.values()
     recipe = request.recipe
-    of_tables = partial(
-        formats.read_header, TableOptions(recipe.encoding, hasty, recipe.header, recipe.footer, recipe.missing)
-    )
+    with_dtype = frozenset(recipe.fields.get(name, name) for name in recipe.dtypes)
+    for_tables = TableOptions(recipe.encoding, hasty, recipe.header, recipe.footer, recipe.missing, with_dtype)
+    of_tables = partial(formats.read_header, for_tables)
     read_whole = endings_read_whole(sources, request.recipe)
     share, options = _Sharer(), HeaderOptions(layout, of_tables, read_whole, thorough)
     tasks = [_HeaderTask(batch, options, request.skip_damaged, share) for batch in _batches(sources, size)]

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import re
-import shlex
 from dataclasses import replace
 
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.inventory import SourceFile
-from zarrloader.ingestion.patterns import SPLIT_NAMES, escape
+from zarrloader.ingestion.patterns import SPLIT_WORD, escape
+from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.ingestion.tables.requested import default_field, variable_in
 from zarrloader.tables.families import is_a_submission
-from zarrloader.tables.features import is_an_id
+from zarrloader.tables.features import FOLDED, is_an_id
 from zarrloader.tables.table import Table, UnclearTable
 from zarrloader.text import listing
 
-_MOST_FAMILIES_SHOWN, _MOST_FILES_NAMED = 5, 8
+_MOST_FAMILIES_SHOWN, _MOST_FILES_NAMED, _MOST_FIELDS_PAIRED = 5, 8, 16
 
 
 def with_commands(error: UnclearTable, request: IngestRequest, are_columns_of_data: bool = False) -> SourceError:
@@ -56,24 +56,36 @@ def require_one_family(families: list[list[SourceFile]], request: IngestRequest)
     for family in filled[:_MOST_FAMILIES_SHOWN]:
         lines.append(f"  {family[0].source.name}: {listing(_table_of(family[0]).columns, 6)}")
     first, second = filled[:2]
-    own, others = _table_of(first[0]).columns, _table_of(second[0]).columns
+    own, other = _table_of(first[0]), _table_of(second[0])
     only_first = replace(request, sources=tuple(file.source.url for file in first))
-    shared = [name for name in others if name in own and (is_an_id(name) or name == next(iter(others)))]
-    may_label = _table_of(second[0]).has_header and not is_a_submission(second[0].source.name)
-    if shared and may_label and len(first) <= _MOST_FILES_NAMED:
+    keys = [name for number, name in enumerate(other.columns) if is_an_id(name) or number == 0]
+    shared = [name for name in keys if name in own.columns and name not in other.indexes and other.has_header]
+    if shared and not is_a_submission(second[0].source.name) and len(first) <= _MOST_FILES_NAMED:
         joined = only_first.with_recipe(labels=tuple(file.source.url for file in second))
         lines += [f"To join the first two kinds by {shared[0]}:", f"  {joined.command()}"]
+    elif fields := _row_for_row([file for family in filled for file in family]):
+        paired = request.with_recipe(fields=fields)
+        lines += ["If they hold fields of the same rows, in order:", f"  {paired.command()}"]
     if len(first) <= _MOST_FILES_NAMED:
         lines += ["To take only the first kind:", f"  {only_first.command()}"]
-    if not shared:
-        pairing = ["--field", f"x={_pattern(first)}::*", "--field", f"y={_pattern(second)}::{escape(list(others)[-1])}"]
-        lines.append(f"If they hold fields of the same rows, pair them, as in {shlex.join(pairing)}.")
     raise SourceError("\n".join([*lines, "A table that names the rows of another goes in --labels."]))
 
 
-def _pattern(family: list[SourceFile]) -> str:
-    name = escape(family[0].source.name)
-    if len(family) == 1:
-        return name
-    with_split = re.sub("[A-Za-z]+", lambda word: "{split}" if word[0].lower() in SPLIT_NAMES else word[0], name)
-    return with_split if with_split != name else re.sub("[0-9]+", "{part}", name, count=1)
+def _row_for_row(files: list[SourceFile]) -> dict[str, str]:
+    """A field for each kind of file, as X_train and X_test are one, if all kinds have as many rows in each part."""
+    for spelling, placeholder in ((SPLIT_WORD, "{split}"), ("[0-9]+", "{part}")):
+        kinds: dict[str, list[SourceFile]] = {}
+        for file in files:
+            kinds.setdefault(re.sub(spelling, placeholder, escape(file.source.name)), []).append(file)
+        if len({tuple(_table_of(file).rows for file in kind) for kind in kinds.values()}) == 1:
+            break
+    else:
+        return {}
+    namer, fields = Namer(), dict[str, str]()
+    for pattern, (file, *others) in kinds.items():
+        stem = re.sub(r"[-_]?\{\w+\}", "", pattern.rpartition("/")[2]).partition(".")[0]
+        where = pattern if others or "{split}" in pattern else escape(file.source.name)
+        name = namer.claim((stem.strip("-_") or "y") if fields else FOLDED)
+        table = _table_of(file)
+        fields[name] = where if len(table.columns) - len(table.indexes) == 1 else f"{where}::*"
+    return fields if len(fields) <= _MOST_FIELDS_PAIRED else {}
