@@ -210,3 +210,10 @@ def test_bare_text_matrices_pair_by_their_names(tmp_path, load):
     assert load.repo.verify(sources=True) == []
     assert len(zl.ingest(tmp_path / "raw", load.repo.path)) == 12
     assert zl.inspect(tmp_path / "raw")["rows"] == 12
+
+
+def test_files_without_a_class_are_appended_to_numbered_classes(tmp_path):
+    zl.ingest(tree(tmp_path / "raw", ["train/0/1.npy", "train/1/2.npy", "test/3.npy"]), tmp_path / "repo")
+    np.save(tmp_path / "raw/test/4.npy", np.full((3, 2), 9.0))
+    repo = zl.ingest(tmp_path / "raw", tmp_path / "repo", append=True)
+    np.testing.assert_array_equal(everything(repo, "label"), [np.nan, 0, 1, np.nan])

@@ -32,6 +32,7 @@ def values_of(reading, name):
         ({"z/<1979,1980>.nc": "z", "q/<1979,1980>.nc": "q"}, PAIRED, "sure", "own quantity"),
         ({"t2m_<north,south>.nc": "t2m"}, APART, "likely", "same quantity"),
         (["<clean,noisy>/<1,2>.wav"], PAIRED, "likely", "suggest fields"),
+        (["<a,b>/<blur,sharp>/<1,2>.png"], PAIRED, "likely", "worse and better"),
         (["<one,two>/<mixture,vocals,drums>.wav"], PAIRED, "likely", "mixture"),
         ({"eeg.npy": GRID, "stage.npy": (6,)}, PAIRED, "likely", "could not be joined"),
         (["<cat,dog>/<1,2>.jpg"], APART, "likely", "equal numbers"),
@@ -47,6 +48,8 @@ def values_of(reading, name):
         (["<train,test>/images/<1,2>.jpg"], "no field", "sure", "what the files are"),
         (["a/<abbey,alley>/1.jpg", "b/bar/1.jpg"], "no field", "sure", "initials"),
         (["<north,south>/<cat,dog>/1.jpg"], "the field label", "likely", "words that recur"),
+        (["<8863,9022>/<0,1>/a.png"], "the field label", "likely", "0 and 1"),
+        (["<train,test>_<1,2>.png"], "the field split", "sure", "mentions a split"),
         (["<cat,dog>.<1,2>.jpg"], "the field label", "likely", "a word and a number"),
         # A sample or a batch
         ({"a.npy": (3, 4), "b.npy": (5, 6), "c.npy": (7, 8)}, SAMPLE, "sure", "cannot be stacked"),
@@ -169,6 +172,7 @@ def test_it_stops_with_options_that_work(files, words, rows):
         ["train/<images,masks>/1.png", "test/1.png"],
         ["<a,b,deep/c,deep/d><,_mask>.png"],
         ["<a,b,deep/c>.<jpg,png>"],
+        ["<TR,TE>-<Image,Mask>/<1,2>.png"],
     ],
 )
 def test_masks_that_no_pattern_pairs_never_become_samples(files):
@@ -180,9 +184,27 @@ def test_numbers_in_names_are_offered_as_fields():
     assert "'image={label}_{part2}_{_}.jpg'" in "".join(guessed(["<25,31>_<0,1>_2017.jpg"]).notices)
 
 
+def test_a_class_that_touches_its_number_is_offered():
+    files, pattern = ["<rain,cloudy><1,12>.jpg"], "{label}{_}.jpg"
+    assert f"'image={pattern}'" in "".join(guessed(files).notices)
+    assert values_of(guessed(files, fields={"image": pattern}), "label") == {"cloudy": 2, "rain": 2}
+
+
 def test_further_files_are_offered_as_fields_or_as_sources():
     request, taken = make_request("data", "repo"), inventory({"images/<1,2>.npy": (8, 9, 3)})
     as_fields = options_with(taken, inventory(["masks/<1,2>.png"]).files, request)[0].request
     assert as_fields.recipe.fields == {"images": "images/{_}.npy", "masks": "masks/{_}.png"}
     as_sources = options_with(taken, inventory({"images/3.npy": (8, 9, 3)}).files, request)[0].request
     assert as_sources.sources == ("data", "/data/images/3.npy")
+
+
+def test_a_command_keeps_masks_that_only_late_files_have():
+    files = [f"images/{number}.jpg" for number in range(1100)] + ["masks/<1000,1001>.png"]
+    with pytest.raises(Undecided) as stop:
+        guessed(files)
+    assert stop.value.options[0].request.recipe.fields == {"images": "images/{_}.jpg", "masks": "masks/{_}.png?"}
+
+
+def test_an_optional_field_must_match_something():
+    with pytest.raises(SourceError, match="matches nothing"):
+        guessed(["images/<1,2>.jpg"], fields={"x": "images/{id}.jpg", "y": "msaks/{id}.png?"})

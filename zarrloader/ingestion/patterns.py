@@ -110,8 +110,10 @@ class Pattern:
 
     def _check(self) -> None:
         optional = {self.names[part] for place in self._optional if isinstance(part := self._parts[place], int)}
-        if any(SPLIT not in pair or optional.intersection(pair) for pair in self._touching()):
-            raise UsageError(f"Two placeholders touch in {self.text!r}. Put what separates them in between.")
+        for first, second in self._touching():
+            is_clear = SPLIT in (first, second) or (is_anonymous(second) and not is_anonymous(first))
+            if not is_clear or optional & {first, second}:
+                raise UsageError(f"Two placeholders touch in {self.text!r}. Put what separates them in between.")
         if self._most_in_a_level > MOST_IN_A_LEVEL:
             raise UsageError(f"{self.text!r} has more than {MOST_IN_A_LEVEL} placeholders in one level. Use fewer.")
 
@@ -126,6 +128,8 @@ class Pattern:
                 seen.add(part)
                 name = self.names[part]
                 anything = ("[^/]*" if is_anonymous(name) else "[^/]+") + ("?" if lazy else "")
+                if any(first == name and SPLIT != second for first, second in self._touching()):
+                    anything = "[^/]*[^/0-9]"  # {label}{_} leaves the number at the end to {_}
                 pieces.append(f"(?P<p{part}>{split if name == SPLIT else anything})")
         extension = _EXTENSION.search(self.text)
         last = len(pieces) - 1 - (len(extension[0]) if extension else 0)

@@ -150,7 +150,8 @@ def _with_file_names(
         others = reading("the files' names as splits", templater.spelling, SPLIT)
     elif rule.confidence is not SURE and LABEL not in taken:
         others = reading("the parts of the files' names as fields", names.parts_pattern)
-        others += reading("classes from the files' names", templater.spelling)
+        is_glued = names.of_media and names.class_touches_number
+        others += reading("classes from the files' names", names.class_pattern if is_glued else templater.spelling)
     return [*plain, *(each + _OVERRULED for each in others)]
 
 

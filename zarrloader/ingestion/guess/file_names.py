@@ -14,7 +14,7 @@ from zarrloader.ingestion.patterns import MOST_IN_A_LEVEL, OPTIONAL
 from zarrloader.ingestion.plan.reading import LABEL
 
 CLASSES, SPLITS, NOTHING = "the field label", "the field split", "no field"
-_CLASS_AND_NUMBER = re.compile(r"(?P<label>[^\W\d_][^\d./]*?)(?P<between>[-_.]| \(?)[0-9]+(?P<end>\)?)")
+_CLASS_AND_NUMBER = re.compile(r"(?P<label>[^\W\d_][^\d./]*?)(?P<between>[-_.]| \(?|)[0-9]+(?P<end>\)?)")
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,17 @@ class Names:
             return f"{{{LABEL}}}{between}{{_}}{end}"
         lacking = [path for path in self.paths if not _CLASS_AND_NUMBER.fullmatch(path[-1])]
         folders = {"/".join(path[:-1]) for path in lacking}
-        if len(between) > 1 or any(between in path[-1] for path in lacking) or not all(map(words.is_held_out, folders)):
+        if (
+            len(between) != 1
+            or any(between in path[-1] for path in lacking)
+            or not all(map(words.is_held_out, folders))
+        ):
             return None
         return f"{{{LABEL}{OPTIONAL}}}{between}{{_}}"
+
+    @property
+    def class_touches_number(self) -> bool:
+        return "}{" in (self.class_pattern or "")
 
     @cached_property
     def parts_pattern(self) -> str | None:
@@ -64,8 +72,10 @@ def _only_count(names: Names) -> bool:
 
 
 def _are_class_and_number(names: Names) -> bool:
-    """Among arrays, such a word as often names a part or a recording."""
-    return names.of_media and not names.has_labels and names.class_pattern is not None
+    """Among arrays, or with no separator, such a word as often names a part, a place or a recording."""
+    if names.has_labels or not names.of_media:
+        return False
+    return names.class_pattern is not None and not names.class_touches_number
 
 
 FILE_NAMES: tuple[Rule[Names], ...] = (

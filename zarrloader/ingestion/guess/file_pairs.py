@@ -136,6 +136,16 @@ def _are_input_and_target(f: Families) -> bool:
     return words.name_input_and_target(named) and (all(named) or f.overlap > 0)
 
 
+def _abbreviate_splits(f: Families) -> bool:
+    mentioned = set().union(*map(words.words_in, f.files))  # Ts loses its s there
+    return "tr" in mentioned and not mentioned.isdisjoint({"te", "t"}) and words.name_input_and_target(f.names[0])
+
+
+def _are_degraded_and_restored(f: Families) -> bool:
+    is_named_so = {word.lower() for word in f.files} in ({"blur", "sharp"}, {"low", "high"}, {"hazy", "clear"})
+    return is_named_so and all(map(are_media, f.files.values())) and f.overlap == 1
+
+
 def _extend_the_others_names(f: Families) -> bool:
     """As a_mask.png does beside a.png. Taken for samples, such files would be trained on as pictures."""
     if len(f.files) != 2 or "" not in f.files or not words.name_input_and_target(f.names[0]):
@@ -190,8 +200,10 @@ def _have_equal_numbers(f: Families) -> bool:
 
 FILE_PAIRS: tuple[Rule[Families], ...] = (
     Rule(lambda f: all(map(words.names_a_month, f.files)), APART, SURE, "they are named by months"),
+    Rule(_abbreviate_splits, PAIRED, UNSURE, "some are targets, but Tr and Ts may be splits"),
     Rule(_are_input_and_target, PAIRED, SURE, "their names say input and target"),
     Rule(_extend_the_others_names, PAIRED, SURE, "some have the others' names and a word for a target"),
+    Rule(_are_degraded_and_restored, PAIRED, LIKELY, "they are named as worse and better pictures"),
     Rule(lambda f: "mixture" in f.files and f.match, PAIRED, LIKELY, "a mixture lies beside its sources"),
     Rule(lambda f: len(set(f.quantities)) == len(f.files) and f.match, PAIRED, SURE, "each has its own quantity"),
     Rule(lambda f: len(set(f.quantities)) == 1 and f.match, APART, LIKELY, "they hold the same quantity"),

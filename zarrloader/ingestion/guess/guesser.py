@@ -73,6 +73,8 @@ def guess_reading(inventory: Inventory, request: IngestRequest, base: Store | No
             raise Undecided(error.heading, _distinct([*error.options, *others])) from error
         raise Undecided(f"{error}\nThe sources can also be read with", _distinct(others)) from error
 
+    if unmatched := [name for name in request.recipe.fields if name not in best.reading.variable_fields]:
+        raise SourceError(f"--field {unmatched[0]}={request.recipe.fields[unmatched[0]]} matches nothing. Correct it.")
     tied = any(each.unsure for each in (proposal, *rivals))
     basis = best.pinned() if tied else best.request
     description = proposal.description if proposal.features or tied else "these options"
@@ -140,6 +142,8 @@ def _settle(proposal: Proposal, inventory: Inventory, request: IngestRequest) ->
         omission = Omission(dropped[0], 0, is_label=False)
         shortfall = Shortfall(f"{proposal.fields[dropped[0]]} would be left out: {skipped[dropped[0]]}.", omission)
     kept = [name for name in (*reading.variable_fields, *scalars) if name in proposal.fields]
+    # The few files that an option is tried on may all lack an optional field.
+    kept += [name for name, where in proposal.fields.items() if where.endswith(OPTIONAL) and name not in skipped]
     request = request.with_recipe(
         fields={name: proposal.fields[name] for name in kept},
         axes={**reading.recipe.axes, **dict.fromkeys(scalars)},
@@ -222,11 +226,14 @@ def _without_table(request: IngestRequest) -> IngestRequest:
 
 
 def _thinned(inventory: Inventory) -> Inventory:
-    """Files that pair have the same number, so they stay together."""
+    """Files that pair have the same number, so they stay together. Each top folder gives one number too."""
     if len(inventory.files) <= _MOST_FILES_TRIED:
         return inventory
     numbers = [(re.findall("[0-9]+", file.source.name.rpartition(".")[0]) or [""])[-1] for file in inventory.files]
-    first = set(list(dict.fromkeys(numbers))[:_NUMBERS_TRIED])
+    of_top_folders = {
+        file.source.name.rpartition("/")[0].partition("/")[0]: n for file, n in zip(inventory.files, numbers)
+    }
+    first = {*list(dict.fromkeys(numbers))[:_NUMBERS_TRIED], *list(of_top_folders.values())[:_NUMBERS_TRIED]}
     return replace(inventory, files=tuple(file for file, number in zip(inventory.files, numbers) if number in first))
 
 

@@ -148,6 +148,11 @@ def _only_say_what_files_are(level: Level) -> bool:
     return level.tree.of_media and not level.varies and all(map(words.names_no_class, level.folders))
 
 
+def _number_the_classes(level: Level) -> bool:
+    are_ids = level.varies and all(re.fullmatch(r"id\d+", folder) for folder in level.folders)
+    return level.tree.of_media and (are_ids or (level.recurs and level.folders == {"0", "1"}))
+
+
 def _alone_varies(level: Level) -> bool:
     unnamed = [each.number for each in level.tree.levels if each.varies and each.number not in level.tree.named]
     return unnamed == [level.number]
@@ -189,6 +194,7 @@ AMONG_SEVERAL: tuple[Rule[Level], ...] = (
     Rule(lambda level: level.tree.source_depth and level.recurs, LABEL, LIKELY, "they recur in the sources"),
     Rule(lambda level: level.varies and "class" in " ".join(level.folders).lower(), LABEL, LIKELY, "they say class"),
     Rule(lambda level: level.is_worded and level.recurs, LABEL, LIKELY, "they are words that recur"),
+    Rule(_number_the_classes, LABEL, LIKELY, "they are 0 and 1 in each folder, or the ids of speakers or faces"),
     Rule(lambda level: level.is_worded, LABEL, LIKELY, "they are words and not numbers"),
 )
 BELOW_CLASSES: tuple[Rule[Level], ...] = (

@@ -14,15 +14,17 @@ from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.discover.kinds import is_archive
 from zarrloader.ingestion.guess.levels import IGNORED, IN_PATTERNS, Tree, are_media, is_split_level
 from zarrloader.ingestion.guess.proposal import field_name
+from zarrloader.ingestion.guess.rules import SURE, Rule, always
 from zarrloader.ingestion.guess.words import only_numbers_differ, split_words
 from zarrloader.ingestion.patterns import SPLIT_WORD, escape, outline
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT, Reason
 from zarrloader.sources.packing.layers import without_compression
-from zarrloader.text import EVALUATION_NAMES
+from zarrloader.text import EVALUATION_NAMES, listing
 
 _SPLIT_WORD = re.compile(SPLIT_WORD)
 _TOKEN = re.compile(r"[0-9]+|[^\W\d_]+|.", re.DOTALL)
 _ANY = "{_}"
+_SPLITS: Rule[object] = Rule(always, f"the field {SPLIT}", SURE, "each mentions a split")
 _WORD_OR_SEPARATOR = re.compile(r"[^-_. ]+|.", re.DOTALL)
 #: Beside a split's name, more words than this are the names of samples.
 _FEW_WORDS = 20
@@ -101,6 +103,9 @@ class Templater:
                 tree.named[level.number] = IGNORED
         in_use = [*taken, SPLIT, *([LABEL] if classes_in_names else [])]
         reasons, names = tree.name_levels(IN_PATTERNS, in_use), dict[int, str]()
+        if split is not None:
+            examples = listing(sorted({path[split] for own in paths for path in own}), 3)
+            reasons = (_SPLITS.about(f"the names {examples}"), *reasons)
         for number, name in sorted(tree.named.items()):
             if name != IGNORED:
                 names[number] = field_name(name, [*in_use, *names.values()])

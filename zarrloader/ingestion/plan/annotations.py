@@ -84,6 +84,8 @@ def _typed(
         return as_text(cells)
     field = base.fields.get(name) if base else None
     wanted = np.dtype(np.int64) if name in reading.recipe.dtypes or (field and field.kind == "number") else None
+    if wanted is not None and not any(cells):  # as when only files without a class are appended
+        return np.full(len(cells), np.nan)
     values = parse_partitions(cells, wanted) if are_partitions else parse_names(cells, wanted)
     return values if values.dtype.kind in "iuf" else as_text(cells)
 
