@@ -128,7 +128,7 @@ class Pattern:
                 seen.add(part)
                 name = self.names[part]
                 anything = ("[^/]*" if is_anonymous(name) else "[^/]+") + ("?" if lazy else "")
-                if any(first == name and SPLIT != second for first, second in self._touching()):
+                if any(first == name and second != SPLIT for first, second in self._touching()):
                     anything = "[^/]*[^/0-9]"  # {label}{_} leaves the number at the end to {_}
                 pieces.append(f"(?P<p{part}>{split if name == SPLIT else anything})")
         extension = _EXTENSION.search(self.text)
