@@ -161,15 +161,15 @@ def test_aircraft_has_lists_and_tables_for_each_split(read):
     pictures("images/101 images/102 images/103 images/104 images/105")
     for split, names in {"train": "12", "val": "3", "trainval": "123", "test": "45"}.items():
         text(f"images_{split}.txt", *(f"10{name}" for name in names))
-        text(f"images_variant_{split}.txt", *(f"10{name} A30{name}" for name in names))
+        text(f"images_variant_{split}.txt", *(f"10{name} A30{name}{' b' * (name < '3')}" for name in names))
     repo = read()
-    assert values(repo, "images_variant") == ["A301", "A302", "A303", "A304", "A305"]
+    assert values(repo, "images_variant") == ["A301 b", "A302 b", "A303", "A304", "A305"]
     assert splits(repo) == {"train": "101 102", "val": "103", "test": "104 105"}
 
 
 def test_places_has_paths_that_begin_with_a_slash(read):
     pictures("train/a/abbey/1 train/a/abbey/2 train/b/bar/1 train/b/bar/2 val/v1 val/v2")
-    text("train.txt", "/a/abbey/1.png 0", "/a/abbey/2.png 0", "/b/bar/1.png 1", "/b/bar/2.png 1")
+    text("train_standard.txt", "/a/abbey/1.png 0", "/a/abbey/2.png 0", "/b/bar/1.png 1", "/b/bar/2.png 1")
     text("val.txt", "v1.png 1", "v2.png 0")
     repo = read()
     assert [0, 0, 1, 1, 1, 0] in [values(repo, field) for field in repo.fields]

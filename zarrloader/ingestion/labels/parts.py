@@ -22,7 +22,7 @@ from zarrloader.ingestion.labels.samples import KeyField, SampleFields, Samples
 from zarrloader.ingestion.labels.splits import role_of, split_codes, split_in
 from zarrloader.ingestion.labels.table import KeyedTable, Table
 from zarrloader.ingestion.patterns import SPLIT
-from zarrloader.tables.grid import Line
+from zarrloader.tables.grid import SPACES, Line
 from zarrloader.text import listing
 
 _NUMBER = re.compile(r"[-+]?[0-9.]+(e[-+]?[0-9]+)?|\[.*\]|", re.IGNORECASE)
@@ -88,7 +88,10 @@ class Joiner:
 
     def parts(self, tables: Sequence[Table], among_others: bool = False) -> list[Part]:
         """Those of the tables that name something, in their order."""
-        is_alone = len(tables) == 1 and tables[0].location == tables[0].origin and not among_others
+        # A table's name says nothing about its columns if it is the only one, or if each split's is named otherwise.
+        is_only = len(tables) == 1 and tables[0].location == tables[0].origin
+        one_for_each_split = len({table.split for table in tables} - {""}) == len(tables)
+        is_alone = not among_others and (is_only or (one_for_each_split and len({t.subject for t in tables}) > 1))
         for table in tables:
             if (table.origin, is_alone) not in self._parts:
                 self._parts[table.origin, is_alone] = self._direct(table, is_alone)
@@ -98,7 +101,9 @@ class Joiner:
             part or next(filter(None, (self._through(table, other) for other in giving)), None)
             for table, part in zip(tables, direct)
         )
-        return list(filter(None, found))
+        parts = list(filter(None, found))
+        phrases = {name for part in parts if len(part.columns) == 1 and not part.header for name in part.columns}
+        return [_with_phrases(part, {*phrases, *self.known_columns}) for part in parts]
 
     def _direct(self, table: Table, is_alone: bool) -> Part | None:
         files, samples = self._scope(table)
@@ -211,6 +216,14 @@ class Joiner:
             columns = {SPLIT: [codes[cell] for cell in cells]}
         empty, first = empty_columns(header, used), [own[0] for own in lines]
         return Part(table, keyed, numbers, bool(keyed.fields), header, columns, several or (), empty, first)
+
+
+def _with_phrases(part: Part, names: Collection[str]) -> Part:
+    """In one part, all phrases may have two words by chance, and look like two columns."""
+    name = part.table.subject
+    if name in names and f"{name}_2" in part.columns and not part.header and part.keyed.grid.delimiter == SPACES:
+        return replace(part, columns={name: [" ".join(cells) for cells in zip(*part.columns.values())]})
+    return part
 
 
 def _role_in(name: str) -> str:

@@ -95,7 +95,13 @@ def _families(
     direct = [table for table in tables if _part(joiner, [table])]
     giving = [table for table in (*given, *direct) if _part(joiner, [table], convincing=False)][:_FEW]
     parts = [_part(joiner, [table]) or _part(joiner, [*giving, table]) for table in tables]
-    return _grouped(list(filter(None, parts)), lambda part: _kind(part.table.url))
+    families = _grouped(list(filter(None, parts)), lambda part: _kind(part.table.url))
+    # train_labels.csv and test_files.csv belong together too.
+    lone = [family[0] for family in families if len(family) == 1 and family[0].table.split]
+    lone = [part for part in lone if not part.table.is_submission]
+    if len({part.table.split for part in lone}) == len(lone) > 1:
+        return [lone, *(family for family in families if family[0] not in lone)]
+    return families
 
 
 def _part(joiner: Joiner, tables: Sequence[Table], convincing: bool = True) -> Part | None:
