@@ -171,6 +171,7 @@ def test_places_has_paths_that_begin_with_a_slash(read):
     pictures("train/a/abbey/1 train/a/abbey/2 train/b/bar/1 train/b/bar/2 val/v1 val/v2")
     text("train_standard.txt", "/a/abbey/1.png 0", "/a/abbey/2.png 0", "/b/bar/1.png 1", "/b/bar/2.png 1")
     text("val.txt", "v1.png 1", "v2.png 0")
+    text("categories.txt", "/a/abbey 0", "/b/bar 1")
     repo = read()
     assert [0, 0, 1, 1, 1, 0] in [values(repo, field) for field in repo.fields]
 
@@ -178,7 +179,7 @@ def test_places_has_paths_that_begin_with_a_slash(read):
 def test_targets_beside_a_submission(read):
     text("train_features.csv", "sig_id,g1,g2,g3", "a,0.5,1,2", "b,1.5,1,2")
     text("test_features.csv", "sig_id,g1,g2,g3", "c,2.5,1,2")
-    text("train_targets.csv", "sig_id,t", "b,7", "a,6")
+    text("train_targets_scored.csv", "sig_id,t", "b,7", "a,6")
     text("sample_submission.csv", "sig_id,t", "c,0.5")
     np.testing.assert_array_equal(read().read(slice(None))["t"], [np.nan, 6, 7])
 

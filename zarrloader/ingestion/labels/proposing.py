@@ -111,7 +111,7 @@ def _part(joiner: Joiner, tables: Sequence[Table], convincing: bool = True) -> P
             keyed = part.keyed
             most_lines_fit = 2 * len(keyed.named) >= len(keyed.grid.lines)
             # A list of class folders with their meanings is no table of labels.
-            is_a_legend = keyed.names_groups and not part.header and "/" not in keyed.key(part.lines[0])[0]
+            is_a_legend = keyed.names_groups and not (part.header or part.table.split)
             says_something = bool(part.columns or part.table.split) and not is_a_legend
             is_convincing = says_something and (most_lines_fit or not keyed.by_numbers)
             if part.table.url == tables[-1].url and (is_convincing or not convincing):

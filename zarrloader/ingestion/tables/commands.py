@@ -60,8 +60,9 @@ def require_one_family(families: list[list[SourceFile]], request: IngestRequest)
     only_first = replace(request, sources=tuple(file.source.url for file in first))
     keys = [name for number, name in enumerate(other.columns) if is_an_id(name) or number == 0]
     shared = [name for name in keys if name in own.columns and name not in other.indexes and other.has_header]
-    if shared and not is_a_submission(second[0].source.name) and len(first) <= _MOST_FILES_NAMED:
-        joined = only_first.with_recipe(labels=tuple(file.source.url for file in second))
+    labels = tuple(file.source.url for file in second if not is_a_submission(file.source.name))
+    if shared and labels and len(first) <= _MOST_FILES_NAMED:
+        joined = only_first.with_recipe(labels=labels)
         lines += [f"To join the first two kinds by {shared[0]}:", f"  {joined.command()}"]
     elif fields := _row_for_row([file for family in filled for file in family]):
         paired = request.with_recipe(fields=fields)
