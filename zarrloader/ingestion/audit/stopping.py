@@ -29,7 +29,8 @@ from zarrloader.ingestion.discover.ignoring import globs_for
 from zarrloader.ingestion.discover.listing import list_sources
 from zarrloader.ingestion.guess.guesser import options_with
 from zarrloader.ingestion.guess.options import Option, Undecided
-from zarrloader.ingestion.guess.table_key import LabelWay, propose_labels
+from zarrloader.ingestion.guess.table_key import propose_labels
+from zarrloader.ingestion.labels.proposing import LabelWay
 from zarrloader.ingestion.patterns import file_patterns
 from zarrloader.ingestion.plan.plan import Origin
 from zarrloader.ingestion.plan.reading import SPLIT
@@ -237,7 +238,7 @@ def _candidates(findings: _Findings, asked: IngestRequest) -> Iterator[tuple[Opt
 def _locations(files: list[Source]) -> list[str]:
     """As sources, with a glob for the many files of one folder."""
     folders = Counter(posixpath.dirname(file.url) for file in files)
-    found = {}
+    found: dict[str, None] = {}
     for file in files:
         folder, ending = posixpath.dirname(file.url), file.url[without_compression(file.url).rfind(".") :]
         found[f"{folder}/*{ending}" if folders[folder] > _MOST_NAMED else file.url] = None
