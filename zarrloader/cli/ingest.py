@@ -88,7 +88,7 @@ def _command(
         _Repeated,
         Option(
             metavar="FIELD=DTYPE",
-            help="Cast without loss; or ragged, multihot, bytes, audio, or for images rgb, grey or pixels.",
+            help="Cast (* is all floats); or ragged, multihot, bytes, audio, or for images rgb, grey or pixels.",
         ),
     ] = None,
     path_fields: Annotated[

@@ -168,6 +168,10 @@ class _Finder:
             ways = ways[::-1] if verdict is _Verdict.PERHAPS_ROW else ways
             raise UnclearTable(f"{self._url}: {first.shown} could be a header or a row.", ways)
         self._require_titles(titles, first, verdict)
+        if len(first.cells) != self._width:
+            raise UnclearTable(
+                f"{self._url}: {first.shown} fits no row.", [WayOn("If it is a title", header=first.number)]
+            )
         count = 0 if verdict is _Verdict.ROW else self._count_lines_of_names(sample)
         named = list(sample.lines[:count])
         above = [line for line in self._lines if line.number <= named[-1].number] if named else titles
@@ -207,10 +211,12 @@ class _Finder:
         start = _count_while(
             [is_title(each) or line.text.startswith(COMMENT_MARKS) for line, each in zip(lines, fitted)]
         )
-        start = 0 if start >= len(fitted) else start
+        if start == len(fitted):  # no line is left, so they are no titles
+            start = _count_while([each is None for each in fitted]) % len(fitted)
         # A spreadsheet pads its titles, which may fill a few cells, as in "Exported,2021-03-04,,,".
         later = start + _count_while([2 * len(line.filled) <= width for line in lines[start:][:_MOST_PADDED_TITLES]])
-        if start < later < len(lines) and width > 2 and _judge(sample := self._sample(later), 0) is _Verdict.NAMES:
+        may_be_names = start < later < len(fitted) and fitted[later] and width > 2
+        if may_be_names and _judge(sample := self._sample(later), 0) is _Verdict.NAMES:
             return later, sample
         sample = self._sample(start)
         if start and _judge(sample, 0) not in (_Verdict.NAMES, _Verdict.NUMBERED_NAMES):
