@@ -87,6 +87,11 @@ STRAYS = {
     "labels that are called a log": (PICTURES, {"driving_log.csv": LABELS["labels.csv"]}, rules.NAMES),
     "a short list": (PICTURES, {"hard.lst": "img03\nimg09\n"}, rules.NAMES),
     "a list of numbers as names": (NUMBERED, {"val.txt": "3\n9\n4\n"}, rules.NAMES),
+    "numbers for longer names": (
+        {f"img_{i:03d}.png": png(i) for i in range(30)},
+        {"a.dat": lines(f"{i} cat" for i in range(29, 4, -1))},
+        rules.NAMES,
+    ),
     "COCO": (PICTURES, {"a.json": json.dumps({"images": [{"file_name": n} for n in list(PICTURES)[:9]]})}, rules.NAMES),
     "a list of keys": (TABLE, {"chosen.txt": "k3x\nk4x\nk9x\n"}, rules.NAMES),
     "row numbers of a split": (BATCHES, {"val_idx.txt": "1\n4\n6\n"}, rules.NAMES),

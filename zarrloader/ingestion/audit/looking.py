@@ -26,7 +26,7 @@ from zarrloader.tables.small import read_small_table
 #: Lines are counted in so many bytes of a file, and in all files. Past that their number is estimated.
 MOST_BYTES_OF_A_FILE, MOST_BYTES = 32 << 20, 256 << 20
 #: Names are looked for in so many bytes, half at each end of what was read.
-_MOST_BYTES_SEARCHED = 2 << 20
+MOST_BYTES_SEARCHED = 2 << 20
 _FIRST_BYTES = 64 << 10
 _TABLES_OF_CELLS = (*COLUMNAR_ENDINGS, ".xlsx", ".xls", ".ods")
 #: Their lines are no rows.
@@ -57,12 +57,12 @@ def look_into(file: Source, most: int) -> Look:
     head = b"\0" if file.is_store else head_of(file, _FIRST_BYTES)
     is_utf16 = head.startswith((b"\xff\xfe", b"\xfe\xff"))
     if ending in _TABLES_OF_CELLS or (b"\0" in head and not is_utf16):
-        return _look_into_binary(file, ending in _TABLES_OF_CELLS and file.size <= min(most, _MOST_BYTES_SEARCHED))
+        return _look_into_binary(file, ending in _TABLES_OF_CELLS and file.size <= min(most, MOST_BYTES_SEARCHED))
     data = head if len(head) < _FIRST_BYTES else head_of(file, most)
     text = data.decode("utf-16" if is_utf16 else "utf-8-sig", "replace")
     if is_a_manifest(head) or _CHECKSUM_LINE.match(text):
         return Look(is_litter=True)
-    half = _MOST_BYTES_SEARCHED // 2
+    half = MOST_BYTES_SEARCHED // 2
     searched = text if len(text) <= 2 * half else f"{text[:half]}\n{text[-half:]}"
     if ending in _MARKUP:
         return Look(searched, _lengths_in_json(searched))
@@ -111,7 +111,7 @@ def members_of(archive: Source) -> list[Source]:
     else:
         members, unread = [], replace(archive, refusal=UnreadSource(archive.url, "it is not unpacked"))
         with closing(archive.open()) as reader:
-            head = io.BytesIO(reader.read(0, min(archive.size, _MOST_BYTES_SEARCHED)))
+            head = io.BytesIO(reader.read(0, min(archive.size, MOST_BYTES_SEARCHED)))
         with suppress(tarfile.TarError, EOFError), tarfile.open(fileobj=head, mode="r|*") as tar:
             for entry in tar:
                 members.append(replace(unread, inside=entry.name.removeprefix("./"), size=entry.size))

@@ -216,6 +216,8 @@ def _names_files(look: Look, samples: Samples) -> bool:
 def _first_cells_are_names(lines: list[str], names: set[str], samples: Samples) -> bool:
     """Where files are called 1.jpg, any table has their names among its numbers, and a list of classes counts up."""
     cells = [_stem(word[0]) for line in lines if (word := _WORD.search(line))]
+    if len(cells) > _MANY_NAMES and cells[-1].isdigit():  # 7 may also stand for img_007.jpg
+        names = names | {str(numbers[-1]) for numbers in samples.numbers}
     fitting = [cell for cell in cells if cell in names]
     if not fitting or len(set(fitting)) < len(cells) - 1:
         return False

@@ -14,6 +14,7 @@ from zarrloader.arrays import TEXT
 from zarrloader.errors import SourceError, ZarrloaderError
 from zarrloader.ingestion.adding.addition import Addition
 from zarrloader.ingestion.adding.planning import Planning
+from zarrloader.ingestion.audit.looking import MOST_BYTES_SEARCHED
 from zarrloader.ingestion.audit.rules import (
     FORMAT,
     LITTER,
@@ -47,6 +48,7 @@ from zarrloader.text import listing, plural, printable
 
 #: Each command that is tried costs a plan. With more files than this, only the best is.
 _MOST_FILES_TRIED = 20_000
+_ALWAYS_JOINED = 2000
 _MOST_WAYS, _MOST_NAMED = 4, 3
 _IDENTIFIERS_READ, _LONGEST_IDENTIFIER = 2000, 100
 
@@ -128,7 +130,9 @@ def _examine(planning: Planning, addition: Addition | None, asked: IngestRequest
     suspects = {file: reason for file, reason in suspects.items() if reason != LITTER}
     if chosen:  # further fields are not wanted, but further samples, labels and splits may be
         suspects = {file: reason for file, reason in suspects.items() if reason.endswith((FORMAT, NAMES))}
-    reading = prepared.reading if prepared and planning.base is None else None
+    # A join finds keys that the rules miss. With many files it costs too much to try for a table that names none.
+    may_be_labels = suspects or len(used) <= _ALWAYS_JOINED or any(file.size > MOST_BYTES_SEARCHED for file in others)
+    reading = prepared.reading if prepared and planning.base is None and may_be_labels else None
     submissions = [file for file in given.passed_over if is_a_submission(file.name)]  # they may list the test files
     ways = propose_labels(list(dict.fromkeys([*others, *submissions])), reading, asked) if reading else []
     tables = {url for way in ways for url in way.used}
