@@ -242,11 +242,11 @@ def _candidates(findings: _Findings, asked: IngestRequest) -> Iterator[tuple[Opt
 def _locations(files: list[Source]) -> list[str]:
     """As sources, with a glob for the many files of one folder."""
     folders = Counter(posixpath.dirname(file.url) for file in files)
-    found: dict[str, None] = {}
+    found = []
     for file in files:
         folder, ending = posixpath.dirname(file.url), file.url[without_compression(file.url).rfind(".") :]
-        found[f"{folder}/*{ending}" if folders[folder] > _MOST_NAMED else file.url] = None
-    return [location.removeprefix(os.getcwd() + "/") for location in found]
+        found.append(f"{folder}/*{ending}" if folders[folder] > _MOST_NAMED else file.url)
+    return [location.removeprefix(os.getcwd() + "/") for location in dict.fromkeys(found)]
 
 
 def _readings_with(files: list[Source], findings: _Findings, asked: IngestRequest) -> list[Option]:

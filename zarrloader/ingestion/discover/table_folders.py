@@ -8,7 +8,6 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
-from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
@@ -27,9 +26,7 @@ _NOT_READ = {"metadata": "an Iceberg table", ".hoodie": "a Hudi table"}
 _RECORD = re.compile(
     r"(.*)/(_delta_log(?=/)|\.hoodie(?=/)|metadata(?=/[^/]*\.metadata\.json)|(?:state|dataset_dict)\.json$)", re.DOTALL
 )
-#: Delta numbers its commits, and a checkpoint stands for all commits up to its own.
 _COMMIT = re.compile(r"/_delta_log/[0-9]{20}\.")
-_LAST_CHECKPOINT = "/_last_checkpoint"
 #: What lies between a table's folder and a file: partitions, and Iceberg's folder of data.
 _BELOW_THE_TABLE = re.compile(r"(/data(?=/[^/]+=|$))?(/[^/]+=[^/]*)*$")
 
@@ -148,22 +145,15 @@ def _delta_files(folder: str, log: Mapping[str, Source]) -> list[str] | None:
         import deltalake
     import pyarrow
 
-    last = log.get(f"{folder}/{_DELTA}{_LAST_CHECKPOINT}")
-    first = f"{folder}/{_DELTA}/{_json_of(last).get('version', 0) if last else 0:0>20}"
-    needed = [file for url, file in log.items() if url >= first]
+    last = log.get(f"{folder}/{_DELTA}/_last_checkpoint")
+    first = f"{_json_of(last).get('version', 0) if last else 0:0>20}"
+    # A checkpoint stands for all commits before it. Hidden files are checksums and unfinished commits.
+    names = {url.removeprefix(f"{folder}/{_DELTA}/"): file for url, file in log.items()}
+    needed = {name: file for name, file in names.items() if name >= first and "/." not in f"/{name}"}
     try:
         with tempfile.TemporaryDirectory() as copy:
-
-            def fetch(file: Source) -> None:
-                path = Path(copy, _DELTA, *(level for level in file.url.split(f"/{_DELTA}/")[-1].split("/")))
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(_bytes_of(file))
-
-            list(
-                parallel_map(
-                    fetch, [file for file in needed if "/." not in file.url[len(folder) :]], needed[0].storage.threads
-                )
-            )
+            target, threads = open_storage(f"{copy}/{_DELTA}"), next(iter(log.values())).storage.threads
+            list(parallel_map(lambda name: target.write(name, _bytes_of(needed[name])), needed, threads))
             table = deltalake.DeltaTable(copy)
             metadata, actions = table.metadata(), pyarrow.table(table.get_add_actions(flatten=False))
     except (deltalake.exceptions.DeltaError, OSError) as error:
