@@ -6,6 +6,7 @@ from torch.utils.data import DataLoader
 import zarrloader as zl
 from tests.adapters.lightning_runs import WRAPS, Model, Runs
 from tests.support import rows_of
+from zarrloader.errors import ManifestError
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore", "error::zarrloader.ZarrloaderWarning")]
 
@@ -46,7 +47,11 @@ def test_a_run_goes_on_from_an_epochs_end_with_its_own_split(repo, tmp_path, wra
     runs = Runs(repo, tmp_path, wrap)
     runs.fit(runs.saver("end", save_on_train_epoch_end=True), max_epochs=1)
     repo.split({"train": 0.8, "test": 0.2}, seed=3, replace=True)
-    assert runs.fit(checkpoint="end5").trained == runs.steps[5:]
+    with pytest.raises(ManifestError, match="manifest='default@2'"):
+        runs.fit(checkpoint="end5")
+    model, checkpoint = Model(), tmp_path / "end5.ckpt"
+    runs.trainer(max_epochs=3, limit_val_batches=0).fit(model, runs.data("train"), ckpt_path=checkpoint)
+    assert model.trained == runs.steps[5:]
 
 
 def test_a_resume_with_larger_batches_says_what_it_leaves_out(built, tmp_path):

@@ -102,7 +102,7 @@ def test_check_says_what_it_checked(cli, repo):
     shown = cli("manifest check repo").out
     assert "\nchecked for samples in two splits that are identical in counts\n" in shown
     assert "\nnot checked for groups, such as" in shown and "leaks" not in shown
-    repo.split({"train": 0.5, "test": 0.5}, group="patient")
+    repo.split({"train": 0.5, "test": 0.5}, group="patient", replace=True)
     assert (
         "values of patient that are in two of train, test"
         in json.loads(cli("manifest check repo --json").out)["checked"]

@@ -158,7 +158,7 @@ def test_tables_in_plain_text_are_the_data_where_nothing_else_is(tmp_path, load)
 
 
 def test_the_first_command_takes_the_labels_and_ignores_the_rest(tmp_path, ingest):
-    write(tmp_path / "data", PICTURES | LABELS | {"boxes.json": json.dumps(dict.fromkeys(PICTURES, 1))})
+    write(tmp_path / "data", PICTURES | LABELS | {"boxes.json": json.dumps(dict.fromkeys(PICTURES, [1]))})
     _, commands = ingest("zarrloader ingest data --to repo")
     assert commands[0] == "zarrloader ingest data --to repo --labels data/labels.csv --ignore boxes.json"
     assert everything(next(run_all(ingest, commands)), "kind").tolist() == KINDS

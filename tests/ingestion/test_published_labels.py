@@ -5,9 +5,11 @@ import json
 import numpy as np
 import pytest
 import soundfile
+from scipy.io import savemat
 
 import zarrloader as zl
 from tests.ingestion.test_label_parts import column, made, pictures, splits, text
+from zarrloader.errors import SourceError
 
 
 @pytest.fixture
@@ -282,8 +284,138 @@ def test_voc_has_xml_and_lists_for_each_class(read):
     assert splits(repo) == {"train": "2007_0 2007_1", "val": "2007_2 2007_3", "unlisted": "2007_4"}
 
 
-def test_coco_stops_by_name(ingest):
+def test_a_json_list_of_images_stops_by_name(ingest):
     pictures("val2017/01 val2017/02 val2017/03 val2017/04 val2017/05")
     text("annotations/instances.json", json.dumps({"images": [{"file_name": f"0{n}.png"} for n in range(1, 6)]}))
     assert ingest("zarrloader ingest raw --to repo")[0]
     assert "instances.json" in ingest.said
+
+
+def coco(split, names, boxes):
+    images = [{"id": 7 * number, "file_name": f"{name}.png"} for number, name in enumerate(names.split())]
+    annotations = [
+        {"id": number, "image_id": 7 * image, "category_id": category, "bbox": box, "iscrowd": 0}
+        for number, (image, category, box) in enumerate(boxes)
+    ]
+    pictures(" ".join(f"{split}2017/{name}" for name in names.split()))
+    categories = [{"id": 1, "name": "person"}, {"id": 18, "name": "dog"}]
+    document = {"info": {}, "images": images, "annotations": annotations[::-1], "categories": categories}
+    text(f"annotations/instances_{split}2017.json", json.dumps(document, indent=1))
+
+
+def test_coco(read):
+    boxes = [(0, 1, [1, 2, 3, 4.5]), (0, 18, [5, 6, 7, 8]), (2, 1, [0, 0, 1, 1]), (2, 1, [2, 2, 3, 3])]
+    coco("train", "011 012 013", boxes)
+    coco("val", "021 022", [(1, 18, [9, 9, 9, 9])])
+    repo = read()
+    assert splits(repo) == {"train": "011 012 013", "val": "021 022"}
+    found = repo.read(slice(None), ["bbox", "category_id", "category"])
+    assert [each.tolist() for each in found["bbox"]] == [
+        [[5, 6, 7, 8], [1, 2, 3, 4.5]],
+        [],
+        [[2, 2, 3, 3], [0, 0, 1, 1]],
+        [],
+        [[9, 9, 9, 9]],
+    ]
+    assert repo.fields["bbox"].shape == (None, 4)
+    assert [each.tolist() for each in found["category_id"]] == [[18, 1], [], [1, 1], [], [18]]
+    assert found["category"].tolist() == ["dog\nperson", None, "person\nperson", None, "dog"]
+
+    coco("test", "031 032", [])
+    repo = zl.ingest("raw", "repo", append=True, labels="raw/annotations/*.json")
+    assert [each.shape for each in repo.read(slice(4, None), "bbox")["bbox"]] == [(1, 4), (0, 4), (0, 4)]
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {f"s{number}": {"label": "ab"[number % 2], "pitch": number} for number in (4, 2, 0, 1, 3)},
+        {f"s{number}.png": "ab"[number % 2] for number in (4, 2, 0, 1, 3)},
+        [{"label": "ab"[number % 2], "file": f"s{number}.png"} for number in (4, 2, 0, 1, 3)],
+        {"version": 2, "data": [{"file": f"s{number}.png", "label": "ab"[number % 2]} for number in (4, 2, 0, 1, 3)]},
+    ],
+    ids=["objects by name", "labels by name", "a list", "a list in an object"],
+)
+@pytest.mark.parametrize("indent", [None, 2])
+def test_one_json_document(read, document, indent):
+    pictures("all/s0 all/s1 all/s2 all/s3 all/s4")
+    text("examples.json", json.dumps(document, indent=indent))
+    assert values(read(), "label") == list("ababa")
+
+
+@pytest.mark.parametrize(
+    ("document", "cause"),
+    [
+        ('{"s0": [1], "s1": 2}', "is no table"),
+        ('{"s0": "a",\n "s1": }', "is no valid JSON"),
+        ('{"images": [{"id": 1, "file_name": "s0.png"}], "annotations": [{"image_id": 2}]}', "lacks 2"),
+        ('{"a": ' * 100_000, "nested too deeply"),
+    ],
+    ids=["mixed", "cut short", "no such image", "deep"],
+)
+def test_json_that_is_no_table_is_named(ingest, document, cause):
+    pictures("s0 s1")
+    with pytest.raises(SourceError, match=cause):
+        zl.ingest("raw", "repo", labels=text("labels.json", document))
+
+
+def test_a_legend_of_classes_stops_nothing(ingest):
+    pictures("cat/a cat/b cat/c dog/d dog/e")
+    text("class_to_idx.json", json.dumps({"cat": 0, "dog": 1}))
+    assert ingest("zarrloader ingest raw --to repo")[0] == 0
+
+
+def test_a_document_about_one_small_split_stops_the_run(ingest):
+    pictures(" ".join(f"all/s{number:02}" for number in range(18)))
+    text("held.json", json.dumps({"a": ["s03", "s04"], "b": {"c": "s09"}}, indent=1))
+    assert ingest("zarrloader ingest raw --to repo")[0]
+    assert "naming the samples: held.json" in ingest.said
+
+
+def test_gtsrb(read):
+    pictures("Final_Training/Images/00/a Final_Training/Images/00/b Final_Training/Images/01/c")
+    pictures("Final_Test/Images/d Final_Test/Images/e")
+    repo = read()
+    assert values(repo, "label") == [None, None, "00", "00", "01"]
+    assert splits(repo) == {"Final_Test": "d e", "Final_Training": "a b c"}
+
+
+def test_a_picture_above_many_sounds_only_illustrates_them(read):
+    sounds("audio/1-a audio/2-b audio/3-c audio/4-d audio/5-e")
+    pictures("esc50")
+    assert len(read()) == 5
+
+
+def flowers():
+    pictures(" ".join(f"jpg/image_{number}" for number in range(1, 13)))
+    savemat(made("imagelabels.mat"), {"labels": np.arange(12, dtype="u1")[None]})
+    savemat(made("setid.mat"), {"trnid": np.arange(1, 7)[None], "tstid": np.arange(7, 13)[None]})
+
+
+def test_the_first_command_never_trades_the_pictures_for_side_files(read):
+    flowers()
+    repo = read()
+    assert (len(repo), repo.fields["image"].kind) == (12, "image")
+
+
+def test_a_list_of_labels_without_names_is_not_given_whole_to_each_sample(ingest):
+    flowers()
+    fields = {"image": "jpg/*.png", "label": "imagelabels.mat::labels"}
+    with pytest.raises(SourceError, match="an entry for each of the 12 files"):
+        zl.ingest("raw", "repo", fields=fields)
+    repo = zl.ingest("raw", "repo", fields=fields, sample_axis={"label": None})
+    assert repo.read(slice(None), "label")["label"].size == 12 * 12
+
+
+def test_the_first_command_keeps_the_splits_in_file_names(read):
+    for split, count in {"train": 5, "test": 3, "extra": 4}.items():
+        savemat(made(f"{split}_32x32.mat"), {"X": np.zeros((6, 6, 2, count), "u1"), "y": np.ones((count, 1), "u1")})
+    manifest = read().manifest()
+    assert {name: len(manifest.rows(name)) for name in manifest.splits} == {"train": 5, "test": 3, "extra": 4}
+
+
+@pytest.mark.parametrize("modality", ["CT", "TS"])
+def test_a_modality_that_all_files_share_does_not_pair_them(read, modality):
+    for organ in ("liver", "lung", "skin"):
+        np.savez(made(f"{modality}_{organ}.npz"), x=np.zeros((4, 3)), y=np.arange(4))
+    assert read().read(slice(None), "y")["y"].tolist() == [0, 1, 2, 3] * 3

@@ -73,14 +73,14 @@ def test_a_target_that_only_the_training_table_has_is_no_feature_and_nor_is_an_i
     assert zl.ingest("train2.csv", "star", append=True).fields["x"].shape == (120,)
 
 
-def test_features_labels_and_subjects_are_paired_by_the_first_command(newcomer):
+def test_features_labels_and_subjects_are_paired(newcomer):
     for split, rows in (("test", slice(5)), ("train", slice(5, 12))):
         Path("d", split).mkdir(parents=True)
         np.savetxt(f"d/{split}/X_{split}.txt", NOISE[rows], "%16.7e", "")
         np.savetxt(f"d/{split}/y_{split}.txt", np.arange(12)[rows] % 3, "%d")
         np.savetxt(f"d/{split}/subject_{split}.txt", np.arange(12)[rows] // 4, "%d")
-    repo = newcomer("d", stops_at="fields of the same rows")
-    same_values(everything(repo), {"x": NOISE, "y": np.arange(12) % 3, "subject": np.arange(12) // 4})
+    repo = newcomer("d")
+    same_values(everything(repo), {"X": NOISE, "y": np.arange(12) % 3, "subject": np.arange(12) // 4})
     assert repo.manifest().splits == {"test": 5, "train": 7}
 
 
@@ -126,3 +126,13 @@ def test_a_star_in_dtype_is_every_float_field(newcomer):
 def test_options_that_cannot_apply_are_refused(tmp_path, refused, options):
     np.save(tmp_path / "a.npy", NOISE)
     refused(tmp_path / "a.npy", next(iter(options)), **options)
+
+
+def test_endings_name_the_splits_as_uci_has_them(newcomer):
+    write("adult/adult.data", [f"{20 + number}, Private, <=50K" for number in range(5)])
+    write("adult/adult.test", [f"{40 + number}, Private, >50K" for number in range(3)])
+    write("adult/adult.names", ["age: continuous."])
+    write("adult/Index", ["Index of adult", "10 Aug 1996 397 adult.data", "10 Aug 1996 200 adult.test"])
+    repo = newcomer("adult")
+    assert repo.read(repo.manifest().rows("test"), "column1")["column1"].tolist() == [40, 41, 42]
+    assert len(repo.manifest().rows("train")) == 5

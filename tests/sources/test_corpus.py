@@ -15,7 +15,8 @@ ENTRIES = json.loads(Path(FOLDER, "expected.json").read_text()) if FOLDER else [
 def test_entry(entry, load):
     labels, axis = entry.get("labels", {}), entry["sample_axis"]
     fields = {"x": entry["variable"] or "0"} | {name: name for name in labels}
-    found = load(Path(FOLDER, entry["file"]), fields=fields, sample_axis="none" if axis is None else axis)
+    # The answers are of the stored numbers.
+    found = load(Path(FOLDER, entry["file"]), fields=fields, sample_axis="none" if axis is None else axis, decode=False)
     x = found["x"][0] if axis is None else found["x"]
     assert (list(x.shape), x.dtype.name) == (entry["shape"], entry["dtype"])
     assert hashlib.sha256(x.tobytes()).hexdigest() == entry["sha256"]

@@ -101,11 +101,11 @@ def test_a_changed_or_damaged_chunk_is_found(tmp_path, refused):
     refused(tmp_path / "a.zarr", "a chunk of x is damaged")
 
 
-def test_other_data_beside_a_store_is_taken_as_before(tmp_path, load, capsys):
+def test_other_data_beside_a_store_is_taken(tmp_path, load, capsys):
     save(tmp_path / "a.zarr", x=X)
     np.save(tmp_path / "b.npy", X[:3])
     same_values(load(tmp_path), {"x": X[:3]})
-    assert "a.zarr, beside other data" in capsys.readouterr().err
+    assert "Passed over 1 file: a.zarr" in capsys.readouterr().err
 
 
 def test_pickles_are_never_loaded_and_archives_are_named(tmp_path, refused):
@@ -119,4 +119,4 @@ def test_pickles_are_never_loaded_and_archives_are_named(tmp_path, refused):
     (store / "x/0.0.0").write_bytes(pickle.dumps(Bomb()))
     refused(store, "never loaded")
     assert not (tmp_path / "loaded").exists()
-    refused(shutil.make_archive(tmp_path / "packed", "zip", store), "holds a Zarr store", "Unpack")
+    refused(shutil.make_archive(tmp_path / "packed", "zip", store), "is a Zarr store", "Unpack")

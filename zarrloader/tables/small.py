@@ -6,18 +6,17 @@ be cut into cells, and its header is not chosen yet.
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from zarrloader.errors import SourceError
 from zarrloader.tables import workbook
 from zarrloader.tables.decoding import encoding_notice, encoding_of, not_text
 from zarrloader.tables.formats import ARROW_MAGIC, PARQUET_MAGIC
 from zarrloader.tables.grid import DELIMITERS, SPACES, Grid, Line, cell_text, clean, cut_lines, text_lines
+from zarrloader.tables.json_labels import json_grid
 
 #: Where paths or labels hold spaces, a line is cut once: after an extension, its first word, or before its last.
 _CUTS = (re.compile(r"(.*?\.[A-Za-z]\w*) +(.*)"), re.compile(r"(\S+) +(.*)"), re.compile(r"(.*\S) +(\S+)"))
@@ -84,7 +83,7 @@ def _is_even(grid: Grid) -> bool:
 
 
 def read_small_table(data: bytes, origin: str, encoding: str | None = None, sheet: str | None = None) -> SmallTable:
-    """From the bytes of delimited text, JSON Lines, a workbook, Parquet or Feather. Messages call it ``origin``."""
+    """From the bytes of delimited text, JSON, a workbook, Parquet or Feather. Messages call it ``origin``."""
     if data.startswith(workbook.MAGICS):
         sheets = workbook.read_sheets(data, origin, sheet)
         named = origin if sheet is None else f"{origin}{workbook.SHEET_MARK}{sheet}"
@@ -104,8 +103,8 @@ def read_small_table(data: bytes, origin: str, encoding: str | None = None, shee
     if not text.strip():
         raise SourceError(f"{origin} is empty. Check its path.")
     notice = encoding_notice(origin, text, used, encoding)
-    if re.match(r'\s*\{\s*"', text):
-        return SmallTable(origin, sheets=(_json_grid(text, origin),), encoding_notice=notice)
+    if re.match(r'\s*(\[\s*)?\{\s*"', text):
+        return SmallTable(origin, sheets=(json_grid(text, origin),), encoding_notice=notice)
     return SmallTable(origin, text, encoding_notice=notice)
 
 
@@ -128,22 +127,3 @@ def _columnar_grid(data: bytes, origin: str) -> Grid:
     header = ["" if name.startswith("__index_level_") else name for name in table.column_names]
     columns = [list(map(cell_text, column.to_pylist())) for column in table.columns]
     return Grid(origin, [Line(number, list(cells)) for number, cells in enumerate([header, *zip(*columns)])])
-
-
-def _json_grid(text: str, origin: str) -> Grid:
-    """The keys are the header, as line 0. Lists and objects stay JSON."""
-    objects: dict[int, dict[str, Any]] = {}
-    for number, row in enumerate(text_lines(text), 1):
-        try:
-            objects[number] = {**json.loads(row.strip() or "{}")}
-        except (ValueError, TypeError, RecursionError):
-            raise SourceError(f"{origin}, line {number} is no JSON object. Give each object one line.") from None
-    keys = list(dict.fromkeys(key for each in objects.values() for key in each))
-
-    def cell(value: object) -> str:
-        if isinstance(value, list | dict):
-            return json.dumps(value, ensure_ascii=False)
-        return repr(value) if isinstance(value, float) else cell_text(value)
-
-    lines = [Line(number, [cell(each.get(key)) for key in keys]) for number, each in objects.items() if each]
-    return Grid(origin, [Line(0, keys), *lines])

@@ -210,7 +210,9 @@ def _names_files(look: Look, samples: Samples) -> bool:
     if is_markup and len(samples.files) < max(samples.counts, default=0):
         return False  # a description of the data set may list its shards
     naming = sum(bool(_mentioned(line, names)) for line in lines[:_MANY_NAMES])
-    return 2 * naming >= len(lines[:_MANY_NAMES]) > 0 or len(mentioned) >= max(2, min(_MANY_NAMES, len(names) // 2))
+    # Words such as cat may be mentioned by chance. Names with numbers are not, and a table may be about one split.
+    enough = len(names) // (10 if all(map(_NUMBER.search, mentioned)) else 2)
+    return 2 * naming >= len(lines[:_MANY_NAMES]) > 0 or len(mentioned) >= max(2, min(_MANY_NAMES, enough))
 
 
 def _first_cells_are_names(lines: list[str], names: set[str], samples: Samples) -> bool:

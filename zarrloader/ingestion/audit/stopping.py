@@ -78,6 +78,9 @@ def audited_addition(planning: Planning, asked: IngestRequest) -> tuple[Addition
     except Undecided as error:
         if len(planning.given.sources) > _MOST_FILES_TRIED:
             raise
+        findings = _examine(planning, None, asked, trusts_fields=True)
+        if THE_DATA in findings.suspects.values():  # the guess was about side files, so none of its readings will do
+            raise Undecided(_problem(findings, asked), _ways_on(findings, asked)) from None
         raise Undecided(error.heading, _completed(error.options, planning)) from None
     notices = audit(planning, addition, asked)
     return addition and replace(addition, prepared=replace(addition.prepared, reading=None)), notices
@@ -90,7 +93,10 @@ def _completed(options: list[Option], planning: Planning) -> list[Option]:
         try:
             # The guess has planned the readings whose fields it names.
             is_tried = not has_strays and bool(option.request.recipe.fields)
-            completed.append(option if is_tried else option._replace(request=_tried(option.request, planning, True)[0]))
+            request = option.request if is_tried else _tried(option.request, planning, takes_labels=True)[0]
+            ignored = [glob for glob in request.recipe.ignore if glob not in option.request.recipe.ignore]
+            without = f", without {listing(map(printable, ignored), _MOST_NAMED)}" if ignored else ""
+            completed.append(Option(option.description + without, request))
         except Undecided:
             completed.append(option)
         except ZarrloaderError as error:

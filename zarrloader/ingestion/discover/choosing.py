@@ -22,6 +22,7 @@ from zarrloader.ingestion.discover.kinds import (
 from zarrloader.ingestion.discover.names import relative
 from zarrloader.ingestion.discover.sorting import Sorter
 from zarrloader.ingestion.patterns import files_part, match_below, outline
+from zarrloader.media.sounds import ENDINGS as SOUND_ENDINGS
 from zarrloader.sources import unread
 from zarrloader.sources.file import Source
 from zarrloader.sources.packing.layers import without_compression
@@ -72,6 +73,9 @@ def choose(found: Sorter, has_fields: bool) -> bool:
 def _take_media(found: Sorter) -> None:
     """Make images and sounds the data, with the notes beside them, unless they only illustrate other data."""
     files = _without_previews(list(found.others[Kind.MEDIA].values()))
+    sounds = [file for file in files if ending_of(file.url) in SOUND_ENDINGS]
+    if len(files) - len(sounds) <= media.FEW_PICTURES < len(sounds):
+        files = sounds
     packed = [file for file in files if file.inside]
     if packed and len(files) - len(packed) <= media.FEW_PICTURES < len(packed):
         files = packed

@@ -27,7 +27,7 @@ _BESIDE_THE_POINT = re.compile(
     "|".join([
         r"(^|/)read[-_]?me[^/]*$",
         r"(^|/)(licen[cs]es?|copying|notice|authors|citation|changelog|makefile|requirements)(-[^/]*|\.txt)?$",
-        r"\.(md|rst|pdf|html?|docx?|pptx?|bib|cff|tex|svg|css|lock)$",
+        r"\.(md|rst|pdf|html?|docx?|pptx?|bib|cff|tex|svg|css|lock|names)$|(^|/)index$",
         r"\.(py|pyc|ipynb|m|r|rmd|jl|sh|bat|ps1|sbatch|slurm|c|cpp|h|js|pl|sql)$",
         r"\.(log(\.[0-9]+)?|out|err)$|tfevents|(^|/)(wandb|mlruns|lightning_logs)/",
         r"(^|[-_./])logs?([-_]?[0-9][^/]*)?(/[^/]*)?\.(txt|csv|tsv|jsonl?)$",

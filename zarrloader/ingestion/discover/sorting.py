@@ -95,7 +95,9 @@ class Sorter:
 
     def _wanted(self, files: list[Source], is_whole: bool) -> list[Source]:
         """Each Zarr store as one source, and no file that is hidden, ignored, or removed from its table."""
-        wanted = [file for file in _with_stores(files, self.extensions) if not LITTER.search(path_of(file))]
+        # A packed Zarr store is told by its hidden files, so that the error can say to unpack it.
+        listed = _with_stores(files, self.extensions)
+        wanted = [file for file in listed if not LITTER.search(path_of(file)) or file.inside.endswith(METADATA)]
         for glob in self.ignored:
             if urls := matching(glob, wanted):
                 self.ignored[glob] += len(urls)

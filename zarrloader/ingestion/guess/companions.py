@@ -10,12 +10,14 @@ from zarrloader.ingestion.guess.axes import SizedCohort, choose_axis, companion_
 from zarrloader.ingestion.guess.candidates import Cohort, absent
 from zarrloader.ingestion.guess.options import Option, Undecided
 from zarrloader.ingestion.guess.words import looks_like_label
-from zarrloader.ingestion.plan.reading import Choice
+from zarrloader.ingestion.plan.reading import Choice, Reading
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.store.transaction import Mode
 from zarrloader.text import format_shape
 
 Placed = dict[SizedCohort, Choice]
+#: An array that all samples share may be as long as fewer files by chance.
+_FILES_BEYOND_CHANCE = 8
 
 
 class LeftOut(NamedTuple):
@@ -103,3 +105,17 @@ def _wrong_count(name: str, misfit: SizedCohort, placed: Placed) -> SourceError:
         f"variables with --field, or repeat one value for the whole file with --sample-axis {name}=none. "
         "If each array is one sample, give --sample-axis none."
     )
+
+
+def refuse_list_for_all(reading: Reading) -> None:
+    """One array with an entry for each file is meant to be joined by order. Each sample would get all of it."""
+    count, (group, cohort) = len(reading.groups), reading.groups[0]
+    for name, choice in cohort.choices.items() if count >= _FILES_BEYOND_CHANCE else ():
+        source, lengths = group.source_of(name), [length for length in choice.example.shape if length > 1]
+        is_a_list = choice.axis is None and lengths[:1] == [count] and name not in reading.recipe.axes
+        if is_a_list and all(other.source_of(name) is source is not other.source for other, _ in reading.groups):
+            raise SourceError(
+                f"{source.url} has an entry for each of the {count:,} files, but no names to join them by. Ingest the "
+                "files without it, and give it to add_fields with rows=slice(None) if it is in their order. To give "
+                f"every sample the whole array, pass --sample-axis {name}=none."
+            )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.guess.axes import SizedCohort, choose_axis, guess_main_axes
 from zarrloader.ingestion.guess.candidates import Candidates, find_candidates, size_of
-from zarrloader.ingestion.guess.companions import LeftOut, Placed, place_companion
+from zarrloader.ingestion.guess.companions import LeftOut, Placed, place_companion, refuse_list_for_all
 from zarrloader.ingestion.guess.levels import DEEPER, Folders, read_folders
 from zarrloader.ingestion.guess.options import Option, Undecided
 from zarrloader.ingestion.guess.rules import LIKELY, UNSURE, decide
@@ -25,7 +26,7 @@ from zarrloader.ingestion.request import IngestRequest
 from zarrloader.store.schema import SOURCE_FILE
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode
-from zarrloader.text import format_shape, listing, suggest
+from zarrloader.text import format_shape, listing, plural, suggest
 
 _MOST_NOTICES = 20
 
@@ -61,6 +62,8 @@ def complete(inventory: Inventory, request: IngestRequest, base: Store | None, t
         settled=recipe.axes,
     )
     reading = _read_variables(files, groups, arrays, request.with_recipe(fields={}) if tentative else request)
+    if pairing and base is None:
+        refuse_list_for_all(reading)
     anchors = inventory.anchors if names_files or DEEPER in folders.levels else ("",)
     reading = replace(
         reading,
@@ -188,6 +191,13 @@ def _outside_every_split(groups: list[Group]) -> dict[str, str]:
 
 def _notes_of_formats(files: Sequence[SourceFile], cohorts: list[CohortReading], request: IngestRequest) -> list[str]:
     telling = (file for file in files if file.contents.table or not request.recipe.fields)
-    notes = [note for file in telling for note in file.contents.notices]
+    alike: dict[str, dict[str, None]] = defaultdict(dict)
+    for source, contents in telling:
+        for note in contents.notices:
+            alike[note.removeprefix(source.url).partition(":")[0]][note] = None
+    notes = [
+        f"{first} The same holds for {plural(len(others), 'other file')}." if others else first
+        for first, *others in alike.values()
+    ]
     taken = (choice.example.variable for cohort in cohorts for choice in cohort.choices.values())
     return list(dict.fromkeys([*notes, *(variable.note for variable in taken if variable.note)]))

@@ -22,6 +22,8 @@ from zarrloader.text import listing
 
 PAIRED, APART = "fields of the same samples", "different samples"
 _MOST_FAMILIES = 16
+#: More numbers than this count samples, and not the channels of one.
+_MOST_NUMBERED_FAMILIES = 5
 #: With nothing but equal names for it, pairing is worth mentioning only for a few folders or prefixes.
 _MOST_UNNAMED_FAMILIES = 4
 #: A lone file beside the families, such as the class names, is left out if it takes less than this share.
@@ -307,5 +309,6 @@ def _words_in(texts: set[str], is_folder: bool) -> Iterator[dict[str, str]]:
             if len(distinct) > _MOST_FAMILIES:
                 break
         else:
-            if len(set(map(_without_numbers, distinct))) > 1:
+            count_samples = sum(map(str.isdigit, distinct)) > _MOST_NUMBERED_FAMILIES
+            if len(set(map(_without_numbers, distinct))) > 1 and not count_samples:
                 yield found

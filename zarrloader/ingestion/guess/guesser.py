@@ -89,7 +89,9 @@ def guess_reading(inventory: Inventory, request: IngestRequest, base: Store | No
         raise Undecided(f"{best.shortfall.problem} Choose a reading:", _distinct([*remedies, *others, anyway]))
     in_doubt = not (request.recipe.fields or request.recipe.axes) and best.reading.reasons[-1].confidence == "unsure"
     if others and (tied or in_doubt):
-        raise Undecided("The sources can be read in more than one way. Choose one:", [chosen, *others])
+        # People take the first, and one that merges splits would let test rows be trained on.
+        options = sorted([chosen, *others], key=lambda option: not option.has_splits)
+        raise Undecided("The sources can be read in more than one way. Choose one:", options)
 
     notices = []
     if _was_guessed(best, request):

@@ -125,11 +125,13 @@ def _is_repeated_below(level: Level) -> bool:
 
 def _has_classes_in_some_splits(level: Level) -> bool:
     """As train/cat and train/dog have beside test, or beside test/images."""
-    if level.depth_below(SPLIT) != 1:
+    split = level.number - level.depth_below(SPLIT)
+    between = level.tree.levels[split + 1 : level.number]
+    if split == level.number or not all(map(_only_say_what_files_are, between)):
         return False
     classes: dict[str, set[str]] = {}
     for path in level.tree.paths:
-        classes.setdefault(path[level.number - 1], set()).add(_class_or_none(path, level.number))
+        classes.setdefault(path[split], set()).add(_class_or_none(path, level.number))
     lacking = [split for split, own in classes.items() if own == {""}]
     labelled = [own for own in classes.values() if own != {""}]
     are_classes = all("" not in own and len(own) > 1 and not words.name_input_and_target(own) for own in labelled)
@@ -271,7 +273,9 @@ def _guess_folders(files: Sequence[SourceFile], recipe: Recipe) -> Folders:
     ways: dict[str, tuple[str, ...]] = {"no fields from the folders": ()}
     if (split := tree.place_of(SPLIT)) is not None:
         top = tree.fields[: split + 1]
-        ways = {"classes where there are any": (*top, LABEL + OPTIONAL, DEEPER), "only the splits": (*top, DEEPER)}
+        has_classes = any(_class_or_none(path, split + 1) for path in tree.paths)
+        ways = {"classes where there are any": (*top, LABEL + OPTIONAL, DEEPER)} if has_classes else {}
+        ways["only the splits"] = (*top, DEEPER)
     has_masks = words.name_input_and_target({path[-1] for path in tree.paths if len(path) > len(tree.levels)})
     raise UnevenDepths(
         f"{pair} lie at different depths, so it is not clear which folders are splits or classes. Move the odd file, "

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from zarrloader.arrays import TEXT
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.plan.reading import Choice, Reading
+from zarrloader.ingestion.plan.reading import SPLIT, Choice, Reading
 from zarrloader.ingestion.recipe import MAIN, Axis
 from zarrloader.ingestion.request import IngestRequest
 
@@ -23,6 +23,11 @@ class Option(NamedTuple):
 
     description: str
     request: IngestRequest
+
+    @property
+    def has_splits(self) -> bool:
+        recipe = self.request.recipe
+        return SPLIT in (recipe.path_fields or ()) or any(f"{{{SPLIT}}}" in where for where in recipe.fields.values())
 
     def lines(self, already_written: bool) -> list[str]:
         command = self.request.command_to_redo() if already_written else self.request.command()

@@ -11,6 +11,7 @@ from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.guess.levels import FOLDER, Folders
 from zarrloader.ingestion.patterns import SPLIT_NAMES
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT
+from zarrloader.sources.whole_files import ending_of
 from zarrloader.store.store import Store
 from zarrloader.text import listing
 
@@ -18,6 +19,8 @@ _PARTITION = re.compile(r"([^=/]+)=([^/]*)")
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 #: How Hugging Face names the parts of a split, whatever that is called.
 _SPLIT_PART = re.compile(r"(.+)-\d{5}-of-\d{5}(-[0-9a-f]+)?\.")
+#: As in adult.data and adult.test.
+_SPLITS_BY_ENDING = {".data": "train", ".train": "train", ".test": "test"}
 
 
 def has_partitions(files: Sequence[SourceFile]) -> bool:
@@ -83,4 +86,4 @@ def _split_in(name: str) -> str | None:
     part = _SPLIT_PART.match(name)
     if part and (not words or part[1].startswith(words[0])):
         return part[1]  # validation_matched
-    return words[0] if len(words) == 1 else None
+    return words[0] if len(words) == 1 else None if words else _SPLITS_BY_ENDING.get(ending_of(name))

@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import ClassVar
 
+from zarrloader.errors import UsageError
 from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.discover.kinds import is_archive
 from zarrloader.ingestion.guess.levels import IGNORED, IN_PATTERNS, Tree, are_media, is_split_level
 from zarrloader.ingestion.guess.proposal import field_name
 from zarrloader.ingestion.guess.rules import SURE, Rule, always
 from zarrloader.ingestion.guess.words import only_numbers_differ, split_words
-from zarrloader.ingestion.patterns import SPLIT_WORD, escape, outline
+from zarrloader.ingestion.patterns import SPLIT_WORD, compile_pattern, escape, outline
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT, Reason
 from zarrloader.sources.packing.layers import without_compression
 from zarrloader.text import EVALUATION_NAMES, listing
@@ -134,7 +135,10 @@ class Templater:
             else:
                 parts.append(self.spelling if "{" in self.spelling else self._side(level, word, False))
         extensions = {name[len("/".join(path)) :].lower() for name, path in zip(names, paths)}
-        return "/".join(parts) + (extensions.pop() if len(extensions) == 1 else f".{_ANY}")
+        try:
+            return compile_pattern("/".join(parts) + (extensions.pop() if len(extensions) == 1 else f".{_ANY}")).text
+        except UsageError:  # its placeholders touch, or are too many
+            return None
 
     def _with_split(self, level: set[str], word: str, is_folder: bool) -> str:
         """A word that tells files apart must become a field, or rows that it keeps apart would be mixed."""

@@ -88,7 +88,10 @@ def name_input_and_target(names: Collection[str]) -> bool:
 
 
 def name_modalities(names: Collection[str]) -> bool:
-    return bool(names) and all(map(_names_a_modality, names))
+    """As t1 and t2 do. A word that all share tells nothing apart: ct_liver and ct_lung are different scans."""
+    parts = [set(re.split(r"[\W_]+", name)) for name in names]
+    shared = set.intersection(*parts) if len(parts) > 1 else set()
+    return bool(names) and all(_names_a_modality(" ".join(own - shared)) for own in parts)
 
 
 def is_negated(name: str) -> bool:

@@ -25,7 +25,7 @@ from zarrloader.text import listing, natural_key
 
 T = TypeVar("T")
 
-_TABLE = re.compile(r"(\.(csv|tsv|tab|txt|lst|list|jsonl|ndjson|xlsx|xlsb?|ods|parquet|feather)|/text|/utt2spk)$")
+_TABLE = re.compile(r"(\.(csv|tsv|tab|txt|lst|list|jsonl?|ndjson|xlsx|xlsb?|ods|parquet|feather)|/text|/utt2spk)$")
 _NO_TABLE = re.compile(r"/(readme|licen[cs]e|[^/]*(md5|sha[0-9]*|checksum)s?(sums?)?)[^/]*$")
 #: Where so many files of one kind name no sample, the others are not opened. More than so many are shown as a glob.
 _FEW = 4

@@ -33,6 +33,8 @@ def from_table(labels: JoinedLabels, reading: Reading, namer: Namer, base: Store
         lists = as_lists(cells_of[name], labels.origin, wanted[name])
         if lists is None:
             wanted[name] = TEXT
+        elif base and name in stored_ragged and not len(lists.values):  # no line shows how wide one is
+            ragged[name] = Ragged.with_gaps([None] * len(lists), lists.dtype, base.fields[name].shape)
         else:
             ragged[name] = lists
     values, notices = parse_columns(
@@ -49,9 +51,8 @@ def from_table(labels: JoinedLabels, reading: Reading, namer: Namer, base: Store
             spec, values[name] = _tags(name, cells_of[name], f"{labels.origin}, column {name}", base)
             notices += near_duplicates(name, spec.features or ())
         elif name in ragged:
-            spec = FieldSpec(
-                name, (None,), ragged[name].dtype, mean_values=len(ragged[name].values) / len(ragged[name])
-            )
+            rows = ragged[name]
+            spec = FieldSpec(name, (None, *rows.sample_shape[1:]), rows.dtype, mean_values=len(rows.values) / len(rows))
         else:
             is_class = name in (SPLIT, LABEL) or column == labels.split_column
             spec = FieldSpec(name, (), values[name].dtype, TextAs.CATEGORY if is_class else TextAs.AUTO)
@@ -72,10 +73,16 @@ def from_table(labels: JoinedLabels, reading: Reading, namer: Namer, base: Store
 
 
 def as_lists(cells: Sequence[str], origin: str, wanted: DType | None) -> Ragged | None:
-    """Cells that have a number on each line. None if they have text."""
+    """Cells whose lines each have a number, or equally many in brackets as a box has. None if they have text."""
     lists = [cell.split("\n") if cell.strip() else [] for cell in cells]
-    values = parse_cells([cell for each in lists for cell in each], origin, wanted)
-    return None if values.dtype.kind not in "biuf" else Ragged.of_entries(values, offsets_of(list(map(len, lists))))
+    lines = [line for each in lists for line in each]
+    shape: tuple[int, ...] = (-1,)
+    if all(line.startswith("[") for line in lines) and len(widths := {line.count(",") + 1 for line in lines}) == 1:
+        lines, shape = [cell.strip() for line in lines for cell in line[1:-1].split(",")], (-1, *widths)
+    values = parse_cells(lines, origin, wanted)
+    if values.dtype.kind not in "biuf":
+        return None
+    return Ragged.of_entries(values.reshape(shape), offsets_of(list(map(len, lists))))
 
 
 def _wanted_type(name: str, reading: Reading, base: Store | None) -> DType | None:
