@@ -43,7 +43,7 @@ def test_a_repository_on_a_web_server(repo, built, web, query):
     assert rows_of(remote.loader("train", return_rows=True)) == repo.manifest().order("train").tolist()
     assert list(remote.info()["manifests"]) == ["default"]
     with pytest.raises(zl.ZarrloaderError, match="for reading only"):
-        remote.split({"a": 0.5, "b": 0.5})
+        remote.split({"a": 0.5, "b": 0.5}, replace=True)
     with pytest.raises(zl.ZarrloaderError, match="no zarrloader repository"):
         zl.open(f"{web.url}/other{'?' * bool(query)}{query}")
 

@@ -45,6 +45,7 @@ _MOST_SKIPPED_NAMED = 10
 
 def run_ingest(request: IngestRequest) -> Store:
     storage, was_overtaken = open_storage(request.to, request.storage_options), False
+    storage.require_writable()
     with Executors(request.scheduler) as executors:
         while True:
             # Another writer may commit first. What is left to do is then decided anew.
