@@ -23,8 +23,8 @@ test: lint .venv-servers/ready
 
 # What a wrong change is likeliest to break: the splits, the loader's results, old stores, and writes.
 QUICK_TESTS := -m "not frameworks and not slow" $(addprefix tests/,test_format_1.py test_format_2.py \
-	test_random_calls.py manifest/test_held_out.py manifest/test_repeats.py sampling store \
-	loader/test_loader.py ingestion/test_append.py ingestion/test_layouts.py writing/test_write.py)
+	test_random_calls.py manifest/test_held_out.py manifest/test_repeats.py order store \
+	loader/test_loader.py loader/test_against_model.py ingestion/test_append.py ingestion/test_layouts.py writing/test_write.py)
 
 quick: lint
 	$(TEST_SETTINGS) .venv/bin/pytest -n 2 -q $(QUICK_TESTS) $(ARGS)

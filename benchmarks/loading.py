@@ -11,7 +11,7 @@ from benchmarks import data
 from benchmarks.measure import MB, Child, back_memory, evict, in_child, read_through, size_of, table
 from benchmarks.readers import READERS, Reader
 from benchmarks.trial import Trial, fastest_setting, fingerprints, prepare
-from zarrloader.sampling.mixing import mixing_score
+from zarrloader.order.shuffle_score import mixing_score
 
 OURS = ("zarrloader", "zarrloader, five epochs", "zarrloader, uncompressed", "array in RAM")
 #: Where compression decides the race, it is run both ways, and where start-up does, also over several epochs.

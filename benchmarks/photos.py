@@ -151,7 +151,7 @@ def transforming(path, processes):
 
 
 def _reading(source, folder, repeats, report):
-    from zarrloader.sampling.mixing import mixing_score
+    from zarrloader.order.shuffle_score import mixing_score
 
     settings = [(name, {}) for name in OWN] + [(name, {"workers": n}) for name in PEERS for n in (CORES, CORES + 1)]
     with ExitStack() as stack:

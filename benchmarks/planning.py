@@ -12,9 +12,9 @@ from zarrloader.manifest.commit import record_epochs
 from zarrloader.manifest.model import Order
 from zarrloader.manifest.planner import Planner
 from zarrloader.manifest.versions import Versions
-from zarrloader.sampling.mixing import mixing_score
-from zarrloader.sampling.rowset import RowSet
-from zarrloader.sampling.steps import Steps
+from zarrloader.order.rowset import RowSet
+from zarrloader.order.shuffle_score import mixing_score
+from zarrloader.order.steps import Steps
 from zarrloader.storage import open_storage
 
 BLOCKS_IN_TB = 4_000_000  # of 256 KB

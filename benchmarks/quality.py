@@ -11,7 +11,7 @@ from zarrloader.explore.mixing import strips
 from zarrloader.explore.pictures import class_colours
 from zarrloader.manifest.labels import read_labels
 from zarrloader.manifest.split_view import SplitView
-from zarrloader.sampling.mixing import mixing_score
+from zarrloader.order.shuffle_score import mixing_score
 
 matplotlib.use("agg")
 import matplotlib.pyplot as plt  # noqa: E402

@@ -159,7 +159,7 @@ def _ingests(work, source, target, repeats, report):
 
 
 def _epochs(work, source, target, report):
-    from zarrloader.sampling.mixing import POOR, mixing_score
+    from zarrloader.order.shuffle_score import POOR, mixing_score
 
     theirs = in_child(datasets_epochs, source, work / "table-datasets", environment=".venv-peers")
     runs = {"zarrloader": in_child(our_epoch, target)} | {f"datasets: {way}": run for way, run in theirs.items()}

@@ -112,7 +112,7 @@ def litdata_epochs(source, folder):
 
 def run(work, repeats, report):
     from benchmarks.data import raw, store  # the peers' environment imports this module, and lacks zarrloader
-    from zarrloader.sampling.mixing import POOR, mixing_score
+    from zarrloader.order.shuffle_score import POOR, mixing_score
 
     source, repo = raw(work, "tokens"), store(work, "tokens")
     read_through(repo.path)

@@ -6,17 +6,17 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from zarrloader.batches.spec import Batch, RandomTransform
 from zarrloader.errors import UsageError
 from zarrloader.ingestion.inspection import inspect_sources
 from zarrloader.ingestion.job import run_ingest
 from zarrloader.ingestion.objects.write import WriteRequest, run_write
 from zarrloader.ingestion.recipe import AxisOption, MissingOption, parse_dtypes
 from zarrloader.ingestion.request import make_request, make_settings, mode_of
-from zarrloader.loader.batch_spec import Batch, RandomTransform
 from zarrloader.loader.loader import Loader
-from zarrloader.loader.mixing.options import MixRequest, open_mix
+from zarrloader.loader.mix import open_mix
+from zarrloader.order.steps import Last
 from zarrloader.repository import Repository
-from zarrloader.sampling.steps import Last
 from zarrloader.storage import Location, open_storage
 from zarrloader.storage.cache import Cache
 from zarrloader.storage.locations import checked
@@ -232,6 +232,9 @@ def mix(
     batch_size: int | None = None,
     *,
     last: Last | None = None,
+    group_by_length: bool | None = None,
+    max_tokens: int | None = None,
+    categories: Mapping[str, Iterable[str]] | None = None,
     transform: Callable[[Batch], Batch] | None = None,
     augment: RandomTransform | None = None,
     rank: int | None = None,
@@ -239,16 +242,20 @@ def mix(
 ) -> Loader:
     """One loader whose every batch has rows of several. ``batch["_source"]`` numbers them, in the order given.
 
-    An epoch has as many rows as the loaders together. Each gives its rows in its own order, from its epoch 0 on, and
-    repeats none before it has given all. The state also resumes with other weights or a further loader.
+    An epoch has as many rows as the loaders together. Each gives its rows from its epoch 0 on, and repeats none
+    before it has given all. The state also resumes with other weights or a further loader.
 
     Parameters
     ----------
     loaders : dict
-        By name. They are not moved or changed. Their rows must have the same fields and shapes.
+        By name, and mixes too. They are not moved or changed. Their rows must have the same fields and shapes.
     weights : dict, optional
         Each one's share of the rows, in any unit. By default their sizes, which gives every row once an epoch.
-    batch_size, last, transform, augment, rank, world_size : optional
+    batch_size, last, group_by_length, max_tokens, rank, world_size : optional
         As for ``Repository.loader``. By default what all the loaders have.
+    categories : dict, optional
+        As for ``Repository.loader``. By default a field has the categories of all the loaders.
+    transform, augment : callable, optional
+        For the whole batch. They come after each loader's own, which see only that loader's rows.
     """
-    return Loader(open_mix(MixRequest(loaders, weights, batch_size, last, transform, augment, rank, world_size)))
+    return Loader(open_mix(**locals()))

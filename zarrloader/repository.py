@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import Any, Literal
 
 from zarrloader.arrays import Array
+from zarrloader.batches.spec import Batch, RaggedAs, RandomTransform
 from zarrloader.erasing.choice import EraseRequest
 from zarrloader.erasing.job import erase_rows
 from zarrloader.explore.overview import store_info, store_view
@@ -17,13 +18,12 @@ from zarrloader.explore.stats import field_stats
 from zarrloader.ingestion.compare import verify_sources
 from zarrloader.ingestion.field_table import read_field_table
 from zarrloader.ingestion.objects.added_fields import add_fields
-from zarrloader.loader.batch_spec import Batch, RandomTransform
 from zarrloader.loader.bench import time_epoch
-from zarrloader.loader.dataset import Dataset, dataset_request
+from zarrloader.loader.dataset import Dataset
 from zarrloader.loader.loader import Loader
-from zarrloader.loader.request import LoaderRequest
-from zarrloader.loader.shaping import RaggedAs
-from zarrloader.loader.split_stream import SplitStream
+from zarrloader.loader.options import LoaderRequest, open_chain
+from zarrloader.loader.passes import BatchStream
+from zarrloader.loader.ranks import RankChoice
 from zarrloader.manifest.audit import audit_every_version
 from zarrloader.manifest.dividing import divide
 from zarrloader.manifest.exports import commit_export
@@ -32,7 +32,7 @@ from zarrloader.manifest.moving import RowsOption
 from zarrloader.manifest.seen import Seen
 from zarrloader.manifest.split_request import FieldsOption, GapOption, SplitRequest
 from zarrloader.manifest.split_view import SplitView, default_split
-from zarrloader.sampling.steps import Last
+from zarrloader.order.steps import Last
 from zarrloader.storage import Location
 from zarrloader.store.schema import Field
 from zarrloader.store.store import Store
@@ -307,6 +307,7 @@ class Repository:
         limit: int | None = None,
         features: Mapping[str, Any] | None = None,
         dtype: Mapping[str, Any] | None = None,
+        categories: Mapping[str, Iterable[str]] | None = None,
         weights: str | Array | None = None,
         sequence: int | None = None,
         stride: int = 1,
@@ -375,6 +376,8 @@ class Repository:
             For a 2-D field, the columns to give, by name or by number.
         dtype : dict, optional
             For a field, the type to give. Floats are rounded; an overflow or a lost fraction is an error.
+        categories : dict, optional
+            For a categorical field, its texts in the order of the codes to give, as another loader has them.
         weights : str or array, optional
             A field, or a number for every row of the repository. Rows are drawn in proportion.
         sequence : int, optional
@@ -387,42 +390,13 @@ class Repository:
         gaps : bool
             Let a sequence cross a break in a field of times, and allow irregular times.
         """
-        request = LoaderRequest(
-            split=split,
-            batch_size=batch_size,
-            fields=fields,
-            shuffle=shuffle,
-            seed=seed,
-            last=last,
-            return_rows=return_rows,
-            sparse=sparse,
-            balance=balance,
-            transform=transform,
-            rank=rank,
-            world_size=world_size,
-            threads=threads,
-            memory=memory,
-            io=io,
-            ragged=ragged,
-            max_length=max_length,
-            pad_multiple=pad_multiple,
-            group_by_length=group_by_length,
-            max_tokens=max_tokens,
-            image_size=image_size,
-            sample_transform=sample_transform,
-            augment=augment,
-            processes=processes,
-            where=where,
-            limit=limit,
-            features=features,
-            dtype=dtype,
-            weights=weights,
-            sequence=sequence,
-            stride=stride,
-            series=series,
-            gaps=gaps,
-        )
-        return Loader(SplitStream.open(find_manifest(self._seen, manifest), request))
+        options = {name: value for name, value in locals().items() if name != "self"}
+        return Loader(self._stream(options))
+
+    def _stream(self, options: dict[str, Any]) -> BatchStream:
+        manifest = find_manifest(self._seen, options.pop("manifest", "default"))
+        request = LoaderRequest(**options)
+        return BatchStream(open_chain(manifest, request), RankChoice(request.rank, request.world_size))
 
     def dataset(self, split: str | None = None, *, manifest: Reference = "default", **options: Any) -> Dataset:
         """A split's samples by number, with the values that batches have. It can be pickled.
@@ -432,17 +406,15 @@ class Repository:
         Parameters
         ----------
         split, manifest : optional
-        fields, return_rows, where, limit, features, dtype, sequence, stride, series, gaps, max_length, image_size
+        fields, return_rows, where, limit, features, dtype, categories, max_length, image_size
+        sequence, stride, series, gaps
             As for ``loader``.
         """
-        return Dataset(find_manifest(self._seen, manifest), dataset_request(split, options))
+        return Dataset(find_manifest(self._seen, manifest), split, options)
 
     def bench(self, split: str | None = None, batch_size: int = 256, **options: Any) -> dict[str, Any]:
         """Time one epoch of ``loader(split, batch_size, **options)``, and return the figures."""
-        options.setdefault("world_size", 1)
-        manifest = find_manifest(self._seen, options.pop("manifest", "default"))
-        request = LoaderRequest(split=split, batch_size=batch_size, **options)
-        return time_epoch(SplitStream.open(manifest, request))
+        return time_epoch(self._stream({"split": split, "batch_size": batch_size, "world_size": 1} | options))
 
     def stats(
         self, field: str, split: str | None = None, manifest: Reference = "default", *, features: Any = None

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import perf_counter
 from typing import Literal, get_args
 
 Activity = Literal["planning", "reading", "decoding", "transforming", "waited"]
@@ -18,6 +21,12 @@ class Timings:
 
     def add(self, activity: Activity, seconds: float) -> None:
         self._seconds[activity] += seconds
+
+    @contextmanager
+    def of(self, activity: Activity) -> Iterator[None]:
+        began = perf_counter()
+        yield
+        self.add(activity, perf_counter() - began)
 
     def seconds(self) -> dict[str, float]:
         return dict(self._seconds)

@@ -1,7 +1,7 @@
 """A ``BatchSource`` with a real position and no store. Each batch is the place at which it begins."""
 
 from zarrloader.loader.position import Place, Position
-from zarrloader.sampling.steps import Steps
+from zarrloader.order.steps import Steps
 
 BATCH = 3
 
@@ -11,7 +11,7 @@ class CountingSource:
 
     def __init__(self, rows, position=None):
         self.rows = rows
-        self.position = position or Position(version=1, seed=None)
+        self.position = position or Position()
 
     def steps(self, start):
         return Steps(self.rows, start, BATCH, rank=0, world_size=1, last="keep")

@@ -8,8 +8,8 @@ import pytest
 
 import zarrloader as zl
 from tests.loader.guarantees import epoch_of
-from zarrloader.sampling.choice import from_all_over
-from zarrloader.sampling.rowset import RowSet
+from zarrloader.order.choice import from_all_over
+from zarrloader.order.rowset import RowSet
 
 
 def rows_of(repo, *split, **options):

@@ -94,7 +94,7 @@ def test_resuming_anywhere_on_any_world_size_gives_each_row_once(sized, rows, da
 @pytest.mark.parametrize("batch_size", [1, 64, 700])
 def test_batches_are_the_sources_bits_and_belong_to_the_caller(built, monkeypatch, memory, batch_size):
     repo, arrays = built
-    monkeypatch.setattr("zarrloader.loader.memory._SMALL", 1)
+    monkeypatch.setattr("zarrloader.batches.memory._SMALL", 1)
     loader = repo.loader("train", batch_size, return_rows=True, threads=3, memory=memory)
     kept = [batch for _ in range(2) for number, batch in enumerate(loader) if number % 7 == 0]
     assert set(kept[0]) == {"x", "label", "patient", "counts", "_row"}

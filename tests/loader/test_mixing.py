@@ -88,7 +88,7 @@ def test_every_batch_of_every_rank_is_mixed_and_the_order_never_changes(repos):
 
 @pytest.mark.parametrize("weights", [(1, 1), (9, 1)])
 def test_rows_that_are_read_straight_into_many_pieces_of_the_mix(tmp_path, monkeypatch, weights):
-    monkeypatch.setattr("zarrloader.loader.mixing.merging._MEMORY", 64 << 10)
+    monkeypatch.setattr("zarrloader.reading.mix._MEMORY", 64 << 10)
     data = {name: np.arange(24_000).reshape(-1, 8) + 10**6 * number for number, name in enumerate("ab")}
     repos = {name: small_write({"x": x}, tmp_path / name, shard_bytes=1 << 20) for name, x in data.items()}
     for repo in repos.values():

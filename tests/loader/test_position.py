@@ -90,7 +90,7 @@ class Frameworks(RuleBasedStateMachine):
     @rule(epoch=epochs, rows_left=st.sampled_from([0, 1, BATCH, BATCH + 1, 9, 14]))
     def load_a_state(self, epoch, rows_left):
         row = max(0, self.model.rows - rows_left)
-        self.position.restore(1, None, Place(epoch, row))
+        self.position.load(b"", Place(epoch, row))
         self.model.go_to(epoch, row)
 
     @rule(epoch=epochs)
@@ -121,7 +121,7 @@ class Frameworks(RuleBasedStateMachine):
     def a_stateful_data_loader_resumes_in_a_new_process(self):
         saved = self.source.checkpoint()
         self.source = CountingSource(self.model.rows)
-        self.position.restore(1, None, saved)
+        self.position.load(b"", saved)
         self.model.go_to(*self.model.checkpoint)
 
     @rule()
@@ -202,10 +202,10 @@ def test_only_passes_that_were_cut_short_count_as_restarts():
     assert source.position.restarts == 0
 
 
-def test_a_loaded_seed_and_version_and_the_announcement_reach_whoever_shares_the_memory():
-    position = Position(version=2, seed=None)
+def test_a_loaded_state_and_the_announcement_reach_whoever_shares_the_memory():
+    position = Position(state_bytes=16)
     worker = copy.copy(position)
-    assert (worker.version, worker.seed) == (2, None)
-    position.restore(1, 0, Place(3, 4))
-    assert (worker.version, worker.seed, worker.upcoming) == (1, 0, (3, 4))
+    position.load(b"a longer state", Place(1, 2))
+    position.load(b"a state", Place(3, 4))
+    assert (worker.states_loaded, worker.loaded_state, worker.upcoming) == (2, b"a state", (3, 4))
     assert worker.claim_announcement() and not position.claim_announcement()

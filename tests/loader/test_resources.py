@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import zarrloader as zl
 from tests.support import rows_of, run, same_bits, small_ingest
-from zarrloader.loader import memory
+from zarrloader.batches import memory
 from zarrloader.store.reader import ArrayReader
 
 MB = 1 << 20
@@ -170,7 +170,7 @@ def test_direct_reads_give_the_same_batches(tmp_path, codec):
 
 def test_auto_reads_past_a_page_cache_that_is_too_small(built, monkeypatch):
     assert built[0].bench("train")["io"] == "buffered"
-    monkeypatch.setattr("zarrloader.loader.supply.free_memory", lambda: 0)
+    monkeypatch.setattr("zarrloader.reading.setup.free_memory", lambda: 0)
     assert built[0].bench("train")["io"] == "direct"
 
 

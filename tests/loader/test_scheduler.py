@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from zarrloader.loader.scheduler import CollateTask, Load, Piece, PlanTask, ReadTask, Scheduler
+from zarrloader.reading.scheduler import CollateTask, Load, Piece, PlanTask, ReadTask, Scheduler
 
 DEPTH, READS, PIECE_ROWS = 3, 2, 3
 

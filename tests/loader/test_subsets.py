@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 import zarrloader as zl
 from tests.loader.guarantees import check_ranks_and_resume, epoch_of
 from tests.support import same_bits, small_ingest, small_write, write_parts
-from zarrloader.sampling.rowset import RowSet
-from zarrloader.sampling.weights import WeightedVisits, WeightTable
+from zarrloader.order.rowset import RowSet
+from zarrloader.order.weights import WeightedVisits, WeightTable
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarrloader.ZarrloaderWarning")
 ROWS = 900

@@ -9,8 +9,8 @@ from sklearn.model_selection import StratifiedGroupKFold
 
 import zarrloader as zl
 from tests.support import small_ingest, write_parts
-from zarrloader.sampling.groups import draw_groups
-from zarrloader.sampling.keys import derive
+from zarrloader.manifest.group_draws import draw_groups
+from zarrloader.order.keys import derive
 
 NAMES = itertools.count()
 

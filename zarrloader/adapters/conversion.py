@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from zarrloader.arrays import Array
+from zarrloader.batches.spec import Batch, BatchSpec
 from zarrloader.errors import UsageError
-from zarrloader.loader.batch_spec import Batch, BatchSpec
 from zarrloader.store.schema import VALID
 from zarrloader.text import suggest
 

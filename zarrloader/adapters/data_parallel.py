@@ -10,8 +10,8 @@ from typing import Any
 
 from zarrloader.adapters.conversion import has_one_length
 from zarrloader.adapters.protocol import BatchSource
+from zarrloader.batches.spec import BatchSpec
 from zarrloader.errors import UsageError
-from zarrloader.loader.batch_spec import BatchSpec
 from zarrloader.loader.ranks import Ranks
 from zarrloader.text import plural
 

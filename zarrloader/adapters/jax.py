@@ -16,8 +16,8 @@ from zarrloader.adapters.conversion import is_sparse, is_text, times_as_integers
 from zarrloader.adapters.data_parallel import follow_sharding, require_equal_parts
 from zarrloader.adapters.protocol import Adapter, BatchSource
 from zarrloader.arrays import Array
+from zarrloader.batches.spec import Batch
 from zarrloader.errors import UsageError, ZarrloaderWarning
-from zarrloader.loader.batch_spec import Batch
 
 
 def _enable_x64() -> Any:

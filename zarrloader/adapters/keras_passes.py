@@ -13,7 +13,7 @@ from enum import Enum, auto
 from typing import Any
 
 from zarrloader.adapters.protocol import BatchSource
-from zarrloader.loader.batch_spec import BatchSpec
+from zarrloader.batches.spec import BatchSpec
 from zarrloader.loader.position import Place
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator
 from typing import Any, Protocol
 
-from zarrloader.loader.batch_spec import BatchSpec
+from zarrloader.batches.spec import BatchSpec
 from zarrloader.loader.position import Position
 from zarrloader.loader.ranks import RankChoice
 from zarrloader.loader.sampler import Sampler

@@ -24,8 +24,8 @@ from zarrloader.adapters.conversion import (
 from zarrloader.adapters.data_parallel import follow_distribution, shards_datasets
 from zarrloader.adapters.protocol import BatchSource
 from zarrloader.arrays import common_shape, fits
+from zarrloader.batches.spec import Batch, BatchSpec
 from zarrloader.errors import UsageError
-from zarrloader.loader.batch_spec import Batch, BatchSpec
 from zarrloader.loader.ranks import from_tf_config
 
 

@@ -15,8 +15,8 @@ import torch
 from zarrloader.adapters.conversion import is_sparse, is_text, leaves, map_leaves, times_as_integers
 from zarrloader.adapters.protocol import BatchSource
 from zarrloader.arrays import Array
+from zarrloader.batches.spec import Batch
 from zarrloader.errors import UsageError
-from zarrloader.loader.batch_spec import Batch
 
 _SIGNED_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 

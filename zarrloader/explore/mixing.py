@@ -9,10 +9,10 @@ import numpy as np
 from zarrloader.arrays import Array, offsets_of
 from zarrloader.manifest.labels import Labels
 from zarrloader.manifest.split_view import SplitView
-from zarrloader.sampling.keys import derive, scatter
-from zarrloader.sampling.order import Epoch
-from zarrloader.sampling.rowset import RowSet
-from zarrloader.sampling.visits import EachBlockOnce
+from zarrloader.order.epochs import Epoch
+from zarrloader.order.keys import derive, scatter
+from zarrloader.order.rowset import RowSet
+from zarrloader.order.visits import EachBlockOnce
 
 _SHOWN_BATCHES = 120
 #: Each window has to be planned in full to show any of its batches.

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from zarrloader.arrays import spans
+from zarrloader.batches.conversions import column_numbers
+from zarrloader.batches.standardising import Standardiser
 from zarrloader.errors import UsageError
 from zarrloader.explore.layouts import explorer_of
-from zarrloader.loader.conversions import column_numbers
-from zarrloader.loader.standardising import Standardiser
 from zarrloader.manifest.split_view import SplitView
 from zarrloader.media import as_values
+from zarrloader.order.rowset import RowSet
 from zarrloader.rows import Dense, Ragged, Rows
-from zarrloader.sampling.rowset import RowSet
 from zarrloader.store.schema import Field, content_of, field_type, is_encoded
 from zarrloader.store.sizes import decoded
 from zarrloader.store.store import Store

@@ -1,1 +1,1 @@
-"""Row numbers to batches: prefetch, window buffers, gather and state."""
+"""The loader: its options, its chain of stages, its position and its ranks."""

@@ -7,16 +7,19 @@ from contextlib import closing
 from typing import Any
 
 from zarrloader import kernel
-from zarrloader.loader.limits import find_limit
-from zarrloader.loader.split_stream import SplitStream
-from zarrloader.loader.split_traversal import SplitTraversal
+from zarrloader.loader.bottleneck import find_bottleneck
+from zarrloader.loader.order import Order
+from zarrloader.loader.passes import BatchStream
 from zarrloader.manifest.labels import read_labels
 from zarrloader.manifest.summary import sampled_scores
+from zarrloader.reading.reader import StoreReader
 
 
-def time_epoch(stream: SplitStream) -> dict[str, Any]:
-    traversal = stream.traversal
-    split = traversal.split
+def time_epoch(stream: BatchStream) -> dict[str, Any]:
+    """Of one store."""
+    order, reader, steps = stream.chain.order, stream.chain.reader, stream.steps(stream.position.origin)
+    (split,) = order.samples
+    assert isinstance(reader, StoreReader)
     first_batch_seconds = 0.0
     batches = 0
     with closing(stream):
@@ -26,37 +29,36 @@ def time_epoch(stream: SplitStream) -> dict[str, Any]:
                 first_batch_seconds = time.perf_counter() - start
             batches += 1
         seconds = time.perf_counter() - start
-        supply = stream.supply_for(stream.spec)
+        setup = reader.setup(stream.spec, steps)
 
     # From the steps, since a batch may hold padding, and a transform may return anything.
-    rows = traversal.current_steps().edge(batches)
-    row_bytes = sum(map(split.store.row_bytes, stream.spec.fields))
-    limit = find_limit(supply, stream.spec, stream.timings, seconds)
+    rows = steps.edge(batches)
+    row_bytes = sum(map(split.store.row_bytes, reader.source.fields.values()))
+    limit = find_bottleneck(setup, stream.spec, stream.timings, seconds)
     label = split.likely_label()
     return {
         "manifest": split.ref,
         "manifest_id": split.manifest.id,
         "split": split.name,
-        "batch_size": traversal.batch_size,
+        "batch_size": steps.batch_size,
         "rows": rows,
         "seconds": seconds,
         "rows_per_second": rows / seconds,
         "bytes_per_second": rows * row_bytes / seconds,
         "first_batch_seconds": first_batch_seconds,
         "label": label,
-        "mixing": _mixing(traversal, label) if label else None,
-        "shuffled": traversal.shuffle,
+        "mixing": _mixing(order, label, steps.batch_size) if label else None,
+        "shuffled": order.shuffle,
         "kernel": kernel.NAME,
-        "threads": supply.threads,
-        "io": "direct" if supply.direct and not stream.timings.direct_refused else "buffered",
+        "threads": setup.threads,
+        "io": "direct" if setup.direct and not stream.timings.direct_refused else "buffered",
         "timings": stream.timings.seconds(),
         "limit": limit.name,
         "advice": limit.advice,
     }
 
 
-def _mixing(traversal: SplitTraversal, label: str) -> float:
-    labels = read_labels(traversal.split.store, label)
-    sizes = labels.sizes(traversal.split.members)
-    (score,) = sampled_scores(traversal.order(0), labels, sizes, [traversal.batch_size])
+def _mixing(order: Order, label: str, batch_size: int) -> float:
+    labels = read_labels(order.samples[0].store, label)
+    (score,) = sampled_scores(order.epoch(0), labels, labels.sizes(order.samples[0].members), [batch_size])
     return score

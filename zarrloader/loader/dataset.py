@@ -4,47 +4,40 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Mapping
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
+from zarrloader.batches.one_by_one import Sample, separated
+from zarrloader.batches.source import Gatherer
 from zarrloader.errors import RowError, UsageError
-from zarrloader.loader import options
-from zarrloader.loader.erased import require_none_erased
-from zarrloader.loader.gathering import Gatherer, read_part
-from zarrloader.loader.request import LoaderRequest
-from zarrloader.loader.samples import Sample, separated
-from zarrloader.loader.subset import Selection
+from zarrloader.loader.options import LoaderRequest, batch_spec, open_source
 from zarrloader.manifest.committed import CommittedManifest
-from zarrloader.manifest.split_view import SplitView, default_split
+from zarrloader.samples.rows import SampleOptions
 from zarrloader.text import plural, suggest
 
 _OPTIONS = (
-    *("fields", "return_rows", "where", "limit", "features", "dtype"),
-    *("sequence", "stride", "series", "gaps", "max_length", "image_size"),
+    *("fields", "return_rows", "features", "dtype", "categories", "max_length", "image_size"),
+    *(option.name for option in fields(SampleOptions)),
 )
-
-
-def dataset_request(split: str | None, given: Mapping[str, Any]) -> LoaderRequest:
-    for name in given.keys() - _OPTIONS:
-        raise UsageError(f"A dataset has no option {name!r}. {suggest(name, _OPTIONS)}")
-    return LoaderRequest(split=split, batch_size=1, **given)
 
 
 class Dataset:
     """A split's samples in store order, with ``len`` and ``[i]``. Get one from ``Repository.dataset``."""
 
-    def __init__(self, manifest: CommittedManifest, request: LoaderRequest) -> None:
-        whole = SplitView(manifest, default_split(manifest) if request.split is None else request.split)
-        self._title = f"{whole.name} in {whole.manifest.title}"
-        self._split = Selection.of(request).within(whole)
-        require_none_erased(self._split)
-        self._spec = options.batch_spec(request, whole.store)
-        self._gatherer = Gatherer(self._spec)
-        self._rows = self._split.members.rows()
+    def __init__(self, manifest: CommittedManifest, split: str | None, options: Mapping[str, Any]) -> None:
+        for name in options.keys() - _OPTIONS:
+            raise UsageError(f"A dataset has no option {name!r}. {suggest(name, _OPTIONS)}")
+        request = LoaderRequest(split=split, **options)
+        self._source = source = open_source(manifest, request)
+        source.samples.require_none_erased()
+        self._spec = batch_spec(request, {"": source}, ())
+        self._gather = Gatherer(source, source.names, stays_sparse=False)
+        self._ids = source.samples.members.rows()
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self._ids)
 
     def __getitem__(self, index: int) -> Sample:
         return self.__getitems__([index])[0]
@@ -54,8 +47,7 @@ class Dataset:
         numbers = list(map(self._checked, indices))
         if not numbers:
             return []
-        gathered = self._gatherer.join([read_part(self._split, self._spec, self._rows[np.array(numbers)])])
-        return separated(self._spec, gathered)
+        return separated(self._spec, self._gather(self._source.read(self._ids[np.array(numbers)], self._source.names)))
 
     def _checked(self, index: Any) -> int:
         try:
@@ -69,4 +61,5 @@ class Dataset:
         return number
 
     def __repr__(self) -> str:
-        return f"Dataset of {self._title}: {plural(len(self), 'sample')}"
+        samples = self._source.samples
+        return f"Dataset of {samples.name} in {samples.manifest.title}: {plural(len(self), 'sample')}"

@@ -5,9 +5,14 @@ from __future__ import annotations
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, Self
 
-from zarrloader.errors import needs_extra
-from zarrloader.loader.batch_spec import Batch
-from zarrloader.loader.stream import BatchStream
+from zarrloader.batches.spec import Batch
+from zarrloader.errors import UsageError, needs_extra
+from zarrloader.loader.passes import BatchStream
+from zarrloader.loader.split_order import SplitOrder
+from zarrloader.manifest.model import ALL
+from zarrloader.store.schema import field_type
+from zarrloader.text import format_shape, plural
+from zarrloader.views import Table, View
 
 if TYPE_CHECKING:
     from zarrloader.adapters.conversion import Keys
@@ -72,7 +77,7 @@ class Loader:
 
     def categories(self, field: str) -> list[str]:
         """A categorical field's text, by its code in batches. A mix has one list for all its sources."""
-        return self._stream.categories(field)
+        return list(self._stream.chain.categories(field))
 
     def timings(self) -> dict[str, float]:
         """Where the time has gone since the loader was made, in seconds.
@@ -116,7 +121,7 @@ class Loader:
             needs ``shuffle``.
         """
         if y is None:
-            self._stream.require_order_for_predictions("to_keras")
+            self._require_order_for_predictions("to_keras")
         with needs_extra("keras"):
             from zarrloader.adapters.keras import KerasDataset
         return KerasDataset(self._stream, x, y)
@@ -124,7 +129,7 @@ class Loader:
     def to_tf(self, x: Keys | None = None, y: Keys | None = None) -> Any:
         """A ``tf.data.Dataset`` of ``(x, y)`` as in ``to_keras``, or of dicts if both are left out."""
         if x is not None and y is None:
-            self._stream.require_order_for_predictions("to_tf")
+            self._require_order_for_predictions("to_tf")
         with needs_extra("tensorflow"):
             from zarrloader.adapters.tensorflow import make_dataset
         return make_dataset(self._stream, x, y)
@@ -138,8 +143,38 @@ class Loader:
             from zarrloader.adapters.jax import JaxBatches
         return JaxBatches(self._stream, sharding)
 
+    def _require_order_for_predictions(self, call: str) -> None:
+        order = self._stream.chain.order.ungrouped
+        if isinstance(order, SplitOrder) and order.split.name == ALL and order.drawing.shuffle is None:
+            raise UsageError(
+                f"{call} without y is what predict takes, and the split {ALL!r} is shuffled, so predictions would not "
+                "be in the order of the rows. Make the loader with shuffle=False, or with shuffle=True to train on it."
+            )
+
+    def _view(self) -> View:
+        chain = self._stream.chain
+        order, first, tokens = chain.order, chain.order.samples[0], chain.spec.shaping.max_tokens
+        title, samples = f"Mix of {plural(len(chain.spec.loaders), 'loader')}", plural(order.size, first.noun)
+        if not chain.mix:
+            title = f"Loader of {first.name} in {first.manifest.title}"
+            samples += f" ({first})" if str(first) else ""
+        size = f"up to {tokens:,} tokens" if tokens else chain.batching.batch_size
+        note = f"{samples} in batches of {size}, {order.description}, epoch {self.epoch}"
+        rank, world_size, _ = self._stream.rank_choice.resolve()
+        note += f", rank {rank} of {world_size}" if world_size > 1 else ""
+        shapes = {form.name: (*filter(None, [form.rows_in_sample]), *form.shape) for form in chain.spec.forms}
+        lines = [
+            [
+                field.name,
+                format_shape((None if tokens else chain.batching.batch_size, *shapes.get(field.name, field.shape))),
+                f"{field.dtype} codes" if field.kind == "category" else field_type(field),
+            ]
+            for field in chain.spec.fields
+        ]
+        return View(title, note, Table(["field", "batch", "type"], lines))
+
     def __repr__(self) -> str:
-        return self._stream.view().text()
+        return self._view().text()
 
     def _repr_html_(self) -> str:
-        return self._stream.view().html()
+        return self._view().html()

@@ -1,20 +1,33 @@
-"""A loader's arguments, checked against the store and against each other."""
+"""A loader's arguments, checked against each other and against the store, and the chain that they make."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
+from zarrloader.batches.conversions import conversions_of
+from zarrloader.batches.masks import warn_of_misplaced_masks
+from zarrloader.batches.source import Source
+from zarrloader.batches.spec import Batch, BatchSpec, RaggedAs, RandomTransform, Shaping
+from zarrloader.batches.standardising import Standardiser
 from zarrloader.errors import UsageError
-from zarrloader.loader.batch_spec import BatchSpec
-from zarrloader.loader.conversions import conversions_of
-from zarrloader.loader.masks import warn_of_misplaced_masks
-from zarrloader.loader.request import LoaderRequest
-from zarrloader.loader.shaping import Shaping, forms_of, measured_fields, require_free_keys
-from zarrloader.loader.standardising import Standardiser
-from zarrloader.loader.supply import Resources
+from zarrloader.loader.chain import Chain, batch_fields
+from zarrloader.loader.order import GroupedByLength, Order
+from zarrloader.loader.split_order import Drawing, SplitOrder
+from zarrloader.loader.weights import checked_weights
+from zarrloader.manifest.committed import CommittedManifest
+from zarrloader.manifest.split_view import SplitView, default_split
+from zarrloader.order.steps import Last
+from zarrloader.reading.setup import Resources
+from zarrloader.samples.rows import SampleOptions, Samples
+from zarrloader.samples.sequences import Sequences
 from zarrloader.store.schema import PROVENANCE, Field
 from zarrloader.store.store import Store
 from zarrloader.text import one_of, optional_number, parse_size, whole_number
+
+#: Each kind of sample but the single row, by the option that asks for it.
+KINDS: Mapping[str, type[Samples]] = {"sequence": Sequences}
 
 _SIGNATURES = {
     "transform": "a batch and returns one",
@@ -23,75 +36,157 @@ _SIGNATURES = {
 }
 
 
-def batch_spec(request: LoaderRequest, store: Store) -> BatchSpec:
+@dataclass(frozen=True, kw_only=True)
+class LoaderRequest(SampleOptions):
+    """The arguments of ``Repository.loader``, unchecked."""
+
+    split: str | None = None
+    batch_size: int = 256
+    fields: str | Iterable[str] | None = None
+    shuffle: bool | None = None
+    seed: int | None = None
+    last: Last = "keep"
+    return_rows: bool = False
+    sparse: bool = False
+    balance: str | None = None
+    weights: Any = None
+    features: Mapping[str, Any] | None = None
+    dtype: Mapping[str, Any] | None = None
+    categories: Mapping[str, Any] | None = None
+    ragged: RaggedAs = "pad"
+    max_length: int | None = None
+    pad_multiple: int = 1
+    group_by_length: bool = False
+    max_tokens: int | None = None
+    image_size: Sequence[int] | None = None
+    sample_transform: RandomTransform | None = None
+    transform: Callable[[Batch], Batch] | None = None
+    augment: RandomTransform | None = None
+    rank: int | None = None
+    world_size: int | None = None
+    threads: int | None = None
+    processes: int = 0
+    memory: int | str | None = None
+    io: str = "auto"
+
+
+def refuse_pairs_without_meaning(request: LoaderRequest, fields: Sequence[Field]) -> None:
+    """Any two options that are not named here go together. ``fields`` are as they are stored."""
+    drawn_by = [option for option in ("balance", "weights") if getattr(request, option) is not None]
+    kinds = [option for option in KINDS if getattr(request, option) is not None]
+    sparse = [field.name for field in fields if field.layout == "sparse" and request.sparse]
+    refusals = {
+        "balance and weights both say how often a row is drawn. Give one of them.": len(drawn_by) > 1,
+        f"With {''.join(drawn_by)}, rows are drawn at random, so it cannot go with shuffle=False.": (
+            drawn_by and request.shuffle is not None and not request.shuffle
+        ),
+        f"{' and '.join(kinds)} are different kinds of sample. Give one of them.": len(kinds) > 1,
+        "stride, series and gaps need sequence, the number of rows in a sample.": (
+            request.sequence is None and (request.stride != 1 or request.series is not None or request.gaps)
+        ),
+        f"{''.join(kinds)} gives {''.join(sparse[:1])} three axes, so it cannot go with sparse=True.": kinds and sparse,
+        "sample_transform takes dense samples, so it cannot go with sparse=True. Use augment.": (
+            request.sparse and request.sample_transform
+        ),
+        'ragged="list" pads nothing, so it cannot go with pad_multiple.': (
+            request.ragged == "list" and request.pad_multiple != 1
+        ),
+    }
+    for message in (message for message, applies in refusals.items() if applies):
+        raise UsageError(message)
+
+
+def open_source(manifest: CommittedManifest, request: LoaderRequest) -> Source:
+    store = manifest.store
+    # Text and times come by default only where there is nothing else.
+    usual = store.training_fields() or [field for field in store.fields.values() if field.name not in PROVENANCE]
+    fields = usual if request.fields is None else store.pick(request.fields)
+    refuse_pairs_without_meaning(request, fields)
+    wanted = (request.features, request.dtype, request.categories)
+    conversions = conversions_of(store, fields, *wanted) if any(each is not None for each in wanted) else {}
+    kind = next((kind for option, kind in KINDS.items() if getattr(request, option) is not None), Samples)
+    samples = kind(SplitView(manifest, default_split(manifest) if request.split is None else request.split), request)
+    source = Source(samples, tuple(field.name for field in fields), conversions)
+    for function in (request.transform, request.sample_transform):
+        if isinstance(function, Standardiser):
+            function.require_columns(source.conversion(function.field.name).columns)
+    if any(field.kind == "image" for field in fields):
+        warn_of_misplaced_masks(store, fields, request.image_size is not None and request.sample_transform is None)
+    return source
+
+
+def open_chain(manifest: CommittedManifest, request: LoaderRequest) -> Chain:
+    source = open_source(manifest, request)
+    spec = batch_spec(request, {"": source}, () if request.fields is None else source.names)
+    if not isinstance(request.balance, str | None):
+        raise UsageError(
+            f"balance must be the name of one field, not {request.balance!r}. "
+            "To balance combinations, store them with repo.add_fields."
+        )
+    weights = None if request.weights is None else checked_weights(request.weights, source.samples)
+    is_drawn = request.balance is not None or weights is not None
+    shuffle = True if is_drawn else None if request.shuffle is None else bool(request.shuffle)
+    drawing = Drawing(shuffle, request.balance, weights, spec.needed)
+    order = SplitOrder(source.samples, drawing, optional_number(request.seed, "seed"))
+    return chain_of(request, {"": source}, [_resources(request, manifest.store)], order, spec)
+
+
+def chain_of(
+    request: LoaderRequest, sources: Mapping[str, Source], resources: Sequence[Resources], order: Order, spec: BatchSpec
+) -> Chain:
+    """Loaders and mixes are alike from their order on."""
+    one_of(request.last, "last", ("keep", "drop", "pad"))
+    if request.group_by_length:
+        order = GroupedByLength(order, spec.shaping.measure)
+    return Chain(sources, resources, order, spec, whole_number(request.batch_size, "batch_size", 1), request.last)
+
+
+def batch_spec(request: LoaderRequest, sources: Mapping[str, Source], needed: tuple[str, ...]) -> BatchSpec:
     for name, signature in _SIGNATURES.items():
         if getattr(request, name) is not None and not callable(getattr(request, name)):
             raise UsageError(f"{name} must be a function that takes {signature}.")
-    if request.sparse and request.sample_transform:
-        raise UsageError("sample_transform takes dense samples, so it cannot go with sparse=True. Use augment.")
-    fields = _default_fields(store) if request.fields is None else store.pick(request.fields)
-    shaping = _shaping(request, fields)
+    first = next(iter(sources.values()))
+    shaping = _shaping(request, list(first.fields.values()))
     spec = BatchSpec(
-        tuple(fields),
-        request.return_rows,
-        request.sparse,
-        whole_number(request.batch_size, "batch_size", 1) if request.last == "pad" else None,
-        request.transform,
-        needed=() if request.fields is None else tuple(field.name for field in fields),
+        *batch_fields(sources, first.names, shaping.image_size, request.sparse),
+        needed=needed,
+        return_rows=request.return_rows,
+        sparse=request.sparse,
+        pad_to=whole_number(request.batch_size, "batch_size", 1) if request.last == "pad" else None,
         shaping=shaping,
-        forms=forms_of(store, fields, shaping),
-        sample_transform=request.sample_transform,
-        augment=request.augment,
-        conversions=conversions_of(store, fields, request.features, request.dtype),
-        sequence=_sequence(request, fields),
+        **{name: getattr(request, name) for name in _SIGNATURES},
     )
     if not spec.keys:
         raise UsageError("fields is empty, so batches would hold nothing. Name a field, or leave it out.")
-    for function in (request.transform, request.sample_transform):
-        if isinstance(function, Standardiser):
-            function.require_columns(spec.conversion_of(function.field.name).columns)
-    require_free_keys(spec.forms, fields, shaping.ragged)
-    warn_of_misplaced_masks(store, fields, shaping.image_size is not None and request.sample_transform is None)
-    return spec
-
-
-def _sequence(request: LoaderRequest, fields: Sequence[Field]) -> int | None:
-    if request.sequence is None:
-        return None
-    for field in fields:
-        if field.layout == "ragged":
+    for form in spec.forms:
+        for key in set(first.names).intersection(form.size_keys(shaping.ragged)):
             raise UsageError(
-                f"sequence cannot join rows of {field.name}, which differ in size. Leave it out of fields."
+                f"Batches tell the sizes of {form.name} in {key!r}, and a field has that name too. "
+                "Leave that field out with fields=[...]."
             )
-        if field.layout == "sparse" and request.sparse:
-            raise UsageError(f"sequence gives {field.name} three axes, so it cannot go with sparse=True.")
-    return whole_number(request.sequence, "sequence", 1)
-
-
-def _default_fields(store: Store) -> list[Field]:
-    """Text and times only where there is nothing else."""
-    return store.training_fields() or [field for field in store.fields.values() if field.name not in PROVENANCE]
+    return spec
 
 
 def _shaping(request: LoaderRequest, fields: Sequence[Field]) -> Shaping:
     one_of(request.ragged, "ragged", ("pad", "flat", "list"))
-    shaping = Shaping(
-        request.ragged,
-        optional_number(request.max_length, "max_length", 1),
-        whole_number(request.pad_multiple, "pad_multiple", 1),
-        optional_number(request.max_tokens, "max_tokens", 1),
-        _image_size(request.image_size, fields),
-        measured_fields(fields, request.image_size is not None),
-    )
+    size = _image_size(request.image_size, fields)
+    ragged = [field for field in fields if field.layout == "ragged" and not (field.kind == "image" and size)]
+    # Only where there are no sequences or sounds does an image's height or a count of bytes serve as a length.
+    measured = [field for field in ragged if field.kind not in ("image", "bytes")] or ragged
     for option in ("max_length", "max_tokens", "group_by_length"):
-        if getattr(request, option) and not shaping.measured:
+        if getattr(request, option) and not measured:
             raise UsageError(
                 f"{option} needs a field whose samples differ in length, and the loader has none. Name one in fields. "
                 "Text has no stored length: store its tokens, with repo.add_fields."
             )
-    if shaping.ragged == "list" and shaping.pad_multiple > 1:
-        raise UsageError('ragged="list" pads nothing, so it cannot go with pad_multiple.')
-    return shaping
+    return Shaping(
+        request.ragged,
+        optional_number(request.max_length, "max_length", 1),
+        whole_number(request.pad_multiple, "pad_multiple", 1),
+        optional_number(request.max_tokens, "max_tokens", 1),
+        size,
+        tuple(field.name for field in measured),
+    )
 
 
 def _image_size(size: Sequence[int] | None, fields: Sequence[Field]) -> tuple[int, int] | None:
@@ -104,7 +199,7 @@ def _image_size(size: Sequence[int] | None, fields: Sequence[Field]) -> tuple[in
     return whole_number(size[0], "image_size", 1), whole_number(size[1], "image_size", 1)
 
 
-def resources(request: LoaderRequest, store: Store) -> Resources:
+def _resources(request: LoaderRequest, store: Store) -> Resources:
     one_of(request.io, "io", ("auto", "buffered", "direct"))
     if request.io == "direct" and (store.storage.remote or store.cached):
         raise UsageError('io="direct" is for files on a disk, not for a bucket or a cache_dir. Leave io out.')

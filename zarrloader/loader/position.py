@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from zarrloader.sampling.steps import Steps
+from zarrloader.errors import StateError
+from zarrloader.order.steps import Steps
 
 # A position is one array of integers, so that it can live in memory that DataLoader workers share.
 _EPOCH = 0  # with _START: where the current pass began, or where the next one begins
@@ -18,11 +18,9 @@ _HANDED = 4  # its batches that were handed over
 _TRAINED = 5  # those that a framework has confirmed, where one does
 _ENDED = 6  # 1 once the consumer has asked for the batch after the last
 _RESTARTS = 7  # passes from this place that were cut short
-_SEED = 8
-_VERSION = 9
-_ANNOUNCED = 10
-_DEFAULTS = 11
-_CELLS = 12
+_ANNOUNCED = 8
+_STATES = 9  # how many states have been loaded. The latest follows the cells, as text
+_CELLS = 10
 
 _UNSET = -1
 
@@ -33,14 +31,6 @@ class Place(NamedTuple):
     start: int
 
 
-class Defaults(IntEnum):
-    """Whose ways a loader follows. A state of format 1 or 2 brings its own shuffle, and its own choice of samples."""
-
-    CURRENT = 0
-    FORMAT_2_SHUFFLED = 1
-    FORMAT_2_IN_STORE_ORDER = 2
-
-
 class Position:
     """The only code that changes where a loader stands.
 
@@ -48,9 +38,9 @@ class Position:
     It may be dropped after any of them: the next pass then repeats it, unless every batch was handed over.
     """
 
-    def __init__(self, version: int, seed: int | None, notes: int = 0) -> None:
-        self._live_in(np.zeros(_CELLS + notes, np.int64))
-        self.restore(version, seed, Place(0, 0))
+    def __init__(self, state_bytes: int = 0) -> None:
+        self._live_in(np.zeros(_CELLS + state_bytes // 8, np.int64))
+        self.jump(Place(0, 0))
 
     def _live_in(self, memory: Any) -> None:
         self._memory = memory
@@ -67,11 +57,6 @@ class Position:
         """The array or tensor that the position lives in. Only for telling what kind of memory that is."""
         return self._memory
 
-    @property
-    def notes(self) -> Any:
-        """Further integers that all who share the position see. They are its owner's to read and write."""
-        return np.asarray(self._memory)[_CELLS:]
-
     def move_to(self, memory: Any) -> None:
         """Live in ``memory`` from now on: an int64 array or tensor as long as the present one."""
         np.asarray(memory)[:] = self._cells
@@ -80,18 +65,13 @@ class Position:
     # What it says
 
     @property
-    def version(self) -> int:
-        """The manifest version whose order the position is in."""
-        return self._cells[_VERSION]
+    def states_loaded(self) -> int:
+        return self._cells[_STATES]
 
     @property
-    def seed(self) -> int | None:
-        """None stands for the manifest's own."""
-        return None if self._cells[_SEED] == _UNSET else self._cells[_SEED]
-
-    @property
-    def defaults(self) -> Defaults:
-        return Defaults(self._cells[_DEFAULTS])
+    def loaded_state(self) -> bytes:
+        """The latest, in whichever of the processes that share the position it was loaded."""
+        return np.asarray(self._memory)[_CELLS:].tobytes().rstrip(b"\0")
 
     @property
     def origin(self) -> Place:
@@ -158,10 +138,13 @@ class Position:
             self.jump(Place(epoch, 0))
         self.forgive_restarts()
 
-    def restore(self, version: int, seed: int | None, place: Place, defaults: Defaults = Defaults.CURRENT) -> None:
-        self._cells[_VERSION] = version
-        self._cells[_DEFAULTS] = int(defaults)
-        self._cells[_SEED] = _UNSET if seed is None else seed
+    def load(self, state: bytes, place: Place) -> None:
+        """Go to the place of a state, and keep its text for the other processes that share the position."""
+        room = np.asarray(self._memory)[_CELLS:].view(np.uint8)
+        if len(state) > len(room):
+            raise StateError(f"The state has {len(state):,} bytes, far more than any of this loader. It is damaged.")
+        room[:] = np.frombuffer(state.ljust(len(room), b"\0"), np.uint8)
+        self._cells[_STATES] += 1
         self.jump(place)
 
     # A pass

@@ -1,11 +1,25 @@
-"""The sampler that users see as ``loader.sampler``."""
+"""The row numbers of passes, without reading any data."""
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
 
 from zarrloader.arrays import Array
-from zarrloader.loader.traversal import Traversal
+from zarrloader.loader.order import Order
+from zarrloader.order.steps import Steps
+
+_MOST_RECENT_PASSES = 8
+
+
+class _Stream(Protocol):
+    def pass_length(self) -> int: ...
+    def upcoming_rows(self) -> Iterator[Array]: ...
+    def set_epoch(self, epoch: int) -> None: ...
 
 
 class Sampler:
@@ -14,15 +28,47 @@ class Sampler:
     Iterating it does not move the loader; ``set_epoch`` moves both.
     """
 
-    def __init__(self, traversal: Traversal) -> None:
-        self._traversal = traversal
+    def __init__(self, stream: _Stream) -> None:
+        self._stream = stream
 
     def __len__(self) -> int:
-        return self._traversal.steps().count
+        return self._stream.pass_length()
 
     def __iter__(self) -> Iterator[Array]:
-        return self._traversal.upcoming_rows()
+        return self._stream.upcoming_rows()
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of an epoch. Naming the current epoch keeps the position."""
-        self._traversal.set_epoch(epoch)
+        self._stream.set_epoch(epoch)
+
+
+@dataclass(eq=False)
+class PassRows:
+    """One rank's pass. It holds no batch and no thread, and works out row numbers only when they are asked for."""
+
+    order: Order
+    steps: Steps
+    #: How many batches the loader has yielded so far.
+    yielded: int = 0
+
+    def rows(self) -> Iterator[Array]:
+        """Some at a time."""
+        return map(self.order.rows, self.steps.shares(self.order.epoch(self.steps.epoch)))
+
+    def batches(self) -> Iterator[Array]:
+        parts, rows = self.rows(), np.zeros(0, np.int64)
+        for size in self.steps.sizes(0, self.steps.count):
+            while len(rows) < size:
+                rows = np.concatenate([rows, next(parts)])
+            yield rows[:size]
+            rows = rows[size:]
+
+
+#: The latest passes of this process's loaders, by which ``add_fields`` notices values that are in a loader's order.
+latest_passes: deque[PassRows] = deque(maxlen=_MOST_RECENT_PASSES)
+
+
+def recent_passes(url: str) -> list[PassRows]:
+    """Those over one repository, the latest first."""
+    passes = reversed(latest_passes.copy())
+    return [each for each in passes if any(samples.store.storage.url == url for samples in each.order.samples)]

@@ -11,7 +11,7 @@ from zarrloader.arrays import Array
 from zarrloader.errors import UsageError
 from zarrloader.manifest.labels import scalar_field, scalar_slabs
 from zarrloader.manifest.split_view import SplitView
-from zarrloader.sampling.weights import WeightTable
+from zarrloader.order.weights import WeightTable
 from zarrloader.store.schema import ROW, SAMPLE
 from zarrloader.text import format_shape, plural
 

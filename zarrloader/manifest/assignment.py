@@ -11,17 +11,17 @@ import numpy as np
 from zarrloader.arrays import Array, distinct, spans
 from zarrloader.errors import ManifestError
 from zarrloader.manifest.conditions import matching
+from zarrloader.manifest.group_draws import draw_groups, restore_groups
 from zarrloader.manifest.hashed_keys import outcomes_of_keys
 from zarrloader.manifest.labels import Labels, read_classes, read_labels
 from zarrloader.manifest.model import ALL, MEMBERS_FILE, MOST_SPLITS, Rule, parse_range
+from zarrloader.manifest.quotas import RowDraw, whole_weights
 from zarrloader.manifest.strata import read_strata
 from zarrloader.manifest.stretches import Stretches, in_time_gap, require_source_order
 from zarrloader.manifest.tallies import trace
 from zarrloader.manifest.versions import Versions
-from zarrloader.sampling.groups import draw_groups, restore_groups
-from zarrloader.sampling.keys import derive, permutation
-from zarrloader.sampling.quotas import RowDraw, whole_weights
-from zarrloader.sampling.rowset import RowSet
+from zarrloader.order.keys import derive, permutation
+from zarrloader.order.rowset import RowSet
 from zarrloader.store.store import Store
 from zarrloader.text import listing, plural, suggest
 

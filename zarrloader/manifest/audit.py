@@ -18,7 +18,7 @@ from zarrloader.manifest.model import Document, Rule
 from zarrloader.manifest.planner import Planner
 from zarrloader.manifest.repeats import rules_in_force
 from zarrloader.manifest.versions import Versions
-from zarrloader.sampling.rowset import RowSet
+from zarrloader.order.rowset import RowSet
 from zarrloader.store.store import Store
 from zarrloader.text import listing, plural
 

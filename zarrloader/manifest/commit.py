@@ -16,7 +16,7 @@ from zarrloader.manifest.model import ALL, FORMAT, Document, Rule, sealed
 from zarrloader.manifest.order import choose_order
 from zarrloader.manifest.planner import Planner
 from zarrloader.manifest.versions import DEFAULT, DryVersions, Versions
-from zarrloader.sampling.rowset import RowSet
+from zarrloader.order.rowset import RowSet
 from zarrloader.storage.exclusive import pause
 from zarrloader.store.aftermath import after_commit
 from zarrloader.store.store import Store

@@ -11,7 +11,7 @@ from zarrloader.errors import ManifestError, UsageError, ZarrloaderWarning
 from zarrloader.manifest.history import is_ahead, is_behind, what_is_lacking
 from zarrloader.manifest.model import ALL, Document
 from zarrloader.manifest.versions import Versions, parse_ref
-from zarrloader.sampling.rowset import RowSet
+from zarrloader.order.rowset import RowSet
 from zarrloader.store.catalogue import Snapshot
 from zarrloader.store.store import Store
 from zarrloader.text import is_held_out, listing, notice, plural, suggest

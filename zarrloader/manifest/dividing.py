@@ -22,7 +22,7 @@ from zarrloader.manifest.repeats import repeated_rule, rules_in_force
 from zarrloader.manifest.seen import Seen
 from zarrloader.manifest.split_request import SplitRequest
 from zarrloader.manifest.versions import DEFAULT, Versions
-from zarrloader.sampling.rowset import RowSet
+from zarrloader.order.rowset import RowSet
 from zarrloader.store.store import Store
 from zarrloader.text import notice
 

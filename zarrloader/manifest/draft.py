@@ -21,7 +21,7 @@ from zarrloader.manifest.model import (
 )
 from zarrloader.manifest.strata import is_measurement
 from zarrloader.manifest.versions import DEFAULT, Versions
-from zarrloader.sampling.rowset import RowSet
+from zarrloader.order.rowset import RowSet
 from zarrloader.store.store import Store
 from zarrloader.text import listing
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.errors import UsageError
-from zarrloader.sampling.rowset import RowSet
+from zarrloader.order.rowset import RowSet
 from zarrloader.store.schema import PROVENANCE, Field
 from zarrloader.store.store import Store
 from zarrloader.text import is_held_out, listing, plural

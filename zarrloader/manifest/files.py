@@ -15,7 +15,7 @@ from zarrloader.manifest.model import FORMAT, Document, Members, sealed
 from zarrloader.manifest.parsing import UNNAMED, Export, read_export
 from zarrloader.manifest.planner import Planner
 from zarrloader.manifest.versions import DryVersions, Versions, parse_members
-from zarrloader.sampling.rowset import RowSet
+from zarrloader.order.rowset import RowSet
 from zarrloader.storage.outputs import write_outputs
 from zarrloader.store.store import Store
 from zarrloader.text import notice, plural

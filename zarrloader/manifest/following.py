@@ -11,7 +11,7 @@ import re
 from zarrloader.manifest.draft import Draft, compute_splits
 from zarrloader.manifest.model import Document, Rule, format_range
 from zarrloader.manifest.versions import DEFAULT, Versions
-from zarrloader.sampling.rowset import RowSet
+from zarrloader.order.rowset import RowSet
 from zarrloader.store.store import Store
 from zarrloader.text import is_held_out
 

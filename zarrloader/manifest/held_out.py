@@ -12,7 +12,7 @@ from zarrloader.manifest.leaks import groups_on_both_sides, out_of_time
 from zarrloader.manifest.model import Rule
 from zarrloader.manifest.new_rule import source_rule
 from zarrloader.manifest.split_request import SplitRequest
-from zarrloader.sampling.rowset import RowSet
+from zarrloader.order.rowset import RowSet
 from zarrloader.store.store import Store
 from zarrloader.text import VALIDATION_NAMES, is_held_out, listing, plural
 

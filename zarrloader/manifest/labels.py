@@ -11,7 +11,7 @@ import numpy as np
 from zarrloader.arrays import Array, object_array, spans
 from zarrloader.errors import UsageError
 from zarrloader.manifest.model import Document, field_names
-from zarrloader.sampling.rowset import RowSet
+from zarrloader.order.rowset import RowSet
 from zarrloader.store.schema import PROVENANCE, Field
 from zarrloader.store.sizes import LENGTH
 from zarrloader.store.store import Store

@@ -8,7 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from zarrloader.manifest.labels import read_classes, read_labels, scalar_slabs
-from zarrloader.sampling.rowset import RowSet
+from zarrloader.order.rowset import RowSet
 from zarrloader.store.schema import Field
 from zarrloader.store.store import Store
 from zarrloader.text import listing, plural

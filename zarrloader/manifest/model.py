@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 from zarrloader.errors import UsageError
-from zarrloader.sampling.keys import derive
+from zarrloader.order.keys import derive
 
 FORMAT = 3
 #: The one split of a new repository. Where no split has this name, it stands for the rows of all splits.

@@ -7,7 +7,7 @@ from typing import Any
 
 from zarrloader.manifest.model import Order
 from zarrloader.manifest.parsing import from_options
-from zarrloader.sampling.order import SPREAD_2
+from zarrloader.order.epochs import SPREAD_2
 from zarrloader.store.store import Store
 from zarrloader.text import parse_size
 

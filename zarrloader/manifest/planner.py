@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from zarrloader.manifest.model import Order
-from zarrloader.sampling import balance, weights
-from zarrloader.sampling.grouped import spread_2, store_order
-from zarrloader.sampling.keys import derive
-from zarrloader.sampling.order import SPREAD_1, Epoch, Shuffled, Spread, epoch_seed
-from zarrloader.sampling.rowset import RowSet
-from zarrloader.sampling.segments import MOST_SEGMENTS, BlockSegments, Segments, VisitSegments
+from zarrloader.order import balance, weights
+from zarrloader.order.epochs import SPREAD_1, Epoch, Shuffled, Spread, epoch_seed
+from zarrloader.order.grouped import spread_2, store_order
+from zarrloader.order.keys import derive
+from zarrloader.order.rowset import RowSet
+from zarrloader.order.segments import MOST_SEGMENTS, BlockSegments, Segments, VisitSegments
 
 #: Store order mixes nothing, so its windows are this many times smaller than the manifest's.
 _STORE_ORDER_SHRINK = 4

@@ -10,10 +10,10 @@ from zarrloader.errors import ManifestError
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.labels import label_of, read_labels
 from zarrloader.manifest.planner import Planner
-from zarrloader.sampling import balance
-from zarrloader.sampling.keys import derive
-from zarrloader.sampling.order import SPREAD_1, Epoch, Shuffled
-from zarrloader.sampling.rowset import RowSet
+from zarrloader.order import balance
+from zarrloader.order.epochs import SPREAD_1, Shuffled
+from zarrloader.order.keys import derive
+from zarrloader.order.rowset import RowSet
 from zarrloader.text import EVALUATION_NAMES, TRAINING_NAMES, is_held_out, whole_number
 
 _FOR_RESULTS = "predict(ions?)?|preds?|submissions?|submit|infer(ence)?|scor(e|ing)|heldout|devtest|testdev"
@@ -68,6 +68,11 @@ class SplitView:
         return self.planner.blocks
 
     @property
+    def lanes(self) -> int:
+        """Of a shuffled epoch. A split that fits one window has only one."""
+        return self.order.lanes if self.blocks > self.order.window_blocks else 1
+
+    @property
     def identity(self) -> str:
         """Equal for two views that give the same rows in the same order, given the same seed."""
         order = self.order.plain() | {"seed": 0}
@@ -96,9 +101,6 @@ class SplitView:
             )
         return plan
 
-    def in_store_order(self) -> Epoch:
-        return self.planner.in_store_order()
-
     def class_table(self, field: str, missing_is_a_class: bool = False) -> balance.ClassTable:
         labels = read_labels(self.store, field)
         members = self.members
@@ -110,10 +112,6 @@ class SplitView:
         missing = next((number for number, value in enumerate(values) if value is None or value != value), None)
         missing = None if missing_is_a_class else missing
         return balance.ClassTable(members, self.order.block_rows, codes, len(labels), missing)
-
-    def balanced(self, table: balance.ClassTable, epoch: int, seed: int) -> Shuffled:
-        """An epoch that draws every class of ``class_table`` equally often."""
-        return self.planner.balanced(table, epoch, seed)
 
 
 def split_views(manifest: CommittedManifest) -> dict[str, SplitView]:

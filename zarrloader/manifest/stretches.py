@@ -11,7 +11,7 @@ import numpy as np
 from zarrloader.arrays import Array, rank_within, spans
 from zarrloader.errors import ManifestError
 from zarrloader.manifest.model import TIME_GAP
-from zarrloader.sampling.quotas import whole_weights
+from zarrloader.manifest.quotas import whole_weights
 from zarrloader.store.schema import PROVENANCE
 from zarrloader.store.store import Store
 

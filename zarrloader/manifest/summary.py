@@ -15,8 +15,8 @@ from zarrloader.manifest.labels import Labels, label_of, read_labels
 from zarrloader.manifest.order import training_row_bytes
 from zarrloader.manifest.split_view import SplitView, split_views
 from zarrloader.manifest.versions import DEFAULT
-from zarrloader.sampling.mixing import POOR, mixing_score
-from zarrloader.sampling.order import Epoch
+from zarrloader.order.epochs import Epoch
+from zarrloader.order.shuffle_score import POOR, mixing_score
 from zarrloader.text import format_size, listing, suggest, whole_number
 
 #: A score is taken from evenly spaced windows once a split has more rows than this.

@@ -27,7 +27,7 @@ from zarrloader.manifest.model import (
     sealed,
 )
 from zarrloader.manifest.parsing import parse_document, parse_json
-from zarrloader.sampling.rowset import RowSet
+from zarrloader.order.rowset import RowSet
 from zarrloader.storage import Storage
 from zarrloader.store.store import Store
 from zarrloader.text import natural_key, suggest

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from zarrloader.arrays import TEXT, Array, spans, text_array
-from zarrloader.sampling.keys import derive
+from zarrloader.order.keys import derive
 from zarrloader.store.codecs import NONE, Codec, choose_codec
 from zarrloader.store.layouts import ArrayRole, Grain
 from zarrloader.store.schema import CODES, ArraySpec, Field, categories_path, features_path, is_encoded

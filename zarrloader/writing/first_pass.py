@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from zarrloader.arrays import TEXT, spans
-from zarrloader.sampling.keys import derive
+from zarrloader.order.keys import derive
 from zarrloader.store.staging import PIECES
 from zarrloader.text import notice
 from zarrloader.writing.crew import Crew

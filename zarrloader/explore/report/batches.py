@@ -12,7 +12,7 @@ from zarrloader.explore.report.splits import MOST_CLASSES
 from zarrloader.manifest.labels import Labels
 from zarrloader.manifest.split_view import SplitView
 from zarrloader.manifest.summary import BATCH, sampled_scores
-from zarrloader.sampling.mixing import POOR
+from zarrloader.order.shuffle_score import POOR
 from zarrloader.store.schema import SOURCE_FILE
 
 #: A small split is drawn in smaller batches, so that there are this many to compare.

@@ -9,7 +9,7 @@ from zarrloader.explore.report.findings import Finding
 from zarrloader.manifest.split_view import SplitView
 from zarrloader.manifest.summary import BATCH
 from zarrloader.manifest.tables import class_shares_table, class_totals
-from zarrloader.sampling.mixing import POOR
+from zarrloader.order.shuffle_score import POOR
 from zarrloader.text import listing, plural
 from zarrloader.views import Table
 

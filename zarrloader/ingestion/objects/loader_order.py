@@ -9,8 +9,7 @@ import numpy as np
 from zarrloader.arrays import Array
 from zarrloader.errors import UsageError
 from zarrloader.ingestion.objects import dependence
-from zarrloader.loader.recent_passes import RecentPass, recent_passes
-from zarrloader.loader.split_traversal import SplitTraversal
+from zarrloader.loader.sampler import PassRows, recent_passes
 from zarrloader.store.schema import PROVENANCE, ROW
 from zarrloader.store.store import Store
 from zarrloader.writing.stream import Slab
@@ -26,7 +25,7 @@ class LoaderWatch:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._yielded_before = {each: each.yielded for each in recent_passes(store.storage.url)}
-        self._harmless: set[RecentPass] = set()
+        self._harmless: set[PassRows] = set()
         self._numbers: list[Array] = []
         self._points: dict[str, list[Array]] = {}
 
@@ -52,8 +51,8 @@ class LoaderWatch:
         ):
             raise self._refusal("rows has another order than the data, which comes from", passes[-1])
 
-    def _is_in_store_order(self, recent: RecentPass) -> bool:
-        if recent.traversal.shuffle or not isinstance(recent.traversal, SplitTraversal):
+    def _is_in_store_order(self, recent: PassRows) -> bool:
+        if recent.order.shuffle or recent.order.names:
             return False
         rows = np.concatenate(list(recent.rows()))
         return np.array_equal(rows, np.delete(np.arange(self._store.rows), self._store.erased))
@@ -96,11 +95,11 @@ class LoaderWatch:
             if name := self._made_from(theirs[entries], numbers[entries], {n: p[entries] for n, p in given.items()}):
                 raise self._refusal(f"The values of {name} go with the rows in the order of", recent)
 
-    def _latest_of_each_loader(self) -> list[RecentPass]:
-        latest: dict[int, RecentPass] = {}
+    def _latest_of_each_loader(self) -> list[PassRows]:
+        latest: dict[int, PassRows] = {}
         for each in self._yielded_before:
-            if each.yielded == each.steps.count and isinstance(each.traversal, SplitTraversal):
-                latest.setdefault(id(each.traversal), each)
+            if each.yielded == each.steps.count and not each.order.names:
+                latest.setdefault(id(each.order), each)
         return list(latest.values())[:_MOST_LOADERS]
 
     def _made_from(self, theirs: Array, ours: Array | None, given: dict[str, Array]) -> str | None:
@@ -126,16 +125,16 @@ class LoaderWatch:
                     return name
         return None
 
-    def _refusal(self, finding: str, recent: RecentPass) -> UsageError:
-        kind = "a shuffled loader" if recent.traversal.shuffle else "a loader"
+    def _refusal(self, finding: str, recent: PassRows) -> UsageError:
+        kind = "a shuffled loader" if recent.order.shuffle else "a loader"
         return UsageError(
-            f"{finding} {kind} of {recent.traversal.title}, so it would land on other rows. Make the loader with "
+            f"{finding} {kind} of {recent.order.title}, so it would land on other rows. Make the loader with "
             f'return_rows=True, and give each batch\'s "{ROW}" with its values. If the entries are for all rows and '
             "in the store's order, pass rows=slice(None)."
         )
 
 
-def _first_rows(recent: RecentPass, count: int) -> Array:
+def _first_rows(recent: PassRows, count: int) -> Array:
     parts: Iterator[Array] = recent.rows()
     rows = np.zeros(0, np.int64)
     while len(rows) < count and (part := next(parts, None)) is not None:

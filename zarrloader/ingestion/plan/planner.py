@@ -22,8 +22,8 @@ from zarrloader.ingestion.plan.table_fields import from_table
 from zarrloader.ingestion.plan.variables import plan_variables
 from zarrloader.ingestion.recipe import EVERY_FLOAT, MULTIHOT, RAGGED
 from zarrloader.media import CONTENTS
+from zarrloader.order.keys import derive
 from zarrloader.rows import Ragged
-from zarrloader.sampling.keys import derive
 from zarrloader.sources.dense import inline
 from zarrloader.sources.file import Source
 from zarrloader.store.schema import SOURCE_FILE

@@ -15,7 +15,7 @@ from zarrloader.ingestion.discover import headers
 from zarrloader.ingestion.plan.plan import Plan
 from zarrloader.ingestion.plan.portion import SourcePortion, Wanted
 from zarrloader.ingestion.plan.segments import Extract, Segment
-from zarrloader.sampling.keys import derive
+from zarrloader.order.keys import derive
 from zarrloader.sources.protocol import Access
 from zarrloader.writing.crew import PROCESS_START_SECONDS, lives_in_this_process
 from zarrloader.writing.stream import SAMPLING_MEMORY, SeekableStream, Slab, StoredField, Workload, join_slabs

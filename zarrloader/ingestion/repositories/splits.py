@@ -11,8 +11,8 @@ from zarrloader.ingestion.repositories.stream import Stretch
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.model import ALL, Rule, parse_range
 from zarrloader.manifest.versions import DEFAULT, Versions
-from zarrloader.sampling.keys import derive
-from zarrloader.sampling.rowset import RowSet
+from zarrloader.order.keys import derive
+from zarrloader.order.rowset import RowSet
 from zarrloader.store.store import Store
 from zarrloader.text import listing
 

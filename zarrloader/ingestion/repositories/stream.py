@@ -10,9 +10,9 @@ import numpy as np
 
 from zarrloader.arrays import Array, offsets_of, spans
 from zarrloader.casting import Cast
+from zarrloader.order.keys import derive
+from zarrloader.order.rowset import RowSet
 from zarrloader.rows import Dense, Rows, as_rows
-from zarrloader.sampling.keys import derive
-from zarrloader.sampling.rowset import RowSet
 from zarrloader.storage.parallel import stop_if_abandoned
 from zarrloader.store.schema import SOURCE_FILE
 from zarrloader.store.store import Store

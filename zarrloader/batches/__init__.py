@@ -1,0 +1,1 @@
+"""Rows that have been read, to the batches that the caller sees."""

@@ -1,0 +1,75 @@
+"""One batch of a mix, from the batches that its loaders' own functions have made of their samples."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from zarrloader.arrays import Array, offsets_of
+from zarrloader.batches.spec import Batch, Shaping
+from zarrloader.batches.uneven import lengthened
+from zarrloader.errors import UsageError
+from zarrloader.store.sizes import OFFSETS
+from zarrloader.text import listing
+
+_REMEDY = "A function for the whole batch goes to mix."
+
+
+def joined(batches: Sequence[Any], places: Sequence[Array], rows: int, shaping: Shaping) -> Batch:
+    """``places`` says where each batch's samples go. Any further ``rows`` are padding."""
+    for batch in batches:
+        if not isinstance(batch, Mapping):
+            raise UsageError(
+                f"The function of one loader in a mix must return a dict, not {type(batch).__name__}. {_REMEDY}"
+            )
+        if odd := batch.keys() ^ batches[0].keys():
+            raise UsageError(f"The loaders' functions return {listing(map(str, odd))} for only some sources. {_REMEDY}")
+    order, counts = np.argsort(np.concatenate(places)), list(map(len, places))
+    result: Batch = {}
+    for key in batches[0]:
+        values = [batch[key] for batch in batches]
+        if f"{key}{OFFSETS}" in batches[0]:
+            offsets = [batch[key + OFFSETS] for batch in batches]
+            result[key], result[key + OFFSETS] = _flat(values, offsets, order, rows, shaping)
+        elif not (isinstance(key, str) and key.endswith(OFFSETS) and key.removesuffix(OFFSETS) in batches[0]):
+            if [len(each) if isinstance(each, list) else (*np.shape(each), None)[0] for each in values] != counts:
+                raise UsageError(f"A loader's function gave {key!r} without an entry for each sample. {_REMEDY}")
+            result[key] = _stacked(key, values, order, rows)
+    return result
+
+
+def _stacked(key: str, values: list[Any], order: Array, rows: int) -> Any:
+    if isinstance(values[0], list):
+        items = [item for each in values for item in each]
+        return [items[place] for place in order] + [_emptied(item) for item in items[:1]] * (rows - len(order))
+    if any(hasattr(each, "tocsr") for each in values):
+        from scipy import sparse
+
+        matrix = sparse.vstack([sparse.csr_array(each) for each in values], "csr")[order]
+        matrix.resize((rows, matrix.shape[1]))
+        return matrix
+    arrays = list(map(np.asarray, values))
+    if len({array.ndim for array in arrays}) > 1:
+        raise UsageError(f"The loaders' functions return {key!r} with different numbers of axes. Give it the same.")
+    # Each loader's samples were padded to their own longest.
+    shape, dtype = np.max([array.shape for array in arrays], axis=0)[1:], np.result_type(*arrays)
+    out = np.full((rows, *shape), None) if dtype.kind == "O" else np.zeros((rows, *shape), dtype)
+    for array, own in zip(arrays, np.split(np.argsort(order), np.cumsum(list(map(len, arrays))))):
+        index: Any = (own, *map(slice, array.shape[1:]))
+        out[index] = array
+    return out
+
+
+def _emptied(item: Any) -> Any:
+    return list(map(_emptied, item)) if isinstance(item, list) else item[:0] if hasattr(item, "__len__") else None
+
+
+def _flat(values: list[Any], offsets: list[Array], order: Array, rows: int, shaping: Shaping) -> tuple[Array, Array]:
+    items = [each[start:stop] for each, edges in zip(values, offsets) for start, stop in pairwise(edges.tolist())]
+    rows_in_sample = len(items) // max(1, len(order))
+    items = [item for place in order for item in items[place * rows_in_sample : (place + 1) * rows_in_sample]]
+    lengths = [*map(len, items), *[0] * ((rows - len(order)) * max(1, rows_in_sample))]
+    return lengthened(np.concatenate([*(each[:0] for each in values), *items]), shaping), offsets_of(lengths)

@@ -1,0 +1,103 @@
+"""Rows that have been read, to the batches that the caller sees."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from functools import partial
+from itertools import accumulate
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from zarrloader.batches.maker import BatchMaker
+from zarrloader.batches.memory import Recycler
+from zarrloader.batches.processes import Processes
+from zarrloader.batches.source import Gatherer, Part, cut
+from zarrloader.batches.spec import PLACE, STORE, Gathered
+from zarrloader.rows import Dense, Text, concatenate
+from zarrloader.store.layouts import layout_of
+from zarrloader.store.schema import ROW, sample_bytes
+from zarrloader.timings import Timings
+
+
+class Collator:
+    """Cuts the rows of a group, which is some consecutive batches, into those batches."""
+
+    def __init__(
+        self,
+        maker: BatchMaker,
+        gatherer: Gatherer | None,
+        timings: Timings,
+        group_rows: int,
+        groups_ahead: int,
+        processes: Processes | None = None,
+    ) -> None:
+        """There is no ``gatherer`` for a mix, whose reader has gathered the samples of each store already."""
+        self._spec = spec = maker.spec
+        self._make = maker if processes is None else partial(processes.make, maker)
+        self._timings = timings
+        self._gather = cut if gatherer is None or gatherer.only_cuts else gatherer
+        sparse = [field for field in spec.fields if field.layout == "sparse"]
+        self._expanded = {}
+        for field in [] if spec.sparse else sparse:
+            group_bytes = group_rows * sample_bytes(field.shape, field.dtype)
+            self._expanded[field.name] = Recycler(group_bytes, groups_ahead * group_bytes, spec.allocate)
+        is_quick = spec.finish is None or spec.finish_is_quick
+        #: Whether batches are mere views, which are quicker to make than to hand over from another thread.
+        self.only_cuts = maker.only_cuts and self._gather is cut and is_quick and not sparse
+
+    def collate(self, parts: list[Part], sizes: list[int]) -> list[Any]:
+        """``parts`` has the group's rows in each piece that it touches, and ``sizes`` each batch's count."""
+        if len(parts) <= 1 or len(sizes) == 1:
+            return self._batches(self._samples(parts), sizes)
+        # Joining copies, so it is left to the one batch that lies across an edge.
+        _, start, stop = parts[0]
+        whole = min(bisect_right(list(accumulate(sizes)), stop - start), len(sizes) - 1)
+        count = max(1, whole)
+        first, rest = _divided(parts, sum(sizes[:count]))
+        return self.collate(first, sizes[:count]) + self.collate(rest, sizes[count:])
+
+    def _samples(self, parts: list[Part]) -> Gathered:
+        began = perf_counter()
+        group, *others = list(map(self._gather, parts)) or [self._no_samples()]
+        if others:
+            group = {name: concatenate([rows, *(other[name] for other in others)]) for name, rows in group.items()}
+        for name, memory in self._expanded.items():
+            group[name] = Dense(group[name].to_dense(memory.empty))
+        if self._expanded or self._gather is not cut:
+            self._timings.add("decoding", perf_counter() - began)
+        return group
+
+    def _no_samples(self) -> Gathered:
+        """A rank may have no row left for the last step."""
+        numbers = Dense(np.zeros(0, np.int64))
+        nothing = {field.name: layout_of(field).empty() for field in self._spec.fields}
+        nothing |= {form.name: Text(np.empty(0, object)) for form in self._spec.forms if form.rows_in_sample}
+        about = {ROW: numbers, PLACE: Dense(np.zeros((0, 2), np.int64))}
+        return nothing | about | ({STORE: numbers} if self._spec.loaders else {})
+
+    def _batches(self, group: Gathered, sizes: list[int]) -> list[Any]:
+        batches, decoding, transforming = self._make(group, sizes)
+        if finish := self._spec.finish:
+            began = perf_counter()
+            batches = [finish(batch) for batch in batches]
+            transforming += perf_counter() - began
+        if self._spec.forms:
+            self._timings.add("decoding", decoding)
+        if self._spec.is_transformed or finish:
+            self._timings.add("transforming", transforming)
+        return batches
+
+
+def _divided(parts: list[Part], rows: int) -> tuple[list[Part], list[Part]]:
+    """The parts of the first ``rows`` rows, and those of the rest."""
+    first, rest = [], []
+    for content, start, stop in parts:
+        edge = min(stop, start + rows)
+        rows -= edge - start
+        if start < edge:
+            first.append((content, start, edge))
+        if edge < stop:
+            rest.append((content, edge, stop))
+    return first, rest

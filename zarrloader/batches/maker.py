@@ -1,0 +1,186 @@
+"""A group's rows to its batches, with the user's functions applied. It runs on a thread or in a worker process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zarrloader.batches import by_loader, one_by_one
+from zarrloader.batches.source import cut
+from zarrloader.batches.spec import PLACE, STORE, Batch, BatchSpec, Form, Gathered
+from zarrloader.batches.uneven import entries_of, flat_columns, is_cut_flat, is_padded_by_kernel, padded_columns
+from zarrloader.rows import Dense, Ragged, Rows
+from zarrloader.store.schema import PADDING_ROW, ROW, SOURCE, VALID
+
+
+class Made(NamedTuple):
+    batches: list[Batch]
+    decoding_seconds: float
+    transforming_seconds: float
+
+
+@dataclass(frozen=True)
+class BatchMaker:
+    spec: BatchSpec
+    seed: int
+    rank: int
+    #: For a loader within a mix: how many mixes lie around it, and the number of its first store.
+    depth: int = 0
+    first_store: int = 0
+
+    @property
+    def only_cuts(self) -> bool:
+        """Whether batches are mere views."""
+        spec, shaping = self.spec, self.spec.shaping
+        as_stored = shaping.max_length is None and shaping.pad_multiple == 1
+        return not spec.is_transformed and all(as_stored and is_cut_flat(form, shaping) for form in spec.forms)
+
+    def __call__(self, group: Gathered, sizes: list[int]) -> Made:
+        spec = self.spec
+        began = perf_counter()
+        if spec.loaders:
+            stores = np.arange(len(spec.loaders)).repeat([loader.stores for loader in spec.loaders])
+            group = group | {SOURCE: Dense(stores[group[STORE].to_dense() - self.first_store])}
+        if spec.has_functions_by_loader or spec.sample_transform is not None or (spec.forms and spec.pad_to):
+            make = self._loader_by_loader if spec.has_functions_by_loader else self._one
+            apart = [make(cut((group, *edges))) for edges in pairwise([0, *accumulate(sizes)])]
+            batches, in_transform = [batch for batch, _ in apart], sum(seconds for _, seconds in apart)
+        else:
+            batches, in_transform = self._all_at_once(group, sizes), 0.0
+        joined = perf_counter()
+        if spec.transform:
+            batches = [_call("transform", spec.transform, batch) for batch in batches]
+        if spec.augment:
+            places = group[PLACE].to_dense()
+            firsts = [places[start].tolist() if size else (0, 0) for start, size in zip([0, *accumulate(sizes)], sizes)]
+            generators = (one_by_one.batch_rng(self.seed, epoch, at, self.rank, self.depth) for epoch, at in firsts)
+            batches = [_call("augment", spec.augment, *each) for each in zip(batches, generators)]
+        return Made(batches, joined - began - in_transform, perf_counter() - joined + in_transform)
+
+    def _all_at_once(self, group: Gathered, sizes: list[int]) -> list[Batch]:
+        spec = self.spec
+        if spec.pad_to:
+            group = _padded(group, sum(sizes), spec.pad_to * len(sizes))
+            sizes = [spec.pad_to] * len(sizes)
+        columns: dict[str, list[Any]] = {}
+        for form in spec.forms:
+            columns |= self._uneven_columns(form, group[form.name], sizes)
+        keys = spec.keys
+        ordered = [columns[key] if key in columns else group[key].cut(sizes) for key in keys]
+        return [dict(zip(keys, values)) for values in zip(*ordered)]
+
+    def _uneven_columns(self, form: Form, rows: Rows, sizes: list[int]) -> dict[str, list[Any]]:
+        shaping = self.spec.shaping
+        if isinstance(rows, Ragged) and is_cut_flat(form, shaping):
+            most = shaping.most_length(form.name)
+            return flat_columns(form, rows if most is None else rows.cropped(0, most), sizes, shaping)
+        if isinstance(rows, Ragged) and is_padded_by_kernel(form, shaping):
+            return padded_columns(form, rows, sizes, shaping)
+        values = one_by_one.samples_of(form, rows, shaping)
+        batches = [
+            entries_of(form, values[start:stop], stop - start, shaping, self._dtype_of(form))
+            for start, stop in pairwise([0, *accumulate(sizes)])
+        ]
+        return {key: [batch[key] for batch in batches] for key in batches[0]}
+
+    def _one(self, gathered: Gathered) -> tuple[Batch, float]:
+        """A batch, and the seconds that ``sample_transform`` took."""
+        spec = self.spec
+        real = len(next(iter(gathered.values())))
+        rows = self._rows_with_padding(gathered, real)
+        if spec.sample_transform is None or not real:
+            uneven = {form.name for form in spec.forms}
+            even = {name: each for name, each in gathered.items() if name not in uneven}
+            batch = {name: each.native() for name, each in _padded(even, real, rows).items()}
+            for form in spec.forms:
+                values = one_by_one.samples_of(form, gathered[form.name], spec.shaping)
+                batch |= entries_of(form, values, rows, spec.shaping, self._dtype_of(form))
+            return {key: batch[key] for key in spec.keys}, 0.0
+
+        given = one_by_one.separated(spec, gathered)
+        generators = [one_by_one.sample_rng(self.seed, *place) for place in gathered[PLACE].to_dense().tolist()]
+        began = perf_counter()
+        returned = [_call("sample_transform", spec.sample_transform, *each) for each in zip(given, generators)]
+        seconds = perf_counter() - began
+        return self._joined(returned, rows) | self._numbers(gathered, rows), seconds
+
+    def _loader_by_loader(self, gathered: Gathered) -> tuple[Batch, float]:
+        """A batch of a mix, in which each loader's functions have seen only its own samples, and their seconds."""
+        spec, sources = self.spec, gathered[SOURCE].to_dense()
+        batches, places, seconds = [], [], 0.0
+        firsts = accumulate((loader.stores for loader in spec.loaders), initial=self.first_store)
+        for number, (first, (_, transform, augment, loaders)) in enumerate(zip(firsts, spec.loaders)):
+            own = np.flatnonzero(sources == number)
+            if len(own) or not (number or len(sources)):  # even a batch of no samples needs its keys
+                own_spec = replace(spec, pad_to=None, transform=transform, augment=augment, loaders=loaders)
+                maker = replace(self, spec=own_spec, depth=self.depth + 1, first_store=first)
+                (batch,), _, spent = maker({name: rows[own] for name, rows in gathered.items()}, [len(own)])
+                batches.append(
+                    {key: batch[key] for key in batch if key not in spec.numbers} if isinstance(batch, dict) else batch
+                )
+                places.append(own)
+                seconds += spent
+        rows = self._rows_with_padding(gathered, len(sources))
+        return by_loader.joined(batches, places, rows, spec.shaping) | self._numbers(gathered, rows), seconds
+
+    def _numbers(self, gathered: Gathered, rows: int) -> Batch:
+        """The entries that say which row each sample is, and which are padding."""
+        real = len(next(iter(gathered.values())))
+        padded = _padded({name: gathered[name] for name in self.spec.numbers}, real, rows)
+        return {name: padded[name].to_dense() for name in padded if name != VALID or self.spec.pad_to}
+
+    def _rows_with_padding(self, gathered: Gathered, real: int) -> int:
+        """Under a token budget, as many as it has room for, so that the length decides a batch's whole shape."""
+        spec, shaping = self.spec, self.spec.shaping
+        if not spec.pad_to or shaping.max_tokens is None or shaping.ragged != "pad":
+            return spec.pad_to or real
+        room = 1
+        for form in (form for form in spec.forms if form.name in shaping.measured):
+            rows, axis = gathered[form.name], 0 if form.content else form.shape.index(None)
+            parts = [rows] if isinstance(rows, Ragged) else rows.to_dense()
+            longest = max([1, *(int(part.shapes[:, axis].max(initial=0)) for part in parts)])
+            room = max(room, shaping.size_for(min(longest, shaping.max_length or longest)) * (form.rows_in_sample or 1))
+        return max(real, min(spec.pad_to, shaping.max_tokens // room))
+
+    def _dtype_of(self, form: Form) -> Any:
+        """For a batch in which no sample shows it."""
+        stored = next(field.dtype for field in self.spec.fields if field.name == form.name)
+        return np.float32 if form.content == "audio" else stored
+
+    def _joined(self, returned: list[Any], rows: int) -> Batch:
+        spec = self.spec
+        one_by_one.require_same_keys(returned)
+        forms = {form.name: form for form in spec.forms}
+        fields = {field.name: field for field in spec.fields}
+        # What is made from these, such as tokens from a text, may well differ in size too.
+        has_sequences = any(field.kind == "text" for field in spec.fields) or any(not f.is_image for f in spec.forms)
+        batch: Batch = {}
+        for name in returned[0]:
+            if name in forms:
+                may_vary = None in forms[name].shape
+            else:
+                may_vary = has_sequences and (name not in fields or fields[name].kind == "text")
+            values = [sample[name] for sample in returned]
+            batch |= one_by_one.joined(name, values, rows, forms.get(name), may_vary, spec.shaping)
+        return batch
+
+
+def _call(option: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Every function of the user's is called here. Any loop on the way would take its StopIteration for the end."""
+    try:
+        return function(*arguments)
+    except StopIteration as error:
+        raise RuntimeError(f"{option} raised StopIteration, as next() does on an iterator that is used up.") from error
+
+
+def _padded(group: Gathered, real: int, total: int) -> Gathered:
+    padded = {name: rows.padded(total) for name, rows in group.items()}
+    for name in padded.keys() & {ROW, SOURCE}:
+        padded[name].to_dense()[real:] = PADDING_ROW
+    padded[VALID] = Dense(np.arange(total) < real)
+    return padded

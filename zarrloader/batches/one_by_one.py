@@ -1,0 +1,149 @@
+"""Samples one by one: decoded, given to ``sample_transform``, and joined again."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from zarrloader import media
+from zarrloader.arrays import Array, common_shape, fits, object_array
+from zarrloader.batches.spec import STORE, BatchSpec, Form, Gathered, RandomTransform, Shaping
+from zarrloader.batches.uneven import entries_of, folded
+from zarrloader.errors import UsageError
+from zarrloader.rows import Ragged, Rows
+from zarrloader.store.schema import SOURCE
+from zarrloader.text import listing
+
+Sample = dict[str, Any]
+#: Keeps a sample's random numbers apart from those of a batch that begins with it.
+_OF_SAMPLE, _OF_BATCH = 0, 1
+
+
+@dataclass(frozen=True)
+class ByStore:
+    """Gives each sample of a mix to the ``sample_transform`` of its own loader."""
+
+    functions: tuple[RandomTransform | None, ...]
+
+    def __call__(self, sample: Sample, rng: np.random.Generator) -> Any:
+        sample.pop(SOURCE, None)
+        function = self.functions[sample.pop(STORE)]
+        return sample if function is None else function(sample, rng)
+
+
+def sample_rng(seed: int, epoch: int, position: int) -> np.random.Generator:
+    return _rng(seed, _OF_SAMPLE, epoch, position)
+
+
+def batch_rng(seed: int, epoch: int, position: int, rank: int, depth: int) -> np.random.Generator:
+    """``depth`` counts the mixes around the loader whose function it is for."""
+    return _rng(seed, _OF_BATCH + depth, epoch, position, rank)
+
+
+def _rng(*numbers: int) -> np.random.Generator:
+    # Two words for each number, or a large one would pass for two small ones.
+    return np.random.Generator(np.random.PCG64(np.array(numbers, "<u8").view("<u4")))
+
+
+def samples_of(form: Form, rows: Rows, shaping: Shaping) -> list[Any]:
+    """Decoded, and cut to ``max_length``. A missing image or sound is None, and a sample of several rows a list."""
+    if not isinstance(rows, Ragged):
+        return [samples_of(form.of_one_row, own, shaping) for own in rows.to_dense()]
+    most = shaping.most_length(form.name)
+    if form.content is None:
+        return (rows if most is None else rows.cropped(form.shape.index(None), most)).samples()
+    if form.content == "bytes":
+        return [row.tobytes()[:most] for row in rows.flat_rows()]
+    return media.decoded_rows(rows, form.content, shaping.image_size, most)
+
+
+def separated(spec: BatchSpec, gathered: Gathered) -> list[Sample]:
+    forms = {form.name: form for form in spec.forms}
+    columns: dict[str, Any] = {}
+    for name in [*(field.name for field in spec.fields), *spec.numbers, *gathered.keys() & {STORE}]:
+        rows = gathered[name]
+        columns[name] = samples_of(forms[name], rows, spec.shaping) if name in forms else rows.to_dense()
+    return [dict(zip(columns, values)) for values in zip(*columns.values())]
+
+
+def require_same_keys(samples: Sequence[Any]) -> None:
+    for sample in samples:
+        if not isinstance(sample, Mapping):
+            raise UsageError(f"sample_transform must return a dict, and it returned {type(sample).__name__}.")
+        if sample.keys() != samples[0].keys():
+            raise UsageError(
+                "sample_transform must return the same keys for every sample, and only some have "
+                f"{listing(map(str, sample.keys() ^ samples[0].keys()))}."
+            )
+
+
+def joined(
+    name: str, values: Sequence[Any], rows: int, stored: Form | None, may_vary: bool, shaping: Shaping
+) -> dict[str, Any]:
+    """The entries of a batch for what ``sample_transform`` has returned under one key.
+
+    ``may_vary`` tells the sizes even if they are all the same here, so that every batch has the same keys.
+    """
+    if stored is not None and (length := stored.rows_in_sample):
+        if all(isinstance(value, list) and len(value) == length for value in values):
+            each_row = [row for value in values for row in value]
+            return folded(joined(name, each_row, rows * length, stored.of_one_row, may_vary, shaping), rows, length)
+        stored = None  # the function has made something else of the rows
+    present = [value for value in values if value is not None]
+    if not present and stored is not None:
+        return entries_of(stored, values, rows, shaping, np.float32 if stored.content == "audio" else np.uint8)
+    if not present or isinstance(present[0], str | bytes):
+        return {name: object_array([*values, *[None] * (rows - len(values))])}
+    arrays = [None if value is None else _as_array(value) for value in values]
+    shapes = {array.shape for array in arrays if array is not None}
+    if any(array is not None and array.dtype == object for array in arrays):
+        raise UsageError(f"sample_transform returned {name!r} as no array, number or text, so it makes no batch.")
+    if shapes == {()}:
+        if len(present) < len(values):
+            raise UsageError(f"sample_transform returned None as some samples' {name!r}. Use NaN, or a number.")
+        return {name: np.pad(np.array(present), (0, rows - len(values)))}
+    return _joined_arrays(name, arrays, shapes, rows, stored, may_vary, shaping)
+
+
+def _as_array(value: Any) -> Array:
+    """An empty list is most often one of tokens, and NumPy would make it float64."""
+    return np.zeros(0, np.int64) if isinstance(value, list) and not value else np.asarray(value)
+
+
+def _joined_arrays(
+    name: str,
+    arrays: Sequence[Array | None],
+    shapes: set[tuple[int, ...]],
+    rows: int,
+    stored: Form | None,
+    may_vary: bool,
+    shaping: Shaping,
+) -> dict[str, Any]:
+    is_as_stored = stored is not None and stored.content != "bytes" and all(fits(each, stored.shape) for each in shapes)
+    if stored is not None and is_as_stored:
+        return entries_of(stored, arrays, rows, shaping, None)
+    if len(set(map(len, shapes))) > 1:
+        return entries_of(Form(name, ()), arrays, rows, shaping, None)
+    shape = common_shape(shapes)
+    if may_vary and len(shape) == 1:
+        shape = (None,)
+    if len(shape) == 1 or (not may_vary and None not in shape):
+        return entries_of(Form(name, shape), arrays, rows, shaping, None)
+    return _with_steady_keys(name, arrays, shape, rows, shaping)
+
+
+def _with_steady_keys(
+    name: str, arrays: Sequence[Array | None], shape: tuple[Any, ...], rows: int, shaping: Shaping
+) -> dict[str, Any]:
+    """One batch does not show which of several axes vary, so the whole shape is told."""
+    every_axis = Form(name, (None,) * len(shape))
+    if shaping.ragged != "pad":
+        return entries_of(every_axis, arrays, rows, shaping, None)
+    sizes = np.zeros((rows, len(shape)), np.int64)
+    for row, array in enumerate(arrays):
+        sizes[row] = 0 if array is None else array.shape
+    (key,) = every_axis.size_keys("pad")
+    return {name: entries_of(Form(name, shape), arrays, rows, shaping, None)[name], key: sizes}

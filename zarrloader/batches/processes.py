@@ -1,0 +1,91 @@
+"""Worker processes that make batches, for functions that would otherwise take turns at the GIL."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import pickle
+import threading
+from concurrent.futures import BrokenExecutor, CancelledError, wait
+from dataclasses import replace
+from typing import Any
+
+from zarrloader.batches.maker import BatchMaker, Made
+from zarrloader.batches.memory import mapped
+from zarrloader.batches.spec import BatchSpec, Gathered
+from zarrloader.errors import UsageError, ZarrloaderError
+from zarrloader.machine import ONE_THREAD_EACH, die_with
+from zarrloader.storage.parallel import abandoned
+
+_POLL_SECONDS = 0.1
+_FUNCTIONS = ("sample_transform", "transform", "augment", "loaders")
+
+#: In a worker: the user's functions as they were sent, and once they are loaded.
+_sent = b""
+_functions: dict[str, Any] = {}
+
+
+class Processes:
+    """They get the user's functions once, when they start, and outlast passes."""
+
+    def __init__(self, count: int, spec: BatchSpec) -> None:
+        import cloudpickle  # unlike pickle, it takes lambdas and functions from notebooks
+        from loky import ProcessPoolExecutor
+
+        if multiprocessing.current_process().daemon:
+            raise UsageError("A DataLoader's worker cannot start processes. Use num_workers=0, or processes=0.")
+        try:
+            sent = cloudpickle.dumps({name: getattr(spec, name) for name in _FUNCTIONS})
+        except Exception as error:
+            raise UsageError(
+                f"The loader's functions cannot be sent to worker processes: {error}. "
+                "Make that object inside the function, or use processes=0."
+            ) from error
+        self.count = count
+        self._pid = os.getpid()
+        self._is_broken = False
+        self._lock = threading.Lock()
+        self._pool = ProcessPoolExecutor(count, initializer=_begin, initargs=(self._pid, sent), env=ONE_THREAD_EACH)
+
+    @property
+    def usable(self) -> bool:
+        return self._pid == os.getpid() and not self._is_broken
+
+    def make(self, maker: BatchMaker, group: Gathered, sizes: list[int]) -> Made:
+        bare = replace(maker.spec, **dict.fromkeys((*_FUNCTIONS, "finish")), allocate=mapped)  # type: ignore[arg-type]
+        task = pickle.dumps((replace(maker, spec=bare), group, sizes), pickle.HIGHEST_PROTOCOL)
+        stopped = abandoned.get()
+        try:
+            with self._lock:
+                future = self._pool.submit(_make, task)
+            while not wait([future], _POLL_SECONDS).done:
+                if stopped is not None and stopped.is_set():
+                    raise CancelledError
+            return pickle.loads(future.result())
+        except BrokenExecutor as error:
+            self._is_broken = True
+            raise ZarrloaderError(
+                "One of the loader's worker processes died, most likely for lack of memory or by a crash in a "
+                "transform. Use fewer processes or a smaller batch_size, or processes=0 to see the crash."
+            ) from error
+
+    def close(self) -> None:
+        if self._pid == os.getpid():
+            self._is_broken = True
+            self._pool.shutdown(kill_workers=True)
+
+
+def _begin(parent: int, sent: bytes) -> None:
+    global _sent
+    die_with(parent)
+    _sent = sent
+
+
+def _make(task: bytes) -> bytes:
+    """The functions are loaded here, so that a failure to load them reaches the user as it is."""
+    import cloudpickle
+
+    if not _functions:
+        _functions.update(pickle.loads(_sent))
+    maker, group, sizes = pickle.loads(task)
+    return cloudpickle.dumps(replace(maker, spec=replace(maker.spec, **_functions))(group, sizes), protocol=4)

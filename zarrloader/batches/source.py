@@ -1,0 +1,191 @@
+"""What a loader takes from one store, and how stored rows become the values of its samples."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from zarrloader import kernel
+from zarrloader.arrays import Array, DType, Shape, object_array, spans
+from zarrloader.batches.spec import BATCH_CODES, PLACE, Form, Gathered
+from zarrloader.casting import Cast
+from zarrloader.errors import UsageError
+from zarrloader.manifest.labels import read_labels
+from zarrloader.media import images
+from zarrloader.rows import Csr, Dense, Ragged, Rows, Text, as_rows
+from zarrloader.samples.rows import Samples
+from zarrloader.store.schema import ROW, Field, content_of
+from zarrloader.store.sizes import decoded, first_image
+from zarrloader.text import listing
+
+#: Some consecutive samples of what was read: where they start and where they stop.
+Part = tuple[Gathered, int, int]
+#: Where samples have several rows: for each sample, where those lie among the rows that were read.
+ROW_PLACES = "_row_places"
+
+_CAST = Cast(may_round=True, advice=": it would overflow or lose a fraction. Choose a wider dtype.")
+
+
+class Conversion(NamedTuple):
+    """A field's ``features``, ``dtype`` and ``categories``."""
+
+    columns: tuple[int, ...] | None = None
+    dtype: DType | None = None
+    categories: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    samples: Samples
+    #: Of the fields. An earlier version of the store may lack some.
+    names: tuple[str, ...]
+    conversions: Mapping[str, Conversion]
+
+    @cached_property
+    def fields(self) -> dict[str, Field]:
+        """As they are stored."""
+        stored = self.samples.store.fields
+        return {name: stored[name] for name in self.names if name in stored}
+
+    def conversion(self, name: str) -> Conversion:
+        return self.conversions.get(name, Conversion())
+
+    def as_given(self, name: str) -> Field:
+        """The field with the shape and the type of its samples in a batch."""
+        field, (columns, dtype, _), length = self.fields[name], self.conversion(name), self.samples.rows_in_sample
+        if dtype is None:
+            dtype = BATCH_CODES if field.kind == "category" else field.dtype
+        given = replace(field, shape=(len(columns),) if columns else field.shape, dtype=dtype)
+        if length is None:
+            return given
+        return replace(given, shape=(length, *given.shape), layout="ragged" if field.layout == "ragged" else "dense")
+
+    def form(self, name: str, image_size: tuple[int, int] | None) -> Form:
+        field = self.fields[name]
+        shape, mean_values = decoded(self.samples.store, field)
+        if field.kind == "image" and image_size:
+            shape, mean_values = self._resized(field, shape, *image_size), image_size[0] * image_size[1] * 3
+        return Form(name, shape, content_of(field), mean_values, self.samples.rows_in_sample)
+
+    def _resized(self, field: Field, shape: Shape, height: int, width: int) -> Shape:
+        if field.decoding != "pixels" or len(shape) == 2:
+            return height, width, *shape[2:]
+        if not shape:
+            return ()
+        # A shape does not tell bands from pages, so the first image is asked.
+        plane = images.plane_axes(first_image(self.samples.store, field), field.variant or field.decoding)
+        sizes = dict(zip(plane, (height, width)))
+        return tuple(sizes.get(axis, size) for axis, size in enumerate(shape))
+
+    def categories(self, name: str) -> list[str]:
+        """By their codes in batches."""
+        return list(self.conversion(name).categories or self.samples.store.categories(name).tolist())
+
+    @cached_property
+    def new_codes(self) -> dict[str, Array]:
+        """For the fields whose codes change, what each stored code becomes. The last is for a missing value."""
+        found = {}
+        for name in self.fields:
+            if wanted := self.conversion(name).categories:
+                codes = {text: code for code, text in enumerate(wanted)}
+                own = np.array([codes.get(text, -1) for text in self.samples.store.categories(name).tolist()], np.int64)
+                if (own < 0).any():
+                    self._require_listed(name, set(wanted))
+                if (own != np.arange(len(own))).any():
+                    found[name] = np.append(own, -1)
+        return found
+
+    def _require_listed(self, name: str, wanted: set[str]) -> None:
+        labels = read_labels(self.samples.store, name)
+        present = labels.values[labels.sizes(self.samples.used_rows) > 0].tolist()
+        if lacking := [text for text in present if text is not None and text not in wanted]:
+            raise UsageError(
+                f"The categories for {name} lack {listing(map(repr, lacking), 5)}, which rows of "
+                f"{self.samples.name!r} have. Add those at the end of the list, or leave the rows out with where."
+            )
+
+    def converts(self, name: str) -> bool:
+        columns, dtype, _ = self.conversion(name)
+        return bool(columns) or dtype is not None or name in self.new_codes or self.samples.rows_in_sample is not None
+
+    def read(self, ids: Array, names: Sequence[str]) -> Part:
+        """These samples, read apart from any pass."""
+        content: Gathered = {ROW: Dense(ids), PLACE: Dense(np.zeros((len(ids), 2), np.int64))}
+        rows = ids
+        if self.samples.rows_in_sample is not None:
+            rows, places = self.samples.rows_to_read(ids)
+            content[ROW_PLACES] = Dense(places)
+        for field in map(self.fields.__getitem__, names):
+            stored = self.samples.store.take(field, rows)
+            content[field.name] = Dense(stored.to_dense().astype(BATCH_CODES)) if field.kind == "category" else stored
+        return content, 0, len(ids)
+
+
+class Gatherer:
+    """Cuts samples out of what was read from one store, and converts their values."""
+
+    def __init__(self, source: Source, names: Sequence[str], stays_sparse: bool) -> None:
+        self._source = source
+        self._steps: dict[str, list[Callable[[Rows], Rows]]] = {name: [] for name in names}
+        for name, steps in self._steps.items():
+            columns, dtype, _ = source.conversion(name)
+            if columns:
+                steps.append(_Columns(columns, source.fields[name].shape[0], stays_sparse).of)
+            if name in source.new_codes:
+                steps.append(partial(_converted, source.new_codes[name].take))
+            if dtype is not None:
+                steps.append(partial(_converted, partial(_CAST.apply, dtype=dtype, where=f"In {name}")))
+        #: Whether the samples are views of what was read.
+        self.only_cuts = not any(map(source.converts, names))
+
+    def __call__(self, part: Part) -> Gathered:
+        content, start, stop = part
+        if self.only_cuts:
+            return cut(part)
+        samples, gathered = self._source.samples, {}
+        for name, rows in content.items():
+            length = samples.rows_in_sample if name in self._steps else None
+            rows = samples.unfolded(rows, content[ROW_PLACES].to_dense()[start:stop]) if length else rows[start:stop]
+            for step in self._steps.get(name, ()):
+                rows = step(rows)
+            gathered[name] = _folded(rows, length) if length else rows
+        return gathered
+
+
+def cut(part: Part) -> Gathered:
+    content, start, stop = part
+    return {name: rows[start:stop] for name, rows in content.items()}
+
+
+def _converted(convert: Callable[[Array], Array], rows: Rows) -> Rows:
+    return rows.converted(convert)
+
+
+def _folded(rows: Rows, length: int) -> Rows:
+    if isinstance(rows, Ragged):
+        return Text(object_array([rows[start:stop] for start, stop in spans(0, len(rows), length)]))
+    values = rows.to_dense()
+    return as_rows(values.reshape(-1, length, *values.shape[1:]))
+
+
+class _Columns:
+    """Some columns of a field. Sparse rows are never expanded for it."""
+
+    def __init__(self, numbers: Sequence[int], width: int, keeps_indices_sorted: bool) -> None:
+        self._numbers = np.array(numbers)
+        self._marks = np.isin(np.arange(width), self._numbers)
+        self._new_numbers = np.zeros(width, np.int32)
+        self._new_numbers[self._numbers] = np.arange(len(numbers))
+        self._must_sort = keeps_indices_sorted and bool((np.diff(self._numbers) < 0).any())
+
+    def of(self, rows: Rows) -> Rows:
+        if not isinstance(rows, Csr):
+            return rows.columns(self._numbers)
+        places = kernel.marked_places(rows.indices, self._marks)
+        indices = self._new_numbers.take(rows.indices.take(places))
+        chosen = Csr(rows.data.take(places), indices, np.searchsorted(places, rows.indptr), len(self._numbers))
+        return chosen.transposed().transposed() if self._must_sort else chosen

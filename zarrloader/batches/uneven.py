@@ -1,0 +1,141 @@
+"""Samples of different sizes to the arrays of a batch: padded, flat or listed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from zarrloader import kernel
+from zarrloader.arrays import Array, fits, object_array, offsets_of, spans
+from zarrloader.batches.spec import Form, Shaping
+from zarrloader.errors import UsageError
+from zarrloader.rows import Ragged
+from zarrloader.store.sizes import LENGTH, OFFSETS, SHAPE
+
+
+def entries_of(form: Form, samples: Sequence[Any], rows: int, shaping: Shaping, dtype: Any) -> dict[str, Any]:
+    """For a batch of so many rows. Those beyond the samples are empty, and so is a sample that is None."""
+    if length := form.rows_in_sample:
+        each_row = [row for sample in samples for row in sample]
+        return folded(entries_of(form.of_one_row, each_row, rows * length, shaping, dtype), rows, length)
+    if form.content == "bytes":
+        return {form.name: object_array([*samples, *[b""] * (rows - len(samples))])}
+    present = [sample for sample in samples if sample is not None]
+    telling = [sample for sample in present if sample.size] or present
+    dtype = np.result_type(*{sample.dtype for sample in telling}) if telling else dtype
+    nothing = np.zeros([0 if size is None or not axis else size for axis, size in enumerate(form.shape)], dtype)
+    filled = [nothing if sample is None else sample for sample in samples] + [nothing] * (rows - len(samples))
+    if shaping.ragged == "list" and (None in form.shape or not form.shape):
+        return {form.name: filled}
+    if not form.shape or not all(fits(sample.shape, form.shape) for sample in present):
+        at_ingest = (
+            f" Or ingest them with --dtype {form.name}=grey or rgb." if form.content in ("pixels", "pillow") else ""
+        )
+        raise UsageError(
+            f'The samples of {form.name} differ in their axes, so they make no array. Use ragged="list", or give '
+            f"them one form in a sample_transform.{at_ingest}"
+        )
+    shapes = np.array([sample.shape for sample in filled], np.int64).reshape(rows, len(form.shape))
+    is_flat = shaping.ragged == "flat" and None in form.shape
+    values = _flat(form, filled, shaping, dtype) if is_flat else _padded(form, filled, shapes, shaping, dtype)
+    return {form.name: values} | _sizes(form, shapes, shaping)
+
+
+def folded(entries: dict[str, Any], samples: int, length: int) -> dict[str, Any]:
+    """The entries of rows, as those of samples that have ``length`` rows each. Flat values stay as they are."""
+    flat = {name for key in entries if key.endswith(OFFSETS) for name in (key, key.removesuffix(OFFSETS))}
+
+    def fold(values: Any) -> Any:
+        if isinstance(values, list):
+            return [values[start:stop] for start, stop in spans(0, len(values), length)]
+        return values.reshape(samples, length, *values.shape[1:])
+
+    return {key: values if key in flat else fold(values) for key, values in entries.items()}
+
+
+def _sizes(form: Form, shapes: Array, shaping: Shaping) -> dict[str, Array]:
+    sizes = {}
+    for key in form.size_keys(shaping.ragged):
+        if key == form.name + LENGTH:
+            sizes[key] = shapes[:, form.shape.index(None)].copy()
+        elif key == form.name + SHAPE:
+            sizes[key] = shapes
+        else:
+            sizes[key] = offsets_of(shapes[:, 0] if form.varies_only_at_first else shapes.prod(axis=1))
+    return sizes
+
+
+def _padded(form: Form, samples: list[Array], shapes: Array, shaping: Shaping, dtype: Any) -> Array:
+    longest = shapes.max(axis=0, initial=0).tolist()
+    # Models fail on an axis of no length.
+    shape = [shaping.size_for(max(1, most)) if size is None else size for size, most in zip(form.shape, longest)]
+    if form.content == "audio":
+        shape[1] = form.shape[1] or longest[1] + shaping.spare  # channels are no length to round up
+    if all(sample.shape == tuple(shape) for sample in samples):
+        return np.array(samples, dtype).reshape(len(samples), *shape)
+    out = np.zeros((len(samples), *shape), dtype)
+    if form.varies_only_at_first:
+        for row, sample in zip(out, samples):
+            row[: len(sample)] = sample
+    else:
+        for row, sample in zip(out, samples):
+            is_mono = form.content == "audio" and sample.shape[1] == 1  # which is heard on every channel
+            row[slice(len(sample)) if is_mono else tuple(map(slice, sample.shape))] = sample
+    return out
+
+
+def _flat(form: Form, samples: list[Array], shaping: Shaping, dtype: Any) -> Array:
+    tail = form.shape[1:] if form.varies_only_at_first else ()
+    entries = [np.zeros((0, *tail), dtype), *(sample.reshape(-1, *tail) for sample in samples)]
+    return lengthened(np.concatenate(entries, dtype=dtype, casting="unsafe"), shaping)
+
+
+def lengthened(entries: Array, shaping: Shaping) -> Array:
+    more = shaping.size_for(len(entries)) - len(entries)
+    return np.concatenate([entries, np.zeros((more, *entries.shape[1:]), entries.dtype)]) if more else entries
+
+
+def _is_as_stored(form: Form) -> bool:
+    return form.content is None and form.rows_in_sample is None and form.varies_only_at_first
+
+
+def is_cut_flat(form: Form, shaping: Shaping) -> bool:
+    """Whether the rows lie as a batch has them already."""
+    return shaping.ragged == "flat" and _is_as_stored(form)
+
+
+def flat_columns(form: Form, rows: Ragged, sizes: Sequence[int], shaping: Shaping) -> dict[str, list[Array]]:
+    """For ``is_cut_flat``: the entries of several consecutive batches at once, which are mostly views."""
+    entries = rows.values.reshape(-1, *form.shape[1:])
+    offsets = rows.offsets if len(form.shape) == 1 else offsets_of(rows.shapes[:, 0])
+    edges = [0, *accumulate(sizes)]
+    starts = offsets[edges].tolist()
+    values = [entries[start:stop] for start, stop in zip(starts, starts[1:])]
+    if shaping.pad_multiple > 1 or shaping.spare:
+        values = [lengthened(each, shaping) for each in values]
+    own_offsets = [offsets[low : high + 1] - start for low, high, start in zip(edges, edges[1:], starts)]
+    return {form.name: values, form.name + OFFSETS: own_offsets}
+
+
+def is_padded_by_kernel(form: Form, shaping: Shaping) -> bool:
+    """Whether a padded row is the stored one, followed by zeros."""
+    return shaping.ragged == "pad" and _is_as_stored(form) and form.shape[0] is None
+
+
+def padded_columns(form: Form, rows: Ragged, sizes: Sequence[int], shaping: Shaping) -> dict[str, list[Array]]:
+    """For ``is_padded_by_kernel``: the entries of several consecutive batches at once."""
+    most = shaping.most_length(form.name)
+    lengths = rows.shapes[:, 0].copy() if most is None else np.minimum(rows.shapes[:, 0], most)
+    tail = [size or 0 for size in form.shape[1:]]
+    counts = lengths * math.prod(tail)
+    values, own_lengths = [], []
+    for low, high in pairwise([0, *accumulate(sizes)]):
+        width = shaping.size_for(int(lengths[low:high].max(initial=1)))
+        values.append(np.empty((high - low, width, *tail), rows.dtype))
+        kernel.pad_rows(rows.values, rows.offsets[low:high], counts[low:high], values[-1])
+        own_lengths.append(lengths[low:high])
+    return {form.name: values, form.name + LENGTH: own_lengths}

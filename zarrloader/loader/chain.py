@@ -1,0 +1,182 @@
+"""The stages of a loader, from samples to batches. A chain never changes: loading a state builds another."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.batches.agreement import mixed_field, mixed_form
+from zarrloader.batches.source import Source
+from zarrloader.batches.spec import BatchSpec, Form
+from zarrloader.errors import StateError, UsageError
+from zarrloader.loader.mixed_order import MixedOrder
+from zarrloader.loader.order import GROUPING, Order, State
+from zarrloader.loader.position import Place
+from zarrloader.loader.ranks import Ranks
+from zarrloader.loader.split_order import require_fields
+from zarrloader.loader.vocabulary import Vocabulary
+from zarrloader.order.steps import Last, Steps
+from zarrloader.order.token_steps import TokenBudget, TokenCutter, TokenSteps
+from zarrloader.reading.mix import MixReader, MixSource
+from zarrloader.reading.reader import Reader, StoreReader
+from zarrloader.reading.setup import Resources
+from zarrloader.store.schema import Field
+from zarrloader.text import listing, suggest
+
+
+class FixedBatching:
+    """Where steps end, and each rank's part of them."""
+
+    def __init__(self, order: Order, spec: BatchSpec, batch_size: int, last: Last) -> None:
+        self._order, self.batch_size, self.last = order, batch_size, last
+
+    def steps(self, ranks: Ranks, place: Place, size: int) -> Steps:
+        rank, world_size, _ = ranks
+        return Steps(
+            size, place.start, self.batch_size, rank, world_size, self.last, self._order.is_sliced, place.epoch
+        )
+
+
+class TokenBatching(FixedBatching):
+    def __init__(self, order: Order, spec: BatchSpec, batch_size: int, last: Last) -> None:
+        super().__init__(order, spec, batch_size, last)
+        shaping, self._measure = spec.shaping, spec.shaping.measure
+        self._budget = TokenBudget(shaping.max_tokens or 0, batch_size, shaping.ragged == "pad", shaping.pad_multiple)
+        #: By world size and process, since a cutter has a lock.
+        self._cutters: dict[tuple[int, int], TokenCutter] = {}
+        self._require_samples_to_fit()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_cutters": {}}
+
+    def _require_samples_to_fit(self) -> None:
+        tokens, longest, multiple = self._budget.tokens, self._budget.longest_row, self._budget.multiple
+        if longest == 0:
+            raise UsageError(f"max_tokens={tokens} is less than pad_multiple={multiple}, so no row fits.")
+        for samples in self._order.samples:
+            lengths = samples.lengths(self._measure)
+            if len(too_long := np.flatnonzero((lengths > longest) & samples.members.mask(0, len(lengths)))):
+                worst = too_long[lengths[too_long].argmax()]
+                fitting = longest // (samples.rows_in_sample or 1) // multiple * multiple
+                raise UsageError(
+                    f"{samples.noun.title()} {worst:,} has the length {lengths[worst]:,} in "
+                    f"{listing(self._measure.fields)}, which does not fit max_tokens={tokens:,}; {len(too_long):,} in "
+                    f"all do not. Raise max_tokens, or cut long rows with max_length={fitting}."
+                )
+
+    def _lengths_in(self, number: int) -> Array:
+        order, epoch = self._order, self._order.epoch(number)
+        return np.concatenate([order.lengths(epoch.window(window), self._measure) for window in range(epoch.windows)])
+
+    def steps(self, ranks: Ranks, place: Place, size: int) -> Steps:
+        rank, world_size, _ = ranks
+        if (key := (world_size, os.getpid())) not in self._cutters:
+            varies, drops = not self._order.repeats, self.last == "drop"
+            self._cutters = {key: TokenCutter(self._lengths_in, varies, self._budget, world_size, drops)}
+        settings = (size, place.start, self.batch_size, rank, world_size, self.last)
+        return TokenSteps(*settings, epoch=place.epoch, cutter=self._cutters[key])
+
+
+def batch_fields(
+    sources: Mapping[str, Source], names: Sequence[str], image_size: tuple[int, int] | None, sparse: bool
+) -> tuple[tuple[Field, ...], tuple[Form, ...]]:
+    """As batches have them. Those that the version of a source lacks are left out."""
+    first, *others = sources.values()
+    names = [name for name in names if all(name in source.fields for source in sources.values())]
+    fields = tuple(mixed_field(name, sources, sparse) if others else first.as_given(name) for name in names)
+    ragged = [field.name for field in fields if field.layout == "ragged"]
+    return fields, tuple(mixed_form([source.form(name, image_size) for source in sources.values()]) for name in ragged)
+
+
+class Chain:
+    """The samples are in ``sources``, and what the collation makes of them is in ``spec``."""
+
+    def __init__(
+        self,
+        sources: Mapping[str, Source],
+        resources: Sequence[Resources],
+        order: Order,
+        spec: BatchSpec,
+        batch_size: int,
+        last: Last,
+    ) -> None:
+        """``resources`` are those of each source."""
+        self.sources, self.own_resources, self.order, self.spec = sources, resources, order, spec
+        by_tokens = spec.shaping.max_tokens is not None
+        self.batching = (TokenBatching if by_tokens else FixedBatching)(order, spec, batch_size, last)
+        self.is_grouped = order.ungrouped is not order
+        self.mix = order.ungrouped if isinstance(order.ungrouped, MixedOrder) else None
+        self._vocabularies: dict[str, Vocabulary] = {}
+        self.resources = Resources(
+            max(each.threads or 0 for each in resources) or None, processes=max(each.processes for each in resources)
+        )
+        self.reader = self._mix_reader(self.mix) if self.mix else self._store_reader()
+        for source in sources.values():
+            source.new_codes  # noqa: B018 (it refuses a list that lacks a category now, and not in the first pass)
+
+    def _store_reader(self) -> Reader:
+        (source,), (resources,) = self.sources.values(), self.own_resources
+        return StoreReader(source, resources, self.order.shuffle or self.is_grouped)
+
+    def _mix_reader(self, mix: MixedOrder) -> Reader:
+        for name in (field.name for field in self.spec.fields if field.kind == "category"):
+            self._vocabularies[name] = Vocabulary(name, self.sources, mix.histories.get(name, ()))
+        readers = []
+        for source, resources, order, share in zip(self.sources.values(), self.own_resources, mix.sources, mix.shares):
+            reader = StoreReader(self._in_common_types(source), resources, order.shuffle or self.is_grouped)
+            readers.append(MixSource(reader, order.epoch, share))
+        return MixReader(readers, self.resources)
+
+    def _in_common_types(self, source: Source) -> Source:
+        """Dense values get their type as they are copied to their batch, and others before."""
+        conversions = dict(source.conversions)
+        for field in self.spec.fields:
+            if field.name in self._vocabularies:
+                conversions[field.name] = source.conversion(field.name)._replace(categories=self.categories(field.name))
+            elif field.layout != "dense" and source.as_given(field.name).dtype != field.dtype:
+                conversions[field.name] = source.conversion(field.name)._replace(dtype=field.dtype)
+        return replace(source, conversions=conversions)
+
+    def categories(self, field: str) -> tuple[str, ...]:
+        if self.mix is None:
+            return tuple(next(iter(self.sources.values())).categories(field))
+        if field not in self._vocabularies:
+            raise UsageError(f"The mix has no categorical field {field!r}. {suggest(field, self._vocabularies)}")
+        return self._vocabularies[field].texts
+
+    def steps(self, ranks: Ranks, place: Place) -> Steps:
+        """This rank's part of a pass that begins at a place."""
+        return self.batching.steps(ranks, place, self.order.size_of(place.epoch))
+
+    def state(self, place: Place) -> State:
+        histories = {name: list(map(list, each.history)) for name, each in self._vocabularies.items()}
+        return self.order.state(place) | ({"categories": histories} if self.mix else {})
+
+    def resumed(self, state: Any) -> tuple[Chain, Place]:
+        if isinstance(state, dict) and "position" in state and (GROUPING in state) != self.is_grouped:
+            raise StateError(
+                f"The state was saved with {GROUPING}={not self.is_grouped}. Make the loader as it was then."
+            )
+        order, place = self.order.resumed(state)
+        if order is self.order:
+            return self, place
+        shaping = self.spec.shaping
+        for samples in order.samples if self.is_grouped or shaping.max_tokens else ():
+            require_fields(samples, shaping.measured)
+        sources = {name: replace(own, samples=new) for (name, own), new in zip(self.sources.items(), order.samples)}
+        fields, forms = batch_fields(sources, next(iter(sources.values())).names, shaping.image_size, self.spec.sparse)
+        spec, batching = replace(self.spec, fields=fields, forms=forms), self.batching
+        return Chain(sources, self.own_resources, order, spec, batching.batch_size, batching.last), place
+
+    def fitted(self, spec: BatchSpec) -> BatchSpec:
+        """An adapter's spec, with the fields as they are in the version that a state has led to."""
+        for samples in self.order.samples:
+            require_fields(samples, spec.needed)
+        names = {field.name for field in spec.fields}
+        own = self.spec.with_only(tuple(field for field in self.spec.fields if field.name in names))
+        return replace(spec, fields=own.fields, forms=own.forms)

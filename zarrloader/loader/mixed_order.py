@@ -1,0 +1,227 @@
+"""The order that mixes those of several splits. Its state has one for each of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from pydantic import BaseModel, Field, Json, StrictInt, ValidationError
+
+from zarrloader.arrays import Array, power_of_two
+from zarrloader.errors import StateError
+from zarrloader.loader.order import STATE_FORMAT, Order, State
+from zarrloader.loader.position import Place
+from zarrloader.loader.split_order import SplitOrder, require_in_range
+from zarrloader.manifest.order import training_row_bytes
+from zarrloader.order.epochs import Epoch
+from zarrloader.order.interleaving import (
+    LAYERS_IN_CYCLE,
+    MIX_1,
+    MIX_2,
+    STRETCH,
+    Cursor,
+    Interleaving,
+    MixedEpoch,
+    turns_of,
+)
+from zarrloader.order.keys import derive
+from zarrloader.samples.rows import Measure
+from zarrloader.text import listing, notice
+
+_SEED_DIGITS = 15
+#: Counts of samples stay so far below the end of int64 that they fit an id beside their source's number.
+_MOST_SAMPLES = 1 << 53
+_MOST_LANES = 1024
+#: A rank may as well read all of a source that is smaller than this, which then keeps its exact order.
+_LEAST_BYTES_FOR_LANES = 1 << 20
+_SMALLEST_WINDOW = 1024
+
+_Count = Annotated[StrictInt, Field(ge=0, le=_MOST_SAMPLES)]
+
+
+class _SavedPlan(BaseModel):
+    """What places the samples of the unit that is under way."""
+
+    weights: list[tuple[str, _Count]]
+    seed: Annotated[StrictInt, Field(ge=0)]
+    lanes: Annotated[StrictInt, Field(ge=1, le=_MOST_LANES)]
+    window: Annotated[StrictInt, Field(ge=1, le=STRETCH)]
+
+
+class _Saved(BaseModel):
+    """A PyTorch dataset gives the nested parts as JSON text."""
+
+    epoch: StrictInt
+    position: StrictInt
+    sources: Json[dict[str, State]] | dict[str, State]
+    categories: Json[dict[str, list[tuple[str, _Count]]]] | dict[str, list[tuple[str, _Count]]]
+    plan: Json[_SavedPlan] | _SavedPlan | None = None
+
+
+class _Change(NamedTuple):
+    """Up to a position of one epoch, a run keeps the weights and sources that it was saved with."""
+
+    epoch: int
+    position: int
+    earlier: Interleaving
+
+
+class MixedOrder(Order):
+    title = "the mix"
+
+    def __init__(self, sources: Mapping[str, SplitOrder], weights: Sequence[int] | None, is_grouped: bool) -> None:
+        """Without ``weights``, each source has its size. ``is_grouped`` says that its windows will be sorted."""
+        self.names, self.sources = list(sources), list(sources.values())
+        self.samples = [source.split for source in self.sources]
+        self.weights, self._is_grouped = weights, is_grouped
+        sizes = tuple(source.size for source in self.sources)
+        self.size, self.shuffle = sum(sizes), any(source.shuffle for source in self.sources)
+        self.shares = [weight / sum(weights or sizes) for weight in weights or sizes]
+        self.description = listing(f"{share:.0%} from {name}" for name, share in zip(self.names, self.shares))
+        #: How each categorical field's codes came about, if a state said so. See ``Vocabulary``.
+        self.histories: Mapping[str, Sequence[tuple[str, int]]] = {}
+        self._change: _Change | None = None
+        seed = int(derive(MIX_1, *(source.seed for source in self.sources))[:_SEED_DIGITS], 16)
+        self._plan = Interleaving(tuple(weights or sizes), sizes, self.size, seed)
+        self._lay_out(seed, self._best_lanes(), self._best_window())
+
+    def _best_lanes(self) -> int:
+        large = (
+            each for each in self.sources if each.size * training_row_bytes(each.split.store) >= _LEAST_BYTES_FOR_LANES
+        )
+        lanes = [1, *(source.lanes for source in large)]
+        return math.lcm(*lanes) if math.lcm(*lanes) <= _MOST_LANES else min(max(lanes), _MOST_LANES)
+
+    def _best_window(self) -> int:
+        """A window that is sorted is held in memory, so it is no larger than a source's own."""
+        own = min(each.order.block_rows * each.order.window_blocks for each in self.samples)
+        return min(STRETCH, max(_SMALLEST_WINDOW, own)) if self._is_grouped else STRETCH
+
+    def _lay_out(self, seed: int, lanes: int, window: int) -> None:
+        cycle = 1 if lanes == 1 else lanes * LAYERS_IN_CYCLE
+        window = power_of_two(window) if lanes == 1 else max(1, window // cycle) * cycle
+        unit = window if self._is_grouped else cycle
+        self._plan = replace(self._plan, seed=seed, lanes=lanes, window=window, unit=unit)
+        self.seed, self.lanes = seed, lanes
+
+    def epoch(self, number: int) -> Epoch:
+        change = self._change
+        if change is None or change.epoch != number:
+            return MixedEpoch(self._plan, number)
+        if change.position == change.earlier.size:
+            return MixedEpoch(change.earlier, number)
+        return MixedEpoch(self._plan, number, change.earlier, change.position)
+
+    def size_of(self, epoch: int) -> int:
+        return self.epoch(epoch).size
+
+    @cached_property
+    def _cursors(self) -> list[Cursor]:
+        return [Cursor(source.epoch, source.size) for source in self.sources]
+
+    def _by_source(self, ids: Array, values_of: Callable[[SplitOrder, Array], Array]) -> Array:
+        values = np.empty(len(ids), np.int64)
+        for number, (source, cursor) in enumerate(zip(self.sources, self._cursors)):
+            turns, places = turns_of(number, ids)
+            if len(turns):
+                values[places] = values_of(source, np.concatenate([own for _, own in cursor.parts(turns)]))
+        return values
+
+    def rows(self, ids: Array) -> Array:
+        return self._by_source(ids, SplitOrder.rows)
+
+    def lengths(self, ids: Array, measure: Measure) -> Array:
+        return self._by_source(ids, lambda source, own: source.lengths(own, measure))
+
+    def state(self, place: Place) -> State:
+        change = self._change
+        is_before_change = change is not None and change.epoch == place.epoch and place.start <= change.position
+        plan = change.earlier if change and is_before_change else self._plan
+        turns = plan.turns_at(place.epoch, plan.unit_around(place.start)[0]).tolist()
+        places = (Place(*divmod(own, source.size)) for own, source in zip(turns, self.sources))
+        state = {
+            "format": STATE_FORMAT,
+            "mix": MIX_1 if plan.lanes == 1 else MIX_2,
+            "epoch": place.epoch,
+            "position": place.start,
+            "sources": dict(zip(self.names, map(SplitOrder.state, self.sources, places))),
+        }
+        weights = [[self.names[source], plan.weights[source]] for source in plan.sources]
+        saved = {"weights": weights, "seed": plan.seed, "lanes": plan.lanes, "window": plan.window}
+        return state | ({"plan": saved} if plan.unit > 1 else {})
+
+    def resumed(self, state: Any) -> tuple[MixedOrder, Place]:
+        saved = self._parsed(state)
+        sources, turns = dict(zip(self.names, self.sources)), dict.fromkeys(self.names, 0)
+        for name in self.names:
+            if name in saved.sources:
+                sources[name], turns[name] = _resumed(name, sources[name], saved.sources[name])
+            else:
+                notice(f"The state has no {name!r}, so that source starts at its beginning.")
+        order = MixedOrder(sources, self.weights, self._is_grouped)
+        order.histories = saved.categories
+        return order, order._go_on(saved, list(turns.values()))  # noqa: SLF001
+
+    def _go_on(self, saved: _Saved, turns: list[int]) -> Place:
+        """Finish making an order from a state. ``turns`` are the sources' at the start of the state's unit."""
+        epoch, position, plan = saved.epoch, saved.position, saved.plan
+        names = [name for name, _ in plan.weights] if plan else list(saved.sources)
+        size = sum(source.size for name, source in zip(self.names, self.sources) if name in names)
+        require_in_range([epoch, position], size if plan else self.size)
+        if max(epoch * self.size, *map(abs, turns)) > _MOST_SAMPLES:
+            raise StateError("The state's epochs are out of range. It is damaged.")
+        self._lay_out(*((plan.seed, plan.lanes, plan.window) if plan else (self.seed, 1, STRETCH)))
+        change = position
+        if plan:
+            weights = tuple(dict(plan.weights).get(name, 0) for name in self.names)
+            earlier = replace(self._plan, weights=weights, size=size, listed=tuple(map(self.names.index, names)))
+            start, change = earlier.unit_around(position)
+            earlier = earlier.going_on(epoch, start, turns)
+            if self._plan.is_like(earlier):
+                self._plan = earlier
+                return Place(epoch, position)
+            # The samples of a unit are no prefix of their sources' orders, so new weights begin only at its end.
+            change = size if change > self._plan.last_unit else change
+            self._change, turns = _Change(epoch, change, earlier), earlier.turns_at(epoch, change).tolist()
+        # An epoch that was over stays so, though a further source makes epochs longer.
+        self._plan = self._plan.going_on(epoch, self.size if change == size else change, turns)
+        return Place(epoch, self.size if position == size and not plan else position)
+
+    def _parsed(self, state: Any) -> _Saved:
+        if not isinstance(state, dict) or "mix" not in state:
+            raise StateError("This is not the state of a mix. Pass what its state_dict() returned.")
+        if state.get("format") not in range(2, STATE_FORMAT + 1) or state["mix"] not in (MIX_1, MIX_2):
+            raise StateError(
+                f"The state has format {state.get('format')} and the order {state['mix']}, which this release does "
+                "not read. Upgrade zarrloader."
+            )
+        try:
+            saved = _Saved.model_validate(state)
+        except ValidationError as error:
+            raise StateError(f"The state is damaged at {error.errors()[0]['loc'][0]}.") from None
+        weights = dict(saved.plan.weights) if saved.plan else {}
+        is_whole = saved.plan and any(weights.values()) and len(weights) == len(saved.plan.weights)
+        if (saved.plan or state["mix"] == MIX_2 or self._is_grouped) and not is_whole:
+            raise StateError("The state is damaged at plan.")
+        named = {*saved.sources, *weights, *(source for history in saved.categories.values() for source, _ in history)}
+        if lacking := sorted(named.difference(self.names)):
+            raise StateError(
+                f"The state was saved with {listing(map(repr, lacking))}, which this mix lacks. Use the same names. "
+                "To stop drawing from a source, keep it with the weight 0."
+            )
+        return saved
+
+
+def _resumed(name: str, source: SplitOrder, state: State) -> tuple[SplitOrder, int]:
+    """The source's order, and how many samples it has given."""
+    epoch: Any = state.get("epoch")
+    try:
+        # It is below 0 where the mix was sent back to before the source joined.
+        order, place = source.resumed(state | {"epoch": abs(epoch)} if type(epoch) is int else state)
+    except StateError as error:
+        raise StateError(f"For the source {name!r}: {error}") from None
+    return order, epoch * order.size + place.start

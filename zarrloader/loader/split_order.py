@@ -1,0 +1,205 @@
+"""The order of one split: in store order, shuffled or drawn. It writes and checks that split's part of a state."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from zarrloader.arrays import Array
+from zarrloader.errors import StateError, UsageError
+from zarrloader.loader.order import AS_IT_WAS, STATE_FORMAT, Order, State
+from zarrloader.loader.position import Place
+from zarrloader.loader.weights import weight_table
+from zarrloader.manifest.committed import CommittedManifest
+from zarrloader.manifest.versions import parse_ref
+from zarrloader.order import balance, weights
+from zarrloader.order.epochs import Epoch
+from zarrloader.samples.rows import Measure, Samples
+from zarrloader.text import is_held_out, listing, notice, plural, printable
+
+#: Every state has these keys.
+_KEYS = frozenset({"format", "data", "manifest", "split", "order", "shuffle", "balance", "seed", "epoch", "position"})
+#: Names are cut to this length, so that a state stays under a kilobyte.
+_LONGEST_NAME = 40
+_LONGEST_SELECTION = 200
+_INT64_END = 2**63
+
+
+class Drawing(NamedTuple):
+    """The loader's arguments of these names, checked. None leaves them to the split."""
+
+    shuffle: bool | None
+    balance: str | None
+    weights: str | Array | None
+    #: The fields that a version must have for a run to go on with it.
+    needed: tuple[str, ...]
+
+
+class SplitOrder(Order):
+    def __init__(self, samples: Samples, drawing: Drawing, seed: int | None, shuffle: bool | None = None) -> None:
+        """``shuffle`` is that of a state, which counts where the arguments leave it open."""
+        self.split, self.drawing = samples, drawing
+        self.samples, self.size, self.title = [samples], samples.rows, repr(samples.name)
+        self.seed = samples.order.seed if seed is None else seed
+        self.shuffle = next(each for each in (drawing.shuffle, shuffle, not samples.for_evaluation) if each is not None)
+        self.repeats = not self.shuffle
+        self.is_sliced = not self.shuffle and samples.slices_store_order
+        self.description = "shuffled" if self.shuffle else "in store order"
+        if self._table is not None:  # making it refuses wrong arguments now, and not in the first pass
+            self.description = f"balanced by {drawing.balance}" if drawing.balance else "drawn by weight"
+
+    @property
+    def lanes(self) -> int:  # type: ignore[override]
+        """A block of one row is never shared, so such a split needs no lanes."""
+        return self.split.lanes if self.shuffle and self.split.order.block_rows > 1 else 1
+
+    @cached_property
+    def _table(self) -> balance.ClassTable | weights.WeightTable | None:
+        if self.drawing.balance is not None:
+            return self.split.class_table(self.drawing.balance, missing_is_a_class=self.split.as_in_format_2)
+        return None if self.drawing.weights is None else weight_table(self.split, self.drawing.weights)
+
+    def epoch(self, number: int) -> Epoch:
+        split, table = self.split, self._table
+        split.manifest.require_unseen_by_resumed_run(split.name)
+        if isinstance(table, balance.ClassTable):
+            return split.planner.balanced(table, number, self.seed)
+        if table is not None:
+            return split.planner.weighted(table, number, self.seed)
+        return split.shuffled(number, self.seed) if self.shuffle else split.planner.in_store_order()
+
+    def rows(self, ids: Array) -> Array:
+        return ids
+
+    def lengths(self, ids: Array, measure: Measure) -> Array:
+        return self.split.lengths(measure)[ids]
+
+    def state(self, place: Place) -> State:
+        split = self.split
+        optional = {"selection": _text_of(split), "weights": self._weights, "defaults": split.as_in_format_2 and 2}
+        return {
+            "format": STATE_FORMAT,
+            "data": split.data_id,
+            "manifest": split.ref,
+            "manifest_id": split.manifest.id,
+            "order": split.identity,
+            **self._settings(self.shuffle),
+            "seed": self.seed,
+            "epoch": place.epoch,
+            "position": place.start,
+            **{key: value for key, value in optional.items() if value},
+        }
+
+    def _settings(self, shuffle: bool) -> State:
+        field = self.drawing.balance
+        balanced = None if field is None else f"{balance.ALGORITHM}:{field[:_LONGEST_NAME]}"
+        return {"split": self.split.name[:_LONGEST_NAME], "shuffle": shuffle, "balance": balanced}
+
+    @property
+    def _weights(self) -> str | None:
+        return f"{weights.ALGORITHM}:{self._table.digest}" if isinstance(self._table, weights.WeightTable) else None
+
+    def resumed(self, state: Any) -> tuple[SplitOrder, Place]:
+        self._require_own_data(state)
+        # A run that began with a state of format 1 or 2 has "defaults" in every later state.
+        as_in_format_2 = state["format"] != STATE_FORMAT or "defaults" in state
+        shuffle = self.drawing.shuffle
+        if shuffle is None:
+            shuffle = bool(state["shuffle"]) if as_in_format_2 else not self.split.for_evaluation
+        for key, own in self._settings(shuffle).items():
+            if state[key] != own:
+                raise StateError(
+                    f"The state was saved with {key}={state[key]!r}, and this loader has {key}={own!r}. {AS_IT_WAS}"
+                )
+        samples = self._samples_saved_on(state, as_in_format_2)
+        require_fields(samples, self.drawing.needed)
+        require_in_range([state["seed"], state["epoch"], state["position"]], samples.rows)
+        is_the_same = (samples, state["seed"], shuffle) == (self.split, self.seed, self.shuffle)
+        order = self if is_the_same else SplitOrder(samples, self.drawing, state["seed"], shuffle)
+        order._require_same_weights(state.get("weights"))  # noqa: SLF001
+        if samples.version != self.split.version:
+            notice(f"Resuming on {samples.manifest.title}, where the state was saved, not on {self.split.ref}.")
+            if not is_held_out(samples.name):
+                samples.manifest.resumed[samples.manifest.name] = (samples.version, samples.name)
+        return order, Place(state["epoch"], state["position"])
+
+    def _require_own_data(self, state: Any) -> None:
+        if isinstance(state, dict) and (format := state.get("format", 1)) not in range(1, STATE_FORMAT + 1):
+            raise StateError(
+                f"The state has format {format}; this release reads 1 to {STATE_FORMAT}. Upgrade zarrloader."
+            )
+        if isinstance(state, dict) and "sources" in state:
+            raise StateError("This is the state of a mix. Load it into the result of zarrloader.mix.")
+        if not isinstance(state, dict) or not state.keys() >= _KEYS:
+            raise StateError("This is not a loader's state. Pass what loader.state_dict() returned.")
+        if not isinstance(state["data"], str) or state["data"] not in self.split.known_data:
+            raise StateError(
+                f"The state was saved on other data (id {state['data']}) than {self.split.store.storage.url} "
+                f"holds (id {self.split.store.id}). Open the repository that it was saved from."
+            )
+
+    def _require_same_weights(self, saved: object) -> None:
+        if (saved is None) != (self._weights is None):
+            raise StateError(f"The state was saved {'without' if saved is None else 'with'} weights. {AS_IT_WAS}")
+        if saved != self._weights:
+            raise StateError(
+                "The state was saved with other weights, so its epoch had other rows. Give the same ones, or begin an "
+                "epoch with the new ones: loader.set_epoch(state['epoch'] + 1)."
+            )
+
+    def _samples_saved_on(self, state: State, as_in_format_2: bool) -> Samples:
+        """The samples in the state's own version where the loader may change to it, and else in the loader's."""
+        ref, ours = str(state["manifest"]), self.split.split
+        # The state may come from another copy, where the number meant another version. Format 1 has no id.
+        anywhere = f"{ref.partition('@')[0]}@{state['manifest_id']}" if "manifest_id" in state else ref
+        saved = ours.stand_in(anywhere)
+        if saved is None and len(ours.manifest.opened.erased):  # erasing changes ids
+            numbered = ours.stand_in(ref)
+            saved = numbered if numbered and numbered.data_id == state["data"] else None
+        for split in [ours] if saved is None or saved.version == ours.version else [saved, ours]:
+            if (samples := self.split.of(split, as_in_format_2)).identity == state["order"]:
+                return samples
+        # Another way to say the same samples is as good, so the texts of selections only explain a refusal.
+        then, now = (text or "the whole split" for text in (state.get("selection"), _text_of(samples)))
+        if then != now:
+            raise StateError(f"The state was saved with {then}, and this loader has {now}. {AS_IT_WAS}")
+        _refuse_if_rows_were_erased(state, samples)
+        elsewhere = "" if anywhere == ref else f"; in another copy, with manifest={anywhere!r}"
+        raise StateError(
+            f"The state was saved on {ref}, where {ours.name!r} had other rows or another order than in "
+            f"{ours.manifest.title} here. Make the loader with manifest={ref!r}{elsewhere}, or with its exported file."
+        )
+
+
+def _text_of(samples: Samples) -> str:
+    return printable(samples).encode("ascii", "replace").decode()[:_LONGEST_SELECTION]
+
+
+def _refuse_if_rows_were_erased(state: State, ours: Samples) -> None:
+    manifest, document = ours.manifest, None
+    with suppress(UsageError):
+        document = manifest.versions.find(*parse_ref(str(state["manifest"]))) if len(manifest.opened.erased) else None
+    if document is None or document.id == state.get("manifest_id"):
+        return
+    if count := CommittedManifest(manifest.opened, document).erased_from(ours.name).count:
+        raise StateError(
+            f"The state was saved on {document.ref}, and {plural(count, 'row')} of its {ours.name!r} got erased "
+            "since, so its epoch cannot go on. Begin the next one without the state: "
+            "loader.set_epoch(state['epoch'] + 1)."
+        )
+
+
+def require_fields(samples: Samples, needed: Sequence[str]) -> None:
+    if lacking := [name for name in needed if name not in samples.store.fields]:
+        raise StateError(
+            f"The state was saved on {samples.ref}, before {listing(lacking)} was added. To go on from its position "
+            "with the newest fields and values, make the loader with manifest=repo.manifest(NAME)."
+        )
+
+
+def require_in_range(numbers: list[Any], size: int) -> None:
+    """The last of the numbers is a position."""
+    if not all(type(number) is int and 0 <= number < _INT64_END for number in numbers) or numbers[-1] > size:
+        raise StateError(f"The state's seed, epoch or position is out of range: {numbers}. It is damaged.")

@@ -1,0 +1,26 @@
+"""One list of categories for all the sources of a mix."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from zarrloader.batches.source import Source
+
+
+class Vocabulary:
+    """Its ``history`` says how the list came about: in turn, a source and how many of its categories had been seen.
+
+    A source's own list only grows, so an ``earlier`` history gives the same codes after an append, and with further
+    sources.
+    """
+
+    def __init__(self, field: str, sources: Mapping[str, Source], earlier: Sequence[tuple[str, int]]) -> None:
+        own = {name: source.categories(field) for name, source in sources.items()}
+        texts: dict[str, None] = {}
+        self.history: list[tuple[str, int]] = []
+        for name, count in [*earlier, *((name, len(each)) for name, each in own.items())]:
+            known = len(texts)
+            texts |= dict.fromkeys(own[name][:count])
+            if len(texts) > known:
+                self.history.append((name, count))
+        self.texts = tuple(texts)

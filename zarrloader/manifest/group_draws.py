@@ -1,0 +1,213 @@
+"""``ratios-1`` and ``ratios-2`` for whole groups: a greedy placement, improved by moves and swaps.
+
+It minimises the squared distance between each split's share of every class (and of all rows) and
+the split's ratio. All arithmetic is in integers, so that every machine makes the same choices.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from zarrloader.arrays import Array, distinct, expand_ranges, offsets_of
+from zarrloader.order.keys import derive, permutation
+
+# The numbers below bound the time that a draw takes. They also decide its result, so they never change.
+#: Groups that are placed one by one.
+_GREEDY_GROUPS = 20_000
+#: Groups among which every move and swap is weighed at once, how many such sets, and the changes made in each.
+_CANDIDATES = 256
+_CANDIDATE_SETS = 16
+_MOST_CHANGES = 2 * _CANDIDATES
+#: A few groups are hard to balance and quick to place, so they get more attempts: this many placements in all.
+_PLACEMENTS = 2000
+_MOST_ATTEMPTS = 24
+#: The length of a vector of whole shares. Sums of a few products of two such vectors fit in int64.
+_FULL_LENGTH = 1 << 29
+
+_UNPLACED = -1
+
+
+class _Shares:
+    """Each group's share of every class, with its share of all rows as a last column."""
+
+    def __init__(self, groups: Array, classes: Array, counts: Array) -> None:
+        class_count = int(classes.max()) + 1
+        self.stratified = class_count > 1
+        self.width = class_count + 1
+        # The integer that stands for a share of 1.
+        one = _FULL_LENGTH // int(np.ceil(np.sqrt(self.width)))
+        class_sizes = np.zeros(self.width, np.int64)
+        np.add.at(class_sizes, classes, counts)
+        # By cell.
+        self.groups = groups
+        self.classes = classes
+        self.values = counts * one // class_sizes[classes]
+        # By group.
+        self.offsets = offsets_of(np.bincount(groups))
+        self.sizes = np.add.reduceat(counts, self.offsets[:-1])
+        self.overall = self.sizes * one // counts.sum()
+
+    def dense(self, groups: Array) -> Array:
+        """A row of shares for each of these groups."""
+        lengths = self.offsets[groups + 1] - self.offsets[groups]
+        cells = expand_ranges(self.offsets[groups], lengths)
+        out = np.zeros((len(groups), self.width), np.int64)
+        out[np.repeat(np.arange(len(groups)), lengths), self.classes[cells]] = self.values[cells]
+        out[:, -1] = self.overall[groups]
+        return out
+
+    def totals(self, places: Array, splits: int) -> Array:
+        """The shares that each split holds. Unplaced groups count for none."""
+        # They index a spare last row, which is then dropped.
+        out = np.zeros((splits + 1, self.width), np.int64)
+        np.add.at(out, (places[self.groups], self.classes), self.values)
+        np.add.at(out[:, -1], places, self.overall)
+        return out[:-1]
+
+
+def draw_groups(groups: Array, classes: Array, counts: Array, weights: list[int], seed: str) -> Array:
+    """A split for each group, from (group, class, rows) cells sorted by group and numbered without gaps."""
+    shares = _Shares(groups, classes, counts)
+    total = len(shares.sizes)
+    everything = shares.totals(np.zeros(total, np.int64), 1)
+    targets = everything * np.array(weights)[:, None] // sum(weights)
+    attempts = int(np.clip(_PLACEMENTS // total, 1, _MOST_ATTEMPTS)) if shares.stratified else 1
+    results = []
+    for attempt in range(attempts):
+        order = permutation(derive(seed, "groups", attempt), total)
+        if attempt == 0 and shares.stratified:
+            # Largest first leaves the small groups to even things out.
+            order = order[np.argsort(-shares.sizes[order], kind="stable")]
+        places = _place(shares, order, weights, targets)
+        cost = _improve(shares, places, targets, derive(seed, "improve", attempt))
+        results.append((cost, places))
+    _, best = min(results, key=lambda result: result[0])
+    return best
+
+
+def restore_groups(groups: Array, classes: Array, counts: Array, held: Array, weights: list[int], seed: str) -> Array:
+    """``ratios-2``: the same for new groups, so that with ``held``, the old rows by class and split, the ratios hold.
+
+    ``classes`` are row numbers of ``held``.
+    """
+    new_groups = int(groups.max()) + 1
+    # What a split holds is one more group, which never moves.
+    splits_held, classes_held = np.nonzero(held.T)
+    holders = distinct(splits_held)
+    groups = np.concatenate([groups, new_groups + np.searchsorted(holders, splits_held)])
+    classes = np.concatenate([classes, classes_held])
+    counts = np.concatenate([counts, held[classes_held, splits_held]])
+    shares = _Shares(groups, np.searchsorted(distinct(classes), classes), counts)
+
+    everything = shares.totals(np.zeros(len(shares.sizes), np.int64), 1)
+    targets = everything * np.array(weights)[:, None] // sum(weights)
+    places = np.concatenate([np.full(new_groups, _UNPLACED), holders])
+    order = permutation(derive(seed, "groups"), new_groups)
+    greedy, rest = order[:_GREEDY_GROUPS], order[_GREEDY_GROUPS:]
+    if len(rest):
+        places[rest] = _cut_at_ratios(shares.sizes[rest], weights)
+    _place_greedily(shares, greedy, places, weights, targets)
+    _improve(shares, places, targets, derive(seed, "improve"), movable=new_groups)
+    return places[:new_groups]
+
+
+def _place(shares: _Shares, order: Array, weights: list[int], targets: Array) -> Array:
+    """Cut the order at the ratios; where classes matter, place the first groups one by one instead."""
+    places = np.full(len(order), _UNPLACED)
+    greedy_count = _GREEDY_GROUPS if shares.stratified else 0
+    greedy, rest = order[:greedy_count], order[greedy_count:]
+    if len(rest):
+        places[rest] = _cut_at_ratios(shares.sizes[rest], weights)
+    _place_greedily(shares, greedy, places, weights, targets)
+    _fill_empty_splits(shares, order, places, len(weights))
+    return places
+
+
+def _cut_at_ratios(sizes: Array, weights: list[int]) -> Array:
+    """Lay groups end to end, and give each to the split in which its middle falls."""
+    ends = np.cumsum(sizes)
+    middles = ends - (sizes + 1) // 2
+    bounds = np.cumsum(weights)[:-1] * ends[-1] // sum(weights)
+    return np.searchsorted(bounds, middles, side="right")
+
+
+def _place_greedily(shares: _Shares, groups: Array, places: Array, weights: list[int], targets: Array) -> None:
+    """Give each group in turn to the split that most lacks what the group holds."""
+    excess = shares.totals(places, len(weights)) - targets
+    for group in groups.tolist():
+        cells = slice(shares.offsets[group], shares.offsets[group + 1])
+        columns, values = shares.classes[cells], shares.values[cells]
+        overlap = excess[:, columns] @ values + excess[:, -1] * shares.overall[group]
+        # Relative to its ratio, so that small splits get their part of the early groups too.
+        split = int(np.argmin(overlap // weights))
+        excess[split, columns] += values
+        excess[split, -1] += shares.overall[group]
+        places[group] = split
+
+
+def _fill_empty_splits(shares: _Shares, order: Array, places: Array, splits: int) -> None:
+    """A split without a group gets the smallest of the split that has most."""
+    for split in range(splits):
+        held = np.bincount(places, minlength=splits)
+        if held[split] == 0 and held.max() > 1:
+            donors = order[places[order] == held.argmax()]
+            smallest = donors[np.argmin(shares.sizes[donors])]
+            places[smallest] = split
+
+
+def _improve(shares: _Shares, places: Array, targets: Array, seed: str, movable: int | None = None) -> int:
+    """Make the best move or swap among some candidates until none helps, and return the cost.
+
+    With ``movable``, only so many groups from the first may move, and a split may be left without any.
+    """
+    splits, total = len(targets), movable or len(places)
+    excess = shares.totals(places, splits) - targets
+    held = np.bincount(places, minlength=splits) + (movable is not None)
+    shuffled = permutation(seed, total)
+    for start in range(0, min(total, _CANDIDATE_SETS * _CANDIDATES), _CANDIDATES):
+        groups = shuffled[start : start + _CANDIDATES]
+        candidates = _Candidates(shares.dense(groups))
+        for _ in range(_MOST_CHANGES):
+            homes = places[groups]
+            moves = candidates.best_change(homes, excess, held)
+            if not moves:
+                break
+            for candidate, split in moves:
+                home = homes[candidate]
+                excess[home] -= candidates.vectors[candidate]
+                excess[split] += candidates.vectors[candidate]
+                held[home] -= 1
+                held[split] += 1
+                places[groups[candidate]] = split
+    return int((excess * excess).sum())
+
+
+class _Candidates:
+    """Some groups' shares, and what moving or swapping them would do to the cost.
+
+    Moving a vector v from split a to split b changes the cost by twice v . (excess[b] - excess[a]) + v . v.
+    A swap moves the difference of two vectors.
+    """
+
+    def __init__(self, vectors: Array) -> None:
+        self.vectors = vectors
+        products = vectors @ vectors.T
+        self._squares = np.diagonal(products)
+        self._squared_distances = self._squares[:, None] + self._squares[None, :] - 2 * products
+
+    def best_change(self, homes: Array, excess: Array, held: Array) -> list[tuple[int, int]]:
+        """Pairs of a candidate and its new split: one for a move, two for a swap, and none if nothing helps."""
+        pull = self.vectors @ excess.T
+        pull_at_home = pull[np.arange(len(homes)), homes]
+        slope = pull - pull_at_home[:, None]
+        may_leave = held[homes] > 1  # no split is left without a group
+        move_costs = np.where(may_leave[:, None], slope + self._squares[:, None], 0)
+        swap_costs = slope[:, homes] + slope[:, homes].T + self._squared_distances
+        best_move, best_swap = move_costs.min(), swap_costs.min()
+        if min(best_move, best_swap) >= 0:
+            return []
+        if best_move <= best_swap:
+            candidate, split = divmod(int(move_costs.argmin()), len(excess))
+            return [(candidate, split)]
+        first, second = divmod(int(swap_costs.argmin()), len(homes))
+        return [(first, int(homes[second])), (second, int(homes[first]))]

@@ -1,0 +1,206 @@
+"""The order of an epoch, planned one window at a time. docs/format.md specifies ``spread-1`` and ``spread-2``."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+
+from zarrloader.arrays import Array, offsets_of
+from zarrloader.kernel import mix_lanes
+from zarrloader.order.keys import derive, raw_keys, sort_order
+from zarrloader.order.visits import Visits
+
+SPREAD_1 = "spread-1"
+SPREAD_2 = "spread-2"
+#: The golden section in thousandths. Its multiples fall most evenly around a circle. It never changes.
+_GOLDEN_SECTION = 618
+
+
+class Epoch(ABC):
+    """An order of rows, cut into windows."""
+
+    #: How many positions and windows there are.
+    size: int
+    windows: int
+
+    @abstractmethod
+    def bounds(self, number: int) -> tuple[int, int]:
+        """A window's first position, and the first one after it."""
+
+    @abstractmethod
+    def window_at(self, position: int) -> int:
+        """The window that holds a position, or ``windows`` for the end of the epoch."""
+
+    @abstractmethod
+    def window(self, number: int) -> Array:
+        """The rows at a window's positions."""
+
+    def rows(self) -> Array:
+        out = np.empty(self.size, np.int64)
+        for number in range(self.windows):
+            start, stop = self.bounds(number)
+            out[start:stop] = self.window(number)
+        return out
+
+
+class Rewritten(Epoch):
+    """The windows of another epoch, whose contents come from a function of the window's number."""
+
+    def __init__(self, inner: Epoch, window: Callable[[int], Array]) -> None:
+        self.size, self.windows, self._inner, self._window = inner.size, inner.windows, inner, window
+
+    def bounds(self, number: int) -> tuple[int, int]:
+        return self._inner.bounds(number)
+
+    def window_at(self, position: int) -> int:
+        return self._inner.window_at(position)
+
+    def window(self, number: int) -> Array:
+        return self._window(number)
+
+
+class Shuffled(Epoch):
+    """An epoch that a manifest can record."""
+
+    @abstractmethod
+    def blocks(self) -> Array:
+        """The blocks that stand for the deal in a record."""
+
+    def digest(self) -> str:
+        """Covers every random step, from the deal to a window's mixing, for the price of one window."""
+        digest = hashlib.sha256()
+        for numbers in (self.blocks(), self._first_window()):
+            digest.update(np.ascontiguousarray(numbers, "<i8").data)
+        return digest.hexdigest()
+
+    def _first_window(self) -> Array:
+        return self.window(0)
+
+
+class Listed(Epoch):
+    """Windows that are few enough to list where each starts."""
+
+    def __init__(self, starts: Array) -> None:
+        self._starts = starts
+        self.size = int(starts[-1] - starts[0])
+        self.windows = len(starts) - 1
+
+    def bounds(self, number: int) -> tuple[int, int]:
+        return int(self._starts[number]), int(self._starts[number + 1])
+
+    def window_at(self, position: int) -> int:
+        return stretch_at(self._starts, position)
+
+
+class StoreOrder(Listed):
+    """No shuffle: each window takes the next blocks."""
+
+    def __init__(self, visits: Visits, window_blocks: int, start: int = 0) -> None:
+        offsets = offsets_of(visits.counts)
+        super().__init__(start + np.append(offsets[:-1:window_blocks], offsets[-1]))
+        self._visits = visits
+        self._step = window_blocks
+
+    def window(self, number: int) -> Array:
+        stop = min(len(self._visits.counts), (number + 1) * self._step)
+        return self._visits.rows(np.arange(number * self._step, stop))
+
+
+class Deal:
+    """Items dealt into hands. A run is as many consecutive items as there are hands, and gives each one at random."""
+
+    def __init__(self, counts: Array, seed: str, hands: int) -> None:
+        self._items = len(counts)
+        runs = -(-self._items // hands)
+        keys = raw_keys(derive(seed, "deal"), runs * hands).reshape(runs, hands)
+        # Column h lists hand h's items. The last run may be short: numbers past the end stand for none.
+        self._dealt = sort_order(keys)
+        self._dealt += np.arange(0, runs * hands, hands)[:, None]
+        counts_then_zero = np.append(counts, 0)
+        #: The sum of the counts of each hand's items.
+        self.sizes: Array = counts_then_zero.take(self._dealt, mode="clip").sum(axis=0)
+
+    def hand(self, number: int) -> Array:
+        dealt = self._dealt[:, number]
+        return dealt if dealt[-1] < self._items else dealt[:-1]
+
+    def every_hand(self) -> Array:
+        dealt = self._dealt.T.reshape(-1)
+        return dealt[dealt < self._items]
+
+
+class Spread(Listed, Shuffled):
+    """Every window takes one block from every stretch of the visits, and mixes their rows."""
+
+    def __init__(self, visits: Visits, seed: str, *, windows: int, lanes: int, stride: int, start: int = 0) -> None:
+        self._deal = Deal(visits.counts, seed, windows)
+        super().__init__(start + offsets_of(self._deal.sizes))
+        self._visits = visits
+        self._seed = seed
+        self._lanes = lanes
+        self._digested: dict[int, Array] = {}
+        longest_hand = -(-len(visits.counts) // windows)
+        # NumPy sorts integers this narrow in one pass.
+        unturned_lanes = (np.arange(longest_hand) * stride % lanes).astype(np.uint16)
+        self._lineup = np.argsort(unturned_lanes, kind="stable")
+        self._lane_starts = offsets_of(np.bincount(unturned_lanes, minlength=lanes))
+
+    @classmethod
+    def whole(cls, visits: Visits, seed: str, window_blocks: int, lanes: int, stride: int = 1) -> Spread:
+        """An epoch of all these visits. With a stride of 1, this is ``spread-1``."""
+        windows = -(-len(visits.counts) // window_blocks)
+        return cls(visits, seed, windows=windows, lanes=lanes if windows > 1 else 1, stride=stride)
+
+    def blocks(self) -> Array:
+        """The blocks in the order that windows take them."""
+        return self._visits.blocks[self._deal.every_hand()]
+
+    def window(self, number: int) -> Array:
+        if number in self._digested:
+            return self._digested.pop(number)
+        start, stop = self.bounds(number)
+        size = stop - start
+        if size == 0:
+            return np.zeros(0, np.int64)
+        # One key for each row, and a last one for the turn.
+        keys = raw_keys(derive(self._seed, "window", number), size + 1)
+        # Without the turn, a rank would get the same stretches of the store in every window.
+        turn = int(keys[size]) % self._lanes
+        rows = self._visits.rows(self._lane_after_lane(self._deal.hand(number), turn))
+        return mix_lanes(rows, keys[:size], self._lanes, start)
+
+    def _lane_after_lane(self, visits: Array, turn: int) -> Array:
+        """Turning the lanes only changes where the line-up begins, so one sort serves every window."""
+        first = self._lane_starts[-turn % self._lanes]
+        lineup = np.concatenate([self._lineup[first:], self._lineup[:first]])
+        if len(visits) < len(lineup):
+            lineup = lineup[lineup < len(visits)]
+        return visits[lineup]
+
+    def _first_window(self) -> Array:
+        rows = self._digested[0] = self.window(0)  # the loader asks for it next
+        return rows
+
+
+def lane_stride(lanes: int) -> int:
+    """How many lanes apart ``spread-2`` puts neighbouring blocks of a window.
+
+    A batch that is smaller than the lane count comes from neighbouring lanes, so those must hold distant blocks.
+    """
+    stride = lanes * _GOLDEN_SECTION // 1000
+    while math.gcd(stride, lanes) != 1:  # or some lanes would get no block
+        stride += 1
+    return stride
+
+
+def stretch_at(starts: Array, position: int) -> int:
+    """The last of some ascending starts that is not after a position."""
+    return int(np.searchsorted(starts, position, side="right")) - 1
+
+
+def epoch_seed(algorithm: str, seed: int, split: str, epoch: int) -> str:
+    return derive(algorithm, seed, split, epoch)

@@ -1,0 +1,103 @@
+"""Epochs over segments. Where those are longer than one visit, a group of windows is planned at a time."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+
+import numpy as np
+
+from zarrloader.arrays import Array, offsets_of
+from zarrloader.order.epochs import Deal, Epoch, Shuffled, Spread, StoreOrder, lane_stride, stretch_at
+from zarrloader.order.keys import derive
+from zarrloader.order.segments import Segments
+
+
+def spread_2(segments: Segments, seed: str, window_blocks: int, lanes: int) -> Shuffled:
+    if segments.length == 1:
+        return Spread.whole(segments.every_visit(), seed, window_blocks, lanes, lane_stride(lanes))
+    return GroupedSpread(segments, seed, window_blocks, lanes)
+
+
+def store_order(segments: Segments, window_blocks: int) -> Epoch:
+    if segments.length == 1:
+        return StoreOrder(segments.every_visit(), window_blocks)
+    return GroupedStoreOrder(segments, window_blocks)
+
+
+class Grouped(Epoch):
+    """A group has a segment for each block of a window, and so a window for each visit of a segment.
+
+    The segments' counts say where every group starts. Only the group in use is looked into.
+    """
+
+    def __init__(self, segments: Segments, group_starts: Array, windows: int) -> None:
+        self._segments = segments
+        self._group_starts = group_starts
+        self._in_use: tuple[int, Epoch] | None = None
+        self.size = int(group_starts[-1])
+        self.windows = windows
+
+    @abstractmethod
+    def _plan(self, group: int, start: int) -> Epoch:
+        """A group's windows, the first of which begins at the position ``start``."""
+
+    def _group(self, group: int) -> Epoch:
+        in_use = self._in_use
+        if in_use is None or in_use[0] != group:
+            in_use = self._in_use = None  # frees one group before the next is made
+            in_use = self._in_use = group, self._plan(group, int(self._group_starts[group]))
+        return in_use[1]
+
+    def bounds(self, number: int) -> tuple[int, int]:
+        group, within = divmod(number, self._segments.length)
+        return self._group(group).bounds(within)
+
+    def window(self, number: int) -> Array:
+        group, within = divmod(number, self._segments.length)
+        return self._group(group).window(within)
+
+    def window_at(self, position: int) -> int:
+        if position >= self.size:
+            return self.windows
+        group = stretch_at(self._group_starts, position)
+        return group * self._segments.length + self._group(group).window_at(position)
+
+
+class GroupedStoreOrder(Grouped):
+    """The windows of ``StoreOrder``."""
+
+    def __init__(self, segments: Segments, window_blocks: int) -> None:
+        offsets = offsets_of(segments.counts)
+        group_starts = np.append(offsets[:-1:window_blocks], offsets[-1])
+        super().__init__(segments, group_starts, windows=-(-segments.visits // window_blocks))
+        self._window_blocks = window_blocks
+
+    def _plan(self, group: int, start: int) -> Epoch:
+        first = group * self._window_blocks
+        stop = min(first + self._window_blocks, len(self._segments.counts))
+        return StoreOrder(self._segments.visits_in(np.arange(first, stop)), self._window_blocks, start)
+
+
+class GroupedSpread(Grouped, Shuffled):
+    """Every group takes one segment from every stretch of the store, and each of its windows a block of each."""
+
+    def __init__(self, segments: Segments, seed: str, window_blocks: int, lanes: int) -> None:
+        groups = -(-len(segments.counts) // window_blocks)
+        self._deal = Deal(segments.counts, seed, groups)
+        super().__init__(segments, offsets_of(self._deal.sizes), windows=groups * segments.length)
+        self._seed = seed
+        self._lanes = lanes
+
+    def _plan(self, group: int, start: int) -> Epoch:
+        return Spread(
+            self._segments.visits_in(self._deal.hand(group)),
+            derive(self._seed, "group", group),
+            windows=self._segments.length,
+            lanes=self._lanes,
+            stride=lane_stride(self._lanes),
+            start=start,
+        )
+
+    def blocks(self) -> Array:
+        """The first block of each segment, in the order that groups take them."""
+        return self._segments.first_blocks[self._deal.every_hand()]

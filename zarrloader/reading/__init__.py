@@ -1,0 +1,1 @@
+"""Ids of samples to their rows: plans, memory, the scheduler and its threads."""

@@ -1,0 +1,149 @@
+"""How a loader spends its memory, worked out from sizes alone."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, repeat
+from typing import NamedTuple
+
+DEFAULT_MEMORY = 512 << 20
+
+#: One allocation, over all fields. It is also the most that a batch keeps alive when the caller holds on to it.
+_PIECE_BYTES = 8 << 20
+_FEWEST_PIECES = 32
+#: Collating several batches as one group saves hand-offs of the GIL.
+_MOST_BATCHES_IN_GROUP = 64
+#: Groups that threads keep collated, to ride out the time in which they cannot get the GIL.
+_READY_BYTES = 128 << 20
+_MOST_READY_GROUPS = 16
+#: Beside those that are ready, the consumer has one group and may not have dropped the one before.
+_GROUPS_WITH_CONSUMER = 2
+
+#: The most that each of these gets of the memory.
+_CACHED_SPLIT_SHARE = 1 / 2
+_CACHED_FIELDS_SHARE = 1 / 8
+_EXPANDED_SHARE = 1 / 3
+#: Where the order leaves the size of a load open, so many fit the memory.
+_FREE_LOADS = 4
+#: Rows that are cached need to be copied only a little ahead.
+_AHEAD_OF_CACHED_BYTES = 128 << 20
+#: What planning takes for each row of a window, and a cached split for each row's number.
+_PLANNING_BYTES = 64
+NUMBER_BYTES = 8
+#: What a sample of several rows takes besides, while its rows are found.
+ROW_FINDING_BYTES = 24
+#: Planning a load may take this share of the memory. It matters for rows of a few bytes.
+_PLANNING_SHARE = 1 / 16
+#: So much planning goes unnoticed beside the interpreter.
+_SLIGHT_PLANNING_BYTES = 32 << 20
+
+
+class Demand(NamedTuple):
+    """What a pass asks of one rank."""
+
+    batch_size: int
+    #: In a batch, on average, with sparse rows as they are.
+    row_bytes: float
+    #: The same when the windows were sized, before any append.
+    first_row_bytes: float
+    #: What a row takes besides once it is dense.
+    expanded_bytes: int
+    split_rows: int
+    #: The rows that have to be read together so that no chunk is read twice. 0 if any number will do.
+    window_rows: int
+    #: Whether each batch is collated by itself, because that may be slow or may fail.
+    batches_apart: bool
+    threads: int
+
+
+@dataclass(frozen=True)
+class Budget:
+    #: What it was planned for: the memory that was asked for, or more if that cannot be done.
+    memory: int
+    #: For the rows that are being read or are waiting for the consumer.
+    ahead_bytes: int
+    #: The rows of a load, if windows need not be read whole.
+    load_rows: int | None
+    batches_in_group: int
+    piece_rows: int
+    #: 0 if windows need not be read whole.
+    pieces_in_window: int
+    ready_groups: int
+
+    def load_sizes(self) -> Iterator[int] | None:
+        """A small load gives the first batch soon, and large ones keep the threads busy. None means whole windows."""
+        most = self.load_rows
+        return (
+            None
+            if most is None
+            else accumulate(repeat(2), lambda size, by: min(by * size, most), initial=self.piece_rows)
+        )
+
+
+def default_memory(window_bytes: float) -> int:
+    """One window is read while the other is handed out."""
+    return max(DEFAULT_MEMORY, int(2 * window_bytes))
+
+
+def caches_split(memory: int, split_rows: int, row_bytes: float) -> bool:
+    return split_rows * (row_bytes + NUMBER_BYTES) <= _CACHED_SPLIT_SHARE * memory
+
+
+def window_fits_beside(memory: int, cached_rows: int, row_bytes: float, window_rows: int, window_bytes: float) -> bool:
+    planning = window_rows * (_PLANNING_BYTES + ROW_FINDING_BYTES)
+    batches = _EXPANDED_SHARE * memory / 2
+    return cached_rows * (row_bytes + NUMBER_BYTES) + planning + window_bytes + batches <= memory
+
+
+def fitting_fields(memory: int, sizes: Sequence[float]) -> int:
+    """How many of the fields, smallest first, can be cached whole."""
+    room = _CACHED_FIELDS_SHARE * min(memory, DEFAULT_MEMORY)
+    for count, size in enumerate(sizes):
+        room -= size
+        if room < 0:
+            return count
+    return len(sizes)
+
+
+def plan_budget(memory: int, demand: Demand, split_is_cached: bool, held_bytes: float) -> Budget:
+    batch_bytes = max(1, math.ceil(demand.row_bytes * demand.batch_size))
+    expanded_batch = demand.expanded_bytes * demand.batch_size
+    piece_bytes = min(_PIECE_BYTES, memory // _FEWEST_PIECES)
+    batches_in_pass = max(1, -(-demand.split_rows // demand.batch_size))
+
+    most_in_group = 1 if demand.batches_apart else min(_MOST_BATCHES_IN_GROUP, batches_in_pass)
+    batches_in_group = max(1, min(most_in_group, piece_bytes // (batch_bytes + expanded_batch)))
+    groups_in_pass = -(-batches_in_pass // batches_in_group)
+    most_planned_rows = int(_PLANNING_SHARE * max(memory, _SLIGHT_PLANNING_BYTES)) // _PLANNING_BYTES
+    most_piece_rows = min(most_planned_rows, piece_bytes * demand.batch_size // batch_bytes)
+    groups_in_piece = max(1, min(groups_in_pass, most_piece_rows // (demand.batch_size * batches_in_group)))
+    piece_rows = demand.batch_size * batches_in_group * groups_in_piece
+    one_piece = math.ceil(min(piece_rows, demand.split_rows) * demand.row_bytes)
+
+    expanded_group = min(demand.batch_size * batches_in_group, demand.split_rows) * demand.expanded_bytes
+    group_bytes = batch_bytes * batches_in_group + expanded_group
+    ready_groups = max(demand.threads + 1, min(_MOST_READY_GROUPS, _READY_BYTES // group_bytes))
+    if expanded_group:
+        fitting = int(_EXPANDED_SHARE * memory / expanded_group)
+        ready_groups = max(1, min(ready_groups, fitting - _GROUPS_WITH_CONSUMER))
+    fixed = int(held_bytes) + expanded_group * (ready_groups + _GROUPS_WITH_CONSUMER)
+
+    window_rows = 0 if split_is_cached else demand.window_rows
+    # The consumer still has a piece of one window when the next is read.
+    least_ahead = int(window_rows * min(demand.row_bytes, demand.first_row_bytes)) + 2 * one_piece
+    planning = demand.window_rows * _PLANNING_BYTES
+    ahead = max(least_ahead, memory - fixed - planning)
+    if split_is_cached:
+        ahead = max(least_ahead, min(ahead, _AHEAD_OF_CACHED_BYTES))
+    pieces_in_load = max(1, min(ahead // _FREE_LOADS // max(1, one_piece), most_planned_rows // piece_rows))
+    return Budget(
+        memory=max(memory, fixed + least_ahead + max(0, planning - _SLIGHT_PLANNING_BYTES)),
+        ahead_bytes=ahead,
+        load_rows=None if window_rows else pieces_in_load * piece_rows,
+        batches_in_group=batches_in_group,
+        piece_rows=piece_rows,
+        pieces_in_window=min(window_rows // piece_rows, ahead // max(1, one_piece)),
+        ready_groups=ready_groups,
+    )

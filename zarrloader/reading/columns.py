@@ -1,0 +1,179 @@
+"""How the rows of each layout lie in stored arrays, and how they get into memory."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from zarrloader.arrays import Array, DType
+from zarrloader.batches.spec import BATCH_CODES
+from zarrloader.kernel.plan import Widening
+from zarrloader.rows import Csr, Dense, Rows
+from zarrloader.store.layouts import RaggedLayout
+from zarrloader.store.reader import ArrayReader
+from zarrloader.store.schema import Field
+from zarrloader.store.store import Store
+
+#: The offsets of four million rows.
+_HELD_BYTES = 32 << 20
+#: SciPy takes no narrower indices.
+_INDEX = np.dtype(np.int32)
+
+
+class ValueArray(NamedTuple):
+    """One of the stored arrays that hold a field's values, and its type in batches."""
+
+    reader: ArrayReader
+    dtype: DType
+
+    @property
+    def widening(self) -> Widening:
+        return Widening.between(self.reader.spec.dtype, self.dtype)
+
+    @property
+    def entry_bytes(self) -> int:
+        """In a batch."""
+        spec = self.reader.spec
+        return spec.row_bytes * self.dtype.itemsize // spec.dtype.itemsize
+
+
+class Extents(NamedTuple):
+    """The entries that ascending rows have in a field's value arrays."""
+
+    starts: Array
+    #: None if each row is one entry.
+    stops: Array | None
+
+
+class Column:
+    """A field in arrays of numbers, which are all that the kernel can copy. Here each row is one entry."""
+
+    #: On average.
+    entries_per_row: float = 1
+
+    def __init__(self, store: Store, field: Field) -> None:
+        self.field = field
+        #: A row has the same entries in each.
+        self.arrays = [ValueArray(store.arrays[field.name], BATCH_CODES if field.kind == "category" else field.dtype)]
+
+    @property
+    def readers(self) -> list[ArrayReader]:
+        return [array.reader for array in self.arrays]
+
+    @property
+    def row_bytes(self) -> float:
+        """In a batch, on average."""
+        return self.entries_per_row * sum(array.entry_bytes for array in self.arrays)
+
+    @property
+    def first_row_bytes(self) -> float:
+        """The same before any append, which is what windows were sized for."""
+        return self.row_bytes
+
+    def extents(self, ascending: Array) -> Extents:
+        return Extents(ascending, None)
+
+    def container(self, values: Sequence[Array], offsets: Array, rows: Array) -> Rows:
+        """The rows with these numbers, around the bytes of each array. Rows of several entries need ``offsets``."""
+        return Dense(values[0].view(self.arrays[0].dtype).reshape(-1, *self.field.shape))
+
+
+class _SmallArray:
+    """An array with a few numbers for each row. It is read only once if it is small."""
+
+    def __init__(self, reader: ArrayReader) -> None:
+        self._reader = reader
+        self._whole: Array | None = None
+
+    def take(self, rows: Array) -> Array:
+        if len(self._reader) * self._reader.spec.row_bytes > _HELD_BYTES:
+            return self._reader.take(rows)
+        if self._whole is None:
+            self._whole = self._reader.slice()
+        return self._whole[rows]
+
+
+class UnevenColumn(Column):
+    """Its rows differ in their number of entries, and are found through offsets."""
+
+    def __init__(self, store: Store, field: Field, arrays: list[ValueArray], offsets: ArrayReader) -> None:
+        self.field, self.arrays = field, arrays
+        self.entries_per_row = store.entries_per_row(field)
+        self._offsets = _SmallArray(offsets)
+        self._rows, self._first_rows = store.rows, store.catalogue.history[0].rows
+
+    @cached_property
+    def first_row_bytes(self) -> float:
+        if self._first_rows == self._rows:
+            return self.row_bytes
+        (entries,) = self._offsets.take(np.array([self._first_rows]))
+        return float(entries / max(1, self._first_rows) * sum(array.entry_bytes for array in self.arrays))
+
+    def extents(self, ascending: Array) -> Extents:
+        return Extents(*self._offsets.take(np.concatenate([ascending, ascending + 1])).reshape(2, -1))
+
+
+class SparseColumn(UnevenColumn):
+    """The rows stay sparse until their batch is due."""
+
+    def __init__(self, store: Store, field: Field, gets_new_indices: bool) -> None:
+        """Choosing features makes new indices, so until then they can stay as narrow as they are stored."""
+        data, indices, indptr = (store.arrays[spec.path] for spec in store.specs(field))
+        index_type = indices.spec.dtype if gets_new_indices else _INDEX
+        super().__init__(store, field, [ValueArray(data, field.dtype), ValueArray(indices, index_type)], indptr)
+
+    def container(self, values: Sequence[Array], offsets: Array, rows: Array) -> Rows:
+        data, indices = values
+        return Csr(data.view(self.field.dtype), indices.view(self.arrays[1].dtype), offsets, self.field.shape[0])
+
+
+class RaggedColumn(UnevenColumn):
+    """Images and sounds stay encoded until their batch is due."""
+
+    def __init__(self, store: Store, field: Field) -> None:
+        values, offsets, *shapes = (store.arrays[spec.path] for spec in store.specs(field))
+        super().__init__(store, field, [ValueArray(values, field.dtype)], offsets)
+        self._layout = RaggedLayout(field)
+        self._shapes = _SmallArray(shapes[0]) if shapes else None
+
+    def container(self, values: Sequence[Array], offsets: Array, rows: Array) -> Rows:
+        entries = values[0].view(self.field.dtype).reshape(-1, *self._layout.entry_shape)
+        return self._layout.rows_of(entries, offsets, self._shapes.take(rows) if self._shapes else None)
+
+
+class TextColumn:
+    """Strings are Python objects, so the kernel cannot copy them."""
+
+    def __init__(self, store: Store, field: Field) -> None:
+        self.field, self.readers = field, [store.arrays[field.name]]
+        self.row_bytes = self.first_row_bytes = store.row_bytes(field)
+        self._lock = threading.Lock()
+        self._is_cached = False
+        self._cached_rows: Array | None = None
+        self._cached_values: Array | None = None
+
+    def cache(self, rows: Array | None) -> None:
+        """Read these ascending rows, or all, only once. No others will be asked for."""
+        self._is_cached, self._cached_rows = True, rows
+
+    def take(self, rows: Array) -> Array:
+        (reader,), cached = self.readers, self._cached_rows
+        if not self._is_cached:
+            return reader.take(rows)
+        with self._lock:
+            if self._cached_values is None:
+                self._cached_values = reader.slice() if cached is None else reader.take(cached)
+        return self._cached_values[rows if cached is None else np.searchsorted(cached, rows)]
+
+
+AnyColumn = Column | TextColumn
+
+
+def column_of(store: Store, field: Field, has_chosen_features: bool) -> AnyColumn:
+    if field.layout == "sparse":
+        return SparseColumn(store, field, has_chosen_features)
+    return (TextColumn if field.kind == "text" else RaggedColumn if field.layout == "ragged" else Column)(store, field)

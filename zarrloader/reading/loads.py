@@ -1,0 +1,275 @@
+"""A load is some samples of a pass that are read together. Its plan scatters their rows straight into their batches."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import chain, pairwise
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from zarrloader import kernel
+from zarrloader.arrays import TEXT, Array, offsets_of, spans
+from zarrloader.batches.memory import Recycler
+from zarrloader.batches.source import ROW_PLACES
+from zarrloader.batches.spec import PLACE, BatchSpec
+from zarrloader.kernel.plan import Job, Placement, Ranges
+from zarrloader.order.steps import Steps
+from zarrloader.reading.columns import Column, UnevenColumn
+from zarrloader.reading.scheduler import Load, Piece
+from zarrloader.reading.setup import ReadSetup
+from zarrloader.rows import Dense, Text
+from zarrloader.store.reads import REQUEST_BYTES, Read, Reading
+from zarrloader.store.schema import ROW
+from zarrloader.text import format_size
+from zarrloader.timings import Timings
+
+#: For the source of a mix: how many of the rank's samples come before each of its own in the mix's pass.
+SLOT = "_slot"
+
+#: Where rows differ in size, pieces do too. Nearly all fit an allocation that is this much larger than the average.
+_UNEVEN_PIECES = 1.05
+#: Windows differ a little in size. One is divided only if it is larger than the budget by more than this factor.
+_TOLERATED_EXCESS = 1.1
+#: Requests to a bucket mostly wait, so many are in flight, as long as their bytes stay within bounds.
+_REQUESTS_IN_FLIGHT = 48
+_BYTES_IN_FLIGHT = 96 << 20
+#: The share of the memory that the kernel's threads may use for chunks on their way. Only very large rows need it.
+_SCRATCH_SHARE = 1 / 4
+
+
+class Wanted(NamedTuple):
+    """The samples of one load."""
+
+    ids: Array
+    steps: Steps
+    #: How many of the rank's samples come before them in the pass.
+    before: int
+    ends_pass: bool
+    #: See ``SLOT``. They ascend.
+    slots: Array | None = None
+
+    def places(self) -> Array:
+        """The epoch and the position of each sample."""
+        positions = self.steps.positions(self.before, self.before + len(self.ids))
+        return np.stack([np.full_like(positions, self.steps.epoch), positions], axis=1)
+
+    def divided(self, parts: int) -> Iterator[Wanted]:
+        for start, stop in spans(0, len(self.ids), -(-len(self.ids) // parts)):
+            slots = None if self.slots is None else self.slots[start:stop]
+            ends_pass = self.ends_pass and stop == len(self.ids)
+            yield Wanted(self.ids[start:stop], self.steps, self.before + start, ends_pass, slots)
+
+
+class SharedBuffer(Protocol):
+    """The memory of one field in the batches of a mix, into which its sources can read."""
+
+    recycler: Recycler
+
+    def targets(self, epoch: int, slots: Array) -> tuple[tuple[Array, ...], Array]:
+        """The memory that these slots lie in, and the place of each in it."""
+
+
+class _ColumnPlan(NamedTuple):
+    column: Column
+    #: Their places count through the load's own pieces.
+    ranges: Ranges
+    #: The entries before each of the load's rows, and all of them. It is empty if each row is one entry.
+    offsets: Array
+    #: The entries of each piece.
+    entries: list[int]
+
+
+class LoadPlan:
+    """Its tasks may run in any order, and side by side. The first to do so takes the memory."""
+
+    def __init__(self, planner: LoadPlanner, wanted: Wanted) -> None:
+        self._planner, self._setup, self._wanted = planner, planner.setup, wanted
+        ids, before, samples = wanted.ids, wanted.before, planner.setup.samples
+        self._about = {} if wanted.slots is None else {SLOT: wanted.slots}
+        if samples.rows_in_sample is None or not len(ids):
+            # Pieces are counted from the start of the pass, so that a group is in two only at the edge of a load.
+            cuts = spans(before, before + len(ids), planner.budget.piece_rows)
+            self._rows = ids
+            self._row_edges = self._sample_edges = [0, *(stop - before for _, stop in cuts)]
+        else:  # the samples share rows, so those are read once, into one piece, and copied to their batches later
+            self._rows, self._about[ROW_PLACES] = samples.rows_to_read(ids)
+            self._row_edges, self._sample_edges = [0, len(self._rows)], [0, len(ids)]
+        self._ascending, places = _sorted_with_places(self._rows)
+        self._columns = [self._plan_column(column, places) for column in planner.setup.numeric]
+        sizes = enumerate(np.diff(self._sample_edges).tolist())
+        self.pieces = [Piece(count, self._piece_bytes(number), {}) for number, count in sizes]
+        #: Each has a column, the number of one of its arrays, and a read of that.
+        self._from_files: list[tuple[Column, int, Read]] = []
+        self._requests: list[tuple[Column, int, Read]] = []
+        self._lock = threading.Lock()
+        self._placements: dict[Column, list[Placement]] | None = None
+
+    def _plan_column(self, column: Column, places: Array) -> _ColumnPlan:
+        cache = self._setup.cache
+        starts, stops = cache.extents(column, self._ascending) if column in cache else column.extents(self._ascending)
+        if stops is None:
+            return _ColumnPlan(column, Ranges(starts, None, places), places[:0], np.diff(self._row_edges).tolist())
+        sizes = np.empty(len(places), np.int64)
+        sizes[places] = stops - starts
+        offsets = offsets_of(sizes)
+        entries = np.diff(offsets[self._row_edges]).tolist()
+        return _ColumnPlan(column, Ranges(starts, stops, offsets[places]), offsets, entries)
+
+    def _piece_bytes(self, number: int) -> int:
+        size = int((self._row_edges[number + 1] - self._row_edges[number]) * self._planner.other_row_bytes)
+        for plan in self._columns:
+            for array, recycler in zip(plan.column.arrays, self._planner.recyclers[plan.column]):
+                size += recycler.footprint(plan.entries[number] * array.entry_bytes)
+        return size
+
+    def locate(self) -> int:
+        """Find the chunks, and return the number of tasks: one for each request, and one for everything else."""
+        for column, ranges, _, _ in self._columns:
+            for number, reader in enumerate([] if column in self._setup.cache else column.readers):
+                for read in reader.plan(reader.chunks_of(ranges.starts, ranges.stops)):
+                    (self._from_files if read.located else self._requests).append((column, number, read))
+        return 1 + len(self._requests)
+
+    def run(self, task: int) -> None:
+        reading = self._planner.reading
+        with self._lock:
+            if self._placements is None:
+                self._placements = {plan.column: self._allocate(plan) for plan in self._columns}
+            placements = self._placements
+        reads = self._from_files if task == 0 else [self._requests[task - 1]]
+        copies = self._without_reading(placements, reading) if task == 0 else []
+        reading.run([(read, placements[column][number]) for column, number, read in reads], copies)
+
+    def _allocate(self, plan: _ColumnPlan) -> list[Placement]:
+        column, ranges, wanted = plan.column, plan.ranges, self._wanted
+        if (buffer := self._planner.shared.get(column.field.name)) and wanted.slots is not None and len(wanted.ids):
+            targets, places = buffer.targets(wanted.steps.epoch, wanted.slots)
+            return [Placement(ranges._replace(places=places[ranges.places]), targets, column.arrays[0].widening)]
+        placements = []
+        for array, recycler in zip(column.arrays, self._planner.recyclers[column]):
+            entry_bytes = array.entry_bytes
+            targets = tuple(recycler.take(entries * entry_bytes) for entries in plan.entries)
+            placements.append(Placement(ranges, targets, array.widening))
+        for number, (piece, (start, stop)) in enumerate(zip(self.pieces, pairwise(self._row_edges))):
+            offsets = plan.offsets[start : stop + 1]
+            values = [placement.targets[number] for placement in placements]
+            piece.content[column.field.name] = column.container(values, offsets - offsets[:1], self._rows[start:stop])
+        return placements
+
+    def _without_reading(self, placements: dict[Column, list[Placement]], reading: Reading) -> list[Job]:
+        """Fill in what the kernel has no part in, and give its jobs on rows that are cached."""
+        setup, spec = self._setup, self._planner.spec
+        about = self._about | ({ROW: self._wanted.ids} if spec.return_rows else {})
+        for name, values in (about | ({PLACE: self._wanted.places()} if spec.is_random else {})).items():
+            self._share_out(name, Dense(values), self._sample_edges)
+        for text in setup.texts:
+            texts = text.take(self._rows) if len(self._rows) else np.empty(0, TEXT)
+            self._share_out(text.field.name, Text(texts), self._row_edges)
+        setup.cache.fill(self._ascending, reading)
+        cached = [column for column in setup.numeric if column in setup.cache]
+        return [job for column in cached for job in setup.cache.copies(column, placements[column])]
+
+    def _share_out(self, name: str, rows: Dense, edges: list[int]) -> None:
+        for piece, (start, stop) in zip(self.pieces, pairwise(edges)):
+            piece.content[name] = rows[start:stop]
+
+
+def _sorted_with_places(rows: Array) -> tuple[Array, Array]:
+    return (rows, np.arange(len(rows))) if (rows[1:] > rows[:-1]).all() else kernel.sort_with_places(rows)
+
+
+class LoadPlanner:
+    """Plans one store's loads, one after another, and owns the memory that they take turns with.
+
+    The ``shared`` fields of a mix go straight to its batches, so the pieces of these loads lack them.
+    """
+
+    def __init__(
+        self,
+        setup: ReadSetup,
+        spec: BatchSpec,
+        wanted: Iterator[Wanted],
+        timings: Timings,
+        shared: Mapping[str, SharedBuffer] | None = None,
+    ) -> None:
+        self.setup, self.spec, self.budget, self.shared = setup, spec, setup.budget, shared or {}
+        self.threads = self._reading_threads()
+        self.reading = Reading(setup.threads, timings, setup.direct, int(_SCRATCH_SHARE * setup.budget.memory))
+        self.other_row_bytes = setup.row_bytes - sum(column.row_bytes for column in setup.numeric)
+        self.recyclers = {column: self._recyclers(column) for column in setup.numeric}
+        self._timings, self._wanted = timings, wanted
+        self._parts: deque[Wanted] = deque()
+        #: The size of the largest window that had to be read in parts.
+        self._divided_bytes = 0
+        self._has_planned = False
+
+    def _reading_threads(self) -> int:
+        store = self.setup.samples.store
+        if store.storage.remote:
+            chunks = (reader.spec.chunk_bytes for column in self.setup.columns for reader in column.readers)
+            return max(2, min(_REQUESTS_IN_FLIGHT, _BYTES_IN_FLIGHT // max([REQUEST_BYTES, *chunks])))
+        # Files are read one load at a time, by threads that the kernel starts.
+        return self.setup.threads if store.cached else 1
+
+    def _recyclers(self, column: Column) -> list[Recycler]:
+        entries = min(self.budget.piece_rows, self.setup.samples.rows) * column.entries_per_row
+        entries *= _UNEVEN_PIECES if isinstance(column, UnevenColumn) else 1
+        idle_entries = column.entries_per_row * self.budget.ahead_bytes / max(1, self.setup.row_bytes)
+        sizes = (array.entry_bytes for array in column.arrays)
+        return [Recycler(math.ceil(entries) * size, int(idle_entries * size), self.spec.allocate) for size in sizes]
+
+    def stock_up(self, stopped: threading.Event) -> None:
+        """While the first window is planned, another core can get its memory from the operating system."""
+        own = (each for column, each in self.recyclers.items() if column.field.name not in self.shared)
+        recyclers = [*chain(*own), *(buffer.recycler for buffer in self.shared.values())]
+        with suppress(Exception):  # the load will ask for it again, and report what goes wrong
+            for _ in range(0 if self.setup.samples.rows_in_sample else self.budget.pieces_in_window):
+                if self._has_planned or stopped.is_set():
+                    return
+                for recycler in recyclers:
+                    recycler.stock()
+
+    def stop(self) -> None:
+        self.reading.stop()
+
+    def notices(self) -> list[str]:
+        said = self.setup.notices()
+        if self._divided_bytes:
+            said.append(
+                f"Windows of up to {format_size(self._divided_bytes)} do not fit the loader's memory, so each "
+                "is read in parts, which is slower. Raise memory, or run `zarrloader split REPO --window 256MB`."
+            )
+        if self._timings.direct_refused and self.setup.resources.io == "direct":
+            cause = "is not possible on this file system" if kernel.COMPILED else "needs the compiled kernel"
+            said.append(f'io="direct" {cause}, so reads go through the page cache.')
+        return said
+
+    def next_load(self) -> Load:
+        with self._timings.of("planning"):
+            wanted = self._parts.popleft() if (is_a_part := bool(self._parts)) else next(self._wanted)
+            plan = LoadPlan(self, wanted)
+            if not is_a_part and (parts := self._parts_needed(plan, wanted)) > 1:
+                self._parts.extend(wanted.divided(parts))
+                plan = LoadPlan(self, wanted := self._parts.popleft())
+            tasks = plan.locate()
+        self._has_planned = True
+        return Load(plan, plan.pieces, tasks, wanted.ends_pass)
+
+    def _parts_needed(self, plan: LoadPlan, wanted: Wanted) -> int:
+        budget, rows_in_sample = self.budget, self.setup.samples.rows_in_sample
+        size = sum(piece.bytes for piece in plan.pieces)
+        # Where samples share rows a load is one piece, which the consumer still has when the next is read.
+        room = budget.ahead_bytes if budget.load_rows is None and not rows_in_sample else budget.ahead_bytes // 2
+        most = len(wanted.ids) if rows_in_sample else len(plan.pieces)
+        if not self.setup.may_outgrow_windows or size <= _TOLERATED_EXCESS * room or most < 2:
+            return 1
+        if budget.load_rows is None:
+            self._divided_bytes = max(self._divided_bytes, size)
+        # Once they are in different parts, shuffled samples share few of their rows.
+        apart = len(wanted.ids) * rows_in_sample * self.setup.row_bytes if rows_in_sample else size
+        return min(most, math.ceil(max(size, apart) / room))

@@ -1,0 +1,276 @@
+"""The reader of a mix. Each store is read ahead by itself, and its samples go to their slots in the mix's batches."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from zarrloader.arrays import TEXT, Array
+from zarrloader.batches.memory import Recycler
+from zarrloader.batches.source import Gatherer, Part
+from zarrloader.batches.spec import PLACE, STORE, BatchSpec, Gathered
+from zarrloader.order.epochs import Epoch, Rewritten
+from zarrloader.order.interleaving import Cursor, sources_and_turns, turns_of
+from zarrloader.order.steps import Steps
+from zarrloader.reading.budget import Budget, Demand, plan_budget
+from zarrloader.reading.loads import SLOT, LoadPlanner, Wanted
+from zarrloader.reading.prefetch import Prefetcher
+from zarrloader.reading.reader import Passes, StoreReader, in_loads, recut
+from zarrloader.reading.scheduler import Load, Piece
+from zarrloader.reading.setup import Resources, expanded_bytes, usual_batch_size
+from zarrloader.rows import Dense, Rows, as_rows, concatenate
+from zarrloader.store.schema import ROW, Field, sample_bytes
+from zarrloader.timings import Timings
+
+#: For the mixed batches, beside what each store's reader holds.
+_MEMORY = 256 << 20
+_PIECES_AHEAD = 6
+#: Reading straight into the batches may take this much more memory than the stores' readers would by themselves.
+_MOST_GROWTH = 1.25
+#: The stores' readers look ahead through the same windows of the mix, so some are kept.
+_KEPT_WINDOWS = 48
+#: One window of a light source lasts for very many positions. It is read in parts, rather than planning them all.
+_MOST_POSITIONS_IN_LOAD = 1 << 23
+
+
+class MixSource(NamedTuple):
+    reader: StoreReader
+    #: Gives the source's own order of an epoch.
+    order_of: Callable[[int], Epoch]
+    #: Of the mix's samples.
+    share: float
+
+
+class MixReader:
+    def __init__(self, sources: Sequence[MixSource], resources: Resources) -> None:
+        self._sources, self._resources = sources, resources
+
+    def loads(self, spec: BatchSpec, passes: Passes, timings: Timings) -> MixLoads:
+        steps, order_of = passes.first, passes.order_of
+        passes = passes._replace(order_of=lru_cache(2)(lambda epoch: _with_kept_windows(order_of(epoch))))
+        threads = self._resources.collating_threads(steps.world_size)
+        budget = self._budget(spec, steps, threads)
+        specs = [_spec_for(source.reader, spec) for source in self._sources]
+        setups = [source.reader.setup(own, steps) for source, own in zip(self._sources, specs)]
+        ahead_bytes = [setup.budget.ahead_bytes for setup in setups]
+        buffers = _buffers(spec, min(budget.piece_rows, steps.total), sum(ahead_bytes))
+        heavy = _heavy_sources([source.share for source in self._sources], ahead_bytes)
+        feeds = []
+        for number, (source, own, setup) in enumerate(zip(self._sources, specs, setups)):
+            as_stored = [f.name for f in own.fields if f in spec.fields and not source.reader.source.converts(f.name)]
+            shared = {name: buffers[name] for name in as_stored if name in buffers and number in heavy}
+            cursor = Cursor(source.order_of, setup.samples.rows)
+            planner = LoadPlanner(setup, own, _loads_of(number, cursor, passes, setup.budget), timings, shared)
+            feeds.append(_Feed(Prefetcher(planner, timings), source.reader.gatherer(spec)))
+        return MixLoads(spec, budget, threads, in_loads(passes, budget), feeds, buffers, timings)
+
+    def _budget(self, spec: BatchSpec, steps: Steps, threads: int) -> Budget:
+        """Each load is one piece, which the scheduler counts by its rows."""
+        even = [field for field in spec.fields if field.layout == "dense"]
+        uneven = [field.name for field in spec.fields if field not in even or field.kind == "text"]
+        row_bytes = sum(sample_bytes(field.shape, field.dtype) for field in even) + max(
+            sum(map(samples.store.row_bytes, samples.store.pick(uneven))) * (samples.rows_in_sample or 1)
+            for samples in (source.reader.source.samples for source in self._sources)
+        )
+        batch_size, apart = usual_batch_size(spec, steps.batch_size), spec.is_transformed or spec.decodes
+        demand = Demand(batch_size, row_bytes, row_bytes, expanded_bytes(spec), steps.total, 0, apart, threads)
+        budget = plan_budget(_MEMORY, demand, split_is_cached=False, held_bytes=0)
+        ready_rows = budget.ready_groups * budget.batches_in_group * batch_size
+        return replace(budget, load_rows=budget.piece_rows, ahead_bytes=_PIECES_AHEAD * budget.piece_rows + ready_rows)
+
+    def gatherer(self, spec: BatchSpec) -> None:
+        return None
+
+    def example(self, spec: BatchSpec, ids: Array) -> Part:
+        reader = self._sources[0].reader
+        samples = reader.gatherer(spec)(reader.example(spec, ids))
+        merged = _merged(spec, [(samples, np.arange(len(ids)))], len(ids), {})
+        return merged | {PLACE: samples[PLACE], STORE: Dense(np.zeros(len(ids), np.int64))}, 0, len(ids)
+
+    def close(self) -> None:
+        for source in self._sources:
+            source.reader.close()
+
+
+def _with_kept_windows(epoch: Epoch) -> Epoch:
+    return Rewritten(epoch, lru_cache(_KEPT_WINDOWS)(epoch.window))
+
+
+def _spec_for(reader: StoreReader, mixed: BatchSpec) -> BatchSpec:
+    """What is read from one store. The mix makes the batches, so this says that nothing is expanded."""
+    fields = tuple(reader.source.as_given(field.name) for field in mixed.fields)
+    return BatchSpec(fields, return_rows=mixed.return_rows, sparse=True)
+
+
+def _heavy_sources(shares: Sequence[float], ahead_bytes: Sequence[int]) -> list[int]:
+    """Those that read straight into the batches. That takes all the memory up to their last slot, which for a light
+    source is too much."""
+    chosen = sorted((source for source, share in enumerate(shares) if share), key=shares.__getitem__, reverse=True)
+    while chosen:
+        reach = max(ahead_bytes[source] / shares[source] for source in chosen)
+        if reach - sum(ahead_bytes[source] for source in chosen) <= (_MOST_GROWTH - 1) * sum(ahead_bytes):
+            break
+        chosen.pop()
+    return chosen
+
+
+def _loads_of(source: int, cursor: Cursor, passes: Passes, budget: Budget) -> Iterator[Wanted]:
+    """One store's loads, pass after pass. An empty one ends each pass."""
+    sizes, nothing = budget.load_sizes(), np.zeros(0, np.int64)
+    for steps in passes.steps():
+        for parts in _by_own_window(source, cursor, steps.shares(passes.order_of(steps.epoch))):
+            pairs = np.concatenate(parts)
+            for own in [pairs] if sizes is None else recut([pairs], sizes):
+                yield Wanted(own[:, 0].copy(), steps, 0, False, own[:, 1].copy())
+        yield Wanted(nothing, steps, 0, True, nothing)
+
+
+def _by_own_window(source: int, cursor: Cursor, windows: Iterator[Array]) -> Iterator[list[Array]]:
+    """For each of the source's own windows: the id and the slot of this rank's samples, in the order of their slots."""
+    parts: list[Array] = []
+    current, before, began = None, 0, 0
+    for mixed in windows:
+        turns, places = turns_of(source, mixed)
+        for window, ids in cursor.parts(turns):
+            if parts and (window != current or before - began > _MOST_POSITIONS_IN_LOAD):
+                yield parts
+                parts = []
+            if not parts:
+                current, began = window, before
+            own, places = places[: len(ids)], places[len(ids) :]
+            by_slot = np.argsort(own, kind="stable")
+            parts.append(np.stack([ids[by_slot], before + own[by_slot]], axis=1))
+        before += len(mixed)
+    if parts:
+        yield parts
+
+
+class _Buffer:
+    """A dense field's memory for each piece of the mix, from when a store first needs it until it is handed on."""
+
+    def __init__(self, field: Field, piece_rows: int, recycler: Recycler) -> None:
+        self._field, self._piece_rows, self.recycler = field, piece_rows, recycler
+        self._lock = threading.Lock()
+        self._waiting: dict[tuple[int, int], Array] = {}
+
+    def targets(self, epoch: int, slots: Array) -> tuple[tuple[Array, ...], Array]:
+        first, last = (slots[[0, -1]] // self._piece_rows).tolist()
+        size = self._piece_rows * sample_bytes(self._field.shape, self._field.dtype)
+        with self._lock:
+            keys = [(epoch, piece) for piece in range(first, last + 1)]
+            self._waiting |= {key: self.recycler.take(size) for key in keys if key not in self._waiting}
+            return tuple(self._waiting[key] for key in keys), slots - first * self._piece_rows
+
+    def hand_on(self, wanted: Wanted) -> Array:
+        """Call it once every store's rows of this piece have been read."""
+        (memory,), _ = self.targets(wanted.steps.epoch, np.array([wanted.before]))
+        with self._lock:
+            del self._waiting[wanted.steps.epoch, wanted.before // self._piece_rows]
+        return memory.view(self._field.dtype).reshape(self._piece_rows, *self._field.shape)[: len(wanted.ids)]
+
+
+def _buffers(spec: BatchSpec, piece_rows: int, most_idle_bytes: int) -> dict[str, _Buffer]:
+    fields = [field for field in spec.fields if field.layout == "dense" and field.dtype != TEXT]
+    sizes = [piece_rows * sample_bytes(field.shape, field.dtype) for field in fields]
+    recyclers = (Recycler(size, most_idle_bytes * size // sum(sizes), spec.allocate) for size in sizes)
+    return {field.name: _Buffer(field, piece_rows, recycler) for field, recycler in zip(fields, recyclers)}
+
+
+class _Feed:
+    """Hands over one store's samples by their slots."""
+
+    def __init__(self, prefetcher: Prefetcher, gatherer: Gatherer) -> None:
+        self.prefetcher, self.gatherer = prefetcher, gatherer
+        #: Where two of the store's windows meet, their samples alternate for a while, so several parts are held.
+        self._held: list[Part] = []
+
+    def take(self, count: int, stop_slot: int) -> list[Part]:
+        """The ``count`` samples that have not been taken and lie before a slot. It waits until they are read."""
+        taken, unseen, self._held = [], self._held, []
+        while count or unseen:
+            content, start, stop = unseen.pop(0) if unseen else self.prefetcher.take_group().parts[0]
+            edge = int(np.searchsorted(content[SLOT].to_dense(), stop_slot))
+            taken += [(content, start, edge)] if start < edge else []
+            self._held += [(content, edge, stop)] if edge < stop else []
+            count -= edge - start
+            del content  # its memory may be needed for the next
+        return taken
+
+
+class _Merge(NamedTuple):
+    """The plan of one of the mix's loads."""
+
+    loads: MixLoads
+    wanted: Wanted
+    parts: list[tuple[Gatherer, Part]]
+    content: Gathered
+
+    def run(self, task: int) -> None:
+        if len(self.wanted.ids):
+            self.content.update(self.loads.merged(self.wanted, self.parts))
+        self.parts.clear()  # the stores' readers reuse that memory
+
+
+class MixLoads:
+    def __init__(
+        self,
+        spec: BatchSpec,
+        budget: Budget,
+        threads: int,
+        wanted: Iterator[Wanted],
+        feeds: Sequence[_Feed],
+        buffers: dict[str, _Buffer],
+        timings: Timings,
+    ) -> None:
+        self.budget, self.threads = budget, threads
+        self._spec, self._wanted, self._feeds, self._buffers, self._timings = spec, wanted, feeds, buffers, timings
+
+    def stock_up(self, stopped: threading.Event) -> None:
+        """The stores' readers do that for themselves."""
+
+    def next_load(self) -> Load:
+        wanted = next(self._wanted)
+        for feed in self._feeds if wanted.before == 0 else ():
+            feed.prefetcher.begin_pass()
+            feed.prefetcher.start()
+        rows, stores = len(wanted.ids), sources_and_turns(wanted.ids)[0]
+        counts = zip(self._feeds, np.bincount(stores, minlength=len(self._feeds)).tolist())
+        parts = [(feed.gatherer, part) for feed, count in counts for part in feed.take(count, wanted.before + rows)]
+        plan = _Merge(self, wanted, parts, {STORE: Dense(stores)})
+        return Load(plan, [Piece(rows, rows, plan.content)] if rows else [], 1, wanted.ends_pass)
+
+    def merged(self, wanted: Wanted, parts: Sequence[tuple[Gatherer, Part]]) -> Gathered:
+        with self._timings.of("decoding"):
+            gathered = [gather(part) for gather, part in parts]
+            placed = [(samples, samples[SLOT].to_dense() - wanted.before) for samples in gathered]
+            memory = {name: buffer.hand_on(wanted) for name, buffer in self._buffers.items()}
+            content = _merged(self._spec, placed, len(wanted.ids), memory)
+        return content | ({PLACE: Dense(wanted.places())} if self._spec.is_random else {})
+
+    def notices(self) -> list[str]:
+        return [message for feed in self._feeds for message in feed.prefetcher.notices()]
+
+    def stop(self) -> None:
+        for feed in self._feeds:
+            feed.prefetcher.close()
+
+
+def _merged(spec: BatchSpec, placed: list[tuple[Gathered, Array]], count: int, memory: dict[str, Array]) -> Gathered:
+    """``placed`` has samples with their places. ``memory`` has the rows already that the samples lack."""
+    merged: dict[str, Rows] = {}
+    for field in (*spec.fields, *[Field(ROW, (), np.dtype(np.int64))] * spec.return_rows):
+        if field.layout != "dense":
+            in_turn = concatenate([samples[field.name] for samples, _ in placed])
+            merged[field.name] = in_turn[np.argsort(np.concatenate([places for _, places in placed]))]
+            continue
+        out = memory[field.name] if field.name in memory else np.empty((count, *field.shape), field.dtype)
+        for samples, places in placed:
+            if field.name in samples:
+                out[places] = samples[field.name].to_dense()
+        merged[field.name] = as_rows(out)
+    return merged

@@ -1,0 +1,164 @@
+"""Runs the scheduler's tasks on threads. No thread ever waits for another, except the consumer."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import groupby
+from time import perf_counter
+from typing import Any, Protocol
+
+from zarrloader.batches.collation import Collator
+from zarrloader.errors import UsageError
+from zarrloader.reading.budget import Budget
+from zarrloader.reading.scheduler import BatchGroup, CollateTask, Load, PlanTask, ReadTask, Scheduler, Task
+from zarrloader.reading.workers import Workers
+from zarrloader.timings import Timings
+
+#: `close` takes no lock, since the garbage collector may call it under any. So a waiting consumer looks this often.
+_POLL_SECONDS = 0.5
+
+
+class Loads(Protocol):
+    """Where a prefetcher's rows come from."""
+
+    budget: Budget
+    #: How many of the loads' tasks may run at once.
+    threads: int
+
+    def stock_up(self, stopped: threading.Event) -> None:
+        """Work that can be done while the first load is planned."""
+
+    def next_load(self) -> Load:
+        """Its plan has ``run(task)``."""
+
+    def notices(self) -> list[str]:
+        """What has come to light while reading."""
+
+    def stop(self) -> None:
+        """Make running tasks end soon."""
+
+
+class Prefetcher:
+    """Groups of rows from one place on, epoch after epoch, for as long as they are taken.
+
+    Without ``group_sizes`` and a ``collator``, it gives each piece as it was read.
+    """
+
+    def __init__(
+        self,
+        loads: Loads,
+        timings: Timings,
+        group_sizes: Iterator[list[int]] | None = None,
+        collator: Collator | None = None,
+        collating_threads: int = 0,
+    ) -> None:
+        self._pid = os.getpid()
+        self._loads = loads
+        self._timings = timings
+        self._collator = collator
+        depth = 0 if collator is None or collator.only_cuts else loads.budget.ready_groups
+        self._scheduler = Scheduler(group_sizes, loads.budget.ahead_bytes, depth)
+
+        self._stopped = threading.Event()
+        self._workers: dict[type, Workers] = {
+            PlanTask: Workers(1, self._stopped),
+            ReadTask: Workers(loads.threads, self._stopped),
+            CollateTask: Workers(collating_threads, self._stopped),
+        }
+        self._lock = threading.Lock()  # guards the scheduler
+        self._changed = threading.Condition(self._lock)
+        self._no_thread: BaseException | None = None
+        if loads.budget.pieces_in_window:
+            self._workers[ReadTask].submit([partial(loads.stock_up, self._stopped)])
+
+    @property
+    def inherited(self) -> bool:
+        """Through a fork. Such a child has none of the threads, and may find the locks held."""
+        return self._pid != os.getpid()
+
+    @property
+    def usable(self) -> bool:
+        return not self.inherited and not self._stopped.is_set()
+
+    def begin_pass(self) -> None:
+        self._scheduler.begin_pass()
+
+    def start(self) -> None:
+        """Begin to read before anything is taken."""
+        with self._lock:
+            self._start(self._scheduler.ask())
+
+    def take(self) -> list[Any]:
+        """The next batches in order. Raises the error that stands in their way, if one does."""
+        asked = perf_counter()
+        group = self.take_group()
+        batches = self._collated(group) if group.batches is None else group.batches
+        self._timings.add("waited", perf_counter() - asked)
+        return batches
+
+    def take_group(self) -> BatchGroup:
+        scheduler = self._scheduler
+        with self._lock:
+            self._start(scheduler.ask())
+            while not scheduler.ready or self._stopped.is_set():
+                if self._stopped.is_set():
+                    raise UsageError("The loader was closed during this pass. Start a new pass.")
+                if (error := scheduler.obstacle or self._no_thread) is not None:
+                    raise error
+                self._changed.wait(_POLL_SECONDS)
+            group, tasks = scheduler.take()
+            self._start(tasks)
+        return group
+
+    def _collated(self, group: BatchGroup) -> list[Any]:
+        assert self._collator is not None
+        return self._collator.collate(group.parts, group.sizes)
+
+    def notices(self) -> list[str]:
+        return self._loads.notices()
+
+    def close(self) -> None:
+        if not self.inherited:
+            self._stopped.set()
+            self._loads.stop()
+            for workers in self._workers.values():
+                workers.join()
+            if self._lock.acquire(blocking=False):  # else whoever waits sees it at the next look
+                # An error refers to the load that holds it, so only this frees their memory without the collector.
+                self._scheduler.clear()
+                self._changed.notify_all()
+                self._lock.release()
+
+    def _start(self, tasks: list[Task]) -> None:
+        for kind, alike in groupby(tasks, type):
+            try:
+                self._workers[kind].submit([partial(self._run, task) for task in alike])
+            except UsageError as error:
+                self._no_thread = error
+                self._changed.notify()
+
+    def _run(self, task: Task) -> None:
+        try:
+            finish = self._work(task)
+        except BaseException as error:
+            finish = partial(self._scheduler.failed, task, error)
+        with self._lock:
+            if not self._stopped.is_set():
+                self._start(finish() or [])
+            del finish
+            if self._scheduler.ready or self._scheduler.obstacle is not None:
+                self._changed.notify()
+
+    def _work(self, task: Task) -> Callable[[], list[Task] | None]:
+        """Do the task, and return the event that tells the scheduler."""
+        if isinstance(task, PlanTask):
+            return partial(self._scheduler.planned, self._loads.next_load())
+        if isinstance(task, CollateTask):
+            return partial(self._scheduler.collated, task, self._collated(task.group))
+        if task.load.error is not None:
+            raise task.load.error
+        task.load.plan.run(task.number)
+        return partial(self._scheduler.was_read, task)

@@ -1,0 +1,133 @@
+"""Rows that stay in memory from epoch to epoch: those of a small split, or all of a small field."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from zarrloader import kernel
+from zarrloader.arrays import Array, expand_ranges, offsets_of
+from zarrloader.kernel.plan import CHUNK_COLUMNS, LENGTH, NUMBER, OFFSET, Encoding, Job, Placement, Ranges
+from zarrloader.order.rowset import RowSet
+from zarrloader.reading.columns import Column, Extents, ValueArray
+from zarrloader.store.reads import Read, Reading
+
+#: The kernel shares out its work by chunks, so cached memory is handed to it as chunks of about this size.
+_CHUNK_BYTES = 64 << 10
+
+
+class _CachedArray:
+    def __init__(self, array: ValueArray, entries: int) -> None:
+        entry_bytes = array.reader.spec.row_bytes
+        self._reader = array.reader
+        self._encoding = Encoding(entry_bytes, max(1, _CHUNK_BYTES // entry_bytes), checksummed=False, compressed=False)
+        chunks = -(-entries // self._encoding.chunk_entries)
+        self._memory = np.empty(chunks * self._encoding.chunk_bytes, np.uint8)
+
+    def reads_into(self, ranges: Ranges) -> list[tuple[Read, Placement]]:
+        placement = Placement(ranges, (self._memory,))
+        chunks = self._reader.chunks_of(ranges.starts, ranges.stops)
+        return [(read, placement) for read in self._reader.plan(chunks)]
+
+    def copy_out(self, placement: Placement) -> Job:
+        starts, stops, _ = placement.ranges
+        numbers = kernel.list_chunks(starts, stops, self._encoding.chunk_entries)
+        table = np.zeros((len(numbers), CHUNK_COLUMNS), np.int64)
+        table[:, NUMBER] = numbers
+        table[:, LENGTH] = self._encoding.chunk_bytes
+        table[:, OFFSET] = numbers * self._encoding.chunk_bytes
+        return Job(self._memory, table, self._encoding, placement)
+
+
+class RowCache(ABC):
+    """Some columns' rows, end to end in ascending order. They are read when they are first wanted."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._arrays: dict[Column, list[_CachedArray]] = {}
+
+    def __contains__(self, column: object) -> bool:
+        return column in self._arrays
+
+    @abstractmethod
+    def extents(self, column: Column, ascending: Array) -> Extents:
+        """Where the rows lie in cached memory."""
+
+    @abstractmethod
+    def fill(self, ascending: Array, reading: Reading) -> None:
+        """Read those of the rows that are not here yet."""
+
+    def copies(self, column: Column, placements: Sequence[Placement]) -> list[Job]:
+        """The jobs that copy from each of the column's arrays. They may run once the rows are filled."""
+        return [array.copy_out(placement) for array, placement in zip(self._arrays[column], placements)]
+
+
+class CachedFields(RowCache):
+    """Every row of fields that have one entry a row."""
+
+    def __init__(self, columns: Sequence[Column], rows: int) -> None:
+        super().__init__()
+        self._arrays = {column: [_CachedArray(array, rows) for array in column.arrays] for column in columns}
+        self._everything = Ranges(*np.array([[0], [rows], [0]], np.int64))
+        self._filled = False
+
+    def extents(self, column: Column, ascending: Array) -> Extents:
+        return Extents(ascending, None)
+
+    def fill(self, ascending: Array, reading: Reading) -> None:
+        with self._lock:
+            if not self._filled:
+                arrays = [array for own in self._arrays.values() for array in own]
+                reading.run([read for array in arrays for read in array.reads_into(self._everything)])
+                self._filled = True
+
+
+class CachedSplit(RowCache):
+    """A split's rows. They come in by the block, so a resume or a rank reads no more than it would anyway."""
+
+    def __init__(self, columns: Sequence[Column], members: RowSet, block_rows: int) -> None:
+        super().__init__()
+        self.rows = members.rows()
+        self._block_rows = block_rows
+        self._unread_blocks = kernel.list_chunks(self.rows, None, block_rows)
+        # For columns whose rows differ in size: where each begins in cached memory, and where the last ends.
+        self._offsets: dict[Column, Array] = {}
+        for column in columns:
+            starts, stops = column.extents(self.rows)
+            entries = len(self.rows)
+            if stops is not None:
+                self._offsets[column] = offsets_of(stops - starts)
+                entries = int(self._offsets[column][-1])
+            self._arrays[column] = [_CachedArray(array, entries) for array in column.arrays]
+
+    @cached_property
+    def _consecutive(self) -> bool:
+        return bool(self.rows[-1] - self.rows[0] == len(self.rows) - 1)
+
+    def extents(self, column: Column, ascending: Array) -> Extents:
+        numbers = ascending - self.rows[0] if self._consecutive else np.searchsorted(self.rows, ascending)
+        return self._extents_by_number(column, numbers)
+
+    def _extents_by_number(self, column: Column, numbers: Array) -> Extents:
+        offsets = self._offsets.get(column)
+        return Extents(numbers, None) if offsets is None else Extents(offsets[numbers], offsets[numbers + 1])
+
+    def fill(self, ascending: Array, reading: Reading) -> None:
+        with self._lock:
+            if not len(self._unread_blocks):
+                return
+            wanted = np.isin(self._unread_blocks, kernel.list_chunks(ascending, None, self._block_rows))
+            block_starts = self._unread_blocks[wanted] * self._block_rows
+            low, high = np.searchsorted(self.rows, [block_starts, block_starts + self._block_rows])
+            numbers = expand_ranges(low, high - low)
+            reads = []
+            for column, arrays in self._arrays.items():
+                places = self._extents_by_number(column, numbers).starts
+                ranges = Ranges(*column.extents(self.rows[numbers]), places)
+                reads += [read for array in arrays for read in array.reads_into(ranges)]
+            reading.run(reads)
+            self._unread_blocks = self._unread_blocks[~wanted]

@@ -1,0 +1,194 @@
+"""Where one store's fields are read from, and with how much memory. It outlasts passes, and so do its cached rows."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from zarrloader import kernel
+from zarrloader.batches.source import Source
+from zarrloader.batches.spec import BatchSpec
+from zarrloader.batches.uneven import is_cut_flat
+from zarrloader.machine import free_memory, usable_cores
+from zarrloader.order.steps import Steps
+from zarrloader.reading import budget
+from zarrloader.reading.columns import AnyColumn, Column, TextColumn, UnevenColumn, column_of
+from zarrloader.reading.row_cache import CachedFields, CachedSplit, RowCache
+from zarrloader.store.reader import MOST_THREADS
+from zarrloader.store.schema import Field, sample_bytes
+from zarrloader.text import format_size
+
+#: One thread works while another waits for the GIL.
+_FEWEST_THREADS = 2
+#: Ranks are taken to share a machine's cores, up to the usual number of GPUs in one.
+_MOST_RANKS_ON_A_MACHINE = 8
+
+#: A field, or a waste, is small beside rows that are this many times larger.
+_SMALL_RATIO = 16
+#: Every rank reads all of a cached field. That may add this share to what they read of the largest field.
+_REREAD_SHARE = 0.02
+#: The page cache is of use only to a split that it can hold with room to spare.
+_CACHEABLE_SHARE = 0.8
+#: A guess at how much longer than the average row the longest of a batch is.
+_PADDING_GROWTH = 3
+#: Arrays that NumPy makes on several threads leave about as much again with the allocator.
+_ALLOCATOR_GROWTH = 2
+
+
+class Resources(NamedTuple):
+    """What the user has allowed. None leaves it to the loader."""
+
+    threads: int | None = None
+    memory: int | None = None
+    io: str = "auto"
+    processes: int = 0
+
+    def thread_count(self, world_size: int) -> int:
+        cores = usable_cores() // min(world_size, _MOST_RANKS_ON_A_MACHINE)
+        return self.threads or min(MOST_THREADS, max(_FEWEST_THREADS, cores))
+
+    def collating_threads(self, world_size: int) -> int:
+        """With processes, threads only wait for them. Two for each keep it from ever being idle."""
+        return 2 * self.processes or self.thread_count(world_size)
+
+
+class ReadSetup:
+    def __init__(self, source: Source, spec: BatchSpec, resources: Resources, steps: Steps, is_reordered: bool) -> None:
+        """``is_reordered`` is whether the samples of a window come in any but the store's order."""
+        self._pid = os.getpid()
+        self._world_size, self._is_reordered = steps.world_size, is_reordered
+        self.resources = resources
+        self.samples = samples = source.samples
+        self.threads = resources.thread_count(steps.world_size)
+        names, store = [field.name for field in spec.fields], samples.store
+        self.columns = [column_of(store, source.fields[name], bool(source.conversion(name).columns)) for name in names]
+        self.numeric = [column for column in self.columns if isinstance(column, Column)]
+        self.texts = [column for column in self.columns if isinstance(column, TextColumn)]
+        number_bytes = budget.NUMBER_BYTES * spec.return_rows
+        self.row_bytes = sum(column.row_bytes for column in self.columns) + number_bytes
+
+        # Windows were sized for the fields and rows that the store had at first.
+        original = [column for column in self.columns if column.field.name not in store.catalogue.added]
+        first_row_bytes = sum(column.first_row_bytes for column in original) + number_bytes
+        #: Whether a window may be far larger than the order was made for.
+        self.may_outgrow_windows = original != self.columns or any(isinstance(c, UnevenColumn) for c in original)
+        windows = max(1, math.ceil(samples.blocks / samples.order.window_blocks))
+        window_samples = math.ceil(samples.rows / windows / steps.world_size) if is_reordered else 0
+        rows_for_a_sample = samples.rows_read_for_a_sample(self._ranks_in_a_block())
+        window_bytes = window_samples * rows_for_a_sample * min(self.row_bytes, first_row_bytes)
+        memory = resources.memory or budget.default_memory(window_bytes)
+
+        # Samples share their rows only within a whole window, so that is copied even from rows that are cached.
+        shares_rows, used_rows = samples.rows_in_sample is not None, samples.used_rows.count
+        caches_split = budget.caches_split(memory, used_rows, self.row_bytes)
+        if shares_rows:
+            caches_split &= budget.window_fits_beside(memory, used_rows, self.row_bytes, window_samples, window_bytes)
+        if caches_split:
+            cached, held_bytes = self.columns, used_rows * (self.row_bytes + budget.NUMBER_BYTES)
+        else:
+            cached = self._small_fields(memory)
+            held_bytes = store.rows * sum(column.row_bytes for column in cached)
+        held_bytes += shares_rows * window_samples * budget.ROW_FINDING_BYTES
+        self.cache = self._cache_of(cached, caches_split)
+
+        demand = budget.Demand(
+            batch_size=usual_batch_size(spec, steps.batch_size),
+            row_bytes=self.row_bytes * rows_for_a_sample,
+            first_row_bytes=first_row_bytes * rows_for_a_sample,
+            expanded_bytes=expanded_bytes(spec, list(filter(source.converts, names))),
+            split_rows=samples.rows,
+            window_rows=0 if self._rows_stand_alone(cached) and not shares_rows else window_samples,
+            batches_apart=spec.is_transformed or spec.decodes,
+            threads=resources.collating_threads(steps.world_size),
+        )
+        self.budget = budget.plan_budget(memory, demand, caches_split and not shares_rows, held_bytes)
+        self.direct = self._reads_directly()
+
+    @property
+    def inherited(self) -> bool:
+        """Through a fork, so that a thread which this process lacks may hold a lock."""
+        return self._pid != os.getpid()
+
+    def _ranks_in_a_block(self) -> int:
+        samples = self.samples
+        has_own_blocks = samples.lanes % self._world_size == 0 if self._is_reordered else samples.slices_store_order
+        return 1 if has_own_blocks else self._world_size
+
+    def _small_fields(self, memory: int) -> list[AnyColumn]:
+        """Those that are better read once and whole than with each window."""
+        even = [column for column in self.columns if not isinstance(column, UnevenColumn)]
+        paying = sorted((each for each in even if self._caching_pays(each.field)), key=lambda each: each.row_bytes)
+        return paying[: budget.fitting_fields(memory, [each.row_bytes * self.samples.store.rows for each in paying])]
+
+    def _caching_pays(self, field: Field) -> bool:
+        store = self.samples.store
+        (spec,) = store.specs(field)
+        if spec.chunk_rows > store.catalogue.chunk_rows:
+            return True  # each block would decode a chunk that is mostly other blocks' rows
+        # Otherwise it saves a request for each block, which is worth something only if the field is small.
+        largest = max(store.fields.values(), key=store.row_bytes)
+        small = store.row_bytes(field) * _SMALL_RATIO <= store.row_bytes(largest)
+        reread_bytes = (self._world_size - 1) * spec.stored_bytes
+        return store.storage.remote and small and reread_bytes <= _REREAD_SHARE * store.stored_bytes(largest)
+
+    def _cache_of(self, columns: Sequence[AnyColumn], only_the_split: bool) -> RowCache:
+        numeric, samples = [column for column in columns if isinstance(column, Column)], self.samples
+        of_split = CachedSplit(numeric, samples.used_rows, samples.order.block_rows) if only_the_split else None
+        for column in columns:
+            if isinstance(column, TextColumn):
+                column.cache(of_split.rows if of_split else None)
+        return of_split or CachedFields(numeric, samples.store.rows)
+
+    def _rows_stand_alone(self, cached: Sequence[AnyColumn]) -> bool:
+        """Whether rows are so large that each can be read by itself, straight into its batch."""
+        if self.samples.store.storage.remote and self.samples.order.block_rows > 1:
+            return False  # a block is one request
+        arrays = [reader.spec for column in self.columns if column not in cached for reader in column.readers]
+        return sum(array.chunk_bytes - array.row_bytes for array in arrays) * _SMALL_RATIO <= self.row_bytes
+
+    def _reads_directly(self) -> bool:
+        samples, store = self.samples, self.samples.store
+        if self.resources.io != "auto" or store.storage.remote:
+            return self.resources.io == "direct"
+        share_of_store = min(1.0, samples.blocks * samples.order.block_rows / max(1, store.rows))
+        touched_bytes = share_of_store * sum(store.stored_bytes(column.field) for column in self.columns)
+        return kernel.COMPILED and touched_bytes > _CACHEABLE_SHARE * (free_memory() - self.budget.memory)
+
+    def notices(self) -> list[str]:
+        said, asked = [], self.resources.memory
+        if asked is not None and self.budget.memory > asked:
+            remedy = "`zarrloader split REPO --window SIZE`, or " * self._is_reordered + "a smaller batch_size"
+            said.append(
+                f"memory is raised from {format_size(asked)} to {format_size(self.budget.memory)}, which this order "
+                f"needs for {self.samples.name!r}. It would need less with {remedy}."
+            )
+        if not kernel.COMPILED and self.samples.rows * self.row_bytes > budget.DEFAULT_MEMORY:
+            said.append(kernel.MISSING)
+        return said
+
+
+def expanded_bytes(spec: BatchSpec, converted: Sequence[str] = ()) -> int:
+    """The new memory that a sample takes in its batch, on average."""
+    forms = {form.name: form for form in spec.forms}
+    total = 0.0
+    for field in spec.fields:
+        if form := forms.get(field.name):
+            value_bytes = (4 if form.content == "audio" else field.dtype.itemsize) * (form.rows_in_sample or 1)
+            is_padded = spec.shaping.ragged == "pad" and None in form.shape and not spec.shaping.max_tokens
+            if field.name in converted or not is_cut_flat(form, spec.shaping):
+                total += form.mean_values * value_bytes * (_PADDING_GROWTH if is_padded else 1)
+        elif field.layout == "sparse":
+            total += 0 if spec.sparse else sample_bytes(field.shape, field.dtype)
+        elif field.layout == "dense" and field.name in converted:
+            total += _ALLOCATOR_GROWTH * sample_bytes(field.shape, field.dtype)
+    return int(total)
+
+
+def usual_batch_size(spec: BatchSpec, most: int) -> int:
+    if spec.shaping.max_tokens is None:
+        return most
+    measured = [form for form in spec.forms if form.name in spec.shaping.measured]
+    length = max((form.mean_values / math.prod(filter(None, form.shape)) for form in measured), default=1)
+    return max(1, min(most, int(spec.shaping.max_tokens / max(1, min(length, spec.shaping.max_length or length)))))

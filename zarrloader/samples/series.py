@@ -1,0 +1,91 @@
+"""Which rows of a store follow one another, as a sequence needs them to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from zarrloader.arrays import Array, spans
+from zarrloader.errors import UsageError
+from zarrloader.manifest.labels import read_labels, scalar_field
+from zarrloader.manifest.stretches import looks_shuffled
+from zarrloader.order.sequences import BySeries, Lineup
+from zarrloader.store.schema import PROVENANCE, Field
+from zarrloader.store.store import Store
+
+_SLAB_ROWS = 1 << 20
+#: Series alternate if fewer than this share of the rows follow one of their own. It never changes.
+_MOST_REPEATS = 0.1
+#: A series has missed a turn where its next row is this many times as far away as usual.
+_MISSED_TURN = 1.5
+
+
+def lined_up(store: Store, allowed: Array, series: Sequence[str]) -> tuple[Lineup, Array]:
+    """The order in which sequences run through the rows, and whether each place in it follows the one before.
+
+    ``allowed`` is a mask over the first rows of the store. A place follows only if both rows are allowed.
+    """
+    goes_on = _follows_in_its_source(store, allowed)
+    fields = [scalar_field(store, name) for name in series]
+    if any(_alternates(store, field) for field in fields):
+        lineup, follows = _by_series(read_labels(store, series).codes[: len(allowed)], store.erased)
+        follows[1:] &= np.diff(lineup.lined_up(np.cumsum(~goes_on))) == 0
+    else:
+        lineup, follows = Lineup(), goes_on
+        for rows, columns in _with_the_row_before(store, fields, allowed):
+            for values in columns:
+                follows[rows] &= values[1:] == values[:-1]
+    own = lineup.lined_up(allowed)
+    follows[0] = False
+    follows[1:] &= own[1:] & own[:-1]
+    return lineup, follows
+
+
+def _by_series(codes: Array, erased: Array) -> tuple[Lineup, Array]:
+    """For series that take turns: their lineup, and whether each place has the next row of the series before it."""
+    erased = erased[erased < len(codes)]
+    if len(erased):  # their blank values could be those of a real series
+        codes = codes.astype(np.int64) + 1
+        codes[erased] = 0
+    lineup = BySeries(codes)
+    follows = np.ones(len(codes), bool)
+    follows[1:] = np.diff(lineup.lined_up(codes)) == 0
+    if len(erased):
+        # Nothing says whose an erased row was, except that its series misses a turn there.
+        rows = lineup.lined_up(np.arange(len(codes)))
+        distances = np.diff(rows)
+        within_series = distances[follows[1:] & (lineup.lined_up(codes)[1:] > 0)]
+        lineup.spacing = int(np.median(within_series)) if len(within_series) else 1
+        passes_erased = np.diff(np.searchsorted(erased, rows)) > 0
+        follows[1:] &= ~(passes_erased & (distances >= _MISSED_TURN * lineup.spacing))
+    return lineup, follows
+
+
+def _alternates(store: Store, series: Field) -> bool:
+    """By the rows before any append, so that the answer never changes."""
+    values = store.slice(series, 0, min(store.catalogue.history[0].rows, _SLAB_ROWS)).to_dense()
+    is_there = np.ones(len(values), bool)
+    is_there[store.erased[store.erased < len(values)]] = False
+    repeats = (values[1:] == values[:-1]) & is_there[1:] & is_there[:-1]
+    return bool(np.count_nonzero(repeats) < _MOST_REPEATS * np.count_nonzero(is_there[1:] | is_there[:-1]))
+
+
+def _follows_in_its_source(store: Store, allowed: Array) -> Array:
+    """A store that was rewritten from another has gaps where rows went to other splits."""
+    goes_on = np.ones(len(allowed), bool)
+    for rows, (files, numbers) in _with_the_row_before(store, store.pick(PROVENANCE), allowed):
+        if looks_shuffled(files, numbers):
+            raise UsageError(
+                f"sequence needs the rows in the order of their sources, and {store.storage.url} was shuffled when "
+                "it was written. Ingest it again without --shuffle: the loader shuffles the sequences."
+            )
+        goes_on[rows] = np.where(files[1:] == files[:-1], np.diff(numbers) == 1, numbers[1:] == 0)
+    return goes_on
+
+
+def _with_the_row_before(store: Store, fields: list[Field], allowed: Array) -> Iterator[tuple[slice, list[Array]]]:
+    """Slabs of rows, and the fields' values from one row earlier on."""
+    for start, stop in spans(1, len(allowed), _SLAB_ROWS):
+        if allowed[start:stop].any():
+            yield slice(start, stop), [store.slice(field, start - 1, stop).to_dense() for field in fields]

@@ -1,0 +1,101 @@
+"""Where a store's fields of times end a sequence."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from zarrloader.arrays import Array, spans
+from zarrloader.errors import UsageError
+from zarrloader.order.sequences import BySeries, Lineup
+from zarrloader.order.times import REGULAR_SHARE, Step, regular_steps, usual_step
+from zarrloader.store.schema import Field
+from zarrloader.store.store import Store
+
+# The numbers below decide which sequences exist, so they never change.
+_SLAB_ROWS = 1 << 20
+#: A slab with fewer steps keeps the usual step of the slab before.
+_FEWEST_STEPS = 1000
+
+
+class _Steps(NamedTuple):
+    """What one field says of the steps between a split's consecutive rows."""
+
+    field: Field
+    #: By place in the lineup: whether its time is one step after that of the place before.
+    regular: Array
+    #: How many steps go forward, and how many stay at the same time.
+    forward: int
+    repeats: int
+    #: Whether any step changes the time. Otherwise the field is a date that belongs to a whole series.
+    moves: bool
+    #: Words for the first step that is not regular.
+    example: str
+
+    @property
+    def is_regular(self) -> bool:
+        return int(np.count_nonzero(self.regular)) >= max(1, REGULAR_SHARE * (self.forward + self.repeats))
+
+
+def time_fields(store: Store) -> list[Field]:
+    return [field for field in store.fields.values() if field.kind == "time" and not field.shape]
+
+
+def follows_in_time(store: Store, lineup: Lineup, follows: Array) -> Array | None:
+    """Of the places that ``follows`` marks, those that are one step later. None if no field of times moves.
+
+    Only the marked places and those before them are looked at, so other splits have no say.
+    """
+    found = [_steps_of(store, field, lineup, follows) for field in time_fields(store)]
+    if regular := [steps.regular for steps in found if steps.is_regular]:
+        return np.logical_and.reduce(regular)
+    # A duration that is not regular is a measurement, such as the length of a call.
+    for steps in found:
+        if steps.moves and steps.field.dtype.kind == "M":
+            raise UsageError(_irregular(steps))
+    return None
+
+
+def _steps_of(store: Store, field: Field, lineup: Lineup, follows: Array) -> _Steps:
+    # Lining up needs every row.
+    whole = lineup.lined_up(store.slice(field, 0, len(follows)).to_dense()) if isinstance(lineup, BySeries) else None
+    regular = np.zeros(len(follows), bool)
+    forward = repeats = backward = 0
+    example = ""
+    usual: Step | None = None
+    for start, stop in spans(1, len(follows), _SLAB_ROWS):
+        if not follows[start:stop].any():
+            continue
+        times = store.slice(field, start - 1, stop).to_dense() if whole is None else whole[start - 1 : stop]
+        places = np.flatnonzero(follows[start:stop] & ~np.isnat(times[:-1]) & ~np.isnat(times[1:]))
+        if not len(places):
+            continue
+        earlier, later = times[places], times[places + 1]
+        if usual is None or len(places) >= _FEWEST_STEPS:
+            usual = usual_step(earlier, later)
+        begins_series = (np.diff(places, prepend=-1) > 1) | (later < earlier)
+        regular[start + places] = fits = regular_steps(earlier, later, begins_series, usual)
+        forward += int(np.count_nonzero(later > earlier))
+        repeats += int(np.count_nonzero(later == earlier))
+        backward += int(np.count_nonzero(later < earlier))
+        if not example and not fits.all():
+            example = f"from {earlier[fits.argmin()]} to {later[fits.argmin()]}"
+    # A step back begins the next series. But where most steps go back, the rows are in no order of time.
+    if backward > forward:
+        regular[:] = False
+    return _Steps(field, regular, forward, repeats, forward + backward > 0, example)
+
+
+def _irregular(steps: _Steps) -> str:
+    name = steps.field.name
+    if steps.repeats > steps.forward / 2:
+        return (
+            f"sequence needs {name} to move on by a regular step, and many rows have the same {name} as the row "
+            "before. If they belong to different series, name the field that tells them apart: series=FIELD. "
+            f"To take consecutive rows whatever their {name}, pass gaps=True."
+        )
+    return (
+        f"sequence needs {name} to move on by a regular step, and it is irregular: it goes {steps.example}, for one. "
+        f"To take consecutive rows whatever their {name}, pass gaps=True, and series=FIELD for several series."
+    )
