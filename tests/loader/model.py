@@ -130,8 +130,10 @@ class Model:
     def values(self, name, rows, options):
         """A field's values in the samples that have these rows."""
         values = self.columns[name][rows]
-        if name == "tokens":
-            return [each[: options.get("max_length")] for each in values]
+        if name == "tokens":  # a line for each sample, with a list for each of its rows
+            return [
+                [each[: options.get("max_length")].tolist() for each in own] for own in values.reshape(len(rows), -1)
+            ]
         if name in options.get("features", {}):
             values = values[..., options["features"][name]]
         return values.astype(options.get("dtype", {}).get(name, values.dtype))

@@ -7,7 +7,7 @@ options. For a longer search, set ``ZARRLOADER_MODEL_SEEDS=2000``.
 import json
 import os
 from collections import Counter
-from itertools import islice
+from itertools import islice, pairwise
 
 import numpy as np
 import pytest
@@ -36,21 +36,44 @@ def order(rng, model, options):
     return pick(rng, kinds)
 
 
-def lengths(rng, model, options):
+def shapes(rng, model, options):
     if "tokens" not in options["fields"]:
         return {}
-    shaping = {"ragged": pick(rng, ["pad", "flat", "list"]), "max_length": pick(rng, [None, 9])}
-    return shaping | pick(rng, [{}, {"group_by_length": True}, {"max_tokens": 200}])
+    return {"ragged": pick(rng, ["pad", "flat", "list"]), "max_length": pick(rng, [None, 9])}
+
+
+def lengths(rng, model, options):
+    return (
+        pick(rng, [{}, {"group_by_length": True}]) | pick(rng, [{}, {"max_tokens": 400}]) if "ragged" in options else {}
+    )
 
 
 def sequences(rng, model, options):
-    if "tokens" in options["fields"] or rng.random() < 0.3:
+    return pick(rng, [{}, {"sequence": pick(rng, [2, 3, 8])}])
+
+
+def series(rng, model, options):
+    if "sequence" not in options:
         return {}
-    more = {"sequence": pick(rng, [2, 3, 8]), "stride": pick(rng, [1, 1, 3]), "gaps": bool(rng.random() < 0.3)}
+    more = {"stride": pick(rng, [1, 1, 3]), "gaps": bool(rng.random() < 0.3)}
     more |= pick(rng, [{}, {"series": "station"}, {"series": False}])
     # Stations that take turns have regular times only when they are told apart.
     take_turns = model.columns["station"][0] != model.columns["station"][1]
     return more | {"gaps": True} if take_turns and not more.get("series", model.group) else more
+
+
+def categories(rng, model, options):
+    listed = {"categories": {"label": rng.permutation(["cat", "dog", "bird", "fish"]).tolist()}}
+    return pick(rng, [{}, listed]) if "label" in options["fields"] else {}
+
+
+def functions(rng, model, options):
+    each_sample = [] if options.get("sparse") else [{"sample_transform": lambda sample, rng: sample}]
+    return pick(rng, [{}, {}, {"transform": negated}, {"augment": lambda batch, rng: negated(batch)}, *each_sample])
+
+
+def negated(batch):
+    return batch | {"number": -batch["number"]}
 
 
 def columns(rng, model, options):
@@ -64,14 +87,13 @@ def sparse_batches(rng, model, options):
 
 
 def resources(rng, model, options):
-    functions = pick(rng, [{}, {}, {"transform": dict}, {"augment": lambda batch, rng: batch}])
-    return functions | {"threads": pick(rng, [1, 3]), "memory": pick(rng, [None, "50KB", "1MB"])}
+    return {"threads": pick(rng, [1, 3]), "memory": pick(rng, [None, "50KB", "1MB"])}
 
 
-OPTIONS = [subset, order, lengths, sequences, columns, sparse_batches, resources]
-#: The loaders of a mix have these in common, and its batches cannot go by length.
-SHARED = [lengths, columns, sparse_batches, resources]
-NOT_IN_MIXES = ("group_by_length", "max_tokens")
+#: The loaders of a mix have the first ones in common, and each has the others for itself.
+SHARED = [shapes, sequences, columns, sparse_batches]
+OWN = [subset, order, series, categories, functions, resources]
+OPTIONS = [*SHARED, *OWN, lengths]
 
 
 def random_options(rng, model, choosers, **options):
@@ -104,16 +126,16 @@ class Source:
         for name in self.options["fields"]:
             found, expected = batch[name], self.model.values(name, rows, self.options)
             if name == "tokens":
-                assert [ragged_sample(batch, place).tolist() for place in places] == [
-                    each.tolist() for each in expected
-                ]
+                assert [tokens_of(batch, place, self.options.get("sequence")) for place in places] == expected
+            elif name == "number":
+                same_bits(found[places], -expected if self.options.keys() & {"transform", "augment"} else expected)
             elif expected.dtype == object:
                 texts = found if found.dtype == object else objects([*loader.categories(name), None])[found]
                 assert texts[places].tolist() == expected.tolist()
             else:
                 same_bits((found.toarray() if hasattr(found, "toarray") else found)[places], expected)
 
-    def check_epoch(self, rows):
+    def check_epoch(self, rows, in_own_order=True):
         options, columns = self.options, self.model.columns
         assert set(rows) <= set(self.samples)
         assert len(rows) == min(len(self.samples), options.get("limit", np.inf))
@@ -127,7 +149,7 @@ class Source:
             assert np.ptp([drawn[name] for name in present if name] or [0]) <= 1
         else:
             assert len(set(rows)) == len(rows)
-            if not options.get("shuffle", self.split != "test") and "group_by_length" not in options:
+            if not options.get("shuffle", self.split != "test") and in_own_order and "group_by_length" not in options:
                 assert rows == sorted(rows)
 
     def _chosen(self):
@@ -135,14 +157,23 @@ class Source:
         return np.concatenate(list(self.loader(weights=None, balance=None).sampler))
 
 
-def ragged_sample(batch, place):
+def tokens_of(batch, place, sequence):
+    """A list for each of a sample's rows."""
     tokens = batch["tokens"]
     if "tokens_offsets" in batch:
-        return tokens[batch["tokens_offsets"][place] : batch["tokens_offsets"][place + 1]]
-    if "tokens_length" in batch:
-        assert not tokens[place, batch["tokens_length"][place] :].any()
-        return tokens[place, : batch["tokens_length"][place]]
-    return tokens[place]
+        edges = batch["tokens_offsets"][place * (sequence or 1) :][: (sequence or 1) + 1]
+        return [tokens[start:stop].tolist() for start, stop in pairwise(edges)]
+    rows = tokens[place] if sequence else [tokens[place]]
+    if "tokens_length" not in batch:
+        return [row.tolist() for row in rows]
+    lengths = np.atleast_1d(batch["tokens_length"][place])
+    assert not any(row[length:].any() for row, length in zip(rows, lengths))
+    return [row[:length].tolist() for row, length in zip(rows, lengths)]
+
+
+def token_count(batch):
+    tokens = batch["tokens"]
+    return sum(token_count({"tokens": each}) for each in tokens) if isinstance(tokens, list) else tokens.size
 
 
 def read_steps(make, sources, rng, epoch, state=None, most_steps=None):
@@ -162,6 +193,7 @@ def read_steps(make, sources, rng, epoch, state=None, most_steps=None):
             for batch in batches:
                 real = batch["_row"] >= 0
                 assert batch.get("_valid", np.ones_like(real)).tolist() == real.tolist()
+                assert "up to 400 tokens" not in repr(loader) or token_count(batch) <= 400
                 for number, source in enumerate(sources):
                     source.check_values(loader, batch, np.flatnonzero(real & (batch.get("_source", 0) == number)))
         ranks.append(list(map(keys_of, batches)))
@@ -206,19 +238,28 @@ def test_a_loader(models, seed):
         source.check_epoch(check_ranks_and_resume(source.loader, [source], rng))
 
 
-@pytest.mark.parametrize("seed", range(SEEDS // 5))
-def test_a_mix(models, seed):
+@pytest.mark.parametrize("seed", range(SEEDS // 2))
+def test_a_mix(models, seed, monkeypatch):
     rng = np.random.default_rng([2, seed])
+    monkeypatch.setattr("zarrloader.loader.mixed_order._LEAST_BYTES_FOR_LANES", pick(rng, [0, 0, 1 << 30]))
     fields = [name for name in random_fields(rng) if name not in ("x", "added")]  # their widths differ between stores
     shared = random_options(rng, models[0], SHARED, fields=fields)
-    shared = {key: value for key, value in shared.items() if key not in NOT_IN_MIXES}
+    of_the_mix = lengths(rng, None, shared)
     chosen = [pick(rng, models) for _ in range(pick(rng, [2, 3]))]
-    sources = [Source(model, "train", random_options(rng, model, [subset, order], **shared)) for model in chosen]
+    sources = [Source(model, "train", random_options(rng, model, OWN, **shared)) for model in chosen]
+    sources = [source for source in sources if source.samples] or [Source(models[0], "train", {"fields": fields[:1]})]
+    of_the_mix = of_the_mix if "ragged" in sources[0].options else {}
     weights = pick(rng, [None, {str(number): pick(rng, [0.2, 1, 3]) for number in range(len(sources))}])
+    is_nested = rng.random() < 0.3
+    print(f"{of_the_mix=} {weights=} {is_nested=}")
 
     def make(batch_size, **settings):
         loaders = {str(number): source.loader() for number, source in enumerate(sources)}
-        return zl.mix(loaders, weights, batch_size, **settings)
+        if not is_nested:
+            return zl.mix(loaders, weights, batch_size, **of_the_mix, **settings)
+        inner = zl.mix(loaders, weights, transform=lambda batch: batch | {"store": batch["_source"]})
+        flattened = lambda batch: batch | {"_source": np.where(batch["_row"] < 0, -1, batch["store"])}  # noqa: E731
+        return zl.mix({"inner": inner}, None, batch_size, transform=flattened, **of_the_mix, **settings)
 
     keys = check_ranks_and_resume(make, sources, rng)
     for number, source in enumerate(sources):
@@ -226,4 +267,4 @@ def test_a_mix(models, seed):
         if weights:
             assert abs(len(rows) - len(keys) * weights[str(number)] / sum(weights.values())) <= 2
         else:
-            source.check_epoch(rows)
+            source.check_epoch(rows, in_own_order=False)

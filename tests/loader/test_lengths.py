@@ -104,16 +104,24 @@ def test_every_way_resumes_exactly_on_another_world_size(ragged, options, before
         assert [batch["_row"].tolist() for batch in passes[0]] == [batch["_row"].tolist() for batch in unbroken]
 
 
+FLAT_ON_A_RANK = {"max_tokens": 200, "group_by_length": True, "ragged": "flat", "world_size": 3, "rank": 1}
+
+
 @pytest.mark.parametrize(
-    ("options", "digest"),
+    ("options", "algorithm", "digest"),
     [
-        ({"group_by_length": True}, "aaa164b2a2e8"),
-        ({"max_tokens": 200}, "019a383e3c7e"),
-        ({"max_tokens": 200, "group_by_length": True, "ragged": "flat", "world_size": 3, "rank": 1}, "7183d3c43f05"),
+        ({"group_by_length": True}, "length-1", "aaa164b2a2e8"),
+        ({"group_by_length": True}, "length-2", "0b1280c3967e"),
+        ({"max_tokens": 200}, None, "019a383e3c7e"),
+        (FLAT_ON_A_RANK, "length-1", "7183d3c43f05"),
+        (FLAT_ON_A_RANK, "length-2", "fddcf95adc3e"),
     ],
 )
-def test_the_algorithms_are_pinned(ragged, options, digest):
+def test_the_algorithms_are_pinned(ragged, options, algorithm, digest):
     loader = ragged.loader("train", 16, return_rows=True, **options)
+    if algorithm:
+        loader.load_state_dict(json.loads(json.dumps(loader.state_dict()).replace("length-2", algorithm)))
+        assert loader.state_dict()["group_by_length"].startswith(algorithm)
     planned = [list(map(int, rows)) for rows in loader.sampler]
     loader.set_epoch(0)
     assert [batch["_row"].tolist() for batch in loader] == planned

@@ -212,9 +212,8 @@ def test_each_source_has_its_own_sample_transform_whatever_the_ranks(repos):
         ({"x": np.zeros((9, 8), "i8")}, {}, "type of x"),
         ({"x": np.zeros((9, 8)), "label": np.arange(9)}, {}, r"what label holds \(category and number\)"),
         ({"y": np.zeros((9, 8))}, {}, "not all the others have"),
-        ({"x": np.zeros((9, 8))}, {"transform": len}, "Give mix one transform"),
         ({"x": np.zeros((9, 8))}, {"last": "pad"}, "Give last to mix"),
-        ({"x": [[1], [2, 3]]}, {"max_tokens": 9}, "has max_tokens"),
+        ({"x": [[1], [2, 3]]}, {"max_tokens": 9}, "Give max_tokens to mix"),
     ],
 )
 def test_loaders_that_do_not_go_together_are_refused(repos, tmp_path, other, options, words):

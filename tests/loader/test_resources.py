@@ -1,7 +1,9 @@
 """What a loader holds and reads, and what it says about that."""
 
+import gc
 import json
 import time
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -199,3 +201,28 @@ def test_bench_counts_real_rows_and_names_the_limit(built):
 
     result = built[0].bench("train", 100, last="pad", transform=slow_pairs)
     assert (result["rows"], result["limit"], result["kernel"]) == (960, "the transform", "compiled")
+
+
+@pytest.mark.parametrize("in_a_mix", [False, True])
+def test_closing_frees_the_memory_without_the_collector(tmp_path, monkeypatch, in_a_mix):
+    repo = zl.write({"x": np.ones((20_000, 128), "f4")}, tmp_path / "repo")
+    alive, empty = weakref.WeakValueDictionary(), np.empty
+
+    def watched(shape, *arguments, **options):
+        array = empty(shape, *arguments, **options)
+        if array.nbytes > 1 << 20:
+            alive[id(array)] = array
+        return array
+
+    monkeypatch.setattr(np, "empty", watched)
+    gc.disable()
+    try:
+        for _ in range(5):
+            with zl.mix({"a": repo.loader()}) if in_a_mix else repo.loader() as loader:
+                batches = iter(loader)
+                next(batches)
+                assert alive
+                del batches
+            assert not alive
+    finally:
+        gc.enable()

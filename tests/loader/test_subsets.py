@@ -194,8 +194,6 @@ def test_sequences_need_the_rows_as_their_sources_had_them(tmp_path):
             small_ingest(tmp_path / name, tmp_path / f"{name}2", shuffle=True, **options).loader(sequence=4)
     with pytest.raises(zl.ZarrloaderError, match="was shuffled"):
         small_write(DATA, tmp_path / "written", shuffle=True).loader(sequence=4)
-    with pytest.raises(zl.ZarrloaderError, match="differ in size"):
-        zl.write({"x": [[1], [2, 3]]}, tmp_path / "ragged").loader(sequence=2)
 
 
 @pytest.mark.parametrize("memory", [None, "30KB"])

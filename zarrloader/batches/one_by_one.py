@@ -13,7 +13,7 @@ from zarrloader.arrays import Array, common_shape, fits, object_array
 from zarrloader.batches.spec import STORE, BatchSpec, Form, Gathered, RandomTransform, Shaping
 from zarrloader.batches.uneven import entries_of, folded
 from zarrloader.errors import UsageError
-from zarrloader.rows import Ragged, Rows
+from zarrloader.rows import Ragged, Rows, Text
 from zarrloader.store.schema import SOURCE
 from zarrloader.text import listing
 
@@ -99,6 +99,8 @@ def joined(
         return {name: object_array([*values, *[None] * (rows - len(values))])}
     arrays = [None if value is None else _as_array(value) for value in values]
     shapes = {array.shape for array in arrays if array is not None}
+    if len(shapes) == 1 and all(map(_holds_texts, values)):  # as those of a sequence
+        return {name: Text(np.stack(values)).padded(rows).native()}
     if any(array is not None and array.dtype == object for array in arrays):
         raise UsageError(f"sample_transform returned {name!r} as no array, number or text, so it makes no batch.")
     if shapes == {()}:
@@ -106,6 +108,11 @@ def joined(
             raise UsageError(f"sample_transform returned None as some samples' {name!r}. Use NaN, or a number.")
         return {name: np.pad(np.array(present), (0, rows - len(values)))}
     return _joined_arrays(name, arrays, shapes, rows, stored, may_vary, shaping)
+
+
+def _holds_texts(value: Any) -> bool:
+    is_of_objects = isinstance(value, np.ndarray) and value.dtype == object
+    return is_of_objects and all(isinstance(item, str | None) for item in value.flat)
 
 
 def _as_array(value: Any) -> Array:

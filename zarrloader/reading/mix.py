@@ -16,7 +16,6 @@ from zarrloader.batches.source import Gatherer, Part
 from zarrloader.batches.spec import PLACE, STORE, BatchSpec, Gathered
 from zarrloader.order.epochs import Epoch, Rewritten
 from zarrloader.order.interleaving import Cursor, sources_and_turns, turns_of
-from zarrloader.order.steps import Steps
 from zarrloader.reading.budget import Budget, Demand, plan_budget
 from zarrloader.reading.loads import SLOT, LoadPlanner, Wanted
 from zarrloader.reading.prefetch import Prefetcher
@@ -54,11 +53,12 @@ class MixReader:
         steps, order_of = passes.first, passes.order_of
         passes = passes._replace(order_of=lru_cache(2)(lambda epoch: _with_kept_windows(order_of(epoch))))
         threads = self._resources.collating_threads(steps.world_size)
-        budget = self._budget(spec, steps, threads)
+        size = sum(source.reader.source.samples.rows for source in self._sources)
+        budget = self._budget(spec, steps.batch_size, size, threads)
         specs = [_spec_for(source.reader, spec) for source in self._sources]
         setups = [source.reader.setup(own, steps) for source, own in zip(self._sources, specs)]
         ahead_bytes = [setup.budget.ahead_bytes for setup in setups]
-        buffers = _buffers(spec, min(budget.piece_rows, steps.total), sum(ahead_bytes))
+        buffers = _buffers(spec, min(budget.piece_rows, size), sum(ahead_bytes))
         heavy = _heavy_sources([source.share for source in self._sources], ahead_bytes)
         feeds = []
         for number, (source, own, setup) in enumerate(zip(self._sources, specs, setups)):
@@ -69,7 +69,7 @@ class MixReader:
             feeds.append(_Feed(Prefetcher(planner, timings), source.reader.gatherer(spec)))
         return MixLoads(spec, budget, threads, in_loads(passes, budget), feeds, buffers, timings)
 
-    def _budget(self, spec: BatchSpec, steps: Steps, threads: int) -> Budget:
+    def _budget(self, spec: BatchSpec, most_in_batch: int, size: int, threads: int) -> Budget:
         """Each load is one piece, which the scheduler counts by its rows."""
         even = [field for field in spec.fields if field.layout == "dense"]
         uneven = [field.name for field in spec.fields if field not in even or field.kind == "text"]
@@ -77,8 +77,8 @@ class MixReader:
             sum(map(samples.store.row_bytes, samples.store.pick(uneven))) * (samples.rows_in_sample or 1)
             for samples in (source.reader.source.samples for source in self._sources)
         )
-        batch_size, apart = usual_batch_size(spec, steps.batch_size), spec.is_transformed or spec.decodes
-        demand = Demand(batch_size, row_bytes, row_bytes, expanded_bytes(spec), steps.total, 0, apart, threads)
+        batch_size, apart = usual_batch_size(spec, most_in_batch), spec.is_transformed or spec.decodes
+        demand = Demand(batch_size, row_bytes, row_bytes, expanded_bytes(spec), size, 0, apart, threads)
         budget = plan_budget(_MEMORY, demand, split_is_cached=False, held_bytes=0)
         ready_rows = budget.ready_groups * budget.batches_in_group * batch_size
         return replace(budget, load_rows=budget.piece_rows, ahead_bytes=_PIECES_AHEAD * budget.piece_rows + ready_rows)
