@@ -11,6 +11,7 @@ from tests.support import loopback
 
 PARTS = [
     *("loading", "disk", "larger", "training", "memory", "planning", "tokens", "photos", "stations", "subsets"),
+    *("ranks", "sorted_classes"),
     *("ingesting", "tables", "pairing", "auditing", "growth", "scaling", "buckets", "quality"),
 ]
 

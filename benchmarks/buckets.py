@@ -5,8 +5,6 @@ import os
 import shutil
 from statistics import median
 
-import numpy as np
-
 import zarrloader as zl
 from benchmarks import data
 from benchmarks.measure import MB, back_memory, table, timed
@@ -55,21 +53,3 @@ def run(work, repeats, report):
         shutil.rmtree(work / "cache")
     server.kill()
     report.section("From a bucket", table(["Workload", "Stored MB/s", "With 30 ms added", "Requests an epoch"], rows))
-
-    count = 1 << 20
-    np.savez(
-        work / "sorted.npz",
-        x=np.random.default_rng(0).random((count, 345), np.float32),
-        label=np.arange(count) * 1000 // count,
-    )
-    scores = [
-        zl.ingest(work / "sorted.npz", work / "sorted.zarr", shuffle=shuffle, overwrite=True)
-        .manifest()
-        .mixing("all", "label", 8192)
-        for shuffle in (False, True)
-    ]
-    report.target(
-        f"1,000 sorted classes: mixing over 8,192 rows after --shuffle ({scores[0]:.2f} before)", scores[1], most=1.1
-    )
-    shutil.rmtree(work / "sorted.zarr")
-    os.unlink(work / "sorted.npz")

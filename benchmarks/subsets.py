@@ -67,7 +67,7 @@ def run(work, repeats, report):
     rates, shares = {way: found[way][0] for way in WAYS}, {way: found[way][1] / stored[way] for way in WAYS}
     rows = [[way, f"{rates[way]:,.0f}", f"{shares[way]:.3f}"] for way in WAYS]
     report.section("Mixes and subsets", table(["An epoch of", "Rows/s", "Read / stored"], rows))
-    report.target("a mix of two stores against one", rates["a mix of two"] / rates["records"], least=0.8)
+    report.target("a mix of two stores against one", rates["a mix of two"] / rates["records"], least=0.85)
     # Even a small limit comes from 1,024 places, of two blocks each.
     most = 100 * max(0.03, 1024 * 2 * (256 << 10) / stored["1% of records"])
     report.target("a limit of 1%: percent of the store that is read", 100 * shares["1% of records"], most=most)

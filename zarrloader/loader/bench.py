@@ -11,7 +11,7 @@ from zarrloader.loader.bottleneck import find_bottleneck
 from zarrloader.loader.order import Order
 from zarrloader.loader.passes import BatchStream
 from zarrloader.manifest.labels import read_labels
-from zarrloader.manifest.summary import sampled_scores
+from zarrloader.manifest.summary import sampled_score
 from zarrloader.reading.reader import StoreReader
 
 
@@ -60,5 +60,4 @@ def time_epoch(stream: BatchStream) -> dict[str, Any]:
 
 def _mixing(order: Order, label: str, batch_size: int) -> float:
     labels = read_labels(order.samples[0].store, label)
-    (score,) = sampled_scores(order.epoch(0), labels, labels.sizes(order.samples[0].members), [batch_size])
-    return score
+    return sampled_score(order.epoch(0), labels, labels.sizes(order.samples[0].members), batch_size)

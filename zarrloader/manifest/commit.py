@@ -13,7 +13,7 @@ from zarrloader.manifest.following import rules_that_follow_parent
 from zarrloader.manifest.history import is_ahead, is_behind, what_is_lacking
 from zarrloader.manifest.increments import choose_base
 from zarrloader.manifest.model import ALL, FORMAT, Document, Rule, sealed
-from zarrloader.manifest.order import choose_order
+from zarrloader.manifest.order import first_order
 from zarrloader.manifest.planner import Planner
 from zarrloader.manifest.versions import DEFAULT, DryVersions, Versions
 from zarrloader.order.rowset import RowSet
@@ -186,9 +186,9 @@ def commit_unpublished(store: Store, versions: Versions, name: str, make: Drafte
     _commit(store, versions, name, make, is_published=False)
 
 
-def commit_first(store: Store, versions: Versions, rules: Sequence[Rule]) -> None:
+def commit_first(store: Store, versions: Versions, rules: Sequence[Rule], url: str) -> None:
     """``default@1``. Without rules it has one split of everything."""
-    draft = Draft(list(rules) or [Rule(to=ALL)], choose_order(store), "ingest", proven=True)
+    draft = Draft(list(rules) or [Rule(to=ALL)], first_order(store, url), "ingest", proven=True)
     versions.create(_build(store, versions, DEFAULT, None, draft).document)
 
 

@@ -17,7 +17,7 @@ from zarrloader.store.sizes import LENGTH
 from zarrloader.store.store import Store
 from zarrloader.text import format_shape
 
-_LABEL_NAMES = ("label", "labels", "y", "class", "target", "cell_type", "celltype", "clustername")
+LABEL_NAMES = ("label", "labels", "y", "class", "target", "cell_type", "celltype", "clustername")
 _MISSING = "(missing)"
 #: Rows that are counted at a time, which bounds the memory of their mask.
 _COUNTED_ROWS = 1 << 22
@@ -164,12 +164,12 @@ def label_of(store: Store, document: Document) -> str | None:
         for name in field_names(rule.stratify):
             if name not in (rule.quantiles or ()):
                 return name
-    return _guess_label(store)
+    return likeliest_label(store)
 
 
-def _guess_label(store: Store) -> str | None:
+def likeliest_label(store: Store) -> str | None:
     scalars = [f for f in store.training_fields() if not f.shape and f.name not in ("split", *PROVENANCE)]
-    named = [field for name in _LABEL_NAMES for field in scalars if field.name.lower() == name]
+    named = [field for name in LABEL_NAMES for field in scalars if field.name.lower() == name]
     categories = [field for field in scalars if field.kind == "category"]
     integers = [field for field in scalars if field.dtype.kind in "iub"]
     for field in [*named, *categories, *integers][:_MOST_CANDIDATES]:

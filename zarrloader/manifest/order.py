@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import math
+import shlex
 from typing import Any
 
+import numpy as np
+
+from zarrloader.manifest.labels import LABEL_NAMES, likeliest_label, read_labels
 from zarrloader.manifest.model import Order
 from zarrloader.manifest.parsing import from_options
+from zarrloader.manifest.planner import Planner
 from zarrloader.order.epochs import SPREAD_2
+from zarrloader.order.rowset import RowSet
+from zarrloader.order.shuffle_score import POOR_DRIFT, drift_score
 from zarrloader.store.store import Store
-from zarrloader.text import parse_size
+from zarrloader.text import notice, parse_size
 
 _WINDOW_BYTES = 256 << 20
 #: Planning a window takes some tens of bytes a row, which would dwarf very small rows.
@@ -30,6 +37,48 @@ _BLOCKS_IN_ASKED_WINDOW = 256
 _LANE_COUNTS = (48, 24, 8, 4, 2)
 #: Neighbouring lanes share a block, and windows can be half full: this keeps the extra reads under a tenth.
 _BLOCKS_PER_LANE = 20
+
+#: Where classes are sorted, blocks are cut into one of so many parts. A chunk is then read once for each of its blocks.
+_PARTS_OF_A_BLOCK = (1, 2, 4, 8)
+#: A split of the store, or a later epoch, scores a little differently.
+_DRIFT_MARGIN = 0.02
+#: The labels of more rows than this would take too much memory to look at unasked.
+_MOST_ROWS_SCORED = 1 << 27
+
+
+def first_order(store: Store, url: str) -> Order:
+    """The defaults, with smaller blocks where a window would otherwise lack the shares of sorted classes.
+
+    ``url`` is where the store will be once it is committed.
+    """
+    usual = choose_order(store)
+    is_scored = usual.block_rows * usual.window_blocks < store.rows <= _MOST_ROWS_SCORED
+    label = likeliest_label(store) if is_scored else None
+    # Smaller blocks are slower, which is not worth it for a field that may only number patients or episodes.
+    if label is None or label.lower() not in LABEL_NAMES:
+        return usual
+    labels, rows = read_labels(store, label), RowSet.from_mask(np.ones(store.rows, bool))
+    sizes = labels.sizes(rows)
+    for parts in (parts for parts in _PARTS_OF_A_BLOCK if usual.block_rows % parts == 0):
+        block_rows, blocks = usual.block_rows // parts, usual.window_blocks * parts
+        order = usual.model_copy(update={"block_rows": block_rows, "window_blocks": blocks})
+        if drift_score(Planner(order, rows, "").shuffled(0), labels.codes, sizes) <= POOR_DRIFT - _DRIFT_MARGIN:
+            if parts > 1:
+                notice(
+                    f"The rows are sorted by {label}, so they are read in blocks that are {parts} times smaller, to "
+                    f"mix like a true shuffle. That is slower. For the usual speed, {shuffled_copy(url)}"
+                )
+            return order
+    notice(
+        f"The rows are sorted by {label}, and batches mix worse than a true shuffle. To mend that, {shuffled_copy(url)}"
+    )
+    return usual
+
+
+def shuffled_copy(url: str) -> str:
+    """Ends a piece of advice."""
+    command = ["zarrloader", "ingest", url, "--to", f"{url.removesuffix('.zarr')}-shuffled.zarr", "--shuffle"]
+    return f"write a copy in which each split is one shuffled run:\n  {shlex.join(command)}"
 
 
 def choose_order(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import shlex
 from typing import Any
 
 import numpy as np
@@ -12,22 +11,17 @@ from zarrloader.arrays import Array
 from zarrloader.errors import UsageError
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.labels import Labels, label_of, read_labels
-from zarrloader.manifest.order import training_row_bytes
+from zarrloader.manifest.order import shuffled_copy, training_row_bytes
 from zarrloader.manifest.split_view import SplitView, split_views
 from zarrloader.manifest.versions import DEFAULT
 from zarrloader.order.epochs import Epoch
-from zarrloader.order.shuffle_score import POOR, mixing_score
+from zarrloader.order.shuffle_score import POOR, POOR_DRIFT, drift_score, mixing_score
 from zarrloader.text import format_size, listing, suggest, whole_number
 
 #: A score is taken from evenly spaced windows once a split has more rows than this.
 SCORED_ROWS = 1 << 22
 #: The batch size that scores are given for.
 BATCH = 256
-#: Scored over this many rows, an order shows slow drift that single batches hide.
-_LONG_BATCH = 8192
-_POOR_OVER_LONG_BATCHES = 1.5
-#: Over fewer long batches, their score is mostly noise.
-_FEWEST_LONG_BATCHES = 20
 #: A split is costly when most of what is read for it is not used, and there is enough of that to notice.
 _COSTLY_FACTOR = 2
 _COSTLY_BYTES = 32 << 20
@@ -44,17 +38,16 @@ def exact_score(split: SplitView, by: str | None, batch_size: int) -> float:
     return mixing_score(windows, labels.sizes(split.members), whole_number(batch_size, "batch_size", 1))
 
 
-def sampled_scores(epoch: Epoch, labels: Labels, sizes: Array, batch_sizes: list[int]) -> list[float]:
+def sampled_score(epoch: Epoch, labels: Labels, sizes: Array, batch_size: int) -> float:
     stride = math.ceil(epoch.size / SCORED_ROWS)
     windows = [labels.codes[epoch.window(number)] for number in range(0, epoch.windows, stride)]
-    return [mixing_score(windows, sizes, size) for size in batch_sizes]
+    return mixing_score(windows, sizes, batch_size)
 
 
-def _read_factor(split: SplitView) -> float:
-    """Rows that an epoch decodes for each row that it uses."""
+def _read_factor(split: SplitView, is_shuffled: bool) -> float:
+    """Rows that an epoch decodes for each row that it uses. In a shuffle, each block of a chunk costs all of it."""
     chunk_rows = split.store.catalogue.chunk_rows
-    # A block that is smaller than a chunk still costs the whole chunk.
-    unit_rows = min(chunk_rows, split.order.block_rows)
+    unit_rows = min(chunk_rows, split.order.block_rows if is_shuffled else chunk_rows)
     units = np.flatnonzero(split.members.block_counts(unit_rows))
     chunk_starts = units * unit_rows // chunk_rows * chunk_rows
     decoded = np.minimum(chunk_rows, split.store.rows - chunk_starts).sum()
@@ -65,7 +58,7 @@ def _classes_and_mixing(split: SplitView, labels: Labels) -> tuple[dict[str, Any
     """A split's figures, and words for its mixing if that is poor."""
     epoch = split.planner.shuffled(0)
     sizes = labels.sizes(split.members)
-    short, long = sampled_scores(epoch, labels, sizes, [BATCH, _LONG_BATCH])
+    short = sampled_score(epoch, labels, sizes, BATCH)
     figures = {
         "classes": {labels.name(code): int(sizes[code]) for code in np.flatnonzero(sizes)},
         "mixing": round(short, 3),
@@ -73,20 +66,17 @@ def _classes_and_mixing(split: SplitView, labels: Labels) -> tuple[dict[str, Any
     # One window is a true shuffle, and evaluation is not shuffled at all.
     if epoch.windows == 1 or split.for_evaluation:
         return figures, None
-    drifts = long > _POOR_OVER_LONG_BATCHES and split.rows > _FEWEST_LONG_BATCHES * _LONG_BATCH
     if short > POOR:
         return figures, f"{split.name} (mixing score {short:.2f})"
-    if drifts:
-        return figures, f"{split.name} (the classes drift over stretches of {_LONG_BATCH:,} rows)"
+    if drift_score(epoch, labels.codes, sizes) > POOR_DRIFT:
+        return figures, f"{split.name} (the classes drift from window to window)"
     return figures, None
 
 
 def _rewriting(manifest: CommittedManifest) -> str:
     """Ends a piece of advice."""
-    url = manifest.store.storage.url
-    command = ["zarrloader", "ingest", url, "--to", f"{url.removesuffix('.zarr')}-shuffled.zarr", "--shuffle"]
     first = "" if manifest.name == DEFAULT and manifest.version else f"make these the splits of {DEFAULT} and "
-    return f"{first}write a copy in which each split is one shuffled run:\n  {shlex.join(command)}"
+    return first + shuffled_copy(manifest.store.storage.url)
 
 
 def summarise(manifest: CommittedManifest) -> dict[str, Any]:
@@ -97,9 +87,10 @@ def summarise(manifest: CommittedManifest) -> dict[str, Any]:
     splits: dict[str, dict[str, Any]] = {}
     costly, poorly_mixed = [], []
     for name, split in split_views(manifest).items():
-        factor = _read_factor(split)
+        factor = _read_factor(split, not split.for_evaluation)
         splits[name] = {"rows": split.rows, "read_factor": round(factor, 3), "classes": None, "mixing": None}
-        if factor > _COSTLY_FACTOR and factor * split.rows * row_bytes > _COSTLY_BYTES:
+        of_others = _read_factor(split, is_shuffled=False)
+        if of_others > _COSTLY_FACTOR and of_others * split.rows * row_bytes > _COSTLY_BYTES:
             costly.append(name)
         if labels:
             figures, complaint = _classes_and_mixing(split, labels)

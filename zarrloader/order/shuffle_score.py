@@ -7,9 +7,16 @@ from collections.abc import Iterable
 import numpy as np
 
 from zarrloader.arrays import Array
+from zarrloader.order.epochs import Epoch
 
 #: A score above this gets a recommendation.
 POOR = 1.25
+#: The same for ``drift_score``, which has little noise.
+POOR_DRIFT = 1.1
+#: Scored over so many rows, an order shows slow drift that single batches hide. A window has at least so many such.
+_LONG_BATCH, _BATCHES_IN_WINDOW = 8192, 16
+#: The drift is taken from the first windows.
+_MOST_WINDOWS, _ENOUGH_ROWS = 8, 1 << 20
 
 
 def shuffled_distance(sizes: Array, batch_size: int) -> float:
@@ -51,3 +58,19 @@ def mixing_score(windows: Iterable[Array], sizes: Array, batch_size: int) -> flo
         distance += float(np.maximum(surplus, 0).sum())
         batches += whole
     return distance / batches / shuffled_distance(sizes, batch_size)
+
+
+def drift_score(epoch: Epoch, codes: Array, sizes: Array) -> float:
+    """The mixing score over long batches, as far as it comes from windows that lack the split's class shares.
+
+    With few classes the score itself is noisy. With rare classes the estimate from the windows' shares is too high.
+    So this is the lower of the two.
+    """
+    window_rows = epoch.size // epoch.windows
+    count = min(epoch.windows, _MOST_WINDOWS, -(-_ENOUGH_ROWS // window_rows))
+    windows = [codes[rows] for rows in map(epoch.window, range(count)) if len(rows)]
+    batch_size, present = max(1, min(_LONG_BATCH, window_rows // _BATCHES_IN_WINDOW)), sizes > 0
+    shares = sizes[present] / sizes.sum()
+    errors = [np.bincount(own, minlength=len(sizes))[present] / len(own) - shares for own in windows]
+    variance = 1 + batch_size * np.mean(np.square(errors) / shares) - batch_size / window_rows
+    return min(float(np.sqrt(variance)), mixing_score(windows, sizes, batch_size))

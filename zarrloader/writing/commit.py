@@ -78,7 +78,7 @@ def commit_rows(
     def prepare(store: Store) -> None:
         versions = Versions(store.storage)
         if base is None:
-            commit_first(store, versions, placing(versions))
+            commit_first(store, versions, placing(versions), transaction.storage.url)
         else:
             write_ahead(store, placing(versions))
         if transaction.replaces:

@@ -11,7 +11,7 @@ from zarrloader.explore.pictures import class_colours, css_colour, png_url
 from zarrloader.explore.report.splits import MOST_CLASSES
 from zarrloader.manifest.labels import Labels
 from zarrloader.manifest.split_view import SplitView
-from zarrloader.manifest.summary import BATCH, sampled_scores
+from zarrloader.manifest.summary import BATCH, sampled_score
 from zarrloader.order.shuffle_score import POOR
 from zarrloader.store.schema import SOURCE_FILE
 
@@ -62,7 +62,7 @@ def _verdict(split: SplitView, summary: dict[str, Any], labels: Labels) -> str:
     if summary["label"]:
         score = summary["splits"][split.name]["mixing"]
     else:
-        (score,) = sampled_scores(epoch, labels, labels.sizes(split.members), [BATCH])
+        score = sampled_score(epoch, labels, labels.sizes(split.members), BATCH)
 
     figure = f"The mixing score is {score:.2f}"
     if epoch.windows == 1:
