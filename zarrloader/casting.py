@@ -41,10 +41,16 @@ class Cast:
             return values.astype(dtype)
         drops_imaginary = values.dtype.kind == "c" and dtype.kind != "c"
         source = values.real if drops_imaginary else values
-        with np.errstate(all="ignore"):
-            out = source.astype(dtype)
-            overflowed_only = self.may_round and dtype.kind in "fc"
-            changed = np.isinf(out) & np.isfinite(source) if overflowed_only else _changed(source, out)
+        overflowed_only = self.may_round and dtype.kind in "fc"
+        try:
+            with np.errstate(all="ignore"):
+                out = source.astype(dtype)
+                changed = np.isinf(out) & np.isfinite(source) if overflowed_only else _changed(source, out)
+        except OverflowError:  # a recent NumPy refuses a time that an older one wraps around
+            if source.dtype.kind not in "mM":
+                raise
+            sizes = np.where(np.isnat(source), 0, np.abs(source.view(np.int64)))
+            out, changed = source, sizes == sizes.max()
         if drops_imaginary:
             changed |= values.imag != 0
         if changed.any():

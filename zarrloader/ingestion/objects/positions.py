@@ -152,7 +152,7 @@ def _require_rising(column: Column) -> None:
 
 def _first_shuffled_row(store: Store) -> int:
     """The first row that came before its predecessor in the sources. Without one, the number of rows."""
-    last_file, last_place = -1, -1
+    last_file, last_place = np.int64(-1), np.int64(-1)
     for start, slab in store.slabs(store.fields[SOURCE_ROW]):
         rows = np.setdiff1d(np.arange(start, start + len(slab)), store.erased, assume_unique=True)
         files = np.append(last_file, store.arrays[SOURCE_FILE].slice(start, start + len(slab))[rows - start])
