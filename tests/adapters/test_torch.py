@@ -14,8 +14,8 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 import zarrloader as zl
 from tests.support import PROJECT, rows_of, same_bits
-from zarrloader.adapters.torch import source_of
 from zarrloader.adapters.torch_devices import _can_cross_as_csr, _tensor
+from zarrloader.adapters.wrappers import source_of
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
 

@@ -68,11 +68,7 @@ def _follow(source: BatchSource, ranks: Ranks, own_process: int, processes: int)
 
 def shards_datasets(distribution: Any) -> bool:
     """Whether Keras gives each process only a part of what a dataset yields."""
-    if not getattr(distribution, "auto_shard_dataset", False):
-        return False
-    if hasattr(distribution, "num_data_shards"):
-        return distribution.num_data_shards > 1
-    return getattr(distribution, "_is_multi_process", False)  # an older Keras
+    return distribution is not None and distribution.auto_shard_dataset and distribution.num_data_shards > 1
 
 
 def follow_distribution(source: BatchSource, spec: BatchSpec, distribution: Any) -> None:
@@ -84,11 +80,13 @@ def follow_distribution(source: BatchSource, spec: BatchSpec, distribution: Any)
             "The loader shards itself, and Keras would shard it again and lose rows. "
             "Set auto_shard_dataset=False on the distribution."
         )
-    if sys.modules["keras"].backend.backend() == "jax":
+    if distribution.num_processes == 1:
+        source.rank_choice.follow(Ranks(0, 1))
+    elif sys.modules["keras"].backend.backend() == "jax":
         # Not its data_shard_id, which is wrong where the batch axis is not the mesh's first.
         if follow_sharding(source, distribution.get_data_layout((None,)).backend_layout):
             require_equal_parts(source, spec)
-    elif getattr(distribution, "num_processes", 1) > 1:
+    else:
         ranks = Ranks(distribution.data_shard_id, distribution.num_data_shards, "the Keras distribution")
         _follow(source, ranks, ranks.rank, distribution.num_processes)
 

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
-from importlib import import_module
 from typing import Any
 
 import jax
@@ -18,12 +17,7 @@ from zarrloader.adapters.protocol import Adapter, BatchSource
 from zarrloader.arrays import Array
 from zarrloader.errors import UsageError, ZarrloaderWarning
 from zarrloader.loader.batch_spec import Batch
-
-
-def _enable_x64() -> Any:
-    if hasattr(jax, "enable_x64"):
-        return jax.enable_x64()
-    return import_module("jax.experimental").enable_x64()  # before JAX 0.8
+from zarrloader.loader.ranks import Ranks
 
 
 def _narrowed(values: Array) -> Array:
@@ -61,12 +55,20 @@ class JaxBatches(Adapter):
         self._source = source
         self._sharding = sharding
         #: How many different batches make a global one. None where the sharding lies within this process.
-        self._parts = follow_sharding(source, sharding)
+        self._parts = self._follow_ranks()
         if self._parts:
             require_equal_parts(source, source.spec)
         self._spec = replace(source.spec, finish=self._put)
         self._warned: set[str] = set()
+        #: The consumer's settings. They hold for its thread only, so the loader's threads must be given them.
         self._x64 = False
+        self._default_device: Any = None
+
+    def _follow_ranks(self) -> int | None:
+        parts = follow_sharding(self._source, self._sharding)
+        if parts is None and jax.process_count() > 1:  # a TPU pod has several processes without jax.distributed
+            self._source.rank_choice.follow(Ranks(jax.process_index(), jax.process_count(), "JAX's processes"))
+        return parts
 
     def _put(self, batch: Batch) -> tuple[Any, list[str]]:
         """Runs on a loader thread. Gives the batch, and words for each narrowing that changed values."""
@@ -84,16 +86,14 @@ class JaxBatches(Adapter):
                 narrowed.append(f"{name} from {wide.dtype} to {kept.dtype}")
             return self._place(kept)
 
-        if self._x64 and not jax.config.jax_enable_x64:  # the consumer's setting holds for its thread only
-            with _enable_x64():
-                return jax.tree_util.tree_map_with_path(put, batch), narrowed
-        return jax.tree_util.tree_map_with_path(put, batch), narrowed
+        with jax.enable_x64(self._x64), jax.default_device(self._default_device):
+            return jax.tree_util.tree_map_with_path(put, batch), narrowed
 
     def _place(self, value: Any) -> Any:
         sharding = self._sharding
         if isinstance(sharding, jax.sharding.NamedSharding):  # labels have fewer axes than images
             axes = jax.sharding.PartitionSpec(*sharding.spec[: value.ndim])
-            sharding = jax.sharding.NamedSharding(sharding.mesh, axes)
+            sharding = jax.sharding.NamedSharding(sharding.mesh, axes, memory_kind=sharding.memory_kind)
         try:
             if self._parts is None:
                 return jax.device_put(value, sharding)
@@ -108,14 +108,15 @@ class JaxBatches(Adapter):
             ) from error
 
     def __len__(self) -> int:
-        follow_sharding(self._source, self._sharding)  # the loader may have served another sharding since
+        self._follow_ranks()  # the loader may have served another sharding since
         return super().__len__()
 
     def __iter__(self) -> Iterator[Any]:
-        follow_sharding(self._source, self._sharding)
-        if self._x64 != jax.config.jax_enable_x64:
-            self._x64 = jax.config.jax_enable_x64
-            self._source.close()  # what was prefetched has the other width
+        self._follow_ranks()
+        settings = jax.config.jax_enable_x64, jax.config.jax_default_device
+        if settings != (self._x64, self._default_device):
+            self._source.close()  # what was prefetched has the other width, or lies on the other device
+            self._x64, self._default_device = settings
         batches = self._source.iterate(self._spec)
         if self._parts:
             require_equal_parts(self._source, self._spec)  # a loaded state changes what is left for the last step

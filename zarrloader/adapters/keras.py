@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import warnings
 from typing import Any
 
 import keras
@@ -13,7 +12,7 @@ from zarrloader.adapters.conversion import Keys, as_tuples, leaves, map_leaves, 
 from zarrloader.adapters.data_parallel import follow_distribution
 from zarrloader.adapters.keras_passes import KerasPasses
 from zarrloader.adapters.protocol import Adapter, BatchSource
-from zarrloader.errors import UsageError, ZarrloaderWarning
+from zarrloader.errors import UsageError
 
 
 class KerasDataset(Adapter, keras.utils.PyDataset):
@@ -106,11 +105,9 @@ class _Callback(keras.callbacks.Callback):
         if epoch == place.epoch:
             return
         if place.start:
-            warnings.warn(
-                f"The loaded state is in epoch {place.epoch}, but fit starts at epoch {epoch}, so its position "
-                f"is dropped. Pass initial_epoch={place.epoch} to resume.",
-                ZarrloaderWarning,
-                stacklevel=3,
+            raise UsageError(
+                f"The loaded state is in epoch {place.epoch}, but fit starts at epoch {epoch}. Pass "
+                f"initial_epoch={place.epoch} to resume, or call set_epoch({epoch}) first to drop the position."
             )
         self._source.set_epoch(epoch)
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Generator
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from zarrloader.loader.batch_spec import BatchSpec
-from zarrloader.loader.position import Position
-from zarrloader.loader.ranks import RankChoice
-from zarrloader.loader.sampler import Sampler
+if TYPE_CHECKING:  # Lightning's callback imports this module in programs that have no loader
+    from zarrloader.loader.batch_spec import BatchSpec
+    from zarrloader.loader.position import Position
+    from zarrloader.loader.ranks import RankChoice
+    from zarrloader.loader.sampler import Sampler
 
 
 class BatchSource(Protocol):
@@ -45,6 +46,11 @@ class Adapter:
     """Passes the loader's controls through, so that only one object needs to be kept."""
 
     _source: BatchSource
+
+    @property
+    def source(self) -> BatchSource:
+        """For the other adapters."""
+        return self._source
 
     def __len__(self) -> int:
         return self._source.pass_length()

@@ -91,36 +91,24 @@ def _elements(spec: BatchSpec, x: Keys | None, y: Keys | None) -> BatchSpec:
     return replace(spec, finish=finish, finish_is_quick=False)
 
 
-def _keras_settings() -> dict[str, Any]:
-    """This thread's, as they change. Keras's own getter gives nothing on the threads of tf.data."""
-    state: Any = sys.modules.get("keras.src.backend.common.global_state")
-    return vars(state.GLOBAL_STATE_TRACKER) if hasattr(state, "GLOBAL_STATE_TRACKER") else {}
-
-
-class _Distribution:
-    """Keeps a dataset in step with the Keras distribution of the thread that made it."""
-
-    def __init__(self, source: BatchSource, spec: BatchSpec) -> None:
-        self._source = source
-        self._spec = spec
-        self._settings = _keras_settings()
-        keras: Any = sys.modules.get("keras")
-        self._followed = keras.distribution.distribution() if hasattr(keras, "distribution") else None
-        self._follow()
-
-    def _follow(self) -> None:
-        is_left_to_keras = self._source.rank_choice.asked[1] == 1 and shards_datasets(self._followed)
-        if not is_left_to_keras:
-            follow_distribution(self._source, self._spec, self._followed)
-
-    def require_same_ranks(self) -> None:
-        """A distribution that was set later must not change them, because the cardinality is fixed."""
-        before = self._source.rank_choice.resolve()
-        self._followed = self._settings.get("distribution", self._followed)
-        self._follow()
-        if self._source.rank_choice.resolve().world_size != before.world_size:
-            self._source.rank_choice.follow(before)
-            raise UsageError("The Keras distribution has changed the number of ranks. Call to_tf() after setting it.")
+def _follow_frameworks(source: BatchSource, spec: BatchSpec) -> None:
+    """Keras shows its distribution only to the thread that set it, so tf.data's threads cannot look again later."""
+    if workers := from_tf_config():
+        source.rank_choice.follow(workers)
+    keras: Any = sys.modules.get("keras")
+    if not hasattr(keras, "distribution"):
+        return
+    distribution, asked = keras.distribution.distribution(), source.rank_choice.asked
+    if asked[1] == 1 and shards_datasets(distribution):  # the user leaves the sharding to Keras
+        return
+    follow_distribution(source, spec, distribution)
+    _, world_size, origin = source.rank_choice.resolve()
+    if distribution is None and world_size > 1 and origin == f"{keras.backend.backend()}.distributed":
+        raise UsageError(
+            "Keras runs on several processes and has no distribution yet. One that is set later could shard the "
+            "dataset again and lose rows. Call to_tf() after setting it. If there will be none, give the loader "
+            "rank and world_size."
+        )
 
 
 class _Rounds:
@@ -131,18 +119,19 @@ class _Rounds:
     ``steps``, the dataset has no cardinality, and is just this generator.
     """
 
-    def __init__(self, source: BatchSource, spec: BatchSpec, steps: int | None, distribution: _Distribution) -> None:
+    def __init__(self, source: BatchSource, spec: BatchSpec, steps: int | None) -> None:
         self._source = source
         self._spec = spec
         self._steps = steps
-        self._distribution = distribution
+        self._world_size = source.rank_choice.resolve().world_size
         self._owes_empty_round = False
 
     def __call__(self) -> Iterator[Any]:
         if self._owes_empty_round:
             self._owes_empty_round = False
             return
-        self._distribution.require_same_ranks()
+        if self._source.rank_choice.resolve().world_size != self._world_size:
+            raise UsageError("The number of ranks has changed. Call to_tf() after the processes have joined.")
         if self._steps is not None and self._source.pass_length() > self._steps:
             raise UsageError("A loaded state has made epochs longer than the dataset. Load it before calling to_tf().")
         count = 0
@@ -164,12 +153,12 @@ def _signature(source: BatchSource, spec: BatchSpec) -> Any:
 
 def make_dataset(source: BatchSource, x: Keys | None, y: Keys | None) -> Any:
     spec = _elements(source.spec, x, y)
-    distribution = _Distribution(source, spec)
+    _follow_frameworks(source, spec)
     # On several workers tf.distribute cuts each batch again, so len(dataset) steps would be part of an epoch.
     workers = from_tf_config()
     steps = None if workers and workers.world_size > 1 else source.pass_length()
     signature = _signature(source, spec)
-    rounds = tf.data.Dataset.from_generator(_Rounds(source, spec, steps, distribution), output_signature=signature)
+    rounds = tf.data.Dataset.from_generator(_Rounds(source, spec, steps), output_signature=signature)
     dataset = rounds if steps is None else rounds.repeat().take(steps)
     options = tf.data.Options()
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF

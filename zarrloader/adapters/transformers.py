@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from zarrloader.adapters.protocol import BatchSource
-from zarrloader.errors import UsageError, ZarrloaderWarning, needs_extra
+from zarrloader.adapters.wrappers import source_of, sources_in
+from zarrloader.errors import UsageError, needs_extra
+from zarrloader.loader.ranks import Ranks
 
 with needs_extra("transformers"):
     import torch
@@ -16,7 +17,7 @@ with needs_extra("transformers"):
     from accelerate.utils import find_batch_size, recursively_apply
     from torch.utils.data import DataLoader
 
-    from zarrloader.adapters.torch import source_of
+    from zarrloader.adapters.transformers_inputs import ModelInputs
 
 __all__ = ["Trainer"]
 
@@ -32,22 +33,22 @@ class Trainer(transformers.Trainer):
     """
 
     def __init__(self, *args: Any, **options: Any) -> None:
-        if not hasattr(transformers.Trainer, "get_resumed_dataloader"):
-            raise UsageError(
-                f"transformers {transformers.__version__} cannot leave resuming to the loader. "
-                "Run: pip install --upgrade 'zarrloader[transformers]'"
-            )
         super().__init__(*args, **options)
         self.add_callback(_Checkpoints())
 
     def get_train_dataloader(self) -> Any:
         source = source_of(self.train_dataset)
         if source is None:
+            if sources_in(self.train_dataset):
+                raise UsageError(
+                    "The training dataset is a wrapper around a loader, so the Trainer could neither shard nor resume "
+                    "it. Pass loader.to_torch() itself, and do the wrapper's work in the loader's transform."
+                )
             return super().get_train_dataloader()
         if source.spec.pad_to and not source.spec.is_transformed:
             raise UsageError('The Trainer would train on the padding of last="pad". Leave last out, or use "drop".')
         self._require_fitting(self.train_dataset, source)
-        return _TrainingBatches(self.train_dataset, source, self._model_inputs)
+        return _TrainingBatches(self.train_dataset, source, ModelInputs(self, source.spec))
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         if not isinstance(dataloader, _TrainingBatches):
@@ -76,11 +77,12 @@ class Trainer(transformers.Trainer):
         if self.is_in_train and source is source_of(self.train_dataset):
             raise UsageError("Evaluating would move the loader that is being trained on. Make a second loader for it.")
         self._require_fitting(data, source)
-        return _EvaluationBatches(data, source, self._model_inputs, self.accelerator)
+        return _EvaluationBatches(data, source, ModelInputs(self, source.spec), self.accelerator)
 
     def _require_fitting(self, data: Any, source: BatchSource) -> None:
         if isinstance(data, DataLoader) and data.batch_size is not None:
             raise UsageError("The dataset yields whole batches. Pass it bare, or give its DataLoader batch_size=None.")
+        source.rank_choice.follow(Ranks(self.args.process_index, self.args.world_size, "the Trainer"))
         replicas = self.args.world_size // (self.get_tp_size() * self.get_cp_size())
         world_size = source.rank_choice.resolve().world_size
         if replicas < self.args.world_size and world_size > replicas:
@@ -88,31 +90,6 @@ class Trainer(transformers.Trainer):
                 f"The loader has {world_size} ranks, but the processes hold only {replicas} copies of the model. "
                 "Give the loader the rank and world_size of the device mesh's data axis."
             )
-        is_default = self.data_collator is transformers.default_data_collator
-        if not is_default and type(self.data_collator) is not transformers.DataCollatorWithPadding:
-            warnings.warn(
-                "The loader makes whole batches, so the Trainer's data_collator is not used. "
-                "Do its work in the loader's transform.",
-                ZarrloaderWarning,
-                stacklevel=2,
-            )
-
-    def _model_inputs(self, batch: Any) -> dict[str, Any]:
-        """What the default collator and ``remove_unused_columns`` would leave."""
-        if not isinstance(batch, Mapping):
-            raise UsageError(f"The Trainer takes dicts, and the loader's transform gave a {type(batch).__name__}.")
-        inputs = dict(batch)
-        if "label" in inputs and "labels" not in inputs and "label" not in self.label_names:
-            inputs["labels"] = inputs.pop("label")
-        if not self.args.remove_unused_columns:
-            return inputs
-        self._set_signature_columns_if_needed()
-        inputs = {name: values for name, values in inputs.items() if name in self._signature_columns}
-        if not inputs:
-            raise UsageError(
-                f"The model takes none of the batch's keys, {list(batch)}. Rename them in the loader's transform."
-            )
-        return inputs
 
     def evaluation_loop(self, dataloader: Any, *args: Any, **options: Any) -> Any:
         if not isinstance(dataloader, _EvaluationBatches):

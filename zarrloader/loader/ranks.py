@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import multiprocessing
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +17,13 @@ from zarrloader.text import optional_number
 # which would then silently train on a fraction of the rows.
 _SLURM = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")
 _PMI = ("PMI_RANK", "PMI_SIZE")
-_LAUNCHERS = [("RANK", "WORLD_SIZE"), ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"), _PMI, _SLURM]
+_LAUNCHERS = [
+    ("HOROVOD_RANK", "HOROVOD_SIZE"),
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    _PMI,
+    _SLURM,
+]
 
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish"}
 #: Slurm's number for the step in which salloc starts a shell.
@@ -29,7 +37,16 @@ class Ranks(NamedTuple):
     origin: str | None = None
 
 
+#: How to ask each trainer that is running for its ranks. The last to start decides, for every loader in the process.
+running_trainers: dict[object, Callable[[], Ranks]] = {}
+
+
 def detect() -> Ranks:
+    """What a framework says outranks the variables, which may be left over or be meant for another program."""
+    return _from_framework() or _from_variables() or Ranks(0, 1)
+
+
+def _from_framework() -> Ranks | None:
     # A framework that has not been imported cannot have joined a group, so none is imported here.
     torch = sys.modules.get("torch.distributed")
     if torch and torch.is_available() and torch.is_initialized():
@@ -38,13 +55,21 @@ def detect() -> Ranks:
     # A JAX too old to tell may be imported for something else.
     if jax and hasattr(jax.distributed, "is_initialized") and jax.distributed.is_initialized():
         return Ranks(jax.process_index(), jax.process_count(), "jax.distributed")
+    accelerate = sys.modules.get("accelerate.state")
+    if accelerate and accelerate.is_initialized():
+        state = accelerate.PartialState()
+        return Ranks(state.process_index, state.num_processes, "Accelerate")
+    return None
+
+
+def _from_variables() -> Ranks | None:
     for rank, size in _launchers():
         if rank in os.environ and size in os.environ:
             try:
                 return Ranks(int(os.environ[rank]), int(os.environ[size]), f"{rank} and {size}")
             except ValueError:
                 raise UsageError(f"{rank} and {size} must be numbers. Or pass rank and world_size.") from None
-    return from_tf_config() or Ranks(0, 1)
+    return from_tf_config()
 
 
 def _launchers() -> list[tuple[str, str]]:
@@ -92,19 +117,68 @@ def from_tf_config() -> Ranks | None:
         return None
 
 
+def prepared_data_loader() -> Any:
+    """The ``DataLoader`` that Accelerate is iterating, if its dataset is an iterable one, which may hold a loader."""
+    accelerate = sys.modules.get("accelerate.state")
+    active = accelerate.GradientState().active_dataloader if accelerate else None
+    if active is None:
+        return None
+    is_iterable = isinstance(getattr(active, "dataset", None), sys.modules["torch.utils.data"].IterableDataset)
+    return active if is_iterable else None
+
+
+def is_sharded_by_accelerate() -> bool:
+    return prepared_data_loader() is not None and sys.modules["accelerate.state"].PartialState().num_processes > 1
+
+
+def second_sharding() -> UsageError:
+    return UsageError(
+        "The loader shards itself, and Accelerate would shard it again and lose rows. Do not pass its DataLoader to "
+        "accelerator.prepare: iterate loader.to_torch(accelerator.device) directly, or give that to "
+        "zarrloader.adapters.transformers.Trainer. If the loader is no part of the prepared DataLoader that is being "
+        "iterated, give it rank and world_size."
+    )
+
+
+class _Found(NamedTuple):
+    """What a process knows about its ranks. A spawned DataLoader worker cannot find that out, so it is told."""
+
+    pid: int
+    ranks: Ranks
+    is_sharded_again: bool
+
+
+def _is_worker_of(pid: int) -> bool:
+    torch, parent = sys.modules.get("torch.utils.data"), multiprocessing.parent_process()
+    return torch is not None and torch.get_worker_info() is not None and parent is not None and parent.pid == pid
+
+
 class RankChoice:
     """A loader's ``rank`` and ``world_size``. What they leave open is detected whenever it is needed."""
 
     def __init__(self, rank: int | None, world_size: int | None) -> None:
         self.asked = optional_number(rank, "rank"), optional_number(world_size, "world_size", 1)
-        self._inherited: Ranks | None = None
         self._followed: Ranks | None = None
+        self._when_pickled: _Found | None = None
         if None not in self.asked:
             self.resolve()  # they are wrong whatever happens later
 
     def __getstate__(self) -> dict[str, Any]:
-        # A spawned DataLoader worker is in no process group, so it inherits what this process sees.
-        return self.__dict__ | {"_inherited": self._inherited or detect()}
+        return {"asked": self.asked, "found": self._find()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.asked, self._followed = state["asked"], None
+        found = state.get("found")
+        # A copy within one process may be used much later, so the workers that are forked then must look anew.
+        self._when_pickled = found if found and found.pid != os.getpid() else None
+
+    def _find(self) -> _Found:
+        if self._when_pickled and _is_worker_of(self._when_pickled.pid):
+            return self._when_pickled
+        trainer = next(reversed(list(running_trainers.values())), None)
+        if told := (trainer() if trainer else self._followed):
+            return _Found(os.getpid(), told, False)
+        return _Found(os.getpid(), detect(), is_sharded_by_accelerate())
 
     def follow(self, ranks: Ranks | None) -> None:
         """Use a framework's data-parallel ranks, where detected ones would count every process. None undoes it."""
@@ -115,9 +189,9 @@ class RankChoice:
         if world_size == 1 or (rank is not None and world_size is not None):
             ranks = Ranks(rank or 0, world_size or 1)
         else:
-            found = self._followed or detect()
-            if self._inherited and not found.origin:
-                found = self._inherited
+            _, found, is_sharded_again = self._find()
+            if is_sharded_again:
+                raise second_sharding()
             if world_size not in (None, found.world_size):
                 raise UsageError(f"world_size is {world_size}, but no group of that size was found. Pass rank too.")
             ranks = found if rank is None else Ranks(rank, found.world_size, found.origin)

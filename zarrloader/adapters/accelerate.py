@@ -1,0 +1,57 @@
+"""A dataset inside a ``DataLoader`` that has gone through ``accelerator.prepare``. Accelerate is not imported.
+
+Such a ``DataLoader`` shards its batches, counts epochs from 0, and fetches one batch ahead.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from zarrloader.adapters.protocol import BatchSource
+from zarrloader.adapters.wrappers import sources_in, stacks_batches
+from zarrloader.errors import UsageError
+from zarrloader.loader.ranks import is_sharded_by_accelerate, prepared_data_loader, second_sharding
+
+
+class PreparedWatch:
+    """Does nothing unless Accelerate is iterating a ``DataLoader`` around the source."""
+
+    def __init__(self, source: BatchSource) -> None:
+        self._source = source
+        self._last_count = 0
+
+    def _prepared(self) -> Any:
+        prepared = prepared_data_loader()
+        return prepared if prepared is not None and self._source in sources_in(prepared.dataset) else None
+
+    def begin_pass(self) -> None:
+        if (prepared := self._prepared()) is None:
+            return
+        if stacks_batches(prepared):
+            raise UsageError(
+                "The dataset yields whole batches, and this DataLoader would batch them again. Give it "
+                "batch_size=None. For Hugging Face's Trainer, use: from zarrloader.adapters.transformers import Trainer"
+            )
+        if is_sharded_by_accelerate() and self._source.rank_choice.resolve().world_size > 1:
+            raise second_sharding()
+        self.takes_epoch(prepared.iteration)  # a wrapper may not have passed set_epoch on
+
+    def takes_epoch(self, epoch: int) -> bool:
+        """Whether ``epoch`` is Accelerate's count. That must not undo a loaded state, so only a new count is heeded."""
+        prepared = self._prepared()
+        if prepared is None or epoch != prepared.iteration:
+            return False
+        if epoch != self._last_count and not self._source.position.handed_all:
+            self._source.set_epoch(epoch)
+        self._last_count = epoch
+        return True
+
+    def require_no_batch_ahead(self) -> None:
+        prepared = self._prepared()
+        # A stateful DataLoader takes the state before it fetches ahead.
+        if prepared is not None and not (prepared.end_of_dataloader or prepared.use_stateful_dataloader):
+            raise UsageError(
+                "Accelerate has fetched ahead, so the state would skip a batch that was not trained on. Call "
+                "state_dict(consumed=n) with this pass's steps so far, or iterate loader.to_torch(accelerator.device) "
+                "without accelerator.prepare."
+            )

@@ -1,0 +1,89 @@
+"""What a Lightning checkpoint says about the loaders, and about where Lightning will go on."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, NamedTuple
+
+#: A checkpoint's key for the training loaders' states.
+_KEY = "zarrloader"
+
+#: Who can put a loader back inside an epoch. Under a user's wrapper, steps need not match the loader's batches.
+Resumer = Literal["callback", "wrapper", "nobody"]
+
+
+class Saved(NamedTuple):
+    state: dict[str, Any]
+    resumer: Resumer = "callback"
+
+
+class Progress(NamedTuple):
+    """Where a fit begins, by Lightning's count."""
+
+    epoch: int
+    #: The steps that Lightning counts as done in that epoch.
+    steps: int = 0
+    #: Whether only the epoch's validation and hooks are left.
+    has_only_hooks_left: bool = False
+    #: Whether the loaders' states are from the epoch before.
+    is_after_states: bool = False
+
+    @property
+    def is_inside_epoch(self) -> bool:
+        return self.steps > 0 and not self.has_only_hooks_left
+
+
+def progress_in(checkpoint: dict[str, Any], has_max_steps: bool) -> Progress:
+    try:
+        return _progress(checkpoint["loops"]["fit_loop"], has_max_steps)
+    except KeyError:
+        if _KEY in checkpoint:
+            raise
+        return Progress(checkpoint.get("epoch", 0))  # a run without our loaders must not fail here
+
+
+def _progress(fit_loop: dict[str, Any], has_max_steps: bool) -> Progress:
+    """Lightning counts each epoch and each step as ready, then processed, and after its last hooks as completed."""
+    epochs, batch_progress = fit_loop["epoch_progress"]["current"], fit_loop["epoch_loop.batch_progress"]
+    steps = batch_progress["current"]
+    is_finished = batch_progress["is_last_batch"] and steps["ready"] == steps["processed"]
+    # With max_steps Lightning goes on counting an epoch's steps, even after the hooks at that epoch's end.
+    if epochs["ready"] == epochs["processed"] and not has_max_steps:
+        has_ended = is_finished or epochs["completed"] < epochs["processed"]
+        return Progress(epochs["processed"], is_after_states=has_ended and steps["processed"] > 0)
+    epoch = epochs["ready"] - 1 if steps["processed"] else epochs["processed"]
+    if is_finished and steps["completed"] < steps["processed"]:  # saved in the hook after the last step
+        return Progress(epoch + 1, is_after_states=True)
+    return Progress(epoch, steps["processed"], is_finished)
+
+
+def steps_done(checkpoint: dict[str, Any]) -> int:
+    """The steps of the current epoch that have been trained. A step that failed is not among them."""
+    return checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]["current"]["processed"]
+
+
+def lightnings_states(checkpoint: dict[str, Any]) -> list[Any]:
+    """The states that Lightning itself took, one from each training loader that has ``state_dict``."""
+    return checkpoint.get("loops", {}).get("fit_loop", {}).get("state_dict", {}).get("combined_loader", [])
+
+
+def put_saved(checkpoint: dict[str, Any], saved: list[Saved]) -> None:
+    checkpoint[_KEY] = [each._asdict() for each in saved]
+
+
+def take_saved(checkpoint: dict[str, Any]) -> list[Saved]:
+    """The loaders' states, which Lightning must then not load a second time."""
+    states = lightnings_states(checkpoint)
+    if _KEY in checkpoint:
+        saved = [Saved(**each) for each in checkpoint[_KEY]]
+    else:  # it was written without the callback
+        saved = [Saved(state) for state in states if is_loader_state(state)]
+        states[:] = [{} if is_loader_state(state) else state for state in states]
+    if saved and not any(states):
+        states.clear()  # Lightning wants none, or one for each loader with state_dict, which a DataLoader lacks
+    return saved
+
+
+def is_loader_state(state: Any) -> bool:
+    if not isinstance(state, dict) or not state.keys() >= {"format", "epoch", "position"}:
+        return False
+    return "mix" in state or "manifest" in state

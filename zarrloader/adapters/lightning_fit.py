@@ -1,0 +1,272 @@
+"""Keeps the training loaders of one ``Trainer.fit`` in step with Lightning, which is not imported.
+
+Lightning makes its first iterator before it calls a hook that could see the data, and a ``DataLoader``'s workers then
+read at once. But it asks for the length first. So a dataset tells the running fit whenever it is used.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+from zarrloader.adapters import lightning_checkpoint as checkpoints
+from zarrloader.adapters.lightning_checkpoint import Progress, Saved
+from zarrloader.adapters.lightning_feed import Feed, has_state
+from zarrloader.adapters.protocol import BatchSource
+from zarrloader.adapters.states import from_fixed_keys
+from zarrloader.adapters.wrappers import is_data_loader, sources_in, stacks_batches
+from zarrloader.errors import StateError, UsageError
+from zarrloader.loader.position import Place
+from zarrloader.text import plural
+
+#: By their callbacks. A hook may run a second Trainer, which is then the last.
+running_fits: dict[object, Fit] = {}
+
+
+def training_fit() -> Fit | None:
+    """The fit that is under way, unless it is validating."""
+    fit = next(reversed(running_fits.values()), None)
+    return fit if fit is not None and fit.trainer.training else None
+
+
+class Fit:
+    """From where the fit began, its loaders go on by one epoch for each of Lightning's."""
+
+    def __init__(self, trainer: Any) -> None:
+        self.trainer = trainer
+        self._progress = Progress(0)
+        self._saved: list[Saved] = []
+        self._is_resumed = False
+        #: Whether Lightning made its iterator before it read the checkpoint, as some strategies let it.
+        self._data_came_first = False
+        #: The loaders that have been put in place, for the first epoch or a later one.
+        self._placed: list[BatchSource] = []
+        #: A loader that feeds the training from where ``sources_in`` cannot see it, such as a closure.
+        self._hidden: BatchSource | None = None
+        self._feeds: list[Feed] = []
+        self._has_started = False
+        self._first_epoch: int | None = None
+        self._epochs_ended = 0
+        self._steps_started = 0
+
+    # What the callback reports
+
+    def load(self, checkpoint: dict[str, Any]) -> None:
+        self._saved = checkpoints.take_saved(checkpoint)
+        self._progress = checkpoints.progress_in(checkpoint, has_max_steps=self.trainer.max_steps != -1)
+        self._is_resumed = self._progress != Progress(0)
+        self._data_came_first = self._is_resumed and self.trainer.train_dataloader is not None
+        self._placed = []
+
+    def save(self, checkpoint: dict[str, Any]) -> None:
+        if not self._feeds:
+            if self._saved and not self._has_started:
+                checkpoints.put_saved(checkpoint, self._saved)
+            return
+        is_step_open = self._steps_started > checkpoints.steps_done(checkpoint)
+        checkpoints.put_saved(checkpoint, [feed.saved(is_step_open) for feed in self._feeds])
+        # Lightning has taken states too, and would load them over ours.
+        states = checkpoints.lightnings_states(checkpoint)
+        for number, data in zip(range(len(states)), filter(has_state, self._data())):
+            if any(feed.data is data and not feed.has_users_state for feed in self._feeds):
+                states[number] = {}
+
+    def start(self) -> None:
+        self._make_feeds()
+        for number, feed in enumerate(self._feeds):
+            if not feed.reads_ahead:  # nothing is read yet, and a hook may have moved the loader
+                self._place(feed.source, number, len(self._feeds))
+            elif self._is_resumed and feed.source not in self._placed:
+                raise _read_too_early()
+        self._has_started = True
+        self._placed = [feed.source for feed in self._feeds]
+        self._first_epoch = min((source.position.origin.epoch for source in self._placed), default=None)
+        if len(self._feeds) == 1:
+            self._require_room_for_the_rest(self._feeds[0])
+
+    def start_epoch(self) -> None:
+        self._steps_started = 0
+        if self._epochs_ended:
+            self._place_all(again=True)
+            self._make_feeds()
+
+    def start_step(self, index: int) -> None:
+        self._steps_started = index + 1
+        for feed in self._feeds:
+            feed.count_step()
+
+    def end_epoch(self) -> None:
+        self._epochs_ended += 1
+
+    def start_validation(self) -> None:
+        """With ``limit_val_batches`` every pass is cut short on purpose."""
+        for source in sources_in(self.trainer.val_dataloaders) if self._feeds else ():
+            source.position.forgive_restarts()
+
+    # What a dataset reports and asks
+
+    def meet(self) -> None:
+        """A dataset is being measured or sent to a worker, perhaps as a part of training data that is new."""
+        if self._has_started or not self._data_came_first:
+            self._place_all(again=False)
+
+    def begin_pass(self, source: BatchSource, in_worker: bool) -> None:
+        if in_worker:  # this object is a copy, so the Trainer's process would not learn of a change
+            if self._is_resumed and not self._has_started and self._data() and source not in self._placed:
+                raise _read_too_early()
+            return
+        is_hidden = not self._steps_started and source not in self._placed and self._may_hide_loader()
+        if is_hidden:
+            self._hidden = source
+        self.meet()
+        if is_hidden and self._has_started:
+            self._make_feeds()
+            if not self._epochs_ended:
+                self._first_epoch = source.position.origin.epoch
+
+    def trains_on(self, source: BatchSource) -> bool:
+        return self._has_started and source in self._placed
+
+    def wants_no_batch(self, source: BatchSource) -> bool:
+        """With only an epoch's hooks left, Lightning would still train on any batch that it could get."""
+        # The position tells when that epoch is over, because a persistent worker has an old copy of this object.
+        start = source.position.origin.start
+        return self._progress.has_only_hooks_left and start > 0 and source.pass_length(start) == 0
+
+    # Finding the loaders
+
+    def _data(self) -> list[Any]:
+        """The iterables that Lightning trains on, once it has them."""
+        return _flattened(self.trainer.train_dataloader)
+
+    def _found(self) -> list[tuple[BatchSource, Any]]:
+        found = [(source, data) for data in self._data() for source in sources_in(data)]
+        return found or [(self._hidden, data) for data in self._data()[:1] if self._hidden is not None]
+
+    def _may_hide_loader(self) -> bool:
+        datasets = [data.dataset if is_data_loader(data) else data for data in self._data()]
+        return len(datasets) == 1 and hasattr(datasets[0], "__iter__") and not sources_in(datasets[0])
+
+    def _make_feeds(self) -> None:
+        has_length = self.trainer.num_training_batches != float("inf")
+        self._feeds = [Feed(source, data, has_length) for source, data in self._found()]
+        if any(stacks_batches(feed.data) for feed in self._feeds):
+            raise UsageError(
+                "The dataset yields whole batches, and its DataLoader would stack them along one more axis. "
+                "Give the DataLoader batch_size=None, or pass the dataset itself."
+            )
+
+    # Putting them in place
+
+    def _place_all(self, again: bool) -> None:
+        sources = [source for source, _ in self._found()]
+        for number, source in enumerate(sources):
+            if again or source not in self._placed:
+                self._place(source, number, len(sources))
+        self._placed = sources
+
+    def _place(self, source: BatchSource, number: int, count: int) -> None:
+        if self._epochs_ended:
+            if source not in self._placed:  # it was made anew for this epoch
+                self._keep_version(source)
+            is_known = self._first_epoch is not None
+            epoch = (self._first_epoch or 0) + self._epochs_ended if is_known else self.trainer.current_epoch
+            self._go_to_start(source, epoch)
+        elif count == len(self._saved):
+            self._resume(source, self._saved[number])
+        else:
+            self._place_by_count(source)
+
+    def _resume(self, source: BatchSource, saved: Saved) -> None:
+        progress, state = self._progress, from_fixed_keys(saved.state)
+        is_left_to_wrapper = progress.is_inside_epoch and saved.resumer == "wrapper"
+        if is_left_to_wrapper and _has_loaded_state(source):
+            return
+        if progress.is_inside_epoch and saved.resumer == "nobody":
+            raise StateError(
+                "The checkpoint is from inside an epoch, where a wrapper around the loader hid how many of its batches "
+                "were trained on. Resume from the end of an epoch. For later runs, pass loader.to_torch() itself and "
+                "do the wrapper's work in a transform, or give the wrapper __len__, state_dict and load_state_dict."
+            )
+        try:
+            source.load_state_dict(state)
+        except (StateError, UsageError):
+            # Between epochs a run may go on with other data. A mix has its own ways to change them.
+            if progress.is_inside_epoch or ("mix" in state and source.spec.with_sources):
+                raise
+            self._place_by_count(source)
+            return
+        # A state at position 0 is from a pass that had ended. A loader that was started again is in a later epoch.
+        epoch = max(-1, min(each.state["epoch"] - (each.state["position"] == 0) for each in self._saved))
+        if progress.is_after_states:
+            self._go_to_start(source, epoch + 1)
+        elif is_left_to_wrapper:
+            self._go_to_start(source, max(epoch, 0))
+        elif progress.has_only_hooks_left:
+            _go_to_end(source, max(epoch, 0))
+        elif progress.steps and state["position"] == 0 and state["epoch"] > 0:
+            _go_to_end(source, state["epoch"] - 1)
+
+    def _place_by_count(self, source: BatchSource) -> None:
+        """There is no state for this loader, so Lightning's count is all that is known."""
+        if _has_loaded_state(source):
+            return
+        self._keep_version(source)
+        progress = self._progress if self._is_resumed else Progress(self.trainer.current_epoch)
+        self._go_to_start(source, progress.epoch)
+        if progress.has_only_hooks_left:
+            _go_to_end(source, source.position.origin.epoch)
+        elif progress.steps:
+            source.load_state_dict(source.state_dict(consumed=min(progress.steps, source.pass_length())))
+
+    def _keep_version(self, source: BatchSource) -> None:
+        """On a later version of the manifest, a resumed run could train on its own test rows."""
+        for saved in self._saved:
+            state = from_fixed_keys(saved.state)
+            with suppress(StateError, UsageError):
+                if _versions(state) != _versions(source.state_dict()):
+                    source.load_state_dict(state)
+                    return
+
+    def _go_to_start(self, source: BatchSource, epoch: int) -> None:
+        source.position.jump(Place(0 if self.trainer.overfit_batches else epoch, 0))
+
+    def _require_room_for_the_rest(self, feed: Feed) -> None:
+        source, steps = feed.source, self._progress.steps
+        is_whole_epoch = self.trainer.num_training_batches == source.pass_length()  # not with limit_train_batches
+        if feed.is_wrapped or not (self._progress.is_inside_epoch and is_whole_epoch):
+            return
+        lost = source.pass_length(source.position.origin.start) - max(0, source.pass_length() - steps)
+        if lost > 0:
+            raise StateError(
+                f"Lightning goes on counting the saved run's batches, so it would leave out {plural(lost, 'step')} of "
+                "this epoch. Resume with the same batch_size times world size, or from the end of an epoch."
+            )
+
+
+def _flattened(data: Any) -> list[Any]:
+    if isinstance(data, dict | list | tuple):
+        return [each for part in (data.values() if isinstance(data, dict) else data) for each in _flattened(part)]
+    return [] if data is None else [data]
+
+
+def _versions(state: dict[str, Any]) -> list[Any]:
+    """The manifest version of a loader's state, or those of a mix's sources."""
+    return list(map(_versions, state["sources"].values())) if "sources" in state else [state["manifest"]]
+
+
+def _has_loaded_state(source: BatchSource) -> bool:
+    """Whether a state has put the loader inside an epoch, and no pass has gone on from there yet."""
+    return source.position.origin.start > 0 and source.position.pass_length is None
+
+
+def _go_to_end(source: BatchSource, epoch: int) -> None:
+    source.position.jump(Place(epoch, 0))
+    source.position.jump(Place(epoch, source.state_dict(consumed=source.pass_length())["position"]))
+
+
+def _read_too_early() -> StateError:
+    return StateError(
+        "Lightning began to read the training data before the loader could be put where the checkpoint left it. "
+        "Use num_workers=0, since workers add no speed. A wrapper must keep loader.to_torch() in an attribute."
+    )
