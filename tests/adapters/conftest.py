@@ -1,6 +1,7 @@
 import importlib.util
 import os
 import shutil
+import sys
 
 import pytest
 
@@ -10,6 +11,15 @@ import zarrloader as zl
 collect_ignore_glob = [] if importlib.util.find_spec("torch") else ["test_*.py"]
 
 os.environ["HF_HUB_OFFLINE"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def forget_accelerate():
+    """Its count of processes is global, and would outrank the variables that later tests set."""
+    yield
+    if state := sys.modules.get("accelerate.state"):
+        state.AcceleratorState._reset_state(reset_partial_state=True)
+        state.GradientState._reset_state()
 
 
 @pytest.fixture(scope="session")

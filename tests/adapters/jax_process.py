@@ -8,7 +8,6 @@ import jax
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -118,22 +117,20 @@ def check_keras():
         return model.evaluate(dataset, verbose=0)
 
     expected = pytest.approx((repo.manifest().rows("test") // 25).mean(), rel=1e-5)
-    early = {door: data(door) for door in ("to_tf", "to_keras")}
+    made_early = data("to_keras")
+    with pytest.raises(zl.ZarrloaderError, match="after setting it"):
+        data("to_tf")
 
     distribute([[0, 1], [2, 3]])
-    for door, made_early in early.items():
+    for refused in (partial(data, "to_tf"), partial(data, "to_keras"), partial(mean_patient, made_early)):
         with pytest.raises(zl.ZarrloaderError, match="auto_shard_dataset=False"):
-            data(door)
-        with pytest.raises((zl.ZarrloaderError, tf.errors.OpError), match="auto_shard_dataset=False"):
-            mean_patient(made_early)
+            refused()
     assert mean_patient(data("to_tf", world_size=1)) == expected  # Keras alone shards it
 
     for devices, steps in [([[0, 1], [2, 3]], 3), ([[0, 2], [1, 3]], 6)]:
         distribute(devices, auto_shard_dataset=False)
-        for door in early:
+        for door in ("to_tf", "to_keras"):
             assert len(data(door)) == steps and mean_patient(data(door)) == expected, (devices, door)
-    with pytest.raises(tf.errors.OpError, match="after setting it"):
-        list(early["to_tf"])
 
 
 check_shardings()

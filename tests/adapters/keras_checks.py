@@ -97,6 +97,14 @@ def test_resuming(built, step):
     assert seen(model) == orders(repo, 4, 5, 6)[step // 10 * 960 + step % 10 * 100 :]
 
 
+def test_a_state_from_another_epoch_than_the_first_is_refused(built):
+    dataset = data(built[0])
+    dataset.set_epoch(2)
+    dataset.load_state_dict(dataset.state_dict(consumed=3))
+    with pytest.raises(zl.ZarrloaderError, match="initial_epoch=2"):
+        recorder().fit(dataset, epochs=3, callbacks=[dataset.callback], verbose=0)
+
+
 def test_several_inputs_an_autoencoder_and_class_weights(built):
     loader = built[0].loader("train", 200)
     inputs = {"a": keras.Input((16,), name="a"), "b": keras.Input((200,), name="b")}

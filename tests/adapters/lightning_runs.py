@@ -6,13 +6,37 @@ from contextlib import suppress
 import lightning
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint, OnExceptionCheckpoint
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
 
 #: Of the 960 training rows, a step takes 200 on any number of ranks, and the fifth the last 160.
 GLOBAL_BATCH, STEPS_IN_EPOCH, EPOCHS = 200, 5, 3
+
+
+class Wrapper(IterableDataset):
+    """A user's own dataset around ours."""
+
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __iter__(self):
+        yield from self.inner
+
+
+class SizedWrapper(Wrapper):
+    def __len__(self):
+        return len(self.inner)
+
+
+def in_closure(dataset):
+    class Hiding(IterableDataset):
+        def __iter__(self):
+            yield from dataset
+
+    return Hiding()
+
 
 WRAPS = {
     "bare": lambda dataset: dataset,
@@ -57,6 +81,13 @@ class Model(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.01)
 
 
+USERS_WRAPS = {
+    "unsized": Wrapper,
+    "sized": lambda dataset: DataLoader(SizedWrapper(dataset), None),
+    "closure": in_closure,
+}
+
+
 def planned(repo, split, batch_size, epochs, rank=0, world_size=1):
     """Each step's rows, from a loader that no framework touches."""
     loader = repo.loader(split, batch_size, return_rows=True, rank=rank, world_size=world_size)
@@ -67,7 +98,7 @@ class Runs:
     """``make_strategy`` gives the Trainer's arguments for these ranks."""
 
     def __init__(self, repo, folder, wrap, rank=0, world_size=1, make_strategy=dict):
-        self.repo, self.folder, self.wrap, self.make_strategy = repo, folder, WRAPS[wrap], make_strategy
+        self.repo, self.folder, self.wrap, self.make_strategy = repo, folder, (WRAPS | USERS_WRAPS)[wrap], make_strategy
         self.batch_size = GLOBAL_BATCH // world_size
         self.steps = planned(repo, "train", self.batch_size, EPOCHS, rank, world_size)
         self.test_steps = planned(repo, "test", self.batch_size // 2, 1, rank, world_size)
@@ -87,7 +118,11 @@ class Runs:
     def fit(self, *callbacks, checkpoint=None, model=None, **options):
         model, path = model or Model(), checkpoint and self.folder / f"{checkpoint}.ckpt"
         options = options or {"max_epochs": EPOCHS}
-        self.trainer(*callbacks, **options).fit(model, self.data("train"), self.data("test"), ckpt_path=path)
+        trainer = self.trainer(*callbacks, **options)
+        try:
+            trainer.fit(model, self.data("train"), self.data("test"), ckpt_path=path)
+        finally:
+            trainer.fit_loop.teardown()  # after an error, workers that are left to the collector take 5 s to end
         return model
 
     def check_fit_and_resumes(self):

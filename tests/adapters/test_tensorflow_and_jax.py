@@ -89,3 +89,22 @@ def test_jax_warns_before_it_narrows(tmp_path):
         next(iter(batches))
     with jax.enable_x64():
         same_bits(np.asarray(next(iter(batches))["x"]), np.full((4, 2), 0.1))
+
+
+def test_jax_keeps_a_shardings_kind_of_memory(built):
+    sharding = NamedSharding(Mesh(jax.devices(), "data"), PartitionSpec("data"), memory_kind="pinned_host")
+    assert next(iter(built[0].loader("train", 64).to_jax(sharding)))["x"].sharding.memory_kind == "pinned_host"
+
+
+def test_jax_heeds_the_consumers_default_device(built):
+    batches = built[0].loader("test", 120).to_jax()
+    for device in jax.devices()[1:3]:
+        with jax.default_device(device):
+            assert {batch["x"].device for batch in batches} == {device}
+
+
+def test_tf_config_outranks_other_variables(built, monkeypatch):
+    config = {"cluster": {"worker": ["127.0.0.1:1"]}, "task": {"type": "worker", "index": 0}}
+    for name, value in {"TF_CONFIG": json.dumps(config), "RANK": "0", "WORLD_SIZE": "4"}.items():
+        monkeypatch.setenv(name, value)
+    assert len(rows_of(built[0].loader("test", return_rows=True).to_tf())) == 240

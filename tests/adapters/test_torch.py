@@ -1,5 +1,6 @@
 import copy
 import itertools
+import json
 import multiprocessing
 import subprocess
 import sys
@@ -9,13 +10,16 @@ import numpy as np
 import pytest
 import scipy.sparse
 import torch
+import torch.distributed.checkpoint as dcp
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import zarrloader as zl
+from tests.loader.saved_states import FIXTURE, loader_for
 from tests.support import PROJECT, rows_of, same_bits
 from zarrloader.adapters.torch_devices import _can_cross_as_csr, _tensor
 from zarrloader.adapters.wrappers import source_of
+from zarrloader.loader.ranks import Ranks, running_trainers
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
 
@@ -85,15 +89,6 @@ def test_the_gpu_is_chosen_when_a_pass_starts(built, monkeypatch):
         assert dataset._device_now() == torch.device("cuda", current)
 
 
-def test_a_data_loader_that_adds_an_axis_is_warned_of(built):
-    dataset = built[0].loader("train", 100).to_torch()
-    with pytest.warns(zl.ZarrloaderWarning, match="batch_size=None"):
-        assert next(iter(DataLoader(dataset)))["x"].shape == (1, 100, 16)
-    with pytest.raises(zl.ZarrloaderWarning, match="batch_size=None"):  # a forked worker inherits pytest's filter
-        list(DataLoader(dataset, num_workers=1, multiprocessing_context="fork"))
-    assert next(iter(DataLoader(dataset, collate_fn=lambda batches: batches[0])))["x"].shape == (100, 16)
-
-
 def test_a_rank_that_was_forked_has_a_position_of_its_own(built):
     dataset = built[0].loader("train", 100).to_torch()
     rank = multiprocessing.get_context("fork").Process(target=dataset.set_epoch, args=(5,))
@@ -112,7 +107,7 @@ def test_on_a_gpu(built):
 
 @pytest.mark.parametrize(
     ("workers", "persistent", "start"),
-    [(0, False, None), (3, False, "fork"), (2, True, "fork"), (1, False, "spawn"), (2, True, "spawn")],
+    [(0, False, None), (3, False, "fork"), (2, True, "fork"), (2, True, "spawn")],
 )
 def test_inside_a_data_loader(built, workers, persistent, start):
     loader = built[0].loader("train", 100, return_rows=True)
@@ -139,11 +134,33 @@ def test_stateful_data_loader(built, workers):
     assert [head + rows_of(second), rows_of(second)] == orders(built[0], 1, 2)
 
 
-def test_accelerate_leaves_the_dataset_alone(built):
-    from accelerate import Accelerator
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_a_distributed_checkpoint_resumes_a_mix_with_a_new_source(built, tmp_path):
+    def mixed(names):
+        return zl.mix({name: built[0].loader("train", fields="x", return_rows=True) for name in names}, batch_size=100)
 
-    dataset = built[0].loader("train").to_torch()
-    assert Accelerator(cpu=True).prepare(dataset) is dataset
+    before, after, expected = mixed("ab"), mixed("abc").to_torch(), mixed("abc")
+    next(iter(before))
+    expected.load_state_dict(before.state_dict())
+    dcp.save({"data": before.to_torch()}, checkpoint_id=tmp_path)
+    dcp.load({"data": after}, checkpoint_id=tmp_path)
+    assert rows_of(after) == rows_of(expected)
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_a_distributed_checkpoint_keeps_the_ways_of_an_old_state(tmp_path):
+    before, after = (loader_for("gaps", rank=0, world_size=1) for _ in range(2))
+    before.load_state_dict(json.loads((FIXTURE / "expected.json").read_text())["gaps"]["state"])
+    dcp.save({"data": before.to_torch()}, checkpoint_id=tmp_path)
+    dcp.load({"data": after.to_torch()}, checkpoint_id=tmp_path)
+    assert after.state_dict() == before.state_dict()
+
+
+def test_a_spawned_worker_has_the_rank_of_its_parent(built, monkeypatch):
+    monkeypatch.setitem(running_trainers, "test", lambda: Ranks(1, 2, "a trainer"))
+    dataset = built[0].loader("train", 100, return_rows=True).to_torch()
+    data = DataLoader(dataset, None, num_workers=1, multiprocessing_context="spawn")
+    assert rows_of(data) == orders(built[0], 0)[0][1::2]
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -1,11 +1,15 @@
 import gc
 import json
 
+import numpy as np
 import pytest
+import tokenizers
+import torch
 import transformers
 from torch.utils.data import DataLoader
 
 import zarrloader as zl
+from tests.adapters.lightning_runs import SizedWrapper
 from tests.adapters.trainer_runs import Runs
 from zarrloader.adapters.transformers import Trainer
 
@@ -76,10 +80,11 @@ def test_it_mixes_with_other_trainers_and_takes_other_datasets(runs):
 
 
 def test_what_cannot_be_right_is_named(runs):
-    with pytest.warns(zl.ZarrloaderWarning, match="from zarrloader.adapters.transformers import Trainer"):
-        runs.trainer(transformers.Trainer)
+    with pytest.raises(zl.ZarrloaderError, match="from zarrloader.adapters.transformers import Trainer"):
+        runs.train(kind=transformers.Trainer)
     for data, words in [
         (runs.data("train", 50, last="pad"), "train on the padding"),
+        (SizedWrapper(runs.data("train", 50)), "wrapper around a loader"),
         (DataLoader(runs.data("train", 50)), "batch_size=None"),
         (runs.data("train", 50, transform=lambda batch: {"z": batch["x"]}), r"none of the batch's keys, \['z'\]"),
         (runs.data("train", 50, transform=lambda batch: (batch["x"],)), "takes dicts"),
@@ -92,7 +97,62 @@ def test_what_cannot_be_right_is_named(runs):
     trainer.eval_dataset = trainer.train_dataset
     with pytest.raises(zl.ZarrloaderError, match="second loader"):
         trainer.train()
-    trainer = runs.trainer()
-    trainer.data_collator = list
-    with pytest.warns(zl.ZarrloaderWarning, match="data_collator is not used"):
-        trainer.evaluate()
+
+
+class Recorder(torch.nn.Linear):
+    def forward(self, input_ids, attention_mask=None, labels=None):
+        self.seen = {"input_ids": input_ids, "attention_mask": attention_mask, "labels": labels}
+        return {"loss": self.weight.sum()}
+
+
+def model_inputs(dataset, folder, collator=None):
+    """What the model gets in one step over the whole dataset, as comparable data."""
+    quiet = {"use_cpu": True, "report_to": "none", "disable_tqdm": True, "save_strategy": "no"}
+    arguments = transformers.TrainingArguments(folder, max_steps=1, train_sampling_strategy="sequential", **quiet)
+    model = Recorder(1, 1)
+    Trainer(model, arguments, train_dataset=dataset, data_collator=collator).train()
+    return {name: (values.dtype, values.tolist()) for name, values in model.seen.items() if values is not None}
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    """As in RoBERTa, 0 is a token and 1 pads."""
+    words = tokenizers.models.WordLevel({"<s>": 0, "<pad>": 1, "a": 2}, unk_token="<s>")
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizers.Tokenizer(words), pad_token="<pad>")
+
+
+@pytest.mark.parametrize(
+    "labels", [np.arange(4, dtype="u1"), np.arange(4.0), np.eye(4, dtype="i4")], ids=["classes", "numbers", "tags"]
+)
+def test_labels_are_cast_as_the_default_collator_casts_them(tmp_path, labels):
+    ids = np.ones((4, 3), "i8")
+    dataset = zl.write({"input_ids": ids, "label": labels}, tmp_path / "r").loader(shuffle=False).to_torch()
+    rows = [{"input_ids": row, "label": label.tolist()} for row, label in zip(ids, labels)]
+    assert model_inputs(dataset, tmp_path) == model_inputs(rows, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "make_collator",
+    [
+        transformers.DataCollatorWithPadding,
+        lambda tokenizer: transformers.DataCollatorForLanguageModeling(tokenizer, mlm=False),
+    ],
+)
+def test_a_collator_gets_the_rows_without_the_loaders_padding(tmp_path, tokenizer, make_collator):
+    ids = [np.full(length, 2, "u2") for length in (1, 3, 5, 2)]
+    dataset = zl.write({"input_ids": ids}, tmp_path / "r").loader(shuffle=False).to_torch()
+    rows, collator = [{"input_ids": row.tolist()} for row in ids], make_collator(tokenizer)
+    assert model_inputs(dataset, tmp_path, collator) == model_inputs(rows, tmp_path, collator)
+
+
+def test_a_transform_that_drops_the_lengths_must_make_the_mask(tmp_path, tokenizer):
+    repo = zl.write({"tokens": [np.full(length, 2) for length in (1, 2)]}, tmp_path / "r")
+
+    def inputs(transform):
+        dataset = repo.loader(shuffle=False, transform=transform).to_torch()
+        return model_inputs(dataset, tmp_path, transformers.DataCollatorWithPadding(tokenizer))
+
+    with pytest.raises(zl.ZarrloaderError, match="where the rows end"):
+        inputs(lambda batch: {"input_ids": batch["tokens"]})
+    masked = inputs(lambda batch: {"input_ids": batch["tokens"], "attention_mask": batch["tokens"] > 0})
+    assert masked["attention_mask"] == (torch.bool, [[True, False], [True, True]])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch.distributed as dist
-from accelerate import Accelerator
+from accelerate import Accelerator, DataLoaderConfiguration
 from lightning.pytorch.plugins.environments import TorchElasticEnvironment
 from lightning.pytorch.strategies import DDPStrategy, ModelParallelStrategy
 from torch.distributed.device_mesh import init_device_mesh
@@ -55,8 +55,9 @@ def check_lightnings_tensor_parallelism():
         strategy = ModelParallelStrategy(data_parallel_size=1, tensor_parallel_size=2)
         return {"devices": 2, "strategy": strategy, "plugins": [TorchElasticEnvironment()]}
 
-    runs = lightning_runs.Runs(repo, folder / "tensor-parallel", "bare", 0, 1, tensor_parallel)
-    assert runs.fit(model=Model(), max_epochs=1).trained == runs.steps[:5]
+    for wrap in ("bare", "closure"):
+        runs = lightning_runs.Runs(repo, folder / "tensor-parallel", wrap, 0, 1, tensor_parallel)
+        assert runs.fit(model=Model(), max_epochs=1).trained == runs.steps[:5]
 
 
 def check_trainer():
@@ -73,9 +74,20 @@ def check_trainer():
 
 
 def check_accelerate_is_kept_from_sharding_again():
-    prepared = Accelerator(cpu=True).prepare(DataLoader(repo.loader("train").to_torch()))
-    with pytest.raises(zl.ZarrloaderError, match="Accelerate would shard it again"):
-        next(iter(prepared))
+    def loader(**options):
+        return repo.loader("train", return_rows=True, **options)
+
+    # Without dispatching, both ranks read, so both are refused and neither waits for the other.
+    accelerator = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(dispatch_batches=False))
+    for dataset in [
+        loader().to_torch(),
+        lightning_runs.Wrapper(loader(rank=rank, world_size=2).to_torch()),
+        lightning_runs.in_closure(loader()),
+    ]:
+        with pytest.raises(zl.ZarrloaderError, match="Accelerate would shard it again"):
+            next(iter(accelerator.prepare(DataLoader(dataset, collate_fn=lambda batches: batches[0]))))
+    for _ in accelerator.prepare(DataLoader(range(2))):  # other data is no reason to refuse
+        assert len(rows_of(loader().to_torch())) == 480
 
 
 check_device_meshes()

@@ -12,6 +12,8 @@ from importlib import import_module
 from typing import Any
 
 from zarrloader.adapters.lightning_fit import Fit, running_fits
+from zarrloader.adapters.wrappers import flattened, stacks_batches
+from zarrloader.errors import UsageError
 from zarrloader.loader.ranks import Ranks, running_trainers
 
 
@@ -43,6 +45,14 @@ def _ranks_of(trainer: Any) -> Ranks:
     """The ranks that Lightning would give a sampler. Under tensor parallelism they are not the processes."""
     given = trainer.distributed_sampler_kwargs or {"rank": trainer.global_rank, "num_replicas": trainer.world_size}
     return Ranks(given["rank"], given["num_replicas"], "Lightning's strategy")
+
+
+def _refuse_stacking(data: Any) -> None:
+    if any(map(stacks_batches, flattened(data))):
+        raise UsageError(
+            "The dataset yields whole batches, and its DataLoader would stack them along one more axis. "
+            "Give the DataLoader batch_size=None, or pass the dataset itself."
+        )
 
 
 class _Hooks:
@@ -84,6 +94,7 @@ class _Hooks:
             del running_trainers[saving]
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        _refuse_stacking(trainer.train_dataloader)
         self._fit.start()
 
     def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
@@ -96,4 +107,11 @@ class _Hooks:
         self._fit.end_epoch()
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
+        _refuse_stacking(trainer.val_dataloaders)
         self._fit.start_validation()
+
+    def on_test_start(self, trainer: Any, pl_module: Any) -> None:
+        _refuse_stacking(trainer.test_dataloaders)
+
+    def on_predict_start(self, trainer: Any, pl_module: Any) -> None:
+        _refuse_stacking(trainer.predict_dataloaders)

@@ -14,7 +14,7 @@ from zarrloader.adapters.lightning_checkpoint import Progress, Saved
 from zarrloader.adapters.lightning_feed import Feed, has_state
 from zarrloader.adapters.protocol import BatchSource
 from zarrloader.adapters.states import from_fixed_keys
-from zarrloader.adapters.wrappers import is_data_loader, sources_in, stacks_batches
+from zarrloader.adapters.wrappers import flattened, is_data_loader, sources_in
 from zarrloader.errors import StateError, UsageError
 from zarrloader.loader.position import Place
 from zarrloader.text import plural
@@ -86,11 +86,12 @@ class Fit:
 
     def start_epoch(self) -> None:
         self._steps_started = 0
-        if self._epochs_ended:
-            self._place_all(again=True)
-            self._make_feeds()
+        self._place_all(again=self._epochs_ended > 0)
 
     def start_step(self, index: int) -> None:
+        is_first = not (self._steps_started or self._epochs_ended)
+        if is_first and self._is_resumed and any(source not in self._placed for source, _ in self._found()):
+            raise _read_too_early()  # Lightning has reloaded the data, and called no hook since
         self._steps_started = index + 1
         for feed in self._feeds:
             feed.count_step()
@@ -119,10 +120,8 @@ class Fit:
         if is_hidden:
             self._hidden = source
         self.meet()
-        if is_hidden and self._has_started:
-            self._make_feeds()
-            if not self._epochs_ended:
-                self._first_epoch = source.position.origin.epoch
+        if is_hidden and not self._epochs_ended:
+            self._first_epoch = source.position.origin.epoch
 
     def trains_on(self, source: BatchSource) -> bool:
         return self._has_started and source in self._placed
@@ -137,7 +136,7 @@ class Fit:
 
     def _data(self) -> list[Any]:
         """The iterables that Lightning trains on, once it has them."""
-        return _flattened(self.trainer.train_dataloader)
+        return flattened(self.trainer.train_dataloader)
 
     def _found(self) -> list[tuple[BatchSource, Any]]:
         found = [(source, data) for data in self._data() for source in sources_in(data)]
@@ -150,11 +149,6 @@ class Fit:
     def _make_feeds(self) -> None:
         has_length = self.trainer.num_training_batches != float("inf")
         self._feeds = [Feed(source, data, has_length) for source, data in self._found()]
-        if any(stacks_batches(feed.data) for feed in self._feeds):
-            raise UsageError(
-                "The dataset yields whole batches, and its DataLoader would stack them along one more axis. "
-                "Give the DataLoader batch_size=None, or pass the dataset itself."
-            )
 
     # Putting them in place
 
@@ -163,7 +157,9 @@ class Fit:
         for number, source in enumerate(sources):
             if again or source not in self._placed:
                 self._place(source, number, len(sources))
-        self._placed = sources
+        has_changed, self._placed = again or sources != self._placed, sources
+        if has_changed and self._has_started:
+            self._make_feeds()
 
     def _place(self, source: BatchSource, number: int, count: int) -> None:
         if self._epochs_ended:
@@ -242,12 +238,6 @@ class Fit:
                 f"Lightning goes on counting the saved run's batches, so it would leave out {plural(lost, 'step')} of "
                 "this epoch. Resume with the same batch_size times world size, or from the end of an epoch."
             )
-
-
-def _flattened(data: Any) -> list[Any]:
-    if isinstance(data, dict | list | tuple):
-        return [each for part in (data.values() if isinstance(data, dict) else data) for each in _flattened(part)]
-    return [] if data is None else [data]
 
 
 def _versions(state: dict[str, Any]) -> list[Any]:

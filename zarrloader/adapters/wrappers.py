@@ -18,6 +18,13 @@ def is_data_loader(data: Any) -> bool:
     return torch is not None and isinstance(data, torch.DataLoader)
 
 
+def flattened(data: Any) -> list[Any]:
+    """The iterables in the lists and dicts in which Lightning takes several."""
+    if isinstance(data, dict | list | tuple):
+        return [each for part in _parts(data) for each in flattened(part)]
+    return [] if data is None else [data]
+
+
 def source_of(data: Any) -> BatchSource | None:
     """What is behind a loader or its dataset, or behind a ``DataLoader`` directly around one. None for other data."""
     dataset = data.dataset if is_data_loader(data) else data
