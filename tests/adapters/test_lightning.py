@@ -7,7 +7,7 @@ from lightning.pytorch.utilities import CombinedLoader
 from torch.utils.data import DataLoader
 
 import zarrloader as zl
-from tests.adapters.lightning_runs import USERS_WRAPS, WRAPS, Model, Runs, SizedWrapper
+from tests.adapters.lightning_runs import USERS_WRAPS, WRAPS, Model, Runs, SizedWrapper, in_closure
 from tests.support import rows_of, run
 from zarrloader.errors import ManifestError
 
@@ -157,7 +157,7 @@ def test_a_wrapper_that_regroups_batches_needs_a_state_to_resume_inside_an_epoch
 def test_workers_that_read_before_the_loader_is_in_place_are_refused(built, tmp_path):
     runs = Runs(built[0], tmp_path, "bare")
     runs.fit(runs.saver("end", save_on_train_epoch_end=True), max_epochs=1)
-    runs.wrap = lambda dataset: DataLoader(USERS_WRAPS["closure"](dataset), None, num_workers=1)
+    runs.wrap = lambda dataset: DataLoader(in_closure(dataset), None, num_workers=1, persistent_workers=True)
     with pytest.raises(zl.ZarrloaderError, match="num_workers=0"):
         runs.fit(checkpoint="end5")
 
@@ -169,6 +169,17 @@ def test_a_data_loader_that_stacks_batches_is_refused(built, tmp_path):
         runs.fit(max_epochs=1, limit_val_batches=0)
     with pytest.raises(zl.ZarrloaderError, match="batch_size=None"):
         runs.trainer().test(Model(), runs.data("test"))
+
+
+def test_a_step_that_takes_its_own_batches_resumes(built, tmp_path):
+    class Taking(Model):
+        def training_step(self, dataloader_iter):
+            self.trained += [next(dataloader_iter)[0]["_row"].tolist() for _ in range(2)]
+            return self.layer.weight.sum()
+
+    runs = Runs(built[0], tmp_path, "bare")
+    runs.fit(runs.saver("step", every_n_train_steps=1), model=Taking(), max_steps=1, limit_val_batches=0)
+    assert runs.fit(checkpoint="step1", model=Taking(), max_steps=2, limit_val_batches=0).trained == runs.steps[2:4]
 
 
 def test_overfitting_repeats_the_same_batches(runs):

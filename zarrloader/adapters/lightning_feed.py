@@ -53,7 +53,8 @@ class Feed:
         length = position.pass_length or 0
         self._before_step, self._after_step = self._after_step, min(self._after_step + self._batches_in_step, length)
         if not self._has_workers:
-            self._matches_steps &= position.used == min(self._after_step + self._ahead, length)
+            expected = min(self._after_step + self._ahead, length)
+            self._matches_steps &= position.pass_length is not None and position.used == expected
         elif not self.is_wrapped:
             position.confirm_trained(self._batches_in_step)  # for users who call state_dict themselves
 
