@@ -59,7 +59,7 @@ class _Saved(BaseModel):
     position: StrictInt
     sources: Json[dict[str, State]] | dict[str, State]
     categories: Json[dict[str, list[tuple[str, _Count]]]] | dict[str, list[tuple[str, _Count]]]
-    plan: Json[_SavedPlan] | _SavedPlan | None = None
+    plan: Json[_SavedPlan | None] | _SavedPlan | None = None
 
 
 class _Change(NamedTuple):
