@@ -1,6 +1,7 @@
 """What a mix, a limit, weights and a choice of features cost."""
 
 import shutil
+import time
 from statistics import median
 
 import numpy as np
@@ -10,7 +11,7 @@ from benchmarks.data import store
 from benchmarks.measure import back_memory, bytes_read, in_child, read_through, size_of, table, timed
 from examples.workloads import GENES
 
-BATCH, CHOSEN_GENES = 256, 2000
+BATCH, CHOSEN_GENES, LATER_EPOCHS = 256, 2000, 3
 WAYS = [
     *("records", "a mix of two", "the same at 70:30", "records by weight", "1% of records"),
     *("cells", "2,000 genes of cells", "cells as CSR"),
@@ -38,19 +39,18 @@ def _loader(way, records, twin, cells):
 
 
 def epochs(paths, repeats):
-    """For each way, the rows a second of a new loader's epoch, and the bytes that it read. They take turns."""
+    """For each way: the rows a second in a new loader's first epoch and in its next three, and the bytes that it read
+    for the first. The ways take turns."""
     runs = {way: [] for way in WAYS}
     for way in WAYS * repeats:
-        make, rows = _loader(way, *paths), []
-
-        def epoch(make=make, rows=rows):
-            with make() as loader:
-                rows.extend(batch["x"].shape[0] for batch in loader)
-
+        make = _loader(way, *paths)
         back_memory(3 << 29)
-        before = bytes_read()
-        seconds = timed(epoch)
-        runs[way].append((sum(rows) / seconds, bytes_read() - before))
+        before, start = bytes_read(), time.perf_counter()
+        with make() as loader:
+            rows = sum(batch["x"].shape[0] for batch in loader)
+            first, read = time.perf_counter() - start, bytes_read() - before
+            later = timed(lambda loader=loader: sum(1 for _ in range(LATER_EPOCHS) for _ in loader))
+        runs[way].append((rows / first, LATER_EPOCHS * rows / later, read))
     return {way: [median(values) for values in zip(*own)] for way, own in runs.items()}
 
 
@@ -60,15 +60,15 @@ def run(work, repeats, report):
     shutil.copytree(records, twin)
     for path in (records, twin, cells):
         read_through(path)
-    found = in_child(epochs, [records, twin, cells], 3 * repeats)
+    found = in_child(epochs, [records, twin, cells], 2 * repeats + 1)
     stored = {way: size_of(cells if "cells" in way else records) for way in WAYS}
     stored |= dict.fromkeys(["a mix of two", "the same at 70:30"], 2 * size_of(records))
     shutil.rmtree(twin)
-    rates, shares = {way: found[way][0] for way in WAYS}, {way: found[way][1] / stored[way] for way in WAYS}
-    rows = [[way, f"{rates[way]:,.0f}", f"{shares[way]:.3f}"] for way in WAYS]
-    report.section("Mixes and subsets", table(["An epoch of", "Rows/s", "Read / stored"], rows))
+    rates, shares = {way: found[way][1] for way in WAYS}, {way: found[way][2] / stored[way] for way in WAYS}
+    rows = [[way, f"{found[way][0]:,.0f}", f"{rates[way]:,.0f}", f"{shares[way]:.3f}"] for way in WAYS]
+    report.section("Mixes and subsets", table(["Loader", "First epoch, rows/s", "Later", "Read / stored"], rows))
     report.target("a mix of two stores against one", rates["a mix of two"] / rates["records"], least=0.85)
     # Even a small limit comes from 1,024 places, of two blocks each.
-    most = 100 * max(0.03, 1024 * 2 * (256 << 10) / stored["1% of records"])
+    most = round(100 * max(0.03, 1024 * 2 * (256 << 10) / stored["1% of records"]))
     report.target("a limit of 1%: percent of the store that is read", 100 * shares["1% of records"], most=most)
     report.target("2,000 genes of cells against all", rates["2,000 genes of cells"] / rates["cells"], least=2)

@@ -25,14 +25,23 @@ _SMALL = 128 << 10
 _BYTES_PER_SPARE = 16
 #: An allocation that is larger than needed by more than this factor is not reused.
 _MOST_EXCESS = 1.25
+_HUGE_PAGE = 2 << 20
 
 
 def mapped(size: int) -> Array:
     """Whole pages, which JAX takes without a copy, and which go back to the system as soon as they are dropped."""
-    pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    # Linux gives a mapping nothing but huge pages only if its size is a multiple of theirs.
+    spare = -size % _HUGE_PAGE
+    pages = mmap.mmap(-1, size + (spare if spare * _BYTES_PER_SPARE <= size else 0), mmap.MAP_PRIVATE)
     with suppress(AttributeError, OSError):  # only Linux has huge pages
         pages.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(pages, np.uint8)
+    return np.frombuffer(pages, np.uint8, size)
+
+
+def touched(memory: Array) -> Array:
+    """The same memory, with its pages in place."""
+    memory[:: mmap.PAGESIZE] = 0
+    return memory
 
 
 class Recycler:
@@ -64,9 +73,7 @@ class Recycler:
     def stock(self) -> None:
         """Have one more usual allocation ready, with its pages in place."""
         if self._usual >= _SMALL:
-            memory = self._allocate(self._usual)
-            memory[:: mmap.PAGESIZE] = 0
-            self._idle.append(memory)
+            self._idle.append(touched(self._allocate(self._usual)))
 
     def _reused(self, size: int) -> Array | None:
         """What does not fit is dropped, as much as will be allocated in its place."""

@@ -126,9 +126,8 @@ class MixedOrder(Order):
     def _by_source(self, ids: Array, values_of: Callable[[SplitOrder, Array], Array]) -> Array:
         values = np.empty(len(ids), np.int64)
         for number, (source, cursor) in enumerate(zip(self.sources, self._cursors)):
-            turns, places = turns_of(number, ids)
-            if len(turns):
-                values[places] = values_of(source, np.concatenate([own for _, own in cursor.parts(turns)]))
+            for _, own, places in cursor.parts(*turns_of(number, ids)):
+                values[places] = values_of(source, own)
         return values
 
     def rows(self, ids: Array) -> Array:

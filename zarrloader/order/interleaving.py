@@ -11,6 +11,7 @@ from fractions import Fraction
 from functools import lru_cache
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from zarrloader.arrays import Array, offsets_of
 from zarrloader.order.epochs import Epoch
@@ -189,10 +190,13 @@ class Interleaving:
         keys = raw_keys(seed, cycles * rounds * _ROUND, skipped).reshape(cycles, rounds, _ROUND)
         entries = (sort_order(keys) + _ROUND * np.arange(rounds)[:, None]).reshape(cycles, rounds * _ROUND)
         entries = entries[entries < self.lanes].reshape(cycles, self.lanes)
-        cycle, layer = np.divmod(np.arange(len(in_turn))[:, None], LAYERS_IN_CYCLE)
-        starts = cycle * LAYERS_IN_CYCLE
-        lengths = np.minimum(LAYERS_IN_CYCLE, len(in_turn) - starts).astype(np.int32)
-        return in_turn[starts + (layer + entries[cycle[:, 0]]).astype(np.int32) % lengths].reshape(-1)
+        starts = np.arange(cycles)[:, None] * LAYERS_IN_CYCLE
+        lengths = np.minimum(LAYERS_IN_CYCLE, len(in_turn) - starts)
+        twice_round = in_turn[starts + np.arange(2 * LAYERS_IN_CYCLE) % lengths]
+        by_lane = sliding_window_view(twice_round, LAYERS_IN_CYCLE, axis=1)[
+            np.arange(cycles)[:, None], entries % lengths
+        ]
+        return by_lane.transpose(0, 2, 1).reshape(-1)[: len(in_turn) * self.lanes]
 
     def _finish_epochs_first(self, ids: Array, firsts: Array, stops: Array) -> None:
         """Lanes are a little out of step, but no sample may come again before its source has given all the others."""
@@ -233,25 +237,24 @@ class Cursor:
         self._epochs, self._size = lru_cache(1)(epochs), size
         self._window = 0, np.zeros(0, np.int64)
 
-    def parts(self, turns: Array) -> Iterator[tuple[int, Array]]:
-        """For ascending turns: the first turn of each window that has any, and their ids in the source."""
+    def parts(self, turns: Array, places: Array) -> Iterator[tuple[int, Array, Array]]:
+        """For each of the source's windows that has some of the turns: its first turn, their ids, and their places."""
         while len(turns):
-            first, ids = self._window
-            if not 0 <= turns[0] - first < len(ids):
-                number, position = divmod(int(turns[0]), self._size)
+            (first, ids), earliest = self._window, int(turns.min())
+            if not 0 <= earliest - first < len(ids):
+                number, position = divmod(earliest, self._size)
                 epoch = self._epochs(number % _EPOCHS)
                 window = epoch.window_at(position)
                 first, ids = self._window = number * self._size + epoch.bounds(window)[0], epoch.window(window)
-            inside = np.searchsorted(turns, first + len(ids))
-            yield first, ids[turns[:inside] - first]
-            turns = turns[inside:]
+            if turns.max() < first + len(ids):
+                yield first, ids.take(turns - first), places
+                return
+            inside = turns < first + len(ids)
+            yield first, ids[turns[inside] - first], places[inside]
+            turns, places = turns[~inside], places[~inside]
 
 
 def turns_of(source: int, ids: Array) -> tuple[Array, Array]:
-    """A source's turns among some ids of a mix, in ascending order, and the place of each."""
+    """A source's turns among some ids of a mix, and the place of each."""
     places = np.flatnonzero(ids & (MOST_SOURCES - 1) == source)
-    turns = ids[places] >> _SOURCE_BITS
-    if (turns[1:] > turns[:-1]).all():
-        return turns, places
-    ascending = np.argsort(turns, kind="stable")
-    return turns[ascending], places[ascending]
+    return ids[places] >> _SOURCE_BITS, places

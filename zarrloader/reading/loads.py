@@ -149,7 +149,7 @@ class LoadPlan:
         column, ranges, wanted = plan.column, plan.ranges, self._wanted
         if (buffer := self._planner.shared.get(column.field.name)) and wanted.slots is not None and len(wanted.ids):
             targets, places = buffer.targets(wanted.steps.epoch, wanted.slots)
-            return [Placement(ranges._replace(places=places[ranges.places]), targets, column.arrays[0].widening)]
+            return [Placement(ranges._replace(places=places.take(ranges.places)), targets, column.arrays[0].widening)]
         placements = []
         for array, recycler in zip(column.arrays, self._planner.recyclers[column]):
             entry_bytes = array.entry_bytes

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrloader.arrays import TEXT, Array
-from zarrloader.batches.memory import Recycler
+from zarrloader.batches.memory import Recycler, touched
 from zarrloader.batches.source import Gatherer, Part
 from zarrloader.batches.spec import PLACE, STORE, BatchSpec, Gathered
 from zarrloader.order.epochs import Epoch, Rewritten
@@ -98,7 +98,13 @@ class MixReader:
 
 
 def _with_kept_windows(epoch: Epoch) -> Epoch:
-    return Rewritten(epoch, lru_cache(_KEPT_WINDOWS)(epoch.window))
+    kept, lock = lru_cache(_KEPT_WINDOWS)(epoch.window), threading.Lock()
+
+    def window(number: int) -> Array:
+        with lock:  # the readers ask for the same window at the same moment
+            return kept(number)
+
+    return Rewritten(epoch, window)
 
 
 def _spec_for(reader: StoreReader, mixed: BatchSpec) -> BatchSpec:
@@ -124,27 +130,25 @@ def _loads_of(source: int, cursor: Cursor, passes: Passes, budget: Budget) -> It
     sizes, nothing = budget.load_sizes(), np.zeros(0, np.int64)
     for steps in passes.steps():
         for parts in _by_own_window(source, cursor, steps.shares(passes.order_of(steps.epoch))):
-            pairs = np.concatenate(parts)
-            for own in [pairs] if sizes is None else recut([pairs], sizes):
-                yield Wanted(own[:, 0].copy(), steps, 0, False, own[:, 1].copy())
+            ids, slots = map(np.concatenate, zip(*parts))
+            for own in [ids] if sizes is None else recut([ids], sizes):
+                yield Wanted(own, steps, 0, False, slots[: len(own)])
+                slots = slots[len(own) :]
         yield Wanted(nothing, steps, 0, True, nothing)
 
 
-def _by_own_window(source: int, cursor: Cursor, windows: Iterator[Array]) -> Iterator[list[Array]]:
+def _by_own_window(source: int, cursor: Cursor, windows: Iterator[Array]) -> Iterator[list[tuple[Array, Array]]]:
     """For each of the source's own windows: the id and the slot of this rank's samples, in the order of their slots."""
-    parts: list[Array] = []
+    parts: list[tuple[Array, Array]] = []
     current, before, began = None, 0, 0
     for mixed in windows:
-        turns, places = turns_of(source, mixed)
-        for window, ids in cursor.parts(turns):
+        for window, ids, places in cursor.parts(*turns_of(source, mixed)):
             if parts and (window != current or before - began > _MOST_POSITIONS_IN_LOAD):
                 yield parts
                 parts = []
             if not parts:
                 current, began = window, before
-            own, places = places[: len(ids)], places[len(ids) :]
-            by_slot = np.argsort(own, kind="stable")
-            parts.append(np.stack([ids[by_slot], before + own[by_slot]], axis=1))
+            parts.append((ids, before + places))
         before += len(mixed)
     if parts:
         yield parts
@@ -161,10 +165,13 @@ class _Buffer:
     def targets(self, epoch: int, slots: Array) -> tuple[tuple[Array, ...], Array]:
         first, last = (slots[[0, -1]] // self._piece_rows).tolist()
         size = self._piece_rows * sample_bytes(self._field.shape, self._field.dtype)
-        with self._lock:
-            keys = [(epoch, piece) for piece in range(first, last + 1)]
-            self._waiting |= {key: self.recycler.take(size) for key in keys if key not in self._waiting}
-            return tuple(self._waiting[key] for key in keys), slots - first * self._piece_rows
+        keys = [(epoch, piece) for piece in range(first, last + 1)]
+        for key in (key for key in keys if key not in self._waiting):
+            # If several stores' threads were the first to write to a page, the system would zero one for each.
+            memory = touched(self.recycler.take(size))
+            with self._lock:
+                self._waiting.setdefault(key, memory)
+        return tuple(self._waiting[key] for key in keys), slots - first * self._piece_rows
 
     def hand_on(self, wanted: Wanted) -> Array:
         """Call it once every store's rows of this piece have been read."""
