@@ -7,7 +7,7 @@ from statistics import median
 import numpy as np
 
 import zarrloader as zl
-from benchmarks.data import store
+from benchmarks.data import raw, store
 from benchmarks.measure import back_memory, bytes_read, in_child, read_through, size_of, table, timed
 from examples.workloads import GENES
 
@@ -56,8 +56,8 @@ def epochs(paths, repeats):
 
 def run(work, repeats, report):
     records, twin, cells = store(work, "records").path, work / "records/twin.zarr", store(work, "cells").path
-    shutil.rmtree(twin, ignore_errors=True)
-    shutil.copytree(records, twin)
+    # Not a copy of the files, since the page cache would hold that in smaller pages, which are slower to read.
+    zl.ingest(raw(work, "records"), twin, overwrite=True, force=True).split({"all": 1}, name="all")
     for path in (records, twin, cells):
         read_through(path)
     found = in_child(epochs, [records, twin, cells], 2 * repeats + 1)
