@@ -1,4 +1,5 @@
 import os
+import pickle
 import re
 import sys
 
@@ -10,10 +11,34 @@ from tests.support import PROJECT, run, write_parts
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
 
 
+def _imported_by(code, *arguments):
+    """The top-level packages, and zarrloader's own, that a new process has imported when it ends."""
+    report = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr))"
+    modules = run("-c", f"{report}; {code}", *arguments).stderr.split()
+    return {name.removeprefix("zarrloader.").partition(".")[0] for name in modules}
+
+
 def test_importing_loads_nothing_heavy():
-    code = "import sys, zarrloader; zarrloader.open, zarrloader.ingest; print(*sys.modules)"
-    heavy = {"torch", "jax", "keras", "tensorflow", "h5py", "xarray", "matplotlib", "gcsfs"}
-    assert not heavy & set(run("-c", code).stdout.split())
+    code = "from zarrloader import *; import zarrloader.ingestion.job"
+    assert not _imported_by(code) & {"torch", "jax", "keras", "tensorflow", "h5py", "xarray", "matplotlib", "gcsfs"}
+
+
+def test_help_imports_no_numpy():
+    assert not _imported_by("import zarrloader.cli as cli; cli.main()", "--help") & {"numpy", "store"}
+
+
+def test_info_imports_only_what_opens_a_store(tmp_path):
+    zl.write({"x": [1, 2], "label": ["a", "b"]}, tmp_path / "data.zarr")
+    imported = _imported_by("import zarrloader.cli as cli; cli.main()", "info", str(tmp_path / "data.zarr"))
+    assert "store" in imported
+    assert not imported & {"ingestion", "sources", "tables", "writing", "loader", "reading", "batches"}
+    assert not imported & {"asyncio", "fsspec", "obstore", "rich", "pandas", "pyarrow", "scipy", "zarr", "PIL"}
+
+
+@pytest.mark.parametrize("name", zl.__all__)
+def test_a_public_name_is_listed_and_can_be_pickled(name):
+    assert name in dir(zl)
+    assert pickle.loads(pickle.dumps(getattr(zl, name))) is getattr(zl, name)
 
 
 def test_the_api_page_lists_the_whole_public_surface():

@@ -1,21 +1,12 @@
-"""The functions that users start from."""
+"""The functions that users start from. Each imports what it needs, so that opening a repository is quick."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from zarrloader.batches.spec import Batch, RandomTransform
 from zarrloader.errors import UsageError
-from zarrloader.ingestion.inspection import inspect_sources
-from zarrloader.ingestion.job import run_ingest
-from zarrloader.ingestion.objects.write import WriteRequest, run_write
-from zarrloader.ingestion.recipe import AxisOption, MissingOption, parse_dtypes
-from zarrloader.ingestion.request import make_request, make_settings, mode_of
-from zarrloader.loader.loader import Loader
-from zarrloader.loader.mix import open_mix
-from zarrloader.order.steps import Last
 from zarrloader.repository import Repository
 from zarrloader.storage import Location, open_storage
 from zarrloader.storage.cache import Cache
@@ -23,6 +14,12 @@ from zarrloader.storage.locations import checked
 from zarrloader.store.catalogue import read_catalogue
 from zarrloader.store.store import Store
 from zarrloader.text import parse_size, suggest
+
+if TYPE_CHECKING:
+    from zarrloader.batches.spec import Batch, RandomTransform
+    from zarrloader.ingestion.recipe import AxisOption, MissingOption
+    from zarrloader.loader.loader import Loader
+    from zarrloader.order.steps import Last
 
 
 def open(
@@ -140,6 +137,9 @@ def ingest(
     storage_options : dict, optional
         Passed to fsspec.
     """
+    from zarrloader.ingestion.job import run_ingest
+    from zarrloader.ingestion.request import make_request
+
     request = make_request(
         sources,
         to,
@@ -205,6 +205,10 @@ def write(
     shuffle, seed, dtype, codec, layout, memory, workers, storage_options
         As in ``ingest``.
     """
+    from zarrloader.ingestion.objects.write import WriteRequest, run_write
+    from zarrloader.ingestion.recipe import parse_dtypes
+    from zarrloader.ingestion.request import make_settings, mode_of
+
     storage = open_storage(checked(to), storage_options)
     settings = make_settings(codec, layout, shuffle, seed, memory, workers)
     request = WriteRequest(storage, mode_of(append, overwrite), settings, parse_dtypes(dtype), bool(force))
@@ -220,6 +224,9 @@ def inspect(sources: Location | Iterable[Location], to: Location = "REPO", **opt
         Plain data. Its ``"problem"`` is None, or says why an ingest would stop. ``"reasons"`` has each guess, as
         ``"about"``, ``"answer"``, ``"confidence"`` and ``"because"``.
     """
+    from zarrloader.ingestion.inspection import inspect_sources
+    from zarrloader.ingestion.request import make_request
+
     known = make_request.__kwdefaults__ or {}
     if unknown := sorted(options.keys() - known.keys()):
         raise UsageError(f"There is no option {unknown[0]!r}. {suggest(unknown[0], known)}")
@@ -258,4 +265,8 @@ def mix(
     transform, augment : callable, optional
         For the whole batch. They come after each loader's own, which see only that loader's rows.
     """
-    return Loader(open_mix(**locals()))
+    options = dict(locals())
+    from zarrloader.loader.loader import Loader
+    from zarrloader.loader.mix import open_mix
+
+    return Loader(open_mix(**options))

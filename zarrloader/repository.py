@@ -1,42 +1,28 @@
-"""The object that users hold."""
+"""The object that users hold. Each method imports what it needs, so that opening a repository is quick."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MappingProxyType
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from zarrloader.arrays import Array
-from zarrloader.batches.spec import Batch, RaggedAs, RandomTransform
-from zarrloader.erasing.choice import EraseRequest
-from zarrloader.erasing.job import erase_rows
 from zarrloader.explore.overview import store_info, store_view
-from zarrloader.explore.reading import index_rows, read_rows
-from zarrloader.explore.report import write_report
-from zarrloader.explore.stats import field_stats
-from zarrloader.ingestion.compare import verify_sources
-from zarrloader.ingestion.field_table import read_field_table
-from zarrloader.ingestion.objects.added_fields import add_fields
-from zarrloader.loader.bench import time_epoch
-from zarrloader.loader.dataset import Dataset
-from zarrloader.loader.loader import Loader
-from zarrloader.loader.options import LoaderRequest, open_chain
-from zarrloader.loader.passes import BatchStream
-from zarrloader.loader.ranks import RankChoice
-from zarrloader.manifest.audit import audit_every_version
-from zarrloader.manifest.dividing import divide
-from zarrloader.manifest.exports import commit_export
-from zarrloader.manifest.manifest import Manifest, Reference, find_manifest
-from zarrloader.manifest.moving import RowsOption
 from zarrloader.manifest.seen import Seen
-from zarrloader.manifest.split_request import FieldsOption, GapOption, SplitRequest
-from zarrloader.manifest.split_view import SplitView, default_split
-from zarrloader.order.steps import Last
 from zarrloader.storage import Location
 from zarrloader.store.schema import Field
 from zarrloader.store.store import Store
-from zarrloader.store.verify import verify_store
+
+if TYPE_CHECKING:
+    from zarrloader.batches.spec import Batch, RaggedAs, RandomTransform
+    from zarrloader.loader.dataset import Dataset
+    from zarrloader.loader.loader import Loader
+    from zarrloader.loader.passes import BatchStream
+    from zarrloader.manifest.manifest import Manifest, Reference
+    from zarrloader.manifest.moving import RowsOption
+    from zarrloader.manifest.split_request import FieldsOption, GapOption
+    from zarrloader.order.steps import Last
 
 
 class Repository:
@@ -60,6 +46,8 @@ class Repository:
 
     def __getitem__(self, rows: int | slice | Iterable[int]) -> dict[str, Any]:
         """One sample for a row's number, and otherwise what ``read`` gives."""
+        from zarrloader.explore.reading import index_rows
+
         return index_rows(self._store, rows)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
@@ -94,6 +82,8 @@ class Repository:
         fields : str or list of str, optional
             By default all of them.
         """
+        from zarrloader.explore.reading import read_rows
+
         return read_rows(self._store, rows, fields)
 
     def categories(self, field: str) -> list[str]:
@@ -126,6 +116,9 @@ class Repository:
         encoding : str, optional
             Of a text table that is not UTF-8.
         """
+        from zarrloader.ingestion.field_table import read_field_table
+        from zarrloader.ingestion.objects.added_fields import add_fields
+
         if isinstance(data, str | os.PathLike):
             data = read_field_table(os.fspath(data), self._store, bool(replace), encoding, self._storage_options)
         return Repository(add_fields(self._store, data, rows, bool(replace)), self._storage_options)
@@ -143,6 +136,9 @@ class Repository:
         rows : row numbers, a slice, or ranges such as ``"10-19,40"``, optional
             With ``where``, only those of them that meet it.
         """
+        from zarrloader.erasing.choice import EraseRequest
+        from zarrloader.erasing.job import erase_rows
+
         self._seen.store = erase_rows(self._store, EraseRequest.of(where, rows, len(self)))
         return self
 
@@ -151,10 +147,14 @@ class Repository:
 
         An export is the path of a ``.json`` file, its text, or that as a dict. Using one writes nothing.
         """
+        from zarrloader.manifest.manifest import Manifest, find_manifest
+
         return Manifest(find_manifest(self._seen, ref), self._seen)
 
     def manifests(self) -> list[Manifest]:
         """This object's version of every manifest."""
+        from zarrloader.manifest.manifest import Manifest
+
         return [Manifest(self._seen.use(committed), self._seen) for committed in self._seen.every_manifest()]
 
     def split(
@@ -236,6 +236,10 @@ class Repository:
         Manifest
             Or, with ``folds``, a list of them.
         """
+        from zarrloader.manifest.dividing import divide
+        from zarrloader.manifest.manifest import Manifest
+        from zarrloader.manifest.split_request import SplitRequest
+
         request = SplitRequest(
             ratios=ratios,
             holdout=holdout,
@@ -271,6 +275,9 @@ class Repository:
         edited : path, JSON text or dict
         message : str, optional
         """
+        from zarrloader.manifest.exports import commit_export
+        from zarrloader.manifest.manifest import Manifest
+
         committed = commit_export(self._store, edited, message)
         self._seen.follow(committed)
         return Manifest(committed, self._seen)
@@ -391,9 +398,16 @@ class Repository:
             Let a sequence cross a break in a field of times, and allow irregular times.
         """
         options = {name: value for name, value in locals().items() if name != "self"}
+        from zarrloader.loader.loader import Loader
+
         return Loader(self._stream(options))
 
     def _stream(self, options: dict[str, Any]) -> BatchStream:
+        from zarrloader.loader.options import LoaderRequest, open_chain
+        from zarrloader.loader.passes import BatchStream
+        from zarrloader.loader.ranks import RankChoice
+        from zarrloader.manifest.manifest import find_manifest
+
         manifest = find_manifest(self._seen, options.pop("manifest", "default"))
         request = LoaderRequest(**options)
         return BatchStream(open_chain(manifest, request), RankChoice(request.rank, request.world_size))
@@ -410,10 +424,15 @@ class Repository:
         sequence, stride, series, gaps
             As for ``loader``.
         """
+        from zarrloader.loader.dataset import Dataset
+        from zarrloader.manifest.manifest import find_manifest
+
         return Dataset(find_manifest(self._seen, manifest), split, options)
 
     def bench(self, split: str | None = None, batch_size: int = 256, **options: Any) -> dict[str, Any]:
         """Time one epoch of ``loader(split, batch_size, **options)``, and return the figures."""
+        from zarrloader.loader.bench import time_epoch
+
         return time_epoch(self._stream({"split": split, "batch_size": batch_size, "world_size": 1} | options))
 
     def stats(
@@ -432,6 +451,10 @@ class Repository:
             differ in size, they have the shape of the axes after the last that varies: an image's channels.
             Its ``standardise`` is a loader's ``transform``.
         """
+        from zarrloader.explore.stats import field_stats
+        from zarrloader.manifest.manifest import find_manifest
+        from zarrloader.manifest.split_view import SplitView, default_split
+
         chosen = find_manifest(self._seen, manifest)
         view = SplitView(chosen, default_split(chosen) if split is None else split)
         return field_stats(view.store, field, view, features)
@@ -447,6 +470,9 @@ class Repository:
 
         It replaces an earlier report, and with ``force`` any file.
         """
+        from zarrloader.explore.report import write_report
+        from zarrloader.manifest.manifest import find_manifest
+
         chosen = find_manifest(self._seen, manifest)
         write_report(chosen, os.fspath(out), bool(force))
 
@@ -458,6 +484,10 @@ class Repository:
         list of str
             One line for each problem; empty if there is none.
         """
+        from zarrloader.ingestion.compare import verify_sources
+        from zarrloader.manifest.audit import audit_every_version
+        from zarrloader.store.verify import verify_store
+
         store = self._store.newest()
         problems = verify_store(store)
         if sources and not problems:

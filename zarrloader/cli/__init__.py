@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import sys
 import warnings
@@ -48,13 +49,23 @@ def _show_warning(message: Any, *details: Any, **more: Any) -> None:
         print(f"warning: {printable_lines(message)}", file=sys.stderr)
 
 
+def _app_for(arguments: list[str]) -> typer.Typer:
+    """The app with only the command that is called, because Typer builds a validator for every option that it has."""
+    name = next((word for word in arguments if word not in ("-q", "--quiet")), None)
+    narrowed = copy.copy(app)
+    narrowed.registered_commands = [command for command in app.registered_commands if command.name == name]
+    narrowed.registered_groups = [group for group in app.registered_groups if group.name == name]
+    return narrowed if narrowed.registered_commands or narrowed.registered_groups else app
+
+
 def main() -> None:
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # looking for them opens every installed package
     warnings.showwarning = _show_warning
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         try:
-            app(prog_name="zarrloader")
+            _app_for(sys.argv[1:])(prog_name="zarrloader")
         finally:
             sys.stdout.flush()
     except ZarrloaderError as error:

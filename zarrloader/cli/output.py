@@ -11,6 +11,8 @@ from collections.abc import Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
+import typer
+
 from zarrloader.manifest.tables import class_shares_table, class_totals, split_counts, splits_table
 from zarrloader.text import format_shape, format_size, is_quiet, plural, printable, printable_lines
 from zarrloader.views import Table
@@ -42,6 +44,16 @@ def next_step(*words: str, lead: str = "next") -> None:
 
 
 def show_table(table: Table) -> None:
+    head, *lines = table.lines()
+    if len(head) > _width() or not all(line.isascii() for line in [head, *lines]):
+        return _show_folded(table)
+    typer.secho(head.rstrip(), bold=True)
+    for line in lines:
+        print(line.rstrip())
+
+
+def _show_folded(table: Table) -> None:
+    """Rich folds long cells and knows the widths of all characters, but it is slow to import."""
     from rich.console import Console
     from rich.table import Table as Grid
     from rich.text import Text

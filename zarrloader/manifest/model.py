@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 import hashlib
 import json
 import re
 from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
@@ -43,7 +46,7 @@ def field_names(fields: str | Sequence[str] | Literal[False] | None) -> list[str
 
 
 class Model(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
 
     def plain(self) -> dict[str, Any]:
         return self.model_dump(exclude_unset=True, by_alias=True)
@@ -345,6 +348,14 @@ def sealed(content: dict[str, Any]) -> Document:
 
 def json_schema() -> str:
     schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **Document.model_json_schema()}
+    # Pydantic's use_attribute_docstrings would do this, but it parses the source at every import.
+    models = {"Document": schema, **schema["$defs"]}
+    for model in ast.parse(Path(__file__).read_text(encoding="utf-8")).body:
+        if isinstance(model, ast.ClassDef):
+            for statements in pairwise(model.body):
+                match statements:
+                    case ast.AnnAssign(ast.Name(key)), ast.Expr(ast.Constant(str(text))):
+                        models[model.name]["properties"][key]["description"] = text
     return json.dumps(schema, indent=2, sort_keys=True) + "\n"
 
 

@@ -7,7 +7,6 @@ from typing import Any
 from zarrloader.storage.base import Entry, Reader, Storage
 from zarrloader.storage.local import LocalStorage
 from zarrloader.storage.locations import Location, checked
-from zarrloader.storage.remote import RemoteStorage
 
 __all__ = ["Entry", "Location", "Reader", "Storage", "open_storage"]
 
@@ -16,5 +15,7 @@ def open_storage(location: Location, options: Mapping[str, Any] | None = None) -
     """The storage rooted at a path or URL. Nothing is touched until it is used."""
     path = checked(location)
     if "://" in path:
+        from zarrloader.storage.remote import RemoteStorage  # its libraries are slow to import
+
         return RemoteStorage(path, dict(options or {}))
     return LocalStorage(os.path.abspath(os.path.expanduser(path)))

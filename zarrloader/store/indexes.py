@@ -18,7 +18,6 @@ from zarrloader.kernel.plan import CHECKSUM, CHUNK_COLUMNS, FILE, LENGTH, NUMBER
 from zarrloader.storage import Storage
 from zarrloader.storage.cache import Cache
 from zarrloader.storage.parallel import parallel_map
-from zarrloader.storage.remote import encoded_in_transit
 from zarrloader.store.footer import Index, footer_size, parse_footer, read_whole_footer
 from zarrloader.store.schema import ArraySpec
 
@@ -153,6 +152,8 @@ class Shards:
             if found is None:
                 raise self.damaged(shard, "it is missing")
             if found.encoding:
+                from zarrloader.storage.remote import encoded_in_transit  # slow to import
+
                 raise StoreError(f"Cannot read the shard {self.storage.name(key)}: {encoded_in_transit(found)}.")
             size = found.size
             with suppress(FileNotFoundError), self.storage.open(key) as reader:
