@@ -8,6 +8,7 @@ import tempfile
 import threading
 import time
 from contextlib import closing, contextmanager
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +52,13 @@ def back_memory(size):
     times the usual fault. That would charge readers at random, and most of all when they start cold.
     """
     np.empty(size, np.uint8)[::4096] = 1
+
+
+def import_late_modules():
+    """Those that zarrloader imports in the first call that needs them. Imports are not timed, for any reader."""
+    for name in ("loader.loader", "loader.options", "manifest.manifest", "ingestion.job", "ingestion.objects.write"):
+        import_module(f"zarrloader.{name}")
+    import_module("zarrloader.api")
 
 
 def timed(action):

@@ -9,6 +9,8 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from benchmarks.measure import import_late_modules
+
 #: What every reader may hold in memory: two of zarrloader's default windows.
 BUDGET = 512 << 20
 
@@ -57,6 +59,7 @@ class Zarrloader(Reader):
 
         import zarrloader
 
+        import_late_modules()
         self.open = zarrloader.open
         return {"defaults": self.epoch}
 

@@ -10,7 +10,7 @@ import numpy as np
 import zarrloader as zl
 from benchmarks import data
 from benchmarks.ingesting import ours
-from benchmarks.measure import MB, back_memory, in_child, own_memory, read_through, table, timed
+from benchmarks.measure import MB, back_memory, import_late_modules, in_child, own_memory, read_through, table, timed
 from benchmarks.training import drain
 
 #: How much each figure may grow with ten times the rows.
@@ -26,9 +26,9 @@ LIMITS = {
 
 
 def epoch(path):
-    open_repository = zl.open
+    import_late_modules()
     start = time.perf_counter()
-    with open_repository(path).loader("all") as loader:
+    with zl.open(path).loader("all") as loader:
         batches = iter(loader)
         next(batches)
         first = time.perf_counter() - start

@@ -8,7 +8,17 @@ from statistics import median
 
 import numpy as np
 
-from benchmarks.measure import MB, files_in, in_child, own_memory, read_through, size_of, table, timed
+from benchmarks.measure import (
+    MB,
+    files_in,
+    import_late_modules,
+    in_child,
+    own_memory,
+    read_through,
+    size_of,
+    table,
+    timed,
+)
 
 FIELDS = {"fields": {"x": "*", "label": "label"}}
 BATCH = 256
@@ -124,6 +134,7 @@ def writing(source, target, times):
                     yield {"x": records.view("f8").reshape(len(records), -1)[:, :-1], "label": records["label"]}
 
     shutil.rmtree(target, ignore_errors=True)
+    import_late_modules()
     seconds = timed(lambda: zl.write(batches(), target, memory=WRITE_MEMORY))
     return seconds, own_memory(), len(zl.open(target))
 

@@ -11,7 +11,7 @@ from tests.support import run, write_parts
 SCRIPT = """
 import json, multiprocessing, sys
 import numpy as np
-import zarrloader as zl, zarrloader.api
+import zarrloader as zl, zarrloader.api, zarrloader.ingestion.job, zarrloader.ingestion.objects.write
 
 call, raw, place = sys.argv[1:]
 if "://" in place:

@@ -284,5 +284,5 @@ def test_a_stream_that_ends_early_commits_nothing(tmp_path):
 def test_heavy_libraries_are_loaded_only_for_their_input():
     code = "import sys, zarrloader.writing.batches, zarrloader.writing.commit; print(*sys.modules)"
     assert not {"zarrloader.sources", "zarrloader.ingestion"} & set(run("-c", code).stdout.split())
-    code = "import sys, zarrloader.api; print(*sys.modules)"
+    code = "import sys, zarrloader.ingestion.job, zarrloader.ingestion.objects.write; print(*sys.modules)"
     assert not {"pyarrow", "pandas", "zarr", "xarray"} & set(run("-c", code).stdout.split())
