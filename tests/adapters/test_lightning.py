@@ -7,7 +7,7 @@ from lightning.pytorch.utilities import CombinedLoader
 from torch.utils.data import DataLoader
 
 import zarrloader as zl
-from tests.adapters.lightning_runs import USERS_WRAPS, WRAPS, Model, Runs, SizedWrapper, in_closure
+from tests.adapters.lightning_runs import USERS_WRAPS, WRAPS, Model, Runs, SizedWrapper, in_closure, planned
 from tests.support import rows_of, run
 from zarrloader.errors import ManifestError
 
@@ -152,6 +152,56 @@ def test_a_wrapper_that_regroups_batches_needs_a_state_to_resume_inside_an_epoch
     runs.wrap = HalvingWithState
     whole = runs.fit(runs.saver("with", every_n_train_steps=12)).trained
     assert runs.fit(checkpoint="with12").trained == whole[12:]
+
+
+def test_a_wrappers_state_that_lightning_would_not_load_is_refused(built, tmp_path):
+    class Estimating(Model):
+        def configure_optimizers(self):
+            assert self.trainer.estimated_stepping_batches == 20
+            return super().configure_optimizers()
+
+    runs, options = Runs(built[0], tmp_path, "bare"), {"max_epochs": 2, "limit_val_batches": 0}
+    runs.wrap = HalvingWithState
+    whole = runs.fit(runs.saver("step", every_n_train_steps=2), runs.saver("end"), **options).trained
+    with pytest.raises(zl.ZarrloaderError, match="estimated_stepping_batches"):
+        runs.fit(checkpoint="step4", model=Estimating(), **options)
+    assert runs.fit(checkpoint="end10", model=Estimating(), **options).trained == whole[10:]
+
+
+@pytest.mark.parametrize("limits", [{}, {"max_steps": 99}], ids=["epochs", "both"])
+def test_a_run_that_resumed_from_an_epochs_last_step_resumes_again(built, tmp_path, limits):
+    runs, options = Runs(built[0], tmp_path, "bare"), {"max_epochs": 3, "limit_val_batches": 0, **limits}
+    runs.fit(runs.saver("first", every_n_train_steps=5), **options)
+    runs.fit(runs.saver("step", every_n_train_steps=1), runs.saver("end"), checkpoint="first5", **options)
+    for kind, step in [("step", 7), ("step", 10), ("end", 10)]:
+        assert runs.fit(checkpoint=f"{kind}{step}", **options).trained == runs.steps[step:], (kind, step)
+
+
+def fit_twice(runs):
+    model, trainer = Model(), runs.trainer(max_epochs=1, limit_val_batches=0)
+    try:
+        trainer.fit(model, runs.data("train"))
+        trainer.fit_loop.max_epochs = 2
+        trainer.fit(model, runs.data("train"))
+    finally:
+        trainer.fit_loop.teardown()
+    return model.trained
+
+
+def test_a_worker_that_would_use_up_a_short_epoch_is_refused(built, tmp_path):
+    runs, options = Runs(built[0], tmp_path, "workers"), {"max_epochs": 2, "limit_val_batches": 0}
+    runs.batch_size = 480
+    assert runs.fit(**options).trained == planned(built[0], "train", 480, 2)
+    with pytest.raises(zl.ZarrloaderError, match="this epoch's 2 steps"):
+        runs.fit(reload_dataloaders_every_n_epochs=1, **options)
+    with pytest.raises(zl.ZarrloaderError, match="this epoch's 2 steps"):
+        fit_twice(runs)
+
+
+def test_a_second_fit_keeps_an_epoch_of_one_batch_that_was_fetched_ahead(built, tmp_path):
+    runs = Runs(built[0], tmp_path, "unsized")
+    runs.batch_size = 960
+    assert fit_twice(runs) == planned(built[0], "train", 960, 2)
 
 
 def test_workers_that_read_before_the_loader_is_in_place_are_refused(built, tmp_path):

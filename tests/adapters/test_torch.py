@@ -156,6 +156,31 @@ def test_a_distributed_checkpoint_keeps_the_ways_of_an_old_state(tmp_path):
     assert after.state_dict() == before.state_dict()
 
 
+@pytest.fixture(scope="module")
+def ragged(tmp_path_factory):
+    return zl.write({"x": [np.arange(1 + row % 7) for row in range(60)]}, tmp_path_factory.mktemp("ragged") / "repo")
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+@pytest.mark.parametrize("kind", ["weights", "group_by_length", "mix", "format 2"])
+def test_a_distributed_checkpoint_is_refused_by_a_loader_without_its_options(ragged, tmp_path, kind):
+    def make(**options):
+        loader = ragged.loader(batch_size=10, shuffle=True, return_rows=True, **options)
+        return zl.mix({"a": loader}, batch_size=10) if kind == "mix" else loader
+
+    options = {"weights": np.arange(60.0)} if kind in ("weights", "format 2") else {"group_by_length": True}
+    before, after, plain = make(**options), make(**options).to_torch(), make(**options)
+    batches = iter(before)
+    next(batches)
+    state = before.state_dict() | {"format": 2} if kind == "format 2" else before.to_torch().state_dict()
+    dcp.save({"data": state}, checkpoint_id=tmp_path)
+    dcp.load({"data": after}, checkpoint_id=tmp_path)
+    plain.load_state_dict(state)
+    assert rows_of(after) == rows_of(plain) == rows_of(batches)
+    with pytest.raises(zl.ZarrloaderError, match=f"saved with {next(iter(options))}"):
+        dcp.load({"data": make().to_torch()}, checkpoint_id=tmp_path)
+
+
 def test_a_spawned_worker_has_the_rank_of_its_parent(built, monkeypatch):
     monkeypatch.setitem(running_trainers, "test", lambda: Ranks(1, 2, "a trainer"))
     dataset = built[0].loader("train", 100, return_rows=True).to_torch()

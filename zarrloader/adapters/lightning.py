@@ -93,6 +93,9 @@ class _Hooks:
         finally:
             del running_trainers[saving]
 
+    def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
+        self._fit.end_setup()
+
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         _refuse_stacking(trainer.train_dataloader)
         self._fit.start()

@@ -61,6 +61,29 @@ def steps_done(checkpoint: dict[str, Any]) -> int:
     return checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]["current"]["processed"]
 
 
+def count_as_started(checkpoint: dict[str, Any], epoch: int) -> None:
+    """After a resume from an epoch's last step, Lightning trains the next epoch without counting its start.
+
+    It would then take a checkpoint from inside an epoch for one from between two, and the other way round.
+    """
+    epochs = checkpoint["loops"]["fit_loop"]["epoch_progress"]
+    missed = max(0, epoch + 1 - epochs["current"]["started"])
+    for counts in (epochs["current"], epochs["total"]):
+        counts["ready"] += missed
+        counts["started"] += missed
+
+
+def reopen_epoch(checkpoint: dict[str, Any], max_epochs: int) -> None:
+    """With max_steps Lightning goes back into an epoch that has ended, and would count it twice against max_epochs."""
+    fit_loop = checkpoint["loops"]["fit_loop"]
+    epochs, steps = fit_loop["epoch_progress"], fit_loop["epoch_loop.batch_progress"]
+    ended = epochs["current"]["processed"]
+    is_run_over = ended >= max_epochs and steps["is_last_batch"]
+    if steps["current"]["processed"] and ended == epochs["current"]["ready"] and not is_run_over:
+        for counts in (epochs["current"], epochs["total"]):
+            counts["processed"] = counts["completed"] = counts["ready"] - 1
+
+
 def lightnings_states(checkpoint: dict[str, Any]) -> list[Any]:
     """The states that Lightning itself took, one from each training loader that has ``state_dict``."""
     return checkpoint.get("loops", {}).get("fit_loop", {}).get("state_dict", {}).get("combined_loader", [])

@@ -39,6 +39,11 @@ class Feed:
         return self._has_workers or self._ahead > 0
 
     @property
+    def read_by_worker_at_once(self) -> int:
+        """The batches that a worker reads as soon as Lightning makes an iterator."""
+        return (self.data.prefetch_factor + self._ahead) * self._batches_in_step if self._has_workers else 0
+
+    @property
     def has_users_state(self) -> bool:
         """Whether the state that Lightning takes from ``data`` comes from the user's code."""
         if not has_state(self.data):

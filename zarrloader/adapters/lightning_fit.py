@@ -37,8 +37,12 @@ class Fit:
         self._progress = Progress(0)
         self._saved: list[Saved] = []
         self._is_resumed = False
+        #: Whether the Trainer goes on from an earlier call of ``fit``. It then throws its first iterator away.
+        self._is_later_fit = False
         #: Whether Lightning made its iterator before it read the checkpoint, as some strategies let it.
         self._data_came_first = False
+        #: Whether it did so before it could give the data their states, as ``estimated_stepping_batches`` makes it.
+        self._misses_states = False
         #: The loaders that have been put in place, for the first epoch or a later one.
         self._placed: list[BatchSource] = []
         #: A loader that feeds the training from where ``sources_in`` cannot see it, such as a closure.
@@ -48,11 +52,14 @@ class Fit:
         self._first_epoch: int | None = None
         self._epochs_ended = 0
         self._steps_started = 0
+        self._epoch_of_last_step = -1
 
     # What the callback reports
 
     def load(self, checkpoint: dict[str, Any]) -> None:
         self._saved = checkpoints.take_saved(checkpoint)
+        if self._saved and -1 not in (self.trainer.max_steps, self.trainer.max_epochs):
+            checkpoints.reopen_epoch(checkpoint, self.trainer.max_epochs)
         self._progress = checkpoints.progress_in(checkpoint, has_max_steps=self.trainer.max_steps != -1)
         self._is_resumed = self._progress != Progress(0)
         self._data_came_first = self._is_resumed and self.trainer.train_dataloader is not None
@@ -63,6 +70,7 @@ class Fit:
             if self._saved and not self._has_started:
                 checkpoints.put_saved(checkpoint, self._saved)
             return
+        checkpoints.count_as_started(checkpoint, self._epoch_of_last_step)
         is_step_open = self._steps_started > checkpoints.steps_done(checkpoint)
         checkpoints.put_saved(checkpoint, [feed.saved(is_step_open) for feed in self._feeds])
         # Lightning has taken states too, and would load them over ours.
@@ -71,9 +79,16 @@ class Fit:
             if any(feed.data is data and not feed.has_users_state for feed in self._feeds):
                 states[number] = {}
 
+    def end_setup(self) -> None:
+        self._misses_states = self.trainer.train_dataloader is not None
+
     def start(self) -> None:
+        self._is_later_fit = self.trainer.current_epoch > 0 and self.trainer.ckpt_path is None
         self._make_feeds()
         for number, feed in enumerate(self._feeds):
+            self._require_wrappers_state(feed)
+            if self._is_later_fit:  # the first iterator may have fetched an epoch's only batch
+                feed.source.position.jump(feed.source.position.origin)
             if not feed.reads_ahead:  # nothing is read yet, and a hook may have moved the loader
                 self._place(feed.source, number, len(self._feeds))
             elif self._is_resumed and feed.source not in self._placed:
@@ -92,7 +107,7 @@ class Fit:
         is_first = not (self._steps_started or self._epochs_ended)
         if is_first and self._is_resumed and any(source not in self._placed for source, _ in self._found()):
             raise _read_too_early()  # Lightning has reloaded the data, and called no hook since
-        self._steps_started = index + 1
+        self._steps_started, self._epoch_of_last_step = index + 1, self.trainer.current_epoch
         for feed in self._feeds:
             feed.count_step()
 
@@ -149,6 +164,8 @@ class Fit:
     def _make_feeds(self) -> None:
         has_length = self.trainer.num_training_batches != float("inf")
         self._feeds = [Feed(source, data, has_length) for source, data in self._found()]
+        for feed in self._feeds:
+            self._require_epoch_to_outlast_worker(feed)
 
     # Putting them in place
 
@@ -226,6 +243,27 @@ class Fit:
 
     def _go_to_start(self, source: BatchSource, epoch: int) -> None:
         source.position.jump(Place(0 if self.trainer.overfit_batches else epoch, 0))
+
+    # What is refused
+
+    def _require_wrappers_state(self, feed: Feed) -> None:
+        if self._misses_states and self._progress.is_inside_epoch and feed.has_users_state:
+            raise StateError(
+                "Lightning does not load the state of your wrapper around the loader, because the training data was "
+                "set up early, as trainer.estimated_stepping_batches does. Work that number out from len(dataset) and "
+                "max_epochs, or resume from the end of an epoch."
+            )
+
+    def _require_epoch_to_outlast_worker(self, feed: Feed) -> None:
+        """The worker of an iterator that Lightning throws away runs on, so the loader cannot be put back safely."""
+        if feed.read_by_worker_at_once and (self._is_later_fit or self.trainer.reload_dataloaders_every_n_epochs):
+            done = self._progress.steps if self._misses_states and self._progress.is_inside_epoch else 0
+            if (left := feed.source.pass_length() - done) <= feed.read_by_worker_at_once:
+                raise UsageError(
+                    "Lightning makes two iterators for one epoch when it reloads the data or fits again. The first "
+                    f"one's worker would use up this epoch's {plural(left, 'step')}, and the second would get the next "
+                    "epoch. Use num_workers=0, since workers add no speed."
+                )
 
     def _require_room_for_the_rest(self, feed: Feed) -> None:
         source, steps = feed.source, self._progress.steps

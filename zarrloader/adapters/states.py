@@ -1,7 +1,8 @@
 """A loader's state under keys that do not depend on what it holds.
 
 ``torch.distributed.checkpoint`` flattens a state, and loads just the keys that the new object's state has. It fails
-on a key that the file lacks, and passes over those that only the file has.
+on a key that the file lacks, and passes over those that only the file has. So a key that is always there names the
+optional ones, and a loader that lacks one of them refuses the state.
 """
 
 from __future__ import annotations
@@ -12,22 +13,45 @@ from typing import Any
 from zarrloader.errors import StateError
 
 _NESTED_IN_MIX = ("sources", "categories", "plan")
+#: These change the order. A selection does too, but "order" tells that already.
+_OPTIONS = ("weights", "group_by_length")
+#: A state of format 2 has at least one of these keys, and one of format 1 has none.
+_FORMAT_2_KEYS = frozenset({*_OPTIONS, "selection"})
+_SEPARATOR = " +"
 
 
 def with_fixed_keys(state: dict[str, Any]) -> dict[str, Any]:
+    options = [key for key in _OPTIONS if key in state]
     if "mix" in state:
-        return state | {key: json.dumps(state.get(key)) for key in _NESTED_IN_MIX}
-    if state["format"] == 3 and "defaults" in state:
-        # Format 2 says the same without a key. One more key in every state would make older files unreadable.
-        return {key: value for key, value in state.items() if key != "defaults"} | {"format": 2}
+        return state | {key: json.dumps(state.get(key)) for key in _NESTED_IN_MIX} | {"options": options}
+    # One more key in every state would make older files unreadable. A loader goes by "manifest_id", so it still
+    # reads a state whose "manifest" has more text at the end.
+    state = state | {"manifest": _SEPARATOR.join([state["manifest"], *options])}
+    if state.pop("defaults", None):  # the older formats say the same without a key
+        state["format"] = 1 if _FORMAT_2_KEYS.isdisjoint(state) else 2
     return state
 
 
 def from_fixed_keys(state: Any) -> Any:
-    if not isinstance(state, dict) or "mix" not in state:
+    if not isinstance(state, dict):
         return state
-    try:
-        nested = {key: json.loads(state[key]) for key in _NESTED_IN_MIX if isinstance(state.get(key), str)}
-    except ValueError:
-        raise StateError("The state is damaged: a part of it is not JSON.") from None
-    return {key: value for key, value in (state | nested).items() if value is not None}
+    if "mix" in state:
+        options = state.get("options", [])
+        if isinstance(state.get("sources"), str):  # the mix reads the other parts as text
+            try:
+                state = state | {"sources": json.loads(state["sources"])}
+            except ValueError:
+                raise StateError("The state is damaged: its sources are not JSON.") from None
+    elif isinstance(state.get("manifest"), str):
+        manifest, *options = state["manifest"].split(_SEPARATOR)
+        state = state | {"manifest": manifest}
+        if state.get("format") == 2 and not options and _FORMAT_2_KEYS.isdisjoint(state):
+            options = ["weights, group_by_length or a selection"]
+    else:
+        return state
+    if lacking := [key for key in options if key not in state]:
+        raise StateError(
+            f"The state was saved with {' and '.join(lacking)}, which this loader lacks. "
+            "Make the loader as it was then."
+        )
+    return state
