@@ -25,6 +25,8 @@ ALIGNED = [" ".join(f"{cell:>11}" for cell in line.split(",")) + "  " for line i
 CERTAIN = {
     "units": [HEADER, "-,,date,EUR", *ROWS],
     "units in brackets": [HEADER, ",,(local),[k$/a]", *ROWS],
+    "dashes for units": [HEADER, "-,,,-", *ROWS],
+    "long dashes for units": [HEADER, "\u2013,\u2013,\u2013,\u2013", *ROWS],
     "headings above groups": ["Person,,Pay,", HEADER, *ROWS],
     "one heading over all": ["Details,,Money,Money", HEADER, *ROWS],
     "titles": ["Pay in 2021", "Exported,2021-03-04,,", "", HEADER, *ROWS],
@@ -254,3 +256,37 @@ def test_mutated_tables_are_read_or_refused_with_their_cause(read):
             assert all(len(column) == read.table.rows for column in found.values())
             count += 1
     assert 20 < count < 120
+
+
+@pytest.mark.parametrize("lines", [["a,b,c", "-,-,-", "1,2,3", "4,5,6"], ["a,b,c", ",-,-", "x,2,3", "y,-,6", "z,8,9"]])
+def test_dashes_that_could_be_missing_values_are_no_header(read, lines):
+    with pytest.raises(UnclearTable, match="line 2: '-'"):
+        read(text(lines))
+
+
+def test_dashes_are_a_row_in_text_or_if_they_are_called_missing(read):
+    assert read("a,b,c\n-,-,-\nx,y,z\nu,v,w\n")["a"].tolist() == ["-", "x", "u"]
+    found = read(text([HEADER, "-,,,-", *ROWS]), missing=("-",))
+    np.testing.assert_array_equal(found["id"], [np.nan, 1, 2, 3])
+
+
+@pytest.mark.parametrize("form", ["\u2212{}", "\u2013{}", "{}-", "({})", "\uff11\uff0e\uff15"])
+@pytest.mark.parametrize("decimals", ["", ".5"])
+def test_oddly_spelt_numbers_are_neither_classes_nor_missing(read, form, decimals):
+    cells = ["7", "8", *(form.format(f"{number}{decimals}") for number in range(1, 10))]
+    content = text(["n,change", *(f"{number},{cell}" for number, cell in enumerate(cells))])
+    with pytest.raises(UnclearTable, match=r"line 4.*plain digits and signs") as stop:
+        read(content)
+    assert [way.arguments() for way in stop.value.ways] == [["--dtype", "change=text"]]
+    assert read(content, texts=["change"])["change"].tolist() == cells
+
+
+def test_oddly_spelt_numbers_stay_text_in_every_way_on(read):
+    with pytest.raises(UnclearTable) as stop:
+        read("a,b\n1,2\n?,3\n4,\u22125\n")
+    assert stop.value.ways[0].arguments() == ["--missing", "?", "--dtype", "b=text"]
+
+
+def test_text_that_looks_like_something_else_is_mentioned(read):
+    assert read("n,a,b\n1,\u22121,New\xa0York\n2,\u22122,New York\n")["b"].tolist() == ["New\xa0York", "New York"]
+    assert "a stays text" in read.said and "no-break spaces" in read.said

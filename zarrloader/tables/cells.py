@@ -138,6 +138,11 @@ _OTHER_PATTERNS = (
 #: No longer cell is anything but text, and none with fewer digits is too large for a float.
 _LONGEST_VALUE, _SURELY_EXACT_DIGITS = 400, 15
 _DIGITS = 20
+#: With a typographic minus, a minus at the end, an accountant's brackets, or full-width digits.
+_ODDLY_SPELT = re.compile(
+    r"[\u2212\u2013][0-9.,]*[0-9]([eE][-+\u2212]?[0-9]+)?|[0-9][0-9.,]*-|\([0-9][0-9.,]*\)"
+    r"|[-\u2212\uff0d]?[\uff10-\uff19][\uff10-\uff19.,\uff0e\uff0c]*"
+)
 _FEW_WORDS, _FEW_WORDS_SHARE, MOST_EXAMPLES = 3, 0.05, 6
 _VALUES = _ANY_NUMBER | ISO_TIMES | PossibleTypes.DAY_FIRST | PossibleTypes.MONTH_FIRST
 
@@ -168,11 +173,16 @@ class Cells(NamedTuple):
         return Cells(self.fits & other.fits, self.seen | other.seen, *counts, examples)
 
     @property
+    def has_oddly_spelt_numbers(self) -> bool:
+        """Whether its words are all numbers to a person, and so neither classes nor missing values."""
+        return bool(self.examples) and all(_ODDLY_SPELT.fullmatch(word.text) for word in self.examples)
+
+    @property
     def has_stray_words(self) -> bool:
         """Whether the column is one of numbers or times, but for some cells."""
         if not (self.values and self.words) or self.seen & Seen.PADDED:
             return False
-        if not self.seen & Seen.WORD:
+        if not self.seen & Seen.WORD or self.has_oddly_spelt_numbers:
             return True
         # Among integers, frequent words are classes or identifiers, as in 1, 2, 3+.
         are_few = self.words <= max(_FEW_WORDS, _FEW_WORDS_SHARE * self.values)

@@ -104,8 +104,14 @@ class ColumnTypes:
             f"{first.place}: {first.text[:40]!r} is not a plain number or date. {name} has "
             f"{plural(cells.values, 'cell')} with such a value, and {cells.words:,} with other text.{more}"
         )
-        wordy = tuple(name for name, cells in stray.items() if cells.seen & Seen.WORD)
-        raise UnclearTable(cause, list(_ways_past_words(stray, wordy)))
+        # To call these cells missing would throw away values, such as all the negative ones.
+        odd = tuple(name for name, cells in stray.items() if cells.has_oddly_spelt_numbers)
+        if odd:
+            cause += f" To get numbers in {listing(odd, 4)}, save them with plain digits and signs, as in -1.5."
+        rest = {name: cells for name, cells in stray.items() if name not in odd}
+        wordy = tuple(name for name, cells in rest.items() if cells.seen & Seen.WORD)
+        ways = _ways_past_words(rest, wordy) if rest else [WayOn("To keep such a column as text")]
+        raise UnclearTable(cause, [way._replace(texts=(*way.texts, *odd)) for way in ways])
 
     def _mark_for(self, cells: Cells) -> PossibleTypes:
         """The decimal mark of a column that could have either."""
@@ -190,8 +196,8 @@ class ColumnTypes:
             )
         if untidy := [name for name, each in texts.items() if each.seen & Seen.UNTIDY]:
             yield (
-                f"Some cells of {listing(untidy, 4)} have spaces around them, or accents as separate characters. They "
-                "are kept as they are, so they differ from the same text without."
+                f"Some cells of {listing(untidy, 4)} have spaces around them, no-break spaces, or accents as separate "
+                "characters. They are kept as they are, so they differ from the same text without."
             )
         if forced := [
             name + self.example_of_text(name)
@@ -250,7 +256,8 @@ def _ways_past_words(stray: Mapping[str, Cells], wordy: tuple[str, ...]) -> Iter
 
 
 def _has_numbers_with_signs(cells: Cells) -> bool:
-    return bool(cells.examples) and all(_NUMBER_WITH_SIGN.fullmatch(word.text) for word in cells.examples)
+    has_signs = bool(cells.examples) and all(_NUMBER_WITH_SIGN.fullmatch(word.text) for word in cells.examples)
+    return has_signs or cells.has_oddly_spelt_numbers
 
 
 def _dates_of(column: str) -> str:

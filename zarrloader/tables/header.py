@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -12,18 +12,20 @@ import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.tables.dialect import COMMENT_MARKS, Dialect, TextLine
-from zarrloader.tables.sample import EMPTY, NUMBER, WORD, Sample
+from zarrloader.tables.sample import EMPTY, NUMBER, TIME, WORD, Sample
 from zarrloader.tables.table import TableOptions, UnclearTable, WayOn
 from zarrloader.text import listing, plural
 
 _MOST_ROWS, _MOST_CELLS = 100, 100_000
 _MOST_PADDED_TITLES, _MOST_FURTHER_LINES = 30, 4
 _UNIT = re.compile(
+    r"[\u2013\u2014]|"
     r"[\[(].*[\])]|[-=_]*|[%‰$€£¥]|°.?|(deg(rees?)?[ _]?)[a-zA-Z]*|(in )?(EUR|USD|GBP|CHF|JPY)|units?|text|date|time|"
     r"[ymdhs]{2,4}([-/.: ][ymdhs]{2,4})*|UTC|count|ppm|ppb|psi|rpm|bpm|mph|dB|percent|years?|days?|hours?|[CFK]|"
     r"([kMhcmµμunp]?(m|g|s|l|L|mol|Pa|Hz|W|Wh|V|A|J|N|bar|rad)|min|sec|h|hr|d|yr|mo|dy|mn|ft|in|mi|nmi|lb|kt)"
     r"(\^?-?[1-3²³])?([/·* ]\w{1,4}(\^?-?[1-3²³])?)*|[YMDHS]{2,4}([-/.: ][YMDHS]{2,4})*"
 )
+_DASHES = {"-", "--", "---", "\u2013", "\u2014"}
 _SENTENCE = re.compile(r"(\S++\s++){4}.*[^?:]|.*[a-z] ?[.!]", re.DOTALL)
 _EXTENSION = re.compile(r".+(\.[A-Za-z]\w{1,4})")
 
@@ -271,6 +273,7 @@ class _Finder:
         while count > 1 and not (kinds[count - 1][pure] == WORD).any() and not _is_rule(lines[count - 1]):
             count -= 1
         count = max(count, 1 + _count_while([line.cells == lines[0].cells for line in lines[1:]]))
+        count += count == 1 and _has_dashes_for_units(sample, self._missing, self._with_dtype)
         distinct = [line for line in lines[1:count] if line.cells != lines[0].cells and not _are_units(line)]
         if not distinct:
             return count
@@ -291,6 +294,20 @@ class _Finder:
 
 def _is_rule(line: TextLine) -> bool:
     return all(re.fullmatch("[-=_]{3,}", cell) for cell in line.cells)
+
+
+def _has_dashes_for_units(sample: Sample, missing: Collection[str], with_dtype: Collection[str]) -> bool:
+    """Of the second line. A row of missing values would still have its name or time, and its dashes would recur."""
+    if len(sample.lines) < 3 or sample.width < 3:
+        return False
+    dashes, kinds = set(sample.lines[1].filled), sample.column_kinds(2)
+    if not dashes or not dashes <= _DASHES - set(missing):
+        return False
+    columns = zip(sample.lines[0].cells, sample.lines[1].cells, kinds)
+    if not any(cell and kind > WORD and name not in with_dtype for name, cell, kind in columns):
+        return False  # in text a dash is a value, and --dtype says what becomes of it
+    always_named = np.isin(kinds, (WORD, TIME)) & (sample.kinds[2:] != EMPTY).all(axis=0)
+    return bool(always_named.any()) and all(dashes.isdisjoint(line.cells) for line in sample.lines[2:])
 
 
 def _has_words_among_values(sample: Sample, first: int) -> Array:

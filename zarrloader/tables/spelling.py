@@ -37,7 +37,7 @@ _UNITS = {
     PossibleTypes.NANOSECOND: "ns",
 }
 #: Only short cells count, since longer ones are seldom classes.
-_UNTIDY = r"^ \S.{0,40}$|^.{0,40}(\S $|[a-zA-Z][\x{300}-\x{36f}])"
+_UNTIDY = r"^ \S.{0,40}$|^.{0,40}(\S $|\x{a0}|[a-zA-Z][\x{300}-\x{36f}])"
 _EITHER_FIRST = PossibleTypes.DAY_FIRST | PossibleTypes.MONTH_FIRST
 _EITHER_MARK = PossibleTypes.POINT | PossibleTypes.COMMA
 
