@@ -1,4 +1,4 @@
-"""JPEGs to batches of 224 x 224, with the same decoding for every reader, and a transform in pure Python."""
+"""JPEGs to batches of 224 x 224, with the same pixels from every reader, and a transform in pure Python."""
 
 import io
 import os
@@ -45,13 +45,15 @@ def _ours(source, folder, **options):
 
 
 def _decode_some(blobs):
+    from zarrloader.media import images
+
     for blob in blobs:
-        decode(blob)
+        images.decode(blob, "rgb", SIZE)
     return {"label": [0] * len(blobs)}
 
 
 def _decoding_alone(source, folder):
-    """From memory, and the pixels are dropped."""
+    """zarrloader's own, from memory, and the pixels are dropped."""
     blobs = [path.read_bytes() for path in files_in(source)[::4]] * 4
 
     def epoch():
@@ -121,6 +123,8 @@ def _litdata(source, folder, workers):
 OWN = {"zarrloader": _ours, "decoding alone": _decoding_alone}
 PEERS = {"DataLoader over the files": _data_loader, "WebDataset": _webdataset, "LitData": _litdata}
 
+TARGETS = {"decoding alone": 0.9, "DataLoader over the files": 1.7}
+
 
 class Reader:
     def __init__(self, name, source, folder, options):
@@ -171,7 +175,7 @@ def _reading(source, folder, repeats, report):
     report.section("A shuffled epoch of photos", table(["Reader", "Images/s", "Mixing"], rows))
     ours = best.pop("zarrloader")[0]
     for name, (rate, _) in best.items():
-        report.target(f"photos against {name}", ours / rate, least=1 if name in PEERS else 0.9)
+        report.target(f"photos against {name}", ours / rate, least=TARGETS.get(name, 1))
 
 
 def run(work, repeats, report):

@@ -7,7 +7,7 @@ import os
 import numpy as np
 import pytest
 from google_crc32c import value as crc32c
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tests.kernel.plans import UNTOUCHED, place_of, random_case, save
@@ -191,6 +191,25 @@ def test_ragged_rows_are_followed_by_zeros(kernel, rows, dtype):
 def test_ragged_rows_that_point_outside_are_refused(start, count):
     with pytest.raises(IndexError):
         compiled.pad_rows(np.ones(5), np.array([start]), np.array([count]), np.empty((1, 3)))
+
+
+@given(st.tuples(*[st.integers(1, 12) | st.integers(1, 300)] * 4), st.sampled_from([(), (3,)]))
+@example((3, 70_001, 2, 1), (3,))
+@example((70_001, 3, 1, 2), ())
+def test_pictures_are_resized_to_the_same_pixels_as_by_pillow(sizes, channels):
+    noise = np.random.default_rng(0).integers(0, 256, (*sizes[:2], *channels), np.uint8)
+    for pixels in (noise, noise | 255):
+        np.testing.assert_array_equal(
+            compiled.resize(pixels, *sizes[2:]), plain.resize(pixels, *sizes[2:]), strict=True
+        )
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((0, 2, 3), "u1"), ((2, 2, 5), "u1"), ((2, 2, 1, 1), "u1"), ((2, 2), "u2")]
+)
+def test_what_is_no_picture_is_not_resized(shape, dtype):
+    with pytest.raises(ValueError, match="impossible picture"):
+        compiled.resize(np.zeros(shape, dtype), 3, 3)
 
 
 @both

@@ -32,4 +32,5 @@ list_chunks = _chosen.list_chunks
 marked_places = _chosen.marked_places
 mix_lanes = _chosen.mix_lanes
 pad_rows = _chosen.pad_rows
+resize = _chosen.resize
 sort_with_places = _chosen.sort_with_places

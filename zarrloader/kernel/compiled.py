@@ -127,6 +127,12 @@ def pad_rows(values: Array, starts: Array, counts: Array, out: Array) -> None:
         raise IndexError("A ragged row lies outside its values, or is longer than its room.")
 
 
+def resize(pixels: Array, height: int, width: int) -> Array:
+    out = np.empty((height, width, *pixels.shape[2:]), np.uint8)
+    native.resize(np.atleast_3d(np.ascontiguousarray(pixels)), np.atleast_3d(out))
+    return out
+
+
 def sort_with_places(values: Array) -> tuple[Array, Array]:
     ascending, places = np.empty((2, len(values)), np.int64)
     if native.sort_with_places(_int64(values), ascending, places):

@@ -168,6 +168,14 @@ def pad_rows(values: Array, starts: Array, counts: Array, out: Array) -> None:
         row.reshape(-1)[:count] = values[start : start + count]
 
 
+def resize(pixels: Array, height: int, width: int) -> Array:
+    """Stretch 8 bits of grey or of RGB bilinearly, with antialiasing: across, and then down."""
+    from PIL import Image
+
+    across = Image.fromarray(pixels).resize((width, len(pixels)), Image.Resampling.BILINEAR)
+    return np.array(across.resize((width, height), Image.Resampling.BILINEAR))
+
+
 def sort_with_places(values: Array) -> tuple[Array, Array]:
     """The values in ascending order, and where each was."""
     places = np.argsort(values, kind="stable")

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from zarrloader import kernel
 from zarrloader.arrays import Array
 from zarrloader.media.refusals import NotRead
 
@@ -16,6 +17,7 @@ from zarrloader.media.refusals import NotRead
 _MOST_PIXELS = 89_000_000
 #: Pillow opens others too, some by running another program.
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM", "JPEG2000")
+_JPEGS = ("JPEG", "MPO")
 _MODES = {"rgb": "RGB", "unturned": "RGB", "grey": "L"}
 #: Tags of EXIF and TIFF.
 _ORIENTATION, _BITS, _SAMPLES, _SAMPLE_FORMAT = 274, 258, 277, 339
@@ -74,7 +76,7 @@ def size_and_orientation(data: bytes) -> tuple[tuple[int, int], int]:
 
 def _pages(image: Any) -> int:
     # A camera's JPEG may carry previews as further pages.
-    return 1 if image.format in ("JPEG", "MPO") else getattr(image, "n_frames", 1)
+    return 1 if image.format in _JPEGS else getattr(image, "n_frames", 1)
 
 
 def _is_deep(image: Any) -> bool:
@@ -99,8 +101,8 @@ def is_picture(data: bytes) -> bool:
 def check_picture(data: bytes, decoding: str) -> tuple[int, ...]:
     """The shape that ``picture`` gives. All of the image is read, so that damage shows."""
     with _opened(data) as image:
-        if image.format not in ("JPEG", "MPO"):
-            return np.asarray(_as_seen(image, decoding, None)).shape
+        if image.format not in _JPEGS:
+            return np.asarray(_as_seen(image, decoding)).shape
         width, height = image.size[:: -1 if decoding != "unturned" and _orientation(image) in QUARTER_TURNS else 1]
         image.draft(None, (1, 1))
         image.load()
@@ -110,7 +112,31 @@ def check_picture(data: bytes, decoding: str) -> tuple[int, ...]:
 def picture(data: bytes, decoding: str, size: tuple[int, int] | None) -> Array:
     """``size`` is a height and a width to stretch it to."""
     with _opened(data) as image:
-        return np.array(_as_seen(image, decoding, size))
+        stored_size = image.size
+        if size:
+            image.draft(None, (_DRAFT_MARGIN * max(size),) * 2)
+        pixels = _plain_jpeg(data, image, decoding, is_reduced=image.size != stored_size)
+        if pixels is None:
+            pixels = np.array(_as_seen(image, decoding))
+    return kernel.resize(pixels, *size) if size else pixels
+
+
+def _plain_jpeg(data: bytes, image: Any, decoding: str, is_reduced: bool) -> Array | None:
+    """What ``_as_seen`` gives, decoded straight into an array without the GIL. None if the image needs more."""
+    if image.format not in _JPEGS or image.mode not in ("L", _MODES[decoding]):
+        return None
+    if decoding != "unturned" and _orientation(image) != 1:
+        return None
+    import simplejpeg
+
+    width, height = image.size if is_reduced else (0, 0)
+    try:
+        pixels = simplejpeg.decode_jpeg(
+            data, "GRAY" if decoding == "grey" else "RGB", min_height=height, min_width=width
+        )
+    except ValueError:  # Pillow forgives more, and names what it does not
+        return None
+    return pixels[..., 0] if decoding == "grey" else pixels
 
 
 def _orientation(image: Any) -> int:
@@ -121,12 +147,10 @@ def _orientation(image: Any) -> int:
         return 1
 
 
-def _as_seen(image: Any, decoding: str, size: tuple[int, int] | None) -> Any:
+def _as_seen(image: Any, decoding: str) -> Any:
     """The first page, with 8 bits in each channel. It is the right way up unless ``decoding`` is unturned."""
     from PIL import Image
 
-    if size:
-        image.draft(None, (_DRAFT_MARGIN * max(size),) * 2)
     of_tiff = _orientation(image) if image.format == "TIFF" else 1
     image.load()  # which turns a TIFF already
     turn = _turn_for(_UNDOING.get(of_tiff, of_tiff) if decoding == "unturned" else _orientation(image))
@@ -138,9 +162,7 @@ def _as_seen(image: Any, decoding: str, size: tuple[int, int] | None) -> Any:
         image = image.convert("RGBA")
     if image.mode != _MODES[decoding]:
         image = image.convert(_MODES[decoding])
-    if turn is not None:
-        image = image.transpose(turn)
-    return image.resize(size[::-1], Image.Resampling.BILINEAR) if size else image
+    return image if turn is None else image.transpose(turn)
 
 
 def _turn_for(orientation: Any) -> Any:

@@ -142,6 +142,18 @@ typedef struct {
 
 Outcome run_work(const Work *work);
 
+/* resizing.c */
+
+typedef struct {
+    uint8_t *bytes;
+    int64_t height;
+    int64_t width;
+    int64_t channels;
+} Picture;
+
+/* Both have the same 1 to 4 channels, and at least one pixel. False if there is no memory. */
+bool resize(Picture from, Picture to);
+
 /* sorting.c */
 
 /* The values in ascending order, and where each was. False if a value and a position do not fit 64 bits. */

@@ -271,6 +271,32 @@ static PyObject *py_pad_rows(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return repay(loans, PyBool_FromLong(in_bounds));
 }
 
+static bool borrow_picture(Loan **loans, PyObject *object, int access, Picture *out) {
+    Memory memory;
+    if (!borrow(loans, object, access | PyBUF_ND, &memory)) return false;
+    const Py_buffer *view = &(*loans)->view;
+    bool is_picture = view->ndim == 3 && view->itemsize == 1 && memory.size > 0 && view->shape[2] <= 4;
+    if (is_picture) *out = (Picture){memory.bytes, view->shape[0], view->shape[1], view->shape[2]};
+    return require(is_picture && larger(out->height, out->width) <= 1 << 28, "impossible picture");
+}
+
+static PyObject *py_resize(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *from_object, *to_object;
+    if (!PyArg_ParseTuple(arguments, "OO", &from_object, &to_object)) return NULL;
+    Loan *loans = NULL;
+    Picture from, to;
+    if (!borrow_picture(&loans, from_object, PyBUF_SIMPLE, &from) ||
+        !borrow_picture(&loans, to_object, PyBUF_WRITABLE, &to) ||
+        !require(from.channels == to.channels, "the channels differ")) {
+        return repay(loans, NULL);
+    }
+    bool has_memory;
+    Py_BEGIN_ALLOW_THREADS
+    has_memory = resize(from, to);
+    Py_END_ALLOW_THREADS
+    return repay(loans, has_memory ? Py_NewRef(Py_None) : PyErr_NoMemory());
+}
+
 static PyObject *py_sort_with_places(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *values_object, *sorted_object, *places_object;
     if (!PyArg_ParseTuple(arguments, "OOO", &values_object, &sorted_object, &places_object)) return NULL;
@@ -333,6 +359,7 @@ static PyMethodDef functions[] = {
     {"marked_places", py_marked_places, METH_VARARGS, NULL},
     {"interleave", py_interleave, METH_VARARGS, NULL},
     {"pad_rows", py_pad_rows, METH_VARARGS, NULL},
+    {"resize", py_resize, METH_VARARGS, NULL},
     {"sort_with_places", py_sort_with_places, METH_VARARGS, NULL},
     {"list_chunks", py_list_chunks, METH_VARARGS, NULL},
     {"mix_lanes", py_mix_lanes, METH_VARARGS, NULL},
