@@ -11,7 +11,7 @@ from zarrloader import kernel
 from zarrloader.batches.source import Source
 from zarrloader.batches.spec import BatchSpec
 from zarrloader.batches.uneven import is_cut_flat
-from zarrloader.machine import free_memory, usable_cores
+from zarrloader.machine import cores_of_a_rank, free_memory
 from zarrloader.order.steps import Steps
 from zarrloader.reading import budget
 from zarrloader.reading.columns import AnyColumn, Column, TextColumn, UnevenColumn, column_of
@@ -22,8 +22,6 @@ from zarrloader.text import format_size
 
 #: One thread works while another waits for the GIL.
 _FEWEST_THREADS = 2
-#: Ranks are taken to share a machine's cores, up to the usual number of GPUs in one.
-_MOST_RANKS_ON_A_MACHINE = 8
 
 #: A field, or a waste, is small beside rows that are this many times larger.
 _SMALL_RATIO = 16
@@ -46,7 +44,7 @@ class Resources(NamedTuple):
     processes: int = 0
 
     def thread_count(self, world_size: int) -> int:
-        cores = usable_cores() // min(world_size, _MOST_RANKS_ON_A_MACHINE)
+        cores = cores_of_a_rank(world_size)
         return self.threads or min(MOST_THREADS, max(_FEWEST_THREADS, cores))
 
     def collating_threads(self, world_size: int) -> int:
