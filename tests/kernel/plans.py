@@ -10,9 +10,9 @@ from google_crc32c import value as crc32c
 
 from zarrloader.kernel import plain
 from zarrloader.kernel.plan import CHUNK_COLUMNS, FILE, OFFSET, Encoding, Job, Placement, Ranges, Widening
-from zarrloader.store.codecs import NONE, Codec
+from zarrloader.store.codecs import BY_BIT, LZ4, NONE, Codec
 
-CODECS = [NONE, NONE, Codec("lz4", True), Codec("zstd")]
+CODECS = [NONE, NONE, LZ4, Codec("zstd"), Codec("lz4hc", BY_BIT)]
 TYPES = {
     Widening.AS_STORED: (np.uint8, np.uint8),
     Widening.UINT16_TO_INT32: (np.uint16, np.int32),

@@ -45,7 +45,13 @@ def test_the_sanitizers_find_nothing(variant, tmp_path):
         "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",  # Python itself leaks at exit
         "PYTHONMALLOC": "malloc",
     }
-    tests = ["tests/kernel/test_functions.py", "tests/store/test_damage.py", "-k", "not numpy"]
+    tests = [
+        "tests/kernel/test_functions.py",
+        "tests/kernel/test_blosc.py",
+        "tests/store/test_damage.py",
+        "-k",
+        "not numpy",
+    ]
     run("-c", WITH_ANOTHER_BUILD, library, *tests, f"--basetemp={tmp_path / 'inner'}", env=os.environ | settings)
 
 

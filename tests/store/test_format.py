@@ -121,3 +121,21 @@ def test_the_codec_suits_the_values():
     assert [choose_codec("auto", [skewed], ratio)[0].name for ratio in (1.0, 0.65)] == ["none", "zstd"]
     fifth = np.where(np.arange(1 << 17) % 1000 < 200, 0, noise).astype(np.uint8)  # LZ4 saves a fifth
     assert [choose_codec("auto", [fifth], ratio)[0].name for ratio in (1.0, 0.8)] == ["none", "lz4"]
+
+
+@pytest.mark.parametrize("dtype", ["i4", "f4"])
+def test_counts_are_stored_narrow_and_wide_values_can_follow(tmp_path, dtype):
+    rng = np.random.default_rng(0)
+    counts = (rng.geometric(0.55, (700, 2000)) * (rng.random((700, 2000)) < 0.1)).astype(dtype)
+    counts[600:, 7] = [2**30, -1] * 50
+    first, later = ({"x": scipy.sparse.csr_array(part)} for part in (counts[:600], counts[600:]))
+    repo = zl.write(first, tmp_path / "repo")
+    assert repo.info()["id"] == zl.write(first, tmp_path / "plain", codec="none").info()["id"]
+
+    repo = zl.write(later, tmp_path / "repo", append=True)
+    same_bits(everything(repo, "x"), counts)
+    spec = {"driver": "zarr3", "kvstore": {"driver": "file", "path": f"{repo.path}/x/data"}}
+    for found in (zarr.open_array(f"{repo.path}/x/data")[:], tensorstore.open(spec).result().read().result()):
+        same_bits(found, counts[counts != 0])
+    assert '"bitshuffle"' in Path(repo.path, "x/data/zarr.json").read_text()
+    assert repo.verify() == []

@@ -21,6 +21,7 @@ native: Any = import_module("zarrloader.kernel.native")
 _PAGE_BYTES = 4096
 _READ_BYTES = 512 << 10
 _MOST_THREADS = 256
+_SLACK_BYTES = 64
 #: Room for what a direct read takes beyond the bytes that are wanted.
 _SPARE_PAGES = 4
 #: Reads in flight once they have to wait for a disk.
@@ -54,7 +55,8 @@ def decompressor() -> int:
 def run(jobs: Sequence[Job], crew: Crew) -> Outcome:
     statuses = [np.empty(len(job.chunks), np.int32) for job in jobs]
     stored_room = _whole_pages(max(map(_stored_bytes, jobs), default=0))
-    decoded_room = _whole_pages(max((job.encoding.chunk_bytes for job in jobs if job.encoding.compressed), default=0))
+    decoded = (job.encoding.chunk_bytes + _SLACK_BYTES for job in jobs if job.encoding.compressed)
+    decoded_room = _whole_pages(max(decoded, default=0))
     room = max(_PAGE_BYTES, stored_room + decoded_room)
 
     wanted = max(crew.threads, _DEPTH) if stored_room else crew.threads

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from numcodecs import VLenUTF8, blosc
 
 from zarrloader.arrays import TEXT, Array, as_bytes, text_array
+from zarrloader.store.planes import with_raw_planes
 
 # Blosc's own threads write a chunk's parts in any order, which would change digests from run to run.
 blosc.use_threads = False
 
 _LEVELS = {"lz4": 1, "lz4hc": 1, "zstd": 3}
+UNSHUFFLED, BY_BYTE, BY_BIT = range(3)
+_SHUFFLE_NAMES = ("noshuffle", "shuffle", "bitshuffle")
 _MISSING = "\0"  # Zarr strings have no null, and no source format can hold this text
 
 
 @dataclass(frozen=True)
 class Codec:
     name: str  # none, lz4, lz4hc or zstd
-    shuffle: bool = False
+    #: Blosc's number for it. Formats 1 and 2 have only the first two, as booleans.
+    shuffle: int = UNSHUFFLED
 
     @property
     def compresses(self) -> bool:
@@ -28,6 +32,11 @@ class Codec:
     def encode(self, raw: Any, itemsize: int) -> Any:
         if not self.compresses:
             return raw
+        packed = self.smallest(raw, itemsize)
+        return with_raw_planes(packed, raw) if self == LZ4 else packed
+
+    def smallest(self, raw: Any, itemsize: int) -> bytes:
+        """As Blosc itself encodes it."""
         return blosc.compress(raw, self.name.encode(), _LEVELS[self.name], int(self.shuffle), 0, itemsize)
 
     def zarr(self, itemsize: int) -> list[dict[str, Any]]:
@@ -36,7 +45,7 @@ class Codec:
         settings = {
             "cname": self.name,
             "clevel": _LEVELS[self.name],
-            "shuffle": "shuffle" if self.shuffle else "noshuffle",
+            "shuffle": _SHUFFLE_NAMES[self.shuffle],
             "typesize": itemsize,
             "blocksize": 0,
         }
@@ -44,7 +53,7 @@ class Codec:
 
 
 NONE = Codec("none")
-LZ4 = Codec("lz4", True)
+LZ4 = Codec("lz4", BY_BYTE)
 decompress = blosc.decompress
 
 
@@ -110,10 +119,22 @@ def choose_codec(wanted: str, chunks: list[Array], source_share: float = 1.0) ->
 
 def _best_trial(name: str, chunks: list[Array]) -> Trial:
     """With or without shuffling the values' bytes."""
-    raws = [as_bytes(chunk) for chunk in chunks]
-    total = max(1, sum(map(len, raws)))
-    trials = []
-    for codec in (Codec(name, shuffle=True), Codec(name, shuffle=False)):
-        stored = sum(len(codec.encode(raw, chunks[0].dtype.itemsize)) for raw in raws)
-        trials.append(Trial(codec, stored / total))
+    trials = [_trial(Codec(name, shuffle), chunks) for shuffle in (BY_BYTE, UNSHUFFLED)]
     return min(trials, key=lambda trial: trial.share)
+
+
+def _trial(codec: Codec, chunks: list[Array]) -> Trial:
+    stored = sum(len(codec.smallest(as_bytes(chunk), chunk.itemsize)) for chunk in chunks)
+    return Trial(codec, stored / max(1, sum(chunk.nbytes for chunk in chunks)))
+
+
+def for_sparse_values(fast: Codec, chunks: list[Array]) -> Codec:
+    """What to use in place of LZ4 for the values or the indices of a sparse field."""
+    # As in a stored chunk, the bits must fill whole bytes, or Blosc would not shuffle them.
+    chunks = [chunk[: len(chunk) // 8 * 8] for chunk in chunks if len(chunk) >= 8]
+    # LZ4's slower encoder makes them up to a third smaller, and no slower to decode.
+    usual = _trial(replace(fast, name="lz4hc"), chunks)
+    # Shuffling bits stores counts only as wide as each chunk needs, since the higher bits become rows of zeros.
+    # The lowest bits stay raw, so there is little left for LZ4 to decode.
+    narrow = _trial(Codec("lz4hc", BY_BIT), chunks)
+    return narrow.codec if narrow.share < usual.share else usual.codec

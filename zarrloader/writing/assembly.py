@@ -10,7 +10,7 @@ import numpy as np
 
 from zarrloader.arrays import TEXT, Array, spans, text_array
 from zarrloader.order.keys import derive
-from zarrloader.store.codecs import NONE, Codec, choose_codec
+from zarrloader.store.codecs import NONE, Codec, choose_codec, for_sparse_values
 from zarrloader.store.layouts import ArrayRole, Grain
 from zarrloader.store.schema import CODES, ArraySpec, Field, categories_path, features_path, is_encoded
 from zarrloader.store.staging import PIECES
@@ -152,8 +152,7 @@ class AssemblyPlanner:
             return NONE
         codec, _ = choose_codec("fast" if asked == "auto" else asked, trials)
         if asked == "auto" and role.grain is Grain.VALUE and field.layout == "sparse" and codec.compresses:
-            # LZ4's slower encoder makes counts a quarter smaller, and no slower to decode.
-            return replace(codec, name="lz4hc")
+            return for_sparse_values(codec, trials)
         return codec
 
     def _tasks(self, spec: ArraySpec, values: PendingArray) -> Iterator[AssemblyTask]:

@@ -57,6 +57,12 @@ static Advance advance = advance_by_tables;
 #define NEEDS_INSTRUCTION
 #define HAS_INSTRUCTION true
 #define ADVANCE_WORD __crc32cd
+#elif defined(__aarch64__) && defined(__linux__) && !defined(__clang__) && !defined(PORTABLE)
+#include <arm_acle.h>
+#include <sys/auxv.h>
+#define NEEDS_INSTRUCTION __attribute__((target("+crc")))
+#define HAS_INSTRUCTION (getauxval(AT_HWCAP) & HWCAP_CRC32)
+#define ADVANCE_WORD __crc32cd
 #endif
 
 #ifdef ADVANCE_WORD

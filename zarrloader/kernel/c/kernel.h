@@ -5,14 +5,27 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 /* Defining PORTABLE leaves out every instruction that is particular to a processor, so that tests reach the rest. */
 #if defined(__x86_64__) && !defined(PORTABLE)
 #define X86_64 1
 #endif
+/* Defining NO_AVX512 does the same for the processors that have only AVX2. */
+#ifdef NO_AVX512
+#define HAS_AVX512 false
+#else
+#define HAS_AVX512 __builtin_cpu_supports("avx512vbmi")
+#endif
 
 static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
+
+static inline uint32_t uint32_at(const uint8_t *bytes) {
+    uint32_t value;
+    memcpy(&value, bytes, sizeof value);
+    return value;
+}
 
 typedef struct {
     uint8_t *bytes;
@@ -78,6 +91,22 @@ void interleave(const uint8_t *const *columns, int64_t width, int64_t rows, int6
 
 /* Writes `counts[i]` values of `size` bytes from `starts[i]` on as row i, followed by zeros. False if out of bounds. */
 bool pad_rows(Memory values, const int64_t *starts, const int64_t *counts, int64_t rows, int64_t size, Memory out);
+
+/* blosc.c */
+
+enum {
+    BLOSC_HEADER_BYTES = 16,
+    /* The room that decoding takes beyond a chunk's decoded bytes. */
+    SLACK_BYTES = 64,
+};
+
+void prepare_lz4(void);
+/* Whether a Blosc chunk has a header, and that gives these sizes. The other two functions rely on it. */
+bool has_sizes(const uint8_t *chunk, int64_t stored_bytes, int64_t decoded_bytes);
+/* Whether `scatter_lz4` can take the chunk. Blosc itself decodes any other. */
+bool is_shuffled_lz4(const uint8_t *chunk);
+/* Decodes the chunk by way of `room`, and scatters it. Returns its status. */
+int scatter_lz4(const Placement *placement, const uint8_t *chunk, int64_t first_byte, uint8_t *room);
 
 /* reading.c */
 

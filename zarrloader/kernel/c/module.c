@@ -370,5 +370,6 @@ static PyModuleDef module = {.m_base = PyModuleDef_HEAD_INIT, .m_name = "native"
 
 PyMODINIT_FUNC PyInit_native(void) {
     prepare_checksums();
+    prepare_lz4();
     return PyModule_Create(&module);
 }

@@ -16,9 +16,6 @@
 
 enum {
     CHECKSUM_BYTES = 4,
-    BLOSC_HEADER_BYTES = 16,
-    BLOSC_DECODED_SIZE_AT = 4,
-    BLOSC_STORED_SIZE_AT = 12,
     /* A page cache that holds nearly everything still misses now and then. */
     READS_PER_STRAY_WAIT = 8,
 };
@@ -63,12 +60,6 @@ static double now(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return time.tv_sec + 1e-9 * time.tv_nsec;
-}
-
-static uint32_t uint32_at(const uint8_t *bytes) {
-    uint32_t value;
-    memcpy(&value, bytes, sizeof value);
-    return value;
 }
 
 static bool is_set(const bool *flag) { return __atomic_load_n(flag, __ATOMIC_RELAXED); }
@@ -195,13 +186,12 @@ static int decompress_and_scatter(Worker *worker, const Job *job, int64_t number
     const Work *work = worker->crew->work;
     int64_t expected = decoded_bytes(job);
     /* Blosc believes its header, and would read or write as far as that says. */
-    if (size < BLOSC_HEADER_BYTES) return UNDECODABLE;
-    if (uint32_at(bytes + BLOSC_STORED_SIZE_AT) != size) return UNDECODABLE;
-    if (uint32_at(bytes + BLOSC_DECODED_SIZE_AT) != expected) return UNDECODABLE;
+    if (!has_sizes(bytes, size, expected)) return UNDECODABLE;
+    if (expected + SLACK_BYTES > work->decoded_room) return OUT_OF_BOUNDS;
+    if (is_shuffled_lz4(bytes)) return scatter_lz4(&job->placement, bytes, number * expected, worker->decoded);
 
     bool outgrows_cache = job->chunk_entries == 1 && expected > READ_BYTES;
     uint8_t *batch = outgrows_cache ? only_destination(&job->placement, number) : NULL;
-    if (!batch && expected > work->decoded_room) return OUT_OF_BOUNDS;
     if (work->decompress(bytes, batch ? batch : worker->decoded, expected, 1) != expected) return UNDECODABLE;
     if (batch) return DONE;
     return scatter(&job->placement, worker->decoded, number * expected, expected) ? DONE : OUT_OF_BOUNDS;

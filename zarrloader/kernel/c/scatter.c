@@ -4,7 +4,7 @@
 #include "kernel.h"
 
 #ifdef X86_64
-#include <emmintrin.h>
+#include <immintrin.h>
 #endif
 
 enum {
@@ -15,32 +15,65 @@ enum {
     SHORTEST_STREAM = 4 * LINE,
     /* How many ranges ahead their partial lines are asked for. */
     PREFETCH_AHEAD = 8,
-    WIDENED_AT_ONCE = 1024,
 };
 
-/* Copying */
+/* Copying. `size` counts the bytes that are written, which are twice those that are read if uint16 `widens`. */
 
-#ifdef X86_64
-
-/* Writes whole lines past the cache, which spares reading each from memory first. */
-static inline void stream(uint8_t *to, const uint8_t *from, size_t size) {
-    if (size < SHORTEST_STREAM) {
+static inline void copy_plainly(uint8_t *to, const uint8_t *from, size_t size, bool widens) {
+    if (!widens) {
         memcpy(to, from, size);
         return;
     }
-    size_t head = -(uintptr_t)to % LINE;
-    if (head) memcpy(to, from, head);
-    for (to += head, from += head, size -= head; size >= LINE; to += LINE, from += LINE, size -= LINE) {
-        for (int i = 0; i < 4; i++) _mm_stream_si128((__m128i *)to + i, _mm_loadu_si128((const __m128i *)from + i));
+    for (size_t i = 0; i < size / 4; i++) {
+        uint16_t narrow;
+        memcpy(&narrow, from + i * sizeof narrow, sizeof narrow);
+        int32_t wide = narrow;
+        memcpy(to + i * sizeof wide, &wide, sizeof wide);
     }
-    if (size) memcpy(to, from, size);
 }
+
+#ifdef X86_64
+
+/* AMD's processors from Zen 4 on write part of a line past the cache faster than they fetch it. */
+static inline bool streams_ends(void) { return HAS_AVX512 && __builtin_cpu_is("amd"); }
+
+static inline void copy_end(uint8_t *to, const uint8_t *from, size_t size, bool widens) {
+    if (!streams_ends() || ((uintptr_t)to | size) % 4) {
+        copy_plainly(to, from, size, widens);
+        return;
+    }
+    for (size_t done = 0; done < size; done += 4) {
+        int word;
+        copy_plainly((uint8_t *)&word, from + (done >> widens), 4, widens);
+        _mm_stream_si32((int *)(to + done), word);
+    }
+}
+
+/* Writes past the cache, which spares reading each line from memory first. Narrower stores take twice as long. */
+__attribute__((target("avx2"))) static void stream(uint8_t *to, const uint8_t *from, size_t size, bool widens) {
+    size_t done = -(uintptr_t)to % LINE;
+    copy_end(to, from, done, widens);
+    for (; done + LINE <= size; done += LINE) {
+        for (size_t at = done; at < done + LINE; at += sizeof(__m256i)) {
+            const __m256i half = widens ? _mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)(from + at / 2)))
+                                        : _mm256_loadu_si256((const __m256i *)(from + at));
+            _mm256_stream_si256((__m256i *)(to + at), half);
+        }
+    }
+    copy_end(to + done, from + (done >> widens), size - done, widens);
+}
+
+static bool is_worth_streaming(int64_t bytes) { return bytes >= STREAMED_BYTES && __builtin_cpu_supports("avx2"); }
 
 void finish_stores(void) { _mm_sfence(); }
 
 #else
 
-static inline void stream(uint8_t *to, const uint8_t *from, size_t size) { memcpy(to, from, size); }
+#define stream copy_plainly
+
+static inline bool streams_ends(void) { return false; }
+
+static bool is_worth_streaming(int64_t bytes) { return bytes >= STREAMED_BYTES; }
 
 void finish_stores(void) {}
 
@@ -50,21 +83,13 @@ static inline void copy(uint8_t *to, const uint8_t *from, size_t size, bool stre
     /* Labels and sparse values are too short to be worth a call. */
     if (size == 4) memcpy(to, from, 4);
     else if (size == 8) memcpy(to, from, 8);
-    else if (streams) stream(to, from, size);
+    else if (streams && size >= SHORTEST_STREAM) stream(to, from, size, false);
     else memcpy(to, from, size);
 }
 
-static void copy_uint16_as_int32(uint8_t *to, const uint8_t *from, int64_t count, bool streams) {
-    int32_t wide[WIDENED_AT_ONCE];
-    for (int64_t done = 0; done < count; done += WIDENED_AT_ONCE) {
-        int64_t now = smaller(WIDENED_AT_ONCE, count - done);
-        for (int64_t i = 0; i < now; i++) {
-            uint16_t narrow;
-            memcpy(&narrow, from + (done + i) * sizeof narrow, sizeof narrow);
-            wide[i] = narrow;
-        }
-        copy(to + done * sizeof *wide, (const uint8_t *)wide, now * sizeof *wide, streams);
-    }
+static inline void copy_uint16_as_int32(uint8_t *to, const uint8_t *from, int64_t count, bool streams) {
+    if (streams && 4 * count >= SHORTEST_STREAM && (uintptr_t)to % 4 == 0) stream(to, from, 4 * count, true);
+    else copy_plainly(to, from, 4 * count, true);
 }
 
 static inline void copy_int32_as_int64(uint8_t *to, const uint8_t *from, int64_t count) {
@@ -92,7 +117,7 @@ void prepare_placement(Placement *placement) {
         edges[i + 1] = edges[i] + placement->targets[i].size / wide_bytes;
     }
     int64_t end = edges[placement->target_count];
-    placement->streams = end * wide_bytes >= STREAMED_BYTES;
+    placement->streams = is_worth_streaming(end * wide_bytes);
 
     /* The top bits of a place lead to its target or to one shortly before, which spares a search for each row. */
     placement->guess_shift = 0;
@@ -128,12 +153,14 @@ static int64_t first_range_from(const Placement *placement, int64_t entry) {
 
 /* A line that is only partly written is read first, so it is fetched while other rows are copied. */
 static inline void prefetch_ends(const Placement *placement, int64_t range) {
-    const uint8_t *first = address_of(placement, placement->places[range], 1);
+    const int64_t count = placement->stops ? (uint64_t)placement->stops[range] - placement->starts[range] : 1;
+    const uint8_t *first = address_of(placement, placement->places[range], count);
     if (!first) return;
-    const uint8_t *end = first + placement->entry_bytes * growth_of(placement);
-    bool short_entry = placement->entry_bytes < SHORTEST_STREAM;
-    if (short_entry || (uintptr_t)first % LINE) __builtin_prefetch(first, 1);
-    if (short_entry || (uintptr_t)end % LINE) __builtin_prefetch(end - 1, 1);
+    const uint8_t *end = first + count * placement->entry_bytes * growth_of(placement);
+    const bool is_short = end - first < SHORTEST_STREAM;
+    const int streamed_unit = streams_ends() ? 4 : LINE;
+    if (is_short || (uintptr_t)first & (streamed_unit - 1)) __builtin_prefetch(first, 1);
+    if (is_short || (uintptr_t)end & (streamed_unit - 1)) __builtin_prefetch(end - 1, 1);
 }
 
 bool scatter(const Placement *placement, const uint8_t *bytes, int64_t first_byte, int64_t size) {
@@ -186,7 +213,7 @@ uint8_t *only_destination(const Placement *placement, int64_t entry) {
 bool expand(const SparseRows *sparse, uint8_t *blank, uint8_t *out) {
     const int64_t value_bytes = sparse->value_bytes;
     const int64_t row_bytes = sparse->width * value_bytes;
-    const bool streams = sparse->rows * row_bytes >= STREAMED_BYTES;
+    const bool streams = is_worth_streaming(sparse->rows * row_bytes);
     static const uint8_t zero[32];
     if (value_bytes > (int64_t)sizeof zero) return false;
 
