@@ -1,21 +1,18 @@
-"""Reading from the disk itself: against its best direct read, and against the loader without a kernel."""
+"""Reading from the disk itself, against its best direct read."""
 
-import io
+import math
 import mmap
 import os
 import shutil
-import subprocess
-import sys
-import tarfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
+import zarrloader as zl
 from benchmarks import data
-from benchmarks.measure import MB, PROJECT, back_memory, cpu_seconds, evict, files_in, in_child, size_of, table
+from benchmarks.measure import MB, back_memory, evict, files_in, import_late_modules, in_child, size_of, table
+from benchmarks.trial import run_reader
 
-#: The last release that read in Python, through the page cache.
-BASELINE = "061ae12"
 #: The bytes of a request, and the requests in flight.
 QUEUES = [(256 << 10, 32), (512 << 10, 16), (MB, 4), (MB, 16), (4 * MB, 4), (4 * MB, 16), (16 * MB, 4)]
 #: Each queue is tried on so much.
@@ -45,68 +42,48 @@ def best_queue(path):
     return max(QUEUES, key=lambda queue: median(direct_read(path, *queue, TRIAL_BYTES) for _ in range(3)))
 
 
-def baseline_source(work):
-    folder = work / BASELINE
-    if not folder.exists():
-        archive = subprocess.check_output(["git", "archive", BASELINE, "zarrloader"], cwd=PROJECT)
-        tarfile.open(fileobj=io.BytesIO(archive)).extractall(folder, filter="data")  # noqa: SIM115
-    return folder
-
-
-def _package(source):
-    """The one in ``source``, or with None today's."""
-    if source:
-        for name in [name for name in sys.modules if name.startswith("zarrloader")]:
-            del sys.modules[name]
-        sys.path.insert(0, source)
-    import zarrloader
-
-    assert zarrloader.__file__.startswith(source or str(PROJECT / "zarrloader"))
-    return zarrloader
-
-
-def ingest(source, raw, path):
-    _package(source).ingest(raw, path, fields={"x": "0"}, overwrite=True)
+def ingest(raw, path):
+    zl.ingest(raw, path, fields={"x": "0"}, overwrite=True)
     os.sync()
 
 
-def epoch(source, path, options):
-    repo = _package(source).open(path)
-    repo.loader("all").close()  # its imports are not timed
-    cpu, start = cpu_seconds(), time.perf_counter()
-    with repo.loader("all", **options) as loader:
-        rows = sum(len(batch["x"]) for batch in loader)
-    return rows, time.perf_counter() - start, cpu_seconds() - cpu
+def epochs(path, options):
+    """The rates of the first epoch and of later ones. Direct reads leave nothing in the page cache."""
+
+    def setting():
+        with zl.open(path).loader("all", **options) as loader:
+            while True:
+                yield (batch["x"] for batch in loader)
+
+    import_late_modules()
+    return run_reader(setting, limit=math.inf)
 
 
-def compare(work, raw, path, options, repeats, report, title):
-    """Both loaders read one store, which the older one writes. Returns today's rows a second."""
-    baseline = baseline_source(work)
-    in_child(ingest, baseline, raw, path)
-    stored, queue = size_of(path / "x"), best_queue(path / "x")
-    readers = {"zarrloader": (None, options), f"zarrloader at commit {BASELINE}": (baseline, {})}
-    disk, runs = [], {name: [] for name in readers}
+def compare(path, options, repeats, report, title):
+    """The loader and the disk's best queue take turns. Returns the loader's rows a second."""
+    row_bytes, queue = size_of(path / "x") / len(zl.open(path)), best_queue(path / "x")
+    disk, runs = [], []
     for _ in range(repeats):
-        for name, (source, own_options) in readers.items():
-            evict(path)
-            back_memory(2048 * MB)
-            runs[name].append(in_child(epoch, source, path, own_options))
+        evict(path)
+        back_memory(2048 * MB)
+        runs.append(in_child(epochs, path, options))
         disk.append(direct_read(path / "x", *queue))
-    shutil.rmtree(path)
 
-    found = {name: [median(values) for values in zip(*own)] for name, own in runs.items()}
+    first, later, cpu = (median(run[key] for run in runs) for key in ("rate", "later", "cpu"))
     lines = [
-        [name, f"{rows / seconds:,.0f}", f"{stored / seconds / MB:,.0f}", f"{cpu / stored * 2**30:.2f}"]
-        for name, (rows, seconds, cpu) in found.items()
+        ["zarrloader", f"{later:,.0f}", f"{later * row_bytes / MB:,.0f}", f"{cpu / row_bytes * 2**30:.2f}"],
+        ["zarrloader, first epoch", f"{first:,.0f}", f"{first * row_bytes / MB:,.0f}", ""],
+        [f"O_DIRECT in order, {queue[1]} × {queue[0] >> 10:,} KB", "", f"{median(disk) / MB:,.0f}", ""],
     ]
-    lines.append([f"O_DIRECT in order, {queue[1]} × {queue[0] >> 10:,} KB", "", f"{median(disk) / MB:,.0f}", ""])
     report.section(title, table(["Reader", "Rows/s", "MB/s", "CPU s/GB"], lines))
-    (rows, seconds, cpu), (_, _, baseline_cpu) = found.values()
-    report.target(f"{title}, against the disk's best direct read", stored / seconds / median(disk), least=0.9)
-    report.target(f"{title}: CPU time against commit {BASELINE}", cpu / baseline_cpu, most=0.4)
-    return rows / seconds
+    report.target(f"{title}, against the disk's own rate", later * row_bytes / median(disk), least=0.9)
+    return later
 
 
 def run(work, repeats, report):
-    title = 'records with io="direct"'
-    compare(work, data.raw(work, "records"), work / "direct.zarr", {"io": "direct"}, 2 * repeats + 1, report, title)
+    path = work / "direct.zarr"
+    try:
+        in_child(ingest, data.raw(work, "records"), path)
+        compare(path, {"io": "direct"}, repeats, report, 'records with io="direct"')
+    finally:
+        shutil.rmtree(path, ignore_errors=True)

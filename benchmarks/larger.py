@@ -8,9 +8,9 @@ import numpy as np
 import psutil
 
 from benchmarks import data
-from benchmarks.disk import compare
-from benchmarks.measure import table
-from benchmarks.trial import run_epoch
+from benchmarks.disk import compare, ingest
+from benchmarks.measure import in_child, table
+from benchmarks.trial import run_epochs
 
 
 def run(work, repeats, report):
@@ -26,7 +26,9 @@ def run(work, repeats, report):
         for copy in range(copies):
             for path in paths:
                 os.link(path, folder / "raw" / f"{copy}_{path.name}")
-        ours = compare(work, folder / "raw", folder / "store.zarr", {}, repeats, report, title)
+        in_child(ingest, folder / "raw", folder / "store.zarr")
+        ours = compare(folder / "store.zarr", {}, repeats, report, title)
+        shutil.rmtree(folder / "store.zarr")
 
         rates = {}
         rows = copies * sum(len(np.load(path, mmap_mode="r")) for path in paths)
@@ -41,9 +43,7 @@ def run(work, repeats, report):
             )
             x._mmap.madvise(getattr(mmap, advice))
             batches = (x.take(order[at : at + 256], axis=0) for at in range(0, rows, 256))
-            rates[f"{label}, 15 s with the page cache full"] = run_epoch(lambda batches=batches: batches, limit=15)[
-                "rate"
-            ]
+            rates[f"{label}, 15 s with the page cache full"] = run_epochs([batches], limit=15)["rate"]
     finally:
         shutil.rmtree(folder, ignore_errors=True)
     report.section(

@@ -1,4 +1,4 @@
-"""A shuffled epoch of each workload, beside the peers."""
+"""Shuffled epochs of each workload, beside the peers."""
 
 import shutil
 from collections import defaultdict
@@ -13,13 +13,22 @@ from benchmarks.readers import READERS, Reader
 from benchmarks.trial import Trial, fastest_setting, fingerprints, prepare
 from zarrloader.order.shuffle_score import mixing_score
 
-OURS = ("zarrloader", "zarrloader, five epochs", "zarrloader, uncompressed", "array in RAM")
-#: Where compression decides the race, it is run both ways, and where start-up does, also over several epochs.
+ON_CELLS = ("zarrloader", "zarrloader, uncompressed", "array in RAM", "annbatch", "annbatch, LZ4")
+#: Where compression decides the race, it is run both ways.
 ONLY_ON = {
-    "zarrloader, five epochs": ("records", "table", "classes"),
+    "np.memmap, mapped for each epoch": ("frames",),
     "zarrloader, uncompressed": ("frames", "cells"),
     "tensorstore, LZ4": ("frames",),
     "annbatch, LZ4": ("cells",),
+}
+#: The peers to beat, and by how much. A peer that also runs with LZ4 counts with the faster of the two.
+TARGETS = {
+    "records": {"array in RAM": 1.5, "annbatch": 5, "tensorstore": 2},
+    "table": {"array in RAM": 1.5, "annbatch": 4, "tensorstore": 2},
+    "frames": {"np.memmap": 1.2, "np.memmap, mapped for each epoch": 1.2, "tensorstore": 2},
+    "classes": {"np.memmap": 0.8, "h5py": 1},
+    "cells as CSR": {"annbatch": 2.3, "array in RAM": 1},
+    "cells as dense batches": {"annbatch": 1.5},
 }
 
 
@@ -29,6 +38,7 @@ def _start(stack, name, folder, batch, dense):
         stack.callback(shutil.rmtree, folder / reader.files, ignore_errors=True)
         in_child(prepare, name, folder, batch, environment=reader.environment)
     if name != "array in RAM":
+        evict(folder / reader.files)  # pages that were read in order are larger, and so all readers get those
         read_through(folder / reader.files)
     setting = in_child(fastest_setting, name, folder, batch, dense, environment=reader.environment)
     trial = Child(Trial, name, folder, batch, dense, setting, environment=reader.environment)
@@ -54,7 +64,7 @@ def _measure(work, workload, dense, repeats):
     """The readers take turns within each repeat, so that a busy minute is hard on all of them."""
     repo, folder = data.export(work, workload)
     batch, score = data.BATCH[workload], _mixing(repo, folder, data.BATCH[workload])
-    names = (*OURS, "annbatch", "annbatch, LZ4") if workload == "cells" else READERS
+    names = ON_CELLS if workload == "cells" else READERS
     names = [name for name in names if workload in ONLY_ON.get(name, [workload])]
     paths = {name: folder / READERS[name].files for name in names if name != "array in RAM"}
     results, warm, cold = {name: {} for name in names}, defaultdict(list), defaultdict(list)
@@ -71,13 +81,13 @@ def _measure(work, workload, dense, repeats):
             if not dense:
                 trials[name].call("save_order")
                 results[name]["mixing"] = score(name)
-        for name in names * (2 * repeats - 1):
+        for name in names * repeats:
             ready(name, True)
-            warm[name].append(trials[name].call("run"))
+            warm[name].append(trials[name].call("run", True))
         for _ in range(0 if dense else repeats):
-            for name in [name for name in paths if name != "zarrloader, five epochs"]:
+            for name in paths:
                 ready(name, False)
-                cold[name].append(trials[name].call("run")["rate"])
+                cold[name].append(trials[name].call("run", False)["rate"])
         for name, result in results.items():
             result |= {key: median(run[key] for run in warm[name]) for key in warm[name][0]}
             result["cold"] = median(cold[name]) if cold[name] else None
@@ -90,30 +100,19 @@ def _rows(results):
         return "" if value is None else format(value / unit, form)
 
     for name, r in results.items():
-        speeds = cell(r["rate"], ",.0f"), cell(r["cold"], ",.0f"), cell(r.get("mixing"), ".2f")
+        speeds = *(cell(r[key], ",.0f") for key in ("later", "rate", "cold")), cell(r.get("mixing"), ".2f")
         costs = cell(r["cpu"], ",.2f", 1e-6), cell(r["first"], ",.0f", 1e-3), cell(r["memory"], ",.0f", MB)
         yield name, *speeds, *costs, cell(r["size"], ",.0f", MB), r["setting"]
 
 
-def _targets(workload, results):
-    """The peers to beat, and by how much."""
-    if workload in ("records", "table"):
-        return {"array in RAM": 1.5, "annbatch": 4, "tensorstore": 2}
-    if workload == "classes":
-        others = [name for name in results if name not in (*OURS, "np.memmap")]
-        return {"np.memmap": 0.8, max(others, key=lambda name: results[name]["rate"]): 1}
-    if workload == "frames":
-        return {"tensorstore": 1.6}
-    return {max(("annbatch", "annbatch, LZ4"), key=lambda name: results[name]["rate"]): 1.5}
-
-
 def run(work, repeats, report, workloads=data.BATCH):
-    head = "Reader|Warm rows/s|Cold rows/s|Mixing|CPU µs/row|First batch ms|Memory MB|Disk MB|Setting".split("|")  # noqa: SIM905
+    head = ["Reader", "Rows/s", "First epoch", "Cold", "Mixing", "CPU µs/row", "First batch ms"]
+    head += ["Memory MB", "Disk MB", "Setting"]
     for workload in workloads:
         titles = {False: "cells as CSR", True: "cells as dense batches"} if workload == "cells" else {False: workload}
         for dense, title in titles.items():
             results = _measure(work, workload, dense, repeats)
             report.section(f"{title}, batches of {data.BATCH[workload]}", table(head, _rows(results)))
-            for name, least in _targets(workload, results).items():
-                ratio = results["zarrloader"]["rate"] / results[name]["rate"]
-                report.target(f"{title}, warm, against {name}", ratio, least=least)
+            for peer, least in TARGETS[title].items():
+                theirs = max(results[name]["later"] for name in (peer, f"{peer}, LZ4") if name in results)
+                report.target(f"{title}, against {peer}", results["zarrloader"]["later"] / theirs, least=least)

@@ -1,7 +1,7 @@
 """Every loader that is compared. This file runs in the peers' environments too, so it imports lazily.
 
 A reader is prepared once from ``x.npy`` (or the CSR arrays of cells). It then offers several settings,
-each a function that opens the data and gives one shuffled epoch. The fastest setting is measured.
+each a generator that opens the data once and then gives shuffled epochs without end. The fastest setting is measured.
 """
 
 import math
@@ -13,6 +13,11 @@ from benchmarks.measure import import_late_modules
 
 #: What every reader may hold in memory: two of zarrloader's default windows.
 BUDGET = 512 << 20
+
+
+def again(epoch, *arguments):
+    while True:
+        yield epoch(*arguments)
 
 
 class Reader:
@@ -41,14 +46,13 @@ class Reader:
         parts = tuple(np.load(self.folder / f"{name}.npy") for name in ("data", "indices", "indptr"))
         return scipy.sparse.csr_matrix(parts, (self.rows, 33_000))
 
-    def batches(self, order):
+    def shuffled(self, rows=None):
+        """The row numbers of each batch."""
+        order = self.rng.permutation(rows or self.rows)
         return (order[start : start + self.batch] for start in range(0, len(order), self.batch))
 
     def prepare(self):
         pass
-
-    def settings(self):
-        return {"": self.epoch}
 
 
 class Zarrloader(Reader):
@@ -61,22 +65,14 @@ class Zarrloader(Reader):
 
         import_late_modules()
         self.open = zarrloader.open
-        return {"defaults": self.epoch}
+        return {"defaults": self.epochs}
 
-    def epoch(self, count=1):
+    def epochs(self):
         repo = self.open(self.path)
         field = next(iter(repo.fields))
         with repo.loader("all", self.batch, manifest="all", fields=[field], sparse=not self.dense) as loader:
-            for _ in range(count):
-                for batch in loader:
-                    yield batch[field]
-
-
-class FiveEpochs(Zarrloader):
-    """An epoch of these workloads is so short that starting up is a large part of it."""
-
-    def epoch(self):
-        return super().epoch(5)
+            while True:
+                yield (batch[field] for batch in loader)
 
 
 class Uncompressed(Zarrloader):
@@ -102,26 +98,35 @@ class InRam(Reader):
         return self.matrix() if self.sparse else np.array(self.mapped())
 
     def settings(self):
-        return {"take": self.epoch}
+        return {"take": partial(again, self.epoch)}
 
     def epoch(self):
-        for rows in self.batches(self.rng.permutation(self.rows)):
+        for rows in self.shuffled():
             batch = self.x[rows] if self.sparse else self.x.take(rows, axis=0)
             yield batch.toarray() if self.dense else batch
 
 
 class Memmap(Reader):
     def settings(self):
-        return {"take": partial(self.epoch, False), "take, MADV_RANDOM": partial(self.epoch, True)}
+        return {"take": partial(self.epochs, False), "take, MADV_RANDOM": partial(self.epochs, True)}
 
-    def epoch(self, random):
+    def epochs(self, random):
         import mmap
 
         mapped = self.mapped()
         if random:
             mapped._mmap.madvise(mmap.MADV_RANDOM)
         x = np.asarray(mapped)
-        return (x.take(rows, axis=0) for rows in self.batches(self.rng.permutation(self.rows)))
+        while True:
+            yield (x.take(rows, axis=0) for rows in self.shuffled())
+
+
+class FreshMemmap(Memmap):
+    """As in a DataLoader's workers, which by default start anew for each epoch and so take every page fault again."""
+
+    def epochs(self, random):
+        while True:
+            yield next(super().epochs(random))
 
 
 class ScDataset(Reader):
@@ -130,14 +135,18 @@ class ScDataset(Reader):
     def settings(self):
         import scdataset
 
-        def epoch(block, size):
+        def epochs(block, size):
             factor = max(1, size // (self.row_bytes * self.batch))
             strategy = scdataset.BlockShuffling(block_size=block)
-            return iter(scdataset.scDataset(np.asarray(self.mapped()), strategy, self.batch, fetch_factor=factor))
+            return again(
+                iter, scdataset.scDataset(np.asarray(self.mapped()), strategy, self.batch, fetch_factor=factor)
+            )
 
         blocks = {max(1, size // self.row_bytes) for size in (16 << 10, 256 << 10)}
         return {
-            f"blocks of {b}, {s >> 20} MB a fetch": partial(epoch, b, s) for b in blocks for s in (8 << 20, BUDGET // 2)
+            f"blocks of {b}, {s >> 20} MB a fetch": partial(epochs, b, s)
+            for b in blocks
+            for s in (8 << 20, BUDGET // 2)
         }
 
 
@@ -154,12 +163,13 @@ class H5py(Reader):
     def settings(self):
         import h5py
 
-        def epoch():
+        def epochs():
             with h5py.File(f"{self.path}/x.h5") as file:
                 x = file["x"]
-                yield from (x[np.sort(rows)] for rows in self.batches(self.rng.permutation(self.rows)))
+                while True:
+                    yield (x[np.sort(rows)] for rows in self.shuffled())
 
-        return {"contiguous, sorted index": epoch}
+        return {"contiguous, sorted index": epochs}
 
 
 class Tensorstore(Reader):
@@ -187,8 +197,10 @@ class Tensorstore(Reader):
     def settings(self):
         import tensorstore as ts
 
-        def epoch(size, copy):
-            store = ts.open(self.spec()).result()
+        def epochs(size, copy):
+            return again(epoch, ts.open(self.spec()).result(), size, copy)
+
+        def epoch(store, size, copy):
             step = store.chunk_layout.read_chunk.shape[0]
             starts = self.rng.permutation(np.arange(0, self.rows, step)).tolist()
             count = max(1, size // (step * self.row_bytes))
@@ -204,10 +216,10 @@ class Tensorstore(Reader):
             for at in range(count, len(starts) + count, count):
                 parts, ahead = [future.result() for future in ahead], request(at) if at < len(starts) else None
                 window = np.concatenate(parts) if copy else parts[0]
-                yield from (window.take(rows, axis=0) for rows in self.batches(self.rng.permutation(len(window))))
+                yield from (window.take(rows, axis=0) for rows in self.shuffled(len(window)))
 
         return {
-            f"{size >> 20} MB windows{', joined by NumPy' * copy}": partial(epoch, size, copy)
+            f"{size >> 20} MB windows{', joined by NumPy' * copy}": partial(epochs, size, copy)
             for size, copy in ((BUDGET // 2, False), (BUDGET // 3, True), (32 << 20, False))
         }
 
@@ -238,7 +250,7 @@ class Annbatch(Reader):
 
         zarr.config.set({"codec_pipeline.path": "zarrs.ZarrsCodecPipeline"})
 
-        def epoch(rows, size):
+        def epochs(rows, size):
             x = zarr.open_group(self.path, mode="r")["X"]
             unit = self.batch // math.gcd(self.batch, rows)  # a preload must be whole batches
             chunks = max(1, size // (rows * self.row_bytes) // unit) * unit
@@ -250,12 +262,13 @@ class Annbatch(Reader):
                 preload_to_gpu=False,
                 to=None,
             )
-            for batch in loader.add_dataset(anndata.io.sparse_dataset(x) if self.sparse else x):
-                yield batch["X"].toarray() if self.dense else batch["X"]
+            loader.add_dataset(anndata.io.sparse_dataset(x) if self.sparse else x)
+            while True:
+                yield (batch["X"].toarray() if self.dense else batch["X"] for batch in loader)
 
         step = 64 if self.sparse else max(1, (256 << 10) // self.row_bytes)
         choices = [(rows, size) for rows in (step, 2 * step) for size in (BUDGET // 2, 32 << 20)]
-        return {f"chunks of {rows}, {size >> 20} MB preload": partial(epoch, rows, size) for rows, size in choices}
+        return {f"chunks of {rows}, {size >> 20} MB preload": partial(epochs, rows, size) for rows, size in choices}
 
 
 class AnnbatchLz4(Annbatch):
@@ -287,7 +300,9 @@ class TfData(Reader):
             batches = records.shuffle(max(1, size // self.row_bytes)).batch(self.batch)
             return batches.map(lambda raw: tf.io.decode_raw(raw, self.dtype)).prefetch(4).as_numpy_iterator()
 
-        return {f"64 files, {size >> 20} MB shuffle": partial(epoch, size) for size in (BUDGET * 3 // 4, 32 << 20)}
+        return {
+            f"64 files, {size >> 20} MB shuffle": partial(again, epoch, size) for size in (BUDGET * 3 // 4, 32 << 20)
+        }
 
 
 class LitData(Reader):
@@ -307,22 +322,21 @@ class LitData(Reader):
     def settings(self):
         import litdata
 
-        def epoch(workers):
+        def epochs(workers):
             items = litdata.TokensLoader(block_size=self.row_bytes // self.dtype.itemsize)
             data = litdata.StreamingDataset(self.path, shuffle=True, item_loader=items)
-            return iter(
-                litdata.StreamingDataLoader(data, batch_size=self.batch, num_workers=workers, collate_fn=np.stack)
-            )
+            loader = litdata.StreamingDataLoader(data, batch_size=self.batch, num_workers=workers, collate_fn=np.stack)
+            return again(iter, loader)
 
-        return {f"{workers} workers": partial(epoch, workers) for workers in (0, 2)}
+        return {f"{workers} workers": partial(epochs, workers) for workers in (0, 2)}
 
 
 READERS = {
     "zarrloader": Zarrloader,
-    "zarrloader, five epochs": FiveEpochs,
     "zarrloader, uncompressed": Uncompressed,
     "array in RAM": InRam,
     "np.memmap": Memmap,
+    "np.memmap, mapped for each epoch": FreshMemmap,
     "scDataset": ScDataset,
     "annbatch": Annbatch,
     "annbatch, LZ4": AnnbatchLz4,
