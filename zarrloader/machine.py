@@ -3,6 +3,7 @@
 Limits are read here and not by ``loky.cpu_count``, which sees no nested control group, Slurm job or memory.
 """
 
+import gc
 import math
 import os
 import re
@@ -10,6 +11,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -22,6 +24,7 @@ _MOST_RANKS_ON_A_MACHINE = 8
 #: The environment of worker processes, which would otherwise each start a thread for every core.
 ONE_THREAD_EACH = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 _PARENT_CHECK_SECONDS = 0.05
+_OBJECTS_FOR_A_COLLECTION = 50_000
 
 
 def usable_cores() -> int:
@@ -92,6 +95,20 @@ def _limit(text: str) -> float:
 
 def _variable(name: str) -> float:
     return _limit(os.environ.get(name, ""))
+
+
+@contextmanager
+def fewer_collections() -> Iterator[None]:
+    """For work that makes many lasting objects, which Python's collector would go over again and again."""
+    young, middle, old = gc.get_threshold()
+    if not 0 < young < _OBJECTS_FOR_A_COLLECTION:  # the user, or another thread, has seen to it
+        yield
+        return
+    gc.set_threshold(_OBJECTS_FOR_A_COLLECTION, middle, old)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, middle, old)
 
 
 def die_with(parent: int) -> None:

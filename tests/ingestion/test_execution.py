@@ -27,6 +27,7 @@ def test_digests_do_not_depend_on_workers_or_memory(tmp_path, shuffle, monkeypat
     settings = [{"workers": 1}, {"workers": 3}, {"memory": 100_000}]
     repos = [small_ingest(tmp_path / "raw", tmp_path / str(i), shuffle=shuffle, **s) for i, s in enumerate(settings)]
     monkeypatch.setattr(headers, "MANY_FILES", 1)
+    monkeypatch.setattr(headers, "_PAUSE_SECONDS", -1)
     repos.append(small_ingest(tmp_path / "raw", tmp_path / "processes", shuffle=shuffle, workers=2))
     assert all(digests(repo) == digests(repos[0]) for repo in repos)
     assert (

@@ -22,6 +22,7 @@ from zarrloader.ingestion.stored.existing import guard_overwrite, mode_here
 from zarrloader.ingestion.stored.retyping import with_types_of
 from zarrloader.ingestion.stored_labels import require_stored_labels
 from zarrloader.ingestion.tables.commands import with_commands
+from zarrloader.machine import fewer_collections
 from zarrloader.manifest.audit import leaking_groups
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.model import Rule
@@ -46,7 +47,7 @@ _MOST_SKIPPED_NAMED = 10
 def run_ingest(request: IngestRequest) -> Store:
     storage, was_overtaken = open_storage(request.to, request.storage_options), False
     storage.require_writable()
-    with Executors(request.scheduler) as executors:
+    with Executors(request.scheduler) as executors, fewer_collections():
         while True:
             # Another writer may commit first. What is left to do is then decided anew.
             try:
@@ -166,7 +167,7 @@ def _fingerprint(request: IngestRequest, found: Listing) -> str:
     """Equal when the same options are given again with the same files, on whatever workers."""
     digest = hashlib.sha256(json.dumps([request.options(), request.skip_damaged, request.force]).encode())
     for source in found.sources:
-        digest.update(json.dumps([source.url, source.size, source.stamp]).encode())
+        digest.update(ascii((source.url, source.size, source.stamp)).encode())
     return digest.hexdigest()
 
 

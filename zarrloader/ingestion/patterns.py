@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 import sys
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
+from operator import itemgetter
 
 from zarrloader.errors import UsageError
 from zarrloader.text import EVALUATION_NAMES, TRAINING_NAMES
@@ -151,6 +152,13 @@ def _first_match(regexes: list[re.Pattern[str]], path: str) -> Values | None:
     return None
 
 
+def picker(places: Sequence[int]) -> Callable[[Values], Values]:
+    """A function that gives the values at these places."""
+    if len(places) > 1:
+        return itemgetter(*places)
+    return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
+
+
 def is_anonymous(name: str) -> bool:
     return name.startswith(ANONYMOUS)
 
@@ -205,11 +213,11 @@ def match_below(pattern: Pattern, name: str, anchors: Collection[str]) -> tuple[
 
     Each anchor is a prefix of names: empty for the root, or ending in a slash.
     """
-    start = 0
+    start, untried = 0, len(anchors)
     while True:
-        anchor, rest = name[:start], name[start:]
-        if anchor in anchors and not rest.startswith("../") and (values := pattern.match(rest)) is not None:
-            return anchor, values
-        start = name.find("/", start) + 1
-        if not start:
+        if (anchor := name[:start]) in anchors:
+            if not name.startswith("../", start) and (values := pattern.match(name[start:])) is not None:
+                return anchor, values
+            untried -= 1
+        if not (untried and (start := name.find("/", start) + 1)):
             return None

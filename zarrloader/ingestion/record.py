@@ -26,7 +26,7 @@ class Part(NamedTuple):
     stop: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # never changed, but a frozen one takes four times as long to make
 class RecordedSource:
     path: str
     size: int
@@ -122,8 +122,10 @@ class SourceRecord:
 
     def with_first_rows(self, hashes: Mapping[int, int]) -> SourceRecord:
         """``hashes`` are by ``source_file`` code."""
-        sources = (
-            replace(source, first_row=f"{hashes[code]:x}") if code in hashes else source
-            for code, source in enumerate(self.sources)
-        )
+        sources = list(self.sources)
+        for code, hashed in hashes.items():
+            old = sources[code]  # ``replace`` would take five times as long
+            sources[code] = RecordedSource(
+                old.path, old.size, old.rows, old.stamp, old.recipe, f"{hashed:x}", old.parts
+            )
         return replace(self, sources=tuple(sources))

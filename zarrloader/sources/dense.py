@@ -135,6 +135,21 @@ class Stored(Data):
     def text_width(self) -> int:
         return padded_width(self.stored)
 
+    @property
+    def nbytes(self) -> int:
+        """In the file."""
+        return math.prod(self.shape) * self.stored.itemsize
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether it holds numbers or times that need neither decoding nor a checksum."""
+        return self.extent.seekable and self.dtype.kind in "biufcmM"
+
+    def from_bytes(self, raw: Array) -> Array:
+        """Several such arrays along a new first axis, from a row of bytes for each."""
+        values = raw.view(self.stored).reshape(len(raw), *(self.shape[::-1] if self.fortran else self.shape))
+        return plain(reverse_sample_axes(values) if self.fortran else values, self.dtype)
+
     def share(self) -> float:
         compression = min(1.0, self.extent.stored / max(1, self.extent.size))
         if self.dtype == TEXT:

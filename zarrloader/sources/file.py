@@ -62,7 +62,7 @@ _PARSING_ERRORS: tuple[type[Exception], ...] = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # never changed, but a frozen one takes four times as long to make
 class Source:
     """One input file, as it was when it was listed."""
 

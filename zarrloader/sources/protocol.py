@@ -203,6 +203,8 @@ class Contents:
     matlab: bool = False
     #: Set for a table, whose variables are made once all the tables have been seen.
     table: Table | None = None
+    #: Where it is set, every file of the same size that begins with these bytes has the same contents.
+    header: bytes = b""
 
     @classmethod
     def from_found(cls, format: str, found: Iterable[Variable | Skipped], matlab: bool = False) -> Contents:

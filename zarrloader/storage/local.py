@@ -80,8 +80,11 @@ def _drop_bytes(buffers: list[Any], count: int) -> None:
 class FileReader(Reader):
     def __init__(self, path: str) -> None:
         self.path = path
-        with _explained("read", path):
+        try:
             self._fd = os.open(path, os.O_RDONLY)
+        except OSError:
+            with _explained("read", path):  # only now, since it takes as long as opening does
+                raise
 
     def read(self, start: int, count: int) -> bytes:
         try:
@@ -111,7 +114,7 @@ class FileReader(Reader):
 
 
 def _entry(status: os.stat_result) -> Entry:
-    return Entry(status.st_size, str(status.st_mtime_ns), status.st_mtime, touched=status.st_ctime_ns)
+    return Entry(status.st_size, str(status.st_mtime_ns), status.st_mtime, None, status.st_ctime_ns)
 
 
 def dead_link(path: str) -> Entry | None:
@@ -138,10 +141,13 @@ class LocalStorage(Storage):
             return file.read()
 
     def stat(self, key: str) -> Entry | None:
-        with suppress(FileNotFoundError), _explained("read", self.name(key)):
+        try:
             status = os.stat(self.name(key))
-            return _entry(status) if stat.S_ISREG(status.st_mode) else None
-        return None
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            raise disk_error("read", self.name(key), error) from error
+        return _entry(status) if stat.S_ISREG(status.st_mode) else None
 
     def list(self, folder: str = "") -> dict[str, Entry]:
         found: dict[str, Entry] = {}
@@ -159,8 +165,10 @@ class LocalStorage(Storage):
                 if item.is_dir():
                     self._walk(key, found, above | {real})
                 elif item.is_file():
-                    with suppress(FileNotFoundError):
+                    try:
                         found[key] = _entry(item.stat())
+                    except FileNotFoundError:
+                        continue
                 elif entry := dead_link(item.path):  # it is listed, so that it is reported and not passed over
                     found[key] = entry
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-import io
 import json
 import time
 from contextlib import suppress
@@ -183,11 +182,12 @@ def _encode_json(value: Any) -> bytes:
 
 
 def encode_long_json(value: Any) -> bytes:
-    """The same in little more memory than the result takes. Dataclasses become objects, one at a time."""
-    encoder = json.JSONEncoder(separators=(",", ":"), default=asdict)
-    encoded = io.BytesIO()
-    encoded.writelines(map(str.encode, encoder.iterencode(value)))
-    return encoded.getvalue()
+    """The same in about twice the memory that the result takes. Dataclasses become objects, one at a time."""
+    return json.dumps(value, separators=(",", ":"), default=_members).encode()
+
+
+def _members(item: Any) -> dict[str, Any]:
+    return {name: getattr(item, name) for name in item.__dataclass_fields__}
 
 
 def document_key(data: bytes) -> str:

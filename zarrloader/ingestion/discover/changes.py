@@ -61,10 +61,9 @@ def _errors(inventory: Inventory, also_deleted: bool) -> Iterator[ChangedSource]
                 yield ChangedSource(owner.url, f"{subject} {'changed' if entry else 'was deleted'} during the ingest")
 
 
-def _read_for(file: SourceFile) -> Iterator[Source]:
-    yield file.source
-    yield from file.source.partners
-    yield from (part.file for variable in file.contents.variables for part in variable.parts)
+def _read_for(file: SourceFile) -> list[Source]:
+    parts = [part.file for variable in file.contents.variables for part in variable.parts]
+    return [file.source, *file.source.partners, *parts]
 
 
 def _changed(storage: Storage, sources: list[Source]) -> Iterator[tuple[Source, Entry | None]]:

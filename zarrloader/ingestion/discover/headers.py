@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,7 +20,7 @@ from zarrloader.ingestion.discover.media import endings_read_whole
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.progress import progress
 from zarrloader.sources.archives.unwrap import unwrapped
-from zarrloader.sources.file import Source
+from zarrloader.sources.file import Explained, Source
 from zarrloader.sources.protocol import Contents, Variable
 from zarrloader.sources.raw import parse_raw
 from zarrloader.sources.registry import HeaderOptions, read_contents
@@ -28,7 +29,7 @@ from zarrloader.storage.parallel import stop_if_abandoned
 from zarrloader.tables import formats
 from zarrloader.tables.table import TableOptions
 from zarrloader.writing.budget import Budget
-from zarrloader.writing.executors import Executors
+from zarrloader.writing.executors import Executors, OnProgress
 from zarrloader.writing.stream import Workload
 
 #: Starting worker processes costs about as much as this many HDF5 headers.
@@ -37,6 +38,8 @@ MANY_FILES = 2000
 FILE_BYTES, ARRAY_BYTES = 900, 1000
 #: Several tasks for each worker even out their finishing times, and short ones keep the progress bar moving.
 _TASKS_A_WORKER, _MOST_FILES_A_TASK = 4, 250
+#: What it takes to send a file to a process and its header back, and a delay that says nothing about the files.
+_SENDING_SECONDS, _PAUSE_SECONDS = 60e-6, 0.1
 _MOST_REMEMBERED = 1 << 15
 #: A page of a text table, and its cells. The budget allows for several copies.
 _TABLE_BYTES = 12 << 20
@@ -71,8 +74,11 @@ def read_headers(found: Listing, request: IngestRequest, executors: Executors, h
     read_whole = endings_read_whole(sources, request.recipe)
     share, options = _Sharer(), HeaderOptions(layout, of_tables, read_whole, thorough)
     tasks = [_HeaderTask(batch, options, request.skip_damaged, share) for batch in _batches(sources, size)]
+    are_alike = not sources[0].layers and 2 * len({source.size for source in sources}) <= len(sources)
     with progress("Reading headers", len(tasks)) as show:
-        batches = executors.lend(workers, processes).run(tasks, show)
+        batches = _while_quick(tasks, show) if processes and executors.on_this_machine and are_alike else []
+        if rest := tasks[len(batches) :]:
+            batches += executors.lend(workers, processes).run(rest, lambda done: show(len(batches) + done))
 
     files, damaged = [], {}
     for source, result in zip(sources, (result for batch in batches for result in batch)):
@@ -81,6 +87,18 @@ def read_headers(found: Listing, request: IngestRequest, executors: Executors, h
         else:
             files.append(SourceFile(result.unwrapped or source, share(result.contents)))
     return Inventory(found.root, tuple(files), damaged, found.notices, found.anchors, found.held)
+
+
+def _while_quick(tasks: Sequence[_HeaderTask], show: OnProgress) -> list[list[_Header | DamagedSource]]:
+    """The results of the first tasks, for as long as a file takes less time than sending it to a process would."""
+    batches, files, start = [], 0, time.perf_counter()
+    for task in tasks:
+        if time.perf_counter() - start > files * _SENDING_SECONDS + _PAUSE_SECONDS:
+            break
+        batches.append(task())
+        show(len(batches))
+        files += len(task.sources)
+    return batches
 
 
 def _batches(sources: Sequence[Source], size: int) -> Iterator[list[Source]]:
@@ -113,7 +131,7 @@ class _HeaderTask:
             stop_if_abandoned()
             try:
                 ready = unwrapped(source)
-                contents = self.share(read_contents(ready, self.options))
+                contents = self.share.read(ready, self.options)
                 results.append(_Header(contents, None if ready is source else ready))
             except DamagedSource as error:
                 fault = ChangedSource(source.url) if not source.refusal and is_replaced(source) else error
@@ -130,16 +148,31 @@ class _Sharer:
         self._features: dict[tuple[str, ...], tuple[str, ...]] = {}
         self._contents: dict[int, Contents] = {}
         self._shared: set[int] = set()
+        #: By the size of their files, the latest contents that have a ``header``.
+        self._by_size: dict[int, Contents] = {}
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return _Sharer, ()  # a task in another process shares within itself
+
+    def read(self, source: Source, options: HeaderOptions) -> Contents:
+        """A file that begins as an earlier one of its size does is not parsed again."""
+        if source.layers or source.partners or source.is_store or options.read_whole:
+            return self(read_contents(source, options))
+        if known := self._by_size.get(source.size):
+            with Explained(source), source.open() as file:
+                if file.read(0, len(known.header)) == known.header:
+                    return known
+        contents = self(read_contents(source, options))
+        if contents.header and id(contents) in self._shared:
+            self._by_size[source.size] = contents
+        return contents
 
     def __call__(self, contents: Contents) -> Contents:
         if id(contents) in self._shared or contents.table:
             return contents
         if any(variable.features for variable in contents.variables):
             return replace(contents, variables=list(map(self._with_shared_features, contents.variables)))
-        digest = xxh3_128_intdigest(pickle.dumps(contents))
+        digest = xxh3_128_intdigest(contents.header or pickle.dumps(contents))
         if len(self._contents) >= _MOST_REMEMBERED:
             return self._contents.get(digest, contents)
         shared = self._contents.setdefault(digest, contents)

@@ -134,12 +134,12 @@ def kind_of(source: Source, extensions: tuple[str, ...]) -> Kind:
 
 
 def listed_source(storage: Storage, key: str, entry: Entry) -> Source:
-    return Source(storage, key, "", entry.size, entry.stamp, entry.version, refusal=_refusal(storage.name(key), entry))
+    return Source(storage, key, "", entry.size, entry.stamp, entry.version, refusal=_refusal(storage, key, entry))
 
 
-def _refusal(url: str, entry: Entry) -> DamagedSource | None:
+def _refusal(storage: Storage, key: str, entry: Entry) -> DamagedSource | None:
     if entry.dead_link is not None:
-        return DeadLink(url, f"it is a link to {entry.dead_link}, which does not exist or is not mounted")
+        return DeadLink(storage.name(key), f"it is a link to {entry.dead_link}, which does not exist or is not mounted")
     if entry.encoding is not None:
-        return UnreadSource(url, encoded_in_transit(entry))
+        return UnreadSource(storage.name(key), encoded_in_transit(entry))
     return None

@@ -50,9 +50,9 @@ def notes_beside(data: Collection[Source], others: Collection[Source]) -> list[S
 
     Most samples must have one, unless that folder is YOLO's. A note that lacks its sample is taken, and then reported.
     """
-    samples = [file.url for file in data if _may_have_notes(file)]
-    notes = [file for file in others if ending_of(file.url) in NOTE_ENDINGS] if samples else []
-    if not notes:
+    notes = [file for file in others if ending_of(file.url) in NOTE_ENDINGS]
+    samples = [file.url for file in data if _may_have_notes(file)] if notes else []
+    if not samples:
         return []
     keys, stems = set(map(key_of, samples)), set(map(_stem, samples))
     paired = {file.url for file in notes if key_of(file.url) in keys or _stem(file.url) in stems}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from zarrloader.errors import UsageError
@@ -62,7 +63,13 @@ def _place(source: Source) -> bytes:
     name = source.name
     if source.position is not None:
         name = f"{name.removesuffix(source.inside)}{source.position}"
-    return b"\0".join(map(natural_bytes, name.split("/")))
+    folder, slash, file = name.rpartition("/")
+    return _folder_place(folder) + natural_bytes(file) if slash else natural_bytes(file)
+
+
+@lru_cache(1024)
+def _folder_place(folder: str) -> bytes:
+    return b"".join(natural_bytes(level) + b"\0" for level in folder.split("/"))
 
 
 def parent_storage(location: str, options: Mapping[str, Any] | None) -> tuple[Storage, str]:

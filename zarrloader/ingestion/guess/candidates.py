@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import NamedTuple
 
 from zarrloader.errors import SourceError
@@ -48,11 +49,13 @@ class Candidates:
 
 def find_candidates(groups: Sequence[Group], asked: Mapping[str, str]) -> Candidates:
     """``asked`` are the fields that were named. Without any, every variable is a candidate."""
-    signatures = [group.signature() for group in groups]
+    signatures: list[Hashable] = []
     alike: dict[Hashable, list[Group]] = {}
-    for signature, group in zip(signatures, groups):
-        if group.variables or group.unreadable:
-            alike.setdefault(signature, []).append(group)
+    for _, same in groupby(groups, lambda group: (id(group.contents), id(group.variables))):
+        first, *others = same
+        signatures += [first.signature()] * (1 + len(others))
+        if first.variables or first.unreadable:
+            alike.setdefault(signatures[-1], []).extend([first, *others])
     examples = [members[0] for members in alike.values()]
     if not any(example.variables for example in examples):
         reasons = [f"{item.name}: {item.reason}" for example in examples[:1] for item in example.contents.skipped[:3]]

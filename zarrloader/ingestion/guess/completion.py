@@ -19,7 +19,7 @@ from zarrloader.ingestion.guess.split_variables import find_split_variables, mak
 from zarrloader.ingestion.guess.table_key import open_tables, with_labels
 from zarrloader.ingestion.guess.table_names import has_partitions, with_table_names
 from zarrloader.ingestion.plan.groups import Group
-from zarrloader.ingestion.plan.pairing import pair_fields
+from zarrloader.ingestion.plan.pairing import Pairing, pair_fields
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT, CohortReading, Reading
 from zarrloader.ingestion.recipe import MAIN, Axis, Recipe
 from zarrloader.ingestion.request import IngestRequest
@@ -35,10 +35,19 @@ class NoRows(SourceError):
     """Every source is empty. For an append that only means that there is nothing new."""
 
 
-def complete(inventory: Inventory, request: IngestRequest, base: Store | None, tentative: bool = False) -> Reading:
-    """``base`` is the store that is appended to. ``tentative`` fields are left out where they do not fit."""
+def complete(
+    inventory: Inventory,
+    request: IngestRequest,
+    base: Store | None,
+    tentative: bool = False,
+    pairing: Pairing | None = None,
+) -> Reading:
+    """``base`` is the store that is appended to. ``tentative`` fields are left out where they do not fit.
+
+    ``pairing`` is that of the request's fields, if the caller has it already.
+    """
     recipe = request.recipe
-    pairing = pair_fields(recipe.fields, inventory, request.skip_damaged)
+    pairing = pairing or pair_fields(recipe.fields, inventory, request.skip_damaged)
     files = pairing.files if pairing else inventory.files
     names_files = pairing is not None and pairing.names_files
     folders = _folders_of(files, inventory, recipe, base, names_files)

@@ -6,8 +6,9 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import Any
 
 from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.discover.kinds import without_archive_ending
@@ -15,7 +16,7 @@ from zarrloader.ingestion.guess import words
 from zarrloader.ingestion.guess.levels import are_media
 from zarrloader.ingestion.guess.rules import LIKELY, SURE, UNSURE, Rule, always, decide
 from zarrloader.ingestion.guess.templates import Templater, levels_of, suffix_from
-from zarrloader.ingestion.patterns import SPLIT, SPLIT_WORD, compile_pattern, outline
+from zarrloader.ingestion.patterns import SPLIT, SPLIT_WORD, compile_pattern, outline, picker
 from zarrloader.ingestion.plan.reading import Reason
 from zarrloader.sources.whole_files import NOTE
 from zarrloader.text import listing
@@ -42,6 +43,8 @@ class Families:
     files: Mapping[str, list[SourceFile]]
     #: The level that has the word: -1 is the file's own name, and None is for one family of all files.
     level: int | None
+    #: The patterns and keys that a rule was decided by are usually those that are then proposed.
+    _latest: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @cached_property
     def rule(self) -> Rule[Families]:
@@ -56,7 +59,8 @@ class Families:
         """The words that name the families, and their variables' names where each family has only one."""
         if any(words.is_negated(levels_of(files[0].source.name)[self.level or 0]) for files in self.files.values()):
             return [[]]
-        inside = [{each.name for file in files for each in file.contents.variables} for files in self.files.values()]
+        examples = map(_one_of_each, self.files.values())
+        inside = [{each.name for file in files for each in file.contents.variables} for files in examples]
         return [list(self.files), [min(own) for own in inside] if all(len(own) == 1 for own in inside) else []]
 
     @cached_property
@@ -69,7 +73,7 @@ class Families:
 
     @cached_property
     def kinds(self) -> list[set[Hashable]]:
-        return [{_kind(file, with_lengths=True) for file in files} for files in self.files.values()]
+        return [{_kind(file, with_lengths=True) for file in _one_of_each(files)} for files in self.files.values()]
 
     @property
     def lone_files(self) -> list[SourceFile]:
@@ -90,6 +94,8 @@ class Families:
             keys = self.keys(self.patterns(replace(templater, spelling=spelling)))
             counts = Counter(key for own in keys for key in set(own.values()))
             overlap = list(counts.values()).count(len(keys)) / max(1, len(counts))
+            if overlap < _MOST_PAIRED:
+                self._latest.clear()
             yield overlap, spelling
             if overlap >= _MOST_PAIRED:
                 return
@@ -107,22 +113,36 @@ class Families:
         return self.overlap >= _MOST_PAIRED
 
     def patterns(self, templater: Templater) -> list[str | None]:
-        return [templater.pattern([file.source.name for file in own], word) for word, own in self.files.items()]
+        if self._latest.get("templater") != templater:
+            names = ((word, [file.source.name for file in own]) for word, own in self.files.items())
+            self._latest.update(templater=templater, patterns=[templater.pattern(own, word) for word, own in names])
+        return self._latest["patterns"]
 
     def keys(self, patterns: Sequence[str | None]) -> list[dict[str, str]]:
         """For each family, what its files would be paired by. A file that its pattern misses gets its own name."""
         # Masks for all the splits may lie in one folder.
         unused = SPLIT if any(text and "{split}" not in text and "{_}" in text for text in patterns) else ""
-        return [dict(_keys(text, own, unused)) if text else {} for text, own in zip(patterns, self.files.values())]
+        if self._latest.get("keyed_by") != patterns:
+            self._latest.update(keyed_by=None, keys=None)  # freed before the next are made
+            keys = [_keys(text, own, unused) if text else {} for text, own in zip(patterns, self.files.values())]
+            self._latest.update(keyed_by=patterns, keys=keys)
+        return self._latest["keys"]
 
 
-def _keys(text: str, files: Iterable[SourceFile], unused: str) -> Iterator[tuple[str, str]]:
+def _keys(text: str, files: Iterable[SourceFile], unused: str) -> dict[str, str]:
     pattern = compile_pattern(text)
     places = [place for place, name in enumerate(pattern.names) if name != unused]
     start = "/".join(pattern.names[place] for place in places)
-    for name in (file.source.name for file in files):
-        values = pattern.match(name)
-        yield name, name if values is None else "/".join([start, *(values[place] for place in places)])
+    keys, pick = {}, picker(places)
+    for source, _ in files:
+        values = pattern.match(source.name)
+        keys[source.name] = source.name if values is None else "/".join((start, *pick(values)))
+    return keys
+
+
+def _one_of_each(files: Iterable[SourceFile]) -> Iterable[SourceFile]:
+    """Files with equal contents mostly share them."""
+    return {id(file.contents): file for file in files}.values()
 
 
 def _kind(file: SourceFile, with_lengths: bool) -> Hashable:

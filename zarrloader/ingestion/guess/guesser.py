@@ -21,7 +21,7 @@ from zarrloader.ingestion.guess.overlaps import refuse_overlaps
 from zarrloader.ingestion.guess.proposal import Omission, Proposal, field_name
 from zarrloader.ingestion.guess.templates import Templater
 from zarrloader.ingestion.patterns import OPTIONAL, file_patterns
-from zarrloader.ingestion.plan.pairing import NoPartner
+from zarrloader.ingestion.plan.pairing import NoPartner, pair_fields
 from zarrloader.ingestion.plan.planner import make_plan
 from zarrloader.ingestion.plan.reading import Reading
 from zarrloader.ingestion.plan.taken import named_fields
@@ -31,6 +31,7 @@ from zarrloader.sources.whole_files import AUDIO, IMAGE
 from zarrloader.store.store import Store
 from zarrloader.text import listing, natural_bytes
 
+_NUMBER = re.compile("[0-9]+")
 _MOST_OPTIONS = 12
 #: In a larger collection, the readings that are only mentioned are tried on the files with the first numbers.
 _MOST_FILES_TRIED, _NUMBERS_TRIED = 1000, 20
@@ -131,7 +132,8 @@ def _settle(proposal: Proposal, inventory: Inventory, request: IngestRequest) ->
         request = request.with_recipe(path_fields=proposal.path_fields)
     if proposal.fields:
         request = request.with_recipe(fields=proposal.fields)
-    reading = complete(inventory, request, None, tentative=by_default and bool(proposal.fields))
+    pairing = pair_fields(request.recipe.fields, inventory, request.skip_damaged)
+    reading = complete(inventory, request, None, tentative=by_default and bool(proposal.fields), pairing=pairing)
     reasons = proposal.reasons + reading.reasons
     if not (by_default and proposal.fields):
         return _Settled(request, replace(reading, reasons=reasons), find_shortfall(reading, ()) if by_default else None)
@@ -151,8 +153,11 @@ def _settle(proposal: Proposal, inventory: Inventory, request: IngestRequest) ->
         axes={**reading.recipe.axes, **dict.fromkeys(scalars)},
     )
     del reading  # with many files, two readings at once are the peak of the whole ingest
+    if list(request.recipe.fields) != list(proposal.fields):
+        pairing = None
     skipped |= {omission.name: "it is not there for each sample" for omission in proposal.omissions}
-    return _Settled(request, replace(complete(inventory, request, None), skipped=skipped, reasons=reasons), shortfall)
+    reading = complete(inventory, request, None, pairing=pairing)
+    return _Settled(request, replace(reading, skipped=skipped, reasons=reasons), shortfall)
 
 
 def _was_guessed(best: _Settled, request: IngestRequest) -> bool:
@@ -186,10 +191,10 @@ def _ways_on(error: SourceError, proposal: Proposal, inventory: Inventory, reque
 
 
 def _options_of(
-    proposals: Iterable[Proposal], inventory: Inventory, request: IngestRequest, using: Collection[str] = ()
+    proposals: Sequence[Proposal], inventory: Inventory, request: IngestRequest, using: Collection[str] = ()
 ) -> Iterator[Option]:
     """The proposals that work, each as its arrays seem to be meant, and the other way. ``using`` are needed URLs."""
-    tried = _thinned(inventory)
+    tried = _thinned(inventory) if proposals else inventory
     for proposal in proposals:
         settled = _settle_somehow(proposal, tried, _without_table(request))
         if settled is None or settled.shortfall:
@@ -231,7 +236,7 @@ def _thinned(inventory: Inventory) -> Inventory:
     """Files that pair have the same number, so they stay together. Each top folder gives one number too."""
     if len(inventory.files) <= _MOST_FILES_TRIED:
         return inventory
-    numbers = [(re.findall("[0-9]+", file.source.name.rpartition(".")[0]) or [""])[-1] for file in inventory.files]
+    numbers = [(_NUMBER.findall(file.source.name.rpartition(".")[0]) or [""])[-1] for file in inventory.files]
     of_top_folders = {
         file.source.name.rpartition("/")[0].partition("/")[0]: n for file, n in zip(inventory.files, numbers)
     }

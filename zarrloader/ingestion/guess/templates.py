@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache
 from typing import ClassVar
 
 from zarrloader.errors import UsageError
@@ -38,14 +38,19 @@ _MOST_CLASSES = 1000
 
 def levels_of(name: str) -> list[str]:
     """Its folders, then its own name without the extension."""
-    *folders, file = without_compression(name).split("/")
-    return [*map(sys.intern, folders), file.rpartition(".")[0] or file]
+    folder, slash, file = without_compression(name).rpartition("/")
+    return [*_folders_in(folder + slash), file.rpartition(".")[0] or file]
+
+
+@lru_cache(1024)
+def _folders_in(prefix: str) -> list[str]:
+    return [sys.intern(folder) for folder in prefix.split("/")[:-1]]
 
 
 def split_word_level(paths: Sequence[list[str]]) -> int | None:
     """The first level in which every path names a split."""
-    for number, level in enumerate(map(set, zip(*paths))):
-        is_folder = number < len(paths[0]) - 1
+    for number in range(min(map(len, paths), default=0)):
+        level, is_folder = {path[number] for path in paths}, number < len(paths[0]) - 1
         if (is_folder and is_split_level(level)) or all(map(_SPLIT_WORD.search, level)):
             return number
     return None
@@ -195,14 +200,18 @@ def _with_words_as(placeholder: str, texts: set[str]) -> str | None:
     return f"{before}{{{placeholder}}}{after}"
 
 
-def _common_start(first: list[str], second: list[str]) -> list[str]:
-    return first if second[: len(first)] == first else list(os.path.commonprefix([first, second]))
+def _common_start(texts: Iterator[list[str]]) -> list[str]:
+    start = next(texts)
+    while start and (other := next(texts, None)) is not None:
+        if other[: len(start)] != start:
+            start = list(os.path.commonprefix([start, other]))
+    return start
 
 
 def _shared_ends(texts: set[str], keeping_numbers: bool) -> tuple[str, str]:
     """What all begin and end with, in whole words. Numbers are usually left out, as the next file may change them."""
-    start = reduce(_common_start, map(_TOKEN.findall, texts))
-    end = reduce(_common_start, (_TOKEN.findall(text)[len(start) :][::-1] for text in texts))
+    start = _common_start(map(_TOKEN.findall, texts))
+    end = _common_start(_TOKEN.findall(text)[len(start) :][::-1] for text in texts)
     if keeping_numbers:
         return "".join(start), "".join(end[::-1])
     return re.sub("[0-9].*", "", "".join(start)), re.sub(".*[0-9]", "", "".join(end[::-1]))

@@ -65,17 +65,18 @@ class FeatureAligner:
         #: The first source without names.
         self._unnamed: str | None = None
 
-    def show(self, extract: Extract, variable: Variable, url: str) -> None:
+    def show(self, extract: Extract, variable: Variable, url: str, segments: int) -> None:
+        """The extract of so many consecutive segments, of which the first is from ``url``."""
         names = variable.features
         if names is None or not has_feature_names(variable, extract.axis):
             self._unnamed = self._unnamed or url
-            self._shown.append(None)
+            self._shown += [None] * segments
             return
         if extract.pick:
             names = tuple(names[column] for column in np.arange(len(names))[extract.pick[0]].tolist())
         if id(names) not in self._known:
             self._known[id(names)] = names, self._panels.setdefault(names, _Panel(names, url))
-        self._shown.append(self._known[id(names)][1])
+        self._shown += [self._known[id(names)][1]] * segments
 
     def align(self, planned: PlannedField, segments: Sequence[Segment]) -> Aligned:
         if not self._panels and not self._fixed:

@@ -15,7 +15,7 @@ from zarrloader.sources.protocol import Contents, Skipped, Variable
 _PRECEDENCE = {"main": 0, "plain": 1, "column": 2, "extra": 3, "hidden": 4}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # never changed, but a frozen one takes four times as long to make
 class Group:
     """All the variables of a file, those of one split where a file holds several, or those that patterns pair."""
 

@@ -78,8 +78,9 @@ class Match(NamedTuple):
 
 def resolve_targets(fields: Mapping[str, str], inventory: Inventory) -> list[Target]:
     """A variable of some name wins over a file of that name."""
-    variables = {variable.name for file in inventory.files for variable in file.contents.variables}
-    variables |= {skipped.name for file in inventory.files for skipped in file.contents.skipped}
+    distinct = {id(contents): contents for _, contents in inventory.files}.values()
+    variables = {variable.name for contents in distinct for variable in contents.variables}
+    variables |= {skipped.name for contents in distinct for skipped in contents.skipped}
     targets = [_resolve(name, where, variables, inventory) for name, where in fields.items()]
     targets = [
         replace(target, optional=True) if where.endswith(OPTIONAL) and where not in variables else target
@@ -154,10 +155,11 @@ def find_matches(targets: Sequence[Target], inventory: Inventory) -> list[list[M
     """For each target, in natural order. What fits several patterns belongs to the most exact of them."""
     patterns = {target.files for target in targets if target.files}
     fitting = {pattern: list(_files_matching(pattern, inventory)) for pattern in patterns}
-    exactness: dict[str, int] = {}
-    for pattern, found in fitting.items():
-        for file, _ in found:
-            exactness[file.source.name] = max(exactness.get(file.source.name, 0), pattern.literal_length)
+    exactness = {
+        each.file.source.name: pattern.literal_length
+        for pattern in sorted(patterns, key=lambda pattern: pattern.literal_length)
+        for each in fitting[pattern]
+    }
 
     matches = []
     for target in targets:
@@ -166,9 +168,22 @@ def find_matches(targets: Sequence[Target], inventory: Inventory) -> list[list[M
             files = [each for each in fitting[target.files] if exactness[each.file.source.name] == exact]
         else:
             files = [_FileMatch(f, (f.source.name,)) for f in inventory.files if f.source.name not in exactness]
-        rivals = [other for other in targets if other.files is target.files and _is_more_exact(other, target)]
-        matches.append([match for each in files for match in _in_file(target, each, rivals)])
+        if isinstance(target.variable, Pattern):
+            rivals = [other for other in targets if other.files is target.files and _is_more_exact(other, target)]
+            matches.append([match for each in files for match in _in_file(target, target.variable, each, rivals)])
+        else:
+            matches.append(list(_one_in_each(target, files)))
     return matches
+
+
+def _one_in_each(target: Target, files: Sequence[_FileMatch]) -> Iterator[Match]:
+    contents, variable = None, None
+    for file, values in files:
+        if file.contents is not contents:  # files mostly share them
+            contents, is_there = file.contents, not target.optional or target.variable is None or _holds(file, target)
+            variable = _only_or_named(file, target) if is_there else None
+        if variable:
+            yield Match(file, variable, values)
 
 
 def _is_more_exact(other: Target, target: Target) -> bool:
@@ -177,12 +192,8 @@ def _is_more_exact(other: Target, target: Target) -> bool:
     return isinstance(other.variable, str) or other.variable.literal_length > target.variable.literal_length
 
 
-def _in_file(target: Target, found: _FileMatch, rivals: Sequence[Target]) -> Iterator[Match]:
-    file, pattern = found.file, target.variable
-    if not isinstance(pattern, Pattern):
-        if not target.optional or pattern is None or _holds(file, target):
-            yield Match(file, _only_or_named(file, target), found.values)
-        return
+def _in_file(target: Target, pattern: Pattern, found: _FileMatch, rivals: Sequence[Target]) -> Iterator[Match]:
+    file = found.file
 
     def values_of(name: str) -> Values | None:
         for rival in rivals:

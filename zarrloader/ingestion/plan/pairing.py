@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
-from zarrloader.ingestion.patterns import SPLIT, Pattern, Values, is_anonymous, match_below
+from zarrloader.ingestion.patterns import SPLIT, Pattern, Values, is_anonymous, match_below, picker
 from zarrloader.ingestion.plan.groups import Group, whole_file
 from zarrloader.ingestion.plan.matches import ANCHOR, FILE, Match, Target, find_matches, resolve_targets
 from zarrloader.sources.file import Source
@@ -161,8 +161,8 @@ def _all_within(keys: Sequence[list[str]], lead: int) -> bool:
 
 
 def _projection(target: Target, keys: list[str]) -> Callable[[Match], Values]:
-    places = [target.keys.index(key) for key in keys]
-    return lambda match: tuple([match.values[place] for place in places])
+    pick = picker([target.keys.index(key) for key in keys])
+    return lambda match: pick(match.values)
 
 
 def _are_distinct(target: Target, matches: list[Match], keys: list[str]) -> bool:
@@ -198,6 +198,7 @@ def _join(
         fields = tuple(targets[each].field for each in lacking)
         return _Orphan(match, by_variable, fields, targets[lacking[0]].spelt_with(values))
 
+    required = [number for number, target in enumerate(targets) if not target.optional]
     rows, orphans = [], []
     for match in matches[lead]:
         row = {}
@@ -207,7 +208,7 @@ def _join(
                 row[number] = table[key]
         if held and match.file.source.url in held:
             continue
-        if lacking := [number for number, target in enumerate(targets) if number not in row and not target.optional]:
+        if len(row) < len(targets) and (lacking := [number for number in required if number not in row]):
             orphans += [orphan(number, each, lacking) for number, each in row.items()]
         else:
             rows.append(row)
@@ -232,22 +233,21 @@ class _GroupMaker:
     def __init__(self, targets: Sequence[Target], lead: int) -> None:
         self._targets = targets
         self._lead = lead
-        self._variables: dict[tuple[int, ...], Mapping[str, Variable]] = {}
-        self._partner_places: dict[tuple[str, ...], Mapping[str, int]] = {}
+        self._shared: dict[Hashable, tuple[Mapping[str, Variable], Mapping[str, int]]] = {}
+        self._partner_places: dict[tuple[int, ...], Mapping[str, int]] = {}
         keys = enumerate(targets[lead].keys)
         self._places = {key: place for place, key in keys if key not in (ANCHOR, FILE) and not is_anonymous(key)}
 
     def __call__(self, row: dict[int, Match]) -> Group:
         lead = row[self._lead]
-        alike = (id(lead.file.contents), *row, *(id(match.variable) for match in row.values()))
-        if alike not in self._variables:
-            self._variables[alike] = self._variables_of(row)
-        others = [(self._targets[number].field, match) for number, match in row.items() if match.file is not lead.file]
-        fields = tuple(name for name, _ in others)
-        places = self._partner_places.setdefault(fields, {name: place for place, name in enumerate(fields)})
-        partners = _ByPlace(places, tuple(match.file.source for _, match in others))
-        placeholders = _ByPlace(self._places, lead.values)
-        return Group(*lead.file, self._variables[alike], partners=partners, placeholders=placeholders)
+        others = {number: match.file.source for number, match in row.items() if match.file is not lead.file}
+        alike = (id(lead.file.contents), tuple(others), *row, *[id(match.variable) for match in row.values()])
+        if alike not in self._shared:
+            places = {self._targets[number].field: place for place, number in enumerate(others)}
+            self._shared[alike] = self._variables_of(row), self._partner_places.setdefault(tuple(others), places)
+        variables, partner_places = self._shared[alike]
+        partners = _ByPlace(partner_places, tuple(others.values()))
+        return Group(*lead.file, variables, None, partners, _ByPlace(self._places, lead.values))
 
     def _variables_of(self, row: dict[int, Match]) -> dict[str, Variable]:
         targets, file = self._targets, row[self._lead].file
@@ -264,7 +264,7 @@ class _GroupMaker:
         return variables
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class _ByPlace(Mapping[str, Any]):
     """A tuple under names that many share. It takes half the memory of a dict."""
 
@@ -273,6 +273,9 @@ class _ByPlace(Mapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         return self.held[self.places[name]]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.places
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.places)

@@ -154,7 +154,7 @@ def _annotated(
                 **extracts,
                 **{name: Extract(inline(values[start:stop]), 0) for name, values in of_rows.items()},
             }
-        annotated.append(segment._replace(constants=constants, extracts=extracts))
+        annotated.append(Segment(segment.source, segment.rows, extracts, constants, segment.first_row))
         start = stop
     return annotated
 

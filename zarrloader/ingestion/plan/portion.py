@@ -11,8 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrloader.arrays import TEXT, power_of_two
+from zarrloader.errors import ZarrloaderError
 from zarrloader.ingestion.plan.plan import PlannedField
 from zarrloader.ingestion.plan.segments import Extract, Segment
+from zarrloader.ingestion.plan.small_files import alike_runs, read_joined
 from zarrloader.media import examined
 from zarrloader.media.masks import require_aligned
 from zarrloader.media.refusals import Undecodable
@@ -61,7 +63,7 @@ class SourcePortion:
     only_a_sample: bool = False
 
     def slabs(self) -> Generator[Slab, None, None]:
-        full = min(SLAB_BYTES, self.memory * SLAB_SHARE) / 2
+        full = self._slab_bytes / 2
         held: list[Slab] = []
         size = 0
         with closing(self._small_slabs()) as small_slabs:
@@ -75,9 +77,37 @@ class SourcePortion:
             yield join_slabs(held)
 
     def _small_slabs(self) -> Generator[Slab, None, None]:
+        first, row_bytes = 0, sum(field.stored.row_bytes for field in self.fields)
+        runs = alike_runs(self.segments, self._slab_bytes, row_bytes)
+        for are_joined, alike in groupby(runs, lambda run: len(run) > 1):
+            for run in alike if are_joined else [[segment for (segment,) in alike]]:
+                if are_joined and (slab := self._read_joined(run, first)):
+                    yield slab
+                else:
+                    yield from self._read_in_turn(run, first)
+                first += sum(segment.rows for segment in run)
+
+    def _read_joined(self, run: list[Segment], first: int) -> Slab | None:
+        """None if anything is amiss. Reading the files in turn then says what, and in which."""
+        slab = {}
+        try:
+            for field in self.fields:
+                if field.name in run[0].extracts:
+                    values = _converted(field.planned, as_rows(read_joined(run, field.name)), "")
+                    if isinstance(values, Ragged):
+                        values = examined(values, field.planned.spec.content, field.planned.spec.content_is_asked)
+                    slab[field.name] = field.stored.layout.adopt(values)
+                else:
+                    slab[field.name] = _make_joined_rows(field, run)
+            self._check_masks(slab, run[0], 0)
+        except (ZarrloaderError, OSError, ValueError):
+            return None
+        return {name: values[max(0, self.start - first) : self.stop - first] for name, values in slab.items()}
+
+    def _read_in_turn(self, segments: list[Segment], first: int) -> Generator[Slab, None, None]:
         """Slabs that never span two segments, so of a single row where each file is a sample."""
-        visits = [list(run) for _, run in groupby(self.segments, lambda segment: segment.sources)]
-        first, ahead = 0, self._fetched_ahead
+        visits = [list(run) for _, run in groupby(segments, lambda segment: segment.sources)]
+        ahead = self._fetched_ahead
         with closing(parallel_map(self._open, visits, ahead, ahead)) as opened:
             for visit, (files, cleanup) in zip(visits, opened):
                 with cleanup:
@@ -109,7 +139,7 @@ class SourcePortion:
             self._check_masks(slab, segment, start)
             if uneven and most > 1:
                 row_bytes = sum(slab[name].nbytes for name in uneven) / (end - start)
-                fitting = power_of_two(min(SLAB_BYTES, self.memory * SLAB_SHARE) / row_bytes)
+                fitting = power_of_two(self._slab_bytes / row_bytes)
                 step = min(most, MOST_UNEVEN_ROWS, _UNEVEN_GROWTH * step, fitting)
             yield slab
             start = end
@@ -126,6 +156,10 @@ class SourcePortion:
         row_bytes = max(sum(_array_row_bytes(segment)), sum(field.stored.row_bytes for field in self.fields))
         wanted = max(_USUAL_CHUNK_SAMPLES, SLAB_BYTES / row_bytes)
         return power_of_two(min(wanted, self.memory * SLAB_SHARE / row_bytes))
+
+    @property
+    def _slab_bytes(self) -> float:
+        return min(SLAB_BYTES, self.memory * SLAB_SHARE)
 
     @property
     def _fetched_ahead(self) -> int:
@@ -169,6 +203,26 @@ def _make_rows(field: Wanted, segment: Segment, start: int, stop: int) -> Rows:
     return field.stored.layout.adopt(as_rows(values))
 
 
+def _make_joined_rows(field: Wanted, run: list[Segment]) -> Rows:
+    spec, rows = field.planned.spec, run[0].rows
+    if spec.name == SOURCE_ROW:
+        return Dense(np.add.outer([segment.first_row for segment in run], np.arange(rows, dtype=np.int64)).reshape(-1))
+    values = np.empty((len(run), *spec.shape), spec.dtype)
+    for number, segment in enumerate(run):
+        if (value := segment.constants.get(spec.name)) is None:
+            return concatenate([_make_rows(field, segment, 0, rows) for segment in run])
+        values[number] = value
+    return field.stored.layout.adopt(as_rows(values.repeat(rows, axis=0)))
+
+
+def _converted(planned: PlannedField, rows: Rows, url: str) -> Rows:
+    spec = planned.spec
+    rows = as_ragged(rows, len(spec.shape)) if spec.is_ragged else rows.reshaped(spec.shape)
+    if rows.dtype == spec.dtype:
+        return rows
+    return rows.converted(lambda values: planned.cast.apply(values, spec.dtype, f"{url}: in {planned.comes_from}"))
+
+
 class _FieldReader:
     """One field's rows of one segment, in the field's shape, type and layout."""
 
@@ -186,12 +240,7 @@ class _FieldReader:
         return concatenate(parts)
 
     def _converted(self, rows: Rows, first_row: int) -> Rows:
-        planned = self._field.planned
-        shape = planned.spec.shape
-        rows = as_ragged(rows, len(shape)) if planned.spec.is_ragged else rows.reshaped(shape)
-        if rows.dtype != planned.spec.dtype:
-            where = f"{self._file.source.url}: in {planned.comes_from}"
-            rows = rows.converted(lambda values: planned.cast.apply(values, planned.spec.dtype, where))
+        rows = _converted(self._field.planned, rows, self._file.source.url)
         if isinstance(rows, Ragged):
             rows = self._examined(rows, first_row)
         return self._field.stored.layout.adopt(rows)

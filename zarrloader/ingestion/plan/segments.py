@@ -53,7 +53,7 @@ class Extract(NamedTuple):
             return lambda start, stop: only if stop - start == 1 else only[np.zeros(stop - start, np.int64)]
         if self.axis is None:
             whole = file.shared((self.data, None), lambda: read_whole(file, self.data))
-            return _repeating(_picked_dense(whole[None], self.pick))
+            return _repeating(picked_dense(whole[None], self.pick))
         read = shared_reader(file, self.data, self.axis)
         if not self.pick:
             return read
@@ -71,17 +71,17 @@ def _picked(samples: Samples, pick: Pick) -> Samples:
     if isinstance(samples, Csr):
         return samples.columns(np.atleast_1d(np.arange(samples.width)[pick[0]]))
     assert not isinstance(samples, Ragged)
-    return _picked_dense(samples, pick)
+    return picked_dense(samples, pick)
 
 
-def _picked_dense(samples: Array, pick: Pick) -> Array:
+def picked_dense(samples: Array, pick: Pick) -> Array:
     # One axis at a time, because NumPy would pair up two lists.
     for axis in reversed(range(len(pick))):
         samples = samples[(WHOLE,) * (axis + 1) + (pick[axis],)]
     return samples
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Constants(Mapping[str, Any]):
     """One segment's, looked up in columns that all share. A dict for each would take five times the memory."""
 
@@ -124,5 +124,5 @@ class Segment(NamedTuple):
     @property
     def sources(self) -> list[Source]:
         """Its own source, then its partners, each once."""
-        partners = [extract.partner for extract in self.extracts.values() if extract.partner]
-        return [self.source, *dict.fromkeys(partners)]
+        partners = {each.partner.name: each.partner for each in self.extracts.values() if each.partner}
+        return [self.source, *partners.values()]

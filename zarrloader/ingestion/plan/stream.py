@@ -9,16 +9,26 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from xxhash import xxh3_128_digest
 
-from zarrloader.arrays import offsets_of
+from zarrloader.arrays import Array, offsets_of
 from zarrloader.ingestion.discover import headers
 from zarrloader.ingestion.plan.plan import Plan
 from zarrloader.ingestion.plan.portion import SourcePortion, Wanted
 from zarrloader.ingestion.plan.segments import Extract, Segment
+from zarrloader.ingestion.plan.small_files import alike_runs
 from zarrloader.order.keys import derive
 from zarrloader.sources.protocol import Access
 from zarrloader.writing.crew import PROCESS_START_SECONDS, lives_in_this_process
-from zarrloader.writing.stream import SAMPLING_MEMORY, SeekableStream, Slab, StoredField, Workload, join_slabs
+from zarrloader.writing.stream import (
+    SAMPLING_MEMORY,
+    SLAB_BYTES,
+    SeekableStream,
+    Slab,
+    StoredField,
+    Workload,
+    join_slabs,
+)
 
 #: A sample runs on through at most this many files, where each holds only a row or two.
 _MOST_SAMPLED_FILES = 32
@@ -28,6 +38,8 @@ _CHEAP_FILE_BYTES = 32 << 20
 _SEGMENTS_FOR_ROW_SIZE, _SEGMENTS_FOR_LOCKS = 100, 2000
 #: Decoded bytes that one core reads through h5py in a second, as measured on a gzipped loom.
 _LOCKED_BYTES_A_SECOND = 600 << 20
+#: Of the interpreter's work for a file, what is left where it is read together with others.
+_JOINED_SHARE = 0.1
 #: A column whose rows are less than this share of the largest one's costs little to decode again.
 _NEGLIGIBLE_SHARE = 1 / 64
 
@@ -63,9 +75,10 @@ class PlannedRows(SeekableStream):
             for extract in segment.extracts.values()
             if extract.data.serial
         )
-        for_bytes = locked_bytes / _LOCKED_BYTES_A_SECOND * len(self._segments) / len(first)
-        for_files = 0 if remote else len(self._segments) / headers.MANY_FILES * PROCESS_START_SECONDS
-        return for_bytes + for_files
+        for_bytes = locked_bytes / _LOCKED_BYTES_A_SECOND
+        files = sum(1 if alike == 1 else _JOINED_SHARE * alike for alike in map(len, alike_runs(first, SLAB_BYTES, 0)))
+        for_files = 0 if remote else files / headers.MANY_FILES * PROCESS_START_SECONDS
+        return (for_bytes + for_files) * len(self._segments) / len(first)
 
     @property
     def shuffle_barriers(self) -> list[int]:
@@ -84,11 +97,12 @@ class PlannedRows(SeekableStream):
 
     def fingerprint(self, start: int, stop: int) -> str:
         covering = self._covering(start, stop)
-        digest = hashlib.sha256()
-        for segment in self._segments[covering]:
-            sources = [(source.url, source.stamp, source.version) for source in segment.sources]
-            digest.update(json.dumps([sources, segment.rows, dict(segment.constants)], default=str).encode())
+        digest = hashlib.sha256(self._segment_digests[covering].tobytes())
         return derive(self._how_read, int(self.offsets[covering.start]), digest.hexdigest())
+
+    @cached_property
+    def _segment_digests(self) -> Array:
+        return np.fromiter(map(_digest, self._segments), "V16", len(self._segments))
 
     def seek_cost(self, row: int) -> int:
         number = self._segment_at(row)
@@ -131,6 +145,12 @@ class PlannedRows(SeekableStream):
 
     def _covering(self, start: int, stop: int) -> slice:
         return slice(self._segment_at(start), int(np.searchsorted(self.offsets, stop)))
+
+
+def _digest(segment: Segment) -> bytes:
+    parts = [f"{segment.rows}", *[f"{source.url}\0{source.stamp}\0{source.version}" for source in segment.sources]]
+    parts += [f"{name}\0{segment.constants[name]!s}" for name in segment.constants]
+    return xxh3_128_digest("\0".join(parts).encode(errors="surrogatepass"))
 
 
 def _row_bytes(segment: Segment) -> float:

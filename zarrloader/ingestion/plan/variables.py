@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from zarrloader.ingestion.plan.agreement import agree_on_field
@@ -82,24 +83,27 @@ def _about_sizes(reading: Reading, agreed: Sequence[PlannedField]) -> Iterator[s
 
 def _make_segments(reading: Reading, collectors: Mapping[str, _FieldCollector]) -> list[Segment]:
     segments: list[Segment] = []
-    for group, cohort in reading.groups:
-        extracts: Any = {}
+    # Files mostly share their variables, and then also their extracts.
+    for (cohort, _), alike in groupby(reading.groups, lambda pair: (pair[1], id(pair[0].variables))):
+        groups = [group for group, _ in alike]
+        shared, found = {}, []
         for key, choice in cohort.choices.items():
-            collector, selected = collectors[key], choice.select(group)
-            partner = group.partners.get(key) if group.partners else None
-            extract = Extract(selected.variable.data, choice.axis, selected.sample_pick(choice.axis), partner)
+            collector, selected = collectors[key], choice.select(groups[0])
+            extract = Extract(selected.variable.data, choice.axis, selected.sample_pick(choice.axis))
             if collector.aligner:
-                collector.aligner.show(extract, selected.variable, group.source_of(key).url)
+                collector.aligner.show(extract, selected.variable, groups[0].source_of(key).url, len(groups))
             if selected.variable.categories is not None:
                 collector.declared_categories.add(selected.variable.categories)
-            earlier = segments[-1].extracts.get(collector.planned.name) if segments else None
-            extracts[collector.planned.name] = earlier if earlier == extract else extract
-        same_source = bool(segments) and segments[-1].source is group.source
-        first_row = segments[-1].first_row + segments[-1].rows if same_source else 0
-        constants = {SPLIT: group.split} if group.split else _NO_CONSTANTS
-        if segments and extracts == segments[-1].extracts:  # files that share their contents
-            extracts = segments[-1].extracts
-        segments.append(Segment(group.source, cohort.rows, extracts, constants, first_row))
+            shared[collector.planned.name] = extract
+            found.append((key, collector.planned.name, extract[:3]))
+        for group in groups:
+            extracts = shared
+            if partners := group.partners:
+                extracts = shared | {name: Extract(*how, partners[key]) for key, name, how in found if key in partners}
+            same_source = bool(segments) and segments[-1].source is group.source
+            first_row = segments[-1].first_row + segments[-1].rows if same_source else 0
+            constants = {SPLIT: group.split} if group.split else _NO_CONSTANTS
+            segments.append(Segment(group.source, cohort.rows, extracts, constants, first_row))
     return segments
 
 

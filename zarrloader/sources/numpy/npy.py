@@ -18,7 +18,7 @@ from zarrloader.sources.extent import Extent
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.file_object import FileObject
 from zarrloader.sources.numpy.pickled import Pickled
-from zarrloader.sources.protocol import MOST_AXES, MOST_ELEMENTS, Contents, Format, Skipped, Variable
+from zarrloader.sources.protocol import HEAD_BYTES, MOST_AXES, MOST_ELEMENTS, Contents, Format, Skipped, Variable
 
 _MAGIC = b"\x93NUMPY"
 _VERSIONS = (1, 2, 3)
@@ -124,7 +124,8 @@ def _read_header(file: OpenSource) -> Contents:
     if other := _other_reading(arrays, period):
         variables += other.variables
         notices.append(other.notice)
-    return Contents("npy", variables, skipped, notices)
+    is_short = len(arrays) == 1 and not skipped and arrays[0].offset <= HEAD_BYTES
+    return Contents("npy", variables, skipped, notices, header=file.bytes(0, arrays[0].offset) if is_short else b"")
 
 
 def _read_arrays(file: OpenSource) -> tuple[list[Stored], list[Skipped]]:

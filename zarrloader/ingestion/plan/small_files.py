@@ -1,0 +1,64 @@
+"""Read the arrays of many small files as one array, so that a file costs little more than its system calls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.errors import ChangedSource
+from zarrloader.ingestion.plan.segments import Segment, picked_dense
+from zarrloader.sources.dense import Stored
+from zarrloader.storage.parallel import stop_if_abandoned
+
+#: A run has room for at least this many segments. For larger ones, the work for each file does not matter.
+_LEAST_IN_A_RUN = 8
+
+
+def joinable_bytes(segment: Segment) -> int | None:
+    """The size of its arrays, if all are bare values in local files."""
+    size = 0
+    for data, _, _, partner in segment.extracts.values():
+        source = partner or segment.source
+        if type(data) is not Stored or not data.is_bare or source.layers or source.storage.remote:
+            return None
+        size += data.nbytes
+    return size or None
+
+
+def alike_runs(segments: Sequence[Segment], most_bytes: float, row_bytes: float) -> Iterator[list[Segment]]:
+    """Consecutive segments that can be read as one. Any other is a run by itself. ``row_bytes`` is as stored."""
+    run: list[Segment] = []
+    room, layout = 0.0, None
+    for segment in segments:
+        own = segment.rows, [(name, *extract[:3]) for name, extract in segment.extracts.items()]
+        if len(run) < room and own == layout and not any(source.layers for source in segment.sources):
+            run.append(segment)
+            continue
+        if run:
+            yield run
+        size = joinable_bytes(segment)
+        room = most_bytes // max(size, segment.rows * row_bytes) if size else 0
+        run, layout, room = [segment], own, room if room >= _LEAST_IN_A_RUN else 0
+    if run:
+        yield run
+
+
+def read_joined(run: Sequence[Segment], field: str) -> Array:
+    """A field's samples in a run of segments."""
+    data, axis, pick, _ = run[0].extracts[field]
+    assert isinstance(data, Stored)
+    start, raw = data.extent.offset + data.offset, np.empty((len(run), data.nbytes), np.uint8)
+    for segment, row in zip(run, raw):
+        stop_if_abandoned()
+        source = segment.source_of(field)
+        with source.open() as file:
+            if file.read_into(start, [row.data]) != len(row):
+                raise ChangedSource(source.url)
+    arrays = data.from_bytes(raw)
+    if axis is None:
+        samples = picked_dense(arrays, pick)
+        return samples if run[0].rows == 1 else samples.repeat(run[0].rows, axis=0)
+    samples = np.moveaxis(arrays.reshape(len(run), *(data.shape or (1,))), axis + 1, 1)
+    return picked_dense(samples.reshape(-1, *samples.shape[2:]), pick)
