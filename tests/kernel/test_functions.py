@@ -179,6 +179,32 @@ def test_columns_become_rows(kernel, dtype, shape):
 
 
 @both
+@given(
+    st.integers(0, 70), st.integers(0, 70), st.sampled_from(["?", "f2", "i4", "f8", "c16"]), st.sampled_from("CF"),
+    st.sampled_from([0, 0.01, 0.3, 1]), st.integers(0, 2),
+)  # fmt: skip
+def test_dense_rows_become_sparse_ones(kernel, rows, width, dtype, order, density, cut):
+    rng = np.random.default_rng(rows)
+    dense = ((rng.random((rows, width)) < density) * rng.integers(1, 99, (rows, width))).astype(dtype, order)[cut:]
+    values, columns, offsets = kernel.sparsify(dense)
+    assert values.tobytes() == dense[dense != 0].tobytes()
+    assert columns.tolist() == np.nonzero(dense)[1].tolist()
+    assert offsets.tolist() == [0, *np.count_nonzero(dense, axis=1).cumsum()]
+
+
+@both
+def test_a_negative_zero_is_a_value(kernel):
+    assert kernel.sparsify(np.array([[0.0, -0.0]]))[1].tolist() == [1]
+
+
+@pytest.mark.parametrize(("marks", "values", "rows"), [(2, 6, 2), (1, 5, 2), (1, 7, 2), (1, 6, 4), (1, 6, 0)])
+def test_sparse_rows_of_another_size_are_refused(marks, values, rows):
+    targets = np.empty(values), np.empty(values, np.int32), np.empty(rows + 1, np.int64)
+    with pytest.raises(ValueError, match=r"wrong length|do not match"):
+        compiled.native.sparsify(np.ones(6), np.full(marks, 255, np.uint8), 8, False, *targets)
+
+
+@both
 @given(st.lists(st.lists(st.integers(1, 999), max_size=6), min_size=1, max_size=8), st.sampled_from(["u2", "f8"]))
 def test_ragged_rows_are_followed_by_zeros(kernel, rows, dtype):
     counts = np.array([len(row) for row in rows])

@@ -34,3 +34,4 @@ mix_lanes = _chosen.mix_lanes
 pad_rows = _chosen.pad_rows
 resize = _chosen.resize
 sort_with_places = _chosen.sort_with_places
+sparsify = _chosen.sparsify

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numcodecs import blosc
 
-from zarrloader.arrays import Array, aligned, as_bytes
+from zarrloader.arrays import Array, aligned, as_bytes, nonzero_bits
 from zarrloader.kernel import plain
 from zarrloader.kernel.plan import LENGTH, Crew, Job, Outcome
 
@@ -108,6 +108,19 @@ def expand(values: Array, columns: Array, offsets: Array, out: Array) -> None:
     columns = np.ascontiguousarray(columns, np.int32)
     if not native.expand(as_bytes(values), columns, _int64(offsets), out.itemsize, out.shape[1], as_bytes(out)):
         raise IndexError("A sparse row names a column or a value that does not exist.")
+
+
+def sparsify(dense: Array) -> tuple[Array, Array, Array]:
+    if not dense.size:
+        return plain.sparsify(dense)
+    by_column = dense.strides[0] < dense.strides[1]
+    in_memory_order = np.ascontiguousarray(dense.T if by_column else dense)
+    kept = nonzero_bits(in_memory_order)
+    count = np.count_nonzero(kept)
+    values, columns = np.empty(count, dense.dtype), np.empty(count, np.int32)
+    offsets, marks = np.empty(len(dense) + 1, np.int64), np.packbits(kept, bitorder="little")
+    native.sparsify(as_bytes(in_memory_order), marks, dense.itemsize, by_column, as_bytes(values), columns, offsets)
+    return values, columns, offsets
 
 
 def marked_places(columns: Array, marks: Array) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 from google_crc32c import value as crc32c
 from numcodecs import blosc
 
-from zarrloader.arrays import Array, as_bytes, distinct, expand_ranges, offsets_of, spans
+from zarrloader.arrays import Array, as_bytes, distinct, expand_ranges, nonzero_bits, offsets_of, spans
 from zarrloader.kernel.plan import CHECKSUM_BYTES, NUMBER, Crew, Job, Outcome, Status, Widening
 
 BLOSC_STORED_SIZE_AT = 12
@@ -147,6 +147,17 @@ def expand(values: Array, columns: Array, offsets: Array, out: Array) -> None:
         as_bytes(out[start:stop]).fill(0)  # only for bytes does NumPy use memset
         row_of = np.repeat(np.arange(start, stop), np.diff(offsets[start : stop + 1]))
         out[row_of, columns[own]] = values[own]
+
+
+def sparsify(dense: Array) -> tuple[Array, Array, Array]:
+    """The values, columns and offsets that ``expand`` takes, of those values in which any bit is set."""
+    rows, width = dense.shape
+    dense = np.ascontiguousarray(dense)
+    found = np.flatnonzero(nonzero_bits(dense))
+    starts = np.arange(rows + 1) * width
+    offsets = np.searchsorted(found, starts)
+    columns = found - np.repeat(starts[:-1], np.diff(offsets))
+    return dense.reshape(-1).take(found), columns.astype(np.int32), offsets
 
 
 def marked_places(columns: Array, marks: Array) -> Array:

@@ -29,16 +29,7 @@ class Csr(Rows):
 
     @classmethod
     def from_dense(cls, dense: Array) -> Csr:
-        rows, width = dense.shape
-        if dense.strides[0] < dense.strides[1]:
-            # Finding the values in memory order and transposing only those is much cheaper.
-            return cls.from_dense(dense.T).transposed()
-        found = np.flatnonzero(nonzero_bits(dense))
-        starts = np.arange(rows + 1) * width
-        indptr = np.searchsorted(found, starts)
-        data = np.ascontiguousarray(dense).reshape(-1).take(found)
-        found -= np.repeat(starts[:-1], np.diff(indptr))
-        return cls(data, found.astype(np.int32), indptr, width)
+        return cls(*kernel.sparsify(dense), dense.shape[1])
 
     def __len__(self) -> int:
         return len(self.indptr) - 1

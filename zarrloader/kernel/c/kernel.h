@@ -183,6 +183,28 @@ typedef struct {
 /* Both have the same 1 to 4 channels, and at least one pixel. False if there is no memory. */
 bool resize(Picture from, Picture to);
 
+/* sparse.c */
+
+/* A matrix, row after row or column after column, with a bit for each value that says whether it is kept. */
+typedef struct {
+    const uint8_t *values;
+    const uint8_t *marks;
+    int64_t count;
+    int64_t value_bytes;
+    bool by_column;
+} MarkedValues;
+
+typedef struct {
+    uint8_t *values;
+    int32_t *columns;
+    int64_t value_count;
+    int64_t *offsets;
+    int64_t rows;
+} SparseTarget;
+
+/* The rows must divide the count. False unless exactly `value_count` values are marked. */
+bool sparsify(const MarkedValues *dense, const SparseTarget *sparse);
+
 /* sorting.c */
 
 /* The values in ascending order, and where each was. False if a value and a position do not fit 64 bits. */

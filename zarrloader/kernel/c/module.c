@@ -205,6 +205,35 @@ static PyObject *py_expand(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return repay(loans, PyBool_FromLong(in_bounds));
 }
 
+static PyObject *py_sparsify(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *given, *marks, *values, *columns, *offsets;
+    long long size;
+    int by_column;
+    if (!PyArg_ParseTuple(arguments, "OOLpOOO", &given, &marks, &size, &by_column, &values, &columns, &offsets) ||
+        !require(size > 0, "impossible values")) {
+        return NULL;
+    }
+    Loan *loans = NULL;
+    Memory matrix, out;
+    if (!borrow(&loans, given, PyBUF_SIMPLE, &matrix) || !borrow(&loans, values, PyBUF_WRITABLE, &out)) {
+        return repay(loans, NULL);
+    }
+    MarkedValues dense = {matrix.bytes, NULL, matrix.size / size, size, by_column};
+    SparseTarget sparse = {.values = out.bytes, .value_count = out.size / size};
+    int64_t mark_bytes = (dense.count + 7) / 8, offset_count = -1;
+    bool parsed = borrow_items(&loans, marks, PyBUF_SIMPLE, 1, &mark_bytes, &dense.marks) &&
+                  borrow_items(&loans, columns, PyBUF_WRITABLE, 4, &sparse.value_count, &sparse.columns) &&
+                  write_numbers(&loans, offsets, &offset_count, &sparse.offsets);
+    sparse.rows = offset_count - 1;
+    bool is_matrix = sparse.rows > 0 && dense.count % sparse.rows == 0 && dense.count / sparse.rows <= INT32_MAX;
+    if (!parsed || !require(is_matrix, "the offsets do not match the rows")) return repay(loans, NULL);
+    bool counted_rightly;
+    Py_BEGIN_ALLOW_THREADS
+    counted_rightly = sparsify(&dense, &sparse);
+    Py_END_ALLOW_THREADS
+    return repay(loans, require(counted_rightly, "the marks do not match the values") ? Py_NewRef(Py_None) : NULL);
+}
+
 static PyObject *py_marked_places(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *columns_object, *marks_object, *out_object;
     long long size;
@@ -356,6 +385,7 @@ static PyObject *py_mix_lanes(PyObject *Py_UNUSED(module), PyObject *arguments) 
 static PyMethodDef functions[] = {
     {"run", py_run, METH_VARARGS, NULL},
     {"expand", py_expand, METH_VARARGS, NULL},
+    {"sparsify", py_sparsify, METH_VARARGS, NULL},
     {"marked_places", py_marked_places, METH_VARARGS, NULL},
     {"interleave", py_interleave, METH_VARARGS, NULL},
     {"pad_rows", py_pad_rows, METH_VARARGS, NULL},

@@ -11,7 +11,7 @@ import deflate
 import h5py
 import numpy as np
 
-from zarrloader.arrays import Array, DType
+from zarrloader.arrays import Array, DType, as_bytes
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.hdf5.handles import open_root
 from zarrloader.sources.hdf5_signature import SIGNATURE
@@ -129,9 +129,14 @@ class ChunkDecoder:
     def read(self, box: Box) -> Array:
         """A box whose corner is a chunk's."""
         starts = [range(part.start, part.stop, step) for part, step in zip(box, self._shape)]
-        chunks = [self._decode(corner) for corner in itertools.product(*starts)]
-        data = chunks[0] if len(chunks) == 1 else b"".join(chunks)
-        grid = [len(along_axis) for along_axis in starts]
+        grid, corners = [len(along_axis) for along_axis in starts], list(itertools.product(*starts))
+        if len(corners) == 1:
+            data = self._decode(corners[0])
+        else:
+            # Each chunk is copied while it is in the processor's cache, and the next one takes its memory.
+            data, size = np.empty(len(corners) * self._size, np.uint8).data, self._size
+            for at, corner in zip(itertools.count(0, size), corners):
+                data[at : at + size] = self._decode(corner)
         values = np.frombuffer(data, self._stored).reshape(*grid, *self._shape)
         # Put each axis of the grid before the same axis of a chunk, and merge the two.
         rank = len(grid)
@@ -161,4 +166,4 @@ class ChunkDecoder:
         from numcodecs import Shuffle
 
         width = self._stored.itemsize
-        return Shuffle(width).decode(data) if width > 1 else data
+        return as_bytes(Shuffle(width).decode(data)) if width > 1 else data
