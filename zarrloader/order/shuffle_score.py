@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -24,10 +25,11 @@ def shuffled_distance(sizes: Array, batch_size: int) -> float:
 
     This is the hypergeometric distribution's mean absolute deviation, in closed form.
     """
-    from scipy.special import gammaln
+    # SciPy has this, and takes a fifth of a second to import.
+    log_factorial = np.vectorize(lambda n: math.lgamma(n + 1) if n >= 0 else math.inf, [np.float64])
 
     def log_choose(n: Array | float, k: Array | float) -> Array:
-        return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
+        return log_factorial(n) - log_factorial(k) - log_factorial(n - k)
 
     total = float(sizes.sum())
     size = sizes[sizes > 0].astype(np.float64)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import pyarrow as pa
@@ -18,7 +19,8 @@ from zarrloader.tables import typed
 from zarrloader.tables.table import Block, Table, TableOptions
 from zarrloader.tables.typed import Typed
 
-_BATCH_BYTES = 4 << 20
+#: Each column of a batch costs some calls, so a wide table needs large batches. A glance needs only a few rows.
+_BATCH_BYTES, _GLANCE_BYTES = 16 << 20, 1 << 20
 #: A dictionary makes long texts and lists look short, so few rows of them are read at a time.
 _MOST_ROWS, _MOST_UNSEEN_ROWS = 1 << 16, 1 << 11
 #: Each column is read through a buffer. Without one, a whole row group would be in memory.
@@ -35,7 +37,9 @@ class Parquet(Table):
         types = typed.leaf_types(reader.schema_arrow)
         self._outermost = {name: outer for name, (outer, _) in types.items()}
         self.rows = self._firsts[-1]
-        self.columns = {name: typed.survey(pa.nulls(0, kind)) for name, (_, kind) in types.items()}
+        self.columns = {}
+        for kind, names in groupby(types, lambda name: types[name][1]):  # wide tables have long runs of one type
+            self.columns |= dict.fromkeys(names, typed.survey(pa.nulls(0, kind)))
         self.indexes = typed.index_columns(reader.schema_arrow)
 
     def restart(self, row: int) -> int:
@@ -54,7 +58,8 @@ class Parquet(Table):
 
     def batches(self, file: OpenSource, row: int, names: Iterable[str], row_bytes: float, most: int) -> Iterator[Any]:
         outermost = list(dict.fromkeys(self._outermost[name] for name in names))
-        size = min(_BATCH_BYTES, file.budget // 2) / max(1, row_bytes, self._stored_row_bytes)
+        batch_bytes = _GLANCE_BYTES if file.glance else min(_BATCH_BYTES, file.budget // 2)
+        size = batch_bytes / max(1, row_bytes, self._stored_row_bytes)
         reader = _open(file, len(outermost))
         # One row group at a time, because a reader keeps the buffers of all that it is given.
         for group in range(bisect_right(self._firsts, row) - 1, len(self._firsts) - 1):

@@ -81,7 +81,9 @@ class UnitWriter:
         if self.hasher is None or not len(firsts := np.flatnonzero(slab[SOURCE_ROW].to_dense() == 0)):
             return ()
         if len(firsts) < slab_rows(slab):
-            slab = {name: rows[firsts] for name, rows in slab.items()}
+            # Other picks of sparse rows need SciPy, which each worker process would have to import.
+            pick = slice(firsts[0], firsts[0] + 1) if len(firsts) == 1 else firsts
+            slab = {name: rows[pick] for name, rows in slab.items()}
         return zip(slab[SOURCE_FILE].to_dense().tolist(), self.hasher.hashes(slab).tolist())
 
 

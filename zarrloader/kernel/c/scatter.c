@@ -264,8 +264,12 @@ static inline void interleave_tiles(
         for (int64_t column = 0; column < width; column++) {
             const uint8_t *from = columns[column];
             uint8_t *to = out + column * size;
-            __builtin_prefetch(from + smaller(rows, stop + tile) * size);
-            __builtin_prefetch(from + smaller(rows, stop + tile / 2) * size);
+            /* The processor cannot follow so many columns, so each asks for its share of the next tile. */
+            const int64_t share = (smaller(rows, stop + tile) - stop) * size;
+            for (int64_t byte = 0; byte < share; byte += LINE) {
+                __builtin_prefetch(from + stop * size + byte);
+                __builtin_prefetch(out + stop * row_bytes + column * share + byte, 1);
+            }
             for (int64_t row = start; row < stop; row++) memcpy(to + row * row_bytes, from + row * size, size);
         }
     }
