@@ -9,7 +9,18 @@ from statistics import median
 import numpy as np
 
 from benchmarks import data
-from benchmarks.measure import MB, import_late_modules, in_child, read_through, size_of, table, timed, tree_peak
+from benchmarks.measure import (
+    MB,
+    back_memory,
+    import_late_modules,
+    in_child,
+    read_through,
+    reset_peak,
+    size_of,
+    table,
+    timed,
+    tree_peak,
+)
 
 
 def ours(source, target, options):
@@ -18,6 +29,8 @@ def ours(source, target, options):
     import_late_modules()
     shutil.rmtree(target, ignore_errors=True)
     os.sync()
+    back_memory(2 << 30)  # for the store's pages in the cache
+    reset_peak()
     with tree_peak() as peak:
         seconds = timed(lambda: zl.ingest(source, target, **options))
     return seconds, peak[0]
@@ -105,7 +118,7 @@ def run(work, repeats, report):
     cases = [
         ("records", "2GB", "assigning to zarr-python", lambda source: in_child(zarr_python, source, target), 3),
         ("classes", "1GB", "an h5py loop that only reads", lambda source: in_child(h5py_files, source), 1),
-        ("cells", "1GB", "an h5py slab-to-CSR loop", lambda source: in_child(h5py_slabs, source), 2.5),
+        ("cells", "1GB", "an h5py slab-to-CSR loop", lambda source: in_child(h5py_slabs, source), 4),
         ("table", "2GB", None, None, None),
         ("frames", "2GB", None, None, None),
         ("frames-deflated", "2GB", None, None, None),

@@ -3,6 +3,8 @@
 import os
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -10,6 +12,7 @@ import numpy as np
 
 from benchmarks.measure import (
     MB,
+    back_memory,
     files_in,
     import_late_modules,
     in_child,
@@ -22,6 +25,7 @@ from benchmarks.measure import (
 
 FIELDS = {"fields": {"x": "*", "label": "label"}}
 BATCH = 256
+TILE_ROWS = 1024
 WRITE_MEMORY = 256 * MB
 
 
@@ -30,24 +34,20 @@ def convert(source, target, ending):
     import pyarrow as pa
     from pyarrow import csv, parquet
 
-    partial = Path(f"{target}.partial")
-    partial.mkdir(exist_ok=True)
+    unfinished = Path(f"{target}.partial")
+    unfinished.mkdir(exist_ok=True)
     for path in files_in(source):
         records = np.load(path)
         columns = pa.table({name: np.ascontiguousarray(records[name]) for name in records.dtype.names})
-        (parquet.write_table if ending == "parquet" else csv.write_csv)(columns, partial / f"{path.stem}.{ending}")
-    partial.rename(target)
+        (parquet.write_table if ending == "parquet" else csv.write_csv)(columns, unfinished / f"{path.stem}.{ending}")
+    unfinished.rename(target)
 
 
-def pyarrow_reading(source, ending):
+def pyarrow_csv(source):
     """The better of its own threads and a file for each core. Each table is dropped at once."""
-    from concurrent.futures import ThreadPoolExecutor
-
-    from pyarrow import csv, parquet
+    from pyarrow import csv
 
     def read(path, threads):
-        if ending == "parquet":
-            return parquet.read_table(path, use_threads=threads).num_rows
         return csv.read_csv(path, csv.ReadOptions(use_threads=threads, block_size=4 * MB)).num_rows
 
     paths = files_in(source)
@@ -55,6 +55,37 @@ def pyarrow_reading(source, ending):
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         side_by_side = timed(lambda: list(pool.map(lambda path: read(path, False), paths)))
     return min(side_by_side, timed(lambda: [read(path, True) for path in paths]))
+
+
+def pyarrow_parquet(source):
+    """One row-major array of the features, a file for each core and a tile at a time, turned by pyarrow or by NumPy.
+
+    One tensor of the whole table takes more than twice as long.
+    """
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    paths = files_in(source)
+    pa.array([0.5]).to_numpy()  # which imports pandas
+
+    def file_by_file(row_major):
+        files = [parquet.ParquetFile(path, memory_map=True, pre_buffer=False) for path in paths]
+        starts = np.cumsum([0, *(file.metadata.num_rows for file in files)])
+        array = np.empty((starts[-1], files[0].metadata.num_columns - 1))
+
+        def read(file, start):
+            for batch in file.read(use_threads=False).drop_columns("label").to_batches(TILE_ROWS):
+                array[start : start + len(batch)] = batch.to_tensor(row_major=row_major).to_numpy()
+                start += len(batch)
+
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(read, files, starts))
+
+    seconds = []
+    for row_major in (True, False):
+        back_memory(2 * size_of(source))
+        seconds.append(timed(partial(file_by_file, row_major)))
+    return min(seconds)
 
 
 def ours_from_tables(source, target):
@@ -152,19 +183,20 @@ def adding_a_label(path):
 def _ingests(work, source, target, repeats, report):
     """Returns the seconds from Parquet."""
     rows = []
-    for ending, title in (("csv", "CSV"), ("parquet", "Parquet")):
+    cases = [
+        ("csv", "CSV", pyarrow_csv, "only reading", 0.7),
+        ("parquet", "Parquet", pyarrow_parquet, "reading it into one row-major array", 0.6),
+    ]
+    for ending, title, peer, doing, least in cases:
         folder = work / "raw" / f"table-{ending}"
         if not folder.exists():
             in_child(convert, source, folder, ending)
         read_through(folder)
-        runs = [
-            (in_child(pyarrow_reading, folder, ending), *in_child(ours_from_tables, folder, target))
-            for _ in range(repeats)
-        ]
+        runs = [(in_child(peer, folder), *in_child(ours_from_tables, folder, target)) for _ in range(repeats)]
         theirs, seconds, peak = map(median, zip(*runs))
-        rows.append([title, f"{size_of(folder) / MB:,.0f}", f"{seconds:.1f}", f"{peak / MB:,.0f}", f"{theirs:.1f}"])
-        report.target(f"ingest of table from {title} against pyarrow only reading", theirs / seconds, least=0.7)
-    head = ["Sources", "MB", "Ingest, seconds", "Peak memory MB", "pyarrow only reading, seconds"]
+        rows.append([title, f"{size_of(folder) / MB:,.0f}", f"{seconds:.2f}", f"{peak / MB:,.0f}", f"{theirs:.2f}"])
+        report.target(f"ingest of table from {title} against pyarrow {doing}", theirs / seconds, least=least)
+    head = ["Sources", "MB", "Ingest, seconds", "Peak memory MB", "pyarrow, seconds"]
     report.section("Tables", table(head, rows))
     return seconds
 
