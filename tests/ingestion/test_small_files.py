@@ -1,6 +1,7 @@
 """Files with equal headers are parsed once, and runs of them are read as one array."""
 
 import gc
+import os
 
 import numpy as np
 import pytest
@@ -38,9 +39,10 @@ def numbered(shape, dtype="<f4", order="C"):
 def test_files_read_together_give_what_they_give_in_turn(tmp_path, monkeypatch, arrays, options):
     save(tmp_path / "raw/train", arrays)
     save(tmp_path / "raw/test", arrays[::-1])
-    with monkeypatch.context() as patch:
-        patch.setattr(SourcePortion, "_read_in_turn", None)
-        together = zl.ingest(tmp_path / "raw", tmp_path / "together", **options)
+    slabs, read = [], SourcePortion._read_joined
+    monkeypatch.setattr(SourcePortion, "_read_joined", lambda *arguments: slabs.append(read(*arguments)) or slabs[-1])
+    together = zl.ingest(tmp_path / "raw", tmp_path / "together", **options)
+    assert slabs and all(slabs)
     monkeypatch.setattr(portion, "alike_runs", lambda segments, *limits: ([segment] for segment in segments))
     in_turn = zl.ingest(tmp_path / "raw", tmp_path / "in turn", **options)
     assert digests(together) == digests(in_turn)
@@ -52,6 +54,16 @@ def test_files_of_one_size_keep_their_own_headers(tmp_path):
     save(tmp_path / "raw", arrays)
     repo = zl.ingest(tmp_path / "raw", tmp_path / "repo", sample_axis="none")
     assert repo.read(slice(None), "x")["x"].tolist() == np.array(arrays).tolist()
+
+
+def test_a_file_that_shrinks_is_named(tmp_path, monkeypatch):
+    save(tmp_path / "raw", numbered((4,)))
+    read = SourcePortion._read_joined
+    monkeypatch.setattr(
+        SourcePortion, "_read_joined", lambda *arguments: os.truncate(tmp_path / "raw/13.npy", 130) or read(*arguments)
+    )
+    with pytest.raises(SourceError, match=r"/13\.npy.* changed"):
+        zl.ingest(tmp_path / "raw", tmp_path / "repo", sample_axis="none")
 
 
 def test_a_value_that_does_not_fit_is_blamed_on_its_file(tmp_path):

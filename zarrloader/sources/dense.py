@@ -143,7 +143,7 @@ class Stored(Data):
     @property
     def is_bare(self) -> bool:
         """Whether it holds numbers or times that need neither decoding nor a checksum."""
-        return self.extent.seekable and self.dtype.kind in "biufcmM"
+        return self.extent.seekable and self.dtype.kind in "biufcmM" and self.nbytes > 0
 
     def from_bytes(self, raw: Array) -> Array:
         """Several such arrays along a new first axis, from a row of bytes for each."""

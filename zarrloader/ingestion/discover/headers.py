@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
 from xxhash import xxh3_128_intdigest
@@ -20,10 +21,11 @@ from zarrloader.ingestion.discover.media import endings_read_whole
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.progress import progress
 from zarrloader.sources.archives.unwrap import unwrapped
-from zarrloader.sources.file import Explained, Source
+from zarrloader.sources.file import Source
 from zarrloader.sources.protocol import Contents, Variable
 from zarrloader.sources.raw import parse_raw
 from zarrloader.sources.registry import HeaderOptions, read_contents
+from zarrloader.sources.stretches import is_a_plain_file, read_stretches
 from zarrloader.storage import Storage
 from zarrloader.storage.parallel import stop_if_abandoned
 from zarrloader.tables import formats
@@ -127,11 +129,17 @@ class _HeaderTask:
 
     def __call__(self) -> list[_Header | DamagedSource]:
         results: list[_Header | DamagedSource] = []
+        # An ending that is read whole counts for more than what the file begins with.
+        known = {} if self.options.read_whole else self.share.recognised(self.sources)
         for source in self.sources:
+            if contents := known.get(source.name):
+                results.append(_Header(contents, None))
+                continue
             stop_if_abandoned()
             try:
                 ready = unwrapped(source)
-                contents = self.share.read(ready, self.options)
+                contents = self.share(read_contents(ready, self.options))
+                self.share.remember(ready, contents)
                 results.append(_Header(contents, None if ready is source else ready))
             except DamagedSource as error:
                 fault = ChangedSource(source.url) if not source.refusal and is_replaced(source) else error
@@ -148,24 +156,26 @@ class _Sharer:
         self._features: dict[tuple[str, ...], tuple[str, ...]] = {}
         self._contents: dict[int, Contents] = {}
         self._shared: set[int] = set()
-        #: By the size of their files, the latest contents that have a ``header``.
-        self._by_size: dict[int, Contents] = {}
+        #: By the size of their files, and then by their ``header``. Headers nearly always have one length.
+        self._by_header: dict[int, dict[bytes, Contents]] = {}
+        self._header_bytes = 0
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return _Sharer, ()  # a task in another process shares within itself
 
-    def read(self, source: Source, options: HeaderOptions) -> Contents:
-        """A file that begins as an earlier one of its size does is not parsed again."""
-        if source.layers or source.partners or source.is_store or options.read_whole:
-            return self(read_contents(source, options))
-        if known := self._by_size.get(source.size):
-            with Explained(source), source.open() as file:
-                if file.read(0, len(known.header)) == known.header:
-                    return known
-        contents = self(read_contents(source, options))
-        if contents.header and id(contents) in self._shared:
-            self._by_size[source.size] = contents
-        return contents
+    def recognised(self, sources: Sequence[Source]) -> dict[str, Contents | None]:
+        """By name, the contents of files that have an earlier one's size and header, and so need no parsing."""
+        alike = [source for source in sources if source.size in self._by_header and is_a_plain_file(source)]
+        if not alike:
+            return {}
+        heads, were_read = read_stretches(alike, 0, self._header_bytes)
+        found = compress(zip(alike, heads.view(f"V{self._header_bytes}")[:, 0].tolist()), were_read.tolist())
+        return {source.name: self._by_header[source.size].get(head) for source, head in found}
+
+    def remember(self, source: Source, shared: Contents) -> None:
+        if shared.header and id(shared) in self._shared and is_a_plain_file(source):
+            self._header_bytes = len(shared.header)
+            self._by_header.setdefault(source.size, {})[shared.header] = shared
 
     def __call__(self, contents: Contents) -> Contents:
         if id(contents) in self._shared or contents.table:

@@ -89,6 +89,7 @@ class SourcePortion:
 
     def _read_joined(self, run: list[Segment], first: int) -> Slab | None:
         """None if anything is amiss. Reading the files in turn then says what, and in which."""
+        stop_if_abandoned()
         slab = {}
         try:
             for field in self.fields:
@@ -100,7 +101,7 @@ class SourcePortion:
                 else:
                     slab[field.name] = _make_joined_rows(field, run)
             self._check_masks(slab, run[0], 0)
-        except (ZarrloaderError, OSError, ValueError):
+        except (ZarrloaderError, ValueError):
             return None
         return {name: values[max(0, self.start - first) : self.stop - first] for name, values in slab.items()}
 

@@ -10,7 +10,7 @@ from zarrloader.arrays import Array
 from zarrloader.errors import ChangedSource
 from zarrloader.ingestion.plan.segments import Segment, picked_dense
 from zarrloader.sources.dense import Stored
-from zarrloader.storage.parallel import stop_if_abandoned
+from zarrloader.sources.stretches import is_a_plain_file, read_stretches
 
 #: A run has room for at least this many segments. For larger ones, the work for each file does not matter.
 _LEAST_IN_A_RUN = 8
@@ -20,8 +20,7 @@ def joinable_bytes(segment: Segment) -> int | None:
     """The size of its arrays, if all are bare values in local files."""
     size = 0
     for data, _, _, partner in segment.extracts.values():
-        source = partner or segment.source
-        if type(data) is not Stored or not data.is_bare or source.layers or source.storage.remote:
+        if type(data) is not Stored or not data.is_bare or not is_a_plain_file(partner or segment.source):
             return None
         size += data.nbytes
     return size or None
@@ -32,8 +31,11 @@ def alike_runs(segments: Sequence[Segment], most_bytes: float, row_bytes: float)
     run: list[Segment] = []
     room, layout = 0.0, None
     for segment in segments:
-        own = segment.rows, [(name, *extract[:3]) for name, extract in segment.extracts.items()]
-        if len(run) < room and own == layout and not any(source.layers for source in segment.sources):
+        own = [
+            (name, data, axis, pick, segment.rows, (partner or segment.source).layers)
+            for name, (data, axis, pick, partner) in segment.extracts.items()
+        ]
+        if len(run) < room and own == layout:
             run.append(segment)
             continue
         if run:
@@ -49,13 +51,10 @@ def read_joined(run: Sequence[Segment], field: str) -> Array:
     """A field's samples in a run of segments."""
     data, axis, pick, _ = run[0].extracts[field]
     assert isinstance(data, Stored)
-    start, raw = data.extent.offset + data.offset, np.empty((len(run), data.nbytes), np.uint8)
-    for segment, row in zip(run, raw):
-        stop_if_abandoned()
-        source = segment.source_of(field)
-        with source.open() as file:
-            if file.read_into(start, [row.data]) != len(row):
-                raise ChangedSource(source.url)
+    sources = [segment.source_of(field) for segment in run]
+    raw, were_read = read_stretches(sources, data.extent.offset + data.offset, data.nbytes)
+    if not were_read.all():
+        raise ChangedSource(sources[were_read.argmin()].url)
     arrays = data.from_bytes(raw)
     if axis is None:
         samples = picked_dense(arrays, pick)

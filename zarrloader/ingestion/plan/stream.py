@@ -38,8 +38,6 @@ _CHEAP_FILE_BYTES = 32 << 20
 _SEGMENTS_FOR_ROW_SIZE, _SEGMENTS_FOR_LOCKS = 100, 2000
 #: Decoded bytes that one core reads through h5py in a second, as measured on a gzipped loom.
 _LOCKED_BYTES_A_SECOND = 600 << 20
-#: Of the interpreter's work for a file, what is left where it is read together with others.
-_JOINED_SHARE = 0.1
 #: A column whose rows are less than this share of the largest one's costs little to decode again.
 _NEGLIGIBLE_SHARE = 1 / 64
 
@@ -76,7 +74,7 @@ class PlannedRows(SeekableStream):
             if extract.data.serial
         )
         for_bytes = locked_bytes / _LOCKED_BYTES_A_SECOND
-        files = sum(1 if alike == 1 else _JOINED_SHARE * alike for alike in map(len, alike_runs(first, SLAB_BYTES, 0)))
+        files = sum(len(run) == 1 for run in alike_runs(first, SLAB_BYTES, 0))  # the kernel reads the others
         for_files = 0 if remote else files / headers.MANY_FILES * PROCESS_START_SECONDS
         return (for_bytes + for_files) * len(self._segments) / len(first)
 
