@@ -83,6 +83,15 @@ def bytes_read():
     return int(Path("/proc/self/io").read_text().split()[1])
 
 
+def _descendants():
+    """Listing them takes the GIL from the work that is timed, so first see whether there are any."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return []
+    return psutil.Process().children(recursive=True)
+
+
 @contextmanager
 def tree_peak():
     """Yields a list whose item becomes the summed peaks of this process and all its descendants."""
@@ -90,7 +99,7 @@ def tree_peak():
 
     def watch():
         while not stop.wait(0.1):
-            for process in psutil.Process().children(recursive=True):
+            for process in _descendants():
                 try:
                     status = Path(f"/proc/{process.pid}/status").read_text()
                     peaks[process.pid] = int(status.split("VmHWM:")[1].split()[0]) << 10

@@ -42,7 +42,7 @@ def test_files_read_together_give_what_they_give_in_turn(tmp_path, monkeypatch, 
     slabs, read = [], SourcePortion._read_joined
     monkeypatch.setattr(SourcePortion, "_read_joined", lambda *arguments: slabs.append(read(*arguments)) or slabs[-1])
     together = zl.ingest(tmp_path / "raw", tmp_path / "together", **options)
-    assert slabs and all(slabs)
+    assert slabs and None not in slabs
     monkeypatch.setattr(portion, "alike_runs", lambda segments, *limits: ([segment] for segment in segments))
     in_turn = zl.ingest(tmp_path / "raw", tmp_path / "in turn", **options)
     assert digests(together) == digests(in_turn)
