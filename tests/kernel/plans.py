@@ -96,7 +96,7 @@ def _unsaved_case(seed):
     encoding = Encoding(values[0].nbytes, chunk_entries, checksummed=True, compressed=codec.compresses)
     wanted = table[plain.list_chunks(ranges.starts, ranges.stops, chunk_entries)]
     placement = Placement(ranges, targets, widening)
-    return Case(Job(files[0] if in_memory else names, wanted, encoding, placement, rng.random() < 0.5), expected, files)
+    return Case(Job(files if in_memory else names, wanted, encoding, placement, rng.random() < 0.5), expected, files)
 
 
 def save(case):

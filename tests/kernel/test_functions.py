@@ -63,7 +63,7 @@ def test_checksums_agree_with_another_library_at_every_length():
         stored = content + crc32c(content).to_bytes(4, "little")
         nothing = Placement(Ranges(np.zeros(0, int), None, np.zeros(0, int)), ())
         table = np.array([[0, 0, size + 4, crc32c(content), 0]])
-        assert not run(compiled, Job(stored, table, Encoding(size, 1, True, False), nothing)).any(), size
+        assert not run(compiled, Job([stored], table, Encoding(size, 1, True, False), nothing)).any(), size
 
 
 @both
@@ -284,3 +284,12 @@ def test_lanes_are_mixed_alike_even_where_keys_tie(count, lanes, start, mask):
     keys = np.random.PCG64(count).random_raw(count) & np.uint64(mask)
     rows = np.arange(count) * 3
     assert compiled.mix_lanes(rows, keys, lanes, start).tolist() == plain.mix_lanes(rows, keys, lanes, start).tolist()
+
+
+@both
+def test_files_are_created_once_and_written_in_place(kernel, tmp_path):
+    old, new, missing = (bytes(tmp_path / name) for name in ("old", "new", "missing"))
+    (tmp_path / "old").write_bytes(b"abcd")
+    assert kernel.create_files([old, new], [9, 5]) == [errno.EEXIST, 0]
+    assert kernel.write_in_files([old, missing, new], [1, 0, 3], [b"XY", b"Z", b"Z"]) == [0, errno.ENOENT, 0]
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"old": b"aXYd", "new": b"\0\0\0Z\0"}

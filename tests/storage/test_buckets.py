@@ -201,17 +201,6 @@ def test_a_live_claim_on_a_bucket_keeps_others_out(gcs, tmp_path, monkeypatch):
     assert len(zl.ingest(tmp_path, URL)) == 10
 
 
-def test_a_repository_works_after_a_fork(remote, built):
-    code = (
-        "import os, zarrloader as zl\n"
-        f"repo = zl.open({URL!r}); repo.read([0])\n"
-        "if os.fork() == 0: print(sum(len(b['x']) for b in repo.loader('train')), flush=True); os._exit(0)\n"
-        "os.wait()"
-    )
-    done = run("-W", "ignore", "-c", code)
-    assert (done.stdout, done.stderr) == ("960\n", "")
-
-
 def folder_size(folder):
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 

@@ -47,7 +47,7 @@ def test_a_rival_who_comes_between_any_two_steps_is_never_overwritten(tmp_path, 
 
 def test_the_cache_keeps_blocks_without_flock(built, tmp_path, monkeypatch):
     refuse_links_and_locks(monkeypatch.setattr)
-    folder = tmp_path / "zarrloader-blocks"
+    folder = tmp_path / "zarrloader-segments"
     folder.mkdir()
     (folder / "used.lock").touch()  # as a killed process leaves it
     os.utime(folder / "used.lock", (time.time() - 60,) * 2)

@@ -46,7 +46,7 @@ def filesystem(monkeypatch):
 
 
 def read():
-    return requests.Client("mock://bucket", {"token": "SECRET-token"}).call("cat_file", "mock://bucket/key")
+    return requests.Client(Connection("mock://bucket", {"token": "SECRET-token"})).call("cat_file", "mock://bucket/key")
 
 
 def with_status(code):
@@ -104,3 +104,31 @@ def test_an_abandoned_thread_does_not_try_again(filesystem):
     with pytest.raises(CancelledError):
         copy_context().run(abandoned_read)
     assert filesystem.asked_at == [0] and filesystem.now == 0
+
+
+def failed_renewals():
+    from botocore.exceptions import CredentialRetrievalError
+    from google.auth.exceptions import RefreshError
+
+    as_gcsfs_wraps_it = with_status(401)
+    as_gcsfs_wraps_it.__cause__ = RefreshError("busy")
+    return [CredentialRetrievalError(provider="container-role", error_msg="503"), as_gcsfs_wraps_it]
+
+
+def test_a_failed_renewal_of_credentials_is_retried(filesystem):
+    filesystem.errors = failed_renewals()
+    assert read() == b"answer"
+
+
+def test_words_in_a_message_make_no_refusal(filesystem):
+    filesystem.errors = [ConnectionError("Cannot connect to forbidden-credentials.example, access denied")]
+    assert read() == b"answer"
+
+
+def test_missing_credentials_are_final_and_no_refusal(filesystem):
+    from botocore.exceptions import NoCredentialsError
+
+    filesystem.errors = [NoCredentialsError()]
+    with pytest.raises(StorageError, match="Provide credentials") as raised:
+        read()
+    assert type(raised.value) is StorageError

@@ -1,4 +1,4 @@
-"""Enough of Google Cloud Storage's JSON API for the real gcsfs, with faults and latency to order."""
+"""Enough of Google Cloud Storage for the real gcsfs and obstore, with faults and latency to order."""
 
 import gzip
 import itertools
@@ -27,6 +27,12 @@ class FakeGcs(ThreadingHTTPServer):
         self.latency, self.page_size = 0.0, 50
         #: The shares of requests that fail or are cut short, and of shard reads with a flipped bit.
         self.faults = self.flips = 0.0
+        #: The share of ranges that get the object's first bytes instead.
+        self.wrong_ranges = 0.0
+        #: So many of the next downloads by the XML path get no answer.
+        self.stalls = 0
+        #: The headers of each download by the XML path. Given its name, a status to answer with instead, or None.
+        self.xml_requests, self.refuse_xml = [], lambda name: None
         #: Given (method, name), a status to answer with instead, or None.
         self.refuse = lambda method, name: None
         #: The names of objects that are stored with Content-Encoding: gzip.
@@ -78,12 +84,21 @@ class _Handler(BaseHTTPRequestHandler):
     def serve(self):
         server, url = self.server, urlsplit(self.path)
         query, body = dict(parse_qsl(url.query)), self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        kind, bucket, objects, name, target = _ROUTE.fullmatch(url.path).groups()
+        if route := _ROUTE.fullmatch(url.path):
+            kind, bucket, objects, name, target = route.groups()
+        else:  # the XML path, by which obstore downloads
+            kind, objects, target, (_, bucket, name) = "/download", None, None, url.path.split("/", 2)
         name, method = unquote(name), "DOWNLOAD" if kind == "/download" else self.command
-        time.sleep(server.latency)
+        with server.lock:
+            stalls = not route and server.stalls > 0
+            server.stalls -= stalls
+        time.sleep(3600 if stalls else server.latency)
         with server.lock:
             luck, headers = server.random.random(), {}
             status = 404 if bucket != "bucket" else 503 if luck < server.faults / 2 else server.refuse(method, name)
+            if not route:
+                server.xml_requests.append(self.headers)
+                status = server.refuse_xml(name) or status
             if status:
                 reply = {"error": {"code": status, "message": "Anonymous caller" if status == 401 else "refused"}}
             elif kind == "/upload":
@@ -92,6 +107,11 @@ class _Handler(BaseHTTPRequestHandler):
                 status, reply = 200, self.listing(query) if objects else {"kind": "storage#bucket", "name": bucket}
             else:
                 status, reply = self.one_object(method, name, target and unquote(target))
+            if status == 206:
+                first = int(re.search(r"\d+", self.headers["Range"])[0])
+                headers = {"Content-Range": f"bytes {first}-{first + len(reply) - 1}/{len(server.objects[name][0])}"}
+                if luck < server.wrong_ranges:
+                    reply = server.objects[name][0][: len(reply)]
             data = json.dumps(reply).encode() if isinstance(reply, dict) else reply
             if data and "/c/" in name and method == "DOWNLOAD" and status < 300 and 1 - luck < server.flips:
                 data = bytes([data[0] ^ 1]) + data[1:]

@@ -26,6 +26,7 @@ else:
     from zarrloader.kernel import plain as _chosen
 
 run = _chosen.run
+create_files = _chosen.create_files
 expand = _chosen.expand
 interleave = _chosen.interleave
 list_chunks = _chosen.list_chunks
@@ -35,3 +36,4 @@ pad_rows = _chosen.pad_rows
 resize = _chosen.resize
 sort_with_places = _chosen.sort_with_places
 sparsify = _chosen.sparsify
+write_in_files = _chosen.write_in_files

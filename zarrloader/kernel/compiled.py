@@ -102,6 +102,20 @@ def _flattened(job: Job, statuses: Array) -> tuple[Any, ...]:
     return (*arrays, entry_bytes, chunk_entries, widening, checksummed, compressed, job.direct)
 
 
+def create_files(paths: Sequence[bytes], sizes: Sequence[int]) -> list[int]:
+    return _write_files(paths, sizes, None)
+
+
+def write_in_files(paths: Sequence[bytes], offsets: Sequence[int], buffers: Sequence[Any]) -> list[int]:
+    return _write_files(paths, offsets, list(buffers))
+
+
+def _write_files(paths: Sequence[bytes], numbers: Sequence[int], buffers: list[Any] | None) -> list[int]:
+    errors = np.empty(len(paths), np.int64)
+    native.write_files(tuple(paths), np.array(numbers, np.int64), buffers, errors)
+    return list(errors.tolist())
+
+
 def expand(values: Array, columns: Array, offsets: Array, out: Array) -> None:
     if not out.size:
         return

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -59,7 +60,7 @@ def _run_bundle(job: Job, statuses: Array) -> tuple[float, float]:
     for i, (file, offset, length, checksum, _) in enumerate(job.chunks.tolist()):
         asked = time.perf_counter()
         try:
-            stored = _fetch(job.source, file, offset, length)
+            stored = stored_chunk(job.source, file, offset, length)
         except OSError as error:
             statuses[i] = error.errno
             continue
@@ -71,11 +72,30 @@ def _run_bundle(job: Job, statuses: Array) -> tuple[float, float]:
     return reading, time.perf_counter() - began - reading
 
 
-def _fetch(source: Any, file: int, offset: int, length: int) -> memoryview:
+def stored_chunk(source: Any, file: int, offset: int, length: int) -> memoryview:
     if not isinstance(source, tuple):
-        return memoryview(source)[offset : offset + length]
+        return memoryview(source[file])[offset : offset + length]
     with open(source[file], "rb", buffering=0) as opened:
         return memoryview(os.pread(opened.fileno(), length, offset))
+
+
+def create_files(paths: Sequence[bytes], sizes: Sequence[int]) -> list[int]:
+    """Make files of zeros, unless they exist. Gives the ``errno`` for each, or 0."""
+    return [_changed(path, "xb", os.ftruncate, size) for path, size in zip(paths, sizes)]
+
+
+def write_in_files(paths: Sequence[bytes], offsets: Sequence[int], buffers: Sequence[Any]) -> list[int]:
+    """Write into files that exist. Gives the ``errno`` for each, or 0."""
+    return [_changed(path, "r+b", os.pwrite, data, offset) for path, offset, data in zip(paths, offsets, buffers)]
+
+
+def _changed(path: bytes, mode: str, change: Callable[..., Any], *arguments: Any) -> int:
+    try:
+        with open(path, mode, buffering=0) as file:
+            change(file.fileno(), *arguments)
+    except OSError as error:
+        return error.errno or errno.EIO
+    return 0
 
 
 def without_checksum(stored: memoryview, checksum: int) -> memoryview | None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from zarrloader.arrays import Array, DType
 
-#: The columns of a table of chunks. ``FILE`` counts the job's paths, and ``NUMBER`` the array's chunks.
+#: The columns of a table of chunks. ``FILE`` counts the job's paths or buffers, and ``NUMBER`` the array's chunks.
 FILE, OFFSET, LENGTH, CHECKSUM, NUMBER = range(5)
 CHUNK_COLUMNS = 5
 #: A stored chunk ends in its checksum, which its length includes.
@@ -76,7 +76,7 @@ class Encoding(NamedTuple):
 class Job(NamedTuple):
     """Chunks of one array, and the places of what is wanted from them."""
 
-    #: A tuple of paths as bytes, or a buffer that holds the chunks.
+    #: A tuple of paths as bytes, or a list of buffers.
     source: Any
     chunks: Array
     encoding: Encoding

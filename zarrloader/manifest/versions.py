@@ -98,18 +98,28 @@ class Versions:
 
     def _count_by_trying(self, name: str) -> int:
         """Versions are numbered without gaps."""
+        refused: list[int] = []
 
         def is_missing(version: int) -> bool:
             try:
                 self.storage.read(_key(name, version))
-            except (FileNotFoundError, Refused):  # S3 does not tell such a reader that a key is missing
+            except FileNotFoundError:
+                return True
+            except Refused:  # S3 does not tell such a reader that a key is missing
+                refused.append(version)
                 return True
             return False
 
         beyond = 1
         while not is_missing(beyond):
             beyond *= 2
-        return bisect_left(range(beyond), True, lo=beyond // 2 + 1, key=is_missing) - 1
+        first_missing = bisect_left(range(beyond), True, lo=beyond // 2 + 1, key=is_missing)
+        if first_missing in refused:
+            # Lapsed credentials are refused too. So a key that exists must be readable, and this one still not.
+            self.storage.read("zarr.json")
+            if not is_missing(first_missing):
+                return self._count_by_trying(name)
+        return first_missing - 1
 
     def has(self, name: str) -> bool:
         return name in self.list(name)

@@ -25,6 +25,7 @@ _GROUPS_WITH_CONSUMER = 2
 _CACHED_SPLIT_SHARE = 1 / 2
 _CACHED_FIELDS_SHARE = 1 / 8
 _EXPANDED_SHARE = 1 / 3
+_REQUESTS_SHARE = 1 / 4
 #: Where the order leaves the size of a load open, so many fit the memory.
 _FREE_LOADS = 4
 #: Rows that are cached need to be copied only a little ahead.
@@ -82,9 +83,13 @@ class Budget:
         )
 
 
-def default_memory(window_bytes: float) -> int:
+def default_memory(window_bytes: float, request_bytes: int = 0) -> int:
     """One window is read while the other is handed out."""
-    return max(DEFAULT_MEMORY, int(2 * window_bytes))
+    return max(DEFAULT_MEMORY, int(2 * window_bytes) + request_bytes)
+
+
+def for_requests(memory: int | None, most: int) -> int:
+    return most if memory is None else min(most, int(_REQUESTS_SHARE * memory))
 
 
 def caches_split(memory: int, split_rows: int, row_bytes: float) -> bool:

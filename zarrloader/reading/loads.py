@@ -23,7 +23,7 @@ from zarrloader.reading.columns import Column, UnevenColumn
 from zarrloader.reading.scheduler import Load, Piece
 from zarrloader.reading.setup import ReadSetup
 from zarrloader.rows import Dense, Text
-from zarrloader.store.reads import REQUEST_BYTES, Read, Reading
+from zarrloader.store.reads import READ_MEMORY, Read, Reading
 from zarrloader.store.schema import ROW
 from zarrloader.text import format_size
 from zarrloader.timings import Timings
@@ -35,9 +35,6 @@ SLOT = "_slot"
 _UNEVEN_PIECES = 1.05
 #: Windows differ a little in size. One is divided only if it is larger than the budget by more than this factor.
 _TOLERATED_EXCESS = 1.1
-#: Requests to a bucket mostly wait, so many are in flight, as long as their bytes stay within bounds.
-_REQUESTS_IN_FLIGHT = 48
-_BYTES_IN_FLIGHT = 96 << 20
 #: The share of the memory that the kernel's threads may use for chunks on their way. Only very large rows need it.
 _SCRATCH_SHARE = 1 / 4
 
@@ -128,7 +125,7 @@ class LoadPlan:
         return size
 
     def locate(self) -> int:
-        """Find the chunks, and return the number of tasks: one for each request, and one for everything else."""
+        """Find the chunks, and count the tasks: one for each read from a bucket or the cache, and one for the rest."""
         for column, ranges, _, _ in self._columns:
             for number, reader in enumerate([] if column in self._setup.cache else column.readers):
                 for read in reader.plan(reader.chunks_of(ranges.starts, ranges.stops)):
@@ -212,7 +209,7 @@ class LoadPlanner:
         store = self.setup.samples.store
         if store.storage.remote:
             chunks = (reader.spec.chunk_bytes for column in self.setup.columns for reader in column.readers)
-            return max(2, min(_REQUESTS_IN_FLIGHT, _BYTES_IN_FLIGHT // max([REQUEST_BYTES, *chunks])))
+            return max(2, self.setup.request_bytes // max(READ_MEMORY, 2 * max(chunks, default=0)))
         # Files are read one load at a time, by threads that the kernel starts.
         return self.setup.threads if store.cached else 1
 

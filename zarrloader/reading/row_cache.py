@@ -40,7 +40,7 @@ class _CachedArray:
         table[:, NUMBER] = numbers
         table[:, LENGTH] = self._encoding.chunk_bytes
         table[:, OFFSET] = numbers * self._encoding.chunk_bytes
-        return Job(self._memory, table, self._encoding, placement)
+        return Job([self._memory], table, self._encoding, placement)
 
 
 class RowCache(ABC):

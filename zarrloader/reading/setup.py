@@ -17,6 +17,7 @@ from zarrloader.reading import budget
 from zarrloader.reading.columns import AnyColumn, Column, TextColumn, UnevenColumn, column_of
 from zarrloader.reading.row_cache import CachedFields, CachedSplit, RowCache
 from zarrloader.store.reader import MOST_THREADS
+from zarrloader.store.reads import READ_MEMORY, READS_IN_FLIGHT
 from zarrloader.store.schema import Field, sample_bytes
 from zarrloader.text import format_size
 
@@ -76,7 +77,9 @@ class ReadSetup:
         window_samples = math.ceil(samples.rows / windows / steps.world_size) if is_reordered else 0
         rows_for_a_sample = samples.rows_read_for_a_sample(self._ranks_in_a_block())
         window_bytes = window_samples * rows_for_a_sample * min(self.row_bytes, first_row_bytes)
-        memory = resources.memory or budget.default_memory(window_bytes)
+        #: For the bytes that have been asked of a bucket and are not yet in their batches.
+        self.request_bytes = budget.for_requests(resources.memory, READS_IN_FLIGHT * READ_MEMORY) * store.storage.remote
+        memory = resources.memory or budget.default_memory(window_bytes, self.request_bytes)
 
         # Samples share their rows only within a whole window, so that is copied even from rows that are cached.
         shares_rows, used_rows = samples.rows_in_sample is not None, samples.used_rows.count
@@ -88,7 +91,7 @@ class ReadSetup:
         else:
             cached = self._small_fields(memory)
             held_bytes = store.rows * sum(column.row_bytes for column in cached)
-        held_bytes += shares_rows * window_samples * budget.ROW_FINDING_BYTES
+        held_bytes += shares_rows * window_samples * budget.ROW_FINDING_BYTES + self.request_bytes
         self.cache = self._cache_of(cached, caches_split)
 
         demand = budget.Demand(

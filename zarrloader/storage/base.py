@@ -33,6 +33,12 @@ class Entry(NamedTuple):
         return xxh3_64_intdigest(f"{self.size} {self.stamp} {self.touched}".encode())
 
 
+class ByteRange(NamedTuple):
+    key: str
+    start: int
+    stop: int
+
+
 class Reader(ABC):
     """Byte ranges of one object. A range past the end comes back short."""
 
@@ -84,6 +90,10 @@ class Storage(ABC):
 
     @abstractmethod
     def read(self, key: str) -> bytes: ...
+
+    def try_ranges(self, ranges: Sequence[ByteRange]) -> Sequence[Any]:
+        """A buffer for each range, where there is a quick way to get many. Where it is None, ask a ``Reader``."""
+        return [None] * len(ranges)
 
     @abstractmethod
     def stat(self, key: str) -> Entry | None:

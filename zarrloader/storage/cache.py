@@ -1,26 +1,28 @@
 """A local cache of byte ranges under a hard size cap, shared by any number of processes.
 
-An object is cached as files of one segment each, filled in place as ranges arrive. Nothing records
-which bytes are present: a hole fails the caller's checksum just as damage does, and costs a fetch.
+An object is cached as files of one segment each, filled in place as ranges arrive. The caller says where segments
+begin, so that each holds whole chunks, which the kernel reads straight from the files. Nothing records which bytes
+are present: a hole fails the caller's checksum just as damage does, and costs a fetch.
 """
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
-from zarrloader.arrays import spans
+from zarrloader import kernel
 from zarrloader.storage.exclusive import locked
 from zarrloader.storage.local import disk_error
 from zarrloader.text import notice
 
-#: Room is counted, granted and freed in files of this size.
-_SEGMENT = 1 << 20
-#: A segment's file: the owner, the object, and the segment's number.
+#: Room is counted, granted and freed in files of about this size.
+SEGMENT_BYTES = 1 << 20
+#: A segment's file: the owner, the object, and where in it the segment starts.
 _NAME = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}-\d+")
 #: The ledger holds the bytes in use. The count is written twice, so that a damaged ledger is noticed.
 _COUNT_DIGITS = 16
@@ -33,6 +35,13 @@ _EVICT_TO = 0.8
 _opened: dict[tuple[str, str], Cache] = {}
 
 
+class Segment(NamedTuple):
+    #: The object's digest.
+    name: str
+    start: int
+    size: int
+
+
 class Cache:
     """Ranges of the objects of one ``owner``. When full, it evicts only other owners' idle segments.
 
@@ -40,12 +49,12 @@ class Cache:
     """
 
     def __init__(self, folder: str, capacity: int, owner: str) -> None:
-        self._folder = os.path.join(os.path.abspath(os.path.expanduser(folder)), "zarrloader-blocks")
+        self._folder = os.path.join(os.path.abspath(os.path.expanduser(folder)), "zarrloader-segments")
         self._capacity = capacity - _LEDGER_BYTES
         self._owner = owner
         self._opened_at = time.time()
         self._found_full_at = 0.0
-        self._touched: set[str] = set()
+        self._touched: set[bytes] = set()
         try:
             os.makedirs(self._folder, exist_ok=True)
         except OSError as error:
@@ -62,58 +71,53 @@ class Cache:
         try:
             with suppress(FileNotFoundError), locked(os.path.join(self._folder, "used")) as ledger:
                 segments = (name.split("-") for name in os.listdir(self._folder) if _NAME.fullmatch(name))
-                for owner, name, number in segments:
+                for owner, name, start in segments:
                     if owner == self._owner and name not in names:
                         os.ftruncate(ledger, 0)  # so that the next to add a segment counts afresh
-                        os.unlink(self._path(name, int(number) * _SEGMENT))
+                        os.unlink(self._path(name, int(start)))
         except OSError as error:
             notice(f"The cache {self._folder} may still hold erased rows: {error.strerror}. Delete that folder.")
 
-    def _path(self, name: str, offset: int) -> str:
-        return os.path.join(self._folder, f"{self._owner}-{name}-{offset // _SEGMENT}")
+    def _path(self, name: str, start: int) -> bytes:
+        return os.fsencode(f"{self._folder}/{self._owner}-{name}-{start}")
 
-    def read_into(self, name: str, start: int, out: memoryview) -> bool:
-        """Copy out whatever is cached of a range, unchecked. False if none of it is."""
-        found = False
-        for low, high in spans(start, start + len(out), _SEGMENT):
-            path = self._path(name, low)
-            with suppress(OSError), open(path, "rb", buffering=0) as file:
-                os.preadv(file.fileno(), [out[low - start : high - start]], low % _SEGMENT)
-                found = True
-                if path not in self._touched:  # once is enough to show others that it is not idle
-                    self._touched.add(path)
-                    os.utime(path)
-        return found
-
-    def write(self, name: str, size: int, start: int, data: Any) -> None:
-        """Keep a range of an object of ``size`` bytes, if there is room. Never fails."""
-        for low, high in spans(start, start + len(data), _SEGMENT):
-            path = self._path(name, low)
-            within = low % _SEGMENT
-            segment_start = low - within
-            segment_size = min(_SEGMENT, size - segment_start)
+    def paths(self, segments: Iterable[Segment]) -> tuple[bytes, ...]:
+        """The files to read. They may be missing, or have holes."""
+        paths = tuple(self._path(name, start) for name, start, _ in segments)
+        for path in set(paths).difference(self._touched):  # once is enough to show others that it is not idle
             with suppress(OSError):
-                if os.path.exists(path) or self._admit(path, segment_size):
-                    with open(path, "r+b", buffering=0) as file:
-                        os.pwrite(file.fileno(), data[low - start : high - start], within)
+                os.utime(path)
+        self._touched.update(paths)
+        return paths
 
-    def _admit(self, path: str, size: int) -> bool:
-        """Create a segment if there is room for it, and say whether it now exists."""
+    def write(self, parts: Sequence[tuple[Segment, int, Any]]) -> None:
+        """Keep buffers at offsets in their segments, as far as there is room. Never fails."""
+
+        def write_existing(parts: Sequence[tuple[Segment, int, Any]]) -> list[int]:
+            segments, offsets, buffers = zip(*parts)
+            return kernel.write_in_files([self._path(name, start) for name, start, _ in segments], offsets, buffers)
+
+        new = [part for part, error in zip(parts, write_existing(parts)) if error == errno.ENOENT]
+        if new and time.time() - self._found_full_at > _RECOUNT_SECONDS:
+            with suppress(OSError):
+                self._admit({self._path(name, start): size for (name, start, size), _, _ in new})
+                write_existing(new)
+
+    def _admit(self, sizes: dict[bytes, int]) -> None:
+        """Create those of the files that there is room for."""
         with locked(os.path.join(self._folder, "used")) as ledger:
-            if os.path.exists(path):  # another process was first
-                return True
             used = _read_count(ledger)
-            may_recount = time.time() - self._found_full_at > _RECOUNT_SECONDS
-            if used is None or (used + size > self._capacity and may_recount):
-                used = self._make_room(size)
-            if used + size > self._capacity:
-                _write_count(ledger, used)
-                return False
+            if used is None or used + sum(sizes.values()) > self._capacity:
+                used = self._make_room(sum(sizes.values()))
+            fitting = {}
+            for path, size in sizes.items():
+                if used + size <= self._capacity:
+                    fitting[path], used = size, used + size
             # Counting before creating means that a crash can only overcount.
-            _write_count(ledger, used + size)
-            with open(path, "wb") as file:
-                file.truncate(size)
-            return True
+            _write_count(ledger, used)
+            errors = kernel.create_files(list(fitting), list(fitting.values()))
+            if made_by_others := sum(size for size, error in zip(fitting.values(), errors) if error == errno.EEXIST):
+                _write_count(ledger, used - made_by_others)
 
     def _make_room(self, size: int) -> int:
         """Count afresh, evict the oldest segments if ``size`` more bytes do not fit, and return the bytes in use."""

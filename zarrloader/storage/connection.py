@@ -13,10 +13,14 @@ from typing import Any
 from zarrloader.errors import StorageError
 from zarrloader.storage.locations import WEB_PROTOCOLS, login_of, protocol_of, split_query
 
-#: Our extra that installs a protocol's driver.
-_EXTRAS = {"gs": "gcs", "gcs": "gcs", "s3": "s3", "s3a": "s3", "http": "http", "https": "http"}
-#: botocore keeps 10 connections, far fewer than the requests that we have in flight.
-_S3_CONNECTIONS = 64
+#: Each family's driver is installed by our extra of that name.
+_FAMILIES = {"gs": "gcs", "gcs": "gcs", "s3": "s3", "s3a": "s3", "http": "http", "https": "http"}
+#: botocore keeps 10 connections, far fewer than our requests in flight. aiohttp heeds HTTP_PROXY only if it is told to.
+_DEFAULTS: dict[str, tuple[str, dict[str, Any]]] = {
+    "s3": ("config_kwargs", {"max_pool_connections": 64}),
+    "gcs": ("session_kwargs", {"trust_env": True}),
+    "http": ("client_kwargs", {"trust_env": True}),
+}
 #: A shorter option is a setting and no secret, and hiding it would garble the message.
 _SHORTEST_SECRET = 6
 #: Characters of a driver's error that a message repeats.
@@ -48,6 +52,11 @@ def _running_loop() -> asyncio.AbstractEventLoop:
     return _loop
 
 
+def family_of(url: str) -> str:
+    """One of gcs, s3 and http. It is empty for any other kind of URL."""
+    return _FAMILIES.get(protocol_of(url), "")
+
+
 def driver_of(protocol: str) -> Any:
     """The class of a protocol's file system."""
     import fsspec
@@ -59,7 +68,7 @@ def driver_of(protocol: str) -> Any:
             return WebFileSystem
         driver = fsspec.get_filesystem_class(protocol)
     except (ImportError, ValueError) as error:
-        extra = _EXTRAS.get(protocol)
+        extra = _FAMILIES.get(protocol)
         step = f"Install it with: pip install 'zarrloader[{extra}]'" if extra else str(error)
         raise StorageError(f"{protocol}:// needs a driver that is not installed. {step}") from None
     if driver.__module__.startswith("gcsfs."):
@@ -95,8 +104,9 @@ class Connection:
         options = {**self._options, "use_listings_cache": False, "skip_instance_cache": True}
         if driver.async_impl:
             options["loop"] = _running_loop()
-        if _EXTRAS.get(protocol) == "s3":
-            options["config_kwargs"] = {"max_pool_connections": _S3_CONNECTIONS, **options.get("config_kwargs", {})}
+        if family := family_of(self._url):
+            option, defaults = _DEFAULTS[family]
+            options[option] = defaults | (options.get(option) or {})
         try:
             if protocol in WEB_PROTOCOLS:
                 return driver(self._url, **options)

@@ -11,10 +11,12 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from zarrloader.errors import CannotList, Refused, StorageError
-from zarrloader.storage.base import Entry, Reader, Storage, Write
+from zarrloader.storage.base import ByteRange, Entry, Reader, Storage, Write
+from zarrloader.storage.connection import Connection, family_of
 from zarrloader.storage.local import disk_error
 from zarrloader.storage.locations import WEB_PROTOCOLS, protocol_of, public
 from zarrloader.storage.parallel import parallel_map
+from zarrloader.storage.ranges import RangeReader
 from zarrloader.storage.requests import Client
 
 #: An upload goes in parts of this size, of which one is in memory.
@@ -71,9 +73,10 @@ class RemoteStorage(Storage):
     def __init__(self, url: str, options: dict[str, Any]) -> None:
         # A password or a signature in the URL reaches the file system, but no message, catalogue or manifest.
         self.url = public(url).rstrip("/")
-        self._client = Client(url, options)
+        connection = Connection(url, options)
+        self._client, self._ranges = Client(connection), RangeReader(url, options, connection)
         self._upload_options: dict[str, Any] = {}
-        if protocol_of(url) in ("gs", "gcs"):
+        if family_of(url) == "gcs":
             # Public objects are otherwise served stale for an hour.
             self._upload_options["fixed_key_metadata"] = {"cache_control": "no-store"}
 
@@ -83,6 +86,9 @@ class RemoteStorage(Storage):
     def read(self, key: str) -> bytes:
         return self._client.call("cat_file", self.name(key), size=_ASSUMED_READ_BYTES)
 
+    def try_ranges(self, ranges: Sequence[ByteRange]) -> Sequence[Any]:
+        return self._ranges.read([ByteRange(self.name(key), start, stop) for key, start, stop in ranges])
+
     def stat(self, key: str) -> Entry | None:
         with suppress(FileNotFoundError):
             info = self._client.call("info", self.name(key))
@@ -90,8 +96,10 @@ class RemoteStorage(Storage):
         return None
 
     def list(self, folder: str = "") -> dict[str, Entry]:
+        # fsspec's own way to list, which the other drivers may use, takes a folder that fails for an empty one.
+        strict: dict[str, Any] = {} if family_of(self.url) else {"on_error": "raise"}
         try:
-            found = self._client.call("find", self.name(folder), detail=True, size=_ASSUMED_LISTING_BYTES)
+            found = self._client.call("find", self.name(folder), detail=True, size=_ASSUMED_LISTING_BYTES, **strict)
         except FileNotFoundError:
             return {}
         except Refused as error:

@@ -5,9 +5,8 @@ from __future__ import annotations
 import asyncio
 import errno
 import os
-import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, wait
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
@@ -29,16 +28,25 @@ _LONGEST_PAUSE = 5.0
 #: Seconds that even the last attempt gets for an answer.
 _SHORTEST_ATTEMPT = 1.0
 #: A transfer slower than this many bytes a second counts as stalled.
-_SLOWEST = 256 << 10
+SLOWEST = 256 << 10
 #: Seconds that a waiting thread may take to notice that it was abandoned.
 _POLL = 0.1
 
-_DENIED = re.compile(r"credential|forbidden|anonymous caller|access ?denied|unauthori[sz]ed", re.IGNORECASE)
+#: The drivers' errors are told by their names, since each driver is an extra. These say that there are no credentials.
+_NO_CREDENTIALS = {
+    *("NoCredentialsError", "PartialCredentialsError", "UnauthorizedSSOTokenError", "SSOTokenLoadError"),
+    *("DefaultCredentialsError", "NonRetryableError", "CredentialUnavailableError"),
+}
+#: These say that the service which renews credentials has failed, which it may do for only a moment.
+_NOT_RENEWED = {"CredentialRetrievalError", "TokenRetrievalError", "RefreshError"}
 #: These say that the request itself is wrong, so it would fail again.
 _MISTAKES = (ValueError, TypeError, NotImplementedError)
 _BAD_REQUESTS = (HTTPStatus.METHOD_NOT_ALLOWED, HTTPStatus.NOT_IMPLEMENTED)
 _REFUSALS = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
-_TOO_MANY_FILES = os.strerror(errno.EMFILE)
+_PROVIDE_CREDENTIALS = (
+    "Provide credentials that may use the bucket "
+    "(gcloud auth application-default login, the AWS variables, or a storage option)."
+)
 
 
 class _Transient(Exception):
@@ -48,8 +56,8 @@ class _Transient(Exception):
 class Client:
     """Makes the requests for one URL and its options. It survives pickling and ``fork``."""
 
-    def __init__(self, url: str, options: dict[str, Any]) -> None:
-        self._connection = Connection(url, options)
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
 
     def path(self, url: str) -> str:
         """A URL as the file system's methods take and give it."""
@@ -71,7 +79,7 @@ class Client:
             # fsspec's name for a method's coroutine. Unlike the method, it can be cancelled.
             coroutine = getattr(filesystem, f"_{method}")(*paths, *args, **kwargs)
             time_left = max(deadline - time.monotonic(), _SHORTEST_ATTEMPT)
-            return _run(coroutine, filesystem.loop, time_left + size / _SLOWEST)
+            return result_of(coroutine, filesystem.loop, time_left + size / SLOWEST)
 
         try:
             return _retrying()(self._attempt, request, url)
@@ -85,16 +93,21 @@ class Client:
         except (FileNotFoundError, FileExistsError, CancelledError, StorageError):
             raise
         except Exception as error:
-            cause = self._connection.redacted(error)
-            status = _status(error)
-            if status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE or "not satisfiable" in cause.lower():
+            cause, causes = self._connection.redacted(error), list(_with_causes(error))
+            status = next(filter(None, map(_status, causes)), None)
+            kinds = {type(each).__name__ for each in causes}
+            if kinds & _NO_CREDENTIALS:
+                raise StorageError(f"Cannot sign a request for {url}: {cause}. {_PROVIDE_CREDENTIALS}") from None
+            if kinds & _NOT_RENEWED:
+                raise _Transient(f"the credentials could not be renewed ({cause})") from None
+            if status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
                 return b""
             if status == HTTPStatus.PRECONDITION_FAILED:  # the only condition that we set is that of `create`
                 raise FileExistsError(url) from None
-            if status in _REFUSALS or isinstance(error, PermissionError) or _DENIED.search(cause):
+            if status in _REFUSALS or isinstance(error, PermissionError):
                 raise _refused(url, cause) from None
-            if _TOO_MANY_FILES in cause:
-                raise disk_error("reach", url, OSError(errno.EMFILE, _TOO_MANY_FILES)) from None
+            if any(getattr(each, "errno", None) == errno.EMFILE for each in causes):
+                raise disk_error("reach", url, OSError(errno.EMFILE, os.strerror(errno.EMFILE))) from None
             if isinstance(error, _MISTAKES) or status in _BAD_REQUESTS:
                 raise _unreachable(url, cause) from None
             raise _Transient(cause) from None
@@ -113,23 +126,28 @@ def _retrying() -> Retrying:
     )
 
 
+def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
+    """The drivers wrap the errors of the libraries below them."""
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
 def _status(error: BaseException) -> int | None:
-    """The HTTP status, from where aiohttp, gcsfs, Azure's client or botocore keeps it. s3fs wraps botocore's error."""
+    """The HTTP status, from where aiohttp, gcsfs, Azure's client or botocore keeps it."""
     for name in ("status", "code", "status_code"):
         if isinstance(status := getattr(error, name, None), int):
             return status
     if isinstance(response := getattr(error, "response", None), dict):
         return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-    return _status(error.__cause__) if error.__cause__ else None
+    # For this one status, gcsfs leaves only its name.
+    return HTTPStatus.FORBIDDEN if type(error) is OSError and str(error).startswith("Forbidden: ") else None
 
 
 def _refused(url: str, cause: str) -> Refused:
-    if protocol_of(url) in WEB_PROTOCOLS:
-        return Refused(f"Access to {url} was refused: {cause}. Give a URL with a valid signature or login.")
-    return Refused(
-        f"Access to {url} was refused: {cause}. Provide credentials that may use the bucket "
-        "(gcloud auth application-default login, the AWS variables, or a storage option)."
-    )
+    is_web = protocol_of(url) in WEB_PROTOCOLS
+    remedy = "Give a URL with a valid signature or login." if is_web else _PROVIDE_CREDENTIALS
+    return Refused(f"Access to {url} was refused: {cause}. {remedy}")
 
 
 def _unreachable(url: str, cause: str) -> StorageError:
@@ -144,7 +162,7 @@ def _sleep(seconds: float) -> None:
         time.sleep(min(left, _POLL))
 
 
-def _run(coroutine: Any, loop: asyncio.AbstractEventLoop, limit: float) -> Any:
+def result_of(coroutine: Any, loop: asyncio.AbstractEventLoop, limit: float) -> Any:
     """A coroutine's result. It is cancelled after ``limit`` seconds, or if the thread is abandoned."""
     future = asyncio.run_coroutine_threadsafe(coroutine, loop)
     end = time.monotonic() + limit

@@ -16,7 +16,8 @@ from zarrloader.arrays import Array
 from zarrloader.errors import StoreError
 from zarrloader.kernel.plan import CHECKSUM, CHUNK_COLUMNS, FILE, LENGTH, NUMBER, OFFSET
 from zarrloader.storage import Storage
-from zarrloader.storage.cache import Cache
+from zarrloader.storage.base import ByteRange
+from zarrloader.storage.cache import Cache, Segment
 from zarrloader.storage.parallel import parallel_map
 from zarrloader.store.footer import Index, footer_size, parse_footer, read_whole_footer
 from zarrloader.store.schema import ArraySpec
@@ -132,14 +133,16 @@ class Shards:
             index = parse_footer(footer, self.spec.shard_chunks, entry.size)
             return index if index and index.digest == entry.digest else None
 
+        segment = Segment(entry.digest, start, count)
         if self.cache:
-            cached = memoryview(bytearray(count))
-            if self.cache.read_into(entry.digest, start, cached) and (index := parse(cached)):
-                return index
-        footer = self.read(shard, start, count)
+            with suppress(OSError), open(self.cache.paths([segment])[0], "rb") as file:
+                if index := parse(file.read(count)):
+                    return index
+        (footer,) = self.storage.try_ranges([ByteRange(self.spec.key(shard), start, entry.size)])
+        footer = self.read(shard, start, count) if footer is None else bytes(footer)
         index = parse(footer)
         if index and self.cache:
-            self.cache.write(entry.digest, entry.size, start, footer)
+            self.cache.write([(segment, 0, footer)])
         return index
 
     def reload(self, shard: int) -> Index:
@@ -168,18 +171,19 @@ class Shards:
             raise self.damaged(shard, f"it is {how}, with {size:,} bytes instead of {entry.size:,}")
         raise self.damaged(shard, "its index is damaged")
 
-    def locate(self, numbers: Array) -> tuple[list[int], Array]:
-        """The shards that hold some ascending chunks, and the kernel's table of those chunks."""
+    def locate(self, numbers: Array) -> tuple[dict[int, Index], Array]:
+        """The indexes of the shards that hold some ascending chunks, and the kernel's table of those chunks."""
         shard_of = numbers // self.spec.shard_chunks
         edges = [0, *(np.flatnonzero(np.diff(shard_of)) + 1).tolist(), len(numbers)]
         shards = shard_of[edges[:-1]].tolist()
         unread = sum(self._kept.get((self.spec.path, shard)) is None for shard in shards)
-        indexes = parallel_map(self.index, shards, min(_THREADS, unread // _INDEXES_PER_THREAD))
+        threads = min(_THREADS, unread if self.storage.remote else unread // _INDEXES_PER_THREAD)
+        indexes = dict(zip(shards, list(parallel_map(self.index, shards, threads))))
 
         table = np.empty((len(numbers), CHUNK_COLUMNS), np.int64)
-        for file, (index, (low, high)) in enumerate(zip(indexes, pairwise(edges))):
+        for file, (index, (low, high)) in enumerate(zip(indexes.values(), pairwise(edges))):
             table[low:high] = self.table(index, numbers[low:high], file)
-        return shards, table
+        return indexes, table
 
     def table(self, index: Index, numbers: Array, file: int = 0) -> Array:
         """The kernel's table of some chunks of one shard."""

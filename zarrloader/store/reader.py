@@ -11,7 +11,7 @@ import numpy as np
 from zarrloader import kernel
 from zarrloader.arrays import TEXT, Array, as_bytes, offsets_of, spans
 from zarrloader.errors import StoreError
-from zarrloader.kernel.plain import without_checksum
+from zarrloader.kernel.plain import stored_chunk, without_checksum
 from zarrloader.kernel.plan import Placement, Ranges, Status
 from zarrloader.machine import usable_cores
 from zarrloader.storage import Storage
@@ -107,11 +107,14 @@ class ArrayReader:
         Reading(1).fetch([(read, sink) for read in plan_requests(self._shards, chunks)])
         return out
 
-    def _place_text(self, ranges: Ranges, out: Array, stored: Any, table: Array) -> Array:
+    def _place_text(self, ranges: Ranges, out: Array, source: Any, table: Array) -> Array:
         """Strings are Python objects, so this does for them what the kernel does for numbers."""
         statuses = np.full(len(table), Status.DONE)
-        for i, (_, offset, length, checksum, number) in enumerate(table.tolist()):
-            content = without_checksum(memoryview(stored)[offset : offset + length], checksum)
+        for i, (file, offset, length, checksum, number) in enumerate(table.tolist()):
+            try:
+                content = without_checksum(stored_chunk(source, file, offset, length), checksum)
+            except OSError:  # the cache lacks it
+                content = None
             if content is None:
                 statuses[i] = Status.MISMATCH
                 continue

@@ -1,13 +1,14 @@
 """Chunks from where they are stored to the kernel, with the retries and the errors that go with it.
 
-The kernel opens files itself. Bytes from a bucket or the cache are fetched here and handed to it, and so is
-whatever it failed to read from a file, which either mends the matter or names it.
+The kernel opens files itself, the cache's too. Bytes from a bucket are fetched here, many ranges at a time, and handed
+to it. Whatever fails in these ways is fetched again range by range, which either mends the matter or names it.
 """
 
 from __future__ import annotations
 
 import os
 import time
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from functools import partial
@@ -16,8 +17,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zarrloader import kernel
-from zarrloader.arrays import TEXT, Array, spans
+from zarrloader.arrays import TEXT, Array
 from zarrloader.kernel.plan import (
+    FILE,
     LENGTH,
     NUMBER,
     OFFSET,
@@ -29,22 +31,33 @@ from zarrloader.kernel.plan import (
     Placement,
     Status,
 )
+from zarrloader.storage.base import ByteRange
+from zarrloader.storage.cache import SEGMENT_BYTES, Segment
 from zarrloader.storage.parallel import parallel_map
 from zarrloader.store.footer import Index
 from zarrloader.store.indexes import ATTEMPTS, Shards
 from zarrloader.timings import Timings
 
 #: The most that one request asks for, in decoded bytes, unless a chunk is larger.
-REQUEST_BYTES = 2 << 20
+_REQUEST_BYTES = 2 << 20
+#: The requests of one read are made together, and reach the kernel in one call. A read has at most about so many
+#: bytes and requests, and so many reads are under way. That keeps the connections well below the usual 1,024 files.
+_READ_BYTES, _REQUESTS_IN_READ, READS_IN_FLIGHT = 8 << 20, 20, 10
+#: What a read takes while it is under way. Each connection has a buffer of its own beside the bytes that it delivers.
+READ_MEMORY = 2 * _READ_BYTES
+#: For each read, where requests are made one by one.
+_REQUEST_THREADS = 5
 #: A smaller chunk would cost a disk a whole request for next to nothing, so it goes through the page cache.
 _LEAST_DIRECT_BYTES = 16 << 10
 
-#: Takes a buffer and a table of the chunks in it, and gives each chunk's status.
+#: Takes a job's source and a table of the chunks in it, and gives each chunk's status.
 Sink = Callable[[Any, Array], Array]
+#: Gives a buffer for each range, or None.
+Get = Callable[[Sequence[ByteRange]], Sequence[Any]]
 
 
 class Read(NamedTuple):
-    """Ascending chunks of one array: any that the kernel reads from files, or the adjacent ones of one request."""
+    """Ascending chunks of one array: any that the kernel reads from files, or those of some requests."""
 
     shards: Shards
     numbers: Array
@@ -57,20 +70,32 @@ def plan_reads(shards: Shards, numbers: Array) -> list[Read]:
         return []
     if shards.storage.remote or shards.cache:
         return plan_requests(shards, numbers)
-    touched, table = shards.locate(numbers)
-    paths = tuple(os.fsencode(shards.storage.name(shards.spec.key(shard))) for shard in touched)
+    indexes, table = shards.locate(numbers)
+    paths = tuple(os.fsencode(shards.storage.name(shards.spec.key(shard))) for shard in indexes)
     return [Read(shards, numbers, (paths, table))]
 
 
 def plan_requests(shards: Shards, numbers: Array) -> list[Read]:
+    if not len(numbers):
+        return []
+    firsts = np.flatnonzero(_begin_requests(shards, numbers))
+    sizes = np.maximum(np.diff(firsts, append=len(numbers)) * _chunk_bytes(shards), _READ_BYTES / _REQUESTS_IN_READ)
+    read_of = (np.cumsum(sizes) - 1) // _READ_BYTES
+    return [Read(shards, own) for own in np.split(numbers, firsts[1:][np.diff(read_of) > 0])]
+
+
+def _chunk_bytes(shards: Shards) -> int:
     spec = shards.spec
-    chunk_bytes = spec.chunk_bytes
-    if spec.dtype == TEXT:  # only the stored size tells how long the texts are
-        chunk_bytes = max(chunk_bytes, spec.stored_bytes * spec.chunk_rows // max(spec.chunk_rows, spec.shape[0]))
-    longest = max(1, REQUEST_BYTES // chunk_bytes)
-    begins_a_run = (np.diff(numbers) != 1) | (numbers[1:] % spec.shard_chunks == 0)
-    runs = np.split(numbers, np.flatnonzero(begins_a_run) + 1)
-    return [Read(shards, run[low:high]) for run in runs for low, high in spans(0, len(run), longest)]
+    # Only the stored size tells how long texts are.
+    of_texts = spec.stored_bytes * spec.chunk_rows // max(spec.chunk_rows, spec.shape[0]) if spec.dtype == TEXT else 0
+    return max(spec.chunk_bytes, of_texts)
+
+
+def _begin_requests(shards: Shards, numbers: Array) -> Array:
+    """For each of some ascending chunks, whether it is the first of a request."""
+    begins_a_run = np.append(True, (np.diff(numbers) != 1) | (numbers[1:] % shards.spec.shard_chunks == 0))
+    in_its_run = numbers - np.maximum.accumulate(numbers * begins_a_run)
+    return in_its_run % max(1, _REQUEST_BYTES // _chunk_bytes(shards)) == 0
 
 
 class Reading:
@@ -123,32 +148,56 @@ class Reading:
         return outcome.statuses
 
     def fetch(self, requests: Sequence[tuple[Read, Sink]]) -> None:
-        """Hand each request's bytes to its sink, until the sink finds them good."""
+        """Hand each read's bytes to its sink, until the sink finds them good."""
         if requests:
-            threads = min(len(requests), requests[0][0].shards.storage.threads)
+            threads = min(len(requests), READS_IN_FLIGHT, requests[0][0].shards.storage.threads)
             list(parallel_map(lambda request: self._fetch(*request), requests, threads))
 
     def _fetch(self, read: Read, sink: Sink) -> None:
         shards = read.shards
-        shard = int(read.numbers[0]) // shards.spec.shard_chunks
+        indexes, table = shards.locate(read.numbers)
+        if shards.cache:
+            segments, in_segments = _in_segments(list(indexes.values()), table)
+            table = table[sink(shards.cache.paths(segments), in_segments) != 0]
+        if len(table):
+            table = table[self._fetch_together(shards, indexes, table, sink, shards.storage.try_ranges) != 0]
+        if len(table):
+            numbers = table[:, NUMBER]
+            requests = np.split(numbers, np.flatnonzero(_begin_requests(shards, numbers))[1:])
+            threads = min(len(requests), _REQUEST_THREADS, shards.storage.threads)
+            list(parallel_map(partial(self._fetch_or_fail, shards, sink), requests, threads))
+
+    def _fetch_or_fail(self, shards: Shards, sink: Sink, numbers: Array) -> None:
+        shard = int(numbers[0]) // shards.spec.shard_chunks
+
+        def read(ranges: Sequence[ByteRange]) -> list[bytes]:
+            return [shards.read(shard, start, stop - start) for _, start, stop in ranges]
+
         for attempt in range(ATTEMPTS):
             index = shards.reload(shard) if attempt else shards.index(shard)
-            table = _not_in_cache(shards, index, shards.table(index, read.numbers), sink)
-            if not len(table):
-                return
-            start, count, within = _extent(table)
-            asked = time.perf_counter()
-            stored = shards.read(shard, start, count)
-            self._timings.add("reading", time.perf_counter() - asked)
-            statuses = sink(stored, within)
+            statuses = self._fetch_together(shards, {shard: index}, shards.table(index, numbers), sink, read)
             if not statuses.any():
-                if shards.cache:
-                    shards.cache.write(index.digest, index.size, start, memoryview(stored))
                 return
         first_bad = np.flatnonzero(statuses)[0]
-        chunk = table[first_bad, NUMBER] % shards.spec.shard_chunks
         cause = "fails its checksum" if statuses[first_bad] == Status.MISMATCH else "cannot be decoded"
-        raise shards.damaged(shard, f"chunk {chunk} {cause}")
+        raise shards.damaged(shard, f"chunk {numbers[first_bad] % shards.spec.shard_chunks} {cause}")
+
+    def _fetch_together(self, shards: Shards, indexes: dict[int, Index], table: Array, sink: Sink, get: Get) -> Array:
+        """One attempt at some chunks, which gives the status of each."""
+        begins = _begin_requests(shards, table[:, NUMBER])
+        starts, stops = table[begins, OFFSET], (table[:, OFFSET] + table[:, LENGTH])[np.roll(begins, -1)]
+        keys = [shards.spec.key(shard) for shard in indexes]
+        ranges = list(map(ByteRange, (keys[file] for file in table[begins, FILE]), starts.tolist(), stops.tolist()))
+        asked = time.perf_counter()
+        buffers = [b"" if data is None else data for data in get(ranges)]
+        self._timings.add("reading", time.perf_counter() - asked)
+
+        in_buffers = _moved(table, np.cumsum(begins) - 1, starts)
+        statuses = sink(buffers, in_buffers)
+        if shards.cache and (good := statuses == Status.DONE).any():
+            segments, in_segments = _in_segments(list(indexes.values()), table[good])
+            shards.cache.write(_cached_parts(segments, in_segments, buffers, in_buffers[good]))
+        return statuses
 
 
 def _encoding(read: Read) -> Encoding:
@@ -156,21 +205,36 @@ def _encoding(read: Read) -> Encoding:
     return Encoding(spec.row_bytes, spec.chunk_rows, checksummed=True, compressed=spec.codec.compresses)
 
 
-def _extent(table: Array) -> tuple[int, int, Array]:
-    """Where adjacent chunks start, their bytes, and their table for a buffer of just those."""
-    start = int(table[0, OFFSET])
-    within = table.copy()
-    within[:, OFFSET] -= start
-    return start, int(within[-1, OFFSET] + within[-1, LENGTH]), within
+def _moved(table: Array, files: Array, starts: Array) -> Array:
+    """The table for other files or buffers, each of which holds a shard's bytes from some start on."""
+    moved = table.copy()
+    moved[:, FILE], moved[:, OFFSET] = files, table[:, OFFSET] - starts[files]
+    return moved
 
 
-def _not_in_cache(shards: Shards, index: Index, table: Array, sink: Sink) -> Array:
-    """Give the sink what the cache has, and return the stretch of the table that is still wanted."""
-    if not shards.cache:
-        return table
-    start, count, within = _extent(table)
-    cached = memoryview(bytearray(count))
-    if not shards.cache.read_into(index.digest, start, cached):
-        return table
-    bad = np.flatnonzero(sink(cached, within))
-    return table[bad[0] : bad[-1] + 1] if len(bad) else table[:0]
+def _in_segments(indexes: Sequence[Index], table: Array) -> tuple[list[Segment], Array]:
+    """The cache's segments for some chunks, and their table. A segment has the chunks that start in one stretch."""
+    stretches = table[:, OFFSET] // SEGMENT_BYTES
+    begins = np.append(True, (np.diff(stretches) != 0) | (np.diff(table[:, FILE]) != 0))
+    segments = []
+    for file, stretch in zip(table[begins, FILE].tolist(), stretches[begins].tolist()):
+        offsets = indexes[file].offsets
+        first, end = (
+            bisect_left(offsets, edge * SEGMENT_BYTES, hi=len(offsets) - 1) for edge in (stretch, stretch + 1)
+        )
+        segments.append(Segment(indexes[file].digest, int(offsets[first]), int(offsets[end] - offsets[first])))
+    return segments, _moved(table, np.cumsum(begins) - 1, np.array([segment.start for segment in segments]))
+
+
+def _cached_parts(
+    segments: Sequence[Segment], in_segments: Array, buffers: Sequence[Any], in_buffers: Array
+) -> list[tuple[Segment, int, Any]]:
+    """Chunks that are adjacent in a buffer and in a segment are written as one."""
+    steps = np.diff(np.stack([in_segments[:, FILE], in_buffers[:, FILE], in_buffers[:, NUMBER]]))
+    begins = np.append(True, (steps.T != (0, 0, 1)).any(axis=1))
+    stops = (in_buffers[:, OFFSET] + in_buffers[:, LENGTH])[np.roll(begins, -1)].tolist()
+    firsts = (each[begins][:, [FILE, OFFSET]].tolist() for each in (in_segments, in_buffers))
+    return [
+        (segments[segment], offset, memoryview(buffers[buffer])[start:stop])
+        for (segment, offset), (buffer, start), stop in zip(*firsts, stops)
+    ]

@@ -130,9 +130,10 @@ typedef struct {
 } Chunk;
 
 typedef struct {
-    const char **paths; /* NULL if the chunks are in `memory` */
-    int64_t path_count;
-    Memory memory;
+    /* A chunk's `file` counts through one of these two, and the other is NULL. */
+    const char **paths;
+    const Memory *buffers;
+    int64_t file_count;
     const Chunk *chunks;
     int32_t *statuses;
     int64_t chunk_count;
@@ -204,6 +205,11 @@ typedef struct {
 
 /* The rows must divide the count. False unless exactly `value_count` values are marked. */
 bool sparsify(const MarkedValues *dense, const SparseTarget *sparse);
+
+/* files.c. Each gives DONE or an errno. */
+
+int create_file(const char *path, int64_t size);
+int write_in_file(const char *path, int64_t offset, Memory data);
 
 /* sorting.c */
 

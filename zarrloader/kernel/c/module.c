@@ -74,14 +74,26 @@ static bool write_numbers(Loan **loans, PyObject *object, int64_t *count, int64_
 
 /* Jobs */
 
-static bool parse_source(Loan **loans, PyObject *source, Job *job) {
-    if (!PyTuple_Check(source)) return borrow(loans, source, PyBUF_SIMPLE, &job->memory);
-    job->path_count = PyTuple_Size(source);
-    if (!(job->paths = allocate(loans, job->path_count, sizeof *job->paths))) return false;
-    for (int64_t i = 0; i < job->path_count; i++) {
-        if (!(job->paths[i] = PyBytes_AsString(PyTuple_GetItem(source, i)))) return false;
+static bool parse_paths(Loan **loans, PyObject *tuple, int64_t *count, const char ***paths) {
+    if (!(*paths = allocate(loans, *count = PyTuple_Size(tuple), sizeof **paths))) return false;
+    for (int64_t i = 0; i < *count; i++) {
+        if (!((*paths)[i] = PyBytes_AsString(PyTuple_GetItem(tuple, i)))) return false;
     }
     return true;
+}
+
+static bool parse_buffers(Loan **loans, PyObject *list, int64_t *count, const Memory **out) {
+    if (!require(PyList_Check(list), "buffers must be in a list")) return false;
+    Memory *buffers = allocate(loans, *count = PyList_Size(list), sizeof *buffers);
+    for (int64_t i = 0; buffers && i < *count; i++) {
+        if (!borrow(loans, PyList_GetItem(list, i), PyBUF_SIMPLE, buffers + i)) return false;
+    }
+    return (*out = buffers) != NULL;
+}
+
+static bool parse_source(Loan **loans, PyObject *source, Job *job) {
+    if (PyTuple_Check(source)) return parse_paths(loans, source, &job->file_count, &job->paths);
+    return parse_buffers(loans, source, &job->file_count, &job->buffers);
 }
 
 static bool parse_targets(Loan **loans, PyObject *tuple, Placement *placement) {
@@ -382,7 +394,35 @@ static PyObject *py_mix_lanes(PyObject *Py_UNUSED(module), PyObject *arguments) 
     return repay(loans, has_memory ? Py_NewRef(Py_None) : PyErr_NoMemory());
 }
 
+/* Without buffers, it creates files whose sizes are the numbers. */
+static PyObject *py_write_files(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *paths_object, *numbers_object, *buffers_object, *errors_object;
+    if (!PyArg_ParseTuple(
+            arguments, "O!OOO", &PyTuple_Type, &paths_object, &numbers_object, &buffers_object, &errors_object
+        )) {
+        return NULL;
+    }
+    Loan *loans = NULL;
+    const char **paths;
+    const int64_t *numbers;
+    const Memory *buffers = NULL;
+    int64_t *errors, count, buffer_count;
+    if (!parse_paths(&loans, paths_object, &count, &paths) || !read_numbers(&loans, numbers_object, &count, &numbers) ||
+        !write_numbers(&loans, errors_object, &count, &errors) ||
+        (buffers_object != Py_None && !(parse_buffers(&loans, buffers_object, &buffer_count, &buffers) &&
+                                        require(buffer_count == count, "each path needs a buffer")))) {
+        return repay(loans, NULL);
+    }
+    Py_BEGIN_ALLOW_THREADS
+    for (int64_t i = 0; i < count; i++) {
+        errors[i] = buffers ? write_in_file(paths[i], numbers[i], buffers[i]) : create_file(paths[i], numbers[i]);
+    }
+    Py_END_ALLOW_THREADS
+    return repay(loans, Py_NewRef(Py_None));
+}
+
 static PyMethodDef functions[] = {
+    {"write_files", py_write_files, METH_VARARGS, NULL},
     {"run", py_run, METH_VARARGS, NULL},
     {"expand", py_expand, METH_VARARGS, NULL},
     {"sparsify", py_sparsify, METH_VARARGS, NULL},

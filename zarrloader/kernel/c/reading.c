@@ -155,8 +155,8 @@ static int read_file(Worker *worker, const char *path, bool direct, int64_t offs
 /* Points `out` at stored bytes, which last until the worker fetches again. */
 static int fetch(Worker *worker, const Job *job, int64_t file, int64_t offset, int64_t size, const uint8_t **out) {
     if (!job->paths) {
-        if (offset > job->memory.size - size) return MISMATCH;
-        *out = job->memory.bytes + offset;
+        if (offset > job->buffers[file].size - size) return MISMATCH;
+        *out = job->buffers[file].bytes + offset;
         return DONE;
     }
     double start = now();
@@ -177,7 +177,7 @@ static int64_t decoded_bytes(const Job *job) { return job->chunk_entries * job->
 static bool in_bounds(const Job *job, const Chunk *chunk) {
     /* Far beyond any store, and so small that no sum of two overflows. */
     const int64_t most = INT64_MAX / 4;
-    bool in_a_file = !job->paths || (chunk->file >= 0 && chunk->file < job->path_count);
+    bool in_a_file = chunk->file >= 0 && chunk->file < job->file_count;
     bool has_a_place = chunk->offset >= 0 && chunk->offset < most && chunk->length >= 0 && chunk->length < most;
     return in_a_file && has_a_place && chunk->number >= 0 && chunk->number < most / decoded_bytes(job);
 }
