@@ -29,7 +29,7 @@ def decoded(kernel, chunk, size):
     placement = Placement(Ranges(*np.array([[0], [size], [0]])), (out,))
     # In an allocation of its own, so that the sanitizers see a read beyond its end.
     source = np.frombuffer(chunk, np.uint8).copy()
-    job = Job(source, np.array([[0, 0, len(chunk), 0, 0]]), Encoding(1, size, False, True), placement)
+    job = Job([source], np.array([[0, 0, len(chunk), 0, 0]]), Encoding(1, size, False, True), placement)
     ((status,),) = kernel.run([job], Crew(1)).statuses
     assert status in (Status.DONE, Status.UNDECODABLE)
     return out.tobytes() if status == Status.DONE else None

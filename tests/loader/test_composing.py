@@ -176,3 +176,29 @@ def test_standardising_leaves_the_padding_of_sequences_at_zero(repo):
         own = TOKENS[sample + step]
         expected = np.pad((own - values.mean()) / values.std(), (0, batch["tokens"].shape[2] - len(own)))
         np.testing.assert_allclose(batch["tokens"][sample, step], expected, atol=0.01)
+
+
+@pytest.mark.parametrize("as_a_mix", [False, True])
+def test_a_resumed_run_gets_no_later_test_rows_that_it_trains_on(tmp_path, as_a_mix):
+    repo = zl.write({"x": np.arange(1000.0)}, tmp_path / "repo")
+    repo.split({"train": 0.8, "test": 0.2})
+
+    def training():
+        return zl.mix({"a": repo.loader("train")}) if as_a_mix else repo.loader("train")
+
+    state = training().state_dict()
+    repo.split({"train": 0.5, "test": 0.5}, seed=7, replace=True)
+    made_before = repo.loader("test")
+    training().load_state_dict(state)
+    for use in (lambda: list(made_before), lambda: list(repo.loader("test")), lambda: repo.dataset("test")):
+        with pytest.raises(zl.ZarrloaderError, match="manifest='default@2'"):
+            use()
+    assert sum(len(batch["x"]) for batch in repo.loader("test", manifest="default@2")) == 200
+
+
+def test_a_mix_refuses_to_override_a_sources_categories(tmp_path):
+    cats, dogs = (zl.write({"label": [name] * 9}, tmp_path / name) for name in ("cat", "dog"))
+    own = {"label": ["dog", "cat"]}
+    with pytest.raises(zl.ZarrloaderError, match="'dogs' was given categories for label"):
+        zl.mix({"cats": cats.loader(), "dogs": dogs.loader(categories=own)})
+    assert zl.mix({"dogs": dogs.loader(categories=own), "cats": cats.loader()}).categories("label") == own["label"]

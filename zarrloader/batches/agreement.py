@@ -36,8 +36,10 @@ def mixed_field(name: str, sources: Mapping[str, Source], stays_sparse: bool) ->
     layouts = {title: field.layout for title, field in given.items()}
     if stays_sparse:
         agreed(f"the layout of {name}", layouts, "Leave sparse out.")
-    if "ragged" in layouts.values():
-        agreed("sequence", {title: source.samples.rows_in_sample for title, source in sources.items()})
+    in_sample = {title: source.samples.rows_in_sample for title, source in sources.items()}
+    # Rows that are stored as whole sequences can go with sequences of rows.
+    if "ragged" in layouts.values() or len({field.shape for field in given.values()}) > 1:
+        agreed("the rows in a sample", in_sample, "Give them the same sequence.")
     # Rows of any size need only the same number of axes.
     shapes = {
         title: format_shape((None,) * len(field.shape) if field.layout == "ragged" else field.shape)

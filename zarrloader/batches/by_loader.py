@@ -26,7 +26,8 @@ def joined(batches: Sequence[Any], places: Sequence[Array], rows: int, shaping: 
                 f"The function of one loader in a mix must return a dict, not {type(batch).__name__}. {_REMEDY}"
             )
         if odd := batch.keys() ^ batches[0].keys():
-            raise UsageError(f"The loaders' functions return {listing(map(str, odd))} for only some sources. {_REMEDY}")
+            keys = listing(sorted(map(str, odd)))
+            raise UsageError(f"The loaders' functions return {keys} for only some sources. {_REMEDY}")
     order, counts = np.argsort(np.concatenate(places)), list(map(len, places))
     result: Batch = {}
     for key in batches[0]:

@@ -65,8 +65,8 @@ class TokenBatching(FixedBatching):
                 fitting = longest // (samples.rows_in_sample or 1) // multiple * multiple
                 raise UsageError(
                     f"{samples.noun.title()} {worst:,} has the length {lengths[worst]:,} in "
-                    f"{listing(self._measure.fields)}, which does not fit max_tokens={tokens:,}; {len(too_long):,} in "
-                    f"all do not. Raise max_tokens, or cut long rows with max_length={fitting}."
+                    f"{listing(self._measure.fields)}, which does not fit max_tokens={tokens:,}. In all, "
+                    f"{len(too_long):,} are too long. Raise max_tokens, or cut long rows with max_length={fitting}."
                 )
 
     def _lengths_in(self, number: int) -> Array:

@@ -32,6 +32,7 @@ class Dataset:
         request = LoaderRequest(split=split, **options)
         self._source = source = open_source(manifest, request)
         source.samples.require_none_erased()
+        manifest.require_unseen_by_resumed_run(source.samples.name)
         self._spec = batch_spec(request, {"": source}, ())
         self._gather = Gatherer(source, source.names, stays_sparse=False)
         self._ids = source.samples.members.rows()

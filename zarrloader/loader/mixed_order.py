@@ -185,6 +185,8 @@ class MixedOrder(Order):
                 return Place(epoch, position)
             # The samples of a unit are no prefix of their sources' orders, so new weights begin only at its end.
             change = size if change > self._plan.last_unit else change
+            if self._is_grouped and change > position:
+                notice(f"The new weights hold after the {change - position:,} rows that were grouped before the save.")
             self._change, turns = _Change(epoch, change, earlier), earlier.turns_at(epoch, change).tolist()
         # An epoch that was over stays so, though a further source makes epochs longer.
         self._plan = self._plan.going_on(epoch, self.size if change == size else change, turns)

@@ -122,7 +122,7 @@ class SplitOrder(Order):
         if samples.version != self.split.version:
             notice(f"Resuming on {samples.manifest.title}, where the state was saved, not on {self.split.ref}.")
             if not is_held_out(samples.name):
-                samples.manifest.resumed[samples.manifest.name] = (samples.version, samples.name)
+                self.split.manifest.resumed[samples.manifest.name] = (samples.version, samples.name)
         return order, Place(state["epoch"], state["position"])
 
     def _require_own_data(self, state: Any) -> None:

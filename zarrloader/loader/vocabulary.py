@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from zarrloader.batches.source import Source
+from zarrloader.errors import UsageError
 
 
 class Vocabulary:
@@ -24,3 +25,9 @@ class Vocabulary:
             if len(texts) > known:
                 self.history.append((name, count))
         self.texts = tuple(texts)
+        for name, source in sources.items():
+            if (asked := source.conversion(field).categories) and self.texts[: len(asked)] != asked:
+                raise UsageError(
+                    f"The loader {name!r} was given categories for {field}, and the mix would give them other codes. "
+                    "Give one list to mix, as its own categories."
+                )

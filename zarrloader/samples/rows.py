@@ -66,6 +66,8 @@ class Samples(SplitView):
         self._conditions = _conditions(options.where)
         self._lengths: dict[Measure, Array] = {}
         ids = self.choose(self._meeting_conditions())
+        if self.rows_in_sample and not ids.count:
+            raise UsageError(f"{self.name!r} has no {self.noun} with {self.settings()}. Choose other settings.")
         if limit := optional_number(options.limit, "limit", 1):
             some_of = from_few_blocks if as_in_format_2 else from_all_over
             ids = some_of(ids, split.order.block_rows, limit, derive(self.order.seed, self.name))

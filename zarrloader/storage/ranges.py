@@ -7,6 +7,7 @@ either mends the matter or names it.
 from __future__ import annotations
 
 import asyncio
+import multiprocessing
 import os
 import re
 import sys
@@ -41,7 +42,8 @@ _RENEWAL_SECONDS = 30
 _MOST_FAILURES = 20
 _RETRIES = 2
 
-_obstore_is_inherited = False
+#: A worker process may import this module only after the fork.
+_obstore_is_inherited = "obstore" in sys.modules and multiprocessing.parent_process() is not None
 
 
 def _note_fork() -> None:
