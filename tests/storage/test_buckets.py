@@ -109,6 +109,8 @@ def test_placeholder_objects_hide_no_folder(gcs, tmp_path, mark, capsys):
 
 
 def test_a_server_that_goes_away_ends_in_an_error_in_time(remote, monkeypatch):
+    sleep = asyncio.sleep
+    monkeypatch.setattr(asyncio, "sleep", lambda seconds: sleep(seconds / 1000))
     monkeypatch.setattr(requests, "PATIENCE", 1.5)
     loader = zl.open(URL).loader("train", 64)
     remote.stop()
