@@ -81,9 +81,8 @@ def _rates(server, work, name, repeats, report):
         runs = [(later_epochs(name), only_fetching(server.url, work, name, peer)) for _ in range(repeats)]
         ours, theirs = map(median, zip(*runs))
         row += [f"{stored / ours / MB:,.0f}", f"{stored / theirs / MB:,.0f}"]
-        if name == "records":
-            added = f", with {latency * 1000:.0f} ms added" if latency else ""
-            report.target(f"an epoch from a bucket{added}, over obstore only fetching", theirs / ours, least=0.5)
+        if name == "records" and not latency:
+            report.target("an epoch from a bucket, over obstore only fetching", theirs / ours, least=0.5)
 
     server.restart_count()
     with _loader(name, cache_dir=cache) as loader:

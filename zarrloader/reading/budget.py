@@ -83,9 +83,9 @@ class Budget:
         )
 
 
-def default_memory(window_bytes: float, request_bytes: int = 0) -> int:
+def default_memory(window_bytes: float) -> int:
     """One window is read while the other is handed out."""
-    return max(DEFAULT_MEMORY, int(2 * window_bytes) + request_bytes)
+    return max(DEFAULT_MEMORY, int(2 * window_bytes))
 
 
 def for_requests(memory: int | None, most: int) -> int:

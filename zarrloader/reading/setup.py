@@ -79,7 +79,7 @@ class ReadSetup:
         window_bytes = window_samples * rows_for_a_sample * min(self.row_bytes, first_row_bytes)
         #: For the bytes that have been asked of a bucket and are not yet in their batches.
         self.request_bytes = budget.for_requests(resources.memory, READS_IN_FLIGHT * READ_MEMORY) * store.storage.remote
-        memory = resources.memory or budget.default_memory(window_bytes, self.request_bytes)
+        memory = resources.memory or budget.default_memory(window_bytes) + self.request_bytes
 
         # Samples share their rows only within a whole window, so that is copied even from rows that are cached.
         shares_rows, used_rows = samples.rows_in_sample is not None, samples.used_rows.count
