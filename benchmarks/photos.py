@@ -17,6 +17,7 @@ from benchmarks.measure import MB, Child, files_in, in_child, read_through, size
 from benchmarks.tokens import rate_for_a_while
 
 BATCH, SIZE = 64, (224, 224)
+START_SECONDS, TIMED_SECONDS = 1.5, 3
 CORES = os.cpu_count()
 
 
@@ -133,7 +134,9 @@ class Reader:
     def run(self):
         batches = self._epoch()
         with closing(batches) if hasattr(batches, "close") else ExitStack():
-            return rate_for_a_while(batches)
+            # Readers fill their buffers at first, which would weigh more in a few seconds than it does in an epoch.
+            rate_for_a_while(ongoing := iter(batches), START_SECONDS)
+            return rate_for_a_while(ongoing, TIMED_SECONDS)
 
 
 def _in_pure_python(sample, rng):
