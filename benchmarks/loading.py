@@ -16,7 +16,6 @@ from zarrloader.order.shuffle_score import mixing_score
 ON_CELLS = ("zarrloader", "zarrloader, uncompressed", "array in RAM", "annbatch", "annbatch, LZ4")
 #: Where compression decides the race, it is run both ways.
 ONLY_ON = {
-    "np.memmap, mapped for each epoch": ("frames",),
     "zarrloader, uncompressed": ("frames", "cells"),
     "tensorstore, LZ4": ("frames",),
     "annbatch, LZ4": ("cells",),
@@ -25,7 +24,7 @@ ONLY_ON = {
 TARGETS = {
     "records": {"array in RAM": 1.5, "annbatch": 5, "tensorstore": 2},
     "table": {"array in RAM": 1.5, "annbatch": 4, "tensorstore": 2},
-    "frames": {"np.memmap": 1.2, "np.memmap, mapped for each epoch": 1.2, "tensorstore": 2},
+    "frames": {"np.memmap": 1.2, "tensorstore": 2},
     "classes": {"np.memmap": 0.8, "h5py": 1},
     "cells as CSR": {"annbatch": 2.3, "array in RAM": 1},
     "cells as dense batches": {"annbatch": 1.5},

@@ -121,14 +121,6 @@ class Memmap(Reader):
             yield (x.take(rows, axis=0) for rows in self.shuffled())
 
 
-class FreshMemmap(Memmap):
-    """As in a DataLoader's workers, which by default start anew for each epoch and so take every page fault again."""
-
-    def epochs(self, random):
-        while True:
-            yield next(super().epochs(random))
-
-
 class ScDataset(Reader):
     environment = ".venv-peers"
 
@@ -336,7 +328,6 @@ READERS = {
     "zarrloader, uncompressed": Uncompressed,
     "array in RAM": InRam,
     "np.memmap": Memmap,
-    "np.memmap, mapped for each epoch": FreshMemmap,
     "scDataset": ScDataset,
     "annbatch": Annbatch,
     "annbatch, LZ4": AnnbatchLz4,
