@@ -105,7 +105,7 @@ def run(work, repeats, report):
     cached = {"cache_dir": work / "cache"}
     for case, latency, options in [("", 0, {}), (", with 30 ms added", LATENCY, {}), (", filling a cache", 0, cached)]:
         server.restart_count(latency)
-        share = 100 * waiting_share("records", **options)
+        share = 100 * median(waiting_share("records", **options) for _ in range(1 if options else repeats))
         report.target(f"percent that a loop waits at 150 MB/s from a bucket{case}", share, most=3)
     shutil.rmtree(work / "cache")
     report.target(
