@@ -167,7 +167,7 @@ def _fingerprint(request: IngestRequest, found: Listing) -> str:
     """Equal when the same options are given again with the same files, on whatever workers."""
     digest = hashlib.sha256(json.dumps([request.options(), request.skip_damaged, request.force]).encode())
     for source in found.sources:
-        digest.update(ascii((source.url, source.size, source.stamp)).encode())
+        digest.update(f"{source.url}\0{source.size}\0{source.stamp}\0".encode(errors="surrogatepass"))
     return digest.hexdigest()
 
 

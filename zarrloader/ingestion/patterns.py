@@ -75,11 +75,14 @@ class Pattern:
         if self._split_touches_another:
             splits.pop()
         self._regexes = [self._compile(split, lazy=False) for split in splits]
+        #: The longest literal text that every path must have. Looking for it rules most others out sooner.
+        spelt = "".join(part if isinstance(part, str) else "\0" for part in self._parts).rpartition(".")[0]
+        self._needed = "" if self._optional else max(spelt.split("\0"), key=len)
         self._lazy_regexes = [self._compile(split, lazy=True) for split in splits]
 
     def match(self, path: str) -> Values | None:
         """Where a path fits in several ways, earlier placeholders take as much as they can."""
-        return _first_match(self._regexes, path)
+        return _first_match(self._regexes, path) if self._needed in path or not path.isascii() else None
 
     @property
     def may_fit_several_ways(self) -> bool:

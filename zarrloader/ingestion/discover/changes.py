@@ -73,7 +73,7 @@ def _changed(storage: Storage, sources: list[Source]) -> Iterator[tuple[Source, 
     suspects = [next(same_file) for _, same_file in groupby(files, attrgetter("key", "version"))]
     if storage.remote and len(suspects) > _FEW_FILES:
         suspects = _not_as_listed(storage, suspects)
-    entries = parallel_map(lambda source: source.storage.stat(source.key), suspects, storage.threads)
+    entries = parallel_map(storage.stat, [source.key for source in suspects], storage.threads)
     changed = [(source, entry) for source, entry in zip(suspects, entries) if not _is_at(source, entry)]
     if changed and storage.remote:  # some drivers describe an object in one way when listing, and in another alone
         surely = set(map(id, _not_as_listed(storage, [source for source, _ in changed])))

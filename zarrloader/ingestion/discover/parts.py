@@ -25,8 +25,10 @@ def reached_parts(inventory: Inventory, base: Store | None) -> dict[str, list[st
     known: Mapping[str, list[str]] = base.sources().get(RECORD_KEY, {}) if base else {}
     reached = {name: set(paths) for name, paths in known.items()}
     for source, contents in inventory.files:
-        for part in (part for variable in contents.variables for part in variable.parts if part.url != source.url):
-            reached.setdefault(relative(part.url, inventory.root), set()).add(part.path)
+        for variable in contents.variables:
+            for part in variable.parts:
+                if part.url != source.url:
+                    reached.setdefault(relative(part.url, inventory.root), set()).add(part.path)
     return {name: sorted(paths) for name, paths in reached.items()}
 
 

@@ -236,10 +236,9 @@ def _thinned(inventory: Inventory) -> Inventory:
     """Files that pair have the same number, so they stay together. Each top folder gives one number too."""
     if len(inventory.files) <= _MOST_FILES_TRIED:
         return inventory
-    numbers = [(_NUMBER.findall(file.source.name.rpartition(".")[0]) or [""])[-1] for file in inventory.files]
-    of_top_folders = {
-        file.source.name.rpartition("/")[0].partition("/")[0]: n for file, n in zip(inventory.files, numbers)
-    }
+    names = [source.name for source, _ in inventory.files]
+    numbers = [(_NUMBER.findall(name.rpartition(".")[0]) or [""])[-1] for name in names]
+    of_top_folders = {name.partition("/")[0] if "/" in name else "": n for name, n in zip(names, numbers)}
     first = {*list(dict.fromkeys(numbers))[:_NUMBERS_TRIED], *list(of_top_folders.values())[:_NUMBERS_TRIED]}
     return replace(inventory, files=tuple(file for file, number in zip(inventory.files, numbers) if number in first))
 

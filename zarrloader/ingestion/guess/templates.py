@@ -56,6 +56,15 @@ def split_word_level(paths: Sequence[list[str]]) -> int | None:
     return None
 
 
+def _telling_paths(families: list[list[str]]) -> list[list[list[str]]]:
+    """Each family's paths. One file stands for its folder, unless the files' own names could be the level of splits."""
+    few = [[levels_of(name) for name in {name.rpartition("/")[0]: name for name in own}.values()] for own in families]
+    examples = [path for own in few for path in own]
+    if len(set(map(len, examples))) == 1 and not all(_SPLIT_WORD.search(path[-1]) for path in examples):
+        return few
+    return [list(map(levels_of, own)) for own in families]
+
+
 def suffix_from(word: str, name: str) -> str:
     """Such as _mask. Empty if the name does not have the word."""
     found = re.search(f"[-_. ]{re.escape(word)}.*", name) if word else None
@@ -95,7 +104,7 @@ class Templater:
     ) -> Templater:
         """Levels that tell the families apart are no placeholders, and no placeholder has a name that is taken."""
         files = [file for own in families.values() for file in own]
-        paths = [[levels_of(file.source.name) for file in own] for own in families.values()]
+        paths = _telling_paths([[source.name for source, _ in own] for own in families.values()])
         folders = [{tuple(path[:-1]) for path in own} for own in paths]
         tree = Tree(set().union(*folders), are_media(files), samples=len(files) / max(1, len(taken)))
         split = split_word_level([path for own in paths for path in own])
