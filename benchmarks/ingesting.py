@@ -29,7 +29,7 @@ def ours(source, target, options):
     import_late_modules()
     shutil.rmtree(target, ignore_errors=True)
     os.sync()
-    back_memory(2 << 30)  # for the store's pages in the cache
+    back_memory(min(2 << 30, 2 * size_of(source)))  # for the store's pages in the cache
     reset_peak()
     with tree_peak() as peak:
         seconds = timed(lambda: zl.ingest(source, target, **options))

@@ -26,6 +26,8 @@ _SLACK_BYTES = 64
 _SPARE_PAGES = 4
 #: Reads in flight once they have to wait for a disk.
 _DEPTH = 32
+#: Opening so many files takes as long as a whole read.
+_FILES_FOR_A_READ = 32
 
 _Decompress = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
@@ -63,7 +65,8 @@ def run(jobs: Sequence[Job], crew: Crew) -> Outcome:
     depth = max(1, min(wanted, sum(map(len, statuses)), crew.scratch_bytes // room, _MOST_THREADS))
     # A thread is worth starting only if it has at least a whole read to do.
     reads = sum(len(job.chunks) * job.encoding.chunk_bytes for job in jobs) // _READ_BYTES
-    threads = max(1, min(crew.threads, depth, reads))
+    files = sum(min(len(job.source), len(job.chunks)) for job in jobs if isinstance(job.source, tuple))
+    threads = max(1, min(crew.threads, depth, reads + files // _FILES_FOR_A_READ))
 
     scratch = _scratch(crew, depth * room)
     flat_jobs = tuple(map(_flattened, jobs, statuses))
