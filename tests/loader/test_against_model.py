@@ -249,6 +249,8 @@ def test_a_mix(models, seed, monkeypatch):
     sources = [Source(model, "train", random_options(rng, model, OWN, **shared)) for model in chosen]
     sources = [source for source in sources if source.samples] or [Source(models[0], "train", {"fields": fields[:1]})]
     of_the_mix = of_the_mix if "ragged" in sources[0].options else {}
+    for source in (source for source in sources if "categories" in source.options):
+        of_the_mix = of_the_mix | {"categories": source.options["categories"]}
     weights = pick(rng, [None, {str(number): pick(rng, [0.2, 1, 3]) for number in range(len(sources))}])
     is_nested = rng.random() < 0.3
     print(f"{of_the_mix=} {weights=} {is_nested=}")
