@@ -259,7 +259,8 @@ def test_a_mix(models, seed, monkeypatch):
         loaders = {str(number): source.loader() for number, source in enumerate(sources)}
         if not is_nested:
             return zl.mix(loaders, weights, batch_size, **of_the_mix, **settings)
-        inner = zl.mix(loaders, weights, transform=lambda batch: batch | {"store": batch["_source"]})
+        with_store = lambda batch: batch | {"store": batch["_source"]}  # noqa: E731
+        inner = zl.mix(loaders, weights, transform=with_store, categories=of_the_mix.get("categories"))
         flattened = lambda batch: batch | {"_source": np.where(batch["_row"] < 0, -1, batch["store"])}  # noqa: E731
         return zl.mix({"inner": inner}, None, batch_size, transform=flattened, **of_the_mix, **settings)
 
