@@ -65,12 +65,12 @@ lock:
 clean:
 	rm -rf .venv .venv-* scratch
 
-# $(call environment,PYTHON,PACKAGES)
+# $(call environment,PYTHON,PACKAGES). Compiling every module would take minutes, and few are ever imported.
 define environment
 	@test -n "$(1)" || { echo "No Python 3.12 or later was found. Set NEWER_PYTHON=/path/to/python."; exit 1; }
 	$(1) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --upgrade pip
-	$(@D)/bin/python -m pip install --quiet $(2)
+	$(@D)/bin/python -m pip install --quiet --no-compile $(2)
 endef
 
 .venv/ready: $(SOURCES) locks/dev.txt

@@ -85,11 +85,12 @@ def test_the_documented_decoder_reads_along_either_axis(site, raw, tmp_path, axi
 
 #: Leaves a file named after each process that reads a header or values.
 TRACED = """
-import os, pathlib
+import os, pathlib, time
 
 def traced(method, kind):
     def call(*args):
         pathlib.Path(__file__).with_name(f"{kind}-{os.getpid()}").touch()
+        time.sleep(0.0002)  # headers that are quicker than this stay in the first process
         return method(*args)
     return call
 
