@@ -122,6 +122,11 @@ class Storage(ABC):
     def write(self, key: str, data: bytes) -> None:
         """Replace a small object atomically."""
 
+    def write_unflushed(self, key: str, buffers: Sequence[Any]) -> None:
+        """Replace an object atomically, without waiting for a disk. A power cut may lose or damage it."""
+        with self.writer(key) as write:
+            write(buffers)
+
     @abstractmethod
     def create(self, key: str, data: bytes) -> bool:
         """Write an object unless the key exists. Return whether the key now holds ``data``."""

@@ -195,7 +195,7 @@ class LocalStorage(Storage):
             return set(os.listdir(self.url)) <= {ignoring, *_SYSTEM_NAMES}
 
     @contextmanager
-    def _staged(self, key: str, publish: Callable[[str, str], None]) -> Iterator[Write]:
+    def _staged(self, key: str, publish: Callable[[str, str], None], flushes: bool = True) -> Iterator[Write]:
         """Write a temporary file beside the key's, and have ``publish`` give it its name once it is on the disk."""
         path = self.name(key)
         folder, temporary = os.path.dirname(path), temporary_beside(path)
@@ -208,17 +208,18 @@ class LocalStorage(Storage):
             nonlocal written, written_back
             with _explained("write", path):
                 written += _transfer(lambda rest, _: os.writev(file.fileno(), rest), buffers)
-            if written - written_back >= _WRITE_BACK_BYTES:
+            if flushes and written - written_back >= _WRITE_BACK_BYTES:
                 start_write_back(file.fileno(), written_back, written - written_back)
                 written_back = written
 
         try:
             yield write
             with _explained("write", path):
-                os.fsync(file.fileno())
+                if flushes:
+                    os.fsync(file.fileno())
                 file.close()  # SMB renames no file that is open
                 publish(temporary, path)
-            _flush([folder], path)
+            _flush([folder] if flushes else [], path)
         finally:
             with suppress(OSError):
                 file.close()
@@ -231,6 +232,10 @@ class LocalStorage(Storage):
     def write(self, key: str, data: bytes) -> None:
         with self.writer(key) as write:
             write([data])
+
+    def write_unflushed(self, key: str, buffers: Sequence[Any]) -> None:
+        with self._staged(key, os.replace, flushes=False) as write:
+            write(buffers)
 
     def create(self, key: str, data: bytes) -> bool:
         while True:

@@ -12,6 +12,8 @@ STAGING = "_staging"
 LEASES = f"{STAGING}/claims"
 #: Finished work that a rerun can build on.
 PIECES = f"{STAGING}/pieces"
+#: What calls of ``map`` have computed and not committed. They write there without the lease.
+RESULTS = f"{STAGING}/results"
 #: Where an overwrite builds the new repository, and an erase its new shards.
 REPLACEMENT = f"{STAGING}/new"
 #: Says what unfinished writes may have put outside this folder.

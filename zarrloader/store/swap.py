@@ -13,6 +13,7 @@ from zarrloader.store.catalogue import ROOT, Catalogue
 from zarrloader.store.ownership import Contents, Owned, keys_of, read_journal
 from zarrloader.store.plain_copies import refresh_copies
 from zarrloader.store.staging import MOVING, REPLACEMENT
+from zarrloader.store.unfinished_results import discard_all_results
 
 _ATTEMPTS = 3
 
@@ -51,10 +52,11 @@ def _move_repository(storage: Storage) -> None:
 
 
 def finish_erasing(storage: Storage, catalogue: Catalogue) -> None:
-    """Replace the shards that hold erased rows and their copies, and delete the documents from before."""
+    """Replace the shards that hold erased rows and their copies, and delete all else that may have their values."""
     _move(storage, (key for key in storage.child(REPLACEMENT).list() if key == final_name(key)))
     Contents(storage).delete(Owned.by(catalogue), keep=keys_of(catalogue))
     refresh_copies(storage, catalogue)
+    discard_all_results(storage)
 
 
 def _move(storage: Storage, keys: Iterable[str]) -> None:

@@ -44,6 +44,7 @@ from zarrloader.store.staging import (
 )
 from zarrloader.store.store import Store
 from zarrloader.store.swap import begin_swap, finish_erasing, finish_swap, is_swapping
+from zarrloader.store.unfinished_results import discard_all_results
 from zarrloader.text import notice
 
 #: Each metadata file waits for its own flush, also on a local disk.
@@ -307,6 +308,8 @@ class Transaction:
                 self._clear_staging()
         else:
             with after_commit("cleaning up, which the next write will finish,"):
+                if self.replaces:
+                    discard_all_results(self.storage)
                 self._clear_staging()
 
     def _roll_back_unless_resumable(self, error: BaseException) -> None:

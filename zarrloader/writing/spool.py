@@ -8,7 +8,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -34,6 +34,13 @@ class Numbered(NamedTuple):
 
     def picked(self, which: slice | Array) -> Numbered:
         return Numbered(self.numbers[which], {name: rows[which] for name, rows in self.slab.items()})
+
+
+class InRowOrder(Protocol):
+    """Rows that can be read in order, any number of times."""
+
+    def between(self, start: int, stop: int) -> Iterator[tuple[int, int, Numbered | None]]:
+        """Consecutive stretches of a range, each with the rows that there are for it, in order."""
 
 
 def _in_order(parts: list[Numbered]) -> Numbered:
@@ -89,7 +96,6 @@ class Spool:
             self._records[int(piles[low])].append((self._spill.put(record), len(record)))
 
     def between(self, start: int, stop: int) -> Iterator[tuple[int, int, Numbered | None]]:
-        """Consecutive stretches of a range, each with the rows that were added for it, in order."""
         for low, high in spans(start, stop, self._pile_rows or stop):
             pile = self._pile(low // self._pile_rows) if self._pile_rows else next(iter(self._waiting), None)
             yield low, high, pile and within(pile, low, high)

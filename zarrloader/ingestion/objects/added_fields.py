@@ -35,7 +35,7 @@ from zarrloader.writing.executors import Executors
 from zarrloader.writing.geometry import geometry_beside, laid_out
 from zarrloader.writing.shards import write_shards
 from zarrloader.writing.specs import FieldSpec, TextAs
-from zarrloader.writing.spool import Numbered, Spool, within
+from zarrloader.writing.spool import InRowOrder, Numbered, Spool, within
 from zarrloader.writing.stream import Slab
 
 _MEMORY = 1 << 30
@@ -47,9 +47,9 @@ def add_fields(opened: Store, data: Any, rows: Any, may_replace: bool) -> Store:
     # A model may take hours over its batches, so the lease is taken only once they have all come.
     with Spool(_MEMORY, opened.storage.scratch()) as spool:
         given = receive(data, rows, opened, may_replace, spool)
-        with Executors() as executors, _turn(opened.storage) as transaction:
+        with Executors() as executors, turn_to_add(opened.storage) as transaction:
             opened.require_in_place()
-            changed = _commit(transaction, given, spool, may_replace, executors)
+            changed = commit_given(transaction, given, spool, may_replace, executors)
     if same := [spec.name for spec in given.specs if spec.name not in changed]:
         notice(f"The values of {listing(same)} are those that are stored, so nothing was changed there.")
     if transaction.committed is None:
@@ -60,7 +60,7 @@ def add_fields(opened: Store, data: Any, rows: Any, may_replace: bool) -> Store:
 
 
 @contextmanager
-def _turn(storage: Storage) -> Iterator[Transaction]:
+def turn_to_add(storage: Storage) -> Iterator[Transaction]:
     """Wait for other calls, which on the ranks of one job bring the same values, and go on from what they leave."""
     with ExitStack() as stack:
         transaction = None
@@ -70,7 +70,9 @@ def _turn(storage: Storage) -> Iterator[Transaction]:
         yield transaction
 
 
-def _commit(transaction: Transaction, given: Given, spool: Spool, may_replace: bool, executors: Executors) -> list[str]:
+def commit_given(
+    transaction: Transaction, given: Given, spool: InRowOrder, may_replace: bool, executors: Executors
+) -> list[str]:
     """Return the names of the fields that have changed."""
     base = transaction.base
     assert base is not None
@@ -88,7 +90,7 @@ def _commit(transaction: Transaction, given: Given, spool: Spool, may_replace: b
     return commit_fields(transaction, write_shards(transaction, geometry, stream, executors))
 
 
-def _parts(spec: FieldSpec, spool: Spool, base: Store) -> Iterator[Numbered]:
+def _parts(spec: FieldSpec, spool: InRowOrder, base: Store) -> Iterator[Numbered]:
     """All the given values, a few MB at a time."""
     for _, _, pile in spool.between(0, base.rows):
         for start, stop in slab_spans([spec], 0, len(pile.numbers)) if pile else ():
@@ -96,7 +98,7 @@ def _parts(spec: FieldSpec, spool: Spool, base: Store) -> Iterator[Numbered]:
             yield pile.picked(slice(start, stop))
 
 
-def _require_masks_on_pictures(new: list[FieldSpec], spool: Spool, base: Store) -> None:
+def _require_masks_on_pictures(new: list[FieldSpec], spool: InRowOrder, base: Store) -> None:
     """Where a mask fits either way, it is taken to lie on the picture as the store gives it, as a prediction does."""
     given = {spec.name: spec for spec in new}
     images = [stored_spec(base, field) for field in base.fields.values() if field.kind == "image"]
@@ -110,7 +112,7 @@ def _require_masks_on_pictures(new: list[FieldSpec], spool: Spool, base: Store) 
                 raise SourceError(f"{finding} Ingest them again with that, or turn the masks.") from None
 
 
-def _is_stored(spec: FieldSpec, given: Given, spool: Spool, base: Store, may_replace: bool) -> bool:
+def _is_stored(spec: FieldSpec, given: Given, spool: InRowOrder, base: Store, may_replace: bool) -> bool:
     if spec.name not in base.fields:
         return False
     if not may_replace:
@@ -127,7 +129,7 @@ def _is_stored(spec: FieldSpec, given: Given, spool: Spool, base: Store, may_rep
     return difference_from_stored(base, spec, _parts(spec, spool, base)) is None
 
 
-def _without_erased_categories(spec: FieldSpec, spool: Spool, base: Store) -> FieldSpec:
+def _without_erased_categories(spec: FieldSpec, spool: InRowOrder, base: Store) -> FieldSpec:
     """A declared category that only erased rows have, such as a person's name, would bring their value back."""
     if not spec.categories or not len(base.erased):
         return spec
@@ -227,7 +229,7 @@ def _replaced(spec: FieldSpec, old: FieldSpec, given: Given) -> _NewField:
     return _NewField(spec, Cast())
 
 
-def _merged(fields: Sequence[_NewField], spool: Spool, base: Store) -> Iterator[Slab]:
+def _merged(fields: Sequence[_NewField], spool: InRowOrder, base: Store) -> Iterator[Slab]:
     """Every row of the store in order."""
     for start, stop, pile in spool.between(0, base.rows):
         for low, high in slab_spans([field.spec for field in fields], start, stop):
