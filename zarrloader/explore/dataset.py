@@ -11,12 +11,15 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from zarrloader.arrays import TEXT, Array, DType, spans
+from zarrloader.explore.time_index import with_time_indexes
 from zarrloader.manifest.split_view import SplitView
-from zarrloader.store.schema import PROVENANCE, SAMPLE, Field, dimensions, sample_bytes
+from zarrloader.store.description import Static
+from zarrloader.store.schema import PROVENANCE, SAMPLE, Field, sample_bytes
 from zarrloader.store.store import Store
 
 #: Dask's tasks are then large enough to hide its overhead, and small enough for several at a time.
 _DASK_CHUNK_BYTES = 64 << 20
+_OURS = ("manifest", "manifest_id")
 
 
 def _indices(key: Any, length: int) -> Array:
@@ -75,6 +78,18 @@ class _FieldArray(_Lazy):
         return out
 
 
+class _StaticArray(BackendArray):
+    def __init__(self, store: Store, static: Static) -> None:
+        self.shape, self.dtype = static.shape, static.dtype
+        self._store, self._name = store, static.name
+
+    def __getitem__(self, key: Any) -> Array:
+        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.BASIC, self._basic)
+
+    def _basic(self, key: tuple[Any, ...]) -> Array:
+        return np.array(self._store.static(self._name)[key], self.dtype)
+
+
 class _SplitArray(_Lazy):
     def __init__(self, store: Store, splits: dict[str, SplitView], rows: Array | None) -> None:
         super().__init__((store.rows if rows is None else len(rows),), TEXT, rows)
@@ -109,17 +124,32 @@ def build_dataset(store: Store, splits: dict[str, SplitView], shown: SplitView |
     row_bytes = max(_row_bytes(store, field) for field in store.fields.values())
     chunks = {SAMPLE: max(1, _DASK_CHUNK_BYTES // (row_bytes * chunk_rows)) * chunk_rows}
 
-    def variable(dims: tuple[str, ...], array: _Lazy) -> xr.Variable:
-        return xr.Variable(dims, indexing.LazilyIndexedArray(array), encoding={"preferred_chunks": chunks})
+    def variable(dims: tuple[str, ...], array: _Lazy, attributes: dict[str, Any] | None = None) -> xr.Variable:
+        return xr.Variable(dims, indexing.LazilyIndexedArray(array), attributes, {"preferred_chunks": chunks})
 
     coords: dict[str, Any] = {SAMPLE: pd.RangeIndex(store.rows) if rows is None else rows}
     coords["split"] = variable((SAMPLE,), _SplitArray(store, splits, rows))
     variables: dict[str, Any] = {}
     for field in store.fields.values():
-        dims = (SAMPLE,) if field.layout == "ragged" else dimensions(field)
-        home = coords if field.name in (*PROVENANCE, "split") else variables
-        home[_variable_name(field, store)] = variable(dims, _FieldArray(store, field, rows))
+        dims = (SAMPLE,) if field.layout == "ragged" else store.dimensions(field)
+        is_coordinate = field.name in (*PROVENANCE, "split") or store.is_coordinate(field) or _are_times(field, store)
+        values = variable(dims, _FieldArray(store, field, rows), store.attributes(field.name))
+        (coords if is_coordinate else variables)[_variable_name(field, store)] = values
         if (features := store.features(field.name)) is not None:
             coords[dims[1]] = features
+    for name, static in store.statics.items():
+        array = indexing.LazilyIndexedArray(_StaticArray(store, static))
+        values = xr.Variable(static.axes, array, store.attributes(name))
+        (coords if static.is_coordinate else variables)[name] = values
     manifest = next(iter(splits.values())).manifest
-    return xr.Dataset(variables, coords, {"manifest": manifest.ref, "manifest_id": manifest.id})
+    attributes = {f"source_{key}" if key in _OURS else key: value for key, value in store.attributes().items()}
+    dataset = xr.Dataset(variables, coords, attributes | dict(zip(_OURS, (manifest.ref, manifest.id))))
+    return with_time_indexes(dataset, [field.name for field in store.fields.values() if _are_times(field, store)])
+
+
+def _are_times(field: Field, store: Store) -> bool:
+    """Whether it has the rows' times, which a simulation counts in plain numbers."""
+    if field.shape:
+        return False
+    is_coordinate, is_named_so = store.is_coordinate(field), field.name == "time"
+    return (is_coordinate or is_named_so) if field.kind == "time" else is_coordinate and is_named_so

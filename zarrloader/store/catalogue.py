@@ -16,6 +16,7 @@ import numpy as np
 from zarrloader.errors import CannotList, StoreError
 from zarrloader.storage import Storage
 from zarrloader.store.codecs import Codec
+from zarrloader.store.description import Description
 from zarrloader.store.erasure import Erasure
 from zarrloader.store.layouts import layout_of
 from zarrloader.store.lease import PATIENCE_SECONDS, current_holder
@@ -62,6 +63,8 @@ class Catalogue:
     #: The arrays that only those still list.
     retired: tuple[ArraySpec, ...] = ()
     erasure: Erasure = dataclasses.field(default_factory=Erasure)
+    #: Its static arrays are among ``arrays``, unless they are scalars.
+    description: Description = dataclasses.field(default_factory=Description)
     #: The format and the key under which it was read. A catalogue that is made from it has neither.
     stored_as: tuple[int, str] | None = dataclasses.field(default=None, init=False, compare=False)
 
@@ -76,6 +79,10 @@ class Catalogue:
     @property
     def every_array(self) -> tuple[ArraySpec, ...]:
         return (*self.arrays.values(), *self.retired)
+
+    def next_edition(self, name: str) -> int:
+        """For new arrays under a name, so that they leave in place whatever has had that name before."""
+        return 1 + max((spec.edition for spec in self.every_array if spec.path.partition("/")[0] == name), default=-1)
 
     def with_shards_of(self, later: Catalogue) -> Catalogue:
         """An earlier catalogue does not know of the erases that have rewritten its shards since."""
@@ -101,6 +108,7 @@ class Catalogue:
                 "earlier": [earlier._asdict() for earlier in self.earlier],
                 "retired": list(map(_encode_array, self.retired)),
                 "erasure": asdict(self.erasure),
+                "description": self.description.encode(),
             }
         )
 
@@ -126,6 +134,7 @@ class Catalogue:
             tuple(Earlier(**item) for item in data.get("earlier", ())),
             tuple(map(array, data.get("retired", ()))),
             Erasure(**erasure | {"conditions": tuple(erasure.get("conditions", ()))}),
+            Description.decode(data.get("description", {})),
         )
 
     def metadata(self) -> dict[str, bytes]:
@@ -140,8 +149,9 @@ class Catalogue:
         for field in self.fields.values():
             if attributes := layout_of(field).group_attributes(self.history[-1].rows):
                 nodes[field.name] = _GROUP | {"attributes": {"zarrloader": attributes}}
+        attributes = self.description.publish(nodes)
         root = _GROUP | {
-            "attributes": {"zarrloader": {"format": self.format, "catalogue": self.key}},
+            "attributes": attributes | {"zarrloader": {"format": self.format, "catalogue": self.key}},
             "consolidated_metadata": {
                 "kind": "inline",
                 "must_understand": False,
@@ -157,7 +167,9 @@ def _earlier_variant(item: dict[str, Any]) -> dict[str, Any]:
 
 
 def _encode_field(field: Field) -> dict[str, Any]:
-    return asdict(field) | {"dtype": field.dtype.name}
+    members = asdict(field) | {"dtype": field.dtype.name}
+    del members["axes"]  # the description has them
+    return members
 
 
 def _encode_array(spec: ArraySpec) -> dict[str, Any]:
@@ -166,7 +178,8 @@ def _encode_array(spec: ArraySpec) -> dict[str, Any]:
 
 
 def data_id(fields: dict[str, Field], arrays: dict[str, ArraySpec]) -> str:
-    """A name for the values, which no codec, worker count or location changes."""
+    """A name for the values, which no codec, worker count or location changes. Static arrays do not count."""
+    arrays = {path: spec for path, spec in arrays.items() if "/" in path or path in fields}
     described: list[Any] = [
         [[field.name, field.shape, field.layout, field.decoding or field.kind] for field in fields.values()],
         [[path, a.shape, a.dtype.name, [s.values for s in a.shards]] for path, a in sorted(arrays.items())],

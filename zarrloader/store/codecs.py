@@ -58,7 +58,7 @@ decompress = blosc.decompress
 
 
 def encode_text(values: Array) -> bytes:
-    return bytes(VLenUTF8().encode(text_array([_MISSING if v is None else v for v in values.tolist()])))
+    return bytes(VLenUTF8().encode(text_array([_MISSING if v is None else v for v in values.ravel().tolist()])))
 
 
 def decode_text(raw: Any) -> Array:

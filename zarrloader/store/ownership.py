@@ -50,7 +50,8 @@ class Owned:
 
     @classmethod
     def by(cls, catalogue: Catalogue) -> Owned:
-        return cls(frozenset(ArrayPlace(spec.path, spec.edition) for spec in catalogue.every_array))
+        scalars = (ArrayPlace(name) for name, static in catalogue.description.statics.items() if not static.shape)
+        return cls(frozenset({*scalars, *(ArrayPlace(spec.path, spec.edition) for spec in catalogue.every_array)}))
 
     def __or__(self, other: Owned) -> Owned:
         metadata, erasing = self.metadata | other.metadata, other.erasing or self.erasing

@@ -100,7 +100,7 @@ class ArrayReader:
         return out
 
     def _take_text(self, rows: Array) -> Array:
-        out = np.empty(len(rows), TEXT)
+        out = np.empty((len(rows), *self.spec.shape[1:]), TEXT)
         ascending, places = kernel.sort_with_places(rows)
         chunks = self.chunks_of(ascending, None)
         sink = partial(self._place_text, Ranges(ascending, None, places), out)
@@ -119,6 +119,7 @@ class ArrayReader:
                 statuses[i] = Status.MISMATCH
                 continue
             values = decode_text(decompress(content) if self.spec.codec.compresses else content)
+            values = values.reshape(-1, *self.spec.shape[1:])
             first = number * self.spec.chunk_rows
             low, high = np.searchsorted(ranges.starts, [first, first + self.spec.chunk_rows])
             out[ranges.places[low:high]] = values[ranges.starts[low:high] - first]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -26,6 +27,9 @@ EDITIONS = "_editions"
 CODES: DType = np.dtype(np.int32)
 #: A chunk of text has this many rows, or fewer where they would have more than so many characters on average.
 TEXT_RUN_ROWS, TEXT_CHUNK_BYTES = 2048, 1 << 20
+_UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]')
+#: File systems allow 255, and temporary files and dimensions add to a name.
+_MOST_NAME_BYTES = 200
 
 LayoutName = Literal["dense", "sparse", "ragged"]
 Kind = Literal["number", "time", "category", "text", "bytes", "image", "audio"]
@@ -48,6 +52,8 @@ class Field:
         How an image is decoded.
     variant : {"unturned", "hyperstack", "pillow"} or None
         Set where the decoding differs from the usual one of its name.
+    axes : tuple of str or None
+        The sources' name for each axis of a sample, and None for an axis without one.
     """
 
     name: str
@@ -57,6 +63,17 @@ class Field:
     kind: Kind = "number"
     decoding: Content | None = dataclasses.field(default=None, repr=False)
     variant: Content | None = dataclasses.field(default=None, repr=False)
+    axes: tuple[str | None, ...] = dataclasses.field(default=(), repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if len(self.axes) != len(self.shape):
+            object.__setattr__(self, "axes", (None,) * len(self.shape))
+
+
+def safe_name(wanted: str) -> str:
+    """One that can be a folder on any file system."""
+    safe = _UNSAFE.sub("_", wanted).lstrip("_. ").rstrip(". ")
+    return safe.encode()[:_MOST_NAME_BYTES].decode(errors="ignore") or "field"
 
 
 def ragged_field(name: str, shape: Shape, dtype: DType, content: Content | None) -> Field:
@@ -96,6 +113,7 @@ def sample_bytes(shape: Shape, dtype: DType) -> int:
 
 
 def dimensions(field: Field) -> tuple[str, ...]:
+    """What its dimensions are called where the sources do not name them."""
     if len(field.shape) == 1:
         return SAMPLE, f"{field.name}_feature"
     return SAMPLE, *(f"{field.name}_axis{axis + 1}" for axis in range(len(field.shape)))
@@ -170,7 +188,7 @@ class ArraySpec:
         little = {"name": "bytes", "configuration": {"endian": "little"}}
         checksum = {"name": "crc32c"}
         first = {"name": "vlen-utf8", "configuration": {}} if self.dtype == TEXT else little
-        data_type, fill = _zarr_type(self.dtype)
+        data_type, fill = zarr_type(self.dtype)
         sharding = {
             "chunk_shape": [self.chunk_rows, *self.shape[1:]],
             "codecs": [first, *self.codec.zarr(self.typesize), checksum],
@@ -192,7 +210,7 @@ class ArraySpec:
         }
 
 
-def _zarr_type(dtype: DType) -> tuple[Any, Any]:
+def zarr_type(dtype: DType) -> tuple[Any, Any]:
     if dtype == TEXT:
         return "string", ""
     if dtype.kind in "mM":

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from statistics import fmean
@@ -41,7 +43,13 @@ _TEXT_PLACES = 4
 class Store:
     def __init__(self, storage: Storage, catalogue: Catalogue, cache: Cache | None = None) -> None:
         self.storage, self.catalogue, self._cache = storage, catalogue, cache
-        self.fields = catalogue.fields
+        described = catalogue.description.fields
+        self.fields = {
+            name: replace(field, axes=described[name].axes) if name in described else field
+            for name, field in catalogue.fields.items()
+        }
+        #: The arrays that have no sample axis.
+        self.statics = catalogue.description.statics
         self.rows, self.id = catalogue.history[-1]
         #: The numbers of the rows that have been erased, in ascending order.
         self.erased: Array = catalogue.erasure.rows
@@ -51,7 +59,7 @@ class Store:
             path: ArrayReader(storage, spec, cache, indexes, self._fate, catalogue.erasure.replaced)
             for path, spec in catalogue.arrays.items()
         }
-        self._names: dict[str, Array] = {}
+        self._held: dict[str, Array] = {}
         self._text_bytes: dict[str, float] = {}
         self._earlier: dict[str, Store] = {}
 
@@ -192,20 +200,64 @@ class Store:
         own = [source for source in later["sources"] if source["recipe"] < writes]
         return later | {"sources": own, "recipes": later["recipes"][:writes]}
 
-    def _text(self, path: str) -> Array:
-        if path not in self._names:
-            self._names[path] = self.arrays[path].slice()
-        return self._names[path]
+    def _whole(self, path: str) -> Array:
+        if path not in self._held:
+            self._held[path] = self.arrays[path].slice()
+        return self._held[path]
 
     def categories(self, name: str) -> Array:
         if self.field(name).kind != "category":
             names = [field.name for field in self.fields.values() if field.kind == "category"]
             raise UsageError(f"The field {name!r} holds its values directly, not as codes. {suggest('', names)}")
-        return self._text(categories_path(name))
+        return self._whole(categories_path(name))
 
     def features(self, name: str) -> Array | None:
         path = features_path(self.field(name).name)
-        return self._text(path) if path in self.arrays else None
+        return self._whole(path) if path in self.arrays else None
+
+    def dimensions(self, field: Field) -> tuple[str, ...]:
+        """As Zarr and xarray name them, with ``sample`` first."""
+        return self.catalogue.description.dimensions(self.fields[field.name])
+
+    def is_coordinate(self, field: Field) -> bool:
+        """Whether a field labels the rows, as their times do."""
+        known = self.catalogue.description.fields.get(field.name)
+        return known is not None and known.is_coordinate
+
+    def static(self, name: str) -> Array:
+        """The values of an array without a sample axis. They are shared, and so cannot be changed."""
+        if name not in self.statics:
+            raise UsageError(f"There is no static array {name!r}. {suggest(name, self.statics)}")
+        values = self._whole(name) if self.statics[name].shape else self.statics[name].scalar()
+        values.flags.writeable = False
+        return values
+
+    def axis_labels(self, field: Field | str, axis: int | str) -> Array | None:
+        """The coordinate along an axis of a sample, or a 2-D field's feature names. Numbers count from 0."""
+        field = self.field(field if isinstance(field, str) else field.name)
+        dims = self.dimensions(field)[1:]
+        if isinstance(axis, str):
+            if axis not in (*field.axes, *dims):
+                named = [each for each in field.axes if each]
+                raise UsageError(f"The field {field.name} has no axis {axis!r}. {suggest(axis, named)}")
+            axis = (field.axes if axis in field.axes else dims).index(axis)
+        if (dim := dims[axis]) in self.statics and self.statics[dim].axes == (dim,):
+            return self.static(dim)
+        return self.features(field.name)
+
+    def feature_columns(self, field: Field, columns_only: bool = False) -> dict[str, Array]:
+        """What describes a 2-D field's features, apart from their names. The keys are the sources' names."""
+        dims = self.dimensions(field)[1:]
+        along = (each for each in self.statics.values() if len(dims) == 1 and each.axes == dims != (each.name,))
+        return {each.source_name: self.static(each.name) for each in along if each.is_column or not columns_only}
+
+    def attributes(self, name: str | None = None) -> dict[str, Any]:
+        """Of a field, of a static array, or of the whole data set."""
+        description = self.catalogue.description
+        if name is None:
+            return json.loads(description.attributes)
+        known = self.statics.get(name) or description.fields.get(self.field(name).name)
+        return json.loads(known.attributes) if known else {}
 
     def decode(self, field: Field, values: Array) -> Array:
         """Replace category codes by their text, and -1 by None."""

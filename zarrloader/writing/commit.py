@@ -24,6 +24,7 @@ from zarrloader.store.store import Store
 from zarrloader.store.transaction import Transaction
 from zarrloader.text import listing, notice, plural
 from zarrloader.writing.shards import Written
+from zarrloader.writing.statics import with_description
 
 #: Gives the rules by which the manifest default places the new rows, and stores any files that they name.
 Placing = Callable[[Versions], Sequence[Rule]]
@@ -71,9 +72,10 @@ def commit_rows(
     # A field whose type has changed has a new edition, and earlier manifest versions keep the old one.
     now = {(path, spec.edition) for path, spec in written.arrays.items()}
     retired = [spec for path, spec in before.arrays.items() if (path, spec.edition) not in now]
-    if base is not None and written.fields != before.fields:
-        earlier = (*before.earlier, Earlier(len(before.history), before.key))
-        catalogue = replace(catalogue, earlier=earlier, retired=(*before.retired, *retired))
+    catalogue = replace(catalogue, retired=(*before.retired, *retired))
+    catalogue = with_description(catalogue, written.describer, transaction)
+    if base is not None and (written.fields, catalogue.retired) != (before.fields, before.retired):
+        catalogue = replace(catalogue, earlier=(*before.earlier, Earlier(len(before.history), before.key)))
 
     def prepare(store: Store) -> None:
         versions = Versions(store.storage)
@@ -101,7 +103,8 @@ def commit_fields(transaction: Transaction, written: Written) -> list[str]:
         return []
     replaced = [before.fields[name] for name in changed if name in before.fields]
     retired = {spec.path: spec for field in replaced for spec in _arrays_of(field, before.arrays)}
-    arrays = {path: spec for path, spec in before.arrays.items() if path not in retired}
+    # A field may take the name of a static array, which then gets another.
+    arrays = {path: spec for path, spec in before.arrays.items() if path not in retired and path not in changed}
     arrays |= {spec.path: spec for field in changed.values() for spec in _arrays_of(field, written.arrays)}
     fields = dict(sorted((before.fields | changed).items(), key=lambda item: item[0] in PROVENANCE))
     catalogue = replace(
@@ -113,7 +116,7 @@ def commit_fields(transaction: Transaction, written: Written) -> list[str]:
         earlier=(*before.earlier, Earlier(len(before.history), before.key)),
         retired=(*before.retired, *retired.values()),
     )
-    transaction.commit(catalogue, None, write_ahead)
+    transaction.commit(with_description(catalogue, written.describer, transaction), None, write_ahead)
     _settle_after_commit(transaction)
     return list(changed)
 

@@ -27,6 +27,7 @@ from zarrloader.store.schema import (
     sample_bytes,
 )
 from zarrloader.store.store import Store
+from zarrloader.writing.describing import Describer
 from zarrloader.writing.row_hashes import RowHasher
 from zarrloader.writing.specs import FieldSpec, TextAs, WriteSettings
 from zarrloader.writing.stream import RowStream, StoredField
@@ -79,6 +80,8 @@ class Geometry:
     base: Store | None = field(default=None, repr=False, compare=False)
     #: Hashes the first row of each source while the rows are written.
     hasher: RowHasher | None = None
+    #: Has the store's description as it is to be after the write.
+    describer: Describer = field(default_factory=lambda: Describer(None), repr=False, compare=False)
 
     @property
     def row_bytes(self) -> float:
@@ -140,10 +143,16 @@ def choose_geometry(
     specs: Sequence[FieldSpec], stream: RowStream, settings: WriteSettings, base: Store | None = None
 ) -> Geometry:
     """How to store a stream. An append follows ``base``, whose fields the specs must match."""
-    if base is not None:
-        fields = tuple(_as_in_store(spec, base) for spec in specs)
-        return Geometry(fields, base.catalogue.chunk_rows, base.catalogue.shard_rows, settings, base=base)
+    describer = Describer(base)
+    if base is None:
+        describer.add_fields(specs)
+        return replace(_first_geometry(specs, stream, settings), describer=describer)
+    describer.add_rows(specs)
+    fields, catalogue = tuple(_as_in_store(spec, base) for spec in specs), base.catalogue
+    return Geometry(fields, catalogue.chunk_rows, catalogue.shard_rows, settings, base=base, describer=describer)
 
+
+def _first_geometry(specs: Sequence[FieldSpec], stream: RowStream, settings: WriteSettings) -> Geometry:
     from_sources = [_as_in_sources(spec, settings) for spec in specs]
     samples = _sample([stored for stored in from_sources if _needs_samples(stored)], stream)
     with_layouts = [
@@ -172,7 +181,7 @@ def choose_geometry(
 
 def geometry_beside(specs: Sequence[FieldSpec], stream: RowStream, base: Store) -> Geometry:
     """How to store further fields of a store's rows. They keep the layout in which they come."""
-    alone = choose_geometry(specs, stream, WriteSettings(layout=_AS_GIVEN))
+    alone = _first_geometry(specs, stream, WriteSettings(layout=_AS_GIVEN))
     # A block of the store must not cost more of them than its own rows.
     chunk_rows = min(alone.chunk_rows, base.catalogue.chunk_rows)
     shard_rows = min(alone.shard_rows, base.catalogue.shard_rows)

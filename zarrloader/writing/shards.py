@@ -12,6 +12,7 @@ from zarrloader.store.schema import ArraySpec, Field, Shard, categories_path, fe
 from zarrloader.store.transaction import Transaction
 from zarrloader.writing.assembly import AssemblyPlanner, AssemblyTask
 from zarrloader.writing.crew import Crew
+from zarrloader.writing.describing import Describer
 from zarrloader.writing.destination import Destination
 from zarrloader.writing.executors import Executors
 from zarrloader.writing.first_pass import SeekableWrite, write_sequential
@@ -28,6 +29,7 @@ class Written:
     arrays: dict[str, ArraySpec]
     chunk_rows: int
     shard_rows: int
+    describer: Describer
     #: The hash of each new source's first row, by its ``source_file`` code.
     first_rows: Mapping[int, int] = field(default_factory=dict)
 
@@ -65,7 +67,7 @@ def write_shards(
     fields = {assembly.field.name: assembly.field for assembly in assemblies}
     first_rows = {code: hashed for receipt in first.receipts.values() for code, hashed in receipt.first_rows}
     arrays = dict(sorted(arrays.items()))
-    return Written(first.rows, fields, arrays, geometry.chunk_rows, geometry.shard_rows, first_rows)
+    return Written(first.rows, fields, arrays, geometry.chunk_rows, geometry.shard_rows, geometry.describer, first_rows)
 
 
 def _places(stored: StoredField) -> list[ArrayPlace]:

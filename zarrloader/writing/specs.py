@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from typing import Any
 
 import numpy as np
 
-from zarrloader.arrays import DType, Shape
+from zarrloader.arrays import Array, DType, Shape
 from zarrloader.media import Content
 from zarrloader.store.schema import CODES, SOURCE_FILE, SOURCE_ROW, sample_bytes
 
 _SPARSE_ROW_BYTES, _INDEX_BYTES = 8, 4
 _RAGGED_ROW_BYTES = 16
+#: A static array is held whole, by the write and by whoever reads it.
+MOST_STATIC_BYTES = 512 << 20
 
 
 class TextAs(Enum):
@@ -24,6 +28,30 @@ class TextAs(Enum):
     STRINGS = auto()
     #: The stream gives int32 codes already. They count through the store's categories, then the spec's.
     CODES = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class StaticArray:
+    """An array without a sample axis, as a source gives it. An axis's coordinate has that axis's name."""
+
+    name: str
+    axes: tuple[str, ...]
+    #: Decoded, and with text as ``object``.
+    values: Array = field(repr=False)
+    attributes: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    is_coordinate: bool = False
+    #: Whether rows with other values for it are welcome, as they are for any scalar. It is then no longer kept.
+    may_differ: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """What a data set has beside its rows. All its fields share one."""
+
+    statics: tuple[StaticArray, ...] = ()
+    attributes: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    #: What messages call it.
+    origin: str = "the data"
 
 
 @dataclass(frozen=True)
@@ -49,6 +77,15 @@ class FieldSpec:
     content: Content | None = None
     #: Whether ``dtype`` asked for that content, which then may drop bits, bands and pages.
     content_is_asked: bool = False
+    #: The source's name, or None, for each axis of a sample. It may be empty.
+    axes: tuple[str | None, ...] = field(default=(), compare=False)
+    #: Without those that have been applied in decoding the values.
+    attributes: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    #: Whether it labels the rows, as their times do.
+    is_coordinate: bool = field(default=False, compare=False)
+    grid: Grid | None = field(default=None, repr=False, compare=False)
+    #: Each has an entry for every feature.
+    feature_columns: Mapping[str, Array] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def is_ragged(self) -> bool:
@@ -65,7 +102,7 @@ class FieldSpec:
 
     def without_names(self) -> FieldSpec:
         """For tasks, which are pickled one by one. Categories and features may be millions."""
-        return replace(self, categories=(), features=None)
+        return replace(self, categories=(), features=None, attributes={}, grid=None, feature_columns={})
 
 
 def provenance_specs(new_sources: tuple[str, ...]) -> list[FieldSpec]:

@@ -31,6 +31,7 @@ from zarrloader.store.transaction import Mode, Transaction
 from zarrloader.text import listing, notice, plural
 from zarrloader.writing.batches import IterableStream, slab_spans
 from zarrloader.writing.commit import commit_fields
+from zarrloader.writing.describing import Describer
 from zarrloader.writing.executors import Executors
 from zarrloader.writing.geometry import geometry_beside, laid_out
 from zarrloader.writing.shards import write_shards
@@ -78,6 +79,9 @@ def commit_given(
     assert base is not None
     require_possible_names(given.specs, base)
     settle(base.storage)
+    describer = Describer(base)
+    if given.lacking(base) or not may_replace:  # then stored values stay, so the given ones must lie on their grid
+        describer.add_rows(given.specs)
     new = [spec for spec in given.specs if not _is_stored(spec, given, spool, base, may_replace)]
     if not new or not given.first:
         return []
@@ -85,8 +89,9 @@ def commit_given(
         raise given.outgrown
     _require_masks_on_pictures(new, spool, base)
     fields = [_plan(_without_erased_categories(spec, spool, base), given, base, may_replace) for spec in new]
+    describer.add_fields([field.spec for field in fields if not field.keeps])
     stream = IterableStream(_merged(fields, spool, base))
-    geometry = geometry_beside([field.spec for field in fields], stream, base)
+    geometry = replace(geometry_beside([field.spec for field in fields], stream, base), describer=describer)
     return commit_fields(transaction, write_shards(transaction, geometry, stream, executors))
 
 
@@ -164,13 +169,13 @@ class _NewField:
 
 
 def _plan(spec: FieldSpec, given: Given, base: Store, may_replace: bool) -> _NewField:
-    lacking = given.lacking(base)
+    lacking, spec = given.lacking(base), replace(spec, edition=base.catalogue.next_edition(spec.name))
     if spec.name in base.fields:
         old = stored_spec(base, base.fields[spec.name])
         new = _corrected(spec, old) if lacking or not may_replace else _replaced(spec, old, given)
         if (new.spec.shape, _sort_of(new.spec)) != (old.shape, _sort_of(old)):
             _refuse_if_rules_need(old.name, base)
-        return replace(new, spec=replace(new.spec, edition=base.edition(spec.name) + 1))
+        return replace(new, spec=replace(new.spec, edition=spec.edition))
     if not lacking:
         return _NewField(spec, Cast())
     outcome = "are missing" if spec.source_nonzeros is None else "are all zeros, since it is sparse"
@@ -225,7 +230,7 @@ def _replaced(spec: FieldSpec, old: FieldSpec, given: Given) -> _NewField:
     if spec.dtype == old.dtype == TEXT and spec.text_as is TextAs.AUTO:
         same_classes = not set(old.categories).isdisjoint(given.first[spec.name].to_dense().tolist())
         if same_classes or old.text_as is TextAs.STRINGS:  # a model's outputs go by the codes
-            spec = old
+            spec = replace(spec, text_as=old.text_as, categories=old.categories)
     return _NewField(spec, Cast())
 
 

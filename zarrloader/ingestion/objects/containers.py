@@ -11,10 +11,10 @@ import numpy as np
 from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.objects.alignment import aligned
 from zarrloader.ingestion.objects.columns import Column, arrow_columns, column_of, side_by_side
+from zarrloader.ingestion.objects.labelled import array_column, dataset_columns, feature_columns, row_dimension
 from zarrloader.ingestion.objects.python_values import is_a
 from zarrloader.store.schema import SAMPLE
 from zarrloader.tables.features import FOLDED, to_fold
-from zarrloader.text import listing
 from zarrloader.writing.specs import TextAs
 
 _KINDS = "a dict of arrays, a DataFrame, an Arrow table, an xarray Dataset or an AnnData"
@@ -82,7 +82,7 @@ def _batch_of(data: Any, alone: bool) -> Batch:
         return _from_dataset(data)
     if isinstance(data, Mapping):
         entries, index = aligned(data)
-        return Batch([column_of(str(name), values) for name, values in entries.items()], index=index)
+        return Batch([_column_of_entry(str(name), values) for name, values in entries.items()], index=index)
     if is_a(data, "xarray", "DataArray") and _has_a_name(data):
         return _batch_of({data.name: data}, alone)
     if (is_a(data, "pandas", "Series") or is_a(data, "polars", "Series")) and _has_a_name(data):
@@ -148,29 +148,13 @@ def _folded(batch: Batch) -> Batch:
 
 
 def _from_dataset(dataset: Any) -> Batch:
-    """Rows run along ``sample``, or else along the first dimension of the largest variable."""
-    largest = max(dataset.data_vars.values(), key=lambda variable: variable.size, default=None)
-    if largest is None or not largest.dims:
-        raise SourceError("The Dataset has no variable with a dimension. Give it one that runs over the samples.")
-    along = SAMPLE if SAMPLE in dataset.dims else largest.dims[0]
-    columns = []
-    for name in (*dataset.data_vars, *dataset.coords):
-        variable = dataset[name].variable
-        if along in variable.dims and not is_a(
-            dataset.indexes.get(name) if name == along else None, "pandas", "MultiIndex"
-        ):
-            variable = variable.transpose(along, ...)
-            column = column_of(str(name), variable)
-            titles = (
-                dataset.coords[variable.dims[1]] if variable.ndim == 2 and variable.dims[1] in dataset.coords else None
-            )
-            if titles is not None and titles.dtype.kind in "OUT":
-                column = column.with_spec(features=tuple(map(str, titles.values.tolist())))
-            columns.append(column)
-    notices = [f"Rows run along {along}. For another dimension, rename it to {SAMPLE}."] if along != SAMPLE else []
-    if left_out := [name for name, variable in dataset.data_vars.items() if along not in variable.dims]:
-        notices.append(f"Skipped {listing(left_out)}, without the dimension {along}.")
-    return Batch(columns, tuple(map(str, dataset.coords)), tuple(notices), dataset.indexes.get(along))
+    along = row_dimension(dataset)
+    notices = (f"Rows run along {along}. For another dimension, rename it to {SAMPLE}.",) if along != SAMPLE else ()
+    return Batch(dataset_columns(dataset, along), tuple(map(str, dataset.coords)), notices, dataset.indexes.get(along))
+
+
+def _column_of_entry(name: str, values: Any) -> Column:
+    return array_column(name, values) if is_a(values, "xarray", "DataArray") else column_of(name, values)
 
 
 def _from_anndata(cells: Any) -> Batch:
@@ -178,8 +162,11 @@ def _from_anndata(cells: Any) -> Batch:
     genes = tuple(map(str, cells.var_names))
     matrices = {"x": cells.X} | {name: layer for name, layer in cells.layers.items() if name is not None}
     columns = [column_of(name, each).with_spec(features=genes) for name, each in matrices.items() if each is not None]
-    if cells.raw is not None:
-        columns.append(column_of("raw_x", cells.raw.X).with_spec(features=tuple(map(str, cells.raw.var_names))))
+    if columns:
+        columns[0] = columns[0].with_spec(feature_columns=feature_columns(cells.var))
+    if (raw := cells.raw) is not None:
+        described = {"features": tuple(map(str, raw.var_names)), "feature_columns": feature_columns(raw.var)}
+        columns.append(column_of("raw_x", raw.X).with_spec(**described))
     columns += [column_of(name, embedding) for name, embedding in cells.obsm.items()]
     index = str(cells.obs.index.name or "obs_names")
     if index not in cells.obs.columns:

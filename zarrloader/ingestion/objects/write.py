@@ -180,7 +180,8 @@ class _Write:
             geometry = choose_geometry(specs, stream, settings, base)
             own = (each.layout.field for each in geometry.fields if each.name not in PROVENANCE)
             record = replace(record, hasher=record.hasher or RowHasher.of_fields(own))
-            written = write_shards(self.transaction, replace(geometry, hasher=record.hasher), stream, self.executors)
+            geometry = replace(geometry, hasher=record.hasher, describer=self.fields.describer)
+            written = write_shards(self.transaction, geometry, stream, self.executors)
             first_rows |= written.first_rows
         if any(erased):
             notice(about_erased(sum(erased)))

@@ -19,6 +19,7 @@ from zarrloader.ingestion.objects.fitting import (
     require_same_fields,
     with_declared_categories,
 )
+from zarrloader.ingestion.objects.labelled import in_order_of_features, transposed
 from zarrloader.ingestion.plan.appending import (
     FLOAT,
     has_nan,
@@ -38,6 +39,7 @@ from zarrloader.store.schema import CODES, PROVENANCE, SOURCE_FILE
 from zarrloader.store.store import Store
 from zarrloader.text import listing
 from zarrloader.writing.batches import slab_spans
+from zarrloader.writing.describing import Describer
 from zarrloader.writing.specs import FieldSpec, provenance_specs
 from zarrloader.writing.stream import Slab
 
@@ -67,6 +69,8 @@ class WrittenFields:
         #: What ``source_file`` says of these rows.
         self.source = f"<write {len(base.sources()['recipes']) + 1 if base else 1}>"
         self.notices = [*first.notices, *namer.notices]
+        #: Every batch must lie on the grid that it has.
+        self.describer = Describer(base)
         given = self._as_asked(first, "The data")
         while base is None and (finding := _misplaced_masks(given, [each.spec for each in given.values()], "the data")):
             if not isinstance(finding, ReadAgain) or finding.dtypes.keys() <= self._dtypes.keys():
@@ -77,6 +81,8 @@ class WrittenFields:
         # Which axes vary is settled now.
         self._dtypes = {name: wanted for name, wanted in self._dtypes.items() if wanted != RAGGED}
         self._own = [column.spec for column in given.values()] if base is None else self._specs_in(base, given)
+        if base is None:
+            self.describer.add_fields(self.specs)
         #: The fields of which no batch has had a value yet.
         self._unfilled = set(given)
 
@@ -89,6 +95,8 @@ class WrittenFields:
         """One for each of ``specs``."""
         require_same_fields(title, [column.spec.name for column in batch.columns], list(self._names))
         given, rows = self._as_asked(batch, title), batch.rows
+        features = {spec.name: spec.features for spec in self._own}
+        self.describer.add_rows([in_order_of_features(each.spec, features[name]) for name, each in given.items()])
         if self._base is not None:
             self._own = [self._retyped(spec, given[spec.name]) if spec.name in given else spec for spec in self._own]
         if finding := _misplaced_masks(given, self._own, title):
@@ -113,6 +121,7 @@ class WrittenFields:
     def _as_asked(self, batch: Batch, title: str) -> dict[str, Column]:
         """Under the fields' names, and in the types that ``dtype`` asks for."""
         columns = [column.with_spec(name=self._names[column.spec.name]) for column in batch.columns]
+        columns = [transposed(column, self.describer.axes_of(column.spec.name)) for column in columns]
         asked = with_asked_types([PlannedField(column.spec, Origin.VARIABLE) for column in columns], self._dtypes)
         return {
             planned.name: converted(column, planned.spec, planned.cast, f"{title}: in {planned.name}")

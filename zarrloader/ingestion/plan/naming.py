@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from itertools import count
 
 from zarrloader.arrays import TEXT
-from zarrloader.store.schema import RESERVED, Field, dimensions
-
-_UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]')
-#: File systems allow 255, and temporary files and dimensions add to a name.
-_MOST_NAME_BYTES = 200
+from zarrloader.store.schema import RESERVED, Field, dimensions, safe_name
 
 
 class Namer:
@@ -22,8 +17,7 @@ class Namer:
         self.notices: list[str] = []
 
     def claim(self, wanted: str, shape: tuple[int, ...] = ()) -> str:
-        safe = _UNSAFE.sub("_", wanted).lstrip("_. ").rstrip(". ")
-        stem = safe.encode()[:_MOST_NAME_BYTES].decode(errors="ignore") or "field"
+        stem = safe_name(wanted)
         for number in count():
             name = f"{stem}_{number}" if number else stem
             # To xarray, a field's dimensions are names too.

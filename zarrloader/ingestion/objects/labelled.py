@@ -1,0 +1,153 @@
+"""The names, coordinates and attributes of xarray objects, and the columns that describe an AnnData's genes."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from zarrloader.arrays import TEXT, Array, text_array
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.objects.columns import Column, column_of
+from zarrloader.ingestion.objects.python_values import is_a, is_missing
+from zarrloader.rows import as_rows
+from zarrloader.sources.values import plain, plain_dtype, unusable
+from zarrloader.store.schema import SAMPLE
+from zarrloader.text import format_size
+from zarrloader.writing.specs import MOST_STATIC_BYTES, FieldSpec, Grid, StaticArray
+
+#: ``to_xarray`` adds these, which are true only of the repository that it shows.
+_OF_A_MANIFEST = frozenset({"manifest", "manifest_id"})
+
+
+def row_dimension(dataset: Any) -> Hashable:
+    """Rows run along ``sample``, or else along the first dimension of the largest variable."""
+    largest = max(dataset.data_vars.values(), key=lambda variable: variable.size, default=None)
+    if largest is None or not largest.dims:
+        raise SourceError("The Dataset has no variable with a dimension. Give it one that runs over the samples.")
+    return SAMPLE if SAMPLE in dataset.dims else largest.dims[0]
+
+
+def dataset_columns(dataset: Any, along: Hashable) -> list[Column]:
+    """One for each variable and coordinate along the rows. The others are their grid."""
+    attributes = dict(dataset.attrs)
+    if attributes.keys() >= _OF_A_MANIFEST:
+        attributes = {name: value for name, value in attributes.items() if name not in _OF_A_MANIFEST}
+    names = [name for name in (*dataset.data_vars, *dataset.coords) if not _is_stacked(dataset, name)]
+    grid = Grid(_statics(dataset.variables, names, dataset.coords, along), attributes)
+    columns = []
+    for name in (name for name in names if along in dataset.variables[name].dims):
+        variable = _with_first(dataset.variables[name], along)
+        column = _column(str(name), variable, grid).with_spec(is_coordinate=name in dataset.coords)
+        titles = dataset.coords[variable.dims[1]] if variable.ndim == 2 and variable.dims[1] in dataset.coords else None
+        if titles is not None and titles.dtype.kind in "OUT":
+            column = column.with_spec(features=tuple(map(str, titles.values.tolist())))
+        columns.append(column)
+    return columns
+
+
+def array_column(name: str, array: Any) -> Column:
+    """Of a ``DataArray``, whose rows run along its first dimension."""
+    if not array.dims:
+        return column_of(name, array)
+    names = [each for each in array.coords if not _is_stacked(array, each)]
+    grid = Grid(_statics(array.coords.variables, names, array.coords, array.dims[0]))
+    return _column(name, array.variable, grid)
+
+
+def _is_stacked(owner: Any, name: Hashable) -> bool:
+    """The levels of such an index are coordinates themselves."""
+    return name in owner.dims and is_a(owner.indexes.get(name), "pandas", "MultiIndex")
+
+
+def _with_first(variable: Any, along: Hashable) -> Any:
+    return variable if variable.dims[0] == along else variable.transpose(along, ...)
+
+
+def _column(name: str, variable: Any, grid: Grid) -> Column:
+    column = column_of(name, variable)
+    axes = tuple(map(str, variable.dims[1:]))
+    # Feature columns that came from to_xarray lie along the dimension that is made up for an axis without a name.
+    along_features = (each for each in grid.statics if axes == (f"{name}_feature",) == each.axes != (each.name,))
+    columns = {each.name: each.values for each in along_features}
+    return column.with_spec(axes=axes, attributes=dict(variable.attrs), grid=grid, feature_columns=columns)
+
+
+def _statics(
+    variables: Mapping[Hashable, Any], names: Iterable[Hashable], coordinates: Any, along: Hashable
+) -> tuple[StaticArray, ...]:
+    statics = []
+    for name in (name for name in names if along not in variables[name].dims):
+        variable = variables[name]
+        if variable.nbytes > MOST_STATIC_BYTES:
+            raise SourceError(
+                f"{name} lacks the dimension {along} and takes {format_size(variable.nbytes)}, but a static variable "
+                f"may take {format_size(MOST_STATIC_BYTES)}. Leave it out with drop_vars."
+            )
+        values = _static_values(str(name), np.asarray(variable.values))
+        axes = tuple(map(str, variable.dims))
+        statics.append(StaticArray(str(name), axes, values, dict(variable.attrs), name in coordinates))
+    return tuple(statics)
+
+
+def _static_values(name: str, values: Array) -> Array:
+    """A copy, since a generator may reuse its arrays. Objects that are no numbers, such as intervals, become text."""
+    if values.dtype == TEXT and values.size:
+        flat = values.ravel().tolist()
+        try:
+            column = column_of(name, flat)
+            if not column.spec.shape:
+                return column.read(0, column.rows).to_dense().reshape(values.shape)
+        except SourceError:
+            pass
+        values = text_array([None if is_missing(each) else each for each in flat]).reshape(values.shape)
+    dtype = TEXT if values.dtype.kind == "T" else plain_dtype(values.dtype)
+    if reason := unusable(dtype):
+        raise SourceError(f"Cannot take {name}: {reason}. Convert it to plain numbers, or leave it out.")
+    return np.array(plain(values, dtype))
+
+
+def feature_columns(frame: Any) -> dict[str, Array]:
+    """Of a data frame with a row for each feature."""
+    columns = {}
+    for title, series in frame.items():
+        try:
+            column = column_of(str(title), series)
+        except SourceError:
+            column = None
+        if column is None or column.spec.shape:
+            columns[str(title)] = _static_values(str(title), series.to_numpy(object))
+        else:
+            columns[str(title)] = column.read(0, column.rows).to_dense()
+    return columns
+
+
+def transposed(column: Column, axes: tuple[str | None, ...]) -> Column:
+    """With its axes in this order, if it has the same ones by name."""
+    given = column.spec.axes
+    if given == axes or None in axes or set(given) != set(axes) or len(given) != len(axes) or column.spec.is_ragged:
+        return column
+    order = [given.index(axis) for axis in axes]
+
+    def read(start: int, stop: int) -> Any:
+        values = column.read(start, stop).to_dense()
+        return as_rows(np.ascontiguousarray(values.transpose(0, *(1 + axis for axis in order))))
+
+    shape = tuple(column.spec.shape[axis] for axis in order)
+    return column._replace(spec=replace(column.spec, shape=shape, axes=axes), read=read)
+
+
+def in_order_of_features(spec: FieldSpec, features: Iterable[str] | None) -> FieldSpec:
+    """A 2-D field's columns are put in the stored order by their names, and so must its grid be."""
+    wanted = tuple(features or ())
+    if not spec.grid or not spec.features or wanted == spec.features or sorted(wanted) != sorted(spec.features):
+        return spec
+    place = {name: number for number, name in enumerate(spec.features)}
+    order, (axis,) = [place[name] for name in wanted], spec.axes
+    statics = tuple(
+        replace(each, values=each.values.take(order, each.axes.index(axis))) if axis in each.axes else each
+        for each in spec.grid.statics
+    )
+    return replace(spec, grid=replace(spec.grid, statics=statics))

@@ -1,0 +1,63 @@
+"""Whether two sources mean the same by their coordinates and units, and how to say that they do not."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.text import format_shape
+
+_USUAL_UNITS = {
+    "kelvin": "k",
+    "degk": "k",
+    "celsius": "degc",
+    "degreec": "degc",
+    "degreesc": "degc",
+    "degreecelsius": "degc",
+    "degreescelsius": "degc",
+    "°c": "degc",
+    "meter": "m",
+    "meters": "m",
+    "metre": "m",
+    "metres": "m",
+    "m/s": "ms-1",
+    "percent": "%",
+    "millibars": "hpa",
+    "mbar": "hpa",
+}
+
+
+def are_same_units(ours: str, theirs: str) -> bool:
+    """Spellings such as "m s**-1" and "m s-1" are the same, and an empty text contradicts nothing."""
+    spelt = (re.sub(r"[\s_*^.]", "", units.lower()) for units in (ours, theirs))
+    return len({_USUAL_UNITS.get(units, units) for units in spelt if units}) < 2
+
+
+def are_same_values(given: Array, stored: Array) -> bool:
+    return given is stored or (given.shape == stored.shape and not _differences(given, stored).any())
+
+
+def _differences(given: Array, stored: Array) -> Array:
+    kinds = {given.dtype.kind, stored.dtype.kind}
+    if len(kinds) > 1 and not kinds <= set("biufc"):
+        return np.ones(given.shape, bool)
+    if kinds == {"f"}:  # one file has a grid in float32, and the next in float64
+        narrower = min(given.dtype, stored.dtype, key=lambda dtype: dtype.itemsize)
+        with np.errstate(over="ignore"):
+            given, stored = given.astype(narrower, copy=False), stored.astype(narrower, copy=False)
+    differs = np.asarray((given != stored) & ((given == given) | (stored == stored)))
+    if kinds == {"f"} and differs.any():  # as between arange and linspace, which round differently
+        largest = np.abs(stored[np.isfinite(stored)]).max(initial=0)
+        with np.errstate(invalid="ignore", over="ignore"):
+            differs = differs & ~(np.abs(given - stored) <= 1e-13 * largest)
+    return differs
+
+
+def contrast(given: Array, stored: Array, where: str) -> str:
+    """For values that are not the same. It completes "The coordinate lat of a.nc ..."."""
+    if given.shape != stored.shape:
+        return f"has {format_shape(given.shape)} values, and {format_shape(stored.shape)} in {where}"
+    place = int(np.argmax(_differences(given, stored)))
+    return f"has {given.flat[place]!s:.60} at position {place:,}, and {stored.flat[place]!s:.60} in {where}"
