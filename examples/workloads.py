@@ -16,9 +16,11 @@ CLASSES = 20
 GENES = 33_000
 #: Rows at scale 1.
 ROWS = {"classes": 20_000, "cells": 65_536, "frames": 2_048, "records": 2**20, "table": 2**21, "pairs": 10_000}
-ROWS |= {"tokens": 500_000, "photos": 20_000, "stations": 200 * 17_520}
+ROWS |= {"tokens": 500_000, "photos": 20_000, "stations": 200 * 17_520, "weather": 20 * 1_461, "trajectories": 65_536}
 VOCABULARY = 32_000
 STATIONS, READINGS = 200, 8
+LEVELS = [50, 250, 500, 700, 850, 1000]
+STEPS = 32
 
 
 def _parts(rows, files):
@@ -167,12 +169,68 @@ def stations(folder, rows, rng):
         csv.write_csv(pa.table(columns), folder / f"station{number:03}.csv")
 
 
+def _drifting_waves(rng, steps, shape, count=12):
+    """Waves of random directions and strengths that drift east, as (step, *shape). Each keeps its own speed."""
+    down, across = (np.linspace(0, 2 * np.pi, size, endpoint=False) for size in shape)
+    rows, columns = rng.integers(1, 5, (2, count, 1, 1))
+    patterns = np.exp(1j * (rows * down[:, None] + columns * across)).reshape(count, -1).astype(np.complex64)
+    turns = rng.uniform(0, 6.28, count) - 0.2 * columns.ravel() * np.arange(steps)[:, None]
+    turns += rng.normal(0, 0.03, (steps, count)).cumsum(axis=0)
+    strengths = rng.uniform(0.5, 1, count) / np.sqrt(count / 4)
+    return ((strengths * np.exp(1j * turns)).astype(np.complex64) @ patterns).real.reshape(steps, *shape)
+
+
+def weather(folder, rows, rng):
+    """A NetCDF file of packed int16 for each variable and year, six-hourly, with a day missing, and an orography.
+
+    The last year is 2019. A small scale gives three years of which each has only its first days.
+    """
+    import pandas as pd
+    import xarray as xr
+
+    grid = {"lat": ("lat", np.linspace(-87.1875, 87.1875, 32), {"units": "degrees_north"})}
+    grid["lon"] = ("lon", np.arange(64) * 5.625, {"units": "degrees_east"})
+    levels = {"level": ("level", LEVELS, {"units": "hPa"})}
+    height = np.maximum(0, 1500 * _drifting_waves(rng, 1, (32, 64))[0]).astype(np.float32)
+    xr.Dataset({"orography": (("lat", "lon"), height, {"units": "m"})}, grid).to_netcdf(folder / "orography.nc")
+    warmth = 245 + 55 * np.cos(np.radians(grid["lat"][1]))[:, None] - 0.0065 * height
+    years = max(3, round(rows / 1_461))
+    for year in range(2020 - years, 2020):
+        times = pd.date_range(f"{year}-01-01", f"{year}-12-31 18:00", freq="6h")[: rows // years + 4]
+        waves = _drifting_waves(rng, len(times), (32, 64))
+        daily = 3 * np.cos(np.radians(15 * times.hour.to_numpy()[:, None, None] + grid["lon"][1]))
+        t2m = warmth + daily + 4 * waves + rng.normal(0, 0.2, waves.shape)
+        z = 7e4 * np.log(1013 / np.array(LEVELS))[:, None, None] + 500 * waves[:, None]
+        z += 20 * rng.standard_normal(z.shape, np.float32)
+        is_there = times.normalize() != "2018-01-10"
+        variables = {"t2m": (("lat", "lon"), t2m, "K"), "z": (("level", "lat", "lon"), z, "m2 s-2")}
+        for name, (axes, values, units) in variables.items():
+            packing = {"scale_factor": np.float32(np.ptp(values) / 65_000), "_FillValue": -32767, "dtype": "int16"}
+            packing["add_offset"] = np.float32((values.max() + values.min()) / 2)
+            coordinates = {"time": times[is_there], **grid, **(levels if "level" in axes else {})}
+            data = xr.Dataset({name: (("time", *axes), values[is_there], {"units": units})}, coordinates)
+            data.to_netcdf(folder / f"{name}_{year}.nc", encoding={name: packing})
+
+
+def trajectories(folder, rows, rng):
+    """HDF5 files of (trajectory, time, x, y, channel): waves that drift and fade, and their slope, with noise."""
+    for number, part in _parts(max(8, rows // STEPS), max(2, rows >> 13)):
+        with h5py.File(folder / f"waves_{number}.h5", "w") as file:
+            u = file.create_dataset("u", (len(part), STEPS, 32, 32, 2), "f4")
+            for axis, name in zip(u.dims, ("trajectory", "time", "x", "y", "channel")):
+                axis.label = name
+            for place in range(len(part)):
+                heights = _drifting_waves(rng, STEPS, (32, 32)) * 0.98 ** np.arange(STEPS)[:, None, None]
+                u[place] = np.stack([heights, np.gradient(heights, axis=2)], -1) + rng.normal(0, 0.01, u.shape[1:])
+
+
 def generate(name, folder, scale=1.0, **options):
     """Write a workload into a new folder, and return the folder."""
     folder = Path(folder)
     folder.mkdir(parents=True)
     writers = {"classes": classes, "cells": cells, "frames": frames, "records": records, "table": table, "pairs": pairs}
     writers |= {"tokens": tokens, "photos": photos, "stations": stations}
+    writers |= {"weather": weather, "trajectories": trajectories}
     writers[name](folder, round(ROWS[name] * scale), np.random.default_rng(0), **options)
     return folder
 

@@ -317,8 +317,10 @@ class Repository:
         categories: Mapping[str, Iterable[str]] | None = None,
         weights: str | Array | None = None,
         sequence: int | None = None,
+        offsets: Mapping[str, tuple[str, Iterable[Any]]] | None = None,
         stride: int = 1,
         series: str | Iterable[str] | Literal[False] | None = None,
+        time: str | None = None,
         gaps: bool = False,
     ) -> Loader:
         """Batches of a split, as dicts of writable NumPy arrays with categories as int64 codes.
@@ -389,13 +391,19 @@ class Repository:
             A field, or a number for every row of the repository. Rows are drawn in proportion.
         sequence : int, optional
             A sample is so many consecutive rows of the split. ``_row`` is its first.
+        offsets : dict, optional
+            For each new key, a field and its offsets, such as ``{"target": ("x", ["6h", "24h"])}``. Offsets are times
+            or numbers of rows, and give the key an axis. A sample exists where all its rows do, in one split and
+            series. Other fields come at offset 0, which is ``_row``.
         stride : int
-            The rows from the start of one sequence to that of the next.
+            Take only every so many of consecutive samples that have several rows.
         series : str, list of str or False, optional
-            Fields whose values are the same throughout a sequence. By default the manifest's ``group``, or the id
+            Fields whose values are the same throughout a sample. By default the manifest's ``group``, or the id
             that ingest found. False takes all rows for one series.
+        time : str, optional
+            The field of times, where there are several.
         gaps : bool
-            Let a sequence cross a break in a field of times, and allow irregular times.
+            Let a sequence, or offsets in rows, cross a break in a field of times, and allow irregular times.
         """
         options = {name: value for name, value in locals().items() if name != "self"}
         from zarrloader.loader.loader import Loader
@@ -421,7 +429,7 @@ class Repository:
         ----------
         split, manifest : optional
         fields, return_rows, where, limit, features, dtype, categories, max_length, image_size
-        sequence, stride, series, gaps
+        sequence, offsets, stride, series, time, gaps
             As for ``loader``.
         """
         from zarrloader.loader.dataset import Dataset

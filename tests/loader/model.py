@@ -37,6 +37,15 @@ def objects(values):
     return array
 
 
+def offsets_of(options):
+    """The model gives every field the same."""
+    return options["offsets"]["number"][1] if "offsets" in options else [None]
+
+
+def rows_in_a_sample(options):
+    return len(offsets_of(options)) if "offsets" in options else options.get("sequence")
+
+
 def random_columns(rng, rows):
     """Stations follow one another or take turns, and each has its own hours, with a few gaps."""
     number = np.arange(rows)
@@ -104,12 +113,42 @@ class Model:
         allowed[self.repo.erased] = False
         if "where" in options:
             allowed &= CONDITIONS[options["where"]](self.columns)
+        if "offsets" in options:
+            return self._at_offsets(allowed, options) or None
         if "sequence" not in options:
             return {row: row for row in np.flatnonzero(allowed).tolist()} or None
         length, stride = options["sequence"], options["stride"]
         stretches = self._stretches(allowed, options)
         starts = [(rows, first) for rows in stretches for first in range(0, len(rows) - length + 1, stride)]
         return {rows[first]: rows[first : first + length] for rows, first in starts} or None
+
+    def _at_offsets(self, allowed, options):
+        offsets, samples = offsets_of(options), {}
+        if isinstance(offsets[0], str):
+            offsets, lines = [int(text.removesuffix("h")) for text in offsets], self._by_hour(allowed, options)
+        else:
+            is_there = ~np.isin(self.columns["number"], self.repo.erased)
+            lines = [dict(enumerate(rows)) for rows in self._stretches(is_there, options)]
+        for line in lines:
+            in_turn = 0
+            for place, row in sorted(line.items()):
+                rows = [line.get(place + offset) for offset in offsets]
+                is_a_sample = None not in rows and allowed[[row, *rows]].all()
+                if is_a_sample and in_turn % options["stride"] == 0:
+                    samples[row] = rows
+                in_turn = in_turn + 1 if is_a_sample else 0
+        return samples
+
+    def _by_hour(self, allowed, options):
+        """For each series, its rows by their hours. There are none if a series has an hour twice."""
+        if "time" not in self.columns:
+            return []
+        name = options.get("series", self.group)
+        series = self.columns[name] if name else np.zeros(len(allowed))
+        hours = (self.columns["time"] - START).astype(int)
+        own = [np.flatnonzero(allowed & (series == value)).tolist() for value in np.unique(series)]
+        lines = [dict(zip(hours[rows].tolist(), rows)) for rows in own]
+        return lines if list(map(len, lines)) == list(map(len, own)) else []
 
     def _stretches(self, allowed, options):
         """The lists of rows that a sequence may run through."""

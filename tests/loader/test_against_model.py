@@ -14,7 +14,7 @@ import pytest
 
 import zarrloader as zl
 from tests.loader.guarantees import keys_of
-from tests.loader.model import CONDITIONS, Model, objects, pick
+from tests.loader.model import CONDITIONS, Model, objects, offsets_of, pick, rows_in_a_sample
 from tests.support import same_bits
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarrloader.ZarrloaderWarning")
@@ -49,14 +49,18 @@ def lengths(rng, model, options):
 
 
 def sequences(rng, model, options):
-    return pick(rng, [{}, {"sequence": pick(rng, [2, 3, 8])}])
+    offsets = pick(rng, [[-1, 0, 2], [3, 1], ["-2h", "0h", "1h"], ["8h"]])
+    as_offsets = {"offsets": {name: (name, offsets) for name in options["fields"]}}
+    return pick(rng, [{}, {}, {"sequence": pick(rng, [2, 3, 8])}, as_offsets])
 
 
 def series(rng, model, options):
-    if "sequence" not in options:
+    if not rows_in_a_sample(options):
         return {}
     more = {"stride": pick(rng, [1, 1, 3]), "gaps": bool(rng.random() < 0.3)}
     more |= pick(rng, [{}, {"series": "station"}, {"series": False}])
+    if isinstance(offsets_of(options)[0], str):
+        return more | {"gaps": False}
     # Stations that take turns have regular times only when they are told apart.
     take_turns = model.columns["station"][0] != model.columns["station"][1]
     return more | {"gaps": True} if take_turns and not more.get("series", model.group) else more
@@ -83,7 +87,7 @@ def columns(rng, model, options):
 
 
 def sparse_batches(rng, model, options):
-    return {} if "sequence" in options else {"sparse": bool(rng.random() < 0.3)}
+    return {} if rows_in_a_sample(options) else {"sparse": bool(rng.random() < 0.3)}
 
 
 def resources(rng, model, options):
@@ -126,7 +130,7 @@ class Source:
         for name in self.options["fields"]:
             found, expected = batch[name], self.model.values(name, rows, self.options)
             if name == "tokens":
-                assert [tokens_of(batch, place, self.options.get("sequence")) for place in places] == expected
+                assert [tokens_of(batch, place, rows_in_a_sample(self.options)) for place in places] == expected
             elif name == "number":
                 same_bits(found[places], -expected if self.options.keys() & {"transform", "augment"} else expected)
             elif expected.dtype == object:
@@ -232,7 +236,7 @@ def test_a_loader(models, seed):
     options = random_options(rng, model, OPTIONS, fields=random_fields(rng))
     source = Source(model, pick(rng, ["train", "train", "test", "all"]), options)
     if source.samples is None:
-        with pytest.raises(zl.ZarrloaderError, match="longest stretch|No row"):
+        with pytest.raises(zl.ZarrloaderError, match="longest stretch|No row|both have the time|no field with a date"):
             source.loader()
     else:
         source.check_epoch(check_ranks_and_resume(source.loader, [source], rng))

@@ -36,10 +36,10 @@ def mixed_field(name: str, sources: Mapping[str, Source], stays_sparse: bool) ->
     layouts = {title: field.layout for title, field in given.items()}
     if stays_sparse:
         agreed(f"the layout of {name}", layouts, "Leave sparse out.")
-    in_sample = {title: source.samples.rows_in_sample for title, source in sources.items()}
+    in_sample = {title: source.samples.rows_for(name) for title, source in sources.items()}
     # Rows that are stored as whole sequences can go with sequences of rows.
     if "ragged" in layouts.values() or len({field.shape for field in given.values()}) > 1:
-        agreed("the rows in a sample", in_sample, "Give them the same sequence.")
+        agreed("the rows in a sample", in_sample, "Give them the same sequence or offsets.")
     # Rows of any size need only the same number of axes.
     shapes = {
         title: format_shape((None,) * len(field.shape) if field.layout == "ragged" else field.shape)
@@ -60,7 +60,7 @@ def _require_same_features(name: str, sources: Mapping[str, Source]) -> None:
     named = {}
     for title, source in sources.items():
         columns = source.conversion(name).columns
-        if (features := source.samples.store.features(name)) is not None:
+        if (features := source.samples.store.features(source.fields[name].name)) is not None:
             named[title] = features if columns is None else features[list(columns)]
     for column in zip(*named.values()):
         agreed(f"the features of {name}", dict(zip(named, column)), "Give each the same names in features.")

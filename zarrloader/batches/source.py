@@ -26,6 +26,9 @@ from zarrloader.text import listing
 Part = tuple[Gathered, int, int]
 #: Where samples have several rows: for each sample, where those lie among the rows that were read.
 ROW_PLACES = "_row_places"
+#: For the source of a mix: how many of the rank's samples come before each of its own in the mix's pass.
+SLOT = "_slot"
+_ABOUT_SAMPLES = frozenset({ROW, PLACE, SLOT})
 
 _CAST = Cast(may_round=True, advice=": it would overflow or lose a fraction. Choose a wider dtype.")
 
@@ -41,25 +44,25 @@ class Conversion(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Source:
     samples: Samples
-    #: Of the fields. An earlier version of the store may lack some.
+    #: The keys in a batch. An earlier version of the store may lack the fields of some.
     names: tuple[str, ...]
     conversions: Mapping[str, Conversion]
 
     @cached_property
     def fields(self) -> dict[str, Field]:
-        """As they are stored."""
-        stored = self.samples.store.fields
-        return {name: stored[name] for name in self.names if name in stored}
+        """By key, as they are stored. Several keys may have the same field."""
+        stored, field_of = self.samples.store.fields, self.samples.field_of
+        return {name: stored[field_of(name)] for name in self.names if field_of(name) in stored}
 
     def conversion(self, name: str) -> Conversion:
         return self.conversions.get(name, Conversion())
 
     def as_given(self, name: str) -> Field:
         """The field with the shape and the type of its samples in a batch."""
-        field, (columns, dtype, _), length = self.fields[name], self.conversion(name), self.samples.rows_in_sample
+        field, (columns, dtype, _), length = self.fields[name], self.conversion(name), self.samples.rows_for(name)
         if dtype is None:
             dtype = BATCH_CODES if field.kind == "category" else field.dtype
-        given = replace(field, shape=(len(columns),) if columns else field.shape, dtype=dtype)
+        given = replace(field, name=name, shape=(len(columns),) if columns else field.shape, dtype=dtype)
         if length is None:
             return given
         return replace(given, shape=(length, *given.shape), layout="ragged" if field.layout == "ragged" else "dense")
@@ -69,7 +72,7 @@ class Source:
         shape, mean_values = decoded(self.samples.store, field)
         if field.kind == "image" and image_size:
             shape, mean_values = self._resized(field, shape, *image_size), image_size[0] * image_size[1] * 3
-        return Form(name, shape, content_of(field), mean_values, self.samples.rows_in_sample)
+        return Form(name, shape, content_of(field), mean_values, self.samples.rows_for(name))
 
     def _resized(self, field: Field, shape: Shape, height: int, width: int) -> Shape:
         if field.decoding != "pixels" or len(shape) == 2:
@@ -83,7 +86,10 @@ class Source:
 
     def categories(self, name: str) -> list[str]:
         """By their codes in batches."""
-        return list(self.conversion(name).categories or self.samples.store.categories(name).tolist())
+        return list(self.conversion(name).categories or self._stored_categories(name))
+
+    def _stored_categories(self, name: str) -> list[str]:
+        return self.samples.store.categories(self.samples.field_of(name)).tolist()
 
     @cached_property
     def new_codes(self) -> dict[str, Array]:
@@ -92,7 +98,7 @@ class Source:
         for name in self.fields:
             if wanted := self.conversion(name).categories:
                 codes = {text: code for code, text in enumerate(wanted)}
-                own = np.array([codes.get(text, -1) for text in self.samples.store.categories(name).tolist()], np.int64)
+                own = np.array([codes.get(text, -1) for text in self._stored_categories(name)], np.int64)
                 if (own < 0).any():
                     self._require_listed(name, set(wanted))
                 if (own != np.arange(len(own))).any():
@@ -100,7 +106,7 @@ class Source:
         return found
 
     def _require_listed(self, name: str, wanted: set[str]) -> None:
-        labels = read_labels(self.samples.store, name)
+        labels = read_labels(self.samples.store, self.fields[name].name)
         present = labels.values[labels.sizes(self.samples.used_rows) > 0].tolist()
         if lacking := [text for text in present if text is not None and text not in wanted]:
             raise UsageError(
@@ -119,7 +125,7 @@ class Source:
         if self.samples.rows_in_sample is not None:
             rows, places = self.samples.rows_to_read(ids)
             content[ROW_PLACES] = Dense(places)
-        for field in map(self.fields.__getitem__, names):
+        for field in dict.fromkeys(map(self.fields.__getitem__, names)):
             stored = self.samples.store.take(field, rows)
             content[field.name] = Dense(stored.to_dense().astype(BATCH_CODES)) if field.kind == "category" else stored
         return content, 0, len(ids)
@@ -146,13 +152,16 @@ class Gatherer:
         content, start, stop = part
         if self.only_cuts:
             return cut(part)
-        samples, gathered = self._source.samples, {}
-        for name, rows in content.items():
-            length = samples.rows_in_sample if name in self._steps else None
-            rows = samples.unfolded(rows, content[ROW_PLACES].to_dense()[start:stop]) if length else rows[start:stop]
-            for step in self._steps.get(name, ()):
+        samples = self._source.samples
+        gathered = {name: content[name][start:stop] for name in content.keys() & _ABOUT_SAMPLES}
+        places = content[ROW_PLACES].to_dense()[start:stop] if samples.rows_in_sample else None
+        for name, steps in self._steps.items():
+            if (rows := content.get(samples.field_of(name))) is None:
+                continue  # a mix has had it read straight into its batches
+            rows = rows[start:stop] if places is None else samples.unfolded(name, rows, places)
+            for step in steps:
                 rows = step(rows)
-            gathered[name] = _folded(rows, length) if length else rows
+            gathered[name] = _folded(rows, length) if (length := samples.rows_for(name)) else rows
         return gathered
 
 

@@ -62,7 +62,8 @@ class TokenBatching(FixedBatching):
             lengths = samples.lengths(self._measure)
             if len(too_long := np.flatnonzero((lengths > longest) & samples.members.mask(0, len(lengths)))):
                 worst = too_long[lengths[too_long].argmax()]
-                fitting = longest // (samples.rows_in_sample or 1) // multiple * multiple
+                most_rows = max(samples.rows_for(key) or 1 for key in self._measure.fields)
+                fitting = longest // most_rows // multiple * multiple
                 raise UsageError(
                     f"{samples.noun.title()} {worst:,} has the length {lengths[worst]:,} in "
                     f"{listing(self._measure.fields)}, which does not fit max_tokens={tokens:,}. In all, "

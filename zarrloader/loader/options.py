@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from zarrloader.batches.conversions import conversions_of
 from zarrloader.batches.masks import warn_of_misplaced_masks
-from zarrloader.batches.source import Source
+from zarrloader.batches.source import Conversion, Source
 from zarrloader.batches.spec import Batch, BatchSpec, RaggedAs, RandomTransform, Shaping
 from zarrloader.batches.standardising import Standardiser
 from zarrloader.errors import UsageError
@@ -20,6 +20,7 @@ from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.split_view import SplitView, default_split
 from zarrloader.order.steps import Last
 from zarrloader.reading.setup import Resources
+from zarrloader.samples.offsets import Offsets
 from zarrloader.samples.rows import SampleOptions, Samples
 from zarrloader.samples.sequences import Sequences
 from zarrloader.store.schema import PROVENANCE, Field
@@ -27,7 +28,7 @@ from zarrloader.store.store import Store
 from zarrloader.text import one_of, optional_number, parse_size, whole_number
 
 #: Each kind of sample but the single row, by the option that asks for it.
-KINDS: Mapping[str, type[Samples]] = {"sequence": Sequences}
+KINDS: Mapping[str, type[Samples]] = {"sequence": Sequences, "offsets": Offsets}
 
 _SIGNATURES = {
     "transform": "a batch and returns one",
@@ -70,19 +71,19 @@ class LoaderRequest(SampleOptions):
     io: str = "auto"
 
 
-def refuse_pairs_without_meaning(request: LoaderRequest, fields: Sequence[Field]) -> None:
-    """Any two options that are not named here go together. ``fields`` are as they are stored."""
+def refuse_pairs_without_meaning(request: LoaderRequest, with_new_axis: Iterable[Field]) -> None:
+    """Any two options that are not named here go together. The fields are those that give several rows to a sample."""
     drawn_by = [option for option in ("balance", "weights") if getattr(request, option) is not None]
     kinds = [option for option in KINDS if getattr(request, option) is not None]
-    sparse = [field.name for field in fields if field.layout == "sparse" and request.sparse]
+    sparse = [field.name for field in with_new_axis if field.layout == "sparse" and request.sparse]
     refusals = {
         "balance and weights both say how often a row is drawn. Give one of them.": len(drawn_by) > 1,
         f"With {''.join(drawn_by)}, rows are drawn at random, so it cannot go with shuffle=False.": (
             drawn_by and request.shuffle is not None and not request.shuffle
         ),
         f"{' and '.join(kinds)} are different kinds of sample. Give one of them.": len(kinds) > 1,
-        "stride, series and gaps need sequence, the number of rows in a sample.": (
-            request.sequence is None and (request.stride != 1 or request.series is not None or request.gaps)
+        "stride, series, time and gaps need sequence or offsets, which give a sample several rows.": (
+            not kinds and (request.stride != 1 or request.series is not None or request.time or request.gaps)
         ),
         f"{''.join(kinds)} gives {''.join(sparse[:1])} three axes, so it cannot go with sparse=True.": kinds and sparse,
         "sample_transform takes dense samples, so it cannot go with sparse=True. Use augment.": (
@@ -98,15 +99,14 @@ def refuse_pairs_without_meaning(request: LoaderRequest, fields: Sequence[Field]
 
 def open_source(manifest: CommittedManifest, request: LoaderRequest) -> Source:
     store = manifest.store
-    # Text and times come by default only where there is nothing else.
-    usual = store.training_fields() or [field for field in store.fields.values() if field.name not in PROVENANCE]
-    fields = usual if request.fields is None else store.pick(request.fields)
-    refuse_pairs_without_meaning(request, fields)
-    wanted = (request.features, request.dtype, request.categories)
-    conversions = conversions_of(store, fields, *wanted) if any(each is not None for each in wanted) else {}
     kind = next((kind for option, kind in KINDS.items() if getattr(request, option) is not None), Samples)
+    own = {key: store.field(name) for key, name in kind.own_keys(request).items()}
+    by_key = own | _other_fields(store, request.fields, own)
+    fields = list(dict.fromkeys(by_key.values()))
+    refuse_pairs_without_meaning(request, own.values() or fields)
+    conversions = _conversions(store, by_key, [request.features, request.dtype, request.categories])
     samples = kind(SplitView(manifest, default_split(manifest) if request.split is None else request.split), request)
-    source = Source(samples, tuple(field.name for field in fields), conversions)
+    source = Source(samples, tuple(by_key), conversions)
     for function in (request.transform, request.sample_transform):
         if isinstance(function, Standardiser):
             function.require_columns(source.conversion(function.field.name).columns)
@@ -115,9 +115,39 @@ def open_source(manifest: CommittedManifest, request: LoaderRequest) -> Source:
     return source
 
 
+def _other_fields(store: Store, names: str | Iterable[str] | None, own: Mapping[str, Field]) -> dict[str, Field]:
+    """Those that come under their own names, beside the keys that the kind of sample has made."""
+    if names is None:
+        usual = store.training_fields()
+        if not usual and not own:  # text and times come by default only where there is nothing else
+            usual = [field for field in store.fields.values() if field.name not in PROVENANCE]
+        return {field.name: field for field in usual if field.name not in own and field not in own.values()}
+    names = [names] if isinstance(names, str) else list(names)
+    for name in (name for name in names if name in own and name in store.fields and own[name].name != name):
+        raise UsageError(f"fields names {name!r}, and offsets gives that key to {own[name].name}. Rename the key.")
+    return {field.name: field for field in store.pick(name for name in names if name not in own)}
+
+
+def _conversions(store: Store, by_key: Mapping[str, Field], options: list[Any]) -> dict[str, Conversion]:
+    """An entry of ``features``, ``dtype`` or ``categories`` is for one key, or for all the keys of a field."""
+    renamed = {key: field for key, field in by_key.items() if key != field.name}
+    for_fields = [
+        {name: value for name, value in each.items() if name not in renamed} if isinstance(each, Mapping) else each
+        for each in options
+    ]
+    found = conversions_of(store, list(dict.fromkeys(by_key.values())), *for_fields)
+    found = {name: conversion for name, conversion in found.items() if name in by_key}
+    for key, field in renamed.items():
+        names = (field.name, key)  # the key's own entry comes last, and so counts
+        own = [dict((field.name, each[name]) for name in names if name in (each or ())) for each in options]  # noqa: C402
+        found[key] = conversions_of(store, [field], *own).get(field.name, Conversion())
+    return found
+
+
 def open_chain(manifest: CommittedManifest, request: LoaderRequest) -> Chain:
     source = open_source(manifest, request)
-    spec = batch_spec(request, {"": source}, () if request.fields is None else source.names)
+    named = tuple(source.samples.own_keys(request)) if request.fields is None else source.names
+    spec = batch_spec(request, {"": source}, named)
     if not isinstance(request.balance, str | None):
         raise UsageError(
             f"balance must be the name of one field, not {request.balance!r}. "
@@ -146,7 +176,7 @@ def batch_spec(request: LoaderRequest, sources: Mapping[str, Source], needed: tu
         if getattr(request, name) is not None and not callable(getattr(request, name)):
             raise UsageError(f"{name} must be a function that takes {signature}.")
     first = next(iter(sources.values()))
-    shaping = _shaping(request, list(first.fields.values()))
+    shaping = _shaping(request, [replace(field, name=key) for key, field in first.fields.items()])
     spec = BatchSpec(
         *batch_fields(sources, first.names, shaping.image_size, request.sparse),
         needed=needed,

@@ -98,8 +98,8 @@ class GroupedByLength(Order):
     def _identity(self, samples: Sequence[Samples]) -> str:
         """Equal for two loaders that take the same lengths."""
         fields, max_length, pad_multiple = self._measure
-        stores = [each.store for each in samples]
-        editions = {f"{name}@{store.edition(name)}" for name in fields for store in stores if name in store.fields}
+        stored = [(each.store, each.field_of(key)) for each in samples for key in fields]
+        editions = {f"{name}@{store.edition(name)}" for store, name in stored if name in store.fields}
         # Only the length of a sample with several rows depends on their padding.
         padding = [pad_multiple or 0] if samples[0].rows_in_sample else []
         return derive(max_length or 0, *sorted(editions), *padding)

@@ -192,7 +192,7 @@ def _refuse_if_rows_were_erased(state: State, ours: Samples) -> None:
 
 
 def require_fields(samples: Samples, needed: Sequence[str]) -> None:
-    if lacking := [name for name in needed if name not in samples.store.fields]:
+    if lacking := [name for name in map(samples.field_of, needed) if name not in samples.store.fields]:
         raise StateError(
             f"The state was saved on {samples.ref}, before {listing(lacking)} was added. To go on from its position "
             "with the newest fields and values, make the loader with manifest=repo.manifest(NAME)."

@@ -54,15 +54,15 @@ class Lineup:
     def in_store_order(self, lined_up: RowSet) -> RowSet:
         return lined_up
 
-    def _places_of(self, rows: Array) -> Array:
+    def places_of(self, rows: Array) -> Array:
         return rows
 
-    def _rows_at(self, places: Array) -> Array:
+    def rows_at(self, places: Array) -> Array:
         return places
 
     def rows_from(self, first_rows: Array, length: int) -> Array:
         """A line for each sample."""
-        return self._rows_at(self._places_of(first_rows)[:, None] + np.arange(length))
+        return self.rows_at(self.places_of(first_rows)[:, None] + np.arange(length))
 
     def rows_covered(self, first_rows: RowSet, length: int, rows: int) -> RowSet:
         """All that the samples have, of the so many that are lined up."""
@@ -76,11 +76,11 @@ class Lineup:
 
     def rows_under(self, first_rows: Array, length: int) -> tuple[Array, Array]:
         """The distinct rows of these samples, lined up, and where among them each sample begins."""
-        ascending, samples = sort_with_places(self._places_of(first_rows))
+        ascending, samples = sort_with_places(self.places_of(first_rows))
         own_rows = np.minimum(np.diff(ascending, append=ascending[-1:] + length), length)
         starts = np.empty_like(ascending)
         starts[samples] = offsets_of(own_rows)[:-1]
-        return self._rows_at(expand_ranges(ascending, own_rows)), starts
+        return self.rows_at(expand_ranges(ascending, own_rows)), starts
 
 
 class BySeries(Lineup):
@@ -99,10 +99,10 @@ class BySeries(Lineup):
     def in_store_order(self, lined_up: RowSet) -> RowSet:
         return RowSet.from_mask(lined_up.mask(0, len(self._places))[self._places])
 
-    def _places_of(self, rows: Array) -> Array:
+    def places_of(self, rows: Array) -> Array:
         return self._places[rows]
 
-    def _rows_at(self, places: Array) -> Array:
+    def rows_at(self, places: Array) -> Array:
         return self._rows[places]
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from zarrloader import kernel
 from zarrloader.arrays import TEXT, Array, offsets_of, spans
 from zarrloader.batches.memory import Recycler
-from zarrloader.batches.source import ROW_PLACES
+from zarrloader.batches.source import ROW_PLACES, SLOT
 from zarrloader.batches.spec import PLACE, BatchSpec
 from zarrloader.kernel.plan import Job, Placement, Ranges
 from zarrloader.order.steps import Steps
@@ -27,9 +27,6 @@ from zarrloader.store.reads import READ_MEMORY, Read, Reading
 from zarrloader.store.schema import ROW
 from zarrloader.text import format_size
 from zarrloader.timings import Timings
-
-#: For the source of a mix: how many of the rank's samples come before each of its own in the mix's pass.
-SLOT = "_slot"
 
 #: Where rows differ in size, pieces do too. Nearly all fit an allocation that is this much larger than the average.
 _UNEVEN_PIECES = 1.05

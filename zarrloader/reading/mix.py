@@ -12,12 +12,12 @@ import numpy as np
 
 from zarrloader.arrays import TEXT, Array
 from zarrloader.batches.memory import Recycler, touched
-from zarrloader.batches.source import Gatherer, Part
+from zarrloader.batches.source import SLOT, Gatherer, Part
 from zarrloader.batches.spec import PLACE, STORE, BatchSpec, Gathered
 from zarrloader.order.epochs import Epoch, Rewritten
 from zarrloader.order.interleaving import Cursor, sources_and_turns, turns_of
 from zarrloader.reading.budget import Budget, Demand, plan_budget
-from zarrloader.reading.loads import SLOT, LoadPlanner, Wanted
+from zarrloader.reading.loads import LoadPlanner, Wanted
 from zarrloader.reading.prefetch import Prefetcher
 from zarrloader.reading.reader import Passes, StoreReader, in_loads, recut
 from zarrloader.reading.scheduler import Load, Piece
@@ -74,8 +74,8 @@ class MixReader:
         even = [field for field in spec.fields if field.layout == "dense"]
         uneven = [field.name for field in spec.fields if field not in even or field.kind == "text"]
         row_bytes = sum(sample_bytes(field.shape, field.dtype) for field in even) + max(
-            sum(map(samples.store.row_bytes, samples.store.pick(uneven))) * (samples.rows_in_sample or 1)
-            for samples in (source.reader.source.samples for source in self._sources)
+            sum(own.samples.store.row_bytes(own.fields[name]) * (own.samples.rows_for(name) or 1) for name in uneven)
+            for own in (source.reader.source for source in self._sources)
         )
         batch_size, apart = usual_batch_size(spec, most_in_batch), spec.is_transformed or spec.decodes
         demand = Demand(batch_size, row_bytes, row_bytes, expanded_bytes(spec), size, 0, apart, threads)

@@ -62,7 +62,9 @@ class ReadSetup:
         self.samples = samples = source.samples
         self.threads = resources.thread_count(steps.world_size)
         names, store = [field.name for field in spec.fields], samples.store
-        self.columns = [column_of(store, source.fields[name], bool(source.conversion(name).columns)) for name in names]
+        whole = {source.fields[name] for name in names if not source.conversion(name).columns}
+        fields = dict.fromkeys(source.fields[name] for name in names)
+        self.columns = [column_of(store, field, field not in whole) for field in fields]
         self.numeric = [column for column in self.columns if isinstance(column, Column)]
         self.texts = [column for column in self.columns if isinstance(column, TextColumn)]
         number_bytes = budget.NUMBER_BYTES * spec.return_rows

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -33,8 +33,10 @@ class SampleOptions:
     where: Any = None
     limit: int | None = None
     sequence: int | None = None
+    offsets: Any = None
     stride: int = 1
     series: Any = None
+    time: str | None = None
     gaps: bool = False
 
 
@@ -55,7 +57,7 @@ class Samples(SplitView):
     """
 
     noun = "row"
-    #: The length of the axis that every field gains. It is None where a sample is a single row.
+    #: How many rows a sample needs. It is None where a sample is a single row.
     rows_in_sample: int | None = None
 
     def __init__(self, split: SplitView, options: SampleOptions, as_in_format_2: bool = False) -> None:
@@ -90,6 +92,21 @@ class Samples(SplitView):
         """The kind's options that are not at their defaults, for messages."""
         return {}
 
+    # A kind overrides these if a batch has other keys than the fields, or not every row of a sample under each key.
+
+    @classmethod
+    def own_keys(cls, options: SampleOptions) -> dict[str, str]:
+        """The keys that the kind adds to a batch, each with the name of its field."""
+        return {}
+
+    def columns_of(self, key: str) -> tuple[int, ...] | int | None:
+        """Which columns of ``rows_of`` a key has along its new axis. A single one gives no axis, and None is all."""
+        return None
+
+    def added_axis(self, key: str) -> tuple[str | None, Array | None] | None:
+        """The name and the labels of the axis that a key gains, if it gains one."""
+        return None if self.rows_for(key) is None else (None, None)
+
     # What follows from that. A kind may override these with faster ways.
 
     def rows_to_read(self, ids: Array) -> tuple[Array, Array]:
@@ -98,9 +115,9 @@ class Samples(SplitView):
         rows, places = np.unique(wanted, return_inverse=True)
         return rows, places.reshape(wanted.shape)
 
-    def unfolded(self, read: Rows, places: Array) -> Rows:
-        """The rows of each sample in turn, out of those that were read."""
-        return read[places.reshape(-1)]
+    def unfolded(self, key: str, read: Rows, places: Array) -> Rows:
+        """The rows that each sample in turn has under a key, out of those that were read."""
+        return read[_columns(places, self.columns_of(key)).reshape(-1)]
 
     def rows_read_for_a_sample(self, ranks_in_a_block: int) -> float:
         """On average. Samples that are read together may share rows."""
@@ -128,6 +145,18 @@ class Samples(SplitView):
 
     # What all kinds share
 
+    @cached_property
+    def _field_names(self) -> dict[str, str]:
+        return self.own_keys(self.options)
+
+    def field_of(self, key: str) -> str:
+        return self._field_names.get(key, key)
+
+    def rows_for(self, key: str) -> int | None:
+        """The length of the axis that a key gains, or None if it has a single row."""
+        columns = self.columns_of(key)
+        return self.rows_in_sample if columns is None else None if isinstance(columns, int) else len(columns)
+
     @property
     def members(self) -> RowSet:
         return self._ids
@@ -152,18 +181,24 @@ class Samples(SplitView):
     def lengths(self, measure: Measure) -> Array:
         """By id: the room that a sample takes in a batch, for the longest of the measured fields."""
         if measure not in self._lengths:
-            lengths = np.zeros(self.used_rows.end, np.int32)
-            most = min(_LONGEST, measure.max_length or _LONGEST)
-            for field in self.store.pick(measure.fields):
-                for rows, slab in length_slabs(self.store, field, 0, len(lengths)):
-                    lengths[rows] = np.maximum(lengths[rows], np.minimum(slab, most))
-            self._lengths[measure] = lengths if self.rows_in_sample is None else self._of_all_rows(lengths, measure)
+            by_columns: dict[Any, list[str]] = {}
+            for key in measure.fields:
+                by_columns.setdefault(self.columns_of(key), []).append(self.field_of(key))
+            lengths = (self._lengths_of(names, columns, measure) for columns, names in by_columns.items())
+            self._lengths[measure] = reduce(np.maximum, lengths)
         return self._lengths[measure]
 
-    def _of_all_rows(self, row_lengths: Array, measure: Measure) -> Array:
+    def _lengths_of(self, names: list[str], columns: tuple[int, ...] | int | None, measure: Measure) -> Array:
+        of_rows = np.zeros(self.used_rows.end, np.int32)
+        most = min(_LONGEST, measure.max_length or _LONGEST)
+        for field in self.store.pick(names):
+            for rows, slab in length_slabs(self.store, field, 0, len(of_rows)):
+                of_rows[rows] = np.maximum(of_rows[rows], np.minimum(slab, most))
+        if self.rows_in_sample is None:
+            return of_rows
         lengths, multiple = np.zeros(self._ids.end, np.int32), measure.pad_multiple
-        for ids, rows in self._slabs():
-            own = row_lengths[rows].astype(np.int64)
+        for ids, lines in self._slabs():
+            own = of_rows[_columns(lines, columns)].astype(np.int64)
             room = -(-own.max(axis=1, initial=1) // multiple) * multiple * own.shape[1] if multiple else own.sum(axis=1)
             lengths[ids] = np.minimum(room, _LONGEST)
         return lengths
@@ -196,6 +231,10 @@ class Samples(SplitView):
                 f"{plural(count, 'row')} of {self.name!r} in {opened.storage.url} got erased after it was opened. "
                 "Open it again, and make a new loader."
             )
+
+
+def _columns(lines: Array, columns: tuple[int, ...] | int | None) -> Array:
+    return lines if columns is None else lines[:, np.atleast_1d(columns)]
 
 
 def _conditions(where: Any) -> list[str]:

@@ -15,8 +15,8 @@ from zarrloader.order.sequences import Runs, blocks_for
 from zarrloader.rows import Dense, Rows
 from zarrloader.samples.default_series import default_series, require_one_file
 from zarrloader.samples.rows import Samples
-from zarrloader.samples.series import lined_up
-from zarrloader.samples.time_breaks import follows_in_time, time_fields
+from zarrloader.samples.series import lined_up, series_fields
+from zarrloader.samples.time_breaks import crosses_gaps, follows_in_time, time_fields
 from zarrloader.text import notice, plural, whole_number
 
 
@@ -26,12 +26,10 @@ class Sequences(Samples):
 
     def choose(self, allowed: RowSet) -> RowSet:
         options = self.options
-        if not isinstance(options.gaps, bool | np.bool_):
-            raise UsageError(f"gaps must be True or False, not {options.gaps!r}.")
         self.rows_in_sample = whole_number(options.sequence, "sequence", 1)
         self._stride = whole_number(options.stride, "stride", 1)
         #: None leaves the fields to the manifest and to ingest. Without any, all rows are one series.
-        self._series, self._crosses_gaps = _series_fields(options.series), bool(options.gaps)
+        self._series, self._crosses_gaps = series_fields(options.series), crosses_gaps(options.gaps)
         if self.as_in_format_2:  # only `series` ended a sequence then
             self._series, self._crosses_gaps = self._series or (), True
         runs = self._runs(allowed.mask(0, self.split.members.end))
@@ -54,13 +52,14 @@ class Sequences(Samples):
         if finds_series and series:
             remedy += f". To let a sequence cross values of {' and '.join(series)}, pass series=False"
         self._require_a_run(runs, f" of one {' and '.join(series)}" if series else "", remedy)
-        in_time = None if self._crosses_gaps or length == 1 else follows_in_time(store, self._lineup, follows)
+        times = time_fields(store, self.options.time)
+        in_time = None if self._crosses_gaps or length == 1 else follows_in_time(store, times, self._lineup, follows)
         if in_time is not None:
             rows_before, runs = self._rows_in(runs), Runs.of(own, in_time)
             if 2 * self._rows_in(runs) < rows_before:
                 remedy = "Breaks in the times end those stretches. To let a sequence cross them, pass gaps=True"
             self._require_a_run(runs, "", remedy)
-        has_dates = self._crosses_gaps and any(field.dtype.kind == "M" for field in time_fields(store))
+        has_dates = self._crosses_gaps and any(field.dtype.kind == "M" for field in times)
         if finds_series and not series and not has_dates and in_time is None:
             require_one_file(self.split, allowed)
 
@@ -91,6 +90,7 @@ class Sequences(Samples):
             "sequence": self.rows_in_sample,
             "stride": self._stride if self._stride > 1 else None,
             "series": None if is_series_usual else " and ".join(self._series or ()) or False,
+            "time": self.options.time,
             "gaps": True if self._crosses_gaps and not self.as_in_format_2 else None,
         }
 
@@ -99,7 +99,7 @@ class Sequences(Samples):
     def rows_to_read(self, ids: Array) -> tuple[Array, Array]:
         return self._lineup.rows_under(ids, self.rows_in_sample)
 
-    def unfolded(self, read: Rows, places: Array) -> Rows:
+    def unfolded(self, key: str, read: Rows, places: Array) -> Rows:
         length = self.rows_in_sample
         if type(read) is not Dense:
             return read[expand_ranges(places, np.full(len(places), length))]
@@ -119,12 +119,3 @@ class Sequences(Samples):
     @property
     def layout(self) -> tuple[int, ...]:
         return self.rows_in_sample, self._lineup.spacing
-
-
-def _series_fields(series: Any) -> tuple[str, ...] | None:
-    if series is None:
-        return None
-    names = () if series is False else tuple(series) if isinstance(series, list | tuple) else (series,)
-    if not all(isinstance(name, str) for name in names):
-        raise UsageError(f"series must be a field's name, a list of names or False, not {series!r}.")
-    return tuple(dict.fromkeys(names))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,16 @@ _SLAB_ROWS = 1 << 20
 _MOST_REPEATS = 0.1
 #: A series has missed a turn where its next row is this many times as far away as usual.
 _MISSED_TURN = 1.5
+
+
+def series_fields(series: Any) -> tuple[str, ...] | None:
+    """The option ``series``, checked. None leaves the fields to the manifest and to ingest."""
+    if series is None:
+        return None
+    names = () if series is False else tuple(series) if isinstance(series, list | tuple) else (series,)
+    if not all(isinstance(name, str) for name in names):
+        raise UsageError(f"series must be a field's name, a list of names or False, not {series!r}.")
+    return tuple(dict.fromkeys(names))
 
 
 def lined_up(store: Store, allowed: Array, series: Sequence[str]) -> tuple[Lineup, Array]:
@@ -77,8 +88,8 @@ def _follows_in_its_source(store: Store, allowed: Array) -> Array:
     for rows, (files, numbers) in _with_the_row_before(store, store.pick(PROVENANCE), allowed):
         if looks_shuffled(files, numbers):
             raise UsageError(
-                f"sequence needs the rows in the order of their sources, and {store.storage.url} was shuffled when "
-                "it was written. Ingest it again without --shuffle: the loader shuffles the sequences."
+                f"Counting rows needs them in the order of their sources, and {store.storage.url} was shuffled when "
+                "it was written. Ingest it again without --shuffle: the loader shuffles the samples."
             )
         goes_on[rows] = np.where(files[1:] == files[:-1], np.diff(numbers) == 1, numbers[1:] == 0)
     return goes_on

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from zarrloader.order.sequences import BySeries, Lineup
 from zarrloader.order.times import REGULAR_SHARE, Step, regular_steps, usual_step
 from zarrloader.store.schema import Field
 from zarrloader.store.store import Store
+from zarrloader.text import listing
 
 # The numbers below decide which sequences exist, so they never change.
 _SLAB_ROWS = 1 << 20
@@ -38,16 +39,29 @@ class _Steps(NamedTuple):
         return int(np.count_nonzero(self.regular)) >= max(1, REGULAR_SHARE * (self.forward + self.repeats))
 
 
-def time_fields(store: Store) -> list[Field]:
-    return [field for field in store.fields.values() if field.kind == "time" and not field.shape]
+def crosses_gaps(gaps: Any) -> bool:
+    if not isinstance(gaps, bool | np.bool_):
+        raise UsageError(f"gaps must be True or False, not {gaps!r}.")
+    return bool(gaps)
 
 
-def follows_in_time(store: Store, lineup: Lineup, follows: Array) -> Array | None:
+def time_fields(store: Store, named: Any = None) -> list[Field]:
+    """Those with one time for each row, or the one of them that the option ``time`` has named."""
+    fields = {name: field for name, field in store.fields.items() if field.kind == "time" and not field.shape}
+    if named is None:
+        return list(fields.values())
+    if not isinstance(named, str) or named not in fields:
+        others = f"Name one of {listing(fields)}" if fields else "The store has none, so leave time out"
+        raise UsageError(f"time must name a field with a date or a duration for each row, not {named!r}. {others}.")
+    return [fields[named]]
+
+
+def follows_in_time(store: Store, times: list[Field], lineup: Lineup, follows: Array) -> Array | None:
     """Of the places that ``follows`` marks, those that are one step later. None if no field of times moves.
 
     Only the marked places and those before them are looked at, so other splits have no say.
     """
-    found = [_steps_of(store, field, lineup, follows) for field in time_fields(store)]
+    found = [_steps_of(store, field, lineup, follows) for field in times]
     if regular := [steps.regular for steps in found if steps.is_regular]:
         return np.logical_and.reduce(regular)
     # A duration that is not regular is a measurement, such as the length of a call.
@@ -91,11 +105,11 @@ def _irregular(steps: _Steps) -> str:
     name = steps.field.name
     if steps.repeats > steps.forward / 2:
         return (
-            f"sequence needs {name} to move on by a regular step, and many rows have the same {name} as the row "
+            f"Counting rows needs {name} to move on by a regular step, and many rows have the same {name} as the row "
             "before. If they belong to different series, name the field that tells them apart: series=FIELD. "
             f"To take consecutive rows whatever their {name}, pass gaps=True."
         )
     return (
-        f"sequence needs {name} to move on by a regular step, and it is irregular: it goes {steps.example}, for one. "
+        f"Counting rows needs {name} to move on by a regular step, and it is irregular: it goes {steps.example}. "
         f"To take consecutive rows whatever their {name}, pass gaps=True, and series=FIELD for several series."
     )

@@ -1,0 +1,95 @@
+"""Finding the row that lies some time, or some rows, away from another in the same series."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.order.sequences import Lineup
+
+NO_ROW = -1
+
+# The numbers below decide the order, so they never change.
+#: Blocks grow until their samples read at most this many times the blocks' own rows, if enough then fit a window.
+_MOST_READ = 1.4
+_FEWEST_BLOCKS = 32
+#: Where that is out of reach, larger blocks must save at least this factor.
+_WORTH_GROWING = 1.1
+
+
+class ByCount:
+    def __init__(self, lineup: Lineup, follows: Array) -> None:
+        """``follows`` says of each place in the lineup whether it goes on from the place before."""
+        self._lineup, self._stretches = lineup, np.cumsum(~follows, dtype=np.uint32)
+
+    def rows_at(self, rows: Array, count: int) -> Array:
+        places = self._lineup.places_of(rows)
+        others = np.clip(places + count, 0, len(self._stretches) - 1)
+        is_there = (others == places + count) & (self._stretches[others] == self._stretches[places])
+        return np.where(is_there, self._lineup.rows_at(others), NO_ROW)
+
+
+class ByTime:
+    """Rows are matched by their series and their time, so they may be stored in any order."""
+
+    def __init__(self, rows: Array, series: Array, times: Array) -> None:
+        """Each of the ascending ``rows`` has a code in ``series``, and an int64 in ``times``."""
+        self._distinct, ranks = np.unique(times, return_inverse=True)
+        keys = series.astype(np.int64) * len(self._distinct) + ranks
+        order = np.argsort(keys, kind="stable")
+        self._keys, self._rows = keys[order], rows[order]
+        self._places = np.full(int(rows[-1]) + 1, NO_ROW)
+        self._places[self._rows] = np.arange(len(rows))
+
+    def repeated(self) -> Array:
+        """The first two rows that have the same series and time, if any have."""
+        (firsts,) = np.nonzero(self._keys[1:] == self._keys[:-1])
+        return self._rows[firsts[0] : firsts[0] + 2] if len(firsts) else self._rows[:0]
+
+    def places_of(self, rows: Array) -> Array:
+        return self._places[rows]
+
+    def rows_at(self, rows: Array, ticks: int) -> Array:
+        places = self._places[rows]
+        keys = self._keys[places]
+        ranks = keys % len(self._distinct)
+        wanted = self._distinct[ranks] + ticks
+        new_ranks, has_time = _find(self._distinct, wanted, ranks)
+        others, has_key = _find(self._keys, keys - ranks + new_ranks, places)
+        return np.where(has_time & has_key, self._rows[others], NO_ROW)
+
+
+def _find(ascending: Array, wanted: Array, origins: Array) -> tuple[Array, Array]:
+    """Where the wanted values lie, and whether they do. Most are equally far from their origins, and need no search."""
+    if not len(wanted):
+        return origins, np.zeros(0, bool)
+    middle = len(wanted) // 2
+    places = np.clip(origins + (np.searchsorted(ascending, wanted[middle]) - origins[middle]), 0, len(ascending) - 1)
+    is_there = ascending[places] == wanted
+    (others,) = np.nonzero(~is_there)
+    places[others] = np.minimum(np.searchsorted(ascending, wanted[others]), len(ascending) - 1)
+    is_there[others] = ascending[places[others]] == wanted[others]
+    return places, is_there
+
+
+def rows_under(block_rows: int, distances: Sequence[tuple[int, int]], unit: int = 1) -> int:
+    """How many rows the samples of one block need, if rows come in whole units.
+
+    ``distances`` has the least and the greatest usual distance in the store from a sample's id to each of its rows.
+    """
+    count, end = 0, None
+    for start, stop in sorted((low // unit, -(-(high + block_rows) // unit)) for low, high in distances):
+        count += max(0, stop - (start if end is None else max(start, end)))
+        end = stop if end is None else max(stop, end)
+    return min(count * unit, len(distances) * block_rows)
+
+
+def blocks_for(block_rows: int, window_blocks: int, distances: Sequence[tuple[int, int]]) -> tuple[int, int]:
+    """The rows of a block and the blocks of a window, such that few rows are read twice and a window is no larger."""
+    sizes = [joined * block_rows for joined in range(1, max(1, window_blocks // _FEWEST_BLOCKS) + 1)]
+    read = [rows_under(size, distances, block_rows) / size for size in sizes]
+    enough = _MOST_READ if min(read) <= _MOST_READ else _WORTH_GROWING * min(read)
+    size = next(size for size, factor in zip(sizes, read) if factor <= enough)
+    return size, max(1, window_blocks * block_rows // rows_under(size, distances))
