@@ -109,3 +109,8 @@ def spans(start: int, stop: int, step: int) -> Iterator[tuple[int, int]]:
 def power_of_two(most: float) -> int:
     """The largest power of two up to ``most``, and at least 1."""
     return 1 << max(1, int(most)).bit_length() - 1
+
+
+def is_equal(first: Array, second: Array) -> bool:
+    """Missing values are equal to each other."""
+    return np.array_equal(first, second, equal_nan=first.dtype.kind in "fcmM" and second.dtype.kind in "fcmM")

@@ -334,7 +334,7 @@ class Repository:
         manifest : str, Manifest, path or dict
             As ``Repository.manifest`` takes it. The loader keeps the version that it opened.
         fields : str or list of str, optional
-            By default all but text, times and provenance.
+            By default all but text, times and provenance. A static variable comes if it is named, with no batch axis.
         shuffle : bool, optional
             By default store order for test, eval, val and the like, and shuffled otherwise.
         seed : int, optional

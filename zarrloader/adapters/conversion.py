@@ -66,6 +66,8 @@ def as_tuples(spec: BatchSpec, x: Keys | None, y: Keys | None) -> BatchSpec:
     inputs = spec.fields[0].name if x is None else x
 
     def finish(batch: Batch) -> tuple[Any, ...]:
+        if spec.statics:
+            batch = _with_statics_for_each_sample(batch, spec)
         if y is None:
             return (_pick(batch, inputs),)
         if VALID in batch:
@@ -77,13 +79,20 @@ def as_tuples(spec: BatchSpec, x: Keys | None, y: Keys | None) -> BatchSpec:
         return replace(spec, finish=finish)
     # Nothing else can need the other fields, so they are not read.
     wanted = [*_names(inputs), *_names(y)]
-    _require(wanted, spec.keys)
+    _require(wanted, [*spec.keys, *spec.statics])
     wanted += [form.name for form in spec.forms if set(form.size_keys(spec.shaping.ragged)) & set(wanted)]
     if spec.shaping.max_tokens:  # their lengths say how many rows of padding a batch has room for
         wanted += spec.shaping.measured
-    fields = tuple(field for field in spec.fields if field.name in wanted)
+    fields = tuple(field for field in spec.fields if field.name in wanted) or spec.fields[:1]
     needed = tuple(field.name for field in fields)
-    return replace(spec.with_only(fields), needed=needed, finish=finish, finish_is_quick=True)
+    return replace(spec.with_only(fields), needed=needed, finish=finish, finish_is_quick=not spec.statics)
+
+
+def _with_statics_for_each_sample(batch: Batch, spec: BatchSpec) -> Batch:
+    """Every input of a Keras model has a batch axis."""
+    statics = {key: values for key, values in batch.items() if spec.is_static(key, values)}
+    rows = next((np.shape(values)[0] for key, values in batch.items() if key not in statics), 1)
+    return batch | {key: np.repeat(values[None], rows, axis=0) for key, values in statics.items()}
 
 
 def _sample_weights(valid: Array, targets: Any) -> Any:

@@ -84,21 +84,24 @@ class JaxBatches(Adapter):
             if _loses_values(wide, kept):
                 name = jax.tree_util.keystr(path).strip("[']")
                 narrowed.append(f"{name} from {wide.dtype} to {kept.dtype}")
-            return self._place(kept)
+            is_static = len(path) == 1 and self._spec.is_static(getattr(path[0], "key", None), kept)
+            return self._place(kept, is_static)
 
         with jax.enable_x64(self._x64), jax.default_device(self._default_device):
             return jax.tree_util.tree_map_with_path(put, batch), narrowed
 
-    def _place(self, value: Any) -> Any:
+    def _place(self, value: Any, is_static: bool) -> Any:
+        """Every device gets the whole of a static array."""
         sharding = self._sharding
         if isinstance(sharding, jax.sharding.NamedSharding):  # labels have fewer axes than images
-            axes = jax.sharding.PartitionSpec(*sharding.spec[: value.ndim])
+            axes = jax.sharding.PartitionSpec(*sharding.spec[: 0 if is_static else value.ndim])
             sharding = jax.sharding.NamedSharding(sharding.mesh, axes, memory_kind=sharding.memory_kind)
         try:
             if self._parts is None:
                 return jax.device_put(value, sharding)
             # Left to guess the global shape, JAX would join the processes' batches along every sharded axis.
-            return jax.make_array_from_process_local_data(sharding, value, _global_shape(value, self._parts))
+            shape = value.shape if is_static else _global_shape(value, self._parts)
+            return jax.make_array_from_process_local_data(sharding, value, shape)
         except UsageError:
             raise
         except ValueError as error:

@@ -148,7 +148,16 @@ def _signature(source: BatchSource, spec: BatchSpec) -> Any:
     batch_size = None if spec.is_transformed or is_flat else source.fixed_batch_size
     example, roomier = source.example(spec), with_more_padding(spec)
     longer = iter(leaves(source.example(roomier) if roomier else example))
-    return map_leaves(lambda value: _tensor_spec(batch_size, value, next(longer)), example)
+    signature = map_leaves(lambda value: _tensor_spec(batch_size, value, next(longer)), example)
+    for key, values in example.items() if isinstance(example, dict) else ():
+        if source.spec.is_static(key, values):
+            if from_tf_config():
+                raise UsageError(
+                    f"tf.distribute would cut {key} along its first axis, as if that were the batch's. "
+                    "Give to_tf the inputs as x, which repeats it for each sample."
+                )
+            signature[key] = tf.TensorSpec(values.shape, signature[key].dtype)
+    return signature
 
 
 def make_dataset(source: BatchSource, x: Keys | None, y: Keys | None) -> Any:

@@ -58,7 +58,8 @@ class ModelInputs:
     def _rows(self, inputs: dict[str, Any], batch: Mapping[str, Any]) -> list[dict[str, Any]]:
         """The samples of a batch, without the loader's padding."""
         spec = self._spec
-        columns = {name: list(values) for name, values in inputs.items()}
+        columns = {name: list(values) for name, values in inputs.items() if not spec.is_static(name, values)}
+        statics = {name: values for name, values in inputs.items() if name not in columns}
         padded = [name for name in inputs if name + _LENGTH in batch]
         is_marked = padded or "attention_mask" in inputs or spec.shaping.ragged == "list"
         if spec.varies and (spec.shaping.ragged == "flat" or not is_marked):
@@ -70,4 +71,4 @@ class ModelInputs:
             )
         for name in padded:
             columns[name] = [row[:length] for row, length in zip(columns[name], batch[name + _LENGTH].tolist())]
-        return [dict(zip(columns, values)) for values in zip(*columns.values(), strict=True)]
+        return [dict(zip(columns, values)) | statics for values in zip(*columns.values(), strict=True)]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from zarrloader.arrays import DType, Shape, common_shape
+from zarrloader.arrays import Array, DType, Shape, common_shape, is_equal
 from zarrloader.batches.source import Source
 from zarrloader.batches.spec import Form
 from zarrloader.errors import UsageError
@@ -73,6 +73,20 @@ def _common_dtype(name: str, dtypes: Mapping[str, DType]) -> DType:
     if (has_long_integers and common.kind in "fc") or common.kind in "mM":
         agreed(f"the type of {name}", dtypes, "Give them the same with dtype, or leave it out of fields.")
     return common
+
+
+def mixed_statics(sources: Mapping[str, Source]) -> Mapping[str, Array]:
+    """A batch has each of them once, so all the sources must have the same."""
+    (first, source), *others = sources.items()
+    for title, other in others:
+        for name in source.statics.keys() | other.statics.keys():
+            ours, theirs = source.statics.get(name), other.statics.get(name)
+            if ours is None or theirs is None or not is_equal(ours, theirs):
+                raise UsageError(
+                    f"The loaders {first!r} and {title!r} do not have the same {name}, which a batch has once for all "
+                    "its rows. Name it in the fields of both or of neither. If it differs, choose it by _source."
+                )
+    return source.statics
 
 
 def mixed_form(forms: Sequence[Form]) -> Form:

@@ -8,14 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from zarrloader.arrays import Array, offsets_of
-from zarrloader.batches.spec import Batch, Shaping
+from zarrloader.arrays import Array, is_equal, offsets_of
+from zarrloader.batches.spec import Batch, BatchSpec, Shaping
 from zarrloader.batches.uneven import lengthened
 from zarrloader.errors import UsageError
 from zarrloader.store.sizes import OFFSETS
 from zarrloader.text import listing
 
 _REMEDY = "A function for the whole batch goes to mix."
+
+
+def own_entries(batch: Any, spec: BatchSpec) -> Any:
+    """One loader's batch, without the entries that the mix gives for all of them."""
+    if not isinstance(batch, Mapping):
+        return batch
+    statics = spec.statics_of_batch
+    for name in statics.keys() & batch.keys():
+        if not is_equal(np.asarray(batch[name]), statics[name]):
+            raise UsageError(f"A loader's function changed {name!r}, which a mix has once in a batch. {_REMEDY}")
+    return {key: batch[key] for key in batch if key not in spec.numbers and key not in statics}
 
 
 def joined(batches: Sequence[Any], places: Sequence[Array], rows: int, shaping: Shaping) -> Batch:

@@ -38,7 +38,8 @@ class BatchMaker:
         """Whether batches are mere views."""
         spec, shaping = self.spec, self.spec.shaping
         as_stored = shaping.max_length is None and shaping.pad_multiple == 1
-        return not spec.is_transformed and all(as_stored and is_cut_flat(form, shaping) for form in spec.forms)
+        is_plain = not spec.is_transformed and not spec.statics
+        return is_plain and all(as_stored and is_cut_flat(form, shaping) for form in spec.forms)
 
     def __call__(self, group: Gathered, sizes: list[int]) -> Made:
         spec = self.spec
@@ -52,6 +53,8 @@ class BatchMaker:
             batches, in_transform = [batch for batch, _ in apart], sum(seconds for _, seconds in apart)
         else:
             batches, in_transform = self._all_at_once(group, sizes), 0.0
+        if statics := spec.statics_of_batch:
+            batches = [batch | one_by_one.copies(statics) for batch in batches]
         joined = perf_counter()
         if spec.transform:
             batches = [_call("transform", spec.transform, batch) for batch in batches]
@@ -120,9 +123,7 @@ class BatchMaker:
                 own_spec = replace(spec, pad_to=None, transform=transform, augment=augment, loaders=loaders)
                 maker = replace(self, spec=own_spec, depth=self.depth + 1, first_store=first)
                 (batch,), _, spent = maker({name: rows[own] for name, rows in gathered.items()}, [len(own)])
-                batches.append(
-                    {key: batch[key] for key in batch if key not in spec.numbers} if isinstance(batch, dict) else batch
-                )
+                batches.append(by_loader.own_entries(batch, spec))
                 places.append(own)
                 seconds += spent
         rows = self._rows_with_padding(gathered, len(sources))

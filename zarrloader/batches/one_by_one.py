@@ -66,7 +66,12 @@ def separated(spec: BatchSpec, gathered: Gathered) -> list[Sample]:
     for name in [*(field.name for field in spec.fields), *spec.numbers, *gathered.keys() & {STORE}]:
         rows = gathered[name]
         columns[name] = samples_of(forms[name], rows, spec.shaping) if name in forms else rows.to_dense()
-    return [dict(zip(columns, values)) for values in zip(*columns.values())]
+    return [dict(zip(columns, values)) | copies(spec.statics) for values in zip(*columns.values())]
+
+
+def copies(statics: Mapping[str, Array]) -> dict[str, Array]:
+    """A function or a training step may change what it is given."""
+    return {name: values.copy() for name, values in statics.items()}
 
 
 def require_same_keys(samples: Sequence[Any]) -> None:

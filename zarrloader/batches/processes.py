@@ -18,7 +18,7 @@ from zarrloader.machine import ONE_THREAD_EACH, die_with
 from zarrloader.storage.parallel import abandoned
 
 _POLL_SECONDS = 0.1
-_FUNCTIONS = ("sample_transform", "transform", "augment", "loaders")
+_SENT_ONCE = ("sample_transform", "transform", "augment", "loaders", "statics")
 
 #: In a worker: the user's functions as they were sent, and once they are loaded.
 _sent = b""
@@ -35,7 +35,7 @@ class Processes:
         if multiprocessing.current_process().daemon:
             raise UsageError("A DataLoader's worker cannot start processes. Use num_workers=0, or processes=0.")
         try:
-            sent = cloudpickle.dumps({name: getattr(spec, name) for name in _FUNCTIONS})
+            sent = cloudpickle.dumps({name: getattr(spec, name) for name in _SENT_ONCE})
         except Exception as error:
             raise UsageError(
                 f"The loader's functions cannot be sent to worker processes: {error}. "
@@ -52,7 +52,7 @@ class Processes:
         return self._pid == os.getpid() and not self._is_broken
 
     def make(self, maker: BatchMaker, group: Gathered, sizes: list[int]) -> Made:
-        bare = replace(maker.spec, **dict.fromkeys((*_FUNCTIONS, "finish")), allocate=mapped)  # type: ignore[arg-type]
+        bare = replace(maker.spec, **dict.fromkeys((*_SENT_ONCE, "finish")), allocate=mapped)  # type: ignore[arg-type]
         task = pickle.dumps((replace(maker, spec=bare), group, sizes), pickle.HIGHEST_PROTOCOL)
         stopped = abandoned.get()
         try:

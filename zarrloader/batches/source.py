@@ -18,8 +18,9 @@ from zarrloader.manifest.labels import read_labels
 from zarrloader.media import images
 from zarrloader.rows import Csr, Dense, Ragged, Rows, Text, as_rows
 from zarrloader.samples.rows import Samples
-from zarrloader.store.schema import ROW, Field, content_of
+from zarrloader.store.schema import ROW, Field, content_of, kind_of
 from zarrloader.store.sizes import decoded, first_image
+from zarrloader.store.store import Store
 from zarrloader.text import listing
 
 #: Some consecutive samples of what was read: where they start and where they stop.
@@ -47,6 +48,8 @@ class Source:
     #: The keys in a batch. An earlier version of the store may lack the fields of some.
     names: tuple[str, ...]
     conversions: Mapping[str, Conversion]
+    #: The arrays without a sample axis that batches have too, converted already.
+    statics: Mapping[str, Array]
 
     @cached_property
     def fields(self) -> dict[str, Field]:
@@ -129,6 +132,19 @@ class Source:
             stored = self.samples.store.take(field, rows)
             content[field.name] = Dense(stored.to_dense().astype(BATCH_CODES)) if field.kind == "category" else stored
         return content, 0, len(ids)
+
+
+def static_field(store: Store, name: str) -> Field:
+    """A static variable, described as if it were one sample of a field."""
+    static = store.statics[name]
+    return Field(name, static.shape, static.dtype, kind=kind_of(static.dtype), axes=static.axes)
+
+
+def static_values(store: Store, name: str, conversion: Conversion) -> Array:
+    values = store.static(name)
+    if conversion.columns:
+        values = values[list(conversion.columns)]
+    return values if conversion.dtype is None else _CAST.apply(values, dtype=conversion.dtype, where=f"In {name}")
 
 
 class Gatherer:

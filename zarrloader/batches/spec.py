@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import Shape
+from zarrloader.arrays import Array, Shape
 from zarrloader.batches.memory import Allocator, mapped
 from zarrloader.media import Content
 from zarrloader.rows import Rows
@@ -116,6 +117,8 @@ class BatchSpec:
     forms: tuple[Form, ...] = ()
     #: The fields that were asked for by name. Others are left out when a state leads to a version without them.
     needed: tuple[str, ...] = ()
+    #: The arrays without a sample axis that were named in ``fields``.
+    statics: Mapping[str, Array] = dataclasses.field(default_factory=dict, compare=False)
     return_rows: bool = False
     sparse: bool = False
     pad_to: int | None = None
@@ -138,7 +141,7 @@ class BatchSpec:
 
     @property
     def keys(self) -> list[str]:
-        """What a batch holds before any function of the user's."""
+        """What a batch holds for each sample, before any function of the user's."""
         sizes = [key for form in self.forms for key in form.size_keys(self.shaping.ragged)]
         return [*(field.name for field in self.fields), *sizes, *self.numbers, *([VALID] if self.pad_to else [])]
 
@@ -146,6 +149,15 @@ class BatchSpec:
     def numbers(self) -> list[str]:
         """Those of the keys that say which row a sample is."""
         return [key for key, is_wanted in ((ROW, self.return_rows), (SOURCE, self.loaders)) if is_wanted]
+
+    @property
+    def statics_of_batch(self) -> Mapping[str, Array]:
+        """A ``sample_transform`` gets them with each sample instead, so that it can crop or flip them alike."""
+        return self.statics if self.sample_transform is None else {}
+
+    def is_static(self, key: object, values: Any) -> bool:
+        """Whether an entry of a finished batch has no batch axis."""
+        return isinstance(key, str) and key in self.statics_of_batch and values.shape == self.statics[key].shape
 
     @property
     def has_functions_by_loader(self) -> bool:

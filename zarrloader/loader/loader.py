@@ -171,6 +171,7 @@ class Loader:
             ]
             for field in chain.spec.fields
         ]
+        lines += [[name, format_shape(values.shape), values.dtype.name] for name, values in chain.spec.statics.items()]
         return View(title, note, Table(["field", "batch", "type"], lines))
 
     def __repr__(self) -> str:

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from zarrloader.batches.agreement import mixed_statics
 from zarrloader.batches.conversions import conversions_of
 from zarrloader.batches.masks import warn_of_misplaced_masks
-from zarrloader.batches.source import Conversion, Source
+from zarrloader.batches.source import Conversion, Source, static_field, static_values
 from zarrloader.batches.spec import Batch, BatchSpec, RaggedAs, RandomTransform, Shaping
 from zarrloader.batches.standardising import Standardiser
 from zarrloader.errors import UsageError
@@ -101,12 +102,21 @@ def open_source(manifest: CommittedManifest, request: LoaderRequest) -> Source:
     store = manifest.store
     kind = next((kind for option, kind in KINDS.items() if getattr(request, option) is not None), Samples)
     own = {key: store.field(name) for key, name in kind.own_keys(request).items()}
-    by_key = own | _other_fields(store, request.fields, own)
+    names = (
+        None
+        if request.fields is None
+        else [request.fields]
+        if isinstance(request.fields, str)
+        else list(request.fields)
+    )
+    statics = {name: static_field(store, name) for name in names or () if name in store.statics and name not in own}
+    by_key = own | _other_fields(store, names and [name for name in names if name not in statics], own)
     fields = list(dict.fromkeys(by_key.values()))
     refuse_pairs_without_meaning(request, own.values() or fields)
-    conversions = _conversions(store, by_key, [request.features, request.dtype, request.categories])
+    conversions = _conversions(store, by_key | statics, [request.features, request.dtype, request.categories])
     samples = kind(SplitView(manifest, default_split(manifest) if request.split is None else request.split), request)
-    source = Source(samples, tuple(by_key), conversions)
+    values = {name: static_values(store, name, conversions.pop(name, Conversion())) for name in statics}
+    source = Source(samples, tuple(by_key), conversions, values)
     for function in (request.transform, request.sample_transform):
         if isinstance(function, Standardiser):
             function.require_columns(source.conversion(function.field.name).columns)
@@ -115,14 +125,13 @@ def open_source(manifest: CommittedManifest, request: LoaderRequest) -> Source:
     return source
 
 
-def _other_fields(store: Store, names: str | Iterable[str] | None, own: Mapping[str, Field]) -> dict[str, Field]:
+def _other_fields(store: Store, names: list[str] | None, own: Mapping[str, Field]) -> dict[str, Field]:
     """Those that come under their own names, beside the keys that the kind of sample has made."""
     if names is None:
         usual = store.training_fields()
         if not usual and not own:  # text and times come by default only where there is nothing else
             usual = [field for field in store.fields.values() if field.name not in PROVENANCE]
         return {field.name: field for field in usual if field.name not in own and field not in own.values()}
-    names = [names] if isinstance(names, str) else list(names)
     for name in (name for name in names if name in own and name in store.fields and own[name].name != name):
         raise UsageError(f"fields names {name!r}, and offsets gives that key to {own[name].name}. Rename the key.")
     return {field.name: field for field in store.pick(name for name in names if name not in own)}
@@ -180,6 +189,7 @@ def batch_spec(request: LoaderRequest, sources: Mapping[str, Source], needed: tu
     spec = BatchSpec(
         *batch_fields(sources, first.names, shaping.image_size, request.sparse),
         needed=needed,
+        statics=mixed_statics(sources),
         return_rows=request.return_rows,
         sparse=request.sparse,
         pad_to=whole_number(request.batch_size, "batch_size", 1) if request.last == "pad" else None,
@@ -187,7 +197,9 @@ def batch_spec(request: LoaderRequest, sources: Mapping[str, Source], needed: tu
         **{name: getattr(request, name) for name in _SIGNATURES},
     )
     if not spec.keys:
-        raise UsageError("fields is empty, so batches would hold nothing. Name a field, or leave it out.")
+        raise UsageError(
+            "fields names nothing that has rows, so batches would be empty. Name a field, or leave it out."
+        )
     for form in spec.forms:
         for key in set(first.names).intersection(form.size_keys(shaping.ragged)):
             raise UsageError(
