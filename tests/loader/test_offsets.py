@@ -204,7 +204,7 @@ def test_a_random_split_is_pointed_out(tmp_path, caplog):
         ({"offsets": FORECAST, "time": "number"}, "Name one of time"),
         ({"offsets": FORECAST, "gaps": True}, "gaps is for offsets in rows"),
         ({"offsets": FORECAST, "sequence": 2}, "different kinds of sample"),
-        ({"offsets": {"number": ("x", [1])}, "fields": ["number"]}, "Rename the key"),
+        ({"offsets": {"number": ("x", [1])}, "fields": ["number"]}, "gives that key to x"),
         ({"offsets": {"y": ("counts", [1])}, "sparse": True}, "gives counts three axes"),
         ({"offsets": FORECAST, "features": {"future": [0]}}, "features names 'future'"),
         ({"time": "time"}, "need sequence or offsets"),

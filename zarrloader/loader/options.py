@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from zarrloader.batches.agreement import mixed_statics
-from zarrloader.batches.conversions import conversions_of
 from zarrloader.batches.masks import warn_of_misplaced_masks
-from zarrloader.batches.source import Conversion, Source, static_field, static_values
+from zarrloader.batches.source import Conversion, Source, static_values
 from zarrloader.batches.spec import Batch, BatchSpec, RaggedAs, RandomTransform, Shaping
 from zarrloader.batches.standardising import Standardiser
 from zarrloader.errors import UsageError
 from zarrloader.loader.chain import Chain, batch_fields
+from zarrloader.loader.keys import conversions_by_key, named_fields
 from zarrloader.loader.order import GroupedByLength, Order
 from zarrloader.loader.split_order import Drawing, SplitOrder
 from zarrloader.loader.weights import checked_weights
@@ -24,7 +24,7 @@ from zarrloader.reading.setup import Resources
 from zarrloader.samples.offsets import Offsets
 from zarrloader.samples.rows import SampleOptions, Samples
 from zarrloader.samples.sequences import Sequences
-from zarrloader.store.schema import PROVENANCE, Field
+from zarrloader.store.schema import Field
 from zarrloader.store.store import Store
 from zarrloader.text import one_of, optional_number, parse_size, whole_number
 
@@ -102,18 +102,11 @@ def open_source(manifest: CommittedManifest, request: LoaderRequest) -> Source:
     store = manifest.store
     kind = next((kind for option, kind in KINDS.items() if getattr(request, option) is not None), Samples)
     own = {key: store.field(name) for key, name in kind.own_keys(request).items()}
-    names = (
-        None
-        if request.fields is None
-        else [request.fields]
-        if isinstance(request.fields, str)
-        else list(request.fields)
-    )
-    statics = {name: static_field(store, name) for name in names or () if name in store.statics and name not in own}
-    by_key = own | _other_fields(store, names and [name for name in names if name not in statics], own)
+    others, statics = named_fields(store, request.fields, own)
+    by_key = own | others
     fields = list(dict.fromkeys(by_key.values()))
     refuse_pairs_without_meaning(request, own.values() or fields)
-    conversions = _conversions(store, by_key | statics, [request.features, request.dtype, request.categories])
+    conversions = conversions_by_key(store, by_key | statics, [request.features, request.dtype, request.categories])
     samples = kind(SplitView(manifest, default_split(manifest) if request.split is None else request.split), request)
     values = {name: static_values(store, name, conversions.pop(name, Conversion())) for name in statics}
     source = Source(samples, tuple(by_key), conversions, values)
@@ -123,34 +116,6 @@ def open_source(manifest: CommittedManifest, request: LoaderRequest) -> Source:
     if any(field.kind == "image" for field in fields):
         warn_of_misplaced_masks(store, fields, request.image_size is not None and request.sample_transform is None)
     return source
-
-
-def _other_fields(store: Store, names: list[str] | None, own: Mapping[str, Field]) -> dict[str, Field]:
-    """Those that come under their own names, beside the keys that the kind of sample has made."""
-    if names is None:
-        usual = store.training_fields()
-        if not usual and not own:  # text and times come by default only where there is nothing else
-            usual = [field for field in store.fields.values() if field.name not in PROVENANCE]
-        return {field.name: field for field in usual if field.name not in own and field not in own.values()}
-    for name in (name for name in names if name in own and name in store.fields and own[name].name != name):
-        raise UsageError(f"fields names {name!r}, and offsets gives that key to {own[name].name}. Rename the key.")
-    return {field.name: field for field in store.pick(name for name in names if name not in own)}
-
-
-def _conversions(store: Store, by_key: Mapping[str, Field], options: list[Any]) -> dict[str, Conversion]:
-    """An entry of ``features``, ``dtype`` or ``categories`` is for one key, or for all the keys of a field."""
-    renamed = {key: field for key, field in by_key.items() if key != field.name}
-    for_fields = [
-        {name: value for name, value in each.items() if name not in renamed} if isinstance(each, Mapping) else each
-        for each in options
-    ]
-    found = conversions_of(store, list(dict.fromkeys(by_key.values())), *for_fields)
-    found = {name: conversion for name, conversion in found.items() if name in by_key}
-    for key, field in renamed.items():
-        names = (field.name, key)  # the key's own entry comes last, and so counts
-        own = [dict((field.name, each[name]) for name in names if name in (each or ())) for each in options]  # noqa: C402
-        found[key] = conversions_of(store, [field], *own).get(field.name, Conversion())
-    return found
 
 
 def open_chain(manifest: CommittedManifest, request: LoaderRequest) -> Chain:
@@ -197,9 +162,7 @@ def batch_spec(request: LoaderRequest, sources: Mapping[str, Source], needed: tu
         **{name: getattr(request, name) for name in _SIGNATURES},
     )
     if not spec.keys:
-        raise UsageError(
-            "fields names nothing that has rows, so batches would be empty. Name a field, or leave it out."
-        )
+        raise UsageError("fields names nothing that has rows, so batches would be empty. Name a field.")
     for form in spec.forms:
         for key in set(first.names).intersection(form.size_keys(shaping.ragged)):
             raise UsageError(
