@@ -114,3 +114,16 @@ def power_of_two(most: float) -> int:
 def is_equal(first: Array, second: Array) -> bool:
     """Missing values are equal to each other."""
     return np.array_equal(first, second, equal_nan=first.dtype.kind in "fcmM" and second.dtype.kind in "fcmM")
+
+
+def is_long_integer(dtype: DType) -> bool:
+    """Whether float64 would round some values of this type. Times count as integers."""
+    return dtype.kind in "iumM" and dtype.itemsize == 8
+
+
+def deviations(values: Array, base: Array) -> Array:
+    """``values - base`` as float64, for 64-bit integers or times, which are not rounded before they are subtracted."""
+    numbers = values.view(np.int64) if values.dtype.kind in "mM" else values
+    # Float64 holds each half of a value exactly.
+    upper = np.floor(base / 2**32)
+    return ((numbers >> 32) - upper) * 2**32 + ((numbers & 0xFFFFFFFF) - (base - upper * 2**32))

@@ -382,7 +382,8 @@ class Repository:
         limit : int, optional
             Only so many samples: a fixed choice from all over the split, so that classes keep their shares.
         features : dict, optional
-            For a 2-D field, the columns to give, by name or by number.
+            For a field, what to give along each axis, by label as in xarray's ``sel``: ``{"z": {"level": [500]}}``.
+            A 2-D field also takes a plain list of its columns, by name or by position.
         dtype : dict, optional
             For a field, the type to give. Floats are rounded; an overflow or a lost fraction is an error.
         categories : dict, optional
@@ -444,28 +445,43 @@ class Repository:
         return time_epoch(self._stream({"split": split, "batch_size": batch_size, "world_size": 1} | options))
 
     def stats(
-        self, field: str, split: str | None = None, manifest: Reference = "default", *, features: Any = None
+        self,
+        field: str | Iterable[str],
+        split: str | None = None,
+        manifest: Reference = "default",
+        *,
+        keep: str | int | Iterable[str | int] | None = None,
+        features: Any = None,
     ) -> Any:
-        """Per-feature statistics of a field over one split, in one streaming pass.
+        """Statistics of one or several fields over one split, in one streaming pass. Missing values are left out.
 
-        By default that is the split that ``loader`` takes, and ``"all"`` is every row that is not excluded.
-        ``features`` chooses columns, as a loader's does for this field.
+        Parameters
+        ----------
+        field : str or list of str
+            Static variables count too.
+        split : str, optional
+            By default the split that ``loader`` takes. ``"all"`` is every row that is not excluded.
+        manifest : optional
+        keep : name or number of an axis, or several, optional
+            All other axes are pooled, so ``()`` gives one value. A field that lacks the axis is pooled whole.
+            By default all axes of a sample are kept, or where sizes differ, those after the last that varies.
+        features : dict, optional
+            As for ``loader``. For one field, also that field's entry alone.
 
         Returns
         -------
         Stats
-            With ``mean``, ``std`` (of the population), ``min``, ``max`` and ``nan_count``, each in the
-            shape of a sample, and ``rows``. They are attributes and keys. NaN values are left out. Where samples
-            differ in size, they have the shape of the axes after the last that varies: an image's channels.
-            Its ``standardise`` is a loader's ``transform``.
+            With ``mean``, ``std`` (of the population), ``min``, ``max`` and ``nan_count``, which have the kept axes,
+            and ``rows``. They are attributes and keys. For a list of fields, a dict of these by field. Either has
+            ``standardise``, which is a loader's ``transform``, and its inverse ``restore``.
         """
-        from zarrloader.explore.stats import field_stats
+        from zarrloader.explore.stats import split_stats
         from zarrloader.manifest.manifest import find_manifest
         from zarrloader.manifest.split_view import SplitView, default_split
 
         chosen = find_manifest(self._seen, manifest)
         view = SplitView(chosen, default_split(chosen) if split is None else split)
-        return field_stats(view.store, field, view, features)
+        return split_stats(view, field, keep, features)
 
     def to_xarray(self, split: str | None = None, manifest: Reference | None = None) -> Any:
         """The store, or one split, as a lazy ``xarray.Dataset``."""

@@ -59,8 +59,6 @@ def test_what_is_left_of_all_beside_a_held_out_split_is_what_is_trained_on(undiv
     assert undivided.split(HALVES, within="all").splits == {"test": 10, "a": 25, "b": 25}
 
 
-def test_a_list_of_splits_or_fields_is_refused_by_name(divided):
+def test_a_list_of_splits_is_refused_by_name(divided):
     with pytest.raises(zl.ZarrloaderError, match="A split is one name"):
         divided.manifest().rows(["train", "test"])
-    with pytest.raises(zl.ZarrloaderError, match="A field is one name"):
-        divided.stats(["x"])

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from zarrloader.arrays import Array, DType, Shape, common_shape, is_equal
+from zarrloader.batches.features import Axis, Selection, labels_in_words, places_among
+from zarrloader.batches.origins import Origins
 from zarrloader.batches.source import Source
 from zarrloader.batches.spec import Form
 from zarrloader.errors import UsageError
@@ -22,11 +24,16 @@ def agreed(option: str, values: Mapping[str, Any], remedy: str = "Give them the 
     (first, value), *others = values.items()
     for name, other in others:
         if other != value:
-            raise UsageError(
-                f"The loaders {first!r} and {name!r} differ in {option} ({value} and {other}), and their rows share "
-                f"each batch. {remedy}"
-            )
+            raise _differing(option, {first: value, name: other}, remedy)
     return value
+
+
+def _differing(option: str, two: Mapping[str, Any], remedy: str) -> UsageError:
+    (first, value), (second, other) = two.items()
+    return UsageError(
+        f"The loaders {first!r} and {second!r} differ in {option} ({value} and {other}), and their rows share "
+        f"each batch. {remedy}"
+    )
 
 
 def mixed_field(name: str, sources: Mapping[str, Source], stays_sparse: bool) -> Field:
@@ -57,13 +64,52 @@ def mixed_field(name: str, sources: Mapping[str, Source], stays_sparse: bool) ->
 
 
 def _require_same_features(name: str, sources: Mapping[str, Source]) -> None:
-    named = {}
-    for title, source in sources.items():
-        columns = source.conversion(name).columns
-        if (features := source.samples.store.features(source.fields[name].name)) is not None:
-            named[title] = features if columns is None else features[list(columns)]
-    for column in zip(*named.values()):
-        agreed(f"the features of {name}", dict(zip(named, column)), "Give each the same names in features.")
+    """Axes are compared from the last, since some stores may hold whole sequences in a row."""
+    given = {title: source.selection(name).given[::-1] for title, source in sources.items()}
+    for each in zip(*given.values()):
+        axes = dict(zip(given, each))
+        names = {title: axis.name for title, axis in axes.items() if axis.name is not None}
+        # Two sources may well have other words for one axis, such as lat and latitude.
+        if any(axis.name in names.values() for title in names for axis in given[title] if axis is not axes[title]):
+            agreed(f"the axes of {name}", names, "Store them in the same order, or leave it out of fields.")
+        labelled = [(title, axis) for title, axis in axes.items() if axis.labels is not None]
+        for other in labelled[1:]:
+            _require_same_labels(name, dict([labelled[0], other]))
+
+
+def _require_same_labels(name: str, axes: Mapping[str, Axis]) -> None:
+    first, second = axes.values()
+    assert first.labels is not None and second.labels is not None
+    places = places_among(first.labels, second.labels)
+    differ, are_others = np.flatnonzero(places != np.arange(len(places))), (places < 0).any()
+    if not len(differ) or (are_others and first.takes_any_labels and second.takes_any_labels):
+        return
+    key = first.number if first.name is None else first.name
+    remedy = f"Give each the same list in features, as in {{{name!r}: {{{key!r}: [...]}}}}."
+    if are_others:
+        remedy += " If they are meant to differ, as regions do, give each slice(None) in place of the list."
+    labels = (labels_in_words(each[differ[0] :][:1]) for each in (first.labels, second.labels))
+    raise _differing(f"the {first.name or 'features'} of {name}", dict(zip(axes, labels)), remedy)
+
+
+def mixed_origins(sources: Sequence[Source]) -> Origins:
+    """Where the sources' features differ, nothing is said of a key's axes."""
+    by_key = {}
+    shared = (key for key in sources[0].fields if all(key in source.fields for source in sources))
+    for key in (*shared, *sources[0].statics):
+        first, *others = (source.selection(key) for source in sources)
+        are_alike = all(
+            len(first.axes) == len(other.axes) and all(map(_have_same_entries, first.axes, other.axes))
+            for other in others
+        )
+        by_key[key] = first if are_alike else Selection(first.field, ())
+    return Origins(by_key)
+
+
+def _have_same_entries(first: Axis, second: Axis) -> bool:
+    if first.labels is None or second.labels is None:
+        return first.chosen == second.chosen
+    return np.array_equal(places_among(first.labels, second.labels), np.arange(len(first.labels)))
 
 
 def _common_dtype(name: str, dtypes: Mapping[str, DType]) -> DType:

@@ -12,6 +12,7 @@ import numpy as np
 
 from zarrloader.batches.maker import BatchMaker
 from zarrloader.batches.memory import Recycler
+from zarrloader.batches.origins import note
 from zarrloader.batches.processes import Processes
 from zarrloader.batches.source import Gatherer, Part, cut
 from zarrloader.batches.spec import PLACE, STORE, Gathered
@@ -83,6 +84,8 @@ class Collator:
             began = perf_counter()
             batches = [finish(batch) for batch in batches]
             transforming += perf_counter() - began
+        for batch in batches if self._spec.origins else ():
+            note(batch, self._spec.origins)
         if self._spec.forms:
             self._timings.add("decoding", decoding)
         if self._spec.is_transformed or finish:

@@ -4,26 +4,28 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
 from zarrloader.arrays import DType
+from zarrloader.batches.features import select
 from zarrloader.batches.source import Conversion
 from zarrloader.casting import NUMBER_KINDS
 from zarrloader.errors import UsageError
 from zarrloader.store.schema import Field, field_type
 from zarrloader.store.store import Store
-from zarrloader.text import format_shape, listing, suggest
+from zarrloader.text import suggest
 
 
 def conversions_of(
     store: Store, fields: Sequence[Field], features: Any, dtypes: Any, categories: Any
 ) -> dict[str, Conversion]:
-    columns = {field.name: column_numbers(store, field, own) for field, own in _named(features, "features", fields)}
+    chosen = {field.name: _features(store, field, own) for field, own in _named(features, "features", fields)}
     types = {field.name: _dtype(field, own) for field, own in _named(dtypes, "dtype", fields)}
     lists = checked_categories(categories, fields)
-    return {name: Conversion(columns.get(name), types.get(name), lists.get(name)) for name in columns | types | lists}
+    return {name: Conversion(chosen.get(name), types.get(name), lists.get(name)) for name in chosen | types | lists}
 
 
 def checked_categories(categories: Any, fields: Sequence[Field]) -> dict[str, tuple[str, ...]]:
@@ -54,6 +56,12 @@ def _named(option: Any, title: str, fields: Sequence[Field]) -> list[tuple[Field
     return [(by_name[name], wanted) for name, wanted in option.items()]
 
 
+def _features(store: Store, field: Field, wanted: Any) -> Any:
+    """As it was asked for, since a state may lead to a version of the field whose labels lie elsewhere."""
+    select(store, field, wanted)
+    return deepcopy(dict(wanted) if isinstance(wanted, Mapping) else wanted)
+
+
 def _dtype(field: Field, wanted: Any) -> DType:
     if field.kind not in ("number", "category"):
         raise UsageError(
@@ -66,59 +74,3 @@ def _dtype(field: Field, wanted: Any) -> DType:
     if wanted is None or dtype is None or dtype.kind not in NUMBER_KINDS:
         raise UsageError(f'dtype of {field.name} cannot be {wanted!r}. Use a NumPy type of numbers, such as "float32".')
     return dtype.newbyteorder("=")
-
-
-def column_numbers(store: Store, field: Field, wanted: Any) -> tuple[int, ...]:
-    """For names, numbers, a slice or a mask."""
-    if field.layout == "ragged" or len(field.shape) != 1:
-        raise UsageError(
-            f"features is for a field with one axis of columns, and a sample of {field.name} is "
-            f"{format_shape(field.shape)}. Choose from it in a transform."
-        )
-    (width,) = field.shape
-    if isinstance(wanted, set | frozenset):
-        raise UsageError(f"The features of {field.name} are a set, which has no order. Give a list.")
-    if isinstance(wanted, slice) and str in (type(wanted.start), type(wanted.stop)):
-        raise UsageError(f"A slice of the features of {field.name} takes numbers. Give names as a list.")
-    items = range(width)[wanted] if isinstance(wanted, slice) else np.atleast_1d(np.array(wanted, object)).tolist()
-    if len(items) and all(isinstance(item, bool | np.bool_) for item in items):
-        if len(items) != width:
-            raise UsageError(f"A mask of features needs {width:,} values for {field.name}, and has {len(items):,}.")
-        items = np.flatnonzero(items).tolist()
-    if not len(items):
-        raise UsageError(f"features chooses no column of {field.name}. Name some, or leave the field out.")
-    by_name = _numbers_of_names(store, field, [item for item in items if isinstance(item, str)])
-    numbers = tuple(by_name[item] if isinstance(item, str) else _in_range(field, item) for item in items)
-    counts = Counter(numbers)
-    if twice := [item for item, number in zip(items, numbers) if counts[number] > 1]:
-        raise UsageError(f"features has {twice[0]!r} of {field.name} more than once. Name each column once.")
-    return numbers
-
-
-def _in_range(field: Field, item: Any) -> int:
-    (width,) = field.shape
-    if not isinstance(item, int | np.integer) or not -width <= item < width:
-        raise UsageError(f"{field.name} has no feature {item!r}. Give names, or numbers from 0 to {width - 1:,}.")
-    return int(item) % width
-
-
-def _numbers_of_names(store: Store, field: Field, wanted: Sequence[str]) -> dict[str, int]:
-    if not wanted:
-        return {}
-    names = store.features(field.name)
-    if names is None:
-        raise UsageError(
-            f"The columns of {field.name} have no names, so features cannot name {wanted[0]!r}. Give numbers."
-        )
-    numbers = {name: number for number, name in enumerate(names.tolist())}
-    if unknown := [name for name in wanted if name not in numbers]:
-        raise UsageError(
-            f"{field.name} has no feature {listing(map(repr, unknown), 5)}. {suggest(unknown[0], numbers)}"
-        )
-    counts = Counter(names.tolist())
-    for name in (name for name in wanted if counts[name] > 1):
-        raise UsageError(
-            f"The columns {listing(np.flatnonzero(names == name))} of {field.name} are all named {name!r}. "
-            "Give the number of one in features."
-        )
-    return numbers

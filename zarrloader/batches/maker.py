@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zarrloader.batches import by_loader, one_by_one
+from zarrloader.batches.origins import running_for
 from zarrloader.batches.source import cut
 from zarrloader.batches.spec import PLACE, STORE, Batch, BatchSpec, Form, Gathered
 from zarrloader.batches.uneven import entries_of, flat_columns, is_cut_flat, is_padded_by_kernel, padded_columns
@@ -42,6 +43,12 @@ class BatchMaker:
         return is_plain and all(as_stored and is_cut_flat(form, shaping) for form in spec.forms)
 
     def __call__(self, group: Gathered, sizes: list[int]) -> Made:
+        if self.spec.origins is None:
+            return self._made(group, sizes)
+        with running_for(self.spec.origins):
+            return self._made(group, sizes)
+
+    def _made(self, group: Gathered, sizes: list[int]) -> Made:
         spec = self.spec
         began = perf_counter()
         if spec.loaders:
@@ -117,11 +124,11 @@ class BatchMaker:
         spec, sources = self.spec, gathered[SOURCE].to_dense()
         batches, places, seconds = [], [], 0.0
         firsts = accumulate((loader.stores for loader in spec.loaders), initial=self.first_store)
-        for number, (first, (_, transform, augment, loaders)) in enumerate(zip(firsts, spec.loaders)):
+        for number, (first, (_, transform, augment, loaders, origins)) in enumerate(zip(firsts, spec.loaders)):
             own = np.flatnonzero(sources == number)
             if len(own) or not (number or len(sources)):  # even a batch of no samples needs its keys
                 own_spec = replace(spec, pad_to=None, transform=transform, augment=augment, loaders=loaders)
-                maker = replace(self, spec=own_spec, depth=self.depth + 1, first_store=first)
+                maker = replace(self, spec=replace(own_spec, origins=origins), depth=self.depth + 1, first_store=first)
                 (batch,), _, spent = maker({name: rows[own] for name, rows in gathered.items()}, [len(own)])
                 batches.append(by_loader.own_entries(batch, spec))
                 places.append(own)

@@ -18,7 +18,7 @@ from zarrloader.machine import ONE_THREAD_EACH, die_with
 from zarrloader.storage.parallel import abandoned
 
 _POLL_SECONDS = 0.1
-_SENT_ONCE = ("sample_transform", "transform", "augment", "loaders", "statics")
+_SENT_ONCE = ("sample_transform", "transform", "augment", "loaders", "statics", "origins")
 
 #: In a worker: the user's functions as they were sent, and once they are loaded.
 _sent = b""

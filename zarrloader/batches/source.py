@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from zarrloader import kernel
 from zarrloader.arrays import Array, DType, Shape, object_array, spans
+from zarrloader.batches.features import Selection, select, static_field, whole
 from zarrloader.batches.spec import BATCH_CODES, PLACE, Form, Gathered
 from zarrloader.casting import Cast
 from zarrloader.errors import UsageError
 from zarrloader.manifest.labels import read_labels
 from zarrloader.media import images
-from zarrloader.rows import Csr, Dense, Ragged, Rows, Text, as_rows
+from zarrloader.rows import Dense, Ragged, Rows, Text, as_rows
 from zarrloader.samples.rows import Samples
-from zarrloader.store.schema import ROW, Field, content_of, kind_of
+from zarrloader.store.schema import ROW, Field, LayoutName, content_of
 from zarrloader.store.sizes import decoded, first_image
 from zarrloader.store.store import Store
 from zarrloader.text import listing
@@ -37,7 +37,7 @@ _CAST = Cast(may_round=True, advice=": it would overflow or lose a fraction. Cho
 class Conversion(NamedTuple):
     """A field's ``features``, ``dtype`` and ``categories``."""
 
-    columns: tuple[int, ...] | None = None
+    features: Any = None
     dtype: DType | None = None
     categories: tuple[str, ...] | None = None
 
@@ -60,19 +60,42 @@ class Source:
     def conversion(self, name: str) -> Conversion:
         return self.conversions.get(name, Conversion())
 
+    @cached_property
+    def chosen(self) -> dict[str, Selection]:
+        """For the keys that ``features`` chooses from."""
+        store = self.samples.store
+        fields = self.fields | {name: static_field(store, name) for name in self.statics}
+        wanted = ((name, field, self.conversion(name).features) for name, field in fields.items())
+        return {name: select(store, field, own) for name, field, own in wanted if own is not None}
+
+    def selection(self, name: str) -> Selection:
+        """The axes and labels of a key's rows."""
+        store = self.samples.store
+        field = static_field(store, name) if name in self.statics else self.fields[name]
+        return self.chosen.get(name) or (Selection(field, ()) if content_of(field) else whole(store, field))
+
+    def cuts(self, name: str) -> bool:
+        return name in self.chosen and any(axis.chosen for axis in self.chosen[name].axes)
+
+    def _row_field(self, name: str) -> Field:
+        return self.chosen[name].given_field if name in self.chosen else self.fields[name]
+
     def as_given(self, name: str) -> Field:
         """The field with the shape and the type of its samples in a batch."""
-        field, (columns, dtype, _), length = self.fields[name], self.conversion(name), self.samples.rows_for(name)
+        field, dtype, length = self._row_field(name), self.conversion(name).dtype, self.samples.rows_for(name)
         if dtype is None:
             dtype = BATCH_CODES if field.kind == "category" else field.dtype
-        given = replace(field, name=name, shape=(len(columns),) if columns else field.shape, dtype=dtype)
+        given = replace(field, name=name, dtype=dtype)
         if length is None:
             return given
-        return replace(given, shape=(length, *given.shape), layout="ragged" if field.layout == "ragged" else "dense")
+        layout: LayoutName = "ragged" if field.layout == "ragged" else "dense"
+        return replace(given, shape=(length, *given.shape), axes=(None, *given.axes), layout=layout)
 
     def form(self, name: str, image_size: tuple[int, int] | None) -> Form:
         field = self.fields[name]
         shape, mean_values = decoded(self.samples.store, field)
+        if name in self.chosen:
+            shape = self.chosen[name].given_field.shape
         if field.kind == "image" and image_size:
             shape, mean_values = self._resized(field, shape, *image_size), image_size[0] * image_size[1] * 3
         return Form(name, shape, content_of(field), mean_values, self.samples.rows_for(name))
@@ -118,8 +141,8 @@ class Source:
             )
 
     def converts(self, name: str) -> bool:
-        columns, dtype, _ = self.conversion(name)
-        return bool(columns) or dtype is not None or name in self.new_codes or self.samples.rows_in_sample is not None
+        dtype = self.conversion(name).dtype
+        return self.cuts(name) or dtype is not None or name in self.new_codes or self.samples.rows_in_sample is not None
 
     def read(self, ids: Array, names: Sequence[str]) -> Part:
         """These samples, read apart from any pass."""
@@ -134,16 +157,11 @@ class Source:
         return content, 0, len(ids)
 
 
-def static_field(store: Store, name: str) -> Field:
-    """A static variable, described as if it were one sample of a field."""
-    static = store.statics[name]
-    return Field(name, static.shape, static.dtype, kind=kind_of(static.dtype), axes=static.axes)
-
-
 def static_values(store: Store, name: str, conversion: Conversion) -> Array:
     values = store.static(name)
-    if conversion.columns:
-        values = values[list(conversion.columns)]
+    if conversion.features is not None:
+        chosen = select(store, static_field(store, name), conversion.features).of(as_rows(values[None]))
+        values = chosen.to_dense()[0, ...]
     return values if conversion.dtype is None else _CAST.apply(values, dtype=conversion.dtype, where=f"In {name}")
 
 
@@ -154,9 +172,9 @@ class Gatherer:
         self._source = source
         self._steps: dict[str, list[Callable[[Rows], Rows]]] = {name: [] for name in names}
         for name, steps in self._steps.items():
-            columns, dtype, _ = source.conversion(name)
-            if columns:
-                steps.append(_Columns(columns, source.fields[name].shape[0], stays_sparse).of)
+            dtype = source.conversion(name).dtype
+            if source.cuts(name):
+                steps.append(partial(source.chosen[name].of, keeps_indices_sorted=stays_sparse))
             if name in source.new_codes:
                 steps.append(partial(_converted, source.new_codes[name].take))
             if dtype is not None:
@@ -195,22 +213,3 @@ def _folded(rows: Rows, length: int) -> Rows:
         return Text(object_array([rows[start:stop] for start, stop in spans(0, len(rows), length)]))
     values = rows.to_dense()
     return as_rows(values.reshape(-1, length, *values.shape[1:]))
-
-
-class _Columns:
-    """Some columns of a field. Sparse rows are never expanded for it."""
-
-    def __init__(self, numbers: Sequence[int], width: int, keeps_indices_sorted: bool) -> None:
-        self._numbers = np.array(numbers)
-        self._marks = np.isin(np.arange(width), self._numbers)
-        self._new_numbers = np.zeros(width, np.int32)
-        self._new_numbers[self._numbers] = np.arange(len(numbers))
-        self._must_sort = keeps_indices_sorted and bool((np.diff(self._numbers) < 0).any())
-
-    def of(self, rows: Rows) -> Rows:
-        if not isinstance(rows, Csr):
-            return rows.columns(self._numbers)
-        places = kernel.marked_places(rows.indices, self._marks)
-        indices = self._new_numbers.take(rows.indices.take(places))
-        chosen = Csr(rows.data.take(places), indices, np.searchsorted(places, rows.indptr), len(self._numbers))
-        return chosen.transposed().transposed() if self._must_sort else chosen

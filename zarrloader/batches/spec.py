@@ -11,6 +11,7 @@ import numpy as np
 
 from zarrloader.arrays import Array, Shape
 from zarrloader.batches.memory import Allocator, mapped
+from zarrloader.batches.origins import Origins
 from zarrloader.media import Content
 from zarrloader.rows import Rows
 from zarrloader.samples.rows import Measure
@@ -104,6 +105,7 @@ class MixedLoader(NamedTuple):
     transform: Callable[[Batch], Batch] | None = None
     augment: RandomTransform | None = None
     loaders: tuple[MixedLoader, ...] = ()
+    origins: Origins | None = None
 
     def has(self, function: str) -> bool:
         return getattr(self, function) is not None or any(loader.has(function) for loader in self.loaders)
@@ -128,6 +130,8 @@ class BatchSpec:
     augment: RandomTransform | None = None
     #: Only a mix has any.
     loaders: tuple[MixedLoader, ...] = ()
+    #: The field and the labels of each key. It is None if no key is unusual, and no function could ask.
+    origins: Origins | None = None
     #: An adapter's conversion, which comes last. It runs on the loader's threads.
     finish: Callable[[Batch], Any] | None = None
     #: Whether ``finish`` takes only microseconds, so that it need not run on the loader's threads.

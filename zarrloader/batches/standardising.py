@@ -1,4 +1,4 @@
-"""A field's values at mean 0 and standard deviation 1."""
+"""``standardise`` and ``restore``, which find their fields in a batch."""
 
 from __future__ import annotations
 
@@ -8,87 +8,134 @@ from typing import Any
 
 import numpy as np
 
-from zarrloader.arrays import Array
+from zarrloader.arrays import Array, Shape
+from zarrloader.batches.features import Axis, Selection
+from zarrloader.batches.origins import Origins, note, origins_of
+from zarrloader.batches.scaling import Scaling, is_of_a_framework
 from zarrloader.errors import UsageError
 from zarrloader.store.schema import VALID, Field
 from zarrloader.store.sizes import LENGTH, OFFSETS, SHAPE
-from zarrloader.text import format_shape, suggest
+from zarrloader.text import listing
+
+_UNKNOWN = Origins({})
 
 
 @dataclass(frozen=True, eq=False)
 class Standardiser:
-    """A transform that brings one field to mean 0 and standard deviation 1. It takes a batch, a sample or an array.
+    """A transform that brings fields to mean 0 and standard deviation 1, or back to their own units.
 
-    A constant feature becomes 0, NaN and padding stay as they are, floats keep their type, and integers become float32.
+    It takes a batch or a sample, and for one field an array too. A constant feature becomes 0, and NaN and padding
+    stay as they are.
     """
 
-    field: Field
-    #: The features that it is for, if not all.
-    columns: tuple[int, ...] | None
-    mean: Array
-    #: 0 or NaN says that a feature has no spread. It is then only centred.
-    std: Array
+    scalings: tuple[Scaling, ...]
+    restores: bool = False
 
-    def __call__(self, batch: Any, rng: Any = None) -> Any:
-        return _standardised_batch(batch, self.field, self.mean, self.std)
+    @property
+    def _title(self) -> str:
+        return "restore" if self.restores else "standardise"
 
     def __repr__(self) -> str:
-        return f"standardise of {self.field.name}"
+        return f"{self._title} of {listing(scaling.name for scaling in self.scalings)}"
 
-    def require_columns(self, columns: tuple[int, ...] | None) -> None:
-        if columns != self.columns:
+    def __call__(self, batch: Any, rng: Any = None) -> Any:
+        known, key = origins_of(batch)
+        origins = known or _UNKNOWN
+        if not isinstance(batch, Mapping):
+            return self._of_array(batch, origins, key)
+        result = dict(batch)
+        for key, scaling in self.scalings_by_key(batch, origins).items():
+            result[key] = values = self._applied(scaling, batch[key])
+            # A static variable has rows only where a sample_transform has given it to each sample.
+            if not isinstance(values, list) and (not scaling.is_static or values.ndim > len(scaling.selection.given)):
+                result[key] = _without_padding(values, key, scaling.selection, batch)
+        note(result, origins)
+        return result
+
+    def scalings_by_key(self, keys: Mapping[str, Any], origins: Origins) -> dict[str, Scaling]:
+        """For every key that comes from one of the fields."""
+        found: dict[str, Scaling] = {}
+        lacking = []
+        for scaling in self.scalings:
+            name = scaling.name
+            own = {key: each for key, each in origins.by_key.items() if each.field.name == name and key in keys}
+            found |= {key: scaling.fitted(each) for key, each in own.items()}
+            if name in keys and name not in origins.by_key:
+                found[name] = scaling
+            elif not own:
+                lacking.append(name)
+        # A model may predict only some of the fields. Any other key of its output could be one of the rest, though.
+        is_all_known = all(key in found or str(key).startswith("_") for key in keys)
+        if lacking and not (self.restores and found and is_all_known):
             raise UsageError(
-                f"standardise is for other columns of {self.field.name} than the loader gives. "
-                "If either has features, give the same to repo.stats and to the loader."
+                f"{self._title} is for the field {lacking[0]!r}, which the batch lacks: it has {listing(keys)}. If "
+                f"one of those holds that field, call stats[{lacking[0]!r}].{self._title} on its array. Otherwise "
+                "give repo.stats and the loader the same fields."
             )
+        return found
+
+    def _of_array(self, values: Any, origins: Origins, key: str | None) -> Any:
+        scaling, *others = self.scalings
+        if others:
+            raise UsageError(
+                f"{self!r} takes a dict, since an array does not say which of these fields it is. For an array, use "
+                f"stats[{scaling.name!r}].{self._title} or the like."
+            )
+        key = key or next((key for key, each in origins.by_key.items() if each.field.name == scaling.name), None)
+        theirs = _own_labels(values) or (None if key is None else origins.by_key[key])
+        result = self._applied(scaling if theirs is None else scaling.fitted(theirs), values)
+        note({key: result}, origins)
+        return result
+
+    def _applied(self, scaling: Scaling, values: Any) -> Any:
+        if isinstance(values, list) and not all(map(np.isscalar, values)):
+            return [self._applied(scaling, each) for each in values]
+        if hasattr(values, "tocsr"):
+            raise UsageError(f"Standardising {scaling.name} would fill in its zeros. Leave sparse=True out.")
+        return scaling.restored(values) if self.restores else scaling.standardised(values)
 
 
-def _standardised_batch(batch: Any, field: Field, mean: Array, std: Array) -> Any:
-    name = field.name
-    if not isinstance(batch, Mapping):
-        return _standardised(batch if hasattr(batch, "tocsr") else np.asarray(batch), name, mean, std)
-    if name not in batch:
-        raise UsageError(f"standardise is for the field {name!r}, which the batch lacks. {suggest(name, batch)}")
-    values = _standardised(batch[name], name, mean, std)
-    if isinstance(values, list):
-        return {**batch, name: values}
-    if field.layout == "ragged":
-        _clear_padding(values, field, batch)
-    if VALID in batch and name + OFFSETS not in batch:
-        values[~batch[VALID]] = 0
-    return {**batch, name: values}
+def _own_labels(values: Any) -> Selection | None:
+    """Those of a DataArray, or of a DataFrame whose columns have names."""
+    if hasattr(values, "dims") and hasattr(values, "indexes"):
+        labels = [(dim, values[dim].values if dim in values.indexes else None) for dim in values.dims]
+    elif hasattr(values, "iloc") and values.ndim == 2 and values.columns.inferred_type == "string":
+        labels = [(None, None), (None, values.columns.to_numpy(object))]
+    else:
+        return None
+    axes = tuple(Axis(number, name, values.shape[number], own) for number, (name, own) in enumerate(labels))
+    return Selection(Field("", values.shape, np.dtype(float)), axes)
 
 
-def _standardised(values: Any, name: str, mean: Array, std: Array) -> Any:
-    if isinstance(values, list):
-        return [_standardised(each, name, mean, std) for each in values]
-    if hasattr(values, "tocsr"):
-        raise UsageError(f"Standardising {name} would fill in its zeros. Leave sparse=True out.")
-    values = np.asarray(values)
-    if mean.ndim and values.shape[-mean.ndim :] != mean.shape:
-        raise UsageError(
-            f"The statistics of {name} are {format_shape(mean.shape)}, and its values {format_shape(values.shape)}. "
-            "If the loader has features, give the same to repo.stats."
-        )
-    dtype = values.dtype if values.dtype.kind == "f" else np.dtype(np.float32)
-    # Wide enough for the values themselves: times in seconds would lose their differences in float32.
-    working = np.result_type(values.dtype, np.float32)
-    centred = np.subtract(values, np.where(np.isfinite(mean), mean, 0).astype(working), dtype=working)
-    centred /= np.where(np.isfinite(std) & (std.astype(working) > 0), std, 1).astype(working)
-    return centred.astype(dtype, copy=False)
+def _without_padding(values: Any, key: str, selection: Selection, batch: Mapping[str, Any]) -> Any:
+    """The values, which are new, with 0 where the batch has padding."""
+    is_ragged = selection.field.layout == "ragged"
+    names = {ending: key + ending for ending in (OFFSETS, SHAPE, LENGTH) if is_ragged} | {VALID: VALID}
+    # A framework's array may lie on another device.
+    sizes = {what: np.array(batch[name].tolist()) for what, name in names.items() if name in batch}
+    if not sizes:
+        return values
+    shape = tuple(axis.size for axis in selection.given)
+    if not is_of_a_framework(values):
+        _clear_padding(values, shape, sizes)
+        return values
+    is_real = np.ones(values.shape, bool)
+    _clear_padding(is_real, shape, sizes)
+    return values * (values.new_tensor(is_real) if hasattr(values, "new_tensor") else is_real)
 
 
-def _clear_padding(values: Array, field: Field, batch: Mapping[str, Any]) -> None:
-    name = field.name
-    if name + OFFSETS in batch:
-        values[batch[name + OFFSETS][-1] :] = 0
-    elif name + SHAPE in batch:
-        shapes = batch[name + SHAPE]
-        for row in np.ndindex(shapes.shape[:-1]):  # a sequence has several rows
+def _clear_padding(values: Array, shape: Shape, sizes: Mapping[str, Array]) -> None:
+    if OFFSETS in sizes:
+        values[sizes[OFFSETS][-1] :] = 0
+        return
+    if SHAPE in sizes:
+        for row in np.ndindex(sizes[SHAPE].shape[:-1]):  # a sequence has several rows
             for axis, size in enumerate(
-                shapes[row][: 1 if name + LENGTH in batch else None]
+                sizes[SHAPE][row][: 1 if LENGTH in sizes else None]
             ):  # mono fills every channel
                 values[row][(slice(None),) * axis + (slice(size, None),)] = 0
-    elif name + LENGTH in batch:
-        for row, length in np.ndenumerate(batch[name + LENGTH]):
-            values[row][(slice(None),) * field.shape.index(None) + (slice(length, None),)] = 0
+    elif LENGTH in sizes:
+        for row, length in np.ndenumerate(sizes[LENGTH]):
+            values[row][(slice(None),) * shape.index(None) + (slice(length, None),)] = 0
+    if VALID in sizes:
+        values[~sizes[VALID].astype(bool)] = 0

@@ -11,27 +11,29 @@ from zarrloader.arrays import Array
 
 @dataclass(frozen=True)
 class Moments:
-    """One value for each feature, over its values that are not NaN."""
+    """One value for each feature. The extremes leave out missing values, and the others infinite ones too."""
 
     count: Array
-    mean: Array
+    missing: Array
+    #: The mean is ``base + rest``. One float64 cannot hold it as finely as the spread of 64-bit values may need.
+    base: Array
+    rest: Array
     #: The sum of squared deviations from the mean, which stays exact where sums of squares would cancel.
     squares: Array
     low: Array
     high: Array
 
-    def of_no_rows(self) -> Moments:
-        """Where merging starts. Its extremes are these ones, as an integer dtype has no neutral value."""
-        zeros = np.zeros(len(self.count))
-        return Moments(np.zeros_like(self.count), zeros, zeros, self.low, self.high)
-
     def merged(self, other: Moments) -> Moments:
         count = self.count + other.count
         weight = other.count / np.maximum(count, 1)
-        shift = np.where(other.count > 0, other.mean - self.mean, 0)
+        base = np.where(self.count > 0, self.base, other.base)
+        shift = (other.base - base) + (other.rest - self.rest)
+        shift[other.count == 0] = 0
         return Moments(
             count=count,
-            mean=self.mean + shift * weight,
+            missing=self.missing + other.missing,
+            base=base,
+            rest=self.rest + shift * weight,
             squares=self.squares + (other.squares + shift * shift * self.count * weight),
             low=np.fmin(self.low, other.low),
             high=np.fmax(self.high, other.high),

@@ -1,116 +1,270 @@
-"""Per-feature statistics in one streaming pass."""
+"""Statistics of fields in one streaming pass."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
-from typing import Any
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import spans
-from zarrloader.batches.conversions import column_numbers
+from zarrloader.arrays import Array, is_long_integer, spans
+from zarrloader.batches.features import Axis, Selection, axes_in_words, axis_number, select, static_field, whole
+from zarrloader.batches.scaling import Scaling
 from zarrloader.batches.standardising import Standardiser
 from zarrloader.errors import UsageError
-from zarrloader.explore.layouts import explorer_of
+from zarrloader.explore.layouts import dense, explorer_of
+from zarrloader.explore.moments import Moments
+from zarrloader.machine import usable_cores
 from zarrloader.manifest.split_view import SplitView
 from zarrloader.media import as_values
-from zarrloader.order.rowset import RowSet
 from zarrloader.rows import Dense, Ragged, Rows
+from zarrloader.storage.parallel import parallel_map
 from zarrloader.store.schema import Field, content_of, field_type, is_encoded
 from zarrloader.store.sizes import decoded
 from zarrloader.store.store import Store
+from zarrloader.text import listing, suggest
 
-#: Small enough that a slab's float64 copy stays in the processor's cache.
 _SLAB_BYTES = 4 << 20
+_MOST_THREADS = 8
+#: What the threads hold together, unless a single slab needs more.
+_MOST_BYTES = 256 << 20
+#: While a slab's moments are taken and merged.
+_FEATURE_BYTES = 160
 
 
 class Stats(dict[str, Any]):
-    """``mean``, ``std``, ``min``, ``max``, ``nan_count`` and ``rows``, as keys and as attributes."""
+    """One field's ``mean``, ``std``, ``min``, ``max``, ``nan_count`` and ``rows``, as keys and as attributes."""
 
-    def __init__(self, field: Field, values: Mapping[str, Any], columns: tuple[int, ...] | None = None) -> None:
+    def __init__(self, values: Mapping[str, Any], scaling: Scaling) -> None:
         super().__init__(values)
-        spread = np.where(values["min"] == values["max"], 0, values["std"])
         #: A loader's ``transform`` that brings the field to mean 0 and standard deviation 1.
-        self.standardise = Standardiser(field, columns, values["mean"], spread)
+        self.standardise = Standardiser((scaling,))
+        #: Its inverse.
+        self.restore = Standardiser((scaling,), restores=True)
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
             raise AttributeError(name)
         return self[name]
 
+    def __missing__(self, name: str) -> Stats:
+        """Code that is written for several fields works for one."""
+        if name != self.standardise.scalings[0].name:
+            raise KeyError(name)
+        return self
+
+
+class StatsByField(dict[str, Stats]):
+    """Each field's ``Stats``, with ``standardise`` and ``restore`` for all of them."""
+
+    def __init__(self, by_field: Mapping[str, Stats]) -> None:
+        super().__init__(by_field)
+        scalings = tuple(own.standardise.scalings[0] for own in by_field.values())
+        self.standardise = Standardiser(scalings)
+        self.restore = Standardiser(scalings, restores=True)
+
+    def __getattr__(self, name: str) -> Any:
+        first = next(iter(self), None)
+        if first is None or name not in self[first]:
+            raise AttributeError(name)
+        if len(self) > 1:
+            raise AttributeError(f"Each of {listing(self)} has its own {name}. Use stats[{first!r}].{name}.")
+        return self[first][name]
+
+
+class _Part(NamedTuple):
+    rows: int
+    #: None if the rows have no values.
+    moments: Moments | None
+
+    def merged(self, other: _Part) -> _Part:
+        both = self.moments.merged(other.moments) if self.moments and other.moments else self.moments or other.moments
+        return _Part(self.rows + other.rows, both)
+
+
+_NO_ROWS = _Part(0, None)
+
+
+@dataclass(frozen=True)
+class _Pooling:
+    """How one field's rows become its statistics."""
+
+    selection: Selection
+    #: The numbers of the stored axes that are not pooled, in ascending order.
+    kept: tuple[int, ...]
+    is_static: bool = False
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.selection.axes[number].size or 0 for number in self.kept)
+
+    def part_of(self, stored: Rows) -> _Part:
+        field, given = self.selection.field, self.selection.given
+        kept = tuple(place for place, axis in enumerate(given) if axis.number in self.kept)
+        rows = self.selection.of(stored)
+        with np.errstate(all="ignore"):
+            if isinstance(rows, Ragged):
+                every_axis = tuple(range(len(kept)))
+                parts = (_Part(0, dense.moments(Dense(each), every_axis)) for each in self._entries(rows, kept))
+                return reduce(_Part.merged, parts, _Part(len(rows), None))
+            moments = explorer_of(field).moments if given else dense.moments
+            return _Part(0 if self.is_static else len(rows), moments(rows, kept) if len(rows) else None)
+
+    def _entries(self, rows: Ragged, kept: tuple[int, ...]) -> Iterator[Array]:
+        """The values of rows of different sizes, with one axis that pools and then the kept ones."""
+        field, last = self.selection.field, range(-len(kept), 0)
+        if is_encoded(field):  # a sample at a time, since they grow when decoded
+            samples = (as_values(rows[row : row + 1], content_of(field))[0] for row in range(len(rows)))
+            for sample in samples:
+                if sample is not None and sample.size:
+                    yield np.moveaxis(sample, kept, last).reshape(-1, *self.shape)
+        elif rows.values.size and [axis - len(self.selection.given) for axis in kept] == list(last):
+            yield rows.values.reshape(-1, *self.shape)
+        elif rows.values.size:
+            yield np.concatenate([np.moveaxis(each, kept, last).reshape(-1, *self.shape) for each in rows.samples()])
+
+    def stats(self, part: _Part) -> Stats:
+        dtype = self.selection.field.dtype
+        is_time = dtype.kind in "mM"
+        with np.errstate(all="ignore"):
+            total = part.moments
+            if total is None:
+                nothing = np.full((1, math.prod(self.shape)), np.nan).astype(dtype if is_time else float)
+                total = dense.moments(Dense(nothing), (0,))
+                total = replace(total, missing=total.missing - 1)
+            has_values, is_constant = total.count > 0, total.low == total.high
+            base, rest = np.where(has_values, total.base, 0), np.where(has_values, total.rest, 0)
+            if not is_long_integer(dtype) and (is_exact := is_constant & has_values).any():
+                base, rest = np.where(is_exact, total.low, base), np.where(is_exact, 0, rest)
+            spread = np.where(has_values & ~is_constant, np.sqrt(total.squares / total.count), 0)
+            arrays = (each.reshape(self.shape) for each in (base, rest, spread))
+            scaling = Scaling(self.selection, self.kept, *arrays, is_static=self.is_static)  # type: ignore[misc,arg-type]
+            mean, std = (np.where(has_values, each, np.nan).reshape(self.shape) for each in (base + rest, spread))
+            if is_time:
+                shape = [axis.size if axis.number in self.kept else 1 for axis in self.selection.given]
+                mean = scaling.restored((mean * 0).reshape(shape)).reshape(self.shape)
+                std = np.rint(std).astype(dtype.str.replace("M", "m"))
+        counted = {"min": total.low, "max": total.high, "nan_count": total.missing}
+        values = {"mean": mean, "std": std} | {key: each.reshape(self.shape) for key, each in counted.items()}
+        return Stats(values | {"rows": part.rows}, scaling)
+
 
 def has_stats(field: Field) -> bool:
     return field.kind == "number" and field.dtype.kind != "c"
 
 
-def field_stats(store: Store, name: str, split: SplitView, features: Any = None) -> Stats:
-    field = store.field(name)
-    if features is not None:
-        columns = column_numbers(
-            store, field, features.get(name, features) if isinstance(features, Mapping) else features
-        )
-        whole = field_stats(store, name, split)
-        chosen = {key: values if key == "rows" else values[list(columns)] for key, values in whole.items()}
-        return Stats(field, chosen, columns)
-    members = split.members
-    if is_encoded(field):
-        return _of_decoded(store, field, _slabs(store, field, members))
-    if not has_stats(field):
-        raise UsageError(f"The field {name!r} holds {field_type(field)} values. Statistics need real numbers.")
-    return accumulate(field, _slabs(store, field, members))
-
-
-def _of_decoded(store: Store, field: Field, slabs: Iterator[Rows]) -> Stats:
-    """For each channel where all samples have the same ones. A sample at a time, since they grow when decoded."""
-    shape = decoded(store, field).shape or (None,)
-
-    def samples() -> Iterator[Rows]:
-        for slab in slabs:
-            assert isinstance(slab, Ragged)
-            for row in range(len(slab)):
-                (sample,) = as_values(slab[row : row + 1], content_of(field))
-                yield Ragged.from_dense(np.zeros((1, 0)) if sample is None else sample[None])
-
-    return accumulate(replace(field, shape=shape), samples())
-
-
-def _slabs(store: Store, field: Field, members: RowSet) -> Iterator[Rows]:
-    for start, stop in spans(0, store.rows, store.slab_rows(field, _SLAB_BYTES)):
-        mask = members.mask(start, stop)
-        if mask.all():
-            yield store.slice(field, start, stop)
-        elif mask.any():
-            yield store.take(field, np.flatnonzero(mask) + start)
-
-
 def feature_shape(field: Field) -> tuple[int, ...]:
-    """The axes after the last that varies. Statistics are taken over all others."""
+    """The axes after the last that varies. Without ``keep``, statistics are taken over all others."""
     shape = field.shape
     return shape[len(shape) - shape[::-1].index(None) :] if None in shape else shape
 
 
-def accumulate(field: Field, slabs: Iterable[Rows]) -> Stats:
-    """The statistics of one or more slabs."""
-    moments_of = explorer_of(field).moments
-    shape = feature_shape(field)
-    rows = occurrences = 0
-    total = None
-    with np.errstate(all="ignore"):
-        for slab in slabs:
-            rows += len(slab)
-            if isinstance(slab, Ragged):
-                slab = Dense(slab.values.reshape(-1, *shape))
-            if len(slab):
-                moments = moments_of(slab)
-                total = (total or moments.of_no_rows()).merged(moments)
-                occurrences += len(slab)
-        total = total or moments_of(Dense(np.full((1, *shape), np.nan)))  # every row is empty
-        flat = {
-            "mean": np.where(total.count > 0, total.mean, np.nan),
-            "std": np.sqrt(total.squares / total.count),
-            "min": total.low,
-            "max": total.high,
-            "nan_count": occurrences - total.count,
-        }
-    return Stats(field, {key: values.reshape(shape) for key, values in flat.items()} | {"rows": rows})
+def accumulate(store: Store, field: Field, slabs: Iterable[Rows]) -> Stats:
+    """The statistics of each feature in some slabs."""
+    pooling = _pooling(whole(store, field), None, is_static=False)
+    return pooling.stats(reduce(_Part.merged, map(pooling.part_of, slabs), _NO_ROWS))
+
+
+def split_stats(split: SplitView, fields: Any, keep: Any, features: Any) -> Stats | StatsByField:
+    store, names = split.store, _names(fields)
+    wanted = _features_by_field(store, names, features)
+    selections = [_selection(store, name, wanted) for name in names]
+    axes = None if keep is None else _kept_axes(keep, [selection.field for selection in selections])
+    poolings = [_pooling(own, axes, is_static=own.field.name not in store.fields) for own in selections]
+    found = {name: pooling.stats(_read(split, pooling)) for name, pooling in zip(names, poolings)}
+    return found[fields] if isinstance(fields, str) else StatsByField(found)
+
+
+def _read(split: SplitView, pooling: _Pooling) -> _Part:
+    store, members, name = split.store, split.members, pooling.selection.field.name
+    if pooling.is_static:
+        return pooling.part_of(Dense(store.static(name)[None]))
+    field = store.field(name)
+
+    def part(span: tuple[int, int]) -> _Part:
+        mask = members.mask(*span)
+        if not mask.any():
+            return _NO_ROWS
+        rows = store.slice(field, *span) if mask.all() else store.take(field, np.flatnonzero(mask) + span[0])
+        return pooling.part_of(rows)
+
+    slab_rows = store.slab_rows(field, _SLAB_BYTES)
+    held = 3 * slab_rows * store.row_bytes(field) + _FEATURE_BYTES * math.prod(pooling.shape)
+    threads = min(usable_cores(), _MOST_THREADS, int(_MOST_BYTES / held), -(-store.rows // slab_rows))
+    # The parts are merged in the store's order, so the threads change no bit of the result.
+    parts = parallel_map(part, spans(0, store.rows, slab_rows), threads, threads + 1)
+    with closing(parts), np.errstate(all="ignore"):
+        return reduce(_Part.merged, parts, _NO_ROWS)
+
+
+def _names(fields: Any) -> list[str]:
+    names = list(fields) if isinstance(fields, Iterable) and not isinstance(fields, str) else [fields]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise UsageError(f"stats takes the name of a field, or a list of names, not {fields!r}.")
+    return list(dict.fromkeys(names))
+
+
+def _features_by_field(store: Store, names: Sequence[str], features: Any) -> Mapping[str, Any]:
+    """A loader's ``features`` serves as it is, even if it names further fields."""
+    if features is None:
+        return {}
+    variables = {*names, *store.fields, *(name for name, own in store.statics.items() if not own.is_coordinate)}
+    if isinstance(features, Mapping):
+        # An axis may have the name of another field.
+        are_axes = len(names) == 1 and not features.keys().isdisjoint(_field(store, names[0]).axes)
+        if (features.keys() <= variables and not are_axes) or (len(names) == 1 and names[0] in features):
+            return features
+    if len(names) == 1:
+        return {names[0]: features}
+    odd = [name for name in features if name not in variables] if isinstance(features, Mapping) else []
+    cause = f" {odd[0]!r} is no field. {suggest(str(odd[0]), names)}" if odd else ""
+    raise UsageError(f"For several fields, features must be a dict by field, as a loader's is.{cause}")
+
+
+def _field(store: Store, name: str) -> Field:
+    if name not in store.fields and name not in store.statics:
+        raise UsageError(f"There is no field {name!r}. {suggest(name, [*store.fields, *store.statics])}")
+    return store.field(name) if name in store.fields else static_field(store, name)
+
+
+def _selection(store: Store, name: str, features: Mapping[str, Any]) -> Selection:
+    field = _field(store, name)
+    if not (has_stats(field) or is_encoded(field) or field.kind == "time"):
+        raise UsageError(f"The field {name!r} holds {field_type(field)} values. Statistics need real numbers or times.")
+    if name in features:
+        return select(store, field, features[name])
+    if not is_encoded(field):
+        return whole(store, field)
+    shape = decoded(store, field).shape or (None,)
+    has_channels = field.kind == "audio" or field.decoding == "rgb"
+    axes = (*[None] * (len(shape) - 1), "channel" if has_channels else None)
+    described = tuple(Axis(number, *each) for number, each in enumerate(zip(axes, shape)))
+    return Selection(replace(field, shape=shape, axes=axes), described)
+
+
+def _kept_axes(keep: Any, fields: Sequence[Field]) -> list[Any]:
+    keys = list(keep) if isinstance(keep, Iterable) and not isinstance(keep, str | bytes) else [keep]
+    for key in keys:
+        if all(axis_number(field, key) is None for field in fields):
+            names = listing(field.name for field in fields)
+            raise UsageError(f"keep names {key!r}, which is no axis of {names}. {axes_in_words(fields, key)}")
+    return keys
+
+
+def _pooling(selection: Selection, keep: Sequence[Any] | None, is_static: bool) -> _Pooling:
+    field = selection.field
+    if keep is not None:
+        numbers = {axis_number(field, key) for key in keep}
+    else:  # a static variable has one value in each place, and so no spread there
+        numbers = set() if is_static else set(range(len(field.shape) - len(feature_shape(field)), len(field.shape)))
+    kept = [axis for axis in selection.given if axis.number in numbers]
+    for axis in (axis for axis in kept if axis.size is None):
+        raise UsageError(
+            f"keep cannot keep {axis.title} of {field.name}, whose size differs from sample to sample. "
+            "Keep only axes of one size."
+        )
+    return _Pooling(selection, tuple(axis.number for axis in kept), is_static)

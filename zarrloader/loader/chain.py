@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from zarrloader.arrays import Array
-from zarrloader.batches.agreement import mixed_field, mixed_form
+from zarrloader.batches.agreement import mixed_field, mixed_form, mixed_origins
 from zarrloader.batches.source import Source
 from zarrloader.batches.spec import BatchSpec, Form
+from zarrloader.batches.standardising import Standardiser
 from zarrloader.errors import StateError, UsageError
 from zarrloader.loader.mixed_order import MixedOrder
 from zarrloader.loader.order import GROUPING, Order, State
@@ -94,6 +95,18 @@ def batch_fields(
     return fields, tuple(mixed_form([source.form(name, image_size) for source in sources.values()]) for name in ragged)
 
 
+def with_origins(spec: BatchSpec, sources: Sequence[Source]) -> BatchSpec:
+    """Labels are read only if ``standardise`` or ``restore`` could need them."""
+    is_unusual = any(own.chosen or any(key != field.name for key, field in own.fields.items()) for own in sources)
+    if not (is_unusual or spec.is_transformed):
+        return spec
+    origins = mixed_origins(sources)
+    first = spec.sample_transform or (None if spec.has_functions_by_loader else spec.transform)
+    if isinstance(first, Standardiser):  # what it cannot take is refused now, and not in the first pass
+        first.scalings_by_key(origins.by_key, origins)
+    return replace(spec, origins=origins)
+
+
 class Chain:
     """The samples are in ``sources``, and what the collation makes of them is in ``spec``."""
 
@@ -107,7 +120,8 @@ class Chain:
         last: Last,
     ) -> None:
         """``resources`` are those of each source."""
-        self.sources, self.own_resources, self.order, self.spec = sources, resources, order, spec
+        self.sources, self.own_resources, self.order = sources, resources, order
+        self.spec = with_origins(spec, list(sources.values()))
         by_tokens = spec.shaping.max_tokens is not None
         self.batching = (TokenBatching if by_tokens else FixedBatching)(order, spec, batch_size, last)
         self.is_grouped = order.ungrouped is not order
@@ -180,4 +194,4 @@ class Chain:
             require_fields(samples, spec.needed)
         names = {field.name for field in spec.fields}
         own = self.spec.with_only(tuple(field for field in self.spec.fields if field.name in names))
-        return replace(spec, fields=own.fields, forms=own.forms)
+        return replace(spec, fields=own.fields, forms=own.forms, origins=own.origins)

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from zarrloader.batches.one_by_one import Sample, separated
+from zarrloader.batches.origins import note
 from zarrloader.batches.source import Gatherer
 from zarrloader.errors import RowError, UsageError
+from zarrloader.loader.chain import with_origins
 from zarrloader.loader.options import LoaderRequest, batch_spec, open_source
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.samples.rows import SampleOptions
@@ -33,7 +35,7 @@ class Dataset:
         self._source = source = open_source(manifest, request)
         source.samples.require_none_erased()
         manifest.require_unseen_by_resumed_run(source.samples.name)
-        self._spec = batch_spec(request, {"": source}, ())
+        self._spec = with_origins(batch_spec(request, {"": source}, ()), [source])
         self._gather = Gatherer(source, source.names, stays_sparse=False)
         self._ids = source.samples.members.rows()
 
@@ -48,7 +50,11 @@ class Dataset:
         numbers = list(map(self._checked, indices))
         if not numbers:
             return []
-        return separated(self._spec, self._gather(self._source.read(self._ids[np.array(numbers)], self._source.names)))
+        read = self._source.read(self._ids[np.array(numbers)], self._source.names)
+        samples = separated(self._spec, self._gather(read))
+        for sample in samples:
+            note(sample, self._spec.origins)
+        return samples
 
     def _checked(self, index: Any) -> int:
         try:

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from zarrloader.batches.conversions import conversions_of
-from zarrloader.batches.source import Conversion, static_field
+from zarrloader.batches.features import static_field
+from zarrloader.batches.source import Conversion
 from zarrloader.errors import UsageError
 from zarrloader.store.schema import PROVENANCE, Field
 from zarrloader.store.store import Store

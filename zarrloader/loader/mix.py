@@ -104,7 +104,10 @@ def _request(chains: Mapping[str, Chain], given: dict[str, Any]) -> tuple[Loader
         options[option] = agreed(option, {name: each[option] for name, each in own.items()})
 
     specs = [chain.spec for chain in chains.values()]
-    loaders = [MixedLoader(len(c.sources), c.spec.transform, c.spec.augment, c.spec.loaders) for c in chains.values()]
+    loaders = [
+        MixedLoader(len(chain.sources), spec.transform, spec.augment, spec.loaders, spec.origins)
+        for chain, spec in zip(chains.values(), specs)
+    ]
     # Functions that all loaders share see the whole batch, which is quicker, as long as they stay in their order.
     for function in ("augment", "transform"):
         first = getattr(specs[0], function)

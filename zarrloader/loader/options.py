@@ -10,7 +10,6 @@ from zarrloader.batches.agreement import mixed_statics
 from zarrloader.batches.masks import warn_of_misplaced_masks
 from zarrloader.batches.source import Conversion, Source, static_values
 from zarrloader.batches.spec import Batch, BatchSpec, RaggedAs, RandomTransform, Shaping
-from zarrloader.batches.standardising import Standardiser
 from zarrloader.errors import UsageError
 from zarrloader.loader.chain import Chain, batch_fields
 from zarrloader.loader.keys import conversions_by_key, named_fields
@@ -108,11 +107,8 @@ def open_source(manifest: CommittedManifest, request: LoaderRequest) -> Source:
     refuse_pairs_without_meaning(request, own.values() or fields)
     conversions = conversions_by_key(store, by_key | statics, [request.features, request.dtype, request.categories])
     samples = kind(SplitView(manifest, default_split(manifest) if request.split is None else request.split), request)
-    values = {name: static_values(store, name, conversions.pop(name, Conversion())) for name in statics}
+    values = {name: static_values(store, name, conversions.get(name, Conversion())) for name in statics}
     source = Source(samples, tuple(by_key), conversions, values)
-    for function in (request.transform, request.sample_transform):
-        if isinstance(function, Standardiser):
-            function.require_columns(source.conversion(function.field.name).columns)
     if any(field.kind == "image" for field in fields):
         warn_of_misplaced_masks(store, fields, request.image_size is not None and request.sample_transform is None)
     return source

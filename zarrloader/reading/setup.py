@@ -62,7 +62,7 @@ class ReadSetup:
         self.samples = samples = source.samples
         self.threads = resources.thread_count(steps.world_size)
         names, store = [field.name for field in spec.fields], samples.store
-        whole = {source.fields[name] for name in names if not source.conversion(name).columns}
+        whole = {source.fields[name] for name in names if not source.cuts(name)}
         fields = dict.fromkeys(source.fields[name] for name in names)
         self.columns = [column_of(store, field, field not in whole) for field in fields]
         self.numeric = [column for column in self.columns if isinstance(column, Column)]

@@ -15,7 +15,8 @@ from zarrloader.store.schema import Field
 
 
 class Explorer(NamedTuple):
-    moments: Callable[[Rows], Moments]
+    #: Takes some rows, and the axes of a sample that are not pooled.
+    moments: Callable[[Rows, tuple[int, ...]], Moments]
     #: Draws one sample, given as a dense array.
     draw: Callable[[Array], Picture]
     #: Whether a feature that is constant in some rows is worth a finding. Rare sparse ones are zero in any sample.

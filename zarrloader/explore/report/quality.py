@@ -37,7 +37,7 @@ def quality_section(store: Store, most_fields: int, sampled_bytes: int) -> Quali
     findings: list[Finding] = []
     note = "Every row was examined, excluded ones too."
     for field in fields[:most_fields]:
-        stats = accumulate(field, _sample(store, field, sampled_bytes))
+        stats = accumulate(store, field, _sample(store, field, sampled_bytes))
         feature_names = store.features(field.name)
         rows.append(_table_row(field, stats, feature_names))
         findings += _findings(field, stats, feature_names)

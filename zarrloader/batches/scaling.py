@@ -1,0 +1,183 @@
+"""One field's values to mean 0 and standard deviation 1, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from zarrloader.arrays import Array, DType, deviations, is_long_integer
+from zarrloader.batches.features import Axis, Selection, labels_in_words, places_among
+from zarrloader.errors import UsageError
+from zarrloader.text import format_shape
+
+#: In standard deviations. A mean that is rounded by more than this is subtracted in two parts.
+_MOST_ROUNDING = 1e-6
+_REMEDY = "If either has features, give the same to repo.stats and to the loader."
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    #: What the statistics were taken of.
+    selection: Selection
+    #: The numbers of the stored axes that the three arrays have. The others were pooled.
+    kept: tuple[int, ...]
+    #: The mean is ``base + rest``, as in ``Moments``.
+    base: Array
+    rest: Array
+    #: 0 says that a feature has no spread. It is then only centred.
+    spread: Array
+    is_static: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.selection.field.name
+
+    def fitted(self, theirs: Selection) -> Scaling:
+        """For values that have these axes and labels. Where that is not certain, it is refused."""
+        fitted = self
+        for own in self.selection.axes:
+            other = self._counterpart(own, theirs) if own.chosen or own.number in self.kept else None
+            if other is None:
+                continue
+            places = _places(own, other, self.selection.field.shape[own.number] == theirs.field.shape[other.number])
+            fits = bool((places >= 0).all())
+            if own.number in self.kept:
+                fits = fits and _from_end(own, self.selection) == _from_end(other, theirs)
+                # A model's output has no labels. ``restore`` could tell fewer labels by its shape, but no other order.
+                if fits and len(places) < (own.size or 0):
+                    fitted = fitted._taken(own, places)
+                else:
+                    fits = fits and np.array_equal(places, np.arange(own.size or 0))
+            if not fits:
+                raise UsageError(
+                    f"The statistics of {self.name} are for {_in_words(own, self.selection)}, and the values have "
+                    f"{_in_words(other, theirs)}. {_REMEDY}"
+                )
+        return fitted
+
+    def _counterpart(self, own: Axis, theirs: Selection) -> Axis | None:
+        for namesake in theirs.axes:
+            if own.name is not None and namesake.name == own.name:
+                return namesake
+        from_end = len(self.selection.axes) - own.number
+        other = theirs.axes[-from_end] if from_end <= len(theirs.axes) else None
+        return other if other is not None and None in (own.name, other.name) else None
+
+    def _taken(self, own: Axis, places: Array) -> Scaling:
+        axes = tuple(replace(axis, size=len(places)) if axis is own else axis for axis in self.selection.axes)
+        arrays = (each.take(places, self.kept.index(own.number)) for each in (self.base, self.rest, self.spread))
+        return Scaling(Selection(self.selection.field, axes), self.kept, *arrays, is_static=self.is_static)  # type: ignore[misc,arg-type]
+
+    @cached_property
+    def _last_axes(self) -> tuple[Axis, ...]:
+        """From the first that is kept. Any axes may come before these."""
+        return tuple(axis for axis in self.selection.given if self.kept and axis.number >= self.kept[0])
+
+    def _constants(self, shape: tuple[int, ...], working: DType) -> tuple[Array, Array, Array]:
+        """The base, the rest and the divisor, ready to broadcast against values of this shape."""
+        axes, sample = self._last_axes, tuple(axis.size for axis in self.selection.given)
+        last, whole = shape[len(shape) - len(axes) :], shape[len(shape) - len(sample) :]
+        # Values may be cropped along the axes that were pooled, but not transposed.
+        is_turned = bool(axes) and None not in sample and whole != sample and sorted(whole) == sorted(sample)  # type: ignore[type-var]
+        differ = any(axis.number in self.kept and axis.size != size for axis, size in zip(axes, last))
+        if len(shape) < len(axes) or differ or is_turned:
+            raise UsageError(
+                f"The statistics of {self.name} are for values that end in the shape {format_shape(sample)}, and "
+                f"these are {format_shape(shape)}. Keep the order of the axes, and if the loader has features, give "
+                "the same to repo.stats."
+            )
+        sizes = [axis.size or 0 if axis.number in self.kept else 1 for axis in axes]
+        spread = self.spread.astype(working)
+        divisor = np.where(spread > 0, spread, working.type(1))
+        return self.base.reshape(sizes), self.rest.reshape(sizes), divisor.reshape(sizes)
+
+    def _rounded(self, shape: tuple[int, ...], working: DType) -> tuple[Array, Array | None, Array]:
+        """The mean in the working type, what its rounding has lost if that matters, and the divisor."""
+        base, rest, divisor = self._constants(shape, working)
+        mean = np.asarray(base + rest, working)
+        lost = np.where(self.spread.reshape(base.shape) > 0, (base - mean) + rest, 0).astype(working)
+        return mean, lost if (abs(lost) > _MOST_ROUNDING * divisor).any() else None, divisor
+
+    def standardised(self, values: Any) -> Any:
+        """Floats keep their type, and all else becomes float32."""
+        if is_of_a_framework(values):
+            wide, working, constant = _for_arithmetic(values)
+            mean, lost, divisor = self._rounded(tuple(values.shape), working)
+            wide = wide - constant(mean)
+            wide = (wide if lost is None else wide - constant(lost)) / constant(divisor)
+            if hasattr(values, "new_tensor"):
+                return wide.to(values.dtype) if values.is_floating_point() else wide.float()
+            return wide.astype(values.dtype) if "float" in values.dtype.name else wide
+        values = np.asarray(values)
+        if values.dtype.kind in "mM":
+            values = values.astype(self.selection.field.dtype)  # in the unit of the statistics
+        if is_long_integer(values.dtype):
+            base, rest, divisor = self._constants(values.shape, np.dtype(np.float64))
+            centred = np.where(np.isnan(values), np.nan, deviations(values, base) - rest)
+        else:
+            working = np.result_type(values.dtype, np.float32)
+            mean, lost, divisor = self._rounded(values.shape, working)
+            centred = np.subtract(values, mean, dtype=working)
+            if lost is not None:
+                centred -= lost
+        centred /= divisor
+        return centred.astype(values.dtype if values.dtype.kind == "f" else np.float32, copy=False)
+
+    def restored(self, values: Any) -> Any:
+        """As float32 at least, since the stored units may be beyond float16. NumPy's get the field's precision."""
+        if is_of_a_framework(values):
+            wide, working, constant = _for_arithmetic(values)
+            mean, lost, divisor = self._rounded(tuple(values.shape), working)
+            wide = wide * constant(divisor)
+            return (wide if lost is None else wide + constant(lost)) + constant(mean)
+        values, stored = np.asarray(values), self.selection.field.dtype
+        if stored.kind in "mM":
+            base, rest, divisor = self._constants(values.shape, np.dtype(np.float64))
+            start, steps = np.floor(base), np.rint(values * divisor + (rest + base % 1))
+            return start.astype(np.int64).astype(stored) + steps.astype(stored.str.replace("M", "m"))
+        working = np.result_type(values.dtype, stored, np.float32)
+        mean, lost, divisor = self._rounded(values.shape, working)
+        scaled = np.multiply(values, divisor, dtype=working)
+        if lost is not None:
+            scaled += lost
+        scaled += mean
+        return scaled
+
+
+def is_of_a_framework(values: Any) -> bool:
+    """PyTorch's and JAX's arrays stay on their device, and keep their gradients."""
+    is_of_numpy = isinstance(values, np.ndarray | np.generic)
+    return not is_of_numpy and (hasattr(values, "new_tensor") or hasattr(values, "__array_namespace__"))
+
+
+def _for_arithmetic(values: Any) -> tuple[Any, DType, Callable[[Array], Any]]:
+    """A framework's values as float32 or float64, that type in NumPy, and what brings a constant to their device."""
+    working = np.dtype(np.float64 if values.dtype.itemsize == 8 else np.float32)
+    if not hasattr(values, "new_tensor"):
+        return values.astype(working), working, partial(np.asarray, dtype=working)
+    wide = values.double() if working == np.float64 else values.float()
+    return wide, working, wide.new_tensor
+
+
+@lru_cache(64)  # it is asked for every batch, and an axis may have many thousands of labels
+def _places(own: Axis, other: Axis, have_one_stored_size: bool) -> Array:
+    """Where each of the other's entries is on the own axis, or -1."""
+    if own.labels is not None and other.labels is not None:
+        return places_among(own.labels, other.labels)
+    if have_one_stored_size:
+        return places_among(own.positions, other.positions)
+    return np.arange(own.size or 0) if own.size == other.size else np.array([-1])
+
+
+def _from_end(axis: Axis, selection: Selection) -> int | None:
+    return None if axis.is_dropped else len(selection.given) - selection.given.index(axis)
+
+
+def _in_words(axis: Axis, selection: Selection) -> str:
+    entries = f"the positions {labels_in_words(axis.positions)}"
+    entries = entries if axis.labels is None else labels_in_words(axis.labels)
+    return f"{entries} along {axis.title}, in the shape {format_shape(tuple(each.size for each in selection.given))}"
