@@ -489,6 +489,44 @@ class Repository:
 
         return open_lazily(self._store, split, self.manifest("default" if manifest in (None, "") else manifest))
 
+    def to_anndata(
+        self, split: str | None = None, fields: str | Iterable[str] | None = None, manifest: Reference = "default"
+    ) -> Any:
+        """The rows of a split, or of every split, as an ``AnnData`` in memory. It is laid out as in ``export``."""
+        from zarrloader.manifest.manifest import find_manifest
+        from zarrloader.results.export.in_memory import to_anndata
+
+        return to_anndata(find_manifest(self._seen, manifest), split, fields)
+
+    def export(
+        self,
+        path: Location,
+        split: str | None = None,
+        fields: str | Iterable[str] | None = None,
+        manifest: Reference = "default",
+        force: bool = False,
+    ) -> None:
+        """Write rows to a file of another format, in store order and in bounded memory, whole or not at all.
+
+        Parameters
+        ----------
+        path : path or URL
+            It ends in ``.parquet``, ``.csv``, ``.npy``, ``.npz``, ``.h5ad`` or ``.nc``. With fields in braces, as in
+            ``"out/{id}.npy"``, each row gets a file of its own.
+        split : str, optional
+            By default every row that is not excluded or erased.
+        fields : str or list of str, optional
+            By default all of them. The rows' numbers come along as ``_row``, by which ``add_fields`` finds the rows.
+        manifest : str, Manifest, path or dict
+        force : bool
+            Replace any file. Otherwise one that is in the way must have the same bytes, or be an unchanged export in
+            a format that has room for a mark, which ``.csv`` and ``.npy`` have not.
+        """
+        from zarrloader.manifest.manifest import find_manifest
+        from zarrloader.results.export.job import export
+
+        export(find_manifest(self._seen, manifest), path, split, fields, bool(force), self._storage_options)
+
     def report(self, out: Location, manifest: Reference = "default", *, force: bool = False) -> None:
         """Write one self-contained HTML page on whether the data is fit to train on.
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import typer
 
-from zarrloader.cli import erase, ingest, manifest, repository, split
+from zarrloader.cli import erase, export, ingest, manifest, repository, split
 from zarrloader.cli.common import Quiet, new_app
 from zarrloader.errors import UsageError, ZarrloaderError
 from zarrloader.text import is_quiet, printable_lines
@@ -24,6 +24,7 @@ app = new_app(
 ingest.register(app)
 split.register(app)
 repository.register(app)
+export.register(app)
 erase.register(app)
 app.add_typer(manifest.app, name="manifest")
 

@@ -32,6 +32,7 @@ from zarrloader.ingestion.stored_labels import differs_from_stored, key_fields
 from zarrloader.store.erasure import hidden_name
 from zarrloader.store.schema import PADDING_ROW, PROVENANCE, ROW, SOURCE_FILE, SOURCE_ROW, Field
 from zarrloader.store.store import Store
+from zarrloader.tables.formulas import as_exported
 from zarrloader.tables.grid import Grid, Line
 from zarrloader.tables.parsing import as_text, parse_cells
 from zarrloader.text import listing, notice, plural
@@ -57,6 +58,7 @@ def read_field_table(
     for title, cells in joined.columns.items():
         if title in PROVENANCE or not any(cells):
             continue
+        title, cells = _before_export(store, title, joined.rows, cells)
         name = title if title in store.fields else namer.claim(title)
         origin = f"{source}, column {title}"
         if name in store.fields and may_replace:
@@ -73,6 +75,19 @@ def read_field_table(
     for line in (*namer.notices, f"{source} is joined by {joined.key}, and {gives}."):
         notice(line)
     return {ROW: joined.rows, **data}
+
+
+def _before_export(store: Store, title: str, rows: Array, cells: list[str]) -> tuple[str, list[str]]:
+    """Without the apostrophes that ``export`` has put before stored texts that look like formulas."""
+    if title not in store.fields and title[1:] in store.fields and as_exported(title[1:]) == title:
+        title = title[1:]
+    field = store.fields.get(title)
+    marked = [line for line, cell in enumerate(cells) if cell.startswith("'") and 0 <= rows[line] < store.rows]
+    if field is None or field.kind not in ("text", "category") or not marked:
+        return title, cells
+    stored = dict(zip(marked, store.decode(field, store.dense(field, rows[marked])).tolist()))
+    originals = {line: text for line, text in stored.items() if text and as_exported(text) == cells[line]}
+    return title, [originals.get(line, cell) for line, cell in enumerate(cells)]
 
 
 def _stacked(parts: Sequence[_Joined]) -> _Joined:

@@ -19,7 +19,7 @@ from zarrloader.loader.mixed_order import MixedOrder
 from zarrloader.loader.order import GROUPING, Order, State
 from zarrloader.loader.position import Place
 from zarrloader.loader.ranks import Ranks
-from zarrloader.loader.split_order import require_fields
+from zarrloader.loader.split_order import SplitOrder, require_fields
 from zarrloader.loader.vocabulary import Vocabulary
 from zarrloader.order.steps import Last, Steps
 from zarrloader.order.token_steps import TokenBudget, TokenCutter, TokenSteps
@@ -163,6 +163,22 @@ class Chain:
         if field not in self._vocabularies:
             raise UsageError(f"The mix has no categorical field {field!r}. {suggest(field, self._vocabularies)}")
         return self._vocabularies[field].texts
+
+    def feature_names(self) -> dict[str, list[str]]:
+        """Of the 2-D fields that have any, for the columns that batches have."""
+        source, found = next(iter(self.sources.values())), {}
+        for name in source.fields:
+            if (names := source.samples.store.features(name)) is not None:
+                columns = source.conversion(name).columns
+                found[name] = (names[list(columns)] if columns else names).tolist()
+        return found
+
+    def unshuffled_by_default(self) -> Chain:
+        """Another chain, in which a split is in store order unless the loader's arguments ask for another."""
+        order = self.order
+        if isinstance(order, SplitOrder) and order.drawing.shuffle is None:
+            order = SplitOrder(order.split, order.drawing, order.seed, shuffle=False)
+        return Chain(self.sources, self.own_resources, order, self.spec, self.batching.batch_size, self.batching.last)
 
     def steps(self, ranks: Ranks, place: Place) -> Steps:
         """This rank's part of a pass that begins at a place."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import os
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, Self
 
@@ -142,6 +144,26 @@ class Loader:
         with needs_extra("jax"):
             from zarrloader.adapters.jax import JaxBatches
         return JaxBatches(self._stream, sharding)
+
+    def to_xgboost(self, x: Keys | None = None, y: Keys | None = None, *, cache_prefix: Any = None) -> Any:
+        """An ``xgboost.DataIter`` that gives the same epoch on each reading, and does not move this loader.
+
+        Trees need no shuffling, so a split comes in store order unless the loader was told to shuffle or to draw.
+        Predictions are then in the order of the split's rows.
+
+        Parameters
+        ----------
+        x, y : str or list of str
+            The fields that are features and labels, side by side. ``x`` defaults to the first field.
+        cache_prefix : path, optional
+            Where ``ExtMemQuantileDMatrix`` keeps its pages.
+        """
+        with needs_extra("xgboost"):
+            from zarrloader.adapters.xgboost import XGBoostBatches
+        chain = self._stream.chain.unshuffled_by_default()
+        own = BatchStream(chain, copy.copy(self._stream.rank_choice))
+        own.set_epoch(self._stream.position.upcoming.epoch)
+        return XGBoostBatches(own, x, y, chain.feature_names(), cache_prefix and os.fspath(cache_prefix))
 
     def _require_order_for_predictions(self, call: str) -> None:
         order = self._stream.chain.order.ungrouped

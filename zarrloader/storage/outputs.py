@@ -11,6 +11,8 @@ from zarrloader.storage.local import LocalStorage
 
 #: Our marks lie within this much of a file's beginning.
 _MARKED_BYTES = 4096
+WAY_ON = "so nothing was written. Name another file, or replace it with force=True (--force)."
+HOLDS_SOMETHING_ELSE = f"exists and holds something else, {WAY_ON}"
 
 
 def write_outputs(files: Mapping[str, bytes], force: bool, has_mark: Callable[[bytes], bool] = lambda _: False) -> None:
@@ -23,7 +25,9 @@ def write_outputs(files: Mapping[str, bytes], force: bool, has_mark: Callable[[b
         LocalStorage(str(path.parent)).write(path.name, files[name])
 
 
-def _obstacle(path: pathlib.Path, data: bytes, force: bool, has_mark: Callable[[bytes], bool]) -> str | None:
+def obstacle_at(path: str | pathlib.Path, force: bool) -> str | None:
+    """Why what is at a path cannot be replaced, whatever it holds."""
+    path = pathlib.Path(path)
     if not os.path.lexists(path):
         return None
     if path.exists() and not path.is_file():
@@ -31,14 +35,15 @@ def _obstacle(path: pathlib.Path, data: bytes, force: bool, has_mark: Callable[[
     parts = path.resolve().parents
     if len(parts) > 2 and parts[1].name == "manifests" and (parts[2] / "zarr.json").exists():
         return "is a committed version inside a repository. Name a file elsewhere."
-    if force:
-        return None
-    way_on = "so nothing was written. Name another file, or replace it with force=True (--force)."
-    if path.is_symlink():
-        return f"is a symbolic link, {way_on}"
+    return f"is a symbolic link, {WAY_ON}" if path.is_symlink() and not force else None
+
+
+def _obstacle(path: pathlib.Path, data: bytes, force: bool, has_mark: Callable[[bytes], bool]) -> str | None:
+    if (cause := obstacle_at(path, force)) or force or not path.exists():
+        return cause
     try:
         with path.open("rb") as file:
             old = file.read(max(_MARKED_BYTES, len(data) + 1))
     except OSError as error:
-        return f"cannot be read ({error.strerror}), {way_on}"
-    return None if old == data or has_mark(old[:_MARKED_BYTES]) else f"exists and holds something else, {way_on}"
+        return f"cannot be read ({error.strerror}), {WAY_ON}"
+    return None if old == data or has_mark(old[:_MARKED_BYTES]) else HOLDS_SOMETHING_ELSE

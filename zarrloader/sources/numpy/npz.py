@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zipfile
+from itertools import chain
 
 from zarrloader.sources.archives.zips import EMPTY_ARCHIVE_MAGIC, ENCRYPTED, ENTRY_HEADER, ENTRY_MAGIC, UTF8_NAME
 from zarrloader.sources.dense import variables_of
@@ -23,7 +24,9 @@ def _recognises(head: bytes) -> bool:
 def _read_header(file: OpenSource) -> Contents:
     arrays, skipped = _read_arrays(file)
     if scipy_sparse.is_matrix(arrays):
-        return Contents("scipy-npz", [Variable("data", scipy_sparse.read_matrix(file, arrays), field="x")])
+        matrix = Variable("data", scipy_sparse.read_matrix(file, arrays), field="x")
+        others = (variables_of(name, data) for name, data in arrays.items() if name not in scipy_sparse.NAMES)
+        return Contents("scipy-npz", [matrix, *chain.from_iterable(others)], skipped)
     variables = []
     for name, data in arrays.items():
         variables += variables_of(name, data, bare=len(arrays) == 1)

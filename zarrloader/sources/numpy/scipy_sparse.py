@@ -8,6 +8,9 @@ from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Data
 from zarrloader.sources.sparse import BY_COLUMN, BY_ROW, Compressed, Coordinates, read_shape
 
+#: The arrays of all its formats. Any others in the file are variables of their own.
+NAMES = frozenset({"format", "shape", "data", "indices", "indptr", "row", "col", "coords", "offsets", "_is_array"})
+
 
 def is_matrix(arrays: dict[str, Data]) -> bool:
     return {"format", "shape", "data"} <= arrays.keys() and not arrays["format"].shape

@@ -1,0 +1,1 @@
+"""Fields of some rows as files of other formats, and as an AnnData."""

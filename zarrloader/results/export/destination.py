@@ -1,0 +1,84 @@
+"""The folder that an export writes to, and which of its files may be replaced."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from functools import cached_property
+from typing import IO
+
+from zarrloader.errors import StorageError
+from zarrloader.results.export import marks
+from zarrloader.results.export.formats import Format
+from zarrloader.results.export.selection import Selection
+from zarrloader.storage import Entry, Storage
+from zarrloader.storage.drafts import Draft
+from zarrloader.storage.outputs import HOLDS_SOMETHING_ELSE, WAY_ON, obstacle_at
+from zarrloader.store.store import Store
+
+#: How often a file is looked at that others keep replacing, as the ranks of one job do.
+_MOST_LOOKS = 20
+
+
+class Destination:
+    def __init__(self, storage: Storage, format: Format, store: Store, force: bool) -> None:
+        storage.require_writable()
+        self.storage, self._format, self._store, self._force = storage, format, store, force
+
+    def write(self, name: str, selection: Selection) -> None:
+        """Write a file whole or not at all. One that has these bytes already is left as it is."""
+        if self._format.has_mark:
+            self._is_written(name, None)  # a file that is in the way stops the export before the work
+        with Draft(self.storage, name) as draft:
+            if not self._is_written(name, self._filled(draft, selection)):
+                draft.publish()
+
+    def require_free(self, name: str, selection: Selection) -> None:
+        """Raise what ``write`` would, and write nothing."""
+        if self._is_written(name, None) is None:
+            with Draft(self.storage, name) as draft:
+                self._is_written(name, self._filled(draft, selection))
+
+    def _filled(self, draft: Draft, selection: Selection) -> IO[bytes]:
+        self._format.write(selection, draft.file)
+        if self._format.has_mark:
+            marks.complete_mark(draft.file)
+        return draft.file
+
+    def _is_written(self, name: str, new: IO[bytes] | None) -> bool | None:
+        """Whether the file has the new bytes already. Raises if it has others, and must be kept.
+
+        Without the new bytes, the answer is None if the file may be in the way.
+        """
+        path = self.storage.name(name)
+        if not self.storage.remote and (cause := obstacle_at(path, self._force)):
+            raise StorageError(f"{path} {cause}")
+        cause = HOLDS_SOMETHING_ELSE
+        for _ in range(_MOST_LOOKS):
+            if (entry := self.storage.stat(name)) is None or (self._force and new is None):
+                return False
+            with suppress(FileNotFoundError), self.storage.open(name) as old:
+                is_as_long = new is not None and new.seek(0, os.SEEK_END) == entry.size
+                if new and is_as_long and marks.are_equal(old.read, marks.reader_of(new), entry.size):
+                    return True
+                if self._force:
+                    return False
+                is_ours = self._format.has_mark and marks.is_unchanged_export(old.read, entry.size)
+                if is_ours and (os.path.basename(name), entry.size) not in self._sources:
+                    return False
+                if new is None and (is_ours or not self._format.has_mark):
+                    return None
+                if is_ours:
+                    cause = f"is one of the sources of {self._store.storage.url}, {WAY_ON}"
+            if _is_the_same(self.storage.stat(name), entry):
+                break
+        raise StorageError(f"{path} {cause}")
+
+    @cached_property
+    def _sources(self) -> set[tuple[str, int]]:
+        """By their names and sizes, since their folder may have been moved."""
+        return {(os.path.basename(each["path"]), each["size"]) for each in self._store.sources()["sources"]}
+
+
+def _is_the_same(now: Entry | None, before: Entry) -> bool:
+    return now is not None and now.version == before.version

@@ -1,0 +1,44 @@
+"""The formats that can be written. Each is a module with a ``FORMAT``, and a row of ``MODULES``."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import IO, NamedTuple
+
+from zarrloader.errors import UsageError
+from zarrloader.results.export.selection import Selection
+from zarrloader.store.schema import Field
+from zarrloader.text import listing
+
+#: By the ending of a file's name. A module is imported when it is needed, since its library may be slow to import.
+MODULES = {
+    ".parquet": "parquet",
+    ".csv": "csv",
+    ".npy": "npy",
+    ".npz": "npz",
+    ".h5ad": "h5ad",
+    ".nc": "netcdf",
+}
+
+
+class Format(NamedTuple):
+    #: Why the format cannot hold a field, as in "it has complex numbers", or None.
+    obstacle: Callable[[Selection, Field], str | None]
+    #: Fills an empty file, in which it may seek and read.
+    write: Callable[[Selection, IO[bytes]], None]
+    #: Whether ``write`` puts ``BLANK_MARK`` near the end of the file.
+    has_mark: bool = True
+    holds_one_field: bool = False
+    holds_statics: bool = False
+
+
+def ending_of(path: str) -> str:
+    ending = next((ending for ending in MODULES if path.lower().endswith(ending)), None)
+    if ending is None:
+        raise UsageError(f"The name {path!r} does not tell the format. Let it end in one of {listing(MODULES)}.")
+    return ending
+
+
+def format_of(ending: str) -> Format:
+    return import_module(f"{__name__}.{MODULES[ending]}").FORMAT

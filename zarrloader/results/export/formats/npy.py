@@ -1,0 +1,69 @@
+"""NumPy's ``.npy``: one field as one array, or in a file for each row, one sample."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import IO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from zarrloader.arrays import Array, DType, as_bytes, spans
+from zarrloader.results.export.formats import Format
+from zarrloader.results.export.selection import (
+    ROW_FIELD,
+    SLAB_BYTES,
+    Selection,
+    has_nul,
+    is_missing,
+    is_text,
+    varies_in_size,
+)
+from zarrloader.store.schema import Field
+
+
+def obstacle(selection: Selection, field: Field) -> str | None:
+    return (None if selection.file_for_each_row else varies_in_size(field)) or has_nul(selection, field)
+
+
+def _obstacle(selection: Selection, field: Field) -> str | None:
+    is_incomplete = is_text(field) and selection.survey(field).has_missing
+    return obstacle(selection, field) or ("some of its texts are missing" if is_incomplete else None)
+
+
+def write_array(file: IO[bytes], shape: tuple[int, ...], dtype: DType, portions: Iterable[Array]) -> None:
+    npy.write_array_header_1_0(file, {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape})
+    for values in portions:
+        # One long text makes all the others as long.
+        for start, stop in spans(0, len(values), max(1, SLAB_BYTES // dtype.itemsize)):
+            file.write(as_bytes(values[start:stop].astype(dtype, copy=False)).data)
+
+
+def shape_of(selection: Selection, sample_shape: tuple[int, ...] = ()) -> tuple[int, ...]:
+    return sample_shape if selection.file_for_each_row else (selection.count, *sample_shape)
+
+
+def write_field(file: IO[bytes], selection: Selection, field: Field) -> None:
+    """Text has a fixed width, since objects would be pickled. A missing text is empty."""
+    if field.layout == "ragged":
+        sample = _only_sample(selection, field)
+        write_array(file, sample.shape, sample.dtype, [sample.reshape(-1)])
+    elif is_text(field):
+        texts = (np.where(is_missing(values), "", values) for values in selection.values(field))
+        write_array(file, shape_of(selection), np.dtype(f"U{max(1, selection.survey(field).longest)}"), texts)
+    else:
+        write_array(file, shape_of(selection, field.shape), field.dtype, selection.values(field))
+
+
+def _only_sample(selection: Selection, field: Field) -> Array:
+    (sample,) = selection.store.dense(field, *selection.values(ROW_FIELD))
+    if sample is None:  # a missing image or sound
+        return np.zeros(0, np.uint8)
+    return np.frombuffer(sample, np.uint8) if isinstance(sample, bytes) else sample
+
+
+def _write(selection: Selection, file: IO[bytes]) -> None:
+    write_field(file, selection, *selection.fields)
+
+
+FORMAT = Format(_obstacle, _write, has_mark=False, holds_one_field=True)

@@ -1,0 +1,64 @@
+"""The mark by which an export is known again.
+
+Libraries carry metadata along when they save a file again, so a fixed text would also be in the file to which the user
+has added a day's work. The mark therefore has a digest of the whole file, and counts only while that fits.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import IO
+
+from xxhash import xxh3_128
+
+from zarrloader.arrays import spans
+
+_LABEL, _DIGITS = b"zarrloader export ", 32
+BLANK_MARK = _LABEL + b"0" * _DIGITS
+#: The mark lies within this much of the file's end. In Parquet, three bytes for each column follow it.
+_TAIL_BYTES = 1 << 20
+_READ_BYTES = 8 << 20
+
+#: Takes the start and the number of some bytes of a file, and gives those bytes.
+Read = Callable[[int, int], bytes]
+
+
+def reader_of(file: IO[bytes]) -> Read:
+    def read(start: int, count: int) -> bytes:
+        file.seek(start)
+        return file.read(count)
+
+    return read
+
+
+def complete_mark(file: IO[bytes]) -> None:
+    """Put the digest into the blank mark of a finished file."""
+    size, read = file.seek(0, os.SEEK_END), reader_of(file)
+    place = _place_of_digits(read, size)
+    assert place is not None and read(place, _DIGITS) == b"0" * _DIGITS
+    digest = _digest_around(read, size, place)
+    file.seek(place)
+    file.write(digest)
+
+
+def is_unchanged_export(read: Read, size: int) -> bool:
+    place = _place_of_digits(read, size)
+    return place is not None and read(place, _DIGITS) == _digest_around(read, size, place)
+
+
+def are_equal(one: Read, other: Read, size: int) -> bool:
+    return all(one(low, high - low) == other(low, high - low) for low, high in spans(0, size, _READ_BYTES))
+
+
+def _place_of_digits(read: Read, size: int) -> int | None:
+    start = max(0, size - _TAIL_BYTES)
+    found = read(start, size - start).rfind(_LABEL)
+    return None if found < 0 else start + found + len(_LABEL)
+
+
+def _digest_around(read: Read, size: int, place: int) -> bytes:
+    digest = xxh3_128()
+    for low, high in (*spans(0, place, _READ_BYTES), *spans(place + _DIGITS, size, _READ_BYTES)):
+        digest.update(read(low, high - low))
+    return digest.hexdigest().encode()
