@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from numbers import Real
 from typing import Any
@@ -24,7 +24,10 @@ from zarrloader.text import one_of
 MAIN = ""
 #: The axis that runs over the samples; None where the whole array is one sample.
 Axis = int | None
-AxisOption = int | str | None | Mapping[str, int | str | None]
+#: A variable's axis that runs over series, and the one that runs over their steps. It may lack either.
+Fold = tuple[Axis, Axis]
+_OneAxisOption = int | str | None | Sequence[int | str | None]
+AxisOption = _OneAxisOption | Mapping[str, _OneAxisOption]
 MissingOption = str | float | Iterable[str | float] | None
 TEXT_TYPES = ("category", "text")
 #: The type of a table's column that lists several tags in a cell.
@@ -41,6 +44,8 @@ class Recipe:
 
     fields: Mapping[str, str] = field(default_factory=dict)
     axes: Mapping[str, Axis] = field(default_factory=dict)
+    #: Where two axes run over the rows. Once they are folded into one, the main field's is 0 in ``axes``.
+    folds: Mapping[str, Fold] = field(default_factory=dict)
     dtypes: Mapping[str, str] = field(default_factory=dict)
     path_fields: tuple[str, ...] | None = None
     #: Tables and lists of names, or globs for them.
@@ -64,6 +69,12 @@ class Recipe:
     #: Nor these: whether decoding masks default fills and invalid values, and the integer variables that have any.
     masks_invalid: bool = True
     with_gaps: tuple[str, ...] = ()
+    #: Nor these, of folded axes: the fields of the two indices, whether the first counts through all the files, and
+    #: the axes that other variables' lengths have shown. Later files may have lengths that would leave a doubt.
+    series: str | None = None
+    steps: str | None = None
+    numbers_series: bool = False
+    settled_folds: Mapping[str, Fold] = field(default_factory=dict)
 
     def to_record(self) -> dict[str, Any]:
         return asdict(self) | {"labels": [public(location) for location in self.labels]}
@@ -73,13 +84,19 @@ class Recipe:
         lists = {key: tuple(value) for key, value in recorded.items() if isinstance(value, list)}
         if "labels" not in lists:  # formats 1 and 2 have one table or none
             lists["labels"] = (recorded["labels"],) if recorded.get("labels") else ()
-        return cls(**{"decode": False, "masks_invalid": False, **recorded, **lists})
+        folds = {
+            key: {name: tuple(axes) for name, axes in recorded.get(key, {}).items()}
+            for key in ("folds", "settled_folds")
+        }
+        return cls(**{"decode": False, "masks_invalid": False, **recorded, **lists, **folds})
 
     def completed_by(self, earlier: Recipe) -> Recipe:
         """Fill in what was left out from how earlier files were read."""
         return Recipe(
             fields=self.fields or earlier.fields,
             axes=self.axes or earlier.axes,
+            folds={**earlier.folds, **self.folds} if self.folds or not self.axes else {},
+            settled_folds=earlier.settled_folds,
             dtypes={**earlier.dtypes, **self.dtypes},
             path_fields=earlier.path_fields if self.path_fields is None else self.path_fields,
             labels=self.labels or earlier.labels,
@@ -112,8 +129,8 @@ class Recipe:
             words += ["--field", f"{name}={where}"]
         for name, dtype in self.dtypes.items():
             words += ["--dtype", f"{name}={dtype}"]
-        for name, axis in self.axes.items():
-            value = "none" if axis is None else str(axis)
+        axes = {name: fold_text((axis,)) for name, axis in self.axes.items() if name != MAIN or not self.folds}
+        for name, value in ({name: fold_text(each) for name, each in self.folds.items()} | axes).items():
             words += ["--sample-axis", value if name == MAIN else f"{name}={value}"]
         if self.path_fields is not None:
             words += ["--path-fields", "/".join(self.path_fields) or "none"]
@@ -154,10 +171,11 @@ def parse_recipe(
             )
     if features is not None:
         one_of(features, "--features", ("common", "all"))
-    axes = sample_axis if isinstance(sample_axis, Mapping) else {MAIN: sample_axis}
+    axes, folds = _parse_axes(sample_axis)
     return Recipe(
         fields={name: str(where) for name, where in (fields or {}).items()},
-        axes={name: _parse_axis(axis) for name, axis in axes.items() if axis != "auto"},
+        axes=axes,
+        folds=folds,
         dtypes=parse_dtypes(dtype),
         path_fields=None if path_fields is None else _parse_levels(path_fields),
         labels=_parse_labels(labels),
@@ -185,11 +203,35 @@ def _require_mapping(option: str, value: object) -> None:
         raise UsageError(f'{option} maps field names to values, as in {option}={{"x": ...}}.')
 
 
-def _parse_axis(axis: int | str | None) -> Axis:
-    text = str(axis).lower()
-    if not re.fullmatch(r"none|-?\d{1,2}", text):
-        raise UsageError(f"--sample-axis cannot be {axis!r}. Give a number, or none for one sample a file.")
-    return None if text == "none" else int(text)
+def fold_text(axes: Sequence[Axis]) -> str:
+    return ",".join(str(axis).lower() for axis in axes)
+
+
+def _parse_axes(option: AxisOption) -> tuple[dict[str, Axis], dict[str, Fold]]:
+    given = option if isinstance(option, Mapping) else {MAIN: option}
+    parsed = {name: _parse_axis(each) for name, each in given.items() if not (isinstance(each, str) and each == "auto")}
+    axes = {name: each[0] for name, each in parsed.items() if len(each) == 1}
+    folds = {name: (each[0], each[1]) for name, each in parsed.items() if len(each) == 2}
+    if not folds:
+        return axes, folds
+    if None in folds.get(MAIN, ()) or all(None in each for each in folds.values()):
+        raise UsageError("--sample-axis with a comma needs both axes of the first field, as in --sample-axis 0,1.")
+    if (odd := next((name for name, axis in axes.items() if axis is not None or name == MAIN), None)) is not None:
+        raise UsageError(
+            f"--sample-axis gives two axes for one field, and one for {odd or 'the first'}. Give two there too: 0,1 "
+            "for both, 0,none for an entry for each trajectory, or none,0 for an entry for each step."
+        )
+    return {MAIN: 0, **axes}, folds
+
+
+def _parse_axis(axis: _OneAxisOption) -> list[Axis]:
+    texts = [str(each).strip().lower() for each in (axis if isinstance(axis, list | tuple) else str(axis).split(","))]
+    if not (0 < len(texts) <= 2 and all(re.fullmatch(r"none|-?\d{1,2}", text) for text in texts)):
+        raise UsageError(
+            f"--sample-axis cannot be {axis!r}. Give a number, or none for one sample a file, or two numbers for "
+            "trajectories and their steps, as in 0,1."
+        )
+    return [None if text == "none" else int(text) for text in texts]
 
 
 def _parse_labels(labels: Location | Iterable[Location] | None) -> tuple[str, ...]:

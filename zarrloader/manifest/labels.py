@@ -188,3 +188,9 @@ def _holds_classes(store: Store, field: Field, rows_per_class: int) -> bool:
     if field.dtype.kind == "f" and not (sample == np.round(sample)).all():
         return False
     return len(np.unique(sample)) <= len(sample) // rows_per_class
+
+
+def series_field(store: Store) -> str | None:
+    """The field that tells trajectories apart, if the rows were ingested with two sample axes."""
+    names = (recipe.get("series") for recipe in store.sources()["recipes"])
+    return next((name for name in names if name in store.fields), None)

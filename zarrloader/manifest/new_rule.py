@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from zarrloader.errors import ManifestError, UsageError
+from zarrloader.manifest.labels import series_field
 from zarrloader.manifest.model import ALL, Document, Rule, field_names
 from zarrloader.manifest.parsing import make_rule
 from zarrloader.manifest.repeats import rules_in_force, undoes
@@ -62,7 +63,7 @@ def new_rule(store: Store, base: Document, request: SplitRequest, is_new_name: b
     if pool != field_names(request.within) and not (divides_all and request.within is None):
         keys["pool"] = pool
     source = None if divides_all and not request.folds else source_rule(base, method.changed(pool=pool), request)
-    return _with_inherited(keys, source, request)
+    return _with_inherited(keys, source, request, store)
 
 
 def _pool_of_folds(base: Document, within: str | None, replace: bool) -> list[str]:
@@ -98,9 +99,12 @@ def source_rule(base: Document, rule: Rule, request: SplitRequest) -> Rule | Non
     return None
 
 
-def _with_inherited(keys: dict[str, Any], source: Rule | None, request: SplitRequest) -> Rule:
+def _with_inherited(keys: dict[str, Any], source: Rule | None, request: SplitRequest, store: Store) -> Rule:
     draws_or_cuts = "ratios" in keys or "folds" in keys
     offered = _offered_by(source, keys) if source and draws_or_cuts else {}
+    if draws_or_cuts and not source and not any(map(keys.get, ("ordered", "key", "unit"))):
+        # Neighbouring steps are nearly equal, so a draw of rows would train on the held-out trajectories.
+        offered = {"group": series} if (series := series_field(store)) else {}
     inherited = {key: value for key, value in offered.items() if key not in keys}
     # A False that turns nothing off says nothing.
     turned_off = {"group" if key == "key" else key for key in offered}

@@ -8,7 +8,7 @@ import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.errors import UsageError
-from zarrloader.manifest.labels import read_labels, scalar_slabs
+from zarrloader.manifest.labels import read_labels, scalar_slabs, series_field
 from zarrloader.manifest.split_view import SplitView
 from zarrloader.store.schema import SOURCE_FILE
 from zarrloader.store.store import Store
@@ -31,7 +31,9 @@ _WRITTEN = "written"
 def default_series(split: SplitView, allowed: Array) -> tuple[str, ...]:
     """The fields that the manifest groups by, and the ids that ingest found. Only ``allowed`` rows are looked at."""
     groups = [name for rule in split.manifest.document.standing_rules for name in rule.group_fields]
-    return tuple(dict.fromkeys([*groups, *_ids(split.store, allowed)]))
+    # A coordinate that names a file's series may name the next file's too.
+    folded = (series, SOURCE_FILE) if (series := series_field(split.store)) else ()
+    return tuple(dict.fromkeys([*groups, *folded, *_ids(split.store, allowed)]))
 
 
 def require_one_file(split: SplitView, allowed: Array) -> None:

@@ -76,9 +76,16 @@ def whole_chunk_tiles(
 
 
 def from_tiles(
-    file: OpenSource, tiles: Callable[[], Iterable[Tile]], shape: tuple[int, ...], dtype: DType
+    file: OpenSource,
+    tiles: Callable[[], Iterable[Tile]],
+    shape: tuple[int, ...],
+    dtype: DType,
+    spill: Callable[[], Spill] | None = None,
 ) -> RowReader:
-    """Rows of an array that can only be read as tiles, each of which spans many rows."""
+    """Rows of an array that can only be read as tiles, each of which spans many rows.
+
+    ``spill`` gives the temporary file, where several such arrays share one.
+    """
     band_rows = max(1, file.budget // max(1, byte_count(shape[1:], dtype)))
     bands = even_bands(band_rows, shape[0])
 
@@ -97,7 +104,7 @@ def from_tiles(
     fits_in_memory = band_rows >= shape[0]
     if fits_in_memory or dtype.hasobject:  # objects have no bytes to spill
         return banded(collect, bands)
-    spilled = _SpilledTiles(file.spill(), shape[1:], dtype, band_rows)
+    spilled = _SpilledTiles((spill or file.spill)(), shape[1:], dtype, band_rows)
     for tile in tiles():
         spilled.add(tile)
     return banded(spilled.load_band, bands)

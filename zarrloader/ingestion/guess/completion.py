@@ -11,6 +11,7 @@ from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.guess.axes import SizedCohort, choose_axis, guess_main_axes
 from zarrloader.ingestion.guess.candidates import Candidates, find_candidates, size_of
 from zarrloader.ingestion.guess.companions import LeftOut, Placed, place_companion, refuse_list_for_all
+from zarrloader.ingestion.guess.folding import fold_groups
 from zarrloader.ingestion.guess.levels import DEEPER, Folders, read_folders
 from zarrloader.ingestion.guess.options import Option, Undecided
 from zarrloader.ingestion.guess.rules import LIKELY, UNSURE, decide
@@ -59,6 +60,10 @@ def complete(
         has_splits = base is not None and SPLIT in base.fields
         groups = make_groups(files, find_split_variables(files, has_splits) if may_name_splits else {})
         named = recipe.fields
+    if recipe.folds:
+        from_paths = [*folders.values, *(pairing.placeholders if pairing else ())]
+        groups, named, recipe = fold_groups(groups, named, request, base, from_paths)
+        request = replace(request, recipe=recipe)
     found = find_candidates(groups, named)
 
     of_files = pairing is None or (len(groups) == len(files) and len(recipe.fields) == 1)  # else shapes say more

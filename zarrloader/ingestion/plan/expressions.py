@@ -42,3 +42,13 @@ def _parse_index(text: str) -> Any:
     if index.step == 0:
         raise ValueError(text)
     return index
+
+
+def spelt(pick: Pick) -> str:
+    """As it is written after a variable's name."""
+
+    def text(index: Any) -> str:
+        bounds = (index.start, index.stop, index.step) if isinstance(index, slice) else (index,)
+        return ":".join("" if bound is None else str(bound) for bound in bounds).replace("::", ":", index == WHOLE)
+
+    return f"[{', '.join(map(text, pick))}]"

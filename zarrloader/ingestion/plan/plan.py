@@ -24,6 +24,7 @@ class Origin(Enum):
     FOLDERS = "folders"
     VARIABLE_NAMES = "variable names"
     TABLE = "table"
+    COUNTING = "counting"
     #: Provenance, and a field of the store that appended files lack.
     NOWHERE = ""
 

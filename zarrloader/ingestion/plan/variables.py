@@ -11,9 +11,10 @@ from zarrloader.ingestion.plan.agreement import agree_on_field
 from zarrloader.ingestion.plan.appending import spelt_as_in
 from zarrloader.ingestion.plan.features import FeatureAligner
 from zarrloader.ingestion.plan.naming import Namer
-from zarrloader.ingestion.plan.plan import PlannedField
+from zarrloader.ingestion.plan.plan import Origin, PlannedField
 from zarrloader.ingestion.plan.reading import SPLIT, Reading
 from zarrloader.ingestion.plan.segments import Extract, Segment
+from zarrloader.ingestion.recipe import Recipe
 from zarrloader.sources.whole_files import AUDIO, sample_rate_of
 from zarrloader.store.store import Store
 from zarrloader.text import format_shape, listing, natural_key
@@ -50,6 +51,7 @@ class _FieldCollector:
 
 def plan_variables(reading: Reading, namer: Namer, base: Store | None) -> PlannedVariables:
     agreed = [agree_on_field(reading, key, namer, base) for key in reading.variable_fields]
+    agreed = [_as_index(planned, reading.recipe) for planned in agreed]
     if base is not None:
         agreed = spelt_as_in(base, agreed)
     collectors = {key: _FieldCollector(planned, reading, base) for key, planned in zip(reading.variable_fields, agreed)}
@@ -63,6 +65,14 @@ def plan_variables(reading: Reading, namer: Namer, base: Store | None) -> Planne
         fields.append(planned)
         notices += said
     return PlannedVariables(tuple(fields), tuple(segments), tuple(notices))
+
+
+def _as_index(planned: PlannedField, recipe: Recipe) -> PlannedField:
+    """Every row needs the indices of folded axes. Numbers that count through the files are no values of a file."""
+    if planned.name not in (recipe.series, recipe.steps):
+        return planned
+    is_counted = planned.name == recipe.series and recipe.numbers_series
+    return replace(planned, optional=False, origin=Origin.COUNTING if is_counted else planned.origin)
 
 
 def _about_sizes(reading: Reading, agreed: Sequence[PlannedField]) -> Iterator[str]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zarrloader.arrays import TEXT, Array, DType
+from zarrloader.sources.boxes import Boxed, Boxes, BoxReader, least_stretch
 from zarrloader.sources.dense import Inline
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.hdf5.booleans import read_values
@@ -21,7 +22,6 @@ from zarrloader.sources.values import byte_count, padded_width, plain, reverse_s
 
 #: A path, then for a MATLAB cell the index of a reference in that dataset, and so on.
 Place = tuple[str | int, ...]
-_BoxReader = Callable[[Box], Array]
 
 #: Thin bands are read together up to this size, which spreads the cost of a call over many rows.
 _BAND_BYTES = 4 << 20
@@ -35,7 +35,7 @@ class _Band(NamedTuple):
     size: int  # in bytes
 
 
-class Dataset(Data):
+class Dataset(Boxed):
     """``hdf5_shape`` is the shape as HDF5 has it, and ``reverse`` turns that into MATLAB's."""
 
     def __init__(
@@ -67,6 +67,10 @@ class Dataset(Data):
 
     def share(self) -> float:
         return min(1.0, self._share)
+
+    def boxes(self) -> Boxes:
+        chunk = self.chunking.shape if self.chunking else least_stretch(self.hdf5_shape, self.stored)
+        return Boxes(self.hdf5_shape, chunk, self.stored, self._box_reader, self.reverse)
 
     def _thinnest_band(self, axis: int) -> _Band:
         if self.reverse:
@@ -147,7 +151,7 @@ class Dataset(Data):
                 found = root[reference]
         return found
 
-    def _box_reader(self, file: OpenSource) -> _BoxReader:
+    def _box_reader(self, file: OpenSource) -> BoxReader:
         """Reads a box whose corner is a chunk's, with as little of h5py as the chunks allow."""
         name, chunking = str(self.place[0]), self.chunking
         if chunking and chunking.table is not None:

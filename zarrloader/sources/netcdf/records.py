@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from zarrloader.arrays import Array, DType, spans
+from zarrloader.sources.boxes import Boxed, Boxes, boxes_end_to_end
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Access, Data, RowReader
 from zarrloader.sources.transpose import Tile, from_tiles
@@ -16,7 +17,7 @@ from zarrloader.sources.values import byte_count, plain, plain_dtype
 _MOST_GAP_BYTES = 16 << 10
 
 
-class Records(Data):
+class Records(Boxed):
     """``stride`` is the distance in bytes from one of its records to the next."""
 
     def __init__(self, offset: int, stride: int, shape: tuple[int, ...], stored: DType) -> None:
@@ -26,6 +27,9 @@ class Records(Data):
         self._stride = stride
         self._stored = stored
         self._record_bytes = byte_count(shape[1:], stored)
+
+    def boxes(self) -> Boxes:
+        return boxes_end_to_end(None, self._offset, self.shape, self._stored, self._stride)
 
     def access(self, axis: int, remote: bool) -> Access:
         return Access.WHOLE if axis else Access.RANDOM

@@ -8,6 +8,7 @@ import numpy as np
 
 from zarrloader.arrays import TEXT, Array, DType
 from zarrloader.errors import ZarrloaderError
+from zarrloader.sources.boxes import Boxed, Boxes, BoxReader
 from zarrloader.sources.dense import Inline
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Access, Data, RowReader
@@ -19,7 +20,7 @@ from zarrloader.sources.zarr.access import open_node
 _BAND_BYTES = 8 << 20
 
 
-class ZarrArray(Data):
+class ZarrArray(Boxed):
     def __init__(self, path: str, array: Any, stored_bytes: int) -> None:
         self.path = path
         self.shape, self._chunks = tuple(array.shape), tuple(array.chunks)
@@ -42,7 +43,10 @@ class ZarrArray(Data):
     def access(self, axis: int, remote: bool) -> Access:
         return Access.WHOLE if self.shape and self._band_bytes(axis) > RANDOM_BAND_BYTES else Access.RANDOM
 
-    def reader(self, file: OpenSource, axis: int) -> RowReader:
+    def boxes(self) -> Boxes:
+        return Boxes(self.shape, self._chunks, self._stored, self._box_reader)
+
+    def _box_reader(self, file: OpenSource) -> BoxReader:
         array = open_node(file, self.path, is_array=True)
 
         def read_box(box: Box) -> Array:
@@ -53,6 +57,10 @@ class ZarrArray(Data):
             except Exception as error:  # each codec has errors of its own
                 raise file.damaged(f"a chunk of {self.path or 'it'} is damaged ({str(error)[:200]})") from error
 
+        return read_box
+
+    def reader(self, file: OpenSource, axis: int) -> RowReader:
+        read_box = self._box_reader(file)
         if not self.shape:
             return Inline(plain(read_box(()), self.dtype)).reader(file, 0)
         band, count = self._band_bytes(axis), self.shape[axis]

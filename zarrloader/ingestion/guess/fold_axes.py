@@ -1,0 +1,160 @@
+"""Which axes of a variable run over the series and over their steps, beside a main variable that has both."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.guess.options import Option, Undecided
+from zarrloader.ingestion.guess.words import looks_like_label
+from zarrloader.ingestion.plan.selection import Selected
+from zarrloader.ingestion.recipe import Fold, fold_text
+from zarrloader.ingestion.request import IngestRequest
+from zarrloader.sources.protocol import Variable
+
+NEITHER: Fold = (None, None)
+#: By whether it has the axis of series and that of steps.
+_MEANINGS = {
+    (True, True): "an entry for each step of each trajectory",
+    (True, False): "an entry for each trajectory",
+    (False, True): "an entry for each step",
+    (False, False): "the same for all rows",
+}
+#: Where lengths leave a doubt, the last part of a variable's name may say which axes it has.
+_NAMES = {
+    (False, True): re.compile(r"(t|ts|times?|(time_?)?steps?)([-_]?(coord\w*|grid|values))?", re.IGNORECASE),
+    (False, False): re.compile(r"([xyzr]|lat|lon|theta|phi)([-_]?(coord\w*|grid))?|grid|mask", re.IGNORECASE),
+    (True, False): re.compile(r"param\w*|seeds?|(\w+_)?ids?", re.IGNORECASE),
+}
+
+
+class Extents(NamedTuple):
+    """The main variable of some files, and its axes of series and of steps."""
+
+    main: Variable
+    axes: tuple[int, int]
+
+    @property
+    def lengths(self) -> tuple[int, int]:
+        series, steps = (self.main.data.shape[axis] for axis in self.axes)
+        return series, steps
+
+    def fits(self, variable: Variable, axes: Fold) -> bool:
+        shape = variable.data.shape
+        if axes == (0, None) and math.prod(shape) == 1:  # one value for the whole file
+            return True
+        return all(axis is None or shape[axis : axis + 1] == (length,) for axis, length in zip(axes, self.lengths))
+
+    def by_dimensions(self, variable: Variable) -> Fold | None:
+        if not (self.main.dimensions and variable.dimensions):
+            return None
+        names = [each.name for each in variable.dimensions]
+        series, steps = (self.main.dimensions[axis].name for axis in self.axes)
+        return names.index(series) if series in names else None, names.index(steps) if steps in names else None
+
+    def by_lengths(self, variable: Variable) -> dict[Fold, float]:
+        """Each way in which its shape fits, with about how many of its axes that explains."""
+        shape, data = variable.data.shape, variable.data
+        if math.prod(shape) == 1:
+            # Such a value is often the parameter in which the files differ. NetCDF's own scalars describe its grid.
+            return {NEITHER if self.main.dimensions else (0, None): 0}
+        ways: dict[Fold, float] = {}
+        for axes in self._places(len(shape)):
+            is_foldable = None in axes or (data.nonzeros is None and data.elements is None)
+            if is_foldable and self.fits(variable, axes):
+                others = [length for axis, length in enumerate(shape) if axis not in axes]
+                ways[axes] = len(shape) - len(others) + self._on_the_grid(others, axes == NEITHER)
+        # A column of MATLAB fits in two ways that mean the same.
+        best = {_kind(axes): axes for axes in sorted(ways, key=lambda axes: ways[axes])}
+        return {axes: ways[axes] for axes in best.values()}
+
+    def likeliest_fold(self, variable: Variable) -> Fold:
+        """For a variable that is not taken."""
+        ways = self.by_lengths(variable)
+        return self.by_dimensions(variable) or max(ways, key=lambda axes: ways[axes])
+
+    def _places(self, rank: int) -> list[Fold]:
+        """Where a variable with so many axes may have the two, the likeliest last."""
+        (series, steps), main_rank = self.axes, len(self.main.data.shape)
+        in_order = (0, 1) if series < steps else (1, 0)
+
+        def places(axis: int, other: int) -> list[int]:
+            """At an end, or where the main variable has it once the other is gone."""
+            ends = [rank - 1, 0] if rank == 2 or axis >= main_rank - 2 else [0]
+            return [*ends, axis - (other < axis)]
+
+        both = [in_order, (series - main_rank + rank, steps - main_rank + rank), (series, steps)]
+        if min(series, steps) == 0:  # counting from the end would take a part of the grid
+            del both[1]
+        ways: list[Fold] = [NEITHER, *both]
+        ways += [(axis, None) for axis in places(series, steps)]
+        ways += [(None, axis) for axis in places(steps, series)]
+        return [axes for axes in ways if all(axis is None or 0 <= axis < rank for axis in axes)]
+
+    def _on_the_grid(self, lengths: list[int], may_be_a_coordinate: bool) -> float:
+        """How many of these are the lengths of a sample's first axes. One axis of several counts a little less."""
+        grid = [length for axis, length in enumerate(self.main.data.shape) if axis not in self.axes and length != 1]
+        lengths = [length for length in lengths if length != 1]
+        if may_be_a_coordinate and len(lengths) == 1:
+            return float(lengths[0] in grid)
+        shared = next((n for n, (ours, theirs) in enumerate(zip(lengths, grid)) if ours != theirs), None)
+        shared = min(len(lengths), len(grid)) if shared is None else shared
+        return 0.9 if shared == 1 < len(grid) else shared
+
+
+def _kind(axes: Fold) -> tuple[bool, bool]:
+    return axes[0] is not None, axes[1] is not None
+
+
+def choose_fold(name: str, seen: Sequence[tuple[Variable, Extents]], request: IngestRequest) -> tuple[list[Fold], bool]:
+    """A field's axes in each kind of file that has it, and whether only their lengths have told."""
+    recipe = request.recipe
+    if asked := recipe.folds.get(name):
+        return [_as_asked(name, asked, *each) for each in seen], False
+    by_dimensions = [extents.by_dimensions(variable) for variable, extents in seen]
+    if all(by_dimensions):
+        return [_as_asked(name, axes or NEITHER, *each) for axes, each in zip(by_dimensions, seen)], False
+    if earlier := recipe.settled_folds.get(name):
+        return [_as_asked(name, earlier, *each) for each in seen], True
+
+    ways = [extents.by_lengths(variable) for variable, extents in seen]
+    fitting = [axes for own in ways for axes in own if all(extents.fits(each, axes) for each, extents in seen)]
+    scores = {axes: sum(own.get(axes, 0) for own in ways) for axes in fitting}
+    best = [axes for axes, score in scores.items() if math.isclose(score, max(scores.values()))]
+    if best == [NEITHER] and len({variable.data.shape for variable, _ in seen}) > 1:
+        # It differs from file to file, so where it does not fit, that is a fault.
+        best = [next((axes for own in ways if (axes := max(own, key=lambda axes: own[axes])) != NEITHER), NEITHER)]
+    if len(best) > 1:
+        best = _by_name(seen[0][0], best) or best
+    if len(best) > 1:
+        options = [
+            Option(_MEANINGS[_kind(axes)], request.with_recipe(folds={**recipe.folds, name: axes})) for axes in best
+        ]
+        count, length = seen[0][1].lengths
+        raise Undecided(
+            f"Beside {count:,} trajectories of {length:,} steps, {Selected(seen[0][0]).describe()} could have", options
+        )
+    return [_as_asked(name, best[0], *each) for each in seen], True
+
+
+def _by_name(variable: Variable, ways: list[Fold]) -> list[Fold]:
+    leaf = re.split("[/.]", variable.name)[-1]
+    kinds = [kind for kind, names in _NAMES.items() if names.fullmatch(leaf)]
+    kinds += [(True, False)] if looks_like_label(variable.name) else []
+    return next((named for kind in kinds if (named := [axes for axes in ways if _kind(axes) == kind])), [])
+
+
+def _as_asked(name: str, asked: Fold, variable: Variable, extents: Extents) -> Fold:
+    series, steps = (axis + len(variable.data.shape) if axis is not None and axis < 0 else axis for axis in asked)
+    is_dense = variable.data.nonzeros is None and variable.data.elements is None
+    if not extents.fits(variable, (series, steps)) or (None not in asked and not is_dense):
+        count, length = extents.lengths
+        raise SourceError(
+            f"{name} is to have {_MEANINGS[_kind(asked)]} (axes {fold_text(asked)}), but in a file with {count:,} "
+            f"trajectories of {length:,} steps, {Selected(variable).describe()} does not, or is no dense array. "
+            f"Correct the file, choose variables with --field, or give other axes with --sample-axis {name}=N,N."
+        )
+    return series, steps

@@ -1,0 +1,265 @@
+"""``--sample-axis 0,1``: give each group's variables one axis of rows, in place of an axis of series and one of steps.
+
+The rest of an ingest then sees batches of samples along axis 0, with a field for the series and one for the step.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.errors import SourceError, UsageError
+from zarrloader.ingestion.guess.candidates import find_candidates
+from zarrloader.ingestion.guess.fold_axes import NEITHER, Extents, choose_fold
+from zarrloader.ingestion.patterns import split_index
+from zarrloader.ingestion.plan.expressions import WHOLE, spelt
+from zarrloader.ingestion.plan.groups import Group
+from zarrloader.ingestion.plan.naming import Namer
+from zarrloader.ingestion.plan.selection import ByExpression, Selected
+from zarrloader.ingestion.recipe import MAIN, Fold, Recipe, fold_text
+from zarrloader.ingestion.request import IngestRequest
+from zarrloader.manifest.labels import scalar_slabs
+from zarrloader.sources.dense import Inline
+from zarrloader.sources.dimensions import Dimension
+from zarrloader.sources.folded import Repeated, fold
+from zarrloader.sources.netcdf.meaning import coordinate_name
+from zarrloader.sources.protocol import Variable
+from zarrloader.store.schema import SOURCE_FILE
+from zarrloader.store.store import Store
+from zarrloader.text import listing, suggest
+
+#: The fields of the two indices, where the sources do not name the axes.
+_DEFAULT_NAMES = ("trajectory", "step")
+
+
+class Folded(NamedTuple):
+    groups: list[Group]
+    #: The named fields, with indices that fit the folded variables.
+    named: Mapping[str, str]
+    #: With what was found out here.
+    recipe: Recipe
+
+
+def fold_groups(
+    groups: Sequence[Group], named: Mapping[str, str], request: IngestRequest, base: Store | None, taken: Collection[str]
+) -> Folded:
+    """``named`` are the fields that were asked for, and ``taken`` are the names of fields from paths."""
+    recipe, found = request.recipe, find_candidates(groups, named)
+    if unknown := sorted(recipe.folds.keys() - {MAIN, *found.names}):
+        raise UsageError(f"--sample-axis names no field {unknown[0]!r}. {suggest(unknown[0], found.names)}")
+    key = next(name for name, axes in sorted(recipe.folds.items()) if None not in axes)
+    main = key or found.names[0]
+    extents = {}
+    for cohort in found.cohorts:
+        if main not in cohort.candidates:
+            raise SourceError(f"{cohort.example.source.url} has no {main}. Choose the variables with --field.")
+        extents[cohort] = _extents(cohort.candidates[main].selected, recipe.folds[key], cohort.example)
+
+    folds: dict[str, list[Fold]] = {}
+    settled = dict(recipe.settled_folds)
+    for name in found.names:
+        seen = [(each.candidates[name].variable, extents[each]) for each in found.cohorts if name in each.candidates]
+        if name == main:
+            folds[name] = [each.axes for _, each in seen]
+        elif recipe.axes.get(name, 0) is None:
+            folds[name] = [NEITHER] * len(seen)
+        else:
+            folds[name], is_by_length = choose_fold(name, seen, request)
+            if is_by_length and len(set(folds[name])) == 1:
+                settled[name] = folds[name][0]
+
+    of_cohorts = {cohort: dict[str, Fold]() for cohort in found.cohorts}
+    for name, axes in folds.items():
+        for cohort, own in zip((each for each in found.cohorts if name in each.candidates), axes):
+            of_cohorts[cohort][name] = own
+
+    numbers, folded, indices = _SeriesNumbers(base), [], (_Index("", False),) * 2
+    for group, cohort in zip(groups, found.cohort_of_group):
+        if cohort is not None:
+            selected = {name: each.selector.select(group) for name, each in cohort.candidates.items()}
+            folder = _GroupFolder(group, selected, main, extents[cohort], taken)
+            group, indices = folder.folded(of_cohorts[cohort], numbers), folder.indices
+        folded.append(group)
+
+    examples = {name: (each.example, own[name]) for each, own in of_cohorts.items() for name in own}
+    texts = {name: _with_folded_index(text, *examples[name]) if name in examples else text for name, text in named.items()}
+    recipe = replace(
+        recipe,
+        axes={MAIN: 0, **recipe.axes},
+        settled_folds=settled,
+        series=indices[0].field,
+        numbers_series=not indices[0].has_coordinate,
+        steps=indices[1].field,
+    )
+    return Folded(folded, texts, recipe)
+
+
+def _extents(main: Selected, asked: Fold, group: Group) -> Extents:
+    option, rank = f"--sample-axis {fold_text(asked)}", len(main.shape)
+    if group.contents.table or main.variable.data.nonzeros is not None or main.variable.data.elements:
+        raise SourceError(
+            f"{group.source.url}: {option} is for dense arrays, and {main.describe()} is part of a table, sparse, or "
+            "made of arrays of different sizes. Leave the option out, or choose another variable with --field."
+        )
+    series, steps = (axis + rank if axis < 0 else axis for axis in asked if axis is not None)
+    if group.contents.matlab and series == rank and not main.pick:  # MATLAB drops the axis of a single series
+        main = main.with_axes(rank + 1)
+    has_both = 0 <= steps < len(main.shape) and series in main.possible_axes and series != steps
+    if not has_both or (main.pick and main.pick[steps] != WHOLE):
+        raise SourceError(
+            f"{group.source.url}: {option} does not fit {main.describe()}. Give two of its axes, counted from 0, "
+            "first the one that tells the series apart. An index must leave both whole."
+        )
+    return Extents(main.variable, (series, steps))
+
+
+def _with_folded_index(text: str, group: Group, axes: Fold) -> str:
+    selected = ByExpression(text).select(group)
+    if not selected.pick or axes == NEITHER:
+        return text
+    if any(selected.pick[axis] != WHOLE for axis in axes if axis is not None):
+        raise SourceError(
+            f"{group.source.url}: the index in {text} cuts an axis that runs over the rows. Leave that axis whole."
+        )
+    others = (index for axis, index in enumerate(selected.pick) if axis not in axes)
+    return split_index(text)[0] + spelt((WHOLE, *others))
+
+
+class _Index(NamedTuple):
+    field: str
+    has_coordinate: bool
+
+
+class _GroupFolder:
+    def __init__(
+        self, group: Group, selected: Mapping[str, Selected], main: str, extents: Extents, taken: Collection[str]
+    ) -> None:
+        self._group, self._extents = group, extents
+        self._chosen = {name: each.variable for name, each in selected.items()}
+        self._main = self._chosen[main]
+        own = [self._main.dimensions[axis] for axis in extents.axes] if self._main.dimensions else []
+        self._dimensions = own
+        self._rows = (Dimension(",".join(each.name for each in own), continues=True),) if own else ()
+        self._namer = Namer()
+        for name in taken:
+            self._namer.claim(name)
+        self.indices: tuple[_Index, ...] = ()
+
+    def folded(self, folds: Mapping[str, Fold], numbers: _SeriesNumbers) -> Group:
+        group = self._group
+        for name, variable in self._chosen.items():
+            self._require_same_coordinates(name, variable)
+        done = {id(variable): self._variable(variable, folds[name]) for name, variable in self._chosen.items()}
+
+        def folded(variable: Variable) -> Variable:
+            return done.get(id(variable)) or self._variable(variable, self._extents.likeliest_fold(variable))
+
+        variables = {key: folded(variable) for key, variable in group.variables.items()}
+        in_group = set(map(id, group.variables.values()))
+        variables |= {each.name: done[id(each)] for each in self._chosen.values() if id(each) not in in_group}
+        self.indices = tuple(self._add_index(place, variables, numbers) for place in (0, 1))
+        contents = replace(group.contents, variables=list(map(folded, group.contents.variables)))
+        return replace(group, variables=variables, contents=contents)
+
+    def _require_same_coordinates(self, name: str, variable: Variable) -> None:
+        """A variable of another file may have the same dimensions at other times, or for other members."""
+        ours = {each.name: each.coordinates for each in self._dimensions}
+        for theirs in variable.dimensions:
+            if (known := ours.get(theirs.name)) and theirs.coordinates and known.digest != theirs.coordinates.digest:
+                raise SourceError(
+                    f"{name} cannot be a field of the rows of {self._group.source.url}: {theirs.name} has "
+                    f"{known.summary} there, and other values in {self._group.source_of(name).url} "
+                    f"({theirs.coordinates.summary}). Align the files, or pair others."
+                )
+
+    def _variable(self, variable: Variable, axes: Fold) -> Variable:
+        (series, steps), (count, length) = axes, self._extents.lengths
+        rows, data = count * length, variable.data
+        if axes == NEITHER:
+            # It has no entry for each row, even if one of its axes happens to be that long.
+            return replace(variable, axis=-1 if rows in data.shape and not variable.dimensions else None)
+        if series is not None and steps is not None:
+            data = fold(Selected(variable).with_axes(max(series, steps) + 1).variable.data, series, steps)
+        elif series is not None:
+            data = Repeated(data, series, length, rows)
+        elif steps is not None:
+            data = Repeated(data, steps, 1, rows)
+        others = (each for axis, each in enumerate(variable.dimensions) if axis not in axes)
+        unwritten = variable.unwritten
+        if unwritten and unwritten.rows is not None:
+            unwritten = unwritten._replace(rows=unwritten.rows * length if series == 0 else None)
+        return replace(
+            variable,
+            data=data,
+            axis=0,
+            cell_axes=0,
+            dimensions=(*self._rows, *others) if self._rows and variable.dimensions else (),
+            is_coordinate=False,
+            auxiliary=coordinate_name(variable),
+            is_time_step=False,
+            unwritten=unwritten,
+        )
+
+    def _add_index(self, place: int, variables: dict[str, Variable], numbers: _SeriesNumbers) -> _Index:
+        """The field that says which series, or which step, a row is. It comes along with any named fields."""
+        path = self._dimensions[place].name if self._dimensions else ""
+        wanted = path.rpartition("/")[2] or _DEFAULT_NAMES[place]
+        axes = (None, 0) if place else (0, None)
+
+        def is_its_coordinate(variable: Variable) -> bool:
+            return variable.is_coordinate and variable.dimensions[0].name == path
+
+        key = next((name for name, each in self._chosen.items() if is_its_coordinate(each)), None)
+        if key not in (None, wanted):  # the user has named it
+            return _Index(self._namer.claim(str(key)), True)
+        coordinate = next(filter(is_its_coordinate, self._group.contents.variables), self._chosen.get(key or ""))
+        if coordinate:
+            variables.pop(wanted, None) if key or wanted not in self._chosen else None
+        clashes = wanted.casefold() in {name.casefold() for name in (*variables, *self._chosen) if name != key}
+        name = self._namer.claim(f"{wanted}_index" if clashes else wanted)
+        if coordinate:
+            variables[name] = replace(self._variable(coordinate, axes), role="column")
+        else:
+            count = self._extents.lengths[place]
+            values = np.arange(count) if place else numbers.of(self._group, name, count)
+            index = self._variable(Variable(name, Inline(values), "column"), axes)
+            variables[name] = replace(index, dimensions=self._rows, auxiliary=name)
+        return _Index(name, coordinate is not None)
+
+
+class _SeriesNumbers:
+    """Numbers the series of all files in turn, after those of the store. A stored file's series keep their numbers."""
+
+    def __init__(self, base: Store | None) -> None:
+        self._base = base
+        self._stored: dict[str, list[int]] | None = None
+        self._next = 0
+
+    def of(self, group: Group, field: str, count: int) -> Array:
+        if self._stored is None:
+            self._stored = self._read_stored(field)
+            self._next = 1 + max((numbers[-1] for numbers in self._stored.values()), default=-1)
+        left = self._stored.get(group.source.name, [])
+        known, left[:] = left[:count], left[count:]
+        new = range(self._next, self._next + count - len(known))
+        self._next = new.stop
+        return np.array([*known, *new], np.int64)
+
+    def _read_stored(self, field: str) -> dict[str, list[int]]:
+        base = self._base
+        if base is None or field not in base.fields or base.fields[field].dtype.kind not in "iuf":
+            return {}
+        pairs: set[tuple[int, int]] = set()
+        for rows, numbers in scalar_slabs(base, base.fields[field], 0, base.rows):
+            files = base.slice(base.field(SOURCE_FILE), rows.start, rows.stop).to_dense()
+            is_there = ~np.isin(np.arange(rows.start, rows.stop), base.erased) & (numbers == numbers)
+            pairs.update(map(tuple, np.unique(np.stack([files, numbers], 1)[is_there].astype(np.int64), axis=0).tolist()))
+        names, stored = base.categories(SOURCE_FILE), dict[str, list[int]]()
+        for code, number in sorted(pairs):
+            stored.setdefault(names[code], []).append(number)
+        return stored
