@@ -17,7 +17,6 @@ from zarrloader.ingestion.discover.headers import read_headers
 from zarrloader.ingestion.discover.inventory import Inventory
 from zarrloader.ingestion.discover.listing import Listing
 from zarrloader.ingestion.discover.names import absolute
-from zarrloader.ingestion.patterns import may_pair_files, serves_several
 from zarrloader.ingestion.planned_files import among, hash_files, planned_files
 from zarrloader.ingestion.prepare import Prepared, prepare
 from zarrloader.ingestion.record import RecordedSource, SourceRecord
@@ -119,7 +118,7 @@ class _Comparer:
         if not sources:
             return
         partners: frozenset[str] = frozenset()
-        if may_pair_files(recipe.fields):
+        if recipe.pairs_files:
             sources = list(self._with_partners(recipe_number))
             with_rows = {code for code in own if record.sources[code].has_rows}
             partners = frozenset(source.url for source in sources if self._codes[source.url] not in with_rows)
@@ -136,7 +135,7 @@ class _Comparer:
         record, finder = self._record, SourceFinder(self._options)
         recipe = record.recipes[recipe_number]
         for code, recorded in enumerate(record.sources):
-            earlier = recorded.recipe < recipe_number and serves_several(recorded.path, recipe.fields, recipe.anchors)
+            earlier = recorded.recipe < recipe_number and recipe.serves_several(recorded.path, recipe.anchors)
             if recorded.recipe == recipe_number or earlier:
                 source = self._tested.get(code) or finder.find(absolute(recorded.path, record.root), recorded.path)
                 if source is not None:

@@ -187,6 +187,18 @@ def split_index(where: str) -> tuple[str, str]:
     return (where[: found.start()], found[0]) if found else (where, "")
 
 
+def listed_parts(text: str) -> list[str]:
+    """What the commas outside any index separate."""
+    parts, depth = [""], 0
+    for character in text:
+        depth += (character == "[") - (character == "]")
+        if character == "," and not depth:
+            parts.append("")
+        else:
+            parts[-1] += character
+    return [part.strip() for part in parts]
+
+
 def files_part(where: str) -> Pattern | None:
     """The files that a ``--field`` names, if it looks as if it names any."""
     files, mark, _ = split_index(where)[0].partition(FILES_END)

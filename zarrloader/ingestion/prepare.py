@@ -14,6 +14,7 @@ from zarrloader.ingestion.guess.hints import hints
 from zarrloader.ingestion.guess.table_key import tag_hints
 from zarrloader.ingestion.labels.notes import settle_notes
 from zarrloader.ingestion.plan.appending import has_nan
+from zarrloader.ingestion.plan.channels import stack_channels, with_channel_fields
 from zarrloader.ingestion.plan.features import FeaturesDiffer
 from zarrloader.ingestion.plan.plan import Plan
 from zarrloader.ingestion.plan.planner import make_plan
@@ -72,9 +73,10 @@ def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -
         Conventions(request, base),
         shape_tables(settle_notes(inventory, request.recipe, base), request, base),
     )
+    request = replace(request, recipe=with_channel_fields(request.recipe, tables.inventory))
     starred = add_star_matrices(conventions.align(tables.inventory), request, base)
     reading = conventions.check(starred.inventory, guess_reading(starred.inventory, request, base))
-    reading = joined_by_ids(reading, starred.inventory)
+    reading = stack_channels(joined_by_ids(reading, starred.inventory), request)
     if reading.left_out:
         inventory = inventory.without_all(reading.left_out)
     plan = make_plan(reading, base, request.settings.shuffle)

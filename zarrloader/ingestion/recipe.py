@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import posixpath
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from numbers import Real
 from typing import Any
@@ -12,8 +13,10 @@ from typing import Any
 import numpy as np
 
 from zarrloader.errors import ReadAgain, UsageError
+from zarrloader.ingestion.patterns import FILES_END, listed_parts, may_pair_files, serves_several, split_index
 from zarrloader.media import CONTENTS
 from zarrloader.sources.raw import parse_raw
+from zarrloader.sources.registry import extensions
 from zarrloader.sources.values import unusable
 from zarrloader.storage import Location
 from zarrloader.storage.locations import public
@@ -36,6 +39,7 @@ MULTIHOT = "multihot"
 RAGGED = "ragged"
 #: In place of a field's name in ``--dtype``.
 EVERY_FLOAT = "*"
+_FURTHER_CHANNEL = re.compile(r"(.+) \(channel \d+\)")
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,51 @@ class Recipe:
     steps: str | None = None
     numbers_series: bool = False
     settled_folds: Mapping[str, Fold] = field(default_factory=dict)
+    #: Nor this: None unless named variables lie in files of their own, and then the files that serve all the others.
+    shared_files: tuple[str, ...] | None = None
+
+    @property
+    def pairs_files(self) -> bool:
+        """Whether a row could come from several files."""
+        return self.shared_files is not None or may_pair_files(self.fields)
+
+    def serves_several(self, name: str, anchors: Collection[str]) -> bool:
+        """Whether a file may be the partner of several others."""
+        return posixpath.basename(name) in (self.shared_files or ()) or serves_several(name, self.fields, anchors)
+
+    @property
+    def stacks(self) -> dict[str, list[str]]:
+        """For each field of several channels, their keys in ``fields``. The first has the field's own name."""
+        stacks: dict[str, list[str]] = {}
+        for key in self.fields:
+            if (found := _FURTHER_CHANNEL.fullmatch(key)) and found[1] in self.fields:
+                stacks.setdefault(found[1], [found[1]]).append(key)
+        return stacks
+
+    def with_channels(self, name: str, parts: Sequence[str]) -> Recipe:
+        """With a key for each channel of a field. All of them run along the field's axes."""
+        keys = [name, *(f"{name} (channel {number + 1})" for number in range(1, len(parts)))]
+        fields: dict[str, str] = {}
+        for key, where in self.fields.items():
+            fields |= dict(zip(keys, parts)) if key == name else {key: where}
+        axes, folds = (
+            {**given, **dict.fromkeys(keys, given[name])} if name in given else given
+            for given in (dict[str, Any](self.axes), dict[str, Any](self.folds))
+        )
+        return replace(self, fields=fields, axes=axes, folds=folds)
+
+    @property
+    def written_fields(self) -> dict[str, str]:
+        """As people write them, with each field's channels in one list."""
+        fields = dict(self.fields)
+        for name, keys in self.stacks.items():
+            first, *others = (fields[key] for key in keys)
+            files = first.rpartition(FILES_END)[0] + FILES_END
+            shares_files = all(where.startswith(files) for where in others)
+            fields[name] = ",".join([first, *(where.removeprefix(files) if shares_files else where for where in others)])
+            for key in keys[1:]:
+                del fields[key]
+        return fields
 
     def to_record(self) -> dict[str, Any]:
         return asdict(self) | {"labels": [public(location) for location in self.labels]}
@@ -97,6 +146,7 @@ class Recipe:
             axes=self.axes or earlier.axes,
             folds={**earlier.folds, **self.folds} if self.folds or not self.axes else {},
             settled_folds=earlier.settled_folds,
+            shared_files=earlier.shared_files,
             dtypes={**earlier.dtypes, **self.dtypes},
             path_fields=earlier.path_fields if self.path_fields is None else self.path_fields,
             labels=self.labels or earlier.labels,
@@ -125,13 +175,14 @@ class Recipe:
     def arguments(self) -> list[str]:
         """The same on a command line."""
         words = []
-        for name, where in self.fields.items():
+        for name, where in self.written_fields.items():
             words += ["--field", f"{name}={where}"]
         for name, dtype in self.dtypes.items():
             words += ["--dtype", f"{name}={dtype}"]
         axes = {name: fold_text((axis,)) for name, axis in self.axes.items() if name != MAIN or not self.folds}
         for name, value in ({name: fold_text(each) for name, each in self.folds.items()} | axes).items():
-            words += ["--sample-axis", value if name == MAIN else f"{name}={value}"]
+            if not _FURTHER_CHANNEL.fullmatch(name):
+                words += ["--sample-axis", value if name == MAIN else f"{name}={value}"]
         if self.path_fields is not None:
             words += ["--path-fields", "/".join(self.path_fields) or "none"]
         for location in self.labels:
@@ -172,7 +223,7 @@ def parse_recipe(
     if features is not None:
         one_of(features, "--features", ("common", "all"))
     axes, folds = _parse_axes(sample_axis)
-    return Recipe(
+    recipe = Recipe(
         fields={name: str(where) for name, where in (fields or {}).items()},
         axes=axes,
         folds=folds,
@@ -188,6 +239,15 @@ def parse_recipe(
         missing=_parse_missing(missing),
         ignore=_parse_globs(ignore),
     )
+    # Channels that name their own files decide which files are sources. Other lists wait for the files' headers.
+    for name, where in recipe.fields.items():
+        if len(parts := listed_parts(where)) > 1 and all(map(_names_files, parts)):
+            recipe = recipe.with_channels(name, parts)
+    return recipe
+
+
+def _names_files(where: str) -> bool:
+    return FILES_END in where or split_index(where)[0].lower().endswith(extensions())
 
 
 def parse_dtypes(dtype: Mapping[str, Any] | None) -> dict[str, str]:

@@ -11,7 +11,7 @@ from zarrloader.ingestion.compare import find_differences
 from zarrloader.ingestion.discover.listing import Listing, list_sources
 from zarrloader.ingestion.discover.names import absolute, anchors_from, named_from
 from zarrloader.ingestion.discover.parts import RECORD_KEY
-from zarrloader.ingestion.patterns import file_patterns, may_pair_files, serves_several
+from zarrloader.ingestion.patterns import file_patterns
 from zarrloader.ingestion.record import SourceRecord
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.ingestion.stored.stored_sources import StoredSources
@@ -82,14 +82,14 @@ def narrow_to_new(found: Listing, request: IngestRequest, base: Store) -> Narrow
         notices += (f"{plural(held, 'file')} already in the repository will not be added again.",)
 
     partners = []
-    if new and may_pair_files(fields):
+    if new and request.recipe.pairs_files:
         # A new file may pair with one that is in the store, or with a copy of one, such as the same labels again.
         new_urls, recorded = {source.url for source in new}, {each.path for each in record.sources}
         old = (source for source in named_from(record.root, found.sources) if source.url not in new_urls)
         partners = [
             each
             for each in old
-            if not {each.name, hidden_name(each.name)} & recorded or serves_several(each.name, fields, anchors)
+            if not {each.name, hidden_name(each.name)} & recorded or request.recipe.serves_several(each.name, anchors)
         ]
     sources = named_from(record.root, [*new, *partners])
     listing = Listing(record.root, sources, notices, anchors, frozenset(source.url for source in partners))
@@ -154,6 +154,6 @@ def _differing_among(
         if code in compared or not moved:
             url = absolute(record.sources[code].path, record.root)
             changed[url] = Changed(code, url, differences[code])
-            if code not in compared or may_pair_files(request.recipe.fields):
+            if code not in compared or request.recipe.pairs_files:
                 raise changed[url].refusal()
     return {source.url for source, code in suspects if code in differences or compared[code].url != source.url}, changed

@@ -89,7 +89,8 @@ def complete(
     if pairing:
         recorded = set(base.categories(SOURCE_FILE).tolist()) if base and inventory.held else set()
         partners = tuple(source for source in pairing.partners if source.name not in recorded)
-        reading = replace(reading, partners=partners, left_out=pairing.left_out)
+        recipe = replace(reading.recipe, shared_files=pairing.shared_files)
+        reading = replace(reading, recipe=recipe, partners=partners, left_out=pairing.left_out)
     return with_labels(reading, tables, base)
 
 

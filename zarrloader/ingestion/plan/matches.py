@@ -21,6 +21,7 @@ from zarrloader.ingestion.patterns import (
     split_index,
 )
 from zarrloader.ingestion.plan.groups import whole_file
+from zarrloader.ingestion.plan.scattered import file_keys
 from zarrloader.ingestion.plan.selection import ByExpression
 from zarrloader.sources.protocol import Variable
 from zarrloader.sources.registry import extensions
@@ -42,10 +43,12 @@ class Target:
     index: str = ""
     #: Whether samples may lack it.
     optional: bool = False
+    #: Set where the fields' variables lie in different files: what pairs each of those, by name. See ``scattered``.
+    file_keys: Mapping[str, str | None] | None = None
 
     @property
     def is_plain(self) -> bool:
-        return self.files is None and isinstance(self.variable, str) and not self.optional
+        return self.files is None and isinstance(self.variable, str) and not self.optional and not self.file_keys
 
     @property
     def variable_names(self) -> tuple[str, ...]:
@@ -57,11 +60,15 @@ class Target:
 
     @property
     def keys(self) -> tuple[str, ...]:
+        if self.file_keys and None in self.file_keys.values():
+            return ()
         in_files = (ANCHOR, *self.files.names) if self.files else (FILE,)
         return tuple(dict.fromkeys([*in_files, *self.variable_names]))
 
     def spelt_with(self, values: dict[str, str]) -> str:
         """Where its values would be, for some placeholder values."""
+        if self.file_keys:
+            return f"with {self.variable}, for the same times or under the same name"
         files = values.get(ANCHOR, "") + self.files.fill(values) if self.files else values.get(FILE)
         if not isinstance(self.variable, Pattern):
             return FILES_END.join(filter(None, [files, None if self.files else self.variable]))
@@ -86,6 +93,9 @@ def resolve_targets(fields: Mapping[str, str], inventory: Inventory) -> list[Tar
         replace(target, optional=True) if where.endswith(OPTIONAL) and where not in variables else target
         for target, where in zip(targets, fields.values())
     ]
+    if all(target.is_plain for target in targets) and not inventory.of_tables:
+        found = file_keys([str(target.variable) for target in targets], inventory)
+        return [replace(target, file_keys=keys) for target, keys in zip(targets, found)] if found else targets
     named = next((target.files for target in targets if target.files), None)
     first = next(_files_matching(named, inventory), None) if named else None
     # A variable without files is looked for in the files of the other fields first.
@@ -166,6 +176,9 @@ def find_matches(targets: Sequence[Target], inventory: Inventory) -> list[list[M
         if target.files:
             exact = target.files.literal_length
             files = [each for each in fitting[target.files] if exactness[each.file.source.name] == exact]
+        elif keys := target.file_keys:
+            holding = ((file, keys[file.source.name]) for file in inventory.files if file.source.name in keys)
+            files = [_FileMatch(file, () if key is None else (key,)) for file, key in holding]
         else:
             files = [_FileMatch(f, (f.source.name,)) for f in inventory.files if f.source.name not in exactness]
         if isinstance(target.variable, Pattern):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -31,6 +32,8 @@ class Pairing:
     #: The cause for each file that is left out for want of a partner, by URL.
     left_out: Mapping[str, str] = field(default_factory=dict)
     notices: tuple[str, ...] = ()
+    #: As in a recipe.
+    shared_files: tuple[str, ...] | None = None
 
 
 class NoPartner(SourceError):
@@ -90,6 +93,7 @@ def pair_fields(fields: Mapping[str, str], inventory: Inventory, skip_orphans: b
         *_skipped_in_used_files(joined.orphans, used),
         *_passed_over(inventory, used, left_out),
     )
+    shared = (name for target in targets for name, key in (target.file_keys or {}).items() if key is None)
     return Pairing(
         groups=list(map(_GroupMaker(targets, lead), joined.rows)),
         expressions={target.field: target.field + target.index for target in targets},
@@ -99,6 +103,7 @@ def pair_fields(fields: Mapping[str, str], inventory: Inventory, skip_orphans: b
         partners=partners,
         left_out=left_out,
         notices=notices,
+        shared_files=tuple(dict.fromkeys(map(posixpath.basename, shared))) if targets[lead].file_keys else None,
     )
 
 

@@ -188,7 +188,7 @@ class SourcePortion:
 def _array_row_bytes(segment: Segment) -> list[float]:
     """For each array, however many fields are cut from it."""
     # Files may share one description of their arrays, so the file is part of the key.
-    arrays = {(extract.data, id(extract.partner)): extract for extract in segment.extracts.values()}
+    arrays = {(each.data, id(each.partner)): each for extract in segment.extracts.values() for each in extract.arrays}
     return [extract.row_bytes() for extract in arrays.values()]
 
 

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import Array
+from zarrloader.arrays import Array, DType
+from zarrloader.casting import Cast
 from zarrloader.ingestion.plan.expressions import WHOLE, Pick
 from zarrloader.ingestion.recipe import Axis
 from zarrloader.rows import Csr, Ragged
 from zarrloader.sources.dense import read_whole, shared_reader
 from zarrloader.sources.file import OpenSource, Source
-from zarrloader.sources.protocol import Access, Data, RowReader, Samples
+from zarrloader.sources.protocol import Access, Data, RowReader, Samples, read_dense
 from zarrloader.sources.values import byte_count
 
 #: A float64 and its index.
 _SPARSE_ENTRY_BYTES = 12
+_EXACT = Cast(advice=" exactly, which the channels share. Give it a field of its own with --field.")
 
 
 class Extract(NamedTuple):
@@ -33,6 +36,11 @@ class Extract(NamedTuple):
 
     def access(self, remote: bool) -> Access:
         return Access.RANDOM if self.axis is None else self.data.access(self.axis, remote)
+
+    @property
+    def arrays(self) -> list[Extract]:
+        """Itself, and the channels that it is made of."""
+        return [self, *(part.extract for part in self.data.parts)] if isinstance(self.data, Stacked) else [self]
 
     def row_bytes(self) -> float:
         """Memory that one sample takes as it is read."""
@@ -58,6 +66,58 @@ class Extract(NamedTuple):
         if not self.pick:
             return read
         return lambda start, stop: _picked(read(start, stop), self.pick)
+
+
+class Stacked(Data):
+    """Rows x channels x a grid. It is read along its rows only."""
+
+    class Part(NamedTuple):
+        name: str
+        #: Its partner is set where it lies in another file than the first channel.
+        extract: Extract
+        #: Of its samples, and the order in which their axes are wanted.
+        shape: tuple[int, ...]
+        order: tuple[int, ...]
+
+    def __init__(self, parts: Sequence[Part], rows: int, dtype: DType) -> None:
+        self.parts, self.dtype = parts, dtype
+        self.shape = (rows, len(parts), *parts[0].shape)
+
+    @property
+    def serial(self) -> bool:
+        return any(part.extract.data.serial for part in self.parts)
+
+    def share(self) -> float:
+        in_files = sum(part.extract.data.share() * part.extract.data.dtype.itemsize for part in self.parts)
+        return in_files / (len(self.parts) * self.dtype.itemsize)
+
+    def access(self, axis: int, remote: bool) -> Access:
+        return Access.WHOLE if axis else max(part.extract.access(remote) for part in self.parts)
+
+    def reader(self, file: OpenSource, axis: int) -> RowReader:
+        assert axis == 0
+        files = [_opened(part.extract.partner, file) for part in self.parts]
+        readers = []
+        for part, own in zip(self.parts, files):
+            with own.explained():
+                readers.append(part.extract.reader(own))
+
+        def read(start: int, stop: int) -> Array:
+            out = np.empty((stop - start, *self.shape[1:]), self.dtype)
+            for number, (part, own, reader) in enumerate(zip(self.parts, files, readers)):
+                with own.explained():
+                    values = read_dense(reader, start, stop).reshape(stop - start, *part.shape)
+                values = _EXACT.apply(values, self.dtype, f"{own.source.url}: in {part.name}")
+                out[:, number] = values.transpose(0, *(1 + each for each in part.order))
+            return out
+
+        return read
+
+
+def _opened(partner: Source | None, file: OpenSource) -> OpenSource:
+    if partner is None:
+        return file
+    return file.shared(("channels", partner.url), lambda: file.cleanup.enter_context(closing(file.open_other(partner))))
 
 
 def _repeating(row: Array) -> RowReader:
@@ -124,5 +184,7 @@ class Segment(NamedTuple):
     @property
     def sources(self) -> list[Source]:
         """Its own source, then its partners, each once."""
-        partners = {each.partner.name: each.partner for each in self.extracts.values() if each.partner}
+        arrays = (each for extract in self.extracts.values() for each in extract.arrays)
+        partners = {each.partner.name: each.partner for each in arrays if each.partner}
+        partners.pop(self.source.name, None)
         return [self.source, *partners.values()]

@@ -87,9 +87,10 @@ class _Padded(Data):
 @dataclass(frozen=True)
 class ByDefaultName:
     name: str
+    pick: Pick = ()
 
     def select(self, group: Group) -> Selected:
-        return Selected(group.variables[self.name])
+        return Selected(group.variables[self.name], self.pick)
 
 
 @dataclass(frozen=True)

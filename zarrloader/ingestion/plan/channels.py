@@ -1,0 +1,220 @@
+"""``--field 'x=t2m,u10,v10'``: variables on one grid, stacked along a first axis.
+
+Each is guessed, paired and checked as a field of its own. They become one just before the plan is made.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Any, NamedTuple
+
+from zarrloader.arrays import DType
+from zarrloader.casting import NUMBER_KINDS, common_dtype
+from zarrloader.errors import SourceError, UsageError
+from zarrloader.ingestion.discover.inventory import Inventory
+from zarrloader.ingestion.patterns import FILES_END, OPTIONAL, compile_pattern, listed_parts, split_index
+from zarrloader.ingestion.plan.expressions import WHOLE, Pick
+from zarrloader.ingestion.plan.groups import Group, whole_file
+from zarrloader.ingestion.plan.reading import Choice, CohortReading, Reading
+from zarrloader.ingestion.plan.segments import Extract, Stacked
+from zarrloader.ingestion.plan.selection import ByDefaultName, Selected
+from zarrloader.ingestion.recipe import Recipe
+from zarrloader.ingestion.request import IngestRequest
+from zarrloader.sources.dimensions import Dimension
+from zarrloader.sources.protocol import Variable
+from zarrloader.text import format_shape, listing
+
+CHANNEL = "channel"
+
+
+def with_channel_fields(recipe: Recipe, inventory: Inventory) -> Recipe:
+    """With a field for each variable of a list. A table has made one variable of its listed columns already."""
+    if not any("," in where for where in recipe.fields.values()):
+        return recipe
+    variables: dict[str, Variable] = {}
+    for file in {id(file.contents): file for file in inventory.files if not file.contents.table}.values():
+        variables |= whole_file(file).variables | {each.name: each for each in file.contents.variables}
+
+    def is_known(part: str) -> bool:
+        name = split_index(part)[0].lstrip("/")
+        return name in variables or ("{" in name and any(map(compile_pattern(name).match, variables)))
+
+    for field, where in recipe.fields.items():
+        files, mark, listed = where.rpartition(FILES_END)
+        parts = listed_parts(listed)
+        if len(parts) > 1 and split_index(listed)[0] not in variables and any(map(is_known, parts)):
+            recipe = recipe.with_channels(field, [files + mark + part for part in parts])
+            # A variable without time, such as the height of the ground, is repeated on every row.
+            found = [variables.get(split_index(part)[0]) for part in parts]
+            if any(each and each.axis is not None for each in found) and not recipe.folds:
+                static = (key for key, each in zip(recipe.stacks[field], found) if each and _is_static(each))
+                recipe = replace(recipe, axes={**dict.fromkeys(key for key in static if key != field), **recipe.axes})
+    return recipe
+
+
+def _is_static(variable: Variable) -> bool:
+    return bool(variable.dimensions) and variable.axis is None
+
+
+def stack_channels(reading: Reading, request: IngestRequest) -> Reading:
+    for field, keys in reading.recipe.stacks.items():
+        reading = _Stacker(reading, field, keys, request).stacked()
+    return reading
+
+
+class _SampleAxis(NamedTuple):
+    #: Its number in the variable.
+    axis: int
+    length: int
+    index: Any
+    dimension: Dimension | None
+
+
+class _Channel(NamedTuple):
+    name: str
+    choice: Choice
+    selected: Selected
+    url: str
+
+    @property
+    def variable(self) -> Variable:
+        return self.selected.variable
+
+    @property
+    def axes(self) -> list[_SampleAxis]:
+        """Those that a sample keeps. A single value has none."""
+        shape, pick, dimensions = self.selected.shape, self.selected.pick, self.variable.dimensions
+        every = (
+            _SampleAxis(axis, length, pick[axis] if pick else WHOLE, dimensions[axis] if dimensions else None)
+            for axis, length in enumerate(shape)
+            if axis != self.choice.axis and not (axis < self.variable.cell_axes and length == 1)
+        )
+        return [each for each in every if self.choice.sample_shape and not isinstance(each.index, int)]
+
+    def describe(self) -> str:
+        names = [each.dimension.name for each in self.axes if each.dimension]
+        along = f" along {', '.join(names)}" if names else ""
+        return f"{self.name} ({format_shape(self.choice.sample_shape)}{along})"
+
+
+class _Stacker:
+    def __init__(self, reading: Reading, field: str, keys: Sequence[str], request: IngestRequest) -> None:
+        self._reading, self._field, self._keys, self._request = reading, field, keys, request
+        texts = [reading.recipe.fields[key] for key in keys]
+        if any(text.endswith(OPTIONAL) for text in texts):
+            raise UsageError(f"The channels of {field} cannot end in '?', since every row needs all. Leave it out.")
+        names = [text.rpartition(FILES_END)[2] for text in texts]
+        self._names = names if len(set(names)) == len(names) else texts
+        if twice := [name for name in self._names if self._names.count(name) > 1]:
+            raise UsageError(f"--field {field} has {twice[0]} twice. Remove one.")
+
+    def stacked(self) -> Reading:
+        reading, field = self._reading, self._field
+        cohorts: dict[CohortReading, CohortReading] = {}
+        groups, latest = [], None
+        for old, cohort in reading.groups:
+            # Files mostly share their variables.
+            if latest is None or old.partners or latest[0].variables is not old.variables:
+                variable, pick = self._variable(old, cohort)
+                latest = old, {**old.variables, variable.name: variable}
+            group = replace(old, variables=latest[1])
+            groups.append((group, cohort))
+            if cohort not in cohorts:
+                selector = ByDefaultName(variable.name, pick)
+                has_rows = any(cohort.choices[key].axis is not None for key in self._keys)
+                choices = {key: each for key, each in cohort.choices.items() if key not in self._keys[1:]}
+                choices[field] = Choice(selector, selector.select(group), 0 if has_rows else None)
+                cohorts[cohort] = CohortReading(group, cohort.rows, choices)
+        return replace(
+            reading,
+            variable_fields=tuple(key for key in reading.variable_fields if key not in self._keys[1:]),
+            groups=tuple((group, cohorts[cohort]) for group, cohort in groups),
+        )
+
+    def _variable(self, group: Group, cohort: CohortReading) -> tuple[Variable, Pick]:
+        """Rows x channels x grid, and the part of that which the channels' own indices take."""
+        channels = []
+        for name, key in zip(self._names, self._keys):
+            if key not in cohort.choices:
+                raise self._refusal(f"{name} has no entry for each row of {group.source.url}. Give it its own --field")
+            choice = cohort.choices[key]
+            channels.append(_Channel(name, choice, choice.select(group), group.source_of(key).url))
+        first, dtype = channels[0], self._dtype(channels)
+        # Slices stay outside, so that the coordinates are cut with the values.
+        are_named = all(each.variable.dimensions for each in channels)
+        parts = []
+        for key, channel in zip(self._keys, channels):
+            order = self._order(first, channel, are_named)
+            pick = channel.selected.sample_pick(channel.choice.axis)
+            pick = tuple(index if isinstance(index, int) or not (are_named and order) else WHOLE for index in pick)
+            shape = tuple(each.length for each in channel.axes) if are_named else channel.choice.sample_shape
+            partner = None if group.source_of(key) is group.source_of(self._field) else group.source_of(key)
+            extract = Extract(channel.variable.data, channel.choice.axis, pick, partner)
+            parts.append(Stacked.Part(channel.name, extract, shape, order))
+
+        with_rows = [each for each in channels if each.choice.axis is not None]
+        dimensions: tuple[Dimension, ...] = ()
+        if are_named:
+            rows = [each.variable.dimensions[each.choice.axis or 0] for each in with_rows] or [Dimension("")]
+            dimensions = (rows[0], Dimension(CHANNEL), *(each.dimension for each in first.axes if each.dimension))
+        variable = Variable(
+            ",".join(self._names),
+            Stacked(parts, cohort.rows if with_rows else 1, dtype),
+            axis=0 if with_rows else None,
+            features=tuple(self._names),
+            dimensions=dimensions,
+        )
+        indices = [each.index if are_named else WHOLE for each in first.axes]
+        pick = (WHOLE if with_rows else 0, WHOLE, *indices)
+        return variable, pick if any(index != WHOLE for index in pick) else ()
+
+    def _dtype(self, channels: Sequence[_Channel]) -> DType:
+        for channel in channels:
+            data = channel.variable.data
+            if data.dtype.kind not in NUMBER_KINDS or data.elements or data.nonzeros is not None:
+                raise self._refusal(f"{channel.name} is no dense array of numbers. Give it its own --field")
+        # A field has one record of what its numbers stand for, so its channels cannot each keep a scale.
+        if len({each.variable.encoding.packing_key() if each.variable.encoding else "" for each in channels}) > 1:
+            raise SourceError(
+                f"{listing(self._names, 4)} have different scales or fill values, and {self._field} can have only "
+                f"one. Decode them:\n    {self._request.with_recipe(decode=True).command()}"
+            )
+        dtypes = (each.variable.data.dtype for each in channels)
+        return reduce(lambda both, dtype: common_dtype(both, dtype) or both, dtypes)
+
+    def _order(self, first: _Channel, other: _Channel, are_named: bool) -> tuple[int, ...]:
+        """The axes of the other's samples in the order of the first's. Raises unless the two lie on one grid."""
+        ours, theirs = first.axes, other.axes
+        order = list(range(len(theirs)))
+        names = [[each.dimension.name for each in axes if each.dimension] for axes in (ours, theirs)]
+        if are_named and sorted(names[0]) == sorted(names[1]) and len(set(names[1])) == len(order):
+            order = [names[1].index(name) for name in names[0]]
+        problem = f"{first.describe()} and {other.describe()} lie on different grids"
+        if len(ours) != len(theirs):
+            raise self._refusal(f"{problem}. Pick one level with an index, as in z[:, 0], or give each its own --field")
+        if first.choice.sample_shape != tuple(other.choice.sample_shape[axis] for axis in order):
+            raise self._refusal(f"{problem}. Put them on one grid, or give each its own --field")
+        for one, two in zip(ours, (theirs[axis] for axis in order)) if are_named else ():
+            if not _is_one_axis(one, two):
+                name = one.dimension.name if one.dimension else ""
+                where = first.url if first.url == other.url else f"{first.url} and {other.url}"
+                raise self._refusal(
+                    f"{problem}, which differ along {name} in {where}. Put them on one grid, or give each its own --field"
+                )
+        return tuple(order)
+
+    def _refusal(self, cause: str) -> SourceError:
+        return SourceError(f"Cannot stack the channels of {self._field}: {cause}.")
+
+
+def _is_one_axis(one: _SampleAxis, two: _SampleAxis) -> bool:
+    """By their coordinates where both have them, so that lat may be latitude, and otherwise by their names."""
+    assert one.dimension
+    assert two.dimension
+    if (one.length, one.index) != (two.length, two.index):
+        return False
+    if one.dimension.coordinates and two.dimension.coordinates:
+        return one.dimension.coordinates.digest == two.dimension.coordinates.digest
+    return one.dimension.name.rpartition("/")[2] == two.dimension.name.rpartition("/")[2]

@@ -1,0 +1,61 @@
+"""Pair the files of named variables that lie apart, as in a folder with a file for each variable and year."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from zarrloader.ingestion.discover.inventory import Inventory
+from zarrloader.ingestion.plan.groups import whole_file
+from zarrloader.sources.protocol import Variable
+
+#: By the names of the files that hold a variable. None stands for a file that serves all the others.
+Keys = dict[str, str | None]
+
+
+def file_keys(names: Sequence[str], inventory: Inventory) -> list[Keys] | None:
+    """For each variable, keys that are equal for files of the same rows. None if some file holds all of them.
+
+    Files pair by what is left of their paths without the variable's name. Where that fails, they pair by their times.
+    """
+    holders: list[dict[str, Variable]] = [{} for _ in names]
+    for file in inventory.files if len(set(names)) > 1 else ():
+        variables = whole_file(file).variables | {each.name: each for each in file.contents.variables}
+        if all(name in variables for name in names):
+            return None
+        for name, own in zip(names, holders):
+            if name in variables:
+                own[file.source.name] = variables[name]
+    if not all(holders):
+        return None
+
+    has_times = any(_times(variable) for own in holders for variable in own.values())
+    shared = [len(own) == 1 and has_times and _is_static(*own.values()) for own in holders]
+    paired = [own for own, is_shared in zip(holders, shared) if not is_shared]
+    wanted = {file.source.name for file in inventory.files if file.source.url not in inventory.held}
+    keys = _by_name(paired)
+    needed = {key for file, key in keys.items() if file in wanted}
+    if not all(needed <= {keys[file] for file in own} for own in paired):
+        times = {file: key for own in paired for file, variable in own.items() if (key := _times(variable))}
+        are_distinct = all(len({times.get(file) for file in own} - {None}) == len(own) for own in paired)
+        keys = times if are_distinct else keys
+    return [{file: None if is_shared else keys[file] for file in own} for own, is_shared in zip(holders, shared)]
+
+
+def _by_name(holders: Sequence[dict[str, Variable]]) -> dict[str, str]:
+    keys: dict[str, str] = {}
+    for own in holders:
+        for file, variable in own.items():
+            word = re.escape(variable.name.rpartition("/")[2])
+            keys[file] = re.sub(rf"(?<![a-z0-9]){word}(?![a-z])", "*", keys.get(file, file), flags=re.IGNORECASE)
+    return keys
+
+
+def _times(variable: Variable) -> str:
+    """Empty unless its samples run along a dimension that has a coordinate."""
+    along = variable.dimensions[variable.axis] if variable.dimensions and variable.axis is not None else None
+    return along.coordinates.digest if along and along.coordinates else ""
+
+
+def _is_static(variable: Variable) -> bool:
+    return bool(variable.dimensions) and variable.axis is None
