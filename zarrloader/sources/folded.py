@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrloader.arrays import TEXT, Array
-from zarrloader.rows import as_rows
 from zarrloader.sources.boxes import Boxed, Boxes, BoxReader, boxes_end_to_end
 from zarrloader.sources.dense import Derived, Joined, Stored, read_whole, shared_reader
 from zarrloader.sources.file import OpenSource

@@ -5,8 +5,7 @@ The rest of an ingest then sees batches of samples along axis 0, with a field fo
 
 from __future__ import annotations
 
-import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -31,7 +30,7 @@ from zarrloader.sources.netcdf.meaning import coordinate_name
 from zarrloader.sources.protocol import Variable
 from zarrloader.store.schema import SOURCE_FILE
 from zarrloader.store.store import Store
-from zarrloader.text import listing, suggest
+from zarrloader.text import suggest
 
 #: The fields of the two indices, where the sources do not name the axes.
 _DEFAULT_NAMES = ("trajectory", "step")
@@ -46,7 +45,11 @@ class Folded(NamedTuple):
 
 
 def fold_groups(
-    groups: Sequence[Group], named: Mapping[str, str], request: IngestRequest, base: Store | None, taken: Collection[str]
+    groups: Sequence[Group],
+    named: Mapping[str, str],
+    request: IngestRequest,
+    base: Store | None,
+    taken: Collection[str],
 ) -> Folded:
     """``named`` are the fields that were asked for, and ``taken`` are the names of fields from paths."""
     recipe, found = request.recipe, find_candidates(groups, named)
@@ -87,7 +90,9 @@ def fold_groups(
         folded.append(group)
 
     examples = {name: (each.example, own[name]) for each, own in of_cohorts.items() for name in own}
-    texts = {name: _with_folded_index(text, *examples[name]) if name in examples else text for name, text in named.items()}
+    texts = {
+        name: _with_folded_index(text, *examples[name]) if name in examples else text for name, text in named.items()
+    }
     recipe = replace(
         recipe,
         axes={MAIN: 0, **recipe.axes},
@@ -258,7 +263,9 @@ class _SeriesNumbers:
         for rows, numbers in scalar_slabs(base, base.fields[field], 0, base.rows):
             files = base.slice(base.field(SOURCE_FILE), rows.start, rows.stop).to_dense()
             is_there = ~np.isin(np.arange(rows.start, rows.stop), base.erased) & (numbers == numbers)
-            pairs.update(map(tuple, np.unique(np.stack([files, numbers], 1)[is_there].astype(np.int64), axis=0).tolist()))
+            pairs.update(
+                map(tuple, np.unique(np.stack([files, numbers], 1)[is_there].astype(np.int64), axis=0).tolist())
+            )
         names, stored = base.categories(SOURCE_FILE), dict[str, list[int]]()
         for code, number in sorted(pairs):
             stored.setdefault(names[code], []).append(number)

@@ -39,10 +39,13 @@ def fitted(column: Column, spec: FieldSpec, title: str, model: str, may_round: b
     kinds = {given.dtype.kind, spec.dtype.kind}
     if not fits_into(given, spec) or (len(kinds) > 1 and not kinds <= NUMBER_KINDS):
         step = "Make them agree."
-        if spec.shape and given.shape != spec.shape and fits(given.shape, (None, *spec.shape[1:])):
+        if len(given.shape) == len(spec.shape) and not fits(given.shape, spec.shape) and not spec.content:
+            asking = f'in zl.write with dtype={{"{spec.name}": "{RAGGED}"}}'
             step = (
-                "Make them agree, or let lengths differ from the start: with a list of arrays of different lengths, "
-                f'or in zl.write with dtype={{"{spec.name}": "{RAGGED}"}}.'
+                f"Make them agree, or let those sizes differ too, {asking}."
+                if spec.is_ragged
+                else "Make them agree, or let lengths differ from the start: with a list of arrays of different "
+                f"lengths, or {asking}."
             )
         raise SourceError(
             f"{title} does not fit: a sample of {spec.name} is {described(given)} there, and {described(spec)} in "

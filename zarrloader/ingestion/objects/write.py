@@ -6,18 +6,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
 
-from zarrloader.arrays import DType
 from zarrloader.errors import AlreadyExists, Outdated, SourceError, StoreError, UsageError
 from zarrloader.ingestion.objects.earlier_writes import Beginning, stored_beginning, without_erased, without_stored
 from zarrloader.ingestion.objects.given_batches import GivenBatches
 from zarrloader.ingestion.objects.written_fields import WrittenFields, slabs_of
 from zarrloader.ingestion.recipe import Recipe
 from zarrloader.ingestion.record import WRITTEN, RecordedSource, SourceRecord
+from zarrloader.ingestion.repositories.stream import Origin, StoredRows, Stretch
 from zarrloader.ingestion.stored.erased_rows import about_erased
 from zarrloader.ingestion.stored.existing import guard_overwrite, mode_here, other_settings
 from zarrloader.ingestion.stored.identified_rows import identified_rows
@@ -25,7 +25,7 @@ from zarrloader.ingestion.stored.retyping import in_type, with_types_of
 from zarrloader.ingestion.stored.stored_sources import StoredSources
 from zarrloader.order.keys import derive
 from zarrloader.storage import Storage
-from zarrloader.store.catalogue import Snapshot, read_catalogue, read_root
+from zarrloader.store.catalogue import Catalogue, Snapshot, read_catalogue, read_root
 from zarrloader.store.schema import PROVENANCE, SOURCE_FILE
 from zarrloader.store.staging import STAGING
 from zarrloader.store.store import Store
@@ -35,9 +35,9 @@ from zarrloader.writing.batches import HeldRows, IterableStream
 from zarrloader.writing.budget import require_room_for_a_row
 from zarrloader.writing.commit import begun, commit_rows
 from zarrloader.writing.executors import Executors
-from zarrloader.writing.geometry import choose_geometry
+from zarrloader.writing.geometry import choose_geometry, laid_out
 from zarrloader.writing.row_hashes import RowHasher
-from zarrloader.writing.shards import write_shards
+from zarrloader.writing.shards import Written, write_shards
 from zarrloader.writing.specs import WriteSettings
 from zarrloader.writing.spool import Spool
 from zarrloader.writing.stream import Slab, slab_rows
@@ -169,7 +169,10 @@ class _Write:
         written, first_rows, erased, repeated = None, dict[int, int](), list[int](), list[int]()
         for stream in self._streams(given, erased, repeated, cleanup):
             specs = self.fields.specs
-            if written is not None:  # a field's type changes here, so the rest is appended to the rows so far
+            if written is not None and base is None:  # a field's shape changes here, so all is written again
+                assert isinstance(stream, IterableStream)
+                stream, record = self._from_the_start(written, stream, cleanup), replace(record, hasher=None)
+            elif written is not None:  # a field's type or shape changes here, so the rest follows the rows so far
                 assert base is not None
                 history = (*base.catalogue.history, Snapshot(written.rows, ""))
                 catalogue = replace(base.catalogue, fields=written.fields, arrays=written.arrays, history=history)
@@ -192,10 +195,21 @@ class _Write:
         if written is not None:
             commit_rows(self.transaction, written, self._document(record, written.rows, first_rows))
 
+    def _from_the_start(self, written: Written, rest: IterableStream, cleanup: ExitStack) -> IterableStream:
+        """The rows so far, which move from their shards to a temporary file, and then the others."""
+        history = (Snapshot(written.rows, ""),)
+        catalogue = Catalogue(written.fields, written.arrays, written.chunk_rows, written.shard_rows, history, "")
+        so_far = StoredRows([Origin(Store(self.transaction.target, catalogue), 0)], [[Stretch(0, 0, written.rows)]], "")
+        fields = [laid_out(spec, "sparse" if spec.source_nonzeros else "dense") for spec in self.fields.specs]
+        memory = self.request.settings.memory
+        held = self._spooled([so_far.portion(fields, 0, written.rows, memory, None).slabs()], cleanup)
+        self.transaction.start_over()
+        return IterableStream(chain(held.portion(fields, 0, held.rows, memory, None).slabs(), rest.slabs(fields)))
+
     def _streams(
         self, given: GivenBatches, erased: list[int], repeated: list[int], cleanup: ExitStack
     ) -> Iterator[HeldRows | IterableStream]:
-        """One for each run of rows in which the fields keep their types. The lists count the rows left out."""
+        """One for each run of rows in which the fields keep their types and shapes. The lists count the rows left out."""
         has_erased = self.stored is not None and bool(self.stored.record.erased)
         known = identified_rows(self.stored) if self.stored and not self.request.force else None
         if given.is_whole and not has_erased and not self.repeated_rows:
@@ -210,7 +224,7 @@ class _Write:
         if self.stored and has_erased:
             slabs = without_erased(slabs, self.stored, erased)
         slabs = without_stored(slabs, self.repeated_rows, known, repeated)
-        runs = (run for _, run in groupby(slabs, _types_of))
+        runs = (run for _, run in groupby(slabs, lambda _: [(each.dtype, each.shape) for each in self.fields.specs]))
         if not self.request.settings.shuffle:
             yield from map(IterableStream, runs)
         elif (held := self._spooled(runs, cleanup)).rows:
@@ -245,7 +259,3 @@ class _Write:
         recipe = replace(recipe, dtypes={**recipe.dtypes, **self.request.dtypes})
         new = replace(old, sources=(*old.sources, source), recipes=(*old.recipes, recipe)).with_first_rows(first_rows)
         return (base.sources() if base else {}) | new.encode()
-
-
-def _types_of(slab: Slab) -> list[DType]:
-    return [rows.dtype for rows in slab.values()]

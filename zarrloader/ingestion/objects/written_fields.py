@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from zarrloader.arrays import TEXT
+from zarrloader.arrays import TEXT, common_shape, fits
 from zarrloader.errors import ReadAgain, SourceError, UsageError
 from zarrloader.ingestion.objects.columns import Column
 from zarrloader.ingestion.objects.containers import Batch
@@ -16,10 +16,12 @@ from zarrloader.ingestion.objects.fitting import (
     converted,
     fitted,
     is_all_missing,
+    is_blank,
     require_same_fields,
     with_declared_categories,
 )
 from zarrloader.ingestion.objects.labelled import in_order_of_features, transposed
+from zarrloader.ingestion.objects.lookahead import TELLING_ROWS
 from zarrloader.ingestion.plan.appending import (
     FLOAT,
     has_nan,
@@ -48,6 +50,7 @@ class WrittenFields:
     """The first batch sets them unless there is a store. ``earlier_dtypes`` are those that the store remembers.
 
     In an append, a batch with a field's first missing value, or with its first real one, changes that field's type.
+    In any write, a batch may show that a further axis of a field's samples varies.
     """
 
     def __init__(
@@ -78,7 +81,10 @@ class WrittenFields:
             self._dtypes |= finding.dtypes
             self.notices.append(as_keywords(str(finding)))
             given = self._as_asked(first, "The data")
-        # Which axes vary is settled now.
+        self._asked_ragged = {name for name, wanted in self._dtypes.items() if wanted == RAGGED}
+        #: For each field of arrays, the sizes that all its samples so far have in common.
+        self._shapes = {name: field.shape for name, field in base.fields.items()} if base else {}
+        # From here on, ``_widened`` says which axes vary.
         self._dtypes = {name: wanted for name, wanted in self._dtypes.items() if wanted != RAGGED}
         self._own = [column.spec for column in given.values()] if base is None else self._specs_in(base, given)
         if base is None:
@@ -99,6 +105,9 @@ class WrittenFields:
         self.describer.add_rows([in_order_of_features(each.spec, features[name]) for name, each in given.items()])
         if self._base is not None:
             self._own = [self._retyped(spec, given[spec.name]) if spec.name in given else spec for spec in self._own]
+        self._own = [
+            self._widened(spec, given[spec.name], first_row) if spec.name in given else spec for spec in self._own
+        ]
         if finding := _misplaced_masks(given, self._own, title):
             raise SourceError(as_keywords(str(finding)))
         own = [
@@ -154,6 +163,20 @@ class WrittenFields:
         self._unfilled.remove(spec.name)
         needed = needed_type(self._base, self._base.fields[spec.name], column.spec)
         return spec if needed is None else replace(column.spec, dtype=needed)
+
+    def _widened(self, spec: FieldSpec, column: Column, first_row: int) -> FieldSpec:
+        """With the axes along which this batch is the first to differ, if its samples may differ at all."""
+        given = column.spec
+        if not spec.shape or len(given.shape) != len(spec.shape) or spec.content or given.content or is_blank(given):
+            return spec
+        shape = self._shapes[spec.name] = common_shape([self._shapes.get(spec.name, given.shape), given.shape])
+        if self._base is None:
+            may_vary = spec.name in self._asked_ragged or (column.may_vary and first_row < TELLING_ROWS)
+        else:  # programs that read a dense field would not expect it to turn ragged
+            may_vary = spec.name in self._asked_ragged and spec.is_ragged
+        if fits(given.shape, spec.shape) or not may_vary:
+            return spec
+        return replace(spec, shape=shape, mean_values=column.mean_values, features=None, source_nonzeros=None)
 
     def _lacking(self, spec: FieldSpec, rows: int) -> Column:
         assert self._base is not None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -11,6 +12,7 @@ from zarrloader.sources.protocol import Variable
 
 #: By the names of the files that hold a variable. None stands for a file that serves all the others.
 Keys = dict[str, str | None]
+_YEAR_OR_DATE = re.compile(r"\d{4}(?:[-_]?\d\d){0,4}")
 
 
 def file_keys(names: Sequence[str], inventory: Inventory) -> list[Keys] | None:
@@ -33,12 +35,19 @@ def file_keys(names: Sequence[str], inventory: Inventory) -> list[Keys] | None:
     shared = [len(own) == 1 and has_times and _is_static(*own.values()) for own in holders]
     paired = [own for own, is_shared in zip(holders, shared) if not is_shared]
     wanted = {file.source.name for file in inventory.files if file.source.url not in inventory.held}
-    keys = _by_name(paired)
-    needed = {key for file, key in keys.items() if file in wanted}
-    if not all(needed <= {keys[file] for file in own} for own in paired):
-        times = {file: key for own in paired for file, variable in own.items() if (key := _times(variable))}
-        are_distinct = all(len({times.get(file) for file in own} - {None}) == len(own) for own in paired)
-        keys = times if are_distinct else keys
+    ways = [_by_name(paired)]
+    if all(_times(variable) for own in paired for variable in own.values()):
+        ways.append({file: _times(variable) for own in paired for file, variable in own.items()})
+        # One file may lack a day. The rows are joined by their times later, so a wrong pair would show.
+        ways.append({file: " ".join(_YEAR_OR_DATE.findall(file)) for own in paired for file in own})
+
+    def unpaired(keys: dict[str, str]) -> float:
+        of_variables = [{keys[file] for file in own} for own in paired]
+        if keys is not ways[0] and any(len(distinct) < len(own) for distinct, own in zip(of_variables, paired)):
+            return math.inf
+        return sum(key not in each for file, key in keys.items() if file in wanted for each in of_variables)
+
+    keys = min(ways, key=unpaired)
     return [{file: None if is_shared else keys[file] for file in own} for own, is_shared in zip(holders, shared)]
 
 

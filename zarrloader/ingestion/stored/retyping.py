@@ -1,7 +1,7 @@
 """Give stored fields the types that appended rows need, within the append's own transaction.
 
 Integers and flags become float64 when their first missing value comes. A field that has had only missing values takes
-the type of its first real ones. The old arrays stay as an earlier edition, so earlier manifest versions keep them.
+the type of its first real ones, and a ragged one may come to vary along further axes. The old arrays stay as an earlier edition, so earlier manifest versions keep them.
 """
 
 from __future__ import annotations
@@ -9,17 +9,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from zarrloader.arrays import TEXT, Array
+from zarrloader.arrays import TEXT, Array, fits
 from zarrloader.casting import Cast
 from zarrloader.ingestion.plan.agreement import type_name
 from zarrloader.ingestion.plan.appending import dtype_of_values, stored_spec
 from zarrloader.rows import Rows
 from zarrloader.store.layouts import layout_of
-from zarrloader.store.schema import PROVENANCE, categories_path, features_path
+from zarrloader.store.schema import PROVENANCE, Field, categories_path, features_path
 from zarrloader.store.staging import PIECES
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Transaction
-from zarrloader.text import notice
+from zarrloader.text import format_shape, notice
 from zarrloader.writing.batches import IterableStream, slab_spans
 from zarrloader.writing.executors import Executors
 from zarrloader.writing.geometry import geometry_beside, laid_out
@@ -67,26 +67,35 @@ def in_type(rows: Rows, spec: FieldSpec) -> Rows:
 
 
 def _is_stored(spec: FieldSpec, base: Store) -> bool:
-    return spec.name in base.fields and spec.dtype == dtype_of_values(base.fields[spec.name])
+    field = base.fields.get(spec.name)
+    return field is not None and spec.dtype == dtype_of_values(field) and not _is_wider(spec, field)
+
+
+def _is_wider(spec: FieldSpec, field: Field) -> bool:
+    return field.layout == "ragged" and not spec.content and not fits(spec.shape, field.shape)
 
 
 def _new_spec(spec: FieldSpec, base: Store) -> FieldSpec:
     if spec.name not in base.fields:
         return spec
     stored = stored_spec(base, base.fields[spec.name])
+    if _is_wider(spec, base.fields[spec.name]):
+        stored = replace(stored, shape=spec.shape)
     text_as = TextAs.STRINGS if spec.text_as is TextAs.STRINGS else TextAs.CATEGORY
     return replace(stored, dtype=spec.dtype, text_as=text_as, categories=(), edition=base.edition(spec.name) + 1)
 
 
 def _old_rows(spec: FieldSpec, base: Store, start: int, stop: int) -> Rows:
     field = base.fields.get(spec.name)
-    if field is None or field.kind != "number":
+    if field is None or (field.kind != "number" and field.layout != "ragged"):
         return laid_out(spec).layout.missing(stop - start)
     return in_type(layout_of(field).slice(base.arrays, start, stop), spec)
 
 
 def _about(spec: FieldSpec, base: Store) -> str:
     field = base.fields.get(spec.name)
+    if field is not None and _is_wider(spec, field):
+        return f"The samples of {spec.name} now differ along further axes, so its shape is {format_shape(spec.shape)}."
     if field is None or dtype_of_values(field) == TEXT or field.dtype.kind not in "biu":
         return f"{spec.name} has its first values, so it is stored as {type_name(spec.dtype)} from now on."
     return (

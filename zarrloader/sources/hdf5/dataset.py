@@ -16,7 +16,7 @@ from zarrloader.sources.hdf5.booleans import read_values
 from zarrloader.sources.hdf5.chunks import ChunkDecoder, Chunking, read_stored_chunk
 from zarrloader.sources.hdf5.handles import root_group
 from zarrloader.sources.hdf5.strings import BINARY, any_is_binary
-from zarrloader.sources.protocol import Access, Data, RowReader
+from zarrloader.sources.protocol import Access, RowReader
 from zarrloader.sources.transpose import RANDOM_BAND_BYTES, Box, banded, even_bands, from_tiles, whole_chunk_tiles
 from zarrloader.sources.values import byte_count, padded_width, plain, reverse_sample_axes
 

@@ -9,7 +9,7 @@ import numpy as np
 from zarrloader.arrays import Array, DType, spans
 from zarrloader.sources.boxes import Boxed, Boxes, boxes_end_to_end
 from zarrloader.sources.file import OpenSource
-from zarrloader.sources.protocol import Access, Data, RowReader
+from zarrloader.sources.protocol import Access, RowReader
 from zarrloader.sources.transpose import Tile, from_tiles
 from zarrloader.sources.values import byte_count, plain, plain_dtype
 
