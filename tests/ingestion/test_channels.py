@@ -44,7 +44,7 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_channels_are_what_xarray_stacks(tmp_path, layout):
-    fields = {"x": "t2m, u10,count,z[:, 1]", "z": "z", "time": "time"}
+    fields = {"x": "t2m, u10,count,z[:, 1]", "z": "z"}
     years = [save(year, tmp_path / "d", LAYOUTS[layout]) for year in (2018, 2019)]
     for _ in range(2):
         zl.ingest(tmp_path / "d", tmp_path / "r", fields=fields)

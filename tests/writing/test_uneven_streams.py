@@ -35,9 +35,9 @@ def assert_holds(repo, shapes):
 
 
 @pytest.mark.parametrize("options", [{}, {"dtype": {"image": "ragged"}}, {"shuffle": True}])
-def test_axes_may_turn_out_to_vary_late(place, options):
+def test_axes_may_turn_out_to_vary_late(tmp_path, options):
     for _ in range(2):
-        repo = zl.write(stream(SHAPES), place, **options)
+        repo = zl.write(stream(SHAPES), tmp_path / "r", **options)
     assert repo.fields["image"].shape == (4, None, None)
     assert_holds(repo, SHAPES)
 
@@ -60,7 +60,7 @@ def test_only_the_first_axis_varies_where_that_is_enough(tmp_path):
 
 
 def test_batches_of_different_widths_stop_with_the_call_to_make(tmp_path):
-    with pytest.raises(zl.SourceError, match=r'Batch 2 .* dtype=\{"image": "ragged"\}'):
+    with pytest.raises(zl.ZarrloaderError, match=r'Batch 2 .* dtype=\{"image": "ragged"\}'):
         zl.write(stream(SHAPES, as_batch=lambda one: one[None]), tmp_path / "r")
     assert not (tmp_path / "r").exists()
     repo = zl.write(stream(SHAPES, as_batch=lambda one: one[None]), tmp_path / "r", dtype={"image": "ragged"})

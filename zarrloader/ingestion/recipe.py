@@ -119,10 +119,9 @@ class Recipe:
         for name, keys in self.stacks.items():
             first, *others = (fields[key] for key in keys)
             files = first.rpartition(FILES_END)[0] + FILES_END
-            shares_files = all(where.startswith(files) for where in others)
-            fields[name] = ",".join(
-                [first, *(where.removeprefix(files) if shares_files else where for where in others)]
-            )
+            if all(where.startswith(files) for where in others):
+                others = [where.removeprefix(files) for where in others]
+            fields[name] = ",".join([first, *others])
             for key in keys[1:]:
                 del fields[key]
         return fields

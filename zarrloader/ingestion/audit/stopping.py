@@ -127,7 +127,9 @@ def _examine(planning: Planning, addition: Addition | None, asked: IngestRequest
     others = [file for file in others if file.size and could_matter(file)]
     others = without_packed_copies(others, used)
     chosen = _chosen_fields(planning, asked) if trusts_fields else {}
-    if not others or file_patterns(chosen):
+    # Variables that lie in files of their own choose files, as patterns do.
+    are_apart = bool(chosen and prepared and prepared.plan.recipe.shared_files is not None)
+    if not others or file_patterns(chosen) or are_apart:
         return _Findings(planning, prepared, used, {}, others, [])
 
     identifiers = partial(_identifiers, prepared) if prepared else set

@@ -16,6 +16,8 @@ from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.protocol import Variable
 
 NEITHER: Fold = (None, None)
+#: An axis no longer than this has components, which hardly ever come with a vector of coordinates.
+_MOST_CHANNELS = 4
 #: By whether it has the axis of series and that of steps.
 _MEANINGS = {
     (True, True): "an entry for each step of each trajectory",
@@ -99,7 +101,7 @@ class Extents(NamedTuple):
         grid = [length for axis, length in enumerate(self.main.data.shape) if axis not in self.axes and length != 1]
         lengths = [length for length in lengths if length != 1]
         if may_be_a_coordinate and len(lengths) == 1:
-            return float(lengths[0] in grid)
+            return float(lengths[0] in grid and lengths[0] > _MOST_CHANNELS)
         shared = next((n for n, (ours, theirs) in enumerate(zip(lengths, grid)) if ours != theirs), None)
         shared = min(len(lengths), len(grid)) if shared is None else shared
         return 0.9 if shared == 1 < len(grid) else shared
@@ -122,11 +124,12 @@ def choose_fold(name: str, seen: Sequence[tuple[Variable, Extents]], request: In
 
     ways = [extents.by_lengths(variable) for variable, extents in seen]
     fitting = [axes for own in ways for axes in own if all(extents.fits(each, axes) for each, extents in seen)]
-    scores = {axes: sum(own.get(axes, 0) for own in ways) for axes in fitting}
+    if len({variable.data.shape for variable, _ in seen}) > 1:
+        # It differs from file to file, so it is not static, and where it does not fit, that is a fault.
+        likeliest = [max(own, key=lambda axes: own[axes]) for own in ways]
+        fitting = [axes for axes in fitting if axes != NEITHER] or [axes for axes in likeliest if axes != NEITHER][:1]
+    scores = {axes: sum(own.get(axes, 0) for own in ways) for axes in fitting or [NEITHER]}
     best = [axes for axes, score in scores.items() if math.isclose(score, max(scores.values()))]
-    if best == [NEITHER] and len({variable.data.shape for variable, _ in seen}) > 1:
-        # It differs from file to file, so where it does not fit, that is a fault.
-        best = [next((axes for own in ways if (axes := max(own, key=lambda axes: own[axes])) != NEITHER), NEITHER)]
     if len(best) > 1:
         best = _by_name(seen[0][0], best) or best
     if len(best) > 1:

@@ -263,9 +263,8 @@ class _SeriesNumbers:
         for rows, numbers in scalar_slabs(base, base.fields[field], 0, base.rows):
             files = base.slice(base.field(SOURCE_FILE), rows.start, rows.stop).to_dense()
             is_there = ~np.isin(np.arange(rows.start, rows.stop), base.erased) & (numbers == numbers)
-            pairs.update(
-                map(tuple, np.unique(np.stack([files, numbers], 1)[is_there].astype(np.int64), axis=0).tolist())
-            )
+            both = np.stack([files, numbers], axis=1)[is_there].astype(np.int64)
+            pairs.update(map(tuple, np.unique(both, axis=0).tolist()))
         names, stored = base.categories(SOURCE_FILE), dict[str, list[int]]()
         for code, number in sorted(pairs):
             stored.setdefault(names[code], []).append(number)

@@ -199,7 +199,8 @@ class _Write:
         """The rows so far, which move from their shards to a temporary file, and then the others."""
         history = (Snapshot(written.rows, ""),)
         catalogue = Catalogue(written.fields, written.arrays, written.chunk_rows, written.shard_rows, history, "")
-        so_far = StoredRows([Origin(Store(self.transaction.target, catalogue), 0)], [[Stretch(0, 0, written.rows)]], "")
+        store = Store(self.transaction.target, catalogue)
+        so_far = StoredRows([Origin(store, 0)], [[Stretch(0, 0, written.rows)]], "")
         fields = [laid_out(spec, "sparse" if spec.source_nonzeros else "dense") for spec in self.fields.specs]
         memory = self.request.settings.memory
         held = self._spooled([so_far.portion(fields, 0, written.rows, memory, None).slabs()], cleanup)

@@ -5,7 +5,7 @@ Each is guessed, paired and checked as a field of its own. They become one just 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
@@ -16,26 +16,28 @@ from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.discover.inventory import Inventory
 from zarrloader.ingestion.patterns import FILES_END, OPTIONAL, compile_pattern, listed_parts, split_index
 from zarrloader.ingestion.plan.expressions import WHOLE, Pick
-from zarrloader.ingestion.plan.groups import Group, whole_file
+from zarrloader.ingestion.plan.groups import Group
 from zarrloader.ingestion.plan.reading import Choice, CohortReading, Reading
+from zarrloader.ingestion.plan.scattered import by_any_name, is_static
 from zarrloader.ingestion.plan.segments import Extract, Stacked
 from zarrloader.ingestion.plan.selection import ByDefaultName, Selected
-from zarrloader.ingestion.recipe import Recipe
+from zarrloader.ingestion.recipe import MAIN, Recipe
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.dimensions import Dimension
 from zarrloader.sources.protocol import Variable
 from zarrloader.text import format_shape, listing
 
 CHANNEL = "channel"
+_ONE_GRID = "Put them on one grid, or give each its own --field"
 
 
 def with_channel_fields(recipe: Recipe, inventory: Inventory) -> Recipe:
     """With a field for each variable of a list. A table has made one variable of its listed columns already."""
-    if not any("," in where for where in recipe.fields.values()):
+    if not (recipe.stacks or any("," in where for where in recipe.fields.values())):
         return recipe
     variables: dict[str, Variable] = {}
     for file in {id(file.contents): file for file in inventory.files if not file.contents.table}.values():
-        variables |= whole_file(file).variables | {each.name: each for each in file.contents.variables}
+        variables |= by_any_name(file)
 
     def is_known(part: str) -> bool:
         name = split_index(part)[0].lstrip("/")
@@ -46,16 +48,26 @@ def with_channel_fields(recipe: Recipe, inventory: Inventory) -> Recipe:
         parts = listed_parts(listed)
         if len(parts) > 1 and split_index(listed)[0] not in variables and any(map(is_known, parts)):
             recipe = recipe.with_channels(field, [files + mark + part for part in parts])
-            # A variable without time, such as the height of the ground, is repeated on every row.
-            found = [variables.get(split_index(part)[0]) for part in parts]
-            if any(each and each.axis is not None for each in found) and not recipe.folds:
-                static = (key for key, each in zip(recipe.stacks[field], found) if each and _is_static(each))
-                recipe = replace(recipe, axes={**dict.fromkeys(key for key in static if key != field), **recipe.axes})
+    for keys in () if recipe.folds else recipe.stacks.values():
+        recipe = _along_time(recipe, keys, variables)
     return recipe
 
 
-def _is_static(variable: Variable) -> bool:
-    return bool(variable.dimensions) and variable.axis is None
+def _along_time(recipe: Recipe, keys: Sequence[str], variables: Mapping[str, Variable]) -> Recipe:
+    """The channels' times become a field too, and a channel without time, such as the orography, is repeated."""
+    names = {key: split_index(where.rpartition(FILES_END)[2])[0] for key, where in recipe.fields.items()}
+    channels = {key: variables[names[key]] for key in keys if names[key] in variables}
+    key, timed = next(((key, each) for key, each in channels.items() if each.axis is not None), ("", None))
+    if timed is None or not timed.dimensions or timed.axis is None:
+        return recipe
+    axes = dict.fromkeys(key for key, each in channels.items() if is_static(each)) | dict(recipe.axes)
+    time = timed.dimensions[timed.axis].name
+    has_coordinate = time in variables and variables[time].is_coordinate
+    runs_along_it = axes.get(key, axes.get(MAIN, timed.axis)) == timed.axis
+    if not has_coordinate or not runs_along_it or time in (*names, *names.values()):
+        return replace(recipe, axes=axes)
+    files, mark, _ = recipe.fields[key].rpartition(FILES_END)
+    return replace(recipe, axes=axes, fields={**recipe.fields, time.rpartition("/")[2]: files + mark + time})
 
 
 def stack_channels(reading: Reading, request: IngestRequest) -> Reading:
@@ -195,14 +207,12 @@ class _Stacker:
         if len(ours) != len(theirs):
             raise self._refusal(f"{problem}. Pick one level with an index, as in z[:, 0], or give each its own --field")
         if first.choice.sample_shape != tuple(other.choice.sample_shape[axis] for axis in order):
-            raise self._refusal(f"{problem}. Put them on one grid, or give each its own --field")
+            raise self._refusal(f"{problem}. {_ONE_GRID}")
         for one, two in zip(ours, (theirs[axis] for axis in order)) if are_named else ():
             if not _is_one_axis(one, two):
                 name = one.dimension.name if one.dimension else ""
                 where = first.url if first.url == other.url else f"{first.url} and {other.url}"
-                raise self._refusal(
-                    f"{problem}, which differ along {name} in {where}. Put them on one grid, or give each its own --field"
-                )
+                raise self._refusal(f"{problem}, which differ along {name} in {where}. {_ONE_GRID}")
         return tuple(order)
 
     def _refusal(self, cause: str) -> SourceError:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from zarrloader.ingestion.discover.inventory import Inventory
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.plan.groups import whole_file
+from zarrloader.sources.netcdf.meaning import coordinate_name
 from zarrloader.sources.protocol import Variable
+from zarrloader.text import suggest
 
 #: By the names of the files that hold a variable. None stands for a file that serves all the others.
 Keys = dict[str, str | None]
@@ -22,22 +25,32 @@ def file_keys(names: Sequence[str], inventory: Inventory) -> list[Keys] | None:
     """
     holders: list[dict[str, Variable]] = [{} for _ in names]
     for file in inventory.files if len(set(names)) > 1 else ():
-        variables = whole_file(file).variables | {each.name: each for each in file.contents.variables}
+        variables = by_any_name(file)
         if all(name in variables for name in names):
             return None
         for name, own in zip(names, holders):
             if name in variables:
                 own[file.source.name] = variables[name]
     if not all(holders):
+        if any(holders) and not set.intersection(*(set(own) for own in holders if own)):
+            known = {each.name for file in inventory.files for each in file.contents.variables}
+            unknown = names[holders.index({})]
+            raise SourceError(f"None of the files has a variable {unknown!r}. {suggest(unknown, sorted(known))}")
         return None
+    # Every file has the coordinates, so those of one variable's files are taken.
+    of_data = [own for own in holders if not any(map(coordinate_name, own.values()))]
+    for number, own in enumerate(holders):
+        if beside := own not in of_data and next((each for each in of_data if each.keys() <= own.keys()), None):
+            holders[number] = {file: own[file] for file in beside}
 
     has_times = any(_times(variable) for own in holders for variable in own.values())
-    shared = [len(own) == 1 and has_times and _is_static(*own.values()) for own in holders]
+    shared = [len(own) == 1 and has_times and is_static(*own.values()) for own in holders]
     paired = [own for own, is_shared in zip(holders, shared) if not is_shared]
     wanted = {file.source.name for file in inventory.files if file.source.url not in inventory.held}
     ways = [_by_name(paired)]
-    if all(_times(variable) for own in paired for variable in own.values()):
-        ways.append({file: _times(variable) for own in paired for file, variable in own.items()})
+    times = {file: key for own in paired for file, variable in own.items() if (key := _times(variable))}
+    if times.keys() == ways[0].keys():
+        ways.append(times)
         # One file may lack a day. The rows are joined by their times later, so a wrong pair would show.
         ways.append({file: " ".join(_YEAR_OR_DATE.findall(file)) for own in paired for file in own})
 
@@ -51,10 +64,18 @@ def file_keys(names: Sequence[str], inventory: Inventory) -> list[Keys] | None:
     return [{file: None if is_shared else keys[file] for file in own} for own, is_shared in zip(holders, shared)]
 
 
+def by_any_name(file: SourceFile) -> dict[str, Variable]:
+    """Its variables by their paths, and by the names that their fields would have."""
+    return {**whole_file(file).variables, **{each.name: each for each in file.contents.variables}}
+
+
 def _by_name(holders: Sequence[dict[str, Variable]]) -> dict[str, str]:
     keys: dict[str, str] = {}
     for own in holders:
         for file, variable in own.items():
+            if coordinate_name(variable):
+                keys.setdefault(file, file)
+                continue
             word = re.escape(variable.name.rpartition("/")[2])
             keys[file] = re.sub(rf"(?<![a-z0-9]){word}(?![a-z])", "*", keys.get(file, file), flags=re.IGNORECASE)
     return keys
@@ -66,5 +87,11 @@ def _times(variable: Variable) -> str:
     return along.coordinates.digest if along and along.coordinates else ""
 
 
-def _is_static(variable: Variable) -> bool:
+def is_static(variable: Variable) -> bool:
     return bool(variable.dimensions) and variable.axis is None
+
+
+def holds_any(names: Collection[str], inventory: Inventory) -> bool:
+    """Whether a file that the store lacks has one of these variables. Coordinates are in files of any variable."""
+    files = (by_any_name(file) for file in inventory.files if file.source.url not in inventory.held)
+    return any(name in own and not coordinate_name(own[name]) for own in files for name in names)

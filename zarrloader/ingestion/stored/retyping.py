@@ -1,7 +1,8 @@
 """Give stored fields the types that appended rows need, within the append's own transaction.
 
 Integers and flags become float64 when their first missing value comes. A field that has had only missing values takes
-the type of its first real ones, and a ragged one may come to vary along further axes. The old arrays stay as an earlier edition, so earlier manifest versions keep them.
+the type of its first real ones, and a ragged one may come to vary along further axes. The old arrays stay as an earlier
+edition, so earlier manifest versions keep them.
 """
 
 from __future__ import annotations
