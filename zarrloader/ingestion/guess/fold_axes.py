@@ -114,7 +114,7 @@ def _kind(axes: Fold) -> tuple[bool, bool]:
 def choose_fold(name: str, seen: Sequence[tuple[Variable, Extents]], request: IngestRequest) -> tuple[list[Fold], bool]:
     """A field's axes in each kind of file that has it, and whether only their lengths have told."""
     recipe = request.recipe
-    if asked := recipe.folds.get(name):
+    if asked := NEITHER if recipe.axes.get(name, 0) is None else recipe.folds.get(name):
         return [_as_asked(name, asked, *each) for each in seen], False
     by_dimensions = [extents.by_dimensions(variable) for variable, extents in seen]
     if all(by_dimensions):

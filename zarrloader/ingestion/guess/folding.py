@@ -63,30 +63,22 @@ def fold_groups(
             raise SourceError(f"{cohort.example.source.url} has no {main}. Choose the variables with --field.")
         extents[cohort] = _extents(cohort.candidates[main].selected, recipe.folds[key], cohort.example)
 
-    folds: dict[str, list[Fold]] = {}
+    of_cohorts = {cohort: dict[str, Fold]({main: extents[cohort].axes}) for cohort in found.cohorts}
     settled = dict(recipe.settled_folds)
-    for name in found.names:
-        seen = [(each.candidates[name].variable, extents[each]) for each in found.cohorts if name in each.candidates]
-        if name == main:
-            folds[name] = [each.axes for _, each in seen]
-        elif recipe.axes.get(name, 0) is None:
-            folds[name] = [NEITHER] * len(seen)
-        else:
-            folds[name], is_by_length = choose_fold(name, seen, request)
-            if is_by_length and len(set(folds[name])) == 1:
-                settled[name] = folds[name][0]
+    for name in (name for name in found.names if name != main):
+        cohorts = [cohort for cohort in found.cohorts if name in cohort.candidates]
+        seen = [(cohort.candidates[name].variable, extents[cohort]) for cohort in cohorts]
+        folds, is_by_length = choose_fold(name, seen, request)
+        for cohort, axes in zip(cohorts, folds):
+            of_cohorts[cohort][name] = axes
+        if is_by_length and len(set(folds)) == 1:
+            settled[name] = folds[0]
 
-    of_cohorts = {cohort: dict[str, Fold]() for cohort in found.cohorts}
-    for name, axes in folds.items():
-        for cohort, own in zip((each for each in found.cohorts if name in each.candidates), axes):
-            of_cohorts[cohort][name] = own
-
-    numbers, folded, indices = _SeriesNumbers(base), [], (_Index("", False),) * 2
-    for group, cohort in zip(groups, found.cohort_of_group):
-        if cohort is not None:
-            selected = {name: each.selector.select(group) for name, each in cohort.candidates.items()}
-            folder = _GroupFolder(group, selected, main, extents[cohort], taken)
-            group, indices = folder.folded(of_cohorts[cohort], numbers), folder.indices
+    numbers, folded, indices = _SeriesNumbers(base), [], list[_Index]()
+    for group, alike in zip(groups, found.cohort_of_group):
+        if alike is not None:
+            chosen = {name: each.selector.select(group).variable for name, each in alike.candidates.items()}
+            group, indices = _GroupFolder(group, chosen, main, extents[alike], taken).folded(of_cohorts[alike], numbers)
         folded.append(group)
 
     examples = {name: (each.example, own[name]) for each, own in of_cohorts.items() for name in own}
@@ -142,20 +134,17 @@ class _Index(NamedTuple):
 
 class _GroupFolder:
     def __init__(
-        self, group: Group, selected: Mapping[str, Selected], main: str, extents: Extents, taken: Collection[str]
+        self, group: Group, chosen: Mapping[str, Variable], main: str, extents: Extents, taken: Collection[str]
     ) -> None:
-        self._group, self._extents = group, extents
-        self._chosen = {name: each.variable for name, each in selected.items()}
-        self._main = self._chosen[main]
-        own = [self._main.dimensions[axis] for axis in extents.axes] if self._main.dimensions else []
-        self._dimensions = own
-        self._rows = (Dimension(",".join(each.name for each in own), continues=True),) if own else ()
+        self._group, self._chosen, self._extents = group, chosen, extents
+        named = chosen[main].dimensions
+        self._dimensions = [named[axis] for axis in extents.axes] if named else []
+        self._rows = (Dimension(",".join(each.name for each in self._dimensions), continues=True),) if named else ()
         self._namer = Namer()
         for name in taken:
             self._namer.claim(name)
-        self.indices: tuple[_Index, ...] = ()
 
-    def folded(self, folds: Mapping[str, Fold], numbers: _SeriesNumbers) -> Group:
+    def folded(self, folds: Mapping[str, Fold], numbers: _SeriesNumbers) -> tuple[Group, list[_Index]]:
         group = self._group
         for name, variable in self._chosen.items():
             self._require_same_coordinates(name, variable)
@@ -167,9 +156,9 @@ class _GroupFolder:
         variables = {key: folded(variable) for key, variable in group.variables.items()}
         in_group = set(map(id, group.variables.values()))
         variables |= {each.name: done[id(each)] for each in self._chosen.values() if id(each) not in in_group}
-        self.indices = tuple(self._add_index(place, variables, numbers) for place in (0, 1))
+        indices = [self._add_index(place, variables, numbers) for place in (0, 1)]
         contents = replace(group.contents, variables=list(map(folded, group.contents.variables)))
-        return replace(group, variables=variables, contents=contents)
+        return replace(group, variables=variables, contents=contents), indices
 
     def _require_same_coordinates(self, name: str, variable: Variable) -> None:
         """A variable of another file may have the same dimensions at other times, or for other members."""
@@ -223,8 +212,8 @@ class _GroupFolder:
         if key not in (None, wanted):  # the user has named it
             return _Index(self._namer.claim(str(key)), True)
         coordinate = next(filter(is_its_coordinate, self._group.contents.variables), self._chosen.get(key or ""))
-        if coordinate:
-            variables.pop(wanted, None) if key or wanted not in self._chosen else None
+        if key or (coordinate and wanted not in self._chosen):  # it comes back below, as a column
+            variables.pop(wanted, None)
         clashes = wanted.casefold() in {name.casefold() for name in (*variables, *self._chosen) if name != key}
         name = self._namer.claim(f"{wanted}_index" if clashes else wanted)
         if coordinate:

@@ -210,7 +210,7 @@ class _Write:
     def _streams(
         self, given: GivenBatches, erased: list[int], repeated: list[int], cleanup: ExitStack
     ) -> Iterator[HeldRows | IterableStream]:
-        """One for each run of rows in which the fields keep their types and shapes. The lists count the rows left out."""
+        """One for each run of rows in which no field changes its type or shape. The lists count the rows left out."""
         has_erased = self.stored is not None and bool(self.stored.record.erased)
         known = identified_rows(self.stored) if self.stored and not self.request.force else None
         if given.is_whole and not has_erased and not self.repeated_rows:
