@@ -123,6 +123,39 @@ class Repository:
             data = read_field_table(os.fspath(data), self._store, bool(replace), encoding, self._storage_options)
         return Repository(add_fields(self._store, data, rows, bool(replace)), self._storage_options)
 
+    def map(
+        self,
+        function: Callable[[Batch], Mapping[str, Any]],
+        split: str = "all",
+        batch_size: int = 256,
+        replace: bool = False,
+        **loader_options: Any,
+    ) -> Repository:
+        """Run a function over batches in store order, and return the repository that has its results as fields.
+
+        Every rank may call it. The ranks share the work, and one version is committed. A killed call resumes, and a
+        repeated one returns, if some finished batches come out the same again.
+
+        Parameters
+        ----------
+        function : callable
+            Takes a batch, and returns a dict with an entry for each sample, of whatever ``add_fields`` takes. A value
+            may name its axes, as a ``DataArray`` or as ``(dims, values)``. It runs on the calling thread.
+        split : str
+            Other rows are missing in a new field, and keep their values in one that is stored.
+        batch_size : int
+        replace : bool
+            Allow other values for stored fields, and discard what another function has left unfinished.
+        **loader_options
+            As for ``loader``, but for those that reorder, repeat, drop or pad samples.
+        """
+        from zarrloader.manifest.manifest import find_manifest
+        from zarrloader.results.mapping.job import map_batches
+
+        manifest = find_manifest(self._seen, loader_options.pop("manifest", "default"))
+        options = {"split": split, "batch_size": batch_size, **loader_options}
+        return Repository(map_batches(manifest, function, bool(replace), options), self._storage_options)
+
     def erase(self, where: str | Iterable[str] | None = None, rows: RowsOption | int | None = None) -> Repository:
         """Remove some rows' values for good, old values included, and return the repository without them.
 

@@ -19,6 +19,8 @@ from zarrloader.store.staging import RESULTS
 RECORD = "call.json"
 #: The call's ``Holder``, which it renews as it goes. A call that has failed deletes it, and a killed one cannot.
 HOLDER = "holder.json"
+#: A call writes the first again while it computes. Another writes the second once it has committed this one's results.
+PROGRESS, COMMITTED = "progress", "committed"
 #: The results from one position in the pass up to another.
 PART = re.compile(r"([0-9]{1,18})-([0-9]{1,18})\.part")
 
@@ -64,7 +66,11 @@ def delete_files(storage: Storage, token: str, names: list[str], only_parts: boo
         storage.delete(key_of(token, name) for name in names if PART.fullmatch(name))
         return
     finals = {name: final_name(name) for name in names if name != RECORD}
-    ours = [name for name, final in finals.items() if final in (RECORD, HOLDER) or PART.fullmatch(final)]
+    ours = [
+        name
+        for name, final in finals.items()
+        if final in (RECORD, HOLDER, PROGRESS, COMMITTED) or PART.fullmatch(final)
+    ]
     storage.delete(key_of(token, name) for name in ours)
     storage.delete([key_of(token, RECORD)])
 

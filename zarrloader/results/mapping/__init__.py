@@ -1,0 +1,1 @@
+"""``Repository.map``: a function runs over batches, and its results become fields."""

@@ -1,0 +1,127 @@
+"""The names and coordinates of the results' axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain, count
+from typing import NamedTuple
+
+from zarrloader.arrays import Array, Shape
+from zarrloader.batches.source import Source
+from zarrloader.store.store import Store
+from zarrloader.writing.comparing import are_same_values
+from zarrloader.writing.specs import FieldSpec, Grid, StaticArray
+
+#: A single last axis is too easily as long as an embedding by chance.
+_FEWEST_TRAILING_AXES = 2
+
+
+class _Axis(NamedTuple):
+    name: str | None
+    size: int | None
+    labels: Array | None = None
+    #: Whether it is the store's dimension of that name, whole and in its order.
+    is_stored: bool = False
+
+    def equals(self, other: _Axis) -> bool:
+        if self.labels is None or other.labels is None:
+            return self.labels is other.labels and self == other
+        return self.name == other.name and are_same_values(self.labels, other.labels)
+
+
+def with_axes(specs: Sequence[FieldSpec], source: Source, store: Store) -> list[FieldSpec]:
+    """``store`` is the one that gets the results."""
+    entries = [axes for key in source.fields for axes in _axes_in_batch(source, key)]
+    return [
+        _placed(spec, _own_axes(spec, entries) if spec.axes else _inferred(spec.shape, entries), store)
+        for spec in specs
+    ]
+
+
+def _axes_in_batch(source: Source, key: str) -> list[list[_Axis]]:
+    """Those of a sample, and where that has several rows, also those of one row."""
+    store, field, columns = source.samples.store, source.fields[key], source.conversion(key).columns
+    row = []
+    for number, (name, dim, size) in enumerate(zip(field.axes, store.dimensions(field)[1:], field.shape)):
+        labels = store.axis_labels(field, number) if name and size else None
+        if columns:
+            size, labels = len(columns), None if labels is None else labels[list(columns)]
+        row.append(_Axis(name and (dim if size else name), size, labels, not columns))
+    if added := source.samples.added_axis(key):
+        return [[_Axis(added[0], source.samples.rows_for(key), added[1]), *row], row]
+    return [row]
+
+
+def _inferred(shape: Shape, entries: list[list[_Axis]]) -> list[_Axis]:
+    """From the entries that have this shape, or else from those that end in the most of its sizes."""
+
+    def ending_like(length: int) -> list[list[_Axis]]:
+        endings = (axes[len(axes) - length :] for axes in entries if len(axes) >= length)
+        return [axes for axes in endings if tuple(axis.size for axis in axes) == shape[len(shape) - length :]]
+
+    alike = [axes for axes in entries if tuple(axis.size for axis in axes) == shape]
+    for length in range(len(shape), _FEWEST_TRAILING_AXES - 1, -1):
+        alike = alike or ending_like(length)
+    named = []
+    for axes in zip(*alike):
+        # An entry that has no name for an axis contradicts none.
+        first, *others = [axis for axis in axes if axis.name] or axes[:1]
+        named.append(first if all(map(first.equals, others)) else _Axis(None, first.size))
+    return [*(_Axis(None, size) for size in shape[: len(shape) - len(named)]), *named]
+
+
+def _own_axes(spec: FieldSpec, entries: list[list[_Axis]]) -> list[_Axis]:
+    """An axis that is only named has the coordinate that it has in the batch."""
+    statics = spec.grid.statics if spec.grid else ()
+    coordinates = {each.name: each.values for each in statics if each.axes == (each.name,)}
+    axes = []
+    for name, size in zip(spec.axes, spec.shape):
+        alike = [axis for axis in chain(*entries) if name and (axis.name, axis.size) == (name, size)]
+        if name in coordinates:
+            axes.append(_Axis(name, size, coordinates[name]))
+        elif alike:
+            axes.append(alike[0] if all(map(alike[0].equals, alike)) else _Axis(name, size))
+        else:
+            axes.append(_Axis(name, size, is_stored=True))
+    return axes
+
+
+def _placed(spec: FieldSpec, axes: list[_Axis], store: Store) -> FieldSpec:
+    names = [_name_in(store, axis, spec.name) for axis in axes]
+    if not any(names):
+        return spec
+    grid = spec.grid or Grid()
+    renamed = {old: new for old, new in zip(spec.axes, names) if old and new}
+    statics = [
+        replace(
+            each,
+            name=renamed.get(each.name, each.name),
+            axes=tuple(renamed.get(axis, axis) for axis in each.axes),
+        )
+        for each in grid.statics
+    ]
+    for name, axis in zip(names, axes):
+        if name and axis.labels is not None and not axis.is_stored and all(each.name != name for each in statics):
+            attributes = store.attributes(axis.name) if axis.name in store.statics else {}
+            statics.append(StaticArray(name, (name,), axis.labels, attributes, is_coordinate=True))
+    return replace(spec, axes=tuple(names), grid=Grid(tuple(statics), grid.attributes, "the function's result"))
+
+
+def _name_in(store: Store, axis: _Axis, key: str) -> str | None:
+    """A dimension has one coordinate, so an axis with other labels than the stored one gets a number."""
+    if axis.name is None or axis.size is None or axis.is_stored:
+        return axis.name
+    others = [field for field in store.fields.values() if field.name != key]
+    sizes = {dim: size for field in others for dim, size in zip(store.dimensions(field)[1:], field.shape)}
+    for static in (static for static in store.statics.values() if not static.is_coordinate):
+        sizes |= zip(static.axes, static.shape)
+
+    def fits(name: str) -> bool:
+        if name not in sizes:
+            return True
+        if name in store.statics:
+            return axis.labels is not None and are_same_values(axis.labels, store.static(name))
+        return sizes[name] == axis.size and axis.labels is not None
+
+    return next(filter(fits, chain([axis.name], (f"{axis.name}_{number}" for number in count(1)))))

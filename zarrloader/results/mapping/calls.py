@@ -1,0 +1,163 @@
+"""What the files of other calls say: of earlier ones, of other ranks and of other jobs."""
+
+from __future__ import annotations
+
+import os
+import socket
+import time
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from zarrloader.order.keys import derive
+from zarrloader.order.rowset import RowSet
+from zarrloader.results.mapping.inputs import Inputs
+from zarrloader.results.mapping.stored import editions
+from zarrloader.storage import Storage
+from zarrloader.storage.exclusive import pause
+from zarrloader.storage.parallel import parallel_map
+from zarrloader.store import unfinished_results as files
+from zarrloader.store.staging import RESULTS
+from zarrloader.store.store import Store
+
+#: Launchers give these the same values on all ranks of a job, and other values in a job beside it.
+_JOB_VARIABLES = ("MASTER_PORT", "SLURM_JOB_ID")
+_LONGEST_PAUSE_SECONDS = 1.0
+
+#: The tokens of the calls that are running in this process.
+running_here: set[str] = set()
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a call computes, as its record says."""
+
+    #: The id of the store's first state.
+    data: str
+    split: str
+    #: One more than the last sample's id, and a digest of the samples.
+    end: int
+    samples: str
+    #: The editions of the fields that are read, and of those that the results go to, when the call began.
+    inputs: dict[str, int | None]
+    results: dict[str, int | None]
+    #: Equal on the ranks of one job.
+    job: str
+    rank: int
+
+    @classmethod
+    def of(cls, inputs: Inputs, keys: list[str], newest: Store) -> Task:
+        samples, (rank, world_size, _) = inputs.samples, inputs.ranks
+        read = [field.name for field in inputs.source.fields.values()]
+        end = samples.members.end
+        return cls(
+            newest.catalogue.history[0].id,
+            samples.name,
+            end,
+            _digest(inputs, end),
+            editions(samples.store, read),
+            editions(newest, keys),
+            derive(world_size, *(os.environ.get(name, "") for name in _JOB_VARIABLES)),
+            rank,
+        )
+
+    def can_use(self, other: Task, inputs: Inputs) -> bool:
+        """Whether the other's results are for the samples at the same positions, as they are after an append too."""
+        return (
+            (self.data, self.results.keys()) == (other.data, other.results.keys())
+            and all(self.inputs.get(name, edition) == edition for name, edition in other.inputs.items())
+            and other.end <= self.end
+            and other.samples == (self.samples if other.end == self.end else _digest(inputs, other.end))
+        )
+
+    def is_beside(self, other: Task) -> bool:
+        """Whether the other may be another rank of this job."""
+        return (self.job, self.samples) == (other.job, other.samples) and self.rank != other.rank
+
+
+def _digest(inputs: Inputs, end: int) -> str:
+    members = inputs.samples.members
+    before_end = members if end == members.end else RowSet.from_mask(members.mask(0, end))
+    return derive(before_end.digest, *inputs.samples.layout)
+
+
+@dataclass(eq=False)
+class Call:
+    token: str
+    task: Task
+    #: The positions at which each of its parts begins and ends.
+    parts: list[tuple[int, int]] = field(default_factory=list)
+    #: What its files looked like, and when this process last saw that change.
+    stamp: object = None
+    progressed: float = 0.0
+    is_committed: bool = False
+
+
+class OtherCalls:
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+        #: None stands for a folder that is not ours.
+        self._calls: dict[str, Call | None] = {}
+        #: The keys of parts that are passed over, because they have turned out to be damaged.
+        self.unreadable: set[str] = set()
+
+    def look(self) -> list[Call]:
+        """Every call that has a record now, this one included."""
+        folders: dict[str, dict[str, str]] = defaultdict(dict)
+        for key, entry in self.storage.list(RESULTS).items():
+            token, _, name = key.removeprefix(f"{RESULTS}/").partition("/")
+            if key not in self.unreadable:
+                folders[token][name] = entry.stamp
+        tokens = [token for token, stamps in folders.items() if files.RECORD in stamps]
+        new = [token for token in tokens if token not in self._calls]
+        self._calls |= zip(new, parallel_map(self._read, new, min(len(new), self.storage.threads)), strict=True)
+        calls = [call for token in sorted(tokens) if (call := self._calls[token])]
+        for call in calls:
+            stamps = folders[call.token]
+            call.parts = sorted((int(each[1]), int(each[2])) for each in map(files.PART.fullmatch, stamps) if each)
+            call.is_committed = files.COMMITTED in stamps
+            if call.stamp != (stamp := (len(call.parts), stamps.get(files.PROGRESS))):
+                call.stamp, call.progressed = stamp, time.monotonic()
+        return calls
+
+    def _read(self, token: str) -> Call | None:
+        with suppress(TypeError):
+            return Call(token, Task(**files.read_record(self.storage, token)))  # type: ignore[arg-type]
+        return None
+
+    def was_killed(self, call: Call) -> bool:
+        """Of a call that is not running."""
+        return files.read_holder(self.storage, call.token) is not None
+
+    def is_running(self, call: Call, wait: bool = False) -> bool:
+        """A call on another machine may have been killed a moment ago. ``wait`` waits until it shows which."""
+        holder = first = files.read_holder(self.storage, call.token)
+        while wait and holder and holder == first and holder.alive and holder.host != socket.gethostname():
+            pause(_LONGEST_PAUSE_SECONDS)
+            holder = files.read_holder(self.storage, call.token)
+        if holder is None or not holder.alive:
+            return False
+        if holder.host != socket.gethostname():
+            return True
+        # A container that is started again has the same host name, and gives out the same process ids.
+        return call.token in running_here if holder.pid == os.getpid() else not _is_zombie(holder.pid)
+
+    def release(self, calls: list[Call]) -> None:
+        """Their results are no longer needed. A call that is running is told so, and deletes its files itself."""
+        names = files.files_by_call(self.storage) if calls else {}
+
+        def release(call: Call) -> None:
+            if self.is_running(call):
+                self.storage.write_unflushed(files.key_of(call.token, files.COMMITTED), [b"\n"])
+            else:
+                files.delete_files(self.storage, call.token, names.get(call.token, []))
+
+        list(parallel_map(release, calls, min(len(calls), self.storage.threads)))
+
+
+def _is_zombie(pid: int) -> bool:
+    """A process that was killed keeps its id until its parent has waited for it."""
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].startswith(b"Z")
+    return False

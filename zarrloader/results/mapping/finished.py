@@ -1,0 +1,101 @@
+"""The saved results of some calls, read back in the order of their rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.results.mapping.calls import Call
+from zarrloader.results.mapping.parts import read_part, read_types
+from zarrloader.results.mapping.values import Results
+from zarrloader.rows import concatenate
+from zarrloader.samples.rows import Samples
+from zarrloader.storage import Storage
+from zarrloader.storage.parallel import parallel_map
+from zarrloader.store.unfinished_results import part_key
+from zarrloader.writing.spool import Numbered
+
+_PARTS_AHEAD = 4
+
+
+class _Portion(NamedTuple):
+    """The entries of a part that are used."""
+
+    key: str
+    entries: slice
+
+
+def _portions(calls: Sequence[Call], start: int, stop: int) -> list[_Portion]:
+    """Two calls may have computed the same samples, and each is taken once."""
+    found = []
+    for low, high, token in sorted((*part, call.token) for call in calls for part in call.parts):
+        if max(low, start) < min(high, stop):
+            found.append(_Portion(part_key(token, low, high), slice(max(low, start) - low, min(high, stop) - low)))
+            start = high
+    return found
+
+
+def _read(storage: Storage, results: Results, portion: _Portion) -> Numbered:
+    part, types = read_part(storage, portion.key)
+    part = part.picked(portion.entries)
+    return Numbered(part.numbers, results.in_latest_types(part.slab, types))
+
+
+def join_types(storage: Storage, results: Results, call: Call, start: int, stop: int) -> None:
+    """Results in lists may have sizes in another call's parts that this call has not met."""
+    keys = [portion.key for portion in _portions([call], start, stop)]
+    for types in parallel_map(partial(read_types, storage), keys, min(len(keys), storage.threads)):
+        results.join(types, "in a batch that was computed earlier or by another rank")
+
+
+def saved_batch(storage: Storage, results: Results, call: Call, start: int, stop: int) -> Numbered:
+    parts = [_read(storage, results, portion) for portion in _portions([call], start, stop)]
+    slab = {name: concatenate([part.slab[name] for part in parts]) for name in results.types}
+    return Numbered(np.concatenate([part.numbers for part in parts]), slab)
+
+
+@dataclass(frozen=True)
+class FinishedResults:
+    """Takes the place of the spool of ``add_fields``."""
+
+    storage: Storage
+    results: Results
+    samples: Samples
+    calls: Sequence[Call]
+    #: Is applied to each part as it is read.
+    adjust: Callable[[Numbered], Numbered] = lambda part: part
+
+    def __iter__(self) -> Generator[Numbered, None, None]:
+        def read(portion: _Portion) -> Numbered:
+            return self.adjust(_read(self.storage, self.results, portion))
+
+        threads = _PARTS_AHEAD if self.storage.remote else 1
+        return parallel_map(read, _portions(self.calls, 0, self.samples.rows), threads, _PARTS_AHEAD)
+
+    def first(self) -> Numbered:
+        with closing(iter(self)) as parts:
+            return next(parts)
+
+    def rows_with_values(self, rows: int) -> Array:
+        """A mask over a store of so many rows."""
+        at_positions = np.zeros(self.samples.rows, bool)
+        for start, stop in (part for call in self.calls for part in call.parts):
+            at_positions[start:stop] = True
+        found = self.samples.members.mask(0, rows)
+        found[found.copy()] = at_positions
+        return found
+
+    def between(self, start: int, stop: int) -> Iterator[tuple[int, int, Numbered | None]]:
+        assert start == 0
+        for part in self:
+            end = int(part.numbers[-1]) + 1
+            yield start, end, part
+            start = end
+        if start < stop:
+            yield start, stop, None

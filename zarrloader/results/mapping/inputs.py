@@ -1,0 +1,126 @@
+"""The batches that the function is given. They are the same on every rank and on any world size."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.batches.spec import Batch
+from zarrloader.errors import UsageError
+from zarrloader.loader.chain import Chain, FixedBatching
+from zarrloader.loader.options import LoaderRequest, open_chain
+from zarrloader.loader.passes import BatchStream
+from zarrloader.loader.position import Place
+from zarrloader.loader.ranks import RankChoice, Ranks
+from zarrloader.loader.sampler import PassRows
+from zarrloader.manifest.committed import CommittedManifest
+from zarrloader.order.steps import Steps
+from zarrloader.order.token_steps import TokenSteps
+from zarrloader.reading.setup import Resources
+from zarrloader.text import optional_number, suggest
+
+_ALONE = Ranks(0, 1)
+_IN_ORDER, _ONCE = "reads in store order", "takes each sample once"
+#: For each option that has no meaning here: the values that say nothing, and what ``map`` does instead.
+_WITHOUT_MEANING: Mapping[str, tuple[tuple[Any, ...], str]] = {
+    "shuffle": ((None, False), _IN_ORDER),
+    "group_by_length": ((None, False), _IN_ORDER),
+    "balance": ((None,), _ONCE),
+    "weights": ((None,), _ONCE),
+    "last": (("keep",), _ONCE),
+}
+
+
+def checked_request(options: Mapping[str, Any]) -> LoaderRequest:
+    known = [each.name for each in fields(LoaderRequest)]
+    for name, value in options.items():
+        if name not in known:
+            choices = [each for each in (*known, "manifest", "replace") if each not in _WITHOUT_MEANING]
+            raise UsageError(f"map has no option {name!r}. {suggest(name, choices)}")
+        harmless, instead = _WITHOUT_MEANING.get(name, ((), ""))
+        if instead and not (isinstance(value, str | bool | None) and value in harmless):
+            raise UsageError(f"map {instead}, so {name} has no meaning for it. Leave {name} out.")
+    return LoaderRequest(**{**options, "shuffle": False})
+
+
+@dataclass(frozen=True, kw_only=True)
+class _GivenSteps(TokenSteps):
+    edges: Array
+
+    @property
+    def _edges(self) -> Array:  # type: ignore[override]
+        return self.edges
+
+
+class _SomeBatches(FixedBatching):
+    """Makes a pass of some consecutive batches of the whole."""
+
+    #: The positions at which those batches begin, and that at which the last ends.
+    edges: Array
+
+    def steps(self, ranks: Ranks, place: Place, size: int) -> Steps:
+        # A loader may read ahead into its next epoch, which nobody wants here. So that has a single batch.
+        edges = self.edges[-2:] if place.epoch else self.edges
+        return _steps_between(edges, self.batch_size, place.epoch)
+
+
+def _steps_between(edges: Array, batch_size: int, epoch: int = 0) -> Steps:
+    settings = (int(edges[-1]), int(edges[0]), batch_size, 0, 1)
+    return _GivenSteps(*settings, "keep", epoch=epoch, cutter=None, edges=edges)  # type: ignore[arg-type]
+
+
+class Inputs:
+    """The batches of one pass in store order, by number.
+
+    Attributes
+    ----------
+    edges : array
+        The position in the pass at which each batch begins, and that at which the last ends.
+    """
+
+    def __init__(self, manifest: CommittedManifest, request: LoaderRequest) -> None:
+        self.ranks = RankChoice(request.rank, request.world_size).resolve()
+        # The loader runs as if it were alone, but shares the cores with the other ranks.
+        threads = Resources(optional_number(request.threads, "threads", 1)).thread_count(self.ranks.world_size)
+        self._chain: Chain = open_chain(manifest, replace(request, threads=threads))
+        (self.source,) = self._chain.sources.values()
+        self.samples, self.spec = self.source.samples, self._chain.spec
+        if not self.samples.rows:
+            raise UsageError(f"The split {self.samples.name!r} has no rows to map. Choose another.")
+        whole = self._chain.steps(_ALONE, Place(0, 0))
+        self.edges = np.append(0, np.cumsum(whole.sizes(0, whole.count)))
+        self.count = whole.count
+        self._batching = _SomeBatches(self._chain.order, self.spec, whole.batch_size, "keep")
+        self._chain.batching = self._batching
+        self._stream = BatchStream(self._chain, RankChoice(0, 1))
+
+    def rows(self, first: int, stop: int) -> Iterator[Array]:
+        """For each of some batches, the rows that its results belong to."""
+        steps = _steps_between(self.edges[first : stop + 1], self._batching.batch_size)
+        return PassRows(self._chain.order, steps).batches()
+
+    def batches(self, first: int, stop: int) -> Generator[Batch, None, None]:
+        self._batching.edges = self.edges[first : stop + 1]
+        self._stream.position.jump(Place(0, int(self.edges[first])))
+        return self._stream.iterate(self.spec)
+
+    def within(self, stretches: list[tuple[int, int]]) -> Array:
+        """Whether each batch lies wholly in some stretches of positions, which may touch or overlap."""
+        joined: list[list[int]] = []
+        for start, stop in sorted(stretches):
+            if joined and start <= joined[-1][1]:
+                joined[-1][1] = max(joined[-1][1], stop)
+            else:
+                joined.append([start, stop])
+        found = np.zeros(self.count, bool)
+        for start, stop in joined:
+            found[np.searchsorted(self.edges, start) : np.searchsorted(self.edges, stop, "right") - 1] = True
+        return found
+
+    def close(self) -> None:
+        """Free the loader's threads and memory. More batches can still be asked for."""
+        self._stream.close()

@@ -1,0 +1,235 @@
+"""``map`` from start to finish.
+
+Every call keeps its results in a folder of its own, without the lease. It uses those of another call, or those that are
+stored, only once some of their batches have come out the same again. Whichever call finds all batches finished takes
+the lease, and commits them as ``add_fields`` does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from zarrloader.batches.spec import Batch
+from zarrloader.errors import Outdated, SourceError, StorageError, StoreError, UsageError
+from zarrloader.ingestion.objects.added_fields import commit_given, turn_to_add
+from zarrloader.ingestion.objects.given_rows import Given, require_possible_names
+from zarrloader.manifest.committed import CommittedManifest
+from zarrloader.progress import progress
+from zarrloader.results.mapping.axes import with_axes
+from zarrloader.results.mapping.calls import Call, OtherCalls, Task
+from zarrloader.results.mapping.finished import FinishedResults, join_types
+from zarrloader.results.mapping.inputs import Inputs, checked_request
+from zarrloader.results.mapping.own_call import OwnCall
+from zarrloader.results.mapping.parts import PartLost
+from zarrloader.results.mapping.runner import Runner
+from zarrloader.results.mapping.sharing import Shares
+from zarrloader.results.mapping.stored import StoredResults, editions
+from zarrloader.results.mapping.trust import Trust
+from zarrloader.storage.exclusive import pause
+from zarrloader.store.aftermath import after_commit
+from zarrloader.store.catalogue import ROOT
+from zarrloader.store.store import Store
+from zarrloader.store.transaction import Transaction
+from zarrloader.text import listing, notice
+from zarrloader.writing.describing import Describer
+from zarrloader.writing.executors import Executors
+from zarrloader.writing.specs import FieldSpec
+from zarrloader.writing.spool import Numbered
+
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 1.0
+
+
+def map_batches(
+    manifest: CommittedManifest, function: Callable[[Batch], Any], may_replace: bool, options: Mapping[str, Any]
+) -> Store:
+    """Return the store that has the results."""
+    if not callable(function):
+        raise UsageError(f"map takes a function of a batch first, and not a {type(function).__name__}.")
+    with closing(Inputs(manifest, checked_request(options))) as inputs:
+        return _Job(manifest.opened, Runner(function, inputs), may_replace).run()
+
+
+class _Job:
+    def __init__(self, opened: Store, runner: Runner, may_replace: bool) -> None:
+        self._opened, self._storage, self._may_replace = opened, opened.storage, may_replace
+        self._runner, self._inputs, self._results = runner, runner.inputs, runner.results
+        self._follow_store()
+        self._task = Task.of(self._inputs, list(self._results.types), self._store)
+        self._own, self._others = OwnCall(self._storage, self._task, self._inputs.count), OtherCalls(self._storage)
+        self._trust = Trust(self._task, runner, self._others)
+        #: Whether the store has the results of each batch, and the editions of their fields for which that holds.
+        self._stored, self._compared = np.zeros(self._inputs.count, bool), self._task.results
+
+    def run(self) -> Store:
+        self._require_storable()
+        if not self._may_replace:
+            self._compare_with_store()
+        if self._stored.all():
+            notice(f"The results in {listing(self._task.results)} are stored already, so nothing was changed.")
+            self._clean_up([])
+            return self._store
+        try:
+            self._own.announce()
+            with progress("Mapping", self._inputs.count) as show:
+                self._work(show)
+        except (SourceError, UsageError, Outdated):  # these results can never be stored
+            self._own.discard()
+            raise
+        except BaseException as error:
+            self._own.leave_results(was_interrupted=not isinstance(error, Exception))
+            self._discard_if_rows_are_gone()
+            raise
+        self._own.discard()
+        with after_commit("opening the repository with its cache"):
+            self._store = self._opened.newest()
+        return self._store
+
+    def _require_storable(self) -> None:
+        """A model may take hours over its batches, so what the first shows is reported now."""
+        specs = self._specs()
+        require_possible_names(specs, self._store)
+        Describer(self._store).add_fields([spec for spec in specs if spec.name not in self._store.fields])
+
+    def _work(self, show: Callable[[int], None]) -> None:
+        """Until the results are committed, by this call or by another."""
+        trust, count, longest_pause = self._trust, self._inputs.count, _FIRST_PAUSE_SECONDS
+        calls = self._look()
+        resumed = trust.finished_by(trust.to_resume(calls, self._may_replace))
+        if resumed.any():
+            notice(f"Resuming: {resumed.sum():,} of {count:,} batches are finished.")
+        shares, calls = Shares(~(self._stored | resumed), self._inputs.ranks), list(filter(trust.counts, calls))
+        while not self._own.is_committed:
+            missing = ~(self._stored | trust.finished_by([self._own.call, *calls]))
+            show(done := count - int(missing.sum()))
+            # Whoever has changed the fields may be about to say that this call's results are among theirs.
+            if done == count or self._have_fields_changed():
+                if self._commit():
+                    return
+            elif wanted := shares.next_batches(missing, self._other_ranks(calls), self._runner.longest_seconds):
+                self._compute(wanted, lambda more: show(done + more))
+            else:
+                pause(longest_pause)
+                longest_pause = min(2 * longest_pause, _LONGEST_PAUSE_SECONDS)
+            calls = self._look()
+
+    def _compute(self, wanted: range, show: Callable[[int], None]) -> None:
+        own, results, count = self._own, self._results, 0
+
+        def take(position: int, batch: Numbered) -> bool:
+            nonlocal count
+            count += 1
+            if not own.add(position, batch, results.types):
+                return True
+            show(count)
+            return self._storage.stat(ROOT) == self._root  # otherwise rows may have been erased
+
+        self._runner.run(wanted, take)
+        own.flush()
+
+    def _look(self) -> list[Call]:
+        """The other calls whose parts count."""
+        calls = self._others.look()
+        self._own.follow(calls)
+        if self._storage.stat(ROOT) != self._root:
+            self._follow_store()
+        return [call for call in calls if call.token != self._own.call.token and self._trust.counts(call)]
+
+    def _other_ranks(self, calls: list[Call]) -> list[Call]:
+        return [call for call in calls if self._task.is_beside(call.task)]
+
+    # The store
+
+    def _follow_store(self) -> None:
+        self._root = self._storage.stat(ROOT)
+        self._inputs.samples.require_none_erased()
+        self._store = self._opened.newest()
+
+    def _have_fields_changed(self) -> bool:
+        return editions(self._store, self._compared) != self._compared
+
+    def _compare_with_store(self) -> None:
+        self._compared = editions(self._store, self._compared)
+        # Under replace, only another rank of this job is believed to have run this very function.
+        if self._may_replace and self._inputs.ranks.world_size == 1:
+            return
+        stored = StoredResults(self._store, self._runner)
+        if not self._may_replace:
+            stored.take_over_types()
+        self._stored = stored.finished_batches(may_differ=self._may_replace)
+
+    def _discard_if_rows_are_gone(self) -> None:
+        with suppress(StorageError):
+            try:
+                self._follow_store()
+            except StoreError:
+                self._own.discard()
+
+    def _specs(self) -> list[FieldSpec]:
+        return with_axes([each.spec for each in self._results.types.values()], self._inputs.source, self._store)
+
+    # Committing
+
+    def _commit(self) -> bool:
+        """Return whether the store has the results. If not, there is more to compute."""
+        self._inputs.close()
+        with Executors() as executors, turn_to_add(self._storage) as transaction:
+            self._opened.require_in_place()
+            calls = self._look()
+            if self._own.is_committed:
+                return True
+            if self._have_fields_changed():
+                self._compare_with_store()
+            try:
+                finished = self._stored | self._trust.finished_by([self._own.call])
+                used = self._trust.checked(calls, finished)
+                if not (finished | self._trust.finished_by(used)).all():
+                    return False
+                self._inputs.close()
+                self._write(transaction, used, executors)
+            except PartLost as lost:
+                if self._own.call.token in lost.key and self._storage.stat(lost.key):
+                    raise  # computing it again would not help where the storage damages what it is given
+                self._others.unreadable.add(lost.key)
+                return False
+            self._store = transaction.committed or self._store
+            # Under the lease, so that the next rank to get it finds that it has nothing to do.
+            self._clean_up(used)
+        return True
+
+    def _write(self, transaction: Transaction, others: list[Call], executors: Executors) -> None:
+        storage, results, samples = self._storage, self._results, self._inputs.samples
+        assert transaction.base is not None
+        for call in others:
+            join_types(storage, results, call, 0, samples.rows)
+        stored = StoredResults(transaction.base, self._runner)
+        parts = FinishedResults(storage, results, samples, [self._own.call, *others])
+        has_value = parts.rows_with_values(transaction.base.rows)
+        if not has_value.any():
+            return
+        if not self._may_replace or has_value.sum() + len(self._store.erased) < self._store.rows:
+            stored.take_over_types()
+        # Under replace, a field either stays as it is or gets every one of the new values.
+        kept = [name for name in stored.names if not self._may_replace or all(map(partial(stored.has, name), parts))]
+        parts = replace(parts, adjust=partial(stored.without_noise, names=kept))
+        given = Given(self._specs(), has_value, parts.first().slab)
+        commit_given(transaction, given, parts, self._may_replace, executors)
+
+    def _clean_up(self, used: list[Call]) -> None:
+        """Delete the parts that were used, and what ended calls have left for values that these fields had before."""
+        with after_commit("deleting the intermediate files"):
+            outdated = [
+                call
+                for call in self._others.look()
+                if call not in used
+                and call.task.split == self._task.split
+                and call.task.results.keys() & self._task.results.keys()
+                and (call.task.results != editions(self._store, call.task.results) or self._trust.has_refused(call))
+                and not self._others.is_running(call)
+            ]
+            self._others.release([*used, *outdated])

@@ -1,0 +1,52 @@
+"""Runs the user's function over batches."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+from zarrloader.arrays import Array
+from zarrloader.batches.spec import Batch
+from zarrloader.results.mapping.inputs import Inputs
+from zarrloader.results.mapping.values import Results
+from zarrloader.writing.spool import Numbered
+
+
+class Runner:
+    """Only a result tells which fields a call is about, so making this computes the first batch."""
+
+    def __init__(self, function: Callable[[Batch], Any], inputs: Inputs) -> None:
+        self._function, self.inputs, self.results = function, inputs, Results()
+        self.longest_seconds = 0.0
+        self._first = self._computed(0), self.results.types
+
+    def batch(self, number: int) -> Numbered:
+        if number:
+            return self._computed(number)
+        (rows, slab), types = self._first
+        return Numbered(rows, self.results.in_latest_types(slab, types))
+
+    def run(self, numbers: range, take: Callable[[int, Numbered], bool]) -> None:
+        """Give ``take`` the results of each batch and their position, for as long as it returns True."""
+        if numbers.start == 0:
+            numbers = numbers[1:] if take(0, self.batch(0)) else range(0)
+        if not numbers:
+            return
+        inputs, position = self.inputs, int(self.inputs.edges[numbers.start])
+        with closing(inputs.batches(numbers.start, numbers.stop)) as batches:
+            for rows, batch in zip(inputs.rows(numbers.start, numbers.stop), batches):
+                if not take(position, self._call(batch, rows)):
+                    return
+                position += len(rows)
+
+    def _computed(self, number: int) -> Numbered:
+        with closing(self.inputs.batches(number, number + 1)) as batches:
+            return self._call(next(batches), next(self.inputs.rows(number, number + 1)))
+
+    def _call(self, batch: Batch, rows: Array) -> Numbered:
+        began = time.monotonic()
+        result = self._function(batch)
+        self.longest_seconds = max(self.longest_seconds, time.monotonic() - began)
+        return Numbered(rows, self.results.slab_of(result, rows))

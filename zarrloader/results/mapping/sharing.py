@@ -1,0 +1,67 @@
+"""Which batches a rank computes next.
+
+Each rank has a share of consecutive batches. No rank depends on another: the share of one that shows no progress is
+taken over a little at a time, whether that rank is late, dead, stuck, or never calls at all. If it was only slow, some
+batches are computed twice.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.loader.ranks import Ranks
+from zarrloader.results.mapping.calls import Call
+from zarrloader.store.lease import PATIENCE_SECONDS
+from zarrloader.text import notice
+
+#: A share is taken over in so many steps. Before each, the rank looks whether the owner has turned up.
+_STEPS_IN_SHARE = 8
+#: Where batches are slow, a rank is given the time of so many to show progress.
+_BATCHES_OF_PATIENCE = 3
+
+
+class Shares:
+    def __init__(self, unfinished: Array, ranks: Ranks) -> None:
+        """``unfinished`` says which batches are left by the store and by the calls that have ended."""
+        self._rank, self._world_size, _ = ranks
+        numbers = np.append(np.flatnonzero(unfinished), len(unfinished))
+        inner = numbers[(len(numbers) - 1) * np.arange(1, self._world_size) // self._world_size].tolist()
+        self._shares = list(pairwise([0, *inner, len(unfinished)]))
+        self._step = -(-len(numbers) // (self._world_size * _STEPS_IN_SHARE))
+        self._began, self._has_said_so = time.monotonic(), False
+
+    def next_batches(self, missing: Array, others: Sequence[Call], batch_seconds: float) -> range:
+        """It is empty if all that is missing belongs to ranks that are at work. ``others`` are their calls."""
+        if own := _first_stretch(missing, *self._shares[self._rank]):
+            return own
+        progressed = [self._began] * self._world_size
+        for call in (call for call in others if call.task.rank in range(self._world_size)):
+            progressed[call.task.rank] = max(progressed[call.task.rank], call.progressed)
+        deadline = time.monotonic() - max(PATIENCE_SECONDS, _BATCHES_OF_PATIENCE * batch_seconds)
+        for rank, (low, high) in enumerate(self._shares):
+            if progressed[rank] < deadline and missing[low:high].any():
+                self._say_once(rank)
+                # Ranks that take over one share begin at different places in it.
+                start = low + (high - low) * self._rank // self._world_size
+                return (_first_stretch(missing, start, high) or _first_stretch(missing, low, high))[: self._step]
+        return range(0)
+
+    def _say_once(self, rank: int) -> None:
+        if not self._has_said_so:
+            self._has_said_so = True
+            notice(
+                f"Rank {rank} of {self._world_size} shows no progress, so rank {self._rank} takes over its batches. "
+                "Where only one rank calls map, pass world_size=1."
+            )
+
+
+def _first_stretch(missing: Array, low: int, high: int) -> range:
+    if not missing[low:high].any():
+        return range(0)
+    first = low + int(missing[low:high].argmax())
+    return range(first, first + int(np.append(missing[first:high], False).argmin()))

@@ -1,0 +1,126 @@
+"""Results against the fields of their names that the store has already."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import repeat
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.errors import UsageError
+from zarrloader.ingestion.objects.stored_values import as_given, difference_from_stored
+from zarrloader.ingestion.plan.agreement import fits_into
+from zarrloader.ingestion.plan.appending import stored_spec
+from zarrloader.reading.reader import recut
+from zarrloader.results.mapping.runner import Runner
+from zarrloader.results.mapping.sameness import Probes, has_value, is_close
+from zarrloader.results.mapping.values import ResultType
+from zarrloader.rows import Rows, as_ragged, concatenate
+from zarrloader.store.store import Store
+from zarrloader.writing.spool import Numbered
+
+
+def editions(store: Store, names: Iterable[str]) -> dict[str, int | None]:
+    """How often each field has been changed. It is None for one that the store lacks."""
+    return {name: store.edition(name) if name in store.fields else None for name in names}
+
+
+class StoredResults:
+    """Of one state of the store.
+
+    Attributes
+    ----------
+    names : list of str
+        The keys of the results that are fields.
+    """
+
+    def __init__(self, store: Store, runner: Runner) -> None:
+        self._store, self._runner, self._results = store, runner, runner.results
+        self.names = [name for name in self._results.types if name in store.fields]
+
+    def take_over_types(self) -> None:
+        """One split's results may all be missing or of one size, and must still fit among those of another."""
+        for name in self.names:
+            ours, stored = self._results.types[name], stored_spec(self._store, self._store.fields[name])
+            if not ours.is_known and (stored.is_ragged or stored.dtype.kind in "fcmM"):
+                ours = ResultType(stored, stored.is_ragged, True)
+            elif stored.is_ragged and ours.spec.shape and fits_into(ours.spec, stored):
+                ours = ours.with_shape(stored.shape)
+            self._results.types = self._results.types | {name: ours}
+
+    def finished_batches(self, may_differ: bool) -> Array:
+        """Which batches the store has the results of. Unless they ``may_differ``, other values are an error."""
+        inputs = self._runner.inputs
+        nothing = np.zeros(inputs.count, bool)
+        if not may_differ:
+            self._require_no_other_values(self._runner.batch(0))
+        if len(self.names) < len(self._results.types) or any(map(self._is_older_than_inputs, self.names)):
+            return nothing
+        found = np.logical_and.reduce([self._batches_with_values(name) for name in self.names])
+        probes = Probes(np.flatnonzero(found))
+        for number in probes:
+            part = self._runner.batch(number)
+            if not all(self.has(name, part) for name in self.names):
+                if not may_differ:
+                    self._require_no_other_values(part)
+                return nothing
+            probes.came_out_the_same(part.slab)
+        return found
+
+    def has(self, name: str, part: Numbered) -> bool:
+        spec = self._results.types[name].spec
+        return difference_from_stored(self._store, spec, [self.without_noise(part, [name])]) is None
+
+    def without_noise(self, part: Numbered, names: Iterable[str]) -> Numbered:
+        """With the stored values in place of results that differ from them only in the last bits of floats."""
+        return Numbered(part.numbers, part.slab | {name: self._without_noise(name, part) for name in names})
+
+    def _without_noise(self, name: str, part: Numbered) -> Rows:
+        rows, field = part.slab[name], self._store.fields[name]
+        if rows.dtype.kind not in "fc" or field.dtype.kind != rows.dtype.kind:
+            return rows
+        stored = self._store.take(field, part.numbers)
+        places = np.flatnonzero(has_value(stored))
+        if field.layout == "ragged" and len(self._results.types[name].spec.shape) == len(field.shape):
+            rows = as_ragged(rows, len(field.shape))
+        in_bfloat16 = name in self._results.in_bfloat16
+        if type(stored) is not type(rows) or not len(places) or not is_close(rows[places], stored[places], in_bfloat16):
+            return part.slab[name]
+        order = np.arange(len(rows))
+        order[places] += len(rows)
+        return concatenate([rows, stored.converted(lambda values: values.astype(rows.dtype))])[order]
+
+    def _require_no_other_values(self, part: Numbered) -> None:
+        part = self.without_noise(part, self.names)
+        for spec, _, is_known in (self._results.types[name] for name in self.names):
+            if is_known and (difference := difference_from_stored(self._store, spec, [part], may_fill=True)):
+                raise UsageError(
+                    f"{self._store.storage.url} has the field {spec.name!r} already, {difference}. To overwrite it, "
+                    "pass replace=True, or else return another key. If this very function made it, then its results "
+                    "are random, as those of a model in training mode are."
+                )
+
+    def _batches_with_values(self, name: str) -> Array:
+        store, inputs, field = self._store, self._runner.inputs, self._store.fields[name]
+        found, position = np.ones(inputs.count, bool), 0
+        for rows in recut(inputs.samples.members.slabs(), repeat(store.slab_rows(field))):
+            lacking = np.flatnonzero(~has_value(as_given(store, name, store.take(field, rows))))
+            found[np.searchsorted(inputs.edges, position + lacking, "right") - 1] = False
+            position += len(rows)
+        return found
+
+    def _is_older_than_inputs(self, name: str) -> bool:
+        """A few batches would not show that some labels, say, have been corrected since the field was made."""
+        store, source = self._store, self._runner.inputs.source
+        read = [field.name for field in source.fields.values() if field.name not in self.names]
+        now = editions(source.samples.store, read)
+        if not any(now.values()):
+            return False
+        history, then = store.catalogue.history, store
+        for earlier in reversed(store.catalogue.earlier):
+            before = store.as_of(history[earlier.snapshots - 1].id)
+            if editions(before, [name]) != editions(store, [name]):
+                break
+            then = before
+        return any(edition not in (None, now[field]) for field, edition in editions(then, read).items())
