@@ -21,6 +21,7 @@ RECORD = "call.json"
 HOLDER = "holder.json"
 #: A call writes the first again while it computes. Another writes the second once it has committed this one's results.
 PROGRESS, COMMITTED = "progress", "committed"
+_NAMES = (RECORD, HOLDER, PROGRESS, COMMITTED)
 #: The results from one position in the pass up to another.
 PART = re.compile(r"([0-9]{1,18})-([0-9]{1,18})\.part")
 
@@ -65,13 +66,8 @@ def delete_files(storage: Storage, token: str, names: list[str], only_parts: boo
     if only_parts:  # the call is running, and may be about to give a temporary file its name
         storage.delete(key_of(token, name) for name in names if PART.fullmatch(name))
         return
-    finals = {name: final_name(name) for name in names if name != RECORD}
-    ours = [
-        name
-        for name, final in finals.items()
-        if final in (RECORD, HOLDER, PROGRESS, COMMITTED) or PART.fullmatch(final)
-    ]
-    storage.delete(key_of(token, name) for name in ours)
+    ours = (name for name in names if final_name(name) in _NAMES or PART.fullmatch(final_name(name)))
+    storage.delete(key_of(token, name) for name in ours if name != RECORD)
     storage.delete([key_of(token, RECORD)])
 
 

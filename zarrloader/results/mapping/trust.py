@@ -27,6 +27,8 @@ class Trust:
 
     def counts(self, call: Call) -> bool:
         """A running call counts only as a rank of this job. Another trial's function may differ in any row."""
+        if not call.parts:  # it may not even have said yet that it is running
+            return self._task.is_beside(call.task)
         if call.token not in self._fits:
             self._fits[call.token] = self._task.can_use(call.task, self._inputs) and (
                 self._task.is_beside(call.task) or not self._others.is_running(call, wait=True)

@@ -19,7 +19,7 @@ from zarrloader.rows import Dense, Rows
 from zarrloader.store.schema import ROW
 from zarrloader.text import listing, plural
 from zarrloader.writing.comparing import are_same_values
-from zarrloader.writing.specs import FieldSpec
+from zarrloader.writing.specs import FieldSpec, Grid
 from zarrloader.writing.stream import Slab
 
 _NOTHING_STORED = "Nothing was stored."
@@ -197,31 +197,34 @@ def _sample_axes(name: str, dims: Any, column: Column) -> tuple[str, ...]:
 def _have_same_axes(given: FieldSpec, first: FieldSpec) -> bool:
     if not given.axes or not first.axes:
         return True
-    ours, theirs = (
-        {each.name: each.values for each in spec.grid.statics} if spec.grid else {} for spec in (given, first)
-    )
+    ours, theirs = ({each.name: each.values for each in (spec.grid or Grid()).statics} for spec in (given, first))
     shared = ours.keys() & theirs.keys()
     return given.axes == first.axes and all(are_same_values(ours[name], theirs[name]) for name in shared)
 
 
 def _column(name: str, values: Any, rows: Array) -> Column:
-    if not isinstance(values, list | tuple | range) and not len(getattr(values, "shape", ())):
-        if not is_a(values, "pyarrow", "Array", "ChunkedArray"):
-            raise SourceError(
-                f"The result {name!r} is a single {type(values).__name__}, {_for(rows)}. Return an array or a list "
-                f"with an entry for each sample. {_NOTHING_STORED}"
-            )
+    is_a_list = isinstance(values, list | tuple | range) or is_a(values, "pyarrow", "Array", "ChunkedArray")
+    if not is_a_list and not len(getattr(values, "shape", ())):
+        raise SourceError(
+            f"The result {name!r} is a single {type(values).__name__}, {_for(rows)}. Return an array or a list with "
+            f"an entry for each sample. {_NOTHING_STORED}"
+        )
     column = array_column(name, values) if is_a(values, "xarray", "DataArray") else column_of(name, values)
     if column.rows != len(rows):
         raise SourceError(
             f"The result {name!r} has the length {column.rows:,} {_for(rows)}, which has "
             f"{plural(len(rows), 'sample')}. Return one entry for each, along the first axis. {_NOTHING_STORED}"
         )
-    if is_a(values, "pandas", "Series", "DataFrame") and values.index.dtype.kind in "iu":
-        if any(np.array_equal(np.sort(values.index), each) for each in (np.arange(len(rows)), rows)):
-            if not values.index.is_monotonic_increasing:
-                raise SourceError(
-                    f"The index of the result {name!r} shows that it is not in the batch's order, {_for(rows)}. "
-                    f"Put it back with sort_index(). {_NOTHING_STORED}"
-                )
+    if is_a(values, "pandas", "Series", "DataFrame") and _is_reordered(values.index, rows):
+        raise SourceError(
+            f"The index of the result {name!r} shows that it is not in the batch's order, {_for(rows)}. Put it back "
+            f"with sort_index(). {_NOTHING_STORED}"
+        )
     return column
+
+
+def _is_reordered(index: Any, rows: Array) -> bool:
+    """Whether it counts the batch's samples or their rows, in another order."""
+    if index.dtype.kind not in "iu" or index.is_monotonic_increasing:
+        return False
+    return any(np.array_equal(np.sort(index), each) for each in (np.arange(len(rows)), rows))
