@@ -78,6 +78,8 @@ def forked(path, log, settings):
 if __name__ == "__main__":
     os.fsync = os.fstat
     path, folder, outcomes = sys.argv[1], Path(sys.argv[2]), []
+    if path.startswith("gs://"):
+        import gcsfs  # noqa: F401
     for number, calls in enumerate(json.loads(sys.argv[3])):
         logs = [folder / f"round {number}" / str(each) for each in range(len(calls))]
         logs[0].parent.mkdir()

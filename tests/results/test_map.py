@@ -256,3 +256,19 @@ def test_results_name_their_own_axes(weather):
         repo.map(
             lambda batch: {"y": xr.DataArray(batch["z"][:, 0, 0], {"k": batch["z"][0, 0, 0]}, ("b", "k"))}, "all", 5
         )
+
+
+def test_a_narrowed_axis_gets_its_own_coordinate(weather):
+    source, repo = weather
+    levels = {"level": [850, 250, 500], "lon": [72]}
+    stats = repo.stats("z", keep="level", features=levels)
+
+    def function(batch):
+        z = stats.restore(stats.standardise(batch)["z"] + 0)
+        return {"y": z, "named": (("time", "level"), z[:, :, 0, 0])}
+
+    found = repo.map(function, features={"z": levels}).to_xarray()
+    assert found.y.dims == ("sample", "level_1", "lat", "lon_1")
+    assert (found.level_1.values.tolist(), found.level_1.attrs) == ([850, 250, 500], {"units": "hPa"})
+    np.testing.assert_allclose(found.y.sel(level_1=850, lon_1=72), source.z.sel(level=850, lon=72), atol=1e-6)
+    np.testing.assert_array_equal(found.named.sel(level_1=500), found.y.sel(level_1=500, lat=10, lon_1=72))

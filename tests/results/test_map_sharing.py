@@ -242,7 +242,7 @@ def test_erase_reaches_unfinished_results_and_only_ours(repo):
         file.write_text("mine")
     repo.erase(rows=[7])
     assert sorted(file for file in Path(repo.path, "_staging").rglob("*") if file.is_file()) == sorted(theirs)
-    assert np.isnan(Model().over(repo).read(slice(None), "y")["y"]).any(axis=1).sum() == 1
+    np.testing.assert_array_equal(Model().over(repo).read(slice(8, None), "y")["y"], model(X[8:]))
     assert all(file.exists() for file in theirs)
 
 

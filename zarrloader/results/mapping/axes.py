@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from zarrloader.arrays import Array, Shape
 from zarrloader.batches.source import Source
+from zarrloader.results.mapping.inputs import Inputs
 from zarrloader.store.store import Store
 from zarrloader.writing.comparing import are_same_values
 from zarrloader.writing.specs import FieldSpec, Grid, StaticArray
@@ -30,24 +31,29 @@ class _Axis(NamedTuple):
         return self.name == other.name and are_same_values(self.labels, other.labels)
 
 
-def with_axes(specs: Sequence[FieldSpec], source: Source, store: Store) -> list[FieldSpec]:
+def with_axes(specs: Sequence[FieldSpec], inputs: Inputs, store: Store) -> list[FieldSpec]:
     """``store`` is the one that gets the results."""
-    entries = [axes for key in source.fields for axes in _axes_in_batch(source, key)]
-    return [
-        _placed(spec, _own_axes(spec, entries) if spec.axes else _inferred(spec.shape, entries), store)
-        for spec in specs
-    ]
+    source = inputs.source
+    # Earlier results come in batches by default, and must not cost the next ones their names.
+    unasked = [key for key in source.fields if key in store.catalogue.added and key not in inputs.spec.needed]
+    entries = [axes for key in source.fields if key not in unasked for axes in _axes_in_batch(source, key)]
+    others = [axes for key in unasked for axes in _axes_in_batch(source, key)]
+
+    def axes_of(spec: FieldSpec) -> list[_Axis]:
+        if spec.axes:
+            return _own_axes(spec, entries)
+        found = _inferred(spec.shape, entries)
+        return found if any(axis.name for axis in found) else _inferred(spec.shape, entries + others)
+
+    return [_placed(spec, axes_of(spec), store) for spec in specs]
 
 
 def _axes_in_batch(source: Source, key: str) -> list[list[_Axis]]:
     """Those of a sample, and where that has several rows, also those of one row."""
-    store, field, columns = source.samples.store, source.fields[key], source.conversion(key).columns
-    row = []
-    for number, (name, dim, size) in enumerate(zip(field.axes, store.dimensions(field)[1:], field.shape)):
-        labels = store.axis_labels(field, number) if name and size else None
-        if columns:
-            size, labels = len(columns), None if labels is None else labels[list(columns)]
-        row.append(_Axis(name and (dim if size else name), size, labels, not columns))
+    dims, row = source.samples.store.dimensions(source.fields[key])[1:], []
+    for axis in source.selection(key).given:
+        name = dims[axis.number] if axis.name and axis.size else axis.name
+        row.append(_Axis(name, axis.size, axis.labels if name else None, is_stored=axis.chosen is None))
     if added := source.samples.added_axis(key):
         return [[_Axis(added[0], source.samples.rows_for(key), added[1]), *row], row]
     return [row]

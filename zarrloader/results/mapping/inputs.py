@@ -52,7 +52,7 @@ class _GivenSteps(TokenSteps):
     edges: Array
 
     @property
-    def _edges(self) -> Array:  # type: ignore[override]
+    def _edges(self) -> Array:
         return self.edges
 
 

@@ -31,6 +31,7 @@ from zarrloader.results.mapping.runner import Runner
 from zarrloader.results.mapping.sharing import Shares
 from zarrloader.results.mapping.stored import StoredResults, editions
 from zarrloader.results.mapping.trust import Trust
+from zarrloader.storage.base import Entry
 from zarrloader.storage.exclusive import pause
 from zarrloader.store.aftermath import after_commit
 from zarrloader.store.catalogue import ROOT
@@ -56,6 +57,10 @@ def map_batches(
 
 
 class _Job:
+    #: The newest state that this call has seen, and the entry of the root that it had then.
+    _store: Store
+    _root: Entry | None
+
     def __init__(self, opened: Store, runner: Runner, may_replace: bool) -> None:
         self._opened, self._storage, self._may_replace = opened, opened.storage, may_replace
         self._runner, self._inputs, self._results = runner, runner.inputs, runner.results
@@ -171,7 +176,7 @@ class _Job:
                 self._own.discard()
 
     def _specs(self) -> list[FieldSpec]:
-        return with_axes([each.spec for each in self._results.types.values()], self._inputs.source, self._store)
+        return with_axes([each.spec for each in self._results.types.values()], self._inputs, self._store)
 
     # Committing
 

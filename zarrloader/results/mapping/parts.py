@@ -52,14 +52,17 @@ def write_part(storage: Storage, key: str, batches: Sequence[Numbered], types: M
     shapes = [(each[0].dtype.str, sum(map(len, each)), *each[0].shape[1:]) for each in arrays]
     header = json.dumps({"results": described, "arrays": shapes}).encode()
 
-    buffers: list[Any] = []
-    for group in [[_START.pack(len(header), xxh3_64_intdigest(header)), header], *(map(as_bytes, a) for a in arrays)]:
-        own = list(group)
-        buffers += [*own, bytes(-sum(map(len, own)) % _ALIGNMENT)]
+    buffers = _padded([_START.pack(len(header), xxh3_64_intdigest(header)), header])
+    for portions in arrays:
+        buffers += _padded(list(map(as_bytes, portions)))
     checksum = xxh3_64()
     for buffer in buffers:
         checksum.update(buffer)
     storage.write_unflushed(key, [*buffers, checksum.digest()])
+
+
+def _padded(buffers: list[Any]) -> list[Any]:
+    return [*buffers, bytes(-sum(map(len, buffers)) % _ALIGNMENT)]
 
 
 def _arrays_of(batches: list[Rows]) -> tuple[str, list[list[Array]]]:

@@ -8,6 +8,7 @@ from contextlib import closing
 from typing import Any
 
 from zarrloader.arrays import Array
+from zarrloader.batches.origins import running_for
 from zarrloader.batches.spec import Batch
 from zarrloader.results.mapping.inputs import Inputs
 from zarrloader.results.mapping.values import Results
@@ -47,6 +48,10 @@ class Runner:
 
     def _call(self, batch: Batch, rows: Array) -> Numbered:
         began = time.monotonic()
-        result = self._function(batch)
+        if origins := self.inputs.spec.origins:
+            with running_for(origins):  # so that statistics fit the values that the function computes, too
+                result = self._function(batch)
+        else:
+            result = self._function(batch)
         self.longest_seconds = max(self.longest_seconds, time.monotonic() - began)
         return Numbered(rows, self.results.slab_of(result, rows))

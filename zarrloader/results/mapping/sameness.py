@@ -65,7 +65,7 @@ def _noise_of(dtype: DType, values: Array) -> float:
 def has_value(rows: Rows) -> Array:
     """For stored rows, with categories as text. An empty or all-zero row is what a missing one looks like."""
     if isinstance(rows, Dense):
-        return ~is_missing(rows.values).reshape(len(rows), -1).all(axis=1)
+        return np.asarray(~is_missing(rows.values).reshape(len(rows), -1).all(axis=1))
     assert isinstance(rows, Csr | Ragged)
     return np.diff(rows.indptr if isinstance(rows, Csr) else rows.offsets) > 0
 
