@@ -78,6 +78,21 @@ def test_the_apostrophes_of_a_csv_do_not_come_back(tmp_path, replace):
     assert "'-change" not in found
 
 
+def test_a_csv_with_odd_texts_goes_back_as_it_is(tmp_path):
+    repo = zl.write({"note": ["", None, " a ", "NA", "= "]}, tmp_path / "repo")
+    repo.export(tmp_path / "a.csv")
+    assert repo.add_fields(tmp_path / "a.csv").info()["id"] == repo.info()["id"]
+
+
+def test_no_rows_give_empty_files(small, tmp_path):
+    small.manifest().exclude(rows=range(5))
+    repo, readers = small.erase(rows=range(5, 10)), {".parquet": pd.read_parquet, ".h5ad": anndata.read_h5ad}
+    for ending, read in (readers | {".nc": xr.load_dataset, ".csv": pd.read_csv, ".npz": np.load}).items():
+        repo.export(tmp_path / f"a{ending}")
+        found = read(tmp_path / f"a{ending}")
+        assert len((found.obs if ending == ".h5ad" else found)["who"]) == 0
+
+
 # Files that are in the way
 
 
@@ -176,14 +191,14 @@ import zarrloader as zl
 from zarrloader.results.export import selection
 from zarrloader.results.export.formats import parquet, h5ad, csv
 
-repo, take, calls = zl.open(sys.argv[1]), selection.Selection.take, []
+repo, take, calls = zl.open(sys.argv[1]), selection.ExportedRows.take, []
 
 def take_or_die(self, field, rows):
     if field.name == "x" and rows[0] == 8:
         os.kill(os.getpid(), signal.SIGKILL)
     return take(self, field, rows)
 
-selection._MOST_SLAB_ROWS, selection.Selection.take = 2, take_or_die
+selection._MOST_SLAB_ROWS, selection.ExportedRows.take = 2, take_or_die
 for path in sys.argv[2:]:
     if not (child := os.fork()):
         repo.export(path, force=True)
@@ -222,7 +237,7 @@ def test_slabs_go_by_the_sizes_of_their_own_rows(tmp_path, monkeypatch):
     monkeypatch.setattr(selection, "SLAB_BYTES", 10_000)
     tokens = [np.ones(1, "i4")] * 3000 + [np.ones(1000, "i4")] * 20
     repo = zl.write({"tokens": tokens}, tmp_path / "repo")
-    chosen = selection.Selection.of(find_manifest(repo._seen, "default"), None, "tokens")
+    chosen = selection.ExportedRows.of(find_manifest(repo._seen, "default"), None, "tokens")
     slabs = list(chosen.rows_of(repo.fields["tokens"]))
     assert sum(map(len, slabs)) == 3020
     assert max(slab.nbytes for slab in slabs) <= 10_008

@@ -151,7 +151,7 @@ def test_a_field_that_does_not_fit_is_named_with_a_format_that_holds_it(kinds, t
     with pytest.raises(zl.ZarrloaderError, match=f"cannot hold the field {name}, because") as error:
         kinds.export(tmp_path / "new" / f"a{ending}", fields=[name])
     assert not (tmp_path / "new").exists()
-    other = str(error.value).partition("that field to ")[2].split()[0].rstrip(",")
+    other = str(error.value).partition("that field to ")[2].split()[0].rstrip(",.")
     kinds.export(tmp_path / f"a{other}", fields=[name])
 
 

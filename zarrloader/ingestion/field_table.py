@@ -86,7 +86,9 @@ def _before_export(store: Store, title: str, rows: Array, cells: list[str]) -> t
     if field is None or field.kind not in ("text", "category") or not marked:
         return title, cells
     stored = dict(zip(marked, store.decode(field, store.dense(field, rows[marked])).tolist()))
-    originals = {line: text for line, text in stored.items() if text and as_exported(text) == cells[line]}
+    originals = {
+        line: text for line, text in stored.items() if text and as_exported(text).strip() == cells[line].strip()
+    }
     return title, [originals.get(line, cell) for line, cell in enumerate(cells)]
 
 
@@ -245,7 +247,11 @@ def _is_as_stored(store: Store, field: Field, rows: Array, cells: list[str], ori
     """A table often repeats a column so that people can read it."""
     with suppress(SourceError):
         if rows.max() < store.rows:
-            return not (differs_from_stored(store, field, rows, cells, origin) & ~np.isin(rows, store.erased)).any()
+            differs = differs_from_stored(store, field, rows, cells, origin) & ~np.isin(rows, store.erased)
+            if field.kind in ("text", "category"):  # a cell loses the spaces around it, and NA is taken for missing
+                texts = store.decode(field, store.dense(field, rows[differs])).tolist()
+                return [(text or "").strip() for text in texts] == [cells[n].strip() for n in np.flatnonzero(differs)]
+            return not differs.any()
     return False
 
 

@@ -168,9 +168,9 @@ class Chain:
         """Of the 2-D fields that have any, for the columns that batches have."""
         source, found = next(iter(self.sources.values())), {}
         for name in source.fields:
-            if (names := source.samples.store.features(name)) is not None:
-                columns = source.conversion(name).columns
-                found[name] = (names[list(columns)] if columns else names).tolist()
+            axes = source.selection(name).given
+            if len(axes) == 1 and axes[0].labels is not None:
+                found[name] = list(map(str, axes[0].labels))
         return found
 
     def unshuffled_by_default(self) -> Chain:

@@ -16,7 +16,7 @@ _COPIED_BYTES = 8 << 20
 _DESCRIPTORS = "/proc/self/fd"
 
 
-class Draft:
+class DraftFile:
     """On Linux it has no name at all until ``publish``, so that even a killed process leaves nothing behind."""
 
     file: IO[bytes]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrloader.arrays import TEXT, Array
-from zarrloader.results.export.selection import ROW_FIELD, Selection, has_nul, has_odd_times, varies_in_size
+from zarrloader.results.export.selection import ROW_FIELD, ExportedRows, has_nul, has_odd_times, varies_in_size
 from zarrloader.store.schema import SOURCE_FILE, Field, categories_path
 from zarrloader.store.store import Store
 
@@ -19,14 +19,14 @@ _LONGEST_NAME = 200
 _NAMES_AN_EMBEDDING = re.compile(r"^X_|(?i:embed|latent|pca|umap|tsne)")
 
 
-class Frame(NamedTuple):
+class Genes(NamedTuple):
     """A small data frame: what describes the genes."""
 
     names: Array
     columns: dict[str, Array]
 
 
-class Places(NamedTuple):
+class AnnDataPlaces(NamedTuple):
     x: Field | None
     layers: list[Field]
     raw: Field | None
@@ -41,13 +41,13 @@ class Places(NamedTuple):
         return None if self.names in self.obs or self.names.name == _OBS_NAMES else self.names.name
 
 
-def obstacle(selection: Selection, field: Field) -> str | None:
+def obstacle(selection: ExportedRows, field: Field) -> str | None:
     if field.kind == "time" and field.shape:
         return "it has several times in a row"
     return varies_in_size(field) or has_odd_times(field) or has_nul(selection, field)
 
 
-def places_of(selection: Selection) -> Places:
+def places_of(selection: ExportedRows) -> AnnDataPlaces:
     store, main = selection.store, _main_matrix(selection.store)
     index, is_only_the_index = _cell_names(selection, main)
     scalars = [field for field in (*selection.fields, ROW_FIELD) if not field.shape]
@@ -55,7 +55,7 @@ def places_of(selection: Selection) -> Places:
     raw = next((field for field in arrays if field.name == _RAW and len(field.shape) == 1 and main in arrays), None)
     of_genes = [field for field in arrays if main and field != raw and _has_the_columns_of(main, field, store)]
     x = main if main in of_genes else next(iter(of_genes), None)
-    return Places(
+    return AnnDataPlaces(
         x,
         layers=[field for field in of_genes if field != x],
         raw=None if raw == x else raw,
@@ -89,7 +89,7 @@ def _has_the_columns_of(main: Field, field: Field, store: Store) -> bool:
     return not could_have_names and not _NAMES_AN_EMBEDDING.search(field.name)
 
 
-def _cell_names(selection: Selection, main: Field | None) -> tuple[Field, bool]:
+def _cell_names(selection: ExportedRows, main: Field | None) -> tuple[Field, bool]:
     """The field that was the sources' index, which a store does not record, and whether that is certain."""
     store = selection.store
     scalars = [each for each in store.fields.values() if not each.shape and each.name not in store.catalogue.added]
@@ -108,17 +108,17 @@ def as_names(values: Array) -> Array:
     return values if values.dtype == TEXT else values.astype(str).astype(TEXT)
 
 
-def genes_of(store: Store, matrix: Field | None) -> Frame:
+def genes_of(store: Store, matrix: Field | None) -> Genes:
     if matrix is None:
-        return Frame(np.zeros(0, TEXT), {})
+        return Genes(np.zeros(0, TEXT), {})
     main = _main_matrix(store)
     if main and matrix.name != _RAW and _has_the_columns_of(main, matrix, store):
         matrix = main  # which has the names and the columns, also where only a layer is exported
     names = store.axis_labels(matrix, 0)
-    return Frame(as_names(np.arange(matrix.shape[0]) if names is None else names), store.feature_columns(matrix))
+    return Genes(as_names(np.arange(matrix.shape[0]) if names is None else names), store.feature_columns(matrix))
 
 
-def column_names(store: Store, places: Places) -> dict[str, Array]:
+def column_names(store: Store, places: AnnDataPlaces) -> dict[str, Array]:
     """For ``uns``, since an array in ``obsm`` has no room for them."""
     found = {f"{field.name}_features": store.features(field.name) for field in places.obsm}
     return {key: names for key, names in found.items() if names is not None}

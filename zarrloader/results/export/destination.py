@@ -9,10 +9,10 @@ from typing import IO
 
 from zarrloader.errors import StorageError
 from zarrloader.results.export import marks
-from zarrloader.results.export.formats import Format
-from zarrloader.results.export.selection import Selection
+from zarrloader.results.export.formats import ExportFormat
+from zarrloader.results.export.selection import ExportedRows
 from zarrloader.storage import Entry, Storage
-from zarrloader.storage.drafts import Draft
+from zarrloader.storage.drafts import DraftFile
 from zarrloader.storage.outputs import HOLDS_SOMETHING_ELSE, WAY_ON, obstacle_at
 from zarrloader.store.store import Store
 
@@ -20,26 +20,26 @@ from zarrloader.store.store import Store
 _MOST_LOOKS = 20
 
 
-class Destination:
-    def __init__(self, storage: Storage, format: Format, store: Store, force: bool) -> None:
+class ExportFolder:
+    def __init__(self, storage: Storage, format: ExportFormat, store: Store, force: bool) -> None:
         storage.require_writable()
         self.storage, self._format, self._store, self._force = storage, format, store, force
 
-    def write(self, name: str, selection: Selection) -> None:
+    def write(self, name: str, selection: ExportedRows) -> None:
         """Write a file whole or not at all. One that has these bytes already is left as it is."""
         if self._format.has_mark:
             self._is_written(name, None)  # a file that is in the way stops the export before the work
-        with Draft(self.storage, name) as draft:
+        with DraftFile(self.storage, name) as draft:
             if not self._is_written(name, self._filled(draft, selection)):
                 draft.publish()
 
-    def require_free(self, name: str, selection: Selection) -> None:
+    def require_free(self, name: str, selection: ExportedRows) -> None:
         """Raise what ``write`` would, and write nothing."""
         if self._is_written(name, None) is None:
-            with Draft(self.storage, name) as draft:
+            with DraftFile(self.storage, name) as draft:
                 self._is_written(name, self._filled(draft, selection))
 
-    def _filled(self, draft: Draft, selection: Selection) -> IO[bytes]:
+    def _filled(self, draft: DraftFile, selection: ExportedRows) -> IO[bytes]:
         self._format.write(selection, draft.file)
         if self._format.has_mark:
             marks.complete_mark(draft.file)

@@ -13,7 +13,7 @@ from xxhash import xxh3_64_intdigest
 
 from zarrloader.arrays import Array
 from zarrloader.errors import UsageError
-from zarrloader.results.export.selection import ROW_FIELD, Selection, as_iso
+from zarrloader.results.export.selection import ROW_FIELD, ExportedRows, as_iso
 from zarrloader.store.schema import ROW, Field
 from zarrloader.text import suggest
 
@@ -26,7 +26,7 @@ _USE_ROW_NUMBERS = f"Name the files by other fields, or by {{{ROW}}}, which is t
 
 
 class FilePattern:
-    def __init__(self, path: str, selection: Selection) -> None:
+    def __init__(self, path: str, selection: ExportedRows) -> None:
         self._path, self._selection = path, selection
         try:
             parts = list(string.Formatter().parse(path))

@@ -11,7 +11,7 @@ import scipy.sparse
 from zarrloader.errors import UsageError, needs_extra
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.results.export import cells
-from zarrloader.results.export.selection import Selection
+from zarrloader.results.export.selection import ExportedRows
 from zarrloader.store.schema import Field
 
 
@@ -19,7 +19,7 @@ def to_anndata(manifest: CommittedManifest, split: str | None, fields: Any) -> A
     with needs_extra("anndata"):
         import anndata
 
-    selection = Selection.of(manifest, split, fields)
+    selection = ExportedRows.of(manifest, split, fields)
     for field in selection.fields:
         if cause := cells.obstacle(selection, field):
             raise UsageError(f"An AnnData cannot hold the field {field.name}, because {cause}. Name others in fields=.")

@@ -10,10 +10,10 @@ from typing import Any
 from zarrloader.errors import UsageError
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.progress import progress
-from zarrloader.results.export.destination import Destination
+from zarrloader.results.export.destination import ExportFolder
 from zarrloader.results.export.file_names import FilePattern
 from zarrloader.results.export.formats import MODULES, ending_of, format_of
-from zarrloader.results.export.selection import SLAB_BYTES, Selection
+from zarrloader.results.export.selection import SLAB_BYTES, ExportedRows
 from zarrloader.storage import Location, open_storage
 from zarrloader.storage.locations import checked, protocol_of
 from zarrloader.storage.parallel import parallel_map
@@ -35,7 +35,7 @@ def export(
     if not isinstance(location, str | os.PathLike):
         raise UsageError(f"export takes a path or a URL, not a {type(location).__name__}.")
     path = checked(location)
-    ending, selection = ending_of(path), Selection.of(manifest, split, fields)
+    ending, selection = ending_of(path), ExportedRows.of(manifest, split, fields)
     format, pattern, store = format_of(ending), FilePattern(path, selection), selection.store
     selection = replace(selection, file_for_each_row=bool(pattern.fields))
     if fields is None and format.holds_one_field:
@@ -51,7 +51,7 @@ def export(
     # The repository's options are for its own kind of bucket.
     has_same_options = protocol_of(store.storage.url) in ("", protocol_of(path))
     storage = open_storage(pattern.folder, storage_options if has_same_options else None)
-    destination = Destination(storage, format, store, force)
+    destination = ExportFolder(storage, format, store, force)
     if pattern.fields:
         _write_each_row(destination, pattern, selection)
     else:
@@ -60,7 +60,7 @@ def export(
         notice(f"The export leaves out the {plural(left_out, 'row')} that {manifest.ref} has in no split.")
 
 
-def _require_to_fit(selection: Selection, ending: str) -> None:
+def _require_to_fit(selection: ExportedRows, ending: str) -> None:
     format = format_of(ending)
     if format.holds_one_field and len(selection.fields) > 1:
         names = [field.name for field in selection.fields]
@@ -72,26 +72,28 @@ def _require_to_fit(selection: Selection, ending: str) -> None:
         if cause := format.obstacle(selection, field):
             raise UsageError(
                 f"A {ending} file cannot hold the field {field.name}, because {cause}. Nothing was written. "
-                f"Export that field to {_other_ways(selection, field)}, or name only others in fields= (--field)."
+                f"Export that field to {_other_ways(selection, field)}. "
+                "To go on without it, name the others in fields= (--field)."
             )
 
 
-def _other_ways(selection: Selection, field: Field) -> str:
+def _other_ways(selection: ExportedRows, field: Field) -> str:
     def endings(file_for_each_row: bool) -> list[str]:
         alone = replace(selection, fields=[field], file_for_each_row=file_for_each_row)
         return [ending for ending in MODULES if not format_of(ending).obstacle(alone, field)]
 
     whole = endings(selection.file_for_each_row)
     by_row = [f"a file for each row, such as 'out/{{_row}}{ending}'" for ending in endings(True) if ending not in whole]
-    return " or ".join([*whole, *by_row[:1]])
+    *others, last = [*whole, *by_row[:1]] or ["a format of your own"]
+    return f"{', '.join(others)} or {last}" if others else last
 
 
-def _write_each_row(destination: Destination, pattern: FilePattern, selection: Selection) -> None:
+def _write_each_row(destination: ExportFolder, pattern: FilePattern, selection: ExportedRows) -> None:
     pattern.require_a_name_for_each_row()
     row_bytes = max(selection.store.row_bytes(field) for field in selection.fields)
     threads = max(1, min(max(_LEAST_THREADS, destination.storage.threads), int(_MOST_BYTES_AT_A_TIME / row_bytes)))
 
-    def for_each_row(label: str, action: Callable[[str, Selection], None]) -> None:
+    def for_each_row(label: str, action: Callable[[str, ExportedRows], None]) -> None:
         done = parallel_map(lambda each: action(each[1], selection.only(each[0])), pattern.names(), threads, threads)
         with progress(label, selection.count) as show:
             for count, _ in enumerate(done, 1):

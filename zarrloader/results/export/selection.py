@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -44,7 +44,7 @@ class TextSurvey(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Selection:
+class ExportedRows:
     store: Store
     fields: Sequence[Field]
     #: Gives the rows' numbers in ascending order, some at a time.
@@ -58,17 +58,17 @@ class Selection:
     _time_units: dict[str, str] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of(cls, manifest: CommittedManifest, split: str | None, names: str | Iterable[str] | None) -> Selection:
+    def of(cls, manifest: CommittedManifest, split: str | None, names: Any) -> ExportedRows:
         store, members = manifest.store, manifest.members(ALL if split is None else split)
         everything = [*store.fields, *store.statics]
-        wanted = everything if names is None else [names] if isinstance(names, str) else list(names)
+        wanted = everything if names is None else list(names) if _are_several(names) else [names]
         statics = [static for name, static in store.statics.items() if name in wanted]
         fields = store.pick(name for name in wanted if name not in (ROW, *store.statics))
         if not fields:
             raise UsageError("fields names no field, so there is nothing to export. Name one, or leave it out.")
         return cls(store, fields, members.slabs, members.count, statics)
 
-    def only(self, row: int) -> Selection:
+    def only(self, row: int) -> ExportedRows:
         return replace(self, numbers=lambda: [np.array([row], np.int64)], count=1)
 
     def slabs(self, fields: Sequence[Field], expanded: Sequence[Field] = ()) -> Iterator[Slab]:
@@ -154,6 +154,10 @@ class Selection:
         return self._time_units[field.name]
 
 
+def _are_several(names: object) -> bool:
+    return isinstance(names, Iterable) and not isinstance(names, str)
+
+
 def exact_time_unit(portions: Iterable[Array]) -> str:
     """Seconds, or the longest of their fractions in which all these times are whole numbers."""
     units = list(_TIME_UNITS)
@@ -204,5 +208,5 @@ def has_odd_times(field: Field) -> str | None:
     return "its durations have no fixed length" if unit in ("Y", "M", "generic") and field.dtype.kind == "m" else None
 
 
-def has_nul(selection: Selection, field: Field) -> str | None:
+def has_nul(selection: ExportedRows, field: Field) -> str | None:
     return "one of its texts has the character NUL" if is_text(field) and selection.survey(field).has_nul else None

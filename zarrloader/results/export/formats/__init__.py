@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import IO, NamedTuple
 
 from zarrloader.errors import UsageError
-from zarrloader.results.export.selection import Selection
+from zarrloader.results.export.selection import ExportedRows
 from zarrloader.store.schema import Field
 from zarrloader.text import listing
 
@@ -22,11 +22,11 @@ MODULES = {
 }
 
 
-class Format(NamedTuple):
+class ExportFormat(NamedTuple):
     #: Why the format cannot hold a field, as in "it has complex numbers", or None.
-    obstacle: Callable[[Selection, Field], str | None]
+    obstacle: Callable[[ExportedRows, Field], str | None]
     #: Fills an empty file, in which it may seek and read.
-    write: Callable[[Selection, IO[bytes]], None]
+    write: Callable[[ExportedRows, IO[bytes]], None]
     #: Whether ``write`` puts ``BLANK_MARK`` near the end of the file.
     has_mark: bool = True
     holds_one_field: bool = False
@@ -40,5 +40,5 @@ def ending_of(path: str) -> str:
     return ending
 
 
-def format_of(ending: str) -> Format:
+def format_of(ending: str) -> ExportFormat:
     return import_module(f"{__name__}.{MODULES[ending]}").FORMAT

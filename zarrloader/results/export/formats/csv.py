@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from zarrloader.arrays import Array, spans
-from zarrloader.results.export.formats import Format
+from zarrloader.results.export.formats import ExportFormat
 from zarrloader.results.export.selection import (
     ROW_FIELD,
-    Selection,
+    ExportedRows,
     as_iso,
     has_complex_numbers,
     has_odd_times,
@@ -32,7 +32,7 @@ _CELLS_AT_A_TIME = 1 << 17
 _TEXT = pa.large_string()
 
 
-def _obstacle(selection: Selection, field: Field) -> str | None:
+def _obstacle(selection: ExportedRows, field: Field) -> str | None:
     if cause := varies_in_size(field) or has_complex_numbers(field) or has_odd_times(field):
         return cause
     if len(field.shape) > 1:
@@ -40,7 +40,7 @@ def _obstacle(selection: Selection, field: Field) -> str | None:
     return f"it has more than {_MOST_FEATURES:,} columns" if field.shape > (_MOST_FEATURES,) else None
 
 
-def _write(selection: Selection, file: IO[bytes]) -> None:
+def _write(selection: ExportedRows, file: IO[bytes]) -> None:
     fields = [ROW_FIELD, *selection.fields]
     titles = _titles(selection, fields)
     quoted = _quoted(titles).to_pylist()
@@ -53,7 +53,7 @@ def _write(selection: Selection, file: IO[bytes]) -> None:
             file.write(("\n".join(lines.to_pylist()) + "\n").encode())
 
 
-def _titles(selection: Selection, fields: Sequence[Field]) -> list[str]:
+def _titles(selection: ExportedRows, fields: Sequence[Field]) -> list[str]:
     """Features go by their own names, unless those are missing or would stand for two columns."""
     own = {field.name: selection.store.features(field.name) for field in fields if field.shape}
     uses = Counter([*(field.name for field in fields), *(name for each in own.values() for name in _listed(each))])
@@ -78,7 +78,7 @@ def _listed(names: Array | None) -> list[str]:
     return [] if names is None else names.tolist()
 
 
-def _cells(selection: Selection, field: Field, values: Array) -> Any:
+def _cells(selection: ExportedRows, field: Field, values: Array) -> Any:
     """A text for each row, with commas between its features. A missing value is empty."""
     flat = values.reshape(-1)
     if is_text(field):
@@ -113,4 +113,4 @@ def _joined(parts: Sequence[Any], separator: str) -> Any:
     return pc.binary_join_element_wise(*parts, pa.scalar(separator, _TEXT))
 
 
-FORMAT = Format(_obstacle, _write, has_mark=False)
+FORMAT = ExportFormat(_obstacle, _write, has_mark=False)

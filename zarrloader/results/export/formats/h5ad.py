@@ -10,16 +10,16 @@ import numpy as np
 
 from zarrloader.arrays import TEXT, Array, DType
 from zarrloader.results.export import cells
-from zarrloader.results.export.formats import Format
+from zarrloader.results.export.formats import ExportFormat
 from zarrloader.results.export.formats.hdf5 import STRING, new_file, write_dataset
-from zarrloader.results.export.selection import Selection, as_iso, is_missing
+from zarrloader.results.export.selection import ExportedRows, as_iso, is_missing
 from zarrloader.store.schema import Field
 
 _VERSIONS = {"array": "0.2.0", "string-array": "0.2.0", "categorical": "0.2.0", "dataframe": "0.2.0"}
 _INDEX = "_index"
 
 
-def _write(selection: Selection, file: IO[bytes]) -> None:
+def _write(selection: ExportedRows, file: IO[bytes]) -> None:
     store, places = selection.store, cells.places_of(selection)
     with new_file(file) as root:
         _encoded(root, "anndata")
@@ -67,7 +67,7 @@ def _write_array(group: Any, name: str, shape: tuple[int, ...], dtype: DType, po
     _encoded(write_dataset(group, name, shape, dtype, portions), "string-array" if dtype == TEXT else "array")
 
 
-def _write_genes(parent: Any, genes: cells.Frame) -> None:
+def _write_genes(parent: Any, genes: cells.Genes) -> None:
     var = _new_frame(parent, "var", _INDEX, list(genes.columns))
     for name, values in {_INDEX: genes.names, **genes.columns}.items():
         values = as_iso(values, "ns") if values.dtype.kind in "mM" else values
@@ -77,7 +77,7 @@ def _write_genes(parent: Any, genes: cells.Frame) -> None:
             _write_array(var, name, values.shape, values.dtype, [values])
 
 
-def _write_field(group: Any, name: str, selection: Selection, field: Field) -> None:
+def _write_field(group: Any, name: str, selection: ExportedRows, field: Field) -> None:
     count = selection.count
     if field.layout == "sparse":
         _write_matrix(_new_group(group, name, "csr_matrix"), selection, field)
@@ -104,7 +104,7 @@ def _write_texts(group: Any, name: str, count: int, portions: Callable[[], Itera
     _write_array(column, "mask", (count,), np.dtype(bool), map(is_missing, portions()))
 
 
-def _write_matrix(group: Any, selection: Selection, field: Field) -> None:
+def _write_matrix(group: Any, selection: ExportedRows, field: Field) -> None:
     nonzeros, start = selection.nonzeros(field), 0
     group.attrs["shape"] = (selection.count, *field.shape)
     index_dtype = np.dtype(np.int32 if nonzeros < 2**31 else np.int64)  # SciPy wants one type for both arrays
@@ -116,4 +116,4 @@ def _write_matrix(group: Any, selection: Selection, field: Field) -> None:
         data[start:stop], indices[start:stop], start = matrix.data, matrix.indices, stop
 
 
-FORMAT = Format(cells.obstacle, _write)
+FORMAT = ExportFormat(cells.obstacle, _write)

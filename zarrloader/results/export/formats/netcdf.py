@@ -12,11 +12,11 @@ import numpy as np
 
 from zarrloader.arrays import TEXT, Array, DType
 from zarrloader.errors import UsageError
-from zarrloader.results.export.formats import Format
+from zarrloader.results.export.formats import ExportFormat
 from zarrloader.results.export.formats.hdf5 import STRING, new_file, write_dataset
 from zarrloader.results.export.selection import (
     ROW_FIELD,
-    Selection,
+    ExportedRows,
     exact_time_unit,
     has_complex_numbers,
     has_nul,
@@ -53,11 +53,11 @@ class _Variable(NamedTuple):
     is_mostly_zeros: bool = False
 
 
-def _obstacle(selection: Selection, field: Field) -> str | None:
+def _obstacle(selection: ExportedRows, field: Field) -> str | None:
     return varies_in_size(field) or has_complex_numbers(field) or has_odd_times(field) or has_nul(selection, field)
 
 
-def _write(selection: Selection, file: IO[bytes]) -> None:
+def _write(selection: ExportedRows, file: IO[bytes]) -> None:
     variables = {variable.name: variable for variable in _variables(selection)}
     sizes = {dim: size for variable in variables.values() for dim, size in zip(variable.dims, variable.shape)}
     auxiliary = [each for each in variables.values() if each.is_coordinate and each.name not in sizes]
@@ -80,7 +80,7 @@ def _write(selection: Selection, file: IO[bytes]) -> None:
 # Which variables there are
 
 
-def _variables(selection: Selection) -> Iterator[_Variable]:
+def _variables(selection: ExportedRows) -> Iterator[_Variable]:
     """What labels the rows and the axes comes along, whichever fields are named."""
     store = selection.store
     times = _row_times(selection)
@@ -121,7 +121,7 @@ def _held(name: str, dims: tuple[str, ...], values: Array, attributes: Any, is_c
     return _Variable(name, dims, values.shape, values.dtype, lambda: [values], attributes, is_coordinate)
 
 
-def _statics(selection: Selection, fields: list[Field], dims: set[str]) -> list[Static]:
+def _statics(selection: ExportedRows, fields: list[Field], dims: set[str]) -> list[Static]:
     store = selection.store
     names = {static.name for static in selection.statics}
     dims = dims.union(*(static.axes for static in selection.statics))
@@ -131,7 +131,7 @@ def _statics(selection: Selection, fields: list[Field], dims: set[str]) -> list[
     return [static for name, static in store.statics.items() if name in names]
 
 
-def _row_times(selection: Selection) -> Field | None:
+def _row_times(selection: ExportedRows) -> Field | None:
     """A simulation counts its times in plain numbers."""
     store = selection.store
     scalars = [each for each in store.fields.values() if not each.shape and not has_odd_times(each)]
@@ -145,7 +145,7 @@ def _row_times(selection: Selection) -> Field | None:
     return next((found[0] for found in choices if len(found) == 1), None)
 
 
-def _are_distinct(selection: Selection, times: Field) -> bool:
+def _are_distinct(selection: ExportedRows, times: Field) -> bool:
     """Times that rise, as most do, need not be in memory all at once."""
     last, rise = None, True
     for values in selection.values(times):
@@ -232,4 +232,4 @@ def _attribute(value: Any) -> Any:
     return np.bytes_(text.encode()) if text else h5py.Empty("S1")
 
 
-FORMAT = Format(_obstacle, _write, holds_statics=True)
+FORMAT = ExportFormat(_obstacle, _write, holds_statics=True)

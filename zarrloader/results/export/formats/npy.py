@@ -9,11 +9,11 @@ import numpy as np
 from numpy.lib import format as npy
 
 from zarrloader.arrays import Array, DType, as_bytes, spans
-from zarrloader.results.export.formats import Format
+from zarrloader.results.export.formats import ExportFormat
 from zarrloader.results.export.selection import (
     ROW_FIELD,
     SLAB_BYTES,
-    Selection,
+    ExportedRows,
     has_nul,
     is_missing,
     is_text,
@@ -22,11 +22,11 @@ from zarrloader.results.export.selection import (
 from zarrloader.store.schema import Field
 
 
-def obstacle(selection: Selection, field: Field) -> str | None:
+def obstacle(selection: ExportedRows, field: Field) -> str | None:
     return (None if selection.file_for_each_row else varies_in_size(field)) or has_nul(selection, field)
 
 
-def _obstacle(selection: Selection, field: Field) -> str | None:
+def _obstacle(selection: ExportedRows, field: Field) -> str | None:
     is_incomplete = is_text(field) and selection.survey(field).has_missing
     return obstacle(selection, field) or ("some of its texts are missing" if is_incomplete else None)
 
@@ -39,11 +39,11 @@ def write_array(file: IO[bytes], shape: tuple[int, ...], dtype: DType, portions:
             file.write(as_bytes(values[start:stop].astype(dtype, copy=False)).data)
 
 
-def shape_of(selection: Selection, sample_shape: tuple[int, ...] = ()) -> tuple[int, ...]:
+def shape_of(selection: ExportedRows, sample_shape: tuple[int, ...] = ()) -> tuple[int, ...]:
     return sample_shape if selection.file_for_each_row else (selection.count, *sample_shape)
 
 
-def write_field(file: IO[bytes], selection: Selection, field: Field) -> None:
+def write_field(file: IO[bytes], selection: ExportedRows, field: Field) -> None:
     """Text has a fixed width, since objects would be pickled. A missing text is empty."""
     if field.layout == "ragged":
         sample = _only_sample(selection, field)
@@ -55,15 +55,15 @@ def write_field(file: IO[bytes], selection: Selection, field: Field) -> None:
         write_array(file, shape_of(selection, field.shape), field.dtype, selection.values(field))
 
 
-def _only_sample(selection: Selection, field: Field) -> Array:
+def _only_sample(selection: ExportedRows, field: Field) -> Array:
     (sample,) = selection.store.dense(field, *selection.values(ROW_FIELD))
     if sample is None:  # a missing image or sound
         return np.zeros(0, np.uint8)
     return np.frombuffer(sample, np.uint8) if isinstance(sample, bytes) else sample
 
 
-def _write(selection: Selection, file: IO[bytes]) -> None:
+def _write(selection: ExportedRows, file: IO[bytes]) -> None:
     write_field(file, selection, *selection.fields)
 
 
-FORMAT = Format(_obstacle, _write, has_mark=False, holds_one_field=True)
+FORMAT = ExportFormat(_obstacle, _write, has_mark=False, holds_one_field=True)

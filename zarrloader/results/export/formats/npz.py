@@ -9,9 +9,9 @@ from typing import IO
 import numpy as np
 
 from zarrloader.arrays import Array
-from zarrloader.results.export.formats import Format, npy
+from zarrloader.results.export.formats import ExportFormat, npy
 from zarrloader.results.export.marks import BLANK_MARK
-from zarrloader.results.export.selection import ROW_FIELD, Selection, is_missing, is_text, stays_sparse
+from zarrloader.results.export.selection import ROW_FIELD, ExportedRows, is_missing, is_text, stays_sparse
 from zarrloader.store.schema import Field
 
 #: The arrays from which ``scipy.sparse.load_npz`` makes a matrix.
@@ -20,7 +20,7 @@ _SCIPY_NAMES = ("data", "indices", "indptr", "format", "shape")
 _MISSING = "_missing"
 
 
-def _obstacle(selection: Selection, field: Field) -> str | None:
+def _obstacle(selection: ExportedRows, field: Field) -> str | None:
     others = [each for each in selection.fields if each != field]
     if _is_a_matrix(selection, field):
         rivals = (each.name for each in others if _is_a_matrix(selection, each) or each.name in _SCIPY_NAMES)
@@ -31,15 +31,15 @@ def _obstacle(selection: Selection, field: Field) -> str | None:
     return npy.obstacle(selection, field)
 
 
-def _is_a_matrix(selection: Selection, field: Field) -> bool:
+def _is_a_matrix(selection: ExportedRows, field: Field) -> bool:
     return stays_sparse(field) and not selection.file_for_each_row
 
 
-def _has_missing_text(selection: Selection, field: Field) -> bool:
+def _has_missing_text(selection: ExportedRows, field: Field) -> bool:
     return is_text(field) and selection.survey(field).has_missing
 
 
-def _write(selection: Selection, file: IO[bytes]) -> None:
+def _write(selection: ExportedRows, file: IO[bytes]) -> None:
     with zipfile.ZipFile(file, "w") as archive:
         archive.comment = BLANK_MARK
         for field in [*selection.fields, ROW_FIELD]:
@@ -60,7 +60,7 @@ def _member(archive: zipfile.ZipFile, name: str, compress: bool = False) -> IO[b
     return archive.open(entry, "w", force_zip64=True)
 
 
-def _write_matrix(archive: zipfile.ZipFile, selection: Selection, field: Field) -> None:
+def _write_matrix(archive: zipfile.ZipFile, selection: ExportedRows, field: Field) -> None:
     nonzeros = selection.nonzeros(field)
 
     def part(name: str) -> Iterator[Array]:
@@ -78,4 +78,4 @@ def _write_matrix(archive: zipfile.ZipFile, selection: Selection, field: Field) 
             npy.write_array(member, shape, dtype, portions)
 
 
-FORMAT = Format(_obstacle, _write)
+FORMAT = ExportFormat(_obstacle, _write)

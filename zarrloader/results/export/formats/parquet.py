@@ -13,12 +13,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from zarrloader.arrays import Array, Shape, offsets_of
-from zarrloader.results.export.formats import Format
+from zarrloader.results.export.formats import ExportFormat
 from zarrloader.results.export.marks import BLANK_MARK
 from zarrloader.results.export.selection import (
     ROW_FIELD,
     SLAB_BYTES,
-    Selection,
+    ExportedRows,
     has_complex_numbers,
     has_odd_times,
     stays_sparse,
@@ -33,12 +33,12 @@ _MOST_DECLARED_CATEGORIES = 1 << 15
 _MOST_ROW_VALUES = 2**31 - 1
 
 
-def _obstacle(selection: Selection, field: Field) -> str | None:
+def _obstacle(selection: ExportedRows, field: Field) -> str | None:
     is_huge = math.prod(size or 1 for size in field.shape) > _MOST_ROW_VALUES and not stays_sparse(field)
     return has_complex_numbers(field) or has_odd_times(field) or ("its samples are too large" if is_huge else None)
 
 
-def _write(selection: Selection, file: IO[bytes]) -> None:
+def _write(selection: ExportedRows, file: IO[bytes]) -> None:
     fields = [ROW_FIELD, *selection.fields]
     converters = {field.name: _converter(selection, field) for field in fields}
     schema = pa.schema(_column(selection, field, converters[field.name]) for field in fields)
@@ -56,7 +56,7 @@ def _write(selection: Selection, file: IO[bytes]) -> None:
         writer.add_key_value_metadata({"zarrloader": BLANK_MARK.decode()})
 
 
-def _column(selection: Selection, field: Field, convert: Callable[[Rows], Any]) -> Any:
+def _column(selection: ExportedRows, field: Field, convert: Callable[[Rows], Any]) -> Any:
     features = None if field.name == ROW else selection.store.features(field.name)
     described = {"features": json.dumps(features.tolist())} if features is not None else {}
     described |= {"width": str(field.shape[0])} if stays_sparse(field) else {}
@@ -64,7 +64,7 @@ def _column(selection: Selection, field: Field, convert: Callable[[Rows], Any]) 
     return pa.field(field.name, convert(no_rows).type, metadata=described or None)
 
 
-def _converter(selection: Selection, field: Field) -> Callable[[Any], Any]:
+def _converter(selection: ExportedRows, field: Field) -> Callable[[Any], Any]:
     if field.kind == "category":
         if len(selection.store.categories(field.name)) > _MOST_DECLARED_CATEGORIES:
             return lambda rows: pa.array(selection.decoded(field, rows), pa.string()).dictionary_encode()
@@ -121,4 +121,4 @@ def _sparse(rows: Csr) -> Any:
     return pa.StructArray.from_arrays(lists, ["indices", "values"])
 
 
-FORMAT = Format(_obstacle, _write)
+FORMAT = ExportFormat(_obstacle, _write)
