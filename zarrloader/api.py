@@ -90,9 +90,11 @@ def ingest(
         Field names and where their values are: ``VARIABLE``, ``FILES`` or ``FILES::VARIABLE``, perhaps with an index,
         as in ``{"x": "0[:, :80]"}``. Placeholders pair them, as in ``{"x": "images/{id}.npy", "y": "masks/{id}.npy"}``.
         In a table, ``"*"`` is the columns of numbers that no other field names.
+        A list such as ``"t2m,u10"`` puts columns side by side, and stacks variables on one grid as channels.
         By default the layout is recognised, and every variable that has one entry for each sample is taken.
-    sample_axis : int, "none" or dict
+    sample_axis : int, "none", pair of int or dict
         The first field's sample axis; ``"none"`` or None makes each file one sample.
+        With ``(0, 1)``, both axes run over the rows: the first over trajectories, and the second over their steps.
         A dict sets it for each named field.
     dtype : dict, optional
         Casts by field name. Overflow, or a fraction into an integer, is refused. ``"*"`` is every float field.

@@ -226,7 +226,7 @@ class Repository:
         stratify : str or list of str, optional
             Fields whose class shares every split keeps. One-hot fields count by class, and floats by quantile.
         group : str, list of str or False, optional
-            Rows that are equal in these fields stay in one split.
+            Rows that are equal in these fields stay in one split. By default, so do those of one trajectory.
         key : str or list of str, optional
             The same by a seeded hash of the values, so that a value has one split in every store.
         ordered : bool, optional

@@ -77,12 +77,15 @@ def _command(
         _Repeated,
         Option(
             metavar="NAME=WHERE",
-            help="VARIABLE, FILES or FILES::VARIABLE, with {placeholders}; * is all columns of numbers.",
+            help="VARIABLE, FILES or FILES::VARIABLE, with {placeholders}; a,b stacks them; * is all columns of numbers.",
         ),
     ] = None,
     sample_axis: Annotated[
         _Repeated,
-        Option(metavar="N|none", help="Of the first field; none: each file is one sample. FIELD=N sets another's."),
+        Option(
+            metavar="N|none|0,1",
+            help="Of the first field; none: each file is one sample; 0,1: trajectory, step. FIELD=N sets another's.",
+        ),
     ] = None,
     dtype: Annotated[
         _Repeated,
