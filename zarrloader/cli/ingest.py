@@ -77,7 +77,7 @@ def _command(
         _Repeated,
         Option(
             metavar="NAME=WHERE",
-            help="VARIABLE, FILES or FILES::VARIABLE, with {placeholders}; a,b stacks them; * is all columns of numbers.",
+            help="VARIABLE, FILES or FILES::VARIABLE, with {placeholders}; a,b stacks; * is all columns of numbers.",
         ),
     ] = None,
     sample_axis: Annotated[
