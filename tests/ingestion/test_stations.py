@@ -84,7 +84,7 @@ def test_an_auxiliary_coordinate_must_agree(tmp_path, refused, format, names):
     assert len(zl.ingest(tmp_path / "d", tmp_path / "r")) == 6
     save(year.isel(station=[0, 2, 1, 3]), tmp_path / "d/3.nc", format=format)
     refused(tmp_path / "d", "coordinates name of temp differ", "not the same ones in the same order")
-    with pytest.raises(zl.ZarrloaderError, match="coordinates name of temp differ"):
+    with pytest.raises(zl.ZarrloaderError, match="coordinate name of 3.nc has"):
         zl.ingest(tmp_path / "d", tmp_path / "r", append=True)
     zl.ingest(tmp_path / "d/3.nc", tmp_path / "other")
     refused([tmp_path / "r", tmp_path / "other"], "coordinates")

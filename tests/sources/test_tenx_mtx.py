@@ -93,3 +93,10 @@ def test_mutated_matrices(tmp_path):
         (folder / "matrix.mtx").write_bytes(mutate(original, rng))
         with suppress(zl.ZarrloaderError):
             zl.inspect(folder)
+
+
+def test_the_genes_keep_their_identifiers_and_types(tmp_path, load):
+    load(write_tenx(tmp_path))
+    view = load.repo.to_xarray()
+    assert view.gene_ids.values.tolist() == [f"E{gene}" for gene in GENES]
+    assert set(view.feature_types.values) == {"Gene Expression"}

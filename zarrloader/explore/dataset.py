@@ -144,7 +144,18 @@ def build_dataset(store: Store, splits: dict[str, SplitView], shown: SplitView |
     manifest = next(iter(splits.values())).manifest
     attributes = {f"source_{key}" if key in _OURS else key: value for key, value in store.attributes().items()}
     dataset = xr.Dataset(variables, coords, attributes | dict(zip(_OURS, (manifest.ref, manifest.id))))
+    dataset = _with_shared_coordinates(dataset, store)
     return with_time_indexes(dataset, [field.name for field in store.fields.values() if _are_times(field, store)])
+
+
+def _with_shared_coordinates(dataset: xr.Dataset, store: Store) -> xr.Dataset:
+    """Where each file was one sample, lat is a field. If all rows have the same, it labels its axis in their place."""
+    for field in store.fields.values():
+        if field.axes == (field.name,) and store.is_coordinate(field) and field.name not in store.catalogue.added:
+            dim = store.dimensions(field)[1]
+            if dim in store.statics:
+                dataset = dataset.drop_vars(field.name).rename({dim: field.name})
+    return dataset
 
 
 def _are_times(field: Field, store: Store) -> bool:

@@ -17,6 +17,7 @@ from zarrloader.ingestion.discover.headers import read_headers
 from zarrloader.ingestion.discover.inventory import Inventory
 from zarrloader.ingestion.discover.listing import Listing
 from zarrloader.ingestion.discover.names import absolute
+from zarrloader.ingestion.discover.static_digests import digest_of, header_of, recorded_digests
 from zarrloader.ingestion.planned_files import among, hash_files, planned_files
 from zarrloader.ingestion.prepare import Prepared, prepare
 from zarrloader.ingestion.record import RecordedSource, SourceRecord
@@ -67,9 +68,23 @@ def verify_sources(store: Store, storage_options: Mapping[str, Any] | None) -> l
     renamed = {part.code for code in sources for part in record.sources[code].parts}
     missing = [code for code in missing if code not in renamed and not _is_a_copy(record.sources[code])]
     problems = [f"The source {absolute(record.sources[code].path, record.root)} is missing." for code in missing]
+    problems += _changed_static_files(store, record, finder)
     found = find_differences(store, sources, storage_options)
     differing = sorted(found.keys() & sources.keys())
     return problems + [f"The source {sources[code].url} does not match: {found[code]}." for code in differing]
+
+
+def _changed_static_files(store: Store, record: SourceRecord, finder: SourceFinder) -> Iterator[str]:
+    for name, digest in recorded_digests(store).items():
+        url = absolute(name, record.root)
+        if (source := finder.find(url, name)) is None:
+            yield f"The source {url} is missing."
+            continue
+        try:
+            if digest_of(header_of(source)) != digest:
+                yield f"The source {url} does not match: its static variables differ."
+        except DamagedSource as error:
+            yield f"The source {url} does not match: {error.cause}."
 
 
 def _is_a_copy(source: RecordedSource) -> bool:

@@ -7,22 +7,22 @@ from dataclasses import replace
 from typing import Any
 
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.discover import parts
+from zarrloader.ingestion.discover import parts, static_digests
 from zarrloader.ingestion.discover.finder import SourceFinder
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.discover.names import absolute
 from zarrloader.ingestion.plan.coordinates import MeaningCheck, field_key
+from zarrloader.ingestion.plan.describing import with_descriptions
 from zarrloader.ingestion.plan.gaps import name_unwritten, refuse_to_pass_over
+from zarrloader.ingestion.plan.plan import Plan
 from zarrloader.ingestion.plan.reading import Reading
 from zarrloader.ingestion.plan.taken import taken_in
 from zarrloader.ingestion.recipe import Recipe
 from zarrloader.ingestion.record import SourceRecord
 from zarrloader.ingestion.request import IngestRequest
-from zarrloader.sources.archives.unwrap import unwrapped
 from zarrloader.sources.netcdf.alignment import Aligner
 from zarrloader.sources.netcdf.decoding import decoded
 from zarrloader.sources.netcdf.meaning import Meaning
-from zarrloader.sources.registry import read_contents
 from zarrloader.store.store import Store
 
 #: The key in a store's record of sources.
@@ -30,7 +30,7 @@ _RECORD_KEY = "conventions"
 
 
 class Conventions:
-    """For one attempt at a plan: ``align`` comes before the guess, and ``check`` after it."""
+    """For one attempt at a plan: ``align`` comes before the guess, ``check`` after it, and ``describe`` last."""
 
     def __init__(self, request: IngestRequest, base: Store | None) -> None:
         self._request = request
@@ -41,18 +41,31 @@ class Conventions:
         self._aligner = Aligner(self._recorded, learns=not self._comparing)
         self._old_file: SourceFile | None = None
         self._notices: list[str] = []
+        self._static_files: list[SourceFile] = []
         #: What the store's record gains.
         self.remembered: dict[str, Any] = {}
 
     def align(self, inventory: Inventory) -> Inventory:
-        described = (v.dimensions or v.encoding for file in inventory.files for v in file.contents.variables)
+        described = (v.named_axes or v.encoding for file in inventory.files for v in file.contents.variables)
         if self._base and not self._recorded and not self._comparing and any(described):
             self._recall_from_first_source(self._base)
-        return replace(inventory, files=tuple(self._aligned(file, self._request.recipe) for file in inventory.files))
+        files = tuple(self._aligned(file, self._request.recipe) for file in inventory.files)
+        self._aligner.stop_learning()
+        self._static_files = [self._aligned(file, self._request.recipe) for file in inventory.static_files]
+        return replace(inventory, files=files)
+
+    def describe(self, plan: Plan, reading: Reading, inventory: Inventory) -> Plan:
+        """The plan with axes, attributes and static arrays, and with what the store's record gains."""
+        plan = with_descriptions(plan, reading, inventory, self._static_files, self._request, self._base)
+        taken = (file for file in inventory.static_files if file.source.url in plan.static_files)
+        digests = {file.source.name: static_digests.digest_of(file) for file in taken}
+        if digests := static_digests.recorded_digests(self._base) | digests:
+            self.remembered[static_digests.RECORD_KEY] = digests
+        return replace(plan, remembered=self.remembered)
 
     def _aligned(self, file: SourceFile, recipe: Recipe) -> SourceFile:
         variables = file.contents.variables
-        if not any(variable.dimensions or variable.encoding for variable in variables):
+        if not any(variable.named_axes or variable.encoding for variable in variables):
             return file
         variables = self._aligner.align(variables, file.source.name)
         if recipe.decode is not False:
@@ -68,8 +81,7 @@ class Conventions:
         url = absolute(name, record.root)
         with suppress(SourceError):
             if source := SourceFinder(self._request.storage_options).find(url, name):
-                source = unwrapped(source)
-                self._old_file = SourceFile(source, read_contents(source))
+                self._old_file = static_digests.header_of(source)
         if self._old_file is None:
             self._notices.append(f"{url} cannot be read, so its scales and coordinates are not compared with the new.")
         else:

@@ -77,7 +77,7 @@ def _describe_repositories(
 
 
 def _describe_sources(inventory: Inventory) -> dict[str, Any]:
-    files = inventory.files
+    files = (*inventory.files, *inventory.static_files)
     return {
         "root": inventory.root,
         "files": len(files),
@@ -99,7 +99,7 @@ def _describe_sources(inventory: Inventory) -> dict[str, Any]:
 def _describe_variables(inventory: Inventory) -> list[dict[str, Any]]:
     """Each as the first file has it."""
     described: dict[str, dict[str, Any]] = {}
-    for file in inventory.files:
+    for file in (*inventory.files, *inventory.static_files):
         for variable in file.contents.variables:
             data = variable.data
             if variable.name not in described:

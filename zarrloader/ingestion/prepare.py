@@ -82,7 +82,8 @@ def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -
     plan = make_plan(reading, base, request.settings.shuffle)
     if base is not None and (complete := _floats_without_gaps(plan, base)):
         plan = make_plan(reading, base, request.settings.shuffle, complete)
-    plan = replace(plan, remembered=conventions.remembered | tables.remembered)
+    plan = conventions.describe(plan, reading, starred.inventory)
+    plan = replace(plan, remembered={**plan.remembered, **tables.remembered})
     if request.sources:  # or else stored rows are only being compared with their files
         masks = masks_by_picture(plan.specs)
         plan = replace(plan, fields=tuple(replace(each, masks=masks.get(each.name, ())) for each in plan.fields))

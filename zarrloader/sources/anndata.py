@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import islice
 from typing import Any, Protocol
 
 import numpy as np
 
 from zarrloader.arrays import TEXT, Array, text_array
-from zarrloader.sources.dense import Derived, feature_names, members, read_small
+from zarrloader.sources.dense import Derived, feature_columns, feature_names, members, read_small
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Contents, Data, Role, Skipped, Variable
 from zarrloader.sources.sparse import BY_COLUMN, BY_ROW
@@ -62,7 +64,9 @@ def _matrices(tree: Tree) -> Iterator[Variable | Skipped]:
         found = _variable(name, tree.array(path), role, field)
         if isinstance(found, Skipped) or len(found.data.shape) != 2:
             return found
-        return replace(found, features=_gene_names(tree, genes_at, found.data.shape[1]))
+        count = found.data.shape[1]
+        columns = partial(_gene_columns, type(tree), genes_at, count)
+        return replace(found, features=_gene_names(tree, genes_at, count), feature_columns=columns)
 
     if tree.has("X"):
         yield matrix("X", "X", "var", role="main", field="x")
@@ -79,6 +83,15 @@ def _gene_names(tree: Tree, path: str, count: int) -> tuple[str, ...] | None:
         return None
     _, index = first_column
     return feature_names(tree.file, index, count)
+
+
+def _gene_columns(open_tree: Callable[[OpenSource], Tree], path: str, count: int, file: OpenSource) -> dict[str, Array]:
+    """Without the index, which gives the features their names."""
+
+    def read() -> dict[str, Array]:
+        return feature_columns(file, islice(_data_frame(open_tree(file), path), 1, None), count)
+
+    return file.shared(("gene columns", path, count), read)
 
 
 def _embeddings(tree: Tree) -> Iterator[Variable | Skipped]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from zarrloader.sources.extent import Extent
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import MOST_HEADER_BYTES, Access, Data, Elements, RowReader, Variable, read_dense
 from zarrloader.sources.transpose import Tile, from_tiles
-from zarrloader.sources.values import byte_count, padded_width, plain, plain_dtype, reverse_sample_axes
+from zarrloader.sources.values import byte_count, padded_width, plain, plain_dtype, reverse_sample_axes, unusable
 
 #: Up to this many stretches for each read, reading each directly beats transposing through a temporary file.
 _MOST_STRIDES = 256
@@ -55,6 +55,15 @@ def feature_names(file: OpenSource, data: Data | str, count: int) -> tuple[str, 
         return None
     names = read_small(file, data, "the list of feature names").reshape(-1)
     return tuple(str(name) for name in names.tolist())
+
+
+def feature_columns(file: OpenSource, columns: Iterable[tuple[str, Data | str]], count: int) -> dict[str, Array]:
+    """The values of those columns that have one number or text for each feature."""
+    return {
+        name: read_small(file, data, f"the column {name}").reshape(-1)
+        for name, data in columns
+        if isinstance(data, Data) and data.shape in ((count,), (count, 1)) and not unusable(data.dtype)
+    }
 
 
 class Inline(Data):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -13,6 +13,7 @@ from zarrloader.arrays import Array, DType, Shape
 from zarrloader.errors import UsageError
 from zarrloader.media import Content
 from zarrloader.rows import Csr, Ragged, as_rows, concatenate
+from zarrloader.sources.attributes import Attributes
 from zarrloader.sources.dimensions import Dimension
 from zarrloader.sources.encoding import Encoding
 from zarrloader.sources.file import OpenSource, Source
@@ -174,6 +175,17 @@ class Variable:
     is_time_step: bool = False
     #: Its name within its group, if it is a further coordinate, as ``station_name`` is of ``station``.
     auxiliary: str | None = None
+    #: In place of ``dimensions``, where HDF5 gives only labels, or scales for only some axes. Guessing ignores them.
+    #: An axis without either has an empty name.
+    labelled: tuple[Dimension, ...] = ()
+    #: Its name in a file that has attributes. ``name`` may be replaced by a field's.
+    path: str = ""
+    #: Reads the columns that describe its features, by their names. They stay in the file, since they are long.
+    feature_columns: Callable[[OpenSource], dict[str, Array]] | None = None
+
+    @property
+    def named_axes(self) -> tuple[Dimension, ...]:
+        return self.dimensions or self.labelled
 
 
 class Skipped(NamedTuple):
@@ -205,6 +217,8 @@ class Contents:
     table: Table | None = None
     #: Where it is set, every file of the same size that begins with these bytes has the same contents.
     header: bytes = b""
+    #: By each variable's ``path``. An ``Inventory`` takes them over, so that files can still share their contents.
+    attributes: Mapping[str, Attributes] = field(default_factory=dict)
 
     @classmethod
     def from_found(cls, format: str, found: Iterable[Variable | Skipped], matlab: bool = False) -> Contents:

@@ -52,7 +52,9 @@ def read_header(file: OpenSource) -> Contents:
             f"{barcodes.source.url} has {cells:,}. Check that the three belong together, and have no line of titles"
         )
     cell_axis = 1 if banner.shape == (len(genes), cells) else 0
-    matrix = Variable("matrix", _Matrix(banner), role="main", field="x", axis=cell_axis, features=genes)
+    matrix = Variable(
+        "matrix", _Matrix(banner), role="main", field="x", axis=cell_axis, features=genes, feature_columns=_gene_columns
+    )
     names = Variable("barcodes", _Barcodes(cells), role="column", axis=0, identifier=True)
     return Contents("10x-mtx", [matrix, names])
 
@@ -83,6 +85,13 @@ def _lines(file: OpenSource) -> Iterator[list[str]]:
 def _gene_name(cells: list[str]) -> str:
     """The symbol follows the identifier. Some tools write only one of them."""
     return cells[1] if len(cells) > 1 else cells[0]
+
+
+def _gene_columns(file: OpenSource) -> dict[str, Array]:
+    """Under the names that scanpy gives them."""
+    columns = list(zip(*_lines(_partner(file, _FEATURES))))
+    places = {"gene_ids": 0, "feature_types": 2} if len(columns) > 1 else {}
+    return {name: text_array(list(columns[place])) for name, place in places.items() if place < len(columns)}
 
 
 def _read_banner(file: OpenSource) -> _Banner:

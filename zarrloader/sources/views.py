@@ -1,4 +1,4 @@
-"""Arrays that show the values of another array in other places: turned, padded, or among further columns."""
+"""Arrays that show the values of another array in other places: turned, padded, or among further rows or columns."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from zarrloader.sources.protocol import Access, Data, RowReader, Samples, read_d
 #: Stands for a column that a file lacks.
 ABSENT = -1
 _EXACT = Cast(advice=", which it needs to hold NaN. Ask for integers, and so zeros, with --dtype.")
+_EXACT_BESIDE_GAPS = Cast(advice=", which it needs for the times that it lacks. Give all files the same times.")
 
 
 class View(Data):
@@ -78,6 +79,30 @@ class Padded(View):
         return read
 
 
+class Spread(View):
+    """An array whose entries along ``axis`` lie at rising ``places`` among ``count``. The others are missing."""
+
+    def __init__(self, inner: Data, axis: int, places: Array, count: int) -> None:
+        super().__init__(inner, (*inner.shape[:axis], count, *inner.shape[axis + 1 :]))
+        self._axis, self._places = axis, places
+        if inner.dtype.kind in "biu":
+            self.dtype = np.result_type(inner.dtype, np.float32)
+
+    def reader(self, file: OpenSource, axis: int) -> RowReader:
+        assert axis == self._axis
+        read_inner = shared_reader(file, self.inner, axis)
+
+        def read(start: int, stop: int) -> Array:
+            out = np.full((stop - start, *self.shape[:axis], *self.shape[axis + 1 :]), None, self.dtype)
+            first, end = np.searchsorted(self._places, [start, stop]).tolist()
+            if first < end:
+                values = _EXACT_BESIDE_GAPS.apply(read_dense(read_inner, first, end), self.dtype, file.source.url)
+                out[self._places[first:end] - start] = values
+            return out
+
+        return read
+
+
 class Widened(View):
     """A matrix of samples by features, with columns that its file lacks. It is read along its first axis only.
 
@@ -86,13 +111,13 @@ class Widened(View):
 
     def __init__(self, inner: Data, axis: int, columns: Sequence[int], with_nan: bool) -> None:
         super().__init__(inner, (inner.shape[axis], len(columns)), (axis, 1 - axis))
-        self._columns, self.with_nan, self.nonzeros = columns, with_nan, inner.nonzeros
+        self.columns, self.with_nan, self.nonzeros = columns, with_nan, inner.nonzeros
         if with_nan:
             self.dtype = np.result_type(inner.dtype, np.float16 if inner.dtype.kind == "f" else np.float32)
 
     def reader(self, file: OpenSource, axis: int) -> RowReader:
         read_inner = shared_reader(file, self.inner, self.axes[0])
-        columns = np.array(self._columns)
+        columns = np.array(self.columns)
         present = np.flatnonzero(columns != ABSENT)
         taken, width = columns[present], len(columns)
 

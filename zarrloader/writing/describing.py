@@ -19,6 +19,7 @@ from zarrloader.store.schema import RESERVED, Field, dimensions, safe_name
 from zarrloader.store.store import Store
 from zarrloader.text import format_size, listing
 from zarrloader.writing.comparing import are_same_units, are_same_values, contrast
+from zarrloader.writing.row_hashes import is_missing
 from zarrloader.writing.specs import FieldSpec, Grid, StaticArray
 
 #: What xarray calls an axis that was given no name.
@@ -76,6 +77,7 @@ class Describer:
         for grid, own in _by_grid([spec for spec in specs if spec.name in self._shapes]):
             dims: dict[str, str] = {}
             for spec in own:
+                self._drop_other_columns(spec)
                 if known := self._fields.get(spec.name):
                     dims |= self._require_same_axes(spec, known, grid)
                     self._require_same_units(spec, known)
@@ -170,7 +172,7 @@ class Describer:
             elif dim.casefold() not in taken:
                 if other and labels:
                     raise self._other_grid(owner, labels, other, f"Put it on that grid, or give {axis} another name.")
-                if dim != axis:
+                if dim != axis and not (labels and labels.may_differ and axis in self._shapes):
                     self._say(f"The name {axis!r} is taken or unsafe, so that axis of {owner} is {dim} in xarray.")
                 break
         if labels and not known:
@@ -219,9 +221,22 @@ class Describer:
                 del self._statics[old.name]
             self._keep_given(StaticArray(name, dims, values, {}, True), self._free_name(name, True), dims, True)
 
+    def _drop_other_columns(self, spec: FieldSpec) -> None:
+        """A gene's count of cells holds for the rows that it came with. A missing value contradicts nothing."""
+        if not spec.feature_columns or self._base is None or not self._keeps_features(spec):
+            return
+        for name, values in spec.feature_columns.items():
+            for stored in self._namesakes(name, self._dims_of(spec.name)):
+                ours = self._values(stored)
+                if stored.is_column and ours.shape == values.shape:
+                    in_both = ~(is_missing(ours) | is_missing(values))
+                    if not are_same_values(values[in_both], ours[in_both]):
+                        del self._statics[stored.name]
+                        self._say(f"{stored.name} is not the same for all rows, so it is not kept.")
+
     def _require_same_axes(self, spec: FieldSpec, known: FieldDescription, grid: Grid) -> dict[str, str]:
         """Return the stored dimension of each of the given axes."""
-        axes, dims = self._named_axes(spec, grid), {}
+        axes, dims = self._named_axes(spec, grid), dict[str, str]()
         if len(axes) != len(known.axes):
             return {}  # the shapes differ, which has an error of its own
         for name, axis, stored, dim, size in zip(spec.axes, axes, known.axes, known.dims, spec.shape):

@@ -7,6 +7,7 @@ from dataclasses import replace
 from zarrloader.errors import DamagedSource, ReadAgain, SourceError
 from zarrloader.ingestion.adding.addition import Addition, first_addition, later_addition
 from zarrloader.ingestion.adding.new_sources import narrow_to_new
+from zarrloader.ingestion.adding.static_files import with_static_files_apart
 from zarrloader.ingestion.discover.changes import blaming_changes
 from zarrloader.ingestion.discover.headers import read_headers
 from zarrloader.ingestion.discover.inventory import Inventory
@@ -85,7 +86,8 @@ class Planning:
         self.inventory = self._survey(hasty=False)
 
     def _survey(self, hasty: bool) -> Inventory:
-        return without_parts(read_headers(self._found, self.request, self.executors, hasty), self.request, self.base)
+        found = without_parts(read_headers(self._found, self.request, self.executors, hasty), self.request, self.base)
+        return with_static_files_apart(found, self.given.passed_over, self.request.recipe, self.base)
 
     def _addition(self) -> Addition | None:
         if self.base is not None and all(file.source.url in self.inventory.held for file in self.inventory.files):

@@ -119,6 +119,10 @@ def _examine(planning: Planning, addition: Addition | None, asked: IngestRequest
     """With ``trusts_fields``, the user has chosen the fields, and so the files that they do not name are left out."""
     prepared, given = addition.prepared if addition else None, planning.given
     used, others = list(given.sources), list(given.passed_over)
+    if static := {file.source.url for file in planning.inventory.static_files} | planning.inventory.stored_static_files:
+        taken = {*planning.inventory.stored_static_files, *prepared.plan.static_files} if prepared else static
+        others = [file for file in (*others, *(each for each in used if each.url in static)) if file.url not in taken]
+        used = [file for file in used if file.url not in static]
     if prepared and len(prepared.plan.sources) < len(prepared.inventory.files):
         planned = {source.url for source in prepared.plan.sources} | prepared.inventory.held
         unplanned = {file.source.url for file in prepared.inventory.files} - planned

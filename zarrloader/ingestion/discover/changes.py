@@ -41,7 +41,7 @@ def blaming_changes(inventory: Inventory) -> Iterator[None]:
         yield
     except SourceError as error:
         if isinstance(error, DamagedSource):
-            files = tuple(file for file in inventory.files if file.source.url == error.url)
+            files = tuple(file for file in (*inventory.files, *inventory.static_files) if file.source.url == error.url)
             inventory = Inventory(inventory.root, files)
         for change in _errors(inventory, also_deleted=False):
             raise change from None
@@ -50,13 +50,14 @@ def blaming_changes(inventory: Inventory) -> Iterator[None]:
 
 def _errors(inventory: Inventory, also_deleted: bool) -> Iterator[ChangedSource]:
     by_storage: dict[str, list[Source]] = defaultdict(list)
-    for file in inventory.files:
+    files = (*inventory.files, *inventory.static_files)
+    for file in files:
         for source in _read_for(file):
             by_storage[source.storage.url].append(source)
     for sources in by_storage.values():
         for source, entry in _changed(sources[0].storage, sources):
             if entry is not None or also_deleted:
-                owner = next(file.source for file in inventory.files if any(source is s for s in _read_for(file)))
+                owner = next(file.source for file in files if any(source is s for s in _read_for(file)))
                 subject = "it" if owner is source else source.url
                 yield ChangedSource(owner.url, f"{subject} {'changed' if entry else 'was deleted'} during the ingest")
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import pickle
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xxhash import xxh3_128_intdigest
 
@@ -21,6 +21,7 @@ from zarrloader.ingestion.discover.media import endings_read_whole
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.progress import progress
 from zarrloader.sources.archives.unwrap import unwrapped
+from zarrloader.sources.attributes import Attributes
 from zarrloader.sources.file import Source
 from zarrloader.sources.protocol import Contents, Variable
 from zarrloader.sources.raw import parse_raw
@@ -82,13 +83,15 @@ def read_headers(found: Listing, request: IngestRequest, executors: Executors, h
         if rest := tasks[len(batches) :]:
             batches += executors.lend(workers, processes).run(rest, lambda done: show(len(batches) + done))
 
-    files, damaged = [], {}
+    files, damaged, attributes = [], {}, {}
     for source, result in zip(sources, (result for batch in batches for result in batch)):
         if isinstance(result, DamagedSource):
             damaged[result.url] = result.cause
         else:
             files.append(SourceFile(result.unwrapped or source, share(result.contents)))
-    return Inventory(found.root, tuple(files), damaged, found.notices, found.anchors, found.held)
+            if result.attributes:
+                attributes[files[-1].source.url] = share.attributes(result.attributes)
+    return Inventory(found.root, tuple(files), damaged, found.notices, found.anchors, found.held, attributes)
 
 
 def _while_quick(tasks: Sequence[_HeaderTask], show: OnProgress) -> list[list[_Header | DamagedSource]]:
@@ -118,6 +121,7 @@ class _Header(NamedTuple):
     contents: Contents
     #: Set only where it differs from the listed source, which saves sending that back.
     unwrapped: Source | None
+    attributes: Mapping[str, Attributes] | None = None
 
 
 @dataclass(frozen=True)
@@ -138,9 +142,11 @@ class _HeaderTask:
             stop_if_abandoned()
             try:
                 ready = unwrapped(source)
-                contents = self.share(read_contents(ready, self.options))
+                contents = read_contents(ready, self.options)
+                attributes = self.share.attributes(contents.attributes) if contents.attributes else None
+                contents = self.share(replace(contents, attributes={}) if attributes else contents)
                 self.share.remember(ready, contents)
-                results.append(_Header(contents, None if ready is source else ready))
+                results.append(_Header(contents, None if ready is source else ready, attributes))
             except DamagedSource as error:
                 fault = ChangedSource(source.url) if not source.refusal and is_replaced(source) else error
                 if not self.skip_damaged:
@@ -159,6 +165,7 @@ class _Sharer:
         #: By the size of their files, and then by their ``header``. Headers nearly always have one length.
         self._by_header: dict[int, dict[bytes, Contents]] = {}
         self._header_bytes = 0
+        self._parts_of_attributes: dict[Hashable, Any] = {}
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return _Sharer, ()  # a task in another process shares within itself
@@ -176,6 +183,17 @@ class _Sharer:
         if shared.header and id(shared) in self._shared and is_a_plain_file(source):
             self._header_bytes = len(shared.header)
             self._by_header.setdefault(source.size, {})[shared.header] = shared
+
+    def attributes(self, by_path: Mapping[str, Attributes]) -> Mapping[str, Attributes]:
+        """With one copy of whatever an earlier file has too."""
+        known = self._parts_of_attributes
+        pairs = []
+        for path, entries in by_path.items():
+            if entries not in known:
+                shared = tuple(known.setdefault(entry, entry) for entry in entries)
+                known[shared] = shared
+            pairs.append((known.setdefault(path, path), known[entries]))
+        return dict(pairs)
 
     def __call__(self, contents: Contents) -> Contents:
         if id(contents) in self._shared or contents.table:

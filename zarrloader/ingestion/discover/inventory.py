@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from zarrloader.errors import DamagedSource
+from zarrloader.sources.attributes import Attributes
 from zarrloader.sources.file import Source
 from zarrloader.sources.protocol import Contents
 
@@ -26,6 +27,11 @@ class Inventory:
     #: As in the ``Listing``.
     anchors: tuple[str, ...] = ("",)
     held: frozenset[str] = frozenset()
+    #: By URL, and then as in ``Contents``, for the files that have any.
+    attributes: Mapping[str, Mapping[str, Attributes]] = field(default_factory=dict)
+    #: Not among ``files``: those that give static variables, and the URLs of such files that the store has already.
+    static_files: tuple[SourceFile, ...] = ()
+    stored_static_files: frozenset[str] = frozenset()
 
     @property
     def of_tables(self) -> bool:
@@ -43,4 +49,5 @@ class Inventory:
     def without_all(self, causes: Mapping[str, str]) -> Inventory:
         """Leave out sources, by URL."""
         files = tuple(file for file in self.files if file.source.url not in causes)
-        return replace(self, files=files, damaged={**self.damaged, **causes})
+        static_files = tuple(file for file in self.static_files if file.source.url not in causes)
+        return replace(self, files=files, static_files=static_files, damaged={**self.damaged, **causes})

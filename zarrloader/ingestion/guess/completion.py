@@ -22,6 +22,7 @@ from zarrloader.ingestion.guess.table_names import has_partitions, with_table_na
 from zarrloader.ingestion.plan.groups import Group
 from zarrloader.ingestion.plan.pairing import Pairing, pair_fields
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT, CohortReading, Reading
+from zarrloader.ingestion.plan.times import joined_by_time
 from zarrloader.ingestion.recipe import MAIN, Axis, Recipe
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.store.schema import SOURCE_FILE
@@ -54,7 +55,9 @@ def complete(
     folders = _folders_of(files, inventory, recipe, base, names_files)
     tables = open_tables(files, request, base)
     if pairing:
-        groups, named = pairing.groups, {} if tentative else pairing.expressions
+        groups, gaps = joined_by_time(pairing.groups, inventory, recipe)
+        pairing = replace(pairing, notices=(*pairing.notices, *gaps))
+        named = {} if tentative else pairing.expressions
     else:
         may_name_splits = not (recipe.fields or SPLIT in folders.values or files[0].contents.table)
         has_splits = base is not None and SPLIT in base.fields

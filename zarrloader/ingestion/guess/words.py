@@ -45,6 +45,7 @@ names_a_month = _mentions(
     "jan january feb february mar march apr april may jun june jul july aug august sep sept september oct october "
     "nov november dec december"
 )
+names_what_is_static = _mentions("static constant invariant orography orog topography lsm landmask")
 _mentions_no = _mentions("no non not without")
 names_edges = _is("edge_(index|attr|feat)|senders|receivers|adj|adjacency")
 #: Words for inputs and targets that name classes just as well, as in the folders clean and noisy.

@@ -83,6 +83,7 @@ def agree_on_field(reading: Reading, key: str, namer: Namer, base: Store | None)
         variable=reading.recipe.fields.get(key, variables[0].name),
         cast=Cast(advice=f" exactly, which it must share with {widened_by}. Choose a type with --dtype."),
         optional=variables[-1].role == "column",
+        key=key,
     )
 
 

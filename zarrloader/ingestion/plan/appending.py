@@ -56,7 +56,9 @@ def fit_to_store(base: Store, fields: Sequence[PlannedField], example: Segment, 
     for stored in base.fields.values():
         if stored.name in PROVENANCE:
             continue
-        blank = FieldSpec(stored.name, stored.shape, dtype_of_values(stored), content=content_of(stored))
+        blank = FieldSpec(
+            stored.name, stored.shape, dtype_of_values(stored), content=content_of(stored), axes=stored.axes
+        )
         example_url = example.source_of(stored.name).url
         if stored.name in offered:
             planned = offered.pop(stored.name)
@@ -158,6 +160,8 @@ def _in_stored_type(planned: PlannedField, stored: FieldSpec, store_url: str, ex
         step = "Ingest these files into a new place."
         if spec.content and stored.content in CONTENTS:
             step = f"To read them the same way, give --dtype {stored.name}={stored.content}."
+        elif len(spec.shape) == len(stored.shape) and (axes := _axes_of_other_size(spec, stored)):
+            step = f"They differ along {listing(axes)}. Put them on one grid, or ingest them apart."
         elif spec.shape != stored.shape and len(spec.shape) == len(stored.shape):
             step = f"{step} Samples of different sizes need all the files to be ingested again, together."
         raise SourceError(
@@ -170,3 +174,11 @@ def _in_stored_type(planned: PlannedField, stored: FieldSpec, store_url: str, ex
     rounding = "Allow rounding with --dtype, or ingest" if dtype.kind in "fc" else "Ingest"
     exact = Cast(advice=f", its type in {store_url}. {rounding} all the files again, with --overwrite.")
     return replace(planned.with_spec(dtype=dtype), cast=exact)
+
+
+def _axes_of_other_size(given: FieldSpec, stored: FieldSpec) -> list[str]:
+    return [
+        axis
+        for axis, ours, theirs in zip(stored.axes, stored.shape, given.shape)
+        if axis and ours not in (theirs, None)
+    ]

@@ -21,6 +21,7 @@ from zarrloader.storage import open_storage
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode
 from zarrloader.text import listing
+from zarrloader.writing.comparing import are_same_units
 
 
 class MeaningCheck:
@@ -32,16 +33,18 @@ class MeaningCheck:
         self._reading = reading
         self._request = request
         self._base = base
-        self._first = dict(recorded)
+        self._recorded = recorded
+        self._first = {key: _without_what_is_stored(key, meaning, base) for key, meaning in recorded.items()}
         self._notices: dict[str, str] = {}
 
     def to_record(self) -> dict[str, Any]:
-        return {name: meaning.to_record() for name, meaning in self._first.items()}
+        known = self._recorded
+        return {name: known.get(name, each).completed_by(each).to_record() for name, each in self._first.items()}
 
     def run(self) -> list[str]:
         """Return notices, or raise ``SourceError``."""
         groups = self._reading.groups
-        described = (v.dimensions or v.encoding for group, _ in groups for v in group.variables.values())
+        described = (v.named_axes or v.encoding for group, _ in groups for v in group.variables.values())
         if not self._first and not any(described):
             return []
         for group, cohort in groups:
@@ -92,11 +95,10 @@ class MeaningCheck:
                 plain = "plain numbers"
                 how = f"{old.shown or plain} in {first.origin}, and {new.shown or plain} in {this.origin}"
                 raise self._differently_stored(taken, how, is_timing=old is first.timing)
-        if first.has_other_units(this):
-            self._notices.setdefault(
-                f"units {taken.field}",
-                f"{taken.field} is in {first.units} in {first.origin}, and in {this.units} in {this.origin}. "
-                "Units are never converted.",
+        if not are_same_units(first.units, this.units):
+            raise SourceError(
+                f"{taken.field} is in {first.units} in {first.origin}, and in {this.units} in {this.origin}. Units are "
+                "never converted: convert one, or if they are the same, give both the same attribute units."
             )
         self._compare_axes(taken, first, this, beside, group)
         self._first[key] = first.completed_by(this)
@@ -140,7 +142,7 @@ class MeaningCheck:
 
     def _keeping(self, taken: Taken, group: Group) -> str:
         """The end of a sentence, with the command that stores each row's coordinates."""
-        dimensions = enumerate(taken.variable.dimensions)
+        dimensions = enumerate(taken.variable.named_axes)
         wanted = {each.name for axis, each in dimensions if axis != taken.axis and not each.continues}
         coordinates = {
             key: variable.name
@@ -181,6 +183,20 @@ class MeaningCheck:
         elsewhere = [url for url in old if all(relative(url, place).startswith("../") for place in places)]
         sources = (*elsewhere, *places) if elsewhere else request.sources
         return replace(request, sources=sources, mode=Mode.OVERWRITE)
+
+
+def _without_what_is_stored(key: str, recorded: Meaning, base: Store | None) -> Meaning:
+    """Writing compares new rows with the coordinates and units that a store has. Digests stand in for the others."""
+    field = next((field for name, field in base.fields.items() if key in (name, name.lower())), None) if base else None
+    if base is None or field is None:
+        return recorded
+    labelled = {axis for axis in field.axes if axis and base.axis_labels(field, axis) is not None}
+    stored = {static.source_name for static in base.statics.values() if static.axes}
+    return recorded._replace(
+        units="" if "units" in base.attributes(field.name) else recorded.units,
+        axes=tuple(axis._replace(coordinates=None) if axis.name in labelled else axis for axis in recorded.axes),
+        auxiliary=tuple(each for each in recorded.auxiliary if each.name not in stored),
+    )
 
 
 def field_key(field: str, fields: Sequence[str]) -> str:

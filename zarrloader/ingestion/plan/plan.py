@@ -40,6 +40,8 @@ class PlannedField:
     optional: bool = False
     #: For pictures: the fields that must lie on them.
     masks: tuple[str, ...] = ()
+    #: Its name in the reading, if it comes from a variable.
+    key: str = ""
 
     @property
     def name(self) -> str:
@@ -81,6 +83,8 @@ class Plan:
     #: Further keys for the store's record, by which appended files are aligned and checked.
     remembered: Mapping[str, Any] = field(default_factory=dict)
     reasons: tuple[Reason, ...] = ()
+    #: The URLs of the files that give static variables, and no rows.
+    static_files: tuple[str, ...] = ()
 
     @property
     def specs(self) -> list[FieldSpec]:

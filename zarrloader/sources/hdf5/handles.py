@@ -53,16 +53,16 @@ def attribute(owner: Any, name: bytes) -> Any:
     return values.item() if values is not None and values.size == 1 else values
 
 
-def typed_attributes(owner: Any, wanted: Collection[str]) -> dict[str, Any]:
-    """Those of the wanted attributes that an object has. A single number keeps its NumPy type."""
+def typed_attributes(owner: Any, unwanted: Collection[str]) -> dict[str, Any]:
+    """An object's attributes, apart from the unwanted ones. A single number keeps its NumPy type."""
     names: list[bytes] = []
     h5py.h5a.iterate(owner, names.append)
     found = {}
     for name in names:
         key = name.decode("utf-8", "replace")
         try:
-            values = _attribute_values(owner, name) if key in wanted else None
-        except (TypeError, OSError):  # NumPy has no type for it, so it is not the attribute that was meant
+            values = None if key in unwanted else _attribute_values(owner, name)
+        except (TypeError, ValueError, OSError):  # NumPy has no type for it
             continue
         if values is not None:
             is_single = values.size == 1 and not isinstance(values.flat[0], np.ndarray)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import partial
 
 from zarrloader.arrays import TEXT, Array, text_array
-from zarrloader.sources.dense import Derived, feature_names
+from zarrloader.sources.dense import Derived, feature_columns, feature_names
+from zarrloader.sources.file import OpenSource
 from zarrloader.sources.hdf5.tree import Tree
 from zarrloader.sources.protocol import Contents, Data, Skipped, Variable
 
@@ -34,7 +36,9 @@ def _variables(tree: Tree) -> Iterator[Variable | Skipped]:
             "h5py, and use zl.write"
         )
     genes = _gene_names(tree, matrix.shape[_GENE_AXIS])
-    yield Variable("matrix", matrix, role="main", field="x", axis=_CELL_AXIS, features=genes)
+    columns = partial(_gene_columns, matrix.shape[_GENE_AXIS])
+    of_genes = partial(Variable, axis=_CELL_AXIS, features=genes, feature_columns=columns)
+    yield of_genes("matrix", matrix, role="main", field="x")
     for group in ("layers", "col_attrs"):
         for name in tree.names(group):
             path = f"{group}/{name}"
@@ -42,7 +46,7 @@ def _variables(tree: Tree) -> Iterator[Variable | Skipped]:
             if isinstance(data, str):
                 yield Skipped(path, data)
             elif group == "layers":
-                yield Variable(path, data, role="extra", field=name, axis=_CELL_AXIS, features=genes)
+                yield of_genes(path, data, role="extra", field=name)
             else:
                 yield Variable(path, data, role="column", field=name, axis=0, identifier=name.lower() in _CELLS)
 
@@ -53,6 +57,15 @@ def _gene_names(tree: Tree, count: int) -> tuple[str, ...] | None:
         if name in spellings:
             return feature_names(tree.file, _array(tree, f"row_attrs/{spellings[name]}"), count)
     return None
+
+
+def _gene_columns(count: int, file: OpenSource) -> dict[str, Array]:
+    def read() -> dict[str, Array]:
+        tree = Tree(file)
+        columns = ((name, _array(tree, f"row_attrs/{name}")) for name in tree.names("row_attrs"))
+        return feature_columns(file, columns, count)
+
+    return file.shared(("gene columns",), read)
 
 
 def _array(tree: Tree, path: str) -> Data | str:

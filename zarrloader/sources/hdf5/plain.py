@@ -10,18 +10,19 @@ from typing import Any
 import h5py
 
 from zarrloader.arrays import TEXT
+from zarrloader.sources.attributes import BOOKKEEPING, OF_THE_FILE, compact
 from zarrloader.sources.dense import Member, variables_of
 from zarrloader.sources.hdf5.handles import typed_attributes
 from zarrloader.sources.hdf5.obstacles import Needed, Unreadable
-from zarrloader.sources.hdf5.scales import SCALE_ATTRIBUTES, Scales, is_bare_dimension
+from zarrloader.sources.hdf5.scales import Scales, is_bare_dimension, without_scale_marks
 from zarrloader.sources.hdf5.strings import BINARY, are_binary, first_rows
 from zarrloader.sources.hdf5.tree import Tree
 from zarrloader.sources.hdf5.varying import Varying, holds_arrays, is_a_list
-from zarrloader.sources.netcdf.conventions import ATTRIBUTES, Declared, interpret
+from zarrloader.sources.netcdf.conventions import Declared, interpret
 from zarrloader.sources.netcdf.padding import pad_to_dimensions, with_default_fill
 from zarrloader.sources.protocol import Contents, Skipped, Variable
 
-_LOOKED_AT = ATTRIBUTES | SCALE_ATTRIBUTES
+_NEVER_READ = ("REFERENCE_LIST", "_Netcdf4Coordinates")
 
 
 def recognises(tree: Tree) -> bool:
@@ -34,7 +35,7 @@ def read_header(tree: Tree) -> Contents:
     declared, skipped = [], []
     for path in tree.walk():
         item = tree.get(path)
-        attributes = {} if item is None else typed_attributes(item.id, _LOOKED_AT)
+        attributes = {} if item is None else typed_attributes(item.id, _NEVER_READ)
         is_bare = is_bare_dimension(attributes)
         if tree.is_own(path) and isinstance(item, h5py.Dataset):
             scales.add(path, item, attributes)
@@ -44,11 +45,16 @@ def read_header(tree: Tree) -> Contents:
             else:
                 declared.append(Declared(found, (), attributes))
     declared = [each._replace(dimensions=scales.of(each.variable)) for each in declared]
+    labels = {each.variable.name: scales.labels_of(each.variable) for each in declared if not each.dimensions}
+    by_path = {each.variable.name: without_scale_marks(each.attributes) for each in declared}
+    by_path[OF_THE_FILE] = typed_attributes(tree.root.id, BOOKKEEPING)
     if format == "netcdf4" or scales.are_netcdf:
         declared, never_written = pad_to_dimensions(declared, scales.unlimited)
         declared = list(map(with_default_fill, declared))
         skipped += never_written
-    return Contents(format, interpret(tree.file, declared, scales.unlimited), skipped)
+    return Contents(
+        format, interpret(tree.file, declared, scales.unlimited, labels), skipped, attributes=compact(by_path)
+    )
 
 
 def _variables(tree: Tree, path: str, item: Any) -> Iterator[Variable | Skipped]:

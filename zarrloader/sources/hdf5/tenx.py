@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from zarrloader.sources.dense import feature_names
+from dataclasses import replace
+from functools import partial
+
+from zarrloader.arrays import Array
+from zarrloader.sources.dense import feature_columns, feature_names
+from zarrloader.sources.file import OpenSource
 from zarrloader.sources.hdf5.tree import Tree
-from zarrloader.sources.protocol import Contents, Data, Variable
+from zarrloader.sources.protocol import Contents, Variable
 from zarrloader.sources.sparse import BY_COLUMN, read_shape
 
 _PARTS = {"data", "indices", "indptr", "shape", "barcodes"}
 #: Every plain HDF5 file is searched too, and may have thousands of groups. A 10x file has a few.
 _MOST_GENOMES = 64
 _GENE_AXIS, _CELL_AXIS = 0, 1
+_AS_IN_SCANPY = {"id": "gene_ids", "feature_type": "feature_types"}
 
 
 def recognises(tree: Tree) -> bool:
@@ -19,17 +25,15 @@ def recognises(tree: Tree) -> bool:
 
 def read_header(tree: Tree) -> Contents:
     first, *others = _matrix_groups(tree)
-    data, genes = _matrix(tree, first)
     barcodes = tree.required(f"{first}/barcodes")
     variables = [
-        Variable(first, data, role="main", field="x", axis=_CELL_AXIS, features=genes),
+        replace(_matrix(tree, first), role="main", field="x"),
         Variable(f"{first}/barcodes", barcodes, role="column", axis=0, identifier=True),
     ]
     notices = []
     for group in others:
         # Filtered genomes hold different cells, so they are not fields of the same rows.
-        data, genes = _matrix(tree, group)
-        variables.append(Variable(group, data, role="hidden", axis=_CELL_AXIS, features=genes))
+        variables.append(replace(_matrix(tree, group), role="hidden"))
         notices.append(f"Only the genome {first} is taken by default; {group} is there too.")
     return Contents("10x-h5", variables, notices=notices)
 
@@ -39,11 +43,21 @@ def _matrix_groups(tree: Tree) -> list[str]:
     return [name for name in tree.names("/")[:_MOST_GENOMES] if set(tree.names(name)) >= _PARTS]
 
 
-def _matrix(tree: Tree, group: str) -> tuple[Data, tuple[str, ...] | None]:
+def _matrix(tree: Tree, group: str) -> Variable:
     """A group's counts, and the names of its genes."""
     shape = read_shape(tree.file, tree.required(f"{group}/shape"))
     data = tree.sparse(group, shape, BY_COLUMN)
     names = tree.array(f"{group}/features/name")
     if isinstance(names, str):  # version 2
         names = tree.array(f"{group}/gene_names")
-    return data, feature_names(tree.file, names, data.shape[_GENE_AXIS])
+    count = data.shape[_GENE_AXIS]
+    genes, columns = feature_names(tree.file, names, count), partial(_gene_columns, group, count)
+    return Variable(group, data, axis=_CELL_AXIS, features=genes, feature_columns=columns)
+
+
+def _gene_columns(group: str, count: int, file: OpenSource) -> dict[str, Array]:
+    tree = Tree(file)
+    names = [name for name in tree.names(f"{group}/features") if name not in ("name", "_all_tag_keys")]
+    paths = {_AS_IN_SCANPY.get(name, name): f"{group}/features/{name}" for name in names}
+    paths = paths or {"gene_ids": f"{group}/genes"}  # version 2
+    return feature_columns(file, ((name, tree.array(path)) for name, path in paths.items()), count)

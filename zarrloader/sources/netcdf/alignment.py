@@ -30,6 +30,9 @@ class Aligner:
     def notices(self) -> list[str]:
         return [f"To match the first file, {what} in {listing(names, 3)}." for what, names in self._changed.items()]
 
+    def stop_learning(self) -> None:
+        self._learns = False
+
     def align(self, variables: Sequence[Variable], file: str) -> list[Variable]:
         if self._learns:
             self._learn(variables)
@@ -37,38 +40,40 @@ class Aligner:
 
     def _learn(self, variables: Sequence[Variable]) -> None:
         """A new variable takes the order of an earlier file's variable on its grid, since the two may be paired."""
-        new = [variable for variable in variables if len(variable.dimensions) > 1 and variable.name not in self._orders]
+        new = [variable for variable in variables if len(variable.named_axes) > 1 and variable.name not in self._orders]
         earlier = {frozenset(order): order for order in reversed(self._orders.values())} if new else {}
         for variable in new:
-            names = [dimension.name for dimension in variable.dimensions]
+            names = [dimension.name for dimension in variable.named_axes]
             self._orders[variable.name] = earlier.get(frozenset(names), names)
-        for dimension in (dimension for variable in variables for dimension in variable.dimensions):
+        for dimension in (dimension for variable in variables for dimension in variable.named_axes):
             if dimension.coordinates and not dimension.continues:
                 self._directions.setdefault(dimension.name, dimension.coordinates.digest)
 
     def _turned(self, variable: Variable, file: str) -> Variable:
         order = self._order(variable)
-        backwards = [axis for axis, dimension in enumerate(variable.dimensions) if self._runs_backwards(dimension)]
-        changes = [f"{variable.dimensions[axis].name} is reversed" for axis in backwards]
+        backwards = [axis for axis, dimension in enumerate(variable.named_axes) if self._runs_backwards(dimension)]
+        changes = [f"{variable.named_axes[axis].name} is reversed" for axis in backwards]
         if order != sorted(order):
             changes.append(f"{variable.name} is transposed")
         if not changes:
             return variable
         for change in changes:
             self._changed.setdefault(change, {})[file] = None
-        dimensions = [each.reversed() if axis in backwards else each for axis, each in enumerate(variable.dimensions)]
+        dimensions = [each.reversed() if axis in backwards else each for axis, each in enumerate(variable.named_axes)]
+        turned = tuple(dimensions[axis] for axis in order)
         return replace(
             variable,
             data=Turned(variable.data, order, backwards),
-            dimensions=tuple(dimensions[axis] for axis in order),
+            dimensions=turned if variable.dimensions else (),
+            labelled=turned if variable.labelled else (),
             axis=None if variable.axis is None else order.index(variable.axis),
         )
 
     def _order(self, variable: Variable) -> list[int]:
         """Its axes, in the order in which they are wanted."""
-        names = [dimension.name for dimension in variable.dimensions]
+        names = [dimension.name for dimension in variable.named_axes]
         wanted = self._orders.get(variable.name, names)
-        if sorted(wanted) == sorted(names) and len(set(names)) == len(names):
+        if sorted(wanted) == sorted(names) and len(set(names)) == len(names) and all(names):
             return [names.index(name) for name in wanted]
         return list(range(len(names)))
 

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zarrloader.arrays import DType
+from zarrloader.sources.attributes import MOST_ATTRIBUTE_BYTES, OF_THE_FILE, compact
 from zarrloader.sources.dense import Stored
 from zarrloader.sources.file import OpenSource
-from zarrloader.sources.netcdf.conventions import ATTRIBUTES, Declared, interpret
+from zarrloader.sources.netcdf.conventions import Declared, interpret
 from zarrloader.sources.netcdf.padding import with_default_fill
 from zarrloader.sources.netcdf.records import Records
 from zarrloader.sources.protocol import MOST_AXES, MOST_VARIABLES, Contents, Data, Format, Variable
@@ -25,7 +26,7 @@ _DIMENSIONS, _VARIABLES, _ATTRIBUTES = 10, 11, 12
 _TYPES = dict(enumerate(map(np.dtype, ("i1", "S1", ">i2", ">i4", ">f4", ">f8", "u1", ">u2", ">u4", ">i8", ">u8")), 1))
 #: Names, attributes and each variable's values are padded to a multiple of this.
 _ALIGNMENT = 4
-#: A longer name is damage, and a longer attribute is no setting.
+#: A longer name is damage.
 _MOST_TEXT_BYTES = 4096
 #: NumPy's strings cannot be much wider.
 _MOST_STRING_BYTES = 1 << 30
@@ -71,7 +72,7 @@ class _Header:
         still_streaming = records == 256**self._count_bytes - 1
         self.records = None if still_streaming else records
         self.dimensions = [_Dimension(self._name(), self._count()) for _ in self._items(_DIMENSIONS)]
-        self._attributes()
+        self.attributes = self._attributes()
         self.entries = [self._entry() for _ in self._items(_VARIABLES)]
         if any(entry.offset < self._at for entry in self.entries):
             raise file.damaged("its header places a variable inside the header")
@@ -112,7 +113,7 @@ class _Header:
         for _ in self._items(_ATTRIBUTES):
             name, stored = self._name(), self._type()
             size = self._count() * stored.itemsize
-            if name in ATTRIBUTES and size <= _MOST_TEXT_BYTES:
+            if size <= MOST_ATTRIBUTE_BYTES:
                 found[name] = _attribute_value(self._take(size), stored)
             else:
                 self._at += _padded(size)
@@ -147,7 +148,8 @@ def _read_header(file: OpenSource) -> Contents:
         records = max(0, file.size - with_records[0].offset) // stride if with_records else 0
     declared = [with_default_fill(_declare(file, entry, records, stride)) for entry in header.entries]
     unlimited = {each.name for each in header.dimensions if not each.length}
-    return Contents("netcdf3", interpret(file, declared, unlimited))
+    attributes = {OF_THE_FILE: header.attributes} | {entry.name: entry.attributes for entry in header.entries}
+    return Contents("netcdf3", interpret(file, declared, unlimited), attributes=compact(attributes))
 
 
 def _declare(file: OpenSource, entry: _Entry, records: int, stride: int) -> Declared:

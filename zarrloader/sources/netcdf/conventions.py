@@ -6,17 +6,15 @@ import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 from zarrloader.arrays import TEXT
 from zarrloader.sources.dense import read_whole
 from zarrloader.sources.dimensions import Coordinates, Dimension, summarise
-from zarrloader.sources.encoding import ENCODING_ATTRIBUTES, Encoding
+from zarrloader.sources.encoding import Encoding
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Variable
-
-#: The attributes that are looked at here.
-ATTRIBUTES = frozenset({*ENCODING_ATTRIBUTES, "axis", "standard_name", "bounds", "coordinates", "cf_role"})
 
 #: Longer coordinates are not read with the header, and so not compared.
 _MOST_COORDINATES = 1 << 20
@@ -44,10 +42,18 @@ class Declared(NamedTuple):
     attributes: Mapping[str, Any]
 
 
-def interpret(file: OpenSource, declared: Sequence[Declared], unlimited: Collection[str]) -> list[Variable]:
-    """The variables with their encodings, dimensions and sample axes."""
-    by_name = {each.variable.name: each for each in declared}
-    names = dict.fromkeys(name for each in declared for name in each.dimensions)
+def interpret(
+    file: OpenSource,
+    declared: Sequence[Declared],
+    unlimited: Collection[str],
+    labels: Mapping[str, Sequence[str]] | None = None,
+) -> list[Variable]:
+    """The variables with their encodings, dimensions and sample axes.
+
+    ``labels`` has the names of the axes of some variables without dimensions, where a name may be empty.
+    """
+    by_name, labels = {each.variable.name: each for each in declared}, labels or {}
+    names = dict.fromkeys(chain(*(each.dimensions for each in declared), *labels.values()))
     dimensions = {name: _dimension(file, name, name in unlimited, by_name.get(name)) for name in names}
     of_samples = _sample_dimensions(declared)
     auxiliary = _auxiliary_coordinates(declared)
@@ -75,7 +81,9 @@ def interpret(file: OpenSource, declared: Sequence[Declared], unlimited: Collect
                 variable = replace(variable, auxiliary=_leaf(variable.name))
             if has_one_time and axis is None and _is_a_grid(own, of_space):
                 variable = replace(variable, is_time_step=True)
-        variables.append(variable)
+        if labelled := tuple(dimensions[name] for name in labels.get(variable.name, ())):
+            variable = replace(variable, labelled=labelled)
+        variables.append(replace(variable, path=variable.name))
     return variables
 
 

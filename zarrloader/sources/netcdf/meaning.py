@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -52,7 +51,7 @@ class Meaning(NamedTuple):
     def of(cls, variable: Variable, axis: int | None, origin: str) -> Meaning:
         encoding = variable.encoding or _NO_ENCODING
         along, axes, auxiliary = "", [], []
-        for number, (path, continues, coordinates, further) in enumerate(variable.dimensions):
+        for number, (path, continues, coordinates, further) in enumerate(variable.named_axes):
             name = path.rpartition("/")[2]
             if number == axis:
                 along = name
@@ -92,11 +91,6 @@ class Meaning(NamedTuple):
         ours, theirs = self.dimensions, other.dimensions
         return len(ours) == len(theirs) and any(old != new and new and new in ours for old, new in zip(ours, theirs))
 
-    def has_other_units(self, other: Meaning) -> bool:
-        """Spellings such as "m s**-1" and "m s-1" are the same."""
-        ours, theirs = (re.sub(r"[\s_*^.]", "", meaning.units.lower()) for meaning in (self, other))
-        return bool(ours and theirs) and ours != theirs
-
     def differences(self, other: Meaning) -> list[tuple[Coordinate, Trait]]:
         """The other's coordinates that differ, each with the values that it has here."""
         pairs = [
@@ -130,7 +124,8 @@ class Meaning(NamedTuple):
     def completed_by(self, other: Meaning) -> Meaning:
         """A file that lacks coordinates agrees with any, so later files are held to the first that has them."""
         known = {each.name for each in self.auxiliary}
-        completed = self._replace(auxiliary=(*self.auxiliary, *(c for c in other.auxiliary if c.name not in known)))
+        auxiliary = (*self.auxiliary, *(each for each in other.auxiliary if each.name not in known))
+        completed = self._replace(auxiliary=auxiliary, units=self.units or other.units)
         if not self.axes or (len(self.axes) == len(other.axes) and _known(other) > _known(self)):
             return completed._replace(axes=other.axes, origin=other.origin if other.axes else self.origin)
         return completed
@@ -149,14 +144,19 @@ class Position(NamedTuple):
 
 def positions(variable: Variable, sample_axis: int | None) -> Iterator[Position]:
     """Times within a sample are left out, since an input and its target may well lie at different ones."""
-    for axis, (dimension, length) in enumerate(zip(variable.dimensions, variable.data.shape)):
+    for axis, (dimension, length) in enumerate(zip(variable.named_axes, variable.data.shape)):
         if dimension.continues and axis != sample_axis:
             continue
         own = [(dimension.name.rpartition("/")[2], dimension.coordinates)]
         for name, coordinates in own if axis == sample_axis else [*own, *dimension.auxiliary]:
             if coordinates:
-                kind = _USUAL_NAMES.get(name.lower(), name.lower())
-                yield Position(kind, name, length, axis == sample_axis, Trait(coordinates.digest, coordinates.summary))
+                values = Trait(coordinates.digest, coordinates.summary)
+                yield Position(usual_name(name), name, length, axis == sample_axis, values)
+
+
+def usual_name(dimension: str) -> str:
+    name = dimension.rpartition("/")[2].lower()
+    return _USUAL_NAMES.get(name, name)
 
 
 def contrast(ours: Trait, our_file: str, theirs: Trait, their_file: str) -> str:

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from zarrloader.sources import anndata
+from zarrloader.sources.attributes import OF_THE_FILE, compact
 from zarrloader.sources.dense import variables_of
 from zarrloader.sources.file import OpenSource
-from zarrloader.sources.netcdf.conventions import ATTRIBUTES, Declared, interpret
+from zarrloader.sources.netcdf.conventions import Declared, interpret
 from zarrloader.sources.protocol import Contents, Data, Skipped
 from zarrloader.sources.zarr.array import ZarrArray
 from zarrloader.sources.zarr.tree import ZarrTree
@@ -28,21 +29,25 @@ def read_header(file: OpenSource) -> Contents:
         )
     if anndata.recognises(tree):
         return anndata.read_header(tree, "anndata-zarr")
-    declared, skipped = [], []
+    declared, skipped, labels = [], [], {}
     for path in tree.walk():
         data = tree.array(path)
         if isinstance(data, str):
             skipped.append(Skipped(path or "x", data))
             continue
         dimensions = tree.dimensions(path) if isinstance(data, ZarrArray) and not data.dtype.names else ()
+        if not all(dimensions):
+            labels[path or "x"], dimensions = dimensions, ()
         attributes = _attributes(tree, path, data, bool(dimensions))
         declared += [Declared(each, dimensions, attributes) for each in variables_of(path or "x", data, bare=not path)]
-    return Contents("zarr", interpret(file, declared, ()), skipped)
+    by_path = {each.variable.name: each.attributes for each in declared}
+    by_path[OF_THE_FILE] = tree.attributes("") if tree.is_group("") else {}
+    return Contents("zarr", interpret(file, declared, (), labels), skipped, attributes=compact(by_path))
 
 
 def _attributes(tree: ZarrTree, path: str, data: Data, has_dimensions: bool) -> dict[str, Any]:
     """As NetCDF would have them. xarray has its own ways to keep a fill value."""
-    found = {name: value for name, value in tree.attributes(path).items() if name in ATTRIBUTES}
+    found = tree.attributes(path)
     is_version_2 = tree.attribute(path, "_ARRAY_DIMENSIONS") is not None
     if has_dimensions and is_version_2 and tree.fill_value(path) is not None:
         found.setdefault("_FillValue", tree.fill_value(path))

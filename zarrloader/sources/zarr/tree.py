@@ -79,12 +79,12 @@ class ZarrTree:
         return self.attributes(path).get(name)
 
     def dimensions(self, path: str) -> tuple[str, ...]:
-        """By their paths. Empty unless every axis has a name."""
+        """By their paths. An axis without a name has an empty one. Empty if none has a name."""
         array = self._nodes[path]
         names = getattr(array.metadata, "dimension_names", None) or self.attribute(path, "_ARRAY_DIMENSIONS") or ()
-        if len(names) != len(getattr(array, "shape", ())) or not all(isinstance(name, str) for name in names):
+        if len(names) != len(getattr(array, "shape", ())) or not any(isinstance(name, str) for name in names):
             return ()
-        return tuple(posixpath.join(posixpath.dirname(path), name) for name in names)
+        return tuple(posixpath.join(posixpath.dirname(path), name) if isinstance(name, str) else "" for name in names)
 
     def fill_value(self, path: str) -> Any:
         return getattr(self._nodes[path].metadata, "fill_value", None)

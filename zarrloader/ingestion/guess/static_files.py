@@ -1,0 +1,110 @@
+"""Which files give no rows, since they hold only what never changes: an orography beside years of weather."""
+
+from __future__ import annotations
+
+import math
+import posixpath
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
+from zarrloader.ingestion.guess.words import names_what_is_static
+from zarrloader.ingestion.patterns import file_patterns, match_below, outline
+from zarrloader.ingestion.recipe import MAIN, Recipe
+from zarrloader.sources.netcdf.meaning import usual_name
+from zarrloader.sources.protocol import Variable
+
+#: A variable's name and its dimensions apart from time. ERA5 calls both the orography and the geopotential z.
+_Quantity = tuple[str, frozenset[str]]
+
+
+def find_static_files(
+    inventory: Inventory, unnamed: Sequence[SourceFile], recipe: Recipe, known: Collection[str] | None
+) -> list[SourceFile]:
+    """Among the inventory's files, and those that no pattern names.
+
+    ``known`` has the static files of the store that is appended to, and is None if there is no store.
+    """
+    timeless = [file for file in (*inventory.files, *unnamed) if _steps(file) <= 1 and _quantities(file)]
+    if not timeless:
+        return []
+    known_names = set(map(posixpath.basename, known or ()))
+    again = [file for file in timeless if posixpath.basename(file.source.name) in known_names]
+    again_urls = {file.source.url for file in again}
+    files = [file for file in inventory.files if file.source.url not in again_urls]
+    counts = Counter(quantity for file in (*files, *unnamed) for quantity in _quantities(file))
+    outlines = Counter(outline(posixpath.basename(file.source.name)) for file in (*files, *unnamed))
+
+    def is_named_so(file: SourceFile) -> bool:
+        name = posixpath.basename(file.source.name)
+        return names_what_is_static(name) and outlines[outline(name)] == 1
+
+    def is_one_of_a_kind(file: SourceFile) -> bool:
+        repeated = [(counts[quantity] > 1, each) for quantity, each in _quantities(file).items()]
+        return not all(is_so for is_so, _ in repeated) and not any(is_so and _is_timed(v) for is_so, v in repeated)
+
+    found = {
+        file.source.url: file
+        for file in timeless
+        if file.source.url not in again_urls and (is_named_so(file) or is_one_of_a_kind(file))
+    }
+    others = [file for file in files if file.source.url not in found]
+    if not others:  # an append may bring nothing else
+        return [*again, *(file for file in files if known is not None and is_named_so(file))]
+    if not found or not _are_a_series(others, recipe, is_continued=known is not None):
+        return again
+    grid = {name for file in others for _, names in _quantities(file) for name in names}
+    on_the_grid = (file for file in found.values() if any(grid & names for _, names in _quantities(file)))
+    return [*again, *(file for file in on_the_grid if not _is_a_field(file, others, recipe, inventory.anchors))]
+
+
+def _quantities(file: SourceFile) -> dict[_Quantity, Variable]:
+    found = {}
+    for variable in file.contents.variables:
+        names = frozenset(usual_name(each.name) for each in variable.named_axes if not each.continues)
+        if names and all(names) and not variable.is_coordinate and not variable.auxiliary:
+            found[variable.name, names] = variable
+    return found
+
+
+def _steps(file: SourceFile) -> int:
+    """Along its times, or along whatever else the file says that samples run."""
+    return max(
+        (
+            length
+            for variable in file.contents.variables
+            for axis, (dimension, length) in enumerate(zip(variable.named_axes, variable.data.shape))
+            if dimension.continues or axis == variable.axis
+        ),
+        default=1,
+    )
+
+
+def _is_timed(variable: Variable) -> bool:
+    return variable.is_time_step or any(each.continues for each in variable.named_axes)
+
+
+def _are_a_series(files: Sequence[SourceFile], recipe: Recipe, is_continued: bool) -> bool:
+    """Whether the rows of all run along a time, of which there is more than one."""
+    steps: Counter[str] = Counter()
+    for file in files:
+        timed = (each for each in file.contents.variables if _is_timed(each))
+        main = max(timed, key=lambda each: math.prod(each.data.shape), default=None)
+        if main is None:
+            return False
+        axis = recipe.axes.get(MAIN, main.axis)
+        if isinstance(axis, int) and not (0 <= axis < len(main.named_axes) and main.named_axes[axis].continues):
+            return False
+        steps[main.name] += _steps(file)
+    return is_continued or max(steps.values()) > 1
+
+
+def _is_a_field(file: SourceFile, others: Sequence[SourceFile], recipe: Recipe, anchors: Collection[str]) -> bool:
+    """Whether a ``--field`` names this file, or a variable that only it has."""
+    for pattern in file_patterns(recipe.fields):
+        fits = (match_below(pattern, each.source.name, anchors) for each in others)
+        if match_below(pattern, file.source.name, anchors) and not any(fits):
+            return True
+    named = {where.partition("[")[0] for where in recipe.fields.values()}
+    named &= {each.name for each in file.contents.variables}
+    return bool(named - {each.name for other in others for each in other.contents.variables})

@@ -1,0 +1,161 @@
+"""Give planned fields what their files say of them: the names of axes, attributes, and the grid that they lie on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from zarrloader.arrays import Array
+from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
+from zarrloader.ingestion.plan.attributes import CommonAttributes
+from zarrloader.ingestion.plan.feature_columns import Matrix, read_feature_columns
+from zarrloader.ingestion.plan.features import has_feature_names
+from zarrloader.ingestion.plan.grids import GridCollector, require_one_grid
+from zarrloader.ingestion.plan.on_grid import FileOnGrid, Placed, cuts_of, listed_coordinates
+from zarrloader.ingestion.plan.plan import Plan, PlannedField
+from zarrloader.ingestion.plan.reading import Reading
+from zarrloader.ingestion.request import IngestRequest
+from zarrloader.sources.attributes import OF_THE_FILE, Attributes
+from zarrloader.sources.file import Source
+from zarrloader.store.store import Store
+from zarrloader.writing.comparing import are_same_values
+from zarrloader.writing.specs import Grid
+
+_NONE: Mapping[str, Attributes] = {}
+
+
+def with_descriptions(
+    plan: Plan,
+    reading: Reading,
+    inventory: Inventory,
+    static_files: Sequence[SourceFile],
+    request: IngestRequest,
+    base: Store | None,
+) -> Plan:
+    """``static_files`` give no rows. The plan names those of them that it takes."""
+    fields = {planned.key: planned for planned in plan.fields if planned.key}
+    examples = [choice.example.variable for cohort in reading.cohorts for choice in cohort.choices.values()]
+    changes: dict[str, dict[str, Any]] = {key: {} for key in fields}
+    notices: list[str] = []
+    if request.sources and any(variable.feature_columns for variable in examples):
+        columns, notices = _feature_columns(plan, reading, fields)
+        for key, planned in fields.items():
+            changes[key]["feature_columns"] = columns.get(planned.name, {})
+    if inventory.attributes or any(variable.named_axes for variable in examples):
+        survey = _Survey(reading, fields, inventory, request, base)
+        taken = [file.source.url for file in static_files if survey.add_static_file(file)]
+        for key, described in survey.descriptions():
+            changes[key] |= described
+        notices += [line for grid in survey.grids for line in grid.notices]
+        kept = {path for grid in survey.grids for path in grid.kept_paths}
+        skipped = {name: why for name, why in plan.skipped.items() if name not in kept}
+        plan = replace(plan, skipped=skipped, static_files=tuple(taken))
+    described_fields = tuple(each.with_spec(**changes[each.key]) if each.key else each for each in plan.fields)
+    return replace(plan, fields=described_fields, notices=(*plan.notices, *dict.fromkeys(notices)))
+
+
+def _feature_columns(
+    plan: Plan, reading: Reading, fields: Mapping[str, PlannedField]
+) -> tuple[dict[str, dict[str, Array]], list[str]]:
+    segments = {segment.source.url: segment for segment in plan.segments}
+    files: dict[str, tuple[Source, list[Matrix]]] = {}
+    for group, cohort in reading.groups:
+        for key, choice in cohort.choices.items():
+            variable, spec = choice.select(group).variable, fields[key].spec
+            if variable.feature_columns and has_feature_names(variable, choice.axis) and spec.features:
+                source, extract = group.source_of(key), segments[group.source.url].extracts[spec.name]
+                files.setdefault(source.url, (source, []))[1].append((spec.name, variable, extract))
+    return read_feature_columns(list(files.values()))
+
+
+class _Survey:
+    """Looks at every file. Fields share a grid if they come from the same files, and their indexes do not conflict."""
+
+    def __init__(
+        self,
+        reading: Reading,
+        fields: Mapping[str, PlannedField],
+        inventory: Inventory,
+        request: IngestRequest,
+        base: Store | None,
+    ) -> None:
+        self._fields, self._inventory, self._request, self._base = fields, inventory, request, base
+        self._attributes = {key: CommonAttributes() for key in fields}
+        self._of_files = CommonAttributes()
+        #: Each field in the first file that names its axes, or else in the first that has it.
+        self._first: dict[str, tuple[Source, Placed]] = {}
+        self._grid_of: dict[str, GridCollector] = {}
+        self.grids: list[GridCollector] = []
+        on_grids = self._look_at(reading)
+        for grid in self.grids:
+            grid.read([file for file in on_grids if file.grid is grid])
+
+    def _look_at(self, reading: Reading) -> list[FileOnGrid]:
+        files = {file.source.url: file for file in self._inventory.files}
+        on_grids: dict[tuple[Any, ...], FileOnGrid] = {}
+        taken: dict[str, list[Placed]] = {}
+        for group, cohort in reading.groups:
+            for key, choice in cohort.choices.items():
+                if key not in self._fields:  # the store that is appended to lacks it
+                    continue
+                source, placed = group.source_of(key), Placed(choice.select(group), choice.axis, self._fields[key].spec)
+                variable, attributes = placed.selected.variable, self._inventory.attributes.get(source.url, _NONE)
+                self._attributes[key].add(attributes.get(variable.path, ()) if variable.path else ())
+                self._of_files.add(attributes.get(OF_THE_FILE, ()))
+                if key not in self._first or (variable.named_axes and not self._first[key][1].axes):
+                    self._first[key] = source, placed
+                taken.setdefault(source.url, []).append(placed)
+                if variable.named_axes:
+                    grid, folder = self._grid_for(key), variable.path.rpartition("/")[0]
+                    blank = FileOnGrid(grid, files[source.url], attributes, folder, taken[source.url])
+                    on_grids.setdefault((id(grid), source.url, folder), blank).add(placed, self._first[key][1].axes)
+        return list(on_grids.values())
+
+    def _grid_for(self, key: str) -> GridCollector:
+        if key not in self._grid_of:
+            source, placed = self._first[key]
+            cuts = cuts_of(placed, placed.axes)
+            grid = next((each for each in self.grids if each.welcomes(source, cuts)), None)
+            if grid is None:
+                self.grids.append(grid := GridCollector(source, self._request, self._base))
+            grid.add_field(placed, cuts)
+            self._grid_of[key] = grid
+        return self._grid_of[key]
+
+    def add_static_file(self, file: SourceFile) -> bool:
+        """Whether it is taken. Only where the user has chosen the fields may one on another grid be passed over."""
+        if self._base and not any(any(field.axes) for field in self._base.fields.values()):
+            return False  # an earlier release made the store, which has no grid to put it on
+        attributes = self._inventory.attributes.get(file.source.url, _NONE)
+        names = [planned.name for planned in self._fields.values()]
+        misfits = [grid.add_static_file(file, attributes, names) for grid in self.grids]
+        if all(misfits) and misfits and not self._request.recipe.fields:
+            raise next(filter(None, misfits))
+        return not all(misfits)
+
+    def descriptions(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        of_files, odd_scalars = self._of_files.of_a_file(), self._take_out_scalar_fields()
+        grids = {grid: Grid(grid.statics(), of_files, grid.origin.name) for grid in self.grids}
+        require_one_grid(grids.values())
+        bare = Grid((), of_files, next(iter(self._first.values()))[0].name)
+        for key, (source, placed) in self._first.items():
+            variable, grid = placed.selected.variable, self._grid_of.get(key)
+            listed = listed_coordinates(self._inventory.attributes.get(source.url, _NONE))
+            described = {
+                "axes": placed.axes_of_a_sample,
+                "attributes": self._attributes[key].of_values(variable) | (odd_scalars[grid] if grid else {}),
+                "is_coordinate": variable.is_coordinate or variable.path.rpartition("/")[2] in listed,
+                "grid": grids[grid] if grid else bare,
+            }
+            yield key, described
+
+    def _take_out_scalar_fields(self) -> dict[GridCollector, dict[str, Array]]:
+        """Of paired files, the first one's scalars are fields. Return the others' where they have another value."""
+        names = {planned.name for planned in self._fields.values()}
+        scalars = {grid: grid.take_out_scalars(names) for grid in self.grids}
+        first = {name: value for own in reversed(scalars.values()) for name, value in own.items()}
+        return {
+            grid: {name: value for name, value in own.items() if not are_same_values(value, first[name])}
+            for grid, own in scalars.items()
+        }

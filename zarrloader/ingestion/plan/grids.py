@@ -1,0 +1,249 @@
+"""Read the coordinates and static variables of some fields, and keep those that hold for all their files."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from zarrloader.arrays import Array, text_array
+from zarrloader.errors import SourceError, UnreadSource
+from zarrloader.ingestion.discover.inventory import SourceFile
+from zarrloader.ingestion.plan.attributes import CommonAttributes
+from zarrloader.ingestion.plan.on_grid import Candidate, Cut, FileOnGrid, Placed
+from zarrloader.ingestion.plan.segments import picked_dense
+from zarrloader.ingestion.request import IngestRequest
+from zarrloader.sources.attributes import Attributes
+from zarrloader.sources.dense import read_whole
+from zarrloader.sources.file import OpenSource, Source
+from zarrloader.sources.netcdf.meaning import Trait, contrast, usual_name
+from zarrloader.sources.values import byte_count
+from zarrloader.storage.parallel import parallel_map
+from zarrloader.store.store import Store
+from zarrloader.text import format_size, listing
+from zarrloader.writing import comparing
+from zarrloader.writing.specs import MOST_STATIC_BYTES, Grid, StaticArray
+
+_ONE_GRID = "Put them on one grid, as xarray's interp_like does"
+#: An array's values, or why they are not read. None stands for values that are known to be the first file's.
+_Read = Array | str | None
+
+
+@dataclass(eq=False)
+class _Static:
+    first: Candidate
+    origin: Source
+    values: Array
+    attributes: CommonAttributes = field(default_factory=CommonAttributes)
+    files: int = 0
+    #: Set once a file has other values.
+    other: tuple[Source, Array] | None = None
+
+    def array(self, name: str) -> StaticArray:
+        first, attributes = self.first, self.attributes.of_values(self.first.variable)
+        return StaticArray(name, first.axes, self.values, attributes, first.is_coordinate, first.may_differ)
+
+
+class GridCollector:
+    """``origin`` is the first file of its fields."""
+
+    def __init__(self, origin: Source, request: IngestRequest, base: Store | None) -> None:
+        self.origin, self._request, self._base = origin, request, base
+        self._cuts: dict[str, Cut] = {}
+        self._found: dict[str, _Static] = {}
+        self._statics: dict[str, StaticArray] = {}
+        self._left_out: set[str] = set()
+        #: The paths of the variables that are stored.
+        self.kept_paths: list[str] = []
+        self.notices: list[str] = []
+
+    def statics(self) -> tuple[StaticArray, ...]:
+        return tuple(self._statics.values())
+
+    def take_out_scalars(self, names: Collection[str]) -> dict[str, Array]:
+        scalars = [each.name for each in self.statics() if each.name in names and not each.axes]
+        return {name: self._statics.pop(name).values for name in scalars}
+
+    def welcomes(self, source: Source, cuts: Mapping[str, Cut]) -> bool:
+        ours = {cut.name: cut for cut in self._cuts.values()}
+        return source.url == self.origin.url and all(ours.get(cut.name, cut) == cut for cut in cuts.values())
+
+    def add_field(self, placed: Placed, cuts: Mapping[str, Cut]) -> None:
+        self._cuts = {**cuts, **self._cuts}
+        names = placed.selected.variable.features or ()
+        for cut in cuts.values():  # variables that were stacked are known by their names
+            if cut.name == "channel" and cut.length == len(names) and not isinstance(cut.index, int):
+                self._statics[cut.name] = StaticArray(cut.name, (cut.name,), text_array(names)[cut.index], {}, True)
+
+    def read(self, files: Sequence[FileOnGrid]) -> None:
+        threads = self.origin.storage.threads
+        first = [self._read(file) for file in files[:1]]  # so that the others can be spared what it settles
+        self._add(files[0], first[0])
+        for file, found in zip(files[1:], parallel_map(self._read, files[1:], threads, threads)):
+            self._add(file, found)
+        stored = {static.source_name: static.name for static in self._base.statics.values()} if self._base else {}
+        for name, static in self._found.items():
+            if name in self._left_out or (not static.first.axes and static.files < len(files) and not static.other):
+                continue
+            if self._base is not None:
+                self._keep_for_an_append(name, static, self._base, stored.get(name))
+            elif static.other is None:
+                self._statics[name] = static.array(name)
+                self.kept_paths.append(static.first.variable.path)
+            elif static.first.axes and not static.first.is_coordinate:
+                self.notices.append(
+                    f"{name} differs between {static.origin.name} and {static.other[0].name}, so it is not "
+                    f"stored. To store each file's with its rows, make it a field, with --sample-axis {name}=none."
+                )
+
+    def _keep_for_an_append(self, name: str, static: _Static, base: Store, stored: str | None) -> None:
+        """Writing compares it with the stored one. One that the store lacks may have differed among the old files."""
+        array = static.array(name)
+        if stored is None:
+            array = replace(array, may_differ=True)
+        elif static.other and comparing.are_same_values(array.values, base.static(stored)):
+            array = replace(array, values=static.other[1])
+        if stored is not None or not static.other:
+            self._statics[name] = array
+            self.kept_paths.append(static.first.variable.path)
+
+    def _read(self, file: FileOnGrid) -> list[tuple[Candidate, _Read]]:
+        """The file is opened only if its header leaves something open."""
+        found: list[tuple[Candidate, _Read]] = []
+        with ExitStack() as stack:
+            opened = None
+            for each in file.candidates(bool(self._request.recipe.fields)):
+                known = self._found.get(each.name)
+                is_known = known is not None and each.digest is not None and each.digest == known.first.digest
+                if is_known or each.name in self._left_out or (known and known.other):
+                    found.append((each, None))
+                else:
+                    opened = opened or stack.enter_context(closing(OpenSource(file.file.source)))
+                    found.append((each, _values(opened, each)))
+        return found
+
+    def _add(self, file: FileOnGrid, found: list[tuple[Candidate, _Read]]) -> None:
+        source = file.file.source
+        for candidate, values in found:
+            name = candidate.name
+            if isinstance(values, str):
+                self._left_out.add(name)
+                self.notices.append(f"{name} of {source.name} is not stored: {values}.")
+            if name in self._left_out or isinstance(values, str):
+                continue
+            if values is not None and name not in self._found:
+                self._found[name] = _Static(candidate, source, values)
+            static = self._found[name]
+            static.files += 1
+            static.attributes.add(file.attributes.get(candidate.variable.path, ()))
+            if values is None or static.other:
+                continue
+            if candidate.axes != static.first.axes or not comparing.are_same_values(values, static.values):
+                if candidate.locates:
+                    how = _contrast(values, static.values, static.origin.name)
+                    raise SourceError(
+                        f"The coordinate {name} of {source.name} {how}. {_ONE_GRID}, or store it with every row: make "
+                        f"it a field, with --sample-axis {name}=none."
+                    )
+                static.other = source, values
+
+    def add_static_file(
+        self, file: SourceFile, attributes: Mapping[str, Attributes], fields: Collection[str]
+    ) -> SourceError | None:
+        """Take its variables, or return why they do not lie on this grid."""
+        ours, cuts = {usual_name(cut.name): cut for cut in self._cuts.values()}, {}
+        for variable in file.contents.variables:
+            for dimension, length in zip(variable.named_axes, variable.data.shape):
+                if not dimension.continues and (cut := ours.get(usual_name(dimension.name))):
+                    cuts[dimension.name] = theirs = cut._replace(dimension=dimension, length=length)
+                    if how := self._difference(cut, theirs, file.source):
+                        return self._misfit(file.source, f"{cut.name} has {how}")
+        on_grid = FileOnGrid(self, file, attributes, "", cuts=cuts)
+        candidates = [each for each in on_grid.candidates(False) if each.axes]
+        if not cuts or not candidates:
+            return self._misfit(file.source, f"it has none of the dimensions {listing(ours)}")
+        with closing(OpenSource(file.source)) as opened:
+            found = [(each, _values(opened, each)) for each in candidates]
+        arrays = []
+        for each, values in found:
+            if isinstance(values, str):
+                raise SourceError(f"{file.source.url}: cannot take {each.name}: {values}. Leave it out with --ignore.")
+            static = _Static(each, file.source, values)
+            static.attributes.add(attributes.get(each.variable.path, ()))
+            array = self._in_our_order(replace(static.array(each.name), may_differ=False))
+            if (known := self._statics.get(each.name)) is None:
+                arrays.append(array)
+            elif not comparing.are_same_values(array.values, known.values) and not each.is_bounds:
+                if each.is_coordinate or each.locates:
+                    how = _contrast(array.values, known.values, self.origin.name)
+                    return self._misfit(file.source, f"its {each.name} {how}")
+                arrays.append(array)
+        self._keep_from(file.source, arrays, fields)
+        return None
+
+    def _keep_from(self, source: Source, arrays: list[StaticArray], fields: Collection[str]) -> None:
+        """ERA5 calls the orography z, as it does the geopotential, and then the file has the better name."""
+        stem = posixpath.basename(source.name).partition(".")[0]
+        is_alone = sum(not array.is_coordinate for array in arrays) == 1
+        for array in arrays:
+            name = array.name
+            if not array.is_coordinate and (name in fields or name in self._statics):
+                name = stem if is_alone and stem not in (*fields, *self._statics) else f"{stem}_{name}"
+                self.notices.append(f"The name {array.name} is taken, so that of {source.name} becomes {name}.")
+            self._statics[name] = replace(array, name=name)
+
+    def _in_our_order(self, array: StaticArray) -> StaticArray:
+        """Whoever puts it beside a field's samples goes by position."""
+        places = {cut.name: place for place, cut in enumerate(self._cuts.values())}
+        order = sorted(range(len(array.axes)), key=lambda axis: places.get(array.axes[axis], -1))
+        return replace(array, axes=tuple(array.axes[axis] for axis in order), values=array.values.transpose(order))
+
+    def _difference(self, ours: Cut, theirs: Cut, source: Source) -> str | None:
+        first, second = ours.dimension.coordinates, theirs.dimension.coordinates
+        if first and second and first.digest != second.digest:
+            return contrast(Trait("", first.summary), self.origin.name, Trait("", second.summary), source.name)
+        if ours.length != theirs.length:
+            return f"{ours.length:,} values in {self.origin.name}, and {theirs.length:,} in {source.name}"
+        return None
+
+    def _misfit(self, source: Source, cause: str) -> SourceError:
+        return SourceError(
+            f"{source.url} holds static variables on another grid than the rows: {cause}. {_ONE_GRID}, or leave the "
+            "file out with --ignore."
+        )
+
+
+def _values(file: OpenSource, candidate: Candidate) -> Array | str:
+    data = candidate.variable.data
+    if byte_count(data.shape, data.dtype) > MOST_STATIC_BYTES:
+        return f"it is larger than the limit of {format_size(MOST_STATIC_BYTES)} for a static variable"
+    try:
+        with file.explained():
+            whole = read_whole(file, data)
+    except UnreadSource as error:
+        return error.cause
+    return np.array(picked_dense(whole[None], tuple(cut.index for cut in candidate.cuts))[0], data.dtype, order="C")
+
+
+def _contrast(given: Array, known: Array, where: str) -> str:
+    if comparing.are_same_values(given, known):
+        return f"has other dimensions than in {where}"
+    return comparing.contrast(given, known, where)
+
+
+def require_one_grid(grids: Iterable[Grid]) -> None:
+    """Paired files on a curved grid have no coordinates of their dimensions by which they could be compared."""
+    first: dict[tuple[object, ...], tuple[Grid, StaticArray]] = {}
+    for grid in grids:
+        for array in grid.statics:
+            if array.is_coordinate and len(array.axes) > 1 and not array.may_differ:
+                earlier, known = first.setdefault((array.name, array.axes, array.values.shape), (grid, array))
+                if earlier.origin != grid.origin and not comparing.are_same_values(array.values, known.values):
+                    how = comparing.contrast(array.values, known.values, earlier.origin)
+                    raise SourceError(
+                        f"The coordinate {array.name} of {grid.origin} {how}, so their variables cannot be fields of "
+                        f"the same rows. {_ONE_GRID}, or rename the coordinate in one."
+                    )

@@ -1,0 +1,179 @@
+"""Which variables of one file are static, and what the fields' indexes leave of them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from zarrloader.ingestion.discover.inventory import SourceFile
+from zarrloader.ingestion.plan.expressions import WHOLE
+from zarrloader.ingestion.plan.selection import Selected
+from zarrloader.ingestion.recipe import Axis
+from zarrloader.sources.attributes import Attributes, words_of
+from zarrloader.sources.dimensions import Dimension
+from zarrloader.sources.protocol import Variable
+from zarrloader.tables.features import OTHER_NUMBERS
+from zarrloader.writing.specs import FieldSpec
+
+#: Some models write the positions of a curved grid without calling them coordinates.
+_POSITIONS = re.compile(r"(nav_|x|geo)?(lat|latitude|lon|long|longitude)(_[a-z]+)?", re.IGNORECASE)
+
+
+class Placed(NamedTuple):
+    """A field in one file."""
+
+    selected: Selected
+    axis: Axis
+    spec: FieldSpec
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        """A name, perhaps empty, for each axis of the variable but that of the samples."""
+        names = (_leaf(dimension.name) for dimension, _, _ in self.within())
+        return tuple("" if name == OTHER_NUMBERS else name for name in names)
+
+    @property
+    def axes_of_a_sample(self) -> tuple[str | None, ...]:
+        kept = [name or None for name, (_, _, index) in zip(self.axes, self.within()) if not isinstance(index, int)]
+        return tuple(kept) if len(kept) == len(self.spec.shape) else ()
+
+    def within(self) -> Iterator[tuple[Dimension, int, Any]]:
+        """The same axes, each with its length and its index. A sample of a single value keeps none of them."""
+        variable, pick = self.selected
+        for axis, (dimension, length) in enumerate(zip(variable.named_axes, variable.data.shape)):
+            index = pick[axis] if pick else WHOLE
+            if not self.spec.shape and length and not isinstance(index, int):
+                index = range(length)[index][0] if isinstance(index, slice) else index[0]
+            if axis != self.axis:
+                yield dimension, length, index
+
+
+class Cut(NamedTuple):
+    """What is stored of one of a file's dimensions. An integer for an index leaves no axis."""
+
+    name: str
+    index: Any
+    dimension: Dimension
+    length: int
+
+
+def cuts_of(placed: Placed, names: Sequence[str]) -> dict[str, Cut]:
+    """By the dimensions' paths. ``names`` are the field's axes as the first file calls them."""
+    names = names if len(names) == len(placed.axes) else placed.axes
+    cuts = (Cut(name, index, dimension, length) for name, (dimension, length, index) in zip(names, placed.within()))
+    found: dict[str, Cut] = {}
+    for cut in cuts:
+        if cut.name and cut.dimension.name:
+            found.setdefault(cut.dimension.name, cut)
+    return found
+
+
+class Candidate(NamedTuple):
+    """A variable that is static as far as its own file shows."""
+
+    name: str
+    variable: Variable
+    #: One for each of its axes.
+    cuts: tuple[Cut, ...]
+    is_coordinate: bool
+    #: Whether other values for it would put the rows elsewhere, and no earlier check has compared them.
+    locates: bool
+    is_bounds: bool
+    may_differ: bool
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        return tuple(cut.name for cut in self.cuts if not isinstance(cut.index, int))
+
+    @property
+    def digest(self) -> str | None:
+        """Set where the header tells whether two files have the same values."""
+        coordinates = self.cuts[0].dimension.coordinates if self.variable.is_coordinate else None
+        return coordinates.digest if coordinates else None
+
+
+@dataclass(eq=False)
+class FileOnGrid:
+    """A file, or one group of it, with the dimensions that the fields of one grid have there."""
+
+    grid: object
+    file: SourceFile
+    attributes: Mapping[str, Attributes]
+    folder: str
+    #: All that any field takes from the file.
+    taken: Sequence[Placed] = ()
+    cuts: dict[str, Cut] = field(default_factory=dict)
+
+    def add(self, placed: Placed, names: Sequence[str]) -> None:
+        self.cuts = cuts_of(placed, names) | self.cuts
+
+    def candidates(self, fields_are_chosen: bool) -> Iterator[Candidate]:
+        """Where the fields are chosen, an array with a further dimension is one that was not wanted."""
+        variables = [each.selected.variable for each in self.taken]
+        of_fields = {dimension.name for variable in variables for dimension in variable.named_axes}
+        paths, is_a_sample = {variable.path for variable in variables}, bool(self.taken) and self.taken[0].axis is None
+        for variable in self.file.contents.variables:
+            cuts = self._cuts_for(variable, of_fields)
+            if cuts is None:
+                continue
+            name = cuts[0].name if variable.is_coordinate else _leaf(variable.path)
+            is_curved = len(cuts) > 1 and bool(_POSITIONS.fullmatch(name))
+            is_coordinate, is_bounds = variable.is_coordinate or name in self._listed, name in self._bounds
+            on_grid = [cut.dimension.name in self.cuts for cut in cuts]
+            is_a_field = variable.path in paths
+            if is_a_field and cuts and not (variable.is_coordinate and all(on_grid)):
+                continue
+            is_unwanted = is_a_sample or (fields_are_chosen and not all(on_grid))
+            if is_unwanted and not (is_coordinate or is_bounds or is_curved):
+                continue
+            if fields_are_chosen and cuts and not any(on_grid):
+                continue
+            is_unchecked = len(cuts) > 1 or (variable.is_coordinate and cuts[0].dimension.coordinates is None)
+            may_differ = is_a_field or is_a_sample or is_bounds or not any(on_grid)
+            may_differ |= any(cut.dimension.continues and not isinstance(cut.index, int) for cut in cuts)
+            locates = (is_coordinate or is_curved) and is_unchecked and not may_differ
+            candidate = Candidate(name, variable, cuts, is_coordinate, locates, is_bounds, may_differ)
+            if candidate.axes or not (is_a_field and cuts):
+                yield candidate
+
+    def _cuts_for(self, variable: Variable, of_fields: set[str]) -> tuple[Cut, ...] | None:
+        """None unless all its axes have names, and it runs along no samples."""
+        data, folder = variable.data, variable.path.rpartition("/")[0]
+        is_near = f"{self.folder}/".startswith(f"{folder}/") or not folder or variable.path in self.cuts
+        is_plain = variable.path and not data.elements and data.nonzeros is None
+        if not (is_near and is_plain) or len(variable.named_axes) != len(data.shape) or 0 in data.shape:
+            return None
+        cuts = []
+        for axis, (dimension, length) in enumerate(zip(variable.named_axes, data.shape)):
+            if cut := self.cuts.get(dimension.name):
+                if cut.length != length:
+                    return None
+                cuts.append(cut)
+            elif not dimension.name or dimension.name in of_fields:
+                return None
+            elif not dimension.continues and axis != variable.axis:
+                cuts.append(Cut(_leaf(dimension.name), WHOLE, dimension, length))
+            elif length == 1 and any(each.name in self.cuts for each in variable.named_axes):
+                cuts.append(Cut("", 0, dimension, 1))  # ERA5 gives its orography one time
+            else:
+                return None
+        return tuple(cuts)
+
+    @cached_property
+    def _listed(self) -> set[str]:
+        return listed_coordinates(self.attributes)
+
+    @cached_property
+    def _bounds(self) -> set[str]:
+        return words_of(self.attributes.values(), "bounds")
+
+
+def listed_coordinates(attributes: Mapping[str, Attributes]) -> set[str]:
+    return set(map(_leaf, words_of(attributes.values(), "coordinates")))
+
+
+def _leaf(path: str) -> str:
+    return path.rpartition("/")[2]

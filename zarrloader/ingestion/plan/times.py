@@ -1,0 +1,120 @@
+"""Paired files are joined by their times, so that a day that one of them lacks shifts nothing."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
+from zarrloader.ingestion.plan.groups import Group
+from zarrloader.ingestion.recipe import MAIN, Recipe
+from zarrloader.sources.dense import Inline, read_whole
+from zarrloader.sources.dimensions import Coordinates, Dimension
+from zarrloader.sources.file import OpenSource
+from zarrloader.sources.netcdf.meaning import usual_name
+from zarrloader.sources.protocol import Variable
+from zarrloader.sources.views import Spread
+from zarrloader.text import listing, plural
+
+#: A file that lacks this share of the times, or more, has another step or period, and no gap.
+_MOST_LACKING = 0.5
+
+
+def joined_by_time(groups: list[Group], inventory: Inventory, recipe: Recipe) -> tuple[list[Group], list[str]]:
+    """The groups with a row for every time that any of their files has, and notices."""
+    files: dict[str, SourceFile] = {}
+    joined, notices = [], list[str]()
+    for group in groups:
+        along = _time_dimensions(group, recipe) if group.partners else {}
+        if len({each.coordinates.digest for each in along.values() if each.coordinates}) < 2:
+            joined.append(group)
+            continue
+        files = files or {file.source.url: file for file in inventory.files}
+        joined.append(_joined(group, along, files, notices))
+    return joined, notices
+
+
+def _time_dimensions(group: Group, recipe: Recipe) -> dict[str, Dimension]:
+    """Of the variables whose rows run along times. Times of another name may be a target's, and differ by design."""
+    found: dict[str, Dimension] = {}
+    for number, (key, variable) in enumerate(group.variables.items()):
+        axis = variable.axis
+        asked = recipe.axes.get(key, axis if number else recipe.axes.get(MAIN, axis))
+        if not number and asked != axis:
+            break
+        if axis is not None and asked == axis and variable.dimensions:
+            found[key] = variable.dimensions[axis]
+    found = {key: each for key, each in found.items() if each.continues and each.coordinates}
+    kinds = [usual_name(each.name) for each in found.values()]
+    return {key: each for (key, each), kind in zip(found.items(), kinds) if kind == kinds[0]}
+
+
+def _joined(group: Group, along: dict[str, Dimension], files: dict[str, SourceFile], notices: list[str]) -> Group:
+    places = {key: (group.source_of(key).url, dimension.name) for key, dimension in along.items()}
+    coordinates = {place: _coordinate(files[place[0]], place[1]) for place in places.values()}
+    urls = [url for url, _ in coordinates]
+    if len({(each.data.dtype.kind in "iuf", _timing(each)) for each in coordinates.values()}) > 1:
+        raise _not_joined(urls, "they differ in their times, and count those in other units or calendars")
+    times = {place: _read(files[place[0]], variable) for place, variable in coordinates.items()}
+    union = reduce(np.union1d, times.values())
+    for (url, _), own in times.items():
+        if not (own[1:] > own[:-1]).all():
+            raise _not_joined(urls, f"the times of {url} repeat, or do not rise")
+        if len(own) <= (1 - _MOST_LACKING) * len(union):
+            raise _not_joined(urls, f"{url} has only {len(own):,} of the {len(union):,} times that they have together")
+        if lacking := len(union) - len(own):
+            first = np.setdiff1d(union, own)[0]
+            shown = np.datetime_as_string(first, "auto") if union.dtype.kind == "M" else first
+            notices.append(
+                f"{files[url].source.name} lacks {plural(lacking, 'time')} that other files have, from {shown} on. "
+                "The rows are matched by time, and get missing values there."
+            )
+
+    variables, shared = dict(group.variables), Coordinates("joined", "joined", "the times of all the files")
+    for key, place in places.items():
+        variable = variables[key]
+        dimensions = tuple(d._replace(coordinates=shared) if d is along[key] else d for d in variable.dimensions)
+        variables[key] = replace(_at_all_times(variable, times[place], union, place[0]), dimensions=dimensions)
+    return replace(group, variables=variables)
+
+
+def _coordinate(file: SourceFile, dimension: str) -> Variable:
+    return next(each for each in file.contents.variables if each.is_coordinate and each.name == dimension)
+
+
+def _timing(variable: Variable) -> tuple[str, str]:
+    """Of times that stay numbers."""
+    encoding = variable.encoding
+    return (encoding.timing_key(), encoding.packing_key()) if encoding else ("", "")
+
+
+def _read(file: SourceFile, variable: Variable) -> Array:
+    with closing(OpenSource(file.source)) as opened, opened.explained():
+        return read_whole(opened, variable.data)
+
+
+def _not_joined(urls: list[str], cause: str) -> SourceError:
+    return SourceError(
+        f"{listing(dict.fromkeys(urls), 4)} cannot be fields of the same rows: {cause}. Give them the same times, as "
+        "xarray's reindex does, or pair others."
+    )
+
+
+def _at_all_times(variable: Variable, own: Array, union: Array, url: str) -> Variable:
+    if len(own) == len(union):
+        return variable
+    if variable.is_coordinate:
+        return replace(variable, data=Inline(union))
+    data = variable.data
+    if (variable.encoding and variable.encoding.packing_key()) or data.elements or data.nonzeros is not None:
+        raise SourceError(
+            f"{url} lacks times that other files have, and {variable.name} cannot have missing values as it is stored. "
+            "Decode it with --decode, or give the files the same times, as xarray's reindex does."
+        )
+    assert variable.axis is not None
+    return replace(variable, data=Spread(data, variable.axis, np.searchsorted(union, own), len(union)))
