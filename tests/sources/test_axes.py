@@ -336,3 +336,19 @@ def test_row_attributes_of_loom_and_features_of_10x_follow_an_index(tmp_path, lo
     for name in ("a.loom", "b.h5"):
         load(tmp_path / name, fields={"x": "matrix[[2, 0], :]"})
         assert load.repo.to_xarray().gene_ids.values.tolist() == ["E3", "E1"]
+
+
+def test_axes_follow_stacked_channels_and_folded_rows(tmp_path, load):
+    data = weather().drop_vars("time").expand_dims(member=[3, 4]).assign_coords(time=weather().time)
+    save(data, tmp_path / "runs/a.nc"), save(OROGRAPHY, tmp_path / "runs/land.nc")
+    load(tmp_path / "runs", sample_axis="0,1")
+    rows = data.stack(row=["member", "time"]).reset_index("row").transpose("row", ...)
+    assert_shows(load.repo, rows.assign(OROGRAPHY), "row")
+
+    expected = write_year(tmp_path / "raw", 2018, "flat", lacking="z")
+    save(OROGRAPHY, tmp_path / "raw/land.nc")
+    load(tmp_path / "raw", fields={"x": "t2m,z[:, 1]"})
+    view = load.repo.to_xarray()
+    assert view.x.dims == ("sample", "channel", "lat", "lon") and view.channel.values.tolist() == ["t2m", "z[:, 1]"]
+    np.testing.assert_array_equal(view.x.sel(channel="z[:, 1]", lat=40), expected.z.sel(level=850, lat=40))
+    np.testing.assert_array_equal(view.orography, OROGRAPHY.orography)

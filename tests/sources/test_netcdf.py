@@ -204,7 +204,7 @@ def test_an_append_is_held_to_the_stored_meaning(tmp_path):
     old = save(weather(), tmp_path / "old/a.nc", packed(0.001))
     zl.ingest(old, tmp_path / "repo", decode=False)
     moved = save(weather(4, lat=(1.0, 2.0, 3.0, 4.0)), tmp_path / "moved.nc", packed(0.001))
-    with pytest.raises(zl.ZarrloaderError, match="coordinate lat of moved.nc has 1.0"):
+    with pytest.raises(zl.ZarrloaderError, match="coordinate lat of .*moved.nc has 1.0"):
         zl.ingest(moved, tmp_path / "repo", append=True)
     new = save(weather(4), tmp_path / "old/b.nc", packed(0.002))
     for decode in (True, None):

@@ -184,6 +184,8 @@ class _GroupFolder:
         elif steps is not None:
             data = Repeated(data, steps, 1, rows)
         others = (each for axis, each in enumerate(variable.dimensions) if axis not in axes)
+        labelled = [each for axis, each in enumerate(variable.labelled) if axis not in axes]
+        folded = ",".join(each.name for axis, each in enumerate(variable.labelled) if axis in axes)
         unwritten = variable.unwritten
         if unwritten and unwritten.rows is not None:
             unwritten = unwritten._replace(rows=unwritten.rows * length if series == 0 else None)
@@ -193,6 +195,7 @@ class _GroupFolder:
             axis=0,
             cell_axes=0,
             dimensions=(*self._rows, *others) if self._rows and variable.dimensions else (),
+            labelled=(Dimension(folded, continues=True), *labelled) if variable.labelled else (),
             is_coordinate=False,
             auxiliary=coordinate_name(variable),
             is_time_step=False,

@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.guess.words import names_what_is_static
-from zarrloader.ingestion.patterns import file_patterns, match_below, outline
+from zarrloader.ingestion.patterns import file_patterns, listed_parts, match_below, outline, split_index
 from zarrloader.ingestion.recipe import MAIN, Recipe
 from zarrloader.sources.netcdf.meaning import usual_name
 from zarrloader.sources.protocol import Variable
@@ -50,11 +50,14 @@ def find_static_files(
     }
     others = [file for file in files if file.source.url not in found]
     if not others:  # an append may bring nothing else
-        return [*again, *(file for file in files if known is not None and is_named_so(file))]
+        named = [file for file in files if known is not None and is_named_so(file)]
+        return [*again, *(file for file in named if not _is_a_field(file, (), recipe, inventory.anchors))]
     if not found or not _are_a_series(others, recipe, is_continued=known is not None):
         return again
     grid = {name for file in others for _, names in _quantities(file) for name in names}
-    on_the_grid = (file for file in found.values() if any(grid & names for _, names in _quantities(file)))
+    folded = {name for file in others for name in _folded_dimensions(file, recipe)}
+    dimensions = {url: {name for _, names in _quantities(file) for name in names} for url, file in found.items()}
+    on_the_grid = (found[url] for url, own in dimensions.items() if own & grid and not own & folded)
     return [*again, *(file for file in on_the_grid if not _is_a_field(file, others, recipe, inventory.anchors))]
 
 
@@ -99,12 +102,19 @@ def _are_a_series(files: Sequence[SourceFile], recipe: Recipe, is_continued: boo
     return is_continued or max(steps.values()) > 1
 
 
+def _folded_dimensions(file: SourceFile, recipe: Recipe) -> list[str]:
+    """With ``--sample-axis 0,1``, a file with a value for each series is not static."""
+    axes = max(file.contents.variables, key=lambda each: math.prod(each.data.shape)).named_axes
+    numbers = (axis for axis in recipe.folds.get(MAIN, ()) if axis is not None and -len(axes) <= axis < len(axes))
+    return [usual_name(axes[axis].name) for axis in numbers]
+
+
 def _is_a_field(file: SourceFile, others: Sequence[SourceFile], recipe: Recipe, anchors: Collection[str]) -> bool:
     """Whether a ``--field`` names this file, or a variable that only it has."""
     for pattern in file_patterns(recipe.fields):
         fits = (match_below(pattern, each.source.name, anchors) for each in others)
         if match_below(pattern, file.source.name, anchors) and not any(fits):
             return True
-    named = {where.partition("[")[0] for where in recipe.fields.values()}
+    named = {split_index(part)[0] for where in recipe.fields.values() for part in listed_parts(where)}
     named &= {each.name for each in file.contents.variables}
     return bool(named - {each.name for other in others for each in other.contents.variables})

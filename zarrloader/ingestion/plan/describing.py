@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from zarrloader.ingestion.plan.reading import Reading
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.attributes import OF_THE_FILE, Attributes
 from zarrloader.sources.file import Source
+from zarrloader.sources.protocol import Variable
 from zarrloader.store.store import Store
 from zarrloader.writing.comparing import are_same_values
 from zarrloader.writing.specs import Grid
@@ -96,6 +97,7 @@ class _Survey:
         on_grids: dict[tuple[Any, ...], FileOnGrid] = {}
         taken: dict[str, list[Placed]] = {}
         for group, cohort in reading.groups:
+            is_a_sample = cohort.choices[reading.variable_fields[0]].axis is None
             for key, choice in cohort.choices.items():
                 if key not in self._fields:  # the store that is appended to lacks it
                     continue
@@ -108,7 +110,7 @@ class _Survey:
                 taken.setdefault(source.url, []).append(placed)
                 if variable.named_axes:
                     grid, folder = self._grid_for(key), variable.path.rpartition("/")[0]
-                    blank = FileOnGrid(grid, files[source.url], attributes, folder, taken[source.url])
+                    blank = FileOnGrid(grid, files[source.url], attributes, folder, taken[source.url], is_a_sample)
                     on_grids.setdefault((id(grid), source.url, folder), blank).add(placed, self._first[key][1].axes)
         return list(on_grids.values())
 
@@ -145,7 +147,7 @@ class _Survey:
             described = {
                 "axes": placed.axes_of_a_sample,
                 "attributes": self._attributes[key].of_values(variable) | (odd_scalars[grid] if grid else {}),
-                "is_coordinate": variable.is_coordinate or variable.path.rpartition("/")[2] in listed,
+                "is_coordinate": _labels_rows(variable, listed),
                 "grid": grids[grid] if grid else bare,
             }
             yield key, described
@@ -159,3 +161,9 @@ class _Survey:
             grid: {name: value for name, value in own.items() if not are_same_values(value, first[name])}
             for grid, own in scalars.items()
         }
+
+
+def _labels_rows(variable: Variable, listed: Collection[str]) -> bool:
+    """A coordinate has its dimension's name. The dimension of folded rows has the names of two."""
+    along = variable.dimensions[0].name.split(",") if len(variable.dimensions) == 1 else []
+    return bool(variable.path) and (variable.path in along or variable.path.rpartition("/")[2] in listed)

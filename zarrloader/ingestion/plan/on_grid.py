@@ -105,6 +105,7 @@ class FileOnGrid:
     folder: str
     #: All that any field takes from the file.
     taken: Sequence[Placed] = ()
+    is_a_sample: bool = False
     cuts: dict[str, Cut] = field(default_factory=dict)
 
     def add(self, placed: Placed, names: Sequence[str]) -> None:
@@ -113,8 +114,9 @@ class FileOnGrid:
     def candidates(self, fields_are_chosen: bool) -> Iterator[Candidate]:
         """Where the fields are chosen, an array with a further dimension is one that was not wanted."""
         variables = [each.selected.variable for each in self.taken]
-        of_fields = {dimension.name for variable in variables for dimension in variable.named_axes}
-        paths, is_a_sample = {variable.path for variable in variables}, bool(self.taken) and self.taken[0].axis is None
+        # The dimension of folded rows has both names.
+        of_fields = {name for variable in variables for each in variable.named_axes for name in each.name.split(",")}
+        paths, is_a_sample = {variable.path for variable in variables}, self.is_a_sample
         for variable in self.file.contents.variables:
             cuts = self._cuts_for(variable, of_fields)
             if cuts is None:

@@ -30,7 +30,7 @@ def joined_by_time(groups: list[Group], inventory: Inventory, recipe: Recipe) ->
     files: dict[str, SourceFile] = {}
     joined, notices = [], list[str]()
     for group in groups:
-        along = _time_dimensions(group, recipe) if group.partners else {}
+        along = _time_dimensions(group, recipe) if group.partners and not recipe.folds else {}
         if len({each.coordinates.digest for each in along.values() if each.coordinates}) < 2:
             joined.append(group)
             continue
