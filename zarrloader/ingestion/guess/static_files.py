@@ -95,7 +95,7 @@ def _are_a_series(files: Sequence[SourceFile], recipe: Recipe, is_continued: boo
         main = max(timed, key=lambda each: math.prod(each.data.shape), default=None)
         if main is None:
             return False
-        axis = recipe.axes.get(MAIN, main.axis)
+        axis = None if recipe.folds else recipe.axes.get(MAIN, main.axis)
         if isinstance(axis, int) and not (0 <= axis < len(main.named_axes) and main.named_axes[axis].continues):
             return False
         steps[main.name] += _steps(file)
