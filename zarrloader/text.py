@@ -62,8 +62,10 @@ def format_size(count: float) -> str:
     return f"{count:.1f} TB"
 
 
-def format_shape(shape: tuple[int | None, ...]) -> str:
-    return " x ".join("any" if size is None else str(size) for size in shape) or "scalar"
+def format_shape(shape: tuple[int | None, ...], axes: Iterable[str | None] = ()) -> str:
+    sizes = " x ".join("any" if size is None else str(size) for size in shape) or "scalar"
+    names = [axis or "-" for axis in axes]
+    return f"{sizes} ({', '.join(names)})" if set(names) - {"-"} else sizes
 
 
 def plural(count: int, noun: str) -> str:

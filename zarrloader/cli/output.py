@@ -79,6 +79,12 @@ def alike(items: Mapping[str, dict[str, Any]], *keys: str) -> Iterator[tuple[str
             yield from ((name, [items[name]]) for name in names)
 
 
+def _static_row(item: tuple[str, dict[str, Any]]) -> list[str]:
+    name, static = item
+    shape = format_shape(tuple(static["shape"]), static["axes"])
+    return [name, shape, static["dtype"], "coordinate" if static["coordinate"] else "variable"]
+
+
 def show_info(info: dict[str, Any]) -> None:
     say(info["path"])
     say(
@@ -87,12 +93,16 @@ def show_info(info: dict[str, Any]) -> None:
     )
     say()
     rows = []
-    for name, run in alike(info["fields"], "shape", "dtype", "layout", "codec"):
+    for name, run in alike(info["fields"], "shape", "axes", "dtype", "layout", "codec"):
         first = run[0]
         size = format_size(sum(field["stored_bytes"] for field in run))
-        rows.append([name, format_shape(tuple(first["shape"])), first["dtype"], first["layout"], first["codec"], size])
+        shape = format_shape(tuple(first["shape"]), first["axes"])
+        rows.append([name, shape, first["dtype"], first["layout"], first["codec"], size])
     show_table(Table(["field", "sample", "type", "layout", "codec", "stored"], rows))
     say()
+    if info["statics"]:
+        show_table(Table(["static", "shape", "type", "role"], list(map(_static_row, info["statics"].items()))))
+        say()
     for name, manifest in info["manifests"].items():
         say(f"manifest {name}@{manifest['version']}: {split_counts(manifest['splits'])} (id {manifest['id']})")
     for path, reason in info["skipped"].items():

@@ -11,7 +11,7 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from zarrloader.arrays import TEXT, Array, DType, spans
-from zarrloader.explore.time_index import with_time_indexes
+from zarrloader.explore.time_index import RowTimes
 from zarrloader.manifest.split_view import SplitView
 from zarrloader.store.description import Static
 from zarrloader.store.schema import PROVENANCE, SAMPLE, Field, sample_bytes
@@ -106,7 +106,7 @@ def _variable_name(field: Field, store: Store) -> str:
     """The manifest's split takes the name ``split``. What the sources declared stays beside it."""
     name = field.name
     if name == "split":
-        while name in store.fields:
+        while name in store.fields or name in store.statics:
             name = f"source_{name}"
     return name
 
@@ -132,7 +132,7 @@ def build_dataset(store: Store, splits: dict[str, SplitView], shown: SplitView |
     variables: dict[str, Any] = {}
     for field in store.fields.values():
         dims = (SAMPLE,) if field.layout == "ragged" else store.dimensions(field)
-        is_coordinate = field.name in (*PROVENANCE, "split") or store.is_coordinate(field) or _are_times(field, store)
+        is_coordinate = field.name in (*PROVENANCE, "split") or store.is_coordinate(field) or _is_the_time(field)
         values = variable(dims, _FieldArray(store, field, rows), store.attributes(field.name))
         (coords if is_coordinate else variables)[_variable_name(field, store)] = values
         if (features := store.features(field.name)) is not None:
@@ -145,7 +145,11 @@ def build_dataset(store: Store, splits: dict[str, SplitView], shown: SplitView |
     attributes = {f"source_{key}" if key in _OURS else key: value for key, value in store.attributes().items()}
     dataset = xr.Dataset(variables, coords, attributes | dict(zip(_OURS, (manifest.ref, manifest.id))))
     dataset = _with_shared_coordinates(dataset, store)
-    return with_time_indexes(dataset, [field.name for field in store.fields.values() if _are_times(field, store)])
+    # An index is read at once, and xarray cannot stack a dimension that has two. So a table's times get none.
+    for field in store.fields.values():
+        if store.is_coordinate(field) and _may_be_times(field):
+            dataset = dataset.set_xindex(_variable_name(field, store), RowTimes)
+    return dataset
 
 
 def _with_shared_coordinates(dataset: xr.Dataset, store: Store) -> xr.Dataset:
@@ -158,9 +162,11 @@ def _with_shared_coordinates(dataset: xr.Dataset, store: Store) -> xr.Dataset:
     return dataset
 
 
-def _are_times(field: Field, store: Store) -> bool:
-    """Whether it has the rows' times, which a simulation counts in plain numbers."""
-    if field.shape:
-        return False
-    is_coordinate, is_named_so = store.is_coordinate(field), field.name == "time"
-    return (is_coordinate or is_named_so) if field.kind == "time" else is_coordinate and is_named_so
+def _is_the_time(field: Field) -> bool:
+    return field.name == "time" and field.kind == "time" and not field.shape
+
+
+def _may_be_times(field: Field) -> bool:
+    """A simulation counts its time in plain numbers. pandas has no index of float16."""
+    are_numbers = field.kind == "number" and field.dtype.kind in "iuf" and field.dtype != np.float16
+    return not field.shape and (field.kind == "time" or (are_numbers and field.name == "time"))

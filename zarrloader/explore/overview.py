@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from zarrloader import kernel
+from zarrloader.arrays import TEXT
 from zarrloader.manifest.committed import CommittedManifest
+from zarrloader.store.description import Static
 from zarrloader.store.schema import Field, field_type, sample_bytes
 from zarrloader.store.store import Store
 from zarrloader.text import format_shape, format_size, plural
@@ -24,6 +26,7 @@ def store_info(store: Store, manifests: Sequence[CommittedManifest] = ()) -> dic
         "rows": store.rows,
         "erased_rows": len(store.erased),
         "fields": {field.name: _field_info(store, field) for field in store.fields.values()},
+        "statics": {static.name: _static_info(static) for static in store.statics.values()},
         "stored_bytes": sum(spec.stored_bytes for spec in arrays),
         "shards": sum(len(spec.shards) for spec in arrays),
         "chunk_rows": store.catalogue.chunk_rows,
@@ -40,12 +43,18 @@ def store_info(store: Store, manifests: Sequence[CommittedManifest] = ()) -> dic
 def _field_info(store: Store, field: Field) -> dict[str, Any]:
     return {
         "shape": list(field.shape),
+        "axes": list(field.axes),
         "dtype": field_type(field),
         "layout": field.layout,
         "codec": store.specs(field)[0].codec.name,
         "raw_bytes": _raw_bytes(store, field),
         "stored_bytes": store.stored_bytes(field),
     }
+
+
+def _static_info(static: Static) -> dict[str, Any]:
+    dtype = "text" if static.dtype == TEXT else static.dtype.name
+    return {"shape": list(static.shape), "axes": list(static.axes), "dtype": dtype, "coordinate": static.is_coordinate}
 
 
 def _raw_bytes(store: Store, field: Field) -> int:
@@ -59,7 +68,7 @@ def store_view(store: Store) -> View:
     rows = []
     for field in store.fields.values():
         stored = format_size(store.stored_bytes(field))
-        rows.append([field.name, format_shape(field.shape), field_type(field), field.layout, stored])
+        rows.append([field.name, format_shape(field.shape, field.axes), field_type(field), field.layout, stored])
     table = Table(["field", "sample", "type", "layout", "stored"], rows)
     erased = f", {len(store.erased):,} of them erased" if len(store.erased) else ""
     return View(f"Repository {store.storage.url}", plural(store.rows, "row") + erased, table)

@@ -29,7 +29,6 @@ _BOOKKEEPING = re.compile(
 _DECODING = frozenset(
     {"_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned", "_Encoding", "dtype", "calendar"}
 )
-_DURATIONS = ("days", "hours", "minutes", "seconds", "milliseconds", "microseconds", "nanoseconds")
 
 
 class _TooLarge(Exception):
@@ -84,6 +83,5 @@ def published_attributes(text: str, of_an_array: bool = True) -> dict[str, Any]:
     if not of_an_array:
         return attributes
     units = attributes.get("units")
-    are_times = isinstance(units, str) and ("since" in units or units in _DURATIONS)
-    hidden = {*_DECODING, "units"} if are_times else _DECODING
+    hidden = {*_DECODING, "units"} if isinstance(units, str) and "since" in units else _DECODING
     return {f"source_{name.lstrip('_')}" if name in hidden else name: value for name, value in attributes.items()}

@@ -99,6 +99,8 @@ def commit_fields(transaction: Transaction, written: Written) -> list[str]:
     blanked = blank_uncommitted(transaction.target, written.fields.values(), written.arrays, before.erasure.rows)
     written = replace(written, arrays=blanked)
     changed = {name: field for name, field in written.fields.items() if not _is_as_before(field, written, before)}
+    if not changed and written.describer.has_changes:  # a new edition gives the snapshot an id of its own
+        changed = written.fields
     if not changed:
         return []
     replaced = [before.fields[name] for name in changed if name in before.fields]

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.text import format_shape
+from zarrloader.writing.row_hashes import is_missing
 
 _USUAL_UNITS = {
     "kelvin": "k",
@@ -37,6 +39,24 @@ def are_same_units(ours: str, theirs: str) -> bool:
 
 def are_same_values(given: Array, stored: Array) -> bool:
     return given is stored or (given.shape == stored.shape and not _differences(given, stored).any())
+
+
+def places_of(given: Sequence[str], stored: Array) -> Array | None:
+    """Where each of some features lies among the stored ones, or -1. None if they are the same."""
+    if tuple(given) == tuple(stored.tolist()):
+        return None
+    place = {name: number for number, name in enumerate(stored.tolist())}
+    return np.array([place.get(name, -1) for name in given])
+
+
+def contradicts(given: Array, stored: Array, places: Array | None) -> bool:
+    """Of two columns that describe features. A missing entry contradicts nothing."""
+    if places is not None:
+        given, stored = given[places >= 0], stored[places[places >= 0]]
+    if given.shape != stored.shape:
+        return False  # the fields differ too, which has an error of its own
+    known = ~(is_missing(given) | is_missing(stored))
+    return not are_same_values(given[known], stored[known])
 
 
 def _differences(given: Array, stored: Array) -> Array:

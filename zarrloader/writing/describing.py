@@ -18,12 +18,13 @@ from zarrloader.store.description import Description, FieldDescription, Static, 
 from zarrloader.store.schema import RESERVED, Field, dimensions, safe_name
 from zarrloader.store.store import Store
 from zarrloader.text import format_size, listing
-from zarrloader.writing.comparing import are_same_units, are_same_values, contrast
-from zarrloader.writing.row_hashes import is_missing
+from zarrloader.writing.comparing import are_same_units, are_same_values, contradicts, contrast, places_of
 from zarrloader.writing.specs import FieldSpec, Grid, StaticArray
 
 #: What xarray calls an axis that was given no name.
 _NAMELESS = re.compile(r"dim_\d+")
+#: What we call one, after its field.
+_MADE_UP = re.compile(r"(.+)_(?:feature|axis\d+)")
 #: A manifest's splits have this name in xarray.
 _SPLIT = "split"
 _NO_GRID = Grid()
@@ -45,9 +46,14 @@ class Describer:
 
     def __init__(self, base: Store | None) -> None:
         before = base.catalogue.description if base else Description()
+        self._before = before
         self._base, self._where = base, base.storage.url if base else "the first rows"
         self._fields, self._statics, self._attributes = dict(before.fields), dict(before.statics), before.attributes
         self._shapes = {name: field.shape for name, field in base.fields.items()} if base else {}
+        #: The fields that have each row's own coordinate along an axis, and so may share its name.
+        self._row_coordinates: set[str] = set()
+        #: The names of static arrays, and the owners and names of attributes, that rows have differed in.
+        self._dropped: set[str | tuple[str | None, str]] = set()
         self.new_values: dict[str, Array] = {}
         self.notices: list[str] = []
 
@@ -55,44 +61,69 @@ class Describer:
     def description(self) -> Description:
         return Description(dict(self._fields), dict(self._statics), self._attributes)
 
+    @property
+    def has_changes(self) -> bool:
+        return bool(self.new_values) or self.description != self._before
+
     def add_fields(self, specs: Sequence[FieldSpec]) -> None:
         """Fields that are new, or that get a new value in every row."""
         specs = [spec for spec in specs if not self._keeps_description(spec)]
         for spec in specs:
             self._forget(spec)
         self._shapes |= {spec.name: spec.shape for spec in specs}
-        for spec in specs:
-            self._make_room_for(spec)
+        self._make_room_for(specs)
+        self._row_coordinates = {spec.name for spec in specs if spec.is_coordinate and len(spec.shape) == 1}
         # Within one write, grids that differ lie side by side. A later field has to agree with what is there.
         stored = {*self._sizes(), *self._statics}
-        placed = [(grid, self._place_axes(grid, own, stored)) for grid, own in _by_grid(specs)]
-        for (grid, dims), (_, own) in zip(placed, _by_grid(specs)):
-            self._add_statics(grid, dims, own, stored)
+        placed = [(grid, own, self._place_axes(grid, own, stored)) for grid, own in _by_grid(specs)]
+        disputed = _disputed_scalars([grid for grid, _, _ in placed])
+        for grid, own, dims in placed:
+            self._add_statics(grid, dims, own, stored, disputed)
             self._attributes = self._encoded({**grid.attributes, **json.loads(self._attributes)}, "the data set")
         for spec in specs:
             self._label_features(spec)
 
     def add_rows(self, specs: Sequence[FieldSpec]) -> None:
         """Further rows of fields, or other values for some of their rows."""
+        self._make_room_for([spec for spec in specs if spec.name not in self._shapes])
         for grid, own in _by_grid([spec for spec in specs if spec.name in self._shapes]):
             dims: dict[str, str] = {}
             for spec in own:
-                self._drop_other_columns(spec)
                 if known := self._fields.get(spec.name):
                     dims |= self._require_same_axes(spec, known, grid)
                     self._require_same_units(spec, known)
                     kept = self._agreeing(known.attributes, spec.attributes, spec.name)
                     self._fields[spec.name] = replace(known, attributes=kept)
+                self._compare_columns(spec)
             for given in grid.statics:
                 self._compare_static(given, grid, dims)
-            self._attributes = self._agreeing(self._attributes, grid.attributes, "the data set")
+            self._attributes = self._agreeing(self._attributes, grid.attributes, None)
+
+    def agreed(self, specs: Sequence[FieldSpec]) -> list[FieldSpec]:
+        """The specs that were first added, without the attributes and scalars that later rows have contradicted."""
+
+        def kept(attributes: Mapping[str, Any], owner: str | None) -> dict[str, Any]:
+            return {name: value for name, value in attributes.items() if (owner, name) not in self._dropped}
+
+        grids = {
+            grid: Grid(
+                tuple(each for each in grid.statics if each.name not in self._dropped),
+                kept(grid.attributes, None),
+                grid.origin,
+            )
+            for grid, _ in _by_grid(specs)
+        }
+        return [
+            replace(each, attributes=kept(each.attributes, each.name), grid=each.grid and grids[each.grid])
+            for each in specs
+        ]
 
     def axes_of(self, name: str) -> tuple[str | None, ...]:
         return self._fields[name].axes if name in self._fields else ()
 
     def _keeps_description(self, spec: FieldSpec) -> bool:
         """Values without names of their own are taken to lie where those that they replace did."""
-        is_bare = not any(spec.axes) and not spec.attributes and not spec.feature_columns and spec.grid is None
+        is_bare = not (any(self._named_axes(spec)) or spec.attributes or spec.feature_columns)
         return is_bare and self._shapes.get(spec.name) == spec.shape and self._keeps_features(spec)
 
     def _keeps_features(self, spec: FieldSpec) -> bool:
@@ -106,30 +137,48 @@ class Describer:
         own = set(self._dims_of(spec.name))
         if self._shapes[spec.name] == spec.shape and self._keeps_features(spec):
             own -= set(_usual_dims(spec.name, spec.shape))
+        sizes, known = dict(zip(spec.axes, spec.shape)), self._fields.get(spec.name)
+        for axis, dim, size in zip(known.axes, known.dims, self._shapes[spec.name]) if known else ():
+            labels, coordinate = _labels(spec.grid or _NO_GRID, axis, size, spec), self._coordinate(dim)
+            if (
+                dim
+                and sizes.get(axis) == size
+                and not (labels and coordinate and not self._has_values(coordinate, labels))
+            ):
+                own.discard(dim)
         self._fields.pop(spec.name, None)
         del self._shapes[spec.name]
         own -= {dim for name in self._shapes for dim in self._dims_of(name)}
         own -= {dim for static in self._statics.values() if not static.is_coordinate for dim in static.axes}
         self._statics = {name: static for name, static in self._statics.items() if own.isdisjoint(static.axes)}
 
-    def _make_room_for(self, spec: FieldSpec) -> None:
-        needed = {name.casefold() for name in (spec.name, *_usual_dims(spec.name, spec.shape))}
+    def _make_room_for(self, specs: Sequence[FieldSpec]) -> None:
+        """Rename the dimensions and the static arrays whose names these fields need."""
+        needed = {name.casefold() for spec in specs for name in (spec.name, *_usual_dims(spec.name, spec.shape))}
+        if not needed:
+            return
+        for old in (dim for dim in self._sizes() if dim.casefold() in needed):
+            new = self._free_name(old, also_taken=needed)
+            self._say(f"The name {old!r} is taken by a field, so that axis becomes {new} in xarray.")
+            for name, known in self._fields.items():
+                self._fields[name] = replace(known, dims=tuple(new if dim == old else dim for dim in known.dims))
+            for name, static in self._statics.items():
+                self._statics[name] = replace(static, axes=tuple(new if dim == old else dim for dim in static.axes))
+            if old in self._statics:
+                self._rename(old, new)
         for static in list(self._statics.values()):
-            is_own_labels = static.is_column and static.axes == (static.name,)
-            if static.name.casefold() in needed and not is_own_labels and static.axes != (static.name,):
-                values = self._values(static)
-                del self._statics[static.name]
-                self._keep(replace(static, name=self._free_name(static.source_name, static.is_column)), values)
-        named = {dim for known in self._fields.values() for dim in known.dims if dim}
-        named |= {dim for static in self._statics.values() if not static.is_column for dim in static.axes}
-        if taken := sorted(dim for dim in named if dim.casefold() in needed):
-            raise SourceError(f"{taken[0]} is an axis in {self._where}. Give the field {spec.name} another name.")
+            if static.name.casefold() in needed and static.axes != (static.name,):
+                self._rename(static.name, self._free_name(static.source_name, static.is_column, needed))
+
+    def _rename(self, old: str, new: str) -> None:
+        values = self._values(self._statics[old])
+        self._keep(replace(self._statics.pop(old), name=new), values)
 
     def _place_axes(self, grid: Grid, specs: list[FieldSpec], stored: set[str]) -> dict[str, str | None]:
         """Describe the fields of one grid, and return the dimension that each of its axes has become."""
         dims: dict[str, str | None] = {}
         for spec in specs:
-            axes, own = self._named_axes(spec, grid), list[str | None]()
+            axes, own = self._named_axes(spec), list[str | None]()
             dims |= {name: None for name, axis in zip(spec.axes, axes) if name and not axis}
             attributes = self._encoded(spec.attributes, spec.name, spec.dtype)
             for name, axis, size in zip(spec.axes or axes, axes, spec.shape):
@@ -147,12 +196,12 @@ class Describer:
                 del self._fields[spec.name]
         return dims
 
-    def _named_axes(self, spec: FieldSpec, grid: Grid) -> tuple[str | None, ...]:
+    def _named_axes(self, spec: FieldSpec) -> tuple[str | None, ...]:
         """Names that we or xarray have made up are none, and one that comes again gets a number."""
-        made_up = {dim for name, shape in self._shapes.items() for dim in _usual_dims(name, shape)}
         axes: list[str | None] = []
         for name in spec.axes if len(spec.axes) == len(spec.shape) else [None] * len(spec.shape):
-            if not name or name in made_up or (_NAMELESS.fullmatch(name) and _coordinate(grid, name) is None):
+            is_made_up = name and (made_up := _MADE_UP.fullmatch(name)) and made_up[1] in {spec.name, *self._shapes}
+            if not name or is_made_up or (_NAMELESS.fullmatch(name) and not _coordinate(spec.grid or _NO_GRID, name)):
                 axes.append(None)
             else:
                 axes.append(next(each for each in _numbered(name) if each not in axes))
@@ -165,11 +214,13 @@ class Describer:
         sizes, taken, other = self._sizes(), self._taken(), None
         for dim in _numbered(safe_name(axis)):
             known = self._coordinate(dim)
+            if labels and dim in self._shapes:
+                continue  # its coordinate would need that field's place
             if dim in sizes and dim not in used:
                 if sizes[dim] == size and not (known and labels and not self._has_values(known, labels)):
                     break
                 other = other or (known if labels and dim in stored else None)
-            elif dim.casefold() not in taken:
+            elif dim.casefold() not in taken or (dim in self._row_coordinates and dim not in used):
                 if other and labels:
                     raise self._other_grid(owner, labels, other, f"Put it on that grid, or give {axis} another name.")
                 if dim != axis and not (labels and labels.may_differ and axis in self._shapes):
@@ -179,7 +230,9 @@ class Describer:
             self._keep_given(replace(labels, is_coordinate=True), dim, (dim,))
         return dim
 
-    def _add_statics(self, grid: Grid, dims: dict[str, str | None], specs: list[FieldSpec], stored: set[str]) -> None:
+    def _add_statics(
+        self, grid: Grid, dims: dict[str, str | None], specs: list[FieldSpec], stored: set[str], disputed: set[str]
+    ) -> None:
         for given in grid.statics:
             if any(dims.get(axis, axis) is None for axis in given.axes) or not given.values.size:
                 continue  # it lies along an axis that has no name, or no one size
@@ -195,7 +248,9 @@ class Describer:
             namesakes = self._namesakes(given.name, tuple(own))
             if any(self._has_values(each, given) for each in namesakes):
                 continue
-            if not given.axes and (namesakes or given.name in (*self._sizes(), *self._statics)):
+            if not given.axes and (
+                namesakes or given.name in (*disputed, *self._sizes(), *self._statics, *self._shapes)
+            ):
                 self._as_attribute(given, specs)
             elif other := next((each for each in namesakes if each.name in stored), None):
                 raise self._other_grid(specs[0].name, given, other, f"Leave {given.name} out, or rename it.")
@@ -203,7 +258,7 @@ class Describer:
                 self._keep_given(given, self._free_name(given.name, also_taken=own), tuple(own))
 
     def _as_attribute(self, scalar: StaticArray, specs: list[FieldSpec]) -> None:
-        """Selecting one level leaves a scalar that is true of these fields alone, and whose name the axis has."""
+        """For a scalar that is true of these fields alone, such as the one that selecting a level leaves."""
         for spec in specs:
             nameless = (None,) * len(spec.shape)
             known = self._fields.get(spec.name, FieldDescription(nameless, nameless))
@@ -221,28 +276,15 @@ class Describer:
                 del self._statics[old.name]
             self._keep_given(StaticArray(name, dims, values, {}, True), self._free_name(name, True), dims, True)
 
-    def _drop_other_columns(self, spec: FieldSpec) -> None:
-        """A gene's count of cells holds for the rows that it came with. A missing value contradicts nothing."""
-        if not spec.feature_columns or self._base is None or not self._keeps_features(spec):
-            return
-        for name, values in spec.feature_columns.items():
-            for stored in self._namesakes(name, self._dims_of(spec.name)):
-                ours = self._values(stored)
-                if stored.is_column and ours.shape == values.shape:
-                    in_both = ~(is_missing(ours) | is_missing(values))
-                    if not are_same_values(values[in_both], ours[in_both]):
-                        del self._statics[stored.name]
-                        self._say(f"{stored.name} is not the same for all rows, so it is not kept.")
-
     def _require_same_axes(self, spec: FieldSpec, known: FieldDescription, grid: Grid) -> dict[str, str]:
         """Return the stored dimension of each of the given axes."""
-        axes, dims = self._named_axes(spec, grid), dict[str, str]()
+        axes, dims = self._named_axes(spec), {}
         if len(axes) != len(known.axes):
             return {}  # the shapes differ, which has an error of its own
         for name, axis, stored, dim, size in zip(spec.axes, axes, known.axes, known.dims, spec.shape):
             if not (name and axis and stored):
                 continue
-            labels, coordinate = _labels(grid, name, size), self._coordinate(dim) if dim else None
+            labels, coordinate = _labels(grid, name, size), self._coordinate(dim)
             agree = bool(labels and coordinate and self._has_values(coordinate, labels))
             # Centres differ in what they call an axis, as with lat and latitude. Its coordinate shows that it is one.
             if axis not in (stored, dim) and (axis in known.axes or not agree):
@@ -276,23 +318,39 @@ class Describer:
         if not namesakes and fits and not (given.is_coordinate or given.may_differ or given.axes == (given.name,)):
             self._keep_given(given, self._free_name(given.name), own)
 
+    def _compare_columns(self, spec: FieldSpec) -> None:
+        """A column such as each gene's count of cells differs between files that have the same genes."""
+        if not spec.feature_columns:
+            return
+        dims = self._dims_of(spec.name)
+        labels = self._coordinate(dims[0])
+        places = places_of(spec.features, self._values(labels)) if labels and spec.features else None
+        for name, values in spec.feature_columns.items():
+            for stored in self._namesakes(name, dims):
+                if contradicts(values, self._values(stored), places):
+                    self._drop(stored)
+
+    def _drop(self, stored: Static) -> None:
+        del self._statics[stored.name]
+        self._dropped.add(stored.source_name)
+        self._say(f"{stored.name} is not the same for all rows, so it is not kept.")
+
     def _differs(self, given: StaticArray, stored: Static, grid: Grid) -> None:
         if stored.is_column:
-            return  # such as a gene's count of cells. The features themselves are matched by their names
+            return  # those are compared feature by feature
         if given.axes and not given.may_differ:
             step = "Put the new rows on that grid, as xarray's reindex_like does, or store them in another place."
             if not stored.is_coordinate:
                 step = f"Give the stored {given.name} or none, or store the new rows in another place."
             raise self._other_grid(grid.origin, given, stored, step)
-        del self._statics[stored.name]
-        self._say(f"{stored.name} is not the same for all rows, so it is not kept.")
+        self._drop(stored)
 
     def _other_grid(self, owner: str, given: StaticArray, stored: Static, step: str) -> SourceError:
         kind = "coordinate" if stored.is_coordinate else "static variable"
         how = contrast(_in_order_of(stored, given), self._values(stored), self._where)
         return SourceError(f"The {kind} {given.name} of {owner} {how}, so it is on another grid. {step}")
 
-    def _agreeing(self, stored: str, given: Mapping[str, Any], owner: str) -> str:
+    def _agreeing(self, stored: str, given: Mapping[str, Any], owner: str | None) -> str:
         """An attribute that differs would be wrong for some of the rows."""
         if not given or stored == NO_ATTRIBUTES:
             return stored
@@ -301,7 +359,9 @@ class Describer:
             name for name in ours if name != "units" and not _is_same(ours[name], theirs.get(name, ours[name]))
         ]
         if differing:
-            self._say(f"The rows differ in these attributes of {owner}, which are not kept: {listing(differing)}.")
+            self._dropped |= {(owner, name) for name in differing}
+            whose = owner or "the data set"
+            self._say(f"The rows differ in these attributes of {whose}, which are not kept: {listing(differing)}.")
         return as_text({name: value for name, value in ours.items() if name not in differing})
 
     def _encoded(self, attributes: Mapping[str, Any], owner: str, dtype: DType | None = None) -> str:
@@ -316,11 +376,19 @@ class Describer:
     def _keep_given(self, given: StaticArray, name: str, dims: tuple[str, ...], is_column: bool = False) -> None:
         values = given.values
         attributes, value = self._encoded(given.attributes, name, values.dtype), None if dims else scalar_text(values)
+        if value and len(value) > MOST_ATTRIBUTE_BYTES:
+            self._say(f"A scalar may take {format_size(MOST_ATTRIBUTE_BYTES)}, so {given.name} is not kept.")
+            return
         parts = values.shape, values.dtype, given.is_coordinate, given.name, attributes, is_column, value
         self._keep(Static(name, dims, *parts), values)
 
     def _keep(self, static: Static, values: Array) -> None:
-        self._statics[static.name], self.new_values[static.name] = static, values
+        is_stored = (
+            self._base and self._before.statics.get(static.name) == static and static.name not in self.new_values
+        )
+        if not (is_stored and are_same_values(values, self._values(static))):
+            self.new_values[static.name] = values
+        self._statics[static.name] = static
         if static.name != static.source_name and static.axes != (static.name,):
             self._say(f"The name {static.source_name!r} is taken or unsafe, so that array becomes {static.name}.")
 
@@ -336,8 +404,8 @@ class Describer:
     def _has_values(self, static: Static, given: StaticArray) -> bool:
         return are_same_values(_in_order_of(static, given), self._values(static))
 
-    def _coordinate(self, dim: str) -> Static | None:
-        static = self._statics.get(dim)
+    def _coordinate(self, dim: str | None) -> Static | None:
+        static = self._statics.get(dim or "")
         return static if static and static.axes == (dim,) else None
 
     def _namesakes(self, name: str, dims: tuple[str, ...]) -> list[Static]:
@@ -366,14 +434,16 @@ class Describer:
 
 def described(spec: FieldSpec, store: Store) -> FieldSpec:
     """``spec`` with all that a store knows of its field of that name, as a source would give it."""
+    if store.catalogue.description == Description():
+        return spec
     field = store.fields[spec.name]
     own = {dim: axis for dim, axis in zip(store.dimensions(field)[1:], field.axes) if axis}
     # Where sources had two grids, the other one's arrays are left to the fields that lie on it.
-    of_fields = {dim for each in store.fields.values() for dim in store.dimensions(each)}
+    named = (pair for known in store.catalogue.description.fields.values() for pair in zip(known.dims, known.axes))
+    elsewhere = {dim for dim, axis in named if axis and (dim != axis or axis in field.axes)} - own.keys()
     statics = []
     for static in store.statics.values():
-        is_elsewhere = of_fields.intersection(static.axes) - own.keys()
-        if not static.is_column and not is_elsewhere:
+        if not static.is_column and elsewhere.isdisjoint(static.axes):
             axes = tuple(own.get(dim, dim) for dim in static.axes)
             name = axes[0] if static.axes == (static.name,) else static.source_name
             values, attributes = store.static(static.name), store.attributes(static.name)
@@ -393,6 +463,13 @@ def _by_grid(specs: Sequence[FieldSpec]) -> list[tuple[Grid, list[FieldSpec]]]:
     for spec in specs:
         groups.setdefault(spec.grid or _NO_GRID, []).append(spec)
     return list(groups.items())
+
+
+def _disputed_scalars(grids: Sequence[Grid]) -> set[str]:
+    """Those that the grids differ in, as they do in the heights of a temperature and a wind."""
+    first: dict[str, Array] = {}
+    scalars = (given for grid in grids for given in grid.statics if not given.axes)
+    return {each.name for each in scalars if not are_same_values(each.values, first.setdefault(each.name, each.values))}
 
 
 def _coordinate(grid: Grid, axis: str | None) -> StaticArray | None:

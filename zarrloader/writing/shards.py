@@ -17,6 +17,7 @@ from zarrloader.writing.destination import Destination
 from zarrloader.writing.executors import Executors
 from zarrloader.writing.first_pass import SeekableWrite, write_sequential
 from zarrloader.writing.geometry import Geometry
+from zarrloader.writing.statics import static_places
 from zarrloader.writing.stream import SeekableStream, SequentialStream, StoredField, Workload
 
 
@@ -37,7 +38,8 @@ class Written:
 def write_shards(
     transaction: Transaction, geometry: Geometry, stream: SeekableStream | SequentialStream, executors: Executors
 ) -> Written:
-    transaction.claim(place for stored in geometry.fields for place in _places(stored))
+    of_fields = (place for stored in geometry.fields for place in _places(stored))
+    transaction.claim([*of_fields, *static_places(geometry.describer, transaction.base)])
     base = geometry.base
     start = base.rows if base else 0
     destination = Destination(transaction.storage, transaction.target, base.catalogue.arrays if base else {})

@@ -79,16 +79,20 @@ def commit_given(
     assert base is not None
     require_possible_names(given.specs, base)
     settle(base.storage)
-    describer = Describer(base)
+    trial, is_relabelled = Describer(base), False
     if given.lacking(base) or not may_replace:  # then stored values stay, so the given ones must lie on their grid
-        describer.add_rows(given.specs)
-    new = [spec for spec in given.specs if not _is_stored(spec, given, spool, base, may_replace)]
+        trial.add_rows([spec for spec in given.specs if spec.name in base.fields])
+    elif not base.fields.keys().isdisjoint(spec.name for spec in given.specs):
+        trial.add_fields(given.specs)
+        is_relabelled = trial.has_changes  # equal values are then stored again, with their new coordinates
+    new = [spec for spec in given.specs if is_relabelled or not _is_stored(spec, given, spool, base, may_replace)]
     if not new or not given.first:
         return []
     if given.outgrown:
         raise given.outgrown
     _require_masks_on_pictures(new, spool, base)
     fields = [_plan(_without_erased_categories(spec, spool, base), given, base, may_replace) for spec in new]
+    describer = Describer(base)
     describer.add_fields([field.spec for field in fields if not field.keeps])
     stream = IterableStream(_merged(fields, spool, base))
     geometry = replace(geometry_beside([field.spec for field in fields], stream, base), describer=describer)

@@ -41,6 +41,8 @@ class Column(NamedTuple):
     may_vary: bool = False
     #: Which of those were missing, and have been filled with NaN.
     gaps: Array | None = None
+    #: Whether it only came along, as a DataArray's coordinate does, so that a store need not have its field.
+    is_optional: bool = False
 
     @property
     def mean_values(self) -> float:

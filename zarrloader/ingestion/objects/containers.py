@@ -11,7 +11,13 @@ import numpy as np
 from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.objects.alignment import aligned
 from zarrloader.ingestion.objects.columns import Column, arrow_columns, column_of, side_by_side
-from zarrloader.ingestion.objects.labelled import array_column, dataset_columns, feature_columns, row_dimension
+from zarrloader.ingestion.objects.labelled import (
+    array_column,
+    dataset_columns,
+    feature_columns,
+    row_coordinates,
+    row_dimension,
+)
 from zarrloader.ingestion.objects.python_values import is_a
 from zarrloader.store.schema import SAMPLE
 from zarrloader.tables.features import FOLDED, to_fold
@@ -28,6 +34,8 @@ class Batch(NamedTuple):
     #: The ``pandas.Index`` of its rows, if it has one.
     index: Any = None
     is_a_table: bool = False
+    #: Those of its DataArrays along the rows. A write stores them, and to ``add_fields`` they only name the rows.
+    coordinates: tuple[Column, ...] = ()
 
     @property
     def rows(self) -> int:
@@ -82,7 +90,8 @@ def _batch_of(data: Any, alone: bool) -> Batch:
         return _from_dataset(data)
     if isinstance(data, Mapping):
         entries, index = aligned(data)
-        return Batch([_column_of_entry(str(name), values) for name, values in entries.items()], index=index)
+        columns = [_column_of_entry(str(name), values) for name, values in entries.items()]
+        return Batch(columns, index=index, coordinates=tuple(row_coordinates(entries, columns)))
     if is_a(data, "xarray", "DataArray") and _has_a_name(data):
         return _batch_of({data.name: data}, alone)
     if (is_a(data, "pandas", "Series") or is_a(data, "polars", "Series")) and _has_a_name(data):

@@ -30,7 +30,7 @@ class GivenBatches:
     """
 
     def __init__(self, data: Any, cleanup: ExitStack) -> None:
-        self._rest = with_settled_shapes(batches_of(data))
+        self._rest = with_settled_shapes((title, _with_coordinates(batch)) for title, batch in batches_of(data))
         self._drawn = next(self._rest, None)
         if self._drawn is None:
             raise SourceError("There are no rows to write. Give at least one.")
@@ -67,6 +67,10 @@ class GivenBatches:
             # Only arrays of numbers and of checked text are pickled, to a file that has no name.
             record = pickle.dumps((title, columns), pickle.HIGHEST_PROTOCOL)
             self._saved.append((self._spill.put(record), len(record)))
+
+
+def _with_coordinates(batch: Batch) -> Batch:
+    return batch._replace(columns=[*batch.columns, *batch.coordinates])
 
 
 def _column(column: Column, rows: Rows) -> Column:

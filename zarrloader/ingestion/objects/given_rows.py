@@ -14,6 +14,7 @@ from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.objects.columns import Column
 from zarrloader.ingestion.objects.containers import Batch, batches_of, is_one_batch
 from zarrloader.ingestion.objects.fitting import fitted, is_all_missing, is_blank, require_same_fields
+from zarrloader.ingestion.objects.labelled import in_order_of_features, transposed
 from zarrloader.ingestion.objects.loader_order import LoaderWatch
 from zarrloader.ingestion.objects.lookahead import with_settled_shapes
 from zarrloader.ingestion.objects.numbering import numbering_for
@@ -24,6 +25,7 @@ from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.store.schema import PADDING_ROW, PROVENANCE, ROW, VALID
 from zarrloader.store.store import Store
 from zarrloader.writing.batches import slab_spans
+from zarrloader.writing.describing import Describer
 from zarrloader.writing.specs import FieldSpec
 from zarrloader.writing.spool import Numbered, Spool
 from zarrloader.writing.stream import Slab
@@ -69,12 +71,20 @@ def receive(data: Any, rows: Any, store: Store, may_replace: bool, spool: Spool)
         raise SourceError(_NO_VALUES)
     numbering = numbering_for(first[1], rows, store, may_replace, watch)
     given = Given([], np.zeros(store.rows, bool), {})
+    describer = Describer(None)  # every batch must lie on the first one's grid
     for title, labelled in chain([first], batches):
         batch, numbers = numbering.numbered(title, labelled)
+        columns = _fields_of(batch, store)
         if not given.specs:
-            given.specs = [_spec_of(column, store) for column in _fields_of(batch)]
+            given.specs = [_spec_of(_in_stored_order(column, store), store) for column in columns]
             require_possible_names(given.specs, store)
-        for part, slab in _slabs(title, batch, given.specs, numbers):
+            describer.add_fields(given.specs)
+            if not may_replace:  # another grid is reported now, and not after hours of batches
+                Describer(store).add_fields([spec for spec in given.specs if spec.name not in store.fields])
+        columns = [transposed(column, describer.axes_of(column.spec.name)) for column in columns]
+        features = {spec.name: spec.features for spec in given.specs}
+        describer.add_rows([in_order_of_features(each.spec, features.get(each.spec.name)) for each in columns])
+        for part, slab in _slabs(title, columns, given.specs, numbers):
             if not given.first:
                 given.first = {name: values.copy() for name, values in slab.items()}
                 # A model may take hours over its batches, so a forgotten replace=True is reported now.
@@ -87,7 +97,7 @@ def receive(data: Any, rows: Any, store: Store, may_replace: bool, spool: Spool)
             spool.add(part, slab)
             given.has_value[part] = True
     numbering.finish()
-    given.outgrown = numbering.outgrown
+    given.outgrown, given.specs = numbering.outgrown, describer.agreed(given.specs)
     if not given.first and not len(store.erased):
         raise SourceError("There are no values to add: every row is padding.")
     spool.finish()
@@ -108,20 +118,34 @@ def _spec_of(column: Column, store: Store) -> FieldSpec:
     return replace(column.spec, shape=field.shape, dtype=field.dtype)
 
 
-def _fields_of(batch: Batch) -> list[Column]:
-    """Provenance only names rows. Where there is nothing else, it is kept so that its name is refused."""
-    columns = [column for column in batch.columns if column.spec.name not in (ROW, VALID, *batch.indexes)]
+def _in_stored_order(column: Column, store: Store) -> Column:
+    field = store.fields.get(column.spec.name)
+    return transposed(column, field.axes) if field else column
+
+
+def _fields_of(batch: Batch, store: Store) -> list[Column]:
+    """Provenance only names rows. Where there is nothing else, it is kept so that its name is refused.
+
+    So do the coordinates along the rows, unless they have a further axis, as the times of a forecast's steps have.
+    """
+    labels = {ROW, VALID, *batch.indexes}
+    labels -= {
+        spec.name
+        for spec in (column.spec for column in batch.columns)
+        if spec.is_coordinate and spec.shape and (spec.name not in store.fields or spec.name in store.catalogue.added)
+    }
+    columns = [column for column in batch.columns if column.spec.name not in labels]
     if not columns:
         raise SourceError(_NO_VALUES)
     return [column for column in columns if column.spec.name not in PROVENANCE] or columns
 
 
-def _slabs(title: str, batch: Batch, specs: list[FieldSpec], numbers: Array) -> Iterator[Numbered]:
+def _slabs(title: str, given: list[Column], specs: list[FieldSpec], numbers: Array) -> Iterator[Numbered]:
     """Without padding."""
-    by_name = {column.spec.name: column for column in _fields_of(batch)}
+    by_name = {column.spec.name: column for column in given}
     require_same_fields(title, list(by_name), [spec.name for spec in specs])
     columns = [fitted(by_name[spec.name], spec, title, "the first batch") for spec in specs]
-    for start, stop in slab_spans(specs, 0, batch.rows):
+    for start, stop in slab_spans(specs, 0, len(numbers)):
         part = Numbered(numbers[start:stop], {column.spec.name: column.read(start, stop) for column in columns})
         real = np.flatnonzero(part.numbers != PADDING_ROW)
         if len(real):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from zarrloader.ingestion.objects.columns import Column, column_of
 from zarrloader.ingestion.objects.python_values import is_a, is_missing
 from zarrloader.rows import as_rows
 from zarrloader.sources.values import plain, plain_dtype, unusable
-from zarrloader.store.schema import SAMPLE
+from zarrloader.store.schema import PROVENANCE, SAMPLE, SOURCE_ROW
 from zarrloader.text import format_size
 from zarrloader.writing.specs import MOST_STATIC_BYTES, FieldSpec, Grid, StaticArray
 
@@ -40,7 +41,7 @@ def dataset_columns(dataset: Any, along: Hashable) -> list[Column]:
     columns = []
     for name in (name for name in names if along in dataset.variables[name].dims):
         variable = _with_first(dataset.variables[name], along)
-        column = _column(str(name), variable, grid).with_spec(is_coordinate=name in dataset.coords)
+        column = _column(str(name), variable, grid, name in dataset.coords)
         titles = dataset.coords[variable.dims[1]] if variable.ndim == 2 and variable.dims[1] in dataset.coords else None
         if titles is not None and titles.dtype.kind in "OUT":
             column = column.with_spec(features=tuple(map(str, titles.values.tolist())))
@@ -57,6 +58,22 @@ def array_column(name: str, array: Any) -> Column:
     return _column(name, array.variable, grid)
 
 
+def row_coordinates(entries: Mapping[Any, Any], columns: Sequence[Column]) -> list[Column]:
+    """The coordinates along the rows of the DataArrays among some entries, which have become ``columns``."""
+    found: dict[Hashable, Column] = {}
+    for array, column in zip(entries.values(), columns):
+        if not is_a(array, "xarray", "DataArray") or column.rows != columns[0].rows:
+            continue
+        # What to_xarray adds says where the rows lie in another repository.
+        unwanted = {*entries, *found, *(("split", *PROVENANCE) if SOURCE_ROW in array.coords else ())}
+        for name, variable in array.coords.variables.items():
+            only_counts = name == SAMPLE and variable.dtype.kind in "iu"
+            if array.dims[0] in variable.dims and not (name in unwanted or only_counts or _is_stacked(array, name)):
+                with suppress(SourceError):  # it cannot be a field, as texts with a further axis cannot
+                    found[name] = _column(str(name), _with_first(variable, array.dims[0]), column.spec.grid, True)
+    return [column._replace(is_optional=True) for column in found.values()]
+
+
 def _is_stacked(owner: Any, name: Hashable) -> bool:
     """The levels of such an index are coordinates themselves."""
     return name in owner.dims and is_a(owner.indexes.get(name), "pandas", "MultiIndex")
@@ -66,13 +83,16 @@ def _with_first(variable: Any, along: Hashable) -> Any:
     return variable if variable.dims[0] == along else variable.transpose(along, ...)
 
 
-def _column(name: str, variable: Any, grid: Grid) -> Column:
-    column = column_of(name, variable)
-    axes = tuple(map(str, variable.dims[1:]))
+def _column(name: str, variable: Any, grid: Grid | None, is_coordinate: bool = False) -> Column:
+    are_objects = is_coordinate and variable.dtype == TEXT  # such as the dates of a model's calendar
+    column = column_of(name, _plain_values(name, variable.values) if are_objects else variable)
+    axes, statics = tuple(map(str, variable.dims[1:])), grid.statics if grid else ()
     # Feature columns that came from to_xarray lie along the dimension that is made up for an axis without a name.
-    along_features = (each for each in grid.statics if axes == (f"{name}_feature",) == each.axes != (each.name,))
+    along_features = (each for each in statics if axes == (f"{name}_feature",) == each.axes != (each.name,))
     columns = {each.name: each.values for each in along_features}
-    return column.with_spec(axes=axes, attributes=dict(variable.attrs), grid=grid, feature_columns=columns)
+    return column.with_spec(
+        axes=axes, attributes=dict(variable.attrs), is_coordinate=is_coordinate, grid=grid, feature_columns=columns
+    )
 
 
 def _statics(
@@ -86,23 +106,20 @@ def _statics(
                 f"{name} lacks the dimension {along} and takes {format_size(variable.nbytes)}, but a static variable "
                 f"may take {format_size(MOST_STATIC_BYTES)}. Leave it out with drop_vars."
             )
-        values = _static_values(str(name), np.asarray(variable.values))
+        values = _plain_values(str(name), np.asarray(variable.values))
         axes = tuple(map(str, variable.dims))
         statics.append(StaticArray(str(name), axes, values, dict(variable.attrs), name in coordinates))
     return tuple(statics)
 
 
-def _static_values(name: str, values: Array) -> Array:
+def _plain_values(name: str, values: Array) -> Array:
     """A copy, since a generator may reuse its arrays. Objects that are no numbers, such as intervals, become text."""
     if values.dtype == TEXT and values.size:
         flat = values.ravel().tolist()
-        try:
-            column = column_of(name, flat)
-            if not column.spec.shape:
+        with suppress(SourceError):
+            if not (column := column_of(name, flat)).spec.shape:
                 return column.read(0, column.rows).to_dense().reshape(values.shape)
-        except SourceError:
-            pass
-        values = text_array([None if is_missing(each) else each for each in flat]).reshape(values.shape)
+        values = text_array([None if is_missing(each) else str(each) for each in flat]).reshape(values.shape)
     dtype = TEXT if values.dtype.kind == "T" else plain_dtype(values.dtype)
     if reason := unusable(dtype):
         raise SourceError(f"Cannot take {name}: {reason}. Convert it to plain numbers, or leave it out.")
@@ -118,7 +135,7 @@ def feature_columns(frame: Any) -> dict[str, Array]:
         except SourceError:
             column = None
         if column is None or column.spec.shape:
-            columns[str(title)] = _static_values(str(title), series.to_numpy(object))
+            columns[str(title)] = _plain_values(str(title), series.to_numpy(object))
         else:
             columns[str(title)] = column.read(0, column.rows).to_dense()
     return columns

@@ -165,7 +165,8 @@ class _Write:
         for line in self.fields.notices:
             notice(line)
         settings, base = self.request.settings, self.transaction.base
-        record = self.stored.completed_record() if self.stored else SourceRecord("", options=settings.options())
+        empty = SourceRecord("", optional=self.fields.optional, options=settings.options())
+        record = self.stored.completed_record() if self.stored else empty
         written, first_rows, erased, repeated = None, dict[int, int](), list[int](), list[int]()
         for stream in self._streams(given, erased, repeated, cleanup):
             specs = self.fields.specs

@@ -57,7 +57,12 @@ class WrittenFields:
         self, first: Batch, dtypes: Mapping[str, str], earlier_dtypes: Mapping[str, str], base: Store | None
     ) -> None:
         namer = Namer()
-        self._names = {each.spec.name: namer.claim(each.spec.name, each.spec.shape) for each in first.columns}
+        names = ((each, namer.claim(each.spec.name, each.spec.shape)) for each in first.columns)
+        self._names = {
+            each.spec.name: name for each, name in names if not each.is_optional or base is None or name in base.fields
+        }
+        #: The fields that later rows may lack.
+        self.optional = tuple(self._names[each.spec.name] for each in first.columns if each.is_optional and not base)
         #: The fields that the data gives.
         self.given = list(self._names.values())
         self._dtypes = {
@@ -99,7 +104,7 @@ class WrittenFields:
 
     def columns(self, title: str, batch: Batch, first_row: int) -> list[Column]:
         """One for each of ``specs``."""
-        require_same_fields(title, [column.spec.name for column in batch.columns], list(self._names))
+        require_same_fields(title, [column.spec.name for column in self._wanted(batch)], list(self._names))
         given, rows = self._as_asked(batch, title), batch.rows
         features = {spec.name: spec.features for spec in self._own}
         self.describer.add_rows([in_order_of_features(each.spec, features[name]) for name, each in given.items()])
@@ -127,9 +132,12 @@ class WrittenFields:
             yield from slabs_of(self.columns(title, batch, rows), 0, batch.rows)
             rows += batch.rows
 
+    def _wanted(self, batch: Batch) -> list[Column]:
+        return [column for column in batch.columns if not column.is_optional or column.spec.name in self._names]
+
     def _as_asked(self, batch: Batch, title: str) -> dict[str, Column]:
         """Under the fields' names, and in the types that ``dtype`` asks for."""
-        columns = [column.with_spec(name=self._names[column.spec.name]) for column in batch.columns]
+        columns = [column.with_spec(name=self._names[column.spec.name]) for column in self._wanted(batch)]
         columns = [transposed(column, self.describer.axes_of(column.spec.name)) for column in columns]
         asked = with_asked_types([PlannedField(column.spec, Origin.VARIABLE) for column in columns], self._dtypes)
         return {

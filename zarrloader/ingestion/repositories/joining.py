@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -24,9 +24,10 @@ from zarrloader.store.reader import ArrayReader
 from zarrloader.store.schema import PROVENANCE, SOURCE_FILE, SOURCE_ROW
 from zarrloader.store.store import Store
 from zarrloader.text import listing, plural
+from zarrloader.writing.describing import Describer, described
 from zarrloader.writing.geometry import Geometry, choose_geometry
 from zarrloader.writing.shards import Written
-from zarrloader.writing.specs import provenance_specs
+from zarrloader.writing.specs import FieldSpec, provenance_specs
 
 
 @dataclass(frozen=True)
@@ -82,9 +83,24 @@ def plan_joining(stores: Sequence[Store], request: IngestRequest, base: Store | 
     splits = KeptSplits(stores, request.settings.shuffle, base)
     origins = tuple(map(Origin, stores, provenance.shifts))
     stream = StoredRows(origins, splits.runs(), splits.fingerprint)
-    geometry = choose_geometry(specs, stream, request.settings, base)
+    geometry = replace(
+        choose_geometry(specs, stream, request.settings, base), describer=_described(specs, stores, base)
+    )
     added = tuple(name for store in stores for name in store.catalogue.added)
     return Joining(stream, geometry, provenance, splits, added, (*notices, *splits.notices), origins)
+
+
+def _described(specs: Sequence[FieldSpec], stores: Sequence[Store], base: Store | None) -> Describer:
+    """The first repository that has a field says what its axes are, and the others must lie on that grid."""
+    describer = Describer(base)
+    # Fresh ones, since a store keeps the static arrays that it has read, and those of the stream go to every task.
+    copies = [Store(store.storage, store.catalogue) for store in stores]
+    if base is None:
+        firsts = ((spec, next(store for store in copies if spec.name in store.fields)) for spec in specs)
+        describer.add_fields([described(spec, store) for spec, store in firsts])
+    for store in copies if base else copies[1:]:
+        describer.add_rows([described(spec, store) for spec in specs if spec.name in store.fields])
+    return describer
 
 
 def _refuse_erased_rows(stores: Sequence[Store], base: Store | None) -> None:

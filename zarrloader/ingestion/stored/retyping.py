@@ -78,7 +78,7 @@ def _is_wider(spec: FieldSpec, field: Field) -> bool:
 
 def _new_spec(spec: FieldSpec, base: Store) -> FieldSpec:
     if spec.name not in base.fields:
-        return spec
+        return replace(spec, edition=base.catalogue.next_edition(spec.name))
     stored = stored_spec(base, base.fields[spec.name])
     if _is_wider(spec, base.fields[spec.name]):
         stored = replace(stored, shape=spec.shape)
