@@ -430,7 +430,8 @@ def test_a_write_that_is_cut_off_leaves_the_old_grid(stored, monkeypatch):
 def test_earlier_formats_take_labelled_rows_and_fields(tmp_path, earlier):
     repo = zl.open(shutil.copytree(earlier.FIXTURE / "repo.zarr", tmp_path / "repo"))
     count, rows = len(repo), earlier.rows(1000, 1010)
-    rows = {name: values for name, values in rows.items() if name in repo.fields}
+    if "probe" in rows:  # its file has records, which the store has side by side
+        rows["probe"] = rows["probe"][:, None].view("i2")
     dims = [f"axis{number}" for number in range(1, rows["x"].ndim)]
     rows["x"] = xr.DataArray(rows["x"], {dims[0]: np.arange(rows["x"].shape[1])}, ("sample", *dims))
     repo = zl.write(rows, repo.path, append=True)

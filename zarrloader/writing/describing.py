@@ -278,7 +278,7 @@ class Describer:
 
     def _require_same_axes(self, spec: FieldSpec, known: FieldDescription, grid: Grid) -> dict[str, str]:
         """Return the stored dimension of each of the given axes."""
-        axes, dims = self._named_axes(spec), {}
+        axes, dims = self._named_axes(spec), dict[str, str]()
         if len(axes) != len(known.axes):
             return {}  # the shapes differ, which has an error of its own
         for name, axis, stored, dim, size in zip(spec.axes, axes, known.axes, known.dims, spec.shape):
