@@ -299,6 +299,17 @@ def test_a_ragged_field_keeps_the_coordinates_of_its_fixed_axes(tmp_path):
         zl.write(recording(4, ("Fz", "Cz")), repo.path, append=True)
 
 
+def test_an_axis_that_turns_out_to_vary_loses_its_coordinate(tmp_path):
+    def volume(width):
+        coordinates = {"col": np.arange(width), "band": [1, 2]}
+        return xr.DataArray(np.ones((150, 1, width, 2)), coordinates, ("sample", "row", "col", "band"), "image")
+
+    repo = zl.write(map(volume, (3, 3, 5)), tmp_path / "repo", dtype={"image": "ragged"})
+    assert repo.fields["image"].axes == ("row", "col", "band")
+    assert set(repo._store.statics) == {"band"}
+    assert repo.verify() == []
+
+
 def test_attributes_are_strict_json_and_never_decoded(tmp_path, caplog):
     deep = []
     for _ in range(50):

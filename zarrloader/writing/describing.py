@@ -99,6 +99,16 @@ class Describer:
                 self._compare_static(given, grid, dims)
             self._attributes = self._agreeing(self._attributes, grid.attributes, None)
 
+    def widen(self, spec: FieldSpec) -> None:
+        """For a field whose samples have turned out to differ in size. An axis that varies has no coordinate."""
+        self._shapes[spec.name] = spec.shape
+        if known := self._fields.get(spec.name):
+            dims = tuple(dim if size else None for dim, size in zip(known.dims, spec.shape))
+            self._fields[spec.name] = replace(known, dims=dims)
+            unused = set(known.dims) - {dim for each in self._fields.values() for dim in each.dims}
+            for static in [static for static in self._statics.values() if unused.intersection(static.axes)]:
+                self._drop(static)
+
     def agreed(self, specs: Sequence[FieldSpec]) -> list[FieldSpec]:
         """The specs that were first added, without the attributes and scalars that later rows have contradicted."""
 
@@ -430,32 +440,6 @@ class Describer:
         taken, safe = self._taken() | {name.casefold() for name in also_taken}, safe_name(wanted)
         names = chain([safe], _numbered(f"var_{safe}" if is_column else safe))
         return next(name for name in names if name.casefold() not in taken)
-
-
-def described(spec: FieldSpec, store: Store) -> FieldSpec:
-    """``spec`` with all that a store knows of its field of that name, as a source would give it."""
-    if store.catalogue.description == Description():
-        return spec
-    field = store.fields[spec.name]
-    own = {dim: axis for dim, axis in zip(store.dimensions(field)[1:], field.axes) if axis}
-    # Where sources had two grids, the other one's arrays are left to the fields that lie on it.
-    named = (pair for known in store.catalogue.description.fields.values() for pair in zip(known.dims, known.axes))
-    elsewhere = {dim for dim, axis in named if axis and (dim != axis or axis in field.axes)} - own.keys()
-    statics = []
-    for static in store.statics.values():
-        if not static.is_column and elsewhere.isdisjoint(static.axes):
-            axes = tuple(own.get(dim, dim) for dim in static.axes)
-            name = axes[0] if static.axes == (static.name,) else static.source_name
-            values, attributes = store.static(static.name), store.attributes(static.name)
-            statics.append(StaticArray(name, axes, values, attributes, static.is_coordinate))
-    return replace(
-        spec,
-        axes=field.axes,
-        attributes=store.attributes(field.name),
-        is_coordinate=store.is_coordinate(field),
-        grid=Grid(tuple(statics), store.attributes(), store.storage.url),
-        feature_columns=store.feature_columns(field, columns_only=True),
-    )
 
 
 def _by_grid(specs: Sequence[FieldSpec]) -> list[tuple[Grid, list[FieldSpec]]]:

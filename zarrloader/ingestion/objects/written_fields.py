@@ -106,13 +106,13 @@ class WrittenFields:
         """One for each of ``specs``."""
         require_same_fields(title, [column.spec.name for column in self._wanted(batch)], list(self._names))
         given, rows = self._as_asked(batch, title), batch.rows
-        features = {spec.name: spec.features for spec in self._own}
-        self.describer.add_rows([in_order_of_features(each.spec, features[name]) for name, each in given.items()])
         if self._base is not None:
             self._own = [self._retyped(spec, given[spec.name]) if spec.name in given else spec for spec in self._own]
         self._own = [
             self._widened(spec, given[spec.name], first_row) if spec.name in given else spec for spec in self._own
         ]
+        features = {spec.name: spec.features for spec in self._own}
+        self.describer.add_rows([in_order_of_features(each.spec, features[name]) for name, each in given.items()])
         if finding := _misplaced_masks(given, self._own, title):
             raise SourceError(as_keywords(str(finding)))
         own = [
@@ -184,7 +184,9 @@ class WrittenFields:
             may_vary = spec.name in self._asked_ragged and spec.is_ragged
         if fits(given.shape, spec.shape) or not may_vary:
             return spec
-        return replace(spec, shape=shape, mean_values=column.mean_values, features=None, source_nonzeros=None)
+        spec = replace(spec, shape=shape, mean_values=column.mean_values, features=None, source_nonzeros=None)
+        self.describer.widen(spec)
+        return spec
 
     def _lacking(self, spec: FieldSpec, rows: int) -> Column:
         assert self._base is not None

@@ -13,6 +13,7 @@ from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.discover.listing import Listing
 from zarrloader.ingestion.record import SourceRecord
 from zarrloader.ingestion.repositories.fields import join_fields
+from zarrloader.ingestion.repositories.grids import join_grids
 from zarrloader.ingestion.repositories.provenance import Provenance, join_provenance
 from zarrloader.ingestion.repositories.splits import KeptSplits
 from zarrloader.ingestion.repositories.stream import Origin, StoredRows
@@ -24,10 +25,9 @@ from zarrloader.store.reader import ArrayReader
 from zarrloader.store.schema import PROVENANCE, SOURCE_FILE, SOURCE_ROW
 from zarrloader.store.store import Store
 from zarrloader.text import listing, plural
-from zarrloader.writing.describing import Describer, described
 from zarrloader.writing.geometry import Geometry, choose_geometry
 from zarrloader.writing.shards import Written
-from zarrloader.writing.specs import FieldSpec, provenance_specs
+from zarrloader.writing.specs import provenance_specs
 
 
 @dataclass(frozen=True)
@@ -84,23 +84,10 @@ def plan_joining(stores: Sequence[Store], request: IngestRequest, base: Store | 
     origins = tuple(map(Origin, stores, provenance.shifts))
     stream = StoredRows(origins, splits.runs(), splits.fingerprint)
     geometry = replace(
-        choose_geometry(specs, stream, request.settings, base), describer=_described(specs, stores, base)
+        choose_geometry(specs, stream, request.settings, base), describer=join_grids(specs, stores, base)
     )
     added = tuple(name for store in stores for name in store.catalogue.added)
     return Joining(stream, geometry, provenance, splits, added, (*notices, *splits.notices), origins)
-
-
-def _described(specs: Sequence[FieldSpec], stores: Sequence[Store], base: Store | None) -> Describer:
-    """The first repository that has a field says what its axes are, and the others must lie on that grid."""
-    describer = Describer(base)
-    # Fresh ones, since a store keeps the static arrays that it has read, and those of the stream go to every task.
-    copies = [Store(store.storage, store.catalogue) for store in stores]
-    if base is None:
-        firsts = ((spec, next(store for store in copies if spec.name in store.fields)) for spec in specs)
-        describer.add_fields([described(spec, store) for spec, store in firsts])
-    for store in copies if base else copies[1:]:
-        describer.add_rows([described(spec, store) for spec in specs if spec.name in store.fields])
-    return describer
 
 
 def _refuse_erased_rows(stores: Sequence[Store], base: Store | None) -> None:
