@@ -235,6 +235,16 @@ def test_every_key_of_a_field_is_standardised(standardised):
         close(batch["t2m"], expected.t2m[1:-2])
 
 
+def test_an_array_is_not_taken_for_that_of_another_key(standardised):
+    repo, stats, expected = standardised
+    features = {"a": {"level": [250, 500]}, "b": {"level": [850, 250]}}
+    options = {"offsets": {"a": ("z", [0]), "b": ("z", [0])}, "features": features, "shuffle": False}
+    (found,) = repo.loader("all", transform=lambda batch: stats["z"].standardise(batch["b"]), **options)
+    close(found[:, 0], expected.z.sel(features["b"]))
+    with pytest.raises(zl.ZarrloaderError, match="cannot tell which key"):
+        list(repo.loader(transform=lambda batch: stats["z"].standardise(batch["b"] + 0), **options))
+
+
 @pytest.mark.parametrize("levels", [LEVELS[::-1], 500])
 def test_levels_that_a_shape_would_not_tell_are_refused(standardised, levels):
     repo, stats, expected = standardised

@@ -14,7 +14,7 @@ from zarrloader import kernel
 from zarrloader.arrays import Array, offsets_of
 from zarrloader.errors import UsageError
 from zarrloader.rows import Csr, Dense, Ragged, Rows
-from zarrloader.store.schema import Field, field_type, kind_of
+from zarrloader.store.schema import Field, dimensions, field_type, kind_of
 from zarrloader.store.store import Store
 from zarrloader.text import format_shape, listing, suggest
 
@@ -149,7 +149,9 @@ def select(store: Store, field: Field, wanted: Any) -> Selection:
 def axis_number(field: Field, key: Any) -> int | None:
     """The axis of a sample that has this name or number, if there is one."""
     if isinstance(key, str):
-        return field.axes.index(key) if key in field.axes else None
+        # xarray shows an axis without a name as x_feature or x_axis1.
+        names = [name or usual for name, usual in zip(field.axes, dimensions(field)[1:])]
+        return names.index(key) if key in names else None
     count = len(field.shape)
     return int(key) % count if _is_whole_number(key) and -count <= key < count else None
 

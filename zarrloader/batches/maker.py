@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zarrloader.batches import by_loader, one_by_one
-from zarrloader.batches.origins import running_for
+from zarrloader.batches.origins import note, running_for
 from zarrloader.batches.source import cut
 from zarrloader.batches.spec import PLACE, STORE, Batch, BatchSpec, Form, Gathered
 from zarrloader.batches.uneven import entries_of, flat_columns, is_cut_flat, is_padded_by_kernel, padded_columns
@@ -63,6 +63,8 @@ class BatchMaker:
         if statics := spec.statics_of_batch:
             batches = [batch | one_by_one.copies(statics) for batch in batches]
         joined = perf_counter()
+        for batch in batches if spec.transform or spec.augment else ():
+            note(batch, spec.origins)
         if spec.transform:
             batches = [_call("transform", spec.transform, batch) for batch in batches]
         if spec.augment:

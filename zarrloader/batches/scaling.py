@@ -77,8 +77,7 @@ class Scaling:
         """From the first that is kept. Any axes may come before these."""
         return tuple(axis for axis in self.selection.given if self.kept and axis.number >= self.kept[0])
 
-    def _constants(self, shape: tuple[int, ...], working: DType) -> tuple[Array, Array, Array]:
-        """The base, the rest and the divisor, ready to broadcast against values of this shape."""
+    def _require_shape(self, shape: tuple[int, ...]) -> None:
         axes, sample = self._last_axes, tuple(axis.size for axis in self.selection.given)
         last, whole = shape[len(shape) - len(axes) :], shape[len(shape) - len(sample) :]
         # Values may be cropped along the axes that were pooled, but not transposed.
@@ -90,23 +89,39 @@ class Scaling:
                 f"these are {format_shape(shape)}. Keep the order of the axes, and if the loader has features, give "
                 "the same to repo.stats."
             )
-        sizes = [axis.size or 0 if axis.number in self.kept else 1 for axis in axes]
-        spread = self.spread.astype(working)
-        divisor = np.where(spread > 0, spread, working.type(1))
-        return self.base.reshape(sizes), self.rest.reshape(sizes), divisor.reshape(sizes)
 
-    def _rounded(self, shape: tuple[int, ...], working: DType) -> tuple[Array, Array | None, Array]:
-        """The mean in the working type, what its rounding has lost if that matters, and the divisor."""
-        base, rest, divisor = self._constants(shape, working)
-        mean = np.asarray(base + rest, working)
-        lost = np.where(self.spread.reshape(base.shape) > 0, (base - mean) + rest, 0).astype(working)
-        return mean, lost if (abs(lost) > _MOST_ROUNDING * divisor).any() else None, divisor
+    @cached_property
+    def _exact(self) -> tuple[Array, Array, Array]:
+        """The base, the rest and the divisor, with the axes that broadcasting needs."""
+        sizes = [axis.size or 0 if axis.number in self.kept else 1 for axis in self._last_axes]
+        return (
+            self.base.reshape(sizes),
+            self.rest.reshape(sizes),
+            np.where(self.spread > 0, self.spread, 1).reshape(sizes),
+        )
+
+    def _rounded(self, working: DType) -> tuple[Array, Array | None, Array]:
+        """In the working type: the mean, what its rounding has lost if that matters, and the divisor."""
+        if working not in self._by_type:
+            base, rest, exact = self._exact
+            mean, divisor = (
+                np.asarray(base + rest, working),
+                np.where(exact.astype(working) > 0, exact, 1).astype(working),
+            )
+            lost = np.where(self.spread.reshape(base.shape) > 0, (base - mean) + rest, 0).astype(working)
+            self._by_type[working] = mean, lost if (abs(lost) > _MOST_ROUNDING * divisor).any() else None, divisor
+        return self._by_type[working]
+
+    @cached_property
+    def _by_type(self) -> dict[DType, tuple[Array, Array | None, Array]]:
+        return {}
 
     def standardised(self, values: Any) -> Any:
         """Floats keep their type, and all else becomes float32."""
+        self._require_shape(tuple(np.shape(values)))
         if is_of_a_framework(values):
             wide, working, constant = _for_arithmetic(values)
-            mean, lost, divisor = self._rounded(tuple(values.shape), working)
+            mean, lost, divisor = self._rounded(working)
             wide = wide - constant(mean)
             wide = (wide if lost is None else wide - constant(lost)) / constant(divisor)
             if hasattr(values, "new_tensor"):
@@ -116,11 +131,11 @@ class Scaling:
         if values.dtype.kind in "mM":
             values = values.astype(self.selection.field.dtype)  # in the unit of the statistics
         if is_long_integer(values.dtype):
-            base, rest, divisor = self._constants(values.shape, np.dtype(np.float64))
+            base, rest, divisor = self._exact
             centred = np.where(np.isnan(values), np.nan, deviations(values, base) - rest)
         else:
             working = np.result_type(values.dtype, np.float32)
-            mean, lost, divisor = self._rounded(values.shape, working)
+            mean, lost, divisor = self._rounded(working)
             centred = np.subtract(values, mean, dtype=working)
             if lost is not None:
                 centred -= lost
@@ -129,18 +144,19 @@ class Scaling:
 
     def restored(self, values: Any) -> Any:
         """As float32 at least, since the stored units may be beyond float16. NumPy's get the field's precision."""
+        self._require_shape(tuple(np.shape(values)))
         if is_of_a_framework(values):
             wide, working, constant = _for_arithmetic(values)
-            mean, lost, divisor = self._rounded(tuple(values.shape), working)
+            mean, lost, divisor = self._rounded(working)
             wide = wide * constant(divisor)
             return (wide if lost is None else wide + constant(lost)) + constant(mean)
         values, stored = np.asarray(values), self.selection.field.dtype
         if stored.kind in "mM":
-            base, rest, divisor = self._constants(values.shape, np.dtype(np.float64))
+            base, rest, divisor = self._exact
             start, steps = np.floor(base), np.rint(values * divisor + (rest + base % 1))
             return start.astype(np.int64).astype(stored) + steps.astype(stored.str.replace("M", "m"))
         working = np.result_type(values.dtype, stored, np.float32)
-        mean, lost, divisor = self._rounded(values.shape, working)
+        mean, lost, divisor = self._rounded(working)
         scaled = np.multiply(values, divisor, dtype=working)
         if lost is not None:
             scaled += lost

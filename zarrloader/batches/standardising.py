@@ -81,9 +81,19 @@ class Standardiser:
                 f"{self!r} takes a dict, since an array does not say which of these fields it is. For an array, use "
                 f"stats[{scaling.name!r}].{self._title} or the like."
             )
-        key = key or next((key for key, each in origins.by_key.items() if each.field.name == scaling.name), None)
-        theirs = _own_labels(values) or (None if key is None else origins.by_key[key])
-        result = self._applied(scaling if theirs is None else scaling.fitted(theirs), values)
+        if (labelled := _own_labels(values)) is not None:
+            possible = [labelled]
+        elif key is not None:
+            possible = [origins.by_key[key]]
+        else:
+            possible = [each for each in origins.by_key.values() if each.field.name == scaling.name]
+        fitted, *others = list(map(scaling.fitted, possible)) or [scaling]
+        if not all(np.array_equal(fitted.base, other.base) for other in others):
+            raise UsageError(
+                f"The loader's keys have different features of {scaling.name}, and {self._title} cannot tell which "
+                "key this array is. Give it a dict with that key."
+            )
+        result = self._applied(fitted, values)
         note({key: result}, origins)
         return result
 

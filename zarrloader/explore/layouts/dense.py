@@ -7,7 +7,7 @@ from functools import reduce
 
 import numpy as np
 
-from zarrloader.arrays import Array, deviations, is_long_integer, spans
+from zarrloader.arrays import Array, deviations, is_long_integer
 from zarrloader.explore.moments import Moments
 from zarrloader.explore.pictures import Picture, draw_image, draw_lines, drawable
 from zarrloader.rows import Rows
@@ -31,8 +31,8 @@ def moments(rows: Rows, kept: tuple[int, ...]) -> Moments:
         table = values.reshape(-1, features)
     else:
         table = np.ascontiguousarray(values.transpose(last + first)).reshape(features, -1).T
-    step = max(_LONG_RUN, _VALUES_AT_A_TIME // features)
-    return reduce(Moments.merged, (_of_columns(table[low:high]) for low, high in spans(0, len(table), step)))
+    parts = max(1, len(table) // max(_LONG_RUN, _VALUES_AT_A_TIME // features))
+    return reduce(Moments.merged, map(_of_columns, np.array_split(table, parts)))
 
 
 def _of_columns(values: Array) -> Moments:
