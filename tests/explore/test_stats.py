@@ -267,7 +267,7 @@ def test_nothing_is_passed_over_or_guessed(stored, standardised):
         (lambda: stats.standardise(z), "takes a dict"),
         (lambda: stats["z"].restore(z[:, :2]), "3 x 3 x 5"),
         (lambda: stats["z"].restore(z.transpose(0, 1, 3, 2)), "order of the axes"),
-        (lambda: stats["z"].standardise(data.z.sortby("level", ascending=False)), "850, 500, 250"),
+        (lambda: stats.standardise(data.sortby("level", ascending=False)), "850, 500, 250"),
         (lambda: stats["z"].standardise(data.z.transpose("time", "lat", "level", "lon")), "along level"),
         (lambda: repo.loader(transform=of_one_level.standardise), "are for 500 along level"),
     ]:

@@ -44,6 +44,10 @@ class Axis:
     def positions(self) -> Array:
         return np.arange(self.size or 0) if self.chosen is None else np.array(self.chosen)
 
+    def narrowed(self, places: Sequence[int]) -> Axis:
+        labels = None if self.labels is None else self.labels[list(places)]
+        return replace(self, size=len(places), labels=labels, chosen=tuple(self.positions[list(places)].tolist()))
+
 
 @dataclass(frozen=True, eq=False)
 class Selection:
@@ -134,7 +138,7 @@ def select(store: Store, field: Field, wanted: Any) -> Selection:
                 f"A list of features is for a field with one axis of columns, and a sample of {field.name} is "
                 f"{format_shape(field.shape)}. {example if fixed else 'Choose from it in a transform.'}"
             )
-        return Selection(field, (_narrowed(axes[0], _columns(field.name, axes[0], wanted)),))
+        return Selection(field, (axes[0].narrowed(_columns(field.name, axes[0], wanted)),))
     named = set()
     for key, own in wanted.items():
         if (number := axis_number(field, key)) is None:
@@ -190,11 +194,6 @@ def places_among(known: Array, wanted: Array) -> Array:
     return np.array([places.get(label, -1) for label in wanted.tolist()], np.int64)
 
 
-def _narrowed(axis: Axis, positions: Sequence[int]) -> Axis:
-    labels = None if axis.labels is None else axis.labels[list(positions)]
-    return replace(axis, size=len(positions), labels=labels, chosen=tuple(positions))
-
-
 def _is_whole_number(item: Any) -> bool:
     return isinstance(item, int | np.integer) and not isinstance(item, bool | np.timedelta64)
 
@@ -213,21 +212,21 @@ def _along(title: str, axis: Axis, wanted: Any) -> Axis:
                 f"features chooses nothing along {title} with {wanted}. A slice runs in the order of the labels, "
                 f"which are: {labels_in_words(axis.labels)}."
             )
-        return _narrowed(axis, positions)
+        return axis.narrowed(positions)
     items = _items(title, axis, wanted)
     if (mask := _masked(title, axis, items)) is not None:
-        return _narrowed(axis, mask)
+        return axis.narrowed(mask)
     is_single = not isinstance(wanted, slice) and np.array(wanted, object).ndim == 0
     if axis.labels is None:
         positions = [_in_range(title, axis, item) for item in items]
     elif is_single:
         found = _sel(title, axis.labels, items[0])
         if found.ndim:  # a month among days, or a label that repeats
-            return _narrowed(axis, found.tolist())
+            return axis.narrowed(found.tolist())
         positions = [int(found)]
     else:
         positions = _by_label(title, axis.labels, items)
-    return replace(_narrowed(axis, _once_each(title, items, positions)), is_dropped=is_single)
+    return replace(axis.narrowed(_once_each(title, items, positions)), is_dropped=is_single)
 
 
 def _columns(name: str, axis: Axis, wanted: Any) -> list[int]:
@@ -255,7 +254,7 @@ def _items(title: str, axis: Axis, wanted: Any) -> list[Any]:
     else:
         items = list(wanted) if isinstance(wanted, Sequence) and not isinstance(wanted, str | bytes) else [wanted]
     if not items:
-        raise UsageError(f"features chooses no column of {title}. Name some, or leave the field out.")
+        raise UsageError(f"features chooses no column of {title}. Name some, or leave it out.")
     return [item.item() if isinstance(item, np.generic) and item.dtype.kind in "Ubiu" else item for item in items]
 
 

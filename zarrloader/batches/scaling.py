@@ -68,9 +68,10 @@ class Scaling:
         return other if other is not None and None in (own.name, other.name) else None
 
     def _taken(self, own: Axis, places: Array) -> Scaling:
-        axes = tuple(replace(axis, size=len(places)) if axis is own else axis for axis in self.selection.axes)
-        arrays = (each.take(places, self.kept.index(own.number)) for each in (self.base, self.rest, self.spread))
-        return Scaling(Selection(self.selection.field, axes), self.kept, *arrays, is_static=self.is_static)  # type: ignore[misc,arg-type]
+        axes = tuple(own.narrowed(places.tolist()) if axis is own else axis for axis in self.selection.axes)
+        along = self.kept.index(own.number)
+        base, rest, spread = (each.take(places, along) for each in (self.base, self.rest, self.spread))
+        return replace(self, selection=Selection(self.selection.field, axes), base=base, rest=rest, spread=spread)
 
     @cached_property
     def _last_axes(self) -> tuple[Axis, ...]:

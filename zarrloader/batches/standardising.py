@@ -81,12 +81,8 @@ class Standardiser:
                 f"{self!r} takes a dict, since an array does not say which of these fields it is. For an array, use "
                 f"stats[{scaling.name!r}].{self._title} or the like."
             )
-        if (labelled := _own_labels(values)) is not None:
-            possible = [labelled]
-        elif key is not None:
-            possible = [origins.by_key[key]]
-        else:
-            possible = [each for each in origins.by_key.values() if each.field.name == scaling.name]
+        of_field = (each for each in origins.by_key.values() if each.field.name == scaling.name)
+        possible = of_field if key is None else [origins.by_key[key]]
         fitted, *others = list(map(scaling.fitted, possible)) or [scaling]
         if not all(np.array_equal(fitted.base, other.base) for other in others):
             raise UsageError(
@@ -102,6 +98,10 @@ class Standardiser:
             return [self._applied(scaling, each) for each in values]
         if hasattr(values, "tocsr"):
             raise UsageError(f"Standardising {scaling.name} would fill in its zeros. Leave sparse=True out.")
+        if not is_of_a_framework(values) and np.asarray(values).dtype.kind not in "biufcmM":
+            raise UsageError(f"{self._title} takes the numbers of {scaling.name}, and got {type(values).__name__}.")
+        if (labelled := _own_labels(values)) is not None:
+            scaling = scaling.fitted(labelled)
         return scaling.restored(values) if self.restores else scaling.standardised(values)
 
 

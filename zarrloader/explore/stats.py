@@ -141,9 +141,9 @@ class _Pooling:
             if not is_long_integer(dtype) and (is_exact := is_constant & has_values).any():
                 base, rest = np.where(is_exact, total.low, base), np.where(is_exact, 0, rest)
             spread = np.where(has_values & ~is_constant, np.sqrt(total.squares / total.count), 0)
-            arrays = (each.reshape(self.shape) for each in (base, rest, spread))
-            scaling = Scaling(self.selection, self.kept, *arrays, is_static=self.is_static)  # type: ignore[misc,arg-type]
-            mean, std = (np.where(has_values, each, np.nan).reshape(self.shape) for each in (base + rest, spread))
+            base, rest, spread = (each.reshape(self.shape) for each in (base, rest, spread))
+            scaling = Scaling(self.selection, self.kept, base, rest, spread, self.is_static)
+            mean, std = (np.where(has_values.reshape(self.shape), each, np.nan) for each in (base + rest, spread))
             if is_time:
                 shape = [axis.size if axis.number in self.kept else 1 for axis in self.selection.given]
                 mean = scaling.restored((mean * 0).reshape(shape)).reshape(self.shape)
