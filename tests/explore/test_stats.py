@@ -275,6 +275,16 @@ def test_nothing_is_passed_over_or_guessed(stored, standardised):
             call()
 
 
+def test_the_function_of_a_map_knows_the_keys(tmp_path, standardised):
+    _, stats, expected = standardised
+
+    def function(batch):
+        return {"next": stats["z"].standardise({"target": batch["target"][:, 0]})["target"]}
+
+    repo = zl.write(weather(), tmp_path / "r").map(function, offsets={"target": ("z", [1])})
+    close(repo.read(slice(0, 23), "next")["next"], expected.z[1:])
+
+
 def test_worker_processes_know_the_keys(standardised):
     repo, stats, expected = standardised
     options = {"offsets": {"target": ("z", [0])}, "processes": 1, "transform": stats.standardise}
