@@ -52,9 +52,9 @@ def predict(batch):
 
 repo = repo.map(predict, "test", 16, replace=True, offsets=past, **options)
 
-test = repo.to_xarray("test").swap_dims(sample="time")
+test = repo.to_xarray("test")
 day_ahead = test.forecast.sel(lead="24h")
-truth = test.t2m.reindex(time=test.time + np.timedelta64(24, "h")).assign_coords(time=test.time)
+truth = test.t2m.shift(sample=-4)  # 2019 has no gap, so that is a day later
 error, if_unchanged = (float(((guess - truth) ** 2).mean()) for guess in (day_ahead, test.t2m))
 london = day_ahead.sel(time="2019-01-02T12").sel(lat=51.5, lon=0, method="nearest")
 print(f"a day after 2019-01-02 12:00 at {float(london.lat):.1f} N: {float(london):.1f} {london.attrs['units']}")

@@ -102,6 +102,8 @@ def test_corrected_labels_leave_the_earlier_reference_as_it_was():
         ("stations_torch", 0.01, "error", 0, 0.5),
         ("tokens_torch", 0.002, "accuracy", 0.8, 1),
         ("table_jax", 0.005, "\naccuracy", 0.8, 1),
+        ("weather_torch", 0.008, "error", 0, 0.5),
+        ("trajectories_jax", 0.005, "error", 0, 0.5),
     ],
 )
 def test_each_workload_trains_and_runs_again(tmp_path, script, scale, figure, low, high):
