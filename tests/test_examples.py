@@ -14,7 +14,8 @@ def figures(output, label):
     return [float(number) for number in re.findall(rf"{label}[^:\n]*: ([\d.]+)", output)]
 
 
-#: Runs an example and then runs it again for one epoch, in one process so that its framework is imported only once.
+#: Runs an example twice, in one process so that its framework is imported only once. The second run has a single
+#: epoch, unless the example stores what its model predicts.
 TWICE = """
 import contextlib, io, pathlib, runpy, sys
 
@@ -27,8 +28,9 @@ def run(epochs):
     return {path: path.stat().st_mtime_ns for path in pathlib.Path(work).glob("*.zarr/**/*") if path.is_file()}
 
 first = run(epochs)
+again = epochs if "repo.map(" in pathlib.Path(script).read_text() else "1"
 with contextlib.redirect_stdout(io.StringIO()):
-    assert first and run("1") == first, "the second run changed the repository"
+    assert first and run(again) == first, "the second run changed the repository"
 """
 
 
