@@ -61,6 +61,26 @@ def test_channels_are_what_xarray_stacks(tmp_path, layout):
     np.testing.assert_array_equal(stored["time"], whole.time)
     assert repo.verify(sources=True) == []
 
+    assert repo.fields["x"].axes == ("channel", "lat", "lon")
+    view = repo.to_xarray()
+    assert view.channel.values.tolist() == ["t2m", "u10", "count", "z[:, 1]"]
+    assert view.channel_units.values.tolist() == ["K", "m s-1", "", "m2 s-2"]
+    np.testing.assert_array_equal(view.x.sel(time="2019", channel="u10", lat=20), whole.u10.sel(time="2019", lat=20))
+
+
+def test_other_channels_are_not_appended_and_a_changed_one_is_named(tmp_path):
+    for name in ("a", "b", "c"):
+        for year in (2018, 2019):
+            (tmp_path / str(year)).mkdir(exist_ok=True)
+            weather(year)["count"].rename(name).to_netcdf(tmp_path / f"{year}/{name}.nc")
+    repo = zl.ingest(tmp_path / "2018", tmp_path / "r", fields={"x": "a,b", "y": "c,a"})
+    assert repo.to_xarray().y.channel_1.values.tolist() == ["c", "a"]
+    with pytest.raises(zl.ZarrloaderError, match="channel"):
+        zl.ingest(tmp_path / "2019", tmp_path / "r", fields={"x": "b,a", "y": "c,a"}, append=True)
+    (weather(2018)["count"].rename("b") + 1).to_netcdf(tmp_path / "2018/b.nc")
+    (problem,) = repo.verify(sources=True)
+    assert "b.nc does not match" in problem
+
 
 def test_a_static_variable_is_a_channel_of_every_row(tmp_path):
     years = [save(2018, tmp_path / "d", LAYOUTS["by name"])]

@@ -181,11 +181,29 @@ def test_named_axes_give_fields_with_their_coordinates(tmp_path, suffix):
         path = tmp_path / f"d/{number}.{suffix}"
         part.to_netcdf(path) if suffix == "nc" else part.to_zarr(path, consolidated=False)
     repo = zl.ingest(tmp_path / "d", tmp_path / "r", sample_axis=(0, 1))
-    expected = xr.concat(parts, "init_time").stack(row=("init_time", "lead_time")).transpose("row", ...)
-    stored = repo.read(slice(None))
-    for name in ("t2m", "init_time", "lead_time", "weight"):
-        np.testing.assert_array_equal(stored[name], expected[name], err_msg=name)
+    whole = xr.concat(parts, "init_time", data_vars="minimal")
+    expected = whole.stack(row=("init_time", "lead_time")).transpose("row", ...)
+    view = repo.to_xarray()
+    for name in ("t2m", "init_time", "lead_time", "weight", "lat", "height"):
+        np.testing.assert_array_equal(view[name], expected[name], err_msg=name)
+    assert view.t2m.dims == ("sample", "lat")
+    assert view.t2m.attrs["units"] == "K"
     assert len(pairs_in(repo, fields=["t2m"])["t2m"]) == 5 * 2
+    assert len(repo.loader("all", 1, offsets={"later": ("t2m", ["12h"])}, time="lead_time")) == 5
+
+
+def test_labels_and_scales_of_hdf5_say_what_equal_lengths_cannot(tmp_path):
+    save_hdf5(tmp_path / "a.h5", {"u": noise(4, 4, 4), "time": np.arange(4) / 10, "nu": noise(4), "depth": noise(4)})
+    with h5py.File(tmp_path / "a.h5", "a") as file:
+        file["u"].dims[0].label = file["nu"].dims[0].label = "run"
+        for axis, name in ((1, "time"), (2, "depth")):
+            file[name].make_scale()
+            file["u"].dims[axis].attach_scale(file[name])
+    view = zl.ingest(tmp_path / "a.h5", tmp_path / "r", sample_axis=(0, 1)).to_xarray()
+    np.testing.assert_array_equal(view.coords["run"], np.arange(4).repeat(4))
+    np.testing.assert_array_equal(view.coords["time"], np.tile(np.arange(4) / 10, 4))
+    np.testing.assert_array_equal(view.nu, noise(4).repeat(4))
+    np.testing.assert_array_equal(view.u.depth, noise(4))
 
 
 def test_one_member_in_each_file_is_a_series_of_its_own(tmp_path):

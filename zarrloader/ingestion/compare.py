@@ -18,6 +18,7 @@ from zarrloader.ingestion.discover.inventory import Inventory
 from zarrloader.ingestion.discover.listing import Listing
 from zarrloader.ingestion.discover.names import absolute
 from zarrloader.ingestion.discover.static_digests import digest_of, header_of, recorded_digests
+from zarrloader.ingestion.plan.segments import Segment
 from zarrloader.ingestion.planned_files import among, hash_files, planned_files
 from zarrloader.ingestion.prepare import Prepared, prepare
 from zarrloader.ingestion.record import RecordedSource, SourceRecord
@@ -239,7 +240,7 @@ class _Comparer:
                     unequal = {name: values.hashes() != stored.of(name, rows) for name, values in slab.items()}
                     by_source: dict[int, list[str]] = {}
                     for name in (name for name, mask in unequal.items() if mask.any()):
-                        by_source.setdefault(self._codes[segment.source_of(name).url], []).append(name)
+                        by_source.setdefault(self._culprit(segment, name), []).append(name)
                     for culprit, names in by_source.items():
                         first = int(np.argmax(unequal[names[0]]))
                         how = f"its row {at + first} differs from stored row {rows[first]} in {listing(names)}"
@@ -251,6 +252,13 @@ class _Comparer:
             yield _Difference(self._codes.get(error.url, code), error.cause)
         except SourceError as error:
             yield _Difference(code, str(error).rstrip("."))
+
+    def _culprit(self, segment: Segment, field: str) -> int:
+        """The code of the field's file. Of the several that its channels may lie in, one that was written since."""
+        arrays = segment.extracts[field].arrays if field in segment.extracts else []
+        files = [segment.source_of(field), *(each.partner for each in arrays if each.partner)]
+        changed = (file for file in files if file.stamp != self._record.sources[self._codes[file.url]].stamp)
+        return self._codes[next(changed, files[0]).url]
 
     def _is_compared(self, name: str) -> bool:
         return name not in PROVENANCE and name not in self._store.catalogue.added

@@ -258,6 +258,11 @@ class Assignment:
             units = int(sizes.sum())
         if strict:
             available = plural(units, "group" if rule.group else rule.unit or "row")
+            if units < (rule.folds or len(set(lottery.names))) and "group" in (rule.inherited or ()):
+                raise ManifestError(
+                    f"This split keeps each {listing(rule.group_fields)} whole, and {available} cannot fill its parts. "
+                    "Use fewer, cut by time with ordered=True (--ordered), or draw rows with group=False (--no-group)."
+                )
             if rule.folds and units < rule.folds:
                 raise ManifestError(f"There are only {available} for {rule.folds} folds. Use fewer folds.")
             self._require_rows_in_each(lottery.names, pool, start, available)

@@ -51,10 +51,13 @@ class Extents(NamedTuple):
         return all(axis is None or shape[axis : axis + 1] == (length,) for axis, length in zip(axes, self.lengths))
 
     def by_dimensions(self, variable: Variable) -> Fold | None:
-        if not (self.main.dimensions and variable.dimensions):
+        """None where the names of the axes leave it open."""
+        ours, names = ([each.name for each in own.named_axes] for own in (self.main, variable))
+        if not (ours and names and all(names)):
             return None
-        names = [each.name for each in variable.dimensions]
-        series, steps = (self.main.dimensions[axis].name for axis in self.axes)
+        series, steps = (ours[axis] for axis in self.axes)
+        if not (series and steps) and not set(names) <= set(ours):
+            return None
         return names.index(series) if series in names else None, names.index(steps) if steps in names else None
 
     def by_lengths(self, variable: Variable) -> dict[Fold, float]:

@@ -137,9 +137,10 @@ class _GroupFolder:
         self, group: Group, chosen: Mapping[str, Variable], main: str, extents: Extents, taken: Collection[str]
     ) -> None:
         self._group, self._chosen, self._extents = group, chosen, extents
-        named = chosen[main].dimensions
-        self._dimensions = [named[axis] for axis in extents.axes] if named else []
-        self._rows = (Dimension(",".join(each.name for each in self._dimensions), continues=True),) if named else ()
+        named = chosen[main].named_axes
+        self._dimensions = [named[axis] if named else Dimension("") for axis in extents.axes]
+        self._has_dimensions = bool(chosen[main].dimensions)
+        self._rows = Dimension(",".join(each.name for each in self._dimensions), continues=True)
         self._namer = Namer()
         for name in taken:
             self._namer.claim(name)
@@ -163,7 +164,7 @@ class _GroupFolder:
     def _require_same_coordinates(self, name: str, variable: Variable) -> None:
         """A variable of another file may have the same dimensions at other times, or for other members."""
         ours = {each.name: each.coordinates for each in self._dimensions}
-        for theirs in variable.dimensions:
+        for theirs in variable.named_axes:
             if (known := ours.get(theirs.name)) and theirs.coordinates and known.digest != theirs.coordinates.digest:
                 raise SourceError(
                     f"{name} cannot be a field of the rows of {self._group.source.url}: {theirs.name} has "
@@ -183,9 +184,9 @@ class _GroupFolder:
             data = Repeated(data, series, length, rows)
         elif steps is not None:
             data = Repeated(data, steps, 1, rows)
-        others = (each for axis, each in enumerate(variable.dimensions) if axis not in axes)
-        labelled = [each for axis, each in enumerate(variable.labelled) if axis not in axes]
-        folded = ",".join(each.name for axis, each in enumerate(variable.labelled) if axis in axes)
+        others = (each for axis, each in enumerate(variable.named_axes) if axis not in axes)
+        named = (self._rows, *others) if variable.named_axes else ()
+        has_dimensions = self._has_dimensions and bool(variable.dimensions)
         unwritten = variable.unwritten
         if unwritten and unwritten.rows is not None:
             unwritten = unwritten._replace(rows=unwritten.rows * length if series == 0 else None)
@@ -194,8 +195,8 @@ class _GroupFolder:
             data=data,
             axis=0,
             cell_axes=0,
-            dimensions=(*self._rows, *others) if self._rows and variable.dimensions else (),
-            labelled=(Dimension(folded, continues=True), *labelled) if variable.labelled else (),
+            dimensions=named if has_dimensions else (),
+            labelled=() if has_dimensions else named,
             is_coordinate=False,
             auxiliary=coordinate_name(variable),
             is_time_step=False,
@@ -204,12 +205,14 @@ class _GroupFolder:
 
     def _add_index(self, place: int, variables: dict[str, Variable], numbers: _SeriesNumbers) -> _Index:
         """The field that says which series, or which step, a row is. It comes along with any named fields."""
-        path = self._dimensions[place].name if self._dimensions else ""
+        path = self._dimensions[place].name
         wanted = path.rpartition("/")[2] or _DEFAULT_NAMES[place]
-        axes = (None, 0) if place else (0, None)
+        axes, count = (None, 0) if place else (0, None), self._extents.lengths[place]
 
         def is_its_coordinate(variable: Variable) -> bool:
-            return variable.is_coordinate and variable.dimensions[0].name == path
+            if variable.is_coordinate:
+                return variable.dimensions[0].name == path
+            return bool(path) and variable.path == path and variable.data.shape == (count,)  # beside an HDF5 label
 
         key = next((name for name, each in self._chosen.items() if is_its_coordinate(each)), None)
         if key not in (None, wanted):  # the user has named it
@@ -222,10 +225,8 @@ class _GroupFolder:
         if coordinate:
             variables[name] = replace(self._variable(coordinate, axes), role="column")
         else:
-            count = self._extents.lengths[place]
             values = np.arange(count) if place else numbers.of(self._group, name, count)
-            index = self._variable(Variable(name, Inline(values), "column"), axes)
-            variables[name] = replace(index, dimensions=self._rows, auxiliary=name)
+            variables[name] = self._variable(Variable(name, Inline(values), "column"), axes)
         return _Index(name, coordinate is not None)
 
 

@@ -80,7 +80,7 @@ def agree_on_field(reading: Reading, key: str, namer: Namer, base: Store | None)
     return PlannedField(
         FieldSpec(namer.claim(key, shape), shape, dtype, text_as, content=content),
         Origin.VARIABLE,
-        variable=reading.recipe.fields.get(key, variables[0].name),
+        variable=reading.recipe.written_fields.get(key, variables[0].name),
         cast=Cast(advice=f" exactly, which it must share with {widened_by}. Choose a type with --dtype."),
         optional=variables[-1].role == "column",
         key=key,

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
 
-from zarrloader.arrays import DType
+from zarrloader.arrays import DType, text_array
 from zarrloader.casting import NUMBER_KINDS, common_dtype
 from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.discover.inventory import Inventory
@@ -19,15 +19,15 @@ from zarrloader.ingestion.plan.expressions import WHOLE, Pick
 from zarrloader.ingestion.plan.groups import Group
 from zarrloader.ingestion.plan.reading import Choice, CohortReading, Reading
 from zarrloader.ingestion.plan.scattered import by_any_name, is_static
-from zarrloader.ingestion.plan.segments import Extract, Stacked
+from zarrloader.ingestion.plan.segments import CHANNEL, Extract, Stacked
 from zarrloader.ingestion.plan.selection import ByDefaultName, Selected
 from zarrloader.ingestion.recipe import MAIN, Recipe
 from zarrloader.ingestion.request import IngestRequest
-from zarrloader.sources.dimensions import Dimension
+from zarrloader.sources.dimensions import Dimension, summarise
 from zarrloader.sources.protocol import Variable
 from zarrloader.text import format_shape, listing
 
-CHANNEL = "channel"
+_UNNAMED = Dimension("")
 _ONE_GRID = "Put them on one grid, or give each its own --field"
 
 
@@ -81,7 +81,7 @@ class _SampleAxis(NamedTuple):
     axis: int
     length: int
     index: Any
-    dimension: Dimension | None
+    dimension: Dimension
 
 
 class _Channel(NamedTuple):
@@ -97,16 +97,16 @@ class _Channel(NamedTuple):
     @property
     def axes(self) -> list[_SampleAxis]:
         """Those that a sample keeps. A single value has none."""
-        shape, pick, dimensions = self.selected.shape, self.selected.pick, self.variable.dimensions
+        shape, pick, dimensions = self.selected.shape, self.selected.pick, self.variable.named_axes
         every = (
-            _SampleAxis(axis, length, pick[axis] if pick else WHOLE, dimensions[axis] if dimensions else None)
+            _SampleAxis(axis, length, pick[axis] if pick else WHOLE, dimensions[axis] if dimensions else _UNNAMED)
             for axis, length in enumerate(shape)
             if axis != self.choice.axis and not (axis < self.variable.cell_axes and length == 1)
         )
         return [each for each in every if self.choice.sample_shape and not isinstance(each.index, int)]
 
     def describe(self) -> str:
-        names = [each.dimension.name for each in self.axes if each.dimension]
+        names = [each.dimension.name for each in self.axes if each.dimension.name]
         along = f" along {', '.join(names)}" if names else ""
         return f"{self.name} ({format_shape(self.choice.sample_shape)}{along})"
 
@@ -155,7 +155,7 @@ class _Stacker:
             channels.append(_Channel(name, choice, choice.select(group), group.source_of(key).url))
         first, dtype = channels[0], self._dtype(channels)
         # Slices stay outside, so that the coordinates are cut with the values.
-        are_named = all(each.variable.dimensions for each in channels)
+        are_named = all(each.variable.named_axes for each in channels)
         parts = []
         for key, channel in zip(self._keys, channels):
             order = self._order(first, channel, are_named)
@@ -164,19 +164,22 @@ class _Stacker:
             shape = tuple(each.length for each in channel.axes) if are_named else channel.choice.sample_shape
             partner = None if group.source_of(key) is group.source_of(self._field) else group.source_of(key)
             extract = Extract(channel.variable.data, channel.choice.axis, pick, partner)
-            parts.append(Stacked.Part(channel.name, extract, shape, order))
+            units = channel.variable.encoding.units if channel.variable.encoding else ""
+            parts.append(Stacked.Part(channel.name, extract, shape, order, units))
 
         with_rows = [each for each in channels if each.choice.axis is not None]
-        dimensions: tuple[Dimension, ...] = ()
+        rows, grid = _UNNAMED, [_UNNAMED] * len(parts[0].shape)
         if are_named:
-            rows = [each.variable.dimensions[each.choice.axis or 0] for each in with_rows] or [Dimension("")]
-            dimensions = (rows[0], Dimension(CHANNEL), *(each.dimension for each in first.axes if each.dimension))
+            rows = next((each.variable.named_axes[each.choice.axis or 0] for each in with_rows), _UNNAMED)
+            grid = [each.dimension for each in first.axes]
+        # Its coordinates tell it from the channels of another field.
+        dimension = Dimension(CHANNEL, coordinates=summarise(text_array(self._names), None))
         variable = Variable(
             ",".join(self._names),
             Stacked(parts, cohort.rows if with_rows else 1, dtype),
             axis=0 if with_rows else None,
             features=tuple(self._names),
-            dimensions=dimensions,
+            labelled=(rows, dimension, *grid),
         )
         indices = [each.index if are_named else WHOLE for each in first.axes]
         pick = (WHOLE if with_rows else 0, WHOLE, *indices)
@@ -200,7 +203,7 @@ class _Stacker:
         """The axes of the other's samples in the order of the first's. Raises unless the two lie on one grid."""
         ours, theirs = first.axes, other.axes
         order = list(range(len(theirs)))
-        names = [[each.dimension.name for each in axes if each.dimension] for axes in (ours, theirs)]
+        names = [[each.dimension.name for each in axes if each.dimension.name] for axes in (ours, theirs)]
         if are_named and sorted(names[0]) == sorted(names[1]) and len(set(names[1])) == len(order):
             order = [names[1].index(name) for name in names[0]]
         problem = f"{first.describe()} and {other.describe()} lie on different grids"
@@ -210,7 +213,7 @@ class _Stacker:
             raise self._refusal(f"{problem}. {_ONE_GRID}")
         for one, two in zip(ours, (theirs[axis] for axis in order)) if are_named else ():
             if not _is_one_axis(one, two):
-                name = one.dimension.name if one.dimension else ""
+                name = one.dimension.name or f"axis {one.axis}"
                 where = first.url if first.url == other.url else f"{first.url} and {other.url}"
                 raise self._refusal(f"{problem}, which differ along {name} in {where}. {_ONE_GRID}")
         return tuple(order)
@@ -221,8 +224,6 @@ class _Stacker:
 
 def _is_one_axis(one: _SampleAxis, two: _SampleAxis) -> bool:
     """By their coordinates where both have them, so that lat may be latitude, and otherwise by their names."""
-    assert one.dimension
-    assert two.dimension
     if (one.length, one.index) != (two.length, two.index):
         return False
     if one.dimension.coordinates and two.dimension.coordinates:

@@ -15,6 +15,7 @@ from zarrloader.ingestion.plan.grids import GridCollector, require_one_grid
 from zarrloader.ingestion.plan.on_grid import FileOnGrid, Placed, cuts_of, listed_coordinates
 from zarrloader.ingestion.plan.plan import Plan, PlannedField
 from zarrloader.ingestion.plan.reading import Reading
+from zarrloader.ingestion.plan.segments import Stacked
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.attributes import OF_THE_FILE, Attributes
 from zarrloader.sources.file import Source
@@ -84,6 +85,7 @@ class _Survey:
         self._fields, self._inventory, self._request, self._base = fields, inventory, request, base
         self._attributes = {key: CommonAttributes() for key in fields}
         self._of_files = CommonAttributes()
+        self._indices = reading.recipe.series, reading.recipe.steps
         #: Each field in the first file that names its axes, or else in the first that has it.
         self._first: dict[str, tuple[Source, Placed]] = {}
         self._grid_of: dict[str, GridCollector] = {}
@@ -144,12 +146,14 @@ class _Survey:
         for key, (source, placed) in self._first.items():
             variable, grid = placed.selected.variable, self._grid_of.get(key)
             listed = listed_coordinates(self._inventory.attributes.get(source.url, _NONE))
-            described = {
+            described: dict[str, Any] = {
                 "axes": placed.axes_of_a_sample,
                 "attributes": self._attributes[key].of_values(variable) | (odd_scalars[grid] if grid else {}),
-                "is_coordinate": _labels_rows(variable, listed),
+                "is_coordinate": key in self._indices or _labels_rows(variable, listed),
                 "grid": grids[grid] if grid else bare,
             }
+            if isinstance(variable.data, Stacked) and len(units := set(variable.data.units)) == 1 and all(units):
+                described["attributes"] |= {"units": units.pop()}
             yield key, described
 
     def _take_out_scalar_fields(self) -> dict[GridCollector, dict[str, Array]]:

@@ -14,7 +14,7 @@ from zarrloader.errors import SourceError, UnreadSource
 from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.plan.attributes import CommonAttributes
 from zarrloader.ingestion.plan.on_grid import Candidate, Cut, FileOnGrid, Placed
-from zarrloader.ingestion.plan.segments import picked_dense
+from zarrloader.ingestion.plan.segments import CHANNEL, Stacked, picked_dense
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.attributes import Attributes
 from zarrloader.sources.dense import read_whole
@@ -27,6 +27,7 @@ from zarrloader.text import format_size, listing
 from zarrloader.writing import comparing
 from zarrloader.writing.specs import MOST_STATIC_BYTES, Grid, StaticArray
 
+_UNITS = f"{CHANNEL}_units"
 _ONE_GRID = "Put them on one grid, as xarray's interp_like does"
 #: An array's values, or why they are not read. None stands for values that are known to be the first file's.
 _Read = Array | str | None
@@ -73,10 +74,12 @@ class GridCollector:
 
     def add_field(self, placed: Placed, cuts: Mapping[str, Cut]) -> None:
         self._cuts = {**cuts, **self._cuts}
-        names = placed.selected.variable.features or ()
-        for cut in cuts.values():  # variables that were stacked are known by their names
-            if cut.name == "channel" and cut.length == len(names) and not isinstance(cut.index, int):
-                self._statics[cut.name] = StaticArray(cut.name, (cut.name,), text_array(names)[cut.index], {}, True)
+        if isinstance(stacked := placed.selected.variable.data, Stacked):
+            names = text_array([part.name for part in stacked.parts])
+            self._statics[CHANNEL] = StaticArray(CHANNEL, (CHANNEL,), names, {}, True)
+            # An append may spell units otherwise, and each channel's have been compared with the recorded ones.
+            if any(stacked.units) and self._base is None:
+                self._statics[_UNITS] = StaticArray(_UNITS, (CHANNEL,), text_array(stacked.units), {}, True)
 
     def read(self, files: Sequence[FileOnGrid]) -> None:
         threads = self.origin.storage.threads

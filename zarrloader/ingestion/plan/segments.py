@@ -20,6 +20,8 @@ from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.protocol import Access, Data, RowReader, Samples, read_dense
 from zarrloader.sources.values import byte_count
 
+#: The name of the axis along which variables are stacked.
+CHANNEL = "channel"
 #: A float64 and its index.
 _SPARSE_ENTRY_BYTES = 12
 _EXACT = Cast(advice=" exactly, which the channels share. Give it a field of its own with --field.")
@@ -78,10 +80,12 @@ class Stacked(Data):
         #: Of its samples, and the order in which their axes are wanted.
         shape: tuple[int, ...]
         order: tuple[int, ...]
+        units: str
 
     def __init__(self, parts: Sequence[Part], rows: int, dtype: DType) -> None:
         self.parts, self.dtype = parts, dtype
         self.shape = (rows, len(parts), *parts[0].shape)
+        self.units = [part.units for part in parts]
 
     @property
     def serial(self) -> bool:
