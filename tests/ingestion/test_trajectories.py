@@ -189,7 +189,7 @@ def test_named_axes_give_fields_with_their_coordinates(tmp_path, suffix):
     assert view.t2m.dims == ("sample", "lat")
     assert view.t2m.attrs["units"] == "K"
     assert len(pairs_in(repo, fields=["t2m"])["t2m"]) == 5 * 2
-    assert len(repo.loader("all", 1, offsets={"later": ("t2m", ["12h"])}, time="lead_time")) == 5
+    assert len(repo.loader("all", 1, offsets={"later": ("t2m", ["12h"])})) == 5
 
 
 def test_labels_and_scales_of_hdf5_say_what_equal_lengths_cannot(tmp_path):

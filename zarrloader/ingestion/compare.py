@@ -240,7 +240,8 @@ class _Comparer:
                     unequal = {name: values.hashes() != stored.of(name, rows) for name, values in slab.items()}
                     by_source: dict[int, list[str]] = {}
                     for name in (name for name, mask in unequal.items() if mask.any()):
-                        by_source.setdefault(self._culprit(segment, name), []).append(name)
+                        for culprit in self._culprits(segment, name):
+                            by_source.setdefault(culprit, []).append(name)
                     for culprit, names in by_source.items():
                         first = int(np.argmax(unequal[names[0]]))
                         how = f"its row {at + first} differs from stored row {rows[first]} in {listing(names)}"
@@ -253,12 +254,12 @@ class _Comparer:
         except SourceError as error:
             yield _Difference(code, str(error).rstrip("."))
 
-    def _culprit(self, segment: Segment, field: str) -> int:
-        """The code of the field's file. Of the several that its channels may lie in, one that was written since."""
+    def _culprits(self, segment: Segment, field: str) -> list[int]:
+        """The code of the field's file. Of the several that its channels may lie in, those that were written since."""
         arrays = segment.extracts[field].arrays if field in segment.extracts else []
         files = [segment.source_of(field), *(each.partner for each in arrays if each.partner)]
-        changed = (file for file in files if file.stamp != self._record.sources[self._codes[file.url]].stamp)
-        return self._codes[next(changed, files[0]).url]
+        stamps = {self._codes[file.url]: file.stamp for file in files}
+        return [code for code, stamp in stamps.items() if stamp != self._record.sources[code].stamp] or list(stamps)
 
     def _is_compared(self, name: str) -> bool:
         return name not in PROVENANCE and name not in self._store.catalogue.added

@@ -65,7 +65,9 @@ class Offsets(Samples):
         elif self._crosses_gaps:
             raise UsageError("gaps is for offsets in rows. Offsets in time pass over a gap already, so leave it out.")
         if any(offset.nanoseconds for offset in self._offsets):
-            lineup = self._match_times(mask, series, self._the_field_of(times))
+            # A forecast's starting time tells the series apart, and its lead time moves within one.
+            moving = [field for field in times if field.name not in series]
+            lineup = self._match_times(mask, series, self._the_field_of(moving or times))
 
         ids = self._complete(mask, series)
         if self._stride > 1:
