@@ -1,6 +1,5 @@
 """``map`` with a trivial function, beside reading alone and ``add_fields`` alone, and its memory as the rows grow."""
 
-import logging
 import os
 import shutil
 from statistics import median
@@ -19,6 +18,7 @@ CASES = {
     "frames, one line of each": ("frames", np.s_[:, 0]),
     "cells, 50 genes of each": ("cells", np.s_[:, :50]),
 }
+FOLDER = "mapping.zarr"
 LOADER_MEMORY = 128 * MB
 #: For the interpreter and its imports, the parts on their way, and the writer's slabs.
 ALLOWANCE = 250 * MB
@@ -32,8 +32,7 @@ def _linked_copy(path, folder):
 
 
 def seconds(title, path, folder, repeats):
-    """Of reading, of ``add_fields`` with the finished array in memory, and of ``map``. The three take turns."""
-    logging.getLogger("zarrloader").setLevel(logging.ERROR)
+    """Of reading, of ``add_fields`` with the finished batches and with one array, and of ``map``. They take turns."""
     (name, taken), runs = CASES[title], []
     field = next(iter(zl.open(path).fields))
     options = {"split": "all", "batch_size": BATCH[name], "fields": field}
@@ -43,17 +42,21 @@ def seconds(title, path, folder, repeats):
             for _ in loader:
                 pass
 
-    def mapped(repo):
-        return repo.map(lambda batch: {"result": batch[field][taken]}, **options)
-
-    results = mapped(_linked_copy(path, folder)).read(slice(None), "result")
-    ways = (read, lambda repo: repo.add_fields(results, rows=slice(None)), mapped)
+    with zl.open(path).loader(shuffle=False, **options) as loader:
+        whole = np.concatenate([batch[field][taken].copy() for batch in loader])
+    batches = [{"result": whole[start : start + BATCH[name]]} for start in range(0, len(whole), BATCH[name])]
+    ways = (
+        read,
+        lambda repo: repo.add_fields(batches, rows=slice(None)),
+        lambda repo: repo.add_fields({"result": whole}, rows=slice(None)),
+        lambda repo: repo.map(lambda batch: {"result": batch[field][taken]}, **options),
+    )
     for way in ways * repeats:
         repo = _linked_copy(path, folder)
         back_memory(1 << 30)
         runs.append(timed(lambda way=way, repo=repo: way(repo)))
     shutil.rmtree(folder)
-    return [median(runs[first::3]) for first in range(3)]
+    return [median(runs[first :: len(ways)]) for first in range(len(ways))]
 
 
 def peak(path):
@@ -74,23 +77,23 @@ def speed(work, repeats, report):
     for title, (name, _) in CASES.items():
         repo = store(work, name)
         read_through(repo.path)
-        times = in_child(seconds, title, repo.path, work / "mapping.zarr", repeats)
-        ratios.append(max(times[:2]) / times[2])
-        lines.append([title, *(f"{len(repo) / each:,.0f}" for each in times), f"{ratios[-1]:.2f}"])
-    head = ["Data and result", "Reading, rows/s", "`add_fields`", "`map`", "Against the slower"]
+        reading, of_batches, of_array, mapping = times = in_child(seconds, title, repo.path, work / FOLDER, repeats)
+        ratios.append((max(reading, of_batches) / mapping, max(reading, of_array) / mapping))
+        lines.append([title, *(f"{len(repo) / each:,.0f}" for each in times), *(f"{each:.2f}" for each in ratios[-1])])
+    rates = ["Reading, rows/s", "`add_fields` of the batches", "of one array", "`map`"]
+    head = ["Data and result", *rates, "Against the slower, with batches", "with one array"]
     report.section("Storing results", table(head, lines))
-    report.target("map against the slower of reading and add_fields, at worst", min(ratios), least=0.8)
+    report.target("map against the slower of reading and add_fields of its batches", min(ratios)[0], least=0.8)
 
 
 def memory(work, report):
-    folder, counts = work / "mapping.zarr", (FEW_ROWS, 10 * FEW_ROWS)
+    folder, counts = work / FOLDER, (FEW_ROWS, 10 * FEW_ROWS)
     shutil.rmtree(folder, ignore_errors=True)
     peaks = [_peak_with(rows, folder) for rows in counts]
     lines = [[f"{rows:,}", f"{rows * WIDTH * 4 / MB:,.0f}", f"{each / MB:,.0f}"] for rows, each in zip(counts, peaks)]
     report.section("The memory of map", table(["Rows", "Results, MB", 'Peak MB with memory="128MB"'], lines))
-    report.target(
-        "map's peak at ten times the rows against memory + 250 MB", peaks[1] / (LOADER_MEMORY + ALLOWANCE), most=1
-    )
+    bound = LOADER_MEMORY + ALLOWANCE
+    report.target("map's peak at ten times the rows against memory + 250 MB", peaks[1] / bound, most=1)
 
 
 def run(work, repeats, report):

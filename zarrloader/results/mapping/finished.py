@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -21,7 +20,7 @@ from zarrloader.storage.parallel import parallel_map
 from zarrloader.store.unfinished_results import part_key
 from zarrloader.writing.spool import Numbered
 
-_PARTS_AHEAD = 4
+_PARTS_AHEAD, _THREADS_FOR_A_DISK = 4, 2
 
 
 class _Portion(NamedTuple):
@@ -71,16 +70,19 @@ class FinishedResults:
     #: Is applied to each part as it is read.
     adjust: Callable[[Numbered], Numbered] = lambda part: part
 
-    def __iter__(self) -> Generator[Numbered, None, None]:
-        def read(portion: _Portion) -> Numbered:
-            return self.adjust(_read(self.storage, self.results, portion))
+    @property
+    def _portions(self) -> list[_Portion]:
+        return _portions(self.calls, 0, self.samples.rows)
 
-        threads = _PARTS_AHEAD if self.storage.remote else 1
-        return parallel_map(read, _portions(self.calls, 0, self.samples.rows), threads, _PARTS_AHEAD)
+    def _adjusted(self, portion: _Portion) -> Numbered:
+        return self.adjust(_read(self.storage, self.results, portion))
+
+    def __iter__(self) -> Generator[Numbered, None, None]:
+        threads = _PARTS_AHEAD if self.storage.remote else _THREADS_FOR_A_DISK
+        return parallel_map(self._adjusted, self._portions, threads, threads)
 
     def first(self) -> Numbered:
-        with closing(iter(self)) as parts:
-            return next(parts)
+        return self._adjusted(self._portions[0])
 
     def rows_with_values(self, rows: int) -> Array:
         """A mask over a store of so many rows."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from zarrloader.arrays import Array
+from zarrloader.arrays import Array, offsets_of
 from zarrloader.batches.spec import Batch
 from zarrloader.errors import UsageError
 from zarrloader.loader.chain import Chain, FixedBatching
@@ -92,7 +92,7 @@ class Inputs:
         if not self.samples.rows:
             raise UsageError(f"The split {self.samples.name!r} has no rows to map. Choose another.")
         whole = self._chain.steps(_ALONE, Place(0, 0))
-        self.edges = np.append(0, np.cumsum(whole.sizes(0, whole.count)))
+        self.edges = np.append(offsets_of(whole.sizes(0, whole.count - 1)), whole.total)
         self.count = whole.count
         self._batching = _SomeBatches(self._chain.order, self.spec, whole.batch_size, "keep")
         self._chain.batching = self._batching

@@ -66,7 +66,8 @@ class _Job:
         self._runner, self._inputs, self._results = runner, runner.inputs, runner.results
         self._follow_store()
         self._task = Task.of(self._inputs, list(self._results.types), self._store)
-        self._own, self._others = OwnCall(self._storage, self._task, self._inputs.count), OtherCalls(self._storage)
+        self._own = OwnCall(self._storage, self._task, self._inputs.count // self._inputs.ranks.world_size)
+        self._others = OtherCalls(self._storage)
         self._trust = Trust(self._task, runner, self._others)
         #: Whether the store has the results of each batch, and the editions of their fields for which that holds.
         self._stored, self._compared = np.zeros(self._inputs.count, bool), self._task.results

@@ -21,24 +21,26 @@ from zarrloader.store.ownership import in_the_way
 from zarrloader.store.staging import RESULTS, STAGING
 from zarrloader.writing.spool import Numbered
 
-#: A part has at most so large a share of the pass, so many bytes and the work of so many seconds. A kill loses two.
-_PARTS_IN_PASS, _PART_BYTES, _PART_SECONDS = 64, 16 << 20, 60
+#: A part has at most so large a share of a rank's batches, so many bytes and the work of so many seconds.
+_PARTS_OF_A_RANK, _PART_BYTES, _PART_SECONDS = 16, 16 << 20, 60
 #: A smaller part is written to a disk in less time than it takes to hand it to another thread.
 _SMALL_PART_BYTES = 1 << 20
 #: How often the call shows that it is alive, and that it gets on.
 _RENEW_SECONDS, _PROGRESS_SECONDS = 5.0, 1.5
 _ATTEMPTS = 3
+#: What holds a batch's values, which outweighs them where batches are tiny.
+_BYTES_BESIDE_VALUES = 1000
 
 
 class OwnCall:
     """Keeps this call's results in the repository as they come, a part at a time."""
 
-    def __init__(self, storage: Storage, task: Task, batches_in_pass: int) -> None:
+    def __init__(self, storage: Storage, task: Task, batches_of_a_rank: int) -> None:
         self._storage, self._holder = storage, Holder.this_thread("map")
         self.call = Call(self._holder.token, task)
         #: Whether another call has committed these results with its own.
         self.is_committed = False
-        self._batches_in_part = -(-batches_in_pass // _PARTS_IN_PASS)
+        self._batches_in_part = max(1, batches_of_a_rank // _PARTS_OF_A_RANK)
         self._waiting: list[Numbered] = []
         self._types: Mapping[str, ResultType] = {}
         self._start = self._stop = self._waiting_bytes = 0
@@ -94,7 +96,8 @@ class OwnCall:
             self._start, self._types = start, types
         self._waiting.append(batch)
         self._stop = start + len(batch.numbers)
-        self._waiting_bytes += batch.nbytes
+        for rows in batch.slab.values():
+            self._waiting_bytes += rows.nbytes + _BYTES_BESIDE_VALUES
         now = time.monotonic()
         # A bucket takes long over each part, and is then given fewer.
         is_due = len(self._waiting) >= self._batches_in_part and (self._writing is None or self._writing.done())

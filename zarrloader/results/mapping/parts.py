@@ -29,7 +29,7 @@ _CHECKSUM_BYTES = 8
 _ALIGNMENT = 16
 _HEADER_BYTES = 4096
 #: Smaller arrays are joined before they are written, which is quicker than handing each to the system.
-_LARGE_BYTES = 64 << 10
+_LARGE_BYTES = 16 << 10
 
 
 class PartLost(StoreError):
