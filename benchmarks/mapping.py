@@ -73,17 +73,17 @@ def _peak_with(rows, folder):
 
 
 def speed(work, repeats, report):
-    lines, ratios = [], []
+    lines = []
     for title, (name, _) in CASES.items():
         repo = store(work, name)
         read_through(repo.path)
         reading, of_batches, of_array, mapping = times = in_child(seconds, title, repo.path, work / FOLDER, repeats)
-        ratios.append((max(reading, of_batches) / mapping, max(reading, of_array) / mapping))
-        lines.append([title, *(f"{len(repo) / each:,.0f}" for each in times), *(f"{each:.2f}" for each in ratios[-1])])
+        ratios = max(reading, of_batches) / mapping, max(reading, of_array) / mapping
+        lines.append([title, *(f"{len(repo) / each:,.0f}" for each in times), *(f"{each:.2f}" for each in ratios)])
+        report.target(f"map against the slower of reading and add_fields: {title}", ratios[0], least=0.8)
     rates = ["Reading, rows/s", "`add_fields` of the batches", "of one array", "`map`"]
     head = ["Data and result", *rates, "Against the slower, with batches", "with one array"]
     report.section("Storing results", table(head, lines))
-    report.target("map against the slower of reading and add_fields of its batches", min(ratios)[0], least=0.8)
 
 
 def memory(work, report):

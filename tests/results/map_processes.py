@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import sys
 import time
@@ -40,7 +41,7 @@ def call(path, log, ranks=(0, 1), scale=2, dies_at=None, dies_at_write=None, pat
         return {"y": model(batch["x"], scale)}
 
     if dies_at_write is not None:
-        die_at_write(dies_at_write)
+        die_at_write(*dies_at_write)
     try:
         repo = zl.open(path).map(function, batch_size=20, replace=replace, return_rows=True)
         outcome = {"version": repo.manifest().version, "sum": float(repo.read(slice(None), "y")["y"].sum())}
@@ -49,19 +50,16 @@ def call(path, log, ranks=(0, 1), scale=2, dies_at=None, dies_at_write=None, pat
     log.write_text(json.dumps({"batches": batches} | outcome))
 
 
-def die_at_write(fatal):
-    writes = []
+def die_at_write(call, pattern):
+    """Just before ``os.replace`` or ``os.unlink`` first changes a path that ends in this way."""
+    write = getattr(os, call)
 
-    def watched(write):
-        def counted(*arguments, **options):
-            if len(writes) == fatal:
-                os.kill(os.getpid(), signal.SIGKILL)
-            writes.append(arguments)
-            return write(*arguments, **options)
+    def watched(*paths):
+        if re.search(f"{pattern}$", paths[-1]):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return write(*paths)
 
-        return counted
-
-    os.replace, os.unlink = watched(os.replace), watched(os.unlink)
+    setattr(os, call, watched)
 
 
 def forked(path, log, settings):

@@ -132,6 +132,19 @@ def test_replace_finds_a_change_in_a_single_row(repo):
     assert np.flatnonzero((stored(changed, "y") != X).any(axis=1)).tolist() == [33]
 
 
+def test_replace_on_a_split_changes_the_type_only_if_no_other_row_has_a_value(repo):
+    repo.split({"train": 0.5, "test": 0.5}, ordered=True)
+    repo = repo.map(lambda batch: {"y": batch["x"]}, "test")
+    repo = repo.map(lambda batch: {"y": batch["odd"][:, 0]}, "test", replace=True, sequence=3)
+    np.testing.assert_array_equal(stored(repo, "y"), np.where((ROWS >= 100) & (ROWS < 198), ROWS % 2, np.nan))
+    repo = repo.map(lambda batch: {"y": batch["odd"]}, "train").map(lambda b: {"y": -b["odd"]}, "test", replace=True)
+    np.testing.assert_array_equal(stored(repo, "y"), np.where(ROWS < 100, 1, -1) * (ROWS % 2))
+    calls = []
+    with pytest.raises(zl.ZarrloaderError, match="y is stored as"):
+        repo.map(lambda batch: calls.append(1) or {"y": batch["x"]}, "test", 10, replace=True)
+    assert len(calls) == 1
+
+
 LATE_MISTAKES = {
     "'y' has the length 49": lambda x: {"y": x[1:]},
     "'y' has changed.*float32.*float64": lambda x: {"y": x.astype("f8")},
@@ -234,6 +247,9 @@ def test_forecasts_open_with_their_times_and_coordinates(weather):
 
     repo = repo.map(lambda batch: {"soon": batch["target"]}, offsets={"target": ("z", ["6h", "12h", "18h"])})
     assert repo.to_xarray().soon.target_offset_1.values[-1] == np.timedelta64(18, "h")
+    repo = repo.map(lambda batch: {"ahead": batch["target"]}, replace=True, offsets={"target": ("z", ["12h", "48h"])})
+    assert repo.to_xarray().ahead.target_offset.values[-1] == np.timedelta64(48, "h")
+    assert repo.to_xarray().ahead.notnull().any(["target_offset", "level", "lat", "lon"]).sum() == 4
     repo = repo.map(lambda batch: {"either": batch["a"]}, offsets={"a": ("z", [0, 1]), "b": ("z", [1, 2])})
     assert repo.fields["either"].axes == (None, "level", "lat", "lon")
 

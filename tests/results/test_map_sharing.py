@@ -107,12 +107,12 @@ def test_the_other_ranks_finish_the_share_of_a_killed_one(repo, tmp_path):
 
 
 def test_a_kill_at_any_stage_leaves_all_or_nothing(original, tmp_path):
-    # The record, the parts, the shards, the commit and the cleaning up.
-    writes = [2, 61, 127, 140, 160, 175, 200]
-    paths = [str(shutil.copytree(original, tmp_path / f"repo {fatal}")) for fatal in writes]
+    writes = [("replace", name) for name in ("holder.json", r"/600-\d+.part", "/y/c/0/0", r"repo \d/zarr.json")]
+    writes += [("unlink", name) for name in ("journal.json", r"/600-\d+.part", "call.json")]
+    paths = [str(shutil.copytree(original, tmp_path / f"repo {number}")) for number in range(len(writes))]
     (killed,) = side_by_side("", tmp_path, [{"path": path, "dies_at_write": n} for path, n in zip(paths, writes)])
     assert {outcome["code"] for outcome in killed} == {-signal.SIGKILL}
-    assert {"y" in zl.open(path).fields for path in paths} == {False, True}
+    assert ["y" in zl.open(path).fields for path in paths] == [False] * 4 + [True] * 3
     for path in paths:
         repo = Model().over(zl.open(path))
         np.testing.assert_array_equal(repo.read(slice(None), "y")["y"], model(X))
@@ -211,12 +211,12 @@ def test_results_from_before_a_correction_of_the_inputs_are_not_used(repo):
 
 def test_a_damaged_part_is_computed_again(repo):
     interrupted(repo, 50)
-    (first,), (second,) = (Path(repo.path).glob(f"_staging/results/*/{start}-*.part") for start in (100, 200))
+    (first,), (second,) = (Path(repo.path).glob(f"_staging/results/*/{start}-*.part") for start in (120, 240))
     flip(first, -20)
     second.write_bytes(b"")
     (resumed := Model()).over(repo)
-    assert {100, 200} <= set(resumed.batches)
-    assert len(resumed.batches) < 20
+    assert {120, 240} <= set(resumed.batches)
+    assert len(resumed.batches) <= 10 + 6 + 3
     assert is_done(repo.path)
 
 

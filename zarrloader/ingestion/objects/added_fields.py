@@ -79,12 +79,7 @@ def commit_given(
     assert base is not None
     require_possible_names(given.specs, base)
     settle(base.storage)
-    trial, is_relabelled = Describer(base), False
-    if given.lacking(base) or not may_replace:  # then stored values stay, so the given ones must lie on their grid
-        trial.add_rows([spec for spec in given.specs if spec.name in base.fields])
-    elif not base.fields.keys().isdisjoint(spec.name for spec in given.specs):
-        trial.add_fields(given.specs)
-        is_relabelled = trial.has_changes  # equal values are then stored again, with their new coordinates
+    is_relabelled = _is_relabelled(given, base, may_replace)  # equal values are then stored again
     new = [spec for spec in given.specs if is_relabelled or not _is_stored(spec, given, spool, base, may_replace)]
     if not new or not given.first:
         return []
@@ -97,6 +92,27 @@ def commit_given(
     stream = IterableStream(_merged(fields, spool, base))
     geometry = replace(geometry_beside([field.spec for field in fields], stream, base), describer=describer)
     return commit_fields(transaction, write_shards(transaction, geometry, stream, executors))
+
+
+def require_fitting(given: Given, base: Store, may_replace: bool) -> None:
+    """Refuse what the names and types show already, for a caller that has most of the values still to compute."""
+    require_possible_names(given.specs, base)
+    _is_relabelled(given, base, may_replace)
+    fields = [_changed(spec, given, base, may_replace) for spec in given.specs if spec.name in base.fields]
+    kept = [field.spec.name for field in fields if field.keeps]
+    Describer(base).add_fields([spec for spec in given.specs if spec.name not in kept])
+
+
+def _is_relabelled(given: Given, base: Store, may_replace: bool) -> bool:
+    """Whether replaced fields get other coordinates. Where stored values stay, the given must lie on their grid."""
+    stored = [spec for spec in given.specs if spec.name in base.fields]
+    whole = [spec for spec in stored if may_replace and given.replaces_whole(spec.name, base)]
+    Describer(base).add_rows([spec for spec in stored if all(spec is not each for each in whole)])
+    if not whole:
+        return False
+    trial = Describer(base)
+    trial.add_fields([*whole, *(spec for spec in given.specs if spec.name not in base.fields)])
+    return trial.has_changes
 
 
 def _parts(spec: FieldSpec, spool: InRowOrder, base: Store) -> Iterator[Numbered]:
@@ -131,7 +147,7 @@ def _is_stored(spec: FieldSpec, given: Given, spool: InRowOrder, base: Store, ma
         return False  # it fills in missing values
     old = stored_spec(base, base.fields[spec.name])
     same_form = (spec.shape, spec.dtype) == (old.shape, old.dtype) and spec.categories in ((), old.categories)
-    if not given.lacking(base) and (
+    if given.replaces_whole(spec.name, base) and (
         not same_form or (spec.source_nonzeros is not None and old.source_nonzeros is None)
     ):
         return False  # the values may be equal, and are to be stored in another way
@@ -172,16 +188,20 @@ class _NewField:
         return self.layout.missing(stop - start)
 
 
+def _changed(spec: FieldSpec, given: Given, base: Store, may_replace: bool) -> _NewField:
+    old = stored_spec(base, base.fields[spec.name])
+    is_whole = may_replace and given.replaces_whole(spec.name, base)
+    new = _replaced(spec, old, given) if is_whole else _corrected(spec, old)
+    if (new.spec.shape, _sort_of(new.spec)) != (old.shape, _sort_of(old)):
+        _refuse_if_rules_need(old.name, base)
+    return new
+
+
 def _plan(spec: FieldSpec, given: Given, base: Store, may_replace: bool) -> _NewField:
-    lacking, spec = given.lacking(base), replace(spec, edition=base.catalogue.next_edition(spec.name))
-    if spec.name in base.fields:
-        old = stored_spec(base, base.fields[spec.name])
-        new = _corrected(spec, old) if lacking or not may_replace else _replaced(spec, old, given)
-        if (new.spec.shape, _sort_of(new.spec)) != (old.shape, _sort_of(old)):
-            _refuse_if_rules_need(old.name, base)
-        return replace(new, spec=replace(new.spec, edition=spec.edition))
-    if not lacking:
-        return _NewField(spec, Cast())
+    new = _changed(spec, given, base, may_replace) if spec.name in base.fields else _NewField(spec, Cast())
+    lacking, spec = given.lacking(base), replace(new.spec, edition=base.catalogue.next_edition(spec.name))
+    if new.keeps or not lacking:
+        return replace(new, spec=spec)
     outcome = "are missing" if spec.source_nonzeros is None else "are all zeros, since it is sparse"
     if spec.source_nonzeros is None and spec.dtype.kind in "biu" and not spec.is_ragged:
         spec = replace(spec, dtype=np.dtype(np.float64))

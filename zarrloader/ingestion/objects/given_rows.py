@@ -41,6 +41,12 @@ class Given:
     first: Slab
     #: Why the data cannot be stored, if it can only repeat a call from before an append.
     outgrown: SourceError | None = None
+    #: The stored fields of which no value is to stay, although some rows are not given. Those become missing.
+    anew: frozenset[str] = frozenset()
+
+    def replaces_whole(self, name: str, store: Store) -> bool:
+        """If it may replace any values."""
+        return name in self.anew or not self.lacking(store)
 
     def lacking(self, store: Store) -> int:
         """How many rows get no value. Erased rows need none."""

@@ -15,9 +15,10 @@ from typing import Any
 
 import numpy as np
 
+from zarrloader.arrays import Array
 from zarrloader.batches.spec import Batch
 from zarrloader.errors import Outdated, SourceError, StorageError, StoreError, UsageError
-from zarrloader.ingestion.objects.added_fields import commit_given, turn_to_add
+from zarrloader.ingestion.objects.added_fields import commit_given, require_fitting, turn_to_add
 from zarrloader.ingestion.objects.given_rows import Given, require_possible_names
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.progress import progress
@@ -38,9 +39,7 @@ from zarrloader.store.catalogue import ROOT
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Transaction
 from zarrloader.text import listing, notice
-from zarrloader.writing.describing import Describer
 from zarrloader.writing.executors import Executors
-from zarrloader.writing.specs import FieldSpec
 from zarrloader.writing.spool import Numbered
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 1.0
@@ -73,13 +72,16 @@ class _Job:
         self._stored, self._compared = np.zeros(self._inputs.count, bool), self._task.results
 
     def run(self) -> Store:
-        self._require_storable()
+        require_possible_names([each.spec for each in self._results.types.values()], self._store)
         if not self._may_replace:
             self._compare_with_store()
         if self._stored.all():
             notice(f"The results in {listing(self._task.results)} are stored already, so nothing was changed.")
             self._clean_up([])
             return self._store
+        # A model may take hours over its batches, so what the first shows is reported now.
+        every_sample = self._inputs.samples.members.mask(0, self._store.rows)
+        require_fitting(self._given(every_sample, lambda: self._runner.batch(0)), self._store, self._may_replace)
         try:
             self._own.announce()
             with progress("Mapping", self._inputs.count) as show:
@@ -95,12 +97,6 @@ class _Job:
         with after_commit("opening the repository with its cache"):
             self._store = self._opened.newest()
         return self._store
-
-    def _require_storable(self) -> None:
-        """A model may take hours over its batches, so what the first shows is reported now."""
-        specs = self._specs()
-        require_possible_names(specs, self._store)
-        Describer(self._store).add_fields([spec for spec in specs if spec.name not in self._store.fields])
 
     def _work(self, show: Callable[[int], None]) -> None:
         """Until the results are committed, by this call or by another."""
@@ -176,8 +172,16 @@ class _Job:
             except StoreError:
                 self._own.discard()
 
-    def _specs(self) -> list[FieldSpec]:
-        return with_axes([each.spec for each in self._results.types.values()], self._inputs, self._store)
+    def _given(self, has_value: Array, first: Callable[[], Numbered]) -> Given:
+        """``first`` is called once the results have the types that the stored fields ask of them."""
+        stored, given = StoredResults(self._store, self._runner), Given([], has_value, {})
+        if self._may_replace and given.lacking(self._store):
+            given.anew = stored.made_anew()
+        if not self._may_replace or given.lacking(self._store):
+            stored.take_over_types(but=given.anew)
+        given.specs = with_axes([each.spec for each in self._results.types.values()], self._inputs, self._store)
+        given.first = first().slab
+        return given
 
     # Committing
 
@@ -186,6 +190,7 @@ class _Job:
         self._inputs.close()
         with Executors() as executors, turn_to_add(self._storage) as transaction:
             self._opened.require_in_place()
+            self._root = None  # what is committed must go by the very newest state, whatever a listing's stamps say
             calls = self._look()
             if self._own.is_committed:
                 return True
@@ -210,20 +215,16 @@ class _Job:
 
     def _write(self, transaction: Transaction, others: list[Call], executors: Executors) -> None:
         storage, results, samples = self._storage, self._results, self._inputs.samples
-        assert transaction.base is not None
         for call in others:
             join_types(storage, results, call, 0, samples.rows)
-        stored = StoredResults(transaction.base, self._runner)
         parts = FinishedResults(storage, results, samples, [self._own.call, *others])
-        has_value = parts.rows_with_values(transaction.base.rows)
+        has_value = parts.rows_with_values(self._store.rows)
         if not has_value.any():
             return
-        if not self._may_replace or has_value.sum() + len(self._store.erased) < self._store.rows:
-            stored.take_over_types()
+        given, stored = self._given(has_value, parts.first), StoredResults(self._store, self._runner)
         # Under replace, a field either stays as it is or gets every one of the new values.
         kept = [name for name in stored.names if not self._may_replace or all(map(partial(stored.has, name), parts))]
         parts = replace(parts, adjust=partial(stored.without_noise, names=kept))
-        given = Given(self._specs(), has_value, parts.first().slab)
         commit_given(transaction, given, parts, self._may_replace, executors)
 
     def _clean_up(self, used: list[Call]) -> None:

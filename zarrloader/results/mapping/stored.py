@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from itertools import repeat
 
 import numpy as np
@@ -12,6 +12,7 @@ from zarrloader.errors import UsageError
 from zarrloader.ingestion.objects.stored_values import as_given, difference_from_stored
 from zarrloader.ingestion.plan.agreement import fits_into
 from zarrloader.ingestion.plan.appending import stored_spec
+from zarrloader.order.rowset import RowSet
 from zarrloader.reading.reader import recut
 from zarrloader.results.mapping.runner import Runner
 from zarrloader.results.mapping.sameness import Probes, has_value, is_close
@@ -39,9 +40,22 @@ class StoredResults:
         self._store, self._runner, self._results = store, runner, runner.results
         self.names = [name for name in self._results.types if name in store.fields]
 
-    def take_over_types(self) -> None:
+    def made_anew(self) -> frozenset[str]:
+        """The added fields that have no value outside the rows that are mapped, and so may change in every way.
+
+        Under ``sequence`` or ``offsets``, a row at the edge of the split is no sample, and loses an earlier result.
+        """
+        store, samples = self._store, self._runner.inputs.samples
+        is_narrowed = samples.options.where or samples.options.limit
+        mapped = samples.members if is_narrowed else samples.split.members
+        others = RowSet.from_ranges([(0, store.rows)]).without(mapped).without(RowSet.from_rows(store.erased))
+        original = store.as_of(store.catalogue.history[0].id).fields if self.names else {}
+        added = (name for name in self.names if name not in original)
+        return frozenset(name for name in added if not any(map(np.any, self._have_values(name, others))))
+
+    def take_over_types(self, but: Collection[str] = ()) -> None:
         """One split's results may all be missing or of one size, and must still fit among those of another."""
-        for name in self.names:
+        for name in (name for name in self.names if name not in but):
             ours, stored = self._results.types[name], stored_spec(self._store, self._store.fields[name])
             if not ours.is_known and (stored.is_ragged or stored.dtype.kind in "fcmM"):
                 ours = ResultType(stored, stored.is_ragged, True)
@@ -102,13 +116,18 @@ class StoredResults:
                 )
 
     def _batches_with_values(self, name: str) -> Array:
-        store, inputs, field = self._store, self._runner.inputs, self._store.fields[name]
+        inputs = self._runner.inputs
         found, position = np.ones(inputs.count, bool), 0
-        for rows in recut(inputs.samples.members.slabs(), repeat(store.slab_rows(field))):
-            lacking = np.flatnonzero(~has_value(as_given(store, name, store.take(field, rows))))
-            found[np.searchsorted(inputs.edges, position + lacking, "right") - 1] = False
-            position += len(rows)
+        for flags in self._have_values(name, inputs.samples.members):
+            found[np.searchsorted(inputs.edges, position + np.flatnonzero(~flags), "right") - 1] = False
+            position += len(flags)
         return found
+
+    def _have_values(self, name: str, rows: RowSet) -> Iterator[Array]:
+        """Whether each of these rows has one, some rows at a time."""
+        store, field = self._store, self._store.fields[name]
+        for numbers in recut(rows.slabs(), repeat(store.slab_rows(field))):
+            yield has_value(as_given(store, name, store.take(field, numbers)))
 
     def _is_older_than_inputs(self, name: str) -> bool:
         """A few batches would not show that some labels, say, have been corrected since the field was made."""
