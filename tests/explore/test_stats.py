@@ -235,6 +235,13 @@ def test_every_key_of_a_field_is_standardised(standardised):
         close(batch["t2m"], expected.t2m[1:-2])
 
 
+def test_a_copy_of_a_batch_is_refused_rather_than_half_standardised(standardised):
+    repo, stats, _ = standardised
+    batch = next(iter(repo.loader(offsets={"z": ("z", [-1, 0]), "target": ("z", [2])})))
+    with pytest.raises(zl.ZarrloaderError, match="'target' has the shape of z at some offsets"):
+        stats.standardise({key: values.copy() for key, values in batch.items()})
+
+
 def test_an_array_is_not_taken_for_that_of_another_key(standardised):
     repo, stats, expected = standardised
     features = {"a": {"level": [250, 500]}, "b": {"level": [850, 250]}}

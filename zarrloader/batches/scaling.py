@@ -30,6 +30,8 @@ class Scaling:
     rest: Array
     #: 0 says that a feature has no spread. It is then only centred.
     spread: Array
+    #: The names of all the store's fields, by which other keys are told from those that ``offsets`` has made.
+    stored_names: frozenset[str]
     is_static: bool = False
 
     @property

@@ -43,6 +43,8 @@ class Standardiser:
         origins = known or _UNKNOWN
         if not isinstance(batch, Mapping):
             return self._of_array(batch, origins, key)
+        if known is None:
+            self._refuse_unknown_offsets(batch)
         result = dict(batch)
         for key, scaling in self.scalings_by_key(batch, origins).items():
             result[key] = values = self._applied(scaling, batch[key])
@@ -51,6 +53,18 @@ class Standardiser:
                 result[key] = _without_padding(values, key, scaling.selection, batch)
         note(result, origins)
         return result
+
+    def _refuse_unknown_offsets(self, batch: Mapping[str, Any]) -> None:
+        """A copy of a batch does not say which field a key of ``offsets`` has, so that key would be passed over."""
+        for scaling in (each for each in self.scalings if each.name in batch and not each.is_static):
+            sample = tuple(axis.size for axis in scaling.selection.given)
+            for key in batch.keys() - scaling.stored_names if sample else ():
+                if tuple(getattr(batch[key], "shape", ())[2:]) == sample:
+                    raise UsageError(
+                        f"{key!r} has the shape of {scaling.name} at some offsets, and {self._title} cannot tell from "
+                        f"a copy of a batch whether it is. Give the loader transform=stats.standardise, or call "
+                        f"stats[{scaling.name!r}].{self._title} on each array."
+                    )
 
     def scalings_by_key(self, keys: Mapping[str, Any], origins: Origins) -> dict[str, Scaling]:
         """For every key that comes from one of the fields."""

@@ -96,6 +96,7 @@ class _Pooling:
     selection: Selection
     #: The numbers of the stored axes that are not pooled, in ascending order.
     kept: tuple[int, ...]
+    stored_names: frozenset[str]
     is_static: bool = False
 
     @cached_property
@@ -142,7 +143,7 @@ class _Pooling:
                 base, rest = np.where(is_exact, total.low, base), np.where(is_exact, 0, rest)
             spread = np.where(has_values & ~is_constant, np.sqrt(total.squares / total.count), 0)
             base, rest, spread = (each.reshape(self.shape) for each in (base, rest, spread))
-            scaling = Scaling(self.selection, self.kept, base, rest, spread, self.is_static)
+            scaling = Scaling(self.selection, self.kept, base, rest, spread, self.stored_names, self.is_static)
             mean, std = (np.where(has_values.reshape(self.shape), each, np.nan) for each in (base + rest, spread))
             if is_time:
                 shape = [axis.size if axis.number in self.kept else 1 for axis in self.selection.given]
@@ -267,4 +268,4 @@ def _pooling(selection: Selection, keep: Sequence[Any] | None, is_static: bool) 
             f"keep cannot keep {axis.title} of {field.name}, whose size differs from sample to sample. "
             "Keep only axes of one size."
         )
-    return _Pooling(selection, tuple(axis.number for axis in kept), is_static)
+    return _Pooling(selection, tuple(axis.number for axis in kept), frozenset(store.fields), is_static)
