@@ -352,6 +352,29 @@ def test_a_data_array_brings_its_times_where_the_store_can_take_them(tmp_path):
     assert "time" not in zl.write(weather("2020-01-01").t2m, tmp_path / "plain", append=True).fields
 
 
+def test_coordinates_that_numpy_has_no_type_for(tmp_path):
+    times = pd.date_range("2019-01-01 01:00", periods=2, tz="Europe/Berlin")
+    coordinates = {"time": times, "start": times, "bin": pd.interval_range(0, 2)}
+    array = xr.DataArray(np.ones((2, 2, 2)), coordinates, list(coordinates), "v")
+    found = zl.write(array, tmp_path / "repo").to_xarray()
+    assert found.time.values[0] == found.start.values[0] == np.datetime64("2019-01-01")
+    assert found.bin.values.tolist() == ["(0, 1]", "(1, 2]"]
+
+
+def test_files_are_still_compared_once_a_field_with_axes_is_added(tmp_path):
+    weather().to_netcdf(tmp_path / "a.nc")
+    repo = zl.ingest(tmp_path / "a.nc", tmp_path / "repo")
+    assert repo.add_fields({"twice": repo.to_xarray().t2m * 2}).verify(sources=True) == []
+
+
+def test_a_selection_of_features_keeps_their_names(tmp_path):
+    repo = zl.write({"x": pd.DataFrame({"a": [1, 2], "b": [3, 4]})}, tmp_path / "repo")
+    swapped = repo.to_xarray().x.sel(x_feature=["b", "a"])
+    repo = repo.add_fields({"x": swapped, "first": swapped[:, :1]}, replace=True)
+    assert repo.to_xarray().x.sel(x_feature="a").values.tolist() == [1, 2]
+    assert repo.feature_names("first") == ["b"]
+
+
 def test_features_in_another_order_are_matched_by_name(tmp_path):
     bands = {"band": ["r", "g"], "wavelength": ("band", [650, 530])}
     source = xr.Dataset({"x": (("sample", "band"), [[1, 2]])}, bands)

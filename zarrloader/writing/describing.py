@@ -48,8 +48,10 @@ class Describer:
         before = base.catalogue.description if base else Description()
         self._before = before
         self._base, self._where = base, base.storage.url if base else "the first rows"
-        self._fields, self._statics, self._attributes = dict(before.fields), dict(before.statics), before.attributes
+        self._statics, self._attributes = dict(before.statics), before.attributes
         self._shapes = {name: field.shape for name, field in base.fields.items()} if base else {}
+        # Files are compared with a view of the store that lacks the added fields.
+        self._fields = {name: known for name, known in before.fields.items() if name in self._shapes}
         #: The fields that have each row's own coordinate along an axis, and so may share its name.
         self._row_coordinates: set[str] = set()
         #: The names of static arrays, and the owners and names of attributes, that rows have differed in.

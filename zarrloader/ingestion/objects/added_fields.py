@@ -249,7 +249,8 @@ def _replaced(spec: FieldSpec, old: FieldSpec, given: Given) -> _NewField:
                 f"{old.name} has categories, and is given numbers that look like their codes. Give their text, as "
                 "repo.read does, or store the numbers under another name."
             )
-    if spec.shape == old.shape:
+    has_coordinate = spec.grid and any(each.axes == spec.axes == (each.name,) for each in spec.grid.statics)
+    if spec.shape == old.shape and not has_coordinate:
         spec = replace(spec, features=spec.features or old.features)
     if spec.dtype == old.dtype == TEXT and spec.text_as is TextAs.AUTO:
         same_classes = not set(old.categories).isdisjoint(given.first[spec.name].to_dense().tolist())

@@ -24,6 +24,7 @@ from zarrloader.ingestion.plan.appending import stored_spec
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.store.schema import PADDING_ROW, PROVENANCE, ROW, VALID
 from zarrloader.store.store import Store
+from zarrloader.text import notice
 from zarrloader.writing.batches import slab_spans
 from zarrloader.writing.describing import Describer
 from zarrloader.writing.specs import FieldSpec
@@ -85,6 +86,7 @@ def receive(data: Any, rows: Any, store: Store, may_replace: bool, spool: Spool)
             given.specs = [_spec_of(_in_stored_order(column, store), store) for column in columns]
             require_possible_names(given.specs, store)
             describer.add_fields(given.specs)
+            describer.notices.clear()  # the commit says what the names become
             if not may_replace:  # another grid is reported now, and not after hours of batches
                 Describer(store).add_fields([spec for spec in given.specs if spec.name not in store.fields])
         columns = [transposed(column, describer.axes_of(column.spec.name)) for column in columns]
@@ -103,6 +105,8 @@ def receive(data: Any, rows: Any, store: Store, may_replace: bool, spool: Spool)
             spool.add(part, slab)
             given.has_value[part] = True
     numbering.finish()
+    for line in describer.notices:
+        notice(line)
     given.outgrown, given.specs = numbering.outgrown, describer.agreed(given.specs)
     if not given.first and not len(store.erased):
         raise SourceError("There are no values to add: every row is padding.")

@@ -41,11 +41,7 @@ def dataset_columns(dataset: Any, along: Hashable) -> list[Column]:
     columns = []
     for name in (name for name in names if along in dataset.variables[name].dims):
         variable = _with_first(dataset.variables[name], along)
-        column = _column(str(name), variable, grid, name in dataset.coords)
-        titles = dataset.coords[variable.dims[1]] if variable.ndim == 2 and variable.dims[1] in dataset.coords else None
-        if titles is not None and titles.dtype.kind in "OUT":
-            column = column.with_spec(features=tuple(map(str, titles.values.tolist())))
-        columns.append(column)
+        columns.append(_column(str(name), variable, dataset.coords, grid, name in dataset.coords))
     return columns
 
 
@@ -55,7 +51,7 @@ def array_column(name: str, array: Any) -> Column:
         return column_of(name, array)
     names = [each for each in array.coords if not _is_stacked(array, each)]
     grid = Grid(_statics(array.coords.variables, names, array.coords, array.dims[0]))
-    return _column(name, array.variable, grid)
+    return _column(name, array.variable, array.coords, grid)
 
 
 def row_coordinates(entries: Mapping[Any, Any], columns: Sequence[Column]) -> list[Column]:
@@ -70,7 +66,8 @@ def row_coordinates(entries: Mapping[Any, Any], columns: Sequence[Column]) -> li
             only_counts = name == SAMPLE and variable.dtype.kind in "iu"
             if array.dims[0] in variable.dims and not (name in unwanted or only_counts or _is_stacked(array, name)):
                 with suppress(SourceError):  # it cannot be a field, as texts with a further axis cannot
-                    found[name] = _column(str(name), _with_first(variable, array.dims[0]), column.spec.grid, True)
+                    rows_first = _with_first(variable, array.dims[0])
+                    found[name] = _column(str(name), rows_first, array.coords, column.spec.grid, True)
     return [column._replace(is_optional=True) for column in found.values()]
 
 
@@ -79,19 +76,35 @@ def _is_stacked(owner: Any, name: Hashable) -> bool:
     return name in owner.dims and is_a(owner.indexes.get(name), "pandas", "MultiIndex")
 
 
+def _without_zone(variable: Any) -> Any:
+    """Times are stored in UTC, as those of a Series are."""
+    if getattr(variable.dtype, "tz", None) is None:
+        return variable
+    return variable.to_base_variable().copy(data=variable.to_index().tz_convert(None).to_numpy())
+
+
 def _with_first(variable: Any, along: Hashable) -> Any:
     return variable if variable.dims[0] == along else variable.transpose(along, ...)
 
 
-def _column(name: str, variable: Any, grid: Grid | None, is_coordinate: bool = False) -> Column:
-    are_objects = is_coordinate and variable.dtype == TEXT  # such as the dates of a model's calendar
-    column = column_of(name, _plain_values(name, variable.values) if are_objects else variable)
+def _column(name: str, variable: Any, coordinates: Any, grid: Grid | None, is_coordinate: bool = False) -> Column:
+    try:
+        column = column_of(name, _without_zone(variable))
+    except SourceError:
+        if not is_coordinate or variable.dtype != TEXT:
+            raise
+        column = column_of(name, _plain_values(name, variable.values))  # such as the dates of a model's calendar
     axes, statics = tuple(map(str, variable.dims[1:])), grid.statics if grid else ()
-    # Feature columns that came from to_xarray lie along the dimension that is made up for an axis without a name.
-    along_features = (each for each in statics if axes == (f"{name}_feature",) == each.axes != (each.name,))
-    columns = {each.name: each.values for each in along_features}
+    along_features = {each.name: each.values for each in statics if each.axes == axes != (each.name,)}
+    titles = coordinates.variables.get(variable.dims[1]) if variable.ndim == 2 else None
     return column.with_spec(
-        axes=axes, attributes=dict(variable.attrs), is_coordinate=is_coordinate, grid=grid, feature_columns=columns
+        features=tuple(map(str, titles.values.tolist())) if titles is not None and titles.dtype.kind in "OUT" else None,
+        axes=axes,
+        attributes=dict(variable.attrs),
+        is_coordinate=is_coordinate,
+        grid=grid,
+        # They came from to_xarray if they lie along the dimension that is made up for an axis without a name.
+        feature_columns=along_features if axes == (f"{name}_feature",) else {},
     )
 
 
@@ -106,7 +119,7 @@ def _statics(
                 f"{name} lacks the dimension {along} and takes {format_size(variable.nbytes)}, but a static variable "
                 f"may take {format_size(MOST_STATIC_BYTES)}. Leave it out with drop_vars."
             )
-        values = _plain_values(str(name), np.asarray(variable.values))
+        values = _plain_values(str(name), np.asarray(_without_zone(variable).values))
         axes = tuple(map(str, variable.dims))
         statics.append(StaticArray(str(name), axes, values, dict(variable.attrs), name in coordinates))
     return tuple(statics)
