@@ -352,3 +352,13 @@ def test_axes_follow_stacked_channels_and_folded_rows(tmp_path, load):
     assert view.x.dims == ("sample", "channel", "lat", "lon") and view.channel.values.tolist() == ["t2m", "z[:, 1]"]
     np.testing.assert_array_equal(view.x.sel(channel="z[:, 1]", lat=40), expected.z.sel(level=850, lat=40))
     np.testing.assert_array_equal(view.orography, OROGRAPHY.orography)
+
+
+@pytest.mark.parametrize("path", ["era5_{name}_{year}-01.nc", "{year}/{name}.nc"])
+def test_one_year_of_variables_that_differ_only_in_numbers_takes_the_next(tmp_path, path):
+    years = [weather(year).rename(t2m="u10", z="u100") for year in (2018, 2019)]
+    for year, data in enumerate(years, 2018):
+        for name in data:
+            save(data[[name]], tmp_path / "raw" / path.format(name=name, year=year))
+        repo = zl.ingest(tmp_path / "raw", tmp_path / "repo", append=True)
+    assert_shows(repo, xr.concat(years, "time").drop_attrs(deep=False))

@@ -13,6 +13,7 @@ from typing import Any
 from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.discover.kinds import without_archive_ending
 from zarrloader.ingestion.guess import words
+from zarrloader.ingestion.guess.dated_files import by_quantities, dated_pattern
 from zarrloader.ingestion.guess.levels import are_media
 from zarrloader.ingestion.guess.rules import LIKELY, SURE, UNSURE, Rule, always, decide
 from zarrloader.ingestion.guess.templates import Templater, levels_of, suffix_from
@@ -43,6 +44,8 @@ class Families:
     files: Mapping[str, list[SourceFile]]
     #: The level that has the word: -1 is the file's own name, and None is for one family of all files.
     level: int | None
+    #: Each family's pattern, where no ``Templater`` is asked.
+    spelt: tuple[str | None, ...] = ()
     #: The patterns and keys that a rule was decided by are usually those that are then proposed.
     _latest: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
@@ -113,6 +116,8 @@ class Families:
         return self.overlap >= _MOST_PAIRED
 
     def patterns(self, templater: Templater) -> list[str | None]:
+        if self.spelt:
+            return list(self.spelt)
         if self._latest.get("templater") != templater:
             names = ((word, [file.source.name for file in own]) for word, own in self.files.items())
             self._latest.update(templater=templater, patterns=[templater.pattern(own, word) for word, own in names])
@@ -271,7 +276,21 @@ def find_families(files: Sequence[SourceFile]) -> list[Families]:
     best_named: dict[Hashable, Families] = {}
     for families in sorted((each for each in several if each.rule[1:3] != (APART, SURE)), key=_likeliest_first):
         best_named.setdefault(_division(families.files), families)
-    return list(best_named.values())
+    dated = _by_contents(files, best_named)
+    return [dated] if dated else list(best_named.values())
+
+
+def _by_contents(files: Sequence[SourceFile], by_names: Mapping[Hashable, Families]) -> Families | None:
+    """Where the words in names fall short: u10 and u100 differ only in numbers, and one year shows no pattern."""
+    if not (grouped := by_quantities(files)):
+        return None
+    named = by_names.get(_division(grouped))
+    has_splits = any(re.search(SPLIT_WORD, file.source.name) for file in files)
+    if named and named.rule.answer == PAIRED and (has_splits or not named.lone_files):
+        return named if named is not next(iter(by_names.values())) else None
+    families = named or Families(grouped, -1)  # the order of the families is that of the fields
+    families = replace(families, spelt=tuple(map(dated_pattern, families.files.values())))
+    return families if all(families.spelt) and families.rule[1:3] == (PAIRED, SURE) and families.match else None
 
 
 def _likeliest_first(f: Families) -> tuple[float, ...]:
