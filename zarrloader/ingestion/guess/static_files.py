@@ -41,7 +41,7 @@ def find_static_files(
 
     def is_one_of_a_kind(file: SourceFile) -> bool:
         repeated = [(counts[quantity] > 1, each) for quantity, each in _quantities(file).items()]
-        return not all(is_so for is_so, _ in repeated) and not any(is_so and _is_timed(v) for is_so, v in repeated)
+        return not all(is_so for is_so, _ in repeated) and not any(is_so and _has_rows(v) for is_so, v in repeated)
 
     found = {
         file.source.url: file
@@ -83,20 +83,22 @@ def _steps(file: SourceFile) -> int:
     )
 
 
-def _is_timed(variable: Variable) -> bool:
-    return variable.is_time_step or any(each.continues for each in variable.named_axes)
+def _has_rows(variable: Variable) -> bool:
+    has_samples = bool(variable.dimensions) and variable.axis is not None
+    return has_samples or variable.is_time_step or any(each.continues for each in variable.named_axes)
 
 
 def _are_a_series(files: Sequence[SourceFile], recipe: Recipe, is_continued: bool) -> bool:
-    """Whether the rows of all run along a time, of which there is more than one."""
+    """Whether the rows of all run along a time or a dimension of samples, and there is more than one."""
     steps: Counter[str] = Counter()
     for file in files:
-        timed = (each for each in file.contents.variables if _is_timed(each))
+        timed = (each for each in file.contents.variables if _has_rows(each))
         main = max(timed, key=lambda each: math.prod(each.data.shape), default=None)
         if main is None:
             return False
         axis = None if recipe.folds else recipe.axes.get(MAIN, main.axis)
-        if isinstance(axis, int) and not (0 <= axis < len(main.named_axes) and main.named_axes[axis].continues):
+        times = [number for number, each in enumerate(main.named_axes) if each.continues]
+        if axis not in (None, main.axis, *times):
             return False
         steps[main.name] += _steps(file)
     return is_continued or max(steps.values()) > 1

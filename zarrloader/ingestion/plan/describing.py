@@ -42,8 +42,13 @@ def with_descriptions(
     notices: list[str] = []
     if request.sources and any(variable.feature_columns for variable in examples):
         columns, notices = _feature_columns(plan, reading, fields)
+        earlier: list[tuple[object, dict[str, Array]]] = []
         for key, planned in fields.items():
-            changes[key]["feature_columns"] = columns.get(planned.name, {})
+            own = columns.get(planned.name, {})
+            # Layers have the main matrix's genes, and its columns need not be stored for each.
+            if not any(names == planned.spec.features and _are_alike(own, other) for names, other in earlier):
+                changes[key]["feature_columns"] = own
+                earlier.append((planned.spec.features, own))
     if inventory.attributes or any(variable.named_axes for variable in examples):
         survey = _Survey(reading, fields, inventory, request, base)
         taken = [file.source.url for file in static_files if survey.add_static_file(file)]
@@ -55,6 +60,10 @@ def with_descriptions(
         plan = replace(plan, skipped=skipped, static_files=tuple(taken))
     described_fields = tuple(each.with_spec(**changes[each.key]) if each.key else each for each in plan.fields)
     return replace(plan, fields=described_fields, notices=(*plan.notices, *dict.fromkeys(notices)))
+
+
+def _are_alike(ours: Mapping[str, Array], theirs: Mapping[str, Array]) -> bool:
+    return ours.keys() == theirs.keys() and all(are_same_values(ours[name], theirs[name]) for name in ours)
 
 
 def _feature_columns(

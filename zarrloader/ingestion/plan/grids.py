@@ -201,7 +201,10 @@ class GridCollector:
     def _in_our_order(self, array: StaticArray) -> StaticArray:
         """Whoever puts it beside a field's samples goes by position."""
         places = {cut.name: place for place, cut in enumerate(self._cuts.values())}
-        order = sorted(range(len(array.axes)), key=lambda axis: places.get(array.axes[axis], -1))
+        ours = iter(sorted((name for name in array.axes if name in places), key=places.__getitem__))
+        order = [array.axes.index(next(ours)) if name in places else axis for axis, name in enumerate(array.axes)]
+        if len(set(order)) < len(order):  # it has one dimension twice
+            return array
         return replace(array, axes=tuple(array.axes[axis] for axis in order), values=array.values.transpose(order))
 
     def _difference(self, ours: Cut, theirs: Cut, source: Source) -> str | None:

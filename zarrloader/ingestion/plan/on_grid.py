@@ -122,8 +122,9 @@ class FileOnGrid:
             if cuts is None:
                 continue
             name = cuts[0].name if variable.is_coordinate else _leaf(variable.path)
-            is_curved = len(cuts) > 1 and bool(_POSITIONS.fullmatch(name))
-            is_coordinate, is_bounds = variable.is_coordinate or name in self._listed, name in self._bounds
+            is_coordinate = variable.is_coordinate or name in self._listed
+            is_bounds = name in self._bounds or name.endswith(("_bnds", "_bounds"))
+            is_curved = len(cuts) > 1 and not is_bounds and bool(_POSITIONS.fullmatch(name))
             on_grid = [cut.dimension.name in self.cuts for cut in cuts]
             is_a_field = variable.path in paths
             if is_a_field and cuts and not (variable.is_coordinate and all(on_grid)):
