@@ -166,7 +166,7 @@ def feature_shape(field: Field) -> tuple[int, ...]:
 
 def accumulate(store: Store, field: Field, slabs: Iterable[Rows]) -> Stats:
     """The statistics of each feature in some slabs."""
-    pooling = _pooling(whole(store, field), None, is_static=False)
+    pooling = _pooling(store, whole(store, field), None)
     return pooling.stats(reduce(_Part.merged, map(pooling.part_of, slabs), _NO_ROWS))
 
 
@@ -175,7 +175,7 @@ def split_stats(split: SplitView, fields: Any, keep: Any, features: Any) -> Stat
     wanted = _features_by_field(store, names, features)
     selections = [_selection(store, name, wanted) for name in names]
     axes = None if keep is None else _kept_axes(keep, [selection.field for selection in selections])
-    poolings = [_pooling(own, axes, is_static=own.field.name not in store.fields) for own in selections]
+    poolings = [_pooling(store, own, axes) for own in selections]
     found = {name: pooling.stats(_read(split, pooling)) for name, pooling in zip(names, poolings)}
     return found[fields] if isinstance(fields, str) else StatsByField(found)
 
@@ -256,7 +256,8 @@ def _kept_axes(keep: Any, fields: Sequence[Field]) -> list[Any]:
     return keys
 
 
-def _pooling(selection: Selection, keep: Sequence[Any] | None, is_static: bool) -> _Pooling:
+def _pooling(store: Store, selection: Selection, keep: Sequence[Any] | None) -> _Pooling:
+    is_static = selection.field.name not in store.fields
     field = selection.field
     if keep is not None:
         numbers = {axis_number(field, key) for key in keep}
