@@ -82,6 +82,16 @@ def test_other_channels_are_not_appended_and_a_changed_one_is_named(tmp_path):
     assert "b.nc does not match" in problem
 
 
+def test_levels_of_one_variable_stack_beside_the_files_of_others(tmp_path):
+    years = []
+    for year in (2018, 2019):
+        years.append(save(year, tmp_path / "d", LAYOUTS["by name"]))
+        for _ in range(2):
+            repo = zl.ingest(tmp_path / "d", tmp_path / "r", fields={"x": "z[:, 1],z[:, 0]"}, append=True)
+    np.testing.assert_array_equal(repo.read(slice(None))["x"], xr.concat(years, "time").z[:, ::-1])
+    assert repo.verify(sources=True) == []
+
+
 def test_a_static_variable_is_a_channel_of_every_row(tmp_path):
     years = [save(2018, tmp_path / "d", LAYOUTS["by name"])]
     height = xr.DataArray(np.arange(9.0).reshape(3, 3), GRID, name="height")

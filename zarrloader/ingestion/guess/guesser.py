@@ -20,11 +20,11 @@ from zarrloader.ingestion.guess.options import Option, Undecided, offer, other_w
 from zarrloader.ingestion.guess.overlaps import refuse_overlaps
 from zarrloader.ingestion.guess.proposal import Omission, Proposal, field_name
 from zarrloader.ingestion.guess.templates import Templater
-from zarrloader.ingestion.patterns import OPTIONAL, file_patterns, split_index
+from zarrloader.ingestion.patterns import OPTIONAL, file_patterns
 from zarrloader.ingestion.plan.pairing import NoPartner, pair_fields
 from zarrloader.ingestion.plan.planner import make_plan
 from zarrloader.ingestion.plan.reading import Reading
-from zarrloader.ingestion.plan.scattered import holds_any
+from zarrloader.ingestion.plan.scattered import without_other_variables
 from zarrloader.ingestion.plan.taken import named_fields
 from zarrloader.ingestion.recipe import MAIN, Axis
 from zarrloader.ingestion.request import IngestRequest
@@ -56,10 +56,11 @@ class _Settled(NamedTuple):
 
 def guess_reading(inventory: Inventory, request: IngestRequest, base: Store | None) -> Reading:
     """``base`` is the store that is appended to. Its recipe has settled the layout, so nothing is proposed."""
+    if (narrowed := without_other_variables(inventory, request.recipe)) is not inventory:
+        if all(file.source.url in narrowed.held for file in narrowed.files):
+            raise NoRows("None of the new files has a variable that a --field names.")
+        inventory, request = narrowed, request.with_recipe(shared_files=request.recipe.shared_files or ())
     if base is not None:
-        names = [split_index(where)[0] for where in request.recipe.fields.values()]
-        if request.recipe.shared_files is not None and not holds_any(names, inventory):
-            raise NoRows(f"None of the new files has {listing(dict.fromkeys(names), 4)}.")
         return complete(inventory, request, base)
     if not request.recipe.fields:
         refuse_overlaps(inventory, request)

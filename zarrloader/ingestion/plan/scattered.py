@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
+from zarrloader.ingestion.patterns import file_patterns, split_index
 from zarrloader.ingestion.plan.groups import whole_file
+from zarrloader.ingestion.recipe import Recipe
 from zarrloader.sources.netcdf.meaning import coordinate_name
 from zarrloader.sources.protocol import Variable
 from zarrloader.text import suggest
@@ -73,11 +76,8 @@ def _by_name(holders: Sequence[dict[str, Variable]]) -> dict[str, str]:
     keys: dict[str, str] = {}
     for own in holders:
         for file, variable in own.items():
-            if coordinate_name(variable):
-                keys.setdefault(file, file)
-                continue
-            word = re.escape(variable.name.rpartition("/")[2])
-            keys[file] = re.sub(rf"(?<![a-z0-9]){word}(?![a-z])", "*", keys.get(file, file), flags=re.IGNORECASE)
+            key = keys.get(file, file)
+            keys[file] = key if coordinate_name(variable) else _word(variable).sub("*", key)
     return keys
 
 
@@ -91,7 +91,29 @@ def is_static(variable: Variable) -> bool:
     return bool(variable.dimensions) and variable.axis is None
 
 
-def holds_any(names: Collection[str], inventory: Inventory) -> bool:
-    """Whether a file that the store lacks has one of these variables. Coordinates are in files of any variable."""
-    files = (by_any_name(file) for file in inventory.files if file.source.url not in inventory.held)
-    return any(name in own and not coordinate_name(own[name]) for own in files for name in names)
+def without_other_variables(inventory: Inventory, recipe: Recipe) -> Inventory:
+    """Without the files that have none of the named variables, where the files are known to be one for each variable.
+
+    A store's recipe may say so. Otherwise each such file must be named after a variable of its own, since it could
+    also be a part of the data in which the variables have other names.
+    """
+    if not (recipe.stacks or recipe.shared_files is not None) or file_patterns(recipe.fields):
+        return inventory
+    names = [split_index(where)[0] for where in recipe.fields.values()]
+    wanted, others = list[SourceFile](), list[SourceFile]()
+    for file in inventory.files:
+        own = by_any_name(file)
+        has_one = any(name in own and not coordinate_name(own[name]) for name in names)  # all have the coordinates
+        (wanted if has_one else others).append(file)
+    are_named_so = all(
+        any(_word(each).search(file.source.name) for each in file.contents.variables if not coordinate_name(each))
+        for file in others
+    )
+    if others and (recipe.shared_files is not None or (wanted and are_named_so)):
+        return replace(inventory, files=tuple(wanted))
+    return inventory
+
+
+def _word(variable: Variable) -> re.Pattern[str]:
+    """Finds its name in a path."""
+    return re.compile(rf"(?<![a-z0-9]){re.escape(variable.name.rpartition('/')[2])}(?![a-z])", re.IGNORECASE)
