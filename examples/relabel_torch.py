@@ -32,12 +32,11 @@ def train(repo):
     return model
 
 
-def embed(model, repo):
+def embed(batch):
     encoder, head = model
-    for batch in repo.loader(return_rows=True).to_torch():
-        embedding = encoder(batch["x"])
-        loss = torch.nn.functional.cross_entropy(head(embedding), batch["label"], reduction="none")
-        yield {"_row": batch["_row"], "embedding": embedding, "loss": loss}
+    embedding = encoder(torch.from_numpy(batch["x"]))
+    loss = torch.nn.functional.cross_entropy(head(embedding), torch.from_numpy(batch["label"]), reduction="none")
+    return {"embedding": embedding, "loss": loss}
 
 
 def first_epoch(repo, ref):
@@ -49,7 +48,8 @@ with tempfile.TemporaryDirectory() as folder:
     repo = zl.write({"x": images / 16, "label": labels}, Path(folder, "digits.zarr"), dtype={"x": "float32"})
     order, labels_at_first = first_epoch(repo, "default@1")
 
-    repo = repo.add_fields(embed(train(repo), repo))
+    model = train(repo)
+    repo = repo.map(embed)
     print(f"embedding: {repo.fields['embedding'].shape[0]} values for each of {len(repo):,} rows")
 
     suspects = np.argsort(repo.read(slice(None), "loss")["loss"])[-10:]

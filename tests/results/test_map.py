@@ -38,6 +38,7 @@ def test_results_land_on_their_rows_from_the_calling_thread_in_store_order(repo)
             "words": np.array([str(row) for row in rows]),
             "sparse": scipy.sparse.csr_array(np.maximum(x, 0)),
             "score": [None if row < 40 else row / 2 for row in rows],
+            "count": [None if row == 70 else int(row) for row in rows],
             "frame": pd.DataFrame({"b": rows, "a": -rows})[["b", "a"] if rows[0] == 0 else ["a", "b"]],
             "when": rows.astype("M8[D]"),
         }
@@ -51,6 +52,7 @@ def test_results_land_on_their_rows_from_the_calling_thread_in_store_order(repo)
         "words": list(map(str, ROWS)),
         "sparse": np.maximum(X * 2, 0),
         "score": np.where(ROWS < 40, np.nan, ROWS / 2),
+        "count": np.where(ROWS == 70, np.nan, ROWS),
         "frame": np.stack([ROWS, -ROWS], axis=1),
     }
     same_values(mapped.read(slice(None)), expected)

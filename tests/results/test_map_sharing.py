@@ -175,6 +175,14 @@ def test_a_call_resumes_with_another_batch_size_after_an_append_and_a_new_field(
     assert is_done(repo.path, version=4)
 
 
+def test_a_call_resumes_in_a_bucket(emulator):
+    repo = zl.write({"x": X}, "gs://bucket/mapped")
+    interrupted(repo, 50)
+    (resumed := Model()).over(repo)
+    assert resumed.batches == [0, 980, 480, *BATCHES[50:]]
+    assert is_done(repo.path)
+
+
 def test_another_model_needs_replace_after_an_interruption_and_not_after_an_error(repo):
     interrupted(repo, 30)
     with pytest.raises(zl.ZarrloaderError, match=r"interrupted map.*'y'.*replace=True"):

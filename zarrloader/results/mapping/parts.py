@@ -43,11 +43,11 @@ class PartLost(StoreError):
 def write_part(storage: Storage, key: str, batches: Sequence[Numbered], types: Mapping[str, ResultType]) -> None:
     arrays: list[list[Array]] = [[batch.numbers for batch in batches]]
     described = {}
-    for name, (spec, may_vary, is_known) in types.items():
+    for name, (spec, *flags) in types.items():
         container, own = _arrays_of([batch.slab[name] for batch in batches])
         arrays += own
         settings = (spec.shape, spec.dtype.str, spec.source_nonzeros, spec.mean_values, spec.content)
-        described[name] = (container, may_vary, is_known, *settings)
+        described[name] = (container, flags, *settings)
     arrays = [each if each[0].nbytes >= _LARGE_BYTES else [np.concatenate(each)] for each in arrays]
     shapes = [(each[0].dtype.str, sum(map(len, each)), *each[0].shape[1:]) for each in arrays]
     header = json.dumps({"results": described, "arrays": shapes}).encode()
@@ -130,8 +130,8 @@ def _header(data: Any) -> tuple[dict[str, Any], int]:
 
 def _types_in(header: Mapping[str, Any]) -> dict[str, ResultType]:
     types = {}
-    for name, (container, may_vary, is_known, shape, dtype, nonzeros, mean, content) in header["results"].items():
+    for name, (container, flags, shape, dtype, nonzeros, mean, content) in header["results"].items():
         dtype = TEXT if container == "text" else np.dtype(dtype)
         spec = FieldSpec(name, tuple(shape), dtype, source_nonzeros=nonzeros, mean_values=mean, content=content)
-        types[name] = ResultType(spec, may_vary, is_known)
+        types[name] = ResultType(spec, *flags)
     return types

@@ -30,7 +30,7 @@ class Shares:
         """``unfinished`` says which batches are left by the store and by the calls that have ended."""
         self._rank, self._world_size, _ = ranks
         numbers = np.append(np.flatnonzero(unfinished), len(unfinished))
-        inner = numbers[(len(numbers) - 1) * np.arange(1, self._world_size) // self._world_size].tolist()
+        inner = numbers[-((1 - len(numbers)) * np.arange(1, self._world_size) // self._world_size)].tolist()
         self._shares = list(pairwise([0, *inner, len(unfinished)]))
         self._step = -(-len(numbers) // (self._world_size * _STEPS_IN_SHARE))
         self._began, self._has_said_so = time.monotonic(), False

@@ -107,7 +107,7 @@ class StoredResults:
 
     def _require_no_other_values(self, part: Numbered) -> None:
         part = self.without_noise(part, self.names)
-        for spec, _, is_known in (self._results.types[name] for name in self.names):
+        for spec, _, is_known, _ in (self._results.types[name] for name in self.names):
             if is_known and (difference := difference_from_stored(self._store, spec, [part], may_fill=True)):
                 raise UsageError(
                     f"{self._store.storage.url} has the field {spec.name!r} already, {difference}. To overwrite it, "

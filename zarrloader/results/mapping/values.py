@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from zarrloader.errors import SourceError
 from zarrloader.ingestion.objects.columns import Column, column_of
 from zarrloader.ingestion.objects.fitting import fitted, is_all_missing, is_blank
 from zarrloader.ingestion.objects.labelled import array_column
-from zarrloader.ingestion.objects.python_values import as_numpy, is_a
+from zarrloader.ingestion.objects.python_values import FLOAT, as_numpy, is_a
 from zarrloader.ingestion.plan.agreement import described
 from zarrloader.rows import Dense, Rows
 from zarrloader.store.schema import ROW
@@ -33,6 +34,8 @@ class ResultType(NamedTuple):
     may_vary: bool
     #: Whether any has shown a type, which None and an empty list do not.
     is_known: bool
+    #: Whether they are integers or flags, which are float64 only because some are missing.
+    has_gaps: bool = False
 
     def joined_with(self, later: ResultType, where: str) -> ResultType:
         """The type that holds both. It is this very one unless it must change."""
@@ -42,6 +45,9 @@ class ResultType(NamedTuple):
             if is_blank(unknown.spec) and known.may_vary and not known.spec.is_ragged:
                 return known.with_shape((None, *known.spec.shape[1:]))
             return later if is_blank(other) and not known.is_known and not is_blank(first) else known
+        are_integers = all(each.has_gaps or each.spec.dtype.kind in "biu" for each in (self, later))
+        if are_integers and first.shape == other.shape and self.has_gaps != later.has_gaps:
+            return self if self.has_gaps else self._replace(spec=replace(first, dtype=FLOAT), has_gaps=True)
         is_alike = first.dtype == other.dtype and (first.source_nonzeros is None) == (other.source_nonzeros is None)
         if is_alike and first.shape == other.shape:
             return self
@@ -149,7 +155,7 @@ class Results:
         if "bfloat16" in str(getattr(values, "dtype", "")):
             self.in_bfloat16.add(name)
         is_known = not is_blank(column.spec) and not (_has_no_dtype(values) and is_all_missing(column))
-        found = ResultType(column.spec, column.may_vary, is_known)
+        found = ResultType(column.spec, column.may_vary, is_known, _are_integers_with_gaps(values, column))
         self.join({name: found}, _for(rows))
         spec = self.types[name].spec
         return fitted(column, spec, f"The result {_for(rows)}", "the batches before").read(0, len(rows)).copy()
@@ -174,6 +180,14 @@ def _is_dense_tensor(values: Any) -> bool:
 
 def _has_no_dtype(values: Any) -> bool:
     return bool(getattr(values, "dtype", TEXT) == TEXT)
+
+
+def _are_integers_with_gaps(values: Any, column: Column) -> bool:
+    if column.spec.dtype != FLOAT or column.spec.shape:
+        return False
+    if isinstance(values, list | tuple):
+        return all(value is None or isinstance(value, Integral | np.bool_) for value in values)
+    return getattr(getattr(values, "dtype", None), "kind", None) in ("b", "i", "u")  # with a mask
 
 
 def _names_its_axes(values: Any) -> bool:
