@@ -12,7 +12,7 @@ from tests.support import loopback
 PARTS = [
     *("loading", "disk", "larger", "training", "memory", "planning", "tokens", "photos", "stations", "subsets"),
     *("ranks", "sorted_classes", "startup", "weather"),
-    *("ingesting", "mapping", "tables", "pairing", "auditing", "growth", "scaling", "buckets", "quality"),
+    *("ingesting", "mapping", "exporting", "tables", "pairing", "auditing", "growth", "scaling", "buckets", "quality"),
 ]
 
 

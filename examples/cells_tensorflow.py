@@ -1,4 +1,4 @@
-"""A loom of genes by cells to a classifier and an autoencoder, through tf.data."""
+"""A loom of genes by cells to a classifier and an autoencoder, through tf.data, and the embeddings to AnnData."""
 
 import numpy as np
 import tensorflow as tf
@@ -28,7 +28,18 @@ classifier = tf.keras.Sequential(
 classifier.compile(tf.keras.optimizers.Adam(3e-4), "sparse_categorical_crossentropy", metrics=["accuracy"])
 classifier.fit(dataset("train", "ClusterName"), epochs=epochs, shuffle=False, verbose=2)
 
-autoencoder = tf.keras.Sequential([tf.keras.Input((genes,)), layers.Dense(8), layers.Dense(genes)])
+encoder = tf.keras.Sequential([tf.keras.Input((genes,)), layers.Dense(8)])
+autoencoder = tf.keras.Sequential([encoder, layers.Dense(genes)])
 autoencoder.compile("adam", "mse")
 autoencoder.fit(dataset("train", "x"), validation_data=dataset("eval", "x"), epochs=epochs, shuffle=False, verbose=2)
 print(f"accuracy: {classifier.evaluate(dataset('test', 'ClusterName'), verbose=0)[1]:.3f}")
+
+
+def embed(batch):
+    return {"embedding": encoder(batch["x"]).numpy()}
+
+
+repo = repo.map(embed, replace=True, fields="x", transform=normalise)  # each run trains another encoder
+out = path.with_suffix(".h5ad")
+repo.export(out)  # the counts stay sparse in X, the clusters are in obs, and the embedding is in obsm
+print(f"wrote {out}, for anndata.read_h5ad")

@@ -93,7 +93,7 @@ def _cells(selection: ExportedRows, field: Field, values: Array) -> Any:
         is_whole = pc.ascii_is_decimal(pc.ascii_ltrim(digits, "-"))
         cells = pc.if_else(is_whole, _joined([digits, pa.scalar(".0", _TEXT)], ""), digits)
     elif flat.dtype.kind == "b":
-        cells = pa.array(np.where(flat, "True", "False"), _TEXT)
+        cells = pc.if_else(pa.array(flat), "True", "False").cast(_TEXT)
     else:
         cells = pa.array(flat).cast(_TEXT)
     cells = cells.fill_null("")
