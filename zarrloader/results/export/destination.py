@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import IO
 
 from zarrloader.errors import StorageError
+from zarrloader.ingestion.record import SourceRecord
 from zarrloader.results.export import marks
 from zarrloader.results.export.formats import ExportFormat
 from zarrloader.results.export.selection import ExportedRows
@@ -64,7 +65,7 @@ class ExportFolder:
                 if self._force:
                     return False
                 is_ours = self._format.has_mark and marks.is_unchanged_export(old.read, entry.size)
-                if is_ours and (os.path.basename(name), entry.size) not in self._sources:
+                if is_ours and not self._is_a_source(os.path.basename(name), entry.size):
                     return False
                 if new is None and (is_ours or not self._format.has_mark):
                     return None
@@ -74,10 +75,16 @@ class ExportFolder:
                 break
         raise StorageError(f"{path} {cause}")
 
+    def _is_a_source(self, name: str, size: int) -> bool:
+        return not self._sources.isdisjoint([(name, size), (name, None)])
+
     @cached_property
-    def _sources(self) -> set[tuple[str, int]]:
-        """By their names and sizes, since their folder may have been moved."""
-        return {(os.path.basename(each["path"]), each["size"]) for each in self._store.sources()["sources"]}
+    def _sources(self) -> set[tuple[str, int | None]]:
+        """By their names and sizes, since their folder may have been moved. No size is recorded of a label table."""
+        record = SourceRecord.of(self._store)
+        tables = [(table, None) for recipe in record.recipes for table in recipe.labels]
+        files = [(source.path, source.size) for source in record.sources]
+        return {(os.path.basename(path), size) for path, size in (*files, *tables)}
 
 
 def _is_the_same(now: Entry | None, before: Entry) -> bool:

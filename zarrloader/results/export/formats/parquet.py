@@ -42,9 +42,10 @@ def _write(selection: ExportedRows, file: IO[bytes]) -> None:
     fields = [ROW_FIELD, *selection.fields]
     converters = {field.name: _converter(selection, field) for field in fields}
     schema = pa.schema(_column(selection, field, converters[field.name]) for field in fields)
-    # Lists keep no statistics, which would only fill the footer, and the footer is in memory until the end.
+    # The statistics of lists would only fill the footer, which is in memory until the end. And Arrow gives up a
+    # dictionary only between rows, so that of one large sample would take many times its size.
     scalars = [field.name for field in fields if not field.shape]
-    with pq.ParquetWriter(file, schema, compression="zstd", write_statistics=scalars) as writer:
+    with pq.ParquetWriter(file, schema, compression="zstd", use_dictionary=scalars, write_statistics=scalars) as writer:
         waiting: list[Any] = []
         for slab in selection.slabs(fields, expanded=[field for field in fields if not stays_sparse(field)]):
             waiting.append(pa.record_batch([converters[name](rows) for name, rows in slab.items()], schema=schema))
