@@ -7,6 +7,7 @@ from workloads import example_paths
 import zarrloader as zl
 
 raw, path, epochs = example_paths("cells", __doc__, scale=0.05)
+tf.keras.utils.set_random_seed(0)
 
 repo = zl.ingest(raw, path)  # cells become rows, stored sparsely
 repo.split({"train": 0.8, "test": 0.1, "eval": 0.1}, stratify="ClusterName")
@@ -39,7 +40,7 @@ def embed(batch):
     return {"embedding": encoder(batch["x"]).numpy()}
 
 
-repo = repo.map(embed, replace=True, fields="x", transform=normalise)  # each run trains another encoder
+repo = repo.map(embed, replace=True, fields="x", transform=normalise)  # another encoder replaces the embeddings
 out = path.with_suffix(".h5ad")
 repo.export(out)  # the counts stay sparse in X, the clusters are in obs, and the embedding is in obsm
 print(f"wrote {out}, for anndata.read_h5ad")

@@ -98,7 +98,6 @@ def test_corrected_labels_leave_the_earlier_reference_as_it_was():
     ("script", "scale", "figure", "low", "high"),
     [
         ("classes_keras", 0.03, "\naccuracy", 0.9, 1),
-        ("cells_tensorflow", 0.015, "\naccuracy", 0.12, 1),
         ("frames_keras", 0.08, "unexplained", 0, 0.9),
         ("photos_torch", 0.02, "accuracy", 0.8, 1),
         ("stations_torch", 0.01, "error", 0, 0.5),
@@ -112,6 +111,19 @@ def test_each_workload_trains_and_runs_again(tmp_path, script, scale, figure, lo
     settings = os.environ | {"KERAS_BACKEND": "tensorflow"}
     output = run_twice(script, tmp_path, scale, 5, env=settings)
     assert low <= figures(output, figure)[-1] <= high
+
+
+@pytest.mark.frameworks
+def test_cells_end_as_anndata_with_their_embeddings(tmp_path):
+    import anndata
+
+    settings = os.environ | {"KERAS_BACKEND": "tensorflow"}
+    output = run_twice("cells_tensorflow", tmp_path, 0.015, 5, env=settings)
+    assert figures(output, "\naccuracy")[-1] >= 0.12
+    cells, stored = anndata.read_h5ad(tmp_path / "cells.h5ad"), zl.open(tmp_path / "cells.zarr").read(range(50))
+    same_bits(cells.obsm["embedding"][:50], stored["embedding"])
+    same_bits(cells.X[:50].toarray(), stored["x"])
+    assert cells.obs_names[:50].tolist() == stored["CellID"].tolist()
 
 
 @pytest.mark.frameworks

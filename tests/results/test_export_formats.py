@@ -281,3 +281,10 @@ def test_time_is_the_dimension_only_if_it_tells_the_rows_apart(tmp_path, days, d
 def test_parquet_has_the_names_of_features(tmp_path):
     zl.write({"x": pd.DataFrame({"age": [1], "income": [2]})}, tmp_path / "repo").export(tmp_path / "a.parquet")
     assert json.loads(pq.read_schema(tmp_path / "a.parquet").field("x").metadata[b"features"]) == ["age", "income"]
+
+
+def test_ingest_reads_a_sparse_field_and_those_beside_it_from_an_npz(kinds, tmp_path):
+    kinds.export(tmp_path / "a.npz", fields=["wide", "small"])
+    found, expected = zl.ingest(tmp_path / "a.npz", tmp_path / "again").read(slice(None)), kinds.read(slice(None))
+    assert_same(found["x"], expected["wide"], "wide")
+    assert_same(found["small"], expected["small"], "small")

@@ -11,7 +11,7 @@ from zarrloader.cli.common import Json, Repo, StorageOptions, examples, open_rep
 
 def register(app: typer.Typer) -> None:
     lines = (
-        "zarrloader export data.zarr test.parquet --split test --field id --field prediction",
+        "zarrloader export data.zarr test.parquet --split test --field id,score",
         "zarrloader export data.zarr 'out/{id}.npy' --field mask",
     )
     app.command("export", epilog=examples(*lines))(_export)

@@ -85,7 +85,9 @@ def _variables(selection: ExportedRows) -> Iterator[_Variable]:
     store = selection.store
     times = _row_times(selection)
     labels = [each for each in store.fields.values() if store.is_coordinate(each) or each == times]
-    fields = list(dict.fromkeys([*selection.fields, *(each for each in labels if not _obstacle(selection, each))]))
+    referred = _referred_to(selection, [field.name for field in (*selection.fields, *labels)])
+    further = [*labels, *(each for each in store.fields.values() if each.name in referred)]
+    fields = list(dict.fromkeys([*selection.fields, *(each for each in further if not _obstacle(selection, each))]))
     dims = {dim for field in fields for dim in store.dimensions(field)[1:]}
     along = times.name if times and times.name not in dims and _are_distinct(selection, times) else SAMPLE
 
@@ -126,9 +128,13 @@ def _statics(selection: ExportedRows, fields: list[Field], dims: set[str]) -> li
     names = {static.name for static in selection.statics}
     dims = dims.union(*(static.axes for static in selection.statics))
     names |= {name for name, static in store.statics.items() if static.is_coordinate and set(static.axes) <= dims}
-    described = [store.attributes(name) for name in (*names, *(field.name for field in fields))]
-    names |= {str(attributes.get(key)) for attributes in described for key in _REFERENCES}
+    names |= _referred_to(selection, [*names, *(field.name for field in fields)])
     return [static for name, static in store.statics.items() if name in names]
+
+
+def _referred_to(selection: ExportedRows, names: list[str]) -> set[str]:
+    described = map(selection.store.attributes, names)
+    return {str(attributes[key]) for attributes in described for key in _REFERENCES if key in attributes}
 
 
 def _row_times(selection: ExportedRows) -> Field | None:
