@@ -221,6 +221,7 @@ def test_an_embedding_alone_is_in_obsm_beside_the_names_of_the_cells(cells, tmp_
     found = anndata.read_h5ad(tmp_path / "a.h5ad")
     pd.testing.assert_index_equal(found.obs_names, source.obs_names)
     assert (found.X, found.obsm["z"].shape) == (None, (40, 3))
+    pd.testing.assert_frame_equal(repo.to_anndata(fields="spliced").var, source.var)
 
 
 # Weather
