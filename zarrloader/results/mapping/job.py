@@ -204,9 +204,10 @@ class _Job:
                 self._inputs.close()
                 self._write(transaction, used, executors)
             except PartLost as lost:
-                if self._own.call.token in lost.key and self._storage.stat(lost.key):
-                    raise  # computing it again would not help where the storage damages what it is given
-                self._others.unreadable.add(lost.key)
+                if self._storage.stat(lost.key) is not None:
+                    if self._own.call.token in lost.key:
+                        raise  # computing it again would not help where the storage damages what it is given
+                    self._others.unreadable.add(lost.key)
                 return False
             self._store = transaction.committed or self._store
             # Under the lease, so that the next rank to get it finds that it has nothing to do.
@@ -228,15 +229,15 @@ class _Job:
         commit_given(transaction, given, parts, self._may_replace, executors)
 
     def _clean_up(self, used: list[Call]) -> None:
-        """Delete the parts that were used, and what ended calls have left for values that these fields had before."""
+        """Delete the parts that were used, and what ended calls have left for these fields that nobody can use."""
         with after_commit("deleting the intermediate files"):
-            outdated = [
-                call
-                for call in self._others.look()
-                if call not in used
-                and call.task.split == self._task.split
-                and call.task.results.keys() & self._task.results.keys()
-                and (call.task.results != editions(self._store, call.task.results) or self._trust.has_refused(call))
-                and not self._others.is_running(call)
-            ]
-            self._others.release([*used, *outdated])
+            useless = [call for call in self._others.look() if call not in used and self._is_useless(call)]
+            self._others.release([*used, *useless])
+
+    def _is_useless(self, call: Call) -> bool:
+        task = call.task
+        if task.split != self._task.split or task.results.keys().isdisjoint(self._task.results):
+            return False
+        is_outdated = task.results != editions(self._store, task.results) or self._trust.has_refused(call)
+        is_empty = not call.parts and self._others.was_killed(call)
+        return (is_outdated or is_empty) and not self._others.is_running(call)
