@@ -14,6 +14,7 @@ from tests.support import run, same_bits
 rng = np.random.default_rng(0)
 COUNTS = (rng.integers(1, 9, (70, 90)) * (rng.random((70, 90)) < 0.08)).astype("f4")
 GENES = [f"g{i}" for i in range(90)]
+hdf5plugin.register(force=True)  # if netCDF4 was imported first, h5py has found its filters, and cannot write with them
 FILTERS = {
     "contiguous": {"chunks": None},
     "chunked": {},
