@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from zarrloader.errors import UsageError
@@ -51,7 +51,7 @@ def ingest(
     sources: Location | Iterable[Location],
     to: Location,
     *,
-    fields: Mapping[str, str | int] | None = None,
+    fields: Mapping[str, str | int | Sequence[str]] | None = None,
     sample_axis: AxisOption = "auto",
     dtype: Mapping[str, Any] | None = None,
     path_fields: str | Iterable[str] | None = None,

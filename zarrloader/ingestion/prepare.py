@@ -9,7 +9,7 @@ from zarrloader.errors import DamagedSource, ReadAgain, SourceError
 from zarrloader.ingestion.conventions import Conventions
 from zarrloader.ingestion.discover.changes import blaming_changes
 from zarrloader.ingestion.discover.inventory import Inventory
-from zarrloader.ingestion.guess.guesser import guess_reading
+from zarrloader.ingestion.guess.guesser import guess_reading, scalar_notices
 from zarrloader.ingestion.guess.hints import hints
 from zarrloader.ingestion.guess.table_key import tag_hints
 from zarrloader.ingestion.labels.notes import settle_notes
@@ -21,6 +21,7 @@ from zarrloader.ingestion.plan.planner import make_plan
 from zarrloader.ingestion.plan.reading import Reading
 from zarrloader.ingestion.plan.stream import PlannedRows
 from zarrloader.ingestion.plan.table_ids import joined_by_ids
+from zarrloader.ingestion.plan.times import time_notices
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.ingestion.tables.shaping import shape_tables
 from zarrloader.ingestion.tables.star import add_star_matrices
@@ -83,6 +84,8 @@ def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -
     if base is not None and (complete := _floats_without_gaps(plan, base)):
         plan = make_plan(reading, base, request.settings.shuffle, complete)
     plan = conventions.describe(plan, reading, starred.inventory)
+    if base is None:
+        plan = replace(plan, notices=(*plan.notices, *scalar_notices(reading, plan), *time_notices(reading)))
     plan = replace(plan, remembered={**plan.remembered, **tables.remembered})
     if request.sources:  # or else stored rows are only being compared with their files
         masks = masks_by_picture(plan.specs)

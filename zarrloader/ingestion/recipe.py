@@ -201,7 +201,7 @@ class Recipe:
 
 def parse_recipe(
     *,
-    fields: Mapping[str, str | int] | None,
+    fields: Mapping[str, str | int | Sequence[str]] | None,
     sample_axis: AxisOption,
     dtype: Mapping[str, Any] | None,
     path_fields: str | Iterable[str] | None,
@@ -216,8 +216,12 @@ def parse_recipe(
     ignore: Location | Iterable[Location] | None,
 ) -> Recipe:
     _require_mapping("fields", fields)
-    for name, where in (fields or {}).items():
-        if re.match(r"\w+://", str(where)):  # it is not repeated, since it may be signed
+    texts = {
+        name: ",".join(map(str, where)) if isinstance(where, list | tuple) else str(where)
+        for name, where in (fields or {}).items()
+    }
+    for name, where in texts.items():
+        if re.match(r"\w+://", where):  # it is not repeated, since it may be signed
             raise UsageError(
                 f"--field {name} is a URL. Give that as a source, and here a path from the source's folder."
             )
@@ -225,7 +229,7 @@ def parse_recipe(
         one_of(features, "--features", ("common", "all"))
     axes, folds = _parse_axes(sample_axis)
     recipe = Recipe(
-        fields={name: str(where) for name, where in (fields or {}).items()},
+        fields=texts,
         axes=axes,
         folds=folds,
         dtypes=parse_dtypes(dtype),

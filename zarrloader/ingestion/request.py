@@ -6,7 +6,7 @@ import glob
 import json
 import os
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -76,7 +76,7 @@ def make_request(
     sources: Location | Iterable[Location],
     to: Location,
     *,
-    fields: Mapping[str, str | int] | None = None,
+    fields: Mapping[str, str | int | Sequence[str]] | None = None,
     sample_axis: AxisOption = "auto",
     dtype: Mapping[str, Any] | None = None,
     path_fields: str | Iterable[str] | None = None,

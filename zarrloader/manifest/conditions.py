@@ -13,6 +13,7 @@ import numpy as np
 from zarrloader.arrays import Array
 from zarrloader.errors import ManifestError, UsageError
 from zarrloader.manifest.labels import scalar_field, scalar_slabs
+from zarrloader.store.calendars import Calendar, calendar_of
 from zarrloader.store.schema import Field
 from zarrloader.store.sizes import LENGTH, length_slabs
 from zarrloader.store.store import Store
@@ -59,7 +60,31 @@ def _parse(store: Store, condition: str, strict: bool, whole_periods: bool) -> t
         return field, verdicts.take
     if field.kind == "text":
         return field, _text_test(sign, right, None, condition)
+    # A number that is no year, such as 58400 or 1500.0, is compared with the stored numbers.
+    if whole_periods and re.match(r"\d{4}($|[-,])", right) and (calendar := calendar_of(store, field)):
+        return field, _calendar_test(calendar, sign, right, condition)
     return field, _number_test(field, sign, right, condition, whole_periods)
+
+
+def _calendar_test(calendar: Calendar, sign: str, right: str, condition: str) -> _Test:
+    periods = []
+    for text in [right] if sign in _ORDERINGS else right.split(","):
+        if (period := calendar.period(text)) is None:
+            raise UsageError(
+                f"In {condition!r}, {text!r} is no date in a calendar of {sum(calendar.days_in_months)} days. "
+                "Write a time like 2019, 2019-06, 2019-06-30 or 2019-06-30T18:00."
+            )
+        periods.append(period)
+
+    def test(values: Array) -> Array:
+        seconds = calendar.seconds(values)
+        if sign in _ORDERINGS:
+            start, stop = periods[0]
+            return _ORDERINGS[sign](seconds, start if sign in ("<", ">=") else stop - 1)
+        found = np.logical_or.reduce([(start <= seconds) & (seconds < stop) for start, stop in periods])
+        return ~found if sign == "!=" else found
+
+    return test
 
 
 def _text_test(sign: str, right: str, known: Array | None, condition: str) -> _Test:

@@ -22,6 +22,7 @@ from zarrloader.manifest.model import (
 from zarrloader.manifest.strata import is_measurement
 from zarrloader.manifest.versions import DEFAULT, Versions
 from zarrloader.order.rowset import RowSet
+from zarrloader.store.calendars import calendar_of
 from zarrloader.store.store import Store
 from zarrloader.text import listing
 
@@ -117,7 +118,8 @@ def fields_used_by(rule: Rule) -> set[str]:
 def _filled_in(store: Store, rule: Rule) -> Rule:
     """A rule that was just written, with the choices that depend on the data, so that they never change."""
     dates = [name for name, field in store.fields.items() if field.dtype.kind == "M" and not field.shape]
-    if rule.periods is None and set(fields_of(rule.conditions)) & set(dates):
+    compared = [store.fields[name] for name in fields_of(rule.conditions) if name in store.fields]
+    if rule.periods is None and any(field.name in dates or calendar_of(store, field) for field in compared):
         rule = rule.changed(periods=True)
     if rule.quantiles is None and rule.stratify:
         rule = rule.changed(quantiles=[f for f in field_names(rule.stratify) if is_measurement(store, f)] or None)

@@ -55,7 +55,7 @@ def new_rule(store: Store, base: Document, request: SplitRequest, is_new_name: b
             raise ManifestError(
                 f"{base.ref} has the split {taken[0]!r} already, by another rule, and this would add rows of "
                 f"{listing(pool)} to it. To draw again from {listing([*pool, *taken])} together, pass replace=True "
-                "(--replace). To add rows, use `zarrloader manifest move`. Or give the new split another name."
+                "(--replace). To add rows, use `zarrloader manifest move`, which also makes a split of another name."
             )
         pool = [*pool, *taken]
 

@@ -19,7 +19,7 @@ from zarrloader.order.sequences import Lineup
 from zarrloader.samples.default_series import default_series, require_one_file
 from zarrloader.samples.rows import SampleOptions, Samples
 from zarrloader.samples.series import lined_up, series_fields
-from zarrloader.samples.time_breaks import crosses_gaps, follows_in_time, time_fields
+from zarrloader.samples.time_breaks import crosses_gaps, follows_in_time, holds_dates, read_times, time_fields
 from zarrloader.store.schema import Field
 from zarrloader.text import listing, notice, whole_number
 
@@ -85,14 +85,14 @@ class Offsets(Samples):
         counts = [offset.rows for offset in self._offsets]
         follows &= _steps_between(lineup.lined_up(allowed), max(counts) - min(counts))
         in_time = None if self._crosses_gaps else follows_in_time(self.store, times, lineup, follows)
-        has_dates = self._crosses_gaps and any(field.dtype.kind == "M" for field in times)
+        has_dates = self._crosses_gaps and any(map(holds_dates, times))
         if self._series is None and not series and not has_dates and in_time is None:
             require_one_file(self.split, allowed)
         self._by_count = ByCount(lineup, follows if in_time is None else in_time)
         return lineup
 
     def _the_field_of(self, times: list[Field]) -> Field:
-        dates = [field for field in times if field.dtype.kind == "M"] or times
+        dates = [field for field in times if holds_dates(field)] or times
         if not dates:
             raise UsageError(
                 "offsets has times, and the store has no field with a date or a duration for each row. "
@@ -105,7 +105,7 @@ class Offsets(Samples):
 
     def _match_times(self, allowed: Array, series: tuple[str, ...], field: Field) -> ByTime:
         """Rows without a time are taken out of ``allowed``."""
-        times = self.store.slice(field, 0, len(allowed)).to_dense()
+        times = read_times(self.store, field, 0, len(allowed))
         if np.datetime_data(times.dtype)[0] in ("Y", "M") and field.dtype.kind == "M":
             times = times.astype("M8[D]")
         allowed &= ~np.isnat(times)
@@ -115,8 +115,9 @@ class Offsets(Samples):
         codes = read_labels(self.store, series).codes[rows] if series else np.zeros(len(rows), np.int8)
         self._by_time = ByTime(rows, codes, times[rows].view(np.int64))
         if len(twice := self._by_time.repeated()):
+            stored = self.store.dense(field, twice[:1])[0]
             raise UsageError(
-                f"The rows {twice[0]:,} and {twice[1]:,} both have the {field.name} {times[twice[0]]}"
+                f"The rows {twice[0]:,} and {twice[1]:,} both have the {field.name} {stored}"
                 f"{' and the same ' * bool(series)}{' and '.join(series)}, so an offset could mean either. If they "
                 "belong to different series, name the fields that tell those apart: series=FIELD. If one is a "
                 "repeat, exclude it from the manifest."

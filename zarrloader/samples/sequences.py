@@ -16,7 +16,7 @@ from zarrloader.rows import Dense, Rows
 from zarrloader.samples.default_series import default_series, require_one_file
 from zarrloader.samples.rows import Samples
 from zarrloader.samples.series import lined_up, series_fields
-from zarrloader.samples.time_breaks import crosses_gaps, follows_in_time, time_fields
+from zarrloader.samples.time_breaks import crosses_gaps, follows_in_time, holds_dates, time_fields
 from zarrloader.text import notice, plural, whole_number
 
 
@@ -59,7 +59,7 @@ class Sequences(Samples):
             if 2 * self._rows_in(runs) < rows_before:
                 remedy = "Breaks in the times end those stretches. To let a sequence cross them, pass gaps=True"
             self._require_a_run(runs, "", remedy)
-        has_dates = self._crosses_gaps and any(field.dtype.kind == "M" for field in times)
+        has_dates = self._crosses_gaps and any(map(holds_dates, times))
         if finds_series and not series and not has_dates and in_time is None:
             require_one_file(self.split, allowed)
 

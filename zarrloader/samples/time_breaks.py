@@ -10,6 +10,7 @@ from zarrloader.arrays import Array, spans
 from zarrloader.errors import UsageError
 from zarrloader.order.sequences import BySeries, Lineup
 from zarrloader.order.times import REGULAR_SHARE, Step, regular_steps, usual_step
+from zarrloader.store.calendars import calendar_of
 from zarrloader.store.schema import Field
 from zarrloader.store.store import Store
 from zarrloader.text import listing
@@ -47,13 +48,25 @@ def crosses_gaps(gaps: Any) -> bool:
 
 def time_fields(store: Store, named: Any = None) -> list[Field]:
     """Those with one time for each row, or the one of them that the option ``time`` has named."""
-    fields = {name: field for name, field in store.fields.items() if field.kind == "time" and not field.shape}
+    scalars = (field for field in store.fields.values() if not field.shape)
+    fields = {field.name: field for field in scalars if field.kind == "time" or calendar_of(store, field)}
     if named is None:
         return list(fields.values())
     if not isinstance(named, str) or named not in fields:
         others = f"Name one of {listing(fields)}" if fields else "The store has none, so leave time out"
         raise UsageError(f"time must name a field with a date or a duration for each row, not {named!r}. {others}.")
     return [fields[named]]
+
+
+def holds_dates(field: Field) -> bool:
+    """Of one of the ``time_fields``, which otherwise holds durations."""
+    return field.dtype.kind != "m"
+
+
+def read_times(store: Store, field: Field, start: int, stop: int) -> Array:
+    """For a model's calendar these are not its dates, but they lie as far apart as those."""
+    values, calendar = store.slice(field, start, stop).to_dense(), calendar_of(store, field)
+    return calendar.seconds(values).astype("M8[s]") if calendar else values
 
 
 def follows_in_time(store: Store, times: list[Field], lineup: Lineup, follows: Array) -> Array | None:
@@ -66,14 +79,14 @@ def follows_in_time(store: Store, times: list[Field], lineup: Lineup, follows: A
         return np.logical_and.reduce(regular)
     # A duration that is not regular is a measurement, such as the length of a call.
     for steps in found:
-        if steps.moves and steps.field.dtype.kind == "M":
+        if steps.moves and holds_dates(steps.field):
             raise UsageError(_irregular(steps))
     return None
 
 
 def _steps_of(store: Store, field: Field, lineup: Lineup, follows: Array) -> _Steps:
     # Lining up needs every row.
-    whole = lineup.lined_up(store.slice(field, 0, len(follows)).to_dense()) if isinstance(lineup, BySeries) else None
+    whole = lineup.lined_up(read_times(store, field, 0, len(follows))) if isinstance(lineup, BySeries) else None
     regular = np.zeros(len(follows), bool)
     forward = repeats = backward = 0
     example = ""
@@ -81,7 +94,7 @@ def _steps_of(store: Store, field: Field, lineup: Lineup, follows: Array) -> _St
     for start, stop in spans(1, len(follows), _SLAB_ROWS):
         if not follows[start:stop].any():
             continue
-        times = store.slice(field, start - 1, stop).to_dense() if whole is None else whole[start - 1 : stop]
+        times = read_times(store, field, start - 1, stop) if whole is None else whole[start - 1 : stop]
         places = np.flatnonzero(follows[start:stop] & ~np.isnat(times[:-1]) & ~np.isnat(times[1:]))
         if not len(places):
             continue
@@ -94,7 +107,8 @@ def _steps_of(store: Store, field: Field, lineup: Lineup, follows: Array) -> _St
         repeats += int(np.count_nonzero(later == earlier))
         backward += int(np.count_nonzero(later < earlier))
         if not example and not fits.all():
-            example = f"from {earlier[fits.argmin()]} to {later[fits.argmin()]}"
+            before, after = earlier[fits.argmin()], later[fits.argmin()]
+            example = f"from {before} to {after}" if field.kind == "time" else f"on by {after - before}"
     # A step back begins the next series. But where most steps go back, the rows are in no order of time.
     if backward > forward:
         regular[:] = False

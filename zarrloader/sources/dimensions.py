@@ -20,6 +20,8 @@ class Coordinates(NamedTuple):
     reversed_digest: str
     #: For people, such as "3 values from 10 to 30".
     summary: str
+    #: The first and the last of times, in the seconds of a ``Clock``.
+    period: tuple[float, float] | None = None
 
     def reversed(self) -> Coordinates:
         return Coordinates(self.reversed_digest, self.digest, f"{self.summary}, reversed")
@@ -41,6 +43,7 @@ class Dimension(NamedTuple):
 
 def summarise(values: Array, encoding: Encoding | None) -> Coordinates:
     """Of at least one value. Files that only write the same coordinates differently get the same digests."""
+    period = None
     if values.dtype == TEXT or _are_long_identifiers(values, encoding):
         texts = [str(value) for value in values.tolist()]
         forwards, backwards = ("\0".join(order).encode() for order in (texts, texts[::-1]))
@@ -51,9 +54,11 @@ def summarise(values: Array, encoding: Encoding | None) -> Coordinates:
             comparable = _comparable(numbers, encoding)
         forwards, backwards = comparable.tobytes(), comparable[::-1].tobytes()
         ends = _shown(numbers[0]), _shown(numbers[-1])
+        if encoding and encoding.clock:
+            period = float(comparable[0]), float(comparable[-1])
     units = f" {encoding.units}" if encoding and encoding.is_time else ""
     span = ends[0] if len(values) == 1 else f"{len(values):,} values from {ends[0]} to {ends[1]}"
-    return Coordinates(xxhash.xxh3_64_hexdigest(forwards), xxhash.xxh3_64_hexdigest(backwards), span + units)
+    return Coordinates(xxhash.xxh3_64_hexdigest(forwards), xxhash.xxh3_64_hexdigest(backwards), span + units, period)
 
 
 def _are_long_identifiers(values: Array, encoding: Encoding | None) -> bool:

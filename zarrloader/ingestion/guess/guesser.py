@@ -22,6 +22,7 @@ from zarrloader.ingestion.guess.proposal import Omission, Proposal, field_name
 from zarrloader.ingestion.guess.templates import Templater
 from zarrloader.ingestion.patterns import OPTIONAL, file_patterns
 from zarrloader.ingestion.plan.pairing import NoPartner, pair_fields
+from zarrloader.ingestion.plan.plan import Plan
 from zarrloader.ingestion.plan.planner import make_plan
 from zarrloader.ingestion.plan.reading import Reading
 from zarrloader.ingestion.plan.scattered import without_other_variables
@@ -104,12 +105,17 @@ def guess_reading(inventory: Inventory, request: IngestRequest, base: Store | No
         notices.append(offer("The sources are read with", [chosen], already_written=True))
     if others:
         notices.append(offer("If that is not what they hold, they can also be read with", others, already_written=True))
-    if scalars := scalars_left_out(best.reading):
-        notices.append(
-            f"Each file has a single value of {listing(scalars, 4)}. To repeat one on all the file's rows, "
-            f"add {shlex.join(['--sample-axis', f'{scalars[0]}=none'])}."
-        )
     return replace(best.reading, notices=(*best.reading.notices, *notices))
+
+
+def scalar_notices(reading: Reading, plan: Plan) -> list[str]:
+    """For the single values that the plan keeps neither as fields nor as static variables."""
+    if not (scalars := scalars_left_out(replace(reading, skipped=plan.skipped))):
+        return []
+    return [
+        f"Each file has a single value of {listing(scalars, 4)}. To repeat one on all the file's rows, "
+        f"add {shlex.join(['--sample-axis', f'{scalars[0]}=none'])}."
+    ]
 
 
 def options_with(inventory: Inventory, further: Sequence[SourceFile], request: IngestRequest) -> list[Option]:

@@ -42,6 +42,8 @@ def find_split_variables(files: Sequence[SourceFile], store_has_splits: bool) ->
     """By variable. It takes two splits to declare any, unless they are appended to a store that has some."""
     names = {variable.name for file in files for variable in file.contents.variables if variable.role == "plain"}
     found = {name: parsed for name in names if (parsed := _parse_split_name(name))}
+    if {parsed.stem.lower() for parsed in found.values()} == {"time"}:
+        return {}  # valid_time is the time for which a forecast holds
     if not any(parsed.split in TRAINING_NAMES for parsed in found.values()):
         # X beside X_test is the training set.
         found |= {stem: SplitName("train", stem) for _, stem in found.values() if stem in names}

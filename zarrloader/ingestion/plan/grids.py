@@ -57,6 +57,8 @@ class GridCollector:
         self._found: dict[str, _Static] = {}
         self._statics: dict[str, StaticArray] = {}
         self._left_out: set[str] = set()
+        #: Whether a field's channels lie in several files. A scalar such as the level then holds only for the first.
+        self._spans_files = False
         #: The paths of the variables that are stored.
         self.kept_paths: list[str] = []
         self.notices: list[str] = []
@@ -75,6 +77,7 @@ class GridCollector:
     def add_field(self, placed: Placed, cuts: Mapping[str, Cut]) -> None:
         self._cuts = {**cuts, **self._cuts}
         if isinstance(stacked := placed.selected.variable.data, Stacked):
+            self._spans_files |= any(part.extract.partner for part in stacked.parts)
             names = text_array([part.name for part in stacked.parts])
             self._statics[CHANNEL] = StaticArray(CHANNEL, (CHANNEL,), names, {}, True)
             # An append may spell units otherwise, and each channel's have been compared with the recorded ones.
@@ -90,6 +93,8 @@ class GridCollector:
         stored = {static.source_name: static.name for static in self._base.statics.values()} if self._base else {}
         for name, static in self._found.items():
             if name in self._left_out or (not static.first.axes and static.files < len(files) and not static.other):
+                continue
+            if self._spans_files and static.first.is_coordinate and not static.first.axes:
                 continue
             if self._base is not None:
                 self._keep_for_an_append(name, static, self._base, stored.get(name))

@@ -1,17 +1,22 @@
-"""Paired files are joined by their times, so that a day that one of them lacks shifts nothing."""
+"""The times of files' rows. Paired files are joined by them, so that a day that one of them lacks shifts nothing."""
 
 from __future__ import annotations
 
+import shlex
 from contextlib import closing
 from dataclasses import replace
 from functools import reduce
+from itertools import pairwise
 
 import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
+from zarrloader.ingestion.patterns import FILES_END
 from zarrloader.ingestion.plan.groups import Group
+from zarrloader.ingestion.plan.reading import Reading
+from zarrloader.ingestion.plan.taken import taken_in
 from zarrloader.ingestion.recipe import MAIN, Recipe
 from zarrloader.sources.dense import Inline, read_whole
 from zarrloader.sources.dimensions import Coordinates, Dimension
@@ -37,6 +42,40 @@ def joined_by_time(groups: list[Group], inventory: Inventory, recipe: Recipe) ->
         files = files or {file.source.url: file for file in inventory.files}
         joined.append(_joined(group, along, files, notices))
     return joined, notices
+
+
+def time_notices(reading: Reading) -> list[str]:
+    """Where the rows' times are not stored, or where files of one grid do not follow one another in time."""
+    periods = []
+    for group, cohort in reading.groups:
+        field, variable, axis, source = next(taken_in(group, cohort))
+        if axis is None or not variable.named_axes:
+            return []
+        time = variable.named_axes[axis]
+        if not time.coordinates or not time.coordinates.period:
+            return []
+        periods.append((time.coordinates.period, source.name))
+    taken = (each.variable for each in taken_in(*reading.groups[-1]))
+    if not any(each.named_axes == (time,) and each.name == time.name for each in taken):
+        files, mark, _ = reading.recipe.fields.get(field, "").rpartition(FILES_END)
+        option = shlex.join(["--field", f"{time.name.rpartition('/')[2]}={files}{mark}{time.name}"])
+        return [
+            f"No field has the rows' times, so gaps go unseen and dates choose nothing. To keep them, add {option}."
+        ]
+    # Stations and the members of an ensemble have the same times by design.
+    is_a_grid = len(variable.named_axes) > 2
+    if not is_a_grid or reading.folders or group.placeholders or len(dict(periods)) < len(periods):
+        return []
+    for ((_, end), earlier), ((start, _), later) in pairwise(sorted(periods)):
+        if start <= end:
+            return [
+                f"{earlier} and {later} overlap in time, and the rows of both are stored. If they are one series, "
+                "cut one of them, or else a split may hold out a row that it also trains on."
+            ]
+    for (first, earlier), (second, later) in pairwise(periods):
+        if second < first:
+            return [f"{later} has earlier times than {earlier}, and is stored after it. Number the files to sort them."]
+    return []
 
 
 def _time_dimensions(group: Group, recipe: Recipe) -> dict[str, Dimension]:
