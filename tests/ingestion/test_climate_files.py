@@ -85,3 +85,12 @@ def test_channels_of_two_levels_do_not_get_the_first_ones(tmp_path, caplog):
     np.testing.assert_array_equal(stored.x, np.stack(sources, axis=1))
     assert "level" not in stored.coords
     assert not caplog.text
+
+
+def test_a_variable_never_gets_the_level_of_the_file_that_it_is_paired_with(tmp_path):
+    for name, level in {"z": 500, "t": 850}.items():
+        for year in (2017, 2018):
+            save(tmp_path / f"{name}_{year}.nc", pd.date_range(str(year), periods=9), name, level=level)
+    found = zl.ingest(tmp_path / "*.nc", tmp_path / "r").to_xarray()
+    assert "level" not in found.coords
+    assert (found.z.attrs["level"], found.t.attrs["level"]) == (500, 850)

@@ -155,10 +155,11 @@ class _Survey:
         for key, (source, placed) in self._first.items():
             variable, grid = placed.selected.variable, self._grid_of.get(key)
             listed = listed_coordinates(self._inventory.attributes.get(source.url, _NONE))
+            is_disputed = any(placed.spec.name in own for own in odd_scalars.values())
             described: dict[str, Any] = {
                 "axes": placed.axes_of_a_sample,
                 "attributes": self._attributes[key].of_values(variable) | (odd_scalars[grid] if grid else {}),
-                "is_coordinate": key in self._indices or _labels_rows(variable, listed),
+                "is_coordinate": key in self._indices or (_labels_rows(variable, listed) and not is_disputed),
                 "grid": grids[grid] if grid else bare,
             }
             if isinstance(variable.data, Stacked) and len(units := set(variable.data.units)) == 1 and all(units):
@@ -166,14 +167,12 @@ class _Survey:
             yield key, described
 
     def _take_out_scalar_fields(self) -> dict[GridCollector, dict[str, Array]]:
-        """Of paired files, the first one's scalars are fields. Return the others' where they have another value."""
+        """Of paired files, the first one's scalars are fields. Return each one's where the files disagree."""
         names = {planned.name for planned in self._fields.values()}
         scalars = {grid: grid.take_out_scalars(names) for grid in self.grids}
         first = {name: value for own in reversed(scalars.values()) for name, value in own.items()}
-        return {
-            grid: {name: value for name, value in own.items() if not are_same_values(value, first[name])}
-            for grid, own in scalars.items()
-        }
+        odd = {name for own in scalars.values() for name in own if not are_same_values(own[name], first[name])}
+        return {grid: {name: own[name] for name in own.keys() & odd} for grid, own in scalars.items()}
 
 
 def _labels_rows(variable: Variable, listed: Collection[str]) -> bool:
