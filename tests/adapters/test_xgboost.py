@@ -96,6 +96,11 @@ def test_a_missing_label_is_refused_with_the_way_on(table):
     assert set(labels(table.loader("train", where="city!=").to_xgboost("x", "city"))) == {0, 1, 2}
 
 
+def test_the_label_is_no_feature(table):
+    with pytest.raises(zl.ZarrloaderError, match="y is both a feature and the label"):
+        table.loader("train", fields=["y", "x"]).to_xgboost(y="y")
+
+
 def test_text_is_refused(table):
     with pytest.raises(zl.ZarrloaderError, match="note has something else"):
         table.loader("train", fields=["note", "y"]).to_xgboost("note", "y")

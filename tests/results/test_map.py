@@ -107,7 +107,7 @@ def test_splits_fill_one_field_and_only_what_is_missing_is_computed(repo):
     np.testing.assert_array_equal(stored(repo, "y"), np.where(held_out[:, None], X + 1, np.nan))
     calls.clear()
     repo = repo.map(function, batch_size=10)
-    same_values(repo.read(slice(None)), {"y": X + 1, "class": X.argmax(axis=1).astype(float)})
+    same_values(repo.read(slice(None)), {"y": X + 1, "class": X.argmax(axis=1)})
     assert len(calls) == 12 + 2
     assert repo.map(function, "val").manifest().version == repo.manifest().version
 
@@ -290,3 +290,42 @@ def test_a_narrowed_axis_gets_its_own_coordinate(weather):
     assert (found.level_1.values.tolist(), found.level_1.attrs) == ([850, 250, 500], {"units": "hPa"})
     np.testing.assert_allclose(found.y.sel(level_1=850, lon_1=72), source.z.sel(level=850, lon=72), atol=1e-6)
     np.testing.assert_array_equal(found.named.sel(level_1=500), found.y.sel(level_1=500, lat=10, lon_1=72))
+
+
+def test_splits_one_after_another_need_no_notice_and_end_in_the_results_own_types(repo, caplog):
+    def function(batch):
+        return {"best": batch["x"].argmax(axis=1).astype("i2"), "signs": batch["x"] > 0}
+
+    repo.split({"a": 0.3, "b": 0.3, "c": 0.4})
+    repo = repo.erase(rows=[5])
+    caplog.clear()
+    assert [repo.map(function, split).fields["best"].dtype for split in "abc"] == ["f8", "f8", "i2"]
+    assert not caplog.text
+    repo, rows = repo.map(function, "a"), ROWS[ROWS != 5]
+    for name, values in function({"x": X[rows]}).items():
+        found = repo.read(rows, name)[name]
+        assert (found.dtype, found.tolist()) == (values.dtype, values.tolist())
+    assert repo.verify() == []
+
+
+def test_fractions_stay_when_integers_fill_the_other_rows(repo):
+    repo = repo.add_fields({"score": [0.5]}, rows=[0])
+    repo = repo.map(lambda batch: {"score": batch["odd"]}, where="source_row>0")
+    assert stored(repo, "score").tolist() == [0.5, *(ROWS[1:] % 2)]
+
+
+@pytest.mark.parametrize("gap", [0, 1])
+def test_a_batch_of_none_among_integers(repo, gap):
+    def function(batch):
+        return {"n": [None if row // 100 == gap else int(row) for row in batch["_row"]]}
+
+    found = stored(repo.map(function, batch_size=100, return_rows=True), "n")
+    assert np.array_equal(found, np.where(gap == ROWS // 100, np.nan, ROWS), equal_nan=True)
+
+
+def test_the_function_may_return_its_batch_or_a_data_frame(tmp_path):
+    repo = small_write({"x": X, "label": pd.Categorical(["a", "b"] * 100)}, tmp_path / "repo")
+    repo = repo.map(lambda batch: batch | {"first": batch["x"][:, 0]})
+    repo = repo.map(lambda batch: pd.DataFrame({"last": batch["x"][:, -1]}))
+    assert (stored(repo, "first") == X[:, 0]).all() and (stored(repo, "last") == X[:, -1]).all()
+    assert stored(repo, "label").tolist() == ["a", "b"] * 100

@@ -46,6 +46,8 @@ class XGBoostBatches(xgboost.DataIter):
         super().__init__(cache_prefix=cache_prefix)
         if not self._inputs:
             raise UsageError("x names no field. Name one, or leave it out for the first.")
+        for name in (name for name in self._targets if name in self._inputs):
+            raise UsageError(f"{name} is both a feature and the label, which a model would copy. Name x without it.")
         named = [field for field in source.spec.fields if field.name in (*self._inputs, *self._targets)]
         self._categorical = {field.name for field in named if field.kind == "category"}
         for field in () if source.spec.is_transformed else named:

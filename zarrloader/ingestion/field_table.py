@@ -33,7 +33,7 @@ from zarrloader.store.erasure import hidden_name
 from zarrloader.store.schema import PADDING_ROW, PROVENANCE, ROW, SOURCE_FILE, SOURCE_ROW, Field
 from zarrloader.store.store import Store
 from zarrloader.tables.formulas import as_exported
-from zarrloader.tables.grid import Grid, Line
+from zarrloader.tables.grid import Grid, Line, clean
 from zarrloader.tables.parsing import as_text, parse_cells
 from zarrloader.text import listing, notice, plural
 
@@ -49,6 +49,8 @@ class _Joined(NamedTuple):
 def read_field_table(
     location: str, store: Store, may_replace: bool, encoding: str | None, storage_options: Mapping[str, Any] | None
 ) -> dict[str, Array]:
+    if location.lower().endswith((".h5ad", ".nc", ".npz", ".npy")):
+        raise SourceError(f"{location} is no table. Open it with anndata, xarray or NumPy, and pass its values.")
     tables = read_tables([location], storage_options, encoding and parse_encoding(encoding))
     source = listing((table.origin for table in tables), 3)
     for said in [table.encoding_notice for table in tables if table.encoding_notice][:1]:
@@ -87,7 +89,7 @@ def _before_export(store: Store, title: str, rows: Array, cells: list[str]) -> t
         return title, cells
     stored = dict(zip(marked, store.decode(field, store.dense(field, rows[marked])).tolist()))
     originals = {
-        line: text for line, text in stored.items() if text and as_exported(text).strip() == cells[line].strip()
+        line: text for line, text in stored.items() if text and _as_a_cell(as_exported(text)) == _as_a_cell(cells[line])
     }
     return title, [originals.get(line, cell) for line, cell in enumerate(cells)]
 
@@ -246,13 +248,30 @@ def _name_unmatched(keyed: KeyedTable, header: list[str], used: list[Line]) -> N
 def _is_as_stored(store: Store, field: Field, rows: Array, cells: list[str], origin: str) -> bool:
     """A table often repeats a column so that people can read it."""
     with suppress(SourceError):
+        if rows.max() < store.rows and field.dtype.kind == "m" and not field.shape:
+            return np.array_equal(_durations(cells, origin), store.dense(field, rows), equal_nan=True)
         if rows.max() < store.rows:
             differs = differs_from_stored(store, field, rows, cells, origin) & ~np.isin(rows, store.erased)
             if field.kind in ("text", "category"):  # a cell loses the spaces around it, and NA is taken for missing
                 texts = store.decode(field, store.dense(field, rows[differs])).tolist()
-                return [(text or "").strip() for text in texts] == [cells[n].strip() for n in np.flatnonzero(differs)]
+                return list(map(_as_a_cell, texts)) == [_as_a_cell(cells[n]) for n in np.flatnonzero(differs)]
             return not differs.any()
     return False
+
+
+def _as_a_cell(text: str | None) -> str:
+    return clean(text or "").replace("\r\n", "\n")
+
+
+def _durations(cells: list[str], origin: str) -> Array:
+    import pandas as pd
+
+    try:
+        if not any(re.fullmatch(r"[-+.0-9]+", cell) for cell in cells):  # pandas would take those for nanoseconds
+            return pd.to_timedelta(cells).to_numpy()
+    except (ValueError, OverflowError):
+        pass
+    raise SourceError(f"{origin} has something else than durations. Spell them as in '90 min' or 'PT1H30M'.")
 
 
 def _corrections(store: Store, field: Field, rows: Array, cells: list[str], origin: str) -> Array:
@@ -267,6 +286,8 @@ def _corrections(store: Store, field: Field, rows: Array, cells: list[str], orig
         known = store.categories(field.name).tolist() if field.kind == "category" else []
         for line in near_duplicates(field.name, [*known, *given]) if known else ():
             notice(line)
+    elif field.dtype.kind == "m":
+        new = _durations(given, origin)
     else:
         new = parse_cells(given, origin, field.dtype)
     values = store.decode(field, store.dense(field, np.minimum(rows, store.rows - 1)))

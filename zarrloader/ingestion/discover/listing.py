@@ -64,7 +64,8 @@ def list_sources(request: IngestRequest) -> Listing:
     recipe = request.recipe.completed_by(earlier[-1]) if earlier else request.recipe
     if request.mode is not Mode.APPEND:  # a repeat keeps only what was ignored
         recipe = replace(request.recipe, ignore=recipe.ignore)
-    found, finder = Sorter(recipe, request.storage_options), SourceFinder(request.storage_options)
+    found = Sorter(recipe, request.storage_options, _names_and_urls(stored))
+    finder = SourceFinder(request.storage_options)
     folders = [_sort_location(location, request, found, finder) for location in request.sources]
     _refuse_removed_files(found.tables.live, stored, request)
     root = common_root(folders)
@@ -96,6 +97,11 @@ def _notices(found: Sorter, asked: Recipe) -> Iterator[str]:
     for text, count in found.ignored.items():
         if count or text in asked.ignore:
             yield f"--ignore {printable(text)} leaves out {plural(count, 'file')}."
+    if exports := [printable(file.key) for file in found.exports if file.url not in found.data]:
+        yield (
+            f"Passed over {plural(len(exports), 'export')} among the sources: {listing(exports, 3)}. "
+            "To ingest one, name it as a source."
+        )
     if found.taken_for_npz:
         yield (
             f"{listing(found.taken_for_npz, 3)} is read as an .npz, with a variable for each array. "
@@ -110,6 +116,11 @@ def _stored_sources(request: IngestRequest) -> Mapping[str, Any]:
         with suppress(StoreError):  # the transaction knows better what to say
             return Store(storage, read_catalogue(storage)).sources()
     return {}
+
+
+def _names_and_urls(stored: Mapping[str, Any]) -> set[str]:
+    names = [source["path"] for source in stored.get("sources", ())]
+    return {*names, *(absolute(name, stored["root"]) for name in names)}
 
 
 def _refuse_removed_files(live: Mapping[str, set[str]], stored: Mapping[str, Any], request: IngestRequest) -> None:

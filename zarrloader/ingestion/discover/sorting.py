@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from zarrloader.ingestion.discover import media
 from zarrloader.ingestion.discover.archives import OneFile, forget_streams_after, open_archive
+from zarrloader.ingestion.discover.exports import exports_among
 from zarrloader.ingestion.discover.ignoring import matching
 from zarrloader.ingestion.discover.kinds import LITTER, Kind, is_archive, kind_of, path_of
 from zarrloader.ingestion.discover.table_folders import TableFolders
@@ -39,14 +40,19 @@ class Sorter:
         The URLs of the archives that are read like folders, and of those that are only guessed to be an .npz.
     ignored : dict
         How many files each glob of ``--ignore`` has left out.
+    exports : list of Source
+        Those that are left out because they lie among other data.
     """
 
-    def __init__(self, recipe: Recipe, storage_options: Mapping[str, Any] | None) -> None:
+    def __init__(self, recipe: Recipe, storage_options: Mapping[str, Any] | None, stored: Collection[str]) -> None:
+        """``stored`` has the names and the URLs of the sources that the repository has already."""
         self.data: dict[str, Source] = {}
         self.others: dict[Kind, dict[str, Source]] = defaultdict(dict)
         self.archives: list[str] = []
         self.taken_for_npz: list[str] = []
         self.ignored = dict.fromkeys(recipe.ignore, 0)
+        self.exports: list[Source] = []
+        self._stored = stored
         self.tables = TableFolders(storage_options)
         self.extensions = extensions() + (RAW_EXTENSIONS if recipe.raw else ())
         self._patterns = file_patterns(recipe.fields)
@@ -94,7 +100,7 @@ class Sorter:
             _put(self.others[kind], (file for file in alike if file.url not in self.data))
 
     def _wanted(self, files: list[Source], is_whole: bool) -> list[Source]:
-        """Each Zarr store as one source, and no file that is hidden, ignored, or removed from its table."""
+        """Each Zarr store as one source, and no file that is hidden, ignored, exported, or removed from its table."""
         # A packed Zarr store is told by its hidden files, so that the error can say to unpack it.
         listed = _with_stores(files, self.extensions)
         wanted = [file for file in listed if not LITTER.search(path_of(file)) or file.inside.endswith(METADATA)]
@@ -102,6 +108,9 @@ class Sorter:
             if urls := matching(glob, wanted):
                 self.ignored[glob] += len(urls)
                 wanted = [file for file in wanted if file.url not in urls]
+        if exports := exports_among(wanted, self._stored, self._patterns, self.extensions):
+            self.exports += [file for file in wanted if file in exports]
+            wanted = [file for file in wanted if file not in exports]
         return self.tables.live_files(files, wanted, is_whole)
 
     def _add_tenx(self, matrices: list[Source]) -> None:

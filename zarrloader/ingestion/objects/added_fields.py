@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from zarrloader.arrays import TEXT, Array
+from zarrloader.arrays import TEXT, Array, DType, spans
 from zarrloader.casting import NUMBER_KINDS, Cast
 from zarrloader.errors import Outdated, ReadAgain, SourceError
 from zarrloader.ingestion.objects.given_rows import Given, receive, require_possible_names
@@ -141,6 +141,8 @@ def _is_stored(spec: FieldSpec, given: Given, spool: InRowOrder, base: Store, ma
     if spec.name not in base.fields:
         return False
     if not may_replace:
+        if base.features(spec.name) is None:  # an AnnData gives the names of its genes to every layer
+            spec = replace(spec, features=None)
         if difference_from_stored(base, spec, _parts(spec, spool, base)) is None:
             return True
         require_stored(base, spec, _parts(spec, spool, base))
@@ -182,7 +184,12 @@ class _NewField:
 
     def others(self, base: Store, start: int, stop: int) -> Rows:
         if self.keeps:
-            return as_given(base, self.spec.name, base.slice(base.fields[self.spec.name], start, stop))
+            stored = as_given(base, self.spec.name, base.slice(base.fields[self.spec.name], start, stop))
+            if stored.dtype.kind == "f" and self.spec.dtype.kind in "biu":
+                # The rows that have no such value are erased, or are about to get a new one.
+                with np.errstate(invalid="ignore"):
+                    return stored.converted(lambda values: np.nan_to_num(values).astype(self.spec.dtype))
+            return stored
         if self.spec.dtype.kind in "biu" and self.layout.addressable:
             return self.layout.empty().padded(stop - start)  # these rows are erased, or the field would be float
         return self.layout.missing(stop - start)
@@ -198,16 +205,39 @@ def _changed(spec: FieldSpec, given: Given, base: Store, may_replace: bool) -> _
 
 
 def _plan(spec: FieldSpec, given: Given, base: Store, may_replace: bool) -> _NewField:
+    own_type = spec.dtype
     new = _changed(spec, given, base, may_replace) if spec.name in base.fields else _NewField(spec, Cast())
     lacking, spec = given.lacking(base), replace(new.spec, edition=base.catalogue.next_edition(spec.name))
+    if new.keeps and given.comes_in_parts and _regains_type(own_type, spec.name, given, base):
+        return _NewField(replace(spec, dtype=own_type), Cast(), keeps=True)
     if new.keeps or not lacking:
         return replace(new, spec=spec)
     outcome = "are missing" if spec.source_nonzeros is None else "are all zeros, since it is sparse"
     if spec.source_nonzeros is None and spec.dtype.kind in "biu" and not spec.is_ragged:
         spec = replace(spec, dtype=np.dtype(np.float64))
         outcome = "are NaN, so it is stored as float64"
-    notice(f"{spec.name} is not given for {plural(lacking, 'row')}. Those {outcome}.")
+    if not given.comes_in_parts:
+        notice(f"{spec.name} is not given for {plural(lacking, 'row')}. Those {outcome}.")
     return _NewField(spec, Cast(advice=" exactly, which it needs to hold NaN. Give every row, or give it as text."))
+
+
+def _regains_type(dtype: DType, name: str, given: Given, base: Store) -> bool:
+    """Whether these integers or flags fill the last gaps of an added field, which was float64 to hold NaN."""
+    field, original = base.fields[name], base.as_of(base.catalogue.history[0].id).fields
+    if dtype.kind not in "biu" or field.dtype != np.float64 or field.layout != "dense" or name in original:
+        return False
+    stays = np.ones(base.rows, bool)
+    stays[np.flatnonzero(given.has_value)] = stays[base.erased] = False
+    try:
+        _refuse_if_rules_need(name, base)
+        for start, stop in spans(0, base.rows, base.slab_rows(field)):
+            values = base.slice(field, start, stop).to_dense()[stays[start:stop]]
+            with np.errstate(invalid="ignore"):
+                if (values.astype(dtype) != values).any():
+                    return False
+    except SourceError:
+        return False
+    return True
 
 
 def _sort_of(spec: FieldSpec) -> str:

@@ -44,6 +44,8 @@ class Given:
     outgrown: SourceError | None = None
     #: The stored fields of which no value is to stay, although some rows are not given. Those become missing.
     anew: frozenset[str] = frozenset()
+    #: Whether the caller fills fields one split after another, so that rows without a value are to be expected.
+    comes_in_parts: bool = False
 
     def replaces_whole(self, name: str, store: Store) -> bool:
         """If it may replace any values."""

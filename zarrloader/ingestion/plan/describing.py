@@ -73,6 +73,8 @@ def _feature_columns(
     files: dict[str, tuple[Source, list[Matrix]]] = {}
     for group, cohort in reading.groups:
         for key, choice in cohort.choices.items():
+            if key not in fields:  # a variable that the repository has no field for
+                continue
             variable, spec = choice.select(group).variable, fields[key].spec
             if variable.feature_columns and has_feature_names(variable, choice.axis) and spec.features:
                 source, extract = group.source_of(key), segments[group.source.url].extracts[spec.name]

@@ -9,10 +9,9 @@ from typing import IO
 
 from zarrloader.errors import StorageError
 from zarrloader.ingestion.record import SourceRecord
-from zarrloader.results.export import marks
 from zarrloader.results.export.formats import ExportFormat
 from zarrloader.results.export.selection import ExportedRows
-from zarrloader.storage import Entry, Storage
+from zarrloader.storage import Entry, Storage, marks
 from zarrloader.storage.drafts import DraftFile
 from zarrloader.storage.outputs import HOLDS_SOMETHING_ELSE, WAY_ON, obstacle_at
 from zarrloader.store.store import Store

@@ -70,9 +70,10 @@ def _require_to_fit(selection: ExportedRows, ending: str) -> None:
         )
     for field in selection.fields:
         if cause := format.obstacle(selection, field):
+            alone = "" if format.obstacle(replace(selection, fields=[field]), field) else " by itself"
             raise UsageError(
                 f"A {ending} file cannot hold the field {field.name}, because {cause}. Nothing was written. "
-                f"Export that field to {_other_ways(selection, field)}. "
+                f"Export that field{alone} to {_other_ways(selection, field)}. "
                 "To go on without it, name the others in fields= (--field)."
             )
 

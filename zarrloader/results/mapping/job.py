@@ -174,7 +174,7 @@ class _Job:
 
     def _given(self, has_value: Array, first: Callable[[], Numbered]) -> Given:
         """``first`` is called once the results have the types that the stored fields ask of them."""
-        stored, given = StoredResults(self._store, self._runner), Given([], has_value, {})
+        stored, given = StoredResults(self._store, self._runner), Given([], has_value, {}, comes_in_parts=True)
         if self._may_replace and given.lacking(self._store):
             given.anew = stored.made_anew()
         if not self._may_replace or given.lacking(self._store):

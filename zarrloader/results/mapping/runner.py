@@ -7,6 +7,8 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
+import numpy as np
+
 from zarrloader.arrays import Array
 from zarrloader.batches.origins import running_for
 from zarrloader.batches.spec import Batch
@@ -21,6 +23,9 @@ class Runner:
     def __init__(self, function: Callable[[Batch], Any], inputs: Inputs) -> None:
         self._function, self.inputs, self.results = function, inputs, Results()
         self.longest_seconds = 0.0
+        self._categorical = [field.name for field in inputs.spec.fields if field.kind == "category"]
+        if inputs.spec.is_transformed:
+            self._categorical = []
         self._first = self._computed(0), self.results.types
 
     def batch(self, number: int) -> Numbered:
@@ -48,10 +53,15 @@ class Runner:
 
     def _call(self, batch: Batch, rows: Array) -> Numbered:
         began = time.monotonic()
+        codes = {name: (batch[name], np.array(batch[name])) for name in self._categorical if name in batch}
         if origins := self.inputs.spec.origins:
             with running_for(origins):  # so that statistics fit the values that the function computes, too
                 result = self._function(batch)
         else:
             result = self._function(batch)
         self.longest_seconds = max(self.longest_seconds, time.monotonic() - began)
+        for name, (values, before) in codes.items() if isinstance(result, dict) else ():
+            # A function may return its batch with a further key. The codes that it got are no result.
+            if result.get(name) is values and np.array_equal(values, before):
+                result = {key: each for key, each in result.items() if key != name}
         return Numbered(rows, self.results.slab_of(result, rows))

@@ -44,6 +44,8 @@ class ResultType(NamedTuple):
             known, unknown = (later, self) if later.is_known else (self, later)
             if is_blank(unknown.spec) and known.may_vary and not known.spec.is_ragged:
                 return known.with_shape((None, *known.spec.shape[1:]))
+            if known.is_known and known.spec.dtype.kind in "biu" and not known.spec.shape:
+                return known._replace(spec=replace(known.spec, dtype=FLOAT), has_gaps=True)
             return later if is_blank(other) and not known.is_known and not is_blank(first) else known
         are_integers = all(each.has_gaps or each.spec.dtype.kind in "biu" for each in (self, later))
         if are_integers and first.shape == other.shape and self.has_gaps != later.has_gaps:
@@ -119,6 +121,8 @@ class Results:
 
     def _with_checked_keys(self, result: Any, rows: Array) -> dict[str, Any]:
         example = 'such as {"prediction": values}, with an entry for each sample'
+        if is_a(result, "pandas", "DataFrame") or is_a(result, "polars", "DataFrame"):
+            result = {name: result[name] for name in result.columns}
         if not isinstance(result, Mapping):
             raise SourceError(
                 f"The function returned {'None' if result is None else f'a {type(result).__name__}'} {_for(rows)}. "

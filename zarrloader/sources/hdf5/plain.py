@@ -19,7 +19,7 @@ from zarrloader.sources.hdf5.strings import BINARY, are_binary, first_rows
 from zarrloader.sources.hdf5.tree import Tree
 from zarrloader.sources.hdf5.varying import Varying, holds_arrays, is_a_list
 from zarrloader.sources.netcdf.conventions import Declared, interpret
-from zarrloader.sources.netcdf.padding import pad_to_dimensions, with_default_fill
+from zarrloader.sources.netcdf.padding import pad_to_dimensions, with_default_fill, with_missing_texts
 from zarrloader.sources.protocol import Contents, Skipped, Variable
 
 _NEVER_READ = ("REFERENCE_LIST", "_Netcdf4Coordinates")
@@ -52,6 +52,7 @@ def read_header(tree: Tree) -> Contents:
         declared, never_written = pad_to_dimensions(declared, scales.unlimited)
         declared = list(map(with_default_fill, declared))
         skipped += never_written
+    declared = list(map(with_missing_texts, declared))
     return Contents(
         format, interpret(tree.file, declared, scales.unlimited, labels), skipped, attributes=compact(by_path)
     )

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from zarrloader.arrays import TEXT
+from zarrloader.arrays import TEXT, Array
+from zarrloader.sources.dense import Derived
 from zarrloader.sources.encoding import DEFAULT_FILL
 from zarrloader.sources.netcdf.conventions import Declared
-from zarrloader.sources.protocol import Skipped, Unwritten
+from zarrloader.sources.protocol import Data, Skipped, Unwritten
 from zarrloader.sources.views import Padded
 
 #: NetCDF's own, for a variable without a _FillValue.
-_DEFAULT_FILLS = {
+DEFAULT_FILLS = {
     "int8": -127,
     "uint8": 255,
     "int16": -32767,
@@ -32,10 +33,29 @@ _DEFAULT_FILLS = {
 def with_default_fill(declared: Declared) -> Declared:
     """Bytes use every value of their type, so NetCDF's guide gives them none, unless some were never written."""
     variable, dtype = declared.variable, declared.variable.data.dtype
-    has_none = dtype.name not in _DEFAULT_FILLS or (dtype.itemsize == 1 and not variable.unwritten)
+    has_none = dtype.name not in DEFAULT_FILLS or (dtype.itemsize == 1 and not variable.unwritten)
     if has_none or "_FillValue" in declared.attributes:
         return declared
     return declared._replace(attributes={**declared.attributes, DEFAULT_FILL: _fill_value(declared)})
+
+
+def with_missing_texts(declared: Declared) -> Declared:
+    """A text that equals its variable's own ``_FillValue`` is missing, as in xarray."""
+    variable, fill = declared.variable, declared.attributes.get("_FillValue")
+    if variable.data.dtype != TEXT or variable.data.elements or not isinstance(fill, str):
+        return declared
+    return declared._replace(variable=replace(variable, data=_MissingTexts(variable.data, fill)))
+
+
+class _MissingTexts(Derived):
+    def __init__(self, stored: Data, fill: str) -> None:
+        super().__init__([stored], TEXT)
+        self._fill = fill
+
+    def combine(self, *values: Array) -> Array:
+        texts = values[0].copy()
+        texts[texts == self._fill] = None
+        return texts
 
 
 def pad_to_dimensions(declared: Sequence[Declared], unlimited: Collection[str]) -> tuple[list[Declared], list[Skipped]]:
@@ -80,5 +100,5 @@ def _fill_value(declared: Declared) -> Any:
     dtype, chosen = declared.variable.data.dtype, declared.attributes.get("_FillValue")
     if dtype == TEXT:
         return chosen if isinstance(chosen, str) else ""
-    fill = _DEFAULT_FILLS.get(dtype.name, 0) if chosen is None else chosen
+    fill = DEFAULT_FILLS.get(dtype.name, 0) if chosen is None else chosen
     return np.ravel(fill).astype(dtype)[0]

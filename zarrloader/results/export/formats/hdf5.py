@@ -10,7 +10,7 @@ from typing import IO, Any
 import h5py
 
 from zarrloader.arrays import TEXT, Array, DType
-from zarrloader.results.export.marks import BLANK_MARK
+from zarrloader.storage.marks import BLANK_MARK
 
 STRING = h5py.string_dtype()
 

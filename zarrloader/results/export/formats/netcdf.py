@@ -25,6 +25,7 @@ from zarrloader.results.export.selection import (
     is_text,
     varies_in_size,
 )
+from zarrloader.sources.netcdf.padding import DEFAULT_FILLS
 from zarrloader.store.description import Static
 from zarrloader.store.schema import PROVENANCE, ROW, SAMPLE, Field
 
@@ -198,8 +199,24 @@ def _encoding(variable: _Variable) -> tuple[DType, Callable[[Array], Array], dic
         return np.dtype(np.int64), lambda times: times.astype(f"{dtype.kind}8[{unit}]").view(np.int64), how
     if dtype.kind == "b":
         return np.dtype(np.int8), lambda flags: flags.view(np.int8), {"dtype": "bool"}
-    wide = np.dtype(np.float32) if dtype == np.float16 else dtype
+    wide = _type_for_numbers(variable)
     return wide, lambda numbers: numbers.astype(wide, copy=False), {}
+
+
+def _type_for_numbers(variable: _Variable) -> DType:
+    """Readers take a type's default fill value for missing. With another ``_FillValue``, xarray would give floats."""
+    dtype = variable.dtype
+    if dtype.kind == "f" or dtype.itemsize == 1 or "_FillValue" in variable.attributes:
+        return np.dtype(np.float32) if dtype == np.float16 else dtype
+    fill = DEFAULT_FILLS[dtype.name]
+    if not any((numbers == fill).any() for numbers in variable.portions()):
+        return dtype
+    if dtype.itemsize == np.dtype(np.int64).itemsize:
+        raise UsageError(
+            f"A .nc file cannot hold {variable.name}, because NetCDF takes its value {fill} for missing. Nothing was "
+            "written. Export it to .parquet or .npz, or name the others in fields= (--field)."
+        )
+    return np.dtype(f"{dtype.kind}{2 * dtype.itemsize}")
 
 
 def _unused_text(variable: _Variable) -> str | None:

@@ -14,7 +14,6 @@ import pyarrow.parquet as pq
 
 from zarrloader.arrays import Array, Shape, offsets_of
 from zarrloader.results.export.formats import ExportFormat
-from zarrloader.results.export.marks import BLANK_MARK
 from zarrloader.results.export.selection import (
     ROW_FIELD,
     SLAB_BYTES,
@@ -24,6 +23,7 @@ from zarrloader.results.export.selection import (
     stays_sparse,
 )
 from zarrloader.rows import Csr, Dense, Ragged, Rows
+from zarrloader.storage.marks import BLANK_MARK
 from zarrloader.store.layouts import layout_of
 from zarrloader.store.schema import ROW, Field, content_of
 

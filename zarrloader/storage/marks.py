@@ -14,8 +14,8 @@ from xxhash import xxh3_128
 
 from zarrloader.arrays import spans
 
-_LABEL, _DIGITS = b"zarrloader export ", 32
-BLANK_MARK = _LABEL + b"0" * _DIGITS
+LABEL, _DIGITS = b"zarrloader export ", 32
+BLANK_MARK = LABEL + b"0" * _DIGITS
 #: The mark lies within this much of the file's end. In Parquet, three bytes for each column follow it.
 _TAIL_BYTES = 1 << 20
 _READ_BYTES = 8 << 20
@@ -53,8 +53,8 @@ def are_equal(one: Read, other: Read, size: int) -> bool:
 
 def _place_of_digits(read: Read, size: int) -> int | None:
     start = max(0, size - _TAIL_BYTES)
-    found = read(start, size - start).rfind(_LABEL)
-    return None if found < 0 else start + found + len(_LABEL)
+    found = read(start, size - start).rfind(LABEL)
+    return None if found < 0 else start + found + len(LABEL)
 
 
 def _digest_around(read: Read, size: int, place: int) -> bytes:

@@ -1,0 +1,73 @@
+"""Exports that lie among the sources. They repeat rows of the other files, so they must not become samples."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from contextlib import closing, suppress
+
+from zarrloader.errors import StorageError
+from zarrloader.ingestion.discover.kinds import Kind, is_litter, kind_of, names_labels
+from zarrloader.ingestion.discover.media import FEW_PICTURES
+from zarrloader.ingestion.patterns import Pattern, outline
+from zarrloader.sources.file import Source
+from zarrloader.sources.zarr.folder import is_a_repository
+from zarrloader.storage import marks
+from zarrloader.storage.parallel import parallel_map
+from zarrloader.store.schema import ROW
+
+_ENDINGS = (".parquet", ".npz", ".h5ad", ".nc", ".csv")
+_START_OF_CSV = f"{ROW},".encode()
+#: Enough for the end of a Parquet file with 5,000 columns.
+_TAIL_BYTES = 16 << 10
+#: Of more files than this whose paths differ only in numbers, the others are opened only if the last is an export.
+_MOST_OPENED_OF_A_SERIES = 100
+
+
+def exports_among(
+    files: Sequence[Source], stored: Collection[str], patterns: Collection[Pattern], extensions: tuple[str, ...]
+) -> set[Source]:
+    """Of one listing. There are none where exports are the data. ``stored`` has a repository's sources."""
+    new = (file for file in files if _may_be_an_export(file) and file.key not in stored and file.url not in stored)
+    series = defaultdict(list)
+    for file in new if len(files) > 1 else ():
+        series[outline(file.key)].append(file)
+    suspects = [
+        file
+        for alike in series.values()
+        if len(alike) <= _MOST_OPENED_OF_A_SERIES or _is_an_export(alike[-1])
+        for file in alike
+    ]
+    threads = suspects[0].storage.threads if suspects and suspects[0].storage.remote else 1
+    exports = {file for file, is_one in zip(suspects, parallel_map(_is_an_export, suspects, threads)) if is_one}
+    others = [file for file in files if file not in exports] if exports else []
+    for pattern in patterns if exports else ():
+        if all(pattern.match(file.key) is None for file in others):  # it asks for exports
+            exports = {file for file in exports if pattern.match(file.key) is None}
+    return exports if _have_other_data(others, extensions) else set()
+
+
+def _have_other_data(files: Sequence[Source], extensions: tuple[str, ...]) -> bool:
+    pictures = 0
+    for file in (file for file in files if not is_litter(file.key) and not names_labels(file.key)):
+        kind = kind_of(file, extensions)
+        pictures += kind is Kind.MEDIA
+        is_data = kind not in (Kind.MEDIA, Kind.DOCUMENT, Kind.UNKNOWN) and not is_a_repository(file)
+        if pictures > FEW_PICTURES or (is_data and not _is_an_export(file)):
+            return True
+    return False
+
+
+def _may_be_an_export(file: Source) -> bool:
+    return file.key.lower().endswith(_ENDINGS) and not file.inside and not file.refusal and file.size > len(ROW)
+
+
+def _is_an_export(file: Source) -> bool:
+    """Also one that has been changed since, as long as it has the mark or the first column."""
+    if _may_be_an_export(file):
+        with suppress(OSError, StorageError), closing(file.open()) as reader:  # reading its header reports these
+            if file.key.lower().endswith(".csv"):
+                return reader.read(0, len(_START_OF_CSV)) == _START_OF_CSV
+            count = min(file.size, _TAIL_BYTES)
+            return marks.LABEL in reader.read(file.size - count, count)
+    return False
