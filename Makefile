@@ -17,8 +17,9 @@ TEST_SETTINGS := PYTHONDONTWRITEBYTECODE= OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_T
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py
 
+# Three processes on two cores, because many tests wait for a server, a lock or a child.
 test: lint .venv-servers/ready
-	$(TEST_SETTINGS) .venv/bin/pytest -n 2 --cov --cov-report= $(ARGS)
+	$(TEST_SETTINGS) .venv/bin/pytest -n 3 --dist worksteal --cov --cov-report= $(ARGS)
 	@.venv/bin/coverage report | (sed -n '1,22p;$$p')
 
 # What a wrong change is likeliest to break: the splits, the loader's results, old stores, and writes.
@@ -32,7 +33,7 @@ quick: lint
 # What depends most on the core libraries' versions, and needs no framework.
 CORE_TESTS := -m "not frameworks and not slow" $(addprefix tests/,cli explore loader/test_loader.py manifest sources store \
 	writing test_format_1.py test_format_2.py storage/test_contract.py ingestion/test_append.py ingestion/test_execution.py \
-	ingestion/test_table_forms.py)
+	ingestion/test_table_forms.py results/test_export_formats.py results/test_round_trips.py)
 
 # On a newer Python, with the newest version of everything. Nothing is locked, so this meets new releases first.
 test-newest: .venv-newest/ready .venv-servers/ready

@@ -22,6 +22,7 @@ ON_LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.slow
 def test_digests_do_not_depend_on_workers_or_memory(tmp_path, shuffle, monkeypatch):
     arrays = write_parts(tmp_path / "raw", sparse=True)
     settings = [{"workers": 1}, {"workers": 3}, {"memory": 100_000}]
@@ -51,6 +52,7 @@ def test_a_shuffle_keeps_each_declared_split_in_one_run(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["deflated", "fortran", "csc"])
+@pytest.mark.slow
 def test_a_source_is_not_decoded_once_for_each_shard(tmp_path, monkeypatch, kind):
     rng = np.random.default_rng(0)
     x = rng.random((3000, 300)) * (rng.random((3000, 300)) < (0.1 if kind == "csc" else 1))

@@ -229,7 +229,7 @@ def test_no_thread_is_left_behind(built):
         ({"batch_size": 0}, "batch_size must be"),
         ({"memory": "plenty"}, "not a size"),
         ({"io": "drect"}, "Did you mean 'direct'"),
-        ({"fields": []}, "would hold nothing"),
+        ({"fields": []}, "batches would be empty"),
         ({"last": "padd"}, "Did you mean 'pad'"),
         ({"rank": 2, "world_size": 2}, "Ranks count from 0"),
         ({"manifest": "default@9"}, "versions of default are 1 to 2"),

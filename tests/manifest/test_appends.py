@@ -128,6 +128,7 @@ def test_versions_for_a_root_that_was_rolled_back_are_kept_and_named(add, tmp_pa
     assert (tmp_path / "backup/manifests/default/000002.json").exists()
 
 
+@pytest.mark.slow
 def test_many_small_appends(add, tmp_path):
     repo = add(30)
     ratios = {"train": 0.8, "test": 0.2}

@@ -127,6 +127,7 @@ def _editor(path, number, barrier):
         repo.manifest().exclude(rows=[10 * number + i])
 
 
+@pytest.mark.slow
 def test_eight_editors_at_once_lose_no_edit(repo):
     repo.split(epochs=1)
     spawn = multiprocessing.get_context("spawn")

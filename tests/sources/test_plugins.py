@@ -146,6 +146,7 @@ def test_broken_plugins_are_named_and_the_rest_still_work(site, raw, tmp_path):
         ("lambda file: Contents('odd', [Variable('x', [1])])", "whose data is a Data"),
     ],
 )
+@pytest.mark.slow
 def test_a_plugin_that_fails_on_a_file_is_named(site, raw, tmp_path, read_header, cause):
     site.install("clumsy", plugin("lambda head: True", read_header), {"odd": "clumsy:FORMAT"})
     (raw / "0.odd").write_bytes(b"odd")
@@ -181,6 +182,7 @@ def test_every_public_name_is_documented():
 
 
 @pytest.mark.parametrize("answer", ["X[:0]", "X.tolist()", "X[:, :2]", "X.astype('f8')", "np.tile(X, (2, 1))", "1 / 0"])
+@pytest.mark.slow
 def test_a_reader_that_breaks_its_promise_is_named(site, raw, tmp_path, answer):
     code = f"""
 import numpy as np

@@ -69,6 +69,7 @@ def repo(original, tmp_path):
 
 
 @pytest.mark.parametrize("place", ["local", "gcs"], indirect=True)
+@pytest.mark.slow
 def test_the_bytes_go_and_everything_else_stays(place):
     data = make_data()
     repo = small_write(data, place, 1024, 4096, codec="none")
@@ -221,6 +222,7 @@ def test_what_a_killed_append_left_goes_too(repo, monkeypatch):
 
 
 @pytest.mark.parametrize("then", ["erase again", "append", "lose the staging folder"])
+@pytest.mark.slow
 def test_an_erase_that_stopped_after_its_commit_is_finished(repo, monkeypatch, capsys, then):
     secrets, others = bytes_of(make_data(), ERASED), repo.read(OTHERS)
     with monkeypatch.context() as patch:

@@ -52,6 +52,7 @@ def path(tmp_path):
 
 
 @pytest.mark.parametrize("place", ["local", "gcs"], indirect=True)
+@pytest.mark.slow
 def test_no_write_touches_other_files(place):
     zl.write({"x": np.arange(4.0)}, place)
     storage = open_storage(place)

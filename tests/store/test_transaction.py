@@ -72,6 +72,7 @@ def check_each_failure(place, write, arm):
 
 @pytest.mark.parametrize("write", WRITES)
 @pytest.mark.parametrize("calls", ["every flush from then on", "one rename or deletion"])
+@pytest.mark.slow
 def test_a_call_raises_only_if_it_has_committed_nothing(tmp_path, monkeypatch, write, calls):
     lasts = calls.startswith("every")
     real = {name: getattr(os, name) for name in (["fsync"] if lasts else ["replace", "link", "unlink"])}
@@ -95,6 +96,7 @@ def test_a_call_raises_only_if_it_has_committed_nothing(tmp_path, monkeypatch, w
 
 
 @pytest.mark.parametrize("write", WRITES)
+@pytest.mark.slow
 def test_a_lost_reply_from_a_bucket_does_not_hide_a_commit(tmp_path, monkeypatch, write):
     call = Client.call
 

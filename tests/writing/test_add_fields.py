@@ -67,6 +67,7 @@ def test_batches_from_a_loader_in_any_order(repo, monkeypatch, memory):
         np.testing.assert_array_equal(batch["twice"], 2 * batch["x"])
 
 
+@pytest.mark.slow
 def test_earlier_references_and_running_loaders_keep_their_values(place, tmp_path):
     write_parts(tmp_path / "raw", 300, 2)
     repo = small_ingest(tmp_path / "raw", place, 4096, 1 << 16)

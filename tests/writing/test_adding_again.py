@@ -89,6 +89,7 @@ def test_new_values_for_the_rows_before_an_append_are_miscounted(small, data):
         repo.add_fields(data, replace=True)
 
 
+@pytest.mark.slow
 def test_every_rank_may_add_the_same_values_at_once(place):
     version = zl.write({"x": np.arange(ROWS)}, place).manifest().version
     with ThreadPoolExecutor(4) as pool:

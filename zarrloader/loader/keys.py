@@ -24,6 +24,8 @@ def named_fields(
         return {field.name: field for field in usual if field.name not in own and field not in own.values()}, {}
     fields, statics = {}, {}
     for name in [names] if isinstance(names, str) else names:
+        if not isinstance(name, str):
+            raise UsageError(f"fields must be a field's name or a list of names, and it has {name!r}.")
         if name in own:
             if own[name].name != name and name in store.fields:
                 raise UsageError(f"fields names {name!r}, and offsets gives that key to {own[name].name}. Rename it.")
