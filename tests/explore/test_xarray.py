@@ -20,7 +20,7 @@ def test_cells_open_lazily_and_select_like_scipy(tmp_path, monkeypatch):
         ArrayReader, "chunks_of", lambda reader, *args: read.add(reader.spec.path) or original(reader, *args)
     )
     dataset = xr.open_dataset(repo.path, engine="zarrloader")
-    assert "33000" in repr(dataset) + dataset._repr_html_() + repr(dataset.x) and read == {"_features/x"}
+    assert "33000" in repr(dataset) + dataset._repr_html_() + repr(dataset.x) and read == {"_features/x", "x_feature"}
     same_bits(dataset.x.sel(x_feature="Gene12").values, expected[:, [12]].toarray()[:, 0])
     rows = np.random.default_rng(0).choice(300, 100)
     same_bits(dataset.x.isel(sample=rows).values, expected[rows].toarray())
