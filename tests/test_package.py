@@ -41,6 +41,12 @@ def test_a_public_name_is_listed_and_can_be_pickled(name):
     assert pickle.loads(pickle.dumps(getattr(zl, name))) is getattr(zl, name)
 
 
+def test_the_tests_confine_a_client_that_was_imported_first():
+    code = "import fsspec; from tests.support import loopback; loopback.confine(); print(fsspec.config.conf['gs'])"
+    unconfined = {name: value for name, value in os.environ.items() if not name.startswith("FSSPEC_")}
+    assert run("-c", code, env=unconfined).stdout == "{'token': 'anon'}\n"
+
+
 def test_the_api_page_lists_the_whole_public_surface():
     page = (PROJECT / "docs/api.md").read_text()
     members = [name for kind in (zl.Repository, zl.Manifest, zl.Loader) for name in vars(kind) if name[0] != "_"]

@@ -16,7 +16,7 @@ from PIL import Image
 import zarrloader as zl
 from tests.support import everything
 
-LAYOUTS = int(os.environ.get("ZARRLOADER_LAYOUTS", 60))
+LAYOUTS = int(os.environ.get("ZARRLOADER_LAYOUTS", 120))
 FIELD_NAMES = [("x", "y"), ("images", "masks"), ("inputs", "targets"), ("data", "labels"), ("eeg", "stage"), ("a", "b")]
 SHAPES = [((4, 5), ()), ((6,), ()), ((4, 5), (4, 5)), ((7,), (2,)), ((4, 5, 3), (4, 5))]
 NAMES = {"split": [["train", "test"], ["train", "val", "test"]], "label": [["cat", "dog"], ["ant", "bee", "wasp"]]}

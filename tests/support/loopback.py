@@ -1,6 +1,7 @@
-"""Settings that keep every cloud client on this machine. They must be set before any client is imported."""
+"""Settings that keep every cloud client on this machine. They must be set before any client is made."""
 
 import os
+import sys
 
 NOWHERE = "http://127.0.0.1:9"
 SETTINGS = {
@@ -8,6 +9,8 @@ SETTINGS = {
     "FSSPEC_GS_TOKEN": "anon",
     "FSSPEC_GCS_TOKEN": "anon",
     "NO_GCE_CHECK": "true",
+    # An older gcsfs asks the metadata server in spite of that.
+    **dict.fromkeys(("GCE_METADATA_HOST", "GCE_METADATA_IP"), NOWHERE.removeprefix("http://")),
     "GCSFS_NO_TELEMETRY": "1",
     "DO_NOT_TRACK": "1",
     "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
@@ -27,3 +30,6 @@ SETTINGS = {
 
 def confine():
     os.environ.update(SETTINGS)
+    # fsspec reads its settings when it is imported, which a pytest plugin does before any of our code runs.
+    if config := sys.modules.get("fsspec.config"):
+        config.set_conf_env(config.conf)
