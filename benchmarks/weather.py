@@ -97,5 +97,6 @@ def run(work, repeats, report):
     report.section("A shuffled epoch of weather windows", table(["Reader", "Samples/s", "Peak MB"], rows))
     report.target("weather against xbatcher from NetCDF", rates["zarrloader"] / rates["xbatcher from NetCDF"], least=10)
     report.target("weather: bytes read against bytes stored", runs["zarrloader"][-1][1] / size_of(repo.path), most=1.5)
+    report.target("weather: peak against memory + 150 MB", runs["zarrloader"][-1][2] / (662 * MB), most=1)
     for title, unit in {"year": "Y", "month of the year": "M"}.items():
         report.target(f"weather: mixing score by {title}", _mixing(repo, unit), most=1.1)

@@ -14,6 +14,7 @@ import zarrloader as zl
 from tests.loader.guarantees import check_ranks_and_resume, epoch_of
 from tests.support import same_bits, small_write
 from zarrloader.order.neighbours import blocks_for, rows_under
+from zarrloader.reading.budget import Demand, plan_budget
 
 FORECAST = {"past": ("x", ["-6h", "0h"]), "target": ("x", ["6h", "24h"])}
 TIMES = pd.date_range("2019-12-01", periods=200, freq="6h").delete([40, 41, 42, 43]).to_numpy()
@@ -218,7 +219,12 @@ def test_refusals(repo, options, words):
 def test_blocks_grow_until_few_rows_are_read_twice():
     near = [(distance, distance) for distance in (-1, 0, 1, 4)]
     assert (rows_under(1, near), rows_under(10, near), rows_under(8, near, unit=4)) == (4, 15, 16)
-    assert blocks_for(1, 1000, near) == (13, 55)
-    assert blocks_for(4, 1000, near) == (20, 160)
-    assert blocks_for(1, 1000, [(0, 0), (5000, 5000)]) == (1, 500)  # no block would reach so far
+    assert blocks_for(1, 1000, near) == (13, 34)
+    assert blocks_for(4, 1000, near) == (20, 100)
+    assert blocks_for(1, 1000, [(0, 0), (5000, 5000)]) == (1, 312)  # no block would reach so far
     assert blocks_for(1, 4, near) == (1, 1)
+
+
+def test_memory_allows_for_both_windows_that_shared_rows_keep_alive():
+    demand = Demand(32, 50_000, 50_000, 0, 10**6, window_rows=4000, batches_apart=False, threads=2, shares_rows=True)
+    assert plan_budget(300_000_000, demand, split_is_cached=False, held_bytes=0).memory >= 2 * 4000 * 50_000

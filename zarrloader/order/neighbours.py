@@ -17,6 +17,8 @@ _MOST_READ = 1.4
 _FEWEST_BLOCKS = 32
 #: Where that is out of reach, larger blocks must save at least this factor.
 _WORTH_GROWING = 1.1
+#: Batches are copies of a window's rows. Windows are smaller than the manifest's, to leave memory for them.
+_WINDOW_SHARE = 0.625
 
 
 class ByCount:
@@ -87,9 +89,9 @@ def rows_under(block_rows: int, distances: Sequence[tuple[int, int]], unit: int 
 
 
 def blocks_for(block_rows: int, window_blocks: int, distances: Sequence[tuple[int, int]]) -> tuple[int, int]:
-    """The rows of a block and the blocks of a window, such that few rows are read twice and a window is no larger."""
+    """The rows of a block and the blocks of a window, such that few rows are read twice."""
     sizes = [joined * block_rows for joined in range(1, max(1, window_blocks // _FEWEST_BLOCKS) + 1)]
     read = [rows_under(size, distances, block_rows) / size for size in sizes]
     enough = _MOST_READ if min(read) <= _MOST_READ else _WORTH_GROWING * min(read)
     size = next(size for size, factor in zip(sizes, read) if factor <= enough)
-    return size, max(1, window_blocks * block_rows // rows_under(size, distances))
+    return size, max(1, int(_WINDOW_SHARE * window_blocks * block_rows) // rows_under(size, distances))

@@ -57,6 +57,8 @@ class Demand(NamedTuple):
     #: Whether each batch is collated by itself, because that may be slow or may fail.
     batches_apart: bool
     threads: int
+    #: Whether samples share rows. A window is then one piece, which is still in use while the next is read.
+    shares_rows: bool = False
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,8 @@ def plan_budget(memory: int, demand: Demand, split_is_cached: bool, held_bytes: 
 
     window_rows = 0 if split_is_cached else demand.window_rows
     # The consumer still has a piece of one window when the next is read.
-    least_ahead = int(window_rows * min(demand.row_bytes, demand.first_row_bytes)) + 2 * one_piece
+    window_bytes = int(window_rows * min(demand.row_bytes, demand.first_row_bytes))
+    least_ahead = window_bytes + max(2 * one_piece, window_bytes * demand.shares_rows)
     planning = demand.window_rows * _PLANNING_BYTES
     ahead = max(least_ahead, memory - fixed - planning)
     if split_is_cached:

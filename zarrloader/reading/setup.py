@@ -105,6 +105,7 @@ class ReadSetup:
             window_rows=0 if self._rows_stand_alone(cached) and not shares_rows else window_samples,
             batches_apart=spec.is_transformed or spec.decodes,
             threads=resources.collating_threads(steps.world_size),
+            shares_rows=shares_rows,
         )
         self.budget = budget.plan_budget(memory, demand, caches_split and not shares_rows, held_bytes)
         self.direct = self._reads_directly()
