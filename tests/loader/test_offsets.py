@@ -219,8 +219,8 @@ def test_refusals(repo, options, words):
 def test_blocks_grow_until_few_rows_are_read_twice():
     near = [(distance, distance) for distance in (-1, 0, 1, 4)]
     assert (rows_under(1, near), rows_under(10, near), rows_under(8, near, unit=4)) == (4, 15, 16)
-    assert blocks_for(1, 1000, near) == (13, 34)
-    assert blocks_for(4, 1000, near) == (20, 100)
+    assert blocks_for(1, 1000, near) == (17, 28)
+    assert blocks_for(4, 1000, near) == (28, 75)
     assert blocks_for(1, 1000, [(0, 0), (5000, 5000)]) == (1, 312)  # no block would reach so far
     assert blocks_for(1, 4, near) == (1, 1)
 

@@ -13,7 +13,7 @@ NO_ROW = -1
 
 # The numbers below decide the order, so they never change.
 #: Blocks grow until their samples read at most this many times the blocks' own rows, if enough then fit a window.
-_MOST_READ = 1.4
+_MOST_READ = 1.3
 _FEWEST_BLOCKS = 32
 #: Where that is out of reach, larger blocks must save at least this factor.
 _WORTH_GROWING = 1.1
