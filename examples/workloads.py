@@ -6,6 +6,7 @@ The examples, the demo and the benchmarks all start from these files.
 """
 
 import argparse
+import json
 from pathlib import Path
 
 import h5py
@@ -17,6 +18,7 @@ GENES = 33_000
 #: Rows at scale 1.
 ROWS = {"classes": 20_000, "cells": 65_536, "frames": 2_048, "records": 2**20, "table": 2**21, "pairs": 10_000}
 ROWS |= {"tokens": 500_000, "photos": 20_000, "stations": 200 * 17_520, "weather": 20 * 1_461, "trajectories": 65_536}
+ROWS |= {"volumes": 50}
 VOCABULARY = 32_000
 STATIONS, READINGS = 200, 8
 LEVELS = [50, 250, 500, 700, 850, 1000]
@@ -224,18 +226,50 @@ def trajectories(folder, rows, rng):
                 u[place] = np.stack([heights, np.gradient(heights, axis=2)], -1) + rng.normal(0, 0.01, u.shape[1:])
 
 
+def _scan(rng, shape):
+    """A CT of a trunk in Hounsfield units, with a spine and an organ that is barely brighter than the noise."""
+    x, y, z = np.meshgrid(*(np.linspace(-1, 1, n, dtype=np.float32) for n in shape), indexing="ij", sparse=True)
+    trunk = (x / rng.uniform(0.85, 0.95)) ** 2 + (y / rng.uniform(0.7, 0.8)) ** 2
+    tissue = np.select([x**2 + (y - 0.55) ** 2 < 0.01, trunk < 0.8, trunk < 1], [600, 40, -100], -1000)
+    centre, radii = rng.uniform(-0.2, 0.2, 3).tolist(), rng.uniform(0.33, 0.45, 3).tolist()
+    distance = sum(((axis - middle) / radius) ** 2 for axis, middle, radius in zip((x, y + 0.1, z), centre, radii))
+    organ = distance < 1 + 0.2 * np.sin(9 * x) * np.sin(7 * z)
+    image = 20 * rng.standard_normal(shape, np.float32) + tissue.astype(np.float32) + np.float32(60) * organ
+    return image.round().astype(np.int16), organ.astype(np.uint8)
+
+
+def volumes(folder, rows, rng, side=256):
+    """A Decathlon folder of scans of about side x side x 0.4 to 1.2 sides. A fifth are test cases, without masks."""
+    import nibabel
+
+    rows, cases = max(rows, 3), {"training": [], "test": []}
+    for name in ("imagesTr", "labelsTr", "imagesTs"):
+        (folder / name).mkdir()
+    for number in range(rows):
+        shape = tuple(round(side * rng.uniform(*bounds)) for bounds in ((0.9, 1.1), (0.9, 1.1), (100 / 256, 300 / 256)))
+        affine = np.diag([-(spacing := rng.uniform(1.2, 1.6)), spacing, rng.uniform(1, 2.5), 1])
+        affine[:3, 3] = rng.uniform(-200, 200, 3)
+        name, is_test = f"organ_{number:03d}.nii.gz", number >= rows - max(1, rows // 5)
+        paths = [f"./imagesTs/{name}"] if is_test else [f"./imagesTr/{name}", f"./labelsTr/{name}"]
+        for path, values in zip(paths, _scan(rng, shape)):
+            nibabel.save(nibabel.Nifti1Image(values, affine), folder / path)
+        cases["test" if is_test else "training"].append(paths[0] if is_test else dict(zip(("image", "label"), paths)))
+    described = {"name": "Organ", "modality": {"0": "CT"}, "labels": {"0": "background", "1": "organ"}}
+    (folder / "dataset.json").write_text(json.dumps(described | cases, indent=1))
+
+
 def generate(name, folder, scale=1.0, **options):
     """Write a workload into a new folder, and return the folder."""
     folder = Path(folder)
     folder.mkdir(parents=True)
     writers = {"classes": classes, "cells": cells, "frames": frames, "records": records, "table": table, "pairs": pairs}
     writers |= {"tokens": tokens, "photos": photos, "stations": stations}
-    writers |= {"weather": weather, "trajectories": trajectories}
+    writers |= {"weather": weather, "trajectories": trajectories, "volumes": volumes}
     writers[name](folder, round(ROWS[name] * scale), np.random.default_rng(0), **options)
     return folder
 
 
-def example_paths(name, description, scale):
+def example_paths(name, description, scale, **options):
     """For the examples: the generated files, the repository's path, and the epochs."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--work", type=Path, help="folder for all that is written; by default scratch/NAME-SCALE")
@@ -244,7 +278,7 @@ def example_paths(name, description, scale):
     args = parser.parse_args()
     work = args.work or Path("scratch", f"{name}-{args.scale:g}")
     raw = work / f"raw-{args.scale:g}"
-    return raw if raw.exists() else generate(name, raw, args.scale), work / f"{name}.zarr", args.epochs
+    return raw if raw.exists() else generate(name, raw, args.scale, **options), work / f"{name}.zarr", args.epochs
 
 
 if __name__ == "__main__":
