@@ -48,6 +48,7 @@ def test_the_sanitizers_find_nothing(variant, tmp_path):
     tests = [
         "tests/kernel/test_functions.py",
         "tests/kernel/test_blosc.py",
+        "tests/kernel/test_boxes.py",
         "tests/store/test_damage.py",
         "-k",
         "not numpy",

@@ -144,6 +144,10 @@ class Source:
         dtype = self.conversion(name).dtype
         return self.cuts(name) or dtype is not None or name in self.new_codes or self.samples.rows_in_sample is not None
 
+    def is_as_stored(self, name: str) -> bool:
+        """Whether each sample of a key is one stretch of a chunk, which can be copied to any place."""
+        return not self.converts(name) and not self.samples.store.specs(self.fields[name])[0].tile
+
     def read(self, ids: Array, names: Sequence[str]) -> Part:
         """These samples, read apart from any pass."""
         content: Gathered = {ROW: Dense(ids), PLACE: Dense(np.zeros((len(ids), 2), np.int64))}

@@ -101,7 +101,8 @@ def _scratch(crew: Crew, size: int) -> Array:
 def _flattened(job: Job, statuses: Array) -> tuple[Any, ...]:
     ranges, targets, widening = job.placement
     entry_bytes, chunk_entries, checksummed, compressed = job.encoding
-    arrays = (job.source, job.chunks, statuses, *ranges, targets)
+    starts, stops, places, boxes = ranges
+    arrays = (job.source, job.chunks, statuses, starts, stops, places, *(boxes or (None, None)), targets)
     return (*arrays, entry_bytes, chunk_entries, widening, checksummed, compressed, job.direct)
 
 

@@ -15,7 +15,7 @@ from google_crc32c import value as crc32c
 from numcodecs import blosc
 
 from zarrloader.arrays import Array, as_bytes, distinct, expand_ranges, nonzero_bits, offsets_of, spans
-from zarrloader.kernel.plan import CHECKSUM_BYTES, NUMBER, Crew, Job, Outcome, Status, Widening
+from zarrloader.kernel.plan import CHECKSUM_BYTES, NUMBER, BoxTable, Crew, Job, Outcome, Placement, Status, Widening
 
 BLOSC_STORED_SIZE_AT = 12
 _BLOSC_HEADER = struct.Struct("<4xI4xI")
@@ -127,7 +127,10 @@ def _decode(job: Job, stored: memoryview, checksum: int, out: Array) -> Status:
 def _scatter(job: Job, numbers: Array, decoded: Array) -> None:
     if not len(numbers):
         return
-    (starts, stops, places), flat_targets, widening = job.placement
+    (starts, stops, places, boxes), flat_targets, widening = job.placement
+    if boxes:
+        _scatter_to_boxes(job.placement, boxes, numbers, decoded)
+        return
     if widening != Widening.AS_STORED:
         narrow, wide = _WIDENINGS[widening]
         decoded = decoded.view(narrow).astype(wide).view(np.uint8)
@@ -157,6 +160,19 @@ def _scatter(job: Job, numbers: Array, decoded: Array) -> None:
     sizes = np.minimum(stops[ranges], firsts[chunks] + chunk_entries) - begins
     for owner, destination, source, size in np.stack([owners, destinations, sources, sizes], 1)[sizes > 0].tolist():
         targets[owner][destination : destination + size] = entries[source : source + size]
+
+
+def _scatter_to_boxes(placement: Placement, boxes: BoxTable, numbers: Array, decoded: Array) -> None:
+    chunks, owners, targets = placement.ranges.starts, placement.ranges.places, placement.targets
+    edges = offsets_of([len(target) for target in targets])
+    for number, content in zip(numbers.tolist(), decoded.reshape(-1, *boxes.tile)):
+        for line in boxes.lines[owners[slice(*np.searchsorted(chunks, [number, number + 1]))]]:
+            (first, place), (grid, start, size, room) = line[:2], line[2:].reshape(4, -1)
+            corner = np.unravel_index(number - first, grid) * boxes.tile
+            low, high = np.maximum(corner, start), np.minimum(corner + boxes.tile, start + size)
+            target = np.searchsorted(edges, place, side="right") - 1
+            box = targets[target][place - edges[target] :][: room.prod()].reshape(room)
+            box[*map(slice, low - start, high - start)] = content[*map(slice, low - corner, high - corner)]
 
 
 def expand(values: Array, columns: Array, offsets: Array, out: Array) -> None:

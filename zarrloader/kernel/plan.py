@@ -41,6 +41,16 @@ class Widening(IntEnum):
         return cls.AS_STORED if stored == wanted else cls[f"{stored.name}_TO_{wanted.name}".upper()]
 
 
+class BoxTable(NamedTuple):
+    """Boxes that are cut from grids of chunks. The last axis counts bytes, and all numbers are int64."""
+
+    #: The shape of a chunk.
+    tile: Array
+    #: A line for each box: the number of its grid's first chunk, and its place in bytes over all targets end to end.
+    #: Then four shapes: its grid in chunks, its start in that grid, its size, and the C-contiguous array that it fills.
+    lines: Array
+
+
 class Ranges(NamedTuple):
     """Entries that are wanted, where an entry is one step along an array's first axis. All are int64.
 
@@ -52,6 +62,8 @@ class Ranges(NamedTuple):
     stops: Array | None
     #: Where each range goes, counted in entries over all targets end to end. It lies within one target.
     places: Array
+    #: With these, ``starts`` are the numbers of chunks, and ``places`` the boxes that have values in them.
+    boxes: BoxTable | None = None
 
 
 class Placement(NamedTuple):

@@ -107,12 +107,14 @@ class LoadPlan:
         cache = self._setup.cache
         starts, stops = cache.extents(column, self._ascending) if column in cache else column.extents(self._ascending)
         if stops is None:
-            return _ColumnPlan(column, Ranges(starts, None, places), places[:0], np.diff(self._row_edges).tolist())
-        sizes = np.empty(len(places), np.int64)
-        sizes[places] = stops - starts
-        offsets = offsets_of(sizes)
-        entries = np.diff(offsets[self._row_edges]).tolist()
-        return _ColumnPlan(column, Ranges(starts, stops, offsets[places]), offsets, entries)
+            ranges, offsets, edges = Ranges(starts, None, places), places[:0], np.array(self._row_edges)
+        else:
+            sizes = np.empty(len(places), np.int64)
+            sizes[places] = stops - starts
+            offsets = offsets_of(sizes)
+            ranges, edges = Ranges(starts, stops, offsets[places]), offsets[self._row_edges]
+        ranges = ranges if column in cache else column.readers[0].in_chunks(ranges)
+        return _ColumnPlan(column, ranges, offsets, np.diff(edges).tolist())
 
     def _piece_bytes(self, number: int) -> int:
         size = int((self._row_edges[number + 1] - self._row_edges[number]) * self._planner.other_row_bytes)
@@ -125,7 +127,7 @@ class LoadPlan:
         """Find the chunks, and count the tasks: one for each read from a bucket or the cache, and one for the rest."""
         for column, ranges, _, _ in self._columns:
             for number, reader in enumerate([] if column in self._setup.cache else column.readers):
-                for read in reader.plan(reader.chunks_of(ranges.starts, ranges.stops)):
+                for read in reader.plan(reader.chunks_of(ranges)):
                     (self._from_files if read.located else self._requests).append((column, number, read))
         return 1 + len(self._requests)
 
@@ -205,7 +207,7 @@ class LoadPlanner:
     def _reading_threads(self) -> int:
         store = self.setup.samples.store
         if store.storage.remote:
-            chunks = (reader.spec.chunk_bytes for column in self.setup.columns for reader in column.readers)
+            chunks = (reader.spec.as_tiles.chunk_bytes for column in self.setup.columns for reader in column.readers)
             return max(2, self.setup.request_bytes // max(READ_MEMORY, 2 * max(chunks, default=0)))
         # Files are read one load at a time, by threads that the kernel starts.
         return self.setup.threads if store.cached else 1

@@ -62,7 +62,7 @@ class MixReader:
         heavy = _heavy_sources([source.share for source in self._sources], ahead_bytes)
         feeds = []
         for number, (source, own, setup) in enumerate(zip(self._sources, specs, setups)):
-            as_stored = [f.name for f in own.fields if f in spec.fields and not source.reader.source.converts(f.name)]
+            as_stored = [f.name for f in own.fields if f in spec.fields and source.reader.source.is_as_stored(f.name)]
             shared = {name: buffers[name] for name in as_stored if name in buffers and number in heavy}
             cursor = Cursor(source.order_of, setup.samples.rows)
             planner = LoadPlanner(setup, own, _loads_of(number, cursor, passes, setup.budget), timings, shared)

@@ -29,12 +29,11 @@ class _CachedArray:
         self._memory = np.empty(chunks * self._encoding.chunk_bytes, np.uint8)
 
     def reads_into(self, ranges: Ranges) -> list[tuple[Read, Placement]]:
-        placement = Placement(ranges, (self._memory,))
-        chunks = self._reader.chunks_of(ranges.starts, ranges.stops)
-        return [(read, placement) for read in self._reader.plan(chunks)]
+        placement = Placement(self._reader.in_chunks(ranges), (self._memory,))
+        return [(read, placement) for read in self._reader.plan(self._reader.chunks_of(placement.ranges))]
 
     def copy_out(self, placement: Placement) -> Job:
-        starts, stops, _ = placement.ranges
+        starts, stops, *_ = placement.ranges
         numbers = kernel.list_chunks(starts, stops, self._encoding.chunk_entries)
         table = np.zeros((len(numbers), CHUNK_COLUMNS), np.int64)
         table[:, NUMBER] = numbers

@@ -20,7 +20,7 @@ from zarrloader.store.description import Description
 from zarrloader.store.erasure import Erasure
 from zarrloader.store.layouts import layout_of
 from zarrloader.store.lease import PATIENCE_SECONDS, current_holder
-from zarrloader.store.schema import EDITIONS, ArraySpec, Field, Shard
+from zarrloader.store.schema import EDITIONS, ArraySpec, Field, RaggedTiles, Shard
 from zarrloader.store.staging import COMMITTING, is_being_written
 
 #: The format that is written. All earlier ones are read.
@@ -120,6 +120,8 @@ class Catalogue:
         def array(item: dict[str, Any]) -> ArraySpec:
             shards = tuple(Shard(*shard) for shard in item["shards"])
             parts: dict[str, Any] = {"dims": tuple(item["dims"]), "codec": Codec(**item["codec"]), "shards": shards}
+            tiles = item.get("ragged_tiles")
+            parts |= {"tile": tuple(item.get("tile", ())), "ragged_tiles": tiles and RaggedTiles(*tiles)}
             return ArraySpec(**typed(item) | parts)
 
         erasure = data.get("erasure", {})

@@ -98,10 +98,15 @@ class Shards:
         self._fate = fate
         #: By key, the digests of shards from before an erase, which may not have been replaced yet.
         self._replaced = replaced
+        #: For tiles: names the rows that a range of chunks belongs to.
+        self.name_rows: Callable[[int, int], str] | None = None
 
-    def damaged(self, shard: int, cause: str) -> StoreError:
+    def damaged(self, shard: int, cause: str, chunk: int | None = None) -> StoreError:
         if self._fate and (fate := self._fate()):
             return StoreError(fate)
+        if self.name_rows:
+            first, count = (shard * self.spec.shard_chunks, self.spec.shard_chunks) if chunk is None else (chunk, 1)
+            cause += f", which affects {self.name_rows(first, first + count)}"
         return StoreError(
             f"Cannot read the shard {self.storage.name(self.spec.key(shard))}: {cause}. "
             "Run `zarrloader verify` to list all damage, then restore the shard or ingest again."

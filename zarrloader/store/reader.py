@@ -16,6 +16,7 @@ from zarrloader.kernel.plan import Placement, Ranges, Status
 from zarrloader.machine import usable_cores
 from zarrloader.storage import Storage
 from zarrloader.storage.cache import Cache
+from zarrloader.store.boxes import Boxes, TileGrids, in_chunks, tile_grids
 from zarrloader.store.codecs import decode_text, decompress
 from zarrloader.store.footer import Index
 from zarrloader.store.indexes import Fate, KeptIndexes, Shards
@@ -50,15 +51,29 @@ class ArrayReader:
         """Read a shard's index afresh, accepting a longer shard that an append made from it."""
         return self._shards.reload(shard)
 
-    def chunks_of(self, starts: Array, stops: Array | None) -> Array:
-        """The chunks that hold ascending ranges of entries."""
-        if stops is not None and len(stops):
-            within = starts[0] >= 0 and stops.max() <= len(self)
-            if not within or (stops < starts).any():
-                raise StoreError(
-                    f"The offsets of {self._shards.storage.name(self.spec.path)} point outside it. Ingest again."
-                )
-        return kernel.list_chunks(starts, stops, self.spec.chunk_rows)
+    def in_chunks(self, ranges: Ranges) -> Ranges:
+        """Ranges of entries, as the kernel takes them for this array's chunks."""
+        return ranges
+
+    def boxes_in_chunks(self, entries: Array, boxes: Boxes) -> Ranges:
+        """The same for boxes. Their first axis is the array's own, along which they count from these entries."""
+        tile, starts = (self.spec.chunk_rows, *self.spec.shape[1:]), boxes.starts.copy()
+        starts[:, 0] += entries
+        grids = np.broadcast_to(tile_grids(np.array(self.spec.shape), tile), starts.shape)
+        stored = TileGrids(tile, np.zeros_like(entries), grids)
+        return in_chunks(boxes._replace(starts=starts), stored, self.spec.typesize)
+
+    def chunks_of(self, ranges: Ranges) -> Array:
+        """The chunks that hold what ``in_chunks`` or ``boxes_in_chunks`` has given."""
+        if ranges.stops is not None:
+            self._require_within(ranges.starts, ranges.stops)
+        return kernel.list_chunks(ranges.starts, ranges.stops, 1 if ranges.boxes else self.spec.chunk_rows)
+
+    def _require_within(self, starts: Array, stops: Array) -> None:
+        if len(stops) and (starts[0] < 0 or stops.max() > len(self) or (stops < starts).any()):
+            raise StoreError(
+                f"The offsets of {self._shards.storage.name(self.spec.path)} point outside it. Ingest again."
+            )
 
     def plan(self, chunks: Array) -> list[Read]:
         """The reads of ascending chunks of numbers, for a ``Reading`` to run."""
@@ -91,20 +106,22 @@ class ArrayReader:
         return self._gather(Ranges(starts[order], stops[order], offsets[order]), int(offsets[-1]))
 
     def _gather(self, ranges: Ranges, count: int) -> Array:
-        chunks = self.chunks_of(ranges.starts, ranges.stops)
         out = np.empty((count, *self.spec.shape[1:]), self.spec.dtype)
-        placement = Placement(ranges, (as_bytes(out),))
-        reading = Reading(min(MOST_THREADS, usable_cores()))
-        for low, high in spans(0, len(chunks), max(MOST_THREADS, _PORTION_BYTES // self.spec.chunk_bytes)):
-            reading.run([(read, placement) for read in self.plan(chunks[low:high])])
+        self.read_into(out, self.in_chunks(ranges))
         return out
+
+    def read_into(self, out: Array, ranges: Ranges) -> None:
+        chunks, placement = self.chunks_of(ranges), Placement(ranges, (as_bytes(out),))
+        reading = Reading(min(MOST_THREADS, usable_cores()))
+        for low, high in spans(0, len(chunks), max(MOST_THREADS, _PORTION_BYTES // self._shards.spec.chunk_bytes)):
+            reading.run([(read, placement) for read in self.plan(chunks[low:high])])
 
     def _take_text(self, rows: Array) -> Array:
         out = np.empty((len(rows), *self.spec.shape[1:]), TEXT)
         ascending, places = kernel.sort_with_places(rows)
-        chunks = self.chunks_of(ascending, None)
-        sink = partial(self._place_text, Ranges(ascending, None, places), out)
-        Reading(1).fetch([(read, sink) for read in plan_requests(self._shards, chunks)])
+        ranges = Ranges(ascending, None, places)
+        sink = partial(self._place_text, ranges, out)
+        Reading(1).fetch([(read, sink) for read in plan_requests(self._shards, self.chunks_of(ranges))])
         return out
 
     def _place_text(self, ranges: Ranges, out: Array, source: Any, table: Array) -> Array:

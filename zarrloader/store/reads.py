@@ -180,7 +180,8 @@ class Reading:
                 return
         first_bad = np.flatnonzero(statuses)[0]
         cause = "fails its checksum" if statuses[first_bad] == Status.MISMATCH else "cannot be decoded"
-        raise shards.damaged(shard, f"chunk {numbers[first_bad] % shards.spec.shard_chunks} {cause}")
+        chunk, noun = int(numbers[first_bad]), "tile" if shards.name_rows else "chunk"
+        raise shards.damaged(shard, f"{noun} {chunk % shards.spec.shard_chunks} {cause}", chunk)
 
     def _fetch_together(self, shards: Shards, indexes: dict[int, Index], table: Array, sink: Sink, get: Get) -> Array:
         """One attempt at some chunks, which gives the status of each."""

@@ -137,9 +137,16 @@ class Shard(NamedTuple):
     values: str  # of the decoded rows, whatever the codec
 
 
+class RaggedTiles(NamedTuple):
+    """How many tiles the values of a ragged field have, in all and in a shard."""
+
+    total: int
+    in_shard: int
+
+
 @dataclass(frozen=True)
 class ArraySpec:
-    """One Zarr array, chunked and sharded along its first axis only."""
+    """One Zarr array. Without tiles, it is chunked and sharded along its first axis only."""
 
     path: str
     shape: tuple[int, ...]
@@ -151,6 +158,20 @@ class ArraySpec:
     shards: tuple[Shard, ...] = ()
     #: How often its field has been replaced.
     edition: int = 0
+    #: If rows are cut into tiles, the shape of one, along the axes of a sample. The other sizes stay as without tiles.
+    tile: tuple[int, ...] = ()
+    ragged_tiles: RaggedTiles | None = None
+
+    @cached_property
+    def as_tiles(self) -> ArraySpec:
+        """The same shards as an ordinary array, whose entries are the tiles of each row in turn, in C order."""
+        if not self.tile:
+            return self
+        in_row = math.prod(-(-size // edge) for size, edge in zip(self.shape[1:], self.tile))
+        total, in_shard = self.ragged_tiles or (self.shape[0] * in_row, self.shard_rows * in_row)
+        return dataclasses.replace(
+            self, shape=(total, *self.tile), chunk_rows=1, shard_rows=in_shard, tile=(), ragged_tiles=None
+        )
 
     @cached_property
     def row_bytes(self) -> int:
@@ -178,11 +199,11 @@ class ArraySpec:
         return 1 if self.dtype == TEXT else self.dtype.itemsize
 
     def key(self, shard: int) -> str:
-        return f"{shard_folder(self.path, self.edition)}/c/{shard}" + "/0" * (len(self.shape) - 1)
+        return f"{shard_folder(self.path, self.edition)}/c/{shard}" + "/0" * len(self.tile or self.shape[1:])
 
     def copy_key(self, shard: int) -> str:
         """Where other Zarr readers find a shard of a replaced field."""
-        return f"{self.path}/c.{shard}" + ".0" * (len(self.shape) - 1)
+        return f"{self.path}/c.{shard}" + ".0" * len(self.tile or self.shape[1:])
 
     def zarr(self) -> dict[str, Any]:
         little = {"name": "bytes", "configuration": {"endian": "little"}}

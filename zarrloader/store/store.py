@@ -20,7 +20,7 @@ from zarrloader.storage import Storage
 from zarrloader.storage.cache import Cache
 from zarrloader.store.catalogue import Catalogue, read_catalogue, read_document, read_root, what_became_of
 from zarrloader.store.indexes import KeptIndexes
-from zarrloader.store.layouts import layout_of
+from zarrloader.store.layouts import RaggedLayout, layout_of
 from zarrloader.store.reader import ArrayReader
 from zarrloader.store.schema import (
     PROVENANCE,
@@ -31,6 +31,7 @@ from zarrloader.store.schema import (
     content_of,
     features_path,
 )
+from zarrloader.store.tiled_reader import TiledReader
 from zarrloader.text import suggest
 
 #: How much of a field a pass over the store holds at a time.
@@ -55,10 +56,15 @@ class Store:
         self.erased: Array = catalogue.erasure.rows
         indexes = KeptIndexes()
         self._fate = partial(what_became_of, storage, catalogue)
-        self.arrays = {
-            path: ArrayReader(storage, spec, cache, indexes, self._fate, catalogue.erasure.replaced)
-            for path, spec in catalogue.arrays.items()
-        }
+        self.arrays: dict[str, ArrayReader] = {}
+        shared = (cache, indexes, self._fate, catalogue.erasure.replaced)
+        for path, spec in catalogue.arrays.items():
+            if not spec.tile:
+                self.arrays[path] = ArrayReader(storage, spec, *shared)
+                continue
+            field = self.fields[path.partition("/")[0]]
+            shapes = partial(RaggedLayout(field).shapes, self.arrays, 0, self.rows) if spec.ragged_tiles else None
+            self.arrays[path] = TiledReader(storage, spec, shapes, *shared)
         self._held: dict[str, Array] = {}
         self._text_bytes: dict[str, float] = {}
         self._earlier: dict[str, Store] = {}

@@ -54,6 +54,12 @@ typedef struct {
     Widening widening;
     const Memory *targets;
     int64_t target_count;
+    /* The table of boxes, if there is one. An entry is then a byte. */
+    const int64_t *boxes;
+    int64_t box_count;
+    const int64_t *tile;
+    int64_t tile_bytes;
+    int64_t axes;
 
     /* Filled in by `prepare_placement`. */
     int64_t *target_edges; /* the place of each target's first entry, then the end of the last */
@@ -65,6 +71,10 @@ typedef struct {
 void prepare_placement(Placement *placement);
 /* Copies what is wanted of `size` decoded bytes, which begin `first_byte` into the array. False if out of bounds. */
 bool scatter(const Placement *placement, const uint8_t *bytes, int64_t first_byte, int64_t size);
+/* The first range that reaches `entry` or lies after it. */
+int64_t first_range_from(const Placement *placement, int64_t entry);
+/* The address of `count` entries from `place` on. NULL unless they lie within one target. */
+uint8_t *target_bytes(const Placement *placement, int64_t place, int64_t count);
 /* Where an entry goes, if it is wanted once and as it is stored. Otherwise NULL. */
 uint8_t *only_destination(const Placement *placement, int64_t entry);
 /* Each thread calls this before another may look at what it has written. */
@@ -91,6 +101,15 @@ void interleave(const uint8_t *const *columns, int64_t width, int64_t rows, int6
 
 /* Writes `counts[i]` values of `size` bytes from `starts[i]` on as row i, followed by zeros. False if out of bounds. */
 bool pad_rows(Memory values, const int64_t *starts, const int64_t *counts, int64_t rows, int64_t size, Memory out);
+
+/* boxes.c */
+
+/* As many as NumPy has. */
+enum { MOST_AXES = 64 };
+
+static inline int64_t box_columns(int64_t axes) { return 2 + 4 * axes; }
+/* `scatter` for a placement with boxes. The bytes lie within one chunk. */
+bool scatter_to_boxes(const Placement *placement, const uint8_t *bytes, int64_t first_byte, int64_t size);
 
 /* blosc.c */
 

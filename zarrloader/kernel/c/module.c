@@ -108,13 +108,30 @@ static bool parse_targets(Loan **loans, PyObject *tuple, Placement *placement) {
     return require(count <= INT32_MAX, "too many targets");
 }
 
+static bool parse_boxes(Loan **loans, PyObject *tile, PyObject *lines, Job *job) {
+    Placement *placement = &job->placement;
+    placement->axes = placement->box_count = -1;
+    if (!read_numbers(loans, tile, &placement->axes, &placement->tile)) return false;
+    int64_t left = job->chunk_entries = placement->tile_bytes = job->chunk_entries * placement->entry_bytes;
+    placement->entry_bytes = 1;
+    for (int64_t axis = 0; left && axis < placement->axes; axis++) {
+        const int64_t size = placement->tile[axis];
+        left = size > 0 && left % size == 0 ? left / size : 0;
+    }
+    const bool is_plain = placement->widening == AS_STORED && !placement->stops;
+    const bool is_a_chunk = left == 1 && placement->axes > 0 && placement->axes <= MOST_AXES;
+    const int64_t line_bytes = box_columns(placement->axes) * sizeof *placement->boxes;
+    return require(is_plain && is_a_chunk, "a tile is not a chunk") &&
+           borrow_items(loans, lines, PyBUF_SIMPLE, line_bytes, &placement->box_count, &placement->boxes);
+}
+
 static bool parse_job(Loan **loans, PyObject *tuple, Job *job) {
-    PyObject *source, *chunks, *statuses, *starts, *stops, *places, *targets;
+    PyObject *source, *chunks, *statuses, *starts, *stops, *places, *tile, *boxes, *targets;
     long long entry_bytes, chunk_entries;
     int widening, checksummed, compressed, direct;
     if (!PyArg_ParseTuple(
-            tuple, "OOOOOOO!LLippp", &source, &chunks, &statuses, &starts, &stops, &places, &PyTuple_Type, &targets,
-            &entry_bytes, &chunk_entries, &widening, &checksummed, &compressed, &direct
+            tuple, "OOOOOOOOO!LLippp", &source, &chunks, &statuses, &starts, &stops, &places, &tile, &boxes,
+            &PyTuple_Type, &targets, &entry_bytes, &chunk_entries, &widening, &checksummed, &compressed, &direct
         )) {
         return false;
     }
@@ -138,6 +155,7 @@ static bool parse_job(Loan **loans, PyObject *tuple, Job *job) {
            read_numbers(loans, starts, &placement->ranges, &placement->starts) &&
            (stops == Py_None || read_numbers(loans, stops, &placement->ranges, &placement->stops)) &&
            read_numbers(loans, places, &placement->ranges, &placement->places) &&
+           (tile == Py_None || parse_boxes(loans, tile, boxes, job)) &&
            parse_targets(loans, targets, placement);
 }
 

@@ -129,8 +129,7 @@ void prepare_placement(Placement *placement) {
     }
 }
 
-/* The address of `count` entries from `place` on. NULL unless they lie within one target. */
-static inline uint8_t *address_of(const Placement *placement, int64_t place, int64_t count) {
+inline uint8_t *target_bytes(const Placement *placement, int64_t place, int64_t count) {
     const int64_t *edges = placement->target_edges;
     if (place < 0 || place >= edges[placement->target_count] || count <= 0) return NULL;
     int64_t target = placement->guesses[place >> placement->guess_shift];
@@ -139,8 +138,7 @@ static inline uint8_t *address_of(const Placement *placement, int64_t place, int
     return placement->targets[target].bytes + (place - edges[target]) * placement->entry_bytes * growth_of(placement);
 }
 
-/* The first range that reaches `entry` or lies after it. */
-static int64_t first_range_from(const Placement *placement, int64_t entry) {
+int64_t first_range_from(const Placement *placement, int64_t entry) {
     int64_t low = 0, high = placement->ranges;
     while (low < high) {
         int64_t middle = low + (high - low) / 2;
@@ -154,7 +152,7 @@ static int64_t first_range_from(const Placement *placement, int64_t entry) {
 /* A line that is only partly written is read first, so it is fetched while other rows are copied. */
 static inline void prefetch_ends(const Placement *placement, int64_t range) {
     const int64_t count = placement->stops ? (uint64_t)placement->stops[range] - placement->starts[range] : 1;
-    const uint8_t *first = address_of(placement, placement->places[range], count);
+    const uint8_t *first = target_bytes(placement, placement->places[range], count);
     if (!first) return;
     const uint8_t *end = first + count * placement->entry_bytes * growth_of(placement);
     const bool is_short = end - first < SHORTEST_STREAM;
@@ -164,6 +162,7 @@ static inline void prefetch_ends(const Placement *placement, int64_t range) {
 }
 
 bool scatter(const Placement *placement, const uint8_t *bytes, int64_t first_byte, int64_t size) {
+    if (placement->boxes) return scatter_to_boxes(placement, bytes, first_byte, size);
     const int64_t entry_bytes = placement->entry_bytes;
     const int64_t end_byte = first_byte + size;
     const int64_t end_entry = (end_byte + entry_bytes - 1) / entry_bytes;
@@ -182,7 +181,7 @@ bool scatter(const Placement *placement, const uint8_t *bytes, int64_t first_byt
         int64_t low = larger(start * entry_bytes, first_byte);
         int64_t high = smaller(stop * entry_bytes, end_byte);
         if (high <= low) continue;
-        uint8_t *to = address_of(placement, placement->places[range], stop - start);
+        uint8_t *to = target_bytes(placement, placement->places[range], stop - start);
         if (!to) return false;
         to += (low - start * entry_bytes) * growth_of(placement);
         const uint8_t *from = bytes + (low - first_byte);
@@ -198,13 +197,13 @@ bool scatter(const Placement *placement, const uint8_t *bytes, int64_t first_byt
 
 uint8_t *only_destination(const Placement *placement, int64_t entry) {
     int64_t range = first_range_from(placement, entry);
-    if (placement->widening != AS_STORED || range == placement->ranges) return NULL;
+    if (placement->boxes || placement->widening != AS_STORED || range == placement->ranges) return NULL;
     int64_t start = placement->starts[range];
     if (start < 0 || start > entry) return NULL;
     int64_t stop = stop_of(placement, range);
     bool wanted_again = range + 1 < placement->ranges && placement->starts[range + 1] <= entry;
     if (stop <= entry || wanted_again) return NULL;
-    uint8_t *first = address_of(placement, placement->places[range], stop - start);
+    uint8_t *first = target_bytes(placement, placement->places[range], stop - start);
     return first ? first + (entry - start) * placement->entry_bytes : NULL;
 }
 

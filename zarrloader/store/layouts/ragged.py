@@ -86,9 +86,14 @@ class RaggedLayout(Layout):
         entries = values.take_ranges(starts, stops)
         return self.rows_of(entries, offsets_of(stops - starts), shapes[0].take(rows) if shapes else None)
 
-    def lengths(self, readers: Mapping[str, ArrayReader], start: int, stop: int) -> Array:
-        """Each row's size along the first axis that varies, once it is decoded. No value is read."""
+    def shapes(self, readers: Mapping[str, ArrayReader], start: int, stop: int) -> Array:
+        """Each row's shape, once it is decoded. No value is read."""
         _, offsets, *shapes = (readers[role.path] for role in self.arrays)
         if shapes:
-            return shapes[0].slice(start, stop)[:, self.field.shape.index(None)]
-        return np.diff(offsets.slice(start, stop + 1))
+            return shapes[0].slice(start, stop)
+        lengths = np.diff(offsets.slice(start, stop + 1))
+        return np.column_stack([lengths, np.tile(np.array(self.entry_shape, _SIZE), (len(lengths), 1))])
+
+    def lengths(self, readers: Mapping[str, ArrayReader], start: int, stop: int) -> Array:
+        """Each row's size along the first axis that varies."""
+        return self.shapes(readers, start, stop)[:, self.field.shape.index(None)]

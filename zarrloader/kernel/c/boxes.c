@@ -1,0 +1,99 @@
+/* Decoded bytes of a tile to the boxes that overlap it. plan.py describes the table of boxes. */
+#include "kernel.h"
+
+/* No size comes near it, so that sums of a few do not overflow. */
+#define LARGEST_SIZE ((int64_t)1 << 48)
+
+/* What a tile and a box share. Steps are in bytes, and so is the count of the last axis. */
+typedef struct {
+    int axes;
+    int64_t counts[MOST_AXES], tile_steps[MOST_AXES], target_steps[MOST_AXES];
+    int64_t first_in_tile;
+    uint8_t *target;
+} Overlap;
+
+static bool are_sizes(const int64_t *numbers, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        if (numbers[i] < 0 || numbers[i] > LARGEST_SIZE) return false;
+    }
+    return true;
+}
+
+/* False if the box does not touch the tile, or does not fit its target. */
+static bool find_overlap(const Placement *placement, int64_t box, int64_t chunk, Overlap *overlap) {
+    const int axes = overlap->axes = placement->axes;
+    if (box < 0 || box >= placement->box_count) return false;
+    const int64_t *line = placement->boxes + box * box_columns(axes), *tile = placement->tile;
+    const int64_t *grid = line + 2, *starts = grid + axes, *sizes = starts + axes, *room = sizes + axes;
+    if (!are_sizes(line, box_columns(axes)) || chunk < line[0]) return false;
+
+    int64_t number = chunk - line[0], place = line[1], span = 1, tile_step = 1, target_step = 1;
+    overlap->first_in_tile = 0;
+    for (int axis = axes - 1; axis >= 0; axis--) {
+        if (!grid[axis] || grid[axis] > LARGEST_SIZE / tile[axis] || sizes[axis] > room[axis]) return false;
+        const int64_t corner = number % grid[axis] * tile[axis];
+        const int64_t low = larger(corner, starts[axis]);
+        const int64_t count = smaller(corner + tile[axis], starts[axis] + sizes[axis]) - low;
+        if (count <= 0 || room[axis] > LARGEST_SIZE / target_step) return false;
+        overlap->counts[axis] = count;
+        overlap->tile_steps[axis] = tile_step;
+        overlap->target_steps[axis] = target_step;
+        overlap->first_in_tile += (low - corner) * tile_step;
+        place += (low - starts[axis]) * target_step;
+        span += (count - 1) * target_step;
+        number /= grid[axis];
+        tile_step *= tile[axis];
+        target_step *= room[axis];
+    }
+    return number == 0 && (overlap->target = target_bytes(placement, place, span)) != NULL;
+}
+
+/* Lines that follow each other in both the tile and the target are copied as one. */
+static void join_lines(Overlap *overlap) {
+    for (int last = overlap->axes - 1; last > 0; last = --overlap->axes - 1) {
+        const int64_t length = overlap->counts[last];
+        if (length != overlap->tile_steps[last - 1] || length != overlap->target_steps[last - 1]) return;
+        overlap->counts[last - 1] *= length;
+    }
+}
+
+/* A tile's lines are so short that a call for each would take longer than the copy. */
+static inline void copy_line(uint8_t *to, const uint8_t *from, int64_t length) {
+    if (length < 16 || length > 256) {
+        memcpy(to, from, length);
+        return;
+    }
+    for (int64_t done = 0; done < length - 16; done += 16) memcpy(to + done, from + done, 16);
+    memcpy(to + length - 16, from + length - 16, 16);
+}
+
+/* Copies from an axis on. The values begin `at` bytes into `bytes`, and those outside its `size` are passed over. */
+static void copy_lines(const Overlap *overlap, int axis, uint8_t *to, const uint8_t *bytes, int64_t at, int64_t size) {
+    const int last = overlap->axes - 1;
+    const int64_t count = overlap->counts[axis], length = overlap->counts[last];
+    if (axis == last) {
+        const int64_t low = larger(at, 0), high = smaller(at + length, size);
+        if (low < high) memcpy(to + (low - at), bytes + low, high - low);
+        return;
+    }
+    const int64_t step = overlap->tile_steps[axis], target_step = overlap->target_steps[axis];
+    if (axis == last - 1 && at >= 0 && at + (count - 1) * step + length <= size) {
+        for (int64_t i = 0; i < count; i++) copy_line(to + i * target_step, bytes + at + i * step, length);
+        return;
+    }
+    for (int64_t i = at < 0 ? -at / step : 0; i < count && at + i * step < size; i++) {
+        copy_lines(overlap, axis + 1, to + i * target_step, bytes, at + i * step, size);
+    }
+}
+
+bool scatter_to_boxes(const Placement *placement, const uint8_t *bytes, int64_t first_byte, int64_t size) {
+    const int64_t chunk = first_byte / placement->tile_bytes, skipped = first_byte % placement->tile_bytes;
+    int64_t pair = first_range_from(placement, chunk);
+    for (; pair < placement->ranges && placement->starts[pair] == chunk; pair++) {
+        Overlap overlap;
+        if (!find_overlap(placement, placement->places[pair], chunk, &overlap)) return false;
+        join_lines(&overlap);
+        copy_lines(&overlap, 0, overlap.target, bytes, overlap.first_in_tile - skipped, size);
+    }
+    return true;
+}

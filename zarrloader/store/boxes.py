@@ -1,0 +1,59 @@
+"""Parts of rows, and the chunks that hold them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from zarrloader import kernel
+from zarrloader.arrays import Array, expand_ranges
+from zarrloader.kernel.plan import BoxTable, Ranges
+
+
+class Boxes(NamedTuple):
+    """A part of a row on each line, with a column for each axis. Everything counts values."""
+
+    starts: Array
+    sizes: Array
+    #: Each box goes to the first corner of a C-contiguous array of this shape, which begins at its place.
+    rooms: Array
+    places: Array
+
+    @classmethod
+    def of_whole_rows(cls, shapes: Array, places: Array) -> Boxes:
+        return cls(np.zeros_like(shapes), shapes, shapes, places)
+
+
+class TileGrids(NamedTuple):
+    """For each box, the chunks that its values lie in. They form a grid, which is stored in C order."""
+
+    #: The shape of a chunk.
+    tile: tuple[int, ...]
+    first_chunks: Array
+    #: How many chunks there are along each axis.
+    grids: Array
+
+
+def tile_grids(shapes: Array, tile: tuple[int, ...]) -> Array:
+    """How many tiles rows of these shapes have along each axis."""
+    return -(-shapes // np.array(tile, np.int64))
+
+
+def in_chunks(boxes: Boxes, stored: TileGrids, value_bytes: int) -> Ranges:
+    """What the kernel needs to read the boxes: each chunk with each box that it has values of."""
+    tile = np.array(stored.tile, np.int64)
+    lowest = boxes.starts // tile
+    counts = (boxes.starts + boxes.sizes - 1) // tile + 1 - lowest
+    owners = np.flatnonzero(boxes.sizes.all(axis=1))
+    numbers = np.zeros(len(owners), np.int64)
+    for axis in range(len(tile)):
+        along = counts[owners, axis]
+        numbers = expand_ranges(numbers * stored.grids[owners, axis] + lowest[owners, axis], along)
+        owners = owners.repeat(along)
+    ascending, pairs = kernel.sort_with_places(numbers + stored.first_chunks[owners])
+
+    in_bytes = np.append(np.ones(len(tile) - 1, np.int64), value_bytes)
+    extents = (each * in_bytes for each in (boxes.starts, boxes.sizes, boxes.rooms))
+    table = np.column_stack([stored.first_chunks, boxes.places * value_bytes, stored.grids, *extents])
+    return Ranges(ascending, None, owners[pairs], BoxTable(tile * in_bytes, np.ascontiguousarray(table, np.int64)))
