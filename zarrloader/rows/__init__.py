@@ -7,8 +7,9 @@ from zarrloader.rows.base import Rows
 from zarrloader.rows.csr import Csr
 from zarrloader.rows.dense import Dense, Text
 from zarrloader.rows.ragged import Encoded, Ragged, as_ragged
+from zarrloader.rows.streamed import Streamed
 
-__all__ = ["Csr", "Dense", "Encoded", "Ragged", "Rows", "Text", "as_ragged", "as_rows", "concatenate"]
+__all__ = ["Csr", "Dense", "Encoded", "Ragged", "Rows", "Streamed", "Text", "as_ragged", "as_rows", "concatenate"]
 
 
 def as_rows(values: Array | Rows) -> Rows:
@@ -21,4 +22,4 @@ def as_rows(values: Array | Rows) -> Rows:
 def concatenate(parts: Sequence[Rows]) -> Rows:
     """Rows of one kind, end to end. A single part is not copied."""
     first, *others = parts
-    return first.followed_by(others) if others else first
+    return first.followed_by([rows.held() for rows in others]) if others else first

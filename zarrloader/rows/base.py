@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any, Self
 
@@ -71,6 +71,14 @@ class Rows(ABC):
     @abstractmethod
     def row_bytes(self) -> Iterable[Any]:
         """For each row, bytes that are equal only for rows that are equal bit for bit."""
+
+    def runs(self) -> Iterator[Array]:
+        """The values of all the rows in C order, as flat arrays of any lengths."""
+        yield self.to_dense().reshape(-1)
+
+    def held(self) -> Rows:
+        """The same rows with all their values in memory, as all but a ``Streamed`` row have them anyway."""
+        return self
 
     def hashes(self) -> Array:
         """64 bits for each row."""

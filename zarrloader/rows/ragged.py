@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Self
@@ -123,6 +123,9 @@ class Ragged(Rows):
     def reshaped(self, sample_shape: Shape) -> Rows:
         """The shapes are the rows' own, so they stay."""
         return self
+
+    def runs(self) -> Iterator[Array]:
+        yield self.values
 
     def flat_rows(self) -> list[Array]:
         return [self.values[start:stop] for start, stop in pairwise(self.offsets.tolist())]

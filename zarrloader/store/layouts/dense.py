@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from zarrloader.arrays import TEXT, Array
-from zarrloader.rows import Dense, Rows, as_rows
+from zarrloader.rows import Dense, Rows, Streamed, as_rows
 from zarrloader.store.layouts.base import ArrayRole, Grain, Layout
 from zarrloader.store.reader import ArrayReader
 from zarrloader.store.schema import dimensions, sample_bytes
@@ -27,7 +27,7 @@ class DenseLayout(Layout):
         return sample_bytes(self.field.shape, self.field.dtype)
 
     def adopt(self, rows: Rows) -> Rows:
-        return self.container(rows.to_dense())
+        return rows.in_layout(is_ragged=False) if isinstance(rows, Streamed) else self.container(rows.to_dense())
 
     def empty(self) -> Rows:
         return self.container(np.zeros((0, *self.field.shape), self.field.dtype))

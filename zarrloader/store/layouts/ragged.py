@@ -10,7 +10,7 @@ import numpy as np
 
 from zarrloader.arrays import Array, offsets_of
 from zarrloader.media import most_axes
-from zarrloader.rows import Encoded, Ragged, Rows
+from zarrloader.rows import Encoded, Ragged, Rows, Streamed
 from zarrloader.store.layouts.base import ArrayRole, Grain, Layout
 from zarrloader.store.reader import ArrayReader
 from zarrloader.store.schema import SAMPLE, Field, content_of, dimensions, is_encoded, sample_bytes
@@ -46,7 +46,10 @@ class RaggedLayout(Layout):
         bookkeeping = _OFFSET.itemsize + self.axes * _SIZE.itemsize
         return bookkeeping + entries_per_row * sample_bytes(self.entry_shape, self.field.dtype)
 
-    def adopt(self, rows: Rows) -> Ragged:
+    def adopt(self, rows: Rows) -> Rows:
+        return rows.in_layout(is_ragged=True) if isinstance(rows, Streamed) else self._as_ragged(rows)
+
+    def _as_ragged(self, rows: Rows) -> Ragged:
         assert isinstance(rows, Encoded) == is_encoded(self.field)
         return rows if isinstance(rows, Ragged) else Ragged.from_dense(rows.to_dense())
 
@@ -65,7 +68,7 @@ class RaggedLayout(Layout):
         return (Encoded if is_encoded(self.field) else Ragged)(entries, offsets, shapes)
 
     def to_arrays(self, rows: Rows) -> tuple[Array, ...]:
-        ragged = self.adopt(rows)
+        ragged = self._as_ragged(rows)
         entries = ragged.values.reshape(-1, *self.entry_shape)
         ends = ragged.offsets[1:] // math.prod(self.entry_shape)
         return (entries, ends, ragged.shapes) if self.has_shapes else (entries, ends)
