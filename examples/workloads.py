@@ -18,11 +18,12 @@ GENES = 33_000
 #: Rows at scale 1.
 ROWS = {"classes": 20_000, "cells": 65_536, "frames": 2_048, "records": 2**20, "table": 2**21, "pairs": 10_000}
 ROWS |= {"tokens": 500_000, "photos": 20_000, "stations": 200 * 17_520, "weather": 20 * 1_461, "trajectories": 65_536}
-ROWS |= {"volumes": 50}
+ROWS |= {"volumes": 50, "recordings": 200}
 VOCABULARY = 32_000
 STATIONS, READINGS = 200, 8
 LEVELS = [50, 250, 500, 700, 850, 1000]
 STEPS = 32
+ELECTRODES, HERTZ = ["Fz", "C3", "Cz", "C4", "P3", "Pz", "P4", "Oz"], 250
 
 
 def _parts(rows, files):
@@ -258,13 +259,37 @@ def volumes(folder, rows, rng, side=256):
     (folder / "dataset.json").write_text(json.dumps(described | cases, indent=1))
 
 
+def recordings(folder, rows, rng, minutes=20):
+    """EEG of about so many minutes for each subject, and events.csv. A hand's movement damps the far side's rhythm."""
+    import edfio
+    from scipy.signal import lfilter
+
+    lines = ["subject,onset,label"]
+    for subject in (f"S{number + 1:03d}" for number in range(max(rows, 5))):
+        seconds = round(60 * minutes * rng.uniform(0.6, 1.4))
+        time = np.arange(seconds * HERTZ) / HERTZ
+        eeg = lfilter([1], [1, -0.95], rng.normal(0, rng.uniform(3, 5), (len(ELECTRODES), len(time))))
+        eeg += rng.uniform(0, 5) * np.sin(2 * np.pi * 50 * time)  # the mains
+        phases = 2 * np.pi * rng.uniform(9, 12) * time + rng.normal(0, 0.1, eeg.shape).cumsum(axis=1)
+        rhythm = rng.uniform(6, 12) * np.sin(phases)
+        for start in range(2 * HERTZ, len(time) - 6 * HERTZ, 6 * HERTZ):
+            onset, label = start + rng.integers(2 * HERTZ), rng.choice(["left", "right"])
+            far_side = ELECTRODES.index("C4" if label == "left" else "C3")
+            rhythm[far_side, onset : onset + 4 * HERTZ] *= rng.uniform(0.2, 0.8)
+            lines.append(f"{subject},{onset / HERTZ},{label}")
+        header = {"physical_dimension": "uV", "physical_range": (-500, 500)}
+        signals = [edfio.EdfSignal(row, HERTZ, label=name, **header) for name, row in zip(ELECTRODES, eeg + rhythm)]
+        edfio.Edf(signals).write(folder / f"{subject}.edf")
+    (folder / "events.csv").write_text("\n".join(lines) + "\n")
+
+
 def generate(name, folder, scale=1.0, **options):
     """Write a workload into a new folder, and return the folder."""
     folder = Path(folder)
     folder.mkdir(parents=True)
     writers = {"classes": classes, "cells": cells, "frames": frames, "records": records, "table": table, "pairs": pairs}
     writers |= {"tokens": tokens, "photos": photos, "stations": stations}
-    writers |= {"weather": weather, "trajectories": trajectories, "volumes": volumes}
+    writers |= {"weather": weather, "trajectories": trajectories, "volumes": volumes, "recordings": recordings}
     writers[name](folder, round(ROWS[name] * scale), np.random.default_rng(0), **options)
     return folder
 

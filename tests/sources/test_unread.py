@@ -38,7 +38,6 @@ FILES = {
     "a.pt": ("PyTorch", written(checkpoint)),
     "a.dcm": ("DICOM", bytes(128) + b"DICM"),
     "a.fits": ("FITS", b"SIMPLE  =                    T"),
-    "a.edf": ("EDF", b"0       X X X X"),
 }
 
 

@@ -22,6 +22,7 @@ from zarrloader.ingestion.plan.reading import Reading
 from zarrloader.ingestion.plan.stream import PlannedRows
 from zarrloader.ingestion.plan.table_ids import joined_by_ids
 from zarrloader.ingestion.plan.times import time_notices
+from zarrloader.ingestion.recordings.shaping import shape_recordings
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.ingestion.tables.shaping import shape_tables
 from zarrloader.ingestion.tables.star import add_star_matrices
@@ -74,8 +75,9 @@ def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -
         Conventions(request, base),
         shape_tables(settle_notes(inventory, request.recipe, base), request, base),
     )
-    request = replace(request, recipe=with_channel_fields(request.recipe, tables.inventory))
-    starred = add_star_matrices(conventions.align(tables.inventory), request, base)
+    recordings = shape_recordings(tables.inventory, request, base)
+    request = replace(request, recipe=with_channel_fields(recordings.request.recipe, recordings.inventory))
+    starred = add_star_matrices(conventions.align(recordings.inventory), request, base)
     reading = conventions.check(starred.inventory, guess_reading(starred.inventory, request, base))
     reading = stack_channels(joined_by_ids(reading, starred.inventory), request)
     if reading.left_out:
@@ -83,7 +85,7 @@ def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -
     plan = make_plan(reading, base, request.settings.shuffle)
     if base is not None and (complete := _floats_without_gaps(plan, base)):
         plan = make_plan(reading, base, request.settings.shuffle, complete)
-    plan = conventions.describe(plan, reading, starred.inventory)
+    plan = recordings.describe(conventions.describe(plan, reading, starred.inventory))
     if base is None:
         plan = replace(plan, notices=(*plan.notices, *scalar_notices(reading, plan), *time_notices(reading)))
     plan = replace(plan, remembered={**plan.remembered, **tables.remembered})

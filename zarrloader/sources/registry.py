@@ -9,6 +9,7 @@ from functools import cache
 
 from zarrloader.errors import DamagedSource
 from zarrloader.sources import hdf5_signature, raw, tenx_mtx, unread, whole_files
+from zarrloader.sources.edf import header as edf
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.matlab import version4, version5
 from zarrloader.sources.netcdf import classic
@@ -27,7 +28,15 @@ def _read_hdf5(file: OpenSource) -> Contents:
 
 _HDF5 = Format("HDF5", hdf5_signature.EXTENSIONS, hdf5_signature.recognises, _read_hdf5)
 #: The first that recognises a file reads it. MATLAB 4 has no signature, so it comes last.
-BUILT_IN: tuple[Format, ...] = (npy.FORMAT, npz.FORMAT, version5.FORMAT, _HDF5, classic.FORMAT, version4.FORMAT)
+BUILT_IN: tuple[Format, ...] = (
+    npy.FORMAT,
+    npz.FORMAT,
+    version5.FORMAT,
+    _HDF5,
+    classic.FORMAT,
+    edf.FORMAT,
+    version4.FORMAT,
+)
 
 
 @cache
@@ -118,7 +127,7 @@ def _why_unread(file: OpenSource, by_signature: unread.Unread | None) -> str:
         return f"{by_signature.cause}. If it only begins like one, and is bare numbers, {raw.RAW_ADVICE}"
     if known := by_signature or by_name:
         return known.cause
-    names = ["NumPy", "MATLAB", "HDF5", "NetCDF4", "loom", "h5ad", "image", "audio", "Parquet", "Arrow"]
+    names = ["NumPy", "MATLAB", "HDF5", "NetCDF4", "loom", "h5ad", "image", "audio", "EDF", "Parquet", "Arrow"]
     names += [plugin.format.name for plugin in installed_plugins()]
     return (
         f"it is not a {', '.join(names[:-1])} or {names[-1]} file. "

@@ -86,7 +86,6 @@ _KNOWN = (
         (".grib", ".grib2", ".grb", ".grb2"),
         rb"GRIB",
     ),
-    Unread("an EDF or BDF recording", _via("mne.io.read_raw"), (".edf", ".bdf"), rb"0 {7}|\xffBIOSEMI"),
     Unread("an EEG or MEG recording", _via("mne.io.read_raw"), (".fif", ".vhdr", ".gdf")),
     Unread("a ROOT file", _via("uproot.open"), (".root",), rb"root\0"),
     Unread(

@@ -16,13 +16,15 @@ from zarrloader.ingestion.guess import words
 from zarrloader.ingestion.guess.rules import LIKELY, SURE, Rule
 from zarrloader.ingestion.patterns import OPTIONAL, SPLIT_NAMES
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT, Reason
+from zarrloader.ingestion.plan.subjects import SUBJECT, names_a_subject_or_session
 from zarrloader.ingestion.recipe import MAIN, Recipe
+from zarrloader.sources.edf.header import EDF
 from zarrloader.sources.whole_files import AUDIO, IMAGE
 from zarrloader.text import listing
 
 #: In ``--path-fields``: a level that makes no field, and an ending that makes the levels count from the top.
 IGNORED, DEEPER = "_", "..."
-SUBJECT, FOLDER = "subject", "folder"
+FOLDER = "folder"
 #: Among more folders, names such as train_station and test_tube are classes.
 _MOST_SPLITS = 6
 
@@ -38,6 +40,7 @@ class Tree:
     source_depth: int = 0
     #: How many samples the files make, where that is known.
     samples: float = float("inf")
+    of_recordings: bool = False
     named: dict[int, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -174,7 +177,20 @@ def _repeat_the_splits(level: Level) -> bool:
     return level.number > 0 and all(pair[0] == pair[1] and words.split_words(pair) for pair in pairs)
 
 
+def _name_subjects(level: Level) -> bool:
+    """Those of recordings get their field from the whole path, since a file's own name may have the subject."""
+    return level.tree.of_recordings and all(map(names_a_subject_or_session, level.folders))
+
+
+def _number_subjects(level: Level) -> bool:
+    """As 001 and rat01 do. Classes are seldom numbered with leading zeros."""
+    is_padded = any(re.fullmatch(r"(?!class)\D*0\d+", folder.lower()) for folder in level.folders)
+    return level.tree.of_recordings and level.varies and not level.is_worded and is_padded
+
+
 _NO_CLASSES: tuple[Rule[Level], ...] = (
+    Rule(_name_subjects, IGNORED, SURE, "they are named as subjects or sessions"),
+    Rule(_number_subjects, SUBJECT, LIKELY, "they are numbered as subjects are"),
     Rule(_are_initials, IGNORED, SURE, "they are the initials of the folders below"),
     Rule(_repeat_the_splits, IGNORED, SURE, "they repeat the splits' names"),
     Rule(_are_folds, "fold", SURE, "they are named as folds"),
@@ -232,7 +248,8 @@ def are_media(files: Sequence[SourceFile]) -> bool:
 def tree_of(files: Sequence[SourceFile], anchors: Sequence[str] = ()) -> Tree:
     source_depth = min((anchor.count("/") for anchor in anchors if anchor), default=0)
     paths = {tuple(file.source.name.split("/")[:-1]) for file in files}
-    return Tree(paths, are_media(files), all(file.contents.table for file in files), source_depth)
+    of_tables, of_recordings = all(file.contents.table for file in files), files[0].contents.format == EDF
+    return Tree(paths, are_media(files), of_tables, source_depth, of_recordings=of_recordings)
 
 
 def read_folders(files: Sequence[SourceFile], recipe: Recipe, anchors: Sequence[str]) -> Folders:

@@ -14,8 +14,10 @@ from zarrloader.ingestion.plan.appending import has_no_values
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.plan.plan import Origin, PlannedField
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT, Reading
+from zarrloader.ingestion.plan.subjects import ID, names_in
 from zarrloader.ingestion.recipe import TEXT_TYPES
 from zarrloader.rows import Ragged
+from zarrloader.sources.edf.header import EDF
 from zarrloader.store.store import Store
 from zarrloader.tables.parsing import as_text, parse_names, parse_partitions
 from zarrloader.text import listing
@@ -67,6 +69,22 @@ def from_variable_names(reading: Reading, namer: Namer) -> Annotations:
     splits = dict.fromkeys(group.split for group, _ in reading.groups)
     planned = PlannedField(FieldSpec(namer.claim(SPLIT), (), TEXT, TextAs.CATEGORY), Origin.VARIABLE_NAMES)
     return Annotations([planned], notices=[f"The variables' names declare the splits {listing(splits)}."])
+
+
+def from_recording_names(reading: Reading, namer: Namer, base: Store | None) -> Annotations:
+    """``subject`` where every path names one, and ``id`` where no name repeats. Other fields of those names win."""
+    if any(cohort.example.contents.format != EDF for cohort in reading.cohorts):
+        return Annotations()
+    columns = {}
+    for name, cells in names_in([source.name for source in reading.sources]).items():
+        if base is None:
+            is_wanted = name != ID or len(set(cells)) == len(cells)
+        else:
+            is_wanted = name in base.fields and name not in base.catalogue.added
+        if is_wanted and all(cells) and namer.is_free(name):
+            columns[namer.claim(name)] = _typed(name, cells, reading, base)
+    fields = [_scalar_field(name, values, Origin.FILE_NAMES, TextAs.CATEGORY) for name, values in columns.items()]
+    return Annotations(fields, of_sources=columns)
 
 
 def stays_text(name: str, reading: Reading, base: Store | None) -> bool:

@@ -16,6 +16,9 @@ class Namer:
         #: One for each name that differs from what was wanted.
         self.notices: list[str] = []
 
+    def is_free(self, name: str) -> bool:
+        return name.casefold() not in self._taken
+
     def claim(self, wanted: str, shape: tuple[int, ...] = ()) -> str:
         stem = safe_name(wanted)
         for number in count():

@@ -22,6 +22,7 @@ class Origin(Enum):
     VARIABLE = "variable"
     PLACEHOLDER = "placeholder"
     FOLDERS = "folders"
+    FILE_NAMES = "file names"
     VARIABLE_NAMES = "variable names"
     TABLE = "table"
     COUNTING = "counting"

@@ -12,7 +12,12 @@ from zarrloader.arrays import TEXT, Array
 from zarrloader.casting import NUMBER_KINDS, Cast
 from zarrloader.errors import UsageError
 from zarrloader.ingestion.plan.agreement import described
-from zarrloader.ingestion.plan.annotations import from_folders, from_placeholders, from_variable_names
+from zarrloader.ingestion.plan.annotations import (
+    from_folders,
+    from_placeholders,
+    from_recording_names,
+    from_variable_names,
+)
 from zarrloader.ingestion.plan.appending import fit_to_store
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.plan.plan import Origin, Plan, PlannedField
@@ -49,6 +54,7 @@ def make_plan(reading: Reading, base: Store | None, shuffle: bool = False, compl
     variables = plan_variables(reading, namer, base)
     if reading.labels:
         annotations.append(from_table(reading.labels, reading, namer, base))
+    annotations.insert(0, from_recording_names(reading, namer, base))
 
     annotated = [planned for each in annotations for planned in each.fields]
     split_field = SPLIT if any(planned.name == SPLIT for planned in annotated) else None

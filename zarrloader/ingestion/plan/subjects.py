@@ -1,0 +1,30 @@
+"""The fields that say whose recording a row is, so that a table of events can name it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from zarrloader.ingestion.discover.kinds import without_archive_ending
+from zarrloader.sources.packing.layers import without_compression
+
+SUBJECT, ID = "subject", "id"
+_SUBJECT = re.compile(r"(sub-[a-z0-9]+|(s|sub|subj|subject|p|pn|pat|patient|participant|vp|chb)[-_ ]?[0-9]+)", re.I)
+_SESSION = re.compile(r"ses-[a-z0-9]+|(ses|session|night|day|visit|run)[-_ ]?[0-9]+", re.I)
+
+
+def names_a_subject_or_session(folder: str) -> bool:
+    return bool(_SUBJECT.fullmatch(folder) or _SESSION.fullmatch(folder))
+
+
+def names_in(paths: Sequence[str]) -> dict[str, list[str]]:
+    """Each file's ``subject``, which is empty where its path names none, and its ``id``."""
+    stems = [without_compression(path.rpartition("/")[2]).rsplit(".", 1)[0] for path in paths]
+    return {SUBJECT: list(map(_subject, paths, stems)), ID: stems}
+
+
+def _subject(path: str, stem: str) -> str:
+    """A folder such as sub-01, or the start of a name such as S001R04."""
+    folders = map(without_archive_ending, path.split("/")[:-1])
+    found = next(filter(None, map(_SUBJECT.fullmatch, folders)), None) or _SUBJECT.match(stem)
+    return found[0] if found else ""

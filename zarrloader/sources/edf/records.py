@@ -1,0 +1,71 @@
+"""Where a recording's data records lie, and edfio's reading of some of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from zarrloader.arrays import spans
+from zarrloader.errors import needs_extra
+from zarrloader.sources.file import OpenSource
+
+#: The header has this many bytes about the file, and as many again for each signal.
+HEADER_BYTES = 256
+#: Where the first of those keep each entry.
+HEADER_SIZE, KIND, RECORD_COUNT = slice(184, 192), slice(192, 236), slice(236, 244)
+RECORD_SECONDS, SIGNAL_COUNT = slice(244, 252), slice(252, 256)
+#: The bytes of each entry about a signal. The header has one entry for all signals, and then the next.
+_WIDTHS = {"label": 16, "transducer": 80, "units": 8, "physical": 16, "digital": 16, "filter": 80, "samples": 8}
+_BLOCK_BYTES = 2 << 20
+
+
+def place_of(entry: str, signals: int) -> slice:
+    """Where the header has an entry for all its signals."""
+    widths = list(_WIDTHS.values())
+    start = HEADER_BYTES + signals * sum(widths[: list(_WIDTHS).index(entry)])
+    return slice(start, start + signals * _WIDTHS[entry])
+
+
+@dataclass(frozen=True, slots=True)
+class Records:
+    count: int
+    seconds: float
+    #: How many samples each signal has in one record.
+    lengths: tuple[int, ...]
+    is_bdf: bool
+
+    @property
+    def sample_bytes(self) -> int:
+        return 3 if self.is_bdf else 2
+
+    @property
+    def record_bytes(self) -> int:
+        return sum(self.lengths) * self.sample_bytes
+
+    @property
+    def header_bytes(self) -> int:
+        return HEADER_BYTES * (1 + len(self.lengths))
+
+    def blocks(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """These records, in runs that are small enough to decode at once."""
+        return spans(start, stop, max(1, _BLOCK_BYTES // self.record_bytes))
+
+    def read(self, file: OpenSource, start: int, stop: int) -> bytes:
+        return file.bytes(self.header_bytes + start * self.record_bytes, (stop - start) * self.record_bytes)
+
+    def decoded(self, header: bytes, records: bytes) -> Any:
+        """edfio's signals for some records. It would load a whole BDF or remote file, so it gets them as a file."""
+        with needs_extra("edf"):
+            import edfio
+
+        # edfio takes a signal whose range it cannot parse as uncalibrated, so what writers get wrong is put right.
+        mended = bytearray(header.replace(b"\0", b" "))
+        for numbers in (RECORD_SECONDS, place_of("physical", len(self.lengths))):
+            mended[numbers] = mended[numbers].replace(b",", b".")
+        mended[RECORD_COUNT] = b"%-8d" % (len(records) // self.record_bytes)
+        # Without labels, edfio lists the signals of annotations too, so that all keep their numbers.
+        labels = place_of("label", len(self.lengths))
+        mended[labels] = b" " * len(mended[labels])
+        read = edfio.read_bdf if self.is_bdf else edfio.read_edf
+        return read(bytes(mended) + records, header_encoding="latin-1").signals
