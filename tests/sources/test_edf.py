@@ -6,8 +6,9 @@ import random
 import re
 import shlex
 import sys
+import warnings
 import zipfile
-from contextlib import suppress
+from contextlib import closing
 
 import numpy as np
 import pyedflib
@@ -16,7 +17,12 @@ from typer.testing import CliRunner
 
 import zarrloader as zl
 from zarrloader.cli import app
+from zarrloader.sources.dense import read_whole
 from zarrloader.sources.edf import records
+from zarrloader.sources.edf.header import with_each_channel
+from zarrloader.sources.file import OpenSource, Source
+from zarrloader.sources.registry import read_contents
+from zarrloader.storage import open_storage
 
 EEG = ("Fz", "Cz", "Pz")
 
@@ -223,6 +229,12 @@ def test_a_recording_that_would_be_misread_is_refused(raw, to, change, cause):
     assert cause in (message := refusal(raw, to)) and "a.edf" in message
 
 
+def test_recordings_in_a_bucket(raw, to, gcs):
+    written = record(raw / "S1.bdf")
+    gcs.put("recordings/S1.bdf", (raw / "S1.bdf").read_bytes())
+    has_values(zl.ingest("gs://bucket/recordings", to), 0, written)
+
+
 def test_compressed_and_archived_recordings(raw, to, tmp_path):
     written = [record(tmp_path / name) for name in ("S1.edf", "S2.bdf")]
     raw.mkdir()
@@ -255,7 +267,7 @@ def test_paths_give_subjects_and_ids(raw, to, path, fields):
 def test_a_table_of_events_is_neither_samples_nor_labels(raw, to):
     record(raw / "S1.edf"), record(raw / "S2.edf")
     (raw / "events.csv").write_text("subject,onset,label\nS1,1,left\nS1,2,left\nS2,1,right\nS2,3,right\n")
-    assert "--labels raw" not in (message := refusal(raw, to)) and message.count("zarrloader ingest") == 1
+    assert "zl.Patches(at=" in (message := refusal(raw, to)) and message.count("zarrloader ingest") == 1
     run_printed(message, "--ignore events.csv")
     assert len(repo := zl.open(to)) == 2 and "label" not in repo.fields
 
@@ -266,14 +278,35 @@ def test_the_extra_is_named(raw, to, monkeypatch):
     assert "zarrloader[edf]" in refusal(raw, to)
 
 
-def test_any_bytes_in_a_header_or_annotation_give_a_store_or_our_error(raw, tmp_path):
+def test_other_arrays_beside_recordings_are_paired_or_left_out(raw, to):
+    for name in ("r1", "r2"):
+        written = record(raw / f"{name}.edf")
+        np.save(raw / f"{name}.npy", np.arange(5))
+    assert "--field 'signal={id}.edf' --field 'y={id}.npy'" in refusal(raw, to)
+    repo = zl.ingest(raw, to, fields={"signal": "{id}.edf", "y": "{id}.npy"})
+    has_values(repo, 1, written)
+    assert repo[1]["y"].tolist() == [0, 1, 2, 3, 4]
+
+
+def test_inspect_lists_the_channels(raw):
+    record(raw / "a.edf", rates=(100, 100, 1))
+    shapes = {variable["name"]: variable["shape"] for variable in zl.inspect(raw)["variables"]}
+    assert shapes == {"Fz": [400, 1], "Cz": [400, 1], "Pz": [4, 1], "annotations": []}
+
+
+def test_any_bytes_in_a_header_or_annotation_give_values_or_our_error(raw):
     record(path := raw / "a.edf", ("Fz",), seconds=2, rates=2, annotations=[(1, 1, "x")])
     edit(path, b"EDF+C", b"EDF+D")
-    original, rng = path.read_bytes(), random.Random(0)
+    original, rng, refusals = path.read_bytes(), random.Random(0), 0
     places = [place for place, byte in enumerate(original) if place > 180 and byte not in b" \0"]
-    for _ in range(60):
+    for _ in range(500):
         place, new = rng.choice(places), rng.choice([b"0", b"-", b"\xff", b"nan", b"1e99", b"9999", b"\0", b" "])
         path.write_bytes(original[:place] + new + original[place + len(new) :])
-        with suppress(zl.ZarrloaderError):
-            found = zl.inspect(raw)
-            assert found["rows"] == 1 or "a.edf" in found["problem"]
+        source = Source(open_storage(raw), path.name, path.name, path.stat().st_size, "")
+        try:
+            with closing(OpenSource(source)) as file, file.explained(), warnings.catch_warnings(action="ignore"):
+                for variable in with_each_channel(read_contents(source)):
+                    read_whole(file, variable.data)
+        except zl.ZarrloaderError:
+            refusals += 1
+    assert 50 < refusals < 450

@@ -19,6 +19,7 @@ from zarrloader.ingestion.repositories.joining import open_repositories, plan_jo
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.ingestion.stored.existing import mode_here
 from zarrloader.ingestion.tables.shaping import shape_tables
+from zarrloader.sources.edf.header import with_each_channel
 from zarrloader.sources.protocol import Contents
 from zarrloader.storage import open_storage
 from zarrloader.store.catalogue import read_catalogue
@@ -100,7 +101,7 @@ def _describe_variables(inventory: Inventory) -> list[dict[str, Any]]:
     """Each as the first file has it."""
     described: dict[str, dict[str, Any]] = {}
     for file in (*inventory.files, *inventory.static_files):
-        for variable in file.contents.variables:
+        for variable in with_each_channel(file.contents):
             data = variable.data
             if variable.name not in described:
                 described[variable.name] = {

@@ -39,6 +39,7 @@ from zarrloader.ingestion.prepare import Prepared
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.ingestion.tables.shaping import shape_tables
 from zarrloader.sources import unread
+from zarrloader.sources.edf.header import EDF
 from zarrloader.sources.file import Source
 from zarrloader.sources.packing.layers import without_compression
 from zarrloader.sources.whole_files import ending_of
@@ -198,6 +199,8 @@ def _problem(findings: _Findings, asked: IngestRequest) -> str:
     for format, file in not_read.items() if not findings.label_ways else ():
         if format is not unread.JSON:
             lines.append(f"{printable(file.name)} is {format.name}, which zarrloader does not read. {format.way_in}.")
+    if any(file.contents.format == EDF for file in findings.planning.inventory.files):
+        lines.append("Leave tables of events out here, and give them to the loader, with zl.Patches(at=...).")
     if findings.planning.base is None and not findings.label_ways:
         lines.append("Labels and splits go in --labels, as a table that names each sample once.")
     elif findings.planning.base is not None:

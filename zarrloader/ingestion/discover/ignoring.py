@@ -60,6 +60,8 @@ def _candidates(file: Source, ending: str | None) -> Iterator[str]:
     *folders, name = levels[-depth:]
     yield from ("/".join(folders[:count]) for count in range(1, depth))
     if ending is not None and "." in name:
-        yield "/".join([*folders, "*" + name[name.rindex(".") :]])
+        any_name = "*" + name[name.rindex(".") :]
+        yield "/".join([*(re.sub("[0-9]+", "*", folder) for folder in folders), any_name])  # as in sub-*/eeg/*.json
+        yield "/".join([*folders, any_name])
         yield "/".join([*folders, re.sub("[0-9]+", "*", name)])
     yield from ("/".join(levels[-count:]) for count in range(depth, len(levels) + 1))

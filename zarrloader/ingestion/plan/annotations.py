@@ -81,8 +81,14 @@ def from_recording_names(reading: Reading, namer: Namer, base: Store | None) -> 
             is_wanted = name != ID or len(set(cells)) == len(cells)
         else:
             is_wanted = name in base.fields and name not in base.catalogue.added
-        if is_wanted and all(cells) and namer.is_free(name):
-            columns[namer.claim(name)] = _typed(name, cells, reading, base)
+        if is_wanted and namer.is_free(name):
+            if all(cells):
+                columns[namer.claim(name)] = _typed(name, cells, reading, base)
+            elif base is not None:
+                raise SourceError(
+                    f"{base.storage.url} has the field {name}, and the path {reading.sources[cells.index('')].name} "
+                    "names none. Give the file a name or a folder like those of the others, such as S001 or sub-01."
+                )
     fields = [_scalar_field(name, values, Origin.FILE_NAMES, TextAs.CATEGORY) for name, values in columns.items()]
     return Annotations(fields, of_sources=columns)
 

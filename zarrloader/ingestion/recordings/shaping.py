@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -65,10 +65,9 @@ def shape_recordings(inventory: Inventory, request: IngestRequest, base: Store |
     recordings = {source: recording_of(contents) for source, contents in inventory.files if contents.format == EDF}
     if not recordings:
         return ShapedRecordings(inventory, request)
-    if any(axis is not None for axis in request.recipe.axes.values()):
-        raise UsageError(
-            "A recording is one sample, so leave out --sample-axis. The loader cuts windows, with patch={'time': 1000}."
-        )
+    _require_whole_samples(request)
+    if not request.recipe.fields:
+        _require_one_format(inventory, recordings, request)
     asked = request.recipe.fields or {SIGNAL: SIGNAL}
     fields = tuple(_channel_fields(asked, recordings, inventory, base))
     _require_fit(fields, request)
@@ -83,10 +82,27 @@ def shape_recordings(inventory: Inventory, request: IngestRequest, base: Store |
         if field.files != fields[0].files:
             asked = {**asked, rate: field.files + rate, f"{field.name}_{ANNOTATIONS}": field.files + ANNOTATIONS}
     files = tuple(_with_variables(file, variables.get(file.source, {})) for file in inventory.files)
-    if request.recipe.fields or len(recordings) == len(files):
-        request = request.with_recipe(fields=asked)
-    request = request.with_recipe(axes={MAIN: None, **request.recipe.axes})
+    request = request.with_recipe(fields=asked, axes={MAIN: None, **request.recipe.axes})
     return ShapedRecordings(replace(inventory, files=files), request, fields)
+
+
+def _require_whole_samples(request: IngestRequest) -> None:
+    if any(axis is not None for axis in request.recipe.axes.values()):
+        raise UsageError(
+            "A recording is one sample, so leave out --sample-axis. The loader cuts windows, with patch={'time': 1000}."
+        )
+
+
+def _require_one_format(inventory: Inventory, recordings: Collection[Source], request: IngestRequest) -> None:
+    if others := [source for source, _ in inventory.files if source not in recordings]:
+        raise Undecided(
+            f"Recordings lie beside other arrays, such as {others[0].name}. To pair them, give each a field, as in "
+            "--field 'signal={id}.edf' --field 'y={id}.npy'. The sources can also be read",
+            [
+                Option("with only the recordings", ignoring(others, list(recordings), request)),
+                Option("without the recordings", ignoring(list(recordings), others, request)),
+            ],
+        )
 
 
 def _channel_fields(

@@ -9,6 +9,8 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from zarrloader.sources.edf.annotations import Annotations, decode_text
 from zarrloader.sources.edf.records import (
     HEADER_BYTES,
@@ -20,7 +22,7 @@ from zarrloader.sources.edf.records import (
     Records,
     place_of,
 )
-from zarrloader.sources.edf.signals import Channel
+from zarrloader.sources.edf.signals import Channel, Signal
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Contents, Format, Variable
 from zarrloader.text import printable
@@ -49,6 +51,15 @@ def recording_of(contents: Contents) -> Recording:
     recording = contents.variables[0].data
     assert isinstance(recording, Recording)
     return recording
+
+
+def with_each_channel(contents: Contents) -> list[Variable]:
+    """A file's variables as people would list them, and as a ``--field`` can name them."""
+    if contents.format != EDF:
+        return contents.variables
+    recording, floats = recording_of(contents), np.dtype(np.float64)
+    signals = (Signal(recording.records, [channel.number], [1], floats) for channel in recording.channels.values())
+    return [*map(Variable, recording.channels, signals), *contents.variables]
 
 
 def _recognises(head: bytes) -> bool:
