@@ -128,7 +128,7 @@ def ingest(
     append, overwrite : bool
         Add the rows that the repository lacks, or replace it. Either creates it if it does not exist.
     force : bool
-        Append files that are copies of stored ones. Overwrite added fields, edited manifests and erasures.
+        Take files that repeat the rows of others. Overwrite added fields, edited manifests and erasures.
     on_error : {"stop", "skip"}
         What to do about a damaged file.
     memory : str or int

@@ -58,24 +58,6 @@ def test_valid_time_is_no_split(tmp_path, caplog):
     assert not caplog.text
 
 
-@pytest.mark.parametrize(
-    ("starts", "fields", "said"),
-    [
-        (("2020-01-01", "2020-01-05"), None, ""),
-        (("2020-01-01", "2020-01-01"), None, ""),
-        (("2020-01-01", "2020-01-04"), None, "1.nc and 2.nc overlap in time"),
-        (("2020-01-05", "2020-01-01"), None, "2.nc has earlier times than 1.nc"),
-        (("2020-01-01", "2020-01-05"), {"x": "tas"}, "add --field time=time"),
-        (("2020-01-01", "2020-01-05"), {"x": "tas", "t": "time"}, ""),
-    ],
-)
-def test_a_notice_says_what_becomes_of_the_times(tmp_path, caplog, starts, fields, said):
-    for name, start in zip("12", starts):
-        save(tmp_path / f"{name}.nc", pd.date_range(start, periods=4))
-    assert len(zl.ingest(tmp_path / "*.nc", tmp_path / "r", fields=fields)) == 8
-    assert said in caplog.text if said else not caplog.text
-
-
 def test_channels_of_two_levels_do_not_get_the_first_ones(tmp_path, caplog):
     times = pd.date_range("2020", periods=4)
     sources = [

@@ -15,9 +15,9 @@ TEMP = np.arange(12.0).reshape(4, 3)
 BOTH = np.stack([TEMP.T.ravel(), -TEMP.T.ravel()], axis=1)
 
 
-def readings(station=("a", "b", "c")):
+def readings(station=("a", "b", "c"), year=2024):
     variables = {"temp": (("time", "station"), TEMP), "wind": (("time", "station"), -TEMP.astype("i2"))}
-    return xr.Dataset(variables, {"time": pd.date_range("2024-01-01", periods=4), "station": list(station)})
+    return xr.Dataset(variables, {"time": pd.date_range(str(year), periods=4), "station": list(station)})
 
 
 def save(dataset, path, **options):
@@ -92,7 +92,7 @@ def test_an_auxiliary_coordinate_must_agree(tmp_path, refused, format, names):
 
 def test_undeclared_text_counts_only_where_nothing_else_names_the_stations(tmp_path, load, refused):
     for n, texts in enumerate(["xyz", "yxz"]):
-        year = readings().assign(remark=("station", list(texts)))
+        year = readings(year=2024 + n).assign(remark=("station", list(texts)))
         save(year, tmp_path / f"named/{n}.nc"), save(year.drop_vars("station"), tmp_path / f"bare/{n}.nc")
     assert len(load(tmp_path / "named")["temp"]) == 8
     refused(tmp_path / "bare", "coordinates remark of temp differ")
@@ -100,15 +100,15 @@ def test_undeclared_text_counts_only_where_nothing_else_names_the_stations(tmp_p
 
 def test_a_station_that_keeps_its_name_may_move(tmp_path, load, refused):
     for n in range(2):
-        year = readings().assign_coords(lat=("station", [1.0, 2, 3 + n]))
+        year = readings(year=2024 + n).assign_coords(lat=("station", [1.0, 2, 3 + n]))
         save(year, tmp_path / f"named/{n}.nc"), save(year.drop_vars("station"), tmp_path / f"bare/{n}.nc")
     assert np.array_equal(load(tmp_path / "named")["temp"], np.vstack([TEMP, TEMP]))
     refused(tmp_path / "bare", "coordinates lat of temp differ")
 
 
 def test_an_auxiliary_coordinate_is_reversed_with_its_dimension(tmp_path, load):
-    year = readings().assign_coords(lat=("station", [1.0, 2, 3]))
-    save(year, tmp_path / "d/1.nc"), save(year.isel(station=[2, 1, 0]), tmp_path / "d/2.nc")
+    first, second = (readings(year=year).assign_coords(lat=("station", [1.0, 2, 3])) for year in (2024, 2025))
+    save(first, tmp_path / "d/1.nc"), save(second.isel(station=[2, 1, 0]), tmp_path / "d/2.nc")
     assert np.array_equal(load(tmp_path / "d")["temp"], np.vstack([TEMP, TEMP]))
 
 

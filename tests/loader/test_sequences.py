@@ -138,7 +138,7 @@ def test_series_in_turns_have_breaks_of_their_own(tmp_path):
     hour, station = (np.delete(values, 7) for values in np.divmod(np.arange(16), 2))
     repo = timed(tmp_path, HOUR + hour, station=station)
     assert first_rows(repo, series="station") == [0, 1, 2, 4, 6, 7, 8, 9, 10]
-    with pytest.raises(zl.ZarrloaderError, match="same time as the row before.*series=FIELD"):
+    with pytest.raises(zl.ZarrloaderError, match="the same as in the row before.*series=FIELD"):
         first_rows(repo)
 
 

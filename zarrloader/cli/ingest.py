@@ -125,7 +125,7 @@ def _command(
     append: Annotated[bool, Option("--append", help="Add the rows that the repository lacks.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the repository and its manifests.")] = False,
     force: Annotated[
-        bool, Option("--force", help="Append copies of stored files; overwrite added fields and edits.")
+        bool, Option("--force", help="Take files that repeat others; overwrite added fields and edits.")
     ] = False,
     on_error: Annotated[str, Option(metavar="stop|skip", help="What to do about a damaged file.")] = "stop",
     memory: Annotated[str, Option(metavar="SIZE", help="For all workers together.")] = "2GB",

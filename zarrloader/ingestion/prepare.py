@@ -21,7 +21,6 @@ from zarrloader.ingestion.plan.planner import make_plan
 from zarrloader.ingestion.plan.reading import Reading
 from zarrloader.ingestion.plan.stream import PlannedRows
 from zarrloader.ingestion.plan.table_ids import joined_by_ids
-from zarrloader.ingestion.plan.times import time_notices
 from zarrloader.ingestion.recordings.shaping import shape_recordings
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.ingestion.tables.shaping import shape_tables
@@ -87,7 +86,7 @@ def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -
         plan = make_plan(reading, base, request.settings.shuffle, complete)
     plan = recordings.describe(conventions.describe(plan, reading, starred.inventory))
     if base is None:
-        plan = replace(plan, notices=(*plan.notices, *scalar_notices(reading, plan), *time_notices(reading)))
+        plan = replace(plan, notices=(*plan.notices, *scalar_notices(reading, plan)))
     plan = replace(plan, remembered={**plan.remembered, **tables.remembered})
     if request.sources:  # or else stored rows are only being compared with their files
         masks = masks_by_picture(plan.specs)

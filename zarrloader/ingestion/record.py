@@ -5,6 +5,7 @@ from __future__ import annotations
 from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +40,14 @@ class RecordedSource:
     first_row: str = ""
     #: Where its rows are stored, if it is a copy of another source or has grown. Otherwise they are its own.
     parts: tuple[Part, ...] = ()
+    #: As ``times_to_record`` gives them, where no one field has the rows' times.
+    times: tuple[tuple[int, int], ...] = ()
+
+    @classmethod
+    def decode(cls, item: dict[str, Any]) -> RecordedSource:
+        parts, times = tuple(starmap(Part, item.get("parts", ()))), tuple(map(tuple, item.get("times", ())))
+        members: dict[str, Any] = item | {"parts": parts, "times": times}
+        return cls(**members)
 
     @property
     def is_a_file(self) -> bool:
@@ -93,10 +102,7 @@ class SourceRecord:
         document = store.sources()
         return cls(
             root=document["root"],
-            sources=tuple(
-                RecordedSource(**item | {"parts": tuple(Part(*part) for part in item.get("parts", ()))})
-                for item in document["sources"]
-            ),
+            sources=tuple(map(RecordedSource.decode, document["sources"])),
             skipped={item["path"]: item["reason"] for item in document["skipped"]},
             recipes=tuple(map(Recipe.from_record, document["recipes"])),
             optional=tuple(document["optional"]),
@@ -126,6 +132,6 @@ class SourceRecord:
         for code, hashed in hashes.items():
             old = sources[code]  # ``replace`` would take five times as long
             sources[code] = RecordedSource(
-                old.path, old.size, old.rows, old.stamp, old.recipe, f"{hashed:x}", old.parts
+                old.path, old.size, old.rows, old.stamp, old.recipe, f"{hashed:x}", old.parts, old.times
             )
         return replace(self, sources=tuple(sources))

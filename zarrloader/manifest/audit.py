@@ -12,13 +12,13 @@ from zarrloader.errors import ManifestError
 from zarrloader.manifest.committed import CommittedManifest, lagging, require_same_data
 from zarrloader.manifest.duplicates import hash_samples, identical_samples
 from zarrloader.manifest.history import is_behind, unpublished_id
-from zarrloader.manifest.labels import time_field
 from zarrloader.manifest.leaks import groups_on_both_sides, out_of_order, out_of_time
 from zarrloader.manifest.model import Document, Rule
 from zarrloader.manifest.planner import Planner
 from zarrloader.manifest.repeats import rules_in_force
 from zarrloader.manifest.versions import Versions
 from zarrloader.order.rowset import RowSet
+from zarrloader.store.row_times import row_times
 from zarrloader.store.store import Store
 from zarrloader.text import listing, plural
 
@@ -62,7 +62,7 @@ def audit(manifest: CommittedManifest) -> Findings:
         series = rule.group_fields
         each = f" for each {'/'.join(series)}" if series else ""
         look_for(f"rows out of the order {listing(stretches)}{each}", out_of_order(store, series, stretches))
-        if time := time_field(store):
+        if time := row_times(store):
             look_for(f"values of {time.name} out of that order", out_of_time(store, time, series, stretches))
     if samples := hash_samples(store):
         names = listing(field.name for field in samples.fields)

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 
 from zarrloader.errors import ManifestError
 from zarrloader.manifest.committed import CommittedManifest
-from zarrloader.manifest.labels import time_field
 from zarrloader.manifest.leaks import groups_on_both_sides, out_of_time
 from zarrloader.manifest.model import Rule
 from zarrloader.manifest.new_rule import source_rule
 from zarrloader.manifest.split_request import SplitRequest
 from zarrloader.order.rowset import RowSet
+from zarrloader.store.row_times import row_times
 from zarrloader.store.store import Store
 from zarrloader.text import VALIDATION_NAMES, is_held_out, listing, plural
 
@@ -59,9 +59,10 @@ def _probably_meant(before: CommittedManifest, request: SplitRequest, rule: Rule
 
 def require_no_leak(store: Store, base: CommittedManifest, request: SplitRequest, rule: Rule, after: _Splits) -> None:
     """Of the two kinds of rule that do not keep their promise by construction."""
-    if rule.ordered and (time := time_field(store)):
+    if rule.ordered and (time := row_times(store)):
         stretches = {name: after[name] for name in rule.ordered}
-        for problem in out_of_time(store, time, rule.group_fields, stretches):
+        has_gap = isinstance(rule.gap, int) and rule.gap > 0
+        for problem in out_of_time(store, time, rule.group_fields, stretches, has_gap):
             raise ManifestError(f"{problem} Nothing was changed.")
     if rule.kind in ("holdout", "by") and rule.divided_splits and request.group is not False:
         source = source_rule(base.document, rule, request)

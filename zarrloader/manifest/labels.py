@@ -76,12 +76,6 @@ def scalar_field(store: Store, name: str) -> Field:
     return field
 
 
-def time_field(store: Store) -> Field | None:
-    """The one field of dates, if there is just one."""
-    times = [field for field in store.fields.values() if field.dtype.kind == "M" and not field.shape]
-    return times[0] if len(times) == 1 else None
-
-
 def scalar_slabs(store: Store, field: Field, start: int = 0, stop: int | None = None) -> Iterator[tuple[slice, Array]]:
     for first, values in store.slabs(field, start, stop):
         yield slice(first, first + len(values)), values.to_dense()

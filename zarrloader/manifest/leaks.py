@@ -7,11 +7,14 @@ from itertools import combinations
 
 import numpy as np
 
-from zarrloader.manifest.labels import read_classes, read_labels, scalar_slabs
+from zarrloader.arrays import spans
+from zarrloader.manifest.labels import read_classes, read_labels
 from zarrloader.order.rowset import RowSet
-from zarrloader.store.schema import Field
+from zarrloader.store.row_times import RowTimes
 from zarrloader.store.store import Store
 from zarrloader.text import listing, plural
+
+_SLAB_ROWS = 1 << 20
 
 
 def groups_on_both_sides(store: Store, fields: list[str], splits: Mapping[str, RowSet]) -> Iterator[str]:
@@ -39,20 +42,38 @@ def out_of_order(store: Store, group: list[str], stretches: Mapping[str, RowSet]
             )
 
 
-def out_of_time(store: Store, time: Field, group: list[str], stretches: Mapping[str, RowSet]) -> Iterator[str]:
+def out_of_time(
+    store: Store, time: RowTimes, group: list[str], stretches: Mapping[str, RowSet], has_gap: bool = False
+) -> Iterator[str]:
+    """With ``has_gap``, some rows after each stretch were left out, so the stretch must end with its latest time."""
     series = read_classes(store, group)
     limits = np.iinfo(np.int64)
-    first, last = ({name: np.full(len(series), end) for name in stretches} for end in (limits.max, limits.min))
-    for rows, times in scalar_slabs(store, time):
+    first, last, final = (
+        {name: np.full(len(series), end) for name in stretches} for end in (limits.max, limits.min, limits.min)
+    )
+    for start, stop in spans(0, store.rows, _SLAB_ROWS):
+        times = time.read(start, stop)
         for name, members in stretches.items():
-            own = members.mask(rows.start, rows.stop) & ~np.isnat(times)
-            np.minimum.at(first[name], series.codes[rows][own], times[own].view(np.int64))
-            np.maximum.at(last[name], series.codes[rows][own], times[own].view(np.int64))
+            own = members.mask(start, stop) & ~np.isnat(times)
+            codes, ticks = series.codes[start:stop][own], times[own].view(np.int64)
+            np.minimum.at(first[name], codes, ticks)
+            np.maximum.at(last[name], codes, ticks)
+            final[name][codes] = ticks
+
+    def problem(code: int, how: str) -> str:
+        of_series = f" for the {'/'.join(group)} {series.name(code)}" if group else ""
+        by_time = f"--holdout '{time.name}>=DATE'"
+        if time.field is None:
+            how, by_time = "The files' times go back", "ingest them as a field, and use --holdout 'FIELD>=DATE'"
+        return (
+            f"{how}{of_series}. --ordered goes by rows, which are not in order of time. Use --group for each series, "
+            f"or {by_time}."
+        )
+
     for a, b in combinations(stretches, 2):
         for code in np.flatnonzero(first[b] < last[a])[:1]:
-            begins, ends = np.array([first[b][code], last[a][code]]).view(time.dtype)
-            of_series = f" for the {'/'.join(group)} {series.name(code)}" if group else ""
-            yield (
-                f"{time.name} begins at {begins} in {b}{of_series}, before it ends at {ends} in {a}. --ordered goes by "
-                f"rows, which are not in order of time. Use --group for each series, or --holdout '{time.name}>=DATE'."
-            )
+            begins, ends = np.array([first[b][code], last[a][code]]).view(times.dtype)
+            yield problem(code, f"{time.name} begins at {begins} in {b}, before it ends at {ends} in {a}")
+    for name in list(stretches)[:-1] if has_gap else ():
+        for code in np.flatnonzero(final[name] < last[name])[:1]:
+            yield problem(code, f"The gap does not follow the latest {time.name} of {name}")

@@ -19,7 +19,8 @@ from zarrloader.order.sequences import Lineup
 from zarrloader.samples.default_series import default_series, require_one_file
 from zarrloader.samples.rows import SampleOptions, Samples
 from zarrloader.samples.series import lined_up, series_fields
-from zarrloader.samples.time_breaks import crosses_gaps, follows_in_time, holds_dates, read_times, time_fields
+from zarrloader.samples.time_breaks import crosses_gaps, follows_in_time, holds_dates, time_fields
+from zarrloader.store.row_times import read_times
 from zarrloader.store.schema import Field
 from zarrloader.text import listing, notice, whole_number
 

@@ -11,6 +11,7 @@ from zarrloader.errors import UsageError
 from zarrloader.order.sequences import BySeries, Lineup
 from zarrloader.order.times import REGULAR_SHARE, Step, regular_steps, usual_step
 from zarrloader.store.calendars import calendar_of
+from zarrloader.store.row_times import RowTimes, recorded_times
 from zarrloader.store.schema import Field
 from zarrloader.store.store import Store
 from zarrloader.text import listing
@@ -19,12 +20,16 @@ from zarrloader.text import listing
 _SLAB_ROWS = 1 << 20
 #: A slab with fewer steps keeps the usual step of the slab before.
 _FEWEST_STEPS = 1000
+_NOT_KNOWN = (
+    "No field has the rows' times, and only some of them are recorded, so counting rows could cross a gap. Ingest the "
+    "files again with a field for their times, as in --field time=time. To take consecutive rows, pass gaps=True."
+)
 
 
 class _Steps(NamedTuple):
     """What one field says of the steps between a split's consecutive rows."""
 
-    field: Field
+    times: RowTimes
     #: By place in the lineup: whether its time is one step after that of the place before.
     regular: Array
     #: How many steps go forward, and how many stay at the same time.
@@ -63,30 +68,27 @@ def holds_dates(field: Field) -> bool:
     return field.dtype.kind != "m"
 
 
-def read_times(store: Store, field: Field, start: int, stop: int) -> Array:
-    """For a model's calendar these are not its dates, but they lie as far apart as those."""
-    values, calendar = store.slice(field, start, stop).to_dense(), calendar_of(store, field)
-    return calendar.seconds(values).astype("M8[s]") if calendar else values
-
-
 def follows_in_time(store: Store, times: list[Field], lineup: Lineup, follows: Array) -> Array | None:
     """Of the places that ``follows`` marks, those that are one step later. None if no field of times moves.
 
     Only the marked places and those before them are looked at, so other splits have no say.
     """
-    found = [_steps_of(store, field, lineup, follows) for field in times]
+    clocks = [RowTimes.of_field(store, field) for field in times]
+    if not any(map(holds_dates, times)) and (recorded := recorded_times(store)):
+        clocks.append(recorded)
+    found = [_steps_of(clock, lineup, follows) for clock in clocks]
     if regular := [steps.regular for steps in found if steps.is_regular]:
         return np.logical_and.reduce(regular)
     # A duration that is not regular is a measurement, such as the length of a call.
     for steps in found:
-        if steps.moves and holds_dates(steps.field):
+        if steps.moves and (steps.times.field is None or holds_dates(steps.times.field)):
             raise UsageError(_irregular(steps))
     return None
 
 
-def _steps_of(store: Store, field: Field, lineup: Lineup, follows: Array) -> _Steps:
+def _steps_of(clock: RowTimes, lineup: Lineup, follows: Array) -> _Steps:
     # Lining up needs every row.
-    whole = lineup.lined_up(read_times(store, field, 0, len(follows))) if isinstance(lineup, BySeries) else None
+    whole = lineup.lined_up(clock.read(0, len(follows))) if isinstance(lineup, BySeries) else None
     regular = np.zeros(len(follows), bool)
     forward = repeats = backward = 0
     example = ""
@@ -94,8 +96,10 @@ def _steps_of(store: Store, field: Field, lineup: Lineup, follows: Array) -> _St
     for start, stop in spans(1, len(follows), _SLAB_ROWS):
         if not follows[start:stop].any():
             continue
-        times = read_times(store, field, start - 1, stop) if whole is None else whole[start - 1 : stop]
+        times = clock.read(start - 1, stop) if whole is None else whole[start - 1 : stop]
         places = np.flatnonzero(follows[start:stop] & ~np.isnat(times[:-1]) & ~np.isnat(times[1:]))
+        if clock.field is None and len(places) < np.count_nonzero(follows[start:stop]):
+            raise UsageError(_NOT_KNOWN)
         if not len(places):
             continue
         earlier, later = times[places], times[places + 1]
@@ -108,22 +112,23 @@ def _steps_of(store: Store, field: Field, lineup: Lineup, follows: Array) -> _St
         backward += int(np.count_nonzero(later < earlier))
         if not example and not fits.all():
             before, after = earlier[fits.argmin()], later[fits.argmin()]
-            example = f"from {before} to {after}" if field.kind == "time" else f"on by {after - before}"
+            are_dates = clock.field and clock.field.kind == "time"
+            example = f"from {before} to {after}" if are_dates else f"on by {after - before}"
     # A step back begins the next series. But where most steps go back, the rows are in no order of time.
     if backward > forward:
         regular[:] = False
-    return _Steps(field, regular, forward, repeats, forward + backward > 0, example)
+    return _Steps(clock, regular, forward, repeats, forward + backward > 0, example)
 
 
 def _irregular(steps: _Steps) -> str:
-    name = steps.field.name
+    name = steps.times.name
     if steps.repeats > steps.forward / 2:
         return (
-            f"Counting rows needs {name} to move on by a regular step, and many rows have the same {name} as the row "
+            f"Counting rows needs {name} to move on by a regular step, and in many rows it is the same as in the row "
             "before. If they belong to different series, name the field that tells them apart: series=FIELD. "
-            f"To take consecutive rows whatever their {name}, pass gaps=True."
+            f"To take consecutive rows all the same, pass gaps=True."
         )
     return (
         f"Counting rows needs {name} to move on by a regular step, and it is irregular: it goes {steps.example}. "
-        f"To take consecutive rows whatever their {name}, pass gaps=True, and series=FIELD for several series."
+        f"To take consecutive rows all the same, pass gaps=True, and series=FIELD for several series."
     )

@@ -50,12 +50,11 @@ def summarise(values: Array, encoding: Encoding | None) -> Coordinates:
         ends = texts[0], texts[-1]
     else:
         with np.errstate(all="ignore"):
-            numbers = _unpacked(values, encoding)
-            comparable = _comparable(numbers, encoding)
-        forwards, backwards = comparable.tobytes(), comparable[::-1].tobytes()
+            numbers, compared = _unpacked(values, encoding), comparable(values, encoding)
+        forwards, backwards = compared.tobytes(), compared[::-1].tobytes()
         ends = _shown(numbers[0]), _shown(numbers[-1])
         if encoding and encoding.clock:
-            period = float(comparable[0]), float(comparable[-1])
+            period = float(compared[0]), float(compared[-1])
     units = f" {encoding.units}" if encoding and encoding.is_time else ""
     span = ends[0] if len(values) == 1 else f"{len(values):,} values from {ends[0]} to {ends[1]}"
     return Coordinates(xxhash.xxh3_64_hexdigest(forwards), xxhash.xxh3_64_hexdigest(backwards), span + units, period)
@@ -81,7 +80,9 @@ def _unpacked(values: Array, encoding: Encoding | None) -> Array:
     return values.real.astype(np.float64) * scale + offset  # adding also turns -0.0 into 0.0
 
 
-def _comparable(numbers: Array, encoding: Encoding | None) -> Array:
+def comparable(values: Array, encoding: Encoding | None) -> Array:
+    """Stored numbers in a form that does not depend on the file. Times are in the seconds of a ``Clock``."""
+    numbers = _unpacked(values, encoding)
     if encoding and (clock := encoding.clock):
         return np.round(numbers * clock.step + clock.origin, 3)
     if (numbers == np.round(numbers)).all():  # identifiers, which float32 could merge

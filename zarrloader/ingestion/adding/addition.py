@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from zarrloader.arrays import Array
 from zarrloader.ingestion.adding.new_rows import NewRows
 from zarrloader.ingestion.adding.new_sources import Narrowed
+from zarrloader.ingestion.adding.repeated_times import refuse_repeated_times
 from zarrloader.ingestion.discover.names import relative
 from zarrloader.ingestion.plan.plan import Origin, Plan
+from zarrloader.ingestion.plan.times import periods_overlap, timed_rows
 from zarrloader.ingestion.planned_files import PlannedFile
 from zarrloader.ingestion.prepare import Prepared
 from zarrloader.ingestion.record import Part, RecordedSource, SourceRecord
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.ingestion.stored.stored_sources import StoredSources, first_fields
 from zarrloader.store.erasure import hidden_name
+from zarrloader.store.row_times import times_to_record
 from zarrloader.store.schema import SOURCE_FILE
+from zarrloader.store.store import Store
 from zarrloader.writing.kept_rows import KeptRows, Renumbering
 from zarrloader.writing.row_hashes import RowHasher
 from zarrloader.writing.specs import FieldSpec
@@ -58,6 +63,9 @@ def first_addition(prepared: Prepared, request: IngestRequest) -> Addition:
     for segment in plan.segments:
         rows[segment.source.name] += segment.rows
     sources = [RecordedSource(each.name, each.size, rows[each.name], each.stamp, 0) for each in plan.sources]
+    dates = [spec for spec in plan.specs if spec.dtype.kind == "M" and not spec.shape]
+    if times := _checked_times(prepared, request, to_record=not (len(dates) == 1 and dates[0].is_coordinate)):
+        sources = [replace(each, times=times.get(each.path, ())) for each in sources]
     return Addition(prepared, plan.specs, prepared.stream, _with_sources(empty, sources, prepared))
 
 
@@ -66,6 +74,8 @@ def later_addition(prepared: Prepared, narrowed: Narrowed, suspect: Collection[s
     plan, stored = prepared.plan, _with_hasher(narrowed.stored, prepared.plan)
     new = NewRows(prepared, stored, narrowed.changed, narrowed.request.force, suspect)
     old, files = stored.completed_record(), {file.source.name: file for file in new.files}
+    to_record = any(source.times for source in old.sources)
+    times = _checked_times(prepared, narrowed.request, to_record, stored.store, new.mask)
     sources, first_code = list(old.sources), len(old.sources)
     codes, shifts, names = [], [], []
     for source, name in zip(plan.sources, _spec_of_files(plan).categories):
@@ -84,6 +94,8 @@ def later_addition(prepared: Prepared, narrowed: Narrowed, suspect: Collection[s
         shift = 0
         if file:
             sources[code], shift = _with_rows_of(file, code, sources[code], stored)
+            if file.new_rows and not shift and source.name in times:
+                sources[code] = replace(sources[code], times=times[source.name])
         codes.append(code)
         shifts.append(shift)
 
@@ -100,6 +112,21 @@ def later_addition(prepared: Prepared, narrowed: Narrowed, suspect: Collection[s
         found=frozenset(part.code for file in new.files for part in file.stored_parts),
         notices=tuple(new.notices),
     )
+
+
+def _checked_times(
+    prepared: Prepared, request: IngestRequest, to_record: bool, base: Store | None = None, is_new: Array | None = None
+) -> dict[str, tuple[tuple[int, int], ...]]:
+    """Refuse rows that repeat others. Return each file's times by its name, if the record is to have them."""
+    assert prepared.reading is not None
+    if not (to_record or base or periods_overlap(prepared.reading)):
+        return {}
+    timed, by_file = timed_rows(prepared.reading, prepared.inventory, prepared.plan), defaultdict(list)
+    if not request.force:
+        refuse_repeated_times(prepared, timed, request, base, is_new)
+    for each in timed if to_record else ():
+        by_file[each.source.name].append(each.times)
+    return {name: times_to_record(np.concatenate(parts)) for name, parts in by_file.items()}
 
 
 def _spec_of_files(plan: Plan) -> FieldSpec:

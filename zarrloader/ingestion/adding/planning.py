@@ -94,7 +94,7 @@ class Planning:
             return None
         prepared = prepare(self.inventory, replace(self.request, recipe=self._recipe), self.base)
         self.inventory = prepared.inventory
-        if self.narrowed is None:
-            return first_addition(prepared, self.request)
         with blaming_changes(prepared.inventory):
+            if self.narrowed is None:
+                return first_addition(prepared, self.request)
             return later_addition(prepared, self.narrowed, self._suspect)

@@ -2,32 +2,39 @@
 
 from __future__ import annotations
 
-import shlex
+from collections import Counter
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
+from datetime import date
 from functools import reduce
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import Array
+from zarrloader.arrays import Array, offsets_of
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
-from zarrloader.ingestion.patterns import FILES_END
 from zarrloader.ingestion.plan.groups import Group
+from zarrloader.ingestion.plan.plan import Plan
 from zarrloader.ingestion.plan.reading import Reading
-from zarrloader.ingestion.plan.taken import taken_in
+from zarrloader.ingestion.plan.taken import Taken, taken_in
 from zarrloader.ingestion.recipe import MAIN, Recipe
 from zarrloader.sources.dense import Inline, read_whole
-from zarrloader.sources.dimensions import Coordinates, Dimension
-from zarrloader.sources.file import OpenSource
+from zarrloader.sources.dimensions import Coordinates, Dimension, comparable
+from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.netcdf.meaning import usual_name
 from zarrloader.sources.protocol import Variable
 from zarrloader.sources.views import Spread
+from zarrloader.store.row_times import RECORDED_TIME
 from zarrloader.text import listing, plural
 
 #: A file that lacks this share of the times, or more, has another step or period, and no gap.
 _MOST_LACKING = 0.5
+#: In place of a digest, for the times that the files of a group have together.
+_JOINED = "joined"
+_SECONDS_TO_1970 = date(1970, 1, 1).toordinal() * 86_400
 
 
 def joined_by_time(groups: list[Group], inventory: Inventory, recipe: Recipe) -> tuple[list[Group], list[str]]:
@@ -44,38 +51,75 @@ def joined_by_time(groups: list[Group], inventory: Inventory, recipe: Recipe) ->
     return joined, notices
 
 
-def time_notices(reading: Reading) -> list[str]:
-    """Where the rows' times are not stored, or where files of one grid do not follow one another in time."""
-    periods = []
-    for group, cohort in reading.groups:
-        field, variable, axis, source = next(taken_in(group, cohort))
-        if axis is None or not variable.named_axes:
-            return []
-        time = variable.named_axes[axis]
-        if not time.coordinates or not time.coordinates.period:
-            return []
-        periods.append((time.coordinates.period, source.name))
-    taken = (each.variable for each in taken_in(*reading.groups[-1]))
-    if not any(each.named_axes == (time,) and each.name == time.name for each in taken):
-        files, mark, _ = reading.recipe.fields.get(field, "").rpartition(FILES_END)
-        option = shlex.join(["--field", f"{time.name.rpartition('/')[2]}={files}{mark}{time.name}"])
-        return [
-            f"No field has the rows' times, so gaps go unseen and dates choose nothing. To keep them, add {option}."
-        ]
-    # Stations and the members of an ensemble have the same times by design.
-    is_a_grid = len(variable.named_axes) > 2
-    if not is_a_grid or reading.folders or group.placeholders or len(dict(periods)) < len(periods):
+class TimedRows(NamedTuple):
+    """Consecutive rows of one file, with their times."""
+
+    source: Source
+    #: Of the first row, in the plan's stream.
+    start: int
+    times: Array
+    #: The ``scale_factor`` of each packed variable, by its name in the reading.
+    scales: Mapping[str, float]
+
+
+def timed_rows(reading: Reading, inventory: Inventory, plan: Plan) -> list[TimedRows]:
+    """File by file, and in each file's own order. It is empty unless all rows run along a coordinate of dates."""
+    if not (coordinates := _time_coordinates(reading)):
         return []
-    for ((_, end), earlier), ((start, _), later) in pairwise(sorted(periods)):
-        if start <= end:
-            return [
-                f"{earlier} and {later} overlap in time, and the rows of both are stored. If they are one series, "
-                "cut one of them, or else a split may hold out a row that it also trains on."
-            ]
-    for (first, earlier), (second, later) in pairwise(periods):
-        if second < first:
-            return [f"{later} has earlier times than {earlier}, and is stored after it. Number the files to sort them."]
-    return []
+    files = {file.source.url: file for file in inventory.files}
+    starts = offsets_of([segment.rows for segment in plan.segments]).tolist()
+    start_of = {(segment.source.url, segment.first_row): start for segment, start in zip(plan.segments, starts)}
+    timed, rows_before, by_digest = [], Counter[str](), dict[str, Array]()
+    for (group, cohort), own in zip(reading.groups, coordinates):
+        taken, url = list(taken_in(group, cohort)), group.source.url
+        if own.digest == _JOINED or own.digest not in by_digest:
+            by_digest[own.digest] = _times_along(own, taken, files)
+        if len(times := by_digest[own.digest]) != cohort.rows or np.isnat(times).any():
+            return []
+        scales = {each.field: _scale(files[each.source.url], each.variable) for each in taken}
+        timed.append(TimedRows(group.source, start_of[url, rows_before[url]], times, scales))
+        rows_before[url] += cohort.rows
+    return timed
+
+
+def periods_overlap(reading: Reading) -> bool:
+    """The headers show this, so nothing is read."""
+    periods = sorted(sorted(each.period) for each in _time_coordinates(reading) if each.period)
+    return any(later[0] <= earlier[1] for earlier, later in pairwise(periods))
+
+
+def _time_coordinates(reading: Reading) -> list[Coordinates]:
+    """Those along the rows of each group, if all of them are dates."""
+    found = []
+    for group, cohort in reading.groups:
+        _, variable, axis, _ = next(taken_in(group, cohort))
+        coordinates = variable.named_axes[axis].coordinates if axis is not None and variable.named_axes else None
+        if not coordinates or not coordinates.period:
+            return []
+        found.append(coordinates)
+    return found
+
+
+def _times_along(coordinates: Coordinates, taken: list[Taken], files: dict[str, SourceFile]) -> Array:
+    axes = ((each.source.url, axis) for each in taken for axis in each.variable.named_axes)
+    places = dict.fromkeys((url, axis.name) for url, axis in axes if axis.coordinates == coordinates)
+    times = (_dates(files[url], name) for url, name in places)
+    return reduce(np.union1d, times) if coordinates.digest == _JOINED else next(times)
+
+
+def _dates(file: SourceFile, dimension: str) -> Array:
+    """In a model's calendar these are not its dates, but they lie as far apart as those."""
+    coordinate = _coordinate(file, dimension)
+    seconds = comparable(_read(file, coordinate), coordinate.encoding) - _SECONDS_TO_1970
+    with np.errstate(invalid="ignore"):
+        return np.round(1000 * seconds).astype(RECORDED_TIME)
+
+
+def _scale(file: SourceFile, decoded: Variable) -> float:
+    stored = next((each for each in file.contents.variables if each.name == decoded.name), decoded)
+    if stored.encoding and stored.data.dtype.kind in "iu" and decoded.data.dtype.kind == "f":
+        return abs(float(np.ravel(stored.encoding.attributes.get("scale_factor", 0))[0]))
+    return 0
 
 
 def _time_dimensions(group: Group, recipe: Recipe) -> dict[str, Dimension]:
@@ -114,7 +158,9 @@ def _joined(group: Group, along: dict[str, Dimension], files: dict[str, SourceFi
                 "The rows are matched by time, and get missing values there."
             )
 
-    variables, shared = dict(group.variables), Coordinates("joined", "joined", "the times of all the files")
+    periods = [each.coordinates.period for each in along.values() if each.coordinates and each.coordinates.period]
+    period = (min(periods)[0], max(end for _, end in periods)) if len(periods) == len(along) else None
+    variables, shared = dict(group.variables), Coordinates(_JOINED, _JOINED, "the times of all the files", period)
     for key, place in places.items():
         variable = variables[key]
         dimensions = tuple(d._replace(coordinates=shared) if d is along[key] else d for d in variable.dimensions)

@@ -1,0 +1,158 @@
+"""Stop an ingest that would store the same values for the same times twice, as downloads that overlap have them.
+
+Forecast runs, ensemble members and stations share their times by design, so only the values can tell. A few of the
+shared rows are compared, between files that are neighbours by name or in time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from zarrloader.arrays import Array
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.discover.ignoring import globs_for
+from zarrloader.ingestion.plan.plan import Origin
+from zarrloader.ingestion.plan.times import TimedRows
+from zarrloader.ingestion.prepare import Prepared
+from zarrloader.ingestion.request import IngestRequest
+from zarrloader.sources.file import Source
+from zarrloader.store.row_times import RECORDED_TIME, row_times
+from zarrloader.store.schema import SOURCE_FILE
+from zarrloader.store.store import Store
+from zarrloader.text import plural
+from zarrloader.writing.stream import SAMPLING_MEMORY, join_slabs
+
+#: Small rows are compared many at a time, so that they are not equal by chance.
+_BYTES_COMPARED = 8192
+#: Rows with fewer distinct values, such as those of a dry day, may be equal anywhere.
+_FEWEST_DISTINCT = 4
+#: Each download is packed with a scale of its own, so the same values differ by a few of its steps.
+_STEPS_APART = 4
+
+
+@dataclass(frozen=True, eq=False)
+class _File:
+    name: str
+    #: Its rows in the store or in the plan's stream, and their times.
+    rows: Array
+    times: Array
+    #: None for a file that the store holds.
+    new: TimedRows | None = None
+
+
+def refuse_repeated_times(
+    prepared: Prepared, timed: Sequence[TimedRows], request: IngestRequest, base: Store | None, is_new: Array | None
+) -> None:
+    """``is_new`` tells which rows of the plan's stream are added. None stands for all of them."""
+    files = [file for each in timed if len((file := _new_file(each, is_new)).rows)]
+    if base and files:
+        files += _stored_files(base, min(file.times.min() for file in files), max(file.times.max() for file in files))
+    comparer = _Comparer(prepared, base)
+    for one, other in _neighbours(files):
+        shared, ours, theirs = np.intersect1d(one.times, other.times, return_indices=True)
+        if len(shared) and comparer.finds_repeats(one, one.rows[ours], other, other.rows[theirs]):
+            raise _refusal(one, other, len(shared), prepared.plan.sources, request)
+
+
+def _new_file(timed: TimedRows, is_new: Array | None) -> _File:
+    rows = timed.start + np.arange(len(timed.times))
+    added = slice(None) if is_new is None else is_new[rows]
+    return _File(timed.source.name, rows[added], timed.times[added], timed)
+
+
+def _stored_files(base: Store, first: np.datetime64, last: np.datetime64) -> Iterator[_File]:
+    """With those of their rows that lie in this period."""
+    if (stored := row_times(base)) is None:
+        return
+    times = stored.read(0, base.rows)
+    times = (times + np.timedelta64(500, "us")).astype(RECORDED_TIME)  # to the nearest, as those of files are
+    rows = np.setdiff1d(np.flatnonzero((first <= times) & (times <= last)), base.erased)
+    if len(rows):
+        codes, names = base.arrays[SOURCE_FILE].take(rows), base.categories(SOURCE_FILE)
+        order = np.argsort(codes, kind="stable")
+        for own in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
+            yield _File(names[codes[own[0]]], rows[own], times[rows[own]])
+
+
+def _neighbours(files: Sequence[_File]) -> Iterator[tuple[_File, _File]]:
+    """The pairs whose periods overlap. The second of a pair is always new."""
+    periods = {file: (file.times.min(), file.times.max()) for file in files}
+    in_time = sorted(files, key=periods.__getitem__)
+
+    def ending_later(old: _File, new: _File) -> _File:
+        return old if periods[old][1] > periods[new][1] else new
+
+    by_name = pairwise(sorted(files, key=lambda file: file.name))
+    for one, other in dict.fromkeys([*zip(accumulate(in_time, ending_later), in_time[1:]), *by_name]):
+        if (one.new or other.new) and periods[one][0] <= periods[other][1] and periods[other][0] <= periods[one][1]:
+            yield (one, other) if other.new else (other, one)
+
+
+class _Comparer:
+    """Compares the numbers that the files hold. Their coordinates and paths have no say."""
+
+    def __init__(self, prepared: Prepared, base: Store | None) -> None:
+        self._stream, self._base = prepared.stream, base
+        self._keys = {
+            each.name: each.key
+            for each in prepared.plan.fields
+            if each.origin is Origin.VARIABLE and each.spec.dtype.kind in "iuf"
+            if not (each.spec.is_ragged or each.spec.is_coordinate)
+        }
+        self._fields = [each for each in prepared.geometry.fields if each.name in self._keys]
+        # A file is compared with the one before it, and then with the one after it.
+        self._read_new: Callable[[int, int], dict[str, Array]] = lru_cache(4)(self._read_stream)
+
+    def finds_repeats(self, one: _File, ours: Array, other: _File, theirs: Array) -> bool:
+        """Given the rows of the shared times. The first prove nothing, since simulations may begin alike."""
+        if not self._fields:
+            return False
+        reach = _BYTES_COMPARED // sum(field.row_bytes for field in self._fields)
+        for place in {len(ours) // 2, len(ours) - 1}:
+            near = (abs(ours - ours[place]) <= reach) & (abs(theirs - theirs[place]) <= reach)
+            first, second = self._values(one, ours[near]), self._values(other, theirs[near])
+            margins = {
+                name: _STEPS_APART * max(file.new.scales.get(key, 0) for file in (one, other) if file.new)
+                for name, key in self._keys.items()
+            }
+            are_equal = all(np.allclose(first[name], second[name], 0, margins[name], True) for name in margins)
+            if are_equal and any(_varies(first[name], margins[name]) for name in margins):
+                return True
+        return False
+
+    def _values(self, file: _File, rows: Array) -> dict[str, Array]:
+        if self._base and not file.new:
+            return {name: self._base.dense(self._base.field(name), rows) for name in self._keys}
+        start = int(rows.min())
+        return {name: values[rows - start] for name, values in self._read_new(start, int(rows.max()) + 1).items()}
+
+    def _read_stream(self, start: int, stop: int) -> dict[str, Array]:
+        portion = replace(self._stream.portion(self._fields, start, stop, SAMPLING_MEMORY), only_a_sample=True)
+        with closing(portion.slabs()) as slabs:
+            return {name: rows.to_dense() for name, rows in join_slabs(list(slabs)).items()}
+
+
+def _varies(values: Array, margin: float) -> bool:
+    """Values that lie within a few margins of one another count as one."""
+    values = values[np.isfinite(values)]
+    return len(np.unique(values // (_STEPS_APART * margin) if margin else values)) >= _FEWEST_DISTINCT
+
+
+def _refusal(one: _File, other: _File, shared: int, sources: Sequence[Source], request: IngestRequest) -> SourceError:
+    lines = [
+        f"{other.name} shares {plural(shared, 'time')} with {one.name}{'' if one.new else ' in the repository'}, and "
+        "has the same values there. Those rows would be stored twice, so a split could hold out a row that it also "
+        f"trains on. Nothing was written. Cut those times from {other.name}, as xarray's drop_sel does, or go on"
+    ]
+    if needless := [file.new.source for file in (other, one) if file.new and len(file.new.times) == shared]:
+        kept = [source.url for source in sources if source.url != needless[0].url]
+        ignoring = request.with_recipe(ignore=(*request.recipe.ignore, *globs_for(needless[:1], kept)))
+        lines += [f"  without {needless[0].name}, which has no other times:", f"    {ignoring.command()}"]
+    lines += ["  with those rows twice (force=True):", f"    {replace(request, force=True).command()}"]
+    return SourceError("\n".join(lines))
