@@ -95,7 +95,7 @@ STRAYS = {
     "COCO": (PICTURES, {"a.json": json.dumps({"images": [{"file_name": n} for n in list(PICTURES)[:9]]})}, rules.NAMES),
     "a list of keys": (TABLE, {"chosen.txt": "k3x\nk4x\nk9x\n"}, rules.NAMES),
     "row numbers of a split": (BATCHES, {"val_idx.txt": "1\n4\n6\n"}, rules.NAMES),
-    "a few volumes": (PICTURES, {"depth/img01_d.nii": bytes(9)}, rules.STEMS),
+    "a few volumes": (PICTURES, {"depth/img01_d.nrrd": bytes(9)}, rules.STEMS),
     "files with the same numbers": (PICTURES, {f"gt/gt_{i}.pts": "1 2" for i in range(4)}, rules.STEMS),
     "a packed part": ({"a1.npy": npy(X[:5])}, {"a2.npy.gz": gzip.compress(npy(X[5:]))}, rules.FORMAT),
     "an array that is in no split": (BATCHES, {"mean.npy": npy(X[0])}, rules.FORMAT),

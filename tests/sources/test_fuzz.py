@@ -1,10 +1,12 @@
 """A damaged file gives our error or some values: never another exception, a hang or a huge allocation."""
 
+import gzip
 import os
 import random
 import tracemalloc
 from contextlib import closing, suppress
 
+import nibabel
 import numpy as np
 import pytest
 import scipy.sparse
@@ -26,6 +28,9 @@ def seed_file(kind, path):
         variables = {"x": x, "c": x * 1j, "s": sparse, "t": np.array(["ab"] * 6)}
         nested = {"k": cell(list(x), (6, 1)), "r": {"a": x > 3, "b": cell(list("uvwxyz"), (1, 6))}}
         return save_mat(path, variables | ({} if kind == "v4" else nested), kind).read_bytes()
+    if kind.startswith("nii"):
+        image = nibabel.Nifti1Image(x, np.eye(4), dtype="i2").to_bytes()
+        return gzip.compress(image, mtime=0) if kind == "nii.gz" else image
     with open(path, "wb") as file:
         if kind == "npy":
             for array in (x, np.zeros(6, [("a", "i2"), ("b", "U2")]), np.array({"k": 1})):
@@ -50,7 +55,7 @@ def mutate(data, rng):
     return data
 
 
-@pytest.mark.parametrize("kind", ["npy", "npz", "deflated", "sparse", "v4", "v5", "v7"])
+@pytest.mark.parametrize("kind", ["npy", "npz", "deflated", "sparse", "v4", "v5", "v7", "nii", "nii.gz"])
 @pytest.mark.filterwarnings("ignore")
 def test_mutated_files(tmp_path, kind):
     path, rng, refusals = tmp_path / "file.mat", random.Random(kind), 0

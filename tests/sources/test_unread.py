@@ -29,7 +29,7 @@ def checkpoint(out):
 
 TENSORS = json.dumps({"x": {"dtype": "F32", "shape": [1], "data_offsets": [0, 4]}}).encode()
 FILES = {
-    "a.nii.gz": ("NIfTI", gzip.compress(struct.pack("<i340x4s", 348, b"n+1") + bytes(100))),
+    "a.hdr.gz": ("NIfTI", gzip.compress(struct.pack("<i340x4s", 348, b"ni1"))),
     "a.tfrecord": ("TFRecord", bytes.fromhex("000000000000000029039807d8ea82a2")),
     "a.safetensors": ("safetensors", struct.pack("<Q", len(TENSORS)) + TENSORS + bytes(4)),
     "t10k-labels-idx1-ubyte.gz": ("IDX", gzip.compress(struct.pack(">ii", 0x801, 20) + bytes(20))),
@@ -64,7 +64,7 @@ def test_folders_of_other_things(tmp_path, refused):
 
 def test_labels_are_not_stored_alone_and_not_left_out(tmp_path, load, refused):
     np.save(tmp_path / "labels.npy", np.arange(12))
-    (tmp_path / "a.nii.gz").write_bytes(FILES["a.nii.gz"][1])
+    (tmp_path / "a.hdr.gz").write_bytes(FILES["a.hdr.gz"][1])
     refused(tmp_path, "NIfTI", "more like the data")
     (tmp_path / "labels.npy").unlink(), np.save(tmp_path / "x.npy", X)
     (tmp_path / "y.pkl").write_bytes(pickle.dumps(list(range(12))))

@@ -13,8 +13,8 @@ InflateError: Any = isal_zlib.error
 #: Deflate cannot shrink anything further than this. Its exact limit is 1,032 to 1.
 MOST_DEFLATE = 1040
 
-#: zlib's ``wbits`` for the largest window, with and without zlib's own header and checksum.
-_WINDOW_BITS = {"zlib": 15, "deflate": -15}
+#: zlib's ``wbits`` for the largest window, with the header and checksum of zlib, of gzip, or of neither.
+WINDOW_BITS = {"zlib": 15, "gzip": 31, "deflate": -15}
 #: A step decodes little at first, when only a header may be wanted, and more the further it has come.
 _LEAST_STEP = 4096
 _MOST_STEP = 1 << 20
@@ -30,7 +30,7 @@ class Extent(NamedTuple):
     offset: int
     stored: int
     size: int
-    coding: Literal["plain", "zlib", "deflate"] = "plain"
+    coding: Literal["plain", "zlib", "gzip", "deflate"] = "plain"
     crc32: int | None = None
 
     @property
@@ -60,7 +60,7 @@ class Decoder:
         self._checked = False
         self._inflater: Any = None
         if extent.coding != "plain":
-            self._inflater = isal_zlib.decompressobj(_WINDOW_BITS[extent.coding])
+            self._inflater = isal_zlib.decompressobj(WINDOW_BITS[extent.coding])
 
     def read(self, start: int, count: int) -> Array:
         out = np.empty(count, np.uint8)
@@ -101,12 +101,24 @@ class Decoder:
 
     def _inflate(self, most: int) -> bytes:
         data = b""
-        while not data and not self._inflater.eof:
-            compressed = self._inflater.unconsumed_tail or self._input(min(most, _MOST_INPUT))
+        while not data:
+            if not self._inflater.eof:
+                compressed = self._inflater.unconsumed_tail or self._input(min(most, _MOST_INPUT))
+            elif not (compressed := self._next_member()):
+                break
             data = self._inflater.decompress(compressed, most)
             if not compressed:
                 break
         return data
+
+    def _next_member(self) -> bytes:
+        """Start on the next of the streams that a gzip file may be joined from. Return its first bytes, if any."""
+        if self.extent.coding != "gzip":
+            return b""
+        rest = self._inflater.unused_data.lstrip(b"\0") or self._input(_MOST_INPUT).lstrip(b"\0")
+        if rest:
+            self._inflater = isal_zlib.decompressobj(WINDOW_BITS["gzip"])
+        return rest
 
     def _check_end(self) -> None:
         """Decode the padding, after which the stream must end and its checksum must match."""
@@ -116,6 +128,8 @@ class Decoder:
             rest += more
         if rest:
             self._held = memoryview(bytes(self._held) + rest)
+        while self.extent.coding == "gzip" and self._decode(_MOST_STEP):
+            pass  # its size came from a header inside it, and anything may follow the values
         ended = self._inflater is None or self._inflater.eof
         matches = self.extent.crc32 is None or self.extent.crc32 == self._crc
         if not (ended and matches):

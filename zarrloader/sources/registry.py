@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from zarrloader.errors import DamagedSource
-from zarrloader.sources import hdf5_signature, raw, tenx_mtx, unread, whole_files
+from zarrloader.sources import hdf5_signature, nifti, raw, tenx_mtx, unread, whole_files
 from zarrloader.sources.edf import header as edf
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.matlab import version4, version5
@@ -35,6 +35,7 @@ BUILT_IN: tuple[Format, ...] = (
     _HDF5,
     classic.FORMAT,
     edf.FORMAT,
+    nifti.FORMAT,
     version4.FORMAT,
 )
 
@@ -114,6 +115,8 @@ def _read_header(file: OpenSource, options: HeaderOptions) -> Contents:
         return table
     if could_be_anything and layout is not None:
         return raw.read_header(file, layout)
+    if could_be_anything and file.source.url.lower().endswith(nifti.FORMAT.extensions):
+        raise file.damaged("it has no NIfTI header, so it is truncated or damaged")
     raise file.unread(_why_unread(file, known))
 
 
@@ -127,7 +130,7 @@ def _why_unread(file: OpenSource, by_signature: unread.Unread | None) -> str:
         return f"{by_signature.cause}. If it only begins like one, and is bare numbers, {raw.RAW_ADVICE}"
     if known := by_signature or by_name:
         return known.cause
-    names = ["NumPy", "MATLAB", "HDF5", "NetCDF4", "loom", "h5ad", "image", "audio", "EDF", "Parquet", "Arrow"]
+    names = ["NumPy", "MATLAB", "HDF5", "NetCDF4", "loom", "h5ad", "image", "audio", "EDF", "NIfTI", "Parquet", "Arrow"]
     names += [plugin.format.name for plugin in installed_plugins()]
     return (
         f"it is not a {', '.join(names[:-1])} or {names[-1]} file. "

@@ -15,7 +15,7 @@ from xxhash import xxh3_64_intdigest
 
 from zarrloader.arrays import TEXT, Array, as_bits, spans
 from zarrloader.casting import NUMBER_KINDS
-from zarrloader.rows import Csr, Dense, Rows, as_ragged, as_rows
+from zarrloader.rows import Csr, Dense, Ragged, Rows, as_ragged, as_rows
 from zarrloader.store.schema import Field, LayoutName
 from zarrloader.store.store import Store
 
@@ -79,6 +79,8 @@ def _as_stored(field: Field) -> HashedAs:
 
 
 def _field_hashes(name: str, rows: Rows, form: HashedAs) -> Array:
+    if isinstance(rows, Ragged) and form.layout == "dense" and len(rows):  # its samples had one shape at first
+        return np.concatenate([_field_hashes(name, Dense(sample[None]), form) for sample in rows.samples()])
     rows = _in_layout(rows, form.layout)
     hashes, dtype = _hashes_of_bits(rows), np.dtype(form.dtype)
     if rows.dtype != dtype and {rows.dtype.kind, dtype.kind} <= NUMBER_KINDS - {"c"}:

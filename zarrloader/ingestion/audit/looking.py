@@ -14,6 +14,7 @@ from zarrloader.errors import UnreadSource, ZarrloaderError
 from zarrloader.ingestion.discover.archives import OneFile, open_archive
 from zarrloader.ingestion.discover.kinds import LITTER, head_of, is_litter
 from zarrloader.ingestion.guess.words import describes_features
+from zarrloader.ingestion.plan.volumes import SHORT_SPLITS
 from zarrloader.manifest.files import is_a_manifest
 from zarrloader.sources.archives.unwrap import unwrapped
 from zarrloader.sources.file import Source
@@ -31,6 +32,7 @@ _FIRST_BYTES = 64 << 10
 _TABLES_OF_CELLS = (*COLUMNAR_ENDINGS, ".xlsx", ".xls", ".ods")
 #: Their lines are no rows.
 _MARKUP = (".json", ".xml", ".yaml", ".yml", ".toml", ".ini", ".cfg")
+_DECATHLON_PATH = re.compile(rf"(?:\./)?(?:images|labels)({'|'.join(SHORT_SPLITS)})/[^/]+")
 _CHECKSUM_LINE = re.compile(r"([0-9a-f]{32}|[0-9a-f]{40}|[0-9a-f]{64,128}) [ *]\S*\.|(MD5|SHA[0-9]+) \(")
 
 
@@ -60,7 +62,7 @@ def look_into(file: Source, most: int) -> Look:
         return _look_into_binary(file, ending in _TABLES_OF_CELLS and file.size <= min(most, MOST_BYTES_SEARCHED))
     data = head if len(head) < _FIRST_BYTES else head_of(file, most)
     text = data.decode("utf-16" if is_utf16 else "utf-8-sig", "replace")
-    if is_a_manifest(head) or _CHECKSUM_LINE.match(text):
+    if is_a_manifest(head) or _CHECKSUM_LINE.match(text) or (ending == ".json" and _repeats_folders(text)):
         return Look(is_litter=True)
     half = MOST_BYTES_SEARCHED // 2
     searched = text if len(text) <= 2 * half else f"{text[:half]}\n{text[-half:]}"
@@ -88,6 +90,22 @@ def _look_into_binary(file: Source, is_a_small_table: bool) -> Look:
         lengths = (length for shape in shapes for length in (shape if contents.matlab else shape[:1]))
         return Look(rows=frozenset([contents.table.rows] if contents.table else lengths))
     return Look()
+
+
+def _repeats_folders(text: str) -> bool:
+    """Whether it lists each split's files as the folders of a Decathlon have them, and says nothing else of them."""
+
+    def lies_in(split: str, entry: object) -> bool:
+        paths = entry.values() if isinstance(entry, dict) else [entry]
+        folders = [_DECATHLON_PATH.fullmatch(str(path)) for path in paths]
+        return all(found and split.startswith(SHORT_SPLITS[found[1]]) for found in folders)
+
+    with suppress(ValueError, RecursionError):
+        if isinstance(described := json.loads(text) if _DECATHLON_PATH.search(text) else None, dict):
+            lists = {key: each for key, each in described.items() if isinstance(each, list)}
+            of_files = {key: each for key, each in lists.items() if _DECATHLON_PATH.search(str(each))}
+            return bool(of_files) and all(lies_in(key, entry) for key, each in of_files.items() for entry in each)
+    return False
 
 
 def _lengths_in_json(text: str) -> frozenset[int]:

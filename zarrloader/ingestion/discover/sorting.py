@@ -89,7 +89,9 @@ class Sorter:
             self._partners.add([*kinds[Kind.DOCUMENT], *kinds[Kind.TABLE]])
         kinds[Kind.MATRIX_MARKET] = matrices = list(map(self._partners.with_partners, kinds[Kind.MATRIX_MARKET]))
         if kinds[Kind.DATA]:
-            _put(self.data, kinds.pop(Kind.DATA))
+            urls = {file.url for file in kinds[Kind.DATA]}
+            unpacked = {url + ".gz" for url in urls if url + ".gz" in urls}  # as a.nii.gz is beside a.nii
+            _put(self.data, (file for file in kinds.pop(Kind.DATA) if file.url not in unpacked))
         elif any(matrix.partners for matrix in matrices):
             self._add_tenx(matrices)
         else:

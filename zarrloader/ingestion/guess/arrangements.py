@@ -20,10 +20,12 @@ from zarrloader.ingestion.guess.repeated_variables import Repeats, find_repeats
 from zarrloader.ingestion.guess.rules import SURE, UNSURE, decide
 from zarrloader.ingestion.guess.split_variables import find_split_variables
 from zarrloader.ingestion.guess.templates import Templater, levels_of, split_word_level
+from zarrloader.ingestion.guess.volumes import pair_task, with_usual_names
 from zarrloader.ingestion.patterns import FILES_END, OPTIONAL, compile_pattern, escape
 from zarrloader.ingestion.plan.groups import whole_file
 from zarrloader.ingestion.plan.matches import resolve_targets
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT
+from zarrloader.ingestion.plan.volumes import MASK, are_volumes
 from zarrloader.ingestion.recipe import MAIN, Recipe
 from zarrloader.tables.features import OTHER_NUMBERS
 from zarrloader.text import listing
@@ -43,7 +45,16 @@ def propose(inventory: Inventory, recipe: Recipe) -> list[Proposal]:
         return [by_split] if by_split.fields else _class_folders(inventory, recipe)
     if by_endings := pair_by_endings(files):
         return [by_endings]
+    if not are_volumes(files):
+        return _by_families(inventory, recipe)
+    if recipe.path_fields is None and (task := pair_task(files)):
+        return [task]
+    best, *rivals = (with_usual_names(proposal, files) for proposal in _by_families(inventory, recipe))
+    return [best, *(rival for rival in rivals if MASK in rival.fields or MASK not in best.fields)]
 
+
+def _by_families(inventory: Inventory, recipe: Recipe) -> list[Proposal]:
+    files = inventory.files
     # Folders whose meaning was given are no fields.
     found = [families for families in find_families(files) if recipe.path_fields is None or families.level == -1][:2]
     if not found or found[0].rule.answer != PAIRED:

@@ -12,6 +12,7 @@ from zarrloader.ingestion.guess.options import Option, Undecided
 from zarrloader.ingestion.guess.words import looks_like_label
 from zarrloader.ingestion.plan.reading import Choice, Reading
 from zarrloader.ingestion.request import IngestRequest
+from zarrloader.sources.nifti import AFFINE, NIFTI
 from zarrloader.store.transaction import Mode
 from zarrloader.text import format_shape
 
@@ -66,12 +67,13 @@ def _fit(
     name: str, sized: SizedCohort, everywhere: list[Cohort], request: IngestRequest, fits_elsewhere: bool
 ) -> Choice | None:
     recipe = request.recipe
-    if name in recipe.axes or sized.main.axis is None:
+    selector, selected = sized.cohort.candidates[name]
+    is_an_affine = sized.cohort.example.contents.format == NIFTI and selected.variable.path == AFFINE
+    if name in recipe.axes or sized.main.axis is None or is_an_affine:
         choice = choose_axis(name, sized.cohort, recipe.axes.get(name), everywhere, request.mode is Mode.APPEND)
         fits = choice.axis is None or choice.example.shape[choice.axis] == sized.rows
         return choice if fits else None
 
-    selector, selected = sized.cohort.candidates[name]
     axes = companion_axes(selected, sized.main, sized.rows)
     if len(axes) > 1:
         options = [Option(f"axis {axis}", request.with_recipe(axes={**recipe.axes, name: axis})) for axis in axes]

@@ -23,6 +23,7 @@ from zarrloader.ingestion.plan.groups import Group
 from zarrloader.ingestion.plan.pairing import Pairing, pair_fields
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT, CohortReading, Reading
 from zarrloader.ingestion.plan.times import joined_by_time
+from zarrloader.ingestion.plan.volumes import with_equal_axes
 from zarrloader.ingestion.recipe import MAIN, Axis, Recipe
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.store.schema import SOURCE_FILE
@@ -94,7 +95,7 @@ def complete(
         partners = tuple(source for source in pairing.partners if source.name not in recorded)
         recipe = replace(reading.recipe, shared_files=pairing.shared_files)
         reading = replace(reading, recipe=recipe, partners=partners, left_out=pairing.left_out)
-    return with_labels(reading, tables, base)
+    return with_labels(with_equal_axes(reading, base), tables, base)
 
 
 def _folders_of(

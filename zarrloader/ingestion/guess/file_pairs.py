@@ -19,6 +19,7 @@ from zarrloader.ingestion.guess.rules import LIKELY, SURE, UNSURE, Rule, always,
 from zarrloader.ingestion.guess.templates import Templater, levels_of, suffix_from
 from zarrloader.ingestion.patterns import SPLIT, SPLIT_WORD, compile_pattern, outline, picker
 from zarrloader.ingestion.plan.reading import Reason
+from zarrloader.ingestion.plan.volumes import are_volumes, difference_of_grids, names_a_mask
 from zarrloader.sources.whole_files import NOTE
 from zarrloader.text import listing
 
@@ -77,6 +78,10 @@ class Families:
     @cached_property
     def kinds(self) -> list[set[Hashable]]:
         return [{_kind(file, with_lengths=True) for file in _one_of_each(files)} for files in self.files.values()]
+
+    @cached_property
+    def of_volumes(self) -> bool:
+        return all(map(are_volumes, self.files.values()))
 
     @property
     def lone_files(self) -> list[SourceFile]:
@@ -219,6 +224,29 @@ def _are_named_and_unlike(f: Families) -> bool:
     return (_suggest_fields(f) or _name_only_a_target(f)) and (_cannot_be_joined(f) or _differ_only_in_type(f))
 
 
+def _are_cases_or_splits(f: Families) -> bool:
+    """As a, a_seg, b and b_seg are, or test-volume beside volume."""
+    several_masks = bool(f.lone_files) and sum(map(names_a_mask, f.files)) > 1
+    return f.of_volumes and (several_masks or bool(words.split_words(f.files)))
+
+
+def _are_volumes_and_masks(f: Families) -> bool:
+    return f.of_volumes and 0 < sum(map(names_a_mask, f.names[0])) < len(f.files) and f.match
+
+
+def _have_a_grid_for_each_case(f: Families) -> bool:
+    """Scans that were registered to a template all have one grid, which says nothing."""
+    if not f.of_volumes or not f.match:
+        return False
+    cases: dict[str, list[SourceFile]] = {}
+    for keys, files in zip(f.keys(f.patterns(f.templater(list(f.files)))), f.files.values()):
+        for file in files:
+            cases.setdefault(keys.get(file.source.name, file.source.name), []).append(file)
+    firsts = [own[0] for own in cases.values()]
+    agreeing = sum(len(own) > 1 and not difference_of_grids(own[0], own[-1]) for own in cases.values())
+    return 2 * agreeing > len(cases) and any(difference_of_grids(firsts[0], other) for other in firsts)
+
+
 def _have_equal_numbers(f: Families) -> bool:
     are_few = len(f.files) <= _MOST_UNNAMED_FAMILIES and len(set(map(len, f.files.values()))) == 1
     are_parts = f.lone_files and len(set(map(outline, f.files))) < len(f.files)
@@ -227,9 +255,12 @@ def _have_equal_numbers(f: Families) -> bool:
 
 FILE_PAIRS: tuple[Rule[Families], ...] = (
     Rule(lambda f: all(map(words.names_a_month, f.files)), APART, SURE, "they are named by months"),
+    Rule(_are_cases_or_splits, APART, SURE, "they are named by cases or splits"),
     Rule(_abbreviate_splits, PAIRED, UNSURE, "some are targets, but Tr and Ts may be splits"),
     Rule(_are_input_and_target, PAIRED, SURE, "their names say input and target"),
     Rule(_extend_the_others_names, PAIRED, SURE, "some have the others' names and a word for a target"),
+    Rule(_are_volumes_and_masks, PAIRED, SURE, "some of the volumes are named as masks"),
+    Rule(_have_a_grid_for_each_case, PAIRED, SURE, "the volumes of each case lie on a grid of their own"),
     Rule(_are_degraded_and_restored, PAIRED, LIKELY, "they are named as worse and better pictures"),
     Rule(lambda f: "mixture" in f.files and f.match, PAIRED, LIKELY, "a mixture lies beside its sources"),
     Rule(lambda f: len(set(f.quantities)) == len(f.files) and f.match, PAIRED, SURE, "each has its own quantity"),
@@ -237,6 +268,7 @@ FILE_PAIRS: tuple[Rule[Families], ...] = (
     Rule(lambda f: _are_named_and_unlike(f) and f.match, PAIRED, SURE, "both names and contents tell them apart"),
     Rule(lambda f: _suggest_fields(f) and f.match, PAIRED, LIKELY, "their names suggest fields, and the rest matches"),
     Rule(lambda f: _name_only_a_target(f) and f.match, PAIRED, UNSURE, "a target is named, but no input"),
+    Rule(lambda f: f.of_volumes, APART, SURE, "neither names nor grids pair the volumes"),
     Rule(lambda f: _cannot_be_joined(f) and f.match, PAIRED, LIKELY, "their shapes or types could not be joined"),
     Rule(lambda f: _differ_only_in_type(f) and f.match, PAIRED, UNSURE, "they differ only in type"),
     Rule(_have_equal_numbers, APART, LIKELY, "equal numbers alone do not make pairs"),
@@ -296,7 +328,10 @@ def _by_contents(files: Sequence[SourceFile], by_names: Mapping[Hashable, Famili
 def _likeliest_first(f: Families) -> tuple[float, ...]:
     support = f.rule.confidence if f.rule.answer == PAIRED else 0
     distinct = sum(len(own) == 1 and f.kinds.count(own) == 1 for own in f.kinds) / len(f.kinds)
-    return not f.match, -support, -f.overlap, -distinct, len(f.files), "" in f.files
+    # A volume's field should be t1c, and not c.
+    are_whole_words = (word in re.split(r"[\W_]", own[0].source.name) for word, own in f.files.items())
+    is_garbled = f.of_volumes and not all(are_whole_words)
+    return not f.match, -support, -f.overlap, -distinct, len(f.files), "" in f.files, is_garbled
 
 
 def _division(grouped: Mapping[str, list[SourceFile]]) -> Hashable:

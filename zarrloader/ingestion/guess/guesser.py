@@ -27,6 +27,7 @@ from zarrloader.ingestion.plan.planner import make_plan
 from zarrloader.ingestion.plan.reading import Reading
 from zarrloader.ingestion.plan.scattered import without_other_variables
 from zarrloader.ingestion.plan.taken import named_fields
+from zarrloader.ingestion.plan.volumes import is_of_volumes
 from zarrloader.ingestion.recipe import MAIN, Axis
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.whole_files import AUDIO, IMAGE
@@ -176,7 +177,7 @@ def _was_guessed(best: _Settled, request: IngestRequest) -> bool:
     folders = asked.path_fields is None and bool(used.path_fields)
     main = best.reading.cohorts[0].choices[best.reading.variable_fields[0]].example
     axis = not asked.axes and used.axes.get(MAIN, 0) != 0 and not (main.variable.data.elements and not main.shape)
-    return used.fields != asked.fields or folders or axis
+    return used.fields != asked.fields or folders or (axis and not is_of_volumes(best.reading))
 
 
 def _ways_on(error: SourceError, proposal: Proposal, inventory: Inventory, request: IngestRequest) -> Iterator[Option]:

@@ -19,6 +19,7 @@ from zarrloader.ingestion.plan.reading import LABEL, SPLIT, Reason
 from zarrloader.ingestion.plan.subjects import SUBJECT, names_a_subject_or_session
 from zarrloader.ingestion.recipe import MAIN, Recipe
 from zarrloader.sources.edf.header import EDF
+from zarrloader.sources.nifti import NIFTI
 from zarrloader.sources.whole_files import AUDIO, IMAGE
 from zarrloader.text import listing
 
@@ -242,7 +243,7 @@ class Folders(NamedTuple):
 
 
 def are_media(files: Sequence[SourceFile]) -> bool:
-    return any(file.contents.format in (IMAGE, AUDIO) for file in files)
+    return any(file.contents.format in (IMAGE, AUDIO, NIFTI) for file in files)
 
 
 def tree_of(files: Sequence[SourceFile], anchors: Sequence[str] = ()) -> Tree:

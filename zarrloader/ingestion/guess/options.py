@@ -9,6 +9,7 @@ from typing import NamedTuple
 from zarrloader.arrays import TEXT
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.plan.reading import SPLIT, Choice, Reading
+from zarrloader.ingestion.plan.volumes import is_of_volumes
 from zarrloader.ingestion.recipe import MAIN, Axis
 from zarrloader.ingestion.request import IngestRequest
 
@@ -69,7 +70,8 @@ def other_way(request: IngestRequest, reading: Reading) -> Option | None:
     choices = reading.cohorts[0].choices
     main, companions = choices[main_key], {key: each for key, each in choices.items() if key != main_key}
     variable = main.example.variable
-    if variable.axis is not None or variable.cell_axes or variable.data.elements or main.example.pick:
+    is_fixed = variable.axis is not None or is_of_volumes(reading)
+    if is_fixed or variable.cell_axes or variable.data.elements or main.example.pick:
         return None
     axes = _as_batches(main, companions) if main.axis is None else _as_samples(main, companions, reading)
     if axes is None:

@@ -13,7 +13,7 @@ from zarrloader.ingestion.guess.axes import is_nearly
 from zarrloader.ingestion.guess.candidates import Candidates
 from zarrloader.ingestion.guess.rules import LIKELY, SURE, UNSURE, Rule, always
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT
-from zarrloader.sources import whole_files
+from zarrloader.sources import nifti, whole_files
 from zarrloader.sources.protocol import Variable
 
 SAMPLE, BATCH = "one sample", "a batch of samples"
@@ -92,6 +92,10 @@ def _are_pictures_or_sounds(a: Arrays) -> bool:
     first = a.found.cohorts[0]
     is_whole = any(each.variable.data.elements and not each.selected.shape for each in first.candidates.values())
     return is_whole and (bool(a.patterns) or first.example.contents.format in whole_files.FORMATS)
+
+
+def _are_volumes(a: Arrays) -> bool:
+    return all(cohort.example.contents.format == nifti.NIFTI for cohort in a.found.cohorts)
 
 
 def _differ_on_several_axes(a: Arrays) -> bool:
@@ -193,6 +197,7 @@ SAMPLE_OR_BATCH: tuple[Rule[Arrays], ...] = (
     Rule(_are_tables, BATCH, SURE, "tables have rows"),
     Rule(_format_fixes_the_axis, BATCH, SURE, "the format says which axis runs over the samples"),
     Rule(_are_pictures_or_sounds, SAMPLE, SURE, "a picture or a sound is taken whole"),
+    Rule(_are_volumes, SAMPLE, SURE, "a NIfTI file is one scan"),
     Rule(_differ_on_several_axes, SAMPLE, SURE, "the arrays cannot be stacked"),
     Rule(_are_graphs, SAMPLE, SURE, "each has edges of its own, which joining the nodes would lose"),
     Rule(lambda a: all(main.is_time_step for main in a.mains), SAMPLE, LIKELY, "each is a grid at one time"),

@@ -31,7 +31,7 @@ names_a_target = _mentions(
     "action semantic instance panoptic"
 )
 _mentions_an_input = _mentions(
-    "x image img input data feature feat signal source src noisy lr volume scan frame obs observation state rgb"
+    "x image imaging img input data feature feat signal source src noisy lr volume scan frame obs observation state rgb"
 )
 #: Kinds of picture that are taken of the same subject.
 _names_a_modality = _mentions("ct cbct mr mri pet t ce flair dwi adc sar nir ir optical thermal")

@@ -13,8 +13,10 @@ from zarrloader.ingestion.plan.features import has_feature_names
 from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.plan.plan import Origin, PlannedField
 from zarrloader.ingestion.plan.reading import Choice, Reading
+from zarrloader.ingestion.plan.volumes import is_of_volumes, shape_for
 from zarrloader.ingestion.recipe import RAGGED, TEXT_TYPES
 from zarrloader.media import CONTENTS, Content, can_join, common_content
+from zarrloader.sources.nifti import IMAGE
 from zarrloader.sources.protocol import MOST_SAMPLE_BYTES
 from zarrloader.store.schema import sample_bytes
 from zarrloader.store.store import Store
@@ -66,6 +68,9 @@ def agree_on_field(reading: Reading, key: str, namer: Namer, base: Store | None)
         base is not None and key in base.fields and None in base.fields[key].shape
     )
     shape = _agree_on_shape(key, found, may_vary, only_field=len(reading.variable_fields) == 1)
+    are_volumes = is_of_volumes(reading) and variables[0].path == IMAGE and first.choice.axis is None
+    if are_volumes:
+        shape = shape_for(shape, base.fields.get(key) if base else None, len(found) < len(reading.cohorts))
     dtype, widened_by = _agree_on_dtype(key, found, may_be_text=asked in TEXT_TYPES)
     if len(found) < len(reading.cohorts) and dtype.kind in "biu" and None not in shape:
         dtype = np.dtype(np.float64)  # room for NaN where a file lacks the column
@@ -84,6 +89,7 @@ def agree_on_field(reading: Reading, key: str, namer: Namer, base: Store | None)
         cast=Cast(advice=f" exactly, which it must share with {widened_by}. Choose a type with --dtype."),
         optional=variables[-1].role == "column",
         key=key,
+        may_widen=are_volumes,
     )
 
 

@@ -15,6 +15,7 @@ from zarrloader.ingestion.plan.naming import Namer
 from zarrloader.ingestion.plan.plan import Origin, PlannedField
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT, Reading
 from zarrloader.ingestion.plan.subjects import ID, names_in
+from zarrloader.ingestion.plan.volumes import SHORT_SPLITS, is_of_volumes
 from zarrloader.ingestion.recipe import TEXT_TYPES
 from zarrloader.rows import Ragged
 from zarrloader.sources.edf.header import EDF
@@ -51,6 +52,8 @@ def from_placeholders(reading: Reading, namer: Namer, base: Store | None) -> Ann
         name = namer.claim(placeholder)
         # X beside X_test is the training set.
         cells = [values[placeholder] or ("train" if placeholder == SPLIT else "") for values in found]
+        if placeholder == SPLIT and is_of_volumes(reading):
+            cells = [SHORT_SPLITS.get(cell, cell) for cell in cells]
         columns[name] = _typed(name, cells, reading, base)
         text_as = TextAs.CATEGORY if name in (SPLIT, LABEL) else TextAs.AUTO
         fields.append(_scalar_field(name, columns[name], Origin.PLACEHOLDER, text_as))
@@ -73,12 +76,13 @@ def from_variable_names(reading: Reading, namer: Namer) -> Annotations:
 
 def from_recording_names(reading: Reading, namer: Namer, base: Store | None) -> Annotations:
     """``subject`` where every path names one, and ``id`` where no name repeats. Other fields of those names win."""
-    if any(cohort.example.contents.format != EDF for cohort in reading.cohorts):
+    of_volumes = is_of_volumes(reading)  # they get only an id, by which their results are exported
+    if not of_volumes and any(cohort.example.contents.format != EDF for cohort in reading.cohorts):
         return Annotations()
     columns = {}
     for name, cells in names_in([source.name for source in reading.sources]).items():
         if base is None:
-            is_wanted = name != ID or len(set(cells)) == len(cells)
+            is_wanted = len(set(cells)) == len(cells) if name == ID else not of_volumes
         else:
             is_wanted = name in base.fields and name not in base.catalogue.added
         if is_wanted and namer.is_free(name):
@@ -97,7 +101,8 @@ def stays_text(name: str, reading: Reading, base: Store | None) -> bool:
     """Whether names that look like numbers must not become numbers."""
     field = base.fields.get(name) if base else None
     text_in_store = bool(base and field and field.kind != "number" and not has_no_values(base, field))
-    return name == SPLIT or reading.recipe.dtypes.get(name) in TEXT_TYPES or text_in_store
+    names_cases = name == ID and is_of_volumes(reading) and name not in reading.recipe.dtypes
+    return name == SPLIT or names_cases or reading.recipe.dtypes.get(name) in TEXT_TYPES or text_in_store
 
 
 def _typed(

@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from zarrloader.arrays import TEXT, DType
+from zarrloader.arrays import TEXT, DType, fits
 from zarrloader.casting import NUMBER_KINDS, Cast
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.plan.agreement import described, fits_into
 from zarrloader.ingestion.plan.plan import Origin, PlannedField
 from zarrloader.ingestion.plan.segments import Segment
+from zarrloader.ingestion.plan.volumes import has_spatial_axes, shape_for
 from zarrloader.media import CONTENTS
 from zarrloader.rows import Csr, Rows
 from zarrloader.store.layouts import RaggedLayout
@@ -64,11 +65,17 @@ def fit_to_store(base: Store, fields: Sequence[PlannedField], example: Segment, 
             planned = offered.pop(stored.name)
             if stored.name not in complete and (needed := needed_type(base, stored, planned.spec)) is not None:
                 blank = replace(blank, dtype=needed)
+            if planned.may_widen and fits(stored.shape, planned.spec.shape):
+                blank = replace(blank, shape=planned.spec.shape)
             planned = _in_stored_type(planned, blank, base.storage.url, example_url)
         else:
             lack = f"{example_url} gives only {listing(planned.name for planned in fields)}"
             notices.append(may_be_lacking(base, stored, lack))
-            planned = PlannedField(replace(blank, dtype=type_when_lacking(stored)), Origin.NOWHERE)
+            if has_spatial_axes(stored.axes) and stored.name not in base.catalogue.added:
+                blank = replace(blank, shape=shape_for(stored.shape, stored, some_lack_it=True))
+            else:
+                blank = replace(blank, dtype=type_when_lacking(stored))
+            planned = PlannedField(blank, Origin.NOWHERE)
         fitted.append(planned)
     # A label table's column makes no field while all its cells are empty.
     for name in [name for name, planned in offered.items() if planned.origin is Origin.TABLE]:
@@ -82,7 +89,7 @@ def fit_to_store(base: Store, fields: Sequence[PlannedField], example: Segment, 
 def needed_type(base: Store, field: Field, given: FieldSpec) -> DType | None:
     """The type that a stored field must take for these values, if they have gaps or are its first. Otherwise None."""
     stored = dtype_of_values(field)
-    if stored.kind in "biu" and given.dtype.kind == "f" and field.layout != "ragged":
+    if stored.kind in "biu" and given.dtype.kind == "f" and field.layout != "ragged" and not given.is_ragged:
         return FLOAT
     kinds = {stored.kind, given.dtype.kind}
     if len(kinds) > 1 and not kinds <= NUMBER_KINDS and not given.shape and has_no_values(base, field):

@@ -43,6 +43,8 @@ class PlannedField:
     masks: tuple[str, ...] = ()
     #: Its name in the reading, if it comes from a variable.
     key: str = ""
+    #: Whether an append may let the stored field vary along further axes.
+    may_widen: bool = False
 
     @property
     def name(self) -> str:

@@ -1,7 +1,7 @@
 """Give stored fields the types that appended rows need, within the append's own transaction.
 
 Integers and flags become float64 when their first missing value comes. A field that has had only missing values takes
-the type of its first real ones, and a ragged one may come to vary along further axes. The old arrays stay as an earlier
+the type of its first real ones, and its samples may come to vary along further axes. The old arrays stay as an earlier
 edition, so earlier manifest versions keep them.
 """
 
@@ -73,7 +73,7 @@ def _is_stored(spec: FieldSpec, base: Store) -> bool:
 
 
 def _is_wider(spec: FieldSpec, field: Field) -> bool:
-    return field.layout == "ragged" and not spec.content and not fits(spec.shape, field.shape)
+    return spec.is_ragged and not spec.content and not fits(spec.shape, field.shape)
 
 
 def _new_spec(spec: FieldSpec, base: Store) -> FieldSpec:

@@ -13,6 +13,7 @@ from isal import isal_zlib
 from zarrloader.errors import DamagedSource, UnreadSource
 from zarrloader.sources.archives.zips import ENTRY_HEADER, ENTRY_MAGIC
 from zarrloader.sources.file import Explained, Source
+from zarrloader.sources.nifti import GZIPPED_ENDING
 from zarrloader.sources.packing.layers import (
     BOMB,
     COMPRESSED_ENDINGS,
@@ -28,7 +29,8 @@ def unwrapped(source: Source) -> Source:
     """The source with all its layers. Raises ``DamagedSource`` if it cannot be read."""
     if source.refusal:
         raise type(source.refusal)(source.url, source.refusal.cause)
-    is_compressed = (source.inside or source.key).lower().endswith(COMPRESSED_ENDINGS)
+    name = (source.inside or source.key).lower()
+    is_compressed = name.endswith(COMPRESSED_ENDINGS) and not name.endswith(GZIPPED_ENDING)
     if source.unwrapped or not (source.layers or source.partners or is_compressed):
         return source
     with Explained(source):

@@ -1,0 +1,166 @@
+"""Folders of NIfTI volumes give the fields ``image``, ``mask`` and ``id``, however their files are called."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from zarrloader.ingestion.discover.inventory import SourceFile
+from zarrloader.ingestion.guess import words
+from zarrloader.ingestion.guess.file_pairs import PAIRED
+from zarrloader.ingestion.guess.levels import FOLDER
+from zarrloader.ingestion.guess.proposal import Proposal, field_name
+from zarrloader.ingestion.guess.rules import LIKELY, SURE, Rule, always, decide
+from zarrloader.ingestion.guess.templates import levels_of
+from zarrloader.ingestion.patterns import FILES_END, OPTIONAL, SPLIT, compile_pattern, escape, file_patterns
+from zarrloader.ingestion.plan.reading import LABEL
+from zarrloader.ingestion.plan.subjects import ID, SUBJECT
+from zarrloader.ingestion.plan.volumes import MASK, SHORT_SPLITS, difference_of_grids, names_a_mask
+from zarrloader.sources.nifti import IMAGE
+from zarrloader.text import listing
+
+_ROLE_AND_SPLIT = re.compile(f"(images|labels)({'|'.join(SHORT_SPLITS)}|)")
+_CASE_AND_CHANNEL = re.compile(r"(.+)_(00[0-9][0-9])")
+_ANY, _ID = "{_}", f"{{{ID}}}"
+#: Where some files are gzipped and others are not.
+_EITHER_ENDING = f".nii{_ANY}{FILES_END}{IMAGE}"
+
+
+@dataclass(frozen=True)
+class Task:
+    """The files in folders such as imagesTr and labelsTr, as the Decathlon and nnU-Net have them."""
+
+    images: Sequence[SourceFile]
+    masks: Sequence[SourceFile]
+
+    @cached_property
+    def has_splits(self) -> bool:
+        return all(map(_split, (*self.images, *self.masks)))
+
+    @cached_property
+    def channels(self) -> list[str]:
+        """Empty unless the images' names end in the numbers of channels. A case's own number may look the same."""
+        cases: dict[str, dict[str, SourceFile]] = {}
+        for file in self.images:
+            if not (found := _CASE_AND_CHANNEL.fullmatch(_stem(file))):
+                return []
+            cases.setdefault(found[1], {})[found[2]] = file
+        if self.masks:
+            are_channels = not cases.keys().isdisjoint(map(_stem, self.masks))
+        else:
+            on_one_grid = ("0000" in own and _are_on_one_grid(own.values()) for own in cases.values())
+            are_channels = len(cases) > 1 and all(on_one_grid)
+        return sorted({channel for own in cases.values() for channel in own}) if are_channels else []
+
+    @property
+    def may_lack_masks(self) -> bool:
+        """Whether all but the held-out images have one. Those may also come in a later append."""
+        masks = {(_split(file), _stem(file)) for file in self.masks}
+        labelled = {"Tr", *(split for split, _ in masks)}
+        cases = ((_split(file), _stem(file).rsplit("_", bool(self.channels))[0]) for file in self.images)
+        return self.has_splits and all(case in masks for case in cases if case[0] in labelled)
+
+
+_NO_TASK = "no task"
+TASKS: tuple[Rule[Task], ...] = (
+    Rule(lambda task: not task.images, _NO_TASK, SURE, "no folder has images"),
+    Rule(lambda task: task.channels and not task.masks, PAIRED, LIKELY, "they are numbered as nnU-Net's channels are"),
+    Rule(lambda task: task.channels, PAIRED, SURE, "the images have the masks' names and the number of a channel"),
+    Rule(lambda task: task.has_splits, PAIRED, SURE, "they lie as in the Medical Segmentation Decathlon"),
+    Rule(always, _NO_TASK, SURE, "the rules for any other files suffice"),
+)
+
+
+def pair_task(files: Sequence[SourceFile]) -> Proposal | None:
+    roles: dict[str, list[SourceFile]] = {"images": [], "labels": []}
+    for file in files:
+        if found := _ROLE_AND_SPLIT.fullmatch(_folder(file)):
+            roles[found[1]].append(file)
+    is_flat = not any(map(_folder, files))
+    task = Task(files if is_flat else roles["images"], roles["labels"])
+    above = [file.source.name.split("/")[:-2] for file in (*task.images, *task.masks)]
+    rule = decide(TASKS, task)
+    if rule.answer != PAIRED or len(set(map(len, above))) > 1:
+        return None
+
+    top = ""
+    for number, level in enumerate(map(set, zip(*above))):
+        top += f"{escape(*level)}/" if len(level) == 1 else f"{{{FOLDER}{number + 1}}}/"
+    split = f"{{{SPLIT}}}" if task.has_splits else ""
+    images = _ID if is_flat else f"{top}images{split}/{_ID}"
+    fields = {IMAGE: images + "".join(f"_{channel}" for channel in task.channels) + _ending(task.images)}
+    if len(task.channels) > 1:
+        fields = {f"{IMAGE}_{int(each)}": f"{images}_{each}{_ending(task.images)}" for each in task.channels}
+    if task.masks:
+        fields[MASK] = f"{top}labels{split}/{_ID}{_ending(task.masks)}" + OPTIONAL * task.may_lack_masks
+    features = (f"{listing(fields)} for each case",)
+    return Proposal(features, fields, reasons=(rule.about("the volumes"),), required=tuple(fields))
+
+
+def _folder(file: SourceFile) -> str:
+    return ["", *levels_of(file.source.name)][-2]
+
+
+def _split(file: SourceFile) -> str:
+    found = _ROLE_AND_SPLIT.fullmatch(_folder(file))
+    return found[2] if found else ""
+
+
+def _stem(file: SourceFile) -> str:
+    return levels_of(file.source.name)[-1]
+
+
+def _ending(files: Sequence[SourceFile]) -> str:
+    endings = {file.source.name.rpartition("/")[2].removeprefix(_stem(file)) for file in files}
+    return escape(*endings) if len(endings) == 1 else _EITHER_ENDING
+
+
+def _are_on_one_grid(files: Collection[SourceFile]) -> bool:
+    first, *others = files
+    return not any(difference_of_grids(first, other) for other in others)
+
+
+def with_usual_names(proposal: Proposal, files: Sequence[SourceFile]) -> Proposal:
+    """The same pairs, with ``image`` for a lone input, ``mask`` for a lone mask, and ``id`` for the case."""
+    if len(file_patterns(proposal.fields)) < max(2, len(proposal.fields)):
+        return proposal
+    masks = list(filter(names_a_mask, proposal.fields))
+    inputs = [name for name in proposal.fields if name not in masks]
+    usual = {own[0]: name for name, own in ((IMAGE, inputs), (MASK, masks)) if masks and len(own) == 1}
+    names = {name: usual.get(name) or field_name(name, usual.values()) for name in (*inputs, *masks)}
+    patterns = _with_id([proposal.fields[name].removesuffix(OPTIONAL).partition(FILES_END)[0] for name in names], files)
+    fields = {
+        names[name]: re.sub(r"\.\{_\}$", _EITHER_ENDING, pattern) + OPTIONAL * proposal.fields[name].endswith(OPTIONAL)
+        for name, pattern in zip(names, patterns)
+    }
+    return replace(proposal, fields=fields, required=tuple(fields))
+
+
+def _with_id(patterns: list[str], files: Sequence[SourceFile]) -> list[str]:
+    """A folder names the case if each has its own. Otherwise the files' own names do."""
+    first = compile_pattern(patterns[0])
+    paths = [levels_of(file.source.name) for file in files if first.match(file.source.name) is not None]
+    for level, folders in zip(first.text.split("/")[:-1], zip(*paths)):
+        has_held_out = f"{{{SPLIT}}}" in level and any(map(words.is_held_out, folders))
+        if "{" not in level or level == f"{{{SPLIT}}}" or has_held_out:
+            continue
+        if len(set(folders)) == len(folders):
+            return [pattern.replace(f"{level}/", f"{_ID}/", 1) for pattern in patterns]
+        if level == f"{{{LABEL}}}" and words.only_numbers_differ(folders):  # patient001 is no class
+            patterns = [pattern.replace(level, f"{{{SUBJECT}}}") for pattern in patterns]
+    return _with_id_in_names(patterns)
+
+
+def _with_id_in_names(patterns: list[str]) -> list[str]:
+    """The id is the beginning that the files of a case share, or else the number in volume-3 and segmentation-3."""
+    stems = [pattern.rpartition("/")[2].removesuffix(f".{_ANY}") for pattern in patterns]
+    before, varying, _ = os.path.commonprefix(stems).rpartition(_ANY)
+    if not varying or "{" in before.replace(_ANY, ""):
+        before = ""
+        if any(stem.count(_ANY) != 1 for stem in stems):
+            return patterns
+    parts = (pattern.rpartition("/") for pattern in patterns)
+    return [folder + slash + name.replace(before + _ANY, _ID, 1) for folder, slash, name in parts]

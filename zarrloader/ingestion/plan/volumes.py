@@ -1,0 +1,156 @@
+"""The shapes and the grids of NIfTI volumes, each of which is one sample."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from zarrloader.arrays import Shape, common_shape
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.discover.ignoring import globs_for
+from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
+from zarrloader.ingestion.patterns import FILES_END, OPTIONAL, SPLIT, files_part
+from zarrloader.ingestion.plan.expressions import WHOLE
+from zarrloader.ingestion.plan.reading import CohortReading, Reading
+from zarrloader.ingestion.plan.selection import ByExpression
+from zarrloader.ingestion.plan.taken import taken_in
+from zarrloader.ingestion.request import IngestRequest
+from zarrloader.sources.nifti import AFFINE, IMAGE, NIFTI, SPATIAL_AXES, grid_of
+from zarrloader.store.schema import SOURCE_FILE, Field
+from zarrloader.store.store import Store
+from zarrloader.text import TRAINING_NAMES, format_shape, listing
+
+MASK = "mask"
+#: The splits as the names of a Decathlon's folders end.
+SHORT_SPLITS = {"Tr": "train", "Va": "val", "Val": "val", "Ts": "test"}
+#: Headers keep affines as float32, and rotations as quaternions. That moves no voxel by this share of its size.
+_MOST_SHIFT = 0.01
+#: Also at the end of a longer word, as in brainmask and dseg.
+_MASK_WORD = re.compile(
+    r"(?i:(?<!un)label|mask|seg|segmentation|annotation|truth|(?<![a-z])(?:lbl|gt|roi|annot))s?(?![a-z])"
+)
+
+
+def are_volumes(files: Sequence[SourceFile]) -> bool:
+    return all(file.contents.format == NIFTI for file in files)
+
+
+def is_of_volumes(reading: Reading) -> bool:
+    return reading.cohorts[0].example.contents.format == NIFTI
+
+
+def has_spatial_axes(axes: Sequence[str | None]) -> bool:
+    """A picture has only the first two."""
+    return tuple(axes[:2]) == SPATIAL_AXES[:2]
+
+
+def names_a_mask(name: str) -> bool:
+    return bool(_MASK_WORD.search(name))
+
+
+def shape_for(shape: Shape, stored: Field | None, some_lack_it: bool) -> Shape:
+    """Once volumes differ, all their spatial axes may. Otherwise each new size would rewrite the stored field."""
+    if stored and len(stored.shape) == len(shape):
+        shape = common_shape([shape, stored.shape])
+    if None not in shape and not some_lack_it:
+        return shape
+    return tuple(None if axis < len(SPATIAL_AXES) else size for axis, size in enumerate(shape))
+
+
+def with_equal_axes(reading: Reading, base: Store | None) -> Reading:
+    """Some programs save a volume as x, y, z, 1. Beside volumes without that last axis, it loses it."""
+    if not is_of_volumes(reading):
+        return reading
+    fewest = {name: len(field.shape) for name, field in base.fields.items()} if base else {}
+    for cohort in reading.cohorts:
+        for key, choice in cohort.choices.items():
+            fewest[key] = min(len(choice.sample_shape), fewest.get(key, len(choice.sample_shape)))
+
+    def trimmed(cohort: CohortReading) -> CohortReading:
+        choices = dict(cohort.choices)
+        for key, choice in cohort.choices.items():
+            further, example = choice.sample_shape[fewest[key] :], choice.example
+            if set(further) == {1} and choice.axis is None and not example.pick:
+                selector = ByExpression(f"{example.variable.name}[...{', 0' * len(further)}]")
+                choices[key] = replace(choice, selector=selector, example=selector.select(cohort.example))
+        return replace(cohort, choices=choices)
+
+    cohorts = {cohort: trimmed(cohort) for cohort in reading.cohorts}
+    return replace(reading, groups=tuple((group, cohorts[cohort]) for group, cohort in reading.groups))
+
+
+def refuse_stray_masks(reading: Reading, request: IngestRequest, base: Store | None) -> None:
+    """Where the fields were guessed, masks must not become samples, nor training images be appended without theirs."""
+    if not is_of_volumes(reading):
+        return
+    asked = (base.sources().get("options") or {}).get("recipe", {}) if base else request.recipe.to_record()
+    if asked.get("fields") or asked.get("path_fields") is not None:
+        return
+    for group, cohort in reading.groups if MASK in reading.recipe.fields else ():
+        split = (group.placeholders or {}).get(SPLIT, "train")
+        if MASK not in cohort.choices and SHORT_SPLITS.get(split, split).lower() in TRAINING_NAMES:
+            raise SourceError(f"{group.source.url} has no mask yet. Add it, or leave the image out with --ignore.")
+    if reading.recipe.pairs_files:
+        return
+    # A folder above all the files may have such a word too.
+    stored = base.categories(SOURCE_FILE)[:1].tolist() if base else []
+    counts = {name: len(_MASK_WORD.findall(name)) for name in (*stored, *(each.name for each in reading.sources))}
+    fewest = min(counts.values())
+    if masks := [source for source in reading.sources if counts[source.name] > fewest]:
+        ignored = globs_for(masks, [source.url for source in reading.sources if counts[source.name] == fewest])
+        raise SourceError(
+            f"These files are named like masks, but pair with no image: {listing((each.name for each in masks), 3)}. "
+            "Say how they pair, as in --field 'image=scans/{id}.nii.gz' --field 'mask=masks/{id}.nii.gz'. If they are "
+            "samples, pass --field image=image. To go on without them:\n    "
+            + request.with_recipe(ignore=(*request.recipe.ignore, *ignored)).command()
+        )
+
+
+def difference_of_grids(one: SourceFile, other: SourceFile) -> str | None:
+    """How their voxels lie in different places, if they do."""
+    (shape, affine), (other_shape, other_affine) = grid_of(one.contents), grid_of(other.contents)
+    if shape != other_shape:
+        return f"their shapes are {format_shape(shape)} and {format_shape(other_shape)}"
+    if np.array_equal(affine, other_affine, equal_nan=True):
+        return None
+    corners = np.array(list(product(*((0, size) for size in shape), [1]))).T
+    shift = np.linalg.norm((affine - other_affine) @ corners, axis=0).max()
+    if shift <= _MOST_SHIFT * np.linalg.norm(affine[:3, :3], axis=0).min():
+        return None
+    return f"their affines are {affine[:3].round(3).tolist()} and {other_affine[:3].round(3).tolist()}"
+
+
+def require_one_grid(reading: Reading, inventory: Inventory, request: IngestRequest) -> None:
+    """A row's affine must hold for each of its volumes, except for those whose own affine is a field too."""
+    files = {file.source.url: file for file in inventory.files if file.contents.format == NIFTI}
+    for group, cohort in reading.groups if files else ():
+        taken = [each for each in taken_in(group, cohort) if each.source.url in files]
+        located = {each.source.url for each in taken if each.variable.path == AFFINE}
+        volumes = [each for each in taken if each.variable.path == IMAGE]
+        for each in volumes:
+            pick = cohort.choices[each.field].example.pick[: len(SPATIAL_AXES)]
+            if each.axis is None and any(index != WHOLE for index in pick):
+                raise SourceError(
+                    f"The index of {each.field} cuts x, y or z of {each.source.url}, so its affine would be wrong. "
+                    "Ingest the whole volumes, and cut them with the loader's patch or transform."
+                )
+            first = files[volumes[0].source.url]
+            if each.source.url not in located and (how := difference_of_grids(first, files[each.source.url])):
+                raise SourceError(
+                    f"{first.source.url} and {each.source.url} lie on different grids: {how}. Put the second on the "
+                    "grid of the first, as nibabel.processing.resample_from_to does, with order=0 for a mask. Or leave "
+                    f"both out with --ignore.{_keeping_both_grids(each.field, reading, request)}"
+                )
+
+
+def _keeping_both_grids(field: str, reading: Reading, request: IngestRequest) -> str:
+    fields = reading.recipe.fields
+    if field == MASK or not (pattern := files_part(fields.get(field, ""))):
+        return ""
+    own_affine = pattern.text + FILES_END + AFFINE + OPTIONAL * fields[field].endswith(OPTIONAL)
+    command = request.with_recipe(fields={**fields, f"{field}_{AFFINE}": own_affine}).command()
+    return f" If they are meant to differ, store both affines:\n    {command}"
