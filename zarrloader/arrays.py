@@ -111,8 +111,8 @@ def power_of_two(most: float) -> int:
     return 1 << max(1, int(most)).bit_length() - 1
 
 
-def is_equal(first: Array, second: Array) -> bool:
-    """Missing values are equal to each other."""
+def are_exactly_equal(first: Array, second: Array) -> bool:
+    """For values of which one takes the other's place, so no rounding is allowed. Missing values are equal."""
     return np.array_equal(first, second, equal_nan=first.dtype.kind in "fcmM" and second.dtype.kind in "fcmM")
 
 

@@ -13,7 +13,7 @@ import xarray as xr
 import zarrloader as zl
 from tests.loader.guarantees import check_ranks_and_resume, epoch_of
 from tests.support import same_bits, small_write
-from zarrloader.order.neighbours import blocks_for, rows_under
+from zarrloader.order.neighbours import blocks_for_offsets, rows_needed_by_block
 from zarrloader.reading.budget import Demand, plan_budget
 
 FORECAST = {"past": ("x", ["-6h", "0h"]), "target": ("x", ["6h", "24h"])}
@@ -218,11 +218,15 @@ def test_refusals(repo, options, words):
 
 def test_blocks_grow_until_few_rows_are_read_twice():
     near = [(distance, distance) for distance in (-1, 0, 1, 4)]
-    assert (rows_under(1, near), rows_under(10, near), rows_under(8, near, unit=4)) == (4, 15, 16)
-    assert blocks_for(1, 1000, near) == (17, 28)
-    assert blocks_for(4, 1000, near) == (28, 75)
-    assert blocks_for(1, 1000, [(0, 0), (5000, 5000)]) == (1, 312)  # no block would reach so far
-    assert blocks_for(1, 4, near) == (1, 1)
+    assert (rows_needed_by_block(1, near), rows_needed_by_block(10, near), rows_needed_by_block(8, near, unit=4)) == (
+        4,
+        15,
+        16,
+    )
+    assert blocks_for_offsets(1, 1000, near) == (17, 28)
+    assert blocks_for_offsets(4, 1000, near) == (28, 75)
+    assert blocks_for_offsets(1, 1000, [(0, 0), (5000, 5000)]) == (1, 312)  # no block would reach so far
+    assert blocks_for_offsets(1, 4, near) == (1, 1)
 
 
 def test_memory_allows_for_both_windows_that_shared_rows_keep_alive():

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from zarrloader.arrays import Array, DType, Shape, common_shape, is_equal
+from zarrloader.arrays import Array, DType, Shape, are_exactly_equal, common_shape
 from zarrloader.batches.features import Axis, Selection, labels_in_words, places_among
 from zarrloader.batches.origins import Origins
 from zarrloader.batches.source import Source
@@ -127,7 +127,7 @@ def mixed_statics(sources: Mapping[str, Source]) -> Mapping[str, Array]:
     for title, other in others:
         for name in source.statics.keys() | other.statics.keys():
             ours, theirs = source.statics.get(name), other.statics.get(name)
-            if ours is None or theirs is None or not is_equal(ours, theirs):
+            if ours is None or theirs is None or not are_exactly_equal(ours, theirs):
                 raise UsageError(
                     f"The loaders {first!r} and {title!r} do not have the same {name}, which a batch has once for all "
                     "its rows. Name it in the fields of both or of neither. If it differs, choose it by _source."

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from zarrloader.arrays import Array, is_equal, offsets_of
+from zarrloader.arrays import Array, are_exactly_equal, offsets_of
 from zarrloader.batches.spec import Batch, BatchSpec, Shaping
 from zarrloader.batches.uneven import lengthened
 from zarrloader.errors import UsageError
@@ -24,7 +24,7 @@ def own_entries(batch: Any, spec: BatchSpec) -> Any:
         return batch
     statics = spec.statics_of_batch
     for name in statics.keys() & batch.keys():
-        if not is_equal(np.asarray(batch[name]), statics[name]):
+        if not are_exactly_equal(np.asarray(batch[name]), statics[name]):
             raise UsageError(f"A loader's function changed {name!r}, which a mix has once in a batch. {_REMEDY}")
     return {key: batch[key] for key in batch if key not in spec.numbers and key not in statics}
 

@@ -76,7 +76,7 @@ def _find(ascending: Array, wanted: Array, origins: Array) -> tuple[Array, Array
     return places, is_there
 
 
-def rows_under(block_rows: int, distances: Sequence[tuple[int, int]], unit: int = 1) -> int:
+def rows_needed_by_block(block_rows: int, distances: Sequence[tuple[int, int]], unit: int = 1) -> int:
     """How many rows the samples of one block need, if rows come in whole units.
 
     ``distances`` has the least and the greatest usual distance in the store from a sample's id to each of its rows.
@@ -88,10 +88,10 @@ def rows_under(block_rows: int, distances: Sequence[tuple[int, int]], unit: int 
     return min(count * unit, len(distances) * block_rows)
 
 
-def blocks_for(block_rows: int, window_blocks: int, distances: Sequence[tuple[int, int]]) -> tuple[int, int]:
+def blocks_for_offsets(block_rows: int, window_blocks: int, distances: Sequence[tuple[int, int]]) -> tuple[int, int]:
     """The rows of a block and the blocks of a window, such that few rows are read twice."""
     sizes = [joined * block_rows for joined in range(1, max(1, window_blocks // _FEWEST_BLOCKS) + 1)]
-    read = [rows_under(size, distances, block_rows) / size for size in sizes]
+    read = [rows_needed_by_block(size, distances, block_rows) / size for size in sizes]
     enough = _MOST_READ if min(read) <= _MOST_READ else _WORTH_GROWING * min(read)
     size = next(size for size, factor in zip(sizes, read) if factor <= enough)
-    return size, max(1, int(_WINDOW_SHARE * window_blocks * block_rows) // rows_under(size, distances))
+    return size, max(1, int(_WINDOW_SHARE * window_blocks * block_rows) // rows_needed_by_block(size, distances))

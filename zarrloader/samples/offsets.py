@@ -13,7 +13,7 @@ import numpy as np
 from zarrloader.arrays import Array
 from zarrloader.errors import UsageError
 from zarrloader.manifest.labels import read_labels
-from zarrloader.order.neighbours import NO_ROW, ByCount, ByTime, blocks_for, rows_under
+from zarrloader.order.neighbours import NO_ROW, ByCount, ByTime, blocks_for_offsets, rows_needed_by_block
 from zarrloader.order.rowset import RowSet
 from zarrloader.order.sequences import Lineup
 from zarrloader.samples.default_series import default_series, require_one_file
@@ -160,7 +160,7 @@ class Offsets(Samples):
         distances = np.sort(self.rows_of(some_ids) - some_ids[:, None], axis=0)
         unusual = len(distances) // 10
         self._distances = list(zip(distances[unusual].tolist(), distances[-1 - unusual].tolist()))
-        block_rows, window_blocks = blocks_for(self.order.block_rows, self.order.window_blocks, self._distances)
+        block_rows, window_blocks = blocks_for_offsets(self.order.block_rows, self.order.window_blocks, self._distances)
         self.order = self.order.model_copy(update={"block_rows": block_rows, "window_blocks": window_blocks})
 
     def rows_of(self, ids: Array) -> Array:
@@ -191,7 +191,7 @@ class Offsets(Samples):
         }
 
     def rows_read_for_a_sample(self, ranks_in_a_block: int) -> float:
-        rows = self.blocks * min(rows_under(self.order.block_rows, self._distances), self.used_rows.count)
+        rows = self.blocks * min(rows_needed_by_block(self.order.block_rows, self._distances), self.used_rows.count)
         return min(self.rows_in_sample, ranks_in_a_block * rows / self.rows)
 
     @property

@@ -273,6 +273,19 @@ class Derived(Data):
         return read
 
 
+class MissingTexts(Derived):
+    """Texts, of which one stands for a missing value."""
+
+    def __init__(self, texts: Data, missing: str) -> None:
+        super().__init__([texts], TEXT)
+        self._missing = missing
+
+    def combine(self, *values: Array) -> Array:
+        texts = values[0].copy()
+        texts[texts == self._missing] = None
+        return texts
+
+
 def shared_reader(file: OpenSource, data: Data, axis: int) -> RowReader:
     """A reader that repeats its last answer, so that fields cut from one array decode it once."""
     return file.shared((data, axis), lambda: _RepeatingReader(data.reader(file, axis)))

@@ -38,6 +38,7 @@ def are_same_units(ours: str, theirs: str) -> bool:
 
 
 def are_same_values(given: Array, stored: Array) -> bool:
+    """Unlike ``are_exactly_equal``, it allows for the rounding of floats that two files have written differently."""
     return given is stored or (given.shape == stored.shape and not _differences(given, stored).any())
 
 

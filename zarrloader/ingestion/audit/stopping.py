@@ -118,19 +118,8 @@ def audit(planning: Planning, addition: Addition | None, asked: IngestRequest) -
 
 def _examine(planning: Planning, addition: Addition | None, asked: IngestRequest, trusts_fields: bool) -> _Findings:
     """With ``trusts_fields``, the user has chosen the fields, and so the files that they do not name are left out."""
-    prepared, given = addition.prepared if addition else None, planning.given
-    used, others = list(given.sources), list(given.passed_over)
-    if static := {file.source.url for file in planning.inventory.static_files} | planning.inventory.stored_static_files:
-        taken = {*planning.inventory.stored_static_files, *prepared.plan.static_files} if prepared else static
-        others = [file for file in (*others, *(each for each in used if each.url in static)) if file.url not in taken]
-        used = [file for file in used if file.url not in static]
-    if prepared and len(prepared.plan.sources) < len(prepared.inventory.files):
-        planned = {source.url for source in prepared.plan.sources} | prepared.inventory.held
-        unplanned = {file.source.url for file in prepared.inventory.files} - planned
-        others += [source for source in used if source.url in unplanned]
-        used = [source for source in used if source.url not in unplanned]
-    others = [file for file in others if file.size and could_matter(file)]
-    others = without_packed_copies(others, used)
+    prepared = addition.prepared if addition else None
+    used, others = _used_and_passed_over(planning, prepared)
     chosen = _chosen_fields(planning, asked) if trusts_fields else {}
     # Variables that lie in files of their own choose files, as patterns do.
     are_apart = bool(chosen and prepared and prepared.plan.recipe.shared_files is not None)
@@ -145,12 +134,33 @@ def _examine(planning: Planning, addition: Addition | None, asked: IngestRequest
         suspects = {file: reason for file, reason in suspects.items() if reason.endswith((FORMAT, NAMES))}
     # A join finds keys that the rules miss. With many files it costs too much to try for a table that names none.
     may_be_labels = suspects or len(used) <= _ALWAYS_JOINED or any(file.size > MOST_BYTES_SEARCHED for file in others)
-    reading = prepared.reading if prepared and planning.base is None and may_be_labels else None
-    submissions = [file for file in given.passed_over if is_a_submission(file.name)]  # they may list the test files
-    ways = propose_labels(list(dict.fromkeys([*others, *submissions])), reading, asked) if reading else []
+    ways = _label_ways(others, planning, prepared, asked) if may_be_labels else []
     tables = {url for way in ways for url in way.used}
     suspects |= {file: NAMES for file in others if file.url in tables}
     return _Findings(planning, prepared, used, suspects, [file for file in others if file not in suspects], ways)
+
+
+def _used_and_passed_over(planning: Planning, prepared: Prepared | None) -> tuple[list[Source], list[Source]]:
+    """The files that give rows or their values, and those of the rest that are not taken and could matter."""
+    used, others = list(planning.given.sources), list(planning.given.passed_over)
+    if static := {file.source.url for file in planning.inventory.static_files} | planning.inventory.stored_static_files:
+        taken = {*planning.inventory.stored_static_files, *prepared.plan.static_files} if prepared else static
+        others = [file for file in (*others, *(each for each in used if each.url in static)) if file.url not in taken]
+        used = [file for file in used if file.url not in static]
+    if prepared and len(prepared.plan.sources) < len(prepared.inventory.files):
+        planned = {source.url for source in prepared.plan.sources} | prepared.inventory.held
+        unplanned = {file.source.url for file in prepared.inventory.files} - planned
+        others += [source for source in used if source.url in unplanned]
+        used = [source for source in used if source.url not in unplanned]
+    return used, without_packed_copies([file for file in others if file.size and could_matter(file)], used)
+
+
+def _label_ways(files: list[Source], planning: Planning, new: Prepared | None, asked: IngestRequest) -> list[LabelWay]:
+    """The ways in which these files could label the samples of a first ingest."""
+    if planning.base is not None or not new or not new.reading:
+        return []
+    submissions = [each for each in planning.given.passed_over if is_a_submission(each.name)]  # they list test files
+    return propose_labels(list(dict.fromkeys([*files, *submissions])), new.reading, asked)
 
 
 def _chosen_fields(planning: Planning, asked: IngestRequest) -> dict[str, str]:

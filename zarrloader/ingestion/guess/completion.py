@@ -14,7 +14,7 @@ from zarrloader.ingestion.guess.companions import LeftOut, Placed, place_compani
 from zarrloader.ingestion.guess.folding import fold_groups
 from zarrloader.ingestion.guess.levels import DEEPER, Folders, read_folders
 from zarrloader.ingestion.guess.options import Option, Undecided
-from zarrloader.ingestion.guess.rules import LIKELY, UNSURE, decide
+from zarrloader.ingestion.guess.rules import LIKELY, UNSURE, Rule, decide
 from zarrloader.ingestion.guess.sample_or_batch import SAMPLE, SAMPLE_OR_BATCH, Arrays
 from zarrloader.ingestion.guess.split_variables import find_split_variables, make_groups
 from zarrloader.ingestion.guess.table_key import open_tables, with_labels
@@ -57,22 +57,17 @@ def complete(
     tables = open_tables(files, request, base)
     if pairing:
         groups, gaps = joined_by_time(pairing.groups, inventory, recipe)
-        pairing = replace(pairing, notices=(*pairing.notices, *gaps))
-        named = {} if tentative else pairing.expressions
+        pairing, named = replace(pairing, notices=(*pairing.notices, *gaps)), {} if tentative else pairing.expressions
     else:
-        may_name_splits = not (recipe.fields or SPLIT in folders.values or files[0].contents.table)
-        has_splits = base is not None and SPLIT in base.fields
-        groups = make_groups(files, find_split_variables(files, has_splits) if may_name_splits else {})
-        named = recipe.fields
+        groups, named = _groups_in_files(files, folders, recipe, base), recipe.fields
     if recipe.folds:
         from_paths = [*folders.values, *(pairing.placeholders if pairing else ())]
         groups, named, recipe = fold_groups(groups, named, request, base, from_paths)
         request = replace(request, recipe=recipe)
-    found = find_candidates(groups, named)
 
     of_files = pairing is None or (len(groups) == len(files) and len(recipe.fields) == 1)  # else shapes say more
     arrays = Arrays(
-        found,
+        find_candidates(groups, named),
         in_class_folders=of_files and LABEL in folders.values,
         named_by_table=of_files and bool(tables and tables.name_files),
         patterns=recipe.fields if pairing else {},
@@ -80,22 +75,36 @@ def complete(
         settled=recipe.axes,
     )
     reading = _read_variables(files, groups, arrays, request.with_recipe(fields={}) if tentative else request)
-    if pairing and base is None:
-        refuse_list_for_all(reading)
     anchors = inventory.anchors if names_files or DEEPER in folders.levels else ("",)
     reading = replace(
         reading,
         recipe=replace(reading.recipe, fields=recipe.fields, path_fields=folders.levels, anchors=anchors),
         folders=folders.values,
-        notices=(*(pairing.notices[:_MOST_NOTICES] if pairing else ()), *folders.notices, *reading.notices),
+        notices=(*folders.notices, *reading.notices),
         reasons=folders.reasons + reading.reasons,
     )
-    if pairing:
-        recorded = set(base.categories(SOURCE_FILE).tolist()) if base and inventory.held else set()
-        partners = tuple(source for source in pairing.partners if source.name not in recorded)
-        recipe = replace(reading.recipe, shared_files=pairing.shared_files)
-        reading = replace(reading, recipe=recipe, partners=partners, left_out=pairing.left_out)
+    reading = _with_partners(reading, pairing, inventory, base) if pairing else reading
     return with_labels(with_equal_axes(reading, base), tables, base)
+
+
+def _groups_in_files(files: Sequence[SourceFile], folders: Folders, recipe: Recipe, base: Store | None) -> list[Group]:
+    """One for each file, or one for each split that the names of its variables give."""
+    may_name_splits = not (recipe.fields or SPLIT in folders.values or files[0].contents.table)
+    has_splits = base is not None and SPLIT in base.fields
+    return make_groups(files, find_split_variables(files, has_splits) if may_name_splits else {})
+
+
+def _with_partners(reading: Reading, pairing: Pairing, inventory: Inventory, base: Store | None) -> Reading:
+    if base is None:
+        refuse_list_for_all(reading)
+    recorded = set(base.categories(SOURCE_FILE).tolist()) if base and inventory.held else set()
+    return replace(
+        reading,
+        recipe=replace(reading.recipe, shared_files=pairing.shared_files),
+        partners=tuple(source for source in pairing.partners if source.name not in recorded),
+        left_out=pairing.left_out,
+        notices=(*pairing.notices[:_MOST_NOTICES], *reading.notices),
+    )
 
 
 def _folders_of(
@@ -111,21 +120,8 @@ def _folders_of(
 def _read_variables(
     files: Sequence[SourceFile], groups: list[Group], arrays: Arrays, request: IngestRequest
 ) -> Reading:
-    found, given, main = arrays.found, request.recipe.axes, arrays.found.names[0]
-    if unknown := sorted(given.keys() - {MAIN, *found.names}):
-        raise UsageError(f"--sample-axis names no field {unknown[0]!r}. {suggest(unknown[0], found.names)}")
-    rule = None if MAIN in given or main in given else decide(SAMPLE_OR_BATCH, arrays)
-    if rule and rule.confidence is UNSURE and arrays.in_class_folders:
-        raise _samples_or_batches(found, rule.reason, request)
-    if rule is None or rule.answer == SAMPLE:
-        axes, notices = dict.fromkeys(found.cohorts, given.get(MAIN, given.get(main))), []
-        if rule and rule.confidence is LIKELY and not arrays.partners:
-            notices.append("Each file is taken as one sample. If it holds many, pass --sample-axis 0.")
-    else:
-        axes, notices = guess_main_axes(found.cohorts, main, request)
-
-    appending = request.mode is Mode.APPEND
-    sized = [SizedCohort(each, choose_axis(main, each, axes[each], found.cohorts, appending)) for each in found.cohorts]
+    found, given = arrays.found, request.recipe.axes
+    sized, rule, notices = _count_rows(arrays, request)
     filled = [each for each in sized if each.rows]
     if not filled:
         raise NoRows(
@@ -157,6 +153,25 @@ def _read_variables(
         notices=tuple(notices[:_MOST_NOTICES]),
         reasons=(rule.about("each file" if len(groups) == len(files) else "each group"),) if rule else (),
     )
+
+
+def _count_rows(arrays: Arrays, request: IngestRequest) -> tuple[list[SizedCohort], Rule[Arrays] | None, list[str]]:
+    """Each cohort with its main field's sample axis, the rule that was needed to choose that, and notices."""
+    found, given, main = arrays.found, request.recipe.axes, arrays.found.names[0]
+    if unknown := sorted(given.keys() - {MAIN, *found.names}):
+        raise UsageError(f"--sample-axis names no field {unknown[0]!r}. {suggest(unknown[0], found.names)}")
+    rule = None if MAIN in given or main in given else decide(SAMPLE_OR_BATCH, arrays)
+    if rule and rule.confidence is UNSURE and arrays.in_class_folders:
+        raise _samples_or_batches(found, rule.reason, request)
+    if rule is None or rule.answer == SAMPLE:
+        axes, notices = dict.fromkeys(found.cohorts, given.get(MAIN, given.get(main))), []
+        if rule and rule.confidence is LIKELY and not arrays.partners:
+            notices.append("Each file is taken as one sample. If it holds many, pass --sample-axis 0.")
+    else:
+        axes, notices = guess_main_axes(found.cohorts, main, request)
+    appending = request.mode is Mode.APPEND
+    sized = [SizedCohort(each, choose_axis(main, each, axes[each], found.cohorts, appending)) for each in found.cohorts]
+    return sized, rule, notices
 
 
 def _samples_or_batches(found: Candidates, reason: str, request: IngestRequest) -> Undecided:

@@ -124,15 +124,7 @@ def choose_fold(name: str, seen: Sequence[tuple[Variable, Extents]], request: In
         return [_as_asked(name, axes or NEITHER, *each) for axes, each in zip(by_dimensions, seen)], False
     if earlier := recipe.settled_folds.get(name):
         return [_as_asked(name, earlier, *each) for each in seen], True
-
-    ways = [extents.by_lengths(variable) for variable, extents in seen]
-    fitting = [axes for own in ways for axes in own if all(extents.fits(each, axes) for each, extents in seen)]
-    if len({variable.data.shape for variable, _ in seen}) > 1:
-        # It differs from file to file, so it is not static, and where it does not fit, that is a fault.
-        likeliest = [max(own, key=lambda axes: own[axes]) for own in ways]
-        fitting = [axes for axes in fitting if axes != NEITHER] or [axes for axes in likeliest if axes != NEITHER][:1]
-    scores = {axes: sum(own.get(axes, 0) for own in ways) for axes in fitting or [NEITHER]}
-    best = [axes for axes, score in scores.items() if math.isclose(score, max(scores.values()))]
+    best = _best_by_lengths(seen)
     if len(best) > 1:
         best = _by_name(seen[0][0], best) or best
     if len(best) > 1:
@@ -144,6 +136,18 @@ def choose_fold(name: str, seen: Sequence[tuple[Variable, Extents]], request: In
             f"Beside {count:,} trajectories of {length:,} steps, {Selected(seen[0][0]).describe()} could have", options
         )
     return [_as_asked(name, best[0], *each) for each in seen], True
+
+
+def _best_by_lengths(seen: Sequence[tuple[Variable, Extents]]) -> list[Fold]:
+    """Of the ways that fit every file, those that explain the most axes."""
+    ways = [extents.by_lengths(variable) for variable, extents in seen]
+    fitting = [axes for own in ways for axes in own if all(extents.fits(each, axes) for each, extents in seen)]
+    if len({variable.data.shape for variable, _ in seen}) > 1:
+        # It differs from file to file, so it is not static, and where it does not fit, that is a fault.
+        likeliest = [max(own, key=lambda axes: own[axes]) for own in ways]
+        fitting = [axes for axes in fitting if axes != NEITHER] or [axes for axes in likeliest if axes != NEITHER][:1]
+    scores = {axes: sum(own.get(axes, 0) for own in ways) for axes in fitting or [NEITHER]}
+    return [axes for axes, score in scores.items() if math.isclose(score, max(scores.values()))]
 
 
 def _by_name(variable: Variable, ways: list[Fold]) -> list[Fold]:

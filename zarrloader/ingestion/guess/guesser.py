@@ -66,31 +66,9 @@ def guess_reading(inventory: Inventory, request: IngestRequest, base: Store | No
         return complete(inventory, request, base)
     if not request.recipe.fields:
         refuse_overlaps(inventory, request)
-    proposal, *rivals = propose(inventory, request.recipe)
-    try:
-        best = _settle(proposal, inventory, request)
-        if rivals and len(best.reading.cohorts) > 1:  # where files do not fit together, a rival may be the remedy
-            make_plan(best.reading, None)
-    except SourceError as error:
-        others = []
-        if type(error) in (SourceError, NoRows, NoPartner, UnevenDepths, Undecided):  # and not a damaged file
-            others = [*_ways_on(error, proposal, inventory, request), *_options_of(rivals, inventory, request)]
-        if not others:
-            raise
-        if isinstance(error, Undecided):
-            raise Undecided(error.heading, _distinct([*error.options, *others])) from error
-        raise Undecided(f"{error}\nThe sources can also be read with", _distinct(others)) from error
-
-    if unmatched := [name for name in request.recipe.fields if name not in best.reading.variable_fields]:
-        raise SourceError(f"--field {unmatched[0]}={request.recipe.fields[unmatched[0]]} matches nothing. Correct it.")
-    tied = any(each.unsure for each in (proposal, *rivals))
-    basis = best.pinned() if tied else best.request
-    description = proposal.description if proposal.features or tied else "these options"
-    chosen = Option(description, spelt_out(basis, best.reading))
-    turned = [] if request.recipe.axes else _that_run(other_way(basis, best.reading), inventory)
-    if proposal.features:
-        turned = [option._replace(description=f"{chosen.description}, and {option.description}") for option in turned]
-    others = _distinct(chain(turned, _options_of(rivals, inventory, request)), unlike=chosen)
+    proposals = propose(inventory, request.recipe)
+    best, tied = _settle_first(proposals, inventory, request), any(each.unsure for each in proposals)
+    chosen, others = _as_options(best, proposals, tied, inventory, request)
     if best.shortfall:
         anyway = Option(f"without {best.shortfall.omission.name}", spelt_out(best.pinned(), best.reading))
         remedies = _that_run(_remedy(best, best.shortfall.omission), inventory)
@@ -101,12 +79,47 @@ def guess_reading(inventory: Inventory, request: IngestRequest, base: Store | No
         options = sorted([chosen, *others], key=lambda option: not option.has_splits)
         raise Undecided("The sources can be read in more than one way. Choose one:", options)
 
-    notices = []
-    if _was_guessed(best, request):
-        notices.append(offer("The sources are read with", [chosen], already_written=True))
+    notices = (
+        [offer("The sources are read with", [chosen], already_written=True)] if _was_guessed(best, request) else []
+    )
     if others:
         notices.append(offer("If that is not what they hold, they can also be read with", others, already_written=True))
     return replace(best.reading, notices=(*best.reading.notices, *notices))
+
+
+def _settle_first(proposals: Sequence[Proposal], inventory: Inventory, request: IngestRequest) -> _Settled:
+    """If it does not work, the error has the ways on, and the other proposals."""
+    proposal, *rivals = proposals
+    try:
+        best = _settle(proposal, inventory, request)
+        if rivals and len(best.reading.cohorts) > 1:  # where files do not fit together, a rival may be the remedy
+            make_plan(best.reading, None)
+    except SourceError as error:
+        if type(error) not in (SourceError, NoRows, NoPartner, UnevenDepths, Undecided):  # such as a damaged file
+            raise
+        if not (others := [*_ways_on(error, proposal, inventory, request), *_options_of(rivals, inventory, request)]):
+            raise
+        if isinstance(error, Undecided):
+            raise Undecided(error.heading, _distinct([*error.options, *others])) from error
+        raise Undecided(f"{error}\nThe sources can also be read with", _distinct(others)) from error
+    if unmatched := [name for name in request.recipe.fields if name not in best.reading.variable_fields]:
+        raise SourceError(f"--field {unmatched[0]}={request.recipe.fields[unmatched[0]]} matches nothing. Correct it.")
+    return best
+
+
+def _as_options(
+    best: _Settled, proposals: Sequence[Proposal], tied: bool, inventory: Inventory, request: IngestRequest
+) -> tuple[Option, list[Option]]:
+    """The command for the first proposal, and those for the other readings that work."""
+    proposal, *rivals = proposals
+    basis = best.pinned() if tied else best.request
+    chosen = Option(
+        proposal.description if proposal.features or tied else "these options", spelt_out(basis, best.reading)
+    )
+    turned = [] if request.recipe.axes else _that_run(other_way(basis, best.reading), inventory)
+    if proposal.features:
+        turned = [option._replace(description=f"{chosen.description}, and {option.description}") for option in turned]
+    return chosen, _distinct(chain(turned, _options_of(rivals, inventory, request)), unlike=chosen)
 
 
 def scalar_notices(reading: Reading, plan: Plan) -> list[str]:

@@ -30,35 +30,44 @@ def find_static_files(
         return []
     known_names = set(map(posixpath.basename, known or ()))
     again = [file for file in timeless if posixpath.basename(file.source.name) in known_names]
-    again_urls = {file.source.url for file in again}
-    files = [file for file in inventory.files if file.source.url not in again_urls]
-    counts = Counter(quantity for file in (*files, *unnamed) for quantity in _quantities(file))
-    outlines = Counter(outline(posixpath.basename(file.source.name)) for file in (*files, *unnamed))
+    files = _without(inventory.files, again)
+    named, unique = _named_or_unique([*files, *unnamed])
+    found = [file for file in _without(timeless, again) if file.source.url in named or file.source.url in unique]
+    if not (others := _without(files, found)):  # an append may bring nothing else
+        found = [file for file in files if known is not None and file.source.url in named]
+    elif found and _are_a_series(others, recipe, is_continued=known is not None):
+        found = _on_the_grid(found, others, recipe)
+    else:
+        found = []
+    return [*again, *(file for file in found if not _is_a_field(file, others, recipe, inventory.anchors))]
 
-    def is_named_so(file: SourceFile) -> bool:
-        name = posixpath.basename(file.source.name)
-        return names_what_is_static(name) and outlines[outline(name)] == 1
 
-    def is_one_of_a_kind(file: SourceFile) -> bool:
-        repeated = [(counts[quantity] > 1, each) for quantity, each in _quantities(file).items()]
-        return not all(is_so for is_so, _ in repeated) and not any(is_so and _has_rows(v) for is_so, v in repeated)
+def _without(files: Sequence[SourceFile], others: Sequence[SourceFile]) -> list[SourceFile]:
+    urls = {file.source.url for file in others}
+    return [file for file in files if file.source.url not in urls]
 
-    found = {
-        file.source.url: file
-        for file in timeless
-        if file.source.url not in again_urls and (is_named_so(file) or is_one_of_a_kind(file))
-    }
-    others = [file for file in files if file.source.url not in found]
-    if not others:  # an append may bring nothing else
-        named = [file for file in files if known is not None and is_named_so(file)]
-        return [*again, *(file for file in named if not _is_a_field(file, (), recipe, inventory.anchors))]
-    if not found or not _are_a_series(others, recipe, is_continued=known is not None):
-        return again
+
+def _named_or_unique(files: Sequence[SourceFile]) -> tuple[set[str], set[str]]:
+    """The URLs of the files whose names call them static, and of those that have a variable of their own."""
+    counts = Counter(quantity for file in files for quantity in _quantities(file))
+    outlines = Counter(outline(posixpath.basename(file.source.name)) for file in files)
+    named, unique = set(), set()
+    for file in files:
+        name, own = posixpath.basename(file.source.name), _quantities(file)
+        if names_what_is_static(name) and outlines[outline(name)] == 1:
+            named.add(file.source.url)
+        repeated = [variable for quantity, variable in own.items() if counts[quantity] > 1]
+        if len(repeated) < len(own) and not any(map(_has_rows, repeated)):
+            unique.add(file.source.url)
+    return named, unique
+
+
+def _on_the_grid(found: list[SourceFile], others: list[SourceFile], recipe: Recipe) -> list[SourceFile]:
+    """Those that share a dimension with the files of rows."""
     grid = {name for file in others for _, names in _quantities(file) for name in names}
     folded = {name for file in others for name in _folded_dimensions(file, recipe)}
-    dimensions = {url: {name for _, names in _quantities(file) for name in names} for url, file in found.items()}
-    on_the_grid = (found[url] for url, own in dimensions.items() if own & grid and not own & folded)
-    return [*again, *(file for file in on_the_grid if not _is_a_field(file, others, recipe, inventory.anchors))]
+    dimensions = ({name for _, names in _quantities(file) for name in names} for file in found)
+    return [file for file, own in zip(found, dimensions) if own & grid and not own & folded]
 
 
 def _quantities(file: SourceFile) -> dict[_Quantity, Variable]:

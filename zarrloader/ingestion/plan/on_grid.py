@@ -112,35 +112,36 @@ class FileOnGrid:
         self.cuts = cuts_of(placed, names) | self.cuts
 
     def candidates(self, fields_are_chosen: bool) -> Iterator[Candidate]:
-        """Where the fields are chosen, an array with a further dimension is one that was not wanted."""
         variables = [each.selected.variable for each in self.taken]
         # The dimension of folded rows has both names.
         of_fields = {name for variable in variables for each in variable.named_axes for name in each.name.split(",")}
-        paths, is_a_sample = {variable.path for variable in variables}, self.is_a_sample
+        paths = {variable.path for variable in variables}
         for variable in self.file.contents.variables:
-            cuts = self._cuts_for(variable, of_fields)
-            if cuts is None:
-                continue
-            name = cuts[0].name if variable.is_coordinate else _leaf(variable.path)
-            is_coordinate = variable.is_coordinate or name in self._listed
-            is_bounds = name in self._bounds or name.endswith(("_bnds", "_bounds"))
-            is_curved = len(cuts) > 1 and not is_bounds and bool(_POSITIONS.fullmatch(name))
-            on_grid = [cut.dimension.name in self.cuts for cut in cuts]
-            is_a_field = variable.path in paths
-            if is_a_field and cuts and not (variable.is_coordinate and all(on_grid)):
-                continue
-            is_unwanted = is_a_sample or (fields_are_chosen and not all(on_grid))
-            if is_unwanted and not (is_coordinate or is_bounds or is_curved):
-                continue
-            if fields_are_chosen and cuts and not any(on_grid):
-                continue
-            is_unchecked = len(cuts) > 1 or (variable.is_coordinate and cuts[0].dimension.coordinates is None)
-            may_differ = is_a_field or is_a_sample or is_bounds or not any(on_grid)
-            may_differ |= any(cut.dimension.continues and not isinstance(cut.index, int) for cut in cuts)
-            locates = (is_coordinate or is_curved) and is_unchecked and not may_differ
-            candidate = Candidate(name, variable, cuts, is_coordinate, locates, is_bounds, may_differ)
-            if candidate.axes or not (is_a_field and cuts):
-                yield candidate
+            if (cuts := self._cuts_for(variable, of_fields)) is not None:
+                candidate = self._candidate(variable, cuts, is_a_field=variable.path in paths)
+                if self._is_wanted(candidate, variable.path in paths, fields_are_chosen):
+                    yield candidate
+
+    def _candidate(self, variable: Variable, cuts: tuple[Cut, ...], is_a_field: bool) -> Candidate:
+        name = cuts[0].name if variable.is_coordinate else _leaf(variable.path)
+        is_coordinate = variable.is_coordinate or name in self._listed
+        is_bounds = name in self._bounds or name.endswith(("_bnds", "_bounds"))
+        is_off_grid = not any(cut.dimension.name in self.cuts for cut in cuts)
+        continues = any(cut.dimension.continues and not isinstance(cut.index, int) for cut in cuts)
+        may_differ = is_a_field or self.is_a_sample or is_bounds or is_off_grid or continues
+        is_unchecked = len(cuts) > 1 or (variable.is_coordinate and cuts[0].dimension.coordinates is None)
+        locates = (is_coordinate or _is_curved(name, cuts)) and is_unchecked and not may_differ
+        return Candidate(name, variable, cuts, is_coordinate, locates, is_bounds, may_differ)
+
+    def _is_wanted(self, candidate: Candidate, is_a_field: bool, fields_are_chosen: bool) -> bool:
+        """Where the fields are chosen, an array with a further dimension is one that was not wanted."""
+        on_grid = [cut.dimension.name in self.cuts for cut in candidate.cuts]
+        if is_a_field and on_grid:
+            return candidate.variable.is_coordinate and all(on_grid) and bool(candidate.axes)
+        if fields_are_chosen and on_grid and not any(on_grid):
+            return False
+        describes_grid = candidate.is_coordinate or candidate.is_bounds or _is_curved(candidate.name, candidate.cuts)
+        return describes_grid or not (self.is_a_sample or (fields_are_chosen and not all(on_grid)))
 
     def _cuts_for(self, variable: Variable, of_fields: set[str]) -> tuple[Cut, ...] | None:
         """None unless all its axes have names, and it runs along no samples."""
@@ -176,6 +177,10 @@ class FileOnGrid:
 
 def listed_coordinates(attributes: Mapping[str, Attributes]) -> set[str]:
     return set(map(_leaf, words_of(attributes.values(), "coordinates")))
+
+
+def _is_curved(name: str, cuts: Sequence[Cut]) -> bool:
+    return len(cuts) > 1 and bool(_POSITIONS.fullmatch(name))
 
 
 def _leaf(path: str) -> str:

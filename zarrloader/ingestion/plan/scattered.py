@@ -18,15 +18,25 @@ from zarrloader.text import suggest
 
 #: By the names of the files that hold a variable. None stands for a file that serves all the others.
 Keys = dict[str, str | None]
+#: One variable in each file that holds it, by the file's name.
+_Holders = dict[str, Variable]
 _YEAR_OR_DATE = re.compile(r"\d{4}(?:[-_]?\d\d){0,4}")
 
 
 def file_keys(names: Sequence[str], inventory: Inventory) -> list[Keys] | None:
-    """For each variable, keys that are equal for files of the same rows. None if some file holds all of them.
+    """For each variable, keys that are equal for files of the same rows. None if some file holds all of them."""
+    if (holders := _holders_of(names, inventory)) is None:
+        return None
+    holders = _with_coordinates_beside_data(holders)
+    has_times = any(_times(variable) for own in holders for variable in own.values())
+    shared = [len(own) == 1 and has_times and is_static(*own.values()) for own in holders]
+    keys = _best_keys([own for own, is_shared in zip(holders, shared) if not is_shared], inventory)
+    return [{file: None if is_shared else keys[file] for file in own} for own, is_shared in zip(holders, shared)]
 
-    Files pair by what is left of their paths without the variable's name. Where that fails, they pair by their times.
-    """
-    holders: list[dict[str, Variable]] = [{} for _ in names]
+
+def _holders_of(names: Sequence[str], inventory: Inventory) -> list[_Holders] | None:
+    """None unless the variables lie apart."""
+    holders: list[_Holders] = [{} for _ in names]
     for file in inventory.files if len(set(names)) > 1 else ():
         variables = by_any_name(file)
         if all(name in variables for name in names):
@@ -34,37 +44,35 @@ def file_keys(names: Sequence[str], inventory: Inventory) -> list[Keys] | None:
         for name, own in zip(names, holders):
             if name in variables:
                 own[file.source.name] = variables[name]
-    if not all(holders):
-        if any(holders) and not set.intersection(*(set(own) for own in holders if own)):
-            known = {each.name for file in inventory.files for each in file.contents.variables}
-            unknown = names[holders.index({})]
-            raise SourceError(f"None of the files has a variable {unknown!r}. {suggest(unknown, sorted(known))}")
-        return None
-    # Every file has the coordinates, so those of one variable's files are taken.
-    of_data = [own for own in holders if not any(map(coordinate_name, own.values()))]
-    for number, own in enumerate(holders):
-        if beside := own not in of_data and next((each for each in of_data if each.keys() <= own.keys()), None):
-            holders[number] = {file: own[file] for file in beside}
+    if not all(holders) and any(holders) and not set.intersection(*(set(own) for own in holders if own)):
+        known = {each.name for file in inventory.files for each in file.contents.variables}
+        unknown = names[holders.index({})]
+        raise SourceError(f"None of the files has a variable {unknown!r}. {suggest(unknown, sorted(known))}")
+    return holders if all(holders) else None
 
-    has_times = any(_times(variable) for own in holders for variable in own.values())
-    shared = [len(own) == 1 and has_times and is_static(*own.values()) for own in holders]
-    paired = [own for own, is_shared in zip(holders, shared) if not is_shared]
+
+def _with_coordinates_beside_data(holders: list[_Holders]) -> list[_Holders]:
+    """Every file has the coordinates, so those of one variable's files are taken."""
+    of_data = [own for own in holders if not any(map(coordinate_name, own.values()))]
+    beside = (own if own in of_data else next((d for d in of_data if d.keys() <= own.keys()), own) for own in holders)
+    return [{file: own[file] for file in files} for own, files in zip(holders, beside)]
+
+
+def _best_keys(paired: list[_Holders], inventory: Inventory) -> dict[str, str]:
+    """Files pair by what is left of their paths without the variable's name. Where that fails, they pair by time."""
     wanted = {file.source.name for file in inventory.files if file.source.url not in inventory.held}
-    ways = [_by_name(paired)]
-    times = {file: key for own in paired for file, variable in own.items() if (key := _times(variable))}
-    if times.keys() == ways[0].keys():
-        ways.append(times)
-        # One file may lack a day. The rows are joined by their times later, so a wrong pair would show.
-        ways.append({file: " ".join(_YEAR_OR_DATE.findall(file)) for own in paired for file in own})
+    by_name = _by_name(paired)
+    by_times = {file: key for own in paired for file, variable in own.items() if (key := _times(variable))}
+    # One file may lack a day. The rows are joined by their times later, so a wrong pair would show.
+    by_dates = {file: " ".join(_YEAR_OR_DATE.findall(file)) for file in by_times}
 
     def unpaired(keys: dict[str, str]) -> float:
         of_variables = [{keys[file] for file in own} for own in paired]
-        if keys is not ways[0] and any(len(distinct) < len(own) for distinct, own in zip(of_variables, paired)):
+        if keys is not by_name and any(len(distinct) < len(own) for distinct, own in zip(of_variables, paired)):
             return math.inf
         return sum(key not in each for file, key in keys.items() if file in wanted for each in of_variables)
 
-    keys = min(ways, key=unpaired)
-    return [{file: None if is_shared else keys[file] for file in own} for own, is_shared in zip(holders, shared)]
+    return min(by_name, by_times, by_dates, key=unpaired) if by_times.keys() == by_name.keys() else by_name
 
 
 def by_any_name(file: SourceFile) -> dict[str, Variable]:
@@ -72,7 +80,7 @@ def by_any_name(file: SourceFile) -> dict[str, Variable]:
     return {**whole_file(file).variables, **{each.name: each for each in file.contents.variables}}
 
 
-def _by_name(holders: Sequence[dict[str, Variable]]) -> dict[str, str]:
+def _by_name(holders: Sequence[_Holders]) -> dict[str, str]:
     keys: dict[str, str] = {}
     for own in holders:
         for file, variable in own.items():

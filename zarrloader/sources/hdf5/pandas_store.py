@@ -13,7 +13,7 @@ import numpy as np
 
 from zarrloader.arrays import TEXT, Array, text_array
 from zarrloader.sources.anndata import categorical
-from zarrloader.sources.dense import Derived, Inline, Member, read_small
+from zarrloader.sources.dense import Derived, Inline, Member, MissingTexts, read_small
 from zarrloader.sources.hdf5.literals import Opaque, read_literal
 from zarrloader.sources.hdf5.obstacles import Needed
 from zarrloader.sources.hdf5.tree import Tree
@@ -187,7 +187,7 @@ def _table_values(tree: Tree, key: str, records: Data, block: str) -> Data:
         # Newer versions of pandas choose a marker for each column that needs one.
         per_column = tree.attribute(key, "data_col_nan_rep")
         marker = tree.attribute(path, f"{block}_nan_rep") if per_column else tree.attribute(key, "nan_rep")
-        return data if marker is None else _WithMissing(data, str(marker))
+        return data if marker is None else MissingTexts(data, str(marker))
     return _typed(data, str(tree.attribute(path, f"{block}_dtype")))
 
 
@@ -237,16 +237,3 @@ class _Column(Derived):
 
     def combine(self, *values: Array) -> Array:
         return values[0][:, self._number]
-
-
-class _WithMissing(Derived):
-    """Texts, of which one stands for a missing value."""
-
-    def __init__(self, texts: Data, missing: str) -> None:
-        super().__init__([texts], TEXT)
-        self._missing = missing
-
-    def combine(self, *values: Array) -> Array:
-        texts = values[0].copy()
-        texts[texts == self._missing] = None
-        return texts

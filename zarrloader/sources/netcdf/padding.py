@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from zarrloader.arrays import TEXT, Array
-from zarrloader.sources.dense import Derived
+from zarrloader.arrays import TEXT
+from zarrloader.sources.dense import MissingTexts
 from zarrloader.sources.encoding import DEFAULT_FILL
 from zarrloader.sources.netcdf.conventions import Declared
-from zarrloader.sources.protocol import Data, Skipped, Unwritten
+from zarrloader.sources.protocol import Skipped, Unwritten
 from zarrloader.sources.views import Padded
 
 #: NetCDF's own, for a variable without a _FillValue.
@@ -44,18 +44,7 @@ def with_missing_texts(declared: Declared) -> Declared:
     variable, fill = declared.variable, declared.attributes.get("_FillValue")
     if variable.data.dtype != TEXT or variable.data.elements or not isinstance(fill, str):
         return declared
-    return declared._replace(variable=replace(variable, data=_MissingTexts(variable.data, fill)))
-
-
-class _MissingTexts(Derived):
-    def __init__(self, stored: Data, fill: str) -> None:
-        super().__init__([stored], TEXT)
-        self._fill = fill
-
-    def combine(self, *values: Array) -> Array:
-        texts = values[0].copy()
-        texts[texts == self._fill] = None
-        return texts
+    return declared._replace(variable=replace(variable, data=MissingTexts(variable.data, fill)))
 
 
 def pad_to_dimensions(declared: Sequence[Declared], unlimited: Collection[str]) -> tuple[list[Declared], list[Skipped]]:
