@@ -544,8 +544,8 @@ class Repository:
         Parameters
         ----------
         path : path or URL
-            It ends in ``.parquet``, ``.csv``, ``.npy``, ``.npz``, ``.h5ad`` or ``.nc``. With fields in braces, as in
-            ``"out/{id}.npy"``, each row gets a file of its own.
+            It ends in ``.parquet``, ``.csv``, ``.npy``, ``.npz``, ``.h5ad``, ``.nc``, ``.nii`` or ``.nii.gz``. With
+            fields in braces, as in ``"out/{id}.nii.gz"``, each row gets a file of its own.
         split : str, optional
             By default every row that is not excluded or erased.
         fields : str or list of str, optional

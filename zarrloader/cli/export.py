@@ -12,7 +12,7 @@ from zarrloader.cli.common import Json, Repo, StorageOptions, examples, open_rep
 def register(app: typer.Typer) -> None:
     lines = (
         "zarrloader export data.zarr test.parquet --split test --field id,score",
-        "zarrloader export data.zarr 'out/{id}.npy' --field mask",
+        "zarrloader export data.zarr 'out/{id}.nii.gz' --field prediction",
     )
     app.command("export", epilog=examples(*lines))(_export)
 
@@ -30,7 +30,7 @@ def _export(
     storage_option: StorageOptions = None,
     as_json: Json = False,
 ) -> None:
-    """Write fields to .parquet, .csv, .npy, .npz, .h5ad or .nc."""
+    """Write fields to .parquet, .csv, .npy, .npz, .h5ad, .nc, .nii or .nii.gz."""
     from zarrloader.storage.locations import public  # here, so that --help stays quick
 
     repository = open_repository(repo, storage_option)

@@ -18,6 +18,8 @@ LABEL, _DIGITS = b"zarrloader export ", 32
 BLANK_MARK = LABEL + b"0" * _DIGITS
 #: The mark lies within this much of the file's end. In Parquet, three bytes for each column follow it.
 _TAIL_BYTES = 1 << 20
+#: Or within this much of its start, as in NIfTI's header.
+HEAD_BYTES = 512
 _READ_BYTES = 8 << 20
 
 #: Takes the start and the number of some bytes of a file, and gives those bytes.
@@ -54,6 +56,8 @@ def are_equal(one: Read, other: Read, size: int) -> bool:
 def _place_of_digits(read: Read, size: int) -> int | None:
     start = max(0, size - _TAIL_BYTES)
     found = read(start, size - start).rfind(LABEL)
+    if found < 0:
+        start, found = 0, read(0, min(size, HEAD_BYTES)).find(LABEL)
     return None if found < 0 else start + found + len(LABEL)
 
 

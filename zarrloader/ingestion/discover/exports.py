@@ -10,13 +10,14 @@ from zarrloader.errors import StorageError
 from zarrloader.ingestion.discover.kinds import Kind, is_litter, kind_of, names_labels
 from zarrloader.ingestion.discover.media import FEW_PICTURES
 from zarrloader.ingestion.patterns import Pattern, outline
+from zarrloader.sources import nifti
 from zarrloader.sources.file import Source
 from zarrloader.sources.zarr.folder import is_a_repository
 from zarrloader.storage import marks
 from zarrloader.storage.parallel import parallel_map
 from zarrloader.store.schema import ROW
 
-_ENDINGS = (".parquet", ".npz", ".h5ad", ".nc", ".csv")
+_ENDINGS = (".parquet", ".npz", ".h5ad", ".nc", ".csv", *nifti.FORMAT.extensions)
 _START_OF_CSV = f"{ROW},".encode()
 #: Enough for the end of a Parquet file with 5,000 columns.
 _TAIL_BYTES = 16 << 10
@@ -68,6 +69,10 @@ def _is_an_export(file: Source) -> bool:
         with suppress(OSError, StorageError), closing(file.open()) as reader:  # reading its header reports these
             if file.key.lower().endswith(".csv"):
                 return reader.read(0, len(_START_OF_CSV)) == _START_OF_CSV
+            if file.key.lower().endswith(nifti.FORMAT.extensions):
+                # People make new data with the header of an old file, so only an unchanged one counts.
+                is_marked = marks.LABEL in reader.read(0, min(file.size, marks.HEAD_BYTES))
+                return is_marked and marks.is_unchanged_export(reader.read, file.size)
             count = min(file.size, _TAIL_BYTES)
             return marks.LABEL in reader.read(file.size - count, count)
     return False

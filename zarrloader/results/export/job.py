@@ -47,6 +47,13 @@ def export(
             "Export it to .nc, or leave it out."
         )
     _require_to_fit(selection, ending)
+    in_no_split = store.rows - len(store.erased) - selection.count
+    if format.rows_without_values and len(empty := format.rows_without_values(selection)):
+        selection, name = selection.without(empty), selection.fields[0].name
+        if not selection.count:
+            raise UsageError(f"None of these rows has a value of {name}, so nothing was written. Name another split.")
+        pattern = FilePattern(path, selection)
+        notice(f"The export leaves out the {plural(len(empty), 'row')} without a value of {name}.")
 
     # The repository's options are for its own kind of bucket.
     has_same_options = protocol_of(store.storage.url) in ("", protocol_of(path))
@@ -56,8 +63,8 @@ def export(
         _write_each_row(destination, pattern, selection)
     else:
         destination.write(pattern.name, selection)
-    if split is None and (left_out := store.rows - len(store.erased) - selection.count):
-        notice(f"The export leaves out the {plural(left_out, 'row')} that {manifest.ref} has in no split.")
+    if split is None and in_no_split:
+        notice(f"The export leaves out the {plural(in_no_split, 'row')} that {manifest.ref} has in no split.")
 
 
 def _require_to_fit(selection: ExportedRows, ending: str) -> None:

@@ -71,6 +71,12 @@ class ExportedRows:
     def only(self, row: int) -> ExportedRows:
         return replace(self, numbers=lambda: [np.array([row], np.int64)], count=1)
 
+    def without(self, rows: Array) -> ExportedRows:
+        """``rows`` are some of its own."""
+        return replace(
+            self, numbers=lambda: (np.setdiff1d(each, rows) for each in self.numbers()), count=self.count - len(rows)
+        )
+
     def slabs(self, fields: Sequence[Field], expanded: Sequence[Field] = ()) -> Iterator[Slab]:
         """The rows as they are stored. ``expanded`` are the fields that the caller will make dense."""
         texts = [self.store.specs(each)[0].chunk_rows * _MOST_TEXT_CHUNKS for each in fields if each.kind == "text"]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import IO, NamedTuple
 
+from zarrloader.arrays import Array
 from zarrloader.errors import UsageError
 from zarrloader.results.export.selection import ExportedRows
 from zarrloader.store.schema import Field
@@ -19,6 +20,8 @@ MODULES = {
     ".npz": "npz",
     ".h5ad": "h5ad",
     ".nc": "netcdf",
+    ".nii": "nifti",
+    ".nii.gz": "nifti_gzipped",
 }
 
 
@@ -27,10 +30,12 @@ class ExportFormat(NamedTuple):
     obstacle: Callable[[ExportedRows, Field], str | None]
     #: Fills an empty file, in which it may seek and read.
     write: Callable[[ExportedRows, IO[bytes]], None]
-    #: Whether ``write`` puts ``BLANK_MARK`` near the end of the file.
+    #: Whether ``write`` puts ``BLANK_MARK`` near the start or the end of the file.
     has_mark: bool = True
     holds_one_field: bool = False
     holds_statics: bool = False
+    #: Set where a file cannot say that its row has no value. It gives those rows, which then get no file.
+    rows_without_values: Callable[[ExportedRows], Array] | None = None
 
 
 def ending_of(path: str) -> str:
