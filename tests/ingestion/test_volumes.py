@@ -90,6 +90,12 @@ def test_other_folders_need_no_option(tmp_path, layout):
     assert_rows_are_files(repo, tmp_path / "in", fields)
 
 
+@pytest.mark.parametrize("patterns", [["c{i}/a.nii", "c{i}/b.nii"], ["a/{i}.nii", "!b/{i}.nii"]])
+def test_unnamed_masks_are_found_on_a_template_too(tmp_path, patterns):
+    repo = zl.ingest(write_cases(tmp_path / "in", patterns, one_grid=True), tmp_path / "repo")
+    assert len(repo) == 3 and list(repo.fields)[:2] == ["a", "b"]
+
+
 def test_class_folders_stay_classes(tmp_path):
     repo = zl.ingest(write_cases(tmp_path / "in", ["AD/{i}.nii", "CN/{i}.nii"], one_grid=True), tmp_path / "repo")
     assert repo.read(slice(None))["label"].tolist() == ["AD"] * 3 + ["CN"] * 3
@@ -112,8 +118,12 @@ def test_a_training_image_without_its_mask_stops_the_run(tmp_path):
     write_cases(task, DECATHLON[:1], [3])
     with pytest.raises(SourceError, match="la_003.nii.gz has no mask"):
         zl.ingest(task, tmp_path / "earlier", append=True)
-    with pytest.raises(SourceError, match="la_003.nii.gz has no partner"):
+    with pytest.raises(SourceError, match="la_003.nii.gz has no mask") as stop:
         zl.ingest(task, tmp_path / "repo")
+    for words, training_rows in (("--on-error skip", 3), ("--field", 4)):
+        run_printed(stop.value, words)
+        assert zl.open(tmp_path / "repo").manifest().splits == {"train": training_rows, "test": 3}
+        shutil.rmtree(tmp_path / "repo")
 
 
 FLIPPED = AFFINE @ np.array([[-1, 0, 0, 4], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])

@@ -47,9 +47,8 @@ def test_results_lie_on_the_grids_of_their_sources(tmp_path, task, ending):
 def test_names_tell_the_channels_where_sizes_do_not(tmp_path):
     cube = np.arange(8, dtype="i2").reshape(2, 2, 2)
     repo = zl.ingest(save(tmp_path / "a.nii", cube), tmp_path / "repo")
-    repo = repo.map(
-        lambda batch: {"scores": (("class", "x", "y", "z"), np.stack([batch["image"], -batch["image"]], 1))}
-    )
+    axes = ("class", "x", "y", "z")
+    repo = repo.map(lambda batch: {"scores": (axes, np.stack([batch["image"], -batch["image"]], 1))})
     repo.export(tmp_path / "scores.nii", fields="scores")
     same_bits(values_in(tmp_path / "scores.nii"), np.stack([cube, -cube], -1))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import posixpath
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -234,17 +235,21 @@ def _are_volumes_and_masks(f: Families) -> bool:
     return f.of_volumes and 0 < sum(map(names_a_mask, f.names[0])) < len(f.files) and f.match
 
 
-def _have_a_grid_for_each_case(f: Families) -> bool:
-    """Scans that were registered to a template all have one grid, which says nothing."""
+def _are_volumes_of_one_case(f: Families) -> bool:
+    """Partners share a grid. So do all scans that were registered to a template, so it takes a further sign."""
     if not f.of_volumes or not f.match:
         return False
     cases: dict[str, list[SourceFile]] = {}
     for keys, files in zip(f.keys(f.patterns(f.templater(list(f.files)))), f.files.values()):
         for file in files:
             cases.setdefault(keys.get(file.source.name, file.source.name), []).append(file)
+    if 2 * sum(len(own) > 1 and not difference_of_grids(own[0], own[-1]) for own in cases.values()) <= len(cases):
+        return False
     firsts = [own[0] for own in cases.values()]
-    agreeing = sum(len(own) > 1 and not difference_of_grids(own[0], own[-1]) for own in cases.values())
-    return 2 * agreeing > len(cases) and any(difference_of_grids(firsts[0], other) for other in firsts)
+    have_own_grids = any(difference_of_grids(firsts[0], other) for other in firsts)
+    have_own_folders = f.level == -1 and 1 < len({posixpath.dirname(file.source.name) for file in firsts}) == len(cases)
+    some_are_inputs = 0 < len(words.inputs_in(f.files)) < len(f.files)
+    return have_own_grids or have_own_folders or some_are_inputs or _cannot_be_joined(f)
 
 
 def _have_equal_numbers(f: Families) -> bool:
@@ -260,7 +265,7 @@ FILE_PAIRS: tuple[Rule[Families], ...] = (
     Rule(_are_input_and_target, PAIRED, SURE, "their names say input and target"),
     Rule(_extend_the_others_names, PAIRED, SURE, "some have the others' names and a word for a target"),
     Rule(_are_volumes_and_masks, PAIRED, SURE, "some of the volumes are named as masks"),
-    Rule(_have_a_grid_for_each_case, PAIRED, SURE, "the volumes of each case lie on a grid of their own"),
+    Rule(_are_volumes_of_one_case, PAIRED, SURE, "the volumes of each case lie on one grid"),
     Rule(_are_degraded_and_restored, PAIRED, LIKELY, "they are named as worse and better pictures"),
     Rule(lambda f: "mixture" in f.files and f.match, PAIRED, LIKELY, "a mixture lies beside its sources"),
     Rule(lambda f: len(set(f.quantities)) == len(f.files) and f.match, PAIRED, SURE, "each has its own quantity"),

@@ -55,14 +55,6 @@ class Task:
             are_channels = len(cases) > 1 and all(on_one_grid)
         return sorted({channel for own in cases.values() for channel in own}) if are_channels else []
 
-    @property
-    def may_lack_masks(self) -> bool:
-        """Whether all but the held-out images have one. Those may also come in a later append."""
-        masks = {(_split(file), _stem(file)) for file in self.masks}
-        labelled = {"Tr", *(split for split, _ in masks)}
-        cases = ((_split(file), _stem(file).rsplit("_", bool(self.channels))[0]) for file in self.images)
-        return self.has_splits and all(case in masks for case in cases if case[0] in labelled)
-
 
 _NO_TASK = "no task"
 TASKS: tuple[Rule[Task], ...] = (
@@ -95,7 +87,8 @@ def pair_task(files: Sequence[SourceFile]) -> Proposal | None:
     if len(task.channels) > 1:
         fields = {f"{IMAGE}_{int(each)}": f"{images}_{each}{_ending(task.images)}" for each in task.channels}
     if task.masks:
-        fields[MASK] = f"{top}labels{split}/{_ID}{_ending(task.masks)}" + OPTIONAL * task.may_lack_masks
+        # Held-out images have no masks, and may come in a later append. Training images are checked with the grids.
+        fields[MASK] = f"{top}labels{split}/{_ID}{_ending(task.masks)}" + OPTIONAL * task.has_splits
     features = (f"{listing(fields)} for each case",)
     return Proposal(features, fields, reasons=(rule.about("the volumes"),), required=tuple(fields))
 

@@ -10,7 +10,7 @@ from itertools import product
 import numpy as np
 
 from zarrloader.arrays import Shape, common_shape
-from zarrloader.errors import SourceError
+from zarrloader.errors import DamagedSource, SourceError
 from zarrloader.ingestion.discover.ignoring import globs_for
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.patterns import FILES_END, OPTIONAL, SPLIT, files_part
@@ -83,19 +83,34 @@ def with_equal_axes(reading: Reading, base: Store | None) -> Reading:
     return replace(reading, groups=tuple((group, cohorts[cohort]) for group, cohort in reading.groups))
 
 
-def refuse_stray_masks(reading: Reading, request: IngestRequest, base: Store | None) -> None:
-    """Where the fields were guessed, masks must not become samples, nor training images be appended without theirs."""
+def check_masks(reading: Reading, request: IngestRequest, base: Store | None) -> None:
+    """Unless the user has said what the files are, no training image may lack its mask, and no mask be a sample."""
     if not is_of_volumes(reading):
         return
     asked = (base.sources().get("options") or {}).get("recipe", {}) if base else request.recipe.to_record()
     if asked.get("fields") or asked.get("path_fields") is not None:
         return
-    for group, cohort in reading.groups if MASK in reading.recipe.fields else ():
+    if MASK in reading.recipe.fields:
+        _require_masks_for_training(reading, request, base)
+    elif not reading.recipe.pairs_files:
+        _refuse_masks_as_samples(reading, request, base)
+
+
+def _require_masks_for_training(reading: Reading, request: IngestRequest, base: Store | None) -> None:
+    for group, cohort in reading.groups:
         split = (group.placeholders or {}).get(SPLIT, "train")
-        if MASK not in cohort.choices and SHORT_SPLITS.get(split, split).lower() in TRAINING_NAMES:
-            raise SourceError(f"{group.source.url} has no mask yet. Add it, or leave the image out with --ignore.")
-    if reading.recipe.pairs_files:
-        return
+        if MASK in cohort.choices or SHORT_SPLITS.get(split, split).lower() not in TRAINING_NAMES:
+            continue
+        if request.skip_damaged:
+            raise DamagedSource(group.source.url, "it has no mask")
+        lines = [f"{group.source.url} has no mask. Add it, or go on", "  without such images:"]
+        lines.append(f"    {replace(request, skip_damaged=True).command()}")
+        if base is None:
+            lines += ["  with empty masks:", f"    {request.with_recipe(fields=reading.recipe.fields).command()}"]
+        raise SourceError("\n".join(lines))
+
+
+def _refuse_masks_as_samples(reading: Reading, request: IngestRequest, base: Store | None) -> None:
     # A folder above all the files may have such a word too.
     stored = base.categories(SOURCE_FILE)[:1].tolist() if base else []
     counts = {name: len(_MASK_WORD.findall(name)) for name in (*stored, *(each.name for each in reading.sources))}
