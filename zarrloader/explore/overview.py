@@ -47,6 +47,7 @@ def _field_info(store: Store, field: Field) -> dict[str, Any]:
         "dtype": field_type(field),
         "layout": field.layout,
         "codec": store.specs(field)[0].codec.name,
+        "tile": list(store.specs(field)[0].tile) or None,
         "raw_bytes": _raw_bytes(store, field),
         "stored_bytes": store.stored_bytes(field),
     }
@@ -68,7 +69,9 @@ def store_view(store: Store) -> View:
     rows = []
     for field in store.fields.values():
         stored = format_size(store.stored_bytes(field))
-        rows.append([field.name, format_shape(field.shape, field.axes), field_type(field), field.layout, stored])
+        tile = store.specs(field)[0].tile
+        layout = f"{field.layout}, tiles of {format_shape(tile)}" if tile else field.layout
+        rows.append([field.name, format_shape(field.shape, field.axes), field_type(field), layout, stored])
     table = Table(["field", "sample", "type", "layout", "stored"], rows)
     erased = f", {len(store.erased):,} of them erased" if len(store.erased) else ""
     return View(f"Repository {store.storage.url}", plural(store.rows, "row") + erased, table)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import Array, text_array
+from zarrloader.arrays import Array, spans, text_array
 from zarrloader.machine import usable_cores
 from zarrloader.progress import progress
 from zarrloader.storage import Storage
@@ -16,7 +17,8 @@ from zarrloader.storage.parallel import parallel_map
 from zarrloader.store.layouts import Grain, layout_of
 from zarrloader.store.reader import ArrayReader
 from zarrloader.store.schema import PROVENANCE, ArraySpec, Field, Shard, categories_path
-from zarrloader.store.writer import write_shard
+from zarrloader.store.tiled_reader import TiledReader, open_arrays
+from zarrloader.store.writer import digest_of_values, write_shard
 
 #: Every entry of a slab gets a few int64 numbers while it is blanked.
 _SLAB_BYTES = 1 << 20
@@ -40,12 +42,42 @@ class Blanks:
     #: Gives the new entries from the number of the range that each is in, and its place within that range.
     fill: Callable[[Array, Array], Any]
 
-    def shards(self) -> set[int]:
-        size, filled = self.reader.spec.shard_rows, self.stops > self.starts
-        spans = set(zip((self.starts[filled] // size).tolist(), ((self.stops[filled] - 1) // size).tolist()))
-        return {shard for first, last in spans for shard in range(first, last + 1)}
+    @property
+    def as_stored(self) -> Blanks:
+        """The same in entries that the shards are cut between, which for ragged tiles are those tiles."""
+        reader = self.reader
+        if not (isinstance(reader, TiledReader) and reader.spec.ragged_tiles):
+            return self
+        return Blanks(reader.as_tiles, reader.tiles_before(self.starts), reader.tiles_before(self.stops), self.fill)
 
-    def apply(self, slab: Array, first: int) -> None:
+    def shards(self) -> set[int]:
+        return self.as_stored.untiled_shards()
+
+    def untiled_shards(self) -> set[int]:
+        size, filled = self.reader.spec.shard_rows, self.stops > self.starts
+        ends = set(zip((self.starts[filled] // size).tolist(), ((self.stops[filled] - 1) // size).tolist()))
+        return {shard for first, last in ends for shard in range(first, last + 1)}
+
+    def blanked(self, shard: int) -> Iterator[Array]:
+        """What a shard without tiles would hold afterwards, in bounded portions."""
+        reader, spec = self.reader, self.reader.spec
+        first, end = shard * spec.shard_rows, min(len(reader), (shard + 1) * spec.shard_rows)
+        if not isinstance(reader, TiledReader):
+            for slab in reader.slabs(first, end, _SLAB_BYTES):
+                self._apply(slab, first)
+                yield slab
+                first += len(slab)
+            return
+        blank = np.full(_SLAB_BYTES // spec.typesize, self.fill(self.starts, self.starts), spec.dtype)
+        inside = (self.starts < end) & (self.stops > first)
+        for start, stop in np.clip([self.starts[inside], self.stops[inside]], first, end).T.tolist():
+            yield from reader.runs(first, start)
+            count = (stop - start) * math.prod(spec.shape[1:])
+            yield from (blank[: high - low] for low, high in spans(0, count, len(blank)))
+            first = stop
+        yield from reader.runs(first, end)
+
+    def _apply(self, slab: Array, first: int) -> None:
         if np.searchsorted(self.stops, first, "right") == np.searchsorted(self.starts, first + len(slab)):
             return
         entries = np.arange(first, first + len(slab))
@@ -128,24 +160,29 @@ def rewrite(work: Iterable[tuple[Blanks, Iterable[int]]], target: Storage) -> li
     def write(task: tuple[Blanks, int]) -> Shard:
         blanks, number = task
         spec = blanks.reader.spec
-        first = number * spec.shard_rows
         with write_shard(target, spec.key(number), spec) as writer:
-            for slab in blanks.reader.slabs(first, min(spec.shape[0], first + spec.shard_rows), _SLAB_BYTES):
-                blanks.apply(slab, first)
-                writer.append(slab)
-                first += len(slab)
+            for values in blanks.as_stored.blanked(number):
+                writer.append(values)
         return writer.shard
 
+    specs = [_with_new_digests(blanks) for blanks, _ in work]  # first, since ``target`` may hold the old shards
     written = {}
     with progress("Erasing", len(tasks)) as show:
         for (blanks, number), shard in zip(tasks, parallel_map(write, tasks, min(_MOST_THREADS, usable_cores()))):
             written[blanks.reader.spec.key(number)] = shard
             show(len(written))
-    specs = (blanks.reader.spec for blanks, _ in work)
     return [
         replace(spec, shards=tuple(written.get(spec.key(number), old) for number, old in enumerate(spec.shards)))
         for spec in specs
     ]
+
+
+def _with_new_digests(blanks: Blanks) -> ArraySpec:
+    spec = blanks.reader.spec
+    if not spec.ragged_tiles:
+        return spec
+    new = {number: digest_of_values(blanks.blanked(number)) for number in blanks.untiled_shards()}
+    return spec.with_value_digests(new.get(number, old) for number, old in enumerate(spec.value_digests))
 
 
 def blank_uncommitted(
@@ -154,6 +191,6 @@ def blank_uncommitted(
     """Blank the erased rows of fields that have just been written, where they are. Return all of ``arrays``."""
     if not len(erased):
         return dict(arrays)
-    readers = {path: ArrayReader(storage, spec) for path, spec in arrays.items()}
+    readers = open_arrays(storage, arrays.values())
     blanks, _ = plan_blanks([StoredValues(field, readers) for field in fields], erased, erased)
     return {**arrays, **{spec.path: spec for spec in rewrite(((each, each.shards()) for each in blanks), storage)}}

@@ -88,11 +88,12 @@ class Catalogue:
         """An earlier catalogue does not know of the erases that have rewritten its shards since."""
         if later.erasure == self.erasure:
             return self
-        shards = {(spec.path, spec.edition): spec.shards for spec in later.every_array}
-        arrays = {
-            path: replace(spec, shards=shards[path, spec.edition][: len(spec.shards)])
-            for path, spec in self.arrays.items()
-        }
+        rewritten = {(spec.path, spec.edition): spec for spec in later.every_array}
+        arrays = {}
+        for path, spec in self.arrays.items():
+            now = rewritten[path, spec.edition]
+            digests = now.value_digests[: len(spec.value_digests)]
+            arrays[path] = replace(spec, shards=now.shards[: len(spec.shards)]).with_value_digests(digests)
         return replace(self, arrays=arrays, erasure=later.erasure)
 
     def encode(self) -> bytes:
@@ -120,8 +121,9 @@ class Catalogue:
         def array(item: dict[str, Any]) -> ArraySpec:
             shards = tuple(Shard(*shard) for shard in item["shards"])
             parts: dict[str, Any] = {"dims": tuple(item["dims"]), "codec": Codec(**item["codec"]), "shards": shards}
-            tiles = item.get("ragged_tiles")
-            parts |= {"tile": tuple(item.get("tile", ())), "ragged_tiles": tiles and RaggedTiles(*tiles)}
+            if tiles := item.get("ragged_tiles"):
+                parts["ragged_tiles"] = RaggedTiles(**tiles | {"digests": tuple(tiles["digests"])})
+            parts["tile"] = tuple(item.get("tile", ()))
             return ArraySpec(**typed(item) | parts)
 
         erasure = data.get("erasure", {})
@@ -150,6 +152,8 @@ class Catalogue:
             nodes[path] = spec.zarr()
         for field in self.fields.values():
             if attributes := layout_of(field).group_attributes(self.history[-1].rows):
+                if tile := self.arrays[layout_of(field).arrays[0].path].tile:
+                    attributes["tile"] = tile
                 nodes[field.name] = _GROUP | {"attributes": {"zarrloader": attributes}}
         attributes = self.description.publish(nodes)
         root = _GROUP | {
@@ -176,7 +180,9 @@ def _encode_field(field: Field) -> dict[str, Any]:
 
 def _encode_array(spec: ArraySpec) -> dict[str, Any]:
     # Without the shards, each of which ``asdict`` would copy.
-    return asdict(replace(spec, shards=())) | {"dtype": spec.dtype.name, "shards": spec.shards}
+    members = asdict(replace(spec, shards=())) | {"dtype": spec.dtype.name, "shards": spec.shards}
+    del members["holds_tiles"]  # never true of an array as the catalogue lists it
+    return members | {"ragged_tiles": spec.ragged_tiles and spec.ragged_tiles._asdict()}
 
 
 def data_id(fields: dict[str, Field], arrays: dict[str, ArraySpec]) -> str:
@@ -184,7 +190,7 @@ def data_id(fields: dict[str, Field], arrays: dict[str, ArraySpec]) -> str:
     arrays = {path: spec for path, spec in arrays.items() if "/" in path or path in fields}
     described: list[Any] = [
         [[field.name, field.shape, field.layout, field.decoding or field.kind] for field in fields.values()],
-        [[path, a.shape, a.dtype.name, [s.values for s in a.shards]] for path, a in sorted(arrays.items())],
+        [[path, a.shape, a.dtype.name, a.value_digests] for path, a in sorted(arrays.items())],
     ]
     # So that a history has no id twice, even if a field gets its old values back.
     if editions := [[path, a.edition] for path, a in sorted(arrays.items()) if a.edition]:

@@ -128,6 +128,15 @@ def _trial(codec: Codec, chunks: list[Array]) -> Trial:
     return Trial(codec, stored / max(1, sum(chunk.nbytes for chunk in chunks)))
 
 
+def choose_tile_codec(wanted: str, tiles: list[Array], source_share: float = 1.0) -> Trial:
+    """A patch decodes hundreds of tiles, so they get what the kernel decodes itself, unless that is far larger."""
+    best = choose_codec("fast" if wanted == "auto" else wanted, tiles, source_share)
+    if best.codec.name != "lz4":
+        return best
+    shuffled = _trial(LZ4, tiles)
+    return shuffled if shuffled.share <= max(_SLIVER, best.share / _GOOD_LZ4_SHARE) else best
+
+
 def for_sparse_values(fast: Codec, chunks: list[Array]) -> Codec:
     """What to use in place of LZ4 for the values or the indices of a sparse field."""
     # As in a stored chunk, the bits must fill whole bytes, or Blosc would not shuffle them.

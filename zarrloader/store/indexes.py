@@ -76,7 +76,9 @@ class KeptIndexes:
 
 
 def _bytes_of(index: Index | None) -> int:
-    return 0 if index is None else index.offsets.nbytes + index.checksums.nbytes + _INDEX_OVERHEAD_BYTES
+    if index is None:
+        return 0
+    return index.offsets.nbytes + index.checksums.nbytes + index.foreground.nbytes + _INDEX_OVERHEAD_BYTES
 
 
 class Shards:
@@ -131,11 +133,11 @@ class Shards:
     def _as_listed(self, shard: int) -> Index | None:
         """The index in one request, if the shard is just as the catalogue lists it."""
         entry = self.spec.shards[shard]
-        count = footer_size(self.spec.shard_chunks)
+        count = footer_size(self.spec)
         start = entry.size - count
 
         def parse(footer: Any) -> Index | None:
-            index = parse_footer(footer, self.spec.shard_chunks, entry.size)
+            index = parse_footer(footer, self.spec, entry.size)
             return index if index and index.digest == entry.digest else None
 
         segment = Segment(entry.digest, start, count)
@@ -165,7 +167,7 @@ class Shards:
                 raise StoreError(f"Cannot read the shard {self.storage.name(key)}: {encoded_in_transit(found)}.")
             size = found.size
             with suppress(FileNotFoundError), self.storage.open(key) as reader:
-                index = read_whole_footer(reader, self.spec.shard_chunks, size)
+                index = read_whole_footer(reader, self.spec, size)
             if index and (entry.digest in (index.digest, *index.ancestors) or index.digest == self._replaced.get(key)):
                 self._kept.put((self.spec.path, shard), index)
                 return index

@@ -51,7 +51,7 @@ def copies_as_arrays(catalogue: Catalogue) -> list[ArraySpec]:
 
 def _footer(storage: Storage, key: str, spec: ArraySpec) -> bytes:
     """It has every chunk's checksum."""
-    entry, count = storage.stat(key), footer_size(spec.shard_chunks)
+    entry, count = storage.stat(key), footer_size(spec.as_tiles)
     if entry is None or entry.size < count:
         return b""
     with storage.open(key) as reader:

@@ -47,6 +47,11 @@ class ArrayReader:
     def __len__(self) -> int:
         return self.spec.shape[0]
 
+    @property
+    def as_tiles(self) -> ArrayReader:
+        """The reader of ``spec.as_tiles``, whose shards are cut as they are stored."""
+        return self
+
     def reload(self, shard: int) -> Index:
         """Read a shard's index afresh, accepting a longer shard that an append made from it."""
         return self._shards.reload(shard)

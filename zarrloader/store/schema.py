@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -142,6 +143,8 @@ class RaggedTiles(NamedTuple):
 
     total: int
     in_shard: int
+    #: What the ``values`` of its shards would be without tiles. The data id goes by these.
+    digests: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -161,17 +164,40 @@ class ArraySpec:
     #: If rows are cut into tiles, the shape of one, along the axes of a sample. The other sizes stay as without tiles.
     tile: tuple[int, ...] = ()
     ragged_tiles: RaggedTiles | None = None
+    #: Whether this is the ``as_tiles`` of another array. Its shards' footers then count each tile's foreground.
+    holds_tiles: bool = False
 
     @cached_property
     def as_tiles(self) -> ArraySpec:
         """The same shards as an ordinary array, whose entries are the tiles of each row in turn, in C order."""
         if not self.tile:
             return self
-        in_row = math.prod(-(-size // edge) for size, edge in zip(self.shape[1:], self.tile))
-        total, in_shard = self.ragged_tiles or (self.shape[0] * in_row, self.shard_rows * in_row)
+        in_row = math.prod(self._tile_grid)
+        total, in_shard, _ = self.ragged_tiles or RaggedTiles(self.shape[0] * in_row, self.shard_rows * in_row)
         return dataclasses.replace(
-            self, shape=(total, *self.tile), chunk_rows=1, shard_rows=in_shard, tile=(), ragged_tiles=None
+            self,
+            shape=(total, *self.tile),
+            dims=("tile", *(f"tile_axis{axis + 1}" for axis in range(len(self.tile)))),
+            chunk_rows=1,
+            shard_rows=in_shard,
+            tile=(),
+            ragged_tiles=None,
+            holds_tiles=True,
         )
+
+    @property
+    def _tile_grid(self) -> list[int]:
+        return [-(-size // edge) for size, edge in zip(self.shape[1:], self.tile)]
+
+    @property
+    def value_digests(self) -> tuple[str, ...]:
+        """Of the values in each shard, as they are cut without tiles."""
+        return self.ragged_tiles.digests if self.ragged_tiles else tuple(shard.values for shard in self.shards)
+
+    def with_value_digests(self, digests: Iterable[str]) -> ArraySpec:
+        """Only ragged tiles have them apart from their shards."""
+        tiles = self.ragged_tiles
+        return dataclasses.replace(self, ragged_tiles=tiles and tiles._replace(digests=tuple(digests)))
 
     @cached_property
     def row_bytes(self) -> int:
@@ -206,17 +232,20 @@ class ArraySpec:
         return f"{self.path}/c.{shard}" + ".0" * len(self.tile or self.shape[1:])
 
     def zarr(self) -> dict[str, Any]:
+        if self.ragged_tiles:
+            return self.as_tiles.zarr()
+        padded = [count * edge for count, edge in zip(self._tile_grid, self.tile)] or self.shape[1:]
         little = {"name": "bytes", "configuration": {"endian": "little"}}
         checksum = {"name": "crc32c"}
         first = {"name": "vlen-utf8", "configuration": {}} if self.dtype == TEXT else little
         data_type, fill = zarr_type(self.dtype)
         sharding = {
-            "chunk_shape": [self.chunk_rows, *self.shape[1:]],
+            "chunk_shape": [1, *self.tile] if self.tile else [self.chunk_rows, *self.shape[1:]],
             "codecs": [first, *self.codec.zarr(self.typesize), checksum],
             "index_codecs": [little, checksum],
             "index_location": "end",
         }
-        grid = {"chunk_shape": [self.shard_rows, *self.shape[1:]]}
+        grid = {"chunk_shape": [self.shard_rows, *padded]}
         return {
             "zarr_format": 3,
             "node_type": "array",

@@ -20,7 +20,7 @@ from zarrloader.storage import Storage
 from zarrloader.storage.cache import Cache
 from zarrloader.store.catalogue import Catalogue, read_catalogue, read_document, read_root, what_became_of
 from zarrloader.store.indexes import KeptIndexes
-from zarrloader.store.layouts import RaggedLayout, layout_of
+from zarrloader.store.layouts import layout_of
 from zarrloader.store.reader import ArrayReader
 from zarrloader.store.schema import (
     PROVENANCE,
@@ -31,7 +31,7 @@ from zarrloader.store.schema import (
     content_of,
     features_path,
 )
-from zarrloader.store.tiled_reader import TiledReader
+from zarrloader.store.tiled_reader import open_arrays
 from zarrloader.text import suggest
 
 #: How much of a field a pass over the store holds at a time.
@@ -54,17 +54,9 @@ class Store:
         self.rows, self.id = catalogue.history[-1]
         #: The numbers of the rows that have been erased, in ascending order.
         self.erased: Array = catalogue.erasure.rows
-        indexes = KeptIndexes()
         self._fate = partial(what_became_of, storage, catalogue)
-        self.arrays: dict[str, ArrayReader] = {}
-        shared = (cache, indexes, self._fate, catalogue.erasure.replaced)
-        for path, spec in catalogue.arrays.items():
-            if not spec.tile:
-                self.arrays[path] = ArrayReader(storage, spec, *shared)
-                continue
-            field = self.fields[path.partition("/")[0]]
-            shapes = partial(RaggedLayout(field).shapes, self.arrays, 0, self.rows) if spec.ragged_tiles else None
-            self.arrays[path] = TiledReader(storage, spec, shapes, *shared)
+        shared = (cache, KeptIndexes(), self._fate, catalogue.erasure.replaced)
+        self.arrays = open_arrays(storage, catalogue.arrays.values(), *shared)
         self._held: dict[str, Array] = {}
         self._text_bytes: dict[str, float] = {}
         self._earlier: dict[str, Store] = {}
@@ -113,7 +105,7 @@ class Store:
         """The keys of the shards that still hold erased rows, as they do while an erase is unfinished."""
         replaced, found = self.catalogue.erasure.replaced, []
         for spec in self.catalogue.every_array if replaced else ():
-            reader = ArrayReader(self.storage, spec, replaced=replaced)
+            reader = ArrayReader(self.storage, spec.as_tiles, replaced=replaced)
             for number, shard in enumerate(spec.shards):
                 old = replaced.get(key := spec.key(number))
                 if old not in (None, shard.digest) and reader.reload(number).digest == old:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
+
 from zarrloader.errors import StoreError
 from zarrloader.machine import usable_cores
 from zarrloader.progress import progress
@@ -10,8 +12,10 @@ from zarrloader.store.catalogue import read_document
 from zarrloader.store.indexes import KeptIndexes
 from zarrloader.store.plain_copies import copies_as_arrays
 from zarrloader.store.reader import ArrayReader
+from zarrloader.store.schema import ArraySpec
 from zarrloader.store.staging import has_unfinished_work
 from zarrloader.store.store import Store
+from zarrloader.store.tiled_reader import open_arrays
 from zarrloader.text import notice
 
 #: Each thread holds a slab of decoded rows.
@@ -66,11 +70,15 @@ def _damaged_shards(store: Store) -> list[str]:
         return None
 
     # Fresh readers, because a cache would vouch for bytes that the storage has lost.
-    indexes, replaced = KeptIndexes(), store.catalogue.erasure.replaced
-    readers = [ArrayReader(storage, spec, None, indexes, replaced=replaced) for spec in store.catalogue.arrays.values()]
-    readers += [ArrayReader(storage, spec, replaced=replaced) for spec in store.catalogue.retired]
+    def fresh(specs: Iterable[ArraySpec], replaced: Mapping[str, str]) -> list[ArrayReader]:
+        return [each.as_tiles for each in open_arrays(storage, specs, None, KeptIndexes(), None, replaced).values()]
+
+    catalogue = store.catalogue
+    readers = fresh(catalogue.arrays.values(), catalogue.erasure.replaced)
+    for edition in sorted({spec.edition for spec in catalogue.retired}):
+        readers += fresh((spec for spec in catalogue.retired if spec.edition == edition), catalogue.erasure.replaced)
     if not has_unfinished_work(storage):  # a write refreshes the copies at a moment of its own
-        readers += [ArrayReader(storage, spec) for spec in copies_as_arrays(store.catalogue)]
+        readers += fresh(copies_as_arrays(catalogue), {})
     tasks = [(reader, shard) for reader in readers for shard in range(len(reader.spec.shards))]
     threads = _MOST_THREADS if storage.remote else min(_MOST_THREADS, usable_cores())
     with progress("Verifying", len(tasks)) as show:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from array import array
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -13,30 +15,44 @@ from xxhash import xxh3_128
 from zarrloader.arrays import TEXT, Array, as_bytes
 from zarrloader.storage import Storage
 from zarrloader.storage.base import Write
+from zarrloader.store.bands import TileCutter, bands_of
 from zarrloader.store.codecs import encode_text
 from zarrloader.store.footer import build_footer
 from zarrloader.store.schema import TEXT_RUN_ROWS, ArraySpec, Shard
+from zarrloader.store.tiles import is_foreground
 
 #: Of the count that begins a chunk of text, and of the length that begins each text.
 _COUNT_BYTES = 4
 
 
 class ShardWriter:
-    """Takes a shard's rows in portions of any size; the bytes do not depend on the portions."""
+    """Takes a shard's rows in portions of any size; the bytes do not depend on the portions.
+
+    Where rows of one shape are cut into tiles, a portion may also be a flat run of their values, of any length.
+    The values of a ragged field come as tiles already.
+    """
 
     #: Set once the shard is complete.
     shard: Shard
 
     def __init__(self, spec: ArraySpec, write: Write) -> None:
-        self._spec, self._write = spec, write
-        self._lengths: list[int] = []
-        self._checksums: list[int] = []
+        self._spec, self._write = spec.as_tiles, write
+        self._cutter: TileCutter | None = None
+        if spec.tile and not spec.ragged_tiles:
+            self._cutter = TileCutter(bands_of(repeat(spec.shape[1:], spec.shard_rows), spec.tile), spec.tile)
+        # For each chunk, of which there may be a million.
+        self._lengths, self._checksums, self._foreground = array("q"), array("q"), array("q")
         self._values = xxh3_128()
         self._text_run = min(spec.shard_rows, TEXT_RUN_ROWS)
         self._partial: list[Array] = []
         self._held = 0
 
     def append(self, rows: Array) -> None:
+        if self._cutter:
+            self._values.update(as_bytes(rows).data)
+            for tiles in self._cutter.add(rows.reshape(-1)):
+                self._emit(tiles, len(tiles))
+            return
         step = self._spec.chunk_rows
         if self._held:
             head, rows = rows[: step - self._held], rows[step - self._held :]
@@ -74,7 +90,10 @@ class ShardWriter:
         else:
             flat = as_bytes(rows).data
             raws = [flat[i : i + spec.chunk_bytes] for i in range(0, len(flat), spec.chunk_bytes)]
-            self._values.update(flat[: real * spec.row_bytes])
+            if not self._cutter:
+                self._values.update(flat[: real * spec.row_bytes])
+        if spec.holds_tiles:
+            self._foreground.extend(map(np.count_nonzero, is_foreground(rows).reshape(len(rows), -1)))
         buffers = []
         for raw in raws:
             encoded = spec.codec.encode(raw, spec.typesize)
@@ -96,9 +115,17 @@ class ShardWriter:
         if self._spec.dtype == TEXT:
             empty_texts = -len(self._lengths) * self._spec.chunk_rows % self._text_run
             self._values.update(bytes(_COUNT_BYTES * empty_texts))
-        footer, digest = build_footer(self._lengths, self._checksums, self._spec.shard_chunks, ancestors)
+        footer, digest = build_footer(self._spec, self._lengths, self._checksums, self._foreground, ancestors)
         self._write([footer])
         self.shard = Shard(sum(self._lengths) + len(footer), digest, self._values.hexdigest())
+
+
+def digest_of_values(runs: Iterable[Array]) -> str:
+    """The ``values`` of a shard that has these numbers."""
+    digest = xxh3_128()
+    for run in runs:
+        digest.update(as_bytes(run).data)
+    return digest.hexdigest()
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -10,15 +11,19 @@ import numpy as np
 
 from zarrloader.arrays import TEXT, Array, spans, text_array
 from zarrloader.order.keys import derive
-from zarrloader.store.codecs import NONE, Codec, choose_codec, for_sparse_values
-from zarrloader.store.layouts import ArrayRole, Grain
-from zarrloader.store.schema import CODES, ArraySpec, Field, categories_path, features_path, is_encoded
+from zarrloader.store.bands import trial_tiles
+from zarrloader.store.codecs import NONE, Codec, choose_codec, choose_tile_codec, for_sparse_values
+from zarrloader.store.layouts import ArrayRole, Grain, RaggedLayout
+from zarrloader.store.schema import CODES, ArraySpec, Field, RaggedTiles, categories_path, features_path, is_encoded
 from zarrloader.store.staging import PIECES
 from zarrloader.store.store import Store
+from zarrloader.store.tiled_reader import TiledReader
+from zarrloader.store.tiles import choose_tile
 from zarrloader.writing.destination import Destination, Expected
 from zarrloader.writing.geometry import Geometry, array_spec, text_chunk_rows
 from zarrloader.writing.pending import PendingArray, StagedFrame
 from zarrloader.writing.pieces import PieceWriter, Receipt
+from zarrloader.writing.ragged_tiles import DigestTask, PendingTiles, filled_shapes, may_have_tiles, shapes_if_large
 from zarrloader.writing.specs import TextAs
 from zarrloader.writing.stream import StoredField
 from zarrloader.writing.vocabulary import Vocabulary, WrittenTexts, may_be_categories
@@ -32,10 +37,13 @@ class AssemblyTask:
     """Writes one shard of one array."""
 
     destination: Destination
-    values: PendingArray
+    values: PendingArray | PendingTiles
     spec: ArraySpec
     shard: int
     key: str
+    #: The new entries or tiles that the shard gains.
+    start: int
+    stop: int
 
     @property
     def expected(self) -> Expected:
@@ -43,13 +51,17 @@ class AssemblyTask:
 
     def __call__(self) -> None:
         spec = self.spec
-        start = max(self.shard * spec.shard_rows, self.destination.old_length(spec.path))
-        stop = min((self.shard + 1) * spec.shard_rows, spec.shape[0])
         with self.destination.shard_writer(spec, self.shard) as writer:
-            for values in self.values.read(start, stop):
+            for values in self._portions():
                 writer.append(values)
         with self.destination.repository.writer(self.key) as write:
             PieceWriter(write).finish({spec.path: writer.shard}, {})
+
+    def _portions(self) -> Iterator[Array]:
+        values = self.values
+        if self.spec.tile and isinstance(values, PendingArray):  # the writer cuts the tiles from flat runs
+            return values.runs(self.start * values.in_entry, self.stop * values.in_entry)
+        return values.read(self.start, self.stop)
 
 
 @dataclass(frozen=True)
@@ -58,7 +70,7 @@ class FieldAssembly:
 
     field: Field
     arrays: list[ArraySpec]
-    tasks: list[AssemblyTask]
+    tasks: list[AssemblyTask | DigestTask]
 
 
 @dataclass(frozen=True)
@@ -77,11 +89,13 @@ class AssemblyPlanner:
         field = stored.layout.field
         vocabulary = self._vocabulary(stored)
         arrays: list[ArraySpec] = []
-        tasks: list[AssemblyTask] = []
+        tasks: list[AssemblyTask | DigestTask] = []
         for role, values in self._pending_arrays(stored, vocabulary):
-            spec = self._spec(field, role, values, stored.spec.edition)
+            tiles = self._ragged_tiles(stored, values) if role.grain is Grain.VALUE else None
+            spec = self._spec(stored, role, values, tiles)
             arrays.append(spec)
-            tasks += self._tasks(spec, values)
+            tasks += self._tasks(spec, tiles or values)
+            tasks += self._digest_tasks(spec, values) if tiles else ()
         if vocabulary is not None:
             field = replace(field, dtype=CODES, kind="category")
         return FieldAssembly(field, arrays, tasks)
@@ -93,7 +107,7 @@ class AssemblyPlanner:
             return None
         (role,) = stored.layout.arrays
         key = f"{PIECES}/categories-{self.fingerprint}-{derive(stored.name)}"
-        texts = WrittenTexts(stored.spec, self._staged(role, role.path), list(self.receipts.values()), key)
+        texts = WrittenTexts(stored.spec, self._staged(stored, role), list(self.receipts.values()), key)
         old = self.base.arrays[categories_path(stored.name)].slabs() if self.base else ()
         return texts.settle(old, self.rows)
 
@@ -108,7 +122,7 @@ class AssemblyPlanner:
         if stored.direct:
             return
         for role in stored.layout.arrays:
-            values = self._staged(role, values_path=stored.layout.arrays[0].path)
+            values = self._staged(stored, role)
             if vocabulary is not None and vocabulary.coder is not None:
                 yield replace(role, dtype=CODES), replace(values, coder=vocabulary.coder)
             else:
@@ -118,22 +132,49 @@ class AssemblyPlanner:
         values = PendingArray(self.destination.repository, self.destination.old_length(path), new, TEXT)
         return ArrayRole(path, TEXT, (), (dimension,), Grain.ROW), values
 
-    def _staged(self, role: ArrayRole, values_path: str) -> PendingArray:
+    def _staged(self, stored: StoredField, role: ArrayRole) -> PendingArray:
+        main = stored.layout.arrays[0]
+        in_entry = math.prod(main.shape) if stored.is_staged_flat else 1
         start = self.destination.old_length(role.path)
         offsets = role.grain is Grain.OFFSET
         parts: list[StagedFrame | Array] = [np.zeros(1, role.dtype)] if offsets and start == 0 else []
-        values_before = self.destination.old_length(values_path)
+        values_before = self.destination.old_length(main.path)
         for key, receipt in self.receipts.items():
             shift = values_before if offsets else 0
             parts += [StagedFrame(key, frame, shift) for frame in receipt.frames[role.path] if frame.entries]
-            values_before += receipt.entries(values_path)
-        return PendingArray(self.destination.repository, start, parts, role.dtype, role.shape)
+            values_before += receipt.entries(main.path) // in_entry
+        is_flat = stored.is_staged_flat and role == main
+        return PendingArray(self.destination.repository, start, parts, role.dtype, role.shape, is_flat=is_flat)
 
-    def _spec(self, field: Field, role: ArrayRole, values: PendingArray, edition: int) -> ArraySpec:
-        length = values.stop
+    def _ragged_tiles(self, stored: StoredField, values: PendingArray) -> PendingTiles | None:
+        layout = stored.layout
+        if not isinstance(layout, RaggedLayout):
+            return None
+        path = layout.arrays[0].path
+        shapes = filled_shapes(layout, values, self._staged(stored, layout.arrays[-1]))
+        if old := self.destination.old_arrays.get(path):
+            if not old.tile:
+                return None
+            first_value = old.shape[0] * math.prod(old.shape[1:])
+            return PendingTiles(values, np.concatenate(list(shapes)), old.tile, first_value, old.as_tiles.shape[0])
+        large = shapes_if_large(shapes, values) if may_have_tiles(layout) else None
+        if large is None or not (tile := choose_tile(large, values.dtype.itemsize)):
+            return None
+        return PendingTiles(values, large, tile, 0, 0)
+
+    def _spec(
+        self, stored: StoredField, role: ArrayRole, values: PendingArray, tiles: PendingTiles | None
+    ) -> ArraySpec:
+        field, length = stored.layout.field, values.stop
         if old := self.destination.old_arrays.get(role.path):
-            return replace(old, shape=(length, *role.shape), shards=())
-        codec = self._codec(field, role, values)
+            counts = RaggedTiles(tiles.stop, old.as_tiles.shard_rows) if tiles else None
+            return replace(old, shape=(length, *role.shape), shards=(), ragged_tiles=counts)
+        tile = tiles.tile if tiles else stored.tile if role.path == field.name else ()
+        if tiles:
+            trials = trial_tiles(tiles.shapes, tile, values.runs)
+            codec, _ = choose_tile_codec(self.geometry.settings.codec, trials, stored.spec.source_share)
+        else:
+            codec = stored.codec if tile else self._codec(field, role, values)
         if role.grain is Grain.VALUE and field.layout == "ragged":
             chunk, shard = self.geometry.ragged_array_shape(role, length / self.rows)
         elif role.grain is Grain.VALUE:
@@ -143,7 +184,9 @@ class AssemblyPlanner:
             chunk, shard = self.geometry.small_array_shape(role, length, codec)
         if role.dtype == TEXT:
             chunk = text_chunk_rows(shard, values.characters / max(1, length))
-        return array_spec(role, length, chunk, shard, codec, edition)
+        counts = RaggedTiles(tiles.stop, self.geometry.tiles_in_ragged_shard(tile, role.dtype)) if tiles else None
+        spec = array_spec(role, length, chunk, shard, codec, stored.spec.edition)
+        return replace(spec, tile=tile, ragged_tiles=counts)
 
     def _codec(self, field: Field, role: ArrayRole, values: PendingArray) -> Codec:
         asked = self.geometry.settings.codec
@@ -155,12 +198,21 @@ class AssemblyPlanner:
             return for_sparse_values(codec, trials)
         return codec
 
-    def _tasks(self, spec: ArraySpec, values: PendingArray) -> Iterator[AssemblyTask]:
+    def _tasks(self, spec: ArraySpec, values: PendingArray | PendingTiles) -> Iterator[AssemblyTask]:
         destination = self.destination.narrowed({spec.path: spec})
         described = json.dumps(spec.zarr())
-        for start, stop in spans(values.start, values.stop, spec.shard_rows):
+        in_shard = spec.ragged_tiles.in_shard if spec.ragged_tiles else spec.shard_rows
+        for start, stop in spans(values.start, values.stop, in_shard):
             key = f"{PIECES}/shard-{self.fingerprint}-{derive(spec.path, start, described)}"
-            yield AssemblyTask(destination, values.around(start, stop), spec, start // spec.shard_rows, key)
+            yield AssemblyTask(destination, values.around(start, stop), spec, start // in_shard, key, start, stop)
+
+    def _digest_tasks(self, spec: ArraySpec, values: PendingArray) -> Iterator[DigestTask]:
+        destination = self.destination.narrowed({spec.path: spec})
+        for start, stop in spans(values.start, values.stop, spec.shard_rows):
+            key = f"{PIECES}/digest-{self.fingerprint}-{derive(spec.path, start, stop)}"
+            old = self.base.arrays[spec.path] if self.base and start % spec.shard_rows else None
+            shapes = old.shapes if isinstance(old, TiledReader) else None
+            yield DigestTask(destination, values.around(start, stop), spec, start // spec.shard_rows, key, shapes)
 
 
 def _trial_chunks(values: PendingArray) -> list[Array]:

@@ -135,7 +135,7 @@ def _arrays_of(field: Field, arrays: Mapping[str, ArraySpec]) -> list[ArraySpec]
 
 def _is_as_before(field: Field, written: Written, before: Catalogue) -> bool:
     def values(arrays: Mapping[str, ArraySpec]) -> list[Any]:
-        return [(spec.path, [shard.values for shard in spec.shards]) for spec in _arrays_of(field, arrays)]
+        return [(spec.path, spec.value_digests) for spec in _arrays_of(field, arrays)]
 
     return before.fields.get(field.name) == field and values(written.arrays) == values(before.arrays)
 

@@ -13,6 +13,7 @@ from zarrloader.storage.parallel import parallel_map
 from zarrloader.store.reader import ArrayReader
 from zarrloader.store.schema import ArraySpec
 from zarrloader.store.staging import PIECES
+from zarrloader.store.tiled_reader import TiledReader
 from zarrloader.store.writer import ShardWriter, write_shard
 from zarrloader.writing.pieces import Receipt, read_receipt
 
@@ -49,14 +50,16 @@ class Destination:
             with write_shard(self.target, spec.key(number), spec) as writer:
                 yield writer
             return
-        reader = ArrayReader(self.target, old)
+        has_tiles_to_cut = old.tile and not old.ragged_tiles
+        reader = TiledReader(self.target, old, None) if has_tiles_to_cut else ArrayReader(self.target, old.as_tiles)
         index = reader.reload(number)
         # The shard that is there may be one that an interrupted append made from the committed one.
         lineage = (*index.ancestors, index.digest)
         ancestors = lineage[: lineage.index(old.shards[number].digest) + 1]
         with write_shard(self.target, spec.key(number), spec, ancestors) as writer:
-            for rows in reader.slabs(number * spec.shard_rows):
-                writer.append(rows)
+            first = number * reader.spec.shard_rows
+            for values in reader.runs(first, len(reader)) if isinstance(reader, TiledReader) else reader.slabs(first):
+                writer.append(values)
             yield writer
 
     def receipts(self, expected: list[Expected]) -> dict[str, Receipt]:

@@ -13,7 +13,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from zarrloader.arrays import TEXT, Array, DType, nonzero_bits, power_of_two, spans
-from zarrloader.store.codecs import Codec, choose_codec
+from zarrloader.store.bands import trial_tiles
+from zarrloader.store.codecs import Codec, choose_codec, choose_tile_codec
 from zarrloader.store.layouts import ArrayRole, RaggedLayout, layout_of
 from zarrloader.store.schema import (
     PROVENANCE,
@@ -27,6 +28,7 @@ from zarrloader.store.schema import (
     sample_bytes,
 )
 from zarrloader.store.store import Store
+from zarrloader.store.tiles import choose_tile
 from zarrloader.writing.describing import Describer
 from zarrloader.writing.row_hashes import RowHasher
 from zarrloader.writing.specs import FieldSpec, TextAs, WriteSettings
@@ -39,7 +41,7 @@ _AS_GIVEN = "as given"
 _MOST_CHUNK_ROWS = 2048
 #: Bounds the size of a shard's index.
 _MOST_SHARD_CHUNKS, _MOST_SMALL_SHARD_CHUNKS = 1024, 4096
-_MOST_TEXT_SHARD_CHUNKS = 1 << 16
+_MOST_TEXT_SHARD_CHUNKS, _MOST_RAGGED_SHARD_TILES = 1 << 16, 8192
 
 #: One place is sampled for about a chunk, or for a few rows where those are large but not huge.
 _SAMPLE_BYTES = 256 << 10
@@ -96,9 +98,8 @@ class Geometry:
         for stored in self.fields:
             if stored.direct:
                 (role,) = stored.layout.arrays
-                specs[role.path] = array_spec(
-                    role, rows, self.chunk_rows, self.shard_rows, stored.codec, stored.spec.edition
-                )
+                spec = array_spec(role, rows, self.chunk_rows, self.shard_rows, stored.codec, stored.spec.edition)
+                specs[role.path] = replace(spec, tile=stored.tile)
         return specs
 
     def small_array_shape(self, role: ArrayRole, length: int, codec: Codec) -> tuple[int, int]:
@@ -127,6 +128,9 @@ class Geometry:
         wanted_bytes = entries_per_row * entry_bytes * self.chunk_rows / _CHUNKS_IN_SPARSE_BLOCK
         chunk = power_of_two(np.clip(wanted_bytes, *_RAGGED_CHUNK_BYTES) / entry_bytes)
         return chunk, chunk * _shard_chunks(chunk * entry_bytes, self.settings, _MOST_SMALL_SHARD_CHUNKS)
+
+    def tiles_in_ragged_shard(self, tile: tuple[int, ...], dtype: DType) -> int:
+        return _shard_chunks(sample_bytes(tile, dtype), self.settings, _MOST_RAGGED_SHARD_TILES)
 
 
 def text_chunk_rows(shard_rows: int, characters_in_row: float) -> int:
@@ -170,10 +174,14 @@ def _first_geometry(specs: Sequence[FieldSpec], stream: RowStream, settings: Wri
     finished = []
     for stored in with_layouts:
         if stored.name in samples and stored.layout.addressable:
-            trials = _trial_chunks(samples[stored.name].rows, chunk_rows)
-            codec, share = choose_codec(settings.codec, trials, stored.spec.source_share)
+            sampled = samples[stored.name]
+            if sampled.tile:
+                codec, share = choose_tile_codec(settings.codec, sampled.tiles, stored.spec.source_share)
+            else:
+                trials = _trial_chunks(sampled.rows, chunk_rows)
+                codec, share = choose_codec(settings.codec, trials, stored.spec.source_share)
             direct = stored.row_bytes * _SMALL_FIELD_RATIO > largest
-            stored = replace(stored, direct=direct, codec=codec, stored_share=share)
+            stored = replace(stored, direct=direct, codec=codec, stored_share=share, tile=sampled.tile)
         finished.append(stored)
     rows = {name: sampled.rows for name, sampled in samples.items()}
     return Geometry(tuple(finished), chunk_rows, shard_rows, settings, rows)
@@ -218,6 +226,7 @@ def _as_in_store(spec: FieldSpec, base: Store) -> StoredField:
         # Text must wait for its vocabulary.
         direct=aligned and stored.layout.addressable and spec.dtype != TEXT,
         codec=array.codec,
+        tile=() if array.ragged_tiles else array.tile,
         entries_per_row=spec.source_nonzeros or stored.entries_per_row or base.entries_per_row(existing),
         stored_share=min(1.0, base.stored_bytes(existing) / base.rows / base.row_bytes(existing)),
     )
@@ -237,6 +246,9 @@ def _needs_samples(stored: StoredField) -> bool:
 class _Sampled:
     """What a field's rows from a few places show."""
 
+    #: The shape of the field's tiles if it is to have any, and a few of them.
+    tile: tuple[int, ...]
+    tiles: list[Array] = field(default_factory=list)
     #: Of a huge row, only a stretch from its middle.
     rows: list[Array] = field(default_factory=list)
     count: int = 0
@@ -244,12 +256,19 @@ class _Sampled:
 
     def add(self, rows: Array) -> None:
         self.count += len(rows)
+        if self.tile:
+            flat, shapes = rows.reshape(-1), np.array([rows.shape[1:]] * len(rows))
+            self.tiles += trial_tiles(shapes, self.tile, lambda start, stop: [flat[start:stop]])
         if _could_be_sparse(rows.shape[1:], rows.dtype):
             self.nonzeros += int(np.count_nonzero(nonzero_bits(rows)))
         if rows.nbytes > 2 * _FEW_ROWS_BYTES:
             middle = rows.size // 2
             rows = rows.flat[middle : middle + _FEW_ROWS_BYTES // rows.itemsize][None]
         self.rows.append(rows)
+
+
+def _tile_of(spec: FieldSpec) -> tuple[int, ...]:
+    return () if spec.text_as is TextAs.CODES else choose_tile(spec.shape, spec.dtype.itemsize)
 
 
 def _could_be_sparse(shape: tuple[int, ...], dtype: DType) -> bool:
@@ -265,7 +284,7 @@ def _sample(fields: list[StoredField], stream: RowStream) -> dict[str, _Sampled]
     sampled: dict[str, _Sampled] = {}
     for slab in stream.samples(fields, int(max(1, a_chunk, a_few))):
         for stored in fields:
-            sampled.setdefault(stored.name, _Sampled()).add(slab[stored.name].to_dense())
+            sampled.setdefault(stored.name, _Sampled(_tile_of(stored.spec))).add(slab[stored.name].to_dense())
         del slab  # before the next is read
     return sampled
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -35,35 +36,63 @@ class PendingArray:
     shape: tuple[int, ...] = ()
     #: Turns text into codes.
     coder: Coder | None = None
+    #: Whether the parts have single values, so that an entry may span several. The first part then lacks
+    #: ``lacking`` values of entry ``start``.
+    is_flat: bool = False
+    lacking: int = 0
+
+    @property
+    def in_entry(self) -> int:
+        """What an entry counts for in the parts."""
+        return math.prod(self.shape) if self.is_flat else 1
 
     @property
     def stop(self) -> int:
-        return self.start + sum(map(len, self.parts))
+        return self.start + (self.lacking + sum(map(len, self.parts))) // self.in_entry
 
     @property
     def characters(self) -> int:
         return sum(part.frame.characters if isinstance(part, StagedFrame) else characters(part) for part in self.parts)
 
     def around(self, start: int, stop: int) -> PendingArray:
-        """The same array, with only the parts that hold a range."""
-        offsets = self.start + offsets_of([len(part) for part in self.parts])
+        """The same array, with only the parts that hold a range of entries."""
+        return self._around(start * self.in_entry, stop * self.in_entry)
+
+    def _around(self, start: int, stop: int) -> PendingArray:
+        offsets = self.start * self.in_entry + self.lacking + offsets_of([len(part) for part in self.parts])
         first = int(np.searchsorted(offsets[1:], start, "right"))
         last = int(np.searchsorted(offsets[1:], stop))
-        return replace(self, start=int(offsets[first]), parts=self.parts[first : last + 1])
+        entry, lacking = divmod(int(offsets[first]), self.in_entry)
+        return replace(self, start=entry, lacking=lacking, parts=self.parts[first : last + 1])
 
-    def read(self, start: int, stop: int) -> Iterator[Array]:
-        """A range of entries as they are stored, a part at a time."""
-        near = self.around(start, stop)
-        at = near.start
+    def runs(self, start: int, stop: int) -> Iterator[Array]:
+        """A range of what the parts count, a part at a time."""
+        near = self._around(start, stop)
+        at = near.start * self.in_entry + near.lacking
         for part in near.parts:
             values = self._load(part)[max(0, start - at) : stop - at]
             at += len(part)
             yield values if self.coder is None else self.coder.codes_of(values)
+
+    def read(self, start: int, stop: int) -> Iterator[Array]:
+        """A range of entries as they are stored, about a part at a time."""
+        runs = self.runs(start * self.in_entry, stop * self.in_entry)
+        return _in_entries(runs, self.shape) if self.is_flat else runs
 
     def _load(self, part: StagedFrame | Array) -> Array:
         if not isinstance(part, StagedFrame):
             return part
         with self.storage.open(part.key) as reader:
             data = reader.read(part.frame.offset, part.frame.size)
-        values = decode_frame(data, self.dtype, self.shape, self.storage.name(part.key))
+        values = decode_frame(data, self.dtype, () if self.is_flat else self.shape, self.storage.name(part.key))
         return values + part.shift if part.shift else values
+
+
+def _in_entries(runs: Iterator[Array], shape: tuple[int, ...]) -> Iterator[Array]:
+    held: list[Array] = []
+    for run in runs:
+        held.append(run)
+        if whole := sum(map(len, held)) // math.prod(shape) * math.prod(shape):
+            values = np.concatenate(held) if len(held) > 1 else run
+            held = [values[whole:]] if whole < len(values) else []
+            yield values[:whole].reshape(-1, *shape)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -72,6 +72,12 @@ class PieceWriter:
         self._held_bytes[path] = self._held_bytes.get(path, 0) + as_rows(values).nbytes
         if self._held_bytes[path] >= _FRAME_BYTES:
             self._flush(path)
+
+    def add_runs(self, path: str, runs: Iterable[Array]) -> None:
+        """The same for flat runs, which are cut so that frames stay small."""
+        for run in runs:
+            for part in np.array_split(run, 1 + run.nbytes // (2 * _FRAME_BYTES)):
+                self.add(path, part)
 
     def finish(
         self, shards: Mapping[str, Shard], texts: Mapping[str, list[str]], first_rows: Sequence[Sequence[int]] = ()

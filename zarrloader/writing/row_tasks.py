@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -9,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zarrloader.rows import Rows
+from zarrloader.arrays import Array
+from zarrloader.rows import Rows, Streamed
 from zarrloader.store.layouts import Grain
 from zarrloader.store.schema import SOURCE_FILE, SOURCE_ROW, ArraySpec
 from zarrloader.writing.destination import Destination
@@ -64,14 +66,14 @@ class UnitWriter:
                 for slab in slabs:
                     count += slab_rows(slab)
                     texts.add(slab)
-                    first_rows += self._first_rows(slab)
                     for field in self.fields:
+                        rows = slab[field.name]
                         if field.direct:
-                            writers[field.name].append(slab[field.name].to_dense())
+                            for values in rows.runs() if field.tile else [rows.to_dense()]:
+                                writers[field.name].append(values)
                         else:
-                            values_so_far[field.name] += _stage(
-                                piece, field, slab[field.name], values_so_far[field.name]
-                            )
+                            values_so_far[field.name] += _stage(piece, field, rows, values_so_far[field.name])
+                    first_rows += self._first_rows(slab)  # only now, since a streamed row is hashed as it is read
             shards = {name: writer.shard for name, writer in writers.items()}
             receipt = piece.finish(shards, texts.distinct(), first_rows)
         return count, receipt
@@ -89,10 +91,22 @@ class UnitWriter:
 
 def _stage(piece: PieceWriter, field: StoredField, rows: Rows, values_before: int) -> int:
     """Add rows to a piece, in which offsets count from the piece's first value. Return how many values they have."""
-    arrays = field.layout.to_arrays(rows)
-    for role, array in zip(field.layout.arrays, arrays):
+    values, *others = field.layout.arrays
+    arrays: Sequence[Array]
+    if field.is_staged_flat and isinstance(rows, Streamed):
+        count = math.prod(rows.shape) // math.prod(values.shape)
+        piece.add_runs(values.path, rows.runs())
+        arrays = np.array([count], np.int64), rows.shapes
+    else:
+        entries, *arrays = field.layout.to_arrays(rows)
+        count = len(entries)
+        if field.is_staged_flat:
+            piece.add_runs(values.path, [entries.reshape(-1)])
+        else:
+            piece.add(values.path, entries)
+    for role, array in zip(others, arrays):
         piece.add(role.path, array + values_before if role.grain is Grain.OFFSET else array)
-    return len(arrays[0])
+    return count
 
 
 @dataclass(frozen=True)

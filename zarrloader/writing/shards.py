@@ -17,6 +17,7 @@ from zarrloader.writing.destination import Destination
 from zarrloader.writing.executors import Executors
 from zarrloader.writing.first_pass import SeekableWrite, write_sequential
 from zarrloader.writing.geometry import Geometry
+from zarrloader.writing.ragged_tiles import DigestTask
 from zarrloader.writing.statics import static_places
 from zarrloader.writing.stream import SeekableStream, SequentialStream, StoredField, Workload
 
@@ -59,12 +60,16 @@ def write_shards(
 
     planner = AssemblyPlanner(destination, geometry, base, first.receipts, first.rows, first.fingerprint)
     assemblies = [planner.plan(stored) for stored in geometry.fields]
-    for assembly in assemblies:
-        for spec in assembly.arrays:
-            arrays.setdefault(spec.path, spec)  # an array without entries has no task
+    for spec in (spec for assembly in assemblies for spec in assembly.arrays):
+        old = arrays.get(spec.path, spec)
+        arrays[spec.path] = replace(spec, shards=old.shards).with_value_digests(old.value_digests)
     tasks = [task for assembly in assemblies for task in assembly.tasks]
     for task, shard in zip(tasks, _assemble(tasks, destination, crew)):
-        arrays[task.spec.path] = _with_shards(task.spec, arrays[task.spec.path], task.shard, [shard])
+        spec = arrays[task.spec.path]
+        if isinstance(task, DigestTask):
+            arrays[spec.path] = spec.with_value_digests([*spec.value_digests[: task.shard], shard.values])
+        else:
+            arrays[spec.path] = _with_shards(spec, spec, task.shard, [shard])
 
     fields = {assembly.field.name: assembly.field for assembly in assemblies}
     first_rows = {code: hashed for receipt in first.receipts.values() for code, hashed in receipt.first_rows}
@@ -78,7 +83,7 @@ def _places(stored: StoredField) -> list[ArrayPlace]:
     return [ArrayPlace(path, stored.spec.edition) for path in paths]
 
 
-def _assemble(tasks: list[AssemblyTask], destination: Destination, crew: Crew) -> list[Shard]:
+def _assemble(tasks: list[AssemblyTask | DigestTask], destination: Destination, crew: Crew) -> list[Shard]:
     receipts = destination.receipts([task.expected for task in tasks])
     left = [task for task in tasks if task.key not in receipts]
     crew.run("Packing", left, [task.key for task in left])
@@ -103,6 +108,7 @@ def _setup_fingerprint(transaction: Transaction, geometry: Geometry) -> str:
             "layout": stored.layout.field.layout,
             "direct": stored.direct,
             "codec": asdict(stored.codec),
+            "tile": stored.tile,
             "content": stored.spec.content,
         }
         for stored in geometry.fields

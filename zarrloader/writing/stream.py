@@ -35,10 +35,17 @@ class StoredField:
     #: Estimates: a row's entries in the layout's first array, and the stored share of the decoded size.
     entries_per_row: float = 0.0
     stored_share: float = 1.0
+    #: For a field of one shape that is cut into tiles. A ragged field's are chosen once all its shapes are known.
+    tile: tuple[int, ...] = ()
 
     @property
     def name(self) -> str:
         return self.spec.name
+
+    @property
+    def is_staged_flat(self) -> bool:
+        """Whether its values wait in pieces as flat runs, because one entry may be too large to hold."""
+        return bool(self.tile) or self.spec.is_ragged
 
     @property
     def row_bytes(self) -> float:
