@@ -14,6 +14,7 @@ if _TYPE_CHECKING:
     from zarrloader.loader.loader import Loader
     from zarrloader.manifest.manifest import Manifest
     from zarrloader.repository import Repository
+    from zarrloader.samples.patch_options import Patches
     from zarrloader.store.schema import Field
 
 __version__ = "0.2.0"
@@ -21,6 +22,7 @@ __all__ = [
     "Field",
     "Loader",
     "Manifest",
+    "Patches",
     "Repository",
     "ZarrloaderError",
     "ZarrloaderWarning",
@@ -34,6 +36,7 @@ _HOMES = {
     "Field": "store.schema",
     "Loader": "loader.loader",
     "Manifest": "manifest.manifest",
+    "Patches": "samples.patch_options",
     "Repository": "repository",
 }
 

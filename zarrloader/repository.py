@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from zarrloader.manifest.moving import RowsOption
     from zarrloader.manifest.split_request import FieldsOption, GapOption
     from zarrloader.order.steps import Last
+    from zarrloader.samples.patch_options import Patches
 
 
 class Repository:
@@ -351,6 +352,7 @@ class Repository:
         weights: str | Array | None = None,
         sequence: int | None = None,
         offsets: Mapping[str, tuple[str, Iterable[Any]]] | None = None,
+        patch: Patches | Sequence[int] | Mapping[Any, int] | None = None,
         stride: int = 1,
         series: str | Iterable[str] | Literal[False] | None = None,
         time: str | None = None,
@@ -429,6 +431,8 @@ class Repository:
             For each new key, a field and its offsets, such as ``{"target": ("x", ["6h", "24h"])}``. Offsets are times
             or numbers of rows, and give the key an axis. A sample exists where all its rows do, in one split and
             series. Other fields come at offset 0, which is ``_row``.
+        patch : Patches, tuple or dict, optional
+            A sample is a part of a row. A shape is short for ``Patches(shape)``. ``return_rows`` adds ``_origin``.
         stride : int
             Take only every so many of consecutive samples that have several rows.
         series : str, list of str or False, optional
@@ -463,7 +467,7 @@ class Repository:
         ----------
         split, manifest : optional
         fields, return_rows, where, limit, features, dtype, categories, max_length, image_size
-        sequence, offsets, stride, series, time, gaps
+        sequence, offsets, patch, stride, series, time, gaps
             As for ``loader``.
         """
         from zarrloader.loader.dataset import Dataset

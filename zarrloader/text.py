@@ -69,7 +69,7 @@ def format_shape(shape: tuple[int | None, ...], axes: Iterable[str | None] = ())
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('tch') else 's'}"
 
 
 def natural_key(name: str) -> tuple[list[int | str], str]:

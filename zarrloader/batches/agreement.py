@@ -135,6 +135,12 @@ def mixed_statics(sources: Mapping[str, Source]) -> Mapping[str, Array]:
     return source.statics
 
 
+def mixed_origin_axes(sources: Mapping[str, Source]) -> int:
+    """Whole rows can be mixed with patches of their shape. Their origin is then zero."""
+    counts = {title: source.samples.origin_axes for title, source in sources.items() if source.samples.origin_axes}
+    return int(agreed("the axes of a patch", counts, "Give them the same, or leave return_rows out.")) if counts else 0
+
+
 def mixed_form(forms: Sequence[Form]) -> Form:
     shapes = [form.shape for form in forms]
     shape: Shape = common_shape(shapes) if len(set(map(len, shapes))) == 1 else ()

@@ -18,7 +18,7 @@ from zarrloader.batches.source import Gatherer, Part, cut
 from zarrloader.batches.spec import PLACE, STORE, Gathered
 from zarrloader.rows import Dense, Text, concatenate
 from zarrloader.store.layouts import layout_of
-from zarrloader.store.schema import ROW, sample_bytes
+from zarrloader.store.schema import ORIGIN, ROW, sample_bytes
 from zarrloader.timings import Timings
 
 
@@ -76,6 +76,7 @@ class Collator:
         nothing = {field.name: layout_of(field).empty() for field in self._spec.fields}
         nothing |= {form.name: Text(np.empty(0, object)) for form in self._spec.forms if form.rows_in_sample}
         about = {ROW: numbers, PLACE: Dense(np.zeros((0, 2), np.int64))}
+        about[ORIGIN] = Dense(np.zeros((0, self._spec.origin_axes), np.int64))
         return nothing | about | ({STORE: numbers} if self._spec.loaders else {})
 
     def _batches(self, group: Gathered, sizes: list[int]) -> list[Any]:

@@ -14,7 +14,9 @@ from zarrloader import kernel
 from zarrloader.arrays import Array, offsets_of
 from zarrloader.errors import UsageError
 from zarrloader.rows import Csr, Dense, Ragged, Rows
-from zarrloader.store.schema import Field, dimensions, field_type, kind_of
+from zarrloader.samples.patch_axes import Cut
+from zarrloader.store.axes import axes_in_words, axis_number, is_whole_number
+from zarrloader.store.schema import Field, field_type
 from zarrloader.store.store import Store
 from zarrloader.text import format_shape, listing, suggest
 
@@ -35,6 +37,8 @@ class Axis:
     is_dropped: bool = False
     #: ``slice(None)`` says that the axis is wanted whatever its labels are.
     takes_any_labels: bool = False
+    #: Whether each sample is a patch that begins at a place of its own along it.
+    is_patched: bool = False
 
     @property
     def title(self) -> str:
@@ -65,6 +69,20 @@ class Selection:
     def given_field(self) -> Field:
         shape, names = tuple(axis.size for axis in self.given), tuple(axis.name for axis in self.given)
         return replace(self.field, shape=shape, axes=names, layout=self.field.layout if shape else "dense")
+
+    def in_patches(self, cut: Cut) -> Selection:
+        axes = list(self.axes or (Axis(number, name, None) for number, name in enumerate(cut.field.axes)))
+        for number, (axis, size) in enumerate(zip(axes, cut.field.shape)):
+            if number in cut.moving and axis.chosen:
+                raise UsageError(
+                    f"features chooses along {axis.title} of {self.field.name}, and patch cuts along it too. "
+                    "To keep patches within a region, list them with Patches(at=...)."
+                )
+            if number in cut.moving:
+                axes[number] = replace(axis, size=size, labels=None, is_patched=True)
+            elif axis.size is None:
+                axes[number] = replace(axis, size=size)
+        return Selection(cut.field, tuple(axes))
 
     def of(self, rows: Rows, keeps_indices_sorted: bool = False) -> Rows:
         """The chosen values of stored rows."""
@@ -106,12 +124,6 @@ class Selection:
         return chosen.transposed().transposed() if keeps_indices_sorted and is_reordered else chosen
 
 
-def static_field(store: Store, name: str) -> Field:
-    """A static variable, described as if it were one sample of a field."""
-    static = store.statics[name]
-    return Field(name, static.shape, static.dtype, kind=kind_of(static.dtype), axes=static.axes)
-
-
 def whole(store: Store, field: Field) -> Selection:
     def labels(number: int) -> Array | None:
         if field.name in store.fields:
@@ -150,28 +162,6 @@ def select(store: Store, field: Field, wanted: Any) -> Selection:
     return Selection(field, tuple(axes))
 
 
-def axis_number(field: Field, key: Any) -> int | None:
-    """The axis of a sample that has this name or number, if there is one."""
-    if isinstance(key, str):
-        # xarray shows an axis without a name as x_feature or x_axis1.
-        names = [name or usual for name, usual in zip(field.axes, dimensions(field)[1:])]
-        return names.index(key) if key in names else None
-    count = len(field.shape)
-    return int(key) % count if _is_whole_number(key) and -count <= key < count else None
-
-
-def axes_in_words(fields: Sequence[Field], unknown: Any) -> str:
-    """The end of an error about an unknown axis."""
-    names = dict.fromkeys(name for field in fields for name in field.axes if name is not None)
-    count = max(len(field.shape) for field in fields)
-    if not count:
-        return "A sample is a single value."
-    numbers = "0" if count == 1 else f"0 to {count - 1}"
-    if names:
-        return f"{suggest(str(unknown), names)} Or give the number of a sample's axis: {numbers}."
-    return f"The axes have no names, so give the number of a sample's axis: {numbers}."
-
-
 def labels_in_words(labels: Array) -> str:
     if labels.dtype.kind in "mM":
         import pandas as pd
@@ -192,10 +182,6 @@ def places_among(known: Array, wanted: Array) -> Array:
         return np.arange(len(known))  # even if labels repeat
     places = {label: place for place, label in enumerate(known.tolist())}
     return np.array([places.get(label, -1) for label in wanted.tolist()], np.int64)
-
-
-def _is_whole_number(item: Any) -> bool:
-    return isinstance(item, int | np.integer) and not isinstance(item, bool | np.timedelta64)
 
 
 def _along(title: str, axis: Axis, wanted: Any) -> Axis:
@@ -246,7 +232,7 @@ def _items(title: str, axis: Axis, wanted: Any) -> list[Any]:
     if isinstance(wanted, set | frozenset):
         raise UsageError(f"The features of {title} are a set, which has no order. Give a list.")
     if isinstance(wanted, slice):
-        if not all(part is None or _is_whole_number(part) for part in (wanted.start, wanted.stop, wanted.step)):
+        if not all(part is None or is_whole_number(part) for part in (wanted.start, wanted.stop, wanted.step)):
             raise UsageError(f"A slice of the features of {title} takes whole numbers. Give names as a list.")
         items = list(range(axis.size or 0)[wanted]) if wanted.step != 0 else []
     elif hasattr(wanted, "__array__"):
@@ -276,7 +262,7 @@ def _once_each(title: str, items: list[Any], positions: list[int]) -> list[int]:
 
 def _in_range(title: str, axis: Axis, item: Any) -> int:
     size = axis.size or 0
-    if not _is_whole_number(item) or not -size <= item < size:
+    if not is_whole_number(item) or not -size <= item < size:
         advice = f"Give names, or numbers from 0 to {size - 1:,}."
         if axis.labels is None:
             advice = f"It has no labels, so give positions from 0 to {size - 1:,}."

@@ -24,7 +24,9 @@ class Origins:
     def unusual_keys(self) -> list[str]:
         """Those that are not simply the whole field of their name."""
         return [
-            key for key, own in self.by_key.items() if key != own.field.name or any(axis.chosen for axis in own.axes)
+            key
+            for key, own in self.by_key.items()
+            if key != own.field.name or any(axis.chosen or axis.is_patched for axis in own.axes)
         ]
 
 

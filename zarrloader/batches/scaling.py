@@ -45,6 +45,11 @@ class Scaling:
             other = self._counterpart(own, theirs) if own.chosen or own.number in self.kept else None
             if other is None:
                 continue
+            if other.is_patched:
+                raise UsageError(
+                    f"The statistics of {self.name} are for places along {own.title}, and patches begin anywhere on "
+                    f"it. Pool them over that axis, as repo.stats({self.name!r}, keep=()) does."
+                )
             places = _places(own, other, self.selection.field.shape[own.number] == theirs.field.shape[other.number])
             fits = bool((places >= 0).all())
             if own.number in self.kept:

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zarrloader.arrays import Array, DType, Shape, object_array, spans
-from zarrloader.batches.features import Selection, select, static_field, whole
+from zarrloader.batches.features import Selection, select, whole
 from zarrloader.batches.spec import BATCH_CODES, PLACE, Form, Gathered
 from zarrloader.casting import Cast
 from zarrloader.errors import UsageError
-from zarrloader.manifest.labels import read_labels
 from zarrloader.media import images
 from zarrloader.rows import Dense, Ragged, Rows, Text, as_rows
 from zarrloader.samples.rows import Samples
-from zarrloader.store.schema import ROW, Field, LayoutName, content_of
+from zarrloader.store.axes import static_field
+from zarrloader.store.schema import ORIGIN, ROW, Field, LayoutName, content_of
 from zarrloader.store.sizes import decoded, first_image
 from zarrloader.store.store import Store
 from zarrloader.text import listing
@@ -29,7 +29,7 @@ Part = tuple[Gathered, int, int]
 ROW_PLACES = "_row_places"
 #: For the source of a mix: how many of the rank's samples come before each of its own in the mix's pass.
 SLOT = "_slot"
-_ABOUT_SAMPLES = frozenset({ROW, PLACE, SLOT})
+_ABOUT_SAMPLES = frozenset({ROW, ORIGIN, PLACE, SLOT})
 
 _CAST = Cast(may_round=True, advice=": it would overflow or lose a fraction. Choose a wider dtype.")
 
@@ -51,10 +51,13 @@ class Source:
     #: The arrays without a sample axis that batches have too, converted already.
     statics: Mapping[str, Array]
 
+    def with_samples(self, samples: Samples) -> Source:
+        return self if samples is self.samples else replace(self, samples=samples)
+
     @cached_property
     def fields(self) -> dict[str, Field]:
         """By key, as they are stored. Several keys may have the same field."""
-        stored, field_of = self.samples.store.fields, self.samples.field_of
+        stored, field_of = {**self.samples.store.fields, **self.samples.own_fields}, self.samples.field_of
         return {name: stored[field_of(name)] for name in self.names if field_of(name) in stored}
 
     def conversion(self, name: str) -> Conversion:
@@ -72,13 +75,15 @@ class Source:
         """The axes and labels of a key's rows."""
         store = self.samples.store
         field = static_field(store, name) if name in self.statics else self.fields[name]
-        return self.chosen.get(name) or (Selection(field, ()) if content_of(field) else whole(store, field))
+        selection = self.chosen.get(name) or (Selection(field, ()) if content_of(field) else whole(store, field))
+        return selection.in_patches(self.samples.cuts[name]) if name in self.samples.cuts else selection
 
     def cuts(self, name: str) -> bool:
         return name in self.chosen and any(axis.chosen for axis in self.chosen[name].axes)
 
     def _row_field(self, name: str) -> Field:
-        return self.chosen[name].given_field if name in self.chosen else self.fields[name]
+        is_changed = name in self.chosen or name in self.samples.cuts
+        return self.selection(name).given_field if is_changed else self.fields[name]
 
     def as_given(self, name: str) -> Field:
         """The field with the shape and the type of its samples in a batch."""
@@ -112,10 +117,7 @@ class Source:
 
     def categories(self, name: str) -> list[str]:
         """By their codes in batches."""
-        return list(self.conversion(name).categories or self._stored_categories(name))
-
-    def _stored_categories(self, name: str) -> list[str]:
-        return self.samples.store.categories(self.samples.field_of(name)).tolist()
+        return list(self.conversion(name).categories or self.samples.categories(name))
 
     @cached_property
     def new_codes(self) -> dict[str, Array]:
@@ -124,7 +126,7 @@ class Source:
         for name in self.fields:
             if wanted := self.conversion(name).categories:
                 codes = {text: code for code, text in enumerate(wanted)}
-                own = np.array([codes.get(text, -1) for text in self._stored_categories(name)], np.int64)
+                own = np.array([codes.get(text, -1) for text in self.samples.categories(name)], np.int64)
                 if (own < 0).any():
                     self._require_listed(name, set(wanted))
                 if (own != np.arange(len(own))).any():
@@ -132,9 +134,7 @@ class Source:
         return found
 
     def _require_listed(self, name: str, wanted: set[str]) -> None:
-        labels = read_labels(self.samples.store, self.fields[name].name)
-        present = labels.values[labels.sizes(self.samples.used_rows) > 0].tolist()
-        if lacking := [text for text in present if text is not None and text not in wanted]:
+        if lacking := [text for text in self.samples.categories(name, only_used=True) if text not in wanted]:
             raise UsageError(
                 f"The categories for {name} lack {listing(map(repr, lacking), 5)}, which rows of "
                 f"{self.samples.name!r} have. Add those at the end of the list, or leave the rows out with where."
@@ -146,18 +146,30 @@ class Source:
 
     def is_as_stored(self, name: str) -> bool:
         """Whether each sample of a key is one stretch of a chunk, which can be copied to any place."""
-        return not self.converts(name) and not self.samples.store.specs(self.fields[name])[0].tile
+        if self.converts(name) or name in self.samples.cuts or name in self.samples.own_fields:
+            return False
+        return not self.samples.store.specs(self.fields[name])[0].tile
 
     def read(self, ids: Array, names: Sequence[str]) -> Part:
         """These samples, read apart from any pass."""
-        content: Gathered = {ROW: Dense(ids), PLACE: Dense(np.zeros((len(ids), 2), np.int64))}
-        rows = ids
-        if self.samples.rows_in_sample is not None:
-            rows, places = self.samples.rows_to_read(ids)
+        samples = self.samples
+        rows, origins = samples.row_numbers(ids), samples.origins(ids)
+        content: Gathered = {ROW: Dense(rows), ORIGIN: Dense(origins), PLACE: Dense(np.zeros((len(ids), 2), np.int64))}
+        if samples.rows_in_sample is not None:
+            rows, places = samples.rows_to_read(ids)
             content[ROW_PLACES] = Dense(places)
         for field in dict.fromkeys(map(self.fields.__getitem__, names)):
-            stored = self.samples.store.take(field, rows)
-            content[field.name] = Dense(stored.to_dense().astype(BATCH_CODES)) if field.kind == "category" else stored
+            if field.name in samples.own_fields:
+                content[field.name] = as_rows(samples.own_values(field.name, ids, origins))
+            elif cut := samples.cuts.get(field.name):
+                reader = samples.box_reader(field.name)
+                flat = reader.read(rows, cut.boxes(reader, rows, origins))
+                content[field.name] = Dense(flat.reshape(len(ids), *cut.field.shape))
+            else:
+                stored = samples.store.take(field, rows)
+                content[field.name] = (
+                    Dense(stored.to_dense().astype(BATCH_CODES)) if field.kind == "category" else stored
+                )
         return content, 0, len(ids)
 
 

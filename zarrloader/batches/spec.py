@@ -15,7 +15,7 @@ from zarrloader.batches.origins import Origins
 from zarrloader.media import Content
 from zarrloader.rows import Rows
 from zarrloader.samples.rows import Measure
-from zarrloader.store.schema import ROW, SOURCE, VALID, Field
+from zarrloader.store.schema import ORIGIN, ROW, SOURCE, VALID, Field
 from zarrloader.store.sizes import LENGTH, OFFSETS, SHAPE
 
 Batch = dict[str, Any]
@@ -122,6 +122,8 @@ class BatchSpec:
     #: The arrays without a sample axis that were named in ``fields``.
     statics: Mapping[str, Array] = dataclasses.field(default_factory=dict, compare=False)
     return_rows: bool = False
+    #: How many numbers ``ORIGIN`` has for each sample. It is 0 where batches lack that key.
+    origin_axes: int = 0
     sparse: bool = False
     pad_to: int | None = None
     shaping: Shaping = Shaping()
@@ -152,7 +154,8 @@ class BatchSpec:
     @property
     def numbers(self) -> list[str]:
         """Those of the keys that say which row a sample is."""
-        return [key for key, is_wanted in ((ROW, self.return_rows), (SOURCE, self.loaders)) if is_wanted]
+        wanted = {ROW: self.return_rows, ORIGIN: self.origin_axes, SOURCE: self.loaders}
+        return [key for key, is_wanted in wanted.items() if is_wanted]
 
     @property
     def statics_of_batch(self) -> Mapping[str, Array]:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zarrloader.arrays import Array, is_long_integer, spans
-from zarrloader.batches.features import Axis, Selection, axes_in_words, axis_number, select, static_field, whole
+from zarrloader.batches.features import Axis, Selection, select, whole
 from zarrloader.batches.scaling import Scaling
 from zarrloader.batches.standardising import Standardiser
 from zarrloader.errors import UsageError
@@ -23,6 +23,7 @@ from zarrloader.manifest.split_view import SplitView
 from zarrloader.media import as_values
 from zarrloader.rows import Dense, Ragged, Rows
 from zarrloader.storage.parallel import parallel_map
+from zarrloader.store.axes import axes_in_words, axis_number, static_field
 from zarrloader.store.schema import Field, content_of, field_type, is_encoded
 from zarrloader.store.sizes import decoded
 from zarrloader.store.store import Store

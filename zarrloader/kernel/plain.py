@@ -57,7 +57,11 @@ def _run_bundle(job: Job, statuses: Array) -> tuple[float, float]:
     began = time.perf_counter()
     reading = 0.0
     decoded = np.empty((len(job.chunks), job.encoding.chunk_bytes), np.uint8)
-    for i, (file, offset, length, checksum, _) in enumerate(job.chunks.tolist()):
+    ranges = job.placement.ranges
+    for i, (file, offset, length, checksum, number) in enumerate(job.chunks.tolist()):
+        if ranges.boxes and np.ptp(np.searchsorted(ranges.starts, [number, number + 1])) == 0:
+            statuses[i] = Status.DONE  # it only lies between chunks that have boxes
+            continue
         asked = time.perf_counter()
         try:
             stored = stored_chunk(job.source, file, offset, length)

@@ -50,6 +50,10 @@ class BoxTable(NamedTuple):
     #: Then four shapes: its grid in chunks, its start in that grid, its size, and the C-contiguous array that it fills.
     lines: Array
 
+    @property
+    def wanted_bytes(self) -> int:
+        return int(self.lines[:, -2 * len(self.tile) : -len(self.tile)].prod(axis=1).sum())
+
 
 class Ranges(NamedTuple):
     """Entries that are wanted, where an entry is one step along an array's first axis. All are int64.

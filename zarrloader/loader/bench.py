@@ -33,9 +33,9 @@ def time_epoch(stream: BatchStream) -> dict[str, Any]:
 
     # From the steps, since a batch may hold padding, and a transform may return anything.
     rows = steps.edge(batches)
-    row_bytes = sum(map(split.store.row_bytes, set(reader.source.fields.values())))
+    row_bytes = setup.row_bytes if split.cuts else sum(map(split.store.row_bytes, set(reader.source.fields.values())))
     limit = find_bottleneck(setup, stream.spec, stream.timings, seconds)
-    label = split.likely_label()
+    label = None if split.cuts else split.likely_label()
     return {
         "manifest": split.ref,
         "manifest_id": split.manifest.id,

@@ -97,7 +97,9 @@ def batch_fields(
 
 def with_origins(spec: BatchSpec, sources: Sequence[Source]) -> BatchSpec:
     """Labels are read only if ``standardise`` or ``restore`` could need them."""
-    is_unusual = any(own.chosen or any(key != field.name for key, field in own.fields.items()) for own in sources)
+    is_unusual = any(
+        own.chosen or own.samples.cuts or any(key != field.name for key, field in own.fields.items()) for own in sources
+    )
     if not (is_unusual or spec.is_transformed):
         return spec
     origins = mixed_origins(sources)
@@ -120,6 +122,7 @@ class Chain:
         last: Last,
     ) -> None:
         """``resources`` are those of each source."""
+        sources = {name: own.with_samples(new) for (name, own), new in zip(sources.items(), order.samples)}
         self.sources, self.own_resources, self.order = sources, resources, order
         self.spec = with_origins(spec, list(sources.values()))
         by_tokens = spec.shaping.max_tokens is not None
@@ -199,7 +202,7 @@ class Chain:
         shaping = self.spec.shaping
         for samples in order.samples if self.is_grouped or shaping.max_tokens else ():
             require_fields(samples, shaping.measured)
-        sources = {name: replace(own, samples=new) for (name, own), new in zip(self.sources.items(), order.samples)}
+        sources = {name: own.with_samples(new) for (name, own), new in zip(self.sources.items(), order.samples)}
         fields, forms = batch_fields(sources, next(iter(sources.values())).names, shaping.image_size, self.spec.sparse)
         spec, batching = replace(self.spec, fields=fields, forms=forms), self.batching
         return Chain(sources, self.own_resources, order, spec, batching.batch_size, batching.last), place

@@ -20,8 +20,8 @@ from zarrloader.samples.rows import SampleOptions
 from zarrloader.text import plural, suggest
 
 _OPTIONS = (
-    *("fields", "return_rows", "features", "dtype", "categories", "max_length", "image_size"),
-    *(option.name for option in fields(SampleOptions)),
+    *("return_rows", "features", "dtype", "categories", "max_length", "image_size"),
+    *(option.name for option in fields(SampleOptions) if option.name != "shuffle"),
 )
 
 
@@ -31,13 +31,13 @@ class Dataset:
     def __init__(self, manifest: CommittedManifest, split: str | None, options: Mapping[str, Any]) -> None:
         for name in options.keys() - _OPTIONS:
             raise UsageError(f"A dataset has no option {name!r}. {suggest(name, _OPTIONS)}")
-        request = LoaderRequest(split=split, **options)
+        request = LoaderRequest(split=split, shuffle=False, **options)
         self._source = source = open_source(manifest, request)
         source.samples.require_none_erased()
         manifest.require_unseen_by_resumed_run(source.samples.name)
         self._spec = with_origins(batch_spec(request, {"": source}, ()), [source])
         self._gather = Gatherer(source, source.names, stays_sparse=False)
-        self._ids = source.samples.members.rows()
+        self._ids = source.samples.ids_of(source.samples.numbers.rows())
 
     def __len__(self) -> int:
         return len(self._ids)

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from zarrloader.batches.conversions import conversions_of
-from zarrloader.batches.features import static_field
 from zarrloader.batches.source import Conversion
 from zarrloader.errors import UsageError
+from zarrloader.store.axes import static_field
 from zarrloader.store.schema import PROVENANCE, Field
 from zarrloader.store.store import Store
 
 
 def named_fields(
-    store: Store, names: str | Iterable[str] | None, own: Mapping[str, Field]
+    store: Store, names: str | Iterable[str] | None, own: Mapping[str, Field], listed: Sequence[str]
 ) -> tuple[dict[str, Field], dict[str, Field]]:
-    """The fields and the static variables that come under their names, beside the ``own`` keys of a kind of sample."""
+    """The fields and the static variables that come under their names, beside the ``own`` keys of a kind of sample.
+
+    A table of patches brings its ``listed`` columns by itself.
+    """
     if names is None:
         usual = store.training_fields()
         if not usual and not own:  # text and times come by default only where there is nothing else
@@ -31,7 +34,7 @@ def named_fields(
                 raise UsageError(f"fields names {name!r}, and offsets gives that key to {own[name].name}. Rename it.")
         elif name in store.statics:
             statics[name] = static_field(store, name)
-        else:
+        elif name in store.fields or name not in listed:
             fields[name] = store.field(name)
     return fields, statics
 

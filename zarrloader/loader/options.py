@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from zarrloader.batches.agreement import mixed_statics
+from zarrloader.batches.agreement import mixed_origin_axes, mixed_statics
 from zarrloader.batches.masks import warn_of_misplaced_masks
 from zarrloader.batches.source import Conversion, Source, static_values
 from zarrloader.batches.spec import Batch, BatchSpec, RaggedAs, RandomTransform, Shaping
@@ -21,6 +21,7 @@ from zarrloader.manifest.split_view import SplitView, default_split
 from zarrloader.order.steps import Last
 from zarrloader.reading.setup import Resources
 from zarrloader.samples.offsets import Offsets
+from zarrloader.samples.patches import PatchSamples
 from zarrloader.samples.rows import SampleOptions, Samples
 from zarrloader.samples.sequences import Sequences
 from zarrloader.store.schema import Field
@@ -28,7 +29,7 @@ from zarrloader.store.store import Store
 from zarrloader.text import one_of, optional_number, parse_size, whole_number
 
 #: Each kind of sample but the single row, by the option that asks for it.
-KINDS: Mapping[str, type[Samples]] = {"sequence": Sequences, "offsets": Offsets}
+KINDS: Mapping[str, type[Samples]] = {"sequence": Sequences, "offsets": Offsets, "patch": PatchSamples}
 
 _SIGNATURES = {
     "transform": "a batch and returns one",
@@ -43,8 +44,6 @@ class LoaderRequest(SampleOptions):
 
     split: str | None = None
     batch_size: int = 256
-    fields: str | Iterable[str] | None = None
-    shuffle: bool | None = None
     seed: int | None = None
     last: Last = "keep"
     return_rows: bool = False
@@ -75,6 +74,7 @@ def refuse_pairs_without_meaning(request: LoaderRequest, with_new_axis: Iterable
     """Any two options that are not named here go together. The fields are those that give several rows to a sample."""
     drawn_by = [option for option in ("balance", "weights") if getattr(request, option) is not None]
     kinds = [option for option in KINDS if getattr(request, option) is not None]
+    has_several_rows = kinds not in ([], ["patch"])
     sparse = [field.name for field in with_new_axis if field.layout == "sparse" and request.sparse]
     refusals = {
         "balance and weights both say how often a row is drawn. Give one of them.": len(drawn_by) > 1,
@@ -83,9 +83,14 @@ def refuse_pairs_without_meaning(request: LoaderRequest, with_new_axis: Iterable
         ),
         f"{' and '.join(kinds)} are different kinds of sample. Give one of them.": len(kinds) > 1,
         "stride, series, time and gaps need sequence or offsets, which give a sample several rows.": (
-            not kinds and (request.stride != 1 or request.series is not None or request.time or request.gaps)
+            not has_several_rows and (request.stride != 1 or request.series is not None or request.time or request.gaps)
         ),
-        f"{''.join(kinds)} gives {''.join(sparse[:1])} three axes, so it cannot go with sparse=True.": kinds and sparse,
+        f"{''.join(kinds)} gives {''.join(sparse[:1])} three axes, so it cannot go with sparse=True.": (
+            has_several_rows and sparse
+        ),
+        "patch cuts images as they are stored, so it cannot go with image_size. Resize in a sample_transform.": (
+            request.patch is not None and request.image_size is not None
+        ),
         "sample_transform takes dense samples, so it cannot go with sparse=True. Use augment.": (
             request.sparse and request.sample_transform
         ),
@@ -101,13 +106,15 @@ def open_source(manifest: CommittedManifest, request: LoaderRequest) -> Source:
     store = manifest.store
     kind = next((kind for option, kind in KINDS.items() if getattr(request, option) is not None), Samples)
     own = {key: store.field(name) for key, name in kind.own_keys(request).items()}
-    others, statics = named_fields(store, request.fields, own)
-    by_key = own | others
-    fields = list(dict.fromkeys(by_key.values()))
+    others, statics = named_fields(store, request.fields, own, kind.listed_keys(request))
+    fields = list(dict.fromkeys((own | others).values()))
     refuse_pairs_without_meaning(request, own.values() or fields)
-    conversions = conversions_by_key(store, by_key | statics, [request.features, request.dtype, request.categories])
-    samples = kind(SplitView(manifest, default_split(manifest) if request.split is None else request.split), request)
-    values = {name: static_values(store, name, conversions.get(name, Conversion())) for name in statics}
+    split = SplitView(manifest, default_split(manifest) if request.split is None else request.split)
+    samples = kind(split, replace(request, fields=(*others, *statics)))
+    by_key = own | others | dict(samples.own_fields)
+    conversions = conversions_by_key(store, statics | by_key, [request.features, request.dtype, request.categories])
+    whole = (name for name in statics if name not in by_key)
+    values = {name: static_values(store, name, conversions.get(name, Conversion())) for name in whole}
     source = Source(samples, tuple(by_key), conversions, values)
     if any(field.kind == "image" for field in fields):
         warn_of_misplaced_masks(store, fields, request.image_size is not None and request.sample_transform is None)
@@ -146,12 +153,13 @@ def batch_spec(request: LoaderRequest, sources: Mapping[str, Source], needed: tu
         if getattr(request, name) is not None and not callable(getattr(request, name)):
             raise UsageError(f"{name} must be a function that takes {signature}.")
     first = next(iter(sources.values()))
-    shaping = _shaping(request, [replace(field, name=key) for key, field in first.fields.items()])
+    shaping = _shaping(request, list(map(first.as_given, first.fields)))
     spec = BatchSpec(
         *batch_fields(sources, first.names, shaping.image_size, request.sparse),
         needed=needed,
         statics=mixed_statics(sources),
         return_rows=request.return_rows,
+        origin_axes=mixed_origin_axes(sources) if request.return_rows else 0,
         sparse=request.sparse,
         pad_to=whole_number(request.batch_size, "batch_size", 1) if request.last == "pad" else None,
         shaping=shaping,

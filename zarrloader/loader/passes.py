@@ -126,7 +126,8 @@ class BatchStream:
     def example(self, spec: BatchSpec) -> Any:
         chain, spec = self.chain, self.chain.fitted(spec)
         count = self.steps(Place(0, 0)).edge(1) if spec.shaping.max_tokens else chain.batching.batch_size
-        ids = next(chain.order.samples[0].members.slabs())[: max(1, count)]
+        first = chain.order.samples[0]
+        ids = first.ids_of(next(first.numbers.slabs())[: max(1, count)])
         collator = Collator(self._maker(chain, spec), chain.reader.gatherer(spec), Timings(), len(ids), 0)
         (batch,) = collator.collate([chain.reader.example(spec, ids)], [len(ids)])
         return batch
@@ -244,7 +245,8 @@ class BatchStream:
                 f"This is rank {rank} of {world_size} (from {origin}), so the loader gives its share of "
                 f"{order.title}. To evaluate on a single rank, pass world_size=1."
             )
-        laned = [each.lanes for each in order.samples if order.shuffle and each.blocks > each.order.window_blocks]
+        dealt = (each for each in order.samples if order.shuffle and not each.cuts)
+        laned = [each.lanes for each in dealt if each.blocks > each.order.window_blocks]
         for lanes in [lanes for lanes in laned if lanes % world_size][:1]:
             better = world_size * max(1, lanes // world_size)
             advice.append(

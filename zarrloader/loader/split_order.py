@@ -16,6 +16,7 @@ from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.versions import parse_ref
 from zarrloader.order import balance, weights
 from zarrloader.order.epochs import Epoch
+from zarrloader.order.keys import derive
 from zarrloader.samples.rows import Measure, Samples
 from zarrloader.text import is_held_out, listing, notice, plural, printable
 
@@ -40,10 +41,11 @@ class Drawing(NamedTuple):
 class SplitOrder(Order):
     def __init__(self, samples: Samples, drawing: Drawing, seed: int | None, shuffle: bool | None = None) -> None:
         """``shuffle`` is that of a state, which counts where the arguments leave it open."""
+        self.shuffle = next(each for each in (drawing.shuffle, shuffle, not samples.for_evaluation) if each is not None)
+        samples = samples.for_order(self.shuffle)
         self.split, self.drawing = samples, drawing
         self.samples, self.size, self.title = [samples], samples.rows, repr(samples.name)
         self.seed = samples.order.seed if seed is None else seed
-        self.shuffle = next(each for each in (drawing.shuffle, shuffle, not samples.for_evaluation) if each is not None)
         self.repeats = not self.shuffle
         self.is_sliced = not self.shuffle and samples.slices_store_order
         self.description = "shuffled" if self.shuffle else "in store order"
@@ -62,6 +64,9 @@ class SplitOrder(Order):
         return None if self.drawing.weights is None else weight_table(self.split, self.drawing.weights)
 
     def epoch(self, number: int) -> Epoch:
+        return self.split.with_ids(self._numbers_in(number), derive(self.seed, self.split.name, number))
+
+    def _numbers_in(self, number: int) -> Epoch:
         split, table = self.split, self._table
         split.manifest.require_unseen_by_resumed_run(split.name)
         if isinstance(table, balance.ClassTable):
@@ -71,10 +76,10 @@ class SplitOrder(Order):
         return split.shuffled(number, self.seed) if self.shuffle else split.planner.in_store_order()
 
     def rows(self, ids: Array) -> Array:
-        return ids
+        return self.split.row_numbers(ids)
 
     def lengths(self, ids: Array, measure: Measure) -> Array:
-        return self.split.lengths(measure)[ids]
+        return self.split.lengths(measure)[self.rows(ids)]
 
     def state(self, place: Place) -> State:
         split = self.split
@@ -159,7 +164,7 @@ class SplitOrder(Order):
             numbered = ours.stand_in(ref)
             saved = numbered if numbered and numbered.data_id == state["data"] else None
         for split in [ours] if saved is None or saved.version == ours.version else [saved, ours]:
-            if (samples := self.split.of(split, as_in_format_2)).identity == state["order"]:
+            if (samples := self.split.of(split, as_in_format_2).for_order(state["shuffle"])).identity == state["order"]:
                 return samples
         # Another way to say the same samples is as good, so the texts of selections only explain a refusal.
         then, now = (text or "the whole split" for text in (state.get("selection"), _text_of(samples)))
@@ -192,7 +197,9 @@ def _refuse_if_rows_were_erased(state: State, ours: Samples) -> None:
 
 
 def require_fields(samples: Samples, needed: Sequence[str]) -> None:
-    if lacking := [name for name in map(samples.field_of, needed) if name not in samples.store.fields]:
+    if lacking := [
+        name for name in map(samples.field_of, needed) if name not in {*samples.store.fields, *samples.own_fields}
+    ]:
         raise StateError(
             f"The state was saved on {samples.ref}, before {listing(lacking)} was added. To go on from its position "
             "with the newest fields and values, make the loader with manifest=repo.manifest(NAME)."

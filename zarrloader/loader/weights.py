@@ -83,9 +83,12 @@ def weight_table(split: SplitView, weights: str | Array) -> WeightTable:
     if unusable.any():
         row = int(unusable.argmax())
         raise UsageError(f"In weights, row {row:,} has {values[row]}. Give every row of {split.name!r} 0 or more.")
+    numbers = split.numbers
+    values = split.by_number(values)[: numbers.end]
+    values[~numbers.mask(0, numbers.end)] = 0
     if not values.any():
         raise UsageError(f"In weights, every row of {split.name!r} has 0, so none can be drawn. Give some more.")
-    return WeightTable(members, split.order.block_rows, values)
+    return WeightTable(numbers, split.order.block_rows, values)
 
 
 def _of_field(split: SplitView, name: str) -> Array:

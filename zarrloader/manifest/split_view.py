@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 
+from zarrloader.arrays import Array
 from zarrloader.errors import ManifestError
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.labels import label_of, read_labels
@@ -44,10 +45,19 @@ class SplitView:
         return self.manifest.members(self.name)
 
     @property
+    def numbers(self) -> RowSet:
+        """What the order deals. Unless a row has several samples, those are the rows."""
+        return self.members
+
+    def by_number(self, by_row: Array) -> Array:
+        """Values that go by row, for each of ``numbers``."""
+        return by_row
+
+    @property
     def planner(self) -> Planner:
         """Made on first use."""
         if self._planner is None:
-            self._planner = Planner(self.order, self.members, self.name)
+            self._planner = Planner(self.order, self.numbers, self.name)
         return self._planner
 
     @property
@@ -111,7 +121,7 @@ class SplitView:
         values = labels.values[present].tolist()
         missing = next((number for number, value in enumerate(values) if value is None or value != value), None)
         missing = None if missing_is_a_class else missing
-        return balance.ClassTable(members, self.order.block_rows, codes, len(labels), missing)
+        return balance.ClassTable(self.numbers, self.order.block_rows, self.by_number(codes), len(labels), missing)
 
 
 def split_views(manifest: CommittedManifest) -> dict[str, SplitView]:

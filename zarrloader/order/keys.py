@@ -99,6 +99,14 @@ def scatter(seed: str, items: Array, sizes: Array | int, streams: Array | int = 
     return out.view(np.int64)
 
 
+def split_mix(seeds: Array, number: int) -> Array:
+    """For each seed, the top 63 bits of SplitMix64's output with this number, counted from 0."""
+    values = seeds.astype(np.uint64) + np.uint64((number + 1) * int(_GOLDEN_GAMMA) % 2**64)
+    values = (values ^ values >> np.uint64(30)) * _FIRST_MULTIPLIER
+    values = (values ^ values >> np.uint64(27)) * _SECOND_MULTIPLIER
+    return ((values ^ values >> _MIX_SHIFT) >> np.uint64(1)).view(np.int64)
+
+
 def _feistel(keys: Array, values: Array, bits: Array, salt: Array) -> Array:
     """Permute values of ``bits`` bits. Each round changes one half by a hash of the other."""
     low_bits = bits >> np.uint64(1)

@@ -9,6 +9,8 @@ from itertools import accumulate, repeat
 from typing import NamedTuple
 
 DEFAULT_MEMORY = 512 << 20
+#: Patches need no window.
+MEMORY_FOR_PATCHES = 256 << 20
 
 #: One allocation, over all fields. It is also the most that a batch keeps alive when the caller holds on to it.
 _PIECE_BYTES = 8 << 20

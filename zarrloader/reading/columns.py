@@ -13,9 +13,12 @@ from zarrloader.arrays import Array, DType
 from zarrloader.batches.spec import BATCH_CODES
 from zarrloader.kernel.plan import Widening
 from zarrloader.rows import Csr, Dense, Rows
+from zarrloader.samples.patch_axes import Cut
+from zarrloader.samples.rows import Samples
+from zarrloader.store.box_reader import BoxReader
 from zarrloader.store.layouts import RaggedLayout
 from zarrloader.store.reader import ArrayReader
-from zarrloader.store.schema import Field
+from zarrloader.store.schema import Field, sample_bytes
 from zarrloader.store.store import Store
 
 #: The offsets of four million rows.
@@ -29,16 +32,18 @@ class ValueArray(NamedTuple):
 
     reader: ArrayReader
     dtype: DType
+    #: Where an entry in a batch is a patch, and not what is stored.
+    patch_bytes: int = 0
 
     @property
     def widening(self) -> Widening:
-        return Widening.between(self.reader.spec.dtype, self.dtype)
+        return Widening.AS_STORED if self.patch_bytes else Widening.between(self.reader.spec.dtype, self.dtype)
 
     @property
     def entry_bytes(self) -> int:
         """In a batch."""
         spec = self.reader.spec
-        return spec.row_bytes * self.dtype.itemsize // spec.dtype.itemsize
+        return self.patch_bytes or spec.row_bytes * self.dtype.itemsize // spec.dtype.itemsize
 
 
 class Extents(NamedTuple):
@@ -80,6 +85,14 @@ class Column:
     def container(self, values: Sequence[Array], offsets: Array, rows: Array) -> Rows:
         """The rows with these numbers, around the bytes of each array. Rows of several entries need ``offsets``."""
         return Dense(values[0].view(self.arrays[0].dtype).reshape(-1, *self.field.shape))
+
+
+class PatchColumn(Column):
+    """Each sample has a part of a row."""
+
+    def __init__(self, reader: BoxReader, cut: Cut) -> None:
+        self.field, self.box_reader, self.cut = cut.field, reader, cut
+        self.arrays = [ValueArray(reader.reader, cut.field.dtype, sample_bytes(cut.field.shape, cut.field.dtype))]
 
 
 class _SmallArray:
@@ -173,7 +186,10 @@ class TextColumn:
 AnyColumn = Column | TextColumn
 
 
-def column_of(store: Store, field: Field, has_chosen_features: bool) -> AnyColumn:
+def column_of(samples: Samples, field: Field, has_chosen_features: bool) -> AnyColumn:
+    store = samples.store
+    if cut := samples.cuts.get(field.name):
+        return PatchColumn(samples.box_reader(field.name), cut)
     if field.layout == "sparse":
         return SparseColumn(store, field, has_chosen_features)
     return (TextColumn if field.kind == "text" else RaggedColumn if field.layout == "ragged" else Column)(store, field)

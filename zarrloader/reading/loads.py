@@ -19,12 +19,13 @@ from zarrloader.batches.source import ROW_PLACES, SLOT
 from zarrloader.batches.spec import PLACE, BatchSpec
 from zarrloader.kernel.plan import Job, Placement, Ranges
 from zarrloader.order.steps import Steps
-from zarrloader.reading.columns import Column, UnevenColumn
+from zarrloader.reading.columns import Column, PatchColumn, UnevenColumn
 from zarrloader.reading.scheduler import Load, Piece
 from zarrloader.reading.setup import ReadSetup
-from zarrloader.rows import Dense, Text
+from zarrloader.rows import Rows, Text, as_rows
+from zarrloader.store.boxes import Boxes
 from zarrloader.store.reads import READ_MEMORY, Read, Reading
-from zarrloader.store.schema import ROW
+from zarrloader.store.schema import ORIGIN, ROW
 from zarrloader.text import format_size
 from zarrloader.timings import Timings
 
@@ -76,6 +77,8 @@ class _ColumnPlan(NamedTuple):
     offsets: Array
     #: The entries of each piece.
     entries: list[int]
+    #: Only patches have any.
+    boxes: Boxes | None = None
 
 
 class LoadPlan:
@@ -84,11 +87,14 @@ class LoadPlan:
     def __init__(self, planner: LoadPlanner, wanted: Wanted) -> None:
         self._planner, self._setup, self._wanted = planner, planner.setup, wanted
         ids, before, samples = wanted.ids, wanted.before, planner.setup.samples
-        self._about = {} if wanted.slots is None else {SLOT: wanted.slots}
+        self._origins = samples.origins(ids)
+        #: What the load knows of each sample without reading its row.
+        self._about = {key: samples.own_values(key, ids, self._origins) for key in planner.setup.own_keys}
+        self._about |= {} if wanted.slots is None else {SLOT: wanted.slots}
         if samples.rows_in_sample is None or not len(ids):
             # Pieces are counted from the start of the pass, so that a group is in two only at the edge of a load.
             cuts = spans(before, before + len(ids), planner.budget.piece_rows)
-            self._rows = ids
+            self._rows = samples.row_numbers(ids)
             self._row_edges = self._sample_edges = [0, *(stop - before for _, stop in cuts)]
         else:  # the samples share rows, so those are read once, into one piece, and copied to their batches later
             self._rows, self._about[ROW_PLACES] = samples.rows_to_read(ids)
@@ -104,6 +110,10 @@ class LoadPlan:
         self._placements: dict[Column, list[Placement]] | None = None
 
     def _plan_column(self, column: Column, places: Array) -> _ColumnPlan:
+        if isinstance(column, PatchColumn):
+            boxes = column.cut.boxes(column.box_reader, self._rows, self._origins)
+            ranges = column.box_reader.in_chunks(self._rows, boxes)
+            return _ColumnPlan(column, ranges, places[:0], np.diff(self._row_edges).tolist(), boxes)
         cache = self._setup.cache
         starts, stops = cache.extents(column, self._ascending) if column in cache else column.extents(self._ascending)
         if stops is None:
@@ -125,7 +135,7 @@ class LoadPlan:
 
     def locate(self) -> int:
         """Find the chunks, and count the tasks: one for each read from a bucket or the cache, and one for the rest."""
-        for column, ranges, _, _ in self._columns:
+        for column, ranges, *_ in self._columns:
             for number, reader in enumerate([] if column in self._setup.cache else column.readers):
                 for read in reader.plan(reader.chunks_of(ranges)):
                     (self._from_files if read.located else self._requests).append((column, number, read))
@@ -155,14 +165,27 @@ class LoadPlan:
             offsets = plan.offsets[start : stop + 1]
             values = [placement.targets[number] for placement in placements]
             piece.content[column.field.name] = column.container(values, offsets - offsets[:1], self._rows[start:stop])
+        if isinstance(column, PatchColumn) and plan.boxes:
+            self._prepare_patches(column, plan.boxes)
         return placements
+
+    def _prepare_patches(self, column: PatchColumn, boxes: Boxes) -> None:
+        """Write what the kernel does not: the padding, and the patches of rows that must be decoded whole."""
+        is_short = np.count_nonzero(boxes.sizes < boxes.rooms, axis=1) > 0
+        pieces = [piece.content[column.field.name].to_dense() for piece in self.pieces]
+        for values, (start, stop) in zip(pieces, pairwise(self._row_edges)):
+            values[is_short[start:stop]] = 0
+        if column.box_reader.needs_whole_rows:
+            with self._planner.timings.of("decoding"):
+                column.box_reader.cut_from_whole_rows(self._rows, boxes, list(chain(*pieces)))
 
     def _without_reading(self, placements: dict[Column, list[Placement]], reading: Reading) -> list[Job]:
         """Fill in what the kernel has no part in, and give its jobs on rows that are cached."""
         setup, spec = self._setup, self._planner.spec
-        about = self._about | ({ROW: self._wanted.ids} if spec.return_rows else {})
+        about = self._about | ({ROW: setup.samples.row_numbers(self._wanted.ids)} if spec.return_rows else {})
+        about |= {ORIGIN: self._origins} if spec.origin_axes and setup.samples.cuts else {}
         for name, values in (about | ({PLACE: self._wanted.places()} if spec.is_random else {})).items():
-            self._share_out(name, Dense(values), self._sample_edges)
+            self._share_out(name, as_rows(values), self._sample_edges)
         for text in setup.texts:
             texts = text.take(self._rows) if len(self._rows) else np.empty(0, TEXT)
             self._share_out(text.field.name, Text(texts), self._row_edges)
@@ -170,7 +193,7 @@ class LoadPlan:
         cached = [column for column in setup.numeric if column in setup.cache]
         return [job for column in cached for job in setup.cache.copies(column, placements[column])]
 
-    def _share_out(self, name: str, rows: Dense, edges: list[int]) -> None:
+    def _share_out(self, name: str, rows: Rows, edges: list[int]) -> None:
         for piece, (start, stop) in zip(self.pieces, pairwise(edges)):
             piece.content[name] = rows[start:stop]
 
@@ -198,7 +221,7 @@ class LoadPlanner:
         self.reading = Reading(setup.threads, timings, setup.direct, int(_SCRATCH_SHARE * setup.budget.memory))
         self.other_row_bytes = setup.row_bytes - sum(column.row_bytes for column in setup.numeric)
         self.recyclers = {column: self._recyclers(column) for column in setup.numeric}
-        self._timings, self._wanted = timings, wanted
+        self.timings, self._wanted = timings, wanted
         self._parts: deque[Wanted] = deque()
         #: The size of the largest window that had to be read in parts.
         self._divided_bytes = 0
@@ -240,13 +263,13 @@ class LoadPlanner:
                 f"Windows of up to {format_size(self._divided_bytes)} do not fit the loader's memory, so each "
                 "is read in parts, which is slower. Raise memory, or run `zarrloader split REPO --window 256MB`."
             )
-        if self._timings.direct_refused and self.setup.resources.io == "direct":
+        if self.timings.direct_refused and self.setup.resources.io == "direct":
             cause = "is not possible on this file system" if kernel.COMPILED else "needs the compiled kernel"
             said.append(f'io="direct" {cause}, so reads go through the page cache.')
         return said
 
     def next_load(self) -> Load:
-        with self._timings.of("planning"):
+        with self.timings.of("planning"):
             wanted = self._parts.popleft() if (is_a_part := bool(self._parts)) else next(self._wanted)
             plan = LoadPlan(self, wanted)
             if not is_a_part and (parts := self._parts_needed(plan, wanted)) > 1:

@@ -23,7 +23,7 @@ from zarrloader.reading.reader import Passes, StoreReader, in_loads, recut
 from zarrloader.reading.scheduler import Load, Piece
 from zarrloader.reading.setup import Resources, expanded_bytes, usual_batch_size
 from zarrloader.rows import Dense, Rows, as_rows, concatenate
-from zarrloader.store.schema import ROW, Field, sample_bytes
+from zarrloader.store.schema import ORIGIN, SOURCE, Field, sample_bytes
 from zarrloader.timings import Timings
 
 #: For the mixed batches, beside what each store's reader holds.
@@ -110,7 +110,7 @@ def _with_kept_windows(epoch: Epoch) -> Epoch:
 def _spec_for(reader: StoreReader, mixed: BatchSpec) -> BatchSpec:
     """What is read from one store. The mix makes the batches, so this says that nothing is expanded."""
     fields = tuple(reader.source.as_given(field.name) for field in mixed.fields)
-    return BatchSpec(fields, return_rows=mixed.return_rows, sparse=True)
+    return BatchSpec(fields, return_rows=mixed.return_rows, origin_axes=mixed.origin_axes, sparse=True)
 
 
 def _heavy_sources(shares: Sequence[float], ahead_bytes: Sequence[int]) -> list[int]:
@@ -270,14 +270,16 @@ class MixLoads:
 def _merged(spec: BatchSpec, placed: list[tuple[Gathered, Array]], count: int, memory: dict[str, Array]) -> Gathered:
     """``placed`` has samples with their places. ``memory`` has the rows already that the samples lack."""
     merged: dict[str, Rows] = {}
-    for field in (*spec.fields, *[Field(ROW, (), np.dtype(np.int64))] * spec.return_rows):
+    memory = memory | {ORIGIN: np.zeros((count, spec.origin_axes), np.int64)}  # whole rows begin there
+    numbers = [Field(key, (), np.dtype(np.int64)) for key in spec.numbers if key != SOURCE]
+    for field in (*spec.fields, *numbers):
         if field.layout != "dense":
             in_turn = concatenate([samples[field.name] for samples, _ in placed])
             merged[field.name] = in_turn[np.argsort(np.concatenate([places for _, places in placed]))]
             continue
         out = memory[field.name] if field.name in memory else np.empty((count, *field.shape), field.dtype)
         for samples, places in placed:
-            if field.name in samples:
+            if field.name in samples and samples[field.name].to_dense().size:
                 out[places] = samples[field.name].to_dense()
         merged[field.name] = as_rows(out)
     return merged

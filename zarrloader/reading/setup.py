@@ -14,7 +14,7 @@ from zarrloader.batches.uneven import is_cut_flat
 from zarrloader.machine import cores_of_a_rank, free_memory
 from zarrloader.order.steps import Steps
 from zarrloader.reading import budget
-from zarrloader.reading.columns import AnyColumn, Column, TextColumn, UnevenColumn, column_of
+from zarrloader.reading.columns import AnyColumn, Column, PatchColumn, TextColumn, UnevenColumn, column_of
 from zarrloader.reading.row_cache import CachedFields, CachedSplit, RowCache
 from zarrloader.store.reader import MOST_THREADS
 from zarrloader.store.reads import READ_MEMORY, READS_IN_FLIGHT
@@ -63,11 +63,14 @@ class ReadSetup:
         self.threads = resources.thread_count(steps.world_size)
         names, store = [field.name for field in spec.fields], samples.store
         whole = {source.fields[name] for name in names if not source.cuts(name)}
-        fields = dict.fromkeys(source.fields[name] for name in names)
-        self.columns = [column_of(store, field, field not in whole) for field in fields]
+        #: The keys whose values are not read from rows.
+        self.own_keys = [name for name in names if name in samples.own_fields]
+        fields = dict.fromkeys(source.fields[name] for name in names if name not in self.own_keys)
+        self.columns = [column_of(samples, field, field not in whole) for field in fields]
         self.numeric = [column for column in self.columns if isinstance(column, Column)]
         self.texts = [column for column in self.columns if isinstance(column, TextColumn)]
-        number_bytes = budget.NUMBER_BYTES * spec.return_rows
+        number_bytes = budget.NUMBER_BYTES * (spec.return_rows + spec.origin_axes)
+        number_bytes += sum(sample_bytes(own.shape, own.dtype) for own in map(source.as_given, self.own_keys))
         self.row_bytes = sum(column.row_bytes for column in self.columns) + number_bytes
 
         # Windows were sized for the fields and rows that the store had at first.
@@ -76,16 +79,19 @@ class ReadSetup:
         #: Whether a window may be far larger than the order was made for.
         self.may_outgrow_windows = original != self.columns or any(isinstance(c, UnevenColumn) for c in original)
         windows = max(1, math.ceil(samples.blocks / samples.order.window_blocks))
-        window_samples = math.ceil(samples.rows / windows / steps.world_size) if is_reordered else 0
+        window_samples = math.ceil(samples.rows / windows / steps.world_size)
+        # Patches share few chunks, so they are read in loads of any size.
+        window_samples *= is_reordered and not samples.cuts
         rows_for_a_sample = samples.rows_read_for_a_sample(self._ranks_in_a_block())
         window_bytes = window_samples * rows_for_a_sample * min(self.row_bytes, first_row_bytes)
         #: For the bytes that have been asked of a bucket and are not yet in their batches.
         self.request_bytes = budget.for_requests(resources.memory, READS_IN_FLIGHT * READ_MEMORY) * store.storage.remote
-        memory = resources.memory or budget.default_memory(window_bytes) + self.request_bytes
+        usual = budget.MEMORY_FOR_PATCHES if samples.cuts else budget.default_memory(window_bytes)
+        memory = resources.memory or usual + self.request_bytes
 
         # Samples share their rows only within a whole window, so that is copied even from rows that are cached.
         shares_rows, used_rows = samples.rows_in_sample is not None, samples.used_rows.count
-        caches_split = budget.caches_split(memory, used_rows, self.row_bytes)
+        caches_split = not samples.cuts and budget.caches_split(memory, used_rows, self.row_bytes)
         if shares_rows:
             caches_split &= budget.window_fits_beside(memory, used_rows, self.row_bytes, window_samples, window_bytes)
         if caches_split:
@@ -122,7 +128,7 @@ class ReadSetup:
 
     def _small_fields(self, memory: int) -> list[AnyColumn]:
         """Those that are better read once and whole than with each window."""
-        even = [column for column in self.columns if not isinstance(column, UnevenColumn)]
+        even = [column for column in self.columns if not isinstance(column, UnevenColumn | PatchColumn)]
         paying = sorted((each for each in even if self._caching_pays(each.field)), key=lambda each: each.row_bytes)
         return paying[: budget.fitting_fields(memory, [each.row_bytes * self.samples.store.rows for each in paying])]
 
@@ -156,8 +162,9 @@ class ReadSetup:
         samples, store = self.samples, self.samples.store
         if self.resources.io != "auto" or store.storage.remote:
             return self.resources.io == "direct"
-        share_of_store = min(1.0, samples.blocks * samples.order.block_rows / max(1, store.rows))
-        touched_bytes = share_of_store * sum(store.stored_bytes(column.field) for column in self.columns)
+        touched_rows = samples.used_rows.count if samples.cuts else samples.blocks * samples.order.block_rows
+        stored_bytes = sum(store.stored_bytes(store.fields[column.field.name]) for column in self.columns)
+        touched_bytes = min(1.0, touched_rows / max(1, store.rows)) * stored_bytes
         return kernel.COMPILED and touched_bytes > _CACHEABLE_SHARE * (free_memory() - self.budget.memory)
 
     def notices(self) -> list[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import cached_property, reduce
@@ -13,13 +13,17 @@ import numpy as np
 from zarrloader.arrays import Array
 from zarrloader.errors import Outdated, StoreError, UsageError
 from zarrloader.manifest.conditions import matching
+from zarrloader.manifest.labels import read_labels
 from zarrloader.manifest.split_view import SplitView
 from zarrloader.order.choice import from_all_over, from_few_blocks
-from zarrloader.order.epochs import Shuffled
+from zarrloader.order.epochs import Epoch, Shuffled
 from zarrloader.order.keys import derive
 from zarrloader.order.rowset import RowSet
 from zarrloader.rows import Rows
+from zarrloader.samples.patch_axes import Cut
+from zarrloader.store.box_reader import BoxReader
 from zarrloader.store.catalogue import read_root
+from zarrloader.store.schema import Field
 from zarrloader.store.sizes import length_slabs
 from zarrloader.text import optional_number, plural
 
@@ -34,10 +38,14 @@ class SampleOptions:
     limit: int | None = None
     sequence: int | None = None
     offsets: Any = None
+    patch: Any = None
     stride: int = 1
     series: Any = None
     time: str | None = None
     gaps: bool = False
+    #: Patches depend on these two as well. By the time that they are made, ``fields`` is a tuple of names.
+    fields: Any = None
+    shuffle: bool | None = None
 
 
 class Measure(NamedTuple):
@@ -59,6 +67,8 @@ class Samples(SplitView):
     noun = "row"
     #: How many rows a sample needs. It is None where a sample is a single row.
     rows_in_sample: int | None = None
+    #: Where samples are parts of rows: how each key is cut, unless it comes whole.
+    cuts: Mapping[str, Cut] = {}
 
     def __init__(self, split: SplitView, options: SampleOptions, as_in_format_2: bool = False) -> None:
         """A run that began with a state of format 1 or 2 keeps the samples that its options meant then."""
@@ -72,7 +82,9 @@ class Samples(SplitView):
             raise UsageError(f"{self.name!r} has no {self.noun} with {self.settings()}. Choose other settings.")
         if limit := optional_number(options.limit, "limit", 1):
             some_of = from_few_blocks if as_in_format_2 else from_all_over
-            ids = some_of(ids, split.order.block_rows, limit, derive(self.order.seed, self.name))
+            ids = some_of(
+                ids, (self if self.cuts else split).order.block_rows, limit, derive(self.order.seed, self.name)
+            )
         self._ids, self.rows = ids, ids.count
 
     def __getstate__(self) -> dict[str, Any]:
@@ -106,6 +118,53 @@ class Samples(SplitView):
     def added_axis(self, key: str) -> tuple[str | None, Array | None] | None:
         """The name and the labels of the axis that a key gains, if it gains one."""
         return None if self.rows_for(key) is None else (None, None)
+
+    # A kind overrides these if a row has several samples. The order then deals numbers, which are not yet their ids.
+
+    def for_order(self, shuffle: bool) -> Self:
+        return self
+
+    def ids_of(self, numbers: Array) -> Array:
+        return numbers
+
+    def with_ids(self, epoch: Epoch, seed: str) -> Epoch:
+        """``seed`` is another for each epoch."""
+        return epoch
+
+    def row_numbers(self, ids: Array) -> Array:
+        """What batches give as ``_row``."""
+        return ids
+
+    def origins(self, ids: Array) -> Array:
+        return np.zeros((len(ids), 0), np.int64)
+
+    @property
+    def origin_axes(self) -> int:
+        return 0
+
+    def box_reader(self, key: str) -> BoxReader:
+        raise KeyError(key)
+
+    # And these if some keys have values that it makes itself, and that are not read from rows.
+
+    @classmethod
+    def listed_keys(cls, options: SampleOptions) -> list[str]:
+        """Names that ``fields`` may have although the store has not."""
+        return []
+
+    @cached_property
+    def own_fields(self) -> Mapping[str, Field]:
+        return {}
+
+    def own_values(self, key: str, ids: Array, origins: Array) -> Array:
+        raise KeyError(key)
+
+    def categories(self, key: str, only_used: bool = False) -> list[str]:
+        """By their codes, or ``only_used`` those that some sample has."""
+        if not only_used:
+            return self.store.categories(self.field_of(key)).tolist()
+        labels = read_labels(self.store, self.field_of(key))
+        return [text for text in labels.values[labels.sizes(self.used_rows) > 0].tolist() if text is not None]
 
     # What follows from that. A kind may override these with faster ways.
 
@@ -159,6 +218,10 @@ class Samples(SplitView):
 
     @property
     def members(self) -> RowSet:
+        return self._ids
+
+    @property
+    def numbers(self) -> RowSet:
         return self._ids
 
     @property

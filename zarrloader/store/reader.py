@@ -20,7 +20,7 @@ from zarrloader.store.boxes import Boxes, TileGrids, in_chunks, tile_grids
 from zarrloader.store.codecs import decode_text, decompress
 from zarrloader.store.footer import Index
 from zarrloader.store.indexes import Fate, KeptIndexes, Shards
-from zarrloader.store.reads import Read, Reading, plan_reads, plan_requests
+from zarrloader.store.reads import Read, Reading, plan_reads, plan_requests, with_gaps_filled
 from zarrloader.store.schema import ArraySpec
 
 #: Beyond this many threads, memory is the limit.
@@ -72,7 +72,10 @@ class ArrayReader:
         """The chunks that hold what ``in_chunks`` or ``boxes_in_chunks`` has given."""
         if ranges.stops is not None:
             self._require_within(ranges.starts, ranges.stops)
-        return kernel.list_chunks(ranges.starts, ranges.stops, 1 if ranges.boxes else self.spec.chunk_rows)
+        chunks = kernel.list_chunks(ranges.starts, ranges.stops, 1 if ranges.boxes else self.spec.chunk_rows)
+        if ranges.boxes and self._shards.storage.remote:
+            return with_gaps_filled(self._shards, chunks, ranges.boxes.wanted_bytes)
+        return chunks
 
     def _require_within(self, starts: Array, stops: Array) -> None:
         if len(stops) and (starts[0] < 0 or stops.max() > len(self) or (stops < starts).any()):

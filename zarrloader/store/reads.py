@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zarrloader import kernel
-from zarrloader.arrays import TEXT, Array
+from zarrloader.arrays import TEXT, Array, expand_ranges
 from zarrloader.kernel.plan import (
     FILE,
     LENGTH,
@@ -45,6 +45,8 @@ _REQUEST_BYTES = 2 << 20
 _READ_BYTES, _REQUESTS_IN_READ, READS_IN_FLIGHT = 8 << 20, 20, 10
 #: What a read takes while it is under way. Each connection has a buffer of its own beside the bytes that it delivers.
 READ_MEMORY = 2 * _READ_BYTES
+#: A request for tiles goes on over gaps up to this size, as long as all fetch at most so many times the wanted bytes.
+_LONGEST_GAP_BYTES, _MOST_FETCHED = 128 << 10, 1.9
 #: For each read, where requests are made one by one.
 _REQUEST_THREADS = 5
 #: A smaller chunk would cost a disk a whole request for next to nothing, so it goes through the page cache.
@@ -73,6 +75,20 @@ def plan_reads(shards: Shards, numbers: Array) -> list[Read]:
     indexes, table = shards.locate(numbers)
     paths = tuple(os.fsencode(shards.storage.name(shards.spec.key(shard))) for shard in indexes)
     return [Read(shards, numbers, (paths, table))]
+
+
+def with_gaps_filled(shards: Shards, numbers: Array, wanted_bytes: int) -> Array:
+    """Ascending chunks of boxes, and those between them that save a request. The kernel passes over the latter."""
+    if len(numbers) < 2:
+        return numbers
+    _, table = shards.locate(numbers)
+    gaps = table[1:, OFFSET] - (table[:-1, OFFSET] + table[:-1, LENGTH])
+    short = np.flatnonzero((np.diff(table[:, FILE]) == 0) & (gaps > 0) & (gaps <= _LONGEST_GAP_BYTES))
+    short = short[np.argsort(gaps[short], kind="stable")]
+    filled = short[np.cumsum(gaps[short]) <= _MOST_FETCHED * wanted_bytes - table[:, LENGTH].sum()]
+    counts = np.ones(len(numbers), np.int64)
+    counts[filled] = numbers[filled + 1] - numbers[filled]
+    return expand_ranges(numbers, counts)
 
 
 def plan_requests(shards: Shards, numbers: Array) -> list[Read]:

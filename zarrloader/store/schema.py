@@ -22,6 +22,8 @@ SOURCE_FILE, SOURCE_ROW = PROVENANCE = ("source_file", "source_row")
 RESERVED = frozenset({SAMPLE, *PROVENANCE, "manifests", "zarr.json"})
 #: What batches may hold beside the fields: the rows' numbers, which of them are no padding, and in a mix their loader.
 ROW, VALID, SOURCE = "_row", "_valid", "_source"
+#: Where each patch begins in its row.
+ORIGIN = "_origin"
 PADDING_ROW = -1
 #: Holds the shards of replaced fields.
 EDITIONS = "_editions"

@@ -86,6 +86,11 @@ static void copy_lines(const Overlap *overlap, int axis, uint8_t *to, const uint
     }
 }
 
+bool has_a_box(const Placement *placement, int64_t chunk) {
+    const int64_t pair = first_range_from(placement, chunk);
+    return pair < placement->ranges && placement->starts[pair] == chunk;
+}
+
 bool scatter_to_boxes(const Placement *placement, const uint8_t *bytes, int64_t first_byte, int64_t size) {
     const int64_t chunk = first_byte / placement->tile_bytes, skipped = first_byte % placement->tile_bytes;
     int64_t pair = first_range_from(placement, chunk);

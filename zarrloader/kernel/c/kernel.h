@@ -108,6 +108,8 @@ bool pad_rows(Memory values, const int64_t *starts, const int64_t *counts, int64
 enum { MOST_AXES = 64 };
 
 static inline int64_t box_columns(int64_t axes) { return 2 + 4 * axes; }
+/* A chunk without one was only read on the way to others. */
+bool has_a_box(const Placement *placement, int64_t chunk);
 /* `scatter` for a placement with boxes. The bytes lie within one chunk. */
 bool scatter_to_boxes(const Placement *placement, const uint8_t *bytes, int64_t first_byte, int64_t size);
 

@@ -199,6 +199,7 @@ static int decompress_and_scatter(Worker *worker, const Job *job, int64_t number
 
 static int place_chunk(Worker *worker, const Job *job, const Chunk *chunk, const uint8_t *bytes) {
     int64_t size = chunk->length;
+    if (job->placement.boxes && !has_a_box(&job->placement, chunk->number)) return DONE;
     if (job->checksummed) {
         size -= CHECKSUM_BYTES;
         if (size < 0 || uint32_at(bytes + size) != chunk->checksum) return MISMATCH;
