@@ -99,7 +99,7 @@ endef
 # LitData is installed without torchvision, which it needs for images only and which would replace torch.
 .venv-peers/ready:
 	$(call environment,$(PYTHON),torch==2.13.0 scdataset datasets tensorstore tensorflow-cpu h5py scipy psutil \
-		lightning-utilities boto3 requests tifffile obstore filelock tqdm webdataset pillow xbatcher netCDF4)
+		lightning-utilities boto3 requests tifffile obstore filelock tqdm webdataset pillow xbatcher netCDF4 blosc2 torchio)
 	$(@D)/bin/python -m pip install --quiet --no-deps litdata
 	touch $@
 
