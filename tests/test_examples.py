@@ -100,6 +100,7 @@ def test_corrected_labels_leave_the_earlier_reference_as_it_was():
         ("classes_keras", 0.03, "\naccuracy", 0.9, 1),
         ("frames_keras", 0.08, "unexplained", 0, 0.9),
         ("photos_torch", 0.02, "accuracy", 0.8, 1),
+        ("recordings_torch", 0.025, "accuracy", 0.85, 1),
         ("stations_torch", 0.01, "error", 0, 0.5),
         ("tokens_torch", 0.002, "accuracy", 0.8, 1),
         ("table_jax", 0.005, "\naccuracy", 0.8, 1),
