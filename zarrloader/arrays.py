@@ -12,6 +12,8 @@ Array = NDArray[Any]
 DType = np.dtype[Any]
 #: The shape of a sample. An axis whose size differs from sample to sample is None.
 Shape = tuple[Any, ...]
+#: Where part of an array lies in it.
+Box = tuple[slice, ...]
 
 #: Text is held as ``str`` objects, with None for a missing value.
 TEXT: DType = np.dtype(object)
@@ -104,6 +106,14 @@ def spans(start: int, stop: int, step: int) -> Iterator[tuple[int, int]]:
         end = min(stop, (start // step + 1) * step)
         yield start, end
         start = end
+
+
+def whole_box(shape: Iterable[int]) -> Box:
+    return tuple(slice(0, length) for length in shape)
+
+
+def lengths_of(box: Box) -> tuple[int, ...]:
+    return tuple(part.stop - part.start for part in box)
 
 
 def power_of_two(most: float) -> int:

@@ -155,11 +155,3 @@ class Encoded(Ragged):
 
     def samples(self) -> list[Array]:
         return self.flat_rows()
-
-
-def as_ragged(rows: Rows, axes: int) -> Ragged:
-    """Rows of one shape gain or lose axes of length 1: MATLAB's cells add some in front, and it drops the last."""
-    if isinstance(rows, Ragged):
-        return rows
-    shape = rows.sample_shape[-axes:]
-    return Ragged.from_dense(rows.to_dense().reshape(len(rows), *shape, *[1] * (axes - len(shape))))

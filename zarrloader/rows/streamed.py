@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Self
+from functools import partial
+from itertools import chain
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64
 
-from zarrloader.arrays import Array, DType, Shape, as_bytes, spans
+from zarrloader.arrays import Array, Box, DType, Shape, as_bytes, lengths_of, spans, whole_box
 from zarrloader.rows.base import Rows
 from zarrloader.rows.dense import Dense
 from zarrloader.rows.ragged import Ragged
 
 #: A larger row is streamed wherever its source allows. Nothing that is written depends on this.
 MOST_HELD_BYTES = 32 << 20
-#: A streamed row is handled in runs of this share of that.
-_RUN_SHARE = 1 / 8
+#: A run has one value for so many of those bytes, so that it stays small in any type.
+_HELD_BYTES_PER_RUN_VALUE = 32
 
 
 def is_large(row_bytes: float) -> bool:
@@ -25,13 +27,15 @@ def is_large(row_bytes: float) -> bool:
 
 
 def held_bytes(row_bytes: float) -> float:
-    """How much of a row that can be streamed is in memory at a time."""
-    return min(row_bytes, MOST_HELD_BYTES)
+    """What a row that can be streamed counts for in a memory budget, which allows for several copies of each row."""
+    return MOST_HELD_BYTES / 2 if is_large(row_bytes) else row_bytes
 
 
-def run_values(dtype: DType) -> int:
-    """The most values in a run."""
-    return max(1, int(MOST_HELD_BYTES * _RUN_SHARE) // dtype.itemsize)
+def runs_of(values: Array) -> Iterator[Array]:
+    """An array's values in C order, as short contiguous arrays."""
+    most = max(1, MOST_HELD_BYTES // _HELD_BYTES_PER_RUN_VALUE)
+    flat = np.ascontiguousarray(values).reshape(-1)
+    return (flat[start:stop] for start, stop in spans(0, len(flat), most))
 
 
 class Streamed(Rows):
@@ -41,27 +45,57 @@ class Streamed(Rows):
     have no way to stream hold the row, and then answer as ``Dense`` does, or as ``Ragged`` if the row ``is_ragged``.
     """
 
-    __slots__ = ("_dtype", "_hash", "_read", "is_ragged", "shape")
+    __slots__ = ("_dtype", "_hash", "_read", "_read_box", "is_ragged", "shape")
 
     def __init__(
-        self, shape: tuple[int, ...], dtype: DType, read: Callable[[], Iterable[Array]], is_ragged: bool = False
+        self,
+        shape: tuple[int, ...],
+        dtype: DType,
+        read: Callable[[], Iterable[Array]],
+        is_ragged: bool = False,
+        read_box: Callable[[Box], Iterable[Array]] | None = None,
     ) -> None:
-        self.shape, self._dtype, self._read, self.is_ragged = shape, dtype, read, is_ragged
+        self.shape, self._dtype, self.is_ragged = shape, dtype, is_ragged
+        self._read, self._read_box = read, read_box
         self._hash: int | None = None
+
+    @classmethod
+    def of_boxes(cls, shape: tuple[int, ...], dtype: DType, read_box: Callable[[Box], Iterable[Array]]) -> Streamed:
+        """``read_box`` gives any part of the row, as ``read`` gives all of it."""
+        return cls(shape, dtype, partial(read_box, whole_box(shape)), read_box=read_box)
+
+    @classmethod
+    def full(cls, shape: tuple[int, ...], dtype: DType, value: Any) -> Streamed:
+        def read_box(box: Box) -> Iterator[Array]:
+            for start, stop in spans(0, math.prod(lengths_of(box)), MOST_HELD_BYTES // dtype.itemsize):
+                yield np.full(stop - start, value, dtype)
+
+        return cls.of_boxes(shape, dtype, read_box)
 
     def runs(self) -> Iterator[Array]:
         # Hashing on the way costs little, and saves reading the row again for its hash.
         hasher, count = xxh3_64(self.shapes.tobytes() if self.is_ragged else b""), 0
-        for part in self._read():
-            flat = part.reshape(-1)
-            count += len(flat)
-            for start, stop in spans(0, len(flat), run_values(self.dtype)):
-                run = np.ascontiguousarray(flat[start:stop])
-                hasher.update(as_bytes(run).data)
-                yield run
+        for run in chain.from_iterable(map(runs_of, self._read())):
+            hasher.update(as_bytes(run).data)
+            count += len(run)
+            yield run
         if count != math.prod(self.shape):
             raise RuntimeError(f"A row of the shape {self.shape} came with {count:,} values.")
         self._hash = hasher.intdigest()
+
+    def stretch(self, start: int, stop: int) -> Array:
+        stop = min(stop, math.prod(self.shape))
+        if self._read_box is None:
+            parts, at = self._read(), 0
+        else:
+            box = _box_around(start, stop, self.shape)
+            parts, at = self._read_box(box), int(np.ravel_multi_index([part.start for part in box], self.shape))
+        found = []
+        for run in chain.from_iterable(map(runs_of, parts)):
+            found.append(run[max(0, start - at) : stop - at].copy())
+            if (at := at + len(run)) >= stop:
+                break
+        return np.concatenate(found)
 
     def hashes(self) -> Array:
         if self._hash is None:
@@ -76,7 +110,9 @@ class Streamed(Rows):
         return Ragged.from_dense(values) if self.is_ragged else Dense(values)
 
     def in_layout(self, is_ragged: bool) -> Streamed:
-        return self if is_ragged == self.is_ragged else Streamed(self.shape, self.dtype, self._read, is_ragged)
+        if is_ragged == self.is_ragged:
+            return self
+        return Streamed(self.shape, self.dtype, self._read, is_ragged, self._read_box)
 
     def __len__(self) -> int:
         return 1
@@ -105,8 +141,8 @@ class Streamed(Rows):
         """As if it were held, so that nothing gathers further rows beside it."""
         return math.prod(self.shape) * self.dtype.itemsize
 
-    def copy(self) -> Self:
-        return self
+    def copy(self) -> Any:
+        return self.held()
 
     def followed_by(self, others: Sequence[Rows]) -> Any:
         return self.held().followed_by([rows.held() for rows in others])
@@ -118,11 +154,14 @@ class Streamed(Rows):
         return self.held().columns(wanted)
 
     def converted(self, convert: Callable[[Array], Array]) -> Rows:
+        def through(read: Any) -> Any:
+            return read and (lambda *box: map(convert, chain.from_iterable(map(runs_of, read(*box)))))
+
         dtype = convert(np.zeros(0, self.dtype)).dtype
-        return Streamed(self.shape, dtype, lambda: map(convert, self.runs()), self.is_ragged)
+        return Streamed(self.shape, dtype, through(self._read), self.is_ragged, through(self._read_box))
 
     def reshaped(self, sample_shape: Shape) -> Streamed:
-        return self if self.is_ragged else Streamed(sample_shape, self.dtype, self._read)
+        return self if self.is_ragged or sample_shape == self.shape else Streamed(sample_shape, self.dtype, self._read)
 
     def to_dense(self, allocate: Callable[[tuple[int, ...], DType], Array] = np.empty) -> Array:
         out = allocate((1, *self.shape), self.dtype)
@@ -137,3 +176,13 @@ class Streamed(Rows):
 
     def row_bytes(self) -> Iterable[Any]:
         return self.held().row_bytes()
+
+
+def _box_around(start: int, stop: int, shape: tuple[int, ...]) -> Box:
+    """The smallest box that has these values, and whose own follow one another in C order."""
+    box = list(whole_box(shape))
+    for axis, (first, last) in enumerate(np.unravel_index([start, stop - 1], shape)):
+        box[axis] = slice(int(first), int(last) + 1)
+        if first != last:
+            break
+    return tuple(box)

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import Array, DType
+from zarrloader.arrays import Array, Box, DType, lengths_of
 from zarrloader.sources.extent import Extent
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Data
-from zarrloader.sources.transpose import Box
+from zarrloader.sources.values import plain
+from zarrloader.store.chunked import ChunkedArray
 
 BoxReader = Callable[[Box], Array]
 #: Below this size, the call that reads a stretch costs more than its bytes do.
@@ -39,6 +40,25 @@ class Boxed(Data):
     @abstractmethod
     def boxes(self) -> Boxes: ...
 
+    @property
+    def is_forward_only(self) -> bool:
+        return self.boxes().forward_only
+
+    def passes(self, axis: int | None) -> int | None:
+        if self.dtype.kind not in "biufcmM" or not self.shape:
+            return None
+        if axis is None:
+            return 1
+        boxes = self.boxes()
+        axis = len(boxes.shape) - 1 - axis if boxes.reverse else axis
+        is_scattered = boxes.forward_only and math.prod(boxes.shape[:axis]) > 1
+        return boxes.shape[axis] if is_scattered else min(boxes.shape[axis], boxes.chunk[axis])
+
+    def read_runs(self, file: OpenSource, box: Box) -> Iterator[Array]:
+        boxes = self.boxes()
+        array = ChunkedArray(boxes.shape, boxes.chunk, boxes.stored, boxes.open(file), boxes.reverse)
+        return (plain(run, self.dtype) for run in array.runs(box, file.scratch))
+
 
 def least_stretch(shape: tuple[int, ...], stored: DType) -> tuple[int, ...]:
     """What serves as the chunk of an array that has none: the smallest box that is worth a read."""
@@ -59,14 +79,14 @@ def boxes_end_to_end(
 
     def open_boxes(file: OpenSource) -> BoxReader:
         def read(box: Box) -> Array:
-            lengths = [part.stop - part.start for part in box]
+            lengths = lengths_of(box)
             # From this axis on, the box is one stretch of the file.
             inner = max([int(has_gaps), *(axis for axis, length in enumerate(lengths) if length < shape[axis])])
             first, size = offset + box[inner].start * strides[inner], lengths[inner] * strides[inner]
             places = product(*(range(part.start, part.stop) for part in box[:inner]))
             starts = (first + sum(index * step for index, step in zip(place, strides)) for place in places)
-            raw = np.concatenate([file.read(extent or file.whole, start, size) for start in starts])
-            return raw.view(stored).reshape(lengths)
+            parts = [file.read(extent or file.whole, start, size) for start in starts]
+            return (parts[0] if len(parts) == 1 else np.concatenate(parts)).view(stored).reshape(lengths)
 
         return read
 

@@ -11,6 +11,7 @@ from numpy.lib.recfunctions import structured_to_unstructured
 
 from zarrloader.arrays import TEXT, Array, DType, offsets_of, spans
 from zarrloader.rows import Ragged
+from zarrloader.sources.boxes import Boxed, Boxes, boxes_end_to_end
 from zarrloader.sources.extent import Extent
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import MOST_HEADER_BYTES, Access, Data, Elements, RowReader, Variable, read_dense
@@ -106,7 +107,7 @@ class _AxesInFile(NamedTuple):
     faster: tuple[int, ...]
 
 
-class Stored(Data):
+class Stored(Boxed):
     """Values that lie end to end in a file, in C or Fortran order.
 
     Parameters
@@ -165,6 +166,10 @@ class Stored(Data):
             return compression
         # A narrower stored type is compression too.
         return self.stored.itemsize / max(1, self.dtype.itemsize) * compression
+
+    def boxes(self) -> Boxes:
+        shape = self.shape[::-1] if self.fortran else self.shape
+        return boxes_end_to_end(self.extent, self.offset, shape, self.stored)._replace(reverse=self.fortran)
 
     def axes_in_file(self, axis: int) -> _AxesInFile:
         shape = self.shape or (1,)

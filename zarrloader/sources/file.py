@@ -9,7 +9,7 @@ import tempfile
 import zipfile
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass, fields
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -168,7 +168,9 @@ class OpenSource:
         self.path = None if self.remote or source.layers else source.url
         #: Closes the handles and temporary files that readers open.
         self.cleanup = ExitStack()
-        self._scratch = scratch
+        #: The folder for temporary files, or None for the system's.
+        self.scratch = scratch
+        self._is_closed = False
         self._page_size = _REMOTE_PAGE if self.remote and not source.in_one_stream else _LOCAL_PAGE
         self._pages: OrderedDict[int, bytes] = OrderedDict()
         self._decoders: list[Decoder] = []
@@ -177,13 +179,18 @@ class OpenSource:
             self._reader = self.cleanup.enter_context(source.open(scratch))
 
     def close(self) -> None:
+        self._is_closed = True
         self._shared.clear()
         self._decoders.clear()
         self.cleanup.close()
 
     def open_other(self, source: Source, budget: int | None = None) -> OpenSource:
         """A file that this one refers to, to be read in the same way. The caller closes it."""
-        return OpenSource(source, budget or self.budget, self._scratch, self.glance)
+        return OpenSource(source, budget or self.budget, self.scratch, self.glance)
+
+    def kept_open(self) -> AbstractContextManager[OpenSource]:
+        """This file with its decoders, or if it has been closed meanwhile, the same file opened again."""
+        return closing(self.open_other(self.source)) if self._is_closed else nullcontext(self)
 
     def damaged(self, cause: str) -> DamagedSource:
         """The error to raise for a broken file. ``cause`` completes "Cannot read FILE: ..."."""
@@ -209,15 +216,15 @@ class OpenSource:
 
     def spill(self) -> Spill:
         """A temporary file that lasts until this one is closed."""
-        file = self.cleanup.enter_context(tempfile.TemporaryFile(dir=self._scratch))  # noqa: SIM115
-        return Spill(file, self._scratch)
+        file = self.cleanup.enter_context(tempfile.TemporaryFile(dir=self.scratch))  # noqa: SIM115
+        return Spill(file, self.scratch)
 
     def download(self) -> None:
         """Copy a remote or packed file to a local disk once, for a reader that will jump all over it."""
         if self.path is not None:
             return
-        copy = self.cleanup.enter_context(tempfile.NamedTemporaryFile(dir=self._scratch))  # noqa: SIM115
-        spill = Spill(copy.file, self._scratch)
+        copy = self.cleanup.enter_context(tempfile.NamedTemporaryFile(dir=self.scratch))  # noqa: SIM115
+        spill = Spill(copy.file, self.scratch)
         for start, stop in spans(0, self.size, _DOWNLOAD_STEP):
             spill.put(self.bytes(start, stop - start))
         self.path = copy.name

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import TEXT, Array
-from zarrloader.sources.boxes import Boxed, Boxes, BoxReader, boxes_end_to_end
+from zarrloader.arrays import TEXT, Array, Box
+from zarrloader.sources.boxes import Boxed, Boxes, BoxReader
 from zarrloader.sources.dense import Derived, Joined, Stored, read_whole, shared_reader
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.hdf5.linked import Linked
 from zarrloader.sources.protocol import Access, Data, RowReader, Samples, read_dense
-from zarrloader.sources.transpose import RANDOM_BAND_BYTES, Box, Tile, banded, from_tiles, whole_chunk_tiles
+from zarrloader.sources.transpose import RANDOM_BAND_BYTES, Tile, banded, from_tiles, whole_chunk_tiles
 from zarrloader.sources.values import byte_count, plain, reverse_sample_axes
 from zarrloader.sources.views import View
 
@@ -72,9 +72,6 @@ class _Folded(View):
         data = self.inner
         if isinstance(data, Boxed) and data.dtype != TEXT:
             return data.boxes()
-        if isinstance(data, Stored) and data.dtype != TEXT:
-            shape = data.shape[::-1] if data.fortran else data.shape
-            return boxes_end_to_end(data.extent, data.offset, shape, data.stored)._replace(reverse=data.fortran)
         # Any other array gives whole series, or one step of all series where that is much less.
         count, size = data.shape[self._series], byte_count(data.shape, data.dtype)
         is_long = size > count * RANDOM_BAND_BYTES and self._length > count
@@ -106,12 +103,12 @@ class _Folded(View):
         block_bytes = bands.block * self._length * byte_count(self.shape[1:], self.dtype)
         if bands.boxes.forward_only or (not bands.steps_at_once and block_bytes > RANDOM_BAND_BYTES):
             return Access.WHOLE if is_one_block else Access.STREAM
-        is_boxed = isinstance(self.inner, Boxed | Stored)
+        is_boxed = isinstance(self.inner, Boxed)
         return Access.RANDOM if is_boxed else self.inner.access(self._series, remote)
 
     def restart(self, row: int) -> int:
         bands = self._bands()
-        can_skip = isinstance(self.inner, Boxed | Stored) and not bands.boxes.forward_only
+        can_skip = isinstance(self.inner, Boxed) and not bands.boxes.forward_only
         return row - row % (bands.block * self._length) if can_skip else 0
 
     def reader(self, file: OpenSource, axis: int) -> RowReader:

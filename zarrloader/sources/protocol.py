@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from zarrloader.arrays import Array, DType, Shape
+from zarrloader.arrays import Array, Box, DType, Shape
 from zarrloader.errors import UsageError
 from zarrloader.media import Content
 from zarrloader.rows import Csr, Ragged, as_rows, concatenate
@@ -31,6 +31,7 @@ MOST_VARIABLES = 100_000
 MOST_ELEMENTS = 5_000_000
 MOST_HEADER_BYTES = 256 << 20
 MOST_SAMPLE_BYTES = 1 << 30
+MOST_STREAMED_BYTES = 1 << 40
 
 #: Consecutive samples of a variable, along the first axis.
 Samples = Array | Csr | Ragged
@@ -88,6 +89,11 @@ class Data(ABC):
         """The bytes of each text in the file, where all are padded to one length."""
         return 0
 
+    @property
+    def is_forward_only(self) -> bool:
+        """Whether ``read_runs`` decodes all that lies before a box."""
+        return False
+
     @abstractmethod
     def access(self, axis: int, remote: bool) -> Access:
         """What it costs to start in the middle of ``axis``. ``remote`` says that the file is in a bucket."""
@@ -98,6 +104,14 @@ class Data(ABC):
 
         It gives the samples from ``start`` on: at least one, and none from ``stop`` on.
         """
+
+    def passes(self, axis: int | None) -> int | None:
+        """How often ``read_runs`` decodes each value, if it is given every sample in turn. None if it cannot be used."""
+        return None
+
+    def read_runs(self, file: OpenSource, box: Box) -> Iterator[Array]:
+        """The values of a box in C order, a few MB at a time."""
+        raise NotImplementedError
 
     def restart(self, row: int) -> int:
         """Where its access is ``STREAM``: the nearest sample up to this one at which decoding can begin."""

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
-from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import Array, DType, as_bytes, offsets_of, spans
+from zarrloader.arrays import Array, Box, DType, as_bytes, offsets_of, spans, whole_box
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import RowReader, Samples
 from zarrloader.sources.values import byte_count
 from zarrloader.storage.spill import Spill
+from zarrloader.store.chunked import cut_box
 from zarrloader.store.codecs import LZ4, decompress
 
-#: Where part of an array lies in it.
-Box = tuple[slice, ...]
 #: Part of a sample-major array: where it goes, and its values.
 Tile = tuple[Box, Array]
 #: Part of a sparse matrix: rows, columns and values.
@@ -65,13 +63,7 @@ def whole_chunk_tiles(
     read_box: Callable[[Box], Array], shape: tuple[int, ...], chunk: tuple[int, ...], dtype: DType, axis: int, size: int
 ) -> Iterator[Tile]:
     """A chunked array in tiles of about ``size`` bytes, each with ``axis`` first."""
-    # A tile grows along the last axis first, because that is how the values lie.
-    steps = list(chunk)
-    for number in reversed(range(len(steps))):
-        times = max(1, size // byte_count(tuple(steps), dtype))
-        steps[number] = min(shape[number], steps[number] * times)
-    for bounds in product(*(spans(0, length, step) for length, step in zip(shape, steps))):
-        box = tuple(slice(start, stop) for start, stop in bounds)
+    for box in cut_box(whole_box(shape), chunk, size // byte_count((), dtype)):
         yield (box[axis], *box[:axis], *box[axis + 1 :]), np.moveaxis(read_box(box), axis, 0)
 
 

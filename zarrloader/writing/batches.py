@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from zarrloader.arrays import TEXT, power_of_two, spans
+from zarrloader.rows.streamed import is_large
 from zarrloader.writing.specs import FieldSpec
 from zarrloader.writing.stream import (
     MOST_UNEVEN_ROWS,
@@ -28,7 +29,8 @@ ReadRows = Callable[[int, int], Iterable[Slab]]
 
 def slab_spans(specs: Sequence[FieldSpec], start: int, stop: int) -> Iterator[tuple[int, int]]:
     """Cut a range of rows into slabs."""
-    step = power_of_two(SLAB_BYTES / sum(spec.row_bytes for spec in specs))
+    row_bytes = sum(spec.row_bytes for spec in specs)
+    step = 1 if is_large(row_bytes) else power_of_two(SLAB_BYTES / row_bytes)
     is_uneven = any(spec.dtype == TEXT or spec.is_ragged for spec in specs)
     return spans(start, stop, min(step, MOST_UNEVEN_ROWS) if is_uneven else step)
 
@@ -43,8 +45,12 @@ class IterableStream(SequentialStream):
 
     def samples(self, fields: Sequence[StoredField], count: int) -> list[Slab]:
         held = sum(map(slab_rows, self._drawn))
-        while held < count and (slab := next(self._slabs, None)):
-            self._drawn.append({name: rows.copy() for name, rows in slab.items()})
+        while held < count:
+            if self._drawn:  # only now, so that a streamed row, which is the only sample, is never held
+                self._drawn[-1] = {name: rows.copy() for name, rows in self._drawn[-1].items()}
+            if not (slab := next(self._slabs, None)):
+                break
+            self._drawn.append(slab)
             held += slab_rows(slab)
         first_rows = [_adopted(fields, slab) for slab in SlabCutter(iter(self._drawn)).take(count)]
         return [join_slabs(first_rows)] if first_rows else []

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from zarrloader.progress import progress, visible
+from zarrloader.rows.streamed import held_bytes
 from zarrloader.storage import Storage
 from zarrloader.store.staging import PIECES, STAGING
 from zarrloader.writing.budget import Budget
@@ -35,7 +36,7 @@ class Crew:
         workload = replace(
             workload,
             remote=workload.remote or repository.remote,
-            row_bytes=max(workload.row_bytes, geometry.row_bytes),
+            row_bytes=max(workload.row_bytes, sum(held_bytes(field.row_bytes) for field in geometry.fields)),
         )
         budget = Budget(geometry.settings.memory, geometry.settings.workers, workload, processes=True)
         # Threads are quicker to start, so processes are used only where they help.

@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from zarrloader.rows import Rows, concatenate
+from zarrloader.rows import Rows, Streamed, concatenate
 from zarrloader.store.codecs import NONE, Codec
 from zarrloader.store.layouts import Layout
 from zarrloader.writing.specs import FieldSpec
@@ -126,6 +126,10 @@ class SeekableStream(RowStream):
 
 def slab_rows(slab: Slab) -> int:
     return len(next(iter(slab.values())))
+
+
+def is_streamed(slab: Slab) -> bool:
+    return any(isinstance(rows, Streamed) for rows in slab.values())
 
 
 def join_slabs(slabs: list[Slab]) -> Slab:

@@ -24,6 +24,7 @@ from zarrloader.ingestion.stored.identified_rows import identified_rows
 from zarrloader.ingestion.stored.retyping import in_type, with_types_of
 from zarrloader.ingestion.stored.stored_sources import StoredSources
 from zarrloader.order.keys import derive
+from zarrloader.rows.streamed import held_bytes
 from zarrloader.storage import Storage
 from zarrloader.store.catalogue import Catalogue, Snapshot, read_catalogue, read_root
 from zarrloader.store.schema import PROVENANCE, SOURCE_FILE
@@ -75,7 +76,7 @@ def run_write(data: Any, request: WriteRequest) -> Store:
             if stored and beginning.is_all:
                 return stored.store
             fields = _fields(given, request, stored)
-            require_room_for_a_row(request.settings.memory, sum(spec.row_bytes for spec in fields.specs))
+            require_room_for_a_row(request.settings.memory, sum(held_bytes(spec.row_bytes) for spec in fields.specs))
             with ExitStack() as writing:
                 try:
                     writing.enter_context(begun(transaction))

@@ -23,7 +23,15 @@ from zarrloader.sources.file import SMALL_FILE, OpenSource
 from zarrloader.sources.protocol import RowReader
 from zarrloader.storage.parallel import parallel_map, stop_if_abandoned
 from zarrloader.store.schema import SOURCE_ROW
-from zarrloader.writing.stream import MOST_UNEVEN_ROWS, SLAB_BYTES, SLAB_SHARE, Slab, StoredField, join_slabs
+from zarrloader.writing.stream import (
+    MOST_UNEVEN_ROWS,
+    SLAB_BYTES,
+    SLAB_SHARE,
+    Slab,
+    StoredField,
+    is_streamed,
+    join_slabs,
+)
 
 #: The readers of one file's arrays get this share, and files that are fetched ahead as much again.
 _READER_SHARE = 1 / 4
@@ -68,6 +76,10 @@ class SourcePortion:
         size = 0
         with closing(self._small_slabs()) as small_slabs:
             for slab in small_slabs:
+                if is_streamed(slab):
+                    yield from [join_slabs(held), slab] if held else [slab]
+                    held, size = [], 0
+                    continue
                 held.append(slab)
                 size += sum(_CONTAINER_BYTES + rows.nbytes for rows in slab.values())
                 if size >= full:
@@ -124,7 +136,8 @@ class SourcePortion:
         for field in self.fields:
             if extract := segment.extracts.get(field.name):
                 readers[field.name] = _FieldReader(field, extract, files[segment.source_of(field.name).name])
-        most = self._step(segment) if segment.rows > 1 else 1
+        row_by_row = segment.rows == 1 or any(segment.extracts[name].is_streamed for name in readers)
+        most = 1 if row_by_row else self._step(segment)
         arrays = {name: segment.extracts[name].data for name in readers}
         uneven = [name for name, data in arrays.items() if data.dtype == TEXT or data.elements]
         step = min(most, _FIRST_UNEVEN_ROWS) if uneven else most
@@ -232,6 +245,8 @@ class _FieldReader:
         self._reader: RowReader | None = None
 
     def read(self, start: int, stop: int) -> Rows:
+        if self._extract.is_streamed:
+            return self._converted(self._extract.streamed(self._file, start), start)
         parts = []
         with self._file.explained():
             self._reader = self._reader or self._extract.reader(self._file)

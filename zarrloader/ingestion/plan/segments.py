@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import Array, DType
+from zarrloader.arrays import Array, Box, DType
 from zarrloader.casting import Cast
 from zarrloader.ingestion.plan.expressions import WHOLE, Pick
 from zarrloader.ingestion.recipe import Axis
-from zarrloader.rows import Csr, Ragged
+from zarrloader.rows import Csr, Ragged, Streamed
+from zarrloader.rows.streamed import held_bytes, is_large
 from zarrloader.sources.dense import read_whole, shared_reader
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.protocol import Access, Data, RowReader, Samples, read_dense
@@ -52,6 +53,27 @@ class Extract(NamedTuple):
             return dense
         size = dense if data.nonzeros is None else data.nonzeros * _SPARSE_ENTRY_BYTES
         return 1 + size / max(1, data.shape[self.axis])
+
+    @property
+    def is_streamed(self) -> bool:
+        """The more often streaming would decode the array, the larger a sample must be for it."""
+        size = self.row_bytes()
+        passes = None if self.pick or not is_large(size) else self.data.passes(self.axis)
+        return passes is not None and is_large(size / max(1, passes))
+
+    def held_bytes(self) -> float:
+        return held_bytes(self.row_bytes()) if self.is_streamed else self.row_bytes()
+
+    def streamed(self, file: OpenSource, row: int) -> Streamed:
+        data, axis = self.data, self.axis
+
+        def read_box(box: Box) -> Iterator[Array]:
+            box = box if axis is None else (*box[:axis], slice(row, row + 1), *box[axis:])
+            with file.kept_open() as opened, opened.explained():
+                yield from data.read_runs(opened, box)
+
+        shape = tuple(length for number, length in enumerate(data.shape) if number != axis)
+        return Streamed.of_boxes(shape, data.dtype, read_box)
 
     def values(self, rows: int) -> int:
         """About how many it gives to so many rows."""

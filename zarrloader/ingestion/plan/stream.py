@@ -113,6 +113,8 @@ class PlannedRows(SeekableStream):
         is_packed = any(layer.coding != "plain" for layer in segment.source.layers)
 
         def cost(extract: Extract) -> int:
+            if extract.is_streamed:
+                return skipped if is_packed or extract.data.is_forward_only else 0
             restart = 0 if is_packed else extract.data.restart(skipped)
             costs = {Access.RANDOM: 0, Access.STREAM: skipped - restart, Access.WHOLE: segment.rows}
             return costs[extract.access(remote)]
@@ -152,4 +154,4 @@ def _digest(segment: Segment) -> bytes:
 
 
 def _row_bytes(segment: Segment) -> float:
-    return sum(extract.row_bytes() for extract in segment.extracts.values())
+    return sum(extract.held_bytes() for extract in segment.extracts.values())

@@ -11,11 +11,10 @@ import deflate
 import h5py
 import numpy as np
 
-from zarrloader.arrays import Array, DType, as_bytes
+from zarrloader.arrays import Array, Box, DType, as_bytes
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.hdf5.handles import open_root
 from zarrloader.sources.hdf5_signature import SIGNATURE
-from zarrloader.sources.transpose import Box
 
 #: The index of a chunk's first value.
 Corner = tuple[int, ...]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import TEXT, Array, DType
+from zarrloader.arrays import TEXT, Array, Box, DType
 from zarrloader.sources.boxes import Boxed, Boxes, BoxReader, least_stretch
 from zarrloader.sources.dense import Inline
 from zarrloader.sources.file import OpenSource
@@ -17,7 +17,7 @@ from zarrloader.sources.hdf5.chunks import ChunkDecoder, Chunking, read_stored_c
 from zarrloader.sources.hdf5.handles import root_group
 from zarrloader.sources.hdf5.strings import BINARY, any_is_binary
 from zarrloader.sources.protocol import Access, RowReader
-from zarrloader.sources.transpose import RANDOM_BAND_BYTES, Box, banded, even_bands, from_tiles, whole_chunk_tiles
+from zarrloader.sources.transpose import RANDOM_BAND_BYTES, banded, even_bands, from_tiles, whole_chunk_tiles
 from zarrloader.sources.values import byte_count, padded_width, plain, reverse_sample_axes
 
 #: A path, then for a MATLAB cell the index of a reference in that dataset, and so on.

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import Array, DType
+from zarrloader.arrays import Array, Box, DType
 from zarrloader.errors import ReadAgain
 from zarrloader.sources.dense import shared_reader
 from zarrloader.sources.encoding import DEFAULT_FILL, PACKING, VALIDITY, Encoding
@@ -128,17 +128,26 @@ class _Decoded(View):
 
     def reader(self, file: OpenSource, axis: int) -> RowReader:
         read_stored = shared_reader(file, self.inner, axis)
+        return lambda start, stop: self._decoded(read_dense(read_stored, start, stop), file)
 
-        def read(start: int, stop: int) -> Array:
-            try:
-                return self._masked(read_dense(read_stored, start, stop), file)
-            except _Undecodable as error:
-                raise file.unread(
-                    f"{self._name} cannot be decoded ({error}). Keep the stored numbers with --no-decode, or choose "
-                    "other variables with --field"
-                ) from None
+    @property
+    def is_forward_only(self) -> bool:
+        return self.inner.is_forward_only
 
-        return read
+    def passes(self, axis: int | None) -> int | None:
+        return self.inner.passes(axis)
+
+    def read_runs(self, file: OpenSource, box: Box) -> Iterator[Array]:
+        return (self._decoded(run, file) for run in self.inner.read_runs(file, box))
+
+    def _decoded(self, stored: Array, file: OpenSource) -> Array:
+        try:
+            return self._masked(stored, file)
+        except _Undecodable as error:
+            raise file.unread(
+                f"{self._name} cannot be decoded ({error}). Keep the stored numbers with --no-decode, or choose "
+                "other variables with --field"
+            ) from None
 
     def _masked(self, stored: Array, file: OpenSource) -> Array:
         missing = self._validity.missing(stored) if self._validity else None

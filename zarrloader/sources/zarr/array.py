@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from zarrloader.arrays import TEXT, Array, DType
+from zarrloader.arrays import TEXT, Array, Box, DType
 from zarrloader.errors import ZarrloaderError
 from zarrloader.sources.boxes import Boxed, Boxes, BoxReader
 from zarrloader.sources.dense import Inline
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Access, RowReader
-from zarrloader.sources.transpose import RANDOM_BAND_BYTES, Box, banded, even_bands, from_tiles, whole_chunk_tiles
+from zarrloader.sources.transpose import RANDOM_BAND_BYTES, banded, even_bands, from_tiles, whole_chunk_tiles
 from zarrloader.sources.values import byte_count, padded_width, plain, plain_dtype
 from zarrloader.sources.zarr.access import open_node
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from zarrloader.arrays import TEXT, Array
 from zarrloader.rows import Dense, Rows, Streamed, as_rows
+from zarrloader.rows.streamed import is_large
 from zarrloader.store.layouts.base import ArrayRole, Grain, Layout
 from zarrloader.store.reader import ArrayReader
 from zarrloader.store.schema import dimensions, sample_bytes
@@ -34,6 +35,8 @@ class DenseLayout(Layout):
 
     def missing(self, count: int) -> Rows:
         dtype = TEXT if self.field.kind == "category" else self.field.dtype
+        if count == 1 and is_large(self.row_bytes(1)):
+            return Streamed.full(self.field.shape, dtype, None)
         return as_rows(np.full((count, *self.field.shape), None, dtype))
 
     def to_arrays(self, rows: Rows) -> tuple[Array, ...]:
