@@ -76,10 +76,10 @@ class Rows(ABC):
         """The values of all the rows in C order, as flat arrays of any lengths."""
         yield self.to_dense().reshape(-1)
 
-    def stretch(self, start: int, stop: int) -> Array:
+    def runs_between(self, start: int, stop: int) -> Iterator[Array]:
         """Some of the values that ``runs`` gives, by their places."""
         (values,) = self.runs()
-        return values[start:stop]
+        yield values[start:stop]
 
     def held(self) -> Rows:
         """The same rows with all their values in memory, as all but a ``Streamed`` row have them anyway."""

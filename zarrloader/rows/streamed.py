@@ -31,11 +31,14 @@ def held_bytes(row_bytes: float) -> float:
     return MOST_HELD_BYTES / 2 if is_large(row_bytes) else row_bytes
 
 
+def run_values() -> int:
+    return max(1, MOST_HELD_BYTES // _HELD_BYTES_PER_RUN_VALUE)
+
+
 def runs_of(values: Array) -> Iterator[Array]:
     """An array's values in C order, as short contiguous arrays."""
-    most = max(1, MOST_HELD_BYTES // _HELD_BYTES_PER_RUN_VALUE)
     flat = np.ascontiguousarray(values).reshape(-1)
-    return (flat[start:stop] for start, stop in spans(0, len(flat), most))
+    return (flat[start:stop] for start, stop in spans(0, len(flat), run_values()))
 
 
 class Streamed(Rows):
@@ -67,7 +70,7 @@ class Streamed(Rows):
     @classmethod
     def full(cls, shape: tuple[int, ...], dtype: DType, value: Any) -> Streamed:
         def read_box(box: Box) -> Iterator[Array]:
-            for start, stop in spans(0, math.prod(lengths_of(box)), MOST_HELD_BYTES // dtype.itemsize):
+            for start, stop in spans(0, math.prod(lengths_of(box)), run_values()):
                 yield np.full(stop - start, value, dtype)
 
         return cls.of_boxes(shape, dtype, read_box)
@@ -83,19 +86,17 @@ class Streamed(Rows):
             raise RuntimeError(f"A row of the shape {self.shape} came with {count:,} values.")
         self._hash = hasher.intdigest()
 
-    def stretch(self, start: int, stop: int) -> Array:
-        stop = min(stop, math.prod(self.shape))
+    def runs_between(self, start: int, stop: int) -> Iterator[Array]:
         if self._read_box is None:
             parts, at = self._read(), 0
         else:
             box = _box_around(start, stop, self.shape)
             parts, at = self._read_box(box), int(np.ravel_multi_index([part.start for part in box], self.shape))
-        found = []
         for run in chain.from_iterable(map(runs_of, parts)):
-            found.append(run[max(0, start - at) : stop - at].copy())
+            if at + len(run) > start:
+                yield run[max(0, start - at) : stop - at]
             if (at := at + len(run)) >= stop:
-                break
-        return np.concatenate(found)
+                return
 
     def hashes(self) -> Array:
         if self._hash is None:

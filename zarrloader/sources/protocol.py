@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from zarrloader.arrays import Array, Box, DType, Shape
+from zarrloader.arrays import Array, Box, DType, Shape, spans
 from zarrloader.errors import UsageError
 from zarrloader.media import Content
 from zarrloader.rows import Csr, Ragged, as_rows, concatenate
+from zarrloader.rows.streamed import is_large, run_values
 from zarrloader.sources.attributes import Attributes
 from zarrloader.sources.dimensions import Dimension
 from zarrloader.sources.encoding import Encoding
@@ -106,12 +107,17 @@ class Data(ABC):
         """
 
     def passes(self, axis: int | None) -> int | None:
-        """How often ``read_runs`` decodes each value, if it is given every sample in turn. None if it cannot be used."""
-        return None
+        """How often ``read_runs`` decodes each value if it is given every sample in turn, or None if it has no way."""
+        is_dense = self.dtype.kind in "biufcmM" and self.nonzeros is None and self.elements is None
+        if axis is not None or not is_dense or not self.shape or self.access(0, False) is Access.WHOLE:
+            return None
+        return None if is_large(math.prod(self.shape[1:]) * self.dtype.itemsize) else 1
 
     def read_runs(self, file: OpenSource, box: Box) -> Iterator[Array]:
         """The values of a box in C order, a few MB at a time."""
-        raise NotImplementedError
+        read, step = self.reader(file, 0), max(1, run_values() // math.prod(self.shape[1:]))
+        for start, stop in spans(box[0].start, box[0].stop, step):
+            yield read_dense(read, start, stop)[(slice(None), *box[1:])]
 
     def restart(self, row: int) -> int:
         """Where its access is ``STREAM``: the nearest sample up to this one at which decoding can begin."""

@@ -7,8 +7,11 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
+import numpy as np
+
 from zarrloader.arrays import TEXT, spans
 from zarrloader.order.keys import derive
+from zarrloader.rows.streamed import is_large
 from zarrloader.store.staging import PIECES
 from zarrloader.text import notice
 from zarrloader.writing.crew import Crew
@@ -17,7 +20,7 @@ from zarrloader.writing.geometry import Geometry
 from zarrloader.writing.pieces import Receipt
 from zarrloader.writing.row_tasks import RowTask, Unit, UnitWriter, group_units
 from zarrloader.writing.shuffle import ScatterTask, Shuffle, ShuffledPortion, pile_rows
-from zarrloader.writing.stream import Portion, SeekableStream, SequentialStream, SlabCutter, slab_rows
+from zarrloader.writing.stream import JoinedPortion, Portion, SeekableStream, SequentialStream, SlabCutter, slab_rows
 
 _ROW_PIECES = f"{PIECES}/rows-"
 #: A new task starts only where the work so far is this many times what the new one decodes in vain.
@@ -133,12 +136,28 @@ class SeekableWrite:
     def _shuffled(self, units: list[Unit]) -> Iterator[tuple[Portion, list[Unit]]]:
         """The same, with the rows from the piles that they are scattered to first."""
         barriers = (self._start + row for row in self._stream.shuffle_barriers)
+        bounds = (self._start, *barriers, self._stop)
+        # Reading rows out of order may decode others in vain, and then they must be larger for it to pay.
+        row_bytes = max(self._geometry.row_bytes, self._stream.workload.row_bytes)
+        if is_large(row_bytes / (1 + self._stream.seek_cost(self._stream.rows - 1))):
+            yield from self._row_by_row(units, Shuffle(self._settings.seed, bounds, 1))
+            return
         size = pile_rows(self._crew.task_bytes, self._geometry.row_bytes + self._text_bytes())
-        shuffle = Shuffle(self._settings.seed, (self._start, *barriers, self._stop), size)
+        shuffle = Shuffle(self._settings.seed, bounds, size)
         keys = self._scatter(shuffle)
         repository, fields = self._destination.repository, self._writer.fields
         for group in group_units(units, lambda begun, at: at % size == 0):
             yield ShuffledPortion(repository, fields, shuffle, keys, group[0].start, group[-1].stop), group
+
+    def _row_by_row(self, units: list[Unit], shuffle: Shuffle) -> Iterator[tuple[Portion, list[Unit]]]:
+        """Large rows need no piles. Each is read from the stream when its turn has come."""
+        origins, crew = np.argsort(shuffle.destinations(self._start, self._stop)).tolist(), self._crew
+        for unit in units:
+            rows = origins[unit.start - self._start : unit.stop - self._start]
+            portions = [
+                self._stream.portion(self._writer.fields, row, row + 1, crew.task_bytes, crew.scratch) for row in rows
+            ]
+            yield JoinedPortion(portions), [unit]
 
     def _text_bytes(self) -> float:
         """What a row's texts take, where they are longest of a few places."""

@@ -15,7 +15,7 @@ from xxhash import xxh3_64_intdigest
 
 from zarrloader.arrays import TEXT, Array, as_bits, spans
 from zarrloader.casting import NUMBER_KINDS
-from zarrloader.rows import Csr, Dense, Ragged, Rows, as_ragged, as_rows
+from zarrloader.rows import Csr, Dense, Ragged, Rows, Streamed, as_ragged, as_rows
 from zarrloader.store.schema import Field, LayoutName
 from zarrloader.store.store import Store
 
@@ -100,6 +100,10 @@ def is_missing(values: Array) -> Array:
 
 
 def _in_layout(rows: Rows, layout: LayoutName) -> Rows:
+    if isinstance(rows, Streamed):
+        if layout != "sparse":
+            return rows.in_layout(is_ragged=layout == "ragged")
+        rows = rows.held()
     if isinstance(rows, Csr):
         rows = rows.without_zeros() if layout == "sparse" else Dense(rows.to_dense())
     if isinstance(rows, Dense) and layout == "sparse" and len(rows.sample_shape) == 1:

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
-import tempfile
-import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
@@ -13,8 +10,8 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 
 from zarrloader.arrays import Array, power_of_two, spans
-from zarrloader.storage.spill import Spill
-from zarrloader.writing.stream import Slab, join_slabs
+from zarrloader.writing.slab_file import Record, SlabFile
+from zarrloader.writing.stream import Slab, is_streamed, join_slabs
 
 #: What waits in memory, and what is read back at once, as shares of the memory. Each is copied several times over.
 _WAITING_SHARE, _PILE_SHARE = 1 / 8, 1 / 16
@@ -54,16 +51,14 @@ class Spool:
     """Is filled by one thread, and then read by any number. Few rows never leave memory."""
 
     def __init__(self, memory: int, scratch: str | None) -> None:
-        self._memory, self._scratch = memory, scratch
-        self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
-        self._spill = Spill(self._file, scratch)
-        self._lock = threading.Lock()
+        self._memory, self._file = memory, SlabFile(scratch)
         self._waiting: list[Numbered] = []
         self._waiting_bytes = 0
         #: A pile is so many consecutive rows. It is set when rows first go to the file.
         self._pile_rows = 0
-        #: For each pile, the start and the size of its records in the file.
-        self._records: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        #: The records of each pile, and by its number the record of each streamed row, which is in no pile.
+        self._records: dict[int, list[Record]] = defaultdict(list)
+        self._streamed: dict[int, Record] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -73,6 +68,9 @@ class Spool:
 
     def add(self, numbers: Array, slab: Slab) -> None:
         """The caller may reuse its arrays."""
+        if is_streamed(slab):
+            self._streamed[int(numbers[0])] = self._file.put(numbers, slab)
+            return
         self._waiting.append(Numbered(numbers.copy(), {name: rows.copy() for name, rows in slab.items()}))
         self._waiting_bytes += self._waiting[-1].nbytes
         if self._waiting_bytes > self._memory * _WAITING_SHARE:
@@ -91,18 +89,22 @@ class Spool:
         self._pile_rows = self._pile_rows or power_of_two(self._memory * _PILE_SHARE / row_bytes)
         piles = whole.numbers // self._pile_rows
         for low, high in pairwise([0, *(np.flatnonzero(np.diff(piles)) + 1).tolist(), len(piles)]):
-            # Only arrays of numbers and of checked text are pickled, to a file that has no name.
-            record = pickle.dumps(whole.picked(slice(low, high)), pickle.HIGHEST_PROTOCOL)
-            self._records[int(piles[low])].append((self._spill.put(record), len(record)))
+            self._records[int(piles[low])].append(self._file.put(*whole.picked(slice(low, high))))
 
     def between(self, start: int, stop: int) -> Iterator[tuple[int, int, Numbered | None]]:
+        for row in sorted(row for row in self._streamed if start <= row < stop):
+            yield from self._piles_between(start, row)
+            yield row, row + 1, Numbered(*self._file.get(self._streamed[row]))
+            start = row + 1
+        yield from self._piles_between(start, stop)
+
+    def _piles_between(self, start: int, stop: int) -> Iterator[tuple[int, int, Numbered | None]]:
         for low, high in spans(start, stop, self._pile_rows or stop):
             pile = self._pile(low // self._pile_rows) if self._pile_rows else next(iter(self._waiting), None)
             yield low, high, pile and within(pile, low, high)
 
     def _pile(self, number: int) -> Numbered | None:
-        with self._lock:
-            parts = [pickle.loads(self._spill.get(*record)) for record in self._records.get(number, ())]
+        parts = [Numbered(*self._file.get(record)) for record in self._records.get(number, ())]
         return _in_order(parts) if parts else None
 
 

@@ -72,6 +72,15 @@ class Portion(Protocol):
     def slabs(self) -> Generator[Slab, None, None]: ...
 
 
+@dataclass(frozen=True)
+class JoinedPortion:
+    portions: Sequence[Portion]
+
+    def slabs(self) -> Generator[Slab, None, None]:
+        for portion in self.portions:
+            yield from portion.slabs()
+
+
 class RowStream(ABC):
     """Rows in order. A stream is either seekable or sequential."""
 

@@ -13,6 +13,7 @@ import numpy as np
 from zarrloader.arrays import TEXT, Array, common_shape, text_array
 from zarrloader.casting import Cast
 from zarrloader.errors import SourceError
+from zarrloader.ingestion.objects.large_arrays import has_large_samples, is_plain_array, streamed_sample
 from zarrloader.ingestion.objects.python_values import (
     BESIDE_NAN,
     FLOAT,
@@ -24,7 +25,7 @@ from zarrloader.ingestion.objects.python_values import (
     is_missing,
 )
 from zarrloader.media import content_of_column, for_field
-from zarrloader.rows import Ragged, Rows, as_rows
+from zarrloader.rows import Ragged, Rows, Streamed, as_rows, concatenate
 from zarrloader.sources.protocol import MOST_AXES
 from zarrloader.sources.sparse import MOST_LENGTH, canonical, compressed_problem, index_problem
 from zarrloader.sources.values import plain, plain_dtype, unusable
@@ -205,6 +206,8 @@ def _sparse_column(name: str, matrix: Any, nonzeros: float) -> Column:
 
 def _from_array(name: str, array: Any) -> Column:
     """Anything that has a shape and can be sliced: also tensors, and the lazy arrays of h5py, Zarr and Dask."""
+    if has_large_samples(array, 0):
+        return _from_streamed(name, [streamed_sample(array, row) for row in range(array.shape[0])])
     first = array[:1]
     if is_a(first, "scipy.sparse", "sparray", "spmatrix"):
         return _sparse_column(name, array, first.nnz)
@@ -231,6 +234,22 @@ def _from_array(name: str, array: Any) -> Column:
     return Column(_checked(FieldSpec(name, example.shape[1:], dtype)), int(array.shape[0]), read)
 
 
+def _from_streamed(name: str, samples: list[Streamed]) -> Column:
+    shape = common_shape(sample.shape for sample in samples)
+    spec = FieldSpec(name, shape, samples[0].dtype)
+    if spec.is_ragged:
+        spec = replace(spec, mean_values=sum(math.prod(sample.shape) for sample in samples) / len(samples))
+    rows = [sample.in_layout(spec.is_ragged) for sample in samples]
+    return Column(_checked(spec), len(rows), lambda start, stop: concatenate(rows[start:stop]))
+
+
+def _can_be_streamed(values: Sequence[Any]) -> bool:
+    """Whether a list has arrays of one type and one number of axes, of which some are large."""
+    if not any(has_large_samples(value, None) for value in values) or not all(map(is_plain_array, values)):
+        return False
+    return len({(plain_dtype(value.dtype), len(value.shape)) for value in values}) == 1
+
+
 def _checked(spec: FieldSpec) -> FieldSpec:
     if reason := unusable(spec.dtype):
         raise SourceError(f"Cannot take {spec.name}: {reason}. Convert it to plain numbers.")
@@ -245,6 +264,8 @@ def _checked(spec: FieldSpec) -> FieldSpec:
 def _from_objects(name: str, values: Sequence[Any]) -> Column:
     """Python objects are never stored as such, so all must be of one kind."""
     kinds = set(map(type, values))
+    if all(map(is_an_array, kinds)) and _can_be_streamed(values):
+        return _from_streamed(name, [streamed_sample(value, None) for value in values])._replace(may_vary=True)
     is_one_number_type = len(kinds) == 1 and issubclass(next(iter(kinds)), float | bool | np.number | np.bool_)
     if is_one_number_type:
         return _from_array(name, np.array(values))

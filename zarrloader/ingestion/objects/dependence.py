@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from zarrloader.arrays import TEXT, Array
-from zarrloader.rows import Csr, Ragged, Rows
+from zarrloader.rows import Csr, Ragged, Rows, Streamed
 
 #: Independent samples have a ``strength`` of at most about a chi-squared variable of one degree of freedom,
 #: which passes this less than once in a million times.
@@ -15,6 +17,8 @@ _MOST_COLUMNS = 2048
 
 def as_points(rows: Rows) -> Array:
     """A line of numbers for each row, or for text one text."""
+    if isinstance(rows, Streamed):
+        return _streamed_as_point(rows)
     if isinstance(rows, Ragged):
         means = [sample.real.astype(np.float64).mean() if sample.size else 0 for sample in rows.flat_rows()]
         return np.column_stack([rows.shapes, means])
@@ -25,6 +29,18 @@ def as_points(rows: Rows) -> Array:
         return values.copy()
     flat = values.reshape(len(values), -1)
     return flat[:, :: -(-flat.shape[1] // _MOST_COLUMNS)].real.astype(np.float64)
+
+
+def _streamed_as_point(row: Streamed) -> Array:
+    """The same numbers as if it were held."""
+    size = math.prod(row.shape)
+    if row.is_ragged:
+        return np.column_stack([row.shapes, [sum(run.real.astype(np.float64).sum() for run in row.runs()) / size]])
+    step, at, parts = -(-size // _MOST_COLUMNS), 0, []
+    for run in row.runs():
+        parts.append(run[-at % step :: step].real.astype(np.float64))
+        at += len(run)
+    return np.concatenate(parts)[None]
 
 
 def distances(points: Array) -> Array:

@@ -68,7 +68,7 @@ def _examined(column: Column, title: str, is_asked: bool) -> Column:
 
     def read(start: int, stop: int) -> Rows:
         try:
-            return examined(as_ragged(column.read(start, stop), 1), column.spec.content, is_asked)
+            return examined(as_ragged(column.read(start, stop).held(), 1), column.spec.content, is_asked)
         except Undecodable as error:
             cause = as_keywords(error.cause.replace("FIELD", name))
             raise SourceError(

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import pickle
-import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import cached_property
 from typing import Any
 
@@ -14,8 +12,8 @@ from zarrloader.ingestion.objects.columns import Column
 from zarrloader.ingestion.objects.containers import Batch, batches_of, is_one_batch
 from zarrloader.ingestion.objects.lookahead import with_settled_shapes
 from zarrloader.rows import Rows
-from zarrloader.storage.spill import Spill
 from zarrloader.writing.batches import slab_spans
+from zarrloader.writing.slab_file import Record, SlabFile
 
 
 class GivenBatches:
@@ -35,14 +33,13 @@ class GivenBatches:
         if self._drawn is None:
             raise SourceError("There are no rows to write. Give at least one.")
         self.first, self.is_whole, self._cleanup = self._drawn[1], is_one_batch(data), cleanup
-        #: The start and the size of each record in the file.
-        self._saved: list[tuple[int, int]] = []
+        self._saved: list[Record] = []
 
     def batches(self, again_later: bool = False) -> Iterator[tuple[str, Batch]]:
         """All batches from the first on. Unless they are wanted ``again_later``, this can be called no more."""
         for record in self._saved:
-            title, columns = pickle.loads(self._spill.get(*record))
-            yield title, Batch([_column(column, rows) for column, rows in columns])
+            (title, columns), slab = self._file.get(record)
+            yield title, Batch([_column(column, slab[column.spec.name]) for column in columns])
         while self._drawn is not None:
             yield self._drawn
             if self.is_whole:
@@ -52,21 +49,17 @@ class GivenBatches:
             self._drawn = next(self._rest, None)
 
     @cached_property
-    def _spill(self) -> Spill:
-        return Spill(self._cleanup.enter_context(tempfile.TemporaryFile()), None)  # noqa: SIM115
+    def _file(self) -> SlabFile:
+        return self._cleanup.enter_context(closing(SlabFile(None)))
 
     def _save(self, title: str, batch: Batch) -> None:
         for start, stop in slab_spans([column.spec for column in batch.columns], 0, batch.rows):
             columns = [
-                (
-                    each._replace(read=None, gaps=None if each.gaps is None else each.gaps[start:stop]),  # type: ignore[arg-type]
-                    each.read(start, stop),
-                )
+                each._replace(read=None, gaps=None if each.gaps is None else each.gaps[start:stop])  # type: ignore[arg-type]
                 for each in batch.columns
             ]
-            # Only arrays of numbers and of checked text are pickled, to a file that has no name.
-            record = pickle.dumps((title, columns), pickle.HIGHEST_PROTOCOL)
-            self._saved.append((self._spill.put(record), len(record)))
+            slab = {each.spec.name: each.read(start, stop) for each in batch.columns}
+            self._saved.append(self._file.put((title, columns), slab))
 
 
 def _with_coordinates(batch: Batch) -> Batch:

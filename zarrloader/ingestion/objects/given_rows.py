@@ -22,6 +22,7 @@ from zarrloader.ingestion.objects.stored_values import require_stored
 from zarrloader.ingestion.plan.agreement import fits_into
 from zarrloader.ingestion.plan.appending import stored_spec
 from zarrloader.ingestion.plan.naming import Namer
+from zarrloader.rows import Streamed
 from zarrloader.store.schema import PADDING_ROW, PROVENANCE, ROW, VALID
 from zarrloader.store.store import Store
 from zarrloader.text import notice
@@ -37,7 +38,7 @@ _NO_VALUES = "There are no values to add. Give at least one field, for at least 
 @dataclass
 class Given:
     specs: list[FieldSpec]
-    #: Which rows have a value, and the first few of those values.
+    #: Which rows have a value, and the first few of those values, unless they are too large to hold.
     has_value: Array
     first: Slab
     #: Why the data cannot be stored, if it can only repeat a call from before an append.
@@ -96,7 +97,9 @@ def receive(data: Any, rows: Any, store: Store, may_replace: bool, spool: Spool)
         describer.add_rows([in_order_of_features(each.spec, features.get(each.spec.name)) for each in columns])
         for part, slab in _slabs(title, columns, given.specs, numbers):
             if not given.first:
-                given.first = {name: values.copy() for name, values in slab.items()}
+                given.first = {
+                    name: values[:0] if isinstance(values, Streamed) else values.copy() for name, values in slab.items()
+                }
                 # A model may take hours over its batches, so a forgotten replace=True is reported now.
                 # Of one batch, it is reported last: its labels may show that replace=True would be wrong.
                 newest = store.newest()

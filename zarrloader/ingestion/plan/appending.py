@@ -110,7 +110,7 @@ def has_no_values(store: Store, field: Field) -> bool:
 
 
 def has_nan(rows: Rows) -> bool:
-    return bool(np.isnan(rows.data if isinstance(rows, Csr) else rows.to_dense()).any())
+    return any(np.isnan(run).any() for run in ([rows.data] if isinstance(rows, Csr) else rows.runs()))
 
 
 def _with_missing_values(dtype: DType) -> DType:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -246,7 +247,10 @@ class _FieldReader:
 
     def read(self, start: int, stop: int) -> Rows:
         if self._extract.is_streamed:
-            return self._converted(self._extract.streamed(self._file, start), start)
+            row = self._extract.streamed(self._file, start)
+            # The bytes of a file are examined whole, and a single value has no axes.
+            is_array = self._field.planned.spec.content is None and math.prod(row.shape) > 1
+            return self._converted(row if is_array else row.held(), start)
         parts = []
         with self._file.explained():
             self._reader = self._reader or self._extract.reader(self._file)

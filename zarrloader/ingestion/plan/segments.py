@@ -57,23 +57,30 @@ class Extract(NamedTuple):
     @property
     def is_streamed(self) -> bool:
         """The more often streaming would decode the array, the larger a sample must be for it."""
-        size = self.row_bytes()
-        passes = None if self.pick or not is_large(size) else self.data.passes(self.axis)
+        if not is_large(size := self.row_bytes()):
+            return False
+        is_box = all(isinstance(each, int) or getattr(each, "step", 0) in (None, 1) for each in self.pick)
+        passes = self.data.passes(self.axis) if is_box else None
         return passes is not None and is_large(size / max(1, passes))
 
     def held_bytes(self) -> float:
         return held_bytes(self.row_bytes()) if self.is_streamed else self.row_bytes()
 
     def streamed(self, file: OpenSource, row: int) -> Streamed:
-        data, axis = self.data, self.axis
+        pick: list[Any] = list(self.pick) or [WHOLE] * (len(self.data.shape) - (self.axis is not None))
+        if self.axis is not None:
+            pick.insert(self.axis, row)
+        # For each axis of the array: a range, or a single index, whose axis the sample lacks.
+        chosen = [range(length)[index] for length, index in zip(self.data.shape, pick)]
 
         def read_box(box: Box) -> Iterator[Array]:
-            box = box if axis is None else (*box[:axis], slice(row, row + 1), *box[axis:])
+            parts = iter(box)
+            ranges = (range(each, each + 1) if isinstance(each, int) else each[next(parts)] for each in chosen)
             with file.kept_open() as opened, opened.explained():
-                yield from data.read_runs(opened, box)
+                yield from self.data.read_runs(opened, tuple(slice(each.start, each.stop) for each in ranges))
 
-        shape = tuple(length for number, length in enumerate(data.shape) if number != axis)
-        return Streamed.of_boxes(shape, data.dtype, read_box)
+        shape = tuple(len(each) for each in chosen if isinstance(each, range))
+        return Streamed.of_boxes(shape, self.data.dtype, read_box)
 
     def values(self, rows: int) -> int:
         """About how many it gives to so many rows."""
