@@ -16,6 +16,7 @@ from zarrloader.ingestion.labels.notes import settle_notes
 from zarrloader.ingestion.plan.appending import has_nan
 from zarrloader.ingestion.plan.channels import stack_channels, with_channel_fields
 from zarrloader.ingestion.plan.features import FeaturesDiffer
+from zarrloader.ingestion.plan.image_arrays import with_image_arrays
 from zarrloader.ingestion.plan.plan import Plan
 from zarrloader.ingestion.plan.planner import make_plan
 from zarrloader.ingestion.plan.reading import Reading
@@ -79,6 +80,7 @@ def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -
     starred = add_star_matrices(conventions.align(recordings.inventory), request, base)
     reading = conventions.check(starred.inventory, guess_reading(starred.inventory, request, base))
     reading = stack_channels(joined_by_ids(reading, starred.inventory), request)
+    reading = with_image_arrays(reading, starred.inventory, base)
     if reading.left_out:
         inventory = inventory.without_all(reading.left_out)
     plan = make_plan(reading, base, request.settings.shuffle)

@@ -37,6 +37,8 @@ TEXT_TYPES = ("category", "text")
 MULTIHOT = "multihot"
 #: Lets samples differ in length even where the first ones do not.
 RAGGED = "ragged"
+#: Stores the pixels of image files in place of their bytes.
+ARRAY = "array"
 #: In place of a field's name in ``--dtype``.
 EVERY_FLOAT = "*"
 _FURTHER_CHANNEL = re.compile(r"(.+) \(channel \d+\)")
@@ -349,13 +351,13 @@ def parse_encoding(name: str) -> str:
 
 
 def _parse_dtype(name: str, value: Any) -> str:
-    if isinstance(value, str) and value in (*TEXT_TYPES, MULTIHOT, RAGGED, *CONTENTS):
+    if isinstance(value, str) and value in (*TEXT_TYPES, MULTIHOT, RAGGED, ARRAY, *CONTENTS):
         return value
     try:
         dtype = np.dtype(value)
     except (TypeError, ValueError, SyntaxError):
         dtype = None
     if dtype is None or dtype.kind not in "biufc" or unusable(dtype):
-        others = ", ".join((*TEXT_TYPES, MULTIHOT, RAGGED, *CONTENTS))
+        others = ", ".join((*TEXT_TYPES, MULTIHOT, RAGGED, ARRAY, *CONTENTS))
         raise UsageError(f"--dtype {name}={value}: use a number type such as float32, or one of {others}.")
     return dtype.name

@@ -109,11 +109,15 @@ def content_of_image(data: bytes) -> Content:
     try:
         if images.is_picture(data):
             return "rgb"
-        return "hyperstack" if images.axes(data) > _IMAGE_AXES else "pixels"
+        return content_of_stack(images.axes(data))
     except NotRead:
         if not images.is_image(data):
             raise
         return "pixels" if images.is_tiff(data) else "rgb"  # it is refused later, unless it is stored as bytes
+
+
+def content_of_stack(axes: int) -> Content:
+    return "hyperstack" if axes > _IMAGE_AXES else "pixels"
 
 
 def _content_of_bytes(data: bytes) -> Content:

@@ -109,7 +109,7 @@ def plane_axes(data: bytes, decoding: str) -> tuple[int, int]:
 
 def orientation_of(data: bytes) -> Orientation:
     if is_tiff(data):
-        shape, (down, across), _, tag = tiff.read_header(data)
+        shape, (down, across), _, tag, *_ = tiff.read_header(data)
         return Orientation((shape[down], shape[across]), tag if tag in range(1, 9) else 1)
     return Orientation(*pillow.size_and_orientation(data))
 

@@ -14,7 +14,7 @@ from zarrloader.arrays import Array
 from zarrloader.media.refusals import NotRead
 
 #: Over all pages. Pillow takes more for a decompression bomb.
-_MOST_PIXELS = 89_000_000
+MOST_PIXELS = 89_000_000
 #: Pillow opens others too, some by running another program.
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM", "JPEG2000")
 _JPEGS = ("JPEG", "MPO")
@@ -35,11 +35,11 @@ def _opened(data: bytes) -> Iterator[Any]:
 
     try:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
-            if image.width * image.height * _pages(image) > _MOST_PIXELS:
+            if image.width * image.height * _pages(image) > MOST_PIXELS:
                 raise Image.DecompressionBombError
             yield image
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-        raise NotRead(f"the image has more than the limit of {_MOST_PIXELS:,} pixels. Cut it into tiles") from None
+        raise NotRead(f"the image has more than the limit of {MOST_PIXELS:,} pixels. Cut it into tiles") from None
     except UnidentifiedImageError:
         raise NotRead("Pillow cannot open it. If other programs can, convert it to PNG or TIFF") from None
     except (ValueError, MemoryError):

@@ -9,12 +9,13 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import Array
-from zarrloader.errors import MissingExtra
+from zarrloader.arrays import Array, Box, DType, lengths_of
+from zarrloader.errors import MissingExtra, ZarrloaderError
 from zarrloader.media.refusals import NotRead
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -26,6 +27,7 @@ _ALPHA = ((1,), (2,))
 _DESCRIPTION, _ORIENTATION = 270, 274
 #: What slide scanners store beside the slide.
 _SIDE_PICTURES = ("Thumbnail", "Label", "Macro", "Overview")
+_DECODING_ERRORS = (ValueError, NotImplementedError, ImportError, AttributeError)
 
 #: tifffile logs what it mends or passes over. That would be repeated for every sample in every epoch.
 _is_reading = ContextVar("is_reading", default=False)
@@ -39,6 +41,10 @@ class Header(NamedTuple):
     #: Whether it is one picture of up to 8 bits, which a viewer shows without losing anything but transparency.
     is_picture: bool
     orientation: int
+    #: With the file's byte order.
+    dtype: DType
+    #: tifffile's letter for each axis.
+    axes: str
 
 
 class LacksCodec(MissingExtra):
@@ -47,16 +53,84 @@ class LacksCodec(MissingExtra):
     pillow_agrees = False
 
 
-def read_header(data: bytes) -> Header:
+def read_header(data: bytes | io.RawIOBase) -> Header:
     with _opened(data) as (file, parts):
-        first, stacked = parts[0], (len(parts),) if len(parts) > 1 else ()
-        shape = (*stacked, *first.shape)
-        shape = (1,) * (2 - len(shape)) + shape
-        axes = first.axes.rjust(len(shape))
-        plane = (axes.index("Y"), axes.index("X")) if {"Y", "X"} <= set(axes) else (len(shape) - 2, len(shape) - 1)
-        page = file.pages.first
-        is_picture = shape == page.shape and first.keyframe.offset == page.offset and _is_picture(file, page)
-        return Header(shape, plane, is_picture, int(page.tags.valueof(_ORIENTATION, 1)))
+        return _header(file, parts)
+
+
+def _header(file: Any, parts: list[Any]) -> Header:
+    first, stacked = parts[0], (len(parts),) if len(parts) > 1 else ()
+    shape = (*stacked, *first.shape)
+    shape = (1,) * (2 - len(shape)) + shape
+    axes = first.axes.rjust(len(shape))
+    plane = (axes.index("Y"), axes.index("X")) if {"Y", "X"} <= set(axes) else (len(shape) - 2, len(shape) - 1)
+    page, dtype = file.pages.first, np.result_type(*{part.dtype for part in parts}).newbyteorder(file.byteorder)
+    is_picture = shape == page.shape and first.keyframe.offset == page.offset and _is_picture(file, page)
+    return Header(shape, plane, is_picture, int(page.tags.valueof(_ORIENTATION, 1)), dtype, axes)
+
+
+class TiffImage:
+    """The values that ``decode`` gives, to be read in parts. A segment is one of the file's strips or tiles."""
+
+    def __init__(self, stream: io.RawIOBase) -> None:
+        with _opened(stream) as (self._file, parts):
+            self.header = _header(self._file, parts)
+            is_series, key = hasattr(parts[0], "levels"), parts[0].keyframe
+            self._is_scaled = any(getattr(part, "transform", None) for part in parts)
+            #: Where the values begin, if they lie in the file as they do in memory.
+            self.offset = parts[0].dataoffset if is_series and len(parts) == 1 and not self._is_scaled else None
+            self._pages = [] if self.offset else [page for part in parts for page in (part if is_series else [part])]
+            #: Pages, separate bands, depth, height, width and interleaved bands.
+            self.stored_shape: tuple[int, ...] = (len(self._pages), *key.shaped)
+            self.segment_shape, self._key = _segment_shape(key), key
+
+    def has_segments(self) -> bool:
+        """Whether ``read`` can be used. If not, ``decode`` has another way, or says what is wrong."""
+        keys = {page and (page.keyframe.shaped, _segment_shape(page.keyframe)) for page in self._pages}
+        if self._is_scaled or keys != {(self._key.shaped, self.segment_shape)}:
+            return False
+        try:
+            self._segment((0,) * len(self.stored_shape))
+        except (LacksCodec, NotRead):
+            if math.prod(self.stored_shape) * self.header.dtype.itemsize > _MOST_BYTES:
+                raise
+            return False
+        return math.prod(self.stored_shape) == math.prod(self.header.shape)
+
+    def read(self, box: Box) -> Array:
+        """A box of whole segments in ``stored_shape``."""
+        out = np.full(lengths_of(box), self._key.nodata, self.header.dtype.newbyteorder("="))
+        for corner in product(*(range(part.start, part.stop, step) for part, step in zip(box, self.segment_shape))):
+            if (segment := self._segment(corner)) is not None:
+                starts = (index - part.start for index, part in zip(corner, box))
+                place = out[tuple(slice(start, start + step) for start, step in zip(starts, self.segment_shape))]
+                place[...] = segment[tuple(map(slice, place.shape[2:]))]
+        return out
+
+    def _segment(self, corner: tuple[int, ...]) -> Array | None:
+        """None for one that a sparse file leaves out."""
+        page, steps = self._pages[corner[0]], self.segment_shape[1:]
+        grid = [-(-length // step) for length, step in zip(self.stored_shape[1:], steps)]
+        index = int(np.ravel_multi_index([at // step for at, step in zip(corner[1:], steps)], grid))
+        with _reading():
+            if not page.dataoffsets[index] or not page.databytecounts[index]:
+                return None
+            data, key = _bytes_at(self._file, page.dataoffsets[index], page.databytecounts[index]), page.keyframe
+            try:
+                return key.decode(data, index, jpegtables=page.jpegtables, jpegheader=key.jpegheader)[0]
+            except _DECODING_ERRORS as error:
+                raise _explained(error, self._file, key) from None
+
+
+def _segment_shape(page: Any) -> tuple[int, ...]:
+    is_tiled, bands = page.is_tiled, page.shaped[-1]
+    plane = (page.tiledepth, page.tilelength, page.tilewidth) if is_tiled else (1, page.rowsperstrip, page.imagewidth)
+    return 1, 1, *plane, bands
+
+
+def _bytes_at(file: Any, offset: int, count: int) -> bytes:
+    file.filehandle.seek(offset)
+    return file.filehandle.read(count)
 
 
 def decode(data: bytes) -> Array:
@@ -67,7 +141,7 @@ def decode(data: bytes) -> Array:
         try:
             # The loader's own threads decode samples side by side.
             arrays = [part.asarray(maxworkers=1) for part in parts]
-        except (ValueError, NotImplementedError, ImportError, AttributeError) as error:
+        except _DECODING_ERRORS as error:
             raise _explained(error, file, parts[0].keyframe) from None
         if any(array.shape != part.shape for array, part in zip(arrays, parts)):
             raise ValueError("it has fewer values than its description says")
@@ -91,22 +165,30 @@ def _explained(error: Exception, file: Any, page: Any) -> Exception:
 
 
 @contextmanager
-def _opened(data: bytes) -> Iterator[tuple[Any, list[Any]]]:
+def _opened(data: bytes | io.RawIOBase) -> Iterator[tuple[Any, list[Any]]]:
     """The file, and the series or pages of one shape that its image consists of."""
     import tifffile
 
+    stream: Any = io.BytesIO(data) if isinstance(data, bytes) else data
+
     def open_file(**flags: Any) -> Any:
         # Descriptions can name other files, which must never be looked for.
-        return tifffile.TiffFile(io.BytesIO(data), _multifile=False, is_ndtiff=False, **flags)
+        return tifffile.TiffFile(stream, offset=0, _multifile=False, is_ndtiff=False, **flags)
 
-    reading = _is_reading.set(True)
-    try:
+    with _reading():
         file = open_file()
-        _require_whole(file, data)
+        _require_whole(file)
         if (file.is_ome or file.is_mmstack) and any(page is None for series in file.series for page in series):
             file = open_file(is_ome=False, is_mmstack=False)  # one of a set, whose other planes would come as zeros
         yield file, _parts(file)
-    except (NotRead, MissingExtra, MemoryError):
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    reading = _is_reading.set(True)
+    try:
+        yield
+    except (NotRead, ZarrloaderError, MemoryError):
         raise
     except Exception as error:  # tifffile and its codecs raise many kinds
         raise ValueError(f"the TIFF is damaged ({str(error)[:200]})") from None
@@ -114,23 +196,27 @@ def _opened(data: bytes) -> Iterator[tuple[Any, list[Any]]]:
         _is_reading.reset(reading)
 
 
-def _require_whole(file: Any, data: bytes) -> None:
+def _require_whole(file: Any) -> None:
     """tifffile gives what is left of a file that was cut short."""
-    pages = list(file.pages)
-    (next_page,) = struct.unpack_from(file.tiff.offsetformat, data, file.pages.next_page_offset)
+
+    def unpack(form: str, offset: int) -> int:
+        return struct.unpack(form, _bytes_at(file, offset, struct.calcsize(form)))[0]
+
+    pages, size = list(file.pages), file.filehandle.size
+    next_page = unpack(file.tiff.offsetformat, file.pages.next_page_offset)
     ends = (offset + count for page in pages for offset, count in zip(page.dataoffsets, page.databytecounts))
-    if not pages or next_page >= len(data) or max(ends, default=0) > len(data):
+    if not pages or next_page >= size or max(ends, default=0) > size:
         raise ValueError("it is cut short")
     # tifffile drops a tag whose value lies past the end, and OME-TIFF describes its axes there.
     form, start = file.tiff, pages[0].offset
-    (count,) = struct.unpack_from(form.tagnoformat, data, start)
+    count = unpack(form.tagnoformat, start)
     entries = (start + form.tagnosize + number * form.tagsize for number in range(count))
-    codes = {struct.unpack_from(form.tagformat1, data, entry)[0] for entry in entries}
+    codes = {unpack(form.tagformat1, entry) for entry in entries}
     if _DESCRIPTION in codes and _DESCRIPTION not in pages[0].tags:
         raise ValueError("it is cut short")
     # ImageJ writes the tags of only the first page of a large stack.
     planes = (file.imagej_metadata or {}).get("images", 1) if len(pages) == 1 else 1
-    if planes > 1 and pages[0].is_final and pages[0].dataoffsets[0] + planes * pages[0].nbytes > len(data):
+    if planes > 1 and pages[0].is_final and pages[0].dataoffsets[0] + planes * pages[0].nbytes > size:
         raise ValueError("it is cut short")
 
 

@@ -11,11 +11,12 @@ from typing import Literal
 import numpy as np
 
 from zarrloader.arrays import Array, Shape, power_of_two, text_array
-from zarrloader.media import Content, content_of_image, images, sounds
+from zarrloader.media import Content, content_of_image, content_of_stack, images, pillow, sounds, tiff
 from zarrloader.media.refusals import NotRead
 from zarrloader.rows import Ragged
 from zarrloader.sources.dense import Inline, shared_reader
 from zarrloader.sources.file import OpenSource
+from zarrloader.sources.file_object import FileObject
 from zarrloader.sources.packing.layers import without_compression
 from zarrloader.sources.protocol import MOST_SAMPLE_BYTES, Access, Contents, Data, Elements, RowReader, Variable
 
@@ -27,6 +28,8 @@ NOTE_ENDINGS = (*NUMBER_ENDINGS, ".txt", ".text", ".caption", ".transcript", ".l
 FORMATS = IMAGE, AUDIO, NOTE, BYTES = "image", "audio", "note", "bytes"
 SAMPLE_RATE = "sample_rate"
 _MOST_NOTE_BYTES = 16 << 20
+#: A TIFF with so many bytes of values is stored as an array, unless it is an ordinary picture.
+LARGE_TIFF_BYTES = 16 << 20
 #: Not 007, which is a name, nor so many digits that a float would round them.
 _NUMBER = re.compile(r"[+-]?((0|[1-9][0-9]{0,14})(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?|nan|NaN")
 _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}")
@@ -50,7 +53,16 @@ class _Bytes(Data):
         return Access.RANDOM
 
     def reader(self, file: OpenSource, axis: int) -> RowReader:
+        _require_at_most(file, MOST_SAMPLE_BYTES)
         return lambda start, stop: Ragged.of_bytes([file.bytes(0, file.size)])
+
+
+class _LargeTiff(_Bytes):
+    pass
+
+
+def is_large_tiff(contents: Contents) -> bool:
+    return contents.format == IMAGE and isinstance(contents.variables[0].data, _LargeTiff)
 
 
 class NoteText(Data):
@@ -133,6 +145,8 @@ def is_media(file: OpenSource, head: bytes) -> bool:
 
 def read_media(file: OpenSource, head: bytes, thorough: bool) -> Contents:
     """Damage past the header shows when the file is stored, or already here if ``thorough``."""
+    if images.is_tiff(head) and (content := _content_if_large(file)):
+        return Contents(IMAGE, [Variable(IMAGE, _LargeTiff(file.size, content), "main")])
     _require_at_most(file, MOST_SAMPLE_BYTES)
     if head.startswith(images.JPEG_START) and not thorough:
         return Contents(IMAGE, [Variable(IMAGE, _Bytes(file.size, "rgb"), "main")])
@@ -142,6 +156,18 @@ def read_media(file: OpenSource, head: bytes, thorough: bool) -> Contents:
         return describe(file.bytes(0, file.size), thorough)
     except ValueError as error:
         raise (file.unread if isinstance(error, NotRead) else file.damaged)(str(error)) from None
+
+
+def _content_if_large(file: OpenSource) -> Content | None:
+    try:
+        header = tiff.read_header(FileObject(file))
+    except NotRead:
+        return None  # it may be stored as bytes, or as the picture on its first page
+    except ValueError as error:
+        raise file.damaged(str(error)) from None
+    is_ordinary = header.is_picture and math.prod(header.shape[axis] for axis in header.plane) <= pillow.MOST_PIXELS
+    is_large = math.prod(header.shape) * header.dtype.itemsize >= LARGE_TIFF_BYTES
+    return content_of_stack(len(header.shape)) if is_large and not is_ordinary else None
 
 
 def _describe_image(data: bytes, thorough: bool) -> Contents:

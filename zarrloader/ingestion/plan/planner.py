@@ -25,7 +25,7 @@ from zarrloader.ingestion.plan.reading import SPLIT, Reading
 from zarrloader.ingestion.plan.segments import Constants, Extract, Segment
 from zarrloader.ingestion.plan.table_fields import from_table
 from zarrloader.ingestion.plan.variables import plan_variables
-from zarrloader.ingestion.recipe import EVERY_FLOAT, MULTIHOT, RAGGED
+from zarrloader.ingestion.recipe import ARRAY, EVERY_FLOAT, MULTIHOT, RAGGED
 from zarrloader.media import CONTENTS
 from zarrloader.order.keys import derive
 from zarrloader.rows import Ragged
@@ -120,6 +120,10 @@ def _with_type(planned: PlannedField, wanted: str) -> PlannedField:
         if spec.dtype != np.uint8 or len(spec.shape) != 1:
             raise UsageError(f"{option} is for the bytes of files, and a sample of this field is {described(spec)}.")
         return planned.as_ragged().with_spec(content=wanted, content_is_asked=True)
+    if wanted == ARRAY:
+        if spec.content or not spec.shape:
+            raise UsageError(f"{option} is for an ingest of image files. Decode others, and give arrays to zl.write.")
+        return planned
     if wanted == RAGGED:
         if not spec.shape:
             raise UsageError(f"{option} needs an array in each sample. If each file is one, give --sample-axis none.")

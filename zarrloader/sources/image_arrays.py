@@ -1,0 +1,99 @@
+"""An image file as an array of the numbers that it stores. A TIFF is read by its strips or tiles."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+import numpy as np
+
+from zarrloader.arrays import Array, Box, DType, lengths_of, whole_box
+from zarrloader.media import images, tiff
+from zarrloader.media.refusals import NotRead
+from zarrloader.rows import Streamed
+from zarrloader.sources.dense import Inline, Stored
+from zarrloader.sources.dimensions import Dimension
+from zarrloader.sources.file import OpenSource, Source
+from zarrloader.sources.file_object import FileObject
+from zarrloader.sources.protocol import Access, Data, RowReader
+from zarrloader.sources.values import plain, plain_dtype
+from zarrloader.store.chunked import ChunkedArray
+
+#: By tifffile's letters. Colours and bands are "samples" to it, and are bands only beside a stack's own channels.
+_AXES = {"T": "time", "Z": "z", "C": "channel", "Y": "y", "X": "x", "S": "channel"}
+_UPRIGHT = 1
+
+
+def image_as_array(source: Source) -> tuple[Data, tuple[Dimension, ...]]:
+    """Its values, which are those of the decoding ``pixels``, and the names of its axes."""
+    with closing(OpenSource(source)) as file, _explained(file):
+        data, letters = _of_tiff(file) if images.is_tiff(file.bytes(0, min(file.size, 4))) else _of_picture(file)
+    names = _AXES | {"S": "band"} if "C" in letters else _AXES
+    return data, tuple(Dimension(names.get(letter, "") if letters.count(letter) == 1 else "") for letter in letters)
+
+
+@contextmanager
+def _explained(file: OpenSource) -> Iterator[None]:
+    with file.explained():
+        try:
+            yield
+        except ValueError as error:
+            raise (file.unread if isinstance(error, NotRead) else file.damaged)(str(error)) from None
+
+
+def _of_picture(file: OpenSource) -> tuple[Data, str]:
+    data = file.bytes(0, file.size)
+    _require_upright(images.orientation_of(data).tag)
+    pixels, (down, _) = images.decode(data, "pixels"), images.plane_axes(data, "pixels")
+    return _DecodedWhole(pixels.shape, pixels.dtype), ("I" * down + "YXS")[: pixels.ndim]
+
+
+def _of_tiff(file: OpenSource) -> tuple[Data, str]:
+    image = tiff.TiffImage(FileObject(file))
+    if image.header.is_picture:
+        _require_upright(image.header.orientation)
+    shape, dtype = image.header.shape, image.header.dtype
+    if image.offset is not None:
+        return Stored(file.whole, image.offset, shape, dtype), image.header.axes
+    return (_Segments if image.has_segments() else _DecodedWhole)(shape, dtype), image.header.axes
+
+
+def _require_upright(orientation: int) -> None:
+    """Nothing would tell whether a mask lies on the stored pixels, or on the picture as viewers show it."""
+    if orientation in range(_UPRIGHT + 1, 9):
+        raise NotRead(
+            "EXIF data turns it, and an array is never turned. Save it upright, as with ImageOps.exif_transpose"
+        )
+
+
+class _DecodedWhole(Data):
+    def __init__(self, shape: tuple[int, ...], dtype: DType) -> None:
+        self.shape, self.dtype = shape, plain_dtype(dtype)
+
+    def access(self, axis: int, remote: bool) -> Access:
+        return Access.WHOLE
+
+    def reader(self, file: OpenSource, axis: int) -> RowReader:
+        with _explained(file):
+            return Inline(plain(images.decode(file.bytes(0, file.size), "pixels"), self.dtype)).reader(file, axis)
+
+
+class _Segments(_DecodedWhole):
+    """It is only ever one whole sample."""
+
+    def passes(self, axis: int | None) -> int | None:
+        return 1
+
+    def read_runs(self, file: OpenSource, box: Box) -> Iterator[Array]:
+        """The values of the box must follow one another, since the file has them in another shape."""
+        start = int(np.ravel_multi_index([part.start for part in box], self.shape))
+        with _explained(file):
+            image = tiff.TiffImage(FileObject(file))
+            stored = ChunkedArray(image.stored_shape, image.segment_shape, self.dtype, image.read)
+            row = Streamed.of_boxes(stored.shape, self.dtype, lambda part: stored.runs(part, file.scratch))
+            yield from row.runs_between(start, start + math.prod(lengths_of(box)))
+
+    def reader(self, file: OpenSource, axis: int) -> RowReader:
+        values = np.concatenate(list(self.read_runs(file, whole_box(self.shape))))
+        return Inline(values.reshape(self.shape)).reader(file, axis)
