@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,13 @@ from zarrloader.arrays import TEXT, Array, DType, spans
 from zarrloader.explore.time_index import RowTimes
 from zarrloader.manifest.split_view import SplitView
 from zarrloader.store.description import Static
+from zarrloader.store.large_rows import row_in_chunks
 from zarrloader.store.schema import PROVENANCE, SAMPLE, Field, sample_bytes
 from zarrloader.store.store import Store
 
 #: Dask's tasks are then large enough to hide its overhead, and small enough for several at a time.
 _DASK_CHUNK_BYTES = 64 << 20
+_PART_BYTES = 16 << 20
 _OURS = ("manifest", "manifest_id")
 
 
@@ -66,6 +69,9 @@ class _FieldArray(_Lazy):
         store, field = self._store, self._field
         if all(pick is None for pick in others):
             return store.decode(field, store.dense(field, rows))
+        if store.specs(field)[0].tile:
+            picks = [np.arange(length) if pick is None else pick for pick, length in zip(others, field.shape)]
+            return _from_tiles(store, field, rows, picks)
         if len(others) == 1:
             return store.dense(field, rows, others[0])
         shape = [n if pick is None else len(pick) for pick, n in zip(others, field.shape)]
@@ -76,6 +82,33 @@ class _FieldArray(_Lazy):
                 values = values if pick is None else values.take(pick, axis)
             out[low:high] = values
         return out
+
+
+def _from_tiles(store: Store, field: Field, rows: Array, picks: list[Array]) -> Array:
+    """The chosen values of some rows, from the tiles that hold them."""
+    out = np.empty((len(rows), *map(len, picks)), field.dtype)
+    if not out.size:
+        return out
+    tile = store.specs(field)[0].tile
+    groups = [_neighbours(pick, edge) for pick, edge in zip(picks, tile)]
+    for row, sample in zip(rows.tolist(), out):
+        stored = row_in_chunks(store, field, row)
+        assert stored is not None
+        for group in product(*groups):
+            box = tuple(slice(int(pick[places[0]]), int(pick[places[-1]]) + 1) for pick, places in zip(picks, group))
+            wanted = [pick[places] - part.start for pick, places, part in zip(picks, group, box)]
+            for place, values in stored.parts(box, _PART_BYTES):
+                inside = [slice(*np.searchsorted(each, [part.start, part.stop])) for each, part in zip(wanted, place)]
+                for axis, (each, some, part) in enumerate(zip(wanted, inside, place)):
+                    values = values.take(each[some] - part.start, axis)
+                sample[np.ix_(*(places[some] for places, some in zip(group, inside)))] = values
+    return out
+
+
+def _neighbours(pick: Array, edge: int) -> list[Array]:
+    """The places in ``pick``, by rising value, in groups that no tile without a chosen value divides."""
+    order = np.argsort(pick, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(pick[order] // edge) > 1) + 1)
 
 
 class _StaticArray(BackendArray):

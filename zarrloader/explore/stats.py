@@ -11,20 +11,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import Array, is_long_integer, spans
+from zarrloader.arrays import Array, is_long_integer, spans, whole_box
 from zarrloader.batches.features import Axis, Selection, select, whole
 from zarrloader.batches.scaling import Scaling
 from zarrloader.batches.standardising import Standardiser
 from zarrloader.errors import UsageError
 from zarrloader.explore.layouts import dense, explorer_of
 from zarrloader.explore.moments import Moments
-from zarrloader.machine import usable_cores
+from zarrloader.machine import free_memory, usable_cores
 from zarrloader.manifest.split_view import SplitView
 from zarrloader.media import as_values
 from zarrloader.rows import Dense, Ragged, Rows
+from zarrloader.rows.streamed import is_large
 from zarrloader.storage.parallel import parallel_map
 from zarrloader.store.axes import axes_in_words, axis_number, static_field
-from zarrloader.store.schema import Field, content_of, field_type, is_encoded
+from zarrloader.store.large_rows import row_in_chunks, shape_if_large, take_or_stream
+from zarrloader.store.schema import Field, content_of, field_type, is_encoded, sample_bytes
 from zarrloader.store.sizes import decoded
 from zarrloader.store.store import Store
 from zarrloader.text import listing, suggest
@@ -116,6 +118,17 @@ class _Pooling:
             moments = explorer_of(field).moments if given else dense.moments
             return _Part(0 if self.is_static else len(rows), moments(rows, kept) if len(rows) else None)
 
+    def part_in_store(self, store: Store, rows: Array) -> _Part:
+        """A large row is read in boxes, each of which has all of the axes that are kept or chosen along."""
+        field = store.field(self.selection.field.name)
+        is_large_row = len(rows) == 1 and shape_if_large(store, field, int(rows[0]))
+        if not is_large_row or not (row := row_in_chunks(store, field, int(rows[0]))):
+            return self.part_of(take_or_stream(store, field, rows).held()) if len(rows) else _NO_ROWS
+        is_whole = (axis.number in self.kept or axis.chosen for axis in self.selection.axes)
+        chunk = tuple(length if whole else step for whole, length, step in zip(is_whole, row.shape, row.chunk))
+        boxes = row._replace(chunk=chunk).parts(whole_box(row.shape), _SLAB_BYTES)
+        return reduce(_Part.merged, (self.part_of(Dense(values[None])) for _, values in boxes))._replace(rows=1)
+
     def _entries(self, rows: Ragged, kept: tuple[int, ...]) -> Iterator[Array]:
         """The values of rows of different sizes, with one axis that pools and then the kept ones."""
         field, last = self.selection.field, range(-len(kept), 0)
@@ -165,10 +178,11 @@ def feature_shape(field: Field) -> tuple[int, ...]:
     return shape[len(shape) - shape[::-1].index(None) :] if None in shape else shape
 
 
-def accumulate(store: Store, field: Field, slabs: Iterable[Rows]) -> Stats:
-    """The statistics of each feature in some slabs."""
-    pooling = _pooling(store, whole(store, field), None)
-    return pooling.stats(reduce(_Part.merged, map(pooling.part_of, slabs), _NO_ROWS))
+def accumulate(store: Store, field: Field, slabs: Iterable[Array]) -> Stats:
+    """The statistics of each feature in the rows of some slabs, or of all together if the features are too many."""
+    are_many = is_large(sample_bytes(feature_shape(field), field.dtype))
+    pooling = _pooling(store, whole(store, field), () if are_many else None)
+    return pooling.stats(reduce(_Part.merged, (pooling.part_in_store(store, rows) for rows in slabs), _NO_ROWS))
 
 
 def split_stats(split: SplitView, fields: Any, keep: Any, features: Any) -> Stats | StatsByField:
@@ -188,12 +202,9 @@ def _read(split: SplitView, pooling: _Pooling) -> _Part:
     field = store.field(name)
 
     def part(span: tuple[int, int]) -> _Part:
-        mask = members.mask(*span)
-        if not mask.any():
-            return _NO_ROWS
-        rows = store.slice(field, *span) if mask.all() else store.take(field, np.flatnonzero(mask) + span[0])
-        return pooling.part_of(rows)
+        return pooling.part_in_store(store, np.flatnonzero(members.mask(*span)) + span[0])
 
+    _require_room(pooling)
     slab_rows = store.slab_rows(field, _SLAB_BYTES)
     held = 3 * slab_rows * store.row_bytes(field) + _FEATURE_BYTES * math.prod(pooling.shape)
     threads = min(usable_cores(), _MOST_THREADS, int(_MOST_BYTES / held), -(-store.rows // slab_rows))
@@ -201,6 +212,14 @@ def _read(split: SplitView, pooling: _Pooling) -> _Part:
     parts = parallel_map(part, spans(0, store.rows, slab_rows), threads, threads + 1)
     with closing(parts), np.errstate(all="ignore"):
         return reduce(_Part.merged, parts, _NO_ROWS)
+
+
+def _require_room(pooling: _Pooling) -> None:
+    if is_large(size := math.prod(pooling.shape)) and _FEATURE_BYTES * size > free_memory():
+        raise UsageError(
+            f"Statistics for each of the {size:,} values in a sample of {pooling.selection.field.name} do not fit in "
+            "memory. Pool them all with keep=(), or name a short axis in keep."
+        )
 
 
 def _names(fields: Any) -> list[str]:

@@ -29,6 +29,7 @@ from zarrloader.rows import Text
 from zarrloader.sources.file import Source
 from zarrloader.storage import open_storage
 from zarrloader.store.erasure import is_hidden
+from zarrloader.store.large_rows import take_or_stream
 from zarrloader.store.layouts import layout_of
 from zarrloader.store.schema import PROVENANCE, Field
 from zarrloader.store.store import Store
@@ -273,7 +274,7 @@ class _StoredHashes:
         self._hashes = {field.name: np.empty(len(rows), np.uint64) for field in fields}
         for field in fields:
             for low, high in spans(0, len(rows), store.slab_rows(field)):
-                values = store.take(field, rows[low:high])
+                values = take_or_stream(store, field, rows[low:high])
                 if field.kind == "category":
                     values = Text(store.decode(field, values.to_dense()))
                 self._hashes[field.name][low:high] = values.hashes()

@@ -45,7 +45,7 @@ class Boxed(Data):
         return self.boxes().forward_only
 
     def passes(self, axis: int | None) -> int | None:
-        if self.dtype.kind not in "biufcmM" or not self.shape:
+        if self.dtype.kind not in "biufcmM" or not self.shape or 0 in self.shape:
             return None
         if axis is None:
             return 1

@@ -22,6 +22,8 @@ from zarrloader.store.chunked import ChunkedArray
 
 #: By tifffile's letters. Colours and bands are "samples" to it, and are bands only beside a stack's own channels.
 _AXES = {"T": "time", "Z": "z", "C": "channel", "Y": "y", "X": "x", "S": "channel"}
+#: Images that differ in size still agree along these.
+FIXED_AXES = ("channel", "band")
 _UPRIGHT = 1
 
 

@@ -16,6 +16,7 @@ from xxhash import xxh3_64_intdigest
 from zarrloader.arrays import TEXT, Array, as_bits, spans
 from zarrloader.casting import NUMBER_KINDS
 from zarrloader.rows import Csr, Dense, Ragged, Rows, Streamed, as_ragged, as_rows
+from zarrloader.store.large_rows import take_or_stream
 from zarrloader.store.schema import Field, LayoutName
 from zarrloader.store.store import Store
 
@@ -57,7 +58,7 @@ class RowHasher:
         for earlier, start, stop in [(store, 0, len(wanted))] if corrected else as_first_written(store, wanted):
             for field in (earlier.fields[name] for name in self.fields if name in earlier.fields):
                 for low, high in spans(start, stop, earlier.slab_rows(field)):
-                    values = earlier.take(field, wanted[low:high])
+                    values = take_or_stream(earlier, field, wanted[low:high])
                     if field.kind == "category":
                         values = as_rows(earlier.decode(field, values.to_dense()))
                     total[low:high] += _field_hashes(field.name, values, self.fields[field.name])

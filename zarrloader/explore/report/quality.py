@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import Array
+from zarrloader.arrays import Array, spans
 from zarrloader.explore.layouts import explorer_of
 from zarrloader.explore.mixing import evenly_spaced
 from zarrloader.explore.report.findings import Finding
-from zarrloader.explore.stats import Stats, accumulate, feature_shape, has_stats
-from zarrloader.rows import Rows
+from zarrloader.explore.stats import Stats, accumulate, has_stats
 from zarrloader.store.schema import Field
 from zarrloader.store.store import Store
 from zarrloader.text import format_size, listing, plural
@@ -50,25 +49,25 @@ def quality_section(store: Store, most_fields: int, sampled_bytes: int) -> Quali
     return QualitySection(Table(head, rows), note, findings)
 
 
-def _sample(store: Store, field: Field, sampled_bytes: int) -> Iterator[Rows]:
-    """Whole chunks, evenly spaced, up to the field's share of the bytes."""
+def _sample(store: Store, field: Field, sampled_bytes: int) -> Iterator[Array]:
+    """The rows of whole chunks, evenly spaced, up to the field's share of the bytes."""
     row_bytes = store.row_bytes(field)
     field_bytes = sampled_bytes * row_bytes / sum(map(store.row_bytes, store.fields.values()))
     wanted_rows = int(max(field_bytes, _LEAST_FIELD_BYTES) / row_bytes)
     if wanted_rows >= store.rows:
-        yield from (_without_erased(store, start, rows) for start, rows in store.slabs(field))
+        yield from (_without_erased(store, *span) for span in spans(0, store.rows, store.slab_rows(field)))
         return
     chunk_rows = store.catalogue.chunk_rows
     places = max(2, min(_MOST_PLACES, wanted_rows // chunk_rows))
     run_rows = max(1, wanted_rows // places // chunk_rows) * chunk_rows
     starts = evenly_spaced(max(0, store.rows - run_rows), places) // chunk_rows * chunk_rows
     for start in np.unique(starts).tolist():
-        yield _without_erased(store, start, store.slice(field, start, min(store.rows, start + run_rows)))
+        yield _without_erased(store, start, min(store.rows, start + run_rows))
 
 
-def _without_erased(store: Store, start: int, rows: Rows) -> Rows:
-    low, high = np.searchsorted(store.erased, [start, start + len(rows)])
-    return rows if low == high else rows[np.delete(np.arange(len(rows)), store.erased[low:high] - start)]
+def _without_erased(store: Store, start: int, stop: int) -> Array:
+    low, high = np.searchsorted(store.erased, [start, stop])
+    return np.delete(np.arange(start, stop), store.erased[low:high] - start)
 
 
 def _constant(stats: Stats) -> Array:
@@ -95,7 +94,7 @@ def _table_row(field: Field, stats: Stats, feature_names: Array | None) -> list[
     def cell(features: Array) -> str:
         if not features.any():
             return "no"
-        return _which(features, feature_names) if feature_shape(field) else "yes"
+        return _which(features, feature_names) if features.ndim else "yes"
 
     low = np.fmin.reduce(stats.min, axis=None)
     high = np.fmax.reduce(stats.max, axis=None)
@@ -105,7 +104,7 @@ def _table_row(field: Field, stats: Stats, feature_names: Array | None) -> list[
 
 def _findings(field: Field, stats: Stats, feature_names: Array | None) -> Iterator[Finding]:
     def finding(fault: str, features: Array, advice: str) -> Finding:
-        where = f" in {_which(features, feature_names)}" if feature_shape(field) else ""
+        where = f" in {_which(features, feature_names)}" if features.ndim else ""
         return Finding(f"{field.name} {fault}{where}, among the {plural(stats.rows, 'row')} examined.", advice)
 
     if (missing := stats.nan_count > 0).any():

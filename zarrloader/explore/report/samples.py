@@ -12,6 +12,7 @@ from zarrloader.explore.layouts import explorer_of
 from zarrloader.explore.mixing import evenly_spaced
 from zarrloader.explore.pictures import Picture, draw_photo
 from zarrloader.manifest.labels import Labels
+from zarrloader.store.large_rows import row_in_chunks, shape_if_large
 from zarrloader.store.schema import Field
 from zarrloader.store.store import Store
 from zarrloader.text import format_shape, plural
@@ -22,6 +23,7 @@ _SAMPLES = 6
 #: A sample of up to this many values is listed, not drawn.
 _MOST_LISTED_VALUES = 8
 _MOST_DRAWN_FIELDS = 4
+_MOST_DRAWN_VALUES = 1 << 22
 _MOST_LISTED_FIELDS = 10
 
 
@@ -46,7 +48,7 @@ def samples_section(store: Store, label: str | None, labels: Labels) -> SamplesS
         listed = [field for field in listed if field.shape]
 
     def figure(field: Field, row: int) -> Figure:
-        picture = _picture(field, store.dense(field, np.array([row]))[0])
+        picture = _of_a_large_row(store, field, row) or _picture(field, store.dense(field, np.array([row]))[0])
         title = f"Row {row:,}"
         if label:
             title += f", {label} {labels.name(labels.codes[row])}"
@@ -57,6 +59,18 @@ def samples_section(store: Store, label: str | None, labels: Labels) -> SamplesS
         figures={field.name: [figure(field, row) for row in rows.tolist()] for field in drawn[:_MOST_DRAWN_FIELDS]},
         small_fields=_values_table(store, listed[:_MOST_LISTED_FIELDS], rows) if listed else None,
     )
+
+
+def _of_a_large_row(store: Store, field: Field, row: int) -> Picture | None:
+    if not shape_if_large(store, field, row) or not (stored := row_in_chunks(store, field, row)):
+        return None
+    sizes = list(stored.shape)
+    while math.prod(sizes) > _MOST_DRAWN_VALUES:
+        sizes[sizes.index(max(sizes))] //= 2
+    box = tuple(slice((length - size) // 2, (length + size) // 2) for length, size in zip(stored.shape, sizes))
+    picture = explorer_of(field).draw(stored.gathered(box))
+    part = f"Shape {format_shape(stored.shape)}, of which the central {format_shape(tuple(sizes))} is read."
+    return picture._replace(words=f"{part} {picture.words}")
 
 
 def _picture(field: Field, sample: Array | None) -> Picture:

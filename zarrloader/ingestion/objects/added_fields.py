@@ -22,9 +22,11 @@ from zarrloader.manifest.draft import describe, fields_used_by
 from zarrloader.media import family_of
 from zarrloader.media.images import PICTURES
 from zarrloader.media.masks import masks_by_picture, require_aligned
-from zarrloader.rows import Rows, concatenate
+from zarrloader.rows import Rows, Streamed, concatenate
+from zarrloader.rows.streamed import is_large
 from zarrloader.storage import Storage
 from zarrloader.store.aftermath import after_commit
+from zarrloader.store.large_rows import take_or_stream
 from zarrloader.store.layouts.base import Layout
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode, Transaction
@@ -184,14 +186,19 @@ class _NewField:
 
     def others(self, base: Store, start: int, stop: int) -> Rows:
         if self.keeps:
-            stored = as_given(base, self.spec.name, base.slice(base.fields[self.spec.name], start, stop))
+            stored = as_given(
+                base, self.spec.name, take_or_stream(base, base.fields[self.spec.name], np.arange(start, stop))
+            )
             if stored.dtype.kind == "f" and self.spec.dtype.kind in "biu":
                 # The rows that have no such value are erased, or are about to get a new one.
                 with np.errstate(invalid="ignore"):
                     return stored.converted(lambda values: np.nan_to_num(values).astype(self.spec.dtype))
             return stored
         if self.spec.dtype.kind in "biu" and self.layout.addressable:
-            return self.layout.empty().padded(stop - start)  # these rows are erased, or the field would be float
+            # These rows are erased, or the field would be float.
+            if stop - start == 1 and is_large(self.spec.row_bytes):
+                return Streamed.full(self.spec.shape, self.spec.dtype, 0)
+            return self.layout.empty().padded(stop - start)
         return self.layout.missing(stop - start)
 
 
@@ -231,9 +238,9 @@ def _regains_type(dtype: DType, name: str, given: Given, base: Store) -> bool:
     try:
         _refuse_if_rules_need(name, base)
         for start, stop in spans(0, base.rows, base.slab_rows(field)):
-            values = base.slice(field, start, stop).to_dense()[stays[start:stop]]
+            rows = take_or_stream(base, field, start + np.flatnonzero(stays[start:stop]))
             with np.errstate(invalid="ignore"):
-                if (values.astype(dtype) != values).any():
+                if any((run.astype(dtype) != run).any() for run in rows.runs()):
                     return False
     except SourceError:
         return False

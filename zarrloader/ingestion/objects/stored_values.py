@@ -11,7 +11,8 @@ from zarrloader.casting import NUMBER_KINDS, Cast
 from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.plan.agreement import described, fits_into
 from zarrloader.ingestion.plan.appending import stored_spec
-from zarrloader.rows import Dense, Rows, as_ragged, as_rows
+from zarrloader.rows import Dense, Rows, Streamed, as_ragged, as_rows
+from zarrloader.store.large_rows import take_or_stream
 from zarrloader.store.layouts import layout_of
 from zarrloader.store.schema import ROW
 from zarrloader.store.store import Store
@@ -62,7 +63,7 @@ def _first_other_value(store: Store, name: str, numbers: Array, given: Rows, may
         return None
     field = store.fields[name]
     numbers, given = (numbers, given) if len(live) == len(numbers) else (numbers[live], given[live])
-    stored = as_given(store, name, store.take(field, numbers))
+    stored = as_given(store, name, take_or_stream(store, field, numbers))
     if given.dtype != stored.dtype:
         given = given.converted(lambda values: Cast().apply(values, stored.dtype, name))
     if field.layout == "ragged":
@@ -72,6 +73,8 @@ def _first_other_value(store: Store, name: str, numbers: Array, given: Rows, may
     differs = given.hashes() != stored.hashes()
     if may_fill and isinstance(stored, Dense):
         differs &= ~is_missing(stored.values).reshape(len(stored), -1).all(axis=1)
+    elif may_fill and isinstance(stored, Streamed):
+        differs &= stored.is_ragged or not all(is_missing(run).all() for run in stored.runs())
     elif may_fill and name in store.catalogue.added:  # in other fields, an empty or all-zero sample is a value
         differs &= stored.hashes() != layout_of(field).missing(1).hashes()
     return int(numbers[differs.argmax()]) if differs.any() else None

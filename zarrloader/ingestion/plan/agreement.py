@@ -16,8 +16,9 @@ from zarrloader.ingestion.plan.reading import Choice, Reading
 from zarrloader.ingestion.plan.volumes import is_of_volumes, shape_for
 from zarrloader.ingestion.recipe import RAGGED, TEXT_TYPES
 from zarrloader.media import CONTENTS, Content, can_join, common_content
-from zarrloader.sources.nifti import IMAGE
-from zarrloader.sources.protocol import MOST_SAMPLE_BYTES
+from zarrloader.sources.image_arrays import FIXED_AXES
+from zarrloader.sources.nifti import IMAGE, SPATIAL_AXES
+from zarrloader.sources.protocol import MOST_SAMPLE_BYTES, MOST_STREAMED_BYTES
 from zarrloader.store.schema import sample_bytes
 from zarrloader.store.store import Store
 from zarrloader.text import format_shape
@@ -68,16 +69,16 @@ def agree_on_field(reading: Reading, key: str, namer: Namer, base: Store | None)
         base is not None and key in base.fields and None in base.fields[key].shape
     )
     shape = _agree_on_shape(key, found, may_vary, only_field=len(reading.variable_fields) == 1)
-    are_volumes = is_of_volumes(reading) and variables[0].path == IMAGE and first.choice.axis is None
-    if are_volumes:
-        shape = shape_for(shape, base.fields.get(key) if base else None, len(found) < len(reading.cohorts))
+    if spatial := _spatial_axes(reading, key, first.choice):
+        shape = shape_for(shape, base.fields.get(key) if base else None, len(found) < len(reading.cohorts), spatial)
     dtype, widened_by = _agree_on_dtype(key, found, may_be_text=asked in TEXT_TYPES)
     if len(found) < len(reading.cohorts) and dtype.kind in "biu" and None not in shape:
         dtype = np.dtype(np.float64)  # room for NaN where a file lacks the column
-    if 0 in shape or (dtype == TEXT and shape) or sample_bytes(shape, dtype) > MOST_SAMPLE_BYTES:
+    most = MOST_STREAMED_BYTES if variables[0].data.passes(first.choice.axis) else MOST_SAMPLE_BYTES
+    if 0 in shape or (dtype == TEXT and shape) or sample_bytes(shape, dtype) > most:
         raise SourceError(
             f"{first.url}: a sample of {first.choice.example.describe()} would be {format_shape(shape)}, and it must "
-            "be one text, or 1 byte to 1 GB of numbers. Choose another --sample-axis or --field."
+            f"be one text, or 1 byte to {most >> 30:,} GB of numbers. Choose another --sample-axis or --field."
         )
     identifiers = dtype == TEXT and any(variable.identifier for variable in variables)
     text_as = TextAs.STRINGS if identifiers else TextAs.AUTO
@@ -89,8 +90,17 @@ def agree_on_field(reading: Reading, key: str, namer: Namer, base: Store | None)
         cast=Cast(advice=f" exactly, which it must share with {widened_by}. Choose a type with --dtype."),
         optional=variables[-1].role == "column",
         key=key,
-        may_widen=are_volumes,
+        may_widen=bool(spatial),
     )
+
+
+def _spatial_axes(reading: Reading, key: str, choice: Choice) -> list[int]:
+    """Of a field of volumes, or of images that are stored as arrays. Any other has none."""
+    variable = choice.example.variable
+    if key in reading.image_arrays:
+        return [axis for axis, each in enumerate(variable.labelled) if each.name not in FIXED_AXES]
+    are_volumes = is_of_volumes(reading) and variable.path == IMAGE and choice.axis is None
+    return list(range(len(SPATIAL_AXES))) if are_volumes else []
 
 
 def _agree_on_shape(key: str, found: list[_Occurrence], may_vary: bool, only_field: bool) -> Shape:

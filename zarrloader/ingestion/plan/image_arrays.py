@@ -77,7 +77,7 @@ def _converted(reading: Reading, keys: list[str]) -> Reading:
             }
             cohorts[alike] = CohortReading(group, old.rows, {**old.choices, **choices})
         groups.append((group, cohorts[alike]))
-    return replace(reading, groups=tuple(groups))
+    return replace(reading, groups=tuple(groups), image_arrays=(*reading.image_arrays, *keys))
 
 
 def _replaced(variables: Mapping[str, Variable], old: Variable, new: Variable) -> dict[str, Variable]:

@@ -73,6 +73,8 @@ class Reading:
     left_out: Mapping[str, str] = field(default_factory=dict)
     notices: tuple[str, ...] = ()
     reasons: tuple[Reason, ...] = ()
+    #: The fields of image files that are stored as arrays of their pixels.
+    image_arrays: tuple[str, ...] = ()
 
     @cached_property
     def cohorts(self) -> list[CohortReading]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import product
 
@@ -52,13 +52,13 @@ def names_a_mask(name: str) -> bool:
     return bool(_MASK_WORD.search(name))
 
 
-def shape_for(shape: Shape, stored: Field | None, some_lack_it: bool) -> Shape:
-    """Once volumes differ, all their spatial axes may. Otherwise each new size would rewrite the stored field."""
+def shape_for(shape: Shape, stored: Field | None, some_lack_it: bool, spatial: Collection[int]) -> Shape:
+    """Once volumes or images differ, all their ``spatial`` axes may. Otherwise each new size would rewrite the field."""
     if stored and len(stored.shape) == len(shape):
         shape = common_shape([shape, stored.shape])
     if None not in shape and not some_lack_it:
         return shape
-    return tuple(None if axis < len(SPATIAL_AXES) else size for axis, size in enumerate(shape))
+    return tuple(None if axis in spatial else size for axis, size in enumerate(shape))
 
 
 def with_equal_axes(reading: Reading, base: Store | None) -> Reading:

@@ -14,6 +14,7 @@ from zarrloader.order.keys import derive
 from zarrloader.order.rowset import RowSet
 from zarrloader.rows import Dense, Rows, as_rows
 from zarrloader.storage.parallel import stop_if_abandoned
+from zarrloader.store.large_rows import take_or_stream
 from zarrloader.store.schema import SOURCE_FILE
 from zarrloader.store.store import Store
 from zarrloader.writing.stream import SLAB_BYTES, SLAB_SHARE, SeekableStream, Slab, StoredField, Workload
@@ -103,8 +104,8 @@ def _read(origin: Origin, wanted: StoredField, numbers: Array) -> Rows:
     store, name = origin.store, wanted.name
     if name not in store.fields:
         return wanted.layout.missing(len(numbers))
-    field, first, last = store.fields[name], int(numbers[0]), int(numbers[-1])
-    rows = store.slice(field, first, last + 1) if last - first + 1 == len(numbers) else store.take(field, numbers)
+    field = store.fields[name]
+    rows = take_or_stream(store, field, numbers)
     if name == SOURCE_FILE:
         return Dense(rows.to_dense() + origin.shift)
     if field.kind == "category":

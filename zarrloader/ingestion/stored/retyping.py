@@ -10,12 +10,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from zarrloader.arrays import TEXT, Array, fits
 from zarrloader.casting import Cast
 from zarrloader.ingestion.plan.agreement import type_name
 from zarrloader.ingestion.plan.appending import dtype_of_values, stored_spec
 from zarrloader.rows import Rows
-from zarrloader.store.layouts import layout_of
+from zarrloader.store.large_rows import take_or_stream
 from zarrloader.store.schema import PROVENANCE, Field, categories_path, features_path
 from zarrloader.store.staging import PIECES
 from zarrloader.store.store import Store
@@ -90,7 +92,7 @@ def _old_rows(spec: FieldSpec, base: Store, start: int, stop: int) -> Rows:
     field = base.fields.get(spec.name)
     if field is None or (field.kind != "number" and field.layout != "ragged"):
         return laid_out(spec).layout.missing(stop - start)
-    return in_type(layout_of(field).slice(base.arrays, start, stop), spec)
+    return in_type(take_or_stream(base, field, np.arange(start, stop)), spec)
 
 
 def _about(spec: FieldSpec, base: Store) -> str:

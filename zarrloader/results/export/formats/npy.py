@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import chain
 from typing import IO
 
 import numpy as np
@@ -19,7 +20,10 @@ from zarrloader.results.export.selection import (
     is_text,
     varies_in_size,
 )
-from zarrloader.store.schema import Field
+from zarrloader.rows import Dense, Rows
+from zarrloader.rows.streamed import is_large
+from zarrloader.store.large_rows import take_or_stream
+from zarrloader.store.schema import Field, is_encoded, sample_bytes
 
 
 def obstacle(selection: ExportedRows, field: Field) -> str | None:
@@ -47,19 +51,23 @@ def write_field(file: IO[bytes], selection: ExportedRows, field: Field) -> None:
     """Text has a fixed width, since objects would be pickled. A missing text is empty."""
     if field.layout == "ragged":
         sample = _only_sample(selection, field)
-        write_array(file, sample.shape, sample.dtype, [sample.reshape(-1)])
+        write_array(file, sample.sample_shape, sample.dtype, sample.runs())
     elif is_text(field):
         texts = (np.where(is_missing(values), "", values) for values in selection.values(field))
         write_array(file, shape_of(selection), np.dtype(f"U{max(1, selection.survey(field).longest)}"), texts)
+    elif field.layout == "dense" and is_large(sample_bytes(field.shape, field.dtype)):
+        rows = (take_or_stream(selection.store, field, row[None]) for row in chain.from_iterable(selection.numbers()))
+        write_array(file, shape_of(selection, field.shape), field.dtype, (run for row in rows for run in row.runs()))
     else:
         write_array(file, shape_of(selection, field.shape), field.dtype, selection.values(field))
 
 
-def _only_sample(selection: ExportedRows, field: Field) -> Array:
-    (sample,) = selection.store.dense(field, *selection.values(ROW_FIELD))
-    if sample is None:  # a missing image or sound
-        return np.zeros(0, np.uint8)
-    return np.frombuffer(sample, np.uint8) if isinstance(sample, bytes) else sample
+def _only_sample(selection: ExportedRows, field: Field) -> Rows:
+    (row,) = selection.values(ROW_FIELD)
+    if not is_encoded(field):
+        return take_or_stream(selection.store, field, row)
+    (sample,) = selection.store.dense(field, row)
+    return Dense(np.zeros((1, 0), np.uint8) if sample is None else sample[None])  # None is a missing image or sound
 
 
 def _write(selection: ExportedRows, file: IO[bytes]) -> None:

@@ -1,0 +1,67 @@
+"""Stored rows that are too large to hold, read in parts."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from zarrloader.arrays import Array, Box, lengths_of
+from zarrloader.rows import Rows, Streamed
+from zarrloader.rows.streamed import is_large
+from zarrloader.store.boxes import Boxes
+from zarrloader.store.chunked import ChunkedArray
+from zarrloader.store.layouts import RaggedLayout
+from zarrloader.store.schema import Field, sample_bytes
+from zarrloader.store.store import Store
+from zarrloader.store.tiled_reader import TiledReader
+
+
+def take_or_stream(store: Store, field: Field, rows: Array) -> Rows:
+    """As ``store.take``, but a single large row comes as a ``Streamed`` one."""
+    if len(rows) == 1 and (shape := shape_if_large(store, field, row := int(rows[0]))):
+        reader, (start, stop) = store.arrays[store.specs(field)[0].path], _entries(store, field, row)
+        read = partial(reader.runs if isinstance(reader, TiledReader) else reader.slabs, start, stop)
+        return Streamed(shape, field.dtype, read, is_ragged=field.layout == "ragged")
+    if len(rows) and (np.diff(rows) == 1).all():
+        return store.slice(field, int(rows[0]), int(rows[-1]) + 1)
+    return store.take(field, rows)
+
+
+def shape_if_large(store: Store, field: Field, row: int) -> tuple[int, ...] | None:
+    """None also for a row that can only be read whole."""
+    if field.kind not in ("number", "time") or not (field.layout == "ragged" or store.specs(field)[0].tile):
+        return None
+    shape = field.shape
+    if field.layout == "ragged":
+        shape = tuple(RaggedLayout(field).shapes(store.arrays, row, row + 1)[0].tolist())
+    return shape if is_large(sample_bytes(shape, field.dtype)) else None
+
+
+def row_in_chunks(store: Store, field: Field, row: int) -> ChunkedArray | None:
+    """A row of which any box can be read, if it is stored in tiles, or is cut along its only varying axis."""
+    reader = store.arrays[store.specs(field)[0].path]
+    if isinstance(reader, TiledReader):
+        shape = tuple(reader.shapes[row].tolist())
+        return ChunkedArray(shape, reader.spec.tile, field.dtype, partial(_read_box, reader, row))
+    if field.layout != "ragged" or RaggedLayout(field).has_shapes:
+        return None
+    (start, stop), entry = _entries(store, field, row), field.shape[1:]
+
+    def read(box: Box) -> Array:
+        return reader.slice(start + box[0].start, start + box[0].stop)
+
+    return ChunkedArray((stop - start, *entry), (1, *entry), field.dtype, read)
+
+
+def _entries(store: Store, field: Field, row: int) -> list[int]:
+    """Where a row begins and ends in the field's first array."""
+    is_ragged = field.layout == "ragged"
+    return store.arrays[store.specs(field)[1].path].slice(row, row + 2).tolist() if is_ragged else [row, row + 1]
+
+
+def _read_box(reader: TiledReader, row: int, box: Box) -> Array:
+    out, sizes = np.empty(lengths_of(box), reader.spec.dtype), np.array([lengths_of(box)])
+    boxes = Boxes(np.array([[part.start for part in box]]), sizes, sizes, np.zeros(1, np.int64))
+    reader.read_into(out, reader.boxes_in_chunks(np.array([row]), boxes))
+    return out
