@@ -186,9 +186,8 @@ class _NewField:
 
     def others(self, base: Store, start: int, stop: int) -> Rows:
         if self.keeps:
-            stored = as_given(
-                base, self.spec.name, take_or_stream(base, base.fields[self.spec.name], np.arange(start, stop))
-            )
+            name = self.spec.name
+            stored = as_given(base, name, take_or_stream(base, base.fields[name], np.arange(start, stop)))
             if stored.dtype.kind == "f" and self.spec.dtype.kind in "biu":
                 # The rows that have no such value are erased, or are about to get a new one.
                 with np.errstate(invalid="ignore"):

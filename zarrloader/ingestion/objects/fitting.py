@@ -67,8 +67,10 @@ def _examined(column: Column, title: str, is_asked: bool) -> Column:
     name = column.spec.name
 
     def read(start: int, stop: int) -> Rows:
+        files = as_ragged(column.read(start, stop), 1).held()
+        assert isinstance(files, Ragged)
         try:
-            return examined(as_ragged(column.read(start, stop).held(), 1), column.spec.content, is_asked)
+            return examined(files, column.spec.content, is_asked)
         except Undecodable as error:
             cause = as_keywords(error.cause.replace("FIELD", name))
             raise SourceError(

@@ -52,8 +52,8 @@ def names_a_mask(name: str) -> bool:
     return bool(_MASK_WORD.search(name))
 
 
-def shape_for(shape: Shape, stored: Field | None, some_lack_it: bool, spatial: Collection[int]) -> Shape:
-    """Once volumes or images differ, all their ``spatial`` axes may. Otherwise each new size would rewrite the field."""
+def shape_for(shape: Shape, stored: Field | None, some_lack_it: bool, spatial: Collection[int] = (0, 1, 2)) -> Shape:
+    """Once volumes or images differ, all their ``spatial`` axes may. Or each new size would rewrite the field."""
     if stored and len(stored.shape) == len(shape):
         shape = common_shape([shape, stored.shape])
     if None not in shape and not some_lack_it:
