@@ -84,7 +84,7 @@ def test_a_turned_picture_is_refused_as_an_array(tmp_path):
     exif = Image.Exif()
     exif[274] = 3
     save(tmp_path / "raw/a.jpg", volume(0, (20, 20, 3), "u1"), exif=exif)
-    with pytest.raises(zl.SourceError, match=r"a\.jpg: EXIF data turns it"):
+    with pytest.raises(zl.ZarrloaderError, match=r"a\.jpg: EXIF data turns it"):
         zl.ingest(tmp_path / "raw", tmp_path / "out.zarr", dtype={"image": "array"})
 
 
@@ -93,6 +93,6 @@ def test_a_damaged_strip_is_named_or_skipped(tmp_path):
     with tifffile.TiffFile(tmp_path / "raw/1.tif") as tiff, open(tmp_path / "raw/1.tif", "r+b") as file:
         file.seek(tiff.pages[5].dataoffsets[0] + 100)
         file.write(bytes(50))
-    with pytest.raises(zl.SourceError, match=r"1\.tif: the TIFF is damaged"):
+    with pytest.raises(zl.ZarrloaderError, match=r"1\.tif: the TIFF is damaged"):
         zl.ingest(tmp_path / "raw", tmp_path / "out.zarr")
     assert_rows(zl.ingest(tmp_path / "raw", tmp_path / "out.zarr", on_error="skip"), stacks[:1])

@@ -16,6 +16,7 @@ from tests.support.matfiles import save_mat
 from zarrloader.rows import Dense, Streamed, streamed
 from zarrloader.store import tiles
 from zarrloader.store.chunked import ChunkedArray
+from zarrloader.store.store import Store
 from zarrloader.store.tiled_reader import TiledReader
 from zarrloader.writing import geometry
 
@@ -62,7 +63,8 @@ def both_ways(make, folder):
     held = make(folder / "held.zarr")
     with streaming():
         repo = make(folder / "streamed.zarr")
-    assert (repo.id, repo.sources) == (held.id, held.sources)
+    assert (repo._store.id, repo._store.sources()) == (held._store.id, held._store.sources())
+    assert any(spec.tile for spec in repo._store.catalogue.arrays.values())
     assert shards_of(repo) == shards_of(held)
     return repo
 
@@ -162,7 +164,7 @@ def test_ragged_volumes_stream_and_are_known_again(ending, dtype, tmp_path):
 
 def test_a_value_that_does_not_fit_is_named(tmp_path):
     np.save(tmp_path / "x.npy", BATCH)
-    with streaming(), pytest.raises(zl.SourceError, match=r"x\.npy: .* does not fit int8"):
+    with streaming(), pytest.raises(zl.ZarrloaderError, match=r"x\.npy: .* does not fit int8"):
         zl.ingest(tmp_path / "x.npy", tmp_path / "out.zarr", sample_axis=0, dtype={"x": "int8"})
 
 
@@ -213,7 +215,7 @@ def test_fields_are_added_filled_in_and_compared(stored, tmp_path):
         repo.add_fields({"y": [samples[2], samples[0]]}, rows=[2, 0])
         repo.add_fields({"y": samples}, rows=[0, 1, 2])
         repo.add_fields({"y": samples}, rows=[0, 1, 2])
-        with pytest.raises(zl.UsageError, match="other values, as in row 1"):
+        with pytest.raises(zl.ZarrloaderError, match="other values, as in row 1"):
             repo.add_fields({"y": [-samples[1]]}, rows=[1])
     assert_rows(repo, samples, "y")
 
@@ -231,7 +233,7 @@ def test_statistics_and_the_report_read_no_whole_row(stored, tmp_path, monkeypat
     repo, samples = stored
     monkeypatch.setattr(streamed, "MOST_HELD_BYTES", 40_000)
     monkeypatch.setattr("zarrloader.explore.stats._SLAB_BYTES", 100_000)
-    monkeypatch.setattr("zarrloader.store.store._SLAB_BYTES", 100_000)
+    monkeypatch.setattr(Store.slab_rows, "__defaults__", (100_000,))
     monkeypatch.setattr(TiledReader, "in_chunks", lambda *_: pytest.fail("A whole row was read."))
     values = np.concatenate([sample.reshape(-1, 2) for sample in samples]).astype(float)
     for keep, axis in (((), None), (samples[0].ndim - 1, 0)):

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from zarrloader.arrays import TEXT, Array, DType, nonzero_bits, power_of_two, spans
+from zarrloader.rows import Rows, Streamed
 from zarrloader.store.bands import trial_tiles
 from zarrloader.store.codecs import Codec, choose_codec, choose_tile_codec
 from zarrloader.store.layouts import ArrayRole, RaggedLayout, layout_of
@@ -254,17 +255,18 @@ class _Sampled:
     count: int = 0
     nonzeros: int = 0
 
-    def add(self, rows: Array) -> None:
+    def add(self, rows: Rows) -> None:
         self.count += len(rows)
+        shape, size = rows.sample_shape, len(rows) * math.prod(rows.sample_shape)
         if self.tile:
-            flat, shapes = rows.reshape(-1), np.array([rows.shape[1:]] * len(rows))
-            self.tiles += trial_tiles(shapes, self.tile, lambda start, stop: [flat[start:stop]])
-        if _could_be_sparse(rows.shape[1:], rows.dtype):
-            self.nonzeros += int(np.count_nonzero(nonzero_bits(rows)))
-        if rows.nbytes > 2 * _FEW_ROWS_BYTES:
-            middle = rows.size // 2
-            rows = rows.flat[middle : middle + _FEW_ROWS_BYTES // rows.itemsize][None]
-        self.rows.append(rows)
+            self.tiles += trial_tiles(np.array([shape] * len(rows)), self.tile, rows.runs_between)
+        if _could_be_sparse(shape, rows.dtype):
+            self.nonzeros += sum(int(np.count_nonzero(nonzero_bits(run))) for run in rows.runs())
+        if isinstance(rows, Streamed) or rows.nbytes > 2 * _FEW_ROWS_BYTES:
+            stop = min(size, size // 2 + _FEW_ROWS_BYTES // rows.dtype.itemsize)
+            self.rows.append(np.concatenate(list(rows.runs_between(size // 2, stop)))[None])
+        else:
+            self.rows.append(rows.to_dense())
 
 
 def _tile_of(spec: FieldSpec) -> tuple[int, ...]:
@@ -284,7 +286,7 @@ def _sample(fields: list[StoredField], stream: RowStream) -> dict[str, _Sampled]
     sampled: dict[str, _Sampled] = {}
     for slab in stream.samples(fields, int(max(1, a_chunk, a_few))):
         for stored in fields:
-            sampled.setdefault(stored.name, _Sampled(_tile_of(stored.spec))).add(slab[stored.name].to_dense())
+            sampled.setdefault(stored.name, _Sampled(_tile_of(stored.spec))).add(slab[stored.name])
         del slab  # before the next is read
     return sampled
 
