@@ -64,7 +64,6 @@ def both_ways(make, folder):
     with streaming():
         repo = make(folder / "streamed.zarr")
     assert (repo._store.id, repo._store.sources()) == (held._store.id, held._store.sources())
-    assert any(spec.tile for spec in repo._store.catalogue.arrays.values())
     assert shards_of(repo) == shards_of(held)
     return repo
 
@@ -108,14 +107,14 @@ def hdf5(path, values, **options):
 
 def netcdf(path, values, **options):
     encoding = {"x": {"dtype": "i2", "scale_factor": 0.5, "_FillValue": -1}}
-    xr.Dataset({"x": (("run", "z", "y", "w"), values)}).to_netcdf(path, encoding=encoding, **options)
+    xr.Dataset({"x": (("run", "z", "y", "w"), values.astype("f4"))}).to_netcdf(path, encoding=encoding, **options)
 
 
 #: The file's name, how a batch is saved in it, and the options of the ingest.
 BATCH_FILES = {
     "npy": ("x.npy", lambda path: np.save(path, BATCH.astype(">i2")), {}),
     "npy with a cast": ("x.npy", lambda path: np.save(path, BATCH), {"dtype": {"x": "float32"}}),
-    "npy, shuffled back": ("x.npy", lambda path: np.save(path, BATCH[::-1][::-1]), {"shuffle": True}),
+    "npy, shuffled": ("x.npy", lambda path: np.save(path, BATCH), {"shuffle": True}),
     "Fortran": ("x.npy", lambda path: np.save(path, np.asfortranarray(BATCH)), {}),
     "npz": ("x.npz", lambda path: np.savez_compressed(path, x=BATCH), {}),
     "a part": ("x.npz", lambda path: np.savez(path, x=np.stack([-BATCH, BATCH], 1)), {"fields": {"x": "x[:, 1]"}}),
@@ -135,6 +134,7 @@ def test_a_batch_of_large_samples_streams(case, tmp_path):
     save(tmp_path / name)
     repo = both_ways(lambda to: zl.ingest(tmp_path / name, to, **{"sample_axis": 0, **options}), tmp_path)
     assert_rows(repo, BATCH[repo.read(slice(None))["source_row"]])
+    assert repo._store.catalogue.arrays["x"].tile
 
 
 def test_one_file_is_one_sample(tmp_path):
@@ -158,6 +158,7 @@ def test_ragged_volumes_stream_and_are_known_again(ending, dtype, tmp_path):
 
     repo = both_ways(in_two_steps, tmp_path)
     assert_rows(repo, [volumes.values_in(path) for path in paths], "image")
+    assert repo._store.catalogue.arrays["image/values"].ragged_tiles
     with streaming():
         assert not repo.verify(sources=True)
 
@@ -212,9 +213,9 @@ def stored(request, tmp_path):
 def test_fields_are_added_filled_in_and_compared(stored, tmp_path):
     repo, samples = stored
     with streaming():
-        repo.add_fields({"y": [samples[2], samples[0]]}, rows=[2, 0])
-        repo.add_fields({"y": samples}, rows=[0, 1, 2])
-        repo.add_fields({"y": samples}, rows=[0, 1, 2])
+        repo = repo.add_fields({"y": [samples[2], samples[0]]}, rows=[2, 0])
+        repo = repo.add_fields({"y": samples}, rows=[0, 1, 2])
+        repo = repo.add_fields({"y": samples}, rows=[0, 1, 2])
         with pytest.raises(zl.ZarrloaderError, match="other values, as in row 1"):
             repo.add_fields({"y": [-samples[1]]}, rows=[1])
     assert_rows(repo, samples, "y")
@@ -258,3 +259,11 @@ def test_xarray_reads_only_the_tiles_of_a_part(tmp_path, monkeypatch):
         tiles_read.clear()
         np.testing.assert_array_equal(dataset.x[part].values, expected[part].values)
     assert sum(tiles_read) == 2
+
+
+def test_a_large_row_among_small_ones_is_never_held(tmp_path):
+    samples = [volume(n, SHAPES[0] if n == 3 else (9, 8, 7 + n)) for n in range(40)]
+    repo = zl.write({"x": samples}, tmp_path / "stored.zarr")
+    with streaming():
+        copy = zl.ingest(repo.path, tmp_path / "copy.zarr")
+    assert_rows(copy, samples)

@@ -25,7 +25,7 @@ from zarrloader.rows import Dense, Ragged, Rows
 from zarrloader.rows.streamed import is_large
 from zarrloader.storage.parallel import parallel_map
 from zarrloader.store.axes import axes_in_words, axis_number, static_field
-from zarrloader.store.large_rows import row_in_chunks, shape_if_large, take_or_stream
+from zarrloader.store.large_rows import large_rows_apart, row_in_chunks, shape_if_large, take_or_stream
 from zarrloader.store.schema import Field, content_of, field_type, is_encoded, sample_bytes
 from zarrloader.store.sizes import decoded
 from zarrloader.store.store import Store
@@ -121,6 +121,8 @@ class _Pooling:
     def part_in_store(self, store: Store, rows: Array) -> _Part:
         """A large row is read in boxes, each of which has all of the axes that are kept or chosen along."""
         field = store.field(self.selection.field.name)
+        if len(groups := large_rows_apart(store, [field], rows)) > 1:
+            return reduce(_Part.merged, (self.part_in_store(store, group) for group in groups))
         is_large_row = len(rows) == 1 and shape_if_large(store, field, int(rows[0]))
         if not is_large_row or not (row := row_in_chunks(store, field, int(rows[0]))):
             return self.part_of(take_or_stream(store, field, rows).held()) if len(rows) else _NO_ROWS

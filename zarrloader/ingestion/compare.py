@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import Array, spans
+from zarrloader.arrays import Array
 from zarrloader.errors import DamagedSource, SourceError
 from zarrloader.ingestion.discover.finder import SourceFinder
 from zarrloader.ingestion.discover.headers import read_headers
@@ -29,7 +29,7 @@ from zarrloader.rows import Text
 from zarrloader.sources.file import Source
 from zarrloader.storage import open_storage
 from zarrloader.store.erasure import is_hidden
-from zarrloader.store.large_rows import take_or_stream
+from zarrloader.store.large_rows import slabs_of_rows
 from zarrloader.store.layouts import layout_of
 from zarrloader.store.schema import PROVENANCE, Field
 from zarrloader.store.store import Store
@@ -273,11 +273,9 @@ class _StoredHashes:
         self._rows = rows
         self._hashes = {field.name: np.empty(len(rows), np.uint64) for field in fields}
         for field in fields:
-            for low, high in spans(0, len(rows), store.slab_rows(field)):
-                values = take_or_stream(store, field, rows[low:high])
-                if field.kind == "category":
-                    values = Text(store.decode(field, values.to_dense()))
-                self._hashes[field.name][low:high] = values.hashes()
+            for place, stored in slabs_of_rows(store, field, rows):
+                values = Text(store.decode(field, stored.to_dense())) if field.kind == "category" else stored
+                self._hashes[field.name][place] = values.hashes()
 
     def of(self, name: str, rows: Array) -> Array:
         return self._hashes[name][np.searchsorted(self._rows, rows)]

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import Array, spans
+from zarrloader.arrays import Array
 from zarrloader.errors import UsageError
 from zarrloader.order.rowset import RowSet
-from zarrloader.store.large_rows import take_or_stream
+from zarrloader.store.large_rows import slabs_of_rows
 from zarrloader.store.schema import PROVENANCE, Field
 from zarrloader.store.store import Store
 from zarrloader.text import is_held_out, listing, plural
@@ -92,8 +92,8 @@ def _row_hashes(store: Store, fields: list[Field]) -> Array:
     hashes = np.zeros(store.rows, np.uint64)
     for field in fields:
         hashes *= _HASH_MULTIPLIER
-        for start, stop in spans(0, store.rows, store.slab_rows(field)):
-            hashes[start:stop] += take_or_stream(store, field, np.arange(start, stop)).hashes()
+        for place, values in slabs_of_rows(store, field, np.arange(store.rows)):
+            hashes[place] += values.hashes()
     return hashes
 
 

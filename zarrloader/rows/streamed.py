@@ -22,7 +22,8 @@ MOST_HELD_BYTES = 32 << 20
 _HELD_BYTES_PER_RUN_VALUE = 32
 
 
-def is_large(row_bytes: float) -> bool:
+def is_large(row_bytes: Any) -> Any:
+    """For a size, or for an array of them."""
     return row_bytes > MOST_HELD_BYTES
 
 

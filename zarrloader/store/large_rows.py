@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import numpy as np
 
-from zarrloader.arrays import Array, Box, lengths_of
+from zarrloader.arrays import Array, Box, lengths_of, spans
 from zarrloader.rows import Rows, Streamed
 from zarrloader.rows.streamed import is_large
 from zarrloader.store.boxes import Boxes
@@ -15,6 +16,26 @@ from zarrloader.store.layouts import RaggedLayout
 from zarrloader.store.schema import Field, sample_bytes
 from zarrloader.store.store import Store
 from zarrloader.store.tiled_reader import TiledReader
+
+_ARRAY_KINDS = ("number", "time")
+
+
+def slabs_of_rows(store: Store, field: Field, rows: Array) -> Iterator[tuple[slice, Rows]]:
+    """The values of some rows in bounded portions, each with its place among the rows."""
+    for low, high in spans(0, len(rows), store.slab_rows(field)):
+        for some in large_rows_apart(store, [field], rows[low:high]):
+            yield slice(low, low := low + len(some)), take_or_stream(store, field, some)
+
+
+def large_rows_apart(store: Store, fields: Iterable[Field], rows: Array) -> list[Array]:
+    """The same rows in groups, with each large one alone. Slabs go by a field's mean size, which hides such rows."""
+    alone = np.zeros(len(rows), bool)
+    for field in fields:
+        if len(rows) > 1 and field.layout == "ragged" and field.kind in _ARRAY_KINDS:
+            values, offsets, *_ = store.specs(field)
+            starts, stops = store.arrays[offsets.path].take(np.concatenate([rows, rows + 1])).reshape(2, -1)
+            alone |= is_large((stops - starts) * values.row_bytes)
+    return np.split(rows, np.flatnonzero(alone[:-1] | alone[1:]) + 1)
 
 
 def take_or_stream(store: Store, field: Field, rows: Array) -> Rows:
@@ -30,7 +51,7 @@ def take_or_stream(store: Store, field: Field, rows: Array) -> Rows:
 
 def shape_if_large(store: Store, field: Field, row: int) -> tuple[int, ...] | None:
     """None also for a row that can only be read whole."""
-    if field.kind not in ("number", "time") or not (field.layout == "ragged" or store.specs(field)[0].tile):
+    if field.kind not in _ARRAY_KINDS or not (field.layout == "ragged" or store.specs(field)[0].tile):
         return None
     shape = field.shape
     if field.layout == "ragged":

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from zarrloader.arrays import TEXT, Array, as_bits, spans
+from zarrloader.arrays import TEXT, Array, as_bits
 from zarrloader.casting import NUMBER_KINDS
 from zarrloader.rows import Csr, Dense, Ragged, Rows, Streamed, as_ragged, as_rows
-from zarrloader.store.large_rows import take_or_stream
+from zarrloader.store.large_rows import slabs_of_rows
 from zarrloader.store.schema import Field, LayoutName
 from zarrloader.store.store import Store
 
@@ -57,11 +57,9 @@ class RowHasher:
         total = np.zeros(len(wanted), _HASH)
         for earlier, start, stop in [(store, 0, len(wanted))] if corrected else as_first_written(store, wanted):
             for field in (earlier.fields[name] for name in self.fields if name in earlier.fields):
-                for low, high in spans(start, stop, earlier.slab_rows(field)):
-                    values = take_or_stream(earlier, field, wanted[low:high])
-                    if field.kind == "category":
-                        values = as_rows(earlier.decode(field, values.to_dense()))
-                    total[low:high] += _field_hashes(field.name, values, self.fields[field.name])
+                for place, stored in slabs_of_rows(earlier, field, wanted[start:stop]):
+                    values = as_rows(earlier.decode(field, stored.to_dense())) if field.kind == "category" else stored
+                    total[start:stop][place] += _field_hashes(field.name, values, self.fields[field.name])
         return total[places]
 
 

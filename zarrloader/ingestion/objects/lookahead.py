@@ -10,10 +10,11 @@ from zarrloader.casting import Cast
 from zarrloader.ingestion.objects.columns import Column
 from zarrloader.ingestion.objects.containers import Batch
 from zarrloader.ingestion.objects.fitting import converted, is_blank
+from zarrloader.rows.streamed import is_large
 from zarrloader.writing.geometry import laid_out
 
-#: So many rows show whether samples differ in size. Those that fit in these bytes are looked at before any is written.
-TELLING_ROWS, _MOST_BYTES = 256, 32 << 20
+#: So many rows show whether samples differ in size. Those that can be held are looked at before any is written.
+TELLING_ROWS = 256
 
 
 def with_settled_shapes(batches: Iterator[tuple[str, Batch]]) -> Iterator[tuple[str, Batch]]:
@@ -24,7 +25,7 @@ def with_settled_shapes(batches: Iterator[tuple[str, Batch]]) -> Iterator[tuple[
         rows += batch.rows
         size += batch.rows * sum(column.spec.row_bytes for column in batch.columns)
         first = held[0][1] if held else batch
-        if rows >= TELLING_ROWS or size > _MOST_BYTES or not any(column.may_vary for column in first.columns):
+        if rows >= TELLING_ROWS or is_large(size) or not any(column.may_vary for column in first.columns):
             held.append((title, batch))
             break
         held.append((title, batch._replace(columns=[_copied(column) for column in batch.columns])))

@@ -14,7 +14,7 @@ from zarrloader.order.keys import derive
 from zarrloader.order.rowset import RowSet
 from zarrloader.rows import Dense, Rows, as_rows
 from zarrloader.storage.parallel import stop_if_abandoned
-from zarrloader.store.large_rows import take_or_stream
+from zarrloader.store.large_rows import large_rows_apart, take_or_stream
 from zarrloader.store.schema import SOURCE_FILE
 from zarrloader.store.store import Store
 from zarrloader.writing.stream import SLAB_BYTES, SLAB_SHARE, SeekableStream, Slab, StoredField, Workload
@@ -90,7 +90,8 @@ class _StoredPortion:
             numbers = stretch.numbers(max(0, self.start - before), min(stretch.rows, self.stop - before))
             for low, high in spans(0, len(numbers), self._step(origin.store)):
                 stop_if_abandoned()
-                yield {field.name: _read(origin, field, numbers[low:high]) for field in self.fields}
+                for some in large_rows_apart(origin.store, origin.store.fields.values(), numbers[low:high]):
+                    yield {field.name: _read(origin, field, some) for field in self.fields}
             before += stretch.rows
 
     def _step(self, store: Store) -> int:
