@@ -1,0 +1,147 @@
+"""Make a row, or any box of it, from the overlapping patches that cover it. Nothing here reads or writes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+from itertools import pairwise, product
+from typing import NamedTuple
+
+import numpy as np
+
+from zarrloader.arrays import Array, DType, spans
+
+#: A start and a stop for each axis.
+Box = tuple[slice, ...]
+
+#: Weights follow a Gaussian, and a patch is so many of its standard deviations wide, as in nnU-Net.
+_DEVIATIONS_IN_A_PATCH = 8
+
+
+class Overlap(NamedTuple):
+    """What one patch gives to a box."""
+
+    patch: int
+    in_patch: Box
+    in_box: Box
+    #: For the axes along which other patches give values too. Each is shaped to broadcast.
+    weights: tuple[Array, ...]
+
+
+class _Stretch(NamedTuple):
+    """An overlap along one axis."""
+
+    place: int
+    in_patch: slice
+    in_box: slice
+    weights: Array | None = None
+
+
+@dataclass(frozen=True)
+class Covering:
+    """The grid of patches over one row. Along an axis that is not patched, there is one patch of the row's size."""
+
+    shape: tuple[int, ...]
+    patch_shape: tuple[int, ...]
+    dtype: DType
+    #: For each axis: where patches begin, in ascending order, and by how much the numbers of two neighbours differ.
+    origins: tuple[Array, ...]
+    steps: tuple[int, ...]
+
+    @classmethod
+    def of(
+        cls, sizes: Iterable[int], origins: Array, axes: tuple[int, ...], patch_shape: tuple[int, ...], dtype: DType
+    ) -> Covering:
+        """``sizes`` are the row's along ``axes``. ``origins`` has a line for each patch of the grid, in C order."""
+        along = {axis: np.unique(column) for axis, column in zip(axes, origins.T)}
+        counts, sizes_by_axis = [len(each) for each in along.values()], dict(zip(axes, sizes))
+        assert math.prod(counts) == len(origins), "the patches are no grid"
+        steps = {axis: math.prod(counts[place + 1 :]) for place, axis in enumerate(axes)}
+        every_axis = range(len(patch_shape))
+        return cls(
+            tuple(int(sizes_by_axis.get(axis, patch_shape[axis])) for axis in every_axis),
+            patch_shape,
+            dtype,
+            tuple(along.get(axis, np.zeros(1, np.int64)) for axis in every_axis),
+            tuple(steps.get(axis, 0) for axis in every_axis),
+        )
+
+    def bands(self, most_values: int) -> Iterator[Box]:
+        """Boxes whose values, one after another, are the row's in C order."""
+        shape = self.shape
+        axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= most_values)
+        whole = [slice(0, size) for size in shape[axis + 1 :]]
+        for before in np.ndindex(shape[:axis]):
+            for start, stop in spans(0, shape[axis], most_values // math.prod(shape[axis + 1 :])):
+                yield *(slice(index, index + 1) for index in before), slice(start, stop), *whole
+
+    def cell(self, patch: int) -> Box:
+        """From a patch's origin to those of the next ones. No later patch gives values to it."""
+        box = []
+        for origins, step, size in zip(self.origins, self.steps, self.shape):
+            place = patch // step % len(origins) if step else 0
+            box.append(slice(int(origins[place]), int(origins[place + 1]) if place + 1 < len(origins) else size))
+        return tuple(box)
+
+    def overlaps(self, box: Box) -> Iterator[Overlap]:
+        """Their order and their weights do not depend on the box, so neither does the last bit of any value."""
+        along = _weighted if self.dtype.kind in "fc" else _nearest
+        for stretches in product(*map(along, self.origins, self.patch_shape, box)):
+            places, in_patch, in_box, weights = zip(*stretches)
+            shaped = (
+                each.reshape(-1, *[1] * (len(box) - 1 - axis)) for axis, each in enumerate(weights) if each is not None
+            )
+            yield Overlap(sum(map(int.__mul__, places, self.steps)), in_patch, in_box, tuple(shaped))
+
+    def blend(self, box: Box, given: Iterable[tuple[Overlap, Array]]) -> Array:
+        """``given`` has each of the box's overlaps in turn, with the patch's values there."""
+        shape = tuple(each.stop - each.start for each in box)
+        latest, mean = np.empty(shape, self.dtype), np.zeros(shape, complex if self.dtype.kind == "c" else float)
+        is_set, differs = np.zeros(shape, bool), np.zeros(shape, bool)
+        with np.errstate(all="ignore"):
+            for (_, _, where, weights), values in given:
+                if weights:
+                    differs[where] |= is_set[where] & (latest[where] != values)
+                    is_set[where] = True
+                    mean[where] += values * reduce(np.multiply, weights)
+                latest[where] = values
+            # A mean of equal values may be rounded to another, so it is taken only where the patches disagree.
+            if differs.any():
+                np.copyto(latest, mean, "same_kind", differs & (latest == latest))
+        return latest
+
+
+def _reaching(origins: Array, size: int, span: slice) -> range:
+    """The places of the patches that have values in a span."""
+    return range(*np.searchsorted(origins, [span.start - size + 1, span.stop]))
+
+
+def _stretch(place: int, origin: int, start: int, stop: int, span: slice) -> _Stretch:
+    start, stop = max(start, span.start), min(stop, span.stop)
+    return _Stretch(place, slice(start - origin, stop - origin), slice(start - span.start, stop - span.start))
+
+
+def _nearest(origins: Array, size: int, span: slice) -> list[_Stretch]:
+    """Each value comes from the patch whose centre is nearest, and of two from the earlier."""
+    places = _reaching(origins, size, span)
+    starts = origins[places.start : places.stop].tolist()
+    edges = [span.start, *((one + other + size + 1) // 2 for one, other in pairwise(starts)), span.stop]
+    stretches = (_stretch(place, origin, *ends, span) for place, origin, ends in zip(places, starts, pairwise(edges)))
+    return [each for each in stretches if each.in_box.start < each.in_box.stop]
+
+
+def _weighted(origins: Array, size: int, span: slice) -> list[_Stretch]:
+    """The weights of each value add up to one along every axis, and so their products do."""
+    places = _reaching(origins, size, span)
+    starts = origins[places.start : places.stop].tolist()
+    stretches = [_stretch(place, origin, origin, origin + size, span) for place, origin in zip(places, starts)]
+    if len(stretches) == 1:
+        return stretches
+    bell = np.exp(-0.5 * ((np.arange(size) - (size - 1) / 2) * _DEVIATIONS_IN_A_PATCH / size) ** 2)
+    total = np.zeros(span.stop - span.start)
+    for each in stretches:
+        total[each.in_box] += bell[each.in_patch]
+    shares = (bell[each.in_patch] / total[each.in_box] for each in stretches)
+    return [each if share.min() == 1 else each._replace(weights=share) for each, share in zip(stretches, shares)]
