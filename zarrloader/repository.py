@@ -128,7 +128,7 @@ class Repository:
         self,
         function: Callable[[Batch], Mapping[str, Any]],
         split: str = "all",
-        batch_size: int = 256,
+        batch_size: int | None = None,
         replace: bool = False,
         **loader_options: Any,
     ) -> Repository:
@@ -144,11 +144,13 @@ class Repository:
             may name its axes, as a ``DataArray`` or as ``(dims, values)``. It runs on the calling thread.
         split : str
             Other rows are missing in a new field, and keep their values in one that is stored.
-        batch_size : int
+        batch_size : int, optional
+            By default 256, or as many patches as have two million values.
         replace : bool
             Allow other values for stored fields, and discard what another function has left unfinished.
         **loader_options
-            As for ``loader``, but for those that reorder, repeat, drop or pad samples.
+            As for ``loader``, but for those that reorder, repeat, drop or pad samples. With ``patch``, results of
+            the patch's shape are blended into whole rows, and a row has any other once for each of its patches.
         """
         from zarrloader.manifest.manifest import find_manifest
         from zarrloader.results.mapping.job import map_batches

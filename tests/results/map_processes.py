@@ -26,7 +26,7 @@ def side_by_side(path, folder, *rounds):
     return json.loads(Path(folder, "outcomes.json").read_text())
 
 
-def call(path, log, ranks=(0, 1), scale=2, dies_at=None, dies_at_write=None, patience=120, together=1, replace=False):
+def call(path, log, ranks=(0, 1), scale=2, dies_at=None, dies_at_write=None, patience=120, together=1, **options):
     os.environ |= {"RANK": str(ranks[0]), "WORLD_SIZE": str(ranks[1])}
     sharing.PATIENCE_SECONDS = patience
     batches = []
@@ -43,8 +43,9 @@ def call(path, log, ranks=(0, 1), scale=2, dies_at=None, dies_at_write=None, pat
     if dies_at_write is not None:
         die_at_write(*dies_at_write)
     try:
-        repo = zl.open(path).map(function, batch_size=20, replace=replace, return_rows=True)
-        outcome = {"version": repo.manifest().version, "sum": float(repo.read(slice(None), "y")["y"].sum())}
+        repo = zl.open(path).map(function, batch_size=20, return_rows=True, **options)
+        values = np.concatenate(repo.read(slice(None), "y")["y"], axis=None)
+        outcome = {"version": repo.manifest().version, "sum": float(values.sum())}
     except zl.ZarrloaderError as error:
         outcome = {"error": str(error)}
     log.write_text(json.dumps({"batches": batches} | outcome))

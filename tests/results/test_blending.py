@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from tests.results.stitching_model import grid, stitched
-from zarrloader.results.mapping.blending import Covering
+from zarrloader.arrays import whole_box
+from zarrloader.results.mapping.blending import Covering, bands
 
 
 def random_covering(rng, dtype):
@@ -22,7 +23,7 @@ def blended(covering, patches, box):
 
 
 def in_bands(covering, patches, most):
-    runs = [blended(covering, patches, box).reshape(-1) for box in covering.bands(most)]
+    runs = [blended(covering, patches, box).reshape(-1) for box in bands(whole_box(covering.shape), most)]
     assert max(map(len, runs)) <= most
     return np.concatenate(runs).reshape(covering.shape)
 

@@ -18,6 +18,8 @@ from zarrloader.store.schema import Field
 from zarrloader.store.store import Store
 from zarrloader.text import format_shape, plural
 
+#: Along this, a field that ``map`` has made has an entry for each patch of a row.
+PATCH_AXIS = "patch"
 _CUT_KINDS = ("number", "time", "image", "audio")
 #: A mistyped size would otherwise show only when the memory runs out.
 _MOST_VALUES = 1 << 32
@@ -48,7 +50,7 @@ def has_axes(field: Field) -> bool:
 
 
 def resolve_axes(store: Store, readers: Sequence[BoxReader], shape: Any, rows: Array) -> PatchAxes:
-    largest, *others = sorted(readers, key=lambda reader: -reader.mean_values)
+    largest, *others = sorted(readers, key=lambda reader: (reader.axes[0] == PATCH_AXIS, -reader.mean_values))
     original = next((reader for reader in others if reader.stored.name not in store.catalogue.added), None)
     # Scores for each class are larger than their image. Storing them must not change what a script's patch means.
     if original and largest.stored.name in store.catalogue.added:

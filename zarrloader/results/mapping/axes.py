@@ -10,6 +10,7 @@ from typing import NamedTuple
 from zarrloader.arrays import Array, Shape
 from zarrloader.batches.source import Source
 from zarrloader.results.mapping.inputs import Inputs
+from zarrloader.store.schema import is_encoded
 from zarrloader.store.store import Store
 from zarrloader.writing.comparing import are_same_values
 from zarrloader.writing.specs import FieldSpec, Grid, StaticArray
@@ -48,11 +49,19 @@ def with_axes(specs: Sequence[FieldSpec], inputs: Inputs, store: Store) -> list[
     return [_placed(spec, axes_of(spec), store) for spec in specs]
 
 
+def names_in_batch(source: Source, key: str) -> dict[int, str | None]:
+    """By their stored numbers, the axes that a key's rows have. One that has a dimension is named after that."""
+    field, given = source.fields[key], source.selection(key).given
+    if key in source.samples.own_fields or is_encoded(field):
+        return {axis.number: axis.name for axis in given}
+    dims = source.samples.store.dimensions(field)[1:]
+    return {axis.number: dims[axis.number] if axis.name and field.shape[axis.number] else axis.name for axis in given}
+
+
 def _axes_in_batch(source: Source, key: str) -> list[list[_Axis]]:
     """Those of a sample, and where that has several rows, also those of one row."""
-    dims, row = source.samples.store.dimensions(source.fields[key])[1:], []
-    for axis in source.selection(key).given:
-        name = dims[axis.number] if axis.name and axis.size else axis.name
+    row = []
+    for axis, name in zip(source.selection(key).given, names_in_batch(source, key).values()):
         row.append(_Axis(name, axis.size, axis.labels if name else None, is_stored=axis.chosen is None))
     if added := source.samples.added_axis(key):
         return [[_Axis(added[0], source.samples.rows_for(key), added[1]), *row], row]

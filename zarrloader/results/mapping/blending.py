@@ -11,10 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zarrloader.arrays import Array, DType, spans
-
-#: A start and a stop for each axis.
-Box = tuple[slice, ...]
+from zarrloader.arrays import Array, Box, DType, lengths_of, spans, whole_box
 
 #: Weights follow a Gaussian, and a patch is so many of its standard deviations wide, as in nnU-Net.
 _DEVIATIONS_IN_A_PATCH = 8
@@ -68,15 +65,6 @@ class Covering:
             tuple(steps.get(axis, 0) for axis in every_axis),
         )
 
-    def bands(self, most_values: int) -> Iterator[Box]:
-        """Boxes whose values, one after another, are the row's in C order."""
-        shape = self.shape
-        axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= most_values)
-        whole = [slice(0, size) for size in shape[axis + 1 :]]
-        for before in np.ndindex(shape[:axis]):
-            for start, stop in spans(0, shape[axis], most_values // math.prod(shape[axis + 1 :])):
-                yield *(slice(index, index + 1) for index in before), slice(start, stop), *whole
-
     def cell(self, patch: int) -> Box:
         """From a patch's origin to those of the next ones. No later patch gives values to it."""
         box = []
@@ -95,13 +83,21 @@ class Covering:
             )
             yield Overlap(sum(map(int.__mul__, places, self.steps)), in_patch, in_box, tuple(shaped))
 
-    def blend(self, box: Box, given: Iterable[tuple[Overlap, Array]]) -> Array:
+    def blend_rows(self, patches: Array, count: int) -> Array:
+        """Several rows at once, from the patches of each in turn."""
+        patches, box = patches.reshape(count, -1, *self.patch_shape), whole_box(self.shape)
+        return self.blend(
+            box, ((each, patches[:, each.patch][:, *each.in_patch]) for each in self.overlaps(box)), count
+        )
+
+    def blend(self, box: Box, given: Iterable[tuple[Overlap, Array]], *rows: int) -> Array:
         """``given`` has each of the box's overlaps in turn, with the patch's values there."""
-        shape = tuple(each.stop - each.start for each in box)
+        shape = (*rows, *lengths_of(box))
         latest, mean = np.empty(shape, self.dtype), np.zeros(shape, complex if self.dtype.kind == "c" else float)
         is_set, differs = np.zeros(shape, bool), np.zeros(shape, bool)
         with np.errstate(all="ignore"):
-            for (_, _, where, weights), values in given:
+            for (_, _, in_box, weights), values in given:
+                where = (slice(None),) * len(rows) + in_box
                 if weights:
                     differs[where] |= is_set[where] & (latest[where] != values)
                     is_set[where] = True
@@ -111,6 +107,15 @@ class Covering:
             if differs.any():
                 np.copyto(latest, mean, "same_kind", differs & (latest == latest))
         return latest
+
+
+def bands(box: Box, most_values: int) -> Iterator[Box]:
+    """Smaller boxes whose values, one after another, are the box's in C order."""
+    shape = lengths_of(box)
+    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= most_values)
+    for before in product(*(range(each.start, each.stop) for each in box[:axis])):
+        for start, stop in spans(box[axis].start, box[axis].stop, most_values // math.prod(shape[axis + 1 :])):
+            yield *(slice(index, index + 1) for index in before), slice(start, stop), *box[axis + 1 :]
 
 
 def _reaching(origins: Array, size: int, span: slice) -> range:

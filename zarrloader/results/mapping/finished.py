@@ -19,6 +19,7 @@ from zarrloader.storage import Storage
 from zarrloader.storage.parallel import parallel_map
 from zarrloader.store.unfinished_results import part_key
 from zarrloader.writing.spool import Numbered
+from zarrloader.writing.stream import is_streamed
 
 _PARTS_AHEAD, _THREADS_FOR_A_DISK = 4, 2
 
@@ -30,7 +31,7 @@ class _Portion(NamedTuple):
     entries: slice
 
 
-def _portions(calls: Sequence[Call], start: int, stop: int) -> list[_Portion]:
+def portions(calls: Sequence[Call], start: int, stop: int) -> list[_Portion]:
     """Two calls may have computed the same samples, and each is taken once."""
     found = []
     for low, high, token in sorted((*part, call.token) for call in calls for part in call.parts):
@@ -48,13 +49,13 @@ def _read(storage: Storage, results: Results, portion: _Portion) -> Numbered:
 
 def join_types(storage: Storage, results: Results, call: Call, start: int, stop: int) -> None:
     """Results in lists may have sizes in another call's parts that this call has not met."""
-    keys = [portion.key for portion in _portions([call], start, stop)]
+    keys = [portion.key for portion in portions([call], start, stop)]
     for types in parallel_map(partial(read_types, storage), keys, min(len(keys), storage.threads)):
         results.join(types, "in a batch that was computed earlier or by another rank")
 
 
-def saved_batch(storage: Storage, results: Results, call: Call, start: int, stop: int) -> Numbered:
-    parts = [_read(storage, results, portion) for portion in _portions([call], start, stop)]
+def saved_batch(storage: Storage, results: Results, calls: Sequence[Call], start: int, stop: int) -> Numbered:
+    parts = [_read(storage, results, portion) for portion in portions(calls, start, stop)]
     slab = {name: concatenate([part.slab[name] for part in parts]) for name in results.types}
     return Numbered(np.concatenate([part.numbers for part in parts]), slab)
 
@@ -72,7 +73,7 @@ class FinishedResults:
 
     @property
     def _portions(self) -> list[_Portion]:
-        return _portions(self.calls, 0, self.samples.rows)
+        return portions(self.calls, 0, self.samples.rows)
 
     def _adjusted(self, portion: _Portion) -> Numbered:
         return self.adjust(_read(self.storage, self.results, portion))
@@ -84,19 +85,26 @@ class FinishedResults:
     def first(self) -> Numbered:
         return self._adjusted(self._portions[0])
 
+    @property
+    def _saved(self) -> Array:
+        """A mask over the positions."""
+        found = np.zeros(self.samples.rows, bool)
+        for start, stop in (part for call in self.calls for part in call.parts):
+            found[start:stop] = True
+        return found
+
     def rows_with_values(self, rows: int) -> Array:
         """A mask over a store of so many rows."""
-        at_positions = np.zeros(self.samples.rows, bool)
-        for start, stop in (part for call in self.calls for part in call.parts):
-            at_positions[start:stop] = True
         found = self.samples.members.mask(0, rows)
-        found[found.copy()] = at_positions
+        found[found.copy()] = self._saved
         return found
 
     def between(self, start: int, stop: int) -> Iterator[tuple[int, int, Numbered | None]]:
         assert start == 0
         for part in self:
-            end = int(part.numbers[-1]) + 1
+            first, end = int(part.numbers[0]), int(part.numbers[-1]) + 1
+            if start < first and is_streamed(part.slab):  # beside other rows, it would have to be held
+                yield start, (start := first), None
             yield start, end, part
             start = end
         if start < stop:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -21,9 +22,12 @@ from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.order.steps import Steps
 from zarrloader.order.token_steps import TokenSteps
 from zarrloader.reading.setup import Resources
+from zarrloader.samples.patches import PatchSamples
 from zarrloader.text import optional_number, suggest
 
 _ALONE = Ranks(0, 1)
+#: By default a batch has so many samples, or patches of so many values in all. That is two of 96 x 96 x 96.
+_BATCH_SIZE, _VALUES_IN_PATCHES = 256, 2 << 20
 _IN_ORDER, _ONCE = "reads in store order", "takes each sample once"
 #: For each option that has no meaning here: the values that say nothing, and what ``map`` does instead.
 _WITHOUT_MEANING: Mapping[str, tuple[tuple[Any, ...], str]] = {
@@ -44,6 +48,8 @@ def checked_request(options: Mapping[str, Any]) -> LoaderRequest:
         harmless, instead = _WITHOUT_MEANING.get(name, ((), ""))
         if instead and not (isinstance(value, str | bool | None) and value in harmless):
             raise UsageError(f"map {instead}, so {name} has no meaning for it. Leave {name} out.")
+    if options.get("patch") is not None and options.get("limit") is not None:
+        raise UsageError("limit counts patches, so it would leave rows unfinished. For map, choose rows with where.")
     return LoaderRequest(**{**options, "shuffle": False})
 
 
@@ -73,6 +79,17 @@ def _steps_between(edges: Array, batch_size: int, epoch: int = 0) -> Steps:
     return _GivenSteps(*settings, "keep", epoch=epoch, cutter=None, edges=edges)  # type: ignore[arg-type]
 
 
+def _chain_for(manifest: CommittedManifest, request: LoaderRequest) -> Chain:
+    is_sized = request.batch_size is not None
+    chain = open_chain(manifest, request if is_sized else replace(request, batch_size=_BATCH_SIZE))
+    (source,) = chain.sources.values()
+    if not isinstance(samples := source.samples, PatchSamples):
+        return chain
+    fitting = min(max(1, _VALUES_IN_PATCHES // math.prod(samples.cuts[samples.largest].field.shape)), _BATCH_SIZE)
+    size = request.batch_size if is_sized else fitting
+    return open_chain(manifest, replace(request, patch=samples.in_row_order, batch_size=size))
+
+
 class Inputs:
     """The batches of one pass in store order, by number.
 
@@ -86,7 +103,7 @@ class Inputs:
         self.ranks = RankChoice(request.rank, request.world_size).resolve()
         # The loader runs as if it were alone, but shares the cores with the other ranks.
         threads = Resources(optional_number(request.threads, "threads", 1)).thread_count(self.ranks.world_size)
-        self._chain: Chain = open_chain(manifest, replace(request, threads=threads))
+        self._chain = _chain_for(manifest, replace(request, threads=threads))
         (self.source,) = self._chain.sources.values()
         self.samples, self.spec = self.source.samples, self._chain.spec
         if not self.samples.rows:

@@ -25,12 +25,14 @@ from zarrloader.progress import progress
 from zarrloader.results.mapping.axes import with_axes
 from zarrloader.results.mapping.calls import Call, OtherCalls, Task
 from zarrloader.results.mapping.finished import FinishedResults, join_types
+from zarrloader.results.mapping.finished_rows import FinishedRows
 from zarrloader.results.mapping.inputs import Inputs, checked_request
 from zarrloader.results.mapping.own_call import OwnCall
 from zarrloader.results.mapping.parts import PartLost
 from zarrloader.results.mapping.runner import Runner
 from zarrloader.results.mapping.sharing import Shares
 from zarrloader.results.mapping.stored import StoredResults, editions
+from zarrloader.results.mapping.stored_rows import StoredRows
 from zarrloader.results.mapping.trust import Trust
 from zarrloader.storage.base import Entry
 from zarrloader.storage.exclusive import pause
@@ -72,7 +74,7 @@ class _Job:
         self._stored, self._compared = np.zeros(self._inputs.count, bool), self._task.results
 
     def run(self) -> Store:
-        require_possible_names([each.spec for each in self._results.types.values()], self._store)
+        require_possible_names(list(self._runner.specs.values()), self._store)
         if not self._may_replace:
             self._compare_with_store()
         if self._stored.all():
@@ -155,12 +157,17 @@ class _Job:
     def _have_fields_changed(self) -> bool:
         return editions(self._store, self._compared) != self._compared
 
+    def _stored_results(self) -> StoredResults:
+        if stitching := self._runner.stitching:
+            return StoredRows(self._store, self._runner, stitching)
+        return StoredResults(self._store, self._runner)
+
     def _compare_with_store(self) -> None:
         self._compared = editions(self._store, self._compared)
         # Under replace, only another rank of this job is believed to have run this very function.
         if self._may_replace and self._inputs.ranks.world_size == 1:
             return
-        stored = StoredResults(self._store, self._runner)
+        stored = self._stored_results()
         if not self._may_replace:
             stored.take_over_types()
         self._stored = stored.finished_batches(may_differ=self._may_replace)
@@ -174,12 +181,12 @@ class _Job:
 
     def _given(self, has_value: Array, first: Callable[[], Numbered]) -> Given:
         """``first`` is called once the results have the types that the stored fields ask of them."""
-        stored, given = StoredResults(self._store, self._runner), Given([], has_value, {}, comes_in_parts=True)
+        stored, given = self._stored_results(), Given([], has_value, {}, comes_in_parts=True)
         if self._may_replace and given.lacking(self._store):
             given.anew = stored.made_anew()
         if not self._may_replace or given.lacking(self._store):
             stored.take_over_types(but=given.anew)
-        given.specs = with_axes([each.spec for each in self._results.types.values()], self._inputs, self._store)
+        given.specs = with_axes(list(self._runner.specs.values()), self._inputs, self._store)
         given.first = first().slab
         return given
 
@@ -218,11 +225,13 @@ class _Job:
         storage, results, samples = self._storage, self._results, self._inputs.samples
         for call in others:
             join_types(storage, results, call, 0, samples.rows)
-        parts = FinishedResults(storage, results, samples, [self._own.call, *others])
+        stitching = self._runner.stitching
+        finished = partial(FinishedRows, stitching=stitching) if stitching else FinishedResults
+        parts = finished(storage, results, samples, [self._own.call, *others])
         has_value = parts.rows_with_values(self._store.rows)
         if not has_value.any():
             return
-        given, stored = self._given(has_value, parts.first), StoredResults(self._store, self._runner)
+        given, stored = self._given(has_value, parts.first), self._stored_results()
         # Under replace, a field either stays as it is or gets every one of the new values.
         kept = [name for name in stored.names if not self._may_replace or all(map(partial(stored.has, name), parts))]
         parts = replace(parts, adjust=partial(stored.without_noise, names=kept))

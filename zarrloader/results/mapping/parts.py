@@ -1,6 +1,6 @@
 """The file that holds the results of some consecutive batches.
 
-It has a header in JSON, the arrays end to end, and a checksum. It is not compressed, since it is read only once.
+It has a header in JSON, the arrays end to end, and a checksum. It is not compressed, so that any stretch can be read.
 """
 
 from __future__ import annotations
@@ -96,19 +96,37 @@ def read_types(storage: Storage, key: str) -> dict[str, ResultType]:
 
 
 def read_part(storage: Storage, key: str) -> tuple[Numbered, dict[str, ResultType]]:
+    header, _, arrays = _contents(storage, key)
+    rest, types = iter(arrays[1:]), _types_in(header)
+    slab = {name: _rows_of(own[0], types[name].spec, rest) for name, own in header["results"].items()}
+    return Numbered(arrays[0], slab), types
+
+
+def offsets_of_results(storage: Storage, key: str) -> dict[str, int]:
+    """Check a part whose results are all dense, and return where each begins."""
+    header, offsets, _ = _contents(storage, key)
+    return dict(zip(header["results"], offsets[1:], strict=True))
+
+
+def read_bytes(storage: Storage, key: str, start: int, count: int) -> bytes:
+    """Of a part that has been checked."""
+    with _checked(storage, key), storage.open(key) as reader:
+        return reader.read(start, count)
+
+
+def _contents(storage: Storage, key: str) -> tuple[dict[str, Any], list[int], list[Array]]:
+    """The header, where each array begins, and the arrays."""
     with _checked(storage, key):
         data = memoryview(storage.read(key))
         if xxh3_64(data[:-_CHECKSUM_BYTES]).digest() != data[-_CHECKSUM_BYTES:]:
             raise ValueError
         header, at = _header(data)
-        arrays = []
+        offsets, arrays = [], []
         for dtype, *shape in header["arrays"]:
-            at += -at % _ALIGNMENT
+            offsets.append(at := at + -at % _ALIGNMENT)
             arrays.append(np.frombuffer(data, dtype, int(np.prod(shape)), at).reshape(shape))
             at += arrays[-1].nbytes
-        rest, types = iter(arrays[1:]), _types_in(header)
-        slab = {name: _rows_of(own[0], types[name].spec, rest) for name, own in header["results"].items()}
-        return Numbered(arrays[0], slab), types
+        return header, offsets, arrays
 
 
 @contextmanager

@@ -13,7 +13,10 @@ from zarrloader.arrays import Array
 from zarrloader.batches.origins import running_for
 from zarrloader.batches.spec import Batch
 from zarrloader.results.mapping.inputs import Inputs
+from zarrloader.results.mapping.stitching import Stitching
 from zarrloader.results.mapping.values import Results
+from zarrloader.samples.patches import PatchSamples
+from zarrloader.writing.specs import FieldSpec
 from zarrloader.writing.spool import Numbered
 
 
@@ -23,10 +26,17 @@ class Runner:
     def __init__(self, function: Callable[[Batch], Any], inputs: Inputs) -> None:
         self._function, self.inputs, self.results = function, inputs, Results()
         self.longest_seconds = 0.0
+        self._has_patches = isinstance(inputs.samples, PatchSamples)
         self._categorical = [field.name for field in inputs.spec.fields if field.kind == "category"]
-        if inputs.spec.is_transformed:
-            self._categorical = []
+        self.stitching: Stitching | None = None
         self._first = self._computed(0), self.results.types
+        if self._has_patches:
+            self.stitching = Stitching(inputs.source, self.results.types)
+
+    @property
+    def specs(self) -> dict[str, FieldSpec]:
+        """By key, the field that the results so far would make."""
+        return self.stitching.specs if self.stitching else {key: each.spec for key, each in self.results.types.items()}
 
     def batch(self, number: int) -> Numbered:
         if number:
@@ -53,15 +63,19 @@ class Runner:
 
     def _call(self, batch: Batch, rows: Array) -> Numbered:
         began = time.monotonic()
-        codes = {name: (batch[name], np.array(batch[name])) for name in self._categorical if name in batch}
+        names = () if self.inputs.spec.is_transformed else batch if self._has_patches else self._categorical
+        given = {key: (batch[key], batch[key].tobytes()) for key in names if isinstance(batch.get(key), np.ndarray)}
         if origins := self.inputs.spec.origins:
             with running_for(origins):  # so that statistics fit the values that the function computes, too
                 result = self._function(batch)
         else:
             result = self._function(batch)
         self.longest_seconds = max(self.longest_seconds, time.monotonic() - began)
-        for name, (values, before) in codes.items() if isinstance(result, dict) else ():
-            # A function may return its batch with a further key. The codes that it got are no result.
-            if result.get(name) is values and np.array_equal(values, before):
+        for name, (values, before) in given.items() if isinstance(result, dict) else ():
+            # A function may return its batch with a further key. The codes and patches that it got are no result.
+            if result.get(name) is values and values.tobytes() == before:
                 result = {key: each for key, each in result.items() if key != name}
-        return Numbered(rows, self.results.slab_of(result, rows))
+        slab = self.results.slab_of(result, rows)
+        if self.stitching:
+            self.stitching.require_unchanged(self.results.types, int(rows[0]))
+        return Numbered(rows, slab)

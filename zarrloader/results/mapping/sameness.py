@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import repeat
 
 import numpy as np
 
 from zarrloader.arrays import Array, DType
-from zarrloader.rows import Csr, Dense, Ragged, Rows
+from zarrloader.reading.reader import recut
+from zarrloader.rows import Csr, Dense, Ragged, Rows, Streamed
+from zarrloader.rows.streamed import run_values
 from zarrloader.writing.row_hashes import is_missing
 from zarrloader.writing.stream import Slab
 
@@ -25,6 +28,9 @@ _TELLING_VALUES = 32
 
 def is_close(first: Rows, second: Rows, in_bfloat16: bool) -> bool:
     """Whether rows in one kind of container are equal but for the last bits of floats."""
+    if isinstance(first, Streamed) and isinstance(second, Streamed):
+        runs = zip(*(recut(each.runs(), repeat(run_values())) for each in (first, second)))
+        return first.shape == second.shape and all(are_close(ours, theirs, in_bfloat16) for ours, theirs in runs)
     if isinstance(first, Csr) and isinstance(second, Csr):
         is_alike = np.array_equal(first.indptr, second.indptr) and np.array_equal(first.indices, second.indices)
         values = first.data, second.data
@@ -32,10 +38,10 @@ def is_close(first: Rows, second: Rows, in_bfloat16: bool) -> bool:
         is_alike, values = np.array_equal(first.shapes, second.shapes), (first.values, second.values)
     else:
         is_alike, values = first.sample_shape == second.sample_shape, (first.to_dense(), second.to_dense())
-    return is_alike and _are_close(*values, in_bfloat16)
+    return is_alike and are_close(*values, in_bfloat16)
 
 
-def _are_close(first: Array, second: Array, in_bfloat16: bool) -> bool:
+def are_close(first: Array, second: Array, in_bfloat16: bool) -> bool:
     if first.shape != second.shape:
         return False
     differs = (first != second) & ~(is_missing(first) & is_missing(second))
@@ -66,6 +72,8 @@ def has_value(rows: Rows) -> Array:
     """For stored rows, with categories as text. An empty or all-zero row is what a missing one looks like."""
     if isinstance(rows, Dense):
         return np.asarray(~is_missing(rows.values).reshape(len(rows), -1).all(axis=1))
+    if isinstance(rows, Streamed):
+        return np.array([rows.is_ragged or not all(is_missing(run).all() for run in rows.runs())])
     assert isinstance(rows, Csr | Ragged)
     return np.diff(rows.indptr if isinstance(rows, Csr) else rows.offsets) > 0
 

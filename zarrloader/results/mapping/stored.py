@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
 from itertools import repeat
 
 import numpy as np
@@ -17,7 +18,8 @@ from zarrloader.reading.reader import recut
 from zarrloader.results.mapping.runner import Runner
 from zarrloader.results.mapping.sameness import Probes, has_value, is_close
 from zarrloader.results.mapping.values import ResultType
-from zarrloader.rows import Rows, as_ragged, concatenate
+from zarrloader.rows import Rows, Streamed, as_ragged, concatenate
+from zarrloader.store.large_rows import take_or_stream
 from zarrloader.store.store import Store
 from zarrloader.writing.spool import Numbered
 
@@ -36,9 +38,10 @@ class StoredResults:
         The keys of the results that are fields.
     """
 
-    def __init__(self, store: Store, runner: Runner) -> None:
+    def __init__(self, store: Store, runner: Runner, kept_batches: int = 1) -> None:
         self._store, self._runner, self._results = store, runner, runner.results
         self.names = [name for name in self._results.types if name in store.fields]
+        self._batch = lru_cache(kept_batches)(runner.batch)
 
     def made_anew(self) -> frozenset[str]:
         """The added fields that have no value outside the rows that are mapped, and so may change in every way.
@@ -68,23 +71,29 @@ class StoredResults:
         inputs = self._runner.inputs
         nothing = np.zeros(inputs.count, bool)
         if not may_differ:
-            self._require_no_other_values(self._runner.batch(0))
+            self._require_no_other_values(0)
         if len(self.names) < len(self._results.types) or any(map(self._is_older_than_inputs, self.names)):
             return nothing
         found = np.logical_and.reduce([self._batches_with_values(name) for name in self.names])
         probes = Probes(np.flatnonzero(found))
         for number in probes:
-            part = self._runner.batch(number)
-            if not all(self.has(name, part) for name in self.names):
+            if any(self._difference(name, number) for name in self.names):
                 if not may_differ:
-                    self._require_no_other_values(part)
+                    self._require_no_other_values(number)
                 return nothing
-            probes.came_out_the_same(part.slab)
+            # A probe of patches needs the batches around it too, so computing each once may be quicker.
+            if self._batch.cache_info().misses > inputs.count + 1:
+                return nothing
+            probes.came_out_the_same(self._batch(number).slab)
         return found
 
     def has(self, name: str, part: Numbered) -> bool:
-        spec = self._results.types[name].spec
-        return difference_from_stored(self._store, spec, [self.without_noise(part, [name])]) is None
+        return difference_from_stored(self._store, self._runner.specs[name], [self.without_noise(part, [name])]) is None
+
+    def _difference(self, name: str, number: int, may_fill: bool = False) -> str | None:
+        """Words for how the results of a batch differ from the stored ones, if they do."""
+        part = self.without_noise(self._batch(number), [name])
+        return difference_from_stored(self._store, self._runner.specs[name], [part], may_fill)
 
     def without_noise(self, part: Numbered, names: Iterable[str]) -> Numbered:
         """With the stored values in place of results that differ from them only in the last bits of floats."""
@@ -94,23 +103,25 @@ class StoredResults:
         rows, field = part.slab[name], self._store.fields[name]
         if rows.dtype.kind not in "fc" or field.dtype.kind != rows.dtype.kind:
             return rows
-        stored = self._store.take(field, part.numbers)
+        stored = (take_or_stream if isinstance(rows, Streamed) else Store.take)(self._store, field, part.numbers)
         places = np.flatnonzero(has_value(stored))
-        if field.layout == "ragged" and len(self._results.types[name].spec.shape) == len(field.shape):
+        if field.layout == "ragged" and len(self._runner.specs[name].shape) == len(field.shape):
             rows = as_ragged(rows, len(field.shape))
         in_bfloat16 = name in self._results.in_bfloat16
         if type(stored) is not type(rows) or not len(places) or not is_close(rows[places], stored[places], in_bfloat16):
             return part.slab[name]
+        stored = stored.converted(lambda values: values.astype(rows.dtype))
+        if len(places) == len(rows):
+            return stored
         order = np.arange(len(rows))
         order[places] += len(rows)
-        return concatenate([rows, stored.converted(lambda values: values.astype(rows.dtype))])[order]
+        return concatenate([rows, stored])[order]
 
-    def _require_no_other_values(self, part: Numbered) -> None:
-        part = self.without_noise(part, self.names)
-        for spec, _, is_known, _ in (self._results.types[name] for name in self.names):
-            if is_known and (difference := difference_from_stored(self._store, spec, [part], may_fill=True)):
+    def _require_no_other_values(self, number: int) -> None:
+        for name in self.names:
+            if self._results.types[name].is_known and (difference := self._difference(name, number, may_fill=True)):
                 raise UsageError(
-                    f"{self._store.storage.url} has the field {spec.name!r} already, {difference}. To overwrite it, "
+                    f"{self._store.storage.url} has the field {name!r} already, {difference}. To overwrite it, "
                     "pass replace=True, or else return another key. If this very function made it, then its results "
                     "are random, as those of a model in training mode are."
                 )
@@ -118,16 +129,19 @@ class StoredResults:
     def _batches_with_values(self, name: str) -> Array:
         inputs = self._runner.inputs
         found, position = np.ones(inputs.count, bool), 0
-        for flags in self._have_values(name, inputs.samples.members):
+        for flags in self._samples_with_values(name):
             found[np.searchsorted(inputs.edges, position + np.flatnonzero(~flags), "right") - 1] = False
             position += len(flags)
         return found
+
+    def _samples_with_values(self, name: str) -> Iterator[Array]:
+        return self._have_values(name, self._runner.inputs.samples.members)
 
     def _have_values(self, name: str, rows: RowSet) -> Iterator[Array]:
         """Whether each of these rows has one, some rows at a time."""
         store, field = self._store, self._store.fields[name]
         for numbers in recut(rows.slabs(), repeat(store.slab_rows(field))):
-            yield has_value(as_given(store, name, store.take(field, numbers)))
+            yield has_value(as_given(store, name, take_or_stream(store, field, numbers)))
 
     def _is_older_than_inputs(self, name: str) -> bool:
         """A few batches would not show that some labels, say, have been corrected since the field was made."""

@@ -78,7 +78,7 @@ class Trust:
             ours, types = self._runner.batch(number).slab, results.types
             try:
                 join_types(storage, results, call, edges[number], edges[number + 1])
-                theirs = saved_batch(storage, results, call, edges[number], edges[number + 1]).slab
+                theirs = saved_batch(storage, results, [call], edges[number], edges[number + 1]).slab
                 ours = results.in_latest_types(ours, types)
                 is_same = all(is_close(ours[name], theirs[name], name in results.in_bfloat16) for name in ours)
             except SourceError:  # they are of another type

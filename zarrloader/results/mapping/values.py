@@ -17,13 +17,13 @@ from zarrloader.ingestion.objects.labelled import array_column
 from zarrloader.ingestion.objects.python_values import FLOAT, as_numpy, is_a
 from zarrloader.ingestion.plan.agreement import described
 from zarrloader.rows import Dense, Rows
-from zarrloader.store.schema import ROW
+from zarrloader.store.schema import ORIGIN, ROW
 from zarrloader.text import listing, plural
 from zarrloader.writing.comparing import are_same_values
 from zarrloader.writing.specs import FieldSpec, Grid
 from zarrloader.writing.stream import Slab
 
-_NOTHING_STORED = "Nothing was stored."
+NOTHING_STORED = "Nothing was stored."
 
 
 class ResultType(NamedTuple):
@@ -61,7 +61,7 @@ class ResultType(NamedTuple):
             step = "If its samples differ in size, return a list of arrays, without padding"
         raise SourceError(
             f"The result {first.name!r} has changed: a sample was {_described(first)}, and is {_described(other)} "
-            f"{where}. {step}. {_NOTHING_STORED}"
+            f"{where}. {step}. {NOTHING_STORED}"
         )
 
     def with_shape(self, shape: tuple[int | None, ...]) -> ResultType:
@@ -126,21 +126,21 @@ class Results:
         if not isinstance(result, Mapping):
             raise SourceError(
                 f"The function returned {'None' if result is None else f'a {type(result).__name__}'} {_for(rows)}. "
-                f"It must return a dict, {example}. {_NOTHING_STORED}"
+                f"It must return a dict, {example}. {NOTHING_STORED}"
             )
         for key in (key for key in result if not isinstance(key, str)):
             raise SourceError(f"The function returned the key {key!r}. Keys become names of fields, so give text.")
         if ROW in result and not np.array_equal(as_numpy(result[ROW]), rows):
             raise SourceError(
                 f"The function returned another {ROW!r} than its batch has, {_for(rows)}. Return one entry for each "
-                f"sample, in the batch's order. {_NOTHING_STORED}"
+                f"sample, in the batch's order. {NOTHING_STORED}"
             )
-        entries = {key: values for key, values in result.items() if key != ROW}
+        entries = {key: values for key, values in result.items() if key not in (ROW, ORIGIN)}
         if self.types and (odd := entries.keys() ^ self.types.keys()):
             raise SourceError(
                 f"The function returned {listing(map(repr, entries))} {_for(rows)}, and "
                 f"{listing(map(repr, self.types))} before. Return {listing(map(repr, sorted(odd)))} for every batch, "
-                f"or for none. {_NOTHING_STORED}"
+                f"or for none. {NOTHING_STORED}"
             )
         if not entries:
             raise SourceError(f"The function returned no result to store. Return a dict {example}.")
@@ -154,7 +154,7 @@ class Results:
         if name in self.types and not _have_same_axes(column.spec, self.types[name].spec):
             raise SourceError(
                 f"The result {name!r} has other axes or coordinates {_for(rows)} than before. Give it the same ones "
-                f"in every batch. {_NOTHING_STORED}"
+                f"in every batch. {NOTHING_STORED}"
             )
         if "bfloat16" in str(getattr(values, "dtype", "")):
             self.in_bfloat16.add(name)
@@ -207,7 +207,7 @@ def _sample_axes(name: str, dims: Any, column: Column) -> tuple[str, ...]:
     if len(names) not in (count, count + 1):
         raise SourceError(
             f"The result {name!r} has {count + 1} axes, and names {listing(names)}. Give a name for each, with the "
-            f"batch's axis first. {_NOTHING_STORED}"
+            f"batch's axis first. {NOTHING_STORED}"
         )
     return tuple(names[len(names) - count :])
 
@@ -225,18 +225,18 @@ def _column(name: str, values: Any, rows: Array) -> Column:
     if not is_a_list and not len(getattr(values, "shape", ())):
         raise SourceError(
             f"The result {name!r} is a single {type(values).__name__}, {_for(rows)}. Return an array or a list with "
-            f"an entry for each sample. {_NOTHING_STORED}"
+            f"an entry for each sample. {NOTHING_STORED}"
         )
     column = array_column(name, values) if is_a(values, "xarray", "DataArray") else column_of(name, values)
     if column.rows != len(rows):
         raise SourceError(
             f"The result {name!r} has the length {column.rows:,} {_for(rows)}, which has "
-            f"{plural(len(rows), 'sample')}. Return one entry for each, along the first axis. {_NOTHING_STORED}"
+            f"{plural(len(rows), 'sample')}. Return one entry for each, along the first axis. {NOTHING_STORED}"
         )
     if is_a(values, "pandas", "Series", "DataFrame") and _is_reordered(values.index, rows):
         raise SourceError(
             f"The index of the result {name!r} shows that it is not in the batch's order, {_for(rows)}. Put it back "
-            f"with sort_index(). {_NOTHING_STORED}"
+            f"with sort_index(). {NOTHING_STORED}"
         )
     return column
 
