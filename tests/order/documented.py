@@ -71,3 +71,57 @@ def spread_2(rows, block_rows, window_blocks, lanes, epoch, segment_limit=2**19)
         its_blocks = [block for segment in group for block in segment]
         fill(out, its_blocks, name(seed, "group", g), length, lanes, stride)
     return out
+
+
+def split_mix(seed, j):
+    z = (seed + (j + 1) * 0x9E3779B97F4A7C15) % 2**64
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
+    return (z ^ z >> 31) >> 1
+
+
+def last_origins(shape, patch):
+    return [max(n - p, 0) for n, p in zip(shape, patch)]
+
+
+def grid(shape, patch, overlap=0):
+    """Step 1 of patches-1, for a patch along the leading axes."""
+    steps = [max(1, p - round(p * overlap)) for p in patch]
+    along = ([min(i * s, e) for i in range(math.ceil(e / s) + 1)] for s, e in zip(steps, last_origins(shape, patch)))
+    return list(itertools.product(*along)) if all(shape[: len(patch)]) else []
+
+
+def random_patches(shapes, patch, lanes, epoch, per_row=None, prefer=()):
+    """Each position's row and origin. ``shapes`` go by row. ``prefer`` has a share, a tile and the rows of each mask."""
+    rows = [row for row, shape in shapes.items() if all(shape) for _ in range(per_row or len(grid(shape, patch)))]
+    values = math.prod(patch) * math.prod(shapes[rows[0]][len(patch) :])
+    numbers = spread_2(range(len(rows)), max(1, 32768 // values), 1024, lanes, epoch)
+    b = rows[-1].bit_length()
+    for number, key in zip(numbers, keys(name("patches-1", name(0, "train", epoch)), len(rows))):
+        row = rows[number]
+        u = [split_mix(key >> (b + 1) << b | row, j) for j in range(3 + len(patch))]
+        last = last_origins(shapes[row], patch)
+        origin = [u[3 + a] % (e + 1) for a, e in enumerate(last)]
+        sums = itertools.accumulate(share for share, _, _ in prefer)
+        for _, tile, masks in [each for each, total in zip(prefer, sums) if total > (u[0] >> 10) / 2**53][:1]:
+            if (found := centre(masks[row], tile or masks[row].shape, patch, u)) is not None:
+                origin = [min(max(c - p // 2, 0), e) for c, p, e in zip(found, patch, last)]
+        yield row, tuple(origin)
+
+
+def centre(mask, tile, patch, u):
+    """Steps 4 and 5."""
+    foreground, region = (mask != 0) & (mask == mask), np.zeros(mask.shape, bool)
+    sizes = zip(mask.shape, patch, last_origins(mask.shape, patch))
+    region[*(slice(p // 2, e + p // 2 + 1) if n > p // 2 else slice(None) for n, p, e in sizes)] = True
+    if not foreground.any():
+        return None
+    if not (foreground & region).any():
+        region[...] = True
+    corners = list(itertools.product(*(range(0, n, edge) for n, edge in zip(mask.shape, tile))))
+    boxes = [tuple(slice(start, start + edge) for start, edge in zip(corner, tile)) for corner in corners]
+    sums = list(itertools.accumulate(int(foreground[box].sum() * region[box].sum()) for box in boxes))
+    first = next(number for number, total in enumerate(sums) if total > u[1] % sums[-1])
+    for number in [*range(first, len(boxes)), *range(first)]:
+        if len(places := np.argwhere(foreground[boxes[number]] & region[boxes[number]])):
+            return (places[u[2] % len(places)] + corners[number]).tolist()
