@@ -78,6 +78,8 @@ LAYOUTS = {
     "folders": (["images/{name}.nii", "!labels/{name}.nii.gz"], {"image": "images/{}.nii", "mask": "labels/{}.*"}),
     "LiTS": (["volume-{i}.nii", "!segmentation-{i}.nii"], {"image": "volume-{}.nii", "mask": "segmentation-{}.nii"}),
     "a suffix": (["{name}.nii.gz", "!{name}_brainmask.nii.gz"], {"image": "{}.nii.gz", "mask": "{}_brainmask.*"}),
+    "capitals": (["images/{name}.NII.GZ", "!masks/{name}.nii"], {"image": "images/{}.*", "mask": "masks/{}.*"}),
+    "only a digit tells": (["c{i}/t1.nii", "c{i}/t2.nii"], {"t1": "{}/t1.nii", "t2": "{}/t2.nii"}),
     "only the grids tell": (["a/{name}.nii", "b/{name}.nii"], {"a": "a/{}.nii", "b": "b/{}.nii"}),
 }
 
@@ -99,6 +101,33 @@ def test_unnamed_masks_are_found_on_a_template_too(tmp_path, patterns):
 def test_class_folders_stay_classes(tmp_path):
     repo = zl.ingest(write_cases(tmp_path / "in", ["AD/{i}.nii", "CN/{i}.nii"], one_grid=True), tmp_path / "repo")
     assert repo.read(slice(None))["label"].tolist() == ["AD"] * 3 + ["CN"] * 3
+
+
+@pytest.mark.parametrize(
+    ("patterns", "subjects"),
+    [
+        (["sub-0{i}/anat/sub-0{i}_T1w.nii"], ["sub-00", "sub-01"]),
+        ([f"sub-{{i}}/ses-{n}/anat/sub-{{i}}_ses-{n}_T1w.nii" for n in "12"], ["sub-0", "sub-0", "sub-1", "sub-1"]),
+        ([f"sub-{{i}}_ses-{n}{end}.nii" for n in "12" for end in ("", "_seg")], ["sub-0", "sub-0", "sub-1", "sub-1"]),
+        ([f"sub-{{name}}/ses-{n}/T{k}w.nii" for n in "12" for k in "12"], ["sub-ann", "sub-ann", "sub-bnn", "sub-bnn"]),
+        (["case_00{i}/imaging.nii"], ["case_000", "case_001"]),
+    ],
+)
+def test_subjects_get_a_field_and_are_no_classes(tmp_path, patterns, subjects):
+    repo = zl.ingest(write_cases(tmp_path / "in", patterns, range(2)), tmp_path / "repo")
+    assert repo.read(slice(None))["subject"].tolist() == subjects
+    assert "label" not in repo.fields
+
+
+def test_kinds_of_scans_do_not_share_a_field(tmp_path):
+    folder = write_cases(tmp_path / "in", ["sub-{i}/anat/sub-{i}_T1w.nii"])
+    zl.ingest(folder, tmp_path / "earlier")
+    write_cases(folder, [f"sub-{{i}}/func/sub-{{i}}_run-{run}_bold.nii" for run in "12"], channels=(4,))
+    for to in ("earlier", "repo"):
+        with pytest.raises(SourceError, match=r"several kinds of scans \(T1w, bold\)") as stop:
+            zl.ingest(folder, tmp_path / to, append=True)
+    run_printed(stop.value, "--ignore '*_bold.nii'")
+    assert zl.open(tmp_path / "repo").read(slice(None))["id"].tolist() == [f"sub-{i}_T1w" for i in range(3)]
 
 
 def test_masks_without_partners_do_not_become_samples(tmp_path):

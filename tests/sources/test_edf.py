@@ -252,6 +252,7 @@ def test_compressed_and_archived_recordings(raw, to, tmp_path):
     [
         ("sub-0{0}/ses-{1}/eeg/sub-0{0}_ses-{1}_eeg.edf", {"subject": "sub-02", "id": "sub-02_ses-2_eeg"}),
         ("S00{0}/S00{0}R0{1}.edf", {"subject": "S002", "id": "S002R02"}),
+        ("SC40{0}{1}E0-PSG.edf", {"subject": "SC402", "id": "SC4022E0-PSG"}),
         ("rat0{0}/{1}.edf", {"subject": "rat02"}),
         ("class{1}/p{0}.edf", {"subject": "p2", "label": "class2"}),
         ("night_{0}_{1}.edf", {"id": "night_2_2"}),

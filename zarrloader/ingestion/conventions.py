@@ -17,7 +17,7 @@ from zarrloader.ingestion.plan.gaps import name_unwritten, refuse_to_pass_over
 from zarrloader.ingestion.plan.plan import Plan
 from zarrloader.ingestion.plan.reading import Reading
 from zarrloader.ingestion.plan.taken import taken_in
-from zarrloader.ingestion.plan.volumes import check_masks, require_one_grid
+from zarrloader.ingestion.plan.volumes import check_volumes, require_one_grid
 from zarrloader.ingestion.recipe import Recipe
 from zarrloader.ingestion.record import SourceRecord
 from zarrloader.ingestion.request import IngestRequest
@@ -93,7 +93,7 @@ class Conventions:
         if self._comparing:
             return reading
         refuse_to_pass_over(inventory, reading, self._request)
-        check_masks(reading, self._request, self._base)
+        check_volumes(reading, self._request, self._base)
         require_one_grid(reading, inventory, self._request)
         meanings = MeaningCheck(reading, self._request, self._base, self._earlier_meanings(reading))
         notices = [*self._notices, *self._aligner.notices, *meanings.run(), *name_unwritten(reading, self._request)]

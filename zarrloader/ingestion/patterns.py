@@ -143,7 +143,7 @@ class Pattern:
             pieces[place if place == last else place + 1] += ")?"
         regex = "".join(pieces)
         # Folders are searched for extensions in any letter case, so patterns find them so too.
-        return re.compile(re.sub(r"\\\.(\w+)$", r"\\.(?i:\1)", regex))
+        return re.compile(re.sub(r"\\\.(\w+(?:\\\.(?i:gz|bz2|xz))?)$", r"\\.(?i:\1)", regex))
 
 
 def _first_match(regexes: list[re.Pattern[str]], path: str) -> Values | None:

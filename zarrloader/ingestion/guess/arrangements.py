@@ -27,6 +27,7 @@ from zarrloader.ingestion.plan.matches import resolve_targets
 from zarrloader.ingestion.plan.reading import LABEL, SPLIT
 from zarrloader.ingestion.plan.volumes import MASK, are_volumes
 from zarrloader.ingestion.recipe import MAIN, Recipe
+from zarrloader.sources.nifti import IMAGE
 from zarrloader.tables.features import OTHER_NUMBERS
 from zarrloader.text import listing
 
@@ -279,8 +280,10 @@ def _name_paired_fields(families: Families, repeats: Repeats) -> list[dict[str, 
 
 def _do_not_pair_up(families: Families) -> SourceError:
     examples = listing((f"{files[0].source.name} (1 of {len(files):,})" for files in families.files.values()), 4)
+    x, y, ending = (IMAGE, MASK, ".nii.gz") if families.of_volumes else ("x", "y", ".npy")
     return SourceError(
         f"{examples} look like fields of the same samples, but their names do not pair up. Add what is missing, "
-        "or say how they pair, as in --field 'x=images/{id}.npy' --field 'y=masks/{id}.npy'. "
+        "leave out the odd ones with --ignore, or say how they pair, as in "
+        f"--field '{x}=images/{{id}}{ending}' --field '{y}=masks/{{id}}{ending}'. "
         "If these are class folders, pass --path-fields label."
     )

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 from zarrloader.ingestion.discover.inventory import SourceFile
@@ -20,7 +21,7 @@ from zarrloader.ingestion.guess.rules import LIKELY, SURE, UNSURE, Rule, always,
 from zarrloader.ingestion.guess.templates import Templater, levels_of, suffix_from
 from zarrloader.ingestion.patterns import SPLIT, SPLIT_WORD, compile_pattern, outline, picker
 from zarrloader.ingestion.plan.reading import Reason
-from zarrloader.ingestion.plan.volumes import are_volumes, difference_of_grids, names_a_mask
+from zarrloader.ingestion.plan.volumes import are_volumes, difference_of_grids, kind_of_scan, names_a_mask
 from zarrloader.sources.whole_files import NOTE
 from zarrloader.text import listing
 
@@ -235,6 +236,11 @@ def _are_volumes_and_masks(f: Families) -> bool:
     return f.of_volumes and 0 < sum(map(names_a_mask, f.names[0])) < len(f.files) and f.match
 
 
+def _are_kinds_of_scans(f: Families) -> bool:
+    """They pair on any grids, since one field of both T1w and T2w would hide which is which."""
+    return f.of_volumes and all(word and word == kind_of_scan(word) for word in f.files) and f.overlap > 0
+
+
 def _are_volumes_of_one_case(f: Families) -> bool:
     """Partners share a grid. So do all scans that were registered to a template, so it takes a further sign."""
     if not f.of_volumes or not f.match:
@@ -265,6 +271,7 @@ FILE_PAIRS: tuple[Rule[Families], ...] = (
     Rule(_are_input_and_target, PAIRED, SURE, "their names say input and target"),
     Rule(_extend_the_others_names, PAIRED, SURE, "some have the others' names and a word for a target"),
     Rule(_are_volumes_and_masks, PAIRED, SURE, "some of the volumes are named as masks"),
+    Rule(_are_kinds_of_scans, PAIRED, SURE, "they are named as kinds of scans"),
     Rule(_are_volumes_of_one_case, PAIRED, SURE, "the volumes of each case lie on one grid"),
     Rule(_are_degraded_and_restored, PAIRED, LIKELY, "they are named as worse and better pictures"),
     Rule(lambda f: "mixture" in f.files and f.match, PAIRED, LIKELY, "a mixture lies beside its sources"),
@@ -298,7 +305,8 @@ def find_families(files: Sequence[SourceFile]) -> list[Families]:
     paths = [levels_of(file.source.name) for file in files]
     found: dict[Hashable, Families] = {}
     for level in [*range(min(map(len, paths)) - 1), -1]:
-        for word_of in _words_in({path[level] for path in paths}, is_folder=level >= 0):
+        texts = {path[level] for path in paths}
+        for word_of in chain(_words_in(texts, is_folder=level >= 0), _kinds_of_scans_in(texts, files)):
             grouped: dict[str, list[SourceFile]] = {}
             for file, path in zip(files, paths):
                 grouped.setdefault(word_of[path[level]], []).append(file)
@@ -391,3 +399,9 @@ def _words_in(texts: set[str], is_folder: bool) -> Iterator[dict[str, str]]:
             count_samples = sum(map(str.isdigit, distinct)) > _MOST_NUMBERED_FAMILIES
             if len(set(map(_without_numbers, distinct))) > 1 and not count_samples:
                 yield found
+
+
+def _kinds_of_scans_in(texts: set[str], files: Sequence[SourceFile]) -> Iterator[dict[str, str]]:
+    """T1w and T2w differ only in a number, so ``_words_in`` takes them for one word."""
+    if are_volumes(files) and all(map(kind_of_scan, texts)):
+        yield {text: kind_of_scan(text) for text in texts}

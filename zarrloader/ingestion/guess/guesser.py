@@ -27,7 +27,7 @@ from zarrloader.ingestion.plan.planner import make_plan
 from zarrloader.ingestion.plan.reading import Reading
 from zarrloader.ingestion.plan.scattered import without_other_variables
 from zarrloader.ingestion.plan.taken import named_fields
-from zarrloader.ingestion.plan.volumes import is_of_volumes
+from zarrloader.ingestion.plan.volumes import check_volumes, is_of_volumes
 from zarrloader.ingestion.recipe import MAIN, Axis
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.whole_files import AUDIO, IMAGE
@@ -93,6 +93,7 @@ def _settle_first(proposals: Sequence[Proposal], inventory: Inventory, request: 
     try:
         best = _settle(proposal, inventory, request)
         if rivals and len(best.reading.cohorts) > 1:  # where files do not fit together, a rival may be the remedy
+            check_volumes(best.reading, request, None)  # it knows better why volumes do not
             make_plan(best.reading, None)
     except SourceError as error:
         if type(error) not in (SourceError, NoRows, NoPartner, UnevenDepths, Undecided):  # such as a damaged file

@@ -41,7 +41,8 @@ class Tree:
     source_depth: int = 0
     #: How many samples the files make, where that is known.
     samples: float = float("inf")
-    of_recordings: bool = False
+    #: Whether they are recordings or scans, which are usually kept in a folder for each subject.
+    of_subjects: bool = False
     named: dict[int, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -179,14 +180,14 @@ def _repeat_the_splits(level: Level) -> bool:
 
 
 def _name_subjects(level: Level) -> bool:
-    """Those of recordings get their field from the whole path, since a file's own name may have the subject."""
-    return level.tree.of_recordings and all(map(names_a_subject_or_session, level.folders))
+    """They get their field from the whole path, since a file's own name may have the subject."""
+    return level.tree.of_subjects and all(map(names_a_subject_or_session, level.folders))
 
 
 def _number_subjects(level: Level) -> bool:
     """As 001 and rat01 do. Classes are seldom numbered with leading zeros."""
     is_padded = any(re.fullmatch(r"(?!class)\D*0\d+", folder.lower()) for folder in level.folders)
-    return level.tree.of_recordings and level.varies and not level.is_worded and is_padded
+    return level.tree.of_subjects and level.varies and not level.is_worded and is_padded
 
 
 _NO_CLASSES: tuple[Rule[Level], ...] = (
@@ -249,8 +250,8 @@ def are_media(files: Sequence[SourceFile]) -> bool:
 def tree_of(files: Sequence[SourceFile], anchors: Sequence[str] = ()) -> Tree:
     source_depth = min((anchor.count("/") for anchor in anchors if anchor), default=0)
     paths = {tuple(file.source.name.split("/")[:-1]) for file in files}
-    of_tables, of_recordings = all(file.contents.table for file in files), files[0].contents.format == EDF
-    return Tree(paths, are_media(files), of_tables, source_depth, of_recordings=of_recordings)
+    of_tables, of_subjects = all(file.contents.table for file in files), files[0].contents.format in (EDF, NIFTI)
+    return Tree(paths, are_media(files), of_tables, source_depth, of_subjects=of_subjects)
 
 
 def read_folders(files: Sequence[SourceFile], recipe: Recipe, anchors: Sequence[str]) -> Folders:

@@ -17,7 +17,7 @@ from zarrloader.ingestion.guess.rules import LIKELY, SURE, Rule, always, decide
 from zarrloader.ingestion.guess.templates import levels_of
 from zarrloader.ingestion.patterns import FILES_END, OPTIONAL, SPLIT, compile_pattern, escape, file_patterns
 from zarrloader.ingestion.plan.reading import LABEL
-from zarrloader.ingestion.plan.subjects import ID, SUBJECT
+from zarrloader.ingestion.plan.subjects import ID, SUBJECT, names_a_subject
 from zarrloader.ingestion.plan.volumes import MASK, SHORT_SPLITS, difference_of_grids, names_a_mask
 from zarrloader.sources.nifti import IMAGE
 from zarrloader.text import listing
@@ -142,7 +142,8 @@ def _with_id(patterns: list[str], files: Sequence[SourceFile]) -> list[str]:
             continue
         if len(set(folders)) == len(folders):
             return [pattern.replace(f"{level}/", f"{_ID}/", 1) for pattern in patterns]
-        if level == f"{{{LABEL}}}" and words.only_numbers_differ(folders):  # patient001 is no class
+        # Neither patient001 nor sub-ab is a class.
+        if level == f"{{{LABEL}}}" and (words.only_numbers_differ(folders) or all(map(names_a_subject, folders))):
             patterns = [pattern.replace(level, f"{{{SUBJECT}}}") for pattern in patterns]
     return _with_id_in_names(patterns)
 

@@ -76,13 +76,12 @@ def from_variable_names(reading: Reading, namer: Namer) -> Annotations:
 
 def from_recording_names(reading: Reading, namer: Namer, base: Store | None) -> Annotations:
     """``subject`` where every path names one, and ``id`` where no name repeats. Other fields of those names win."""
-    of_volumes = is_of_volumes(reading)  # they get only an id, by which their results are exported
-    if not of_volumes and any(cohort.example.contents.format != EDF for cohort in reading.cohorts):
+    if not is_of_volumes(reading) and any(cohort.example.contents.format != EDF for cohort in reading.cohorts):
         return Annotations()
     columns = {}
     for name, cells in names_in([source.name for source in reading.sources]).items():
         if base is None:
-            is_wanted = len(set(cells)) == len(cells) if name == ID else not of_volumes
+            is_wanted = name != ID or len(set(cells)) == len(cells)
         else:
             is_wanted = name in base.fields and name not in base.catalogue.added
         if is_wanted and namer.is_free(name):

@@ -1,4 +1,4 @@
-"""The fields that say whose recording a row is, so that a table of events can name it."""
+"""The fields that say whose recording or scan a row is, so that splits and tables of events can name it."""
 
 from __future__ import annotations
 
@@ -10,11 +10,17 @@ from zarrloader.sources.packing.layers import without_compression
 
 SUBJECT, ID = "subject", "id"
 _SUBJECT = re.compile(r"(sub-[a-z0-9]+|(s|sub|subj|subject|p|pn|pat|patient|participant|vp|chb)[-_ ]?[0-9]+)", re.I)
+#: Sleep-EDF has the night's number right after the subject's, as in SC4001E0 and SC4002E0.
+_SLEEPER = re.compile(r"(SC4|ST7)[0-9]{2}(?=[12][A-Z])")
 _SESSION = re.compile(r"ses-[a-z0-9]+|(ses|session|night|day|visit|run)[-_ ]?[0-9]+", re.I)
 
 
+def names_a_subject(folder: str) -> bool:
+    return bool(_SUBJECT.fullmatch(folder))
+
+
 def names_a_subject_or_session(folder: str) -> bool:
-    return bool(_SUBJECT.fullmatch(folder) or _SESSION.fullmatch(folder))
+    return names_a_subject(folder) or bool(_SESSION.fullmatch(folder))
 
 
 def names_in(paths: Sequence[str]) -> dict[str, list[str]]:
@@ -26,5 +32,5 @@ def names_in(paths: Sequence[str]) -> dict[str, list[str]]:
 def _subject(path: str, stem: str) -> str:
     """A folder such as sub-01, or the start of a name such as S001R04."""
     folders = map(without_archive_ending, path.split("/")[:-1])
-    found = next(filter(None, map(_SUBJECT.fullmatch, folders)), None) or _SUBJECT.match(stem)
+    found = next(filter(None, map(_SUBJECT.fullmatch, folders)), None) or _SUBJECT.match(stem) or _SLEEPER.match(stem)
     return found[0] if found else ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -17,6 +18,7 @@ from zarrloader.ingestion.patterns import FILES_END, OPTIONAL, SPLIT, files_part
 from zarrloader.ingestion.plan.expressions import WHOLE
 from zarrloader.ingestion.plan.reading import CohortReading, Reading
 from zarrloader.ingestion.plan.selection import ByExpression
+from zarrloader.ingestion.plan.subjects import ID, SUBJECT, names_in
 from zarrloader.ingestion.plan.taken import taken_in
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.nifti import AFFINE, IMAGE, NIFTI, SPATIAL_AXES, grid_of
@@ -33,6 +35,7 @@ _MOST_SHIFT = 0.01
 _MASK_WORD = re.compile(
     r"(?i:(?<!un)label|mask|seg|segmentation|annotation|truth|(?<![a-z])(?:lbl|gt|roi|annot))s?(?![a-z])"
 )
+_KIND_OF_SCAN = re.compile(r"(?i:t[12](?:w|ce|gd|c|n|f)?|flair|pdw?|dwi|adc|swi|bold|ct|pet)")
 
 
 def are_volumes(files: Sequence[SourceFile]) -> bool:
@@ -50,6 +53,11 @@ def has_spatial_axes(axes: Sequence[str | None]) -> bool:
 
 def names_a_mask(name: str) -> bool:
     return bool(_MASK_WORD.search(name))
+
+
+def kind_of_scan(name: str) -> str:
+    """Such as T1w in sub-01_T1w. Empty if the name has none."""
+    return next(filter(_KIND_OF_SCAN.fullmatch, reversed(re.split(r"[\W_]", name))), "")
 
 
 def shape_for(shape: Shape, stored: Field | None, some_lack_it: bool, spatial: Collection[int] = (0, 1, 2)) -> Shape:
@@ -83,8 +91,8 @@ def with_equal_axes(reading: Reading, base: Store | None) -> Reading:
     return replace(reading, groups=tuple((group, cohorts[cohort]) for group, cohort in reading.groups))
 
 
-def check_masks(reading: Reading, request: IngestRequest, base: Store | None) -> None:
-    """Unless the user has said what the files are, no training image may lack its mask, and no mask be a sample."""
+def check_volumes(reading: Reading, request: IngestRequest, base: Store | None) -> None:
+    """Unless the user has said what the files are, training images need masks, and a field has one kind of volume."""
     if not is_of_volumes(reading):
         return
     asked = (base.sources().get("options") or {}).get("recipe", {}) if base else request.recipe.to_record()
@@ -94,6 +102,7 @@ def check_masks(reading: Reading, request: IngestRequest, base: Store | None) ->
         _require_masks_for_training(reading, request, base)
     elif not reading.recipe.pairs_files:
         _refuse_masks_as_samples(reading, request, base)
+        _refuse_several_kinds_of_scans(reading, request, base)
 
 
 def _require_masks_for_training(reading: Reading, request: IngestRequest, base: Store | None) -> None:
@@ -123,6 +132,36 @@ def _refuse_masks_as_samples(reading: Reading, request: IngestRequest, base: Sto
             "samples, pass --field image=image. To go on without them:\n    "
             + request.with_recipe(ignore=(*request.recipe.ignore, *ignored)).command()
         )
+
+
+def _refuse_several_kinds_of_scans(reading: Reading, request: IngestRequest, base: Store | None) -> None:
+    """As a subject's T1w and bold are in a BIDS folder, where they do not pair one to one."""
+    stored = base.categories(SOURCE_FILE).tolist() if base else []
+    paths = [*stored, *(source.name for source in reading.sources)]
+    named = names_in(paths)
+    kinds = dict(zip(paths, map(kind_of_scan, named[ID])))
+    scans = {(subject, kinds[path]) for subject, path in zip(named[SUBJECT], paths) if subject and kinds[path]}
+    if len(scans) == len({subject for subject, _ in scans}):
+        return
+    found = sorted({kind for _, kind in scans})
+    lines = [
+        f"Subjects have several kinds of scans ({listing(found)}), which do not belong in one field. Say how they "
+        f"pair, as in --field '{found[0]}=...' --field '{found[1]}=...' with patterns. If they are samples, pass "
+        "--field image=image. Or go on"
+    ]
+    for kind in found:
+        if all(kinds[path] == kind for path in stored):
+            ignored = {_glob_of_kind(path, own) for path, own in kinds.items() if own != kind}
+            command = request.with_recipe(ignore=(*request.recipe.ignore, *sorted(ignored))).command()
+            lines += [f"  with only {kind}:", f"    {command}"]
+    raise SourceError("\n".join(lines) if lines[1:] else f"{lines[0]} with another repository.")
+
+
+def _glob_of_kind(path: str, kind: str) -> str:
+    """Such as *_bold.nii.gz, or the file's own name if nothing comes before its kind."""
+    name = path.rpartition("/")[2]
+    before, _, after = name.rpartition(kind) if kind else ("", "", name)
+    return "*" * bool(before) + glob.escape(before[-1:] + kind + after)
 
 
 def difference_of_grids(one: SourceFile, other: SourceFile) -> str | None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from zarrloader.arrays import Array, offsets_of
 from zarrloader.ingestion.plan.reading import SPLIT
-from zarrloader.ingestion.plan.subjects import ID
+from zarrloader.ingestion.plan.subjects import ID, SUBJECT
 from zarrloader.ingestion.record import Part, SourceRecord
 from zarrloader.sources.nifti import AFFINE
 from zarrloader.store.schema import PROVENANCE, SOURCE_FILE, SOURCE_ROW, Field
@@ -63,10 +63,11 @@ class StoredSources:
 
     @cached_property
     def whole_hasher(self) -> RowHasher:
-        """Hashes all the fields that the first write gave. A renamed copy of a lone volume has only another id."""
+        """Hashes all the fields that the first write gave. A renamed copy of a lone volume has only other names."""
         in_files, recipes = self.hasher.fields, self.record.recipes
         is_a_file_name = AFFINE in in_files and ID not in in_files and bool(recipes) and not recipes[0].fields
-        return RowHasher.of_fields(each for each in first_fields(self.store) if each.name != ID or not is_a_file_name)
+        names = {ID, SUBJECT}.difference(in_files) if is_a_file_name else ()
+        return RowHasher.of_fields(each for each in first_fields(self.store) if each.name not in names)
 
     def parts(self, code: int) -> tuple[Part, ...]:
         """Where the source's rows are stored, in its order."""
