@@ -21,7 +21,7 @@ import zarrloader as zl
 from tests.support import digests, small_ingest, write_parts
 from tests.support.mounts import refuse_links_and_locks
 
-CHANGES = ("append", "overwrite", "add_fields", "erase")
+CHANGES = ("append", "write", "overwrite", "add_fields", "erase")
 REAL_KILLS = 4
 
 
@@ -98,7 +98,9 @@ def main(folder, mode, mount):
     if mode in ("add_fields", "erase"):  # so that there are copies for other readers to keep in step
         zl.open(folder / "before").add_fields({"label": ["first"]}, rows=[0], replace=True)
     target, before = folder / "repo", snapshot(folder / "before")
-    reruns = {}
+    reruns, further_rows = {}, zl.open(folder / "before").read(slice(3))
+    further_rows = {name: values for name, values in further_rows.items() if not name.startswith("source_")}
+    further_rows["x"] += 1
 
     def reset():
         shutil.rmtree(target, ignore_errors=True)
@@ -108,6 +110,8 @@ def main(folder, mode, mount):
     def ingest():
         if mode == "erase":
             return zl.open(target).erase(where="label=first,class 5")
+        if mode == "write":
+            return zl.write(further_rows, target, append=True, workers=1)
         if mode == "add_fields":
             new = {"x": np.ones((2, 16), "f4"), "label": ["odd", "even"], "score": [0.5, 1.5]}
             return zl.open(target).add_fields(new, rows=[3, 60], replace=True)
@@ -117,7 +121,7 @@ def main(folder, mode, mount):
         try:
             left = snapshot(target)
         except zl.ZarrloaderError as error:
-            assert "unfinished" in str(error) and mode not in ("append", "add_fields", "erase"), (fatal, error)
+            assert "unfinished" in str(error) and mode not in ("append", "write", "add_fields", "erase"), (fatal, error)
         else:
             assert left == expected or (left == before and mode in CHANGES), fatal
 

@@ -21,7 +21,7 @@ from zarrloader.writing import row_tasks as tasks
 @pytest.mark.parametrize(
     ("mode", "mount"),
     [
-        *((mode, "usual") for mode in ("ingest", "append", "overwrite", "shuffle", "add_fields", "erase")),
+        *((mode, "usual") for mode in ("ingest", "append", "write", "overwrite", "shuffle", "add_fields", "erase")),
         ("append", "without links or locks"),
     ],
 )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, groupby
@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from zarrloader.errors import AlreadyExists, Outdated, SourceError, StoreError, UsageError
+from zarrloader.errors import AlreadyExists, Outdated, SourceError, StorageError, StoreError, UsageError
 from zarrloader.ingestion.objects.earlier_writes import Beginning, stored_beginning, without_erased, without_stored
 from zarrloader.ingestion.objects.given_batches import GivenBatches
 from zarrloader.ingestion.objects.written_fields import WrittenFields, slabs_of
@@ -27,8 +27,9 @@ from zarrloader.order.keys import derive
 from zarrloader.rows.streamed import held_bytes
 from zarrloader.storage import Storage
 from zarrloader.store.catalogue import Catalogue, Snapshot, read_catalogue, read_root
+from zarrloader.store.lease import clear_ended_leases
 from zarrloader.store.schema import PROVENANCE, SOURCE_FILE
-from zarrloader.store.staging import STAGING
+from zarrloader.store.staging import COMMITTING, STAGING, is_being_written
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode, Transaction
 from zarrloader.text import listing, notice, plural
@@ -63,6 +64,7 @@ def run_write(data: Any, request: WriteRequest) -> Store:
         purpose = _purpose(given)
         while True:
             if done := _made_by(given, request, was_overtaken):
+                _finish_killed_write(storage, purpose)
                 return done
             try:
                 transaction = Transaction(storage, mode_here(storage, request.mode), purpose=purpose)
@@ -74,6 +76,7 @@ def run_write(data: Any, request: WriteRequest) -> Store:
                 guard_overwrite(storage, request.force)
             beginning = _beginning(given, request, stored) if stored and not request.force else Beginning()
             if stored and beginning.is_all:
+                _finish_killed_write(storage, purpose)
                 return stored.store
             fields = _fields(given, request, stored)
             require_room_for_a_row(request.settings.memory, sum(held_bytes(spec.row_bytes) for spec in fields.specs))
@@ -90,6 +93,16 @@ def run_write(data: Any, request: WriteRequest) -> Store:
 def _purpose(given: GivenBatches) -> str:
     """Calls that begin with the same row may be the same call, so one waits for the other."""
     return derive("write", *(int(column.read(0, 1).hashes()[0]) for column in given.first.columns))
+
+
+def _finish_killed_write(storage: Storage, purpose: str) -> None:
+    """The call that stored these rows may have been killed between its commit and its end."""
+    with suppress(StoreError, StorageError):  # a writer that is at work clears up itself, and so does the next one
+        if storage.stat(COMMITTING) is not None:
+            with begun(Transaction(storage, Mode.APPEND, purpose=purpose)):
+                pass  # entering and leaving it do the rest
+        elif is_being_written(storage):
+            clear_ended_leases(storage)
 
 
 def _fields(given: GivenBatches, request: WriteRequest, stored: StoredSources | None) -> WrittenFields:
