@@ -8,7 +8,7 @@ SOURCES := pyproject.toml setup.py $(wildcard zarrloader/kernel/c/*)
 # $(call locked,NAME) holds pip to the versions in locks/NAME.txt.
 locked = $(if $(UNLOCKED),,--constraint locks/$(1).txt)
 
-.PHONY: demo quick test test-newest test-oldest lint bench schema lock clean
+.PHONY: demo quick test test-newest test-oldest test-installs lint bench dist schema lock clean
 
 # The tests start hundreds of processes, which should not each compile the package. And they share the cores,
 # where the idle threads of OpenMP and OpenBLAS spin for longer than the work takes.
@@ -52,19 +52,37 @@ lint: .venv/ready
 bench: .venv/ready .venv-peers/ready .venv-annbatch/ready
 	.venv/bin/python -m benchmarks $(ARGS)
 
+# gcc compiles the kernel, as in any install. Zig only links it, against glibc 2.28 in place of this machine's own.
+# Zig's runtime library is left out, because it would replace glibc's memcpy and gcc's check of the processor.
+MACHINE = $(shell uname -m)
+LINKER = $(CURDIR)/.venv-dist/bin/python -m ziglang cc -target $(MACHINE)-linux-gnu.2.28 -shared -rtlib=none \
+	$(shell gcc -print-libgcc-file-name)
+
+dist: .venv-dist/ready
+	rm -rf dist
+	ZARRLOADER_REQUIRE_KERNEL=1 CC=gcc LDSHARED="$(LINKER)" .venv-dist/bin/python -m build --no-isolation --quiet
+	PATH="$(CURDIR)/.venv-dist/bin:$$PATH" auditwheel repair --plat manylinux_2_28_$(MACHINE) --only-plat \
+		--wheel-dir dist dist/*-linux_*.whl
+	rm dist/*-linux_*.whl
+
+# The git URL installs the last commit.
+test-installs: dist
+	sh scripts/test-installs.sh $(PYTHON) dist/*.whl dist/*.tar.gz "git+file://$(CURDIR)"
+
 schema: .venv/ready
 	.venv/bin/python -m tests.support.example_manifests
 
 # Installs the newest versions that pyproject.toml allows, and records them.
 lock:
-	rm -rf .venv .venv-oldest .venv-servers
-	$(MAKE) UNLOCKED=yes .venv/ready .venv-oldest/ready .venv-servers/ready
+	rm -rf .venv .venv-oldest .venv-servers .venv-dist
+	$(MAKE) UNLOCKED=yes .venv/ready .venv-oldest/ready .venv-servers/ready .venv-dist/ready
 	.venv/bin/python -I scripts/lock.py > locks/dev.txt
 	.venv-oldest/bin/python -I scripts/lock.py > locks/oldest.txt
 	.venv-servers/bin/python -I scripts/lock.py > locks/servers.txt
+	.venv-dist/bin/python -I scripts/lock.py > locks/dist.txt
 
 clean:
-	rm -rf .venv .venv-* scratch
+	rm -rf .venv .venv-* dist scratch
 
 # $(call environment,PYTHON,PACKAGES). Compiling every module would take minutes, and few are ever imported.
 define environment
@@ -94,6 +112,10 @@ endef
 # Apart from the rest, because moto's botocore clashes with s3fs's.
 .venv-servers/ready: locks/servers.txt
 	$(call environment,$(PYTHON),$(call locked,servers) "moto[s3]" flask flask-cors gcp-storage-emulator)
+	touch $@
+
+.venv-dist/ready: locks/dist.txt
+	$(call environment,$(PYTHON),$(call locked,dist) auditwheel build patchelf "setuptools>=77" ziglang)
 	touch $@
 
 # LitData is installed without torchvision, which it needs for images only and which would replace torch.

@@ -1,8 +1,13 @@
 """The compiled kernel. Everything else about the package is in pyproject.toml."""
 
+import os
+import sysconfig
 from glob import glob
 
 from setuptools import Extension, setup
+
+# One wheel serves every Python from 3.11 on, except the free-threaded builds, which have no stable ABI.
+has_stable_abi = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 kernel = Extension(
     "zarrloader.kernel.native",
@@ -10,9 +15,9 @@ kernel = Extension(
     depends=glob("zarrloader/kernel/c/*.h"),
     extra_compile_args=["-std=gnu11", "-O3", "-Wall", "-Wextra", "-fvisibility=hidden", "-pthread"],
     extra_link_args=["-pthread"],
-    py_limited_api=True,
-    # Without a compiler the install goes on, and the NumPy version runs.
-    optional=True,
+    py_limited_api=has_stable_abi,
+    # Without a compiler an install goes on, and the NumPy version runs. A wheel for others must have the kernel.
+    optional=not os.environ.get("ZARRLOADER_REQUIRE_KERNEL"),
 )
 
-setup(ext_modules=[kernel], options={"bdist_wheel": {"py_limited_api": "cp311"}})
+setup(ext_modules=[kernel], options={"bdist_wheel": {"py_limited_api": "cp311"}} if has_stable_abi else {})

@@ -4,4 +4,4 @@ import tomllib
 from pathlib import Path
 
 project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
-print(*(requirement.replace(">=", "==") for requirement in project["dependencies"]))
+print(*(requirement.partition(";")[0].replace(">=", "==") for requirement in project["dependencies"]))

@@ -1,6 +1,7 @@
 """Pictures have the pixels that Pillow gives, whichever library decodes and resizes them."""
 
 import io
+import sys
 
 import numpy as np
 import pytest
@@ -68,6 +69,13 @@ def test_a_picture_has_pillows_pixels(name):
 def test_a_plain_jpeg_is_decoded_without_pillow(name, monkeypatch):
     monkeypatch.delattr(pillow, "_as_seen")
     assert images.decode(PLAIN[name], "rgb", (8, 8)).shape == (8, 8, 3)
+
+
+def test_a_jpeg_has_the_same_pixels_without_simplejpeg(monkeypatch):
+    expected = images.decode(PLAIN["4:2:0"], "rgb", (8, 8))
+    monkeypatch.setattr(pillow, "_HAS_SIMPLEJPEG", False)
+    monkeypatch.setitem(sys.modules, "simplejpeg", None)
+    np.testing.assert_array_equal(images.decode(PLAIN["4:2:0"], "rgb", (8, 8)), expected, strict=True)
 
 
 @pytest.mark.parametrize("name", ["4:2:0", "progressive"])

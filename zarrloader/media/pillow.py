@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ MOST_PIXELS = 89_000_000
 #: Pillow opens others too, some by running another program.
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM", "JPEG2000")
 _JPEGS = ("JPEG", "MPO")
+#: From Python 3.14 on it is an extra. Without it Pillow gives the same pixels, more slowly.
+_HAS_SIMPLEJPEG = find_spec("simplejpeg") is not None
 _MODES = {"rgb": "RGB", "unturned": "RGB", "grey": "L"}
 #: Tags of EXIF and TIFF.
 _ORIENTATION, _BITS, _SAMPLES, _SAMPLE_FORMAT = 274, 258, 277, 339
@@ -126,6 +129,8 @@ def _plain_jpeg(data: bytes, image: Any, decoding: str, is_reduced: bool) -> Arr
     if image.format not in _JPEGS or image.mode not in ("L", _MODES[decoding]):
         return None
     if decoding != "unturned" and _orientation(image) != 1:
+        return None
+    if not _HAS_SIMPLEJPEG:
         return None
     import simplejpeg
 

@@ -1,5 +1,8 @@
 /* Python's way in. It holds every buffer for the length of a call, checks their sizes, and lets go of the GIL. */
+#include <pyconfig.h>
+#ifndef Py_GIL_DISABLED /* free-threaded Python has no limited API */
 #define Py_LIMITED_API 0x030B0000
+#endif
 #include <Python.h>
 #include <string.h>
 

@@ -10,6 +10,7 @@
 
 #include "kernel.h"
 
+/* macOS has no such flag, so direct reads count as refused there. */
 #ifndef O_DIRECT
 #define O_DIRECT 0
 #endif
@@ -104,6 +105,7 @@ static void close_file(Worker *worker) {
 }
 
 static int open_file(Worker *worker, const char *path, bool direct) {
+    if (direct && O_DIRECT == 0) return EINVAL;
     if (worker->fd >= 0 && worker->path == path && worker->direct == direct) return DONE;
     close_file(worker);
     worker->path = path;
