@@ -49,7 +49,7 @@ static Advance advance = advance_by_tables;
 
 #if defined(X86_64)
 #include <immintrin.h>
-#define NEEDS_INSTRUCTION __attribute__((target("sse4.2")))
+#define NEEDS_INSTRUCTION __attribute__((target("sse4.2,crc32")))
 #define HAS_INSTRUCTION __builtin_cpu_supports("sse4.2")
 #define ADVANCE_WORD _mm_crc32_u64
 #elif defined(__ARM_FEATURE_CRC32) && !defined(PORTABLE)
