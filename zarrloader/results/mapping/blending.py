@@ -86,9 +86,8 @@ class Covering:
     def blend_rows(self, patches: Array, count: int) -> Array:
         """Several rows at once, from the patches of each in turn."""
         patches, box = patches.reshape(count, -1, *self.patch_shape), whole_box(self.shape)
-        return self.blend(
-            box, ((each, patches[:, each.patch][:, *each.in_patch]) for each in self.overlaps(box)), count
-        )
+        given = ((each, patches[:, each.patch][:, *each.in_patch]) for each in self.overlaps(box))
+        return self.blend(box, given, count)
 
     def blend(self, box: Box, given: Iterable[tuple[Overlap, Array]], *rows: int) -> Array:
         """``given`` has each of the box's overlaps in turn, with the patch's values there."""

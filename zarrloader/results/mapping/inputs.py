@@ -23,11 +23,14 @@ from zarrloader.order.steps import Steps
 from zarrloader.order.token_steps import TokenSteps
 from zarrloader.reading.setup import Resources
 from zarrloader.samples.patches import PatchSamples
+from zarrloader.store.schema import sample_bytes
 from zarrloader.text import optional_number, suggest
 
 _ALONE = Ranks(0, 1)
 #: By default a batch has so many samples, or patches of so many values in all. That is two of 96 x 96 x 96.
 _BATCH_SIZE, _VALUES_IN_PATCHES = 256, 2 << 20
+#: A model is slower than the reading of patches, so little is read ahead.
+_MEMORY_FOR_PATCHES, _BATCHES_IN_MEMORY = 64 << 20, 6
 _IN_ORDER, _ONCE = "reads in store order", "takes each sample once"
 #: For each option that has no meaning here: the values that say nothing, and what ``map`` does instead.
 _WITHOUT_MEANING: Mapping[str, tuple[tuple[Any, ...], str]] = {
@@ -87,7 +90,12 @@ def _chain_for(manifest: CommittedManifest, request: LoaderRequest) -> Chain:
         return chain
     fitting = min(max(1, _VALUES_IN_PATCHES // math.prod(samples.cuts[samples.largest].field.shape)), _BATCH_SIZE)
     size = request.batch_size if is_sized else fitting
-    return open_chain(manifest, replace(request, patch=samples.in_row_order, batch_size=size))
+    request = replace(request, patch=samples.in_row_order, batch_size=size)
+    if request.memory is None:
+        cut = (field for field in chain.spec.fields if field.name in samples.cuts)
+        batch_bytes = size * sum(sample_bytes(field.shape, field.dtype) for field in cut)
+        request = replace(request, memory=max(_MEMORY_FOR_PATCHES, _BATCHES_IN_MEMORY * batch_bytes))
+    return open_chain(manifest, request)
 
 
 class Inputs:
