@@ -104,6 +104,7 @@ def test_corrected_labels_leave_the_earlier_reference_as_it_was():
         ("stations_torch", 0.01, "error", 0, 0.5),
         ("tokens_torch", 0.002, "accuracy", 0.8, 1),
         ("table_jax", 0.005, "\naccuracy", 0.8, 1),
+        ("volumes_torch", 0.1, "Dice", 0.7, 1),
         ("weather_torch", 0.008, "error", 0, 0.5),
         ("trajectories_jax", 0.005, "error", 0, 0.5),
     ],

@@ -58,6 +58,13 @@ def test_a_decathlon_needs_no_option(tmp_path, one_grid, channels, packed):
     assert repo.read(repo.manifest("default-fold0").rows("test"))["id"].tolist() == [f"la_01{i}" for i in range(5)]
 
 
+def test_a_decathlon_in_a_bucket(tmp_path, gcs):
+    task = write_cases(tmp_path / "in", DECATHLON)
+    for path in task.glob("*/*"):
+        gcs.put(f"task/{path.relative_to(task)}", path.read_bytes())
+    assert_rows_are_files(zl.ingest("gs://bucket/task", tmp_path / "repo"), task, OF_DECATHLON)
+
+
 BRATS = {name: f"{{0}}/{{0}}?{name}.nii.gz" for name in ("t1c", "t2f")} | {"mask": "{0}/{0}?seg.nii.gz"}
 LAYOUTS = {
     "one channel": (
