@@ -20,6 +20,7 @@ import numpy as np
 import zarrloader as zl
 from tests.support import digests, small_ingest, write_parts
 from tests.support.mounts import refuse_links_and_locks
+from tests.support.tiles import use_small_tiles, volumes, write_volumes
 
 CHANGES = ("append", "write", "overwrite", "add_fields", "erase")
 REAL_KILLS = 4
@@ -87,20 +88,31 @@ def snapshot_of_folder(path, known):
     return known[files]
 
 
-def main(folder, mode, mount):
+def main(folder, mode, variant):
     os.fsync = lambda fd: None  # a kill loses nothing that was written
-    if mount == "without links or locks":
+    if variant == "without links or locks":
         refuse_links_and_locks()
-    write_parts(folder / "old", 70, 1, first=5, sparse=True)
-    write_parts(folder / "raw", 150, 2, sparse=True)
-    small_ingest(folder / "old", folder / "before").split({"train": 0.5, "test": 0.5}, epochs=1)
+    reading = {"sample_axis": "none"} if variant == "tiles" else {}
+    if variant == "tiles":
+        use_small_tiles()
+        write_volumes(folder / "old", 1, 4)
+        write_volumes(folder / "raw", 4, 7)
+        first, erased = {"scan": volumes(9, 10)["scan"]}, "number=2"
+        new, changed = {name: volumes(10, 12)[name] for name in ("image", "scan")}, [0, 2]
+    else:
+        write_parts(folder / "old", 70, 1, first=5, sparse=True)
+        write_parts(folder / "raw", 150, 2, sparse=True)
+        first, erased = {"label": ["first"]}, "label=first,class 5"
+        new, changed = {"x": np.ones((2, 16), "f4"), "label": ["odd", "even"], "score": [0.5, 1.5]}, [3, 60]
+    small_ingest(folder / "old", folder / "before", **reading).split({"train": 0.5, "test": 0.5}, epochs=1)
     zl.open(folder / "before").split({"a": 0.5, "b": 0.5}, name="other", epochs=0, replace=True)
     if mode in ("add_fields", "erase"):  # so that there are copies for other readers to keep in step
-        zl.open(folder / "before").add_fields({"label": ["first"]}, rows=[0], replace=True)
+        zl.open(folder / "before").add_fields(first, rows=[0], replace=True)
     target, before = folder / "repo", snapshot(folder / "before")
+    assert any(spec.tile for spec in zl.open(folder / "before")._store.catalogue.every_array) == (variant == "tiles")
     reruns, further_rows = {}, zl.open(folder / "before").read(slice(3))
     further_rows = {name: values for name, values in further_rows.items() if not name.startswith("source_")}
-    further_rows["x"] += 1
+    further_rows["image" if variant == "tiles" else "x"] += 1
 
     def reset():
         shutil.rmtree(target, ignore_errors=True)
@@ -109,13 +121,13 @@ def main(folder, mode, mount):
 
     def ingest():
         if mode == "erase":
-            return zl.open(target).erase(where="label=first,class 5")
+            return zl.open(target).erase(where=erased)
         if mode == "write":
             return zl.write(further_rows, target, append=True, workers=1)
         if mode == "add_fields":
-            new = {"x": np.ones((2, 16), "f4"), "label": ["odd", "even"], "score": [0.5, 1.5]}
-            return zl.open(target).add_fields(new, rows=[3, 60], replace=True)
-        small_ingest(folder / "raw", target, 1024, 16384, workers=1, **({} if mode == "ingest" else {mode: True}))
+            return zl.open(target).add_fields(new, rows=changed, replace=True)
+        options = reading if mode == "ingest" else reading | {mode: True}
+        small_ingest(folder / "raw", target, 1024, 16384, workers=1, **options)
 
     def check_what_is_left(fatal):
         try:

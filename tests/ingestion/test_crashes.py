@@ -19,16 +19,17 @@ from zarrloader.writing import row_tasks as tasks
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("mode", "mount"),
+    ("mode", "variant"),
     [
         *((mode, "usual") for mode in ("ingest", "append", "write", "overwrite", "shuffle", "add_fields", "erase")),
         ("append", "without links or locks"),
+        *((mode, "tiles") for mode in ("ingest", "append", "add_fields", "erase")),
     ],
 )
-def test_killed_at_every_write(mode, mount):
+def test_killed_at_every_write(mode, variant):
     # In memory where possible, since a disk takes longer over so many renames than the ingests do.
     with tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as folder:
-        assert int(run("-m", "tests.ingestion.killer", folder, mode, mount).stdout) > 40
+        assert int(run("-m", "tests.ingestion.killer", folder, mode, variant).stdout) > 40
 
 
 @pytest.mark.slow

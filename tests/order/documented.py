@@ -92,7 +92,7 @@ def grid(shape, patch, overlap=0):
 
 
 def random_patches(shapes, patch, lanes, epoch, per_row=None, prefer=()):
-    """Each position's row and origin. ``shapes`` go by row. ``prefer`` has a share, a tile and the rows of each mask."""
+    """Each position's row and origin. ``shapes`` go by row. ``prefer`` has each mask's share, tile and rows."""
     rows = [row for row, shape in shapes.items() if all(shape) for _ in range(per_row or len(grid(shape, patch)))]
     values = math.prod(patch) * math.prod(shapes[rows[0]][len(patch) :])
     numbers = spread_2(range(len(rows)), max(1, 32768 // values), 1024, lanes, epoch)

@@ -1,5 +1,6 @@
 import itertools
 import math
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import zarrloader as zl
-from tests.support import digests, everything, flip, same_bits, small_write
-from tests.support.tiles import use_small_tiles, volumes
+from tests import test_format_2
+from tests.ingestion.test_execution import ON_LOOPBACK
+from tests.support import digests, everything, flip, same_bits, small_ingest, small_write
+from tests.support.tiles import use_small_tiles, volume, volumes, write_volumes
 from zarrloader.store import bands, tiles
 from zarrloader.store.tiles import choose_tile, stored_foreground
 
@@ -165,6 +168,32 @@ def test_an_append_leaves_a_field_without_tiles_so(tmp_path, monkeypatch):
     assert [tile_of(repo, name) for name in TILED] == [None] * 4
 
 
+def test_only_new_fields_of_a_format_2_store_get_tiles(tmp_path, small_tiles):
+    folder, rows = shutil.copytree(test_format_2.FIXTURE / "repo.zarr", tmp_path / "repo"), test_format_2.ROWS
+    large = volume(0, (60, 70), "i2")
+    zl.write(test_format_2.rows(rows, rows + 1) | {"grid": [large], "score": [0.0]}, folder, append=True)
+    repo = zl.open(folder).add_fields({"scan": [large, large.T]}, rows=[3, rows])
+    assert tile_of(repo, "grid") is None
+    same_bits(repo.read([rows])["grid"][0], large)
+    check(repo, {"scan": [{3: large, rows: large.T}.get(row, large[:0, :0]) for row in range(rows + 1)]})
+
+
+def test_appended_rows_may_be_empty_or_far_smaller_than_a_tile(tiled):
+    given = volumes(0, 12)
+    given["scan"][9:] = [np.ones((*shape, 17), "i2") for shape in [(0, 10), (1, 1), (300, 1)]]
+    for rows in (slice(9, 10), slice(10, 12)):
+        repo = write({name: values[rows] for name, values in given.items()}, tiled.path, append=True)
+    check(repo, given)
+
+
+@pytest.mark.parametrize("dtype", ["?", "u8", "f2", "c16", "M8[s]"])
+def test_every_kind_of_value(tmp_path, small_tiles, dtype):
+    rows = [(volume(row, (11, 13, 17 + row // 2), "i8") % 5).astype(dtype) for row in range(3)]
+    repo = write({"image": np.stack(rows[:2]), "scan": rows[1:]}, tmp_path / "repo")
+    check(repo, {"image": rows[:2], "scan": rows[1:]})
+    same_bits(zarr.open_group(repo.path, mode="r")["image"][:], np.stack(rows[:2]))
+
+
 def test_what_gets_no_tiles(tmp_path, small_tiles):
     data = {
         "recording": [np.ones((900 + row, 8), "f4") for row in range(2)],
@@ -218,21 +247,79 @@ def test_a_damaged_tile_names_its_row(tiled, name):
     repo = zl.open(tiled.path)
     (problem,) = repo.verify()
     assert f"tile {chunk} fails its checksum, which affects row 5" in problem
-    with pytest.raises(zl.ZarrloaderError, match="affects row 5"):
-        list(repo.loader(batch_size=2, fields=name))
+    assert_loaders_name(repo, name, "affects row 5")
+
+
+def test_verify_names_every_damaged_row_of_a_shard(tiled):
+    reader = tiled._store.arrays["scan/values"]
+    offsets = reader.reload(0).offsets
+    for row, tile in [(1, 0), (1, 3), (3, 1)]:
+        flip(shard_path(tiled, reader.spec, 0), int(offsets[reader.first_tiles[row] + tile]) + 1)
+    assert [problem.partition("affects ")[2] for problem in tiled.verify()] == ["row 1.", "row 3."]
+
+
+def assert_loaders_name(repo, name, rows):
+    patch = (4, 5, 6, 7)[-len(repo.fields[name].shape) :]
+    for options in ({}, {"patch": patch, "shuffle": False}, {"patch": zl.Patches(patch, per_row=300)}):
+        with pytest.raises(zl.ZarrloaderError, match=rows):
+            list(repo.loader(batch_size=32, fields=name, **options))
 
 
 def shard_path(repo, spec, shard):
     return Path(repo.path, spec.key(shard))
 
 
+@pytest.mark.parametrize("is_cut_short", [False, True])
 @pytest.mark.parametrize(("path", "rows"), [("image", "row 1"), ("scan/values", "rows 5 to 8")])
-def test_a_missing_shard_names_its_rows(tiled, path, rows):
-    shard_path(tiled, tiled._store.catalogue.arrays[path], 1).unlink()
+def test_missing_tiles_name_their_rows(tiled, path, rows, is_cut_short):
+    file = shard_path(tiled, tiled._store.catalogue.arrays[path], 1)
+    file.write_bytes(file.read_bytes()[:100]) if is_cut_short else file.unlink()
     (problem,) = tiled.verify()
-    assert f"it is missing, which affects {rows}" in problem
-    with pytest.raises(zl.ZarrloaderError, match=rows):
-        list(zl.open(tiled.path).loader(batch_size=2))
+    assert f"which affects {rows}" in problem
+    assert_loaders_name(zl.open(tiled.path), path.partition("/")[0], rows)
+
+
+def test_tiles_in_a_bucket(small_tiles, gcs, tmp_path):
+    write(volumes(0, 5), "gs://bucket/repo")
+    check(write(volumes(5, 9), "gs://bucket/repo", append=True).erase(rows=[2]), volumes(0, 9))
+    for cache_dir in (None, tmp_path, tmp_path):
+        for batch in zl.open("gs://bucket/repo", cache_dir=cache_dir).loader(batch_size=3, ragged="list"):
+            for place, row in enumerate(batch["number"]):
+                for name in TILED:
+                    same_bits(batch[name][place], volumes(row, row + 1)[name][0])
+
+    store = zl.open("gs://bucket/repo")._store
+    reader = store.arrays["scan/values"]
+    shard, chunk = divmod(int(reader.first_tiles[5]) + 2, reader.spec.as_tiles.shard_rows)
+    content = bytearray(store.storage.read(reader.spec.key(shard)))
+    content[reader.reload(shard).offsets[chunk] + 1] ^= 1
+    store.storage.write(reader.spec.key(shard), bytes(content))
+    assert "affects row 5" in zl.open("gs://bucket/repo").verify()[0]
+    assert_loaders_name(zl.open("gs://bucket/repo"), "scan", "affects row 5")
+
+
+@pytest.mark.slow
+def test_a_dask_cluster_writes_the_same_tiles(tmp_path, small_tiles):
+    from distributed import LocalCluster
+
+    for first in (0, 5):
+        write_volumes(tmp_path / f"raw{first}", first, first + 5)
+    with LocalCluster(n_workers=1, threads_per_worker=2, **ON_LOOPBACK) as cluster:
+        for folder, scheduler in {"local": None, "dask": cluster.scheduler_address}.items():
+            for raw in ("raw0", "raw5"):
+                options = {"append": True, "sample_axis": "none", "scheduler": scheduler}
+                repo = small_ingest(tmp_path / raw, tmp_path / folder, **options)
+    assert digests(repo) == digests(zl.open(tmp_path / "local"))
+    check(repo, volumes(0, 10))
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("door", ["to_torch", "to_tf", "to_jax"])
+def test_every_framework_gets_whole_rows(tiled, door):
+    (batch,) = getattr(tiled.loader(batch_size=9, shuffle=False), door)()
+    for name in TILED:
+        for found, row in zip(np.asarray(batch[name]), volumes(0, 9)[name], strict=True):
+            same_bits(found, np.pad(row, [(0, size - own) for size, own in zip(found.shape, row.shape)]))
 
 
 def test_a_damaged_count_is_noticed(tiled):

@@ -32,3 +32,10 @@ def volumes(start, stop):
         "video": [volume(row, (5 + row % 6, 12, 15), "f4") for row in rows],
         "number": np.array(rows),
     }
+
+
+def write_volumes(folder, start, stop):
+    """A file for each row."""
+    folder.mkdir(parents=True)
+    for row in range(start, stop):
+        np.savez(folder / f"case_{row}.npz", **{name: rows[0] for name, rows in volumes(row, row + 1).items()})

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from itertools import pairwise
+
+import numpy as np
 
 from zarrloader.errors import StoreError
 from zarrloader.machine import usable_cores
@@ -15,7 +19,7 @@ from zarrloader.store.reader import ArrayReader
 from zarrloader.store.schema import ArraySpec
 from zarrloader.store.staging import has_unfinished_work
 from zarrloader.store.store import Store
-from zarrloader.store.tiled_reader import open_arrays
+from zarrloader.store.tiled_reader import TiledReader, open_arrays
 from zarrloader.text import notice
 
 #: Each thread holds a slab of decoded rows.
@@ -58,20 +62,9 @@ def _unfinished_erase(store: Store) -> list[str]:
 def _damaged_shards(store: Store) -> list[str]:
     storage, problems = store.storage, []
 
-    def check(task: tuple[ArrayReader, int]) -> str | None:
-        reader, shard = task
-        rows = reader.spec.shard_rows
-        try:
-            reader.reload(shard)
-            for _ in reader.slabs(shard * rows, min(len(reader), (shard + 1) * rows)):
-                pass
-        except StoreError as error:
-            return str(error).split(" Run `zarrloader verify`")[0]
-        return None
-
     # Fresh readers, because a cache would vouch for bytes that the storage has lost.
     def fresh(specs: Iterable[ArraySpec], replaced: Mapping[str, str]) -> list[ArrayReader]:
-        return [each.as_tiles for each in open_arrays(storage, specs, None, KeptIndexes(), None, replaced).values()]
+        return list(open_arrays(storage, specs, None, KeptIndexes(), None, replaced).values())
 
     catalogue = store.catalogue
     readers = fresh(catalogue.arrays.values(), catalogue.erasure.replaced)
@@ -82,8 +75,33 @@ def _damaged_shards(store: Store) -> list[str]:
     tasks = [(reader, shard) for reader in readers for shard in range(len(reader.spec.shards))]
     threads = _MOST_THREADS if storage.remote else min(_MOST_THREADS, usable_cores())
     with progress("Verifying", len(tasks)) as show:
-        for done, problem in enumerate(parallel_map(check, tasks, threads), 1):
-            if problem:
-                problems.append(problem)
+        for done, found in enumerate(parallel_map(lambda task: _damage_in(*task), tasks, threads), 1):
+            problems += found
             show(done)
     return problems
+
+
+def _damage_in(reader: ArrayReader, shard: int) -> list[str]:
+    """The shard's first fault. Where tiles are damaged, the first of each row, so that every such row is named."""
+    stored = reader.as_tiles
+    start, stop = shard * stored.spec.shard_rows, min(len(stored), (shard + 1) * stored.spec.shard_rows)
+
+    def read(first: int, end: int) -> None:
+        for _ in stored.slabs(first, end):
+            pass
+
+    if found := _fault_of(stored.reload, shard):
+        return found
+    if (found := _fault_of(read, start, stop)) and isinstance(reader, TiledReader):
+        with suppress(StoreError):  # the rows' shapes may be damaged too, and are reported by themselves
+            rows = pairwise(np.unique(np.clip(reader.first_tiles, start, stop)).tolist())
+            return [fault for first, end in rows for fault in _fault_of(read, first, end)] or found
+    return found
+
+
+def _fault_of(action: Callable[..., object], *arguments: int) -> list[str]:
+    try:
+        action(*arguments)
+    except StoreError as error:
+        return [str(error).split(" Run `zarrloader verify`")[0]]
+    return []
