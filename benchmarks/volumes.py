@@ -93,13 +93,23 @@ def _blosc2_rate(folder, rows, seed):
     blosc2.set_nthreads(1)
     pairs = [[opened(folder / f"{name}{row}.b2nd") for name in FIELDS] for row in range(rows)]
     places = _places([image.shape for image, _ in pairs], seed)
-    return _rate(len([each[box] for each in pairs[row]]) // len(FIELDS) for row, box in places)
+    # While the trainer has one batch, a worker fills the other.
+    batches = [np.zeros((2 * BATCH, *[SIZE] * 3), each.dtype) for each in pairs[0]]
+
+    def patches():
+        for number, (row, box) in enumerate(places):
+            corners = tuple(each.start for each in box), tuple(each.stop for each in box)
+            for stored, batch in zip(pairs[row], batches):
+                stored.get_slice_numpy(batch[number % len(batch)], corners)
+            yield 1
+
+    return _rate(patches())
 
 
 class Blosc2(Peer):
-    """Mapped files and a process for each core, as nnU-Net has them. Patches are neither stacked nor sent back."""
+    """Mapped files and a process for each core, as nnU-Net has them. Each decodes straight into batches, and sends none."""
 
-    settings = (32, 32, 32), (16, 16, 32), (16, 32, 64)
+    settings = (32, 32, 32), (16, 16, 32), (16, 16, 16)
 
     def write(self, values, path, blocks):
         import blosc2

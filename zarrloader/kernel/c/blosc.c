@@ -8,9 +8,6 @@
 
 #include "kernel.h"
 
-/* So that each variant at the end of this file compiles it for its own instructions. */
-#define INLINE static inline __attribute__((always_inline))
-
 enum {
     VERSION = 2,
     BY_BYTE = 0x01,
@@ -38,10 +35,11 @@ static Header header_of(const uint8_t *chunk) {
 
 /* LZ4 */
 
-typedef uint8_t Step __attribute__((vector_size(STEP)));
+/* Most processors shuffle bytes within 16 far faster than across 32. */
+typedef uint8_t HalfStep __attribute__((vector_size(STEP / 2), aligned(1), may_alias));
 
 /* For each distance up to a step: the places of the bytes that repeating so many gives. */
-static Step cycles[STEP + 1];
+static uint8_t cycles[STEP + 1][STEP];
 
 void prepare_lz4(void) {
     for (int distance = 1; distance <= STEP; distance++) {
@@ -56,17 +54,23 @@ INLINE int64_t further_length(const uint8_t **from, const uint8_t *end) {
     return length;
 }
 
+INLINE HalfStep shuffled(HalfStep bytes, HalfStep places) {
+#ifdef __clang__
+    HalfStep out;
+    for (int i = 0; i < STEP / 2; i++) out[i] = bytes[places[i] % (STEP / 2)];
+    return out;
+#else
+    return __builtin_shuffle(bytes, places);
+#endif
+}
+
 /* Repeats the `distance` bytes before `to` for one step. */
 INLINE void repeat_step(uint8_t *to, int64_t distance) {
-    const Step places = cycles[smaller(distance, STEP)];
-    Step step, repeated;
-    memcpy(&step, to - distance, STEP);
-#ifdef __clang__
-    for (int i = 0; i < STEP; i++) repeated[i] = step[places[i]];
-#else
-    repeated = __builtin_shuffle(step, places);
-#endif
-    memcpy(to, &repeated, STEP);
+    const HalfStep *places = (const HalfStep *)cycles[smaller(distance, STEP)];
+    const HalfStep *from = (const HalfStep *)(to - distance), low = from[0], high = from[1];
+    const HalfStep are_high = (HalfStep)(places[1] >= STEP / 2);
+    ((HalfStep *)to)[0] = shuffled(low, places[0]);
+    ((HalfStep *)to)[1] = (shuffled(low, places[1]) & ~are_high) | (shuffled(high, places[1]) & are_high);
 }
 
 /* The same for all further steps. */
@@ -75,11 +79,10 @@ INLINE void repeat_further(uint8_t *to, int64_t distance, int64_t length) {
         memset(to, *to, length);
     } else if (distance < STEP) {
         const int64_t whole_cycles = STEP - 1 - cycles[distance][STEP - 1];
-        Step step;
-        memcpy(&step, to, STEP);
-        for (int64_t done = whole_cycles; done < length; done += whole_cycles) memcpy(to + done, &step, STEP);
+        const Bytes32 step = *(const Bytes32 *)to;
+        for (int64_t done = whole_cycles; done < length; done += whole_cycles) *(Bytes32 *)(to + done) = step;
     } else {
-        for (int64_t done = STEP; done < length; done += STEP) memcpy(to + done, to + done - distance, STEP);
+        for (int64_t done = STEP; done < length; done += STEP) copy_bytes(to + done, to + done - distance, STEP);
     }
 }
 

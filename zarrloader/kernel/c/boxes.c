@@ -57,15 +57,35 @@ static void join_lines(Overlap *overlap) {
     }
 }
 
-/* A tile's lines are so short that a call for each would take longer than the copy. */
-static inline void copy_line(uint8_t *to, const uint8_t *from, int64_t length) {
-    if (length < 16 || length > 256) {
-        memcpy(to, from, length);
-        return;
+/* Copies the lines of the last two axes in parts of one size. A line's last part may overlap the one before. */
+INLINE void copy_in_parts(const Overlap *overlap, uint8_t *to, const uint8_t *from, int64_t part) {
+    const int axis = overlap->axes - 2;
+    const int64_t length = overlap->counts[axis + 1], step = overlap->tile_steps[axis];
+    const int64_t target_step = overlap->target_steps[axis];
+    for (int64_t lines = overlap->counts[axis]; lines; lines--, to += target_step, from += step) {
+        for (int64_t done = 0; done < length - part; done += part) copy_bytes(to + done, from + done, part);
+        copy_bytes(to + length - part, from + length - part, part);
     }
-    for (int64_t done = 0; done < length - 16; done += 16) memcpy(to + done, from + done, 16);
-    memcpy(to + length - 16, from + length - 16, 16);
 }
+
+/* A tile's lines are so short that a call for each would take longer than the copy. */
+INLINE void copy_plane(const Overlap *overlap, uint8_t *to, const uint8_t *from) {
+    const int64_t length = overlap->counts[overlap->axes - 1];
+    if (length > 256) copy_in_parts(overlap, to, from, length);
+    else if (length >= 32) copy_in_parts(overlap, to, from, 32);
+    else if (length >= 16) copy_in_parts(overlap, to, from, 16);
+    else if (length >= 8) copy_in_parts(overlap, to, from, 8);
+    else if (length >= 4) copy_in_parts(overlap, to, from, 4);
+    else copy_in_parts(overlap, to, from, 1);
+}
+
+#ifdef X86_64
+__attribute__((target("avx2"))) static void copy_plane_with_avx2(
+    const Overlap *overlap, uint8_t *to, const uint8_t *from
+) {
+    copy_plane(overlap, to, from);
+}
+#endif
 
 /* Copies from an axis on. The values begin `at` bytes into `bytes`, and those outside its `size` are passed over. */
 static void copy_lines(const Overlap *overlap, int axis, uint8_t *to, const uint8_t *bytes, int64_t at, int64_t size) {
@@ -78,7 +98,11 @@ static void copy_lines(const Overlap *overlap, int axis, uint8_t *to, const uint
     }
     const int64_t step = overlap->tile_steps[axis], target_step = overlap->target_steps[axis];
     if (axis == last - 1 && at >= 0 && at + (count - 1) * step + length <= size) {
-        for (int64_t i = 0; i < count; i++) copy_line(to + i * target_step, bytes + at + i * step, length);
+#ifdef X86_64
+        if (__builtin_cpu_supports("avx2")) copy_plane_with_avx2(overlap, to, bytes + at);
+        else
+#endif
+            copy_plane(overlap, to, bytes + at);
         return;
     }
     for (int64_t i = at < 0 ? -at / step : 0; i < count && at + i * step < size; i++) {

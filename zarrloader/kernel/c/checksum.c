@@ -67,9 +67,10 @@ static Advance advance = advance_by_tables;
 
 #ifdef ADVANCE_WORD
 
-/* The instruction takes three cycles but can start in each, so three stretches go side by side. */
-enum { STRETCH = 4096 };
-static uint32_t past_a_stretch;
+/* The instruction takes three cycles but can start in each, so three stretches go side by side. A stretch is a
+ * whole number of units. */
+enum { UNIT = 128, MOST_UNITS = 32 };
+static uint32_t past_units[MOST_UNITS + 1];
 
 static uint32_t power_of_x(int exponent) {
     uint32_t value = ONE;
@@ -84,15 +85,19 @@ static uint32_t multiply(uint32_t a, uint32_t b) {
 }
 
 NEEDS_INSTRUCTION static uint32_t advance_by_instruction(uint32_t state, const uint8_t *bytes, size_t size) {
-    for (; size >= 3 * STRETCH; bytes += 3 * STRETCH, size -= 3 * STRETCH) {
+    /* Joining stretches of a single unit would take longer than it saves. */
+    for (size_t units; (units = smaller(size / (3 * UNIT), MOST_UNITS)) > 1;) {
+        const size_t stretch = units * UNIT;
         uint64_t first = state, second = 0, third = 0;
-        for (const uint8_t *at = bytes; at < bytes + STRETCH; at += 8) {
+        for (const uint8_t *at = bytes; at < bytes + stretch; at += 8) {
             first = ADVANCE_WORD(first, word_at(at));
-            second = ADVANCE_WORD(second, word_at(at + STRETCH));
-            third = ADVANCE_WORD(third, word_at(at + 2 * STRETCH));
+            second = ADVANCE_WORD(second, word_at(at + stretch));
+            third = ADVANCE_WORD(third, word_at(at + 2 * stretch));
         }
-        uint32_t first_two = multiply(past_a_stretch, first) ^ second;
-        state = multiply(past_a_stretch, first_two) ^ third;
+        uint32_t first_two = multiply(past_units[units], first) ^ second;
+        state = multiply(past_units[units], first_two) ^ third;
+        bytes += 3 * stretch;
+        size -= 3 * stretch;
     }
     for (; size >= 8; bytes += 8, size -= 8) state = ADVANCE_WORD(state, word_at(bytes));
     return advance_by_tables(state, bytes, size);
@@ -135,7 +140,8 @@ __attribute__((target("avx512f,vpclmulqdq"))) static uint32_t advance_by_folding
 void prepare_checksums(void) {
     fill_tables();
 #ifdef ADVANCE_WORD
-    past_a_stretch = power_of_x(8 * STRETCH);
+    past_units[1] = power_of_x(8 * UNIT);
+    for (int units = 2; units <= MOST_UNITS; units++) past_units[units] = multiply(past_units[units - 1], past_units[1]);
     if (HAS_INSTRUCTION) advance = advance_by_instruction;
 #endif
 #ifdef X86_64

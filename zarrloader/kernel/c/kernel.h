@@ -18,6 +18,9 @@
 #define HAS_AVX512 __builtin_cpu_supports("avx512vbmi")
 #endif
 
+/* So that each caller compiles it for its own constants and instructions. */
+#define INLINE static inline __attribute__((always_inline))
+
 static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
 
@@ -25,6 +28,14 @@ static inline uint32_t uint32_at(const uint8_t *bytes) {
     uint32_t value;
     memcpy(&value, bytes, sizeof value);
     return value;
+}
+
+typedef uint8_t Bytes32 __attribute__((vector_size(32), aligned(1), may_alias));
+
+/* GCC's own memcpy takes two moves for 32 bytes, even where the processor needs only one. */
+INLINE void copy_bytes(uint8_t *to, const uint8_t *from, int64_t size) {
+    if (size == 32) *(Bytes32 *)to = *(const Bytes32 *)from;
+    else memcpy(to, from, size);
 }
 
 typedef struct {

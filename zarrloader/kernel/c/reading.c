@@ -19,6 +19,7 @@ enum {
     CHECKSUM_BYTES = 4,
     /* A page cache that holds nearly everything still misses now and then. */
     READS_PER_STRAY_WAIT = 8,
+    TILES_IN_SHARE = 96,
 };
 
 typedef struct Crew Crew;
@@ -254,11 +255,11 @@ static void place_run(Worker *worker, Run run) {
 
 /* Sharing out */
 
-static Run run_from(Job *job, int64_t first) {
+static Run run_from(Job *job, int64_t first, int64_t end) {
     const Chunk *head = job->chunks + first;
     Run run = {job, first, 1, head->length};
     if (!in_bounds(job, head)) return run;
-    for (; first + run.count < job->chunk_count; run.count++) {
+    for (; first + run.count < end; run.count++) {
         const Chunk *next = head + run.count;
         bool adjacent = in_bounds(job, next) && next->file == head->file && next->offset == head->offset + run.length;
         if (!adjacent || run.length + next->length > READ_BYTES) break;
@@ -267,26 +268,45 @@ static Run run_from(Job *job, int64_t first) {
     return run;
 }
 
-/* The next run that no thread has taken. Its job is NULL if there is none. */
-static Run claim(Crew *crew) {
+/* Chunks of one job that one thread reads. */
+typedef struct {
+    Job *job;
+    int64_t first;
+    int64_t end;
+} Share;
+
+/* Threads that fill neighbouring parts of a box take the processor's cache lines from each other. */
+static int64_t end_of_share(Job *job, int64_t first) {
+    const int64_t last = job->placement.boxes ? smaller(first + TILES_IN_SHARE, job->chunk_count) - 1 : first;
+    return last + run_from(job, last, job->chunk_count).count;
+}
+
+/* The next chunks that no thread has taken. Their job is NULL if there are none. */
+static Share claim(Crew *crew) {
     const Work *work = crew->work;
-    Run run = {0};
+    Share share = {0};
     pthread_mutex_lock(&crew->lock);
     if (__atomic_load_n(work->stop, __ATOMIC_RELAXED)) crew->chunks_left = 0;
     if (crew->chunks_left) {
         for (; crew->chunk == work->jobs[crew->job].chunk_count; crew->chunk = 0) crew->job++;
-        run = run_from(work->jobs + crew->job, crew->chunk);
-        crew->chunk += run.count;
-        crew->chunks_left -= run.count;
+        share = (Share){work->jobs + crew->job, crew->chunk, end_of_share(work->jobs + crew->job, crew->chunk)};
+        crew->chunk = share.end;
+        crew->chunks_left -= share.end - share.first;
     }
     pthread_mutex_unlock(&crew->lock);
-    return run;
+    return share;
 }
 
 static void *serve(void *argument) {
     Worker *worker = argument;
     double start = now();
-    for (Run run = claim(worker->crew); run.job; run = claim(worker->crew)) place_run(worker, run);
+    for (Share share = claim(worker->crew); share.job; share = claim(worker->crew)) {
+        while (share.first < share.end) {
+            const Run run = run_from(share.job, share.first, share.end);
+            place_run(worker, run);
+            share.first += run.count;
+        }
+    }
     finish_stores();
     close_file(worker);
     worker->busy_seconds = now() - start;
