@@ -267,3 +267,13 @@ def test_a_large_row_among_small_ones_is_never_held(tmp_path):
     with streaming():
         copy = zl.ingest(repo.path, tmp_path / "copy.zarr")
     assert_rows(copy, samples)
+
+
+@pytest.mark.frameworks
+def test_a_large_row_is_exported_to_nifti_in_parts(tmp_path, monkeypatch):
+    scores = np.stack([BATCH[1], BATCH[2]])
+    repo = zl.write({"image": BATCH[:1], "scores": scores[None], "affine": np.eye(4)[None]}, tmp_path / "stored.zarr")
+    monkeypatch.setattr(streamed, "MOST_HELD_BYTES", 40_000)
+    monkeypatch.setattr(TiledReader, "in_chunks", lambda *_: pytest.fail("A whole row was read."))
+    repo.export(tmp_path / "scores.nii", fields="scores")
+    np.testing.assert_array_equal(volumes.values_in(tmp_path / "scores.nii"), np.moveaxis(scores, 0, -1))

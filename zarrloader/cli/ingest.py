@@ -91,7 +91,7 @@ def _command(
         _Repeated,
         Option(
             metavar="FIELD=DTYPE",
-            help="Cast (* is all floats); or ragged, multihot, bytes, audio, or for images rgb, grey or pixels.",
+            help="Cast (* is all floats); or ragged, multihot, bytes, audio, or for images rgb, grey, pixels or array.",
         ),
     ] = None,
     path_fields: Annotated[

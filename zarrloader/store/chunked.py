@@ -6,7 +6,7 @@ import math
 import tempfile
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -29,6 +29,13 @@ class ChunkedArray(NamedTuple):
     read: Callable[[Box], Array]
     #: Whether the caller sees the axes in the opposite order, as in Fortran.
     reverse: bool = False
+
+    def transposed(self, order: Sequence[int]) -> ChunkedArray:
+        def read(box: Box) -> Array:
+            return self.read(tuple(box[axis] for axis in np.argsort(order))).transpose(order)
+
+        shape, chunk = (tuple(sizes[axis] for axis in order) for sizes in (self.shape, self.chunk))
+        return self._replace(shape=shape, chunk=chunk, read=read)
 
     def parts(self, box: Box, most_bytes: int) -> Iterator[tuple[Box, Array]]:
         """The values of a box in parts, each with its place in the box. All have the array's own order of axes."""

@@ -8,12 +8,13 @@ from typing import IO, Any
 
 import numpy as np
 
-from zarrloader.arrays import Array, DType, as_bytes, spans
+from zarrloader.arrays import Array, DType, as_bytes, spans, whole_box
 from zarrloader.errors import needs_extra
 from zarrloader.results.export.formats import ExportFormat
 from zarrloader.results.export.selection import ROW_FIELD, SLAB_BYTES, ExportedRows
 from zarrloader.sources.nifti import AFFINE, LENGTH_UNIT, SPACE, SPATIAL_AXES
 from zarrloader.storage.marks import BLANK_MARK
+from zarrloader.store.large_rows import row_in_chunks, shape_if_large
 from zarrloader.store.layouts import RaggedLayout
 from zarrloader.store.schema import Field, is_encoded
 from zarrloader.store.store import Store
@@ -105,8 +106,13 @@ def _rows_without_values(selection: ExportedRows) -> Array:
 
 def _slabs(store: Store, field: Field, row: int) -> Iterator[Array]:
     """The row's values in the file's order, in which x varies fastest."""
+    order = _order(store, field, row)
+    assert order
+    if shape_if_large(store, field, row) and (stored := row_in_chunks(store, field, row)):
+        in_fortran_order = stored.transposed(order)._replace(reverse=True)
+        return in_fortran_order.runs(whole_box(in_fortran_order.shape[::-1]))
     (sample,) = store.dense(field, np.array([row]))
-    turned = sample.transpose(_order(store, field, row)).T
+    turned = sample.transpose(order).T
     step = max(1, SLAB_BYTES // turned[0].nbytes)
     return (turned[start:stop] for start, stop in spans(0, len(turned), step))
 
