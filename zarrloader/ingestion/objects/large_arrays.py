@@ -57,7 +57,8 @@ def _chunk_of(array: Any) -> tuple[int, ...]:
 
 def _read(array: Any, box: Box, dtype: DType) -> Array:
     values = plain(np.asarray(as_numpy(array[box])), dtype)
-    if isinstance(array, np.memmap) and array.mode != "c" and isinstance(mapped := _owner(array), mmap.mmap):
+    is_shared = isinstance(array, np.memmap) and array.mode in ("r", "r+", "w+")
+    if is_shared and isinstance(mapped := _owner(array), mmap.mmap):
         # The pages that have been read would otherwise count as this process's memory. The file keeps any changes.
         values = values.copy()
         mapped.madvise(mmap.MADV_DONTNEED)
