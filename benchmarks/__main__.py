@@ -11,7 +11,7 @@ from tests.support import loopback
 
 PARTS = [
     *("loading", "disk", "larger", "training", "memory", "planning", "tokens", "photos", "stations", "subsets"),
-    *("ranks", "sorted_classes", "startup", "weather", "volumes"),
+    *("ranks", "sorted_classes", "startup", "weather", "volumes", "large_sample"),
     *("ingesting", "mapping", "exporting", "tables", "pairing", "auditing", "growth", "scaling", "buckets", "quality"),
 ]
 

@@ -1,10 +1,10 @@
 """The peak memory with which one sample of 4 GB is ingested, cut into patches and stitched together again."""
 
-import gzip
 import shutil
 
 import nibabel
 import numpy as np
+from isal import igzip
 
 import zarrloader as zl
 from benchmarks.measure import MB, in_child, own_memory, size_of, table, timed
@@ -34,7 +34,7 @@ def _save_nifti(folder, side):
     for name, edge in (("large", side), ("small", 100)):
         header = nibabel.Nifti1Header()
         header.set_data_shape((edge,) * 3)
-        with gzip.open(folder / f"{name}.nii.gz", "wb", 1) as file:
+        with igzip.open(folder / f"{name}.nii.gz", "wb", 1) as file:
             header.write_to(file)
             for plane in _planes(edge):
                 file.write(plane.tobytes())
