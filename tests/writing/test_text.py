@@ -94,9 +94,11 @@ def test_long_texts_stay_within_memory(long_texts, tmp_path, shuffle):
     assert int(done.stdout) < 200 and len(zl.open(tmp_path / "repo")) == 16_000
 
 
-def test_a_row_is_refused_from_a_sixth_of_the_memory_on_and_before_it_is_read(tmp_path):
+def test_a_held_row_is_refused_from_a_sixth_of_the_memory_on_and_before_it_is_read(tmp_path):
     np.lib.format.open_memmap(tmp_path / "a.npy", "w+", np.uint8, (2, 200 << 20))
-    done = run("-c", INGEST, tmp_path / "a.npy", tmp_path / "repo", json.dumps({"memory": "1199MB", "sample_axis": 0}))
+    # A choice with a step is never streamed.
+    options = {"memory": "1199MB", "sample_axis": 0, "fields": {"x": "x[:, ::-1]"}}
+    done = run("-c", INGEST, tmp_path / "a.npy", tmp_path / "repo", json.dumps(options))
     assert "more than a sixth of --memory" in done.stderr
     assert int(done.stdout) < 200  # the row's own size
     np.save(tmp_path / "b.npy", np.ones((2, 10 << 20), np.uint8))

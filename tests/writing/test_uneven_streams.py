@@ -12,7 +12,7 @@ SHAPES = [(4, 5, 7), (4, 5, 7), (4, 5, 9), (4, 5, 3), (4, 6, 2), (4, 5, 7)]
 
 @pytest.fixture(autouse=True)
 def _each_volume_fills_the_buffer(monkeypatch):
-    monkeypatch.setattr(lookahead, "_MOST_BYTES", 1)
+    monkeypatch.setattr(lookahead, "is_large", lambda size: True)
 
 
 def volume(number, shape):

@@ -139,7 +139,7 @@ def _spell_out(pick: Pick, shape: tuple[int, ...]) -> Pick | None:
     if len(pick) > len(shape):
         return None
     try:
-        if not all(np.size(np.arange(length)[index]) for length, index in zip(shape, pick) if index != WHOLE):
+        if not all(np.size(np.broadcast_to(0, length)[index]) for length, index in zip(shape, pick) if index != WHOLE):
             return None
     except IndexError:
         return None
