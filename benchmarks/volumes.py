@@ -180,7 +180,7 @@ class TorchIO(Peer):
         ]
         sampler, workers = torchio.UniformSampler(SIZE), int(self.folder.name)
         queue = torchio.Queue(torchio.SubjectsDataset(subjects), 108, 27, sampler, num_workers=workers)
-        batches = iter(torchio.SubjectsLoader(queue, BATCH))
+        batches = iter(torchio.SubjectsLoader(queue, batch_size=BATCH))
         return _rate(sum(len(next(batches)["image"]["data"]) for _ in range(27)) for _ in iter(int, 1)), own_memory()
 
 
