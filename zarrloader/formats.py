@@ -1,4 +1,4 @@
-"""The public names with which another package adds an input format. docs/plugins.md shows how."""
+"""The public names with which another package adds an input format. docs/guides/plugins.md shows how."""
 
 from zarrloader.sources.dense import Stored
 from zarrloader.sources.file import OpenSource

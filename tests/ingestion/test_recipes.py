@@ -10,7 +10,7 @@ import zarrloader as zl
 from tests.support import PROJECT
 from tests.support.trees import save_tree
 
-PAGE = (PROJECT / "docs/recipes.md").read_text()
+PAGE = (PROJECT / "docs/guides/recipes.md").read_text()
 RECIPES = re.findall(
     r"^## (.*?)\n\n```text\n(.*?)```\n\n```sh\n(.*?)\n```\n\nGives ([\d,]+) rows of (.*?)\.\s", PAGE, re.M | re.S
 )

@@ -13,7 +13,7 @@ from tests.support import PROJECT, everything, run, same_bits
 from zarrloader import formats
 from zarrloader.sources.registry import extensions
 
-PAGE = (PROJECT / "docs/plugins.md").read_text()
+PAGE = (PROJECT / "docs/guides/plugins.md").read_text()
 X = np.arange(60, dtype="f4").reshape(20, 3)
 
 
@@ -177,7 +177,7 @@ def test_the_built_in_extensions():
 
 
 def test_every_public_name_is_documented():
-    for page in (PAGE, (PROJECT / "docs/api.md").read_text()):
+    for page in (PAGE, (PROJECT / "docs/reference/api.md").read_text()):
         assert [name for name in formats.__all__ if f"`{name}" not in page] == []
 
 

@@ -1,4 +1,4 @@
-"""Which steps from one time to the next are regular. docs/sampling.md has the rules."""
+"""Which steps from one time to the next are regular. docs/guides/sampling.md has the rules."""
 
 from __future__ import annotations
 
