@@ -107,7 +107,7 @@ def _blosc2_rate(folder, rows, seed):
 
 
 class Blosc2(Peer):
-    """Mapped files and a process for each core, as nnU-Net has them. Each decodes straight into batches, and sends none."""
+    """Mapped files and a process for each core, as nnU-Net has them. Each decodes straight into batches."""
 
     settings = (32, 32, 32), (16, 16, 32), (16, 16, 16)
 

@@ -29,7 +29,7 @@ def _blocks(page):
 
 
 def _prepare_for_a_guide(page, folder, bucket):
-    """A guide may use data/ and gs://bucket/raw, and data.zarr without making it. A tutorial makes all that it needs."""
+    """A guide may use data/ and gs://bucket/raw, and data.zarr without making it. A tutorial makes its own files."""
     write_parts(folder / "data", 600, sparse=True)
     for path in (folder / "data").iterdir():
         bucket.put(f"raw/{path.name}", path.read_bytes())
