@@ -117,7 +117,7 @@ class Repository:
         encoding : str, optional
             Of a text table that is not UTF-8.
         """
-        from zarrloader.ingestion.field_table import read_field_table
+        from zarrloader.ingestion.add_fields_table import read_field_table
         from zarrloader.ingestion.objects.added_fields import add_fields
 
         if isinstance(data, str | os.PathLike):

@@ -7,10 +7,10 @@ import pytest
 from tests.support.inventories import guessed, inventory
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.guess.file_pairs import APART, PAIRED
-from zarrloader.ingestion.guess.guesser import guess_reading, options_with
-from zarrloader.ingestion.guess.options import Undecided
+from zarrloader.ingestion.guess.guesser import guess_interpretation, options_with
 from zarrloader.ingestion.guess.repeated_variables import FIELDS, ROWS
 from zarrloader.ingestion.guess.sample_or_batch import BATCH, SAMPLE
+from zarrloader.ingestion.guess.suggestions import Undecided
 from zarrloader.ingestion.request import make_request
 
 GRID = (6, 5)
@@ -161,8 +161,8 @@ def test_a_coordinate_does_not_choose_the_sample_axis():
 def test_it_stops_with_options_that_work(files, words, rows):
     with pytest.raises(Undecided, match=words) as stop:
         guessed(files)
-    requests = [option.request for option in stop.value.options][: len(rows)]
-    readings = [guess_reading(inventory(files), request, None) for request in requests]
+    requests = [option.request for option in stop.value.suggestions][: len(rows)]
+    readings = [guess_interpretation(inventory(files), request, None) for request in requests]
     assert [sum(cohort.rows for _, cohort in reading.groups) for reading in readings] == rows
 
 
@@ -202,7 +202,7 @@ def test_a_command_keeps_masks_that_only_late_files_have():
     files = [f"images/{number}.jpg" for number in range(1100)] + ["masks/<1000,1001>.png"]
     with pytest.raises(Undecided) as stop:
         guessed(files)
-    assert stop.value.options[0].request.recipe.fields == {"images": "images/{_}.jpg", "masks": "masks/{_}.png?"}
+    assert stop.value.suggestions[0].request.recipe.fields == {"images": "images/{_}.jpg", "masks": "masks/{_}.png?"}
 
 
 def test_an_optional_field_must_match_something():

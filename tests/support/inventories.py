@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
-from zarrloader.ingestion.guess.guesser import guess_reading
+from zarrloader.ingestion.guess.guesser import guess_interpretation
 from zarrloader.ingestion.request import make_request
 from zarrloader.sources.dense import Inline
 from zarrloader.sources.dimensions import Dimension
@@ -59,4 +59,4 @@ def inventory(files):
 
 
 def guessed(files, **options):
-    return guess_reading(inventory(files), make_request("data", "repo", **options), None)
+    return guess_interpretation(inventory(files), make_request("data", "repo", **options), None)

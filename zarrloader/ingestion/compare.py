@@ -18,9 +18,9 @@ from zarrloader.ingestion.discover.inventory import Inventory
 from zarrloader.ingestion.discover.listing import Listing
 from zarrloader.ingestion.discover.names import absolute
 from zarrloader.ingestion.discover.static_digests import digest_of, header_of, recorded_digests
-from zarrloader.ingestion.plan.segments import Segment
+from zarrloader.ingestion.plan.segments import RowSegment
 from zarrloader.ingestion.planned_files import among, hash_files, planned_files
-from zarrloader.ingestion.prepare import Prepared, prepare
+from zarrloader.ingestion.prepare import PreparedIngest, prepare
 from zarrloader.ingestion.record import RecordedSource, SourceRecord
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.ingestion.stored.stored_sources import StoredSources
@@ -41,7 +41,7 @@ from zarrloader.writing.stream import slab_rows
 _READING_MEMORY = 1 << 30
 
 
-class _Difference(NamedTuple):
+class _Mismatch(NamedTuple):
     #: The source's ``source_file`` code.
     code: int
     how: str
@@ -99,7 +99,7 @@ def find_differences(
     """How each source differs that does not give the stored rows. Both are by ``source_file`` code."""
     stored = StoredSources(store)
     found: dict[int, str] = {}
-    comparer = _Comparer(stored, sources, storage_options)
+    comparer = _SourceComparer(stored, sources, storage_options)
     for number in range(len(stored.record.recipes)):
         found.update(comparer.compare(number))
     return found
@@ -119,7 +119,7 @@ def _without_added_fields(stored: StoredSources) -> Store:
     return Store(store.storage, replace(catalogue, fields=fields, arrays=arrays))
 
 
-class _Comparer:
+class _SourceComparer:
     def __init__(self, stored: StoredSources, tested: Mapping[int, Source], options: Mapping[str, Any] | None) -> None:
         self._stored, self._store, self._record = stored, _without_added_fields(stored), stored.record
         self._tested, self._options = tested, options
@@ -127,7 +127,7 @@ class _Comparer:
         #: Each source's ``source_file`` code, by URL.
         self._codes = {source.url: code for code, source in tested.items()}
 
-    def compare(self, recipe_number: int) -> Iterator[_Difference]:
+    def compare(self, recipe_number: int) -> Iterator[_Mismatch]:
         """The sources of one ingest or append."""
         record, recipe = self._record, self._record.recipes[recipe_number]
         own = [code for code, recorded in enumerate(record.sources) if recorded.recipe == recipe_number]
@@ -159,10 +159,10 @@ class _Comparer:
                     self._codes[source.url] = code
                     yield source
 
-    def _unreadable(self, inventory: Inventory) -> Iterator[_Difference]:
-        return (_Difference(self._codes[url], cause) for url, cause in inventory.damaged.items())
+    def _unreadable(self, inventory: Inventory) -> Iterator[_Mismatch]:
+        return (_Mismatch(self._codes[url], cause) for url, cause in inventory.damaged.items())
 
-    def _compare_files(self, inventory: Inventory, request: IngestRequest) -> Iterator[_Difference]:
+    def _compare_files(self, inventory: Inventory, request: IngestRequest) -> Iterator[_Mismatch]:
         partners = [file for file in inventory.files if file.source.url in inventory.held]
         files = [file for file in inventory.files if file.source.url not in inventory.held]
         if not files:
@@ -175,7 +175,7 @@ class _Comparer:
                 for half in (files[:middle], files[middle:]):
                     yield from self._compare_files(replace(inventory, files=(*half, *partners)), request)
             elif self._record.sources[code].has_rows:
-                yield _Difference(code, str(error).rstrip("."))
+                yield _Mismatch(code, str(error).rstrip("."))
             return
 
         yield from self._unreadable(prepared.inventory)
@@ -194,11 +194,11 @@ class _Comparer:
                 unordered.add(code)
             elif count != stored:
                 affected.discard(code)
-                yield _Difference(code, f"it has {plural(count, 'row')}, and the store has {stored:,} from it")
+                yield _Mismatch(code, f"it has {plural(count, 'row')}, and the store has {stored:,} from it")
         yield from self._compare_values(prepared, affected - unordered)
         yield from self._compare_in_any_order(prepared, affected & unordered)
 
-    def _compare_in_any_order(self, prepared: Prepared, codes: set[int]) -> Iterator[_Difference]:
+    def _compare_in_any_order(self, prepared: PreparedIngest, codes: set[int]) -> Iterator[_Mismatch]:
         """For copies, and for files with added or erased rows, where a row may have another place than it had."""
         if not codes:
             return
@@ -206,18 +206,18 @@ class _Comparer:
         try:
             hashed = hash_files(prepared, files, self._stored, _READING_MEMORY)
         except DamagedSource as error:
-            yield _Difference(self._codes[error.url], error.cause)
+            yield _Mismatch(self._codes[error.url], error.cause)
             return
         stored = self._stored.hashed_rows(sorted(codes), self._stored.hasher)
         for file, ours in hashed.items():
             theirs = stored[code := self._codes[file.source.url]].hashes
             shared = int(among(ours.values, theirs).sum())
             if shared < len(theirs):
-                yield _Difference(code, f"it lacks {len(theirs) - shared:,} of the {len(theirs):,} rows stored from it")
+                yield _Mismatch(code, f"it lacks {len(theirs) - shared:,} of the {len(theirs):,} rows stored from it")
             elif shared < len(ours.values):
-                yield _Difference(code, f"it has {plural(len(ours.values) - shared, 'row')} that the store lacks")
+                yield _Mismatch(code, f"it has {plural(len(ours.values) - shared, 'row')} that the store lacks")
 
-    def _compare_values(self, prepared: Prepared, codes: set[int]) -> Iterator[_Difference]:
+    def _compare_values(self, prepared: PreparedIngest, codes: set[int]) -> Iterator[_Mismatch]:
         fields = [field for field in self._store.fields.values() if self._is_compared(field.name)]
         rows = np.sort(np.concatenate([np.zeros(0, np.int64), *map(self._stored.rows, codes)]))
         stored = _StoredHashes(self._store, fields, rows)
@@ -228,7 +228,7 @@ class _Comparer:
                 if self._codes[segment.source.url] in codes:
                     yield from self._compare_segment(prepared, number, stored)
 
-    def _compare_segment(self, prepared: Prepared, number: int, stored: _StoredHashes) -> Iterator[_Difference]:
+    def _compare_segment(self, prepared: PreparedIngest, number: int, stored: _StoredHashes) -> Iterator[_Mismatch]:
         segment = prepared.plan.segments[number]
         code, at = self._codes[segment.source.url], segment.first_row
         fields = [field for field in prepared.geometry.fields if self._is_compared(field.name)]
@@ -246,16 +246,16 @@ class _Comparer:
                     for culprit, names in by_source.items():
                         first = int(np.argmax(unequal[names[0]]))
                         how = f"its row {at + first} differs from stored row {rows[first]} in {listing(names)}"
-                        yield _Difference(culprit, how)
+                        yield _Mismatch(culprit, how)
                     if by_source:
                         return
                     at += len(rows)
         except DamagedSource as error:
-            yield _Difference(self._codes.get(error.url, code), error.cause)
+            yield _Mismatch(self._codes.get(error.url, code), error.cause)
         except SourceError as error:
-            yield _Difference(code, str(error).rstrip("."))
+            yield _Mismatch(code, str(error).rstrip("."))
 
-    def _culprits(self, segment: Segment, field: str) -> list[int]:
+    def _culprits(self, segment: RowSegment, field: str) -> list[int]:
         """The code of the field's file. Of the several that its channels may lie in, those that were written since."""
         arrays = segment.extracts[field].arrays if field in segment.extracts else []
         files = [segment.source_of(field), *(each.partner for each in arrays if each.partner)]

@@ -7,15 +7,15 @@ from dataclasses import replace
 from typing import Any
 
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.discover import parts, static_digests
+from zarrloader.ingestion.discover import linked_files, static_digests
 from zarrloader.ingestion.discover.finder import SourceFinder
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.discover.names import absolute
 from zarrloader.ingestion.plan.coordinates import MeaningCheck, field_key
 from zarrloader.ingestion.plan.describing import with_descriptions
-from zarrloader.ingestion.plan.gaps import name_unwritten, refuse_to_pass_over
+from zarrloader.ingestion.plan.incomplete_files import check_unwritten_values, refuse_unreadable_variables
+from zarrloader.ingestion.plan.interpretation import Interpretation
 from zarrloader.ingestion.plan.plan import Plan
-from zarrloader.ingestion.plan.reading import Reading
 from zarrloader.ingestion.plan.taken import taken_in
 from zarrloader.ingestion.plan.volumes import check_volumes, require_one_grid
 from zarrloader.ingestion.recipe import Recipe
@@ -55,9 +55,9 @@ class Conventions:
         self._static_files = [self._aligned(file, self._request.recipe) for file in inventory.static_files]
         return replace(inventory, files=files)
 
-    def describe(self, plan: Plan, reading: Reading, inventory: Inventory) -> Plan:
+    def describe(self, plan: Plan, interpretation: Interpretation, inventory: Inventory) -> Plan:
         """The plan with axes, attributes and static arrays, and with what the store's record gains."""
-        plan = with_descriptions(plan, reading, inventory, self._static_files, self._request, self._base)
+        plan = with_descriptions(plan, interpretation, inventory, self._static_files, self._request, self._base)
         taken = (file for file in inventory.static_files if file.source.url in plan.static_files)
         digests = {file.source.name: static_digests.digest_of(file) for file in taken}
         if digests := static_digests.recorded_digests(self._base) | digests:
@@ -88,30 +88,35 @@ class Conventions:
         else:
             self._old_file = self._aligned(self._old_file, record.recipes[0])
 
-    def check(self, inventory: Inventory, reading: Reading) -> Reading:
+    def check(self, inventory: Inventory, interpretation: Interpretation) -> Interpretation:
         """The reading with further notices. Raises ``SourceError`` where it would give a wrong store."""
         if self._comparing:
-            return reading
-        refuse_to_pass_over(inventory, reading, self._request)
-        check_volumes(reading, self._request, self._base)
-        require_one_grid(reading, inventory, self._request)
-        meanings = MeaningCheck(reading, self._request, self._base, self._earlier_meanings(reading))
-        notices = [*self._notices, *self._aligner.notices, *meanings.run(), *name_unwritten(reading, self._request)]
+            return interpretation
+        refuse_unreadable_variables(inventory, interpretation, self._request)
+        check_volumes(interpretation, self._request, self._base)
+        require_one_grid(interpretation, inventory, self._request)
+        meanings = MeaningCheck(interpretation, self._request, self._base, self._earlier_meanings(interpretation))
+        notices = [
+            *self._notices,
+            *self._aligner.notices,
+            *meanings.run(),
+            *check_unwritten_values(interpretation, self._request),
+        ]
         if fields := meanings.to_record():
             self.remembered[_RECORD_KEY] = {**self._aligner.to_record(), "fields": fields}
-        if reached := parts.reached_parts(inventory, self._base):
-            self.remembered[parts.RECORD_KEY] = reached
-        return replace(reading, notices=(*notices, *reading.notices))
+        if reached := linked_files.linked_datasets(inventory, self._base):
+            self.remembered[linked_files.RECORD_KEY] = reached
+        return replace(interpretation, notices=(*notices, *interpretation.notices))
 
-    def _earlier_meanings(self, reading: Reading) -> dict[str, Meaning]:
+    def _earlier_meanings(self, interpretation: Interpretation) -> dict[str, Meaning]:
         if self._old_file is None:
             return {name: Meaning.from_record(each) for name, each in self._recorded.get("fields", {}).items()}
         source, contents = self._old_file
         old = {variable.name: variable for variable in contents.variables}
         return {
-            field_key(taken.field, reading.variable_fields): Meaning.of(
+            field_key(taken.field, interpretation.variable_fields): Meaning.of(
                 old[taken.variable.name], taken.axis, source.name
             )
-            for taken in taken_in(*reading.groups[0])
+            for taken in taken_in(*interpretation.groups[0])
             if taken.variable.name in old
         }

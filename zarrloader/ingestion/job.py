@@ -15,7 +15,7 @@ from zarrloader.ingestion.adding.planning import Planning
 from zarrloader.ingestion.audit.stopping import audited_addition
 from zarrloader.ingestion.discover.changes import blaming_changes, require_unchanged
 from zarrloader.ingestion.discover.listing import Listing, list_sources
-from zarrloader.ingestion.repeats import find_difference
+from zarrloader.ingestion.repeated_ingest import find_difference
 from zarrloader.ingestion.repositories.joining import open_repositories, plan_joining
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.ingestion.stored.existing import guard_overwrite, mode_here

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrloader.arrays import Array, expand_ranges, rank_within
-from zarrloader.ingestion.prepare import Prepared
-from zarrloader.ingestion.record import Part
+from zarrloader.ingestion.prepare import PreparedIngest
+from zarrloader.ingestion.record import SourceRowRange
 from zarrloader.ingestion.stored.erased_rows import were_erased
 from zarrloader.ingestion.stored.stored_sources import StoredSources
 from zarrloader.sources.file import Source
@@ -36,7 +36,7 @@ class PlannedFile:
     #: Which of its rows are added. None stands for all of them.
     is_new: Array | None = None
     #: Where the store has those of its rows that it holds already.
-    stored_parts: tuple[Part, ...] = ()
+    stored_parts: tuple[SourceRowRange, ...] = ()
     #: Whether another file of this append brings its new rows. The record leaves it out until a later append.
     is_superseded: bool = False
 
@@ -63,7 +63,7 @@ class FileHashes(NamedTuple):
     whole: Array
 
 
-def planned_files(prepared: Prepared) -> list[PlannedFile]:
+def planned_files(prepared: PreparedIngest) -> list[PlannedFile]:
     tables = {file.source.url for file in prepared.inventory.files if file.contents.table}
     files: dict[str, PlannedFile] = {}
     in_order = sorted(zip(prepared.plan.segments, prepared.stream.offsets.tolist()), key=lambda each: each[0].first_row)
@@ -78,7 +78,7 @@ def planned_files(prepared: Prepared) -> list[PlannedFile]:
 
 
 def hash_files(
-    prepared: Prepared, files: Sequence[PlannedFile], stored: StoredSources, memory: int
+    prepared: PreparedIngest, files: Sequence[PlannedFile], stored: StoredSources, memory: int
 ) -> dict[PlannedFile, FileHashes]:
     """Read the files in one pass."""
     if not files:
@@ -105,7 +105,7 @@ def hash_files(
 
 
 def hash_field(
-    prepared: Prepared, files: Sequence[PlannedFile], key: RowHasher, memory: int
+    prepared: PreparedIngest, files: Sequence[PlannedFile], key: RowHasher, memory: int
 ) -> dict[PlannedFile, Array]:
     """For every row of the files, the hash of the one field that ``key`` has. No other field is read."""
     mask = _mask_of(files, prepared.stream.rows)

@@ -9,23 +9,23 @@ from zarrloader.errors import DamagedSource, ReadAgain, SourceError
 from zarrloader.ingestion.conventions import Conventions
 from zarrloader.ingestion.discover.changes import blaming_changes
 from zarrloader.ingestion.discover.inventory import Inventory
-from zarrloader.ingestion.guess.guesser import guess_reading, scalar_notices
+from zarrloader.ingestion.guess.guesser import guess_interpretation, scalar_notices
 from zarrloader.ingestion.guess.hints import hints
-from zarrloader.ingestion.guess.table_key import tag_hints
+from zarrloader.ingestion.guess.label_tables import tag_hints
 from zarrloader.ingestion.labels.notes import settle_notes
 from zarrloader.ingestion.plan.appending import has_nan
 from zarrloader.ingestion.plan.channels import stack_channels, with_channel_fields
 from zarrloader.ingestion.plan.features import FeaturesDiffer
 from zarrloader.ingestion.plan.image_arrays import with_image_arrays
+from zarrloader.ingestion.plan.interpretation import Interpretation
 from zarrloader.ingestion.plan.plan import Plan
 from zarrloader.ingestion.plan.planner import make_plan
-from zarrloader.ingestion.plan.reading import Reading
 from zarrloader.ingestion.plan.stream import PlannedRows
 from zarrloader.ingestion.plan.table_ids import joined_by_ids
 from zarrloader.ingestion.recordings.shaping import shape_recordings
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.ingestion.tables.shaping import shape_tables
-from zarrloader.ingestion.tables.star import add_star_matrices
+from zarrloader.ingestion.tables.star_matrix import add_star_matrices
 from zarrloader.media.masks import masks_by_picture
 from zarrloader.store.store import Store
 from zarrloader.text import listing
@@ -35,7 +35,7 @@ from zarrloader.writing.stream import SAMPLING_MEMORY
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedIngest:
     #: Without the sources that turned out to be damaged on the way.
     inventory: Inventory
     plan: Plan
@@ -43,7 +43,7 @@ class Prepared:
     geometry: Geometry
     notices: tuple[str, ...]
     #: For the audit. It takes memory for every file, so it is dropped before anything is written.
-    reading: Reading | None = None
+    interpretation: Interpretation | None = None
 
 
 class NothingReadable(SourceError):
@@ -54,7 +54,7 @@ class NothingReadable(SourceError):
         self.inventory = inventory
 
 
-def prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -> Prepared:
+def prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -> PreparedIngest:
     """``base`` is the store that is appended to."""
     while inventory.files:
         try:
@@ -70,7 +70,7 @@ def prepare(inventory: Inventory, request: IngestRequest, base: Store | None) ->
     raise NothingReadable(inventory, f"None of the sources can be read. {causes}.")
 
 
-def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -> Prepared:
+def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -> PreparedIngest:
     conventions, tables = (
         Conventions(request, base),
         shape_tables(settle_notes(inventory, request.recipe, base), request, base),
@@ -78,17 +78,17 @@ def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -
     recordings = shape_recordings(tables.inventory, request, base)
     request = replace(request, recipe=with_channel_fields(recordings.request.recipe, recordings.inventory))
     starred = add_star_matrices(conventions.align(recordings.inventory), request, base)
-    reading = conventions.check(starred.inventory, guess_reading(starred.inventory, request, base))
-    reading = stack_channels(joined_by_ids(reading, starred.inventory), request)
-    reading = with_image_arrays(reading, starred.inventory, base)
-    if reading.left_out:
-        inventory = inventory.without_all(reading.left_out)
-    plan = make_plan(reading, base, request.settings.shuffle)
+    interpretation = conventions.check(starred.inventory, guess_interpretation(starred.inventory, request, base))
+    interpretation = stack_channels(joined_by_ids(interpretation, starred.inventory), request)
+    interpretation = with_image_arrays(interpretation, starred.inventory, base)
+    if interpretation.left_out:
+        inventory = inventory.without_all(interpretation.left_out)
+    plan = make_plan(interpretation, base, request.settings.shuffle)
     if base is not None and (complete := _floats_without_gaps(plan, base)):
-        plan = make_plan(reading, base, request.settings.shuffle, complete)
-    plan = recordings.describe(conventions.describe(plan, reading, starred.inventory))
+        plan = make_plan(interpretation, base, request.settings.shuffle, complete)
+    plan = recordings.describe(conventions.describe(plan, interpretation, starred.inventory))
     if base is None:
-        plan = replace(plan, notices=(*plan.notices, *scalar_notices(reading, plan)))
+        plan = replace(plan, notices=(*plan.notices, *scalar_notices(interpretation, plan)))
     plan = replace(plan, remembered={**plan.remembered, **tables.remembered})
     if request.sources:  # or else stored rows are only being compared with their files
         masks = masks_by_picture(plan.specs)
@@ -98,11 +98,11 @@ def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -
     geometry = choose_geometry(plan.specs, stream, request.settings, base)
     advice = hints(plan, geometry) if base is None and not request.recipe.fields else []
     if base is None:
-        advice += tag_hints(reading.labels, plan, request)
+        advice += tag_hints(interpretation.labels, plan, request)
     if too_many_files := shortfall(request.settings.memory, stream.workload):
         advice.append(too_many_files)
-    return Prepared(
-        inventory, plan, stream, geometry, (*tables.notices, *starred.notices, *plan.notices, *advice), reading
+    return PreparedIngest(
+        inventory, plan, stream, geometry, (*tables.notices, *starred.notices, *plan.notices, *advice), interpretation
     )
 
 

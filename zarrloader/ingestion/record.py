@@ -19,7 +19,7 @@ from zarrloader.writing.row_hashes import RowHasher
 WRITTEN = "written"
 
 
-class Part(NamedTuple):
+class SourceRowRange(NamedTuple):
     """The stored rows that have this ``source_file`` code, and a ``source_row`` in this range."""
 
     code: int
@@ -39,13 +39,13 @@ class RecordedSource:
     #: The hash of its first row in hexadecimal, or empty where that must be read from the store.
     first_row: str = ""
     #: Where its rows are stored, if it is a copy of another source or has grown. Otherwise they are its own.
-    parts: tuple[Part, ...] = ()
+    parts: tuple[SourceRowRange, ...] = ()
     #: As ``times_to_record`` gives them, where no one field has the rows' times.
     times: tuple[tuple[int, int], ...] = ()
 
     @classmethod
     def decode(cls, item: dict[str, Any]) -> RecordedSource:
-        parts, times = tuple(starmap(Part, item.get("parts", ()))), tuple(map(tuple, item.get("times", ())))
+        parts, times = tuple(starmap(SourceRowRange, item.get("parts", ()))), tuple(map(tuple, item.get("times", ())))
         members: dict[str, Any] = item | {"parts": parts, "times": times}
         return cls(**members)
 

@@ -17,15 +17,15 @@ from zarrloader.arrays import TEXT, Array
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.listing import Listing
 from zarrloader.ingestion.discover.names import relative
-from zarrloader.ingestion.labels.join import Earlier, JoinedLabels, join_tables
-from zarrloader.ingestion.labels.parts import Joiner
-from zarrloader.ingestion.labels.samples import KeyField, SampleFields, Samples
+from zarrloader.ingestion.labels.join import EarlierLabels, JoinedLabels, join_tables
+from zarrloader.ingestion.labels.one_table import TableJoiner
+from zarrloader.ingestion.labels.samples import KeyField, SampleFields, SampleLookup
 from zarrloader.ingestion.labels.splits import split_in
-from zarrloader.ingestion.labels.table import Table, read_tables
+from zarrloader.ingestion.labels.table import LabelTable, read_tables
 from zarrloader.ingestion.labels.tags import multihot
-from zarrloader.ingestion.plan.naming import Namer
-from zarrloader.ingestion.plan.reading import LABEL, SPLIT
-from zarrloader.ingestion.plan.table_fields import as_lists
+from zarrloader.ingestion.plan.interpretation import LABEL, SPLIT
+from zarrloader.ingestion.plan.label_fields import as_lists
+from zarrloader.ingestion.plan.naming import FieldNamer
 from zarrloader.ingestion.recipe import MULTIHOT, Recipe
 from zarrloader.ingestion.record import SourceRecord
 from zarrloader.ingestion.request import IngestRequest
@@ -58,7 +58,7 @@ def require_stored_labels(given: Listing, request: IngestRequest, store: Store) 
         notice(f"The labels in {listing(sorted(locations), 3)} are those that are stored.")
 
 
-class _Joined(NamedTuple):
+class _LabelsOfFiles(NamedTuple):
     labels: JoinedLabels
     #: Some files' names, their rows, and each row's file among them.
     names: list[str]
@@ -67,8 +67,8 @@ class _Joined(NamedTuple):
 
 
 def _joined_to_all_or_some(
-    join: Callable[[list[int]], _Joined | None], codes: list[int], writes: list[list[int]], store: Store
-) -> list[_Joined]:
+    join: Callable[[list[int]], _LabelsOfFiles | None], codes: list[int], writes: list[list[int]], store: Store
+) -> list[_LabelsOfFiles]:
     """Each week's table may name only that week's files, so it is enough if it fits some of the writes that used it."""
     for attempts in ([codes], writes):
         fitting = []
@@ -83,13 +83,13 @@ def _joined_to_all_or_some(
 
 
 def _joined(
-    tables: Sequence[Table],
+    tables: Sequence[LabelTable],
     request: IngestRequest,
     store: Store,
     record: SourceRecord,
     code_of_row: Array,
     codes: list[int],
-) -> _Joined | None:
+) -> _LabelsOfFiles | None:
     """None if these sources have no rows."""
     rows = np.setdiff1d(np.flatnonzero(np.isin(code_of_row, codes)), store.erased, assume_unique=True)
     if not len(rows):
@@ -100,11 +100,13 @@ def _joined(
     tags = [name for name, dtype in recipe.dtypes.items() if dtype == MULTIHOT]
     from_paths = _from_paths(store, recipe, names, rows[firsts])
 
-    def join_without(left_out: Collection[str]) -> _Joined:
+    def join_without(left_out: Collection[str]) -> _LabelsOfFiles:
         keys = SampleFields(file_of_row, [field for field in fields if field.name.casefold() not in left_out])
         stored = [source.path for source in record.sources]
-        joiner = Joiner(Samples(names, lambda: keys), record.root, stored, tags, recipe.label_columns)
-        return _Joined(join_tables(tables, joiner, from_paths, Earlier.of(store, recipe)), names, rows, file_of_row)
+        joiner = TableJoiner(SampleLookup(names, lambda: keys), record.root, stored, tags, recipe.label_columns)
+        return _LabelsOfFiles(
+            join_tables(tables, joiner, from_paths, EarlierLabels.of(store, recipe)), names, rows, file_of_row
+        )
 
     # A stored field that is called like a column probably came from it, so it is the key only if no other is.
     given = {name.casefold() for name in recipe.label_columns}
@@ -132,7 +134,7 @@ def _from_paths(store: Store, recipe: Recipe, names: Sequence[str], rows: Array)
     return found
 
 
-def _require_equal(joined: _Joined, request: IngestRequest, store: Store) -> None:
+def _require_equal(joined: _LabelsOfFiles, request: IngestRequest, store: Store) -> None:
     labels, names, rows, file_of_row = joined
     for column, cells in labels.columns.items():
         field = _field_of(column, labels, store)
@@ -181,7 +183,7 @@ def _as_text(store: Store, field: Field, rows: Array) -> list[str | None]:
 
 def _field_of(column: str, labels: JoinedLabels, store: Store) -> Field | None:
     """A column whose name was taken got a number, as in label_1."""
-    pattern = re.compile(rf"{re.escape(Namer().claim(column))}(_[0-9]+)?", re.IGNORECASE)
+    pattern = re.compile(rf"{re.escape(FieldNamer().claim(column))}(_[0-9]+)?", re.IGNORECASE)
     others = labels.columns.keys() - {column}
     found = [field for name, field in store.fields.items() if pattern.fullmatch(name) and name not in others]
     return found[-1] if found else None

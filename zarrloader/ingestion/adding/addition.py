@@ -14,11 +14,11 @@ from zarrloader.ingestion.adding.new_rows import NewRows
 from zarrloader.ingestion.adding.new_sources import Narrowed
 from zarrloader.ingestion.adding.repeated_times import refuse_repeated_times
 from zarrloader.ingestion.discover.names import relative
-from zarrloader.ingestion.plan.plan import Origin, Plan
+from zarrloader.ingestion.plan.plan import FieldOrigin, Plan
 from zarrloader.ingestion.plan.times import periods_overlap, timed_rows
 from zarrloader.ingestion.planned_files import PlannedFile
-from zarrloader.ingestion.prepare import Prepared
-from zarrloader.ingestion.record import Part, RecordedSource, SourceRecord
+from zarrloader.ingestion.prepare import PreparedIngest
+from zarrloader.ingestion.record import RecordedSource, SourceRecord, SourceRowRange
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.ingestion.stored.stored_sources import StoredSources, first_fields
 from zarrloader.store.erasure import hidden_name
@@ -33,7 +33,7 @@ from zarrloader.writing.stream import SeekableStream
 
 @dataclass(frozen=True)
 class Addition:
-    prepared: Prepared
+    prepared: PreparedIngest
     specs: list[FieldSpec]
     stream: SeekableStream
     #: As it will be once the rows are committed, but for the hashes of their first rows.
@@ -50,9 +50,9 @@ class Addition:
         return {**self.record.with_first_rows(own).encode(), **self.prepared.plan.remembered}
 
 
-def first_addition(prepared: Prepared, request: IngestRequest) -> Addition:
+def first_addition(prepared: PreparedIngest, request: IngestRequest) -> Addition:
     plan = prepared.plan
-    in_files = {planned.name for planned in plan.fields if planned.origin is Origin.VARIABLE}
+    in_files = {planned.name for planned in plan.fields if planned.origin is FieldOrigin.VARIABLE}
     empty = SourceRecord(
         prepared.inventory.root,
         optional=tuple(planned.name for planned in plan.fields if planned.optional) + plan.empty_columns,
@@ -69,7 +69,7 @@ def first_addition(prepared: Prepared, request: IngestRequest) -> Addition:
     return Addition(prepared, plan.specs, prepared.stream, _with_sources(empty, sources, prepared))
 
 
-def later_addition(prepared: Prepared, narrowed: Narrowed, suspect: Collection[str] = ()) -> Addition:
+def later_addition(prepared: PreparedIngest, narrowed: Narrowed, suspect: Collection[str] = ()) -> Addition:
     """Only the rows that the store lacks. ``suspect`` is as for ``NewRows``."""
     plan, stored = prepared.plan, _with_hasher(narrowed.stored, prepared.plan)
     new = NewRows(prepared, stored, narrowed.changed, narrowed.request.force, suspect)
@@ -115,13 +115,17 @@ def later_addition(prepared: Prepared, narrowed: Narrowed, suspect: Collection[s
 
 
 def _checked_times(
-    prepared: Prepared, request: IngestRequest, to_record: bool, base: Store | None = None, is_new: Array | None = None
+    prepared: PreparedIngest,
+    request: IngestRequest,
+    to_record: bool,
+    base: Store | None = None,
+    is_new: Array | None = None,
 ) -> dict[str, tuple[tuple[int, int], ...]]:
     """Refuse rows that repeat others. Return each file's times by its name, if the record is to have them."""
-    assert prepared.reading is not None
-    if not (to_record or base or periods_overlap(prepared.reading)):
+    assert prepared.interpretation is not None
+    if not (to_record or base or periods_overlap(prepared.interpretation)):
         return {}
-    timed, by_file = timed_rows(prepared.reading, prepared.inventory, prepared.plan), defaultdict(list)
+    timed, by_file = timed_rows(prepared.interpretation, prepared.inventory, prepared.plan), defaultdict(list)
     if not request.force:
         refuse_repeated_times(prepared, timed, request, base, is_new)
     for each in timed if to_record else ():
@@ -137,7 +141,9 @@ def _with_hasher(stored: StoredSources, plan: Plan) -> StoredSources:
     """Where the record does not say which fields lie in the files, the plan shows it."""
     if stored.record.hasher:
         return stored
-    elsewhere = {planned.name for planned in plan.fields if planned.origin not in (Origin.VARIABLE, Origin.NOWHERE)}
+    elsewhere = {
+        planned.name for planned in plan.fields if planned.origin not in (FieldOrigin.VARIABLE, FieldOrigin.NOWHERE)
+    }
     hasher = RowHasher.of_fields(field for field in first_fields(stored.store) if field.name not in elsewhere)
     return StoredSources(stored.store, replace(stored.record, hasher=hasher)) if hasher.fields else stored
 
@@ -154,13 +160,13 @@ def _with_rows_of(
         assert file.is_new is not None
         first, last = np.flatnonzero(file.is_new)[[0, -1]].tolist()
         shift = 0 if file.changed is None else max(0, stored.next_row(code) - first)
-        own = Part(code, first + shift, last + 1 + shift)
+        own = SourceRowRange(code, first + shift, last + 1 + shift)
         continues = bool(parts) and (parts[-1].code, parts[-1].stop) == own[:2]
         parts = (*parts[:-1], own._replace(start=parts[-1].start)) if continues else (*parts, own)
     return replace(recorded, parts=parts, first_row=""), shift
 
 
-def _with_sources(old: SourceRecord, sources: list[RecordedSource], prepared: Prepared) -> SourceRecord:
+def _with_sources(old: SourceRecord, sources: list[RecordedSource], prepared: PreparedIngest) -> SourceRecord:
     plan = prepared.plan
     taken = {source.name for source in plan.sources if source.name in old.skipped}
     skipped = {path: reason for path, reason in old.skipped.items() if path not in taken}

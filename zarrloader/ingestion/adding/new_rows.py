@@ -14,8 +14,8 @@ import numpy as np
 from zarrloader.arrays import Array
 from zarrloader.ingestion.adding.new_sources import Changed
 from zarrloader.ingestion.planned_files import FileHashes, PlannedFile, among, hash_field, hash_files, planned_files
-from zarrloader.ingestion.prepare import Prepared
-from zarrloader.ingestion.record import Part, RecordedSource
+from zarrloader.ingestion.prepare import PreparedIngest
+from zarrloader.ingestion.record import RecordedSource, SourceRowRange
 from zarrloader.ingestion.stored.erased_rows import about_erased
 from zarrloader.ingestion.stored.identified_rows import identified_rows
 from zarrloader.ingestion.stored.stored_sources import HashedRows, StoredSources
@@ -35,7 +35,7 @@ class NewRows:
 
     def __init__(
         self,
-        prepared: Prepared,
+        prepared: PreparedIngest,
         stored: StoredSources,
         changed: Mapping[str, Changed],
         force: bool,
@@ -99,7 +99,7 @@ class NewRows:
         self._hashed |= hash_files(self._prepared, unread, self._stored, self._memory)
 
     @staticmethod
-    def _keep(file: PlannedFile, numbers: Array, stored_parts: tuple[Part, ...] = ()) -> None:
+    def _keep(file: PlannedFile, numbers: Array, stored_parts: tuple[SourceRowRange, ...] = ()) -> None:
         file.is_new, file.stored_parts = np.zeros(file.rows, bool), stored_parts
         file.is_new[numbers] = True
 
@@ -234,7 +234,7 @@ class NewRows:
         return any(_covers(others, parts) for others in (*recorded, *planned))
 
 
-def _covers(parts: Sequence[Part], wanted: Sequence[Part]) -> bool:
+def _covers(parts: Sequence[SourceRowRange], wanted: Sequence[SourceRowRange]) -> bool:
     return all(
         any(part.code == each.code and part.start <= each.start and each.stop <= part.stop for part in parts)
         for each in wanted

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.compare import find_differences
+from zarrloader.ingestion.discover.linked_files import RECORD_KEY
 from zarrloader.ingestion.discover.listing import Listing, list_sources
 from zarrloader.ingestion.discover.names import absolute, anchors_from, named_from
-from zarrloader.ingestion.discover.parts import RECORD_KEY
 from zarrloader.ingestion.patterns import file_patterns
 from zarrloader.ingestion.record import SourceRecord
 from zarrloader.ingestion.request import IngestRequest

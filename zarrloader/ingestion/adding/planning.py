@@ -11,8 +11,8 @@ from zarrloader.ingestion.adding.static_files import with_static_files_apart
 from zarrloader.ingestion.discover.changes import blaming_changes
 from zarrloader.ingestion.discover.headers import read_headers
 from zarrloader.ingestion.discover.inventory import Inventory
+from zarrloader.ingestion.discover.linked_files import without_linked_files
 from zarrloader.ingestion.discover.listing import Listing
-from zarrloader.ingestion.discover.parts import without_parts
 from zarrloader.ingestion.guess.completion import NoRows
 from zarrloader.ingestion.patterns import SPLIT, file_patterns
 from zarrloader.ingestion.prepare import NothingReadable, prepare, skip_or_raise
@@ -86,7 +86,9 @@ class Planning:
         self.inventory = self._survey(hasty=False)
 
     def _survey(self, hasty: bool) -> Inventory:
-        found = without_parts(read_headers(self._found, self.request, self.executors, hasty), self.request, self.base)
+        found = without_linked_files(
+            read_headers(self._found, self.request, self.executors, hasty), self.request, self.base
+        )
         return with_static_files_apart(found, self.given.passed_over, self.request.recipe, self.base)
 
     def _addition(self) -> Addition | None:

@@ -17,9 +17,9 @@ import numpy as np
 from zarrloader.arrays import Array
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.ignoring import globs_for
-from zarrloader.ingestion.plan.plan import Origin
+from zarrloader.ingestion.plan.plan import FieldOrigin
 from zarrloader.ingestion.plan.times import TimedRows
-from zarrloader.ingestion.prepare import Prepared
+from zarrloader.ingestion.prepare import PreparedIngest
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.file import Source
 from zarrloader.store.row_times import RECORDED_TIME, row_times
@@ -47,7 +47,11 @@ class _File:
 
 
 def refuse_repeated_times(
-    prepared: Prepared, timed: Sequence[TimedRows], request: IngestRequest, base: Store | None, is_new: Array | None
+    prepared: PreparedIngest,
+    timed: Sequence[TimedRows],
+    request: IngestRequest,
+    base: Store | None,
+    is_new: Array | None,
 ) -> None:
     """``is_new`` tells which rows of the plan's stream are added. None stands for all of them."""
     files = [file for each in timed if len((file := _new_file(each, is_new)).rows)]
@@ -97,12 +101,12 @@ def _neighbours(files: Sequence[_File]) -> Iterator[tuple[_File, _File]]:
 class _Comparer:
     """Compares the numbers that the files hold. Their coordinates and paths have no say."""
 
-    def __init__(self, prepared: Prepared, base: Store | None) -> None:
+    def __init__(self, prepared: PreparedIngest, base: Store | None) -> None:
         self._stream, self._base = prepared.stream, base
         self._keys = {
             each.name: each.key
             for each in prepared.plan.fields
-            if each.origin is Origin.VARIABLE and each.spec.dtype.kind in "iuf"
+            if each.origin is FieldOrigin.VARIABLE and each.spec.dtype.kind in "iuf"
             if not (each.spec.is_ragged or each.spec.is_coordinate)
         }
         self._fields = [each for each in prepared.geometry.fields if each.name in self._keys]

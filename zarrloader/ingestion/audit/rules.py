@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from zarrloader.ingestion.audit.looking import MOST_BYTES, MOST_BYTES_OF_A_FILE, Look, look_into, members_of
+from zarrloader.ingestion.audit.preview import MOST_BYTES, MOST_BYTES_OF_A_FILE, FilePreview, members_of, preview_of
 from zarrloader.ingestion.discover.kinds import (
     PLAIN_ENDINGS,
-    Kind,
+    FileKind,
     holds_numbers,
     is_archive,
     is_litter,
@@ -48,7 +48,7 @@ _LABELS_OR_SPLITS = re.compile(
 
 
 @dataclass(frozen=True)
-class Samples:
+class PlannedSamples:
     """What would be stored. The rest is worked out only if a rule asks for it."""
 
     files: Sequence[Source]
@@ -88,7 +88,7 @@ class Samples:
 
     @cached_property
     def are_tables(self) -> bool:
-        return kind_of(self.files[0], ()) is Kind.TABLE or self.endings <= set(PLAIN_ENDINGS)
+        return kind_of(self.files[0], ()) is FileKind.TABLE or self.endings <= set(PLAIN_ENDINGS)
 
 
 def could_matter(file: Source) -> bool:
@@ -110,7 +110,7 @@ def without_packed_copies(files: list[Source], used: Sequence[Source]) -> list[S
     ]
 
 
-def suspects_among(files: Sequence[Source], samples: Samples) -> dict[Source, str]:
+def suspects_among(files: Sequence[Source], samples: PlannedSamples) -> dict[Source, str]:
     """The reason for each file that stops the run, or ``LITTER``."""
     archives = [file for file in files if is_archive(file.url)]
     found = _Auditor(samples).reasons([file for file in files if not is_archive(file.url)])
@@ -125,7 +125,7 @@ def suspects_among(files: Sequence[Source], samples: Samples) -> dict[Source, st
 
 
 class _Auditor:
-    def __init__(self, samples: Samples, most_opened: int = MOST_OPENED) -> None:
+    def __init__(self, samples: PlannedSamples, most_opened: int = MOST_OPENED) -> None:
         self._samples, self._files_left = samples, most_opened
         self._bytes_left = MOST_BYTES * most_opened // MOST_OPENED
 
@@ -133,51 +133,57 @@ class _Auditor:
         found: dict[Source, str] = {}
         by_ending: dict[str, list[Source]] = defaultdict(list)
         series = _grouped(files, lambda file: outline(file.url)).values()
-        for alike in sorted(series, key=lambda alike: kind_of(alike[0], ()) not in (Kind.TABLE, Kind.DOCUMENT)):
-            looks = list(self._looks(alike))
-            if any(look.is_litter for _, look in looks):
+        for alike in sorted(series, key=lambda alike: kind_of(alike[0], ()) not in (FileKind.TABLE, FileKind.DOCUMENT)):
+            previews = list(self._previews(alike))
+            if any(preview.is_litter for _, preview in previews):
                 found |= dict.fromkeys(alike, LITTER)
             elif is_litter(alike[0].name):
-                named = (name for _, look in looks for name in _mentioned(look.text, self._samples.names))
+                named = (name for _, preview in previews for name in _mentioned(preview.text, self._samples.names))
                 found |= dict.fromkeys(alike, LITTER if all(map(_is_a_plain_number, named)) else NAMES)
             else:
                 by_ending[ending_of(alike[0].url)] += alike
-                if reason := next(filter(None, (_by_content(*each, self._samples) for each in looks)), None):
+                if reason := next(filter(None, (_by_content(*each, self._samples) for each in previews)), None):
                     found |= dict.fromkeys(alike, reason)
         for alike in by_ending.values():
             for file, reason in _by_names(alike, self._samples).items():
                 found[file] = NAMES if found.get(file) == NAMES and reason != FORMAT else reason
         return found
 
-    def _looks(self, alike: list[Source]) -> Iterator[tuple[Source, Look]]:
+    def _previews(self, alike: list[Source]) -> Iterator[tuple[Source, FilePreview]]:
         for file in alike[:_MOST_OF_A_SERIES]:
             if self._files_left and self._bytes_left > 0:
-                yield file, look_into(file, min(self._bytes_left, MOST_BYTES_OF_A_FILE))
+                yield file, preview_of(file, min(self._bytes_left, MOST_BYTES_OF_A_FILE))
                 self._files_left -= 1
-                self._bytes_left -= min(file.size, MOST_BYTES_OF_A_FILE) * (kind_of(file, ()) is not Kind.MEDIA)
+                self._bytes_left -= min(file.size, MOST_BYTES_OF_A_FILE) * (kind_of(file, ()) is not FileKind.MEDIA)
 
 
-def _by_content(file: Source, look: Look, samples: Samples) -> str | None:
-    if look.text and (_names_files(look, samples) or _names_rows(file, look, samples)):
+def _by_content(file: Source, preview: FilePreview, samples: PlannedSamples) -> str | None:
+    if preview.text and (_names_files(preview, samples) or _names_rows(file, preview, samples)):
         return NAMES
     for count, what in samples.counts.items():
-        if count > 1 and any(abs(rows - count) <= look.is_estimate * _ESTIMATE_ERROR * count for rows in look.rows):
-            return f"with {'about ' * look.is_estimate}as many rows as {what}"
-    if look.text and samples.are_tables and ending_of(file.url) in samples.endings and holds_numbers(look.text):
+        if count > 1 and any(
+            abs(rows - count) <= preview.is_estimate * _ESTIMATE_ERROR * count for rows in preview.rows
+        ):
+            return f"with {'about ' * preview.is_estimate}as many rows as {what}"
+    if preview.text and samples.are_tables and ending_of(file.url) in samples.endings and holds_numbers(preview.text):
         return FORMAT
-    if not (look.text or look.rows) and _LABELS_OR_SPLITS.search(file.url) and kind_of(file, ()) is not Kind.MEDIA:
+    if (
+        not (preview.text or preview.rows)
+        and _LABELS_OR_SPLITS.search(file.url)
+        and kind_of(file, ()) is not FileKind.MEDIA
+    ):
         return UNREADABLE
     return None
 
 
-def _by_names(files: list[Source], samples: Samples) -> dict[Source, str]:
+def _by_names(files: list[Source], samples: PlannedSamples) -> dict[Source, str]:
     """For all the files of one ending."""
     ending, kind = ending_of(files[0].url), kind_of(files[0], ())
-    could_be_data = kind is not Kind.DOCUMENT and bool(kind is not Kind.UNKNOWN or unread.by_name(files[0].url))
-    if (ending in samples.endings and ending not in NOTE_ENDINGS) or (kind is Kind.TABLE and samples.are_tables):
+    could_be_data = kind is not FileKind.DOCUMENT and bool(kind is not FileKind.UNKNOWN or unread.by_name(files[0].url))
+    if (ending in samples.endings and ending not in NOTE_ENDINGS) or (kind is FileKind.TABLE and samples.are_tables):
         return dict.fromkeys(files, FORMAT)
     found = {}
-    if could_be_data and (len(files) > FEW_PICTURES or kind is not Kind.MEDIA) and _outweigh(files, samples):
+    if could_be_data and (len(files) > FEW_PICTURES or kind is not FileKind.MEDIA) and _outweigh(files, samples):
         found = dict.fromkeys(files, THE_DATA)
     for alike in (files, *(series := _grouped(files, lambda file: outline(file.url)).values())):
         # A few unrelated notes can be as many as a small split by chance.
@@ -192,21 +198,21 @@ def _by_names(files: list[Source], samples: Samples) -> dict[Source, str]:
     return found
 
 
-def _outweigh(files: list[Source], samples: Samples) -> bool:
+def _outweigh(files: list[Source], samples: PlannedSamples) -> bool:
     """Whether only labels would be stored, or less than a series of other files holds."""
     if all(names_labels(file.name) for file in samples.files):
         return True
     return len(files) > FEW_PICTURES and sum(file.size for file in files) > sum(each.size for each in samples.files)
 
 
-def _names_files(look: Look, samples: Samples) -> bool:
-    names, lines = samples.names, look.lines
+def _names_files(preview: FilePreview, samples: PlannedSamples) -> bool:
+    names, lines = samples.names, preview.lines
     if len(samples.files) < 2:
         return False
-    mentioned = _mentioned(look.text, names)
+    mentioned = _mentioned(preview.text, names)
     if all(map(_is_a_plain_number, mentioned)):
         return _first_cells_are_names(lines, names, samples)
-    is_markup = look.text.lstrip()[:1] in "[{<" or not look.rows
+    is_markup = preview.text.lstrip()[:1] in "[{<" or not preview.rows
     if is_markup and len(samples.files) < max(samples.counts, default=0):
         return False  # a description of the data set may list its shards
     naming = sum(bool(_mentioned(line, names)) for line in lines[:_MANY_NAMES])
@@ -215,7 +221,7 @@ def _names_files(look: Look, samples: Samples) -> bool:
     return 2 * naming >= len(lines[:_MANY_NAMES]) > 0 or len(mentioned) >= max(2, min(_MANY_NAMES, enough))
 
 
-def _first_cells_are_names(lines: list[str], names: set[str], samples: Samples) -> bool:
+def _first_cells_are_names(lines: list[str], names: set[str], samples: PlannedSamples) -> bool:
     """Where files are called 1.jpg, any table has their names among its numbers, and a list of classes counts up."""
     cells = [_stem(word[0]) for line in lines if (word := _WORD.search(line))]
     if len(cells) > _MANY_NAMES and cells[-1].isdigit():  # 7 may also stand for img_007.jpg
@@ -227,13 +233,13 @@ def _first_cells_are_names(lines: list[str], names: set[str], samples: Samples) 
     return not (counts_up and len(_WORD.findall(lines[-1])) > 1 and 2 * len(fitting) <= len(names))
 
 
-def _names_rows(file: Source, look: Look, samples: Samples) -> bool:
+def _names_rows(file: Source, preview: FilePreview, samples: PlannedSamples) -> bool:
     if _SPLIT_FILE.search(file.url):
-        cells = [word for word in _WORD.findall(look.text) if not word.isalpha()]
-        if len(set(cells)) == len(cells) > 1 and all(map(str.isdigit, cells)) and look.rows:
+        cells = [word for word in _WORD.findall(preview.text) if not word.isalpha()]
+        if len(set(cells)) == len(cells) > 1 and all(map(str.isdigit, cells)) and preview.rows:
             return True  # the numbers of a split's rows
     known = samples.identifiers
-    return bool(known) and len(_mentioned(look.text, known)) >= max(2, min(_MANY_NAMES, len(known) // 10))
+    return bool(known) and len(_mentioned(preview.text, known)) >= max(2, min(_MANY_NAMES, len(known) // 10))
 
 
 def _mentioned(text: str, names: set[str]) -> set[str]:

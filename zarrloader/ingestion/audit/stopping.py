@@ -14,13 +14,13 @@ from zarrloader.arrays import TEXT
 from zarrloader.errors import SourceError, ZarrloaderError
 from zarrloader.ingestion.adding.addition import Addition
 from zarrloader.ingestion.adding.planning import Planning
-from zarrloader.ingestion.audit.looking import MOST_BYTES_SEARCHED
+from zarrloader.ingestion.audit.preview import MOST_BYTES_SEARCHED
 from zarrloader.ingestion.audit.rules import (
     FORMAT,
     LITTER,
     NAMES,
     THE_DATA,
-    Samples,
+    PlannedSamples,
     could_matter,
     suspects_among,
     without_packed_copies,
@@ -28,14 +28,14 @@ from zarrloader.ingestion.audit.rules import (
 from zarrloader.ingestion.discover.headers import read_headers
 from zarrloader.ingestion.discover.ignoring import globs_for
 from zarrloader.ingestion.discover.listing import list_sources
-from zarrloader.ingestion.guess.guesser import options_with
-from zarrloader.ingestion.guess.options import Option, Undecided
-from zarrloader.ingestion.guess.table_key import propose_labels
-from zarrloader.ingestion.labels.proposing import LabelWay
+from zarrloader.ingestion.guess.guesser import suggestions_with
+from zarrloader.ingestion.guess.label_tables import propose_labels
+from zarrloader.ingestion.guess.suggestions import Suggestion, Undecided
+from zarrloader.ingestion.labels.proposing import LabelSuggestion
 from zarrloader.ingestion.patterns import file_patterns
-from zarrloader.ingestion.plan.plan import Origin
-from zarrloader.ingestion.plan.reading import SPLIT
-from zarrloader.ingestion.prepare import Prepared
+from zarrloader.ingestion.plan.interpretation import SPLIT
+from zarrloader.ingestion.plan.plan import FieldOrigin
+from zarrloader.ingestion.prepare import PreparedIngest
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.ingestion.tables.shaping import shape_tables
 from zarrloader.sources import unread
@@ -55,14 +55,14 @@ _IDENTIFIERS_READ, _LONGEST_IDENTIFIER = 2000, 100
 
 
 @dataclass(frozen=True)
-class _Findings:
+class _AuditResult:
     planning: Planning
-    prepared: Prepared | None
+    prepared: PreparedIngest | None
     used: list[Source]
     #: The reason for each file that stops the run, and the other files that are not litter.
     suspects: dict[Source, str]
     harmless: list[Source]
-    label_ways: list[LabelWay]
+    label_suggestions: list[LabelSuggestion]
 
     def without(self, request: IngestRequest, files: list[Source], kept: list[Source]) -> IngestRequest:
         globs = globs_for(files, [*(file.url for file in kept), *request.recipe.labels])
@@ -81,25 +81,25 @@ def audited_addition(planning: Planning, asked: IngestRequest) -> tuple[Addition
             raise
         findings = _examine(planning, None, asked, trusts_fields=True)
         if THE_DATA in findings.suspects.values():  # the guess was about side files, so none of its readings will do
-            raise Undecided(_problem(findings, asked), _ways_on(findings, asked)) from None
-        raise Undecided(error.heading, _completed(error.options, planning)) from None
+            raise Undecided(_problem(findings, asked), _suggestions(findings, asked)) from None
+        raise Undecided(error.heading, _completed(error.suggestions, planning)) from None
     notices = audit(planning, addition, asked)
-    return addition and replace(addition, prepared=replace(addition.prepared, reading=None)), notices
+    return addition and replace(addition, prepared=replace(addition.prepared, interpretation=None)), notices
 
 
-def _completed(options: list[Option], planning: Planning) -> list[Option]:
+def _completed(suggestions: list[Suggestion], planning: Planning) -> list[Suggestion]:
     """The readings that a guess offers pass over files too, and must neither stop at those nor lose their labels."""
     has_strays, completed, errors = any(map(could_matter, planning.given.passed_over)), [], []
-    for option in options:
+    for suggestion in suggestions:
         try:
             # The guess has planned the readings whose fields it names.
-            is_tried = not has_strays and bool(option.request.recipe.fields)
-            request = option.request if is_tried else _tried(option.request, planning, takes_labels=True)[0]
-            ignored = [glob for glob in request.recipe.ignore if glob not in option.request.recipe.ignore]
+            is_tried = not has_strays and bool(suggestion.request.recipe.fields)
+            request = suggestion.request if is_tried else _tried(suggestion.request, planning, takes_labels=True)[0]
+            ignored = [glob for glob in request.recipe.ignore if glob not in suggestion.request.recipe.ignore]
             without = f", without {listing(map(printable, ignored), _MOST_NAMED)}" if ignored else ""
-            completed.append(Option(option.description + without, request))
+            completed.append(Suggestion(suggestion.description + without, request))
         except Undecided:
-            completed.append(option)
+            completed.append(suggestion)
         except ZarrloaderError as error:
             errors.append(error)
     if errors and not completed:
@@ -111,12 +111,12 @@ def audit(planning: Planning, addition: Addition | None, asked: IngestRequest) -
     """Raise ``SourceError`` for files that must not be passed over. Return the notices about the others."""
     findings = _examine(planning, addition, asked, trusts_fields=True)
     if findings.suspects:
-        raise Undecided(_problem(findings, asked), _ways_on(findings, asked))
+        raise Undecided(_problem(findings, asked), _suggestions(findings, asked))
     harmless = findings.harmless
     return [f"Passed over {plural(len(harmless), 'file')}: {_names(harmless)}."] if harmless else []
 
 
-def _examine(planning: Planning, addition: Addition | None, asked: IngestRequest, trusts_fields: bool) -> _Findings:
+def _examine(planning: Planning, addition: Addition | None, asked: IngestRequest, trusts_fields: bool) -> _AuditResult:
     """With ``trusts_fields``, the user has chosen the fields, and so the files that they do not name are left out."""
     prepared = addition.prepared if addition else None
     used, others = _used_and_passed_over(planning, prepared)
@@ -124,23 +124,23 @@ def _examine(planning: Planning, addition: Addition | None, asked: IngestRequest
     # Variables that lie in files of their own choose files, as patterns do.
     are_apart = bool(chosen and prepared and prepared.plan.recipe.shared_files is not None)
     if not others or file_patterns(chosen) or are_apart:
-        return _Findings(planning, prepared, used, {}, others, [])
+        return _AuditResult(planning, prepared, used, {}, others, [])
 
     identifiers = partial(_identifiers, prepared) if prepared else set
-    suspects = suspects_among(others, Samples(used, _counts(planning, addition), identifiers))
+    suspects = suspects_among(others, PlannedSamples(used, _counts(planning, addition), identifiers))
     others = [file for file in others if suspects.get(file) != LITTER]
     suspects = {file: reason for file, reason in suspects.items() if reason != LITTER}
     if chosen:  # further fields are not wanted, but further samples, labels and splits may be
         suspects = {file: reason for file, reason in suspects.items() if reason.endswith((FORMAT, NAMES))}
     # A join finds keys that the rules miss. With many files it costs too much to try for a table that names none.
     may_be_labels = suspects or len(used) <= _ALWAYS_JOINED or any(file.size > MOST_BYTES_SEARCHED for file in others)
-    ways = _label_ways(others, planning, prepared, asked) if may_be_labels else []
+    ways = _label_suggestions(others, planning, prepared, asked) if may_be_labels else []
     tables = {url for way in ways for url in way.used}
     suspects |= {file: NAMES for file in others if file.url in tables}
-    return _Findings(planning, prepared, used, suspects, [file for file in others if file not in suspects], ways)
+    return _AuditResult(planning, prepared, used, suspects, [file for file in others if file not in suspects], ways)
 
 
-def _used_and_passed_over(planning: Planning, prepared: Prepared | None) -> tuple[list[Source], list[Source]]:
+def _used_and_passed_over(planning: Planning, prepared: PreparedIngest | None) -> tuple[list[Source], list[Source]]:
     """The files that give rows or their values, and those of the rest that are not taken and could matter."""
     used, others = list(planning.given.sources), list(planning.given.passed_over)
     if static := {file.source.url for file in planning.inventory.static_files} | planning.inventory.stored_static_files:
@@ -155,12 +155,14 @@ def _used_and_passed_over(planning: Planning, prepared: Prepared | None) -> tupl
     return used, without_packed_copies([file for file in others if file.size and could_matter(file)], used)
 
 
-def _label_ways(files: list[Source], planning: Planning, new: Prepared | None, asked: IngestRequest) -> list[LabelWay]:
+def _label_suggestions(
+    files: list[Source], planning: Planning, new: PreparedIngest | None, asked: IngestRequest
+) -> list[LabelSuggestion]:
     """The ways in which these files could label the samples of a first ingest."""
-    if planning.base is not None or not new or not new.reading:
+    if planning.base is not None or not new or not new.interpretation:
         return []
     submissions = [each for each in planning.given.passed_over if is_a_submission(each.name)]  # they list test files
-    return propose_labels(list(dict.fromkeys([*files, *submissions])), new.reading, asked)
+    return propose_labels(list(dict.fromkeys([*files, *submissions])), new.interpretation, asked)
 
 
 def _chosen_fields(planning: Planning, asked: IngestRequest) -> dict[str, str]:
@@ -179,16 +181,18 @@ def _counts(planning: Planning, addition: Addition | None) -> dict[int, str]:
     return counts | {new: "the new samples", stored + new: "the samples"}
 
 
-def _rows_by_split(prepared: Prepared | None) -> Counter[str | None]:
+def _rows_by_split(prepared: PreparedIngest | None) -> Counter[str | None]:
     rows: Counter[str | None] = Counter()
     for segment in prepared.plan.segments if prepared and prepared.plan.split_field else ():
         rows[segment.constants.get(SPLIT)] += segment.rows
     return rows
 
 
-def _identifiers(prepared: Prepared) -> set[str]:
+def _identifiers(prepared: PreparedIngest) -> set[str]:
     """From a few places, the short texts of the fields in which none repeats."""
-    texts = {each.name for each in prepared.plan.fields if each.origin is Origin.VARIABLE and each.spec.dtype == TEXT}
+    texts = {
+        each.name for each in prepared.plan.fields if each.origin is FieldOrigin.VARIABLE and each.spec.dtype == TEXT
+    }
     fields = [each for each in prepared.geometry.fields if each.name in texts and not each.spec.shape]
     found: set[str] = set()
     with suppress(SourceError):  # the ingest itself reports what it cannot read
@@ -199,38 +203,38 @@ def _identifiers(prepared: Prepared) -> set[str]:
     return {cell for cell in found if not cell.isdigit() or len(cell) > len("100000")}
 
 
-def _problem(findings: _Findings, asked: IngestRequest) -> str:
+def _problem(findings: _AuditResult, asked: IngestRequest) -> str:
     by_reason = defaultdict(list)
     for file, reason in findings.suspects.items():
         by_reason[reason].append(file)
     lines = [f"Files in {findings.planning.given.root} would be passed over, and could be samples, labels or splits:"]
     lines += [f"  {reason}: {_names(files)}" for reason, files in by_reason.items()]
     not_read = {format: file for file in reversed(findings.suspects) if (format := unread.by_name(file.url))}
-    for format, file in not_read.items() if not findings.label_ways else ():
+    for format, file in not_read.items() if not findings.label_suggestions else ():
         if format is not unread.JSON:
             lines.append(f"{printable(file.name)} is {format.name}, which zarrloader does not read. {format.way_in}.")
     if any(file.contents.format == EDF for file in findings.planning.inventory.files):
         lines.append("Leave tables of events out here, and give them to the loader, with zl.Patches(at=...).")
-    if findings.planning.base is None and not findings.label_ways:
+    if findings.planning.base is None and not findings.label_suggestions:
         lines.append("Labels and splits go in --labels, as a table that names each sample once.")
     elif findings.planning.base is not None:
         lines.append(f"To give them to the rows of {asked.to}, use add-fields, or ingest again with --overwrite.")
     return "\n".join([*lines, "Nothing was written. The sources can be read"])
 
 
-def _ways_on(findings: _Findings, asked: IngestRequest) -> list[Option]:
+def _suggestions(findings: _AuditResult, asked: IngestRequest) -> list[Suggestion]:
     """The most useful first. Each keeps the fields and splits, unless it says that it takes other files instead."""
-    is_small, ways = len(findings.used) <= _MOST_FILES_TRIED, dict[str, Option]()
+    is_small, ways = len(findings.used) <= _MOST_FILES_TRIED, dict[str, Suggestion]()
     is_repeat = findings.planning.base is not None and asked.mode is not Mode.APPEND
     fields, splits = _fields_and_splits(findings.prepared)
-    for option, keeps_all in () if is_repeat else _candidates(findings, asked):
+    for suggestion, keeps_all in () if is_repeat else _candidates(findings, asked):
         with suppress(ZarrloaderError):
-            request, after = _tried(option.request, findings.planning, takes_labels=True)
+            request, after = _tried(suggestion.request, findings.planning, takes_labels=True)
             new_fields, new_splits = _fields_and_splits(after.prepared)
             urls = {file.url for file in after.used}
             uses_some = request.recipe.labels != asked.recipe.labels or any(f.url in urls for f in findings.suspects)
             if uses_some and (not keeps_all or (new_fields >= fields and new_splits >= splits)):
-                ways.setdefault(request.command(), option._replace(request=request))
+                ways.setdefault(request.command(), suggestion._replace(request=request))
         if len(ways) == (_MOST_WAYS if is_small else 1):
             break
     ignoring = findings.without_suspects(asked)
@@ -238,30 +242,30 @@ def _ways_on(findings: _Findings, asked: IngestRequest) -> list[Option]:
         with suppress(ZarrloaderError):
             ignoring = _tried(ignoring, findings.planning, takes_labels=False)[0]
     # A control character in a file's name would be printed in another spelling, and the command would not find it.
-    runnable = [option for command, option in ways.items() if printable(command) == command]
-    return [*runnable, Option(f"without those files (ignore={list(ignoring.recipe.ignore)})", ignoring)]
+    runnable = [suggestion for command, suggestion in ways.items() if printable(command) == command]
+    return [*runnable, Suggestion(f"without those files (ignore={list(ignoring.recipe.ignore)})", ignoring)]
 
 
-def _fields_and_splits(prepared: Prepared | None) -> tuple[int, int]:
+def _fields_and_splits(prepared: PreparedIngest | None) -> tuple[int, int]:
     return len(prepared.plan.fields) if prepared else 0, len(_rows_by_split(prepared))
 
 
-def _candidates(findings: _Findings, asked: IngestRequest) -> Iterator[tuple[Option, bool]]:
+def _candidates(findings: _AuditResult, asked: IngestRequest) -> Iterator[tuple[Suggestion, bool]]:
     """Each with whether it should keep all that would be stored now."""
-    for way in findings.label_ways:
-        yield Option(way.description, asked.with_recipe(labels=way.labels)), False
-    by_ending, tables = defaultdict(list), {url for way in findings.label_ways for url in way.used}
+    for way in findings.label_suggestions:
+        yield Suggestion(way.description, asked.with_recipe(labels=way.labels)), False
+    by_ending, tables = defaultdict(list), {url for way in findings.label_suggestions for url in way.used}
     for file in (file for file in findings.suspects if file.url not in tables):
         by_ending[ending_of(file.url)].append(file)
     for files in list(by_ending.values())[:_MOST_WAYS]:
         if findings.suspects[files[0]].endswith(FORMAT) and not files[0].inside:
             sources = (*asked.sources, *_locations(files))
-            yield Option(f"with {_names(files)} too", replace(asked, sources=sources)), True
-        for option in _readings_with(files, findings, asked)[:2]:
-            yield option._replace(description=f"with {_names(files)}: {option.description}"), True
+            yield Suggestion(f"with {_names(files)} too", replace(asked, sources=sources)), True
+        for suggestion in _suggestions_with(files, findings, asked)[:2]:
+            yield suggestion._replace(description=f"with {_names(files)}: {suggestion.description}"), True
     if findings.planning.base is None and THE_DATA in findings.suspects.values():
         instead = findings.without(asked, findings.used, list(findings.suspects))
-        yield Option(f"with those files, and without {_names(findings.used)}", instead), False
+        yield Suggestion(f"with those files, and without {_names(findings.used)}", instead), False
 
 
 def _locations(files: list[Source]) -> list[str]:
@@ -274,7 +278,7 @@ def _locations(files: list[Source]) -> list[str]:
     return [location.removeprefix(os.getcwd() + "/") for location in dict.fromkeys(found)]
 
 
-def _readings_with(files: list[Source], findings: _Findings, asked: IngestRequest) -> list[Option]:
+def _suggestions_with(files: list[Source], findings: _AuditResult, asked: IngestRequest) -> list[Suggestion]:
     """The ways to guess the layout anew, with these files among the data."""
     planning, urls = findings.planning, {file.url for file in files}
     if planning.base is None and len(findings.used) <= _MOST_FILES_TRIED:
@@ -283,7 +287,7 @@ def _readings_with(files: list[Source], findings: _Findings, asked: IngestReques
             inventory = shape_tables(read_headers(wider, asked, planning.executors), asked, None).inventory
             taken = tuple(file for file in inventory.files if file.source.url not in urls)
             further = [file for file in inventory.files if file.source.url in urls]
-            return options_with(replace(inventory, files=taken), further, asked)
+            return suggestions_with(replace(inventory, files=taken), further, asked)
     return []
 
 
@@ -291,15 +295,15 @@ def _names(files: Iterable[Source]) -> str:
     return listing((printable(file.name) for file in files), _MOST_NAMED)
 
 
-def _tried(request: IngestRequest, first: Planning, takes_labels: bool) -> tuple[IngestRequest, _Findings]:
+def _tried(request: IngestRequest, first: Planning, takes_labels: bool) -> tuple[IngestRequest, _AuditResult]:
     """The request with what it needs to pass the audit. Each round takes tables or ignores more files."""
     while True:
         planning = Planning(list_sources(request), request, first.base, first.executors)
         findings = _examine(planning, planning.addition(), request, trusts_fields=False)
         if not findings.suspects:
             return request, findings
-        if takes_labels and findings.label_ways and request.recipe.labels == first.request.recipe.labels:
-            request = request.with_recipe(labels=findings.label_ways[0].labels)
+        if takes_labels and findings.label_suggestions and request.recipe.labels == first.request.recipe.labels:
+            request = request.with_recipe(labels=findings.label_suggestions[0].labels)
         elif (wider := findings.without_suspects(request)) != request:
             request = wider
         else:

@@ -12,7 +12,7 @@ from zarrloader.ingestion.discover import media
 from zarrloader.ingestion.discover.kinds import (
     PICTURE_WORDS,
     PLAIN_ENDINGS,
-    Kind,
+    FileKind,
     head_of,
     holds_numbers,
     is_litter,
@@ -20,7 +20,7 @@ from zarrloader.ingestion.discover.kinds import (
     path_of,
 )
 from zarrloader.ingestion.discover.names import relative
-from zarrloader.ingestion.discover.sorting import Sorter
+from zarrloader.ingestion.discover.sorting import FileSorter
 from zarrloader.ingestion.patterns import files_part, match_below, outline
 from zarrloader.media.sounds import ENDINGS as SOUND_ENDINGS
 from zarrloader.sources import unread
@@ -46,22 +46,22 @@ _FIRST_LINE_BYTES = 200
 _MOST_SERIES = 200
 
 
-def choose(found: Sorter, has_fields: bool) -> bool:
+def choose_data_files(found: FileSorter, has_fields: bool) -> bool:
     """Move what is read to ``found.data``. Return whether those are repositories."""
-    threads = next((store.storage.threads for store in found.others[Kind.STORE].values()), 1)
-    stores = list(found.others[Kind.STORE].values())
+    threads = next((store.storage.threads for store in found.others[FileKind.STORE].values()), 1)
+    stores = list(found.others[FileKind.STORE].values())
     ours = [store for store, is_ours in zip(stores, parallel_map(is_a_repository, stores, threads)) if is_ours]
     for store in ours:
-        del found.others[Kind.STORE][store.url]
+        del found.others[FileKind.STORE][store.url]
     _take_media(found)
     if not found.data:
-        found.take(found.others[Kind.STORE].values() or _tables(found, has_fields))
+        found.take(found.others[FileKind.STORE].values() or _tables(found, has_fields))
     elif not has_fields:
         # Compressed files are read beside plain ones where one kind has the labels, and the other the rest.
-        are_labels = [names_labels(url) for url in found.data] if found.others[Kind.COMPRESSED_DATA] else []
+        are_labels = [names_labels(url) for url in found.data] if found.others[FileKind.COMPRESSED_DATA] else []
         found.take(
             file
-            for url, file in found.others[Kind.COMPRESSED_DATA].items()
+            for url, file in found.others[FileKind.COMPRESSED_DATA].items()
             if without_compression(url) not in found.data
             and (all(are_labels) or (names_labels(url) and not any(are_labels)))
         )
@@ -70,16 +70,16 @@ def choose(found: Sorter, has_fields: bool) -> bool:
     return are_repositories
 
 
-def _take_media(found: Sorter) -> None:
+def _take_media(found: FileSorter) -> None:
     """Make images and sounds the data, with the notes beside them, unless they only illustrate other data."""
-    files = _without_previews(list(found.others[Kind.MEDIA].values()))
+    files = _without_previews(list(found.others[FileKind.MEDIA].values()))
     sounds = [file for file in files if ending_of(file.url) in SOUND_ENDINGS]
     if len(files) - len(sounds) <= media.FEW_PICTURES < len(sounds):
         files = sounds
     packed = [file for file in files if file.inside]
     if packed and len(files) - len(packed) <= media.FEW_PICTURES < len(packed):
         files = packed
-    rivals = [*found.others[Kind.STORE].values(), *found.others[Kind.TABLE].values()]
+    rivals = [*found.others[FileKind.STORE].values(), *found.others[FileKind.TABLE].values()]
     if found.data:
         is_data = bool(files) and media.pair_with_arrays(files, found.data.values())
     else:
@@ -87,7 +87,7 @@ def _take_media(found: Sorter) -> None:
         are_enough = len(samples) > media.FEW_PICTURES or all(is_litter(path_of(each)) for each in rivals)
         is_data = not rivals or (are_enough and _bytes(samples) > _bytes(each for each in rivals if not _is_text(each)))
     found.take(files if is_data else ())
-    texts = [*found.others[Kind.DOCUMENT].values(), *found.others[Kind.UNKNOWN].values()]
+    texts = [*found.others[FileKind.DOCUMENT].values(), *found.others[FileKind.UNKNOWN].values()]
     found.take(media.notes_beside(found.data.values(), texts))
 
 
@@ -104,9 +104,9 @@ def _without_previews(files: list[Source]) -> list[Source]:
     return [file for file in files if file not in apart] if rest else files
 
 
-def _tables(found: Sorter, has_fields: bool) -> list[Source]:
+def _tables(found: FileSorter, has_fields: bool) -> list[Source]:
     """Of one kind. The others usually describe those, or are copies of them."""
-    pile = found.others[Kind.TABLE]
+    pile = found.others[FileKind.TABLE]
     unwanted = [
         url for url, table in pile.items() if _UNDERSCORED.search(path := path_of(table)) or _CACHE.search(path)
     ]
@@ -120,15 +120,15 @@ def _tables(found: Sorter, has_fields: bool) -> list[Source]:
         tables = _tables_in_plain_text(found) or tables
     tables = [table for table in tables if not _is_text(table)] or _without_logs(tables)
     tables = [table for table in tables if not _ABOUT_THE_DATA.search(path_of(table))] or tables
-    not_read = [file for url, file in found.others[Kind.UNKNOWN].items() if unread.by_name(url)]
+    not_read = [file for url, file in found.others[FileKind.UNKNOWN].items() if unread.by_name(url)]
     not_read = [file for file in not_read if not is_litter(path_of(file))]
     only_describe = all(map(_is_text, tables)) and _bytes(not_read) > _bytes(tables) and not has_fields
     return [] if only_describe else tables
 
 
-def _tables_in_plain_text(found: Sorter) -> list[Source]:
+def _tables_in_plain_text(found: FileSorter) -> list[Source]:
     """Such as iris.data and X_train.txt. A .txt or .dat could be anything, so it must hold only numbers."""
-    files = [*found.others[Kind.DOCUMENT].values(), *found.others[Kind.UNKNOWN].values()]
+    files = [*found.others[FileKind.DOCUMENT].values(), *found.others[FileKind.UNKNOWN].values()]
     series = defaultdict(list)
     for file in files:
         if ending_of(file.url) in PLAIN_ENDINGS and not is_litter(path_of(file)):
@@ -163,7 +163,7 @@ def _bytes(sources: Iterable[Source]) -> int:
     return sum(source.size for source in sources)
 
 
-def pick_by_patterns(found: Sorter, fields: Mapping[str, str], root: str, anchors: Sequence[str]) -> None:
+def pick_by_patterns(found: FileSorter, fields: Mapping[str, str], root: str, anchors: Sequence[str]) -> None:
     """Take the files that patterns name. Where every ``--field`` names some, no other file is opened."""
     starts, others = frozenset(anchors), [file for pile in found.others.values() for file in pile.values()]
     named: dict[str, Source] = {}
@@ -177,20 +177,22 @@ def pick_by_patterns(found: Sorter, fields: Mapping[str, str], root: str, anchor
         named |= fitting
         all_name_files = all_name_files and bool(fitting)
     if all_name_files:
-        found.others[Kind.DATA] |= {url: found.data.pop(url) for url in found.data.keys() - named.keys()}
+        found.others[FileKind.DATA] |= {url: found.data.pop(url) for url in found.data.keys() - named.keys()}
     found.take(file for url, file in named.items() if url not in found.data)
 
 
-def nothing_to_read(found: Sorter, folders: Collection[str]) -> SourceError:
+def nothing_to_read(found: FileSorter, folders: Collection[str]) -> SourceError:
     """Name the format that has the most files."""
     start = f"No data file was found in {listing(folders, 3)}."
     if globs := [glob for glob, count in found.ignored.items() if count]:
         start += f" Files that match {listing(globs)} are left out by --ignore, here or in an earlier ingest."
-    for url in (url for url in found.others[Kind.UNKNOWN] | found.others[Kind.DOCUMENT] if url.endswith(METADATA)):
+    for url in (
+        url for url in found.others[FileKind.UNKNOWN] | found.others[FileKind.DOCUMENT] if url.endswith(METADATA)
+    ):
         return SourceError(f"{start} {posixpath.dirname(url)} is a Zarr store, which is read only unpacked. Unpack it.")
-    for url in found.others[Kind.ARCHIVE]:
+    for url in found.others[FileKind.ARCHIVE]:
         return SourceError(f"{start} {url} is an archive in an archive, which is not read. Unpack the outer one.")
-    for kinds in ((Kind.UNKNOWN, Kind.MATRIX_MARKET), (Kind.DOCUMENT,)):
+    for kinds in ((FileKind.UNKNOWN, FileKind.MATRIX_MARKET), (FileKind.DOCUMENT,)):
         paths = sorted(path_of(file) for kind in kinds for file in found.others[kind].values())
         if formats := Counter(format for path in paths if (format := unread.by_name(path))):
             format = formats.most_common(1)[0][0]

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from contextlib import closing, suppress
 
 from zarrloader.errors import StorageError
-from zarrloader.ingestion.discover.kinds import Kind, is_litter, kind_of, names_labels
+from zarrloader.ingestion.discover.kinds import FileKind, is_litter, kind_of, names_labels
 from zarrloader.ingestion.discover.media import FEW_PICTURES
 from zarrloader.ingestion.patterns import Pattern, outline
 from zarrloader.sources import nifti
@@ -52,8 +52,8 @@ def _have_other_data(files: Sequence[Source], extensions: tuple[str, ...]) -> bo
     pictures = 0
     for file in (file for file in files if not is_litter(file.key) and not names_labels(file.key)):
         kind = kind_of(file, extensions)
-        pictures += kind is Kind.MEDIA
-        is_data = kind not in (Kind.MEDIA, Kind.DOCUMENT, Kind.UNKNOWN) and not is_a_repository(file)
+        pictures += kind is FileKind.MEDIA
+        is_data = kind not in (FileKind.MEDIA, FileKind.DOCUMENT, FileKind.UNKNOWN) and not is_a_repository(file)
         if pictures > FEW_PICTURES or (is_data and not _is_an_export(file)):
             return True
     return False

@@ -9,7 +9,7 @@ from typing import Any
 
 from zarrloader.errors import CannotList
 from zarrloader.ingestion.discover.archives import OneFile, forget_streams_after, open_archive
-from zarrloader.ingestion.discover.kinds import Kind, is_archive, kind_of, listed_source
+from zarrloader.ingestion.discover.kinds import FileKind, is_archive, kind_of, listed_source
 from zarrloader.ingestion.discover.names import parent_storage
 from zarrloader.ingestion.discover.tenx_folders import PartnerFinder
 from zarrloader.sources.file import Source
@@ -39,7 +39,7 @@ class SourceFinder:
         source = self._member(url) or self._file(url)
         if source is None:
             return None
-        if kind_of(source, ()) is Kind.MATRIX_MARKET:
+        if kind_of(source, ()) is FileKind.MATRIX_MARKET:
             source = self._partners.with_partners(source)
         return replace(source, name=name)
 

@@ -15,7 +15,7 @@ from xxhash import xxh3_128_intdigest
 from zarrloader.errors import ChangedSource, DamagedSource
 from zarrloader.ingestion.discover.changes import is_replaced
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
-from zarrloader.ingestion.discover.kinds import Kind, kind_of
+from zarrloader.ingestion.discover.kinds import FileKind, kind_of
 from zarrloader.ingestion.discover.listing import Listing
 from zarrloader.ingestion.discover.media import endings_read_whole
 from zarrloader.ingestion.request import IngestRequest
@@ -63,7 +63,7 @@ def read_headers(found: Listing, request: IngestRequest, executors: Executors, h
     process_count = Budget(settings.memory, settings.workers, workload, processes=True).workers
     processes = _many_local_files(storage, len(sources)) and process_count > 1
     workers = process_count if processes else storage.threads
-    if not processes and kind_of(sources[0], ()) is Kind.TABLE:  # a header takes a pass, mostly without the GIL
+    if not processes and kind_of(sources[0], ()) is FileKind.TABLE:  # a header takes a pass, mostly without the GIL
         workers = Budget(settings.memory, settings.workers, Workload(storage.remote, _TABLE_BYTES), False).workers
 
     size = max(1, min(_MOST_FILES_A_TASK, len(sources) // (_TASKS_A_WORKER * workers)))
@@ -75,7 +75,7 @@ def read_headers(found: Listing, request: IngestRequest, executors: Executors, h
     for_tables = TableOptions(recipe.encoding, hasty, recipe.header, recipe.footer, recipe.missing, with_dtype)
     of_tables = partial(formats.read_header, for_tables)
     read_whole = endings_read_whole(sources, request.recipe)
-    share, options = _Sharer(), HeaderOptions(layout, of_tables, read_whole, thorough)
+    share, options = _HeaderCache(), HeaderOptions(layout, of_tables, read_whole, thorough)
     tasks = [_HeaderTask(batch, options, request.skip_damaged, share) for batch in _batches(sources, size)]
     are_alike = not sources[0].layers and 2 * len({source.size for source in sources}) <= len(sources)
     with progress("Reading headers", len(tasks)) as show:
@@ -94,7 +94,7 @@ def read_headers(found: Listing, request: IngestRequest, executors: Executors, h
     return Inventory(found.root, tuple(files), damaged, found.notices, found.anchors, found.held, attributes)
 
 
-def _while_quick(tasks: Sequence[_HeaderTask], show: OnProgress) -> list[list[_Header | DamagedSource]]:
+def _while_quick(tasks: Sequence[_HeaderTask], show: OnProgress) -> list[list[_HeaderResult | DamagedSource]]:
     """The results of the first tasks, for as long as a file takes less time than sending it to a process would."""
     batches, files, start = [], 0, time.perf_counter()
     for task in tasks:
@@ -117,7 +117,7 @@ def _batches(sources: Sequence[Source], size: int) -> Iterator[list[Source]]:
     yield batch
 
 
-class _Header(NamedTuple):
+class _HeaderResult(NamedTuple):
     contents: Contents
     #: Set only where it differs from the listed source, which saves sending that back.
     unwrapped: Source | None
@@ -129,15 +129,15 @@ class _HeaderTask:
     sources: Sequence[Source]
     options: HeaderOptions
     skip_damaged: bool
-    share: _Sharer
+    share: _HeaderCache
 
-    def __call__(self) -> list[_Header | DamagedSource]:
-        results: list[_Header | DamagedSource] = []
+    def __call__(self) -> list[_HeaderResult | DamagedSource]:
+        results: list[_HeaderResult | DamagedSource] = []
         # An ending that is read whole counts for more than what the file begins with.
         known = {} if self.options.read_whole else self.share.recognised(self.sources)
         for source in self.sources:
             if contents := known.get(source.name):
-                results.append(_Header(contents, None))
+                results.append(_HeaderResult(contents, None))
                 continue
             stop_if_abandoned()
             try:
@@ -146,7 +146,7 @@ class _HeaderTask:
                 attributes = self.share.attributes(contents.attributes) if contents.attributes else None
                 contents = self.share(replace(contents, attributes={}) if attributes else contents)
                 self.share.remember(ready, contents)
-                results.append(_Header(contents, None if ready is source else ready, attributes))
+                results.append(_HeaderResult(contents, None if ready is source else ready, attributes))
             except DamagedSource as error:
                 fault = ChangedSource(source.url) if not source.refusal and is_replaced(source) else error
                 if not self.skip_damaged:
@@ -155,7 +155,7 @@ class _HeaderTask:
         return results
 
 
-class _Sharer:
+class _HeaderCache:
     """Lets files share one copy of equal contents, or at least of equal feature names, such as 33,000 genes."""
 
     def __init__(self) -> None:
@@ -168,7 +168,7 @@ class _Sharer:
         self._parts_of_attributes: dict[Hashable, Any] = {}
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        return _Sharer, ()  # a task in another process shares within itself
+        return _HeaderCache, ()  # a task in another process shares within itself
 
     def recognised(self, sources: Sequence[Source]) -> dict[str, Contents | None]:
         """By name, the contents of files that have an earlier one's size and header, and so need no parsing."""

@@ -53,7 +53,7 @@ _MATRIX_ENDING = ".mtx"
 _NUMBERED_CLASS = re.compile(r"(class|label|digit)?[-_ ]?", re.IGNORECASE)
 
 
-class Kind(Enum):
+class FileKind(Enum):
     DATA = auto()
     COMPRESSED_DATA = auto()
     MEDIA = auto()
@@ -111,26 +111,26 @@ def as_folders(level: set[str]) -> set[str]:
     return outlines if numbered_parts and len(names) > 1 and all(map(is_archive, level)) else names
 
 
-def kind_of(source: Source, extensions: tuple[str, ...]) -> Kind:
+def kind_of(source: Source, extensions: tuple[str, ...]) -> FileKind:
     if source.is_store:
-        return Kind.STORE
+        return FileKind.STORE
     path = path_of(source).lower()
     if path.endswith(extensions):
-        return Kind.DATA
+        return FileKind.DATA
     if is_archive(path):
-        return Kind.ARCHIVE
+        return FileKind.ARCHIVE
     unpacked = without_compression(path)
     if unpacked.endswith(extensions):
-        return Kind.COMPRESSED_DATA
+        return FileKind.COMPRESSED_DATA
     if unpacked.endswith(MEDIA_ENDINGS):
-        return Kind.MEDIA
+        return FileKind.MEDIA
     if unpacked.endswith(_MATRIX_ENDING):
-        return Kind.MATRIX_MARKET
+        return FileKind.MATRIX_MARKET
     if unpacked.endswith((*COLUMNAR_ENDINGS, *TEXT_ENDINGS)):
-        return Kind.TABLE
+        return FileKind.TABLE
     if DOCUMENT.search(unpacked):
-        return Kind.DOCUMENT
-    return Kind.LOST if isinstance(source.refusal, DeadLink) and not by_name(path) else Kind.UNKNOWN
+        return FileKind.DOCUMENT
+    return FileKind.LOST if isinstance(source.refusal, DeadLink) and not by_name(path) else FileKind.UNKNOWN
 
 
 def listed_source(storage: Storage, key: str, entry: Entry) -> Source:

@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from zarrloader.errors import CannotList, SourceError, StoreError
-from zarrloader.ingestion.discover.choosing import choose, nothing_to_read, pick_by_patterns
+from zarrloader.ingestion.discover.choosing import choose_data_files, nothing_to_read, pick_by_patterns
 from zarrloader.ingestion.discover.finder import SourceFinder
 from zarrloader.ingestion.discover.globs import expand_glob
-from zarrloader.ingestion.discover.kinds import Kind, is_archive, listed_source
+from zarrloader.ingestion.discover.kinds import FileKind, is_archive, listed_source
 from zarrloader.ingestion.discover.label_files import label_urls
 from zarrloader.ingestion.discover.names import absolute, anchors_from, common_root, named_from, parent_storage
-from zarrloader.ingestion.discover.sorting import Sorter
+from zarrloader.ingestion.discover.sorting import FileSorter
 from zarrloader.ingestion.discover.tenx_folders import refuse_raw_beside_filtered
 from zarrloader.ingestion.recipe import Recipe
 from zarrloader.ingestion.request import IngestRequest
@@ -64,7 +64,7 @@ def list_sources(request: IngestRequest) -> Listing:
     recipe = request.recipe.completed_by(earlier[-1]) if earlier else request.recipe
     if request.mode is not Mode.APPEND:  # a repeat keeps only what was ignored
         recipe = replace(request.recipe, ignore=recipe.ignore)
-    found = Sorter(recipe, request.storage_options, _names_and_urls(stored))
+    found = FileSorter(recipe, request.storage_options, _names_and_urls(stored))
     finder = SourceFinder(request.storage_options)
     folders = [_sort_location(location, request, found, finder) for location in request.sources]
     _refuse_removed_files(found.tables.live, stored, request)
@@ -73,9 +73,9 @@ def list_sources(request: IngestRequest) -> Listing:
     for url in label_urls({table for each in (recipe, *earlier) for table in each.labels}, request.storage_options):
         for pile in (found.data, *found.others.values()):
             pile.pop(url, None)
-    of_repositories = choose(found, bool(recipe.fields))
+    of_repositories = choose_data_files(found, bool(recipe.fields))
     pick_by_patterns(found, request.recipe.fields, root, anchors)
-    unnamed = [*found.data.values(), *found.others.pop(Kind.LOST, {}).values()]
+    unnamed = [*found.data.values(), *found.others.pop(FileKind.LOST, {}).values()]
     if not unnamed:
         raise nothing_to_read(found, folders)
     notices = tuple(_notices(found, request.recipe))
@@ -93,7 +93,7 @@ def list_sources(request: IngestRequest) -> Listing:
     return Listing(root, sources, notices, anchors, passed_over=named_from(root, rest), folders_are_splits=are_splits)
 
 
-def _notices(found: Sorter, asked: Recipe) -> Iterator[str]:
+def _notices(found: FileSorter, asked: Recipe) -> Iterator[str]:
     for text, count in found.ignored.items():
         if count or text in asked.ignore:
             yield f"--ignore {printable(text)} leaves out {plural(count, 'file')}."
@@ -151,7 +151,7 @@ def _refuse_packed_copies(sources: Sequence[Source]) -> None:
                 )
 
 
-def _sort_location(location: str, request: IngestRequest, sorter: Sorter, finder: SourceFinder) -> str:
+def _sort_location(location: str, request: IngestRequest, sorter: FileSorter, finder: SourceFinder) -> str:
     """Hand its files to the sorter, and return the folder or archive from which they are named."""
     may_be_a_member = any(map(is_archive, public(location).split("/")[:-1]))
     if may_be_a_member and (member := finder.find_member(open_storage(location, request.storage_options).url)):
@@ -167,7 +167,7 @@ def _sort_location(location: str, request: IngestRequest, sorter: Sorter, finder
     else:
         sorter.add_folder(files, is_whole=storage.url == open_storage(location).url)
     itself = open_storage(location).url
-    if storage.url in sorter.others[Kind.STORE]:  # a store is named from the folder above it, as a file is
+    if storage.url in sorter.others[FileKind.STORE]:  # a store is named from the folder above it, as a file is
         return parent_storage(storage.url, request.storage_options)[0].url
     return itself if itself in sorter.archives[-1:] else storage.url
 

@@ -11,7 +11,7 @@ from zarrloader.ingestion.discover import media
 from zarrloader.ingestion.discover.archives import OneFile, forget_streams_after, open_archive
 from zarrloader.ingestion.discover.exports import exports_among
 from zarrloader.ingestion.discover.ignoring import matching
-from zarrloader.ingestion.discover.kinds import LITTER, Kind, is_archive, kind_of, path_of
+from zarrloader.ingestion.discover.kinds import LITTER, FileKind, is_archive, kind_of, path_of
 from zarrloader.ingestion.discover.table_folders import TableFolders
 from zarrloader.ingestion.discover.tenx_folders import PartnerFinder
 from zarrloader.ingestion.patterns import file_patterns
@@ -27,7 +27,7 @@ from zarrloader.text import natural_key
 _MOST_ARCHIVES_AT_ONCE = 4
 
 
-class Sorter:
+class FileSorter:
     """Takes the files of each location in turn.
 
     Attributes
@@ -47,7 +47,7 @@ class Sorter:
     def __init__(self, recipe: Recipe, storage_options: Mapping[str, Any] | None, stored: Collection[str]) -> None:
         """``stored`` has the names and the URLs of the sources that the repository has already."""
         self.data: dict[str, Source] = {}
-        self.others: dict[Kind, dict[str, Source]] = defaultdict(dict)
+        self.others: dict[FileKind, dict[str, Source]] = defaultdict(dict)
         self.archives: list[str] = []
         self.taken_for_npz: list[str] = []
         self.ignored = dict.fromkeys(recipe.ignore, 0)
@@ -67,37 +67,39 @@ class Sorter:
     def add_named(self, files: list[Source], alone: bool) -> None:
         """Files whose extension the user spelt out, so that any will do. A document is data only if it is ``alone``."""
         kinds = self._by_kind(files if alone else self._wanted(files, is_whole=False))
-        self._add_archives(kinds.pop(Kind.ARCHIVE, []))
-        kinds[Kind.MATRIX_MARKET] = list(map(self._partners.with_partners, kinds[Kind.MATRIX_MARKET]))
-        undecided = () if alone else (Kind.DOCUMENT, Kind.MEDIA, Kind.TABLE, Kind.STORE)
+        self._add_archives(kinds.pop(FileKind.ARCHIVE, []))
+        kinds[FileKind.MATRIX_MARKET] = list(map(self._partners.with_partners, kinds[FileKind.MATRIX_MARKET]))
+        undecided = () if alone else (FileKind.DOCUMENT, FileKind.MEDIA, FileKind.TABLE, FileKind.STORE)
         for kind, alike in kinds.items():
-            _put(self.others[kind] if kind in (*undecided, Kind.LOST) else self.data, alike)
+            _put(self.others[kind] if kind in (*undecided, FileKind.LOST) else self.data, alike)
 
     def add_member(self, member: Source) -> str:
         """A file of an archive that the user has named, as messages do. Return the archive's URL."""
         archive = member.storage.name(member.key)
         if archive not in self.archives:
             self.archives.append(archive)
-        _put(self.others[Kind.ARCHIVE] if is_archive(member.inside) else self.data, [member])
+        _put(self.others[FileKind.ARCHIVE] if is_archive(member.inside) else self.data, [member])
         return archive
 
     def add_folder(self, files: list[Source], is_whole: bool = True) -> None:
         """What is packed is often the download that the other files came from, so it is read only without them."""
         in_archive = bool(files and files[0].inside)
         kinds = self._by_kind(self._wanted(files, is_whole))
-        if in_archive and kinds[Kind.MATRIX_MARKET]:
-            self._partners.add([*kinds[Kind.DOCUMENT], *kinds[Kind.TABLE]])
-        kinds[Kind.MATRIX_MARKET] = matrices = list(map(self._partners.with_partners, kinds[Kind.MATRIX_MARKET]))
-        if kinds[Kind.DATA]:
-            urls = {file.url for file in kinds[Kind.DATA]}
+        if in_archive and kinds[FileKind.MATRIX_MARKET]:
+            self._partners.add([*kinds[FileKind.DOCUMENT], *kinds[FileKind.TABLE]])
+        kinds[FileKind.MATRIX_MARKET] = matrices = list(
+            map(self._partners.with_partners, kinds[FileKind.MATRIX_MARKET])
+        )
+        if kinds[FileKind.DATA]:
+            urls = {file.url for file in kinds[FileKind.DATA]}
             unpacked = {url + ".gz" for url in urls if url + ".gz" in urls}  # as a.nii.gz is beside a.nii
-            _put(self.data, (file for file in kinds.pop(Kind.DATA) if file.url not in unpacked))
+            _put(self.data, (file for file in kinds.pop(FileKind.DATA) if file.url not in unpacked))
         elif any(matrix.partners for matrix in matrices):
             self._add_tenx(matrices)
         else:
-            _put(self.data, kinds.pop(Kind.COMPRESSED_DATA, []))
-            if not in_archive and len(kinds[Kind.MEDIA]) <= media.FEW_PICTURES:
-                self._add_archives(kinds.pop(Kind.ARCHIVE, []))
+            _put(self.data, kinds.pop(FileKind.COMPRESSED_DATA, []))
+            if not in_archive and len(kinds[FileKind.MEDIA]) <= media.FEW_PICTURES:
+                self._add_archives(kinds.pop(FileKind.ARCHIVE, []))
         for kind, alike in kinds.items():
             _put(self.others[kind], (file for file in alike if file.url not in self.data))
 
@@ -124,11 +126,11 @@ class Sorter:
                 self.data[matrix.url] = matrix
             seen.add(lists)
 
-    def _by_kind(self, files: list[Source]) -> dict[Kind, list[Source]]:
+    def _by_kind(self, files: list[Source]) -> dict[FileKind, list[Source]]:
         kinds = defaultdict(list)
         for file in files:
             kinds[kind_of(file, self.extensions)].append(file)
-        if kinds.keys() & {Kind.COMPRESSED_DATA, Kind.MATRIX_MARKET, Kind.TABLE}:
+        if kinds.keys() & {FileKind.COMPRESSED_DATA, FileKind.MATRIX_MARKET, FileKind.TABLE}:
             forget_streams_after(files[0])
         return kinds
 
@@ -143,7 +145,7 @@ class Sorter:
                 if members is OneFile.PROBABLY:
                     self.taken_for_npz.append(archive.url)
             elif members and not members[0].inside:
-                _put(self.others[Kind.LOST], members)
+                _put(self.others[FileKind.LOST], members)
             else:
                 self.archives.append(archive.url)
                 self.add_folder(members)

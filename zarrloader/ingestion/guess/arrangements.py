@@ -13,18 +13,18 @@ from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.guess import levels, words
 from zarrloader.ingestion.guess.endings import pair_by_endings
-from zarrloader.ingestion.guess.file_names import CLASSES, FILE_NAMES, SPLITS, Names
-from zarrloader.ingestion.guess.file_pairs import PAIRED, Families, find_families, may_be_absent
+from zarrloader.ingestion.guess.file_names import CLASSES, FILE_NAMES, SPLITS, FileNameFacts
+from zarrloader.ingestion.guess.file_pairs import PAIRED, FileFamilies, find_families, may_be_absent
+from zarrloader.ingestion.guess.pattern_maker import PatternMaker, levels_of, split_word_level
 from zarrloader.ingestion.guess.proposal import Proposal, field_name
-from zarrloader.ingestion.guess.repeated_variables import Repeats, find_repeats
+from zarrloader.ingestion.guess.repeated_variables import RepeatedVariables, find_repeats
 from zarrloader.ingestion.guess.rules import SURE, UNSURE, decide
 from zarrloader.ingestion.guess.split_variables import find_split_variables
-from zarrloader.ingestion.guess.templates import Templater, levels_of, split_word_level
-from zarrloader.ingestion.guess.volumes import pair_task, with_usual_names
+from zarrloader.ingestion.guess.volumes import pair_segmentation_folders, with_usual_names
 from zarrloader.ingestion.patterns import FILES_END, OPTIONAL, compile_pattern, escape
 from zarrloader.ingestion.plan.groups import whole_file
-from zarrloader.ingestion.plan.matches import resolve_targets
-from zarrloader.ingestion.plan.reading import LABEL, SPLIT
+from zarrloader.ingestion.plan.interpretation import LABEL, SPLIT
+from zarrloader.ingestion.plan.matches import parse_field_options
 from zarrloader.ingestion.plan.volumes import MASK, are_volumes
 from zarrloader.ingestion.recipe import MAIN, Recipe
 from zarrloader.sources.nifti import IMAGE
@@ -40,7 +40,7 @@ def propose(inventory: Inventory, recipe: Recipe) -> list[Proposal]:
     if inventory.of_tables:
         return [pair_tables(files, recipe)]
     if recipe.fields:
-        if not all(target.is_plain for target in resolve_targets(recipe.fields, inventory)):
+        if not all(option.is_plain for option in parse_field_options(recipe.fields, inventory)):
             return [Proposal()]  # patterns say what the paths mean
         by_split = _by_split_names(files, recipe.fields, recipe)
         return [by_split] if by_split.fields else _class_folders(inventory, recipe)
@@ -48,7 +48,7 @@ def propose(inventory: Inventory, recipe: Recipe) -> list[Proposal]:
         return [by_endings]
     if not are_volumes(files):
         return _by_families(inventory, recipe)
-    if recipe.path_fields is None and (task := pair_task(files)):
+    if recipe.path_fields is None and (task := pair_segmentation_folders(files)):
         return [task]
     best, *rivals = (with_usual_names(proposal, files) for proposal in _by_families(inventory, recipe))
     return [best, *(rival for rival in rivals if MASK in rival.fields or MASK not in best.fields)]
@@ -88,9 +88,9 @@ def pair_tables(files: Sequence[SourceFile], recipe: Recipe) -> Proposal:
     for word, (first, *_) in families.files.items():
         columns = list(first.contents.table.columns if first.contents.table else ())
         variables.append({field_name(word, [*chain(*variables)]): OTHER_NUMBERS if columns[1:] else columns[0]})
-    fields = _patterns(families, families.templater([*chain(*variables)]), variables)
-    features = (f"{listing(fields)} as {PAIRED}",)
-    return Proposal(features, fields, reasons=(families.reason,), required=tuple(fields)) if fields else Proposal()
+    fields = _patterns(families, families.pattern_maker([*chain(*variables)]), variables)
+    phrases = (f"{listing(fields)} as {PAIRED}",)
+    return Proposal(phrases, fields, reasons=(families.reason,), required=tuple(fields)) if fields else Proposal()
 
 
 def _is_a_bare_matrix(file: SourceFile) -> bool:
@@ -113,57 +113,63 @@ def _end_to_end(inventory: Inventory, recipe: Recipe) -> Iterator[Proposal]:
         elif SPLIT not in repeats.placeholders:
             plain = _by_split_names(files, variables, recipe, repeats.placeholders) + plain
         names_variables = any(FILES_END in where for where in plain.fields.values())
-        readings = [plain] if names_variables else [plain + folders for folders in by_folders]
+        interpretations = [plain] if names_variables else [plain + folders for folders in by_folders]
         if recipe.path_fields is None and len(files) > 1:
-            readings = _with_file_names(readings, Families({"": list(files)}, None), [variables], repeats, recipe)
-        yield from readings
+            interpretations = _with_file_names(
+                interpretations, FileFamilies({"": list(files)}, None), [variables], repeats, recipe
+            )
+        yield from interpretations
 
 
-def _paired(families: Families, recipe: Recipe) -> Iterator[Proposal]:
+def _paired(families: FileFamilies, recipe: Recipe) -> Iterator[Proposal]:
     """The readings in which each family of files gives its own fields."""
-    feature = f"{listing(word or 'the others' for word in families.files)} as {PAIRED}"
+    phrase = f"{listing(word or 'the others' for word in families.files)} as {PAIRED}"
     for repeats in find_repeats(list(families.files.values())):
         variables = _name_paired_fields(families, repeats)
-        templater = families.templater([*chain(*variables), *repeats.placeholders])
+        maker = families.pattern_maker([*chain(*variables), *repeats.placeholders])
         # Dropping a family's only field would drop its files.
         required = tuple(name for own in variables if len(own) == 1 for name in own)
         repeats = repeats._replace(
-            proposal=Proposal((feature,), reasons=(families.reason, *templater.reasons), required=required)
+            proposal=Proposal((phrase,), reasons=(families.reason, *maker.reasons), required=required)
             + repeats.proposal
         )
-        if fields := _patterns(families, templater, variables):
+        if fields := _patterns(families, maker, variables):
             yield from _with_file_names(
                 [Proposal(fields=fields) + repeats.proposal], families, variables, repeats, recipe
             )
 
 
 def _with_file_names(
-    plain: list[Proposal], families: Families, variables: list[dict[str, str]], repeats: Repeats, recipe: Recipe
+    plain: list[Proposal],
+    families: FileFamilies,
+    variables: list[dict[str, str]],
+    repeats: RepeatedVariables,
+    recipe: Recipe,
 ) -> list[Proposal]:
     """The ``plain`` readings, and those that take classes or splits from the files' own names."""
     taken, files = [*chain(*variables), *repeats.placeholders], next(iter(families.files.values()))
-    templater, patterns = families.templater(taken, classes_in_names=True), " ".join(plain[0].fields.values())
-    has_labels = recipe.labels or LABEL in taken or templater.folders or "{label}" in patterns or families.level == -1
-    names = Names([levels_of(file.source.name) for file in files], levels.are_media(files), bool(has_labels))
+    maker, patterns = families.pattern_maker(taken, classes_in_names=True), " ".join(plain[0].fields.values())
+    has_labels = recipe.labels or LABEL in taken or maker.folders or "{label}" in patterns or families.level == -1
+    names = FileNameFacts([levels_of(file.source.name) for file in files], levels.are_media(files), bool(has_labels))
     rule = decide(FILE_NAMES, names)
 
-    def reading(feature: str, spelling: str | None, placeholder: str = LABEL) -> list[Proposal]:
-        fields = _patterns(families, replace(templater, spelling=spelling), variables) if spelling else {}
+    def interpretation(phrase: str, spelling: str | None, placeholder: str = LABEL) -> list[Proposal]:
+        fields = _patterns(families, replace(maker, spelling=spelling), variables) if spelling else {}
         if not any("{label" in where.partition(FILES_END)[0].rpartition("/")[2] for where in fields.values()):
             return []
         fields = {name: where.replace("{label}", f"{{{placeholder}}}") for name, where in fields.items()}
         why = (rule.about("the files' names"),)
-        return [repeats.proposal + Proposal((feature,), fields, reasons=why, unsure=placeholder == SPLIT)]
+        return [repeats.proposal + Proposal((phrase,), fields, reasons=why, unsure=placeholder == SPLIT)]
 
-    if rule.answer == CLASSES and (best := reading("classes from the files' names", names.class_pattern)):
+    if rule.answer == CLASSES and (best := interpretation("classes from the files' names", names.class_pattern)):
         return [*best, *(each + _OVERRULED for each in plain)]
     others = []
-    if rule.answer == SPLITS and "{split" not in patterns and SPLIT not in templater.folders.values():
-        others = reading("the files' names as splits", templater.spelling, SPLIT)
+    if rule.answer == SPLITS and "{split" not in patterns and SPLIT not in maker.folders.values():
+        others = interpretation("the files' names as splits", maker.spelling, SPLIT)
     elif rule.confidence is not SURE and LABEL not in taken:
-        others = reading("the parts of the files' names as fields", names.parts_pattern)
+        others = interpretation("the parts of the files' names as fields", names.parts_pattern)
         is_glued = names.of_media and names.class_touches_number
-        others += reading("classes from the files' names", names.class_pattern if is_glued else templater.spelling)
+        others += interpretation("classes from the files' names", names.class_pattern if is_glued else maker.spelling)
     return [*plain, *(each + _OVERRULED for each in others)]
 
 
@@ -183,8 +189,8 @@ def _class_folders(inventory: Inventory, recipe: Recipe) -> list[Proposal]:
     for level in sorted(unnamed, key=lambda level: level.number != likeliest):
         tree.named = {number: name for number, name in plain.items() if LABEL not in name} | {level.number: LABEL}
         why = (*reasons, *chosen, *tree.name_levels(levels.BELOW_CLASSES))
-        feature = f"folders such as {', '.join(sorted(level.folders)[:2])} as classes"
-        proposals.append(Proposal((feature,), path_fields=tree.fields, reasons=why, overruled=min(1, len(proposals))))
+        phrase = f"folders such as {', '.join(sorted(level.folders)[:2])} as classes"
+        proposals.append(Proposal((phrase,), path_fields=tree.fields, reasons=why, overruled=min(1, len(proposals))))
     return [*proposals, Proposal(path_fields=(), overruled=1)] if chosen else proposals
 
 
@@ -207,13 +213,13 @@ def _by_split_names(
     paths = [levels_of(file.source.name) for file in kept]
     level = split_word_level(paths) if len(set(map(len, paths))) == 1 else None
     splits = set() if level is None else words.split_words({path[level] for path in paths})
-    templater = Templater.of({"": kept}, None, [*variables, *placeholders]) if len(splits) > 1 else None
-    if templater is None or (pattern := templater.pattern([file.source.name for file in kept])) is None:
+    maker = PatternMaker.of({"": kept}, None, [*variables, *placeholders]) if len(splits) > 1 else None
+    if maker is None or (pattern := maker.pattern([file.source.name for file in kept])) is None:
         return Proposal()
     if len(kept) < len(files):  # beside another placeholder, {split} matches only the known names, and so not mean.npy
         pattern = re.sub(r"\{split\}(?!\{)", "{split}{_}", pattern)
-    features = (f"the splits {listing(sorted(splits))} from the names",)
-    return Proposal(features, _within(pattern, variables), reasons=templater.reasons)
+    phrases = (f"the splits {listing(sorted(splits))} from the names",)
+    return Proposal(phrases, _within(pattern, variables), reasons=maker.reasons)
 
 
 def _shared_variables(files: Sequence[SourceFile]) -> dict[str, str]:
@@ -236,9 +242,9 @@ def _within(files: str, variables: Mapping[str, str], ending: str = "") -> dict[
     return {name: (f"{files}{FILES_END}{where}" if where else files) + ending for name, where in variables.items()}
 
 
-def _patterns(families: Families, templater: Templater, variables: list[dict[str, str]]) -> dict[str, str]:
+def _patterns(families: FileFamilies, maker: PatternMaker, variables: list[dict[str, str]]) -> dict[str, str]:
     """The fields of each family's ``variables``. Empty if no patterns find all the files and pair them."""
-    texts = families.patterns(templater)
+    texts = families.patterns(maker)
     patterns = [compile_pattern(text) for text in dict.fromkeys(texts) if text]
     placeholders = [set(pattern.names) for pattern in patterns]
     if len(patterns) < len(texts) or any(placeholders[0] - {SPLIT} != own != placeholders[0] for own in placeholders):
@@ -257,7 +263,7 @@ def _patterns(families: Families, templater: Templater, variables: list[dict[str
     return fields
 
 
-def _name_paired_fields(families: Families, repeats: Repeats) -> list[dict[str, str]]:
+def _name_paired_fields(families: FileFamilies, repeats: RepeatedVariables) -> list[dict[str, str]]:
     """For each family, its fields' variables. A family with one field gives it its name."""
     taken, named = list(repeats.placeholders), []
     shared = os.path.commonprefix([word.split("_")[:-1] for word in families.files])
@@ -278,7 +284,7 @@ def _name_paired_fields(families: Families, repeats: Repeats) -> list[dict[str, 
     return named
 
 
-def _do_not_pair_up(families: Families) -> SourceError:
+def _do_not_pair_up(families: FileFamilies) -> SourceError:
     examples = listing((f"{files[0].source.name} (1 of {len(files):,})" for files in families.files.values()), 4)
     x, y, ending = (IMAGE, MASK, ".nii.gz") if families.of_volumes else ("x", "y", ".npy")
     return SourceError(

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.guess.candidates import Cohort
-from zarrloader.ingestion.guess.options import Option, Undecided
+from zarrloader.ingestion.guess.suggestions import Suggestion, Undecided
 from zarrloader.ingestion.guess.words import describes_features, looks_like_label
-from zarrloader.ingestion.plan.reading import Choice
-from zarrloader.ingestion.plan.selection import Selected
+from zarrloader.ingestion.plan.interpretation import FieldChoice
+from zarrloader.ingestion.plan.selection import SelectedVariable
 from zarrloader.ingestion.recipe import MAIN, Axis
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.text import listing
@@ -22,7 +22,7 @@ _NEARLY = 0.8
 @dataclass(frozen=True, eq=False)
 class SizedCohort:
     cohort: Cohort
-    main: Choice
+    main: FieldChoice
 
     @property
     def rows(self) -> int:
@@ -37,7 +37,7 @@ def is_nearly(length: int, rows: int) -> bool:
     return _NEARLY * rows <= length <= rows / _NEARLY
 
 
-def fitting_axes(selected: Selected, rows: int, preferred: Axis = None) -> list[int]:
+def fitting_axes(selected: SelectedVariable, rows: int, preferred: Axis = None) -> list[int]:
     """The axes along which a variable has one entry for each sample; only one, unless it is in doubt."""
     fixed = selected.variable.axis
     fitting = [axis for axis in selected.possible_axes if selected.shape[axis] == rows and fixed in (None, axis)]
@@ -46,7 +46,7 @@ def fitting_axes(selected: Selected, rows: int, preferred: Axis = None) -> list[
     return fitting[:1] if rows == 1 else fitting
 
 
-def companion_axes(selected: Selected, main: Choice, rows: int) -> list[int]:
+def axes_beside_main(selected: SelectedVariable, main: FieldChoice, rows: int) -> list[int]:
     """The same beside the main field. Where both have dimensions, an equal length may be an accident."""
     variable, main_variable = selected.variable, main.example.variable
     if not variable.dimensions:
@@ -63,11 +63,11 @@ def companion_axes(selected: Selected, main: Choice, rows: int) -> list[int]:
     return preferred[:1] or (fitting[:1] if rows == 1 else fitting)
 
 
-def choose_axis(name: str, cohort: Cohort, axis: Axis, everywhere: Sequence[Cohort], appending: bool) -> Choice:
+def choose_axis(name: str, cohort: Cohort, axis: Axis, everywhere: Sequence[Cohort], appending: bool) -> FieldChoice:
     """A field's variable along an axis that may count from the end, if it has such an axis."""
     selector, selected = cohort.candidates[name]
     if axis is None:
-        return Choice(selector, selected, None)
+        return FieldChoice(selector, selected, None)
     axis_count = len(selected.shape)
     matlab = cohort.example.contents.matlab
     if matlab and not selected.variable.cell_axes:
@@ -85,7 +85,7 @@ def choose_axis(name: str, cohort: Cohort, axis: Axis, everywhere: Sequence[Coho
             f"{cohort.example.source.url}: axis {axis} of {selected.describe()} cannot run over the samples. "
             f"The axes that can are {listing(selected.possible_axes)}, counted from 0; an index must leave it whole."
         )
-    return Choice(selector, selected, from_start)
+    return FieldChoice(selector, selected, from_start)
 
 
 def guess_main_axes(cohorts: list[Cohort], main: str, request: IngestRequest) -> tuple[dict[Cohort, Axis], list[str]]:
@@ -134,20 +134,22 @@ def _agreed_axis(cohort: Cohort, main: str, request: IngestRequest) -> int:
     elif 0 in agreed:
         return 0
     if len(agreed) > 1:
-        options = [
-            Option(
+        suggestions = [
+            Suggestion(
                 f"{selected.shape[axis]:,} samples, with {listing((other.variable.name for other in others), 4)}",
                 request.with_recipe(axes={**request.recipe.axes, MAIN: axis}),
             )
             for axis, others in agreed.items()
         ]
         raise Undecided(
-            f"{cohort.example.source.url}: {selected.describe()} can be read in more than one way.", options
+            f"{cohort.example.source.url}: {selected.describe()} can be read in more than one way.", suggestions
         )
     return next(iter(agreed or selected.possible_axes), 0)
 
 
-def _narrowed_for_matlab(main: Selected, agreed: dict[int, list[Selected]]) -> dict[int, list[Selected]]:
+def _narrowed_for_matlab(
+    main: SelectedVariable, agreed: dict[int, list[SelectedVariable]]
+) -> dict[int, list[SelectedVariable]]:
     with_labels = {
         axis: others for axis, others in agreed.items() if any(looks_like_label(each.variable.name) for each in others)
     }

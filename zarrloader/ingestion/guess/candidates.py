@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.guess.words import looks_like_label
-from zarrloader.ingestion.plan.groups import Group
-from zarrloader.ingestion.plan.selection import ByDefaultName, ByExpression, Selected, Selector
+from zarrloader.ingestion.plan.groups import VariableGroup
+from zarrloader.ingestion.plan.selection import ByDefaultName, ByExpression, SelectedVariable, Selector
 from zarrloader.sources.protocol import Variable
 from zarrloader.text import listing
 
@@ -18,9 +18,9 @@ from zarrloader.text import listing
 _OUTWEIGHS_A_NAME = 8
 
 
-class Candidate(NamedTuple):
+class FieldCandidate(NamedTuple):
     selector: Selector
-    selected: Selected
+    selected: SelectedVariable
 
     @property
     def variable(self) -> Variable:
@@ -31,14 +31,14 @@ class Candidate(NamedTuple):
 class Cohort:
     """Groups whose variables have the same names, shapes and types. Each guess is made once for all of them."""
 
-    example: Group
+    example: VariableGroup
     size: int
     #: By the name that the field would have.
-    candidates: Mapping[str, Candidate]
+    candidates: Mapping[str, FieldCandidate]
 
 
 @dataclass(frozen=True)
-class Candidates:
+class FieldCandidates:
     #: The main one comes first.
     names: tuple[str, ...]
     cohorts: list[Cohort]
@@ -47,10 +47,10 @@ class Candidates:
     notices: tuple[str, ...]
 
 
-def find_candidates(groups: Sequence[Group], asked: Mapping[str, str]) -> Candidates:
+def find_candidates(groups: Sequence[VariableGroup], asked: Mapping[str, str]) -> FieldCandidates:
     """``asked`` are the fields that were named. Without any, every variable is a candidate."""
     signatures: list[Hashable] = []
-    alike: dict[Hashable, list[Group]] = {}
+    alike: dict[Hashable, list[VariableGroup]] = {}
     for _, same in groupby(groups, lambda group: (id(group.contents), id(group.variables))):
         first, *others = same
         signatures += [first.signature()] * (1 + len(others))
@@ -72,17 +72,17 @@ def find_candidates(groups: Sequence[Group], asked: Mapping[str, str]) -> Candid
         main = _guess_main(list(cohorts.values()))
         names = [main, *(name for name in names if name != main)]
     notices = ("Each file has one variable, under different names. It becomes the field x.",) if lone else ()
-    return Candidates(tuple(names), list(cohorts.values()), [cohorts.get(each) for each in signatures], notices)
+    return FieldCandidates(tuple(names), list(cohorts.values()), [cohorts.get(each) for each in signatures], notices)
 
 
-def _lone_variables_differ_in_name(groups: list[Group]) -> bool:
+def _lone_variables_differ_in_name(groups: list[VariableGroup]) -> bool:
     one_each = all(len(group.variables) == 1 for group in groups)
     return one_each and len({name for group in groups for name in group.variables}) > 1
 
 
 def _candidates_in(
-    group: Group, asked: Mapping[str, str], lone: bool, spellings: dict[str, str]
-) -> dict[str, Candidate]:
+    group: VariableGroup, asked: Mapping[str, str], lone: bool, spellings: dict[str, str]
+) -> dict[str, FieldCandidate]:
     """``spellings`` collects, from group to group, how each name was first written."""
     found = {name: _candidate(ByExpression(text), group) for name, text in asked.items() if group.may_have(name)}
     for key, variable in group.variables.items():
@@ -103,8 +103,8 @@ def _candidates_in(
     return found
 
 
-def _candidate(selector: Selector, group: Group) -> Candidate:
-    return Candidate(selector, selector.select(group))
+def _candidate(selector: Selector, group: VariableGroup) -> FieldCandidate:
+    return FieldCandidate(selector, selector.select(group))
 
 
 def _guess_main(cohorts: list[Cohort]) -> str:
@@ -124,7 +124,7 @@ def _guess_main(cohorts: list[Cohort]) -> str:
     main = max(fullest.candidates, key=claim)
     for cohort in cohorts:
         if main not in cohort.candidates:
-            raise absent(main, fullest, cohort)
+            raise missing_variable_error(main, fullest, cohort)
     return main
 
 
@@ -133,7 +133,7 @@ def size_of(variable: Variable) -> int:
     return 0 if variable.data.dtype.hasobject else variable.data.value_count
 
 
-def absent(name: str, has: Cohort, lacks: Cohort) -> SourceError:
+def missing_variable_error(name: str, has: Cohort, lacks: Cohort) -> SourceError:
     variable, group = has.candidates[name].variable.name, lacks.example
     where = f"{group.source.url} ({group.split})" if group.split else group.source.url
     why = "".join(f" ({item.reason})" for item in group.contents.skipped if item.name == variable)

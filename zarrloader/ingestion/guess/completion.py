@@ -9,19 +9,19 @@ from dataclasses import replace
 from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.guess.axes import SizedCohort, choose_axis, guess_main_axes
-from zarrloader.ingestion.guess.candidates import Candidates, find_candidates, size_of
-from zarrloader.ingestion.guess.companions import LeftOut, Placed, place_companion, refuse_list_for_all
+from zarrloader.ingestion.guess.candidates import FieldCandidates, find_candidates, size_of
 from zarrloader.ingestion.guess.folding import fold_groups
-from zarrloader.ingestion.guess.levels import DEEPER, Folders, read_folders
-from zarrloader.ingestion.guess.options import Option, Undecided
-from zarrloader.ingestion.guess.rules import LIKELY, UNSURE, Rule, decide
-from zarrloader.ingestion.guess.sample_or_batch import SAMPLE, SAMPLE_OR_BATCH, Arrays
+from zarrloader.ingestion.guess.label_tables import open_tables, with_labels
+from zarrloader.ingestion.guess.levels import DEEPER, FolderFields, read_folders
+from zarrloader.ingestion.guess.other_variables import ChoiceByCohort, LeftOut, find_sample_axes, refuse_list_for_all
+from zarrloader.ingestion.guess.rules import LIKELY, UNSURE, GuessRule, decide
+from zarrloader.ingestion.guess.sample_or_batch import SAMPLE, SAMPLE_OR_BATCH, ArrayFacts
 from zarrloader.ingestion.guess.split_variables import find_split_variables, make_groups
-from zarrloader.ingestion.guess.table_key import open_tables, with_labels
-from zarrloader.ingestion.guess.table_names import has_partitions, with_table_names
-from zarrloader.ingestion.plan.groups import Group
+from zarrloader.ingestion.guess.suggestions import Suggestion, Undecided
+from zarrloader.ingestion.guess.table_paths import has_partitions, with_table_names
+from zarrloader.ingestion.plan.groups import VariableGroup
+from zarrloader.ingestion.plan.interpretation import LABEL, SPLIT, CohortChoices, Interpretation
 from zarrloader.ingestion.plan.pairing import Pairing, pair_fields
-from zarrloader.ingestion.plan.reading import LABEL, SPLIT, CohortReading, Reading
 from zarrloader.ingestion.plan.times import joined_by_time
 from zarrloader.ingestion.plan.volumes import with_equal_axes
 from zarrloader.ingestion.recipe import MAIN, Axis, Recipe
@@ -44,7 +44,7 @@ def complete(
     base: Store | None,
     tentative: bool = False,
     pairing: Pairing | None = None,
-) -> Reading:
+) -> Interpretation:
     """``base`` is the store that is appended to. ``tentative`` fields are left out where they do not fit.
 
     ``pairing`` is that of the request's fields, if the caller has it already.
@@ -66,7 +66,7 @@ def complete(
         request = replace(request, recipe=recipe)
 
     of_files = pairing is None or (len(groups) == len(files) and len(recipe.fields) == 1)  # else shapes say more
-    arrays = Arrays(
+    arrays = ArrayFacts(
         find_candidates(groups, named),
         in_class_folders=of_files and LABEL in folders.values,
         named_by_table=of_files and bool(tables and tables.name_files),
@@ -74,42 +74,46 @@ def complete(
         placeholders=[*pairing.placeholders, *folders.values] if pairing else (),
         settled=recipe.axes,
     )
-    reading = _read_variables(files, groups, arrays, request.with_recipe(fields={}) if tentative else request)
+    interpretation = _read_variables(files, groups, arrays, request.with_recipe(fields={}) if tentative else request)
     anchors = inventory.anchors if names_files or DEEPER in folders.levels else ("",)
-    reading = replace(
-        reading,
-        recipe=replace(reading.recipe, fields=recipe.fields, path_fields=folders.levels, anchors=anchors),
+    interpretation = replace(
+        interpretation,
+        recipe=replace(interpretation.recipe, fields=recipe.fields, path_fields=folders.levels, anchors=anchors),
         folders=folders.values,
-        notices=(*folders.notices, *reading.notices),
-        reasons=folders.reasons + reading.reasons,
+        notices=(*folders.notices, *interpretation.notices),
+        reasons=folders.reasons + interpretation.reasons,
     )
-    reading = _with_partners(reading, pairing, inventory, base) if pairing else reading
-    return with_labels(with_equal_axes(reading, base), tables, base)
+    interpretation = _with_partners(interpretation, pairing, inventory, base) if pairing else interpretation
+    return with_labels(with_equal_axes(interpretation, base), tables, base)
 
 
-def _groups_in_files(files: Sequence[SourceFile], folders: Folders, recipe: Recipe, base: Store | None) -> list[Group]:
+def _groups_in_files(
+    files: Sequence[SourceFile], folders: FolderFields, recipe: Recipe, base: Store | None
+) -> list[VariableGroup]:
     """One for each file, or one for each split that the names of its variables give."""
     may_name_splits = not (recipe.fields or SPLIT in folders.values or files[0].contents.table)
     has_splits = base is not None and SPLIT in base.fields
     return make_groups(files, find_split_variables(files, has_splits) if may_name_splits else {})
 
 
-def _with_partners(reading: Reading, pairing: Pairing, inventory: Inventory, base: Store | None) -> Reading:
+def _with_partners(
+    interpretation: Interpretation, pairing: Pairing, inventory: Inventory, base: Store | None
+) -> Interpretation:
     if base is None:
-        refuse_list_for_all(reading)
+        refuse_list_for_all(interpretation)
     recorded = set(base.categories(SOURCE_FILE).tolist()) if base and inventory.held else set()
     return replace(
-        reading,
-        recipe=replace(reading.recipe, shared_files=pairing.shared_files),
+        interpretation,
+        recipe=replace(interpretation.recipe, shared_files=pairing.shared_files),
         partners=tuple(source for source in pairing.partners if source.name not in recorded),
         left_out=pairing.left_out,
-        notices=(*pairing.notices[:_MOST_NOTICES], *reading.notices),
+        notices=(*pairing.notices[:_MOST_NOTICES], *interpretation.notices),
     )
 
 
 def _folders_of(
     files: Sequence[SourceFile], inventory: Inventory, recipe: Recipe, base: Store | None, names_files: bool
-) -> Folders:
+) -> FolderFields:
     """With ``names_files``, patterns have said what the folders mean."""
     if recipe.path_fields is None and (names_files or (inventory.of_tables and has_partitions(files))):
         recipe = replace(recipe, path_fields=())
@@ -118,8 +122,8 @@ def _folders_of(
 
 
 def _read_variables(
-    files: Sequence[SourceFile], groups: list[Group], arrays: Arrays, request: IngestRequest
-) -> Reading:
+    files: Sequence[SourceFile], groups: list[VariableGroup], arrays: ArrayFacts, request: IngestRequest
+) -> Interpretation:
     found, given = arrays.found, request.recipe.axes
     sized, rule, notices = _count_rows(arrays, request)
     filled = [each for each in sized if each.rows]
@@ -130,23 +134,25 @@ def _read_variables(
     if not request.recipe.fields:
         _refuse_to_leave_out_samples(filled)
     placed, skipped = _place_fields(found.names, filled, request)
-    readings = {}
+    interpretations = {}
     for each in filled:
         choices = {name: by_cohort[each] for name, by_cohort in placed.items() if each in by_cohort}
-        readings[each.cohort] = CohortReading(each.cohort.example, each.rows, choices)
+        interpretations[each.cohort] = CohortChoices(each.cohort.example, each.rows, choices)
 
     # An append must repeat the axis, unless each file's format says it.
     used = {each.main.axis for each in sized}
     format_has_a_say = any(each.axis is not None for each in arrays.mains) and not (rule and rule.answer == SAMPLE)
     recorded = given if len(used) > 1 or format_has_a_say else {**given, MAIN: used.pop()}
-    notices = [*found.notices, *notices, *_notes_of_formats(files, list(readings.values()), request)]
-    return Reading(
+    notices = [*found.notices, *notices, *_notes_of_formats(files, list(interpretations.values()), request)]
+    return Interpretation(
         recipe=replace(request.recipe, axes=recorded),
         sources=tuple(file.source for file in files),
         partners=(),
         variable_fields=tuple(placed),
         groups=tuple(
-            (group, readings[own]) for group, own in zip(groups, found.cohort_of_group) if own and own in readings
+            (group, interpretations[own])
+            for group, own in zip(groups, found.cohort_of_group)
+            if own and own in interpretations
         ),
         folders={},
         skipped=skipped,
@@ -155,7 +161,9 @@ def _read_variables(
     )
 
 
-def _count_rows(arrays: Arrays, request: IngestRequest) -> tuple[list[SizedCohort], Rule[Arrays] | None, list[str]]:
+def _count_rows(
+    arrays: ArrayFacts, request: IngestRequest
+) -> tuple[list[SizedCohort], GuessRule[ArrayFacts] | None, list[str]]:
     """Each cohort with its main field's sample axis, the rule that was needed to choose that, and notices."""
     found, given, main = arrays.found, request.recipe.axes, arrays.found.names[0]
     if unknown := sorted(given.keys() - {MAIN, *found.names}):
@@ -174,7 +182,7 @@ def _count_rows(arrays: Arrays, request: IngestRequest) -> tuple[list[SizedCohor
     return sized, rule, notices
 
 
-def _samples_or_batches(found: Candidates, reason: str, request: IngestRequest) -> Undecided:
+def _samples_or_batches(found: FieldCandidates, reason: str, request: IngestRequest) -> Undecided:
     examples = listing(
         f"{cohort.example.source.name} is {format_shape(cohort.candidates[found.names[0]].selected.shape)}"
         for cohort in found.cohorts[:2]
@@ -182,13 +190,13 @@ def _samples_or_batches(found: Candidates, reason: str, request: IngestRequest) 
     ways: dict[str, Axis] = {"many samples in each file": 0, "one sample in each file": None}
     return Undecided(
         f"Files in class folders are usually one sample each, but these look like batches: {reason} ({examples}).",
-        [Option(way, request.with_recipe(axes={**request.recipe.axes, MAIN: axis})) for way, axis in ways.items()],
+        [Suggestion(way, request.with_recipe(axes={**request.recipe.axes, MAIN: axis})) for way, axis in ways.items()],
     )
 
 
 def _place_fields(
     names: Sequence[str], filled: list[SizedCohort], request: IngestRequest
-) -> tuple[dict[str, Placed], dict[str, str]]:
+) -> tuple[dict[str, ChoiceByCohort], dict[str, str]]:
     """The fields that are taken, and why other variables are not."""
     main, *others = names
     placed = {main: {sized: sized.main for sized in filled}}
@@ -196,7 +204,7 @@ def _place_fields(
     skipped = {} if request.recipe.fields else {s.name: s.reason for group in examples for s in group.unreadable}
     for name in others:
         if any(name in sized.cohort.candidates for sized in filled):
-            outcome = place_companion(name, filled, request)
+            outcome = find_sample_axes(name, filled, request)
             if isinstance(outcome, LeftOut):
                 skipped[outcome.variable] = outcome.reason
             else:
@@ -217,13 +225,13 @@ def _refuse_to_leave_out_samples(filled: list[SizedCohort]) -> None:
                 )
 
 
-def _outside_every_split(groups: list[Group]) -> dict[str, str]:
+def _outside_every_split(groups: list[VariableGroup]) -> dict[str, str]:
     grouped = {variable.name for group in groups for variable in group.variables.values()}
     in_files = (variable.name for group in groups if group.split for variable in group.contents.variables)
     return {name: "its name puts it in no split" for name in in_files if name not in grouped}
 
 
-def _notes_of_formats(files: Sequence[SourceFile], cohorts: list[CohortReading], request: IngestRequest) -> list[str]:
+def _notes_of_formats(files: Sequence[SourceFile], cohorts: list[CohortChoices], request: IngestRequest) -> list[str]:
     telling = (file for file in files if file.contents.table or not request.recipe.fields)
     alike: dict[str, dict[str, None]] = defaultdict(dict)
     for source, contents in telling:

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.guess.file_pairs import PAIRED, may_be_absent
+from zarrloader.ingestion.guess.pattern_maker import PatternMaker
 from zarrloader.ingestion.guess.proposal import Proposal, field_name
-from zarrloader.ingestion.guess.rules import SURE, Rule, always
-from zarrloader.ingestion.guess.templates import Templater
+from zarrloader.ingestion.guess.rules import SURE, GuessRule, always
 from zarrloader.ingestion.patterns import OPTIONAL, SPLIT, escape
 from zarrloader.sources import whole_files
 from zarrloader.sources.packing.layers import without_compression
@@ -20,7 +20,7 @@ from zarrloader.text import listing
 _MOST_ENDINGS = 16
 #: Stands for every ending while one pattern is made for all.
 _ENDING = ".x"
-_SAME_KEYS: Rule[object] = Rule(always, PAIRED, SURE, "their names differ only in their endings")
+_SAME_KEYS: GuessRule[object] = GuessRule(always, PAIRED, SURE, "their names differ only in their endings")
 
 
 def pair_by_endings(files: Sequence[SourceFile]) -> Proposal | None:
@@ -36,8 +36,8 @@ def pair_by_endings(files: Sequence[SourceFile]) -> Proposal | None:
         2 * sum(n > 1 for n in counts.values()) <= len(counts) and not has_boxes
     ):
         return None
-    templater = Templater.of({"": list(dict(zip(keys.values(), files)).values())}, None, list(by_ending))
-    pattern = templater.pattern([key + _ENDING for key in counts])
+    maker = PatternMaker.of({"": list(dict(zip(keys.values(), files)).values())}, None, list(by_ending))
+    pattern = maker.pattern([key + _ENDING for key in counts])
     if max(counts.values()) < 2:
         return None
     if pattern is None:
@@ -49,7 +49,7 @@ def pair_by_endings(files: Sequence[SourceFile]) -> Proposal | None:
     folders, slash, own_name = pattern.removesuffix(_ENDING).rpartition("/")
     # Appended samples may have any key.
     patterns = _by_field(by_ending, keys, folders + slash, own_name if f"{{{SPLIT}}}" in own_name else "{_}")
-    reasons = (_SAME_KEYS.about(f"the files ending in {listing(by_ending)}"), *templater.reasons)
+    reasons = (_SAME_KEYS.about(f"the files ending in {listing(by_ending)}"), *maker.reasons)
     return Proposal((f"{listing(patterns)} as {PAIRED}",), patterns, reasons=reasons, required=tuple(patterns))
 
 

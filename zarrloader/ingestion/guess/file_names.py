@@ -8,17 +8,17 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from zarrloader.ingestion.guess import words
-from zarrloader.ingestion.guess.rules import LIKELY, SURE, UNSURE, Rule, always
-from zarrloader.ingestion.guess.templates import names_some_splits
+from zarrloader.ingestion.guess.pattern_maker import names_some_splits
+from zarrloader.ingestion.guess.rules import LIKELY, SURE, UNSURE, GuessRule, always
 from zarrloader.ingestion.patterns import MOST_IN_A_LEVEL, OPTIONAL
-from zarrloader.ingestion.plan.reading import LABEL
+from zarrloader.ingestion.plan.interpretation import LABEL
 
 CLASSES, SPLITS, NOTHING = "the field label", "the field split", "no field"
 _CLASS_AND_NUMBER = re.compile(r"(?P<label>[^\W\d_][^\d./]*?)(?P<between>[-_.]| \(?|)[0-9]+(?P<end>\)?)")
 
 
 @dataclass(frozen=True)
-class Names:
+class FileNameFacts:
     #: Each file's folders, and then its name without the extension.
     paths: Sequence[list[str]]
     of_media: bool
@@ -67,20 +67,20 @@ class Names:
         return None
 
 
-def _only_count(names: Names) -> bool:
+def _only_count(names: FileNameFacts) -> bool:
     return words.only_numbers_differ(names.own) and "class" not in min(names.own).lower() and not names.parts_pattern
 
 
-def _are_class_and_number(names: Names) -> bool:
+def _are_class_and_number(names: FileNameFacts) -> bool:
     """Among arrays, or with no separator, such a word as often names a part, a place or a recording."""
     if names.has_labels or not names.of_media:
         return False
     return names.class_pattern is not None and not names.class_touches_number
 
 
-FILE_NAMES: tuple[Rule[Names], ...] = (
-    Rule(_only_count, NOTHING, SURE, "they differ only in numbers"),
-    Rule(lambda names: names_some_splits(names.own), SPLITS, UNSURE, "some of them name splits"),
-    Rule(_are_class_and_number, CLASSES, LIKELY, "each is a word and a number, and nothing else gives classes"),
-    Rule(always, NOTHING, LIKELY, "they need not be more than names"),
+FILE_NAMES: tuple[GuessRule[FileNameFacts], ...] = (
+    GuessRule(_only_count, NOTHING, SURE, "they differ only in numbers"),
+    GuessRule(lambda names: names_some_splits(names.own), SPLITS, UNSURE, "some of them name splits"),
+    GuessRule(_are_class_and_number, CLASSES, LIKELY, "each is a word and a number, and nothing else gives classes"),
+    GuessRule(always, NOTHING, LIKELY, "they need not be more than names"),
 )

@@ -17,10 +17,10 @@ from zarrloader.ingestion.discover.kinds import without_archive_ending
 from zarrloader.ingestion.guess import words
 from zarrloader.ingestion.guess.dated_files import by_quantities, dated_pattern
 from zarrloader.ingestion.guess.levels import are_media
-from zarrloader.ingestion.guess.rules import LIKELY, SURE, UNSURE, Rule, always, decide
-from zarrloader.ingestion.guess.templates import Templater, levels_of, suffix_from
+from zarrloader.ingestion.guess.pattern_maker import PatternMaker, levels_of, suffix_from
+from zarrloader.ingestion.guess.rules import LIKELY, SURE, UNSURE, GuessRule, always, decide
 from zarrloader.ingestion.patterns import SPLIT, SPLIT_WORD, compile_pattern, outline, picker
-from zarrloader.ingestion.plan.reading import Reason
+from zarrloader.ingestion.plan.interpretation import Reason
 from zarrloader.ingestion.plan.volumes import are_volumes, difference_of_grids, kind_of_scan, names_a_mask
 from zarrloader.sources.whole_files import NOTE
 from zarrloader.text import listing
@@ -40,20 +40,20 @@ _NUMBER_OR_SPLIT = re.compile(f"[0-9]+|{SPLIT_WORD}")
 
 
 @dataclass(frozen=True)
-class Families:
+class FileFamilies:
     """Files divided by a word in one level of their paths. If they pair, each family gives its own fields."""
 
     #: By the word that names each, with the inputs first.
     files: Mapping[str, list[SourceFile]]
     #: The level that has the word: -1 is the file's own name, and None is for one family of all files.
     level: int | None
-    #: Each family's pattern, where no ``Templater`` is asked.
+    #: Each family's pattern, where no ``PatternMaker`` is asked.
     spelt: tuple[str | None, ...] = ()
     #: The patterns and keys that a rule was decided by are usually those that are then proposed.
     _latest: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @cached_property
-    def rule(self) -> Rule[Families]:
+    def rule(self) -> GuessRule[FileFamilies]:
         return decide(FILE_PAIRS, self)
 
     @property
@@ -91,17 +91,17 @@ class Families:
         files = [own[0] for own in self.files.values() if len(own) == 1]
         return files if len(files) == len(self.files) else []
 
-    def templater(self, taken: Sequence[str], classes_in_names: bool = False) -> Templater:
-        templater = Templater.of(self.files, self.level, taken, classes_in_names)
-        if len(self.files) == 1 or (classes_in_names and self._best[1] == Templater.SPELLINGS[-1]):
-            return templater
-        return replace(templater, spelling=self._best[1])
+    def pattern_maker(self, taken: Sequence[str], classes_in_names: bool = False) -> PatternMaker:
+        maker = PatternMaker.of(self.files, self.level, taken, classes_in_names)
+        if len(self.files) == 1 or (classes_in_names and self._best[1] == PatternMaker.SPELLINGS[-1]):
+            return maker
+        return replace(maker, spelling=self._best[1])
 
     def overlaps(self) -> Iterator[tuple[float, str]]:
         """For each spelling of their names until one matches, the share of the samples that every family has."""
-        templater = Templater.of(self.files, self.level, list(self.files))
-        for spelling in Templater.SPELLINGS:
-            keys = self.keys(self.patterns(replace(templater, spelling=spelling)))
+        maker = PatternMaker.of(self.files, self.level, list(self.files))
+        for spelling in PatternMaker.SPELLINGS:
+            keys = self.keys(self.patterns(replace(maker, spelling=spelling)))
             counts = Counter(key for own in keys for key in set(own.values()))
             overlap = list(counts.values()).count(len(keys)) / max(1, len(counts))
             if overlap < _MOST_PAIRED:
@@ -122,12 +122,12 @@ class Families:
     def match(self) -> bool:
         return self.overlap >= _MOST_PAIRED
 
-    def patterns(self, templater: Templater) -> list[str | None]:
+    def patterns(self, maker: PatternMaker) -> list[str | None]:
         if self.spelt:
             return list(self.spelt)
-        if self._latest.get("templater") != templater:
+        if self._latest.get("maker") != maker:
             names = ((word, [file.source.name for file in own]) for word, own in self.files.items())
-            self._latest.update(templater=templater, patterns=[templater.pattern(own, word) for word, own in names])
+            self._latest.update(maker=maker, patterns=[maker.pattern(own, word) for word, own in names])
         return self._latest["patterns"]
 
     def keys(self, patterns: Sequence[str | None]) -> list[dict[str, str]]:
@@ -162,7 +162,7 @@ def _kind(file: SourceFile, with_lengths: bool) -> Hashable:
     return frozenset((len(array.shape), array.shape[1:] if with_lengths else None, array.dtype) for array in arrays)
 
 
-def _are_input_and_target(f: Families) -> bool:
+def _are_input_and_target(f: FileFamilies) -> bool:
     """They pair even where partners are missing, which are then asked for."""
     named = f.names[0]
     if sorted(map(str.lower, named)) == ["x", "y"]:
@@ -170,17 +170,17 @@ def _are_input_and_target(f: Families) -> bool:
     return words.name_input_and_target(named) and (all(named) or f.overlap > 0)
 
 
-def _abbreviate_splits(f: Families) -> bool:
+def _abbreviate_splits(f: FileFamilies) -> bool:
     mentioned = set().union(*map(words.words_in, f.files))  # Ts loses its s there
     return "tr" in mentioned and not mentioned.isdisjoint({"te", "t"}) and words.name_input_and_target(f.names[0])
 
 
-def _are_degraded_and_restored(f: Families) -> bool:
+def _are_degraded_and_restored(f: FileFamilies) -> bool:
     is_named_so = {word.lower() for word in f.files} in ({"blur", "sharp"}, {"low", "high"}, {"hazy", "clear"})
     return is_named_so and all(map(are_media, f.files.values())) and f.overlap == 1
 
 
-def _extend_the_others_names(f: Families) -> bool:
+def _extend_the_others_names(f: FileFamilies) -> bool:
     """As a_mask.png does beside a.png. Taken for samples, such files would be trained on as pictures."""
     if len(f.files) != 2 or "" not in f.files or not words.name_input_and_target(f.names[0]):
         return False
@@ -191,16 +191,16 @@ def _extend_the_others_names(f: Families) -> bool:
     )
 
 
-def _suggest_fields(f: Families) -> bool:
+def _suggest_fields(f: FileFamilies) -> bool:
     return any(words.name_modalities(own) or (words.name_a_target(own) and words.inputs_in(own)) for own in f.names)
 
 
-def _name_only_a_target(f: Families) -> bool:
+def _name_only_a_target(f: FileFamilies) -> bool:
     targets = ([name for name in own if words.names_a_target(name)] for own in f.names if words.name_a_target(own))
     return any(not all(map(words.could_name_a_class, own)) for own in targets)
 
 
-def _cannot_be_joined(f: Families) -> bool:
+def _cannot_be_joined(f: FileFamilies) -> bool:
     kinds = f.kinds
     if any(len(own) > 1 for own in kinds):  # where samples differ in shape anyway, only their axes and types tell
         kinds = [{_kind(file, with_lengths=False) for file in files} for files in f.files.values()]
@@ -214,7 +214,7 @@ def _cannot_be_joined(f: Families) -> bool:
     return not f.lone_files or (len(shapes) > 1 and len({shape[:1] for shape in shapes}) == 1)
 
 
-def _differ_only_in_type(f: Families) -> bool:
+def _differ_only_in_type(f: FileFamilies) -> bool:
     arrays = [
         each.data for file in f.lone_files if file.contents.format == "npy" for each in file.contents.variables[:1]
     ]
@@ -222,31 +222,31 @@ def _differ_only_in_type(f: Families) -> bool:
     return alike and len({array.dtype.kind for array in arrays}) > 1
 
 
-def _are_named_and_unlike(f: Families) -> bool:
+def _are_named_and_unlike(f: FileFamilies) -> bool:
     return (_suggest_fields(f) or _name_only_a_target(f)) and (_cannot_be_joined(f) or _differ_only_in_type(f))
 
 
-def _are_cases_or_splits(f: Families) -> bool:
+def _are_cases_or_splits(f: FileFamilies) -> bool:
     """As a, a_seg, b and b_seg are, or test-volume beside volume."""
     several_masks = bool(f.lone_files) and sum(map(names_a_mask, f.files)) > 1
     return f.of_volumes and (several_masks or bool(words.split_words(f.files)))
 
 
-def _are_volumes_and_masks(f: Families) -> bool:
+def _are_volumes_and_masks(f: FileFamilies) -> bool:
     return f.of_volumes and 0 < sum(map(names_a_mask, f.names[0])) < len(f.files) and f.match
 
 
-def _are_kinds_of_scans(f: Families) -> bool:
+def _are_kinds_of_scans(f: FileFamilies) -> bool:
     """They pair on any grids, since one field of both T1w and T2w would hide which is which."""
     return f.of_volumes and all(word and word == kind_of_scan(word) for word in f.files) and f.overlap > 0
 
 
-def _are_volumes_of_one_case(f: Families) -> bool:
+def _are_volumes_of_one_case(f: FileFamilies) -> bool:
     """Partners share a grid. So do all scans that were registered to a template, so it takes a further sign."""
     if not f.of_volumes or not f.match:
         return False
     cases: dict[str, list[SourceFile]] = {}
-    for keys, files in zip(f.keys(f.patterns(f.templater(list(f.files)))), f.files.values()):
+    for keys, files in zip(f.keys(f.patterns(f.pattern_maker(list(f.files)))), f.files.values()):
         for file in files:
             cases.setdefault(keys.get(file.source.name, file.source.name), []).append(file)
     if 2 * sum(len(own) > 1 and not difference_of_grids(own[0], own[-1]) for own in cases.values()) <= len(cases):
@@ -258,33 +258,35 @@ def _are_volumes_of_one_case(f: Families) -> bool:
     return have_own_grids or have_own_folders or some_are_inputs or _cannot_be_joined(f)
 
 
-def _have_equal_numbers(f: Families) -> bool:
+def _have_equal_numbers(f: FileFamilies) -> bool:
     are_few = len(f.files) <= _MOST_UNNAMED_FAMILIES and len(set(map(len, f.files.values()))) == 1
     are_parts = f.lone_files and len(set(map(outline, f.files))) < len(f.files)
     return are_few and not are_parts and next(f.overlaps())[0] == 1
 
 
-FILE_PAIRS: tuple[Rule[Families], ...] = (
-    Rule(lambda f: all(map(words.names_a_month, f.files)), APART, SURE, "they are named by months"),
-    Rule(_are_cases_or_splits, APART, SURE, "they are named by cases or splits"),
-    Rule(_abbreviate_splits, PAIRED, UNSURE, "some are targets, but Tr and Ts may be splits"),
-    Rule(_are_input_and_target, PAIRED, SURE, "their names say input and target"),
-    Rule(_extend_the_others_names, PAIRED, SURE, "some have the others' names and a word for a target"),
-    Rule(_are_volumes_and_masks, PAIRED, SURE, "some of the volumes are named as masks"),
-    Rule(_are_kinds_of_scans, PAIRED, SURE, "they are named as kinds of scans"),
-    Rule(_are_volumes_of_one_case, PAIRED, SURE, "the volumes of each case lie on one grid"),
-    Rule(_are_degraded_and_restored, PAIRED, LIKELY, "they are named as worse and better pictures"),
-    Rule(lambda f: "mixture" in f.files and f.match, PAIRED, LIKELY, "a mixture lies beside its sources"),
-    Rule(lambda f: len(set(f.quantities)) == len(f.files) and f.match, PAIRED, SURE, "each has its own quantity"),
-    Rule(lambda f: len(set(f.quantities)) == 1 and f.match, APART, LIKELY, "they hold the same quantity"),
-    Rule(lambda f: _are_named_and_unlike(f) and f.match, PAIRED, SURE, "both names and contents tell them apart"),
-    Rule(lambda f: _suggest_fields(f) and f.match, PAIRED, LIKELY, "their names suggest fields, and the rest matches"),
-    Rule(lambda f: _name_only_a_target(f) and f.match, PAIRED, UNSURE, "a target is named, but no input"),
-    Rule(lambda f: f.of_volumes, APART, SURE, "neither names nor grids pair the volumes"),
-    Rule(lambda f: _cannot_be_joined(f) and f.match, PAIRED, LIKELY, "their shapes or types could not be joined"),
-    Rule(lambda f: _differ_only_in_type(f) and f.match, PAIRED, UNSURE, "they differ only in type"),
-    Rule(_have_equal_numbers, APART, LIKELY, "equal numbers alone do not make pairs"),
-    Rule(always, APART, SURE, "nothing speaks for pairing them"),
+FILE_PAIRS: tuple[GuessRule[FileFamilies], ...] = (
+    GuessRule(lambda f: all(map(words.names_a_month, f.files)), APART, SURE, "they are named by months"),
+    GuessRule(_are_cases_or_splits, APART, SURE, "they are named by cases or splits"),
+    GuessRule(_abbreviate_splits, PAIRED, UNSURE, "some are targets, but Tr and Ts may be splits"),
+    GuessRule(_are_input_and_target, PAIRED, SURE, "their names say input and target"),
+    GuessRule(_extend_the_others_names, PAIRED, SURE, "some have the others' names and a word for a target"),
+    GuessRule(_are_volumes_and_masks, PAIRED, SURE, "some of the volumes are named as masks"),
+    GuessRule(_are_kinds_of_scans, PAIRED, SURE, "they are named as kinds of scans"),
+    GuessRule(_are_volumes_of_one_case, PAIRED, SURE, "the volumes of each case lie on one grid"),
+    GuessRule(_are_degraded_and_restored, PAIRED, LIKELY, "they are named as worse and better pictures"),
+    GuessRule(lambda f: "mixture" in f.files and f.match, PAIRED, LIKELY, "a mixture lies beside its sources"),
+    GuessRule(lambda f: len(set(f.quantities)) == len(f.files) and f.match, PAIRED, SURE, "each has its own quantity"),
+    GuessRule(lambda f: len(set(f.quantities)) == 1 and f.match, APART, LIKELY, "they hold the same quantity"),
+    GuessRule(lambda f: _are_named_and_unlike(f) and f.match, PAIRED, SURE, "both names and contents tell them apart"),
+    GuessRule(
+        lambda f: _suggest_fields(f) and f.match, PAIRED, LIKELY, "their names suggest fields, and the rest matches"
+    ),
+    GuessRule(lambda f: _name_only_a_target(f) and f.match, PAIRED, UNSURE, "a target is named, but no input"),
+    GuessRule(lambda f: f.of_volumes, APART, SURE, "neither names nor grids pair the volumes"),
+    GuessRule(lambda f: _cannot_be_joined(f) and f.match, PAIRED, LIKELY, "their shapes or types could not be joined"),
+    GuessRule(lambda f: _differ_only_in_type(f) and f.match, PAIRED, UNSURE, "they differ only in type"),
+    GuessRule(_have_equal_numbers, APART, LIKELY, "equal numbers alone do not make pairs"),
+    GuessRule(always, APART, SURE, "nothing speaks for pairing them"),
 )
 
 
@@ -300,10 +302,10 @@ def may_be_absent(files: Sequence[SourceFile], lacking: Sequence[str] = (), pres
     return bool(without) and by_design and without.isdisjoint(with_partners) and are_media(files)
 
 
-def find_families(files: Sequence[SourceFile]) -> list[Families]:
+def find_families(files: Sequence[SourceFile]) -> list[FileFamilies]:
     """The ways in which the files could be fields of the same samples, the likeliest first."""
     paths = [levels_of(file.source.name) for file in files]
-    found: dict[Hashable, Families] = {}
+    found: dict[Hashable, FileFamilies] = {}
     for level in [*range(min(map(len, paths)) - 1), -1]:
         texts = {path[level] for path in paths}
         for word_of in chain(_words_in(texts, is_folder=level >= 0), _kinds_of_scans_in(texts, files)):
@@ -315,17 +317,17 @@ def find_families(files: Sequence[SourceFile]) -> list[Families]:
                 for word in sorted(grouped, key=words.names_a_target)
                 if not _is_stray(word, grouped)
             }
-            families = Families(kept, level)
+            families = FileFamilies(kept, level)
             found.setdefault((_division(grouped), frozenset(grouped)), families)
     several = (families for families in found.values() if len(families.files) > 1)
-    best_named: dict[Hashable, Families] = {}
+    best_named: dict[Hashable, FileFamilies] = {}
     for families in sorted((each for each in several if each.rule[1:3] != (APART, SURE)), key=_likeliest_first):
         best_named.setdefault(_division(families.files), families)
     dated = _by_contents(files, best_named)
     return [dated] if dated else list(best_named.values())
 
 
-def _by_contents(files: Sequence[SourceFile], by_names: Mapping[Hashable, Families]) -> Families | None:
+def _by_contents(files: Sequence[SourceFile], by_names: Mapping[Hashable, FileFamilies]) -> FileFamilies | None:
     """Where the words in names fall short: u10 and u100 differ only in numbers, and one year shows no pattern."""
     if not (grouped := by_quantities(files)):
         return None
@@ -333,12 +335,12 @@ def _by_contents(files: Sequence[SourceFile], by_names: Mapping[Hashable, Famili
     has_splits = any(re.search(SPLIT_WORD, file.source.name) for file in files)
     if named and named.rule.answer == PAIRED and (has_splits or not named.lone_files):
         return named if named is not next(iter(by_names.values())) else None
-    families = named or Families(grouped, -1)  # the order of the families is that of the fields
+    families = named or FileFamilies(grouped, -1)  # the order of the families is that of the fields
     families = replace(families, spelt=tuple(map(dated_pattern, families.files.values())))
     return families if all(families.spelt) and families.rule[1:3] == (PAIRED, SURE) and families.match else None
 
 
-def _likeliest_first(f: Families) -> tuple[float, ...]:
+def _likeliest_first(f: FileFamilies) -> tuple[float, ...]:
     support = f.rule.confidence if f.rule.answer == PAIRED else 0
     distinct = sum(len(own) == 1 and f.kinds.count(own) == 1 for own in f.kinds) / len(f.kinds)
     # A volume's field should be t1c, and not c.

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.guess.options import Option, Undecided
+from zarrloader.ingestion.guess.suggestions import Suggestion, Undecided
 from zarrloader.ingestion.guess.words import looks_like_label
-from zarrloader.ingestion.plan.selection import Selected
+from zarrloader.ingestion.plan.selection import SelectedVariable
 from zarrloader.ingestion.recipe import Fold, fold_text
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.protocol import Variable
@@ -33,7 +33,7 @@ _NAMES = {
 }
 
 
-class Extents(NamedTuple):
+class MainAxes(NamedTuple):
     """The main variable of some files, and its axes of series and of steps."""
 
     main: Variable
@@ -114,12 +114,14 @@ def _kind(axes: Fold) -> tuple[bool, bool]:
     return axes[0] is not None, axes[1] is not None
 
 
-def choose_fold(name: str, seen: Sequence[tuple[Variable, Extents]], request: IngestRequest) -> tuple[list[Fold], bool]:
+def choose_fold(
+    name: str, seen: Sequence[tuple[Variable, MainAxes]], request: IngestRequest
+) -> tuple[list[Fold], bool]:
     """A field's axes in each kind of file that has it, and whether only their lengths have told."""
     recipe = request.recipe
     if asked := NEITHER if recipe.axes.get(name, 0) is None else recipe.folds.get(name):
         return [_as_asked(name, asked, *each) for each in seen], False
-    by_dimensions = [extents.by_dimensions(variable) for variable, extents in seen]
+    by_dimensions = [main_axes.by_dimensions(variable) for variable, main_axes in seen]
     if all(by_dimensions):
         return [_as_asked(name, axes or NEITHER, *each) for axes, each in zip(by_dimensions, seen)], False
     if earlier := recipe.settled_folds.get(name):
@@ -128,20 +130,21 @@ def choose_fold(name: str, seen: Sequence[tuple[Variable, Extents]], request: In
     if len(best) > 1:
         best = _by_name(seen[0][0], best) or best
     if len(best) > 1:
-        options = [
-            Option(_MEANINGS[_kind(axes)], request.with_recipe(folds={**recipe.folds, name: axes})) for axes in best
+        suggestions = [
+            Suggestion(_MEANINGS[_kind(axes)], request.with_recipe(folds={**recipe.folds, name: axes})) for axes in best
         ]
         count, length = seen[0][1].lengths
         raise Undecided(
-            f"Beside {count:,} trajectories of {length:,} steps, {Selected(seen[0][0]).describe()} could have", options
+            f"Beside {count:,} trajectories of {length:,} steps, {SelectedVariable(seen[0][0]).describe()} could have",
+            suggestions,
         )
     return [_as_asked(name, best[0], *each) for each in seen], True
 
 
-def _best_by_lengths(seen: Sequence[tuple[Variable, Extents]]) -> list[Fold]:
+def _best_by_lengths(seen: Sequence[tuple[Variable, MainAxes]]) -> list[Fold]:
     """Of the ways that fit every file, those that explain the most axes."""
-    ways = [extents.by_lengths(variable) for variable, extents in seen]
-    fitting = [axes for own in ways for axes in own if all(extents.fits(each, axes) for each, extents in seen)]
+    ways = [main_axes.by_lengths(variable) for variable, main_axes in seen]
+    fitting = [axes for own in ways for axes in own if all(main_axes.fits(each, axes) for each, main_axes in seen)]
     if len({variable.data.shape for variable, _ in seen}) > 1:
         # It differs from file to file, so it is not static, and where it does not fit, that is a fault.
         likeliest = [max(own, key=lambda axes: own[axes]) for own in ways]
@@ -157,14 +160,14 @@ def _by_name(variable: Variable, ways: list[Fold]) -> list[Fold]:
     return next((named for kind in kinds if (named := [axes for axes in ways if _kind(axes) == kind])), [])
 
 
-def _as_asked(name: str, asked: Fold, variable: Variable, extents: Extents) -> Fold:
+def _as_asked(name: str, asked: Fold, variable: Variable, main_axes: MainAxes) -> Fold:
     series, steps = (axis + len(variable.data.shape) if axis is not None and axis < 0 else axis for axis in asked)
     is_dense = variable.data.nonzeros is None and variable.data.elements is None
-    if not extents.fits(variable, (series, steps)) or (None not in asked and not is_dense):
-        count, length = extents.lengths
+    if not main_axes.fits(variable, (series, steps)) or (None not in asked and not is_dense):
+        count, length = main_axes.lengths
         raise SourceError(
             f"{name} is to have {_MEANINGS[_kind(asked)]} (axes {fold_text(asked)}), but in a file with {count:,} "
-            f"trajectories of {length:,} steps, {Selected(variable).describe()} does not, or is no dense array. "
-            f"Correct the file, choose variables with --field, or give other axes with --sample-axis {name}=N,N."
+            f"trajectories of {length:,} steps, {SelectedVariable(variable).describe()} does not, or is no dense "
+            f"array. Correct the file, choose variables with --field, or give other axes with --sample-axis {name}=N,N."
         )
     return series, steps

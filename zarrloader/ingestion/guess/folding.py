@@ -14,12 +14,12 @@ import numpy as np
 from zarrloader.arrays import Array
 from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.guess.candidates import find_candidates
-from zarrloader.ingestion.guess.fold_axes import NEITHER, Extents, choose_fold
+from zarrloader.ingestion.guess.fold_axes import NEITHER, MainAxes, choose_fold
 from zarrloader.ingestion.patterns import split_index
-from zarrloader.ingestion.plan.expressions import WHOLE, spelt
-from zarrloader.ingestion.plan.groups import Group
-from zarrloader.ingestion.plan.naming import Namer
-from zarrloader.ingestion.plan.selection import ByExpression, Selected
+from zarrloader.ingestion.plan.expressions import WHOLE, index_text
+from zarrloader.ingestion.plan.groups import VariableGroup
+from zarrloader.ingestion.plan.naming import FieldNamer
+from zarrloader.ingestion.plan.selection import ByExpression, SelectedVariable
 from zarrloader.ingestion.recipe import MAIN, Fold, Recipe, fold_text
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.manifest.labels import scalar_slabs
@@ -36,8 +36,8 @@ from zarrloader.text import suggest
 _DEFAULT_NAMES = ("trajectory", "step")
 
 
-class Folded(NamedTuple):
-    groups: list[Group]
+class FoldedGroups(NamedTuple):
+    groups: list[VariableGroup]
     #: The named fields, with indices that fit the folded variables.
     named: Mapping[str, str]
     #: With what was found out here.
@@ -45,40 +45,42 @@ class Folded(NamedTuple):
 
 
 def fold_groups(
-    groups: Sequence[Group],
+    groups: Sequence[VariableGroup],
     named: Mapping[str, str],
     request: IngestRequest,
     base: Store | None,
     taken: Collection[str],
-) -> Folded:
+) -> FoldedGroups:
     """``named`` are the fields that were asked for, and ``taken`` are the names of fields from paths."""
     recipe, found = request.recipe, find_candidates(groups, named)
     if unknown := sorted(recipe.folds.keys() - {MAIN, *found.names}):
         raise UsageError(f"--sample-axis names no field {unknown[0]!r}. {suggest(unknown[0], found.names)}")
     key = next(name for name, axes in sorted(recipe.folds.items()) if None not in axes)
     main = key or found.names[0]
-    extents = {}
+    main_axes = {}
     for cohort in found.cohorts:
         if main not in cohort.candidates:
             raise SourceError(f"{cohort.example.source.url} has no {main}. Choose the variables with --field.")
-        extents[cohort] = _extents(cohort.candidates[main].selected, recipe.folds[key], cohort.example)
+        main_axes[cohort] = _main_axes(cohort.candidates[main].selected, recipe.folds[key], cohort.example)
 
-    of_cohorts = {cohort: dict[str, Fold]({main: extents[cohort].axes}) for cohort in found.cohorts}
+    of_cohorts = {cohort: dict[str, Fold]({main: main_axes[cohort].axes}) for cohort in found.cohorts}
     settled = dict(recipe.settled_folds)
     for name in (name for name in found.names if name != main):
         cohorts = [cohort for cohort in found.cohorts if name in cohort.candidates]
-        seen = [(cohort.candidates[name].variable, extents[cohort]) for cohort in cohorts]
+        seen = [(cohort.candidates[name].variable, main_axes[cohort]) for cohort in cohorts]
         folds, is_by_length = choose_fold(name, seen, request)
         for cohort, axes in zip(cohorts, folds):
             of_cohorts[cohort][name] = axes
         if is_by_length and len(set(folds)) == 1:
             settled[name] = folds[0]
 
-    numbers, folded, indices = _SeriesNumbers(base), [], list[_Index]()
+    numbers, folded, indices = _SeriesNumbers(base), [], list[_IndexField]()
     for group, alike in zip(groups, found.cohort_of_group):
         if alike is not None:
             chosen = {name: each.selector.select(group).variable for name, each in alike.candidates.items()}
-            group, indices = _GroupFolder(group, chosen, main, extents[alike], taken).folded(of_cohorts[alike], numbers)
+            group, indices = _GroupFolder(group, chosen, main, main_axes[alike], taken).folded(
+                of_cohorts[alike], numbers
+            )
         folded.append(group)
 
     examples = {name: (each.example, own[name]) for each, own in of_cohorts.items() for name in own}
@@ -93,10 +95,10 @@ def fold_groups(
         numbers_series=not indices[0].has_coordinate,
         steps=indices[1].field,
     )
-    return Folded(folded, texts, recipe)
+    return FoldedGroups(folded, texts, recipe)
 
 
-def _extents(main: Selected, asked: Fold, group: Group) -> Extents:
+def _main_axes(main: SelectedVariable, asked: Fold, group: VariableGroup) -> MainAxes:
     option, rank = f"--sample-axis {fold_text(asked)}", len(main.shape)
     if group.contents.table or main.variable.data.nonzeros is not None or main.variable.data.elements:
         raise SourceError(
@@ -112,10 +114,10 @@ def _extents(main: Selected, asked: Fold, group: Group) -> Extents:
             f"{group.source.url}: {option} does not fit {main.describe()}. Give two of its axes, counted from 0, "
             "first the one that tells the series apart. An index must leave both whole."
         )
-    return Extents(main.variable, (series, steps))
+    return MainAxes(main.variable, (series, steps))
 
 
-def _with_folded_index(text: str, group: Group, axes: Fold) -> str:
+def _with_folded_index(text: str, group: VariableGroup, axes: Fold) -> str:
     selected = ByExpression(text).select(group)
     if not selected.pick or axes == NEITHER:
         return text
@@ -124,35 +126,40 @@ def _with_folded_index(text: str, group: Group, axes: Fold) -> str:
             f"{group.source.url}: the index in {text} cuts an axis that runs over the rows. Leave that axis whole."
         )
     others = (index for axis, index in enumerate(selected.pick) if axis not in axes)
-    return split_index(text)[0] + spelt((WHOLE, *others))
+    return split_index(text)[0] + index_text((WHOLE, *others))
 
 
-class _Index(NamedTuple):
+class _IndexField(NamedTuple):
     field: str
     has_coordinate: bool
 
 
 class _GroupFolder:
     def __init__(
-        self, group: Group, chosen: Mapping[str, Variable], main: str, extents: Extents, taken: Collection[str]
+        self,
+        group: VariableGroup,
+        chosen: Mapping[str, Variable],
+        main: str,
+        main_axes: MainAxes,
+        taken: Collection[str],
     ) -> None:
-        self._group, self._chosen, self._extents = group, chosen, extents
+        self._group, self._chosen, self._main_axes = group, chosen, main_axes
         named = chosen[main].named_axes
-        self._dimensions = [named[axis] if named else Dimension("") for axis in extents.axes]
+        self._dimensions = [named[axis] if named else Dimension("") for axis in main_axes.axes]
         self._has_dimensions = bool(chosen[main].dimensions)
         self._rows = Dimension(",".join(each.name for each in self._dimensions), continues=True)
-        self._namer = Namer()
+        self._namer = FieldNamer()
         for name in taken:
             self._namer.claim(name)
 
-    def folded(self, folds: Mapping[str, Fold], numbers: _SeriesNumbers) -> tuple[Group, list[_Index]]:
+    def folded(self, folds: Mapping[str, Fold], numbers: _SeriesNumbers) -> tuple[VariableGroup, list[_IndexField]]:
         group = self._group
         for name, variable in self._chosen.items():
             self._require_same_coordinates(name, variable)
         done = {id(variable): self._variable(variable, folds[name]) for name, variable in self._chosen.items()}
 
         def folded(variable: Variable) -> Variable:
-            return done.get(id(variable)) or self._variable(variable, self._extents.likeliest_fold(variable))
+            return done.get(id(variable)) or self._variable(variable, self._main_axes.likeliest_fold(variable))
 
         variables = {key: folded(variable) for key, variable in group.variables.items()}
         in_group = set(map(id, group.variables.values()))
@@ -173,13 +180,13 @@ class _GroupFolder:
                 )
 
     def _variable(self, variable: Variable, axes: Fold) -> Variable:
-        (series, steps), (count, length) = axes, self._extents.lengths
+        (series, steps), (count, length) = axes, self._main_axes.lengths
         rows, data = count * length, variable.data
         if axes == NEITHER:
             # It has no entry for each row, even if one of its axes happens to be that long.
             return replace(variable, axis=-1 if rows in data.shape and not variable.dimensions else None)
         if series is not None and steps is not None:
-            data = fold(Selected(variable).with_axes(max(series, steps) + 1).variable.data, series, steps)
+            data = fold(SelectedVariable(variable).with_axes(max(series, steps) + 1).variable.data, series, steps)
         elif series is not None:
             data = Repeated(data, series, length, rows)
         elif steps is not None:
@@ -203,11 +210,11 @@ class _GroupFolder:
             unwritten=unwritten,
         )
 
-    def _add_index(self, place: int, variables: dict[str, Variable], numbers: _SeriesNumbers) -> _Index:
+    def _add_index(self, place: int, variables: dict[str, Variable], numbers: _SeriesNumbers) -> _IndexField:
         """The field that says which series, or which step, a row is. It comes along with any named fields."""
         path = self._dimensions[place].name
         wanted = path.rpartition("/")[2] or _DEFAULT_NAMES[place]
-        axes, count = (None, 0) if place else (0, None), self._extents.lengths[place]
+        axes, count = (None, 0) if place else (0, None), self._main_axes.lengths[place]
 
         def is_its_coordinate(variable: Variable) -> bool:
             if variable.is_coordinate:
@@ -216,7 +223,7 @@ class _GroupFolder:
 
         key = next((name for name, each in self._chosen.items() if is_its_coordinate(each)), None)
         if key not in (None, wanted):  # the user has named it
-            return _Index(self._namer.claim(str(key)), True)
+            return _IndexField(self._namer.claim(str(key)), True)
         coordinate = next(filter(is_its_coordinate, self._group.contents.variables), self._chosen.get(key or ""))
         if key or (coordinate and wanted not in self._chosen):  # it comes back below, as a column
             variables.pop(wanted, None)
@@ -227,7 +234,7 @@ class _GroupFolder:
         else:
             values = np.arange(count) if place else numbers.of(self._group, name, count)
             variables[name] = self._variable(Variable(name, Inline(values), "column"), axes)
-        return _Index(name, coordinate is not None)
+        return _IndexField(name, coordinate is not None)
 
 
 class _SeriesNumbers:
@@ -238,7 +245,7 @@ class _SeriesNumbers:
         self._stored: dict[str, list[int]] | None = None
         self._next = 0
 
-    def of(self, group: Group, field: str, count: int) -> Array:
+    def of(self, group: VariableGroup, field: str, count: int) -> Array:
         if self._stored is None:
             self._stored = self._read_stored(field)
             self._next = 1 + max((numbers[-1] for numbers in self._stored.values()), default=-1)

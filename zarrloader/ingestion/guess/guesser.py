@@ -12,20 +12,27 @@ from typing import Any, NamedTuple
 
 from zarrloader.errors import SourceError, ZarrloaderError
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
-from zarrloader.ingestion.guess.accounting import Shortfall, find_shortfall
 from zarrloader.ingestion.guess.arrangements import propose
 from zarrloader.ingestion.guess.completion import NoRows, complete
 from zarrloader.ingestion.guess.levels import UnevenDepths
-from zarrloader.ingestion.guess.options import Option, Undecided, offer, other_way, scalars_left_out, spelt_out
+from zarrloader.ingestion.guess.omissions import SeriousOmission, find_serious_omission
 from zarrloader.ingestion.guess.overlaps import refuse_overlaps
+from zarrloader.ingestion.guess.pattern_maker import PatternMaker
 from zarrloader.ingestion.guess.proposal import Omission, Proposal, field_name
-from zarrloader.ingestion.guess.templates import Templater
+from zarrloader.ingestion.guess.suggestions import (
+    Suggestion,
+    Undecided,
+    offer,
+    scalars_left_out,
+    spelt_out,
+    with_other_sample_axis,
+)
 from zarrloader.ingestion.patterns import OPTIONAL, file_patterns
+from zarrloader.ingestion.plan.interpretation import Interpretation
 from zarrloader.ingestion.plan.pairing import NoPartner, pair_fields
 from zarrloader.ingestion.plan.plan import Plan
 from zarrloader.ingestion.plan.planner import make_plan
-from zarrloader.ingestion.plan.reading import Reading
-from zarrloader.ingestion.plan.scattered import without_other_variables
+from zarrloader.ingestion.plan.separate_files import without_other_variables
 from zarrloader.ingestion.plan.taken import named_fields
 from zarrloader.ingestion.plan.volumes import check_volumes, is_of_volumes
 from zarrloader.ingestion.recipe import MAIN, Axis
@@ -35,28 +42,30 @@ from zarrloader.store.store import Store
 from zarrloader.text import listing, natural_bytes
 
 _NUMBER = re.compile("[0-9]+")
-_MOST_OPTIONS = 12
+_MOST_SUGGESTIONS = 12
 #: In a larger collection, the readings that are only mentioned are tried on the files with the first numbers.
 _MOST_FILES_TRIED, _NUMBERS_TRIED = 1000, 20
 #: A command that names more fields than this is of no use to anyone.
 _MOST_FIELDS_NAMED = 40
 
 
-class _Settled(NamedTuple):
+class _TriedProposal(NamedTuple):
     """A proposal, with all that it left open decided."""
 
     request: IngestRequest
-    reading: Reading
-    shortfall: Shortfall | None
+    interpretation: Interpretation
+    serious: SeriousOmission | None
 
     def pinned(self) -> IngestRequest:
         """The request with its fields and folders named, so that nothing is recognised anew."""
         if self.request.recipe.fields:
             return self.request
-        return self.request.with_recipe(fields=named_fields(self.reading), path_fields=self.reading.recipe.path_fields)
+        return self.request.with_recipe(
+            fields=named_fields(self.interpretation), path_fields=self.interpretation.recipe.path_fields
+        )
 
 
-def guess_reading(inventory: Inventory, request: IngestRequest, base: Store | None) -> Reading:
+def guess_interpretation(inventory: Inventory, request: IngestRequest, base: Store | None) -> Interpretation:
     """``base`` is the store that is appended to. Its recipe has settled the layout, so nothing is proposed."""
     if (narrowed := without_other_variables(inventory, request.recipe)) is not inventory:
         if all(file.source.url in narrowed.held for file in narrowed.files):
@@ -67,65 +76,77 @@ def guess_reading(inventory: Inventory, request: IngestRequest, base: Store | No
     if not request.recipe.fields:
         refuse_overlaps(inventory, request)
     proposals = propose(inventory, request.recipe)
-    best, tied = _settle_first(proposals, inventory, request), any(each.unsure for each in proposals)
-    chosen, others = _as_options(best, proposals, tied, inventory, request)
-    if best.shortfall:
-        anyway = Option(f"without {best.shortfall.omission.name}", spelt_out(best.pinned(), best.reading))
-        remedies = _that_run(_remedy(best, best.shortfall.omission), inventory)
-        raise Undecided(f"{best.shortfall.problem} Choose a reading:", _distinct([*remedies, *others, anyway]))
-    in_doubt = not (request.recipe.fields or request.recipe.axes) and best.reading.reasons[-1].confidence == "unsure"
+    best, tied = _try_first(proposals, inventory, request), any(each.unsure for each in proposals)
+    chosen, others = _as_suggestions(best, proposals, tied, inventory, request)
+    if best.serious:
+        anyway = Suggestion(f"without {best.serious.omission.name}", spelt_out(best.pinned(), best.interpretation))
+        remedies = _if_it_plans(_remedy(best, best.serious.omission), inventory)
+        raise Undecided(f"{best.serious.problem} Choose a reading:", _distinct([*remedies, *others, anyway]))
+    in_doubt = (
+        not (request.recipe.fields or request.recipe.axes) and best.interpretation.reasons[-1].confidence == "unsure"
+    )
     if others and (tied or in_doubt):
         # People take the first, and one that merges splits would let test rows be trained on.
-        options = sorted([chosen, *others], key=lambda option: not option.has_splits)
-        raise Undecided("The sources can be read in more than one way. Choose one:", options)
+        suggestions = sorted([chosen, *others], key=lambda suggestion: not suggestion.has_splits)
+        raise Undecided("The sources can be read in more than one way. Choose one:", suggestions)
 
     notices = (
         [offer("The sources are read with", [chosen], already_written=True)] if _was_guessed(best, request) else []
     )
     if others:
         notices.append(offer("If that is not what they hold, they can also be read with", others, already_written=True))
-    return replace(best.reading, notices=(*best.reading.notices, *notices))
+    return replace(best.interpretation, notices=(*best.interpretation.notices, *notices))
 
 
-def _settle_first(proposals: Sequence[Proposal], inventory: Inventory, request: IngestRequest) -> _Settled:
+def _try_first(proposals: Sequence[Proposal], inventory: Inventory, request: IngestRequest) -> _TriedProposal:
     """If it does not work, the error has the ways on, and the other proposals."""
     proposal, *rivals = proposals
     try:
-        best = _settle(proposal, inventory, request)
-        if rivals and len(best.reading.cohorts) > 1:  # where files do not fit together, a rival may be the remedy
-            check_volumes(best.reading, request, None)  # it knows better why volumes do not
-            make_plan(best.reading, None)
+        best = _try_proposal(proposal, inventory, request)
+        if (
+            rivals and len(best.interpretation.cohorts) > 1
+        ):  # where files do not fit together, a rival may be the remedy
+            check_volumes(best.interpretation, request, None)  # it knows better why volumes do not
+            make_plan(best.interpretation, None)
     except SourceError as error:
         if type(error) not in (SourceError, NoRows, NoPartner, UnevenDepths, Undecided):  # such as a damaged file
             raise
-        if not (others := [*_ways_on(error, proposal, inventory, request), *_options_of(rivals, inventory, request)]):
+        if not (
+            others := [
+                *_remedies_for(error, proposal, inventory, request),
+                *_suggestions_for(rivals, inventory, request),
+            ]
+        ):
             raise
         if isinstance(error, Undecided):
-            raise Undecided(error.heading, _distinct([*error.options, *others])) from error
+            raise Undecided(error.heading, _distinct([*error.suggestions, *others])) from error
         raise Undecided(f"{error}\nThe sources can also be read with", _distinct(others)) from error
-    if unmatched := [name for name in request.recipe.fields if name not in best.reading.variable_fields]:
+    if unmatched := [name for name in request.recipe.fields if name not in best.interpretation.variable_fields]:
         raise SourceError(f"--field {unmatched[0]}={request.recipe.fields[unmatched[0]]} matches nothing. Correct it.")
     return best
 
 
-def _as_options(
-    best: _Settled, proposals: Sequence[Proposal], tied: bool, inventory: Inventory, request: IngestRequest
-) -> tuple[Option, list[Option]]:
+def _as_suggestions(
+    best: _TriedProposal, proposals: Sequence[Proposal], tied: bool, inventory: Inventory, request: IngestRequest
+) -> tuple[Suggestion, list[Suggestion]]:
     """The command for the first proposal, and those for the other readings that work."""
     proposal, *rivals = proposals
     basis = best.pinned() if tied else best.request
-    chosen = Option(
-        proposal.description if proposal.features or tied else "these options", spelt_out(basis, best.reading)
+    chosen = Suggestion(
+        proposal.description if proposal.phrases or tied else "these options", spelt_out(basis, best.interpretation)
     )
-    turned = [] if request.recipe.axes else _that_run(other_way(basis, best.reading), inventory)
-    if proposal.features:
-        turned = [option._replace(description=f"{chosen.description}, and {option.description}") for option in turned]
-    return chosen, _distinct(chain(turned, _options_of(rivals, inventory, request)), unlike=chosen)
+    turned = [] if request.recipe.axes else _if_it_plans(with_other_sample_axis(basis, best.interpretation), inventory)
+    if proposal.phrases:
+        turned = [
+            suggestion._replace(description=f"{chosen.description}, and {suggestion.description}")
+            for suggestion in turned
+        ]
+    return chosen, _distinct(chain(turned, _suggestions_for(rivals, inventory, request)), unlike=chosen)
 
 
-def scalar_notices(reading: Reading, plan: Plan) -> list[str]:
+def scalar_notices(interpretation: Interpretation, plan: Plan) -> list[str]:
     """For the single values that the plan keeps neither as fields nor as static variables."""
-    if not (scalars := scalars_left_out(replace(reading, skipped=plan.skipped))):
+    if not (scalars := scalars_left_out(replace(interpretation, skipped=plan.skipped))):
         return []
     return [
         f"Each file has a single value of {listing(scalars, 4)}. To repeat one on all the file's rows, "
@@ -133,72 +154,78 @@ def scalar_notices(reading: Reading, plan: Plan) -> list[str]:
     ]
 
 
-def options_with(inventory: Inventory, further: Sequence[SourceFile], request: IngestRequest) -> list[Option]:
+def suggestions_with(inventory: Inventory, further: Sequence[SourceFile], request: IngestRequest) -> list[Suggestion]:
     """The ways to read files that were passed over together with those that were taken."""
     files = sorted((*inventory.files, *further), key=lambda file: [*map(natural_bytes, file.source.name.split("/"))])
     wider, urls = replace(inventory, files=tuple(files)), [file.source.url for file in further]
     request = request.with_recipe(fields={})
     try:
-        options = _distinct(_options_of(propose(wider, request.recipe), wider, request, using=set(urls)))
+        suggestions = _distinct(_suggestions_for(propose(wider, request.recipe), wider, request, using=set(urls)))
     except SourceError:
         return []
     # A pattern finds its files itself. Otherwise they are read only if they are named as sources.
     sources = (*request.sources, *urls)
     return [
-        option
-        if file_patterns(option.request.recipe.fields)
-        else option._replace(request=replace(option.request, sources=sources))
-        for option in options
+        suggestion
+        if file_patterns(suggestion.request.recipe.fields)
+        else suggestion._replace(request=replace(suggestion.request, sources=sources))
+        for suggestion in suggestions
     ]
 
 
-def _settle(proposal: Proposal, inventory: Inventory, request: IngestRequest) -> _Settled:
+def _try_proposal(proposal: Proposal, inventory: Inventory, request: IngestRequest) -> _TriedProposal:
     by_default = not request.recipe.fields
     if proposal.path_fields is not None:
         request = request.with_recipe(path_fields=proposal.path_fields)
     if proposal.fields:
         request = request.with_recipe(fields=proposal.fields)
     pairing = pair_fields(request.recipe.fields, inventory, request.skip_damaged)
-    reading = complete(inventory, request, None, tentative=by_default and bool(proposal.fields), pairing=pairing)
-    reasons = proposal.reasons + reading.reasons
+    interpretation = complete(inventory, request, None, tentative=by_default and bool(proposal.fields), pairing=pairing)
+    reasons = proposal.reasons + interpretation.reasons
     if not (by_default and proposal.fields):
-        return _Settled(request, replace(reading, reasons=reasons), find_shortfall(reading, ()) if by_default else None)
+        return _TriedProposal(
+            request,
+            replace(interpretation, reasons=reasons),
+            find_serious_omission(interpretation, ()) if by_default else None,
+        )
 
     # What does not fit is dropped from the proposal, but a value for a whole group is repeated on its rows.
-    scalars = scalars_left_out(reading)
-    skipped = {name: why for name, why in reading.skipped.items() if name not in scalars}
-    shortfall = find_shortfall(replace(reading, skipped=skipped), proposal.omissions)
+    scalars = scalars_left_out(interpretation)
+    skipped = {name: why for name, why in interpretation.skipped.items() if name not in scalars}
+    serious = find_serious_omission(replace(interpretation, skipped=skipped), proposal.omissions)
     if dropped := [name for name in proposal.required if name in skipped]:
         omission = Omission(dropped[0], 0, is_label=False)
-        shortfall = Shortfall(f"{proposal.fields[dropped[0]]} would be left out: {skipped[dropped[0]]}.", omission)
-    kept = [name for name in (*reading.variable_fields, *scalars) if name in proposal.fields]
+        serious = SeriousOmission(f"{proposal.fields[dropped[0]]} would be left out: {skipped[dropped[0]]}.", omission)
+    kept = [name for name in (*interpretation.variable_fields, *scalars) if name in proposal.fields]
     # The few files that an option is tried on may all lack an optional field.
     kept += [name for name, where in proposal.fields.items() if where.endswith(OPTIONAL) and name not in skipped]
     request = request.with_recipe(
         fields={name: proposal.fields[name] for name in kept},
-        axes={**reading.recipe.axes, **dict.fromkeys(scalars)},
+        axes={**interpretation.recipe.axes, **dict.fromkeys(scalars)},
     )
-    del reading  # with many files, two readings at once are the peak of the whole ingest
+    del interpretation  # with many files, two readings at once are the peak of the whole ingest
     if list(request.recipe.fields) != list(proposal.fields):
         pairing = None
     skipped |= {omission.name: "it is not there for each sample" for omission in proposal.omissions}
-    reading = complete(inventory, request, None, pairing=pairing)
-    return _Settled(request, replace(reading, skipped=skipped, reasons=reasons), shortfall)
+    interpretation = complete(inventory, request, None, pairing=pairing)
+    return _TriedProposal(request, replace(interpretation, skipped=skipped, reasons=reasons), serious)
 
 
-def _was_guessed(best: _Settled, request: IngestRequest) -> bool:
-    asked, used = request.recipe, best.reading.recipe
+def _was_guessed(best: _TriedProposal, request: IngestRequest) -> bool:
+    asked, used = request.recipe, best.interpretation.recipe
     folders = asked.path_fields is None and bool(used.path_fields)
-    main = best.reading.cohorts[0].choices[best.reading.variable_fields[0]].example
+    main = best.interpretation.cohorts[0].choices[best.interpretation.variable_fields[0]].example
     axis = not asked.axes and used.axes.get(MAIN, 0) != 0 and not (main.variable.data.elements and not main.shape)
-    return used.fields != asked.fields or folders or (axis and not is_of_volumes(best.reading))
+    return used.fields != asked.fields or folders or (axis and not is_of_volumes(best.interpretation))
 
 
-def _ways_on(error: SourceError, proposal: Proposal, inventory: Inventory, request: IngestRequest) -> Iterator[Option]:
+def _remedies_for(
+    error: SourceError, proposal: Proposal, inventory: Inventory, request: IngestRequest
+) -> Iterator[Suggestion]:
     """Where samples lack their partners, files lie at different depths, or sounds lie beside pictures."""
 
-    def way(description: str, asked: IngestRequest = request, **changes: Any) -> Iterator[Option]:
-        return _options_of([replace(proposal, features=(description,), **changes)], inventory, asked)
+    def way(description: str, asked: IngestRequest = request, **changes: Any) -> Iterator[Suggestion]:
+        return _suggestions_for([replace(proposal, phrases=(description,), **changes)], inventory, asked)
 
     if isinstance(error, NoPartner):
         if error.are_few:
@@ -212,44 +239,50 @@ def _ways_on(error: SourceError, proposal: Proposal, inventory: Inventory, reque
     elif len({file.contents.format for file in inventory.files} & {AUDIO, IMAGE}) > 1:
         for kind in (AUDIO, IMAGE):
             own = replace(inventory, files=tuple(file for file in inventory.files if file.contents.format == kind))
-            if pattern := Templater.of({"": own.files}, None, ()).pattern([file.source.name for file in own.files]):
+            if pattern := PatternMaker.of({"": own.files}, None, ()).pattern([file.source.name for file in own.files]):
                 yield from way(f"only the {kind} files", fields={kind: pattern}, path_fields=None)
 
 
-def _options_of(
+def _suggestions_for(
     proposals: Sequence[Proposal], inventory: Inventory, request: IngestRequest, using: Collection[str] = ()
-) -> Iterator[Option]:
+) -> Iterator[Suggestion]:
     """The proposals that work, each as its arrays seem to be meant, and the other way. ``using`` are needed URLs."""
-    tried = _thinned(inventory) if proposals else inventory
+    tried = _subset_to_try(inventory) if proposals else inventory
     for proposal in proposals:
-        settled = _settle_somehow(proposal, tried, _without_table(request))
-        if settled is None or settled.shortfall:
+        settled = _try_with_any_axis(proposal, tried, _without_table(request))
+        if settled is None or settled.serious:
             continue
-        if using and not any(source.url in using for source in (*settled.reading.sources, *settled.reading.partners)):
+        if using and not any(
+            source.url in using for source in (*settled.interpretation.sources, *settled.interpretation.partners)
+        ):
             continue
         explicit = settled.pinned().with_recipe(labels=request.recipe.labels, dtypes=request.recipe.dtypes)
         if len(explicit.recipe.fields) <= _MOST_FIELDS_NAMED:
-            yield Option(proposal.description, spelt_out(explicit, settled.reading))
-            for turned in [] if request.recipe.axes else _that_run(other_way(explicit, settled.reading), tried):
-                yield Option(f"the same, with {turned.description}", turned.request)
+            yield Suggestion(proposal.description, spelt_out(explicit, settled.interpretation))
+            for turned in (
+                []
+                if request.recipe.axes
+                else _if_it_plans(with_other_sample_axis(explicit, settled.interpretation), tried)
+            ):
+                yield Suggestion(f"the same, with {turned.description}", turned.request)
 
 
-def _settle_somehow(proposal: Proposal, inventory: Inventory, request: IngestRequest) -> _Settled | None:
+def _try_with_any_axis(proposal: Proposal, inventory: Inventory, request: IngestRequest) -> _TriedProposal | None:
     """Where the axis would be a question of its own, the first answer that works."""
     answers: list[Mapping[str, Axis]] = [request.recipe.axes] if request.recipe.axes else [{}, {MAIN: 0}, {MAIN: None}]
     for axes in answers:
         with suppress(ZarrloaderError):
-            settled = _settle(proposal, inventory, request.with_recipe(axes=axes))
-            make_plan(settled.reading, None)
+            settled = _try_proposal(proposal, inventory, request.with_recipe(axes=axes))
+            make_plan(settled.interpretation, None)
             return settled
     return None
 
 
-def _that_run(option: Option | None, inventory: Inventory) -> list[Option]:
+def _if_it_plans(suggestion: Suggestion | None, inventory: Inventory) -> list[Suggestion]:
     with suppress(ZarrloaderError):
-        if option:
-            make_plan(complete(_thinned(inventory), _without_table(option.request), None), None)
-            return [option]
+        if suggestion:
+            make_plan(complete(_subset_to_try(inventory), _without_table(suggestion.request), None), None)
+            return [suggestion]
     return []
 
 
@@ -258,7 +291,7 @@ def _without_table(request: IngestRequest) -> IngestRequest:
     return request.with_recipe(labels=(), dtypes={}) if request.recipe.labels else request
 
 
-def _thinned(inventory: Inventory) -> Inventory:
+def _subset_to_try(inventory: Inventory) -> Inventory:
     """Files that pair have the same number, so they stay together. Each top folder gives one number too."""
     if len(inventory.files) <= _MOST_FILES_TRIED:
         return inventory
@@ -269,25 +302,25 @@ def _thinned(inventory: Inventory) -> Inventory:
     return replace(inventory, files=tuple(file for file, number in zip(inventory.files, numbers) if number in first))
 
 
-def _distinct(options: Iterable[Option], unlike: Option | None = None) -> list[Option]:
+def _distinct(suggestions: Iterable[Suggestion], unlike: Suggestion | None = None) -> list[Suggestion]:
     """Each command once."""
     seen = {unlike.request.command()} if unlike else set()
     distinct = []
-    for option in options:
-        if (command := option.request.command()) not in seen:
+    for suggestion in suggestions:
+        if (command := suggestion.request.command()) not in seen:
             seen.add(command)
-            distinct.append(option)
-        if len(distinct) == _MOST_OPTIONS:
+            distinct.append(suggestion)
+        if len(distinct) == _MOST_SUGGESTIONS:
             break
     return distinct
 
 
-def _remedy(best: _Settled, omission: Omission) -> Option | None:
+def _remedy(best: _TriedProposal, omission: Omission) -> Suggestion | None:
     """A way to take what would be left out."""
-    if scalars := scalars_left_out(best.reading):
-        repeated = best.request.with_recipe(axes={**best.reading.recipe.axes, **dict.fromkeys(scalars)})
-        return Option(f"one {omission.name} for all the rows of a file", repeated)
+    if scalars := scalars_left_out(best.interpretation):
+        repeated = best.request.with_recipe(axes={**best.interpretation.recipe.axes, **dict.fromkeys(scalars)})
+        return Suggestion(f"one {omission.name} for all the rows of a file", repeated)
     if omission.where:
         alone = {field_name(omission.name.rpartition("/")[2], ()): omission.where}
-        return Option(f"{omission.name} alone", best.request.with_recipe(fields=alone, axes={}))
+        return Suggestion(f"{omission.name} alone", best.request.with_recipe(fields=alone, axes={}))
     return None

@@ -13,9 +13,9 @@ from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.discover.kinds import as_folders, without_archive_ending
 from zarrloader.ingestion.guess import words
-from zarrloader.ingestion.guess.rules import LIKELY, SURE, Rule
+from zarrloader.ingestion.guess.rules import LIKELY, SURE, GuessRule
 from zarrloader.ingestion.patterns import OPTIONAL, SPLIT_NAMES
-from zarrloader.ingestion.plan.reading import LABEL, SPLIT, Reason
+from zarrloader.ingestion.plan.interpretation import LABEL, SPLIT, Reason
 from zarrloader.ingestion.plan.subjects import SUBJECT, names_a_subject_or_session
 from zarrloader.ingestion.recipe import MAIN, Recipe
 from zarrloader.sources.edf.header import EDF
@@ -31,7 +31,7 @@ _MOST_SPLITS = 6
 
 
 @dataclass
-class Tree:
+class FolderTree:
     """The folders of some files. ``named`` grows as the rules give each level its meaning."""
 
     paths: Collection[tuple[str, ...]]
@@ -46,18 +46,18 @@ class Tree:
     named: dict[int, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.levels = [Level(self, number, as_folders(set(each))) for number, each in enumerate(zip(*self.paths))]
+        self.levels = [FolderLevel(self, number, as_folders(set(each))) for number, each in enumerate(zip(*self.paths))]
         self.is_even = all(len(path) == len(self.levels) for path in self.paths)
 
     def place_of(self, name: str) -> int | None:
         return next((number for number, own in self.named.items() if own.removesuffix(OPTIONAL) == name), None)
 
-    def name_levels(self, rules: Sequence[Rule[Level]], taken: Collection[str] = ()) -> tuple[Reason, ...]:
+    def name_levels(self, rules: Sequence[GuessRule[FolderLevel]], taken: Collection[str] = ()) -> tuple[Reason, ...]:
         """Each rule in turn names the first level that it applies to, unless its field is given out already."""
         reasons = []
         for rule in rules:
             name = rule.answer.removesuffix(OPTIONAL)
-            for level in self.levels if self.is_even else [*self.levels, Level(self, len(self.levels), set())]:
+            for level in self.levels if self.is_even else [*self.levels, FolderLevel(self, len(self.levels), set())]:
                 is_free = name in (IGNORED, FOLDER) or (self.place_of(name) is None and name not in taken)
                 is_there = level.folders or name != rule.answer  # only an optional level may be absent
                 if is_free and is_there and level.number not in self.named and rule.applies(level):
@@ -77,8 +77,8 @@ class Tree:
         return names if self.is_even and LABEL + OPTIONAL not in names else (*names, DEEPER)
 
 
-class Level(NamedTuple):
-    tree: Tree
+class FolderLevel(NamedTuple):
+    tree: FolderTree
     number: int
     folders: set[str]
 
@@ -116,19 +116,19 @@ def is_split_level(folders: set[str]) -> bool:
     return 0 < len(others) < len(folders) <= _MOST_SPLITS and beside_others
 
 
-def _all_mention_splits(level: Level) -> bool:
+def _all_mention_splits(level: FolderLevel) -> bool:
     """Where arrays or pictures lie at one depth, a pattern takes just the split's word out of such names."""
     has_no_pattern = level.tree.of_tables or not level.tree.is_even
     mentioned = [words.split_words([folder]) for folder in level.folders]
     return has_no_pattern and all(mentioned) and len(words.split_words(level.folders)) > 1
 
 
-def _is_repeated_below(level: Level) -> bool:
+def _is_repeated_below(level: FolderLevel) -> bool:
     below = [each.folders for each in level.tree.levels[level.number + 1 : level.number + 2]]
     return below == [level.folders] and (is_split_level(level.folders) or _all_mention_splits(level))
 
 
-def _has_classes_in_some_splits(level: Level) -> bool:
+def _has_classes_in_some_splits(level: FolderLevel) -> bool:
     """As train/cat and train/dog have beside test, or beside test/images."""
     split = level.number - level.depth_below(SPLIT)
     between = level.tree.levels[split + 1 : level.number]
@@ -147,25 +147,25 @@ def _class_or_none(path: Sequence[str], number: int) -> str:
     return path[number] if number < len(path) and not words.names_no_class(path[number]) else ""
 
 
-def _are_folds(level: Level) -> bool:
+def _are_folds(level: FolderLevel) -> bool:
     return level.tree.of_media and all(re.fullmatch(r"fold[-_ ]?\d+", each, re.IGNORECASE) for each in level.folders)
 
 
-def _only_say_what_files_are(level: Level) -> bool:
+def _only_say_what_files_are(level: FolderLevel) -> bool:
     return level.tree.of_media and not level.varies and all(map(words.names_no_class, level.folders))
 
 
-def _number_the_classes(level: Level) -> bool:
+def _number_the_classes(level: FolderLevel) -> bool:
     are_ids = level.varies and all(re.fullmatch(r"id\d+", folder) for folder in level.folders)
     return level.tree.of_media and (are_ids or (level.recurs and level.folders == {"0", "1"}))
 
 
-def _alone_varies(level: Level) -> bool:
+def _alone_varies(level: FolderLevel) -> bool:
     unnamed = [each.number for each in level.tree.levels if each.varies and each.number not in level.tree.named]
     return unnamed == [level.number]
 
 
-def _are_initials(level: Level) -> bool:
+def _are_initials(level: FolderLevel) -> bool:
     """As in a/abbey and b/bakery."""
     pairs = (path[level.number : level.number + 2] for path in level.tree.paths)
     return level.varies and all(
@@ -173,68 +173,76 @@ def _are_initials(level: Level) -> bool:
     )
 
 
-def _repeat_the_splits(level: Level) -> bool:
+def _repeat_the_splits(level: FolderLevel) -> bool:
     """As in train/train and test1/test1."""
     pairs = (path[level.number - 1 : level.number + 1] for path in level.tree.paths)
     return level.number > 0 and all(pair[0] == pair[1] and words.split_words(pair) for pair in pairs)
 
 
-def _name_subjects(level: Level) -> bool:
+def _name_subjects(level: FolderLevel) -> bool:
     """They get their field from the whole path, since a file's own name may have the subject."""
     return level.tree.of_subjects and all(map(names_a_subject_or_session, level.folders))
 
 
-def _number_subjects(level: Level) -> bool:
+def _number_subjects(level: FolderLevel) -> bool:
     """As 001 and rat01 do. Classes are seldom numbered with leading zeros."""
     is_padded = any(re.fullmatch(r"(?!class)\D*0\d+", folder.lower()) for folder in level.folders)
     return level.tree.of_subjects and level.varies and not level.is_worded and is_padded
 
 
-_NO_CLASSES: tuple[Rule[Level], ...] = (
-    Rule(_name_subjects, IGNORED, SURE, "they are named as subjects or sessions"),
-    Rule(_number_subjects, SUBJECT, LIKELY, "they are numbered as subjects are"),
-    Rule(_are_initials, IGNORED, SURE, "they are the initials of the folders below"),
-    Rule(_repeat_the_splits, IGNORED, SURE, "they repeat the splits' names"),
-    Rule(_are_folds, "fold", SURE, "they are named as folds"),
-    Rule(_only_say_what_files_are, IGNORED, SURE, "the name only says what the files are"),
+_NO_CLASSES: tuple[GuessRule[FolderLevel], ...] = (
+    GuessRule(_name_subjects, IGNORED, SURE, "they are named as subjects or sessions"),
+    GuessRule(_number_subjects, SUBJECT, LIKELY, "they are numbered as subjects are"),
+    GuessRule(_are_initials, IGNORED, SURE, "they are the initials of the folders below"),
+    GuessRule(_repeat_the_splits, IGNORED, SURE, "they repeat the splits' names"),
+    GuessRule(_are_folds, "fold", SURE, "they are named as folds"),
+    GuessRule(_only_say_what_files_are, IGNORED, SURE, "the name only says what the files are"),
 )
-LEVELS: tuple[Rule[Level], ...] = (
-    Rule(_is_repeated_below, IGNORED, SURE, "each holds a folder of its own name, as an unpacked archive does"),
-    Rule(lambda level: is_split_level(level.folders), SPLIT, SURE, "they are named as splits"),
-    Rule(_all_mention_splits, SPLIT, LIKELY, "their names mention splits"),
-    Rule(_has_classes_in_some_splits, LABEL + OPTIONAL, LIKELY, "only held-out splits lack class folders"),
+LEVELS: tuple[GuessRule[FolderLevel], ...] = (
+    GuessRule(_is_repeated_below, IGNORED, SURE, "each holds a folder of its own name, as an unpacked archive does"),
+    GuessRule(lambda level: is_split_level(level.folders), SPLIT, SURE, "they are named as splits"),
+    GuessRule(_all_mention_splits, SPLIT, LIKELY, "their names mention splits"),
+    GuessRule(_has_classes_in_some_splits, LABEL + OPTIONAL, LIKELY, "only held-out splits lack class folders"),
     *_NO_CLASSES,
-    Rule(lambda level: level.varies and level.depth_below(SPLIT), LABEL, LIKELY, "they vary first below the splits"),
-    Rule(lambda level: level.tree.is_even and level.depth_below(SPLIT) == 1, LABEL, LIKELY, "it lies below the splits"),
-    Rule(_alone_varies, LABEL, LIKELY, "no other level varies"),
-    Rule(lambda level: level.varies and not level.tree.is_even, LABEL, LIKELY, "they are the first level that varies"),
+    GuessRule(
+        lambda level: level.varies and level.depth_below(SPLIT), LABEL, LIKELY, "they vary first below the splits"
+    ),
+    GuessRule(
+        lambda level: level.tree.is_even and level.depth_below(SPLIT) == 1, LABEL, LIKELY, "it lies below the splits"
+    ),
+    GuessRule(_alone_varies, LABEL, LIKELY, "no other level varies"),
+    GuessRule(
+        lambda level: level.varies and not level.tree.is_even, LABEL, LIKELY, "they are the first level that varies"
+    ),
 )
 #: Where several levels still vary, and each file could be one sample.
-AMONG_SEVERAL: tuple[Rule[Level], ...] = (
-    Rule(lambda level: level.tree.source_depth and level.recurs, LABEL, LIKELY, "they recur in the sources"),
-    Rule(lambda level: level.varies and "class" in " ".join(level.folders).lower(), LABEL, LIKELY, "they say class"),
-    Rule(lambda level: level.is_worded and level.recurs, LABEL, LIKELY, "they are words that recur"),
-    Rule(_number_the_classes, LABEL, LIKELY, "they are 0 and 1 in each folder, or the ids of speakers or faces"),
-    Rule(lambda level: level.is_worded, LABEL, LIKELY, "they are words and not numbers"),
+AMONG_SEVERAL: tuple[GuessRule[FolderLevel], ...] = (
+    GuessRule(lambda level: level.tree.source_depth and level.recurs, LABEL, LIKELY, "they recur in the sources"),
+    GuessRule(
+        lambda level: level.varies and "class" in " ".join(level.folders).lower(), LABEL, LIKELY, "they say class"
+    ),
+    GuessRule(lambda level: level.is_worded and level.recurs, LABEL, LIKELY, "they are words that recur"),
+    GuessRule(_number_the_classes, LABEL, LIKELY, "they are 0 and 1 in each folder, or the ids of speakers or faces"),
+    GuessRule(lambda level: level.is_worded, LABEL, LIKELY, "they are words and not numbers"),
 )
-BELOW_CLASSES: tuple[Rule[Level], ...] = (
-    Rule(lambda level: level.varies and level.depth_below(LABEL), SUBJECT, LIKELY, "they vary below the classes"),
+BELOW_CLASSES: tuple[GuessRule[FolderLevel], ...] = (
+    GuessRule(lambda level: level.varies and level.depth_below(LABEL), SUBJECT, LIKELY, "they vary below the classes"),
 )
 #: In a pattern every level that varies needs a placeholder, since files pair by them.
-IN_PATTERNS: tuple[Rule[Level], ...] = (
+IN_PATTERNS: tuple[GuessRule[FolderLevel], ...] = (
     *_NO_CLASSES,
-    Rule(lambda level: level.is_worded, LABEL, LIKELY, "they are words and not numbers"),
-    Rule(
+    GuessRule(lambda level: level.is_worded, LABEL, LIKELY, "they are words and not numbers"),
+    GuessRule(
         lambda level: level.varies and level.folder_count < level.tree.samples,
         LABEL,
         LIKELY,
         "each holds several samples",
     ),
-    Rule(lambda level: level.varies, FOLDER, SURE, "they tell the samples apart"),
+    GuessRule(lambda level: level.varies, FOLDER, SURE, "they tell the samples apart"),
 )
 
 
-class Folders(NamedTuple):
+class FolderFields(NamedTuple):
     #: A field name for each of the last folder levels, or of the first.
     levels: tuple[str, ...]
     #: For each level that is a field, every source's folder.
@@ -247,15 +255,15 @@ def are_media(files: Sequence[SourceFile]) -> bool:
     return any(file.contents.format in (IMAGE, AUDIO, NIFTI) for file in files)
 
 
-def tree_of(files: Sequence[SourceFile], anchors: Sequence[str] = ()) -> Tree:
+def tree_of(files: Sequence[SourceFile], anchors: Sequence[str] = ()) -> FolderTree:
     source_depth = min((anchor.count("/") for anchor in anchors if anchor), default=0)
     paths = {tuple(file.source.name.split("/")[:-1]) for file in files}
     of_tables, of_subjects = all(file.contents.table for file in files), files[0].contents.format in (EDF, NIFTI)
-    return Tree(paths, are_media(files), of_tables, source_depth, of_subjects=of_subjects)
+    return FolderTree(paths, are_media(files), of_tables, source_depth, of_subjects=of_subjects)
 
 
-def read_folders(files: Sequence[SourceFile], recipe: Recipe, anchors: Sequence[str]) -> Folders:
-    folders = _guess_folders(files, recipe) if recipe.path_fields is None else Folders(recipe.path_fields, {}, [])
+def read_folders(files: Sequence[SourceFile], recipe: Recipe, anchors: Sequence[str]) -> FolderFields:
+    folders = _guess_folders(files, recipe) if recipe.path_fields is None else FolderFields(recipe.path_fields, {}, [])
     if not folders.levels:
         return folders
     names = [file.source.name for file in files]
@@ -272,23 +280,23 @@ def _below_anchor(name: str, anchors: Sequence[str]) -> str:
     return max((rest for rest in rests if not rest.startswith("../")), key=len, default=name)
 
 
-def _guess_folders(files: Sequence[SourceFile], recipe: Recipe) -> Folders:
+def _guess_folders(files: Sequence[SourceFile], recipe: Recipe) -> FolderFields:
     tree = tree_of(files)
     reasons = tree.name_levels(LEVELS)
     notices = [f"F{each.about[1:]} become {each.answer}." for each in reasons if each.answer != "no field"]
     if tree.is_even:
         if any(level.varies and level.number not in tree.named for level in tree.levels):
             notices.append("Some folder levels make no field. Name them with --path-fields, as in site/label.")
-        return Folders(tree.fields, {}, notices, reasons)
+        return FolderFields(tree.fields, {}, notices, reasons)
 
     has_splits = any(folder.lower() in SPLIT_NAMES for path in tree.paths for folder in path)
     said_to_be_batches = recipe.axes.get(MAIN, 0) is not None and bool(recipe.axes)
     if tree.place_of(LABEL) is not None and (SPLIT in tree.fields or not (has_splits or said_to_be_batches)):
-        return Folders(tree.fields, {}, notices, reasons)
+        return FolderFields(tree.fields, {}, notices, reasons)
     depths = {file.source.name.count("/"): file.source.name for file in reversed(files)}
     pair = f"{depths[min(depths)]} and {depths[max(depths)]}"
     if recipe.axes and not has_splits:
-        return Folders((), {}, [f"Folder names make no fields, because {pair} lie at different depths."])
+        return FolderFields((), {}, [f"Folder names make no fields, because {pair} lie at different depths."])
     ways: dict[str, tuple[str, ...]] = {"no fields from the folders": ()}
     if (split := tree.place_of(SPLIT)) is not None:
         top = tree.fields[: split + 1]

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
-from zarrloader.ingestion.guess.options import Option, Undecided
+from zarrloader.ingestion.guess.suggestions import Suggestion, Undecided
 from zarrloader.ingestion.guess.words import split_words, words_in
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.hdf5.obstacles import Unreadable
@@ -25,8 +25,8 @@ def refuse_overlaps(inventory: Inventory, request: IngestRequest) -> None:
     if len(files) > _MOST_FILES:
         return
 
-    def only(description: str, chosen: Iterable[SourceFile]) -> Option:
-        return Option(description, replace(request, sources=tuple(file.source.url for file in chosen)))
+    def only(description: str, chosen: Iterable[SourceFile]) -> Suggestion:
+        return Suggestion(description, replace(request, sources=tuple(file.source.url for file in chosen)))
 
     if wholes := [file for file in files if _is_a_whole(file, files)]:
         parts = [file for file in files if file not in wholes]

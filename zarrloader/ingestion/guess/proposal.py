@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from zarrloader.ingestion.plan.reading import Reason
+from zarrloader.ingestion.plan.interpretation import Reason
 
 
 class Omission(NamedTuple):
@@ -25,7 +25,7 @@ class Omission(NamedTuple):
 @dataclass(frozen=True)
 class Proposal:
     #: Completes "The sources are read with ...". Empty for the default: files are parts, and variables are fields.
-    features: tuple[str, ...] = ()
+    phrases: tuple[str, ...] = ()
     fields: Mapping[str, str] = field(default_factory=dict)
     path_fields: tuple[str, ...] | None = None
     omissions: tuple[Omission, ...] = ()
@@ -39,12 +39,12 @@ class Proposal:
 
     @property
     def description(self) -> str:
-        return ", and ".join(self.features) or "each variable as a field, and the files end to end"
+        return ", and ".join(self.phrases) or "each variable as a field, and the files end to end"
 
     def __add__(self, other: Proposal) -> Proposal:
         """Both together. Where both name fields, the first counts."""
         return Proposal(
-            self.features + other.features,
+            self.phrases + other.phrases,
             self.fields or other.fields,
             other.path_fields if self.path_fields is None else self.path_fields,
             self.omissions + other.omissions,

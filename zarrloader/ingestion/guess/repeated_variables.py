@@ -16,9 +16,9 @@ from typing import NamedTuple
 from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.guess import words
 from zarrloader.ingestion.guess.proposal import Omission, Proposal, field_name
-from zarrloader.ingestion.guess.rules import LIKELY, SURE, Rule, always, decide
+from zarrloader.ingestion.guess.rules import LIKELY, SURE, GuessRule, always, decide
 from zarrloader.ingestion.patterns import SPLIT_WORD, escape, outline
-from zarrloader.ingestion.plan.reading import LABEL, SPLIT, Reason
+from zarrloader.ingestion.plan.interpretation import LABEL, SPLIT, Reason
 from zarrloader.sources.dense import Member
 from zarrloader.sources.protocol import Variable
 from zarrloader.text import TRAINING_NAMES, listing, natural_key
@@ -37,7 +37,7 @@ _MANY_GROUPS, _MANY_ARRAYS = 3, 4
 _MANY_NAMES = 50
 
 
-class _Kind(Enum):
+class _KeyKind(Enum):
     """What a placeholder would stand for, in the order in which they are tried."""
 
     SPLIT = re.compile(SPLIT_WORD)
@@ -50,14 +50,14 @@ class _Kind(Enum):
 _Leaves = dict[tuple[str, ...], Variable]
 
 
-class _Merge(NamedTuple):
+class _TemplateMerge(NamedTuple):
     """Templates that would become one, by the text in which they differ."""
 
     template: str
     members: dict[str, str]
 
 
-class Repeats(NamedTuple):
+class RepeatedVariables(NamedTuple):
     #: For each family of files, field names and variable patterns. Empty where each variable is a field of its own.
     fields: list[dict[str, str]]
     placeholders: tuple[str, ...]
@@ -65,14 +65,14 @@ class Repeats(NamedTuple):
     proposal: Proposal
 
 
-def find_repeats(families: Sequence[Sequence[SourceFile]]) -> Iterator[Repeats]:
+def find_repeats(families: Sequence[Sequence[SourceFile]]) -> Iterator[RepeatedVariables]:
     """By the rules, and then with one or two of their likely answers overruled. The families share placeholders."""
     variables = [_plain_variables(files) for files in families]
-    likeliest = _Merger(variables, ())
+    likeliest = _TemplateMerger(variables, ())
     doubts = range(min(likeliest.doubts + 1, _MOST_DOUBTS) if likeliest.doubts else 0)  # one answer may raise another
     seen = []
     for overruled in [(), *combinations(doubts, 1), *combinations(doubts, 2)]:
-        repeats = (_Merger(variables, overruled) if overruled else likeliest).result()
+        repeats = (_TemplateMerger(variables, overruled) if overruled else likeliest).result()
         if repeats.fields not in seen:
             seen.append(repeats.fields)
             yield repeats
@@ -106,7 +106,7 @@ def _from_level_of(mark: str, template: str) -> str:
     return template[template.rfind("/", 0, template.index(mark)) :]
 
 
-def _without_overlap(merges: list[_Merge]) -> list[_Merge]:
+def _without_overlap(merges: list[_TemplateMerge]) -> list[_TemplateMerge]:
     """A name with two split words is in two merges, of which the first counts."""
     used: set[str] = set()
     kept = []
@@ -117,7 +117,7 @@ def _without_overlap(merges: list[_Merge]) -> list[_Merge]:
     return kept
 
 
-class _Merger:
+class _TemplateMerger:
     def __init__(self, families: Sequence[list[Variable]], overruled: Collection[int]) -> None:
         self._families = len(families)
         self._templates: dict[str, _Leaves] = {
@@ -136,12 +136,14 @@ class _Merger:
             pass
 
     def _merge_once(self) -> bool:
-        for kind in _Kind:
+        for kind in _KeyKind:
             for merges in self._candidates(kind):
                 keys = frozenset(merges[0].members)
-                if keys in self._rejected or (kind in (_Kind.LEVEL, _Kind.WORD) and words.only_numbers_differ(keys)):
+                if keys in self._rejected or (
+                    kind in (_KeyKind.LEVEL, _KeyKind.WORD) and words.only_numbers_differ(keys)
+                ):
                     continue
-                facts = _Siblings(kind, merges, self._templates)
+                facts = _SiblingFacts(kind, merges, self._templates)
                 rule = decide(REPEATED_VARIABLES, facts)
                 self.doubts += rule.confidence is LIKELY
                 is_overruled = rule.confidence is LIKELY and self.doubts - 1 in self._overruled
@@ -156,21 +158,21 @@ class _Merger:
                 self._rejected.add(keys)
         return False
 
-    def _candidates(self, kind: _Kind) -> Iterator[list[_Merge]]:
+    def _candidates(self, kind: _KeyKind) -> Iterator[list[_TemplateMerge]]:
         """Sets of merges that share their keys, the one with the most data first."""
         mark = chr(_FIRST_MARK + len(self.names))
         members: dict[str, dict[str, str]] = {}
         for template in self._templates:
             for found in kind.value.finditer(template):
                 members.setdefault(template[: found.start()] + mark + template[found.end() :], {})[found[0]] = template
-        if kind is _Kind.SPLIT:  # each split may have names of its own below it
+        if kind is _KeyKind.SPLIT:  # each split may have names of its own below it
             splits = {word.lower() for own in members.values() for word in own}
             # std_dev and p_val are no splits.
             believable = splits & TRAINING_NAMES or any(len(own) > 1 for own in members.values())
             if not self.names and len(splits) > 1 and believable:
-                yield _without_overlap([_Merge(*item) for item in members.items()])
+                yield _without_overlap([_TemplateMerge(*item) for item in members.items()])
             return
-        several = [_Merge(*item) for item in members.items() if len(item[1]) > 1]
+        several = [_TemplateMerge(*item) for item in members.items() if len(item[1]) > 1]
         several.sort(key=lambda merge: -sum(_size(self._templates[member]) for member in merge.members.values()))
         tried: set[frozenset[str]] = set()
         for lead in several:
@@ -185,13 +187,13 @@ class _Merger:
                 same_place = before[2:] != "" and template.startswith(before + mark)
                 same_keys = len(own) > 1 and 2 * len(own.keys() & keys) >= len(own.keys() | keys)
                 # cat/1 and dog/2 count the same thing, with other numbers.
-                same_ending = kind is _Kind.NUMBER and _from_level_of(mark, template) == ending
+                same_ending = kind is _KeyKind.NUMBER and _from_level_of(mark, template) == ending
                 if (same_keys or same_ending or (same_place and own.keys() <= keys)) and used.isdisjoint(own.values()):
-                    merges.append(_Merge(template, own))
+                    merges.append(_TemplateMerge(template, own))
                     used.update(own.values())
             yield merges
 
-    def _apply(self, merges: list[_Merge]) -> None:
+    def _apply(self, merges: list[_TemplateMerge]) -> None:
         for template, members in merges:
             self._templates[template] = {
                 (*inner, key): variable
@@ -199,10 +201,12 @@ class _Merger:
                 for inner, variable in self._templates.pop(member).items()
             }
 
-    def result(self) -> Repeats:
+    def result(self) -> RepeatedVariables:
         families: list[dict[str, str]] = [{} for _ in range(self._families)]
         if not self.names:
-            return Repeats(families, (), Proposal(reasons=tuple(self._reasons), overruled=len(self._overruled)))
+            return RepeatedVariables(
+                families, (), Proposal(reasons=tuple(self._reasons), overruled=len(self._overruled))
+            )
         templates = self._templates
         marks = {template: set(re.findall(f"[{_MARKS}]", template)) for template in templates}
         lead = max(templates, key=lambda template: (len(marks[template]), _size(templates[template])))
@@ -231,7 +235,7 @@ class _Merger:
         description = f"variables that repeat in a file as rows ({'; '.join(described)})"
         patterns = [{name: self._pattern(template) for name, template in fields.items()} for fields in families]
         proposal = Proposal((description,), {}, None, tuple(omissions), tuple(self._reasons), (), len(self._overruled))
-        return Repeats(patterns, tuple(self.names[number] for number in used), proposal)
+        return RepeatedVariables(patterns, tuple(self.names[number] for number in used), proposal)
 
     def _pattern(self, template: str) -> str:
         return re.sub(f"[{_MARKS}]", lambda mark: f"{{{self.names[ord(mark[0]) - _FIRST_MARK]}}}", escape(template[2:]))
@@ -249,11 +253,11 @@ class _Merger:
         return "x"
 
 
-class _Siblings:
+class _SiblingFacts:
     """What the rules know of some merges, of which the first holds the most data."""
 
-    def __init__(self, kind: _Kind, merges: list[_Merge], templates: Mapping[str, _Leaves]) -> None:
-        self.kind, self.numbered, self.keys = kind, kind is _Kind.NUMBER, list(merges[0].members)
+    def __init__(self, kind: _KeyKind, merges: list[_TemplateMerge], templates: Mapping[str, _Leaves]) -> None:
+        self.kind, self.numbered, self.keys = kind, kind is _KeyKind.NUMBER, list(merges[0].members)
         self.fields = [[templates[member] for member in merge.members.values()] for merge in merges]
         merged = {member for merge in merges for member in merge.members.values()}
         #: The arrays that these merges leave alone.
@@ -272,7 +276,7 @@ class _Siblings:
         self.scalars = [all(map(_is_scalar, field)) for field in self.fields]
 
     def placeholder(self) -> str:
-        if self.kind is _Kind.SPLIT:
+        if self.kind is _KeyKind.SPLIT:
             return SPLIT
         if self.numbered:
             if words.words_in(self.prefix) & {"class", "label"}:
@@ -289,60 +293,62 @@ class _Siblings:
         return "group" if self.has_label else LABEL
 
 
-def _are_unlike(s: _Siblings) -> bool:
+def _are_unlike(s: _SiblingFacts) -> bool:
     return len({(len(array.shape), array.dtype.kind) for array in s.arrays}) > 1
 
 
-def _are_minor(s: _Siblings) -> bool:
+def _are_minor(s: _SiblingFacts) -> bool:
     return all(s.scalars) or any(_size(leaves) > sum(map(_size, s.fields[0])) for leaves in s.outside)
 
 
-def _are_columns(s: _Siblings) -> bool:
+def _are_columns(s: _SiblingFacts) -> bool:
     """As f0, f1... are beside labels."""
     ends = {length for length in (*s.arrays[0].shape[:1], *s.arrays[0].shape[-1:]) if length > 1}
     others = (variable.data.shape for leaves in s.outside for variable in leaves.values())
     return not s.uneven and any(ends & {*shape[:1], *shape[-1:]} for shape in others)
 
 
-def _are_named_as_rows(s: _Siblings) -> bool:
+def _are_named_as_rows(s: _SiblingFacts) -> bool:
     return s.numbered and (words.names_batches(s.prefix) or words.names_samples(s.prefix))
 
 
-def _are_numbered_with_a_value(s: _Siblings) -> bool:
+def _are_numbered_with_a_value(s: _SiblingFacts) -> bool:
     return s.numbered and any(s.scalars) and (s.are_groups or not s.outside)
 
 
-def _are_many_and_numbered(s: _Siblings) -> bool:
+def _are_many_and_numbered(s: _SiblingFacts) -> bool:
     are_groups = s.are_groups or (len(s.fields) > 1 and s.are_matrices) or not s.prefix
     are_arrays = s.are_matrices or s.prefix == "arr_"
     return s.numbered and ((are_groups and len(s.keys) >= _MANY_GROUPS) or (are_arrays and len(s.keys) >= _MANY_ARRAYS))
 
 
-def _are_named_as_fields(s: _Siblings) -> bool:
+def _are_named_as_fields(s: _SiblingFacts) -> bool:
     some = any(words.names_a_target(key) or words.describes_features(key) for key in s.keys)
     return len(s.keys) < _MANY_NAMES and (some or all(map(words.names_an_input, s.keys)))
 
 
-def _are_names_of_rows(s: _Siblings) -> bool:
+def _are_names_of_rows(s: _SiblingFacts) -> bool:
     are_tables = s.uneven and (s.are_groups or s.are_matrices) and not any(map(words.names_an_input, s.keys))
     one_type = len({array.dtype for array in s.arrays}) == 1
     return one_type and not s.outside and (s.have_keys_below or len(s.keys) >= _MANY_NAMES or are_tables)
 
 
-REPEATED_VARIABLES: tuple[Rule[_Siblings], ...] = (
-    Rule(lambda s: s.kind is _Kind.SPLIT, ROWS, SURE, "they are named as splits"),
-    Rule(_are_unlike, FIELDS, SURE, "they differ in axes or type"),
-    Rule(_are_minor, FIELDS, SURE, "they are single values, or smaller than another variable"),
-    Rule(_are_columns, FIELDS, SURE, "another variable has an entry for each of their rows"),
-    Rule(_are_named_as_rows, ROWS, SURE, "they are named as samples or parts"),
-    Rule(_are_numbered_with_a_value, ROWS, SURE, "each number has a single value beside its arrays"),
-    Rule(lambda s: len({array.shape[1:] for array in s.arrays}) > 1, FIELDS, SURE, "their rows differ in shape"),
-    Rule(lambda s: s.numbered and s.uneven and (s.are_groups or not s.outside), ROWS, SURE, "they differ in length"),
-    Rule(lambda s: not s.uneven and _are_many_and_numbered(s), ROWS, LIKELY, "they are many, and alike"),
-    Rule(lambda s: s.numbered, FIELDS, LIKELY, "they may be views or columns"),
+REPEATED_VARIABLES: tuple[GuessRule[_SiblingFacts], ...] = (
+    GuessRule(lambda s: s.kind is _KeyKind.SPLIT, ROWS, SURE, "they are named as splits"),
+    GuessRule(_are_unlike, FIELDS, SURE, "they differ in axes or type"),
+    GuessRule(_are_minor, FIELDS, SURE, "they are single values, or smaller than another variable"),
+    GuessRule(_are_columns, FIELDS, SURE, "another variable has an entry for each of their rows"),
+    GuessRule(_are_named_as_rows, ROWS, SURE, "they are named as samples or parts"),
+    GuessRule(_are_numbered_with_a_value, ROWS, SURE, "each number has a single value beside its arrays"),
+    GuessRule(lambda s: len({array.shape[1:] for array in s.arrays}) > 1, FIELDS, SURE, "their rows differ in shape"),
+    GuessRule(
+        lambda s: s.numbered and s.uneven and (s.are_groups or not s.outside), ROWS, SURE, "they differ in length"
+    ),
+    GuessRule(lambda s: not s.uneven and _are_many_and_numbered(s), ROWS, LIKELY, "they are many, and alike"),
+    GuessRule(lambda s: s.numbered, FIELDS, LIKELY, "they may be views or columns"),
     # The rest are for names that differ in a word.
-    Rule(_are_named_as_fields, FIELDS, SURE, "they are named as inputs, targets or statistics"),
-    Rule(lambda s: any(s.scalars), ROWS, SURE, "each name has a single value beside its arrays"),
-    Rule(_are_names_of_rows, ROWS, LIKELY, "they have one type, and are many or differ in length"),
-    Rule(always, FIELDS, LIKELY, "names usually stand for fields"),
+    GuessRule(_are_named_as_fields, FIELDS, SURE, "they are named as inputs, targets or statistics"),
+    GuessRule(lambda s: any(s.scalars), ROWS, SURE, "each name has a single value beside its arrays"),
+    GuessRule(_are_names_of_rows, ROWS, LIKELY, "they have one type, and are many or differ in length"),
+    GuessRule(always, FIELDS, LIKELY, "names usually stand for fields"),
 )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import Generic, NamedTuple, TypeVar
 
-from zarrloader.ingestion.plan.reading import Reason
+from zarrloader.ingestion.plan.interpretation import Reason
 
 Facts = TypeVar("Facts")
 
@@ -23,7 +23,7 @@ class Confidence(IntEnum):
 UNSURE, LIKELY, SURE = Confidence
 
 
-class Rule(NamedTuple, Generic[Facts]):
+class GuessRule(NamedTuple, Generic[Facts]):
     #: A pure function of names and shapes.
     applies: Callable[[Facts], object]
     answer: str
@@ -35,7 +35,7 @@ class Rule(NamedTuple, Generic[Facts]):
         return Reason(subject, self.answer, self.confidence.name.lower(), self.reason)
 
 
-def decide(rules: Sequence[Rule[Facts]], facts: Facts) -> Rule[Facts]:
+def decide(rules: Sequence[GuessRule[Facts]], facts: Facts) -> GuessRule[Facts]:
     """The last rule of a table always applies."""
     return next(rule for rule in rules if rule.applies(facts))
 

@@ -10,9 +10,9 @@ from functools import cached_property
 from zarrloader.arrays import Shape, common_shape
 from zarrloader.ingestion.guess import words
 from zarrloader.ingestion.guess.axes import is_nearly
-from zarrloader.ingestion.guess.candidates import Candidates
-from zarrloader.ingestion.guess.rules import LIKELY, SURE, UNSURE, Rule, always
-from zarrloader.ingestion.plan.reading import LABEL, SPLIT
+from zarrloader.ingestion.guess.candidates import FieldCandidates
+from zarrloader.ingestion.guess.rules import LIKELY, SURE, UNSURE, GuessRule, always
+from zarrloader.ingestion.plan.interpretation import LABEL, SPLIT
 from zarrloader.sources import nifti, whole_files
 from zarrloader.sources.protocol import Variable
 
@@ -26,10 +26,10 @@ _LEAST_SHAPES = 3
 
 
 @dataclass(frozen=True)
-class Arrays:
+class ArrayFacts:
     """What the rules know of the groups."""
 
-    found: Candidates
+    found: FieldCandidates
     #: Whether the files lie in class folders, or a label table has one line for each.
     in_class_folders: bool = False
     named_by_table: bool = False
@@ -75,41 +75,41 @@ class Arrays:
         return self.in_class_folders or self.named_by_table or _has_scalar_label(self)
 
 
-def _are_tables(a: Arrays) -> bool:
+def _are_tables(a: ArrayFacts) -> bool:
     return all(cohort.example.contents.table for cohort in a.found.cohorts)
 
 
-def _format_fixes_the_axis(a: Arrays) -> bool:
+def _format_fixes_the_axis(a: ArrayFacts) -> bool:
     return any(main.axis is not None and not main.dimensions for main in a.mains)
 
 
-def _have_a_time_axis(a: Arrays) -> bool:
+def _have_a_time_axis(a: ArrayFacts) -> bool:
     """That alone does not say that a file in a class folder is more than one sample."""
     return any(main.axis is not None for main in a.mains) and not a.has_a_label_for_each_file
 
 
-def _are_pictures_or_sounds(a: Arrays) -> bool:
+def _are_pictures_or_sounds(a: ArrayFacts) -> bool:
     first = a.found.cohorts[0]
     is_whole = any(each.variable.data.elements and not each.selected.shape for each in first.candidates.values())
     return is_whole and (bool(a.patterns) or first.example.contents.format in whole_files.FORMATS)
 
 
-def _are_volumes(a: Arrays) -> bool:
+def _are_volumes(a: ArrayFacts) -> bool:
     return all(cohort.example.contents.format == nifti.NIFTI for cohort in a.found.cohorts)
 
 
-def _differ_on_several_axes(a: Arrays) -> bool:
+def _differ_on_several_axes(a: ArrayFacts) -> bool:
     if len(a.shapes) < _LEAST_SHAPES or len(set(map(len, a.shapes))) > 1 or common_shape(a.shapes).count(None) < 2:
         return False
     has_rows = any(_has_a_row_for_each(a.shape, shape) for shape in a.others.values() if math.prod(shape) > 1)
     return not has_rows and all(main.axis is None and not main.cell_axes for main in a.mains)
 
 
-def _are_graphs(a: Arrays) -> bool:
+def _are_graphs(a: ArrayFacts) -> bool:
     return any(len(a.shapes_of(name)) > 1 for name in a.found.names if words.names_edges(name))
 
 
-def _are_picture_and_mask(a: Arrays) -> bool:
+def _are_picture_and_mask(a: ArrayFacts) -> bool:
     """Whether several files each have an ``image``, in the singular, and a mask of its height and width."""
     file = a.found.cohorts[0].example.source.name.rpartition("/")[2]
     if a.patterns or len(a.found.cohort_of_group) < 2 or words.names_batches(file):
@@ -123,7 +123,7 @@ def _are_picture_and_mask(a: Arrays) -> bool:
     return picture_planes == mask_planes and [len(plane) for plane in mask_planes] == [2]
 
 
-def _has_scalar_label(a: Arrays) -> bool:
+def _has_scalar_label(a: ArrayFacts) -> bool:
     labels = a.shapes_of(*filter(words.is_surely_a_label, a.found.names[1:]))
     single_rows = all(shape[:1] == (1,) for shape in a.shapes)  # then both readings are the same
     if a.patterns or len(a.found.cohort_of_group) < 2 or single_rows:
@@ -132,17 +132,17 @@ def _has_scalar_label(a: Arrays) -> bool:
     return set(map(math.prod, labels)) == {1} and not could_be_batches
 
 
-def _are_named_as_samples(a: Arrays) -> bool:
+def _are_named_as_samples(a: ArrayFacts) -> bool:
     return bool(a.counters) and (LABEL in a.placeholders or any(map(words.names_samples, a.counters)))
 
 
-def _are_sequences(a: Arrays) -> bool:
+def _are_sequences(a: ArrayFacts) -> bool:
     is_named = a.in_class_folders or (len(a.shapes) > 1 and _are_named_as_samples(a))
     is_list = any(main.data.elements for main in a.mains)
     return is_named and not is_list and not a.others and set(map(len, a.shapes)) == {1}
 
 
-def _look_like_batches(a: Arrays) -> bool:
+def _look_like_batches(a: ArrayFacts) -> bool:
     """Whether they differ only in length, or another variable has as many entries."""
     if any(shape != a.shape and len(shape) == len(a.shape) and shape[1:] == a.shape[1:] for shape in a.shapes):
         return True
@@ -164,25 +164,25 @@ def _has_a_row_for_each(main: tuple[int, ...], other: tuple[int, ...]) -> bool:
     return other[:1] == main[:1] and other[1] not in main[1:]
 
 
-def _have_rows(a: Arrays) -> bool:
+def _have_rows(a: ArrayFacts) -> bool:
     return a.shape[:1] == (1,) or any(_has_a_row_for_each(a.shape, shape) for shape in a.partners)
 
 
-def _are_few_whole_arrays(a: Arrays) -> bool:
+def _are_few_whole_arrays(a: ArrayFacts) -> bool:
     return len(a.found.cohort_of_group) == 1 or (bool(a.partners) and set(a.placeholders) <= {SPLIT})
 
 
-def _has_an_unrelated_partner(a: Arrays) -> bool:
+def _has_an_unrelated_partner(a: ArrayFacts) -> bool:
     """Such as a picture's few coordinates. Labels that are nearly as many as the rows are related, but wrong."""
     unlike = [shape for shape in a.partners if set(shape).isdisjoint(a.shape)]
     return any(len(a.shape) < 2 or not is_nearly(shape[0], a.shape[0]) for shape in unlike)
 
 
-def _has_a_scalar_partner(a: Arrays) -> bool:
+def _has_a_scalar_partner(a: ArrayFacts) -> bool:
     return len(a.partners) < len(a.others.keys() & a.patterns)
 
 
-def _look_like_pictures_or_signals(a: Arrays) -> bool:
+def _look_like_pictures_or_signals(a: ArrayFacts) -> bool:
     named = words.names_pictures(" ".join(a.patterns.values())) and len(a.shape) <= _VOLUME_AXES
     return named or _without_colours(a.shape) != a.shape or len(a.shape) == 1
 
@@ -193,35 +193,37 @@ def _without_colours(shape: Shape) -> Shape:
     return shape[:-1] if (shape[-1] or 0) <= _MOST_CHANNELS else shape[1:]
 
 
-SAMPLE_OR_BATCH: tuple[Rule[Arrays], ...] = (
-    Rule(_are_tables, BATCH, SURE, "tables have rows"),
-    Rule(_format_fixes_the_axis, BATCH, SURE, "the format says which axis runs over the samples"),
-    Rule(_are_pictures_or_sounds, SAMPLE, SURE, "a picture or a sound is taken whole"),
-    Rule(_are_volumes, SAMPLE, SURE, "a NIfTI file is one scan"),
-    Rule(_differ_on_several_axes, SAMPLE, SURE, "the arrays cannot be stacked"),
-    Rule(_are_graphs, SAMPLE, SURE, "each has edges of its own, which joining the nodes would lose"),
-    Rule(lambda a: all(main.is_time_step for main in a.mains), SAMPLE, LIKELY, "each is a grid at one time"),
-    Rule(_have_a_time_axis, BATCH, SURE, "the arrays run along a time or an unlimited dimension"),
-    Rule(_are_picture_and_mask, SAMPLE, LIKELY, "each has a picture and a mask of its size"),
-    Rule(_are_sequences, SAMPLE, LIKELY, "each is one sequence with a class or a name"),
-    Rule(lambda a: not a.patterns and a.mains[0].data.elements, BATCH, SURE, "each holds a list of samples"),
-    Rule(
+SAMPLE_OR_BATCH: tuple[GuessRule[ArrayFacts], ...] = (
+    GuessRule(_are_tables, BATCH, SURE, "tables have rows"),
+    GuessRule(_format_fixes_the_axis, BATCH, SURE, "the format says which axis runs over the samples"),
+    GuessRule(_are_pictures_or_sounds, SAMPLE, SURE, "a picture or a sound is taken whole"),
+    GuessRule(_are_volumes, SAMPLE, SURE, "a NIfTI file is one scan"),
+    GuessRule(_differ_on_several_axes, SAMPLE, SURE, "the arrays cannot be stacked"),
+    GuessRule(_are_graphs, SAMPLE, SURE, "each has edges of its own, which joining the nodes would lose"),
+    GuessRule(lambda a: all(main.is_time_step for main in a.mains), SAMPLE, LIKELY, "each is a grid at one time"),
+    GuessRule(_have_a_time_axis, BATCH, SURE, "the arrays run along a time or an unlimited dimension"),
+    GuessRule(_are_picture_and_mask, SAMPLE, LIKELY, "each has a picture and a mask of its size"),
+    GuessRule(_are_sequences, SAMPLE, LIKELY, "each is one sequence with a class or a name"),
+    GuessRule(lambda a: not a.patterns and a.mains[0].data.elements, BATCH, SURE, "each holds a list of samples"),
+    GuessRule(
         lambda a: a.in_class_folders and _look_like_batches(a),
         BATCH,
         UNSURE,
         "they differ only in length, or another variable has an entry for each row",
     ),
-    Rule(lambda a: a.has_a_label_for_each_file and not _look_like_batches(a), SAMPLE, LIKELY, "each has one label"),
-    Rule(lambda a: not a.patterns, BATCH, LIKELY, "nothing gives a whole file one label"),
+    GuessRule(
+        lambda a: a.has_a_label_for_each_file and not _look_like_batches(a), SAMPLE, LIKELY, "each has one label"
+    ),
+    GuessRule(lambda a: not a.patterns, BATCH, LIKELY, "nothing gives a whole file one label"),
     # The rest are for groups that patterns have made. Shapes are asked first, and then names.
-    Rule(lambda a: len(a.shapes) > 1, BATCH, LIKELY, "the arrays differ in length"),
-    Rule(_have_rows, BATCH, LIKELY, "another variable has an entry for each row"),
-    Rule(lambda a: words.names_batches(" ".join(a.patterns.values())), BATCH, LIKELY, "they are named as parts"),
-    Rule(_are_few_whole_arrays, BATCH, LIKELY, "there is only one, or one for each split"),
-    Rule(_has_an_unrelated_partner, SAMPLE, LIKELY, "the fields' shapes have no length in common"),
-    Rule(_has_a_scalar_partner, SAMPLE, LIKELY, "each has one value of another field"),
-    Rule(_are_named_as_samples, SAMPLE, LIKELY, "each has a class or an id, and a number"),
-    Rule(lambda a: not a.counters or not a.partners, BATCH, LIKELY, "nothing speaks for single samples"),
-    Rule(_look_like_pictures_or_signals, SAMPLE, LIKELY, "they are shaped or named like pictures or signals"),
-    Rule(always, BATCH, UNSURE, "the shapes fit both readings"),
+    GuessRule(lambda a: len(a.shapes) > 1, BATCH, LIKELY, "the arrays differ in length"),
+    GuessRule(_have_rows, BATCH, LIKELY, "another variable has an entry for each row"),
+    GuessRule(lambda a: words.names_batches(" ".join(a.patterns.values())), BATCH, LIKELY, "they are named as parts"),
+    GuessRule(_are_few_whole_arrays, BATCH, LIKELY, "there is only one, or one for each split"),
+    GuessRule(_has_an_unrelated_partner, SAMPLE, LIKELY, "the fields' shapes have no length in common"),
+    GuessRule(_has_a_scalar_partner, SAMPLE, LIKELY, "each has one value of another field"),
+    GuessRule(_are_named_as_samples, SAMPLE, LIKELY, "each has a class or an id, and a number"),
+    GuessRule(lambda a: not a.counters or not a.partners, BATCH, LIKELY, "nothing speaks for single samples"),
+    GuessRule(_look_like_pictures_or_signals, SAMPLE, LIKELY, "they are shaped or named like pictures or signals"),
+    GuessRule(always, BATCH, UNSURE, "the shapes fit both readings"),
 )

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.patterns import SPLIT_NAMES
-from zarrloader.ingestion.plan.groups import Group, by_default_name, whole_file
+from zarrloader.ingestion.plan.groups import VariableGroup, by_default_name, whole_file
 from zarrloader.sources.protocol import Variable
 from zarrloader.text import TRAINING_NAMES
 
@@ -56,7 +56,7 @@ def find_split_variables(files: Sequence[SourceFile], store_has_splits: bool) ->
     return found if len({parsed.split for parsed in found.values()}) >= enough else {}
 
 
-def make_groups(files: Sequence[SourceFile], split_variables: Mapping[str, SplitName]) -> list[Group]:
+def make_groups(files: Sequence[SourceFile], split_variables: Mapping[str, SplitName]) -> list[VariableGroup]:
     """A group for each file, or for each split of a file that holds some. Training comes first."""
     groups = []
     named: dict[int, Mapping[str, Variable]] = {}  # for files that share their contents
@@ -66,11 +66,11 @@ def make_groups(files: Sequence[SourceFile], split_variables: Mapping[str, Split
         if not in_splits:
             if id(contents) not in named:
                 named[id(contents)] = whole_file(file).variables
-            groups.append(Group(source, contents, named[id(contents)]))
+            groups.append(VariableGroup(source, contents, named[id(contents)]))
             continue
         splits = {split_variables[variable.name].split for variable in in_splits}
         for split in sorted(splits, key=lambda name: (name not in TRAINING_NAMES, name)):
             chosen = [replace(each, field=None) for each in in_splits if split_variables[each.name].split == split]
             stems = [split_variables[variable.name].stem for variable in chosen]
-            groups.append(Group(source, contents, by_default_name(chosen, stems), split))
+            groups.append(VariableGroup(source, contents, by_default_name(chosen, stems), split))
     return groups

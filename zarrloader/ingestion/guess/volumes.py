@@ -12,11 +12,11 @@ from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.guess import words
 from zarrloader.ingestion.guess.file_pairs import PAIRED
 from zarrloader.ingestion.guess.levels import FOLDER
+from zarrloader.ingestion.guess.pattern_maker import levels_of
 from zarrloader.ingestion.guess.proposal import Proposal, field_name
-from zarrloader.ingestion.guess.rules import LIKELY, SURE, Rule, always, decide
-from zarrloader.ingestion.guess.templates import levels_of
+from zarrloader.ingestion.guess.rules import LIKELY, SURE, GuessRule, always, decide
 from zarrloader.ingestion.patterns import FILES_END, OPTIONAL, SPLIT, compile_pattern, escape, file_patterns
-from zarrloader.ingestion.plan.reading import LABEL
+from zarrloader.ingestion.plan.interpretation import LABEL
 from zarrloader.ingestion.plan.subjects import ID, SUBJECT, names_a_subject
 from zarrloader.ingestion.plan.volumes import MASK, SHORT_SPLITS, difference_of_grids, names_a_mask
 from zarrloader.sources.nifti import IMAGE
@@ -30,7 +30,7 @@ _EITHER_ENDING = f".nii{_ANY}{FILES_END}{IMAGE}"
 
 
 @dataclass(frozen=True)
-class Task:
+class SegmentationFolders:
     """The files in folders such as imagesTr and labelsTr, as the Decathlon and nnU-Net have them."""
 
     images: Sequence[SourceFile]
@@ -57,24 +57,26 @@ class Task:
 
 
 _NO_TASK = "no task"
-TASKS: tuple[Rule[Task], ...] = (
-    Rule(lambda task: not task.images, _NO_TASK, SURE, "no folder has images"),
-    Rule(lambda task: task.channels and not task.masks, PAIRED, LIKELY, "they are numbered as nnU-Net's channels are"),
-    Rule(lambda task: task.channels, PAIRED, SURE, "the images have the masks' names and the number of a channel"),
-    Rule(lambda task: task.has_splits, PAIRED, SURE, "they lie as in the Medical Segmentation Decathlon"),
-    Rule(always, _NO_TASK, SURE, "the rules for any other files suffice"),
+SEGMENTATION_FOLDERS: tuple[GuessRule[SegmentationFolders], ...] = (
+    GuessRule(lambda task: not task.images, _NO_TASK, SURE, "no folder has images"),
+    GuessRule(
+        lambda task: task.channels and not task.masks, PAIRED, LIKELY, "they are numbered as nnU-Net's channels are"
+    ),
+    GuessRule(lambda task: task.channels, PAIRED, SURE, "the images have the masks' names and the number of a channel"),
+    GuessRule(lambda task: task.has_splits, PAIRED, SURE, "they lie as in the Medical Segmentation Decathlon"),
+    GuessRule(always, _NO_TASK, SURE, "the rules for any other files suffice"),
 )
 
 
-def pair_task(files: Sequence[SourceFile]) -> Proposal | None:
+def pair_segmentation_folders(files: Sequence[SourceFile]) -> Proposal | None:
     roles: dict[str, list[SourceFile]] = {"images": [], "labels": []}
     for file in files:
         if found := _ROLE_AND_SPLIT.fullmatch(_folder(file)):
             roles[found[1]].append(file)
     is_flat = not any(map(_folder, files))
-    task = Task(files if is_flat else roles["images"], roles["labels"])
+    task = SegmentationFolders(files if is_flat else roles["images"], roles["labels"])
     above = [file.source.name.split("/")[:-2] for file in (*task.images, *task.masks)]
-    rule = decide(TASKS, task)
+    rule = decide(SEGMENTATION_FOLDERS, task)
     if rule.answer != PAIRED or len(set(map(len, above))) > 1:
         return None
 
@@ -89,8 +91,8 @@ def pair_task(files: Sequence[SourceFile]) -> Proposal | None:
     if task.masks:
         # Held-out images have no masks, and may come in a later append. Training images are checked with the grids.
         fields[MASK] = f"{top}labels{split}/{_ID}{_ending(task.masks)}" + OPTIONAL * task.has_splits
-    features = (f"{listing(fields)} for each case",)
-    return Proposal(features, fields, reasons=(rule.about("the volumes"),), required=tuple(fields))
+    phrases = (f"{listing(fields)} for each case",)
+    return Proposal(phrases, fields, reasons=(rule.about("the volumes"),), required=tuple(fields))
 
 
 def _folder(file: SourceFile) -> str:

@@ -12,9 +12,9 @@ import numpy as np
 from zarrloader.arrays import Array, text_array
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.labels.matching import AnyExtensionMatcher
-from zarrloader.ingestion.labels.parts import Joiner, Part
+from zarrloader.ingestion.labels.one_table import JoinedTable, TableJoiner
 from zarrloader.ingestion.labels.splits import UNLISTED, require_nested, split_codes, split_in, with_lists
-from zarrloader.ingestion.labels.table import Table
+from zarrloader.ingestion.labels.table import LabelTable
 from zarrloader.ingestion.patterns import SPLIT
 from zarrloader.ingestion.recipe import Recipe
 from zarrloader.store.store import Store
@@ -25,7 +25,7 @@ _CALLED_LIKE_SPLITS = re.compile(r"(data[_ ]?)?(split|set|subset|partition|usage
 
 
 @dataclass(frozen=True)
-class Earlier:
+class EarlierLabels:
     """What the store that is appended to says about labels."""
 
     fields: Collection[str] = ()
@@ -36,7 +36,7 @@ class Earlier:
     unlabelled: Collection[str] = ()
 
     @classmethod
-    def of(cls, store: Store | None, recipe: Recipe) -> Earlier:
+    def of(cls, store: Store | None, recipe: Recipe) -> EarlierLabels:
         if store is None:
             return cls()
         kinds = {name: field.kind for name, field in store.fields.items()}
@@ -75,7 +75,7 @@ class JoinedLabels:
 
 
 def join_tables(
-    tables: Sequence[Table], joiner: Joiner, from_paths: Mapping[str, Sequence[str]], earlier: Earlier
+    tables: Sequence[LabelTable], joiner: TableJoiner, from_paths: Mapping[str, Sequence[str]], earlier: EarlierLabels
 ) -> JoinedLabels:
     """``from_paths`` has each file's split and class, where paths give those."""
     parts = joiner.parts(tables)
@@ -88,10 +88,10 @@ def join_tables(
         named = {item for _, items in keyed.named for item in items}
         missing = [name for item, name in enumerate(keyed.matcher.items) if keyed.complete or item not in named]
         raise _no_label(keyed.grid.origin, missing, keyed.matcher.noun, keyed.complete)
-    return _Merger(tables, parts, joiner, from_paths, earlier).merge()
+    return _TableMerger(tables, parts, joiner, from_paths, earlier).merge()
 
 
-def _no_key(table: Table, joiner: Joiner) -> SourceError:
+def _no_key(table: LabelTable, joiner: TableJoiner) -> SourceError:
     only_one_line = " It has only one line." if table.length == 1 else ""
     return SourceError(
         f"No column of {table.origin} names the files (such as {joiner.samples.names[0]}) or their samples' "
@@ -108,14 +108,14 @@ def _no_label(origin: str, missing: Sequence[str | None], noun: str, only_empty:
     )
 
 
-class _Merger:
+class _TableMerger:
     def __init__(
         self,
-        tables: Sequence[Table],
-        parts: Sequence[Part],
-        joiner: Joiner,
+        tables: Sequence[LabelTable],
+        parts: Sequence[JoinedTable],
+        joiner: TableJoiner,
         from_paths: Mapping[str, Sequence[str]],
-        earlier: Earlier,
+        earlier: EarlierLabels,
     ) -> None:
         self._tables, self._joiner, self._samples, self._earlier = tables, joiner, joiner.samples, earlier
         self._origin = listing((table.origin for table in tables), 3)
@@ -165,7 +165,7 @@ class _Merger:
     def _blank(self) -> Array:
         return np.full(len(self._file_of), "", object)
 
-    def _places(self, part: Part) -> tuple[Array, Array]:
+    def _places(self, part: JoinedTable) -> tuple[Array, Array]:
         """The files or samples that a part is about, and for each the place of its cells."""
         if part.by_row == self._by_row:
             return part.numbers, np.arange(len(part.numbers))
@@ -183,7 +183,7 @@ class _Merger:
         values = next((each.read() for each in self._samples.describe().fields if each.name in keyed.fields), None)
         return [f"{values[number]} of {file}" if values else file for number, file in zip(numbers, files)]
 
-    def _add(self, part: Part) -> None:
+    def _add(self, part: JoinedTable) -> None:
         """Tables that overlap must agree."""
         if part.several and not part.by_row and len(self._samples.describe().file_of_row) > len(self._samples.names):
             raise SourceError(

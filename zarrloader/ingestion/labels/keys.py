@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from zarrloader.ingestion.labels.compound import compound_key
+from zarrloader.ingestion.labels.compound_keys import compound_key
 from zarrloader.ingestion.labels.matching import without_any_extension
-from zarrloader.ingestion.labels.samples import Samples
-from zarrloader.ingestion.labels.table import KeyedTable, Table
+from zarrloader.ingestion.labels.samples import SampleLookup
+from zarrloader.ingestion.labels.table import KeyedTable, LabelTable
 
 
-def key_by_file(table: Table, samples: Samples) -> KeyedTable | None:
+def key_by_file(table: LabelTable, samples: SampleLookup) -> KeyedTable | None:
     """The table as it names the files, if it does at all."""
     keyed = table.keyed_by(samples.files)
     if keyed and (keyed.names_each_once or _is_surely_a_part(keyed)):
         return keyed
-    compound = compound_key(table, samples.file_facets, "file") if len(samples.names) > 1 else None
+    compound = compound_key(table, samples.file_components, "file") if len(samples.names) > 1 else None
     return replace(compound, fields=()) if compound and _is_likelier(compound, keyed) else keyed
 
 
-def find_key(table: Table, samples: Samples, by_file: KeyedTable | None) -> KeyedTable | None:
+def find_key(table: LabelTable, samples: SampleLookup, by_file: KeyedTable | None) -> KeyedTable | None:
     """``by_file`` is from ``key_by_file``."""
     if by_file and not by_file.repeats and by_file.names_each_once:
         return (_may_be_chance(by_file) and _surer_key(table, samples)) or by_file
@@ -47,7 +47,7 @@ def _may_be_chance(by_file: KeyedTable) -> bool:
     return len(by_file.grid.lines) > 2 * by_file.matched and all(cell == without_any_extension(cell) for cell in cells)
 
 
-def _surer_key(table: Table, samples: Samples) -> KeyedTable | None:
+def _surer_key(table: LabelTable, samples: SampleLookup) -> KeyedTable | None:
     """A key that accounts for more lines than there are files, and is not just a column of row numbers."""
     if len(samples.describe().file_of_row) <= len(samples.names):
         return None
@@ -58,17 +58,17 @@ def _surer_key(table: Table, samples: Samples) -> KeyedTable | None:
     return keyed if is_called_so or (keyed.names_each_once and not keyed.by_numbers) else None
 
 
-def _choose_key(table: Table, samples: Samples, keyed: KeyedTable | None) -> KeyedTable | None:
+def _choose_key(table: LabelTable, samples: SampleLookup, keyed: KeyedTable | None) -> KeyedTable | None:
     share_of_files = keyed.matched / len(samples.names) if keyed and not keyed.repeats else 0
     if share_of_files < 1:
         keyed = key_by_identifier(table, samples, share_of_files) or keyed
     if keyed and keyed.names_each_once:
         return keyed
-    compound = compound_key(table, samples.sample_facets, "sample")
+    compound = compound_key(table, samples.sample_components, "sample")
     return compound if compound and _is_likelier(compound, keyed) else keyed
 
 
-def key_by_identifier(table: Table, samples: Samples, share_to_beat: float = 0) -> KeyedTable | None:
+def key_by_identifier(table: LabelTable, samples: SampleLookup, share_to_beat: float = 0) -> KeyedTable | None:
     """Any column of small numbers names some samples, so a column that is called like its field comes first."""
     titles = table.titles()
     for name, matcher in sorted(samples.identifiers.items(), key=lambda item: item[0].casefold() not in titles):

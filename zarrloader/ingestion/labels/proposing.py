@@ -15,9 +15,9 @@ from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.label_files import label_urls
 from zarrloader.ingestion.labels.join import JoinedLabels
 from zarrloader.ingestion.labels.matching import without_any_extension
-from zarrloader.ingestion.labels.parts import Joiner, Part
+from zarrloader.ingestion.labels.one_table import JoinedTable, TableJoiner
 from zarrloader.ingestion.labels.splits import split_in
-from zarrloader.ingestion.labels.table import Table, read_table, subject_of
+from zarrloader.ingestion.labels.table import LabelTable, read_table, subject_of
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.file import Source
 from zarrloader.sources.packing.layers import without_compression
@@ -33,7 +33,7 @@ _MOST_WAYS = 4
 _FEW_ROWS = 100_000
 
 
-class LabelWay(NamedTuple):
+class LabelSuggestion(NamedTuple):
     description: str
     #: The whole value of ``--labels``.
     labels: tuple[str, ...]
@@ -43,22 +43,22 @@ class LabelWay(NamedTuple):
 
 def propose(
     passed_over: Sequence[Source],
-    given: Sequence[Table],
-    joiner: Joiner,
+    given: Sequence[LabelTable],
+    joiner: TableJoiner,
     rows: int,
-    join: Callable[[Sequence[Table]], JoinedLabels],
+    join: Callable[[Sequence[LabelTable]], JoinedLabels],
     request: IngestRequest,
-) -> list[LabelWay]:
+) -> list[LabelSuggestion]:
     """The best way first. Each has been joined, along with the tables that are ``given`` already."""
     families = _families(passed_over, given, joiner, rows, request)
 
-    def joins(tables: Sequence[Table]) -> bool:
+    def joins(tables: Sequence[LabelTable]) -> bool:
         with suppress(SourceError):
             return bool(join([*given, *tables]).columns)
         return False
 
     # Numbered files are parts of one table, or else folds or versions, of which a way takes one.
-    choices: list[list[Part]] = []
+    choices: list[list[JoinedTable]] = []
     for family in families:
         numbered = _grouped(family, lambda part: re.sub("[^0-9]", "", part.table.name))
         named = [set().union(*(part.numbers.tolist() for part in parts)) for parts in numbered]
@@ -66,7 +66,7 @@ def propose(
     folders = {level.lower() for name in joiner.samples.names for level in name.split("/")[:-1]}
     choices.sort(key=lambda parts: _likeliest_first(parts, folders))
 
-    ways: list[LabelWay] = []
+    ways: list[LabelSuggestion] = []
     for first in [choice for choice in choices if not choice[0].table.is_submission][: 2 * _MOST_WAYS]:
         if len(ways) < _MOST_WAYS and not any(first[0].table.url in way.used for way in ways):
             taken = _together(first, choices, given, joins)
@@ -76,14 +76,14 @@ def propose(
 
 
 def _families(
-    passed_over: Sequence[Source], given: Sequence[Table], joiner: Joiner, rows: int, request: IngestRequest
-) -> list[list[Part]]:
+    passed_over: Sequence[Source], given: Sequence[LabelTable], joiner: TableJoiner, rows: int, request: IngestRequest
+) -> list[list[JoinedTable]]:
     """The tables that name the samples. Those of one family differ only in their splits and numbers."""
     urls = ((file, without_compression(file.url.lower())) for file in passed_over)
     files = [file for file, url in urls if _TABLE.search(url) and not _NO_TABLE.search(url)]
     tables = []
     for alike in _grouped(sorted(files, key=lambda file: natural_key(file.url)), lambda file: _kind(file.url)):
-        found: list[Table] = []
+        found: list[LabelTable] = []
         for tried, file in enumerate(alike, 1):
             with suppress(SourceError):
                 table = read_table(file, file.url, request.recipe.encoding)
@@ -104,7 +104,7 @@ def _families(
     return families
 
 
-def _part(joiner: Joiner, tables: Sequence[Table], convincing: bool = True) -> Part | None:
+def _part(joiner: TableJoiner, tables: Sequence[LabelTable], convincing: bool = True) -> JoinedTable | None:
     """That of the last table, unless it names samples only by chance."""
     with suppress(SourceError):
         for part in joiner.parts(tables, among_others=True):
@@ -132,11 +132,11 @@ def _grouped(items: Sequence[T], key: Callable[[T], object]) -> list[list[T]]:
     return list(groups.values())
 
 
-def _declares_splits(parts: Sequence[Part]) -> bool:
+def _declares_splits(parts: Sequence[JoinedTable]) -> bool:
     return any(part.is_a_list for part in parts) or len({part.table.split for part in parts} - {""}) > 1
 
 
-def _likeliest_first(parts: Sequence[Part], folders: set[str]) -> tuple[int, ...]:
+def _likeliest_first(parts: Sequence[JoinedTable], folders: set[str]) -> tuple[int, ...]:
     """Splits come first, since other tables may lack the unlisted samples. VOC has lists in a folder for each task."""
     task = posixpath.basename(posixpath.dirname(parts[0].table.url)).lower()
     is_for_these = any(folder.startswith(task) for folder in folders)
@@ -145,10 +145,13 @@ def _likeliest_first(parts: Sequence[Part], folders: set[str]) -> tuple[int, ...
 
 
 def _together(
-    first: list[Part], choices: list[list[Part]], given: Sequence[Table], joins: Callable[[Sequence[Table]], bool]
-) -> list[list[Part]]:
+    first: list[JoinedTable],
+    choices: list[list[JoinedTable]],
+    given: Sequence[LabelTable],
+    joins: Callable[[Sequence[LabelTable]], bool],
+) -> list[list[JoinedTable]]:
     """Every family that can be joined along with the first. One that fails may only need one that comes later."""
-    taken: list[list[Part]] = []
+    taken: list[list[JoinedTable]] = []
     others = [choice for choice in choices if choice is not first]
     submissions = [choice for choice in others if choice[0].table.is_submission]
     for choice in [first, *others, first, *others]:
@@ -167,12 +170,12 @@ def _together(
     return taken
 
 
-def _way(taken: Sequence[Sequence[Part]], request: IngestRequest) -> LabelWay:
+def _way(taken: Sequence[Sequence[JoinedTable]], request: IngestRequest) -> LabelSuggestion:
     labels = [location for parts in taken for location in _locations([part.table.url for part in parts], request)]
     kinds = {"splits" if part.is_a_list else "labels" for parts in taken for part in parts}
     description = f"with the {' and '.join(sorted(kinds))} in {listing(map(posixpath.basename, labels), 3)}"
     used = frozenset(part.table.url for parts in taken for part in parts)
-    return LabelWay(description, (*request.recipe.labels, *labels), used)
+    return LabelSuggestion(description, (*request.recipe.labels, *labels), used)
 
 
 def _locations(urls: Sequence[str], request: IngestRequest) -> Iterator[str]:

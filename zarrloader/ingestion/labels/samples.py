@@ -39,7 +39,7 @@ class SampleFields(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Facet:
+class KeyComponent:
     """What one column of a key can say about a file or a sample: its folder, its file's name, or a field's value."""
 
     name: str
@@ -65,7 +65,7 @@ class Facet:
         return self._seen[cell]
 
 
-class Samples:
+class SampleLookup:
     """Some files and their samples. Thousands of tables may be joined to them, so each index is made only once.
 
     ``describe`` is called only for a table that does not simply name the files.
@@ -74,7 +74,7 @@ class Samples:
     def __init__(self, names: Sequence[str], describe: Callable[[], SampleFields]) -> None:
         self.names, self.describe = names, cache(describe)
 
-    def of_files(self, numbers: Array) -> Samples:
+    def of_files(self, numbers: Array) -> SampleLookup:
         """``numbers`` are sorted."""
 
         def describe() -> SampleFields:
@@ -83,7 +83,7 @@ class Samples:
             chosen = [each._replace(read=cache(partial(_picked, each, rows))) for each in fields]
             return SampleFields(np.searchsorted(numbers, file_of_row[rows]), chosen)
 
-        return Samples([self.names[number] for number in numbers], describe)
+        return SampleLookup([self.names[number] for number in numbers], describe)
 
     def rows_of(self, files: Array) -> Array:
         return np.flatnonzero(np.isin(self.describe().file_of_row, files))
@@ -100,7 +100,7 @@ class Samples:
         return {each.name: IdentifierMatcher(each.read()) for each in unique}
 
     @cached_property
-    def file_facets(self) -> list[Facet]:
+    def file_components(self) -> list[KeyComponent]:
         """Each file's path, name and folder, each folder level, and the words of names such as ``s01_run2.npy``."""
         paths = list(self.names)
         names = [posixpath.basename(path) for path in paths]
@@ -110,22 +110,24 @@ class Samples:
         if len(set(map(len, words))) == 1 and len(words[0]) > 1:
             columns += [("part of the file name", list(column)) for column in zip(*words)]
 
-        facets, seen = [], []
+        components, seen = [], []
         for name, values in columns:
             if any(values) and values not in seen:
                 seen.append(values)
                 distinct, codes = _encoded(values)
-                facets.append(Facet(name, AnyExtensionMatcher(FileMatcher(distinct)), codes))
-        return facets
+                components.append(KeyComponent(name, AnyExtensionMatcher(FileMatcher(distinct)), codes))
+        return components
 
     @cached_property
-    def sample_facets(self) -> list[Facet]:
+    def sample_components(self) -> list[KeyComponent]:
         file_of_row, fields = self.describe()
-        facets = []
+        components = []
         for each in fields:
             distinct, codes = _encoded([value or "" for value in each.read()])
-            facets.append(Facet(each.name, IdentifierMatcher(distinct), codes, is_field=True))
-        return facets + [replace(facet, codes=facet.codes[file_of_row]) for facet in self.file_facets]
+            components.append(KeyComponent(each.name, IdentifierMatcher(distinct), codes, is_field=True))
+        return components + [
+            replace(component, codes=component.codes[file_of_row]) for component in self.file_components
+        ]
 
 
 def _picked(key_field: KeyField, rows: Array) -> list[str | None]:

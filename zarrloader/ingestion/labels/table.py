@@ -80,7 +80,7 @@ class KeyedTable:
 
 
 @dataclass(frozen=True)
-class Table(SmallTable):
+class LabelTable(SmallTable):
     url: str = ""
     #: The value of ``--labels`` that names it, as a store records that. It may be a glob.
     location: str = ""
@@ -173,9 +173,9 @@ def _sheets_overlap(keyed: KeyedTable) -> bool:
     return any(sheet_of.setdefault(item, line.sheet) != line.sheet for line, items in keyed.named for item in items)
 
 
-def read_tables(locations: Sequence[str], options: Mapping[str, Any] | None, encoding: str | None) -> list[Table]:
+def read_tables(locations: Sequence[str], options: Mapping[str, Any] | None, encoding: str | None) -> list[LabelTable]:
     """A location may be a glob, and may end in ``::SHEET``."""
-    tables: dict[str, Table] = {}
+    tables: dict[str, LabelTable] = {}
     for location in locations:
         path, sheet = without_sheet(location)
         files = label_files(location, options)
@@ -184,11 +184,11 @@ def read_tables(locations: Sequence[str], options: Mapping[str, Any] | None, enc
     return list(tables.values())
 
 
-def read_table(file: Source, location: str, encoding: str | None, sheet: str | None = None) -> Table:
+def read_table(file: Source, location: str, encoding: str | None, sheet: str | None = None) -> LabelTable:
     try:
         with closing(OpenSource(unwrapped(file))) as opened, opened.explained():
             data = opened.bytes(0, opened.size)
     except DamagedSource as error:  # --on-error skip leaves out only sources
         raise SourceError(str(error)) from None
     read = read_small_table(data, file.url, encoding, sheet)
-    return Table(read.origin, read.text, read.sheets, read.stacks, read.encoding_notice, file.url, location)
+    return LabelTable(read.origin, read.text, read.sheets, read.stacks, read.encoding_notice, file.url, location)

@@ -21,7 +21,7 @@ from zarrloader.ingestion.objects.numbering import numbering_for
 from zarrloader.ingestion.objects.stored_values import require_stored
 from zarrloader.ingestion.plan.agreement import fits_into
 from zarrloader.ingestion.plan.appending import stored_spec
-from zarrloader.ingestion.plan.naming import Namer
+from zarrloader.ingestion.plan.naming import FieldNamer
 from zarrloader.rows import Streamed
 from zarrloader.store.schema import PADDING_ROW, PROVENANCE, ROW, VALID
 from zarrloader.store.store import Store
@@ -60,7 +60,7 @@ class Given:
 
 def require_possible_names(specs: Sequence[FieldSpec], store: Store) -> None:
     names = {spec.name for spec in specs}
-    namer = Namer()
+    namer = FieldNamer()
     for field in store.fields.values():
         if field.name not in (*names, *PROVENANCE):
             namer.claim(field.name, field.shape)

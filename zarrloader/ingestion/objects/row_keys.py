@@ -12,7 +12,7 @@ from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.objects.columns import column_of
 from zarrloader.ingestion.objects.containers import Batch
 from zarrloader.ingestion.objects.row_labels import Label, StoredLabels, are_equal, level_values
-from zarrloader.ingestion.plan.naming import Namer
+from zarrloader.ingestion.plan.naming import FieldNamer
 from zarrloader.store.schema import PADDING_ROW, PROVENANCE, ROW, SAMPLE
 from zarrloader.text import notice, plural
 
@@ -47,7 +47,7 @@ def find_key(first: Batch, labels: Sequence[Label], stored: StoredLabels, may_re
 
 def _require_one_meaning_of_sample(first: Batch, stored: StoredLabels) -> None:
     """``to_xarray`` numbers the rows in ``sample``. A written Dataset's own ``sample`` is stored under another name."""
-    field = stored.fields.get(Namer().claim(SAMPLE))
+    field = stored.fields.get(FieldNamer().claim(SAMPLE))
     if field is None or any(column.spec.name == field.name for column in first.columns):
         return
     if not are_equal(stored.live_rows, stored.values(field)[stored.live_rows]).all():

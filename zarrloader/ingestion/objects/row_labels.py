@@ -13,7 +13,7 @@ from zarrloader.arrays import TEXT, Array
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.objects.columns import column_of
 from zarrloader.ingestion.objects.containers import Batch
-from zarrloader.ingestion.plan.naming import Namer
+from zarrloader.ingestion.plan.naming import FieldNamer
 from zarrloader.ingestion.stored.identified_rows import CALLED_AN_ID
 from zarrloader.store.schema import PROVENANCE, ROW, SAMPLE, VALID, Field
 from zarrloader.store.store import Store
@@ -199,7 +199,7 @@ def _of_level(index: Any, level: int, stored: StoredLabels) -> Label | None:
     name = index.names[level]
     if name == ROW or (name == SAMPLE and index.dtype.kind in "iu"):
         return None
-    for spelling in () if name is None else (str(name), Namer().claim(str(name))):
+    for spelling in () if name is None else (str(name), FieldNamer().claim(str(name))):
         if spelling in stored.fields:
             return Label(stored.fields[spelling], level)
     given = level_values(index, level)

@@ -30,8 +30,8 @@ from zarrloader.ingestion.plan.appending import (
     stored_spec,
     type_when_lacking,
 )
-from zarrloader.ingestion.plan.naming import Namer
-from zarrloader.ingestion.plan.plan import Origin, PlannedField
+from zarrloader.ingestion.plan.naming import FieldNamer
+from zarrloader.ingestion.plan.plan import FieldOrigin, PlannedField
 from zarrloader.ingestion.plan.planner import with_asked_types
 from zarrloader.ingestion.recipe import EVERY_FLOAT, MULTIHOT, RAGGED
 from zarrloader.media.masks import masks_by_picture, require_aligned
@@ -56,7 +56,7 @@ class WrittenFields:
     def __init__(
         self, first: Batch, dtypes: Mapping[str, str], earlier_dtypes: Mapping[str, str], base: Store | None
     ) -> None:
-        namer = Namer()
+        namer = FieldNamer()
         names = ((each, namer.claim(each.spec.name, each.spec.shape)) for each in first.columns)
         self._names = {
             each.spec.name: name for each, name in names if not each.is_optional or base is None or name in base.fields
@@ -139,7 +139,7 @@ class WrittenFields:
         """Under the fields' names, and in the types that ``dtype`` asks for."""
         columns = [column.with_spec(name=self._names[column.spec.name]) for column in self._wanted(batch)]
         columns = [transposed(column, self.describer.axes_of(column.spec.name)) for column in columns]
-        asked = with_asked_types([PlannedField(column.spec, Origin.VARIABLE) for column in columns], self._dtypes)
+        asked = with_asked_types([PlannedField(column.spec, FieldOrigin.VARIABLE) for column in columns], self._dtypes)
         return {
             planned.name: converted(column, planned.spec, planned.cast, f"{title}: in {planned.name}")
             for column, planned in zip(columns, asked)

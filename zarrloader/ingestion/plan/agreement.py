@@ -10,9 +10,9 @@ from zarrloader.arrays import TEXT, DType, Shape, common_shape, fits
 from zarrloader.casting import Cast, common_dtype
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.plan.features import has_feature_names
-from zarrloader.ingestion.plan.naming import Namer
-from zarrloader.ingestion.plan.plan import Origin, PlannedField
-from zarrloader.ingestion.plan.reading import Choice, Reading
+from zarrloader.ingestion.plan.interpretation import FieldChoice, Interpretation
+from zarrloader.ingestion.plan.naming import FieldNamer
+from zarrloader.ingestion.plan.plan import FieldOrigin, PlannedField
 from zarrloader.ingestion.plan.volumes import is_of_volumes, shape_for
 from zarrloader.ingestion.recipe import RAGGED, TEXT_TYPES
 from zarrloader.media import CONTENTS, Content, can_join, common_content
@@ -30,7 +30,7 @@ class _Occurrence(NamedTuple):
 
     url: str
     rows: int
-    choice: Choice
+    choice: FieldChoice
 
     @property
     def dtype(self) -> DType:
@@ -51,15 +51,15 @@ class _Occurrence(NamedTuple):
         return len(self.choice.sample_shape) == 1 and has_feature_names(self.choice.example.variable, self.choice.axis)
 
 
-def agree_on_field(reading: Reading, key: str, namer: Namer, base: Store | None) -> PlannedField:
+def agree_on_field(interpretation: Interpretation, key: str, namer: FieldNamer, base: Store | None) -> PlannedField:
     """``key`` is the field's name in the reading. It keeps it if the namer allows."""
     found = [
         _Occurrence(cohort.example.source_of(key).url, cohort.rows, cohort.choices[key])
-        for cohort in reading.cohorts
+        for cohort in interpretation.cohorts
         if key in cohort.choices
     ]
     first, variables = found[0], [each.choice.example.variable for each in found]
-    asked = reading.recipe.dtypes.get(key)
+    asked = interpretation.recipe.dtypes.get(key)
     if nested := next((each for each in found if each.choice.example.is_nested(each.choice.axis)), None):
         raise SourceError(
             f"{nested.url}: a sample of {nested.choice.example.describe()} would be several arrays of different sizes. "
@@ -68,11 +68,13 @@ def agree_on_field(reading: Reading, key: str, namer: Namer, base: Store | None)
     may_vary = asked in (RAGGED, *CONTENTS) or (
         base is not None and key in base.fields and None in base.fields[key].shape
     )
-    shape = _agree_on_shape(key, found, may_vary, only_field=len(reading.variable_fields) == 1)
-    if spatial := _spatial_axes(reading, key, first.choice):
-        shape = shape_for(shape, base.fields.get(key) if base else None, len(found) < len(reading.cohorts), spatial)
+    shape = _agree_on_shape(key, found, may_vary, only_field=len(interpretation.variable_fields) == 1)
+    if spatial := _spatial_axes(interpretation, key, first.choice):
+        shape = shape_for(
+            shape, base.fields.get(key) if base else None, len(found) < len(interpretation.cohorts), spatial
+        )
     dtype, widened_by = _agree_on_dtype(key, found, may_be_text=asked in TEXT_TYPES)
-    if len(found) < len(reading.cohorts) and dtype.kind in "biu" and None not in shape:
+    if len(found) < len(interpretation.cohorts) and dtype.kind in "biu" and None not in shape:
         dtype = np.dtype(np.float64)  # room for NaN where a file lacks the column
     most = MOST_STREAMED_BYTES if variables[0].data.passes(first.choice.axis) else MOST_SAMPLE_BYTES
     if 0 in shape or (dtype == TEXT and shape) or sample_bytes(shape, dtype) > most:
@@ -85,8 +87,8 @@ def agree_on_field(reading: Reading, key: str, namer: Namer, base: Store | None)
     content = common_content(key, {each.content: each.url for each in reversed(found)}, is_asked=asked in CONTENTS)
     return PlannedField(
         FieldSpec(namer.claim(key, shape), shape, dtype, text_as, content=content),
-        Origin.VARIABLE,
-        variable=reading.recipe.written_fields.get(key, variables[0].name),
+        FieldOrigin.VARIABLE,
+        variable=interpretation.recipe.written_fields.get(key, variables[0].name),
         cast=Cast(advice=f" exactly, which it must share with {widened_by}. Choose a type with --dtype."),
         optional=variables[-1].role == "column",
         key=key,
@@ -94,12 +96,12 @@ def agree_on_field(reading: Reading, key: str, namer: Namer, base: Store | None)
     )
 
 
-def _spatial_axes(reading: Reading, key: str, choice: Choice) -> list[int]:
+def _spatial_axes(interpretation: Interpretation, key: str, choice: FieldChoice) -> list[int]:
     """Of a field of volumes, or of images that are stored as arrays. Any other has none."""
     variable = choice.example.variable
-    if key in reading.image_arrays:
+    if key in interpretation.image_arrays:
         return [axis for axis, each in enumerate(variable.labelled) if each.name not in FIXED_AXES]
-    are_volumes = is_of_volumes(reading) and variable.path == IMAGE and choice.axis is None
+    are_volumes = is_of_volumes(interpretation) and variable.path == IMAGE and choice.axis is None
     return list(range(len(SPATIAL_AXES))) if are_volumes else []
 
 

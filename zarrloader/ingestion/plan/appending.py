@@ -12,8 +12,8 @@ from zarrloader.arrays import TEXT, DType, fits
 from zarrloader.casting import NUMBER_KINDS, Cast
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.plan.agreement import described, fits_into
-from zarrloader.ingestion.plan.plan import Origin, PlannedField
-from zarrloader.ingestion.plan.segments import Segment
+from zarrloader.ingestion.plan.plan import FieldOrigin, PlannedField
+from zarrloader.ingestion.plan.segments import RowSegment
 from zarrloader.ingestion.plan.volumes import has_spatial_axes, shape_for
 from zarrloader.media import CONTENTS
 from zarrloader.rows import Csr, Rows
@@ -30,7 +30,7 @@ FLOAT: DType = np.dtype(np.float64)
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FittedFields:
     fields: list[PlannedField]
     #: Why variables are left out, by name.
     skipped: dict[str, str]
@@ -46,7 +46,9 @@ def spelt_as_in(base: Store, fields: Sequence[PlannedField]) -> list[PlannedFiel
     return [planned.with_spec(name=name) for planned, name in zip(fields, names)]
 
 
-def fit_to_store(base: Store, fields: Sequence[PlannedField], example: Segment, complete: Collection[str]) -> Fitted:
+def fit_to_store(
+    base: Store, fields: Sequence[PlannedField], example: RowSegment, complete: Collection[str]
+) -> FittedFields:
     """The store's fields in its order, without provenance. Messages name ``example``'s files.
 
     They have the stored types, except where ``needed_type`` gives another. Floats are taken to have missing values
@@ -75,15 +77,15 @@ def fit_to_store(base: Store, fields: Sequence[PlannedField], example: Segment, 
                 blank = replace(blank, shape=shape_for(stored.shape, stored, some_lack_it=True))
             else:
                 blank = replace(blank, dtype=type_when_lacking(stored))
-            planned = PlannedField(blank, Origin.NOWHERE)
+            planned = PlannedField(blank, FieldOrigin.NOWHERE)
         fitted.append(planned)
     # A label table's column makes no field while all its cells are empty.
-    for name in [name for name, planned in offered.items() if planned.origin is Origin.TABLE]:
+    for name in [name for name, planned in offered.items() if planned.origin is FieldOrigin.TABLE]:
         if offered[name].variable in base.sources().get("optional", []):
             planned = offered.pop(name)
             fitted.append(planned.with_spec(dtype=_with_missing_values(planned.spec.dtype)))
     skipped = {planned.comes_from: "the repository has no such field" for planned in offered.values()}
-    return Fitted(fitted, skipped, notices)
+    return FittedFields(fitted, skipped, notices)
 
 
 def needed_type(base: Store, field: Field, given: FieldSpec) -> DType | None:

@@ -15,12 +15,12 @@ from zarrloader.casting import NUMBER_KINDS, common_dtype
 from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.discover.inventory import Inventory
 from zarrloader.ingestion.patterns import FILES_END, OPTIONAL, compile_pattern, listed_parts, split_index
-from zarrloader.ingestion.plan.expressions import WHOLE, Pick
-from zarrloader.ingestion.plan.groups import Group
-from zarrloader.ingestion.plan.reading import Choice, CohortReading, Reading
-from zarrloader.ingestion.plan.scattered import by_any_name, is_static
-from zarrloader.ingestion.plan.segments import CHANNEL, Extract, Stacked
-from zarrloader.ingestion.plan.selection import ByDefaultName, Selected
+from zarrloader.ingestion.plan.expressions import WHOLE, NumpyIndex
+from zarrloader.ingestion.plan.groups import VariableGroup
+from zarrloader.ingestion.plan.interpretation import CohortChoices, FieldChoice, Interpretation
+from zarrloader.ingestion.plan.segments import CHANNEL, FieldExtract, StackedChannels
+from zarrloader.ingestion.plan.selection import ByDefaultName, SelectedVariable
+from zarrloader.ingestion.plan.separate_files import by_any_name, is_static
 from zarrloader.ingestion.recipe import MAIN, Recipe
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.dimensions import Dimension, summarise
@@ -70,13 +70,13 @@ def _along_time(recipe: Recipe, keys: Sequence[str], variables: Mapping[str, Var
     return replace(recipe, axes=axes, fields={**recipe.fields, time.rpartition("/")[2]: files + mark + time})
 
 
-def stack_channels(reading: Reading, request: IngestRequest) -> Reading:
-    for field, keys in reading.recipe.stacks.items():
-        reading = _Stacker(reading, field, keys, request).stacked()
-    return reading
+def stack_channels(interpretation: Interpretation, request: IngestRequest) -> Interpretation:
+    for field, keys in interpretation.recipe.stacks.items():
+        interpretation = _ChannelStacker(interpretation, field, keys, request).stacked()
+    return interpretation
 
 
-class _SampleAxis(NamedTuple):
+class _AxisInSample(NamedTuple):
     #: Its number in the variable.
     axis: int
     length: int
@@ -84,10 +84,10 @@ class _SampleAxis(NamedTuple):
     dimension: Dimension
 
 
-class _Channel(NamedTuple):
+class _ChannelVariable(NamedTuple):
     name: str
-    choice: Choice
-    selected: Selected
+    choice: FieldChoice
+    selected: SelectedVariable
     url: str
 
     @property
@@ -95,11 +95,11 @@ class _Channel(NamedTuple):
         return self.selected.variable
 
     @property
-    def axes(self) -> list[_SampleAxis]:
+    def axes(self) -> list[_AxisInSample]:
         """Those that a sample keeps. A single value has none."""
         shape, pick, dimensions = self.selected.shape, self.selected.pick, self.variable.named_axes
         every = (
-            _SampleAxis(axis, length, pick[axis] if pick else WHOLE, dimensions[axis] if dimensions else _UNNAMED)
+            _AxisInSample(axis, length, pick[axis] if pick else WHOLE, dimensions[axis] if dimensions else _UNNAMED)
             for axis, length in enumerate(shape)
             if axis != self.choice.axis and not (axis < self.variable.cell_axes and length == 1)
         )
@@ -111,10 +111,10 @@ class _Channel(NamedTuple):
         return f"{self.name} ({format_shape(self.choice.sample_shape)}{along})"
 
 
-class _Stacker:
-    def __init__(self, reading: Reading, field: str, keys: Sequence[str], request: IngestRequest) -> None:
-        self._reading, self._field, self._keys, self._request = reading, field, keys, request
-        texts = [reading.recipe.fields[key] for key in keys]
+class _ChannelStacker:
+    def __init__(self, interpretation: Interpretation, field: str, keys: Sequence[str], request: IngestRequest) -> None:
+        self._interpretation, self._field, self._keys, self._request = interpretation, field, keys, request
+        texts = [interpretation.recipe.fields[key] for key in keys]
         if any(text.endswith(OPTIONAL) for text in texts):
             raise UsageError(f"The channels of {field} cannot end in '?', since every row needs all. Leave it out.")
         names = [text.rpartition(FILES_END)[2] for text in texts]
@@ -122,11 +122,11 @@ class _Stacker:
         if twice := [name for name in self._names if self._names.count(name) > 1]:
             raise UsageError(f"--field {field} has {twice[0]} twice. Remove one.")
 
-    def stacked(self) -> Reading:
-        reading, field = self._reading, self._field
-        cohorts: dict[CohortReading, CohortReading] = {}
+    def stacked(self) -> Interpretation:
+        interpretation, field = self._interpretation, self._field
+        cohorts: dict[CohortChoices, CohortChoices] = {}
         groups, latest = [], None
-        for old, cohort in reading.groups:
+        for old, cohort in interpretation.groups:
             # Files mostly share their variables.
             if latest is None or old.partners or latest[0].variables is not old.variables:
                 variable, pick = self._variable(old, cohort)
@@ -137,22 +137,22 @@ class _Stacker:
                 selector = ByDefaultName(variable.name, pick)
                 has_rows = any(cohort.choices[key].axis is not None for key in self._keys)
                 choices = {key: each for key, each in cohort.choices.items() if key not in self._keys[1:]}
-                choices[field] = Choice(selector, selector.select(group), 0 if has_rows else None)
-                cohorts[cohort] = CohortReading(group, cohort.rows, choices)
+                choices[field] = FieldChoice(selector, selector.select(group), 0 if has_rows else None)
+                cohorts[cohort] = CohortChoices(group, cohort.rows, choices)
         return replace(
-            reading,
-            variable_fields=tuple(key for key in reading.variable_fields if key not in self._keys[1:]),
+            interpretation,
+            variable_fields=tuple(key for key in interpretation.variable_fields if key not in self._keys[1:]),
             groups=tuple((group, cohorts[cohort]) for group, cohort in groups),
         )
 
-    def _variable(self, group: Group, cohort: CohortReading) -> tuple[Variable, Pick]:
+    def _variable(self, group: VariableGroup, cohort: CohortChoices) -> tuple[Variable, NumpyIndex]:
         """Rows x channels x grid, and the part of that which the channels' own indices take."""
         channels = []
         for name, key in zip(self._names, self._keys):
             if key not in cohort.choices:
                 raise self._refusal(f"{name} has no entry for each row of {group.source.url}. Give it its own --field")
             choice = cohort.choices[key]
-            channels.append(_Channel(name, choice, choice.select(group), group.source_of(key).url))
+            channels.append(_ChannelVariable(name, choice, choice.select(group), group.source_of(key).url))
         first, dtype = channels[0], self._dtype(channels)
         # Slices stay outside, so that the coordinates are cut with the values.
         are_named = all(each.variable.named_axes for each in channels)
@@ -163,9 +163,9 @@ class _Stacker:
             pick = tuple(index if isinstance(index, int) or not (are_named and order) else WHOLE for index in pick)
             shape = tuple(each.length for each in channel.axes) if are_named else channel.choice.sample_shape
             partner = None if group.source_of(key) is group.source_of(self._field) else group.source_of(key)
-            extract = Extract(channel.variable.data, channel.choice.axis, pick, partner)
+            extract = FieldExtract(channel.variable.data, channel.choice.axis, pick, partner)
             units = channel.variable.encoding.units if channel.variable.encoding else ""
-            parts.append(Stacked.Part(channel.name, extract, shape, order, units))
+            parts.append(StackedChannels.StackedPart(channel.name, extract, shape, order, units))
 
         with_rows = [each for each in channels if each.choice.axis is not None]
         rows, grid = _UNNAMED, [_UNNAMED] * len(parts[0].shape)
@@ -176,7 +176,7 @@ class _Stacker:
         dimension = Dimension(CHANNEL, coordinates=summarise(text_array(self._names), None))
         variable = Variable(
             ",".join(self._names),
-            Stacked(parts, cohort.rows if with_rows else 1, dtype),
+            StackedChannels(parts, cohort.rows if with_rows else 1, dtype),
             axis=0 if with_rows else None,
             features=tuple(self._names),
             labelled=(rows, dimension, *grid),
@@ -185,7 +185,7 @@ class _Stacker:
         pick = (WHOLE if with_rows else 0, WHOLE, *indices)
         return variable, pick if any(index != WHOLE for index in pick) else ()
 
-    def _dtype(self, channels: Sequence[_Channel]) -> DType:
+    def _dtype(self, channels: Sequence[_ChannelVariable]) -> DType:
         for channel in channels:
             data = channel.variable.data
             if data.dtype.kind not in NUMBER_KINDS or data.elements or data.nonzeros is not None:
@@ -199,7 +199,7 @@ class _Stacker:
         dtypes = (each.variable.data.dtype for each in channels)
         return reduce(lambda both, dtype: common_dtype(both, dtype) or both, dtypes)
 
-    def _order(self, first: _Channel, other: _Channel, are_named: bool) -> tuple[int, ...]:
+    def _order(self, first: _ChannelVariable, other: _ChannelVariable, are_named: bool) -> tuple[int, ...]:
         """The axes of the other's samples in the order of the first's. Raises unless the two lie on one grid."""
         ours, theirs = first.axes, other.axes
         order = list(range(len(theirs)))
@@ -222,7 +222,7 @@ class _Stacker:
         return SourceError(f"Cannot stack the channels of {self._field}: {cause}.")
 
 
-def _is_one_axis(one: _SampleAxis, two: _SampleAxis) -> bool:
+def _is_one_axis(one: _AxisInSample, two: _AxisInSample) -> bool:
     """By their coordinates where both have them, so that lat may be latitude, and otherwise by their names."""
     if (one.length, one.index) != (two.length, two.index):
         return False

@@ -11,9 +11,9 @@ from zarrloader.arrays import TEXT
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.names import absolute, relative
 from zarrloader.ingestion.patterns import FILES_END
-from zarrloader.ingestion.plan.groups import Group
-from zarrloader.ingestion.plan.reading import Reading
-from zarrloader.ingestion.plan.taken import Taken, named_fields, taken_in
+from zarrloader.ingestion.plan.groups import VariableGroup
+from zarrloader.ingestion.plan.interpretation import Interpretation
+from zarrloader.ingestion.plan.taken import TakenVariable, named_fields, taken_in
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.netcdf.meaning import Meaning, contrast, coordinate_name, positions
 from zarrloader.sources.protocol import Variable
@@ -28,9 +28,13 @@ class MeaningCheck:
     """Holds every group to the first, or in an append to what the store has recorded."""
 
     def __init__(
-        self, reading: Reading, request: IngestRequest, base: Store | None, recorded: Mapping[str, Meaning]
+        self,
+        interpretation: Interpretation,
+        request: IngestRequest,
+        base: Store | None,
+        recorded: Mapping[str, Meaning],
     ) -> None:
-        self._reading = reading
+        self._interpretation = interpretation
         self._request = request
         self._base = base
         self._recorded = recorded
@@ -43,7 +47,7 @@ class MeaningCheck:
 
     def run(self) -> list[str]:
         """Return notices, or raise ``SourceError``."""
-        groups = self._reading.groups
+        groups = self._interpretation.groups
         described = (v.named_axes or v.encoding for group, _ in groups for v in group.variables.values())
         if not self._first and not any(described):
             return []
@@ -58,7 +62,7 @@ class MeaningCheck:
                 self._notices[field] = f"{field} stays numbers, since NumPy has no {variable.encoding.timing()}."
         return list(self._notices.values())
 
-    def _check_partners(self, taken: list[Taken]) -> None:
+    def _check_partners(self, taken: list[TakenVariable]) -> None:
         """Variables of different files are fields of the same rows only if they lie at the same times and places."""
         stored = {(each.source.url, coordinate_name(each.variable)) for each in taken}
         located = [(each, position) for each in taken for position in positions(each.variable, each.axis)]
@@ -72,7 +76,9 @@ class MeaningCheck:
             # Nobody takes grids of different sizes for one, as when a coarse input has a fine target.
             is_meant = ours.length != theirs.length and bool(self._request.recipe.fields)
             if not is_meant and not {(each.source.url, ours.name), (other.source.url, theirs.name)} <= stored:
-                files = {name: where.partition(FILES_END)[0] for name, where in named_fields(self._reading).items()}
+                files = {
+                    name: where.partition(FILES_END)[0] for name, where in named_fields(self._interpretation).items()
+                }
                 grids = ((each.field, position.name) for each, position in located if not position.is_of_samples)
                 storing = self._storing(
                     {f"{field}_{name}": files[field] + FILES_END + name for field, name in grids if field in files}
@@ -81,10 +87,10 @@ class MeaningCheck:
 
     def _key(self, field: str) -> str:
         """A lone variable is appended to the only field, whatever its name."""
-        lone = len(self._reading.variable_fields) == len(self._first) == 1
-        return next(iter(self._first)) if lone else field_key(field, self._reading.variable_fields)
+        lone = len(self._interpretation.variable_fields) == len(self._first) == 1
+        return next(iter(self._first)) if lone else field_key(field, self._interpretation.variable_fields)
 
-    def _compare(self, taken: Taken, beside: list[Taken], group: Group) -> None:
+    def _compare(self, taken: TakenVariable, beside: list[TakenVariable], group: VariableGroup) -> None:
         this = Meaning.of(taken.variable, taken.axis, taken.source.name)
         key = self._key(taken.field)
         first = self._first.setdefault(key, this)
@@ -103,7 +109,9 @@ class MeaningCheck:
         self._compare_axes(taken, first, this, beside, group)
         self._first[key] = first.completed_by(this)
 
-    def _compare_axes(self, taken: Taken, first: Meaning, this: Meaning, beside: list[Taken], group: Group) -> None:
+    def _compare_axes(
+        self, taken: TakenVariable, first: Meaning, this: Meaning, beside: list[TakenVariable], group: VariableGroup
+    ) -> None:
         if first.has_moved_dimensions(this):
             raise SourceError(
                 f"{taken.field} has the dimensions {listing(filter(None, first.dimensions))} in {first.origin}, and "
@@ -126,21 +134,23 @@ class MeaningCheck:
         keeping = self._keeping(taken, group) if self._has_one_shape(taken.field) else "."
         raise SourceError(f"{problem} Make the files agree or ingest them apart{keeping}")
 
-    def _differing_names(self, first: Meaning, field: str, group: Group) -> list[str]:
+    def _differing_names(self, first: Meaning, field: str, group: VariableGroup) -> list[str]:
         """The coordinates that are several texts, which a row cannot hold, and that differ anywhere."""
         texts = {coordinate_name(variable) for variable in group.contents.variables if not _fits_a_row(variable)}
-        everywhere = (each for pair in self._reading.groups for each in taken_in(*pair) if each.field == field)
+        everywhere = (each for pair in self._interpretation.groups for each in taken_in(*pair) if each.field == field)
         meanings = (Meaning.of(each.variable, each.axis, each.source.name) for each in everywhere)
         differing = (new.name for meaning in meanings for new, _ in first.differences(meaning))
         return [name for name in dict.fromkeys(differing) if name in texts]
 
     def _has_one_shape(self, field: str) -> bool:
-        shapes = {cohort.choices[field].sample_shape for cohort in self._reading.cohorts if field in cohort.choices}
+        shapes = {
+            cohort.choices[field].sample_shape for cohort in self._interpretation.cohorts if field in cohort.choices
+        }
         if self._base and field in self._base.fields:
             shapes.add(self._base.fields[field].shape)
         return len(shapes) == 1
 
-    def _keeping(self, taken: Taken, group: Group) -> str:
+    def _keeping(self, taken: TakenVariable, group: VariableGroup) -> str:
         """The end of a sentence, with the command that stores each row's coordinates."""
         dimensions = enumerate(taken.variable.named_axes)
         wanted = {each.name for axis, each in dimensions if axis != taken.axis and not each.continues}
@@ -152,7 +162,7 @@ class MeaningCheck:
         return self._storing(coordinates)
 
     def _storing(self, coordinates: dict[str, str]) -> str:
-        fields = named_fields(self._reading)
+        fields = named_fields(self._interpretation)
         coordinates = {key: where for key, where in coordinates.items() if key not in fields}
         if not coordinates:
             return ". To store the coordinates with every row, name them with --field and --sample-axis FIELD=none."
@@ -160,11 +170,11 @@ class MeaningCheck:
         command = self._afresh().with_recipe(fields=fields | coordinates, axes=axes).command()
         return f", or store the coordinates with every row:\n    {command}"
 
-    def _differently_stored(self, taken: Taken, how: str, is_timing: bool) -> SourceError:
+    def _differently_stored(self, taken: TakenVariable, how: str, is_timing: bool) -> SourceError:
         problem = f"The same number of {taken.field} stands for different values: it is stored as {how}."
         encoding, afresh = taken.variable.encoding, self._afresh()
         if is_timing and encoding and encoding.timing_key() and not encoding.converts_to_times:
-            fields = {name: where for name, where in named_fields(self._reading).items() if name != taken.field}
+            fields = {name: where for name, where in named_fields(self._interpretation).items() if name != taken.field}
             without = f", or go without it:\n    {afresh.with_recipe(fields=fields).command()}" if fields else "."
             return SourceError(f"{problem} Decoding cannot convert these units. Make the files agree{without}")
         if self._request.recipe.decode is not False and self._base is None:

@@ -9,13 +9,13 @@ from typing import Any
 from zarrloader.arrays import Array
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.plan.attributes import CommonAttributes
-from zarrloader.ingestion.plan.feature_columns import Matrix, read_feature_columns
+from zarrloader.ingestion.plan.feature_columns import MatrixInFile, read_feature_columns
 from zarrloader.ingestion.plan.features import has_feature_names
 from zarrloader.ingestion.plan.grids import GridCollector, require_one_grid
-from zarrloader.ingestion.plan.on_grid import FileOnGrid, Placed, cuts_of, listed_coordinates
+from zarrloader.ingestion.plan.interpretation import Interpretation
 from zarrloader.ingestion.plan.plan import Plan, PlannedField
-from zarrloader.ingestion.plan.reading import Reading
-from zarrloader.ingestion.plan.segments import Stacked
+from zarrloader.ingestion.plan.segments import StackedChannels
+from zarrloader.ingestion.plan.static_candidates import FieldInFile, FileOnGrid, cuts_of, listed_coordinates
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.attributes import OF_THE_FILE, Attributes
 from zarrloader.sources.file import Source
@@ -29,7 +29,7 @@ _NONE: Mapping[str, Attributes] = {}
 
 def with_descriptions(
     plan: Plan,
-    reading: Reading,
+    interpretation: Interpretation,
     inventory: Inventory,
     static_files: Sequence[SourceFile],
     request: IngestRequest,
@@ -37,11 +37,11 @@ def with_descriptions(
 ) -> Plan:
     """``static_files`` give no rows. The plan names those of them that it takes."""
     fields = {planned.key: planned for planned in plan.fields if planned.key}
-    examples = [choice.example.variable for cohort in reading.cohorts for choice in cohort.choices.values()]
+    examples = [choice.example.variable for cohort in interpretation.cohorts for choice in cohort.choices.values()]
     changes: dict[str, dict[str, Any]] = {key: {} for key in fields}
     notices: list[str] = []
     if request.sources and any(variable.feature_columns for variable in examples):
-        columns, notices = _feature_columns(plan, reading, fields)
+        columns, notices = _feature_columns(plan, interpretation, fields)
         earlier: list[tuple[object, dict[str, Array]]] = []
         for key, planned in fields.items():
             own = columns.get(planned.name, {})
@@ -50,7 +50,7 @@ def with_descriptions(
                 changes[key]["feature_columns"] = own
                 earlier.append((planned.spec.features, own))
     if inventory.attributes or any(variable.named_axes for variable in examples):
-        survey = _Survey(reading, fields, inventory, request, base)
+        survey = _DescriptionCollector(interpretation, fields, inventory, request, base)
         taken = [file.source.url for file in static_files if survey.add_static_file(file)]
         for key, described in survey.descriptions():
             changes[key] |= described
@@ -67,11 +67,11 @@ def _are_alike(ours: Mapping[str, Array], theirs: Mapping[str, Array]) -> bool:
 
 
 def _feature_columns(
-    plan: Plan, reading: Reading, fields: Mapping[str, PlannedField]
+    plan: Plan, interpretation: Interpretation, fields: Mapping[str, PlannedField]
 ) -> tuple[dict[str, dict[str, Array]], list[str]]:
     segments = {segment.source.url: segment for segment in plan.segments}
-    files: dict[str, tuple[Source, list[Matrix]]] = {}
-    for group, cohort in reading.groups:
+    files: dict[str, tuple[Source, list[MatrixInFile]]] = {}
+    for group, cohort in interpretation.groups:
         for key, choice in cohort.choices.items():
             if key not in fields:  # a variable that the repository has no field for
                 continue
@@ -82,12 +82,12 @@ def _feature_columns(
     return read_feature_columns(list(files.values()))
 
 
-class _Survey:
+class _DescriptionCollector:
     """Looks at every file. Fields share a grid if they come from the same files, and their indexes do not conflict."""
 
     def __init__(
         self,
-        reading: Reading,
+        interpretation: Interpretation,
         fields: Mapping[str, PlannedField],
         inventory: Inventory,
         request: IngestRequest,
@@ -96,25 +96,28 @@ class _Survey:
         self._fields, self._inventory, self._request, self._base = fields, inventory, request, base
         self._attributes = {key: CommonAttributes() for key in fields}
         self._of_files = CommonAttributes()
-        self._indices = reading.recipe.series, reading.recipe.steps
+        self._indices = interpretation.recipe.series, interpretation.recipe.steps
         #: Each field in the first file that names its axes, or else in the first that has it.
-        self._first: dict[str, tuple[Source, Placed]] = {}
+        self._first: dict[str, tuple[Source, FieldInFile]] = {}
         self._grid_of: dict[str, GridCollector] = {}
         self.grids: list[GridCollector] = []
-        on_grids = self._look_at(reading)
+        on_grids = self._look_at(interpretation)
         for grid in self.grids:
             grid.read([file for file in on_grids if file.grid is grid])
 
-    def _look_at(self, reading: Reading) -> list[FileOnGrid]:
+    def _look_at(self, interpretation: Interpretation) -> list[FileOnGrid]:
         files = {file.source.url: file for file in self._inventory.files}
         on_grids: dict[tuple[Any, ...], FileOnGrid] = {}
-        taken: dict[str, list[Placed]] = {}
-        for group, cohort in reading.groups:
-            is_a_sample = cohort.choices[reading.variable_fields[0]].axis is None
+        taken: dict[str, list[FieldInFile]] = {}
+        for group, cohort in interpretation.groups:
+            is_a_sample = cohort.choices[interpretation.variable_fields[0]].axis is None
             for key, choice in cohort.choices.items():
                 if key not in self._fields:  # the store that is appended to lacks it
                     continue
-                source, placed = group.source_of(key), Placed(choice.select(group), choice.axis, self._fields[key].spec)
+                source, placed = (
+                    group.source_of(key),
+                    FieldInFile(choice.select(group), choice.axis, self._fields[key].spec),
+                )
                 variable, attributes = placed.selected.variable, self._inventory.attributes.get(source.url, _NONE)
                 self._attributes[key].add(attributes.get(variable.path, ()) if variable.path else ())
                 self._of_files.add(attributes.get(OF_THE_FILE, ()))
@@ -164,7 +167,11 @@ class _Survey:
                 "is_coordinate": key in self._indices or (_labels_rows(variable, listed) and not is_disputed),
                 "grid": grids[grid] if grid else bare,
             }
-            if isinstance(variable.data, Stacked) and len(units := set(variable.data.units)) == 1 and all(units):
+            if (
+                isinstance(variable.data, StackedChannels)
+                and len(units := set(variable.data.units)) == 1
+                and all(units)
+            ):
                 described["attributes"] |= {"units": units.pop()}
             yield key, described
 

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 from zarrloader.errors import UsageError
 
 #: A NumPy index: for each axis an integer, a slice or a list.
-Pick = tuple[Any, ...]
+NumpyIndex = tuple[Any, ...]
 WHOLE = slice(None)
 _COMMA_OUTSIDE_A_LIST = re.compile(r",(?![^\[]*\])")
 
 
 class Expression(NamedTuple):
     variable: str
-    pick: Pick = ()
+    pick: NumpyIndex = ()
 
 
 def parse_expression(text: str) -> Expression:
@@ -44,7 +44,7 @@ def _parse_index(text: str) -> Any:
     return index
 
 
-def spelt(pick: Pick) -> str:
+def index_text(pick: NumpyIndex) -> str:
     """As it is written after a variable's name."""
 
     def text(index: Any) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from zarrloader.arrays import Array
 from zarrloader.casting import common_dtype
 from zarrloader.errors import UnreadSource
-from zarrloader.ingestion.plan.segments import Extract
+from zarrloader.ingestion.plan.segments import FieldExtract
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.protocol import Variable
 from zarrloader.sources.views import ABSENT, Widened
@@ -18,10 +18,10 @@ from zarrloader.storage.parallel import parallel_map
 from zarrloader.text import listing
 
 #: A field's name, its variable in one file, and what is taken of that.
-Matrix = tuple[str, Variable, Extract]
+MatrixInFile = tuple[str, Variable, FieldExtract]
 
 
-class _Column:
+class _MergedColumn:
     """Takes each feature's value from the files that have it, for as long as they agree."""
 
     def __init__(self, like: Array, width: int) -> None:
@@ -49,10 +49,10 @@ class _Column:
 
 
 def read_feature_columns(
-    files: Sequence[tuple[Source, list[Matrix]]],
+    files: Sequence[tuple[Source, list[MatrixInFile]]],
 ) -> tuple[dict[str, dict[str, Array]], list[str]]:
     """By field, the columns on which no two files disagree, and notices about the others."""
-    found: dict[str, dict[str, _Column]] = {}
+    found: dict[str, dict[str, _MergedColumn]] = {}
     notices = []
     threads = files[0][0].storage.threads if files else 1
     for (_, matrices), tables in zip(files, parallel_map(_read, files, threads, threads)):
@@ -64,7 +64,7 @@ def read_feature_columns(
             places = np.flatnonzero(origins != ABSENT)
             for name, values in table.items():
                 if name not in columns:
-                    columns[name] = _Column(values, len(origins))
+                    columns[name] = _MergedColumn(values, len(origins))
                 columns[name].add(places, values[origins[places]])
     if differing := [name for own in found.values() for name, column in own.items() if not column.is_agreed]:
         names = listing(dict.fromkeys(differing), 6)
@@ -73,7 +73,7 @@ def read_feature_columns(
     return agreed, notices[-3:]
 
 
-def _read(file: tuple[Source, list[Matrix]]) -> list[dict[str, Array]] | UnreadSource:
+def _read(file: tuple[Source, list[MatrixInFile]]) -> list[dict[str, Array]] | UnreadSource:
     source, matrices = file
     try:
         with closing(OpenSource(source)) as opened, opened.explained():
@@ -82,7 +82,7 @@ def _read(file: tuple[Source, list[Matrix]]) -> list[dict[str, Array]] | UnreadS
         return error
 
 
-def _origins(variable: Variable, extract: Extract) -> Array:
+def _origins(variable: Variable, extract: FieldExtract) -> Array:
     """For each stored feature, its place in the file."""
     if isinstance(extract.data, Widened):
         return np.array(extract.data.columns)

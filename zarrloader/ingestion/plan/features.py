@@ -10,7 +10,7 @@ import numpy as np
 
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.plan.plan import PlannedField
-from zarrloader.ingestion.plan.segments import Extract, Segment
+from zarrloader.ingestion.plan.segments import FieldExtract, RowSegment
 from zarrloader.ingestion.recipe import Recipe
 from zarrloader.sources.protocol import Variable
 from zarrloader.sources.views import ABSENT, Widened
@@ -29,16 +29,16 @@ class FeaturesDiffer(SourceError):
         self.choices = choices
 
 
-class _Panel(NamedTuple):
+class _FeatureList(NamedTuple):
     """Some sources' feature names, and the first such source."""
 
     names: Names
     url: str
 
 
-class Aligned(NamedTuple):
+class AlignedField(NamedTuple):
     planned: PlannedField
-    segments: Sequence[Segment]
+    segments: Sequence[RowSegment]
     notices: list[str]
 
 
@@ -55,17 +55,17 @@ class FeatureAligner:
         self._stored = base.fields.get(field) if base is not None else None
         names = base.features(field) if base is not None and self._stored else None
         #: The store's names, which an append cannot change.
-        self._fixed = None if base is None or names is None else _Panel(tuple(names), base.storage.url)
-        self._panels: dict[Names, _Panel] = {}
+        self._fixed = None if base is None or names is None else _FeatureList(tuple(names), base.storage.url)
+        self._lists: dict[Names, _FeatureList] = {}
         # By identity, since files share one copy and hashing 33,000 names for each is slow. The
         # names are kept too, or their id could be reused.
-        self._known: dict[int, tuple[Names, _Panel]] = {}
+        self._known: dict[int, tuple[Names, _FeatureList]] = {}
         #: For each extract that was shown.
-        self._shown: list[_Panel | None] = []
+        self._shown: list[_FeatureList | None] = []
         #: The first source without names.
         self._unnamed: str | None = None
 
-    def show(self, extract: Extract, variable: Variable, url: str, segments: int) -> None:
+    def show(self, extract: FieldExtract, variable: Variable, url: str, segments: int) -> None:
         """The extract of so many consecutive segments, of which the first is from ``url``."""
         names = variable.features
         if names is None or not has_feature_names(variable, extract.axis):
@@ -75,19 +75,21 @@ class FeatureAligner:
         if extract.pick:
             names = tuple(names[column] for column in np.arange(len(names))[extract.pick[0]].tolist())
         if id(names) not in self._known:
-            self._known[id(names)] = names, self._panels.setdefault(names, _Panel(names, url))
+            self._known[id(names)] = names, self._lists.setdefault(names, _FeatureList(names, url))
         self._shown += [self._known[id(names)][1]] * segments
 
-    def align(self, planned: PlannedField, segments: Sequence[Segment]) -> Aligned:
-        if not self._panels and not self._fixed:
-            return Aligned(planned, segments, [])
+    def align(self, planned: PlannedField, segments: Sequence[RowSegment]) -> AlignedField:
+        if not self._lists and not self._fixed:
+            return AlignedField(planned, segments, [])
         wanted, notices = self._choose_names()
         if self._unnamed:
             notices.append(f"{self._unnamed} has no feature names, so its columns are taken in order.")
-        planned = planned.with_spec(features=wanted, shape=(len(wanted),) if self._panels else planned.spec.shape)
-        columns = {id(panel): _columns(panel.names, wanted) for panel in self._panels.values() if panel.names != wanted}
+        planned = planned.with_spec(features=wanted, shape=(len(wanted),) if self._lists else planned.spec.shape)
+        columns = {
+            id(listed): _columns(listed.names, wanted) for listed in self._lists.values() if listed.names != wanted
+        }
         if not columns:
-            return Aligned(planned, segments, notices)
+            return AlignedField(planned, segments, notices)
 
         aligned, shown = [], iter(self._shown)
         for segment in segments:
@@ -103,18 +105,18 @@ class FeatureAligner:
             notices.append(f"Where a file lacks features of {self._field}, its rows get {' or '.join(fills)}.")
             if "NaN" in fills and self._stored is None:
                 notices[-1] += f" For counts, --dtype {self._field}=int32 gives zeros."
-        return Aligned(planned, aligned, notices)
+        return AlignedField(planned, aligned, notices)
 
     def _choose_names(self) -> tuple[Names, list[str]]:
-        panels = [*([self._fixed] if self._fixed else []), *self._panels.values()]
-        first, *others = panels
-        differing = [panel for panel in others if panel.names != first.names]
+        lists = [*([self._fixed] if self._fixed else []), *self._lists.values()]
+        first, *others = lists
+        differing = [listed for listed in others if listed.names != first.names]
         if not differing:
             return first.names, []
-        repeated = {name for panel in panels for name, count in Counter(panel.names).items() if count > 1}
-        in_all = set(first.names).intersection(*(panel.names for panel in differing)) - repeated
+        repeated = {name for listed in lists for name, count in Counter(listed.names).items() if count > 1}
+        in_all = set(first.names).intersection(*(listed.names for listed in differing)) - repeated
         common = tuple(name for name in first.names if name in in_all)
-        every = tuple(dict.fromkeys(name for panel in panels for name in panel.names))
+        every = tuple(dict.fromkeys(name for listed in lists for name in listed.names))
         if len(common) == len(every):
             return first.names, []
 
@@ -136,9 +138,9 @@ class FeatureAligner:
         ]
 
     def _refusal(
-        self, first: _Panel, differing: list[_Panel], repeated: set[str], choices: dict[str, Names]
+        self, first: _FeatureList, differing: list[_FeatureList], repeated: set[str], choices: dict[str, Names]
     ) -> FeaturesDiffer:
-        other = max(differing, key=lambda panel: len(set(panel.names) ^ set(first.names)))
+        other = max(differing, key=lambda listed: len(set(listed.names) ^ set(first.names)))
         odd = sorted(set(first.names) ^ set(other.names))
         causes = [f"only one of them has {listing(odd, 4)}" if odd else "their order differs"]
         if repeated:
@@ -156,7 +158,7 @@ class FeatureAligner:
         counted = {mode: f"{whose} {plural(len(names), 'feature')} {meanings[mode]}" for mode, names in choices.items()}
         return FeaturesDiffer(problem, counted)
 
-    def _rearranged(self, extract: Extract, order: list[int]) -> Extract:
+    def _rearranged(self, extract: FieldExtract, order: list[int]) -> FieldExtract:
         assert extract.axis is not None
         if extract.pick:
             picked = np.arange(extract.data.shape[1 - extract.axis])[extract.pick[0]].tolist()

@@ -13,8 +13,8 @@ from zarrloader.arrays import Array, text_array
 from zarrloader.errors import SourceError, UnreadSource
 from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.plan.attributes import CommonAttributes
-from zarrloader.ingestion.plan.on_grid import Candidate, Cut, FileOnGrid, Placed
-from zarrloader.ingestion.plan.segments import CHANNEL, Stacked, picked_dense
+from zarrloader.ingestion.plan.segments import CHANNEL, StackedChannels, picked_dense
+from zarrloader.ingestion.plan.static_candidates import DimensionCut, FieldInFile, FileOnGrid, StaticCandidate
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.attributes import Attributes
 from zarrloader.sources.dense import read_whole
@@ -34,8 +34,8 @@ _Read = Array | str | None
 
 
 @dataclass(eq=False)
-class _Static:
-    first: Candidate
+class _StaticVariable:
+    first: StaticCandidate
     origin: Source
     values: Array
     attributes: CommonAttributes = field(default_factory=CommonAttributes)
@@ -53,8 +53,8 @@ class GridCollector:
 
     def __init__(self, origin: Source, request: IngestRequest, base: Store | None) -> None:
         self.origin, self._request, self._base = origin, request, base
-        self._cuts: dict[str, Cut] = {}
-        self._found: dict[str, _Static] = {}
+        self._cuts: dict[str, DimensionCut] = {}
+        self._found: dict[str, _StaticVariable] = {}
         self._statics: dict[str, StaticArray] = {}
         self._left_out: set[str] = set()
         #: Whether a field's channels lie in several files. A scalar such as the level then holds only for the first.
@@ -70,13 +70,13 @@ class GridCollector:
         scalars = [each.name for each in self.statics() if each.name in names and not each.axes]
         return {name: self._statics.pop(name).values for name in scalars}
 
-    def welcomes(self, source: Source, cuts: Mapping[str, Cut]) -> bool:
+    def welcomes(self, source: Source, cuts: Mapping[str, DimensionCut]) -> bool:
         ours = {cut.name: cut for cut in self._cuts.values()}
         return source.url == self.origin.url and all(ours.get(cut.name, cut) == cut for cut in cuts.values())
 
-    def add_field(self, placed: Placed, cuts: Mapping[str, Cut]) -> None:
+    def add_field(self, placed: FieldInFile, cuts: Mapping[str, DimensionCut]) -> None:
         self._cuts = {**cuts, **self._cuts}
-        if isinstance(stacked := placed.selected.variable.data, Stacked):
+        if isinstance(stacked := placed.selected.variable.data, StackedChannels):
             self._spans_files |= any(part.extract.partner for part in stacked.parts)
             names = text_array([part.name for part in stacked.parts])
             self._statics[CHANNEL] = StaticArray(CHANNEL, (CHANNEL,), names, {}, True)
@@ -107,7 +107,7 @@ class GridCollector:
                     f"stored. To store each file's with its rows, make it a field, with --sample-axis {name}=none."
                 )
 
-    def _keep_for_an_append(self, name: str, static: _Static, base: Store, stored: str | None) -> None:
+    def _keep_for_an_append(self, name: str, static: _StaticVariable, base: Store, stored: str | None) -> None:
         """Writing compares it with the stored one. One that the store lacks may have differed among the old files."""
         array = static.array(name)
         if stored is None:
@@ -118,9 +118,9 @@ class GridCollector:
             self._statics[name] = array
             self.kept_paths.append(static.first.variable.path)
 
-    def _read(self, file: FileOnGrid) -> list[tuple[Candidate, _Read]]:
+    def _read(self, file: FileOnGrid) -> list[tuple[StaticCandidate, _Read]]:
         """The file is opened only if its header leaves something open."""
-        found: list[tuple[Candidate, _Read]] = []
+        found: list[tuple[StaticCandidate, _Read]] = []
         with ExitStack() as stack:
             opened = None
             for each in file.candidates(bool(self._request.recipe.fields)):
@@ -133,7 +133,7 @@ class GridCollector:
                     found.append((each, _values(opened, each)))
         return found
 
-    def _add(self, file: FileOnGrid, found: list[tuple[Candidate, _Read]]) -> None:
+    def _add(self, file: FileOnGrid, found: list[tuple[StaticCandidate, _Read]]) -> None:
         source = file.file.source
         for candidate, values in found:
             name = candidate.name
@@ -143,7 +143,7 @@ class GridCollector:
             if name in self._left_out or isinstance(values, str):
                 continue
             if values is not None and name not in self._found:
-                self._found[name] = _Static(candidate, source, values)
+                self._found[name] = _StaticVariable(candidate, source, values)
             static = self._found[name]
             static.files += 1
             static.attributes.add(file.attributes.get(candidate.variable.path, ()))
@@ -179,7 +179,7 @@ class GridCollector:
         for each, values in found:
             if isinstance(values, str):
                 raise SourceError(f"{file.source.url}: cannot take {each.name}: {values}. Leave it out with --ignore.")
-            static = _Static(each, file.source, values)
+            static = _StaticVariable(each, file.source, values)
             static.attributes.add(attributes.get(each.variable.path, ()))
             array = self._in_our_order(replace(static.array(each.name), may_differ=False))
             if (known := self._statics.get(each.name)) is None:
@@ -212,7 +212,7 @@ class GridCollector:
             return array
         return replace(array, axes=tuple(array.axes[axis] for axis in order), values=array.values.transpose(order))
 
-    def _difference(self, ours: Cut, theirs: Cut, source: Source) -> str | None:
+    def _difference(self, ours: DimensionCut, theirs: DimensionCut, source: Source) -> str | None:
         first, second = ours.dimension.coordinates, theirs.dimension.coordinates
         if first and second and first.digest != second.digest:
             return contrast(Trait("", first.summary), self.origin.name, Trait("", second.summary), source.name)
@@ -227,7 +227,7 @@ class GridCollector:
         )
 
 
-def _values(file: OpenSource, candidate: Candidate) -> Array | str:
+def _values(file: OpenSource, candidate: StaticCandidate) -> Array | str:
     data = candidate.variable.data
     if byte_count(data.shape, data.dtype) > MOST_STATIC_BYTES:
         return f"it is larger than the limit of {format_size(MOST_STATIC_BYTES)} for a static variable"

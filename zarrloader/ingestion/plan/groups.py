@@ -16,7 +16,7 @@ _PRECEDENCE = {"main": 0, "plain": 1, "column": 2, "extra": 3, "hidden": 4}
 
 
 @dataclass(slots=True)  # never changed, but a frozen one takes four times as long to make
-class Group:
+class VariableGroup:
     """All the variables of a file, those of one split where a file holds several, or those that patterns pair."""
 
     source: Source
@@ -52,9 +52,11 @@ class Group:
         return self.contents.format, *variables, *axes, *elements, *self.unreadable
 
 
-def whole_file(file: SourceFile) -> Group:
+def whole_file(file: SourceFile) -> VariableGroup:
     variables = file.contents.variables
-    return Group(file.source, file.contents, by_default_name(variables, [variable.name for variable in variables]))
+    return VariableGroup(
+        file.source, file.contents, by_default_name(variables, [variable.name for variable in variables])
+    )
 
 
 def by_default_name(variables: Sequence[Variable], paths: Sequence[str]) -> dict[str, Variable]:

@@ -6,8 +6,8 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
 from zarrloader.ingestion.discover.inventory import Inventory
-from zarrloader.ingestion.plan.groups import Group
-from zarrloader.ingestion.plan.reading import CohortReading, Reading
+from zarrloader.ingestion.plan.groups import VariableGroup
+from zarrloader.ingestion.plan.interpretation import CohortChoices, Interpretation
 from zarrloader.ingestion.recipe import ARRAY
 from zarrloader.media import CONTENTS, Content, for_field
 from zarrloader.sources.image_arrays import image_as_array
@@ -17,46 +17,46 @@ from zarrloader.storage.parallel import parallel_map
 from zarrloader.store.store import Store
 
 
-def with_image_arrays(reading: Reading, inventory: Inventory, base: Store | None) -> Reading:
+def with_image_arrays(interpretation: Interpretation, inventory: Inventory, base: Store | None) -> Interpretation:
     """Where there are large TIFFs, all images but ordinary pictures are arrays. An append follows the store."""
-    asked, contents = reading.recipe.dtypes, _contents_of_images(reading)
+    asked, contents = interpretation.recipe.dtypes, _contents_of_images(interpretation)
     if base is not None:
         keys = [key for key in contents if key in base.fields and base.fields[key].kind == "number"]
     else:
         keys = [key for key in contents if asked.get(key) == ARRAY]
-    reading = _converted(reading, keys)
-    if base is not None or not _takes_large_tiffs(reading, inventory):
-        return reading
+    interpretation = _converted(interpretation, keys)
+    if base is not None or not _takes_large_tiffs(interpretation, inventory):
+        return interpretation
     for key, own in contents.items():
         is_open = key not in keys and asked.get(key) not in CONTENTS
         if is_open and all(for_field(key, content) != "rgb" for content in own):
-            converted = _converted(reading, [key])
+            converted = _converted(interpretation, [key])
             # Only images that stay encoded can differ in their number of axes.
             if len({len(each.choices[key].example.shape) for each in converted.cohorts if key in each.choices}) == 1:
-                reading = converted
-    return reading
+                interpretation = converted
+    return interpretation
 
 
-def _contents_of_images(reading: Reading) -> dict[str, set[Content]]:
+def _contents_of_images(interpretation: Interpretation) -> dict[str, set[Content]]:
     """For each field whose samples are image files, how those would be decoded."""
     found: dict[str, set[Content | None]] = {}
-    for cohort in reading.cohorts:
+    for cohort in interpretation.cohorts:
         for key, choice in cohort.choices.items():
             data = choice.example.variable.data
             found.setdefault(key, set()).add(data.elements.content if data.elements and not data.shape else None)
     return {key: set(filter(None, own)) for key, own in found.items() if own <= {"rgb", "pixels", "hyperstack"}}
 
 
-def _takes_large_tiffs(reading: Reading, inventory: Inventory) -> bool:
+def _takes_large_tiffs(interpretation: Interpretation, inventory: Inventory) -> bool:
     large = {file.source.url for file in inventory.files if is_large_tiff(file.contents)}
-    return bool(large) and any(source.url in large for source in (*reading.sources, *reading.partners))
+    return bool(large) and any(source.url in large for source in (*interpretation.sources, *interpretation.partners))
 
 
-def _converted(reading: Reading, keys: list[str]) -> Reading:
+def _converted(interpretation: Interpretation, keys: list[str]) -> Interpretation:
     if not keys:
-        return reading
+        return interpretation
 
-    def with_arrays(pair: tuple[Group, CohortReading]) -> Group:
+    def with_arrays(pair: tuple[VariableGroup, CohortChoices]) -> VariableGroup:
         group, cohort = pair
         variables = group.variables
         for key in (key for key in keys if key in cohort.choices):
@@ -65,19 +65,19 @@ def _converted(reading: Reading, keys: list[str]) -> Reading:
             variables = _replaced(variables, image, replace(image, data=data, labelled=axes, path=IMAGE))
         return replace(group, variables=variables)
 
-    cohorts: dict[Hashable, CohortReading] = {}
+    cohorts: dict[Hashable, CohortChoices] = {}
     groups = []
-    converted = parallel_map(with_arrays, reading.groups, reading.sources[0].storage.threads)
-    for group, (_, old) in zip(converted, reading.groups, strict=True):
+    converted = parallel_map(with_arrays, interpretation.groups, interpretation.sources[0].storage.threads)
+    for group, (_, old) in zip(converted, interpretation.groups, strict=True):
         if (alike := (old, group.signature())) not in cohorts:
             choices = {
                 key: replace(each, example=each.selector.select(group))
                 for key, each in old.choices.items()
                 if key in keys
             }
-            cohorts[alike] = CohortReading(group, old.rows, {**old.choices, **choices})
+            cohorts[alike] = CohortChoices(group, old.rows, {**old.choices, **choices})
         groups.append((group, cohorts[alike]))
-    return replace(reading, groups=tuple(groups), image_arrays=(*reading.image_arrays, *keys))
+    return replace(interpretation, groups=tuple(groups), image_arrays=(*interpretation.image_arrays, *keys))
 
 
 def _replaced(variables: Mapping[str, Variable], old: Variable, new: Variable) -> dict[str, Variable]:

@@ -21,8 +21,8 @@ from zarrloader.ingestion.patterns import (
     split_index,
 )
 from zarrloader.ingestion.plan.groups import whole_file
-from zarrloader.ingestion.plan.scattered import file_keys
 from zarrloader.ingestion.plan.selection import ByExpression
+from zarrloader.ingestion.plan.separate_files import file_keys
 from zarrloader.sources.protocol import Variable
 from zarrloader.sources.registry import extensions
 from zarrloader.text import listing, natural_key
@@ -33,7 +33,7 @@ ANCHOR, FILE = "@anchor", "@file"
 
 
 @dataclass(frozen=True)
-class Target:
+class FieldOption:
     """A ``--field``, taken apart."""
 
     field: str
@@ -76,55 +76,55 @@ class Target:
         return FILES_END.join(filter(None, [files, self.variable.fill(own)]))
 
 
-class Match(NamedTuple):
+class VariableMatch(NamedTuple):
     file: SourceFile
     variable: Variable
     #: One for each of the target's keys.
     values: Values
 
 
-def resolve_targets(fields: Mapping[str, str], inventory: Inventory) -> list[Target]:
+def parse_field_options(fields: Mapping[str, str], inventory: Inventory) -> list[FieldOption]:
     """A variable of some name wins over a file of that name."""
     distinct = {id(contents): contents for _, contents in inventory.files}.values()
     variables = {variable.name for contents in distinct for variable in contents.variables}
     variables |= {skipped.name for contents in distinct for skipped in contents.skipped}
-    targets = [_resolve(name, where, variables, inventory) for name, where in fields.items()]
-    targets = [
-        replace(target, optional=True) if where.endswith(OPTIONAL) and where not in variables else target
-        for target, where in zip(targets, fields.values())
+    options = [_resolve(name, where, variables, inventory) for name, where in fields.items()]
+    options = [
+        replace(option, optional=True) if where.endswith(OPTIONAL) and where not in variables else option
+        for option, where in zip(options, fields.values())
     ]
-    if all(target.is_plain for target in targets) and not inventory.of_tables:
-        found = file_keys([str(target.variable) for target in targets], inventory)
-        return [replace(target, file_keys=keys) for target, keys in zip(targets, found)] if found else targets
-    named = next((target.files for target in targets if target.files), None)
+    if all(option.is_plain for option in options) and not inventory.of_tables:
+        found = file_keys([str(option.variable) for option in options], inventory)
+        return [replace(option, file_keys=keys) for option, keys in zip(options, found)] if found else options
+    named = next((option.files for option in options if option.files), None)
     first = next(_files_matching(named, inventory), None) if named else None
     # A variable without files is looked for in the files of the other fields first.
     return [
-        replace(target, files=named) if target.files is None and first and _holds(first.file, target) else target
-        for target in targets
+        replace(option, files=named) if option.files is None and first and _holds(first.file, option) else option
+        for option in options
     ]
 
 
-def _resolve(field: str, where: str, variables: set[str], inventory: Inventory) -> Target:
+def _resolve(field: str, where: str, variables: set[str], inventory: Inventory) -> FieldOption:
     if where in variables:
-        return Target(field, None, where)
+        return FieldOption(field, None, where)
     body, index = split_index(where)
     if body in variables:
-        return Target(field, None, body, index)
+        return FieldOption(field, None, body, index)
     files, mark, variable = body.partition(FILES_END)
     if not mark:
         pattern = _variable_pattern(body)
         if isinstance(pattern, Pattern) and any(pattern.match(name) is not None for name in variables):
-            return Target(field, None, pattern, index)
+            return FieldOption(field, None, pattern, index)
     pattern = compile_pattern(files.removeprefix("./"))
     if next(_files_matching(pattern, inventory), None):
         if variable in variables:
-            return Target(field, pattern, variable, index)
-        return Target(field, pattern, _variable_pattern(variable) if variable else None, index)
+            return FieldOption(field, pattern, variable, index)
+        return FieldOption(field, pattern, _variable_pattern(variable) if variable else None, index)
     if where.endswith(OPTIONAL) and files_part(where):
-        return Target(field, pattern, None, index)  # an append may bring none of these files
+        return FieldOption(field, pattern, None, index)  # an append may bring none of these files
     if not (pattern.names or files.lower().endswith(extensions())):
-        return Target(field, None, body, index)  # its selector says that there is no such variable
+        return FieldOption(field, None, body, index)  # its selector says that there is no such variable
     names = [file.source.name for file in inventory.files]
     raise SourceError(
         f"--field {field}={where} matches no file and no variable. Patterns start at the source folder, and a "
@@ -138,11 +138,11 @@ def _variable_pattern(text: str) -> Pattern | str:
     return pattern if pattern.names else text.replace("{{", "{").replace("}}", "}")
 
 
-def _holds(file: SourceFile, target: Target) -> bool:
-    if isinstance(target.variable, Pattern):
-        return any(target.variable.match(variable.name) is not None for variable in file.contents.variables)
+def _holds(file: SourceFile, option: FieldOption) -> bool:
+    if isinstance(option.variable, Pattern):
+        return any(option.variable.match(variable.name) is not None for variable in file.contents.variables)
     try:
-        _only_or_named(file, target)
+        _only_or_named(file, option)
     except SourceError:
         return False
     return True
@@ -161,9 +161,9 @@ def _files_matching(pattern: Pattern, inventory: Inventory) -> Iterator[_FileMat
             yield _FileMatch(file, (anchor, *values))
 
 
-def find_matches(targets: Sequence[Target], inventory: Inventory) -> list[list[Match]]:
+def find_matches(options: Sequence[FieldOption], inventory: Inventory) -> list[list[VariableMatch]]:
     """For each target, in natural order. What fits several patterns belongs to the most exact of them."""
-    patterns = {target.files for target in targets if target.files}
+    patterns = {option.files for option in options if option.files}
     fitting = {pattern: list(_files_matching(pattern, inventory)) for pattern in patterns}
     exactness = {
         each.file.source.name: pattern.literal_length
@@ -172,40 +172,42 @@ def find_matches(targets: Sequence[Target], inventory: Inventory) -> list[list[M
     }
 
     matches = []
-    for target in targets:
-        if target.files:
-            exact = target.files.literal_length
-            files = [each for each in fitting[target.files] if exactness[each.file.source.name] == exact]
-        elif keys := target.file_keys:
+    for option in options:
+        if option.files:
+            exact = option.files.literal_length
+            files = [each for each in fitting[option.files] if exactness[each.file.source.name] == exact]
+        elif keys := option.file_keys:
             holding = ((file, keys[file.source.name]) for file in inventory.files if file.source.name in keys)
             files = [_FileMatch(file, () if key is None else (key,)) for file, key in holding]
         else:
             files = [_FileMatch(f, (f.source.name,)) for f in inventory.files if f.source.name not in exactness]
-        if isinstance(target.variable, Pattern):
-            rivals = [other for other in targets if other.files is target.files and _is_more_exact(other, target)]
-            matches.append([match for each in files for match in _in_file(target, target.variable, each, rivals)])
+        if isinstance(option.variable, Pattern):
+            rivals = [other for other in options if other.files is option.files and _is_more_exact(other, option)]
+            matches.append([match for each in files for match in _in_file(option, option.variable, each, rivals)])
         else:
-            matches.append(list(_one_in_each(target, files)))
+            matches.append(list(_one_in_each(option, files)))
     return matches
 
 
-def _one_in_each(target: Target, files: Sequence[_FileMatch]) -> Iterator[Match]:
+def _one_in_each(option: FieldOption, files: Sequence[_FileMatch]) -> Iterator[VariableMatch]:
     contents, variable = None, None
     for file, values in files:
         if file.contents is not contents:  # files mostly share them
-            contents, is_there = file.contents, not target.optional or target.variable is None or _holds(file, target)
-            variable = _only_or_named(file, target) if is_there else None
+            contents, is_there = file.contents, not option.optional or option.variable is None or _holds(file, option)
+            variable = _only_or_named(file, option) if is_there else None
         if variable:
-            yield Match(file, variable, values)
+            yield VariableMatch(file, variable, values)
 
 
-def _is_more_exact(other: Target, target: Target) -> bool:
-    if not isinstance(target.variable, Pattern) or other.variable is None:
+def _is_more_exact(other: FieldOption, option: FieldOption) -> bool:
+    if not isinstance(option.variable, Pattern) or other.variable is None:
         return False
-    return isinstance(other.variable, str) or other.variable.literal_length > target.variable.literal_length
+    return isinstance(other.variable, str) or other.variable.literal_length > option.variable.literal_length
 
 
-def _in_file(target: Target, pattern: Pattern, found: _FileMatch, rivals: Sequence[Target]) -> Iterator[Match]:
+def _in_file(
+    option: FieldOption, pattern: Pattern, found: _FileMatch, rivals: Sequence[FieldOption]
+) -> Iterator[VariableMatch]:
     file = found.file
 
     def values_of(name: str) -> Values | None:
@@ -217,33 +219,33 @@ def _in_file(target: Target, pattern: Pattern, found: _FileMatch, rivals: Sequen
     for skipped in file.contents.skipped:
         if values_of(skipped.name) is not None:
             raise SourceError(f"{file.source.url}: cannot take {skipped.name}: {skipped.reason}.")
-    keys, names = target.keys, target.variable_names
+    keys, names = option.keys, option.variable_names
     of_file = dict(zip(keys, found.values))
     matches = []
     for variable in file.contents.variables:
         if variable.role != "hidden" and (values := values_of(variable.name)) is not None:
             merged = dict(zip(names, values)) | of_file
             if all(merged[name] == value for name, value in zip(names, values)):  # where both name a placeholder
-                matches.append(Match(file, variable, tuple(merged[key] for key in keys)))
+                matches.append(VariableMatch(file, variable, tuple(merged[key] for key in keys)))
     # A pattern for the data, such as {station}, also fits the name of its coordinate.
     matches = [match for match in matches if not match.variable.is_coordinate] or matches
     yield from sorted(matches, key=lambda match: natural_key(match.variable.name))
 
 
-def _only_or_named(file: SourceFile, target: Target) -> Variable:
+def _only_or_named(file: SourceFile, option: FieldOption) -> Variable:
     variables = file.contents.variables
-    if isinstance(target.variable, str):
+    if isinstance(option.variable, str):
         for variable in variables:
-            if variable.name == target.variable:
+            if variable.name == option.variable:
                 return variable
-        return ByExpression(target.variable).select(whole_file(file)).variable
+        return ByExpression(option.variable).select(whole_file(file)).variable
     shown = [variable for variable in variables if variable.role == "main"]
     shown = shown or [variable for variable in variables if variable.role != "hidden"]
     if len(shown) == 1:
         return shown[0]
     reasons = "".join(f" Cannot take {item.name}: {item.reason}." for item in file.contents.skipped[:2])
-    example = f"{target.files.text if target.files else 'FILES'}{FILES_END}{shown[0].name if shown else 'VARIABLE'}"
+    example = f"{option.files.text if option.files else 'FILES'}{FILES_END}{shown[0].name if shown else 'VARIABLE'}"
     raise SourceError(
         f"{file.source.url} has the variables {listing(variable.name for variable in shown)}.{reasons} "
-        f"Name the one for {target.field}, as in --field '{target.field}={example}'."
+        f"Name the one for {option.field}, as in --field '{option.field}={example}'."
     )

@@ -8,7 +8,7 @@ from zarrloader.arrays import TEXT
 from zarrloader.store.schema import RESERVED, Field, dimensions, safe_name
 
 
-class Namer:
+class FieldNamer:
     """Gives out each name once, in any letter case."""
 
     def __init__(self) -> None:

@@ -10,8 +10,15 @@ from typing import Any, NamedTuple
 from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.patterns import SPLIT, Pattern, Values, is_anonymous, match_below, picker
-from zarrloader.ingestion.plan.groups import Group, whole_file
-from zarrloader.ingestion.plan.matches import ANCHOR, FILE, Match, Target, find_matches, resolve_targets
+from zarrloader.ingestion.plan.groups import VariableGroup, whole_file
+from zarrloader.ingestion.plan.matches import (
+    ANCHOR,
+    FILE,
+    FieldOption,
+    VariableMatch,
+    find_matches,
+    parse_field_options,
+)
 from zarrloader.sources.file import Source
 from zarrloader.sources.protocol import Variable
 from zarrloader.text import listing, plural
@@ -20,7 +27,7 @@ from zarrloader.text import listing, plural
 @dataclass(frozen=True)
 class Pairing:
     #: Each holds its variables under the fields' names.
-    groups: list[Group]
+    groups: list[VariableGroup]
     #: For each field, the expression that finds it in a group.
     expressions: Mapping[str, str]
     #: The keys in which groups differ, anonymous ones included.
@@ -44,8 +51,8 @@ class NoPartner(SourceError):
         self.fields, self.are_few = fields, are_few
 
 
-class _Orphan(NamedTuple):
-    match: Match
+class _UnpairedMatch(NamedTuple):
+    match: VariableMatch
     by_variable: bool
     #: The fields that it lacks, and where the first should be.
     fields: tuple[str, ...]
@@ -59,72 +66,74 @@ class _Orphan(NamedTuple):
         return f"{self.source.name}::{self.match.variable.name}" if self.by_variable else self.source.name
 
 
-class _Joined(NamedTuple):
+class _PairedMatches(NamedTuple):
     #: For each group, the match of every target that it has, by the target's number.
-    rows: list[dict[int, Match]]
-    orphans: list[_Orphan]
+    rows: list[dict[int, VariableMatch]]
+    unpaired: list[_UnpairedMatch]
 
 
-def pair_fields(fields: Mapping[str, str], inventory: Inventory, skip_orphans: bool) -> Pairing | None:
+def pair_fields(fields: Mapping[str, str], inventory: Inventory, skip_unpaired: bool) -> Pairing | None:
     """None if the fields are plain variables, of which each file has its own."""
-    targets = resolve_targets(fields, inventory) if fields else []
-    if all(target.is_plain for target in targets):
+    options = parse_field_options(fields, inventory) if fields else []
+    if all(option.is_plain for option in options):
         return None
-    matches = find_matches(targets, inventory)
-    lead = _lead_of(targets)
-    placeholders = tuple(key for key in targets[lead].keys if key not in (ANCHOR, FILE))
+    matches = find_matches(options, inventory)
+    lead = _lead_of(options)
+    placeholders = tuple(key for key in options[lead].keys if key not in (ANCHOR, FILE))
     if clashes := [name for name in placeholders if name in fields]:
         raise UsageError(f"{{{clashes[0]}}} becomes a field, and --field {clashes[0]}= makes another. Rename one.")
 
     if not matches[lead]:
-        raise SourceError(f"--field {targets[lead].field}={fields[targets[lead].field]} matches no variable.")
-    joined = _best_join(targets, matches, lead, inventory.held)
-    if joined.orphans and not (skip_orphans and joined.rows):
-        split_of = _projection(targets[lead], [SPLIT] if SPLIT in placeholders else [])
+        raise SourceError(f"--field {options[lead].field}={fields[options[lead].field]} matches no variable.")
+    joined = _best_join(options, matches, lead, inventory.held)
+    if joined.unpaired and not (skip_unpaired and joined.rows):
+        split_of = _projection(options[lead], [SPLIT] if SPLIT in placeholders else [])
         keeps_splits = set(map(split_of, matches[lead])) == {split_of(row[lead]) for row in joined.rows}
-        raise _no_partner(joined.orphans, bool(joined.rows), keeps_splits and 2 * len(joined.rows) > len(matches[lead]))
+        raise _no_partner(
+            joined.unpaired, bool(joined.rows), keeps_splits and 2 * len(joined.rows) > len(matches[lead])
+        )
 
     files = {row[lead].file.source.name: row[lead].file for row in joined.rows}
     used = {match.file.source.name for row in joined.rows for match in row.values()}
     partners = [source for source, _ in inventory.files if source.name in used and source.name not in files]
-    left_out = _files_left_out(joined.orphans, used)
+    left_out = _files_left_out(joined.unpaired, used)
     notices = (
-        *_ambiguities(targets[lead], matches[lead], inventory),
-        *_skipped_in_used_files(joined.orphans, used),
+        *_ambiguities(options[lead], matches[lead], inventory),
+        *_skipped_in_used_files(joined.unpaired, used),
         *_passed_over(inventory, used, left_out),
     )
-    shared = (name for target in targets for name, key in (target.file_keys or {}).items() if key is None)
+    shared = (name for option in options for name, key in (option.file_keys or {}).items() if key is None)
     return Pairing(
-        groups=list(map(_GroupMaker(targets, lead), joined.rows)),
-        expressions={target.field: target.field + target.index for target in targets},
+        groups=list(map(_GroupMaker(options, lead), joined.rows)),
+        expressions={option.field: option.field + option.index for option in options},
         placeholders=placeholders,
-        names_files=targets[lead].files is not None,
+        names_files=options[lead].files is not None,
         files=list(files.values()),
         partners=partners,
         left_out=left_out,
         notices=notices,
-        shared_files=tuple(dict.fromkeys(map(posixpath.basename, shared))) if targets[lead].file_keys else None,
+        shared_files=tuple(dict.fromkeys(map(posixpath.basename, shared))) if options[lead].file_keys else None,
     )
 
 
-def _lead_of(targets: Sequence[Target]) -> int:
+def _lead_of(options: Sequence[FieldOption]) -> int:
     """The field with the most placeholders says what the groups are. One with fewer serves several groups."""
-    if targets[0].optional:
-        raise UsageError(f"The first field, {targets[0].field}, says what the samples are, so it cannot end in '?'.")
-    counts = [(not target.optional, len(_pairing_keys(target, targets))) for target in targets]
+    if options[0].optional:
+        raise UsageError(f"The first field, {options[0].field}, says what the samples are, so it cannot end in '?'.")
+    counts = [(not option.optional, len(_pairing_keys(option, options))) for option in options]
     return counts.index(max(counts))
 
 
-def _files_left_out(orphans: list[_Orphan], used: set[str]) -> dict[str, str]:
+def _files_left_out(unpaired: list[_UnpairedMatch], used: set[str]) -> dict[str, str]:
     """The cause, by URL. ``used`` are the names of the files that give values to some group."""
-    unused = (orphan for orphan in orphans if orphan.source.name not in used)
-    return {orphan.source.url: f"it has no partner {orphan.lacks}" for orphan in unused}
+    unused = (lone for lone in unpaired if lone.source.name not in used)
+    return {lone.source.url: f"it has no partner {lone.lacks}" for lone in unused}
 
 
-def _skipped_in_used_files(orphans: list[_Orphan], used: set[str]) -> Iterator[str]:
-    for orphan in orphans:
-        if orphan.source.name in used:
-            yield f"Skipped {orphan}: it has no partner {orphan.lacks}."
+def _skipped_in_used_files(unpaired: list[_UnpairedMatch], used: set[str]) -> Iterator[str]:
+    for lone in unpaired:
+        if lone.source.name in used:
+            yield f"Skipped {lone}: it has no partner {lone.lacks}."
 
 
 def _passed_over(inventory: Inventory, used: set[str], left_out: Mapping[str, str]) -> Iterator[str]:
@@ -134,77 +143,79 @@ def _passed_over(inventory: Inventory, used: set[str], left_out: Mapping[str, st
         yield f"Passed over {plural(len(names), 'file')} that no --field names: {listing(names, 3)}."
 
 
-def _pairing_keys(target: Target, targets: Sequence[Target]) -> list[str]:
-    everywhere = all(other.files for other in targets)
-    return [key for key in target.keys if key != ANCHOR or everywhere]
+def _pairing_keys(option: FieldOption, options: Sequence[FieldOption]) -> list[str]:
+    everywhere = all(other.files for other in options)
+    return [key for key in option.keys if key != ANCHOR or everywhere]
 
 
-def _best_join(targets: Sequence[Target], matches: Sequence[list[Match]], lead: int, held: frozenset[str]) -> _Joined:
+def _best_join(
+    options: Sequence[FieldOption], matches: Sequence[list[VariableMatch]], lead: int, held: frozenset[str]
+) -> _PairedMatches:
     """On all placeholders. Where that fails and the named ones tell all matches apart, on those alone."""
-    keys = [_pairing_keys(target, targets) for target in targets]
+    keys = [_pairing_keys(option, options) for option in options]
     named = [[key for key in own if not is_anonymous(key)] for own in keys]
     attempts = [keys] if _all_within(keys, lead) else []
     identifies = any(key not in (ANCHOR, FILE, SPLIT) for key in named[lead])
-    if named != keys and identifies and _all_within(named, lead) and all(map(_are_distinct, targets, matches, named)):
+    if named != keys and identifies and _all_within(named, lead) and all(map(_are_distinct, options, matches, named)):
         attempts.append(named)
     if not attempts:
-        odd = next(target for target, own in zip(targets, keys) if not set(own) <= set(keys[lead]))
+        odd = next(option for option, own in zip(options, keys) if not set(own) <= set(keys[lead]))
         raise UsageError(
-            f"The fields {targets[lead].field} and {odd.field} cannot be paired: each varies in a way that the other "
+            f"The fields {options[lead].field} and {odd.field} cannot be paired: each varies in a way that the other "
             "does not. Give them the same placeholders, and name the files of both or of neither."
         )
     results = []
     for attempt in attempts:
-        results.append(_join(targets, matches, attempt, lead, held))
-        if not results[-1].orphans:
+        results.append(_join(options, matches, attempt, lead, held))
+        if not results[-1].unpaired:
             break
-    return min(results, key=lambda joined: len(joined.orphans))
+    return min(results, key=lambda joined: len(joined.unpaired))
 
 
 def _all_within(keys: Sequence[list[str]], lead: int) -> bool:
     return all(set(own) <= set(keys[lead]) for own in keys)
 
 
-def _projection(target: Target, keys: list[str]) -> Callable[[Match], Values]:
-    pick = picker([target.keys.index(key) for key in keys])
+def _projection(option: FieldOption, keys: list[str]) -> Callable[[VariableMatch], Values]:
+    pick = picker([option.keys.index(key) for key in keys])
     return lambda match: pick(match.values)
 
 
-def _are_distinct(target: Target, matches: list[Match], keys: list[str]) -> bool:
-    return len(set(map(_projection(target, keys), matches))) == len(matches)
+def _are_distinct(option: FieldOption, matches: list[VariableMatch], keys: list[str]) -> bool:
+    return len(set(map(_projection(option, keys), matches))) == len(matches)
 
 
-def _by_key(target: Target, matches: list[Match], keys: list[str]) -> dict[Values, Match]:
-    key_of = _projection(target, keys)
-    found: dict[Values, Match] = {}
+def _by_key(option: FieldOption, matches: list[VariableMatch], keys: list[str]) -> dict[Values, VariableMatch]:
+    key_of = _projection(option, keys)
+    found: dict[Values, VariableMatch] = {}
     for match in matches:
         if (earlier := found.setdefault(key_of(match), match)) is not match:
             raise SourceError(
-                f"{earlier.file.source.name} and {match.file.source.name} both fit {target.field} with the same "
+                f"{earlier.file.source.name} and {match.file.source.name} both fit {option.field} with the same "
                 "placeholder values. Remove one, or make the pattern tell them apart."
             )
     return found
 
 
 def _join(
-    targets: Sequence[Target],
-    matches: Sequence[list[Match]],
+    options: Sequence[FieldOption],
+    matches: Sequence[list[VariableMatch]],
     keys: Sequence[list[str]],
     lead: int,
     held: frozenset[str],
-) -> _Joined:
-    tables = [_by_key(*arguments) for arguments in zip(targets, matches, keys)]
-    wanted_keys = [_projection(targets[lead], own) for own in keys]
-    wanted: list[set[Values]] = [set() for _ in targets]
+) -> _PairedMatches:
+    tables = [_by_key(*arguments) for arguments in zip(options, matches, keys)]
+    wanted_keys = [_projection(options[lead], own) for own in keys]
+    wanted: list[set[Values]] = [set() for _ in options]
 
-    def orphan(number: int, match: Match, lacking: list[int]) -> _Orphan:
-        values = dict(zip(targets[number].keys, match.values))
-        by_variable = isinstance(targets[number].variable, Pattern)
-        fields = tuple(targets[each].field for each in lacking)
-        return _Orphan(match, by_variable, fields, targets[lacking[0]].spelt_with(values))
+    def lone(number: int, match: VariableMatch, lacking: list[int]) -> _UnpairedMatch:
+        values = dict(zip(options[number].keys, match.values))
+        by_variable = isinstance(options[number].variable, Pattern)
+        fields = tuple(options[each].field for each in lacking)
+        return _UnpairedMatch(match, by_variable, fields, options[lacking[0]].spelt_with(values))
 
-    required = [number for number, target in enumerate(targets) if not target.optional]
-    rows, orphans = [], []
+    required = [number for number, option in enumerate(options) if not option.optional]
+    rows, unpaired = [], []
     for match in matches[lead]:
         row = {}
         for number, (key_of, table, seen) in enumerate(zip(wanted_keys, tables, wanted)):
@@ -213,54 +224,54 @@ def _join(
                 row[number] = table[key]
         if held and match.file.source.url in held:
             continue
-        if len(row) < len(targets) and (lacking := [number for number in required if number not in row]):
-            orphans += [orphan(number, each, lacking) for number, each in row.items()]
+        if len(row) < len(options) and (lacking := [number for number in required if number not in row]):
+            unpaired += [lone(number, each, lacking) for number, each in row.items()]
         else:
             rows.append(row)
     for number, (table, seen) in enumerate(zip(tables, wanted)):
         unwanted = (match for key, match in table.items() if key not in seen)
-        orphans += [orphan(number, match, [lead]) for match in unwanted if match.file.source.url not in held]
-    return _Joined(rows, orphans)
+        unpaired += [lone(number, match, [lead]) for match in unwanted if match.file.source.url not in held]
+    return _PairedMatches(rows, unpaired)
 
 
-def _no_partner(orphans: list[_Orphan], may_skip: bool, are_few: bool) -> NoPartner:
-    first = orphans[0]
-    others = [name for name in dict.fromkeys(map(str, orphans)) if name != str(first)]
+def _no_partner(unpaired: list[_UnpairedMatch], may_skip: bool, are_few: bool) -> NoPartner:
+    first = unpaired[0]
+    others = [name for name in dict.fromkeys(map(str, unpaired)) if name != str(first)]
     more = f" Also incomplete: {listing(others, 4)}." if others else ""
     step = "pass --on-error skip to leave the incomplete samples out" if may_skip else "say with --field how they pair"
     message = f"{first} has no partner {first.lacks}.{more} Add what is missing, or {step}."
-    return NoPartner(message, {name for orphan in orphans for name in orphan.fields}, are_few)
+    return NoPartner(message, {name for lone in unpaired for name in lone.fields}, are_few)
 
 
 class _GroupMaker:
     """Groups share what they can, since there may be hundreds of thousands."""
 
-    def __init__(self, targets: Sequence[Target], lead: int) -> None:
-        self._targets = targets
+    def __init__(self, options: Sequence[FieldOption], lead: int) -> None:
+        self._options = options
         self._lead = lead
         self._shared: dict[Hashable, tuple[Mapping[str, Variable], Mapping[str, int]]] = {}
         self._partner_places: dict[tuple[int, ...], Mapping[str, int]] = {}
-        keys = enumerate(targets[lead].keys)
+        keys = enumerate(options[lead].keys)
         self._places = {key: place for place, key in keys if key not in (ANCHOR, FILE) and not is_anonymous(key)}
 
-    def __call__(self, row: dict[int, Match]) -> Group:
+    def __call__(self, row: dict[int, VariableMatch]) -> VariableGroup:
         lead = row[self._lead]
         others = {number: match.file.source for number, match in row.items() if match.file is not lead.file}
         alike = (id(lead.file.contents), tuple(others), *row, *[id(match.variable) for match in row.values()])
         if alike not in self._shared:
-            places = {self._targets[number].field: place for place, number in enumerate(others)}
+            places = {self._options[number].field: place for place, number in enumerate(others)}
             self._shared[alike] = self._variables_of(row), self._partner_places.setdefault(tuple(others), places)
         variables, partner_places = self._shared[alike]
-        partners = _ByPlace(partner_places, tuple(others.values()))
-        return Group(*lead.file, variables, None, partners, _ByPlace(self._places, lead.values))
+        partners = _TupleMapping(partner_places, tuple(others.values()))
+        return VariableGroup(*lead.file, variables, None, partners, _TupleMapping(self._places, lead.values))
 
-    def _variables_of(self, row: dict[int, Match]) -> dict[str, Variable]:
-        targets, file = self._targets, row[self._lead].file
+    def _variables_of(self, row: dict[int, VariableMatch]) -> dict[str, Variable]:
+        options, file = self._options, row[self._lead].file
         variables = {}
         for number, match in row.items():
-            role = "column" if targets[number].optional else match.variable.role  # any file may lack a column
-            variables[targets[number].field] = replace(match.variable, name=targets[number].field, role=role)
-        whole = not isinstance(targets[self._lead].variable, Pattern)
+            role = "column" if options[number].optional else match.variable.role  # any file may lack a column
+            variables[options[number].field] = replace(match.variable, name=options[number].field, role=role)
+        whole = not isinstance(options[self._lead].variable, Pattern)
         if whole and any(variable.role == "column" for variable in file.contents.variables):
             taken = {id(match.variable) for match in row.values()}
             for key, variable in whole_file(file).variables.items():
@@ -270,7 +281,7 @@ class _GroupMaker:
 
 
 @dataclass(slots=True, eq=False)
-class _ByPlace(Mapping[str, Any]):
+class _TupleMapping(Mapping[str, Any]):
     """A tuple under names that many share. It takes half the memory of a dict."""
 
     places: Mapping[str, int]
@@ -289,15 +300,15 @@ class _ByPlace(Mapping[str, Any]):
         return len(self.places)
 
 
-def _ambiguities(target: Target, matches: list[Match], inventory: Inventory) -> Iterator[str]:
+def _ambiguities(option: FieldOption, matches: list[VariableMatch], inventory: Inventory) -> Iterator[str]:
     """A notice for a name such as a_b_c, which {label}_{id} cuts in one of two ways."""
     anchors = frozenset(inventory.anchors)
-    for pattern in (target.files, target.variable):
+    for pattern in (option.files, option.variable):
         if not isinstance(pattern, Pattern) or not pattern.may_fit_several_ways:
             continue
         for match in matches:
             path = match.variable.name
-            if pattern is target.files and (found := match_below(pattern, match.file.source.name, anchors)):
+            if pattern is option.files and (found := match_below(pattern, match.file.source.name, anchors)):
                 path = match.file.source.name.removeprefix(found[0])
             if pattern.fits_another_way(path):
                 values = zip(pattern.names, pattern.match(path) or ())

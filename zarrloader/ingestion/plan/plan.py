@@ -9,14 +9,14 @@ from enum import Enum
 from typing import Any
 
 from zarrloader.casting import Cast
-from zarrloader.ingestion.plan.reading import Reason
-from zarrloader.ingestion.plan.segments import Segment
+from zarrloader.ingestion.plan.interpretation import Reason
+from zarrloader.ingestion.plan.segments import RowSegment
 from zarrloader.ingestion.recipe import Recipe
 from zarrloader.sources.file import Source
 from zarrloader.writing.specs import FieldSpec
 
 
-class Origin(Enum):
+class FieldOrigin(Enum):
     """Where a field's values come from, as ``inspect`` says it."""
 
     VARIABLE = "variable"
@@ -33,7 +33,7 @@ class Origin(Enum):
 @dataclass(frozen=True)
 class PlannedField:
     spec: FieldSpec
-    origin: Origin
+    origin: FieldOrigin
     #: The variable as the user knows it, if the field comes from one.
     variable: str = ""
     cast: Cast = field(default_factory=Cast)
@@ -52,7 +52,7 @@ class PlannedField:
 
     @property
     def comes_from(self) -> str:
-        return self.variable if self.origin is Origin.VARIABLE else self.origin.value
+        return self.variable if self.origin is FieldOrigin.VARIABLE else self.origin.value
 
     def as_ragged(self) -> PlannedField:
         """Along its first axis, unless another varies already."""
@@ -70,7 +70,7 @@ class PlannedField:
 @dataclass(frozen=True)
 class Plan:
     fields: tuple[PlannedField, ...]
-    segments: tuple[Segment, ...]
+    segments: tuple[RowSegment, ...]
     #: The files that the store's record gains: those that rows come from, then their partners.
     sources: tuple[Source, ...]
     recipe: Recipe

@@ -12,18 +12,18 @@ from zarrloader.arrays import TEXT, Array
 from zarrloader.casting import NUMBER_KINDS, Cast
 from zarrloader.errors import UsageError
 from zarrloader.ingestion.plan.agreement import described
-from zarrloader.ingestion.plan.annotations import (
+from zarrloader.ingestion.plan.appending import fit_to_store
+from zarrloader.ingestion.plan.interpretation import SPLIT, Interpretation
+from zarrloader.ingestion.plan.label_fields import from_table
+from zarrloader.ingestion.plan.naming import FieldNamer
+from zarrloader.ingestion.plan.path_fields import (
     from_folders,
     from_placeholders,
     from_recording_names,
     from_variable_names,
 )
-from zarrloader.ingestion.plan.appending import fit_to_store
-from zarrloader.ingestion.plan.naming import Namer
-from zarrloader.ingestion.plan.plan import Origin, Plan, PlannedField
-from zarrloader.ingestion.plan.reading import SPLIT, Reading
-from zarrloader.ingestion.plan.segments import Constants, Extract, Segment
-from zarrloader.ingestion.plan.table_fields import from_table
+from zarrloader.ingestion.plan.plan import FieldOrigin, Plan, PlannedField
+from zarrloader.ingestion.plan.segments import FieldExtract, RowSegment, SegmentConstants
 from zarrloader.ingestion.plan.variables import plan_variables
 from zarrloader.ingestion.recipe import ARRAY, EVERY_FLOAT, MULTIHOT, RAGGED
 from zarrloader.media import CONTENTS
@@ -39,31 +39,35 @@ from zarrloader.writing.specs import TextAs, provenance_specs
 _TEXT_AS = {"category": TextAs.CATEGORY, "text": TextAs.STRINGS}
 
 
-def make_plan(reading: Reading, base: Store | None, shuffle: bool = False, complete: Collection[str] = ()) -> Plan:
+def make_plan(
+    interpretation: Interpretation, base: Store | None, shuffle: bool = False, complete: Collection[str] = ()
+) -> Plan:
     """``base`` is the store that is appended to. For a ``shuffle``, each declared split's rows come together.
 
     The fields that are ``complete`` have no missing value, so they keep the integer types that ``base`` has for them.
     """
-    namer = Namer()
+    namer = FieldNamer()
     # Placeholders, folders and splits claim their names first, so that a variable called label gives way.
-    annotations = [
-        from_placeholders(reading, namer, base),
-        from_folders(reading, namer, base),
-        from_variable_names(reading, namer),
+    metadata = [
+        from_placeholders(interpretation, namer, base),
+        from_folders(interpretation, namer, base),
+        from_variable_names(interpretation, namer),
     ]
-    variables = plan_variables(reading, namer, base)
-    if reading.labels:
-        annotations.append(from_table(reading.labels, reading, namer, base))
-    annotations.insert(0, from_recording_names(reading, namer, base))
+    variables = plan_variables(interpretation, namer, base)
+    if interpretation.labels:
+        metadata.append(from_table(interpretation.labels, interpretation, namer, base))
+    metadata.insert(0, from_recording_names(interpretation, namer, base))
 
-    annotated = [planned for each in annotations for planned in each.fields]
+    annotated = [planned for each in metadata for planned in each.fields]
     split_field = SPLIT if any(planned.name == SPLIT for planned in annotated) else None
-    if split_field is None and reading.labels and reading.labels.split_column:
-        split_field = next(each.name for each in annotations[-1].fields if each.variable == reading.labels.split_column)
-    fields = with_asked_types([*variables.fields, *annotated], reading.recipe.dtypes)
-    skipped = dict(reading.skipped)
-    notices = [*reading.notices, *namer.notices, *variables.notices]
-    notices += [line for each in annotations for line in each.notices]
+    if split_field is None and interpretation.labels and interpretation.labels.split_column:
+        split_field = next(
+            each.name for each in metadata[-1].fields if each.variable == interpretation.labels.split_column
+        )
+    fields = with_asked_types([*variables.fields, *annotated], interpretation.recipe.dtypes)
+    skipped = dict(interpretation.skipped)
+    notices = [*interpretation.notices, *namer.notices, *variables.notices]
+    notices += [line for each in metadata for line in each.notices]
     if base is not None:
         fitted = fit_to_store(base, fields, variables.segments[0], complete)
         fields = fitted.fields
@@ -71,26 +75,26 @@ def make_plan(reading: Reading, base: Store | None, shuffle: bool = False, compl
         notices += fitted.notices
 
     first_code = len(base.categories(SOURCE_FILE)) if base else 0
-    of_sources = _in_field_types(fields, [each.of_sources for each in annotations])
-    of_groups = _in_field_types(fields, [each.of_groups for each in annotations])
-    of_sources[SOURCE_FILE] = first_code + np.arange(len(reading.sources))
-    of_rows = {name: values for each in annotations for name, values in each.of_rows.items()}
-    segments = _annotated(variables.segments, reading.sources, of_sources, of_groups, of_rows)
+    of_sources = _in_field_types(fields, [each.of_sources for each in metadata])
+    of_groups = _in_field_types(fields, [each.of_groups for each in metadata])
+    of_sources[SOURCE_FILE] = first_code + np.arange(len(interpretation.sources))
+    of_rows = {name: values for each in metadata for name, values in each.of_rows.items()}
+    segments = _with_metadata(variables.segments, interpretation.sources, of_sources, of_groups, of_rows)
     if shuffle and split_field:
         segments = _split_by_split(segments)
 
-    sources = (*reading.sources, *reading.partners)
+    sources = (*interpretation.sources, *interpretation.partners)
     return Plan(
         fields=(*fields, *_provenance(sources)),
         segments=tuple(segments),
         sources=sources,
-        recipe=reading.recipe,
+        recipe=interpretation.recipe,
         split_field=split_field,
-        labels_digest=derive(json.dumps(reading.labels.columns)) if reading.labels else "",
-        empty_columns=reading.labels.empty if reading.labels else (),
+        labels_digest=derive(json.dumps(interpretation.labels.columns)) if interpretation.labels else "",
+        empty_columns=interpretation.labels.empty if interpretation.labels else (),
         skipped=skipped,
         notices=tuple(notices),
-        reasons=reading.reasons,
+        reasons=interpretation.reasons,
     )
 
 
@@ -109,7 +113,7 @@ def with_asked_types(fields: Sequence[PlannedField], dtypes: Mapping[str, str]) 
 def _with_type(planned: PlannedField, wanted: str) -> PlannedField:
     option, spec = f"--dtype {planned.name}={wanted}", planned.spec
     if wanted == MULTIHOT:
-        if planned.origin is not Origin.TABLE:
+        if planned.origin is not FieldOrigin.TABLE:
             raise UsageError(f"{option} is for a column of a label table. Give the tags in one, with --labels.")
         return planned
     if wanted in _TEXT_AS:
@@ -146,32 +150,32 @@ def _in_field_types(fields: Sequence[PlannedField], columns: Sequence[Mapping[st
     }
 
 
-def _annotated(
-    segments: Sequence[Segment],
+def _with_metadata(
+    segments: Sequence[RowSegment],
     sources: Sequence[Source],
     of_sources: Mapping[str, Array],
     of_groups: Mapping[str, Array],
     of_rows: Mapping[str, Array | Ragged],
-) -> list[Segment]:
+) -> list[RowSegment]:
     numbers = {source.name: number for number, source in enumerate(sources)}
     annotated, start = [], 0
     for place, segment in enumerate(segments):
         stop = start + segment.rows
-        constants = Constants(segment.constants, of_sources, numbers[segment.source.name], of_groups, place)
+        constants = SegmentConstants(segment.constants, of_sources, numbers[segment.source.name], of_groups, place)
         extracts = segment.extracts
         if of_rows:
             extracts = {
                 **extracts,
-                **{name: Extract(inline(values[start:stop]), 0) for name, values in of_rows.items()},
+                **{name: FieldExtract(inline(values[start:stop]), 0) for name, values in of_rows.items()},
             }
-        annotated.append(Segment(segment.source, segment.rows, extracts, constants, segment.first_row))
+        annotated.append(RowSegment(segment.source, segment.rows, extracts, constants, segment.first_row))
         start = stop
     return annotated
 
 
-def _split_by_split(segments: list[Segment]) -> list[Segment]:
+def _split_by_split(segments: list[RowSegment]) -> list[RowSegment]:
     """The splits in the order in which they first occur."""
-    by_split: dict[str | None, list[Segment]] = {}
+    by_split: dict[str | None, list[RowSegment]] = {}
     for segment in segments:
         by_split.setdefault(segment.constants.get(SPLIT), []).append(segment)
     return [segment for together in by_split.values() for segment in together]
@@ -180,4 +184,4 @@ def _split_by_split(segments: list[Segment]) -> list[Segment]:
 def _provenance(sources: Sequence[Source]) -> list[PlannedField]:
     given = (source.name for source in sources)
     names = tuple(name if name.isascii() else name.encode(errors="backslashreplace").decode() for name in given)
-    return [PlannedField(spec, Origin.NOWHERE) for spec in provenance_specs(names)]
+    return [PlannedField(spec, FieldOrigin.NOWHERE) for spec in provenance_specs(names)]

@@ -14,7 +14,7 @@ import numpy as np
 from zarrloader.arrays import TEXT, power_of_two
 from zarrloader.errors import ZarrloaderError
 from zarrloader.ingestion.plan.plan import PlannedField
-from zarrloader.ingestion.plan.segments import Extract, Segment
+from zarrloader.ingestion.plan.segments import FieldExtract, RowSegment
 from zarrloader.ingestion.plan.small_files import alike_runs, read_joined
 from zarrloader.media import examined
 from zarrloader.media.masks import require_aligned
@@ -47,7 +47,7 @@ _USUAL_CHUNK_SAMPLES = 64
 _FIRST_UNEVEN_ROWS, _UNEVEN_GROWTH = 16, 8
 
 
-class Wanted(NamedTuple):
+class FieldToRead(NamedTuple):
     """A field to read: how its values are converted, and how they will be stored."""
 
     planned: PlannedField
@@ -62,8 +62,8 @@ class Wanted(NamedTuple):
 class SourcePortion:
     """The rows from ``start`` to ``stop``, counted from the first segment's first. Each segment holds some of them."""
 
-    fields: Sequence[Wanted]
-    segments: Sequence[Segment]
+    fields: Sequence[FieldToRead]
+    segments: Sequence[RowSegment]
     start: int
     stop: int
     memory: int
@@ -100,7 +100,7 @@ class SourcePortion:
                     yield from self._read_in_turn(run, first)
                 first += sum(segment.rows for segment in run)
 
-    def _read_joined(self, run: list[Segment], first: int) -> Slab | None:
+    def _read_joined(self, run: list[RowSegment], first: int) -> Slab | None:
         """None if anything is amiss. Reading the files in turn then says what, and in which."""
         stop_if_abandoned()
         slab = {}
@@ -118,7 +118,7 @@ class SourcePortion:
             return None
         return {name: values[max(0, self.start - first) : self.stop - first] for name, values in slab.items()}
 
-    def _read_in_turn(self, segments: list[Segment], first: int) -> Generator[Slab, None, None]:
+    def _read_in_turn(self, segments: list[RowSegment], first: int) -> Generator[Slab, None, None]:
         """Slabs that never span two segments, so of a single row where each file is a sample."""
         visits = [list(run) for _, run in groupby(segments, lambda segment: segment.sources)]
         ahead = self._fetched_ahead
@@ -132,7 +132,7 @@ class SourcePortion:
                         for file in files.values():
                             file.forget_arrays()
 
-    def _read(self, segment: Segment, files: Mapping[str, OpenSource], start: int, stop: int) -> Iterator[Slab]:
+    def _read(self, segment: RowSegment, files: Mapping[str, OpenSource], start: int, stop: int) -> Iterator[Slab]:
         readers = {}
         for field in self.fields:
             if extract := segment.extracts.get(field.name):
@@ -159,14 +159,14 @@ class SourcePortion:
             yield slab
             start = end
 
-    def _check_masks(self, slab: Slab, segment: Segment, first_row: int) -> None:
+    def _check_masks(self, slab: Slab, segment: RowSegment, first_row: int) -> None:
         for planned, _ in self.fields:
             if masks := {name: slab[name] for name in planned.masks if name in slab}:
                 url, spec = segment.source_of(planned.name).url, planned.spec
                 place = url if segment.rows == 1 else f"the rows from {first_row:,} on of {url}"
                 require_aligned(spec.name, spec.content, spec.content_is_asked, slab[spec.name], masks, place)
 
-    def _step(self, segment: Segment) -> int:
+    def _step(self, segment: RowSegment) -> int:
         """Rows to read at once: the same for all fields, so that those cut from one array share its reads."""
         row_bytes = max(sum(_array_row_bytes(segment)), sum(field.stored.row_bytes for field in self.fields))
         wanted = max(_USUAL_CHUNK_SAMPLES, SLAB_BYTES / row_bytes)
@@ -185,7 +185,7 @@ class SourcePortion:
         largest = max(sum(min(SMALL_FILE, source.size) for source in segment.sources) for segment in self.segments)
         return max(1, min(threads, int(self.memory * _READER_SHARE // max(1, largest))))
 
-    def _open(self, visit: list[Segment]) -> tuple[dict[str, OpenSource], ExitStack]:
+    def _open(self, visit: list[RowSegment]) -> tuple[dict[str, OpenSource], ExitStack]:
         """The files, by name, that some consecutive segments share, and what closes them."""
         sizes = _array_row_bytes(visit[0])
         large_arrays = sum(size > max(sizes) * _SMALL_ARRAY_SHARE for size in sizes)
@@ -199,14 +199,14 @@ class SourcePortion:
             return files, cleanup.pop_all()
 
 
-def _array_row_bytes(segment: Segment) -> list[float]:
+def _array_row_bytes(segment: RowSegment) -> list[float]:
     """For each array, however many fields are cut from it."""
     # Files may share one description of their arrays, so the file is part of the key.
     arrays = {(each.data, id(each.partner)): each for extract in segment.extracts.values() for each in extract.arrays}
     return [extract.row_bytes() for extract in arrays.values()]
 
 
-def _make_rows(field: Wanted, segment: Segment, start: int, stop: int) -> Rows:
+def _make_rows(field: FieldToRead, segment: RowSegment, start: int, stop: int) -> Rows:
     spec = field.planned.spec
     if spec.name == SOURCE_ROW:
         return Dense(np.arange(segment.first_row + start, segment.first_row + stop, dtype=np.int64))
@@ -218,7 +218,7 @@ def _make_rows(field: Wanted, segment: Segment, start: int, stop: int) -> Rows:
     return field.stored.layout.adopt(as_rows(values))
 
 
-def _make_joined_rows(field: Wanted, run: list[Segment]) -> Rows:
+def _make_joined_rows(field: FieldToRead, run: list[RowSegment]) -> Rows:
     spec, rows = field.planned.spec, run[0].rows
     if spec.name == SOURCE_ROW:
         return Dense(np.add.outer([segment.first_row for segment in run], np.arange(rows, dtype=np.int64)).reshape(-1))
@@ -241,7 +241,7 @@ def _converted(planned: PlannedField, rows: Rows, url: str) -> Rows:
 class _FieldReader:
     """One field's rows of one segment, in the field's shape, type and layout."""
 
-    def __init__(self, field: Wanted, extract: Extract, file: OpenSource) -> None:
+    def __init__(self, field: FieldToRead, extract: FieldExtract, file: OpenSource) -> None:
         self._field, self._extract, self._file = field, extract, file
         self._reader: RowReader | None = None
 

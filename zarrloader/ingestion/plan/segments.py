@@ -12,7 +12,7 @@ import numpy as np
 
 from zarrloader.arrays import Array, Box, DType
 from zarrloader.casting import Cast
-from zarrloader.ingestion.plan.expressions import WHOLE, Pick
+from zarrloader.ingestion.plan.expressions import WHOLE, NumpyIndex
 from zarrloader.ingestion.recipe import Axis
 from zarrloader.rows import Csr, Ragged, Streamed
 from zarrloader.rows.streamed import held_bytes, is_large
@@ -28,12 +28,12 @@ _SPARSE_ENTRY_BYTES = 12
 _EXACT = Cast(advice=" exactly, which the channels share. Give it a field of its own with --field.")
 
 
-class Extract(NamedTuple):
+class FieldExtract(NamedTuple):
     """A field's values in one source: an array whose ``axis`` runs over the samples, and an index for the rest."""
 
     data: Data
     axis: Axis
-    pick: Pick = ()
+    pick: NumpyIndex = ()
     #: Set where the array lies in another file than the segment's.
     partner: Source | None = None
 
@@ -41,9 +41,9 @@ class Extract(NamedTuple):
         return Access.RANDOM if self.axis is None else self.data.access(self.axis, remote)
 
     @property
-    def arrays(self) -> list[Extract]:
+    def arrays(self) -> list[FieldExtract]:
         """Itself, and the channels that it is made of."""
-        return [self, *(part.extract for part in self.data.parts)] if isinstance(self.data, Stacked) else [self]
+        return [self, *(part.extract for part in self.data.parts)] if isinstance(self.data, StackedChannels) else [self]
 
     def row_bytes(self) -> float:
         """Memory that one sample takes as it is read."""
@@ -99,19 +99,19 @@ class Extract(NamedTuple):
         return lambda start, stop: _picked(read(start, stop), self.pick)
 
 
-class Stacked(Data):
+class StackedChannels(Data):
     """Rows x channels x a grid. It is read along its rows only."""
 
-    class Part(NamedTuple):
+    class StackedPart(NamedTuple):
         name: str
         #: Its partner is set where it lies in another file than the first channel.
-        extract: Extract
+        extract: FieldExtract
         #: Of its samples, and the order in which their axes are wanted.
         shape: tuple[int, ...]
         order: tuple[int, ...]
         units: str
 
-    def __init__(self, parts: Sequence[Part], rows: int, dtype: DType) -> None:
+    def __init__(self, parts: Sequence[StackedPart], rows: int, dtype: DType) -> None:
         self.parts, self.dtype = parts, dtype
         self.shape = (rows, len(parts), *parts[0].shape)
         self.units = [part.units for part in parts]
@@ -160,14 +160,14 @@ def _repeating(row: Array) -> RowReader:
     return read
 
 
-def _picked(samples: Samples, pick: Pick) -> Samples:
+def _picked(samples: Samples, pick: NumpyIndex) -> Samples:
     if isinstance(samples, Csr):
         return samples.columns(np.atleast_1d(np.arange(samples.width)[pick[0]]))
     assert not isinstance(samples, Ragged)
     return picked_dense(samples, pick)
 
 
-def picked_dense(samples: Array, pick: Pick) -> Array:
+def picked_dense(samples: Array, pick: NumpyIndex) -> Array:
     # One axis at a time, because NumPy would pair up two lists.
     for axis in reversed(range(len(pick))):
         samples = samples[(WHOLE,) * (axis + 1) + (pick[axis],)]
@@ -175,7 +175,7 @@ def picked_dense(samples: Array, pick: Pick) -> Array:
 
 
 @dataclass(slots=True, eq=False)
-class Constants(Mapping[str, Any]):
+class SegmentConstants(Mapping[str, Any]):
     """One segment's, looked up in columns that all share. A dict for each would take five times the memory."""
 
     own: Mapping[str, Any]
@@ -199,12 +199,12 @@ class Constants(Mapping[str, Any]):
         return dict, (dict(self),)
 
 
-class Segment(NamedTuple):
+class RowSegment(NamedTuple):
     """Consecutive rows from one group."""
 
     source: Source
     rows: int
-    extracts: Mapping[str, Extract]
+    extracts: Mapping[str, FieldExtract]
     #: The fields that have one value for all the rows. A field that is in neither mapping is missing.
     constants: Mapping[str, Any]
     #: The ``source_row`` of the first row.

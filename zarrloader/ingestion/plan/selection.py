@@ -10,8 +10,8 @@ import numpy as np
 
 from zarrloader.arrays import Shape
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.plan.expressions import WHOLE, Pick, parse_expression
-from zarrloader.ingestion.plan.groups import Group
+from zarrloader.ingestion.plan.expressions import WHOLE, NumpyIndex, parse_expression
+from zarrloader.ingestion.plan.groups import VariableGroup
 from zarrloader.ingestion.recipe import Axis
 from zarrloader.sources.dense import Member, read_whole
 from zarrloader.sources.file import OpenSource
@@ -19,11 +19,11 @@ from zarrloader.sources.protocol import Access, Data, RowReader, Variable
 from zarrloader.text import format_shape, listing, suggest
 
 
-class Selected(NamedTuple):
+class SelectedVariable(NamedTuple):
     """A variable, with the index that was written after it, spelt out for every axis."""
 
     variable: Variable
-    pick: Pick = ()
+    pick: NumpyIndex = ()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -58,21 +58,21 @@ class Selected(NamedTuple):
                 lengths.append(len(range(length)[index] if isinstance(index, slice) else index))
         return tuple(lengths)
 
-    def sample_pick(self, sample_axis: Axis) -> Pick:
+    def sample_pick(self, sample_axis: Axis) -> NumpyIndex:
         """The index that cuts the wanted part out of one sample."""
         return tuple(index for axis, index in enumerate(self.pick) if axis != sample_axis)
 
-    def with_axes(self, count: int) -> Selected:
+    def with_axes(self, count: int) -> SelectedVariable:
         """The same with trailing axes of length 1, which MATLAB drops: a single sample lacks its sample axis."""
         if len(self.shape) >= count or self.variable.data.elements:
             return self
-        return self._replace(variable=replace(self.variable, data=_Padded(self.variable.data, count)))
+        return self._replace(variable=replace(self.variable, data=_WithTrailingAxes(self.variable.data, count)))
 
     def describe(self) -> str:
         return f"{self.variable.name} ({format_shape(self.shape)})"
 
 
-class _Padded(Data):
+class _WithTrailingAxes(Data):
     def __init__(self, inner: Data, axes: int) -> None:
         self.inner, self.dtype = inner, inner.dtype
         self.shape = inner.shape + (1,) * (axes - len(inner.shape))
@@ -87,10 +87,10 @@ class _Padded(Data):
 @dataclass(frozen=True)
 class ByDefaultName:
     name: str
-    pick: Pick = ()
+    pick: NumpyIndex = ()
 
-    def select(self, group: Group) -> Selected:
-        return Selected(group.variables[self.name], self.pick)
+    def select(self, group: VariableGroup) -> SelectedVariable:
+        return SelectedVariable(group.variables[self.name], self.pick)
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ class ByExpression:
 
     text: str
 
-    def select(self, group: Group) -> Selected:
+    def select(self, group: VariableGroup) -> SelectedVariable:
         by_name = {**group.variables, **{variable.name: variable for variable in group.variables.values()}}
         name, pick = (self.text, ()) if self.text in by_name else parse_expression(self.text)
         variable = by_name.get(name) or by_name.get(name.lstrip("/")) or _run_of_members(group, name)
@@ -108,7 +108,7 @@ class ByExpression:
         if variable is None:
             raise _no_such_variable(group, name)
         if not pick:
-            return Selected(variable)
+            return SelectedVariable(variable)
         if variable.data.elements:
             raise SourceError(f"{group.source.url}: the samples of {name} differ in size, so take it without an index.")
         spelt_out = _spell_out(pick, variable.data.shape)
@@ -117,13 +117,13 @@ class ByExpression:
                 f"{group.source.url}: the index in {self.text} does not fit the shape "
                 f"{format_shape(variable.data.shape)}, or picks nothing."
             )
-        return Selected(variable, spelt_out)
+        return SelectedVariable(variable, spelt_out)
 
 
 Selector = ByDefaultName | ByExpression
 
 
-def _no_such_variable(group: Group, name: str) -> SourceError:
+def _no_such_variable(group: VariableGroup, name: str) -> SourceError:
     for skipped in group.contents.skipped:
         if skipped.name == name:
             return SourceError(f"{group.source.url}: cannot take {name}: {skipped.reason}.")
@@ -131,7 +131,7 @@ def _no_such_variable(group: Group, name: str) -> SourceError:
     return SourceError(f"{group.source.url} has no variable {name!r}. {suggest(name, names)}")
 
 
-def _spell_out(pick: Pick, shape: tuple[int, ...]) -> Pick | None:
+def _spell_out(pick: NumpyIndex, shape: tuple[int, ...]) -> NumpyIndex | None:
     """An index for every axis; None if it does not fit, or picks nothing."""
     if ... in pick:
         at = pick.index(...)
@@ -146,7 +146,7 @@ def _spell_out(pick: Pick, shape: tuple[int, ...]) -> Pick | None:
     return pick + (WHOLE,) * (len(shape) - len(pick))
 
 
-def _run_of_members(group: Group, text: str) -> Variable | None:
+def _run_of_members(group: VariableGroup, text: str) -> Variable | None:
     """``f0..f79``: like members of one array of records, side by side."""
     members: dict[str, Member] = {}
     for key, variable in group.variables.items():

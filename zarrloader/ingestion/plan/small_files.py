@@ -8,7 +8,7 @@ import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.errors import ChangedSource
-from zarrloader.ingestion.plan.segments import Segment, picked_dense
+from zarrloader.ingestion.plan.segments import RowSegment, picked_dense
 from zarrloader.sources.dense import Stored
 from zarrloader.sources.stretches import is_a_plain_file, read_stretches
 
@@ -16,7 +16,7 @@ from zarrloader.sources.stretches import is_a_plain_file, read_stretches
 _LEAST_IN_A_RUN = 8
 
 
-def joinable_bytes(segment: Segment) -> int | None:
+def joinable_bytes(segment: RowSegment) -> int | None:
     """The size of its arrays, if all are bare values in local files."""
     size = 0
     for data, _, _, partner in segment.extracts.values():
@@ -26,9 +26,9 @@ def joinable_bytes(segment: Segment) -> int | None:
     return size or None
 
 
-def alike_runs(segments: Sequence[Segment], most_bytes: float, row_bytes: float) -> Iterator[list[Segment]]:
+def alike_runs(segments: Sequence[RowSegment], most_bytes: float, row_bytes: float) -> Iterator[list[RowSegment]]:
     """Consecutive segments that can be read as one. Any other is a run by itself. ``row_bytes`` is as stored."""
-    run: list[Segment] = []
+    run: list[RowSegment] = []
     room, layout = 0.0, None
     for segment in segments:
         own = [
@@ -47,7 +47,7 @@ def alike_runs(segments: Sequence[Segment], most_bytes: float, row_bytes: float)
         yield run
 
 
-def read_joined(run: Sequence[Segment], field: str) -> Array:
+def read_joined(run: Sequence[RowSegment], field: str) -> Array:
     """A field's samples in a run of segments."""
     data, axis, pick, _ = run[0].extracts[field]
     assert isinstance(data, Stored)

@@ -14,8 +14,8 @@ from xxhash import xxh3_128_digest
 from zarrloader.arrays import Array, offsets_of
 from zarrloader.ingestion.discover import headers
 from zarrloader.ingestion.plan.plan import Plan
-from zarrloader.ingestion.plan.portion import SourcePortion, Wanted
-from zarrloader.ingestion.plan.segments import Extract, Segment
+from zarrloader.ingestion.plan.portion import FieldToRead, SourcePortion
+from zarrloader.ingestion.plan.segments import FieldExtract, RowSegment
 from zarrloader.ingestion.plan.small_files import alike_runs
 from zarrloader.order.keys import derive
 from zarrloader.sources.protocol import Access
@@ -90,7 +90,7 @@ class PlannedRows(SeekableStream):
     ) -> SourcePortion:
         covering = self._covering(start, stop)
         first = int(self.offsets[covering.start])
-        wanted = [Wanted(self._fields[stored.name], stored) for stored in fields]
+        wanted = [FieldToRead(self._fields[stored.name], stored) for stored in fields]
         return SourcePortion(wanted, self._segments[covering], start - first, stop - first, memory, scratch)
 
     def fingerprint(self, start: int, stop: int) -> str:
@@ -112,7 +112,7 @@ class PlannedRows(SeekableStream):
         remote = segment.source.storage.remote
         is_packed = any(layer.coding != "plain" for layer in segment.source.layers)
 
-        def cost(extract: Extract) -> int:
+        def cost(extract: FieldExtract) -> int:
             if extract.is_streamed:
                 return skipped if is_packed or extract.data.is_forward_only else 0
             restart = 0 if is_packed else extract.data.restart(skipped)
@@ -147,11 +147,11 @@ class PlannedRows(SeekableStream):
         return slice(self._segment_at(start), int(np.searchsorted(self.offsets, stop)))
 
 
-def _digest(segment: Segment) -> bytes:
+def _digest(segment: RowSegment) -> bytes:
     parts = [f"{segment.rows}", *[f"{source.url}\0{source.stamp}\0{source.version}" for source in segment.sources]]
     parts += [f"{name}\0{segment.constants[name]!s}" for name in segment.constants]
     return xxh3_128_digest("\0".join(parts).encode(errors="surrogatepass"))
 
 
-def _row_bytes(segment: Segment) -> float:
+def _row_bytes(segment: RowSegment) -> float:
     return sum(extract.held_bytes() for extract in segment.extracts.values())

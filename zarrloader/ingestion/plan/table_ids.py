@@ -11,8 +11,8 @@ import numpy as np
 from zarrloader.arrays import Array
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.inventory import Inventory
-from zarrloader.ingestion.plan.groups import Group
-from zarrloader.ingestion.plan.reading import Reading
+from zarrloader.ingestion.plan.groups import VariableGroup
+from zarrloader.ingestion.plan.interpretation import Interpretation
 from zarrloader.sources.dense import Inline, read_whole
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.protocol import Data
@@ -24,19 +24,19 @@ from zarrloader.tables.table import RequestedTypes, Table
 _MOST_BYTES = 1 << 30
 
 
-def joined_by_ids(reading: Reading, inventory: Inventory) -> Reading:
+def joined_by_ids(interpretation: Interpretation, inventory: Inventory) -> Interpretation:
     tables = {file.source.url: file.contents.table for file in inventory.files if file.contents.table}
-    if len(tables) < 2 or not reading.recipe.fields:
-        return reading
+    if len(tables) < 2 or not interpretation.recipe.fields:
+        return interpretation
     groups, notices = [], []
-    for group, cohort in reading.groups:
+    for group, cohort in interpretation.groups:
         for partner in {source.url: source for source in (group.partners or {}).values()}.values():
             ours, theirs = group.contents.table, tables.get(partner.url)
             if ours and theirs and (found := _order(group.source, ours, partner, theirs)):
                 group = _reordered(group, partner, found[1])  # noqa: PLW2901
                 notices.append(f"The rows of {partner.name} are matched to those of {group.source.name} by {found[0]}.")
         groups.append((group, cohort))
-    return replace(reading, groups=tuple(groups), notices=(*reading.notices, *notices[:3]))
+    return replace(interpretation, groups=tuple(groups), notices=(*interpretation.notices, *notices[:3]))
 
 
 def _order(source: Source, ours: Table, partner: Source, theirs: Table) -> tuple[str, Array] | None:
@@ -90,7 +90,7 @@ def _read(source: Source, data: Data) -> Array:
         return read_whole(file, data)
 
 
-def _reordered(group: Group, partner: Source, order: Array) -> Group:
+def _reordered(group: VariableGroup, partner: Source, order: Array) -> VariableGroup:
     variables = dict(group.variables)
     for name, variable in group.variables.items():
         if group.source_of(name).url == partner.url:

@@ -7,37 +7,37 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from zarrloader.ingestion.patterns import SPLIT_WORD, escape
-from zarrloader.ingestion.plan.groups import Group
-from zarrloader.ingestion.plan.reading import CohortReading, Reading
+from zarrloader.ingestion.plan.groups import VariableGroup
+from zarrloader.ingestion.plan.interpretation import CohortChoices, Interpretation
 from zarrloader.ingestion.recipe import Axis
 from zarrloader.sources.file import Source
 from zarrloader.sources.protocol import Variable
 
 
-class Taken(NamedTuple):
+class TakenVariable(NamedTuple):
     field: str
     variable: Variable
     axis: Axis
     source: Source
 
 
-def taken_in(group: Group, cohort: CohortReading) -> Iterator[Taken]:
+def taken_in(group: VariableGroup, cohort: CohortChoices) -> Iterator[TakenVariable]:
     for field, choice in cohort.choices.items():
-        yield Taken(field, choice.select(group).variable, choice.axis, group.source_of(field))
+        yield TakenVariable(field, choice.select(group).variable, choice.axis, group.source_of(field))
 
 
-def named_fields(reading: Reading) -> dict[str, str]:
+def named_fields(interpretation: Interpretation) -> dict[str, str]:
     """The ``--field`` options that take the same variables, in all their splits."""
-    if reading.recipe.fields:
-        return dict(reading.recipe.fields)
+    if interpretation.recipe.fields:
+        return dict(interpretation.recipe.fields)
     fields = {}
-    for key in reading.variable_fields:
-        variables = [cohort.choices[key].example.variable for cohort in reading.cohorts if key in cohort.choices]
+    for key in interpretation.variable_fields:
+        variables = [cohort.choices[key].example.variable for cohort in interpretation.cohorts if key in cohort.choices]
         if variables[0].role == "column":
             continue
         names = [escape(variable.name) for variable in variables]
         fields[key] = names[0]
-        if reading.splits_in_variable_names:
+        if interpretation.splits_in_variable_names:
             placeholder = "{split}" if all(re.search(SPLIT_WORD, name) for name in names) else "{split?}"
             fields[key] = re.sub(SPLIT_WORD, placeholder, max(names, key=len), count=1)
     return fields

@@ -16,10 +16,10 @@ import numpy as np
 from zarrloader.arrays import Array, offsets_of
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
-from zarrloader.ingestion.plan.groups import Group
+from zarrloader.ingestion.plan.groups import VariableGroup
+from zarrloader.ingestion.plan.interpretation import Interpretation
 from zarrloader.ingestion.plan.plan import Plan
-from zarrloader.ingestion.plan.reading import Reading
-from zarrloader.ingestion.plan.taken import Taken, taken_in
+from zarrloader.ingestion.plan.taken import TakenVariable, taken_in
 from zarrloader.ingestion.recipe import MAIN, Recipe
 from zarrloader.sources.dense import Inline, read_whole
 from zarrloader.sources.dimensions import Coordinates, Dimension, comparable
@@ -37,7 +37,9 @@ _JOINED = "joined"
 _SECONDS_TO_1970 = date(1970, 1, 1).toordinal() * 86_400
 
 
-def joined_by_time(groups: list[Group], inventory: Inventory, recipe: Recipe) -> tuple[list[Group], list[str]]:
+def joined_by_time(
+    groups: list[VariableGroup], inventory: Inventory, recipe: Recipe
+) -> tuple[list[VariableGroup], list[str]]:
     """The groups with a row for every time that any of their files has, and notices."""
     files: dict[str, SourceFile] = {}
     joined, notices = [], list[str]()
@@ -62,15 +64,15 @@ class TimedRows(NamedTuple):
     scales: Mapping[str, float]
 
 
-def timed_rows(reading: Reading, inventory: Inventory, plan: Plan) -> list[TimedRows]:
+def timed_rows(interpretation: Interpretation, inventory: Inventory, plan: Plan) -> list[TimedRows]:
     """File by file, and in each file's own order. It is empty unless all rows run along a coordinate of dates."""
-    if not (coordinates := _time_coordinates(reading)):
+    if not (coordinates := _time_coordinates(interpretation)):
         return []
     files = {file.source.url: file for file in inventory.files}
     starts = offsets_of([segment.rows for segment in plan.segments]).tolist()
     start_of = {(segment.source.url, segment.first_row): start for segment, start in zip(plan.segments, starts)}
     timed, rows_before, by_digest = [], Counter[str](), dict[str, Array]()
-    for (group, cohort), own in zip(reading.groups, coordinates):
+    for (group, cohort), own in zip(interpretation.groups, coordinates):
         taken, url = list(taken_in(group, cohort)), group.source.url
         if own.digest == _JOINED or own.digest not in by_digest:
             by_digest[own.digest] = _times_along(own, taken, files)
@@ -82,16 +84,16 @@ def timed_rows(reading: Reading, inventory: Inventory, plan: Plan) -> list[Timed
     return timed
 
 
-def periods_overlap(reading: Reading) -> bool:
+def periods_overlap(interpretation: Interpretation) -> bool:
     """The headers show this, so nothing is read."""
-    periods = sorted(sorted(each.period) for each in _time_coordinates(reading) if each.period)
+    periods = sorted(sorted(each.period) for each in _time_coordinates(interpretation) if each.period)
     return any(later[0] <= earlier[1] for earlier, later in pairwise(periods))
 
 
-def _time_coordinates(reading: Reading) -> list[Coordinates]:
+def _time_coordinates(interpretation: Interpretation) -> list[Coordinates]:
     """Those along the rows of each group, if all of them are dates."""
     found = []
-    for group, cohort in reading.groups:
+    for group, cohort in interpretation.groups:
         _, variable, axis, _ = next(taken_in(group, cohort))
         coordinates = variable.named_axes[axis].coordinates if axis is not None and variable.named_axes else None
         if not coordinates or not coordinates.period:
@@ -100,7 +102,7 @@ def _time_coordinates(reading: Reading) -> list[Coordinates]:
     return found
 
 
-def _times_along(coordinates: Coordinates, taken: list[Taken], files: dict[str, SourceFile]) -> Array:
+def _times_along(coordinates: Coordinates, taken: list[TakenVariable], files: dict[str, SourceFile]) -> Array:
     axes = ((each.source.url, axis) for each in taken for axis in each.variable.named_axes)
     places = dict.fromkeys((url, axis.name) for url, axis in axes if axis.coordinates == coordinates)
     times = (_dates(files[url], name) for url, name in places)
@@ -122,7 +124,7 @@ def _scale(file: SourceFile, decoded: Variable) -> float:
     return 0
 
 
-def _time_dimensions(group: Group, recipe: Recipe) -> dict[str, Dimension]:
+def _time_dimensions(group: VariableGroup, recipe: Recipe) -> dict[str, Dimension]:
     """Of the variables whose rows run along times. Times of another name may be a target's, and differ by design."""
     found: dict[str, Dimension] = {}
     for number, (key, variable) in enumerate(group.variables.items()):
@@ -137,7 +139,9 @@ def _time_dimensions(group: Group, recipe: Recipe) -> dict[str, Dimension]:
     return {key: each for (key, each), kind in zip(found.items(), kinds) if kind == kinds[0]}
 
 
-def _joined(group: Group, along: dict[str, Dimension], files: dict[str, SourceFile], notices: list[str]) -> Group:
+def _joined(
+    group: VariableGroup, along: dict[str, Dimension], files: dict[str, SourceFile], notices: list[str]
+) -> VariableGroup:
     places = {key: (group.source_of(key).url, dimension.name) for key, dimension in along.items()}
     coordinates = {place: _coordinate(files[place[0]], place[1]) for place in places.values()}
     urls = [url for url, _ in coordinates]

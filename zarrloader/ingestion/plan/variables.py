@@ -10,10 +10,10 @@ from typing import Any
 from zarrloader.ingestion.plan.agreement import agree_on_field
 from zarrloader.ingestion.plan.appending import spelt_as_in
 from zarrloader.ingestion.plan.features import FeatureAligner
-from zarrloader.ingestion.plan.naming import Namer
-from zarrloader.ingestion.plan.plan import Origin, PlannedField
-from zarrloader.ingestion.plan.reading import SPLIT, Reading
-from zarrloader.ingestion.plan.segments import Extract, Segment
+from zarrloader.ingestion.plan.interpretation import SPLIT, Interpretation
+from zarrloader.ingestion.plan.naming import FieldNamer
+from zarrloader.ingestion.plan.plan import FieldOrigin, PlannedField
+from zarrloader.ingestion.plan.segments import FieldExtract, RowSegment
 from zarrloader.ingestion.recipe import Recipe
 from zarrloader.sources.whole_files import AUDIO, sample_rate_of
 from zarrloader.store.store import Store
@@ -26,20 +26,20 @@ _NO_CONSTANTS: Mapping[str, Any] = {}
 @dataclass(frozen=True)
 class PlannedVariables:
     fields: tuple[PlannedField, ...]
-    segments: tuple[Segment, ...]
+    segments: tuple[RowSegment, ...]
     notices: tuple[str, ...]
 
 
 class _FieldCollector:
     """Makes one field's extracts, and remembers what their variables declare."""
 
-    def __init__(self, planned: PlannedField, reading: Reading, base: Store | None) -> None:
+    def __init__(self, planned: PlannedField, interpretation: Interpretation, base: Store | None) -> None:
         self.planned = planned
         self.declared_categories: set[tuple[str, ...]] = set()
         has_columns = len(planned.spec.shape) == 1 and not planned.spec.is_ragged
-        self.aligner = FeatureAligner(planned.name, reading.recipe, base) if has_columns else None
+        self.aligner = FeatureAligner(planned.name, interpretation.recipe, base) if has_columns else None
 
-    def finish(self, segments: Sequence[Segment]) -> tuple[PlannedField, list[str]]:
+    def finish(self, segments: Sequence[RowSegment]) -> tuple[PlannedField, list[str]]:
         """The field with all that its variables have declared, and notices."""
         planned, notices = self.planned, []
         if self.declared_categories:
@@ -49,14 +49,17 @@ class _FieldCollector:
         return _with_source_estimates(planned, segments), notices
 
 
-def plan_variables(reading: Reading, namer: Namer, base: Store | None) -> PlannedVariables:
-    agreed = [agree_on_field(reading, key, namer, base) for key in reading.variable_fields]
-    agreed = [_as_index(planned, reading.recipe) for planned in agreed]
+def plan_variables(interpretation: Interpretation, namer: FieldNamer, base: Store | None) -> PlannedVariables:
+    agreed = [agree_on_field(interpretation, key, namer, base) for key in interpretation.variable_fields]
+    agreed = [_as_index(planned, interpretation.recipe) for planned in agreed]
     if base is not None:
         agreed = spelt_as_in(base, agreed)
-    collectors = {key: _FieldCollector(planned, reading, base) for key, planned in zip(reading.variable_fields, agreed)}
-    segments: Sequence[Segment] = _make_segments(reading, collectors)
-    fields, notices = [], list(_about_sizes(reading, agreed))
+    collectors = {
+        key: _FieldCollector(planned, interpretation, base)
+        for key, planned in zip(interpretation.variable_fields, agreed)
+    }
+    segments: Sequence[RowSegment] = _make_segments(interpretation, collectors)
+    fields, notices = [], list(_about_sizes(interpretation, agreed))
     for collector in collectors.values():
         if collector.aligner:
             collector.planned, segments, said = collector.aligner.align(collector.planned, segments)
@@ -72,34 +75,34 @@ def _as_index(planned: PlannedField, recipe: Recipe) -> PlannedField:
     if planned.name not in (recipe.series, recipe.steps):
         return planned
     is_counted = planned.name == recipe.series and recipe.numbers_series
-    return replace(planned, optional=False, origin=Origin.COUNTING if is_counted else planned.origin)
+    return replace(planned, optional=False, origin=FieldOrigin.COUNTING if is_counted else planned.origin)
 
 
-def _about_sizes(reading: Reading, agreed: Sequence[PlannedField]) -> Iterator[str]:
+def _about_sizes(interpretation: Interpretation, agreed: Sequence[PlannedField]) -> Iterator[str]:
     """One odd file makes a field ragged, and one odd sound plays at another speed, so they are named."""
-    for key, planned in zip(reading.variable_fields, agreed):
-        cohorts = [cohort for cohort in reading.cohorts if key in cohort.choices]
+    for key, planned in zip(interpretation.variable_fields, agreed):
+        cohorts = [cohort for cohort in interpretation.cohorts if key in cohort.choices]
         shapes = {cohort.choices[key].sample_shape: cohort.example.source_of(key).name for cohort in cohorts}
         if planned.spec.is_ragged and len(shapes) > 1:
             places = " in {}" if len(set(shapes.values())) > 1 else ""
             examples = listing((format_shape(shape) + places.format(name) for shape, name in shapes.items()), 3)
             yield f"The samples of {planned.name} differ in size ({examples}), so it is a ragged field."
-    sounds = (group for group, _ in reading.groups if group.contents.format == AUDIO)
+    sounds = (group for group, _ in interpretation.groups if group.contents.format == AUDIO)
     rates = {sample_rate_of(group.contents): group.source.name for group in sounds}
     if len(rates) > 1:
         examples = listing((f"{rate:,} Hz in {name}" for rate, name in rates.items()), 3)
         yield f"The sounds differ in sample rate ({examples}). They are not resampled."
 
 
-def _make_segments(reading: Reading, collectors: Mapping[str, _FieldCollector]) -> list[Segment]:
-    segments: list[Segment] = []
+def _make_segments(interpretation: Interpretation, collectors: Mapping[str, _FieldCollector]) -> list[RowSegment]:
+    segments: list[RowSegment] = []
     # Files mostly share their variables, and then also their extracts.
-    for (cohort, _), alike in groupby(reading.groups, lambda pair: (pair[1], id(pair[0].variables))):
+    for (cohort, _), alike in groupby(interpretation.groups, lambda pair: (pair[1], id(pair[0].variables))):
         groups = [group for group, _ in alike]
         shared, found = {}, []
         for key, choice in cohort.choices.items():
             collector, selected = collectors[key], choice.select(groups[0])
-            extract = Extract(selected.variable.data, choice.axis, selected.sample_pick(choice.axis))
+            extract = FieldExtract(selected.variable.data, choice.axis, selected.sample_pick(choice.axis))
             if collector.aligner:
                 collector.aligner.show(extract, selected.variable, groups[0].source_of(key).url, len(groups))
             if selected.variable.categories is not None:
@@ -109,11 +112,13 @@ def _make_segments(reading: Reading, collectors: Mapping[str, _FieldCollector]) 
         for group in groups:
             extracts = shared
             if partners := group.partners:
-                extracts = shared | {name: Extract(*how, partners[key]) for key, name, how in found if key in partners}
+                extracts = shared | {
+                    name: FieldExtract(*how, partners[key]) for key, name, how in found if key in partners
+                }
             same_source = bool(segments) and segments[-1].source is group.source
             first_row = segments[-1].first_row + segments[-1].rows if same_source else 0
             constants = {SPLIT: group.split} if group.split else _NO_CONSTANTS
-            segments.append(Segment(group.source, cohort.rows, extracts, constants, first_row))
+            segments.append(RowSegment(group.source, cohort.rows, extracts, constants, first_row))
     return segments
 
 
@@ -124,7 +129,7 @@ def _merged(declared: set[tuple[str, ...]]) -> tuple[str, ...]:
     return tuple(sorted(set().union(*declared), key=natural_key))
 
 
-def _with_source_estimates(planned: PlannedField, segments: Sequence[Segment]) -> PlannedField:
+def _with_source_estimates(planned: PlannedField, segments: Sequence[RowSegment]) -> PlannedField:
     if planned.spec.is_ragged:
         values = sum(
             each.extracts[planned.name].values(each.rows) for each in segments if planned.name in each.extracts

@@ -16,7 +16,7 @@ from zarrloader.ingestion.discover.ignoring import globs_for
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.patterns import FILES_END, OPTIONAL, SPLIT, files_part
 from zarrloader.ingestion.plan.expressions import WHOLE
-from zarrloader.ingestion.plan.reading import CohortReading, Reading
+from zarrloader.ingestion.plan.interpretation import CohortChoices, Interpretation
 from zarrloader.ingestion.plan.selection import ByExpression
 from zarrloader.ingestion.plan.subjects import ID, SUBJECT, names_in
 from zarrloader.ingestion.plan.taken import taken_in
@@ -42,8 +42,8 @@ def are_volumes(files: Sequence[SourceFile]) -> bool:
     return all(file.contents.format == NIFTI for file in files)
 
 
-def is_of_volumes(reading: Reading) -> bool:
-    return reading.cohorts[0].example.contents.format == NIFTI
+def is_of_volumes(interpretation: Interpretation) -> bool:
+    return interpretation.cohorts[0].example.contents.format == NIFTI
 
 
 def has_spatial_axes(axes: Sequence[str | None]) -> bool:
@@ -69,16 +69,16 @@ def shape_for(shape: Shape, stored: Field | None, some_lack_it: bool, spatial: C
     return tuple(None if axis in spatial else size for axis, size in enumerate(shape))
 
 
-def with_equal_axes(reading: Reading, base: Store | None) -> Reading:
+def with_equal_axes(interpretation: Interpretation, base: Store | None) -> Interpretation:
     """Some programs save a volume as x, y, z, 1. Beside volumes without that last axis, it loses it."""
-    if not is_of_volumes(reading):
-        return reading
+    if not is_of_volumes(interpretation):
+        return interpretation
     fewest = {name: len(field.shape) for name, field in base.fields.items()} if base else {}
-    for cohort in reading.cohorts:
+    for cohort in interpretation.cohorts:
         for key, choice in cohort.choices.items():
             fewest[key] = min(len(choice.sample_shape), fewest.get(key, len(choice.sample_shape)))
 
-    def trimmed(cohort: CohortReading) -> CohortReading:
+    def trimmed(cohort: CohortChoices) -> CohortChoices:
         choices = dict(cohort.choices)
         for key, choice in cohort.choices.items():
             further, example = choice.sample_shape[fewest[key] :], choice.example
@@ -87,26 +87,26 @@ def with_equal_axes(reading: Reading, base: Store | None) -> Reading:
                 choices[key] = replace(choice, selector=selector, example=selector.select(cohort.example))
         return replace(cohort, choices=choices)
 
-    cohorts = {cohort: trimmed(cohort) for cohort in reading.cohorts}
-    return replace(reading, groups=tuple((group, cohorts[cohort]) for group, cohort in reading.groups))
+    cohorts = {cohort: trimmed(cohort) for cohort in interpretation.cohorts}
+    return replace(interpretation, groups=tuple((group, cohorts[cohort]) for group, cohort in interpretation.groups))
 
 
-def check_volumes(reading: Reading, request: IngestRequest, base: Store | None) -> None:
+def check_volumes(interpretation: Interpretation, request: IngestRequest, base: Store | None) -> None:
     """Unless the user has said what the files are, training images need masks, and a field has one kind of volume."""
-    if not is_of_volumes(reading):
+    if not is_of_volumes(interpretation):
         return
     asked = (base.sources().get("options") or {}).get("recipe", {}) if base else request.recipe.to_record()
     if asked.get("fields") or asked.get("path_fields") is not None:
         return
-    if MASK in reading.recipe.fields:
-        _require_masks_for_training(reading, request, base)
-    elif not reading.recipe.pairs_files:
-        _refuse_masks_as_samples(reading, request, base)
-        _refuse_several_kinds_of_scans(reading, request, base)
+    if MASK in interpretation.recipe.fields:
+        _require_masks_for_training(interpretation, request, base)
+    elif not interpretation.recipe.pairs_files:
+        _refuse_masks_as_samples(interpretation, request, base)
+        _refuse_several_kinds_of_scans(interpretation, request, base)
 
 
-def _require_masks_for_training(reading: Reading, request: IngestRequest, base: Store | None) -> None:
-    for group, cohort in reading.groups:
+def _require_masks_for_training(interpretation: Interpretation, request: IngestRequest, base: Store | None) -> None:
+    for group, cohort in interpretation.groups:
         split = (group.placeholders or {}).get(SPLIT, "train")
         if MASK in cohort.choices or SHORT_SPLITS.get(split, split).lower() not in TRAINING_NAMES:
             continue
@@ -115,17 +115,22 @@ def _require_masks_for_training(reading: Reading, request: IngestRequest, base: 
         lines = [f"{group.source.url} has no mask. Add it, or go on", "  without such images:"]
         lines.append(f"    {replace(request, skip_damaged=True).command()}")
         if base is None:
-            lines += ["  with empty masks:", f"    {request.with_recipe(fields=reading.recipe.fields).command()}"]
+            lines += [
+                "  with empty masks:",
+                f"    {request.with_recipe(fields=interpretation.recipe.fields).command()}",
+            ]
         raise SourceError("\n".join(lines))
 
 
-def _refuse_masks_as_samples(reading: Reading, request: IngestRequest, base: Store | None) -> None:
+def _refuse_masks_as_samples(interpretation: Interpretation, request: IngestRequest, base: Store | None) -> None:
     # A folder above all the files may have such a word too.
     stored = base.categories(SOURCE_FILE)[:1].tolist() if base else []
-    counts = {name: len(_MASK_WORD.findall(name)) for name in (*stored, *(each.name for each in reading.sources))}
+    counts = {
+        name: len(_MASK_WORD.findall(name)) for name in (*stored, *(each.name for each in interpretation.sources))
+    }
     fewest = min(counts.values())
-    if masks := [source for source in reading.sources if counts[source.name] > fewest]:
-        ignored = globs_for(masks, [source.url for source in reading.sources if counts[source.name] == fewest])
+    if masks := [source for source in interpretation.sources if counts[source.name] > fewest]:
+        ignored = globs_for(masks, [source.url for source in interpretation.sources if counts[source.name] == fewest])
         raise SourceError(
             f"These files are named like masks, but pair with no image: {listing((each.name for each in masks), 3)}. "
             "Say how they pair, as in --field 'image=scans/{id}.nii.gz' --field 'mask=masks/{id}.nii.gz'. If they are "
@@ -134,10 +139,10 @@ def _refuse_masks_as_samples(reading: Reading, request: IngestRequest, base: Sto
         )
 
 
-def _refuse_several_kinds_of_scans(reading: Reading, request: IngestRequest, base: Store | None) -> None:
+def _refuse_several_kinds_of_scans(interpretation: Interpretation, request: IngestRequest, base: Store | None) -> None:
     """As a subject's T1w and bold are in a BIDS folder, where they do not pair one to one."""
     stored = base.categories(SOURCE_FILE).tolist() if base else []
-    paths = [*stored, *(source.name for source in reading.sources)]
+    paths = [*stored, *(source.name for source in interpretation.sources)]
     named = names_in(paths)
     kinds = dict(zip(paths, map(kind_of_scan, named[ID])))
     scans = {(subject, kinds[path]) for subject, path in zip(named[SUBJECT], paths) if subject and kinds[path]}
@@ -178,10 +183,10 @@ def difference_of_grids(one: SourceFile, other: SourceFile) -> str | None:
     return f"their affines are {affine[:3].round(3).tolist()} and {other_affine[:3].round(3).tolist()}"
 
 
-def require_one_grid(reading: Reading, inventory: Inventory, request: IngestRequest) -> None:
+def require_one_grid(interpretation: Interpretation, inventory: Inventory, request: IngestRequest) -> None:
     """A row's affine must hold for each of its volumes, except for those whose own affine is a field too."""
     files = {file.source.url: file for file in inventory.files if file.contents.format == NIFTI}
-    for group, cohort in reading.groups if files else ():
+    for group, cohort in interpretation.groups if files else ():
         taken = [each for each in taken_in(group, cohort) if each.source.url in files]
         located = {each.source.url for each in taken if each.variable.path == AFFINE}
         volumes = [each for each in taken if each.variable.path == IMAGE]
@@ -197,12 +202,12 @@ def require_one_grid(reading: Reading, inventory: Inventory, request: IngestRequ
                 raise SourceError(
                     f"{first.source.url} and {each.source.url} lie on different grids: {how}. Put the second on the "
                     "grid of the first, as nibabel.processing.resample_from_to does, with order=0 for a mask. Or leave "
-                    f"both out with --ignore.{_keeping_both_grids(each.field, reading, request)}"
+                    f"both out with --ignore.{_keeping_both_grids(each.field, interpretation, request)}"
                 )
 
 
-def _keeping_both_grids(field: str, reading: Reading, request: IngestRequest) -> str:
-    fields = reading.recipe.fields
+def _keeping_both_grids(field: str, interpretation: Interpretation, request: IngestRequest) -> str:
+    fields = interpretation.recipe.fields
     if field == MASK or not (pattern := files_part(fields.get(field, ""))):
         return ""
     own_affine = pattern.text + FILES_END + AFFINE + OPTIONAL * fields[field].endswith(OPTIONAL)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from zarrloader.ingestion.discover.ignoring import globs_for
-from zarrloader.ingestion.guess.options import Option
+from zarrloader.ingestion.guess.suggestions import Suggestion
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.edf.header import Recording
 from zarrloader.sources.edf.signals import Channel
@@ -94,9 +94,9 @@ class ChannelField:
             return f"{source.url} has channels at different rates, and they are never resampled: {rates}."
         return None if self.units else f"{source.url} has only the channel {STATUS}."
 
-    def ways_on(self, request: IngestRequest) -> Iterator[Option]:
+    def suggestions(self, request: IngestRequest) -> Iterator[Suggestion]:
         """With the channels that all files have, and then with the files that are most alike."""
-        yield from self._ways_by_channels(request)
+        yield from self.suggestions_by_channels(request)
         kinds = {source: self._kind(source) for source in self.recordings}
         usual = Counter(kinds.values()).most_common(1)[0][0]
         if self.stored or self.variable != SIGNAL:
@@ -107,29 +107,31 @@ class ChannelField:
             left_out = set(odd)
             rest = {source: each for source, each in self.recordings.items() if source not in left_out}
             without = f"without {listing((source.name for source in odd), 3)}"
-            for option in replace(self, recordings=rest)._ways_by_channels(ignoring(odd, list(rest), request)):  # noqa: SLF001
-                yield option._replace(description=f"{without}, and {option.description}")
+            for suggestion in replace(self, recordings=rest).suggestions_by_channels(
+                ignoring(odd, list(rest), request)
+            ):
+                yield suggestion._replace(description=f"{without}, and {suggestion.description}")
 
     def _kind(self, source: Source) -> frozenset[tuple[str, str, float, bool]]:
         channels = self.recordings[source].channels
         return frozenset((name, each.units, each.rate, each.is_calibrated) for name, each in channels.items())
 
-    def _ways_by_channels(self, request: IngestRequest) -> Iterator[Option]:
+    def suggestions_by_channels(self, request: IngestRequest) -> Iterator[Suggestion]:
         if self.problem() is None:
-            yield Option("with all the channels", request)
+            yield Suggestion("with all the channels", request)
             return
         groups = self._usable_by_rate()
         if self.stored:
             if [names for _, names in groups] == [list(self.stored)]:
-                yield Option("with the stored channels", self._with_fields(request, {self.name: list(self.stored)}))
+                yield Suggestion("with the stored channels", self._with_fields(request, {self.name: list(self.stored)}))
             return
         names = [self.name, *(f"{self.name}_{rate:g}hz".replace(".", "_") for rate, _ in groups[1:])]
         if len(set(names)) == len(groups) > 1:
             fields = dict(zip(names, (channels for _, channels in groups)))
-            yield Option("with a field for each rate", self._with_fields(request, fields))
+            yield Suggestion("with a field for each rate", self._with_fields(request, fields))
         for rate, channels in groups[:_MOST_RATES_OFFERED]:
             description = f"with only {plural(len(channels), 'channel')} at {rate:g} Hz"
-            yield Option(description, self._with_fields(request, {self.name: channels}))
+            yield Suggestion(description, self._with_fields(request, {self.name: channels}))
 
     def _usable_by_rate(self) -> list[tuple[float, list[str]]]:
         """The wanted channels that every file gives, in groups that have one rate in each. The fastest come first."""

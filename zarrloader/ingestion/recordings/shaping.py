@@ -10,7 +10,7 @@ import numpy as np
 from zarrloader.arrays import DType, text_array
 from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
-from zarrloader.ingestion.guess.options import Option, Undecided
+from zarrloader.ingestion.guess.suggestions import Suggestion, Undecided
 from zarrloader.ingestion.patterns import FILES_END, OPTIONAL, compile_pattern, match_below
 from zarrloader.ingestion.plan.plan import Plan, PlannedField
 from zarrloader.ingestion.plan.segments import CHANNEL
@@ -99,8 +99,8 @@ def _require_one_format(inventory: Inventory, recordings: Collection[Source], re
             f"Recordings lie beside other arrays, such as {others[0].name}. To pair them, give each a field, as in "
             "--field 'signal={id}.edf' --field 'y={id}.npy'. The sources can also be read",
             [
-                Option("with only the recordings", ignoring(others, list(recordings), request)),
-                Option("without the recordings", ignoring(list(recordings), others, request)),
+                Suggestion("with only the recordings", ignoring(others, list(recordings), request)),
+                Suggestion("without the recordings", ignoring(list(recordings), others, request)),
             ],
         )
 
@@ -145,12 +145,12 @@ def _require_fit(fields: tuple[ChannelField, ...], request: IngestRequest) -> No
             )
         if not (problem := "\n".join(filter(None, problems))):
             continue
-        ways: list[Option] = []
+        suggestions: list[Suggestion] = []
         if with_channels and request.sources:  # a comparison with the store has none, and nothing to paste
-            ways = list(rest.ways_on(ignoring(bare, list(with_channels), request)))
-        if not ways:
+            suggestions = list(rest.suggestions(ignoring(bare, list(with_channels), request)))
+        if not suggestions:
             raise SourceError(f"{problem}\nChoose channels with --field 'signal=NAME,NAME', or files with --ignore.")
-        raise Undecided(f"{problem}\nNothing was written. The recordings can be read", ways)
+        raise Undecided(f"{problem}\nNothing was written. The recordings can be read", suggestions)
 
 
 def _float_type(field: ChannelField, request: IngestRequest, base: Store | None) -> DType:

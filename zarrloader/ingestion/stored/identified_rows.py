@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from zarrloader.arrays import Array
-from zarrloader.ingestion.record import Part
+from zarrloader.ingestion.record import SourceRowRange
 from zarrloader.ingestion.stored.stored_sources import StoredSources
 from zarrloader.rows import Rows
 from zarrloader.store.schema import SOURCE_FILE, SOURCE_ROW
@@ -44,7 +44,7 @@ class IdentifiedRows:
         rows = self.rows_with(self.key.hashes(slab))
         return self.are_equal(rows, self.stored.hasher.hashes(slab)) if (rows >= 0).any() else rows >= 0
 
-    def parts(self, rows: Array) -> list[Part]:
+    def parts(self, rows: Array) -> list[SourceRowRange]:
         """Where these rows lie in their sources."""
         if not len(rows):
             return []
@@ -53,7 +53,8 @@ class IdentifiedRows:
         order = np.lexsort((numbers, codes))
         ends = np.flatnonzero((np.diff(codes[order]) != 0) | (np.diff(numbers[order]) != 1)) + 1
         return [
-            Part(int(codes[run[0]]), int(numbers[run[0]]), int(numbers[run[-1]]) + 1) for run in np.split(order, ends)
+            SourceRowRange(int(codes[run[0]]), int(numbers[run[0]]), int(numbers[run[-1]]) + 1)
+            for run in np.split(order, ends)
         ]
 
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrloader.arrays import Array, offsets_of
-from zarrloader.ingestion.plan.reading import SPLIT
+from zarrloader.ingestion.plan.interpretation import SPLIT
 from zarrloader.ingestion.plan.subjects import ID, SUBJECT
-from zarrloader.ingestion.record import Part, SourceRecord
+from zarrloader.ingestion.record import SourceRecord, SourceRowRange
 from zarrloader.sources.nifti import AFFINE
 from zarrloader.store.schema import PROVENANCE, SOURCE_FILE, SOURCE_ROW, Field
 from zarrloader.store.store import Store
@@ -69,9 +69,9 @@ class StoredSources:
         names = {ID, SUBJECT}.difference(in_files) if is_a_file_name else ()
         return RowHasher.of_fields(each for each in first_fields(self.store) if each.name not in names)
 
-    def parts(self, code: int) -> tuple[Part, ...]:
+    def parts(self, code: int) -> tuple[SourceRowRange, ...]:
         """Where the source's rows are stored, in its order."""
-        return self.record.sources[code].parts or (Part(code, 0, self.next_row(code)),)
+        return self.record.sources[code].parts or (SourceRowRange(code, 0, self.next_row(code)),)
 
     def next_row(self, code: int) -> int:
         """The ``source_row`` that a further row of this source gets."""
@@ -105,7 +105,7 @@ class StoredSources:
         places = (slice(*ends) for ends in pairwise(offsets_of(list(map(len, of_each))).tolist()))
         return {code: HashedRows(rows[at][is_kept[at]], hashes[at][is_kept[at]]) for code, at in zip(codes, places)}
 
-    def parts_through(self, code: int, last_row: int) -> tuple[Part, ...]:
+    def parts_through(self, code: int, last_row: int) -> tuple[SourceRowRange, ...]:
         """The source's parts, up to and with one of its stored rows."""
         parts = self.parts(code)
         for count, part in enumerate(parts):

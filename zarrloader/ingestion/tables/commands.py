@@ -8,7 +8,7 @@ from dataclasses import replace
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.patterns import SPLIT_WORD, escape
-from zarrloader.ingestion.plan.naming import Namer
+from zarrloader.ingestion.plan.naming import FieldNamer
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.ingestion.tables.requested import default_field, variable_in
 from zarrloader.tables.families import is_a_submission
@@ -82,7 +82,7 @@ def _row_for_row(files: list[SourceFile]) -> dict[str, str]:
             break
     else:
         return {}
-    namer, fields = Namer(), dict[str, str]()
+    namer, fields = FieldNamer(), dict[str, str]()
     for pattern, (file, *others) in kinds.items():
         stem = re.sub(r"[-_]?\{\w+\}", "", pattern.rpartition("/")[2]).partition(".")[0]
         where = pattern if others or "{split}" in pattern else escape(file.source.name)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from zarrloader.arrays import TEXT
 from zarrloader.ingestion.patterns import FILES_END, split_index
 from zarrloader.ingestion.plan.appending import has_no_values
-from zarrloader.ingestion.plan.naming import Namer
+from zarrloader.ingestion.plan.naming import FieldNamer
 from zarrloader.ingestion.recipe import MULTIHOT, RAGGED, TEXT_TYPES, Recipe
 from zarrloader.media import CONTENTS
 from zarrloader.sources.packing.layers import without_compression
@@ -59,4 +59,4 @@ def variable_in(where: str, columns: Collection[str]) -> str:
 
 def default_field(column: str) -> str:
     """The name that its field gets unless another has it."""
-    return Namer().claim(wanted_name(column))
+    return FieldNamer().claim(wanted_name(column))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from zarrloader.errors import UsageError
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.guess.arrangements import pair_tables
-from zarrloader.ingestion.guess.table_names import partitions_of
+from zarrloader.ingestion.guess.table_paths import partitions_of
 from zarrloader.ingestion.guess.words import is_surely_a_label
 from zarrloader.ingestion.patterns import files_part, match_below
 from zarrloader.ingestion.recipe import Recipe
@@ -32,14 +32,14 @@ _FEW_COLUMNS = 8
 _MOST_FIELDS_IN_HINT = 3
 
 
-class Shaped(NamedTuple):
+class ShapedTables(NamedTuple):
     inventory: Inventory
     notices: list[str]
     #: What the store's record keeps or gains.
     remembered: dict[str, Any]
 
 
-def shape_tables(inventory: Inventory, request: IngestRequest, base: Store | None) -> Shaped:
+def shape_tables(inventory: Inventory, request: IngestRequest, base: Store | None) -> ShapedTables:
     """``base`` is the store that is appended to."""
     recorded = base.sources().get(_RECORD_KEY, {}) if base else {}
     files = {file.source.name: file for file in inventory.files if file.contents.table}
@@ -70,7 +70,7 @@ def shape_tables(inventory: Inventory, request: IngestRequest, base: Store | Non
         recorded = variables.remembered
     if shaped:
         inventory = replace(inventory, files=tuple(shaped.get(file.source.url, file) for file in inventory.files))
-    return Shaped(inventory, notices, {_RECORD_KEY: recorded} if recorded else {})
+    return ShapedTables(inventory, notices, {_RECORD_KEY: recorded} if recorded else {})
 
 
 def _for_family(recipe: Recipe, tables: dict[str, Table], anchors: tuple[str, ...]) -> Recipe:

@@ -11,8 +11,8 @@ from zarrloader.errors import SourceError, StoreError, UsageError
 from zarrloader.ingestion.adding.planning import Planning
 from zarrloader.ingestion.audit.stopping import audit
 from zarrloader.ingestion.discover.headers import read_headers
+from zarrloader.ingestion.discover.linked_files import without_linked_files
 from zarrloader.ingestion.discover.listing import Listing
-from zarrloader.ingestion.discover.parts import without_parts
 from zarrloader.ingestion.prepare import prepare
 from zarrloader.ingestion.recipe import Recipe
 from zarrloader.ingestion.record import SourceRecord
@@ -29,7 +29,7 @@ from zarrloader.writing.executors import Executors
 _NAMED = 3
 
 
-class Difference(NamedTuple):
+class IngestDifference(NamedTuple):
     #: Completes "REPO already exists, and ...".
     cause: str
     #: Whether the sources have rows that an append could add.
@@ -43,7 +43,9 @@ class Difference(NamedTuple):
         return StoreError("\n".join([*lines, "To use it as it is, open it. Or choose another place."]))
 
 
-def find_difference(found: Listing, request: IngestRequest, store: Store, executors: Executors) -> Difference | None:
+def find_difference(
+    found: Listing, request: IngestRequest, store: Store, executors: Executors
+) -> IngestDifference | None:
     """None if the store was made from these sources with these options, and has all their rows.
 
     It may have gained other rows, fields and splits since.
@@ -54,33 +56,33 @@ def find_difference(found: Listing, request: IngestRequest, store: Store, execut
     else:
         difference = _other_files(found, request, store, executors) or _other_recipe(found, request, record, executors)
     if difference is None and (cause := other_settings(store, record, request.settings)):
-        return Difference(cause)
+        return IngestDifference(cause)
     return difference
 
 
-def _other_repositories(sources: Sequence[Store], store: Store, record: SourceRecord) -> Difference | None:
+def _other_repositories(sources: Sequence[Store], store: Store, record: SourceRecord) -> IngestDifference | None:
     ids = [source.id for source in sources]
     if [each for each in record.repositories if each in ids] != ids:
-        return Difference("it was not made from these repositories as they are now", may_append=True)
+        return IngestDifference("it was not made from these repositories as they are now", may_append=True)
     if sum(source.rows for source in sources) < store.catalogue.history[0].rows:
-        return Difference("it was made from more than these repositories")
+        return IngestDifference("it was made from more than these repositories")
     return None
 
 
-def _other_files(found: Listing, request: IngestRequest, store: Store, executors: Executors) -> Difference | None:
+def _other_files(found: Listing, request: IngestRequest, store: Store, executors: Executors) -> IngestDifference | None:
     """The same files are those to which an append would add nothing, and among which are all of the first ingest."""
     appending = replace(request, mode=Mode.APPEND, force=False)
     try:
         planning = Planning(found, appending, store, executors, expects_damage=True)
         addition = planning.addition()
     except (SourceError, UsageError) as error:
-        return Difference(f"these are not the sources that it was made from. {str(error).rstrip('.')}")
+        return IngestDifference(f"these are not the sources that it was made from. {str(error).rstrip('.')}")
     if addition and addition.new_files:
-        return Difference(f"it lacks rows of {listing(addition.new_files, _NAMED)}", may_append=True)
+        return IngestDifference(f"it lacks rows of {listing(addition.new_files, _NAMED)}", may_append=True)
     assert planning.narrowed is not None
     stored = planning.narrowed.stored
     if absent := _absent(stored, planning.narrowed.found | (addition.found if addition else frozenset())):
-        return Difference(f"it was made from {listing(absent, _NAMED)} too, which is not among these sources")
+        return IngestDifference(f"it was made from {listing(absent, _NAMED)} too, which is not among these sources")
     if request.recipe.labels:
         require_stored_labels(found, planning.request, store)
     audit(planning, addition, request)
@@ -100,22 +102,22 @@ def _absent(stored: StoredSources, given: frozenset[int]) -> list[str]:
 
 def _other_recipe(
     found: Listing, request: IngestRequest, record: SourceRecord, executors: Executors
-) -> Difference | None:
+) -> IngestDifference | None:
     """Options that are spelt differently are the same if they lead to the same reading, as a printed guess does."""
     if record.options and record.options.get("recipe") == request.options()["recipe"]:
         return None
     first = {source.path for source in record.sources if source.recipe == 0}
     found = replace(found, sources=tuple(source for source in found.sources if source.name in first) or found.sources)
     try:
-        inventory = without_parts(read_headers(found, request, executors), request, None)
+        inventory = without_linked_files(read_headers(found, request, executors), request, None)
         recipe = prepare(inventory, request, None).plan.recipe
     except (SourceError, UsageError) as error:
-        return Difference(f"it was made with other options. With these: {str(error).rstrip('.')}")
+        return IngestDifference(f"it was made with other options. With these: {str(error).rstrip('.')}")
     has_encodings = any(variable.encoding for file in inventory.files for variable in file.contents.variables)
     if _compared(recipe, has_encodings) == _compared(record.recipes[0], has_encodings):
         return None
     then, now = (shlex.join(each.arguments()) or "no option" for each in (record.recipes[0], recipe))
-    return Difference(f"its files were read with {then}, and this call reads them with {now}")
+    return IngestDifference(f"its files were read with {then}, and this call reads them with {now}")
 
 
 def _compared(recipe: Recipe, has_encodings: bool) -> tuple[Recipe, list[str]]:

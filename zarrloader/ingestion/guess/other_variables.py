@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 from zarrloader.arrays import TEXT
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.guess.axes import SizedCohort, choose_axis, companion_axes, is_nearly
-from zarrloader.ingestion.guess.candidates import Cohort, absent
-from zarrloader.ingestion.guess.options import Option, Undecided
+from zarrloader.ingestion.guess.axes import SizedCohort, axes_beside_main, choose_axis, is_nearly
+from zarrloader.ingestion.guess.candidates import Cohort, missing_variable_error
+from zarrloader.ingestion.guess.suggestions import Suggestion, Undecided
 from zarrloader.ingestion.guess.words import looks_like_label
-from zarrloader.ingestion.plan.reading import Choice, Reading
+from zarrloader.ingestion.plan.interpretation import FieldChoice, Interpretation
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.nifti import AFFINE, NIFTI
 from zarrloader.store.transaction import Mode
 from zarrloader.text import format_shape
 
-Placed = dict[SizedCohort, Choice]
+ChoiceByCohort = dict[SizedCohort, FieldChoice]
 #: An array that all samples share may be as long as fewer files by chance.
 _FILES_BEYOND_CHANCE = 8
 
@@ -26,11 +26,11 @@ class LeftOut(NamedTuple):
     reason: str
 
 
-def place_companion(name: str, filled: list[SizedCohort], request: IngestRequest) -> Placed | LeftOut:
+def find_sample_axes(name: str, filled: list[SizedCohort], request: IngestRequest) -> ChoiceByCohort | LeftOut:
     """A field's axis in each of the cohorts with rows that has its variable. At least one does."""
     present = [sized for sized in filled if name in sized.cohort.candidates]
     everywhere = [sized.cohort for sized in present]
-    placed: Placed = {}
+    placed: ChoiceByCohort = {}
     for sized in present:
         if choice := _fit(name, sized, everywhere, request, fits_elsewhere=bool(placed)):
             placed[sized] = choice
@@ -49,7 +49,7 @@ def place_companion(name: str, filled: list[SizedCohort], request: IngestRequest
         lacking = next(sized.cohort for sized in filled if sized not in placed)
         files_hold_batches = present[0].main.axis is not None
         if variable.role == "plain" and (files_hold_batches or looks_like_label(name)):
-            raise absent(name, present[0].cohort, lacking)
+            raise missing_variable_error(name, present[0].cohort, lacking)
         return LeftOut(variable.name, f"{lacking.example.source.name} does not have it")
 
     shapes = [choice.sample_shape for choice in placed.values()]
@@ -65,7 +65,7 @@ def place_companion(name: str, filled: list[SizedCohort], request: IngestRequest
 
 def _fit(
     name: str, sized: SizedCohort, everywhere: list[Cohort], request: IngestRequest, fits_elsewhere: bool
-) -> Choice | None:
+) -> FieldChoice | None:
     recipe = request.recipe
     selector, selected = sized.cohort.candidates[name]
     is_an_affine = sized.cohort.example.contents.format == NIFTI and selected.variable.path == AFFINE
@@ -74,19 +74,21 @@ def _fit(
         fits = choice.axis is None or choice.example.shape[choice.axis] == sized.rows
         return choice if fits else None
 
-    axes = companion_axes(selected, sized.main, sized.rows)
+    axes = axes_beside_main(selected, sized.main, sized.rows)
     if len(axes) > 1:
-        options = [Option(f"axis {axis}", request.with_recipe(axes={**recipe.axes, name: axis})) for axis in axes]
+        suggestions = [
+            Suggestion(f"axis {axis}", request.with_recipe(axes={**recipe.axes, name: axis})) for axis in axes
+        ]
         problem = f"several axes of {selected.describe()} have {sized.rows:,} entries"
-        raise Undecided(f"{sized.cohort.example.source.url}: {problem}. Choose one:", options)
+        raise Undecided(f"{sized.cohort.example.source.url}: {problem}. Choose one:", suggestions)
     if axes:
-        return Choice(selector, selected, axes[0])
+        return FieldChoice(selector, selected, axes[0])
     if sized.rows == 1 and (name in recipe.fields or fits_elsewhere):
-        return Choice(selector, selected, None)
+        return FieldChoice(selector, selected, None)
     return None
 
 
-def _is_meant_to_fit(name: str, variable: str, misfits: list[SizedCohort], placed: Placed) -> bool:
+def _is_meant_to_fit(name: str, variable: str, misfits: list[SizedCohort], placed: ChoiceByCohort) -> bool:
     """Whether a variable that does not fit everywhere is a field with a fault, so that leaving it out would lose it."""
     if placed:
         # With a single row anything fits, so that is no evidence.
@@ -96,7 +98,7 @@ def _is_meant_to_fit(name: str, variable: str, misfits: list[SizedCohort], place
     return looks_like_label(variable) and any(is_nearly(length, rows) for length in shape)
 
 
-def _wrong_count(name: str, misfit: SizedCohort, placed: Placed) -> SourceError:
+def _wrong_count(name: str, misfit: SizedCohort, placed: ChoiceByCohort) -> SourceError:
     selected = misfit.cohort.candidates[name].selected
     elsewhere = f", as it has in {next(iter(placed)).cohort.example.source_of(name).url}" if placed else ""
     group = misfit.cohort.example
@@ -109,13 +111,13 @@ def _wrong_count(name: str, misfit: SizedCohort, placed: Placed) -> SourceError:
     )
 
 
-def refuse_list_for_all(reading: Reading) -> None:
+def refuse_list_for_all(interpretation: Interpretation) -> None:
     """One array with an entry for each file is meant to be joined by order. Each sample would get all of it."""
-    count, (group, cohort) = len(reading.groups), reading.groups[0]
+    count, (group, cohort) = len(interpretation.groups), interpretation.groups[0]
     for name, choice in cohort.choices.items() if count >= _FILES_BEYOND_CHANCE else ():
         source, lengths = group.source_of(name), [length for length in choice.example.shape if length > 1]
-        is_a_list = choice.axis is None and lengths[:1] == [count] and name not in reading.recipe.axes
-        if is_a_list and all(other.source_of(name) is source is not other.source for other, _ in reading.groups):
+        is_a_list = choice.axis is None and lengths[:1] == [count] and name not in interpretation.recipe.axes
+        if is_a_list and all(other.source_of(name) is source is not other.source for other, _ in interpretation.groups):
             raise SourceError(
                 f"{source.url} has an entry for each of the {count:,} files, but no names to join them by. Ingest the "
                 "files without it, and give it to add_fields with rows=slice(None) if it is in their order. To give "

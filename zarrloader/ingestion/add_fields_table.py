@@ -18,15 +18,15 @@ from zarrloader.errors import SourceError
 from zarrloader.ingestion.labels.header import column_names, header_of
 from zarrloader.ingestion.labels.keys import find_key, key_by_file
 from zarrloader.ingestion.labels.matching import IdentifierMatcher
-from zarrloader.ingestion.labels.parts import lines_of_items
-from zarrloader.ingestion.labels.samples import KeyField, SampleFields, Samples
-from zarrloader.ingestion.labels.table import KeyedTable, Table, read_tables
+from zarrloader.ingestion.labels.one_table import lines_of_items
+from zarrloader.ingestion.labels.samples import KeyField, SampleFields, SampleLookup
+from zarrloader.ingestion.labels.table import KeyedTable, LabelTable, read_tables
 from zarrloader.ingestion.labels.tags import multihot, near_duplicates
 from zarrloader.ingestion.objects.columns import column_of
 from zarrloader.ingestion.objects.containers import Batch
 from zarrloader.ingestion.objects.row_keys import find_key as find_row_key
 from zarrloader.ingestion.objects.row_labels import StoredLabels, labels_of, may_identify_rows
-from zarrloader.ingestion.plan.naming import Namer
+from zarrloader.ingestion.plan.naming import FieldNamer
 from zarrloader.ingestion.recipe import parse_encoding
 from zarrloader.ingestion.stored_labels import differs_from_stored, key_fields
 from zarrloader.store.erasure import hidden_name
@@ -38,7 +38,7 @@ from zarrloader.tables.parsing import as_text, parse_cells
 from zarrloader.text import listing, notice, plural
 
 
-class _Joined(NamedTuple):
+class _CellsForRows(NamedTuple):
     #: By what the table names rows, for people.
     key: str
     rows: Array
@@ -56,7 +56,7 @@ def read_field_table(
     for said in [table.encoding_notice for table in tables if table.encoding_notice][:1]:
         notice(said)
     joined = _stacked([_by_number(table, store) or _by_name(table, store) for table in tables])
-    namer, data, repeated = Namer(), {}, {}
+    namer, data, repeated = FieldNamer(), {}, {}
     for title, cells in joined.columns.items():
         if title in PROVENANCE or not any(cells):
             continue
@@ -94,24 +94,24 @@ def _before_export(store: Store, title: str, rows: Array, cells: list[str]) -> t
     return title, [originals.get(line, cell) for line, cell in enumerate(cells)]
 
 
-def _stacked(parts: Sequence[_Joined]) -> _Joined:
+def _stacked(parts: Sequence[_CellsForRows]) -> _CellsForRows:
     """The tables that a glob names, as one. A part that lacks a column has empty cells there."""
     titles = dict.fromkeys(title for part in parts for title in part.columns)
     columns = {
         title: [cell for part in parts for cell in part.columns.get(title, [""] * len(part.rows))] for title in titles
     }
-    return _Joined(parts[0].key, np.concatenate([part.rows for part in parts]), columns)
+    return _CellsForRows(parts[0].key, np.concatenate([part.rows for part in parts]), columns)
 
 
-def _by_number(table: Table, store: Store) -> _Joined | None:
+def _by_number(table: LabelTable, store: Store) -> _CellsForRows | None:
     """By ``_row``, or by the two fields of provenance."""
     for grid in (grid for grids in table.grids() for grid in grids):
         for place, header in enumerate(grid.lines[:1] if len(grid.lines) > 1 else []):
             if ROW in header.cells or set(PROVENANCE) <= set(header.cells):
                 columns = _columns(grid, header, grid.lines[place + 1 :])
                 if ROW in columns:
-                    return _Joined(ROW, _numbers(columns.pop(ROW), f"{grid.origin}: {ROW}"), columns)
-                return _Joined(" and ".join(PROVENANCE), _from_provenance(store, columns, grid.origin), columns)
+                    return _CellsForRows(ROW, _numbers(columns.pop(ROW), f"{grid.origin}: {ROW}"), columns)
+                return _CellsForRows(" and ".join(PROVENANCE), _from_provenance(store, columns, grid.origin), columns)
     return None
 
 
@@ -146,7 +146,7 @@ def _from_provenance(store: Store, columns: Mapping[str, list[str]], origin: str
     return rows
 
 
-def _by_name(table: Table, store: Store) -> _Joined:
+def _by_name(table: LabelTable, store: Store) -> _CellsForRows:
     file_of_row = store.arrays[SOURCE_FILE].slice()
     try:
         key = _find_key(table, store, file_of_row)
@@ -166,10 +166,10 @@ def _by_name(table: Table, store: Store) -> _Joined:
     lines = [found[item] for item in item_of_row[rows].tolist()]
     names = column_names(key, header, used)
     columns = {name: [line.cell(column) for line in lines] for column, name in names.items()}
-    return _Joined(" and ".join(key.fields) or "file name", rows, columns)
+    return _CellsForRows(" and ".join(key.fields) or "file name", rows, columns)
 
 
-def _by_labels(table: Table, store: Store) -> _Joined | None:
+def _by_labels(table: LabelTable, store: Store) -> _CellsForRows | None:
     """By what would name the rows of a data frame: times, or several columns together."""
     stored = StoredLabels(store)
     for grid in (grid for grids in table.grids() for grid in grids if len(grid.lines) > 1):
@@ -182,7 +182,7 @@ def _by_labels(table: Table, store: Store) -> _Joined | None:
             rows = numbers.read(0, numbers.rows).to_dense()
             lines = np.flatnonzero(rows != PADDING_ROW).tolist()
             columns = {each.spec.name: [cells[each.spec.name][line] for line in lines] for each in others}
-            return _Joined(key.name, rows[lines], columns)
+            return _CellsForRows(key.name, rows[lines], columns)
     return None
 
 
@@ -196,7 +196,7 @@ def _as_labels(stored: StoredLabels, title: str, cells: list[str]) -> Array:
     return as_text(cells)
 
 
-def _find_key(table: Table, store: Store, file_of_row: Array) -> KeyedTable:
+def _find_key(table: LabelTable, store: Store, file_of_row: Array) -> KeyedTable:
     """A few lines can match by chance, so a field counts only where a column has its name, or the format says so."""
     stored = key_fields(store, np.arange(store.rows))
     fields = [_without_erased(each, store) for each in stored if may_identify_rows(store, store.fields[each.name])]
@@ -204,7 +204,7 @@ def _find_key(table: Table, store: Store, file_of_row: Array) -> KeyedTable:
     if keys := [keyed for field in named if (keyed := _by_namesake(table, field))]:
         return min(keys, key=lambda keyed: keyed.key_columns)
     texts = [field for field in fields if store.fields[field.name].kind != "number" and field not in named]
-    samples = Samples(store.categories(SOURCE_FILE).tolist(), lambda: SampleFields(file_of_row, texts))
+    samples = SampleLookup(store.categories(SOURCE_FILE).tolist(), lambda: SampleFields(file_of_row, texts))
     with suppress(SourceError):
         keyed = find_key(table, samples, key_by_file(table, samples))
         if keyed and lines_of_items(keyed) and (keyed.complete or not keyed.by_numbers):
@@ -227,7 +227,7 @@ def _without_erased(field: KeyField, store: Store) -> KeyField:
     return field._replace(read=read)
 
 
-def _by_namesake(table: Table, field: KeyField) -> KeyedTable | None:
+def _by_namesake(table: LabelTable, field: KeyField) -> KeyedTable | None:
     identifiers = field.read()
     given = [identifier for identifier in identifiers if identifier is not None]
     if len(set(given)) < len(given):

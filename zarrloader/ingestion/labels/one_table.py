@@ -14,13 +14,13 @@ import numpy as np
 from zarrloader.arrays import Array
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.names import relative
-from zarrloader.ingestion.labels.compound import compound_key
+from zarrloader.ingestion.labels.compound_keys import compound_key
 from zarrloader.ingestion.labels.header import column_names, empty_columns, header_of
 from zarrloader.ingestion.labels.keys import find_key, key_by_file, key_by_identifier
 from zarrloader.ingestion.labels.matching import without_any_extension
-from zarrloader.ingestion.labels.samples import KeyField, SampleFields, Samples
+from zarrloader.ingestion.labels.samples import KeyField, SampleFields, SampleLookup
 from zarrloader.ingestion.labels.splits import role_of, split_codes, split_in
-from zarrloader.ingestion.labels.table import KeyedTable, Table
+from zarrloader.ingestion.labels.table import KeyedTable, LabelTable
 from zarrloader.ingestion.patterns import SPLIT
 from zarrloader.tables.grid import SPACES, Line
 from zarrloader.text import listing
@@ -33,8 +33,8 @@ _MOST_TRIED = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
-    table: Table
+class JoinedTable:
+    table: LabelTable
     keyed: KeyedTable
     #: The numbers of the files or, ``by_row``, of the rows that have a line.
     numbers: Array
@@ -66,10 +66,10 @@ class Part:
 
 
 @dataclass(eq=False)
-class Joiner:
+class TableJoiner:
     """Joins tables one by one. Where train/ and test/ both have a 1.jpg, train.csv is about the first of them."""
 
-    samples: Samples
+    samples: SampleLookup
     #: The folder from which the files are named, and the names of those that are stored already.
     root: str
     stored: Sequence[str] = ()
@@ -77,16 +77,16 @@ class Joiner:
     tags: Collection[str] = ()
     #: The names that earlier tables' columns got.
     known_columns: Collection[str] = ()
-    _by_file: dict[tuple[str, Samples], KeyedTable | None] = field(default_factory=dict)
-    _parts: dict[tuple[str, bool], Part | None] = field(default_factory=dict)
-    _subsets: dict[tuple[str, str], tuple[Array, Samples]] = field(default_factory=dict)
+    _by_file: dict[tuple[str, SampleLookup], KeyedTable | None] = field(default_factory=dict)
+    _parts: dict[tuple[str, bool], JoinedTable | None] = field(default_factory=dict)
+    _subsets: dict[tuple[str, str], tuple[Array, SampleLookup]] = field(default_factory=dict)
 
-    def names_files(self, table: Table) -> bool:
+    def names_files(self, table: LabelTable) -> bool:
         samples = self._scope(table)[1]
         keyed = self._key_by_file(table, samples if samples.names else self.samples)
         return keyed is not None and not keyed.repeats and not keyed.names_groups
 
-    def parts(self, tables: Sequence[Table], among_others: bool = False) -> list[Part]:
+    def parts(self, tables: Sequence[LabelTable], among_others: bool = False) -> list[JoinedTable]:
         """Those of the tables that name something, in their order."""
         # A table's name says nothing about its columns if it is the only one, or if each split's is named otherwise.
         is_only = len(tables) == 1 and tables[0].location == tables[0].origin
@@ -105,7 +105,7 @@ class Joiner:
         phrases = {name for part in parts if len(part.columns) == 1 and not part.header for name in part.columns}
         return [_with_phrases(part, {*phrases, *self.known_columns}) for part in parts]
 
-    def _direct(self, table: Table, is_alone: bool) -> Part | None:
+    def _direct(self, table: LabelTable, is_alone: bool) -> JoinedTable | None:
         files, samples = self._scope(table)
         keyed = self._key(table, samples)
         if files is not None and (keyed is None or len(keyed.named) < len(keyed.grid.lines)):
@@ -119,7 +119,7 @@ class Joiner:
             return part
         return replace(part, numbers=(self.samples.rows_of(files) if part.by_row else files)[part.numbers])
 
-    def _through(self, table: Table, other: Part) -> Part | None:
+    def _through(self, table: LabelTable, other: JoinedTable) -> JoinedTable | None:
         """By a column of identifiers that another table gives the files, as CUB's images.txt does."""
         titles = {"id", *table.titles()}
         names = [self.samples.names[number] for number in other.numbers]
@@ -128,22 +128,24 @@ class Joiner:
         ]
         if not fields:
             return None
-        samples = Samples(names, lambda: SampleFields(np.arange(len(names)), fields))
-        keyed = key_by_identifier(table, samples) or compound_key(table, samples.sample_facets[: len(fields)], "file")
+        samples = SampleLookup(names, lambda: SampleFields(np.arange(len(names)), fields))
+        keyed = key_by_identifier(table, samples) or compound_key(
+            table, samples.sample_components[: len(fields)], "file"
+        )
         if keyed is None or (keyed.key_columns != (0,) and keyed.fields[0].casefold() not in table.titles()):
             return None
         part = self._part(table, keyed, is_alone=False)
         return replace(part, numbers=other.numbers[part.numbers], by_row=False)
 
-    def _key(self, table: Table, samples: Samples) -> KeyedTable | None:
+    def _key(self, table: LabelTable, samples: SampleLookup) -> KeyedTable | None:
         return find_key(table, samples, self._key_by_file(table, samples)) if samples.names else None
 
-    def _key_by_file(self, table: Table, samples: Samples) -> KeyedTable | None:
+    def _key_by_file(self, table: LabelTable, samples: SampleLookup) -> KeyedTable | None:
         if (place := (table.origin, samples)) not in self._by_file:
             self._by_file[place] = key_by_file(table, samples)
         return self._by_file[place]
 
-    def _scope(self, table: Table) -> tuple[Array | None, Samples]:
+    def _scope(self, table: LabelTable) -> tuple[Array | None, SampleLookup]:
         """The files of the table's folder and split, where that holds any, stored or new. None stands for all."""
         *folders, name = relative(table.url, self.root).split("/")
         folder = "/".join(folders) if "/".join(folders) in self._files_below else ""
@@ -191,7 +193,7 @@ class Joiner:
             return True
         return not (keyed.is_vague or (keyed.by_numbers if keyed.fields else self._names_repeat))
 
-    def _part(self, table: Table, keyed: KeyedTable, is_alone: bool) -> Part:
+    def _part(self, table: LabelTable, keyed: KeyedTable, is_alone: bool) -> JoinedTable:
         used = [line for line, _ in keyed.named]
         header = header_of(keyed, used)
         names = {} if table.is_submission else column_names(keyed, header, used)
@@ -215,10 +217,10 @@ class Joiner:
         if codes and len(columns) == 1 and set(cells := next(iter(columns.values()))) <= codes.keys():
             columns = {SPLIT: [codes[cell] for cell in cells]}
         empty, first = empty_columns(header, used), [own[0] for own in lines]
-        return Part(table, keyed, numbers, bool(keyed.fields), header, columns, several or (), empty, first)
+        return JoinedTable(table, keyed, numbers, bool(keyed.fields), header, columns, several or (), empty, first)
 
 
-def _with_phrases(part: Part, names: Collection[str]) -> Part:
+def _with_phrases(part: JoinedTable, names: Collection[str]) -> JoinedTable:
     """In one part, all phrases may have two words by chance, and look like two columns."""
     name = part.table.subject
     if name in names and f"{name}_2" in part.columns and not part.header and part.keyed.grid.delimiter == SPACES:
@@ -230,7 +232,7 @@ def _role_in(name: str) -> str:
     return role_of(split_in(name))
 
 
-def _named_after(table: Table, keyed: KeyedTable, names: Mapping[int, str]) -> dict[int, str]:
+def _named_after(table: LabelTable, keyed: KeyedTable, names: Mapping[int, str]) -> dict[int, str]:
     """Among several tables without a header, each gives its own name to its columns."""
     if not table.subject:
         return dict(names)

@@ -8,9 +8,9 @@ from urllib.parse import unquote
 
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.inventory import SourceFile
-from zarrloader.ingestion.guess.levels import FOLDER, Folders
+from zarrloader.ingestion.guess.levels import FOLDER, FolderFields
 from zarrloader.ingestion.patterns import SPLIT_NAMES
-from zarrloader.ingestion.plan.reading import LABEL, SPLIT
+from zarrloader.ingestion.plan.interpretation import LABEL, SPLIT
 from zarrloader.sources.whole_files import ending_of
 from zarrloader.store.store import Store
 from zarrloader.text import listing
@@ -39,7 +39,7 @@ def partitions_of(files: Sequence[SourceFile], base: Store | None) -> dict[str, 
     return {key: [own.get(key, "") for own in found] for key in dict.fromkeys(key for own in found for key in own)}
 
 
-def with_table_names(folders: Folders, files: Sequence[SourceFile], base: Store | None) -> Folders:
+def with_table_names(folders: FolderFields, files: Sequence[SourceFile], base: Store | None) -> FolderFields:
     """``folders`` has what the other folders mean. An append goes by the store's fields."""
     columns = {variable.name for file in files for variable in file.contents.variables}
     if LABEL in folders.values and LABEL in columns:
@@ -57,9 +57,9 @@ def with_table_names(folders: Folders, files: Sequence[SourceFile], base: Store 
     return folders._replace(values=values, notices=notices)
 
 
-def _with_label_as_folder(folders: Folders) -> Folders:
+def _with_label_as_folder(folders: FolderFields) -> FolderFields:
     """The tables have labels of their own."""
-    return Folders(
+    return FolderFields(
         tuple(FOLDER if level == LABEL else level for level in folders.levels),
         {FOLDER if level == LABEL else level: cells for level, cells in folders.values.items()},
         [line.replace(f"the field {LABEL}.", f"the field {FOLDER}.") for line in folders.notices],

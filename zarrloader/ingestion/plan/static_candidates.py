@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.plan.expressions import WHOLE
-from zarrloader.ingestion.plan.selection import Selected
+from zarrloader.ingestion.plan.selection import SelectedVariable
 from zarrloader.ingestion.recipe import Axis
 from zarrloader.sources.attributes import Attributes, words_of
 from zarrloader.sources.dimensions import Dimension
@@ -22,10 +22,10 @@ from zarrloader.writing.specs import FieldSpec
 _POSITIONS = re.compile(r"(nav_|x|geo)?(lat|latitude|lon|long|longitude)(_[a-z]+)?", re.IGNORECASE)
 
 
-class Placed(NamedTuple):
+class FieldInFile(NamedTuple):
     """A field in one file."""
 
-    selected: Selected
+    selected: SelectedVariable
     axis: Axis
     spec: FieldSpec
 
@@ -51,7 +51,7 @@ class Placed(NamedTuple):
                 yield dimension, length, index
 
 
-class Cut(NamedTuple):
+class DimensionCut(NamedTuple):
     """What is stored of one of a file's dimensions. An integer for an index leaves no axis."""
 
     name: str
@@ -60,24 +60,26 @@ class Cut(NamedTuple):
     length: int
 
 
-def cuts_of(placed: Placed, names: Sequence[str]) -> dict[str, Cut]:
+def cuts_of(placed: FieldInFile, names: Sequence[str]) -> dict[str, DimensionCut]:
     """By the dimensions' paths. ``names`` are the field's axes as the first file calls them."""
     names = names if len(names) == len(placed.axes) else placed.axes
-    cuts = (Cut(name, index, dimension, length) for name, (dimension, length, index) in zip(names, placed.within()))
-    found: dict[str, Cut] = {}
+    cuts = (
+        DimensionCut(name, index, dimension, length) for name, (dimension, length, index) in zip(names, placed.within())
+    )
+    found: dict[str, DimensionCut] = {}
     for cut in cuts:
         if cut.name and cut.dimension.name:
             found.setdefault(cut.dimension.name, cut)
     return found
 
 
-class Candidate(NamedTuple):
+class StaticCandidate(NamedTuple):
     """A variable that is static as far as its own file shows."""
 
     name: str
     variable: Variable
     #: One for each of its axes.
-    cuts: tuple[Cut, ...]
+    cuts: tuple[DimensionCut, ...]
     is_coordinate: bool
     #: Whether other values for it would put the rows elsewhere, and no earlier check has compared them.
     locates: bool
@@ -104,14 +106,14 @@ class FileOnGrid:
     attributes: Mapping[str, Attributes]
     folder: str
     #: All that any field takes from the file.
-    taken: Sequence[Placed] = ()
+    taken: Sequence[FieldInFile] = ()
     is_a_sample: bool = False
-    cuts: dict[str, Cut] = field(default_factory=dict)
+    cuts: dict[str, DimensionCut] = field(default_factory=dict)
 
-    def add(self, placed: Placed, names: Sequence[str]) -> None:
+    def add(self, placed: FieldInFile, names: Sequence[str]) -> None:
         self.cuts = cuts_of(placed, names) | self.cuts
 
-    def candidates(self, fields_are_chosen: bool) -> Iterator[Candidate]:
+    def candidates(self, fields_are_chosen: bool) -> Iterator[StaticCandidate]:
         variables = [each.selected.variable for each in self.taken]
         # The dimension of folded rows has both names.
         of_fields = {name for variable in variables for each in variable.named_axes for name in each.name.split(",")}
@@ -122,7 +124,7 @@ class FileOnGrid:
                 if self._is_wanted(candidate, variable.path in paths, fields_are_chosen):
                     yield candidate
 
-    def _candidate(self, variable: Variable, cuts: tuple[Cut, ...], is_a_field: bool) -> Candidate:
+    def _candidate(self, variable: Variable, cuts: tuple[DimensionCut, ...], is_a_field: bool) -> StaticCandidate:
         name = cuts[0].name if variable.is_coordinate else _leaf(variable.path)
         is_coordinate = variable.is_coordinate or name in self._listed
         is_bounds = name in self._bounds or name.endswith(("_bnds", "_bounds"))
@@ -131,9 +133,9 @@ class FileOnGrid:
         may_differ = is_a_field or self.is_a_sample or is_bounds or is_off_grid or continues
         is_unchecked = len(cuts) > 1 or (variable.is_coordinate and cuts[0].dimension.coordinates is None)
         locates = (is_coordinate or _is_curved(name, cuts)) and is_unchecked and not may_differ
-        return Candidate(name, variable, cuts, is_coordinate, locates, is_bounds, may_differ)
+        return StaticCandidate(name, variable, cuts, is_coordinate, locates, is_bounds, may_differ)
 
-    def _is_wanted(self, candidate: Candidate, is_a_field: bool, fields_are_chosen: bool) -> bool:
+    def _is_wanted(self, candidate: StaticCandidate, is_a_field: bool, fields_are_chosen: bool) -> bool:
         """Where the fields are chosen, an array with a further dimension is one that was not wanted."""
         on_grid = [cut.dimension.name in self.cuts for cut in candidate.cuts]
         if is_a_field and on_grid:
@@ -143,7 +145,7 @@ class FileOnGrid:
         describes_grid = candidate.is_coordinate or candidate.is_bounds or _is_curved(candidate.name, candidate.cuts)
         return describes_grid or not (self.is_a_sample or (fields_are_chosen and not all(on_grid)))
 
-    def _cuts_for(self, variable: Variable, of_fields: set[str]) -> tuple[Cut, ...] | None:
+    def _cuts_for(self, variable: Variable, of_fields: set[str]) -> tuple[DimensionCut, ...] | None:
         """None unless all its axes have names, and it runs along no samples."""
         data, folder = variable.data, variable.path.rpartition("/")[0]
         is_near = f"{self.folder}/".startswith(f"{folder}/") or not folder or variable.path in self.cuts
@@ -159,9 +161,9 @@ class FileOnGrid:
             elif not dimension.name or dimension.name in of_fields:
                 return None
             elif not dimension.continues and axis != variable.axis:
-                cuts.append(Cut(_leaf(dimension.name), WHOLE, dimension, length))
+                cuts.append(DimensionCut(_leaf(dimension.name), WHOLE, dimension, length))
             elif length == 1 and any(each.name in self.cuts for each in variable.named_axes):
-                cuts.append(Cut("", 0, dimension, 1))  # ERA5 gives its orography one time
+                cuts.append(DimensionCut("", 0, dimension, 1))  # ERA5 gives its orography one time
             else:
                 return None
         return tuple(cuts)
@@ -179,7 +181,7 @@ def listed_coordinates(attributes: Mapping[str, Attributes]) -> set[str]:
     return set(map(_leaf, words_of(attributes.values(), "coordinates")))
 
 
-def _is_curved(name: str, cuts: Sequence[Cut]) -> bool:
+def _is_curved(name: str, cuts: Sequence[DimensionCut]) -> bool:
     return len(cuts) > 1 and bool(_POSITIONS.fullmatch(name))
 
 

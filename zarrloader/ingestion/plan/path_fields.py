@@ -11,9 +11,9 @@ from zarrloader.arrays import TEXT, Array
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.patterns import OPTIONAL
 from zarrloader.ingestion.plan.appending import has_no_values
-from zarrloader.ingestion.plan.naming import Namer
-from zarrloader.ingestion.plan.plan import Origin, PlannedField
-from zarrloader.ingestion.plan.reading import LABEL, SPLIT, Reading
+from zarrloader.ingestion.plan.interpretation import LABEL, SPLIT, Interpretation
+from zarrloader.ingestion.plan.naming import FieldNamer
+from zarrloader.ingestion.plan.plan import FieldOrigin, PlannedField
 from zarrloader.ingestion.plan.subjects import ID, names_in
 from zarrloader.ingestion.plan.volumes import SHORT_SPLITS, is_of_volumes
 from zarrloader.ingestion.recipe import TEXT_TYPES
@@ -26,7 +26,7 @@ from zarrloader.writing.specs import FieldSpec, TextAs
 
 
 @dataclass(frozen=True)
-class Annotations:
+class MetadataFields:
     fields: Sequence[PlannedField] = ()
     #: Their values by name, with an entry for each source, group or row.
     of_sources: Mapping[str, Array] = field(default_factory=dict)
@@ -35,88 +35,91 @@ class Annotations:
     notices: Sequence[str] = ()
 
 
-def from_folders(reading: Reading, namer: Namer, base: Store | None) -> Annotations:
+def from_folders(interpretation: Interpretation, namer: FieldNamer, base: Store | None) -> MetadataFields:
     columns = {}
-    for level, cells in reading.folders.items():
+    for level, cells in interpretation.folders.items():
         name = namer.claim(level)
-        are_partitions = {level, level + OPTIONAL}.isdisjoint(reading.recipe.path_fields or ())
-        columns[name] = _typed(name, cells, reading, base, are_partitions)
-    fields = [_scalar_field(name, values, Origin.FOLDERS, TextAs.CATEGORY) for name, values in columns.items()]
-    return Annotations(fields, of_sources=columns)
+        are_partitions = {level, level + OPTIONAL}.isdisjoint(interpretation.recipe.path_fields or ())
+        columns[name] = _typed(name, cells, interpretation, base, are_partitions)
+    fields = [_scalar_field(name, values, FieldOrigin.FOLDERS, TextAs.CATEGORY) for name, values in columns.items()]
+    return MetadataFields(fields, of_sources=columns)
 
 
-def from_placeholders(reading: Reading, namer: Namer, base: Store | None) -> Annotations:
-    found = [group.placeholders or {} for group, _ in reading.groups]
+def from_placeholders(interpretation: Interpretation, namer: FieldNamer, base: Store | None) -> MetadataFields:
+    found = [group.placeholders or {} for group, _ in interpretation.groups]
     fields, columns = [], {}
     for placeholder in found[0]:
         name = namer.claim(placeholder)
         # X beside X_test is the training set.
         cells = [values[placeholder] or ("train" if placeholder == SPLIT else "") for values in found]
-        if placeholder == SPLIT and is_of_volumes(reading):
+        if placeholder == SPLIT and is_of_volumes(interpretation):
             cells = [SHORT_SPLITS.get(cell, cell) for cell in cells]
-        columns[name] = _typed(name, cells, reading, base)
+        columns[name] = _typed(name, cells, interpretation, base)
         text_as = TextAs.CATEGORY if name in (SPLIT, LABEL) else TextAs.AUTO
-        fields.append(_scalar_field(name, columns[name], Origin.PLACEHOLDER, text_as))
-    return Annotations(fields, of_groups=columns)
+        fields.append(_scalar_field(name, columns[name], FieldOrigin.PLACEHOLDER, text_as))
+    return MetadataFields(fields, of_groups=columns)
 
 
-def from_variable_names(reading: Reading, namer: Namer) -> Annotations:
+def from_variable_names(interpretation: Interpretation, namer: FieldNamer) -> MetadataFields:
     """The field of splits. Segments get its values from their groups."""
-    if not reading.splits_in_variable_names:
-        return Annotations()
-    for group, _ in reading.groups:
+    if not interpretation.splits_in_variable_names:
+        return MetadataFields()
+    for group, _ in interpretation.groups:
         if group.split is None:
             raise SourceError(
                 f"Some files name their splits, as in X_train, but {group.source.url} does not. Choose with --field."
             )
-    splits = dict.fromkeys(group.split for group, _ in reading.groups)
-    planned = PlannedField(FieldSpec(namer.claim(SPLIT), (), TEXT, TextAs.CATEGORY), Origin.VARIABLE_NAMES)
-    return Annotations([planned], notices=[f"The variables' names declare the splits {listing(splits)}."])
+    splits = dict.fromkeys(group.split for group, _ in interpretation.groups)
+    planned = PlannedField(FieldSpec(namer.claim(SPLIT), (), TEXT, TextAs.CATEGORY), FieldOrigin.VARIABLE_NAMES)
+    return MetadataFields([planned], notices=[f"The variables' names declare the splits {listing(splits)}."])
 
 
-def from_recording_names(reading: Reading, namer: Namer, base: Store | None) -> Annotations:
+def from_recording_names(interpretation: Interpretation, namer: FieldNamer, base: Store | None) -> MetadataFields:
     """``subject`` where every path names one, and ``id`` where no name repeats. Other fields of those names win."""
-    if not is_of_volumes(reading) and any(cohort.example.contents.format != EDF for cohort in reading.cohorts):
-        return Annotations()
+    if not is_of_volumes(interpretation) and any(
+        cohort.example.contents.format != EDF for cohort in interpretation.cohorts
+    ):
+        return MetadataFields()
     columns = {}
-    for name, cells in names_in([source.name for source in reading.sources]).items():
+    for name, cells in names_in([source.name for source in interpretation.sources]).items():
         if base is None:
             is_wanted = name != ID or len(set(cells)) == len(cells)
         else:
             is_wanted = name in base.fields and name not in base.catalogue.added
         if is_wanted and namer.is_free(name):
             if all(cells):
-                columns[namer.claim(name)] = _typed(name, cells, reading, base)
+                columns[namer.claim(name)] = _typed(name, cells, interpretation, base)
             elif base is not None:
+                odd = interpretation.sources[cells.index("")]
                 raise SourceError(
-                    f"{base.storage.url} has the field {name}, and the path {reading.sources[cells.index('')].name} "
+                    f"{base.storage.url} has the field {name}, and the path {odd.name} "
                     "names none. Give the file a name or a folder like those of the others, such as S001 or sub-01."
                 )
-    fields = [_scalar_field(name, values, Origin.FILE_NAMES, TextAs.CATEGORY) for name, values in columns.items()]
-    return Annotations(fields, of_sources=columns)
+    fields = [_scalar_field(name, values, FieldOrigin.FILE_NAMES, TextAs.CATEGORY) for name, values in columns.items()]
+    return MetadataFields(fields, of_sources=columns)
 
 
-def stays_text(name: str, reading: Reading, base: Store | None) -> bool:
+def stays_text(name: str, interpretation: Interpretation, base: Store | None) -> bool:
     """Whether names that look like numbers must not become numbers."""
     field = base.fields.get(name) if base else None
     text_in_store = bool(base and field and field.kind != "number" and not has_no_values(base, field))
-    names_cases = name == ID and is_of_volumes(reading) and name not in reading.recipe.dtypes
-    return name == SPLIT or names_cases or reading.recipe.dtypes.get(name) in TEXT_TYPES or text_in_store
+    names_cases = name == ID and is_of_volumes(interpretation) and name not in interpretation.recipe.dtypes
+    return name == SPLIT or names_cases or interpretation.recipe.dtypes.get(name) in TEXT_TYPES or text_in_store
 
 
 def _typed(
-    name: str, cells: Sequence[str], reading: Reading, base: Store | None, are_partitions: bool = False
+    name: str, cells: Sequence[str], interpretation: Interpretation, base: Store | None, are_partitions: bool = False
 ) -> Array:
     """Numbers as in a table's cells, or else text. 007 is text, unless ``--dtype`` or the store says otherwise."""
-    if stays_text(name, reading, base):
+    if stays_text(name, interpretation, base):
         return as_text(cells)
     field = base.fields.get(name) if base else None
-    wanted = np.dtype(np.int64) if name in reading.recipe.dtypes or (field and field.kind == "number") else None
+    wanted = np.dtype(np.int64) if name in interpretation.recipe.dtypes or (field and field.kind == "number") else None
     if wanted is not None and not any(cells):  # as when only files without a class are appended
         return np.full(len(cells), np.nan)
     values = parse_partitions(cells, wanted) if are_partitions else parse_names(cells, wanted)
     return values if values.dtype.kind in "iuf" else as_text(cells)
 
 
-def _scalar_field(name: str, values: Array, origin: Origin, text_as: TextAs) -> PlannedField:
+def _scalar_field(name: str, values: Array, origin: FieldOrigin, text_as: TextAs) -> PlannedField:
     return PlannedField(FieldSpec(name, (), values.dtype, text_as), origin)

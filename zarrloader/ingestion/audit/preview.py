@@ -36,7 +36,7 @@ _DECATHLON_PATH = re.compile(rf"(?:\./)?(?:images|labels)({'|'.join(SHORT_SPLITS
 _CHECKSUM_LINE = re.compile(r"([0-9a-f]{32}|[0-9a-f]{40}|[0-9a-f]{64,128}) [ *]\S*\.|(MD5|SHA[0-9]+) \(")
 
 
-class Look(NamedTuple):
+class FilePreview(NamedTuple):
     """What a file shows. All is empty for one that cannot be read."""
 
     text: str = ""
@@ -51,45 +51,45 @@ class Look(NamedTuple):
         return [line for line in self.text[:_FIRST_BYTES].splitlines() if line.strip()]
 
 
-def look_into(file: Source, most: int) -> Look:
+def preview_of(file: Source, most: int) -> FilePreview:
     """Read at most so many bytes, besides a header."""
     ending, is_packed = ending_of(file.url), bool(file.layers) or without_compression(file.url) != file.url
     if ending in MEDIA_ENDINGS or (is_packed and file.size > most):  # a packed file is checked whole when it is opened
-        return Look()
+        return FilePreview()
     head = b"\0" if file.is_store else head_of(file, _FIRST_BYTES)
     is_utf16 = head.startswith((b"\xff\xfe", b"\xfe\xff"))
     if ending in _TABLES_OF_CELLS or (b"\0" in head and not is_utf16):
-        return _look_into_binary(file, ending in _TABLES_OF_CELLS and file.size <= min(most, MOST_BYTES_SEARCHED))
+        return _preview_of_binary(file, ending in _TABLES_OF_CELLS and file.size <= min(most, MOST_BYTES_SEARCHED))
     data = head if len(head) < _FIRST_BYTES else head_of(file, most)
     text = data.decode("utf-16" if is_utf16 else "utf-8-sig", "replace")
     if is_a_manifest(head) or _CHECKSUM_LINE.match(text) or (ending == ".json" and _repeats_folders(text)):
-        return Look(is_litter=True)
+        return FilePreview(is_litter=True)
     half = MOST_BYTES_SEARCHED // 2
     searched = text if len(text) <= 2 * half else f"{text[:half]}\n{text[-half:]}"
     if ending in _MARKUP:
-        return Look(searched, _lengths_in_json(searched))
+        return FilePreview(searched, _lengths_in_json(searched))
     lines = (text.strip().count("\n") or text.strip().count("\r")) + 1
     if len(data) == most:
-        return Look(searched, frozenset({lines * max(file.size, most) // most}), is_estimate=True)
-    first = Look(searched).lines
+        return FilePreview(searched, frozenset({lines * max(file.size, most) // most}), is_estimate=True)
+    first = FilePreview(searched).lines
     if describes_features(file.url.rpartition("/")[2].partition(".")[0]) and len(set(first)) == len(first):
-        return Look(searched)  # it lists classes or columns
+        return FilePreview(searched)  # it lists classes or columns
     may_have_header = bool(first) and not re.fullmatch(r"[-+.,;\s0-9eE]*", first[0]) and ending != ".jsonl"
-    return Look(searched, frozenset({lines, lines - may_have_header}))
+    return FilePreview(searched, frozenset({lines, lines - may_have_header}))
 
 
-def _look_into_binary(file: Source, is_a_small_table: bool) -> Look:
+def _preview_of_binary(file: Source, is_a_small_table: bool) -> FilePreview:
     with suppress(ZarrloaderError):
         if is_a_small_table:
             with suppress(ZarrloaderError):
                 sheets = read_small_table(head_of(file, MOST_BYTES_OF_A_FILE), file.url).sheets
                 text = "\n".join("\t".join(line.cells) for sheet in sheets for line in sheet.lines)
-                return Look(text, frozenset(len(sheet.lines) - 1 for sheet in sheets))
+                return FilePreview(text, frozenset(len(sheet.lines) - 1 for sheet in sheets))
         contents = read_contents(unwrapped(file))
         shapes = [variable.data.shape for variable in contents.variables]
         lengths = (length for shape in shapes for length in (shape if contents.matlab else shape[:1]))
-        return Look(rows=frozenset([contents.table.rows] if contents.table else lengths))
-    return Look()
+        return FilePreview(rows=frozenset([contents.table.rows] if contents.table else lengths))
+    return FilePreview()
 
 
 def _repeats_folders(text: str) -> bool:

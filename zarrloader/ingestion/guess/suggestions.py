@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from zarrloader.arrays import TEXT
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.plan.reading import SPLIT, Choice, Reading
+from zarrloader.ingestion.plan.interpretation import SPLIT, FieldChoice, Interpretation
 from zarrloader.ingestion.plan.volumes import is_of_volumes
 from zarrloader.ingestion.recipe import MAIN, Axis
 from zarrloader.ingestion.request import IngestRequest
@@ -19,7 +19,7 @@ _MOST_SAMPLE_VALUES = 1 << 24
 _LENGTHS_OF_SHARDS = 2
 
 
-class Option(NamedTuple):
+class Suggestion(NamedTuple):
     """One way to go on."""
 
     description: str
@@ -35,52 +35,52 @@ class Option(NamedTuple):
         return [f"  {self.description}:", f"    {command}"]
 
 
-def offer(heading: str, options: Iterable[Option], already_written: bool) -> str:
-    return "\n".join([heading, *(line for option in options for line in option.lines(already_written))])
+def offer(heading: str, suggestions: Iterable[Suggestion], already_written: bool) -> str:
+    return "\n".join([heading, *(line for suggestion in suggestions for line in suggestion.lines(already_written))])
 
 
 class Undecided(SourceError):
     """Only the user can choose between these options."""
 
-    def __init__(self, heading: str, options: Iterable[Option] = ()) -> None:
-        self.heading, self.options = heading, list(options)
-        super().__init__(offer(heading, self.options, already_written=False))
+    def __init__(self, heading: str, suggestions: Iterable[Suggestion] = ()) -> None:
+        self.heading, self.suggestions = heading, list(suggestions)
+        super().__init__(offer(heading, self.suggestions, already_written=False))
 
 
-def spelt_out(request: IngestRequest, reading: Reading) -> IngestRequest:
+def spelt_out(request: IngestRequest, interpretation: Interpretation) -> IngestRequest:
     """The request with the reading's axes and folder levels."""
-    levels = reading.recipe.path_fields or request.recipe.path_fields
-    return request.with_recipe(axes=reading.recipe.axes, path_fields=levels)
+    levels = interpretation.recipe.path_fields or request.recipe.path_fields
+    return request.with_recipe(axes=interpretation.recipe.axes, path_fields=levels)
 
 
-def scalars_left_out(reading: Reading) -> list[str]:
+def scalars_left_out(interpretation: Interpretation) -> list[str]:
     """The variables that have one value for a whole group, by the names that their fields would have."""
-    groups = [cohort.example for cohort in reading.cohorts]
+    groups = [cohort.example for cohort in interpretation.cohorts]
     return [
         key
         for key, variable in groups[0].variables.items()
-        if variable.name in reading.skipped
+        if variable.name in interpretation.skipped
         and all(key in group.variables and math.prod(group.variables[key].data.shape) == 1 for group in groups)
     ]
 
 
-def other_way(request: IngestRequest, reading: Reading) -> Option | None:
+def with_other_sample_axis(request: IngestRequest, interpretation: Interpretation) -> Suggestion | None:
     """Batches where the reading has one sample in each group, and the other way round, if the shapes allow."""
-    main_key = reading.variable_fields[0]
-    choices = reading.cohorts[0].choices
+    main_key = interpretation.variable_fields[0]
+    choices = interpretation.cohorts[0].choices
     main, companions = choices[main_key], {key: each for key, each in choices.items() if key != main_key}
     variable = main.example.variable
-    is_fixed = variable.axis is not None or is_of_volumes(reading)
+    is_fixed = variable.axis is not None or is_of_volumes(interpretation)
     if is_fixed or variable.cell_axes or variable.data.elements or main.example.pick:
         return None
-    axes = _as_batches(main, companions) if main.axis is None else _as_samples(main, companions, reading)
+    axes = _as_batches(main, companions) if main.axis is None else _as_samples(main, companions, interpretation)
     if axes is None:
         return None
     description = "each array as many samples" if main.axis is None else "each array as one sample"
-    return Option(description, spelt_out(request, reading).with_recipe(axes=axes))
+    return Suggestion(description, spelt_out(request, interpretation).with_recipe(axes=axes))
 
 
-def _as_batches(main: Choice, companions: dict[str, Choice]) -> dict[str, Axis] | None:
+def _as_batches(main: FieldChoice, companions: dict[str, FieldChoice]) -> dict[str, Axis] | None:
     shape = main.example.shape
     if not shape or shape[0] == 1:
         return None
@@ -91,11 +91,13 @@ def _as_batches(main: Choice, companions: dict[str, Choice]) -> dict[str, Axis] 
     return axes
 
 
-def _as_samples(main: Choice, companions: dict[str, Choice], reading: Reading) -> dict[str, Axis] | None:
+def _as_samples(
+    main: FieldChoice, companions: dict[str, FieldChoice], interpretation: Interpretation
+) -> dict[str, Axis] | None:
     shape = main.example.shape
-    if len(reading.groups) == 1 or all(cohort.rows == 1 for cohort in reading.cohorts):
+    if len(interpretation.groups) == 1 or all(cohort.rows == 1 for cohort in interpretation.cohorts):
         return None
-    if 1 < len(reading.cohorts) <= _LENGTHS_OF_SHARDS:
+    if 1 < len(interpretation.cohorts) <= _LENGTHS_OF_SHARDS:
         return None
     for choice in companions.values():
         one_value_a_row = choice.axis is not None and not choice.sample_shape

@@ -5,27 +5,27 @@ from __future__ import annotations
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.patterns import Pattern
-from zarrloader.ingestion.plan.matches import resolve_targets
-from zarrloader.ingestion.plan.reading import Reading
-from zarrloader.ingestion.plan.taken import Taken, named_fields, taken_in
+from zarrloader.ingestion.plan.interpretation import Interpretation
+from zarrloader.ingestion.plan.matches import parse_field_options
+from zarrloader.ingestion.plan.taken import TakenVariable, named_fields, taken_in
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.protocol import Skipped
 
 _MOST_NOTICES = 5
 
 
-def refuse_to_pass_over(inventory: Inventory, reading: Reading, request: IngestRequest) -> None:
+def refuse_unreadable_variables(inventory: Inventory, interpretation: Interpretation, request: IngestRequest) -> None:
     """Stop for a needed variable that cannot be read, unless the fields were named and it is not among them."""
     needed = [(file, item) for file in inventory.files for item in file.contents.skipped if item.needed]
     if not needed:
         return
-    fields = reading.recipe.fields
-    patterns = [target.variable for target in resolve_targets(fields, inventory)] if fields else []
+    fields = interpretation.recipe.fields
+    patterns = [option.variable for option in parse_field_options(fields, inventory)] if fields else []
     for file, item in needed:
         if any(isinstance(pattern, Pattern) and _may_match(pattern, item.name) for pattern in patterns):
             raise _cannot_take(file, item, "")
         if not request.recipe.fields:
-            command = request.with_recipe(fields=named_fields(reading)).command()
+            command = request.with_recipe(fields=named_fields(interpretation)).command()
             raise _cannot_take(file, item, f" To go on without it:\n    {command}")
 
 
@@ -39,16 +39,18 @@ def _cannot_take(file: SourceFile, item: Skipped, ending: str) -> SourceError:
     return SourceError(f"{file.source.url}: cannot take {item.name}: {item.reason}.{ending}")
 
 
-def name_unwritten(reading: Reading, request: IngestRequest) -> list[str]:
+def check_unwritten_values(interpretation: Interpretation, request: IngestRequest) -> list[str]:
     """Notices of fill values. Where a writer seems to have stopped early, only named fields go on."""
     notices = []
-    for group, cohort in reading.groups:
+    for group, cohort in interpretation.groups:
         if not any(variable.unwritten for variable in group.variables.values()):
             continue
         for taken in taken_in(group, cohort):
             if unwritten := taken.variable.unwritten:
                 if unwritten.rows is not None and taken.axis == 0 and not request.recipe.fields:
-                    raise _stopped_early(taken, unwritten.rows, request.with_recipe(fields=named_fields(reading)))
+                    raise _stopped_early(
+                        taken, unwritten.rows, request.with_recipe(fields=named_fields(interpretation))
+                    )
                 notices.append(
                     f"In {taken.field} of {taken.source.name}, {unwritten.how_much} were never written. "
                     f"They are stored as {unwritten.fill}."
@@ -58,7 +60,7 @@ def name_unwritten(reading: Reading, request: IngestRequest) -> list[str]:
     return notices
 
 
-def _stopped_early(taken: Taken, rows: int, accepting: IngestRequest) -> SourceError:
+def _stopped_early(taken: TakenVariable, rows: int, accepting: IngestRequest) -> SourceError:
     return SourceError(
         f"{taken.source.url}: the rows of {taken.field} from {rows:,} on, of {taken.variable.data.shape[0]:,}, were "
         "never written. Finish the file, or copy the written rows to a new one. To store fill values for them, name "

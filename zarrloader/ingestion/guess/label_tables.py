@@ -11,16 +11,16 @@ import numpy as np
 
 from zarrloader.arrays import TEXT
 from zarrloader.ingestion.discover.inventory import SourceFile
-from zarrloader.ingestion.labels.join import Earlier, JoinedLabels, join_tables
-from zarrloader.ingestion.labels.parts import Joiner
-from zarrloader.ingestion.labels.proposing import LabelWay, propose
-from zarrloader.ingestion.labels.samples import KeyField, SampleFields, Samples
-from zarrloader.ingestion.labels.table import Table, read_tables
+from zarrloader.ingestion.labels.join import EarlierLabels, JoinedLabels, join_tables
+from zarrloader.ingestion.labels.one_table import TableJoiner
+from zarrloader.ingestion.labels.proposing import LabelSuggestion, propose
+from zarrloader.ingestion.labels.samples import KeyField, SampleFields, SampleLookup
+from zarrloader.ingestion.labels.table import LabelTable, read_tables
 from zarrloader.ingestion.labels.tags import example_of_tags
-from zarrloader.ingestion.plan.naming import Namer
-from zarrloader.ingestion.plan.plan import Origin, Plan, PlannedField
-from zarrloader.ingestion.plan.portion import SourcePortion, Wanted
-from zarrloader.ingestion.plan.reading import LABEL, SPLIT, Reading
+from zarrloader.ingestion.plan.interpretation import LABEL, SPLIT, Interpretation
+from zarrloader.ingestion.plan.naming import FieldNamer
+from zarrloader.ingestion.plan.plan import FieldOrigin, Plan, PlannedField
+from zarrloader.ingestion.plan.portion import FieldToRead, SourcePortion
 from zarrloader.ingestion.plan.variables import PlannedVariables, plan_variables
 from zarrloader.ingestion.recipe import MULTIHOT
 from zarrloader.ingestion.request import IngestRequest
@@ -35,17 +35,17 @@ _READING_MEMORY = 256 << 20
 _NAMED_LIKE_TAGS = re.compile(r".*(tags?|labels?|class(es)?|categories)", re.IGNORECASE)
 
 
-class LabelTables:
+class OpenedLabelTables:
     """The tables of an ingest. They are opened before its reading is settled, since they tell what a sample is."""
 
     def __init__(self, sources: Sequence[Source], request: IngestRequest, base: Store | None) -> None:
         recipe = request.recipe
         self.tables = read_tables(recipe.labels, request.storage_options, recipe.encoding)
         #: Set before a table is joined.
-        self.reading: Reading
+        self.interpretation: Interpretation
         names = [source.name for source in sources]
-        self.joiner = Joiner(
-            Samples(names, lambda: _sample_fields(names, self.reading, base)),
+        self.joiner = TableJoiner(
+            SampleLookup(names, lambda: _sample_fields(names, self.interpretation, base)),
             root=base.sources()["root"] if base else sources[0].url.removesuffix(names[0]).rstrip("/"),
             stored=base.categories(SOURCE_FILE).tolist() if base else (),
             tags=[name for name, dtype in recipe.dtypes.items() if dtype == MULTIHOT],
@@ -57,16 +57,16 @@ class LabelTables:
         return len(self.joiner.samples.names) > 1 and any(map(self.joiner.names_files, self.tables))
 
 
-def open_tables(files: Sequence[SourceFile], request: IngestRequest, base: Store | None) -> LabelTables | None:
-    return LabelTables([file.source for file in files], request, base) if request.recipe.labels else None
+def open_tables(files: Sequence[SourceFile], request: IngestRequest, base: Store | None) -> OpenedLabelTables | None:
+    return OpenedLabelTables([file.source for file in files], request, base) if request.recipe.labels else None
 
 
-def with_labels(reading: Reading, opened: LabelTables | None, base: Store | None) -> Reading:
+def with_labels(interpretation: Interpretation, opened: OpenedLabelTables | None, base: Store | None) -> Interpretation:
     if opened is None:
-        return reading
-    opened.reading, recipe = reading, reading.recipe
-    from_paths = _from_paths(opened.joiner.samples.names, reading)
-    labels = join_tables(opened.tables, opened.joiner, from_paths, Earlier.of(base, recipe))
+        return interpretation
+    opened.interpretation, recipe = interpretation, interpretation.recipe
+    from_paths = _from_paths(opened.joiner.samples.names, interpretation)
+    labels = join_tables(opened.tables, opened.joiner, from_paths, EarlierLabels.of(base, recipe))
     # An append may have its encoding from an earlier table, which the user should hear of.
     if recipe.encoding is None or base is not None:
         said = [table.encoding_notice for table in opened.tables if table.encoding_notice][:1]
@@ -77,49 +77,51 @@ def with_labels(reading: Reading, opened: LabelTables | None, base: Store | None
         label_columns=tuple(dict.fromkeys([*recipe.label_columns, *labels.columns])),
         unlabelled=tuple(sorted({*recipe.unlabelled, *labels.unlabelled})),
     )
-    return replace(_without_path_fields(reading, labels.completed), labels=labels, recipe=recipe)
+    return replace(_without_path_fields(interpretation, labels.completed), labels=labels, recipe=recipe)
 
 
-def propose_labels(passed_over: Sequence[Source], reading: Reading, request: IngestRequest) -> list[LabelWay]:
+def propose_labels(
+    passed_over: Sequence[Source], interpretation: Interpretation, request: IngestRequest
+) -> list[LabelSuggestion]:
     """The values of ``--labels`` that would use some of the files, the best first."""
     if not passed_over:
         return []
-    opened = LabelTables(reading.sources, request, None)
-    opened.reading, joiner = reading, opened.joiner
-    from_paths = cache(partial(_from_paths, joiner.samples.names, reading))
-    rows = sum(cohort.rows for _, cohort in reading.groups)
+    opened = OpenedLabelTables(interpretation.sources, request, None)
+    opened.interpretation, joiner = interpretation, opened.joiner
+    from_paths = cache(partial(_from_paths, joiner.samples.names, interpretation))
+    rows = sum(cohort.rows for _, cohort in interpretation.groups)
 
-    def join(tables: Sequence[Table]) -> JoinedLabels:
-        return join_tables(tables, joiner, from_paths(), Earlier())
+    def join(tables: Sequence[LabelTable]) -> JoinedLabels:
+        return join_tables(tables, joiner, from_paths(), EarlierLabels())
 
     return propose(passed_over, opened.tables, joiner, rows, join, request)
 
 
-def _from_paths(names: Sequence[str], reading: Reading) -> dict[str, Sequence[str]]:
+def _from_paths(names: Sequence[str], interpretation: Interpretation) -> dict[str, Sequence[str]]:
     """Each file's split and class, where its folder, its name or its variables' names give it one."""
     found: dict[str, Sequence[str]] = {
-        name: reading.folders[name] for name in (SPLIT, LABEL) if name in reading.folders
+        name: interpretation.folders[name] for name in (SPLIT, LABEL) if name in interpretation.folders
     }
-    for name in {SPLIT, LABEL} & set(reading.groups[0][0].placeholders or ()):
-        pairs = {(group.source.name, (group.placeholders or {})[name]) for group, _ in reading.groups}
+    for name in {SPLIT, LABEL} & set(interpretation.groups[0][0].placeholders or ()):
+        pairs = {(group.source.name, (group.placeholders or {})[name]) for group, _ in interpretation.groups}
         if len(of_file := dict(pairs)) == len(pairs):
             found[name] = [of_file.get(file) or "" for file in names]
     return found
 
 
-def _without_path_fields(reading: Reading, names: Sequence[str]) -> Reading:
-    groups = reading.groups
+def _without_path_fields(interpretation: Interpretation, names: Sequence[str]) -> Interpretation:
+    groups = interpretation.groups
     if set(names) & set(groups[0][0].placeholders or ()):
         kept = ({k: v for k, v in (group.placeholders or {}).items() if k not in names} for group, _ in groups)
         groups = tuple((replace(group, placeholders=own), cohort) for (group, cohort), own in zip(groups, kept))
-    folders = {name: cells for name, cells in reading.folders.items() if name not in names}
-    return replace(reading, folders=folders, groups=groups)
+    folders = {name: cells for name, cells in interpretation.folders.items() if name not in names}
+    return replace(interpretation, folders=folders, groups=groups)
 
 
 def tag_hints(labels: JoinedLabels | None, plan: Plan, request: IngestRequest) -> Iterator[str]:
     """For a new store: the command for each column that seems to list several tags."""
     for planned in plan.fields:
-        if labels is None or planned.origin is not Origin.TABLE or planned.name in (SPLIT, *request.recipe.dtypes):
+        if labels is None or planned.origin is not FieldOrigin.TABLE or planned.name in (SPLIT, *request.recipe.dtypes):
             continue
         cells = labels.columns[planned.variable]
         if planned.spec.dtype == TEXT:
@@ -134,25 +136,25 @@ def tag_hints(labels: JoinedLabels | None, plan: Plan, request: IngestRequest) -
             )
 
 
-def _sample_fields(names: Sequence[str], reading: Reading, base: Store | None) -> SampleFields:
-    placeholders = reading.groups[0][0].placeholders or {}
-    namer = Namer()
-    for name in (*placeholders, *reading.folders):  # as the planner will, so that the key has its final name
+def _sample_fields(names: Sequence[str], interpretation: Interpretation, base: Store | None) -> SampleFields:
+    placeholders = interpretation.groups[0][0].placeholders or {}
+    namer = FieldNamer()
+    for name in (*placeholders, *interpretation.folders):  # as the planner will, so that the key has its final name
         namer.claim(name)
-    variables = plan_variables(reading, namer, base)
+    variables = plan_variables(interpretation, namer, base)
     keys = [planned for planned in variables.fields if not planned.spec.shape and planned.spec.dtype.kind in "Oiu"]
-    fields = [KeyField(name, cache(partial(_placeholder_values, name, reading))) for name in placeholders]
+    fields = [KeyField(name, cache(partial(_placeholder_values, name, interpretation))) for name in placeholders]
     fields += [
         KeyField(key.name, cache(partial(_read_as_text, key, variables)), _is_declared_identifier(key))
         for key in sorted(keys, key=_likeliest_first)
     ]
     numbers = {name: number for number, name in enumerate(names)}
-    file_of_group = [numbers[group.source.name] for group, _ in reading.groups]
-    return SampleFields(np.repeat(file_of_group, [cohort.rows for _, cohort in reading.groups]), fields)
+    file_of_group = [numbers[group.source.name] for group, _ in interpretation.groups]
+    return SampleFields(np.repeat(file_of_group, [cohort.rows for _, cohort in interpretation.groups]), fields)
 
 
-def _placeholder_values(name: str, reading: Reading) -> list[str | None]:
-    return [(group.placeholders or {})[name] for group, cohort in reading.groups for _ in range(cohort.rows)]
+def _placeholder_values(name: str, interpretation: Interpretation) -> list[str | None]:
+    return [(group.placeholders or {})[name] for group, cohort in interpretation.groups for _ in range(cohort.rows)]
 
 
 def _is_declared_identifier(planned: PlannedField) -> bool:
@@ -165,6 +167,8 @@ def _likeliest_first(planned: PlannedField) -> tuple[bool, bool]:
 
 def _read_as_text(planned: PlannedField, variables: PlannedVariables) -> list[str | None]:
     rows = sum(segment.rows for segment in variables.segments)
-    portion = SourcePortion([Wanted(planned, laid_out(planned.spec))], variables.segments, 0, rows, _READING_MEMORY)
+    portion = SourcePortion(
+        [FieldToRead(planned, laid_out(planned.spec))], variables.segments, 0, rows, _READING_MEMORY
+    )
     values = (value for slab in portion.slabs() for value in slab[planned.name].to_dense().tolist())
     return [None if value is None else str(value) for value in values]

@@ -13,9 +13,9 @@ from zarrloader.arrays import Array
 from zarrloader.casting import Cast
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
-from zarrloader.ingestion.guess.options import Option, offer
+from zarrloader.ingestion.guess.suggestions import Suggestion, offer
 from zarrloader.ingestion.patterns import Pattern, match_below, outline
-from zarrloader.ingestion.plan.matches import Target, resolve_targets
+from zarrloader.ingestion.plan.matches import FieldOption, parse_field_options
 from zarrloader.ingestion.recipe import MAIN
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.dense import shared_reader
@@ -31,31 +31,31 @@ _EXACT = Cast(advice=" exactly, which the matrix's columns share. Give it a fiel
 _EVERY_KEY = "{_}"
 
 
-class Starred(NamedTuple):
+class WithStarMatrices(NamedTuple):
     inventory: Inventory
     notices: list[str]
 
 
-def add_star_matrices(inventory: Inventory, request: IngestRequest, base: Store | None) -> Starred:
+def add_star_matrices(inventory: Inventory, request: IngestRequest, base: Store | None) -> WithStarMatrices:
     """Give each file whose variables are columns a variable named ``*``. In the others, ``*`` stays a pattern."""
     fields = request.recipe.fields
     if inventory.of_tables or not any(OTHER_NUMBERS in where for where in fields.values()):
-        return Starred(inventory, [])
-    targets = resolve_targets(fields, inventory)
-    named = {target.variable for target in targets if isinstance(target.variable, str)}
-    patterns = [target for target in targets if isinstance(target.variable, Pattern)]
-    stars = [target for target in targets if _text_of(target) == OTHER_NUMBERS]
-    for target in patterns:
-        if _text_of(target).endswith(f"/{OTHER_NUMBERS}"):
-            _refuse_columns_in_groups(target, inventory)
+        return WithStarMatrices(inventory, [])
+    options = parse_field_options(fields, inventory)
+    named = {option.variable for option in options if isinstance(option.variable, str)}
+    patterns = [option for option in options if isinstance(option.variable, Pattern)]
+    stars = [option for option in options if _text_of(option) == OTHER_NUMBERS]
+    for option in patterns:
+        if _text_of(option).endswith(f"/{OTHER_NUMBERS}"):
+            _refuse_columns_in_groups(option, inventory)
     # Beside another pattern, as in x=* and y=labels/*, it pairs keys.
-    if not stars or any(target not in stars for target in patterns):
-        return Starred(inventory, [])
+    if not stars or any(option not in stars for option in patterns):
+        return WithStarMatrices(inventory, [])
 
     files = list({file.source.url: file for star in stars for file in _files_of(star, inventory)}.values())
     matched = [[each for each in file.contents.variables if _is_matched(each, named)] for file in files]
     if not any(matched):
-        return Starred(inventory, [])
+        return WithStarMatrices(inventory, [])
     if any(variable.dimensions for variables in matched for variable in variables):
         columns = [_columns_by_dimension(*pair, stars[0]) for pair in zip(files, matched)]
     else:
@@ -63,16 +63,16 @@ def add_star_matrices(inventory: Inventory, request: IngestRequest, base: Store 
 
     changed = {file.source.url: _with_matrix(file, own, request) for file, own in zip(files, columns) if own}
     inventory = replace(inventory, files=tuple(changed.get(file.source.url, file) for file in inventory.files))
-    return Starred(inventory, list(_describe(matched[0], columns[0])) if base is None else [])
+    return WithStarMatrices(inventory, list(_describe(matched[0], columns[0])) if base is None else [])
 
 
-def _text_of(target: Target) -> str:
-    return target.variable.text if isinstance(target.variable, Pattern) else target.variable or ""
+def _text_of(option: FieldOption) -> str:
+    return option.variable.text if isinstance(option.variable, Pattern) else option.variable or ""
 
 
-def _files_of(target: Target, inventory: Inventory) -> Iterator[SourceFile]:
+def _files_of(option: FieldOption, inventory: Inventory) -> Iterator[SourceFile]:
     for file in inventory.files:
-        fits = target.files is None or match_below(target.files, file.source.name, inventory.anchors)
+        fits = option.files is None or match_below(option.files, file.source.name, inventory.anchors)
         if fits and not file.contents.table:
             yield file
 
@@ -97,7 +97,7 @@ def _is_a_column(variable: Variable) -> bool:
     return all(length == 1 for axis, length in enumerate(variable.data.shape) if axis != _axis_of(variable))
 
 
-def _columns_by_dimension(file: SourceFile, matched: Sequence[Variable], star: Target) -> list[Variable]:
+def _columns_by_dimension(file: SourceFile, matched: Sequence[Variable], star: FieldOption) -> list[Variable]:
     """Empty where nothing says that the variables describe the same samples."""
     numbers = [variable for variable in matched if variable.dimensions and _holds_plain_numbers(variable)]
     with_samples = [variable for variable in numbers if variable.axis is not None]
@@ -117,7 +117,7 @@ def _columns_by_dimension(file: SourceFile, matched: Sequence[Variable], star: T
 
 
 def _columns_by_length(
-    matched: Sequence[list[Variable]], star: Target, request: IngestRequest, base: Store | None
+    matched: Sequence[list[Variable]], star: FieldOption, request: IngestRequest, base: Store | None
 ) -> list[list[Variable]]:
     """Without dimensions, vectors of one length may as well be a sample each, so the sample axis must be given."""
     numbers = [[variable for variable in variables if _holds_plain_numbers(variable)] for variables in matched]
@@ -136,30 +136,30 @@ def _columns_by_length(
         return as_keys if axes[key] is None else numbers
 
     as_pattern = {**fields, star.field: _EVERY_KEY.join(fields[star.field].rsplit(OTHER_NUMBERS, 1))}
-    options = [
-        Option("side by side, as a table's columns", request.with_recipe(axes={**axes, key: 0})),
-        Option("each as one sample", request.with_recipe(axes={**axes, key: None})),
-        Option("end to end", request.with_recipe(fields=as_pattern, axes={**axes, key: 0})),
+    suggestions = [
+        Suggestion("side by side, as a table's columns", request.with_recipe(axes={**axes, key: 0})),
+        Suggestion("each as one sample", request.with_recipe(axes={**axes, key: None})),
+        Suggestion("end to end", request.with_recipe(fields=as_pattern, axes={**axes, key: 0})),
     ]
     names = listing((variable.name for variable in numbers[0]), 4)
-    raise SourceError(offer(f"'*' stands for {names}, which are vectors of one length. Take them:", options, False))
+    raise SourceError(offer(f"'*' stands for {names}, which are vectors of one length. Take them:", suggestions, False))
 
 
-def _refuse_columns_in_groups(target: Target, inventory: Inventory) -> None:
-    assert isinstance(target.variable, Pattern)
-    for file in _files_of(target, inventory):
+def _refuse_columns_in_groups(option: FieldOption, inventory: Inventory) -> None:
+    assert isinstance(option.variable, Pattern)
+    for file in _files_of(option, inventory):
         seen: dict[tuple[str, str], Variable] = {}
         for variable in file.contents.variables:
             if not variable.dimensions or variable.axis is None or not _holds_plain_numbers(variable):
                 continue
-            if target.variable.match(variable.name) is None:
+            if option.variable.match(variable.name) is None:
                 continue
             group, along = variable.name.rpartition("/")[0], variable.dimensions[variable.axis].name
             if (other := seen.setdefault((group, along), variable)) is not variable:
-                prefix = target.variable.text.removesuffix(OTHER_NUMBERS)
+                prefix = option.variable.text.removesuffix(OTHER_NUMBERS)
                 raise SourceError(
                     f"{file.source.url}: {other.name} and {variable.name} both run along {along}, and "
-                    f"{target.variable.text} would put their rows end to end. Give each a --field of its own, "
+                    f"{option.variable.text} would put their rows end to end. Give each a --field of its own, "
                     f"or write {prefix}{_EVERY_KEY} if that is what you want."
                 )
 

@@ -9,11 +9,11 @@ import numpy as np
 from zarrloader.arrays import TEXT, Array, DType, offsets_of
 from zarrloader.ingestion.labels.join import JoinedLabels
 from zarrloader.ingestion.labels.tags import multihot, near_duplicates
-from zarrloader.ingestion.plan.annotations import Annotations, stays_text
 from zarrloader.ingestion.plan.appending import has_no_values
-from zarrloader.ingestion.plan.naming import Namer
-from zarrloader.ingestion.plan.plan import Origin, PlannedField
-from zarrloader.ingestion.plan.reading import LABEL, SPLIT, Reading
+from zarrloader.ingestion.plan.interpretation import LABEL, SPLIT, Interpretation
+from zarrloader.ingestion.plan.naming import FieldNamer
+from zarrloader.ingestion.plan.path_fields import MetadataFields, stays_text
+from zarrloader.ingestion.plan.plan import FieldOrigin, PlannedField
 from zarrloader.ingestion.recipe import MULTIHOT
 from zarrloader.rows import Ragged
 from zarrloader.store.store import Store
@@ -22,11 +22,13 @@ from zarrloader.text import listing
 from zarrloader.writing.specs import FieldSpec, TextAs
 
 
-def from_table(labels: JoinedLabels, reading: Reading, namer: Namer, base: Store | None) -> Annotations:
+def from_table(
+    labels: JoinedLabels, interpretation: Interpretation, namer: FieldNamer, base: Store | None
+) -> MetadataFields:
     names = {column: namer.claim(column) for column in labels.columns}
     cells_of = {name: labels.columns[column] for column, name in names.items()}
-    tags = {name for name in cells_of if reading.recipe.dtypes.get(name) == MULTIHOT}
-    wanted = {name: _wanted_type(name, reading, base) for name in cells_of if name not in tags}
+    tags = {name for name in cells_of if interpretation.recipe.dtypes.get(name) == MULTIHOT}
+    wanted = {name: _wanted_type(name, interpretation, base) for name in cells_of if name not in tags}
     stored_ragged = {name for name in wanted if base and name in base.fields and base.fields[name].layout == "ragged"}
     ragged = {}
     for name in wanted.keys() & {*stored_ragged, *(names[column] for column in labels.several if column in names)}:
@@ -41,7 +43,7 @@ def from_table(labels: JoinedLabels, reading: Reading, namer: Namer, base: Store
         {name: cells_of[name] for name in wanted if name not in ragged},
         labels.origin,
         wanted,
-        missing=reading.recipe.missing,
+        missing=interpretation.recipe.missing,
         delimiter=labels.delimiter,
         places=labels.places,
     )
@@ -59,17 +61,18 @@ def from_table(labels: JoinedLabels, reading: Reading, namer: Namer, base: Store
             notices += [labels.gaps[column]] if column in labels.gaps else []
             if spec.dtype == TEXT:
                 notices += near_duplicates(name, [*_stored_classes(name, base), *cells_of[name]])
-        fields.append(PlannedField(spec, Origin.TABLE, variable=column))
+        fields.append(PlannedField(spec, FieldOrigin.TABLE, variable=column))
     joined = f"{labels.origin} is joined by {labels.key or 'file name'}, and gives {listing(cells_of)}."
     notices = [joined, *labels.notices, *notices] if fields else [*labels.notices]
     if labels.by_row:
-        return Annotations(fields, of_rows=values | ragged, notices=notices)
+        return MetadataFields(fields, of_rows=values | ragged, notices=notices)
     # A file with several lines is one sample, and a file that is empty has no row.
-    numbers = {source.name: number for number, source in enumerate(reading.sources)} if ragged else {}
+    numbers = {source.name: number for number, source in enumerate(interpretation.sources)} if ragged else {}
     of_rows = {
-        name: rows[np.array([numbers[g.source.name] for g, _ in reading.groups])] for name, rows in ragged.items()
+        name: rows[np.array([numbers[g.source.name] for g, _ in interpretation.groups])]
+        for name, rows in ragged.items()
     }
-    return Annotations(fields, of_sources=values, of_rows=of_rows, notices=notices)
+    return MetadataFields(fields, of_sources=values, of_rows=of_rows, notices=notices)
 
 
 def as_lists(cells: Sequence[str], origin: str, wanted: DType | None) -> Ragged | None:
@@ -85,12 +88,14 @@ def as_lists(cells: Sequence[str], origin: str, wanted: DType | None) -> Ragged 
     return Ragged.of_entries(values.reshape(shape), offsets_of(list(map(len, lists))))
 
 
-def _wanted_type(name: str, reading: Reading, base: Store | None) -> DType | None:
-    if stays_text(name, reading, base) and not (base and name in base.fields and base.fields[name].kind == "time"):
+def _wanted_type(name: str, interpretation: Interpretation, base: Store | None) -> DType | None:
+    if stays_text(name, interpretation, base) and not (
+        base and name in base.fields and base.fields[name].kind == "time"
+    ):
         return TEXT
     if base is not None and name in base.fields:
         return None if has_no_values(base, base.fields[name]) else base.fields[name].dtype
-    asked = reading.recipe.dtypes.get(name, "")
+    asked = interpretation.recipe.dtypes.get(name, "")
     return np.dtype(asked) if asked in np.sctypeDict and asked != "bytes" else None
 
 

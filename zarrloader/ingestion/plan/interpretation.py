@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from zarrloader.ingestion.labels.join import JoinedLabels
-from zarrloader.ingestion.plan.groups import Group
-from zarrloader.ingestion.plan.selection import Selected, Selector
+from zarrloader.ingestion.plan.groups import VariableGroup
+from zarrloader.ingestion.plan.selection import SelectedVariable, Selector
 from zarrloader.ingestion.recipe import Axis, Recipe
 from zarrloader.sources.file import Source
 
@@ -27,34 +27,34 @@ class Reason(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Choice:
+class FieldChoice:
     """A field's variable and sample axis, in groups that are alike."""
 
     selector: Selector
     #: What the selector finds in the first of those groups.
-    example: Selected
+    example: SelectedVariable
     axis: Axis
 
     @property
     def sample_shape(self) -> tuple[int, ...]:
         return self.example.sample_shape(self.axis)
 
-    def select(self, group: Group) -> Selected:
+    def select(self, group: VariableGroup) -> SelectedVariable:
         return self.selector.select(group).with_axes(len(self.example.shape))
 
 
 @dataclass(frozen=True, eq=False)
-class CohortReading:
+class CohortChoices:
     """How to read a cohort: the groups whose variables have the same names, shapes and types."""
 
-    example: Group
+    example: VariableGroup
     #: In each group.
     rows: int
-    choices: Mapping[str, Choice]
+    choices: Mapping[str, FieldChoice]
 
 
 @dataclass(frozen=True)
-class Reading:
+class Interpretation:
     #: The options, guesses included, that read further files the same way.
     recipe: Recipe
     #: The files that rows are said to come from, and the other files that give values to them.
@@ -63,7 +63,7 @@ class Reading:
     #: The fields that come from variables, the main one first.
     variable_fields: tuple[str, ...]
     #: Each group that has rows, in order.
-    groups: tuple[tuple[Group, CohortReading], ...]
+    groups: tuple[tuple[VariableGroup, CohortChoices], ...]
     #: For each folder level that is a field, every source's folder.
     folders: Mapping[str, list[str]]
     labels: JoinedLabels | None = None
@@ -77,7 +77,7 @@ class Reading:
     image_arrays: tuple[str, ...] = ()
 
     @cached_property
-    def cohorts(self) -> list[CohortReading]:
+    def cohorts(self) -> list[CohortChoices]:
         return list(dict.fromkeys(cohort for _, cohort in self.groups))
 
     @property

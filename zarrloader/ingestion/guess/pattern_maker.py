@@ -13,19 +13,19 @@ from typing import ClassVar
 from zarrloader.errors import UsageError
 from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.discover.kinds import is_archive
-from zarrloader.ingestion.guess.levels import IGNORED, IN_PATTERNS, Tree, are_media, is_split_level
+from zarrloader.ingestion.guess.levels import IGNORED, IN_PATTERNS, FolderTree, are_media, is_split_level
 from zarrloader.ingestion.guess.proposal import field_name
-from zarrloader.ingestion.guess.rules import SURE, Rule, always
+from zarrloader.ingestion.guess.rules import SURE, GuessRule, always
 from zarrloader.ingestion.guess.words import only_numbers_differ, split_words
 from zarrloader.ingestion.patterns import SPLIT_WORD, compile_pattern, escape, outline
-from zarrloader.ingestion.plan.reading import LABEL, SPLIT, Reason
+from zarrloader.ingestion.plan.interpretation import LABEL, SPLIT, Reason
 from zarrloader.sources.packing.layers import without_compression
 from zarrloader.text import EVALUATION_NAMES, listing
 
 _SPLIT_WORD = re.compile(SPLIT_WORD)
 _TOKEN = re.compile(r"[0-9]+|[^\W\d_]+|.", re.DOTALL)
 _ANY = "{_}"
-_SPLITS: Rule[object] = Rule(always, f"the field {SPLIT}", SURE, "each mentions a split")
+_SPLITS: GuessRule[object] = GuessRule(always, f"the field {SPLIT}", SURE, "each mentions a split")
 _WORD_OR_SEPARATOR = re.compile(r"[^-_. ]+|.", re.DOTALL)
 #: Beside a split's name, more words than this are the names of samples.
 _FEW_WORDS = 20
@@ -78,7 +78,7 @@ def names_some_splits(names: Collection[str]) -> bool:
 
 
 @dataclass(frozen=True)
-class Templater:
+class PatternMaker:
     """Makes patterns with the same placeholders for each of several families of files."""
 
     #: Names keep the ends that they share, or all but the numbers that vary, or only their family's word.
@@ -101,12 +101,12 @@ class Templater:
         field_level: int | None,
         taken: Collection[str],
         classes_in_names: bool = False,
-    ) -> Templater:
+    ) -> PatternMaker:
         """Levels that tell the families apart are no placeholders, and no placeholder has a name that is taken."""
         files = [file for own in families.values() for file in own]
         paths = _telling_paths([[source.name for source, _ in own] for own in families.values()])
         folders = [{tuple(path[:-1]) for path in own} for own in paths]
-        tree = Tree(set().union(*folders), are_media(files), samples=len(files) / max(1, len(taken)))
+        tree = FolderTree(set().union(*folders), are_media(files), samples=len(files) / max(1, len(taken)))
         split = split_word_level([path for own in paths for path in own])
         for level in tree.levels:
             is_fixed = all(len({path[level.number] for path in own}) == 1 for own in folders)

@@ -20,7 +20,7 @@ from zarrloader.text import listing, plural
 RECORD_KEY = "parts"
 
 
-def reached_parts(inventory: Inventory, base: Store | None) -> dict[str, list[str]]:
+def linked_datasets(inventory: Inventory, base: Store | None) -> dict[str, list[str]]:
     """As a store records them, with those of its earlier sources."""
     known: Mapping[str, list[str]] = base.sources().get(RECORD_KEY, {}) if base else {}
     reached = {name: set(paths) for name, paths in known.items()}
@@ -32,9 +32,9 @@ def reached_parts(inventory: Inventory, base: Store | None) -> dict[str, list[st
     return {name: sorted(paths) for name, paths in reached.items()}
 
 
-def without_parts(inventory: Inventory, request: IngestRequest, base: Store | None) -> Inventory:
+def without_linked_files(inventory: Inventory, request: IngestRequest, base: Store | None) -> Inventory:
     """Leave out the files whose main data another one gives, and let that one's stamp change with theirs."""
-    reached = reached_parts(inventory, base)
+    reached = linked_datasets(inventory, base)
     if not reached:
         return inventory
     chosen_by_name = bool(file_patterns(request.recipe.fields))
@@ -48,13 +48,13 @@ def without_parts(inventory: Inventory, request: IngestRequest, base: Store | No
     if base is None and not request.recipe.fields:
         _refuse_to_lose_variables(parts, kept, reached, request)
     if base is not None and not chosen_by_name:
-        _refuse_stored_parts(kept, base)
+        _refuse_links_to_stored_files(kept, base)
 
     notices = inventory.notices
     if parts:
         names = listing((file.source.name for file in parts), 3)
         notices += (f"Passed over {plural(len(parts), 'file')} whose values come in through another file: {names}.",)
-    return replace(inventory, files=tuple(map(_stamped_with_parts, kept)), notices=notices)
+    return replace(inventory, files=tuple(map(_stamped_with_linked_files, kept)), notices=notices)
 
 
 def _largest(file: SourceFile) -> Variable | None:
@@ -94,7 +94,7 @@ def _refuse_to_lose_variables(
             )
 
 
-def _refuse_stored_parts(new: list[SourceFile], base: Store) -> None:
+def _refuse_links_to_stored_files(new: list[SourceFile], base: Store) -> None:
     record = base.sources()
     stored = {absolute(source["path"], record["root"]) for source in record["sources"] if source["rows"]}
     for file in new:
@@ -106,7 +106,7 @@ def _refuse_stored_parts(new: list[SourceFile], base: Store) -> None:
             )
 
 
-def _stamped_with_parts(file: SourceFile) -> SourceFile:
+def _stamped_with_linked_files(file: SourceFile) -> SourceFile:
     """So that a resume redoes its rows, and an append compares them, after a part has changed."""
     stamps = sorted({f"{part.url} {part.stamp}" for variable in file.contents.variables for part in variable.parts})
     if not stamps:

@@ -9,21 +9,21 @@ from typing import NamedTuple
 
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.labels.matching import Matcher
-from zarrloader.ingestion.labels.samples import Facet
-from zarrloader.ingestion.labels.table import KeyedTable, Table
+from zarrloader.ingestion.labels.samples import KeyComponent
+from zarrloader.ingestion.labels.table import KeyedTable, LabelTable
 from zarrloader.tables.grid import Grid
 from zarrloader.text import listing
 
 _MOST_KEY_COLUMNS = 4
 #: Each combination of this many pairings may be tried, at a pass over the samples.
-_MOST_PAIRINGS = 12
+_MOST_COLUMN_MATCHES = 12
 
 
-class _Pairing(NamedTuple):
+class _ColumnMatch(NamedTuple):
     """A column that holds values of a facet."""
 
     column: int
-    facet: Facet
+    component: KeyComponent
     #: Whether the column is called what the field is.
     by_name: bool
     #: Of the facet's values, the share that the column holds.
@@ -33,12 +33,12 @@ class _Pairing(NamedTuple):
 class _CompoundMatcher(Matcher):
     """Its items are the combinations of the facets' values that occur."""
 
-    def __init__(self, facets: Sequence[Facet], noun: str) -> None:
-        self._facets, self.noun = facets, noun
+    def __init__(self, components: Sequence[KeyComponent], noun: str) -> None:
+        self._components, self.noun = components, noun
         self._numbers: dict[tuple[int | None, ...], int] = {}
-        combined = zip(*(facet.codes.tolist() for facet in facets))
+        combined = zip(*(component.codes.tolist() for component in components))
         self._item_of = [self._numbers.setdefault(codes, len(self._numbers)) for codes in combined]
-        values = [facet.matcher.items for facet in facets]
+        values = [component.matcher.items for component in components]
         self.items = [" + ".join(str(each[code or 0]) for each, code in zip(values, codes)) for codes in self._numbers]
 
     @property
@@ -49,11 +49,11 @@ class _CompoundMatcher(Matcher):
         return self._item_of
 
     def match(self, *key: str) -> list[int]:
-        number = self._numbers.get(tuple(map(Facet.code_of, self._facets, key)))
+        number = self._numbers.get(tuple(map(KeyComponent.code_of, self._components, key)))
         return [] if number is None else [number]
 
 
-class _Attempt(NamedTuple):
+class _KeyAttempt(NamedTuple):
     keyed: KeyedTable
     #: How many of its columns are called what their fields are.
     by_name: int
@@ -67,19 +67,19 @@ class _Attempt(NamedTuple):
         return is_a_part or 2 * keyed.matched >= len(keyed.matcher.items)
 
 
-def compound_key(table: Table, facets: Sequence[Facet], noun: str) -> KeyedTable | None:
+def compound_key(table: LabelTable, components: Sequence[KeyComponent], noun: str) -> KeyedTable | None:
     """The fewest columns that give each file or sample one line, or else those that come nearest."""
     for grids in table.grids():
-        if keyed := table.one_of(filter(None, (_key_of(grid, facets, noun) for grid in grids))):
+        if keyed := table.one_of(filter(None, (_key_of(grid, components, noun) for grid in grids))):
             return keyed
     return None
 
 
-def _key_of(grid: Grid, facets: Sequence[Facet], noun: str) -> KeyedTable | None:
-    pairings = _pairings(grid, facets)
+def _key_of(grid: Grid, components: Sequence[KeyComponent], noun: str) -> KeyedTable | None:
+    matches = _column_matches(grid, components)
     near = []
     for size in range(1, _MOST_KEY_COLUMNS + 1):
-        attempts = list(_attempts(grid, pairings, size, noun))
+        attempts = list(_attempts(grid, matches, size, noun))
         if exact := [attempt for attempt in attempts if attempt.places]:
             return _the_one(exact).keyed
         near += [attempt.keyed for attempt in attempts if attempt.is_near]
@@ -87,35 +87,44 @@ def _key_of(grid: Grid, facets: Sequence[Facet], noun: str) -> KeyedTable | None
     return max(near, key=lambda keyed: keyed.matched / len(keyed.matcher.items), default=None)
 
 
-def _pairings(grid: Grid, facets: Sequence[Facet]) -> list[_Pairing]:
+def _column_matches(grid: Grid, components: Sequence[KeyComponent]) -> list[_ColumnMatch]:
     """The likeliest first."""
     found = []
     for column in range(grid.width):
         cells = {line.cell(column) for line in grid.lines}
         titles = grid.titles(column)
-        namesakes = [facet for facet in facets if facet.is_field and facet.name.casefold() in titles]
-        for candidates, least in ((namesakes, 0), (facets, 1 / 2)):
-            shares = {facet: len(facet.matcher.named_by(cells)) / len(facet.matcher.items) for facet in candidates}
-            if fitting := [facet for facet, share in shares.items() if share and share >= least]:
-                found += [_Pairing(column, facet, facet in namesakes, shares[facet]) for facet in fitting]
+        namesakes = [
+            component for component in components if component.is_field and component.name.casefold() in titles
+        ]
+        for candidates, least in ((namesakes, 0), (components, 1 / 2)):
+            shares = {
+                component: len(component.matcher.named_by(cells)) / len(component.matcher.items)
+                for component in candidates
+            }
+            if fitting := [component for component, share in shares.items() if share and share >= least]:
+                found += [
+                    _ColumnMatch(column, component, component in namesakes, shares[component]) for component in fitting
+                ]
                 break
-    found.sort(key=lambda each: (each.by_name, each.share, len(each.facet.matcher.items)), reverse=True)
-    return found[:_MOST_PAIRINGS]
+    found.sort(key=lambda each: (each.by_name, each.share, len(each.component.matcher.items)), reverse=True)
+    return found[:_MOST_COLUMN_MATCHES]
 
 
-def _attempts(grid: Grid, pairings: list[_Pairing], size: int, noun: str) -> Iterator[_Attempt]:
-    named = {pairing for pairing in pairings if pairing.by_name}
-    for chosen in combinations(pairings, size):
-        if len({each.column for each in chosen}) < size or len({each.facet for each in chosen}) < size:
+def _attempts(grid: Grid, matches: list[_ColumnMatch], size: int, noun: str) -> Iterator[_KeyAttempt]:
+    named = {match for match in matches if match.by_name}
+    for chosen in combinations(matches, size):
+        if len({each.column for each in chosen}) < size or len({each.component for each in chosen}) < size:
             continue
         # Numbers from 0 up are in any table. So samples share a line only where its header says by which fields.
-        may_share = bool(named) and named == {each for each in chosen if each.facet.is_field}
-        enough_values = math.prod(len(each.facet.matcher.items) for each in chosen) >= len(chosen[0].facet.codes)
-        is_a_folder = size == 1 and chosen[0].facet.is_of_named_folders
+        may_share = bool(named) and named == {each for each in chosen if each.component.is_field}
+        enough_values = math.prod(len(each.component.matcher.items) for each in chosen) >= len(
+            chosen[0].component.codes
+        )
+        is_a_folder = size == 1 and chosen[0].component.is_of_named_folders
         if not (may_share or is_a_folder or (enough_values and size > 1)):
             continue
         in_order = sorted(chosen, key=lambda each: each.column)
-        matcher = _CompoundMatcher([each.facet for each in in_order], noun)
+        matcher = _CompoundMatcher([each.component for each in in_order], noun)
         if may_share or is_a_folder or matcher.tells_all_apart:
             attempt = _attempt(grid, in_order, matcher)
             # A column of classes names class folders too, but again and again, and 1 only seems to name 001.Auk.
@@ -125,17 +134,17 @@ def _attempts(grid: Grid, pairings: list[_Pairing], size: int, noun: str) -> Ite
                 yield attempt
 
 
-def _attempt(grid: Grid, chosen: list[_Pairing], matcher: _CompoundMatcher) -> _Attempt:
-    columns = tuple(pairing.column for pairing in chosen)
+def _attempt(grid: Grid, chosen: list[_ColumnMatch], matcher: _CompoundMatcher) -> _KeyAttempt:
+    columns = tuple(match.column for match in chosen)
     found = [(item, place) for place, line in enumerate(grid.lines) for item in matcher.match(*map(line.cell, columns))]
     place_of = dict(found)
-    keyed = KeyedTable(grid, columns, matcher, len(place_of), fields=tuple(pairing.facet.name for pairing in chosen))
+    keyed = KeyedTable(grid, columns, matcher, len(place_of), fields=tuple(match.component.name for match in chosen))
     exact = keyed.complete and len(found) == len(place_of)
     places = tuple(place_of[item] for item in matcher.item_of_each()) if exact else None
-    return _Attempt(keyed, sum(pairing.by_name for pairing in chosen), places)
+    return _KeyAttempt(keyed, sum(match.by_name for match in chosen), places)
 
 
-def _the_one(exact: list[_Attempt]) -> _Attempt:
+def _the_one(exact: list[_KeyAttempt]) -> _KeyAttempt:
     most = max(attempt.by_name for attempt in exact)
     first, *others = [attempt for attempt in exact if attempt.by_name == most]
     for other in others:
