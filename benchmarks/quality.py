@@ -7,7 +7,7 @@ import numpy as np
 
 import zarrloader as zl
 from benchmarks.measure import PROJECT, table
-from zarrloader.explore.mixing import strips
+from zarrloader.explore.batch_classes import classes_by_order
 from zarrloader.explore.pictures import class_colours
 from zarrloader.manifest.labels import read_labels
 from zarrloader.manifest.split_view import SplitView
@@ -67,7 +67,7 @@ def mixing_picture(work):
     split = SplitView(repo.manifest().__committed__(), "all")
     labels = read_labels(split.store, "label")
     orders = [np.arange(split.rows), repo.manifest().order("all"), np.random.default_rng(0).permutation(split.rows)]
-    for axis, strip, order in zip(axes, strips(split, labels, BATCH), orders):
+    for axis, strip, order in zip(axes, classes_by_order(split, labels, BATCH), orders):
         score = mixing_score([labels.codes[order]], labels.sizes(split.members), BATCH)
         axis.imshow(class_colours(10)[strip.batches.T], aspect="auto", interpolation="nearest")
         axis.set(title=f"{strip.name}: {score:.2f}", xticks=[], yticks=[], xlabel="batches through the epoch")

@@ -47,7 +47,7 @@ class Repository:
 
     def __getitem__(self, rows: int | slice | Iterable[int]) -> dict[str, Any]:
         """One sample for a row's number, and otherwise what ``read`` gives."""
-        from zarrloader.explore.reading import index_rows
+        from zarrloader.explore.read_rows import index_rows
 
         return index_rows(self._store, rows)
 
@@ -83,7 +83,7 @@ class Repository:
         fields : str or list of str, optional
             By default all of them.
         """
-        from zarrloader.explore.reading import read_rows
+        from zarrloader.explore.read_rows import read_rows
 
         return read_rows(self._store, rows, fields)
 

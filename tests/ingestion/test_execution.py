@@ -16,7 +16,7 @@ import zarr
 import zarrloader as zl
 from tests.support import digests, everything, run, same_bits, small_ingest, write_parts
 from zarrloader.ingestion.discover import headers
-from zarrloader.sources.extent import Decoder
+from zarrloader.sources.extent import ExtentDecoder
 
 ON_LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
 
@@ -61,8 +61,8 @@ def test_a_source_is_not_decoded_once_for_each_shard(tmp_path, monkeypatch, kind
             scipy.sparse.save_npz(tmp_path / f"{i}.npz", scipy.sparse.csc_array(x))
         else:
             np.savez_compressed(tmp_path / f"{i}.npz", x=np.asfortranarray(x) if kind == "fortran" else x)
-    fed, original = [], Decoder._input
-    monkeypatch.setattr(Decoder, "_input", lambda *a: fed.append(len(data := original(*a))) or data)
+    fed, original = [], ExtentDecoder._input
+    monkeypatch.setattr(ExtentDecoder, "_input", lambda *a: fed.append(len(data := original(*a))) or data)
     repo = small_ingest(tmp_path, tmp_path / "repo", 1 << 13, 1 << 16, memory="8MB")
     same_bits(everything(repo, "x"), np.concatenate([x] * 3))
     assert len(repo) / repo._store.catalogue.shard_rows > 30

@@ -14,7 +14,7 @@ import zarr
 import zarrloader as zl
 from tests.support.matfiles import save_mat
 from zarrloader.ingestion.discover.finder import SourceFinder
-from zarrloader.sources import boxes, folded
+from zarrloader.sources import boxes, merged_axes
 from zarrloader.sources.archives.unwrap import unwrapped
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import read_dense
@@ -70,12 +70,12 @@ def test_any_two_axes_fold_as_in_numpy_whatever_the_memory(tmp_path, monkeypatch
     data = max((each.data for each in read_contents(source).variables), key=lambda data: data.value_count)
     pairs = [(0, 1), (1, 0), (3, 2)] if name.endswith("zarr") else list(permutations(range(4), 2))
     for size in (1 << 22, 300):
-        monkeypatch.setattr(folded, "_BAND_BYTES", size // 2)
+        monkeypatch.setattr(merged_axes, "_BAND_BYTES", size // 2)
         monkeypatch.setattr(boxes, "_LEAST_READ_BYTES", size // 30)
         for axes in pairs:
             expected = rows_of(values, axes)
             with closing(OpenSource(source, budget=size)) as file:
-                read = folded.fold(data, *axes).reader(file, 0)
+                read = merged_axes.merge_axes(data, *axes).reader(file, 0)
                 found = [read_dense(read, start, stop) for start, stop in ((1, 7), (7, len(expected)))]
             np.testing.assert_array_equal(np.concatenate(found), expected[1:], err_msg=f"{axes} {size}")
 

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from zarrloader.media import images, pillow
-from zarrloader.media.refusals import NotRead
+from zarrloader.media.errors import NotRead
 
 NOISE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (75, 131, 3), np.uint8))
 

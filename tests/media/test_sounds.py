@@ -10,7 +10,7 @@ import soundfile
 import zarrloader as zl
 from tests.support.uneven import save_files
 from zarrloader.media import sounds
-from zarrloader.media.refusals import NotRead
+from zarrloader.media.errors import NotRead
 
 #: Noise takes many bits and a tone few, so the first frame of an MP3 gives too short an estimate.
 SOUND = np.concatenate([np.random.default_rng(0).uniform(-0.5, 0.5, 8000), np.sin(np.arange(56000) / 20) / 10])

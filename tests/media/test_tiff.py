@@ -13,7 +13,7 @@ import zarrloader as zl
 from tests.support import everything, same_bits
 from tests.support.uneven import encoded, picture, same_samples, save_files
 from zarrloader.media import content_of_image, images
-from zarrloader.media.refusals import NotRead
+from zarrloader.media.errors import NotRead
 from zarrloader.store import catalogue
 
 BANDS = {"photometric": "minisblack"}

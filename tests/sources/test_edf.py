@@ -305,7 +305,7 @@ def test_any_bytes_in_a_header_or_annotation_give_values_or_our_error(raw):
         path.write_bytes(original[:place] + new + original[place + len(new) :])
         source = Source(open_storage(raw), path.name, path.name, path.stat().st_size, "")
         try:
-            with closing(OpenSource(source)) as file, file.explained(), warnings.catch_warnings(action="ignore"):
+            with closing(OpenSource(source)) as file, file.reporting_damage(), warnings.catch_warnings(action="ignore"):
                 for variable in with_each_channel(read_contents(source)):
                     read_whole(file, variable.data)
         except zl.ZarrloaderError:

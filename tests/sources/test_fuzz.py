@@ -69,7 +69,7 @@ def test_mutated_files(tmp_path, kind):
                 for variable in read_contents(source).variables:
                     # A sparse matrix may honestly be vast.
                     if byte_count(variable.data.shape, variable.data.dtype) < 1 << 20:
-                        with closing(OpenSource(source)) as file, file.explained():
+                        with closing(OpenSource(source)) as file, file.reporting_damage():
                             read_whole(file, variable.data)
             except zl.ZarrloaderError:
                 refusals += 1

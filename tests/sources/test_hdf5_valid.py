@@ -14,7 +14,7 @@ import pytest
 import zarrloader as zl
 from tests.sources.test_hdf5 import write
 from tests.support import same_bits
-from zarrloader.sources.hdf5.literals import Opaque, read_literal
+from zarrloader.sources.hdf5.pickle_literals import Opaque, read_literal
 
 X = np.random.default_rng(0).normal(size=(50, 26)).astype("f4")
 DIGESTS = [hashlib.md5(bytes([number])).digest() for number in range(50)]

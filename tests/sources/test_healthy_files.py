@@ -39,7 +39,7 @@ def deep_structs(path):
 
 
 @pytest.mark.parametrize(
-    ("save", "name", "way_in"),
+    ("save", "name", "advice"),
     [
         (bzip2_npz, "a.npz", "Unpack"),
         (sparse_vector, "a.npz", "Reshape"),
@@ -48,8 +48,8 @@ def deep_structs(path):
         (deep_structs, "a.mat", "plain arrays"),
     ],
 )
-def test_the_refusal_names_a_way_in(tmp_path, save, name, way_in):
+def test_the_refusal_names_a_way_in(tmp_path, save, name, advice):
     save(tmp_path / name)
-    with pytest.raises(zl.ZarrloaderError, match=way_in) as error:
+    with pytest.raises(zl.ZarrloaderError, match=advice) as error:
         zl.ingest(tmp_path / name, tmp_path / "r")
     assert "damaged" not in str(error.value) and "Replace the file" not in str(error.value)

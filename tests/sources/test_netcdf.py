@@ -107,7 +107,7 @@ def test_mutated_classic_files(tmp_path, format):
         source = Source(open_storage(tmp_path), path.name, path.name, path.stat().st_size, "")
         with suppress(zl.ZarrloaderError):
             for variable in read_contents(source).variables:
-                with closing(OpenSource(source)) as file, file.explained():
+                with closing(OpenSource(source)) as file, file.reporting_damage():
                     read_whole(file, variable.data)
             if number % 4 == 0:
                 zl.inspect(path, decode=number % 8 != 0)

@@ -7,10 +7,10 @@ import numpy as np
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.guess.guesser import guess_interpretation
 from zarrloader.ingestion.request import make_request
-from zarrloader.sources.dense import Inline
+from zarrloader.sources.dense import InMemory
 from zarrloader.sources.dimensions import Dimension
 from zarrloader.sources.file import Source
-from zarrloader.sources.protocol import Contents, Elements, Variable
+from zarrloader.sources.protocol import Contents, RaggedElements, Variable
 from zarrloader.storage import open_storage
 from zarrloader.text import natural_key
 
@@ -27,14 +27,14 @@ def names(*templates):
 
 
 def _array(shape, dtype="f4"):
-    return Inline(np.broadcast_to(np.zeros((), dtype), shape))
+    return InMemory(np.broadcast_to(np.zeros((), dtype), shape))
 
 
 def _contents(name, held):
     ending = name.rpartition(".")[2]
     if ending in FORMATS:
         data = _array((), "u1")
-        data.elements = Elements((None,), 1000, "audio" if ending == "wav" else "rgb")
+        data.elements = RaggedElements((None,), 1000, "audio" if ending == "wav" else "rgb")
         return Contents(FORMATS[ending], [Variable(FORMATS[ending], data, "main")])
     if ending == "cls":
         return Contents("note", [Variable("note", _array((), "i8"))])

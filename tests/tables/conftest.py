@@ -15,7 +15,7 @@ from zarrloader.tables.table import RequestedTypes, TableOptions
 @pytest.fixture
 def small_pages(monkeypatch):
     monkeypatch.setattr(pages, "PAGE_BYTES", 300)
-    monkeypatch.setattr(delimited, "_GLANCED_BYTES", 64)
+    monkeypatch.setattr(delimited, "_QUICK_SURVEY_BYTES", 64)
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def read(tmp_path):
         types = ColumnTypes({name: table}, RequestedTypes(texts=frozenset(texts)), {})
         types.require_no_stray_words(table.columns)
         read.table, read.said = table, " ".join([*table.notices, *types.notices(table.columns)])
-        with closing(OpenSource(source)) as file, file.explained():
+        with closing(OpenSource(source)) as file, file.reporting_damage():
             wanted = {column: types.of(table, column) for column in table.columns}
             blocks = list(table.blocks(file, 0, wanted)) if table.rows else []
         return {each: np.concatenate([block.columns[each] for block in blocks]) for each in wanted if blocks}

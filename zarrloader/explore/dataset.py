@@ -12,7 +12,7 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from zarrloader.arrays import TEXT, Array, DType, spans
-from zarrloader.explore.time_index import RowTimes
+from zarrloader.explore.time_index import TimeIndex
 from zarrloader.manifest.split_view import SplitView
 from zarrloader.store.description import Static
 from zarrloader.store.large_rows import row_in_chunks
@@ -31,7 +31,7 @@ def _indices(key: Any, length: int) -> Array:
     return np.atleast_1d(key) % length
 
 
-class _Lazy(BackendArray):
+class _LazyRows(BackendArray):
     """``rows`` maps positions to the store's rows, if only some are shown."""
 
     def __init__(self, shape: tuple[int, ...], dtype: DType, rows: Array | None) -> None:
@@ -57,7 +57,7 @@ class _Lazy(BackendArray):
         raise NotImplementedError
 
 
-class _FieldArray(_Lazy):
+class _LazyField(_LazyRows):
     def __init__(self, store: Store, field: Field, rows: Array | None) -> None:
         is_ragged = field.layout == "ragged"  # then each sample is an object
         dtype = TEXT if field.kind == "category" or is_ragged else field.dtype
@@ -111,7 +111,7 @@ def _neighbours(pick: Array, edge: int) -> list[Array]:
     return np.split(order, np.flatnonzero(np.diff(pick[order] // edge) > 1) + 1)
 
 
-class _StaticArray(BackendArray):
+class _LazyStatic(BackendArray):
     def __init__(self, store: Store, static: Static) -> None:
         self.shape, self.dtype = static.shape, static.dtype
         self._store, self._name = store, static.name
@@ -123,7 +123,7 @@ class _StaticArray(BackendArray):
         return np.array(self._store.static(self._name)[key], self.dtype)
 
 
-class _SplitArray(_Lazy):
+class _LazySplit(_LazyRows):
     def __init__(self, store: Store, splits: dict[str, SplitView], rows: Array | None) -> None:
         super().__init__((store.rows if rows is None else len(rows),), TEXT, rows)
         self._splits = splits
@@ -157,21 +157,21 @@ def build_dataset(store: Store, splits: dict[str, SplitView], shown: SplitView |
     row_bytes = max(_row_bytes(store, field) for field in store.fields.values())
     chunks = {SAMPLE: max(1, _DASK_CHUNK_BYTES // (row_bytes * chunk_rows)) * chunk_rows}
 
-    def variable(dims: tuple[str, ...], array: _Lazy, attributes: dict[str, Any] | None = None) -> xr.Variable:
+    def variable(dims: tuple[str, ...], array: _LazyRows, attributes: dict[str, Any] | None = None) -> xr.Variable:
         return xr.Variable(dims, indexing.LazilyIndexedArray(array), attributes, {"preferred_chunks": chunks})
 
     coords: dict[str, Any] = {SAMPLE: pd.RangeIndex(store.rows) if rows is None else rows}
-    coords["split"] = variable((SAMPLE,), _SplitArray(store, splits, rows))
+    coords["split"] = variable((SAMPLE,), _LazySplit(store, splits, rows))
     variables: dict[str, Any] = {}
     for field in store.fields.values():
         dims = (SAMPLE,) if field.layout == "ragged" else store.dimensions(field)
         is_coordinate = field.name in (*PROVENANCE, "split") or store.is_coordinate(field) or _is_the_time(field)
-        values = variable(dims, _FieldArray(store, field, rows), store.attributes(field.name))
+        values = variable(dims, _LazyField(store, field, rows), store.attributes(field.name))
         (coords if is_coordinate else variables)[_variable_name(field, store)] = values
         if (features := store.features(field.name)) is not None:
             coords[dims[1]] = features
     for name, static in store.statics.items():
-        array = indexing.LazilyIndexedArray(_StaticArray(store, static))
+        array = indexing.LazilyIndexedArray(_LazyStatic(store, static))
         values = xr.Variable(static.axes, array, store.attributes(name))
         (coords if static.is_coordinate else variables)[name] = values
     manifest = next(iter(splits.values())).manifest
@@ -181,7 +181,7 @@ def build_dataset(store: Store, splits: dict[str, SplitView], shown: SplitView |
     # An index is read at once, and xarray cannot stack a dimension that has two. So a table's times get none.
     for field in store.fields.values():
         if store.is_coordinate(field) and _may_be_times(field):
-            dataset = dataset.set_xindex(_variable_name(field, store), RowTimes)
+            dataset = dataset.set_xindex(_variable_name(field, store), TimeIndex)
     return dataset
 
 

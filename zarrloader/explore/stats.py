@@ -16,7 +16,7 @@ from zarrloader.batches.features import Axis, Selection, select, whole
 from zarrloader.batches.scaling import Scaling
 from zarrloader.batches.standardising import Standardiser
 from zarrloader.errors import UsageError
-from zarrloader.explore.layouts import dense, explorer_of
+from zarrloader.explore.layouts import dense, functions_for
 from zarrloader.explore.moments import Moments
 from zarrloader.machine import free_memory, usable_cores
 from zarrloader.manifest.split_view import SplitView
@@ -79,17 +79,17 @@ class StatsByField(dict[str, Stats]):
         return self[first][name]
 
 
-class _Part(NamedTuple):
+class _PartialStats(NamedTuple):
     rows: int
     #: None if the rows have no values.
     moments: Moments | None
 
-    def merged(self, other: _Part) -> _Part:
+    def merged(self, other: _PartialStats) -> _PartialStats:
         both = self.moments.merged(other.moments) if self.moments and other.moments else self.moments or other.moments
-        return _Part(self.rows + other.rows, both)
+        return _PartialStats(self.rows + other.rows, both)
 
 
-_NO_ROWS = _Part(0, None)
+_NO_ROWS = _PartialStats(0, None)
 
 
 @dataclass(frozen=True)
@@ -106,30 +106,30 @@ class _Pooling:
     def shape(self) -> tuple[int, ...]:
         return tuple(self.selection.axes[number].size or 0 for number in self.kept)
 
-    def part_of(self, stored: Rows) -> _Part:
+    def part_of(self, stored: Rows) -> _PartialStats:
         field, given = self.selection.field, self.selection.given
         kept = tuple(place for place, axis in enumerate(given) if axis.number in self.kept)
         rows = self.selection.of(stored)
         with np.errstate(all="ignore"):
             if isinstance(rows, Ragged):
                 every_axis = tuple(range(len(kept)))
-                parts = (_Part(0, dense.moments(Dense(each), every_axis)) for each in self._entries(rows, kept))
-                return reduce(_Part.merged, parts, _Part(len(rows), None))
-            moments = explorer_of(field).moments if given else dense.moments
-            return _Part(0 if self.is_static else len(rows), moments(rows, kept) if len(rows) else None)
+                parts = (_PartialStats(0, dense.moments(Dense(each), every_axis)) for each in self._entries(rows, kept))
+                return reduce(_PartialStats.merged, parts, _PartialStats(len(rows), None))
+            moments = functions_for(field).moments if given else dense.moments
+            return _PartialStats(0 if self.is_static else len(rows), moments(rows, kept) if len(rows) else None)
 
-    def part_in_store(self, store: Store, rows: Array) -> _Part:
+    def part_in_store(self, store: Store, rows: Array) -> _PartialStats:
         """A large row is read in boxes, each of which has all of the axes that are kept or chosen along."""
         field = store.field(self.selection.field.name)
         if len(groups := large_rows_apart(store, [field], rows)) > 1:
-            return reduce(_Part.merged, (self.part_in_store(store, group) for group in groups))
+            return reduce(_PartialStats.merged, (self.part_in_store(store, group) for group in groups))
         is_large_row = len(rows) == 1 and shape_if_large(store, field, int(rows[0]))
         if not is_large_row or not (row := row_in_chunks(store, field, int(rows[0]))):
             return self.part_of(take_or_stream(store, field, rows).held()) if len(rows) else _NO_ROWS
         is_whole = (axis.number in self.kept or axis.chosen for axis in self.selection.axes)
         chunk = tuple(length if whole else step for whole, length, step in zip(is_whole, row.shape, row.chunk))
         boxes = row._replace(chunk=chunk).parts(whole_box(row.shape), _SLAB_BYTES)
-        return reduce(_Part.merged, (self.part_of(Dense(values[None])) for _, values in boxes))._replace(rows=1)
+        return reduce(_PartialStats.merged, (self.part_of(Dense(values[None])) for _, values in boxes))._replace(rows=1)
 
     def _entries(self, rows: Ragged, kept: tuple[int, ...]) -> Iterator[Array]:
         """The values of rows of different sizes, with one axis that pools and then the kept ones."""
@@ -144,7 +144,7 @@ class _Pooling:
         elif rows.values.size:
             yield np.concatenate([np.moveaxis(each, kept, last).reshape(-1, *self.shape) for each in rows.samples()])
 
-    def stats(self, part: _Part) -> Stats:
+    def stats(self, part: _PartialStats) -> Stats:
         dtype = self.selection.field.dtype
         is_time = dtype.kind in "mM"
         with np.errstate(all="ignore"):
@@ -184,7 +184,7 @@ def accumulate(store: Store, field: Field, slabs: Iterable[Array]) -> Stats:
     """The statistics of each feature in the rows of some slabs, or of all together if the features are too many."""
     are_many = is_large(sample_bytes(feature_shape(field), field.dtype))
     pooling = _pooling(store, whole(store, field), () if are_many else None)
-    return pooling.stats(reduce(_Part.merged, (pooling.part_in_store(store, rows) for rows in slabs), _NO_ROWS))
+    return pooling.stats(reduce(_PartialStats.merged, (pooling.part_in_store(store, rows) for rows in slabs), _NO_ROWS))
 
 
 def split_stats(split: SplitView, fields: Any, keep: Any, features: Any) -> Stats | StatsByField:
@@ -197,13 +197,13 @@ def split_stats(split: SplitView, fields: Any, keep: Any, features: Any) -> Stat
     return found[fields] if isinstance(fields, str) else StatsByField(found)
 
 
-def _read(split: SplitView, pooling: _Pooling) -> _Part:
+def _read(split: SplitView, pooling: _Pooling) -> _PartialStats:
     store, members, name = split.store, split.members, pooling.selection.field.name
     if pooling.is_static:
         return pooling.part_of(Dense(store.static(name)[None]))
     field = store.field(name)
 
-    def part(span: tuple[int, int]) -> _Part:
+    def part(span: tuple[int, int]) -> _PartialStats:
         return pooling.part_in_store(store, np.flatnonzero(members.mask(*span)) + span[0])
 
     _require_room(pooling)
@@ -213,7 +213,7 @@ def _read(split: SplitView, pooling: _Pooling) -> _Part:
     # The parts are merged in the store's order, so the threads change no bit of the result.
     parts = parallel_map(part, spans(0, store.rows, slab_rows), threads, threads + 1)
     with closing(parts), np.errstate(all="ignore"):
-        return reduce(_Part.merged, parts, _NO_ROWS)
+        return reduce(_PartialStats.merged, parts, _NO_ROWS)
 
 
 def _require_room(pooling: _Pooling) -> None:

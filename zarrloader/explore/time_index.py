@@ -13,7 +13,7 @@ from xarray.indexes import PandasIndex
 from zarrloader.arrays import expand_ranges
 
 
-class RowTimes(PandasIndex):
+class TimeIndex(PandasIndex):
     """Chooses among the distinct times in ascending order, and gives all the rows that have the chosen ones.
 
     ``swap_dims`` makes the times a dimension without telling their index. xarray's own index then brings the old

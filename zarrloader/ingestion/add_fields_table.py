@@ -33,7 +33,7 @@ from zarrloader.store.erasure import hidden_name
 from zarrloader.store.schema import PADDING_ROW, PROVENANCE, ROW, SOURCE_FILE, SOURCE_ROW, Field
 from zarrloader.store.store import Store
 from zarrloader.tables.formulas import as_exported
-from zarrloader.tables.grid import Grid, Line, clean
+from zarrloader.tables.grid import CellGrid, Line, clean
 from zarrloader.tables.parsing import as_text, parse_cells
 from zarrloader.text import listing, notice, plural
 
@@ -115,7 +115,7 @@ def _by_number(table: LabelTable, store: Store) -> _CellsForRows | None:
     return None
 
 
-def _columns(grid: Grid, header: Line, lines: list[Line]) -> dict[str, list[str]]:
+def _columns(grid: CellGrid, header: Line, lines: list[Line]) -> dict[str, list[str]]:
     if repeated := [title for title, count in Counter(header.cells).items() if title and count > 1]:
         raise SourceError(f"{grid.origin} has two columns named {repeated[0]!r}. Rename one.")
     if long := next((line for line in lines if any(line.cells[len(header.cells) :])), None):

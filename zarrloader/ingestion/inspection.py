@@ -43,7 +43,7 @@ def inspect_sources(request: IngestRequest) -> dict[str, Any]:
     with Executors(request.scheduler) as executors:
         planning = None
         try:
-            planning = Planning(found, request, base, executors, hasty=False)
+            planning = Planning(found, request, base, executors, quick_survey=False)
             addition, passed_over = audited_addition(planning, request)
         except SourceError as error:
             inventory = planning.inventory if planning else read_headers(found, request, executors)

@@ -34,7 +34,7 @@ from zarrloader.store.lease import Busy, clear_ended_leases
 from zarrloader.store.staging import is_being_written
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode, Transaction
-from zarrloader.tables.table import UnclearTable, Unsettled
+from zarrloader.tables.table import NeedsFullSurvey, UnclearTable
 from zarrloader.text import notice
 from zarrloader.writing.commit import begun, commit_rows
 from zarrloader.writing.executors import Executors
@@ -128,8 +128,8 @@ def _write(addition: Addition, planning: Planning, transaction: Transaction, exe
         notice(f"{finding} The ingest starts again.")
         transaction.start_over()
         return False
-    except Unsettled:
-        if planning.inventory.is_settled:
+    except NeedsFullSurvey:
+        if planning.inventory.is_fully_surveyed:
             raise
         notice("A column's later rows do not fit the type of its first ones, so all rows are surveyed first.")
         planning.survey_all_rows()

@@ -17,10 +17,10 @@ from zarrloader.ingestion.patterns import FILES_END, listed_parts, may_pair_file
 from zarrloader.media import CONTENTS
 from zarrloader.sources.raw import parse_raw
 from zarrloader.sources.registry import extensions
-from zarrloader.sources.values import unusable
+from zarrloader.sources.values import why_unusable
 from zarrloader.storage import Location
 from zarrloader.storage.locations import public
-from zarrloader.tables.table import MOST_HEADER_LINES, WayOn
+from zarrloader.tables.table import MOST_HEADER_LINES, SuggestedOptions
 from zarrloader.text import one_of
 
 #: The key in ``Recipe.axes`` that stands for the main field, which is the first.
@@ -198,7 +198,7 @@ class Recipe:
             words.append("--decode" if self.decode else "--no-decode")
         for glob in self.ignore:
             words += ["--ignore", glob]
-        return words + WayOn("", self.header, self.footer, self.missing).arguments()
+        return words + SuggestedOptions("", self.header, self.footer, self.missing).arguments()
 
 
 def parse_recipe(
@@ -357,7 +357,7 @@ def _parse_dtype(name: str, value: Any) -> str:
         dtype = np.dtype(value)
     except (TypeError, ValueError, SyntaxError):
         dtype = None
-    if dtype is None or dtype.kind not in "biufc" or unusable(dtype):
+    if dtype is None or dtype.kind not in "biufc" or why_unusable(dtype):
         others = ", ".join((*TEXT_TYPES, MULTIHOT, RAGGED, ARRAY, *CONTENTS))
         raise UsageError(f"--dtype {name}={value}: use a number type such as float32, or one of {others}.")
     return dtype.name

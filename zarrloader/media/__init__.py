@@ -13,7 +13,7 @@ import numpy as np
 from zarrloader.arrays import Array, object_array
 from zarrloader.errors import SourceError
 from zarrloader.media import images, sounds
-from zarrloader.media.refusals import NotRead, Undecodable
+from zarrloader.media.errors import NotRead, UndecodableRow
 from zarrloader.rows import Encoded, Ragged
 
 #: What the rows of a ragged field of bytes stand for.
@@ -34,7 +34,7 @@ _NAME_OF_MASKS = re.compile(
 _NAME_OF_PICTURES = re.compile(r"target[^a-z]*(image|img|photo)s?|(?<![a-z])with[^a-z].*", re.IGNORECASE)
 
 
-def family_of(content: Content) -> Content:
+def base_decoding(content: Content) -> Content:
     """The decoding that this one is a variant of, or else itself."""
     return _VARIANTS.get(content, content)
 
@@ -67,7 +67,7 @@ def as_values(rows: Ragged, content: Content | None) -> Array:
     )
 
 
-def examined(rows: Ragged, content: Content | None, is_asked: bool) -> Ragged:
+def with_decoded_shapes(rows: Ragged, content: Content | None, is_asked: bool) -> Ragged:
     """Rows of bytes as they are stored. Each image or sound is decoded once, which gives its shape or finds damage.
 
     An image is cut to 8 bits of its first page only if that decoding ``is_asked`` for.
@@ -80,7 +80,7 @@ def examined(rows: Ragged, content: Content | None, is_asked: bool) -> Ragged:
             try:
                 shape = _checked_shape(row.tobytes(), content, is_asked)
             except ValueError as error:
-                raise Undecodable(number, str(error), isinstance(error, NotRead)) from None
+                raise UndecodableRow(number, str(error), isinstance(error, NotRead)) from None
             shapes[number, : len(shape)] = shape
     return Encoded(rows.values, rows.offsets, shapes)
 
@@ -140,7 +140,7 @@ def is_named_like_masks(name: str) -> bool:
     return bool(_NAME_OF_MASKS.search(_NAME_OF_PICTURES.sub("", re.sub("(?<=[a-z])(?=[A-Z])", "_", name))))
 
 
-def for_field(name: str, content: Content) -> Content:
+def content_for_field(name: str, content: Content) -> Content:
     """The values of a mask are classes, which converting its palette or its greys to colours would hide."""
     return "pixels" if content == "rgb" and is_named_like_masks(name) else content
 
@@ -155,7 +155,7 @@ def common_content(name: str, examples: Mapping[Content | None, str], is_asked: 
                 f"or several pages. Give --dtype {name}=rgb for 8 bits of colour from each first page, or --dtype "
                 f"{name}={widest} for what each holds."
             )
-        return for_field(name, widest)
+        return content_for_field(name, widest)
     if len(examples) > 1 and (None in examples or not is_asked):
         (one, url), (other, other_url) = list(examples.items())[:2]
         raise SourceError(
@@ -169,5 +169,5 @@ def can_join(given: Content | None, stored: Content | None) -> bool:
     """Whether rows lose nothing in a field that is decoded as ``stored``. Each is still examined."""
     if given is None or stored is None:
         return given == stored
-    is_variant = given == "pixels" == family_of(stored)
+    is_variant = given == "pixels" == base_decoding(stored)
     return given == stored or is_variant or "bytes" in (given, stored) or (given == "rgb" and stored != "audio")

@@ -14,7 +14,7 @@ import numpy as np
 from zarrloader.arrays import Array
 from zarrloader.errors import needs_extra
 from zarrloader.media import netpbm, pillow, tiff
-from zarrloader.media.refusals import NotRead
+from zarrloader.media.errors import NotRead
 
 ENDINGS = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".btf", ".bmp", ".webp", ".gif"),

@@ -19,7 +19,7 @@ from zarrloader.rows import Encoded, Ragged, Rows
 _UPRIGHT = 1
 
 
-class _Field(Protocol):
+class _FieldWithContent(Protocol):
     @property
     def name(self) -> str: ...
     @property
@@ -28,7 +28,7 @@ class _Field(Protocol):
     def content(self) -> Content | None: ...
 
 
-def masks_by_picture(fields: Sequence[_Field]) -> dict[str, tuple[str, ...]]:
+def masks_by_picture(fields: Sequence[_FieldWithContent]) -> dict[str, tuple[str, ...]]:
     """For each field of pictures, the fields that are never turned and so may not lie on them."""
     arrays = (
         each for each in fields if each.content is None and len(each.shape) > 1 and is_named_like_masks(each.name)

@@ -17,7 +17,7 @@ _END_OF_HEADER = re.compile(rb"(?:#[^\r\n]*+)?\s")
 _COMMENT = re.compile(rb"#[^\r\n]*")
 
 
-class Header(NamedTuple):
+class NetpbmHeader(NamedTuple):
     shape: tuple[int, ...]
     #: None for a PBM, which has one bit in each pixel.
     maximum: int | None
@@ -25,7 +25,7 @@ class Header(NamedTuple):
     start: int
 
 
-def read_header(data: bytes) -> Header | None:
+def read_header(data: bytes) -> NetpbmHeader | None:
     """None if it is no such file."""
     if not (size := _SIZE.match(data)):
         return None
@@ -34,10 +34,10 @@ def read_header(data: bytes) -> Header | None:
     if not last or not (end := _END_OF_HEADER.match(data, last.end())):
         return None
     shape = (height, width, 3) if kind in (3, 6) else (height, width)
-    return Header(shape, None if last is size else int(last[1]), kind <= 3, end.end())
+    return NetpbmHeader(shape, None if last is size else int(last[1]), kind <= 3, end.end())
 
 
-def decode(data: bytes, header: Header) -> Array:
+def decode(data: bytes, header: NetpbmHeader) -> Array:
     shape, maximum, is_text, start = header
     dtype, count = np.dtype("u2" if maximum and maximum > 255 else "u1"), math.prod(shape)
     try:

@@ -12,7 +12,7 @@ import numpy as np
 
 from zarrloader import kernel
 from zarrloader.arrays import Array
-from zarrloader.media.refusals import NotRead
+from zarrloader.media.errors import NotRead
 
 #: Over all pages. Pillow takes more for a decompression bomb.
 MOST_PIXELS = 89_000_000

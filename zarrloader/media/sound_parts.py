@@ -11,7 +11,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from zarrloader.media.refusals import NotRead
+from zarrloader.media.errors import NotRead
 
 CUT_SHORT = "the sound is cut short"
 #: Programs that write to a pipe cannot know the size, and give one at least this large.
@@ -36,7 +36,7 @@ _RATES = {_MPEG_1: (44100, 48000, 32000, 0), 2: (22050, 24000, 16000, 0), 0: (11
 _MONO, _HIGHEST_BITRATE = 3, 0xE0
 
 
-class Part(NamedTuple):
+class SoundPart(NamedTuple):
     """A file that libsndfile reads to its end."""
 
     data: bytes
@@ -46,21 +46,21 @@ class Part(NamedTuple):
     with_length: bytes = b""
 
 
-def parts_of(data: bytes, format: str, subtype: str) -> list[Part]:
+def parts_of(data: bytes, format: str, subtype: str) -> list[SoundPart]:
     """``format`` and ``subtype`` are soundfile's. Raises ``ValueError`` if some of the sound is lacking."""
     if subtype == "MPEG_LAYER_III" and format == "MP3":
-        return list(_mp3_parts(data)) or [Part(data)]
+        return list(_mp3_parts(data)) or [SoundPart(data)]
     if format == "OGG":
         return _cut_at(data, list(_ogg_starts(data)))
     if format == "FLAC":
         return _cut_at(data, [found.start() for found in _FLAC_START.finditer(data)])
     if format == "NIST" and (count := _NIST_COUNT.search(data, 0, 1024)):
-        return [Part(data, int(count[1]))]
-    return [Part(_with_all_chunks(data) if data.startswith((b"RIFF", b"RF64", b"FORM")) else data)]
+        return [SoundPart(data, int(count[1]))]
+    return [SoundPart(_with_all_chunks(data) if data.startswith((b"RIFF", b"RF64", b"FORM")) else data)]
 
 
-def _cut_at(data: bytes, starts: list[int]) -> list[Part]:
-    return [Part(data[start:stop]) for start, stop in zip([0, *starts[1:]], [*starts[1:], len(data)])]
+def _cut_at(data: bytes, starts: list[int]) -> list[SoundPart]:
+    return [SoundPart(data[start:stop]) for start, stop in zip([0, *starts[1:]], [*starts[1:], len(data)])]
 
 
 def _with_all_chunks(data: bytes) -> bytes:
@@ -120,7 +120,7 @@ def _ogg_starts(data: bytes) -> Iterator[int]:
         raise ValueError(CUT_SHORT)
 
 
-class _Frame(NamedTuple):
+class _Mp3Frame(NamedTuple):
     start: int
     stop: int
     rate: int
@@ -136,7 +136,7 @@ class _Frame(NamedTuple):
         return self.start + 4 + ((32, 17) if self.samples == 1152 else (17, 9))[self.is_mono]
 
 
-def _frame_at(data: bytes, at: int) -> _Frame | None:
+def _frame_at(data: bytes, at: int) -> _Mp3Frame | None:
     if at + 4 > len(data) or not MP3_FRAME.match(data, at):
         return None
     version, third = data[at + 1] >> 3 & 3, data[at + 2]
@@ -144,12 +144,12 @@ def _frame_at(data: bytes, at: int) -> _Frame | None:
     if not kilobits or not rate:
         return None
     size = (144_000 if version == _MPEG_1 else 72_000) * kilobits // rate + (third >> 1 & 1)
-    return _Frame(at, at + size, rate, data[at + 3] >> 6 == _MONO)
+    return _Mp3Frame(at, at + size, rate, data[at + 3] >> 6 == _MONO)
 
 
-def _mp3_frames(data: bytes) -> list[_Frame]:
+def _mp3_frames(data: bytes) -> list[_Mp3Frame]:
     """Tags and stray bytes are passed over. After them, only three frames in a row count as frames."""
-    frames: list[_Frame] = []
+    frames: list[_Mp3Frame] = []
     at, is_in_step = 0, True
     while at < len(data):
         if data.startswith(b"ID3", at):
@@ -165,13 +165,13 @@ def _mp3_frames(data: bytes) -> list[_Frame]:
     return frames
 
 
-def _is_followed(data: bytes, frame: _Frame) -> bool:
+def _is_followed(data: bytes, frame: _Mp3Frame) -> bool:
     second = _frame_at(data, frame.stop)
     third = second and _frame_at(data, second.stop)
     return bool(second and third and frame.rate == second.rate == third.rate)
 
 
-def _mp3_parts(data: bytes) -> Iterator[Part]:
+def _mp3_parts(data: bytes) -> Iterator[SoundPart]:
     """A Xing frame says how many frames follow it. Those without one run on to the end."""
     frames, first = _mp3_frames(data), 0
     whole = len(frames) - bool(frames and frames[-1].stop > len(data))
@@ -191,11 +191,11 @@ def _mp3_parts(data: bytes) -> Iterator[Part]:
         stop = first + count
         stop += stop < len(frames) and not data.startswith((b"Xing", b"Info"), frames[stop].tag_at)
         is_last = stop + 1 >= len(frames)
-        yield Part(data[head.start if first else 0 : None if is_last else frames[stop].start])
+        yield SoundPart(data[head.start if first else 0 : None if is_last else frames[stop].start])
         first = len(frames) if is_last else stop
 
 
-def _without_length(data: bytes, start: int, frames: list[_Frame]) -> Part:
+def _without_length(data: bytes, start: int, frames: list[_Mp3Frame]) -> SoundPart:
     if not frames:
         raise ValueError(CUT_SHORT)
     if len({(frame.rate, frame.is_mono) for frame in frames}) > 1:
@@ -207,7 +207,7 @@ def _without_length(data: bytes, start: int, frames: list[_Frame]) -> Part:
     assert xing is not None
     tagged = bytes(header).ljust(xing.tag_at, b"\0") + b"Xing" + struct.pack(">II", 1, len(frames))
     sound = b"".join(data[frame.start : frame.stop] for frame in frames)
-    return Part(data[start:], len(frames) * xing.samples, tagged.ljust(xing.stop, b"\0") + sound)
+    return SoundPart(data[start:], len(frames) * xing.samples, tagged.ljust(xing.stop, b"\0") + sound)
 
 
 def differing_parts() -> NotRead:

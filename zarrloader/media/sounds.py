@@ -13,8 +13,8 @@ import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.errors import needs_extra
-from zarrloader.media.refusals import NotRead
-from zarrloader.media.sound_parts import CUT_SHORT, MP3_FRAME, UNKNOWN_SIZE, Part, differing_parts, parts_of
+from zarrloader.media.errors import NotRead
+from zarrloader.media.sound_parts import CUT_SHORT, MP3_FRAME, UNKNOWN_SIZE, SoundPart, differing_parts, parts_of
 
 #: Frames times channels: an hour and a half of stereo at 44.1 kHz.
 _MOST_VALUES = 500_000_000
@@ -89,7 +89,7 @@ def _blocks(data: bytes) -> Iterator[Array]:
             yield block
 
 
-def _blocks_of_part(part: Part, form: tuple[int, int]) -> Iterator[Array]:
+def _blocks_of_part(part: SoundPart, form: tuple[int, int]) -> Iterator[Array]:
     with _opened(part.data) as sound:
         if (sound.samplerate, sound.channels) != form:
             raise differing_parts()
@@ -100,7 +100,7 @@ def _blocks_of_part(part: Part, form: tuple[int, int]) -> Iterator[Array]:
             with _opened(part.with_length) as completed:
                 delay = max(0, (part.frames or 0) - completed.frames)
             yield sound.read(delay, "float32", always_2d=True)
-            yield from _blocks_of_part(Part(part.with_length), form)
+            yield from _blocks_of_part(SoundPart(part.with_length), form)
             return
         frames = 0
         while len(block := sound.read(_CHECKED_FRAMES, "float32", always_2d=True)):

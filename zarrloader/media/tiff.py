@@ -16,7 +16,7 @@ import numpy as np
 
 from zarrloader.arrays import Array, Box, DType, lengths_of
 from zarrloader.errors import MissingExtra, ZarrloaderError
-from zarrloader.media.refusals import NotRead
+from zarrloader.media.errors import NotRead
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _MOST_BYTES = 1 << 30
@@ -34,7 +34,7 @@ _is_reading = ContextVar("is_reading", default=False)
 logging.getLogger("tifffile").addFilter(lambda record: not _is_reading.get())
 
 
-class Header(NamedTuple):
+class TiffHeader(NamedTuple):
     shape: tuple[int, ...]
     #: Which axes run down and across the image.
     plane: tuple[int, int]
@@ -53,12 +53,12 @@ class LacksCodec(MissingExtra):
     pillow_agrees = False
 
 
-def read_header(data: bytes | io.RawIOBase) -> Header:
+def read_header(data: bytes | io.RawIOBase) -> TiffHeader:
     with _opened(data) as (file, parts):
         return _header(file, parts)
 
 
-def _header(file: Any, parts: list[Any]) -> Header:
+def _header(file: Any, parts: list[Any]) -> TiffHeader:
     first, stacked = parts[0], (len(parts),) if len(parts) > 1 else ()
     shape = (*stacked, *first.shape)
     shape = (1,) * (2 - len(shape)) + shape
@@ -66,7 +66,7 @@ def _header(file: Any, parts: list[Any]) -> Header:
     plane = (axes.index("Y"), axes.index("X")) if {"Y", "X"} <= set(axes) else (len(shape) - 2, len(shape) - 1)
     page, dtype = file.pages.first, np.result_type(*{part.dtype for part in parts}).newbyteorder(file.byteorder)
     is_picture = shape == page.shape and first.keyframe.offset == page.offset and _is_picture(file, page)
-    return Header(shape, plane, is_picture, int(page.tags.valueof(_ORIENTATION, 1)), dtype, axes)
+    return TiffHeader(shape, plane, is_picture, int(page.tags.valueof(_ORIENTATION, 1)), dtype, axes)
 
 
 class TiffImage:
@@ -119,7 +119,7 @@ class TiffImage:
             try:
                 return key.decode(data, index, jpegtables=page.jpegtables, jpegheader=key.jpegheader)[0]
             except _DECODING_ERRORS as error:
-                raise _explained(error, self._file, key) from None
+                raise _clearer_error(error, self._file, key) from None
 
 
 def _segment_shape(page: Any) -> tuple[int, ...]:
@@ -142,13 +142,13 @@ def decode(data: bytes) -> Array:
             # The loader's own threads decode samples side by side.
             arrays = [part.asarray(maxworkers=1) for part in parts]
         except _DECODING_ERRORS as error:
-            raise _explained(error, file, parts[0].keyframe) from None
+            raise _clearer_error(error, file, parts[0].keyframe) from None
         if any(array.shape != part.shape for array, part in zip(arrays, parts)):
             raise ValueError("it has fewer values than its description says")
         return np.atleast_2d(arrays[0] if len(arrays) == 1 else np.stack(arrays))
 
 
-def _explained(error: Exception, file: Any, page: Any) -> Exception:
+def _clearer_error(error: Exception, file: Any, page: Any) -> Exception:
     if "imagecodecs" in str(error):
         lacking = LacksCodec(
             f"A TIFF needs a codec that is not installed ({error}). Run: pip install 'zarrloader[tiff]'"

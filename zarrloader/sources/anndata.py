@@ -24,7 +24,7 @@ _FLOAT = np.dtype("f8")
 _MOST_NESTING = 8
 
 
-class Tree(Protocol):
+class GroupTree(Protocol):
     """Groups and arrays by path. Where an array is expected, a text is the reason why there is none."""
 
     file: OpenSource
@@ -40,11 +40,11 @@ class Tree(Protocol):
         """The array that an attribute of another refers to."""
 
 
-def recognises(tree: Tree) -> bool:
+def recognises(tree: GroupTree) -> bool:
     return _is_data_frame(tree, "obs") and _is_data_frame(tree, "var")
 
 
-def _is_data_frame(tree: Tree, path: str) -> bool:
+def _is_data_frame(tree: GroupTree, path: str) -> bool:
     # It is a group since 0.7, and was an array of records before.
     if tree.is_group(path):
         marks = (tree.attribute(path, name) for name in ("_index", "encoding-type", "column-order"))
@@ -52,12 +52,12 @@ def _is_data_frame(tree: Tree, path: str) -> bool:
     return tree.holds_records(path)
 
 
-def read_header(tree: Tree, format: str) -> Contents:
+def read_header(tree: GroupTree, format: str) -> Contents:
     found = [*_matrices(tree), *_embeddings(tree), *_observations(tree)]
     return Contents.from_found(format, found)
 
 
-def _matrices(tree: Tree) -> Iterator[Variable | Skipped]:
+def _matrices(tree: GroupTree) -> Iterator[Variable | Skipped]:
     """Everything of cells by genes."""
 
     def matrix(name: str, path: str, genes_at: str, role: Role, field: str) -> Variable | Skipped:
@@ -77,7 +77,7 @@ def _matrices(tree: Tree) -> Iterator[Variable | Skipped]:
             yield matrix("raw/X", f"{raw}X", f"{raw}var", role="extra", field="raw_x")
 
 
-def _gene_names(tree: Tree, path: str, count: int) -> tuple[str, ...] | None:
+def _gene_names(tree: GroupTree, path: str, count: int) -> tuple[str, ...] | None:
     first_column = next(_data_frame(tree, path), None)
     if first_column is None:
         return None
@@ -85,7 +85,9 @@ def _gene_names(tree: Tree, path: str, count: int) -> tuple[str, ...] | None:
     return feature_names(tree.file, index, count)
 
 
-def _gene_columns(open_tree: Callable[[OpenSource], Tree], path: str, count: int, file: OpenSource) -> dict[str, Array]:
+def _gene_columns(
+    open_tree: Callable[[OpenSource], GroupTree], path: str, count: int, file: OpenSource
+) -> dict[str, Array]:
     """Without the index, which gives the features their names."""
 
     def read() -> dict[str, Array]:
@@ -94,7 +96,7 @@ def _gene_columns(open_tree: Callable[[OpenSource], Tree], path: str, count: int
     return file.shared(("gene columns", path, count), read)
 
 
-def _embeddings(tree: Tree) -> Iterator[Variable | Skipped]:
+def _embeddings(tree: GroupTree) -> Iterator[Variable | Skipped]:
     arrays: Iterator[tuple[str, Data | str]]
     if tree.is_group("obsm"):
         arrays = ((name, tree.array(f"obsm/{name}")) for name in tree.names("obsm"))
@@ -104,7 +106,7 @@ def _embeddings(tree: Tree) -> Iterator[Variable | Skipped]:
         yield _variable(f"obsm/{name}", data, role="extra", field=name)
 
 
-def _observations(tree: Tree) -> Iterator[Variable | Skipped]:
+def _observations(tree: GroupTree) -> Iterator[Variable | Skipped]:
     for number, (name, data) in enumerate(_data_frame(tree, "obs")):
         is_index = number == 0
         field = "obs_names" if is_index and name in ("_index", "index") else name
@@ -120,7 +122,7 @@ def _variable(name: str, data: Data | str, role: Role, field: str, identifier: b
     return Variable(name, data, role, field, axis=0, categories=categories, identifier=identifier)
 
 
-def _data_frame(tree: Tree, path: str) -> Iterator[tuple[str, Data | str]]:
+def _data_frame(tree: GroupTree, path: str) -> Iterator[tuple[str, Data | str]]:
     """The columns of a data frame, with its index first."""
     if tree.is_group(path):
         for name in _column_names(tree, path):
@@ -135,7 +137,7 @@ def _data_frame(tree: Tree, path: str) -> Iterator[tuple[str, Data | str]]:
             yield name, data
 
 
-def _column_names(tree: Tree, path: str) -> list[str]:
+def _column_names(tree: GroupTree, path: str) -> list[str]:
     listed = tree.attribute(path, "column-order")
     if listed is None:
         listed = []
@@ -145,7 +147,7 @@ def _column_names(tree: Tree, path: str) -> list[str]:
     return list(dict.fromkeys([index, *listed]))
 
 
-def _column(tree: Tree, path: str) -> Data | str:
+def _column(tree: GroupTree, path: str) -> Data | str:
     if not tree.is_group(path):
         return _dataset_column(tree, path)
     parts = set(tree.names(path))
@@ -156,7 +158,7 @@ def _column(tree: Tree, path: str) -> Data | str:
     return tree.array(path)
 
 
-def _dataset_column(tree: Tree, path: str) -> Data | str:
+def _dataset_column(tree: GroupTree, path: str) -> Data | str:
     """Plain values, or 0.7's codes, which refer to their categories in an attribute."""
     data = tree.array(path)
     reference = tree.attribute(path, "categories")
@@ -166,7 +168,7 @@ def _dataset_column(tree: Tree, path: str) -> Data | str:
     return categories if isinstance(categories, str) else categorical(tree, data, categories)
 
 
-def _categorical_column(tree: Tree, path: str) -> Data | str:
+def _categorical_column(tree: GroupTree, path: str) -> Data | str:
     if path.count("/") >= _MOST_NESTING:
         return "it is nested too deeply"
     categories = _column(tree, f"{path}/categories")
@@ -175,7 +177,7 @@ def _categorical_column(tree: Tree, path: str) -> Data | str:
     return categorical(tree, tree.required(f"{path}/codes"), categories)
 
 
-def _nullable_column(tree: Tree, path: str) -> Data:
+def _nullable_column(tree: GroupTree, path: str) -> Data:
     values = tree.required(f"{path}/values")
     mask = tree.required(f"{path}/mask")
     if not read_small(tree.file, mask, "a column's mask").any():
@@ -183,7 +185,7 @@ def _nullable_column(tree: Tree, path: str) -> Data:
     return _Masked([values, mask], TEXT if values.dtype == TEXT else _FLOAT)
 
 
-def categorical(tree: Tree, codes: Data, categories: Data) -> Data:
+def categorical(tree: GroupTree, codes: Data, categories: Data) -> Data:
     values = read_small(tree.file, categories, "a list of categories").reshape(-1)
     if values.dtype == TEXT:
         return _Coded(codes, np.concatenate([values, text_array([None])]))

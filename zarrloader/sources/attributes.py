@@ -24,13 +24,13 @@ BOOKKEEPING = frozenset(
 )
 
 
-def compact(by_path: Mapping[str, Mapping[str, Any]]) -> dict[str, Attributes]:
+def as_shared_json(by_path: Mapping[str, Mapping[str, Any]]) -> dict[str, Attributes]:
     """Without the values that JSON cannot hold, such as references and records."""
     found = {path: tuple(_entries(attributes)) for path, attributes in by_path.items()}
     return {path: entries for path, entries in found.items() if entries}
 
 
-def words_of(several: Iterable[Attributes], name: str) -> set[str]:
+def variables_listed_in(several: Iterable[Attributes], name: str) -> set[str]:
     """Of an attribute that lists variables, as ``coordinates`` does."""
     start = json.dumps([name])[:-1]
     values = (json.loads(entry)[1] for attributes in several for entry in attributes if entry.startswith(start))

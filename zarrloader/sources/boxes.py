@@ -14,7 +14,7 @@ from zarrloader.arrays import Array, Box, DType, lengths_of
 from zarrloader.sources.extent import Extent
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Data
-from zarrloader.sources.values import plain
+from zarrloader.sources.values import as_field_values
 from zarrloader.store.chunked import ChunkedArray
 
 BoxReader = Callable[[Box], Array]
@@ -22,7 +22,7 @@ BoxReader = Callable[[Box], Array]
 _LEAST_READ_BYTES = 32 << 10
 
 
-class Boxes(NamedTuple):
+class BoxAccess(NamedTuple):
     """How to read an array's boxes. Its axes are in the file's order, the slowest first."""
 
     shape: tuple[int, ...]
@@ -36,15 +36,15 @@ class Boxes(NamedTuple):
     forward_only: bool = False
 
 
-class Boxed(Data):
+class BoxReadable(Data):
     @abstractmethod
-    def boxes(self) -> Boxes: ...
+    def boxes(self) -> BoxAccess: ...
 
     @property
     def is_forward_only(self) -> bool:
         return self.boxes().forward_only
 
-    def passes(self, axis: int | None) -> int | None:
+    def decodes_per_value(self, axis: int | None) -> int | None:
         if self.dtype.kind not in "biufcmM" or not self.shape or 0 in self.shape:
             return None
         if axis is None:
@@ -57,10 +57,10 @@ class Boxed(Data):
     def read_runs(self, file: OpenSource, box: Box) -> Iterator[Array]:
         boxes = self.boxes()
         array = ChunkedArray(boxes.shape, boxes.chunk, boxes.stored, boxes.open(file), boxes.reverse)
-        return (plain(run, self.dtype) for run in array.runs(box, file.scratch))
+        return (as_field_values(run, self.dtype) for run in array.runs(box, file.scratch))
 
 
-def least_stretch(shape: tuple[int, ...], stored: DType) -> tuple[int, ...]:
+def smallest_useful_box(shape: tuple[int, ...], stored: DType) -> tuple[int, ...]:
     """What serves as the chunk of an array that has none: the smallest box that is worth a read."""
     chunk, wanted = [], math.ceil(_LEAST_READ_BYTES / max(1, stored.itemsize))
     for length in reversed(shape):
@@ -69,9 +69,9 @@ def least_stretch(shape: tuple[int, ...], stored: DType) -> tuple[int, ...]:
     return tuple(reversed(chunk))
 
 
-def boxes_end_to_end(
+def contiguous_box_access(
     extent: Extent | None, offset: int, shape: tuple[int, ...], stored: DType, stride: int | None = None
-) -> Boxes:
+) -> BoxAccess:
     """Of values in C order, in an extent or the whole file. ``stride`` is the first axis's, if that has gaps."""
     strides = [math.prod(shape[axis + 1 :]) * stored.itemsize for axis in range(len(shape))]
     has_gaps = stride not in (None, strides[0])
@@ -91,4 +91,4 @@ def boxes_end_to_end(
         return read
 
     forward_only = extent is not None and not extent.seekable
-    return Boxes(shape, least_stretch(shape, stored), stored, open_boxes, forward_only=forward_only)
+    return BoxAccess(shape, smallest_useful_box(shape, stored), stored, open_boxes, forward_only=forward_only)

@@ -11,12 +11,19 @@ from numpy.lib.recfunctions import structured_to_unstructured
 
 from zarrloader.arrays import TEXT, Array, DType, offsets_of, spans
 from zarrloader.rows import Ragged
-from zarrloader.sources.boxes import Boxed, Boxes, boxes_end_to_end
+from zarrloader.sources.boxes import BoxAccess, BoxReadable, contiguous_box_access
 from zarrloader.sources.extent import Extent
 from zarrloader.sources.file import OpenSource
-from zarrloader.sources.protocol import MOST_HEADER_BYTES, Access, Data, Elements, RowReader, Variable, read_dense
-from zarrloader.sources.transpose import Tile, from_tiles
-from zarrloader.sources.values import byte_count, padded_width, plain, plain_dtype, reverse_sample_axes, unusable
+from zarrloader.sources.protocol import MOST_HEADER_BYTES, Access, Data, RaggedElements, RowReader, Variable, read_dense
+from zarrloader.sources.transpose import FilledBox, rows_from_boxes
+from zarrloader.sources.values import (
+    as_field_dtype,
+    as_field_values,
+    byte_count,
+    padded_width,
+    reverse_sample_axes,
+    why_unusable,
+)
 
 #: Up to this many stretches for each read, reading each directly beats transposing through a temporary file.
 _MOST_STRIDES = 256
@@ -63,11 +70,11 @@ def feature_columns(file: OpenSource, columns: Iterable[tuple[str, Data | str]],
     return {
         name: read_small(file, data, f"the column {name}").reshape(-1)
         for name, data in columns
-        if isinstance(data, Data) and data.shape in ((count,), (count, 1)) and not unusable(data.dtype)
+        if isinstance(data, Data) and data.shape in ((count,), (count, 1)) and not why_unusable(data.dtype)
     }
 
 
-class Inline(Data):
+class InMemory(Data):
     """Values that were read along with the header."""
 
     def __init__(self, values: Array) -> None:
@@ -83,10 +90,10 @@ class Inline(Data):
         return lambda start, stop: values[start:stop]
 
 
-class _InlineRagged(Data):
+class _RaggedInMemory(Data):
     def __init__(self, rows: Ragged) -> None:
         self._rows, self.shape, self.dtype = rows, (len(rows),), rows.dtype
-        self.elements = Elements((None,), len(rows.values) / len(rows))
+        self.elements = RaggedElements((None,), len(rows.values) / len(rows))
 
     def access(self, axis: int, remote: bool) -> Access:
         return Access.RANDOM
@@ -95,8 +102,8 @@ class _InlineRagged(Data):
         return lambda start, stop: self._rows[start:stop]
 
 
-def inline(values: Array | Ragged) -> Data:
-    return _InlineRagged(values) if isinstance(values, Ragged) else Inline(values)
+def in_memory(values: Array | Ragged) -> Data:
+    return _RaggedInMemory(values) if isinstance(values, Ragged) else InMemory(values)
 
 
 class _AxesInFile(NamedTuple):
@@ -107,7 +114,7 @@ class _AxesInFile(NamedTuple):
     faster: tuple[int, ...]
 
 
-class Stored(Boxed):
+class Stored(BoxReadable):
     """Values that lie end to end in a file, in C or Fortran order.
 
     Parameters
@@ -139,7 +146,7 @@ class Stored(Boxed):
         self.shape = shape
         self.stored = stored
         self.fortran = fortran
-        self.dtype = plain_dtype(stored) if dtype is None else dtype
+        self.dtype = as_field_dtype(stored) if dtype is None else dtype
 
     @property
     def text_width(self) -> int:
@@ -158,18 +165,18 @@ class Stored(Boxed):
     def from_bytes(self, raw: Array) -> Array:
         """Several such arrays along a new first axis, from a row of bytes for each."""
         values = raw.view(self.stored).reshape(len(raw), *(self.shape[::-1] if self.fortran else self.shape))
-        return plain(reverse_sample_axes(values) if self.fortran else values, self.dtype)
+        return as_field_values(reverse_sample_axes(values) if self.fortran else values, self.dtype)
 
-    def share(self) -> float:
+    def stored_fraction(self) -> float:
         compression = min(1.0, self.extent.stored / max(1, self.extent.size))
         if self.dtype == TEXT:
             return compression
         # A narrower stored type is compression too.
         return self.stored.itemsize / max(1, self.dtype.itemsize) * compression
 
-    def boxes(self) -> Boxes:
+    def boxes(self) -> BoxAccess:
         shape = self.shape[::-1] if self.fortran else self.shape
-        return boxes_end_to_end(self.extent, self.offset, shape, self.stored)._replace(reverse=self.fortran)
+        return contiguous_box_access(self.extent, self.offset, shape, self.stored)._replace(reverse=self.fortran)
 
     def axes_in_file(self, axis: int) -> _AxesInFile:
         shape = self.shape or (1,)
@@ -187,22 +194,22 @@ class Stored(Boxed):
 
     def reader(self, file: OpenSource, axis: int) -> RowReader:
         axes = self.axes_in_file(axis)
-        grid = _Grid(file, self, axes)
+        grid = _StridedArray(file, self, axes)
         read_grid: Any = grid.read_strided
         if self.access(axis, file.remote) == Access.WHOLE:
-            read_grid = from_tiles(file, grid.tiles, (grid.samples, grid.strides, grid.width), self.stored)
+            read_grid = rows_from_boxes(file, grid.filled_boxes, (grid.samples, grid.strides, grid.width), self.stored)
 
         def read(start: int, stop: int) -> Array:
             rows = read_grid(start, stop)
             rows = rows.reshape(len(rows), *axes.slower, *axes.faster)
             if self.fortran:
                 rows = reverse_sample_axes(rows)
-            return plain(rows, self.dtype)
+            return as_field_values(rows, self.dtype)
 
         return read
 
 
-class _Grid:
+class _StridedArray:
     """A stored array as the file has it: ``strides`` stretches, each with ``width`` values of every sample.
 
     Both ways of reading it give arrays of (samples, strides, width).
@@ -231,11 +238,11 @@ class _Grid:
         parts = [self._pieces(stride, start, count).reshape(count, self.width) for stride in range(self.strides)]
         return parts[0] if self.strides == 1 else np.stack(parts, axis=1)
 
-    def tiles(self) -> Iterator[Tile]:
+    def filled_boxes(self) -> Iterator[FilledBox]:
         """All of it in file order. A tile is several whole stretches or part of one, so it takes one read."""
         most_pieces = max(1, self._file.budget // 2 // max(1, self._piece_bytes))
-        strides_per_tile = max(1, most_pieces // self.samples)
-        for low, high in spans(0, self.strides, strides_per_tile):
+        strides_per_box = max(1, most_pieces // self.samples)
+        for low, high in spans(0, self.strides, strides_per_box):
             for start, stop in spans(0, self.samples, most_pieces):
                 values = self._pieces(low, start, (high - low) * (stop - start))
                 values = values.reshape(high - low, -1, self.width)
@@ -258,8 +265,8 @@ class Derived(Data):
         """Whether the parts lack this axis, so that they cannot be read along it."""
         return axis >= max(1, len(self.parts[0].shape))
 
-    def share(self) -> float:
-        return self.parts[0].share()
+    def stored_fraction(self) -> float:
+        return self.parts[0].stored_fraction()
 
     def access(self, axis: int, remote: bool) -> Access:
         if self._in_tail(axis):
@@ -268,7 +275,7 @@ class Derived(Data):
 
     def reader(self, file: OpenSource, axis: int) -> RowReader:
         if self._in_tail(axis):
-            return Inline(read_small(file, self, "an array inside a record")).reader(file, axis)
+            return InMemory(read_small(file, self, "an array inside a record")).reader(file, axis)
         readers = [shared_reader(file, part, axis) for part in self.parts]
 
         def read(start: int, stop: int) -> Array:
@@ -293,10 +300,10 @@ class MissingTexts(Derived):
 
 def shared_reader(file: OpenSource, data: Data, axis: int) -> RowReader:
     """A reader that repeats its last answer, so that fields cut from one array decode it once."""
-    return file.shared((data, axis), lambda: _RepeatingReader(data.reader(file, axis)))
+    return file.shared((data, axis), lambda: _CachingReader(data.reader(file, axis)))
 
 
-class _RepeatingReader:
+class _CachingReader:
     def __init__(self, inner: RowReader) -> None:
         self._inner = inner
         self._start = self._stop = 0
@@ -310,7 +317,7 @@ class _RepeatingReader:
         return self._held[start - self._start : stop - self._start]
 
 
-class Member(Derived):
+class RecordMember(Derived):
     """One member of records, or several like ones side by side."""
 
     def __init__(self, records: Data, names: str | list[str]) -> None:
@@ -320,7 +327,7 @@ class Member(Derived):
         else:
             member = records.dtype[names[0]]
             tail = (len(names),)
-        super().__init__([records], plain_dtype(member.base), tail)
+        super().__init__([records], as_field_dtype(member.base), tail)
         self.names = names
 
     @property
@@ -331,13 +338,13 @@ class Member(Derived):
         picked = values[0][self.names]
         if not isinstance(self.names, str):
             picked = structured_to_unstructured(picked)
-        return plain(picked, self.dtype)
+        return as_field_values(picked, self.dtype)
 
 
 def members(records: Data, prefix: str = "") -> Iterator[tuple[str, Data]]:
     """Each member of records by name. Those of nested records are named ``outer.inner``."""
     for name in records.dtype.names or ():
-        member = Member(records, name)
+        member = RecordMember(records, name)
         if member.dtype.names:
             yield from members(member, f"{prefix}{name}.")
         else:
@@ -367,7 +374,7 @@ class Complex(Derived):
         return out
 
 
-class Joined(Data):
+class Concatenated(Data):
     """Arrays end to end along their first axis, or, when ``stacked``, one for each index of a new one."""
 
     def __init__(self, parts: Sequence[Data], stacked: bool) -> None:
@@ -388,7 +395,7 @@ class Joined(Data):
 
     def reader(self, file: OpenSource, axis: int) -> RowReader:
         if axis:
-            return Inline(read_small(file, self, "a joined array that is read across")).reader(file, axis)
+            return InMemory(read_small(file, self, "a joined array that is read across")).reader(file, axis)
         current: dict[int, RowReader] = {}  # the reader of the latest part only
 
         def read(start: int, stop: int) -> Any:

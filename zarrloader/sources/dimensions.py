@@ -8,12 +8,12 @@ import numpy as np
 import xxhash
 
 from zarrloader.arrays import TEXT, Array
-from zarrloader.sources.encoding import Encoding
+from zarrloader.sources.encoding import CfEncoding
 
 _LARGEST_EXACT_INTEGER = 2**53
 
 
-class Coordinates(NamedTuple):
+class CoordinateSummary(NamedTuple):
     """Enough to compare two files. The values themselves would make every header large."""
 
     digest: str
@@ -23,8 +23,8 @@ class Coordinates(NamedTuple):
     #: The first and the last of times, in the seconds of a ``Clock``.
     period: tuple[float, float] | None = None
 
-    def reversed(self) -> Coordinates:
-        return Coordinates(self.reversed_digest, self.digest, f"{self.summary}, reversed")
+    def reversed(self) -> CoordinateSummary:
+        return CoordinateSummary(self.reversed_digest, self.digest, f"{self.summary}, reversed")
 
 
 class Dimension(NamedTuple):
@@ -32,16 +32,16 @@ class Dimension(NamedTuple):
     name: str
     #: Whether it is unlimited or a time, so that files continue one another along it.
     continues: bool = False
-    coordinates: Coordinates | None = None
+    coordinates: CoordinateSummary | None = None
     #: The further coordinates along it, with their names.
-    auxiliary: tuple[tuple[str, Coordinates], ...] = ()
+    auxiliary: tuple[tuple[str, CoordinateSummary], ...] = ()
 
     def reversed(self) -> Dimension:
         auxiliary = tuple((name, each.reversed()) for name, each in self.auxiliary)
         return self._replace(coordinates=self.coordinates and self.coordinates.reversed(), auxiliary=auxiliary)
 
 
-def summarise(values: Array, encoding: Encoding | None) -> Coordinates:
+def summarise(values: Array, encoding: CfEncoding | None) -> CoordinateSummary:
     """Of at least one value. Files that only write the same coordinates differently get the same digests."""
     period = None
     if values.dtype == TEXT or _are_long_identifiers(values, encoding):
@@ -57,10 +57,12 @@ def summarise(values: Array, encoding: Encoding | None) -> Coordinates:
             period = float(compared[0]), float(compared[-1])
     units = f" {encoding.units}" if encoding and encoding.is_time else ""
     span = ends[0] if len(values) == 1 else f"{len(values):,} values from {ends[0]} to {ends[1]}"
-    return Coordinates(xxhash.xxh3_64_hexdigest(forwards), xxhash.xxh3_64_hexdigest(backwards), span + units, period)
+    return CoordinateSummary(
+        xxhash.xxh3_64_hexdigest(forwards), xxhash.xxh3_64_hexdigest(backwards), span + units, period
+    )
 
 
-def _are_long_identifiers(values: Array, encoding: Encoding | None) -> bool:
+def _are_long_identifiers(values: Array, encoding: CfEncoding | None) -> bool:
     """Whether they are integers that float64 could merge."""
     if values.dtype.kind not in "iu" or (encoding and encoding.is_time):
         return False
@@ -73,14 +75,14 @@ def _shown(number: float) -> str:
     return f"{number:.0f}" if is_identifier else f"{number:.7g}"
 
 
-def _unpacked(values: Array, encoding: Encoding | None) -> Array:
+def _unpacked(values: Array, encoding: CfEncoding | None) -> Array:
     attributes = encoding.attributes if encoding else {}
     scale = np.ravel(attributes.get("scale_factor", 1))[0]
     offset = np.ravel(attributes.get("add_offset", 0))[0]
     return values.real.astype(np.float64) * scale + offset  # adding also turns -0.0 into 0.0
 
 
-def comparable(values: Array, encoding: Encoding | None) -> Array:
+def comparable(values: Array, encoding: CfEncoding | None) -> Array:
     """Stored numbers in a form that does not depend on the file. Times are in the seconds of a ``Clock``."""
     numbers = _unpacked(values, encoding)
     if encoding and (clock := encoding.clock):

@@ -14,7 +14,7 @@ import numpy as np
 PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 #: The attributes that limit which stored numbers are valid.
 VALIDITY = ("valid_range", "valid_min", "valid_max")
-#: All of a file's attributes that an ``Encoding`` is made from. xarray marks its durations with ``dtype``.
+#: All of a file's attributes that an ``CfEncoding`` is made from. xarray marks its durations with ``dtype``.
 ENCODING_ATTRIBUTES = (*PACKING, *VALIDITY, "units", "calendar", "dtype")
 #: No file has this attribute. NetCDF's readers add it, with the fill value that the format gives the variable's type.
 DEFAULT_FILL = "default fill"
@@ -38,7 +38,7 @@ _CALENDAR_ALIASES = {"gregorian": "standard", "365_day": "noleap", "366_day": "a
 _GREGORIAN_REFORM = date(1582, 10, 15)
 
 
-class Clock(NamedTuple):
+class TimeUnits(NamedTuple):
     """Time units in seconds, whatever their spelling."""
 
     step: float
@@ -47,12 +47,12 @@ class Clock(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Encoding:
+class CfEncoding:
     #: Numbers keep their type, since it decides the type of the decoded values.
     attributes: Mapping[str, Any]
 
     @classmethod
-    def of(cls, attributes: Mapping[str, Any]) -> Encoding | None:
+    def of(cls, attributes: Mapping[str, Any]) -> CfEncoding | None:
         known = (key for key in (*ENCODING_ATTRIBUTES, DEFAULT_FILL) if key in attributes)
         kept = {key: attributes[key] for key in known if _has_effect(key, attributes[key])}
         return cls(kept) if kept else None
@@ -73,7 +73,7 @@ class Encoding:
         return _SECONDS_IN.get(unit.strip().lower().removesuffix("s"))
 
     @property
-    def clock(self) -> Clock | None:
+    def clock(self) -> TimeUnits | None:
         since = _SINCE.match(self.units)
         origin = since and _ORIGIN.fullmatch(self.units, since.end())
         if not origin or self.step is None:
@@ -83,7 +83,7 @@ class Encoding:
             days = date(int(year), int(month), int(day)).toordinal()
         except ValueError:
             return None
-        return Clock(self.step, days * _SECONDS_IN["day"] + hour * _SECONDS_IN["hour"] + minute * 60 + second)
+        return TimeUnits(self.step, days * _SECONDS_IN["day"] + hour * _SECONDS_IN["hour"] + minute * 60 + second)
 
     @property
     def calendar(self) -> str:

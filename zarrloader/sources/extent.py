@@ -39,7 +39,7 @@ class Extent(NamedTuple):
         return self.coding == "plain" and self.crc32 is None
 
 
-class _File(Protocol):
+class _ByteSource(Protocol):
     """What a decoder needs of the open file that owns it."""
 
     def bytes(self, start: int, count: int) -> bytes: ...
@@ -47,10 +47,10 @@ class _File(Protocol):
     def damaged(self, cause: str) -> Exception: ...
 
 
-class Decoder:
+class ExtentDecoder:
     """Decodes an extent forwards. It holds only its latest output, which begins at ``start``."""
 
-    def __init__(self, file: _File, extent: Extent) -> None:
+    def __init__(self, file: _ByteSource, extent: Extent) -> None:
         self.extent = extent
         self.start = 0
         self._file = file

@@ -18,9 +18,9 @@ import numpy as np
 
 from zarrloader.arrays import Array, spans
 from zarrloader.errors import ChangedSource, DamagedSource, UnreadSource, ZarrloaderError
-from zarrloader.sources.extent import Decoder, Extent, InflateError
+from zarrloader.sources.extent import Extent, ExtentDecoder, InflateError
 from zarrloader.sources.packing.layers import Layer
-from zarrloader.sources.packing.streams import Packed
+from zarrloader.sources.packing.streams import LayeredFile
 from zarrloader.storage import Reader, Storage
 from zarrloader.storage.local import REMEDIES, FileReader, disk_error
 from zarrloader.storage.spill import Spill
@@ -109,13 +109,13 @@ class Source:
         if not self.layers:
             return self.storage.open(self.key)
         own_stamp = self.stamp.partition(PARTNER_STAMPS)[0]
-        return Packed(self.storage, self.key, own_stamp, self.layers, scratch).open()
+        return LayeredFile(self.storage, self.key, own_stamp, self.layers, scratch).open()
 
 
 _after_name = attrgetter(*(field.name for field in fields(Source)[3:]))
 
 
-class Explained:
+class DamageReporter:
     """Whatever goes wrong while bytes are interpreted is a fault of this source.
 
     It is entered several times for each file, and a class costs less than a generator.
@@ -155,14 +155,14 @@ class OpenSource:
     """
 
     def __init__(
-        self, source: Source, budget: int = 32 << 20, scratch: str | None = None, glance: bool = False
+        self, source: Source, budget: int = 32 << 20, scratch: str | None = None, is_preview: bool = False
     ) -> None:
         self.source = source
         self.size = source.layers[-1].size if source.layers else source.size
         self.whole = Extent(0, self.size, self.size)
         self.budget = budget
         #: Only a few samples will be read, so readers do not prepare for the rest.
-        self.glance = glance
+        self.is_preview = is_preview
         self.remote = source.storage.remote
         #: Where the file or its download lies on a local disk.
         self.path = None if self.remote or source.layers else source.url
@@ -173,9 +173,9 @@ class OpenSource:
         self._is_closed = False
         self._page_size = _REMOTE_PAGE if self.remote and not source.in_one_stream else _LOCAL_PAGE
         self._pages: OrderedDict[int, bytes] = OrderedDict()
-        self._decoders: list[Decoder] = []
+        self._decoders: list[ExtentDecoder] = []
         self._shared: dict[tuple[Hashable, ...], Any] = {}
-        with self.explained():
+        with self.reporting_damage():
             self._reader = self.cleanup.enter_context(source.open(scratch))
 
     def close(self) -> None:
@@ -186,7 +186,7 @@ class OpenSource:
 
     def open_other(self, source: Source, budget: int | None = None) -> OpenSource:
         """A file that this one refers to, to be read in the same way. The caller closes it."""
-        return OpenSource(source, budget or self.budget, self.scratch, self.glance)
+        return OpenSource(source, budget or self.budget, self.scratch, self.is_preview)
 
     def kept_open(self) -> AbstractContextManager[OpenSource]:
         """This file with its decoders, or if it has been closed meanwhile, the same file opened again."""
@@ -200,9 +200,9 @@ class OpenSource:
         """The error to raise for a healthy file that is not read. ``cause`` says what it is, and names a way in."""
         return UnreadSource(self.source.url, cause)
 
-    def explained(self) -> Explained:
+    def reporting_damage(self) -> DamageReporter:
         """Whatever goes wrong while bytes are interpreted is a fault of this file."""
-        return Explained(self.source)
+        return DamageReporter(self.source)
 
     def shared(self, key: tuple[Hashable, ...], make: Callable[[], T]) -> T:
         """One object for all the readers of this file that ask with the same key."""
@@ -234,7 +234,7 @@ class OpenSource:
         """Fetch a small remote file in one request."""
         if self.remote and self.size <= SMALL_FILE and not self.source.in_one_stream:
             self._page_size = max(self._page_size, self.size)
-            with self.explained():
+            with self.reporting_damage():
                 self._page(0)
 
     def require_size(self, size: int) -> None:
@@ -292,14 +292,14 @@ class OpenSource:
         if not extent.seekable:
             self._decoder(extent, extent.size).read(extent.size, 0)
 
-    def _decoder(self, extent: Extent, start: int) -> Decoder:
+    def _decoder(self, extent: Extent, start: int) -> ExtentDecoder:
         """The decoder of an extent that has come nearest to ``start`` without passing it, or a new one."""
         behind = [known for known in self._decoders if known.extent.offset == extent.offset and known.start <= start]
         if behind:
             decoder = max(behind, key=lambda known: known.start)
             decoder.extent = extent  # a MATLAB variable's size is known only once its start has been decoded
         else:
-            decoder = Decoder(self, extent)
+            decoder = ExtentDecoder(self, extent)
         recent = self._decoders[-(_MOST_DECODERS - 1) :]
         self._decoders = [known for known in recent if known is not decoder]
         self._decoders.append(decoder)

@@ -10,14 +10,14 @@ import numpy as np
 
 from zarrloader.arrays import Array, Box, DType, lengths_of, whole_box
 from zarrloader.media import images, tiff
-from zarrloader.media.refusals import NotRead
+from zarrloader.media.errors import NotRead
 from zarrloader.rows import Streamed
-from zarrloader.sources.dense import Inline, Stored
+from zarrloader.sources.dense import InMemory, Stored
 from zarrloader.sources.dimensions import Dimension
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.file_object import FileObject
 from zarrloader.sources.protocol import Access, Data, RowReader
-from zarrloader.sources.values import plain, plain_dtype
+from zarrloader.sources.values import as_field_dtype, as_field_values
 from zarrloader.store.chunked import ChunkedArray
 
 #: By tifffile's letters. Colours and bands are "samples" to it, and are bands only beside a stack's own channels.
@@ -29,15 +29,15 @@ _UPRIGHT = 1
 
 def image_as_array(source: Source) -> tuple[Data, tuple[Dimension, ...]]:
     """Its values, which are those of the decoding ``pixels``, and the names of its axes."""
-    with closing(OpenSource(source)) as file, _explained(file):
+    with closing(OpenSource(source)) as file, _reporting_image_errors(file):
         data, letters = _of_tiff(file) if images.is_tiff(file.bytes(0, min(file.size, 4))) else _of_picture(file)
     names = _AXES | {"S": "band"} if "C" in letters else _AXES
     return data, tuple(Dimension(names.get(letter, "") if letters.count(letter) == 1 else "") for letter in letters)
 
 
 @contextmanager
-def _explained(file: OpenSource) -> Iterator[None]:
-    with file.explained():
+def _reporting_image_errors(file: OpenSource) -> Iterator[None]:
+    with file.reporting_damage():
         try:
             yield
         except ValueError as error:
@@ -58,7 +58,7 @@ def _of_tiff(file: OpenSource) -> tuple[Data, str]:
     shape, dtype = image.header.shape, image.header.dtype
     if image.offset is not None:
         return Stored(file.whole, image.offset, shape, dtype), image.header.axes
-    return (_Segments if image.has_segments() else _DecodedWhole)(shape, dtype), image.header.axes
+    return (_SegmentedTiff if image.has_segments() else _DecodedWhole)(shape, dtype), image.header.axes
 
 
 def _require_upright(orientation: int) -> None:
@@ -71,26 +71,28 @@ def _require_upright(orientation: int) -> None:
 
 class _DecodedWhole(Data):
     def __init__(self, shape: tuple[int, ...], dtype: DType) -> None:
-        self.shape, self.dtype = shape, plain_dtype(dtype)
+        self.shape, self.dtype = shape, as_field_dtype(dtype)
 
     def access(self, axis: int, remote: bool) -> Access:
         return Access.WHOLE
 
     def reader(self, file: OpenSource, axis: int) -> RowReader:
-        with _explained(file):
-            return Inline(plain(images.decode(file.bytes(0, file.size), "pixels"), self.dtype)).reader(file, axis)
+        with _reporting_image_errors(file):
+            return InMemory(as_field_values(images.decode(file.bytes(0, file.size), "pixels"), self.dtype)).reader(
+                file, axis
+            )
 
 
-class _Segments(_DecodedWhole):
+class _SegmentedTiff(_DecodedWhole):
     """It is only ever one whole sample."""
 
-    def passes(self, axis: int | None) -> int | None:
+    def decodes_per_value(self, axis: int | None) -> int | None:
         return 1
 
     def read_runs(self, file: OpenSource, box: Box) -> Iterator[Array]:
         """The values of the box must follow one another, since the file has them in another shape."""
         start = int(np.ravel_multi_index([part.start for part in box], self.shape))
-        with _explained(file):
+        with _reporting_image_errors(file):
             image = tiff.TiffImage(FileObject(file))
             stored = ChunkedArray(image.stored_shape, image.segment_shape, self.dtype, image.read)
             row = Streamed.of_boxes(stored.shape, self.dtype, lambda part: stored.runs(part, file.scratch))
@@ -98,4 +100,4 @@ class _Segments(_DecodedWhole):
 
     def reader(self, file: OpenSource, axis: int) -> RowReader:
         values = np.concatenate(list(self.read_runs(file, whole_box(self.shape))))
-        return Inline(values.reshape(self.shape)).reader(file, axis)
+        return InMemory(values.reshape(self.shape)).reader(file, axis)

@@ -12,10 +12,10 @@ from isal import isal_zlib
 
 from zarrloader.arrays import Array
 from zarrloader.errors import needs_extra
-from zarrloader.sources.attributes import compact
-from zarrloader.sources.dense import Inline, Member, Stored
+from zarrloader.sources.attributes import as_shared_json
+from zarrloader.sources.dense import InMemory, RecordMember, Stored
 from zarrloader.sources.dimensions import Dimension
-from zarrloader.sources.encoding import Encoding
+from zarrloader.sources.encoding import CfEncoding
 from zarrloader.sources.extent import MOST_DEFLATE, WINDOW_BITS, Extent, InflateError
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.packing.layers import coding_of
@@ -70,16 +70,16 @@ def _read_header(file: OpenSource) -> Contents:
 
     axes = _AXES[: len(values.shape)]
     if colours := values.dtype.names:  # the standard says that colours are never scaled
-        values, axes, scaling = Member(values, list(colours)), (*axes, "channel"), {}
+        values, axes, scaling = RecordMember(values, list(colours)), (*axes, "channel"), {}
     elif scaling and values.dtype.kind == "c":
         raise file.unread("it has scaled complex numbers. Load it with nibabel, and save it as complex64 again")
     variables = [
         Variable(
-            IMAGE, values, "main", labelled=tuple(map(Dimension, axes)), encoding=Encoding.of(scaling), path=IMAGE
+            IMAGE, values, "main", labelled=tuple(map(Dimension, axes)), encoding=CfEncoding.of(scaling), path=IMAGE
         ),
-        Variable(AFFINE, Inline(affine), "column", path=AFFINE),
+        Variable(AFFINE, InMemory(affine), "column", path=AFFINE),
     ]
-    return Contents(NIFTI, variables, attributes=compact({IMAGE: scaling, AFFINE: _about_the_affine(header)}))
+    return Contents(NIFTI, variables, attributes=as_shared_json({IMAGE: scaling, AFFINE: _about_the_affine(header)}))
 
 
 def _values(file: OpenSource, header: Any, is_gzipped: bool) -> Data:
@@ -114,7 +114,7 @@ def _about_the_affine(header: Any) -> dict[str, str]:
 def grid_of(contents: Contents) -> tuple[tuple[int, ...], Array]:
     """A file's sizes along x, y and z, and its affine."""
     image, affine = contents.variables
-    assert isinstance(affine.data, Inline)
+    assert isinstance(affine.data, InMemory)
     sizes = dict(zip((dimension.name for dimension in image.labelled), image.data.shape))
     return tuple(sizes.get(axis, 1) for axis in SPATIAL_AXES), affine.data.values
 

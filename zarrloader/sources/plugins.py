@@ -63,11 +63,11 @@ class _GuardedData(Data):
         self.shape, self.dtype = inner.shape, inner.dtype
 
     @property
-    def serial(self) -> bool:
-        return self._inner.serial
+    def holds_lock(self) -> bool:
+        return self._inner.holds_lock
 
-    def share(self) -> float:
-        return self._inner.share()
+    def stored_fraction(self) -> float:
+        return self._inner.stored_fraction()
 
     def access(self, axis: int, remote: bool) -> Access:
         return self._inner.access(axis, remote)

@@ -16,11 +16,11 @@ from zarrloader.rows import Csr, Ragged, as_rows, concatenate
 from zarrloader.rows.streamed import is_large, run_values
 from zarrloader.sources.attributes import Attributes
 from zarrloader.sources.dimensions import Dimension
-from zarrloader.sources.encoding import Encoding
+from zarrloader.sources.encoding import CfEncoding
 from zarrloader.sources.file import OpenSource, Source
 
 if TYPE_CHECKING:
-    from zarrloader.tables.table import Table
+    from zarrloader.tables.table import TableFile
 
 #: How much of a file a format is shown to recognise it: enough for HDF5's signature after a 4 KB user block.
 HEAD_BYTES = 4096 + 8
@@ -35,10 +35,10 @@ MOST_SAMPLE_BYTES = 1 << 30
 MOST_STREAMED_BYTES = 1 << 40
 
 #: Consecutive samples of a variable, along the first axis.
-Samples = Array | Csr | Ragged
+SampleValues = Array | Csr | Ragged
 #: Gives the samples from ``start``, sample-major: at least one, and none from ``stop`` on.
 #: Callers move forward, and do not write to what they get.
-RowReader = Callable[[int, int], Samples]
+RowReader = Callable[[int, int], SampleValues]
 #: main: the format's own matrix. column: always comes along. extra: taken by default where every
 #: file has it. hidden: taken only when asked for by name.
 Role = Literal["plain", "main", "column", "extra", "hidden"]
@@ -52,7 +52,7 @@ class Access(IntEnum):
     WHOLE = 2  # decoding everything
 
 
-class Elements(NamedTuple):
+class RaggedElements(NamedTuple):
     """Describes the elements of an array that are arrays themselves, of different sizes."""
 
     shape: Shape
@@ -74,14 +74,14 @@ class Data(ABC):
     #: How many values a sparse matrix stores. Its reader gives ``Csr`` rows.
     nonzeros: int | None = None
     #: Where this is set, ``dtype`` is that of the elements' values, and the reader gives ``Ragged`` rows.
-    elements: Elements | None = None
+    elements: RaggedElements | None = None
 
     @property
     def value_count(self) -> int:
         return math.ceil(math.prod(self.shape) * (self.elements.mean_values if self.elements else 1))
 
     @property
-    def serial(self) -> bool:
+    def holds_lock(self) -> bool:
         """Whether reading it holds a lock, so that only processes can read side by side."""
         return False
 
@@ -106,7 +106,7 @@ class Data(ABC):
         It gives the samples from ``start`` on: at least one, and none from ``stop`` on.
         """
 
-    def passes(self, axis: int | None) -> int | None:
+    def decodes_per_value(self, axis: int | None) -> int | None:
         """How often ``read_runs`` decodes each value if it is given every sample in turn, or None if it has no way."""
         is_dense = self.dtype.kind in "biufcmM" and self.nonzeros is None and self.elements is None
         if axis is not None or not is_dense or not self.shape or self.access(0, False) is Access.WHOLE:
@@ -119,11 +119,11 @@ class Data(ABC):
         for start, stop in spans(box[0].start, box[0].stop, step):
             yield read_dense(read, start, stop)[(slice(None), *box[1:])]
 
-    def restart(self, row: int) -> int:
+    def nearest_start(self, row: int) -> int:
         """Where its access is ``STREAM``: the nearest sample up to this one at which decoding can begin."""
         return 0
 
-    def share(self) -> float:
+    def stored_fraction(self) -> float:
         """Its size in the file, as a share of its size in memory."""
         return 1.0
 
@@ -137,7 +137,7 @@ def read_dense(reader: RowReader, start: int, stop: int) -> Array:
     return concatenate(parts).to_dense()
 
 
-class Part(NamedTuple):
+class ExternalArray(NamedTuple):
     """An array of another file from which a variable takes values."""
 
     file: Source
@@ -188,8 +188,8 @@ class Variable:
     #: Whether it holds the positions along a dimension, as ``lat`` does.
     is_coordinate: bool = False
     #: What its numbers stand for, where that is not themselves.
-    encoding: Encoding | None = None
-    parts: tuple[Part, ...] = ()
+    encoding: CfEncoding | None = None
+    parts: tuple[ExternalArray, ...] = ()
     unwritten: Unwritten | None = None
     #: Whether it is a grid at the one time that its file has, so that none of its axes runs over samples.
     is_time_step: bool = False
@@ -234,7 +234,7 @@ class Contents:
     #: Whether MATLAB's conventions hold: every array has at least two axes, and samples may lie along any.
     matlab: bool = False
     #: Set for a table, whose variables are made once all the tables have been seen.
-    table: Table | None = None
+    table: TableFile | None = None
     #: Where it is set, every file of the same size that begins with these bytes has the same contents.
     header: bytes = b""
     #: By each variable's ``path``. An ``Inventory`` takes them over, so that files can still share their contents.

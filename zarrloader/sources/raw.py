@@ -13,7 +13,7 @@ from zarrloader.errors import UsageError
 from zarrloader.sources.dense import Stored
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import MOST_AXES, Contents, Variable
-from zarrloader.sources.values import unusable
+from zarrloader.sources.values import why_unusable
 
 #: With ``--raw``, folders are searched for these too.
 RAW_EXTENSIONS = (".bin", ".dat", ".raw", ".mmap", ".memmap", ".fdt")
@@ -42,7 +42,7 @@ def parse_raw(text: object) -> RawLayout:
     except (TypeError, ValueError):
         raise problem from None
     shape = tuple(int(length) for length in found[2].split(",")[1:])
-    if dtype.kind not in "biufc" or unusable(dtype) or len(shape) >= MOST_AXES:
+    if dtype.kind not in "biufc" or why_unusable(dtype) or len(shape) >= MOST_AXES:
         raise problem
     return RawLayout(found[0], dtype, shape)
 

@@ -17,11 +17,11 @@ from zarrloader.sources.numpy import npy, npz
 from zarrloader.sources.packing.layers import without_compression
 from zarrloader.sources.plugins import installed_plugins
 from zarrloader.sources.protocol import HEAD_BYTES, MOST_VARIABLES, Contents, Format, Skipped
-from zarrloader.sources.values import unusable
+from zarrloader.sources.values import why_unusable
 
 
 def _read_hdf5(file: OpenSource) -> Contents:
-    from zarrloader.sources.hdf5.dialects import read_header  # h5py is slow to import, and most files do not need it
+    from zarrloader.sources.hdf5.conventions import read_header  # h5py is slow to import, and most files do not need it
 
     return read_header(file)
 
@@ -65,7 +65,7 @@ def read_contents(source: Source, options: HeaderOptions | None = None) -> Conte
 
     The source must be ``unwrapped``.
     """
-    with closing(OpenSource(source)) as file, file.explained():
+    with closing(OpenSource(source)) as file, file.reporting_damage():
         contents = _read_store(file) if source.is_store else _read_header(file, options or HeaderOptions())
         if len(contents.variables) > MOST_VARIABLES:
             raise file.unread(
@@ -98,7 +98,7 @@ def _read_header(file: OpenSource, options: HeaderOptions) -> Contents:
                 return format.read_header(file)
             # Bare numbers can look like MATLAB 4 by chance.
             if layout is None:
-                with suppress(DamagedSource), file.explained():
+                with suppress(DamagedSource), file.reporting_damage():
                     return format.read_header(file)
     # Plugins are asked last, so that installing one never changes how a file of ours is read.
     for plugin in installed_plugins():
@@ -124,7 +124,7 @@ def _is_named_as_matlab(file: OpenSource) -> bool:
     return without_compression(file.source.url.lower()).endswith(version4.FORMAT.extensions)
 
 
-def _why_unread(file: OpenSource, by_signature: unread.Unread | None) -> str:
+def _why_unread(file: OpenSource, by_signature: unread.UnreadFormat | None) -> str:
     by_name = unread.by_name(file.source.url)
     if by_signature and by_signature.weak and by_signature is not by_name:
         return f"{by_signature.cause}. If it only begins like one, and is bare numbers, {raw.RAW_ADVICE}"
@@ -142,7 +142,7 @@ def _skip_unusable(contents: Contents) -> Contents:
     """Move the variables whose type no field can have to ``skipped``."""
     usable, skipped = [], []
     for variable in contents.variables:
-        reason = unusable(variable.data.dtype)
+        reason = why_unusable(variable.data.dtype)
         if reason:
             skipped.append(Skipped(variable.name, reason))
         else:

@@ -12,7 +12,7 @@ from zarrloader.rows import Csr
 from zarrloader.sources.dense import read_small
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Access, Data, RowReader, read_dense
-from zarrloader.sources.transpose import Entries, entries_in_budget, from_entries
+from zarrloader.sources.transpose import Entries, entries_in_budget, rows_from_entries
 
 #: Indices are held as int32.
 MOST_LENGTH = 2**31 - 1
@@ -46,7 +46,7 @@ def _rise_in_each_row(indices: Array, indptr: Array) -> bool:
     return bool(rising.all())
 
 
-def _portion(reader: RowReader, start: int, stop: int, like: Data) -> Array:
+def _read_range(reader: RowReader, start: int, stop: int, like: Data) -> Array:
     """As ``read_dense``, but the range may be empty."""
     return read_dense(reader, start, stop) if stop > start else np.zeros(0, like.dtype)
 
@@ -88,7 +88,7 @@ def _checked_end(file: OpenSource, indptr: Data) -> int:
     reader = indptr.reader(file, 0)
     last = 0
     for start, stop in spans(0, indptr.shape[0], _OFFSETS_CHECKED):
-        offsets = _portion(reader, start, stop, indptr).astype(np.int64)
+        offsets = _read_range(reader, start, stop, indptr).astype(np.int64)
         falls = (np.diff(offsets, prepend=last) < 0).any()
         if falls or (start == 0 and offsets[0] != 0):
             raise file.damaged(
@@ -99,7 +99,7 @@ def _checked_end(file: OpenSource, indptr: Data) -> int:
     return last
 
 
-class _Offsets:
+class _IndptrReader:
     """An ``indptr``, read well ahead so that a stream is never asked to step back."""
 
     def __init__(self, file: OpenSource, indptr: Data) -> None:
@@ -115,13 +115,13 @@ class _Offsets:
             # The last bound that was read is the first of the next row.
             known = self._held[-1:] if start == last else self._held[:0]
             end = min(self._indptr.shape[0], start + _OFFSETS_AHEAD)
-            more = _portion(self._reader, start + len(known), end, self._indptr)
+            more = _read_range(self._reader, start + len(known), end, self._indptr)
             self._first = start
             self._held = np.concatenate([known, more.astype(np.int64)])
         return self._held[start - self._first : stop - self._first + 1]
 
 
-class Compressed(Data):
+class CompressedSparse(Data):
     """CSR when ``major`` is ``BY_ROW``, CSC when it is ``BY_COLUMN``."""
 
     def __init__(
@@ -143,11 +143,11 @@ class Compressed(Data):
             raise file.damaged(f"a sparse matrix's indptr ends at {last:,}, but it holds {held:,} values")
 
     @property
-    def serial(self) -> bool:
-        return self.values.serial
+    def holds_lock(self) -> bool:
+        return self.values.holds_lock
 
-    def share(self) -> float:
-        return self.values.share()
+    def stored_fraction(self) -> float:
+        return self.values.stored_fraction()
 
     def access(self, axis: int, remote: bool) -> Access:
         if axis != self.major:
@@ -159,12 +159,12 @@ class Compressed(Data):
         if axis == self.major:
             return along
         count, width = self.shape[axis], self.shape[self.major]
-        return from_entries(file, self._transposed_entries(along), count, partial(canonical, width=width))
+        return rows_from_entries(file, self._transposed_entries(along), count, partial(canonical, width=width))
 
     def _major_reader(self, file: OpenSource) -> Callable[[int, int], Csr]:
         read_values = self.values.reader(file, 0)
         read_indices = self.indices.reader(file, 0)
-        read_offsets = _Offsets(file, self.indptr)
+        read_offsets = _IndptrReader(file, self.indptr)
         width = self.shape[1 - self.major]
         most_entries = entries_in_budget(file)
 
@@ -173,8 +173,8 @@ class Compressed(Data):
             fitting = int(np.searchsorted(offsets, offsets[0] + most_entries, side="right"))
             offsets = offsets[: max(2, fitting)]  # at least one row, however long
             low, high = int(offsets[0]), int(offsets[-1])
-            indices = _checked(file, _portion(read_indices, low, high, self.indices), width)
-            values = _portion(read_values, low, high, self.values)
+            indices = _checked(file, _read_range(read_indices, low, high, self.indices), width)
+            values = _read_range(read_values, low, high, self.values)
             return canonical(values, indices, offsets - low, width)
 
         return read
@@ -188,7 +188,7 @@ class Compressed(Data):
             start += len(part)
 
 
-class Coordinates(Data):
+class CooSparse(Data):
     """COO: a row, a column and a value for each entry, in any order."""
 
     def __init__(self, file: OpenSource, shape: tuple[int, ...], values: Data, rows: Data, columns: Data) -> None:
@@ -213,10 +213,10 @@ class Coordinates(Data):
             # A matrix without entries still gives one portion, which carries its types.
             portions = list(spans(0, self.values.shape[0], entries_in_budget(file))) or [(0, 0)]
             for start, stop in portions:
-                rows, columns, values = (_portion(reader, start, stop, part) for reader, part in zip(readers, parts))
+                rows, columns, values = (_read_range(reader, start, stop, part) for reader, part in zip(readers, parts))
                 yield _checked(file, rows, count), _checked(file, columns, width), values
 
-        return from_entries(file, entries(), count, partial(canonical, width=width))
+        return rows_from_entries(file, entries(), count, partial(canonical, width=width))
 
 
 def read_shape(file: OpenSource, data: Data) -> tuple[int, ...]:

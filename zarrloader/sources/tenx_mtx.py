@@ -15,7 +15,7 @@ from zarrloader.arrays import TEXT, Array, DType, text_array
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import MOST_HEADER_BYTES, Access, Contents, Data, RowReader, Variable
 from zarrloader.sources.sparse import MOST_LENGTH, canonical
-from zarrloader.sources.transpose import Entries, from_entries
+from zarrloader.sources.transpose import Entries, rows_from_entries
 
 #: The order of a matrix's partners.
 _BARCODES, _FEATURES = 0, 1
@@ -31,7 +31,7 @@ _TEXT_SHARE = 1 / 16
 _LEAST_STEP, _HEADER_STEP = 4 << 10, 64 << 10
 
 
-class _Banner(NamedTuple):
+class _MatrixMarketHeader(NamedTuple):
     shape: tuple[int, int]
     entries: int
     dtype: DType
@@ -40,20 +40,26 @@ class _Banner(NamedTuple):
 
 
 def read_header(file: OpenSource) -> Contents:
-    banner = _read_banner(file)
+    header = _read_matrix_header(file)
     barcodes, features = (_partner(file, number) for number in (_BARCODES, _FEATURES))
     if features.size > MOST_HEADER_BYTES:
         raise file.unread(f"its list of genes is larger than the limit of {MOST_HEADER_BYTES >> 20} MB")
     genes = tuple(map(_gene_name, _lines(features)))
     cells = sum(1 for _ in _lines(barcodes))
-    if banner.shape not in ((len(genes), cells), (cells, len(genes))):
+    if header.shape not in ((len(genes), cells), (cells, len(genes))):
         raise file.unread(
-            f"it is {banner.shape[0]:,} x {banner.shape[1]:,}, but {features.source.url} has {len(genes):,} lines and "
+            f"it is {header.shape[0]:,} x {header.shape[1]:,}, but {features.source.url} has {len(genes):,} lines and "
             f"{barcodes.source.url} has {cells:,}. Check that the three belong together, and have no line of titles"
         )
-    cell_axis = 1 if banner.shape == (len(genes), cells) else 0
+    cell_axis = 1 if header.shape == (len(genes), cells) else 0
     matrix = Variable(
-        "matrix", _Matrix(banner), role="main", field="x", axis=cell_axis, features=genes, feature_columns=_gene_columns
+        "matrix",
+        _MatrixMarketData(header),
+        role="main",
+        field="x",
+        axis=cell_axis,
+        features=genes,
+        feature_columns=_gene_columns,
     )
     names = Variable("barcodes", _Barcodes(cells), role="column", axis=0, identifier=True)
     return Contents("10x-mtx", [matrix, names])
@@ -94,7 +100,7 @@ def _gene_columns(file: OpenSource) -> dict[str, Array]:
     return {name: text_array(list(columns[place])) for name, place in places.items() if place < len(columns)}
 
 
-def _read_banner(file: OpenSource) -> _Banner:
+def _read_matrix_header(file: OpenSource) -> _MatrixMarketHeader:
     """A line that says what the matrix holds, comments, and a line with its shape and the number of its entries."""
     lines = (line for piece in _whole_lines(file, 0, _HEADER_STEP) for line in piece.splitlines(keepends=True))
     first = next(lines)
@@ -114,23 +120,23 @@ def _read_banner(file: OpenSource) -> _Banner:
             rows, columns, entries = map(int, line.split())
             if not (0 <= rows <= MOST_LENGTH and 0 <= columns <= MOST_LENGTH and 0 <= entries <= file.size):
                 break
-            return _Banner((rows, columns), entries, _VALUE_TYPES[values], start)
+            return _MatrixMarketHeader((rows, columns), entries, _VALUE_TYPES[values], start)
     raise file.damaged("its shape is missing or impossible")
 
 
-class _Matrix(Data):
-    def __init__(self, banner: _Banner) -> None:
-        self.shape = banner.shape
-        self.dtype = banner.dtype
-        self.nonzeros = banner.entries
-        self._start = banner.start
+class _MatrixMarketData(Data):
+    def __init__(self, header: _MatrixMarketHeader) -> None:
+        self.shape = header.shape
+        self.dtype = header.dtype
+        self.nonzeros = header.entries
+        self._start = header.start
 
     def access(self, axis: int, remote: bool) -> Access:
         return Access.WHOLE  # entries may come in any order
 
     def reader(self, file: OpenSource, axis: int) -> RowReader:
         build = partial(canonical, width=self.shape[1 - axis])
-        return from_entries(file, self._entries(file, axis), self.shape[axis], build)
+        return rows_from_entries(file, self._entries(file, axis), self.shape[axis], build)
 
     def _entries(self, file: OpenSource, axis: int) -> Iterator[Entries]:
         step = max(_LEAST_STEP, int(file.budget * _TEXT_SHARE))

@@ -10,14 +10,14 @@ import numpy as np
 
 from zarrloader.arrays import Array, Box, DType, as_bytes, offsets_of, spans, whole_box
 from zarrloader.sources.file import OpenSource
-from zarrloader.sources.protocol import RowReader, Samples
+from zarrloader.sources.protocol import RowReader, SampleValues
 from zarrloader.sources.values import byte_count
 from zarrloader.storage.spill import Spill
 from zarrloader.store.chunked import cut_box
 from zarrloader.store.codecs import LZ4, decompress
 
 #: Part of a sample-major array: where it goes, and its values.
-Tile = tuple[Box, Array]
+FilledBox = tuple[Box, Array]
 #: Part of a sparse matrix: rows, columns and values.
 Entries = tuple[Array, Array, Array]
 
@@ -35,12 +35,12 @@ def entries_in_budget(file: OpenSource) -> int:
     return max(1, file.budget // _ENTRY_BYTES)
 
 
-def banded(load: Callable[[int, int], Samples], band_of: Callable[[int], tuple[int, int]]) -> RowReader:
+def band_reader(load: Callable[[int, int], SampleValues], band_of: Callable[[int], tuple[int, int]]) -> RowReader:
     """A reader that loads the whole band around a sample, and keeps it until another is needed."""
     low = high = 0
     band: Any = None
 
-    def read(start: int, stop: int) -> Samples:
+    def read(start: int, stop: int) -> SampleValues:
         nonlocal low, high, band
         if not low <= start < high:
             low, high = band_of(start)
@@ -59,22 +59,22 @@ def even_bands(step: int, count: int) -> Callable[[int], tuple[int, int]]:
     return band_of
 
 
-def whole_chunk_tiles(
+def boxes_of_whole_chunks(
     read_box: Callable[[Box], Array], shape: tuple[int, ...], chunk: tuple[int, ...], dtype: DType, axis: int, size: int
-) -> Iterator[Tile]:
-    """A chunked array in tiles of about ``size`` bytes, each with ``axis`` first."""
+) -> Iterator[FilledBox]:
+    """A chunked array in filled_boxes of about ``size`` bytes, each with ``axis`` first."""
     for box in cut_box(whole_box(shape), chunk, size // byte_count((), dtype)):
         yield (box[axis], *box[:axis], *box[axis + 1 :]), np.moveaxis(read_box(box), axis, 0)
 
 
-def from_tiles(
+def rows_from_boxes(
     file: OpenSource,
-    tiles: Callable[[], Iterable[Tile]],
+    filled_boxes: Callable[[], Iterable[FilledBox]],
     shape: tuple[int, ...],
     dtype: DType,
     spill: Callable[[], Spill] | None = None,
 ) -> RowReader:
-    """Rows of an array that can only be read as tiles, each of which spans many rows.
+    """Rows of an array that can only be read as filled_boxes, each of which spans many rows.
 
     ``spill`` gives the temporary file, where several such arrays share one.
     """
@@ -82,35 +82,35 @@ def from_tiles(
     bands = even_bands(band_rows, shape[0])
 
     def collect(start: int, stop: int) -> Array:
-        """Some rows, for the price of a pass over all the tiles."""
+        """Some rows, for the price of a pass over all the filled_boxes."""
         out = np.empty((stop - start, *shape[1:]), dtype)
-        for (rows, *rest), values in tiles():
+        for (rows, *rest), values in filled_boxes():
             low, high = max(start, rows.start), min(stop, rows.stop)
             if low < high:
                 box = (slice(low - start, high - start), *rest)
                 out[box] = values[low - rows.start : high - rows.start]
         return out
 
-    if file.glance:
+    if file.is_preview:
         return collect
     fits_in_memory = band_rows >= shape[0]
     if fits_in_memory or dtype.hasobject:  # objects have no bytes to spill
-        return banded(collect, bands)
-    spilled = _SpilledTiles((spill or file.spill)(), shape[1:], dtype, band_rows)
-    for tile in tiles():
-        spilled.add(tile)
-    return banded(spilled.load_band, bands)
+        return band_reader(collect, bands)
+    spilled = _SpilledBands((spill or file.spill)(), shape[1:], dtype, band_rows)
+    for filled_box in filled_boxes():
+        spilled.add(filled_box)
+    return band_reader(spilled.load_band, bands)
 
 
-class _Piece(NamedTuple):
-    """The part of a tile that falls in one band: its box in the band, and its bytes in the spill."""
+class _SpilledBox(NamedTuple):
+    """The part of a filled_box that falls in one band: its box in the band, and its bytes in the spill."""
 
     box: Box
     offset: int
     size: int
 
 
-class _SpilledTiles:
+class _SpilledBands:
     """Tiles cut at the edges of bands, and kept on a disk until their band is read."""
 
     def __init__(self, spill: Spill, sample_shape: tuple[int, ...], dtype: DType, band_rows: int) -> None:
@@ -118,17 +118,17 @@ class _SpilledTiles:
         self._sample_shape = sample_shape
         self._dtype = dtype
         self._band_rows = band_rows
-        self._pieces: dict[int, list[_Piece]] = {}
+        self._pieces: dict[int, list[_SpilledBox]] = {}
 
-    def add(self, tile: Tile) -> None:
-        (rows, *rest), values = tile
+    def add(self, filled_box: FilledBox) -> None:
+        (rows, *rest), values = filled_box
         for low, high in spans(rows.start, rows.stop, self._band_rows):
             raw = as_bytes(values[low - rows.start : high - rows.start])
             # Compressed, because a mostly-zero matrix would otherwise fill the disk.
             data = LZ4.encode(raw, min(self._dtype.itemsize, _MOST_SHUFFLED_BYTES))
             band, first = divmod(low, self._band_rows)
             box = (slice(first, first + high - low), *rest)
-            self._pieces.setdefault(band, []).append(_Piece(box, self._spill.put(data), len(data)))
+            self._pieces.setdefault(band, []).append(_SpilledBox(box, self._spill.put(data), len(data)))
 
     def load_band(self, start: int, stop: int) -> Array:
         out = np.empty((stop - start, *self._sample_shape), self._dtype)
@@ -138,8 +138,8 @@ class _SpilledTiles:
         return out
 
 
-def from_entries(
-    file: OpenSource, portions: Iterator[Entries], count: int, build: Callable[[Array, Array, Array], Samples]
+def rows_from_entries(
+    file: OpenSource, portions: Iterator[Entries], count: int, build: Callable[[Array, Array, Array], SampleValues]
 ) -> RowReader:
     """Rows of a sparse matrix whose entries come in any order. ``build`` takes data, indices and indptr.
 
@@ -154,7 +154,7 @@ def from_entries(
     indptr = offsets_of(row_lengths)
     most_entries = entries_in_budget(file)
 
-    def load(low: int, high: int) -> Samples:
+    def load(low: int, high: int) -> SampleValues:
         found = np.concatenate([run.entries_of_rows(low, high) for run in runs])
         order = np.argsort(found["row"], kind="stable")
         return build(found["value"][order], found["column"][order], indptr[low : high + 1] - indptr[low])
@@ -163,7 +163,7 @@ def from_entries(
         stop = int(np.searchsorted(indptr, indptr[row] + most_entries, side="right")) - 1
         return row, max(row + 1, stop)
 
-    return banded(load, band_of)
+    return band_reader(load, band_of)
 
 
 class _SortedRun:

@@ -11,10 +11,10 @@ from zarrloader.sources.packing.layers import without_compression
 from zarrloader.sources.raw import RAW_ADVICE, RAW_EXTENSIONS
 
 
-class Unread(NamedTuple):
+class UnreadFormat(NamedTuple):
     #: Completes "it is ...".
     name: str
-    way_in: str
+    advice: str
     extensions: tuple[str, ...] = ()
     #: A pattern for a file's first bytes.
     signature: bytes | None = None
@@ -23,7 +23,7 @@ class Unread(NamedTuple):
 
     @property
     def cause(self) -> str:
-        return f"it is {self.name}, which zarrloader does not read. {self.way_in}"
+        return f"it is {self.name}, which zarrloader does not read. {self.advice}"
 
 
 def _via(loader: str) -> str:
@@ -31,27 +31,27 @@ def _via(loader: str) -> str:
 
 
 _UNPACK = "Unpack it first"
-TORCH = Unread(
+TORCH = UnreadFormat(
     "a PyTorch checkpoint",
     _via("torch.load(path, weights_only=True)"),
     (".pt", ".pth", ".ckpt"),
     rb"\x80\x02\x8a\x0al\xfc\x9cF",
 )
-PICKLE = Unread(
+PICKLE = UnreadFormat(
     "a Python pickle",
     "Loading one can run any code. If you trust it, load it yourself and give the arrays to zl.write",
     (".pkl", ".pickle", ".joblib", ".p"),
     rb"\x80[\x02\x03][c\]}(X]|\x80[\x04\x05]\x95.{4}\0{4}|\([dl]p[01]\n|c(numpy|copy_reg)[\w.]*\n",
     weak=True,
 )
-JSON = Unread("JSON that does not have an object on each line", _via("pandas.read_json"), (".json",))
-MATRIX_MARKET = Unread(
+JSON = UnreadFormat("JSON that does not have an object on each line", _via("pandas.read_json"), (".json",))
+MATRIX_MARKET = UnreadFormat(
     "a Matrix Market file without 10x's barcodes.tsv and features.tsv (or genes.tsv) beside it",
     "Put those there, or load it with scipy.io.mmread and save it with scipy.sparse.save_npz",
     (".mtx",),
     rb"%%MatrixMarket",
 )
-_IDX = Unread(
+_IDX = UnreadFormat(
     "an IDX file, as MNIST has them",
     _via("idx2numpy.convert_from_file"),
     ("-ubyte", ".idx"),
@@ -61,56 +61,60 @@ _IDX = Unread(
 
 #: Signatures are tried in this order, and then extensions.
 _KNOWN = (
-    Unread("a Git LFS pointer and not the data", "Run `git lfs pull`", (), rb"version https://git-lfs"),
-    Unread("a web page and not the data", "Download the file again", (), rb"\s*<(?i:!doctype html|html)"),
-    Unread("HDF4", "Convert it with `h4toh5`", (".h4", ".hdf4"), rb"\x0e\x03\x13\x01"),
-    Unread(
+    UnreadFormat("a Git LFS pointer and not the data", "Run `git lfs pull`", (), rb"version https://git-lfs"),
+    UnreadFormat("a web page and not the data", "Download the file again", (), rb"\s*<(?i:!doctype html|html)"),
+    UnreadFormat("HDF4", "Convert it with `h4toh5`", (".h4", ".hdf4"), rb"\x0e\x03\x13\x01"),
+    UnreadFormat(
         "half of a .hdr and .img pair, as NIfTI and Analyze have them",
         "Join each pair, as in nibabel.save(nibabel.load('a.img'), 'a.nii.gz'), or give the arrays to zl.write",
         (".hdr", ".img"),
         rb".{344}ni1\0|.{4}ni2\0\r\n",
     ),
-    Unread("a DICOM image", _via("pydicom.dcmread(path).pixel_array"), (".dcm", ".dicom"), rb".{128}DICM"),
-    Unread("an NRRD or MetaImage volume", _via("SimpleITK"), (".nrrd", ".mha", ".mhd"), rb"NRRD000|ObjectType ="),
-    Unread("an MRC volume", _via("mrcfile.read"), (".mrc", ".mrcs"), rb".{208}MAP "),
-    Unread("a safetensors file", _via("safetensors.numpy.load_file"), (".safetensors",), rb'.{4}\0{4}\{\s*"'),
+    UnreadFormat("a DICOM image", _via("pydicom.dcmread(path).pixel_array"), (".dcm", ".dicom"), rb".{128}DICM"),
+    UnreadFormat("an NRRD or MetaImage volume", _via("SimpleITK"), (".nrrd", ".mha", ".mhd"), rb"NRRD000|ObjectType ="),
+    UnreadFormat("an MRC volume", _via("mrcfile.read"), (".mrc", ".mrcs"), rb".{208}MAP "),
+    UnreadFormat("a safetensors file", _via("safetensors.numpy.load_file"), (".safetensors",), rb'.{4}\0{4}\{\s*"'),
     TORCH,
     PICKLE,
-    Unread("an SQLite database", _via("pandas.read_sql"), (".sqlite", ".db"), rb"SQLite format 3"),
-    Unread("an LMDB database", _via("the lmdb package"), (".mdb", ".lmdb"), rb".{16}\xde\xc0\xef\xbe"),
-    Unread("an R data file", _via("pyreadr.read_r"), (".rds", ".rdata", ".rda"), rb"RD[XA][23]\n|X\n\0\0\0[\x02\x03]"),
-    Unread("a FITS file", _via("astropy.io.fits.getdata"), (".fits", ".fit", ".fts"), rb"SIMPLE  ="),
-    Unread(
+    UnreadFormat("an SQLite database", _via("pandas.read_sql"), (".sqlite", ".db"), rb"SQLite format 3"),
+    UnreadFormat("an LMDB database", _via("the lmdb package"), (".mdb", ".lmdb"), rb".{16}\xde\xc0\xef\xbe"),
+    UnreadFormat(
+        "an R data file", _via("pyreadr.read_r"), (".rds", ".rdata", ".rda"), rb"RD[XA][23]\n|X\n\0\0\0[\x02\x03]"
+    ),
+    UnreadFormat("a FITS file", _via("astropy.io.fits.getdata"), (".fits", ".fit", ".fts"), rb"SIMPLE  ="),
+    UnreadFormat(
         "a GRIB file",
         "Convert it with xarray.open_dataset(path, engine='cfgrib').to_netcdf(...)",
         (".grib", ".grib2", ".grb", ".grb2"),
         rb"GRIB",
     ),
-    Unread("an EEG or MEG recording", _via("mne.io.read_raw"), (".fif", ".vhdr", ".gdf")),
-    Unread("a ROOT file", _via("uproot.open"), (".root",), rb"root\0"),
-    Unread(
+    UnreadFormat("an EEG or MEG recording", _via("mne.io.read_raw"), (".fif", ".vhdr", ".gdf")),
+    UnreadFormat("a ROOT file", _via("uproot.open"), (".root",), rb"root\0"),
+    UnreadFormat(
         "a HEIC or AVIF image", "Convert it to JPEG or PNG", (".heic", ".heif", ".avif"), rb".{4}ftyp(hei|avif|mif1)"
     ),
-    Unread("AAC or WMA audio", "Convert it to FLAC or WAV", (".m4a", ".aac", ".wma"), rb".{4}ftypM4A"),
-    Unread(
+    UnreadFormat("AAC or WMA audio", "Convert it to FLAC or WAV", (".m4a", ".aac", ".wma"), rb".{4}ftypM4A"),
+    UnreadFormat(
         "a video",
         _via("imageio.v3.imread"),
         (".mp4", ".avi", ".mov", ".mkv", ".webm"),
         rb".{4}ftyp|RIFF.{4}AVI |\x1aE\xdf\xa3",
     ),
-    Unread("a 7z or RAR archive", _UNPACK, (".7z", ".rar"), rb"7z\xbc\xaf|Rar!"),
-    Unread("a file compressed with Zstandard or LZ4", _UNPACK, (".zst", ".lz4"), rb'\(\xb5/\xfd|\x04"M\x18'),
-    Unread("a tar archive under another name", "Let its name end in .tar or .tar.gz", (), rb".{257}ustar"),
-    Unread(
+    UnreadFormat("a 7z or RAR archive", _UNPACK, (".7z", ".rar"), rb"7z\xbc\xaf|Rar!"),
+    UnreadFormat("a file compressed with Zstandard or LZ4", _UNPACK, (".zst", ".lz4"), rb'\(\xb5/\xfd|\x04"M\x18'),
+    UnreadFormat("a tar archive under another name", "Let its name end in .tar or .tar.gz", (), rb".{257}ustar"),
+    UnreadFormat(
         "a compressed file under another name, or one that is compressed twice",
         "Let its name end in .gz, .bz2 or .xz, or unpack it first",
         (),
         rb"\x1f\x8b\x08|BZh[1-9]1AY|\xfd7zXZ",
         weak=True,
     ),
-    Unread("an ARFF file", _via("scipy.io.arff.loadarff"), (".arff",), rb"\s*+(%[^\n]*+\s++)*+@(?i:relation)\s"),
-    Unread("a file of sktime", _via("sktime.datasets"), (), rb"\s*+([#%][^\n]*+\s++)*+@(?i:problemname|relation)\s"),
-    Unread(
+    UnreadFormat("an ARFF file", _via("scipy.io.arff.loadarff"), (".arff",), rb"\s*+(%[^\n]*+\s++)*+@(?i:relation)\s"),
+    UnreadFormat(
+        "a file of sktime", _via("sktime.datasets"), (), rb"\s*+([#%][^\n]*+\s++)*+@(?i:problemname|relation)\s"
+    ),
+    UnreadFormat(
         "a LIBSVM file",
         _via("sklearn.datasets.load_svmlight_file"),
         (".libsvm", ".svm", ".svmlight"),
@@ -120,7 +124,7 @@ _KNOWN = (
     _IDX,
     JSON,
 )
-_TFRECORD = Unread("a TFRecord file", _via("tf.data.TFRecordDataset"), (".tfrecord", ".tfrecords", ".tfrec"))
+_TFRECORD = UnreadFormat("a TFRecord file", _via("tf.data.TFRecordDataset"), (".tfrecord", ".tfrecords", ".tfrec"))
 
 #: What a folder is not searched for, although it can be read.
 _ON_REQUEST = {
@@ -136,13 +140,13 @@ _CRC_ROTATION, _CRC_OFFSET = 15, 0xA282EAD8
 _SHARD_NUMBER = re.compile(r"-\d+-of-\d+$")
 
 
-def by_signature(head: bytes) -> Unread | None:
+def by_signature(head: bytes) -> UnreadFormat | None:
     if _is_tfrecord(head):
         return _TFRECORD
     return next((known for known in _KNOWN if known.signature and re.match(known.signature, head, re.DOTALL)), None)
 
 
-def by_name(path: str) -> Unread | None:
+def by_name(path: str) -> UnreadFormat | None:
     name = _SHARD_NUMBER.sub("", without_compression(path.lower()))
     return _BY_EXTENSION.get(name[name.rfind(".") :]) or (_IDX if name.endswith(_IDX.extensions) else None)
 

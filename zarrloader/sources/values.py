@@ -16,7 +16,7 @@ EXACT_INTEGERS = 2**53
 _MOST_ITEMSIZE = {"f": 8, "c": 16}
 
 
-def plain_dtype(stored: DType) -> DType:
+def as_field_dtype(stored: DType) -> DType:
     """Native byte order, and one type for all text. Records stay as they are until a member is picked."""
     if stored.names:
         return stored
@@ -30,8 +30,8 @@ def padded_width(stored: DType) -> int:
     return stored.itemsize if stored.kind in "SU" else 0
 
 
-def plain(values: Array, dtype: DType) -> Array:
-    """Stored values in the type that ``plain_dtype`` or the format chose for them."""
+def as_field_values(values: Array, dtype: DType) -> Array:
+    """Stored values in the type that ``as_field_dtype`` or the format chose for them."""
     if dtype.names:
         return values
     if dtype == TEXT:
@@ -65,7 +65,7 @@ def _text(value: Any) -> str | None:
     return text.encode("utf-8", "backslashreplace").decode()
 
 
-def unusable(dtype: DType) -> str | None:
+def why_unusable(dtype: DType) -> str | None:
     """Why an array of this kind cannot be a field, if it cannot."""
     if dtype.kind == "V":
         return "it holds raw or nested records"

@@ -12,7 +12,7 @@ from zarrloader.casting import Cast
 from zarrloader.rows import Csr
 from zarrloader.sources.dense import shared_reader
 from zarrloader.sources.file import OpenSource
-from zarrloader.sources.protocol import Access, Data, RowReader, Samples, read_dense
+from zarrloader.sources.protocol import Access, Data, RowReader, SampleValues, read_dense
 
 #: Stands for a column that a file lacks.
 ABSENT = -1
@@ -20,7 +20,7 @@ _EXACT = Cast(advice=", which it needs to hold NaN. Ask for integers, and so zer
 _EXACT_BESIDE_GAPS = Cast(advice=", which it needs for the times that it lacks. Give all files the same times.")
 
 
-class View(Data):
+class DataView(Data):
     """Costs as much to read as ``inner`` does. ``axes`` says which axis of ``inner`` each of its own axes is."""
 
     def __init__(self, inner: Data, shape: tuple[int, ...], axes: Sequence[int] = ()) -> None:
@@ -28,17 +28,17 @@ class View(Data):
         self.axes = axes
 
     @property
-    def serial(self) -> bool:
-        return self.inner.serial
+    def holds_lock(self) -> bool:
+        return self.inner.holds_lock
 
-    def share(self) -> float:
-        return self.inner.share()
+    def stored_fraction(self) -> float:
+        return self.inner.stored_fraction()
 
     def access(self, axis: int, remote: bool) -> Access:
         return self.inner.access(self.axes[axis] if self.axes else axis, remote)
 
 
-class Turned(View):
+class Reoriented(DataView):
     """An array with the axes in ``backwards`` reversed, and then all of its axes in another order."""
 
     def __init__(self, inner: Data, order: Sequence[int], backwards: Sequence[int]) -> None:
@@ -58,7 +58,7 @@ class Turned(View):
         return read
 
 
-class Padded(View):
+class FillPadded(DataView):
     """An array with fill values after the end of some of its axes."""
 
     def __init__(self, written: Data, shape: tuple[int, ...], fill: Any) -> None:
@@ -79,7 +79,7 @@ class Padded(View):
         return read
 
 
-class Spread(View):
+class WithMissingRows(DataView):
     """An array whose entries along ``axis`` lie at rising ``places`` among ``count``. The others are missing."""
 
     def __init__(self, inner: Data, axis: int, places: Array, count: int) -> None:
@@ -103,7 +103,7 @@ class Spread(View):
         return read
 
 
-class Widened(View):
+class WithAbsentColumns(DataView):
     """A matrix of samples by features, with columns that its file lacks. It is read along its first axis only.
 
     ``columns`` has each feature's place in ``inner``, whose samples run along ``axis``. An absent one is NaN or zero.
@@ -121,7 +121,7 @@ class Widened(View):
         present = np.flatnonzero(columns != ABSENT)
         taken, width = columns[present], len(columns)
 
-        def read(start: int, stop: int) -> Samples:
+        def read(start: int, stop: int) -> SampleValues:
             rows = read_inner(start, stop)
             if isinstance(rows, Csr):
                 rows = rows.columns(taken)

@@ -12,13 +12,13 @@ import numpy as np
 
 from zarrloader.arrays import Array, Shape, power_of_two, text_array
 from zarrloader.media import Content, content_of_image, content_of_stack, images, pillow, sounds, tiff
-from zarrloader.media.refusals import NotRead
+from zarrloader.media.errors import NotRead
 from zarrloader.rows import Ragged
-from zarrloader.sources.dense import Inline, shared_reader
+from zarrloader.sources.dense import InMemory, shared_reader
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.file_object import FileObject
 from zarrloader.sources.packing.layers import without_compression
-from zarrloader.sources.protocol import MOST_SAMPLE_BYTES, Access, Contents, Data, Elements, RowReader, Variable
+from zarrloader.sources.protocol import MOST_SAMPLE_BYTES, Access, Contents, Data, RaggedElements, RowReader, Variable
 
 MEDIA_ENDINGS = (*images.ENDINGS, *sounds.ENDINGS)
 #: WebDataset's endings for a class number, and the endings of text that describes the file of the same name.
@@ -47,7 +47,7 @@ class _Bytes(Data):
     def __init__(self, size: int, content: Content) -> None:
         self.shape, self.dtype = (), np.dtype(np.uint8)
         # Rounded, so that thousands of files share one description.
-        self.elements = Elements((None,), power_of_two(size * math.sqrt(2)), content)
+        self.elements = RaggedElements((None,), power_of_two(size * math.sqrt(2)), content)
 
     def access(self, axis: int, remote: bool) -> Access:
         return Access.RANDOM
@@ -86,7 +86,7 @@ class _NoteNumbers(Data):
 
     def __init__(self, shape: Shape, count: int) -> None:
         self.shape, self.dtype = (), np.dtype(np.float64)
-        self.elements, self._width = Elements(shape, count), shape[1]
+        self.elements, self._width = RaggedElements(shape, count), shape[1]
 
     def access(self, axis: int, remote: bool) -> Access:
         return Access.RANDOM
@@ -125,8 +125,8 @@ class SampleRates(Data):
     def access(self, axis: int, remote: bool) -> Access:
         return self._column.access(axis, remote)
 
-    def restart(self, row: int) -> int:
-        return self._column.restart(row)
+    def nearest_start(self, row: int) -> int:
+        return self._column.nearest_start(row)
 
     def reader(self, file: OpenSource, axis: int) -> RowReader:
         read_sounds = shared_reader(file, self._column, axis)
@@ -181,13 +181,13 @@ def _describe_image(data: bytes, thorough: bool) -> Contents:
 def _describe_sound(data: bytes, thorough: bool) -> Contents:
     if thorough:
         sounds.check(data)
-    rate = Inline(np.array(sounds.sample_rate(data), np.int64))
+    rate = InMemory(np.array(sounds.sample_rate(data), np.int64))
     return Contents(AUDIO, [Variable(AUDIO, _Bytes(len(data), "audio"), "main"), Variable(SAMPLE_RATE, rate, "column")])
 
 
 def sample_rate_of(sound: Contents) -> int:
     rate = sound.variables[-1].data
-    assert isinstance(rate, Inline)
+    assert isinstance(rate, InMemory)
     return int(rate.values)
 
 
@@ -198,7 +198,7 @@ def read_as(file: OpenSource, how: ReadAs) -> Contents:
     _require_at_most(file, _MOST_NOTE_BYTES)
     text = _text_of(file).strip()
     is_number = ending_of(file.source.url) in NUMBER_ENDINGS and _WHOLE_NUMBER.fullmatch(text)
-    return Contents(NOTE, [Variable(NOTE, Inline(np.array(int(text), np.int64)) if is_number else NoteText(text))])
+    return Contents(NOTE, [Variable(NOTE, InMemory(np.array(int(text), np.int64)) if is_number else NoteText(text))])
 
 
 def _text_of(file: OpenSource) -> str:

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from zarrloader.arrays import TEXT, TEXT_BYTES, DType, Shape
-from zarrloader.media import Content, family_of
+from zarrloader.media import Content, base_decoding
 from zarrloader.store.codecs import Codec
 
 SAMPLE = "sample"
@@ -84,7 +84,7 @@ def ragged_field(name: str, shape: Shape, dtype: DType, content: Content | None)
         return Field(name, shape, dtype, "ragged", kind_of(dtype))
     if content == "bytes" or content == "audio":
         return Field(name, shape, dtype, "ragged", content)
-    family = family_of(content)
+    family = base_decoding(content)
     return Field(name, shape, dtype, "ragged", "image", family, None if content == family else content)
 
 

@@ -12,26 +12,26 @@ from pyarrow import feather
 from zarrloader.arrays import offsets_of, spans
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.file_object import FileObject
-from zarrloader.tables import typed
+from zarrloader.tables import arrow_columns
 from zarrloader.tables.formats import ARROW_MAGIC, FEATHER_1_MAGIC
-from zarrloader.tables.table import Block, Table, TableOptions
+from zarrloader.tables.table import TableFile, TableOptions, TableRows
 
 #: A record batch may be the whole file. It becomes NumPy's arrays and Python's strings this much at a time.
 _CONVERTED_BYTES = 4 << 20
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
-class Arrow(Table):
+class Arrow(TableFile):
     def __init__(self, file: OpenSource) -> None:
         head = file.bytes(0, len(ARROW_MAGIC))
         self._has_footer, self._is_feather_1 = head == ARROW_MAGIC, head.startswith(FEATHER_1_MAGIC)
         schema, batches = self._open(file, 0)
-        self.columns = {name: typed.Typed() for name in typed.leaf_types(schema)}
-        self.indexes = typed.index_columns(schema)
-        self.notices = typed.notices_of(schema, file.source.url)
+        self.columns = {name: arrow_columns.ArrowSurvey() for name in arrow_columns.leaf_types(schema)}
+        self.indexes = arrow_columns.index_columns(schema)
+        self.notices = arrow_columns.notices_of(schema, file.source.url)
         lengths = []
         for batch in batches:
-            typed.survey_all(batch, self.columns)
+            arrow_columns.survey_all(batch, self.columns)
             lengths.append(batch.num_rows)
         self._firsts: list[int] = offsets_of(lengths).tolist()
         self.rows = self._firsts[-1]
@@ -39,17 +39,19 @@ class Arrow(Table):
         if is_stream and file.bytes(file.size - len(_END_OF_STREAM), len(_END_OF_STREAM)) != _END_OF_STREAM:
             self.notices.append(f"{file.source.url} lacks the mark of a stream's end, so it may have been cut short.")
 
-    def restart(self, row: int) -> int:
+    def nearest_start(self, row: int) -> int:
         return self._firsts[bisect_right(self._firsts, row) - 1] if self._has_footer else 0
 
-    def blocks(self, file: OpenSource, row: int, wanted: Mapping[str, Any]) -> Generator[Block, None, None]:
-        first = self.restart(row)
+    def blocks(self, file: OpenSource, row: int, wanted: Mapping[str, Any]) -> Generator[TableRows, None, None]:
+        first = self.nearest_start(row)
         for batch in self._open(file, bisect_right(self._firsts, first) - 1 if self._has_footer else 0)[1]:
-            columns = {name: column for name, column in typed.leaves(batch) if name in wanted}
+            columns = {name: column for name, column in arrow_columns.leaves(batch) if name in wanted}
             step = max(1, _CONVERTED_BYTES * batch.num_rows // max(1, batch.nbytes))
             for low, high in spans(max(0, row - first), batch.num_rows, step):
-                values = {name: typed.convert(column[low:high], wanted[name]) for name, column in columns.items()}
-                yield Block(first + low, first + high, values)
+                values = {
+                    name: arrow_columns.convert(column[low:high], wanted[name]) for name, column in columns.items()
+                }
+                yield TableRows(first + low, first + high, values)
             first += batch.num_rows
 
     def _open(self, file: OpenSource, first_batch: int) -> tuple[Any, Iterator[Any]]:
@@ -75,5 +77,5 @@ def _validated(batch: Any) -> Any:
     return batch
 
 
-def describe(file: OpenSource, options: TableOptions) -> Table:
+def describe(file: OpenSource, options: TableOptions) -> TableFile:
     return Arrow(file)

@@ -41,7 +41,7 @@ class PossibleTypes(IntFlag):
     LOCAL_DATE = auto()
 
 
-class Seen(IntFlag):
+class CellTraits(IntFlag):
     """What some cell of a column is or has."""
 
     GAP = auto()
@@ -122,18 +122,22 @@ _FINER = PossibleTypes.MICROSECOND | PossibleTypes.NANOSECOND
 
 #: For cells that are no plain numbers. Each pattern adds its ways of reading.
 _OTHER_PATTERNS = (
-    (f"{TRUE}|{_FALSE}", PossibleTypes.FLAG, Seen(0)),
-    (_POINT, PossibleTypes.POINT, Seen.FRACTION),
-    (rf"{_DAY}$", ISO_TIMES | PossibleTypes.NAIVE, Seen(0)),
-    (rf"{_DAY}{_CLOCK}(:[0-5][0-9])?{_ZONE}?$", PossibleTypes.SECOND | _FINER, Seen.CLOCK),
-    (rf"{_DAY}{_CLOCK}:[0-5][0-9]\.[0-9]{{1,6}}{_ZONE}?$", _FINER, Seen.CLOCK),
-    (rf"{_DAY}{_CLOCK}:[0-5][0-9]\.[0-9]{{7,9}}{_ZONE}?$", PossibleTypes.NANOSECOND, Seen.CLOCK),
-    (rf"{_DAY}{_CLOCK}[:.0-9]*$", PossibleTypes.NAIVE, Seen(0)),
-    (rf"{_DAY}{_CLOCK}[:.0-9]*{_ZONE}$", PossibleTypes.ZONED, Seen(0)),
-    (LOCAL_DATE, PossibleTypes.LOCAL_DATE, Seen(0)),
-    (rf"^[0-9]{{1,2}}[-/.]{_UP_TO_12}[-/.][0-9]{{4}}", PossibleTypes.DAY_FIRST, Seen(0)),
-    (rf"^{_UP_TO_12}[-/][0-9]{{1,2}}[-/][0-9]{{4}}", PossibleTypes.MONTH_FIRST, Seen(0)),  # nobody writes 12.31.2021
-    (r"^[-/.0-9]{6,10},? [0-9]", PossibleTypes(0), Seen.CLOCK),
+    (f"{TRUE}|{_FALSE}", PossibleTypes.FLAG, CellTraits(0)),
+    (_POINT, PossibleTypes.POINT, CellTraits.FRACTION),
+    (rf"{_DAY}$", ISO_TIMES | PossibleTypes.NAIVE, CellTraits(0)),
+    (rf"{_DAY}{_CLOCK}(:[0-5][0-9])?{_ZONE}?$", PossibleTypes.SECOND | _FINER, CellTraits.CLOCK),
+    (rf"{_DAY}{_CLOCK}:[0-5][0-9]\.[0-9]{{1,6}}{_ZONE}?$", _FINER, CellTraits.CLOCK),
+    (rf"{_DAY}{_CLOCK}:[0-5][0-9]\.[0-9]{{7,9}}{_ZONE}?$", PossibleTypes.NANOSECOND, CellTraits.CLOCK),
+    (rf"{_DAY}{_CLOCK}[:.0-9]*$", PossibleTypes.NAIVE, CellTraits(0)),
+    (rf"{_DAY}{_CLOCK}[:.0-9]*{_ZONE}$", PossibleTypes.ZONED, CellTraits(0)),
+    (LOCAL_DATE, PossibleTypes.LOCAL_DATE, CellTraits(0)),
+    (rf"^[0-9]{{1,2}}[-/.]{_UP_TO_12}[-/.][0-9]{{4}}", PossibleTypes.DAY_FIRST, CellTraits(0)),
+    (
+        rf"^{_UP_TO_12}[-/][0-9]{{1,2}}[-/][0-9]{{4}}",
+        PossibleTypes.MONTH_FIRST,
+        CellTraits(0),
+    ),  # nobody writes 12.31.2021
+    (r"^[-/.0-9]{6,10},? [0-9]", PossibleTypes(0), CellTraits.CLOCK),
 )
 #: No longer cell is anything but text, and none with fewer digits is too large for a float.
 _LONGEST_VALUE, _SURELY_EXACT_DIGITS = 400, 15
@@ -147,7 +151,7 @@ _FEW_WORDS, _FEW_WORDS_SHARE, MOST_EXAMPLES = 3, 0.05, 6
 _VALUES = _ANY_NUMBER | ISO_TIMES | PossibleTypes.DAY_FIRST | PossibleTypes.MONTH_FIRST
 
 
-class Word(NamedTuple):
+class WordExample(NamedTuple):
     """A cell that is no number or time, in a column that has some."""
 
     text: str
@@ -155,7 +159,7 @@ class Word(NamedTuple):
     place: str
 
 
-class Cells(NamedTuple):
+class CellSurvey(NamedTuple):
     """What some cells of a column have in common."""
 
     fits: int = _ANYTHING
@@ -164,13 +168,13 @@ class Cells(NamedTuple):
     values: int = 0
     words: int = 0
     #: The first few different words.
-    examples: tuple[Word, ...] = ()
+    examples: tuple[WordExample, ...] = ()
 
-    def joined(self, other: Cells) -> Cells:
+    def joined(self, other: CellSurvey) -> CellSurvey:
         new = (word for word in other.examples if all(word.text != known.text for known in self.examples))
         examples = (*self.examples, *new)[:MOST_EXAMPLES] if other.examples else self.examples
         counts = self.values + other.values, self.words + other.words
-        return Cells(self.fits & other.fits, self.seen | other.seen, *counts, examples)
+        return CellSurvey(self.fits & other.fits, self.seen | other.seen, *counts, examples)
 
     @property
     def has_oddly_spelt_numbers(self) -> bool:
@@ -180,19 +184,19 @@ class Cells(NamedTuple):
     @property
     def has_stray_words(self) -> bool:
         """Whether the column is one of numbers or times, but for some cells."""
-        if not (self.values and self.words) or self.seen & Seen.PADDED:
+        if not (self.values and self.words) or self.seen & CellTraits.PADDED:
             return False
-        if not self.seen & Seen.WORD or self.has_oddly_spelt_numbers:
+        if not self.seen & CellTraits.WORD or self.has_oddly_spelt_numbers:
             return True
         # Among integers, frequent words are classes or identifiers, as in 1, 2, 3+.
         are_few = self.words <= max(_FEW_WORDS, _FEW_WORDS_SHARE * self.values)
-        return self.values > self.words and (are_few or bool(self.seen & Seen.FRACTION))
+        return self.values > self.words and (are_few or bool(self.seen & CellTraits.FRACTION))
 
     @property
     def is_surely_text(self) -> bool:
         """Whether further cells need no look."""
-        is_wordy = self.seen & Seen.WORD and self.words > max(_FEW_WORDS, self.values)
-        return not self.fits and bool(is_wordy or self.seen & Seen.PADDED)
+        is_wordy = self.seen & CellTraits.WORD and self.words > max(_FEW_WORDS, self.values)
+        return not self.fits and bool(is_wordy or self.seen & CellTraits.PADDED)
 
 
 def trimmed(strings: Any) -> Any:
@@ -203,7 +207,7 @@ def as_mask(flags: Any) -> Array:
     return flags.fill_null(False).to_numpy(zero_copy_only=False)
 
 
-def without(strings: Any, missing: Collection[str]) -> Any:
+def null_where_missing(strings: Any, missing: Collection[str]) -> Any:
     """With nulls for the cells that ``--missing`` names. A number is matched however it is spelt, as -200,0 is."""
     if not missing:
         return strings
@@ -247,15 +251,15 @@ def _as_iso(date: str) -> str:
     return f"{year}-{number:02}-{int(day or later_day):02}" + (f" {hours:02}{minutes}" if hour else "")
 
 
-class Classified(NamedTuple):
-    """The ``PossibleTypes`` and ``Seen`` of each cell, as columns x rows."""
+class ClassifiedCells(NamedTuple):
+    """The ``PossibleTypes`` and ``CellTraits`` of each cell, as columns x rows."""
 
     fits: Array
     seen: Array
 
     @property
     def is_filled(self) -> Array:
-        return self.seen & Seen.VALUE != 0
+        return self.seen & CellTraits.VALUE != 0
 
     @property
     def is_value(self) -> Array:
@@ -264,29 +268,31 @@ class Classified(NamedTuple):
 
     @property
     def is_word(self) -> Array:
-        return self.is_filled & (self.fits & _VALUES == 0) & (self.seen & Seen.PADDED == 0)
+        return self.is_filled & (self.fits & _VALUES == 0) & (self.seen & CellTraits.PADDED == 0)
 
-    def columns(self) -> list[Cells]:
+    def columns(self) -> list[CellSurvey]:
         fits, seen = np.bitwise_and.reduce(self.fits, 1), np.bitwise_or.reduce(self.seen, 1)
-        return list(map(Cells, *(each.tolist() for each in (fits, seen, self.is_value.sum(1), self.is_word.sum(1)))))
+        return list(
+            map(CellSurvey, *(each.tolist() for each in (fits, seen, self.is_value.sum(1), self.is_word.sum(1))))
+        )
 
 
-def classify(columns: Sequence[Any]) -> Classified:
+def classify(columns: Sequence[Any]) -> ClassifiedCells:
     """Of arrays of strings of one length. A wide table would take too many calls if each came by itself."""
-    return Classified(
+    return ClassifiedCells(
         *(each.reshape(len(columns), len(columns[0])) for each in _classify(trimmed(pa.concat_arrays(columns))))
     )
 
 
-def survey(columns: Sequence[Any]) -> list[Cells]:
-    return classify(columns).columns() if columns and len(columns[0]) else [Cells()] * len(columns)
+def survey(columns: Sequence[Any]) -> list[CellSurvey]:
+    return classify(columns).columns() if columns and len(columns[0]) else [CellSurvey()] * len(columns)
 
 
 def _classify(cells: Any) -> tuple[Array, Array]:
     is_gap = as_mask(pc.is_in(cells, pa.array(NO_VALUE))) | as_mask(cells.is_null())
     fits = np.where(is_gap, _ANYTHING, 0).astype(np.uint32)
-    seen = np.where(is_gap, Seen.GAP, Seen.VALUE).astype(np.uint16)
-    seen[as_mask(pc.equal(cells, "None"))] |= np.uint16(Seen.NONE)
+    seen = np.where(is_gap, CellTraits.GAP, CellTraits.VALUE).astype(np.uint16)
+    seen[as_mask(pc.equal(cells, "None"))] |= np.uint16(CellTraits.NONE)
     lengths = pc.binary_length(cells).fill_null(0).to_numpy()
 
     def matching(pattern: str, among: Array) -> Array:
@@ -303,25 +309,25 @@ def _classify(cells: Any) -> tuple[Array, Array]:
     is_number[is_number] = ~matching(r"^\+[0-9]+$", rest[is_number])
     numbers, others = rest[is_number], rest[~is_number]
     fits[numbers] = PossibleTypes.NUMBER | PossibleTypes.POINT
-    seen[numbers] |= np.uint16(Seen.FRACTION | Seen.POINT)
+    seen[numbers] |= np.uint16(CellTraits.FRACTION | CellTraits.POINT)
 
     with_comma = rest[matching(_COMMA, rest)]
     fits[with_comma] |= np.uint32(PossibleTypes.COMMA)
-    seen[with_comma] |= np.uint16(Seen.FRACTION)
+    seen[with_comma] |= np.uint16(CellTraits.FRACTION)
     # Each pattern takes long to compile, so a short one first finds the cells that need them.
     others = others[matching(f"[0-9]|{TRUE}|{_FALSE}", others)]
     cells = with_numbered_months(cells) if len(others) else cells
     padded = others[matching(ANY_NUMBER, others)]
-    seen[padded] |= np.uint16(Seen.PADDED)
-    seen[padded[matching("[.eE]", padded)]] |= np.uint16(Seen.POINT)
+    seen[padded] |= np.uint16(CellTraits.PADDED)
+    seen[padded[matching("[.eE]", padded)]] |= np.uint16(CellTraits.POINT)
     others = others[matching(f"^[+-]?[0-9]|{TRUE}|{_FALSE}", others)]
-    for pattern, ways, signs in (*_OTHER_PATTERNS, (r"\.", 0, Seen.POINT), (",", 0, Seen.COMMA)):
+    for pattern, ways, signs in (*_OTHER_PATTERNS, (r"\.", 0, CellTraits.POINT), (",", 0, CellTraits.COMMA)):
         found = others[matching(pattern, others)]
         fits[found] |= np.uint32(ways)
         seen[found] |= np.uint16(signs)
-    words = np.flatnonzero(Classified(fits, seen).is_word)
+    words = np.flatnonzero(ClassifiedCells(fits, seen).is_word)
     is_placeholder = as_mask(pc.is_in(pc.ascii_lower(cells.take(words)), pa.array(PLACEHOLDERS)))
-    seen[words[~is_placeholder]] |= np.uint16(Seen.WORD)
+    seen[words[~is_placeholder]] |= np.uint16(CellTraits.WORD)
     return fits, seen
 
 

@@ -15,7 +15,7 @@ from zarrloader.text import natural_key
 MOST_CATEGORIES = 30_000
 
 
-class Codes(NamedTuple):
+class ColumnCodes(NamedTuple):
     #: The code of each text that the tables have.
     of_text: dict[str, int]
     has_gaps: bool
@@ -31,7 +31,7 @@ class Codes(NamedTuple):
         return np.array([self.of_text.get(text, np.nan) for text in texts.tolist()], np.float32).astype(self.dtype)
 
 
-def assign_codes(column: str, blocks: Iterable[Array], declared: Sequence[str], earlier: Sequence[str]) -> Codes:
+def assign_codes(column: str, blocks: Iterable[Array], declared: Sequence[str], earlier: Sequence[str]) -> ColumnCodes:
     """As a field of categories has them: earlier ones stay, and new ones follow as declared, or in natural order."""
     texts: set[str | None] = set()
     for block in blocks:
@@ -46,4 +46,4 @@ def assign_codes(column: str, blocks: Iterable[Array], declared: Sequence[str], 
             "Give it a --field of its own."
         )
     code_of = {digest: code for code, digest in enumerate(digests)}
-    return Codes({text: code_of[digest_of(text)] for text in in_order}, None in texts, digests)
+    return ColumnCodes({text: code_of[digest_of(text)] for text in in_order}, None in texts, digests)

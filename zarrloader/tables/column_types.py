@@ -10,11 +10,11 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from zarrloader.arrays import TEXT, DType
-from zarrloader.tables import spelling
-from zarrloader.tables.cells import MOST_EXAMPLES, Cells, PossibleTypes, Seen
-from zarrloader.tables.spelling import AS_INTEGERS, AS_NUMBERS, AS_TEXT, Spelling
-from zarrloader.tables.table import Remembered, RequestedTypes, Table, UnclearTable, WayOn
-from zarrloader.tables.typed import Typed
+from zarrloader.tables import cell_formats
+from zarrloader.tables.arrow_columns import ArrowSurvey
+from zarrloader.tables.cell_formats import AS_INTEGERS, AS_NUMBERS, AS_TEXT, CellFormat
+from zarrloader.tables.cells import MOST_EXAMPLES, CellSurvey, CellTraits, PossibleTypes
+from zarrloader.tables.table import RecordedChoices, RequestedTypes, SuggestedOptions, TableFile, UnclearTable
 from zarrloader.text import listing, plural
 
 _DECIMAL_MARK = "decimal mark"
@@ -26,7 +26,7 @@ _NUMBER_WITH_SIGN = re.compile(r"[-+(<>$£¥€ ]*[0-9][0-9., ]*(e[+-]?[0-9]+)?[
 class TextColumns(NamedTuple):
     """What is needed of a table whose cells are in memory."""
 
-    columns: Mapping[str, Cells]
+    columns: Mapping[str, CellSurvey]
     delimiter: str
     rows: int = 1
     indexes: tuple[str, ...] = ()
@@ -36,7 +36,7 @@ class ColumnTypes:
     """``named`` has the tables by the names of their files."""
 
     def __init__(
-        self, named: Mapping[str, Table | TextColumns], requested: RequestedTypes, earlier: Remembered
+        self, named: Mapping[str, TableFile | TextColumns], requested: RequestedTypes, earlier: RecordedChoices
     ) -> None:
         self._tables, self._requested, self._earlier = named, requested, earlier
         tables = [table for table in named.values() if table.rows] or list(named.values())[:1]
@@ -45,50 +45,50 @@ class ColumnTypes:
         self.names = list(counts)
         self.indexes = {name for table in tables for name in table.indexes}
         self._partial = [name for name, count in counts.items() if count < len(tables)]
-        self._cells: dict[str, Cells] = {}
-        self._typed: dict[str, Typed] = {}
+        self._cells: dict[str, CellSurvey] = {}
+        self._typed: dict[str, ArrowSurvey] = {}
         self._join(tables)
         self._delimiters = {table.delimiter for table in tables}
         #: The decimal mark that the cells show, or else that of the store's earlier tables.
-        self._mark = spelling.decimal_mark(self._cells.values()) or PossibleTypes.__members__.get(
+        self._mark = cell_formats.decimal_mark(self._cells.values()) or PossibleTypes.__members__.get(
             earlier.get(_DECIMAL_MARK, "")
         )
         self._common = {name: self._spelling(name) if name in self._cells else self._of_all(name) for name in counts}
 
-    def _join(self, tables: Sequence[Table | TextColumns]) -> None:
+    def _join(self, tables: Sequence[TableFile | TextColumns]) -> None:
         for table in tables:
             joined: dict[str, Any] = self._typed if table.delimiter is None else self._cells
             for name, found in table.columns.items():
                 joined[name] = joined[name].joined(found) if name in joined else found
         for name in self._partial:
             if name in self._cells:
-                self._cells[name] = self._cells[name].joined(Cells(seen=Seen.GAP))
+                self._cells[name] = self._cells[name].joined(CellSurvey(seen=CellTraits.GAP))
             if name in self._typed:
-                self._typed[name] = self._typed[name].joined(Typed(has_gaps=True))
+                self._typed[name] = self._typed[name].joined(ArrowSurvey(has_gaps=True))
 
-    def _spelling(self, name: str) -> Spelling:
+    def _spelling(self, name: str) -> CellFormat:
         cells, stored = self._cells[name], self._requested.stored.get(name)
         if name in self._requested.texts:
             return AS_TEXT
-        if not cells.seen & Seen.VALUE and stored is not None and stored.kind == "M":
-            return Spelling(stored, PossibleTypes.LOCAL_DATE | PossibleTypes.DAY_FIRST)
-        if spelling.has_doubtful_dates(cells) and (first := self._earlier.get(_dates_of(name))):
+        if not cells.seen & CellTraits.VALUE and stored is not None and stored.kind == "M":
+            return CellFormat(stored, PossibleTypes.LOCAL_DATE | PossibleTypes.DAY_FIRST)
+        if cell_formats.has_doubtful_dates(cells) and (first := self._earlier.get(_dates_of(name))):
             cells = cells._replace(fits=cells.fits & (PossibleTypes.LOCAL_DATE | PossibleTypes[first]))
         mark = self._mark_for(cells)
         # Only a table with decimal commas writes 192.168.100.200 for a number.
-        is_dotted = spelling.has_only_dotted_groups(cells) and mark is not PossibleTypes.COMMA
-        chosen = AS_TEXT if is_dotted else spelling.spelling_of(cells, mark)
+        is_dotted = cell_formats.has_only_dotted_groups(cells) and mark is not PossibleTypes.COMMA
+        chosen = AS_TEXT if is_dotted else cell_formats.format_of(cells, mark)
         if chosen is AS_TEXT and name in self._requested.numbers:
             return AS_NUMBERS
-        is_padded_number = chosen is AS_TEXT and cells.seen & Seen.PADDED and not cells.words
+        is_padded_number = chosen is AS_TEXT and cells.seen & CellTraits.PADDED and not cells.words
         if is_padded_number and stored is not None and stored.kind in "iuf":
-            return AS_NUMBERS if stored.kind == "f" or cells.seen & (Seen.GAP | Seen.POINT) else AS_INTEGERS
+            return AS_NUMBERS if stored.kind == "f" or cells.seen & (CellTraits.GAP | CellTraits.POINT) else AS_INTEGERS
         return chosen
 
-    def spelling(self, name: str) -> Spelling:
+    def spelling(self, name: str) -> CellFormat:
         """Of a column of delimited text."""
         how = self._common[name]
-        assert isinstance(how, Spelling)
+        assert isinstance(how, CellFormat)
         return how
 
     def require_no_stray_words(self, taken: Collection[str]) -> None:
@@ -109,11 +109,11 @@ class ColumnTypes:
         if odd:
             cause += f" To get numbers in {listing(odd, 4)}, save them with plain digits and signs, as in -1.5."
         rest = {name: cells for name, cells in stray.items() if name not in odd}
-        wordy = tuple(name for name, cells in rest.items() if cells.seen & Seen.WORD)
-        ways = _ways_past_words(rest, wordy) if rest else [WayOn("To keep such a column as text")]
+        wordy = tuple(name for name, cells in rest.items() if cells.seen & CellTraits.WORD)
+        ways = _ways_past_words(rest, wordy) if rest else [SuggestedOptions("To keep such a column as text")]
         raise UnclearTable(cause, [way._replace(texts=(*way.texts, *odd)) for way in ways])
 
-    def _mark_for(self, cells: Cells) -> PossibleTypes:
+    def _mark_for(self, cells: CellSurvey) -> PossibleTypes:
         """The decimal mark of a column that could have either."""
         if cells.fits & PossibleTypes.NUMBER:
             # Between commas, a quoted "1,2" is too weak a sign to turn 1.234 into a thousand.
@@ -124,7 +124,7 @@ class ColumnTypes:
             )
         return self._mark or (PossibleTypes.COMMA if ";" in self._delimiters else PossibleTypes.POINT)
 
-    def _of_all(self, name: str) -> Typed:
+    def _of_all(self, name: str) -> ArrowSurvey:
         found, stored = self._typed[name], self._requested.stored.get(name)
         if found.element is None and stored is not None and stored.kind in "OmM":
             return replace(found, element=stored)
@@ -134,9 +134,9 @@ class ColumnTypes:
             return replace(found, is_ragged=True)
         return found
 
-    def of(self, table: Table, name: str) -> Spelling | Typed:
+    def of(self, table: TableFile, name: str) -> CellFormat | ArrowSurvey:
         own = table.columns.get(name)
-        if not isinstance(own, Typed) or name not in self._typed:
+        if not isinstance(own, ArrowSurvey) or name not in self._typed:
             return self._common[name]
         everywhere = self._of_all(name)
         # Each keeps its own kind of values, and the planner says whether those agree.
@@ -144,7 +144,7 @@ class ColumnTypes:
         return replace(everywhere, element=element, categories=own.categories)
 
     def refusal(self, name: str) -> str | None:
-        found = self._typed.get(name, Typed())
+        found = self._typed.get(name, ArrowSurvey())
         is_blank = found.is_ragged and not found.values and name not in self._requested.ragged
         return found.refusal or ("its lists are all empty" if is_blank else None)
 
@@ -163,13 +163,13 @@ class ColumnTypes:
         return f" (such as {examples[0].text[:40]!r})" if examples else ""
 
     @property
-    def formats(self) -> Remembered:
+    def formats(self) -> RecordedChoices:
         found = {}
         for name, cells in self._cells.items():
             how = self.spelling(name)
-            if how.fits & PossibleTypes.LOCAL_DATE and cells.seen & Seen.VALUE:
+            if how.fits & PossibleTypes.LOCAL_DATE and cells.seen & CellTraits.VALUE:
                 found[_dates_of(name)] = "DAY_FIRST" if how.fits & PossibleTypes.DAY_FIRST else "MONTH_FIRST"
-            if cells.seen & (Seen.POINT | Seen.COMMA) and how.fits in (
+            if cells.seen & (CellTraits.POINT | CellTraits.COMMA) and how.fits in (
                 PossibleTypes.NUMBER,
                 PossibleTypes.POINT,
                 PossibleTypes.COMMA,
@@ -183,7 +183,7 @@ class ColumnTypes:
             name: each for name, each in self._cells.items() if name in taken and name not in self._requested.texts
         }
         texts = {name: each for name, each in cells.items() if self._common[name] is AS_TEXT}
-        if dates := [name for name, each in texts.items() if spelling.has_doubtful_dates(each)]:
+        if dates := [name for name, each in texts.items() if cell_formats.has_doubtful_dates(each)]:
             yield (
                 f"The dates in {listing(dates, 4)} are ambiguous: either the day or the month could come first, or the "
                 "century is missing. They stay text. To get times, save them as 2021-03-04."
@@ -194,7 +194,7 @@ class ColumnTypes:
                 f"{name} stays text, because {texts[name].examples[0].text[:40]!r} is no plain number. "
                 "To get numbers, save them without signs and units."
             )
-        if untidy := [name for name, each in texts.items() if each.seen & Seen.UNTIDY]:
+        if untidy := [name for name, each in texts.items() if each.seen & CellTraits.UNTIDY]:
             yield (
                 f"Some cells of {listing(untidy, 4)} have spaces around them, no-break spaces, or accents as separate "
                 "characters. They are kept as they are, so they differ from the same text without."
@@ -209,20 +209,20 @@ class ColumnTypes:
             example = next(name for name, table in self._tables.items() if lacking[0] not in table.columns)
             yield f"Some tables, such as {example}, lack {listing(lacking, 4)}. Their rows get missing values."
 
-    def _about_marks(self, cells: dict[str, Cells]) -> Iterator[str]:
+    def _about_marks(self, cells: dict[str, CellSurvey]) -> Iterator[str]:
         doubtful: dict[str, list[str]] = {}
         for name, each in cells.items():
-            if not spelling.fits_either_mark(each):
+            if not cell_formats.fits_either_mark(each):
                 is_quoted_pair = each.fits == PossibleTypes.COMMA and "," in self._delimiters
                 reading = "1,2 are taken for 1.2" if is_quoted_pair else None
-            elif each.seen & Seen.COMMA:
+            elif each.seen & CellTraits.COMMA:
                 meaning = "decimals" if self._mark_for(each) is PossibleTypes.COMMA else "thousands"
                 reading = None if self._mark else f"1,234 have a comma that is taken to mark {meaning}"
             else:
                 could_be_thousands = self._mark is PossibleTypes.COMMA or (
                     self._mark is None and ";" in self._delimiters
                 )
-                is_decimal = each.seen & Seen.POINT and self._mark_for(each) is PossibleTypes.POINT
+                is_decimal = each.seen & CellTraits.POINT and self._mark_for(each) is PossibleTypes.POINT
                 reading = (
                     "1.234 have a point that is taken to mark decimals" if could_be_thousands and is_decimal else None
                 )
@@ -235,7 +235,7 @@ class ColumnTypes:
             )
 
 
-def _ways_past_words(stray: Mapping[str, Cells], wordy: tuple[str, ...]) -> Iterator[WayOn]:
+def _ways_past_words(stray: Mapping[str, CellSurvey], wordy: tuple[str, ...]) -> Iterator[SuggestedOptions]:
     """``wordy`` are the columns with other words than those that often stand for a missing value."""
 
     def words_in(names: Collection[str]) -> tuple[str, ...]:
@@ -243,19 +243,19 @@ def _ways_past_words(stray: Mapping[str, Cells], wordy: tuple[str, ...]) -> Iter
 
     placeholders = words_in([name for name in stray if name not in wordy])
     if placeholders and wordy:
-        yield WayOn(
+        yield SuggestedOptions(
             f"If {listing(wordy, 4)} is text, and the rest are missing values", missing=placeholders, texts=wordy
         )
-    as_text = WayOn("To keep such a column as text", texts=tuple(stray))
-    as_missing = WayOn("If such cells are missing values", missing=words_in(stray))
+    as_text = SuggestedOptions("To keep such a column as text", texts=tuple(stray))
+    as_missing = SuggestedOptions("If such cells are missing values", missing=words_in(stray))
     if any(len(cells.examples) == MOST_EXAMPLES for cells in stray.values()):  # too many words to list
         as_missing = as_missing._replace(missing=placeholders, numbers=wordy or tuple(stray))
     # Identifiers are integers, so words among fractions are likelier to be remarks such as "below limit".
-    is_text_likelier = any(not stray[name].seen & Seen.FRACTION for name in wordy)
+    is_text_likelier = any(not stray[name].seen & CellTraits.FRACTION for name in wordy)
     yield from (as_text, as_missing) if is_text_likelier else (as_missing, as_text)
 
 
-def _has_numbers_with_signs(cells: Cells) -> bool:
+def _has_numbers_with_signs(cells: CellSurvey) -> bool:
     has_signs = bool(cells.examples) and all(_NUMBER_WITH_SIGN.fullmatch(word.text) for word in cells.examples)
     return has_signs or cells.has_oddly_spelt_numbers
 

@@ -18,20 +18,20 @@ from zarrloader.arrays import Array
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.packing.layers import without_compression
 from zarrloader.sources.values import EXACT_INTEGERS
-from zarrloader.tables import cells, spelling
-from zarrloader.tables.cells import Cells, PossibleTypes, Seen
+from zarrloader.tables import cell_formats, cells
+from zarrloader.tables.cell_formats import CellFormat
+from zarrloader.tables.cells import CellSurvey, CellTraits, PossibleTypes
 from zarrloader.tables.dialect import Dialect, TextLine, find_dialect, hint_length
 from zarrloader.tables.footer import SEARCHED_LINES, FooterFinder, is_plainly_a_row
-from zarrloader.tables.header import Header, find_header
-from zarrloader.tables.pages import Page, Pager, StrayQuote, page_number, read_page
+from zarrloader.tables.header import TableHeader, find_header
+from zarrloader.tables.line_sample import NUMBER, TIME, WORD, LineSample
+from zarrloader.tables.pages import Page, PageReader, StrayQuote, page_number, read_page
 from zarrloader.tables.row_lines import RowLines
-from zarrloader.tables.sample import NUMBER, TIME, WORD, Sample
-from zarrloader.tables.spelling import Spelling
-from zarrloader.tables.table import MOST_COLUMNS, Block, Table, TableOptions, Unsettled
+from zarrloader.tables.table import MOST_COLUMNS, NeedsFullSurvey, TableFile, TableOptions, TableRows
 from zarrloader.text import listing, plural
 
 #: A hasty header takes the types from about this much.
-_GLANCED_BYTES = 128 << 10
+_QUICK_SURVEY_BYTES = 128 << 10
 #: The header is looked for in at least and at most so many lines, besides those that ``--header`` counts.
 _LEAST_HEAD_LINES, _MOST_HEAD_LINES = 8, 200
 _MOST_TAIL_CELLS = 20_000
@@ -41,7 +41,7 @@ _SEARCHED_BYTES = 128 << 10
 _LEAST_WIDTH_FOR_CLASSES = 8
 
 
-class _Text(NamedTuple):
+class _PageText(NamedTuple):
     """A page as it is scanned."""
 
     offset: int
@@ -49,15 +49,15 @@ class _Text(NamedTuple):
     ends: Array
     first_line: int
 
-    def first(self, lines: int) -> _Text:
+    def first(self, lines: int) -> _PageText:
         return self._replace(text=self.text[: self.ends[lines - 1] + 1] if lines else b"", ends=self.ends[:lines])
 
 
-class Delimited(Table):
+class Delimited(TableFile):
     def __init__(self, file: OpenSource, options: TableOptions, dialect: Dialect | None = None) -> None:
         self._options, url = options, file.source.url
-        pager = Pager(file, options.encoding)
-        text = _head(file, pager, _LEAST_HEAD_LINES + (options.header or 0))
+        reader = PageReader(file, options.encoding)
+        text = _head(file, reader, _LEAST_HEAD_LINES + (options.header or 0))
         dialect = dialect or find_dialect(text, without_compression(url.lower()).endswith(".csv"))
         lines = _first_lines(text, dialect, options.header or 0)
         if not lines:
@@ -70,77 +70,77 @@ class Delimited(Table):
         dialect = dialect.with_spacing_of(head.lines)
         self._lines = _row_lines(dialect, header)
         self.notices = [f"{url} {remark}" for remark in header.remarks]
-        self.taken_by = header.taken_by_option
+        self.skipped_by_option = header.skipped_by_option
         self.sentinels = {self._names[column]: number for column, number in head.sentinels().items()}
         above = text[: header.last.stop if header.last else hint_length(text)]
         try:
-            self._scan(file, pager, above, head)
+            self._scan(file, reader, above, head)
         except StrayQuote as stray:
             if dialect.delimiter not in "\t| ":
                 cause = f"a quoted cell is not closed, or goes on after its quote, in {stray.args[0]!r}"
                 raise file.damaged(cause) from None
             # Many programs write tabs, bars or spaces and never quote.
             self._lines = replace(self._lines, dialect=replace(dialect, has_quotes=False))
-            self._scan(file, pager, above, head)
-        self._encoding, self.notices = pager.encoding, [*pager.notices, *self.notices]
+            self._scan(file, reader, above, head)
+        self._encoding, self.notices = reader.encoding, [*reader.notices, *self.notices]
         self.rows = sum(page.rows for page in self._pages)
         self._name_columns(url, header.names)
 
     def _name_columns(self, url: str, titles: list[str]) -> None:
         for title, name in zip(titles, self._names):
-            if not title and not self.columns[name].seen & Seen.VALUE:  # spreadsheets save their empty margins
+            if not title and not self.columns[name].seen & CellTraits.VALUE:  # spreadsheets save their empty margins
                 del self.columns[name]
         self.indexes = (self._names[0],) if not titles[0] else ()
         if renamed := [name for title, name in zip(titles, self._names) if title and title != name]:
             self.notices.append(f"{url} repeats column names. The later ones become {listing(renamed, 4)}.")
 
-    def _scan(self, file: OpenSource, pager: Pager, above: str, head: Sample) -> None:
+    def _scan(self, file: OpenSource, reader: PageReader, above: str, head: LineSample) -> None:
         """Count the rows of each page, and survey their cells. ``above`` is the text before the first row."""
         self._pages: list[Page] = []
-        self.columns, self.is_settled = dict.fromkeys(self._names, Cells()), True
-        rows, start = 0, pager.start + pager.size_in_file(above.encode())
-        for part, is_last in self._filled_pages(pager, start, above.count(self._lines.dialect.terminator) + 1):
+        self.columns, self.is_fully_surveyed = dict.fromkeys(self._names, CellSurvey()), True
+        rows, start = 0, reader.start + reader.size_in_file(above.encode())
+        for part, is_last in self._filled_pages(reader, start, above.count(self._lines.dialect.terminator) + 1):
             if is_last:
                 part = self._without_footer(file, part, head)
             if not part.text:
                 continue
-            page = self._page(part, rows, pager.size_in_file(part.text))
+            page = self._page(part, rows, reader.size_in_file(part.text))
             self._pages.append(page)
             rows += page.rows
-            if self._options.hasty and len(self._pages) == 1 and len(part.text) > _GLANCED_BYTES:
-                glanced = part.first(min(len(part.ends), int(np.searchsorted(part.ends, _GLANCED_BYTES)) + 2))
+            if self._options.quick_survey and len(self._pages) == 1 and len(part.text) > _QUICK_SURVEY_BYTES:
+                glanced = part.first(min(len(part.ends), int(np.searchsorted(part.ends, _QUICK_SURVEY_BYTES)) + 2))
                 self._survey(file, glanced.text, self._page(glanced, 0, 0))
-                self.is_settled = not all(map(_can_only_widen, self.columns.values()))
-                if self.is_settled:  # the page is surveyed whole, and its cells must count once
+                self.is_fully_surveyed = not all(map(_can_only_widen, self.columns.values()))
+                if self.is_fully_surveyed:  # the page is surveyed whole, and its cells must count once
                     self.columns = {
-                        name: each if each.is_surely_text else Cells() for name, each in self.columns.items()
+                        name: each if each.is_surely_text else CellSurvey() for name, each in self.columns.items()
                     }
-            if self.is_settled:
+            if self.is_fully_surveyed:
                 self._survey(file, part.text, page)
 
-    def _page(self, part: _Text, first_row: int, size: int) -> Page:
+    def _page(self, part: _PageText, first_row: int, size: int) -> Page:
         is_row, has_other_lines = self._lines.choose(part.text, part.ends)
         return Page(part.offset, size, first_row, int(is_row.sum()), part.first_line, has_other_lines)
 
-    def _filled_pages(self, pager: Pager, start: int, line: int) -> Iterator[tuple[_Text, bool]]:
+    def _filled_pages(self, reader: PageReader, start: int, line: int) -> Iterator[tuple[_PageText, bool]]:
         """The pages up to the last line that is not empty, and whether each is the last."""
-        waiting: list[_Text] = []
-        for offset, text, ends in pager.pages(start, self._lines.ends):
+        waiting: list[_PageText] = []
+        for offset, text, ends in reader.pages(start, self._lines.ends):
             is_filled = _filled_length(text, self._lines.padding) > 0
             if is_filled:
                 yield from ((part, False) for part in waiting)
                 waiting = []
             if is_filled or self._lines.keeps_empty_rows:
-                waiting.append(_Text(offset, text, ends, line))
+                waiting.append(_PageText(offset, text, ends, line))
             line += text.count(self._lines.dialect.terminator.encode()) if b'"' in text else len(ends)
         if waiting:
             yield self._without_empty_end(waiting[0]), True
 
-    def _without_empty_end(self, part: _Text) -> _Text:
+    def _without_empty_end(self, part: _PageText) -> _PageText:
         filled = _filled_length(part.text, self._lines.padding)
         return part.first(int(np.searchsorted(part.ends, filled)) + 1 if filled else 0)
 
-    def _without_footer(self, file: OpenSource, part: _Text, head: Sample) -> _Text:
+    def _without_footer(self, file: OpenSource, part: _PageText, head: LineSample) -> _PageText:
         if not part.text:
             return part
         numbers, width = self._lines.numbers(part.text, part.ends, part.first_line), len(self._names)
@@ -149,17 +149,17 @@ class Delimited(Table):
         last = self._lines.dialect.lines(part.text[start:].decode(), int(numbers[-searched]))
         lines = [line for line in last if self._lines.is_row(line.text.encode())]
         if not self.has_header and width >= _LEAST_WIDTH_FOR_CLASSES:  # such tables are often sorted by class
-            both = Sample([*head.lines[:SEARCHED_LINES], *lines], width, self._options.missing)
+            both = LineSample([*head.lines[:SEARCHED_LINES], *lines], width, self._options.missing)
             self.class_columns = tuple(self._names[column] for column in both.class_columns())
         if self._options.footer is None and (not lines or is_plainly_a_row(lines[-1], head)):
             return part
-        tail = Sample(lines, width, self._options.missing)
+        tail = LineSample(lines, width, self._options.missing)
 
-        def above(line: int) -> _Text:
+        def above(line: int) -> _PageText:
             return self._without_empty_end(part.first(int(np.searchsorted(numbers, line))))
 
         def sums_above(line: TextLine) -> Array:
-            rows = Sample(
+            rows = LineSample(
                 list(self._lines.dialect.lines(above(line.number).text.decode())), width, self._options.missing
             )
             return np.nansum(rows.numbers, axis=0)
@@ -170,7 +170,7 @@ class Delimited(Table):
                 raise file.unread(f"its last {self._options.footer:,} lines are too long for a footer. Remove them")
             first_line = int(numbers[-1]) + 1 - self._options.footer
             if self._options.footer:
-                self.taken_by = {**self.taken_by, "--footer": finder.row_from(first_line)}
+                self.skipped_by_option = {**self.skipped_by_option, "--footer": finder.row_from(first_line)}
             return above(first_line)
         first = finder.first_line(file.source.url, [name in self._options.with_dtype for name in self._names])
         if first is None:
@@ -182,7 +182,7 @@ class Delimited(Table):
         undecided = [name for name, each in self.columns.items() if not each.is_surely_text] or self._names[:1]
         strings = self._parse(file, text, page, dict.fromkeys(undecided, pa.string())) if page.rows else {}
         numbers = cache(lambda: self._line_numbers(text, page))
-        self.columns |= spelling.examine(
+        self.columns |= cell_formats.extend_surveys(
             self.columns, strings, lambda row: f"{file.source.url}, line {numbers()[row]:,}"
         )
 
@@ -191,16 +191,16 @@ class Delimited(Table):
         ends = self._lines.ends(text, True)
         return self._lines.numbers(text, ends, page.first_line)[self._lines.choose(text, ends)[0]]
 
-    def restart(self, row: int) -> int:
+    def nearest_start(self, row: int) -> int:
         return self._pages[page_number(self._pages, row)].first_row
 
-    def blocks(self, file: OpenSource, row: int, wanted: Mapping[str, Any]) -> Generator[Block, None, None]:
+    def blocks(self, file: OpenSource, row: int, wanted: Mapping[str, Any]) -> Generator[TableRows, None, None]:
         for page in self._pages[page_number(self._pages, row) :]:
             if page.rows:
                 text = read_page(file, page, self._encoding)
-                yield Block(page.first_row, page.first_row + page.rows, self._values(file, text, page, wanted))
+                yield TableRows(page.first_row, page.first_row + page.rows, self._values(file, text, page, wanted))
 
-    def _values(self, file: OpenSource, text: bytes, page: Page, wanted: Mapping[str, Spelling]) -> dict[str, Array]:
+    def _values(self, file: OpenSource, text: bytes, page: Page, wanted: Mapping[str, CellFormat]) -> dict[str, Array]:
         numbers = {name: each for name, each in wanted.items() if each.is_plain_number}
         types, sentinels = dict.fromkeys(wanted, pa.string()), cells.numbers_among(self._options.missing)
         # Arrow's parser is several times faster than the checks of cells, but would read 007 and 0x7 as 7.
@@ -212,16 +212,16 @@ class Delimited(Table):
                 return values | self._spelt(columns, wanted)
         return self._spelt(self._parse(file, text, page, types), wanted)
 
-    def _spelt(self, strings: Mapping[str, Any], wanted: Mapping[str, Spelling]) -> dict[str, Array]:
+    def _spelt(self, strings: Mapping[str, Any], wanted: Mapping[str, CellFormat]) -> dict[str, Array]:
         typed = [name for name in strings if wanted[name].fits]
         if not all(
-            map(Spelling.allows, map(wanted.__getitem__, typed), cells.survey([strings[name] for name in typed]))
+            map(CellFormat.allows, map(wanted.__getitem__, typed), cells.survey([strings[name] for name in typed]))
         ):
-            raise _unsettled()
+            raise _type_mismatch()
         try:
-            return {name: spelling.convert(column, wanted[name]) for name, column in strings.items()}
+            return {name: cell_formats.convert(column, wanted[name]) for name, column in strings.items()}
         except ValueError:
-            raise _unsettled() from None
+            raise _type_mismatch() from None
 
     def _parse(self, file: OpenSource, text: bytes, page: Page, types: Mapping[str, Any]) -> dict[str, Any]:
         misfits = []
@@ -255,7 +255,9 @@ class Delimited(Table):
             raise file.damaged(f"its lines end in more than one way after line {page.first_line:,}")
         columns = {name: _one_array(column) for name, column in zip(types, table.columns)}
         for name in (name for name in types if types[name] == pa.string()):
-            columns[name] = cells.without(cells.trimmed(columns[name]) if dialect.is_spaced else columns[name], missing)
+            columns[name] = cells.null_where_missing(
+                cells.trimmed(columns[name]) if dialect.is_spaced else columns[name], missing
+            )
         return columns
 
     def _about_misfit(self, row: Any, numbers: Array) -> str:
@@ -266,10 +268,10 @@ class Delimited(Table):
         return cause
 
 
-def _head(file: OpenSource, pager: Pager, least_lines: int) -> str:
+def _head(file: OpenSource, reader: PageReader, least_lines: int) -> str:
     """The first whole lines."""
-    text = pager.first_lines(least_lines).decode(errors="ignore")  # of a character that is cut
-    is_whole = pager.start + pager.size_in_file(text.encode()) >= file.size
+    text = reader.first_lines(least_lines).decode(errors="ignore")  # of a character that is cut
+    is_whole = reader.start + reader.size_in_file(text.encode()) >= file.size
     return text if is_whole else text[: max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1] or text
 
 
@@ -285,7 +287,7 @@ def _first_lines(text: str, dialect: Dialect, told: int) -> list[TextLine]:
     return lines
 
 
-def _row_lines(dialect: Dialect, header: Header) -> RowLines:
+def _row_lines(dialect: Dialect, header: TableHeader) -> RowLines:
     head = header.rows
     kinds, width = head.column_kinds(0), len(header.names)
     # pandas writes an empty row for missing values, but then it has written all numbers as decimals.
@@ -310,8 +312,8 @@ def _one_array(column: Any) -> Any:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
-def _unsettled() -> Unsettled:
-    return Unsettled("A table's cells have changed since they were surveyed. Run the same command again.")
+def _type_mismatch() -> NeedsFullSurvey:
+    return NeedsFullSurvey("A table's cells have changed since they were surveyed. Run the same command again.")
 
 
 def _filled_length(text: bytes, blank: bytes) -> int:
@@ -320,26 +322,26 @@ def _filled_length(text: bytes, blank: bytes) -> int:
     return len(text) - len(tail) + len(kept) if (kept := tail.rstrip(blank)) else len(text.rstrip(blank))
 
 
-def _can_only_widen(found: Cells) -> bool:
+def _can_only_widen(found: CellSurvey) -> bool:
     """Whether any cell that would change how the column is read is one that this way cannot read."""
-    chosen = spelling.spelling_of(found)
+    chosen = cell_formats.format_of(found)
     is_local = chosen.fits & (PossibleTypes.POINT | PossibleTypes.COMMA) or found.fits & PossibleTypes.LOCAL_DATE
-    return bool(found.seen & Seen.VALUE) and not is_local and (bool(chosen.fits) or found.is_surely_text)
+    return bool(found.seen & CellTraits.VALUE) and not is_local and (bool(chosen.fits) or found.is_surely_text)
 
 
-def _parsed_type(wanted: Spelling) -> Any:
+def _parsed_type(wanted: CellFormat) -> Any:
     return pa.int64() if wanted.fits == PossibleTypes.EXACT else pa.from_numpy_dtype(wanted.dtype)
 
 
-def _checked_numbers(column: Any, wanted: Spelling, sentinels: list[float]) -> Array:
+def _checked_numbers(column: Any, wanted: CellFormat, sentinels: list[float]) -> Array:
     if column.null_count and wanted.dtype.kind != "f":
-        raise _unsettled()
+        raise _type_mismatch()
     values = column.to_numpy(zero_copy_only=False).astype(wanted.dtype, copy=False)
     if wanted.fits == PossibleTypes.EXACT and (np.abs(values) >= EXACT_INTEGERS).any():
         column.cast(pa.float64())  # raises if it would round, which the slower way then looks into
     if sentinels and (is_missing := np.isin(values, sentinels)).any():
         if wanted.dtype.kind != "f":
-            raise _unsettled()
+            raise _type_mismatch()
         return np.where(is_missing, np.nan, values)
     return values
 
@@ -370,5 +372,5 @@ def _distinct(titles: list[str]) -> list[str]:
     return list(names)
 
 
-def describe(file: OpenSource, options: TableOptions) -> Table:
+def describe(file: OpenSource, options: TableOptions) -> TableFile:
     return Delimited(file, options)

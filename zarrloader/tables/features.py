@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 #: The field that a wide table's features become.
-FOLDED = "x"
+MATRIX_FIELD = "x"
 #: In ``--field``: the columns of numbers that no other field names.
 OTHER_NUMBERS = "*"
 #: What a ``--field`` names that gives only files.
@@ -27,7 +27,7 @@ def is_a_feature(name: str) -> bool:
     return not (_NO_FEATURE.fullmatch(name) or is_an_id(name))
 
 
-def to_fold(numeric: Sequence[str]) -> list[str]:
+def columns_for_matrix(numeric: Sequence[str]) -> list[str]:
     """Of the names of all the columns that hold one number for each row. Empty where they are few."""
     if len(numeric) <= _MOST_SINGLE_COLUMNS:
         return []
@@ -35,5 +35,5 @@ def to_fold(numeric: Sequence[str]) -> list[str]:
     return features if len(features) > len(numeric) / 2 else list(numeric)
 
 
-def wanted_name(column: str) -> str:
+def default_field_name(column: str) -> str:
     return _PANDAS_INDEX.sub(lambda level: f"index{int(level[1]) or ''}", column)

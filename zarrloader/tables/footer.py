@@ -10,8 +10,8 @@ import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.tables.dialect import TextLine
-from zarrloader.tables.sample import EMPTY, NUMBER, WORD, Sample
-from zarrloader.tables.table import UnclearTable, WayOn
+from zarrloader.tables.line_sample import EMPTY, NUMBER, WORD, LineSample
+from zarrloader.tables.table import SuggestedOptions, UnclearTable
 
 #: A footer is looked for in so many lines.
 SEARCHED_LINES = 40
@@ -30,13 +30,13 @@ _NOTE = re.compile(
 _SUM_TOLERANCE = 1e-3
 
 
-class _Verdict(Enum):
+class _LastLine(Enum):
     FOOTER = auto()
     ROW = auto()
     UNCLEAR = auto()
 
 
-def is_plainly_a_row(line: TextLine, head: Sample) -> bool:
+def is_plainly_a_row(line: TextLine, head: LineSample) -> bool:
     """Most tables end with such a line, and then need no closer look."""
     if len(line.cells) != head.width or not line.cells[0] or _TOTAL.fullmatch(line.cells[0]) or _is_a_note(line):
         return False
@@ -54,7 +54,9 @@ class FooterFinder:
     that is not ``is_whole``.
     """
 
-    def __init__(self, head: Sample, tail: Sample, sums_above: Callable[[TextLine], Array], is_whole: bool) -> None:
+    def __init__(
+        self, head: LineSample, tail: LineSample, sums_above: Callable[[TextLine], Array], is_whole: bool
+    ) -> None:
         self._head, self._tail, self._sums_above, self._is_whole = head, tail, sums_above, is_whole
         self._kinds = head.column_kinds(0)
 
@@ -62,56 +64,56 @@ class FooterFinder:
         """Of the footer, if there is one. ``has_dtype`` marks the columns in which the user expects words."""
         lines, verdicts = self._tail.lines, []
         for number in reversed(range(len(lines))):
-            if (verdict := self._judge(number)) is _Verdict.ROW:
+            if (verdict := self._judge(number)) is _LastLine.ROW:
                 break
             verdicts.append(verdict)
         first = len(lines) - len(verdicts)
         if not verdicts or (first == 0 and self._is_whole):
             return None
         # Whatever follows the certain beginning of a footer is part of it.
-        if verdicts[-1] is _Verdict.FOOTER:
+        if verdicts[-1] is _LastLine.FOOTER:
             return lines[first]
-        certain = next((first + at for at, each in enumerate(verdicts[::-1]) if each is _Verdict.FOOTER), len(lines))
+        certain = next((first + at for at, each in enumerate(verdicts[::-1]) if each is _LastLine.FOOTER), len(lines))
         misplaced = (self._kinds > WORD) & (self._tail.kinds[first] == WORD)
         if misplaced.any() and np.array(has_dtype)[misplaced].all() and len(lines[first].cells) == self._tail.width:
             return lines[certain] if certain < len(lines) else None
-        ways = [WayOn("If it begins a footer", footer=_count(lines[first:]))]
+        ways = [SuggestedOptions("If it begins a footer", footer=_count(lines[first:]))]
         if len(lines[first].cells) == self._tail.width:
-            ways.append(WayOn("If it is a row", footer=_count(lines[certain:])))
+            ways.append(SuggestedOptions("If it is a row", footer=_count(lines[certain:])))
         raise UnclearTable(f"{url}: {lines[first].shown} is unlike the rows above it.", ways)
 
     def row_from(self, first_line: int) -> str | None:
         """The first line from this one on, if it looks like a row."""
         for number, line in enumerate(self._tail.lines):
             if line.number >= first_line:
-                is_row = len(line.cells) == self._tail.width and self._judge(number) is _Verdict.ROW
+                is_row = len(line.cells) == self._tail.width and self._judge(number) is _LastLine.ROW
                 return line.shown if is_row else None
         return None
 
-    def _judge(self, number: int) -> _Verdict:
+    def _judge(self, number: int) -> _LastLine:
         line, own, typed = self._tail.lines[number], self._tail.kinds[number], self._kinds > WORD
         column = next(at for at, cell in enumerate(line.cells) if cell)
         is_whole, label = len(line.cells) == self._tail.width, line.cells[column]
         is_misplaced = column < len(own) and typed[column] and own[column] == WORD
         has_values = bool((own[typed] > WORD).any())
         if _TOTAL.fullmatch(label) and not self._recurs(label, column, line):
-            is_certain = is_misplaced or not is_whole or self._is_sum(number, True) is _Verdict.FOOTER
-            return _Verdict.FOOTER if is_certain else _Verdict.UNCLEAR if has_values else _Verdict.ROW
+            is_certain = is_misplaced or not is_whole or self._is_sum(number, True) is _LastLine.FOOTER
+            return _LastLine.FOOTER if is_certain else _LastLine.UNCLEAR if has_values else _LastLine.ROW
         is_alone = len(line.filled) == 1 and self._tail.width > 1
         is_set_apart = number > 0 and self._is_after_blank_line(number)
         lacks_values = not has_values and (is_set_apart or (own[typed] == WORD).any())
         if _is_a_note(line) and (is_misplaced or is_alone or lacks_values or not is_whole):
-            return _Verdict.FOOTER
+            return _LastLine.FOOTER
         if has_values:
             lacks_key = is_whole and column > 0 and (self._head.kinds[:-1, 0] != EMPTY).sum() >= self._rows_above(line)
-            return self._is_sum(number) if lacks_key and not (own == WORD).any() else _Verdict.ROW
+            return self._is_sum(number) if lacks_key and not (own == WORD).any() else _LastLine.ROW
         if self._tail.width == 1 or not re.search(r"[^\W\d]{2}", label) or own.max() == EMPTY:
-            return _Verdict.ROW
+            return _LastLine.ROW
         if len(line.filled) == 1 and (is_misplaced and column == 0 or is_set_apart):
-            return _Verdict.FOOTER
+            return _LastLine.FOOTER
         if is_whole:
-            return _Verdict.UNCLEAR if is_misplaced else _Verdict.ROW
-        return _Verdict.FOOTER if is_set_apart and typed.any() else _Verdict.UNCLEAR
+            return _LastLine.UNCLEAR if is_misplaced else _LastLine.ROW
+        return _LastLine.FOOTER if is_set_apart and typed.any() else _LastLine.UNCLEAR
 
     def _rows_above(self, line: TextLine) -> int:
         return sum(row.number < line.number for row in self._head.lines[:-1])
@@ -126,18 +128,18 @@ class FooterFinder:
         earlier = (each for each in (*self._head.lines, *self._tail.lines) if each.number < line.number)
         return any(each.cells[column : column + 1] == [label] for each in earlier)
 
-    def _is_sum(self, number: int, is_labelled: bool = False) -> _Verdict:
+    def _is_sum(self, number: int, is_labelled: bool = False) -> _LastLine:
         line = self._tail.lines[number]
         values = np.where(self._kinds == NUMBER, self._tail.numbers[number], np.nan)
         given, sums = np.isfinite(values) & (values != 0), self._sums_above(line)
         if not given.any() or self._rows_above(line) < 2:
-            return _Verdict.ROW
+            return _LastLine.ROW
         if not self._is_whole:
-            return _Verdict.UNCLEAR if (np.abs(values) >= np.abs(sums))[given].all() else _Verdict.ROW
+            return _LastLine.UNCLEAR if (np.abs(values) >= np.abs(sums))[given].all() else _LastLine.ROW
         is_equal = np.isclose(values, sums, rtol=_SUM_TOLERANCE)[given]
         if is_labelled and is_equal.any():
-            return _Verdict.FOOTER
-        return _Verdict.UNCLEAR if is_equal.all() else _Verdict.ROW
+            return _LastLine.FOOTER
+        return _LastLine.UNCLEAR if is_equal.all() else _LastLine.ROW
 
 
 def _count(lines: Sequence[TextLine]) -> int:

@@ -48,9 +48,9 @@ def read_header(options: TableOptions, file: OpenSource, head: bytes, by_name: b
     """None if the file is no table. A table's variables come later, since they depend on the other tables."""
     if not (format := _format_of(file, head, by_name)):
         return None
-    from zarrloader.tables import arrow, delimited, json_lines, parquet, sheet, typed
+    from zarrloader.tables import arrow, arrow_columns, delimited, json_lines, parquet, sheet
 
     readers = {"parquet": parquet, "arrow": arrow, "csv": delimited, "jsonl": json_lines, "workbook": sheet}
-    with typed.as_damage():
+    with arrow_columns.arrow_errors_as_value_errors():
         table = readers[format].describe(file, options)
     return Contents(format, notices=table.notices, table=table)

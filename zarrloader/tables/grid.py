@@ -33,7 +33,7 @@ class Line(NamedTuple):
         return f"{self.number} of {self.sheet}" if self.sheet else str(self.number)
 
 
-class Grid(NamedTuple):
+class CellGrid(NamedTuple):
     #: What messages call it.
     origin: str
     #: Those that are not blank.

@@ -12,8 +12,8 @@ import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.tables.dialect import COMMENT_MARKS, Dialect, TextLine
-from zarrloader.tables.sample import EMPTY, NUMBER, TIME, WORD, Sample
-from zarrloader.tables.table import TableOptions, UnclearTable, WayOn
+from zarrloader.tables.line_sample import EMPTY, NUMBER, TIME, WORD, LineSample
+from zarrloader.tables.table import SuggestedOptions, TableOptions, UnclearTable
 from zarrloader.text import listing, plural
 
 _MOST_ROWS, _MOST_CELLS = 100, 100_000
@@ -31,7 +31,7 @@ _EXTENSION = re.compile(r".+(\.[A-Za-z]\w{1,4})")
 
 
 @dataclass
-class Header:
+class TableHeader:
     #: Empty for a column without a name.
     names: list[str]
     #: The lines of names and units, which may come again further down.
@@ -39,14 +39,14 @@ class Header:
     #: The last line above the rows, if there is any.
     last: TextLine | None
     #: The first rows.
-    rows: Sample
+    rows: LineSample
     #: Each completes a sentence that begins with the file's name.
     remarks: list[str] = field(default_factory=list)
-    #: As ``Table.taken_by``.
-    taken_by_option: dict[str, str | None] = field(default_factory=dict)
+    #: As ``Table.skipped_by_option``.
+    skipped_by_option: dict[str, str | None] = field(default_factory=dict)
 
 
-class _Verdict(Enum):
+class _FirstLine(Enum):
     """What a line is, when it is compared with those below it."""
 
     NAMES = auto()
@@ -60,21 +60,23 @@ class _Verdict(Enum):
     PERHAPS_ROW = auto()
 
 
-def find_header(lines: list[TextLine], dialect: Dialect, options: TableOptions, url: str) -> Header:
+def find_header(lines: list[TextLine], dialect: Dialect, options: TableOptions, url: str) -> TableHeader:
     """``lines`` are the file's first ones that are not blank."""
     if options.header:
         above = [line for line in lines if line.number <= options.header]
         width = _width(lines[len(above) :] or lines)
         header = _with_names(above, _lines_of_names(above, width, dialect), _rows(lines[len(above) :], width, options))
         if len(header.lines) > 1 and header.rows.lines:
-            is_row = _judge(Sample([header.lines[-1], *header.rows.lines], width, options.missing), 0) is _Verdict.ROW
-            header.taken_by_option = {"--header": header.lines[-1].shown if is_row else None}
+            is_row = (
+                _judge(LineSample([header.lines[-1], *header.rows.lines], width, options.missing), 0) is _FirstLine.ROW
+            )
+            header.skipped_by_option = {"--header": header.lines[-1].shown if is_row else None}
         return header
     width = _width(lines)
     if options.header == 0:
         comments = _count_while([_is_comment(line, width) for line in lines])
         return _with_names(lines[:comments], [], _rows(lines[comments:], width, options))
-    return _Finder(lines, width, dialect, options, url).header()
+    return _HeaderFinder(lines, width, dialect, options, url).header()
 
 
 def _count_while(flags: Sequence[bool]) -> int:
@@ -125,13 +127,13 @@ def _first_whole(lines: Sequence[TextLine], width: int) -> list[TextLine]:
     return [line for line in lines if len(line.cells) == width][: max(4, min(_MOST_ROWS, _MOST_CELLS // width))]
 
 
-def _rows(lines: Sequence[TextLine], width: int, options: TableOptions) -> Sample:
-    return Sample(_first_whole(lines, width), width, options.missing)
+def _rows(lines: Sequence[TextLine], width: int, options: TableOptions) -> LineSample:
+    return LineSample(_first_whole(lines, width), width, options.missing)
 
 
-def _with_names(above: list[TextLine], named: list[TextLine], rows: Sample) -> Header:
+def _with_names(above: list[TextLine], named: list[TextLine], rows: LineSample) -> TableHeader:
     names = _names(named) if named else [f"column{number}" for number in range(1, rows.width + 1)]
-    return Header(names, named, above[-1] if above else None, rows)
+    return TableHeader(names, named, above[-1] if above else None, rows)
 
 
 def _names(lines: list[TextLine]) -> list[str]:
@@ -156,37 +158,37 @@ def _is_a_unit(cell: str) -> bool:
     return bool(_UNIT.fullmatch(cell.removeprefix("#")))
 
 
-class _Finder:
+class _HeaderFinder:
     def __init__(self, lines: list[TextLine], width: int, dialect: Dialect, options: TableOptions, url: str) -> None:
         self._lines, self._width, self._dialect, self._url = lines, width, dialect, url
         self._missing, self._with_dtype = options.missing, options.with_dtype
 
-    def header(self) -> Header:
+    def header(self) -> TableHeader:
         start, sample = self._start()
         verdict, first, titles = _judge(sample, 0), sample.lines[0], self._lines[:start]
-        if verdict in (_Verdict.PERHAPS_NAMES, _Verdict.PERHAPS_ROW):
-            as_row = WayOn("If it is a row", header=titles[-1].number if titles else 0)
-            ways = [WayOn("If it names the columns", header=first.number), as_row]
-            ways = ways[::-1] if verdict is _Verdict.PERHAPS_ROW else ways
+        if verdict in (_FirstLine.PERHAPS_NAMES, _FirstLine.PERHAPS_ROW):
+            as_row = SuggestedOptions("If it is a row", header=titles[-1].number if titles else 0)
+            ways = [SuggestedOptions("If it names the columns", header=first.number), as_row]
+            ways = ways[::-1] if verdict is _FirstLine.PERHAPS_ROW else ways
             raise UnclearTable(f"{self._url}: {first.shown} could be a header or a row.", ways)
         self._require_titles(titles, first, verdict)
         if len(first.cells) != self._width:
             raise UnclearTable(
-                f"{self._url}: {first.shown} fits no row.", [WayOn("If it is a title", header=first.number)]
+                f"{self._url}: {first.shown} fits no row.", [SuggestedOptions("If it is a title", header=first.number)]
             )
-        count = 0 if verdict is _Verdict.ROW else self._count_lines_of_names(sample)
+        count = 0 if verdict is _FirstLine.ROW else self._count_lines_of_names(sample)
         named = list(sample.lines[:count])
         above = [line for line in self._lines if line.number <= named[-1].number] if named else titles
         header = _with_names(above, named, sample.below(count))
         if plain := [line for line in titles if not line.text.startswith(COMMENT_MARKS)]:
             header.remarks.append(f"begins with {plain[0].text[:60]!r}, which is taken for a title and passed over.")
         shown = listing(first.cells, 4)
-        if verdict is _Verdict.ROW:
+        if verdict is _FirstLine.ROW:
             header.remarks.append(
                 f"has no header: its first line ({shown}) is taken as a row, and the columns are named column1 and so "
                 f"on. If that line does name them, pass --header {first.number}."
             )
-        elif verdict is _Verdict.NUMBERED_NAMES:
+        elif verdict is _FirstLine.NUMBERED_NAMES:
             header.remarks.append(
                 f"has numbers in its first line ({shown}), which is taken as the header. If it is a row, pass "
                 "--header none."
@@ -195,14 +197,16 @@ class _Finder:
             header.remarks.append(f"has {plural(count, 'line')} of header, which name it {listing(header.names, 4)}.")
         return header
 
-    def _sample(self, start: int) -> Sample:
+    def _sample(self, start: int) -> LineSample:
         """A line, which may be a header, and the whole lines below it."""
         first, *others = self._lines[start:]
         fitted = (_fitted(line, self._width, self._dialect) if _is_comment(line, 0) else line for line in others[:4])
         below = _first_whole([line for line in (*fitted, *others[4:]) if line], self._width)
-        return Sample([_fitted(first, self._width, self._dialect, others) or first, *below], self._width, self._missing)
+        return LineSample(
+            [_fitted(first, self._width, self._dialect, others) or first, *below], self._width, self._missing
+        )
 
-    def _start(self) -> tuple[int, Sample]:
+    def _start(self) -> tuple[int, LineSample]:
         """The first line that is no title or comment."""
         lines, width = self._lines, self._width
         fitted = [_fitted(line, width, self._dialect, lines[number + 1 :]) for number, line in enumerate(lines[:1000])]
@@ -218,16 +222,16 @@ class _Finder:
         # A spreadsheet pads its titles, which may fill a few cells, as in "Exported,2021-03-04,,,".
         later = start + _count_while([2 * len(line.filled) <= width for line in lines[start:][:_MOST_PADDED_TITLES]])
         may_be_names = start < later < len(fitted) and fitted[later] and width > 2
-        if may_be_names and _judge(sample := self._sample(later), 0) is _Verdict.NAMES:
+        if may_be_names and _judge(sample := self._sample(later), 0) is _FirstLine.NAMES:
             return later, sample
         sample = self._sample(start)
-        if start and _judge(sample, 0) not in (_Verdict.NAMES, _Verdict.NUMBERED_NAMES):
+        if start and _judge(sample, 0) not in (_FirstLine.NAMES, _FirstLine.NUMBERED_NAMES):
             return self._start_among_titles(start, fitted, not (sample.kinds > WORD).any()) or (start, sample)
         return start, sample
 
     def _start_among_titles(
         self, start: int, fitted: list[TextLine | None], is_above_text: bool
-    ) -> tuple[int, Sample] | None:
+    ) -> tuple[int, LineSample] | None:
         """Where the first full line is no header, those above may name the columns, or be rows with gaps."""
         marked = [bool(own) and line.text.startswith(COMMENT_MARKS) for line, own in zip(self._lines, fitted[:start])]
         for number in reversed(np.flatnonzero(marked).tolist()):
@@ -245,24 +249,24 @@ class _Finder:
             return whole, sample
         return None
 
-    def _require_titles(self, titles: list[TextLine], first: TextLine, verdict: _Verdict) -> None:
+    def _require_titles(self, titles: list[TextLine], first: TextLine, verdict: _FirstLine) -> None:
         """A short line is certainly a title above a sure header, and otherwise only if it is words by themselves."""
-        if verdict in (_Verdict.NAMES, _Verdict.NUMBERED_NAMES):
+        if verdict in (_FirstLine.NAMES, _FirstLine.NUMBERED_NAMES):
             return
         for line in titles:
-            is_set_apart = verdict is _Verdict.PROBABLY_NAMES and titles[-1].number + 1 < first.number
+            is_set_apart = verdict is _FirstLine.PROBABLY_NAMES and titles[-1].number + 1 < first.number
             has_words = len(line.filled) == 1 or (self._dialect.is_aligned and len(line.cells) > self._width + 1)
-            is_alone = has_words and (self._width > 2 or " " in line.text or verdict is _Verdict.PROBABLY_NAMES)
+            is_alone = has_words and (self._width > 2 or " " in line.text or verdict is _FirstLine.PROBABLY_NAMES)
             is_alone = is_alone and bool(re.search(r"[^\W\d]{2}", line.text))
             if not (_is_comment(line, self._width) or is_set_apart or is_alone):
-                last = titles[-1].number if verdict is _Verdict.ROW else first.number
+                last = titles[-1].number if verdict is _FirstLine.ROW else first.number
                 raise UnclearTable(
                     f"{self._url}: {line.shown} has {plural(len(line.cells), 'cell')}, and {first.shown} has "
                     f"{len(first.cells):,}. If a cell holds {self._dialect.delimiter!r}, it needs quotes.",
-                    [WayOn(f"If the rows begin after line {last:,}", header=last)],
+                    [SuggestedOptions(f"If the rows begin after line {last:,}", header=last)],
                 )
 
-    def _count_lines_of_names(self, sample: Sample) -> int:
+    def _count_lines_of_names(self, sample: LineSample) -> int:
         """A line below the header belongs to it if it has no value in any column of numbers or times."""
         lines, kinds = sample.lines, sample.kinds
         typed = sample.column_kinds(1) > WORD
@@ -285,8 +289,8 @@ class _Finder:
         if {upper.cells[column] for column in np.flatnonzero(typed & (kinds[1] == WORD))} <= self._with_dtype:
             return 1  # --dtype says what becomes of these words
         ways = [
-            WayOn("If it is part of the header", header=lines[count - 1].number),
-            WayOn("If it is a row", header=lines[0].number),
+            SuggestedOptions("If it is part of the header", header=lines[count - 1].number),
+            SuggestedOptions("If it is a row", header=lines[0].number),
         ]
         cause = f"{distinct[0].shown} has words where the lines below have numbers or dates"
         raise UnclearTable(f"{self._url}: {cause}.", ways)
@@ -296,7 +300,7 @@ def _is_rule(line: TextLine) -> bool:
     return all(re.fullmatch("[-=_]{3,}", cell) for cell in line.cells)
 
 
-def _has_dashes_for_units(sample: Sample, missing: Collection[str], with_dtype: Collection[str]) -> bool:
+def _has_dashes_for_units(sample: LineSample, missing: Collection[str], with_dtype: Collection[str]) -> bool:
     """Of the second line. A row of missing values would still have its name or time, and its dashes would recur."""
     if len(sample.lines) < 3 or sample.width < 3:
         return False
@@ -310,51 +314,53 @@ def _has_dashes_for_units(sample: Sample, missing: Collection[str], with_dtype: 
     return bool(always_named.any()) and all(dashes.isdisjoint(line.cells) for line in sample.lines[2:])
 
 
-def _has_words_among_values(sample: Sample, first: int) -> Array:
+def _has_words_among_values(sample: LineSample, first: int) -> Array:
     """For each column, from a line on. Words in the last lines may be a footer, and the header may come again."""
     kinds = sample.kinds[first:]
     has_values = (kinds > WORD).any(axis=1) & (kinds[:, 0] == sample.column_kinds(first)[0])
     return (kinds[has_values] == WORD).any(axis=0)
 
 
-def _judge(sample: Sample, line: int) -> _Verdict:
+def _judge(sample: LineSample, line: int) -> _FirstLine:
     own, below = sample.kinds[line], sample.column_kinds(line + 1)
     typed = below > WORD
     unlike = typed & (own != EMPTY) & (own != below)
     like = typed & (own == below)
     if not like.any():
         if unlike.any():
-            return _Verdict.NAMES
-        has_numbered_names = len(sample.lines) > 1 and _judge_numbers(sample, line) is _Verdict.NUMBERED_NAMES
-        return _Verdict.NUMBERED_NAMES if has_numbered_names else _judge_text(sample, line)
+            return _FirstLine.NAMES
+        has_numbered_names = len(sample.lines) > 1 and _judge_numbers(sample, line) is _FirstLine.NUMBERED_NAMES
+        return _FirstLine.NUMBERED_NAMES if has_numbered_names else _judge_text(sample, line)
     unlike &= ~_has_words_among_values(sample, line + 1)
     if not unlike.any():
         return _judge_numbers(sample, line)
     is_header = unlike.sum() >= like.sum() or _is_monotonic(sample.numbers[line][like])
-    return _Verdict.NAMES if is_header else _Verdict.PERHAPS_ROW
+    return _FirstLine.NAMES if is_header else _FirstLine.PERHAPS_ROW
 
 
-def _judge_text(sample: Sample, line: int) -> _Verdict:
+def _judge_text(sample: LineSample, line: int) -> _FirstLine:
     """Where no column of numbers helps, a line is a row if its cells come again, or are files like those below."""
     first, body = sample.lines[line].cells, [each.cells for each in sample.lines[line + 1 :]]
     if not body:
-        return _Verdict.ROW if (sample.kinds[line] > WORD).any() else _Verdict.PROBABLY_NAMES
+        return _FirstLine.ROW if (sample.kinds[line] > WORD).any() else _FirstLine.PROBABLY_NAMES
     if len(first) > 1 and first in body and 2 * body.count(first) < len(body):  # the header comes again
         others = [row for row in body if row != first]
         if not any(cell in column for cell, column in zip(first, zip(*others))):
-            return _Verdict.PROBABLY_NAMES
+            return _FirstLine.PROBABLY_NAMES
     filled = [(cell, column) for cell, column in zip(first, zip(*body)) if cell]
     recurring = sum(cell in column for cell, column in filled)
     extensions = ((found[1], column) for cell, column in filled if (found := _EXTENSION.fullmatch(cell)))
     names_a_file = any(column[0].endswith(extension) for extension, column in extensions)
     if names_a_file or 2 * recurring >= len(filled):
-        return _Verdict.ROW
+        return _FirstLine.ROW
     is_numbered = any(_outline(cell) != cell and _outline(cell) == _outline(column[0]) for cell, column in filled)
     is_prose = any(_SENTENCE.fullmatch(cell) and _SENTENCE.fullmatch(column[0]) for cell, column in filled)
     has_one_length = len(body) > 3 and all(
         len(cell) > 5 and set(map(len, column)) == {len(cell)} for cell, column in filled
     )
-    return _Verdict.PERHAPS_ROW if recurring or is_numbered or is_prose or has_one_length else _Verdict.PROBABLY_NAMES
+    return (
+        _FirstLine.PERHAPS_ROW if recurring or is_numbered or is_prose or has_one_length else _FirstLine.PROBABLY_NAMES
+    )
 
 
 def _outline(cell: str) -> str:
@@ -366,7 +372,7 @@ def _is_monotonic(values: Array) -> bool:
     return bool((steps > 0).all() or (steps < 0).all())
 
 
-def _judge_numbers(sample: Sample, line: int) -> _Verdict:
+def _judge_numbers(sample: LineSample, line: int) -> _FirstLine:
     """pandas names columns 0, 1, 2, and people name them by years or wavelengths beside a column of names."""
     first, body = sample.lines[line].cells, [each.cells for each in sample.lines[line + 1 :]]
     is_number = sample.kinds[line] == NUMBER
@@ -375,9 +381,9 @@ def _judge_numbers(sample: Sample, line: int) -> _Verdict:
     if len(spelt) + (not first[0]) > 1 and spelt == list(map(str, range(len(spelt)))):
         texts_recur = any(cell in column for cell, column in zip(first, zip(*body)) if cell and cell not in spelt)
         is_like_rows = first in body or texts_recur or (len(spelt) == 2 and sample.is_integer[line:, is_number].all())
-        return _Verdict.PERHAPS_NAMES if is_like_rows and first[0] else _Verdict.NUMBERED_NAMES
+        return _FirstLine.PERHAPS_NAMES if is_like_rows and first[0] else _FirstLine.NUMBERED_NAMES
     if len(values) < 3 or not _is_monotonic(values):
-        return _Verdict.ROW
+        return _FirstLine.ROW
     outlines = ({_outline(cell) for cell in column} for column in zip(*body))
     texts = [
         (cell, seen) for cell, kind, seen in zip(first, sample.kinds[line], outlines) if kind not in (EMPTY, NUMBER)
@@ -389,8 +395,8 @@ def _judge_numbers(sample: Sample, line: int) -> _Verdict:
     )
     are_years = has_names and values.min() >= 100
     if not (is_long or are_years or (is_steady and (len(values) >= 5 or are_whole_above_fractions))):
-        return _Verdict.ROW
+        return _FirstLine.ROW
     rows_are_alike = 2 * sum(map(_is_monotonic, below)) >= len(below)
     if has_names and (is_steady or (is_long and not rows_are_alike)):
-        return _Verdict.NUMBERED_NAMES
-    return _Verdict.ROW if rows_are_alike and not are_years else _Verdict.PERHAPS_NAMES
+        return _FirstLine.NUMBERED_NAMES
+    return _FirstLine.ROW if rows_are_alike and not are_years else _FirstLine.PERHAPS_NAMES

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from zarrloader.errors import SourceError
-from zarrloader.tables.grid import Grid, Line, cell_text, text_lines
+from zarrloader.tables.grid import CellGrid, Line, cell_text, text_lines
 
 Record = dict[str, Any]
 #: The column that gets the keys of an object with an entry for each sample.
@@ -16,7 +16,7 @@ _KEY = "key"
 _COCO_NUMBERS = ("id", "image_id")
 
 
-def json_grid(text: str, origin: str) -> Grid:
+def json_grid(text: str, origin: str) -> CellGrid:
     """The keys are the header, as line 0. Lists and objects stay JSON."""
     try:
         document = json.loads(text)
@@ -28,7 +28,7 @@ def json_grid(text: str, origin: str) -> Grid:
         if origin.lower().endswith((".jsonl", ".ndjson")):
             return _grid({1: document}, origin)
         pairs = enumerate(document.items(), 1)
-        return Grid(origin, [Line(number, [_cell(name), _cell(label)]) for number, (name, label) in pairs])
+        return CellGrid(origin, [Line(number, [_cell(name), _cell(label)]) for number, (name, label) in pairs])
     return _grid(dict(enumerate(_records(document, origin), 1)), origin)
 
 
@@ -84,10 +84,10 @@ def _coco_records(document: Record, origin: str) -> list[Record]:
     return records or [{"file_name": name} for name in files.values()]
 
 
-def _grid(records: Mapping[int, Record], origin: str) -> Grid:
+def _grid(records: Mapping[int, Record], origin: str) -> CellGrid:
     keys = list(dict.fromkeys(key for record in records.values() for key in record))
     lines = [Line(number, [_cell(record.get(key)) for key in keys]) for number, record in records.items() if record]
-    return Grid(origin, [Line(0, keys), *lines])
+    return CellGrid(origin, [Line(0, keys), *lines])
 
 
 def _cell(value: object) -> str:

@@ -20,11 +20,11 @@ from zarrloader.sources.file import OpenSource
 from zarrloader.sources.packing.layers import without_compression
 from zarrloader.sources.protocol import MOST_DEPTH
 from zarrloader.sources.unread import JSON
-from zarrloader.tables import cells, spelling, typed
-from zarrloader.tables.cells import Cells
-from zarrloader.tables.pages import Page, Pager, line_ends, page_number, read_page
-from zarrloader.tables.table import MOST_COLUMNS, Block, Table, TableOptions
-from zarrloader.tables.typed import Typed
+from zarrloader.tables import arrow_columns, cell_formats, cells
+from zarrloader.tables.arrow_columns import ArrowSurvey
+from zarrloader.tables.cells import CellSurvey
+from zarrloader.tables.pages import Page, PageReader, line_ends, page_number, read_page
+from zarrloader.tables.table import MOST_COLUMNS, TableFile, TableOptions, TableRows
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 _UP, _DOWN = b"[{", b"]}"
@@ -33,24 +33,24 @@ _STAND_INS = {b"NaN": b"null", b"Infinity": repr(_LARGEST).encode()}
 _ISO_DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
 
-class _JsonLines(Table):
-    def __init__(self, file: OpenSource, pager: Pager) -> None:
+class _JsonLines(TableFile):
+    def __init__(self, file: OpenSource, reader: PageReader) -> None:
         self._schema = pa.schema([])
         self._pages: list[Page] = []
         #: What the strings of each column have shown, while they may be times.
-        self._strings: dict[str, Cells] = {}
+        self._strings: dict[str, CellSurvey] = {}
         self._has_infinity = False
         self.columns = {}
         self.rows = 0
-        for offset, text, ends in pager.pages(pager.start, lambda text, is_last: line_ends(text, ord("\n"))):
+        for offset, text, ends in reader.pages(reader.start, lambda text, is_last: line_ends(text, ord("\n"))):
             if text.strip():
                 _require_shallow(file, text, ends)
                 self._has_infinity |= b"Infinity" in text
                 rows = self._survey(file, _as_strict_json(text))
-                self._pages.append(Page(offset, pager.size_in_file(text), self.rows, rows))
+                self._pages.append(Page(offset, reader.size_in_file(text), self.rows, rows))
                 self.rows += rows
-        self._encoding, self.notices = pager.encoding, pager.notices
-        self.columns = {name: self._settled(name) for name in typed.leaf_types(self._schema)}
+        self._encoding, self.notices = reader.encoding, reader.notices
+        self.columns = {name: self._settled(name) for name in arrow_columns.leaf_types(self._schema)}
 
     def _survey(self, file: OpenSource, text: bytes) -> int:
         try:
@@ -63,44 +63,44 @@ class _JsonLines(Table):
             raise file.unread(f"{cause}. Give them one kind, or null where there is none") from None
         if len(self._schema) > MOST_COLUMNS:
             raise file.damaged(f"it has more than the limit of {MOST_COLUMNS:,} keys")
-        columns = dict(typed.leaves(table))
+        columns = dict(arrow_columns.leaves(table))
         for name in self.columns.keys() | columns.keys():
-            earlier = self.columns.get(name, Typed(has_gaps=self.rows > 0))
+            earlier = self.columns.get(name, ArrowSurvey(has_gaps=self.rows > 0))
             self.columns[name] = earlier.joined(
-                typed.survey(columns[name]) if name in columns else Typed(has_gaps=True)
+                arrow_columns.survey(columns[name]) if name in columns else ArrowSurvey(has_gaps=True)
             )
             if name in columns and columns[name].type == pa.string():
                 self._survey_strings(name, columns[name].combine_chunks())
         return int(table.num_rows)
 
     def _survey_strings(self, name: str, strings: Any) -> None:
-        found, given = self._strings.get(name, Cells()), strings.drop_null()
+        found, given = self._strings.get(name, CellSurvey()), strings.drop_null()
         if found.fits and len(given):
             is_like_a_time = _ISO_DAY.match(given[0].as_py())
-            found = found.joined(cells.survey([strings])[0]) if is_like_a_time else Cells(0)
-            self._strings[name] = spelling.without_impossible_times(found, strings)
+            found = found.joined(cells.survey([strings])[0]) if is_like_a_time else CellSurvey(0)
+            self._strings[name] = cell_formats.without_impossible_times(found, strings)
 
-    def _settled(self, name: str) -> Typed:
-        found: Typed = self.columns.get(name, Typed())
-        if name in self._strings and (times := spelling.spelling_of(self._strings[name])).dtype.kind == "M":
+    def _settled(self, name: str) -> ArrowSurvey:
+        found: ArrowSurvey = self.columns.get(name, ArrowSurvey())
+        if name in self._strings and (times := cell_formats.format_of(self._strings[name])).dtype.kind == "M":
             return replace(found, element=times.dtype)
         # Beside fractions, large integers are measurements like the others.
         return replace(found, is_huge=False) if found.element == np.float64 else found
 
-    def restart(self, row: int) -> int:
+    def nearest_start(self, row: int) -> int:
         return self._pages[page_number(self._pages, row)].first_row
 
-    def blocks(self, file: OpenSource, row: int, wanted: Mapping[str, Any]) -> Generator[Block, None, None]:
+    def blocks(self, file: OpenSource, row: int, wanted: Mapping[str, Any]) -> Generator[TableRows, None, None]:
         for page in self._pages[page_number(self._pages, row) :]:
             table = _parse(_as_strict_json(read_page(file, page, self._encoding)), self._schema)
-            columns = ((name, column) for name, column in typed.leaves(table) if name in wanted)
+            columns = ((name, column) for name, column in arrow_columns.leaves(table) if name in wanted)
             values = {name: self._values(name, column, wanted[name]) for name, column in columns}
-            yield Block(page.first_row, page.first_row + table.num_rows, values)
+            yield TableRows(page.first_row, page.first_row + table.num_rows, values)
 
-    def _values(self, name: str, column: Any, wanted: Typed) -> Array | Ragged:
+    def _values(self, name: str, column: Any, wanted: ArrowSurvey) -> Array | Ragged:
         if column.type == pa.string() and wanted.dtype != TEXT:
-            return spelling.convert(column.combine_chunks(), spelling.spelling_of(self._strings[name]))
-        values = typed.convert(column, wanted)
+            return cell_formats.convert(column.combine_chunks(), cell_formats.format_of(self._strings[name]))
+        values = arrow_columns.convert(column, wanted)
         if self._has_infinity and values.dtype == np.float64:
             return (
                 replace(values, values=_with_infinity(values.values))
@@ -160,9 +160,9 @@ def _require_shallow(file: OpenSource, text: bytes, ends: Array) -> None:
         raise file.damaged(f"it is nested past the limit of {MOST_DEPTH} levels")
 
 
-def describe(file: OpenSource, options: TableOptions) -> Table:
-    pager = Pager(file, options.encoding)
-    table = _JsonLines(file, pager) if pager.first_lines(1).lstrip().startswith(b"{") else None
+def describe(file: OpenSource, options: TableOptions) -> TableFile:
+    reader = PageReader(file, options.encoding)
+    table = _JsonLines(file, reader) if reader.first_lines(1).lstrip().startswith(b"{") else None
     # A whole document is often one line too.
     if table is None or (table.rows == 1 and without_compression(file.source.url.lower()).endswith(".json")):
         raise file.unread(JSON.cause)

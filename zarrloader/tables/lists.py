@@ -15,12 +15,12 @@ from zarrloader.sources.protocol import MOST_DEPTH
 _UNEVEN = "the lists within one of its rows differ in length, or some are missing"
 
 
-class Refused(Exception):
+class UnusableColumn(Exception):
     """Says why a column cannot be a field."""
 
 
 @dataclass
-class Flat:
+class FlatColumn:
     """A column as the values of its rows end to end."""
 
     values: Any
@@ -31,13 +31,13 @@ class Flat:
     tensor: tuple[int, ...] | None
 
     @classmethod
-    def of(cls, column: Any) -> Flat:
+    def of(cls, column: Any) -> FlatColumn:
         counts: list[Array] = []
         present: list[Array | None] = []
         tensor = _tensor_shape(column.type)
-        while _is_list((column := plain(column)).type):
+        while _is_list((column := plain_array(column)).type):
             if len(counts) >= MOST_DEPTH - 1:
-                raise Refused(f"its lists are nested past the limit of {MOST_DEPTH} levels")
+                raise UnusableColumn(f"its lists are nested past the limit of {MOST_DEPTH} levels")
             counts.append(pc.list_value_length(column).fill_null(0).to_numpy().astype(np.int64))
             present.append(column.is_valid().to_numpy(zero_copy_only=False) if column.null_count else None)
             column = pc.list_flatten(column)
@@ -73,7 +73,7 @@ class Flat:
             owners = np.repeat(owners, self.counts[axis - 1])
             shapes[owners, axis] = self.counts[axis]
             if self.present[axis] is not None or (shapes[owners, axis] != self.counts[axis]).any():
-                raise Refused(_UNEVEN)
+                raise UnusableColumn(_UNEVEN)
         return shapes
 
 
@@ -86,7 +86,7 @@ def _tensor_shape(kind: Any) -> tuple[int, ...] | None:
     if not isinstance(kind, pa.FixedShapeTensorType):
         return None
     if kind.permutation and list(kind.permutation) != sorted(kind.permutation):
-        raise Refused("it is a tensor whose axes are permuted")
+        raise UnusableColumn("it is a tensor whose axes are permuted")
     return tuple(kind.shape)
 
 
@@ -95,7 +95,7 @@ def is_a_file(kind: Any) -> bool:
     return pa.types.is_struct(kind) and {member.name for member in kind} == {"bytes", "path"}
 
 
-def plain(column: Any) -> Any:
+def plain_array(column: Any) -> Any:
     """One array, without a dictionary, an extension type or a file's path around its values."""
     if isinstance(column, pa.ChunkedArray):
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
@@ -104,10 +104,12 @@ def plain(column: Any) -> Any:
     if isinstance(column.type, pa.BaseExtensionType):
         column = column.storage
     if pa.types.is_dictionary(column.type):
-        column = plain(column.dictionary).take(column.indices)
+        column = plain_array(column.dictionary).take(column.indices)
     if is_a_file(column.type):
         data, paths = pc.struct_field(column, "bytes"), pc.struct_field(column, "path")
         if pc.any(pc.and_(data.is_null(), paths.is_valid())).as_py():
-            raise Refused("it names files that the table does not hold. Ingest those, with this table as --labels")
+            raise UnusableColumn(
+                "it names files that the table does not hold. Ingest those, with this table as --labels"
+            )
         return data
     return column.cast(pa.large_string()) if column.type == pa.string_view() else column

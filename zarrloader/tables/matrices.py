@@ -9,12 +9,19 @@ from zarrloader.arrays import TEXT
 from zarrloader.errors import SourceError
 from zarrloader.store.store import Store
 from zarrloader.tables.column_types import ColumnTypes
-from zarrloader.tables.features import FOLDED, ONLY_VARIABLE, OTHER_NUMBERS, is_a_feature, is_an_id, to_fold
-from zarrloader.tables.table import Remembered, RequestedTypes, Table
+from zarrloader.tables.features import (
+    MATRIX_FIELD,
+    ONLY_VARIABLE,
+    OTHER_NUMBERS,
+    columns_for_matrix,
+    is_a_feature,
+    is_an_id,
+)
+from zarrloader.tables.table import RecordedChoices, RequestedTypes, TableFile
 from zarrloader.text import EVALUATION_NAMES, is_training_name, listing, plural, suggest
 
 
-class Matrices:
+class MatrixColumns:
     """``tables`` are by the names of their files, and ``base`` is the store that is appended to.
 
     Attributes
@@ -27,11 +34,11 @@ class Matrices:
 
     def __init__(
         self,
-        tables: Mapping[str, Table],
+        tables: Mapping[str, TableFile],
         types: ColumnTypes,
         requested: RequestedTypes,
         base: Store | None,
-        earlier: Remembered,
+        earlier: RecordedChoices,
     ) -> None:
         self._types, self._requested, self._base = types, requested, base
         names, named = types.names, requested.named
@@ -50,15 +57,17 @@ class Matrices:
         self.columns = dict(listed)
         if OTHER_NUMBERS in named and OTHER_NUMBERS not in names:
             self.columns[OTHER_NUMBERS] = [name for name in others if name not in self._apart]
-        if not named or (FOLDED not in names and named & {FOLDED, ONLY_VARIABLE}):
+        if not named or (MATRIX_FIELD not in names and named & {MATRIX_FIELD, ONLY_VARIABLE}):
             folded = self._wide(others) if base is None or named else self._as_in_store(others, base)
-            self.columns[FOLDED if FOLDED in folded or FOLDED not in names else OTHER_NUMBERS] = folded
+            self.columns[MATRIX_FIELD if MATRIX_FIELD in folded or MATRIX_FIELD not in names else OTHER_NUMBERS] = (
+                folded
+            )
         self.columns = {variable: members for variable, members in self.columns.items() if members}
         if base is not None:
             self._require_stored_features(base)
 
     @property
-    def remembered(self) -> Remembered:
+    def remembered(self) -> RecordedChoices:
         """A later training table comes without a test table, and must be read as the first one was."""
         return {_left_out(name): "yes" for name in self._apart}
 
@@ -67,19 +76,19 @@ class Matrices:
         asked, names = self._requested.named, set(self._types.names)
         if not asked:
             return names
-        if not asked & {OTHER_NUMBERS, ONLY_VARIABLE, *({FOLDED} - names)}:
+        if not asked & {OTHER_NUMBERS, ONLY_VARIABLE, *({MATRIX_FIELD} - names)}:
             return named
         return names if self._base is None else named | {name for _, name in _stored_features(self._base)}
 
     def _wide(self, numeric: list[str]) -> list[str]:
         targets = self.targets if self._base is None and not self._requested.named else []
         apart = {*self._apart, *targets, *self._requested.numbers}
-        return [name for name in to_fold(numeric) if name not in apart]
+        return [name for name in columns_for_matrix(numeric) if name not in apart]
 
     def _as_in_store(self, numeric: list[str], base: Store) -> list[str]:
         """Appended tables are folded as the first ones were, however many columns they have."""
-        stored = base.features(FOLDED) if FOLDED in base.fields else None
-        if stored is None or (FOLDED in self._types.names and FOLDED not in numeric):
+        stored = base.features(MATRIX_FIELD) if MATRIX_FIELD in base.fields else None
+        if stored is None or (MATRIX_FIELD in self._types.names and MATRIX_FIELD not in numeric):
             return []
         features, own_fields = set(stored.tolist()), self._requested.stored
         return [name for name in numeric if name in features or (is_a_feature(name) and name not in own_fields)]
@@ -98,14 +107,15 @@ class Matrices:
     def notices(self) -> Iterator[str]:
         """For a new store."""
         named, types = self._requested.named, self._types
-        members = self.columns.get(OTHER_NUMBERS if named else next(iter(self.columns), FOLDED))
+        members = self.columns.get(OTHER_NUMBERS if named else next(iter(self.columns), MATRIX_FIELD))
         if not members:
             return
         which = f"{plural(len(members), 'column')} of numbers ({listing(members, 3)})"
         if not named:
-            yield f"{which} become the field {FOLDED}, with feature names."
+            yield f"{which} become the field {MATRIX_FIELD}, with feature names."
             if self.targets:
-                yield f"{listing(self.targets, 4)} looks like what is to be predicted, so it stays out of {FOLDED}."
+                targets = listing(self.targets, 4)
+                yield f"{targets} looks like what is to be predicted, so it stays out of {MATRIX_FIELD}."
             return
         in_fields = {*named, *types.indexes, *(name for each in self.columns.values() for name in each)}
         yield f"'*' stands for {which}."
@@ -159,7 +169,7 @@ def _require_fit_for_a_matrix(text: str, members: list[str], types: ColumnTypes)
             raise SourceError(f"{text} lists {name}, which holds neither numbers nor classes. Give it its own --field.")
 
 
-def _only_in_training_tables(tables: Mapping[str, Table]) -> list[str]:
+def _only_in_training_tables(tables: Mapping[str, TableFile]) -> list[str]:
     training = [table.columns for name, table in tables.items() if is_training_name(_in_words(name))]
     held_out = [table.columns for name, table in tables.items() if EVALUATION_NAMES & set(_in_words(name).split())]
     if not training or not held_out:
@@ -172,5 +182,5 @@ def _in_words(path: str) -> str:
     return " ".join(re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", path)).lower()
 
 
-def _class_columns(tables: Mapping[str, Table]) -> list[str]:
+def _class_columns(tables: Mapping[str, TableFile]) -> list[str]:
     return list(dict.fromkeys(name for table in tables.values() for name in table.class_columns))

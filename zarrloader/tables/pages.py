@@ -12,7 +12,7 @@ import numpy as np
 from zarrloader.arrays import Array
 from zarrloader.sources.file import OpenSource
 from zarrloader.storage.parallel import stop_if_abandoned
-from zarrloader.tables.decoding import encoding_notice, encoding_of, is_utf8, not_text
+from zarrloader.tables.text_encoding import encoding_notice, encoding_of, is_utf8, not_text
 
 PAGE_BYTES = 4 << 20
 _MOST_LINE_BYTES = 64 << 20
@@ -43,7 +43,7 @@ class StrayQuote(Exception):
     """A cell begins with a quote, and does not end with one."""
 
 
-class Encoding(NamedTuple):
+class TextEncoding(NamedTuple):
     name: str = "ascii"
     #: The byte order mark, without which a later page of UTF-16 cannot be decoded.
     mark: bytes = b""
@@ -53,13 +53,13 @@ class Encoding(NamedTuple):
         return self.name == "ascii" or is_utf8(self.name)
 
 
-class Pager:
+class PageReader:
     """Goes through a file once, and gives its text as UTF-8. Offsets are those of the file."""
 
     def __init__(self, file: OpenSource, told: str | None) -> None:
         self._file, self._told = file, told
         self.notices: list[str] = []
-        self.encoding = Encoding()
+        self.encoding = TextEncoding()
         head = file.bytes(0, min(file.size, _HEAD_BYTES))
         if told or not head.isascii():
             self._choose_encoding(head, 0)
@@ -76,7 +76,7 @@ class Pager:
             sample = raw[: next(stops, len(raw))]
         name = encoding_of(sample, self._told)
         marks = (raw[:size] for size in (4, 3, 2) if raw[:size].decode(name, "replace") in ("", "\ufeff"))
-        self.encoding = Encoding(name, b"" if offset else next(marks, b""))
+        self.encoding = TextEncoding(name, b"" if offset else next(marks, b""))
         said = encoding_notice(self._file.source.url, sample.decode(name, "ignore"), name, self._told)
         self.notices += [said] if said else []
 
@@ -126,7 +126,7 @@ class Pager:
         raw = known + self._file.bytes(offset + len(known), stop - offset - len(known))
         if self.encoding.is_utf8 and raw.isascii():
             return raw, raw
-        if self.encoding == Encoding():
+        if self.encoding == TextEncoding():
             self._choose_encoding(raw, offset)
         name, mark = self.encoding
         try:
@@ -137,7 +137,7 @@ class Pager:
         return raw if self.encoding.is_utf8 else text.removeprefix("\ufeff" if mark else "").encode(), raw
 
 
-def read_page(file: OpenSource, page: Page, encoding: Encoding) -> bytes:
+def read_page(file: OpenSource, page: Page, encoding: TextEncoding) -> bytes:
     raw = file.bytes(page.offset, page.size)
     if encoding.is_utf8:
         return raw

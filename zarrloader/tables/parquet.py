@@ -15,12 +15,12 @@ from zarrloader.arrays import TEXT, offsets_of, power_of_two
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.file_object import FileObject
 from zarrloader.sources.values import EXACT_INTEGERS
-from zarrloader.tables import typed
-from zarrloader.tables.table import Block, Table, TableOptions
-from zarrloader.tables.typed import Typed
+from zarrloader.tables import arrow_columns
+from zarrloader.tables.arrow_columns import ArrowSurvey
+from zarrloader.tables.table import TableFile, TableOptions, TableRows
 
 #: Each column of a batch costs some calls, so a wide table needs large batches. A glance needs only a few rows.
-_BATCH_BYTES, _GLANCE_BYTES = 16 << 20, 1 << 20
+_BATCH_BYTES, _PREVIEW_BYTES = 16 << 20, 1 << 20
 #: A dictionary makes long texts and lists look short, so few rows of them are read at a time.
 _MOST_ROWS, _MOST_UNSEEN_ROWS = 1 << 16, 1 << 11
 #: Each column is read through a buffer. Without one, a whole row group would be in memory.
@@ -28,37 +28,39 @@ _MOST_ROWS, _MOST_UNSEEN_ROWS = 1 << 16, 1 << 11
 _LEAST_BUFFER_BYTES, _LOCAL_BUFFER_BYTES, _REMOTE_BUFFER_BYTES = 16 << 10, 64 << 10, 1 << 20
 
 
-class Parquet(Table):
+class Parquet(TableFile):
     def __init__(self, reader: Any) -> None:
         metadata = reader.metadata
         groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
         self._firsts: list[int] = offsets_of([group.num_rows for group in groups]).tolist()
         self._stored_row_bytes = max((group.total_byte_size / max(1, group.num_rows) for group in groups), default=1)
-        types = typed.leaf_types(reader.schema_arrow)
+        types = arrow_columns.leaf_types(reader.schema_arrow)
         self._outermost = {name: outer for name, (outer, _) in types.items()}
         self.rows = self._firsts[-1]
         self.columns = {}
         for kind, names in groupby(types, lambda name: types[name][1]):  # wide tables have long runs of one type
-            self.columns |= dict.fromkeys(names, typed.survey(pa.nulls(0, kind)))
-        self.indexes = typed.index_columns(reader.schema_arrow)
+            self.columns |= dict.fromkeys(names, arrow_columns.survey(pa.nulls(0, kind)))
+        self.indexes = arrow_columns.index_columns(reader.schema_arrow)
 
-    def restart(self, row: int) -> int:
+    def nearest_start(self, row: int) -> int:
         return self._firsts[bisect_right(self._firsts, row) - 1]
 
-    def blocks(self, file: OpenSource, row: int, wanted: Mapping[str, Any]) -> Generator[Block, None, None]:
+    def blocks(self, file: OpenSource, row: int, wanted: Mapping[str, Any]) -> Generator[TableRows, None, None]:
         row_bytes = sum(each.row_bytes for each in wanted.values())
         most = _MOST_UNSEEN_ROWS if any(each.dtype == TEXT or each.elements for each in wanted.values()) else _MOST_ROWS
-        start = self.restart(row)
+        start = self.nearest_start(row)
         for batch in self.batches(file, row, wanted, row_bytes, most):
             stop = start + batch.num_rows
             if stop > row:
-                columns = ((name, column) for name, column in typed.leaves(batch) if name in wanted)
-                yield Block(start, stop, {name: typed.convert(column, wanted[name]) for name, column in columns})
+                columns = ((name, column) for name, column in arrow_columns.leaves(batch) if name in wanted)
+                yield TableRows(
+                    start, stop, {name: arrow_columns.convert(column, wanted[name]) for name, column in columns}
+                )
             start = stop
 
     def batches(self, file: OpenSource, row: int, names: Iterable[str], row_bytes: float, most: int) -> Iterator[Any]:
         outermost = list(dict.fromkeys(self._outermost[name] for name in names))
-        batch_bytes = _GLANCE_BYTES if file.glance else min(_BATCH_BYTES, file.budget // 2)
+        batch_bytes = _PREVIEW_BYTES if file.is_preview else min(_BATCH_BYTES, file.budget // 2)
         size = batch_bytes / max(1, row_bytes, self._stored_row_bytes)
         reader = _open(file, len(outermost))
         # One row group at a time, because a reader keeps the buffers of all that it is given.
@@ -80,31 +82,31 @@ def _open(file: OpenSource, columns: int) -> Any:
     )
 
 
-def describe(file: OpenSource, options: TableOptions) -> Table:
+def describe(file: OpenSource, options: TableOptions) -> TableFile:
     reader = _open(file, 1)
     table = Parquet(reader)
-    table.notices = typed.notices_of(reader.schema_arrow, file.source.url)
-    types = typed.leaf_types(reader.schema_arrow)
-    unknown = [name for name, (_, kind) in types.items() if not typed.is_known_by_type(kind)]
-    if options.hasty:
+    table.notices = arrow_columns.notices_of(reader.schema_arrow, file.source.url)
+    types = arrow_columns.leaf_types(reader.schema_arrow)
+    unknown = [name for name, (_, kind) in types.items() if not arrow_columns.is_known_by_type(kind)]
+    if options.quick_survey:
         counted = _from_statistics(reader, {name: table.columns[name] for name in unknown if name == types[name][0]})
         table.columns |= counted
-        table.is_settled = not unknown
+        table.is_fully_surveyed = not unknown
         unknown = [name for name in unknown if name not in counted]
 
-    found: dict[str, Typed] = {}
+    found: dict[str, ArrowSurvey] = {}
     seen = 0
     for batch in table.batches(file, 0, unknown, 1, _MOST_UNSEEN_ROWS) if unknown else ():
-        typed.survey_all(batch, found)
+        arrow_columns.survey_all(batch, found)
         seen += batch.num_rows
-        if options.hasty and all(each.lengths is not None for each in found.values()):
+        if options.quick_survey and all(each.lengths is not None for each in found.values()):
             break
     for name in found.keys() & set(unknown):
         table.columns[name] = replace(found[name], nbytes=found[name].nbytes * table.rows // max(1, seen))
     return table
 
 
-def _from_statistics(reader: Any, columns: Mapping[str, Typed]) -> dict[str, Typed]:
+def _from_statistics(reader: Any, columns: Mapping[str, ArrowSurvey]) -> dict[str, ArrowSurvey]:
     """Those columns of plain integers and flags for which every row group counts its nulls."""
     metadata, found = reader.metadata, {}
     groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]

@@ -45,19 +45,21 @@ def parse_columns(
     """
     import pyarrow as pa
 
-    from zarrloader.tables import cells, spelling
+    from zarrloader.tables import cell_formats, cells
     from zarrloader.tables.column_types import ColumnTypes, TextColumns
 
     def place(row: int) -> str:
         return f"{origin}, line {places[row]}" if places else origin
 
-    strings = {name: cells.without(pa.array(list(each), pa.string()), missing) for name, each in columns.items()}
-    surveyed = spelling.examine(dict.fromkeys(strings, cells.Cells()), strings, place)
+    strings = {
+        name: cells.null_where_missing(pa.array(list(each), pa.string()), missing) for name, each in columns.items()
+    }
+    surveyed = cell_formats.extend_surveys(dict.fromkeys(strings, cells.CellSurvey()), strings, place)
     stored = {name: dtype for name, dtype in (wanted or {}).items() if dtype is not None}
     texts = frozenset(name for name, dtype in stored.items() if dtype == TEXT)
     types = ColumnTypes({origin: TextColumns(surveyed, delimiter)}, RequestedTypes(texts=texts, stored=stored), {})
     types.require_no_stray_words(columns)
-    values = {name: spelling.convert(column, types.spelling(name)) for name, column in strings.items()}
+    values = {name: cell_formats.convert(column, types.spelling(name)) for name, column in strings.items()}
     return ParsedColumns(values, list(types.notices(columns)))
 
 

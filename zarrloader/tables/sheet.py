@@ -12,7 +12,7 @@ from zarrloader.errors import SourceError
 from zarrloader.sources.file import OpenSource
 from zarrloader.tables import delimited, workbook
 from zarrloader.tables.dialect import Dialect
-from zarrloader.tables.table import Block, Table, TableOptions
+from zarrloader.tables.table import TableFile, TableOptions, TableRows
 from zarrloader.text import listing
 
 
@@ -41,12 +41,12 @@ class _SavedAsCsv(OpenSource):
 
 
 class _Sheet(delimited.Delimited):
-    def restart(self, row: int) -> int:
+    def nearest_start(self, row: int) -> int:
         return 0  # the whole workbook is parsed for any row
 
-    def blocks(self, file: OpenSource, row: int, wanted: Mapping[str, Any]) -> Generator[Block, None, None]:
+    def blocks(self, file: OpenSource, row: int, wanted: Mapping[str, Any]) -> Generator[TableRows, None, None]:
         return super().blocks(file.shared(("sheet",), lambda: _SavedAsCsv(file)), row, wanted)
 
 
-def describe(file: OpenSource, options: TableOptions) -> Table:
+def describe(file: OpenSource, options: TableOptions) -> TableFile:
     return _Sheet(_SavedAsCsv(file), options._replace(encoding="utf-8"), Dialect(","))

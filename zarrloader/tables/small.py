@@ -13,10 +13,10 @@ from functools import cached_property
 
 from zarrloader.errors import SourceError
 from zarrloader.tables import workbook
-from zarrloader.tables.decoding import encoding_notice, encoding_of, not_text
 from zarrloader.tables.formats import ARROW_MAGIC, PARQUET_MAGIC
-from zarrloader.tables.grid import DELIMITERS, SPACES, Grid, Line, cell_text, clean, cut_lines, text_lines
+from zarrloader.tables.grid import DELIMITERS, SPACES, CellGrid, Line, cell_text, clean, cut_lines, text_lines
 from zarrloader.tables.json_labels import json_grid
+from zarrloader.tables.text_encoding import encoding_notice, encoding_of, not_text
 
 #: Where paths or labels hold spaces, a line is cut once: after an extension, its first word, or before its last.
 _CUTS = (re.compile(r"(.*?\.[A-Za-z]\w*) +(.*)"), re.compile(r"(\S+) +(.*)"), re.compile(r"(.*\S) +(\S+)"))
@@ -28,12 +28,12 @@ class SmallTable:
     origin: str
     #: Delimited text has text, and every other table has sheets.
     text: str = ""
-    sheets: tuple[Grid, ...] = ()
+    sheets: tuple[CellGrid, ...] = ()
     #: Sheets with the same header, as one table.
-    stacks: tuple[Grid, ...] = ()
+    stacks: tuple[CellGrid, ...] = ()
     encoding_notice: str | None = None
 
-    def grids(self) -> Iterator[list[Grid]]:
+    def grids(self) -> Iterator[list[CellGrid]]:
         """The ways to cut the table into cells. Each list is for when those before it will not do."""
         if self.sheets:
             yield [*self.stacks, *self.sheets]
@@ -47,36 +47,36 @@ class SmallTable:
         return {title for grid in grids for column in range(grid.width) for title in grid.titles(column)}
 
     @cached_property
-    def whole_lines(self) -> Grid:
+    def whole_lines(self) -> CellGrid:
         """The text as a single column, as a list of names is meant."""
         return self._grid([[row] for row in text_lines(self.text)], "")
 
     @cached_property
-    def _delimited(self) -> list[Grid]:
+    def _delimited(self) -> list[CellGrid]:
         present = [delimiter for delimiter in DELIMITERS if delimiter in self.text]
-        return [Grid(self.origin, list(cut_lines(self.text, each)), each) for each in present]
+        return [CellGrid(self.origin, list(cut_lines(self.text, each)), each) for each in present]
 
     @cached_property
-    def _spaced(self) -> list[Grid]:
+    def _spaced(self) -> list[CellGrid]:
         """The likeliest first. A clearly delimited table has none, since a first word might pass for a name there."""
         for grid in self._delimited:
             if len({len(line.cells) for line in grid.lines}) == 1 and grid.width > 1:
                 return []
         # NumPy's savetxt writes its header as a comment.
         rows = [row.strip().removeprefix("# ").replace("\t", "  ") for row in text_lines(self.text)]
-        words = Grid(self.origin, list(cut_lines("\n".join(rows), SPACES)), SPACES)
+        words = CellGrid(self.origin, list(cut_lines("\n".join(rows), SPACES)), SPACES)
         grids = list(filter(_is_even, (words, self._grid([re.split(" {2,}", row) for row in rows], SPACES))))
         for cut in _CUTS:
             cells = [list(parts.groups()) if (parts := cut.fullmatch(row)) else row.split(" ", 1) for row in rows]
             grids.append(self._grid(cells, SPACES)._replace(cut_once=True))
         return grids
 
-    def _grid(self, rows: list[list[str]], delimiter: str) -> Grid:
+    def _grid(self, rows: list[list[str]], delimiter: str) -> CellGrid:
         lines = (Line(number, list(map(clean, row))) for number, row in enumerate(rows, 1))
-        return Grid(self.origin, [line for line in lines if any(line.cells)], delimiter)
+        return CellGrid(self.origin, [line for line in lines if any(line.cells)], delimiter)
 
 
-def _is_even(grid: Grid) -> bool:
+def _is_even(grid: CellGrid) -> bool:
     """Whether all lines but titles have as many cells. The header may lack a name for the first column."""
     widths = [len(line.cells) for line in grid.lines if len(line.cells) > 1]
     return bool(widths) and set(widths[1:]) <= {widths[-1]} and widths[-1] - widths[0] in (0, len(widths) > 2)
@@ -108,7 +108,7 @@ def read_small_table(data: bytes, origin: str, encoding: str | None = None, shee
     return SmallTable(origin, text, encoding_notice=notice)
 
 
-def _columnar_grid(data: bytes, origin: str) -> Grid:
+def _columnar_grid(data: bytes, origin: str) -> CellGrid:
     import pyarrow
     from pyarrow import parquet
 
@@ -126,4 +126,4 @@ def _columnar_grid(data: bytes, origin: str) -> Grid:
         )
     header = ["" if name.startswith("__index_level_") else name for name in table.column_names]
     columns = [list(map(cell_text, column.to_pylist())) for column in table.columns]
-    return Grid(origin, [Line(number, list(cells)) for number, cells in enumerate([header, *zip(*columns)])])
+    return CellGrid(origin, [Line(number, list(cells)) for number, cells in enumerate([header, *zip(*columns)])])

@@ -19,13 +19,13 @@ MOST_COLUMNS = 100_000
 #: Of a header, and of a footer.
 MOST_HEADER_LINES = 1000
 #: What a store records of its first tables, so that later ones are read alike: their decimal mark, for example.
-Remembered = dict[str, str]
+RecordedChoices = dict[str, str]
 
 
 class TableOptions(NamedTuple):
     encoding: str | None = None
     #: Whether types may be taken from a large table's first rows. Every value is checked when it is read.
-    hasty: bool = False
+    quick_survey: bool = False
     #: How many lines of a text table come before its first row and after its last. None where that is to be found.
     header: int | None = None
     footer: int | None = None
@@ -50,7 +50,7 @@ class RequestedTypes:
     ragged: frozenset[str] = frozenset()
 
 
-class WayOn(NamedTuple):
+class SuggestedOptions(NamedTuple):
     """Options that settle what is unclear about a table."""
 
     #: Such as "If it is a row".
@@ -73,7 +73,7 @@ class WayOn(NamedTuple):
 class UnclearTable(SourceError):
     """A healthy table can be read in several ways. The likeliest of ``ways`` comes first."""
 
-    def __init__(self, cause: str, ways: Sequence[WayOn]) -> None:
+    def __init__(self, cause: str, ways: Sequence[SuggestedOptions]) -> None:
         super().__init__(cause, ways)
         self.cause, self.ways = cause, ways
 
@@ -81,11 +81,11 @@ class UnclearTable(SourceError):
         return " ".join([self.cause, *(f"{way.condition}, pass {shlex.join(way.arguments())}." for way in self.ways)])
 
 
-class Unsettled(SourceError):
+class NeedsFullSurvey(SourceError):
     """A value does not fit the type that the first rows gave its column, so all rows must be surveyed."""
 
 
-class Block(NamedTuple):
+class TableRows(NamedTuple):
     """Consecutive rows of some columns, each an array or ``Ragged``."""
 
     start: int
@@ -93,14 +93,14 @@ class Block(NamedTuple):
     columns: Mapping[str, Any]
 
 
-class Table(ABC):
+class TableFile(ABC):
     """One file's. Holds no open handle, so it can be pickled."""
 
     rows: int
     #: What the values of each column have shown, in the file's order: ``Cells`` for text, and else ``Typed``.
     columns: dict[str, Any]
     #: Whether that is from all the rows.
-    is_settled: bool = True
+    is_fully_surveyed: bool = True
     #: The columns that only number the rows, as a data frame's index does.
     indexes: tuple[str, ...] = ()
     #: What sets the cells apart, in delimited text.
@@ -109,15 +109,15 @@ class Table(ABC):
     has_header: bool = True
     class_columns: tuple[str, ...] = ()
     #: By option, for ``--header`` and ``--footer``: a line that it passes over and that looks like a row, if any does.
-    taken_by: Mapping[str, str | None] = MappingProxyType({})
+    skipped_by_option: Mapping[str, str | None] = MappingProxyType({})
     #: By column, a number that probably stands for a missing value.
     sentinels: Mapping[str, str] = MappingProxyType({})
     notices: list[str]
 
     @abstractmethod
-    def restart(self, row: int) -> int:
+    def nearest_start(self, row: int) -> int:
         """The nearest row up to this one at which reading can begin."""
 
     @abstractmethod
-    def blocks(self, file: OpenSource, row: int, wanted: Mapping[str, Any]) -> Generator[Block, None, None]:
+    def blocks(self, file: OpenSource, row: int, wanted: Mapping[str, Any]) -> Generator[TableRows, None, None]:
         """From a row or an earlier one. ``wanted`` has a ``Spelling`` or a ``Typed`` for each column to read."""

@@ -15,14 +15,14 @@ from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.protocol import Contents, Data, Role, Skipped, Variable
 from zarrloader.sources.whole_files import SAMPLE_RATE, SampleRates
 from zarrloader.store.store import Store
-from zarrloader.tables.codes import Codes, assign_codes
+from zarrloader.tables.arrow_columns import ArrowSurvey, arrow_errors_as_value_errors
+from zarrloader.tables.codes import ColumnCodes, assign_codes
 from zarrloader.tables.column_types import ColumnTypes
-from zarrloader.tables.columns import Column, Constant, EmptyRows, Matrix, Selection
-from zarrloader.tables.features import FOLDED, ONLY_VARIABLE, wanted_name
-from zarrloader.tables.matrices import Matrices
+from zarrloader.tables.columns import ColumnData, Constant, EmptyRows, MatrixData, WantedColumns
+from zarrloader.tables.features import MATRIX_FIELD, ONLY_VARIABLE, default_field_name
+from zarrloader.tables.matrices import MatrixColumns
 from zarrloader.tables.parsing import parse_partitions
-from zarrloader.tables.table import Remembered, RequestedTypes, Table
-from zarrloader.tables.typed import Typed, as_damage
+from zarrloader.tables.table import RecordedChoices, RequestedTypes, TableFile
 from zarrloader.text import listing
 
 _EXACT = Cast(advice=" exactly, which the matrix's columns share. Give it a field of its own with --field.")
@@ -47,13 +47,13 @@ class TableVariables:
         requested: RequestedTypes,
         partitions: Mapping[str, list[str]],
         base: Store | None,
-        earlier: Remembered,
+        earlier: RecordedChoices,
     ) -> None:
         self._files, self._requested = files, requested
         self._tables = {source.name: contents.table for source, contents in files if contents.table}
         columns, named = {name for table in self._tables.values() for name in table.columns}, requested.named
         self.types = types = ColumnTypes(self._tables, requested, earlier)
-        self.matrices = Matrices(self._tables, types, requested, base, earlier)
+        self.matrices = MatrixColumns(self._tables, types, requested, base, earlier)
         self._partitions = {
             key: parse_partitions(cells, TEXT if key in requested.texts else None)
             for key, cells in partitions.items()
@@ -74,7 +74,7 @@ class TableVariables:
                 meanings = (f"{code} for {text[:40]!r}" for text, code in each.of_text.items())
                 self.notices.append(f"{name} becomes codes: {listing(meanings, 6)}.")
 
-    def _codes_of(self, name: str, earlier: Remembered) -> Codes:
+    def _codes_of(self, name: str, earlier: RecordedChoices) -> ColumnCodes:
         """This takes a pass over the column, since a code must be known before any row is written."""
 
         def blocks() -> Iterator[Array]:
@@ -82,12 +82,12 @@ class TableVariables:
                 if table.rows and name not in table.columns:
                     yield np.full(1, None, TEXT)
                 elif table.rows:
-                    with closing(OpenSource(source)) as file, file.explained(), as_damage():
+                    with closing(OpenSource(source)) as file, file.reporting_damage(), arrow_errors_as_value_errors():
                         for block in table.blocks(file, 0, {name: self.types.of(table, name)}):
                             yield block.columns[name]
 
         kinds = (table.columns.get(name) for table in self._tables.values())
-        declared = [text for kind in kinds if isinstance(kind, Typed) for text in kind.categories or ()]
+        declared = [text for kind in kinds if isinstance(kind, ArrowSurvey) for text in kind.categories or ()]
         return assign_codes(name, blocks(), declared, earlier.get(_codes_key(name), "").split())
 
     def contents(self) -> Iterator[Contents]:
@@ -99,17 +99,17 @@ class TableVariables:
                 variables[0] = replace(variables[0], role="main")
             yield replace(contents, variables=variables, skipped=[each for each in found if isinstance(each, Skipped)])
 
-    def _variables(self, table: Table, number: int) -> Iterator[Variable | Skipped]:
+    def _variables(self, table: TableFile, number: int) -> Iterator[Variable | Skipped]:
         types, codes = self.types, self._codes
         read = [name for name in table.columns if name in self.taken and not types.refusal(name)]
-        selection = Selection(table, {name: types.of(table, name) for name in read})
+        selection = WantedColumns(table, {name: types.of(table, name) for name in read})
         for name, members in self.matrices.columns.items():
             dtype = reduce(np.promote_types, {(codes.get(each) or types.of(table, each)).dtype for each in members})
-            matrix = Matrix(selection, members, dtype, _EXACT.apply, codes)
-            yield Variable(name, matrix, "main", FOLDED, axis=0, features=tuple(members))
+            matrix = MatrixData(selection, members, dtype, _EXACT.apply, codes)
+            yield Variable(name, matrix, "main", MATRIX_FIELD, axis=0, features=tuple(members))
         for name in types.names:
             if refusal := types.refusal(name):
-                yield Skipped(name, refusal, nbytes=table.columns.get(name, Typed()).nbytes)
+                yield Skipped(name, refusal, nbytes=table.columns.get(name, ArrowSurvey()).nbytes)
             elif name not in self._folded:
                 yield (column := self._column(selection, name))
                 if column.data.elements and column.data.elements.content == "audio":
@@ -117,18 +117,18 @@ class TableVariables:
         for key, values in self._partitions.items():
             yield Variable(key, Constant(table.rows, values[number : number + 1]), field=key, axis=0)
 
-    def _column(self, selection: Selection, name: str) -> Variable:
+    def _column(self, selection: WantedColumns, name: str) -> Variable:
         table, how = selection.table, self.types.of(selection.table, name)
         data: Data
         if name in table.columns:
-            data = Column(selection, name, how)
-        elif isinstance(how, Typed) and how.elements:
+            data = ColumnData(selection, name, how)
+        elif isinstance(how, ArrowSurvey) and how.elements:
             data = EmptyRows(table.rows, how.dtype, how.elements)
         else:
             # A table without rows makes no column float.
             data = Constant(table.rows, np.full((1, *how.shape), None if table.rows else 0, how.dtype))
-        categories = how.categories if isinstance(how, Typed) else None
-        return Variable(name, data, self._role(name), wanted_name(name), axis=0, categories=categories)
+        categories = how.categories if isinstance(how, ArrowSurvey) else None
+        return Variable(name, data, self._role(name), default_field_name(name), axis=0, categories=categories)
 
     def _sample_rates(self, sounds: Variable) -> Variable:
         field = f"{sounds.field}_{SAMPLE_RATE}" if SAMPLE_RATE in self.types.names else SAMPLE_RATE

@@ -7,7 +7,7 @@ from collections import defaultdict
 from typing import Any
 
 from zarrloader.errors import SourceError
-from zarrloader.tables.grid import Grid, Line, cell_text
+from zarrloader.tables.grid import CellGrid, Line, cell_text
 from zarrloader.text import EVALUATION_NAMES, TRAINING_NAMES, listing, suggest
 
 #: A zip archive, and the container of the older .xls.
@@ -17,7 +17,7 @@ SHEET_MARK = "::"
 _SPLIT = "split"
 
 
-def read_sheets(data: bytes, origin: str, chosen: str | None) -> dict[str, Grid]:
+def read_sheets(data: bytes, origin: str, chosen: str | None) -> dict[str, CellGrid]:
     """The chosen sheet, or else all that are visible and not empty."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
@@ -32,7 +32,7 @@ def read_sheets(data: bytes, origin: str, chosen: str | None) -> dict[str, Grid]
         raise SourceError(
             f"{origin} cannot be read as a workbook: {error}. Save it again without a password, as .xlsx or CSV."
         ) from None
-    return {name: Grid(f"{origin}{SHEET_MARK}{name}", lines[name]) for name in names if lines[name]}
+    return {name: CellGrid(f"{origin}{SHEET_MARK}{name}", lines[name]) for name in names if lines[name]}
 
 
 def _lines(sheet: Any) -> list[Line]:
@@ -49,24 +49,24 @@ def _lines(sheet: Any) -> list[Line]:
     return [Line(number, row) for number, row in enumerate(rows, first_row + 1) if any(row)]
 
 
-def stacked(sheets: dict[str, Grid], origin: str) -> list[Grid]:
+def stacked(sheets: dict[str, CellGrid], origin: str) -> list[CellGrid]:
     """One table for each set of sheets that have the same header."""
-    alike: dict[tuple[str, ...], dict[str, Grid]] = defaultdict(dict)
+    alike: dict[tuple[str, ...], dict[str, CellGrid]] = defaultdict(dict)
     for name, grid in sheets.items():
         alike[tuple(_header(grid).cells)][name] = grid
     return [_stack(list(header), grids, origin) for header, grids in alike.items() if len(grids) > 1]
 
 
-def _header(grid: Grid) -> Line:
+def _header(grid: CellGrid) -> Line:
     """The first of the fullest lines, since titles have fewer cells."""
     return max(grid.lines, key=lambda line: sum(map(bool, line.cells)))
 
 
-def _stack(header: list[str], sheets: dict[str, Grid], origin: str) -> Grid:
+def _stack(header: list[str], sheets: dict[str, CellGrid], origin: str) -> CellGrid:
     named_as_splits = all(name.lower() in TRAINING_NAMES | EVALUATION_NAMES for name in sheets)
     adds_split = named_as_splits and _SPLIT not in header
     lines = [Line(0, [*header, _SPLIT] if adds_split else header)]
     for name, grid in sheets.items():
         below = grid.lines[grid.lines.index(_header(grid)) + 1 :]
         lines += [Line(line.number, [*line.cells, name] if adds_split else line.cells, name) for line in below]
-    return Grid(f"{origin} (sheets {listing(sheets)})", lines)
+    return CellGrid(f"{origin} (sheets {listing(sheets)})", lines)

@@ -14,7 +14,7 @@ from zarrloader.store.layouts import DenseLayout, Layout, RaggedLayout, SparseLa
 from zarrloader.store.schema import Field
 
 
-class Explorer(NamedTuple):
+class LayoutFunctions(NamedTuple):
     #: Takes some rows, and the axes of a sample that are not pooled.
     moments: Callable[[Rows, tuple[int, ...]], Moments]
     #: Draws one sample, given as a dense array.
@@ -24,12 +24,12 @@ class Explorer(NamedTuple):
 
 
 # Text has neither statistics nor pictures.
-_EXPLORERS: dict[type[Layout], Explorer] = {
-    DenseLayout: Explorer(dense.moments, dense.draw, constant_is_suspect=True),
-    SparseLayout: Explorer(sparse.moments, sparse.draw, constant_is_suspect=False),
-    RaggedLayout: Explorer(dense.moments, dense.draw, constant_is_suspect=True),
+_BY_LAYOUT: dict[type[Layout], LayoutFunctions] = {
+    DenseLayout: LayoutFunctions(dense.moments, dense.draw, constant_is_suspect=True),
+    SparseLayout: LayoutFunctions(sparse.moments, sparse.draw, constant_is_suspect=False),
+    RaggedLayout: LayoutFunctions(dense.moments, dense.draw, constant_is_suspect=True),
 }
 
 
-def explorer_of(field: Field) -> Explorer:
-    return _EXPLORERS[type(layout_of(field))]
+def functions_for(field: Field) -> LayoutFunctions:
+    return _BY_LAYOUT[type(layout_of(field))]

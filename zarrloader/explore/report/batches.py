@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zarrloader.explore.mixing import strips
+from zarrloader.explore.batch_classes import classes_by_order
 from zarrloader.explore.pictures import class_colours, css_colour, png_url
 from zarrloader.explore.report.splits import MOST_CLASSES
 from zarrloader.manifest.labels import Labels
@@ -30,7 +30,7 @@ class BatchesSection(NamedTuple):
     verdict: str
     #: Of the pictures. The score is always for batches of ``BATCH``.
     batch_size: int
-    strips: list[StripImage]
+    classes_by_order: list[StripImage]
     #: Each class's name and colour.
     legend: list[tuple[str, str]]
 
@@ -47,7 +47,10 @@ def batches_section(splits: dict[str, SplitView], summary: dict[str, Any], label
 
     colours = np.zeros((len(labels), 3), np.uint8)
     colours[present] = class_colours(len(present))
-    images = [StripImage(strip.name, png_url(colours[strip.batches.T])) for strip in strips(split, labels, batch_size)]
+    images = [
+        StripImage(strip.name, png_url(colours[strip.batches.T]))
+        for strip in classes_by_order(split, labels, batch_size)
+    ]
     legend = []
     if len(present) <= MOST_CLASSES:
         legend = [(labels.name(code), css_colour(colours[code])) for code in present]

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrloader.arrays import Array, spans
-from zarrloader.explore.layouts import explorer_of
-from zarrloader.explore.mixing import evenly_spaced
+from zarrloader.explore.batch_classes import evenly_spaced
+from zarrloader.explore.layouts import functions_for
 from zarrloader.explore.report.findings import Finding
 from zarrloader.explore.stats import Stats, accumulate, has_stats
 from zarrloader.store.schema import Field
@@ -113,7 +113,7 @@ def _findings(field: Field, stats: Stats, feature_names: Array | None) -> Iterat
     if (infinite := _infinite(stats)).any():
         advice = "Look for a division by zero or an overflow in the source, or use numpy.clip in a transform."
         yield finding("has infinite values", infinite, advice)
-    if explorer_of(field).constant_is_suspect and (constant := _constant(stats)).any():
+    if functions_for(field).constant_is_suspect and (constant := _constant(stats)).any():
         advice = (
             "A constant tells a model nothing, so check that the source is right. "
             "If it is, leave it out with the loader's features, or use repo.stats(...).standardise, which makes it 0."

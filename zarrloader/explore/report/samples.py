@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zarrloader.arrays import Array
-from zarrloader.explore.layouts import explorer_of
-from zarrloader.explore.mixing import evenly_spaced
+from zarrloader.explore.batch_classes import evenly_spaced
+from zarrloader.explore.layouts import functions_for
 from zarrloader.explore.pictures import Picture, draw_photo
 from zarrloader.manifest.labels import Labels
 from zarrloader.store.large_rows import row_in_chunks, shape_if_large
@@ -68,7 +68,7 @@ def _of_a_large_row(store: Store, field: Field, row: int) -> Picture | None:
     while math.prod(sizes) > _MOST_DRAWN_VALUES:
         sizes[sizes.index(max(sizes))] //= 2
     box = tuple(slice((length - size) // 2, (length + size) // 2) for length, size in zip(stored.shape, sizes))
-    picture = explorer_of(field).draw(stored.gathered(box))
+    picture = functions_for(field).draw(stored.gathered(box))
     part = f"Shape {format_shape(stored.shape)}, of which the central {format_shape(tuple(sizes))} is read."
     return picture._replace(words=f"{part} {picture.words}")
 
@@ -77,8 +77,8 @@ def _picture(field: Field, sample: Array | None) -> Picture:
     if sample is None or not sample.size:
         return Picture("It is empty.")
     if field.layout != "ragged":
-        return explorer_of(field).draw(sample)
-    draw = draw_photo if field.decoding in ("rgb", "grey") else explorer_of(field).draw
+        return functions_for(field).draw(sample)
+    draw = draw_photo if field.decoding in ("rgb", "grey") else functions_for(field).draw
     picture = draw(sample)
     size = f"Length {len(sample):,}" if sample.ndim == 1 else f"Shape {format_shape(sample.shape)}"
     return picture._replace(words=f"{size}. {picture.words}")

@@ -37,7 +37,7 @@ class Planning:
         base: Store | None,
         executors: Executors,
         expects_damage: bool = False,
-        hasty: bool = True,
+        quick_survey: bool = True,
     ) -> None:
         self.narrowed = narrowed = None if base is None else narrow_to_new(found, request, base)
         self.request = narrowed.request if narrowed else request
@@ -48,7 +48,7 @@ class Planning:
         self._recipe = self.request.recipe
         if found.folders_are_splits and self._recipe.path_fields is None and not file_patterns(self._recipe.fields):
             self._recipe = replace(self._recipe, path_fields=(SPLIT,))
-        self.inventory = self._survey(hasty)
+        self.inventory = self._survey(quick_survey)
 
     def addition(self) -> Addition | None:
         """None if an append has no row left to read."""
@@ -71,7 +71,7 @@ class Planning:
             except ReadAgain as finding:
                 self.amend(finding)
             except SourceError:  # perhaps only for a type that the first rows gave
-                if self.inventory.is_settled:
+                if self.inventory.is_fully_surveyed:
                     raise
                 self.survey_all_rows()
 
@@ -83,11 +83,11 @@ class Planning:
         self._recipe = self._recipe.amended(finding, is_append=self.base is not None)
 
     def survey_all_rows(self) -> None:
-        self.inventory = self._survey(hasty=False)
+        self.inventory = self._survey(quick_survey=False)
 
-    def _survey(self, hasty: bool) -> Inventory:
+    def _survey(self, quick_survey: bool) -> Inventory:
         found = without_linked_files(
-            read_headers(self._found, self.request, self.executors, hasty), self.request, self.base
+            read_headers(self._found, self.request, self.executors, quick_survey), self.request, self.base
         )
         return with_static_files_apart(found, self.given.passed_over, self.request.recipe, self.base)
 

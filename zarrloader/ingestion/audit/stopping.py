@@ -44,7 +44,7 @@ from zarrloader.sources.file import Source
 from zarrloader.sources.packing.layers import without_compression
 from zarrloader.sources.whole_files import ending_of
 from zarrloader.store.transaction import Mode
-from zarrloader.tables.families import is_a_submission
+from zarrloader.tables.grouping import is_a_submission
 from zarrloader.text import listing, plural, printable
 
 #: Each command that is tried costs a plan. With more files than this, only the best is.
@@ -212,7 +212,7 @@ def _problem(findings: _AuditResult, asked: IngestRequest) -> str:
     not_read = {format: file for file in reversed(findings.suspects) if (format := unread.by_name(file.url))}
     for format, file in not_read.items() if not findings.label_suggestions else ():
         if format is not unread.JSON:
-            lines.append(f"{printable(file.name)} is {format.name}, which zarrloader does not read. {format.way_in}.")
+            lines.append(f"{printable(file.name)} is {format.name}, which zarrloader does not read. {format.advice}.")
     if any(file.contents.format == EDF for file in findings.planning.inventory.files):
         lines.append("Leave tables of events out here, and give them to the loader, with zl.Patches(at=...).")
     if findings.planning.base is None and not findings.label_suggestions:

@@ -38,7 +38,7 @@ def open_archive(archive: Source, is_named: Callable[[Source], bool]) -> list[So
         return [archive]
     forget_streams_after(archive)
     try:
-        with closing(OpenSource(archive)) as file, file.explained():
+        with closing(OpenSource(archive)) as file, file.reporting_damage():
             if archive.key.lower().endswith(ZIP_ENDING):
                 return _open_zip(file, is_named)
             return tars.list_members(file)

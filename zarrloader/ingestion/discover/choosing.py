@@ -197,7 +197,7 @@ def nothing_to_read(found: FileSorter, folders: Collection[str]) -> SourceError:
         if formats := Counter(format for path in paths if (format := unread.by_name(path))):
             format = formats.most_common(1)[0][0]
             example = next(path for path in paths if unread.by_name(path) is format)
-            return SourceError(f"{start} {example} is {format.name}, which zarrloader does not read. {format.way_in}.")
+            return SourceError(f"{start} {example} is {format.name}, which zarrloader does not read. {format.advice}.")
         for path in paths:
             if advice := unread.how_to_ask_for(path):
                 return SourceError(f"{start} There are files such as {path}. {advice}.")

@@ -26,7 +26,7 @@ from zarrloader.sources.file import Source
 from zarrloader.sources.protocol import Contents, Variable
 from zarrloader.sources.raw import parse_raw
 from zarrloader.sources.registry import HeaderOptions, read_contents
-from zarrloader.sources.stretches import is_a_plain_file, read_stretches
+from zarrloader.sources.small_files import is_a_plain_file, read_same_range
 from zarrloader.storage import Storage
 from zarrloader.storage.parallel import stop_if_abandoned
 from zarrloader.tables import formats
@@ -53,8 +53,8 @@ def _many_local_files(storage: Storage, count: int) -> bool:
     return not storage.remote and count >= MANY_FILES
 
 
-def read_headers(found: Listing, request: IngestRequest, executors: Executors, hasty: bool = False) -> Inventory:
-    """With ``hasty``, tables may take their types from their first rows, and raise ``Unsettled`` when they are read."""
+def read_headers(found: Listing, request: IngestRequest, executors: Executors, quick_survey: bool = False) -> Inventory:
+    """With ``quick_survey``, tables may take their types from their first rows, and raise ``NeedsFullSurvey`` later."""
     sources, settings = found.sources, request.settings
     if not sources:
         return Inventory(found.root, (), notices=found.notices)
@@ -72,7 +72,7 @@ def read_headers(found: Listing, request: IngestRequest, executors: Executors, h
     thorough = request.skip_damaged and bool(request.sources) and "bytes" not in request.recipe.dtypes.values()
     recipe = request.recipe
     with_dtype = frozenset(recipe.fields.get(name, name) for name in recipe.dtypes)
-    for_tables = TableOptions(recipe.encoding, hasty, recipe.header, recipe.footer, recipe.missing, with_dtype)
+    for_tables = TableOptions(recipe.encoding, quick_survey, recipe.header, recipe.footer, recipe.missing, with_dtype)
     of_tables = partial(formats.read_header, for_tables)
     read_whole = endings_read_whole(sources, request.recipe)
     share, options = _HeaderCache(), HeaderOptions(layout, of_tables, read_whole, thorough)
@@ -175,7 +175,7 @@ class _HeaderCache:
         alike = [source for source in sources if source.size in self._by_header and is_a_plain_file(source)]
         if not alike:
             return {}
-        heads, were_read = read_stretches(alike, 0, self._header_bytes)
+        heads, were_read = read_same_range(alike, 0, self._header_bytes)
         found = compress(zip(alike, heads.view(f"V{self._header_bytes}")[:, 0].tolist()), were_read.tolist())
         return {source.name: self._by_header[source.size].get(head) for source, head in found}
 

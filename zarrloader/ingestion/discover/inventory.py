@@ -38,9 +38,9 @@ class Inventory:
         return all(file.contents.table for file in self.files)
 
     @property
-    def is_settled(self) -> bool:
+    def is_fully_surveyed(self) -> bool:
         """Whether no table has taken its types from its first rows alone."""
-        return all(file.contents.table.is_settled for file in self.files if file.contents.table)
+        return all(file.contents.table.is_fully_surveyed for file in self.files if file.contents.table)
 
     def without(self, error: DamagedSource) -> Inventory:
         """Leave out a source whose damage its header did not show."""

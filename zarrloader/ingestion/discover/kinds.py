@@ -89,7 +89,7 @@ def holds_numbers(text: str) -> bool:
 
 def head_of(source: Source, most: int) -> bytes:
     """The first bytes of a file, unpacked. A file that cannot be read has none."""
-    with suppress(DamagedSource, Refused), closing(OpenSource(unwrapped(source))) as file, file.explained():
+    with suppress(DamagedSource, Refused), closing(OpenSource(unwrapped(source))) as file, file.reporting_damage():
         return file.bytes(0, min(file.size, most))
     return b""
 

@@ -31,7 +31,7 @@ def header_of(source: Source) -> SourceFile:
 def digest_of(file: SourceFile) -> str:
     """Of a file as its header describes it, before it is aligned or decoded."""
     digest = xxhash.xxh3_128()
-    with closing(OpenSource(file.source)) as opened, opened.explained():
+    with closing(OpenSource(file.source)) as opened, opened.reporting_damage():
         for variable in sorted(file.contents.variables, key=lambda variable: variable.name):
             values = read_whole(opened, variable.data)
             packing = variable.encoding.packing_key() if variable.encoding else ""

@@ -109,7 +109,7 @@ class TableFolders:
 
 
 def _bytes_of(source: Source) -> bytes:
-    with closing(OpenSource(unwrapped(source))) as file, file.explained():
+    with closing(OpenSource(unwrapped(source))) as file, file.reporting_damage():
         if file.size > MOST_HEADER_BYTES:
             raise SourceError(f"{source.url} is larger than the limit of {MOST_HEADER_BYTES >> 20} MB for a log file.")
         return file.bytes(0, file.size)

@@ -23,9 +23,9 @@ from zarrloader.ingestion.plan.selection import ByExpression, SelectedVariable
 from zarrloader.ingestion.recipe import MAIN, Fold, Recipe, fold_text
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.manifest.labels import scalar_slabs
-from zarrloader.sources.dense import Inline
+from zarrloader.sources.dense import InMemory
 from zarrloader.sources.dimensions import Dimension
-from zarrloader.sources.folded import Repeated, fold
+from zarrloader.sources.merged_axes import RepeatedRows, merge_axes
 from zarrloader.sources.netcdf.meaning import coordinate_name
 from zarrloader.sources.protocol import Variable
 from zarrloader.store.schema import SOURCE_FILE
@@ -186,11 +186,11 @@ class _GroupFolder:
             # It has no entry for each row, even if one of its axes happens to be that long.
             return replace(variable, axis=-1 if rows in data.shape and not variable.dimensions else None)
         if series is not None and steps is not None:
-            data = fold(SelectedVariable(variable).with_axes(max(series, steps) + 1).variable.data, series, steps)
+            data = merge_axes(SelectedVariable(variable).with_axes(max(series, steps) + 1).variable.data, series, steps)
         elif series is not None:
-            data = Repeated(data, series, length, rows)
+            data = RepeatedRows(data, series, length, rows)
         elif steps is not None:
-            data = Repeated(data, steps, 1, rows)
+            data = RepeatedRows(data, steps, 1, rows)
         others = (each for axis, each in enumerate(variable.named_axes) if axis not in axes)
         named = (self._rows, *others) if variable.named_axes else ()
         has_dimensions = self._has_dimensions and bool(variable.dimensions)
@@ -233,7 +233,7 @@ class _GroupFolder:
             variables[name] = replace(self._variable(coordinate, axes), role="column")
         else:
             values = np.arange(count) if place else numbers.of(self._group, name, count)
-            variables[name] = self._variable(Variable(name, Inline(values), "column"), axes)
+            variables[name] = self._variable(Variable(name, InMemory(values), "column"), axes)
         return _IndexField(name, coordinate is not None)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from zarrloader.arrays import TEXT
 from zarrloader.ingestion.plan.plan import Plan
-from zarrloader.sources.dense import Member
+from zarrloader.sources.dense import RecordMember
 from zarrloader.store.schema import PROVENANCE
 from zarrloader.writing.geometry import Geometry
 
@@ -50,7 +50,7 @@ def _like_members(plan: Plan) -> Iterator[str]:
     members = [
         planned
         for planned in plan.fields
-        if planned.name in extracts and isinstance(extracts[planned.name].data, Member) and not planned.spec.shape
+        if planned.name in extracts and isinstance(extracts[planned.name].data, RecordMember) and not planned.spec.shape
     ]
     run = list(takewhile(lambda planned: planned.spec.dtype == members[0].spec.dtype, members))
     if len(run) > _FEW_FIELDS and run[0].spec.dtype != TEXT and not any(planned.optional for planned in plan.fields):

@@ -11,7 +11,7 @@ from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.guess.suggestions import Suggestion, Undecided
 from zarrloader.ingestion.guess.words import split_words, words_in
 from zarrloader.ingestion.request import IngestRequest
-from zarrloader.sources.hdf5.obstacles import Unreadable
+from zarrloader.sources.hdf5.unreadable import UnreadableArray
 from zarrloader.text import listing
 
 _WORDS_FOR_ALL = frozenset({"all", "full", "total", "whole", "complete", "combined", "merged"})
@@ -55,7 +55,9 @@ def refuse_overlaps(inventory: Inventory, request: IngestRequest) -> None:
 def _obstacles(files: Iterable[SourceFile]) -> Iterator[str]:
     """What would stop an ingest of these files, such as a virtual dataset in an archive."""
     for _, contents in files:
-        yield from (variable.data.cause for variable in contents.variables if isinstance(variable.data, Unreadable))
+        yield from (
+            variable.data.cause for variable in contents.variables if isinstance(variable.data, UnreadableArray)
+        )
         yield from (f"{item.name}: {item.reason}" for item in contents.skipped if item.needed)
 
 

@@ -19,7 +19,7 @@ from zarrloader.ingestion.guess.proposal import Omission, Proposal, field_name
 from zarrloader.ingestion.guess.rules import LIKELY, SURE, GuessRule, always, decide
 from zarrloader.ingestion.patterns import SPLIT_WORD, escape, outline
 from zarrloader.ingestion.plan.interpretation import LABEL, SPLIT, Reason
-from zarrloader.sources.dense import Member
+from zarrloader.sources.dense import RecordMember
 from zarrloader.sources.protocol import Variable
 from zarrloader.text import TRAINING_NAMES, listing, natural_key
 
@@ -88,7 +88,7 @@ def _plain_variables(files: Sequence[SourceFile]) -> list[Variable]:
             return []
         for variable in contents.variables:
             if variable.name not in found:
-                if variable.role != "plain" or variable.axis is not None or isinstance(variable.data, Member):
+                if variable.role != "plain" or variable.axis is not None or isinstance(variable.data, RecordMember):
                     return []
                 found[variable.name] = variable
     return list(found.values())

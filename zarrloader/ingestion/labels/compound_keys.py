@@ -11,7 +11,7 @@ from zarrloader.errors import SourceError
 from zarrloader.ingestion.labels.matching import Matcher
 from zarrloader.ingestion.labels.samples import KeyComponent
 from zarrloader.ingestion.labels.table import KeyedTable, LabelTable
-from zarrloader.tables.grid import Grid
+from zarrloader.tables.grid import CellGrid
 from zarrloader.text import listing
 
 _MOST_KEY_COLUMNS = 4
@@ -75,7 +75,7 @@ def compound_key(table: LabelTable, components: Sequence[KeyComponent], noun: st
     return None
 
 
-def _key_of(grid: Grid, components: Sequence[KeyComponent], noun: str) -> KeyedTable | None:
+def _key_of(grid: CellGrid, components: Sequence[KeyComponent], noun: str) -> KeyedTable | None:
     matches = _column_matches(grid, components)
     near = []
     for size in range(1, _MOST_KEY_COLUMNS + 1):
@@ -87,7 +87,7 @@ def _key_of(grid: Grid, components: Sequence[KeyComponent], noun: str) -> KeyedT
     return max(near, key=lambda keyed: keyed.matched / len(keyed.matcher.items), default=None)
 
 
-def _column_matches(grid: Grid, components: Sequence[KeyComponent]) -> list[_ColumnMatch]:
+def _column_matches(grid: CellGrid, components: Sequence[KeyComponent]) -> list[_ColumnMatch]:
     """The likeliest first."""
     found = []
     for column in range(grid.width):
@@ -110,7 +110,7 @@ def _column_matches(grid: Grid, components: Sequence[KeyComponent]) -> list[_Col
     return found[:_MOST_COLUMN_MATCHES]
 
 
-def _attempts(grid: Grid, matches: list[_ColumnMatch], size: int, noun: str) -> Iterator[_KeyAttempt]:
+def _attempts(grid: CellGrid, matches: list[_ColumnMatch], size: int, noun: str) -> Iterator[_KeyAttempt]:
     named = {match for match in matches if match.by_name}
     for chosen in combinations(matches, size):
         if len({each.column for each in chosen}) < size or len({each.component for each in chosen}) < size:
@@ -134,7 +134,7 @@ def _attempts(grid: Grid, matches: list[_ColumnMatch], size: int, noun: str) -> 
                 yield attempt
 
 
-def _attempt(grid: Grid, chosen: list[_ColumnMatch], matcher: _CompoundMatcher) -> _KeyAttempt:
+def _attempt(grid: CellGrid, chosen: list[_ColumnMatch], matcher: _CompoundMatcher) -> _KeyAttempt:
     columns = tuple(match.column for match in chosen)
     found = [(item, place) for place, line in enumerate(grid.lines) for item in matcher.match(*map(line.cell, columns))]
     place_of = dict(found)

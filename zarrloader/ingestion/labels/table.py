@@ -18,8 +18,8 @@ from zarrloader.ingestion.labels.splits import split_codes, split_in
 from zarrloader.sources.archives.unwrap import unwrapped
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.storage import open_storage
-from zarrloader.tables.families import is_a_submission
-from zarrloader.tables.grid import SPACES, Grid, Line, text_lines
+from zarrloader.tables.grid import SPACES, CellGrid, Line, text_lines
+from zarrloader.tables.grouping import is_a_submission
 from zarrloader.tables.small import SmallTable, read_small_table
 
 _SAYS_NOTHING = re.compile(r"list|labels?|annotations?|annos?|gt|.*[0-9].*|")
@@ -30,7 +30,7 @@ _OF_SENTENCES = re.compile(r"(^|_)(trans|transcript(ion)?s?|text|captions?|promp
 class KeyedTable:
     """A table's cells, which of its columns hold names, and what those name."""
 
-    grid: Grid
+    grid: CellGrid
     key_columns: tuple[int, ...]
     matcher: Matcher
     #: How many items are named.
@@ -106,7 +106,7 @@ class LabelTable(SmallTable):
     def length(self) -> int:
         return len((self.stacks or self.sheets or [self.whole_lines])[0].lines)
 
-    def grids(self) -> Iterator[list[Grid]]:
+    def grids(self) -> Iterator[list[CellGrid]]:
         # The words of a few transcripts may line up as if they were columns.
         if _OF_SENTENCES.search(self.subject) and self.text and not re.search(r"[\t|]", self.text):
             rows = [row.split(None, 1) for row in text_lines(self.text)]
@@ -151,7 +151,7 @@ def subject_of(name: str) -> str:
     return "_".join(word for word in words if not _SAYS_NOTHING.fullmatch(word))
 
 
-def _best_column(grid: Grid, matcher: Matcher, title: str) -> KeyedTable | None:
+def _best_column(grid: CellGrid, matcher: Matcher, title: str) -> KeyedTable | None:
     best, width = None, grid.width
     for column in range(width):
         if title and title.casefold() not in grid.titles(column):
@@ -186,7 +186,7 @@ def read_tables(locations: Sequence[str], options: Mapping[str, Any] | None, enc
 
 def read_table(file: Source, location: str, encoding: str | None, sheet: str | None = None) -> LabelTable:
     try:
-        with closing(OpenSource(unwrapped(file))) as opened, opened.explained():
+        with closing(OpenSource(unwrapped(file))) as opened, opened.reporting_damage():
             data = opened.bytes(0, opened.size)
     except DamagedSource as error:  # --on-error skip leaves out only sources
         raise SourceError(str(error)) from None

@@ -19,7 +19,7 @@ from zarrloader.ingestion.plan.appending import stored_spec
 from zarrloader.manifest.appending import settle
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.draft import describe, fields_used_by
-from zarrloader.media import family_of
+from zarrloader.media import base_decoding
 from zarrloader.media.images import PICTURES
 from zarrloader.media.masks import masks_by_picture, require_aligned
 from zarrloader.rows import Rows, Streamed, concatenate
@@ -263,7 +263,7 @@ def _refuse_if_rules_need(name: str, base: Store) -> None:
 def _corrected(given: FieldSpec, old: FieldSpec) -> _NewField:
     """Some rows get other values, which must fit among those that stay."""
     kinds = {given.dtype.kind, old.dtype.kind}
-    is_alike = given.shape == old.shape and given.content in (old.content, old.content and family_of(old.content))
+    is_alike = given.shape == old.shape and given.content in (old.content, old.content and base_decoding(old.content))
     if not is_alike or (len(kinds) > 1 and not kinds <= NUMBER_KINDS):
         codes = " For categories, give their text and not their codes." if old.text_as is TextAs.CATEGORY else ""
         raise SourceError(

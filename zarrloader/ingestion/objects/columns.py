@@ -24,11 +24,11 @@ from zarrloader.ingestion.objects.python_values import (
     is_an_array,
     is_missing,
 )
-from zarrloader.media import content_of_column, for_field
+from zarrloader.media import content_for_field, content_of_column
 from zarrloader.rows import Ragged, Rows, Streamed, as_rows, concatenate
 from zarrloader.sources.protocol import MOST_AXES
 from zarrloader.sources.sparse import MOST_LENGTH, canonical, compressed_problem, index_problem
-from zarrloader.sources.values import plain, plain_dtype, unusable
+from zarrloader.sources.values import as_field_dtype, as_field_values, why_unusable
 from zarrloader.text import format_shape
 from zarrloader.writing.specs import FieldSpec, TextAs
 
@@ -84,23 +84,25 @@ def column_of(name: str, values: Any) -> Column:
 
 def arrow_columns(table: Any) -> list[Column]:
     """Of a ``pyarrow.Table``. They become what they would in a Parquet file."""
-    from zarrloader.tables import typed  # it imports pyarrow
+    from zarrloader.tables import arrow_columns  # it imports pyarrow
 
     def column(name: str, array: Any) -> Column:
-        found = typed.survey(array)
+        found = arrow_columns.survey(array)
         if found.refusal:
             raise SourceError(f"Cannot take {name}: {found.refusal}.")
         spec = FieldSpec(name, found.shape, found.dtype)
         if elements := found.elements:
             spec = replace(
-                spec, mean_values=elements.mean_values, content=found.content and for_field(name, found.content)
+                spec, mean_values=elements.mean_values, content=found.content and content_for_field(name, found.content)
             )
         if found.categories is not None:
             spec = replace(spec, text_as=TextAs.CATEGORY, categories=found.categories)
         may_vary = bool(found.lengths) or found.is_ragged
-        return Column(spec, len(array), lambda start, stop: as_rows(typed.convert(array[start:stop], found)), may_vary)
+        return Column(
+            spec, len(array), lambda start, stop: as_rows(arrow_columns.convert(array[start:stop], found)), may_vary
+        )
 
-    return [column(name, array) for name, array in typed.leaves(table)]
+    return [column(name, array) for name, array in arrow_columns.leaves(table)]
 
 
 def side_by_side(name: str, columns: Sequence[Column]) -> Column:
@@ -214,7 +216,7 @@ def _from_array(name: str, array: Any) -> Column:
     example = as_numpy(first)
     if example.dtype == TEXT and example.ndim == 1:
         return _from_objects(name, as_numpy(array[:]).tolist())
-    dtype = TEXT if example.dtype.kind == "T" else plain_dtype(example.dtype)
+    dtype = TEXT if example.dtype.kind == "T" else as_field_dtype(example.dtype)
     has_gaps = np.ma.is_masked(array) or is_a(array, "netCDF4", "Variable")
     if has_gaps and dtype.kind in "biu":
         dtype = FLOAT
@@ -224,10 +226,12 @@ def _from_array(name: str, array: Any) -> Column:
         values = np.asarray(np.ma.getdata(part))
         if not np.ma.is_masked(part):
             return as_rows(
-                BESIDE_NAN.apply(values, dtype, f"In {name}") if has_gaps and dtype != TEXT else plain(values, dtype)
+                BESIDE_NAN.apply(values, dtype, f"In {name}")
+                if has_gaps and dtype != TEXT
+                else as_field_values(values, dtype)
             )
         filled = np.where(part.mask, np.zeros((), values.dtype), values)
-        values = plain(filled, dtype) if dtype == TEXT else BESIDE_NAN.apply(filled, dtype, f"In {name}")
+        values = as_field_values(filled, dtype) if dtype == TEXT else BESIDE_NAN.apply(filled, dtype, f"In {name}")
         values[part.mask] = None
         return as_rows(values)
 
@@ -247,11 +251,11 @@ def _can_be_streamed(values: Sequence[Any]) -> bool:
     """Whether a list has arrays of one type and one number of axes, of which some are large."""
     if not any(has_large_samples(value, None) for value in values) or not all(map(is_plain_array, values)):
         return False
-    return len({(plain_dtype(value.dtype), len(value.shape)) for value in values}) == 1
+    return len({(as_field_dtype(value.dtype), len(value.shape)) for value in values}) == 1
 
 
 def _checked(spec: FieldSpec) -> FieldSpec:
-    if reason := unusable(spec.dtype):
+    if reason := why_unusable(spec.dtype):
         raise SourceError(f"Cannot take {spec.name}: {reason}. Convert it to plain numbers.")
     if 0 in spec.shape or len(spec.shape) > MOST_AXES or (spec.dtype == TEXT and spec.shape):
         raise SourceError(
@@ -296,7 +300,7 @@ def _from_objects(name: str, values: Sequence[Any]) -> Column:
 
 
 def _from_bytes(name: str, blobs: list[bytes]) -> Column:
-    content, mean_bytes = for_field(name, content_of_column(blobs)), sum(map(len, blobs)) / len(blobs)
+    content, mean_bytes = content_for_field(name, content_of_column(blobs)), sum(map(len, blobs)) / len(blobs)
     spec = FieldSpec(name, (None,), np.dtype(np.uint8), mean_values=mean_bytes, content=content)
     return Column(spec, len(blobs), lambda start, stop: Ragged.of_bytes(blobs[start:stop]))
 
@@ -314,7 +318,7 @@ def _from_uneven(name: str, arrays: list[Array], missing: Array) -> Column:
             )
     shape = tuple(size or None for size in common_shape(array.shape for array in telling))
     shape = shape if None in shape else (None, *shape[1:])
-    dtype = plain_dtype(np.result_type(*{array.dtype for array in telling}))
+    dtype = as_field_dtype(np.result_type(*{array.dtype for array in telling}))
     samples: list[Array | None] = [None] * len(missing)
     for place, array in zip(np.flatnonzero(~missing).tolist(), arrays):
         if array.shape != (0,):

@@ -20,7 +20,7 @@ from zarrloader.ingestion.objects.labelled import (
 )
 from zarrloader.ingestion.objects.python_values import is_a
 from zarrloader.store.schema import SAMPLE
-from zarrloader.tables.features import FOLDED, to_fold
+from zarrloader.tables.features import MATRIX_FIELD, columns_for_matrix
 from zarrloader.writing.specs import TextAs
 
 _KINDS = "a dict of arrays, a DataFrame, an Arrow table, an xarray Dataset or an AnnData"
@@ -147,12 +147,12 @@ def _folded(batch: Batch) -> Batch:
     """A wide table's numbers as one field, as in an ingest."""
     batch = batch._replace(is_a_table=True)
     specs = [column.spec for column in batch.columns if column.spec.name not in batch.indexes]
-    names = set(to_fold([spec.name for spec in specs if not spec.shape and spec.dtype.kind in "iuf"]))
+    names = set(columns_for_matrix([spec.name for spec in specs if not spec.shape and spec.dtype.kind in "iuf"]))
     if not names:
         return batch
-    matrix = side_by_side(FOLDED, [column for column in batch.columns if column.spec.name in names])
+    matrix = side_by_side(MATRIX_FIELD, [column for column in batch.columns if column.spec.name in names])
     others = [column for column in batch.columns if column.spec.name not in names]
-    said = f"{len(names):,} columns of numbers become the field {FOLDED}."
+    said = f"{len(names):,} columns of numbers become the field {MATRIX_FIELD}."
     return batch._replace(columns=[matrix, *others], notices=(said,))
 
 

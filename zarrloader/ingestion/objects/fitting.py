@@ -14,8 +14,8 @@ from zarrloader.errors import SourceError
 from zarrloader.ingestion.objects.columns import Column
 from zarrloader.ingestion.plan.agreement import described, fits_into
 from zarrloader.ingestion.recipe import RAGGED
-from zarrloader.media import examined
-from zarrloader.media.refusals import Undecodable
+from zarrloader.media import with_decoded_shapes
+from zarrloader.media.errors import UndecodableRow
 from zarrloader.rows import Ragged, Rows, as_ragged, as_rows
 from zarrloader.text import listing
 from zarrloader.writing.geometry import laid_out
@@ -70,8 +70,8 @@ def _examined(column: Column, title: str, is_asked: bool) -> Column:
         files = as_ragged(column.read(start, stop), 1).held()
         assert isinstance(files, Ragged)
         try:
-            return examined(files, column.spec.content, is_asked)
-        except Undecodable as error:
+            return with_decoded_shapes(files, column.spec.content, is_asked)
+        except UndecodableRow as error:
             cause = as_keywords(error.cause.replace("FIELD", name))
             raise SourceError(
                 f"{title}: in entry {start + error.row:,} of {name}, {cause}. "

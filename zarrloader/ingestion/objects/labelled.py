@@ -14,7 +14,7 @@ from zarrloader.errors import SourceError
 from zarrloader.ingestion.objects.columns import Column, column_of
 from zarrloader.ingestion.objects.python_values import is_a, is_missing
 from zarrloader.rows import as_rows
-from zarrloader.sources.values import plain, plain_dtype, unusable
+from zarrloader.sources.values import as_field_dtype, as_field_values, why_unusable
 from zarrloader.store.schema import PROVENANCE, SAMPLE, SOURCE_ROW
 from zarrloader.text import format_size
 from zarrloader.writing.specs import MOST_STATIC_BYTES, FieldSpec, Grid, StaticArray
@@ -133,10 +133,10 @@ def _plain_values(name: str, values: Array) -> Array:
             if not (column := column_of(name, flat)).spec.shape:
                 return column.read(0, column.rows).to_dense().reshape(values.shape)
         values = text_array([None if is_missing(each) else str(each) for each in flat]).reshape(values.shape)
-    dtype = TEXT if values.dtype.kind == "T" else plain_dtype(values.dtype)
-    if reason := unusable(dtype):
+    dtype = TEXT if values.dtype.kind == "T" else as_field_dtype(values.dtype)
+    if reason := why_unusable(dtype):
         raise SourceError(f"Cannot take {name}: {reason}. Convert it to plain numbers, or leave it out.")
-    return np.array(plain(values, dtype))
+    return np.array(as_field_values(values, dtype))
 
 
 def feature_columns(frame: Any) -> dict[str, Array]:

@@ -12,7 +12,7 @@ from zarrloader.arrays import Array, Box, DType
 from zarrloader.ingestion.objects.python_values import as_numpy, is_a
 from zarrloader.rows import Streamed
 from zarrloader.rows.streamed import is_large
-from zarrloader.sources.values import plain, plain_dtype
+from zarrloader.sources.values import as_field_dtype, as_field_values
 from zarrloader.store.chunked import ChunkedArray
 
 
@@ -40,7 +40,7 @@ def has_large_samples(array: Any, axis: int | None) -> bool:
 def streamed_sample(array: Any, row: int | None) -> Streamed:
     """One of its samples, or for None all of it."""
     is_fortran = isinstance(array, np.ndarray) and np.isfortran(array)
-    lying, dtype = array.T if is_fortran else array, plain_dtype(array.dtype)
+    lying, dtype = array.T if is_fortran else array, as_field_dtype(array.dtype)
     chunked = ChunkedArray(
         tuple(lying.shape), _chunk_of(lying), dtype, lambda box: _read(lying, box, dtype), is_fortran
     )
@@ -56,7 +56,7 @@ def _chunk_of(array: Any) -> tuple[int, ...]:
 
 
 def _read(array: Any, box: Box, dtype: DType) -> Array:
-    values = plain(np.asarray(as_numpy(array[box])), dtype)
+    values = as_field_values(np.asarray(as_numpy(array[box])), dtype)
     is_shared = isinstance(array, np.memmap) and array.mode in ("r", "r+", "w+")
     if is_shared and isinstance(mapped := _owner(array), mmap.mmap):
         # The pages that have been read would otherwise count as this process's memory. The file keeps any changes.

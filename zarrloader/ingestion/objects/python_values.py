@@ -17,7 +17,7 @@ import numpy as np
 from zarrloader.arrays import TEXT, Array, DType, text_array
 from zarrloader.casting import NUMBER_KINDS, Cast
 from zarrloader.errors import SourceError
-from zarrloader.sources.values import EXACT_INTEGERS, plain
+from zarrloader.sources.values import EXACT_INTEGERS, as_field_values
 
 FLOAT = np.dtype(np.float64)
 BESIDE_NAN = Cast(advice=" exactly, which it needs for missing values or fractions. Give the column as text.")
@@ -75,7 +75,7 @@ def _texts(name: str, values: list[Any]) -> Array:
             f"In {name}, the text {padded[-40:]!r} ends in a NUL character, which would be lost. "
             "Strip that, or give the field as bytes."
         )
-    return plain(text_array(values), TEXT)
+    return as_field_values(text_array(values), TEXT)
 
 
 def _integers(name: str, values: list[Any], are_flags: bool) -> Array:

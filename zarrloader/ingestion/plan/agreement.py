@@ -76,7 +76,7 @@ def agree_on_field(interpretation: Interpretation, key: str, namer: FieldNamer, 
     dtype, widened_by = _agree_on_dtype(key, found, may_be_text=asked in TEXT_TYPES)
     if len(found) < len(interpretation.cohorts) and dtype.kind in "biu" and None not in shape:
         dtype = np.dtype(np.float64)  # room for NaN where a file lacks the column
-    most = MOST_STREAMED_BYTES if variables[0].data.passes(first.choice.axis) else MOST_SAMPLE_BYTES
+    most = MOST_STREAMED_BYTES if variables[0].data.decodes_per_value(first.choice.axis) else MOST_SAMPLE_BYTES
     if 0 in shape or (dtype == TEXT and shape) or sample_bytes(shape, dtype) > most:
         raise SourceError(
             f"{first.url}: a sample of {first.choice.example.describe()} would be {format_shape(shape)}, and it must "

@@ -13,7 +13,7 @@ from zarrloader.errors import UnreadSource
 from zarrloader.ingestion.plan.segments import FieldExtract
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.protocol import Variable
-from zarrloader.sources.views import ABSENT, Widened
+from zarrloader.sources.views import ABSENT, WithAbsentColumns
 from zarrloader.storage.parallel import parallel_map
 from zarrloader.text import listing
 
@@ -76,7 +76,7 @@ def read_feature_columns(
 def _read(file: tuple[Source, list[MatrixInFile]]) -> list[dict[str, Array]] | UnreadSource:
     source, matrices = file
     try:
-        with closing(OpenSource(source)) as opened, opened.explained():
+        with closing(OpenSource(source)) as opened, opened.reporting_damage():
             return [each.feature_columns(opened) if each.feature_columns else {} for _, each, _ in matrices]
     except UnreadSource as error:
         return error
@@ -84,7 +84,7 @@ def _read(file: tuple[Source, list[MatrixInFile]]) -> list[dict[str, Array]] | U
 
 def _origins(variable: Variable, extract: FieldExtract) -> Array:
     """For each stored feature, its place in the file."""
-    if isinstance(extract.data, Widened):
+    if isinstance(extract.data, WithAbsentColumns):
         return np.array(extract.data.columns)
     assert variable.axis is not None
     places = np.arange(variable.data.shape[1 - variable.axis])

@@ -13,7 +13,7 @@ from zarrloader.ingestion.plan.plan import PlannedField
 from zarrloader.ingestion.plan.segments import FieldExtract, RowSegment
 from zarrloader.ingestion.recipe import Recipe
 from zarrloader.sources.protocol import Variable
-from zarrloader.sources.views import ABSENT, Widened
+from zarrloader.sources.views import ABSENT, WithAbsentColumns
 from zarrloader.store.store import Store
 from zarrloader.text import listing, plural
 
@@ -98,7 +98,7 @@ class FeatureAligner:
                 segment = segment._replace(extracts={**segment.extracts, self._field: extract})
             aligned.append(segment)
         arrays = (segment.extracts[self._field].data for segment in aligned if self._field in segment.extracts)
-        widened = [data for data in arrays if isinstance(data, Widened)]
+        widened = [data for data in arrays if isinstance(data, WithAbsentColumns)]
         if widened:
             planned = planned.with_spec(dtype=np.result_type(planned.spec.dtype, *{data.dtype for data in widened}))
             fills = sorted({"NaN" if data.with_nan else "zeros" for data in widened})
@@ -166,7 +166,7 @@ class FeatureAligner:
         if ABSENT not in order:
             return extract._replace(pick=(order,))
         with_nan = extract.data.nonzeros is None and self._holds_nan()
-        return extract._replace(data=Widened(extract.data, extract.axis, order, with_nan), axis=0, pick=())
+        return extract._replace(data=WithAbsentColumns(extract.data, extract.axis, order, with_nan), axis=0, pick=())
 
     def _holds_nan(self) -> bool:
         """Whether what a dense file lacks is NaN. Asking for integers is asking for zeros."""

@@ -19,7 +19,7 @@ from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.attributes import Attributes
 from zarrloader.sources.dense import read_whole
 from zarrloader.sources.file import OpenSource, Source
-from zarrloader.sources.netcdf.meaning import Trait, contrast, usual_name
+from zarrloader.sources.netcdf.meaning import ComparedValue, contrast, usual_name
 from zarrloader.sources.values import byte_count
 from zarrloader.storage.parallel import parallel_map
 from zarrloader.store.store import Store
@@ -215,7 +215,9 @@ class GridCollector:
     def _difference(self, ours: DimensionCut, theirs: DimensionCut, source: Source) -> str | None:
         first, second = ours.dimension.coordinates, theirs.dimension.coordinates
         if first and second and first.digest != second.digest:
-            return contrast(Trait("", first.summary), self.origin.name, Trait("", second.summary), source.name)
+            return contrast(
+                ComparedValue("", first.summary), self.origin.name, ComparedValue("", second.summary), source.name
+            )
         if ours.length != theirs.length:
             return f"{ours.length:,} values in {self.origin.name}, and {theirs.length:,} in {source.name}"
         return None
@@ -232,7 +234,7 @@ def _values(file: OpenSource, candidate: StaticCandidate) -> Array | str:
     if byte_count(data.shape, data.dtype) > MOST_STATIC_BYTES:
         return f"it is larger than the limit of {format_size(MOST_STATIC_BYTES)} for a static variable"
     try:
-        with file.explained():
+        with file.reporting_damage():
             whole = read_whole(file, data)
     except UnreadSource as error:
         return error.cause

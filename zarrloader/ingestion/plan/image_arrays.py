@@ -9,7 +9,7 @@ from zarrloader.ingestion.discover.inventory import Inventory
 from zarrloader.ingestion.plan.groups import VariableGroup
 from zarrloader.ingestion.plan.interpretation import CohortChoices, Interpretation
 from zarrloader.ingestion.recipe import ARRAY
-from zarrloader.media import CONTENTS, Content, for_field
+from zarrloader.media import CONTENTS, Content, content_for_field
 from zarrloader.sources.image_arrays import image_as_array
 from zarrloader.sources.protocol import Variable
 from zarrloader.sources.whole_files import IMAGE, is_large_tiff
@@ -29,7 +29,7 @@ def with_image_arrays(interpretation: Interpretation, inventory: Inventory, base
         return interpretation
     for key, own in contents.items():
         is_open = key not in keys and asked.get(key) not in CONTENTS
-        if is_open and all(for_field(key, content) != "rgb" for content in own):
+        if is_open and all(content_for_field(key, content) != "rgb" for content in own):
             converted = _converted(interpretation, [key])
             # Only images that stay encoded can differ in their number of axes.
             if len({len(each.choices[key].example.shape) for each in converted.cohorts if key in each.choices}) == 1:

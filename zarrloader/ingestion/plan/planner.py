@@ -29,7 +29,7 @@ from zarrloader.ingestion.recipe import ARRAY, EVERY_FLOAT, MULTIHOT, RAGGED
 from zarrloader.media import CONTENTS
 from zarrloader.order.keys import derive
 from zarrloader.rows import Ragged
-from zarrloader.sources.dense import inline
+from zarrloader.sources.dense import in_memory
 from zarrloader.sources.file import Source
 from zarrloader.store.schema import SOURCE_FILE
 from zarrloader.store.store import Store
@@ -166,7 +166,7 @@ def _with_metadata(
         if of_rows:
             extracts = {
                 **extracts,
-                **{name: FieldExtract(inline(values[start:stop]), 0) for name, values in of_rows.items()},
+                **{name: FieldExtract(in_memory(values[start:stop]), 0) for name, values in of_rows.items()},
             }
         annotated.append(RowSegment(segment.source, segment.rows, extracts, constants, segment.first_row))
         start = stop

@@ -16,9 +16,9 @@ from zarrloader.errors import ZarrloaderError
 from zarrloader.ingestion.plan.plan import PlannedField
 from zarrloader.ingestion.plan.segments import FieldExtract, RowSegment
 from zarrloader.ingestion.plan.small_files import alike_runs, read_joined
-from zarrloader.media import examined
+from zarrloader.media import with_decoded_shapes
+from zarrloader.media.errors import UndecodableRow
 from zarrloader.media.masks import require_aligned
-from zarrloader.media.refusals import Undecodable
 from zarrloader.rows import Dense, Ragged, Rows, as_ragged, as_rows, concatenate
 from zarrloader.sources.file import SMALL_FILE, OpenSource
 from zarrloader.sources.protocol import RowReader
@@ -109,7 +109,9 @@ class SourcePortion:
                 if field.name in run[0].extracts:
                     values = _converted(field.planned, as_rows(read_joined(run, field.name)), "")
                     if isinstance(values, Ragged):
-                        values = examined(values, field.planned.spec.content, field.planned.spec.content_is_asked)
+                        values = with_decoded_shapes(
+                            values, field.planned.spec.content, field.planned.spec.content_is_asked
+                        )
                     slab[field.name] = field.stored.layout.adopt(values)
                 else:
                     slab[field.name] = _make_joined_rows(field, run)
@@ -252,7 +254,7 @@ class _FieldReader:
             is_array = self._field.planned.spec.content is None and math.prod(row.shape) > 1
             return self._converted(row if is_array else row.held(), start)
         parts = []
-        with self._file.explained():
+        with self._file.reporting_damage():
             self._reader = self._reader or self._extract.reader(self._file)
             while start < stop:
                 parts.append(self._converted(as_rows(self._reader(start, stop)), start))
@@ -268,8 +270,8 @@ class _FieldReader:
     def _examined(self, rows: Ragged, first_row: int) -> Ragged:
         planned = self._field.planned
         try:
-            return examined(rows, planned.spec.content, planned.spec.content_is_asked)
-        except Undecodable as error:
+            return with_decoded_shapes(rows, planned.spec.content, planned.spec.content_is_asked)
+        except UndecodableRow as error:
             cause = error.cause.replace("FIELD", planned.name)
             if self._extract.axis is not None:
                 way_on = f"To store the column undecoded, use --dtype {planned.name}=bytes"

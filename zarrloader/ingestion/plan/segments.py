@@ -18,7 +18,7 @@ from zarrloader.rows import Csr, Ragged, Streamed
 from zarrloader.rows.streamed import held_bytes, is_large
 from zarrloader.sources.dense import read_whole, shared_reader
 from zarrloader.sources.file import OpenSource, Source
-from zarrloader.sources.protocol import Access, Data, RowReader, Samples, read_dense
+from zarrloader.sources.protocol import Access, Data, RowReader, SampleValues, read_dense
 from zarrloader.sources.values import byte_count
 
 #: The name of the axis along which variables are stacked.
@@ -60,7 +60,7 @@ class FieldExtract(NamedTuple):
         if not is_large(size := self.row_bytes()):
             return False
         is_box = all(isinstance(each, int) or getattr(each, "step", 0) in (None, 1) for each in self.pick)
-        passes = self.data.passes(self.axis) if is_box else None
+        passes = self.data.decodes_per_value(self.axis) if is_box else None
         return passes is not None and is_large(size / max(1, passes))
 
     def held_bytes(self) -> float:
@@ -76,7 +76,7 @@ class FieldExtract(NamedTuple):
         def read_box(box: Box) -> Iterator[Array]:
             parts = iter(box)
             ranges = (range(each, each + 1) if isinstance(each, int) else each[next(parts)] for each in chosen)
-            with file.kept_open() as opened, opened.explained():
+            with file.kept_open() as opened, opened.reporting_damage():
                 yield from self.data.read_runs(opened, tuple(slice(each.start, each.stop) for each in ranges))
 
         shape = tuple(len(each) for each in chosen if isinstance(each, range))
@@ -118,10 +118,10 @@ class StackedChannels(Data):
 
     @property
     def serial(self) -> bool:
-        return any(part.extract.data.serial for part in self.parts)
+        return any(part.extract.data.holds_lock for part in self.parts)
 
-    def share(self) -> float:
-        in_files = sum(part.extract.data.share() * part.extract.data.dtype.itemsize for part in self.parts)
+    def stored_fraction(self) -> float:
+        in_files = sum(part.extract.data.stored_fraction() * part.extract.data.dtype.itemsize for part in self.parts)
         return in_files / (len(self.parts) * self.dtype.itemsize)
 
     def access(self, axis: int, remote: bool) -> Access:
@@ -132,13 +132,13 @@ class StackedChannels(Data):
         files = [_opened(part.extract.partner, file) for part in self.parts]
         readers = []
         for part, own in zip(self.parts, files):
-            with own.explained():
+            with own.reporting_damage():
                 readers.append(part.extract.reader(own))
 
         def read(start: int, stop: int) -> Array:
             out = np.empty((stop - start, *self.shape[1:]), self.dtype)
             for number, (part, own, reader) in enumerate(zip(self.parts, files, readers)):
-                with own.explained():
+                with own.reporting_damage():
                     values = read_dense(reader, start, stop).reshape(stop - start, *part.shape)
                 values = _EXACT.apply(values, self.dtype, f"{own.source.url}: in {part.name}")
                 out[:, number] = values.transpose(0, *(1 + each for each in part.order))
@@ -160,7 +160,7 @@ def _repeating(row: Array) -> RowReader:
     return read
 
 
-def _picked(samples: Samples, pick: NumpyIndex) -> Samples:
+def _picked(samples: SampleValues, pick: NumpyIndex) -> SampleValues:
     if isinstance(samples, Csr):
         return samples.columns(np.atleast_1d(np.arange(samples.width)[pick[0]]))
     assert not isinstance(samples, Ragged)

@@ -13,7 +13,7 @@ from zarrloader.errors import SourceError
 from zarrloader.ingestion.plan.expressions import WHOLE, NumpyIndex, parse_expression
 from zarrloader.ingestion.plan.groups import VariableGroup
 from zarrloader.ingestion.recipe import Axis
-from zarrloader.sources.dense import Member, read_whole
+from zarrloader.sources.dense import RecordMember, read_whole
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Access, Data, RowReader, Variable
 from zarrloader.text import format_shape, listing, suggest
@@ -148,9 +148,9 @@ def _spell_out(pick: NumpyIndex, shape: tuple[int, ...]) -> NumpyIndex | None:
 
 def _run_of_members(group: VariableGroup, text: str) -> Variable | None:
     """``f0..f79``: like members of one array of records, side by side."""
-    members: dict[str, Member] = {}
+    members: dict[str, RecordMember] = {}
     for key, variable in group.variables.items():
-        if isinstance(variable.data, Member):
+        if isinstance(variable.data, RecordMember):
             members.setdefault(variable.name, variable.data)
             members[key] = variable.data
     first_name, _, last_name = text.partition("..")
@@ -166,4 +166,4 @@ def _run_of_members(group: VariableGroup, text: str) -> Variable | None:
             f"{group.source.url}: {text} must run forwards over numbers of one type, "
             f"but covers {listing(sorted(map(str, dtypes)))}. Make a field of each type."
         )
-    return Variable(text, Member(records, run), features=tuple(run))
+    return Variable(text, RecordMember(records, run), features=tuple(run))

@@ -10,7 +10,7 @@ from zarrloader.arrays import Array
 from zarrloader.errors import ChangedSource
 from zarrloader.ingestion.plan.segments import RowSegment, picked_dense
 from zarrloader.sources.dense import Stored
-from zarrloader.sources.stretches import is_a_plain_file, read_stretches
+from zarrloader.sources.small_files import is_a_plain_file, read_same_range
 
 #: A run has room for at least this many segments. For larger ones, the work for each file does not matter.
 _LEAST_IN_A_RUN = 8
@@ -52,7 +52,7 @@ def read_joined(run: Sequence[RowSegment], field: str) -> Array:
     data, axis, pick, _ = run[0].extracts[field]
     assert isinstance(data, Stored)
     sources = [segment.source_of(field) for segment in run]
-    raw, were_read = read_stretches(sources, data.extent.offset + data.offset, data.nbytes)
+    raw, were_read = read_same_range(sources, data.extent.offset + data.offset, data.nbytes)
     if not were_read.all():
         raise ChangedSource(sources[were_read.argmin()].url)
     arrays = data.from_bytes(raw)

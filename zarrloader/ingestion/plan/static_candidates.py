@@ -12,7 +12,7 @@ from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.plan.expressions import WHOLE
 from zarrloader.ingestion.plan.selection import SelectedVariable
 from zarrloader.ingestion.recipe import Axis
-from zarrloader.sources.attributes import Attributes, words_of
+from zarrloader.sources.attributes import Attributes, variables_listed_in
 from zarrloader.sources.dimensions import Dimension
 from zarrloader.sources.protocol import Variable
 from zarrloader.tables.features import OTHER_NUMBERS
@@ -174,11 +174,11 @@ class FileOnGrid:
 
     @cached_property
     def _bounds(self) -> set[str]:
-        return words_of(self.attributes.values(), "bounds")
+        return variables_listed_in(self.attributes.values(), "bounds")
 
 
 def listed_coordinates(attributes: Mapping[str, Attributes]) -> set[str]:
-    return set(map(_leaf, words_of(attributes.values(), "coordinates")))
+    return set(map(_leaf, variables_listed_in(attributes.values(), "coordinates")))
 
 
 def _is_curved(name: str, cuts: Sequence[DimensionCut]) -> bool:

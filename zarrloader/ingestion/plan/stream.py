@@ -71,7 +71,7 @@ class PlannedRows(SeekableStream):
             extract.row_bytes() * segment.rows
             for segment in first
             for extract in segment.extracts.values()
-            if extract.data.serial
+            if extract.data.holds_lock
         )
         for_bytes = locked_bytes / _LOCKED_BYTES_A_SECOND
         files = sum(len(run) == 1 for run in alike_runs(first, SLAB_BYTES, 0))  # the kernel reads the others
@@ -115,7 +115,7 @@ class PlannedRows(SeekableStream):
         def cost(extract: FieldExtract) -> int:
             if extract.is_streamed:
                 return skipped if is_packed or extract.data.is_forward_only else 0
-            restart = 0 if is_packed else extract.data.restart(skipped)
+            restart = 0 if is_packed else extract.data.nearest_start(skipped)
             costs = {Access.RANDOM: 0, Access.STREAM: skipped - restart, Access.WHOLE: segment.rows}
             return costs[extract.access(remote)]
 

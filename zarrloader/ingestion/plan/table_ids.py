@@ -13,12 +13,12 @@ from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.inventory import Inventory
 from zarrloader.ingestion.plan.groups import VariableGroup
 from zarrloader.ingestion.plan.interpretation import Interpretation
-from zarrloader.sources.dense import Inline, read_whole
+from zarrloader.sources.dense import InMemory, read_whole
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.protocol import Data
 from zarrloader.sources.values import byte_count
 from zarrloader.tables.features import is_an_id
-from zarrloader.tables.table import RequestedTypes, Table
+from zarrloader.tables.table import RequestedTypes, TableFile
 
 #: Values that are put in another order are held in memory.
 _MOST_BYTES = 1 << 30
@@ -39,7 +39,7 @@ def joined_by_ids(interpretation: Interpretation, inventory: Inventory) -> Inter
     return replace(interpretation, groups=tuple(groups), notices=(*interpretation.notices, *notices[:3]))
 
 
-def _order(source: Source, ours: Table, partner: Source, theirs: Table) -> tuple[str, Array] | None:
+def _order(source: Source, ours: TableFile, partner: Source, theirs: TableFile) -> tuple[str, Array] | None:
     """The column of ids, and the partner's row for each of ours. None if the rows are in the same order."""
     differing = None
     for name, other in _shared_ids(ours, theirs) if ours.rows == theirs.rows > 0 else ():
@@ -62,7 +62,7 @@ def _order(source: Source, ours: Table, partner: Source, theirs: Table) -> tuple
     return None
 
 
-def _shared_ids(ours: Table, theirs: Table) -> Iterator[tuple[str, str]]:
+def _shared_ids(ours: TableFile, theirs: TableFile) -> Iterator[tuple[str, str]]:
     """Each as both tables spell it. A data frame's index comes last, since it is often just a count."""
     spelt = {name.casefold(): name for name in theirs.columns if ours.has_header and theirs.has_header}
     first = next(iter(theirs.columns)) if len(theirs.columns) > 1 else None
@@ -72,21 +72,21 @@ def _shared_ids(ours: Table, theirs: Table) -> Iterator[tuple[str, str]]:
             yield name, other
 
 
-def _names_rows(table: Table, column: str) -> bool:
+def _names_rows(table: TableFile, column: str) -> bool:
     return column in table.indexes or is_an_id(column)
 
 
-def _cells(source: Source, table: Table, name: str) -> list[str]:
+def _cells(source: Source, table: TableFile, name: str) -> list[str]:
     from zarrloader.tables.column_types import ColumnTypes  # these import pyarrow
-    from zarrloader.tables.columns import Column, Selection
+    from zarrloader.tables.columns import ColumnData, WantedColumns
 
     how = ColumnTypes({source.name: table}, RequestedTypes(texts=frozenset([name])), {}).of(table, name)
-    cells = _read(source, Column(Selection(table, {name: how}), name, how)).tolist()
+    cells = _read(source, ColumnData(WantedColumns(table, {name: how}), name, how)).tolist()
     return [str(cell).removesuffix(".0") for cell in cells]
 
 
 def _read(source: Source, data: Data) -> Array:
-    with closing(OpenSource(source)) as file, file.explained():
+    with closing(OpenSource(source)) as file, file.reporting_damage():
         return read_whole(file, data)
 
 
@@ -100,5 +100,5 @@ def _reordered(group: VariableGroup, partner: Source, order: Array) -> VariableG
                     f"{partner.name} has the rows of {group.source.name} in another order, and its {name} cannot be "
                     "held in memory to sort it. Give that field first, or sort both tables by their ids."
                 )
-            variables[name] = replace(variable, data=Inline(_read(partner, data)[order]))
+            variables[name] = replace(variable, data=InMemory(_read(partner, data)[order]))
     return replace(group, variables=variables)

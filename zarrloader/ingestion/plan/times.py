@@ -21,12 +21,12 @@ from zarrloader.ingestion.plan.interpretation import Interpretation
 from zarrloader.ingestion.plan.plan import Plan
 from zarrloader.ingestion.plan.taken import TakenVariable, taken_in
 from zarrloader.ingestion.recipe import MAIN, Recipe
-from zarrloader.sources.dense import Inline, read_whole
-from zarrloader.sources.dimensions import Coordinates, Dimension, comparable
+from zarrloader.sources.dense import InMemory, read_whole
+from zarrloader.sources.dimensions import CoordinateSummary, Dimension, comparable
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.netcdf.meaning import usual_name
 from zarrloader.sources.protocol import Variable
-from zarrloader.sources.views import Spread
+from zarrloader.sources.views import WithMissingRows
 from zarrloader.store.row_times import RECORDED_TIME
 from zarrloader.text import listing, plural
 
@@ -90,7 +90,7 @@ def periods_overlap(interpretation: Interpretation) -> bool:
     return any(later[0] <= earlier[1] for earlier, later in pairwise(periods))
 
 
-def _time_coordinates(interpretation: Interpretation) -> list[Coordinates]:
+def _time_coordinates(interpretation: Interpretation) -> list[CoordinateSummary]:
     """Those along the rows of each group, if all of them are dates."""
     found = []
     for group, cohort in interpretation.groups:
@@ -102,7 +102,7 @@ def _time_coordinates(interpretation: Interpretation) -> list[Coordinates]:
     return found
 
 
-def _times_along(coordinates: Coordinates, taken: list[TakenVariable], files: dict[str, SourceFile]) -> Array:
+def _times_along(coordinates: CoordinateSummary, taken: list[TakenVariable], files: dict[str, SourceFile]) -> Array:
     axes = ((each.source.url, axis) for each in taken for axis in each.variable.named_axes)
     places = dict.fromkeys((url, axis.name) for url, axis in axes if axis.coordinates == coordinates)
     times = (_dates(files[url], name) for url, name in places)
@@ -164,7 +164,7 @@ def _joined(
 
     periods = [each.coordinates.period for each in along.values() if each.coordinates and each.coordinates.period]
     period = (min(periods)[0], max(end for _, end in periods)) if len(periods) == len(along) else None
-    variables, shared = dict(group.variables), Coordinates(_JOINED, _JOINED, "the times of all the files", period)
+    variables, shared = dict(group.variables), CoordinateSummary(_JOINED, _JOINED, "the times of all the files", period)
     for key, place in places.items():
         variable = variables[key]
         dimensions = tuple(d._replace(coordinates=shared) if d is along[key] else d for d in variable.dimensions)
@@ -183,7 +183,7 @@ def _timing(variable: Variable) -> tuple[str, str]:
 
 
 def _read(file: SourceFile, variable: Variable) -> Array:
-    with closing(OpenSource(file.source)) as opened, opened.explained():
+    with closing(OpenSource(file.source)) as opened, opened.reporting_damage():
         return read_whole(opened, variable.data)
 
 
@@ -198,7 +198,7 @@ def _at_all_times(variable: Variable, own: Array, union: Array, url: str) -> Var
     if len(own) == len(union):
         return variable
     if variable.is_coordinate:
-        return replace(variable, data=Inline(union))
+        return replace(variable, data=InMemory(union))
     data = variable.data
     if (variable.encoding and variable.encoding.packing_key()) or data.elements or data.nonzeros is not None:
         raise SourceError(
@@ -206,4 +206,4 @@ def _at_all_times(variable: Variable, own: Array, union: Array, url: str) -> Var
             "Decode it with --decode, or give the files the same times, as xarray's reindex does."
         )
     assert variable.axis is not None
-    return replace(variable, data=Spread(data, variable.axis, np.searchsorted(union, own), len(union)))
+    return replace(variable, data=WithMissingRows(data, variable.axis, np.searchsorted(union, own), len(union)))

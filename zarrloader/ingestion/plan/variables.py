@@ -139,4 +139,4 @@ def _with_source_estimates(planned: PlannedField, segments: Sequence[RowSegment]
     counts = [array.nonzeros for array in arrays if array.nonzeros is not None]
     all_sparse = len(counts) == len(segments)
     nonzeros = sum(counts) / sum(segment.rows for segment in segments) if all_sparse else None
-    return planned.with_spec(source_nonzeros=nonzeros, source_share=arrays[0].share())
+    return planned.with_spec(source_nonzeros=nonzeros, source_share=arrays[0].stored_fraction())

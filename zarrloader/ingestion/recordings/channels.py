@@ -12,7 +12,7 @@ from zarrloader.ingestion.discover.ignoring import globs_for
 from zarrloader.ingestion.guess.suggestions import Suggestion
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.edf.header import Recording
-from zarrloader.sources.edf.signals import Channel
+from zarrloader.sources.edf.signals import EdfChannel
 from zarrloader.sources.file import Source
 from zarrloader.text import listing, plural, suggest
 
@@ -148,7 +148,7 @@ class ChannelField:
         return request.with_recipe(fields={**request.recipe.fields, **fields})
 
 
-def _gives(channel: Channel, units: str) -> bool:
+def _gives(channel: EdfChannel, units: str) -> bool:
     return channel.is_calibrated and factor_between(channel.units, units) is not None
 
 

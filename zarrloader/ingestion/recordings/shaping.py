@@ -17,9 +17,9 @@ from zarrloader.ingestion.plan.segments import CHANNEL
 from zarrloader.ingestion.recipe import EVERY_FLOAT, MAIN
 from zarrloader.ingestion.recordings.channels import SIGNAL, STATUS, ChannelField, factor_between, ignoring
 from zarrloader.ingestion.request import IngestRequest
-from zarrloader.sources.dense import Inline
+from zarrloader.sources.dense import InMemory
 from zarrloader.sources.edf.header import ANNOTATIONS, EDF, Recording, recording_of
-from zarrloader.sources.edf.signals import Signal
+from zarrloader.sources.edf.signals import EdfSignals
 from zarrloader.sources.file import Source
 from zarrloader.sources.protocol import Variable
 from zarrloader.sources.whole_files import SAMPLE_RATE
@@ -44,7 +44,7 @@ class ShapedRecordings:
 
     def _described(self, planned: PlannedField, plan: Plan) -> PlannedField:
         segment = next((segment for segment in plan.segments if planned.name in segment.extracts), None)
-        if segment is None or not isinstance(signal := segment.extracts[planned.name].data, Signal):
+        if segment is None or not isinstance(signal := segment.extracts[planned.name].data, EdfSignals):
             return planned
         # The next recording will have another length, even if the first ones agree.
         planned = planned.as_ragged().with_spec(axes=_AXES)
@@ -164,11 +164,11 @@ def _float_type(field: ChannelField, request: IngestRequest, base: Store | None)
 def _variables_of(recording: Recording, field: ChannelField, dtype: DType, rate: str) -> Iterator[Variable]:
     channels = [recording.channels[name] for name in field.units]
     factors = [factor_between(channel.units, units) or 1.0 for channel, units in zip(channels, field.units.values())]
-    signal = Signal(recording.records, [channel.number for channel in channels], factors, dtype)
+    signal = EdfSignals(recording.records, [channel.number for channel in channels], factors, dtype)
     yield Variable(field.variable, signal, "main" if field.variable == SIGNAL else "plain")
-    yield Variable(rate, Inline(np.array(channels[0].rate)), "column")
+    yield Variable(rate, InMemory(np.array(channels[0].rate)), "column")
     if field.variable == SIGNAL and STATUS in recording.channels.keys() - field.units.keys():
-        codes = Signal(recording.records, [recording.channels[STATUS].number], [1.0], np.dtype(np.int32))
+        codes = EdfSignals(recording.records, [recording.channels[STATUS].number], [1.0], np.dtype(np.int32))
         yield Variable(_STATUS_FIELD, codes, "column")
 
 

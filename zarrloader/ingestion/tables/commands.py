@@ -11,9 +11,9 @@ from zarrloader.ingestion.patterns import SPLIT_WORD, escape
 from zarrloader.ingestion.plan.naming import FieldNamer
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.ingestion.tables.requested import default_field, variable_in
-from zarrloader.tables.families import is_a_submission
-from zarrloader.tables.features import FOLDED, is_an_id
-from zarrloader.tables.table import Table, UnclearTable
+from zarrloader.tables.features import MATRIX_FIELD, is_an_id
+from zarrloader.tables.grouping import is_a_submission
+from zarrloader.tables.table import TableFile, UnclearTable
 from zarrloader.text import listing
 
 _MOST_FAMILIES_SHOWN, _MOST_FILES_NAMED, _MOST_FIELDS_PAIRED = 5, 8, 16
@@ -43,7 +43,7 @@ def with_commands(error: UnclearTable, request: IngestRequest, are_columns_of_da
     return SourceError("\n".join(lines))
 
 
-def _table_of(file: SourceFile) -> Table:
+def _table_of(file: SourceFile) -> TableFile:
     assert file.contents.table is not None
     return file.contents.table
 
@@ -86,7 +86,7 @@ def _row_for_row(files: list[SourceFile]) -> dict[str, str]:
     for pattern, (file, *others) in kinds.items():
         stem = re.sub(r"[-_]?\{\w+\}", "", pattern.rpartition("/")[2]).partition(".")[0]
         where = pattern if others or "{split}" in pattern else escape(file.source.name)
-        name = namer.claim((stem.strip("-_") or "y") if fields else FOLDED)
+        name = namer.claim((stem.strip("-_") or "y") if fields else MATRIX_FIELD)
         table = _table_of(file)
         fields[name] = where if len(table.columns) - len(table.indexes) == 1 else f"{where}::*"
     return fields if len(fields) <= _MOST_FIELDS_PAIRED else {}

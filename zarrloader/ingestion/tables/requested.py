@@ -12,7 +12,7 @@ from zarrloader.ingestion.recipe import MULTIHOT, RAGGED, TEXT_TYPES, Recipe
 from zarrloader.media import CONTENTS
 from zarrloader.sources.packing.layers import without_compression
 from zarrloader.store.store import Store
-from zarrloader.tables.features import ONLY_VARIABLE, OTHER_NUMBERS, wanted_name
+from zarrloader.tables.features import ONLY_VARIABLE, OTHER_NUMBERS, default_field_name
 from zarrloader.tables.formats import COLUMNAR_ENDINGS, MAYBE_DELIMITED_ENDINGS, TEXT_ENDINGS
 from zarrloader.tables.table import RequestedTypes
 
@@ -59,4 +59,4 @@ def variable_in(where: str, columns: Collection[str]) -> str:
 
 def default_field(column: str) -> str:
     """The name that its field gets unless another has it."""
-    return FieldNamer().claim(wanted_name(column))
+    return FieldNamer().claim(default_field_name(column))

@@ -17,9 +17,9 @@ from zarrloader.ingestion.request import IngestRequest
 from zarrloader.ingestion.tables.commands import require_one_family, with_commands
 from zarrloader.ingestion.tables.requested import default_field, requested_types
 from zarrloader.store.store import Store
-from zarrloader.tables.families import find_families, require_alike_ends
-from zarrloader.tables.features import FOLDED, OTHER_NUMBERS, is_a_feature
-from zarrloader.tables.table import Table, UnclearTable
+from zarrloader.tables.features import MATRIX_FIELD, OTHER_NUMBERS, is_a_feature
+from zarrloader.tables.grouping import group_by_columns, require_alike_ends
+from zarrloader.tables.table import TableFile, UnclearTable
 from zarrloader.text import listing
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def shape_tables(inventory: Inventory, request: IngestRequest, base: Store | Non
             fields=pair_tables(inventory.files, request.recipe).fields or request.recipe.fields
         )
     recorded = recorded | require_alike_ends(tables, recorded)
-    families = [[files[name] for name in names] for names in find_families(tables)]
+    families = [[files[name] for name in names] for names in group_by_columns(tables)]
     if request.sources and not request.recipe.fields:
         require_one_family(families, request)
     shaped: dict[str, SourceFile] = {}
@@ -73,7 +73,7 @@ def shape_tables(inventory: Inventory, request: IngestRequest, base: Store | Non
     return ShapedTables(inventory, notices, {_RECORD_KEY: recorded} if recorded else {})
 
 
-def _for_family(recipe: Recipe, tables: dict[str, Table], anchors: tuple[str, ...]) -> Recipe:
+def _for_family(recipe: Recipe, tables: dict[str, TableFile], anchors: tuple[str, ...]) -> Recipe:
     """Tables without a header all have a column1, so a field that names other files says nothing about these."""
     if any(table.has_header for table in tables.values()):
         return recipe
@@ -85,7 +85,7 @@ def _for_family(recipe: Recipe, tables: dict[str, Table], anchors: tuple[str, ..
     return replace(recipe, fields=fields or recipe.fields)
 
 
-def _require_use_for_options(tables: dict[str, Table], request: IngestRequest) -> None:
+def _require_use_for_options(tables: dict[str, TableFile], request: IngestRequest) -> None:
     recipe = request.recipe
     if any(table.delimiter for table in tables.values()):
         return
@@ -95,7 +95,7 @@ def _require_use_for_options(tables: dict[str, Table], request: IngestRequest) -
         raise UsageError("--missing is for the cells of text tables and label tables, and there is none. Leave it out.")
 
 
-def _hints(variables: TableVariables, tables: dict[str, Table], request: IngestRequest) -> Iterator[str]:
+def _hints(variables: TableVariables, tables: dict[str, TableFile], request: IngestRequest) -> Iterator[str]:
     sentinels = {name: number for table in tables.values() for name, number in table.sentinels.items()}
     if sentinels := {name: number for name, number in sentinels.items() if name in variables.taken}:
         numbers = tuple(dict.fromkeys(sentinels.values()))
@@ -108,6 +108,6 @@ def _hints(variables: TableVariables, tables: dict[str, Table], request: IngestR
         apart = list(dict.fromkeys(apart))[:_MOST_FIELDS_IN_HINT]
         if not targets and not any(map(is_surely_a_label, apart)):
             apart.append(names[-1])
-        fields = {FOLDED: OTHER_NUMBERS} | {default_field(name): name for name in apart if name != FOLDED}
+        fields = {MATRIX_FIELD: OTHER_NUMBERS} | {default_field(name): name for name in apart if name != MATRIX_FIELD}
         command = request.with_recipe(fields=fields).command_to_redo()
         yield f"Each column becomes a field. One matrix loads much faster, as with:\n  {command}"

@@ -20,11 +20,11 @@ from zarrloader.ingestion.recipe import MAIN
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.dense import shared_reader
 from zarrloader.sources.dimensions import Dimension
-from zarrloader.sources.encoding import Encoding
+from zarrloader.sources.encoding import CfEncoding
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Access, Data, RowReader, Variable, read_dense
 from zarrloader.store.store import Store
-from zarrloader.tables.features import FOLDED, OTHER_NUMBERS, is_a_feature
+from zarrloader.tables.features import MATRIX_FIELD, OTHER_NUMBERS, is_a_feature
 from zarrloader.text import listing, plural
 
 _EXACT = Cast(advice=" exactly, which the matrix's columns share. Give it a field of its own with --field.")
@@ -176,12 +176,12 @@ def _with_matrix(file: SourceFile, columns: Sequence[Variable], request: IngestR
     matrix = Variable(
         OTHER_NUMBERS,
         _SideBySide(columns),
-        field=FOLDED,
+        field=MATRIX_FIELD,
         axis=0,
         features=tuple(each.name for each in columns),
         note=" ".join(each.note for each in columns if each.note) or None,
         dimensions=(first.dimensions[_axis_of(first)], Dimension(OTHER_NUMBERS)) if first.dimensions else (),
-        encoding=Encoding.of({"units": ", ".join(units)}),
+        encoding=CfEncoding.of({"units": ", ".join(units)}),
         parts=tuple(part for each in columns for part in each.parts),
         unwritten=next((each.unwritten for each in columns if each.unwritten), None),
     )
@@ -213,8 +213,8 @@ class _SideBySide(Data):
         self.dtype = np.result_type(*{each.data.dtype for each in columns})
 
     @property
-    def serial(self) -> bool:
-        return any(data.serial for data, _ in self._parts)
+    def holds_lock(self) -> bool:
+        return any(data.holds_lock for data, _ in self._parts)
 
     def access(self, axis: int, remote: bool) -> Access:
         return Access.WHOLE if axis else max(data.access(along, remote) for data, along in self._parts)

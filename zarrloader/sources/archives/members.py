@@ -22,6 +22,6 @@ def check_count(archive: OpenSource, count: int) -> None:
         raise archive.unread(f"it has more than the limit of {MOST_ELEMENTS:,} members. Divide it into several")
 
 
-def refused(member: Source, cause: str) -> Source:
+def with_refusal(member: Source, cause: str) -> Source:
     """A member that stops an ingest only if it is wanted."""
     return replace(member, refusal=UnreadSource(member.url, cause))

@@ -10,8 +10,8 @@ from dataclasses import replace
 from typing import Any
 
 from zarrloader.arrays import spans
-from zarrloader.sources.archives.members import check_count, member_path, refused
-from zarrloader.sources.archives.unwrap import measured
+from zarrloader.sources.archives.members import check_count, member_path, with_refusal
+from zarrloader.sources.archives.unwrap import measure_layer
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.file_object import FileObject
 from zarrloader.sources.packing.layers import BLOCK_BYTES, SIGNATURE_BYTES, Layer, coding_of
@@ -26,7 +26,7 @@ def list_members(file: OpenSource) -> list[Source]:
     source = file.source
     coding = coding_of(file.bytes(0, min(file.size, SIGNATURE_BYTES)))
     if coding != "plain":
-        source = replace(source, layers=(measured(source, Layer(coding, 0, file.size, 0)),))
+        source = replace(source, layers=(measure_layer(source, Layer(coding, 0, file.size, 0)),))
     members: dict[str, Source] = {}
     links: dict[str, str] = {}
     with closing(OpenSource(source)) as archive:
@@ -68,13 +68,13 @@ def _entries(archive: OpenSource) -> Iterator[tarfile.TarInfo]:
 def _member(archive: OpenSource, entry: tarfile.TarInfo, position: int, earlier: dict[str, Source]) -> Source:
     member = replace(archive.source, inside=member_path(archive, entry.name), size=entry.size, position=position)
     if entry.issparse():
-        return refused(member, "it is stored as a sparse file, which is not read. Unpack the archive first")
+        return with_refusal(member, "it is stored as a sparse file, which is not read. Unpack the archive first")
     if entry.isfile():
         return replace(member, layers=(*member.layers, Layer("plain", entry.offset_data, entry.size, entry.size)))
     if entry.islnk() and (target := earlier.get(posixpath.normpath(entry.linkname).lstrip("/"))):
         return replace(target, inside=member.inside, position=position)
     cause = f"it is a link to {entry.linkname}, which is no file in the archive. Unpack the archive first"
-    return refused(member, cause)
+    return with_refusal(member, cause)
 
 
 def _followed(member: Source, members: dict[str, Source], links: dict[str, str]) -> Source:

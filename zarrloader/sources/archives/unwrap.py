@@ -12,12 +12,12 @@ from isal import isal_zlib
 
 from zarrloader.errors import DamagedSource, UnreadSource
 from zarrloader.sources.archives.zips import ENTRY_HEADER, ENTRY_MAGIC
-from zarrloader.sources.file import Explained, Source
+from zarrloader.sources.file import DamageReporter, Source
 from zarrloader.sources.nifti import GZIPPED_ENDING
 from zarrloader.sources.packing.layers import (
-    BOMB,
     COMPRESSED_ENDINGS,
     SIGNATURE_BYTES,
+    TOO_LARGE_UNPACKED,
     Layer,
     coding_of,
     decoded_blocks,
@@ -33,7 +33,7 @@ def unwrapped(source: Source) -> Source:
     is_compressed = name.endswith(COMPRESSED_ENDINGS) and not name.endswith(GZIPPED_ENDING)
     if source.unwrapped or not (source.layers or source.partners or is_compressed):
         return source
-    with Explained(source):
+    with DamageReporter(source):
         if source.layers and source.layers[0].crc32 is not None:
             source = _with_checked_zip_entry(source)
         if is_compressed:
@@ -53,7 +53,7 @@ def _with_checked_zip_entry(source: Source) -> Source:
     if magic != ENTRY_MAGIC:
         raise DamagedSource(source.url, "it is not where the archive's directory says")
     layer = listed._replace(offset=listed.offset + ENTRY_HEADER.size + name_size + extra_size)
-    if measured(archive, layer) != layer:
+    if measure_layer(archive, layer) != layer:
         raise DamagedSource(source.url, "it fails the archive's checksum, so it is damaged")
     return replace(source, layers=(layer,))
 
@@ -63,10 +63,10 @@ def _with_compression(source: Source) -> Source:
         coding = coding_of(reader.read(0, min(source.size, SIGNATURE_BYTES)))
     if coding == "plain":  # browsers unpack a download and keep its name
         return source
-    return replace(source, layers=(*source.layers, measured(source, Layer(coding, 0, source.size, 0))))
+    return replace(source, layers=(*source.layers, measure_layer(source, Layer(coding, 0, source.size, 0))))
 
 
-def measured(beneath: Source, layer: Layer) -> Layer:
+def measure_layer(beneath: Source, layer: Layer) -> Layer:
     """A layer with the size that it really has, and with its real checksum if it claims one."""
     # Compression inside compression must not multiply the limit.
     most = most_unpacked(min(each.stored for each in (*beneath.layers, layer)))
@@ -75,7 +75,7 @@ def measured(beneath: Source, layer: Layer) -> Layer:
         for block in decoded_blocks(reader, layer, beneath.storage.remote):
             size += len(block)
             if size > most:
-                raise UnreadSource(beneath.url, BOMB)
+                raise UnreadSource(beneath.url, TOO_LARGE_UNPACKED)
             if layer.crc32 is not None:
                 crc32 = isal_zlib.crc32(block, crc32)
     return layer._replace(size=size, crc32=None if layer.crc32 is None else crc32)

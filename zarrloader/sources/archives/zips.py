@@ -7,7 +7,7 @@ import struct
 import zipfile
 from dataclasses import replace
 
-from zarrloader.sources.archives.members import check_count, member_path, refused
+from zarrloader.sources.archives.members import check_count, member_path, with_refusal
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.file_object import FileObject
 from zarrloader.sources.packing.layers import Coding, Layer
@@ -60,12 +60,14 @@ def _member(archive: OpenSource, entry: zipfile.ZipInfo) -> Source:
     # With its own checksum as its stamp, a member counts as unchanged when the archive grows.
     member = replace(archive.source, inside=path, size=entry.file_size, stamp=f"crc32:{entry.CRC:08x}")
     if entry.flag_bits & ENCRYPTED:
-        return refused(member, "it is encrypted. Unpack the archive with its password first")
+        return with_refusal(member, "it is encrypted. Unpack the archive with its password first")
     if entry.compress_type not in _CODINGS:
         method = zipfile.compressor_names.get(entry.compress_type, f"method {entry.compress_type}")  # type: ignore[attr-defined]
-        return refused(member, f"it is compressed with {method}, which is not read. Unpack the archive first")
+        return with_refusal(member, f"it is compressed with {method}, which is not read. Unpack the archive first")
     if stat.S_ISLNK(entry.external_attr >> _MODE_SHIFT):
-        return refused(member, "it is a link, and links in a zip archive are not followed. Unpack the archive first")
+        return with_refusal(
+            member, "it is a link, and links in a zip archive are not followed. Unpack the archive first"
+        )
     layer = Layer(_CODINGS[entry.compress_type], entry.header_offset, entry.compress_size, entry.file_size, entry.CRC)
     return replace(member, layers=(layer,))
 

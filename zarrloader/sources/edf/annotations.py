@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from zarrloader.arrays import TEXT, text_array
-from zarrloader.sources.edf.records import Records
+from zarrloader.sources.edf.records import EdfRecords
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Access, Data, RowReader
 
@@ -28,7 +28,7 @@ def decode_text(raw: bytes) -> str:
         return raw.decode("latin-1")
 
 
-class _Stamp(NamedTuple):
+class _TimedTexts(NamedTuple):
     """A time with its texts. The first of each record tells when that record begins."""
 
     onset: float
@@ -36,10 +36,10 @@ class _Stamp(NamedTuple):
     texts: list[str]
 
 
-class Annotations(Data):
+class EdfAnnotations(Data):
     """One text of JSON, which lists each annotation's onset from the first sample, its duration and its text."""
 
-    def __init__(self, records: Records, signals: tuple[int, ...]) -> None:
+    def __init__(self, records: EdfRecords, signals: tuple[int, ...]) -> None:
         """``signals`` are the numbers of those that hold annotations."""
         self.shape, self.dtype = (), TEXT
         self.records, self.signals = records, signals
@@ -66,7 +66,7 @@ class Annotations(Data):
                 raise file.unread(f"it has more than the limit of {_MOST_ANNOTATIONS:,} annotations. Cut it")
         return json.dumps(sorted(found, key=lambda annotation: annotation["onset"]), ensure_ascii=False)
 
-    def _stamps(self, file: OpenSource, start: int, stop: int) -> Iterator[_Stamp]:
+    def _stamps(self, file: OpenSource, start: int, stop: int) -> Iterator[_TimedTexts]:
         lengths, width = self.records.lengths, self.records.sample_bytes
         places = [(sum(lengths[:signal]) * width, lengths[signal] * width) for signal in self.signals]
         for low, high in self.records.blocks(start, stop):
@@ -77,9 +77,9 @@ class Annotations(Data):
                     yield from (_parse(file, each) for each in written.split(b"\0") if each)
 
 
-def _parse(file: OpenSource, raw: bytes) -> _Stamp:
+def _parse(file: OpenSource, raw: bytes) -> _TimedTexts:
     found = _ANNOTATION.fullmatch(raw)
     if found is None:
         raise file.damaged(f"it has an annotation that does not begin with its time: {raw[:40]!r}")
     onset, duration = (number and number.replace(b",", b".") for number in found.group(1, 2))
-    return _Stamp(float(onset), float(duration) if duration else None, decode_text(found[3]).split("\x14"))
+    return _TimedTexts(float(onset), float(duration) if duration else None, decode_text(found[3]).split("\x14"))

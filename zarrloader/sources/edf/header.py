@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from zarrloader.sources.edf.annotations import Annotations, decode_text
+from zarrloader.sources.edf.annotations import EdfAnnotations, decode_text
 from zarrloader.sources.edf.records import (
     HEADER_BYTES,
     HEADER_SIZE,
@@ -19,10 +19,10 @@ from zarrloader.sources.edf.records import (
     RECORD_COUNT,
     RECORD_SECONDS,
     SIGNAL_COUNT,
-    Records,
+    EdfRecords,
     place_of,
 )
-from zarrloader.sources.edf.signals import Channel, Signal
+from zarrloader.sources.edf.signals import EdfChannel, EdfSignals
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Contents, Format, Variable
 from zarrloader.text import printable
@@ -39,10 +39,10 @@ _MOST_STEPS_IN_FLOAT32 = 2**17
 _FLOAT32_RANGE = 1e-20, 1e20
 
 
-class Recording(Annotations):
+class Recording(EdfAnnotations):
     """A file's only variable, until the ingest has seen all the files and knows which channels go together."""
 
-    def __init__(self, records: Records, signals: tuple[int, ...], channels: Mapping[str, Channel]) -> None:
+    def __init__(self, records: EdfRecords, signals: tuple[int, ...], channels: Mapping[str, EdfChannel]) -> None:
         super().__init__(records, signals)
         self.channels = channels
 
@@ -58,7 +58,7 @@ def with_each_channel(contents: Contents) -> list[Variable]:
     if contents.format != EDF:
         return contents.variables
     recording, floats = recording_of(contents), np.dtype(np.float64)
-    signals = (Signal(recording.records, [channel.number], [1], floats) for channel in recording.channels.values())
+    signals = (EdfSignals(recording.records, [channel.number], [1], floats) for channel in recording.channels.values())
     return [*map(Variable, recording.channels, signals), *contents.variables]
 
 
@@ -92,13 +92,13 @@ def _whole_header(file: OpenSource) -> bytes:
     return file.bytes(0, size)
 
 
-def _find_records(file: OpenSource, header: bytes) -> Records:
+def _find_records(file: OpenSource, header: bytes) -> EdfRecords:
     lengths = tuple(_integer(file, entry, "samples in a data record") for entry in _entries(header, "samples"))
     if min(lengths) < 1:
         raise file.damaged(f"its header gives a signal {min(lengths):,} samples in a data record")
     claimed = _integer(file, header[RECORD_COUNT], "data records")
     seconds = float(_text(header[RECORD_SECONDS]).replace(",", "."))
-    records = Records(claimed, seconds, lengths, header.startswith(_BDF_START))
+    records = EdfRecords(claimed, seconds, lengths, header.startswith(_BDF_START))
     if records.record_bytes > _MOST_RECORD_BYTES:
         raise file.unread(
             f"a data record is larger than the limit of {_MOST_RECORD_BYTES >> 20} MB. Save it with shorter ones"
@@ -148,21 +148,21 @@ def _names(labels: list[str]) -> list[str]:
     return list(names)
 
 
-def _channel(number: int, signal: Any) -> Channel:
+def _channel(number: int, signal: Any) -> EdfChannel:
     units = _text(signal.physical_dimension.encode("latin-1"))
     rate = float(f"{signal.sampling_frequency:.12g}")  # 77 samples in 0.7 s are 110 Hz, and not 110.00000000000001
     try:
         (low, high), (digital_low, digital_high) = signal.physical_range, signal.digital_range
         step = abs((high - low) / (digital_high - digital_low))
     except (ValueError, ZeroDivisionError):
-        return Channel(number, units, rate, False, False)
+        return EdfChannel(number, units, rate, False, False)
     largest, (finest, coarsest) = max(abs(low), abs(high)), _FLOAT32_RANGE
     fits_float32 = largest <= step * _MOST_STEPS_IN_FLOAT32 and finest < step < coarsest
-    return Channel(number, units, rate, 0 < step < math.inf, fits_float32)
+    return EdfChannel(number, units, rate, 0 < step < math.inf, fits_float32)
 
 
 @lru_cache(maxsize=256)
-def _shared(channels: tuple[tuple[str, Channel], ...]) -> dict[str, Channel]:
+def _shared(channels: tuple[tuple[str, EdfChannel], ...]) -> dict[str, EdfChannel]:
     """Thousands of files have the same."""
     return dict(channels)
 

@@ -28,7 +28,7 @@ def place_of(entry: str, signals: int) -> slice:
 
 
 @dataclass(frozen=True, slots=True)
-class Records:
+class EdfRecords:
     count: int
     seconds: float
     #: How many samples each signal has in one record.

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrloader.arrays import Array, DType
-from zarrloader.sources.edf.records import Records
+from zarrloader.sources.edf.records import EdfRecords
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Access, Data, RowReader
 
 
-class Channel(NamedTuple):
+class EdfChannel(NamedTuple):
     #: Among all the signals of its file.
     number: int
     units: str
@@ -24,10 +24,10 @@ class Channel(NamedTuple):
     fits_float32: bool
 
 
-class Signal(Data):
+class EdfSignals(Data):
     """Time x channels, of channels that have one rate. Floats are physical values, and integers the file's own."""
 
-    def __init__(self, records: Records, numbers: Sequence[int], factors: Sequence[float], dtype: DType) -> None:
+    def __init__(self, records: EdfRecords, numbers: Sequence[int], factors: Sequence[float], dtype: DType) -> None:
         """``factors`` turn each channel's units into the wanted ones."""
         self._records, self._numbers, self._factors = records, numbers, factors
         self._per_record = records.lengths[numbers[0]]
@@ -36,7 +36,7 @@ class Signal(Data):
     def access(self, axis: int, remote: bool) -> Access:
         return Access.WHOLE if axis else Access.RANDOM
 
-    def share(self) -> float:
+    def stored_fraction(self) -> float:
         return self._records.sample_bytes / self.dtype.itemsize
 
     def reader(self, file: OpenSource, axis: int) -> RowReader:

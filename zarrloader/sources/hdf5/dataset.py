@@ -9,25 +9,31 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zarrloader.arrays import TEXT, Array, Box, DType
-from zarrloader.sources.boxes import Boxed, Boxes, BoxReader, least_stretch
-from zarrloader.sources.dense import Inline
+from zarrloader.sources.boxes import BoxAccess, BoxReadable, BoxReader, smallest_useful_box
+from zarrloader.sources.dense import InMemory
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.hdf5.booleans import read_values
 from zarrloader.sources.hdf5.chunks import ChunkDecoder, Chunking, read_stored_chunk
 from zarrloader.sources.hdf5.handles import root_group
 from zarrloader.sources.hdf5.strings import BINARY, any_is_binary
 from zarrloader.sources.protocol import Access, RowReader
-from zarrloader.sources.transpose import RANDOM_BAND_BYTES, banded, even_bands, from_tiles, whole_chunk_tiles
-from zarrloader.sources.values import byte_count, padded_width, plain, reverse_sample_axes
+from zarrloader.sources.transpose import (
+    RANDOM_BAND_BYTES,
+    band_reader,
+    boxes_of_whole_chunks,
+    even_bands,
+    rows_from_boxes,
+)
+from zarrloader.sources.values import as_field_values, byte_count, padded_width, reverse_sample_axes
 
 #: A path, then for a MATLAB cell the index of a reference in that dataset, and so on.
-Place = tuple[str | int, ...]
+ObjectPath = tuple[str | int, ...]
 
 #: Thin bands are read together up to this size, which spreads the cost of a call over many rows.
 _BAND_BYTES = 4 << 20
 
 
-class _Band(NamedTuple):
+class _ThinnestBand(NamedTuple):
     """The fewest consecutive samples that can be read without wasting any decoding."""
 
     axis: int  # as HDF5 counts it
@@ -35,12 +41,12 @@ class _Band(NamedTuple):
     size: int  # in bytes
 
 
-class Dataset(Boxed):
+class Hdf5Dataset(BoxReadable):
     """``hdf5_shape`` is the shape as HDF5 has it, and ``reverse`` turns that into MATLAB's."""
 
     def __init__(
         self,
-        place: Place,
+        place: ObjectPath,
         hdf5_shape: tuple[int, ...],
         stored: DType,
         dtype: DType,
@@ -58,21 +64,21 @@ class Dataset(Boxed):
         self._share = share
 
     @property
-    def serial(self) -> bool:
+    def holds_lock(self) -> bool:
         return self.chunking is None or self.chunking.table is None
 
     @property
     def text_width(self) -> int:
         return padded_width(self.stored)
 
-    def share(self) -> float:
+    def stored_fraction(self) -> float:
         return min(1.0, self._share)
 
-    def boxes(self) -> Boxes:
-        chunk = self.chunking.shape if self.chunking else least_stretch(self.hdf5_shape, self.stored)
-        return Boxes(self.hdf5_shape, chunk, self.stored, self._box_reader, self.reverse)
+    def boxes(self) -> BoxAccess:
+        chunk = self.chunking.shape if self.chunking else smallest_useful_box(self.hdf5_shape, self.stored)
+        return BoxAccess(self.hdf5_shape, chunk, self.stored, self._box_reader, self.reverse)
 
-    def _thinnest_band(self, axis: int) -> _Band:
+    def _thinnest_band(self, axis: int) -> _ThinnestBand:
         if self.reverse:
             axis = len(self.shape) - 1 - axis
         length = self.hdf5_shape[axis]
@@ -82,7 +88,7 @@ class Dataset(Boxed):
             rows = 1
         else:
             rows = length  # each sample is spread over the whole dataset
-        return _Band(axis, rows, rows * byte_count(self.hdf5_shape, self.stored) // length)
+        return _ThinnestBand(axis, rows, rows * byte_count(self.hdf5_shape, self.stored) // length)
 
     def access(self, axis: int, remote: bool) -> Access:
         if not self.shape:
@@ -96,7 +102,7 @@ class Dataset(Boxed):
     def reader(self, file: OpenSource, axis: int) -> RowReader:
         if not self.shape:
             value = read_values(self._open(file))
-            return Inline(plain(value, self.dtype)).reader(file, 0)
+            return InMemory(as_field_values(value, self.dtype)).reader(file, 0)
         read_stored = self._stored_reader(file, self._thinnest_band(axis))
 
         def read(start: int, stop: int) -> Array:
@@ -105,11 +111,11 @@ class Dataset(Boxed):
                 raise file.unread(f"{self.place[0]} is no text: {BINARY}. Choose other variables with --field")
             if self.reverse:
                 values = reverse_sample_axes(values)
-            return plain(values, self.dtype)
+            return as_field_values(values, self.dtype)
 
         return read
 
-    def _stored_reader(self, file: OpenSource, band: _Band) -> Callable[[int, int], Any]:
+    def _stored_reader(self, file: OpenSource, band: _ThinnestBand) -> Callable[[int, int], Any]:
         """Samples in the stored type, with their own axes in HDF5's order."""
         axis = band.axis
         # Every band then takes a little from all over the file, which is more than its pages can hold.
@@ -119,15 +125,15 @@ class Dataset(Boxed):
         count = self.hdf5_shape[axis]
 
         too_large = band.size > max(file.budget, RANDOM_BAND_BYTES)
-        divisible = byte_count(self._least_tile(), self.stored) < band.size
+        divisible = byte_count(self._smallest_box(), self.stored) < band.size
         if too_large and divisible:
             shape = (count, *self.hdf5_shape[:axis], *self.hdf5_shape[axis + 1 :])
             # Decoding a tile takes its chunks, their joined bytes and the transposed copy.
-            tile_bytes = file.budget // 3
-            tiles = partial(
-                whole_chunk_tiles, read_box, self.hdf5_shape, self._least_tile(), self.stored, axis, tile_bytes
+            box_bytes = file.budget // 3
+            filled_boxes = partial(
+                boxes_of_whole_chunks, read_box, self.hdf5_shape, self._smallest_box(), self.stored, axis, box_bytes
             )
-            return from_tiles(file, tiles, shape, self.stored)
+            return rows_from_boxes(file, filled_boxes, shape, self.stored)
 
         def load(start: int, stop: int) -> Array:
             box = [slice(0, length) for length in self.hdf5_shape]
@@ -138,7 +144,7 @@ class Dataset(Boxed):
         if self.stored.hasobject and axis == 0:
             return load  # chunks hold only references, and how much text a band has is unknown
         bands_at_once = max(1, min(_BAND_BYTES, file.budget) // band.size)
-        return banded(load, even_bands(band.rows * bands_at_once, count))
+        return band_reader(load, even_bands(band.rows * bands_at_once, count))
 
     def _open(self, file: OpenSource) -> Any:
         root = root_group(file)
@@ -173,6 +179,6 @@ class Dataset(Boxed):
 
         return read
 
-    def _least_tile(self) -> tuple[int, ...]:
+    def _smallest_box(self) -> tuple[int, ...]:
         """A chunk, or without chunks a single value."""
         return self.chunking.shape if self.chunking else (1,) * len(self.hdf5_shape)

@@ -12,14 +12,14 @@ from typing import Any
 import h5py
 
 from zarrloader.arrays import DType
-from zarrloader.sources.dense import Inline, Stored
+from zarrloader.sources.dense import InMemory, Stored
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.hdf5.booleans import dtype_of, is_one_bit, read_values
 from zarrloader.sources.hdf5.chunks import Chunking, missing_filter, read_chunking
-from zarrloader.sources.hdf5.dataset import Dataset, Place
-from zarrloader.sources.hdf5.obstacles import Needed, Unreadable
+from zarrloader.sources.hdf5.dataset import Hdf5Dataset, ObjectPath
+from zarrloader.sources.hdf5.unreadable import StoppingReason, UnreadableArray
 from zarrloader.sources.protocol import MOST_AXES, Data
-from zarrloader.sources.values import byte_count, plain, plain_dtype
+from zarrloader.sources.values import as_field_dtype, as_field_values, byte_count
 
 #: Values up to this size take no more room than a description of them would.
 _INLINE_BYTES = 256
@@ -30,14 +30,14 @@ _MOST_UNWRITTEN_BYTES = 256 << 20
 
 
 def describe(
-    file: OpenSource, dataset: Any, place: Place, reverse: bool = False, dtype: DType | None = None
+    file: OpenSource, dataset: Any, place: ObjectPath, reverse: bool = False, dtype: DType | None = None
 ) -> Data | str:
     """A low-level dataset as ``Data``, or the reason why it cannot be. ``reverse`` gives MATLAB's axes."""
     hdf5_type = dataset.get_type()
     settings = dataset.get_create_plist()
     layout = settings.get_layout()
     if layout == h5py.h5d.VIRTUAL or settings.get_external_count():
-        return Needed("it keeps its values in other files, which are not followed here. Ingest those")
+        return StoppingReason("it keeps its values in other files, which are not followed here. Ingest those")
     shape = dataset.shape
     if shape is None or len(shape) > MOST_AXES:
         return "it is empty"
@@ -53,22 +53,24 @@ def describe(
     if not _holds_values(stored):
         return "it holds references or values of varying length"
     if dtype is None:
-        dtype = plain_dtype(stored)
+        dtype = as_field_dtype(stored)
 
     size = byte_count(shape, stored)
     held = dataset.get_storage_size()
     if size > max(_MOST_UNWRITTEN_BYTES, _MOST_RATIO * min(held, file.size)):
-        return Needed(f"it claims {size:,} bytes and the file holds {held:,} for it, so most were never written")
+        return StoppingReason(
+            f"it claims {size:,} bytes and the file holds {held:,} for it, so most were never written"
+        )
     if layout == h5py.h5d.CHUNKED and (name := missing_filter(dataset, settings)):
         cause = (
             f"{place[0]} needs the HDF5 filter {name}, which is not installed. Point HDF5_PLUGIN_PATH at the filter's "
             "plugin, or run `h5repack -f GZIP=4` where it is installed"
         )
-        return Unreadable(shape[::-1] if reverse else shape, dtype, cause)
+        return UnreadableArray(shape[::-1] if reverse else shape, dtype, cause)
 
     if size <= _INLINE_BYTES or layout == h5py.h5d.COMPACT:
-        values = plain(read_values(h5py.Dataset(dataset)), dtype)
-        return Inline(values.transpose() if reverse else values)
+        values = as_field_values(read_values(h5py.Dataset(dataset)), dtype)
+        return InMemory(values.transpose() if reverse else values)
     raw = is_as_in_numpy(hdf5_type, stored)
     if raw and layout == h5py.h5d.CONTIGUOUS and held == size:
         offset = dataset.get_offset()
@@ -79,7 +81,7 @@ def describe(
         chunking = Chunking(settings.get_chunk() + element)
     elif layout == h5py.h5d.CHUNKED:
         chunking = read_chunking(file, dataset, settings, shape, raw)
-    return Dataset(place, shape, stored, dtype, reverse, held / size, chunking)
+    return Hdf5Dataset(place, shape, stored, dtype, reverse, held / size, chunking)
 
 
 def _holds_values(stored: DType) -> bool:

@@ -15,7 +15,7 @@ from zarrloader.arrays import TEXT
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.file_object import FileObject
 from zarrloader.sources.hdf5.booleans import dtype_of, type_in_memory
-from zarrloader.sources.values import plain
+from zarrloader.sources.values import as_field_values
 
 #: A larger attribute is data and not a setting, so it is never allocated.
 _MOST_ATTRIBUTE_VALUES = 1 << 20
@@ -78,4 +78,4 @@ def _attribute_values(owner: Any, name: bytes) -> Any:
     hdf5_type = handle.get_type()
     values = np.empty(shape, dtype_of(hdf5_type))
     handle.read(values, type_in_memory(hdf5_type))
-    return plain(values, TEXT) if h5py.check_string_dtype(values.dtype) else values
+    return as_field_values(values, TEXT) if h5py.check_string_dtype(values.dtype) else values

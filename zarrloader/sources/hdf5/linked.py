@@ -10,8 +10,8 @@ from dataclasses import replace
 
 from zarrloader.errors import DamagedSource
 from zarrloader.sources.file import OpenSource, Source
-from zarrloader.sources.hdf5.obstacles import Needed, Unfollowed
-from zarrloader.sources.protocol import Access, Data, RowReader, Samples
+from zarrloader.sources.hdf5.unreadable import StoppingReason, UnfollowedLink
+from zarrloader.sources.protocol import Access, Data, RowReader, SampleValues
 from zarrloader.storage import Storage
 
 #: What HDF5 replaces by the folder of the referring file.
@@ -21,7 +21,9 @@ _ORIGIN = "${ORIGIN}/"
 def find_target(source: Source, written: str) -> Source | str:
     """The file that ``source`` calls ``written``, or the rest of a sentence about why it is not read."""
     if source.layers:
-        return Needed(f"{written}, and links from a file in an archive or a compressed one are not followed. Unpack it")
+        return StoppingReason(
+            f"{written}, and links from a file in an archive or a compressed one are not followed. Unpack it"
+        )
     found = _find_in(source.storage, source, written)
     return _find_in(source.folder, source, written) if isinstance(found, str) and source.folder else found
 
@@ -43,8 +45,8 @@ def _find_in(storage: Storage, source: Source, written: str) -> Source | str:
                 source, storage=storage, key=key, name=key, size=entry.size, stamp=entry.stamp, version=entry.version
             )
     if stated.startswith(folder):
-        return Needed(f"{written}, which is missing. Restore that file")
-    return Unfollowed(
+        return StoppingReason(f"{written}, which is missing. Restore that file")
+    return UnfollowedLink(
         f"{written}, which is outside the source folder and so is not followed. Name a folder that holds both files"
     )
 
@@ -70,7 +72,7 @@ def _through_real_folder(path: str, folder: str) -> str:
 
 
 @contextmanager
-def blaming(file: OpenSource, target: Source) -> Iterator[None]:
+def reporting_as_error_of(file: OpenSource, target: Source) -> Iterator[None]:
     """A fault of a target is one of the file that refers to it, which is the one that could be skipped."""
     try:
         yield
@@ -78,7 +80,7 @@ def blaming(file: OpenSource, target: Source) -> Iterator[None]:
         raise type(error)(file.source.url, f"it refers to {target.url}, where {error.cause}") from None
 
 
-class Linked(Data):
+class LinkedArray(Data):
     """An array in another file."""
 
     def __init__(self, target: Source, inner: Data) -> None:
@@ -89,15 +91,15 @@ class Linked(Data):
         self.nonzeros = inner.nonzeros
 
     @property
-    def serial(self) -> bool:
-        return self.inner.serial
+    def holds_lock(self) -> bool:
+        return self.inner.holds_lock
 
     @property
     def text_width(self) -> int:
         return self.inner.text_width
 
-    def share(self) -> float:
-        return self.inner.share()
+    def stored_fraction(self) -> float:
+        return self.inner.stored_fraction()
 
     def access(self, axis: int, remote: bool) -> Access:
         return self.inner.access(axis, remote)
@@ -106,13 +108,13 @@ class Linked(Data):
         def open_target() -> OpenSource:
             return file.cleanup.enter_context(closing(file.open_other(self.target)))
 
-        with blaming(file, self.target):
+        with reporting_as_error_of(file, self.target):
             other = file.shared(("linked", self.target.url), open_target)
-            with other.explained():
+            with other.reporting_damage():
                 read_there = self.inner.reader(other, axis)
 
-        def read(start: int, stop: int) -> Samples:
-            with blaming(file, self.target), other.explained():
+        def read(start: int, stop: int) -> SampleValues:
+            with reporting_as_error_of(file, self.target), other.reporting_damage():
                 return read_there(start, stop)
 
         return read

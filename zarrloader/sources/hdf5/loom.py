@@ -9,7 +9,7 @@ from functools import partial
 from zarrloader.arrays import TEXT, Array, text_array
 from zarrloader.sources.dense import Derived, feature_columns, feature_names
 from zarrloader.sources.file import OpenSource
-from zarrloader.sources.hdf5.tree import Tree
+from zarrloader.sources.hdf5.tree import Hdf5Tree
 from zarrloader.sources.protocol import Contents, Data, Skipped, Variable
 
 #: What writers call the attributes that name genes, best first, and cells. Any letter case will do.
@@ -19,16 +19,16 @@ _REFERENCE = re.compile(r"&#(\d{3,6});")
 _GENE_AXIS, _CELL_AXIS = 0, 1
 
 
-def recognises(tree: Tree) -> bool:
+def recognises(tree: Hdf5Tree) -> bool:
     names = tree.top_names
     return b"matrix" in names and (b"col_attrs" in names or b"row_attrs" in names)
 
 
-def read_header(tree: Tree) -> Contents:
+def read_header(tree: Hdf5Tree) -> Contents:
     return Contents.from_found("loom", _variables(tree))
 
 
-def _variables(tree: Tree) -> Iterator[Variable | Skipped]:
+def _variables(tree: Hdf5Tree) -> Iterator[Variable | Skipped]:
     matrix = tree.required("matrix")
     if len(matrix.shape) != 2:
         raise tree.file.unread(
@@ -51,7 +51,7 @@ def _variables(tree: Tree) -> Iterator[Variable | Skipped]:
                 yield Variable(path, data, role="column", field=name, axis=0, identifier=name.lower() in _CELLS)
 
 
-def _gene_names(tree: Tree, count: int) -> tuple[str, ...] | None:
+def _gene_names(tree: Hdf5Tree, count: int) -> tuple[str, ...] | None:
     spellings = {name.lower(): name for name in tree.names("row_attrs")}
     for name in _GENES:
         if name in spellings:
@@ -61,14 +61,14 @@ def _gene_names(tree: Tree, count: int) -> tuple[str, ...] | None:
 
 def _gene_columns(count: int, file: OpenSource) -> dict[str, Array]:
     def read() -> dict[str, Array]:
-        tree = Tree(file)
+        tree = Hdf5Tree(file)
         columns = ((name, _array(tree, f"row_attrs/{name}")) for name in tree.names("row_attrs"))
         return feature_columns(file, columns, count)
 
     return file.shared(("gene columns",), read)
 
 
-def _array(tree: Tree, path: str) -> Data | str:
+def _array(tree: Hdf5Tree, path: str) -> Data | str:
     data = tree.array(path)
     if isinstance(data, Data) and data.dtype == TEXT and tree.get(path).dtype.kind == "S":
         return _Unescaped([data], TEXT)

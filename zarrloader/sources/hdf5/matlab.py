@@ -9,17 +9,17 @@ from typing import Any
 import h5py
 import numpy as np
 
-from zarrloader.sources.dense import Complex, Inline, Member, read_small
+from zarrloader.sources.dense import Complex, InMemory, RecordMember, read_small
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.file_object import FileObject
-from zarrloader.sources.hdf5.dataset import Place
+from zarrloader.sources.hdf5.dataset import ObjectPath
 from zarrloader.sources.hdf5.describe import describe
 from zarrloader.sources.hdf5.handles import attribute, open_root
-from zarrloader.sources.hdf5.tree import Tree
+from zarrloader.sources.hdf5.tree import Hdf5Tree
 from zarrloader.sources.matlab import objects
 from zarrloader.sources.matlab.nodes import CLASSES, OPAQUE, Cell, Node, Struct, object_node, text_node
 from zarrloader.sources.protocol import MOST_AXES, MOST_DEPTH, MOST_ELEMENTS, Contents, Data
-from zarrloader.sources.sparse import BY_COLUMN, Compressed
+from zarrloader.sources.sparse import BY_COLUMN, CompressedSparse
 
 _HEADER_TEXT = b"MATLAB"
 #: A file without that text is searched this far for a class. MATLAB's own two groups, which have none, sort first.
@@ -27,16 +27,16 @@ _NAMES_PROBED = 4
 _OBJECT_STORE = "#subsystem#/MCOS"
 
 
-def recognises(tree: Tree) -> bool:
+def recognises(tree: Hdf5Tree) -> bool:
     if tree.file.bytes(0, len(_HEADER_TEXT)) == _HEADER_TEXT:
         return True
     return any(tree.attribute(name, "MATLAB_class") for name in tree.names("/")[:_NAMES_PROBED])
 
 
-def read_header(tree: Tree) -> Contents:
+def read_header(tree: Hdf5Tree) -> Contents:
     if tree.has_external_links:
         raise tree.file.unread("it is a MATLAB file with links to other files, which are not followed. Ingest those")
-    parser = _Parser(tree.file)
+    parser = _Version73Parser(tree.file)
     nodes: dict[str, Node] = {}
     for key in tree.top_names:
         if key.startswith(b"#"):  # MATLAB's own: what cells refer to, and its store of objects
@@ -53,7 +53,7 @@ def _load_objects(file: OpenSource, names: list[str]) -> Mapping[str, Any]:
     return loadmat7(FileObject(file), "<", names, raw_data=True, add_table_attrs=False)
 
 
-class _Parser:
+class _Version73Parser:
     """Works on h5py's low-level objects, which cost far less where a cell has many thousands of items."""
 
     def __init__(self, file: OpenSource) -> None:
@@ -61,7 +61,7 @@ class _Parser:
         self.root = open_root(file)
         self.count = 0
 
-    def node(self, item: Any, place: Place) -> Node:
+    def node(self, item: Any, place: ObjectPath) -> Node:
         self.count += 1
         # A level of a struct array takes two steps: the field, and the element.
         if len(place) > 2 * MOST_DEPTH or self.count > MOST_ELEMENTS:
@@ -90,11 +90,11 @@ class _Parser:
         store = h5py.h5o.open(self.root, _OBJECT_STORE.encode())
         return objects.node_bytes(Cell((), self._referenced(store, (_OBJECT_STORE,))))
 
-    def _array(self, item: Any, place: Place, kind: str | None, reverse: bool) -> Data | str:
+    def _array(self, item: Any, place: ObjectPath, kind: str | None, reverse: bool) -> Data | str:
         dtype = CLASSES["logical"] if kind == "logical" else None  # stored as uint8
         data = describe(self.file, item, place, reverse, dtype)
         if isinstance(data, Data) and data.dtype.names == ("real", "imag"):
-            return Complex(Member(data, "real"), Member(data, "imag"))
+            return Complex(RecordMember(data, "real"), RecordMember(data, "imag"))
         return data
 
     def _empty(self, item: Any, kind: str | None) -> Node:
@@ -107,9 +107,9 @@ class _Parser:
         if 0 not in shape:
             shape = (0, 0)
         dtype = CLASSES.get(kind or "double", CLASSES["double"])
-        return Inline(np.zeros(shape, dtype))
+        return InMemory(np.zeros(shape, dtype))
 
-    def _referenced(self, item: Any, place: Place) -> list[Node]:
+    def _referenced(self, item: Any, place: ObjectPath) -> list[Node]:
         if math.prod(item.shape) > MOST_ELEMENTS:
             raise self.file.unread(
                 f"{place[0]} has more than the limit of {MOST_ELEMENTS:,} elements. Save it in parts"
@@ -121,7 +121,7 @@ class _Parser:
             nodes.append(self.node(target, (*place, number)))
         return nodes
 
-    def _struct(self, group: Any, place: Place) -> Struct:
+    def _struct(self, group: Any, place: ObjectPath) -> Struct:
         shape = (1, 1)
         fields = {}
         for key in group:
@@ -134,10 +134,10 @@ class _Parser:
                 fields[name] = [self.node(item, (*place, name))]
         return Struct(shape, fields)
 
-    def _sparse(self, group: Any, place: Place, rows: int, kind: str) -> Node:
+    def _sparse(self, group: Any, place: ObjectPath, rows: int, kind: str) -> Node:
         def part(name: str, otherwise: Any, kind: str | None = None) -> Data:
             if name.encode() not in group:  # an all-zero matrix has only its offsets
-                return Inline(np.zeros(0, otherwise))
+                return InMemory(np.zeros(0, otherwise))
             data = self._array(h5py.h5o.open(group, name.encode()), (*place, name), kind, reverse=False)
             if isinstance(data, str):
                 raise self.file.unread(f"the sparse matrix {place[0]} cannot be read: {data}. Save it again with -v7")
@@ -147,7 +147,7 @@ class _Parser:
         values = part("data", CLASSES.get(kind), kind)
         indices = part("ir", np.int64)
         columns = indptr.shape[0] - 1
-        return Compressed(self.file, (rows, columns), BY_COLUMN, values, indices, indptr)
+        return CompressedSparse(self.file, (rows, columns), BY_COLUMN, values, indices, indptr)
 
 
 def _is_field_of_struct_array(item: Any) -> bool:

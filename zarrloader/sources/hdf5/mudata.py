@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from zarrloader.sources.hdf5.tree import Tree
+from zarrloader.sources.hdf5.tree import Hdf5Tree
 from zarrloader.sources.protocol import Contents
 from zarrloader.text import listing
 
 
-def recognises(tree: Tree) -> bool:
+def recognises(tree: Hdf5Tree) -> bool:
     return {b"mod", b"obs", b"var"} <= set(tree.top_names) and tree.is_group("mod") and not tree.has("X")
 
 
-def read_header(tree: Tree) -> Contents:
+def read_header(tree: Hdf5Tree) -> Contents:
     modalities = tree.names("mod")
     first = modalities[0] if modalities else "rna"
     raise tree.file.unread(

@@ -13,36 +13,36 @@ import numpy as np
 
 from zarrloader.arrays import TEXT, Array, text_array
 from zarrloader.sources.anndata import categorical
-from zarrloader.sources.dense import Derived, Inline, Member, MissingTexts, read_small
-from zarrloader.sources.hdf5.literals import Opaque, read_literal
-from zarrloader.sources.hdf5.obstacles import Needed
-from zarrloader.sources.hdf5.tree import Tree
+from zarrloader.sources.dense import Derived, InMemory, MissingTexts, RecordMember, read_small
+from zarrloader.sources.hdf5.pickle_literals import Opaque, read_literal
+from zarrloader.sources.hdf5.tree import Hdf5Tree
+from zarrloader.sources.hdf5.unreadable import StoppingReason
 from zarrloader.sources.protocol import MOST_HEADER_BYTES, Contents, Data, Skipped, Variable
 
 #: More columns of one numeric type become one 2-D field, which loads much faster.
 _MOST_COLUMN_FIELDS = 100
 #: How PyTables writes None.
 _PICKLED_NONE = "N."
-_WAY_IN = "If you trust the file, load it with pandas.read_hdf, and save its columns as numbers or str with numpy.savez"
+_ADVICE = "If you trust the file, load it with pandas.read_hdf, and save its columns as numbers or str with numpy.savez"
 
 _Found = Iterator[Variable | Skipped]
 
 
-class _Unread(Exception):
+class _UnreadPandasFeature(Exception):
     """What a key or a block has that is not read."""
 
 
-def recognises(tree: Tree) -> bool:
+def recognises(tree: Hdf5Tree) -> bool:
     return tree.attribute("/", "PYTABLES_FORMAT_VERSION") is not None and bool(_keys(tree))
 
 
-def read_header(tree: Tree) -> Contents:
+def read_header(tree: Hdf5Tree) -> Contents:
     keys = _keys(tree)
     found: list[Variable | Skipped] = []
     for key in keys:
         try:
             found += list(_read_key(tree, key))
-        except _Unread as unread:
+        except _UnreadPandasFeature as unread:
             found.append(_skipped(key, unread))
     # PyTables can keep ordinary arrays in the same file.
     for path in tree.walk():
@@ -52,87 +52,87 @@ def read_header(tree: Tree) -> Contents:
     return Contents.from_found("pandas", found)
 
 
-def _keys(tree: Tree) -> list[str]:
+def _keys(tree: Hdf5Tree) -> list[str]:
     """The groups that hold a frame or a series. Those inside another are its categories."""
     groups = dict.fromkeys(posixpath.dirname(path) for path in tree.walk())
     marked = [group for group in groups if group and tree.attribute(group, "pandas_type")]
     return [group for group in marked if not (group.endswith("/meta") and group.rpartition("/meta/")[0] in marked)]
 
 
-def _skipped(name: str, unread: _Unread) -> Skipped:
-    return Skipped(name, Needed(f"pandas stored it with {unread}, which is not read. {_WAY_IN}"))
+def _skipped(name: str, unread: _UnreadPandasFeature) -> Skipped:
+    return Skipped(name, StoppingReason(f"pandas stored it with {unread}, which is not read. {_ADVICE}"))
 
 
-def _read_key(tree: Tree, key: str) -> _Found:
+def _read_key(tree: Hdf5Tree, key: str) -> _Found:
     kind, encoding = tree.attribute(key, "pandas_type"), tree.attribute(key, "encoding")
     if str(encoding).lower() not in ("utf-8", "utf8", "none", _PICKLED_NONE.lower()):
-        raise _Unread(f"the encoding {encoding}")
+        raise _UnreadPandasFeature(f"the encoding {encoding}")
     if kind in ("frame", "series"):
         return _fixed(tree, key, kind)
     if kind in ("frame_table", "series_table"):
         return _table(tree, key)
-    raise _Unread(f"the type {kind}")
+    raise _UnreadPandasFeature(f"the type {kind}")
 
 
-def _fixed(tree: Tree, key: str, kind: str) -> _Found:
+def _fixed(tree: Hdf5Tree, key: str, kind: str) -> _Found:
     if kind == "series":
         name = tree.attribute(key, "name")
         is_plain_name = isinstance(name, str) and not name.endswith(".")  # as every pickle does
         blocks = {f"{key}/values": [name if is_plain_name else posixpath.basename(key)]}
     else:
         if tree.attribute(key, "axis0_variety") != "regular":
-            raise _Unread("several levels of column names")
+            raise _UnreadPandasFeature("several levels of column names")
         numbers = range(int(tree.attribute(key, "nblocks")))
         blocks = {f"{key}/block{n}_values": _labels(tree, f"{key}/block{n}_items") for n in numbers}
     for path, names in blocks.items():
         try:
             yield from _columns(key, names, _fixed_values(tree, path, len(names)))
-        except _Unread as unread:
+        except _UnreadPandasFeature as unread:
             yield from (_skipped(f"{key}/{name}", unread) for name in names)
 
     index = "index" if kind == "series" else "axis1"
     if tree.attribute(key, f"{index}_variety") != "regular":
-        yield _skipped(f"{key}/index", _Unread("several levels"))
+        yield _skipped(f"{key}/index", _UnreadPandasFeature("several levels"))
         return
     path = f"{key}/{index}"
     try:
         data = _typed(_fixed_values(tree, path, 1), str(tree.attribute(path, "kind")))
         yield _index(key, tree.attribute(path, "name"), data, tree.attribute(path, "kind"))
-    except _Unread as unread:
+    except _UnreadPandasFeature as unread:
         yield _skipped(f"{key}/index", unread)
 
 
-def _labels(tree: Tree, path: str) -> list[str]:
+def _labels(tree: Hdf5Tree, path: str) -> list[str]:
     data = _typed(_fixed_values(tree, path, 1), str(tree.attribute(path, "kind")))
     return [str(label) for label in read_small(tree.file, data, "the list of columns").reshape(-1)]
 
 
-def _fixed_values(tree: Tree, path: str, columns: int) -> Data:
+def _fixed_values(tree: Hdf5Tree, path: str, columns: int) -> Data:
     if tree.attribute(path, "shape") is not None:  # the dataset is only a stand-in
-        raise _Unread("no rows")
+        raise _UnreadPandasFeature("no rows")
     if tree.attribute(path, "PSEUDOATOM") is not None:
         texts = _pickled_texts(tree, path)
-        return Inline(texts.reshape(-1, columns) if columns > 1 else texts)
+        return InMemory(texts.reshape(-1, columns) if columns > 1 else texts)
     if not tree.attribute(path, "transposed"):
-        raise _Unread("the layout of an early version")
+        raise _UnreadPandasFeature("the layout of an early version")
     is_boolean = tree.get(path).id.get_type().get_class() == h5py.h5t.BITFIELD
     return _typed(tree.required(path), "bool" if is_boolean else str(tree.attribute(path, "value_type")))
 
 
-def _pickled_texts(tree: Tree, path: str) -> Array:
+def _pickled_texts(tree: Hdf5Tree, path: str) -> Array:
     """An array of objects, row by row, if they are all texts or missing."""
     dataset = tree.get(path)
     if dataset.is_virtual or dataset.external:
-        raise _Unread("values in other files")
+        raise _UnreadPandasFeature("values in other files")
     pickled = dataset[0].tobytes()
     if len(pickled) > MOST_HEADER_BYTES:
-        raise _Unread(f"more than {MOST_HEADER_BYTES >> 20} MB of pickled objects")
+        raise _UnreadPandasFeature(f"more than {MOST_HEADER_BYTES >> 20} MB of pickled objects")
     try:
         items = read_literal(pickled).state[-1]
     except (ValueError, AttributeError, TypeError, IndexError):
         items = None
     if not isinstance(items, list) or not all(isinstance(item, str) or _is_missing(item) for item in items):
-        raise _Unread("pickled objects other than text")
+        raise _UnreadPandasFeature("pickled objects other than text")
     return text_array([item if isinstance(item, str) else None for item in items])
 
 
@@ -142,25 +142,25 @@ def _is_missing(item: Any) -> bool:
     return item is None or (isinstance(item, float) and math.isnan(item))
 
 
-def _table(tree: Tree, key: str) -> _Found:
+def _table(tree: Hdf5Tree, key: str) -> _Found:
     path = f"{key}/table"
     records = tree.required(path)
     index, *blocks = records.dtype.names or ("",)
     if not index:
-        raise _Unread("a table that has no columns")
+        raise _UnreadPandasFeature("a table that has no columns")
     for block in blocks:
         names = _listed_names(_literal(tree, path, f"{block}_kind"))
         try:
             yield from _columns(key, names, _table_values(tree, key, records, block))
-        except _Unread as unread:
+        except _UnreadPandasFeature as unread:
             yield from (_skipped(f"{key}/{name}", unread) for name in names)
     kind = tree.attribute(path, f"{index}_kind")
     details = _literal(tree, key, "info")
     name = details.get(index, {}).get("index_name") if isinstance(details, dict) else None
-    yield _index(key, name, _typed(Member(records, index), str(kind)), kind)
+    yield _index(key, name, _typed(RecordMember(records, index), str(kind)), kind)
 
 
-def _literal(tree: Tree, path: str, attribute: str) -> Any:
+def _literal(tree: Hdf5Tree, path: str, attribute: str) -> Any:
     """The plain values of a pickled attribute; None if it has anything else."""
     pickled = tree.get(path).attrs.get(attribute)
     try:
@@ -171,17 +171,17 @@ def _literal(tree: Tree, path: str, attribute: str) -> Any:
 
 def _listed_names(names: Any) -> list[str]:
     if not isinstance(names, list) or not all(isinstance(name, str | int | float) for name in names):
-        raise _Unread("column names that are pickled objects")
+        raise _UnreadPandasFeature("column names that are pickled objects")
     return [str(name) for name in names]
 
 
-def _table_values(tree: Tree, key: str, records: Data, block: str) -> Data:
+def _table_values(tree: Hdf5Tree, key: str, records: Data, block: str) -> Data:
     path = f"{key}/table"
-    data: Data = Member(records, block)
+    data: Data = RecordMember(records, block)
     if tree.attribute(path, f"{block}_meta") == "category":
         categories = f"{key}/meta/{block}/meta"
         if not tree.has(f"{categories}/table"):
-            raise _Unread("no categories")
+            raise _UnreadPandasFeature("no categories")
         return categorical(tree, data, _table_values(tree, categories, tree.required(f"{categories}/table"), "values"))
     if data.dtype == TEXT:
         # Newer versions of pandas choose a marker for each column that needs one.
@@ -194,25 +194,25 @@ def _table_values(tree: Tree, key: str, records: Data, block: str) -> Data:
 def _typed(data: Data, declared: str) -> Data:
     """Booleans are stored as bytes, and times as integers, in UTC if they have a zone."""
     if declared == "bool":
-        return _Cast([data], np.dtype(bool))
+        return _Retyped([data], np.dtype(bool))
     if declared.startswith(("datetime64", "timedelta64")):
         kind, _, details = declared.partition("[")
         unit = details.rstrip("]").partition(",")[0] or "ns"
-        return _Cast([data], np.dtype(f"{kind}[{unit}]"))
+        return _Retyped([data], np.dtype(f"{kind}[{unit}]"))
     if declared.startswith("period") or declared == "date":
-        raise _Unread(f"the type {declared}")
+        raise _UnreadPandasFeature(f"the type {declared}")
     return data
 
 
 def _columns(key: str, names: Sequence[str], block: Data) -> _Found:
     """A block has a row for each sample, and a column for each name."""
     if math.prod(block.shape[1:]) != len(names) or len(block.shape) not in (1, 2):
-        raise _Unread("a block that does not match its column names")
+        raise _UnreadPandasFeature("a block that does not match its column names")
     if len(names) > _MOST_COLUMN_FIELDS and block.dtype.kind in "iuf":
         yield Variable(f"{key}/{names[0]}..{names[-1]}", block, field="x", axis=0, features=tuple(names))
         return
     for number, name in enumerate(names):
-        data = _Column(block, number) if len(block.shape) == 2 else block
+        data = _BlockColumn(block, number) if len(block.shape) == 2 else block
         yield Variable(f"{key}/{name}", data, field=name, axis=0)
 
 
@@ -224,12 +224,12 @@ def _index(key: str, name: Any, data: Data, kind: Any) -> Variable:
     return replace(variable, role="hidden") if only_counts_rows else variable
 
 
-class _Cast(Derived):
+class _Retyped(Derived):
     def combine(self, *values: Array) -> Array:
         return values[0].astype(self.dtype)
 
 
-class _Column(Derived):
+class _BlockColumn(Derived):
     def __init__(self, block: Data, number: int) -> None:
         super().__init__([block], block.dtype)
         self.shape = block.shape[:1]

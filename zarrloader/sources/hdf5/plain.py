@@ -10,26 +10,26 @@ from typing import Any
 import h5py
 
 from zarrloader.arrays import TEXT
-from zarrloader.sources.attributes import BOOKKEEPING, OF_THE_FILE, compact
-from zarrloader.sources.dense import Member, variables_of
+from zarrloader.sources.attributes import BOOKKEEPING, OF_THE_FILE, as_shared_json
+from zarrloader.sources.dense import RecordMember, variables_of
 from zarrloader.sources.hdf5.handles import typed_attributes
-from zarrloader.sources.hdf5.obstacles import Needed, Unreadable
 from zarrloader.sources.hdf5.scales import Scales, is_bare_dimension, without_scale_marks
 from zarrloader.sources.hdf5.strings import BINARY, are_binary, first_rows
-from zarrloader.sources.hdf5.tree import Tree
-from zarrloader.sources.hdf5.varying import Varying, holds_arrays, is_a_list
-from zarrloader.sources.netcdf.conventions import Declared, interpret
-from zarrloader.sources.netcdf.padding import pad_to_dimensions, with_default_fill, with_missing_texts
+from zarrloader.sources.hdf5.tree import Hdf5Tree
+from zarrloader.sources.hdf5.unreadable import StoppingReason, UnreadableArray
+from zarrloader.sources.hdf5.variable_length import VariableLengthRows, holds_arrays, is_a_list
+from zarrloader.sources.netcdf.conventions import DeclaredVariable, interpret
+from zarrloader.sources.netcdf.fill_values import pad_to_dimensions, with_default_fill, with_missing_texts
 from zarrloader.sources.protocol import Contents, Skipped, Variable
 
 _NEVER_READ = ("REFERENCE_LIST", "_Netcdf4Coordinates")
 
 
-def recognises(tree: Tree) -> bool:
+def recognises(tree: Hdf5Tree) -> bool:
     return True
 
 
-def read_header(tree: Tree) -> Contents:
+def read_header(tree: Hdf5Tree) -> Contents:
     format = "netcdf4" if "_NCProperties" in tree.root.attrs else "hdf5"
     scales = Scales()
     declared, skipped = [], []
@@ -43,7 +43,7 @@ def read_header(tree: Tree) -> Contents:
             if isinstance(found, Skipped):
                 skipped.append(found)
             else:
-                declared.append(Declared(found, (), attributes))
+                declared.append(DeclaredVariable(found, (), attributes))
     declared = [each._replace(dimensions=scales.of(each.variable)) for each in declared]
     labels = {each.variable.name: scales.labels_of(each.variable) for each in declared if not each.dimensions}
     by_path = {each.variable.name: without_scale_marks(each.attributes) for each in declared}
@@ -54,33 +54,33 @@ def read_header(tree: Tree) -> Contents:
         skipped += never_written
     declared = list(map(with_missing_texts, declared))
     return Contents(
-        format, interpret(tree.file, declared, scales.unlimited, labels), skipped, attributes=compact(by_path)
+        format, interpret(tree.file, declared, scales.unlimited, labels), skipped, attributes=as_shared_json(by_path)
     )
 
 
-def _variables(tree: Tree, path: str, item: Any) -> Iterator[Variable | Skipped]:
+def _variables(tree: Hdf5Tree, path: str, item: Any) -> Iterator[Variable | Skipped]:
     data, _, unwritten = tree.find(path, mind_unwritten=True)
     is_unusable = isinstance(data, str) or (data.dtype.kind == "V" and not data.dtype.names)
-    if is_unusable and not isinstance(data, Needed) and _is_own_list(tree, path, item) and holds_arrays(item):
-        yield Variable(path, Varying(path, item))
+    if is_unusable and not isinstance(data, StoppingReason) and _is_own_list(tree, path, item) and holds_arrays(item):
+        yield Variable(path, VariableLengthRows(path, item))
         return
     if isinstance(data, str):
         yield _with_size(Skipped(path, data), item)
         return
     variables = variables_of(path, data)
     has_text = any(variable.data.dtype == TEXT for variable in variables)
-    sample = first_rows(item) if has_text and not isinstance(data, Unreadable) and _is_here(item) else None
+    sample = first_rows(item) if has_text and not isinstance(data, UnreadableArray) and _is_here(item) else None
     for variable in variables:
         if sample is None or variable.data.dtype != TEXT or not are_binary(_values_of(variable, sample)):
             yield replace(variable, unwritten=unwritten) if unwritten else variable
         elif variable.data is data and _is_own_list(tree, path, item):
-            yield Variable(path, Varying(path, item), unwritten=unwritten)
+            yield Variable(path, VariableLengthRows(path, item), unwritten=unwritten)
         else:
             shape, strings = variable.data.shape, _values_of(variable, sample)
             yield Skipped(variable.name, BINARY, shape=shape, nbytes=_estimated_bytes(strings, shape))
 
 
-def _is_own_list(tree: Tree, path: str, item: Any) -> bool:
+def _is_own_list(tree: Hdf5Tree, path: str, item: Any) -> bool:
     if not (tree.is_own(path) and isinstance(item, h5py.Dataset) and _is_here(item)):
         return False
     try:
@@ -97,7 +97,7 @@ def _is_here(dataset: Any) -> bool:
 def _values_of(variable: Variable, sample: Any) -> Any:
     """A member's own values among records."""
     steps, data = [], variable.data
-    while isinstance(data, Member):
+    while isinstance(data, RecordMember):
         steps.append(data.names)
         data = data.parts[0]
     for name in reversed(steps):

@@ -8,7 +8,7 @@ from functools import partial
 from zarrloader.arrays import Array
 from zarrloader.sources.dense import feature_columns, feature_names
 from zarrloader.sources.file import OpenSource
-from zarrloader.sources.hdf5.tree import Tree
+from zarrloader.sources.hdf5.tree import Hdf5Tree
 from zarrloader.sources.protocol import Contents, Variable
 from zarrloader.sources.sparse import BY_COLUMN, read_shape
 
@@ -19,11 +19,11 @@ _GENE_AXIS, _CELL_AXIS = 0, 1
 _AS_IN_SCANPY = {"id": "gene_ids", "feature_type": "feature_types"}
 
 
-def recognises(tree: Tree) -> bool:
+def recognises(tree: Hdf5Tree) -> bool:
     return bool(_matrix_groups(tree))
 
 
-def read_header(tree: Tree) -> Contents:
+def read_header(tree: Hdf5Tree) -> Contents:
     first, *others = _matrix_groups(tree)
     barcodes = tree.required(f"{first}/barcodes")
     variables = [
@@ -38,12 +38,12 @@ def read_header(tree: Tree) -> Contents:
     return Contents("10x-h5", variables, notices=notices)
 
 
-def _matrix_groups(tree: Tree) -> list[str]:
+def _matrix_groups(tree: Hdf5Tree) -> list[str]:
     """The groups that hold a matrix: ``matrix`` in version 3, and one for each genome in version 2."""
     return [name for name in tree.names("/")[:_MOST_GENOMES] if set(tree.names(name)) >= _PARTS]
 
 
-def _matrix(tree: Tree, group: str) -> Variable:
+def _matrix(tree: Hdf5Tree, group: str) -> Variable:
     """A group's counts, and the names of its genes."""
     shape = read_shape(tree.file, tree.required(f"{group}/shape"))
     data = tree.sparse(group, shape, BY_COLUMN)
@@ -56,7 +56,7 @@ def _matrix(tree: Tree, group: str) -> Variable:
 
 
 def _gene_columns(group: str, count: int, file: OpenSource) -> dict[str, Array]:
-    tree = Tree(file)
+    tree = Hdf5Tree(file)
     names = [name for name in tree.names(f"{group}/features") if name not in ("name", "_all_tag_keys")]
     paths = {_AS_IN_SCANPY.get(name, name): f"{group}/features/{name}" for name in names}
     paths = paths or {"gene_ids": f"{group}/genes"}  # version 2

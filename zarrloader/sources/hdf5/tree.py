@@ -1,4 +1,4 @@
-"""The groups and datasets of an HDF5 file, as every dialect looks at them."""
+"""The groups and datasets of an HDF5 file, as every convention looks at them."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ from zarrloader.sources.anndata import SPARSE_FORMS
 from zarrloader.sources.dense import Stored
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.hdf5.describe import describe
-from zarrloader.sources.hdf5.elsewhere import Found, describe_elsewhere, lies_elsewhere
+from zarrloader.sources.hdf5.external_values import ArrayLookup, describe_external_values, has_external_values
 from zarrloader.sources.hdf5.handles import attribute, open_root, root_group
-from zarrloader.sources.hdf5.linked import Linked, blaming, find_target
-from zarrloader.sources.hdf5.obstacles import Needed, Unfollowed
+from zarrloader.sources.hdf5.linked import LinkedArray, find_target, reporting_as_error_of
+from zarrloader.sources.hdf5.unreadable import StoppingReason, UnfollowedLink
 from zarrloader.sources.hdf5.unwritten import find_unwritten
-from zarrloader.sources.protocol import MOST_DEPTH, MOST_VARIABLES, Data, Part
-from zarrloader.sources.sparse import Compressed
+from zarrloader.sources.protocol import MOST_DEPTH, MOST_VARIABLES, Data, ExternalArray
+from zarrloader.sources.sparse import CompressedSparse
 
 #: A longer chain of links or virtual datasets is taken for a loop.
 _MOST_HOPS = 8
@@ -56,11 +56,11 @@ def _check_links(file: OpenSource) -> tuple[list[bytes], bool]:
 class _Location(NamedTuple):
     """An object by a path without external links."""
 
-    tree: Tree
+    tree: Hdf5Tree
     path: str
 
 
-class Tree:
+class Hdf5Tree:
     """The objects of one file by path, and those that its external links lead to.
 
     HDF5 would follow such a link anywhere, so paths go through ``get`` and never straight to ``root``.
@@ -70,9 +70,9 @@ class Tree:
         self.file = file
         self.top_names, self.has_external_links = _check_links(file)
         #: For each path that was described, what it takes from other files.
-        self.parts: dict[str, tuple[Part, ...]] = {}
+        self.parts: dict[str, tuple[ExternalArray, ...]] = {}
         self._hops = hops
-        self._targets: dict[str, Tree] = {}
+        self._targets: dict[str, Hdf5Tree] = {}
         self._sources: dict[str, Source | str] = {}
         self._latest: tuple[str | None, Any] = (None, None)
         file.cleanup.callback(self._close_targets, 0)
@@ -117,11 +117,11 @@ class Tree:
         """The dataset or sparse matrix at a path, or the reason why there is none."""
         return self.find(path).data
 
-    def find(self, path: str, mind_unwritten: bool = False) -> Found:
+    def find(self, path: str, mind_unwritten: bool = False) -> ArrayLookup:
         """The same as ``array``, with what was learnt on the way."""
         location = self._locate(path)
         if not isinstance(location, _Location):
-            return Found(location or "it is not an array")
+            return ArrayLookup(location or "it is not an array")
         if location.tree is self:
             found = self._find_own(location.path, mind_unwritten)
         else:
@@ -130,38 +130,40 @@ class Tree:
             self.parts[path] = found.parts
         return found
 
-    def _find_linked(self, location: _Location, mind_unwritten: bool) -> Found:
+    def _find_linked(self, location: _Location, mind_unwritten: bool) -> ArrayLookup:
         other = location.tree.file
-        with blaming(self.file, other.source), other.explained():
+        with reporting_as_error_of(self.file, other.source), other.reporting_damage():
             data, parts, unwritten = location.tree.find(location.path, mind_unwritten)
         if isinstance(data, str):
-            return Found(data)
-        return Found(Linked(other.source, data), (Part(other.source, location.path), *parts), unwritten)
+            return ArrayLookup(data)
+        return ArrayLookup(
+            LinkedArray(other.source, data), (ExternalArray(other.source, location.path), *parts), unwritten
+        )
 
-    def _find_own(self, path: str, mind_unwritten: bool) -> Found:
+    def _find_own(self, path: str, mind_unwritten: bool) -> ArrayLookup:
         item = self.get(path)
         if isinstance(item, h5py.Dataset):
             settings = item.id.get_create_plist()
-            if lies_elsewhere(settings):
-                return describe_elsewhere(self.file, item.id, settings, path, self._find_piece)
+            if has_external_values(settings):
+                return describe_external_values(self.file, item.id, settings, path, self._find_mapped)
             data = describe(self.file, item.id, (path,))
             if not mind_unwritten or isinstance(data, str | Stored):
-                return Found(data)
-            return Found(data, unwritten=find_unwritten(item.id, settings, data))
+                return ArrayLookup(data)
+            return ArrayLookup(data, unwritten=find_unwritten(item.id, settings, data))
         major = self._sparse_major(path)
         if major is None:
-            return Found("it is not an array")
+            return ArrayLookup("it is not an array")
         shape = self.attribute(path, "shape" if "shape" in item.attrs else "h5sparse_shape")
-        return Found(self.sparse(path, tuple(int(length) for length in shape), major))
+        return ArrayLookup(self.sparse(path, tuple(int(length) for length in shape), major))
 
-    def _find_piece(self, source: Source, path: str) -> Found:
+    def _find_mapped(self, source: Source, path: str) -> ArrayLookup:
         tree = self._tree_of(source)
-        with blaming(self.file, source), tree.file.explained():
-            return tree.find(path, mind_unwritten=True) if tree.has(path) else Found("that is missing")
+        with reporting_as_error_of(self.file, source), tree.file.reporting_damage():
+            return tree.find(path, mind_unwritten=True) if tree.has(path) else ArrayLookup("that is missing")
 
     def required(self, path: str) -> Data:
         data = self.array(path)
-        if isinstance(data, Needed | Unfollowed):
+        if isinstance(data, StoppingReason | UnfollowedLink):
             raise self.file.unread(f"{path} is needed, but {data}")
         if isinstance(data, str):
             raise self.file.unread(f"{path} cannot be read: {data}. Load the file with h5py, and use zl.write")
@@ -176,14 +178,16 @@ class Tree:
 
     def sparse(self, path: str, shape: tuple[int, ...], major: int) -> Data:
         parts = (self.required(f"{path}/{name}") for name in ("data", "indices", "indptr"))
-        return Compressed(self.file, shape, major, *parts)
+        return CompressedSparse(self.file, shape, major, *parts)
 
     def holds_records(self, path: str) -> bool:
         return bool(getattr(getattr(self.get(path), "dtype", None), "names", None))
 
     def referred(self, path: str, reference: Any) -> Data | str:
         if not self.is_own(path):
-            return Needed("its categories are a reference inside another file, which is not followed. Ingest that file")
+            return StoppingReason(
+                "its categories are a reference inside another file, which is not followed. Ingest that file"
+            )
         return self.required(self.root[reference].name)
 
     def walk(self) -> Iterator[str]:
@@ -252,25 +256,25 @@ class Tree:
             return type(target)(f"it is a link to {target}")
         tree = self._tree_of(target)
         if not tree.has(link.path):
-            return Needed(f"it is a link to {link.path} in {target.url}, which is missing. Restore that file")
+            return StoppingReason(f"it is a link to {link.path} in {target.url}, which is missing. Restore that file")
         return tree.locate(posixpath.join(link.path, *rest).strip("/") or "/")
 
     def locate(self, path: str) -> _Location | str | None:
         """For the tree of a file that links to this one."""
         return self._locate(path) if self.has(path) else None
 
-    def _tree_of(self, source: Source) -> Tree:
+    def _tree_of(self, source: Source) -> Hdf5Tree:
         if self._hops >= _MOST_HOPS:
             raise self.file.unread(
                 f"its links loop, or lead through more than {_MOST_HOPS} files. Ingest their targets"
             )
         if source.url not in self._targets:
             self._close_targets(keep=_MOST_OPEN_TARGETS - 1)
-            with blaming(self.file, source):
+            with reporting_as_error_of(self.file, source):
                 other = self.file.open_other(source)
                 try:
-                    with other.explained():
-                        self._targets[source.url] = Tree(other, self._hops + 1)
+                    with other.reporting_damage():
+                        self._targets[source.url] = Hdf5Tree(other, self._hops + 1)
                 except BaseException:
                     other.close()
                     raise

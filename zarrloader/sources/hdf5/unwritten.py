@@ -10,13 +10,13 @@ import numpy as np
 
 from zarrloader.sources.hdf5.booleans import is_one_bit
 from zarrloader.sources.hdf5.chunks import chunk_grid, lists_chunks_rightly
-from zarrloader.sources.hdf5.dataset import Dataset
+from zarrloader.sources.hdf5.dataset import Hdf5Dataset
 from zarrloader.sources.protocol import Data, Unwritten
 
 
 def find_unwritten(dataset: Any, settings: Any, data: Data) -> Unwritten | None:
     """``data`` is the low-level dataset's description."""
-    has_table = isinstance(data, Dataset) and not data.serial  # which is kept only if it is complete
+    has_table = isinstance(data, Hdf5Dataset) and not data.holds_lock  # which is kept only if it is complete
     if has_table or not math.prod(data.shape):
         return None
     if settings.get_layout() != h5py.h5d.CHUNKED:

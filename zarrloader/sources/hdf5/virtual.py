@@ -12,7 +12,7 @@ import numpy as np
 from zarrloader.arrays import Array, DType
 from zarrloader.sources.dense import read_whole
 from zarrloader.sources.file import OpenSource, Source
-from zarrloader.sources.hdf5.linked import blaming
+from zarrloader.sources.hdf5.linked import reporting_as_error_of
 from zarrloader.sources.protocol import Access, Data, RowReader, read_dense
 from zarrloader.sources.values import byte_count
 
@@ -22,7 +22,7 @@ _MOST_OPEN = 32
 _STEP_BYTES = 16 << 20
 
 
-class Stripes(NamedTuple):
+class AxisSelection(NamedTuple):
     """Along one axis, evenly spaced blocks of consecutive indices."""
 
     start: int
@@ -49,35 +49,35 @@ class Stripes(NamedTuple):
         return min(self.length, number * self.block + min(within, self.block))
 
 
-Selection = tuple[Stripes, ...]
+Hyperslab = tuple[AxisSelection, ...]
 
 
-def long_axes(selection: Selection) -> list[int]:
+def long_axes(selection: Hyperslab) -> list[int]:
     return [axis for axis, stripes in enumerate(selection) if stripes.length > 1]
 
 
-class Piece(NamedTuple):
+class VirtualMapping(NamedTuple):
     """Part of a dataset, and its place in the virtual one. The two have the same shape but for axes of length 1."""
 
     source: Source
     data: Data
-    taken: Selection
-    place: Selection
+    taken: Hyperslab
+    place: Hyperslab
 
 
-class Virtual(Data):
-    def __init__(self, shape: tuple[int, ...], dtype: DType, fill: Array, pieces: Sequence[Piece]) -> None:
+class VirtualDataset(Data):
+    def __init__(self, shape: tuple[int, ...], dtype: DType, fill: Array, mappings: Sequence[VirtualMapping]) -> None:
         self.shape = shape
         self.dtype = dtype
         self.fill = fill
-        self.pieces = pieces
+        self.mappings = mappings
 
     @property
-    def serial(self) -> bool:
-        return any(piece.data.serial for piece in self.pieces)
+    def holds_lock(self) -> bool:
+        return any(mapping.data.holds_lock for mapping in self.mappings)
 
     def access(self, axis: int, remote: bool) -> Access:
-        along = [(piece.data, _source_axis(piece, axis)) for piece in self.pieces]
+        along = [(mapping.data, _source_axis(mapping, axis)) for mapping in self.mappings]
         costs = [data.access(own, remote) for data, own in along if own is not None]
         return max(costs, default=Access.RANDOM)
 
@@ -85,24 +85,24 @@ class Virtual(Data):
         return _VirtualReader(file, self, axis)
 
 
-def _source_axis(piece: Piece, axis: int) -> int | None:
-    """The piece's own axis that runs along a virtual one. None if it fills a single index of that."""
-    return dict(zip(long_axes(piece.place), long_axes(piece.taken))).get(axis)
+def _source_axis(mapping: VirtualMapping, axis: int) -> int | None:
+    """The mapping's own axis that runs along a virtual one. None if it fills a single index of that."""
+    return dict(zip(long_axes(mapping.place), long_axes(mapping.taken))).get(axis)
 
 
-class _OpenPiece(NamedTuple):
+class _OpenMapping(NamedTuple):
     file: OpenSource
     readers: dict[int, RowReader]
 
 
 class _VirtualReader:
-    def __init__(self, file: OpenSource, data: Virtual, axis: int) -> None:
+    def __init__(self, file: OpenSource, data: VirtualDataset, axis: int) -> None:
         self._file = file
         self._data = data
         self._axis = axis
-        self._starts = np.array([piece.place[axis].start for piece in data.pieces], np.int64)
-        self._stops = np.array([piece.place[axis].stop for piece in data.pieces], np.int64)
-        self._open: dict[int, _OpenPiece] = {}
+        self._starts = np.array([mapping.place[axis].start for mapping in data.mappings], np.int64)
+        self._stops = np.array([mapping.place[axis].stop for mapping in data.mappings], np.int64)
+        self._open: dict[int, _OpenMapping] = {}
         file.cleanup.callback(self._close_all_but, ())
 
     def __call__(self, start: int, stop: int) -> Array:
@@ -110,15 +110,15 @@ class _VirtualReader:
         out = np.full((*data.shape[:axis], stop - start, *data.shape[axis + 1 :]), data.fill, data.dtype)
         numbers = np.flatnonzero((self._starts < stop) & (self._stops > start)).tolist()
         self._close_all_but(numbers)
-        for number in numbers:  # in order, since a later piece covers an earlier one
-            piece = data.pieces[number]
-            low, high = piece.place[axis].before(start), piece.place[axis].before(stop)
+        for number in numbers:  # in order, since a later mapping covers an earlier one
+            mapping = data.mappings[number]
+            low, high = mapping.place[axis].before(start), mapping.place[axis].before(stop)
             if low == high:
                 continue
-            place = [stripes.indices() for stripes in piece.place[:axis]]
-            place.append(piece.place[axis].indices(low, high) - start)
-            place += [stripes.indices() for stripes in piece.place[axis + 1 :]]
-            values = self._read_piece(number, low, high, sharing=min(len(numbers), _MOST_OPEN))
+            place = [stripes.indices() for stripes in mapping.place[:axis]]
+            place.append(mapping.place[axis].indices(low, high) - start)
+            place += [stripes.indices() for stripes in mapping.place[axis + 1 :]]
+            values = self._read_mapped(number, low, high, sharing=min(len(numbers), _MOST_OPEN))
             out[_index(place)] = self._converted(values).reshape([len(indices) for indices in place])
         return np.moveaxis(out, axis, 0)
 
@@ -126,18 +126,18 @@ class _VirtualReader:
         for number in self._open.keys() - set(numbers):
             self._open.pop(number).file.close()
 
-    def _read_piece(self, number: int, low: int, high: int, sharing: int) -> Array:
-        piece = self._data.pieces[number]
-        with blaming(self._file, piece.source), ExitStack() as briefly:
+    def _read_mapped(self, number: int, low: int, high: int, sharing: int) -> Array:
+        mapping = self._data.mappings[number]
+        with reporting_as_error_of(self._file, mapping.source), ExitStack() as briefly:
             opened = self._open.get(number)
             if opened is None:
-                opened = _OpenPiece(self._file.open_other(piece.source, self._file.budget // sharing), {})
+                opened = _OpenMapping(self._file.open_other(mapping.source, self._file.budget // sharing), {})
                 if len(self._open) < _MOST_OPEN:
                     self._open[number] = opened
                 else:
                     briefly.enter_context(closing(opened.file))
-            with opened.file.explained():
-                return _read_taken(opened, piece, _source_axis(piece, self._axis), low, high)
+            with opened.file.reporting_damage():
+                return _read_taken(opened, mapping, _source_axis(mapping, self._axis), low, high)
 
     def _converted(self, values: Array) -> Array:
         out = values.astype(self._data.dtype, copy=False)
@@ -148,17 +148,17 @@ class _VirtualReader:
         return out
 
 
-def _read_taken(opened: _OpenPiece, piece: Piece, axis: int | None, low: int, high: int) -> Array:
-    """What a piece takes, from ``low`` to ``high`` of its indices along ``axis``, or without an axis all of it."""
-    data = piece.data
+def _read_taken(opened: _OpenMapping, mapping: VirtualMapping, axis: int | None, low: int, high: int) -> Array:
+    """What a mapping takes, from ``low`` to ``high`` of its indices along ``axis``, or without an axis all of it."""
+    data = mapping.data
     if not data.shape:
         return read_whole(opened.file, data)
     if axis is None:
-        axis, low, high = 0, 0, piece.taken[0].length
+        axis, low, high = 0, 0, mapping.taken[0].length
     if axis not in opened.readers:
         opened.readers[axis] = data.reader(opened.file, axis)
-    rows = piece.taken[axis].indices(low, high)
-    within_row = [stripes.indices() for other, stripes in enumerate(piece.taken) if other != axis]
+    rows = mapping.taken[axis].indices(low, high)
+    within_row = [stripes.indices() for other, stripes in enumerate(mapping.taken) if other != axis]
     step = max(1, _STEP_BYTES * data.shape[axis] // byte_count(data.shape, data.dtype))
 
     parts = []
@@ -176,5 +176,5 @@ def _index(indices: Sequence[Array]) -> tuple[slice | Array, ...]:
     return np.ix_(*indices)
 
 
-def mapped_values(pieces: Sequence[Piece]) -> int:
-    return sum(math.prod(stripes.length for stripes in piece.place) for piece in pieces)
+def mapped_values(mappings: Sequence[VirtualMapping]) -> int:
+    return sum(math.prod(stripes.length for stripes in mapping.place) for mapping in mappings)

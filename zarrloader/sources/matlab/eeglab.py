@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 
-from zarrloader.sources.dense import Inline, read_small
+from zarrloader.sources.dense import InMemory, read_small
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Contents
 
@@ -18,7 +18,7 @@ def refuse_external_signal(file: OpenSource, contents: Contents) -> None:
     arrays = {variable.name: variable.data for variable in contents.variables}
     for prefix in _PREFIXES:
         signal = arrays.get(f"{prefix}data")
-        if not isinstance(signal, Inline) or not all(prefix + count in arrays for count in _COUNTS):
+        if not isinstance(signal, InMemory) or not all(prefix + count in arrays for count in _COUNTS):
             continue
         name = str(signal.values.flat[0]) if signal.values.size == 1 else ""
         if name.lower().endswith(".fdt"):

@@ -10,11 +10,11 @@ import numpy as np
 
 from zarrloader.arrays import TEXT, Array, DType, common_shape, spans, text_array
 from zarrloader.rows import Ragged
-from zarrloader.sources.dense import Inline, read_whole
+from zarrloader.sources.dense import InMemory, read_whole
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.matlab.nodes import Cell, Node, Struct
-from zarrloader.sources.protocol import Access, Data, Elements, RowReader, Skipped, Variable
-from zarrloader.sources.transpose import Tile, from_tiles
+from zarrloader.sources.protocol import Access, Data, RaggedElements, RowReader, Skipped, Variable
+from zarrloader.sources.transpose import FilledBox, rows_from_boxes
 from zarrloader.sources.values import byte_count
 from zarrloader.text import format_shape
 
@@ -58,7 +58,7 @@ def _cell_variable(name: str, cell: Cell) -> Variable | Skipped:
         reasons = (node for node in nodes if isinstance(node, str))
         return Skipped(name, next(reasons, "it holds nested cells or structs"))
     if texts := _as_texts(arrays):
-        return Variable(name, Inline(text_array(texts).reshape(cell.shape, order="F")))
+        return Variable(name, InMemory(text_array(texts).reshape(cell.shape, order="F")))
     is_ragged = len({array.shape for array in arrays}) > 1
     # [] is a double, whatever it stands in for.
     filled = [array for array in arrays if math.prod(array.shape)] or arrays
@@ -88,7 +88,7 @@ def _as_texts(arrays: list[Data]) -> list[str | None] | None:
 
 
 def _single_text(array: Data) -> str | None:
-    if isinstance(array, Inline) and array.dtype == TEXT and array.shape == (1, 1):
+    if isinstance(array, InMemory) and array.dtype == TEXT and array.shape == (1, 1):
         return array.values.item()
     return None
 
@@ -115,8 +115,8 @@ class _StackedCells(Data):
         self.dtype = dtype
         self.shape = (*outer, *items[0].shape)
 
-    def share(self) -> float:
-        return self.items[0].share()
+    def stored_fraction(self) -> float:
+        return self.items[0].stored_fraction()
 
     def access(self, axis: int, remote: bool) -> Access:
         # Items lie in column-major order, so later axes scatter a sample's items over the file.
@@ -131,7 +131,7 @@ class _StackedCells(Data):
         numbers = np.moveaxis(numbers, axis, 0)
         if self.access(axis, file.remote) == Access.WHOLE:
             shape = (*numbers.shape, *self.items[0].shape)
-            return from_tiles(file, lambda: self._tiles(file, numbers), shape, self.dtype)
+            return rows_from_boxes(file, lambda: self._filled_boxes(file, numbers), shape, self.dtype)
         return lambda start, stop: self._load(file, numbers[start:stop])
 
     def _load(self, file: OpenSource, numbers: Array) -> Array:
@@ -143,7 +143,7 @@ class _StackedCells(Data):
             out.reshape(-1, *item_shape)[place] = read_whole(file, self.items[flat[place]])
         return out
 
-    def _tiles(self, file: OpenSource, numbers: Array) -> Iterator[Tile]:
+    def _filled_boxes(self, file: OpenSource, numbers: Array) -> Iterator[FilledBox]:
         step = max(1, file.budget // 2 // byte_count(self.items[0].shape, self.dtype))
         other_axes = numbers.shape[1:]
         for backwards in np.ndindex(*reversed(other_axes)):  # in column-major order
@@ -165,7 +165,7 @@ class _RaggedCells(Data):
             longest = shape.index(max(shape)) if shape[0] == 1 else 0
             shape = (*shape[:longest], None, *shape[longest + 1 :])
         self._sample_shape = shape
-        self.elements = Elements(shape, sum(math.prod(item.shape) for item in items) / len(items))
+        self.elements = RaggedElements(shape, sum(math.prod(item.shape) for item in items) / len(items))
 
     def _full_shape(self, item: Data) -> tuple[int, ...]:
         return item.shape + (1,) * (self._axes - len(item.shape))

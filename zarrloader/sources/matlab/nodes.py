@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from zarrloader.arrays import TEXT, Array, DType, text_array
-from zarrloader.sources.dense import Inline
+from zarrloader.sources.dense import InMemory
 from zarrloader.sources.protocol import Data
-from zarrloader.sources.values import plain
+from zarrloader.sources.values import as_field_values
 
 CLASSES: dict[str, DType] = {
     "double": np.dtype("float64"),
@@ -59,7 +59,7 @@ def text_node(codes: Array) -> Node:
     if codes.ndim > 2:
         return "it is a char array of more than two axes"
     if not codes.size:
-        return Inline(text_array([""]).reshape(1, 1))
+        return InMemory(text_array([""]).reshape(1, 1))
     if codes.max() > _LAST_UTF16_UNIT:
         encoding, unit = "utf-32-le", "<u4"
     else:
@@ -67,5 +67,5 @@ def text_node(codes: Array) -> Node:
     rows = [row.tobytes().decode(encoding, "backslashreplace") for row in np.ascontiguousarray(codes, unit)]
     if len(rows) > 1:  # only a matrix is padded with spaces
         rows = [row.rstrip(" ") for row in rows]
-    texts = plain(text_array(rows), TEXT)
-    return Inline(texts[:, None])
+    texts = as_field_values(text_array(rows), TEXT)
+    return InMemory(texts[:, None])

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from zarrloader.arrays import TEXT, Array, text_array
-from zarrloader.sources.dense import Inline
+from zarrloader.sources.dense import InMemory
 from zarrloader.sources.matlab.flatten import flatten
 from zarrloader.sources.matlab.nodes import OPAQUE, Cell, Node, Struct
 from zarrloader.sources.protocol import Variable
-from zarrloader.sources.values import plain
+from zarrloader.sources.values import as_field_values
 
 Properties = Mapping[str, Any]
 
@@ -27,7 +27,7 @@ _UTF16_UNIT_BYTES = 2
 _MOST_MILLISECONDS = 2**63 // 1000
 
 
-class Categorical(Inline):
+class Categorical(InMemory):
     def __init__(self, values: Array, categories: tuple[str, ...]) -> None:
         super().__init__(values)
         self.categories = categories
@@ -41,10 +41,10 @@ def to_node(value: Any) -> Node:
     if type(value) is not np.ndarray:
         return OPAQUE
     if value.dtype.kind in "biufc":
-        return Inline(plain(value, value.dtype.newbyteorder("=")))
+        return InMemory(as_field_values(value, value.dtype.newbyteorder("=")))
     if value.dtype.kind == "U":  # one text for each row of a char array
         texts = [text.rstrip(" ") for text in value.reshape(-1).tolist()]
-        return Inline(plain(text_array(texts or [""]), TEXT)[:, None])
+        return InMemory(as_field_values(text_array(texts or [""]), TEXT)[:, None])
     if value.dtype.kind == "O":
         cell = Cell(value.shape, [to_node(item) for item in value.ravel("F")])
         # A column of texts becomes one array, which need not stay in memory as its items would.
@@ -70,7 +70,7 @@ def _string(properties: Properties) -> Node:
         None if length == _MISSING_STRING else packed[start:stop].decode("utf-16-le", "backslashreplace")
         for length, start, stop in zip(lengths, bounds, bounds[1:])
     ]
-    return Inline(text_array(texts).reshape(shape, order="F"))
+    return InMemory(text_array(texts).reshape(shape, order="F"))
 
 
 def _names(cell: Array) -> list[str]:
@@ -93,7 +93,7 @@ def _times(milliseconds: Array, dtype: str) -> Node:
     microseconds = whole.astype(np.int64) * 1000 + np.rint((fraction + known.imag) * 1000).astype(np.int64)
     times = microseconds.astype(dtype)
     times[missing] = "NaT"
-    return Inline(times)
+    return InMemory(times)
 
 
 def _columns(names: Array, values: Array) -> dict[str, list[Node]]:
@@ -104,7 +104,7 @@ def _table(properties: Properties) -> Node:
     """A table is as good as a struct with a field for each variable."""
     columns = _columns(properties["varnames"], properties["data"])
     if properties["rownames"].size:
-        columns.setdefault("Row", [Inline(text_array(_names(properties["rownames"]))[:, None])])
+        columns.setdefault("Row", [InMemory(text_array(_names(properties["rownames"]))[:, None])])
     return Struct((1, 1), columns)
 
 

@@ -12,7 +12,7 @@ from functools import cache
 from typing import Any
 
 from zarrloader.errors import MissingExtra, ZarrloaderError, needs_extra
-from zarrloader.sources.dense import Inline
+from zarrloader.sources.dense import InMemory
 from zarrloader.sources.file import MOST_QUOTED, OpenSource
 from zarrloader.sources.matlab.eeglab import refuse_external_signal
 from zarrloader.sources.matlab.flatten import flatten
@@ -53,7 +53,7 @@ def describe(
             limit = f"the limit of {MOST_LOADED_BYTES >> 20} MB for objects and the variables that hold them"
             return _with_reason(plain, f"the file is past {limit}; {_SAVE_PLAINLY}", in_store)
         loaded = _load(file, load, list(holders))
-        filled = {name: _Filler(load, name).fill(node, loaded[name], ()) for name, node in holders.items()}
+        filled = {name: _ObjectInserter(load, name).fill(node, loaded[name], ()) for name, node in holders.items()}
     except MissingExtra:
         return _with_reason(plain, "reading it needs mat-io. Run: pip install 'zarrloader[matlab]'", in_store)
     except ZarrloaderError:
@@ -131,7 +131,7 @@ def _elements(value: Any, field: str | None) -> Any:
 
 
 @dataclass(frozen=True)
-class _Filler:
+class _ObjectInserter:
     """Puts the values of objects in their places in one variable. Other values stay in the file."""
 
     load: Load
@@ -139,7 +139,7 @@ class _Filler:
 
     def fill(self, node: Node, value: Any, path: Path) -> Node:
         if isinstance(node, Unloaded):
-            return self._lightened(to_node(value), path, ())
+            return self._without_large_values(to_node(value), path, ())
         if isinstance(node, Data | str) or not any(isinstance(leaf, Unloaded) for leaf in leaves(node)):
             return node
 
@@ -151,11 +151,13 @@ class _Filler:
             return Cell(node.shape, filled(None, node.items))
         return Struct(node.shape, {field: filled(field, items) for field, items in node.fields.items()})
 
-    def _lightened(self, node: Node, path: Path, columns: tuple[str, ...]) -> Node:
+    def _without_large_values(self, node: Node, path: Path, columns: tuple[str, ...]) -> Node:
         if isinstance(node, Struct):
             fields = node.fields.items()
-            return Struct(node.shape, {name: [self._lightened(one, path, (*columns, name))] for name, (one,) in fields})
-        if isinstance(node, Inline) and byte_count(node.shape, node.dtype) > _MOST_KEPT_BYTES:
+            return Struct(
+                node.shape, {name: [self._without_large_values(one, path, (*columns, name))] for name, (one,) in fields}
+            )
+        if isinstance(node, InMemory) and byte_count(node.shape, node.dtype) > _MOST_KEPT_BYTES:
             return _Reloaded(self, path, columns, node)
         return node
 
@@ -163,7 +165,7 @@ class _Filler:
 class _Reloaded(Data):
     """An object's values, or those of a column if it is a table."""
 
-    def __init__(self, variable: _Filler, path: Path, columns: tuple[str, ...], like: Inline) -> None:
+    def __init__(self, variable: _ObjectInserter, path: Path, columns: tuple[str, ...], like: InMemory) -> None:
         self.shape = like.shape
         self.dtype = like.dtype
         self.categories = like.categories if isinstance(like, Categorical) else None

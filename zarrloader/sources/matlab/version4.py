@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrloader.arrays import Array, DType
-from zarrloader.sources.dense import Complex, Inline, Stored, read_small
+from zarrloader.sources.dense import Complex, InMemory, Stored, read_small
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.matlab.flatten import flatten
 from zarrloader.sources.matlab.nodes import CLASSES, Node, text_node
 from zarrloader.sources.protocol import MOST_VARIABLES, Contents, Format, Skipped, Variable
-from zarrloader.sources.sparse import MOST_LENGTH, Coordinates
+from zarrloader.sources.sparse import MOST_LENGTH, CooSparse
 
 _HEADER_BYTES = 20
 #: The decimal digits of a header's first integer: the byte order, a zero, the stored type and the kind.
@@ -24,7 +24,7 @@ _NUMERIC, _TEXT, _SPARSE = 0, 1, 2
 _MOST_NAME_BYTES = 256
 
 
-class _Header(NamedTuple):
+class _MatrixHeader(NamedTuple):
     stored: DType
     kind: int
     shape: tuple[int, int]
@@ -32,7 +32,7 @@ class _Header(NamedTuple):
     name_size: int
 
 
-def _parse_header(head: bytes) -> _Header | None:
+def _parse_header(head: bytes) -> _MatrixHeader | None:
     """The format has no signature, so a header is whatever makes sense as one in either byte order."""
     if len(head) < _HEADER_BYTES:
         return None
@@ -43,7 +43,7 @@ def _parse_header(head: bytes) -> _Header | None:
         possible_sizes = rows >= 0 and columns >= 0 and 1 < name_size <= _MOST_NAME_BYTES
         if known_type and possible_sizes:
             stored = np.dtype(order + _STORED_TYPES[precision])
-            return _Header(stored, kind, (rows, columns), bool(imaginary), name_size)
+            return _MatrixHeader(stored, kind, (rows, columns), bool(imaginary), name_size)
     return None
 
 
@@ -69,7 +69,7 @@ def _read_header(file: OpenSource) -> Contents:
     return Contents.from_found("mat-v4", found, matlab=True)
 
 
-def _matrix(file: OpenSource, header: _Header, name: str, start: int) -> tuple[Node, int]:
+def _matrix(file: OpenSource, header: _MatrixHeader, name: str, start: int) -> tuple[Node, int]:
     """The matrix whose values begin at ``start``, and where they end."""
 
     def part(offset: int) -> Stored:
@@ -102,7 +102,7 @@ def _sparse(file: OpenSource, table: Array) -> Node:
     values = table[:-1, 2:]
     if values.shape[1] == 2:
         values = np.ascontiguousarray(values).view(np.complex128)
-    return Coordinates(file, shape, Inline(values[:, 0]), Inline(rows), Inline(columns))
+    return CooSparse(file, shape, InMemory(values[:, 0]), InMemory(rows), InMemory(columns))
 
 
 FORMAT = Format("MATLAB 4", (".mat",), _recognises, _read_header)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zarrloader.arrays import Array, DType
-from zarrloader.sources.dense import Complex, Inline, Stored, read_small
+from zarrloader.sources.dense import Complex, InMemory, Stored, read_small
 from zarrloader.sources.extent import MOST_DEFLATE, Extent
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.hdf5_signature import SIGNATURE as HDF5_SIGNATURE
@@ -29,7 +29,7 @@ from zarrloader.sources.protocol import (
     Data,
     Format,
 )
-from zarrloader.sources.sparse import BY_COLUMN, Compressed
+from zarrloader.sources.sparse import BY_COLUMN, CompressedSparse
 
 #: A file begins with a text, which ends in the version and in "MI" as one 16-bit number.
 _HEADER_BYTES = 128
@@ -78,7 +78,7 @@ class _Element(NamedTuple):
     end: int  # where the next one begins
 
 
-class _Parser:
+class _Version5Parser:
     """Reads the elements of ``extent``. A ``limit`` is where the enclosing element ends."""
 
     def __init__(self, file: OpenSource, order: str) -> None:
@@ -136,7 +136,7 @@ class _Parser:
         if outer.type != _MATRIX:
             raise self.file.damaged(f"an element of type {outer.type} stands where an array should")
         if not outer.size:
-            return "", Inline(np.zeros((0, 0)))
+            return "", InMemory(np.zeros((0, 0)))
         limit = outer.start + outer.size
         element = self.element(outer.start, limit)
         flags = int(self.values(element, _FLAGS_BYTES)[0])
@@ -226,7 +226,7 @@ class _Parser:
             if numbers.size < tagged_size:
                 numbers = numbers._replace(type=_UINT8)
         values = self._numbers(numbers, limit, flags, None, CLASSES["logical" if logical else "double"])
-        return Compressed(self.file, shape, BY_COLUMN, values, indices, Inline(offsets))
+        return CompressedSparse(self.file, shape, BY_COLUMN, values, indices, InMemory(offsets))
 
 
 def _recognises(head: bytes) -> bool:
@@ -234,7 +234,7 @@ def _recognises(head: bytes) -> bool:
 
 
 def _read_header(file: OpenSource) -> Contents:
-    parser = _Parser(file, _byte_order(file.bytes(0, _HEADER_BYTES)) or "<")
+    parser = _Version5Parser(file, _byte_order(file.bytes(0, _HEADER_BYTES)) or "<")
     format = "mat-v5"
     nodes: dict[str, Node] = {}
     store_bytes = 0

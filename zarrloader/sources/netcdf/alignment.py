@@ -8,7 +8,7 @@ from typing import Any
 
 from zarrloader.sources.dimensions import Dimension
 from zarrloader.sources.protocol import Variable
-from zarrloader.sources.views import Turned
+from zarrloader.sources.views import Reoriented
 from zarrloader.text import listing
 
 
@@ -63,7 +63,7 @@ class Aligner:
         turned = tuple(dimensions[axis] for axis in order)
         return replace(
             variable,
-            data=Turned(variable.data, order, backwards),
+            data=Reoriented(variable.data, order, backwards),
             dimensions=turned if variable.dimensions else (),
             labelled=turned if variable.labelled else (),
             axis=None if variable.axis is None else order.index(variable.axis),

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zarrloader.arrays import DType
-from zarrloader.sources.attributes import MOST_ATTRIBUTE_BYTES, OF_THE_FILE, compact
+from zarrloader.sources.attributes import MOST_ATTRIBUTE_BYTES, OF_THE_FILE, as_shared_json
 from zarrloader.sources.dense import Stored
 from zarrloader.sources.file import OpenSource
-from zarrloader.sources.netcdf.conventions import Declared, interpret
-from zarrloader.sources.netcdf.padding import with_default_fill
-from zarrloader.sources.netcdf.records import Records
+from zarrloader.sources.netcdf.conventions import DeclaredVariable, interpret
+from zarrloader.sources.netcdf.fill_values import with_default_fill
+from zarrloader.sources.netcdf.records import RecordVariable
 from zarrloader.sources.protocol import MOST_AXES, MOST_VARIABLES, Contents, Data, Format, Variable
 from zarrloader.sources.values import byte_count
 
@@ -32,17 +32,17 @@ _MOST_TEXT_BYTES = 4096
 _MOST_STRING_BYTES = 1 << 30
 
 
-class _Dimension(NamedTuple):
+class _HeaderDimension(NamedTuple):
     name: str
     #: 0 for the unlimited one.
     length: int
 
 
-class _Entry(NamedTuple):
+class _HeaderVariable(NamedTuple):
     """A variable in the header."""
 
     name: str
-    dimensions: tuple[_Dimension, ...]
+    dimensions: tuple[_HeaderDimension, ...]
     attributes: dict[str, Any]
     stored: DType
     offset: int
@@ -61,7 +61,7 @@ def _padded(size: int) -> int:
     return size + -size % _ALIGNMENT
 
 
-class _Header:
+class _ClassicHeader:
     def __init__(self, file: OpenSource) -> None:
         self._file = file
         self._at = 0
@@ -71,7 +71,7 @@ class _Header:
         records = self._count()
         still_streaming = records == 256**self._count_bytes - 1
         self.records = None if still_streaming else records
-        self.dimensions = [_Dimension(self._name(), self._count()) for _ in self._items(_DIMENSIONS)]
+        self.dimensions = [_HeaderDimension(self._name(), self._count()) for _ in self._items(_DIMENSIONS)]
         self.attributes = self._attributes()
         self.entries = [self._entry() for _ in self._items(_VARIABLES)]
         if any(entry.offset < self._at for entry in self.entries):
@@ -119,7 +119,7 @@ class _Header:
                 self._at += _padded(size)
         return found
 
-    def _entry(self) -> _Entry:
+    def _entry(self) -> _HeaderVariable:
         name, rank = self._name(), self._count()
         if rank > MOST_AXES:
             raise self._file.unread(f"{name} has more than the limit of {MOST_AXES} axes. Save it with fewer")
@@ -128,7 +128,7 @@ class _Header:
             raise self._file.damaged(f"the unlimited dimension of {name} is not its first")
         attributes, stored = self._attributes(), self._type()
         self._count()  # its size
-        return _Entry(name, dimensions, attributes, stored, self._number(self._offset_bytes))
+        return _HeaderVariable(name, dimensions, attributes, stored, self._number(self._offset_bytes))
 
 
 def _attribute_value(raw: bytes, stored: DType) -> Any:
@@ -139,7 +139,7 @@ def _attribute_value(raw: bytes, stored: DType) -> Any:
 
 
 def _read_header(file: OpenSource) -> Contents:
-    header = _Header(file)
+    header = _ClassicHeader(file)
     with_records = [entry for entry in header.entries if entry.has_records]
     sizes = [entry.size for entry in with_records]
     stride = sizes[0] if len(sizes) == 1 else sum(map(_padded, sizes))  # a lone variable's records are not padded
@@ -149,10 +149,10 @@ def _read_header(file: OpenSource) -> Contents:
     declared = [with_default_fill(_declare(file, entry, records, stride)) for entry in header.entries]
     unlimited = {each.name for each in header.dimensions if not each.length}
     attributes = {OF_THE_FILE: header.attributes} | {entry.name: entry.attributes for entry in header.entries}
-    return Contents("netcdf3", interpret(file, declared, unlimited), attributes=compact(attributes))
+    return Contents("netcdf3", interpret(file, declared, unlimited), attributes=as_shared_json(attributes))
 
 
-def _declare(file: OpenSource, entry: _Entry, records: int, stride: int) -> Declared:
+def _declare(file: OpenSource, entry: _HeaderVariable, records: int, stride: int) -> DeclaredVariable:
     dimensions, stored = entry.dimensions, entry.stored
     if stored.kind == "S" and dimensions and 0 < dimensions[-1].length <= _MOST_STRING_BYTES:
         stored = np.dtype(f"S{dimensions[-1].length}")  # the last dimension runs over the characters of a text
@@ -165,8 +165,8 @@ def _declare(file: OpenSource, entry: _Entry, records: int, stride: int) -> Decl
     elif records:
         file.require_size(entry.offset + (records - 1) * stride + entry.size)
         if stride > entry.size:
-            data = Records(entry.offset, stride, shape, stored)
-    return Declared(Variable(entry.name, data), tuple(each.name for each in dimensions), entry.attributes)
+            data = RecordVariable(entry.offset, stride, shape, stored)
+    return DeclaredVariable(Variable(entry.name, data), tuple(each.name for each in dimensions), entry.attributes)
 
 
 FORMAT = Format("classic NetCDF", (".nc", ".netcdf"), lambda head: head.startswith(_SIGNATURES), _read_header)

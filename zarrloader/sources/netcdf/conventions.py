@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from zarrloader.arrays import TEXT
 from zarrloader.sources.dense import read_whole
-from zarrloader.sources.dimensions import Coordinates, Dimension, summarise
-from zarrloader.sources.encoding import Encoding
+from zarrloader.sources.dimensions import CoordinateSummary, Dimension, summarise
+from zarrloader.sources.encoding import CfEncoding
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Variable
 
@@ -33,7 +33,7 @@ _SPACE = re.compile(
 _DEGREES = re.compile(r"degrees?_?(n|north|e|east)", re.IGNORECASE)
 
 
-class Declared(NamedTuple):
+class DeclaredVariable(NamedTuple):
     """A variable as its file declares it."""
 
     variable: Variable
@@ -44,7 +44,7 @@ class Declared(NamedTuple):
 
 def interpret(
     file: OpenSource,
-    declared: Sequence[Declared],
+    declared: Sequence[DeclaredVariable],
     unlimited: Collection[str],
     labels: Mapping[str, Sequence[str]] | None = None,
 ) -> list[Variable]:
@@ -72,7 +72,7 @@ def interpret(
     for variable, own, attributes in declared:
         if own or attributes:
             is_numeric = variable.data.dtype.kind in "iuf"
-            encoding = Encoding.of({**inherited.get(variable.name, {}), **attributes}) if is_numeric else None
+            encoding = CfEncoding.of({**inherited.get(variable.name, {}), **attributes}) if is_numeric else None
             axes = tuple(dimensions[name] for name in own)
             axis = 0 if own and own[0] in of_samples else _sample_axis(axes, unlimited)
             is_coordinate = own == (variable.name,)
@@ -87,21 +87,21 @@ def interpret(
     return variables
 
 
-def _dimension(file: OpenSource, name: str, unlimited: bool, namesake: Declared | None) -> Dimension:
+def _dimension(file: OpenSource, name: str, unlimited: bool, namesake: DeclaredVariable | None) -> Dimension:
     continues = unlimited or bool(_TIME.fullmatch(_leaf(name)))
     if namesake is None or namesake.dimensions != (name,):
         return Dimension(name, continues)
     return Dimension(name, continues or _declare_a_time(namesake.attributes), _summary(file, namesake))
 
 
-def _summary(file: OpenSource, coordinate: Declared) -> Coordinates | None:
+def _summary(file: OpenSource, coordinate: DeclaredVariable) -> CoordinateSummary | None:
     data = coordinate.variable.data
     if data.dtype.kind not in "iufO" or not 0 < data.shape[0] <= _MOST_COORDINATES:
         return None
-    return summarise(read_whole(file, data), Encoding.of(coordinate.attributes))
+    return summarise(read_whole(file, data), CfEncoding.of(coordinate.attributes))
 
 
-def _auxiliary_coordinates(declared: Sequence[Declared]) -> dict[str, Declared]:
+def _auxiliary_coordinates(declared: Sequence[DeclaredVariable]) -> dict[str, DeclaredVariable]:
     """The vectors that the file calls coordinates or identifiers, and texts along a dimension that has no other."""
     with_own = {each.dimensions for each in declared if each.dimensions == (each.variable.name,)}
     listed = {_leaf(name) for each in declared for name in str(each.attributes.get("coordinates", "")).split()}
@@ -115,25 +115,25 @@ def _auxiliary_coordinates(declared: Sequence[Declared]) -> dict[str, Declared]:
     return found
 
 
-def _dimensions_in_a_sample(declared: Sequence[Declared], of_samples: Collection[str]) -> set[str]:
+def _dimensions_in_a_sample(declared: Sequence[DeclaredVariable], of_samples: Collection[str]) -> set[str]:
     arrays = (each.dimensions for each in declared if len(each.dimensions) > 1)
     return {name for own in arrays for name in (own[1:] if own[0] in of_samples else own)}
 
 
 def _declare_a_time(attributes: Mapping[str, Any]) -> bool:
-    encoding = Encoding.of(attributes)
+    encoding = CfEncoding.of(attributes)
     says_so = str(attributes.get("axis")) == "T" or str(attributes.get("standard_name")) == "time"
     return says_so or (encoding is not None and encoding.is_time)
 
 
-def _is_one_time(declared: Declared) -> bool:
+def _is_one_time(declared: DeclaredVariable) -> bool:
     variable, _, attributes = declared
     if math.prod(variable.data.shape) != 1:
         return False
     return bool(_TIME.fullmatch(_leaf(variable.name))) or _declare_a_time(attributes)
 
 
-def _is_space(dimension: str, namesake: Declared | None) -> bool:
+def _is_space(dimension: str, namesake: DeclaredVariable | None) -> bool:
     attributes = namesake.attributes if namesake else {}
     says_so = str(attributes.get("axis")) in ("X", "Y", "Z") or _DEGREES.fullmatch(str(attributes.get("units")))
     return bool(says_so or _SPACE.fullmatch(_leaf(dimension)))
@@ -144,7 +144,7 @@ def _is_a_grid(dimensions: Sequence[str], of_space: Collection[str]) -> bool:
     return sum(name in of_space for name in dimensions) > 1 and dimensions[0] in of_space
 
 
-def _sample_dimensions(declared: Sequence[Declared]) -> set[str]:
+def _sample_dimensions(declared: Sequence[DeclaredVariable]) -> set[str]:
     """Those that count samples by their name or by their labels. In (sample, time), time is an axis of a sample."""
     found = set()
     for variable, own, _ in declared:
@@ -162,7 +162,7 @@ def _sample_axis(axes: Sequence[Dimension], unlimited: Collection[str]) -> int |
     return next(iter(growing or continuing), None)
 
 
-def _units_of_bounds(declared: Sequence[Declared]) -> dict[str, dict[str, Any]]:
+def _units_of_bounds(declared: Sequence[DeclaredVariable]) -> dict[str, dict[str, Any]]:
     """A coordinate's bounds have its units and calendar without saying so."""
     inherited = {}
     for variable, _, attributes in declared:

@@ -12,10 +12,10 @@ import numpy as np
 from zarrloader.arrays import Array, Box, DType
 from zarrloader.errors import ReadAgain
 from zarrloader.sources.dense import shared_reader
-from zarrloader.sources.encoding import DEFAULT_FILL, PACKING, VALIDITY, Encoding
+from zarrloader.sources.encoding import DEFAULT_FILL, PACKING, VALIDITY, CfEncoding
 from zarrloader.sources.file import MOST_QUOTED, OpenSource
 from zarrloader.sources.protocol import RowReader, Variable, read_dense
-from zarrloader.sources.views import View
+from zarrloader.sources.views import DataView
 
 _TIME, _DURATION = np.dtype("M8[ns]"), np.dtype("m8[ns]")
 _LARGEST_EXACT_INTEGER = 2**53
@@ -23,7 +23,7 @@ _LARGEST_EXACT_INTEGER = 2**53
 _known_dtypes: dict[str, DType] = {}
 
 
-class _Undecodable(ValueError):
+class _CfDecodingError(ValueError):
     pass
 
 
@@ -66,7 +66,7 @@ def decoded(variable: Variable, masks_invalid: bool, with_gaps: Collection[str])
     if dtype.kind in "iu" and variable.name in with_gaps:
         dtype = np.result_type(dtype, np.float32)
     left = {key: value for key, value in encoding.attributes.items() if key not in (*keys, *VALIDITY, DEFAULT_FILL)}
-    return replace(variable, data=_Decoded(variable, applied, validity, dtype), encoding=Encoding.of(left))
+    return replace(variable, data=_CfDecoded(variable, applied, validity, dtype), encoding=CfEncoding.of(left))
 
 
 def _validity(attributes: Mapping[str, Any], stored: DType) -> _Validity | None:
@@ -101,7 +101,7 @@ def _unpacked_dtype(stored: DType, attributes: Mapping[str, Any]) -> DType:
     if question not in _known_dtypes:
         try:
             _known_dtypes[question] = _decode(np.zeros(1, stored), attributes, durations=False).dtype
-        except _Undecodable:
+        except _CfDecodingError:
             return stored  # said by name if the variable is read
     return _known_dtypes[question]
 
@@ -114,11 +114,11 @@ def _decode(values: Array, attributes: Mapping[str, Any], durations: bool) -> Ar
         with warnings.catch_warnings(action="ignore"):
             flat = xarray.decode_cf(dataset, decode_timedelta=durations)["values"].to_numpy()
     except (ValueError, TypeError, OverflowError, ImportError) as error:
-        raise _Undecodable(str(error)[:MOST_QUOTED]) from error
+        raise _CfDecodingError(str(error)[:MOST_QUOTED]) from error
     return flat.reshape(values.shape)
 
 
-class _Decoded(View):
+class _CfDecoded(DataView):
     def __init__(
         self, variable: Variable, attributes: Mapping[str, Any], validity: _Validity | None, dtype: DType
     ) -> None:
@@ -134,8 +134,8 @@ class _Decoded(View):
     def is_forward_only(self) -> bool:
         return self.inner.is_forward_only
 
-    def passes(self, axis: int | None) -> int | None:
-        return self.inner.passes(axis)
+    def decodes_per_value(self, axis: int | None) -> int | None:
+        return self.inner.decodes_per_value(axis)
 
     def read_runs(self, file: OpenSource, box: Box) -> Iterator[Array]:
         return (self._decoded(run, file) for run in self.inner.read_runs(file, box))
@@ -143,7 +143,7 @@ class _Decoded(View):
     def _decoded(self, stored: Array, file: OpenSource) -> Array:
         try:
             return self._masked(stored, file)
-        except _Undecodable as error:
+        except _CfDecodingError as error:
             raise file.unread(
                 f"{self._name} cannot be decoded ({error}). Keep the stored numbers with --no-decode, or choose "
                 "other variables with --field"
@@ -163,10 +163,10 @@ class _Decoded(View):
     def _unpacked(self, stored: Array) -> Array:
         out = _decode(stored, self._attributes, self.dtype == _DURATION) if self._attributes else stored
         if self.dtype.kind in "mM" and out.dtype.kind != self.dtype.kind:
-            raise _Undecodable("its times lie outside the years 1678 to 2261")
+            raise _CfDecodingError("its times lie outside the years 1678 to 2261")
         out = out.astype(self.dtype, copy=False)
         is_scaled = "scale_factor" in self._attributes or "add_offset" in self._attributes
         may_round = stored.dtype in (np.int64, np.uint64) and out.dtype.kind == "f" and not is_scaled
         if may_round and (abs(out) >= _LARGEST_EXACT_INTEGER).any():
-            raise _Undecodable("it needs floats for its missing values, and those would round its large integers")
+            raise _CfDecodingError("it needs floats for its missing values, and those would round its large integers")
         return out

@@ -6,26 +6,26 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from zarrloader.arrays import TEXT
-from zarrloader.sources.encoding import Encoding
+from zarrloader.sources.encoding import CfEncoding
 from zarrloader.sources.protocol import Variable
 
-_NO_ENCODING = Encoding({})
+_NO_ENCODING = CfEncoding({})
 #: Data sets from different centres give these names to the same dimension.
 _USUAL_NAMES = {"latitude": "lat", "longitude": "lon", "valid_time": "time", "lev": "level", "pressure_level": "level"}
 
 
-class Trait(NamedTuple):
+class ComparedValue(NamedTuple):
     #: Equal for files that may be joined.
     key: str
     shown: str
 
 
-class SampleAxis(NamedTuple):
+class AxisMeaning(NamedTuple):
     """An axis of one sample."""
 
     name: str
     #: None where there are none, or where they are times, which differ from file to file.
-    coordinates: Trait | None
+    coordinates: ComparedValue | None
 
 
 class Coordinate(NamedTuple):
@@ -33,18 +33,18 @@ class Coordinate(NamedTuple):
 
     dimension: str
     name: str
-    values: Trait
+    values: ComparedValue
 
 
 class Meaning(NamedTuple):
     #: The name of the file that has it.
     origin: str
-    packing: Trait
-    timing: Trait
+    packing: ComparedValue
+    timing: ComparedValue
     units: str
     #: The dimension that counts the samples, if it has a name.
     along: str
-    axes: tuple[SampleAxis, ...]
+    axes: tuple[AxisMeaning, ...]
     auxiliary: tuple[Coordinate, ...] = ()
 
     @classmethod
@@ -56,21 +56,23 @@ class Meaning(NamedTuple):
             if number == axis:
                 along = name
                 continue
-            auxiliary += [Coordinate(name, own, Trait(each.digest, each.summary)) for own, each in further]
+            auxiliary += [Coordinate(name, own, ComparedValue(each.digest, each.summary)) for own, each in further]
             if coordinates is None or continues:
-                axes.append(SampleAxis(name, None))
+                axes.append(AxisMeaning(name, None))
             else:
-                axes.append(SampleAxis(name, Trait(coordinates.digest, coordinates.summary)))
-        packing = Trait(encoding.packing_key(), encoding.packing())
-        timing = Trait(encoding.timing_key(), encoding.timing())
+                axes.append(AxisMeaning(name, ComparedValue(coordinates.digest, coordinates.summary)))
+        packing = ComparedValue(encoding.packing_key(), encoding.packing())
+        timing = ComparedValue(encoding.timing_key(), encoding.timing())
         units = "" if timing.key else encoding.units
         return cls(origin, packing, timing, units, along, tuple(axes), tuple(auxiliary))
 
     @classmethod
     def from_record(cls, recorded: Mapping[str, Any]) -> Meaning:
-        axes = tuple(SampleAxis(name, trait and Trait(*trait)) for name, trait in recorded["axes"])
-        traits = Trait(*recorded["packing"]), Trait(*recorded["timing"])
-        auxiliary = tuple(Coordinate(axis, name, Trait(*trait)) for axis, name, trait in recorded.get("auxiliary", ()))
+        axes = tuple(AxisMeaning(name, trait and ComparedValue(*trait)) for name, trait in recorded["axes"])
+        traits = ComparedValue(*recorded["packing"]), ComparedValue(*recorded["timing"])
+        auxiliary = tuple(
+            Coordinate(axis, name, ComparedValue(*trait)) for axis, name, trait in recorded.get("auxiliary", ())
+        )
         return cls(recorded["origin"], *traits, recorded["units"], recorded["along"], axes, auxiliary)
 
     def to_record(self) -> dict[str, Any]:
@@ -91,7 +93,7 @@ class Meaning(NamedTuple):
         ours, theirs = self.dimensions, other.dimensions
         return len(ours) == len(theirs) and any(old != new and new and new in ours for old, new in zip(ours, theirs))
 
-    def differences(self, other: Meaning) -> list[tuple[Coordinate, Trait]]:
+    def differences(self, other: Meaning) -> list[tuple[Coordinate, ComparedValue]]:
         """The other's coordinates that differ, each with the values that it has here."""
         pairs = [
             (Coordinate(new.name, new.name, new.coordinates), old.coordinates)
@@ -104,7 +106,7 @@ class Meaning(NamedTuple):
 
     def differences_in_place(
         self, other: Meaning, in_file: Sequence[Variable], stored: Sequence[Variable]
-    ) -> list[tuple[Coordinate, Trait]]:
+    ) -> list[tuple[Coordinate, ComparedValue]]:
         """The differences that leave it unknown where the other's values lie.
 
         ``in_file`` are all the variables of the other's file, and ``stored`` are those that every row keeps.
@@ -131,7 +133,7 @@ class Meaning(NamedTuple):
         return completed
 
 
-class Position(NamedTuple):
+class AxisPosition(NamedTuple):
     """Where a variable lies along one of its axes, by one of the coordinates along that axis."""
 
     #: The same for all the usual names of a coordinate.
@@ -139,10 +141,10 @@ class Position(NamedTuple):
     name: str
     length: int
     is_of_samples: bool
-    values: Trait
+    values: ComparedValue
 
 
-def positions(variable: Variable, sample_axis: int | None) -> Iterator[Position]:
+def positions(variable: Variable, sample_axis: int | None) -> Iterator[AxisPosition]:
     """Times within a sample are left out, since an input and its target may well lie at different ones."""
     for axis, (dimension, length) in enumerate(zip(variable.named_axes, variable.data.shape)):
         if dimension.continues and axis != sample_axis:
@@ -150,8 +152,8 @@ def positions(variable: Variable, sample_axis: int | None) -> Iterator[Position]
         own = [(dimension.name.rpartition("/")[2], dimension.coordinates)]
         for name, coordinates in own if axis == sample_axis else [*own, *dimension.auxiliary]:
             if coordinates:
-                values = Trait(coordinates.digest, coordinates.summary)
-                yield Position(usual_name(name), name, length, axis == sample_axis, values)
+                values = ComparedValue(coordinates.digest, coordinates.summary)
+                yield AxisPosition(usual_name(name), name, length, axis == sample_axis, values)
 
 
 def usual_name(dimension: str) -> str:
@@ -159,7 +161,7 @@ def usual_name(dimension: str) -> str:
     return _USUAL_NAMES.get(name, name)
 
 
-def contrast(ours: Trait, our_file: str, theirs: Trait, their_file: str) -> str:
+def contrast(ours: ComparedValue, our_file: str, theirs: ComparedValue, their_file: str) -> str:
     """How the coordinates of two files differ, for a message."""
     if ours.shown == theirs.shown:
         return f"{ours.shown} in both {our_file} and {their_file}, but not the same ones in the same order"

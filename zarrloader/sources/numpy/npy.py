@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrloader.arrays import DType
-from zarrloader.sources.dense import Joined, Stored, variables_of
+from zarrloader.sources.dense import Concatenated, Stored, variables_of
 from zarrloader.sources.extent import Extent
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.file_object import FileObject
@@ -119,7 +119,7 @@ def _read_header(file: OpenSource) -> Contents:
         notices.append(f"Arrays saved batch after batch are joined into {period} variable(s).")
     variables = []
     for number, series in enumerate(all_series):
-        data = series[0] if len(series) == 1 else Joined(series, stacked)
+        data = series[0] if len(series) == 1 else Concatenated(series, stacked)
         variables += variables_of(str(number), data, _field_name(number), bare=number == 0)
     if other := _other_reading(arrays, period):
         variables += other.variables
@@ -185,11 +185,11 @@ def _other_reading(arrays: list[Stored], period: int) -> _OtherReading | None:
     if [array.shape for array in evens] != [array.shape for array in odds]:
         return None
     if len(arrays) == 2 and first.dtype == arrays[1].dtype:
-        joined = Variable("0::1", Joined(arrays, stacked=False), role="hidden")
+        joined = Variable("0::1", Concatenated(arrays, stacked=False), role="hidden")
         return _OtherReading([joined], "Two like arrays are read as x and y. To join them instead: --field x=0::1")
     if period == 1:
-        inputs = Variable("0::2", Joined(evens, stacked=False), role="hidden")
-        targets = Variable("1::2", Joined(odds, stacked=False), role="hidden")
+        inputs = Variable("0::2", Concatenated(evens, stacked=False), role="hidden")
+        targets = Variable("1::2", Concatenated(odds, stacked=False), role="hidden")
         notice = "If inputs and targets alternate instead: --field x=0::2 --field y=1::2"
         return _OtherReading([inputs, targets], notice)
     return None

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from zarrloader.arrays import Array
-from zarrloader.sources.dense import Inline, read_small
+from zarrloader.sources.dense import InMemory, read_small
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Data
-from zarrloader.sources.sparse import BY_COLUMN, BY_ROW, Compressed, Coordinates, read_shape
+from zarrloader.sources.sparse import BY_COLUMN, BY_ROW, CompressedSparse, CooSparse, read_shape
 
 #: The arrays of all its formats. Any others in the file are variables of their own.
 NAMES = frozenset({"format", "shape", "data", "indices", "indptr", "row", "col", "coords", "offsets", "_is_array"})
@@ -28,11 +28,11 @@ def read_matrix(file: OpenSource, arrays: dict[str, Data]) -> Data:
         )
     if form in ("csr", "csc"):
         major = BY_COLUMN if form == "csc" else BY_ROW
-        return Compressed(file, shape, major, arrays["data"], arrays["indices"], arrays["indptr"])
+        return CompressedSparse(file, shape, major, arrays["data"], arrays["indices"], arrays["indptr"])
     if form == "coo" and "row" in arrays:
-        return Coordinates(file, shape, arrays["data"], arrays["row"], arrays["col"])
+        return CooSparse(file, shape, arrays["data"], arrays["row"], arrays["col"])
     if form == "coo":
-        return Coordinates(file, shape, arrays["data"], *map(Inline, small("coords")[:2]))
+        return CooSparse(file, shape, arrays["data"], *map(InMemory, small("coords")[:2]))
 
     # The other forms are rare, so SciPy converts them in memory. It is slow to import.
     import scipy.sparse
@@ -45,4 +45,4 @@ def read_matrix(file: OpenSource, arrays: dict[str, Data]) -> Data:
     else:
         raise file.unread(f"its sparse format {form!r} is not read. Save it as CSR with scipy.sparse.save_npz")
     entries = matrix.tocoo()
-    return Coordinates(file, shape, Inline(entries.data), Inline(entries.row), Inline(entries.col))
+    return CooSparse(file, shape, InMemory(entries.data), InMemory(entries.row), InMemory(entries.col))

@@ -27,7 +27,7 @@ BLOCK_BYTES = 256 << 10
 _LOCAL_STEP, _REMOTE_STEP = 128 << 10, 2 << 20
 #: Anything may unpack to this size. Beyond it, only to as much as deflate can reach.
 _ALWAYS_UNPACKED = 256 << 20
-BOMB = (
+TOO_LARGE_UNPACKED = (
     f"it unpacks to over {_ALWAYS_UNPACKED >> 20} MB and over {MOST_DEFLATE:,} times its size, which is the limit. "
     "If you trust it, unpack it first"
 )
@@ -59,7 +59,7 @@ def without_compression(name: str) -> str:
 def decoded_blocks(beneath: Reader, layer: Layer, remote: bool) -> Iterator[bytes]:
     """A layer from its start, in full blocks up to the last. The codings' own checksums are checked at the end."""
     step = min(_REMOTE_STEP if remote else _LOCAL_STEP, max(1, layer.stored))
-    stored = io.BufferedReader(_Stretch(beneath, layer.offset, layer.stored), step)
+    stored = io.BufferedReader(_ByteRangeFile(beneath, layer.offset, layer.stored), step)
     stream = _DECODERS[layer.coding](stored)
     try:
         while block := stream.read(BLOCK_BYTES):
@@ -69,7 +69,7 @@ def decoded_blocks(beneath: Reader, layer: Layer, remote: bool) -> Iterator[byte
         raise ValueError(str(error)) from error
 
 
-class _Stretch(io.RawIOBase):
+class _ByteRangeFile(io.RawIOBase):
     def __init__(self, reader: Reader, offset: int, count: int) -> None:
         self._reader = reader
         self._at = offset

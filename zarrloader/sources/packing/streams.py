@@ -20,19 +20,19 @@ from zarrloader.sources.packing.layers import BLOCK_BYTES, Layer, decoded_blocks
 from zarrloader.storage import Reader, Storage
 from zarrloader.storage.spill import Spill
 
-#: A cursor keeps this many blocks behind it, so that a reader may jump about in a small member.
+#: A decoder keeps this many blocks behind it, so that a reader may jump about in a small member.
 _BLOCKS_KEPT = 8
 #: Places in one layer that are read in turn, such as the folders of images and of masks.
-_MOST_CURSORS = 4
+_MOST_DECODERS = 4
 #: Layers that a thread keeps its place in.
-_MOST_KEPT = 8
+_MOST_RECENT_STREAMS = 8
 #: A layer that only one source needs, and that is no larger than this, is cheap to start again.
 _SMALL_LAYER = 4 << 20
-#: Reading in order takes a pass for the headers, one for samples, and at most one for each cursor.
-_MOST_PASSES = 2 + _MOST_CURSORS
+#: Reading in order takes a pass for the headers, one for samples, and at most one for each decoder.
+_MOST_PASSES = 2 + _MOST_DECODERS
 
 
-class Packed(NamedTuple):
+class LayeredFile(NamedTuple):
     """A file, and the layers that lead into it."""
 
     storage: Storage
@@ -52,7 +52,7 @@ class Packed(NamedTuple):
         return _StreamReader(self, keep=shared or layer.size > _SMALL_LAYER)
 
     @property
-    def beneath(self) -> Packed:
+    def beneath(self) -> LayeredFile:
         return self._replace(layers=self.layers[:-1])
 
     @property
@@ -74,14 +74,14 @@ class _SliceReader(Reader):
 
 
 class _StreamReader(Reader):
-    def __init__(self, packed: Packed, keep: bool) -> None:
+    def __init__(self, packed: LayeredFile, keep: bool) -> None:
         self._packed = packed
         self._keep = keep
-        self._stream: _Stream | None = None
+        self._stream: _LayerStream | None = None
 
     def read(self, start: int, count: int) -> bytes:
         if self._stream is None:  # only now, because another thread may have opened the reader
-            self._stream = _kept.stream(self._packed) if self._keep else _Stream(self._packed)
+            self._stream = _recent_streams.stream(self._packed) if self._keep else _LayerStream(self._packed)
         stop = min(start + count, self._packed.layers[-1].size)
         return self._stream.read(start, stop) if start < stop else b""
 
@@ -89,7 +89,7 @@ class _StreamReader(Reader):
         self._stream = None
 
 
-class _Cursor:
+class _BlockDecoder:
     """A decoder, and the latest blocks that it gave."""
 
     def __init__(self, blocks: Iterator[bytes]) -> None:
@@ -111,20 +111,20 @@ class _Cursor:
         return self._held[number - self.next]
 
 
-class _Stream:
+class _LayerStream:
     """One thread's work on one compressed layer."""
 
-    def __init__(self, packed: Packed) -> None:
+    def __init__(self, packed: LayeredFile) -> None:
         self._packed = packed
         self._beneath = packed.beneath.open()
         weakref.finalize(self, self._beneath.close)
-        self._cursors: deque[_Cursor] = deque(maxlen=_MOST_CURSORS)
+        self._decoders: deque[_BlockDecoder] = deque(maxlen=_MOST_DECODERS)
         self._blocks_left = _MOST_PASSES * (1 + packed.layers[-1].size // BLOCK_BYTES)
-        self._copy: _Copy | None = None
+        self._copy: _DecodedCopy | None = None
 
     def read(self, start: int, stop: int) -> bytes:
         if self._copy is None and self._blocks_left < 0:
-            self._cursors.clear()
+            self._decoders.clear()
             self._copy = _shared_copy(self._packed, self._from_the_start())
         if self._copy is not None:
             return self._copy.read(start, stop)
@@ -138,18 +138,18 @@ class _Stream:
         return decoded_blocks(self._beneath, self._packed.layers[-1], self._packed.storage.remote)
 
     def _block(self, number: int) -> bytes:
-        if behind := [cursor for cursor in self._cursors if cursor.can_reach(number)]:
-            cursor = max(behind, key=lambda cursor: cursor.next)
-            self._cursors.remove(cursor)  # one that fails is not put back
+        if behind := [decoder for decoder in self._decoders if decoder.can_reach(number)]:
+            decoder = max(behind, key=lambda decoder: decoder.next)
+            self._decoders.remove(decoder)  # one that fails is not put back
         else:
-            cursor = _Cursor(self._from_the_start())
-        self._blocks_left -= max(0, number + 1 - cursor.next)
-        block = cursor.block(number)
-        self._cursors.append(cursor)
+            decoder = _BlockDecoder(self._from_the_start())
+        self._blocks_left -= max(0, number + 1 - decoder.next)
+        block = decoder.block(number)
+        self._decoders.append(decoder)
         return block
 
 
-class _Copy:
+class _DecodedCopy:
     """A decoded layer in a temporary file, which goes when the last thread lets go of it."""
 
     def __init__(self, blocks: Iterator[bytes], scratch: str | None) -> None:
@@ -164,36 +164,36 @@ class _Copy:
         return b"".join(os.pread(self._file.fileno(), high - low, low) for low, high in pieces)
 
 
-_copies: weakref.WeakValueDictionary[object, _Copy] = weakref.WeakValueDictionary()
+_copies: weakref.WeakValueDictionary[object, _DecodedCopy] = weakref.WeakValueDictionary()
 #: Copying one layer may need a copy of the layer beneath.
 _copying = threading.RLock()
 
 
-def _shared_copy(packed: Packed, blocks: Iterator[bytes]) -> _Copy:
+def _shared_copy(packed: LayeredFile, blocks: Iterator[bytes]) -> _DecodedCopy:
     with _copying:
         copy = _copies.get(packed.identity)
         if copy is None:
-            copy = _copies[packed.identity] = _Copy(blocks, packed.scratch)
+            copy = _copies[packed.identity] = _DecodedCopy(blocks, packed.scratch)
         return copy
 
 
-class _Kept(threading.local):
+class _RecentStreams(threading.local):
     """The streams that this thread has read last. They go with the thread."""
 
     def __init__(self) -> None:
-        self.streams: OrderedDict[object, _Stream] = OrderedDict()
+        self.streams: OrderedDict[object, _LayerStream] = OrderedDict()
 
-    def stream(self, packed: Packed) -> _Stream:
-        stream = self.streams.pop(packed.identity, None) or _Stream(packed)
+    def stream(self, packed: LayeredFile) -> _LayerStream:
+        stream = self.streams.pop(packed.identity, None) or _LayerStream(packed)
         self.streams[packed.identity] = stream
-        if len(self.streams) > _MOST_KEPT:
+        if len(self.streams) > _MOST_RECENT_STREAMS:
             self.streams.popitem(last=False)
         return stream
 
 
-_kept = _Kept()
+_recent_streams = _RecentStreams()
 
 
 def forget_streams() -> None:
     """Let go of this thread's decoders and temporary files. The caller's own thread outlives an ingest."""
-    _kept.streams.clear()
+    _recent_streams.streams.clear()

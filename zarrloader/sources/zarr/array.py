@@ -8,31 +8,37 @@ import numpy as np
 
 from zarrloader.arrays import TEXT, Array, Box, DType
 from zarrloader.errors import ZarrloaderError
-from zarrloader.sources.boxes import Boxed, Boxes, BoxReader
-from zarrloader.sources.dense import Inline
+from zarrloader.sources.boxes import BoxAccess, BoxReadable, BoxReader
+from zarrloader.sources.dense import InMemory
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Access, RowReader
-from zarrloader.sources.transpose import RANDOM_BAND_BYTES, banded, even_bands, from_tiles, whole_chunk_tiles
-from zarrloader.sources.values import byte_count, padded_width, plain, plain_dtype
-from zarrloader.sources.zarr.access import open_node
+from zarrloader.sources.transpose import (
+    RANDOM_BAND_BYTES,
+    band_reader,
+    boxes_of_whole_chunks,
+    even_bands,
+    rows_from_boxes,
+)
+from zarrloader.sources.values import as_field_dtype, as_field_values, byte_count, padded_width
+from zarrloader.sources.zarr.store_adapter import open_node
 
 #: Thin bands are read together up to this size, since each call to zarr-python takes a millisecond.
 _BAND_BYTES = 8 << 20
 
 
-class ZarrArray(Boxed):
+class ZarrArray(BoxReadable):
     def __init__(self, path: str, array: Any, stored_bytes: int) -> None:
         self.path = path
         self.shape, self._chunks = tuple(array.shape), tuple(array.chunks)
         self._stored: DType = TEXT if array.dtype.kind == "T" else array.dtype
-        self.dtype = plain_dtype(self._stored)
+        self.dtype = as_field_dtype(self._stored)
         self._share = min(1.0, stored_bytes / max(1, byte_count(self.shape, self._stored)))
 
     @property
     def text_width(self) -> int:
         return padded_width(self._stored)
 
-    def share(self) -> float:
+    def stored_fraction(self) -> float:
         return self._share
 
     def _band_bytes(self, axis: int) -> int:
@@ -43,8 +49,8 @@ class ZarrArray(Boxed):
     def access(self, axis: int, remote: bool) -> Access:
         return Access.WHOLE if self.shape and self._band_bytes(axis) > RANDOM_BAND_BYTES else Access.RANDOM
 
-    def boxes(self) -> Boxes:
-        return Boxes(self.shape, self._chunks, self._stored, self._box_reader)
+    def boxes(self) -> BoxAccess:
+        return BoxAccess(self.shape, self._chunks, self._stored, self._box_reader)
 
     def _box_reader(self, file: OpenSource) -> BoxReader:
         array = open_node(file, self.path, is_array=True)
@@ -62,21 +68,21 @@ class ZarrArray(Boxed):
     def reader(self, file: OpenSource, axis: int) -> RowReader:
         read_box = self._box_reader(file)
         if not self.shape:
-            return Inline(plain(read_box(()), self.dtype)).reader(file, 0)
+            return InMemory(as_field_values(read_box(()), self.dtype)).reader(file, 0)
         band, count = self._band_bytes(axis), self.shape[axis]
         if band > max(file.budget, RANDOM_BAND_BYTES) and byte_count(self._chunks, self._stored) < band:
             shape = (count, *self.shape[:axis], *self.shape[axis + 1 :])
-            tile_bytes = file.budget // 3
-            stored = from_tiles(
+            box_bytes = file.budget // 3
+            stored = rows_from_boxes(
                 file,
-                lambda: whole_chunk_tiles(read_box, self.shape, self._chunks, self._stored, axis, tile_bytes),
+                lambda: boxes_of_whole_chunks(read_box, self.shape, self._chunks, self._stored, axis, box_bytes),
                 shape,
                 self._stored,
             )
         else:
-            at_once = 1 if file.glance or self.dtype == TEXT else max(1, min(_BAND_BYTES, file.budget // 2) // band)
-            stored = banded(
+            at_once = 1 if file.is_preview or self.dtype == TEXT else max(1, min(_BAND_BYTES, file.budget // 2) // band)
+            stored = band_reader(
                 lambda start, stop: np.moveaxis(read_box((*[slice(None)] * axis, slice(start, stop))), axis, 0),
                 even_bands(self._chunks[axis] * at_once, count),
             )
-        return lambda start, stop: plain(np.asarray(stored(start, stop)), self.dtype)
+        return lambda start, stop: as_field_values(np.asarray(stored(start, stop)), self.dtype)

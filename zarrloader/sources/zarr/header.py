@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from zarrloader.sources import anndata
-from zarrloader.sources.attributes import OF_THE_FILE, compact
+from zarrloader.sources.attributes import OF_THE_FILE, as_shared_json
 from zarrloader.sources.dense import variables_of
 from zarrloader.sources.file import OpenSource
-from zarrloader.sources.netcdf.conventions import Declared, interpret
+from zarrloader.sources.netcdf.conventions import DeclaredVariable, interpret
 from zarrloader.sources.protocol import Contents, Data, Skipped
 from zarrloader.sources.zarr.array import ZarrArray
 from zarrloader.sources.zarr.tree import ZarrTree
@@ -39,10 +39,12 @@ def read_header(file: OpenSource) -> Contents:
         if not all(dimensions):
             labels[path or "x"], dimensions = dimensions, ()
         attributes = _attributes(tree, path, data, bool(dimensions))
-        declared += [Declared(each, dimensions, attributes) for each in variables_of(path or "x", data, bare=not path)]
+        declared += [
+            DeclaredVariable(each, dimensions, attributes) for each in variables_of(path or "x", data, bare=not path)
+        ]
     by_path = {each.variable.name: each.attributes for each in declared}
     by_path[OF_THE_FILE] = tree.attributes("") if tree.is_group("") else {}
-    return Contents("zarr", interpret(file, declared, (), labels), skipped, attributes=compact(by_path))
+    return Contents("zarr", interpret(file, declared, (), labels), skipped, attributes=as_shared_json(by_path))
 
 
 def _attributes(tree: ZarrTree, path: str, data: Data, has_dimensions: bool) -> dict[str, Any]:

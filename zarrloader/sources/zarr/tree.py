@@ -12,10 +12,10 @@ from typing import Any
 from zarrloader.sources.anndata import SPARSE_FORMS
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import MOST_AXES, MOST_DEPTH, MOST_VARIABLES, Data
-from zarrloader.sources.sparse import Compressed
-from zarrloader.sources.zarr.access import open_node
+from zarrloader.sources.sparse import CompressedSparse
 from zarrloader.sources.zarr.array import ZarrArray
 from zarrloader.sources.zarr.folder import METADATA, folder_storage
+from zarrloader.sources.zarr.store_adapter import open_node
 from zarrloader.storage.parallel import parallel_map
 from zarrloader.text import natural_key
 
@@ -101,7 +101,7 @@ class ZarrTree:
         if (major := self._sparse_major(path)) is None:
             return "it is not an array"
         parts = (self.required(f"{path}/{name}".lstrip("/")) for name in ("data", "indices", "indptr"))
-        return Compressed(self.file, tuple(map(int, self.attribute(path, "shape"))), major, *parts)
+        return CompressedSparse(self.file, tuple(map(int, self.attribute(path, "shape"))), major, *parts)
 
     def required(self, path: str) -> Data:
         data = self.array(path)

@@ -25,7 +25,7 @@ from zarrloader.results.export.selection import (
     is_text,
     varies_in_size,
 )
-from zarrloader.sources.netcdf.padding import DEFAULT_FILLS
+from zarrloader.sources.netcdf.fill_values import DEFAULT_FILLS
 from zarrloader.store.description import Static
 from zarrloader.store.schema import PROVENANCE, ROW, SAMPLE, Field
 

@@ -15,10 +15,10 @@ from zarrloader.arrays import TEXT, Array, DType, Shape, common_shape, offsets_o
 from zarrloader.errors import SourceError
 from zarrloader.media import SNIFFED_VALUES, Content, content_of_column
 from zarrloader.rows import Ragged
-from zarrloader.sources.protocol import MOST_DEPTH, Elements
+from zarrloader.sources.protocol import MOST_DEPTH, RaggedElements
 from zarrloader.sources.values import EXACT_INTEGERS, byte_count
-from zarrloader.tables.lists import Flat, Refused, is_a_file, plain
-from zarrloader.tables.table import Unsettled
+from zarrloader.tables.lists import FlatColumn, UnusableColumn, is_a_file, plain_array
+from zarrloader.tables.table import NeedsFullSurvey
 
 _FLOAT = np.dtype(np.float64)
 _BYTE = np.dtype(np.uint8)
@@ -26,7 +26,7 @@ _CONTROL_CHARACTERS = r"[\x00-\x08\x0e-\x1a\x1c-\x1f]"
 
 
 @dataclass(frozen=True)
-class Typed:
+class ArrowSurvey:
     """What some rows of a column have shown."""
 
     #: Of a single value. None while there has been none.
@@ -58,8 +58,8 @@ class Typed:
         return (None, *lengths[1:]) if self.is_ragged else lengths
 
     @property
-    def elements(self) -> Elements | None:
-        return Elements(self.shape, self.values / max(1, self.rows), self.content) if None in self.shape else None
+    def elements(self) -> RaggedElements | None:
+        return RaggedElements(self.shape, self.values / max(1, self.rows), self.content) if None in self.shape else None
 
     @property
     def dtype(self) -> DType:
@@ -77,14 +77,14 @@ class Typed:
         elements = self.elements
         return elements.mean_values * self.dtype.itemsize if elements else byte_count(self.shape, self.dtype)
 
-    def joined(self, other: Typed) -> Typed:
+    def joined(self, other: ArrowSurvey) -> ArrowSurvey:
         """With more rows of the column. Where their types cannot be joined, this one's stays."""
         element = other.element if self.element is None else self.element
         if element is not None and other.element is not None and {element.kind, other.element.kind} == {"i", "f"}:
             element = np.result_type(element, other.element)
         lengths = [each for each in (self.lengths, other.lengths) if each is not None]
         same_depth = len(set(map(len, lengths))) <= 1
-        both = Typed(
+        both = ArrowSurvey(
             element,
             common_shape(lengths if same_depth else lengths[:1]) if lengths else None,
             self.has_gaps or other.has_gaps,
@@ -105,7 +105,7 @@ class Typed:
 
 
 @contextmanager
-def as_damage() -> Iterator[None]:
+def arrow_errors_as_value_errors() -> Iterator[None]:
     """Not all of pyarrow's errors are of the built-in kinds that a source is blamed for."""
     try:
         yield
@@ -176,7 +176,7 @@ def _element_of(values: Any) -> DType | None:
         return np.dtype(f"m8[{kind.unit}]")
     if pa.types.is_boolean(kind) or pa.types.is_integer(kind) or pa.types.is_floating(kind):
         return np.dtype(kind.to_pandas_dtype())
-    raise Refused(f"it holds values of the type {str(kind)[:60]}, which no field has")
+    raise UnusableColumn(f"it holds values of the type {str(kind)[:60]}, which no field has")
 
 
 def _spell_text(values: Any) -> bool:
@@ -194,17 +194,17 @@ def _is_huge(values: Any) -> bool:
     return any(abs(end.as_py() or 0) > EXACT_INTEGERS for end in pc.min_max(values).values())
 
 
-def _examine(column: Any) -> tuple[Typed, Flat | None]:
+def _examine(column: Any) -> tuple[ArrowSurvey, FlatColumn | None]:
     try:
-        flat = Flat.of(column)
+        flat = FlatColumn.of(column)
         values, lengths = flat.values, flat.lengths
         element = _element_of(values)
         if lengths and None in lengths and len(lengths) > 1:
             flat.row_shapes(lengths)
-    except Refused as refused:
-        return Typed(refusal=str(refused), nbytes=column.nbytes), None
+    except UnusableColumn as refused:
+        return ArrowSurvey(refusal=str(refused), nbytes=column.nbytes), None
     is_binary = _is_bytes(values.type) and not _spell_text(values)
-    found = Typed(
+    found = ArrowSurvey(
         element,
         lengths,
         has_gaps=bool(values.null_count) or any(mask is not None for mask in flat.present),
@@ -215,29 +215,29 @@ def _examine(column: Any) -> tuple[Typed, Flat | None]:
         rows=len(column),
         values=values.nbytes if element == TEXT else len(values),
     )
-    return Typed().joined(found), flat
+    return ArrowSurvey().joined(found), flat
 
 
-def survey(column: Any) -> Typed:
+def survey(column: Any) -> ArrowSurvey:
     found, flat = _examine(column)
     found = replace(found, nbytes=column.nbytes)
     if flat and found.content:
         return replace(found, content=content_of_column(flat.values.drop_null()[:SNIFFED_VALUES].to_pylist()))
     if pa.types.is_dictionary(column.type) and found.element == TEXT:
         first = column.chunk(0) if isinstance(column, pa.ChunkedArray) and column.num_chunks else column
-        declared = plain(first.dictionary).cast(pa.large_string()).to_pylist() if len(first) else []
+        declared = plain_array(first.dictionary).cast(pa.large_string()).to_pylist() if len(first) else []
         return replace(found, categories=tuple(dict.fromkeys(text for text in declared if text is not None)))
     return found
 
 
-def convert(column: Any, wanted: Typed) -> Array | Ragged:
-    """The values in the shape and type that a survey has given. Raises ``Unsettled`` if it had not seen such ones."""
+def convert(column: Any, wanted: ArrowSurvey) -> Array | Ragged:
+    """The values in the shape and type that a survey has given."""
     if pa.types.is_floating(column.type) and isinstance(column, pa.Array) and not wanted.shape:
         return column.to_numpy(zero_copy_only=False).astype(wanted.dtype, copy=False)  # NaN where it is null
     found, flat = _examine(column)
     both = wanted.joined(found)
     if flat is None or both.refusal or (both.shape, both.dtype) != (wanted.shape, wanted.dtype):
-        raise Unsettled("A column's values have changed since they were surveyed. Run the same command again.")
+        raise NeedsFullSurvey("A column's values have changed since they were surveyed. Run the same command again.")
     if wanted.content:
         return Ragged.of_bytes([data or b"" for data in flat.values.cast(pa.large_binary()).to_pylist()])
     if None in wanted.shape:
@@ -253,12 +253,12 @@ def convert(column: Any, wanted: Typed) -> Array | Ragged:
     return values
 
 
-def _as_ragged(flat: Flat, rows: int, wanted: Typed) -> Ragged:
+def _as_ragged(flat: FlatColumn, rows: int, wanted: ArrowSurvey) -> Ragged:
     if not flat.counts:
         return Ragged.with_gaps([None] * rows, wanted.dtype, wanted.shape)
     try:
         shapes = flat.row_shapes(wanted.shape)
-    except Refused as refused:
+    except UnusableColumn as refused:
         raise SourceError(f"Cannot take a column of lists: {refused}. Leave it out with --field.") from None
     return Ragged(_as_numpy(flat.values, wanted.dtype), offsets_of(shapes.prod(axis=1)), shapes)
 
@@ -285,10 +285,10 @@ def _as_numpy(values: Any, dtype: DType) -> Array:
     return values.to_numpy(zero_copy_only=False).astype(dtype, copy=False)
 
 
-def survey_all(batch: Any, found: dict[str, Typed]) -> None:
+def survey_all(batch: Any, found: dict[str, ArrowSurvey]) -> None:
     """Add what a batch shows to what earlier ones have."""
     for name, column in leaves(batch):
-        found[name] = found.get(name, Typed()).joined(survey(column))
+        found[name] = found.get(name, ArrowSurvey()).joined(survey(column))
 
 
 def leaf_types(schema: Any) -> dict[str, tuple[str, Any]]:

@@ -20,7 +20,7 @@ def is_a_plain_file(source: Source) -> bool:
     return not (source.layers or source.storage.remote or source.partners or source.is_store)
 
 
-def read_stretches(sources: Sequence[Source], start: int, count: int) -> tuple[Array, Array]:
+def read_same_range(sources: Sequence[Source], start: int, count: int) -> tuple[Array, Array]:
     """A row of bytes for each plain file, and whether it was read. ``count`` is from 1 to 512 KB."""
     out, numbers = np.empty((len(sources), count), np.uint8), np.arange(len(sources))
     chunks = np.zeros((len(sources), plan.CHUNK_COLUMNS), np.int64)

@@ -21,13 +21,13 @@ _MOST_WINDOWS = 12
 _LOOKUP_BLOCK_ROWS = 64
 
 
-class Strip(NamedTuple):
+class BatchClasses(NamedTuple):
     name: str
     #: One row for each batch shown: its class codes, sorted.
     batches: Array
 
 
-def strips(split: SplitView, labels: Labels, batch_size: int) -> list[Strip]:
+def classes_by_order(split: SplitView, labels: Labels, batch_size: int) -> list[BatchClasses]:
     batch_size = min(batch_size, split.rows)
     lookup = _RowLookup(split.members)
 
@@ -41,7 +41,7 @@ def strips(split: SplitView, labels: Labels, batch_size: int) -> list[Strip]:
         "zarrloader's order": _batches_of(split.shuffled(0), labels, batch_size),
         "A true shuffle": codes_at(shuffled),
     }
-    return [Strip(name, np.sort(batches, axis=1)) for name, batches in orders.items()]
+    return [BatchClasses(name, np.sort(batches, axis=1)) for name, batches in orders.items()]
 
 
 def evenly_spaced(last: int, count: int) -> Array:

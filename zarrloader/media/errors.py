@@ -7,7 +7,7 @@ class NotRead(ValueError):
     """The file may well be healthy. The message says what it is, and names a way in."""
 
 
-class Undecodable(ValueError):
+class UndecodableRow(ValueError):
     """One of several rows cannot be decoded. ``cause`` has FIELD in place of the field's name."""
 
     def __init__(self, row: int, cause: str, is_healthy: bool) -> None:

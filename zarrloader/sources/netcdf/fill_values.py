@@ -11,9 +11,9 @@ import numpy as np
 from zarrloader.arrays import TEXT
 from zarrloader.sources.dense import MissingTexts
 from zarrloader.sources.encoding import DEFAULT_FILL
-from zarrloader.sources.netcdf.conventions import Declared
+from zarrloader.sources.netcdf.conventions import DeclaredVariable
 from zarrloader.sources.protocol import Skipped, Unwritten
-from zarrloader.sources.views import Padded
+from zarrloader.sources.views import FillPadded
 
 #: NetCDF's own, for a variable without a _FillValue.
 DEFAULT_FILLS = {
@@ -30,7 +30,7 @@ DEFAULT_FILLS = {
 }
 
 
-def with_default_fill(declared: Declared) -> Declared:
+def with_default_fill(declared: DeclaredVariable) -> DeclaredVariable:
     """Bytes use every value of their type, so NetCDF's guide gives them none, unless some were never written."""
     variable, dtype = declared.variable, declared.variable.data.dtype
     has_none = dtype.name not in DEFAULT_FILLS or (dtype.itemsize == 1 and not variable.unwritten)
@@ -39,7 +39,7 @@ def with_default_fill(declared: Declared) -> Declared:
     return declared._replace(attributes={**declared.attributes, DEFAULT_FILL: _fill_value(declared)})
 
 
-def with_missing_texts(declared: Declared) -> Declared:
+def with_missing_texts(declared: DeclaredVariable) -> DeclaredVariable:
     """A text that equals its variable's own ``_FillValue`` is missing, as in xarray."""
     variable, fill = declared.variable, declared.attributes.get("_FillValue")
     if variable.data.dtype != TEXT or variable.data.elements or not isinstance(fill, str):
@@ -47,7 +47,9 @@ def with_missing_texts(declared: Declared) -> Declared:
     return declared._replace(variable=replace(variable, data=MissingTexts(variable.data, fill)))
 
 
-def pad_to_dimensions(declared: Sequence[Declared], unlimited: Collection[str]) -> tuple[list[Declared], list[Skipped]]:
+def pad_to_dimensions(
+    declared: Sequence[DeclaredVariable], unlimited: Collection[str]
+) -> tuple[list[DeclaredVariable], list[Skipped]]:
     """The variables at their full lengths, and those that would be nothing but fill values.
 
     NetCDF4 stores a variable only as far as it was written.
@@ -71,7 +73,7 @@ def pad_to_dimensions(declared: Sequence[Declared], unlimited: Collection[str]) 
     return kept, skipped
 
 
-def _padded(declared: Declared, shape: tuple[int, ...]) -> Declared:
+def _padded(declared: DeclaredVariable, shape: tuple[int, ...]) -> DeclaredVariable:
     variable, fill = declared.variable, _fill_value(declared)
     gaps = [
         f"the last {length - written:,} of its {length:,} steps along {name}"
@@ -82,10 +84,12 @@ def _padded(declared: Declared, shape: tuple[int, ...]) -> Declared:
         gaps.append(variable.unwritten.how_much)
     rows = variable.unwritten.rows if variable.unwritten else None
     unwritten = Unwritten(" and ".join(gaps), str(fill) or "empty values", rows)
-    return declared._replace(variable=replace(variable, data=Padded(variable.data, shape, fill), unwritten=unwritten))
+    return declared._replace(
+        variable=replace(variable, data=FillPadded(variable.data, shape, fill), unwritten=unwritten)
+    )
 
 
-def _fill_value(declared: Declared) -> Any:
+def _fill_value(declared: DeclaredVariable) -> Any:
     dtype, chosen = declared.variable.data.dtype, declared.attributes.get("_FillValue")
     if dtype == TEXT:
         return chosen if isinstance(chosen, str) else ""

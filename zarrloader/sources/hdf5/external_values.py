@@ -10,66 +10,75 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from zarrloader.sources.dense import Joined, Stored
+from zarrloader.sources.dense import Concatenated, Stored
 from zarrloader.sources.extent import Extent
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.hdf5.describe import is_as_in_numpy
-from zarrloader.sources.hdf5.linked import Linked, find_target
-from zarrloader.sources.hdf5.obstacles import Needed, Unreadable
-from zarrloader.sources.hdf5.virtual import Piece, Selection, Stripes, Virtual, long_axes, mapped_values
-from zarrloader.sources.protocol import Data, Part, Unwritten
-from zarrloader.sources.values import byte_count, plain_dtype
+from zarrloader.sources.hdf5.linked import LinkedArray, find_target
+from zarrloader.sources.hdf5.unreadable import StoppingReason, UnreadableArray
+from zarrloader.sources.hdf5.virtual import (
+    AxisSelection,
+    Hyperslab,
+    VirtualDataset,
+    VirtualMapping,
+    long_axes,
+    mapped_values,
+)
+from zarrloader.sources.protocol import Data, ExternalArray, Unwritten
+from zarrloader.sources.values import as_field_dtype, byte_count
 
 _COPY_IT = "Copy its values into an ordinary dataset with h5py"
 #: How a virtual dataset names its own file.
 _SAME_FILE = "."
 
 
-class Found(NamedTuple):
+class ArrayLookup(NamedTuple):
     """An array or the reason why there is none, with what was learnt on the way."""
 
     data: Data | str
-    parts: tuple[Part, ...] = ()
+    parts: tuple[ExternalArray, ...] = ()
     unwritten: Unwritten | None = None
 
 
-class _Refusal(Exception):
+class _UnreadDataset(Exception):
     """Completes a sentence that begins with the dataset's name."""
 
 
-def lies_elsewhere(settings: Any) -> bool:
+def has_external_values(settings: Any) -> bool:
     return settings.get_layout() == h5py.h5d.VIRTUAL or bool(settings.get_external_count())
 
 
-def describe_elsewhere(
-    file: OpenSource, dataset: Any, settings: Any, path: str, find: Callable[[Source, str], Found]
-) -> Found:
+def describe_external_values(
+    file: OpenSource, dataset: Any, settings: Any, path: str, find: Callable[[Source, str], ArrayLookup]
+) -> ArrayLookup:
     """``find`` describes a dataset of another file, or of this one."""
     virtual = settings.get_layout() == h5py.h5d.VIRTUAL
     # Checked first: asked for the shape of such a dataset, HDF5 would open the files that it names.
     if virtual and _is_open_ended(settings):
-        return Found(Needed(f"it is a virtual dataset that grows with its parts, which is not read. {_COPY_IT}"))
+        return ArrayLookup(
+            StoppingReason(f"it is a virtual dataset that grows with its parts, which is not read. {_COPY_IT}")
+        )
     if not dataset.shape or not math.prod(dataset.shape):
-        return Found("it is empty, or a single value in another file")
+        return ArrayLookup("it is empty, or a single value in another file")
     try:
         return _virtual(file, dataset, settings, find) if virtual else _external(file, dataset, settings)
-    except _Refusal as refusal:
-        return Found(Unreadable(dataset.shape, plain_dtype(dataset.dtype.base), f"{path} {refusal}"))
+    except _UnreadDataset as refusal:
+        return ArrayLookup(UnreadableArray(dataset.shape, as_field_dtype(dataset.dtype.base), f"{path} {refusal}"))
 
 
 def _target(file: OpenSource, written: str) -> Source:
     target = find_target(file.source, written)
     if isinstance(target, str):
-        raise _Refusal(f"keeps its values in {target}")
+        raise _UnreadDataset(f"keeps its values in {target}")
     return target
 
 
-def _external(file: OpenSource, dataset: Any, settings: Any) -> Found:
+def _external(file: OpenSource, dataset: Any, settings: Any) -> ArrayLookup:
     """Raw bytes, in one stretch of a file after another."""
     shape, stored = dataset.shape, dataset.dtype
     row_bytes = byte_count(shape[1:], stored)
     left = shape[0] * row_bytes
-    stretches: list[Linked] = []
+    stretches: list[LinkedArray] = []
     for number in range(settings.get_external_count()):
         name, offset, size = settings.get_external(number)
         size = min(size, left)
@@ -77,14 +86,16 @@ def _external(file: OpenSource, dataset: Any, settings: Any) -> Found:
             continue
         target = _target(file, os.fsdecode(name))
         if size % row_bytes or not is_as_in_numpy(dataset.get_type(), stored):
-            raise _Refusal(f"keeps values other than whole rows of numbers in {target.url}. {_COPY_IT}")
+            raise _UnreadDataset(f"keeps values other than whole rows of numbers in {target.url}. {_COPY_IT}")
         if offset + size > target.size:
-            raise _Refusal(f"needs {offset + size:,} bytes of {target.url}, which has {target.size:,}. Restore it")
+            raise _UnreadDataset(
+                f"needs {offset + size:,} bytes of {target.url}, which has {target.size:,}. Restore it"
+            )
         whole = Extent(0, target.size, target.size)
-        stretches.append(Linked(target, Stored(whole, offset, (size // row_bytes, *shape[1:]), stored)))
+        stretches.append(LinkedArray(target, Stored(whole, offset, (size // row_bytes, *shape[1:]), stored)))
         left -= size
-    data = stretches[0] if len(stretches) == 1 else Joined(stretches, stacked=False)
-    return Found(data, tuple(Part(stretch.target, "") for stretch in stretches))
+    data = stretches[0] if len(stretches) == 1 else Concatenated(stretches, stacked=False)
+    return ArrayLookup(data, tuple(ExternalArray(stretch.target, "") for stretch in stretches))
 
 
 def _is_open_ended(settings: Any) -> bool:
@@ -97,10 +108,10 @@ def _is_regular(space: Any) -> bool:
     return space.get_select_type() == h5py.h5s.SEL_HYPERSLABS and space.is_regular_hyperslab()
 
 
-def _virtual(file: OpenSource, dataset: Any, settings: Any, find: Callable[[Source, str], Found]) -> Found:
-    shape, dtype = dataset.shape, plain_dtype(dataset.dtype)
-    pieces: list[Piece] = []
-    parts: list[Part] = []
+def _virtual(file: OpenSource, dataset: Any, settings: Any, find: Callable[[Source, str], ArrayLookup]) -> ArrayLookup:
+    shape, dtype = dataset.shape, as_field_dtype(dataset.dtype)
+    mappings: list[VirtualMapping] = []
+    parts: list[ExternalArray] = []
     unwritten = None
     for number in range(settings.get_virtual_count()):
         # A per cent sign is doubled, since a single one begins a pattern.
@@ -109,45 +120,45 @@ def _virtual(file: OpenSource, dataset: Any, settings: Any, find: Callable[[Sour
         target = file.source if written == _SAME_FILE else _target(file, written)
         found = find(target, path)
         if isinstance(found.data, str):
-            raise _Refusal(f"keeps its values in {path} of {target.url}, but {found.data}")
-        piece = Piece(
+            raise _UnreadDataset(f"keeps its values in {path} of {target.url}, but {found.data}")
+        mapping = VirtualMapping(
             target,
             found.data,
             _selection(settings.get_virtual_srcspace(number), found.data.shape),
             _selection(settings.get_virtual_vspace(number), shape),
         )
-        _check_piece(piece, dataset, f"{path} of {target.url}")
-        pieces.append(piece)
-        parts += [Part(target, path), *found.parts]
+        _check_mapped(mapping, dataset, f"{path} of {target.url}")
+        mappings.append(mapping)
+        parts += [ExternalArray(target, path), *found.parts]
         unwritten = unwritten or found.unwritten
 
     fill = np.zeros(1, dtype if dtype.kind in "biufc" else np.uint8)
     if dtype.kind in "biufc" and settings.fill_value_defined() == h5py.h5d.FILL_VALUE_USER_DEFINED:
         settings.get_fill_value(fill)
-    if (unmapped := math.prod(shape) - mapped_values(pieces)) > 0:
-        rows = max((piece.place[0].stop for piece in pieces), default=0)
+    if (unmapped := math.prod(shape) - mapped_values(mappings)) > 0:
+        rows = max((mapping.place[0].stop for mapping in mappings), default=0)
         how_much = f"{unmapped:,} of its {math.prod(shape):,} values"
         unwritten = Unwritten(how_much, str(fill[0]), rows if rows < shape[0] else None)
     others = (part for part in parts if part.url != file.source.url)
-    return Found(Virtual(shape, dtype, fill[0], pieces), tuple(dict.fromkeys(others)), unwritten)
+    return ArrayLookup(VirtualDataset(shape, dtype, fill[0], mappings), tuple(dict.fromkeys(others)), unwritten)
 
 
-def _selection(space: Any, shape: tuple[int, ...]) -> Selection:
+def _selection(space: Any, shape: tuple[int, ...]) -> Hyperslab:
     if space.get_select_type() == h5py.h5s.SEL_ALL:
-        return tuple(Stripes(0, 1, 1, length) for length in shape)
+        return tuple(AxisSelection(0, 1, 1, length) for length in shape)
     if not _is_regular(space):
-        raise _Refusal(f"is a virtual dataset of irregular selections, which is not read. {_COPY_IT}")
-    return tuple(Stripes(*numbers) for numbers in zip(*space.get_regular_hyperslab()))
+        raise _UnreadDataset(f"is a virtual dataset of irregular selections, which is not read. {_COPY_IT}")
+    return tuple(AxisSelection(*numbers) for numbers in zip(*space.get_regular_hyperslab()))
 
 
-def _check_piece(piece: Piece, dataset: Any, where: str) -> None:
-    shape = piece.data.shape
-    taken, placed = ([each[axis].length for axis in long_axes(each)] for each in (piece.taken, piece.place))
-    inside = len(piece.taken) == len(shape) and all(0 < each.stop <= most for each, most in zip(piece.taken, shape))
+def _check_mapped(mapping: VirtualMapping, dataset: Any, where: str) -> None:
+    shape = mapping.data.shape
+    taken, placed = ([each[axis].length for axis in long_axes(each)] for each in (mapping.taken, mapping.place))
+    inside = len(mapping.taken) == len(shape) and all(0 < each.stop <= most for each, most in zip(mapping.taken, shape))
     if not inside or math.prod(taken) != math.prod(placed):
-        raise _Refusal(f"expects another shape than {shape} of {where}. Restore that file")
+        raise _UnreadDataset(f"expects another shape than {shape} of {where}. Restore that file")
     if taken != placed:
-        raise _Refusal(f"is a virtual dataset that reshapes {where}, which is not read. {_COPY_IT}")
-    dtypes = piece.data.dtype, plain_dtype(dataset.dtype)
+        raise _UnreadDataset(f"is a virtual dataset that reshapes {where}, which is not read. {_COPY_IT}")
+    dtypes = mapping.data.dtype, as_field_dtype(dataset.dtype)
     if dtypes[0] != dtypes[1] and not all(dtype.kind in "biuf" for dtype in dtypes):
-        raise _Refusal(f"is a virtual dataset of another type than {where}, which is not read. {_COPY_IT}")
+        raise _UnreadDataset(f"is a virtual dataset of another type than {where}, which is not read. {_COPY_IT}")

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 
 from zarrloader.errors import SourceError
-from zarrloader.tables.table import Remembered, Table
+from zarrloader.tables.table import RecordedChoices, TableFile
 
 #: What a competition wants sent in. It has the test table's ids and the training table's target, with made-up values.
 _SUBMISSION = re.compile(r"(?i)(sample|gender|example).?submission|submission.?(format|example|template|sample)")
@@ -16,7 +16,7 @@ def is_a_submission(name: str) -> bool:
     return bool(_SUBMISSION.search(name.rpartition("/")[2]))
 
 
-def find_families(tables: Mapping[str, Table]) -> list[list[str]]:
+def group_by_columns(tables: Mapping[str, TableFile]) -> list[list[str]]:
     """By the tables' names, the widest first. A table may lack some of its family's columns, as a test set does."""
     alike: dict[tuple[frozenset[str], bool], list[str]] = {}
     for name, table in tables.items():
@@ -41,11 +41,13 @@ def _belongs(names: frozenset[str], known: set[str]) -> bool:
     return 2 * shared >= together if names <= known else 2 * shared > together
 
 
-def require_alike_ends(tables: Mapping[str, Table], earlier: Remembered) -> Remembered:
+def require_alike_ends(tables: Mapping[str, TableFile], earlier: RecordedChoices) -> RecordedChoices:
     """``--header`` and ``--footer`` hold for all tables, and must not take a row from one that has no such lines."""
     remembered = {}
     for option in ("--header", "--footer"):
-        taken = {name: table.taken_by[option] for name, table in tables.items() if option in table.taken_by}
+        taken = {
+            name: table.skipped_by_option[option] for name, table in tables.items() if option in table.skipped_by_option
+        }
         key = f"{option} takes lines unlike rows"
         if key in earlier or None in taken.values():
             remembered[key] = "yes"

@@ -13,7 +13,7 @@ from zarrloader.media import SNIFFED_VALUES, content_of_column, images
 from zarrloader.rows import Ragged
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.hdf5.handles import root_group
-from zarrloader.sources.protocol import MOST_SAMPLE_BYTES, Access, Data, Elements, RowReader
+from zarrloader.sources.protocol import MOST_SAMPLE_BYTES, Access, Data, RaggedElements, RowReader
 
 _BYTE = np.dtype(np.uint8)
 #: The mean length is taken from the rows at this many places.
@@ -41,7 +41,7 @@ def is_a_list(dataset: Any) -> bool:
     )
 
 
-class Varying(Data):
+class VariableLengthRows(Data):
     """For a dataset that ``is_a_list``, and that ``holds_arrays`` or binary strings."""
 
     def __init__(self, path: str, dataset: Any) -> None:
@@ -56,10 +56,10 @@ class Varying(Data):
         content = None
         if self.dtype == _BYTE:
             content = content_of_column(row.tobytes() for row in _read(dataset, 0, min(count, SNIFFED_VALUES)))
-        self.elements = Elements((None,), mean_values, None if is_numbers and content == "bytes" else content)
+        self.elements = RaggedElements((None,), mean_values, None if is_numbers and content == "bytes" else content)
 
     @property
-    def serial(self) -> bool:
+    def holds_lock(self) -> bool:
         return True
 
     def access(self, axis: int, remote: bool) -> Access:

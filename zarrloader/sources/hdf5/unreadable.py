@@ -7,15 +7,15 @@ from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Access, Data, RowReader
 
 
-class Needed(str):
+class StoppingReason(str):
     """Why something cannot be read that is probably part of the data, so that it must not be passed over."""
 
 
-class Unfollowed(str):
+class UnfollowedLink(str):
     """Why a link is not followed. Nothing is known of what it leads to."""
 
 
-class Unreadable(Data):
+class UnreadableArray(Data):
     """An array of known shape that is refused only if it is taken. ``cause`` is as for ``OpenSource.unread``."""
 
     def __init__(self, shape: tuple[int, ...], dtype: DType, cause: str) -> None:

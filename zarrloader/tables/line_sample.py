@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from zarrloader.arrays import Array
 from zarrloader.tables import cells
-from zarrloader.tables.cells import PossibleTypes, Seen
+from zarrloader.tables.cells import CellTraits, PossibleTypes
 from zarrloader.tables.dialect import TextLine
 
 #: The kinds of cell. What often stands for a missing value counts as empty.
@@ -23,26 +23,26 @@ _PICTURE_SIZES = {channels * side**2 for channels in (1, 3) for side in (16, 20,
 _MOST_CLASSES = 100
 
 
-class Sample:
+class LineSample:
     """Every array is lines x columns. Lines are padded or cut to ``width``."""
 
     def __init__(self, lines: Sequence[TextLine], width: int, missing: Collection[str]) -> None:
         self.lines, self.width = lines, width
         padding = [""] * width
         texts = [cell[:_LONGEST_CELL] for line in lines for cell in (line.cells + padding)[:width]]
-        strings = cells.without(pa.array(texts, pa.string()), missing)
+        strings = cells.null_where_missing(pa.array(texts, pa.string()), missing)
         found = cells.classify([strings])
         fits, seen = (each.reshape(-1, width) for each in found)
-        is_number = (fits & (PossibleTypes.POINT | PossibleTypes.COMMA) != 0) | (seen & Seen.PADDED != 0)
-        is_empty = (seen & Seen.VALUE == 0) | ((fits == 0) & (seen & (Seen.WORD | Seen.PADDED) == 0))
+        is_number = (fits & (PossibleTypes.POINT | PossibleTypes.COMMA) != 0) | (seen & CellTraits.PADDED != 0)
+        is_empty = (seen & CellTraits.VALUE == 0) | ((fits == 0) & (seen & (CellTraits.WORD | CellTraits.PADDED) == 0))
         self.kinds = np.select(
             [is_empty, is_number, fits & PossibleTypes.FLAG != 0, fits != 0], [EMPTY, NUMBER, FLAG, TIME], WORD
         )
-        self.is_integer = (self.kinds == NUMBER) & (seen & Seen.FRACTION == 0)
+        self.is_integer = (self.kinds == NUMBER) & (seen & CellTraits.FRACTION == 0)
         #: NaN where a cell is none. Thousands are not understood.
         self.numbers = cells.as_floats(pc.replace_substring(strings, ",", ".")).reshape(-1, width)
 
-    def below(self, count: int) -> Sample:
+    def below(self, count: int) -> LineSample:
         """Without its first lines, which saves classifying the others again."""
         rest = copy.copy(self)
         rest.lines, rest.kinds = self.lines[count:], self.kinds[count:]

@@ -11,46 +11,54 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrloader.arrays import TEXT, Array, Box
-from zarrloader.sources.boxes import Boxed, Boxes, BoxReader
-from zarrloader.sources.dense import Derived, Joined, Stored, read_whole, shared_reader
+from zarrloader.sources.boxes import BoxAccess, BoxReadable, BoxReader
+from zarrloader.sources.dense import Concatenated, Derived, Stored, read_whole, shared_reader
 from zarrloader.sources.file import OpenSource
-from zarrloader.sources.hdf5.linked import Linked
-from zarrloader.sources.protocol import Access, Data, RowReader, Samples, read_dense
-from zarrloader.sources.transpose import RANDOM_BAND_BYTES, Tile, banded, from_tiles, whole_chunk_tiles
-from zarrloader.sources.values import byte_count, plain, reverse_sample_axes
-from zarrloader.sources.views import View
+from zarrloader.sources.hdf5.linked import LinkedArray
+from zarrloader.sources.protocol import Access, Data, RowReader, SampleValues, read_dense
+from zarrloader.sources.transpose import (
+    RANDOM_BAND_BYTES,
+    FilledBox,
+    band_reader,
+    boxes_of_whole_chunks,
+    rows_from_boxes,
+)
+from zarrloader.sources.values import as_field_values, byte_count, reverse_sample_axes
+from zarrloader.sources.views import DataView
 
 #: Short series and small steps are read together up to this size.
 _BAND_BYTES = 4 << 20
 
 
-def fold(data: Data, series: int, steps: int) -> Data:
+def merge_axes(data: Data, series: int, steps: int) -> Data:
     """The two axes as one, which comes first and runs through the steps of one series after another."""
     rest = (length for axis, length in enumerate(data.shape) if axis not in (series, steps))
     shape = (data.shape[series] * data.shape[steps], *rest)
     if isinstance(data, Stored) and not data.fortran and (series, steps) == (0, 1):
         return Stored(data.extent, data.offset, shape, data.stored, dtype=data.dtype)
-    if isinstance(data, Joined) and series == 0:
+    if isinstance(data, Concatenated) and series == 0:
         if not data.stacked:
-            return Joined([fold(part, series, steps) for part in data.parts], stacked=False)
+            return Concatenated([merge_axes(part, series, steps) for part in data.parts], stacked=False)
         if steps == 1:
-            return Joined(data.parts, stacked=False)
+            return Concatenated(data.parts, stacked=False)
     # What converts values one by one goes around the folded array, which can then be read in small parts.
-    converts = isinstance(data, Linked) or (isinstance(data, View) and not data.axes and data.shape == data.inner.shape)
-    if converts and isinstance(outer := copy(data), Linked | View):
-        outer.inner, outer.shape = fold(outer.inner, series, steps), shape
+    converts = isinstance(data, LinkedArray) or (
+        isinstance(data, DataView) and not data.axes and data.shape == data.inner.shape
+    )
+    if converts and isinstance(outer := copy(data), LinkedArray | DataView):
+        outer.inner, outer.shape = merge_axes(outer.inner, series, steps), shape
         return outer
     if isinstance(data, Derived) and max(series, steps) < len(data.parts[0].shape):
         derived = copy(data)
-        derived.parts, derived.shape = [fold(part, series, steps) for part in data.parts], shape
+        derived.parts, derived.shape = [merge_axes(part, series, steps) for part in data.parts], shape
         return derived
-    return _Folded(data, series, steps, shape)
+    return _MergedAxes(data, series, steps, shape)
 
 
-class _Bands(NamedTuple):
+class _BandPlan(NamedTuple):
     """How a folded array is read. The two axes are counted in the file's order."""
 
-    boxes: Boxes
+    boxes: BoxAccess
     series: int
     steps: int
     #: So many series are read together.
@@ -59,7 +67,7 @@ class _Bands(NamedTuple):
     steps_at_once: int
 
 
-class _Folded(View):
+class _MergedAxes(DataView):
     def __init__(self, inner: Data, series: int, steps: int, shape: tuple[int, ...]) -> None:
         super().__init__(inner, shape)
         self._series, self._steps, self._length = series, steps, inner.shape[steps]
@@ -68,9 +76,9 @@ class _Folded(View):
     def text_width(self) -> int:
         return self.inner.text_width
 
-    def _boxes(self) -> Boxes:
+    def _boxes(self) -> BoxAccess:
         data = self.inner
-        if isinstance(data, Boxed) and data.dtype != TEXT:
+        if isinstance(data, BoxReadable) and data.dtype != TEXT:
             return data.boxes()
         # Any other array gives whole series, or one step of all series where that is much less.
         count, size = data.shape[self._series], byte_count(data.shape, data.dtype)
@@ -82,9 +90,9 @@ class _Folded(View):
             return lambda box: np.moveaxis(read_dense(read, box[along].start, box[along].stop), 0, along)
 
         chunk = tuple(1 if axis == along else length for axis, length in enumerate(data.shape))
-        return Boxes(data.shape, chunk, data.dtype, open_boxes)
+        return BoxAccess(data.shape, chunk, data.dtype, open_boxes)
 
-    def _bands(self) -> _Bands:
+    def _bands(self) -> _BandPlan:
         boxes = self._boxes()
         series, steps = (len(boxes.shape) - 1 - axis if boxes.reverse else axis for axis in (self._series, self._steps))
         count, step_bytes = boxes.shape[series], max(1, byte_count(self.shape[1:], boxes.stored))
@@ -92,8 +100,8 @@ class _Folded(View):
         block = min(count, block * max(1, _BAND_BYTES // max(1, block * self._length * step_bytes)))
         least = boxes.chunk[steps]
         if block > 1 or boxes.forward_only or (least > 1 and least * step_bytes > RANDOM_BAND_BYTES):
-            return _Bands(boxes, series, steps, block, 0)
-        return _Bands(boxes, series, steps, block, least * max(1, _BAND_BYTES // (least * step_bytes)))
+            return _BandPlan(boxes, series, steps, block, 0)
+        return _BandPlan(boxes, series, steps, block, least * max(1, _BAND_BYTES // (least * step_bytes)))
 
     def access(self, axis: int, remote: bool) -> Access:
         bands = self._bands()
@@ -103,12 +111,12 @@ class _Folded(View):
         block_bytes = bands.block * self._length * byte_count(self.shape[1:], self.dtype)
         if bands.boxes.forward_only or (not bands.steps_at_once and block_bytes > RANDOM_BAND_BYTES):
             return Access.WHOLE if is_one_block else Access.STREAM
-        is_boxed = isinstance(self.inner, Boxed)
+        is_boxed = isinstance(self.inner, BoxReadable)
         return Access.RANDOM if is_boxed else self.inner.access(self._series, remote)
 
-    def restart(self, row: int) -> int:
+    def nearest_start(self, row: int) -> int:
         bands = self._bands()
-        can_skip = isinstance(self.inner, Boxed) and not bands.boxes.forward_only
+        can_skip = isinstance(self.inner, BoxReadable) and not bands.boxes.forward_only
         return row - row % (bands.block * self._length) if can_skip else 0
 
     def reader(self, file: OpenSource, axis: int) -> RowReader:
@@ -116,23 +124,23 @@ class _Folded(View):
         bands = self._bands()
         if bands.series and file.size > file.budget // 4:  # each series is spread over the file
             file.download()
-        read_stored = (_in_turn if bands.steps_at_once else _by_blocks)(file, bands)
+        read_stored = (_read_step_by_step if bands.steps_at_once else _read_series_together)(file, bands)
 
         def read(start: int, stop: int) -> Array:
             values = np.asarray(read_stored(start, stop))
             values = reverse_sample_axes(values) if bands.boxes.reverse else values
-            return values if values.dtype == self.dtype == TEXT else plain(values, self.dtype)
+            return values if values.dtype == self.dtype == TEXT else as_field_values(values, self.dtype)
 
         return read
 
 
-def _box(bands: _Bands, series: slice, steps: slice) -> Box:
+def _box(bands: _BandPlan, series: slice, steps: slice) -> Box:
     box = [slice(0, length) for length in bands.boxes.shape]
     box[bands.series], box[bands.steps] = series, steps
     return tuple(box)
 
 
-def _in_turn(file: OpenSource, bands: _Bands) -> RowReader:
+def _read_step_by_step(file: OpenSource, bands: _BandPlan) -> RowReader:
     """A few steps of one series at a time."""
     read_box, length = bands.boxes.open(file), bands.boxes.shape[bands.steps]
 
@@ -145,10 +153,10 @@ def _in_turn(file: OpenSource, bands: _Bands) -> RowReader:
         values = read_box(_box(bands, slice(series, series + 1), slice(step, step + stop - start)))
         return np.moveaxis(values, (bands.series, bands.steps), (0, 1))[0]
 
-    return banded(load, band_of)
+    return band_reader(load, band_of)
 
 
-def _by_blocks(file: OpenSource, bands: _Bands) -> RowReader:
+def _read_series_together(file: OpenSource, bands: _BandPlan) -> RowReader:
     """Series whose values lie among one another's are read once, and sorted on a disk if memory is short."""
     boxes, folded = bands.boxes, (bands.series, bands.steps)
     read_box, spill = boxes.open(file), cache(file.spill)
@@ -156,14 +164,16 @@ def _by_blocks(file: OpenSource, bands: _Bands) -> RowReader:
     rest = tuple(size for axis, size in enumerate(boxes.shape) if axis not in folded)
     current: dict[int, RowReader] = {}
 
-    def tiles(first: int, size: int) -> Iterator[Tile]:
+    def filled_boxes(first: int, size: int) -> Iterator[FilledBox]:
         def read(box: Box) -> Array:
             own = slice(first + box[bands.series].start, first + box[bands.series].stop)
             return read_box((*box[: bands.series], own, *box[bands.series + 1 :]))
 
         shape = (*boxes.shape[: bands.series], size, *boxes.shape[bands.series + 1 :])
         within = bands.steps + (bands.steps < bands.series)  # its place once the series come first
-        for box, values in whole_chunk_tiles(read, shape, boxes.chunk, boxes.stored, bands.series, file.budget // 3):
+        for box, values in boxes_of_whole_chunks(
+            read, shape, boxes.chunk, boxes.stored, bands.series, file.budget // 3
+        ):
             steps, others = box[within], (*box[1:within], *box[within + 1 :])
             values = np.moveaxis(values, within, 1)
             has_all_steps = values.shape[1] == length
@@ -171,18 +181,20 @@ def _by_blocks(file: OpenSource, bands: _Bands) -> RowReader:
                 row = (box[0].start + number) * length + steps.start
                 yield (slice(row, row + len(part)), *others), part
 
-    def read(start: int, stop: int) -> Samples:
+    def read(start: int, stop: int) -> SampleValues:
         first = start // length // bands.block * bands.block
         if first not in current:
             current.clear()
             size = min(bands.block, count - first)
-            current[first] = from_tiles(file, lambda: tiles(first, size), (size * length, *rest), boxes.stored, spill)
+            current[first] = rows_from_boxes(
+                file, lambda: filled_boxes(first, size), (size * length, *rest), boxes.stored, spill
+            )
         return current[first](start - first * length, min(stop - first * length, bands.block * length))
 
     return read
 
 
-class Repeated(View):
+class RepeatedRows(DataView):
     """An array with one of the two axes, or neither: each entry fills ``times`` rows, and then all come again."""
 
     def __init__(self, inner: Data, axis: int, times: int, rows: int) -> None:
@@ -209,7 +221,7 @@ class Repeated(View):
             return lambda start, stop: values[np.arange(start, stop) // self._times % self._length]
         read_inner, rows_in_round = shared_reader(file, self.inner, self._axis), self._times * self._length
 
-        def read(start: int, stop: int) -> Samples:
+        def read(start: int, stop: int) -> SampleValues:
             within = start % rows_in_round
             entries = np.arange(within, min(rows_in_round, within + stop - start)) // self._times
             found = read_inner(int(entries[0]), int(entries[-1]) + 1)

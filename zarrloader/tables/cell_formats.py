@@ -18,10 +18,10 @@ from zarrloader.tables.cells import (
     NO_VALUE,
     THOUSANDS,
     TRUE,
-    Cells,
+    CellSurvey,
+    CellTraits,
     PossibleTypes,
-    Seen,
-    Word,
+    WordExample,
     as_floats,
     as_mask,
     classify,
@@ -42,14 +42,14 @@ _EITHER_FIRST = PossibleTypes.DAY_FIRST | PossibleTypes.MONTH_FIRST
 _EITHER_MARK = PossibleTypes.POINT | PossibleTypes.COMMA
 
 
-class Spelling(NamedTuple):
+class CellFormat(NamedTuple):
     dtype: DType
     #: What every cell must fit. Nothing, for text.
     fits: int = 0
     shape: tuple[int, ...] = ()
 
-    def allows(self, cells: Cells) -> bool:
-        return cells.fits & self.fits == self.fits and not (cells.seen & Seen.GAP and self.dtype.kind in "biu")
+    def allows(self, cells: CellSurvey) -> bool:
+        return cells.fits & self.fits == self.fits and not (cells.seen & CellTraits.GAP and self.dtype.kind in "biu")
 
     @property
     def is_plain_number(self) -> bool:
@@ -57,69 +57,73 @@ class Spelling(NamedTuple):
         return self.fits in (PossibleTypes.INT64, PossibleTypes.UINT64, PossibleTypes.EXACT, PossibleTypes.NUMBER)
 
 
-AS_TEXT = Spelling(TEXT)
+AS_TEXT = CellFormat(TEXT)
 #: Whatever is no number is missing.
-AS_NUMBERS = Spelling(_FLOAT)
+AS_NUMBERS = CellFormat(_FLOAT)
 #: For integers with leading zeros.
-AS_INTEGERS = Spelling(_INTEGER)
+AS_INTEGERS = CellFormat(_INTEGER)
 
 
-def decimal_mark(columns: Iterable[Cells]) -> PossibleTypes | None:
+def decimal_mark(columns: Iterable[CellSurvey]) -> PossibleTypes | None:
     """``POINT`` or ``COMMA``, if the columns that can be read in only one way agree."""
-    telling = (each for each in columns if each.seen & Seen.FRACTION and not has_only_dotted_groups(each))
+    telling = (each for each in columns if each.seen & CellTraits.FRACTION and not has_only_dotted_groups(each))
     marks = {each.fits & _EITHER_MARK for each in telling} - {0, _EITHER_MARK}
     return PossibleTypes(marks.pop()) if len(marks) == 1 else None
 
 
-def fits_either_mark(cells: Cells) -> bool:
+def fits_either_mark(cells: CellSurvey) -> bool:
     """As 1,234 and 1.234 do."""
     return cells.fits & _EITHER_MARK == _EITHER_MARK
 
 
-def has_only_dotted_groups(cells: Cells) -> bool:
+def has_only_dotted_groups(cells: CellSurvey) -> bool:
     """As in 1.234.567."""
-    return cells.fits & _EITHER_MARK == PossibleTypes.COMMA and not cells.seen & Seen.COMMA
+    return cells.fits & _EITHER_MARK == PossibleTypes.COMMA and not cells.seen & CellTraits.COMMA
 
 
-def has_doubtful_dates(cells: Cells) -> bool:
-    return bool(cells.seen & Seen.VALUE and cells.fits & PossibleTypes.LOCAL_DATE) and spelling_of(cells) is AS_TEXT
+def has_doubtful_dates(cells: CellSurvey) -> bool:
+    return bool(cells.seen & CellTraits.VALUE and cells.fits & PossibleTypes.LOCAL_DATE) and format_of(cells) is AS_TEXT
 
 
-def spelling_of(cells: Cells, mark: PossibleTypes = PossibleTypes.POINT) -> Spelling:
+def format_of(cells: CellSurvey, mark: PossibleTypes = PossibleTypes.POINT) -> CellFormat:
     """``mark`` decides where a number could have either decimal mark."""
-    fits, has_gaps = cells.fits, bool(cells.seen & Seen.GAP)
-    if not cells.seen & Seen.VALUE:
-        return AS_TEXT if cells.seen & Seen.NONE else Spelling(_FLOAT, PossibleTypes.EXACT)
+    fits, has_gaps = cells.fits, bool(cells.seen & CellTraits.GAP)
+    if not cells.seen & CellTraits.VALUE:
+        return AS_TEXT if cells.seen & CellTraits.NONE else CellFormat(_FLOAT, PossibleTypes.EXACT)
     if fits & PossibleTypes.FLAG:
-        return Spelling(_FLOAT if has_gaps else np.dtype(bool), PossibleTypes.FLAG)
+        return CellFormat(_FLOAT if has_gaps else np.dtype(bool), PossibleTypes.FLAG)
     if fits & _EITHER_MARK:
-        return _fractions(cells, mark) if cells.seen & Seen.FRACTION else _integers(fits, has_gaps)
+        return _fractions(cells, mark) if cells.seen & CellTraits.FRACTION else _integers(fits, has_gaps)
     if fits & ISO_TIMES and (zone := fits & (PossibleTypes.NAIVE | PossibleTypes.ZONED)):
         precision = next(each for each in _UNITS if fits & each)
-        return Spelling(np.dtype(f"M8[{_UNITS[precision]}]"), precision | zone)
+        return CellFormat(np.dtype(f"M8[{_UNITS[precision]}]"), precision | zone)
     if fits & PossibleTypes.LOCAL_DATE and (first := fits & _EITHER_FIRST) not in (0, _EITHER_FIRST):
-        return Spelling(np.dtype("M8[s]" if cells.seen & Seen.CLOCK else "M8[D]"), PossibleTypes.LOCAL_DATE | first)
+        return CellFormat(
+            np.dtype("M8[s]" if cells.seen & CellTraits.CLOCK else "M8[D]"), PossibleTypes.LOCAL_DATE | first
+        )
     return AS_TEXT
 
 
-def _integers(fits: int, has_gaps: bool) -> Spelling:
+def _integers(fits: int, has_gaps: bool) -> CellFormat:
     """Those that no number type holds exactly are identifiers."""
     if has_gaps:
-        return Spelling(_FLOAT, PossibleTypes.EXACT) if fits & PossibleTypes.EXACT else AS_TEXT
+        return CellFormat(_FLOAT, PossibleTypes.EXACT) if fits & PossibleTypes.EXACT else AS_TEXT
     if fits & PossibleTypes.INT64:
-        return Spelling(_INTEGER, PossibleTypes.INT64)
-    return Spelling(np.dtype(np.uint64), PossibleTypes.UINT64) if fits & PossibleTypes.UINT64 else AS_TEXT
+        return CellFormat(_INTEGER, PossibleTypes.INT64)
+    return CellFormat(np.dtype(np.uint64), PossibleTypes.UINT64) if fits & PossibleTypes.UINT64 else AS_TEXT
 
 
-def _fractions(cells: Cells, preferred: PossibleTypes) -> Spelling:
+def _fractions(cells: CellSurvey, preferred: PossibleTypes) -> CellFormat:
     mark = preferred if cells.fits & preferred else PossibleTypes(cells.fits & _EITHER_MARK)
     if mark is PossibleTypes.POINT and cells.fits & PossibleTypes.NUMBER:
-        return Spelling(_FLOAT, PossibleTypes.NUMBER)
-    has_decimals = cells.seen & (Seen.POINT if mark is PossibleTypes.POINT else Seen.COMMA)
-    return Spelling(_FLOAT if has_decimals or cells.seen & Seen.GAP else _INTEGER, mark)
+        return CellFormat(_FLOAT, PossibleTypes.NUMBER)
+    has_decimals = cells.seen & (CellTraits.POINT if mark is PossibleTypes.POINT else CellTraits.COMMA)
+    return CellFormat(_FLOAT if has_decimals or cells.seen & CellTraits.GAP else _INTEGER, mark)
 
 
-def examine(earlier: Mapping[str, Cells], strings: Mapping[str, Any], place: Callable[[int], str]) -> dict[str, Cells]:
+def extend_surveys(
+    earlier: Mapping[str, CellSurvey], strings: Mapping[str, Any], place: Callable[[int], str]
+) -> dict[str, CellSurvey]:
     """What columns of one length show, together with their earlier cells. ``place`` says where a row is."""
     if not any(map(len, strings.values())):
         return {name: earlier[name] for name in strings}
@@ -128,24 +132,26 @@ def examine(earlier: Mapping[str, Cells], strings: Mapping[str, Any], place: Cal
     for number, ((name, column), new) in enumerate(zip(strings.items(), classified.columns())):
         found = earlier[name].joined(new)
         rows = np.flatnonzero(is_word[number])
-        if not (found.fits or found.words) and found.seen & Seen.POINT and found.seen & Seen.COMMA:
+        if not (found.fits or found.words) and found.seen & CellTraits.POINT and found.seen & CellTraits.COMMA:
             # All are numbers, but not with one decimal mark. The first that differs counts as a word.
             rows = np.flatnonzero(np.bitwise_and.accumulate(classified.fits[number]) & earlier[name].fits == 0)[:1]
-            found = found._replace(words=len(rows), seen=found.seen | Seen.WORD)
+            found = found._replace(words=len(rows), seen=found.seen | CellTraits.WORD)
         if len(rows) and len(found.examples) < MOST_EXAMPLES:
             words = trimmed(column.take(rows))
             firsts = {text: int(rows[words.index(text).as_py()]) for text in words.unique()[:MOST_EXAMPLES].to_pylist()}
-            found = found.joined(Cells(examples=tuple(Word(text[:200], place(row)) for text, row in firsts.items())))
+            found = found.joined(
+                CellSurvey(examples=tuple(WordExample(text[:200], place(row)) for text, row in firsts.items()))
+            )
         if new.words and pc.any(pc.match_substring_regex(column, _UNTIDY)).as_py():
-            found = found._replace(seen=found.seen | Seen.UNTIDY)
+            found = found._replace(seen=found.seen | CellTraits.UNTIDY)
         is_time = found.fits & (ISO_TIMES | PossibleTypes.LOCAL_DATE)
         examined[name] = without_impossible_times(found, column) if is_time else found
     return examined
 
 
-def without_impossible_times(cells: Cells, strings: Any) -> Cells:
+def without_impossible_times(cells: CellSurvey, strings: Any) -> CellSurvey:
     """The 30th of February looks like a date."""
-    if cells.seen & Seen.VALUE and (spelling := spelling_of(cells)).dtype.kind == "M":
+    if cells.seen & CellTraits.VALUE and (spelling := format_of(cells)).dtype.kind == "M":
         try:
             convert(strings, spelling)
         except ValueError:
@@ -153,7 +159,7 @@ def without_impossible_times(cells: Cells, strings: Any) -> Cells:
     return cells
 
 
-def convert(strings: Any, spelling: Spelling) -> Array:
+def convert(strings: Any, spelling: CellFormat) -> Array:
     """Of cells that it allows. Raises ``ValueError`` for a time that does not exist."""
     fits = spelling.fits
     if spelling == AS_NUMBERS:

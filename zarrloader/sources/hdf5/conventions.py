@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from zarrloader.sources import anndata
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.hdf5 import loom, matlab, mudata, pandas_store, plain, tenx
-from zarrloader.sources.hdf5.obstacles import Needed, Unfollowed
 from zarrloader.sources.hdf5.strings import BINARY
-from zarrloader.sources.hdf5.tree import Tree
-from zarrloader.sources.protocol import Contents, Part, Skipped, Variable
+from zarrloader.sources.hdf5.tree import Hdf5Tree
+from zarrloader.sources.hdf5.unreadable import StoppingReason, UnfollowedLink
+from zarrloader.sources.protocol import Contents, ExternalArray, Skipped, Variable
 
 #: What people call their inputs and their labels.
 _NAME_OF_DATA = re.compile(
@@ -22,32 +22,32 @@ _NAME_OF_DATA = re.compile(
 
 
 @dataclass(frozen=True)
-class Dialect:
+class _Convention:
     name: str
-    recognises: Callable[[Tree], bool]
-    read_header: Callable[[Tree], Contents]
+    recognises: Callable[[Hdf5Tree], bool]
+    read_header: Callable[[Hdf5Tree], Contents]
 
 
-def _is_h5ad(tree: Tree) -> bool:
+def _is_h5ad(tree: Hdf5Tree) -> bool:
     return b"obs" in tree.top_names and b"var" in tree.top_names and anndata.recognises(tree)
 
 
 #: The first that recognises a file reads it. Plain HDF5 recognises them all.
-DIALECTS = (
-    Dialect("MATLAB 7.3", matlab.recognises, matlab.read_header),
-    Dialect("loom", loom.recognises, loom.read_header),
-    Dialect("MuData", mudata.recognises, mudata.read_header),
-    Dialect("h5ad", _is_h5ad, lambda tree: anndata.read_header(tree, "h5ad")),
-    Dialect("pandas", pandas_store.recognises, pandas_store.read_header),
-    Dialect("10x", tenx.recognises, tenx.read_header),
-    Dialect("plain", plain.recognises, plain.read_header),
+CONVENTIONS = (
+    _Convention("MATLAB 7.3", matlab.recognises, matlab.read_header),
+    _Convention("loom", loom.recognises, loom.read_header),
+    _Convention("MuData", mudata.recognises, mudata.read_header),
+    _Convention("h5ad", _is_h5ad, lambda tree: anndata.read_header(tree, "h5ad")),
+    _Convention("pandas", pandas_store.recognises, pandas_store.read_header),
+    _Convention("10x", tenx.recognises, tenx.read_header),
+    _Convention("plain", plain.recognises, plain.read_header),
 )
 
 
 def read_header(file: OpenSource) -> Contents:
-    tree = Tree(file)
-    dialect = next(dialect for dialect in DIALECTS if dialect.recognises(tree))
-    contents = dialect.read_header(tree)
+    tree = Hdf5Tree(file)
+    convention = next(convention for convention in CONVENTIONS if convention.recognises(tree))
+    contents = convention.read_header(tree)
     if tree.parts:
         contents = replace(contents, variables=_with_parts(contents.variables, tree.parts))
     if contents.skipped:
@@ -59,9 +59,9 @@ def read_header(file: OpenSource) -> Contents:
     return contents
 
 
-def _with_parts(variables: list[Variable], parts: Mapping[str, tuple[Part, ...]]) -> list[Variable]:
+def _with_parts(variables: list[Variable], parts: Mapping[str, tuple[ExternalArray, ...]]) -> list[Variable]:
     """A variable is a dataset, a group of them such as a sparse matrix, or a member of one."""
-    below: dict[str, list[Part]] = {}
+    below: dict[str, list[ExternalArray]] = {}
     for path, found in parts.items():
         below.setdefault(path, []).extend(found)
         below.setdefault(path.rpartition("/")[0], []).extend(found)
@@ -73,12 +73,12 @@ def _with_parts(variables: list[Variable], parts: Mapping[str, tuple[Part, ...]]
 
 def _is_needed(item: Skipped, variables: list[Variable]) -> bool:
     """Whether a store without it would probably lack a field."""
-    if isinstance(item.reason, Needed):
+    if isinstance(item.reason, StoppingReason):
         return True
     if item.reason == BINARY and item.shape:
         largest = max((variable.data.shape for variable in variables), key=math.prod, default=())
         return item.shape[:1] == largest[:1]  # one for each sample
-    if not isinstance(item.reason, Unfollowed):
+    if not isinstance(item.reason, UnfollowedLink):
         return False
     only_columns_remain = all(math.prod(variable.data.shape[1:]) == 1 for variable in variables)
     return only_columns_remain or bool(_NAME_OF_DATA.fullmatch(item.name))
