@@ -172,8 +172,8 @@ class Repository:
         rows : row numbers, a slice, or ranges such as ``"10-19,40"``, optional
             With ``where``, only those of them that meet it.
         """
-        from zarrloader.erasing.choice import EraseRequest
         from zarrloader.erasing.job import erase_rows
+        from zarrloader.erasing.request import EraseRequest
 
         self._seen.store = erase_rows(self._store, EraseRequest.of(where, rows, len(self)))
         return self

@@ -9,7 +9,7 @@ import numpy as np
 from google_crc32c import value as crc32c
 
 from zarrloader.kernel import plain
-from zarrloader.kernel.plan import CHUNK_COLUMNS, FILE, OFFSET, Encoding, Job, Placement, Ranges, Widening
+from zarrloader.kernel.plan import CHUNK_COLUMNS, FILE, OFFSET, ChunkEncoding, Job, Placement, Ranges, Widening
 from zarrloader.store.codecs import BY_BIT, LZ4, NONE, Codec
 
 CODECS = [NONE, NONE, LZ4, Codec("zstd"), Codec("lz4hc", BY_BIT)]
@@ -93,7 +93,7 @@ def _unsaved_case(seed):
     expected = values[wanted_entries].astype(wide).tobytes()
 
     names = tuple(f"shard-é-{number}" for number in range(len(files)))
-    encoding = Encoding(values[0].nbytes, chunk_entries, checksummed=True, compressed=codec.compresses)
+    encoding = ChunkEncoding(values[0].nbytes, chunk_entries, checksummed=True, compressed=codec.compresses)
     wanted = table[plain.list_chunks(ranges.starts, ranges.stops, chunk_entries)]
     placement = Placement(ranges, targets, widening)
     return Case(Job(files if in_memory else names, wanted, encoding, placement, rng.random() < 0.5), expected, files)

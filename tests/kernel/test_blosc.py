@@ -5,7 +5,7 @@ import pytest
 from numcodecs import blosc
 
 from zarrloader.kernel import compiled, plain
-from zarrloader.kernel.plan import Crew, Encoding, Job, Placement, Ranges, Status
+from zarrloader.kernel.plan import ChunkEncoding, Job, KernelThreads, Placement, Ranges, Status
 from zarrloader.store.codecs import BY_BIT, BY_BYTE, LZ4, UNSHUFFLED
 
 rng = np.random.default_rng(0)
@@ -29,8 +29,8 @@ def decoded(kernel, chunk, size):
     placement = Placement(Ranges(*np.array([[0], [size], [0]])), (out,))
     # In an allocation of its own, so that the sanitizers see a read beyond its end.
     source = np.frombuffer(chunk, np.uint8).copy()
-    job = Job([source], np.array([[0, 0, len(chunk), 0, 0]]), Encoding(1, size, False, True), placement)
-    ((status,),) = kernel.run([job], Crew(1)).statuses
+    job = Job([source], np.array([[0, 0, len(chunk), 0, 0]]), ChunkEncoding(1, size, False, True), placement)
+    ((status,),) = kernel.run([job], KernelThreads(1)).statuses
     assert status in (Status.DONE, Status.UNDECODABLE)
     return out.tobytes() if status == Status.DONE else None
 

@@ -5,8 +5,8 @@ import pytest
 
 from tests.kernel.plans import CODECS, UNTOUCHED, stored_chunk
 from zarrloader.kernel import compiled, plain
-from zarrloader.kernel.plan import BoxTable, Crew, Encoding, Job, Placement, Status
-from zarrloader.store.boxes import Boxes, TileGrids, in_chunks, tile_grids
+from zarrloader.kernel.plan import BoxTable, ChunkEncoding, Job, KernelThreads, Placement, Status
+from zarrloader.store.boxes import RowBoxes, TileGrids, in_chunks, tile_grids
 
 #: An array's shape and its tile. Some tiles are longer than the kernel decodes or reads at a time.
 SHAPES = [
@@ -34,16 +34,16 @@ def random_job(seed):
     count = rng.integers(1, 6)
     starts = rng.integers(0, shape, (count, len(shape))) * rng.integers(0, 2, (count, len(shape)))
     sizes = np.where(rng.random(starts.shape) < 0.4, shape - starts, rng.integers(1, shape - starts + 1))
-    rooms = sizes + rng.integers(0, 2, sizes.shape)
-    expected = [np.full(room.prod() * values.itemsize, UNTOUCHED, np.uint8) for room in rooms]
+    target_shapes = sizes + rng.integers(0, 2, sizes.shape)
+    expected = [np.full(room.prod() * values.itemsize, UNTOUCHED, np.uint8) for room in target_shapes]
     targets = tuple(target.copy() for target in expected)
-    for target, start, size, room in zip(expected, starts, sizes, rooms):
+    for target, start, size, room in zip(expected, starts, sizes, target_shapes):
         target.view(values.dtype).reshape(room)[*map(slice, size)] = values[*map(slice, start, start + size)]
 
-    boxes = Boxes(starts, sizes, rooms, np.cumsum(rooms.prod(axis=1)) - rooms.prod(axis=1))
+    boxes = RowBoxes(starts, sizes, target_shapes, np.cumsum(target_shapes.prod(axis=1)) - target_shapes.prod(axis=1))
     ranges = in_chunks(boxes, TileGrids(tile, np.full(count, 5), np.tile(grid, (count, 1))), values.itemsize)
     table = [[n, 0, len(chunks[n]), int.from_bytes(chunks[n][-4:], "little"), n + 5] for n in set(ranges.starts - 5)]
-    encoding = Encoding(int(np.prod(tile)) * values.itemsize, 1, checksummed=True, compressed=codec.compresses)
+    encoding = ChunkEncoding(int(np.prod(tile)) * values.itemsize, 1, checksummed=True, compressed=codec.compresses)
     return Job(chunks, np.array(table), encoding, Placement(ranges, targets)), expected
 
 
@@ -51,7 +51,7 @@ def random_job(seed):
 def test_boxes_have_the_values_of_their_slices(kernel):
     for seed in range(90):
         job, expected = random_job(seed)
-        assert not kernel.run([job], Crew(2)).statuses[0].any(), seed
+        assert not kernel.run([job], KernelThreads(2)).statuses[0].any(), seed
         assert list(map(bytes, job.placement.targets)) == list(map(bytes, expected)), seed
 
 
@@ -65,7 +65,7 @@ def test_wrong_boxes_write_nothing_outside_their_targets():
         for array in [ranges.starts, ranges.places, *[ranges.boxes.lines.reshape(-1)] * 12]:
             at = rng.integers(len(array))
             before, array[at] = array[at], rng.choice([*wild, array[at] + 1, array[at] - 1])
-            verdicts.update(compiled.run([job], Crew(1)).statuses[0])
+            verdicts.update(compiled.run([job], KernelThreads(1)).statuses[0])
             array[at] = before
         assert all((memory[:128] == UNTOUCHED).all() and (memory[-128:] == UNTOUCHED).all() for memory in guarded)
     assert verdicts == {Status.DONE, Status.OUT_OF_BOUNDS}
@@ -77,4 +77,4 @@ def test_a_tile_that_is_not_a_chunk_is_refused():
     for wrong in (tile + 1, tile * 0, -tile, tile[:0]):
         ranges = job.placement.ranges._replace(boxes=BoxTable(wrong, lines))
         with pytest.raises(ValueError, match="not a chunk"):
-            compiled.run([job._replace(placement=job.placement._replace(ranges=ranges))], Crew(1))
+            compiled.run([job._replace(placement=job.placement._replace(ranges=ranges))], KernelThreads(1))

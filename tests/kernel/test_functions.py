@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 
 from tests.kernel.plans import UNTOUCHED, place_of, random_case, save
 from zarrloader.kernel import compiled, plain
-from zarrloader.kernel.plan import CHECKSUM, LENGTH, Crew, Encoding, Job, Placement, Ranges, Status
+from zarrloader.kernel.plan import CHECKSUM, LENGTH, ChunkEncoding, Job, KernelThreads, Placement, Ranges, Status
 
 both = pytest.mark.parametrize("kernel", [compiled, plain], ids=["compiled", "numpy"])
 SEEDS = range(60)
 
 
 def run(kernel, job, threads=3):
-    (statuses,) = kernel.run([job], Crew(threads)).statuses
+    (statuses,) = kernel.run([job], KernelThreads(threads)).statuses
     return statuses
 
 
@@ -41,7 +41,7 @@ def test_several_jobs_run_in_one_call(kernel, tmp_path):
     for seed in range(12):
         (tmp_path / str(seed)).mkdir()
         cases.append(random_case(seed, tmp_path / str(seed)))
-    outcome = kernel.run([case.job for case in cases], Crew(4))
+    outcome = kernel.run([case.job for case in cases], KernelThreads(4))
     assert not np.concatenate(outcome.statuses).any()
     assert [case.result() for case in cases] == [case.expected for case in cases]
 
@@ -63,7 +63,7 @@ def test_checksums_agree_with_another_library_at_every_length():
         stored = content + crc32c(content).to_bytes(4, "little")
         nothing = Placement(Ranges(np.zeros(0, int), None, np.zeros(0, int)), ())
         table = np.array([[0, 0, size + 4, crc32c(content), 0]])
-        assert not run(compiled, Job([stored], table, Encoding(size, 1, True, False), nothing)).any(), size
+        assert not run(compiled, Job([stored], table, ChunkEncoding(size, 1, True, False), nothing)).any(), size
 
 
 @both
@@ -143,9 +143,9 @@ def test_arrays_that_do_not_fit_together_are_refused(tmp_path):
 @both
 def test_a_stopped_crew_runs_nothing(kernel, tmp_path):
     case = next(case for _, case in cases_with_chunks(tmp_path))
-    crew = Crew(2)
-    crew.stop()
-    assert set(kernel.run([case.job], crew).statuses[0]) == {Status.NOT_RUN} and set(case.result()) == {UNTOUCHED}
+    pool = KernelThreads(2)
+    pool.stop()
+    assert set(kernel.run([case.job], pool).statuses[0]) == {Status.NOT_RUN} and set(case.result()) == {UNTOUCHED}
 
 
 def test_no_file_stays_open(tmp_path):

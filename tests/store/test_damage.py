@@ -67,8 +67,8 @@ def test_damage_is_named_and_never_handed_out(intact, tmp_path):
 def test_the_kept_indexes_are_bounded(intact, monkeypatch):
     monkeypatch.setattr(indexes, "_KEPT_BYTES", 2000)
     kept = []
-    put = indexes.KeptIndexes.put
-    monkeypatch.setattr(indexes.KeptIndexes, "put", lambda self, *entry: put(self, *entry) or kept.append(self.bytes))
+    put = indexes.IndexCache.put
+    monkeypatch.setattr(indexes.IndexCache, "put", lambda self, *entry: put(self, *entry) or kept.append(self.bytes))
     rows, values = by_loader(zl.open(intact[0].path), "x")
     same_bits(values, intact[1]["x"][rows])
     assert len(kept) > 3 and 1000 < max(kept) <= 2000

@@ -152,9 +152,9 @@ def test_a_writer_outwaits_the_same_work_and_then_learns_of_the_change(tmp_path,
     zl.write({"x": np.arange(5.0)}, tmp_path / "b")
     storage = open_storage(tmp_path / "a")
     with ThreadPoolExecutor(1) as pool, Transaction(storage, Mode.APPEND, purpose="one"):
-        with pytest.raises(lease.Busy, match=f"process {os.getpid()}"):
+        with pytest.raises(lease.LeaseTaken, match=f"process {os.getpid()}"):
             pool.submit(Transaction(storage, Mode.APPEND, purpose="another").__enter__).result()
-        with pytest.raises(lease.Busy):  # a thread would wait for itself for ever
+        with pytest.raises(lease.LeaseTaken):  # a thread would wait for itself for ever
             Transaction(storage, Mode.APPEND, purpose="one").__enter__()
         second = pool.submit(Transaction(storage, Mode.APPEND, purpose="one").__enter__)
         assert waiting.wait(60)

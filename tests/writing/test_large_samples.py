@@ -95,7 +95,7 @@ def test_any_box_of_any_chunks_comes_in_c_order(seed, monkeypatch):
 def test_a_streamed_row_answers_as_a_held_one():
     row, held = Streamed.of_boxes(BATCH[0].shape, BATCH.dtype, lambda box: [BATCH[0][box]]), Dense(BATCH[:1])
     assert row.hashes() == held.hashes()
-    assert row.in_layout(True).hashes() == row.in_layout(True).held().hashes() != held.hashes()
+    assert row.in_layout(True).hashes() == row.in_layout(True).in_memory().hashes() != held.hashes()
     np.testing.assert_array_equal(row[np.array([0, 0])].to_dense(), BATCH[[0, 0]])
     np.testing.assert_array_equal(np.concatenate(list(row.runs_between(1700, 5000))), BATCH.flat[1700:5000])
 

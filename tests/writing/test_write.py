@@ -18,9 +18,9 @@ from tests.support import digests, everything, run, same_values, small_write, wr
 from zarrloader.rows import Dense
 from zarrloader.storage import open_storage
 from zarrloader.store.transaction import Mode, Transaction
-from zarrloader.writing.batches import HeldRows
 from zarrloader.writing.executors import Executors
 from zarrloader.writing.geometry import choose_geometry
+from zarrloader.writing.in_process import InProcessStream
 from zarrloader.writing.shards import write_shards
 from zarrloader.writing.specs import FieldSpec, WriteSettings
 
@@ -273,7 +273,7 @@ def test_dtype_and_feature_order(tmp_path):
 
 
 def test_a_stream_that_ends_early_commits_nothing(tmp_path):
-    stream = HeldRows(11, lambda start, stop: [{"x": Dense(np.arange(10)[start:stop])}])
+    stream = InProcessStream(11, lambda start, stop: [{"x": Dense(np.arange(10)[start:stop])}])
     geometry = choose_geometry([FieldSpec("x", (), np.dtype(int))], stream, WriteSettings())
     with pytest.raises(RuntimeError, match="ended 1 rows early"):  # noqa: SIM117
         with Executors() as executors, Transaction(open_storage(tmp_path / "repo"), Mode.CREATE) as transaction:
@@ -282,7 +282,7 @@ def test_a_stream_that_ends_early_commits_nothing(tmp_path):
 
 
 def test_heavy_libraries_are_loaded_only_for_their_input():
-    code = "import sys, zarrloader.writing.batches, zarrloader.writing.commit; print(*sys.modules)"
+    code = "import sys, zarrloader.writing.in_process, zarrloader.writing.commit; print(*sys.modules)"
     assert not {"zarrloader.sources", "zarrloader.ingestion"} & set(run("-c", code).stdout.split())
     code = "import sys, zarrloader.ingestion.job, zarrloader.ingestion.objects.write; print(*sys.modules)"
     assert not {"pyarrow", "pandas", "zarr", "xarray"} & set(run("-c", code).stdout.split())

@@ -19,7 +19,7 @@ from zarrloader.rows import Dense, Ragged, Rows, Text, as_rows
 from zarrloader.samples.rows import Samples
 from zarrloader.store.axes import static_field
 from zarrloader.store.schema import ORIGIN, ROW, Field, LayoutName, content_of
-from zarrloader.store.sizes import decoded, first_image
+from zarrloader.store.sizes import decoded_size, first_image
 from zarrloader.store.store import Store
 from zarrloader.text import listing
 
@@ -98,7 +98,7 @@ class Source:
 
     def form(self, name: str, image_size: tuple[int, int] | None) -> Form:
         field = self.fields[name]
-        shape, mean_values = decoded(self.samples.store, field)
+        shape, mean_values = decoded_size(self.samples.store, field)
         if name in self.chosen:
             shape = self.chosen[name].given_field.shape
         if field.kind == "image" and image_size:

@@ -44,7 +44,7 @@ def _erase(
 
 def _count(repo: str, options: dict[str, object], where: list[str] | None, rows: str | None) -> int:
     # Imported here, so that --help stays quick.
-    from zarrloader.erasing.choice import EraseRequest
+    from zarrloader.erasing.request import EraseRequest
     from zarrloader.storage import open_storage
     from zarrloader.store.catalogue import read_catalogue
     from zarrloader.store.store import Store

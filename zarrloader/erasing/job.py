@@ -12,24 +12,24 @@ from contextlib import suppress
 from dataclasses import replace
 
 from zarrloader.arrays import Array
-from zarrloader.erasing.choice import EraseRequest
 from zarrloader.erasing.file_names import files_to_hide, with_hidden_names
-from zarrloader.erasing.reach import say_what_is_out_of_reach
+from zarrloader.erasing.remaining_copies import report_remaining_copies
+from zarrloader.erasing.request import EraseRequest
 from zarrloader.errors import Outdated, StoreError
 from zarrloader.ingestion.stored.erased_rows import sources_after_erasing
 from zarrloader.storage import Storage
 from zarrloader.storage.cache import Cache
-from zarrloader.store.aftermath import after_commit
+from zarrloader.store.after_commit import after_commit
 from zarrloader.store.blanking import StoredValues, plan_blanks, renamed, rewrite
 from zarrloader.store.catalogue import document_key, encode_long_json
 from zarrloader.store.erasure import hidden_name
-from zarrloader.store.ownership import Owned
+from zarrloader.store.ownership import OwnedFiles
 from zarrloader.store.schema import SOURCE_FILE, ArraySpec, categories_path
 from zarrloader.store.staging import REPLACEMENT
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode, Transaction
 from zarrloader.text import notice
-from zarrloader.writing.commit import begun
+from zarrloader.writing.commit import begin_write
 
 
 def erase_rows(opened: Store, request: EraseRequest) -> Store:
@@ -42,7 +42,7 @@ def erase_rows(opened: Store, request: EraseRequest) -> Store:
 def _erase(opened: Store, request: EraseRequest) -> Store:
     opened.require_in_place()
     transaction = Transaction(opened.storage, Mode.ERASE, purpose=request.purpose)
-    with begun(transaction):
+    with begin_write(transaction):
         base = transaction.base
         assert base is not None
         opened.require_in_place()
@@ -57,7 +57,7 @@ def _erase(opened: Store, request: EraseRequest) -> Store:
         notice("Those rows are erased already." if request.ranges != [] else "No rows were given, so none was erased.")
         return store
     with after_commit("looking through the manifests"):
-        say_what_is_out_of_reach(store, len(rows), request.conditions, names)
+        report_remaining_copies(store, len(rows), request.conditions, names)
     return store
 
 
@@ -65,7 +65,7 @@ def _commit(transaction: Transaction, base: Store, request: EraseRequest, rows: 
     """Return the names of categories and files that have gone."""
     before, storage = base.catalogue, base.storage
     erasure = before.erasure.with_rows(rows)
-    transaction.claim(Owned.by(before).arrays)
+    transaction.claim(OwnedFiles.by(before).arrays)
     transaction.start_over()  # what a killed write has left may hold the rows too
 
     editions = _every_edition(base)

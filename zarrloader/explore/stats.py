@@ -27,7 +27,7 @@ from zarrloader.storage.parallel import parallel_map
 from zarrloader.store.axes import axes_in_words, axis_number, static_field
 from zarrloader.store.large_rows import large_rows_apart, row_in_chunks, shape_if_large, take_or_stream
 from zarrloader.store.schema import Field, content_of, field_type, is_encoded, sample_bytes
-from zarrloader.store.sizes import decoded
+from zarrloader.store.sizes import decoded_size
 from zarrloader.store.store import Store
 from zarrloader.text import listing, suggest
 
@@ -125,7 +125,7 @@ class _Pooling:
             return reduce(_PartialStats.merged, (self.part_in_store(store, group) for group in groups))
         is_large_row = len(rows) == 1 and shape_if_large(store, field, int(rows[0]))
         if not is_large_row or not (row := row_in_chunks(store, field, int(rows[0]))):
-            return self.part_of(take_or_stream(store, field, rows).held()) if len(rows) else _NO_ROWS
+            return self.part_of(take_or_stream(store, field, rows).in_memory()) if len(rows) else _NO_ROWS
         is_whole = (axis.number in self.kept or axis.chosen for axis in self.selection.axes)
         chunk = tuple(length if whole else step for whole, length, step in zip(is_whole, row.shape, row.chunk))
         boxes = row._replace(chunk=chunk).parts(whole_box(row.shape), _SLAB_BYTES)
@@ -262,7 +262,7 @@ def _selection(store: Store, name: str, features: Mapping[str, Any]) -> Selectio
         return select(store, field, features[name])
     if not is_encoded(field):
         return whole(store, field)
-    shape = decoded(store, field).shape or (None,)
+    shape = decoded_size(store, field).shape or (None,)
     has_channels = field.kind == "audio" or field.decoding == "rgb"
     axes = (*[None] * (len(shape) - 1), "channel" if has_channels else None)
     described = tuple(Axis(number, *each) for number, each in enumerate(zip(axes, shape)))

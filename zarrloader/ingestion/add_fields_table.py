@@ -23,7 +23,7 @@ from zarrloader.ingestion.labels.samples import KeyField, SampleFields, SampleLo
 from zarrloader.ingestion.labels.table import KeyedTable, LabelTable, read_tables
 from zarrloader.ingestion.labels.tags import multihot, near_duplicates
 from zarrloader.ingestion.objects.columns import column_of
-from zarrloader.ingestion.objects.containers import Batch
+from zarrloader.ingestion.objects.containers import GivenBatch
 from zarrloader.ingestion.objects.row_keys import find_key as find_row_key
 from zarrloader.ingestion.objects.row_labels import StoredLabels, labels_of, may_identify_rows
 from zarrloader.ingestion.plan.naming import FieldNamer
@@ -176,7 +176,7 @@ def _by_labels(table: LabelTable, store: Store) -> _CellsForRows | None:
         if not stored.fields.keys() & set(grid.lines[0].cells):
             continue
         cells = _columns(grid, grid.lines[0], grid.lines[1:])
-        batch = Batch([column_of(title, _as_labels(stored, title, each)) for title, each in cells.items()])
+        batch = GivenBatch([column_of(title, _as_labels(stored, title, each)) for title, each in cells.items()])
         if key := find_row_key(batch, labels_of(batch, stored), stored, may_replace=True):
             *others, numbers = key.numbered(grid.origin, batch).columns
             rows = numbers.read(0, numbers.rows).to_dense()

@@ -9,7 +9,7 @@ from typing import Any
 
 from zarrloader.arrays import TEXT
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.adding.planning import Planning
+from zarrloader.ingestion.adding.planning import AdditionPlanner
 from zarrloader.ingestion.audit.stopping import audited_addition
 from zarrloader.ingestion.discover.headers import read_headers
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
@@ -43,7 +43,7 @@ def inspect_sources(request: IngestRequest) -> dict[str, Any]:
     with Executors(request.scheduler) as executors:
         planning = None
         try:
-            planning = Planning(found, request, base, executors, quick_survey=False)
+            planning = AdditionPlanner(found, request, base, executors, quick_survey=False)
             addition, passed_over = audited_addition(planning, request)
         except SourceError as error:
             inventory = planning.inventory if planning else read_headers(found, request, executors)

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from zarrloader.errors import AlreadyExists, DamagedSource, Outdated, ReadAgain, ZarrloaderWarning
 from zarrloader.ingestion.adding.addition import Addition
-from zarrloader.ingestion.adding.planning import Planning
+from zarrloader.ingestion.adding.planning import AdditionPlanner
 from zarrloader.ingestion.audit.stopping import audited_addition
 from zarrloader.ingestion.discover.changes import blaming_changes, require_unchanged
 from zarrloader.ingestion.discover.listing import Listing, list_sources
@@ -28,15 +28,15 @@ from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.model import Rule
 from zarrloader.manifest.versions import DEFAULT
 from zarrloader.storage import Storage, open_storage
-from zarrloader.store.aftermath import after_commit
+from zarrloader.store.after_commit import after_commit
 from zarrloader.store.catalogue import read_catalogue, read_root
-from zarrloader.store.lease import Busy, clear_ended_leases
+from zarrloader.store.lease import LeaseTaken, clear_ended_leases
 from zarrloader.store.staging import is_being_written
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode, Transaction
 from zarrloader.tables.table import NeedsFullSurvey, UnclearTable
 from zarrloader.text import notice
-from zarrloader.writing.commit import begun, commit_rows
+from zarrloader.writing.commit import begin_write, commit_rows
 from zarrloader.writing.executors import Executors
 from zarrloader.writing.geometry import choose_geometry
 from zarrloader.writing.shards import write_shards
@@ -93,11 +93,11 @@ def _ingest(asked: IngestRequest, storage: Storage, executors: Executors, was_ov
 
 
 def _ingest_files(given: Listing, request: IngestRequest, transaction: Transaction, executors: Executors) -> None:
-    planning, said = Planning(given, request, transaction.base, executors), set[str]()
+    planning, said = AdditionPlanner(given, request, transaction.base, executors), set[str]()
     addition, passed_over = audited_addition(planning, request)
     _say_once([*passed_over, *_notices(planning, addition)], said)
     if addition and addition.stream.rows:
-        with begun(transaction):
+        with begin_write(transaction):
             while addition and addition.stream.rows and not _write(addition, planning, transaction, executors):
                 addition = planning.addition()
                 _say_once(_notices(planning, addition), said)
@@ -109,7 +109,7 @@ def _ingest_files(given: Listing, request: IngestRequest, transaction: Transacti
         notice(f"Skipped {url}: {cause}.")
 
 
-def _write(addition: Addition, planning: Planning, transaction: Transaction, executors: Executors) -> bool:
+def _write(addition: Addition, planning: AdditionPlanner, transaction: Transaction, executors: Executors) -> bool:
     """Write and commit. Return False if the files turn out to need another plan."""
     prepared, geometry, base = addition.prepared, addition.prepared.geometry, transaction.base
     try:
@@ -148,7 +148,7 @@ def _ingest_repositories(
     _say_once([*found.notices, *(joining.notices if joining else ())], set())
     if joining is None:
         return _append_nothing(transaction)
-    with begun(transaction):
+    with begin_write(transaction):
         written = write_shards(transaction, joining.geometry, joining.stream, executors)
         erased = joining.erased_rows(transaction.target, written)
         commit_rows(transaction, written, joining.provenance.document, joining.splits.rules, joining.added, erased)
@@ -173,11 +173,11 @@ def _fingerprint(request: IngestRequest, found: Listing) -> str:
 
 def _finish_earlier_work(transaction: Transaction) -> None:
     """An ingest may have been killed between its commit and its end."""
-    with suppress(Busy), begun(transaction):  # a writer that is at work clears up itself
+    with suppress(LeaseTaken), begin_write(transaction):  # a writer that is at work clears up itself
         pass  # entering and leaving it do the rest
 
 
-def _notices(planning: Planning, addition: Addition | None) -> list[str]:
+def _notices(planning: AdditionPlanner, addition: Addition | None) -> list[str]:
     if addition is None or not addition.stream.rows:
         return [*planning.inventory.notices, *(addition.notices if addition else ())]
     prepared = addition.prepared

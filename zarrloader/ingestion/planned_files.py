@@ -16,7 +16,7 @@ from zarrloader.ingestion.stored.erased_rows import were_erased
 from zarrloader.ingestion.stored.stored_sources import StoredSources
 from zarrloader.sources.file import Source
 from zarrloader.store.schema import PROVENANCE
-from zarrloader.writing.kept_rows import KeptRows
+from zarrloader.writing.filtered_stream import FilteredStream
 from zarrloader.writing.row_hashes import RowHasher
 from zarrloader.writing.stream import slab_rows
 
@@ -84,7 +84,7 @@ def hash_files(
     if not files:
         return {}
     mask = _mask_of(files, prepared.stream.rows)
-    stream = KeptRows(prepared.stream, mask)
+    stream = FilteredStream(prepared.stream, mask)
     fields = [each for each in prepared.geometry.fields if each.name not in PROVENANCE]
     values, whole = stored.hasher, stored.whole_hasher
     found = np.empty((2, stream.rows), np.uint64)
@@ -110,7 +110,7 @@ def hash_field(
     """For every row of the files, the hash of the one field that ``key`` has. No other field is read."""
     mask = _mask_of(files, prepared.stream.rows)
     stream, fields = (
-        KeptRows(prepared.stream, mask),
+        FilteredStream(prepared.stream, mask),
         [each for each in prepared.geometry.fields if each.name in key.fields],
     )
     with closing(stream.portion(fields, 0, stream.rows, memory, None).slabs()) as slabs:

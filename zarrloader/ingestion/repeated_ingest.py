@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from zarrloader.errors import SourceError, StoreError, UsageError
-from zarrloader.ingestion.adding.planning import Planning
+from zarrloader.ingestion.adding.planning import AdditionPlanner
 from zarrloader.ingestion.audit.stopping import audit
 from zarrloader.ingestion.discover.headers import read_headers
 from zarrloader.ingestion.discover.linked_files import without_linked_files
@@ -73,7 +73,7 @@ def _other_files(found: Listing, request: IngestRequest, store: Store, executors
     """The same files are those to which an append would add nothing, and among which are all of the first ingest."""
     appending = replace(request, mode=Mode.APPEND, force=False)
     try:
-        planning = Planning(found, appending, store, executors, expects_damage=True)
+        planning = AdditionPlanner(found, appending, store, executors, expects_damage=True)
         addition = planning.addition()
     except (SourceError, UsageError) as error:
         return IngestDifference(f"these are not the sources that it was made from. {str(error).rstrip('.')}")

@@ -13,7 +13,7 @@ from numcodecs import blosc
 
 from zarrloader.arrays import Array, aligned, as_bytes, nonzero_bits
 from zarrloader.kernel import plain
-from zarrloader.kernel.plan import LENGTH, Crew, Job, Outcome
+from zarrloader.kernel.plan import LENGTH, Job, KernelThreads, Outcome
 
 native: Any = import_module("zarrloader.kernel.native")
 
@@ -54,26 +54,26 @@ def decompressor() -> int:
     return int(ctypes.cast(function, ctypes.c_void_p).value or 0)
 
 
-def run(jobs: Sequence[Job], crew: Crew) -> Outcome:
+def run(jobs: Sequence[Job], pool: KernelThreads) -> Outcome:
     statuses = [np.empty(len(job.chunks), np.int32) for job in jobs]
     stored_room = _whole_pages(max(map(_stored_bytes, jobs), default=0))
     decoded = (job.encoding.chunk_bytes + _SLACK_BYTES for job in jobs if job.encoding.compressed)
     decoded_room = _whole_pages(max(decoded, default=0))
     room = max(_PAGE_BYTES, stored_room + decoded_room)
 
-    wanted = max(crew.threads, _DEPTH) if stored_room else crew.threads
-    depth = max(1, min(wanted, sum(map(len, statuses)), crew.scratch_bytes // room, _MOST_THREADS))
+    wanted = max(pool.threads, _DEPTH) if stored_room else pool.threads
+    depth = max(1, min(wanted, sum(map(len, statuses)), pool.scratch_bytes // room, _MOST_THREADS))
     # A thread is worth starting only if it has at least a whole read to do.
     reads = sum(len(job.chunks) * job.encoding.chunk_bytes for job in jobs) // _READ_BYTES
     files = sum(min(len(job.source), len(job.chunks)) for job in jobs if isinstance(job.source, tuple))
-    threads = max(1, min(crew.threads, depth, reads + files // _FILES_FOR_A_READ))
+    threads = max(1, min(pool.threads, depth, reads + files // _FILES_FOR_A_READ))
 
-    scratch = _scratch(crew, depth * room)
+    scratch = _scratch(pool, depth * room)
     flat_jobs = tuple(map(_flattened, jobs, statuses))
     reading, decoding, waited, refused = native.run(
-        flat_jobs, decompressor(), threads, depth, scratch, stored_room, decoded_room, crew.stop_flag
+        flat_jobs, decompressor(), threads, depth, scratch, stored_room, decoded_room, pool.stop_flag
     )
-    crew.idle_scratch.append(scratch)
+    pool.idle_scratch.append(scratch)
     return Outcome(statuses, reading, decoding, bool(waited), bool(refused))
 
 
@@ -90,9 +90,9 @@ def _whole_pages(size: int) -> int:
     return -(-size // _PAGE_BYTES) * _PAGE_BYTES
 
 
-def _scratch(crew: Crew, size: int) -> Array:
+def _scratch(pool: KernelThreads, size: int) -> Array:
     try:
-        scratch = crew.idle_scratch.pop()
+        scratch = pool.idle_scratch.pop()
     except IndexError:
         return aligned(size, _PAGE_BYTES)
     return scratch if len(scratch) >= size else aligned(size, _PAGE_BYTES)

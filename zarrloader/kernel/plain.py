@@ -15,7 +15,17 @@ from google_crc32c import value as crc32c
 from numcodecs import blosc
 
 from zarrloader.arrays import Array, as_bytes, distinct, expand_ranges, nonzero_bits, offsets_of, spans
-from zarrloader.kernel.plan import CHECKSUM_BYTES, NUMBER, BoxTable, Crew, Job, Outcome, Placement, Status, Widening
+from zarrloader.kernel.plan import (
+    CHECKSUM_BYTES,
+    NUMBER,
+    BoxTable,
+    Job,
+    KernelThreads,
+    Outcome,
+    Placement,
+    Status,
+    Widening,
+)
 
 BLOSC_STORED_SIZE_AT = 12
 _BLOSC_HEADER = struct.Struct("<4xI4xI")
@@ -29,7 +39,7 @@ _WIDENINGS = {Widening.UINT16_TO_INT32: (np.uint16, np.int32), Widening.INT32_TO
 _TILE_BYTES, _SHORTEST_TILE = 256 << 10, 8
 
 
-def run(jobs: Sequence[Job], crew: Crew) -> Outcome:
+def run(jobs: Sequence[Job], pool: KernelThreads) -> Outcome:
     """Read, check and decode the jobs' chunks, and copy what is wanted of them to its places."""
     statuses = [np.full(len(job.chunks), Status.NOT_RUN, np.int32) for job in jobs]
     bundles = []
@@ -38,13 +48,13 @@ def run(jobs: Sequence[Job], crew: Crew) -> Outcome:
             bundles.append((job._replace(chunks=job.chunks[low:high]), own[low:high]))
 
     def run_bundle(bundle: tuple[Job, Array]) -> tuple[float, float]:
-        return (0, 0) if crew.stopped else _run_bundle(*bundle)
+        return (0, 0) if pool.stopped else _run_bundle(*bundle)
 
     largest = max((job.encoding.chunk_bytes for job in jobs), default=1)
-    threads = min(crew.threads, len(bundles), crew.scratch_bytes // max(largest, _BUNDLE_BYTES))
+    threads = min(pool.threads, len(bundles), pool.scratch_bytes // max(largest, _BUNDLE_BYTES))
     if threads > 1:
-        with ThreadPoolExecutor(threads, "zarrloader") as pool:
-            seconds = list(pool.map(run_bundle, bundles))
+        with ThreadPoolExecutor(threads, "zarrloader") as executor:
+            seconds = list(executor.map(run_bundle, bundles))
     else:
         seconds = list(map(run_bundle, bundles))
     reading = sum(reading for reading, _ in seconds)

@@ -77,7 +77,7 @@ class Placement(NamedTuple):
     widening: Widening = Widening.AS_STORED
 
 
-class Encoding(NamedTuple):
+class ChunkEncoding(NamedTuple):
     entry_bytes: int
     chunk_entries: int
     checksummed: bool
@@ -95,7 +95,7 @@ class Job(NamedTuple):
     #: A tuple of paths as bytes, or a list of buffers.
     source: Any
     chunks: Array
-    encoding: Encoding
+    encoding: ChunkEncoding
     placement: Placement
     #: Whether to read files past the page cache.
     direct: bool = False
@@ -111,7 +111,7 @@ class Outcome(NamedTuple):
     direct_refused: bool = False
 
 
-class Crew:
+class KernelThreads:
     """What runs may use, and the way to call them off. Several may share it at a time."""
 
     def __init__(self, threads: int, scratch_bytes: int = SCRATCH_BYTES) -> None:

@@ -19,7 +19,7 @@ from zarrloader.manifest.model import Rule
 from zarrloader.manifest.versions import DEFAULT, Versions
 from zarrloader.storage import Storage
 from zarrloader.store.catalogue import UNPUBLISHED, read_catalogue
-from zarrloader.store.lease import LEASE_SECONDS, Busy, take_lease
+from zarrloader.store.lease import LEASE_SECONDS, LeaseTaken, take_lease
 from zarrloader.store.staging import is_being_written
 from zarrloader.store.store import Store
 
@@ -72,7 +72,7 @@ def _ready_for_edits(store: Store) -> Store:
     while unpublished_id(storage):
         try:
             lease = take_lease(storage)
-        except Busy:
+        except LeaseTaken:
             if time.monotonic() > patience:
                 raise
             time.sleep(_POLL_SECONDS)

@@ -18,7 +18,7 @@ from zarrloader.manifest.planner import Planner
 from zarrloader.manifest.versions import DEFAULT, DryVersions, Versions
 from zarrloader.order.rowset import RowSet
 from zarrloader.storage.exclusive import pause
-from zarrloader.store.aftermath import after_commit
+from zarrloader.store.after_commit import after_commit
 from zarrloader.store.store import Store
 from zarrloader.text import listing, notice
 

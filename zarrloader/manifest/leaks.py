@@ -10,7 +10,7 @@ import numpy as np
 from zarrloader.arrays import spans
 from zarrloader.manifest.labels import read_classes, read_labels
 from zarrloader.order.rowset import RowSet
-from zarrloader.store.row_times import RowTimes
+from zarrloader.store.row_times import StoredTimes
 from zarrloader.store.store import Store
 from zarrloader.text import listing, plural
 
@@ -43,7 +43,7 @@ def out_of_order(store: Store, group: list[str], stretches: Mapping[str, RowSet]
 
 
 def out_of_time(
-    store: Store, time: RowTimes, group: list[str], stretches: Mapping[str, RowSet], has_gap: bool = False
+    store: Store, time: StoredTimes, group: list[str], stretches: Mapping[str, RowSet], has_gap: bool = False
 ) -> Iterator[str]:
     """With ``has_gap``, some rows after each stretch were left out, so the stretch must end with its latest time."""
     series = read_classes(store, group)

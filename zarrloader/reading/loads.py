@@ -23,8 +23,8 @@ from zarrloader.reading.columns import Column, PatchColumn, UnevenColumn
 from zarrloader.reading.scheduler import Load, Piece
 from zarrloader.reading.setup import ReadSetup
 from zarrloader.rows import Rows, Text, as_rows
-from zarrloader.store.boxes import Boxes
-from zarrloader.store.reads import READ_MEMORY, Read, Reading
+from zarrloader.store.boxes import RowBoxes
+from zarrloader.store.reads import READ_MEMORY, ChunkRead, ReadRunner
 from zarrloader.store.schema import ORIGIN, ROW
 from zarrloader.text import format_size
 from zarrloader.timings import Timings
@@ -78,7 +78,7 @@ class _ColumnPlan(NamedTuple):
     #: The entries of each piece.
     entries: list[int]
     #: Only patches have any.
-    boxes: Boxes | None = None
+    boxes: RowBoxes | None = None
 
 
 class LoadPlan:
@@ -104,8 +104,8 @@ class LoadPlan:
         sizes = enumerate(np.diff(self._sample_edges).tolist())
         self.pieces = [Piece(count, self._piece_bytes(number), {}) for number, count in sizes]
         #: Each has a column, the number of one of its arrays, and a read of that.
-        self._from_files: list[tuple[Column, int, Read]] = []
-        self._requests: list[tuple[Column, int, Read]] = []
+        self._from_files: list[tuple[Column, int, ChunkRead]] = []
+        self._requests: list[tuple[Column, int, ChunkRead]] = []
         self._lock = threading.Lock()
         self._placements: dict[Column, list[Placement]] | None = None
 
@@ -169,9 +169,9 @@ class LoadPlan:
             self._prepare_patches(column, plan.boxes)
         return placements
 
-    def _prepare_patches(self, column: PatchColumn, boxes: Boxes) -> None:
+    def _prepare_patches(self, column: PatchColumn, boxes: RowBoxes) -> None:
         """Write what the kernel does not: the padding, and the patches of rows that must be decoded whole."""
-        is_short = np.count_nonzero(boxes.sizes < boxes.rooms, axis=1) > 0
+        is_short = np.count_nonzero(boxes.sizes < boxes.target_shapes, axis=1) > 0
         pieces = [piece.content[column.field.name].to_dense() for piece in self.pieces]
         for values, (start, stop) in zip(pieces, pairwise(self._row_edges)):
             values[is_short[start:stop]] = 0
@@ -179,7 +179,7 @@ class LoadPlan:
             with self._planner.timings.of("decoding"):
                 column.box_reader.cut_from_whole_rows(self._rows, boxes, list(chain(*pieces)))
 
-    def _without_reading(self, placements: dict[Column, list[Placement]], reading: Reading) -> list[Job]:
+    def _without_reading(self, placements: dict[Column, list[Placement]], reading: ReadRunner) -> list[Job]:
         """Fill in what the kernel has no part in, and give its jobs on rows that are cached."""
         setup, spec = self._setup, self._planner.spec
         about = self._about | ({ROW: setup.samples.row_numbers(self._wanted.ids)} if spec.return_rows else {})
@@ -218,7 +218,7 @@ class LoadPlanner:
     ) -> None:
         self.setup, self.spec, self.budget, self.shared = setup, spec, setup.budget, shared or {}
         self.threads = self._reading_threads()
-        self.reading = Reading(setup.threads, timings, setup.direct, int(_SCRATCH_SHARE * setup.budget.memory))
+        self.reading = ReadRunner(setup.threads, timings, setup.direct, int(_SCRATCH_SHARE * setup.budget.memory))
         self.other_row_bytes = setup.row_bytes - sum(column.row_bytes for column in setup.numeric)
         self.recyclers = {column: self._recyclers(column) for column in setup.numeric}
         self.timings, self._wanted = timings, wanted

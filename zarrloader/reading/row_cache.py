@@ -11,10 +11,10 @@ import numpy as np
 
 from zarrloader import kernel
 from zarrloader.arrays import Array, expand_ranges, offsets_of
-from zarrloader.kernel.plan import CHUNK_COLUMNS, LENGTH, NUMBER, OFFSET, Encoding, Job, Placement, Ranges
+from zarrloader.kernel.plan import CHUNK_COLUMNS, LENGTH, NUMBER, OFFSET, ChunkEncoding, Job, Placement, Ranges
 from zarrloader.order.rowset import RowSet
 from zarrloader.reading.columns import Column, Extents, ValueArray
-from zarrloader.store.reads import Read, Reading
+from zarrloader.store.reads import ChunkRead, ReadRunner
 
 #: The kernel shares out its work by chunks, so cached memory is handed to it as chunks of about this size.
 _CHUNK_BYTES = 64 << 10
@@ -24,11 +24,13 @@ class _CachedArray:
     def __init__(self, array: ValueArray, entries: int) -> None:
         entry_bytes = array.reader.spec.row_bytes
         self._reader = array.reader
-        self._encoding = Encoding(entry_bytes, max(1, _CHUNK_BYTES // entry_bytes), checksummed=False, compressed=False)
+        self._encoding = ChunkEncoding(
+            entry_bytes, max(1, _CHUNK_BYTES // entry_bytes), checksummed=False, compressed=False
+        )
         chunks = -(-entries // self._encoding.chunk_entries)
         self._memory = np.empty(chunks * self._encoding.chunk_bytes, np.uint8)
 
-    def reads_into(self, ranges: Ranges) -> list[tuple[Read, Placement]]:
+    def reads_into(self, ranges: Ranges) -> list[tuple[ChunkRead, Placement]]:
         placement = Placement(self._reader.in_chunks(ranges), (self._memory,))
         return [(read, placement) for read in self._reader.plan(self._reader.chunks_of(placement.ranges))]
 
@@ -57,7 +59,7 @@ class RowCache(ABC):
         """Where the rows lie in cached memory."""
 
     @abstractmethod
-    def fill(self, ascending: Array, reading: Reading) -> None:
+    def fill(self, ascending: Array, reading: ReadRunner) -> None:
         """Read those of the rows that are not here yet."""
 
     def copies(self, column: Column, placements: Sequence[Placement]) -> list[Job]:
@@ -77,7 +79,7 @@ class CachedFields(RowCache):
     def extents(self, column: Column, ascending: Array) -> Extents:
         return Extents(ascending, None)
 
-    def fill(self, ascending: Array, reading: Reading) -> None:
+    def fill(self, ascending: Array, reading: ReadRunner) -> None:
         with self._lock:
             if not self._filled:
                 arrays = [array for own in self._arrays.values() for array in own]
@@ -115,7 +117,7 @@ class CachedSplit(RowCache):
         offsets = self._offsets.get(column)
         return Extents(numbers, None) if offsets is None else Extents(offsets[numbers], offsets[numbers + 1])
 
-    def fill(self, ascending: Array, reading: Reading) -> None:
+    def fill(self, ascending: Array, reading: ReadRunner) -> None:
         with self._lock:
             if not len(self._unread_blocks):
                 return

@@ -33,4 +33,4 @@ def as_ragged(rows: Rows, axes: int) -> Rows:
 def concatenate(parts: Sequence[Rows]) -> Rows:
     """Rows of one kind, end to end. A single part is not copied."""
     first, *others = parts
-    return first.followed_by([rows.held() for rows in others]) if others else first
+    return first.followed_by([rows.in_memory() for rows in others]) if others else first

@@ -81,7 +81,7 @@ class Rows(ABC):
         (values,) = self.runs()
         yield values[start:stop]
 
-    def held(self) -> Rows:
+    def in_memory(self) -> Rows:
         """The same rows with all their values in memory, as all but a ``Streamed`` row have them anyway."""
         return self
 

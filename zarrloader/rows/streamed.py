@@ -105,7 +105,7 @@ class Streamed(Rows):
                 pass
         return np.array([self._hash], np.uint64)
 
-    def held(self) -> Rows:
+    def in_memory(self) -> Rows:
         return self._in_container(self.to_dense())
 
     def _in_container(self, values: Array) -> Rows:
@@ -123,7 +123,7 @@ class Streamed(Rows):
         count = np.zeros(1)[rows].size
         if count == 1:
             return self
-        return self.held()[rows] if count else self._in_container(np.zeros((0, *self.shape), self.dtype))
+        return self.in_memory()[rows] if count else self._in_container(np.zeros((0, *self.shape), self.dtype))
 
     @property
     def dtype(self) -> DType:
@@ -144,16 +144,16 @@ class Streamed(Rows):
         return math.prod(self.shape) * self.dtype.itemsize
 
     def copy(self) -> Any:
-        return self.held()
+        return self.in_memory()
 
     def followed_by(self, others: Sequence[Rows]) -> Any:
-        return self.held().followed_by([rows.held() for rows in others])
+        return self.in_memory().followed_by([rows.in_memory() for rows in others])
 
     def padded(self, count: int) -> Any:
-        return self if count == 1 else self.held().padded(count)
+        return self if count == 1 else self.in_memory().padded(count)
 
     def columns(self, wanted: Array) -> Any:
-        return self.held().columns(wanted)
+        return self.in_memory().columns(wanted)
 
     def converted(self, convert: Callable[[Array], Array]) -> Rows:
         def through(read: Any) -> Any:
@@ -174,10 +174,10 @@ class Streamed(Rows):
         return out
 
     def native(self) -> Any:
-        return self.held().native()
+        return self.in_memory().native()
 
     def row_bytes(self) -> Iterable[Any]:
-        return self.held().row_bytes()
+        return self.in_memory().row_bytes()
 
 
 def _box_around(start: int, stop: int, shape: tuple[int, ...]) -> Box:

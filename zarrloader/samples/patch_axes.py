@@ -13,7 +13,7 @@ from zarrloader.arrays import Array, Shape
 from zarrloader.errors import UsageError
 from zarrloader.store.axes import axes_in_words, axis_number
 from zarrloader.store.box_reader import BoxReader
-from zarrloader.store.boxes import Boxes
+from zarrloader.store.boxes import RowBoxes
 from zarrloader.store.schema import Field
 from zarrloader.store.store import Store
 from zarrloader.text import format_shape, plural
@@ -41,7 +41,7 @@ class Cut:
         starts[:, list(self.columns)] = origins[:, list(self.columns.values())]
         return starts
 
-    def boxes(self, reader: BoxReader, rows: Array, origins: Array) -> Boxes:
+    def boxes(self, reader: BoxReader, rows: Array, origins: Array) -> RowBoxes:
         return reader.boxes(rows, self.starts(origins), np.array(self.field.shape))
 
 

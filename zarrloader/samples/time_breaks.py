@@ -11,7 +11,7 @@ from zarrloader.errors import UsageError
 from zarrloader.order.sequences import BySeries, Lineup
 from zarrloader.order.times import REGULAR_SHARE, Step, regular_steps, usual_step
 from zarrloader.store.calendars import calendar_of
-from zarrloader.store.row_times import RowTimes, recorded_times
+from zarrloader.store.row_times import StoredTimes, recorded_times
 from zarrloader.store.schema import Field
 from zarrloader.store.store import Store
 from zarrloader.text import listing
@@ -29,7 +29,7 @@ _NOT_KNOWN = (
 class _Steps(NamedTuple):
     """What one field says of the steps between a split's consecutive rows."""
 
-    times: RowTimes
+    times: StoredTimes
     #: By place in the lineup: whether its time is one step after that of the place before.
     regular: Array
     #: How many steps go forward, and how many stay at the same time.
@@ -73,7 +73,7 @@ def follows_in_time(store: Store, times: list[Field], lineup: Lineup, follows: A
 
     Only the marked places and those before them are looked at, so other splits have no say.
     """
-    clocks = [RowTimes.of_field(store, field) for field in times]
+    clocks = [StoredTimes.of_field(store, field) for field in times]
     if not any(map(holds_dates, times)) and (recorded := recorded_times(store)):
         clocks.append(recorded)
     found = [_steps_of(clock, lineup, follows) for clock in clocks]
@@ -86,7 +86,7 @@ def follows_in_time(store: Store, times: list[Field], lineup: Lineup, follows: A
     return None
 
 
-def _steps_of(clock: RowTimes, lineup: Lineup, follows: Array) -> _Steps:
+def _steps_of(clock: StoredTimes, lineup: Lineup, follows: Array) -> _Steps:
     # Lining up needs every row.
     whole = lineup.lined_up(clock.read(0, len(follows))) if isinstance(lineup, BySeries) else None
     regular = np.zeros(len(follows), bool)

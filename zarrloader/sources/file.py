@@ -21,7 +21,7 @@ from zarrloader.errors import ChangedSource, DamagedSource, UnreadSource, Zarrlo
 from zarrloader.sources.extent import Extent, ExtentDecoder, InflateError
 from zarrloader.sources.packing.layers import Layer
 from zarrloader.sources.packing.streams import LayeredFile
-from zarrloader.storage import Reader, Storage
+from zarrloader.storage import ByteReader, Storage
 from zarrloader.storage.local import REMEDIES, FileReader, disk_error
 from zarrloader.storage.spill import Spill
 
@@ -105,7 +105,7 @@ class Source:
         # Most names are the key, and then one string serves for both.
         return Source(self.storage, self.key, self.key if name == self.key else name, *_after_name(self))
 
-    def open(self, scratch: str | None = None) -> Reader:
+    def open(self, scratch: str | None = None) -> ByteReader:
         if not self.layers:
             return self.storage.open(self.key)
         own_stamp = self.stamp.partition(PARTNER_STAMPS)[0]

@@ -29,8 +29,8 @@ def read_same_range(sources: Sequence[Source], start: int, count: int) -> tuple[
     job = plan.Job(
         tuple([os.fsencode(source.url) for source in sources]),
         chunks,
-        plan.Encoding(count, 1, checksummed=False, compressed=False),
+        plan.ChunkEncoding(count, 1, checksummed=False, compressed=False),
         plan.Placement(plan.Ranges(numbers, None, numbers), (out.reshape(-1),)),
     )
-    (statuses,) = kernel.run([job], plan.Crew(_THREADS, _SCRATCH_BYTES)).statuses
+    (statuses,) = kernel.run([job], plan.KernelThreads(_THREADS, _SCRATCH_BYTES)).statuses
     return out, statuses == plan.Status.DONE

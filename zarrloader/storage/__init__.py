@@ -4,11 +4,11 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from zarrloader.storage.base import Entry, Reader, Storage
+from zarrloader.storage.base import ByteReader, ObjectInfo, Storage
 from zarrloader.storage.local import LocalStorage
 from zarrloader.storage.locations import Location, checked
 
-__all__ = ["Entry", "Location", "Reader", "Storage", "open_storage"]
+__all__ = ["ObjectInfo", "Location", "ByteReader", "Storage", "open_storage"]
 
 
 def open_storage(location: Location, options: Mapping[str, Any] | None = None) -> Storage:

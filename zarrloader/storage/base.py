@@ -15,7 +15,7 @@ from zarrloader.storage.parallel import REQUESTS_IN_FLIGHT
 Write = Callable[[Sequence[Any]], None]
 
 
-class Entry(NamedTuple):
+class ObjectInfo(NamedTuple):
     size: int
     #: Changes whenever the object does, unless someone sets its time back. Empty where a server does not tell.
     stamp: str
@@ -39,7 +39,7 @@ class ByteRange(NamedTuple):
     stop: int
 
 
-class Reader(ABC):
+class ByteReader(ABC):
     """Byte ranges of one object. A range past the end comes back short."""
 
     @abstractmethod
@@ -86,21 +86,21 @@ class Storage(ABC):
         return f"{self.url.rstrip('/')}/{key}" if key else self.url
 
     @abstractmethod
-    def open(self, key: str) -> Reader: ...
+    def open(self, key: str) -> ByteReader: ...
 
     @abstractmethod
     def read(self, key: str) -> bytes: ...
 
     def try_ranges(self, ranges: Sequence[ByteRange]) -> Sequence[Any]:
-        """A buffer for each range, where there is a quick way to get many. Where it is None, ask a ``Reader``."""
+        """A buffer for each range, where there is a quick way to get many. Where it is None, ask a ``ByteReader``."""
         return [None] * len(ranges)
 
     @abstractmethod
-    def stat(self, key: str) -> Entry | None:
+    def stat(self, key: str) -> ObjectInfo | None:
         """The entry of an object; None for a folder or a missing key."""
 
     @abstractmethod
-    def list(self, folder: str = "") -> dict[str, Entry]:
+    def list(self, folder: str = "") -> dict[str, ObjectInfo]:
         """Every object below a folder, by its key from the root. May raise ``CannotList``."""
 
     def keys_without_following(self, folder: str = "") -> Sequence[str]:

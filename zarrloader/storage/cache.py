@@ -35,7 +35,7 @@ _EVICT_TO = 0.8
 _opened: dict[tuple[str, str], Cache] = {}
 
 
-class Segment(NamedTuple):
+class CacheSegment(NamedTuple):
     #: The object's digest.
     name: str
     start: int
@@ -81,7 +81,7 @@ class Cache:
     def _path(self, name: str, start: int) -> bytes:
         return os.fsencode(f"{self._folder}/{self._owner}-{name}-{start}")
 
-    def paths(self, segments: Iterable[Segment]) -> tuple[bytes, ...]:
+    def paths(self, segments: Iterable[CacheSegment]) -> tuple[bytes, ...]:
         """The files to read. They may be missing, or have holes."""
         paths = tuple(self._path(name, start) for name, start, _ in segments)
         for path in set(paths).difference(self._touched):  # once is enough to show others that it is not idle
@@ -90,10 +90,10 @@ class Cache:
         self._touched.update(paths)
         return paths
 
-    def write(self, parts: Sequence[tuple[Segment, int, Any]]) -> None:
+    def write(self, parts: Sequence[tuple[CacheSegment, int, Any]]) -> None:
         """Keep buffers at offsets in their segments, as far as there is room. Never fails."""
 
-        def write_existing(parts: Sequence[tuple[Segment, int, Any]]) -> list[int]:
+        def write_existing(parts: Sequence[tuple[CacheSegment, int, Any]]) -> list[int]:
             segments, offsets, buffers = zip(*parts)
             return kernel.write_in_files([self._path(name, start) for name, start, _ in segments], offsets, buffers)
 

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from zarrloader.errors import NotFlushed, StorageError
-from zarrloader.storage.base import Entry, Reader, Storage, Write
+from zarrloader.storage.base import ByteReader, ObjectInfo, Storage, Write
 from zarrloader.storage.durable import flush_folder, make_folder, start_write_back
 from zarrloader.storage.exclusive import name_unless_taken, pause, temporary_beside
 from zarrloader.text import notice
@@ -77,7 +77,7 @@ def _drop_bytes(buffers: list[Any], count: int) -> None:
         buffers[0] = memoryview(buffers[0])[count:]
 
 
-class FileReader(Reader):
+class FileReader(ByteReader):
     def __init__(self, path: str) -> None:
         self.path = path
         try:
@@ -113,11 +113,11 @@ class FileReader(Reader):
         os.close(self._fd)
 
 
-def _entry(status: os.stat_result) -> Entry:
-    return Entry(status.st_size, str(status.st_mtime_ns), status.st_mtime, None, status.st_ctime_ns)
+def _entry(status: os.stat_result) -> ObjectInfo:
+    return ObjectInfo(status.st_size, str(status.st_mtime_ns), status.st_mtime, None, status.st_ctime_ns)
 
 
-def dead_link(path: str) -> Entry | None:
+def dead_link(path: str) -> ObjectInfo | None:
     """The entry of a symbolic link that leads nowhere; None for anything else."""
     if os.path.exists(path):
         return None
@@ -133,14 +133,14 @@ class LocalStorage(Storage):
     def __init__(self, root: str) -> None:
         self.url = root
 
-    def open(self, key: str) -> Reader:
+    def open(self, key: str) -> ByteReader:
         return FileReader(self.name(key))
 
     def read(self, key: str) -> bytes:
         with _explained("read", self.name(key)), open(self.name(key), "rb") as file:
             return file.read()
 
-    def stat(self, key: str) -> Entry | None:
+    def stat(self, key: str) -> ObjectInfo | None:
         try:
             status = os.stat(self.name(key))
         except (FileNotFoundError, NotADirectoryError):
@@ -149,12 +149,12 @@ class LocalStorage(Storage):
             raise disk_error("read", self.name(key), error) from error
         return _entry(status) if stat.S_ISREG(status.st_mode) else None
 
-    def list(self, folder: str = "") -> dict[str, Entry]:
-        found: dict[str, Entry] = {}
+    def list(self, folder: str = "") -> dict[str, ObjectInfo]:
+        found: dict[str, ObjectInfo] = {}
         self._walk(folder, found, frozenset())
         return found
 
-    def _walk(self, folder: str, found: dict[str, Entry], above: frozenset[str]) -> None:
+    def _walk(self, folder: str, found: dict[str, ObjectInfo], above: frozenset[str]) -> None:
         path = self.name(folder)
         real = os.path.realpath(path)
         if real in above:  # a link back to a parent

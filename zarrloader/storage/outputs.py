@@ -11,8 +11,8 @@ from zarrloader.storage.local import LocalStorage
 
 #: Our marks lie within this much of a file's beginning.
 _MARKED_BYTES = 4096
-WAY_ON = "so nothing was written. Name another file, or replace it with force=True (--force)."
-HOLDS_SOMETHING_ELSE = f"exists and holds something else, {WAY_ON}"
+NOTHING_WRITTEN = "so nothing was written. Name another file, or replace it with force=True (--force)."
+HOLDS_SOMETHING_ELSE = f"exists and holds something else, {NOTHING_WRITTEN}"
 
 
 def write_outputs(files: Mapping[str, bytes], force: bool, has_mark: Callable[[bytes], bool] = lambda _: False) -> None:
@@ -35,7 +35,7 @@ def obstacle_at(path: str | pathlib.Path, force: bool) -> str | None:
     parts = path.resolve().parents
     if len(parts) > 2 and parts[1].name == "manifests" and (parts[2] / "zarr.json").exists():
         return "is a committed version inside a repository. Name a file elsewhere."
-    return f"is a symbolic link, {WAY_ON}" if path.is_symlink() and not force else None
+    return f"is a symbolic link, {NOTHING_WRITTEN}" if path.is_symlink() and not force else None
 
 
 def _obstacle(path: pathlib.Path, data: bytes, force: bool, has_mark: Callable[[bytes], bool]) -> str | None:
@@ -45,5 +45,5 @@ def _obstacle(path: pathlib.Path, data: bytes, force: bool, has_mark: Callable[[
         with path.open("rb") as file:
             old = file.read(max(_MARKED_BYTES, len(data) + 1))
     except OSError as error:
-        return f"cannot be read ({error.strerror}), {WAY_ON}"
+        return f"cannot be read ({error.strerror}), {NOTHING_WRITTEN}"
     return None if old == data or has_mark(old[:_MARKED_BYTES]) else HOLDS_SOMETHING_ELSE

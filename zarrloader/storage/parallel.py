@@ -19,12 +19,12 @@ Result = TypeVar("Result")
 REQUESTS_IN_FLIGHT = 32
 
 
-class Signal(Protocol):
+class StopSignal(Protocol):
     def is_set(self) -> bool: ...
 
 
 #: A thread that sets this has its requests cancelled once the signal is set.
-abandoned: ContextVar[Signal | None] = ContextVar("abandoned", default=None)
+abandoned: ContextVar[StopSignal | None] = ContextVar("abandoned", default=None)
 
 
 def stop_if_abandoned() -> None:

@@ -54,7 +54,7 @@ def _note_fork() -> None:
 os.register_at_fork(after_in_child=_note_fork)
 
 
-class _Access(NamedTuple):
+class _ClientSettings(NamedTuple):
     """All that a client is made from."""
 
     url: str
@@ -76,7 +76,7 @@ class RangeReader:
             and _KNOWN_S3_CLIENT_OPTIONS.issuperset(options.get("client_kwargs") or ())
             and find_spec("obstore") is not None
         )
-        self._client: tuple[_Access, Any] | None = None
+        self._client: tuple[_ClientSettings, Any] | None = None
         self._renewal: asyncio.Future[Any] | None = None
         self._region: str | None = None
         self._renewed_at = self._resting_until = 0.0
@@ -142,19 +142,19 @@ class RangeReader:
             return error
         return self._client[1]
 
-    async def _web(self, filesystem: Any) -> _Access:
+    async def _web(self, filesystem: Any) -> _ClientSettings:
         url, query = split_query(self._url)
-        return _Access("/".join(url.split("/")[:3]) + f"/{query}", dict(self._options.get("headers", {})))
+        return _ClientSettings("/".join(url.split("/")[:3]) + f"/{query}", dict(self._options.get("headers", {})))
 
-    async def _gcs(self, filesystem: Any) -> _Access:
+    async def _gcs(self, filesystem: Any) -> _ClientSettings:
         """As a web server with a token. obstore's own client for GCS would look for credentials by itself."""
         headers: dict[str, str] = {}
         filesystem.credentials.apply(headers)
         if payer := filesystem.requester_pays:
             headers["x-goog-user-project"] = payer if isinstance(payer, str) else filesystem.project
-        return _Access(filesystem.base.removesuffix("storage/v1/") + self._url.split("/")[2], headers)
+        return _ClientSettings(filesystem.base.removesuffix("storage/v1/") + self._url.split("/")[2], headers)
 
-    async def _s3(self, filesystem: Any) -> _Access:
+    async def _s3(self, filesystem: Any) -> _ClientSettings:
         from botocore.exceptions import ClientError
 
         client, bucket = await filesystem.set_session(), self._url.split("/")[2]
@@ -169,14 +169,14 @@ class RangeReader:
         config = {"region": region, "endpoint": endpoint, "aws_endpoint_url_s3": endpoint}
         config |= {"virtual_hosted_style_request": False, "request_payer": bool(filesystem.requester_pays)}
         if filesystem.anon:
-            return _Access(bucket, {}, config | {"skip_signature": True})
+            return _ClientSettings(bucket, {}, config | {"skip_signature": True})
         keys = filesystem.key, filesystem.secret, filesystem.token
         if not filesystem.key:
             keys = (await (await filesystem.session.get_credentials()).get_frozen_credentials())[:3]
-        return _Access(bucket, {}, config, dict(zip(("access_key_id", "secret_access_key", "token"), keys)))
+        return _ClientSettings(bucket, {}, config, dict(zip(("access_key_id", "secret_access_key", "token"), keys)))
 
 
-def _new_client(access: _Access) -> Any:
+def _new_client(access: _ClientSettings) -> Any:
     from obstore.store import HTTPStore, S3Store
 
     # A stalled reply is given up early, and a slow one is left to the caller's limit.

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from zarrloader.errors import CannotList, Refused, StorageError
-from zarrloader.storage.base import ByteRange, Entry, Reader, Storage, Write
+from zarrloader.storage.base import ByteRange, ByteReader, ObjectInfo, Storage, Write
 from zarrloader.storage.connection import Connection, family_of
 from zarrloader.storage.local import disk_error
 from zarrloader.storage.locations import WEB_PROTOCOLS, protocol_of, public
@@ -27,17 +27,17 @@ _ASSUMED_COPY_BYTES = 128 << 20
 _ASSUMED_LISTING_BYTES = 1 << 30
 
 
-def _entry(info: dict[str, Any]) -> Entry:
+def _entry(info: dict[str, Any]) -> ObjectInfo:
     """Each driver has its own names for the time of an object and for its version."""
     changed = next(filter(None, map(info.get, ("mtime", "LastModified", "last_modified", "created"))), None)
     modified = changed.timestamp() if isinstance(changed, datetime.datetime) else 0.0
     # Azure quotes an object's tag, but not in a listing.
     stamp = info.get("generation") or info.get("ETag") or (info.get("etag") or "").strip('"') or changed or ""
     encoding = info.get("contentEncoding")
-    return Entry(int(info["size"]), str(stamp), modified, encoding=None if encoding == "identity" else encoding)
+    return ObjectInfo(int(info["size"]), str(stamp), modified, encoding=None if encoding == "identity" else encoding)
 
 
-def encoded_in_transit(entry: Entry) -> str:
+def encoded_in_transit(entry: ObjectInfo) -> str:
     """Why an object with an ``encoding`` is not read."""
     return (
         f"it is stored with Content-Encoding: {entry.encoding}, as `gcloud storage cp -Z` does, and such an object "
@@ -45,7 +45,7 @@ def encoded_in_transit(entry: Entry) -> str:
     )
 
 
-def _without_placeholders(entries: dict[str, Entry]) -> dict[str, Entry]:
+def _without_placeholders(entries: dict[str, ObjectInfo]) -> dict[str, ObjectInfo]:
     """Consoles, Hadoop and gcsfuse mark a folder with an object of its name, or with ``/`` or ``_$folder$`` added."""
     parents = {key.rpartition("/")[0] for key in entries}
     folders = {parent.rsplit("/", up)[0] for parent in parents for up in range(parent.count("/") + 1)}
@@ -56,7 +56,7 @@ def _without_placeholders(entries: dict[str, Entry]) -> dict[str, Entry]:
     }
 
 
-class _ObjectReader(Reader):
+class _ObjectReader(ByteReader):
     def __init__(self, client: Client, url: str) -> None:
         self._client = client
         self._url = url
@@ -80,7 +80,7 @@ class RemoteStorage(Storage):
             # Public objects are otherwise served stale for an hour.
             self._upload_options["fixed_key_metadata"] = {"cache_control": "no-store"}
 
-    def open(self, key: str) -> Reader:
+    def open(self, key: str) -> ByteReader:
         return _ObjectReader(self._client, self.name(key))
 
     def read(self, key: str) -> bytes:
@@ -89,13 +89,13 @@ class RemoteStorage(Storage):
     def try_ranges(self, ranges: Sequence[ByteRange]) -> Sequence[Any]:
         return self._ranges.read([ByteRange(self.name(key), start, stop) for key, start, stop in ranges])
 
-    def stat(self, key: str) -> Entry | None:
+    def stat(self, key: str) -> ObjectInfo | None:
         with suppress(FileNotFoundError):
             info = self._client.call("info", self.name(key))
             return _entry(info) if info["type"] == "file" else None
         return None
 
-    def list(self, folder: str = "") -> dict[str, Entry]:
+    def list(self, folder: str = "") -> dict[str, ObjectInfo]:
         # fsspec's own way to list, which the other drivers may use, takes a folder that fails for an empty one.
         strict: dict[str, Any] = {} if family_of(self.url) else {"on_error": "raise"}
         try:

@@ -18,7 +18,7 @@ _STEP_VALUES = 1 << 18
 _TRIAL_BANDS, _TRIAL_TILES_IN_BAND = 5, 8
 
 
-class Band(NamedTuple):
+class TileBand(NamedTuple):
     #: Its place in its row.
     origin: tuple[int, ...]
     shape: tuple[int, ...]
@@ -34,7 +34,7 @@ def first_thick_axis(tile: Sequence[int]) -> int:
 
 def bands_of(
     shapes: Iterable[Sequence[int]], tile: tuple[int, ...], value: int = 0, number: int = 0, least: int = _STEP_VALUES
-) -> Iterator[Band]:
+) -> Iterator[TileBand]:
     """Of consecutive rows, which begin at this value and the tile of this number."""
     axis = first_thick_axis(tile)
     for shape in filter(all, shapes):
@@ -45,7 +45,7 @@ def bands_of(
                 own = (*[1] * axis, stop - start, *inner)
                 values = range(value, value := value + math.prod(own))
                 tiles = range(number, number := number + math.prod(_grid(own, tile)))
-                yield Band((*outer, start, *[0] * len(inner)), own, values, tiles)
+                yield TileBand((*outer, start, *[0] * len(inner)), own, values, tiles)
 
 
 def _grid(shape: Sequence[int], tile: tuple[int, ...]) -> list[int]:
@@ -55,7 +55,7 @@ def _grid(shape: Sequence[int], tile: tuple[int, ...]) -> list[int]:
 class TileCutter:
     """Takes the values of some bands in flat runs of any length, and holds at most one band."""
 
-    def __init__(self, bands: Iterable[Band], tile: tuple[int, ...]) -> None:
+    def __init__(self, bands: Iterable[TileBand], tile: tuple[int, ...]) -> None:
         self._bands, self._tile = iter(bands), tile
         self._band = next(self._bands, None)
         self._held: Array | None = None

@@ -14,7 +14,7 @@ from zarrloader.machine import usable_cores
 from zarrloader.progress import progress
 from zarrloader.storage import Storage
 from zarrloader.storage.parallel import parallel_map
-from zarrloader.store.layouts import Grain, layout_of
+from zarrloader.store.layouts import EntryKind, layout_of
 from zarrloader.store.reader import ArrayReader
 from zarrloader.store.schema import PROVENANCE, ArraySpec, Field, Shard, categories_path
 from zarrloader.store.tiled_reader import TiledReader, open_arrays
@@ -138,7 +138,7 @@ def _of_values(stored: StoredValues, rows: Array) -> Iterator[Blanks]:
         rows = rows[rows < len(values)]  # an earlier edition may be from before an append
         yield Blanks(values, rows, rows + 1, lambda *_: _blank(field))
         return
-    (offsets,) = (readers[role.path] for role in roles if role.grain is Grain.OFFSET)
+    (offsets,) = (readers[role.path] for role in roles if role.entry_kind is EntryKind.OFFSET)
     rows = rows[rows < len(offsets) - 1]
     starts, stops = offsets.take(rows), offsets.take(rows + 1)
     yield Blanks(values, starts, stops, lambda *_: np.zeros((), field.dtype))

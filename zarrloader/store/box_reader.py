@@ -14,11 +14,11 @@ from zarrloader.errors import UsageError
 from zarrloader.kernel.plan import Ranges
 from zarrloader.machine import usable_cores
 from zarrloader.storage.parallel import parallel_map
-from zarrloader.store.boxes import Boxes
+from zarrloader.store.boxes import RowBoxes
 from zarrloader.store.layouts import RaggedLayout
 from zarrloader.store.reader import MOST_THREADS
 from zarrloader.store.schema import Field, content_of, is_encoded
-from zarrloader.store.sizes import Decoded, decoded, first_image
+from zarrloader.store.sizes import DecodedSize, decoded_size, first_image
 from zarrloader.store.store import Store
 
 #: Where whole rows must be read, a thread takes about so many values at a time.
@@ -32,7 +32,7 @@ class BoxReader:
         self._store, self.stored = store, field
         self.reader = store.arrays[store.specs(field)[0].path]
         self.tile = self.reader.spec.tile
-        as_arrays = decoded(store, field) if self._is_ragged else Decoded(field.shape, math.prod(field.shape))
+        as_arrays = decoded_size(store, field) if self._is_ragged else DecodedSize(field.shape, math.prod(field.shape))
         self.shape, self.mean_values = as_arrays.shape, as_arrays.values
         is_flat = field.layout == "sparse" or (self._is_ragged and RaggedLayout(field).has_shapes)
         self.needs_whole_rows = is_flat and not self.tile
@@ -69,13 +69,13 @@ class BoxReader:
             return self._ragged_shapes[rows]
         return np.broadcast_to(np.array(self.shape, np.int64), (len(rows), len(self.shape)))
 
-    def boxes(self, rows: Array, starts: Array, rooms: Array) -> Boxes:
+    def boxes(self, rows: Array, starts: Array, target_shapes: Array) -> RowBoxes:
         """Parts of these shapes, which go to arrays that lie end to end. They may reach past the ends of their rows."""
-        rooms = np.broadcast_to(rooms, starts.shape)
-        sizes = np.clip(self.shapes(rows) - starts, 0, rooms)
-        return Boxes(starts, sizes, rooms, offsets_of(rooms.prod(axis=1))[:-1])
+        target_shapes = np.broadcast_to(target_shapes, starts.shape)
+        sizes = np.clip(self.shapes(rows) - starts, 0, target_shapes)
+        return RowBoxes(starts, sizes, target_shapes, offsets_of(target_shapes.prod(axis=1))[:-1])
 
-    def in_chunks(self, rows: Array, boxes: Boxes) -> Ranges:
+    def in_chunks(self, rows: Array, boxes: RowBoxes) -> Ranges:
         """What the kernel reads of the boxes."""
         if self.needs_whole_rows:
             return Ranges(rows[:0], None, rows[:0])
@@ -83,24 +83,24 @@ class BoxReader:
             return self.reader.boxes_in_chunks(rows, boxes)
         if self._is_ragged:
             return self.reader.boxes_in_chunks(self._first_entries[rows], boxes)
-        starts, sizes, rooms = (np.insert(each, 0, first, axis=1) for each, first in zip(boxes, (0, 1, 1)))
-        return self.reader.boxes_in_chunks(rows, Boxes(starts, sizes, rooms, boxes.places))
+        starts, sizes, target_shapes = (np.insert(each, 0, first, axis=1) for each, first in zip(boxes, (0, 1, 1)))
+        return self.reader.boxes_in_chunks(rows, RowBoxes(starts, sizes, target_shapes, boxes.places))
 
     @cached_property
     def _first_entries(self) -> Array:
         return offsets_of(self._ragged_shapes[:, 0])
 
-    def read(self, rows: Array, boxes: Boxes) -> Array:
+    def read(self, rows: Array, boxes: RowBoxes) -> Array:
         """The boxes' arrays, flat and end to end, with zeros beyond the ends of their rows."""
-        out = np.zeros(boxes.rooms.prod(axis=1).sum(), self.field.dtype)
+        out = np.zeros(boxes.target_shapes.prod(axis=1).sum(), self.field.dtype)
         if self.needs_whole_rows:
-            places = zip(boxes.places.tolist(), boxes.rooms.tolist())
+            places = zip(boxes.places.tolist(), boxes.target_shapes.tolist())
             self.cut_from_whole_rows(rows, boxes, [out[at:][: math.prod(room)].reshape(room) for at, room in places])
         else:
             self.reader.read_into(out, self.in_chunks(rows, boxes))
         return out
 
-    def cut_from_whole_rows(self, rows: Array, boxes: Boxes, targets: list[Array]) -> None:
+    def cut_from_whole_rows(self, rows: Array, boxes: RowBoxes, targets: list[Array]) -> None:
         """Each row is read once, however many boxes it has."""
         by_row: dict[int, list[int]] = {}
         for number in np.flatnonzero(boxes.sizes.all(axis=1)).tolist():

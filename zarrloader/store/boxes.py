@@ -11,17 +11,17 @@ from zarrloader.arrays import Array, expand_ranges
 from zarrloader.kernel.plan import BoxTable, Ranges
 
 
-class Boxes(NamedTuple):
+class RowBoxes(NamedTuple):
     """A part of a row on each line, with a column for each axis. Everything counts values."""
 
     starts: Array
     sizes: Array
     #: Each box goes to the first corner of a C-contiguous array of this shape, which begins at its place.
-    rooms: Array
+    target_shapes: Array
     places: Array
 
     @classmethod
-    def of_whole_rows(cls, shapes: Array, places: Array) -> Boxes:
+    def of_whole_rows(cls, shapes: Array, places: Array) -> RowBoxes:
         return cls(np.zeros_like(shapes), shapes, shapes, places)
 
 
@@ -40,7 +40,7 @@ def tile_grids(shapes: Array, tile: tuple[int, ...]) -> Array:
     return -(-shapes // np.array(tile, np.int64))
 
 
-def in_chunks(boxes: Boxes, stored: TileGrids, value_bytes: int) -> Ranges:
+def in_chunks(boxes: RowBoxes, stored: TileGrids, value_bytes: int) -> Ranges:
     """What the kernel needs to read the boxes: each chunk with each box that it has values of."""
     tile = np.array(stored.tile, np.int64)
     lowest = boxes.starts // tile
@@ -54,6 +54,6 @@ def in_chunks(boxes: Boxes, stored: TileGrids, value_bytes: int) -> Ranges:
     ascending, pairs = kernel.sort_with_places(numbers + stored.first_chunks[owners])
 
     in_bytes = np.append(np.ones(len(tile) - 1, np.int64), value_bytes)
-    extents = (each * in_bytes for each in (boxes.starts, boxes.sizes, boxes.rooms))
+    extents = (each * in_bytes for each in (boxes.starts, boxes.sizes, boxes.target_shapes))
     table = np.column_stack([stored.first_chunks, boxes.places * value_bytes, stored.grids, *extents])
     return Ranges(ascending, None, owners[pairs], BoxTable(tile * in_bytes, np.ascontiguousarray(table, np.int64)))

@@ -40,7 +40,7 @@ class Snapshot(NamedTuple):
     id: str
 
 
-class Earlier(NamedTuple):
+class EarlierCatalogue(NamedTuple):
     """A catalogue that is kept because its fields were changed next."""
 
     #: The length of its history.
@@ -59,7 +59,7 @@ class Catalogue:
     #: The fields that were added or replaced after their rows, so that no source has their values.
     added: tuple[str, ...] = ()
     #: Oldest first.
-    earlier: tuple[Earlier, ...] = ()
+    earlier: tuple[EarlierCatalogue, ...] = ()
     #: The arrays that only those still list.
     retired: tuple[ArraySpec, ...] = ()
     erasure: Erasure = dataclasses.field(default_factory=Erasure)
@@ -135,7 +135,7 @@ class Catalogue:
             tuple(Snapshot(**item) for item in data["history"]),
             data["sources"],
             tuple(data.get("added", ())),
-            tuple(Earlier(**item) for item in data.get("earlier", ())),
+            tuple(EarlierCatalogue(**item) for item in data.get("earlier", ())),
             tuple(map(array, data.get("retired", ()))),
             Erasure(**erasure | {"conditions": tuple(erasure.get("conditions", ()))}),
             Description.decode(data.get("description", {})),
@@ -283,7 +283,7 @@ def read_catalogue(storage: Storage) -> Catalogue:
     return catalogue
 
 
-def what_became_of(storage: Storage, opened: Catalogue, may_be_erased: bool = False) -> str | None:
+def why_unreadable(storage: Storage, opened: Catalogue, may_be_erased: bool = False) -> str | None:
     """Why what was opened can no longer be read; None if it is still there, perhaps with more rows or fields.
 
     With ``may_be_erased``, it also counts as still there if rows have been erased from it.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from numcodecs import VLenUTF8, blosc
 
 from zarrloader.arrays import TEXT, Array, as_bytes, text_array
-from zarrloader.store.planes import with_raw_planes
+from zarrloader.store.raw_planes import with_raw_planes
 
 # Blosc's own threads write a chunk's parts in any order, which would change digests from run to run.
 blosc.use_threads = False
@@ -67,13 +67,13 @@ def decode_text(raw: Any) -> Array:
     return values
 
 
-class Trial(NamedTuple):
+class CodecTrial(NamedTuple):
     codec: Codec
     #: The stored share of the raw size.
     share: float
 
 
-_UNCOMPRESSED = Trial(NONE, 1.0)
+_UNCOMPRESSED = CodecTrial(NONE, 1.0)
 #: A guess, since text is not tried.
 _TEXT_SHARE = 0.5
 #: Decoding LZ4 takes about 40% off a loader's rate, so it has to save a quarter. A tenth is enough where
@@ -86,7 +86,7 @@ _NEAR_SOURCES, _GOOD_ZSTD_SHARE, _BEARABLE_ZSTD_SHARE = 1.15, 0.5, 0.8
 _SLIVER = 0.1
 
 
-def choose_codec(wanted: str, chunks: list[Array], source_share: float = 1.0) -> Trial:
+def choose_codec(wanted: str, chunks: list[Array], source_share: float = 1.0) -> CodecTrial:
     """Pick a codec for data like ``chunks``. Decoding speed comes first.
 
     ``wanted`` is a codec's name, "auto", or "fast" for "auto" without Zstandard.
@@ -95,7 +95,7 @@ def choose_codec(wanted: str, chunks: list[Array], source_share: float = 1.0) ->
     if wanted == "none":
         return _UNCOMPRESSED
     if not chunks or chunks[0].dtype == TEXT:
-        return Trial(Codec("zstd" if wanted == "zstd" else "lz4"), _TEXT_SHARE)
+        return CodecTrial(Codec("zstd" if wanted == "zstd" else "lz4"), _TEXT_SHARE)
     if wanted in _LEVELS:
         return _best_trial(wanted, chunks)
 
@@ -117,18 +117,18 @@ def choose_codec(wanted: str, chunks: list[Array], source_share: float = 1.0) ->
     return fast
 
 
-def _best_trial(name: str, chunks: list[Array]) -> Trial:
+def _best_trial(name: str, chunks: list[Array]) -> CodecTrial:
     """With or without shuffling the values' bytes."""
     trials = [_trial(Codec(name, shuffle), chunks) for shuffle in (BY_BYTE, UNSHUFFLED)]
     return min(trials, key=lambda trial: trial.share)
 
 
-def _trial(codec: Codec, chunks: list[Array]) -> Trial:
+def _trial(codec: Codec, chunks: list[Array]) -> CodecTrial:
     stored = sum(len(codec.smallest(as_bytes(chunk), chunk.itemsize)) for chunk in chunks)
-    return Trial(codec, stored / max(1, sum(chunk.nbytes for chunk in chunks)))
+    return CodecTrial(codec, stored / max(1, sum(chunk.nbytes for chunk in chunks)))
 
 
-def choose_tile_codec(wanted: str, tiles: list[Array], source_share: float = 1.0) -> Trial:
+def choose_tile_codec(wanted: str, tiles: list[Array], source_share: float = 1.0) -> CodecTrial:
     """A patch decodes hundreds of tiles, so they get what the kernel decodes itself, unless that is far larger."""
     best = choose_codec("fast" if wanted == "auto" else wanted, tiles, source_share)
     if best.codec.name != "lz4":

@@ -17,11 +17,11 @@ from google_crc32c import value as crc32c
 from xxhash import xxh3_64_hexdigest
 
 from zarrloader.arrays import Array, offsets_of
-from zarrloader.storage import Reader
+from zarrloader.storage import ByteReader
 from zarrloader.store.schema import ArraySpec
 
 
-class Index(NamedTuple):
+class ShardIndex(NamedTuple):
     offsets: Array  # chunk i, with its trailing checksum, lies between offsets i and i + 1
     checksums: Array
     foreground: Array  # empty unless the chunks are tiles
@@ -57,7 +57,7 @@ def build_footer(
     return lineage + footer, xxh3_64_hexdigest(footer)
 
 
-def parse_footer(footer: Any, spec: ArraySpec, size: int) -> Index | None:
+def parse_footer(footer: Any, spec: ArraySpec, size: int) -> ShardIndex | None:
     """The index in a shard's last bytes, or None if they are not a footer."""
     if len(footer) != footer_size(spec):
         return None
@@ -69,10 +69,10 @@ def parse_footer(footer: Any, spec: ArraySpec, size: int) -> Index | None:
     checksums = np.frombuffer(footer, "<u4", len(lengths), _foreground_bytes(spec)).copy()
     counts = np.frombuffer(footer, "<u4", len(lengths) if spec.holds_tiles else 0)
     narrow_counts = counts.astype(np.min_scalar_type(counts.max(initial=0)))  # a store keeps many indexes
-    return Index(offsets_of(lengths), checksums, narrow_counts, xxh3_64_hexdigest(footer), size)
+    return ShardIndex(offsets_of(lengths), checksums, narrow_counts, xxh3_64_hexdigest(footer), size)
 
 
-def read_whole_footer(reader: Reader, spec: ArraySpec, size: int) -> Index | None:
+def read_whole_footer(reader: ByteReader, spec: ArraySpec, size: int) -> ShardIndex | None:
     """Like ``parse_footer``, with the ancestors."""
     start = size - footer_size(spec)
     footer = reader.read(start, size - start) if start >= 0 else b""

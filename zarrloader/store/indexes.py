@@ -17,9 +17,9 @@ from zarrloader.errors import StoreError
 from zarrloader.kernel.plan import CHECKSUM, CHUNK_COLUMNS, FILE, LENGTH, NUMBER, OFFSET
 from zarrloader.storage import Storage
 from zarrloader.storage.base import ByteRange
-from zarrloader.storage.cache import Cache, Segment
+from zarrloader.storage.cache import Cache, CacheSegment
 from zarrloader.storage.parallel import parallel_map
-from zarrloader.store.footer import Index, footer_size, parse_footer, read_whole_footer
+from zarrloader.store.footer import ShardIndex, footer_size, parse_footer, read_whole_footer
 from zarrloader.store.schema import ArraySpec
 
 #: A mismatch is a bad transfer, a shard that an append has replaced, or damage. Only damage stays.
@@ -34,10 +34,10 @@ _INDEXES_PER_THREAD = 8
 _LOCKS = 256
 
 #: Says why the whole repository is no longer what was opened, if that is so.
-Fate = Callable[[], str | None]
+WhyUnreadable = Callable[[], str | None]
 
 
-class KeptIndexes:
+class IndexCache:
     """The indexes that a store has read last, up to a size. Safe to share between threads."""
 
     def __init__(self) -> None:
@@ -45,18 +45,18 @@ class KeptIndexes:
 
     def _begin(self) -> None:
         self._pid = os.getpid()
-        self._indexes: OrderedDict[tuple[str, int], Index] = OrderedDict()
+        self._indexes: OrderedDict[tuple[str, int], ShardIndex] = OrderedDict()
         self._lock = threading.Lock()
         self._loading: dict[int, threading.Lock] = {}
         self.bytes = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return KeptIndexes, ()
+        return IndexCache, ()
 
-    def get(self, key: tuple[str, int]) -> Index | None:
+    def get(self, key: tuple[str, int]) -> ShardIndex | None:
         return self._indexes.get(key)
 
-    def put(self, key: tuple[str, int], index: Index) -> None:
+    def put(self, key: tuple[str, int], index: ShardIndex) -> None:
         self._begin_if_forked()
         with self._lock:
             replaced = self._indexes.pop(key, None)
@@ -75,13 +75,13 @@ class KeptIndexes:
             self._begin()
 
 
-def _bytes_of(index: Index | None) -> int:
+def _bytes_of(index: ShardIndex | None) -> int:
     if index is None:
         return 0
     return index.offsets.nbytes + index.checksums.nbytes + index.foreground.nbytes + _INDEX_OVERHEAD_BYTES
 
 
-class Shards:
+class ArrayShards:
     """The shards of one array. Holds no open file."""
 
     def __init__(
@@ -89,23 +89,23 @@ class Shards:
         storage: Storage,
         spec: ArraySpec,
         cache: Cache | None,
-        kept: KeptIndexes,
-        fate: Fate | None,
+        kept: IndexCache,
+        why_unreadable: WhyUnreadable | None,
         replaced: Mapping[str, str],
     ) -> None:
         self.storage = storage
         self.spec = spec
         self.cache = cache
         self._kept = kept
-        self._fate = fate
+        self._why_unreadable = why_unreadable
         #: By key, the digests of shards from before an erase, which may not have been replaced yet.
         self._replaced = replaced
         #: For tiles: names the rows that a range of chunks belongs to.
         self.name_rows: Callable[[int, int], str] | None = None
 
     def damaged(self, shard: int, cause: str, chunk: int | None = None) -> StoreError:
-        if self._fate and (fate := self._fate()):
-            return StoreError(fate)
+        if self._why_unreadable and (reason := self._why_unreadable()):
+            return StoreError(reason)
         if self.name_rows:
             first, count = (shard * self.spec.shard_chunks, self.spec.shard_chunks) if chunk is None else (chunk, 1)
             cause += f", which affects {self.name_rows(first, first + count)}"
@@ -121,7 +121,7 @@ class Shards:
         except FileNotFoundError:
             raise self.damaged(shard, "it is missing") from None
 
-    def index(self, shard: int) -> Index:
+    def index(self, shard: int) -> ShardIndex:
         key = (self.spec.path, shard)
         if index := self._kept.get(key):
             return index
@@ -130,17 +130,17 @@ class Shards:
             self._kept.put(key, index)
             return index
 
-    def _as_listed(self, shard: int) -> Index | None:
+    def _as_listed(self, shard: int) -> ShardIndex | None:
         """The index in one request, if the shard is just as the catalogue lists it."""
         entry = self.spec.shards[shard]
         count = footer_size(self.spec)
         start = entry.size - count
 
-        def parse(footer: Any) -> Index | None:
+        def parse(footer: Any) -> ShardIndex | None:
             index = parse_footer(footer, self.spec, entry.size)
             return index if index and index.digest == entry.digest else None
 
-        segment = Segment(entry.digest, start, count)
+        segment = CacheSegment(entry.digest, start, count)
         if self.cache:
             with suppress(OSError), open(self.cache.paths([segment])[0], "rb") as file:
                 if index := parse(file.read(count)):
@@ -152,7 +152,7 @@ class Shards:
             self.cache.write([(segment, 0, footer)])
         return index
 
-    def reload(self, shard: int) -> Index:
+    def reload(self, shard: int) -> ShardIndex:
         """Read a shard's index afresh, accepting a longer shard that an append made from it."""
         entry = self.spec.shards[shard]
         key = self.spec.key(shard)
@@ -178,7 +178,7 @@ class Shards:
             raise self.damaged(shard, f"it is {how}, with {size:,} bytes instead of {entry.size:,}")
         raise self.damaged(shard, "its index is damaged")
 
-    def locate(self, numbers: Array) -> tuple[dict[int, Index], Array]:
+    def locate(self, numbers: Array) -> tuple[dict[int, ShardIndex], Array]:
         """The indexes of the shards that hold some ascending chunks, and the kernel's table of those chunks."""
         shard_of = numbers // self.spec.shard_chunks
         edges = [0, *(np.flatnonzero(np.diff(shard_of)) + 1).tolist(), len(numbers)]
@@ -192,7 +192,7 @@ class Shards:
             table[low:high] = self.table(index, numbers[low:high], file)
         return indexes, table
 
-    def table(self, index: Index, numbers: Array, file: int = 0) -> Array:
+    def table(self, index: ShardIndex, numbers: Array, file: int = 0) -> Array:
         """The kernel's table of some chunks of one shard."""
         within = numbers % self.spec.shard_chunks
         table = np.empty((len(numbers), CHUNK_COLUMNS), np.int64)

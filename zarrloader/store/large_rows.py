@@ -10,7 +10,7 @@ import numpy as np
 from zarrloader.arrays import Array, Box, lengths_of, spans
 from zarrloader.rows import Rows, Streamed
 from zarrloader.rows.streamed import is_large
-from zarrloader.store.boxes import Boxes
+from zarrloader.store.boxes import RowBoxes
 from zarrloader.store.chunked import ChunkedArray
 from zarrloader.store.layouts import RaggedLayout
 from zarrloader.store.schema import Field, sample_bytes
@@ -83,6 +83,6 @@ def _entries(store: Store, field: Field, row: int) -> list[int]:
 
 def _read_box(reader: TiledReader, row: int, box: Box) -> Array:
     out, sizes = np.empty(lengths_of(box), reader.spec.dtype), np.array([lengths_of(box)])
-    boxes = Boxes(np.array([[part.start for part in box]]), sizes, sizes, np.zeros(1, np.int64))
+    boxes = RowBoxes(np.array([[part.start for part in box]]), sizes, sizes, np.zeros(1, np.int64))
     reader.read_into(out, reader.boxes_in_chunks(np.array([row]), boxes))
     return out

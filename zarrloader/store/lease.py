@@ -27,7 +27,7 @@ PATIENCE_SECONDS = 5.0
 #: Often enough for several renewals to fail before the lease ends.
 _RENEW_SECONDS = 10
 #: How long a writer that has failed waits for the storage, which may be the very thing that failed.
-_FAREWELL_SECONDS = 5
+_RELEASE_SECONDS = 5
 #: Pauses between attempts double up to the longest, so that many waiting writers do not flood a bucket.
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 1.0
 _LOCK = f"{LEASES}/lock"
@@ -35,7 +35,7 @@ _LOCK = f"{LEASES}/lock"
 _ended_tokens: set[str] = set()
 
 
-class Holder(NamedTuple):
+class LeaseHolder(NamedTuple):
     """Who has a lease, as its file says."""
 
     host: str
@@ -48,11 +48,11 @@ class Holder(NamedTuple):
     thread: int = 0
 
     @classmethod
-    def this_thread(cls, purpose: str | None) -> Holder:
+    def this_thread(cls, purpose: str | None) -> LeaseHolder:
         return cls(socket.gethostname(), os.getpid(), secrets.token_hex(8), time.time(), purpose, threading.get_ident())
 
     @classmethod
-    def decode(cls, data: bytes) -> Holder | None:
+    def decode(cls, data: bytes) -> LeaseHolder | None:
         try:
             return cls(**json.loads(data))
         except (ValueError, TypeError):
@@ -90,23 +90,23 @@ class Lease(ABC):
         """Let the next writer in, and remove the lease's files. This never fails, and releasing twice is fine."""
 
 
-class Busy(StoreError):
+class LeaseTaken(StoreError):
     """Another writer has the lease. ``holder`` is None if the lease was just changing hands."""
 
-    def __init__(self, message: str, holder: Holder | None = None) -> None:
+    def __init__(self, message: str, holder: LeaseHolder | None = None) -> None:
         super().__init__(message)
         self.holder = holder
 
 
-def _busy(storage: Storage, holder: Holder | None, expires: bool = False) -> Busy:
+def _lease_taken(storage: Storage, holder: LeaseHolder | None, expires: bool = False) -> LeaseTaken:
     ending = f"; a dead one's claim ends in {LEASE_SECONDS} s" if expires else ""
     who = f" (process {holder.pid} on {holder.host}{ending})" if holder else ""
-    return Busy(f"Another ingest is running in {storage.url}{who}. Wait for it, or choose another --to.", holder)
+    return LeaseTaken(f"Another ingest is running in {storage.url}{who}. Wait for it, or choose another --to.", holder)
 
 
 def take_lease(storage: Storage, purpose: str | None = None) -> Lease:
-    """Raise ``Busy`` at once if another writer has it."""
-    holder = Holder.this_thread(purpose)
+    """Raise ``LeaseTaken`` at once if another writer has it."""
+    holder = LeaseHolder.this_thread(purpose)
     lock = _lock(storage, holder) if isinstance(storage, LocalStorage) else None
     return lock or _RenewedLease(storage, holder)
 
@@ -117,7 +117,7 @@ def wait_for_lease(storage: Storage, purpose: str | None, between_attempts: Call
     while True:
         try:
             return take_lease(storage, purpose)
-        except Busy as busy:
+        except LeaseTaken as busy:
             holder = busy.holder
             if holder and holder.is_this_thread:
                 raise
@@ -141,18 +141,18 @@ def clear_ended_leases(storage: Storage) -> None:
         take_lease(storage).release()
 
 
-def current_holder(storage: Storage) -> Holder | None:
+def current_holder(storage: Storage) -> LeaseHolder | None:
     """The living writer that has the lease. Looking writes nothing."""
     if not storage.remote:
         with suppress(OSError), open(storage.name(_LOCK), "rb") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
-                return Holder.decode(file.read())
+                return LeaseHolder.decode(file.read())
     return next((holder for holder in _claims(storage).values() if holder.alive), None)
 
 
-def _lock(storage: LocalStorage, holder: Holder) -> _FileLock | None:
+def _lock(storage: LocalStorage, holder: LeaseHolder) -> _FileLock | None:
     """None on a mount whose locks cannot be relied on."""
     path = storage.name(_LOCK)
     try:
@@ -165,19 +165,19 @@ def _lock(storage: LocalStorage, holder: Holder) -> _FileLock | None:
                 if not _try_flock(fd) or not has_hard_links(path):
                     return None
             except BlockingIOError:
-                raise _busy(storage, Holder.decode(os.pread(fd, os.fstat(fd).st_size, 0))) from None
+                raise _lease_taken(storage, LeaseHolder.decode(os.pread(fd, os.fstat(fd).st_size, 0))) from None
             # The last holder may have finished and deleted the file since it was opened.
             if os.fstat(fd).st_ino != os.stat(path).st_ino:
-                raise _busy(storage, None)
+                raise _lease_taken(storage, None)
             os.ftruncate(fd, 0)
             os.pwrite(fd, holder.encode(), 0)
             unless_locked.pop_all()
             return _FileLock(storage, fd)
     except FileNotFoundError:
-        raise _busy(storage, None) from None
+        raise _lease_taken(storage, None) from None
     except StorageError as error:
         if isinstance(error.__cause__, FileNotFoundError):  # the last holder has just removed the folder
-            raise _busy(storage, None) from None
+            raise _lease_taken(storage, None) from None
         raise
     except OSError as error:
         raise disk_error("write", storage.url, error) from error
@@ -222,11 +222,11 @@ class _FileLock(Lease):
                 os.close(fd)
 
 
-def _claims(storage: Storage) -> dict[str, Holder]:
+def _claims(storage: Storage) -> dict[str, LeaseHolder]:
     found = {}
     for key in sorted(storage.list(LEASES).keys() - {_LOCK}):
         with suppress(FileNotFoundError):
-            if holder := Holder.decode(storage.read(key)):
+            if holder := LeaseHolder.decode(storage.read(key)):
                 found[key] = holder
     return found
 
@@ -237,7 +237,7 @@ class _RenewedLease(Lease):
     That needs no conditional request, which some servers ignore. A claim counts for as long as it is renewed.
     """
 
-    def __init__(self, storage: Storage, holder: Holder) -> None:
+    def __init__(self, storage: Storage, holder: LeaseHolder) -> None:
         self._storage, self._holder = storage, holder
         self._key = f"{LEASES}/{holder.token}"
         self._stopped = threading.Event()
@@ -249,7 +249,7 @@ class _RenewedLease(Lease):
         except BaseException as error:
             self._withdraw()
             if isinstance(error, StorageError) and isinstance(error.__cause__, FileNotFoundError):
-                raise _busy(storage, None) from None  # the last holder has just removed the folder
+                raise _lease_taken(storage, None) from None  # the last holder has just removed the folder
             raise
         self._renewer = threading.Thread(target=self._renew, name="zarrloader", daemon=True)
         self._renewer.start()
@@ -258,7 +258,7 @@ class _RenewedLease(Lease):
         """Return the keys of the claims that have ended."""
         others = {key: holder for key, holder in _claims(self._storage).items() if key != self._key}
         if rival := next((holder for holder in others.values() if holder.alive), None):
-            raise _busy(self._storage, rival, expires=True)
+            raise _lease_taken(self._storage, rival, expires=True)
         return list(others)
 
     def confirm(self) -> None:
@@ -268,7 +268,7 @@ class _RenewedLease(Lease):
     def release(self) -> None:
         if not self._stopped.is_set():
             self._stopped.set()
-            self._renewer.join(_FAREWELL_SECONDS)
+            self._renewer.join(_RELEASE_SECONDS)
             self._withdraw()
 
     def _withdraw(self) -> None:
@@ -277,10 +277,10 @@ class _RenewedLease(Lease):
                 self._storage.delete([self._key] if self._storage.remote else [*_lock_files(self._storage), self._key])
 
         _ended_tokens.add(self._holder.token)
-        farewell = threading.Thread(target=delete, daemon=True)
+        deleter = threading.Thread(target=delete, daemon=True)
         with suppress(RuntimeError):  # without a thread, the claim is left to expire
-            farewell.start()
-            farewell.join(_FAREWELL_SECONDS)
+            deleter.start()
+            deleter.join(_RELEASE_SECONDS)
 
     def _renew(self) -> None:
         while not self._stopped.wait(_RENEW_SECONDS):
@@ -291,6 +291,6 @@ class _RenewedLease(Lease):
                 if time.time() - self._holder.time > LEASE_SECONDS:  # a rival may have come just before that write
                     try:
                         self._require_no_rival()
-                    except Busy:
+                    except LeaseTaken:
                         self._is_lost = True
                 self._holder = renewed

@@ -20,9 +20,9 @@ from zarrloader.errors import StoreError
 from zarrloader.storage import Storage
 from zarrloader.storage.exclusive import final_name
 from zarrloader.store.catalogue import DOCUMENTS, MANIFESTS, ROOT, UNPUBLISHED, Catalogue, document_key
-from zarrloader.store.plain_copies import copied_shards
 from zarrloader.store.schema import EDITIONS, shard_folder
 from zarrloader.store.staging import JOURNAL, STAGING
+from zarrloader.store.zarr_copies import copied_shards
 
 _SHARD = re.compile(r"(.+)/c(/[0-9]+)+")
 _SHARD_COPY = re.compile(r"(.+)/c(\.[0-9]+)+")
@@ -37,7 +37,7 @@ class ArrayPlace(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Owned:
+class OwnedFiles:
     """A record of what we wrote, or are about to write."""
 
     arrays: frozenset[ArrayPlace] = frozenset()
@@ -49,13 +49,13 @@ class Owned:
     erasing: str | None = None
 
     @classmethod
-    def by(cls, catalogue: Catalogue) -> Owned:
+    def by(cls, catalogue: Catalogue) -> OwnedFiles:
         scalars = (ArrayPlace(name) for name, static in catalogue.description.statics.items() if not static.shape)
         return cls(frozenset({*scalars, *(ArrayPlace(spec.path, spec.edition) for spec in catalogue.every_array)}))
 
-    def __or__(self, other: Owned) -> Owned:
+    def __or__(self, other: OwnedFiles) -> OwnedFiles:
         metadata, erasing = self.metadata | other.metadata, other.erasing or self.erasing
-        return Owned(self.arrays | other.arrays, self.manifests or other.manifests, metadata, erasing)
+        return OwnedFiles(self.arrays | other.arrays, self.manifests or other.manifests, metadata, erasing)
 
     @cached_property
     def names(self) -> set[str]:
@@ -111,24 +111,24 @@ def keys_of(catalogue: Catalogue) -> set[str]:
     }
 
 
-def listed_by_root(storage: Storage) -> Owned:
+def listed_by_root(storage: Storage) -> OwnedFiles:
     """For a repository whose catalogue cannot be read. The root lists the arrays too."""
     nodes = json.loads(storage.read(ROOT)).get("consolidated_metadata", {}).get("metadata", {})
-    return Owned(frozenset(ArrayPlace(path) for path, node in nodes.items() if node.get("node_type") == "array"))
+    return OwnedFiles(frozenset(ArrayPlace(path) for path, node in nodes.items() if node.get("node_type") == "array"))
 
 
-def read_journal(storage: Storage) -> Owned | None:
+def read_journal(storage: Storage) -> OwnedFiles | None:
     try:
         ours = json.loads(storage.read(JOURNAL))["zarrloader"]
         arrays = frozenset(ArrayPlace(*place) for place in ours["arrays"])
-        return Owned(arrays, ours["manifests"], frozenset(ours["metadata"]), ours["erasing"])
+        return OwnedFiles(arrays, ours["manifests"], frozenset(ours["metadata"]), ours["erasing"])
     except FileNotFoundError:
         return None
     except (ValueError, KeyError, TypeError):
         raise in_the_way(storage, JOURNAL) from None
 
 
-def write_journal(storage: Storage, owned: Owned) -> None:
+def write_journal(storage: Storage, owned: OwnedFiles) -> None:
     content = {
         "arrays": sorted(owned.arrays),
         "manifests": owned.manifests,
@@ -138,7 +138,7 @@ def write_journal(storage: Storage, owned: Owned) -> None:
     storage.write(JOURNAL, json.dumps({"zarrloader": content}).encode())
 
 
-def still_ours(storage: Storage, journal: Owned, committed: Owned) -> Owned:
+def still_ours(storage: Storage, journal: OwnedFiles, committed: OwnedFiles) -> OwnedFiles:
     """The journal of a killed write, without the places where somebody has since made a Zarr array of their own."""
     taken = set()
     for name in journal.names - committed.names:
@@ -157,14 +157,14 @@ def in_the_way(storage: Storage, key: str, field: str | None = None) -> StoreErr
     )
 
 
-class Contents:
+class RepositoryFiles:
     """The files in a repository at one moment. What lies behind a link to a folder is not among them."""
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
         self._keys = sorted(key for key in storage.keys_without_following() if _top(key) != STAGING)
 
-    def require_free(self, wanted: Owned, ours: Owned) -> None:
+    def require_free(self, wanted: OwnedFiles, ours: OwnedFiles) -> None:
         """Refuse to put arrays where they would overwrite, join or pass through anything that is not ours."""
         new_fields = {name for name in wanted.names - ours.names if not name.startswith("_")}
         shards = tuple(f"{folder}/c/" for folder in wanted.shard_folders)
@@ -183,7 +183,7 @@ class Contents:
         links = tuple(key for key in self._keys if key.endswith("/"))
         return {key: data for key, data in documents.items() if not key.startswith(links)}
 
-    def delete(self, owned: Owned, keep: Collection[str] = (), documents: bool = True) -> None:
+    def delete(self, owned: OwnedFiles, keep: Collection[str] = (), documents: bool = True) -> None:
         """Delete what a record covers, and with ``documents`` the catalogues and lists of sources too."""
         others = (key for key in self._keys if key not in keep)
         self._storage.delete(key for key in others if owned.has(key) or (documents and self._is_document(key)))

@@ -16,11 +16,11 @@ from zarrloader.kernel.plan import Placement, Ranges, Status
 from zarrloader.machine import usable_cores
 from zarrloader.storage import Storage
 from zarrloader.storage.cache import Cache
-from zarrloader.store.boxes import Boxes, TileGrids, in_chunks, tile_grids
+from zarrloader.store.boxes import RowBoxes, TileGrids, in_chunks, tile_grids
 from zarrloader.store.codecs import decode_text, decompress
-from zarrloader.store.footer import Index
-from zarrloader.store.indexes import Fate, KeptIndexes, Shards
-from zarrloader.store.reads import Read, Reading, plan_reads, plan_requests, with_gaps_filled
+from zarrloader.store.footer import ShardIndex
+from zarrloader.store.indexes import ArrayShards, IndexCache, WhyUnreadable
+from zarrloader.store.reads import ChunkRead, ReadRunner, plan_reads, plan_requests, with_gaps_filled
 from zarrloader.store.schema import ArraySpec
 
 #: Beyond this many threads, memory is the limit.
@@ -37,12 +37,12 @@ class ArrayReader:
         storage: Storage,
         spec: ArraySpec,
         cache: Cache | None = None,
-        indexes: KeptIndexes | None = None,
-        fate: Fate | None = None,
+        indexes: IndexCache | None = None,
+        why_unreadable: WhyUnreadable | None = None,
         replaced: Mapping[str, str] | None = None,
     ) -> None:
         self.spec = spec
-        self._shards = Shards(storage, spec, cache, indexes or KeptIndexes(), fate, replaced or {})
+        self._shards = ArrayShards(storage, spec, cache, indexes or IndexCache(), why_unreadable, replaced or {})
 
     def __len__(self) -> int:
         return self.spec.shape[0]
@@ -52,7 +52,7 @@ class ArrayReader:
         """The reader of ``spec.as_tiles``, whose shards are cut as they are stored."""
         return self
 
-    def reload(self, shard: int) -> Index:
+    def reload(self, shard: int) -> ShardIndex:
         """Read a shard's index afresh, accepting a longer shard that an append made from it."""
         return self._shards.reload(shard)
 
@@ -60,7 +60,7 @@ class ArrayReader:
         """Ranges of entries, as the kernel takes them for this array's chunks."""
         return ranges
 
-    def boxes_in_chunks(self, entries: Array, boxes: Boxes) -> Ranges:
+    def boxes_in_chunks(self, entries: Array, boxes: RowBoxes) -> Ranges:
         """The same for boxes. Their first axis is the array's own, along which they count from these entries."""
         tile, starts = (self.spec.chunk_rows, *self.spec.shape[1:]), boxes.starts.copy()
         starts[:, 0] += entries
@@ -83,8 +83,8 @@ class ArrayReader:
                 f"The offsets of {self._shards.storage.name(self.spec.path)} point outside it. Ingest again."
             )
 
-    def plan(self, chunks: Array) -> list[Read]:
-        """The reads of ascending chunks of numbers, for a ``Reading`` to run."""
+    def plan(self, chunks: Array) -> list[ChunkRead]:
+        """The reads of ascending chunks of numbers, for a ``ReadRunner`` to run."""
         return plan_reads(self._shards, chunks)
 
     def slice(self, start: int = 0, stop: int | None = None) -> Array:
@@ -120,16 +120,16 @@ class ArrayReader:
 
     def read_into(self, out: Array, ranges: Ranges) -> None:
         chunks, placement = self.chunks_of(ranges), Placement(ranges, (as_bytes(out),))
-        reading = Reading(min(MOST_THREADS, usable_cores()))
+        runner = ReadRunner(min(MOST_THREADS, usable_cores()))
         for low, high in spans(0, len(chunks), max(MOST_THREADS, _PORTION_BYTES // self._shards.spec.chunk_bytes)):
-            reading.run([(read, placement) for read in self.plan(chunks[low:high])])
+            runner.run([(read, placement) for read in self.plan(chunks[low:high])])
 
     def _take_text(self, rows: Array) -> Array:
         out = np.empty((len(rows), *self.spec.shape[1:]), TEXT)
         ascending, places = kernel.sort_with_places(rows)
         ranges = Ranges(ascending, None, places)
         sink = partial(self._place_text, ranges, out)
-        Reading(1).fetch([(read, sink) for read in plan_requests(self._shards, self.chunks_of(ranges))])
+        ReadRunner(1).fetch([(read, sink) for read in plan_requests(self._shards, self.chunks_of(ranges))])
         return out
 
     def _place_text(self, ranges: Ranges, out: Array, source: Any, table: Array) -> Array:

@@ -24,18 +24,18 @@ from zarrloader.kernel.plan import (
     NUMBER,
     OFFSET,
     SCRATCH_BYTES,
-    Crew,
-    Encoding,
+    ChunkEncoding,
     Job,
+    KernelThreads,
     Outcome,
     Placement,
     Status,
 )
 from zarrloader.storage.base import ByteRange
-from zarrloader.storage.cache import SEGMENT_BYTES, Segment
+from zarrloader.storage.cache import SEGMENT_BYTES, CacheSegment
 from zarrloader.storage.parallel import parallel_map
-from zarrloader.store.footer import Index
-from zarrloader.store.indexes import ATTEMPTS, Shards
+from zarrloader.store.footer import ShardIndex
+from zarrloader.store.indexes import ATTEMPTS, ArrayShards
 from zarrloader.timings import Timings
 
 #: The most that one request asks for, in decoded bytes, unless a chunk is larger.
@@ -58,26 +58,26 @@ Sink = Callable[[Any, Array], Array]
 Get = Callable[[Sequence[ByteRange]], Sequence[Any]]
 
 
-class Read(NamedTuple):
+class ChunkRead(NamedTuple):
     """Ascending chunks of one array: any that the kernel reads from files, or those of some requests."""
 
-    shards: Shards
+    shards: ArrayShards
     numbers: Array
     #: The paths and the table of a read from files.
     located: tuple[tuple[bytes, ...], Array] | None = None
 
 
-def plan_reads(shards: Shards, numbers: Array) -> list[Read]:
+def plan_reads(shards: ArrayShards, numbers: Array) -> list[ChunkRead]:
     if not len(numbers):
         return []
     if shards.storage.remote or shards.cache:
         return plan_requests(shards, numbers)
     indexes, table = shards.locate(numbers)
     paths = tuple(os.fsencode(shards.storage.name(shards.spec.key(shard))) for shard in indexes)
-    return [Read(shards, numbers, (paths, table))]
+    return [ChunkRead(shards, numbers, (paths, table))]
 
 
-def with_gaps_filled(shards: Shards, numbers: Array, wanted_bytes: int) -> Array:
+def with_gaps_filled(shards: ArrayShards, numbers: Array, wanted_bytes: int) -> Array:
     """Ascending chunks of boxes, and those between them that save a request. The kernel passes over the latter."""
     if len(numbers) < 2:
         return numbers
@@ -91,52 +91,52 @@ def with_gaps_filled(shards: Shards, numbers: Array, wanted_bytes: int) -> Array
     return expand_ranges(numbers, counts)
 
 
-def plan_requests(shards: Shards, numbers: Array) -> list[Read]:
+def plan_requests(shards: ArrayShards, numbers: Array) -> list[ChunkRead]:
     if not len(numbers):
         return []
     firsts = np.flatnonzero(_begin_requests(shards, numbers))
     sizes = np.maximum(np.diff(firsts, append=len(numbers)) * _chunk_bytes(shards), _READ_BYTES / _REQUESTS_IN_READ)
     read_of = (np.cumsum(sizes) - 1) // _READ_BYTES
-    return [Read(shards, own) for own in np.split(numbers, firsts[1:][np.diff(read_of) > 0])]
+    return [ChunkRead(shards, own) for own in np.split(numbers, firsts[1:][np.diff(read_of) > 0])]
 
 
-def _chunk_bytes(shards: Shards) -> int:
+def _chunk_bytes(shards: ArrayShards) -> int:
     spec = shards.spec
     # Only the stored size tells how long texts are.
     of_texts = spec.stored_bytes * spec.chunk_rows // max(spec.chunk_rows, spec.shape[0]) if spec.dtype == TEXT else 0
     return max(spec.chunk_bytes, of_texts)
 
 
-def _begin_requests(shards: Shards, numbers: Array) -> Array:
+def _begin_requests(shards: ArrayShards, numbers: Array) -> Array:
     """For each of some ascending chunks, whether it is the first of a request."""
     begins_a_run = np.append(True, (np.diff(numbers) != 1) | (numbers[1:] % shards.spec.shard_chunks == 0))
     in_its_run = numbers - np.maximum.accumulate(numbers * begins_a_run)
     return in_its_run % max(1, _REQUEST_BYTES // _chunk_bytes(shards)) == 0
 
 
-class Reading:
+class ReadRunner:
     """Runs reads, and keeps count of what they took. Safe to share between threads."""
 
     def __init__(
         self, threads: int, timings: Timings | None = None, direct: bool = False, scratch_bytes: int = SCRATCH_BYTES
     ) -> None:
-        self._crew = Crew(threads, max(SCRATCH_BYTES, scratch_bytes))
+        self._pool = KernelThreads(threads, max(SCRATCH_BYTES, scratch_bytes))
         # Requests run side by side already, each on a thread of its own.
-        self._alone = Crew(1)
+        self._one_thread = KernelThreads(1)
         self._timings = timings or Timings()
         self._direct = direct
 
     def stop(self) -> None:
         """Make what is under way, and all that follows, end soon with ``CancelledError``."""
-        self._crew.stop()
+        self._pool.stop()
 
-    def run(self, reads: Sequence[tuple[Read, Placement]], copies: Sequence[Job] = ()) -> None:
+    def run(self, reads: Sequence[tuple[ChunkRead, Placement]], copies: Sequence[Job] = ()) -> None:
         """Fill the placements, or raise an error that names a shard. ``copies`` are jobs on memory."""
         from_files = [(read, placement) for read, placement in reads if read.located]
         requests = [(read, placement) for read, placement in reads if not read.located]
         if from_files or copies:
             jobs = [self._file_job(read, placement) for read, placement in from_files]
-            statuses = self._count(kernel.run([*jobs, *copies], self._crew))
+            statuses = self._count(kernel.run([*jobs, *copies], self._pool))
             for (read, placement), own in zip(from_files, statuses):
                 if own.any():
                     requests += [(again, placement) for again in plan_requests(read.shards, read.numbers[own != 0])]
@@ -144,18 +144,18 @@ class Reading:
                 raise RuntimeError("Rows in memory were planned out of bounds. Please report this.")
         self.fetch([(read, partial(self._place, read, placement)) for read, placement in requests])
 
-    def _file_job(self, read: Read, placement: Placement) -> Job:
+    def _file_job(self, read: ChunkRead, placement: Placement) -> Job:
         assert read.located
         encoding = _encoding(read)
         direct = self._direct and not self._timings.direct_refused and encoding.chunk_bytes >= _LEAST_DIRECT_BYTES
         return Job(*read.located, encoding, placement, direct)
 
-    def _place(self, read: Read, placement: Placement, stored: Any, table: Array) -> Array:
-        (statuses,) = self._count(kernel.run([Job(stored, table, _encoding(read), placement)], self._alone))
+    def _place(self, read: ChunkRead, placement: Placement, stored: Any, table: Array) -> Array:
+        (statuses,) = self._count(kernel.run([Job(stored, table, _encoding(read), placement)], self._one_thread))
         return statuses
 
     def _count(self, outcome: Outcome) -> Sequence[Array]:
-        if self._crew.stopped:
+        if self._pool.stopped:
             raise CancelledError
         self._timings.add("reading", outcome.reading_seconds)
         self._timings.add("decoding", outcome.decoding_seconds)
@@ -163,13 +163,13 @@ class Reading:
         self._timings.direct_refused |= outcome.direct_refused
         return outcome.statuses
 
-    def fetch(self, requests: Sequence[tuple[Read, Sink]]) -> None:
+    def fetch(self, requests: Sequence[tuple[ChunkRead, Sink]]) -> None:
         """Hand each read's bytes to its sink, until the sink finds them good."""
         if requests:
             threads = min(len(requests), READS_IN_FLIGHT, requests[0][0].shards.storage.threads)
             list(parallel_map(lambda request: self._fetch(*request), requests, threads))
 
-    def _fetch(self, read: Read, sink: Sink) -> None:
+    def _fetch(self, read: ChunkRead, sink: Sink) -> None:
         shards = read.shards
         indexes, table = shards.locate(read.numbers)
         if shards.cache:
@@ -183,7 +183,7 @@ class Reading:
             threads = min(len(requests), _REQUEST_THREADS, shards.storage.threads)
             list(parallel_map(partial(self._fetch_or_fail, shards, sink), requests, threads))
 
-    def _fetch_or_fail(self, shards: Shards, sink: Sink, numbers: Array) -> None:
+    def _fetch_or_fail(self, shards: ArrayShards, sink: Sink, numbers: Array) -> None:
         shard = int(numbers[0]) // shards.spec.shard_chunks
 
         def read(ranges: Sequence[ByteRange]) -> list[bytes]:
@@ -199,7 +199,9 @@ class Reading:
         chunk, noun = int(numbers[first_bad]), "tile" if shards.name_rows else "chunk"
         raise shards.damaged(shard, f"{noun} {chunk % shards.spec.shard_chunks} {cause}", chunk)
 
-    def _fetch_together(self, shards: Shards, indexes: dict[int, Index], table: Array, sink: Sink, get: Get) -> Array:
+    def _fetch_together(
+        self, shards: ArrayShards, indexes: dict[int, ShardIndex], table: Array, sink: Sink, get: Get
+    ) -> Array:
         """One attempt at some chunks, which gives the status of each."""
         begins = _begin_requests(shards, table[:, NUMBER])
         starts, stops = table[begins, OFFSET], (table[:, OFFSET] + table[:, LENGTH])[np.roll(begins, -1)]
@@ -217,9 +219,9 @@ class Reading:
         return statuses
 
 
-def _encoding(read: Read) -> Encoding:
+def _encoding(read: ChunkRead) -> ChunkEncoding:
     spec = read.shards.spec
-    return Encoding(spec.row_bytes, spec.chunk_rows, checksummed=True, compressed=spec.codec.compresses)
+    return ChunkEncoding(spec.row_bytes, spec.chunk_rows, checksummed=True, compressed=spec.codec.compresses)
 
 
 def _moved(table: Array, files: Array, starts: Array) -> Array:
@@ -229,7 +231,7 @@ def _moved(table: Array, files: Array, starts: Array) -> Array:
     return moved
 
 
-def _in_segments(indexes: Sequence[Index], table: Array) -> tuple[list[Segment], Array]:
+def _in_segments(indexes: Sequence[ShardIndex], table: Array) -> tuple[list[CacheSegment], Array]:
     """The cache's segments for some chunks, and their table. A segment has the chunks that start in one stretch."""
     stretches = table[:, OFFSET] // SEGMENT_BYTES
     begins = np.append(True, (np.diff(stretches) != 0) | (np.diff(table[:, FILE]) != 0))
@@ -239,13 +241,13 @@ def _in_segments(indexes: Sequence[Index], table: Array) -> tuple[list[Segment],
         first, end = (
             bisect_left(offsets, edge * SEGMENT_BYTES, hi=len(offsets) - 1) for edge in (stretch, stretch + 1)
         )
-        segments.append(Segment(indexes[file].digest, int(offsets[first]), int(offsets[end] - offsets[first])))
+        segments.append(CacheSegment(indexes[file].digest, int(offsets[first]), int(offsets[end] - offsets[first])))
     return segments, _moved(table, np.cumsum(begins) - 1, np.array([segment.start for segment in segments]))
 
 
 def _cached_parts(
-    segments: Sequence[Segment], in_segments: Array, buffers: Sequence[Any], in_buffers: Array
-) -> list[tuple[Segment, int, Any]]:
+    segments: Sequence[CacheSegment], in_segments: Array, buffers: Sequence[Any], in_buffers: Array
+) -> list[tuple[CacheSegment, int, Any]]:
     """Chunks that are adjacent in a buffer and in a segment are written as one."""
     steps = np.diff(np.stack([in_segments[:, FILE], in_buffers[:, FILE], in_buffers[:, NUMBER]]))
     begins = np.append(True, (steps.T != (0, 0, 1)).any(axis=1))

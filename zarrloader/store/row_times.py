@@ -18,7 +18,7 @@ RECORDED_TIME = np.dtype("M8[ms]")
 _MOST_RECORDED = 4000
 
 
-class RowTimes(NamedTuple):
+class StoredTimes(NamedTuple):
     name: str
     #: Gives the times of the rows from a start to a stop.
     read: Callable[[int, int], Array]
@@ -26,7 +26,7 @@ class RowTimes(NamedTuple):
     field: Field | None = None
 
     @classmethod
-    def of_field(cls, store: Store, field: Field) -> RowTimes:
+    def of_field(cls, store: Store, field: Field) -> StoredTimes:
         return cls(field.name, partial(read_times, store, field), field)
 
 
@@ -36,10 +36,10 @@ def read_times(store: Store, field: Field, start: int, stop: int) -> Array:
     return calendar.seconds(values).astype("M8[s]") if calendar else values
 
 
-def row_times(store: Store) -> RowTimes | None:
+def row_times(store: Store) -> StoredTimes | None:
     """The recorded times, or else those of the one field of dates, if there is just one."""
     dates = [field for field in store.fields.values() if field.dtype.kind == "M" and not field.shape]
-    return recorded_times(store) or (RowTimes.of_field(store, dates[0]) if len(dates) == 1 else None)
+    return recorded_times(store) or (StoredTimes.of_field(store, dates[0]) if len(dates) == 1 else None)
 
 
 def times_to_record(times: Array) -> tuple[tuple[int, int], ...]:
@@ -49,7 +49,7 @@ def times_to_record(times: Array) -> tuple[tuple[int, int], ...]:
     return tuple(zip(rows.tolist(), ticks[rows].tolist()))
 
 
-def recorded_times(store: Store) -> RowTimes | None:
+def recorded_times(store: Store) -> StoredTimes | None:
     """None if no source has any. A row whose time is not known gets NaT."""
     recorded = [source.get("times", ()) for source in store.sources()["sources"]]
     if not any(recorded):
@@ -66,4 +66,4 @@ def recorded_times(store: Store) -> RowTimes | None:
         times[numbers >= known_rows[codes]] = "NaT"
         return times
 
-    return RowTimes("the files' time", read)
+    return StoredTimes("the files' time", read)

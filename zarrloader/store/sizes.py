@@ -24,17 +24,17 @@ def length_slabs(store: Store, field: Field, start: int, stop: int) -> Iterator[
         yield slice(low, high), layout.lengths(store.arrays, low, high)
 
 
-class Decoded(NamedTuple):
+class DecodedSize(NamedTuple):
     #: Empty if the samples differ in their number of axes.
     shape: Shape
     #: In a row, on average.
     values: float
 
 
-def decoded(store: Store, field: Field) -> Decoded:
+def decoded_size(store: Store, field: Field) -> DecodedSize:
     if not is_encoded(field):
         entry_values = np.prod(RaggedLayout(field).entry_shape)
-        return Decoded(field.shape, float(store.entries_per_row(field) * entry_values))
+        return DecodedSize(field.shape, float(store.entries_per_row(field) * entry_values))
     # The least and the greatest size along each axis tell whether it varies. An axis that a sample lacks is 0.
     extremes: list[Shape] = []
     values = 0
@@ -42,7 +42,7 @@ def decoded(store: Store, field: Field) -> Decoded:
         values += int(np.maximum(slab, 1).prod(axis=1).sum())
         if len(present := slab[slab[:, 1] > 0]):
             extremes += [tuple(present.min(axis=0).tolist()), tuple(present.max(axis=0).tolist())]
-    return Decoded(_decoded_shape(field, extremes), values / max(1, store.rows))
+    return DecodedSize(_decoded_shape(field, extremes), values / max(1, store.rows))
 
 
 def image_planes(store: Store, field: Field) -> Iterator[tuple[int, Array]]:

@@ -18,8 +18,8 @@ from zarrloader.media import as_values
 from zarrloader.rows import Ragged, Rows
 from zarrloader.storage import Storage
 from zarrloader.storage.cache import Cache
-from zarrloader.store.catalogue import Catalogue, read_catalogue, read_document, read_root, what_became_of
-from zarrloader.store.indexes import KeptIndexes
+from zarrloader.store.catalogue import Catalogue, read_catalogue, read_document, read_root, why_unreadable
+from zarrloader.store.indexes import IndexCache
 from zarrloader.store.layouts import layout_of
 from zarrloader.store.reader import ArrayReader
 from zarrloader.store.schema import (
@@ -54,8 +54,8 @@ class Store:
         self.rows, self.id = catalogue.history[-1]
         #: The numbers of the rows that have been erased, in ascending order.
         self.erased: Array = catalogue.erasure.rows
-        self._fate = partial(what_became_of, storage, catalogue)
-        shared = (cache, KeptIndexes(), self._fate, catalogue.erasure.replaced)
+        self._why_unreadable = partial(why_unreadable, storage, catalogue)
+        shared = (cache, IndexCache(), self._why_unreadable, catalogue.erasure.replaced)
         self.arrays = open_arrays(storage, catalogue.arrays.values(), *shared)
         self._held: dict[str, Array] = {}
         self._text_bytes: dict[str, float] = {}
@@ -74,8 +74,8 @@ class Store:
 
     def require_in_place(self) -> None:
         """Raise if the repository has been moved or overwritten, which explains any other failure."""
-        if fate := self._fate(may_be_erased=True):
-            raise StoreError(fate)
+        if reason := self._why_unreadable(may_be_erased=True):
+            raise StoreError(reason)
 
     def newest(self) -> Store:
         """This store with any rows and fields that have been added since it was opened."""

@@ -10,10 +10,10 @@ from zarrloader.errors import NotFlushed, StorageError, StoreError
 from zarrloader.storage import Storage
 from zarrloader.storage.exclusive import final_name
 from zarrloader.store.catalogue import ROOT, Catalogue
-from zarrloader.store.ownership import Contents, Owned, keys_of, read_journal
-from zarrloader.store.plain_copies import refresh_copies
+from zarrloader.store.ownership import OwnedFiles, RepositoryFiles, keys_of, read_journal
 from zarrloader.store.staging import MOVING, REPLACEMENT
 from zarrloader.store.unfinished_results import discard_all_results
+from zarrloader.store.zarr_copies import refresh_copies
 
 _ATTEMPTS = 3
 
@@ -46,7 +46,7 @@ def _move_repository(storage: Storage) -> None:
         return
     new_keys = set(json.loads(storage.read(MOVING)))
     with suppress(NotFlushed):
-        Contents(storage).delete(read_journal(storage) or Owned(), keep=new_keys)
+        RepositoryFiles(storage).delete(read_journal(storage) or OwnedFiles(), keep=new_keys)
     _move(storage, storage.child(REPLACEMENT).list().keys() - {ROOT})
     _move(storage, [ROOT])
 
@@ -54,7 +54,7 @@ def _move_repository(storage: Storage) -> None:
 def finish_erasing(storage: Storage, catalogue: Catalogue) -> None:
     """Replace the shards that hold erased rows and their copies, and delete all else that may have their values."""
     _move(storage, (key for key in storage.child(REPLACEMENT).list() if key == final_name(key)))
-    Contents(storage).delete(Owned.by(catalogue), keep=keys_of(catalogue))
+    RepositoryFiles(storage).delete(OwnedFiles.by(catalogue), keep=keys_of(catalogue))
     refresh_copies(storage, catalogue)
     discard_all_results(storage)
 

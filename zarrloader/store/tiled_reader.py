@@ -13,7 +13,7 @@ from zarrloader.arrays import Array, expand_ranges, offsets_of, spans
 from zarrloader.kernel.plan import Ranges
 from zarrloader.storage import Storage
 from zarrloader.store.bands import bands_of
-from zarrloader.store.boxes import Boxes, TileGrids, in_chunks, tile_grids
+from zarrloader.store.boxes import RowBoxes, TileGrids, in_chunks, tile_grids
 from zarrloader.store.reader import ArrayReader
 from zarrloader.store.schema import ArraySpec
 
@@ -50,7 +50,7 @@ class TiledReader(ArrayReader):
     def _first_entries(self) -> Array:
         return offsets_of(self.shapes.prod(axis=1)) // math.prod(self.spec.shape[1:])
 
-    def boxes_in_chunks(self, rows: Array, boxes: Boxes) -> Ranges:
+    def boxes_in_chunks(self, rows: Array, boxes: RowBoxes) -> Ranges:
         tile = self.spec.tile
         stored = TileGrids(tile, self.first_tiles[rows], tile_grids(self.shapes[rows], tile))
         return in_chunks(boxes, stored, self.spec.typesize)
@@ -63,7 +63,7 @@ class TiledReader(ArrayReader):
         assert (firsts[low] == starts).all() and (firsts[high] == stops).all(), "a range ends inside a row"
         rows = expand_ranges(low, high - low)
         places = (ranges.places - starts).repeat(high - low) + firsts[rows]
-        whole = Boxes.of_whole_rows(self.shapes[rows], places * math.prod(self.spec.shape[1:]))
+        whole = RowBoxes.of_whole_rows(self.shapes[rows], places * math.prod(self.spec.shape[1:]))
         return self.boxes_in_chunks(rows, whole)
 
     def tiles_before(self, entries: Array) -> Array:
@@ -78,7 +78,7 @@ class TiledReader(ArrayReader):
             for band in bands_of([self.shapes[row].tolist()], self.spec.tile, int(firsts[row]) * in_entry, least=least):
                 if band.values.start < high and band.values.stop > low:
                     out, shape = np.empty(len(band.values), self.spec.dtype), np.array([band.shape])
-                    box = Boxes(np.array([band.origin]), shape, shape, np.zeros(1, np.int64))
+                    box = RowBoxes(np.array([band.origin]), shape, shape, np.zeros(1, np.int64))
                     self.read_into(out, self.boxes_in_chunks(np.array([row]), box))
                     yield out[max(0, low - band.values.start) : high - band.values.start]
 

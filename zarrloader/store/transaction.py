@@ -14,13 +14,13 @@ from zarrloader.errors import AlreadyExists, Outdated, SourceError, StorageError
 from zarrloader.storage import Storage
 from zarrloader.storage.exclusive import final_name
 from zarrloader.storage.parallel import parallel_map
-from zarrloader.store.aftermath import after_commit
+from zarrloader.store.after_commit import after_commit
 from zarrloader.store.catalogue import ROOT, Catalogue, read_catalogue, read_root
 from zarrloader.store.lease import Lease, wait_for_lease
 from zarrloader.store.ownership import (
     ArrayPlace,
-    Contents,
-    Owned,
+    OwnedFiles,
+    RepositoryFiles,
     in_the_way,
     keys_of,
     listed_by_root,
@@ -30,7 +30,6 @@ from zarrloader.store.ownership import (
     still_ours,
     write_journal,
 )
-from zarrloader.store.plain_copies import refresh_copies
 from zarrloader.store.staging import (
     COMMITTING,
     JOURNAL,
@@ -45,6 +44,7 @@ from zarrloader.store.staging import (
 from zarrloader.store.store import Store
 from zarrloader.store.swap import begin_swap, finish_erasing, finish_swap, is_swapping
 from zarrloader.store.unfinished_results import discard_all_results
+from zarrloader.store.zarr_copies import refresh_copies
 from zarrloader.text import notice
 
 #: Each metadata file waits for its own flush, also on a local disk.
@@ -96,9 +96,9 @@ class Transaction:
 
     _lease: Lease
     #: What the committed repository consists of.
-    _stored: Owned
+    _stored: OwnedFiles
     #: What this write and killed ones have begun. None until there is such a thing.
-    _journal: Owned | None
+    _journal: OwnedFiles | None
 
     def __init__(self, storage: Storage, mode: Mode, command: str | None = None, purpose: str | None = None) -> None:
         self.storage, self.mode, self._command, self._purpose = storage, mode, command, purpose or command
@@ -129,10 +129,10 @@ class Transaction:
 
     def claim(self, arrays: Iterable[ArrayPlace]) -> None:
         """Record the arrays that are about to be written. Raise if anything that is not ours is in their way."""
-        wanted = Owned(frozenset(arrays), manifests=self.base is None)
+        wanted = OwnedFiles(frozenset(arrays), manifests=self.base is None)
         # Whatever an overwrite replaces must still be known to be ours once its catalogue is gone.
-        replaced = self._stored | Owned(manifests=True) if self.replaces else Owned()
-        Contents(self.storage).require_free(wanted, self._ours | replaced)
+        replaced = self._stored | OwnedFiles(manifests=True) if self.replaces else OwnedFiles()
+        RepositoryFiles(self.storage).require_free(wanted, self._ours | replaced)
         self._record(wanted | replaced)
 
     def start_over(self) -> None:
@@ -149,12 +149,12 @@ class Transaction:
         self._lease.confirm()
         documents, keep = catalogue.metadata(), keys_of(catalogue)
         erasing = catalogue.key if self.mode is Mode.ERASE else None
-        self._record(Owned(metadata=frozenset(map(metadata_digest, documents.values())), erasing=erasing))
+        self._record(OwnedFiles(metadata=frozenset(map(metadata_digest, documents.values())), erasing=erasing))
         if self.base:
             # Other catalogues go, since each holds all that they did. The last stays for those who are opening it.
             keep |= {self.base.catalogue.key, self.base.catalogue.sources}
             self.storage.write(PUBLISHING, b"")
-        contents = Contents(self.target)
+        contents = RepositoryFiles(self.target)
         if self.replaces:
             self.target.delete(self.target.list().keys() - keep)
         else:
@@ -260,11 +260,11 @@ class Transaction:
     def _take_over_unfinished_work(self) -> None:
         storage = self.storage
         self._catalogue = self.base.catalogue if self.base else None
-        self._stored = Owned()
+        self._stored = OwnedFiles()
         if self._root is not None:
             try:
                 self._catalogue = self._catalogue or read_catalogue(storage)
-                self._stored = Owned.by(self._catalogue)
+                self._stored = OwnedFiles.by(self._catalogue)
             except StoreError:  # an overwrite is the cure for that
                 self._stored = listed_by_root(storage)
         journal, work = read_journal(storage), self._work()
@@ -272,7 +272,7 @@ class Transaction:
             pieces = [key for key in work if key.startswith((f"{PIECES}/", f"{REPLACEMENT}/"))]
             if pieces and not self._had_a_writer:
                 raise in_the_way(storage, pieces[0])
-            journal = Owned()
+            journal = OwnedFiles()
         self._journal = journal and still_ours(storage, journal, self._stored)
         if MOVING in work:  # its swap is either done or was never begun
             storage.delete([MOVING])
@@ -282,15 +282,15 @@ class Transaction:
             self._clear_staging()
 
     @property
-    def _ours(self) -> Owned:
-        return self._stored | (self._journal or Owned())
+    def _ours(self) -> OwnedFiles:
+        return self._stored | (self._journal or OwnedFiles())
 
-    def _ours_with(self, manifests: bool) -> Owned:
+    def _ours_with(self, manifests: bool) -> OwnedFiles:
         """A killed overwrite has recorded the manifests, but they stay for as long as their repository does."""
-        return Owned(self._ours.arrays, manifests and self._ours.manifests)
+        return OwnedFiles(self._ours.arrays, manifests and self._ours.manifests)
 
-    def _record(self, more: Owned) -> None:
-        journal = (self._journal or Owned()) | more
+    def _record(self, more: OwnedFiles) -> None:
+        journal = (self._journal or OwnedFiles()) | more
         write_journal(self.storage, journal)
         self._journal = journal
 
@@ -327,7 +327,7 @@ class Transaction:
         storage, committed = self.storage, self._catalogue
         if self._journal is None or (committed is None and self._root is not None):
             return
-        contents = Contents(storage)
+        contents = RepositoryFiles(storage)
         if committed is None:
             contents.delete(self._ours)
         else:

@@ -12,12 +12,12 @@ from typing import Any
 from zarrloader.storage import Storage
 from zarrloader.storage.exclusive import final_name
 from zarrloader.storage.parallel import parallel_map
-from zarrloader.store.lease import Holder
+from zarrloader.store.lease import LeaseHolder
 from zarrloader.store.staging import RESULTS
 
 #: A call writes it first, and it is deleted last. It vouches for the other files, and holds no value of any row.
 RECORD = "call.json"
-#: The call's ``Holder``, which it renews as it goes. A call that has failed deletes it, and a killed one cannot.
+#: The call's ``LeaseHolder``, which it renews as it goes. A call that has failed deletes it, and a killed one cannot.
 HOLDER = "holder.json"
 #: A call writes the first again while it computes. Another writes the second once it has committed this one's results.
 PROGRESS, COMMITTED = "progress", "committed"
@@ -55,9 +55,9 @@ def read_record(storage: Storage, token: str) -> dict[str, Any] | None:
     return None
 
 
-def read_holder(storage: Storage, token: str) -> Holder | None:
+def read_holder(storage: Storage, token: str) -> LeaseHolder | None:
     with suppress(FileNotFoundError):
-        return Holder.decode(storage.read(key_of(token, HOLDER)))
+        return LeaseHolder.decode(storage.read(key_of(token, HOLDER)))
     return None
 
 

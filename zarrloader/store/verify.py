@@ -13,13 +13,13 @@ from zarrloader.machine import usable_cores
 from zarrloader.progress import progress
 from zarrloader.storage.parallel import parallel_map
 from zarrloader.store.catalogue import read_document
-from zarrloader.store.indexes import KeptIndexes
-from zarrloader.store.plain_copies import copies_as_arrays
+from zarrloader.store.indexes import IndexCache
 from zarrloader.store.reader import ArrayReader
 from zarrloader.store.schema import ArraySpec
 from zarrloader.store.staging import has_unfinished_work
 from zarrloader.store.store import Store
 from zarrloader.store.tiled_reader import TiledReader, open_arrays
+from zarrloader.store.zarr_copies import copies_as_arrays
 from zarrloader.text import notice
 
 #: Each thread holds a slab of decoded rows.
@@ -64,7 +64,7 @@ def _damaged_shards(store: Store) -> list[str]:
 
     # Fresh readers, because a cache would vouch for bytes that the storage has lost.
     def fresh(specs: Iterable[ArraySpec], replaced: Mapping[str, str]) -> list[ArrayReader]:
-        return list(open_arrays(storage, specs, None, KeptIndexes(), None, replaced).values())
+        return list(open_arrays(storage, specs, None, IndexCache(), None, replaced).values())
 
     catalogue = store.catalogue
     readers = fresh(catalogue.arrays.values(), catalogue.erasure.replaced)

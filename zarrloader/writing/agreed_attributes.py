@@ -12,7 +12,7 @@ import numpy as np
 from zarrloader.store.attributes import NO_ATTRIBUTES, as_text, encode_attributes
 from zarrloader.text import listing
 from zarrloader.writing.description_draft import DescriptionDraft, by_grid
-from zarrloader.writing.specs import FieldSpec, Grid
+from zarrloader.writing.specs import DatasetGrid, FieldSpec
 
 
 def agreeing_attributes(draft: DescriptionDraft, stored: str, given: Mapping[str, Any], owner: str | None) -> str:
@@ -35,7 +35,7 @@ def without_contradicted(draft: DescriptionDraft, specs: Sequence[FieldSpec]) ->
         return {name: value for name, value in attributes.items() if (owner, name) not in draft.dropped}
 
     grids = {
-        grid: Grid(
+        grid: DatasetGrid(
             tuple(each for each in grid.statics if each.name not in draft.dropped),
             kept(grid.attributes, None),
             grid.origin,

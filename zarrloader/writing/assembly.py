@@ -13,20 +13,20 @@ from zarrloader.arrays import TEXT, Array, spans, text_array
 from zarrloader.order.keys import derive
 from zarrloader.store.bands import trial_tiles
 from zarrloader.store.codecs import NONE, Codec, choose_codec, choose_tile_codec, for_sparse_values
-from zarrloader.store.layouts import ArrayRole, Grain, RaggedLayout
+from zarrloader.store.layouts import ArrayRole, EntryKind, RaggedLayout
 from zarrloader.store.schema import CODES, ArraySpec, Field, RaggedTiles, categories_path, features_path, is_encoded
 from zarrloader.store.staging import PIECES
 from zarrloader.store.store import Store
 from zarrloader.store.tiled_reader import TiledReader
 from zarrloader.store.tiles import choose_tile
-from zarrloader.writing.destination import Destination, Expected
+from zarrloader.writing.destination import Destination, ExpectedPiece
 from zarrloader.writing.geometry import Geometry, array_spec, text_chunk_rows
 from zarrloader.writing.pending import PendingArray, StagedFrame
 from zarrloader.writing.pieces import PieceWriter, Receipt
 from zarrloader.writing.ragged_tiles import DigestTask, PendingTiles, filled_shapes, may_have_tiles, shapes_if_large
 from zarrloader.writing.specs import TextAs
 from zarrloader.writing.stream import StoredField
-from zarrloader.writing.vocabulary import Vocabulary, WrittenTexts, may_be_categories
+from zarrloader.writing.vocabulary import NewCategories, WrittenTexts, may_be_categories
 
 #: A codec is tried on this much from the start of an array, and as much from its middle.
 _TRIAL_BYTES = 64 << 10
@@ -46,8 +46,8 @@ class AssemblyTask:
     stop: int
 
     @property
-    def expected(self) -> Expected:
-        return Expected(self.key, {self.spec.path: self.spec}, self.shard)
+    def expected(self) -> ExpectedPiece:
+        return ExpectedPiece(self.key, {self.spec.path: self.spec}, self.shard)
 
     def __call__(self) -> None:
         spec = self.spec
@@ -91,7 +91,7 @@ class AssemblyPlanner:
         arrays: list[ArraySpec] = []
         tasks: list[AssemblyTask | DigestTask] = []
         for role, values in self._pending_arrays(stored, vocabulary):
-            tiles = self._ragged_tiles(stored, values) if role.grain is Grain.VALUE else None
+            tiles = self._ragged_tiles(stored, values) if role.entry_kind is EntryKind.VALUE else None
             spec = self._spec(stored, role, values, tiles)
             arrays.append(spec)
             tasks += self._tasks(spec, tiles or values)
@@ -100,9 +100,9 @@ class AssemblyPlanner:
             field = replace(field, dtype=CODES, kind="category")
         return FieldAssembly(field, arrays, tasks)
 
-    def _vocabulary(self, stored: StoredField) -> Vocabulary | None:
+    def _vocabulary(self, stored: StoredField) -> NewCategories | None:
         if stored.spec.text_as is TextAs.CODES:
-            return Vocabulary([text_array(stored.spec.categories)], None)
+            return NewCategories([text_array(stored.spec.categories)], None)
         if not may_be_categories(stored.spec):
             return None
         (role,) = stored.layout.arrays
@@ -112,7 +112,7 @@ class AssemblyPlanner:
         return texts.settle(old, self.rows)
 
     def _pending_arrays(
-        self, stored: StoredField, vocabulary: Vocabulary | None
+        self, stored: StoredField, vocabulary: NewCategories | None
     ) -> Iterator[tuple[ArrayRole, PendingArray]]:
         name = stored.name
         if vocabulary is not None:
@@ -130,13 +130,13 @@ class AssemblyPlanner:
 
     def _names(self, path: str, dimension: str, new: list[StagedFrame | Array]) -> tuple[ArrayRole, PendingArray]:
         values = PendingArray(self.destination.repository, self.destination.old_length(path), new, TEXT)
-        return ArrayRole(path, TEXT, (), (dimension,), Grain.ROW), values
+        return ArrayRole(path, TEXT, (), (dimension,), EntryKind.ROW), values
 
     def _staged(self, stored: StoredField, role: ArrayRole) -> PendingArray:
         main = stored.layout.arrays[0]
         in_entry = math.prod(main.shape) if stored.is_staged_flat else 1
         start = self.destination.old_length(role.path)
-        offsets = role.grain is Grain.OFFSET
+        offsets = role.entry_kind is EntryKind.OFFSET
         parts: list[StagedFrame | Array] = [np.zeros(1, role.dtype)] if offsets and start == 0 else []
         values_before = self.destination.old_length(main.path)
         for key, receipt in self.receipts.items():
@@ -175,9 +175,9 @@ class AssemblyPlanner:
             codec, _ = choose_tile_codec(self.geometry.settings.codec, trials, stored.spec.source_share)
         else:
             codec = stored.codec if tile else self._codec(field, role, values)
-        if role.grain is Grain.VALUE and field.layout == "ragged":
+        if role.entry_kind is EntryKind.VALUE and field.layout == "ragged":
             chunk, shard = self.geometry.ragged_array_shape(role, length / self.rows)
-        elif role.grain is Grain.VALUE:
+        elif role.entry_kind is EntryKind.VALUE:
             # By the field's dtype for all its arrays, so that their chunks line up.
             chunk, shard = self.geometry.value_array_shape(length / self.rows, field.dtype)
         else:
@@ -191,10 +191,10 @@ class AssemblyPlanner:
     def _codec(self, field: Field, role: ArrayRole, values: PendingArray) -> Codec:
         asked = self.geometry.settings.codec
         trials = [] if role.dtype == TEXT else _trial_chunks(values)
-        if asked == "auto" and role.grain is Grain.VALUE and is_encoded(field):
+        if asked == "auto" and role.entry_kind is EntryKind.VALUE and is_encoded(field):
             return NONE
         codec, _ = choose_codec("fast" if asked == "auto" else asked, trials)
-        if asked == "auto" and role.grain is Grain.VALUE and field.layout == "sparse" and codec.compresses:
+        if asked == "auto" and role.entry_kind is EntryKind.VALUE and field.layout == "sparse" and codec.compresses:
             return for_sparse_values(codec, trials)
         return codec
 

@@ -43,7 +43,7 @@ def shortfall(memory: int, workload: Workload) -> str | None:
 
 
 @dataclass(frozen=True)
-class Budget:
+class WriteBudget:
     """The budget for workers that are ``processes``, or else threads."""
 
     memory: int

@@ -15,15 +15,15 @@ from zarrloader.manifest.commit import commit_first
 from zarrloader.manifest.model import Rule
 from zarrloader.manifest.versions import Versions
 from zarrloader.storage import Storage
-from zarrloader.store.aftermath import after_commit
+from zarrloader.store.after_commit import after_commit
 from zarrloader.store.blanking import blank_uncommitted
-from zarrloader.store.catalogue import Catalogue, Earlier, Snapshot, data_id, document_key, encode_long_json
+from zarrloader.store.catalogue import Catalogue, EarlierCatalogue, Snapshot, data_id, document_key, encode_long_json
 from zarrloader.store.layouts import layout_of
 from zarrloader.store.schema import PROVENANCE, ArraySpec, Field, categories_path, features_path
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Transaction
 from zarrloader.text import listing, notice, plural
-from zarrloader.writing.shards import Written
+from zarrloader.writing.shards import WrittenShards
 from zarrloader.writing.statics import with_description
 
 #: Gives the rules by which the manifest default places the new rows, and stores any files that they name.
@@ -32,7 +32,7 @@ _MOST_MANIFESTS_NAMED = 100
 
 
 @contextmanager
-def begun(transaction: Transaction) -> Iterator[None]:
+def begin_write(transaction: Transaction) -> Iterator[None]:
     """Enter a transaction, and clear away the manifest versions of a writer that was killed before its commit.
 
     That comes first so that editors need not wait for this writer to finish.
@@ -45,13 +45,13 @@ def begun(transaction: Transaction) -> Iterator[None]:
 
 def commit_rows(
     transaction: Transaction,
-    written: Written,
+    written: WrittenShards,
     sources: Mapping[str, Any],
     placing: Placing = lambda versions: (),
     added: Sequence[str] = (),
     erased: Sequence[int] | Array = (),
 ) -> None:
-    """Make the written rows the repository's, in a transaction that was ``begun``.
+    """Make the written rows the repository's, in a transaction that was ``begin_write``.
 
     ``sources`` is the catalogue's list of sources, and ``added`` are fields whose values those do not have.
     ``erased`` are new rows that are copies of another repository's erased rows, and so are blank already.
@@ -75,7 +75,7 @@ def commit_rows(
     catalogue = replace(catalogue, retired=(*before.retired, *retired))
     catalogue = with_description(catalogue, written.describer, transaction)
     if base is not None and (written.fields, catalogue.retired) != (before.fields, before.retired):
-        catalogue = replace(catalogue, earlier=(*before.earlier, Earlier(len(before.history), before.key)))
+        catalogue = replace(catalogue, earlier=(*before.earlier, EarlierCatalogue(len(before.history), before.key)))
 
     def prepare(store: Store) -> None:
         versions = Versions(store.storage)
@@ -91,7 +91,7 @@ def commit_rows(
         _settle_after_commit(transaction)
 
 
-def commit_fields(transaction: Transaction, written: Written) -> list[str]:
+def commit_fields(transaction: Transaction, written: WrittenShards) -> list[str]:
     """Make written fields the repository's, in place of any of their names. Return those that change anything."""
     assert transaction.base is not None
     before = transaction.base.catalogue
@@ -115,7 +115,7 @@ def commit_fields(transaction: Transaction, written: Written) -> list[str]:
         arrays=dict(sorted(arrays.items())),
         history=(*before.history, Snapshot(written.rows, data_id(fields, arrays))),
         added=tuple(dict.fromkeys([*before.added, *changed])),
-        earlier=(*before.earlier, Earlier(len(before.history), before.key)),
+        earlier=(*before.earlier, EarlierCatalogue(len(before.history), before.key)),
         retired=(*before.retired, *retired.values()),
     )
     transaction.commit(with_description(catalogue, written.describer, transaction), None, write_ahead)
@@ -133,7 +133,7 @@ def _arrays_of(field: Field, arrays: Mapping[str, ArraySpec]) -> list[ArraySpec]
     return [arrays[path] for path in (*paths, categories_path(field.name), features_path(field.name)) if path in arrays]
 
 
-def _is_as_before(field: Field, written: Written, before: Catalogue) -> bool:
+def _is_as_before(field: Field, written: WrittenShards, before: Catalogue) -> bool:
     def values(arrays: Mapping[str, ArraySpec]) -> list[Any]:
         return [(spec.path, spec.value_digests) for spec in _arrays_of(field, arrays)]
 

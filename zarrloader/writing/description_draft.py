@@ -15,7 +15,7 @@ from zarrloader.store.schema import RESERVED, Field, dimensions, safe_name
 from zarrloader.store.store import Store
 from zarrloader.text import format_size, listing
 from zarrloader.writing.comparing import are_same_values, contrast
-from zarrloader.writing.specs import FieldSpec, Grid, StaticArray
+from zarrloader.writing.specs import DatasetGrid, FieldSpec, StaticSpec
 
 #: What xarray calls an axis that was given no name.
 _NAMELESS = re.compile(r"dim_\d+")
@@ -23,7 +23,7 @@ _NAMELESS = re.compile(r"dim_\d+")
 _MADE_UP = re.compile(r"(.+)_(?:feature|axis\d+)")
 #: A manifest's splits have this name in xarray.
 _SPLIT = "split"
-NO_GRID = Grid()
+NO_GRID = DatasetGrid()
 
 
 class DescriptionDraft:
@@ -83,7 +83,7 @@ class DescriptionDraft:
         self.dropped.add(stored.source_name)
         self.say(f"{stored.name} is not the same for all rows, so it is not kept.")
 
-    def other_grid(self, owner: str, given: StaticArray, stored: Static, step: str) -> SourceError:
+    def other_grid(self, owner: str, given: StaticSpec, stored: Static, step: str) -> SourceError:
         kind = "coordinate" if stored.is_coordinate else "static variable"
         how = contrast(_in_order_of(stored, given), self.values(stored), self.where)
         return SourceError(f"The {kind} {given.name} of {owner} {how}, so it is on another grid. {step}")
@@ -97,7 +97,7 @@ class DescriptionDraft:
             )
         return text
 
-    def keep_given(self, given: StaticArray, name: str, dims: tuple[str, ...], is_column: bool = False) -> None:
+    def keep_given(self, given: StaticSpec, name: str, dims: tuple[str, ...], is_column: bool = False) -> None:
         values = given.values
         attributes, value = self.encoded(given.attributes, name, values.dtype), None if dims else scalar_text(values)
         if value and len(value) > MOST_ATTRIBUTE_BYTES:
@@ -123,7 +123,7 @@ class DescriptionDraft:
             return self.new_values[static.name]
         return self.base.static(static.name)
 
-    def has_values(self, static: Static, given: StaticArray) -> bool:
+    def has_values(self, static: Static, given: StaticSpec) -> bool:
         return are_same_values(_in_order_of(static, given), self.values(static))
 
     def coordinate(self, dim: str | None) -> Static | None:
@@ -154,28 +154,30 @@ class DescriptionDraft:
         return next(name for name in names if name.casefold() not in taken)
 
 
-def by_grid(specs: Sequence[FieldSpec]) -> list[tuple[Grid, list[FieldSpec]]]:
-    groups: dict[Grid, list[FieldSpec]] = {}
+def by_grid(specs: Sequence[FieldSpec]) -> list[tuple[DatasetGrid, list[FieldSpec]]]:
+    groups: dict[DatasetGrid, list[FieldSpec]] = {}
     for spec in specs:
         groups.setdefault(spec.grid or NO_GRID, []).append(spec)
     return list(groups.items())
 
 
-def given_coordinate(grid: Grid, axis: str | None) -> StaticArray | None:
+def given_coordinate(grid: DatasetGrid, axis: str | None) -> StaticSpec | None:
     return next((given for given in grid.statics if given.axes == (axis,) == (given.name,)), None)
 
 
-def given_labels(grid: Grid, axis: str | None, size: int | None, spec: FieldSpec | None = None) -> StaticArray | None:
+def given_labels(
+    grid: DatasetGrid, axis: str | None, size: int | None, spec: FieldSpec | None = None
+) -> StaticSpec | None:
     """The coordinate of an axis, for which the names of a field's features can stand in."""
     given = given_coordinate(grid, axis)
     if given and given.values.shape == (size,):
         return given
     if axis and spec and spec.features and spec.shape == (len(spec.features),):
-        return StaticArray(axis, (axis,), text_array(spec.features))
+        return StaticSpec(axis, (axis,), text_array(spec.features))
     return None
 
 
-def _in_order_of(static: Static, given: StaticArray) -> Array:
+def _in_order_of(static: Static, given: StaticSpec) -> Array:
     is_transposed = given.axes != static.axes and sorted(given.axes) == sorted(static.axes)
     return given.values.transpose([given.axes.index(dim) for dim in static.axes]) if is_transposed else given.values
 

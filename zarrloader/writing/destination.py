@@ -18,7 +18,7 @@ from zarrloader.store.writer import ShardWriter, write_shard
 from zarrloader.writing.pieces import Receipt, read_receipt
 
 
-class Expected(NamedTuple):
+class ExpectedPiece(NamedTuple):
     """A piece, and the shard of some arrays that it vouches for."""
 
     key: str
@@ -62,13 +62,13 @@ class Destination:
                 writer.append(values)
             yield writer
 
-    def receipts(self, expected: list[Expected]) -> dict[str, Receipt]:
+    def receipts(self, expected: list[ExpectedPiece]) -> dict[str, Receipt]:
         """The receipts of those pieces that exist, and whose shards are there at their recorded sizes."""
         pieces = self.repository.list(PIECES) if expected else {}
         present = [item for item in expected if item.key in pieces]
         shards = self.target.list() if present else {}
 
-        def check(item: Expected) -> Receipt | None:
+        def check(item: ExpectedPiece) -> Receipt | None:
             receipt = read_receipt(self.repository, item.key, pieces[item.key].size)
             if receipt is None:
                 return None
@@ -81,7 +81,7 @@ class Destination:
         found = list(parallel_map(check, present, self.repository.threads))
         return {item.key: receipt for item, receipt in zip(present, found) if receipt is not None}
 
-    def required_receipts(self, expected: list[Expected]) -> dict[str, Receipt]:
+    def required_receipts(self, expected: list[ExpectedPiece]) -> dict[str, Receipt]:
         """The same for tasks that have just run."""
         found = self.receipts(expected)
         if len(found) < len(expected):

@@ -29,7 +29,7 @@ class Executor(ABC):
         """The tasks' results in order. The first error stops the others."""
 
 
-class _Threads(Executor):
+class _ThreadExecutor(Executor):
     def __init__(self, count: int) -> None:
         self._count = count
 
@@ -43,7 +43,7 @@ class _Threads(Executor):
             pool.shutdown(cancel_futures=True)
 
 
-class Processes(Executor):
+class ProcessExecutor(Executor):
     """Unlike multiprocessing, loky needs no ``__main__`` guard in the user's script, and never forks threads."""
 
     def __init__(self, count: int) -> None:
@@ -79,7 +79,7 @@ class Processes(Executor):
             self._pool = None
 
 
-class _Cluster(Executor):
+class _DaskExecutor(Executor):
     def __init__(self, client: Any) -> None:
         self._executor = client.get_executor(pure=False)
 
@@ -101,8 +101,8 @@ class Executors:
     def __init__(self, scheduler: Any = None) -> None:
         self._scheduler = scheduler
         self._connections = ExitStack()
-        self._cluster: _Cluster | None = None
-        self._processes: Processes | None = None
+        self._cluster: _DaskExecutor | None = None
+        self._processes: ProcessExecutor | None = None
 
     @property
     def on_this_machine(self) -> bool:
@@ -113,16 +113,16 @@ class Executors:
         """Whether an earlier stage has started some, so that nobody need wait for them."""
         return self._processes is not None and self._processes.started
 
-    def lend(self, workers: int, processes: bool) -> Executor:
+    def executor_for(self, workers: int, processes: bool) -> Executor:
         if not self.on_this_machine:
-            self._cluster = self._cluster or _Cluster(self._client())
+            self._cluster = self._cluster or _DaskExecutor(self._client())
             return self._cluster
         if not processes:
             self._end_processes()  # the budget for threads does not count them
-            return _Threads(workers)
+            return _ThreadExecutor(workers)
         if self._processes is None or self._processes.count != workers:
             self._end_processes()
-            self._processes = Processes(workers)
+            self._processes = ProcessExecutor(workers)
         return self._processes
 
     def __enter__(self) -> Self:

@@ -14,13 +14,13 @@ from zarrloader.order.keys import derive
 from zarrloader.rows.streamed import is_large
 from zarrloader.store.staging import PIECES
 from zarrloader.text import notice
-from zarrloader.writing.crew import Crew
-from zarrloader.writing.destination import Destination, Expected
+from zarrloader.writing.destination import Destination, ExpectedPiece
 from zarrloader.writing.geometry import Geometry
 from zarrloader.writing.pieces import Receipt
-from zarrloader.writing.row_tasks import RowTask, Unit, UnitWriter, group_units
+from zarrloader.writing.row_tasks import RowTask, UnitWriter, WorkUnit, group_units
 from zarrloader.writing.shuffle import ScatterTask, Shuffle, ShuffledPortion, pile_rows
 from zarrloader.writing.stream import JoinedPortion, Portion, SeekableStream, SequentialStream, SlabCutter, slab_rows
+from zarrloader.writing.worker_pool import WorkerPool
 
 _ROW_PIECES = f"{PIECES}/rows-"
 #: A new task starts only where the work so far is this many times what the new one decodes in vain.
@@ -69,9 +69,15 @@ class SeekableWrite:
     """
 
     def __init__(
-        self, stream: SeekableStream, geometry: Geometry, destination: Destination, crew: Crew, start: int, setup: str
+        self,
+        stream: SeekableStream,
+        geometry: Geometry,
+        destination: Destination,
+        pool: WorkerPool,
+        start: int,
+        setup: str,
     ) -> None:
-        self._stream, self._geometry, self._destination, self._crew = stream, geometry, destination, crew
+        self._stream, self._geometry, self._destination, self._pool = stream, geometry, destination, pool
         self._start, self._stop = start, start + stream.rows
         self._setup = setup
         self._settings = geometry.settings
@@ -95,45 +101,45 @@ class SeekableWrite:
             work = self._shuffled(left) if self._settings.shuffle else self._in_order(left)
             tasks = [RowTask(self._writer, portion, group) for portion, group in work]
             shares = [] if self._settings.shuffle else [self._share(task.units) for task in tasks]
-            self._crew.run("Writing", tasks, [unit.key for unit in left], shares)
+            self._pool.run("Writing", tasks, [unit.key for unit in left], shares)
             receipts |= self._destination.required_receipts(self._expected(left))
         return FirstPass(self._stop, {unit.key: receipts[unit.key] for unit in units}, self._fingerprint)
 
-    def _share(self, units: list[Unit]) -> float:
+    def _share(self, units: list[WorkUnit]) -> float:
         """Of the stream's rows."""
         return sum(unit.stop - unit.start for unit in units) / self._stream.rows
 
     def _fingerprint_of(self, start: int, stop: int) -> str:
         return derive(self._setup, start, stop, self._stream.fingerprint(start - self._start, stop - self._start))
 
-    def _unit(self, start: int, stop: int) -> Unit:
+    def _unit(self, start: int, stop: int) -> WorkUnit:
         # After a shuffle, every shard depends on every row.
         name = derive(self._fingerprint, start) if self._settings.shuffle else self._fingerprint_of(start, stop)
-        return Unit(start, stop, f"{_ROW_PIECES}{name}")
+        return WorkUnit(start, stop, f"{_ROW_PIECES}{name}")
 
-    def _expected(self, units: list[Unit]) -> list[Expected]:
+    def _expected(self, units: list[WorkUnit]) -> list[ExpectedPiece]:
         specs = self._writer.direct_specs
-        return [Expected(unit.key, specs, unit.start // self._geometry.shard_rows) for unit in units]
+        return [ExpectedPiece(unit.key, specs, unit.start // self._geometry.shard_rows) for unit in units]
 
-    def _delete_stale_pieces(self, units: list[Unit]) -> list[str]:
+    def _delete_stale_pieces(self, units: list[WorkUnit]) -> list[str]:
         """Pieces of another write would vouch for shards that this one is about to replace."""
         repository, ours = self._destination.repository, {unit.key for unit in units}
         stale = [key for key in repository.list(PIECES) if key not in ours and self._fingerprint not in key]
         repository.delete(stale)
         return stale
 
-    def _in_order(self, units: list[Unit]) -> Iterator[tuple[Portion, list[Unit]]]:
+    def _in_order(self, units: list[WorkUnit]) -> Iterator[tuple[Portion, list[WorkUnit]]]:
         """The work of each task, with its rows straight from the stream."""
 
         def worth_cutting(begun: int, at: int) -> bool:
             return _WORK_FOR_A_SEEK * self._stream.seek_cost(at - self._start) <= at - begun
 
-        fields, crew = self._writer.fields, self._crew
+        fields, pool = self._writer.fields, self._pool
         for group in group_units(units, worth_cutting):
             start, stop = group[0].start - self._start, group[-1].stop - self._start
-            yield self._stream.portion(fields, start, stop, crew.task_bytes, crew.scratch), group
+            yield self._stream.portion(fields, start, stop, pool.task_bytes, pool.scratch), group
 
-    def _shuffled(self, units: list[Unit]) -> Iterator[tuple[Portion, list[Unit]]]:
+    def _shuffled(self, units: list[WorkUnit]) -> Iterator[tuple[Portion, list[WorkUnit]]]:
         """The same, with the rows from the piles that they are scattered to first."""
         barriers = (self._start + row for row in self._stream.shuffle_barriers)
         bounds = (self._start, *barriers, self._stop)
@@ -142,20 +148,20 @@ class SeekableWrite:
         if is_large(row_bytes / (1 + self._stream.seek_cost(self._stream.rows - 1))):
             yield from self._row_by_row(units, Shuffle(self._settings.seed, bounds, 1))
             return
-        size = pile_rows(self._crew.task_bytes, self._geometry.row_bytes + self._text_bytes())
+        size = pile_rows(self._pool.task_bytes, self._geometry.row_bytes + self._text_bytes())
         shuffle = Shuffle(self._settings.seed, bounds, size)
         keys = self._scatter(shuffle)
         repository, fields = self._destination.repository, self._writer.fields
         for group in group_units(units, lambda begun, at: at % size == 0):
             yield ShuffledPortion(repository, fields, shuffle, keys, group[0].start, group[-1].stop), group
 
-    def _row_by_row(self, units: list[Unit], shuffle: Shuffle) -> Iterator[tuple[Portion, list[Unit]]]:
+    def _row_by_row(self, units: list[WorkUnit], shuffle: Shuffle) -> Iterator[tuple[Portion, list[WorkUnit]]]:
         """Large rows need no piles. Each is read from the stream when its turn has come."""
-        origins, crew = np.argsort(shuffle.destinations(self._start, self._stop)).tolist(), self._crew
+        origins, pool = np.argsort(shuffle.destinations(self._start, self._stop)).tolist(), self._pool
         for unit in units:
             rows = origins[unit.start - self._start : unit.stop - self._start]
             portions = [
-                self._stream.portion(self._writer.fields, row, row + 1, crew.task_bytes, crew.scratch) for row in rows
+                self._stream.portion(self._writer.fields, row, row + 1, pool.task_bytes, pool.scratch) for row in rows
             ]
             yield JoinedPortion(portions), [unit]
 
@@ -168,12 +174,12 @@ class SeekableWrite:
     def _scatter(self, shuffle: Shuffle) -> list[str]:
         repository = self._destination.repository
         prefix = f"{PIECES}/scatter-{self._fingerprint}-{shuffle.pile_rows}"
-        units = [Unit(start, stop, f"{prefix}-{start}") for start, stop in shuffle.piles()]
+        units = [WorkUnit(start, stop, f"{prefix}-{start}") for start, stop in shuffle.piles()]
         done = repository.list(PIECES)
         left = [unit for unit in units if unit.key not in done]
         tasks = [
             ScatterTask(repository, self._writer.fields, shuffle, portion, group)
             for portion, group in self._in_order(left)
         ]
-        self._crew.run("Shuffling", tasks, [unit.key for unit in left], [self._share(task.units) for task in tasks])
+        self._pool.run("Shuffling", tasks, [unit.key for unit in left], [self._share(task.units) for task in tasks])
         return [unit.key for unit in units]

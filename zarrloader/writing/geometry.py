@@ -188,7 +188,7 @@ def _first_geometry(specs: Sequence[FieldSpec], stream: RowStream, settings: Wri
     return Geometry(tuple(finished), chunk_rows, shard_rows, settings, rows)
 
 
-def geometry_beside(specs: Sequence[FieldSpec], stream: RowStream, base: Store) -> Geometry:
+def geometry_for_added_fields(specs: Sequence[FieldSpec], stream: RowStream, base: Store) -> Geometry:
     """How to store further fields of a store's rows. They keep the layout in which they come."""
     alone = _first_geometry(specs, stream, WriteSettings(layout=_AS_GIVEN))
     # A block of the store must not cost more of them than its own rows.

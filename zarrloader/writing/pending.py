@@ -10,14 +10,14 @@ import numpy as np
 
 from zarrloader.arrays import Array, DType, offsets_of
 from zarrloader.storage import Storage
-from zarrloader.writing.coder import Coder
-from zarrloader.writing.pieces import Frame, characters, decode_frame
+from zarrloader.writing.category_coder import CategoryCoder
+from zarrloader.writing.pieces import PieceFrame, characters, decode_frame
 
 
 @dataclass(frozen=True)
 class StagedFrame:
     key: str
-    frame: Frame
+    frame: PieceFrame
     #: Added to every entry, to turn a piece's offsets into the store's.
     shift: int = 0
 
@@ -35,7 +35,7 @@ class PendingArray:
     dtype: DType
     shape: tuple[int, ...] = ()
     #: Turns text into codes.
-    coder: Coder | None = None
+    coder: CategoryCoder | None = None
     #: Whether the parts have single values, so that an entry may span several. The first part then lacks
     #: ``lacking`` values of entry ``start``.
     is_flat: bool = False

@@ -30,7 +30,7 @@ _TRAILER = struct.Struct("<II")
 _TAIL_BYTES = 4096
 
 
-class Frame(NamedTuple):
+class PieceFrame(NamedTuple):
     """Where some consecutive entries of one array lie in a piece."""
 
     offset: int
@@ -46,7 +46,7 @@ class Receipt:
 
     #: By array: the shard that is final already, and the frames in this piece.
     shards: Mapping[str, Shard]
-    frames: Mapping[str, list[Frame]] = field(default_factory=dict)
+    frames: Mapping[str, list[PieceFrame]] = field(default_factory=dict)
     #: By field: the distinct texts, where they are few and it may become one of categories.
     texts: Mapping[str, list[str]] = field(default_factory=dict)
     #: For each source whose first row is among these: its ``source_file`` code, and the hash of that row.
@@ -62,7 +62,7 @@ class PieceWriter:
     def __init__(self, write: Write) -> None:
         self._write = write
         self._size = 0
-        self._frames: dict[str, list[Frame]] = {}
+        self._frames: dict[str, list[PieceFrame]] = {}
         self._held: dict[str, list[Array]] = {}
         self._held_bytes: dict[str, int] = {}
 
@@ -98,7 +98,7 @@ class PieceWriter:
         for part in np.array_split(values, frames):
             data = encode_frame(part)
             self._write([data])
-            self._frames.setdefault(path, []).append(Frame(self._size, len(data), len(part), characters(part)))
+            self._frames.setdefault(path, []).append(PieceFrame(self._size, len(data), len(part), characters(part)))
             self._size += len(data)
 
 
@@ -123,7 +123,7 @@ def read_receipt(storage: Storage, key: str, size: int) -> Receipt | None:
         return None
     found = json.loads(encoded)
     shards = {path: Shard(*shard) for path, shard in found["shards"].items()}
-    frames = {path: [Frame(*frame) for frame in listed] for path, listed in found["frames"].items()}
+    frames = {path: [PieceFrame(*frame) for frame in listed] for path, listed in found["frames"].items()}
     return Receipt(shards, frames, found["texts"], found.get("first_rows", ()))
 
 

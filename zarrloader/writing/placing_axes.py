@@ -12,7 +12,7 @@ from zarrloader.store.description import FieldDescription
 from zarrloader.store.schema import safe_name
 from zarrloader.writing.comparing import are_same_values
 from zarrloader.writing.description_draft import NO_GRID, DescriptionDraft, by_grid, given_labels, numbered, usual_dims
-from zarrloader.writing.specs import FieldSpec, Grid, StaticArray
+from zarrloader.writing.specs import DatasetGrid, FieldSpec, StaticSpec
 
 
 def place_fields(draft: DescriptionDraft, specs: Sequence[FieldSpec]) -> None:
@@ -88,7 +88,9 @@ def _rename(draft: DescriptionDraft, old: str, new: str) -> None:
     draft.keep(replace(draft.statics.pop(old), name=new), values)
 
 
-def _place_axes(draft: DescriptionDraft, grid: Grid, specs: list[FieldSpec], stored: set[str]) -> dict[str, str | None]:
+def _place_axes(
+    draft: DescriptionDraft, grid: DatasetGrid, specs: list[FieldSpec], stored: set[str]
+) -> dict[str, str | None]:
     """Describe the fields of one grid, and return the dimension that each of its axes has become."""
     dims: dict[str, str | None] = {}
     for spec in specs:
@@ -115,7 +117,7 @@ def _dimension(
     draft: DescriptionDraft,
     axis: str,
     size: int,
-    labels: StaticArray | None,
+    labels: StaticSpec | None,
     owner: str,
     stored: set[str],
     used: Sequence[str | None],
@@ -143,7 +145,7 @@ def _dimension(
 
 def _add_statics(
     draft: DescriptionDraft,
-    grid: Grid,
+    grid: DatasetGrid,
     dims: dict[str, str | None],
     specs: list[FieldSpec],
     stored: set[str],
@@ -172,7 +174,7 @@ def _add_statics(
             draft.keep_given(given, draft.free_name(given.name, also_taken=own), tuple(own))
 
 
-def _as_attribute(draft: DescriptionDraft, scalar: StaticArray, specs: list[FieldSpec]) -> None:
+def _as_attribute(draft: DescriptionDraft, scalar: StaticSpec, specs: list[FieldSpec]) -> None:
     """For a scalar that is true of these fields alone, such as the one that selecting a level leaves."""
     for spec in specs:
         nameless = (None,) * len(spec.shape)
@@ -186,14 +188,14 @@ def _label_features(draft: DescriptionDraft, spec: FieldSpec) -> None:
         return
     dims = draft.dims_of(spec.name)
     if spec.features and not draft.coordinate(dims[0]):
-        draft.keep_given(StaticArray(dims[0], dims, text_array(spec.features), {}, True), dims[0], dims, True)
+        draft.keep_given(StaticSpec(dims[0], dims, text_array(spec.features), {}, True), dims[0], dims, True)
     for name, values in spec.feature_columns.items():
         for old in draft.namesakes(name, dims):
             del draft.statics[old.name]
-        draft.keep_given(StaticArray(name, dims, values, {}, True), draft.free_name(name, True), dims, True)
+        draft.keep_given(StaticSpec(name, dims, values, {}, True), draft.free_name(name, True), dims, True)
 
 
-def _disputed_scalars(grids: Sequence[Grid]) -> set[str]:
+def _disputed_scalars(grids: Sequence[DatasetGrid]) -> set[str]:
     """Those that the grids differ in, as they do in the heights of a temperature and a wind."""
     first: dict[str, Array] = {}
     scalars = (given for grid in grids for given in grid.statics if not given.axes)

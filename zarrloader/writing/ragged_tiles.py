@@ -15,13 +15,13 @@ import numpy as np
 
 from zarrloader.arrays import Array, offsets_of
 from zarrloader.store import tiles
-from zarrloader.store.bands import Band, TileCutter, bands_of
+from zarrloader.store.bands import TileBand, TileCutter, bands_of
 from zarrloader.store.boxes import tile_grids
 from zarrloader.store.layouts import RaggedLayout
 from zarrloader.store.schema import ArraySpec, Shard
 from zarrloader.store.tiled_reader import TiledReader
 from zarrloader.store.writer import digest_of_values
-from zarrloader.writing.destination import Destination, Expected
+from zarrloader.writing.destination import Destination, ExpectedPiece
 from zarrloader.writing.pending import PendingArray
 from zarrloader.writing.pieces import PieceWriter
 
@@ -82,7 +82,7 @@ class PendingTiles:
         return PendingTiles(values, self.shapes[low:high], self.tile, first, int(firsts[low]))
 
     def read(self, start: int, stop: int) -> Iterator[Array]:
-        every: Iterable[Band] = bands_of(self.shapes.tolist(), self.tile, self.first_value, self.start)
+        every: Iterable[TileBand] = bands_of(self.shapes.tolist(), self.tile, self.first_value, self.start)
         bands = [band for band in every if band.tiles.start < stop and band.tiles.stop > start]
         cutter, at = TileCutter(bands, self.tile), bands[0].tiles.start
         for run in self.values.runs(bands[0].values.start, bands[-1].values.stop):
@@ -104,8 +104,8 @@ class DigestTask:
     old_shapes: Array | None
 
     @property
-    def expected(self) -> Expected:
-        return Expected(self.key, {}, self.shard)
+    def expected(self) -> ExpectedPiece:
+        return ExpectedPiece(self.key, {}, self.shard)
 
     def __call__(self) -> None:
         spec, old_length = self.spec, self.destination.old_length(self.spec.path)

@@ -102,7 +102,7 @@ def _in_layout(rows: Rows, layout: LayoutName) -> Rows:
     if isinstance(rows, Streamed):
         if layout != "sparse":
             return rows.in_layout(is_ragged=layout == "ragged")
-        rows = rows.held()
+        rows = rows.in_memory()
     if isinstance(rows, Csr):
         rows = rows.without_zeros() if layout == "sparse" else Dense(rows.to_dense())
     if isinstance(rows, Dense) and layout == "sparse" and len(rows.sample_shape) == 1:

@@ -12,7 +12,7 @@ import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.rows import Rows, Streamed
-from zarrloader.store.layouts import Grain
+from zarrloader.store.layouts import EntryKind
 from zarrloader.store.schema import SOURCE_FILE, SOURCE_ROW, ArraySpec
 from zarrloader.writing.destination import Destination
 from zarrloader.writing.pieces import PieceWriter, Receipt
@@ -21,7 +21,7 @@ from zarrloader.writing.stream import Portion, Slab, SlabCutter, StoredField, sl
 from zarrloader.writing.vocabulary import TextCollector
 
 
-class Unit(NamedTuple):
+class WorkUnit(NamedTuple):
     """Rows of the store that are done all or not at all, and the piece that says so."""
 
     start: int
@@ -29,9 +29,9 @@ class Unit(NamedTuple):
     key: str
 
 
-def group_units(units: Iterable[Unit], may_cut: Callable[[int, int], bool]) -> list[list[Unit]]:
+def group_units(units: Iterable[WorkUnit], may_cut: Callable[[int, int], bool]) -> list[list[WorkUnit]]:
     """The units of each task. ``may_cut`` says whether a task that began at one row may end at another."""
-    groups: list[list[Unit]] = []
+    groups: list[list[WorkUnit]] = []
     for unit in units:
         follows = bool(groups) and groups[-1][-1].stop == unit.start
         if follows and not may_cut(groups[-1][0].start, unit.start):
@@ -105,7 +105,7 @@ def _stage(piece: PieceWriter, field: StoredField, rows: Rows, values_before: in
         else:
             piece.add(values.path, entries)
     for role, array in zip(others, arrays):
-        piece.add(role.path, array + values_before if role.grain is Grain.OFFSET else array)
+        piece.add(role.path, array + values_before if role.entry_kind is EntryKind.OFFSET else array)
     return count
 
 
@@ -115,7 +115,7 @@ class RowTask:
 
     writer: UnitWriter
     portion: Portion
-    units: list[Unit]
+    units: list[WorkUnit]
 
     def __call__(self) -> None:
         with closing(self.portion.slabs()) as slabs:

@@ -9,10 +9,12 @@ from zarrloader.errors import SourceError
 from zarrloader.store.description import FieldDescription, Static
 from zarrloader.writing.comparing import are_same_units, contradicts, places_of
 from zarrloader.writing.description_draft import NO_GRID, DescriptionDraft, given_labels
-from zarrloader.writing.specs import FieldSpec, Grid, StaticArray
+from zarrloader.writing.specs import DatasetGrid, FieldSpec, StaticSpec
 
 
-def require_same_axes(draft: DescriptionDraft, spec: FieldSpec, known: FieldDescription, grid: Grid) -> dict[str, str]:
+def require_same_axes(
+    draft: DescriptionDraft, spec: FieldSpec, known: FieldDescription, grid: DatasetGrid
+) -> dict[str, str]:
     """Return the stored dimension of each of the given axes."""
     axes, dims = draft.named_axes(spec), dict[str, str]()
     if len(axes) != len(known.axes):
@@ -44,7 +46,7 @@ def require_same_units(draft: DescriptionDraft, spec: FieldSpec, known: FieldDes
         )
 
 
-def compare_static(draft: DescriptionDraft, given: StaticArray, grid: Grid, dims: Mapping[str, str]) -> None:
+def compare_static(draft: DescriptionDraft, given: StaticSpec, grid: DatasetGrid, dims: Mapping[str, str]) -> None:
     own = tuple(dims.get(axis, axis) for axis in given.axes)
     if given.axes == (given.name,) and given.name in dims and draft.coordinate(own[0]):
         return  # it has been compared with its axis
@@ -70,7 +72,7 @@ def compare_columns(draft: DescriptionDraft, spec: FieldSpec) -> None:
                 draft.drop(stored)
 
 
-def _differs(draft: DescriptionDraft, given: StaticArray, stored: Static, grid: Grid) -> None:
+def _differs(draft: DescriptionDraft, given: StaticSpec, stored: Static, grid: DatasetGrid) -> None:
     if stored.is_column:
         return  # those are compared feature by feature
     if given.axes and not given.may_differ:

@@ -11,7 +11,6 @@ from zarrloader.store.ownership import ArrayPlace
 from zarrloader.store.schema import ArraySpec, Field, Shard, categories_path, features_path
 from zarrloader.store.transaction import Transaction
 from zarrloader.writing.assembly import AssemblyPlanner, AssemblyTask
-from zarrloader.writing.crew import Crew
 from zarrloader.writing.describing import Describer
 from zarrloader.writing.destination import Destination
 from zarrloader.writing.executors import Executors
@@ -20,10 +19,11 @@ from zarrloader.writing.geometry import Geometry
 from zarrloader.writing.ragged_tiles import DigestTask
 from zarrloader.writing.statics import static_places
 from zarrloader.writing.stream import SeekableStream, SequentialStream, StoredField, Workload
+from zarrloader.writing.worker_pool import WorkerPool
 
 
 @dataclass(frozen=True)
-class Written:
+class WrittenShards:
     """The whole store as it will be once it is committed, or where fields are added, only those."""
 
     rows: int
@@ -38,19 +38,19 @@ class Written:
 
 def write_shards(
     transaction: Transaction, geometry: Geometry, stream: SeekableStream | SequentialStream, executors: Executors
-) -> Written:
+) -> WrittenShards:
     of_fields = (place for stored in geometry.fields for place in _places(stored))
     transaction.claim([*of_fields, *static_places(geometry.describer, transaction.base)])
     base = geometry.base
     start = base.rows if base else 0
     destination = Destination(transaction.storage, transaction.target, base.catalogue.arrays if base else {})
     if isinstance(stream, SeekableStream):
-        crew = Crew.hire(executors, transaction.storage, geometry, stream.workload)
+        pool = WorkerPool.for_workload(executors, transaction.storage, geometry, stream.workload)
         first = SeekableWrite(
-            stream, geometry, destination, crew, start, _setup_fingerprint(transaction, geometry)
+            stream, geometry, destination, pool, start, _setup_fingerprint(transaction, geometry)
         ).run()
     else:
-        crew = Crew.hire(executors, transaction.storage, geometry, Workload())
+        pool = WorkerPool.for_workload(executors, transaction.storage, geometry, Workload())
         first = write_sequential(stream, geometry, destination, start)
 
     arrays = dict(destination.old_arrays)
@@ -64,7 +64,7 @@ def write_shards(
         old = arrays.get(spec.path, spec)
         arrays[spec.path] = replace(spec, shards=old.shards).with_value_digests(old.value_digests)
     tasks = [task for assembly in assemblies for task in assembly.tasks]
-    for task, shard in zip(tasks, _assemble(tasks, destination, crew)):
+    for task, shard in zip(tasks, _assemble(tasks, destination, pool)):
         spec = arrays[task.spec.path]
         if isinstance(task, DigestTask):
             arrays[spec.path] = spec.with_value_digests([*spec.value_digests[: task.shard], shard.values])
@@ -74,7 +74,9 @@ def write_shards(
     fields = {assembly.field.name: assembly.field for assembly in assemblies}
     first_rows = {code: hashed for receipt in first.receipts.values() for code, hashed in receipt.first_rows}
     arrays = dict(sorted(arrays.items()))
-    return Written(first.rows, fields, arrays, geometry.chunk_rows, geometry.shard_rows, geometry.describer, first_rows)
+    return WrittenShards(
+        first.rows, fields, arrays, geometry.chunk_rows, geometry.shard_rows, geometry.describer, first_rows
+    )
 
 
 def _places(stored: StoredField) -> list[ArrayPlace]:
@@ -83,10 +85,10 @@ def _places(stored: StoredField) -> list[ArrayPlace]:
     return [ArrayPlace(path, stored.spec.edition) for path in paths]
 
 
-def _assemble(tasks: list[AssemblyTask | DigestTask], destination: Destination, crew: Crew) -> list[Shard]:
+def _assemble(tasks: list[AssemblyTask | DigestTask], destination: Destination, pool: WorkerPool) -> list[Shard]:
     receipts = destination.receipts([task.expected for task in tasks])
     left = [task for task in tasks if task.key not in receipts]
-    crew.run("Packing", left, [task.key for task in left])
+    pool.run("Packing", left, [task.key for task in left])
     receipts |= destination.required_receipts([task.expected for task in left])
     return [receipts[task.key].shards[task.spec.path] for task in tasks]
 

@@ -21,7 +21,7 @@ from zarrloader.storage import Storage
 from zarrloader.storage.parallel import parallel_map
 from zarrloader.store.staging import PIECES
 from zarrloader.writing.pieces import damaged_piece, decode_frame, encode_frame
-from zarrloader.writing.row_tasks import Unit
+from zarrloader.writing.row_tasks import WorkUnit
 from zarrloader.writing.stream import SLAB_BYTES, Portion, Slab, SlabCutter, StoredField, join_slabs
 
 _INT = np.dtype(np.int64)
@@ -70,7 +70,7 @@ class ScatterTask:
     fields: Sequence[StoredField]
     shuffle: Shuffle
     portion: Portion
-    units: list[Unit]
+    units: list[WorkUnit]
 
     def __call__(self) -> None:
         with closing(self.portion.slabs()) as slabs:

@@ -31,7 +31,7 @@ class TextAs(Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class StaticArray:
+class StaticSpec:
     """An array without a sample axis, as a source gives it. An axis's coordinate has that axis's name."""
 
     name: str
@@ -45,10 +45,10 @@ class StaticArray:
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class DatasetGrid:
     """What a data set has beside its rows. All its fields share one."""
 
-    statics: tuple[StaticArray, ...] = ()
+    statics: tuple[StaticSpec, ...] = ()
     attributes: Mapping[str, Any] = field(default_factory=dict, repr=False)
     #: What messages call it.
     origin: str = "the data"
@@ -83,7 +83,7 @@ class FieldSpec:
     attributes: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
     #: Whether it labels the rows, as their times do.
     is_coordinate: bool = field(default=False, compare=False)
-    grid: Grid | None = field(default=None, repr=False, compare=False)
+    grid: DatasetGrid | None = field(default=None, repr=False, compare=False)
     #: Each has an entry for every feature.
     feature_columns: Mapping[str, Array] = field(default_factory=dict, repr=False, compare=False)
 

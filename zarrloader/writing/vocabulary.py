@@ -12,7 +12,7 @@ from zarrloader.arrays import TEXT, TEXT_BYTES, Array, spans, text_array
 from zarrloader.storage.spill import Spill
 from zarrloader.store.staging import STAGING
 from zarrloader.text import natural_key
-from zarrloader.writing.coder import Coder
+from zarrloader.writing.category_coder import CategoryCoder
 from zarrloader.writing.pending import PendingArray, StagedFrame
 from zarrloader.writing.pieces import PieceWriter, Receipt
 from zarrloader.writing.specs import FieldSpec, TextAs
@@ -65,11 +65,11 @@ class TextCollector:
         return {name: sorted(found.texts) for name, found in self._found.items() if found.texts is not None}
 
 
-class Vocabulary(NamedTuple):
+class NewCategories(NamedTuple):
     #: The categories that the store lacks, in the order of their codes.
     new: list[StagedFrame | Array]
     #: None where the stream has given codes.
-    coder: Coder | None
+    coder: CategoryCoder | None
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class WrittenTexts:
     #: For a piece that holds the new categories, if they are many.
     key: str
 
-    def settle(self, old: Iterable[Array], rows: int) -> Vocabulary | None:
+    def settle(self, old: Iterable[Array], rows: int) -> NewCategories | None:
         """None if the texts are too many to be categories. The ``old`` ones keep their codes."""
         spec = self.spec
         gathered = _FewTexts(_MOST_GATHERED_BYTES)
@@ -91,7 +91,7 @@ class WrittenTexts:
         if spec.text_as is TextAs.AUTO and self._too_many(gathered.texts, rows):
             return None
 
-        coder = Coder()
+        coder = CategoryCoder()
         for known in old:
             coder.extend(known.tolist())
         new: list[StagedFrame | Array] = []
@@ -101,7 +101,7 @@ class WrittenTexts:
             new += self._sort_through_a_file(coder)
         else:
             new.append(text_array(coder.extend(sorted(gathered.texts, key=natural_key))))
-        return Vocabulary(new, coder)
+        return NewCategories(new, coder)
 
     def _all(self) -> Iterator[list[str | None]]:
         return (part.tolist() for part in self.values.read(self.values.start, self.values.stop))
@@ -110,14 +110,14 @@ class WrittenTexts:
         most = min(_MOST_CATEGORIES, max(_FEW, _MOSTLY_DISTINCT * rows))
         if gathered is not None:
             return len(gathered) > most
-        seen = Coder()
+        seen = CategoryCoder()
         for texts in self._all():
             seen.extend(texts)
             if len(seen) > most:
                 return True
         return False
 
-    def _sort_through_a_file(self, coder: Coder) -> list[StagedFrame]:
+    def _sort_through_a_file(self, coder: CategoryCoder) -> list[StagedFrame]:
         storage = self.values.storage
         scratch = storage.child(STAGING).scratch()
         with tempfile.TemporaryFile(dir=scratch) as file, storage.writer(self.key) as write:

@@ -11,7 +11,7 @@ import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.ingestion.adding.new_rows import NewRows
-from zarrloader.ingestion.adding.new_sources import Narrowed
+from zarrloader.ingestion.adding.new_sources import NarrowedAppend
 from zarrloader.ingestion.adding.repeated_times import refuse_repeated_times
 from zarrloader.ingestion.discover.names import relative
 from zarrloader.ingestion.plan.plan import FieldOrigin, Plan
@@ -25,7 +25,7 @@ from zarrloader.store.erasure import hidden_name
 from zarrloader.store.row_times import times_to_record
 from zarrloader.store.schema import SOURCE_FILE
 from zarrloader.store.store import Store
-from zarrloader.writing.kept_rows import KeptRows, Renumbering
+from zarrloader.writing.filtered_stream import FilteredStream, Renumbering
 from zarrloader.writing.row_hashes import RowHasher
 from zarrloader.writing.specs import FieldSpec
 from zarrloader.writing.stream import SeekableStream
@@ -69,7 +69,7 @@ def first_addition(prepared: PreparedIngest, request: IngestRequest) -> Addition
     return Addition(prepared, plan.specs, prepared.stream, _with_sources(empty, sources, prepared))
 
 
-def later_addition(prepared: PreparedIngest, narrowed: Narrowed, suspect: Collection[str] = ()) -> Addition:
+def later_addition(prepared: PreparedIngest, narrowed: NarrowedAppend, suspect: Collection[str] = ()) -> Addition:
     """Only the rows that the store lacks. ``suspect`` is as for ``NewRows``."""
     plan, stored = prepared.plan, _with_hasher(narrowed.stored, prepared.plan)
     new = NewRows(prepared, stored, narrowed.changed, narrowed.request.force, suspect)
@@ -102,7 +102,7 @@ def later_addition(prepared: PreparedIngest, narrowed: Narrowed, suspect: Collec
     stream: SeekableStream = prepared.stream
     if (mask := new.mask) is not None or narrowed.changed:
         renumbering = Renumbering(first_code, np.array(codes, _spec_of_files(plan).dtype), np.array(shifts))
-        stream = KeptRows(stream, np.ones(stream.rows, bool) if mask is None else mask, renumbering)
+        stream = FilteredStream(stream, np.ones(stream.rows, bool) if mask is None else mask, renumbering)
     return Addition(
         prepared,
         [replace(spec, categories=tuple(names)) if spec.name == SOURCE_FILE else spec for spec in plan.specs],

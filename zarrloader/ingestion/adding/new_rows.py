@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from zarrloader.arrays import Array
-from zarrloader.ingestion.adding.new_sources import Changed
+from zarrloader.ingestion.adding.new_sources import ChangedFile
 from zarrloader.ingestion.planned_files import FileHashes, PlannedFile, among, hash_field, hash_files, planned_files
 from zarrloader.ingestion.prepare import PreparedIngest
 from zarrloader.ingestion.record import RecordedSource, SourceRowRange
@@ -37,7 +37,7 @@ class NewRows:
         self,
         prepared: PreparedIngest,
         stored: StoredSources,
-        changed: Mapping[str, Changed],
+        changed: Mapping[str, ChangedFile],
         force: bool,
         suspect: Collection[str] = (),
     ) -> None:

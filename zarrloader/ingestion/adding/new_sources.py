@@ -21,14 +21,14 @@ from zarrloader.store.store import Store
 from zarrloader.text import plural
 
 
-class _Suspect(NamedTuple):
+class _PossiblyStored(NamedTuple):
     """A file that is like one in the store, so that only its values can tell."""
 
     source: Source
     code: int
 
 
-class Changed(NamedTuple):
+class ChangedFile(NamedTuple):
     """A file that no longer gives the rows that are stored under its name. It may only have grown."""
 
     code: int
@@ -47,21 +47,21 @@ class Changed(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Narrowed:
+class NarrowedAppend:
     #: The sources that may have new rows, under the store's root.
     listing: Listing
     #: With what it leaves out as it was last time.
     request: IngestRequest
     stored: StoredSources
     #: By URL.
-    changed: Mapping[str, Changed]
+    changed: Mapping[str, ChangedFile]
     #: The codes of the stored sources that were given again, unchanged.
     found: frozenset[int]
     #: All the sources that were given, as the store's recipe picks them.
     given: Listing
 
 
-def narrow_to_new(found: Listing, request: IngestRequest, base: Store) -> Narrowed:
+def narrow_to_new(found: Listing, request: IngestRequest, base: Store) -> NarrowedAppend:
     record = SourceRecord.of(base)
     record = replace(record, root=record.root or found.root)
     asked, request = request, replace(request, recipe=request.recipe.completed_by(record.recipes[-1]))
@@ -94,10 +94,10 @@ def narrow_to_new(found: Listing, request: IngestRequest, base: Store) -> Narrow
     sources = named_from(record.root, [*new, *partners])
     listing = Listing(record.root, sources, notices, anchors, frozenset(source.url for source in partners))
     given_again = frozenset([*known, *(code for _, code in equal)])
-    return Narrowed(listing, request, StoredSources(base, record), changed, given_again, found)
+    return NarrowedAppend(listing, request, StoredSources(base, record), changed, given_again, found)
 
 
-def _with_new_stamps(record: SourceRecord, equal: list[_Suspect]) -> SourceRecord:
+def _with_new_stamps(record: SourceRecord, equal: list[_PossiblyStored]) -> SourceRecord:
     """So that the next append need not read these files again."""
     sources = list(record.sources)
     for source, code in equal:
@@ -106,7 +106,7 @@ def _with_new_stamps(record: SourceRecord, equal: list[_Suspect]) -> SourceRecor
     return replace(record, sources=tuple(sources))
 
 
-def _sort_out(found: Listing, record: SourceRecord) -> tuple[list[Source], list[_Suspect], list[int]]:
+def _sort_out(found: Listing, record: SourceRecord) -> tuple[list[Source], list[_PossiblyStored], list[int]]:
     """By names, sizes and stamps: the sources with new names, those that may be stored, and the codes of the rest."""
     codes = {recorded.path: code for code, recorded in enumerate(record.sources)}
     names_as_given = {source.url: source.name for source in found.sources}
@@ -118,14 +118,14 @@ def _sort_out(found: Listing, record: SourceRecord) -> tuple[list[Source], list[
         if (code := codes.get(source.name)) is not None:
             recorded = record.sources[code]
             if not source.stamp or (recorded.size, recorded.stamp) != (source.size, source.stamp):
-                suspects.append(_Suspect(source, code))
+                suspects.append(_PossiblyStored(source, code))
             else:
                 known.append(code)
             continue
         # The same name under another root may be a moved copy, or a new file.
         code = codes.get(names_as_given[source.url])
         if code is not None and record.sources[code].size == source.size:
-            suspects.append(_Suspect(source, code))
+            suspects.append(_PossiblyStored(source, code))
         else:
             new.append(source)
     return new, suspects, known
@@ -140,8 +140,8 @@ def _erased_code(source: Source, record: SourceRecord, codes: Mapping[str, int])
 
 
 def _differing_among(
-    suspects: list[_Suspect], record: SourceRecord, request: IngestRequest, base: Store
-) -> tuple[set[str], dict[str, Changed]]:
+    suspects: list[_PossiblyStored], record: SourceRecord, request: IngestRequest, base: Store
+) -> tuple[set[str], dict[str, ChangedFile]]:
     """The URLs of the suspects that do not give the stored rows, and those of them that have the stored name."""
     if not suspects:
         return set(), {}
@@ -153,7 +153,7 @@ def _differing_among(
         # With a moved partner, a difference may show in a file that is as it was.
         if code in compared or not moved:
             url = absolute(record.sources[code].path, record.root)
-            changed[url] = Changed(code, url, differences[code])
+            changed[url] = ChangedFile(code, url, differences[code])
             if code not in compared or request.recipe.pairs_files:
                 raise changed[url].refusal()
     return {source.url for source, code in suspects if code in differences or compared[code].url != source.url}, changed

@@ -21,7 +21,7 @@ from zarrloader.store.store import Store
 from zarrloader.writing.executors import Executors
 
 
-class Planning:
+class AdditionPlanner:
     """``base`` is the store that is appended to. With ``expects_damage``, files that it has skipped are read whole.
 
     Attributes

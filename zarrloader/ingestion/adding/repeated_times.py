@@ -37,7 +37,7 @@ _STEPS_APART = 4
 
 
 @dataclass(frozen=True, eq=False)
-class _File:
+class _TimedFile:
     name: str
     #: Its rows in the store or in the plan's stream, and their times.
     rows: Array
@@ -57,20 +57,20 @@ def refuse_repeated_times(
     files = [file for each in timed if len((file := _new_file(each, is_new)).rows)]
     if base and files:
         files += _stored_files(base, min(file.times.min() for file in files), max(file.times.max() for file in files))
-    comparer = _Comparer(prepared, base)
+    comparer = _RepeatFinder(prepared, base)
     for one, other in _neighbours(files):
         shared, ours, theirs = np.intersect1d(one.times, other.times, return_indices=True)
         if len(shared) and comparer.finds_repeats(one, one.rows[ours], other, other.rows[theirs]):
             raise _refusal(one, other, len(shared), prepared.plan.sources, request)
 
 
-def _new_file(timed: TimedRows, is_new: Array | None) -> _File:
+def _new_file(timed: TimedRows, is_new: Array | None) -> _TimedFile:
     rows = timed.start + np.arange(len(timed.times))
     added = slice(None) if is_new is None else is_new[rows]
-    return _File(timed.source.name, rows[added], timed.times[added], timed)
+    return _TimedFile(timed.source.name, rows[added], timed.times[added], timed)
 
 
-def _stored_files(base: Store, first: np.datetime64, last: np.datetime64) -> Iterator[_File]:
+def _stored_files(base: Store, first: np.datetime64, last: np.datetime64) -> Iterator[_TimedFile]:
     """With those of their rows that lie in this period."""
     if (stored := row_times(base)) is None:
         return
@@ -81,15 +81,15 @@ def _stored_files(base: Store, first: np.datetime64, last: np.datetime64) -> Ite
         codes, names = base.arrays[SOURCE_FILE].take(rows), base.categories(SOURCE_FILE)
         order = np.argsort(codes, kind="stable")
         for own in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
-            yield _File(names[codes[own[0]]], rows[own], times[rows[own]])
+            yield _TimedFile(names[codes[own[0]]], rows[own], times[rows[own]])
 
 
-def _neighbours(files: Sequence[_File]) -> Iterator[tuple[_File, _File]]:
+def _neighbours(files: Sequence[_TimedFile]) -> Iterator[tuple[_TimedFile, _TimedFile]]:
     """The pairs whose periods overlap. The second of a pair is always new."""
     periods = {file: (file.times.min(), file.times.max()) for file in files}
     in_time = sorted(files, key=periods.__getitem__)
 
-    def ending_later(old: _File, new: _File) -> _File:
+    def ending_later(old: _TimedFile, new: _TimedFile) -> _TimedFile:
         return old if periods[old][1] > periods[new][1] else new
 
     by_name = pairwise(sorted(files, key=lambda file: file.name))
@@ -98,7 +98,7 @@ def _neighbours(files: Sequence[_File]) -> Iterator[tuple[_File, _File]]:
             yield (one, other) if other.new else (other, one)
 
 
-class _Comparer:
+class _RepeatFinder:
     """Compares the numbers that the files hold. Their coordinates and paths have no say."""
 
     def __init__(self, prepared: PreparedIngest, base: Store | None) -> None:
@@ -113,7 +113,7 @@ class _Comparer:
         # A file is compared with the one before it, and then with the one after it.
         self._read_new: Callable[[int, int], dict[str, Array]] = lru_cache(4)(self._read_stream)
 
-    def finds_repeats(self, one: _File, ours: Array, other: _File, theirs: Array) -> bool:
+    def finds_repeats(self, one: _TimedFile, ours: Array, other: _TimedFile, theirs: Array) -> bool:
         """Given the rows of the shared times. The first prove nothing, since simulations may begin alike."""
         if not self._fields:
             return False
@@ -130,7 +130,7 @@ class _Comparer:
                 return True
         return False
 
-    def _values(self, file: _File, rows: Array) -> dict[str, Array]:
+    def _values(self, file: _TimedFile, rows: Array) -> dict[str, Array]:
         if self._base and not file.new:
             return {name: self._base.dense(self._base.field(name), rows) for name in self._keys}
         start = int(rows.min())
@@ -148,7 +148,9 @@ def _varies(values: Array, margin: float) -> bool:
     return len(np.unique(values // (_STEPS_APART * margin) if margin else values)) >= _FEWEST_DISTINCT
 
 
-def _refusal(one: _File, other: _File, shared: int, sources: Sequence[Source], request: IngestRequest) -> SourceError:
+def _refusal(
+    one: _TimedFile, other: _TimedFile, shared: int, sources: Sequence[Source], request: IngestRequest
+) -> SourceError:
     lines = [
         f"{other.name} shares {plural(shared, 'time')} with {one.name}{'' if one.new else ' in the repository'}, and "
         "has the same values there. Those rows would be stored twice, so a split could hold out a row that it also "

@@ -13,7 +13,7 @@ from functools import partial
 from zarrloader.arrays import TEXT
 from zarrloader.errors import SourceError, ZarrloaderError
 from zarrloader.ingestion.adding.addition import Addition
-from zarrloader.ingestion.adding.planning import Planning
+from zarrloader.ingestion.adding.planning import AdditionPlanner
 from zarrloader.ingestion.audit.preview import MOST_BYTES_SEARCHED
 from zarrloader.ingestion.audit.rules import (
     FORMAT,
@@ -56,7 +56,7 @@ _IDENTIFIERS_READ, _LONGEST_IDENTIFIER = 2000, 100
 
 @dataclass(frozen=True)
 class _AuditResult:
-    planning: Planning
+    planning: AdditionPlanner
     prepared: PreparedIngest | None
     used: list[Source]
     #: The reason for each file that stops the run, and the other files that are not litter.
@@ -72,7 +72,7 @@ class _AuditResult:
         return self.without(request, list(self.suspects), self.used)
 
 
-def audited_addition(planning: Planning, asked: IngestRequest) -> tuple[Addition | None, list[str]]:
+def audited_addition(planning: AdditionPlanner, asked: IngestRequest) -> tuple[Addition | None, list[str]]:
     """What the ingest adds, and the notices about the files that it passes over."""
     try:
         addition = planning.addition()
@@ -87,7 +87,7 @@ def audited_addition(planning: Planning, asked: IngestRequest) -> tuple[Addition
     return addition and replace(addition, prepared=replace(addition.prepared, interpretation=None)), notices
 
 
-def _completed(suggestions: list[Suggestion], planning: Planning) -> list[Suggestion]:
+def _completed(suggestions: list[Suggestion], planning: AdditionPlanner) -> list[Suggestion]:
     """The readings that a guess offers pass over files too, and must neither stop at those nor lose their labels."""
     has_strays, completed, errors = any(map(could_matter, planning.given.passed_over)), [], []
     for suggestion in suggestions:
@@ -107,7 +107,7 @@ def _completed(suggestions: list[Suggestion], planning: Planning) -> list[Sugges
     return completed
 
 
-def audit(planning: Planning, addition: Addition | None, asked: IngestRequest) -> list[str]:
+def audit(planning: AdditionPlanner, addition: Addition | None, asked: IngestRequest) -> list[str]:
     """Raise ``SourceError`` for files that must not be passed over. Return the notices about the others."""
     findings = _examine(planning, addition, asked, trusts_fields=True)
     if findings.suspects:
@@ -116,7 +116,9 @@ def audit(planning: Planning, addition: Addition | None, asked: IngestRequest) -
     return [f"Passed over {plural(len(harmless), 'file')}: {_names(harmless)}."] if harmless else []
 
 
-def _examine(planning: Planning, addition: Addition | None, asked: IngestRequest, trusts_fields: bool) -> _AuditResult:
+def _examine(
+    planning: AdditionPlanner, addition: Addition | None, asked: IngestRequest, trusts_fields: bool
+) -> _AuditResult:
     """With ``trusts_fields``, the user has chosen the fields, and so the files that they do not name are left out."""
     prepared = addition.prepared if addition else None
     used, others = _used_and_passed_over(planning, prepared)
@@ -140,7 +142,9 @@ def _examine(planning: Planning, addition: Addition | None, asked: IngestRequest
     return _AuditResult(planning, prepared, used, suspects, [file for file in others if file not in suspects], ways)
 
 
-def _used_and_passed_over(planning: Planning, prepared: PreparedIngest | None) -> tuple[list[Source], list[Source]]:
+def _used_and_passed_over(
+    planning: AdditionPlanner, prepared: PreparedIngest | None
+) -> tuple[list[Source], list[Source]]:
     """The files that give rows or their values, and those of the rest that are not taken and could matter."""
     used, others = list(planning.given.sources), list(planning.given.passed_over)
     if static := {file.source.url for file in planning.inventory.static_files} | planning.inventory.stored_static_files:
@@ -156,7 +160,7 @@ def _used_and_passed_over(planning: Planning, prepared: PreparedIngest | None) -
 
 
 def _label_suggestions(
-    files: list[Source], planning: Planning, new: PreparedIngest | None, asked: IngestRequest
+    files: list[Source], planning: AdditionPlanner, new: PreparedIngest | None, asked: IngestRequest
 ) -> list[LabelSuggestion]:
     """The ways in which these files could label the samples of a first ingest."""
     if planning.base is not None or not new or not new.interpretation:
@@ -165,7 +169,7 @@ def _label_suggestions(
     return propose_labels(list(dict.fromkeys([*files, *submissions])), new.interpretation, asked)
 
 
-def _chosen_fields(planning: Planning, asked: IngestRequest) -> dict[str, str]:
+def _chosen_fields(planning: AdditionPlanner, asked: IngestRequest) -> dict[str, str]:
     """Those of this call, or of the first ingest. Fields that were only guessed choose nothing."""
     if asked.recipe.fields or planning.narrowed is None:
         return dict(asked.recipe.fields)
@@ -174,7 +178,7 @@ def _chosen_fields(planning: Planning, asked: IngestRequest) -> dict[str, str]:
     return {} if were_guessed else dict(planning.request.recipe.fields)
 
 
-def _counts(planning: Planning, addition: Addition | None) -> dict[int, str]:
+def _counts(planning: AdditionPlanner, addition: Addition | None) -> dict[int, str]:
     stored, new = planning.base.rows if planning.base else 0, addition.stream.rows if addition else 0
     splits = _rows_by_split(addition.prepared) if addition and not stored else {}
     counts = {rows: f"the split {printable(split)}" for split, rows in splits.items() if split}
@@ -295,10 +299,10 @@ def _names(files: Iterable[Source]) -> str:
     return listing((printable(file.name) for file in files), _MOST_NAMED)
 
 
-def _tried(request: IngestRequest, first: Planning, takes_labels: bool) -> tuple[IngestRequest, _AuditResult]:
+def _tried(request: IngestRequest, first: AdditionPlanner, takes_labels: bool) -> tuple[IngestRequest, _AuditResult]:
     """The request with what it needs to pass the audit. Each round takes tables or ignores more files."""
     while True:
-        planning = Planning(list_sources(request), request, first.base, first.executors)
+        planning = AdditionPlanner(list_sources(request), request, first.base, first.executors)
         findings = _examine(planning, planning.addition(), request, trusts_fields=False)
         if not findings.suspects:
             return request, findings

@@ -17,7 +17,7 @@ from zarrloader.errors import CannotList, ChangedSource, DamagedSource, SourceEr
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.sources.file import Source
 from zarrloader.sources.zarr.folder import look_again
-from zarrloader.storage import Entry, Storage
+from zarrloader.storage import ObjectInfo, Storage
 from zarrloader.storage.parallel import parallel_map
 
 #: In a bucket, more files than this are looked up in one listing.
@@ -67,7 +67,7 @@ def _read_for(file: SourceFile) -> list[Source]:
     return [file.source, *file.source.partners, *parts]
 
 
-def _changed(storage: Storage, sources: list[Source]) -> Iterator[tuple[Source, Entry | None]]:
+def _changed(storage: Storage, sources: list[Source]) -> Iterator[tuple[Source, ObjectInfo | None]]:
     """With what is there now. The members of an archive are looked at once."""
     yield from _changed_stores([source for source in sources if source.is_store])
     files = (source for source in sources if not source.is_store)
@@ -82,7 +82,7 @@ def _changed(storage: Storage, sources: list[Source]) -> Iterator[tuple[Source, 
     yield from changed
 
 
-def _changed_stores(stores: list[Source]) -> Iterator[tuple[Source, Entry | None]]:
+def _changed_stores(stores: list[Source]) -> Iterator[tuple[Source, ObjectInfo | None]]:
     for store in stores:
         now = look_again(store.storage, posixpath.dirname(store.key))
         if now is None or now.version != store.version:
@@ -96,5 +96,5 @@ def _not_as_listed(storage: Storage, sources: list[Source]) -> list[Source]:
     return sources
 
 
-def _is_at(source: Source, entry: Entry | None) -> bool:
+def _is_at(source: Source, entry: ObjectInfo | None) -> bool:
     return entry is not None and entry.version == source.version

@@ -14,10 +14,10 @@ from zarrloader.ingestion.discover.names import parent_storage
 from zarrloader.ingestion.discover.tenx_folders import PartnerFinder
 from zarrloader.sources.file import Source
 from zarrloader.sources.zarr.folder import look_again
-from zarrloader.storage import Entry, Storage
+from zarrloader.storage import ObjectInfo, Storage
 
 
-def _listed(storage: Storage) -> dict[str, Entry] | None:
+def _listed(storage: Storage) -> dict[str, ObjectInfo] | None:
     """None where each file is asked for by itself."""
     with suppress(CannotList):
         return storage.list() if storage.remote else None
@@ -29,7 +29,7 @@ class SourceFinder:
 
     def __init__(self, storage_options: Mapping[str, Any] | None) -> None:
         self._options = storage_options
-        self._folders: dict[str, tuple[Storage, dict[str, Entry] | None]] = {}
+        self._folders: dict[str, tuple[Storage, dict[str, ObjectInfo] | None]] = {}
         #: None for a folder that is only named like an archive.
         self._archives: dict[str, list[Source] | None] = {}
         self._members: dict[str, Source] = {}

@@ -12,11 +12,11 @@ from fsspec.utils import glob_translate
 
 from zarrloader.ingestion.discover.kinds import DOCUMENT
 from zarrloader.sources.unread import by_name
-from zarrloader.storage import Entry, Storage, open_storage
+from zarrloader.storage import ObjectInfo, Storage, open_storage
 from zarrloader.storage.local import dead_link
 
 
-def expand_glob(location: str, options: Mapping[str, Any] | None) -> tuple[Storage, dict[str, Entry]]:
+def expand_glob(location: str, options: Mapping[str, Any] | None) -> tuple[Storage, dict[str, ObjectInfo]]:
     """The last folder that a glob names outright, and the files that it matches there, with folders expanded."""
     parts = (location if "://" in location else open_storage(location).url).split("/")
     fixed = next(number for number, part in enumerate(parts) if glob.has_magic(part))
@@ -41,8 +41,8 @@ def _with_extension_in_any_case(pattern: str) -> str:
     return re.sub(r"(?<=\.)\w+$", any_case, pattern)
 
 
-def _match_on_disk(storage: Storage, pattern: str) -> dict[str, Entry]:
-    found: dict[str, Entry] = {}
+def _match_on_disk(storage: Storage, pattern: str) -> dict[str, ObjectInfo]:
+    found: dict[str, ObjectInfo] = {}
     for key in glob.glob(pattern, root_dir=storage.url, recursive=True):
         if entry := storage.stat(key) or dead_link(storage.name(key)):
             found[key] = entry
@@ -51,7 +51,7 @@ def _match_on_disk(storage: Storage, pattern: str) -> dict[str, Entry]:
     return found | _dead_folders(storage, pattern)
 
 
-def _dead_folders(storage: Storage, pattern: str) -> dict[str, Entry]:
+def _dead_folders(storage: Storage, pattern: str) -> dict[str, ObjectInfo]:
     """The links to nothing that a glob would have gone through. ``glob`` passes over them."""
     levels = pattern.split("/")
     links = {}
@@ -63,7 +63,7 @@ def _dead_folders(storage: Storage, pattern: str) -> dict[str, Entry]:
     return links
 
 
-def _match_in_bucket(storage: Storage, pattern: str) -> dict[str, Entry]:
+def _match_in_bucket(storage: Storage, pattern: str) -> dict[str, ObjectInfo]:
     wanted = re.compile(glob_translate(pattern))
 
     def matches(key: str) -> bool:

@@ -31,7 +31,7 @@ from zarrloader.storage import Storage
 from zarrloader.storage.parallel import stop_if_abandoned
 from zarrloader.tables import formats
 from zarrloader.tables.table import TableOptions
-from zarrloader.writing.budget import Budget
+from zarrloader.writing.budget import WriteBudget
 from zarrloader.writing.executors import Executors, OnProgress
 from zarrloader.writing.stream import Workload
 
@@ -60,11 +60,11 @@ def read_headers(found: Listing, request: IngestRequest, executors: Executors, q
         return Inventory(found.root, (), notices=found.notices)
     storage = sources[0].storage
     workload = Workload(header_bytes=FILE_BYTES * len(sources))
-    process_count = Budget(settings.memory, settings.workers, workload, processes=True).workers
+    process_count = WriteBudget(settings.memory, settings.workers, workload, processes=True).workers
     processes = _many_local_files(storage, len(sources)) and process_count > 1
     workers = process_count if processes else storage.threads
     if not processes and kind_of(sources[0], ()) is FileKind.TABLE:  # a header takes a pass, mostly without the GIL
-        workers = Budget(settings.memory, settings.workers, Workload(storage.remote, _TABLE_BYTES), False).workers
+        workers = WriteBudget(settings.memory, settings.workers, Workload(storage.remote, _TABLE_BYTES), False).workers
 
     size = max(1, min(_MOST_FILES_A_TASK, len(sources) // (_TASKS_A_WORKER * workers)))
     layout = parse_raw(request.recipe.raw) if request.recipe.raw else None
@@ -81,7 +81,7 @@ def read_headers(found: Listing, request: IngestRequest, executors: Executors, q
     with progress("Reading headers", len(tasks)) as show:
         batches = _while_quick(tasks, show) if processes and executors.on_this_machine and are_alike else []
         if rest := tasks[len(batches) :]:
-            batches += executors.lend(workers, processes).run(rest, lambda done: show(len(batches) + done))
+            batches += executors.executor_for(workers, processes).run(rest, lambda done: show(len(batches) + done))
 
     files, damaged, attributes = [], {}, {}
     for source, result in zip(sources, (result for batch in batches for result in batch)):

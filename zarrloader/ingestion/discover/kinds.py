@@ -13,7 +13,7 @@ from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.packing.layers import without_compression
 from zarrloader.sources.unread import by_name
 from zarrloader.sources.whole_files import MEDIA_ENDINGS
-from zarrloader.storage import Entry, Storage
+from zarrloader.storage import ObjectInfo, Storage
 from zarrloader.storage.remote import encoded_in_transit
 from zarrloader.tables.formats import COLUMNAR_ENDINGS, TEXT_ENDINGS
 
@@ -133,11 +133,11 @@ def kind_of(source: Source, extensions: tuple[str, ...]) -> FileKind:
     return FileKind.LOST if isinstance(source.refusal, DeadLink) and not by_name(path) else FileKind.UNKNOWN
 
 
-def listed_source(storage: Storage, key: str, entry: Entry) -> Source:
+def listed_source(storage: Storage, key: str, entry: ObjectInfo) -> Source:
     return Source(storage, key, "", entry.size, entry.stamp, entry.version, refusal=_refusal(storage, key, entry))
 
 
-def _refusal(storage: Storage, key: str, entry: Entry) -> DamagedSource | None:
+def _refusal(storage: Storage, key: str, entry: ObjectInfo) -> DamagedSource | None:
     if entry.dead_link is not None:
         return DeadLink(storage.name(key), f"it is a link to {entry.dead_link}, which does not exist or is not mounted")
     if entry.encoding is not None:

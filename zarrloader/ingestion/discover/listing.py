@@ -24,7 +24,7 @@ from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.file import Source
 from zarrloader.sources.packing.layers import without_compression
 from zarrloader.sources.registry import extensions
-from zarrloader.storage import Entry, Storage, open_storage
+from zarrloader.storage import ObjectInfo, Storage, open_storage
 from zarrloader.storage.local import dead_link
 from zarrloader.storage.locations import public
 from zarrloader.store.catalogue import read_catalogue
@@ -53,7 +53,7 @@ class _Expansion(NamedTuple):
     """What one location stands for."""
 
     storage: Storage
-    entries: dict[str, Entry]
+    entries: dict[str, ObjectInfo]
     #: Whether the location spelt out the files' extension, so that any will do.
     names_extension: bool
 

@@ -12,7 +12,7 @@ import numpy as np
 from zarrloader.arrays import TEXT, Array, DType, spans
 from zarrloader.casting import NUMBER_KINDS, Cast
 from zarrloader.errors import Outdated, ReadAgain, SourceError
-from zarrloader.ingestion.objects.given_rows import Given, receive, require_possible_names
+from zarrloader.ingestion.objects.given_rows import GivenValues, receive, require_possible_names
 from zarrloader.ingestion.objects.stored_values import as_given, difference_from_stored, require_stored
 from zarrloader.ingestion.plan.agreement import described
 from zarrloader.ingestion.plan.appending import stored_spec
@@ -25,20 +25,20 @@ from zarrloader.media.masks import masks_by_picture, require_aligned
 from zarrloader.rows import Rows, Streamed, concatenate
 from zarrloader.rows.streamed import is_large
 from zarrloader.storage import Storage
-from zarrloader.store.aftermath import after_commit
+from zarrloader.store.after_commit import after_commit
 from zarrloader.store.large_rows import take_or_stream
 from zarrloader.store.layouts.base import Layout
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode, Transaction
 from zarrloader.text import listing, notice, plural
-from zarrloader.writing.batches import IterableStream, slab_spans
 from zarrloader.writing.commit import commit_fields
 from zarrloader.writing.describing import Describer
 from zarrloader.writing.executors import Executors
-from zarrloader.writing.geometry import geometry_beside, laid_out
+from zarrloader.writing.geometry import geometry_for_added_fields, laid_out
+from zarrloader.writing.in_process import IterableStream, slab_spans
 from zarrloader.writing.shards import write_shards
 from zarrloader.writing.specs import FieldSpec, TextAs
-from zarrloader.writing.spool import InRowOrder, Numbered, Spool, within
+from zarrloader.writing.spool import InRowOrder, NumberedRows, Spool, within
 from zarrloader.writing.stream import Slab
 
 _MEMORY = 1 << 30
@@ -50,7 +50,7 @@ def add_fields(opened: Store, data: Any, rows: Any, may_replace: bool) -> Store:
     # A model may take hours over its batches, so the lease is taken only once they have all come.
     with Spool(_MEMORY, opened.storage.scratch()) as spool:
         given = receive(data, rows, opened, may_replace, spool)
-        with Executors() as executors, turn_to_add(opened.storage) as transaction:
+        with Executors() as executors, transaction_for_fields(opened.storage) as transaction:
             opened.require_in_place()
             changed = commit_given(transaction, given, spool, may_replace, executors)
     if same := [spec.name for spec in given.specs if spec.name not in changed]:
@@ -63,7 +63,7 @@ def add_fields(opened: Store, data: Any, rows: Any, may_replace: bool) -> Store:
 
 
 @contextmanager
-def turn_to_add(storage: Storage) -> Iterator[Transaction]:
+def transaction_for_fields(storage: Storage) -> Iterator[Transaction]:
     """Wait for other calls, which on the ranks of one job bring the same values, and go on from what they leave."""
     with ExitStack() as stack:
         transaction = None
@@ -74,7 +74,7 @@ def turn_to_add(storage: Storage) -> Iterator[Transaction]:
 
 
 def commit_given(
-    transaction: Transaction, given: Given, spool: InRowOrder, may_replace: bool, executors: Executors
+    transaction: Transaction, given: GivenValues, spool: InRowOrder, may_replace: bool, executors: Executors
 ) -> list[str]:
     """Return the names of the fields that have changed."""
     base = transaction.base
@@ -85,18 +85,18 @@ def commit_given(
     new = [spec for spec in given.specs if is_relabelled or not _is_stored(spec, given, spool, base, may_replace)]
     if not new or not given.first:
         return []
-    if given.outgrown:
-        raise given.outgrown
+    if given.row_count_error:
+        raise given.row_count_error
     _require_masks_on_pictures(new, spool, base)
     fields = [_plan(_without_erased_categories(spec, spool, base), given, base, may_replace) for spec in new]
     describer = Describer(base)
     describer.add_fields([field.spec for field in fields if not field.keeps])
     stream = IterableStream(_merged(fields, spool, base))
-    geometry = replace(geometry_beside([field.spec for field in fields], stream, base), describer=describer)
+    geometry = replace(geometry_for_added_fields([field.spec for field in fields], stream, base), describer=describer)
     return commit_fields(transaction, write_shards(transaction, geometry, stream, executors))
 
 
-def require_fitting(given: Given, base: Store, may_replace: bool) -> None:
+def require_fitting(given: GivenValues, base: Store, may_replace: bool) -> None:
     """Refuse what the names and types show already, for a caller that has most of the values still to compute."""
     require_possible_names(given.specs, base)
     _is_relabelled(given, base, may_replace)
@@ -105,7 +105,7 @@ def require_fitting(given: Given, base: Store, may_replace: bool) -> None:
     Describer(base).add_fields([spec for spec in given.specs if spec.name not in kept])
 
 
-def _is_relabelled(given: Given, base: Store, may_replace: bool) -> bool:
+def _is_relabelled(given: GivenValues, base: Store, may_replace: bool) -> bool:
     """Whether replaced fields get other coordinates. Where stored values stay, the given must lie on their grid."""
     stored = [spec for spec in given.specs if spec.name in base.fields]
     whole = [spec for spec in stored if may_replace and given.replaces_whole(spec.name, base)]
@@ -117,7 +117,7 @@ def _is_relabelled(given: Given, base: Store, may_replace: bool) -> bool:
     return trial.has_changes
 
 
-def _parts(spec: FieldSpec, spool: InRowOrder, base: Store) -> Iterator[Numbered]:
+def _parts(spec: FieldSpec, spool: InRowOrder, base: Store) -> Iterator[NumberedRows]:
     """All the given values, a few MB at a time."""
     for _, _, pile in spool.between(0, base.rows):
         for start, stop in slab_spans([spec], 0, len(pile.numbers)) if pile else ():
@@ -139,7 +139,7 @@ def _require_masks_on_pictures(new: list[FieldSpec], spool: InRowOrder, base: St
                 raise SourceError(f"{finding} Ingest them again with that, or turn the masks.") from None
 
 
-def _is_stored(spec: FieldSpec, given: Given, spool: InRowOrder, base: Store, may_replace: bool) -> bool:
+def _is_stored(spec: FieldSpec, given: GivenValues, spool: InRowOrder, base: Store, may_replace: bool) -> bool:
     if spec.name not in base.fields:
         return False
     if not may_replace:
@@ -201,7 +201,7 @@ class _NewField:
         return self.layout.missing(stop - start)
 
 
-def _changed(spec: FieldSpec, given: Given, base: Store, may_replace: bool) -> _NewField:
+def _changed(spec: FieldSpec, given: GivenValues, base: Store, may_replace: bool) -> _NewField:
     old = stored_spec(base, base.fields[spec.name])
     is_whole = may_replace and given.replaces_whole(spec.name, base)
     new = _replaced(spec, old, given) if is_whole else _corrected(spec, old)
@@ -210,7 +210,7 @@ def _changed(spec: FieldSpec, given: Given, base: Store, may_replace: bool) -> _
     return new
 
 
-def _plan(spec: FieldSpec, given: Given, base: Store, may_replace: bool) -> _NewField:
+def _plan(spec: FieldSpec, given: GivenValues, base: Store, may_replace: bool) -> _NewField:
     own_type = spec.dtype
     new = _changed(spec, given, base, may_replace) if spec.name in base.fields else _NewField(spec, Cast())
     lacking, spec = given.lacking(base), replace(new.spec, edition=base.catalogue.next_edition(spec.name))
@@ -227,7 +227,7 @@ def _plan(spec: FieldSpec, given: Given, base: Store, may_replace: bool) -> _New
     return _NewField(spec, Cast(advice=" exactly, which it needs to hold NaN. Give every row, or give it as text."))
 
 
-def _regains_type(dtype: DType, name: str, given: Given, base: Store) -> bool:
+def _regains_type(dtype: DType, name: str, given: GivenValues, base: Store) -> bool:
     """Whether these integers or flags fill the last gaps of an added field, which was float64 to hold NaN."""
     field, original = base.fields[name], base.as_of(base.catalogue.history[0].id).fields
     if dtype.kind not in "biu" or field.dtype != np.float64 or field.layout != "dense" or name in original:
@@ -276,7 +276,7 @@ def _corrected(given: FieldSpec, old: FieldSpec) -> _NewField:
     return _NewField(old, rounding, keeps=True)
 
 
-def _replaced(spec: FieldSpec, old: FieldSpec, given: Given) -> _NewField:
+def _replaced(spec: FieldSpec, old: FieldSpec, given: GivenValues) -> _NewField:
     """Every row gets a value, of any type. What described the old values stays where it still does."""
     if old.categories and spec.dtype.kind in "iu" and not spec.shape:
         values = given.first[spec.name].to_dense()
@@ -305,7 +305,7 @@ def _merged(fields: Sequence[_NewField], spool: InRowOrder, base: Store) -> Iter
             yield {field.spec.name: _merge(field, given, base, low, high) for field in fields}
 
 
-def _merge(field: _NewField, given: Numbered | None, base: Store, start: int, stop: int) -> Rows:
+def _merge(field: _NewField, given: NumberedRows | None, base: Store, start: int, stop: int) -> Rows:
     if given is None or not len(given.numbers):
         return field.others(base, start, stop)
     name = field.spec.name

@@ -33,7 +33,7 @@ from zarrloader.text import format_shape
 from zarrloader.writing.specs import FieldSpec, TextAs
 
 
-class Column(NamedTuple):
+class GivenColumn(NamedTuple):
     spec: FieldSpec
     rows: int
     #: Gives the rows from ``start`` to ``stop``. What lies on a disk is read only then.
@@ -49,11 +49,11 @@ class Column(NamedTuple):
     def mean_values(self) -> float:
         return self.spec.mean_values if self.spec.is_ragged else math.prod(self.spec.shape)
 
-    def with_spec(self, **changes: Any) -> Column:
+    def with_spec(self, **changes: Any) -> GivenColumn:
         return self._replace(spec=replace(self.spec, **changes))
 
 
-def column_of(name: str, values: Any) -> Column:
+def column_of(name: str, values: Any) -> GivenColumn:
     if is_a(values, "pandas", "DataFrame"):
         return _from_frame(name, values)
     if is_a(values, "pandas", "Series", "Index") or is_a(values, "pandas.api.extensions", "ExtensionArray"):
@@ -82,11 +82,11 @@ def column_of(name: str, values: Any) -> Column:
     return _from_array(name, values)
 
 
-def arrow_columns(table: Any) -> list[Column]:
+def arrow_columns(table: Any) -> list[GivenColumn]:
     """Of a ``pyarrow.Table``. They become what they would in a Parquet file."""
     from zarrloader.tables import arrow_columns  # it imports pyarrow
 
-    def column(name: str, array: Any) -> Column:
+    def column(name: str, array: Any) -> GivenColumn:
         found = arrow_columns.survey(array)
         if found.refusal:
             raise SourceError(f"Cannot take {name}: {found.refusal}.")
@@ -98,14 +98,14 @@ def arrow_columns(table: Any) -> list[Column]:
         if found.categories is not None:
             spec = replace(spec, text_as=TextAs.CATEGORY, categories=found.categories)
         may_vary = bool(found.lengths) or found.is_ragged
-        return Column(
+        return GivenColumn(
             spec, len(array), lambda start, stop: as_rows(arrow_columns.convert(array[start:stop], found)), may_vary
         )
 
     return [column(name, array) for name, array in arrow_columns.leaves(table)]
 
 
-def side_by_side(name: str, columns: Sequence[Column]) -> Column:
+def side_by_side(name: str, columns: Sequence[GivenColumn]) -> GivenColumn:
     """Columns of numbers as one 2-D field, with their names for its features."""
     for column in columns:
         if column.spec.shape or column.spec.dtype.kind not in "biufc":
@@ -118,16 +118,16 @@ def side_by_side(name: str, columns: Sequence[Column]) -> Column:
         return as_rows(np.ascontiguousarray(np.array(parts).T))
 
     features = tuple(column.spec.name for column in columns)
-    return Column(FieldSpec(name, (len(columns),), dtype, features=features), columns[0].rows, read)
+    return GivenColumn(FieldSpec(name, (len(columns),), dtype, features=features), columns[0].rows, read)
 
 
-def _from_frame(name: str, frame: Any) -> Column:
+def _from_frame(name: str, frame: Any) -> GivenColumn:
     if not len(frame.columns):
         raise SourceError(f"{name} has no columns. Leave it out.")
     return side_by_side(name, [column_of(str(title), series) for title, series in frame.items()])
 
 
-def _from_series(name: str, series: Any) -> Column:
+def _from_series(name: str, series: Any) -> GivenColumn:
     pandas, dtype = sys.modules["pandas"], series.dtype
     if isinstance(dtype, pandas.CategoricalDtype):
         are_bins = isinstance(dtype.categories, pandas.IntervalIndex)
@@ -136,7 +136,7 @@ def _from_series(name: str, series: Any) -> Column:
             categories = values.read(0, values.rows).to_dense().tolist()
             texts, codes = text_array([*categories, None]), series.cat.codes.to_numpy()
             spec = FieldSpec(name, (), TEXT, TextAs.CATEGORY, tuple(categories))
-            return Column(spec, len(codes), lambda start, stop: as_rows(texts[codes[start:stop]]))
+            return GivenColumn(spec, len(codes), lambda start, stop: as_rows(texts[codes[start:stop]]))
         return column_of(name, np.asarray(series) if not series.hasnans else series.tolist())
     if isinstance(dtype, pandas.ArrowDtype):
         return column_of(name, sys.modules["pyarrow"].array(series))
@@ -152,14 +152,14 @@ def _from_series(name: str, series: Any) -> Column:
     return column_of(name, series.to_numpy())
 
 
-def _from_sparse(name: str, matrix: Any) -> Column:
+def _from_sparse(name: str, matrix: Any) -> GivenColumn:
     if len(matrix.shape) != 2:
         raise SourceError(f"{name} is a sparse array of {format_shape(matrix.shape)}. Give it two axes.")
     by_row = _checked_sparse(name, matrix).tocsr()
     return _sparse_column(name, by_row, by_row.nnz / max(1, matrix.shape[0]))
 
 
-def _from_sparse_tensor(name: str, tensor: Any) -> Column:
+def _from_sparse_tensor(name: str, tensor: Any) -> GivenColumn:
     from scipy.sparse import coo_array
 
     if tensor.ndim != 2 or tensor.dense_dim():
@@ -194,7 +194,7 @@ def _require_sound(name: str, problem: str | None) -> None:
         )
 
 
-def _sparse_column(name: str, matrix: Any, nonzeros: float) -> Column:
+def _sparse_column(name: str, matrix: Any, nonzeros: float) -> GivenColumn:
     rows, width = matrix.shape
     if width > MOST_LENGTH:
         raise SourceError(f"{name} has {width:,} columns, and a sparse field at most {MOST_LENGTH:,}. Use fewer.")
@@ -203,10 +203,10 @@ def _sparse_column(name: str, matrix: Any, nonzeros: float) -> Column:
         part = _checked_sparse(name, matrix[start:stop]).tocsr()
         return canonical(part.data, part.indices, part.indptr, width)
 
-    return Column(_checked(FieldSpec(name, (width,), matrix.dtype, source_nonzeros=nonzeros)), rows, read)
+    return GivenColumn(_checked(FieldSpec(name, (width,), matrix.dtype, source_nonzeros=nonzeros)), rows, read)
 
 
-def _from_array(name: str, array: Any) -> Column:
+def _from_array(name: str, array: Any) -> GivenColumn:
     """Anything that has a shape and can be sliced: also tensors, and the lazy arrays of h5py, Zarr and Dask."""
     if has_large_samples(array, 0):
         return _from_streamed(name, [streamed_sample(array, row) for row in range(array.shape[0])])
@@ -235,16 +235,16 @@ def _from_array(name: str, array: Any) -> Column:
         values[part.mask] = None
         return as_rows(values)
 
-    return Column(_checked(FieldSpec(name, example.shape[1:], dtype)), int(array.shape[0]), read)
+    return GivenColumn(_checked(FieldSpec(name, example.shape[1:], dtype)), int(array.shape[0]), read)
 
 
-def _from_streamed(name: str, samples: list[Streamed]) -> Column:
+def _from_streamed(name: str, samples: list[Streamed]) -> GivenColumn:
     shape = common_shape(sample.shape for sample in samples)
     spec = FieldSpec(name, shape, samples[0].dtype)
     if spec.is_ragged:
         spec = replace(spec, mean_values=sum(math.prod(sample.shape) for sample in samples) / len(samples))
     rows = [sample.in_layout(spec.is_ragged) for sample in samples]
-    return Column(_checked(spec), len(rows), lambda start, stop: concatenate(rows[start:stop]))
+    return GivenColumn(_checked(spec), len(rows), lambda start, stop: concatenate(rows[start:stop]))
 
 
 def _can_be_streamed(values: Sequence[Any]) -> bool:
@@ -265,7 +265,7 @@ def _checked(spec: FieldSpec) -> FieldSpec:
     return spec
 
 
-def _from_objects(name: str, values: Sequence[Any]) -> Column:
+def _from_objects(name: str, values: Sequence[Any]) -> GivenColumn:
     """Python objects are never stored as such, so all must be of one kind."""
     kinds = set(map(type, values))
     if all(map(is_an_array, kinds)) and _can_be_streamed(values):
@@ -293,19 +293,21 @@ def _from_objects(name: str, values: Sequence[Any]) -> Column:
     whole[~missing] = found
     if found.dtype == TEXT:
         whole[missing] = None
-        return Column(_checked(FieldSpec(name, whole.shape[1:], TEXT)), len(whole), lambda a, b: as_rows(whole[a:b]))
+        return GivenColumn(
+            _checked(FieldSpec(name, whole.shape[1:], TEXT)), len(whole), lambda a, b: as_rows(whole[a:b])
+        )
     mask = np.broadcast_to(missing.reshape(-1, *[1] * (whole.ndim - 1)), whole.shape)
     column = _from_array(name, np.ma.array(whole, mask=mask) if missing.any() else whole)
     return column._replace(may_vary=whole.ndim > 1, gaps=missing)
 
 
-def _from_bytes(name: str, blobs: list[bytes]) -> Column:
+def _from_bytes(name: str, blobs: list[bytes]) -> GivenColumn:
     content, mean_bytes = content_for_field(name, content_of_column(blobs)), sum(map(len, blobs)) / len(blobs)
     spec = FieldSpec(name, (None,), np.dtype(np.uint8), mean_values=mean_bytes, content=content)
-    return Column(spec, len(blobs), lambda start, stop: Ragged.of_bytes(blobs[start:stop]))
+    return GivenColumn(spec, len(blobs), lambda start, stop: Ragged.of_bytes(blobs[start:stop]))
 
 
-def _from_uneven(name: str, arrays: list[Array], missing: Array) -> Column:
+def _from_uneven(name: str, arrays: list[Array], missing: Array) -> GivenColumn:
     """``arrays`` are those of the rows that are not ``missing``. An empty list tells neither a type nor axes."""
     telling = [array for array in arrays if array.shape != (0,)] or arrays
     for array in telling:
@@ -324,4 +326,6 @@ def _from_uneven(name: str, arrays: list[Array], missing: Array) -> Column:
         if array.shape != (0,):
             samples[place] = BESIDE_NAN.apply(array, dtype, f"In {name}")
     spec = _checked(FieldSpec(name, shape, dtype, mean_values=sum(array.size for array in arrays) / len(samples)))
-    return Column(spec, len(samples), lambda start, stop: Ragged.with_gaps(samples[start:stop], dtype, shape), True)
+    return GivenColumn(
+        spec, len(samples), lambda start, stop: Ragged.with_gaps(samples[start:stop], dtype, shape), True
+    )

@@ -10,7 +10,7 @@ import numpy as np
 
 from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.objects.alignment import aligned
-from zarrloader.ingestion.objects.columns import Column, arrow_columns, column_of, side_by_side
+from zarrloader.ingestion.objects.columns import GivenColumn, arrow_columns, column_of, side_by_side
 from zarrloader.ingestion.objects.labelled import (
     array_column,
     dataset_columns,
@@ -26,8 +26,8 @@ from zarrloader.writing.specs import TextAs
 _KINDS = "a dict of arrays, a DataFrame, an Arrow table, an xarray Dataset or an AnnData"
 
 
-class Batch(NamedTuple):
-    columns: list[Column]
+class GivenBatch(NamedTuple):
+    columns: list[GivenColumn]
     #: The names of those that only identify the rows, as a data frame's index does.
     indexes: tuple[str, ...] = ()
     notices: tuple[str, ...] = ()
@@ -35,7 +35,7 @@ class Batch(NamedTuple):
     index: Any = None
     is_a_table: bool = False
     #: Those of its DataArrays along the rows. A write stores them, and to ``add_fields`` they only name the rows.
-    coordinates: tuple[Column, ...] = ()
+    coordinates: tuple[GivenColumn, ...] = ()
 
     @property
     def rows(self) -> int:
@@ -48,7 +48,7 @@ def is_one_batch(data: Any) -> bool:
     ) and not is_a(data, "datasets", "Dataset")
 
 
-def batches_of(data: Any) -> Iterator[tuple[str, Batch]]:
+def batches_of(data: Any) -> Iterator[tuple[str, GivenBatch]]:
     """Those that have rows, each with what messages call it."""
     if isinstance(data, str | bytes | os.PathLike):
         raise UsageError(f"The data is a path. Files are read by zarrloader.ingest; this takes {_KINDS}.")
@@ -85,13 +85,13 @@ def _items(batches: Iterable[Any]) -> Iterator[Any]:
         yield batch
 
 
-def _batch_of(data: Any, alone: bool) -> Batch:
+def _batch_of(data: Any, alone: bool) -> GivenBatch:
     if is_a(data, "xarray", "Dataset"):
         return _from_dataset(data)
     if isinstance(data, Mapping):
         entries, index = aligned(data)
         columns = [_column_of_entry(str(name), values) for name, values in entries.items()]
-        return Batch(columns, index=index, coordinates=tuple(row_coordinates(entries, columns)))
+        return GivenBatch(columns, index=index, coordinates=tuple(row_coordinates(entries, columns)))
     if is_a(data, "xarray", "DataArray") and _has_a_name(data):
         return _batch_of({data.name: data}, alone)
     if (is_a(data, "pandas", "Series") or is_a(data, "polars", "Series")) and _has_a_name(data):
@@ -101,11 +101,11 @@ def _batch_of(data: Any, alone: bool) -> Batch:
     if is_a(data, "anndata", "AnnData"):
         return _from_anndata(data)
     if is_a(data, "pyarrow", "Table", "RecordBatch"):
-        return _folded(Batch(arrow_columns(data)))
+        return _folded(GivenBatch(arrow_columns(data)))
     if is_a(data, "polars", "DataFrame"):
         return _batch_of(data.to_arrow(), alone)
     if isinstance(data, np.ndarray) and data.dtype.names:
-        return _folded(Batch([column_of(name, data[name]) for name in data.dtype.names]))
+        return _folded(GivenBatch([column_of(name, data[name]) for name in data.dtype.names]))
     if alone:
         raise UsageError('The data is one array, and its field needs a name. Give it in a dict, as in {"x": array}.')
     raise SourceError(f'It is a {type(data).__name__}. Give {_KINDS}, as in {{"x": x, "y": y}}.')
@@ -115,7 +115,7 @@ def _has_a_name(array: Any) -> bool:
     return isinstance(array.name, str) and bool(array.name)
 
 
-def _checked(batch: Batch) -> Batch:
+def _checked(batch: GivenBatch) -> GivenBatch:
     if not batch.columns:
         raise SourceError("There are no fields. Give at least one.")
     first, seen = batch.columns[0], set()
@@ -131,7 +131,7 @@ def _checked(batch: Batch) -> Batch:
     return batch
 
 
-def _from_frame(frame: Any) -> Batch:
+def _from_frame(frame: Any) -> GivenBatch:
     columns = [column_of(str(title), series) for title, series in frame.items()]
     indexes = []
     for level, title in enumerate(frame.index.names):
@@ -140,10 +140,10 @@ def _from_frame(frame: Any) -> Batch:
         name = str(title) if title is not None else f"index{level or ''}"
         if not only_counts and name not in frame.columns:
             indexes.append(column_of(name, values))
-    return Batch([*columns, *indexes], tuple(index.spec.name for index in indexes), index=frame.index)
+    return GivenBatch([*columns, *indexes], tuple(index.spec.name for index in indexes), index=frame.index)
 
 
-def _folded(batch: Batch) -> Batch:
+def _folded(batch: GivenBatch) -> GivenBatch:
     """A wide table's numbers as one field, as in an ingest."""
     batch = batch._replace(is_a_table=True)
     specs = [column.spec for column in batch.columns if column.spec.name not in batch.indexes]
@@ -156,17 +156,19 @@ def _folded(batch: Batch) -> Batch:
     return batch._replace(columns=[matrix, *others], notices=(said,))
 
 
-def _from_dataset(dataset: Any) -> Batch:
+def _from_dataset(dataset: Any) -> GivenBatch:
     along = row_dimension(dataset)
     notices = (f"Rows run along {along}. For another dimension, rename it to {SAMPLE}.",) if along != SAMPLE else ()
-    return Batch(dataset_columns(dataset, along), tuple(map(str, dataset.coords)), notices, dataset.indexes.get(along))
+    return GivenBatch(
+        dataset_columns(dataset, along), tuple(map(str, dataset.coords)), notices, dataset.indexes.get(along)
+    )
 
 
-def _column_of_entry(name: str, values: Any) -> Column:
+def _column_of_entry(name: str, values: Any) -> GivenColumn:
     return array_column(name, values) if is_a(values, "xarray", "DataArray") else column_of(name, values)
 
 
-def _from_anndata(cells: Any) -> Batch:
+def _from_anndata(cells: Any) -> GivenBatch:
     """With the fields that an ingest of its file would have."""
     genes = tuple(map(str, cells.var_names))
     matrices = {"x": cells.X} | {name: layer for name, layer in cells.layers.items() if name is not None}
@@ -183,4 +185,4 @@ def _from_anndata(cells: Any) -> Batch:
     for title, series in cells.obs.items():
         is_taken = any(column.spec.name == title for column in columns)
         columns.append(column_of(f"obs_{title}" if is_taken else str(title), series))
-    return Batch(columns, (index,), index=cells.obs_names)
+    return GivenBatch(columns, (index,), index=cells.obs_names)

@@ -17,7 +17,7 @@ from zarrloader.writing.stream import Slab, slab_rows
 _GROWTH = 8
 
 
-class Beginning(NamedTuple):
+class StoredPrefix(NamedTuple):
     """The earlier writes whose rows the data begins with, one after the other. Erased rows count on neither side."""
 
     codes: tuple[int, ...] = ()
@@ -45,10 +45,10 @@ class _Hashes:
         return self._hashes[:, start:stop]
 
 
-def stored_beginning(slabs: Iterable[Slab], stored: StoredSources, codes: list[int]) -> Beginning:
+def stored_prefix(slabs: Iterable[Slab], stored: StoredSources, codes: list[int]) -> StoredPrefix:
     """``codes`` are the writes to look for. Fields that were added later are not compared."""
     if not codes:
-        return Beginning()
+        return StoredPrefix()
     ours, by_first_row = _Hashes(without_erased(slabs, stored), stored), stored.by_first_row(codes)
     found, at = tuple[int, ...](), 0
     while len(first := ours.between(at, at + 1)[0]):
@@ -57,7 +57,7 @@ def stored_beginning(slabs: Iterable[Slab], stored: StoredSources, codes: list[i
         ]
         rows, code = max(_equal_writes(ours, at, stored, alike), default=(0, 0))
         if not rows:
-            return Beginning(found, at)
+            return StoredPrefix(found, at)
         if not found:
             stored.look_up(codes)  # in one pass, since a table that has grown has the rows of them all
         found, at = (*found, code), at + rows
@@ -65,7 +65,7 @@ def stored_beginning(slabs: Iterable[Slab], stored: StoredSources, codes: list[i
         found = tuple(code for code, each in stored.hashed_rows(codes, ours.hasher, 1).items() if not len(each.rows))[
             :1
         ]
-    return Beginning(found, at, is_all=bool(found))
+    return StoredPrefix(found, at, is_all=bool(found))
 
 
 def _equal_writes(ours: _Hashes, at: int, stored: StoredSources, codes: list[int]) -> Iterator[tuple[int, int]]:

@@ -11,7 +11,7 @@ import numpy as np
 from zarrloader.arrays import TEXT, fits
 from zarrloader.casting import NUMBER_KINDS, Cast
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.objects.columns import Column
+from zarrloader.ingestion.objects.columns import GivenColumn
 from zarrloader.ingestion.plan.agreement import described, fits_into
 from zarrloader.ingestion.recipe import RAGGED
 from zarrloader.media import with_decoded_shapes
@@ -27,13 +27,13 @@ def require_same_fields(title: str, given: Sequence[str], first: Sequence[str]) 
         raise SourceError(f"{title} has the fields {listing(given)}. Every batch needs {listing(first)}.")
 
 
-def fitted(column: Column, spec: FieldSpec, title: str, model: str, may_round: bool = False) -> Column:
+def fitted(column: GivenColumn, spec: FieldSpec, title: str, model: str, may_round: bool = False) -> GivenColumn:
     """A column in a field's type, which must not change any value. ``model`` is what has set that type."""
     given = column.spec
     if spec.is_ragged and (is_blank(given) or is_all_missing(column)):
-        return Column(spec, column.rows, lambda start, stop: laid_out(spec).layout.missing(stop - start))
+        return GivenColumn(spec, column.rows, lambda start, stop: laid_out(spec).layout.missing(stop - start))
     if (given.shape, given.dtype) != (spec.shape, spec.dtype) and spec.dtype.kind in "fcmMO" and is_all_missing(column):
-        return Column(
+        return GivenColumn(
             spec, column.rows, lambda start, stop: as_rows(np.full((stop - start, *spec.shape), None, spec.dtype))
         )
     kinds = {given.dtype.kind, spec.dtype.kind}
@@ -63,11 +63,11 @@ def is_blank(spec: FieldSpec) -> bool:
     return spec.shape == (None,) and not spec.mean_values
 
 
-def _examined(column: Column, title: str, is_asked: bool) -> Column:
+def _examined(column: GivenColumn, title: str, is_asked: bool) -> GivenColumn:
     name = column.spec.name
 
     def read(start: int, stop: int) -> Rows:
-        files = as_ragged(column.read(start, stop), 1).held()
+        files = as_ragged(column.read(start, stop), 1).in_memory()
         assert isinstance(files, Ragged)
         try:
             return with_decoded_shapes(files, column.spec.content, is_asked)
@@ -87,7 +87,7 @@ def as_keywords(advice: str) -> str:
     return re.sub(r"--dtype (.+?)=(\w+)", r'dtype={"\1": "\2"}', advice).replace("--overwrite", "overwrite=True")
 
 
-def converted(column: Column, spec: FieldSpec, cast: Cast, where: str) -> Column:
+def converted(column: GivenColumn, spec: FieldSpec, cast: Cast, where: str) -> GivenColumn:
     def read(start: int, stop: int) -> Rows:
         rows = column.read(start, stop)
         if spec.is_ragged:
@@ -100,17 +100,17 @@ def converted(column: Column, spec: FieldSpec, cast: Cast, where: str) -> Column
         )
 
     if spec.is_ragged:
-        return Column(replace(spec, mean_values=column.mean_values), column.rows, read)
+        return GivenColumn(replace(spec, mean_values=column.mean_values), column.rows, read)
     return column._replace(spec=spec, read=read)
 
 
-def with_declared_categories(specs: Sequence[FieldSpec], given: Mapping[str, Column]) -> list[FieldSpec]:
+def with_declared_categories(specs: Sequence[FieldSpec], given: Mapping[str, GivenColumn]) -> list[FieldSpec]:
     return [
         replace(spec, categories=given[spec.name].spec.categories) if spec.name in given else spec for spec in specs
     ]
 
 
-def is_all_missing(column: Column) -> bool:
+def is_all_missing(column: GivenColumn) -> bool:
     """Then nothing has told its type: a list of None passes for text, and pandas makes NaN of missing text."""
     if column.spec.shape or column.spec.dtype.kind not in "fO":
         return False
@@ -118,7 +118,7 @@ def is_all_missing(column: Column) -> bool:
     return all(value is None for value in values) if values.dtype == TEXT else bool(np.isnan(values).all())
 
 
-def _in_order_of(features: tuple[str, ...], column: Column, problem: str) -> Column:
+def _in_order_of(features: tuple[str, ...], column: GivenColumn, problem: str) -> GivenColumn:
     given = column.spec.features or ()
     place = {name: number for number, name in enumerate(given)}
     if len(place) < len(given) or place.keys() != set(features):

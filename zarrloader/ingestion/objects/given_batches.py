@@ -8,11 +8,11 @@ from functools import cached_property
 from typing import Any
 
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.objects.columns import Column
-from zarrloader.ingestion.objects.containers import Batch, batches_of, is_one_batch
+from zarrloader.ingestion.objects.columns import GivenColumn
+from zarrloader.ingestion.objects.containers import GivenBatch, batches_of, is_one_batch
 from zarrloader.ingestion.objects.lookahead import with_settled_shapes
 from zarrloader.rows import Rows
-from zarrloader.writing.batches import slab_spans
+from zarrloader.writing.in_process import slab_spans
 from zarrloader.writing.slab_file import Record, SlabFile
 
 
@@ -35,11 +35,11 @@ class GivenBatches:
         self.first, self.is_whole, self._cleanup = self._drawn[1], is_one_batch(data), cleanup
         self._saved: list[Record] = []
 
-    def batches(self, again_later: bool = False) -> Iterator[tuple[str, Batch]]:
+    def batches(self, again_later: bool = False) -> Iterator[tuple[str, GivenBatch]]:
         """All batches from the first on. Unless they are wanted ``again_later``, this can be called no more."""
         for record in self._saved:
             (title, columns), slab = self._file.get(record)
-            yield title, Batch([_column(column, slab[column.spec.name]) for column in columns])
+            yield title, GivenBatch([_column(column, slab[column.spec.name]) for column in columns])
         while self._drawn is not None:
             yield self._drawn
             if self.is_whole:
@@ -52,7 +52,7 @@ class GivenBatches:
     def _file(self) -> SlabFile:
         return self._cleanup.enter_context(closing(SlabFile(None)))
 
-    def _save(self, title: str, batch: Batch) -> None:
+    def _save(self, title: str, batch: GivenBatch) -> None:
         for start, stop in slab_spans([column.spec for column in batch.columns], 0, batch.rows):
             columns = [
                 each._replace(read=None, gaps=None if each.gaps is None else each.gaps[start:stop])  # type: ignore[arg-type]
@@ -62,9 +62,9 @@ class GivenBatches:
             self._saved.append(self._file.put((title, columns), slab))
 
 
-def _with_coordinates(batch: Batch) -> Batch:
+def _with_coordinates(batch: GivenBatch) -> GivenBatch:
     return batch._replace(columns=[*batch.columns, *batch.coordinates])
 
 
-def _column(column: Column, rows: Rows) -> Column:
+def _column(column: GivenColumn, rows: Rows) -> GivenColumn:
     return column._replace(rows=len(rows), read=lambda start, stop: rows[start:stop])

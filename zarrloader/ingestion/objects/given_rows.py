@@ -11,11 +11,11 @@ import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.errors import SourceError, UsageError
-from zarrloader.ingestion.objects.columns import Column
-from zarrloader.ingestion.objects.containers import Batch, batches_of, is_one_batch
+from zarrloader.ingestion.objects.columns import GivenColumn
+from zarrloader.ingestion.objects.containers import GivenBatch, batches_of, is_one_batch
 from zarrloader.ingestion.objects.fitting import fitted, is_all_missing, is_blank, require_same_fields
 from zarrloader.ingestion.objects.labelled import in_order_of_features, transposed
-from zarrloader.ingestion.objects.loader_order import LoaderWatch
+from zarrloader.ingestion.objects.loader_order import LoaderOrderCheck
 from zarrloader.ingestion.objects.lookahead import with_settled_shapes
 from zarrloader.ingestion.objects.numbering import numbering_for
 from zarrloader.ingestion.objects.stored_values import require_stored
@@ -26,31 +26,31 @@ from zarrloader.rows import Streamed
 from zarrloader.store.schema import PADDING_ROW, PROVENANCE, ROW, VALID
 from zarrloader.store.store import Store
 from zarrloader.text import notice
-from zarrloader.writing.batches import slab_spans
 from zarrloader.writing.describing import Describer
+from zarrloader.writing.in_process import slab_spans
 from zarrloader.writing.specs import FieldSpec
-from zarrloader.writing.spool import Numbered, Spool
+from zarrloader.writing.spool import NumberedRows, Spool
 from zarrloader.writing.stream import Slab
 
 _NO_VALUES = "There are no values to add. Give at least one field, for at least one row."
 
 
 @dataclass
-class Given:
+class GivenValues:
     specs: list[FieldSpec]
     #: Which rows have a value, and the first few of those values, unless they are too large to hold.
     has_value: Array
     first: Slab
     #: Why the data cannot be stored, if it can only repeat a call from before an append.
-    outgrown: SourceError | None = None
+    row_count_error: SourceError | None = None
     #: The stored fields of which no value is to stay, although some rows are not given. Those become missing.
-    anew: frozenset[str] = frozenset()
+    replaced_whole: frozenset[str] = frozenset()
     #: Whether the caller fills fields one split after another, so that rows without a value are to be expected.
     comes_in_parts: bool = False
 
     def replaces_whole(self, name: str, store: Store) -> bool:
         """If it may replace any values."""
-        return name in self.anew or not self.lacking(store)
+        return name in self.replaced_whole or not self.lacking(store)
 
     def lacking(self, store: Store) -> int:
         """How many rows get no value. Erased rows need none."""
@@ -72,15 +72,15 @@ def require_possible_names(specs: Sequence[FieldSpec], store: Store) -> None:
             )
 
 
-def receive(data: Any, rows: Any, store: Store, may_replace: bool, spool: Spool) -> Given:
+def receive(data: Any, rows: Any, store: Store, may_replace: bool, spool: Spool) -> GivenValues:
     """Put all of ``data`` in the spool. ``rows`` are the numbers of its rows in turn, where it has none itself."""
-    watch = LoaderWatch(store)
+    order_check = LoaderOrderCheck(store)
     batches = with_settled_shapes(batches_of(data))
     first = next(batches, None)
     if first is None:
         raise SourceError(_NO_VALUES)
-    numbering = numbering_for(first[1], rows, store, may_replace, watch)
-    given = Given([], np.zeros(store.rows, bool), {})
+    numbering = numbering_for(first[1], rows, store, may_replace, order_check)
+    given = GivenValues([], np.zeros(store.rows, bool), {})
     describer = Describer(None)  # every batch must lie on the first one's grid
     for title, labelled in chain([first], batches):
         batch, numbers = numbering.numbered(title, labelled)
@@ -105,21 +105,21 @@ def receive(data: Any, rows: Any, store: Store, may_replace: bool, spool: Spool)
                 newest = store.newest()
                 for spec in () if may_replace or is_one_batch(data) else given.specs:
                     if spec.name in newest.fields:
-                        require_stored(newest, spec, [Numbered(part, slab)])
+                        require_stored(newest, spec, [NumberedRows(part, slab)])
             numbering.look_at(part, slab)
             spool.add(part, slab)
             given.has_value[part] = True
     numbering.finish()
     for line in describer.notices:
         notice(line)
-    given.outgrown, given.specs = numbering.outgrown, describer.agreed(given.specs)
+    given.row_count_error, given.specs = numbering.row_count_error, describer.agreed(given.specs)
     if not given.first and not len(store.erased):
         raise SourceError("There are no values to add: every row is padding.")
     spool.finish()
     return given
 
 
-def _spec_of(column: Column, store: Store) -> FieldSpec:
+def _spec_of(column: GivenColumn, store: Store) -> FieldSpec:
     """Values that are all missing have no type of their own, so they take that of the field that they blank."""
     field = store.fields.get(column.spec.name)
     if field is not None and field.layout == "ragged":
@@ -133,12 +133,12 @@ def _spec_of(column: Column, store: Store) -> FieldSpec:
     return replace(column.spec, shape=field.shape, dtype=field.dtype)
 
 
-def _in_stored_order(column: Column, store: Store) -> Column:
+def _in_stored_order(column: GivenColumn, store: Store) -> GivenColumn:
     field = store.fields.get(column.spec.name)
     return transposed(column, field.axes) if field else column
 
 
-def _fields_of(batch: Batch, store: Store) -> list[Column]:
+def _fields_of(batch: GivenBatch, store: Store) -> list[GivenColumn]:
     """Provenance only names rows. Where there is nothing else, it is kept so that its name is refused.
 
     So do the coordinates along the rows, unless they have a further axis, as the times of a forecast's steps have.
@@ -155,13 +155,13 @@ def _fields_of(batch: Batch, store: Store) -> list[Column]:
     return [column for column in columns if column.spec.name not in PROVENANCE] or columns
 
 
-def _slabs(title: str, given: list[Column], specs: list[FieldSpec], numbers: Array) -> Iterator[Numbered]:
+def _slabs(title: str, given: list[GivenColumn], specs: list[FieldSpec], numbers: Array) -> Iterator[NumberedRows]:
     """Without padding."""
     by_name = {column.spec.name: column for column in given}
     require_same_fields(title, list(by_name), [spec.name for spec in specs])
     columns = [fitted(by_name[spec.name], spec, title, "the first batch") for spec in specs]
     for start, stop in slab_spans(specs, 0, len(numbers)):
-        part = Numbered(numbers[start:stop], {column.spec.name: column.read(start, stop) for column in columns})
+        part = NumberedRows(numbers[start:stop], {column.spec.name: column.read(start, stop) for column in columns})
         real = np.flatnonzero(part.numbers != PADDING_ROW)
         if len(real):
             yield part if len(real) == stop - start else part.picked(real)

@@ -11,13 +11,13 @@ import numpy as np
 
 from zarrloader.arrays import TEXT, Array, text_array
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.objects.columns import Column, column_of
+from zarrloader.ingestion.objects.columns import GivenColumn, column_of
 from zarrloader.ingestion.objects.python_values import is_a, is_missing
 from zarrloader.rows import as_rows
 from zarrloader.sources.values import as_field_dtype, as_field_values, why_unusable
 from zarrloader.store.schema import PROVENANCE, SAMPLE, SOURCE_ROW
 from zarrloader.text import format_size
-from zarrloader.writing.specs import MOST_STATIC_BYTES, FieldSpec, Grid, StaticArray
+from zarrloader.writing.specs import MOST_STATIC_BYTES, DatasetGrid, FieldSpec, StaticSpec
 
 #: ``to_xarray`` adds these, which are true only of the repository that it shows.
 _OF_A_MANIFEST = frozenset({"manifest", "manifest_id"})
@@ -31,13 +31,13 @@ def row_dimension(dataset: Any) -> Hashable:
     return SAMPLE if SAMPLE in dataset.dims else largest.dims[0]
 
 
-def dataset_columns(dataset: Any, along: Hashable) -> list[Column]:
+def dataset_columns(dataset: Any, along: Hashable) -> list[GivenColumn]:
     """One for each variable and coordinate along the rows. The others are their grid."""
     attributes = dict(dataset.attrs)
     if attributes.keys() >= _OF_A_MANIFEST:
         attributes = {name: value for name, value in attributes.items() if name not in _OF_A_MANIFEST}
     names = [name for name in (*dataset.data_vars, *dataset.coords) if not _is_stacked(dataset, name)]
-    grid = Grid(_statics(dataset.variables, names, dataset.coords, along), attributes)
+    grid = DatasetGrid(_statics(dataset.variables, names, dataset.coords, along), attributes)
     columns = []
     for name in (name for name in names if along in dataset.variables[name].dims):
         variable = _with_first(dataset.variables[name], along)
@@ -45,18 +45,18 @@ def dataset_columns(dataset: Any, along: Hashable) -> list[Column]:
     return columns
 
 
-def array_column(name: str, array: Any) -> Column:
+def array_column(name: str, array: Any) -> GivenColumn:
     """Of a ``DataArray``, whose rows run along its first dimension."""
     if not array.dims:
         return column_of(name, array)
     names = [each for each in array.coords if not _is_stacked(array, each)]
-    grid = Grid(_statics(array.coords.variables, names, array.coords, array.dims[0]))
+    grid = DatasetGrid(_statics(array.coords.variables, names, array.coords, array.dims[0]))
     return _column(name, array.variable, array.coords, grid)
 
 
-def row_coordinates(entries: Mapping[Any, Any], columns: Sequence[Column]) -> list[Column]:
+def row_coordinates(entries: Mapping[Any, Any], columns: Sequence[GivenColumn]) -> list[GivenColumn]:
     """The coordinates along the rows of the DataArrays among some entries, which have become ``columns``."""
-    found: dict[Hashable, Column] = {}
+    found: dict[Hashable, GivenColumn] = {}
     for array, column in zip(entries.values(), columns):
         if not is_a(array, "xarray", "DataArray") or column.rows != columns[0].rows:
             continue
@@ -87,7 +87,9 @@ def _with_first(variable: Any, along: Hashable) -> Any:
     return variable if variable.dims[0] == along else variable.transpose(along, ...)
 
 
-def _column(name: str, variable: Any, coordinates: Any, grid: Grid | None, is_coordinate: bool = False) -> Column:
+def _column(
+    name: str, variable: Any, coordinates: Any, grid: DatasetGrid | None, is_coordinate: bool = False
+) -> GivenColumn:
     try:
         column = column_of(name, _without_zone(variable))
     except SourceError:
@@ -110,7 +112,7 @@ def _column(name: str, variable: Any, coordinates: Any, grid: Grid | None, is_co
 
 def _statics(
     variables: Mapping[Hashable, Any], names: Iterable[Hashable], coordinates: Any, along: Hashable
-) -> tuple[StaticArray, ...]:
+) -> tuple[StaticSpec, ...]:
     statics = []
     for name in (name for name in names if along not in variables[name].dims):
         variable = variables[name]
@@ -121,7 +123,7 @@ def _statics(
             )
         values = _plain_values(str(name), np.asarray(_without_zone(variable).values))
         axes = tuple(map(str, variable.dims))
-        statics.append(StaticArray(str(name), axes, values, dict(variable.attrs), name in coordinates))
+        statics.append(StaticSpec(str(name), axes, values, dict(variable.attrs), name in coordinates))
     return tuple(statics)
 
 
@@ -154,7 +156,7 @@ def feature_columns(frame: Any) -> dict[str, Array]:
     return columns
 
 
-def transposed(column: Column, axes: tuple[str | None, ...]) -> Column:
+def transposed(column: GivenColumn, axes: tuple[str | None, ...]) -> GivenColumn:
     """With its axes in this order, if it has the same ones by name."""
     given = column.spec.axes
     if given == axes or None in axes or set(given) != set(axes) or len(given) != len(axes) or column.spec.is_ragged:

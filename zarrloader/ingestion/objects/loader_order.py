@@ -19,7 +19,7 @@ _ENTRIES, _MOST_LOADERS, _MOST_FIELDS = 1024, 4, 8
 _MOST_READ_BYTES = 64 << 20
 
 
-class LoaderWatch:
+class LoaderOrderCheck:
     """Make it before the data is first touched, so that it sees which loaders yield from then on."""
 
     def __init__(self, store: Store) -> None:

@@ -7,25 +7,25 @@ from dataclasses import replace
 
 from zarrloader.arrays import common_shape
 from zarrloader.casting import Cast
-from zarrloader.ingestion.objects.columns import Column
-from zarrloader.ingestion.objects.containers import Batch
+from zarrloader.ingestion.objects.columns import GivenColumn
+from zarrloader.ingestion.objects.containers import GivenBatch
 from zarrloader.ingestion.objects.fitting import converted, is_blank
 from zarrloader.rows.streamed import is_large
 from zarrloader.writing.geometry import laid_out
 
 #: So many rows show whether samples differ in size. Those that can be held are looked at before any is written.
-TELLING_ROWS = 256
+LOOKAHEAD_ROWS = 256
 
 
-def with_settled_shapes(batches: Iterator[tuple[str, Batch]]) -> Iterator[tuple[str, Batch]]:
+def with_settled_shapes(batches: Iterator[tuple[str, GivenBatch]]) -> Iterator[tuple[str, GivenBatch]]:
     """The same batches. The first, which sets the fields, gets shapes that those after it fit too."""
-    held: list[tuple[str, Batch]] = []
+    held: list[tuple[str, GivenBatch]] = []
     rows, size = 0, 0.0
     for title, batch in batches:
         rows += batch.rows
         size += batch.rows * sum(column.spec.row_bytes for column in batch.columns)
         first = held[0][1] if held else batch
-        if rows >= TELLING_ROWS or is_large(size) or not any(column.may_vary for column in first.columns):
+        if rows >= LOOKAHEAD_ROWS or is_large(size) or not any(column.may_vary for column in first.columns):
             held.append((title, batch))
             break
         held.append((title, batch._replace(columns=[_copied(column) for column in batch.columns])))
@@ -38,13 +38,13 @@ def with_settled_shapes(batches: Iterator[tuple[str, Batch]]) -> Iterator[tuple[
     yield from batches
 
 
-def _copied(column: Column) -> Column:
+def _copied(column: GivenColumn) -> GivenColumn:
     """A generator may reuse its arrays."""
     rows = column.read(0, column.rows).copy()
     return column._replace(read=lambda start, stop: rows[start:stop])
 
 
-def _widened(column: Column, everywhere: Sequence[Column]) -> Column:
+def _widened(column: GivenColumn, everywhere: Sequence[GivenColumn]) -> GivenColumn:
     alike = [each for each in everywhere if each.spec.name == column.spec.name]
     telling = [each for each in alike if each.spec.shape and not is_blank(each.spec)]
     if not column.may_vary or len({len(each.spec.shape) for each in telling}) != 1:
@@ -57,5 +57,5 @@ def _widened(column: Column, everywhere: Sequence[Column]) -> Column:
     mean_values = sum(each.mean_values * each.rows for each in alike) / sum(each.rows for each in alike)
     spec = replace(telling[0].spec, shape=shape, mean_values=mean_values, features=None)
     if is_blank(column.spec):
-        return Column(spec, column.rows, lambda start, stop: laid_out(spec).layout.missing(stop - start))
+        return GivenColumn(spec, column.rows, lambda start, stop: laid_out(spec).layout.missing(stop - start))
     return converted(column, spec, Cast(), f"In {spec.name}").with_spec(mean_values=mean_values)

@@ -10,9 +10,9 @@ import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.errors import RowError, SourceError, UsageError
-from zarrloader.ingestion.objects.columns import Column, column_of
-from zarrloader.ingestion.objects.containers import Batch
-from zarrloader.ingestion.objects.loader_order import LoaderWatch
+from zarrloader.ingestion.objects.columns import GivenColumn, column_of
+from zarrloader.ingestion.objects.containers import GivenBatch
+from zarrloader.ingestion.objects.loader_order import LoaderOrderCheck
 from zarrloader.ingestion.objects.positions import LabelCheck, PositionCheck, require_in_order, require_order_of_rows
 from zarrloader.ingestion.objects.python_values import is_a
 from zarrloader.ingestion.objects.row_keys import RowKey, find_key, first_repeated
@@ -27,10 +27,10 @@ class Numbering(ABC):
     """The first batch decides how the rows of all are found."""
 
     #: Why the data cannot be stored, if it has one entry for each row that the store had before an append.
-    outgrown: SourceError | None = None
+    row_count_error: SourceError | None = None
 
     @abstractmethod
-    def numbered(self, title: str, batch: Batch) -> tuple[Batch, Array]:
+    def numbered(self, title: str, batch: GivenBatch) -> tuple[GivenBatch, Array]:
         """The batch without any key, and its rows' numbers."""
 
     def look_at(self, numbers: Array, slab: Slab) -> None:  # noqa: B027
@@ -41,36 +41,38 @@ class Numbering(ABC):
         """Refuse what shows only once all the data has come."""
 
 
-def numbering_for(first: Batch, rows: Any, store: Store, may_replace: bool, watch: LoaderWatch) -> Numbering:
+def numbering_for(
+    first: GivenBatch, rows: Any, store: Store, may_replace: bool, order_check: LoaderOrderCheck
+) -> Numbering:
     stored = StoredLabels(store)
     if _own_numbers(first) is not None and rows is not None and ROW not in first.indexes:
         raise UsageError(f"The data has {ROW}, and rows is given too. Leave one of them out.")
     if rows is not None:
-        return _Passed(first, _with_length(rows), stored, watch)
+        return _ByRowsArgument(first, _with_length(rows), stored, order_check)
     if _own_numbers(first) is not None:
-        return _Named(first, stored, None)
+        return _ByRowColumnOrKey(first, stored, None)
     labels = labels_of(first, stored)
     if key := find_key(first, labels, stored, may_replace):
         notice(f"The data is joined by {key.name}.")
-        return _Named(first, stored, key)
-    return _ByPosition(PositionCheck(first, labels, stored), stored, watch)
+        return _ByRowColumnOrKey(first, stored, key)
+    return _ByPosition(PositionCheck(first, labels, stored), stored, order_check)
 
 
-def _own_numbers(batch: Batch) -> Column | None:
+def _own_numbers(batch: GivenBatch) -> GivenColumn | None:
     return next((column for column in batch.columns if column.spec.name == ROW), None)
 
 
-class _Named(Numbering):
+class _ByRowColumnOrKey(Numbering):
     """Each batch names its rows, in ``_row`` or by a key."""
 
-    def __init__(self, first: Batch, stored: StoredLabels, key: RowKey | None) -> None:
+    def __init__(self, first: GivenBatch, stored: StoredLabels, key: RowKey | None) -> None:
         self._key, self._seen = key, np.zeros(stored.store.rows, bool)
         # Numbers from another repository, or from a frame that was renumbered, disagree with the identifiers.
         labels = [] if key else [each for each in labels_of(first, stored) if each.may_be_key]
         identifiers = [each for each in labels if each.field.dtype.kind != "f" and stored.identify([each.field])]
         self._labels = LabelCheck(identifiers, stored, f"Leave out either that or {ROW}.")
 
-    def numbered(self, title: str, batch: Batch) -> tuple[Batch, Array]:
+    def numbered(self, title: str, batch: GivenBatch) -> tuple[GivenBatch, Array]:
         batch = self._key.numbered(title, batch) if self._key else batch
         own = _own_numbers(batch)
         if own is None:
@@ -85,17 +87,19 @@ class _Named(Numbering):
         self._labels.finish()
 
 
-class _Passed(Numbering):
+class _ByRowsArgument(Numbering):
     """The call names the rows."""
 
-    def __init__(self, first: Batch, rows: Any, stored: StoredLabels, watch: LoaderWatch) -> None:
-        self._store, self._watch = stored.store, watch
+    def __init__(self, first: GivenBatch, rows: Any, stored: StoredLabels, order_check: LoaderOrderCheck) -> None:
+        self._store, self._order_check = stored.store, order_check
         self._means_position = isinstance(rows, slice) and rows == slice(None)
         self._numbers, self._is_a_mask = _passed_rows(rows, stored)
         self._used, self._seen = 0, np.zeros(stored.store.rows, bool)
         self._open_from = (rows.start or 0) if isinstance(rows, slice) and rows.stop is None else None
         if self._is_a_mask and len(rows) < stored.store.rows:
-            self.outgrown = _miscounted(f"a mask for {len(rows):,} of the {stored.store.rows:,} rows", stored.store)
+            self.row_count_error = _miscounted(
+                f"a mask for {len(rows):,} of the {stored.store.rows:,} rows", stored.store
+            )
         labels = [] if self._means_position else labels_of(first, stored)
         labels = [each for each in labels if each.may_be_key]
         self._labels = LabelCheck(
@@ -106,7 +110,7 @@ class _Passed(Numbering):
         if is_a(rows, "pandas", "Series") and not self._is_a_mask and _is_reordered(rows.index, first.index):
             raise UsageError("rows and the data have their index in different orders. Take both from one frame.")
 
-    def numbered(self, title: str, batch: Batch) -> tuple[Batch, Array]:
+    def numbered(self, title: str, batch: GivenBatch) -> tuple[GivenBatch, Array]:
         if _own_numbers(batch) is not None and ROW not in batch.indexes:
             raise _mixed(title)
         start, self._used = self._used, self._used + batch.rows
@@ -120,22 +124,22 @@ class _Passed(Numbering):
         elif self._index_is_free and batch.index is not None:
             require_order_of_rows(batch.index, self._numbers, start)
         if not start and not self._means_position:  # a model may take hours over the other batches
-            self._watch.require_order(numbers[:1])
+            self._order_check.require_order(numbers[:1])
         return batch, numbers
 
     def look_at(self, numbers: Array, slab: Slab) -> None:
         if not self._means_position:
-            self._watch.keep(numbers, slab)
+            self._order_check.keep(numbers, slab)
 
     def finish(self) -> None:
         if self._used != len(self._numbers):
-            self.outgrown = self._miscounted("")
+            self.row_count_error = self._miscounted("")
             if not (self._open_from is not None and _once_had(self._store, self._open_from + self._used)):
-                raise self.outgrown
+                raise self.row_count_error
         self._labels.finish()
         if not self._means_position:
-            self._watch.require_order(self._numbers[: self._used])
-        self._watch.check_values()
+            self._order_check.require_order(self._numbers[: self._used])
+        self._order_check.check_values()
 
     def _miscounted(self, bound: str) -> SourceError:
         return _miscounted(f"{bound}{plural(self._used, 'row')}, and rows names {len(self._numbers):,}", self._store)
@@ -144,17 +148,17 @@ class _Passed(Numbering):
 class _ByPosition(Numbering):
     """Nothing names the rows, so the entries must be in the store's order."""
 
-    def __init__(self, check: PositionCheck, stored: StoredLabels, watch: LoaderWatch) -> None:
-        self._check, self._store, self._watch = check, stored.store, watch
+    def __init__(self, check: PositionCheck, stored: StoredLabels, order_check: LoaderOrderCheck) -> None:
+        self._check, self._store, self._order_check = check, stored.store, order_check
         #: A loader passes over erased rows, and so do values that come from one.
-        self._numbers = stored.live_rows if watch.yields_every_row() else np.arange(stored.store.rows)
+        self._numbers = stored.live_rows if order_check.yields_every_row() else np.arange(stored.store.rows)
         self._used = 0
         self._batch_rows: list[int] = []
 
-    def numbered(self, title: str, batch: Batch) -> tuple[Batch, Array]:
+    def numbered(self, title: str, batch: GivenBatch) -> tuple[GivenBatch, Array]:
         if _own_numbers(batch) is not None:
             raise _mixed(title)
-        self._watch.yields_every_row()
+        self._order_check.yields_every_row()
         start, self._used = self._used, self._used + batch.rows
         if self._used > len(self._numbers):
             raise self._miscounted("at least ")
@@ -163,17 +167,17 @@ class _ByPosition(Numbering):
         return batch, self._numbers[start : self._used]
 
     def look_at(self, numbers: Array, slab: Slab) -> None:
-        self._watch.keep(numbers, slab)
+        self._order_check.keep(numbers, slab)
 
     def finish(self) -> None:
-        self._watch.yields_every_row()
+        self._order_check.yields_every_row()
         if self._used != len(self._numbers):
-            self.outgrown = self._miscounted("")
+            self.row_count_error = self._miscounted("")
             if not _once_had(self._store, self._used):
-                raise self.outgrown
+                raise self.row_count_error
         self._check.finish()
-        self._watch.check_batch_count(len(self._batch_rows), self._batch_rows[0])
-        self._watch.check_values()
+        self._order_check.check_batch_count(len(self._batch_rows), self._batch_rows[0])
+        self._order_check.check_values()
 
     def _miscounted(self, bound: str) -> SourceError:
         counts = f"{bound}{plural(self._used, 'row')}, and the repository has {len(self._numbers):,}"
@@ -216,7 +220,7 @@ def _passed_rows(rows: Any, stored: StoredLabels) -> tuple[Array, bool]:
     column = column_of("rows", rows)
     if column.spec.dtype == bool and _once_had(stored.store, column.rows) and not column.spec.shape:
         if is_a(rows, "pandas", "Series"):
-            mask = Batch([column], index=rows.index)
+            mask = GivenBatch([column], index=rows.index)
             require_in_order(rows.index, "The mask's")
             labels = LabelCheck(labels_of(mask, stored), stored, "Put the mask in the store's order.")
             labels.check("rows", mask, np.arange(column.rows))
@@ -234,7 +238,7 @@ def _with_length(rows: Any) -> Any:
     return list(rows) if isinstance(rows, Iterator) else [rows]
 
 
-def _whole_numbers(column: Column, what: str) -> Array:
+def _whole_numbers(column: GivenColumn, what: str) -> Array:
     if column.spec.shape or column.spec.dtype.kind not in "iu":
         raise UsageError(f"{what} must be row numbers, one for each entry.")
     numbers = column.read(0, column.rows).to_dense()

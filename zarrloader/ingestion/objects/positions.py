@@ -10,10 +10,10 @@ import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.errors import UsageError
-from zarrloader.ingestion.objects.columns import Column
-from zarrloader.ingestion.objects.containers import Batch
+from zarrloader.ingestion.objects.columns import GivenColumn
+from zarrloader.ingestion.objects.containers import GivenBatch
 from zarrloader.ingestion.objects.row_labels import (
-    Label,
+    RowLabel,
     StoredLabels,
     are_equal,
     as_counts,
@@ -34,13 +34,13 @@ _FORMER_INDEXES = ("index", "level_0", "Unnamed: 0", "__index_level_0__", "row_n
 class LabelCheck:
     """Compares labels that are no key with the stored values of the rows that their entries go to."""
 
-    def __init__(self, labels: Sequence[Label], stored: StoredLabels, way_on: str) -> None:
-        self._labels, self._stored, self._way_on = labels, stored, way_on
+    def __init__(self, labels: Sequence[RowLabel], stored: StoredLabels, next_step: str) -> None:
+        self._labels, self._stored, self._next_step = labels, stored, next_step
         #: For each column that may hold new values: the hashes of those that differ, and of the stored ones there.
-        self._hashes: dict[Label, list[Array]] = defaultdict(list)
-        self._first_difference: dict[Label, str] = {}
+        self._hashes: dict[RowLabel, list[Array]] = defaultdict(list)
+        self._first_difference: dict[RowLabel, str] = {}
 
-    def check(self, title: str, batch: Batch, numbers: Array) -> None:
+    def check(self, title: str, batch: GivenBatch, numbers: Array) -> None:
         entries = np.flatnonzero((numbers != PADDING_ROW) & ~np.isin(numbers, self._stored.store.erased))
         for label in self._labels:
             given, stored = label.values(title, batch)[entries], self._stored.values(label.field)[numbers[entries]]
@@ -69,7 +69,7 @@ class LabelCheck:
                 raise self._refusal(f"{difference}, and has the stored values in another order")
 
     def _refusal(self, difference: str) -> UsageError:
-        return UsageError(f"The data does not line up with the stored rows: {difference}. {self._way_on}")
+        return UsageError(f"The data does not line up with the stored rows: {difference}. {self._next_step}")
 
 
 def _hashes(values: Array, like: Array) -> Array:
@@ -84,7 +84,7 @@ def _hashes(values: Array, like: Array) -> Array:
 class PositionCheck:
     """For data that names no rows, and is given without ``rows``."""
 
-    def __init__(self, first: Batch, labels: Sequence[Label], stored: StoredLabels) -> None:
+    def __init__(self, first: GivenBatch, labels: Sequence[RowLabel], stored: StoredLabels) -> None:
         self._stored = stored
         self._known_levels = sum(isinstance(label.place, int) for label in labels)
         self._shuffled_from = _first_shuffled_row(stored.store)
@@ -94,7 +94,7 @@ class PositionCheck:
         self._last_label: Any = None
         self._each_counts_from_zero = True
 
-    def check(self, title: str, batch: Batch, numbers: Array) -> None:
+    def check(self, title: str, batch: GivenBatch, numbers: Array) -> None:
         self._labels.check(title, batch, numbers)
         if batch.index is not None and self._known_levels < batch.index.nlevels:
             self._check_unknown_index(batch.index, numbers)
@@ -139,7 +139,7 @@ class PositionCheck:
             )
 
 
-def _require_rising(column: Column) -> None:
+def _require_rising(column: GivenColumn) -> None:
     if column.spec.shape or column.spec.dtype.kind not in "iu":
         return
     values = column.read(0, column.rows).to_dense()

@@ -10,8 +10,8 @@ import numpy as np
 from zarrloader.arrays import Array
 from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.objects.columns import column_of
-from zarrloader.ingestion.objects.containers import Batch
-from zarrloader.ingestion.objects.row_labels import Label, StoredLabels, are_equal, level_values
+from zarrloader.ingestion.objects.containers import GivenBatch
+from zarrloader.ingestion.objects.row_labels import RowLabel, StoredLabels, are_equal, level_values
 from zarrloader.ingestion.plan.naming import FieldNamer
 from zarrloader.store.schema import PADDING_ROW, PROVENANCE, ROW, SAMPLE
 from zarrloader.text import notice, plural
@@ -24,11 +24,11 @@ class RowKey(Protocol):
     #: What people call it.
     name: str
 
-    def numbered(self, title: str, batch: Batch) -> Batch:
+    def numbered(self, title: str, batch: GivenBatch) -> GivenBatch:
         """The batch without the key, and with ``_row`` for its last column."""
 
 
-def find_key(first: Batch, labels: Sequence[Label], stored: StoredLabels, may_replace: bool) -> RowKey | None:
+def find_key(first: GivenBatch, labels: Sequence[RowLabel], stored: StoredLabels, may_replace: bool) -> RowKey | None:
     """For data that has no column ``_row``. None if its labels do not tell the stored rows apart."""
     names = [] if first.index is None else list(first.index.names)
     if ROW in names:
@@ -45,7 +45,7 @@ def find_key(first: Batch, labels: Sequence[Label], stored: StoredLabels, may_re
     return None
 
 
-def _require_one_meaning_of_sample(first: Batch, stored: StoredLabels) -> None:
+def _require_one_meaning_of_sample(first: GivenBatch, stored: StoredLabels) -> None:
     """``to_xarray`` numbers the rows in ``sample``. A written Dataset's own ``sample`` is stored under another name."""
     field = stored.fields.get(FieldNamer().claim(SAMPLE))
     if field is None or any(column.spec.name == field.name for column in first.columns):
@@ -57,7 +57,7 @@ def _require_one_meaning_of_sample(first: Batch, stored: StoredLabels) -> None:
         )
 
 
-def _is_a_key(key: Sequence[Label], first: Batch, stored: StoredLabels, may_replace: bool) -> bool:
+def _is_a_key(key: Sequence[RowLabel], first: GivenBatch, stored: StoredLabels, may_replace: bool) -> bool:
     others = {column.spec.name for column in first.columns} - {label.place for label in key}
     fields = [label.field for label in key]
     if not others - {*first.indexes, *PROVENANCE} or not stored.identify(fields):
@@ -74,7 +74,7 @@ def _is_a_key(key: Sequence[Label], first: Batch, stored: StoredLabels, may_repl
     return len(np.unique(rows[known])) * 2 > len(rows)
 
 
-def _with_rows(batch: Batch, rows: Array, in_place_of: Sequence[str | int] = ()) -> Batch:
+def _with_rows(batch: GivenBatch, rows: Array, in_place_of: Sequence[str | int] = ()) -> GivenBatch:
     others = [column for column in batch.columns if column.spec.name not in (ROW, *in_place_of)]
     return batch._replace(columns=[*others, column_of(ROW, rows)])
 
@@ -85,7 +85,7 @@ class _RowNumbers:
     def __init__(self, level: int) -> None:
         self.name, self._level = "the row numbers in its index", level
 
-    def numbered(self, title: str, batch: Batch) -> Batch:
+    def numbered(self, title: str, batch: GivenBatch) -> GivenBatch:
         if batch.index is None or batch.index.names[self._level : self._level + 1] not in ([ROW], [SAMPLE]):
             raise SourceError(f"{title} lacks the index, by which the first batch names its rows.")
         return _with_rows(batch, level_values(batch.index, self._level))
@@ -94,13 +94,13 @@ class _RowNumbers:
 class _StoredKey:
     """Labels whose stored fields tell all rows apart."""
 
-    def __init__(self, key: Sequence[Label], stored: StoredLabels) -> None:
+    def __init__(self, key: Sequence[RowLabel], stored: StoredLabels) -> None:
         self._key, self._stored = key, stored
         self.name = " and ".join(label.field.name for label in key)
         self._seen = np.zeros(stored.store.rows, bool)
         self._unknown = 0
 
-    def numbered(self, title: str, batch: Batch) -> Batch:
+    def numbered(self, title: str, batch: GivenBatch) -> GivenBatch:
         keys = [label.values(title, batch) for label in self._key]
         rows = self._stored.rows_with([label.field for label in self._key], keys)
 

@@ -12,7 +12,7 @@ import numpy as np
 from zarrloader.arrays import TEXT, Array
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.objects.columns import column_of
-from zarrloader.ingestion.objects.containers import Batch
+from zarrloader.ingestion.objects.containers import GivenBatch
 from zarrloader.ingestion.plan.naming import FieldNamer
 from zarrloader.ingestion.stored.identified_rows import CALLED_AN_ID
 from zarrloader.store.schema import PROVENANCE, ROW, SAMPLE, VALID, Field
@@ -102,7 +102,7 @@ class StoredLabels:
 
 
 @dataclass(frozen=True)
-class Label:
+class RowLabel:
     """A column of the data, or a level of its index, with the stored field that it stands for."""
 
     field: Field
@@ -116,7 +116,7 @@ class Label:
     def title(self) -> str:
         return "index" if isinstance(self.place, int) else f"column {self.place}"
 
-    def values(self, title: str, batch: Batch) -> Array:
+    def values(self, title: str, batch: GivenBatch) -> Array:
         """Identifiers turn from integers into text and back on their way through files, and are still the same."""
         values = self._given(title, batch)
         if self.field.kind == "text" and values.dtype.kind in "iu":
@@ -125,7 +125,7 @@ class Label:
             return integers
         return values
 
-    def _given(self, title: str, batch: Batch) -> Array:
+    def _given(self, title: str, batch: GivenBatch) -> Array:
         if isinstance(self.place, int) and batch.index is not None and self.place < batch.index.nlevels:
             return level_values(batch.index, self.place)
         for column in batch.columns:
@@ -152,7 +152,7 @@ def _spelt_integers(values: Array) -> Array | None:
     return values.astype(np.int64) if are_digits else None
 
 
-def labels_of(batch: Batch, stored: StoredLabels) -> list[Label]:
+def labels_of(batch: GivenBatch, stored: StoredLabels) -> list[RowLabel]:
     """The likeliest to identify the rows comes first."""
     levels = 0 if batch.index is None else batch.index.nlevels
     labels = [label for level in range(levels) if (label := _of_level(batch.index, level, stored))]
@@ -164,11 +164,11 @@ def labels_of(batch: Batch, stored: StoredLabels) -> list[Label]:
             # A column that is text where its field is not, or the other way round, may be there to change the type.
             is_alike = (spec.dtype == TEXT) == (field.kind in ("text", "category"))
             may_be_key = not is_a_field or (is_alike and may_identify_rows(stored.store, field))
-            labels.append(Label(field, spec.name, is_a_field, may_be_key))
+            labels.append(RowLabel(field, spec.name, is_a_field, may_be_key))
     return sorted(labels, key=lambda each: (each.is_a_field, each.field.dtype.kind == "f", each.field.kind != "text"))
 
 
-def renamed_identifiers(batch: Batch, stored: StoredLabels) -> list[Label]:
+def renamed_identifiers(batch: GivenBatch, stored: StoredLabels) -> list[RowLabel]:
     """Columns that have a stored identifier's values under another name.
 
     They are only compared, because they may as well name other rows, such as each row's partner.
@@ -186,22 +186,22 @@ def renamed_identifiers(batch: Batch, stored: StoredLabels) -> list[Label]:
             continue
         for field in stored.of_the_kind(given):
             if stored.share_known(field, given) > 0.5 and stored.identify([field]):
-                labels.append(Label(field, name, is_a_field=True, may_be_key=False))
+                labels.append(RowLabel(field, name, is_a_field=True, may_be_key=False))
     return labels
 
 
-def _value_names(batch: Batch) -> set[str]:
+def _value_names(batch: GivenBatch) -> set[str]:
     return {column.spec.name for column in batch.columns} - {ROW, VALID, *batch.indexes, *PROVENANCE}
 
 
-def _of_level(index: Any, level: int, stored: StoredLabels) -> Label | None:
+def _of_level(index: Any, level: int, stored: StoredLabels) -> RowLabel | None:
     """A level stands for the field of its name, or else for the one that has its values."""
     name = index.names[level]
     if name == ROW or (name == SAMPLE and index.dtype.kind in "iu"):
         return None
     for spelling in () if name is None else (str(name), FieldNamer().claim(str(name))):
         if spelling in stored.fields:
-            return Label(stored.fields[spelling], level)
+            return RowLabel(stored.fields[spelling], level)
     given = level_values(index, level)
     are_integers = given.dtype.kind in "iu"
     if are_integers and (given == np.arange(len(given))).all():
@@ -212,5 +212,5 @@ def _of_level(index: Any, level: int, stored: StoredLabels) -> Label | None:
     for field in sorted(shares, key=lambda each: -shares[each]):
         if (shares[field] == 1 if are_numbers else shares[field] > 0) and stored.identify([field]):
             # Integers without the field's name may as well be row numbers, so they are only compared.
-            return Label(field, level, may_be_key=not are_integers)
-    return next((Label(field, level) for field, share in shares.items() if share == 1 and not are_numbers), None)
+            return RowLabel(field, level, may_be_key=not are_integers)
+    return next((RowLabel(field, level) for field, share in shares.items() if share == 1 and not are_numbers), None)

@@ -18,7 +18,7 @@ from zarrloader.store.schema import ROW
 from zarrloader.store.store import Store
 from zarrloader.writing.row_hashes import is_missing
 from zarrloader.writing.specs import FieldSpec
-from zarrloader.writing.spool import Numbered
+from zarrloader.writing.spool import NumberedRows
 
 
 def as_given(store: Store, name: str, rows: Rows) -> Rows:
@@ -27,7 +27,7 @@ def as_given(store: Store, name: str, rows: Rows) -> Rows:
     return as_rows(store.decode(field, rows.to_dense())) if field.kind == "category" else rows
 
 
-def require_stored(store: Store, spec: FieldSpec, parts: Iterable[Numbered]) -> None:
+def require_stored(store: Store, spec: FieldSpec, parts: Iterable[NumberedRows]) -> None:
     """Without ``replace``, the given values must equal the stored ones, unless those are missing."""
     if difference := difference_from_stored(store, spec, parts, may_fill=True):
         raise UsageError(
@@ -38,7 +38,7 @@ def require_stored(store: Store, spec: FieldSpec, parts: Iterable[Numbered]) -> 
 
 
 def difference_from_stored(
-    store: Store, spec: FieldSpec, parts: Iterable[Numbered], may_fill: bool = False
+    store: Store, spec: FieldSpec, parts: Iterable[NumberedRows], may_fill: bool = False
 ) -> str | None:
     """Words for how some values differ from those of their field, if they do. Erased rows do not count."""
     old = stored_spec(store, store.fields[spec.name])

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from zarrloader.errors import AlreadyExists, Outdated, SourceError, StorageError, StoreError, UsageError
-from zarrloader.ingestion.objects.earlier_writes import Beginning, stored_beginning, without_erased, without_stored
+from zarrloader.ingestion.objects.earlier_writes import StoredPrefix, stored_prefix, without_erased, without_stored
 from zarrloader.ingestion.objects.given_batches import GivenBatches
 from zarrloader.ingestion.objects.written_fields import WrittenFields, slabs_of
 from zarrloader.ingestion.recipe import Recipe
 from zarrloader.ingestion.record import WRITTEN, RecordedSource, SourceRecord
-from zarrloader.ingestion.repositories.stream import Origin, StoredRows, Stretch
+from zarrloader.ingestion.repositories.stream import RepositoryStream, SourceRepository, StoreRange
 from zarrloader.ingestion.stored.erased_rows import about_erased
 from zarrloader.ingestion.stored.existing import guard_overwrite, mode_here, other_settings
 from zarrloader.ingestion.stored.identified_rows import identified_rows
@@ -33,13 +33,13 @@ from zarrloader.store.staging import COMMITTING, STAGING, is_being_written
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Mode, Transaction
 from zarrloader.text import listing, notice, plural
-from zarrloader.writing.batches import HeldRows, IterableStream
 from zarrloader.writing.budget import require_room_for_a_row
-from zarrloader.writing.commit import begun, commit_rows
+from zarrloader.writing.commit import begin_write, commit_rows
 from zarrloader.writing.executors import Executors
 from zarrloader.writing.geometry import choose_geometry, laid_out
+from zarrloader.writing.in_process import InProcessStream, IterableStream
 from zarrloader.writing.row_hashes import RowHasher
-from zarrloader.writing.shards import Written, write_shards
+from zarrloader.writing.shards import WrittenShards, write_shards
 from zarrloader.writing.specs import WriteSettings
 from zarrloader.writing.spool import Spool
 from zarrloader.writing.stream import Slab, slab_rows
@@ -74,19 +74,19 @@ def run_write(data: Any, request: WriteRequest) -> Store:
             stored = StoredSources(transaction.base) if transaction.base else None
             if transaction.replaces:
                 guard_overwrite(storage, request.force)
-            beginning = _beginning(given, request, stored) if stored and not request.force else Beginning()
-            if stored and beginning.is_all:
+            prefix = _stored_prefix(given, request, stored) if stored and not request.force else StoredPrefix()
+            if stored and prefix.is_all:
                 _finish_killed_write(storage, purpose)
                 return stored.store
             fields = _fields(given, request, stored)
             require_room_for_a_row(request.settings.memory, sum(held_bytes(spec.row_bytes) for spec in fields.specs))
             with ExitStack() as writing:
                 try:
-                    writing.enter_context(begun(transaction))
+                    writing.enter_context(begin_write(transaction))
                 except Outdated:  # another writer has committed, so what is left to do is decided anew
                     was_overtaken = True
                     continue
-                _Write(request, fields, stored, beginning.rows, transaction, executors).run(given, writing)
+                _Write(request, fields, stored, prefix.rows, transaction, executors).run(given, writing)
             return transaction.committed or Store(storage, read_catalogue(storage))
 
 
@@ -99,7 +99,7 @@ def _finish_killed_write(storage: Storage, purpose: str) -> None:
     """The call that stored these rows may have been killed between its commit and its end."""
     with suppress(StoreError, StorageError):  # a writer that is at work clears up itself, and so does the next one
         if storage.stat(COMMITTING) is not None:
-            with begun(Transaction(storage, Mode.APPEND, purpose=purpose)):
+            with begin_write(Transaction(storage, Mode.APPEND, purpose=purpose)):
                 pass  # entering and leaving it do the rest
         elif is_being_written(storage):
             clear_ended_leases(storage)
@@ -138,7 +138,7 @@ def _difference(given: GivenBatches, request: WriteRequest, stored: StoredSource
     if cause := other_settings(store, record, request.settings):
         return cause
     fields = WrittenFields(given.first, request.dtypes, {}, store.as_of(store.catalogue.history[0].id))
-    if not stored_beginning(fields.slabs(given.batches(again_later)), stored, [0]).is_all:
+    if not stored_prefix(fields.slabs(given.batches(again_later)), stored, [0]).is_all:
         return "it was made from other values"
     return None
 
@@ -150,12 +150,12 @@ def _exists(storage: Storage, cause: str) -> StoreError:
     )
 
 
-def _beginning(given: GivenBatches, request: WriteRequest, stored: StoredSources) -> Beginning:
+def _stored_prefix(given: GivenBatches, request: WriteRequest, stored: StoredSources) -> StoredPrefix:
     sources, fields = stored.record.sources, _fields(given, request, stored)
     writes = [code for code, source in enumerate(sources) if not source.is_a_file]
     if given.is_whole and not stored.record.erased:
         writes = [code for code in writes if sources[code].rows <= given.first.rows]
-    found = stored_beginning(fields.slabs(given.batches(again_later=True)), stored, writes)
+    found = stored_prefix(fields.slabs(given.batches(again_later=True)), stored, writes)
     if found.is_all:
         notice(
             f"The repository has these rows already, as {listing(sources[code].path for code in found.codes)}, so "
@@ -210,12 +210,12 @@ class _Write:
         if written is not None:
             commit_rows(self.transaction, written, self._document(record, written.rows, first_rows))
 
-    def _from_the_start(self, written: Written, rest: IterableStream, cleanup: ExitStack) -> IterableStream:
+    def _from_the_start(self, written: WrittenShards, rest: IterableStream, cleanup: ExitStack) -> IterableStream:
         """The rows so far, which move from their shards to a temporary file, and then the others."""
         history = (Snapshot(written.rows, ""),)
         catalogue = Catalogue(written.fields, written.arrays, written.chunk_rows, written.shard_rows, history, "")
         store = Store(self.transaction.target, catalogue)
-        so_far = StoredRows([Origin(store, 0)], [[Stretch(0, 0, written.rows)]], "")
+        so_far = RepositoryStream([SourceRepository(store, 0)], [[StoreRange(0, 0, written.rows)]], "")
         fields = [laid_out(spec, "sparse" if spec.source_nonzeros else "dense") for spec in self.fields.specs]
         memory = self.request.settings.memory
         held = self._spooled([so_far.portion(fields, 0, written.rows, memory, None).slabs()], cleanup)
@@ -224,7 +224,7 @@ class _Write:
 
     def _streams(
         self, given: GivenBatches, erased: list[int], repeated: list[int], cleanup: ExitStack
-    ) -> Iterator[HeldRows | IterableStream]:
+    ) -> Iterator[InProcessStream | IterableStream]:
         """One for each run of rows in which no field changes its type or shape. The lists count the rows left out."""
         has_erased = self.stored is not None and bool(self.stored.record.erased)
         known = identified_rows(self.stored) if self.stored and not self.request.force else None
@@ -234,7 +234,7 @@ class _Write:
             if not known or all(
                 (known.rows_with(known.key.hashes(slab)) < 0).all() for slab in slabs_of(keys, 0, given.first.rows)
             ):
-                yield HeldRows(given.first.rows, partial(slabs_of, columns))
+                yield InProcessStream(given.first.rows, partial(slabs_of, columns))
                 return
         slabs = self.fields.slabs(given.batches())
         if self.stored and has_erased:
@@ -246,7 +246,7 @@ class _Write:
         elif (held := self._spooled(runs, cleanup)).rows:
             yield held
 
-    def _spooled(self, runs: Iterable[Iterable[Slab]], cleanup: ExitStack) -> HeldRows:
+    def _spooled(self, runs: Iterable[Iterable[Slab]], cleanup: ExitStack) -> InProcessStream:
         """A row's place in a shuffle depends on how many there are, so all must have come first."""
         scratch, memory = self.request.storage.child(STAGING).scratch(), self.request.settings.memory
         spools, rows = [], 0
@@ -265,7 +265,7 @@ class _Write:
                     if part:
                         yield {spec.name: in_type(part.slab[spec.name], spec) for spec in specs}
 
-        return HeldRows(rows, read)
+        return InProcessStream(rows, read)
 
     def _document(self, old: SourceRecord, rows: int, first_rows: Mapping[int, int]) -> dict[str, Any]:
         """The catalogue's list of sources. Files are then appended as the last ones were."""

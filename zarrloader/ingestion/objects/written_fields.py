@@ -9,8 +9,8 @@ import numpy as np
 
 from zarrloader.arrays import TEXT, common_shape, fits
 from zarrloader.errors import ReadAgain, SourceError, UsageError
-from zarrloader.ingestion.objects.columns import Column
-from zarrloader.ingestion.objects.containers import Batch
+from zarrloader.ingestion.objects.columns import GivenColumn
+from zarrloader.ingestion.objects.containers import GivenBatch
 from zarrloader.ingestion.objects.fitting import (
     as_keywords,
     converted,
@@ -21,7 +21,7 @@ from zarrloader.ingestion.objects.fitting import (
     with_declared_categories,
 )
 from zarrloader.ingestion.objects.labelled import in_order_of_features, transposed
-from zarrloader.ingestion.objects.lookahead import TELLING_ROWS
+from zarrloader.ingestion.objects.lookahead import LOOKAHEAD_ROWS
 from zarrloader.ingestion.plan.appending import (
     FLOAT,
     has_nan,
@@ -40,8 +40,8 @@ from zarrloader.store.layouts import layout_of
 from zarrloader.store.schema import CODES, PROVENANCE, SOURCE_FILE
 from zarrloader.store.store import Store
 from zarrloader.text import listing
-from zarrloader.writing.batches import slab_spans
 from zarrloader.writing.describing import Describer
+from zarrloader.writing.in_process import slab_spans
 from zarrloader.writing.specs import FieldSpec, provenance_specs
 from zarrloader.writing.stream import Slab
 
@@ -54,7 +54,7 @@ class WrittenFields:
     """
 
     def __init__(
-        self, first: Batch, dtypes: Mapping[str, str], earlier_dtypes: Mapping[str, str], base: Store | None
+        self, first: GivenBatch, dtypes: Mapping[str, str], earlier_dtypes: Mapping[str, str], base: Store | None
     ) -> None:
         namer = FieldNamer()
         names = ((each, namer.claim(each.spec.name, each.spec.shape)) for each in first.columns)
@@ -102,7 +102,7 @@ class WrittenFields:
         """As the batches so far need them."""
         return [*self._own, *provenance_specs((self.source,))]
 
-    def columns(self, title: str, batch: Batch, first_row: int) -> list[Column]:
+    def columns(self, title: str, batch: GivenBatch, first_row: int) -> list[GivenColumn]:
         """One for each of ``specs``."""
         require_same_fields(title, [column.spec.name for column in self._wanted(batch)], list(self._names))
         given, rows = self._as_asked(batch, title), batch.rows
@@ -122,20 +122,20 @@ class WrittenFields:
         file, row = self.specs[-2:]
         return [
             *own,
-            Column(file, rows, lambda start, stop: Dense(np.full(stop - start, self._source_code, CODES))),
-            Column(row, rows, lambda start, stop: Dense(first_row + np.arange(start, stop))),
+            GivenColumn(file, rows, lambda start, stop: Dense(np.full(stop - start, self._source_code, CODES))),
+            GivenColumn(row, rows, lambda start, stop: Dense(first_row + np.arange(start, stop))),
         ]
 
-    def slabs(self, batches: Iterable[tuple[str, Batch]]) -> Iterator[Slab]:
+    def slabs(self, batches: Iterable[tuple[str, GivenBatch]]) -> Iterator[Slab]:
         rows = 0
         for title, batch in batches:
             yield from slabs_of(self.columns(title, batch, rows), 0, batch.rows)
             rows += batch.rows
 
-    def _wanted(self, batch: Batch) -> list[Column]:
+    def _wanted(self, batch: GivenBatch) -> list[GivenColumn]:
         return [column for column in batch.columns if not column.is_optional or column.spec.name in self._names]
 
-    def _as_asked(self, batch: Batch, title: str) -> dict[str, Column]:
+    def _as_asked(self, batch: GivenBatch, title: str) -> dict[str, GivenColumn]:
         """Under the fields' names, and in the types that ``dtype`` asks for."""
         columns = [column.with_spec(name=self._names[column.spec.name]) for column in self._wanted(batch)]
         columns = [transposed(column, self.describer.axes_of(column.spec.name)) for column in columns]
@@ -145,7 +145,7 @@ class WrittenFields:
             for column, planned in zip(columns, asked)
         }
 
-    def _specs_in(self, base: Store, given: Mapping[str, Column]) -> list[FieldSpec]:
+    def _specs_in(self, base: Store, given: Mapping[str, GivenColumn]) -> list[FieldSpec]:
         stored = [field for field in base.fields.values() if field.name not in PROVENANCE]
         if unknown := [name for name in given if name not in base.fields]:
             raise UsageError(
@@ -162,7 +162,7 @@ class WrittenFields:
         ]
         return [spec if spec.dtype == TEXT else replace(spec, categories=()) for spec in specs]
 
-    def _retyped(self, spec: FieldSpec, column: Column) -> FieldSpec:
+    def _retyped(self, spec: FieldSpec, column: GivenColumn) -> FieldSpec:
         assert self._base is not None
         if spec.dtype.kind in "biu" and not spec.is_ragged:
             return replace(spec, dtype=FLOAT) if _has_gaps(column) else spec
@@ -172,14 +172,14 @@ class WrittenFields:
         needed = needed_type(self._base, self._base.fields[spec.name], column.spec)
         return spec if needed is None else replace(column.spec, dtype=needed)
 
-    def _widened(self, spec: FieldSpec, column: Column, first_row: int) -> FieldSpec:
+    def _widened(self, spec: FieldSpec, column: GivenColumn, first_row: int) -> FieldSpec:
         """With the axes along which this batch is the first to differ, if its samples may differ at all."""
         given = column.spec
         if not spec.shape or len(given.shape) != len(spec.shape) or spec.content or given.content or is_blank(given):
             return spec
         shape = self._shapes[spec.name] = common_shape([self._shapes.get(spec.name, given.shape), given.shape])
         if self._base is None:
-            may_vary = spec.name in self._asked_ragged or (column.may_vary and first_row < TELLING_ROWS)
+            may_vary = spec.name in self._asked_ragged or (column.may_vary and first_row < LOOKAHEAD_ROWS)
         else:  # programs that read a dense field would not expect it to turn ragged
             may_vary = spec.name in self._asked_ragged and spec.is_ragged
         if fits(given.shape, spec.shape) or not may_vary:
@@ -188,19 +188,19 @@ class WrittenFields:
         self.describer.widen(spec)
         return spec
 
-    def _lacking(self, spec: FieldSpec, rows: int) -> Column:
+    def _lacking(self, spec: FieldSpec, rows: int) -> GivenColumn:
         assert self._base is not None
         field = self._base.fields[spec.name]
         layout = layout_of(replace(field, dtype=FLOAT) if spec.dtype == FLOAT else field)
-        return Column(spec, rows, lambda start, stop: layout.missing(stop - start))
+        return GivenColumn(spec, rows, lambda start, stop: layout.missing(stop - start))
 
 
-def slabs_of(columns: Sequence[Column], start: int, stop: int) -> Iterator[Slab]:
+def slabs_of(columns: Sequence[GivenColumn], start: int, stop: int) -> Iterator[Slab]:
     for low, high in slab_spans([column.spec for column in columns], start, stop):
         yield {column.spec.name: column.read(low, high) for column in columns}
 
 
-def _misplaced_masks(given: Mapping[str, Column], specs: Sequence[FieldSpec], title: str) -> SourceError | None:
+def _misplaced_masks(given: Mapping[str, GivenColumn], specs: Sequence[FieldSpec], title: str) -> SourceError | None:
     contents = {spec.name: spec.content for spec in specs}
     for name, masks in masks_by_picture([spec for spec in specs if spec.name in given]).items():
         columns = [given[each] for each in (name, *masks)]
@@ -212,7 +212,7 @@ def _misplaced_masks(given: Mapping[str, Column], specs: Sequence[FieldSpec], ti
     return None
 
 
-def _has_gaps(column: Column) -> bool:
+def _has_gaps(column: GivenColumn) -> bool:
     if column.spec.dtype.kind != "f" or column.spec.is_ragged:
         return is_all_missing(column)
     return any(has_nan(column.read(*span)) for span in slab_spans([column.spec], 0, column.rows))

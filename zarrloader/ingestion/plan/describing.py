@@ -22,7 +22,7 @@ from zarrloader.sources.file import Source
 from zarrloader.sources.protocol import Variable
 from zarrloader.store.store import Store
 from zarrloader.writing.comparing import are_same_values
-from zarrloader.writing.specs import Grid
+from zarrloader.writing.specs import DatasetGrid
 
 _NONE: Mapping[str, Attributes] = {}
 
@@ -154,9 +154,9 @@ class _DescriptionCollector:
 
     def descriptions(self) -> Iterator[tuple[str, dict[str, Any]]]:
         of_files, odd_scalars = self._of_files.of_a_file(), self._take_out_scalar_fields()
-        grids = {grid: Grid(grid.statics(), of_files, grid.origin.name) for grid in self.grids}
+        grids = {grid: DatasetGrid(grid.statics(), of_files, grid.origin.name) for grid in self.grids}
         require_one_grid(grids.values())
-        bare = Grid((), of_files, next(iter(self._first.values()))[0].name)
+        bare = DatasetGrid((), of_files, next(iter(self._first.values()))[0].name)
         for key, (source, placed) in self._first.items():
             variable, grid = placed.selected.variable, self._grid_of.get(key)
             listed = listed_coordinates(self._inventory.attributes.get(source.url, _NONE))

@@ -25,7 +25,7 @@ from zarrloader.storage.parallel import parallel_map
 from zarrloader.store.store import Store
 from zarrloader.text import format_size, listing
 from zarrloader.writing import comparing
-from zarrloader.writing.specs import MOST_STATIC_BYTES, Grid, StaticArray
+from zarrloader.writing.specs import MOST_STATIC_BYTES, DatasetGrid, StaticSpec
 
 _UNITS = f"{CHANNEL}_units"
 _ONE_GRID = "Put them on one grid, as xarray's interp_like does"
@@ -43,9 +43,9 @@ class _StaticVariable:
     #: Set once a file has other values.
     other: tuple[Source, Array] | None = None
 
-    def array(self, name: str) -> StaticArray:
+    def array(self, name: str) -> StaticSpec:
         first, attributes = self.first, self.attributes.of_values(self.first.variable)
-        return StaticArray(name, first.axes, self.values, attributes, first.is_coordinate, first.may_differ)
+        return StaticSpec(name, first.axes, self.values, attributes, first.is_coordinate, first.may_differ)
 
 
 class GridCollector:
@@ -55,7 +55,7 @@ class GridCollector:
         self.origin, self._request, self._base = origin, request, base
         self._cuts: dict[str, DimensionCut] = {}
         self._found: dict[str, _StaticVariable] = {}
-        self._statics: dict[str, StaticArray] = {}
+        self._statics: dict[str, StaticSpec] = {}
         self._left_out: set[str] = set()
         #: Whether a field's channels lie in several files. A scalar such as the level then holds only for the first.
         self._spans_files = False
@@ -63,7 +63,7 @@ class GridCollector:
         self.kept_paths: list[str] = []
         self.notices: list[str] = []
 
-    def statics(self) -> tuple[StaticArray, ...]:
+    def statics(self) -> tuple[StaticSpec, ...]:
         return tuple(self._statics.values())
 
     def take_out_scalars(self, names: Collection[str]) -> dict[str, Array]:
@@ -79,10 +79,10 @@ class GridCollector:
         if isinstance(stacked := placed.selected.variable.data, StackedChannels):
             self._spans_files |= any(part.extract.partner for part in stacked.parts)
             names = text_array([part.name for part in stacked.parts])
-            self._statics[CHANNEL] = StaticArray(CHANNEL, (CHANNEL,), names, {}, True)
+            self._statics[CHANNEL] = StaticSpec(CHANNEL, (CHANNEL,), names, {}, True)
             # An append may spell units otherwise, and each channel's have been compared with the recorded ones.
             if any(stacked.units) and self._base is None:
-                self._statics[_UNITS] = StaticArray(_UNITS, (CHANNEL,), text_array(stacked.units), {}, True)
+                self._statics[_UNITS] = StaticSpec(_UNITS, (CHANNEL,), text_array(stacked.units), {}, True)
 
     def read(self, files: Sequence[FileOnGrid]) -> None:
         threads = self.origin.storage.threads
@@ -192,7 +192,7 @@ class GridCollector:
         self._keep_from(file.source, arrays, fields)
         return None
 
-    def _keep_from(self, source: Source, arrays: list[StaticArray], fields: Collection[str]) -> None:
+    def _keep_from(self, source: Source, arrays: list[StaticSpec], fields: Collection[str]) -> None:
         """ERA5 calls the orography z, as it does the geopotential, and then the file has the better name."""
         stem = posixpath.basename(source.name).partition(".")[0]
         is_alone = sum(not array.is_coordinate for array in arrays) == 1
@@ -203,7 +203,7 @@ class GridCollector:
                 self.notices.append(f"The name {array.name} is taken, so that of {source.name} becomes {name}.")
             self._statics[name] = replace(array, name=name)
 
-    def _in_our_order(self, array: StaticArray) -> StaticArray:
+    def _in_our_order(self, array: StaticSpec) -> StaticSpec:
         """Whoever puts it beside a field's samples goes by position."""
         places = {cut.name: place for place, cut in enumerate(self._cuts.values())}
         ours = iter(sorted((name for name in array.axes if name in places), key=places.__getitem__))
@@ -247,9 +247,9 @@ def _contrast(given: Array, known: Array, where: str) -> str:
     return comparing.contrast(given, known, where)
 
 
-def require_one_grid(grids: Iterable[Grid]) -> None:
+def require_one_grid(grids: Iterable[DatasetGrid]) -> None:
     """Paired files on a curved grid have no coordinates of their dimensions by which they could be compared."""
-    first: dict[tuple[object, ...], tuple[Grid, StaticArray]] = {}
+    first: dict[tuple[object, ...], tuple[DatasetGrid, StaticSpec]] = {}
     for grid in grids:
         for array in grid.statics:
             if array.is_coordinate and len(array.axes) > 1 and not array.may_differ:

@@ -252,7 +252,7 @@ class _FieldReader:
             row = self._extract.streamed(self._file, start)
             # The bytes of a file are examined whole, and a single value has no axes.
             is_array = self._field.planned.spec.content is None and math.prod(row.shape) > 1
-            return self._converted(row if is_array else row.held(), start)
+            return self._converted(row if is_array else row.in_memory(), start)
         parts = []
         with self._file.reporting_damage():
             self._reader = self._reader or self._extract.reader(self._file)

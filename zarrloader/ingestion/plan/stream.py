@@ -19,7 +19,6 @@ from zarrloader.ingestion.plan.segments import FieldExtract, RowSegment
 from zarrloader.ingestion.plan.small_files import alike_runs
 from zarrloader.order.keys import derive
 from zarrloader.sources.protocol import Access
-from zarrloader.writing.crew import PROCESS_START_SECONDS, lives_in_this_process
 from zarrloader.writing.stream import (
     SAMPLING_MEMORY,
     SLAB_BYTES,
@@ -29,6 +28,7 @@ from zarrloader.writing.stream import (
     Workload,
     join_slabs,
 )
+from zarrloader.writing.worker_pool import PROCESS_START_SECONDS, lives_in_this_process
 
 #: A sample runs on through at most this many files, where each holds only a row or two.
 _MOST_SAMPLED_FILES = 32

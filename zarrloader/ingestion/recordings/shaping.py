@@ -25,7 +25,7 @@ from zarrloader.sources.protocol import Variable
 from zarrloader.sources.whole_files import SAMPLE_RATE
 from zarrloader.store.store import Store
 from zarrloader.text import listing
-from zarrloader.writing.specs import Grid, StaticArray
+from zarrloader.writing.specs import DatasetGrid, StaticSpec
 
 _AXES, _UNITS, _STATUS_FIELD = ("time", CHANNEL), f"{CHANNEL}_units", STATUS.lower()
 
@@ -52,12 +52,12 @@ class ShapedRecordings:
             return planned.with_spec(axes=(_AXES[0], None))
         units = next((each for each in self.fields if each.name == planned.key), self.fields[0]).units
         statics = (
-            StaticArray(CHANNEL, (CHANNEL,), text_array(list(units)), is_coordinate=True),
-            StaticArray(_UNITS, (CHANNEL,), text_array(list(units.values())), is_coordinate=True),
+            StaticSpec(CHANNEL, (CHANNEL,), text_array(list(units)), is_coordinate=True),
+            StaticSpec(_UNITS, (CHANNEL,), text_array(list(units.values())), is_coordinate=True),
         )
         distinct = set(units.values())
         attributes = {"units": distinct.pop()} if len(distinct) == 1 and all(distinct) else {}
-        return planned.with_spec(attributes=attributes, grid=Grid(statics, origin=segment.source.name))
+        return planned.with_spec(attributes=attributes, grid=DatasetGrid(statics, origin=segment.source.name))
 
 
 def shape_recordings(inventory: Inventory, request: IngestRequest, base: Store | None) -> ShapedRecordings:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from zarrloader.store.description import Description
 from zarrloader.store.store import Store
 from zarrloader.writing.describing import Describer
-from zarrloader.writing.specs import FieldSpec, Grid, StaticArray
+from zarrloader.writing.specs import DatasetGrid, FieldSpec, StaticSpec
 
 
 def join_grids(specs: Sequence[FieldSpec], stores: Sequence[Store], base: Store | None) -> Describer:
@@ -39,12 +39,12 @@ def _described(spec: FieldSpec, store: Store) -> FieldSpec:
             axes = tuple(own.get(dim, dim) for dim in static.axes)
             name = axes[0] if static.axes == (static.name,) else static.source_name
             values, attributes = store.static(static.name), store.attributes(static.name)
-            statics.append(StaticArray(name, axes, values, attributes, static.is_coordinate))
+            statics.append(StaticSpec(name, axes, values, attributes, static.is_coordinate))
     return replace(
         spec,
         axes=field.axes,
         attributes=store.attributes(field.name),
         is_coordinate=store.is_coordinate(field),
-        grid=Grid(tuple(statics), store.attributes(), store.storage.url),
+        grid=DatasetGrid(tuple(statics), store.attributes(), store.storage.url),
         feature_columns=store.feature_columns(field, columns_only=True),
     )

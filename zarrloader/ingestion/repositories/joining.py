@@ -16,7 +16,7 @@ from zarrloader.ingestion.repositories.fields import join_fields
 from zarrloader.ingestion.repositories.grids import join_grids
 from zarrloader.ingestion.repositories.provenance import Provenance, join_provenance
 from zarrloader.ingestion.repositories.splits import KeptSplits
-from zarrloader.ingestion.repositories.stream import Origin, StoredRows
+from zarrloader.ingestion.repositories.stream import RepositoryStream, SourceRepository
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.zarr.folder import folder_storage
 from zarrloader.storage import Storage
@@ -26,22 +26,22 @@ from zarrloader.store.schema import PROVENANCE, SOURCE_FILE, SOURCE_ROW
 from zarrloader.store.store import Store
 from zarrloader.text import listing, plural
 from zarrloader.writing.geometry import Geometry, choose_geometry
-from zarrloader.writing.shards import Written
+from zarrloader.writing.shards import WrittenShards
 from zarrloader.writing.specs import provenance_specs
 
 
 @dataclass(frozen=True)
-class Joining:
-    stream: StoredRows
+class JoinPlan:
+    stream: RepositoryStream
     geometry: Geometry
     provenance: Provenance
     splits: KeptSplits
     #: The fields whose values the original files do not have.
     added: tuple[str, ...]
     notices: tuple[str, ...]
-    origins: tuple[Origin, ...]
+    origins: tuple[SourceRepository, ...]
 
-    def erased_rows(self, storage: Storage, written: Written) -> Array:
+    def erased_rows(self, storage: Storage, written: WrittenShards) -> Array:
         """Where the sources' erased rows have come to lie. Their provenance tells, also after a shuffle."""
         theirs = {
             pair
@@ -71,7 +71,7 @@ def open_repositories(found: Listing, request: IngestRequest) -> list[Store]:
     return [Store(storage, read_catalogue(storage)) for storage in storages]
 
 
-def plan_joining(stores: Sequence[Store], request: IngestRequest, base: Store | None) -> Joining | None:
+def plan_joining(stores: Sequence[Store], request: IngestRequest, base: Store | None) -> JoinPlan | None:
     """None if ``base`` holds them all."""
     stores = _new_among(stores, base)
     if not stores:
@@ -81,13 +81,13 @@ def plan_joining(stores: Sequence[Store], request: IngestRequest, base: Store | 
     provenance = join_provenance(stores, base, request.settings.options())
     specs += provenance_specs(provenance.names)
     splits = KeptSplits(stores, request.settings.shuffle, base)
-    origins = tuple(map(Origin, stores, provenance.shifts))
-    stream = StoredRows(origins, splits.runs(), splits.fingerprint)
+    origins = tuple(map(SourceRepository, stores, provenance.shifts))
+    stream = RepositoryStream(origins, splits.runs(), splits.fingerprint)
     geometry = replace(
         choose_geometry(specs, stream, request.settings, base), describer=join_grids(specs, stores, base)
     )
     added = tuple(name for store in stores for name in store.catalogue.added)
-    return Joining(stream, geometry, provenance, splits, added, (*notices, *splits.notices), origins)
+    return JoinPlan(stream, geometry, provenance, splits, added, (*notices, *splits.notices), origins)
 
 
 def _refuse_erased_rows(stores: Sequence[Store], base: Store | None) -> None:

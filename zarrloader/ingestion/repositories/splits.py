@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from zarrloader.arrays import spans
-from zarrloader.ingestion.repositories.stream import Stretch
+from zarrloader.ingestion.repositories.stream import StoreRange
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.model import ALL, Rule, parse_range
 from zarrloader.manifest.versions import DEFAULT, Versions
@@ -52,13 +52,13 @@ class KeptSplits:
                 lines.append(f"Of {store.storage.url}, only {DEFAULT} is kept, and not {listing(others)}.")
         return lines
 
-    def runs(self) -> list[list[Stretch]]:
+    def runs(self) -> list[list[StoreRange]]:
         """The rows in their new order. A shuffle keeps each row within its run."""
         if not self._together:
-            return [[Stretch(number, 0, store.rows) for number, store in enumerate(self._stores)]]
+            return [[StoreRange(number, 0, store.rows) for number, store in enumerate(self._stores)]]
         return [
             [
-                Stretch(number, start, part.count, part)
+                StoreRange(number, start, part.count, part)
                 for number, members in enumerate(self._members)
                 if name in members
                 for start, stop in spans(0, members[name].end, _STRETCH_ROWS)

@@ -24,7 +24,7 @@ _EXACT = Cast(advice=" exactly, its type in the repository that is written. Make
 _MOST_READ_BYTES = 4 * SLAB_BYTES
 
 
-class Stretch(NamedTuple):
+class StoreRange(NamedTuple):
     """Some rows of one store, from ``first`` on: consecutive ones, or the ``members`` counted from there."""
 
     store: int
@@ -36,17 +36,19 @@ class Stretch(NamedTuple):
         return self.first + (np.arange(start, stop) if self.members is None else self.members.rows()[start:stop])
 
 
-class Origin(NamedTuple):
+class SourceRepository(NamedTuple):
     store: Store
     #: Added to its codes of ``source_file``.
     shift: int
 
 
-class StoredRows(SeekableStream):
-    def __init__(self, origins: Sequence[Origin], runs: Sequence[Sequence[Stretch]], fingerprint: str) -> None:
+class RepositoryStream(SeekableStream):
+    def __init__(
+        self, origins: Sequence[SourceRepository], runs: Sequence[Sequence[StoreRange]], fingerprint: str
+    ) -> None:
         self._origins, self._runs = origins, runs
-        self._stretches = [stretch for run in runs for stretch in run]
-        self._offsets = offsets_of([stretch.rows for stretch in self._stretches])
+        self._ranges = [part for run in runs for part in run]
+        self._offsets = offsets_of([part.rows for part in self._ranges])
         self._fingerprint = derive(fingerprint, *(origin.store.id for origin in origins))
 
     @property
@@ -59,40 +61,40 @@ class StoredRows(SeekableStream):
 
     @property
     def shuffle_barriers(self) -> list[int]:
-        return offsets_of([sum(stretch.rows for stretch in run) for run in self._runs])[1:-1].tolist()
+        return offsets_of([sum(part.rows for part in run) for run in self._runs])[1:-1].tolist()
 
     def portion(
         self, fields: Sequence[StoredField], start: int, stop: int, memory: int, scratch: str | None
-    ) -> _StoredPortion:
+    ) -> _RepositoryPortion:
         first, last = (np.searchsorted(self._offsets, [start, stop - 1], side="right") - 1).tolist()
-        stretches, before = self._stretches[first : last + 1], int(self._offsets[first])
-        origins = {stretch.store: self._origins[stretch.store] for stretch in stretches}
-        return _StoredPortion(fields, origins, stretches, start - before, stop - before, memory)
+        ranges, before = self._ranges[first : last + 1], int(self._offsets[first])
+        origins = {part.store: self._origins[part.store] for part in ranges}
+        return _RepositoryPortion(fields, origins, ranges, start - before, stop - before, memory)
 
     def fingerprint(self, start: int, stop: int) -> str:
         return self._fingerprint
 
 
 @dataclass(frozen=True)
-class _StoredPortion:
+class _RepositoryPortion:
     fields: Sequence[StoredField]
-    origins: Mapping[int, Origin]
-    stretches: Sequence[Stretch]
-    #: Counted from the first stretch's first row.
+    origins: Mapping[int, SourceRepository]
+    ranges: Sequence[StoreRange]
+    #: Counted from the first part's first row.
     start: int
     stop: int
     memory: int
 
     def slabs(self) -> Generator[Slab, None, None]:
         before = 0
-        for stretch in self.stretches:
-            origin = self.origins[stretch.store]
-            numbers = stretch.numbers(max(0, self.start - before), min(stretch.rows, self.stop - before))
+        for part in self.ranges:
+            origin = self.origins[part.store]
+            numbers = part.numbers(max(0, self.start - before), min(part.rows, self.stop - before))
             for low, high in spans(0, len(numbers), self._step(origin.store)):
                 stop_if_abandoned()
                 for some in large_rows_apart(origin.store, origin.store.fields.values(), numbers[low:high]):
                     yield {field.name: _read(origin, field, some) for field in self.fields}
-            before += stretch.rows
+            before += part.rows
 
     def _step(self, store: Store) -> int:
         size = int(min(_MOST_READ_BYTES, self.memory * SLAB_SHARE))
@@ -101,7 +103,7 @@ class _StoredPortion:
         return max(1, min([by_average, *(store.slab_rows(field, size // len(texts)) for field in texts)]))
 
 
-def _read(origin: Origin, wanted: StoredField, numbers: Array) -> Rows:
+def _read(origin: SourceRepository, wanted: StoredField, numbers: Array) -> Rows:
     store, name = origin.store, wanted.name
     if name not in store.fields:
         return wanted.layout.missing(len(numbers))

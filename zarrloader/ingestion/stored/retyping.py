@@ -23,9 +23,9 @@ from zarrloader.store.staging import PIECES
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Transaction
 from zarrloader.text import format_shape, notice
-from zarrloader.writing.batches import IterableStream, slab_spans
 from zarrloader.writing.executors import Executors
-from zarrloader.writing.geometry import geometry_beside, laid_out
+from zarrloader.writing.geometry import geometry_for_added_fields, laid_out
+from zarrloader.writing.in_process import IterableStream, slab_spans
 from zarrloader.writing.shards import write_shards
 from zarrloader.writing.specs import FieldSpec, TextAs
 
@@ -45,7 +45,7 @@ def with_types_of(specs: Sequence[FieldSpec], base: Store, transaction: Transact
         {spec.name: _old_rows(spec, base, start, stop) for spec in changed}
         for start, stop in slab_spans(changed, 0, base.rows)
     )
-    written = write_shards(transaction, geometry_beside(changed, stream, base), stream, executors)
+    written = write_shards(transaction, geometry_for_added_fields(changed, stream, base), stream, executors)
     transaction.storage.delete(transaction.storage.list(PIECES))
     for spec in changed:
         notice(_about(spec, base))

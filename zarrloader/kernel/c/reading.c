@@ -22,10 +22,10 @@ enum {
     TILES_IN_SHARE = 96,
 };
 
-typedef struct Crew Crew;
+typedef struct Pool Pool;
 
 typedef struct {
-    Crew *crew;
+    Pool *pool;
     pthread_t thread;
     uint8_t *stored;
     uint8_t *decoded;
@@ -39,14 +39,14 @@ typedef struct {
     double busy_seconds;
 } Worker;
 
-struct Crew {
+struct Pool {
     const Work *work;
     pthread_mutex_t lock; /* guards all that follows */
     int64_t job;
     int64_t chunk;
     int64_t chunks_left;
     bool direct_refused;
-    int hired;
+    int started;
     Worker workers[MOST_THREADS];
 };
 
@@ -71,31 +71,31 @@ static void set(bool *flag) { __atomic_store_n(flag, true, __ATOMIC_RELAXED); }
 
 static void *serve(void *worker);
 
-static Worker *next_worker(Crew *crew) {
-    const Work *work = crew->work;
-    uint8_t *scratch = work->scratch + crew->hired * (work->stored_room + work->decoded_room);
-    Worker *worker = &crew->workers[crew->hired];
-    *worker = (Worker){.crew = crew, .stored = scratch, .decoded = scratch + work->stored_room, .fd = -1};
+static Worker *next_worker(Pool *pool) {
+    const Work *work = pool->work;
+    uint8_t *scratch = work->scratch + pool->started * (work->stored_room + work->decoded_room);
+    Worker *worker = &pool->workers[pool->started];
+    *worker = (Worker){.pool = pool, .stored = scratch, .decoded = scratch + work->stored_room, .fd = -1};
     return worker;
 }
 
 /* A thread that cannot be started is done without: the caller's own is enough to finish. */
-static void hire(Crew *crew, int64_t more) {
-    pthread_mutex_lock(&crew->lock);
-    int64_t wanted = smaller(crew->work->depth, crew->hired + smaller(more, crew->chunks_left));
-    while (crew->hired < wanted) {
-        Worker *worker = next_worker(crew);
+static void add_threads(Pool *pool, int64_t more) {
+    pthread_mutex_lock(&pool->lock);
+    int64_t wanted = smaller(pool->work->depth, pool->started + smaller(more, pool->chunks_left));
+    while (pool->started < wanted) {
+        Worker *worker = next_worker(pool);
         if (pthread_create(&worker->thread, NULL, serve, worker)) break;
-        crew->hired++;
+        pool->started++;
     }
-    pthread_mutex_unlock(&crew->lock);
+    pthread_mutex_unlock(&pool->lock);
 }
 
 /* A disk reaches its rate only with many reads in flight, whereas from memory more threads than cores only cost.
  * So each read that has to wait adds one thread. */
 static void expect_waiting(Worker *worker) {
     worker->waits++;
-    hire(worker->crew, 1);
+    add_threads(worker->pool, 1);
 }
 
 /* Files */
@@ -137,7 +137,7 @@ static int read_file(Worker *worker, const char *path, bool direct, int64_t offs
     int64_t skipped = direct ? offset % PAGE_BYTES : 0;
     int64_t needed = skipped + size;
     int64_t asked = direct ? (needed + PAGE_BYTES - 1) / PAGE_BYTES * PAGE_BYTES : needed;
-    if (asked > worker->crew->work->stored_room) return OUT_OF_BOUNDS;
+    if (asked > worker->pool->work->stored_room) return OUT_OF_BOUNDS;
     int status = open_file(worker, path, direct);
     if (status != DONE) return status;
 
@@ -163,10 +163,10 @@ static int fetch(Worker *worker, const Job *job, int64_t file, int64_t offset, i
         return DONE;
     }
     double start = now();
-    bool direct = job->direct && !is_set(&worker->crew->direct_refused);
+    bool direct = job->direct && !is_set(&worker->pool->direct_refused);
     int status = read_file(worker, job->paths[file], direct, offset, size, out);
     if (direct && status == EINVAL) {
-        set(&worker->crew->direct_refused);
+        set(&worker->pool->direct_refused);
         status = read_file(worker, job->paths[file], false, offset, size, out);
     }
     worker->reading_seconds += now() - start;
@@ -186,7 +186,7 @@ static bool in_bounds(const Job *job, const Chunk *chunk) {
 }
 
 static int decompress_and_scatter(Worker *worker, const Job *job, int64_t number, const uint8_t *bytes, int64_t size) {
-    const Work *work = worker->crew->work;
+    const Work *work = worker->pool->work;
     int64_t expected = decoded_bytes(job);
     /* Blosc believes its header, and would read or write as far as that says. */
     if (!has_sizes(bytes, size, expected)) return UNDECODABLE;
@@ -282,25 +282,25 @@ static int64_t end_of_share(Job *job, int64_t first) {
 }
 
 /* The next chunks that no thread has taken. Their job is NULL if there are none. */
-static Share claim(Crew *crew) {
-    const Work *work = crew->work;
+static Share claim(Pool *pool) {
+    const Work *work = pool->work;
     Share share = {0};
-    pthread_mutex_lock(&crew->lock);
-    if (__atomic_load_n(work->stop, __ATOMIC_RELAXED)) crew->chunks_left = 0;
-    if (crew->chunks_left) {
-        for (; crew->chunk == work->jobs[crew->job].chunk_count; crew->chunk = 0) crew->job++;
-        share = (Share){work->jobs + crew->job, crew->chunk, end_of_share(work->jobs + crew->job, crew->chunk)};
-        crew->chunk = share.end;
-        crew->chunks_left -= share.end - share.first;
+    pthread_mutex_lock(&pool->lock);
+    if (__atomic_load_n(work->stop, __ATOMIC_RELAXED)) pool->chunks_left = 0;
+    if (pool->chunks_left) {
+        for (; pool->chunk == work->jobs[pool->job].chunk_count; pool->chunk = 0) pool->job++;
+        share = (Share){work->jobs + pool->job, pool->chunk, end_of_share(work->jobs + pool->job, pool->chunk)};
+        pool->chunk = share.end;
+        pool->chunks_left -= share.end - share.first;
     }
-    pthread_mutex_unlock(&crew->lock);
+    pthread_mutex_unlock(&pool->lock);
     return share;
 }
 
 static void *serve(void *argument) {
     Worker *worker = argument;
     double start = now();
-    for (Share share = claim(worker->crew); share.job; share = claim(worker->crew)) {
+    for (Share share = claim(worker->pool); share.job; share = claim(worker->pool)) {
         while (share.first < share.end) {
             const Run run = run_from(share.job, share.first, share.end);
             place_run(worker, run);
@@ -314,22 +314,22 @@ static void *serve(void *argument) {
 }
 
 Outcome run_work(const Work *work) {
-    Crew crew = {.work = work};
-    pthread_mutex_init(&crew.lock, NULL);
+    Pool pool = {.work = work};
+    pthread_mutex_init(&pool.lock, NULL);
     for (Job *job = work->jobs; job < work->jobs + work->job_count; job++) {
         prepare_placement(&job->placement);
         for (int64_t i = 0; i < job->chunk_count; i++) job->statuses[i] = NOT_RUN;
-        crew.chunks_left += job->chunk_count;
+        pool.chunks_left += job->chunk_count;
     }
-    Worker *caller = next_worker(&crew);
-    crew.hired = 1;
-    if (crew.chunks_left > 1) hire(&crew, work->threads - 1);
+    Worker *caller = next_worker(&pool);
+    pool.started = 1;
+    if (pool.chunks_left > 1) add_threads(&pool, work->threads - 1);
     serve(caller);
 
-    /* Nothing is left to claim by now, so nobody is hired any more. */
+    /* Nothing is left to claim by now, so nobody is started any more. */
     Outcome outcome = {0};
     int64_t reads = 0, waits = 0;
-    for (Worker *worker = crew.workers; worker < crew.workers + crew.hired; worker++) {
+    for (Worker *worker = pool.workers; worker < pool.workers + pool.started; worker++) {
         if (worker != caller) pthread_join(worker->thread, NULL);
         reads += worker->reads;
         waits += worker->waits;
@@ -337,7 +337,7 @@ Outcome run_work(const Work *work) {
         outcome.decoding_seconds += worker->busy_seconds - worker->reading_seconds;
     }
     outcome.waited_for_disk = waits * READS_PER_STRAY_WAIT > reads;
-    outcome.direct_refused = crew.direct_refused;
-    pthread_mutex_destroy(&crew.lock);
+    outcome.direct_refused = pool.direct_refused;
+    pthread_mutex_destroy(&pool.lock);
     return outcome;
 }

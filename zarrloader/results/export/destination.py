@@ -11,9 +11,9 @@ from zarrloader.errors import StorageError
 from zarrloader.ingestion.record import SourceRecord
 from zarrloader.results.export.formats import ExportFormat
 from zarrloader.results.export.selection import ExportedRows
-from zarrloader.storage import Entry, Storage, marks
-from zarrloader.storage.drafts import DraftFile
-from zarrloader.storage.outputs import HOLDS_SOMETHING_ELSE, WAY_ON, obstacle_at
+from zarrloader.storage import ObjectInfo, Storage, marks
+from zarrloader.storage.draft_file import DraftFile
+from zarrloader.storage.outputs import HOLDS_SOMETHING_ELSE, NOTHING_WRITTEN, obstacle_at
 from zarrloader.store.store import Store
 
 #: How often a file is looked at that others keep replacing, as the ranks of one job do.
@@ -69,7 +69,7 @@ class ExportFolder:
                 if new is None and (is_ours or not self._format.has_mark):
                     return None
                 if is_ours:
-                    cause = f"is one of the sources of {self._store.storage.url}, {WAY_ON}"
+                    cause = f"is one of the sources of {self._store.storage.url}, {NOTHING_WRITTEN}"
             if _is_the_same(self.storage.stat(name), entry):
                 break
         raise StorageError(f"{path} {cause}")
@@ -86,5 +86,5 @@ class ExportFolder:
         return {(os.path.basename(path), size) for path, size in (*files, *tables)}
 
 
-def _is_the_same(now: Entry | None, before: Entry) -> bool:
+def _is_the_same(now: ObjectInfo | None, before: ObjectInfo) -> bool:
     return now is not None and now.version == before.version

@@ -10,7 +10,7 @@ import scipy.sparse
 
 from zarrloader.errors import UsageError, needs_extra
 from zarrloader.manifest.committed import CommittedManifest
-from zarrloader.results.export import cells
+from zarrloader.results.export import anndata_places
 from zarrloader.results.export.selection import ExportedRows
 from zarrloader.store.schema import Field
 
@@ -21,9 +21,9 @@ def to_anndata(manifest: CommittedManifest, split: str | None, fields: Any) -> A
 
     selection = ExportedRows.of(manifest, split, fields)
     for field in selection.fields:
-        if cause := cells.obstacle(selection, field):
+        if cause := anndata_places.obstacle(selection, field):
             raise UsageError(f"An AnnData cannot hold the field {field.name}, because {cause}. Name others in fields=.")
-    store, places = selection.store, cells.places_of(selection)
+    store, places = selection.store, anndata_places.places_of(selection)
     rows = np.concatenate([np.zeros(0, np.int64), *selection.numbers()])
 
     def read(field: Field) -> Any:
@@ -35,10 +35,10 @@ def to_anndata(manifest: CommittedManifest, split: str | None, fields: Any) -> A
         return scipy.sparse.csr_matrix(stored.native()) if field.layout == "sparse" else stored.native()
 
     def var(matrix: Field | None) -> Any:
-        genes = cells.genes_of(store, matrix)
+        genes = anndata_places.genes_of(store, matrix)
         return pd.DataFrame(genes.columns, genes.names)
 
-    names = pd.Index(cells.as_names(read(places.names)), name=places.index_name)
+    names = pd.Index(anndata_places.as_names(read(places.names)), name=places.index_name)
     return anndata.AnnData(
         X=places.x and read(places.x),
         obs=pd.DataFrame({field.name: read(field) for field in places.obs}, names),
@@ -46,5 +46,5 @@ def to_anndata(manifest: CommittedManifest, split: str | None, fields: Any) -> A
         obsm={field.name: read(field) for field in places.obsm},
         layers={field.name: read(field) for field in places.layers},
         raw=places.raw and {"X": read(places.raw), "var": var(places.raw)},
-        uns=cells.column_names(store, places),
+        uns=anndata_places.column_names(store, places),
     )

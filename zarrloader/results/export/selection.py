@@ -17,7 +17,7 @@ from zarrloader.rows import Dense, Rows
 from zarrloader.store.description import Static
 from zarrloader.store.erasure import is_hidden
 from zarrloader.store.layouts import layout_of
-from zarrloader.store.layouts.base import Grain
+from zarrloader.store.layouts.base import EntryKind
 from zarrloader.store.schema import ROW, Field, sample_bytes
 from zarrloader.store.store import Store
 
@@ -105,7 +105,7 @@ class ExportedRows:
 
     def _entries(self, field: Field, rows: Array) -> Array:
         """How many values each row of a sparse or ragged field has stored."""
-        path = next(role.path for role in layout_of(field).arrays if role.grain is Grain.OFFSET)
+        path = next(role.path for role in layout_of(field).arrays if role.entry_kind is EntryKind.OFFSET)
         starts, stops = self.store.arrays[path].take(np.concatenate([rows, rows + 1])).reshape(2, -1)
         return stops - starts
 

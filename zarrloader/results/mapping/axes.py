@@ -9,30 +9,30 @@ from typing import NamedTuple
 
 from zarrloader.arrays import Array, Shape
 from zarrloader.batches.source import Source
-from zarrloader.results.mapping.inputs import Inputs
+from zarrloader.results.mapping.inputs import InputBatches
 from zarrloader.store.schema import is_encoded
 from zarrloader.store.store import Store
 from zarrloader.writing.comparing import are_same_values
-from zarrloader.writing.specs import FieldSpec, Grid, StaticArray
+from zarrloader.writing.specs import DatasetGrid, FieldSpec, StaticSpec
 
 #: A single last axis is too easily as long as an embedding by chance.
 _FEWEST_TRAILING_AXES = 2
 
 
-class _Axis(NamedTuple):
+class _ResultAxis(NamedTuple):
     name: str | None
     size: int | None
     labels: Array | None = None
     #: Whether it is the store's dimension of that name, whole and in its order.
     is_stored: bool = False
 
-    def equals(self, other: _Axis) -> bool:
+    def equals(self, other: _ResultAxis) -> bool:
         if self.labels is None or other.labels is None:
             return self.labels is other.labels and self == other
         return self.name == other.name and are_same_values(self.labels, other.labels)
 
 
-def with_axes(specs: Sequence[FieldSpec], inputs: Inputs, store: Store) -> list[FieldSpec]:
+def with_axes(specs: Sequence[FieldSpec], inputs: InputBatches, store: Store) -> list[FieldSpec]:
     """``store`` is the one that gets the results."""
     source = inputs.source
     # Earlier results come in batches by default, and must not cost the next ones their names.
@@ -40,7 +40,7 @@ def with_axes(specs: Sequence[FieldSpec], inputs: Inputs, store: Store) -> list[
     entries = [axes for key in source.fields if key not in unasked for axes in _axes_in_batch(source, key)]
     others = [axes for key in unasked for axes in _axes_in_batch(source, key)]
 
-    def axes_of(spec: FieldSpec) -> list[_Axis]:
+    def axes_of(spec: FieldSpec) -> list[_ResultAxis]:
         if spec.axes:
             return _own_axes(spec, entries)
         found = _inferred(spec.shape, entries)
@@ -58,20 +58,20 @@ def names_in_batch(source: Source, key: str) -> dict[int, str | None]:
     return {axis.number: dims[axis.number] if axis.name and field.shape[axis.number] else axis.name for axis in given}
 
 
-def _axes_in_batch(source: Source, key: str) -> list[list[_Axis]]:
+def _axes_in_batch(source: Source, key: str) -> list[list[_ResultAxis]]:
     """Those of a sample, and where that has several rows, also those of one row."""
     row = []
     for axis, name in zip(source.selection(key).given, names_in_batch(source, key).values()):
-        row.append(_Axis(name, axis.size, axis.labels if name else None, is_stored=axis.chosen is None))
+        row.append(_ResultAxis(name, axis.size, axis.labels if name else None, is_stored=axis.chosen is None))
     if added := source.samples.added_axis(key):
-        return [[_Axis(added[0], source.samples.rows_for(key), added[1]), *row], row]
+        return [[_ResultAxis(added[0], source.samples.rows_for(key), added[1]), *row], row]
     return [row]
 
 
-def _inferred(shape: Shape, entries: list[list[_Axis]]) -> list[_Axis]:
+def _inferred(shape: Shape, entries: list[list[_ResultAxis]]) -> list[_ResultAxis]:
     """From the entries that have this shape, or else from those that end in the most of its sizes."""
 
-    def ending_like(length: int) -> list[list[_Axis]]:
+    def ending_like(length: int) -> list[list[_ResultAxis]]:
         endings = (axes[len(axes) - length :] for axes in entries if len(axes) >= length)
         return [axes for axes in endings if tuple(axis.size for axis in axes) == shape[len(shape) - length :]]
 
@@ -82,11 +82,11 @@ def _inferred(shape: Shape, entries: list[list[_Axis]]) -> list[_Axis]:
     for axes in zip(*alike):
         # An entry that has no name for an axis contradicts none.
         first, *others = [axis for axis in axes if axis.name] or axes[:1]
-        named.append(first if all(map(first.equals, others)) else _Axis(None, first.size))
-    return [*(_Axis(None, size) for size in shape[: len(shape) - len(named)]), *named]
+        named.append(first if all(map(first.equals, others)) else _ResultAxis(None, first.size))
+    return [*(_ResultAxis(None, size) for size in shape[: len(shape) - len(named)]), *named]
 
 
-def _own_axes(spec: FieldSpec, entries: list[list[_Axis]]) -> list[_Axis]:
+def _own_axes(spec: FieldSpec, entries: list[list[_ResultAxis]]) -> list[_ResultAxis]:
     """An axis that is only named has the coordinate that it has in the batch."""
     statics = spec.grid.statics if spec.grid else ()
     coordinates = {each.name: each.values for each in statics if each.axes == (each.name,)}
@@ -94,19 +94,19 @@ def _own_axes(spec: FieldSpec, entries: list[list[_Axis]]) -> list[_Axis]:
     for name, size in zip(spec.axes, spec.shape):
         alike = [axis for axis in chain(*entries) if name and (axis.name, axis.size) == (name, size)]
         if name in coordinates:
-            axes.append(_Axis(name, size, coordinates[name]))
+            axes.append(_ResultAxis(name, size, coordinates[name]))
         elif alike:
-            axes.append(alike[0] if all(map(alike[0].equals, alike)) else _Axis(name, size))
+            axes.append(alike[0] if all(map(alike[0].equals, alike)) else _ResultAxis(name, size))
         else:
-            axes.append(_Axis(name, size, is_stored=True))
+            axes.append(_ResultAxis(name, size, is_stored=True))
     return axes
 
 
-def _placed(spec: FieldSpec, axes: list[_Axis], store: Store) -> FieldSpec:
+def _placed(spec: FieldSpec, axes: list[_ResultAxis], store: Store) -> FieldSpec:
     names = [_name_in(store, axis, spec.name) for axis in axes]
     if not any(names):
         return spec
-    grid = spec.grid or Grid()
+    grid = spec.grid or DatasetGrid()
     renamed = {old: new for old, new in zip(spec.axes, names) if old and new}
     statics = [
         replace(
@@ -119,11 +119,11 @@ def _placed(spec: FieldSpec, axes: list[_Axis], store: Store) -> FieldSpec:
     for name, axis in zip(names, axes):
         if name and axis.labels is not None and not axis.is_stored and all(each.name != name for each in statics):
             attributes = store.attributes(axis.name) if axis.name in store.statics else {}
-            statics.append(StaticArray(name, (name,), axis.labels, attributes, is_coordinate=True))
-    return replace(spec, axes=tuple(names), grid=Grid(tuple(statics), grid.attributes, "the function's result"))
+            statics.append(StaticSpec(name, (name,), axis.labels, attributes, is_coordinate=True))
+    return replace(spec, axes=tuple(names), grid=DatasetGrid(tuple(statics), grid.attributes, "the function's result"))
 
 
-def _name_in(store: Store, axis: _Axis, key: str) -> str | None:
+def _name_in(store: Store, axis: _ResultAxis, key: str) -> str | None:
     """A dimension has one coordinate, so an axis with other labels than the stored one gets a number."""
     if axis.name is None or axis.size is None or axis.is_stored:
         return axis.name

@@ -27,7 +27,7 @@ class Overlap(NamedTuple):
     weights: tuple[Array, ...]
 
 
-class _Stretch(NamedTuple):
+class _AxisOverlap(NamedTuple):
     """An overlap along one axis."""
 
     place: int
@@ -122,25 +122,27 @@ def _reaching(origins: Array, size: int, span: slice) -> range:
     return range(*np.searchsorted(origins, [span.start - size + 1, span.stop]))
 
 
-def _stretch(place: int, origin: int, start: int, stop: int, span: slice) -> _Stretch:
+def _axis_overlap(place: int, origin: int, start: int, stop: int, span: slice) -> _AxisOverlap:
     start, stop = max(start, span.start), min(stop, span.stop)
-    return _Stretch(place, slice(start - origin, stop - origin), slice(start - span.start, stop - span.start))
+    return _AxisOverlap(place, slice(start - origin, stop - origin), slice(start - span.start, stop - span.start))
 
 
-def _nearest(origins: Array, size: int, span: slice) -> list[_Stretch]:
+def _nearest(origins: Array, size: int, span: slice) -> list[_AxisOverlap]:
     """Each value comes from the patch whose centre is nearest, and of two from the earlier."""
     places = _reaching(origins, size, span)
     starts = origins[places.start : places.stop].tolist()
     edges = [span.start, *((one + other + size + 1) // 2 for one, other in pairwise(starts)), span.stop]
-    stretches = (_stretch(place, origin, *ends, span) for place, origin, ends in zip(places, starts, pairwise(edges)))
+    stretches = (
+        _axis_overlap(place, origin, *ends, span) for place, origin, ends in zip(places, starts, pairwise(edges))
+    )
     return [each for each in stretches if each.in_box.start < each.in_box.stop]
 
 
-def _weighted(origins: Array, size: int, span: slice) -> list[_Stretch]:
+def _weighted(origins: Array, size: int, span: slice) -> list[_AxisOverlap]:
     """The weights of each value add up to one along every axis, and so their products do."""
     places = _reaching(origins, size, span)
     starts = origins[places.start : places.stop].tolist()
-    stretches = [_stretch(place, origin, origin, origin + size, span) for place, origin in zip(places, starts)]
+    stretches = [_axis_overlap(place, origin, origin, origin + size, span) for place, origin in zip(places, starts)]
     if len(stretches) == 1:
         return stretches
     bell = np.exp(-0.5 * ((np.arange(size) - (size - 1) / 2) * _DEVIATIONS_IN_A_PATCH / size) ** 2)

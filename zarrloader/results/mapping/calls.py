@@ -12,8 +12,8 @@ from pathlib import Path
 
 from zarrloader.order.keys import derive
 from zarrloader.order.rowset import RowSet
-from zarrloader.results.mapping.inputs import Inputs
-from zarrloader.results.mapping.stored import editions
+from zarrloader.results.mapping.inputs import InputBatches
+from zarrloader.results.mapping.stored_results import editions
 from zarrloader.storage import Storage
 from zarrloader.storage.exclusive import pause
 from zarrloader.storage.parallel import parallel_map
@@ -30,7 +30,7 @@ running_here: set[str] = set()
 
 
 @dataclass(frozen=True)
-class Task:
+class MapTask:
     """What a call computes, as its record says."""
 
     #: The id of the store's first state.
@@ -47,7 +47,7 @@ class Task:
     rank: int
 
     @classmethod
-    def of(cls, inputs: Inputs, keys: list[str], newest: Store) -> Task:
+    def of(cls, inputs: InputBatches, keys: list[str], newest: Store) -> MapTask:
         samples, (rank, world_size, _) = inputs.samples, inputs.ranks
         read = [field.name for field in inputs.source.fields.values()]
         end = samples.members.end
@@ -62,7 +62,7 @@ class Task:
             rank,
         )
 
-    def can_use(self, other: Task, inputs: Inputs) -> bool:
+    def can_use(self, other: MapTask, inputs: InputBatches) -> bool:
         """Whether the other's results are for the samples at the same positions, as they are after an append too."""
         return (
             (self.data, self.results.keys()) == (other.data, other.results.keys())
@@ -71,21 +71,21 @@ class Task:
             and other.samples == (self.samples if other.end == self.end else _digest(inputs, other.end))
         )
 
-    def is_beside(self, other: Task) -> bool:
+    def is_other_rank(self, other: MapTask) -> bool:
         """Whether the other may be another rank of this job."""
         return (self.job, self.samples) == (other.job, other.samples) and self.rank != other.rank
 
 
-def _digest(inputs: Inputs, end: int) -> str:
+def _digest(inputs: InputBatches, end: int) -> str:
     members = inputs.samples.members
     before_end = members if end == members.end else RowSet.from_mask(members.mask(0, end))
     return derive(before_end.digest, *inputs.samples.layout)
 
 
 @dataclass(eq=False)
-class Call:
+class MapCall:
     token: str
-    task: Task
+    task: MapTask
     #: The positions at which each of its parts begins and ends.
     parts: list[tuple[int, int]] = field(default_factory=list)
     #: What its files looked like, and when this process last saw that change.
@@ -98,11 +98,11 @@ class OtherCalls:
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
         #: None stands for a folder that is not ours.
-        self._calls: dict[str, Call | None] = {}
+        self._calls: dict[str, MapCall | None] = {}
         #: The keys of parts that are passed over, because they have turned out to be damaged.
         self.unreadable: set[str] = set()
 
-    def look(self) -> list[Call]:
+    def look(self) -> list[MapCall]:
         """Every call that has a record now, this one included."""
         folders: dict[str, dict[str, str]] = defaultdict(dict)
         for key, entry in self.storage.list(RESULTS).items():
@@ -121,16 +121,16 @@ class OtherCalls:
                 call.stamp, call.progressed = stamp, time.monotonic()
         return calls
 
-    def _read(self, token: str) -> Call | None:
+    def _read(self, token: str) -> MapCall | None:
         with suppress(TypeError):
-            return Call(token, Task(**files.read_record(self.storage, token)))  # type: ignore[arg-type]
+            return MapCall(token, MapTask(**files.read_record(self.storage, token)))  # type: ignore[arg-type]
         return None
 
-    def was_killed(self, call: Call) -> bool:
+    def was_killed(self, call: MapCall) -> bool:
         """Of a call that is not running."""
         return files.read_holder(self.storage, call.token) is not None
 
-    def is_running(self, call: Call, wait: bool = False) -> bool:
+    def is_running(self, call: MapCall, wait: bool = False) -> bool:
         """A call on another machine may have been killed a moment ago. ``wait`` waits until it shows which."""
         holder = first = files.read_holder(self.storage, call.token)
         while wait and holder and holder == first and holder.alive and holder.host != socket.gethostname():
@@ -143,11 +143,11 @@ class OtherCalls:
         # A container that is started again has the same host name, and gives out the same process ids.
         return call.token in running_here if holder.pid == os.getpid() else not _is_zombie(holder.pid)
 
-    def release(self, calls: list[Call]) -> None:
+    def release(self, calls: list[MapCall]) -> None:
         """Their results are no longer needed. A call that is running is told so, and deletes its files itself."""
         names = files.files_by_call(self.storage) if calls else {}
 
-        def release(call: Call) -> None:
+        def release(call: MapCall) -> None:
             if self.is_running(call):
                 self.storage.write_unflushed(files.key_of(call.token, files.COMMITTED), [b"\n"])
             else:

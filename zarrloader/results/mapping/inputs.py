@@ -98,7 +98,7 @@ def _chain_for(manifest: CommittedManifest, request: LoaderRequest) -> Chain:
     return open_chain(manifest, request)
 
 
-class Inputs:
+class InputBatches:
     """The batches of one pass in store order, by number.
 
     Attributes

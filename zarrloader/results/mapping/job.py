@@ -18,31 +18,31 @@ import numpy as np
 from zarrloader.arrays import Array
 from zarrloader.batches.spec import Batch
 from zarrloader.errors import Outdated, SourceError, StorageError, StoreError, UsageError
-from zarrloader.ingestion.objects.added_fields import commit_given, require_fitting, turn_to_add
-from zarrloader.ingestion.objects.given_rows import Given, require_possible_names
+from zarrloader.ingestion.objects.added_fields import commit_given, require_fitting, transaction_for_fields
+from zarrloader.ingestion.objects.given_rows import GivenValues, require_possible_names
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.progress import progress
 from zarrloader.results.mapping.axes import with_axes
-from zarrloader.results.mapping.calls import Call, OtherCalls, Task
-from zarrloader.results.mapping.finished import FinishedResults, join_types
-from zarrloader.results.mapping.finished_rows import FinishedRows
-from zarrloader.results.mapping.inputs import Inputs, checked_request
+from zarrloader.results.mapping.calls import MapCall, MapTask, OtherCalls
+from zarrloader.results.mapping.inputs import InputBatches, checked_request
 from zarrloader.results.mapping.own_call import OwnCall
 from zarrloader.results.mapping.parts import PartLost
-from zarrloader.results.mapping.runner import Runner
-from zarrloader.results.mapping.sharing import Shares
-from zarrloader.results.mapping.stored import StoredResults, editions
-from zarrloader.results.mapping.stored_rows import StoredRows
-from zarrloader.results.mapping.trust import Trust
-from zarrloader.storage.base import Entry
+from zarrloader.results.mapping.runner import FunctionRunner
+from zarrloader.results.mapping.saved_results import SavedResults, join_types
+from zarrloader.results.mapping.sharing import RankShares
+from zarrloader.results.mapping.stitched_results import StitchedResults
+from zarrloader.results.mapping.stored_patch_results import StoredPatchResults
+from zarrloader.results.mapping.stored_results import StoredResults, editions
+from zarrloader.results.mapping.usable_calls import UsableCalls
+from zarrloader.storage.base import ObjectInfo
 from zarrloader.storage.exclusive import pause
-from zarrloader.store.aftermath import after_commit
+from zarrloader.store.after_commit import after_commit
 from zarrloader.store.catalogue import ROOT
 from zarrloader.store.store import Store
 from zarrloader.store.transaction import Transaction
 from zarrloader.text import listing, notice
 from zarrloader.writing.executors import Executors
-from zarrloader.writing.spool import Numbered
+from zarrloader.writing.spool import NumberedRows
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 1.0
 
@@ -53,23 +53,23 @@ def map_batches(
     """Return the store that has the results."""
     if not callable(function):
         raise UsageError(f"map takes a function of a batch first, and not a {type(function).__name__}.")
-    with closing(Inputs(manifest, checked_request(options))) as inputs:
-        return _Job(manifest.opened, Runner(function, inputs), may_replace).run()
+    with closing(InputBatches(manifest, checked_request(options))) as inputs:
+        return _MapRun(manifest.opened, FunctionRunner(function, inputs), may_replace).run()
 
 
-class _Job:
+class _MapRun:
     #: The newest state that this call has seen, and the entry of the root that it had then.
     _store: Store
-    _root: Entry | None
+    _root: ObjectInfo | None
 
-    def __init__(self, opened: Store, runner: Runner, may_replace: bool) -> None:
+    def __init__(self, opened: Store, runner: FunctionRunner, may_replace: bool) -> None:
         self._opened, self._storage, self._may_replace = opened, opened.storage, may_replace
         self._runner, self._inputs, self._results = runner, runner.inputs, runner.results
         self._follow_store()
-        self._task = Task.of(self._inputs, list(self._results.types), self._store)
+        self._task = MapTask.of(self._inputs, list(self._results.types), self._store)
         self._own = OwnCall(self._storage, self._task, self._inputs.count // self._inputs.ranks.world_size)
         self._others = OtherCalls(self._storage)
-        self._trust = Trust(self._task, runner, self._others)
+        self._usable = UsableCalls(self._task, runner, self._others)
         #: Whether the store has the results of each batch, and the editions of their fields for which that holds.
         self._stored, self._compared = np.zeros(self._inputs.count, bool), self._task.results
 
@@ -102,14 +102,14 @@ class _Job:
 
     def _work(self, show: Callable[[int], None]) -> None:
         """Until the results are committed, by this call or by another."""
-        trust, count, longest_pause = self._trust, self._inputs.count, _FIRST_PAUSE_SECONDS
+        usable, count, longest_pause = self._usable, self._inputs.count, _FIRST_PAUSE_SECONDS
         calls = self._look()
-        resumed = trust.finished_by(trust.to_resume(calls, self._may_replace))
+        resumed = usable.finished_by(usable.to_resume(calls, self._may_replace))
         if resumed.any():
             notice(f"Resuming: {resumed.sum():,} of {count:,} batches are finished.")
-        shares, calls = Shares(~(self._stored | resumed), self._inputs.ranks), list(filter(trust.counts, calls))
+        shares, calls = RankShares(~(self._stored | resumed), self._inputs.ranks), list(filter(usable.counts, calls))
         while not self._own.is_committed:
-            missing = ~(self._stored | trust.finished_by([self._own.call, *calls]))
+            missing = ~(self._stored | usable.finished_by([self._own.call, *calls]))
             show(done := count - int(missing.sum()))
             # Whoever has changed the fields may be about to say that this call's results are among theirs.
             if done == count or self._have_fields_changed():
@@ -125,7 +125,7 @@ class _Job:
     def _compute(self, wanted: range, show: Callable[[int], None]) -> None:
         own, results, count = self._own, self._results, 0
 
-        def take(position: int, batch: Numbered) -> bool:
+        def take(position: int, batch: NumberedRows) -> bool:
             nonlocal count
             count += 1
             if not own.add(position, batch, results.types):
@@ -136,16 +136,16 @@ class _Job:
         self._runner.run(wanted, take)
         own.flush()
 
-    def _look(self) -> list[Call]:
+    def _look(self) -> list[MapCall]:
         """The other calls whose parts count."""
         calls = self._others.look()
         self._own.follow(calls)
         if self._storage.stat(ROOT) != self._root:
             self._follow_store()
-        return [call for call in calls if call.token != self._own.call.token and self._trust.counts(call)]
+        return [call for call in calls if call.token != self._own.call.token and self._usable.counts(call)]
 
-    def _other_ranks(self, calls: list[Call]) -> list[Call]:
-        return [call for call in calls if self._task.is_beside(call.task)]
+    def _other_ranks(self, calls: list[MapCall]) -> list[MapCall]:
+        return [call for call in calls if self._task.is_other_rank(call.task)]
 
     # The store
 
@@ -159,7 +159,7 @@ class _Job:
 
     def _stored_results(self) -> StoredResults:
         if stitching := self._runner.stitching:
-            return StoredRows(self._store, self._runner, stitching)
+            return StoredPatchResults(self._store, self._runner, stitching)
         return StoredResults(self._store, self._runner)
 
     def _compare_with_store(self) -> None:
@@ -179,13 +179,13 @@ class _Job:
             except StoreError:
                 self._own.discard()
 
-    def _given(self, has_value: Array, first: Callable[[], Numbered]) -> Given:
+    def _given(self, has_value: Array, first: Callable[[], NumberedRows]) -> GivenValues:
         """``first`` is called once the results have the types that the stored fields ask of them."""
-        stored, given = self._stored_results(), Given([], has_value, {}, comes_in_parts=True)
+        stored, given = self._stored_results(), GivenValues([], has_value, {}, comes_in_parts=True)
         if self._may_replace and given.lacking(self._store):
-            given.anew = stored.made_anew()
+            given.replaced_whole = stored.replaceable_whole()
         if not self._may_replace or given.lacking(self._store):
-            stored.take_over_types(but=given.anew)
+            stored.take_over_types(but=given.replaced_whole)
         given.specs = with_axes(list(self._runner.specs.values()), self._inputs, self._store)
         given.first = first().slab
         return given
@@ -195,7 +195,7 @@ class _Job:
     def _commit(self) -> bool:
         """Return whether the store has the results. If not, there is more to compute."""
         self._inputs.close()
-        with Executors() as executors, turn_to_add(self._storage) as transaction:
+        with Executors() as executors, transaction_for_fields(self._storage) as transaction:
             self._opened.require_in_place()
             self._root = None  # what is committed must go by the very newest state, whatever a listing's stamps say
             calls = self._look()
@@ -204,9 +204,9 @@ class _Job:
             if self._have_fields_changed():
                 self._compare_with_store()
             try:
-                finished = self._stored | self._trust.finished_by([self._own.call])
-                used = self._trust.checked(calls, finished)
-                if not (finished | self._trust.finished_by(used)).all():
+                finished = self._stored | self._usable.finished_by([self._own.call])
+                used = self._usable.checked(calls, finished)
+                if not (finished | self._usable.finished_by(used)).all():
                     return False
                 self._inputs.close()
                 self._write(transaction, used, executors)
@@ -221,12 +221,12 @@ class _Job:
             self._clean_up(used)
         return True
 
-    def _write(self, transaction: Transaction, others: list[Call], executors: Executors) -> None:
+    def _write(self, transaction: Transaction, others: list[MapCall], executors: Executors) -> None:
         storage, results, samples = self._storage, self._results, self._inputs.samples
         for call in others:
             join_types(storage, results, call, 0, samples.rows)
         stitching = self._runner.stitching
-        finished = partial(FinishedRows, stitching=stitching) if stitching else FinishedResults
+        finished = partial(StitchedResults, stitching=stitching) if stitching else SavedResults
         parts = finished(storage, results, samples, [self._own.call, *others])
         has_value = parts.rows_with_values(self._store.rows)
         if not has_value.any():
@@ -237,16 +237,16 @@ class _Job:
         parts = replace(parts, adjust=partial(stored.without_noise, names=kept))
         commit_given(transaction, given, parts, self._may_replace, executors)
 
-    def _clean_up(self, used: list[Call]) -> None:
+    def _clean_up(self, used: list[MapCall]) -> None:
         """Delete the parts that were used, and what ended calls have left for these fields that nobody can use."""
         with after_commit("deleting the intermediate files"):
             useless = [call for call in self._others.look() if call not in used and self._is_useless(call)]
             self._others.release([*used, *useless])
 
-    def _is_useless(self, call: Call) -> bool:
+    def _is_useless(self, call: MapCall) -> bool:
         task = call.task
         if task.split != self._task.split or task.results.keys().isdisjoint(self._task.results):
             return False
-        is_outdated = task.results != editions(self._store, task.results) or self._trust.has_refused(call)
+        is_outdated = task.results != editions(self._store, task.results) or self._usable.has_refused(call)
         is_empty = not call.parts and self._others.was_killed(call)
         return (is_outdated or is_empty) and not self._others.is_running(call)

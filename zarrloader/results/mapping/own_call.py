@@ -11,15 +11,15 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from zarrloader.errors import StorageError, ZarrloaderError
-from zarrloader.results.mapping.calls import Call, Task, running_here
+from zarrloader.results.mapping.calls import MapCall, MapTask, running_here
 from zarrloader.results.mapping.parts import write_part
 from zarrloader.results.mapping.values import ResultType
 from zarrloader.storage import Storage
 from zarrloader.store import unfinished_results as files
-from zarrloader.store.lease import Holder
+from zarrloader.store.lease import LeaseHolder
 from zarrloader.store.ownership import in_the_way
 from zarrloader.store.staging import RESULTS, STAGING
-from zarrloader.writing.spool import Numbered
+from zarrloader.writing.spool import NumberedRows
 
 #: A part has at most so large a share of a rank's batches, so many bytes and the work of so many seconds.
 _PARTS_OF_A_RANK, _PART_BYTES, _PART_SECONDS = 16, 16 << 20, 60
@@ -35,13 +35,13 @@ _BYTES_BESIDE_VALUES = 1000
 class OwnCall:
     """Keeps this call's results in the repository as they come, a part at a time."""
 
-    def __init__(self, storage: Storage, task: Task, batches_of_a_rank: int) -> None:
-        self._storage, self._holder = storage, Holder.this_thread("map")
-        self.call = Call(self._holder.token, task)
+    def __init__(self, storage: Storage, task: MapTask, batches_of_a_rank: int) -> None:
+        self._storage, self._holder = storage, LeaseHolder.this_thread("map")
+        self.call = MapCall(self._holder.token, task)
         #: Whether another call has committed these results with its own.
         self.is_committed = False
         self._batches_in_part = max(1, batches_of_a_rank // _PARTS_OF_A_RANK)
-        self._waiting: list[Numbered] = []
+        self._waiting: list[NumberedRows] = []
         self._types: Mapping[str, ResultType] = {}
         self._start = self._stop = self._waiting_bytes = 0
         self._saved_at = self._shown_at = time.monotonic()
@@ -80,7 +80,7 @@ class OwnCall:
             with suppress(ZarrloaderError):
                 self._renew(time.time())
 
-    def follow(self, calls: list[Call]) -> None:
+    def follow(self, calls: list[MapCall]) -> None:
         """Take note of what other writers have done to these files. An erase deletes the parts."""
         found = next((call for call in calls if call.token == self.call.token), None)
         self.call.parts = list(found.parts) if found else []
@@ -88,7 +88,7 @@ class OwnCall:
         if found is None:  # this call was suspended for so long that it was taken for dead
             self._write_record()
 
-    def add(self, start: int, batch: Numbered, types: Mapping[str, ResultType]) -> bool:
+    def add(self, start: int, batch: NumberedRows, types: Mapping[str, ResultType]) -> bool:
         """Take the results from a position on. Return whether anything has been written."""
         if has_saved := bool(self._waiting) and (start != self._stop or types is not self._types):
             self._save()

@@ -20,7 +20,7 @@ from zarrloader.results.mapping.values import ResultType
 from zarrloader.rows import Csr, Dense, Encoded, Ragged, Rows, Text, concatenate
 from zarrloader.storage import Storage
 from zarrloader.writing.specs import FieldSpec
-from zarrloader.writing.spool import Numbered
+from zarrloader.writing.spool import NumberedRows
 
 #: The header's size and checksum.
 _START = struct.Struct("<QQ")
@@ -40,7 +40,7 @@ class PartLost(StoreError):
         self.key = key
 
 
-def write_part(storage: Storage, key: str, batches: Sequence[Numbered], types: Mapping[str, ResultType]) -> None:
+def write_part(storage: Storage, key: str, batches: Sequence[NumberedRows], types: Mapping[str, ResultType]) -> None:
     arrays: list[list[Array]] = [[batch.numbers for batch in batches]]
     described = {}
     for name, (spec, *flags) in types.items():
@@ -95,11 +95,11 @@ def read_types(storage: Storage, key: str) -> dict[str, ResultType]:
         return _types_in(_header(data)[0])
 
 
-def read_part(storage: Storage, key: str) -> tuple[Numbered, dict[str, ResultType]]:
+def read_part(storage: Storage, key: str) -> tuple[NumberedRows, dict[str, ResultType]]:
     header, _, arrays = _contents(storage, key)
     rest, types = iter(arrays[1:]), _types_in(header)
     slab = {name: _rows_of(own[0], types[name].spec, rest) for name, own in header["results"].items()}
-    return Numbered(arrays[0], slab), types
+    return NumberedRows(arrays[0], slab), types
 
 
 def offsets_of_results(storage: Storage, key: str) -> dict[str, int]:

@@ -12,19 +12,19 @@ import numpy as np
 from zarrloader.arrays import Array
 from zarrloader.batches.origins import running_for
 from zarrloader.batches.spec import Batch
-from zarrloader.results.mapping.inputs import Inputs
+from zarrloader.results.mapping.inputs import InputBatches
 from zarrloader.results.mapping.stitching import Stitching
-from zarrloader.results.mapping.values import Results
+from zarrloader.results.mapping.values import ResultConverter
 from zarrloader.samples.patches import PatchSamples
 from zarrloader.writing.specs import FieldSpec
-from zarrloader.writing.spool import Numbered
+from zarrloader.writing.spool import NumberedRows
 
 
-class Runner:
+class FunctionRunner:
     """Only a result tells which fields a call is about, so making this computes the first batch."""
 
-    def __init__(self, function: Callable[[Batch], Any], inputs: Inputs) -> None:
-        self._function, self.inputs, self.results = function, inputs, Results()
+    def __init__(self, function: Callable[[Batch], Any], inputs: InputBatches) -> None:
+        self._function, self.inputs, self.results = function, inputs, ResultConverter()
         self.longest_seconds = 0.0
         self._has_patches = isinstance(inputs.samples, PatchSamples)
         self._categorical = [field.name for field in inputs.spec.fields if field.kind == "category"]
@@ -38,13 +38,13 @@ class Runner:
         """By key, the field that the results so far would make."""
         return self.stitching.specs if self.stitching else {key: each.spec for key, each in self.results.types.items()}
 
-    def batch(self, number: int) -> Numbered:
+    def batch(self, number: int) -> NumberedRows:
         if number:
             return self._computed(number)
         (rows, slab), types = self._first
-        return Numbered(rows, self.results.in_latest_types(slab, types))
+        return NumberedRows(rows, self.results.in_latest_types(slab, types))
 
-    def run(self, numbers: range, take: Callable[[int, Numbered], bool]) -> None:
+    def run(self, numbers: range, take: Callable[[int, NumberedRows], bool]) -> None:
         """Give ``take`` the results of each batch and their position, for as long as it returns True."""
         if numbers.start == 0:
             numbers = numbers[1:] if take(0, self.batch(0)) else range(0)
@@ -57,11 +57,11 @@ class Runner:
                     return
                 position += len(rows)
 
-    def _computed(self, number: int) -> Numbered:
+    def _computed(self, number: int) -> NumberedRows:
         with closing(self.inputs.batches(number, number + 1)) as batches:
             return self._call(next(batches), next(self.inputs.rows(number, number + 1)))
 
-    def _call(self, batch: Batch, rows: Array) -> Numbered:
+    def _call(self, batch: Batch, rows: Array) -> NumberedRows:
         began = time.monotonic()
         names = () if self.inputs.spec.is_transformed else batch if self._has_patches else self._categorical
         given = {key: (batch[key], batch[key].tobytes()) for key in names if isinstance(batch.get(key), np.ndarray)}
@@ -78,4 +78,4 @@ class Runner:
         slab = self.results.slab_of(result, rows)
         if self.stitching:
             self.stitching.require_unchanged(self.results.types, int(rows[0]))
-        return Numbered(rows, slab)
+        return NumberedRows(rows, slab)

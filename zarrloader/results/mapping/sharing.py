@@ -15,7 +15,7 @@ import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.loader.ranks import Ranks
-from zarrloader.results.mapping.calls import Call
+from zarrloader.results.mapping.calls import MapCall
 from zarrloader.store.lease import PATIENCE_SECONDS
 from zarrloader.text import notice
 
@@ -25,7 +25,7 @@ _STEPS_IN_SHARE = 8
 _BATCHES_OF_PATIENCE = 3
 
 
-class Shares:
+class RankShares:
     def __init__(self, unfinished: Array, ranks: Ranks) -> None:
         """``unfinished`` says which batches are left by the store and by the calls that have ended."""
         self._rank, self._world_size, _ = ranks
@@ -35,7 +35,7 @@ class Shares:
         self._step = -(-len(numbers) // (self._world_size * _STEPS_IN_SHARE))
         self._began, self._has_said_so = time.monotonic(), False
 
-    def next_batches(self, missing: Array, others: Sequence[Call], batch_seconds: float) -> range:
+    def next_batches(self, missing: Array, others: Sequence[MapCall], batch_seconds: float) -> range:
         """It is empty if all that is missing belongs to ranks that are at work. ``others`` are their calls."""
         if own := _first_stretch(missing, *self._shares[self._rank]):
             return own

@@ -21,7 +21,7 @@ from zarrloader.text import format_shape
 from zarrloader.writing.specs import FieldSpec
 
 
-class _Placed(NamedTuple):
+class _PatchResult(NamedTuple):
     #: Of one patch's result.
     spec: FieldSpec
     #: For each axis of the patch that the result has, its place in the result. Without any, nothing is blended.
@@ -46,7 +46,7 @@ class Stitching:
         self._source, self.samples, self._types = source, source.samples, types
         self.rows, self.first_positions = self.samples.members.rows(), self.samples.first_positions
         self._sizes = self.samples.axes.sizes(self.rows)
-        self._placed = {name: _Placed(each.spec, self._find_axes(each.spec)) for name, each in types.items()}
+        self._placed = {name: _PatchResult(each.spec, self._find_axes(each.spec)) for name, each in types.items()}
         self.specs = {name: self._row_spec(name) for name in types}
         self.patch_bytes = int(sum(each.spec.row_bytes for each in types.values()))
 

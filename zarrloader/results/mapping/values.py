@@ -11,7 +11,7 @@ import numpy as np
 
 from zarrloader.arrays import TEXT, Array, common_shape
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.objects.columns import Column, column_of
+from zarrloader.ingestion.objects.columns import GivenColumn, column_of
 from zarrloader.ingestion.objects.fitting import fitted, is_all_missing, is_blank
 from zarrloader.ingestion.objects.labelled import array_column
 from zarrloader.ingestion.objects.python_values import FLOAT, as_numpy, is_a
@@ -20,7 +20,7 @@ from zarrloader.rows import Dense, Rows
 from zarrloader.store.schema import ORIGIN, ROW
 from zarrloader.text import listing, plural
 from zarrloader.writing.comparing import are_same_values
-from zarrloader.writing.specs import FieldSpec, Grid
+from zarrloader.writing.specs import DatasetGrid, FieldSpec
 from zarrloader.writing.stream import Slab
 
 NOTHING_STORED = "Nothing was stored."
@@ -78,11 +78,11 @@ def in_type(rows: Rows, spec: FieldSpec, wanted: FieldSpec) -> Rows:
     """Rows of one spec, in the one that later results have made of it."""
     if (spec.shape, spec.dtype) == (wanted.shape, wanted.dtype):
         return rows
-    column = Column(spec, len(rows), lambda start, stop: rows[start:stop])
+    column = GivenColumn(spec, len(rows), lambda start, stop: rows[start:stop])
     return fitted(column, wanted, "A result", "the other batches").read(0, len(rows))
 
 
-class Results:
+class ResultConverter:
     """The first result sets the keys and their types.
 
     Attributes
@@ -186,7 +186,7 @@ def _has_no_dtype(values: Any) -> bool:
     return bool(getattr(values, "dtype", TEXT) == TEXT)
 
 
-def _are_integers_with_gaps(values: Any, column: Column) -> bool:
+def _are_integers_with_gaps(values: Any, column: GivenColumn) -> bool:
     if column.spec.dtype != FLOAT or column.spec.shape:
         return False
     if isinstance(values, list | tuple):
@@ -202,7 +202,7 @@ def _names_its_axes(values: Any) -> bool:
     return isinstance(dims, list | tuple) and bool(dims) and all(isinstance(dim, str) for dim in dims)
 
 
-def _sample_axes(name: str, dims: Any, column: Column) -> tuple[str, ...]:
+def _sample_axes(name: str, dims: Any, column: GivenColumn) -> tuple[str, ...]:
     names, count = [dims] if isinstance(dims, str) else list(dims), len(column.spec.shape)
     if len(names) not in (count, count + 1):
         raise SourceError(
@@ -215,12 +215,14 @@ def _sample_axes(name: str, dims: Any, column: Column) -> tuple[str, ...]:
 def _have_same_axes(given: FieldSpec, first: FieldSpec) -> bool:
     if not given.axes or not first.axes:
         return True
-    ours, theirs = ({each.name: each.values for each in (spec.grid or Grid()).statics} for spec in (given, first))
+    ours, theirs = (
+        {each.name: each.values for each in (spec.grid or DatasetGrid()).statics} for spec in (given, first)
+    )
     shared = ours.keys() & theirs.keys()
     return given.axes == first.axes and all(are_same_values(ours[name], theirs[name]) for name in shared)
 
 
-def _column(name: str, values: Any, rows: Array) -> Column:
+def _column(name: str, values: Any, rows: Array) -> GivenColumn:
     is_a_list = isinstance(values, list | tuple | range) or is_a(values, "pyarrow", "Array", "ChunkedArray")
     if not is_a_list and not len(getattr(values, "shape", ())):
         raise SourceError(

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 from isal import igzip, isal_zlib
 
 from zarrloader.sources.extent import MOST_DEFLATE
-from zarrloader.storage import Reader
+from zarrloader.storage import ByteReader
 from zarrloader.storage.parallel import stop_if_abandoned
 
 Coding = Literal["plain", "deflate", "gzip", "bzip2", "xz"]
@@ -56,7 +56,7 @@ def without_compression(name: str) -> str:
     return name.rpartition(".")[0] if name.lower().endswith(COMPRESSED_ENDINGS) else name
 
 
-def decoded_blocks(beneath: Reader, layer: Layer, remote: bool) -> Iterator[bytes]:
+def decoded_blocks(beneath: ByteReader, layer: Layer, remote: bool) -> Iterator[bytes]:
     """A layer from its start, in full blocks up to the last. The codings' own checksums are checked at the end."""
     step = min(_REMOTE_STEP if remote else _LOCAL_STEP, max(1, layer.stored))
     stored = io.BufferedReader(_ByteRangeFile(beneath, layer.offset, layer.stored), step)
@@ -70,7 +70,7 @@ def decoded_blocks(beneath: Reader, layer: Layer, remote: bool) -> Iterator[byte
 
 
 class _ByteRangeFile(io.RawIOBase):
-    def __init__(self, reader: Reader, offset: int, count: int) -> None:
+    def __init__(self, reader: ByteReader, offset: int, count: int) -> None:
         self._reader = reader
         self._at = offset
         self._stop = offset + count

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from zarrloader.arrays import spans
 from zarrloader.sources.packing.layers import BLOCK_BYTES, Layer, decoded_blocks
-from zarrloader.storage import Reader, Storage
+from zarrloader.storage import ByteReader, Storage
 from zarrloader.storage.spill import Spill
 
 #: A decoder keeps this many blocks behind it, so that a reader may jump about in a small member.
@@ -42,7 +42,7 @@ class LayeredFile(NamedTuple):
     #: The folder for temporary files; None for the system's.
     scratch: str | None = None
 
-    def open(self, shared: bool = False) -> Reader:
+    def open(self, shared: bool = False) -> ByteReader:
         """The innermost layer. ``shared`` says that other sources lie in it too."""
         if not self.layers:
             return self.storage.open(self.key)
@@ -60,8 +60,8 @@ class LayeredFile(NamedTuple):
         return self.storage.name(self.key), self.stamp, self.layers
 
 
-class _SliceReader(Reader):
-    def __init__(self, beneath: Reader, layer: Layer) -> None:
+class _SliceReader(ByteReader):
+    def __init__(self, beneath: ByteReader, layer: Layer) -> None:
         self._beneath = beneath
         self._layer = layer
 
@@ -73,7 +73,7 @@ class _SliceReader(Reader):
         self._beneath.close()
 
 
-class _StreamReader(Reader):
+class _StreamReader(ByteReader):
     def __init__(self, packed: LayeredFile, keep: bool) -> None:
         self._packed = packed
         self._keep = keep

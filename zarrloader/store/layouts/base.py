@@ -14,7 +14,7 @@ from zarrloader.store.reader import ArrayReader
 from zarrloader.store.schema import Field
 
 
-class Grain(Enum):
+class EntryKind(Enum):
     """What the first axis of an array counts."""
 
     ROW = auto()
@@ -33,7 +33,7 @@ class ArrayRole:
     #: The axes after the first.
     shape: tuple[int, ...]
     dims: tuple[str, ...]
-    grain: Grain
+    entry_kind: EntryKind
 
 
 class Layout(ABC):

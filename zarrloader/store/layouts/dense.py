@@ -10,7 +10,7 @@ import numpy as np
 from zarrloader.arrays import TEXT, Array
 from zarrloader.rows import Dense, Rows, Streamed, as_rows
 from zarrloader.rows.streamed import is_large
-from zarrloader.store.layouts.base import ArrayRole, Grain, Layout
+from zarrloader.store.layouts.base import ArrayRole, EntryKind, Layout
 from zarrloader.store.reader import ArrayReader
 from zarrloader.store.schema import dimensions, sample_bytes
 
@@ -22,7 +22,7 @@ class DenseLayout(Layout):
     @property
     def arrays(self) -> tuple[ArrayRole, ...]:
         field = self.field
-        return (ArrayRole(field.name, field.dtype, field.shape, dimensions(field), Grain.ROW),)
+        return (ArrayRole(field.name, field.dtype, field.shape, dimensions(field), EntryKind.ROW),)
 
     def row_bytes(self, entries_per_row: float) -> float:
         return sample_bytes(self.field.shape, self.field.dtype)

@@ -11,7 +11,7 @@ import numpy as np
 from zarrloader.arrays import Array, offsets_of
 from zarrloader.media import most_axes
 from zarrloader.rows import Encoded, Ragged, Rows, Streamed
-from zarrloader.store.layouts.base import ArrayRole, Grain, Layout
+from zarrloader.store.layouts.base import ArrayRole, EntryKind, Layout
 from zarrloader.store.reader import ArrayReader
 from zarrloader.store.schema import SAMPLE, Field, content_of, dimensions, is_encoded, sample_bytes
 
@@ -34,9 +34,9 @@ class RaggedLayout(Layout):
     def arrays(self) -> tuple[ArrayRole, ...]:
         name = self.field.name
         value_dims = ("value",) if self.has_shapes else ("value", *dimensions(self.field)[2:])
-        values = ArrayRole(f"{name}/values", self.field.dtype, self.entry_shape, value_dims, Grain.VALUE)
-        offsets = ArrayRole(f"{name}/offsets", _OFFSET, (), ("offset",), Grain.OFFSET)
-        shapes = ArrayRole(f"{name}/shapes", _SIZE, (self.axes,), (SAMPLE, "axis"), Grain.ROW)
+        values = ArrayRole(f"{name}/values", self.field.dtype, self.entry_shape, value_dims, EntryKind.VALUE)
+        offsets = ArrayRole(f"{name}/offsets", _OFFSET, (), ("offset",), EntryKind.OFFSET)
+        shapes = ArrayRole(f"{name}/shapes", _SIZE, (self.axes,), (SAMPLE, "axis"), EntryKind.ROW)
         return (values, offsets, shapes) if self.has_shapes else (values, offsets)
 
     def group_attributes(self, rows: int) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from zarrloader.arrays import Array, offsets_of
 from zarrloader.rows import Csr, Rows
-from zarrloader.store.layouts.base import ArrayRole, Grain, Layout
+from zarrloader.store.layouts.base import ArrayRole, EntryKind, Layout
 from zarrloader.store.reader import ArrayReader
 
 _OFFSET = np.dtype(np.int64)
@@ -29,9 +29,9 @@ class SparseLayout(Layout):
         name = self.field.name
         index_dtype = np.dtype(np.uint16) if self.width <= 2**16 else _WIDE_INDEX
         return (
-            ArrayRole(f"{name}/data", self.field.dtype, (), ("nonzero",), Grain.VALUE),
-            ArrayRole(f"{name}/indices", index_dtype, (), ("nonzero",), Grain.VALUE),
-            ArrayRole(f"{name}/indptr", _OFFSET, (), ("offset",), Grain.OFFSET),
+            ArrayRole(f"{name}/data", self.field.dtype, (), ("nonzero",), EntryKind.VALUE),
+            ArrayRole(f"{name}/indices", index_dtype, (), ("nonzero",), EntryKind.VALUE),
+            ArrayRole(f"{name}/indptr", _OFFSET, (), ("offset",), EntryKind.OFFSET),
         )
 
     def group_attributes(self, rows: int) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import IO, Any
 import numpy as np
 
 from zarrloader.arrays import TEXT, Array, DType
-from zarrloader.results.export import cells
+from zarrloader.results.export import anndata_places
 from zarrloader.results.export.formats import ExportFormat
 from zarrloader.results.export.formats.hdf5 import STRING, new_file, write_dataset
 from zarrloader.results.export.selection import ExportedRows, as_iso, is_missing
@@ -20,17 +20,17 @@ _INDEX = "_index"
 
 
 def _write(selection: ExportedRows, file: IO[bytes]) -> None:
-    store, places = selection.store, cells.places_of(selection)
+    store, places = selection.store, anndata_places.places_of(selection)
     with new_file(file) as root:
         _encoded(root, "anndata")
         if places.x:
             _write_field(root, "X", selection, places.x)
         obs = _new_frame(root, "obs", places.index_name or _INDEX, [field.name for field in places.obs])
-        names = map(cells.as_names, selection.values(places.names))
+        names = map(anndata_places.as_names, selection.values(places.names))
         _write_array(obs, places.index_name or _INDEX, (selection.count,), TEXT, names)
         for field in places.obs:
             _write_field(obs, field.name, selection, field)
-        _write_genes(root, cells.genes_of(store, places.x))
+        _write_genes(root, anndata_places.genes_of(store, places.x))
         for name, fields in (("layers", places.layers), ("obsm", places.obsm)):
             group = _new_group(root, name, "dict")
             for field in fields:
@@ -38,10 +38,10 @@ def _write(selection: ExportedRows, file: IO[bytes]) -> None:
         if places.raw:
             raw = _new_group(root, "raw", "raw")
             _write_field(raw, "X", selection, places.raw)
-            _write_genes(raw, cells.genes_of(store, places.raw))
+            _write_genes(raw, anndata_places.genes_of(store, places.raw))
             _new_group(raw, "varm", "dict")
         uns = _new_group(root, "uns", "dict")
-        for name, texts in cells.column_names(store, places).items():
+        for name, texts in anndata_places.column_names(store, places).items():
             _write_array(uns, name, texts.shape, TEXT, [texts])
         for name in ("obsp", "varm", "varp"):
             _new_group(root, name, "dict")
@@ -67,7 +67,7 @@ def _write_array(group: Any, name: str, shape: tuple[int, ...], dtype: DType, po
     _encoded(write_dataset(group, name, shape, dtype, portions), "string-array" if dtype == TEXT else "array")
 
 
-def _write_genes(parent: Any, genes: cells.Genes) -> None:
+def _write_genes(parent: Any, genes: anndata_places.Genes) -> None:
     var = _new_frame(parent, "var", _INDEX, list(genes.columns))
     for name, values in {_INDEX: genes.names, **genes.columns}.items():
         values = as_iso(values, "ns") if values.dtype.kind in "mM" else values
@@ -116,4 +116,4 @@ def _write_matrix(group: Any, selection: ExportedRows, field: Field) -> None:
         data[start:stop], indices[start:stop], start = matrix.data, matrix.indices, stop
 
 
-FORMAT = ExportFormat(cells.obstacle, _write)
+FORMAT = ExportFormat(anndata_places.obstacle, _write)

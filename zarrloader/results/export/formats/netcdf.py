@@ -42,7 +42,7 @@ _MOST_LISTED_CATEGORIES = 1000
 _CHUNK_BYTES = 1 << 20
 
 
-class _Variable(NamedTuple):
+class _ExportedVariable(NamedTuple):
     name: str
     dims: tuple[str, ...]
     shape: tuple[int, ...]
@@ -81,7 +81,7 @@ def _write(selection: ExportedRows, file: IO[bytes]) -> None:
 # Which variables there are
 
 
-def _variables(selection: ExportedRows) -> Iterator[_Variable]:
+def _variables(selection: ExportedRows) -> Iterator[_ExportedVariable]:
     """What labels the rows and the axes comes along, whichever fields are named."""
     store = selection.store
     times = _row_times(selection)
@@ -94,12 +94,12 @@ def _variables(selection: ExportedRows) -> Iterator[_Variable]:
 
     for name in [ROW, SAMPLE] if along == SAMPLE else [ROW]:
         numbers = partial(selection.values, ROW_FIELD)
-        yield _Variable(name, (along,), (selection.count,), ROW_FIELD.dtype, numbers, {}, is_coordinate=True)
+        yield _ExportedVariable(name, (along,), (selection.count,), ROW_FIELD.dtype, numbers, {}, is_coordinate=True)
     for field in fields:
         own_dims, attributes = store.dimensions(field)[1:], store.attributes(field.name)
         if field.kind == "category" and 0 < len(store.categories(field.name)) <= _MOST_LISTED_CATEGORIES:
             attributes |= {} if field.name in PROVENANCE else {"categories": selection.categories(field)[0].tolist()}
-        yield _Variable(
+        yield _ExportedVariable(
             field.name,
             (along, *own_dims),
             (selection.count, *field.shape),
@@ -120,8 +120,8 @@ def _variables(selection: ExportedRows) -> Iterator[_Variable]:
         yield _held(static.name, static.axes, values, attributes, static.is_coordinate)
 
 
-def _held(name: str, dims: tuple[str, ...], values: Array, attributes: Any, is_coordinate: bool) -> _Variable:
-    return _Variable(name, dims, values.shape, values.dtype, lambda: [values], attributes, is_coordinate)
+def _held(name: str, dims: tuple[str, ...], values: Array, attributes: Any, is_coordinate: bool) -> _ExportedVariable:
+    return _ExportedVariable(name, dims, values.shape, values.dtype, lambda: [values], attributes, is_coordinate)
 
 
 def _statics(selection: ExportedRows, fields: list[Field], dims: set[str]) -> list[Static]:
@@ -166,7 +166,7 @@ def _are_distinct(selection: ExportedRows, times: Field) -> bool:
 # How they are stored
 
 
-def _write_variable(root: Any, variable: _Variable) -> Any:
+def _write_variable(root: Any, variable: _ExportedVariable) -> Any:
     dtype, encode, how = _encoding(variable)
     options: dict[str, Any] = {}
     if variable.is_mostly_zeros and all(variable.shape):
@@ -180,7 +180,7 @@ def _write_variable(root: Any, variable: _Variable) -> Any:
     return dataset
 
 
-def _encoding(variable: _Variable) -> tuple[DType, Callable[[Array], Array], dict[str, Any]]:
+def _encoding(variable: _ExportedVariable) -> tuple[DType, Callable[[Array], Array], dict[str, Any]]:
     """The type in the file, the way there, and the attributes that lead xarray back."""
     dtype = variable.dtype
     how: dict[str, Any]
@@ -203,7 +203,7 @@ def _encoding(variable: _Variable) -> tuple[DType, Callable[[Array], Array], dic
     return wide, lambda numbers: numbers.astype(wide, copy=False), {}
 
 
-def _type_for_numbers(variable: _Variable) -> DType:
+def _type_for_numbers(variable: _ExportedVariable) -> DType:
     """Readers take a type's default fill value for missing. With another ``_FillValue``, xarray would give floats."""
     dtype = variable.dtype
     if dtype.kind == "f" or dtype.itemsize == 1 or "_FillValue" in variable.attributes:
@@ -219,7 +219,7 @@ def _type_for_numbers(variable: _Variable) -> DType:
     return np.dtype(f"{dtype.kind}{2 * dtype.itemsize}")
 
 
-def _unused_text(variable: _Variable) -> str | None:
+def _unused_text(variable: _ExportedVariable) -> str | None:
     """What stands for a missing text, if any is missing: the empty one, or else NA with enough underscores."""
     has_missing, taken = False, set()
     for texts in variable.portions():

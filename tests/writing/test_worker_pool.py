@@ -26,8 +26,8 @@ def test_processes_must_pay(tmp_path, monkeypatch, rows, seconds, processes):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("x", data=x, compression="lzf")  # which only h5py decodes
     monkeypatch.setattr(stream, "_LOCKED_BYTES_A_SECOND", x.nbytes / seconds)
-    stages, run = [], executors.Processes.run
-    monkeypatch.setattr(executors.Processes, "run", lambda *arguments: stages.append(1) or run(*arguments))
+    stages, run = [], executors.ProcessExecutor.run
+    monkeypatch.setattr(executors.ProcessExecutor, "run", lambda *arguments: stages.append(1) or run(*arguments))
     repo = small_ingest(tmp_path / "a.h5", tmp_path / "repo", ROW_BYTES, SHARD_ROWS * ROW_BYTES, workers=2)
     same_bits(everything(repo, "x"), x)
     assert bool(stages) == processes

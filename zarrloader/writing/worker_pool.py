@@ -9,7 +9,7 @@ from zarrloader.progress import progress, visible
 from zarrloader.rows.streamed import held_bytes
 from zarrloader.storage import Storage
 from zarrloader.store.staging import PIECES, STAGING
-from zarrloader.writing.budget import Budget
+from zarrloader.writing.budget import WriteBudget
 from zarrloader.writing.executors import Executor, Executors
 from zarrloader.writing.geometry import Geometry
 from zarrloader.writing.stream import Workload
@@ -23,22 +23,24 @@ def lives_in_this_process(storage: Storage) -> bool:
 
 
 @dataclass(frozen=True)
-class Crew:
+class WorkerPool:
     executors: Executors
-    budget: Budget
+    budget: WriteBudget
     repository: Storage
     #: The memory for one task, and its folder for temporary files.
     task_bytes: int
     scratch: str | None
 
     @classmethod
-    def hire(cls, executors: Executors, repository: Storage, geometry: Geometry, workload: Workload) -> Crew:
+    def for_workload(
+        cls, executors: Executors, repository: Storage, geometry: Geometry, workload: Workload
+    ) -> WorkerPool:
         workload = replace(
             workload,
             remote=workload.remote or repository.remote,
             row_bytes=max(workload.row_bytes, sum(held_bytes(field.row_bytes) for field in geometry.fields)),
         )
-        budget = Budget(geometry.settings.memory, geometry.settings.workers, workload, processes=True)
+        budget = WriteBudget(geometry.settings.memory, geometry.settings.workers, workload, processes=True)
         # Threads are quicker to start, so processes are used only where they help.
         possible = executors.on_this_machine and not lives_in_this_process(repository)
         if not (possible and workload.locked_seconds >= PROCESS_START_SECONDS and budget.workers > 1):
@@ -69,11 +71,11 @@ class Crew:
     def _executor(self, shares: Sequence[float]) -> Executor:
         workers = self.budget.workers
         if not self.budget.processes:
-            return self.executors.lend(workers, processes=False)
+            return self.executors.executor_for(workers, processes=False)
         if self.executors.has_processes or self._seconds_saved(shares) > PROCESS_START_SECONDS:
-            return self.executors.lend(workers, processes=True)
+            return self.executors.executor_for(workers, processes=True)
         # Several threads that read this stream would only take turns.
-        return self.executors.lend(1 if shares else workers, processes=False)
+        return self.executors.executor_for(1 if shares else workers, processes=False)
 
     def _seconds_saved(self, shares: Sequence[float]) -> float:
         """By running tasks side by side. However much work one task is, nobody can share it."""

@@ -33,7 +33,7 @@ class Renumbering(NamedTuple):
         return slab | {SOURCE_FILE: Dense(self.codes[places]), SOURCE_ROW: Dense(numbers)}
 
 
-class KeptRows(SeekableStream):
+class FilteredStream(SeekableStream):
     """The rows of ``inner`` for which ``mask`` is true."""
 
     def __init__(self, inner: SeekableStream, mask: Array, renumbering: Renumbering | None = None) -> None:
@@ -72,14 +72,14 @@ class KeptRows(SeekableStream):
         large: list[int] = np.flatnonzero(gaps > small).tolist()
         cuts = [i + 1 for i in large if gaps[i] > self._inner.seek_cost(int(starts[i + 1]))]
         reads = [
-            _Read(
+            _PortionWithRanges(
                 self._inner.portion(fields, int(starts[low]), int(stops[high - 1]), memory, scratch),
                 starts[low:high],
                 stops[low:high],
             )
             for low, high in pairwise([0, *cuts, len(starts)])
         ]
-        return _KeptPortion(reads, self._renumbering)
+        return _FilteredPortion(reads, self._renumbering)
 
     def fingerprint(self, start: int, stop: int) -> str:
         return derive(self._fingerprint, self._inner.fingerprint(self._inner_row(start), self._inner_row(stop - 1) + 1))
@@ -95,7 +95,7 @@ class KeptRows(SeekableStream):
         return int(self._starts[run] + row - self._offsets[run])
 
 
-class _Read(NamedTuple):
+class _PortionWithRanges(NamedTuple):
     """A portion that begins at the first of these ranges, and ends with the last."""
 
     portion: Portion
@@ -104,8 +104,8 @@ class _Read(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _KeptPortion:
-    reads: Sequence[_Read]
+class _FilteredPortion:
+    reads: Sequence[_PortionWithRanges]
     renumbering: Renumbering | None
 
     def slabs(self) -> Generator[Slab, None, None]:

@@ -15,7 +15,7 @@ _MISSING_CODE = -1
 _DIGEST = np.dtype("S16")
 
 
-class Coder:
+class CategoryCoder:
     """Its arrays are replaced and never changed, so a shallow copy is a coder of its own."""
 
     def __init__(self) -> None:

@@ -14,7 +14,7 @@ from zarrloader.text import listing, notice, plural
 _SEPARATORS = (re.compile(r"[=<>,]"), re.compile(r"[=<>,;:()'\"\s]"))
 
 
-def say_what_is_out_of_reach(store: Store, count: int, conditions: list[str], names: Collection[str]) -> None:
+def report_remaining_copies(store: Store, count: int, conditions: list[str], names: Collection[str]) -> None:
     """``names`` are those of the categories and files that only the erased rows had."""
     kept = "the bucket's soft-deleted or versioned objects" if store.storage.remote else "file system snapshots"
     notice(

@@ -62,7 +62,7 @@ class IterableStream(SequentialStream):
             yield _adopted(fields, slab)
 
 
-class HeldRows(SeekableStream):
+class InProcessStream(SeekableStream):
     """Rows that can be read in any order, but only here and now, so that their write cannot be resumed."""
 
     def __init__(self, rows: int, read: ReadRows) -> None:
@@ -83,15 +83,15 @@ class HeldRows(SeekableStream):
 
     def portion(
         self, fields: Sequence[StoredField], start: int, stop: int, memory: int, scratch: str | None
-    ) -> _HeldPortion:
-        return _HeldPortion(self._read, fields, start, stop)
+    ) -> _InProcessPortion:
+        return _InProcessPortion(self._read, fields, start, stop)
 
     def fingerprint(self, start: int, stop: int) -> str:
         return self._fingerprint
 
 
 @dataclass(frozen=True)
-class _HeldPortion:
+class _InProcessPortion:
     read: ReadRows
     fields: Sequence[StoredField]
     start: int

@@ -13,10 +13,10 @@ from zarrloader.ingestion.objects.stored_values import difference_from_stored
 from zarrloader.ingestion.plan.agreement import fits_into
 from zarrloader.ingestion.plan.appending import stored_spec
 from zarrloader.order.rowset import RowSet
-from zarrloader.results.mapping.runner import Runner
-from zarrloader.results.mapping.sameness import are_close
+from zarrloader.results.mapping.comparing import are_close
+from zarrloader.results.mapping.runner import FunctionRunner
 from zarrloader.results.mapping.stitching import Stitching
-from zarrloader.results.mapping.stored import StoredResults
+from zarrloader.results.mapping.stored_results import StoredResults
 from zarrloader.store.box_reader import BoxReader
 from zarrloader.store.store import Store
 
@@ -24,10 +24,10 @@ from zarrloader.store.store import Store
 _KEPT_BYTES = 32 << 20
 
 
-class StoredRows(StoredResults):
+class StoredPatchResults(StoredResults):
     """A row may take hours, so a batch is compared in the cells of its patches, which only a few others reach into."""
 
-    def __init__(self, store: Store, runner: Runner, stitching: Stitching) -> None:
+    def __init__(self, store: Store, runner: FunctionRunner, stitching: Stitching) -> None:
         self._stitching, self._edges = stitching, runner.inputs.edges
         super().__init__(store, runner, kept_batches=2 + _KEPT_BYTES // (int(self._edges[1]) * stitching.patch_bytes))
 

@@ -78,7 +78,7 @@ def has_value(rows: Rows) -> Array:
     return np.diff(rows.indptr if isinstance(rows, Csr) else rows.offsets) > 0
 
 
-class Probes:
+class SpotChecks:
     """Chooses finished batches to compute again, until their results have told enough.
 
     Two models may agree on a batch whose results are class labels, and all do on one that gives only zeros. So the

@@ -8,41 +8,41 @@ import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.errors import SourceError, UsageError
-from zarrloader.results.mapping.calls import Call, OtherCalls, Task
-from zarrloader.results.mapping.finished import join_types, saved_batch
+from zarrloader.results.mapping.calls import MapCall, MapTask, OtherCalls
+from zarrloader.results.mapping.comparing import SpotChecks, is_close
 from zarrloader.results.mapping.parts import PartLost
-from zarrloader.results.mapping.runner import Runner
-from zarrloader.results.mapping.sameness import Probes, is_close
+from zarrloader.results.mapping.runner import FunctionRunner
+from zarrloader.results.mapping.saved_results import join_types, saved_batch
 from zarrloader.text import listing, notice
 
 
-class Trust:
+class UsableCalls:
     """A call counts from when it is seen, so that its batches are left to it. It is checked before they are stored."""
 
-    def __init__(self, task: Task, runner: Runner, others: OtherCalls) -> None:
+    def __init__(self, task: MapTask, runner: FunctionRunner, others: OtherCalls) -> None:
         self._task, self._runner, self._others, self._inputs = task, runner, others, runner.inputs
         #: By token: whether a call could count, and whether its batches have come out the same again.
         self._fits: dict[str, bool] = {}
         self._checks: dict[str, bool] = {}
 
-    def counts(self, call: Call) -> bool:
+    def counts(self, call: MapCall) -> bool:
         """A running call counts only as a rank of this job. Another trial's function may differ in any row."""
         if not call.parts:  # it may not even have said yet that it is running
-            return self._task.is_beside(call.task)
+            return self._task.is_other_rank(call.task)
         if call.token not in self._fits:
             self._fits[call.token] = self._task.can_use(call.task, self._inputs) and (
-                self._task.is_beside(call.task) or not self._others.is_running(call, wait=True)
+                self._task.is_other_rank(call.task) or not self._others.is_running(call, wait=True)
             )
         return self._fits[call.token] and not self.has_refused(call)
 
-    def has_refused(self, call: Call) -> bool:
+    def has_refused(self, call: MapCall) -> bool:
         """Whether one of its batches has come out differently."""
         return self._checks.get(call.token) is False
 
-    def finished_by(self, calls: list[Call]) -> Array:
+    def finished_by(self, calls: list[MapCall]) -> Array:
         return self._inputs.within([part for call in calls for part in call.parts])
 
-    def to_resume(self, calls: list[Call], may_discard: bool) -> list[Call]:
+    def to_resume(self, calls: list[MapCall], may_discard: bool) -> list[MapCall]:
         """Those that have ended. One that agrees is enough for now, and the rank that commits checks the others."""
         ended = [call for call in calls if self.finished_by([call]).any() and not self._others.is_running(call)]
         for call in sorted(ended, key=lambda call: -len(call.parts)):
@@ -57,24 +57,24 @@ class Trust:
             )
         return []
 
-    def checked(self, calls: list[Call], finished: Array) -> list[Call]:
+    def checked(self, calls: list[MapCall], finished: Array) -> list[MapCall]:
         """Those that have come out the same again. None is checked if the ``finished`` batches leave no need."""
         used = [call for call in calls if self._checks.get(call.token)]
         unchecked = [call for call in calls if call.parts and call.token not in self._checks]
         for call in () if (finished | self.finished_by(used)).all() else unchecked:
             if self._check(call, len(unchecked)):
                 used.append(call)
-            elif self._task.is_beside(call.task) and self._others.is_running(call):
+            elif self._task.is_other_rank(call.task) and self._others.is_running(call):
                 notice(
                     f"Rank {call.task.rank} gives other results for the same batch, so they are not used. It has "
                     "another function, or one that is random, as a model in training mode is."
                 )
         return used
 
-    def _check(self, call: Call, shared_by: int) -> bool:
+    def _check(self, call: MapCall, shared_by: int) -> bool:
         results, edges, storage = self._runner.results, self._inputs.edges, self._others.storage
-        probes, is_same = Probes(np.flatnonzero(self.finished_by([call])), shared_by), False
-        for number in probes:
+        checks, is_same = SpotChecks(np.flatnonzero(self.finished_by([call])), shared_by), False
+        for number in checks:
             ours, types = self._runner.batch(number).slab, results.types
             try:
                 join_types(storage, results, call, edges[number], edges[number + 1])
@@ -86,6 +86,6 @@ class Trust:
             if not is_same:
                 results.types = types
                 break
-            probes.came_out_the_same(ours)
+            checks.came_out_the_same(ours)
         self._checks[call.token] = is_same
         return is_same

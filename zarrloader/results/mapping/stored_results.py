@@ -15,13 +15,13 @@ from zarrloader.ingestion.plan.agreement import fits_into
 from zarrloader.ingestion.plan.appending import stored_spec
 from zarrloader.order.rowset import RowSet
 from zarrloader.reading.reader import recut
-from zarrloader.results.mapping.runner import Runner
-from zarrloader.results.mapping.sameness import Probes, has_value, is_close
+from zarrloader.results.mapping.comparing import SpotChecks, has_value, is_close
+from zarrloader.results.mapping.runner import FunctionRunner
 from zarrloader.results.mapping.values import ResultType
 from zarrloader.rows import Rows, Streamed, as_ragged, concatenate
 from zarrloader.store.large_rows import take_or_stream
 from zarrloader.store.store import Store
-from zarrloader.writing.spool import Numbered
+from zarrloader.writing.spool import NumberedRows
 
 
 def editions(store: Store, names: Iterable[str]) -> dict[str, int | None]:
@@ -38,12 +38,12 @@ class StoredResults:
         The keys of the results that are fields.
     """
 
-    def __init__(self, store: Store, runner: Runner, kept_batches: int = 1) -> None:
+    def __init__(self, store: Store, runner: FunctionRunner, kept_batches: int = 1) -> None:
         self._store, self._runner, self._results = store, runner, runner.results
         self.names = [name for name in self._results.types if name in store.fields]
         self._batch = lru_cache(kept_batches)(runner.batch)
 
-    def made_anew(self) -> frozenset[str]:
+    def replaceable_whole(self) -> frozenset[str]:
         """The added fields that have no value outside the rows that are mapped, and so may change in every way.
 
         Under ``sequence`` or ``offsets``, a row at the edge of the split is no sample, and loses an earlier result.
@@ -75,8 +75,8 @@ class StoredResults:
         if len(self.names) < len(self._results.types) or any(map(self._is_older_than_inputs, self.names)):
             return nothing
         found = np.logical_and.reduce([self._batches_with_values(name) for name in self.names])
-        probes = Probes(np.flatnonzero(found))
-        for number in probes:
+        checks = SpotChecks(np.flatnonzero(found))
+        for number in checks:
             if any(self._difference(name, number) for name in self.names):
                 if not may_differ:
                     self._require_no_other_values(number)
@@ -84,10 +84,10 @@ class StoredResults:
             # A probe of patches needs the batches around it too, so computing each once may be quicker.
             if self._batch.cache_info().misses > inputs.count + 1:
                 return nothing
-            probes.came_out_the_same(self._batch(number).slab)
+            checks.came_out_the_same(self._batch(number).slab)
         return found
 
-    def has(self, name: str, part: Numbered) -> bool:
+    def has(self, name: str, part: NumberedRows) -> bool:
         return difference_from_stored(self._store, self._runner.specs[name], [self.without_noise(part, [name])]) is None
 
     def _difference(self, name: str, number: int, may_fill: bool = False) -> str | None:
@@ -95,11 +95,11 @@ class StoredResults:
         part = self.without_noise(self._batch(number), [name])
         return difference_from_stored(self._store, self._runner.specs[name], [part], may_fill)
 
-    def without_noise(self, part: Numbered, names: Iterable[str]) -> Numbered:
+    def without_noise(self, part: NumberedRows, names: Iterable[str]) -> NumberedRows:
         """With the stored values in place of results that differ from them only in the last bits of floats."""
-        return Numbered(part.numbers, part.slab | {name: self._without_noise(name, part) for name in names})
+        return NumberedRows(part.numbers, part.slab | {name: self._without_noise(name, part) for name in names})
 
-    def _without_noise(self, name: str, part: Numbered) -> Rows:
+    def _without_noise(self, name: str, part: NumberedRows) -> Rows:
         rows, field = part.slab[name], self._store.fields[name]
         if rows.dtype.kind not in "fc" or field.dtype.kind != rows.dtype.kind:
             return rows

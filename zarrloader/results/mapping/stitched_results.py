@@ -12,13 +12,13 @@ import numpy as np
 
 from zarrloader.arrays import Array, Box, lengths_of
 from zarrloader.results.mapping.blending import Covering, Overlap, bands
-from zarrloader.results.mapping.finished import FinishedResults, portions, saved_batch
 from zarrloader.results.mapping.parts import offsets_of_results, read_bytes
+from zarrloader.results.mapping.saved_results import SavedResults, part_slices, saved_batch
 from zarrloader.results.mapping.stitching import Stitching
 from zarrloader.rows import Dense, Ragged, Rows, Streamed, concatenate
 from zarrloader.rows.streamed import is_large
 from zarrloader.storage.parallel import parallel_map
-from zarrloader.writing.spool import Numbered
+from zarrloader.writing.spool import NumberedRows
 
 #: Small rows are stitched together until their patches take so many bytes.
 _BYTES_AT_ONCE = 8 << 20
@@ -27,7 +27,7 @@ _BAND_VALUES = 2 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
-class FinishedRows(FinishedResults):
+class StitchedResults(SavedResults):
     """It has only the rows of which the calls have every patch."""
 
     stitching: Stitching
@@ -43,10 +43,10 @@ class FinishedRows(FinishedResults):
         found[self.stitching.rows[self._places]] = True
         return found
 
-    def __iter__(self) -> Generator[Numbered, None, None]:
+    def __iter__(self) -> Generator[NumberedRows, None, None]:
         return (self.adjust(self._stitched(places)) for places in self._groups())
 
-    def first(self) -> Numbered:
+    def first(self) -> NumberedRows:
         return next(iter(self))
 
     def _groups(self) -> list[Array]:
@@ -56,7 +56,7 @@ class FinishedRows(FinishedResults):
         is_apart = (np.diff(places) > 1) | (np.diff(starts // _BYTES_AT_ONCE) > 0) | are_large[1:] | are_large[:-1]
         return np.split(places, np.flatnonzero(is_apart) + 1)
 
-    def _stitched(self, places: Array) -> Numbered:
+    def _stitched(self, places: Array) -> NumberedRows:
         stitching = self.stitching
         start, stop = stitching.first_positions[[places[0], places[-1] + 1]].tolist()
         if len(places) == 1 and is_large((stop - start) * stitching.patch_bytes):
@@ -64,7 +64,7 @@ class FinishedRows(FinishedResults):
         else:
             patches = saved_batch(self.storage, self.results, self.calls, start, stop).slab
             slab = {name: self._held(name, places, patches[name].to_dense()) for name in stitching.specs}
-        return Numbered(stitching.rows[places], slab)
+        return NumberedRows(stitching.rows[places], slab)
 
     def _held(self, name: str, places: Array, patches: Array) -> Rows:
         stitching, groups = self.stitching, list[Rows]()
@@ -75,7 +75,7 @@ class FinishedRows(FinishedResults):
         return concatenate(groups)
 
     def _streamed(self, name: str, place: int, start: int, stop: int) -> Rows:
-        covering, own = self.stitching.covering(name, place), portions(self.calls, start, stop)
+        covering, own = self.stitching.covering(name, place), part_slices(self.calls, start, stop)
         for key in (portion.key for portion in own if portion.key not in self._checked):
             self._checked[key] = offsets_of_results(self.storage, key)
         patch_bytes = math.prod(covering.patch_shape) * covering.dtype.itemsize
@@ -86,7 +86,7 @@ class FinishedRows(FinishedResults):
         ]
         row = Streamed.of_boxes(covering.shape, covering.dtype, partial(self._bands, covering, locations))
         row = row.in_layout(self.stitching.specs[name].is_ragged)
-        return row if is_large(row.nbytes) else row.held()
+        return row if is_large(row.nbytes) else row.in_memory()
 
     def _bands(self, covering: Covering, locations: list[tuple[str, int]], box: Box) -> Iterator[Array]:
         """A band takes only a stretch of each patch, so no more than that is read."""

@@ -38,7 +38,7 @@ def refresh_copies(storage: Storage, catalogue: Catalogue) -> None:
     list(parallel_map(refresh, copied_shards(catalogue), min(_MOST_THREADS, storage.threads)))
 
 
-class _Copy(ArraySpec):
+class _CopySpec(ArraySpec):
     def key(self, shard: int) -> str:
         return self.copy_key(shard)
 
@@ -46,7 +46,7 @@ class _Copy(ArraySpec):
 def copies_as_arrays(catalogue: Catalogue) -> list[ArraySpec]:
     """For checking them like any other. After a killed append, a sound copy may be shorter than its shard."""
     replaced = (spec for spec in catalogue.arrays.values() if spec.edition)
-    return [_Copy(**{each.name: getattr(spec, each.name) for each in fields(spec)}) for spec in replaced]
+    return [_CopySpec(**{each.name: getattr(spec, each.name) for each in fields(spec)}) for spec in replaced]
 
 
 def _footer(storage: Storage, key: str, spec: ArraySpec) -> bytes:
