@@ -8,7 +8,7 @@ SOURCES := pyproject.toml setup.py $(wildcard zarrloader/kernel/c/*)
 # $(call locked,NAME) holds pip to the versions in locks/NAME.txt.
 locked = $(if $(UNLOCKED),,--constraint locks/$(1).txt)
 
-.PHONY: demo quick test test-newest test-oldest test-installs lint bench dist schema lock clean
+.PHONY: demo quick test test-newest test-oldest test-installs coverage lint bench dist schema lock clean
 
 # The tests start hundreds of processes, which should not each compile the package. And they share the cores,
 # where the idle threads of OpenMP and OpenBLAS spin for longer than the work takes.
@@ -19,6 +19,10 @@ demo: .venv-demo/ready
 
 # Three processes on two cores, because many tests wait for a server, a lock or a child.
 test: lint .venv-servers/ready
+	$(TEST_SETTINGS) .venv/bin/pytest -n 3 --dist worksteal $(ARGS)
+
+# Apart from `test`, because measuring branches makes the tests much slower. It lists the least covered files.
+coverage: .venv/ready .venv-servers/ready
 	$(TEST_SETTINGS) .venv/bin/pytest -n 3 --dist worksteal --cov --cov-report= $(ARGS)
 	@.venv/bin/coverage report | (sed -n '1,22p;$$p')
 
@@ -31,7 +35,7 @@ quick: lint
 	$(TEST_SETTINGS) .venv/bin/pytest -n 2 -q $(QUICK_TESTS) $(ARGS)
 
 # What depends most on the core libraries' versions, and needs no framework.
-CORE_TESTS := -m "not frameworks and not slow" $(addprefix tests/,cli explore loader/test_loader.py manifest sources store \
+CORE_TESTS := -m "not frameworks and not slow" $(addprefix tests/,cli explore loader/test_loader.py manifest media sources store \
 	writing test_format_1.py test_format_2.py storage/test_contract.py ingestion/test_append.py ingestion/test_execution.py \
 	ingestion/test_table_forms.py results/test_export_formats.py results/test_round_trips.py)
 
@@ -39,7 +43,7 @@ CORE_TESTS := -m "not frameworks and not slow" $(addprefix tests/,cli explore lo
 test-newest: .venv-newest/ready .venv-servers/ready
 	$(TEST_SETTINGS) .venv-newest/bin/pytest -n 2 $(CORE_TESTS) $(ARGS)
 
-# On the lowest version that pyproject.toml declares of each core dependency.
+# On the lowest version that pyproject.toml declares of each dependency, apart from the frameworks, mat-io and deltalake.
 test-oldest: .venv-oldest/ready .venv-servers/ready
 	$(TEST_SETTINGS) .venv-oldest/bin/pytest -n 2 --ignore tests/sources/test_matlab_objects.py $(CORE_TESTS) $(ARGS)
 

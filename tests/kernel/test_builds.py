@@ -56,6 +56,7 @@ def test_the_sanitizers_find_nothing(variant, tmp_path):
     run("-c", WITH_ANOTHER_BUILD, library, *tests, f"--basetemp={tmp_path / 'inner'}", env=os.environ | settings)
 
 
+@pytest.mark.slow
 def test_the_loader_passes_its_tests_without_the_kernel(tmp_path):
     """These files and no whole folder: test_functions.py already holds each function of the two kernels equal."""
     tests = ["tests/loader/test_loader.py", "tests/test_format_1.py", "tests/store/test_damage.py"]
@@ -64,13 +65,26 @@ def test_the_loader_passes_its_tests_without_the_kernel(tmp_path):
     run("-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", f"--basetemp={tmp_path / 'inner'}", *tests, env=settings)
 
 
+@pytest.fixture
+def source(tmp_path):
+    folder = tmp_path / "source"
+    shutil.copytree(PROJECT / "zarrloader", folder / "zarrloader", ignore=shutil.ignore_patterns("*.so", "*.pyc"))
+    for name in ("pyproject.toml", "setup.py", "README.md"):
+        shutil.copy(PROJECT / name, folder)
+    return folder
+
+
+@pytest.mark.frameworks
+def test_a_wheel_for_others_is_not_built_without_the_kernel(source, tmp_path):
+    settings = os.environ | {"CC": "no-such-compiler", "ZARRLOADER_REQUIRE_KERNEL": "1"}
+    failed = run("-m", "build", "--no-isolation", "--wheel", "--outdir", tmp_path, source, env=settings, status=1)
+    assert "no-such-compiler" in failed.stdout + failed.stderr
+    assert not list(tmp_path.glob("*.whl"))
+
+
 @pytest.mark.frameworks
 @pytest.mark.parametrize(("compiler", "expected"), [("gcc", "compiled"), ("no-such-compiler", "numpy")])
-def test_a_wheel_from_the_sdist_works_outside_the_checkout(compiler, expected, tmp_path):
-    source = tmp_path / "source"
-    shutil.copytree(PROJECT / "zarrloader", source / "zarrloader", ignore=shutil.ignore_patterns("*.so", "*.pyc"))
-    for name in ("pyproject.toml", "setup.py", "README.md"):
-        shutil.copy(PROJECT / name, source)
+def test_a_wheel_from_the_sdist_works_outside_the_checkout(compiler, expected, source, tmp_path):
     run("-m", "build", "--no-isolation", "--outdir", tmp_path, source, env=os.environ | {"CC": compiler})
     with zipfile.ZipFile(next(tmp_path.glob("*-cp311-abi3-*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
