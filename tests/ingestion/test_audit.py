@@ -15,7 +15,7 @@ from PIL import Image
 
 import zarrloader as zl
 from tests.support import everything
-from zarrloader.ingestion.audit import looking, rules
+from zarrloader.ingestion.audit import preview, rules
 from zarrloader.ingestion.discover.listing import list_sources
 from zarrloader.ingestion.request import make_request
 
@@ -196,7 +196,7 @@ def test_archives_and_buckets_are_audited(tmp_path, ingest, request, way):
 def test_a_download_beside_its_files_is_no_stray(tmp_path, monkeypatch, refused):
     write(tmp_path / "data", PICTURES | {"download.tar.gz": tgz(PICTURES)})
     assert len(zl.ingest(tmp_path / "data", tmp_path / "a")) == 12
-    monkeypatch.setattr(looking, "MOST_BYTES_OF_A_FILE", 10)
+    monkeypatch.setattr(preview, "MOST_BYTES_OF_A_FILE", 10)
     assert len(zl.ingest(tmp_path / "data", tmp_path / "b")) == 12
     refused(write(tmp_path / "data", {"val.tar.gz": tgz({"val/img99.png": png(99)})}), rules.FORMAT, "val.tar.gz")
 
@@ -287,7 +287,7 @@ def test_file_names_stay_text(tmp_path, ingest, name):
 
 def test_the_reading_is_bounded(tmp_path, monkeypatch, refused):
     asked = []
-    monkeypatch.setattr(rules, "look_into", lambda file, most: asked.append(most) or looking.preview_of(file, most))
+    monkeypatch.setattr(rules, "look_into", lambda file, most: asked.append(most) or preview.preview_of(file, most))
     notes = {f"notes/{a}{b}.md5x": "text" for a in "abcdefghijklmnop" for b in "abcdefghijklmnop"}
     zl.ingest(write(tmp_path / "a", BATCHES | notes), tmp_path / "repo")
     assert len(asked) == rules.MOST_OPENED < len(notes)
