@@ -64,23 +64,31 @@ INLINE HalfStep shuffled(HalfStep bytes, HalfStep places) {
 #endif
 }
 
-/* Repeats the `distance` bytes before `to` for one step. */
-INLINE void repeat_step(uint8_t *to, int64_t distance) {
+typedef struct {
+    HalfStep first, second;
+} Step;
+
+INLINE void write_step(uint8_t *to, Step step) {
+    ((HalfStep *)to)[0] = step.first;
+    ((HalfStep *)to)[1] = step.second;
+}
+
+/* One step of repeating the `distance` bytes before `to`. */
+INLINE Step repeated(const uint8_t *to, int64_t distance) {
     const HalfStep *places = (const HalfStep *)cycles[smaller(distance, STEP)];
     const HalfStep *from = (const HalfStep *)(to - distance), low = from[0], high = from[1];
     const HalfStep are_high = (HalfStep)(places[1] >= STEP / 2);
-    ((HalfStep *)to)[0] = shuffled(low, places[0]);
-    ((HalfStep *)to)[1] = (shuffled(low, places[1]) & ~are_high) | (shuffled(high, places[1]) & are_high);
+    const HalfStep second = (shuffled(low, places[1]) & ~are_high) | (shuffled(high, places[1]) & are_high);
+    return (Step){shuffled(low, places[0]), second};
 }
 
-/* The same for all further steps. */
-INLINE void repeat_further(uint8_t *to, int64_t distance, int64_t length) {
+/* Goes on repeating after the first step. */
+INLINE void repeat_further(uint8_t *to, Step step, int64_t distance, int64_t length) {
     if (distance == 1) {
         memset(to, *to, length);
     } else if (distance < STEP) {
         const int64_t whole_cycles = STEP - 1 - cycles[distance][STEP - 1];
-        const Bytes32 step = *(const Bytes32 *)to;
-        for (int64_t done = whole_cycles; done < length; done += whole_cycles) *(Bytes32 *)(to + done) = step;
+        for (int64_t done = whole_cycles; done < length; done += whole_cycles) write_step(to + done, step);
     } else {
         for (int64_t done = STEP; done < length; done += STEP) copy_bytes(to + done, to + done - distance, STEP);
     }
@@ -116,11 +124,12 @@ INLINE bool inflate(const uint8_t *from, int64_t stored, uint8_t *out, int64_t s
         int64_t length = 4 + (token & 15) + (from[2] & -goes_on);
         from += 2 + goes_on;
         if (distance - 1 >= (uint64_t)(to - out)) return false;
-        repeat_step(to, distance);
+        const Step step = repeated(to, distance);
+        write_step(to, step);
         if (__builtin_expect(length > STEP, false)) {
             if (from[-1] == 255) length += further_length(&from, end);
             if (length > out_end - to) return false;
-            repeat_further(to, distance, length);
+            repeat_further(to, step, distance, length);
         }
         to += length;
     }

@@ -61,8 +61,10 @@ static void join_lines(Overlap *overlap) {
 INLINE void copy_in_parts(const Overlap *overlap, uint8_t *to, const uint8_t *from, int64_t part) {
     const int axis = overlap->axes - 2;
     const int64_t length = overlap->counts[axis + 1], step = overlap->tile_steps[axis];
-    const int64_t target_step = overlap->target_steps[axis];
+    const int64_t target_step = overlap->target_steps[axis], plane_bytes = overlap->counts[axis] * target_step;
     for (int64_t lines = overlap->counts[axis]; lines; lines--, to += target_step, from += step) {
+        /* The tile below this one will write there. */
+        __builtin_prefetch((const void *)((uintptr_t)to + plane_bytes), 1);
         for (int64_t done = 0; done < length - part; done += part) copy_bytes(to + done, from + done, part);
         copy_bytes(to + length - part, from + length - part, part);
     }
