@@ -55,3 +55,14 @@ def test_lists_become_tensors_or_a_ragged_tensor(uneven):
 def test_tf_data_knows_the_axes_that_do_not_vary(uneven):
     spec = uneven.loader(batch_size=8, image_size=(8, 6), last="drop").to_tf().element_spec
     assert (spec["x"].shape.as_list(), spec["image"].shape.as_list()) == ([8, None, 2], [8, 8, 6, 3])
+
+
+@pytest.mark.parametrize("door", ["to_torch", "to_tf", "to_jax"])
+def test_every_framework_gets_the_patches_of_numpy(uneven, door):
+    options = {"batch_size": 8, "fields": ["image", "y"], "patch": (5, 4), "return_rows": True, "last": "pad"}
+    expected, found = list(uneven.loader(**options)), list(getattr(uneven.loader(**options), door)())
+    assert len(found) == len(expected)
+    for batch, wanted in zip(found, expected):
+        assert batch.keys() == {"image", "y", "_row", "_origin", "_valid"}
+        for key, values in wanted.items():
+            np.testing.assert_array_equal(np.asarray(batch[key]), values)

@@ -12,6 +12,7 @@ from PIL import Image
 
 import zarrloader as zl
 from tests.support import same_bits
+from tests.support.tiles import use_small_tiles
 from zarrloader.order.shuffle_score import mixing_score
 
 RNG = np.random.default_rng(0)
@@ -291,3 +292,26 @@ def test_larger_results_leave_the_axes_of_a_patch_as_they_were(tmp_path):
     repo = repo.add_fields({"scores": [np.stack([image, -image]) for image in IMAGES]}, rows=slice(None))
     batch = epoch_of(repo.loader(patch=(8, 8, 8)))
     same_bits(batch["scores"][:, 0], batch["image"])
+
+
+def _epoch(repo, **options):
+    patches = zl.Patches((6, 7, 8), prefer={"mask": 0.5})
+    batches = list(repo.loader("all", 16, patch=patches, fields=["image", "mask"], return_rows=True, **options))
+    return {key: np.concatenate([batch[key] for batch in batches]) for key in batches[0]}
+
+
+def test_a_bucket_and_its_cache_give_the_patches_of_the_disk(tmp_path, gcs, monkeypatch):
+    use_small_tiles(monkeypatch.setattr)
+    data = {"image": IMAGES, "mask": MASKS}
+    expected = _epoch(zl.write(data, tmp_path / "repo"))
+    zl.write(data, "gs://bucket/repo")
+    for cache_dir in (None, tmp_path / "cache", tmp_path / "cache"):
+        for key, values in _epoch(zl.open("gs://bucket/repo", cache_dir=cache_dir)).items():
+            same_bits(values, expected[key])
+
+
+def test_worker_processes_transform_patches_as_threads_do(scans):
+    def flip(sample, rng):
+        return sample | {"image": np.flip(sample["image"], rng.integers(3))}
+
+    same_bits(*(_epoch(scans, sample_transform=flip, processes=count)["image"] for count in (0, 2)))
