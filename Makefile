@@ -8,7 +8,7 @@ SOURCES := pyproject.toml setup.py $(wildcard zarrloader/kernel/c/*)
 # $(call locked,NAME) holds pip to the versions in locks/NAME.txt.
 locked = $(if $(UNLOCKED),,--constraint locks/$(1).txt)
 
-.PHONY: demo quick test test-newest test-oldest test-installs coverage lint bench dist schema lock clean
+.PHONY: demo quick test test-newest test-oldest test-installs coverage lint docs bench dist schema lock clean
 
 # The tests start hundreds of processes, which should not each compile the package. And they share the cores,
 # where the idle threads of OpenMP and OpenBLAS spin for longer than the work takes.
@@ -53,6 +53,11 @@ lint: .venv/ready
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
+# Any broken link fails the build. `.venv/bin/mkdocs serve` shows the site while you edit it.
+docs: .venv/ready
+	NO_MKDOCS_2_WARNING=1 .venv/bin/mkdocs build
+	@echo "To read the site, run: $(PYTHON) -m http.server --bind 127.0.0.1 --directory build/site"
+
 bench: .venv/ready .venv-peers/ready .venv-annbatch/ready
 	.venv/bin/python -m benchmarks $(ARGS)
 
@@ -86,7 +91,7 @@ lock:
 	.venv-dist/bin/python -I scripts/lock.py > locks/dist.txt
 
 clean:
-	rm -rf .venv .venv-* dist scratch
+	rm -rf .venv .venv-* build dist scratch
 
 # $(call environment,PYTHON,PACKAGES). Compiling every module would take minutes, and few are ever imported.
 define environment

@@ -1,11 +1,13 @@
 import os
 import pickle
 import re
+from collections import Counter
 
 import pytest
 
 import zarrloader as zl
 from tests.support import PROJECT, run
+from zarrloader import formats
 
 
 def _imported_by(code, *arguments):
@@ -44,10 +46,18 @@ def test_the_tests_confine_a_client_that_was_imported_first():
     assert run("-c", code, env=unconfined).stdout == "{'token': 'anon'}\n"
 
 
-def test_the_api_page_lists_the_whole_public_surface():
+def test_the_reference_has_every_public_name_with_a_docstring():
     page = (PROJECT / "docs/reference/api.md").read_text()
-    members = [name for kind in (zl.Repository, zl.Manifest, zl.Loader) for name in vars(kind) if name[0] != "_"]
-    assert [name for name in [*zl.__all__, *members] if not re.search(rf"[`.]{name}\b", page)] == []
+    names = [*zl.__all__, *(f"formats.{name}" for name in formats.__all__)]
+    assert [name for name in names if f"::: zarrloader.{name}\n" not in page] == []
+    members = [item for kind in (zl.Repository, zl.Manifest, zl.Loader) for item in vars(kind).items()]
+    assert [name for name, member in members if name[0] != "_" and not member.__doc__] == []
+
+
+def test_no_class_name_exists_twice():
+    source = "".join(path.read_text() for path in (PROJECT / "zarrloader").rglob("*.py"))
+    counts = Counter(re.findall(r"^ *class _?(\w+)[(:]", source, re.MULTILINE))
+    assert [name for name, count in counts.items() if count > 1] == []
 
 
 def test_the_changelog_begins_with_this_version():

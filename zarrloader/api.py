@@ -34,10 +34,11 @@ def open(
     Parameters
     ----------
     path : path or URL
+        The repository, such as ``"data.zarr"`` or ``"gs://bucket/data.zarr"``.
     storage_options : dict, optional
-        Passed to fsspec.
+        Settings for fsspec, such as credentials.
     cache_dir : path, optional
-        Keep fetched blocks in this local folder, which any number of processes may share.
+        A local folder that keeps what is fetched from a bucket. Any number of processes may share the folder.
     cache_size : str or int
         The most that the cache holds.
     """
@@ -79,65 +80,74 @@ def ingest(
 ) -> Repository:
     """Ingest files into a repository, and open it.
 
-    The same call again returns the repository, and after a crash it resumes.
+    Repeating the call changes nothing and returns the repository. After a crash, the same call resumes.
 
     Parameters
     ----------
     sources : path, URL or glob, or a list of them
-        Array files, tables, Zarr stores or repositories.
+        Folders, array files, tables, images, archives, Zarr stores or other repositories.
     to : path or URL
+        Where the repository is written.
     fields : dict, optional
-        Field names and where their values are: ``VARIABLE``, ``FILES`` or ``FILES::VARIABLE``, perhaps with an index,
-        as in ``{"x": "0[:, :80]"}``. Placeholders pair them, as in ``{"x": "images/{id}.npy", "y": "masks/{id}.npy"}``.
-        In a table, ``"*"`` is the columns of numbers that no other field names.
-        A list such as ``"t2m,u10"`` puts columns side by side, and stacks variables on one grid as channels.
-        By default the layout is recognised, and every variable that has one entry for each sample is taken.
+        For each field, where its values are: ``VARIABLE``, ``FILES`` or ``FILES::VARIABLE``. An index may follow, as
+        in ``{"x": "0[:, :80]"}``. Placeholders pair files, as in ``{"x": "images/{id}.npy", "y": "masks/{id}.npy"}``.
+        In a table, ``"*"`` stands for the columns of numbers that no other field names.
+        A list such as ``"t2m,u10"`` puts columns side by side, or stacks variables of one grid as channels.
+        By default, ingest takes every variable that has one entry for each sample.
     sample_axis : int, "none", pair of int or dict
-        The first field's sample axis; ``"none"`` or None makes each file one sample.
-        With ``(0, 1)``, both axes run over the rows: the first over trajectories, and the second over their steps.
-        A dict sets it for each named field.
+        The axis of the first field that counts the samples. With ``"none"`` or None, each file is one sample.
+        With ``(0, 1)``, the first axis counts trajectories and the second their steps, and each step is a row.
+        A dict gives the axis for each named field.
     dtype : dict, optional
-        Casts by field name. Overflow, or a fraction into an integer, is refused. ``"*"`` is every float field.
+        For a field, the type to store. ``"*"`` stands for every float field. A value that would overflow, or lose
+        its fraction in an integer type, is an error.
     path_fields : str, optional
         Names for the last folder levels, such as ``"split/label"``.
     labels : path, URL, glob or a list of these, optional
         Tables that are joined by file name or by sample identifier, and lists of names that declare splits.
     encoding : str, optional
-        Of a text table that is not UTF-8, such as ``"gbk"``.
+        The encoding of text tables that are not UTF-8, such as ``"gbk"``.
     header : int or "none", optional
         How many lines of each text table come before its first row, if ingest should not find that out.
     footer : int, optional
-        How many lines come after its last row.
+        How many lines of each text table come after its last row.
     missing : str or number, or a list of them, optional
         Further spellings of a missing value in text tables, such as ``"?"`` or ``-200``.
     decode : bool, optional
         False keeps the stored numbers of files with CF attributes. By default each file's scale, offset, missing
         values and time units are applied, and an append does as the repository's earlier ingests did.
     features : {"common", "all"}, optional
-        For files with different feature names: keep the shared ones, or all with zeros (sparse) or NaN.
+        What to keep if the files have different feature names, such as genes: the features that all files share,
+        or every feature, with zeros (sparse) or NaN (dense) where a file lacks one.
     raw : str, optional
         For files without a header: the dtype and the shape of a sample, as in ``"float32,28,28"``.
     ignore : glob or list of globs, optional
         Files and folders to leave out, such as ``"old/*.npy"``. Appends leave them out too.
     codec : {"auto", "none", "lz4", "zstd"}
+        The compression. ``"auto"`` tries a few rows of each field, and prefers what is fastest to read.
     layout : {"auto", "dense", "sparse"}
+        How fields with one axis of features are stored.
     shuffle : bool
         Store the rows in random order, within each split that the sources declare.
     seed : int
-        For ``shuffle``.
-    append, overwrite : bool
-        Add the rows that the repository lacks, or replace it. Either creates it if it does not exist.
+        The seed of ``shuffle``.
+    append : bool
+        Add the rows that the repository lacks. The repository is made if it does not exist.
+    overwrite : bool
+        Replace the repository, if it exists.
     force : bool
-        Take files that repeat the rows of others. Overwrite added fields, edited manifests and erasures.
+        Take files that repeat the rows of other files. With ``overwrite``, also discard added fields, edited
+        manifests and the record of erased rows.
     on_error : {"stop", "skip"}
         What to do about a damaged file.
     memory : str or int
-        The budget for all workers together.
+        The memory that all workers may use together.
     workers : int, optional
+        How many workers read and write. By default there is one for each core.
     scheduler : str or distributed.Client, optional
         Run the tasks on a Dask cluster.
     storage_options : dict, optional
-        Passed to fsspec.
+        Settings for fsspec, such as credentials.
     """
     from zarrloader.ingestion.job import run_ingest
     from zarrloader.ingestion.request import make_request
@@ -192,18 +202,22 @@ def write(
 ) -> Repository:
     """Write data that a program holds or generates to a repository, and open it.
 
-    A failure leaves the old state, and the same call again returns the repository.
+    A call that fails leaves the repository as it was. Repeating a call changes nothing and returns the repository.
 
     Parameters
     ----------
     data : dict, DataFrame, Arrow table, xarray Dataset or AnnData, or an iterable of such batches
-        A dict holds arrays, sparse matrices or lists, each with one entry for each row. The first batch sets the
-        fields. An iterable is gone through once, and may be of any length.
+        A dict holds arrays, sparse matrices or lists, each with one entry for each row. An iterable is read once,
+        and may be of any length. Its first batch decides which fields there are.
     to : path or URL
-    append, overwrite : bool
-        Add the rows to the repository, or replace it. Either creates it if it does not exist.
+        Where the repository is written.
+    append : bool
+        Add the rows to the repository. The repository is made if it does not exist.
+    overwrite : bool
+        Replace the repository, if it exists.
     force : bool
-        Append the rows even if an earlier write had the same. Overwrite added fields, edited manifests and erasures.
+        Append the rows even if an earlier call wrote the same rows. With ``overwrite``, also discard added fields,
+        edited manifests and the record of erased rows.
     shuffle, seed, dtype, codec, layout, memory, workers, storage_options
         As in ``ingest``.
     """
@@ -218,13 +232,13 @@ def write(
 
 
 def inspect(sources: Location | Iterable[Location], to: Location = "REPO", **options: Any) -> dict[str, Any]:
-    """What the files hold and what ``ingest`` would do with the same options. Writes nothing.
+    """Find out what some files hold, and what ``ingest`` would do with the same arguments. Nothing is written.
 
     Returns
     -------
     dict
-        Plain data. Its ``"problem"`` is None, or says why an ingest would stop. ``"reasons"`` has each guess, as
-        ``"about"``, ``"answer"``, ``"confidence"`` and ``"because"``.
+        The plan, as plain data. ``"problem"`` says why an ingest would stop, or is None. ``"reasons"`` lists the
+        guesses, each with the keys ``"about"``, ``"answer"``, ``"confidence"`` and ``"because"``.
     """
     from zarrloader.ingestion.inspection import inspect_sources
     from zarrloader.ingestion.request import make_request
@@ -249,23 +263,25 @@ def mix(
     rank: int | None = None,
     world_size: int | None = None,
 ) -> Loader:
-    """One loader whose every batch has rows of several. ``batch["_source"]`` numbers them, in the order given.
+    """Make one loader whose batches have rows of several loaders.
 
-    An epoch has as many rows as the loaders together. Each gives its rows from its epoch 0 on, and repeats none
-    before it has given all. The state also resumes with other weights or a further loader.
+    ``batch["_source"]`` gives each row's loader, numbered in the order of ``loaders``. An epoch has as many rows as
+    the loaders have together. Each loader starts at its epoch 0, and repeats no row before it has given all its rows.
+    A saved state can also be resumed with other weights, or with a further loader.
 
     Parameters
     ----------
     loaders : dict
-        By name, and mixes too. They are not moved or changed. Their rows must have the same fields and shapes.
+        The loaders by name, which may be mixes themselves. Their rows must have the same fields and shapes.
+        The mix does not advance or change these loaders.
     weights : dict, optional
-        Each one's share of the rows, in any unit. By default their sizes, which gives every row once an epoch.
+        Each loader's share of the rows, in any unit. The default is their sizes, which gives every row once an epoch.
     batch_size, last, group_by_length, max_tokens, rank, world_size : optional
-        As for ``Repository.loader``. By default what all the loaders have.
+        As for ``Repository.loader``. The default is the value that all the loaders have.
     categories : dict, optional
         As for ``Repository.loader``. By default a field has the categories of all the loaders.
     transform, augment : callable, optional
-        For the whole batch. They come after each loader's own, which see only that loader's rows.
+        Functions for the whole batch. They run after each loader's own functions, which see only that loader's rows.
     """
     options = dict(locals())
     from zarrloader.loader.loader import Loader

@@ -46,12 +46,12 @@ def nonzero_bits(array: Array) -> Array:
 
 
 def object_array(items: Sequence[Any]) -> Array:
-    """One axis, even if the items are arrays of one shape."""
+    """An array of objects with one axis, even if the items are arrays of one shape."""
     return np.fromiter(items, object, len(items))
 
 
 def common_shape(shapes: Iterable[Shape]) -> Shape:
-    """Of shapes with the same number of axes."""
+    """One shape for shapes with the same number of axes. It has None along each axis where they differ."""
     return tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*set(shapes), strict=True))
 
 
@@ -122,7 +122,7 @@ def power_of_two(most: float) -> int:
 
 
 def are_exactly_equal(first: Array, second: Array) -> bool:
-    """For values of which one takes the other's place, so no rounding is allowed. Missing values are equal."""
+    """Compare two arrays without any tolerance, but count NaN as equal to NaN, and NaT to NaT."""
     return np.array_equal(first, second, equal_nan=first.dtype.kind in "fcmM" and second.dtype.kind in "fcmM")
 
 

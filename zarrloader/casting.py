@@ -1,4 +1,4 @@
-"""Change a dtype without changing a value."""
+"""Converts arrays to another dtype, and refuses a conversion that would change a value."""
 
 from __future__ import annotations
 

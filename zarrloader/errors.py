@@ -56,7 +56,7 @@ class ChangedSource(DamagedSource):
 
 
 class ReadAgain(SourceError):
-    """The values call for another reading than the headers did. An ingest starts again with these changes.
+    """A source's values contradict what was planned from its header, so the ingest starts again with these changes.
 
     ``dtypes`` are further entries for ``dtype``, and ``with_gaps`` names integer variables that have missing values.
     """
@@ -91,7 +91,7 @@ class AlreadyExists(StoreError):
 
 
 class Outdated(StoreError):
-    """Another writer has come between reading a repository and changing it."""
+    """Another writer changed the repository after this one had read it."""
 
 
 class ManifestError(ZarrloaderError):

@@ -1,6 +1,6 @@
-"""What this process may use of the machine.
+"""How many cores and how much memory this process may use, and small helpers for its workers.
 
-Limits are read here and not by ``loky.cpu_count``, which sees no nested control group, Slurm job or memory.
+The limits are read here because ``loky.cpu_count`` sees no nested control group, no Slurm job and no memory.
 """
 
 import gc
@@ -28,13 +28,13 @@ _OBJECTS_FOR_A_COLLECTION = 50_000
 
 
 def usable_cores() -> int:
-    """Within the process's affinity, the quota of a container, and what Slurm has granted on this node."""
+    """Count the cores that the process's affinity, a container's quota and Slurm's grant all allow."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return math.ceil(min(allowed, _cpu_quota(), _variable("SLURM_CPUS_ON_NODE")))
 
 
 def cores_of_a_rank(world_size: int) -> int:
-    """This process's share, which may be 0."""
+    """Count this rank's share of the usable cores, which is 0 if there are more ranks than cores."""
     of_task, tasks = _variable("SLURM_CPUS_PER_TASK"), _variable("SLURM_STEP_NUM_TASKS")
     if max(of_task, tasks) < math.inf:
         # srun gives each task cores of its own, so only the ranks within one task share them.
@@ -55,7 +55,7 @@ def free_memory() -> float:
 
 @cache
 def _cpu_quota() -> float:
-    """In cores. It is read once, because every small read of a store asks."""
+    """The cores that control groups allow. The result is cached because every small read of a store asks."""
     quotas = [math.inf]
     for group in _control_groups("cpu"):
         quota, _, period = _text(group / "cpu.max").partition(" ")
@@ -89,7 +89,7 @@ def _text(path: Path) -> str:
 
 
 def _limit(text: str) -> float:
-    """No limit is spelt "max", -1 or 0, or not at all."""
+    """Parse a limit. "max", -1, 0 and an empty text all mean that there is none."""
     return (int(text) or math.inf) if text.isdecimal() else math.inf
 
 
@@ -99,7 +99,7 @@ def _variable(name: str) -> float:
 
 @contextmanager
 def fewer_collections() -> Iterator[None]:
-    """For work that makes many lasting objects, which Python's collector would go over again and again."""
+    """Run Python's garbage collector less often, during work that makes many objects that it cannot free."""
     young, middle, old = gc.get_threshold()
     if not 0 < young < _OBJECTS_FOR_A_COLLECTION:  # the user, or another thread, has seen to it
         yield
@@ -112,7 +112,7 @@ def fewer_collections() -> Iterator[None]:
 
 
 def die_with(parent: int) -> None:
-    """For a worker process, which must not go on after its parent was killed."""
+    """End this worker process as soon as its parent is gone."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
 
     def watch() -> None:

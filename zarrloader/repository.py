@@ -27,10 +27,13 @@ if TYPE_CHECKING:
 
 
 class Repository:
-    """A store of samples with its manifests. Get one from ``open`` or ``ingest``.
+    """A store of samples, with its manifests. ``open``, ``ingest`` and ``write`` return one.
 
-    It shows the rows that were there when it was opened, and of each manifest the version that it first used, whatever
-    other processes commit. Only ``split``, ``commit`` and the edits of its manifests move it on. It can be pickled.
+    ``len(repo)`` counts the rows, ``repo[i]`` is one sample, and ``repo[i:j]`` is what ``read`` gives.
+
+    The object shows the rows that were there when it was opened. It also keeps to the version of each manifest that
+    it used first, whatever other processes commit. Only its own ``split`` and ``commit``, and edits of its manifests,
+    move it to a newer version. A repository can be pickled.
     """
 
     def __init__(self, store: Store, storage_options: Mapping[str, Any] | None = None) -> None:
@@ -72,23 +75,24 @@ class Repository:
         return MappingProxyType(self._store.fields)
 
     def read(self, rows: int | slice | Iterable[int], fields: str | Iterable[str] | None = None) -> dict[str, Array]:
-        """Any rows as dense arrays, in the order asked for. Text is ``str``; missing is None or NaN.
+        """Read any rows as dense arrays, in the order in which they are asked for.
 
-        Samples of different sizes come as an object array of arrays, and images and audio decoded.
+        Categories come as text, whereas batches have their codes. A missing value is None or NaN. Samples of different
+        sizes come as an object array of arrays, and images and audio come decoded.
 
         Parameters
         ----------
-        rows : slice, or row numbers
-            Negative numbers count from the end. A boolean mask works too.
+        rows : slice, row numbers or a boolean mask
+            Negative numbers count from the end.
         fields : str or list of str, optional
-            By default all of them.
+            The fields to read. The default is all of them.
         """
         from zarrloader.explore.read_rows import read_rows
 
         return read_rows(self._store, rows, fields)
 
     def categories(self, field: str) -> list[str]:
-        """A categorical field's text, by code. In batches, the code -1 is a missing value."""
+        """The texts of a categorical field, in the order of their codes. In batches, the code -1 means missing."""
         return self._store.categories(field).tolist()
 
     def feature_names(self, field: str) -> list[str] | None:
@@ -99,23 +103,24 @@ class Repository:
     def add_fields(
         self, data: Any, rows: Any = None, replace: bool = False, *, encoding: str | None = None
     ) -> Repository:
-        """Give the stored rows further fields, or other values, and return the repository that has them.
+        """Add fields to the stored rows or change their values, and return a repository that has the result.
 
-        Only these fields are written. Every manifest gets a version with the same splits and order, and its earlier
-        versions keep their fields and values, as do this object and its loaders.
+        Only these fields are written. Every manifest gets a new version with the same splits and order. Earlier
+        versions keep their fields and values, and so do this object and its loaders.
 
         Parameters
         ----------
         data : as for ``zarrloader.write``, or the path of a label table
-            It names its rows in ``"_row"``, or by an index or a column that a stored field has too. Otherwise it has
-            one entry for each row, or each of ``rows``. Position is refused where the order may be another.
+            The entries are matched to rows by ``"_row"``, or by an index or a column that a stored field has too.
+            Without those, the data needs one entry for each row, or for each of ``rows``. Matching by position is
+            refused if the entries might be in another order than the rows.
         rows : slice, row numbers or a boolean mask, optional
-            Rows that are not given are missing, or with ``replace`` keep their values. ``slice(None)`` says that
-            the entries are in the store's order.
+            The rows that the entries belong to. Other rows get missing values, or keep their values with ``replace``.
+            ``slice(None)`` confirms that the entries are in the store's order.
         replace : bool
-            Allow other values for stored fields. The same values again change nothing, with or without it.
+            Allow new values for a field that exists. Giving the same values again never changes anything.
         encoding : str, optional
-            Of a text table that is not UTF-8.
+            The encoding of a text table that is not UTF-8.
         """
         from zarrloader.ingestion.add_fields_table import read_field_table
         from zarrloader.ingestion.objects.added_fields import add_fields
@@ -132,25 +137,26 @@ class Repository:
         replace: bool = False,
         **loader_options: Any,
     ) -> Repository:
-        """Run a function over batches in store order, and return the repository that has its results as fields.
+        """Run a function over batches in store order, and return a repository that has the results as fields.
 
-        Every rank may call it. The ranks share the work, and one version is committed. A killed call resumes, and a
-        repeated one returns, if some finished batches come out the same again.
+        Every rank may call ``map``. The ranks then share the work, and one version is committed. A killed call resumes
+        and a repeated call returns at once, provided that a few finished batches give the same results again.
 
         Parameters
         ----------
         function : callable
-            Takes a batch, and returns a dict with an entry for each sample, of whatever ``add_fields`` takes. A value
-            may name its axes, as a ``DataArray`` or as ``(dims, values)``. It runs on the calling thread.
+            Takes a batch and returns a dict, whose values have an entry for each sample and may be of any kind that
+            ``add_fields`` takes. To name its axes, give a value as a ``DataArray`` or as ``(dims, values)``.
+            The function runs on the calling thread.
         split : str
-            Other rows are missing in a new field, and keep their values in one that is stored.
+            The rows to map. Other rows are missing in a new field, and keep their values in a field that exists.
         batch_size : int, optional
-            By default 256, or as many patches as have two million values.
+            The default is 256, or with ``patch`` as many patches as have two million values.
         replace : bool
-            Allow other values for stored fields, and discard what another function has left unfinished.
+            Allow new values for a field that exists, and discard the unfinished results of another function.
         **loader_options
-            As for ``loader``, but for those that reorder, repeat, drop or pad samples. With ``patch``, results of
-            the patch's shape are blended into whole rows, and a row has any other once for each of its patches.
+            The options of ``loader``, except those that reorder, repeat, drop or pad samples. With ``patch``, results
+            of the patch's shape are blended into whole rows. Any other result is kept once for each of a row's patches.
         """
         from zarrloader.manifest.manifest import find_manifest
         from zarrloader.results.mapping.job import map_batches
@@ -160,17 +166,17 @@ class Repository:
         return Repository(map_batches(manifest, function, bool(replace), options), self._storage_options)
 
     def erase(self, where: str | Iterable[str] | None = None, rows: RowsOption | int | None = None) -> Repository:
-        """Remove some rows' values for good, old values included, and return the repository without them.
+        """Remove some rows' values for good, with their earlier values, and return the repository without them.
 
-        Row numbers stay, and other rows keep their values and splits. Erased rows are in no split of any version, and
-        no append brings them back. Other objects and loaders that are open on this repository must be opened again.
+        Row numbers do not change, and other rows keep their values and splits. An erased row is in no split of any
+        version, and no append brings it back. Other objects and loaders of this repository must be opened again.
 
         Parameters
         ----------
         where : str or list of str, optional
-            Rows that meet all these conditions, such as ``"patient=17"``.
+            Erase the rows that meet all these conditions, such as ``"patient=17"``.
         rows : row numbers, a slice, or ranges such as ``"10-19,40"``, optional
-            With ``where``, only those of them that meet it.
+            Erase these rows. Together with ``where``, only those that meet its conditions are erased.
         """
         from zarrloader.erasing.job import erase_rows
         from zarrloader.erasing.request import EraseRequest
@@ -179,16 +185,20 @@ class Repository:
         return self
 
     def manifest(self, ref: Reference = "default") -> Manifest:
-        """This object's version of ``"NAME"``, exactly ``"NAME@VERSION"`` or ``"NAME@ID"``, or an export.
+        """Get one version of a manifest. Nothing is written.
 
-        An export is the path of a ``.json`` file, its text, or that as a dict. Using one writes nothing.
+        Parameters
+        ----------
+        ref : str, path or dict
+            ``"NAME"`` is the version that this object uses. ``"NAME@VERSION"`` and ``"NAME@ID"`` name an exact version.
+            An exported manifest is given as the path of its ``.json`` file, as its text, or as a dict.
         """
         from zarrloader.manifest.manifest import Manifest, find_manifest
 
         return Manifest(find_manifest(self._seen, ref), self._seen)
 
     def manifests(self) -> list[Manifest]:
-        """This object's version of every manifest."""
+        """Every manifest, each in the version that this object uses."""
         from zarrloader.manifest.manifest import Manifest
 
         return [Manifest(self._seen.use(committed), self._seen) for committed in self._seen.every_manifest()]
@@ -217,60 +227,64 @@ class Repository:
         out: Location | None = None,
         force: bool = False,
     ) -> Any:
-        """Divide the rows, and commit the result as the next version of a manifest. No data is copied.
+        """Divide the rows into splits, and commit the result as the next version of a manifest. No data is copied.
 
-        Give one of ``ratios``, ``holdout``, ``by`` and ``folds``, or none to change only the order. A call that
-        would take rows out of a held-out split is refused, and one that repeats a rule in force moves no row.
+        Give one of ``ratios``, ``holdout``, ``by`` and ``folds``, or none of them to change only the order. A call that
+        would take rows out of a held-out split is refused. Repeating a call that is still in force moves no row.
 
         Parameters
         ----------
-        ratios : dict
-            Each split's share. Counts are exact to the row, unless groups or keys are kept whole.
+        ratios : dict, optional
+            Each split's share, such as ``{"train": 0.8, "test": 0.2}``. The counts are exact to the row, unless
+            groups or keys are kept whole.
         stratify : str or list of str, optional
-            Fields whose class shares every split keeps. One-hot fields count by class, and floats by quantile.
+            Every split keeps the class shares of these fields. One-hot fields count by class, and floats by quantile.
         group : str, list of str or False, optional
-            Rows that are equal in these fields stay in one split. By default, so do those of one trajectory.
+            Rows that are equal in these fields, such as one patient's, stay in one split. By default, the rows of
+            one trajectory stay together.
         key : str or list of str, optional
-            The same by a seeded hash of the values, so that a value has one split in every store.
+            Like ``group``, but a seeded hash of the value picks the split, so a value has one split in every store.
         ordered : bool, optional
-            Give each split a stretch of consecutive rows, in the order of ``ratios``. Each of ``folds`` trains on what
-            precedes it. With ``group``, each group is a series that is cut by itself.
+            Give each split consecutive rows, in the order of ``ratios``. With ``folds``, each fold trains on the rows
+            before it. With ``group``, each group is a series that is cut by itself.
         gap : int, str or timedelta, optional
-            With ``ordered``, the rows or the time, such as ``"7D"``, to leave out before each later split.
+            With ``ordered``, the number of rows or the time, such as ``"7D"``, to leave out before each later split.
         unit : {"row", "block"}
-            Whole blocks make each split the cheapest to read.
+            Whether single rows or whole blocks are drawn. Whole blocks make each split the cheapest to read.
         within : str, optional
-            Divide only this split. Like ``folds``, it inherits ``group``, ``key``, ``ordered`` and ``gap`` from the
-            rule that made the split, unless ``group`` or ``ordered`` is False.
+            Divide only this split. Such a call, like one with ``folds``, inherits ``group``, ``key``, ``ordered`` and
+            ``gap`` from the call that made the split, unless ``group`` or ``ordered`` is False.
         replace : bool
-            Draw again, held-out rows included.
-        holdout : str or list of str
-            Conditions. Rows that meet them all are test, the rest train.
-        by : str
-            A field that gives one split for each value.
-        folds : int
-            Make the manifests ``NAME-fold0`` and so on from the training and validation rows. The fold is ``val``
-            beside another held-out split, which stays out, and otherwise ``test``.
+            Draw all splits again, held-out rows included.
+        holdout : str or list of str, optional
+            Conditions such as ``"site=north"``. Rows that meet them all go to ``test``, and the rest to ``train``.
+        by : str, optional
+            Make one split for each value of this field.
+        folds : int, optional
+            Make so many manifests, ``NAME-fold0`` and so on, from the training and validation rows. If another split
+            is held out, it stays out and each fold is named ``val``. Otherwise each fold is named ``test``.
         seed : int, optional
-            For the draw (default 0) and for the order of every epoch.
+            The seed of the draw, 0 by default, and of the order of every epoch.
         name : str
-            A new name starts from ``default``, whose held-out splits stay as they are unless the call names them.
+            The manifest's name. A new manifest starts from ``default``, and keeps that one's held-out splits unless
+            the call names them.
         message : str, optional
+            A note for the manifest's log.
         epochs : int, optional
-            How many epochs to record; 10 at first.
+            How many epochs the manifest records, which is 10 at first.
         window : str or int, optional
-            The memory in which rows are mixed, such as ``"256MB"``. A loader is fastest with memory for two.
+            The memory in which rows are mixed, such as ``"256MB"``. A loader is fastest with room for two windows.
         lanes : int, optional
-            Best a multiple of every world size that you will use.
+            Into how many lanes the order is divided. Ranks read the least if this is a multiple of the world size.
         out : path, optional
-            Write this ``.json`` file in place of committing. Folds get ``-fold0`` and so on before the suffix.
+            Write this ``.json`` file and commit nothing. Folds get ``-fold0`` and so on before the suffix.
         force : bool
             Let ``out`` replace a file that is not a manifest.
 
         Returns
         -------
         Manifest
-            Or, with ``folds``, a list of them.
+            The new version. With ``folds``, the result is a list of manifests.
         """
         from zarrloader.manifest.dividing import divide
         from zarrloader.manifest.manifest import Manifest
@@ -302,14 +316,16 @@ class Repository:
         return manifests if folds else manifests[0]
 
     def commit(self, edited: Location | Mapping[str, Any], message: str | None = None) -> Manifest:
-        """Commit an exported manifest, edited or not, as the next version of its name.
+        """Commit an exported manifest, edited or not, as the next version of the manifest that it names.
 
-        If it has been committed already, and brings no new message, the latest version is returned.
+        If the export has been committed before and brings no new message, the latest version is returned.
 
         Parameters
         ----------
         edited : path, JSON text or dict
+            What ``Manifest.export`` gave, with any changes.
         message : str, optional
+            A note for the manifest's log.
         """
         from zarrloader.manifest.exports import commit_export
         from zarrloader.manifest.manifest import Manifest
@@ -360,90 +376,94 @@ class Repository:
         time: str | None = None,
         gaps: bool = False,
     ) -> Loader:
-        """Batches of a split, as dicts of writable NumPy arrays with categories as int64 codes.
+        """Make a loader of a split. Its batches are dicts of writable NumPy arrays, with categories as int64 codes.
 
         Parameters
         ----------
         split : str, optional
-            By default the only split, or else ``"train"``.
+            The default is the only split, or else ``"train"``. ``"all"`` is every row that is not excluded.
         batch_size : int
-            Rows for each rank in each step.
+            How many samples each rank gets in each step.
         manifest : str, Manifest, path or dict
-            As ``Repository.manifest`` takes it. The loader keeps the version that it opened.
+            The manifest, as ``Repository.manifest`` takes it. The loader keeps the version that it opened.
         fields : str or list of str, optional
-            By default all but text, times and provenance. A static variable comes if it is named, with no batch axis.
+            The default is all fields but text, times, ``source_file`` and ``source_row``, or text and times if there
+            is nothing else. A static variable comes only if it is named here, and has no batch axis.
         shuffle : bool, optional
-            By default store order for test, eval, val and the like, and shuffled otherwise.
+            By default, splits named test, eval, val and the like come in store order, and others are shuffled.
         seed : int, optional
-            Another order of the same rows. It is kept in the state.
+            Gives another order of the same rows than the manifest's seed does. A saved state keeps this seed.
         last : {"keep", "drop", "pad"}
             What to do with a short last step. Padding adds the mask ``batch["_valid"]``.
         return_rows : bool
-            Add the row numbers as ``batch["_row"]``; -1 for padding.
+            Add the row numbers as ``batch["_row"]``, in which padding is -1.
         sparse : bool
-            Give sparse fields as ``scipy.sparse.csr_array``.
+            Give sparse fields as ``scipy.sparse.csr_array``. float16 then becomes float32.
         balance : str, optional
-            A field whose classes are drawn equally often.
+            Draw the classes of this field equally often.
         transform : callable, optional
-            Maps a batch to a batch. It runs on the loader's threads, several batches at a time.
+            Takes a batch and returns a batch. It runs on the loader's threads, for several batches at a time.
         rank, world_size : int, optional
-            By default from the framework's distributed state or the launcher's variables.
+            By default these come from the framework's distributed state, or from the launcher's variables.
         threads : int, optional
-            For decoding and for transforms. By default from the cores, and at most 8.
+            The threads that decode and transform. The default is this rank's share of the cores, from 2 to 8.
         memory : str or int, optional
-            All that the loader holds, such as ``"2GB"``. By default 512 MB, or two windows if those are larger.
-            Less than the order needs is raised to that, with a notice.
+            All the memory that the loader holds, such as ``"2GB"``. The default is 512 MB, or two windows if those are
+            larger, and 256 MB with ``patch``. If the order needs more, the loader takes that and gives a notice.
         io : {"auto", "buffered", "direct"}
-            Whether files are read through the page cache or past it. By default past it if the split cannot fit.
+            Whether files are read through the page cache or past it. ``"auto"`` goes past it if the split cannot fit.
         ragged : {"pad", "flat", "list"}
-            How samples of different sizes come. Padded with zeros, beside ``batch["x_length"]``, or ``"x_shape"``
-            where several axes vary; end to end, beside ``batch["x_offsets"]``; or as a list of arrays.
+            How samples of different sizes come. ``"pad"`` pads them with zeros and adds ``batch["x_length"]``, or
+            ``"x_shape"`` if several axes vary. ``"flat"`` puts them end to end and adds ``batch["x_offsets"]``.
+            ``"list"`` gives a list of arrays.
         max_length : int, optional
             Longer samples are cut to this length.
         pad_multiple : int
-            Padded lengths are multiples of it, so that batches have few shapes.
+            Samples are padded to a multiple of this length, so that batches have few shapes.
         group_by_length : bool
-            Rows of like length share a step.
+            Put samples of similar length in the same step, so that there is little padding.
         max_tokens : int, optional
-            The most that a batch's lengths add up to, padding included. ``batch_size`` still bounds its rows.
+            The most that a batch's lengths add up to, padding included. ``batch_size`` still limits its samples.
         image_size : (height, width), optional
-            Images are stretched to it.
+            Images are stretched to this size.
         sample_transform : callable, optional
-            ``(sample, rng) -> sample``, before samples are joined. ``rng`` depends on seed, epoch and position alone.
+            ``(sample, rng) -> sample``, which runs before samples are joined. ``rng`` depends only on the seed, the
+            epoch and the sample's position.
         augment : callable, optional
-            ``(batch, rng) -> batch``, after ``transform``. ``rng`` depends on the rank too.
+            ``(batch, rng) -> batch``, which runs after ``transform``. This ``rng`` depends on the rank too.
         processes : int
-            Worker processes for these three functions and for decoding. They pay where those hold the GIL.
+            Run the three functions, and decoding, in so many worker processes. That helps if they hold the GIL.
         where : str or list of str, optional
-            Only rows that meet all these conditions, such as ``"site=north"`` or ``"age>=18"``.
+            Take only the rows that meet all these conditions, such as ``"site=north"`` or ``"age>=18"``.
         limit : int, optional
-            Only so many samples: a fixed choice from all over the split, so that classes keep their shares.
+            Take only so many samples. They are a fixed choice from all over the split, so classes keep their shares.
         features : dict, optional
-            For a field, what to give along each axis, by label as in xarray's ``sel``: ``{"z": {"level": [500]}}``.
-            A 2-D field also takes a plain list of its columns, by name or by position.
+            For a field, what to take along each axis, by label as in xarray's ``sel``: ``{"z": {"level": [500]}}``.
+            A field with one axis also takes a plain list of its columns, by name or by position.
         dtype : dict, optional
-            For a field, the type to give. Floats are rounded; an overflow or a lost fraction is an error.
+            For a field, its type in batches. Floats are rounded, but an overflow or a lost fraction is an error.
         categories : dict, optional
-            For a categorical field, its texts in the order of the codes to give, as another loader has them.
+            For a categorical field, its texts in the order of the codes to give, such as those of another loader.
         weights : str or array, optional
-            A field, or a number for every row of the repository. Rows are drawn in proportion.
+            Draw rows in proportion to this field, or to an array with a number for every row of the repository.
         sequence : int, optional
-            A sample is so many consecutive rows of the split. ``_row`` is its first.
+            Make each sample of so many consecutive rows of the split. ``_row`` is the sample's first row.
         offsets : dict, optional
             For each new key, a field and its offsets, such as ``{"target": ("x", ["6h", "24h"])}``. Offsets are times
-            or numbers of rows, and give the key an axis. A sample exists where all its rows do, in one split and
-            series. Other fields come at offset 0, which is ``_row``.
+            or numbers of rows, and give the key an axis. A sample exists only where all its rows exist, in one split
+            and one series. Other fields come at offset 0, which is also the sample's ``_row``.
         patch : Patches, tuple or dict, optional
-            A sample is a part of a row. A shape is short for ``Patches(shape)``. ``return_rows`` adds ``_origin``.
+            Make each sample a part of a row. A shape is short for ``Patches(shape)``. ``return_rows`` then adds
+            ``batch["_origin"]``, which is where each patch begins.
         stride : int
-            Take only every so many of consecutive samples that have several rows.
+            With ``sequence`` or ``offsets``, take only every so many of the consecutive samples.
         series : str, list of str or False, optional
-            Fields whose values are the same throughout a sample. By default the manifest's ``group``, or the id
-            that ingest found. False takes all rows for one series.
+            Fields whose values must be the same in all rows of a sample. The default is the manifest's ``group``, or
+            the id that ingest found. False treats all rows as one series.
         time : str, optional
-            The field of times, where there are several.
+            Which field has the times, if several could.
         gaps : bool
-            Let a sequence, or offsets in rows, cross a break in a field of times, and allow irregular times.
+            Let a sequence, or offsets that count rows, cross a break in the times. This also allows irregular times.
         """
         options = {name: value for name, value in locals().items() if name != "self"}
         from zarrloader.loader.loader import Loader
@@ -461,16 +481,18 @@ class Repository:
         return BatchStream(open_chain(manifest, request), RankChoice(request.rank, request.world_size))
 
     def dataset(self, split: str | None = None, *, manifest: Reference = "default", **options: Any) -> Dataset:
-        """A split's samples by number, with the values that batches have. It can be pickled.
+        """Get a split's samples by number, with the values that they have in batches. The result can be pickled.
 
-        Each sample costs the read of its whole chunk, so a loader is many times faster.
+        Reading one sample decodes its whole chunk, so a loader is many times faster.
 
         Parameters
         ----------
         split, manifest : optional
-        fields, return_rows, where, limit, features, dtype, categories, max_length, image_size
-        sequence, offsets, patch, stride, series, time, gaps
             As for ``loader``.
+        **options
+            These options of ``loader``: ``fields``, ``return_rows``, ``where``, ``limit``, ``features``, ``dtype``,
+            ``categories``, ``max_length``, ``image_size``, ``sequence``, ``offsets``, ``patch``, ``stride``,
+            ``series``, ``time`` and ``gaps``.
         """
         from zarrloader.loader.dataset import Dataset
         from zarrloader.manifest.manifest import find_manifest
@@ -478,7 +500,14 @@ class Repository:
         return Dataset(find_manifest(self._seen, manifest), split, options)
 
     def bench(self, split: str | None = None, batch_size: int = 256, **options: Any) -> dict[str, Any]:
-        """Time one epoch of ``loader(split, batch_size, **options)``, and return the figures."""
+        """Time one epoch of ``loader(split, batch_size, **options)``.
+
+        Returns
+        -------
+        dict
+            Among other figures, ``"rows_per_second"``, ``"bytes_per_second"`` and ``"timings"``. ``"limit"`` names what
+            limits the rate, and ``"advice"`` says what to do about that.
+        """
         from zarrloader.loader.bench import time_epoch
 
         return time_epoch(self._stream({"split": split, "batch_size": batch_size, "world_size": 1} | options))
@@ -492,27 +521,29 @@ class Repository:
         keep: str | int | Iterable[str | int] | None = None,
         features: Any = None,
     ) -> Any:
-        """Statistics of one or several fields over one split, in one streaming pass. Missing values are left out.
+        """Compute statistics of one or several fields over one split, in one pass. Missing values are left out.
 
         Parameters
         ----------
         field : str or list of str
-            Static variables count too.
+            Fields or static variables.
         split : str, optional
-            By default the split that ``loader`` takes. ``"all"`` is every row that is not excluded.
+            The default is the split that ``loader`` takes. ``"all"`` is every row that is not excluded.
         manifest : optional
+            As for ``loader``.
         keep : name or number of an axis, or several, optional
-            All other axes are pooled, so ``()`` gives one value. A field that lacks the axis is pooled whole.
-            By default all axes of a sample are kept, or where sizes differ, those after the last that varies.
+            The axes that keep statistics of their own. All others are pooled, so ``()`` gives one value, and a field
+            that lacks the axis is pooled whole. By default every axis of a sample is kept. If samples differ in size,
+            the default keeps only the axes after the last one that varies.
         features : dict, optional
-            As for ``loader``. For one field, also that field's entry alone.
+            As for ``loader``. With one field, that field's entry may be given alone.
 
         Returns
         -------
         Stats
-            With ``mean``, ``std`` (of the population), ``min``, ``max`` and ``nan_count``, which have the kept axes,
-            and ``rows``. They are attributes and keys. For a list of fields, a dict of these by field. Either has
-            ``standardise``, which is a loader's ``transform``, and its inverse ``restore``.
+            Has ``mean``, ``std`` (of the population), ``min``, ``max`` and ``nan_count``, each with the kept axes, and
+            ``rows``, as attributes and as keys. For a list of fields, the result is a dict of these by field. Either
+            has ``standardise``, to pass as a loader's ``transform``, and its inverse ``restore``.
         """
         from zarrloader.explore.stats import split_stats
         from zarrloader.manifest.manifest import find_manifest
@@ -523,7 +554,7 @@ class Repository:
         return split_stats(view, field, keep, features)
 
     def to_xarray(self, split: str | None = None, manifest: Reference | None = None) -> Any:
-        """The store, or one split, as a lazy ``xarray.Dataset``."""
+        """View the whole store, or one split, as an ``xarray.Dataset`` that reads values only when they are used."""
         from zarrloader.explore.backend import open_lazily  # xarray takes a second to import
 
         return open_lazily(self._store, split, self.manifest("default" if manifest in (None, "") else manifest))
@@ -531,7 +562,7 @@ class Repository:
     def to_anndata(
         self, split: str | None = None, fields: str | Iterable[str] | None = None, manifest: Reference = "default"
     ) -> Any:
-        """The rows of a split, or of every split, as an ``AnnData`` in memory. It is laid out as in ``export``."""
+        """Read one split, or all of them, into an ``AnnData`` in memory, laid out as ``export`` writes it."""
         from zarrloader.manifest.manifest import find_manifest
         from zarrloader.results.export.in_memory import to_anndata
 
@@ -545,21 +576,24 @@ class Repository:
         manifest: Reference = "default",
         force: bool = False,
     ) -> None:
-        """Write rows to a file of another format, in store order and in bounded memory, whole or not at all.
+        """Write rows to a file of another format, in store order and in bounded memory.
+
+        The file is written whole or not at all.
 
         Parameters
         ----------
         path : path or URL
-            It ends in ``.parquet``, ``.csv``, ``.npy``, ``.npz``, ``.h5ad``, ``.nc``, ``.nii`` or ``.nii.gz``. With
-            fields in braces, as in ``"out/{id}.nii.gz"``, each row gets a file of its own.
+            The ending gives the format: ``.parquet``, ``.csv``, ``.npy``, ``.npz``, ``.h5ad``, ``.nc``, ``.nii`` or
+            ``.nii.gz``. With fields in braces, as in ``"out/{id}.nii.gz"``, each row gets a file of its own.
         split : str, optional
-            By default every row that is not excluded or erased.
+            The default is every row that is not excluded or erased.
         fields : str or list of str, optional
-            By default all of them. The rows' numbers come along as ``_row``, by which ``add_fields`` finds the rows.
-        manifest : str, Manifest, path or dict
+            The default is all of them. The row numbers come along as ``_row``, by which ``add_fields`` finds the rows.
+        manifest : optional
+            As for ``loader``.
         force : bool
-            Replace any file. Otherwise one that is in the way must have the same bytes, or be an unchanged export in
-            a format that has room for a mark, which ``.csv`` and ``.npy`` have not.
+            Replace any file that is in the way. Without it, a file is replaced only if it has the same bytes, or is an
+            earlier export that nobody has changed. ``.csv`` and ``.npy`` files have no room for the mark that tells so.
         """
         from zarrloader.manifest.manifest import find_manifest
         from zarrloader.results.export.job import export
@@ -567,9 +601,9 @@ class Repository:
         export(find_manifest(self._seen, manifest), path, split, fields, bool(force), self._storage_options)
 
     def report(self, out: Location, manifest: Reference = "default", *, force: bool = False) -> None:
-        """Write one self-contained HTML page on whether the data is fit to train on.
+        """Write one self-contained HTML page that shows whether the data is fit to train on.
 
-        It replaces an earlier report, and with ``force`` any file.
+        The page replaces an earlier report at ``out``. It replaces any other file only with ``force``.
         """
         from zarrloader.explore.report import write_report
         from zarrloader.manifest.manifest import find_manifest
@@ -578,12 +612,12 @@ class Repository:
         write_report(chosen, os.fspath(out), bool(force))
 
     def verify(self, sources: bool = False) -> list[str]:
-        """Check every stored byte and every manifest version; with ``sources``, the original files too.
+        """Check every stored byte and every manifest version. With ``sources``, compare the original files too.
 
         Returns
         -------
         list of str
-            One line for each problem; empty if there is none.
+            One line for each problem. The list is empty if all is well.
         """
         from zarrloader.ingestion.compare import verify_sources
         from zarrloader.manifest.audit import audit_every_version
@@ -597,7 +631,7 @@ class Repository:
         return list(dict.fromkeys(problems))
 
     def info(self) -> dict[str, Any]:
-        """Fields, sizes, sources and manifests, as plain data."""
+        """Describe the fields, sizes, sources, manifests and the kernel in use, as plain data."""
         return store_info(self._store, self._seen.every_manifest())
 
     def __repr__(self) -> str:

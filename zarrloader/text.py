@@ -1,4 +1,4 @@
-"""Text for people: sizes, natural order, suggestions and notices."""
+"""Small helpers for text that people write or read: split names, sizes, natural order, errors and notices."""
 
 import difflib
 import logging

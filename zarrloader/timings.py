@@ -1,4 +1,4 @@
-"""Where the time of reading has gone."""
+"""Counts where a loader's time goes, for ``Loader.timings`` and ``zarrloader bench``."""
 
 from __future__ import annotations
 
@@ -11,7 +11,10 @@ Activity = Literal["planning", "reading", "decoding", "transforming", "waited"]
 
 
 class Timings:
-    """Seconds, summed over threads. It has no lock, which a fork could inherit: a race costs one small addend."""
+    """The seconds that each activity has taken, summed over threads.
+
+    There is no lock, because a forked process could inherit it locked. A race loses only one small measurement.
+    """
 
     def __init__(self) -> None:
         self._seconds = dict.fromkeys(get_args(Activity), 0.0)

@@ -177,8 +177,7 @@ def test_the_built_in_extensions():
 
 
 def test_every_public_name_is_documented():
-    for page in (PAGE, (PROJECT / "docs/reference/api.md").read_text()):
-        assert [name for name in formats.__all__ if f"`{name}" not in page] == []
+    assert [name for name in formats.__all__ if f"`{name}" not in PAGE] == []
 
 
 @pytest.mark.parametrize("answer", ["X[:0]", "X.tolist()", "X[:, :2]", "X.astype('f8')", "np.tile(X, (2, 1))", "1 / 0"])

@@ -21,12 +21,16 @@ if TYPE_CHECKING:
 
 
 class Loader:
-    """Batches of one split, or of a mix. One pass is one epoch. Get one from ``Repository.loader`` or ``mix``.
+    """Batches of one split, or of a mix. ``Repository.loader`` and ``mix`` return one.
+
+    Each ``for`` loop over a loader gives one epoch, and ``len(loader)`` counts that epoch's batches. A loader is also
+    a context manager that closes it. What ``to_torch``, ``to_keras`` and ``to_jax`` return has ``len``, ``set_epoch``,
+    ``state_dict``, ``load_state_dict`` and ``close`` too.
 
     Attributes
     ----------
     sampler : Sampler
-        Yields each batch's row numbers without reading data.
+        Yields the row numbers of each batch of the next epoch, without reading data. It has ``len`` and ``set_epoch``.
     """
 
     def __init__(self, stream: BatchStream) -> None:
@@ -37,7 +41,7 @@ class Loader:
         return Loader, (self._stream,)
 
     def __stream__(self) -> BatchStream:
-        """What ``mix`` asks for when a user hands this back, as ``os.fspath`` asks a path."""
+        """Lets ``mix`` reach the stream of a loader that a user passes in, as ``__fspath__`` does for a path."""
         return self._stream
 
     def __len__(self) -> int:
@@ -57,18 +61,18 @@ class Loader:
         self._stream.set_epoch(epoch)
 
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
-        """The position as small JSON data, the same on every rank.
+        """Save the position in the epoch, as a small dict of JSON data that is the same on every rank.
 
         Parameters
         ----------
         consumed : int, optional
-            How many batches of this pass were trained on, where a framework fetches ahead.
-            By default, how many were handed over.
+            How many batches of this loop were trained on, if a framework fetches ahead. The default is the number of
+            batches that the loader has handed over.
         """
         return self._stream.state_dict(consumed)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Make the next pass go on from a saved position, on any world size and batch size.
+        """Make the next loop go on from a saved position, with any world size and batch size.
 
         Raises
         ------
@@ -78,7 +82,7 @@ class Loader:
         self._stream.load_state_dict(state)
 
     def categories(self, field: str) -> list[str]:
-        """A categorical field's text, by its code in batches. A mix has one list for all its sources."""
+        """The texts of a categorical field, in the order of its codes. A mix has one list for all its loaders."""
         return list(self._stream.chain.categories(field))
 
     def timings(self) -> dict[str, float]:
@@ -88,12 +92,12 @@ class Loader:
         -------
         dict
             ``planning``, ``reading``, ``decoding`` and ``transforming`` are summed over the loader's threads.
-            ``waited`` is how long the consumer has waited for batches.
+            ``waited`` is how long the training loop has waited for batches.
         """
         return self._stream.timings.seconds()
 
     def close(self) -> None:
-        """Stop all threads and free the loader's memory. A later pass starts again."""
+        """Stop all threads and free the loader's memory. Iterating again starts new threads."""
         self._stream.close()
 
     def __enter__(self) -> Self:
@@ -118,9 +122,8 @@ class Loader:
         Parameters
         ----------
         x, y : str, list of str or dict
-            The fields that are inputs and targets. A dict maps the model's names to fields.
-            ``x`` defaults to the first field. Leave ``y`` out to predict; on the split ``all``, the loader then
-            needs ``shuffle``.
+            The fields that are inputs and targets. A dict maps the model's names to fields. ``x`` defaults to the
+            first field. Leave ``y`` out to predict. A loader of the split ``all`` must then be given ``shuffle``.
         """
         if y is None:
             self._require_order_for_predictions("to_keras")

@@ -46,7 +46,7 @@ class Manifest:
         self.splits: dict[str, int] = dict(committed.split_rows)
 
     def __committed__(self) -> CommittedManifest:
-        """What ``find_manifest`` asks for when a user hands this back, as ``os.fspath`` asks a path."""
+        """Lets ``find_manifest`` reach the version that a user passes in, as ``__fspath__`` does for a path."""
         return self._committed
 
     def rows(self, split: str) -> Array:
@@ -63,9 +63,11 @@ class Manifest:
         Parameters
         ----------
         split : str
+            The split whose order is scored.
         by : str, optional
-            The label field, the only one that is read. By default, the likeliest.
+            The field of classes, which is the only one that is read. The default is the likeliest label.
         batch_size : int
+            The size of the batches that are scored.
         """
         return exact_score(SplitView(self._committed, split), by, batch_size)
 
@@ -83,7 +85,7 @@ class Manifest:
     ) -> Manifest:
         """Put some rows in a split, and commit and return the next version.
 
-        If newer versions exist the edit is made on top of them, unless this one was asked for by number or id.
+        If newer versions exist, the edit is made on top of them, unless this version was asked for by number or id.
 
         Parameters
         ----------
@@ -94,13 +96,14 @@ class Manifest:
         rows : list of int or str, optional
             Row numbers, or ranges that include both ends, such as ``"10-19,40"``.
         message : str, optional
+            A note for the manifest's log.
         """
         return self._followed_by(commit_move(self._committed, MoveRequest(to, where, rows, message)))
 
     def exclude(
         self, *, where: str | Iterable[str] | None = None, rows: RowsOption | None = None, message: str | None = None
     ) -> Manifest:
-        """Take some rows out of every split, as ``move`` names them, and return the next version."""
+        """Take some rows out of every split, and return the next version. The arguments are those of ``move``."""
         return self._followed_by(commit_move(self._committed, MoveRequest(None, where, rows, message)))
 
     def revert(self, message: str | None = None) -> Manifest:
@@ -108,7 +111,7 @@ class Manifest:
         return self._followed_by(commit_revert(self._committed, message))
 
     def _followed_by(self, committed: CommittedManifest) -> Manifest:
-        """The repository that gave this version goes on with the next one."""
+        """Wrap the version that an edit made, and move the repository object on to that version."""
         if committed is self._committed:
             return self
         self._seen.follow(committed)
@@ -123,11 +126,11 @@ class Manifest:
         return self._committed.log()
 
     def diff(self, other: Manifest) -> dict[tuple[str | None, str | None], int]:
-        """How many rows moved between each (split here, split in ``other``). None is no split."""
+        """Count the rows that moved, by the pair of their split here and in ``other``. None stands for no split."""
         return self._committed.moves_to(other.__committed__())
 
     def check(self) -> Findings:
-        """Look for damage, overlap, leaking groups, stretches out of order, and identical samples in two splits.
+        """Look for damage, overlap, leaking groups, ordered splits out of order, and equal samples in two splits.
 
         Returns
         -------
@@ -159,7 +162,7 @@ Reference = Manifest | Export
 
 
 def find_manifest(seen: Seen, choice: Reference) -> CommittedManifest:
-    """What a ``manifest=`` argument means to one repository object."""
+    """Find the version that a ``manifest=`` argument names, as one repository object sees it."""
     store = seen.store
     if isinstance(choice, Manifest):
         return choice.__committed__().pinned_in(store)

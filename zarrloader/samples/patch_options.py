@@ -18,23 +18,23 @@ _ROUNDING = 1e-9
 class Patches:
     """Makes a loader's samples parts of rows: ``repo.loader("train", 4, patch=Patches((96, 96, 96)))``.
 
-    A shuffled loader cuts them at random places. Any other gives a grid that covers each row.
+    A shuffled loader cuts patches at random places. Any other loader gives a grid of patches that covers each row.
 
     Parameters
     ----------
     shape : tuple or dict
-        The size along the leading axes of the loader's largest field, or along axes by name or number, as in
-        ``{"lat": 32, "lon": 32}``. Other axes come whole.
+        The patch's size. A tuple gives the leading axes of the loader's largest field. A dict gives axes by name or
+        by number, as in ``{"lat": 32, "lon": 32}``. Other axes come whole.
     per_row : int, optional
-        Random patches of each row in an epoch. By default, as many as would tile the row.
+        How many random patches each row gives in an epoch. The default is as many as would cover the row.
     prefer : dict, optional
-        For a field, the share of random patches that have a value other than zero at their centre.
+        For a field, the share of random patches that are centred on a value other than zero: ``{"mask": 0.33}``.
     overlap : float
         The share of a patch that neighbours on the grid have in common.
     at : pandas.DataFrame, optional
-        Lists the patches, a line for each. It has ``_row`` or fields that identify a row, and the origins in a column
-        named after each axis, or ``axis0`` and so on. A ``Timedelta`` goes by ``sample_rate``. Other columns come
-        along.
+        A table with a line for each patch. ``_row``, or fields that identify a row, say where the patch is cut from.
+        The origins are in a column named after each axis, or ``axis0`` and so on. Integers count entries, and a
+        ``Timedelta`` is converted by the row's ``sample_rate``. Other columns come along in the batches.
     """
 
     shape: Sequence[int] | Mapping[str | int, int]
