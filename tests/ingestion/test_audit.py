@@ -287,7 +287,7 @@ def test_file_names_stay_text(tmp_path, ingest, name):
 
 def test_the_reading_is_bounded(tmp_path, monkeypatch, refused):
     asked = []
-    monkeypatch.setattr(rules, "look_into", lambda file, most: asked.append(most) or preview.preview_of(file, most))
+    monkeypatch.setattr(rules, "preview_of", lambda file, most: asked.append(most) or preview.preview_of(file, most))
     notes = {f"notes/{a}{b}.md5x": "text" for a in "abcdefghijklmnop" for b in "abcdefghijklmnop"}
     zl.ingest(write(tmp_path / "a", BATCHES | notes), tmp_path / "repo")
     assert len(asked) == rules.MOST_OPENED < len(notes)

@@ -1,4 +1,8 @@
-"""A label table as the data of ``add_fields``: its columns, for the stored rows that it names."""
+"""Reads a table, such as a CSV file, as the data for ``add_fields`` or ``zarrloader add-fields``.
+
+Each line is matched to stored rows: by row number, by file name, by a field of identifiers, or by times or several
+columns together. The other columns then become new fields, or correct existing ones.
+"""
 
 from __future__ import annotations
 
@@ -39,16 +43,19 @@ from zarrloader.text import listing, notice, plural
 
 
 class _CellsForRows(NamedTuple):
-    #: By what the table names rows, for people.
+    """A table's cells, matched to stored rows."""
+
+    #: What the table identifies rows by, in words for a message.
     key: str
     rows: Array
-    #: A cell for each of those rows.
+    #: For each column, one cell for each of ``rows``.
     columns: Mapping[str, list[str]]
 
 
 def read_field_table(
     location: str, store: Store, may_replace: bool, encoding: str | None, storage_options: Mapping[str, Any] | None
 ) -> dict[str, Array]:
+    """Return the table's values by field name, with the numbers of the stored rows that they belong to in ``_row``."""
     if location.lower().endswith((".h5ad", ".nc", ".npz", ".npy")):
         raise SourceError(f"{location} is no table. Open it with anndata, xarray or NumPy, and pass its values.")
     tables = read_tables([location], storage_options, encoding and parse_encoding(encoding))
@@ -69,7 +76,7 @@ def read_field_table(
             data[name] = parse_cells(cells, origin)
         else:
             repeated[name] = store.fields[name]
-    # Where every column is as stored, the call is a repeated one, and returns as any other such call does.
+    # If every column equals a stored field, the call is a repeat. Returning those values lets the caller see that.
     data = data or {name: store.decode(field, store.dense(field, joined.rows)) for name, field in repeated.items()}
     if not data:
         raise SourceError(f"{source} names rows by {joined.key}, and has no new values for them. Add a column.")
@@ -80,7 +87,7 @@ def read_field_table(
 
 
 def _before_export(store: Store, title: str, rows: Array, cells: list[str]) -> tuple[str, list[str]]:
-    """Without the apostrophes that ``export`` has put before stored texts that look like formulas."""
+    """Remove the apostrophes that ``export`` puts before stored texts that a spreadsheet would take for formulas."""
     if title not in store.fields and title[1:] in store.fields and as_exported(title[1:]) == title:
         title = title[1:]
     field = store.fields.get(title)
@@ -95,7 +102,7 @@ def _before_export(store: Store, title: str, rows: Array, cells: list[str]) -> t
 
 
 def _stacked(parts: Sequence[_CellsForRows]) -> _CellsForRows:
-    """The tables that a glob names, as one. A part that lacks a column has empty cells there."""
+    """Concatenate the tables that one glob names. A table that lacks a column gets empty cells in it."""
     titles = dict.fromkeys(title for part in parts for title in part.columns)
     columns = {
         title: [cell for part in parts for cell in part.columns.get(title, [""] * len(part.rows))] for title in titles
@@ -104,7 +111,7 @@ def _stacked(parts: Sequence[_CellsForRows]) -> _CellsForRows:
 
 
 def _by_number(table: LabelTable, store: Store) -> _CellsForRows | None:
-    """By ``_row``, or by the two fields of provenance."""
+    """Match lines to rows by a column ``_row``, or by ``source_file`` and ``source_row``. None if those are absent."""
     for grid in (grid for grids in table.grids() for grid in grids):
         for place, header in enumerate(grid.lines[:1] if len(grid.lines) > 1 else []):
             if ROW in header.cells or set(PROVENANCE) <= set(header.cells):
@@ -130,6 +137,7 @@ def _numbers(cells: Sequence[str], what: str) -> Array:
 
 
 def _from_provenance(store: Store, columns: Mapping[str, list[str]], origin: str) -> Array:
+    """Return the number of the stored row that has each line's ``source_file`` and ``source_row``."""
     code_of = {name: code for code, name in enumerate(store.categories(SOURCE_FILE).tolist())}
     codes = np.array(
         [code_of[cell] if cell in code_of else code_of.get(hidden_name(cell), -1) for cell in columns[SOURCE_FILE]]
@@ -147,6 +155,7 @@ def _from_provenance(store: Store, columns: Mapping[str, list[str]], origin: str
 
 
 def _by_name(table: LabelTable, store: Store) -> _CellsForRows:
+    """Match lines to rows by file names or identifiers, as ``--labels`` does. If that fails, try ``_by_labels``."""
     file_of_row = store.arrays[SOURCE_FILE].slice()
     try:
         key = _find_key(table, store, file_of_row)
@@ -170,7 +179,7 @@ def _by_name(table: LabelTable, store: Store) -> _CellsForRows:
 
 
 def _by_labels(table: LabelTable, store: Store) -> _CellsForRows | None:
-    """By what would name the rows of a data frame: times, or several columns together."""
+    """Match lines to rows as those of a data frame are matched: by times, or by several columns together."""
     stored = StoredLabels(store)
     for grid in (grid for grids in table.grids() for grid in grids if len(grid.lines) > 1):
         if not stored.fields.keys() & set(grid.lines[0].cells):
@@ -187,7 +196,7 @@ def _by_labels(table: LabelTable, store: Store) -> _CellsForRows | None:
 
 
 def _as_labels(stored: StoredLabels, title: str, cells: list[str]) -> Array:
-    """In the type of the field of that name, if they fit it."""
+    """Parse a column in the type of the stored field that has its name. Cells that do not fit that type stay text."""
     field = stored.fields.get(title)
     if field is not None and field.kind in ("number", "time"):
         with suppress(SourceError):
@@ -197,7 +206,10 @@ def _as_labels(stored: StoredLabels, title: str, cells: list[str]) -> Array:
 
 
 def _find_key(table: LabelTable, store: Store, file_of_row: Array) -> KeyedTable:
-    """A few lines can match by chance, so a field counts only where a column has its name, or the format says so."""
+    """Find the columns that identify stored rows, or raise ``SourceError``.
+
+    A few small numbers can match by chance, so a field of numbers is the key only if a column has the field's name.
+    """
     stored = key_fields(store, np.arange(store.rows))
     fields = [_without_erased(each, store) for each in stored if may_identify_rows(store, store.fields[each.name])]
     named = [field for field in fields if field.name.casefold() in table.titles()]
@@ -216,7 +228,7 @@ def _find_key(table: LabelTable, store: Store, file_of_row: Array) -> KeyedTable
 
 
 def _without_erased(field: KeyField, store: Store) -> KeyField:
-    """The zero that stands in an erased row is nobody's identifier."""
+    """Hide the field's values in erased rows. Those rows hold zeros, which a line's identifier could match."""
 
     @cache
     def read() -> list[str | None]:
@@ -228,6 +240,7 @@ def _without_erased(field: KeyField, store: Store) -> KeyField:
 
 
 def _by_namesake(table: LabelTable, field: KeyField) -> KeyedTable | None:
+    """Match lines by the column that is named like ``field``, provided that the field's values are unique."""
     identifiers = field.read()
     given = [identifier for identifier in identifiers if identifier is not None]
     if len(set(given)) < len(given):
@@ -237,6 +250,7 @@ def _by_namesake(table: LabelTable, field: KeyField) -> KeyedTable | None:
 
 
 def _name_unmatched(keyed: KeyedTable, header: list[str], used: list[Line]) -> None:
+    """Print a notice about the lines that match no stored row."""
     lines, matched = keyed.grid.lines, set(map(id, used))
     first = next((place + 1 for place, line in enumerate(lines) if line.cells in (header, header[1:])), 0)
     if others := [" + ".join(keyed.key(line)) for line in lines[first:] if id(line) not in matched]:
@@ -246,13 +260,14 @@ def _name_unmatched(keyed: KeyedTable, header: list[str], used: list[Line]) -> N
 
 
 def _is_as_stored(store: Store, field: Field, rows: Array, cells: list[str], origin: str) -> bool:
-    """A table often repeats a column so that people can read it."""
+    """Whether a column equals the stored field. Tables often repeat a field so that people can read them."""
     with suppress(SourceError):
         if rows.max() < store.rows and field.dtype.kind == "m" and not field.shape:
             return np.array_equal(_durations(cells, origin), store.dense(field, rows), equal_nan=True)
         if rows.max() < store.rows:
             differs = differs_from_stored(store, field, rows, cells, origin) & ~np.isin(rows, store.erased)
-            if field.kind in ("text", "category"):  # a cell loses the spaces around it, and NA is taken for missing
+            # Reading a cell strips its spaces and takes NA for missing, so the stored texts get the same treatment.
+            if field.kind in ("text", "category"):
                 texts = store.decode(field, store.dense(field, rows[differs])).tolist()
                 return list(map(_as_a_cell, texts)) == [_as_a_cell(cells[n]) for n in np.flatnonzero(differs)]
             return not differs.any()
@@ -275,7 +290,10 @@ def _durations(cells: list[str], origin: str) -> Array:
 
 
 def _corrections(store: Store, field: Field, rows: Array, cells: list[str], origin: str) -> Array:
-    """In the field's type, if they fit it. An empty cell keeps the stored value."""
+    """Return the field's values in ``rows``, with those of the filled cells in their place.
+
+    The result has the field's type. Cells that do not fit that type are accepted only if they replace every row.
+    """
     filled = np.flatnonzero([bool(cell) for cell in cells])
     given = [cells[number] for number in filled]
     tags = store.features(field.name)

@@ -1,4 +1,8 @@
-"""Compare stored rows with the files that they came from."""
+"""Checks that the source files still give the rows that are stored. ``verify`` calls this to compare with sources.
+
+The files are planned again with the recipes that the store has recorded, and the hashes of their rows are compared with
+those of the stored rows. Nothing is written. A source's "code" is its value in the field ``source_file``.
+"""
 
 from __future__ import annotations
 
@@ -44,11 +48,12 @@ _READING_MEMORY = 1 << 30
 class _Mismatch(NamedTuple):
     #: The source's ``source_file`` code.
     code: int
+    #: Completes "The source does not match: ...".
     how: str
 
 
 def verify_sources(store: Store, storage_options: Mapping[str, Any] | None) -> list[str]:
-    """One line for each source that is missing, or does not give the stored rows."""
+    """Return one message for each source that is missing, or that does not give the stored rows."""
     record, finder = SourceRecord.of(store), SourceFinder(storage_options)
     if not all(recorded.is_a_file for recorded in record.sources):
         notice("The rows that came from zarrloader.write have no file to be compared with.")
@@ -66,7 +71,7 @@ def verify_sources(store: Store, storage_options: Mapping[str, Any] | None) -> l
             sources[code] = replace(source, folder=root)
         else:
             missing.append(code)
-    # A file that was renamed is there under its new name, and a copy was never needed.
+    # A missing file is no problem if it is recorded again under a new name, or was only a copy of another file.
     renamed = {part.code for code in sources for part in record.sources[code].parts}
     missing = [code for code in missing if code not in renamed and not _is_a_copy(record.sources[code])]
     problems = [f"The source {absolute(record.sources[code].path, record.root)} is missing." for code in missing]
@@ -96,7 +101,7 @@ def _is_a_copy(source: RecordedSource) -> bool:
 def find_differences(
     store: Store, sources: Mapping[int, Source], storage_options: Mapping[str, Any] | None
 ) -> dict[int, str]:
-    """How each source differs that does not give the stored rows. Both are by ``source_file`` code."""
+    """Say how each source differs from the rows stored from it. ``sources`` and the result are keyed by code."""
     stored = StoredSources(store)
     found: dict[int, str] = {}
     comparer = _SourceComparer(stored, sources, storage_options)
@@ -106,7 +111,10 @@ def find_differences(
 
 
 def _without_added_fields(stored: StoredSources) -> Store:
-    """The store to which files are fitted. A corrected field that identifies rows is there as it first was."""
+    """Return the store as the source files gave it, without what ``add_fields`` has written since.
+
+    If a field that identifies rows has been corrected, its original values are put back.
+    """
     store, catalogue = stored.store, stored.store.catalogue
     if not catalogue.added:
         return store
@@ -120,6 +128,8 @@ def _without_added_fields(stored: StoredSources) -> Store:
 
 
 class _SourceComparer:
+    """Compares the ``tested`` sources, which are keyed by code, with the rows that were stored from them."""
+
     def __init__(self, stored: StoredSources, tested: Mapping[int, Source], options: Mapping[str, Any] | None) -> None:
         self._stored, self._store, self._record = stored, _without_added_fields(stored), stored.record
         self._tested, self._options = tested, options
@@ -128,7 +138,7 @@ class _SourceComparer:
         self._codes = {source.url: code for code, source in tested.items()}
 
     def compare(self, recipe_number: int) -> Iterator[_Mismatch]:
-        """The sources of one ingest or append."""
+        """Compare the sources of one ingest or append, all of which were read with the same recipe."""
         record, recipe = self._record, self._record.recipes[recipe_number]
         own = [code for code, recorded in enumerate(record.sources) if recorded.recipe == recipe_number]
         sources = [self._tested[code] for code in own if code in self._tested]
@@ -139,7 +149,7 @@ class _SourceComparer:
             sources = list(self._with_partners(recipe_number))
             with_rows = {code for code in own if record.sources[code].has_rows}
             partners = frozenset(source.url for source in sources if self._codes[source.url] not in with_rows)
-        # Read as for an append, the files give the store's fields in the store's types.
+        # The files are planned as an append would plan them, because that gives the store's fields in its types.
         request = IngestRequest((), "REPO", recipe, mode=Mode.APPEND, skip_damaged=True, storage_options=self._options)
         with Executors() as executors:
             found = Listing(record.root, tuple(sources), anchors=recipe.anchors, held=partners)
@@ -148,7 +158,7 @@ class _SourceComparer:
         yield from self._compare_files(replace(inventory, damaged={}), request)
 
     def _with_partners(self, recipe_number: int) -> Iterator[Source]:
-        """A file can only be read along with those that it pairs with, which may have come in an earlier ingest."""
+        """Yield the sources of one recipe, and the files of earlier ingests that they may be paired with."""
         record, finder = self._record, SourceFinder(self._options)
         recipe = record.recipes[recipe_number]
         for code, recorded in enumerate(record.sources):
@@ -163,6 +173,7 @@ class _SourceComparer:
         return (_Mismatch(self._codes[url], cause) for url, cause in inventory.damaged.items())
 
     def _compare_files(self, inventory: Inventory, request: IngestRequest) -> Iterator[_Mismatch]:
+        """Plan the files together, and compare first their numbers of rows and then their values."""
         partners = [file for file in inventory.files if file.source.url in inventory.held]
         files = [file for file in inventory.files if file.source.url not in inventory.held]
         if not files:
@@ -171,7 +182,7 @@ class _SourceComparer:
             prepared = prepare(inventory, request, self._store)
         except SourceError as error:
             code, middle = self._codes[files[0].source.url], len(files) // 2
-            if middle:  # halve until the files at fault stand alone
+            if middle:  # try each half, until the files that cannot be planned are found
                 for half in (files[:middle], files[middle:]):
                     yield from self._compare_files(replace(inventory, files=(*half, *partners)), request)
             elif self._record.sources[code].has_rows:
@@ -199,7 +210,7 @@ class _SourceComparer:
         yield from self._compare_in_any_order(prepared, affected & unordered)
 
     def _compare_in_any_order(self, prepared: PreparedIngest, codes: set[int]) -> Iterator[_Mismatch]:
-        """For copies, and for files with added or erased rows, where a row may have another place than it had."""
+        """Compare sets of rows. This is for copied files, and for files whose rows have moved by growing or erasing."""
         if not codes:
             return
         files = [file for file in planned_files(prepared) if self._codes[file.source.url] in codes]
@@ -229,6 +240,7 @@ class _SourceComparer:
                     yield from self._compare_segment(prepared, number, stored)
 
     def _compare_segment(self, prepared: PreparedIngest, number: int, stored: _StoredHashes) -> Iterator[_Mismatch]:
+        """Compare one segment of the plan row by row, and stop at the first slab that differs."""
         segment = prepared.plan.segments[number]
         code, at = self._codes[segment.source.url], segment.first_row
         fields = [field for field in prepared.geometry.fields if self._is_compared(field.name)]
@@ -256,7 +268,11 @@ class _SourceComparer:
             yield _Mismatch(code, str(error).rstrip("."))
 
     def _culprits(self, segment: RowSegment, field: str) -> list[int]:
-        """The code of the field's file. Of the several that its channels may lie in, those that were written since."""
+        """Return the codes of the files to blame if a field differs.
+
+        A field's channels may come from several files. Then the files that have changed since the ingest are blamed, or
+        all of them if none has.
+        """
         arrays = segment.extracts[field].arrays if field in segment.extracts else []
         files = [segment.source_of(field), *(each.partner for each in arrays if each.partner)]
         stamps = {self._codes[file.url]: file.stamp for file in files}
@@ -267,7 +283,10 @@ class _SourceComparer:
 
 
 class _StoredHashes:
-    """A hash of each field in some sorted rows. They are read once and in order, also from a shuffled store."""
+    """The hash of every field's value in some stored rows, whose numbers must be sorted.
+
+    The rows are read once and in store order, which keeps the comparison fast for a shuffled store too.
+    """
 
     def __init__(self, store: Store, fields: Sequence[Field], rows: Array) -> None:
         self._rows = rows

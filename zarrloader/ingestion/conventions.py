@@ -1,4 +1,8 @@
-"""What HDF5, NetCDF and NIfTI files declare about their values, applied around the guess and remembered for appends."""
+"""Applies and checks what HDF5, NetCDF and NIfTI files declare about their values: scales, units and coordinates.
+
+``prepare`` calls it before and after the guess. What the files declared is recorded in the store, so that appended
+files can be checked against it.
+"""
 
 from __future__ import annotations
 
@@ -31,22 +35,24 @@ _RECORD_KEY = "conventions"
 
 
 class Conventions:
-    """For one attempt at a plan: ``align`` comes before the guess, ``check`` after it, and ``describe`` last."""
+    """Serves one attempt at a plan. Call ``align`` before the guess, ``check`` after it, and ``describe`` last."""
 
     def __init__(self, request: IngestRequest, base: Store | None) -> None:
         self._request = request
         self._base = base
         self._recorded: dict[str, Any] = base.sources().get(_RECORD_KEY, {}) if base else {}
-        #: Stored rows are being compared with their files, which then are only read as they were before.
+        #: True if the request only compares stored rows with their files. Then nothing is checked or learnt.
         self._comparing = not request.sources
         self._aligner = Aligner(self._recorded, learns=not self._comparing)
+        #: The store's first source. It stands in for the record in a store that has none.
         self._old_file: SourceFile | None = None
         self._notices: list[str] = []
         self._static_files: list[SourceFile] = []
-        #: What the store's record gains.
+        #: The entries to add to the store's record of sources.
         self.remembered: dict[str, Any] = {}
 
     def align(self, inventory: Inventory) -> Inventory:
+        """Return the inventory with every file's variables aligned with those of the earlier files, and decoded."""
         described = (v.named_axes or v.encoding for file in inventory.files for v in file.contents.variables)
         if self._base and not self._recorded and not self._comparing and any(described):
             self._recall_from_first_source(self._base)
@@ -56,7 +62,7 @@ class Conventions:
         return replace(inventory, files=files)
 
     def describe(self, plan: Plan, interpretation: Interpretation, inventory: Inventory) -> Plan:
-        """The plan with axes, attributes and static arrays, and with what the store's record gains."""
+        """Add the names of axes, attributes, static variables and the entries for the store's record to the plan."""
         plan = with_descriptions(plan, interpretation, inventory, self._static_files, self._request, self._base)
         taken = (file for file in inventory.static_files if file.source.url in plan.static_files)
         digests = {file.source.name: static_digests.digest_of(file) for file in taken}
@@ -74,7 +80,10 @@ class Conventions:
         return file._replace(contents=replace(file.contents, variables=variables))
 
     def _recall_from_first_source(self, base: Store) -> None:
-        """A store has no record if an earlier release wrote it, or if its files declared nothing."""
+        """Learn the conventions from the store's first source, since the store has not recorded any.
+
+        That happens if the store has an earlier format, or if its files declared nothing.
+        """
         record = SourceRecord.of(base)
         name = next((source.path for source in record.sources if source.is_a_file), None)
         if name is None:
@@ -89,7 +98,10 @@ class Conventions:
             self._old_file = self._aligned(self._old_file, record.recipes[0])
 
     def check(self, inventory: Inventory, interpretation: Interpretation) -> Interpretation:
-        """The reading with further notices. Raises ``SourceError`` where it would give a wrong store."""
+        """Raise ``SourceError`` if the interpretation would give a wrong store.
+
+        Otherwise return it with more notices.
+        """
         if self._comparing:
             return interpretation
         refuse_unreadable_variables(inventory, interpretation, self._request)
@@ -109,6 +121,7 @@ class Conventions:
         return replace(interpretation, notices=(*notices, *interpretation.notices))
 
     def _earlier_meanings(self, interpretation: Interpretation) -> dict[str, Meaning]:
+        """Return, by field, what the numbers that are already stored stand for."""
         if self._old_file is None:
             return {name: Meaning.from_record(each) for name, each in self._recorded.get("fields", {}).items()}
         source, contents = self._old_file

@@ -1,4 +1,8 @@
-"""What the sources hold and what an ingest would do with them, as plain data."""
+"""Implements ``inspect``: says what the sources hold and what an ingest would do with them, as plain data.
+
+It takes the same steps as ``job`` up to the point of writing. If an ingest would stop, the result still describes the
+files, and has the error under the key "problem".
+"""
 
 from __future__ import annotations
 
@@ -29,7 +33,7 @@ from zarrloader.store.transaction import Mode
 from zarrloader.writing.executors import Executors
 from zarrloader.writing.geometry import Geometry
 
-#: A guess at what is stored of text, as a share of its Python objects.
+#: An estimate of the stored size of text, as a share of its size as Python strings.
 _TEXT_STORED_SHARE = 0.1
 
 
@@ -98,7 +102,7 @@ def _describe_sources(inventory: Inventory) -> dict[str, Any]:
 
 
 def _describe_variables(inventory: Inventory) -> list[dict[str, Any]]:
-    """Each as the first file has it."""
+    """Describe each variable as the first file has it, with how many files have it and whether its shape varies."""
     described: dict[str, dict[str, Any]] = {}
     for file in (*inventory.files, *inventory.static_files):
         for variable in with_each_channel(file.contents):

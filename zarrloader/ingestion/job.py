@@ -1,4 +1,8 @@
-"""An ingest from start to finish."""
+"""Runs an ingest from start to finish. ``api.ingest`` calls ``run_ingest``.
+
+The steps are: list the sources, return early if the same ingest has been done already, plan and audit, write the
+shards, and commit. If the values turn out to contradict the plan, the plan is corrected and the writing starts again.
+"""
 
 from __future__ import annotations
 
@@ -45,11 +49,12 @@ _MOST_SKIPPED_NAMED = 10
 
 
 def run_ingest(request: IngestRequest) -> Store:
+    """Ingest the request's sources, and return the committed store."""
     storage, was_overtaken = open_storage(request.to, request.storage_options), False
     storage.require_writable()
     with Executors(request.scheduler) as executors, fewer_collections():
         while True:
-            # Another writer may commit first. What is left to do is then decided anew.
+            # Another writer may commit first. The ingest then starts again, and decides what is still left to do.
             try:
                 return _ingest(request, storage, executors, was_overtaken)
             except (Outdated, AlreadyExists):
@@ -59,6 +64,7 @@ def run_ingest(request: IngestRequest) -> Store:
 
 
 def _ingest(asked: IngestRequest, storage: Storage, executors: Executors, was_overtaken: bool) -> Store:
+    """Make one attempt. ``was_overtaken`` says that another writer committed during an earlier attempt."""
     request = replace(asked, mode=mode_here(storage, asked.mode))
     found = list_sources(request)
     purpose = _fingerprint(request, found)
@@ -110,7 +116,7 @@ def _ingest_files(given: Listing, request: IngestRequest, transaction: Transacti
 
 
 def _write(addition: Addition, planning: AdditionPlanner, transaction: Transaction, executors: Executors) -> bool:
-    """Write and commit. Return False if the files turn out to need another plan."""
+    """Write and commit the new rows. Return False if the files need another plan, which ``planning`` then gives."""
     prepared, geometry, base = addition.prepared, addition.prepared.geometry, transaction.base
     try:
         if base is not None:
@@ -144,6 +150,7 @@ def _write(addition: Addition, planning: AdditionPlanner, transaction: Transacti
 def _ingest_repositories(
     stores: list[Store], found: Listing, request: IngestRequest, transaction: Transaction, executors: Executors
 ) -> None:
+    """Copy the rows and splits of sources that are repositories themselves."""
     joining = plan_joining(stores, request, transaction.base)
     _say_once([*found.notices, *(joining.notices if joining else ())], set())
     if joining is None:
@@ -164,7 +171,7 @@ def _append_nothing(transaction: Transaction) -> None:
 
 
 def _fingerprint(request: IngestRequest, found: Listing) -> str:
-    """Equal when the same options are given again with the same files, on whatever workers."""
+    """Return a digest of the options and the files. The number of workers does not affect it."""
     digest = hashlib.sha256(json.dumps([request.options(), request.skip_damaged, request.force]).encode())
     for source in found.sources:
         digest.update(f"{source.url}\0{source.size}\0{source.stamp}\0".encode(errors="surrogatepass"))
@@ -172,9 +179,9 @@ def _fingerprint(request: IngestRequest, found: Listing) -> str:
 
 
 def _finish_earlier_work(transaction: Transaction) -> None:
-    """An ingest may have been killed between its commit and its end."""
-    with suppress(LeaseTaken), begin_write(transaction):  # a writer that is at work clears up itself
-        pass  # entering and leaving it do the rest
+    """Clean up after an ingest that was killed between its commit and its end."""
+    with suppress(LeaseTaken), begin_write(transaction):  # if another writer is at work, it cleans up itself
+        pass  # entering and leaving a transaction does the cleaning
 
 
 def _notices(planning: AdditionPlanner, addition: Addition | None) -> list[str]:
@@ -183,7 +190,7 @@ def _notices(planning: AdditionPlanner, addition: Addition | None) -> list[str]:
     prepared = addition.prepared
     skipped = [f"Skipped {name}: {reason}." for name, reason in prepared.plan.skipped.items()]
     unnamed = len(skipped) - _MOST_SKIPPED_NAMED
-    if unnamed > 2:  # or the line about them saves nothing
+    if unnamed > 2:  # for fewer, a summary would save no space
         skipped[_MOST_SKIPPED_NAMED:] = [f"Skipped {unnamed:,} more variables; `zarrloader inspect` lists them."]
     return [*prepared.inventory.notices, *prepared.notices, *addition.notices, *skipped]
 

@@ -1,4 +1,8 @@
-"""Paths with ``{placeholders}``, and the parts of a ``--field``: ``VARIABLE``, ``FILES`` or ``FILES::VARIABLE``."""
+"""Parses and matches patterns, which are paths with placeholders, such as ``images/{label}/{id}.png``.
+
+It also takes apart the value of a ``--field``, which the code calls ``where``. That value is ``VARIABLE``, ``FILES`` or
+``FILES::VARIABLE``, and may end in a NumPy index and in ``?``. A "level" is one part of a path between slashes.
+"""
 
 from __future__ import annotations
 
@@ -12,19 +16,21 @@ from operator import itemgetter
 from zarrloader.errors import UsageError
 from zarrloader.text import EVALUATION_NAMES, TRAINING_NAMES
 
-#: The placeholder that declares splits, and the one that makes no field.
+#: ``{split}`` declares the splits. ``{_}`` is anonymous, which means that it makes no field.
 SPLIT, ANONYMOUS = "split", "_"
+#: Separates the files from the variable in a ``--field``.
 FILES_END = "::"
-#: After a ``--field``, a placeholder's name or a folder level's, it says that some samples lack that.
+#: After a ``--field``, a placeholder's name or a level of ``--path-fields``, this says that some samples lack it.
 OPTIONAL = "?"
-#: Matching takes time that grows steeply with the placeholders in one level.
+#: The most placeholders in one level. The time that matching takes grows steeply with their number.
 MOST_IN_A_LEVEL = 5
 
 _TOKEN = re.compile(r"\{\{|\}\}|\{(?P<name>\w+)(?P<optional>\?)?\}|\*|.", re.DOTALL)
 _NUMBER = re.compile("[0-9]+")
 SPLIT_NAMES = TRAINING_NAMES | EVALUATION_NAMES
 _SPLIT_WORDS = "|".join(sorted(SPLIT_NAMES, key=lambda word: (-len(word), word)))
-#: A split's name as a word of its own, also in camel case, in xtrain, trainset and trainannot.
+#: A regular expression for a split's name as a word of its own. It also finds the name in camel case, and in words such
+#: as xtrain, trainset and trainannot.
 SPLIT_WORD = (
     r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z])|(?<=[XY])|(?<=(?<![A-Za-z])[xy]))"
     rf"(?i:{_SPLIT_WORDS})(?=(?:[xy]|annot|set)?(?![a-z]))"
@@ -32,7 +38,7 @@ SPLIT_WORD = (
 _INDEX = re.compile(r"\[[-\d\s:,.\[\]]*\]$")
 _EXTENSION = re.compile(r"\.\w+$")
 
-#: What a pattern's placeholders stand for, in their order.
+#: The texts that a pattern's placeholders have matched, in the order of ``Pattern.names``.
 Values = tuple[str, ...]
 
 
@@ -77,11 +83,15 @@ class Pattern:
         self._regexes = [self._compile(split, lazy=False) for split in splits]
         #: The longest literal text that every path must have. Looking for it rules most others out sooner.
         spelt = "".join(part if isinstance(part, str) else "\0" for part in self._parts).rpartition(".")[0]
+        #: The longest literal text that every matching path has. Looking for it is faster than the regex.
         self._needed = "" if self._optional else max(spelt.split("\0"), key=len)
         self._lazy_regexes = [self._compile(split, lazy=True) for split in splits]
 
     def match(self, path: str) -> Values | None:
-        """Where a path fits in several ways, earlier placeholders take as much as they can."""
+        """Return the placeholders' values, or None if the path does not fit.
+
+        If a path fits in several ways, the earlier placeholders take as much as they can.
+        """
         return _first_match(self._regexes, path) if self._needed in path or not path.isascii() else None
 
     @property
@@ -89,16 +99,17 @@ class Pattern:
         return self._most_in_a_level > 1
 
     def fits_another_way(self, path: str) -> bool:
-        """Whether a field's value depends on which placeholder takes more."""
+        """Whether a named placeholder would get another value if the earlier ones took as little as they can."""
         greedy, lazy = self.match(path) or (), _first_match(self._lazy_regexes, path) or ()
         return any(a != b and not is_anonymous(name) for name, a, b in zip(self.names, greedy, lazy))
 
     def fill(self, values: dict[str, str]) -> str:
-        """The path with these values; other placeholders stay as they are."""
+        """Return the pattern's text with these values put in. The other placeholders stay as they are."""
         filled = [values.get(name, "*" if is_anonymous(name) else f"{{{name}}}") for name in self.names]
         return "".join(part if isinstance(part, str) else filled[part] for part in self._parts)
 
     def _touching(self) -> Iterator[tuple[str, str]]:
+        """Yield the names of each two placeholders that have no text between them."""
         for first, second in zip(self._parts, self._parts[1:]):
             if isinstance(first, int) and isinstance(second, int):
                 yield self.names[first], self.names[second]
@@ -142,7 +153,7 @@ class Pattern:
             pieces[first] = "(?:" + pieces[first]
             pieces[place if place == last else place + 1] += ")?"
         regex = "".join(pieces)
-        # Folders are searched for extensions in any letter case, so patterns find them so too.
+        # Folders are searched for extensions in any letter case, so a pattern's extension ignores case too.
         return re.compile(re.sub(r"\\\.(\w+(?:\\\.(?i:gz|bz2|xz))?)$", r"\\.(?i:\1)", regex))
 
 
@@ -151,12 +162,12 @@ def _first_match(regexes: list[re.Pattern[str]], path: str) -> Values | None:
         path = unicodedata.normalize("NFC", path)
     for regex in regexes:
         if found := regex.fullmatch(path):
-            return tuple(map(sys.intern, found.groups("")))  # partners and neighbours have the same values
+            return tuple(map(sys.intern, found.groups("")))  # many files have equal values, so this saves memory
     return None
 
 
 def picker(places: Sequence[int]) -> Callable[[Values], Values]:
-    """A function that gives the values at these places."""
+    """Return a function that picks the values at these positions, always as a tuple."""
     if len(places) > 1:
         return itemgetter(*places)
     return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
@@ -172,23 +183,24 @@ def compile_pattern(text: str) -> Pattern:
 
 
 def outline(name: str) -> str:
-    """Equal for names that differ only in their numbers."""
+    """Replace every number in a name by 0, so that names which differ only in their numbers become equal."""
     return _NUMBER.sub("0", name)
 
 
 def escape(literal: str) -> str:
+    """Double the braces in a text, so that a pattern takes it literally."""
     return literal.replace("{", "{{").replace("}", "}}")
 
 
 def split_index(where: str) -> tuple[str, str]:
-    """A ``--field``'s text, and the NumPy index at its end if there is one."""
+    """Split a ``--field``'s value into the text before its NumPy index, and that index, which may be empty."""
     where = where.removesuffix(OPTIONAL)
     found = _INDEX.search(where)
     return (where[: found.start()], found[0]) if found else (where, "")
 
 
 def listed_parts(text: str) -> list[str]:
-    """What the commas outside any index separate."""
+    """Split a text at its commas, except at those inside the brackets of an index."""
     parts, depth = [""], 0
     for character in text:
         depth += (character == "[") - (character == "]")
@@ -200,7 +212,7 @@ def listed_parts(text: str) -> list[str]:
 
 
 def files_part(where: str) -> Pattern | None:
-    """The files that a ``--field`` names, if it looks as if it names any."""
+    """Return the pattern for the files of a ``--field``. None if the value has neither ``::`` nor an extension."""
     files, mark, _ = split_index(where)[0].partition(FILES_END)
     return compile_pattern(files.removeprefix("./")) if mark or _EXTENSION.search(files) else None
 
@@ -215,7 +227,7 @@ def may_pair_files(fields: Mapping[str, str]) -> bool:
 
 
 def serves_several(name: str, fields: Mapping[str, str], anchors: Collection[str]) -> bool:
-    """Whether a file may be the partner of several others, as one label file is for a subject's trials."""
+    """Whether a file may be paired with several others, as a subject's one label file is with each of its trials."""
     patterns = file_patterns(fields)
     most = max((len(pattern.names) for pattern in patterns), default=0)
     some_name_no_files = any(files_part(where) is None for where in fields.values())
@@ -224,9 +236,10 @@ def serves_several(name: str, fields: Mapping[str, str], anchors: Collection[str
 
 
 def match_below(pattern: Pattern, name: str, anchors: Collection[str]) -> tuple[str, Values] | None:
-    """The outermost of some folders below which a source's name fits, and the values.
+    """Match a source's name against a pattern that may start at any of the folders in ``anchors``.
 
-    Each anchor is a prefix of names: empty for the root, or ending in a slash.
+    Return the outermost such folder that fits, and the placeholders' values. An anchor is given as a prefix of names,
+    so it is empty for the root and otherwise ends in a slash.
     """
     start, untried = 0, len(anchors)
     while True:

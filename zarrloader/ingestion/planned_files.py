@@ -1,4 +1,7 @@
-"""The rows of a plan file by file, and their hashes."""
+"""Groups the rows of a plan by their files, and hashes them.
+
+An append uses the hashes to find the rows that the store has already, and ``compare`` to check a file against them.
+"""
 
 from __future__ import annotations
 
@@ -23,21 +26,21 @@ from zarrloader.writing.stream import slab_rows
 
 @dataclass(eq=False)
 class PlannedFile:
-    """A file that gives rows, and what is known about them so far."""
+    """A file that gives rows. An append fills in the later attributes as it finds out which of those rows are new."""
 
     source: Source
     is_a_table: bool
-    #: Whether all of the file is one sample.
+    #: Whether the whole file is one sample.
     is_a_sample: bool = False
-    #: Its rows in the plan's stream, as the start and the length of each stretch.
+    #: The file's rows in the plan's stream, as ranges of (start, length).
     stretches: list[tuple[int, int]] = field(default_factory=list)
-    #: The code of the stored source that has its name, if the file has changed since.
+    #: If a stored source has the same name and the file has changed since, that source's ``source_file`` code.
     changed: int | None = None
-    #: Which of its rows are added. None stands for all of them.
+    #: A mask of the file's rows that are to be added. None means all of them.
     is_new: Array | None = None
-    #: Where the store has those of its rows that it holds already.
+    #: Where the store holds the rows of this file that are not new.
     stored_parts: tuple[SourceRowRange, ...] = ()
-    #: Whether another file of this append brings its new rows. The record leaves it out until a later append.
+    #: Whether another file of this append brings the same new rows. If so, this file is not recorded this time.
     is_superseded: bool = False
 
     @property
@@ -50,20 +53,22 @@ class PlannedFile:
 
     @property
     def places(self) -> Array:
+        """The position of each of the file's rows in the plan's stream."""
         return expand_ranges(*np.array(self.stretches, np.int64).T)
 
 
 class FileHashes(NamedTuple):
-    """Of a file's rows, without those that equal an erased one."""
+    """The hashes of a file's rows. Rows that equal an erased row are left out."""
 
-    #: Which rows of the file they are.
+    #: The position of each hashed row within the file.
     numbers: Array
-    #: Of the values in the file, and of those together with the fields from paths and labels.
+    #: ``values`` covers what the file itself holds. ``whole`` also covers the fields from paths and label tables.
     values: Array
     whole: Array
 
 
 def planned_files(prepared: PreparedIngest) -> list[PlannedFile]:
+    """Return the files that give at least one row."""
     tables = {file.source.url for file in prepared.inventory.files if file.contents.table}
     files: dict[str, PlannedFile] = {}
     in_order = sorted(zip(prepared.plan.segments, prepared.stream.offsets.tolist()), key=lambda each: each[0].first_row)
@@ -80,7 +85,7 @@ def planned_files(prepared: PreparedIngest) -> list[PlannedFile]:
 def hash_files(
     prepared: PreparedIngest, files: Sequence[PlannedFile], stored: StoredSources, memory: int
 ) -> dict[PlannedFile, FileHashes]:
-    """Read the files in one pass."""
+    """Hash the rows of these files, in one pass over the plan's stream."""
     if not files:
         return {}
     mask = _mask_of(files, prepared.stream.rows)
@@ -107,7 +112,7 @@ def hash_files(
 def hash_field(
     prepared: PreparedIngest, files: Sequence[PlannedFile], key: RowHasher, memory: int
 ) -> dict[PlannedFile, Array]:
-    """For every row of the files, the hash of the one field that ``key`` has. No other field is read."""
+    """Hash the one field of ``key`` in every row of the files. No other field is read."""
     mask = _mask_of(files, prepared.stream.rows)
     stream, fields = (
         FilteredStream(prepared.stream, mask),
@@ -128,6 +133,9 @@ def _mask_of(files: Iterable[PlannedFile], rows: int) -> Array:
 
 
 def among(hashes: Array, others: Array) -> Array:
-    """Which hashes are among the others. One that is there twice accounts for the first two."""
+    """Return a mask of the ``hashes`` that occur in ``others``.
+
+    A hash that occurs there twice matches at most twice.
+    """
     others, (_, kinds) = np.sort(others), np.unique(hashes, return_inverse=True)
     return rank_within(kinds) < np.searchsorted(others, hashes, "right") - np.searchsorted(others, hashes)

@@ -1,4 +1,9 @@
-"""Guess, plan and choose the geometry: all that an ingest decides before it writes."""
+"""Makes every decision of an ingest that comes between reading the headers and writing.
+
+``prepare`` lets tables and recordings define their variables, guesses what the options leave open, makes the plan, and
+chooses the sizes of chunks and shards. It reads some sample rows, and writes nothing. Ingests, appends, ``inspect`` and
+the comparison with sources all go through it.
+"""
 
 from __future__ import annotations
 
@@ -36,18 +41,20 @@ from zarrloader.writing.stream import SAMPLING_MEMORY
 
 @dataclass(frozen=True)
 class PreparedIngest:
+    """Everything that ``writing`` needs to store the sources' rows."""
+
     #: Without the sources that turned out to be damaged on the way.
     inventory: Inventory
     plan: Plan
     stream: PlannedRows
     geometry: Geometry
     notices: tuple[str, ...]
-    #: For the audit. It takes memory for every file, so it is dropped before anything is written.
+    #: Only the audit needs this. It takes memory for every file, so it is dropped before anything is written.
     interpretation: Interpretation | None = None
 
 
 class NothingReadable(SourceError):
-    """Every source was skipped as damaged. For an append that only means that there is nothing new."""
+    """Every source was skipped as damaged. An append takes this to mean that there is nothing new."""
 
     def __init__(self, inventory: Inventory, message: str) -> None:
         super().__init__(message)
@@ -55,7 +62,7 @@ class NothingReadable(SourceError):
 
 
 def prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -> PreparedIngest:
-    """``base`` is the store that is appended to."""
+    """Plan the ingest, and plan it again whenever a damaged file is skipped or the values call for another type."""
     while inventory.files:
         try:
             with blaming_changes(inventory):
@@ -90,11 +97,11 @@ def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -
     if base is None:
         plan = replace(plan, notices=(*plan.notices, *scalar_notices(interpretation, plan)))
     plan = replace(plan, remembered={**plan.remembered, **tables.remembered})
-    if request.sources:  # or else stored rows are only being compared with their files
+    if request.sources:  # a request without sources only compares stored rows with their files
         masks = masks_by_picture(plan.specs)
         plan = replace(plan, fields=tuple(replace(each, masks=masks.get(each.name, ())) for each in plan.fields))
     stream = PlannedRows(plan)
-    require_room_for_a_row(request.settings.memory, stream.workload.row_bytes)  # before any is read as a sample
+    require_room_for_a_row(request.settings.memory, stream.workload.row_bytes)  # before a row is read as a sample
     geometry = choose_geometry(plan.specs, stream, request.settings, base)
     advice = hints(plan, geometry) if base is None and not request.recipe.fields else []
     if base is None:
@@ -107,7 +114,10 @@ def _prepare(inventory: Inventory, request: IngestRequest, base: Store | None) -
 
 
 def _floats_without_gaps(plan: Plan, base: Store) -> set[str]:
-    """Among the fields that are stored as integers or flags, and that these files give as floats."""
+    """Find the fields that are stored as integers or booleans, and that the new files give as floats without NaN.
+
+    Those fields can keep their stored type. Finding that out takes a pass over their new values.
+    """
     whole = {name for name, field in base.fields.items() if field.kind == "number" and field.dtype.kind in "biu"}
     fields = [
         laid_out(spec, base.fields[spec.name].layout)
@@ -125,15 +135,16 @@ def _floats_without_gaps(plan: Plan, base: Store) -> set[str]:
 
 
 def _with_commands(error: FeaturesDiffer, request: IngestRequest) -> SourceError:
+    """Add a command to the error for each value of ``--features`` that would work."""
     lines = [str(error)]
-    if request.sources:  # a comparison with the store has none, and nothing to paste
+    if request.sources:  # a comparison with the store has no sources, and so no command to print
         for choice, meaning in error.choices.items():
             lines += [f"  for {meaning}:", f"    {request.with_recipe(features=choice).command()}"]
     return SourceError("\n".join(lines))
 
 
 def skip_or_raise(inventory: Inventory, error: DamagedSource, request: IngestRequest) -> Inventory:
-    """Go on without a source whose damage its header did not show, if that was asked for."""
+    """Drop a source that failed while it was read, if ``--on-error skip`` was given. Otherwise raise its error."""
     if not request.skip_damaged or error.url in inventory.damaged:
         raise error
     return inventory.without(error)

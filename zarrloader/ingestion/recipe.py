@@ -1,4 +1,8 @@
-"""The options that say how files are read. A store records them, so that an append reads its files the same way."""
+"""The ``Recipe``: the options that say how files are read, with their parsing and checking.
+
+A store records the recipe of every ingest, with the guesses filled in, so that an append reads its files the same way.
+The names of the attributes are therefore part of the stored format.
+"""
 
 from __future__ import annotations
 
@@ -23,41 +27,43 @@ from zarrloader.storage.locations import public
 from zarrloader.tables.table import MOST_HEADER_LINES, SuggestedOptions
 from zarrloader.text import one_of
 
-#: The key in ``Recipe.axes`` that stands for the main field, which is the first.
+#: The key in ``Recipe.axes`` and ``Recipe.folds`` for the main field. That is the first field, which counts the rows.
 MAIN = ""
-#: The axis that runs over the samples; None where the whole array is one sample.
+#: A sample axis: the axis that runs over the samples, or None if the whole array is one sample.
 Axis = int | None
-#: A variable's axis that runs over series, and the one that runs over their steps. It may lack either.
+#: With ``--sample-axis 0,1``, two axes are folded into one axis of rows. This is a variable's axis that runs over the
+#: series (such as trajectories), and its axis that runs over their steps. Either is None if the variable lacks it.
 Fold = tuple[Axis, Axis]
 _OneAxisOption = int | str | None | Sequence[int | str | None]
 AxisOption = _OneAxisOption | Mapping[str, _OneAxisOption]
 MissingOption = str | float | Iterable[str | float] | None
 TEXT_TYPES = ("category", "text")
-#: The type of a table's column that lists several tags in a cell.
+#: The ``--dtype`` of a label table's column that lists several tags in a cell.
 MULTIHOT = "multihot"
-#: Lets samples differ in length even where the first ones do not.
+#: The ``--dtype`` that lets samples differ in length, even if the first ones do not.
 RAGGED = "ragged"
-#: Stores the pixels of image files in place of their bytes.
+#: The ``--dtype`` that stores the pixels of image files, and not their encoded bytes.
 ARRAY = "array"
-#: In place of a field's name in ``--dtype``.
+#: Stands for every float field in ``--dtype``, as in ``--dtype '*=float32'``.
 EVERY_FLOAT = "*"
 _FURTHER_CHANNEL = re.compile(r"(.+) \(channel \d+\)")
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """What is empty or None here is left to be guessed."""
+    """How to read the source files. An option that is empty or None is left to be guessed."""
 
+    #: The value of each ``--field``, by field name. Each further channel of a field has a key of its own.
     fields: Mapping[str, str] = field(default_factory=dict)
     axes: Mapping[str, Axis] = field(default_factory=dict)
-    #: Where two axes run over the rows. Once they are folded into one, the main field's is 0 in ``axes``.
+    #: The fields that have two sample axes. If there are any, ``axes[MAIN]`` is 0, which is the folded axis.
     folds: Mapping[str, Fold] = field(default_factory=dict)
     dtypes: Mapping[str, str] = field(default_factory=dict)
     path_fields: tuple[str, ...] | None = None
-    #: Tables and lists of names, or globs for them.
+    #: The locations of label tables and lists of names, or globs for them.
     labels: tuple[str, ...] = ()
     encoding: str | None = None
-    #: Files are decoded unless this is False.
+    #: Scales, fill values and time units that files declare are applied unless this is False.
     decode: bool | None = None
     features: str | None = None
     raw: str | None = None
@@ -67,21 +73,25 @@ class Recipe:
     missing: tuple[str, ...] = ()
     #: Globs for the files that are left out.
     ignore: tuple[str, ...] = ()
-    #: No option, but recorded with them: the folders from which patterns start, as prefixes of sources' names.
+    #: The attributes from here on are not options. Ingest works them out, and records them for appends. The first has
+    #: the folders at which patterns start, as prefixes of the sources' names.
     anchors: tuple[str, ...] = ("",)
-    #: No options either: the columns that label tables have given, and the splits for which they had no line.
+    #: The columns that label tables have given.
     label_columns: tuple[str, ...] = ()
+    #: The splits for which the label tables had no lines, such as a test set without answers.
     unlabelled: tuple[str, ...] = ()
-    #: Nor these: whether decoding masks default fills and invalid values, and the integer variables that have any.
+    #: Whether decoding takes default fill values and values outside the valid range for missing.
     masks_invalid: bool = True
+    #: The integer variables in which such missing values were found.
     with_gaps: tuple[str, ...] = ()
-    #: Nor these, of folded axes: the fields of the two indices, whether the first counts through all the files, and
-    #: the axes that other variables' lengths have shown. Later files may have lengths that would leave a doubt.
+    #: With two sample axes, ``series`` and ``steps`` name the fields that say which series and step a row is.
     series: str | None = None
     steps: str | None = None
+    #: Whether the series are numbered through all files, because the files have no coordinate for them.
     numbers_series: bool = False
+    #: The folds that were inferred from the lengths of axes. The lengths in later files might be ambiguous.
     settled_folds: Mapping[str, Fold] = field(default_factory=dict)
-    #: Nor this: None unless named variables lie in files of their own, and then the files that serve all the others.
+    #: None unless the named variables lie in separate files. Then it names the files that are paired with all others.
     shared_files: tuple[str, ...] | None = None
 
     @property
@@ -90,12 +100,12 @@ class Recipe:
         return self.shared_files is not None or may_pair_files(self.fields)
 
     def serves_several(self, name: str, anchors: Collection[str]) -> bool:
-        """Whether a file may be the partner of several others."""
+        """Whether the file ``name`` may be paired with several others, so that a later append may need it again."""
         return posixpath.basename(name) in (self.shared_files or ()) or serves_several(name, self.fields, anchors)
 
     @property
     def stacks(self) -> dict[str, list[str]]:
-        """For each field of several channels, their keys in ``fields``. The first has the field's own name."""
+        """For each field that stacks several channels, their keys in ``fields``. The first key is the field's name."""
         stacks: dict[str, list[str]] = {}
         for key in self.fields:
             if (found := _FURTHER_CHANNEL.fullmatch(key)) and found[1] in self.fields:
@@ -103,7 +113,7 @@ class Recipe:
         return stacks
 
     def with_channels(self, name: str, parts: Sequence[str]) -> Recipe:
-        """With a key for each channel of a field. All of them run along the field's axes."""
+        """Replace the field ``name`` by one key for each of its channels. All of them get the field's sample axes."""
         keys = [name, *(f"{name} (channel {number + 1})" for number in range(1, len(parts)))]
         fields: dict[str, str] = {}
         for key, where in self.fields.items():
@@ -116,7 +126,7 @@ class Recipe:
 
     @property
     def written_fields(self) -> dict[str, str]:
-        """As people write them, with each field's channels in one list."""
+        """``fields`` as a user writes them, with the channels of each field joined by commas."""
         fields = dict(self.fields)
         for name, keys in self.stacks.items():
             first, *others = (fields[key] for key in keys)
@@ -133,6 +143,7 @@ class Recipe:
 
     @classmethod
     def from_record(cls, recorded: Mapping[str, Any]) -> Recipe:
+        """Read a recipe that a store has recorded. A recipe without the keys for decoding is from before decoding."""
         lists = {key: tuple(value) for key, value in recorded.items() if isinstance(value, list)}
         if "labels" not in lists:  # formats 1 and 2 have one table or none
             lists["labels"] = (recorded["labels"],) if recorded.get("labels") else ()
@@ -143,7 +154,7 @@ class Recipe:
         return cls(**{"decode": False, "masks_invalid": False, **recorded, **lists, **folds})
 
     def completed_by(self, earlier: Recipe) -> Recipe:
-        """Fill in what was left out from how earlier files were read."""
+        """Return the recipe for an append: the options that were given, and those of ``earlier`` for the rest."""
         return Recipe(
             fields=self.fields or earlier.fields,
             axes=self.axes or earlier.axes,
@@ -168,7 +179,11 @@ class Recipe:
         )
 
     def amended(self, finding: ReadAgain, is_append: bool) -> Recipe:
-        """With what reading the values has shown. Raises the finding where the options or the store forbid that."""
+        """Return the recipe with the correction that a reader asked for when it saw the values.
+
+        Raise ``finding`` if the user's own options overrule the correction, or if an append would have to change a
+        type.
+        """
         with_gaps = tuple(dict.fromkeys([*self.with_gaps, *finding.with_gaps]))
         amended = replace(self, dtypes={**finding.dtypes, **self.dtypes}, with_gaps=with_gaps)
         if amended == self or (is_append and finding.dtypes):
@@ -176,7 +191,7 @@ class Recipe:
         return amended
 
     def arguments(self) -> list[str]:
-        """The same on a command line."""
+        """Return the command-line arguments that give this recipe."""
         words = []
         for name, where in self.written_fields.items():
             words += ["--field", f"{name}={where}"]
@@ -217,13 +232,14 @@ def parse_recipe(
     missing: MissingOption,
     ignore: Location | Iterable[Location] | None,
 ) -> Recipe:
+    """Check the user's options and make a recipe of them. Raise ``UsageError`` for one that is not valid."""
     _require_mapping("fields", fields)
     texts = {
         name: ",".join(map(str, where)) if isinstance(where, list | tuple) else str(where)
         for name, where in (fields or {}).items()
     }
     for name, where in texts.items():
-        if re.match(r"\w+://", where):  # it is not repeated, since it may be signed
+        if re.match(r"\w+://", where):  # the message leaves the URL out, since it may hold a signature
             raise UsageError(
                 f"--field {name} is a URL. Give that as a source, and here a path from the source's folder."
             )
@@ -246,7 +262,8 @@ def parse_recipe(
         missing=_parse_missing(missing),
         ignore=_parse_globs(ignore),
     )
-    # Channels that name their own files decide which files are sources. Other lists wait for the files' headers.
+    # A list of channels is split now if each names its own files, because that decides which files are sources. Any
+    # other list could be one variable's name, so ``plan.channels`` splits it once the headers are known.
     for name, where in recipe.fields.items():
         if len(parts := listed_parts(where)) > 1 and all(map(_names_files, parts)):
             recipe = recipe.with_channels(name, parts)
@@ -275,6 +292,7 @@ def fold_text(axes: Sequence[Axis]) -> str:
 
 
 def _parse_axes(option: AxisOption) -> tuple[dict[str, Axis], dict[str, Fold]]:
+    """Sort the values of ``--sample-axis`` into single axes and pairs of axes, each by field."""
     given = option if isinstance(option, Mapping) else {MAIN: option}
     parsed = {name: _parse_axis(each) for name, each in given.items() if not (isinstance(each, str) and each == "auto")}
     axes = {name: each[0] for name, each in parsed.items() if len(each) == 1}

@@ -1,4 +1,7 @@
-"""The catalogue's record of the sources: which files a store holds, and how they were read."""
+"""The record of sources in a store's catalogue: which files the store holds, and how they were read.
+
+Appends, repeated ingests, erasing and the comparison with sources read it, to tell new files and rows from stored ones.
+"""
 
 from __future__ import annotations
 
@@ -15,12 +18,12 @@ from zarrloader.ingestion.recipe import Recipe
 from zarrloader.store.store import Store
 from zarrloader.writing.row_hashes import RowHasher
 
-#: The stamp of the entry for rows that a program has written.
+#: The stamp of an entry whose rows came from ``zarrloader.write``, and not from a file.
 WRITTEN = "written"
 
 
 class SourceRowRange(NamedTuple):
-    """The stored rows that have this ``source_file`` code, and a ``source_row`` in this range."""
+    """The stored rows whose ``source_file`` is ``code``, and whose ``source_row`` is in this range."""
 
     code: int
     start: int
@@ -29,18 +32,21 @@ class SourceRowRange(NamedTuple):
 
 @dataclass(slots=True, unsafe_hash=True)  # never changed, but a frozen one takes four times as long to make
 class RecordedSource:
+    """One source of a store. Its position in ``SourceRecord.sources`` is its code in the field ``source_file``."""
+
     path: str
     size: int
-    #: How many stored rows have its code.
+    #: How many stored rows have this source's code.
     rows: int
+    #: A text that changes whenever the file does.
     stamp: str
-    #: Its number among the record's recipes.
+    #: The position in ``SourceRecord.recipes`` of the recipe that the source was read with.
     recipe: int
-    #: The hash of its first row in hexadecimal, or empty where that must be read from the store.
+    #: The hash of the source's first row in hexadecimal. If it is empty, that row must be read from the store.
     first_row: str = ""
-    #: Where its rows are stored, if it is a copy of another source or has grown. Otherwise they are its own.
+    #: Where the source's rows are stored, if it is a copy of another source or has grown. Otherwise it is empty.
     parts: tuple[SourceRowRange, ...] = ()
-    #: As ``times_to_record`` gives them, where no one field has the rows' times.
+    #: The times of the source's rows as ``times_to_record`` gives them. Empty if a field holds those times.
     times: tuple[tuple[int, int], ...] = ()
 
     @classmethod
@@ -55,13 +61,13 @@ class RecordedSource:
 
     @property
     def has_rows(self) -> bool:
-        """False for a file that only gives values to the rows of others."""
+        """False for a file that only gives values to the rows of other files, as a mask does to those of its image."""
         return bool(self.rows or self.parts)
 
 
 @dataclass(frozen=True, eq=False)
 class ErasedRows:
-    """All that is left of some erased rows: their sorted hashes."""
+    """The sorted hashes of erased rows, by which an append recognises those rows and does not store them again."""
 
     hasher: RowHasher
     hashes: Array
@@ -79,11 +85,11 @@ class ErasedRows:
 
 @dataclass(frozen=True)
 class SourceRecord:
-    #: Empty until a file is ingested.
+    #: The folder that the sources' paths are relative to. It is empty until a file is ingested.
     root: str
-    #: By their ``source_file`` code.
+    #: In the order of their ``source_file`` codes.
     sources: tuple[RecordedSource, ...] = ()
-    #: The cause for each damaged source that was left out, by name.
+    #: For each damaged source that was left out, by name, what was wrong with it.
     skipped: Mapping[str, str] = field(default_factory=dict)
     #: One for the ingest, and one for each append.
     recipes: tuple[Recipe, ...] = ()
@@ -93,7 +99,7 @@ class SourceRecord:
     repositories: tuple[str, ...] = ()
     #: The options of the call that made the store, before anything was guessed. Formats 1 and 2 lack them.
     options: Mapping[str, Any] | None = None
-    #: What the sources' first rows were hashed with.
+    #: The hasher that gave each source's ``first_row``.
     hasher: RowHasher | None = None
     erased: tuple[ErasedRows, ...] = ()
 
@@ -113,7 +119,7 @@ class SourceRecord:
         )
 
     def encode(self) -> dict[str, Any]:
-        """For ``encode_long_json``."""
+        """Return the record as data for ``encode_long_json``, which encodes the ``RecordedSource`` objects itself."""
         return {
             "root": self.root,
             "sources": self.sources,
@@ -127,7 +133,7 @@ class SourceRecord:
         }
 
     def with_first_rows(self, hashes: Mapping[int, int]) -> SourceRecord:
-        """``hashes`` are by ``source_file`` code."""
+        """Return the record with the hashes of these sources' first rows, which are keyed by ``source_file`` code."""
         sources = list(self.sources)
         for code, hashed in hashes.items():
             old = sources[code]  # ``replace`` would take five times as long

@@ -1,4 +1,8 @@
-"""Tell whether an ingest is the one that made a repository, so that running it again changes nothing."""
+"""Tells whether an ingest repeats the one that made an existing repository.
+
+``job`` asks this when the destination exists. A repeat returns that repository and writes nothing, so a script is safe
+to run twice. Any other ingest is refused, with a message that says what differs.
+"""
 
 from __future__ import annotations
 
@@ -26,10 +30,13 @@ from zarrloader.store.transaction import Mode
 from zarrloader.text import listing
 from zarrloader.writing.executors import Executors
 
+#: How many files a message names.
 _NAMED = 3
 
 
 class IngestDifference(NamedTuple):
+    """How an ingest differs from the one that made the repository."""
+
     #: Completes "REPO already exists, and ...".
     cause: str
     #: Whether the sources have rows that an append could add.
@@ -46,9 +53,9 @@ class IngestDifference(NamedTuple):
 def find_difference(
     found: Listing, request: IngestRequest, store: Store, executors: Executors
 ) -> IngestDifference | None:
-    """None if the store was made from these sources with these options, and has all their rows.
+    """Return None if the store was made from these sources with these options, and has all their rows.
 
-    It may have gained other rows, fields and splits since.
+    The store may have gained other rows, fields and splits since.
     """
     record = SourceRecord.of(store)
     if stores := open_repositories(found, request):
@@ -70,7 +77,7 @@ def _other_repositories(sources: Sequence[Store], store: Store, record: SourceRe
 
 
 def _other_files(found: Listing, request: IngestRequest, store: Store, executors: Executors) -> IngestDifference | None:
-    """The same files are those to which an append would add nothing, and among which are all of the first ingest."""
+    """The files count as the same if appending them would add nothing, and none of the first ingest's is absent."""
     appending = replace(request, mode=Mode.APPEND, force=False)
     try:
         planning = AdditionPlanner(found, appending, store, executors, expects_damage=True)
@@ -90,7 +97,7 @@ def _other_files(found: Listing, request: IngestRequest, store: Store, executors
 
 
 def _absent(stored: StoredSources, given: frozenset[int]) -> list[str]:
-    """The names of the first ingest's sources that were not given, unless all their rows have been erased."""
+    """Name the sources of the first ingest whose codes are not ``given``, except those whose rows are all erased."""
     sources = stored.record.sources
     given |= {part.code for code in given for part in sources[code].parts}
     codes = [code for code, source in enumerate(sources) if source.recipe == 0 and source.rows and code not in given]
@@ -103,7 +110,7 @@ def _absent(stored: StoredSources, given: frozenset[int]) -> list[str]:
 def _other_recipe(
     found: Listing, request: IngestRequest, record: SourceRecord, executors: Executors
 ) -> IngestDifference | None:
-    """Options that are spelt differently are the same if they lead to the same reading, as a printed guess does."""
+    """Compare the options. Two spellings count as the same if they give the same recipe, as a printed guess does."""
     if record.options and record.options.get("recipe") == request.options()["recipe"]:
         return None
     first = {source.path for source in record.sources if source.recipe == 0}
@@ -121,7 +128,10 @@ def _other_recipe(
 
 
 def _compared(recipe: Recipe, has_encodings: bool) -> tuple[Recipe, list[str]]:
-    """The label table's cells have been compared, so it may have moved."""
+    """Reduce a recipe to what must be equal in a repeat, and list its fields so that their order counts too.
+
+    The locations of label tables do not count, because the tables' cells have been compared already.
+    """
     recipe = replace(recipe, decode=has_encodings and recipe.decode is not False, masks_invalid=True, with_gaps=())
     recipe = replace(recipe, label_columns=(), unlabelled=(), anchors=("",), ignore=())
     fields = {name: where.removesuffix("?") for name, where in recipe.fields.items()}  # the rows have been compared

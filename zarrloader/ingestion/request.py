@@ -1,4 +1,8 @@
-"""An ingest as it was asked for, checked once."""
+"""The ``IngestRequest``: all the arguments of an ingest, checked once.
+
+``make_request`` builds it for ``ingest`` and ``inspect``. Errors and notices use it to print commands that can be
+pasted.
+"""
 
 from __future__ import annotations
 
@@ -18,19 +22,20 @@ from zarrloader.store.transaction import Mode
 from zarrloader.text import one_of, parse_size, whole_number
 from zarrloader.writing.specs import WriteSettings
 
-#: More sources than this are shown as a glob, where one gives just them.
+#: A printed command replaces more sources than this by a glob, if one matches exactly those.
 _FEW_SOURCES = 8
 _MODE_FLAGS = {Mode.CREATE: [], Mode.APPEND: ["--append"], Mode.OVERWRITE: ["--overwrite"]}
 
 
 @dataclass(frozen=True)
 class IngestRequest:
+    #: The files, folders and globs as they were given. It is empty when stored rows are compared with their files.
     sources: tuple[str, ...]
     to: str
     recipe: Recipe = field(default_factory=Recipe)
     settings: WriteSettings = field(default_factory=WriteSettings)
     mode: Mode = Mode.CREATE
-    #: Whether to append copies of stored files, and to overwrite what no ingest can make again.
+    #: Whether to append even copies of stored files, and to overwrite even what no ingest could make again.
     force: bool = False
     skip_damaged: bool = False
     scheduler: Any = None
@@ -40,7 +45,10 @@ class IngestRequest:
         return replace(self, recipe=replace(self.recipe, **changes))
 
     def command(self, *more: str) -> str:
-        """This ingest as one line to paste, with further arguments. Storage options may be secret, and are left out."""
+        """Return this ingest as a shell command, followed by ``more``.
+
+        Storage options are left out, as they may be secret.
+        """
         sources = map(public, _shortened(self.sources))
         words = ["zarrloader", "ingest", *sources, "--to", public(self.to), *self.recipe.arguments()]
         defaults = WriteSettings()
@@ -54,16 +62,16 @@ class IngestRequest:
         return shlex.join([*words, *_MODE_FLAGS[self.mode], *(["--force"] if self.force else []), *more])
 
     def options(self) -> dict[str, Any]:
-        """As JSON data: those that say what is stored, and so are the same in a repeated call."""
+        """Return the options that decide what is stored, as JSON data. A repeated call has the same ones."""
         return json.loads(json.dumps({"recipe": self.recipe.to_record(), **self.settings.options()}))
 
     def command_to_redo(self) -> str:
-        """The same for a notice, which is read when the repository already exists."""
+        """Return the command for a notice. The user reads that after the repository is made, so it has --overwrite."""
         return (self if self.mode is Mode.APPEND else replace(self, mode=Mode.OVERWRITE)).command()
 
 
 def _shortened(sources: tuple[str, ...]) -> tuple[str, ...]:
-    """A shell has often expanded a glob into thousands of files."""
+    """Replace many files by one glob if possible, since a shell has often expanded a glob into thousands of them."""
     if len(sources) <= _FEW_SOURCES or "://" in sources[0]:
         return sources
     paths = [source.split("/") for source in sources]
@@ -102,7 +110,7 @@ def make_request(
     scheduler: Any = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> IngestRequest:
-    """From the arguments of ``zarrloader.ingest``."""
+    """Check the arguments of ``zarrloader.ingest``, which documents them, and make a request of them."""
     places = _places(sources)
     if not places:
         raise UsageError("No source was given. Name a file, a folder or a glob.")
@@ -152,6 +160,7 @@ def make_settings(
 
 
 def _places(sources: Any) -> list[Location]:
+    """Return the sources as a list of locations. Raise ``UsageError`` if data was given in place of paths."""
     if isinstance(sources, str | os.PathLike):
         return [sources]
     refusal = UsageError(
@@ -165,7 +174,7 @@ def _places(sources: Any) -> list[Location]:
     if has_arrays or len(getattr(sources, "shape", ())) > 1 or not isinstance(sources, Iterable):
         raise refusal
     places: list[Location] = []
-    for place in sources:  # so that a generator of batches is not used up
+    for place in sources:  # checked one by one, so that a generator of batches is not used up
         if not isinstance(place, str | os.PathLike):
             raise refusal
         places.append(place)

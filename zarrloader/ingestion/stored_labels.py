@@ -1,4 +1,9 @@
-"""An append that brings a label table and no new file. It changes no stored row, so the table must agree with them."""
+"""Checks label tables against the rows that are stored already.
+
+``job`` and ``repeated_ingest`` call this when a command brings ``--labels`` and no new file. Such a command changes no
+stored row, so it must stop if the tables now say something else. Otherwise the user would believe that a corrected
+table had been applied.
+"""
 
 from __future__ import annotations
 
@@ -40,7 +45,7 @@ from zarrloader.writing.row_hashes import as_first_written
 
 
 def require_stored_labels(given: Listing, request: IngestRequest, store: Store) -> None:
-    """``given`` are the sources that were named, all of which the store holds. ``request`` has a table."""
+    """Raise ``SourceError`` unless the request's label tables agree with the stored rows of the ``given`` sources."""
     record = SourceRecord.of(store)
     wanted = {relative(source.url, record.root) for source in given.sources}
     codes = [code for code, source in enumerate(record.sources) if source.path in wanted]
@@ -59,17 +64,24 @@ def require_stored_labels(given: Listing, request: IngestRequest, store: Store) 
 
 
 class _LabelsOfFiles(NamedTuple):
+    """The label tables, joined to some of the stored files."""
+
     labels: JoinedLabels
-    #: Some files' names, their rows, and each row's file among them.
+    #: The names of the files.
     names: list[str]
+    #: The numbers of those files' stored rows.
     rows: Array
+    #: For each of those rows, the position of its file in ``names``.
     file_of_row: Array
 
 
 def _joined_to_all_or_some(
     join: Callable[[list[int]], _LabelsOfFiles | None], codes: list[int], writes: list[list[int]], store: Store
 ) -> list[_LabelsOfFiles]:
-    """Each week's table may name only that week's files, so it is enough if it fits some of the writes that used it."""
+    """Join the tables to all the sources. If that fails, join them to the sources of each write that used them.
+
+    A table may be rewritten every week and name only that week's files, so it is enough if it fits some of the writes.
+    """
     for attempts in ([codes], writes):
         fitting = []
         for attempt in attempts:
@@ -90,7 +102,7 @@ def _joined(
     code_of_row: Array,
     codes: list[int],
 ) -> _LabelsOfFiles | None:
-    """None if these sources have no rows."""
+    """Join the tables to the stored rows of the sources with these codes. None if those sources have no rows."""
     rows = np.setdiff1d(np.flatnonzero(np.isin(code_of_row, codes)), store.erased, assume_unique=True)
     if not len(rows):
         return None
@@ -108,16 +120,19 @@ def _joined(
             join_tables(tables, joiner, from_paths, EarlierLabels.of(store, recipe)), names, rows, file_of_row
         )
 
-    # A stored field that is called like a column probably came from it, so it is the key only if no other is.
+    # A field that came from one of the tables' columns is to be compared, so it must not serve as the key.
     given = {name.casefold() for name in recipe.label_columns}
     with suppress(SourceError):
-        if not given:  # formats 1 and 2 do not record which did
+        if not given:  # formats 1 and 2 do not record those columns, so go by the names
             return join_without(set().union(*(table.titles() for table in tables)))
     return join_without(given)
 
 
 def _from_paths(store: Store, recipe: Recipe, names: Sequence[str], rows: Array) -> dict[str, list[str]]:
-    """The splits and classes that the files' paths gave, before any table completed them. Each file has a row."""
+    """Recover the split and the class that each file's path gave, before any table filled in the rest.
+
+    ``rows`` has one stored row of each file in ``names``.
+    """
 
     def where_in_path(field: str) -> list[str]:
         values = _as_text(store, store.fields[field], rows)
@@ -144,7 +159,8 @@ def _require_equal(joined: _LabelsOfFiles, request: IngestRequest, store: Store)
             cells = [cells[number] for number in file_of_row.tolist()]
         origin = f"{labels.origin}, column {column}"
         differs = differs_from_stored(store, field, rows, cells, origin, request.recipe.missing)
-        if field.name in store.catalogue.added:  # a correction leaves the table as it was
+        # The field was corrected with ``add_fields``, so a table that has the original values is right too.
+        if field.name in store.catalogue.added:
             for earlier, start, stop in as_first_written(store, rows):
                 if first_field := earlier.fields.get(field.name):
                     at = slice(start, stop)
@@ -171,6 +187,7 @@ def _refusal(problem: str, request: IngestRequest) -> SourceError:
 
 
 def key_fields(store: Store, rows: Array) -> list[KeyField]:
+    """Return the stored fields by which a table could identify these rows: single texts or integers, texts first."""
     scalars = [field for field in store.fields.values() if not field.shape and field.name not in PROVENANCE]
     keys = sorted((field for field in scalars if field.dtype.kind in "Oiu"), key=lambda field: field.kind != "text")
     return [KeyField(field.name, cache(partial(_as_text, store, field, rows))) for field in keys]
@@ -182,7 +199,7 @@ def _as_text(store: Store, field: Field, rows: Array) -> list[str | None]:
 
 
 def _field_of(column: str, labels: JoinedLabels, store: Store) -> Field | None:
-    """A column whose name was taken got a number, as in label_1."""
+    """Find the stored field that came from a column. If the name was taken, the field got a number, as in label_1."""
     pattern = re.compile(rf"{re.escape(FieldNamer().claim(column))}(_[0-9]+)?", re.IGNORECASE)
     others = labels.columns.keys() - {column}
     found = [field for name, field in store.fields.items() if pattern.fullmatch(name) and name not in others]
@@ -192,7 +209,7 @@ def _field_of(column: str, labels: JoinedLabels, store: Store) -> Field | None:
 def differs_from_stored(
     store: Store, field: Field, rows: Array, cells: list[str], origin: str, missing: Collection[str] = ()
 ) -> Array:
-    """For each row."""
+    """Return a mask of the ``rows`` whose stored value differs from their cell."""
     if field.layout == "ragged":
         lists, held = as_lists(cells, origin, field.dtype), store.take(field, rows)
         if lists is None or not isinstance(held, Ragged):

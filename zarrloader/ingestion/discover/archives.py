@@ -1,4 +1,4 @@
-"""An archive as the files in it."""
+"""Opens a zip or tar archive as a folder of sources. A zip that is really an ``.npz`` file stays one source."""
 
 from __future__ import annotations
 
@@ -16,23 +16,24 @@ from zarrloader.sources.archives import tars, zips
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.packing.streams import forget_streams
 
-#: More arrays than this in a zip that NumPy did not write are files, and not the variables of one file.
+#: If NumPy did not write a zip and it has more arrays than this, they are separate files and not variables.
 _MOST_VARIABLES_BY_HAND = 16
 
 
 class OneFile(Enum):
     """Why something that is named like an archive is read as a single file."""
 
-    #: Its content says so.
+    #: The zip has the marks of one that NumPy wrote.
     SURELY = auto()
-    #: It is a few arrays with names like those of variables, which ``numpy.load`` reads as an .npz.
+    #: The zip holds a few arrays that are named like variables, so ``numpy.load`` would read it as an .npz.
     PROBABLY = auto()
 
 
 def open_archive(archive: Source, is_named: Callable[[Source], bool]) -> list[Source] | OneFile:
-    """Its members. One that cannot be listed stands for them itself, with its refusal, so that it can be skipped.
+    """Return the archive's members, or the reason why it is read as one file.
 
-    ``is_named`` says whether the user has named a member as a file.
+    An archive that cannot be listed is returned as its own only member, with the error in ``refusal``, so that
+    ``--on-error skip`` can skip it. ``is_named`` says whether a ``--field`` names a member as a file.
     """
     if archive.refusal:
         return [archive]
@@ -47,7 +48,7 @@ def open_archive(archive: Source, is_named: Callable[[Source], bool]) -> list[So
 
 
 def forget_streams_after(source: Source) -> None:
-    """An ingest is over when its sources are gone, and their storage with them."""
+    """Free the cached decompression streams when the source's storage is freed, which is when the ingest is over."""
     weakref.finalize(source.storage, forget_streams)
 
 
@@ -62,7 +63,7 @@ def _open_zip(file: OpenSource, is_named: Callable[[Source], bool]) -> list[Sour
 
 
 def _look_like_variables(entries: list[ZipInfo]) -> bool:
-    """As x.npy and y.npy do. Files lie in folders, or have names that differ only in a number."""
+    """Whether the members are named like x.npy and y.npy. Separate files lie in folders, or are numbered."""
     names = [entry.filename for entry in entries]
     names = [name for name in names if not (LITTER.search(name) or DOCUMENT.search(name))]
     if not 0 < len(names) <= _MOST_VARIABLES_BY_HAND:

@@ -1,7 +1,8 @@
-"""Make sure that every byte came from the files whose headers were read.
+"""Makes sure that no source changed while it was being ingested. ``job`` checks this just before it commits.
 
-A file's version never comes back, so one look after the last read vouches for all reads since it was listed. What was
-written from a changed file is never committed, and a rerun does not build on it, since pieces are named by versions.
+A file never returns to an earlier version, so one check after the last read covers every read since the file was
+listed. Rows from a changed file are never committed. A rerun does not reuse them either, because the names of
+intermediate files depend on the versions of their sources.
 """
 
 from __future__ import annotations
@@ -20,23 +21,27 @@ from zarrloader.sources.zarr.folder import look_again
 from zarrloader.storage import ObjectInfo, Storage
 from zarrloader.storage.parallel import parallel_map
 
-#: In a bucket, more files than this are looked up in one listing.
+#: In a bucket, more files than this are checked with one listing, and not with a request for each.
 _FEW_FILES = 32
 
 
 def is_replaced(source: Source) -> bool:
-    """Whether another file has its name now."""
+    """Whether the source's name now belongs to another version of the file."""
     return any(entry is not None for _, entry in _changed(source.storage, [source]))
 
 
 def require_unchanged(inventory: Inventory) -> None:
+    """Raise ``ChangedSource`` if any source has changed or been deleted since it was listed."""
     for error in _errors(inventory, also_deleted=True):
         raise error
 
 
 @contextmanager
 def blaming_changes(inventory: Inventory) -> Iterator[None]:
-    """New bytes under an old header look like damage, or like values that do not fit."""
+    """Replace a ``SourceError`` by ``ChangedSource`` if a source has changed since its header was read.
+
+    New bytes under an old header look like damage, or like values that do not fit, which would be the wrong message.
+    """
     try:
         yield
     except SourceError as error:
@@ -63,12 +68,13 @@ def _errors(inventory: Inventory, also_deleted: bool) -> Iterator[ChangedSource]
 
 
 def _read_for(file: SourceFile) -> list[Source]:
+    """Return every file that is read for this source: itself, its companion files and the files that it links to."""
     parts = [part.file for variable in file.contents.variables for part in variable.parts]
     return [file.source, *file.source.partners, *parts]
 
 
 def _changed(storage: Storage, sources: list[Source]) -> Iterator[tuple[Source, ObjectInfo | None]]:
-    """With what is there now. The members of an archive are looked at once."""
+    """Yield each source that has changed, with what is at its place now. An archive is checked once for all members."""
     yield from _changed_stores([source for source in sources if source.is_store])
     files = (source for source in sources if not source.is_store)
     suspects = [next(same_file) for _, same_file in groupby(files, attrgetter("key", "version"))]
@@ -90,6 +96,7 @@ def _changed_stores(stores: list[Source]) -> Iterator[tuple[Source, ObjectInfo |
 
 
 def _not_as_listed(storage: Storage, sources: list[Source]) -> list[Source]:
+    """Keep the sources whose version differs in a fresh listing, or all of them if the storage cannot be listed."""
     with suppress(CannotList):
         listed = storage.list()
         return [source for source in sources if not _is_at(source, listed.get(source.key))]

@@ -1,4 +1,8 @@
-"""Which kind of file is the data, where the sources hold several kinds."""
+"""Decides which kind of file is the data, when the sources hold several kinds. ``listing`` calls it after the sorting.
+
+Files of arrays come first. Without any, images and sounds, Zarr stores or tables are taken. The files that are not
+taken stay in ``FileSorter.others``, where the audit examines them later.
+"""
 
 from __future__ import annotations
 
@@ -32,22 +36,22 @@ from zarrloader.storage.parallel import parallel_map
 from zarrloader.tables.formats import TEXT_ENDINGS
 from zarrloader.text import listing
 
-#: pyarrow and Spark pass over such files and folders, unless the folder is a partition.
+#: pyarrow and Spark skip files and folders that begin with an underscore, except for partitions.
 _UNDERSCORED = re.compile(r"(^|/)_[^/=]*(/|$)")
 _CACHE = re.compile(r"(^|/)cache-[0-9a-f]{16}[^/]*\.arrow$")
 _PREVIEW_FOLDER = re.compile(r"(^|/)(previews?|thumbnails?)/", re.IGNORECASE)
 _PREVIEW_NAME = rf"(^|/)({PICTURE_WORDS})s?[-_]?[0-9]?\.(png|jpe?g|gif|webp)$"
 _PREVIEW = re.compile(f"{_PREVIEW_FOLDER.pattern}|{_PREVIEW_NAME}", re.IGNORECASE)
 _ABOUT_THE_DATA = re.compile(r"(^|/)meta(data)?/")
-#: A table that is named like a log, and is larger than this and than the other tables, is the data.
+#: A table that is named like a log is data after all, if it is larger than this and than the other tables.
 _MOST_LOG_BYTES = 1 << 20
 _FIRST_LINE_BYTES = 200
-#: Of text files whose paths differ only in numbers one is opened, and at most so many.
+#: Of the text files whose paths differ only in numbers, one is opened. With more such sets than this, none is.
 _MOST_SERIES = 200
 
 
 def choose_data_files(found: FileSorter, has_fields: bool) -> bool:
-    """Move what is read to ``found.data``. Return whether those are repositories."""
+    """Move the files that will be read to ``found.data``. Return whether they are zarrloader repositories."""
     threads = next((store.storage.threads for store in found.others[FileKind.STORE].values()), 1)
     stores = list(found.others[FileKind.STORE].values())
     ours = [store for store, is_ours in zip(stores, parallel_map(is_a_repository, stores, threads)) if is_ours]
@@ -57,7 +61,7 @@ def choose_data_files(found: FileSorter, has_fields: bool) -> bool:
     if not found.data:
         found.take(found.others[FileKind.STORE].values() or _tables(found, has_fields))
     elif not has_fields:
-        # Compressed files are read beside plain ones where one kind has the labels, and the other the rest.
+        # Compressed files are read along with plain ones only if one of the two kinds holds just the labels.
         are_labels = [names_labels(url) for url in found.data] if found.others[FileKind.COMPRESSED_DATA] else []
         found.take(
             file
@@ -71,7 +75,7 @@ def choose_data_files(found: FileSorter, has_fields: bool) -> bool:
 
 
 def _take_media(found: FileSorter) -> None:
-    """Make images and sounds the data, with the notes beside them, unless they only illustrate other data."""
+    """Take the images and sounds as data, with their text files, unless they only illustrate other data."""
     files = _without_previews(list(found.others[FileKind.MEDIA].values()))
     sounds = [file for file in files if ending_of(file.url) in SOUND_ENDINGS]
     if len(files) - len(sounds) <= media.FEW_PICTURES < len(sounds):
@@ -92,7 +96,10 @@ def _take_media(found: FileSorter) -> None:
 
 
 def _without_previews(files: list[Source]) -> list[Source]:
-    """A class may be called fig or logo, so such a picture is left out only where it lies apart from the others."""
+    """Drop pictures that are named like previews or plots.
+
+    A class may be called fig or logo too, so such a picture is dropped only if it lies apart from the other pictures.
+    """
     named = [file for file in files if _PREVIEW.search(path_of(file))]
     if not named:
         return files
@@ -105,7 +112,10 @@ def _without_previews(files: list[Source]) -> list[Source]:
 
 
 def _tables(found: FileSorter, has_fields: bool) -> list[Source]:
-    """Of one kind. The others usually describe those, or are copies of them."""
+    """Choose the tables that are the data.
+
+    They are of one kind, since the others are usually descriptions or copies.
+    """
     pile = found.others[FileKind.TABLE]
     unwanted = [
         url for url, table in pile.items() if _UNDERSCORED.search(path := path_of(table)) or _CACHE.search(path)
@@ -127,7 +137,10 @@ def _tables(found: FileSorter, has_fields: bool) -> list[Source]:
 
 
 def _tables_in_plain_text(found: FileSorter) -> list[Source]:
-    """Such as iris.data and X_train.txt. A .txt or .dat could be anything, so it must hold only numbers."""
+    """Find tables such as iris.data and X_train.txt.
+
+    A .txt or .dat file counts only if it holds nothing but numbers.
+    """
     files = [*found.others[FileKind.DOCUMENT].values(), *found.others[FileKind.UNKNOWN].values()]
     series = defaultdict(list)
     for file in files:
@@ -142,7 +155,7 @@ def _tables_in_plain_text(found: FileSorter) -> list[Source]:
 
 
 def _without_logs(tables: list[Source]) -> list[Source]:
-    """A table that is named like litter still counts if it begins with the same line as the others."""
+    """Drop the tables that are named like logs, unless they begin with the same line as the other tables."""
     logs = [table for table in tables if is_litter(path_of(table))]
     others = [table for table in tables if not is_litter(path_of(table))]
     if not (logs and others) or _bytes(logs) > max(_MOST_LOG_BYTES, _bytes(others)):
@@ -164,7 +177,7 @@ def _bytes(sources: Iterable[Source]) -> int:
 
 
 def pick_by_patterns(found: FileSorter, fields: Mapping[str, str], root: str, anchors: Sequence[str]) -> None:
-    """Take the files that patterns name. Where every ``--field`` names some, no other file is opened."""
+    """Take the files that the patterns in ``fields`` match. If every field has such a pattern, take no other file."""
     starts, others = frozenset(anchors), [file for pile in found.others.values() for file in pile.values()]
     named: dict[str, Source] = {}
     all_name_files = bool(fields)
@@ -182,7 +195,7 @@ def pick_by_patterns(found: FileSorter, fields: Mapping[str, str], root: str, an
 
 
 def nothing_to_read(found: FileSorter, folders: Collection[str]) -> SourceError:
-    """Name the format that has the most files."""
+    """Return the error for sources without any data file. It names the commonest format that is not supported."""
     start = f"No data file was found in {listing(folders, 3)}."
     if globs := [glob for glob, count in found.ignored.items() if count]:
         start += f" Files that match {listing(globs)} are left out by --ignore, here or in an earlier ingest."

@@ -1,4 +1,7 @@
-"""Exports that lie among the sources. They repeat rows of the other files, so they must not become samples."""
+"""Recognises files among the sources that ``zarrloader export`` wrote.
+
+An export repeats rows of the other files, so ingesting it along with them would store those rows twice.
+"""
 
 from __future__ import annotations
 
@@ -19,16 +22,20 @@ from zarrloader.store.schema import ROW
 
 _ENDINGS = (".parquet", ".npz", ".h5ad", ".nc", ".csv", *nifti.FORMAT.extensions)
 _START_OF_CSV = f"{ROW},".encode()
-#: Enough for the end of a Parquet file with 5,000 columns.
+#: How much of a file's end is searched for the export's mark. It suffices for Parquet with 5,000 columns.
 _TAIL_BYTES = 16 << 10
-#: Of more files than this whose paths differ only in numbers, the others are opened only if the last is an export.
+#: If more files than this differ only in the numbers in their paths, the last is opened first. The others are opened
+#: only if that one is an export.
 _MOST_OPENED_OF_A_SERIES = 100
 
 
 def exports_among(
     files: Sequence[Source], stored: Collection[str], patterns: Collection[Pattern], extensions: tuple[str, ...]
 ) -> set[Source]:
-    """Of one listing. There are none where exports are the data. ``stored`` has a repository's sources."""
+    """Return the exports to leave out of one listing. None is left out if there is no other data.
+
+    Exports also stay if a pattern asks for them, or if they are among the repository's ``stored`` sources.
+    """
     new = (file for file in files if _may_be_an_export(file) and file.key not in stored and file.url not in stored)
     series = defaultdict(list)
     for file in new if len(files) > 1 else ():
@@ -43,7 +50,7 @@ def exports_among(
     exports = {file for file, is_one in zip(suspects, parallel_map(_is_an_export, suspects, threads)) if is_one}
     others = [file for file in files if file not in exports] if exports else []
     for pattern in patterns if exports else ():
-        if all(pattern.match(file.key) is None for file in others):  # it asks for exports
+        if all(pattern.match(file.key) is None for file in others):  # this pattern matches nothing but exports
             exports = {file for file in exports if pattern.match(file.key) is None}
     return exports if _have_other_data(others, extensions) else set()
 
@@ -64,9 +71,10 @@ def _may_be_an_export(file: Source) -> bool:
 
 
 def _is_an_export(file: Source) -> bool:
-    """Also one that has been changed since, as long as it has the mark or the first column."""
+    """Whether the file has the mark of an export, or is a CSV file whose first column is ``_row``."""
     if _may_be_an_export(file):
-        with suppress(OSError, StorageError), closing(file.open()) as reader:  # reading its header reports these
+        # these errors are reported later, when the header is read
+        with suppress(OSError, StorageError), closing(file.open()) as reader:
             if file.key.lower().endswith(".csv"):
                 return reader.read(0, len(_START_OF_CSV)) == _START_OF_CSV
             if file.key.lower().endswith(nifti.FORMAT.extensions):

@@ -1,4 +1,4 @@
-"""Find the sources that a store has recorded."""
+"""Finds a source by its URL, such as one that a store has recorded. The URL may lead into an archive."""
 
 from __future__ import annotations
 
@@ -18,24 +18,29 @@ from zarrloader.storage import ObjectInfo, Storage
 
 
 def _listed(storage: Storage) -> dict[str, ObjectInfo] | None:
-    """None where each file is asked for by itself."""
+    """List a folder of a bucket. Return None on a disk, or if listing is not allowed, so that each
+    file is looked up.
+    """
     with suppress(CannotList):
         return storage.list() if storage.remote else None
     return None
 
 
 class SourceFinder:
-    """Lists each archive and each folder of a bucket once, which is much cheaper than asking for every file."""
+    """Looks up many sources. It lists each archive and each folder of a bucket once, to save a
+    request for each file.
+    """
 
     def __init__(self, storage_options: Mapping[str, Any] | None) -> None:
         self._options = storage_options
         self._folders: dict[str, tuple[Storage, dict[str, ObjectInfo] | None]] = {}
-        #: None for a folder that is only named like an archive.
+        #: The members of each archive, by its URL. None stands for something that is only named like an archive.
         self._archives: dict[str, list[Source] | None] = {}
         self._members: dict[str, Source] = {}
         self._partners = PartnerFinder()
 
     def find(self, url: str, name: str) -> Source | None:
+        """Return the source at ``url`` under the given name, or None if it does not exist."""
         source = self._member(url) or self._file(url)
         if source is None:
             return None
@@ -44,7 +49,7 @@ class SourceFinder:
         return replace(source, name=name)
 
     def find_member(self, url: str) -> Source | None:
-        """Nothing is listed unless the path leads through something that is named like an archive."""
+        """Return the archive member at ``url``, or None. Only a path with an archive's name in it causes a listing."""
         return self.find(url, "") if self._member(url) else None
 
     def _file(self, url: str) -> Source | None:
@@ -68,7 +73,7 @@ class SourceFinder:
             if not is_archive(part):
                 continue
             members = self._open("/".join(parts[:depth]))
-            if members and not members[0].inside:  # it cannot be listed any more, which is said for each member
+            if members and not members[0].inside:  # the archive is damaged, so each member gets its error
                 return replace(members[0], inside="/".join(parts[depth:]))
         return self._members.get(url)
 

@@ -1,4 +1,4 @@
-"""What a glob matches, on a disk or in a bucket."""
+"""Expands a glob such as ``data/*/*.npy`` into files, on a disk or in a bucket."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ from zarrloader.storage.local import dead_link
 
 
 def expand_glob(location: str, options: Mapping[str, Any] | None) -> tuple[Storage, dict[str, ObjectInfo]]:
-    """The last folder that a glob names outright, and the files that it matches there, with folders expanded."""
+    """Return the deepest folder before the first wildcard, and the matching files by their keys in that folder.
+
+    If the glob matches a folder, all the files in that folder are returned.
+    """
     parts = (location if "://" in location else open_storage(location).url).split("/")
     fixed = next(number for number, part in enumerate(parts) if glob.has_magic(part))
     # A folder may really have brackets in its name.
@@ -52,7 +55,7 @@ def _match_on_disk(storage: Storage, pattern: str) -> dict[str, ObjectInfo]:
 
 
 def _dead_folders(storage: Storage, pattern: str) -> dict[str, ObjectInfo]:
-    """The links to nothing that a glob would have gone through. ``glob`` passes over them."""
+    """Find the broken links that stand where the glob expects a folder. Python's ``glob`` skips those in silence."""
     levels = pattern.split("/")
     links = {}
     for depth in range(1, len(levels)):

@@ -1,4 +1,8 @@
-"""Read every source's header, side by side where that pays."""
+"""Reads the header of every listed source, which turns a ``Listing`` into an ``Inventory``.
+
+There may be millions of files. So headers are read on threads or in processes where that is faster, and files with
+equal headers share one ``Contents``.
+"""
 
 from __future__ import annotations
 
@@ -37,14 +41,15 @@ from zarrloader.writing.stream import Workload
 
 #: Starting worker processes costs about as much as this many HDF5 headers.
 MANY_FILES = 2000
-#: The memory that an ingest holds for each file, and besides for each array that no other file has just so.
+#: The memory that an ingest needs for each file, and for each description of an array that files do not share.
 FILE_BYTES, ARRAY_BYTES = 900, 1000
 #: Several tasks for each worker even out their finishing times, and short ones keep the progress bar moving.
 _TASKS_A_WORKER, _MOST_FILES_A_TASK = 4, 250
-#: What it takes to send a file to a process and its header back, and a delay that says nothing about the files.
+#: The time to send one file to a worker process and its header back, and an allowance for chance delays.
 _SENDING_SECONDS, _PAUSE_SECONDS = 60e-6, 0.1
+#: The most distinct headers that are kept for sharing.
 _MOST_REMEMBERED = 1 << 15
-#: A page of a text table, and its cells. The budget allows for several copies.
+#: The memory for parsing one page of a text table. The budget multiplies it to allow for several copies.
 _TABLE_BYTES = 12 << 20
 
 
@@ -54,7 +59,11 @@ def _many_local_files(storage: Storage, count: int) -> bool:
 
 
 def read_headers(found: Listing, request: IngestRequest, executors: Executors, quick_survey: bool = False) -> Inventory:
-    """With ``quick_survey``, tables may take their types from their first rows, and raise ``NeedsFullSurvey`` later."""
+    """Read all the headers. A damaged source is listed in ``Inventory.damaged`` if the request says to skip those.
+
+    With ``hasty``, a table's column types may be taken from its first rows alone. A later value that does not fit then
+    raises ``Unsettled`` when it is read.
+    """
     sources, settings = found.sources, request.settings
     if not sources:
         return Inventory(found.root, (), notices=found.notices)
@@ -63,12 +72,13 @@ def read_headers(found: Listing, request: IngestRequest, executors: Executors, q
     process_count = WriteBudget(settings.memory, settings.workers, workload, processes=True).workers
     processes = _many_local_files(storage, len(sources)) and process_count > 1
     workers = process_count if processes else storage.threads
-    if not processes and kind_of(sources[0], ()) is FileKind.TABLE:  # a header takes a pass, mostly without the GIL
+    # A table's header takes a pass over the file, which mostly runs without the GIL.
+    if not processes and kind_of(sources[0], ()) is FileKind.TABLE:
         workers = WriteBudget(settings.memory, settings.workers, Workload(storage.remote, _TABLE_BYTES), False).workers
 
     size = max(1, min(_MOST_FILES_A_TASK, len(sources) // (_TASKS_A_WORKER * workers)))
     layout = parse_raw(request.recipe.raw) if request.recipe.raw else None
-    # Each file that turned out to be damaged only later would cost a new plan.
+    # When damaged files are skipped, they are checked thoroughly now. Each one found later would cost a new plan.
     thorough = request.skip_damaged and bool(request.sources) and "bytes" not in request.recipe.dtypes.values()
     recipe = request.recipe
     with_dtype = frozenset(recipe.fields.get(name, name) for name in recipe.dtypes)
@@ -95,7 +105,7 @@ def read_headers(found: Listing, request: IngestRequest, executors: Executors, q
 
 
 def _while_quick(tasks: Sequence[_HeaderTask], show: OnProgress) -> list[list[_HeaderResult | DamagedSource]]:
-    """The results of the first tasks, for as long as a file takes less time than sending it to a process would."""
+    """Run the first tasks in this process, for as long as a file takes less time than sending it to a worker would."""
     batches, files, start = [], 0, time.perf_counter()
     for task in tasks:
         if time.perf_counter() - start > files * _SENDING_SECONDS + _PAUSE_SECONDS:
@@ -107,7 +117,7 @@ def _while_quick(tasks: Sequence[_HeaderTask], show: OnProgress) -> list[list[_H
 
 
 def _batches(sources: Sequence[Source], size: int) -> Iterator[list[Source]]:
-    """A compressed tar is not divided, because each of its tasks would decode it from the start."""
+    """Divide the sources among tasks. A compressed tar stays in one, since each task would decode it from the start."""
     batch: list[Source] = []
     for source in sources:
         if len(batch) >= size and not (source.in_one_stream and source.key == batch[-1].key):
@@ -119,13 +129,15 @@ def _batches(sources: Sequence[Source], size: int) -> Iterator[list[Source]]:
 
 class _HeaderResult(NamedTuple):
     contents: Contents
-    #: Set only where it differs from the listed source, which saves sending that back.
+    #: The source with its archive or compression located. None if that equals the listed source, to save sending it.
     unwrapped: Source | None
     attributes: Mapping[str, Attributes] | None = None
 
 
 @dataclass(frozen=True)
 class _HeaderTask:
+    """Reads the headers of some sources, perhaps in another process."""
+
     sources: Sequence[Source]
     options: HeaderOptions
     skip_damaged: bool
@@ -133,7 +145,7 @@ class _HeaderTask:
 
     def __call__(self) -> list[_HeaderResult | DamagedSource]:
         results: list[_HeaderResult | DamagedSource] = []
-        # An ending that is read whole counts for more than what the file begins with.
+        # If some extensions are read as whole files, equal first bytes no longer mean equal contents.
         known = {} if self.options.read_whole else self.share.recognised(self.sources)
         for source in self.sources:
             if contents := known.get(source.name):
@@ -156,22 +168,29 @@ class _HeaderTask:
 
 
 class _HeaderCache:
-    """Lets files share one copy of equal contents, or at least of equal feature names, such as 33,000 genes."""
+    """Saves memory and time by letting files share what their headers have in common.
+
+    Calling it returns one shared copy of equal contents, or at least of equal feature names, such as 33,000 genes.
+    """
 
     def __init__(self) -> None:
         self._features: dict[tuple[str, ...], tuple[str, ...]] = {}
         self._contents: dict[int, Contents] = {}
         self._shared: set[int] = set()
-        #: By the size of their files, and then by their ``header``. Headers nearly always have one length.
+        #: Contents by the size of their file, and then by the bytes of their header.
         self._by_header: dict[int, dict[bytes, Contents]] = {}
+        #: The length of the latest such header. Nearly always, all headers have the same length.
         self._header_bytes = 0
         self._parts_of_attributes: dict[Hashable, Any] = {}
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        return _HeaderCache, ()  # a task in another process shares within itself
+        return _HeaderCache, ()  # a task in another process starts with an empty cache
 
     def recognised(self, sources: Sequence[Source]) -> dict[str, Contents | None]:
-        """By name, the contents of files that have an earlier one's size and header, and so need no parsing."""
+        """Return, by name, the contents of the files that have the size and header of an earlier file.
+
+        These need no parsing.
+        """
         alike = [source for source in sources if source.size in self._by_header and is_a_plain_file(source)]
         if not alike:
             return {}
@@ -185,7 +204,7 @@ class _HeaderCache:
             self._by_header.setdefault(source.size, {})[shared.header] = shared
 
     def attributes(self, by_path: Mapping[str, Attributes]) -> Mapping[str, Attributes]:
-        """With one copy of whatever an earlier file has too."""
+        """Return the same attributes, made of the objects that earlier files have wherever those are equal."""
         known = self._parts_of_attributes
         pairs = []
         for path, entries in by_path.items():

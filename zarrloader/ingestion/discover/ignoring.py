@@ -1,4 +1,4 @@
-"""Which files ``--ignore`` leaves out, and the globs that leave out given files."""
+"""Implements ``--ignore``: finds the files that a glob leaves out, and makes globs for the commands in messages."""
 
 from __future__ import annotations
 
@@ -15,7 +15,9 @@ from zarrloader.text import printable
 
 
 def _compiled(text: str) -> re.Pattern[str]:
-    """A glob matches whole levels anywhere in a path, so the name of a folder matches all that is in it."""
+    """Compile a glob. It matches whole levels anywhere in a path, so a folder's name matches
+    everything in the folder.
+    """
     text = re.sub(r"^(\.{0,2}/)+", "", text).rstrip("/")
     levels = (level if level == "**" else re.sub(r"\*+", "*", level) for level in text.split("/"))
     pattern = glob_translate("/".join(levels)).removesuffix(r"\Z")
@@ -23,7 +25,7 @@ def _compiled(text: str) -> re.Pattern[str]:
 
 
 def matching(text: str, files: Sequence[Source]) -> set[str]:
-    """The URLs of the files of one listing that a glob matches."""
+    """Return the URLs of the files that a glob matches. The files must be from one listing."""
     pattern = _compiled(text)
     found = {file.url for file in files if pattern.search(f"{file.key}/{file.inside}")}
     if found or not files or "/" not in text.strip("/") or pattern.search(files[0].storage.url):
@@ -33,7 +35,7 @@ def matching(text: str, files: Sequence[Source]) -> set[str]:
 
 
 def globs_for(files: Sequence[Source], kept: Collection[str]) -> list[str]:
-    """A few globs that match these named files, and none of the URLs that are ``kept``."""
+    """Return a few globs that together match all of ``files``, and none of the URLs in ``kept``."""
     by_ending = defaultdict(list)
     for file in files:
         by_ending[posixpath.splitext(file.name)[1]].append(file)
@@ -52,7 +54,7 @@ def globs_for(files: Sequence[Source], kept: Collection[str]) -> list[str]:
 
 
 def _candidates(file: Source, ending: str | None) -> Iterator[str]:
-    """The widest first. ``ending`` is given where many files have it."""
+    """Yield globs that match a file, the widest first. ``ending`` is its extension, if several such files have that."""
     # A control character would be printed in another spelling, so a wildcard stands for it.
     url = "".join(each if printable(each) == each else "?" for each in glob.escape(file.url))
     depth = file.name.count("/") + 1

@@ -1,4 +1,4 @@
-"""The sources of an ingest, with what their headers say."""
+"""The ``Inventory``: the sources of an ingest with what their headers say. The guess and the plan work from it."""
 
 from __future__ import annotations
 
@@ -13,24 +13,29 @@ from zarrloader.sources.protocol import Contents
 
 
 class SourceFile(NamedTuple):
+    """A source, and the variables or the table that its header describes."""
+
     source: Source
     contents: Contents
 
 
 @dataclass(frozen=True)
 class Inventory:
+    #: The folder that the sources' names are relative to.
     root: str
     files: tuple[SourceFile, ...]
-    #: The cause for each source that is left out, by URL.
+    #: For each source that is left out, by URL, what is wrong with it.
     damaged: Mapping[str, str] = field(default_factory=dict)
     notices: tuple[str, ...] = ()
-    #: As in the ``Listing``.
+    #: The folders at which patterns start, as prefixes of the sources' names.
     anchors: tuple[str, ...] = ("",)
+    #: The URLs of sources that the store holds already. They are here only to be paired with new files.
     held: frozenset[str] = frozenset()
-    #: By URL, and then as in ``Contents``, for the files that have any.
+    #: The attributes of the files that have any: by URL, and then by path within the file.
     attributes: Mapping[str, Mapping[str, Attributes]] = field(default_factory=dict)
-    #: Not among ``files``: those that give static variables, and the URLs of such files that the store has already.
+    #: The files that give static variables and no rows. They are not among ``files``.
     static_files: tuple[SourceFile, ...] = ()
+    #: The URLs of such files that the store has already.
     stored_static_files: frozenset[str] = frozenset()
 
     @property
@@ -43,11 +48,11 @@ class Inventory:
         return all(file.contents.table.is_fully_surveyed for file in self.files if file.contents.table)
 
     def without(self, error: DamagedSource) -> Inventory:
-        """Leave out a source whose damage its header did not show."""
+        """Leave out a source that turned out to be damaged after its header was read."""
         return self.without_all({error.url: error.cause})
 
     def without_all(self, causes: Mapping[str, str]) -> Inventory:
-        """Leave out sources, by URL."""
+        """Leave out several sources. ``causes`` says what is wrong with each, by URL."""
         files = tuple(file for file in self.files if file.source.url not in causes)
         static_files = tuple(file for file in self.static_files if file.source.url not in causes)
         return replace(self, files=files, static_files=static_files, damaged={**self.damaged, **causes})

@@ -1,4 +1,7 @@
-"""What a listed file is, going by its name."""
+"""Tells from a file's name what kind of file it is: data, a table, an archive, a document and so on.
+
+It also recognises litter, which means files such as READMEs, logs and previews that are never part of the data.
+"""
 
 from __future__ import annotations
 
@@ -17,12 +20,12 @@ from zarrloader.storage import ObjectInfo, Storage
 from zarrloader.storage.remote import encoded_in_transit
 from zarrloader.tables.formats import COLUMNAR_ENDINGS, TEXT_ENDINGS
 
-#: What operating systems and editors leave in folders.
+#: What operating systems and editors leave in folders. These files are dropped from every listing.
 LITTER = re.compile(r"(^|/)(\.[^/]+|__MACOSX|__pycache__|Thumbs\.db|desktop\.ini|~\$[^/]*)(/|$)")
-#: What people keep beside their data.
+#: Text files that people keep beside their data.
 DOCUMENT = re.compile(r"(^|/)(readme|license|licence)[^/]*$|\.(md|txt|csv|tsv|json|pdf|py|m|ipynb)$", re.IGNORECASE)
 PICTURE_WORDS = "preview|thumb|thumbnail|plot|fig|figure|overview|montage|teaser|logo|banner|screenshot"
-#: Files that are neither samples, labels nor splits, whatever they mention.
+#: Names of files that are neither samples, labels nor splits, even if their text mentions the samples.
 _BESIDE_THE_POINT = re.compile(
     "|".join([
         r"(^|/)read[-_]?me[^/]*$",
@@ -49,46 +52,54 @@ PLAIN_ENDINGS = (".txt", ".dat", ".tab", ".data", ".train", ".test")
 ZIP_ENDING = ".zip"
 _ARCHIVE_ENDINGS = (ZIP_ENDING, ".tar", ".tgz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _MATRIX_ENDING = ".mtx"
-#: What is left of 3.zip or class_3.zip without the number.
+#: What remains of a class's archive, such as 3.zip or class_3.zip, without its number and extension.
 _NUMBERED_CLASS = re.compile(r"(class|label|digit)?[-_ ]?", re.IGNORECASE)
 
 
 class FileKind(Enum):
+    #: A file in one of the registered formats of arrays, such as .npy or .h5.
     DATA = auto()
+    #: The same, compressed, as in a.npy.gz.
     COMPRESSED_DATA = auto()
+    #: An image or a sound.
     MEDIA = auto()
     MATRIX_MARKET = auto()
     ARCHIVE = auto()
+    #: A Zarr store, which may be a zarrloader repository.
     STORE = auto()
     TABLE = auto()
     DOCUMENT = auto()
-    #: A link that leads nowhere, or an archive that cannot be listed. Nobody can tell what is missing with it.
+    #: A broken link, or an archive that cannot be listed. It may stand for any amount of data, so it is reported.
     LOST = auto()
     UNKNOWN = auto()
 
 
 def path_of(source: Source) -> str:
-    """From the folder or archive that was listed."""
+    """Return the source's path within the folder or archive that was listed."""
     return posixpath.dirname(source.key) if source.is_store else source.inside or source.key
 
 
 def is_litter(path: str) -> bool:
-    """Whether it is named like a document, a script, a log, a list of checksums, a preview or a model."""
+    """Whether a file is named like a document, a script, a log, a list of checksums, a preview or a model."""
     return bool(_BESIDE_THE_POINT.search(without_compression(path)))
 
 
 def names_labels(path: str) -> bool:
+    """Whether a file is named like one that holds only labels, as y.npy and train_labels.csv are."""
     return bool(_LABEL_FILE.search(without_compression(path)))
 
 
 def holds_numbers(text: str) -> bool:
-    """Whether the first lines of a text are numbers and nothing else, but for a header."""
+    """Whether the first lines of a text hold nothing but numbers. The very first line may be a header."""
     lines = [line for line in text[:_NUMBERS_BYTES].splitlines() if line.strip()]
     return bool(lines) and all(map(_NUMBERS.fullmatch, lines[1:5] or lines))
 
 
 def head_of(source: Source, most: int) -> bytes:
-    """The first bytes of a file, unpacked. A file that cannot be read has none."""
+    """Return at most ``most`` bytes from the start of a file, decompressed.
+
+    The result is empty if it cannot be read.
+    """
     with suppress(DamagedSource, Refused), closing(OpenSource(unwrapped(source))) as file, file.reporting_damage():
         return file.bytes(0, min(file.size, most))
     return b""
@@ -99,12 +110,15 @@ def is_archive(path: str) -> bool:
 
 
 def without_archive_ending(folder: str) -> str:
-    """An archive as a level of a path is like the folder that it unpacks to: train.zip is train."""
+    """Name an archive in a path like the folder that it unpacks to, so that train.zip becomes train."""
     return without_compression(folder).rpartition(".")[0] if is_archive(folder) else folder
 
 
 def as_folders(level: set[str]) -> set[str]:
-    """The names in one level of many paths. Archives such as shard-0.tar and shard-1.tar are parts of one folder."""
+    """Return the distinct folder names in one level of many paths.
+
+    Numbered archives, such as shard-0.tar and shard-1.tar, count as one folder, so that they are not taken for classes.
+    """
     names = set(map(without_archive_ending, level))
     outlines = {re.sub(r"\d+", "", name) for name in names}
     numbered_parts = len(outlines) == 1 and not any(map(_NUMBERED_CLASS.fullmatch, outlines))
@@ -112,6 +126,7 @@ def as_folders(level: set[str]) -> set[str]:
 
 
 def kind_of(source: Source, extensions: tuple[str, ...]) -> FileKind:
+    """Classify a source by its name. ``extensions`` are those that count as data."""
     if source.is_store:
         return FileKind.STORE
     path = path_of(source).lower()
@@ -134,6 +149,7 @@ def kind_of(source: Source, extensions: tuple[str, ...]) -> FileKind:
 
 
 def listed_source(storage: Storage, key: str, entry: ObjectInfo) -> Source:
+    """Make a source of an entry in a listing. Its name is set later, once the root of all sources is known."""
     return Source(storage, key, "", entry.size, entry.stamp, entry.version, refusal=_refusal(storage, key, entry))
 
 

@@ -1,4 +1,4 @@
-"""The files that ``--labels`` names: on a disk, in a bucket or in an archive, outright or by a glob."""
+"""Finds the files that ``--labels`` names, by a path or a glob, on a disk, in a bucket or in an archive."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from zarrloader.text import natural_key
 
 
 def without_sheet(location: str) -> tuple[str, str | None]:
-    """The path, and the workbook's sheet that is named after it."""
+    """Split a location such as ``labels.xlsx::Sheet1`` into the path and the sheet's name, which may be None."""
     # Chained URLs have the same mark, but a sheet's name never holds a slash.
     if SHEET_MARK not in location.rpartition("/")[2]:
         return location, None
@@ -40,7 +40,10 @@ def label_files(location: str, options: Mapping[str, Any] | None) -> list[Source
 
 
 def label_urls(locations: Iterable[str], options: Mapping[str, Any] | None) -> set[str]:
-    """A table that is missing is reported when it is read, which an append without new files never does."""
+    """Return the URLs of the label files that exist.
+
+    A missing table is no error here. It is reported when it is read, and an append without new files may not need it.
+    """
     urls = set()
     for location in locations:
         with suppress(SourceError):
@@ -61,6 +64,7 @@ def _files(path: str, options: Mapping[str, Any] | None) -> list[Source]:
 
 
 def _members(path: str, options: Mapping[str, Any] | None) -> list[Source]:
+    """Find the files of a path that leads into an archive, such as ``data.zip/labels.csv``."""
     levels = path.split("/")
     found = []
     for depth in (depth for depth in range(1, len(levels)) if is_archive(levels[depth - 1])):

@@ -1,4 +1,7 @@
-"""Files whose values another source takes, through links or a virtual dataset. They must not give rows again."""
+"""Handles files whose values another source takes in, through HDF5 links or a virtual dataset.
+
+Such a linked file, which the code calls a "part", must not be a source as well, or its rows would be stored twice.
+"""
 
 from __future__ import annotations
 
@@ -16,12 +19,12 @@ from zarrloader.sources.protocol import Variable
 from zarrloader.store.store import Store
 from zarrloader.text import listing, plural
 
-#: The key in a store's record of sources. For each part by name, it lists the datasets that are taken.
+#: The key in a store's record of sources. Its value lists, for each linked file, the datasets that are taken from it.
 RECORD_KEY = "parts"
 
 
 def linked_datasets(inventory: Inventory, base: Store | None) -> dict[str, list[str]]:
-    """As a store records them, with those of its earlier sources."""
+    """Return the paths of the datasets that are taken from each linked file, by this ingest or by earlier ones."""
     known: Mapping[str, list[str]] = base.sources().get(RECORD_KEY, {}) if base else {}
     reached = {name: set(paths) for name, paths in known.items()}
     for source, contents in inventory.files:
@@ -33,7 +36,10 @@ def linked_datasets(inventory: Inventory, base: Store | None) -> dict[str, list[
 
 
 def without_linked_files(inventory: Inventory, request: IngestRequest, base: Store | None) -> Inventory:
-    """Leave out the files whose main data another one gives, and let that one's stamp change with theirs."""
+    """Leave out the files whose largest variable comes in through another source.
+
+    The stamp of that other source is extended, so that it changes whenever a linked file does.
+    """
     reached = linked_datasets(inventory, base)
     if not reached:
         return inventory
@@ -62,7 +68,10 @@ def _largest(file: SourceFile) -> Variable | None:
 
 
 def _is_reached(variable: Variable, paths: Iterable[str]) -> bool:
-    """It may be a member of a dataset, or a group of them. An empty path stands for a whole file."""
+    """Whether one of the linked ``paths`` is the variable, contains it or lies in it.
+
+    An empty path is the whole file.
+    """
     name = variable.name
     return any(not path or name == path or name.startswith(f"{path}.") or path.startswith(f"{name}/") for path in paths)
 
@@ -75,7 +84,7 @@ def _gives_its_largest(file: SourceFile, paths: Iterable[str]) -> bool:
 def _refuse_to_lose_variables(
     parts: list[SourceFile], kept: list[SourceFile], reached: Mapping[str, list[str]], request: IngestRequest
 ) -> None:
-    """A part may have more for each sample than is taken from it, such as the labels."""
+    """Stop if a linked file has other variables for each sample, such as labels, that the links do not take."""
     for part in parts:
         largest = _largest(part)
         rows = largest.data.shape[:1] if largest else ()
@@ -107,7 +116,7 @@ def _refuse_links_to_stored_files(new: list[SourceFile], base: Store) -> None:
 
 
 def _stamped_with_linked_files(file: SourceFile) -> SourceFile:
-    """So that a resume redoes its rows, and an append compares them, after a part has changed."""
+    """Add the linked files' stamps to the source's, so that a resumed ingest or an append notices if one changes."""
     stamps = sorted({f"{part.url} {part.stamp}" for variable in file.contents.variables for part in variable.parts})
     if not stamps:
         return file

@@ -1,4 +1,8 @@
-"""From the files, folders and globs that were given, to sources in natural order."""
+"""Turns the files, folders and globs that the user gave into a ``Listing`` of sources, in natural order.
+
+This is the first step of every ingest. ``sorting`` classifies the files that are found, and ``choosing`` picks the
+data.
+"""
 
 from __future__ import annotations
 
@@ -35,26 +39,30 @@ from zarrloader.text import listing, plural, printable
 
 @dataclass(frozen=True)
 class Listing:
+    """The files that an ingest will read, and those that it will leave out. No header has been parsed yet."""
+
+    #: The deepest folder that holds all the sources. Their names are relative to it.
     root: str
     sources: tuple[Source, ...]
     notices: tuple[str, ...] = ()
-    #: The folders from which patterns start, as prefixes of the sources' names.
+    #: The folders at which patterns start, as prefixes of the sources' names. Each given folder or archive is one.
     anchors: tuple[str, ...] = ("",)
-    #: The URLs of sources that a store holds already. They are listed only as partners for new ones.
+    #: The URLs of sources that the store holds already. They are listed only to be paired with new files.
     held: frozenset[str] = frozenset()
+    #: Whether the sources are zarrloader repositories.
     of_repositories: bool = False
-    #: The other files that were found, but for those that are hidden, ignored or label tables.
+    #: The files that are not read, for the audit. Hidden files, ignored files and label tables are not among them.
     passed_over: tuple[Source, ...] = ()
-    #: Whether a list of the data set's own says that the sources' folders are splits, whatever they are called.
+    #: Whether the data set's own metadata says that the sources' folders are splits, whatever they are called.
     folders_are_splits: bool = False
 
 
 class _Expansion(NamedTuple):
-    """What one location stands for."""
+    """The files that one location stands for, by their keys in ``storage``."""
 
     storage: Storage
     entries: dict[str, ObjectInfo]
-    #: Whether the location spelt out the files' extension, so that any will do.
+    #: Whether the location spelt out the files' extension. Such files are read even if the extension is unknown.
     names_extension: bool
 
 
@@ -62,7 +70,7 @@ def list_sources(request: IngestRequest) -> Listing:
     stored = _stored_sources(request)
     earlier = [Recipe.from_record(recipe) for recipe in stored.get("recipes", ())]
     recipe = request.recipe.completed_by(earlier[-1]) if earlier else request.recipe
-    if request.mode is not Mode.APPEND:  # a repeat keeps only what was ignored
+    if request.mode is not Mode.APPEND:  # a repeated ingest inherits only --ignore from the store
         recipe = replace(request.recipe, ignore=recipe.ignore)
     found = FileSorter(recipe, request.storage_options, _names_and_urls(stored))
     finder = SourceFinder(request.storage_options)
@@ -110,10 +118,10 @@ def _notices(found: FileSorter, asked: Recipe) -> Iterator[str]:
 
 
 def _stored_sources(request: IngestRequest) -> Mapping[str, Any]:
-    """An append or a repeat must take the same files for data as the ingest before it."""
+    """Read the destination's record of sources, if it has one. An append or a repeat must choose the same files."""
     if request.mode is not Mode.OVERWRITE:
         storage = open_storage(request.to, request.storage_options)
-        with suppress(StoreError):  # the transaction knows better what to say
+        with suppress(StoreError):  # the transaction reports this later, with a better message
             return Store(storage, read_catalogue(storage)).sources()
     return {}
 
@@ -124,7 +132,10 @@ def _names_and_urls(stored: Mapping[str, Any]) -> set[str]:
 
 
 def _refuse_removed_files(live: Mapping[str, set[str]], stored: Mapping[str, Any], request: IngestRequest) -> None:
-    """A table that rewrites a file puts its remaining rows into a new one, which an append would store again."""
+    """Stop if a Delta or Hugging Face table has dropped a file whose rows are stored.
+
+    When such a table rewrites a file, it puts the remaining rows into a new one, and an append would store them again.
+    """
     for source in stored.get("sources", ()) if live else ():
         url = absolute(source["path"], stored["root"])
         for folder, urls in live.items():
@@ -137,7 +148,7 @@ def _refuse_removed_files(live: Mapping[str, set[str]], stored: Mapping[str, Any
 
 
 def _refuse_packed_copies(sources: Sequence[Source]) -> None:
-    """A shell's ``data/*`` names the download along with what came out of it, which would store each row twice."""
+    """Stop if an archive or compressed file was named beside its unpacked copy, as a shell's ``data/*`` does."""
     loose = {source.url: source for source in sources if not source.inside}
     for source in sources:
         unpacked = without_compression(source.key)
@@ -152,14 +163,14 @@ def _refuse_packed_copies(sources: Sequence[Source]) -> None:
 
 
 def _sort_location(location: str, request: IngestRequest, sorter: FileSorter, finder: SourceFinder) -> str:
-    """Hand its files to the sorter, and return the folder or archive from which they are named."""
+    """Hand one location's files to the sorter. Return the folder or archive that their names start from."""
     may_be_a_member = any(map(is_archive, public(location).split("/")[:-1]))
     if may_be_a_member and (member := finder.find_member(open_storage(location, request.storage_options).url)):
         return sorter.add_member(member)
     storage, entries, names_extension = _expand(location, request.storage_options)
     alone = names_extension and len(request.sources) == len(entries) == 1
     ours = open_storage(request.to).url + "/"
-    files = [listed_source(storage, key, entries.pop(key)) for key in list(entries)]  # never both in memory
+    files = [listed_source(storage, key, entries.pop(key)) for key in list(entries)]  # frees each entry on the way
     if not alone and storage.url + "/" != ours:  # the repository may lie among the sources
         files = [file for file in files if file.key.lower().endswith(extensions()) or not file.url.startswith(ours)]
     if names_extension:
@@ -180,7 +191,7 @@ def _holds_files(storage: Storage) -> bool:
 
 def _expand(location: str, options: Mapping[str, Any] | None) -> _Expansion:
     storage = open_storage(location, options)
-    surely_a_glob = storage.remote and "*" in storage.url  # a bucket would be asked in vain
+    surely_a_glob = storage.remote and "*" in storage.url  # this saves two requests to the bucket
     if not surely_a_glob:
         entry = storage.stat("") or (None if storage.remote else dead_link(storage.url))
         may_be_a_placeholder = entry and storage.remote and entry.size == 0

@@ -1,4 +1,7 @@
-"""When the images and sounds in a folder are its data, and which other files belong to them."""
+"""Decides whether images and sounds belong to the data, and finds the small text files that go with them.
+
+Such a text file is called a "note". It belongs to one sample, as a caption or a YOLO file of boxes does.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from zarrloader.sources.registry import extensions
 from zarrloader.sources.whole_files import MEDIA_ENDINGS, NOTE_ENDINGS, NUMBER_ENDINGS, ReadAs, ending_of
 from zarrloader.tables.formats import COLUMNAR_ENDINGS
 
-#: So few beside other data only illustrate it.
+#: Up to this many pictures beside other data are taken to be illustrations.
 FEW_PICTURES = 4
 _OF_TARGETS = re.compile(
     r"(?<![a-z])(mask|label|seg|segmentation|annotation|gt|target|depth)s?(?![a-z])", re.IGNORECASE
@@ -25,13 +28,17 @@ _NUMBER = re.compile("[0-9]+")
 
 
 def key_of(path: str) -> str:
-    """Up to the first dot of its own name, as WebDataset has it. Files with one key are one sample."""
+    """Cut a path at the first dot of the file's name. As in WebDataset, files with the same key are one sample."""
     folder, name = posixpath.split(path)
     return posixpath.join(folder, name.partition(".")[0])
 
 
 def pair_with_arrays(media: Collection[Source], arrays: Collection[Source]) -> bool:
-    """Whether they are other fields of the arrays' samples. Previews also share the arrays' names."""
+    """Whether the media files are further fields of the arrays' samples.
+
+    Equal names do not suffice, since previews have those too. The files must lie together in a tar, or exactly one of
+    the two kinds must be named like masks or labels.
+    """
     in_tars = {key_of(file.url) for file in arrays if file.position is not None}
     if 2 * sum(key_of(file.url) in in_tars for file in media) > len(media):
         return True
@@ -46,9 +53,10 @@ def _identifier(file: Source) -> str:
 
 
 def notes_beside(data: Collection[Source], others: Collection[Source]) -> list[Source]:
-    """The text files that belong to a sample each: beside it, or under its name in a folder of their own.
+    """Find the text files among ``others`` that each belong to one sample, and are named after it.
 
-    Most samples must have one, unless that folder is YOLO's. A note that lacks its sample is taken, and then reported.
+    They count only if most samples have one, or if they lie in YOLO's folder of labels. A note whose sample is missing
+    is returned too, so that the pairing reports it.
     """
     notes = [file for file in others if ending_of(file.url) in NOTE_ENDINGS]
     samples = [file.url for file in data if _may_have_notes(file)] if notes else []
@@ -73,7 +81,10 @@ def _may_have_notes(file: Source) -> bool:
 
 
 def endings_read_whole(sources: Sequence[Source], recipe: Recipe) -> Mapping[str, ReadAs]:
-    """Text is a table, unless it is named after another source."""
+    """Return the extensions whose files are each read as one value, with whether that is a note or raw bytes.
+
+    A text file is a note if it is named after a sample. Otherwise it is read as a table.
+    """
     endings = {ending_of(source.inside or source.key) for source in sources}
     found: dict[str, ReadAs] = dict.fromkeys(endings.intersection(NUMBER_ENDINGS), "note")
     if endings.intersection(NOTE_ENDINGS):

@@ -1,4 +1,8 @@
-"""A source's name, which is its path from the root that all sources of a store share."""
+"""Converts between a source's URL and its name, which is its path from the root folder of all the store's sources.
+
+The name is what ``source_file`` holds and what patterns match. Sources are ingested in the natural order of their
+names.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,7 @@ from zarrloader.text import natural_bytes
 
 
 def _split(url: str) -> tuple[str, str]:
-    """A scheme such as ``gs://``, which is empty for a local path, and the rest as an absolute path."""
+    """Split a URL into its scheme, such as ``gs://``, and an absolute path. A local path has an empty scheme."""
     scheme, mark, path = url.rpartition("://")
     return scheme + mark, "/" + path.lstrip("/")
 
@@ -32,7 +36,7 @@ def common_root(folders: Iterable[str]) -> str:
 
 
 def relative(url: str, root: str) -> str:
-    """A source's name. It leaves the root with ``..``, or stays a URL if it is on other storage."""
+    """Return the name for a URL. It has ``..`` for a file outside the root, and is the URL itself for other storage."""
     if url.startswith(root + "/"):
         return url[len(root) + 1 :]
     scheme, path = _split(url)
@@ -41,12 +45,13 @@ def relative(url: str, root: str) -> str:
 
 
 def anchors_from(root: str, folders: Iterable[str]) -> tuple[str, ...]:
-    """Folders as prefixes of sources' names. The root's own is empty, and always among them."""
+    """Return the folders as prefixes of sources' names. The root is always included, as the empty prefix."""
     prefixes = (f"{relative(folder, root)}/" for folder in folders if folder.rstrip("/") != root.rstrip("/"))
     return ("", *sorted(set(prefixes)))
 
 
 def absolute(name: str, root: str) -> str:
+    """Return the URL for a source's name."""
     if "://" in name or name.startswith("/"):
         return name
     scheme, path = _split(root)
@@ -54,12 +59,13 @@ def absolute(name: str, root: str) -> str:
 
 
 def named_from(root: str, sources: Iterable[Source]) -> tuple[Source, ...]:
-    """The sources with their names, in natural order. The members of a tar keep its order."""
+    """Give the sources their names, and sort them in natural order. The members of a tar stay in the tar's order."""
     named = [source.named(relative(source.url, root)) for source in sources]
     return tuple(sorted(named, key=_place))
 
 
 def _place(source: Source) -> bytes:
+    """Return a source's sort key."""
     name = source.name
     if source.position is not None:
         name = f"{name.removesuffix(source.inside)}{source.position}"
@@ -73,7 +79,7 @@ def _folder_place(folder: str) -> bytes:
 
 
 def parent_storage(location: str, options: Mapping[str, Any] | None) -> tuple[Storage, str]:
-    """The folder that a file is in, and its key there."""
+    """Return the storage of the folder that a file is in, and the file's key there."""
     location, query = split_query(checked(location))
     folder, name = posixpath.split(location.rstrip("/") if "://" in location else open_storage(location).url)
     return open_storage(folder + query, options), name

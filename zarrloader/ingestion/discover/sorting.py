@@ -1,4 +1,7 @@
-"""Sort the files that were found into the data, and the rest, which the audit looks at."""
+"""Sorts the files that a listing finds into those that are surely data, and the rest by their kind.
+
+On the way it opens archives, merges the files of each Zarr store into one source, and drops hidden and ignored files.
+"""
 
 from __future__ import annotations
 
@@ -28,29 +31,21 @@ _MOST_ARCHIVES_AT_ONCE = 4
 
 
 class FileSorter:
-    """Takes the files of each location in turn.
-
-    Attributes
-    ----------
-    data : dict
-        By URL, the files that are surely read.
-    others : dict
-        The rest, by kind and URL. Some are read too, depending on what all the locations hold.
-    archives, taken_for_npz : list of str
-        The URLs of the archives that are read like folders, and of those that are only guessed to be an .npz.
-    ignored : dict
-        How many files each glob of ``--ignore`` has left out.
-    exports : list of Source
-        Those that are left out because they lie among other data.
-    """
+    """Collects the files of each location in turn. ``choosing`` then moves more files from ``others`` to ``data``."""
 
     def __init__(self, recipe: Recipe, storage_options: Mapping[str, Any] | None, stored: Collection[str]) -> None:
         """``stored`` has the names and the URLs of the sources that the repository has already."""
+        #: The files that will be read, by URL.
         self.data: dict[str, Source] = {}
+        #: The other files, by kind and then by URL.
         self.others: dict[FileKind, dict[str, Source]] = defaultdict(dict)
+        #: The URLs of the archives that are read like folders.
         self.archives: list[str] = []
+        #: The URLs of the zip files that are only guessed to be .npz files.
         self.taken_for_npz: list[str] = []
+        #: How many files each glob of ``--ignore`` has left out.
         self.ignored = dict.fromkeys(recipe.ignore, 0)
+        #: The files that ``export`` wrote, and that are left out because they lie among other data.
         self.exports: list[Source] = []
         self._stored = stored
         self.tables = TableFolders(storage_options)
@@ -59,13 +54,18 @@ class FileSorter:
         self._partners = PartnerFinder()
 
     def take(self, files: Iterable[Source]) -> None:
+        """Move these files to ``data``."""
         for file in list(files):
             self.data[url := file.url] = file
             for pile in self.others.values():
                 pile.pop(url, None)
 
     def add_named(self, files: list[Source], alone: bool) -> None:
-        """Files whose extension the user spelt out, so that any will do. A document is data only if it is ``alone``."""
+        """Add files whose extension the user spelt out, which are read even if that extension is unknown.
+
+        Documents, images, tables and stores are taken at once only if the file is ``alone``, which means the only
+        source.
+        """
         kinds = self._by_kind(files if alone else self._wanted(files, is_whole=False))
         self._add_archives(kinds.pop(FileKind.ARCHIVE, []))
         kinds[FileKind.MATRIX_MARKET] = list(map(self._partners.with_partners, kinds[FileKind.MATRIX_MARKET]))
@@ -74,7 +74,7 @@ class FileSorter:
             _put(self.others[kind] if kind in (*undecided, FileKind.LOST) else self.data, alike)
 
     def add_member(self, member: Source) -> str:
-        """A file of an archive that the user has named, as messages do. Return the archive's URL."""
+        """Add one member of an archive, named by a path such as ``data.zip/a.npy``. Return the archive's URL."""
         archive = member.storage.name(member.key)
         if archive not in self.archives:
             self.archives.append(archive)
@@ -82,7 +82,11 @@ class FileSorter:
         return archive
 
     def add_folder(self, files: list[Source], is_whole: bool = True) -> None:
-        """What is packed is often the download that the other files came from, so it is read only without them."""
+        """Add the files of a folder or archive. ``is_whole`` is False if a glob has picked only some of them.
+
+        Archives and compressed files are read only if the folder has no other data. They are often the download that
+        the other files were unpacked from.
+        """
         in_archive = bool(files and files[0].inside)
         kinds = self._by_kind(self._wanted(files, is_whole))
         if in_archive and kinds[FileKind.MATRIX_MARKET]:
@@ -104,8 +108,8 @@ class FileSorter:
             _put(self.others[kind], (file for file in alike if file.url not in self.data))
 
     def _wanted(self, files: list[Source], is_whole: bool) -> list[Source]:
-        """Each Zarr store as one source, and no file that is hidden, ignored, exported, or removed from its table."""
-        # A packed Zarr store is told by its hidden files, so that the error can say to unpack it.
+        """Merge each Zarr store into one source, and drop the files that are hidden, ignored, exported or outdated."""
+        # The hidden metadata of a Zarr store in an archive is kept, so that the error can say to unpack the store.
         listed = _with_stores(files, self.extensions)
         wanted = [file for file in listed if not LITTER.search(path_of(file)) or file.inside.endswith(METADATA)]
         for glob in self.ignored:
@@ -118,7 +122,7 @@ class FileSorter:
         return self.tables.live_files(files, wanted, is_whole)
 
     def _add_tenx(self, matrices: list[Source]) -> None:
-        """Each sample once. One that lacks a list is taken too, so that it is reported and not lost."""
+        """Take each 10x matrix once. A matrix without its barcodes or genes is taken too, so that it gets an error."""
         seen = set()
         for matrix in sorted(matrices, key=lambda matrix: matrix.url):
             lists = tuple(partner.url for partner in matrix.partners)
@@ -155,7 +159,7 @@ class FileSorter:
 
 
 def _with_stores(files: Sequence[Source], data_endings: tuple[str, ...]) -> Sequence[Source]:
-    """The files of one listing, in which one source stands for all the files of a Zarr store."""
+    """Replace all the files of each Zarr store in a listing by one source for that store."""
     folders = {posixpath.dirname(file.key) for file in files if file.key.rpartition("/")[2] in METADATA}
     if not folders:
         return files

@@ -1,4 +1,7 @@
-"""A store remembers its static files by a digest of their values, since no row comes from them."""
+"""Computes the digests by which a store remembers the files that gave only static variables.
+
+No row comes from such a file, so the digest of its values is how an append or ``verify`` tells that it has changed.
+"""
 
 from __future__ import annotations
 
@@ -19,17 +22,18 @@ RECORD_KEY = "static_files"
 
 
 def recorded_digests(store: Store | None) -> dict[str, str]:
-    """By the files' names."""
+    """Return the digests that a store has recorded, by file name."""
     return dict(store.sources().get(RECORD_KEY, {})) if store else {}
 
 
 def header_of(source: Source) -> SourceFile:
+    """Read the header of one source, with the default options."""
     source = unwrapped(source)
     return SourceFile(source, read_contents(source))
 
 
 def digest_of(file: SourceFile) -> str:
-    """Of a file as its header describes it, before it is aligned or decoded."""
+    """Hash all the variables of a file. The file must be as its header describes it, not yet aligned or decoded."""
     digest = xxhash.xxh3_128()
     with closing(OpenSource(file.source)) as opened, opened.reporting_damage():
         for variable in sorted(file.contents.variables, key=lambda variable: variable.name):

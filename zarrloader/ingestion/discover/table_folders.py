@@ -1,4 +1,8 @@
-"""Folders in which a log or a list says which files hold the table: Delta's, and those of Hugging Face."""
+"""Finds the current files of a Delta table, or of a data set that Hugging Face saved to disk.
+
+Such folders also hold outdated or cached files, and a log or a list says which files are "live". Reading all of them
+would bring back deleted rows. Iceberg and Hudi tables are recognised only to be refused.
+"""
 
 from __future__ import annotations
 
@@ -22,35 +26,33 @@ from zarrloader.tables.formats import COLUMNAR_ENDINGS
 
 _DELTA, _STATE, _SPLITS = "_delta_log", "state.json", "dataset_dict.json"
 _NOT_READ = {"metadata": "an Iceberg table", ".hoodie": "a Hudi table"}
-#: A table's folder, and the file or folder in it that says what the table holds.
+#: Matches the URL of a log or list. The groups are the table's folder, and the name of that log or list.
 _RECORD = re.compile(
     r"(.*)/(_delta_log(?=/)|\.hoodie(?=/)|metadata(?=/[^/]*\.metadata\.json)|(?:state|dataset_dict)\.json$)", re.DOTALL
 )
 _COMMIT = re.compile(r"/_delta_log/[0-9]{20}\.")
-#: What lies between a table's folder and a file: partitions, and Iceberg's folder of data.
+#: Matches the folders between a table's folder and its files: partitions, and Iceberg's folder ``data``.
 _BELOW_THE_TABLE = re.compile(r"(/data(?=/[^/]+=|$))?(/[^/]+=[^/]*)*$")
 
 
 class TableFolders:
-    """Sorts out the files that are no part of their table.
-
-    Attributes
-    ----------
-    live : dict
-        For the URL of each such folder, the URLs of the files that hold its rows now.
-    split_folders : set of str
-        The URLs of the folders that are listed as splits.
-    """
+    """Remembers the tables that a listing has met, and drops the files that are no longer part of them."""
 
     def __init__(self, storage_options: Mapping[str, Any] | None) -> None:
+        #: For each table's folder, the URLs of the files that hold its rows now.
         self.live: dict[str, set[str]] = {}
+        #: The URLs of the folders that a Hugging Face data set lists as its splits.
         self.split_folders: set[str] = set()
         self._options = storage_options
         self._records: dict[tuple[str, str], dict[str, Source]] = defaultdict(dict)
         self._searched: set[str] = set()
 
     def live_files(self, listed: Sequence[Source], wanted: list[Source], is_whole: bool) -> list[Source]:
-        """Those of the ``wanted`` files that are live, or in no table. ``is_whole`` says that a folder was listed."""
+        """Return the ``wanted`` files that are live, or that belong to no such table.
+
+        ``listed`` has all the files that were found. ``is_whole`` says that those are a whole folder, and then a live
+        file that is not among them is an error.
+        """
         tables = [file.url for file in wanted if (file.inside or file.key).lower().endswith(COLUMNAR_ENDINGS)]
         if not tables:
             return [file for file in wanted if not _COMMIT.search(file.storage.url + "/" + file.key)]
@@ -70,7 +72,10 @@ class TableFolders:
         return [file for file in wanted if file.url not in gone]
 
     def _records_around(self, storage: Storage, is_whole: bool) -> list[Source]:
-        """A glob, some files or a partition may be a part of a table whose log was not listed."""
+        """Look for a table's log in and above this folder.
+
+        A glob or a partition may cover the data and miss the log.
+        """
         found = []
         for top in {storage.url, re.sub(r"(/[^/]+=[^/]*)+$", "", storage.url), _BELOW_THE_TABLE.sub("", storage.url)}:
             if top and top not in self._searched and not (is_whole and top == storage.url):
@@ -84,7 +89,10 @@ class TableFolders:
         return found
 
     def _read(self, folder: str, kind: str, records: Mapping[str, Source], tables: list[str]) -> list[str] | None:
-        """The tables below a folder that are no part of it. None if its records turn out to be something else."""
+        """Read one table's log or list, and return the URLs below its folder that are not part of the table.
+
+        Return None if ``records`` turn out to be unrelated files with the same names.
+        """
         below = [url for url in tables if url.startswith(f"{folder}/")]
         if kind in _NOT_READ:
             raise SourceError(
@@ -126,6 +134,7 @@ def _json_of(source: Source) -> dict[str, Any]:
 
 
 def _saved_shards(source: Source) -> list[str] | None:
+    """Return the data files that a Hugging Face ``state.json`` lists, or None if it is some other file."""
     state = _json_of(source)
     if state.get("_indices_data_files"):
         raise SourceError(
@@ -138,7 +147,10 @@ def _saved_shards(source: Source) -> list[str] | None:
 
 
 def _delta_files(folder: str, log: Mapping[str, Source]) -> list[str] | None:
-    """deltalake replays a copy of the log, so that it needs neither our credentials nor our way into an archive."""
+    """Return the paths of a Delta table's live files, or None if the log has no commit.
+
+    deltalake reads a temporary copy of the log, so that it needs no credentials and works for a table in an archive.
+    """
     if not any(map(_COMMIT.search, log)):
         return None
     with needs_extra("delta"):

@@ -1,4 +1,4 @@
-"""Find the lists of barcodes and of genes that belong to a 10x matrix."""
+"""Finds the two files that belong to a 10x Genomics matrix: the list of barcodes and the list of genes."""
 
 from __future__ import annotations
 
@@ -15,15 +15,18 @@ from zarrloader.sources.packing.layers import without_compression
 _BARCODES, _GENES = ("barcodes",), ("features", "genes")
 _LIST_ENDINGS = (".tsv", ".txt")
 _SEPARATORS = re.compile(r"[-_. ]+")
-#: How Cell Ranger and STARsolo call a run's two matrices.
+#: Cell Ranger and STARsolo write a "raw" and a "filtered" matrix for each run. This finds the word in the first.
 _RAW_FOLDER = re.compile(r"(?<![a-z])raw(?=_feature_bc_matri|_gene_bc_matri|/)")
 
-#: A list's folder, the word for what it lists, and the rest of its name.
+#: Identifies a list by its folder, the word for what it lists (such as barcodes), and the rest of its name.
 _Key = tuple[str, str, str]
 
 
 class PartnerFinder:
-    """GEO puts a sample's name before each of the three names, as in GSM1_liver_barcodes.tsv.gz."""
+    """Matches each matrix with its two lists.
+
+    One folder may hold many samples, because GEO puts the sample's name first, as in GSM1_liver_barcodes.tsv.gz.
+    """
 
     def __init__(self) -> None:
         self._lists: dict[_Key, Source] = {}
@@ -38,12 +41,15 @@ class PartnerFinder:
                         self._keep((folder, word, _without(word, stem)), file)
 
     def _keep(self, key: _Key, file: Source) -> None:
-        """Of a list and its compressed copy the same one is taken, in whatever order they come."""
+        """Remember a list. If there is a compressed copy too, the choice does not depend on which comes first."""
         if key not in self._lists or file.url < self._lists[key].url:
             self._lists[key] = file
 
     def with_partners(self, matrix: Source) -> Source:
-        """It stays as it is unless both lists are there. An archive's members must have been added."""
+        """Return the matrix with its two lists as ``partners``, or unchanged if either list is missing.
+
+        For a matrix in an archive, the archive's members must have been given to ``add`` before.
+        """
         if not matrix.inside:
             self._list_folder_of(matrix)
         folder, stem = _folder_and_stem(matrix)
@@ -75,6 +81,7 @@ def _without(word: str, stem: str) -> str:
 
 
 def refuse_raw_beside_filtered(sources: Sequence[Source]) -> None:
+    """Stop if both matrices of one run are sources, because the raw one holds the filtered one's cells again."""
     urls = {source.url for source in sources if source.partners}
     for raw in sorted(urls):
         for word in _RAW_FOLDER.finditer(raw):
