@@ -10,7 +10,7 @@ import psutil
 from benchmarks.measure import MB, in_child, own_memory, reset_peak, table, timed
 from zarrloader.manifest.commit import record_epochs
 from zarrloader.manifest.model import Order
-from zarrloader.manifest.planner import Planner
+from zarrloader.manifest.planner import EpochPlanner
 from zarrloader.manifest.versions import Versions
 from zarrloader.order.rowset import RowSet
 from zarrloader.order.shuffle_score import mixing_score
@@ -49,7 +49,7 @@ def plan(algorithm, blocks, block_rows, folder):
 
     def seconds_to_window(start):
         began = time.perf_counter()
-        epoch = Planner(order, members, "train").shuffled(0)
+        epoch = EpochPlanner(order, members, "train").shuffled(0)
         epoch.digest()
         next(Steps(rows, start, BATCH, 0, 1, "keep").shares(epoch))
         return time.perf_counter() - began
@@ -58,7 +58,7 @@ def plan(algorithm, blocks, block_rows, folder):
     before = own_memory("VmRSS")
     figures = {"first": seconds_to_window(0), "late": seconds_to_window(rows * 99 // 100)}
     figures["memory"] = own_memory() - before
-    planner = Planner(order, members, "train")
+    planner = EpochPlanner(order, members, "train")
     figures["next"] = timed(lambda: planner.shuffled(1).digest())
     versions = Versions(open_storage(folder))
     figures["record"] = timed(lambda: record_epochs(versions, "default", planner, 1))
@@ -95,7 +95,7 @@ def _mixing(report):
     scores = {}
     for algorithm in ("spread-1", "spread-2"):
         order = Order(algorithm=algorithm, seed=0, block_rows=1, window_blocks=479, lanes=LANES)
-        planner = Planner(order, members, "all")
+        planner = EpochPlanner(order, members, "all")
         epochs = [labels[planner.shuffled(epoch).rows()] for epoch in range(MIXED_EPOCHS)]
         scores[algorithm] = {}
         for world, batch in BATCHINGS:

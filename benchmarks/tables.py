@@ -202,7 +202,7 @@ def _ingests(work, source, target, repeats, report):
 
 
 def _epochs(work, source, target, report):
-    from zarrloader.order.shuffle_score import POOR, mixing_score
+    from zarrloader.order.shuffle_score import POOR_MIXING, mixing_score
 
     theirs = in_child(datasets_epochs, source, work / "table-datasets", environment=".venv-peers")
     runs = {"zarrloader": in_child(our_epoch, target)} | {f"datasets: {way}": run for way, run in theirs.items()}
@@ -213,7 +213,7 @@ def _epochs(work, source, target, report):
     report.section("A shuffled epoch of a table", table(["Reader", "Rows/s", "Mixing"], rows))
 
     ours = rates.pop("zarrloader")
-    mixed = [rate for name, rate in rates.items() if scores[name] <= POOR]
+    mixed = [rate for name, rate in rates.items() if scores[name] <= POOR_MIXING]
     report.target("epoch of table against datasets' fastest way", ours / max(rates.values()), least=20)
     report.target("epoch of table against datasets' fastest way that mixes", ours / max(mixed), least=20)
 

@@ -112,7 +112,7 @@ def litdata_epochs(source, folder):
 
 def run(work, repeats, report):
     from benchmarks.data import raw, store  # the peers' environment imports this module, and lacks zarrloader
-    from zarrloader.order.shuffle_score import POOR, mixing_score
+    from zarrloader.order.shuffle_score import POOR_MIXING, mixing_score
 
     source, repo = raw(work, "tokens"), store(work, "tokens")
     read_through(repo.path)
@@ -139,7 +139,7 @@ def run(work, repeats, report):
 
     flat, (_, labels, padding) = own["flat"][0], own["padded, by length"]
     best = {peer: max(rate for rate, _ in ways.values()) for peer, ways in theirs.items()}
-    mixed = max(rate for rate, labels in theirs["datasets"].values() if mixing(labels) <= POOR)
+    mixed = max(rate for rate, labels in theirs["datasets"].values() if mixing(labels) <= POOR_MIXING)
     report.target("flat tokens against datasets' fastest way", flat / best["datasets"], least=10)
     report.target("flat tokens against datasets' fastest way that mixes", flat / mixed, least=10)
     report.target("flat tokens against LitData", flat / best["LitData"], least=1)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from zarrloader.arrays import Array
 from zarrloader.explore.overview import store_info, store_view
-from zarrloader.manifest.seen import Seen
+from zarrloader.manifest.versions_in_use import VersionsInUse
 from zarrloader.storage import Location
 from zarrloader.store.schema import Field
 from zarrloader.store.store import Store
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from zarrloader.batches.spec import Batch, RaggedAs, RandomTransform
     from zarrloader.loader.dataset import Dataset
     from zarrloader.loader.loader import Loader
-    from zarrloader.loader.passes import BatchStream
+    from zarrloader.loader.stream import BatchStream
     from zarrloader.manifest.manifest import Manifest, Reference
     from zarrloader.manifest.moving import RowsOption
     from zarrloader.manifest.split_request import FieldsOption, GapOption
@@ -37,13 +37,13 @@ class Repository:
     """
 
     def __init__(self, store: Store, storage_options: Mapping[str, Any] | None = None) -> None:
-        self._seen = Seen(store)
+        self._in_use = VersionsInUse(store)
         self._storage_options = storage_options
         store.drop_erased_from()
 
     @property
     def _store(self) -> Store:
-        return self._seen.store
+        return self._in_use.store
 
     def __len__(self) -> int:
         return self._store.rows
@@ -161,7 +161,7 @@ class Repository:
         from zarrloader.manifest.manifest import find_manifest
         from zarrloader.results.mapping.job import map_batches
 
-        manifest = find_manifest(self._seen, loader_options.pop("manifest", "default"))
+        manifest = find_manifest(self._in_use, loader_options.pop("manifest", "default"))
         options = {"split": split, "batch_size": batch_size, **loader_options}
         return Repository(map_batches(manifest, function, bool(replace), options), self._storage_options)
 
@@ -181,7 +181,7 @@ class Repository:
         from zarrloader.erasing.job import erase_rows
         from zarrloader.erasing.request import EraseRequest
 
-        self._seen.store = erase_rows(self._store, EraseRequest.of(where, rows, len(self)))
+        self._in_use.store = erase_rows(self._store, EraseRequest.of(where, rows, len(self)))
         return self
 
     def manifest(self, ref: Reference = "default") -> Manifest:
@@ -195,13 +195,13 @@ class Repository:
         """
         from zarrloader.manifest.manifest import Manifest, find_manifest
 
-        return Manifest(find_manifest(self._seen, ref), self._seen)
+        return Manifest(find_manifest(self._in_use, ref), self._in_use)
 
     def manifests(self) -> list[Manifest]:
         """Every manifest, each in the version that this object uses."""
         from zarrloader.manifest.manifest import Manifest
 
-        return [Manifest(self._seen.use(committed), self._seen) for committed in self._seen.every_manifest()]
+        return [Manifest(self._in_use.use(committed), self._in_use) for committed in self._in_use.every_manifest()]
 
     def split(
         self,
@@ -286,9 +286,9 @@ class Repository:
         Manifest
             The new version. With ``folds``, the result is a list of manifests.
         """
-        from zarrloader.manifest.dividing import divide
         from zarrloader.manifest.manifest import Manifest
         from zarrloader.manifest.split_request import SplitRequest
+        from zarrloader.manifest.splitting import make_splits
 
         request = SplitRequest(
             ratios=ratios,
@@ -312,7 +312,7 @@ class Repository:
             out=out,
             force=bool(force),
         )
-        manifests = [Manifest(committed, self._seen) for committed in divide(self._seen, request)]
+        manifests = [Manifest(committed, self._in_use) for committed in make_splits(self._in_use, request)]
         return manifests if folds else manifests[0]
 
     def commit(self, edited: Location | Mapping[str, Any], message: str | None = None) -> Manifest:
@@ -327,12 +327,12 @@ class Repository:
         message : str, optional
             A note for the manifest's log.
         """
-        from zarrloader.manifest.exports import commit_export
+        from zarrloader.manifest.commit_export import commit_export
         from zarrloader.manifest.manifest import Manifest
 
         committed = commit_export(self._store, edited, message)
-        self._seen.follow(committed)
-        return Manifest(committed, self._seen)
+        self._in_use.follow(committed)
+        return Manifest(committed, self._in_use)
 
     def loader(
         self,
@@ -472,11 +472,11 @@ class Repository:
 
     def _stream(self, options: dict[str, Any]) -> BatchStream:
         from zarrloader.loader.options import LoaderRequest, open_chain
-        from zarrloader.loader.passes import BatchStream
         from zarrloader.loader.ranks import RankChoice
+        from zarrloader.loader.stream import BatchStream
         from zarrloader.manifest.manifest import find_manifest
 
-        manifest = find_manifest(self._seen, options.pop("manifest", "default"))
+        manifest = find_manifest(self._in_use, options.pop("manifest", "default"))
         request = LoaderRequest(**options)
         return BatchStream(open_chain(manifest, request), RankChoice(request.rank, request.world_size))
 
@@ -497,7 +497,7 @@ class Repository:
         from zarrloader.loader.dataset import Dataset
         from zarrloader.manifest.manifest import find_manifest
 
-        return Dataset(find_manifest(self._seen, manifest), split, options)
+        return Dataset(find_manifest(self._in_use, manifest), split, options)
 
     def bench(self, split: str | None = None, batch_size: int = 256, **options: Any) -> dict[str, Any]:
         """Time one epoch of ``loader(split, batch_size, **options)``.
@@ -549,7 +549,7 @@ class Repository:
         from zarrloader.manifest.manifest import find_manifest
         from zarrloader.manifest.split_view import SplitView, default_split
 
-        chosen = find_manifest(self._seen, manifest)
+        chosen = find_manifest(self._in_use, manifest)
         view = SplitView(chosen, default_split(chosen) if split is None else split)
         return split_stats(view, field, keep, features)
 
@@ -566,7 +566,7 @@ class Repository:
         from zarrloader.manifest.manifest import find_manifest
         from zarrloader.results.export.in_memory import to_anndata
 
-        return to_anndata(find_manifest(self._seen, manifest), split, fields)
+        return to_anndata(find_manifest(self._in_use, manifest), split, fields)
 
     def export(
         self,
@@ -598,7 +598,7 @@ class Repository:
         from zarrloader.manifest.manifest import find_manifest
         from zarrloader.results.export.job import export
 
-        export(find_manifest(self._seen, manifest), path, split, fields, bool(force), self._storage_options)
+        export(find_manifest(self._in_use, manifest), path, split, fields, bool(force), self._storage_options)
 
     def report(self, out: Location, manifest: Reference = "default", *, force: bool = False) -> None:
         """Write one self-contained HTML page that shows whether the data is fit to train on.
@@ -608,7 +608,7 @@ class Repository:
         from zarrloader.explore.report import write_report
         from zarrloader.manifest.manifest import find_manifest
 
-        chosen = find_manifest(self._seen, manifest)
+        chosen = find_manifest(self._in_use, manifest)
         write_report(chosen, os.fspath(out), bool(force))
 
     def verify(self, sources: bool = False) -> list[str]:
@@ -632,7 +632,7 @@ class Repository:
 
     def info(self) -> dict[str, Any]:
         """Describe the fields, sizes, sources, manifests and the kernel in use, as plain data."""
-        return store_info(self._store, self._seen.every_manifest())
+        return store_info(self._store, self._in_use.every_manifest())
 
     def __repr__(self) -> str:
         return store_view(self._store).text()

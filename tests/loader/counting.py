@@ -1,6 +1,6 @@
 """A ``BatchSource`` with a real position and no store. Each batch is the place at which it begins."""
 
-from zarrloader.loader.position import Place, Position
+from zarrloader.loader.position import EpochPosition, LoaderPosition
 from zarrloader.order.steps import Steps
 
 BATCH = 3
@@ -11,7 +11,7 @@ class CountingSource:
 
     def __init__(self, rows, position=None):
         self.rows = rows
-        self.position = position or Position()
+        self.position = position or LoaderPosition()
 
     def steps(self, start):
         return Steps(self.rows, start, BATCH, rank=0, world_size=1, last="keep")
@@ -31,5 +31,5 @@ class CountingSource:
         ticket = self.position.start_pass(self.pass_length(start))
         for handed, row in enumerate(range(start, self.rows, BATCH), 1):
             self.position.hand_over(ticket, handed)
-            yield Place(epoch, row)
+            yield EpochPosition(epoch, row)
         self.position.end_pass(ticket)

@@ -8,7 +8,7 @@ import pytest
 
 import zarrloader as zl
 from tests.loader.guarantees import epoch_of
-from zarrloader.order.choice import from_all_over
+from zarrloader.order.limit import choose_from_all_over
 from zarrloader.order.rowset import RowSet
 
 
@@ -26,24 +26,24 @@ def test_a_limit_keeps_the_shares_of_sorted_classes_and_ignores_the_seed(tmp_pat
 
 
 def test_a_limit_does_not_fall_in_step_with_classes_that_take_turns():
-    rows = from_all_over(RowSet.from_ranges([(0, 20_000)]), 64, 2000, "0").rows()
+    rows = choose_from_all_over(RowSet.from_ranges([(0, 20_000)]), 64, 2000, "0").rows()
     assert abs(np.bincount(rows % 10) - 200).max() < 55  # four standard deviations
 
 
 @pytest.mark.parametrize("limit", [1, 1025, 100_000, 299_999])
 def test_a_limit_of_any_size_is_exact(limit):
     members = RowSet.from_ranges([(7, 300_007)])
-    chosen = from_all_over(members, 64, limit, "0")
+    chosen = choose_from_all_over(members, 64, limit, "0")
     assert chosen.count == chosen.overlap(members) == limit
 
 
 def test_a_limit_of_a_large_split_lies_in_few_blocks():
-    blocks = from_all_over(RowSet.from_ranges([(0, 128 * 200_000)]), 128, 256_000, "0").block_counts(128)
+    blocks = choose_from_all_over(RowSet.from_ranges([(0, 128 * 200_000)]), 128, 256_000, "0").block_counts(128)
     assert np.count_nonzero(blocks) <= 0.02 * 200_000
 
 
 def test_a_limit_of_a_split_of_few_blocks_has_each_of_many_classes():
-    rows = from_all_over(RowSet.from_ranges([(0, 300_000)]), 2048, 9000, "0").rows()
+    rows = choose_from_all_over(RowSet.from_ranges([(0, 300_000)]), 2048, 9000, "0").rows()
     assert len(set(rows // 100)) == 3000
 
 

@@ -5,7 +5,7 @@ This file is not in tests/adapters, because that folder is skipped where the fra
 
 from tests.loader.counting import CountingSource
 from zarrloader.adapters.keras_passes import KerasPasses
-from zarrloader.loader.position import Place
+from zarrloader.loader.position import EpochPosition
 
 
 def after_reset(source):
@@ -36,7 +36,7 @@ def test_counting_without_a_hook_does_not_restart_the_pass():
 
 def test_only_a_starting_epoch_learns_that_it_is_shorter():
     source = CountingSource(12)
-    source.position.jump(Place(5, 9))
+    source.position.jump(EpochPosition(5, 9))
     passes = after_reset(source)
     assert passes.count_batches() == 4
     passes.epoch_begins()
@@ -45,7 +45,7 @@ def test_only_a_starting_epoch_learns_that_it_is_shorter():
 
 def test_a_peek_past_the_only_batch_left_loses_nothing():
     source = CountingSource(12)
-    source.position.jump(Place(5, 9))
+    source.position.jump(EpochPosition(5, 9))
     passes = KerasPasses(source, None)
     passes.count_batches()
     assert [passes.next_batch(), passes.next_batch()] == [(5, 9), (5, 9)]

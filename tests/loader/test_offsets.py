@@ -13,8 +13,8 @@ import xarray as xr
 import zarrloader as zl
 from tests.loader.guarantees import check_ranks_and_resume, epoch_of
 from tests.support import same_bits, small_write
-from zarrloader.order.neighbours import blocks_for_offsets, rows_needed_by_block
-from zarrloader.reading.budget import Demand, plan_budget
+from zarrloader.order.offsets import blocks_for_offsets, rows_needed_by_block
+from zarrloader.reading.budget import MemoryDemand, plan_budget
 
 FORECAST = {"past": ("x", ["-6h", "0h"]), "target": ("x", ["6h", "24h"])}
 TIMES = pd.date_range("2019-12-01", periods=200, freq="6h").delete([40, 41, 42, 43]).to_numpy()
@@ -230,5 +230,7 @@ def test_blocks_grow_until_few_rows_are_read_twice():
 
 
 def test_memory_allows_for_both_windows_that_shared_rows_keep_alive():
-    demand = Demand(32, 50_000, 50_000, 0, 10**6, window_rows=4000, batches_apart=False, threads=2, shares_rows=True)
+    demand = MemoryDemand(
+        32, 50_000, 50_000, 0, 10**6, window_rows=4000, batches_apart=False, threads=2, shares_rows=True
+    )
     assert plan_budget(300_000_000, demand, split_is_cached=False, held_bytes=0).memory >= 2 * 4000 * 50_000

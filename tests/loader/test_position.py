@@ -11,7 +11,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from tests.loader.counting import BATCH, CountingSource
 from zarrloader.adapters.keras_passes import KerasPasses
-from zarrloader.loader.position import Place, Position
+from zarrloader.loader.position import EpochPosition, LoaderPosition
 
 epochs = st.integers(0, 4)
 counts = st.integers(1, 6)
@@ -90,14 +90,14 @@ class Frameworks(RuleBasedStateMachine):
     @rule(epoch=epochs, rows_left=st.sampled_from([0, 1, BATCH, BATCH + 1, 9, 14]))
     def load_a_state(self, epoch, rows_left):
         row = max(0, self.model.rows - rows_left)
-        self.position.load(b"", Place(epoch, row))
+        self.position.load(b"", EpochPosition(epoch, row))
         self.model.go_to(epoch, row)
 
     @rule(epoch=epochs)
     def an_old_iterator_goes_on_after_a_jump(self, epoch):
         batches = self.source.iterate()
         next(batches, None)
-        self.position.jump(Place(epoch, 0))
+        self.position.jump(EpochPosition(epoch, 0))
         list(batches)
         self.model.go_to(epoch, 0)
 
@@ -203,9 +203,9 @@ def test_only_passes_that_were_cut_short_count_as_restarts():
 
 
 def test_a_loaded_state_and_the_announcement_reach_whoever_shares_the_memory():
-    position = Position(state_bytes=16)
+    position = LoaderPosition(state_bytes=16)
     worker = copy.copy(position)
-    position.load(b"a longer state", Place(1, 2))
-    position.load(b"a state", Place(3, 4))
+    position.load(b"a longer state", EpochPosition(1, 2))
+    position.load(b"a state", EpochPosition(3, 4))
     assert (worker.states_loaded, worker.loaded_state, worker.upcoming) == (2, b"a state", (3, 4))
     assert worker.claim_announcement() and not position.claim_announcement()

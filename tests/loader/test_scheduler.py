@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from zarrloader.reading.scheduler import CollateTask, Load, Piece, PlanTask, ReadTask, Scheduler
+from zarrloader.reading.scheduler import CollateTask, Load, LoadPiece, PlanTask, ReadTask, Scheduler
 
 DEPTH, READS, PIECE_ROWS = 3, 2, 3
 
@@ -45,7 +45,7 @@ class Simulation:
             scheduler.failed(task, Broken(rows[0]))
         elif isinstance(task, PlanTask):
             contents = [rows[start : start + PIECE_ROWS] for start in range(0, size, PIECE_ROWS)]
-            pieces = [Piece(len(content), len(content), content) for content in contents]
+            pieces = [LoadPiece(len(content), len(content), content) for content in contents]
             self.pending += scheduler.planned(Load(rows, pieces, READS, ends_pass))
         elif isinstance(task, ReadTask):
             self.reads_of_row.update({row: self.reads_of_row.get(row, 0) + 1 for row in rows})
@@ -56,8 +56,8 @@ class Simulation:
     def take(self):
         self.pending += self.scheduler.ask()
         while not self.scheduler.ready:
-            if self.scheduler.obstacle:
-                raise self.scheduler.obstacle
+            if self.scheduler.blocking_error:
+                raise self.scheduler.blocking_error
             self.finish_one()
         group, tasks = self.scheduler.take()
         self.pending += tasks

@@ -13,7 +13,7 @@ import zarrloader as zl
 from tests.support import PROJECT, rows_of
 from tests.test_format_1 import rows as fixture_rows
 from zarrloader.manifest import commit
-from zarrloader.manifest.quotas import restoring_quotas
+from zarrloader.manifest.row_draws import restoring_quotas
 from zarrloader.storage.local import LocalStorage
 
 

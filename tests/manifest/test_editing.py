@@ -7,7 +7,7 @@ import pytest
 
 import zarrloader as zl
 from tests.support import flip, rows_of, small_ingest
-from zarrloader.manifest.model import seal
+from zarrloader.manifest.model import content_digest
 
 
 def test_an_edit_moves_only_the_rows_that_it_names(repo):
@@ -85,7 +85,7 @@ def test_a_manifest_altered_in_place_is_refused(repo):
     content = json.loads(text)
     content["epochs"]["train"][0]["sha256"] = "0"
     content["splits"]["test"] = content["splits"]["train"]
-    path.write_text(json.dumps(content | {"sha256": seal(content)}))
+    path.write_text(json.dumps(content | {"sha256": content_digest(content)}))
     with pytest.raises(zl.ZarrloaderError, match="does not replay"):
         list(repo.loader("train"))
     assert all(word in " ".join(repo.manifest().check()) for word in ("Epoch 0 of train", "960 rows overlap"))

@@ -10,7 +10,7 @@ from sklearn.model_selection import StratifiedGroupKFold
 import zarrloader as zl
 from tests.support import small_ingest, write_parts
 from zarrloader.manifest.group_draws import draw_groups
-from zarrloader.order.keys import derive
+from zarrloader.order.randomness import derive
 
 NAMES = itertools.count()
 

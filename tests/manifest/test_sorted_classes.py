@@ -11,7 +11,7 @@ ROWS = 1 << 17
 @pytest.fixture
 def written(tmp_path, monkeypatch):
     """A store of 512 blocks of 256 rows, of which a window has 128."""
-    monkeypatch.setattr("zarrloader.manifest.order._WINDOW_ROWS", 1 << 15)
+    monkeypatch.setattr("zarrloader.manifest.order_defaults._WINDOW_ROWS", 1 << 15)
 
     def write(classes, name="label", **options):
         data = {"x": np.zeros((ROWS, 4), "f4"), name: np.arange(ROWS) * classes // ROWS}

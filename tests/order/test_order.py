@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 
 from tests.order import documented
 from tests.order.strategies import masks
-from zarrloader.manifest.quotas import quotas
+from zarrloader.manifest.row_draws import quotas
 from zarrloader.order.balance import BalancedVisits, ClassTable
-from zarrloader.order.epochs import SPREAD_1, Spread, StoreOrder, epoch_seed
-from zarrloader.order.keys import derive, permutation, scatter
+from zarrloader.order.epochs import SPREAD_1, SpreadEpoch, StoreOrderEpoch, epoch_seed
+from zarrloader.order.randomness import derive, permutation, scatter
 from zarrloader.order.rowset import RowSet
 from zarrloader.order.shuffle_score import mixing_score, shuffled_distance
 from zarrloader.order.visits import EachBlockOnce
@@ -16,7 +16,7 @@ from zarrloader.order.visits import EachBlockOnce
 
 def spread(mask, block_rows, window_blocks, lanes, epoch=0):
     visits = EachBlockOnce.of(RowSet.from_mask(mask), block_rows)
-    return Spread.whole(visits, epoch_seed(SPREAD_1, 0, "train", epoch), window_blocks, lanes)
+    return SpreadEpoch.whole(visits, epoch_seed(SPREAD_1, 0, "train", epoch), window_blocks, lanes)
 
 
 @given(masks, st.integers(1, 40), st.integers(1, 30), st.integers(1, 9), st.integers(0, 3))
@@ -25,12 +25,12 @@ def test_the_order_is_the_documented_permutation(mask, block_rows, window_blocks
     order = spread(mask, block_rows, window_blocks, lanes, epoch).rows().tolist()
     assert order == documented.spread_1(rows, block_rows, window_blocks, lanes, epoch)
     assert sorted(order) == rows
-    assert StoreOrder(EachBlockOnce.of(RowSet.from_mask(mask), block_rows), window_blocks).rows().tolist() == rows
+    assert StoreOrderEpoch(EachBlockOnce.of(RowSet.from_mask(mask), block_rows), window_blocks).rows().tolist() == rows
 
 
 def balanced(labels, block_rows, window_blocks, seed="0"):
     table = ClassTable(RowSet.from_mask(np.ones(len(labels), bool)), block_rows, labels, int(labels.max()) + 1)
-    return Spread.whole(BalancedVisits(table, derive(seed)), derive(seed), window_blocks, 2)
+    return SpreadEpoch.whole(BalancedVisits(table, derive(seed)), derive(seed), window_blocks, 2)
 
 
 def test_golden_values():

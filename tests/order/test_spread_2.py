@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.order import documented
 from tests.order.strategies import masks
 from zarrloader.manifest.model import Order
-from zarrloader.manifest.planner import Planner
+from zarrloader.manifest.planner import EpochPlanner
 from zarrloader.order.balance import ClassTable
 from zarrloader.order.epochs import lane_stride
 from zarrloader.order.rowset import RowSet
@@ -21,7 +21,7 @@ limits = st.sampled_from([1, 3, 16, 2**19])
 
 def planner(members, block_rows, window_blocks, lanes, algorithm="spread-2"):
     order = Order(algorithm=algorithm, seed=0, block_rows=block_rows, window_blocks=window_blocks, lanes=lanes)
-    return Planner(order, members if isinstance(members, RowSet) else RowSet.from_mask(members), "train")
+    return EpochPlanner(order, members if isinstance(members, RowSet) else RowSet.from_mask(members), "train")
 
 
 @contextmanager

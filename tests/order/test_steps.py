@@ -4,7 +4,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from zarrloader.errors import UsageError
-from zarrloader.order.epochs import StoreOrder
+from zarrloader.order.epochs import StoreOrderEpoch
 from zarrloader.order.rowset import RowSet
 from zarrloader.order.steps import Steps
 from zarrloader.order.visits import EachBlockOnce
@@ -12,7 +12,7 @@ from zarrloader.order.visits import EachBlockOnce
 
 def batches(steps, window_rows=7):
     """Of an epoch whose rows equal their positions."""
-    epoch = StoreOrder(EachBlockOnce.of(RowSet.from_ranges([(0, steps.total)]), 1), window_rows)
+    epoch = StoreOrderEpoch(EachBlockOnce.of(RowSet.from_ranges([(0, steps.total)]), 1), window_rows)
     rows = [row for share in steps.shares(epoch) for row in share.tolist()]
     for position in range(steps.total + 1):
         assert steps.own_before(position) == np.searchsorted(rows, position)

@@ -238,7 +238,7 @@ def test_slabs_go_by_the_sizes_of_their_own_rows(tmp_path, monkeypatch):
     monkeypatch.setattr(selection, "SLAB_BYTES", 10_000)
     tokens = [np.ones(1, "i4")] * 3000 + [np.ones(1000, "i4")] * 20
     repo = zl.write({"tokens": tokens}, tmp_path / "repo")
-    chosen = selection.ExportedRows.of(find_manifest(repo._seen, "default"), None, "tokens")
+    chosen = selection.ExportedRows.of(find_manifest(repo._in_use, "default"), None, "tokens")
     slabs = list(chosen.rows_of(repo.fields["tokens"]))
     assert sum(map(len, slabs)) == 3020
     assert max(slab.nbytes for slab in slabs) <= 10_008

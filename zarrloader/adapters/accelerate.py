@@ -10,10 +10,10 @@ from typing import Any
 from zarrloader.adapters.protocol import BatchSource
 from zarrloader.adapters.wrappers import sources_in, stacks_batches
 from zarrloader.errors import UsageError
-from zarrloader.loader.ranks import is_sharded_by_accelerate, prepared_data_loader, second_sharding
+from zarrloader.loader.ranks import double_sharding_error, is_sharded_by_accelerate, prepared_data_loader
 
 
-class PreparedWatch:
+class AccelerateGuard:
     """Does nothing unless Accelerate is iterating a ``DataLoader`` around the source."""
 
     def __init__(self, source: BatchSource) -> None:
@@ -33,7 +33,7 @@ class PreparedWatch:
                 "batch_size=None. For Hugging Face's Trainer, use: from zarrloader.adapters.transformers import Trainer"
             )
         if is_sharded_by_accelerate() and self._source.rank_choice.resolve().world_size > 1:
-            raise second_sharding()
+            raise double_sharding_error()
         self.takes_epoch(prepared.iteration)  # a wrapper may not have passed set_epoch on
 
     def takes_epoch(self, epoch: int) -> bool:

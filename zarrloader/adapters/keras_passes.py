@@ -14,7 +14,7 @@ from typing import Any
 
 from zarrloader.adapters.protocol import BatchSource
 from zarrloader.batches.spec import BatchSpec
-from zarrloader.loader.position import Place
+from zarrloader.loader.position import EpochPosition
 
 
 class _Hook(Enum):
@@ -41,7 +41,7 @@ class _OpenPass:
     batches: Generator[Any, None, None]
     left: int
     #: Where the pass began, for as long as it is taken for a peek.
-    peeked_at: Place | None
+    peeked_at: EpochPosition | None
 
 
 class KerasPasses:
@@ -55,11 +55,11 @@ class KerasPasses:
         #: Whether a callback will confirm the batches that were trained on.
         self.training_is_confirmed = False
 
-    def upcoming(self) -> Place:
+    def upcoming(self) -> EpochPosition:
         """Where the next pass begins, once a finished epoch is stepped over: Keras cannot run an empty one."""
         epoch, start = self._position.upcoming
         if start and self._source.pass_length(start) == 0:
-            self._position.jump(Place(epoch + 1, 0))
+            self._position.jump(EpochPosition(epoch + 1, 0))
         return self._position.upcoming
 
     @property
@@ -105,7 +105,7 @@ class KerasPasses:
         if self._open is not None:
             self._open.batches.close()
         place = self.upcoming()
-        self._position.forgive_restarts()
+        self._position.reset_restarts()
         batches = self._source.iterate(self._spec)
         self._open = _OpenPass(batches, self._source.pass_length(place.start), place if is_peek else None)
         if self.training_is_confirmed:

@@ -11,7 +11,7 @@ from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
-from zarrloader.adapters.lightning_fit import Fit, running_fits
+from zarrloader.adapters.lightning_fit import LightningFit, running_fits
 from zarrloader.adapters.wrappers import flattened, stacks_batches
 from zarrloader.errors import UsageError
 from zarrloader.loader.ranks import Ranks, running_trainers
@@ -59,7 +59,7 @@ class _Hooks:
     def __init__(self, *packages: str) -> None:
         self._packages = packages
         #: It outlasts ``fit``, because a checkpoint may be saved afterwards.
-        self._fit = Fit(None)
+        self._fit = LightningFit(None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Strategies that spawn processes pickle the Trainer, and pickle cannot find the class by its name.
@@ -68,7 +68,7 @@ class _Hooks:
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         running_trainers[self] = partial(_ranks_of, trainer)
         if stage == "fit":
-            self._fit = running_fits[self] = Fit(trainer)
+            self._fit = running_fits[self] = LightningFit(trainer)
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         self._leave()

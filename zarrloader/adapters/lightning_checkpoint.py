@@ -11,12 +11,12 @@ _KEY = "zarrloader"
 Resumer = Literal["callback", "wrapper", "nobody"]
 
 
-class Saved(NamedTuple):
+class SavedLoader(NamedTuple):
     state: dict[str, Any]
     resumer: Resumer = "callback"
 
 
-class Progress(NamedTuple):
+class FitProgress(NamedTuple):
     """Where a fit begins, by Lightning's count."""
 
     epoch: int
@@ -32,16 +32,16 @@ class Progress(NamedTuple):
         return self.steps > 0 and not self.has_only_hooks_left
 
 
-def progress_in(checkpoint: dict[str, Any], has_max_steps: bool) -> Progress:
+def progress_in(checkpoint: dict[str, Any], has_max_steps: bool) -> FitProgress:
     try:
         return _progress(checkpoint["loops"]["fit_loop"], has_max_steps)
     except KeyError:
         if _KEY in checkpoint:
             raise
-        return Progress(checkpoint.get("epoch", 0))  # a run without our loaders must not fail here
+        return FitProgress(checkpoint.get("epoch", 0))  # a run without our loaders must not fail here
 
 
-def _progress(fit_loop: dict[str, Any], has_max_steps: bool) -> Progress:
+def _progress(fit_loop: dict[str, Any], has_max_steps: bool) -> FitProgress:
     """Lightning counts each epoch and each step as ready, then processed, and after its last hooks as completed."""
     epochs, batch_progress = fit_loop["epoch_progress"]["current"], fit_loop["epoch_loop.batch_progress"]
     steps = batch_progress["current"]
@@ -49,11 +49,11 @@ def _progress(fit_loop: dict[str, Any], has_max_steps: bool) -> Progress:
     # With max_steps Lightning goes on counting an epoch's steps, even after the hooks at that epoch's end.
     if epochs["ready"] == epochs["processed"] and not has_max_steps:
         has_ended = is_finished or epochs["completed"] < epochs["processed"]
-        return Progress(epochs["processed"], is_after_states=has_ended and steps["processed"] > 0)
+        return FitProgress(epochs["processed"], is_after_states=has_ended and steps["processed"] > 0)
     epoch = epochs["ready"] - 1 if steps["processed"] else epochs["processed"]
     if is_finished and steps["completed"] < steps["processed"]:  # saved in the hook after the last step
-        return Progress(epoch + 1, is_after_states=True)
-    return Progress(epoch, steps["processed"], is_finished)
+        return FitProgress(epoch + 1, is_after_states=True)
+    return FitProgress(epoch, steps["processed"], is_finished)
 
 
 def steps_done(checkpoint: dict[str, Any]) -> int:
@@ -89,17 +89,17 @@ def lightnings_states(checkpoint: dict[str, Any]) -> list[Any]:
     return checkpoint.get("loops", {}).get("fit_loop", {}).get("state_dict", {}).get("combined_loader", [])
 
 
-def put_saved(checkpoint: dict[str, Any], saved: list[Saved]) -> None:
+def put_saved(checkpoint: dict[str, Any], saved: list[SavedLoader]) -> None:
     checkpoint[_KEY] = [each._asdict() for each in saved]
 
 
-def take_saved(checkpoint: dict[str, Any]) -> list[Saved]:
+def take_saved(checkpoint: dict[str, Any]) -> list[SavedLoader]:
     """The loaders' states, which Lightning must then not load a second time."""
     states = lightnings_states(checkpoint)
     if _KEY in checkpoint:
-        saved = [Saved(**each) for each in checkpoint[_KEY]]
+        saved = [SavedLoader(**each) for each in checkpoint[_KEY]]
     else:  # it was written without the callback
-        saved = [Saved(state) for state in states if is_loader_state(state)]
+        saved = [SavedLoader(state) for state in states if is_loader_state(state)]
         states[:] = [{} if is_loader_state(state) else state for state in states]
     if saved and not any(states):
         states.clear()  # Lightning wants none, or one for each loader with state_dict, which a DataLoader lacks

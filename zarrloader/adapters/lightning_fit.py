@@ -10,32 +10,32 @@ from contextlib import suppress
 from typing import Any
 
 from zarrloader.adapters import lightning_checkpoint as checkpoints
-from zarrloader.adapters.lightning_checkpoint import Progress, Saved
-from zarrloader.adapters.lightning_feed import Feed, has_state
+from zarrloader.adapters.lightning_checkpoint import FitProgress, SavedLoader
+from zarrloader.adapters.lightning_counting import TrainedBatchCounter, has_state
 from zarrloader.adapters.protocol import BatchSource
 from zarrloader.adapters.states import from_fixed_keys
 from zarrloader.adapters.wrappers import flattened, is_data_loader, sources_in
 from zarrloader.errors import StateError, UsageError
-from zarrloader.loader.position import Place
+from zarrloader.loader.position import EpochPosition
 from zarrloader.text import plural
 
 #: By their callbacks. A hook may run a second Trainer, which is then the last.
-running_fits: dict[object, Fit] = {}
+running_fits: dict[object, LightningFit] = {}
 
 
-def training_fit() -> Fit | None:
+def training_fit() -> LightningFit | None:
     """The fit that is under way, unless it is validating."""
     fit = next(reversed(running_fits.values()), None)
     return fit if fit is not None and fit.trainer.training else None
 
 
-class Fit:
+class LightningFit:
     """From where the fit began, its loaders go on by one epoch for each of Lightning's."""
 
     def __init__(self, trainer: Any) -> None:
         self.trainer = trainer
-        self._progress = Progress(0)
-        self._saved: list[Saved] = []
+        self._progress = FitProgress(0)
+        self._saved: list[SavedLoader] = []
         self._is_resumed = False
         #: Whether the Trainer goes on from an earlier call of ``fit``. It then throws its first iterator away.
         self._is_later_fit = False
@@ -47,7 +47,7 @@ class Fit:
         self._placed: list[BatchSource] = []
         #: A loader that feeds the training from where ``sources_in`` cannot see it, such as a closure.
         self._hidden: BatchSource | None = None
-        self._feeds: list[Feed] = []
+        self._counters: list[TrainedBatchCounter] = []
         self._has_started = False
         self._first_epoch: int | None = None
         self._epochs_ended = 0
@@ -61,22 +61,22 @@ class Fit:
         if self._saved and -1 not in (self.trainer.max_steps, self.trainer.max_epochs):
             checkpoints.reopen_epoch(checkpoint, self.trainer.max_epochs)
         self._progress = checkpoints.progress_in(checkpoint, has_max_steps=self.trainer.max_steps != -1)
-        self._is_resumed = self._progress != Progress(0)
+        self._is_resumed = self._progress != FitProgress(0)
         self._data_came_first = self._is_resumed and self.trainer.train_dataloader is not None
         self._placed = []
 
     def save(self, checkpoint: dict[str, Any]) -> None:
-        if not self._feeds:
+        if not self._counters:
             if self._saved and not self._has_started:
                 checkpoints.put_saved(checkpoint, self._saved)
             return
         checkpoints.count_as_started(checkpoint, self._epoch_of_last_step)
         is_step_open = self._steps_started > checkpoints.steps_done(checkpoint)
-        checkpoints.put_saved(checkpoint, [feed.saved(is_step_open) for feed in self._feeds])
+        checkpoints.put_saved(checkpoint, [counter.saved(is_step_open) for counter in self._counters])
         # Lightning has taken states too, and would load them over ours.
         states = checkpoints.lightnings_states(checkpoint)
         for number, data in zip(range(len(states)), filter(has_state, self._data())):
-            if any(feed.data is data and not feed.has_users_state for feed in self._feeds):
+            if any(counter.data is data and not counter.has_users_state for counter in self._counters):
                 states[number] = {}
 
     def end_setup(self) -> None:
@@ -84,20 +84,20 @@ class Fit:
 
     def start(self) -> None:
         self._is_later_fit = self.trainer.current_epoch > 0 and self.trainer.ckpt_path is None
-        self._make_feeds()
-        for number, feed in enumerate(self._feeds):
-            self._require_wrappers_state(feed)
+        self._make_counters()
+        for number, counter in enumerate(self._counters):
+            self._require_wrappers_state(counter)
             if self._is_later_fit:  # the first iterator may have fetched an epoch's only batch
-                feed.source.position.jump(feed.source.position.origin)
-            if not feed.reads_ahead:  # nothing is read yet, and a hook may have moved the loader
-                self._place(feed.source, number, len(self._feeds))
-            elif self._is_resumed and feed.source not in self._placed:
+                counter.source.position.jump(counter.source.position.origin)
+            if not counter.reads_ahead:  # nothing is read yet, and a hook may have moved the loader
+                self._place(counter.source, number, len(self._counters))
+            elif self._is_resumed and counter.source not in self._placed:
                 raise _read_too_early()
         self._has_started = True
-        self._placed = [feed.source for feed in self._feeds]
+        self._placed = [counter.source for counter in self._counters]
         self._first_epoch = min((source.position.origin.epoch for source in self._placed), default=None)
-        if len(self._feeds) == 1:
-            self._require_room_for_the_rest(self._feeds[0])
+        if len(self._counters) == 1:
+            self._require_room_for_the_rest(self._counters[0])
 
     def start_epoch(self) -> None:
         self._steps_started = 0
@@ -108,20 +108,20 @@ class Fit:
         if is_first and self._is_resumed and any(source not in self._placed for source, _ in self._found()):
             raise _read_too_early()  # Lightning has reloaded the data, and called no hook since
         self._steps_started, self._epoch_of_last_step = index + 1, self.trainer.current_epoch
-        for feed in self._feeds:
-            feed.count_step()
+        for counter in self._counters:
+            counter.count_step()
 
     def end_epoch(self) -> None:
         self._epochs_ended += 1
 
     def start_validation(self) -> None:
         """With ``limit_val_batches`` every pass is cut short on purpose."""
-        for source in sources_in(self.trainer.val_dataloaders) if self._feeds else ():
-            source.position.forgive_restarts()
+        for source in sources_in(self.trainer.val_dataloaders) if self._counters else ():
+            source.position.reset_restarts()
 
     # What a dataset reports and asks
 
-    def meet(self) -> None:
+    def place_new_loaders(self) -> None:
         """A dataset is being measured or sent to a worker, perhaps as a part of training data that is new."""
         if self._has_started or not self._data_came_first:
             self._place_all(again=False)
@@ -134,7 +134,7 @@ class Fit:
         is_hidden = not self._steps_started and source not in self._placed and self._may_hide_loader()
         if is_hidden:
             self._hidden = source
-        self.meet()
+        self.place_new_loaders()
         if is_hidden and not self._epochs_ended:
             self._first_epoch = source.position.origin.epoch
 
@@ -161,11 +161,11 @@ class Fit:
         datasets = [data.dataset if is_data_loader(data) else data for data in self._data()]
         return len(datasets) == 1 and hasattr(datasets[0], "__iter__") and not sources_in(datasets[0])
 
-    def _make_feeds(self) -> None:
+    def _make_counters(self) -> None:
         has_length = self.trainer.num_training_batches != float("inf")
-        self._feeds = [Feed(source, data, has_length) for source, data in self._found()]
-        for feed in self._feeds:
-            self._require_epoch_to_outlast_worker(feed)
+        self._counters = [TrainedBatchCounter(source, data, has_length) for source, data in self._found()]
+        for counter in self._counters:
+            self._require_epoch_to_outlast_worker(counter)
 
     # Putting them in place
 
@@ -176,7 +176,7 @@ class Fit:
                 self._place(source, number, len(sources))
         has_changed, self._placed = again or sources != self._placed, sources
         if has_changed and self._has_started:
-            self._make_feeds()
+            self._make_counters()
 
     def _place(self, source: BatchSource, number: int, count: int) -> None:
         if self._epochs_ended:
@@ -190,7 +190,7 @@ class Fit:
         else:
             self._place_by_count(source)
 
-    def _resume(self, source: BatchSource, saved: Saved) -> None:
+    def _resume(self, source: BatchSource, saved: SavedLoader) -> None:
         progress, state = self._progress, from_fixed_keys(saved.state)
         is_left_to_wrapper = progress.is_inside_epoch and saved.resumer == "wrapper"
         if is_left_to_wrapper and _has_loaded_state(source):
@@ -225,7 +225,7 @@ class Fit:
         if _has_loaded_state(source):
             return
         self._keep_version(source)
-        progress = self._progress if self._is_resumed else Progress(self.trainer.current_epoch)
+        progress = self._progress if self._is_resumed else FitProgress(self.trainer.current_epoch)
         self._go_to_start(source, progress.epoch)
         if progress.has_only_hooks_left:
             _go_to_end(source, source.position.origin.epoch)
@@ -242,33 +242,33 @@ class Fit:
                     return
 
     def _go_to_start(self, source: BatchSource, epoch: int) -> None:
-        source.position.jump(Place(0 if self.trainer.overfit_batches else epoch, 0))
+        source.position.jump(EpochPosition(0 if self.trainer.overfit_batches else epoch, 0))
 
     # What is refused
 
-    def _require_wrappers_state(self, feed: Feed) -> None:
-        if self._misses_states and self._progress.is_inside_epoch and feed.has_users_state:
+    def _require_wrappers_state(self, counter: TrainedBatchCounter) -> None:
+        if self._misses_states and self._progress.is_inside_epoch and counter.has_users_state:
             raise StateError(
                 "Lightning does not load the state of your wrapper around the loader, because the training data was "
                 "set up early, as trainer.estimated_stepping_batches does. Work that number out from len(dataset) and "
                 "max_epochs, or resume from the end of an epoch."
             )
 
-    def _require_epoch_to_outlast_worker(self, feed: Feed) -> None:
+    def _require_epoch_to_outlast_worker(self, counter: TrainedBatchCounter) -> None:
         """The worker of an iterator that Lightning throws away runs on, so the loader cannot be put back safely."""
-        if feed.read_by_worker_at_once and (self._is_later_fit or self.trainer.reload_dataloaders_every_n_epochs):
+        if counter.read_by_worker_at_once and (self._is_later_fit or self.trainer.reload_dataloaders_every_n_epochs):
             done = self._progress.steps if self._misses_states and self._progress.is_inside_epoch else 0
-            if (left := feed.source.pass_length() - done) <= feed.read_by_worker_at_once:
+            if (left := counter.source.pass_length() - done) <= counter.read_by_worker_at_once:
                 raise UsageError(
                     "Lightning makes two iterators for one epoch when it reloads the data or fits again. The first "
                     f"one's worker would use up this epoch's {plural(left, 'step')}, and the second would get the next "
                     "epoch. Use num_workers=0, since workers add no speed."
                 )
 
-    def _require_room_for_the_rest(self, feed: Feed) -> None:
-        source, steps = feed.source, self._progress.steps
+    def _require_room_for_the_rest(self, counter: TrainedBatchCounter) -> None:
+        source, steps = counter.source, self._progress.steps
         is_whole_epoch = self.trainer.num_training_batches == source.pass_length()  # not with limit_train_batches
-        if feed.is_wrapped or not (self._progress.is_inside_epoch and is_whole_epoch):
+        if counter.is_wrapped or not (self._progress.is_inside_epoch and is_whole_epoch):
             return
         lost = source.pass_length(source.position.origin.start) - max(0, source.pass_length() - steps)
         if lost > 0:
@@ -289,8 +289,8 @@ def _has_loaded_state(source: BatchSource) -> bool:
 
 
 def _go_to_end(source: BatchSource, epoch: int) -> None:
-    source.position.jump(Place(epoch, 0))
-    source.position.jump(Place(epoch, source.state_dict(consumed=source.pass_length())["position"]))
+    source.position.jump(EpochPosition(epoch, 0))
+    source.position.jump(EpochPosition(epoch, source.state_dict(consumed=source.pass_length())["position"]))
 
 
 def _read_too_early() -> StateError:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:  # Lightning's callback imports this module in programs that have no loader
     from zarrloader.batches.spec import BatchSpec
-    from zarrloader.loader.position import Position
+    from zarrloader.loader.position import LoaderPosition
     from zarrloader.loader.ranks import RankChoice
     from zarrloader.loader.sampler import Sampler
 
@@ -16,7 +16,7 @@ class BatchSource(Protocol):
     #: The batches that the user asked for. An adapter derives its own from it, with a ``finish``.
     spec: BatchSpec
     #: Passes move it by themselves. An adapter tells it only what a framework knows better.
-    position: Position
+    position: LoaderPosition
     rank_choice: RankChoice
 
     @property

@@ -111,7 +111,7 @@ def _follow_frameworks(source: BatchSource, spec: BatchSpec) -> None:
         )
 
 
-class _Rounds:
+class _PassGenerator:
     """The generator behind ``repeat().take(steps)``: each call is one pass.
 
     A resumed pass is shorter than the cardinality, which ``assert_cardinality`` would refuse. ``take`` gives
@@ -167,7 +167,7 @@ def make_dataset(source: BatchSource, x: Keys | None, y: Keys | None) -> Any:
     workers = from_tf_config()
     steps = None if workers and workers.world_size > 1 else source.pass_length()
     signature = _signature(source, spec)
-    rounds = tf.data.Dataset.from_generator(_Rounds(source, spec, steps), output_signature=signature)
+    rounds = tf.data.Dataset.from_generator(_PassGenerator(source, spec, steps), output_signature=signature)
     dataset = rounds if steps is None else rounds.repeat().take(steps)
     options = tf.data.Options()
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF

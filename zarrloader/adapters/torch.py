@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
-from zarrloader.adapters.accelerate import PreparedWatch
+from zarrloader.adapters.accelerate import AccelerateGuard
 from zarrloader.adapters.lightning_fit import training_fit
 from zarrloader.adapters.protocol import Adapter, BatchSource
 from zarrloader.adapters.states import from_fixed_keys, with_fixed_keys
-from zarrloader.adapters.torch_devices import Route, route_to
+from zarrloader.adapters.torch_devices import DeviceTransfer, transfer_to
 from zarrloader.arrays import Array
-from zarrloader.loader.position import Position
+from zarrloader.loader.position import LoaderPosition
 
 
 def _is_idle_worker() -> bool:
@@ -23,18 +23,18 @@ def _is_idle_worker() -> bool:
     return info is not None and info.id > 0
 
 
-def _move_to_shared_memory(position: Position) -> None:
+def _move_to_shared_memory(position: LoaderPosition) -> None:
     position.move_to(torch.empty(len(position.memory), dtype=torch.int64, device="cpu").share_memory_())
 
 
-def _share_with_workers(position: Position) -> None:
+def _share_with_workers(position: LoaderPosition) -> None:
     """The epoch must reach persistent workers, and come back from short-lived ones."""
     memory = position.memory
     if not (isinstance(memory, torch.Tensor) and memory.is_shared()):
         _move_to_shared_memory(position)
 
 
-class _Sampler:
+class _LightningSampler:
     """The loader's sampler, as Lightning needs it."""
 
     #: One item of the dataset makes a batch. Lightning reads this for DeepSpeed.
@@ -66,8 +66,8 @@ class TorchDataset(Adapter, IterableDataset):
     def __init__(self, source: BatchSource, device: Any) -> None:
         self._source = source
         self._device = torch.device("cpu" if device is None else device)
-        self._route: Route | None = None
-        self._accelerate = PreparedWatch(source)
+        self._transfer: DeviceTransfer | None = None
+        self._accelerate = AccelerateGuard(source)
         #: The process that shares the position with its workers.
         self._owner = os.getpid()
         #: That process's current CUDA device when the dataset was pickled.
@@ -75,9 +75,9 @@ class TorchDataset(Adapter, IterableDataset):
         _share_with_workers(source.position)
 
     def __getstate__(self) -> dict[str, Any]:
-        self._meet_lightning()
+        self._notify_lightning()
         uses_cuda = self._device.type == "cuda" and torch.cuda.is_initialized()
-        return vars(self) | {"_route": None, "_owners_gpu": torch.cuda.current_device() if uses_cuda else None}
+        return vars(self) | {"_transfer": None, "_owners_gpu": torch.cuda.current_device() if uses_cuda else None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -92,19 +92,19 @@ class TorchDataset(Adapter, IterableDataset):
         return self._source
 
     @property
-    def sampler(self) -> _Sampler:
+    def sampler(self) -> _LightningSampler:
         """Yields each batch's row numbers."""
-        return _Sampler(self.source)
+        return _LightningSampler(self.source)
 
     # Lightning's evaluation loops read this from whatever has a sampler.
     batch_sampler = sampler
 
-    def _meet_lightning(self) -> None:
+    def _notify_lightning(self) -> None:
         if (fit := training_fit()) is not None and get_worker_info() is None:
-            fit.meet()
+            fit.place_new_loaders()
 
     def __len__(self) -> int:
-        self._meet_lightning()
+        self._notify_lightning()
         return super().__len__()
 
     def __iter__(self) -> Iterator[Any]:
@@ -117,9 +117,9 @@ class TorchDataset(Adapter, IterableDataset):
                 return iter(())
         self._accelerate.begin_pass()
         device = self._device_now()
-        if self._route is None or self._route.device != device:
-            self._route = route_to(source, device)
-        return self._route.batches()
+        if self._transfer is None or self._transfer.device != device:
+            self._transfer = transfer_to(source, device)
+        return self._transfer.batches()
 
     def _device_now(self) -> Any:
         """Launchers choose a rank's GPU after the dataset is made. The loader's threads would not see that choice."""

@@ -80,7 +80,7 @@ def _assembled(batch: Any, dense: bool) -> Any:
     return map_leaves(assemble, batch)
 
 
-class Route:
+class DeviceTransfer:
     """A way to one device. This one leaves batches on the CPU."""
 
     def __init__(self, source: BatchSource, device: Any) -> None:
@@ -108,7 +108,7 @@ class Route:
         return _assembled(batch, dense=False)
 
 
-class _ConsumersRoute(Route):
+class _ConsumerThreadTransfer(DeviceTransfer):
     """To any device but CUDA's. The consumer's thread copies, because MPS crashes when two threads use it."""
 
     def _receive(self, batch: Any) -> Any:
@@ -163,7 +163,7 @@ def _send(device: Any, stream: Any, batch: Batch) -> Any:
     return on_device
 
 
-class _CudaRoute(Route):
+class _CudaTransfer(DeviceTransfer):
     """The loader's threads copy from pinned memory, on a stream of their own."""
 
     def __init__(self, source: BatchSource, device: Any) -> None:
@@ -184,6 +184,6 @@ class _CudaRoute(Route):
         return tensor
 
 
-def route_to(source: BatchSource, device: Any) -> Route:
-    kind = {"cpu": Route, "cuda": _CudaRoute}.get(device.type, _ConsumersRoute)
+def transfer_to(source: BatchSource, device: Any) -> DeviceTransfer:
+    kind = {"cpu": DeviceTransfer, "cuda": _CudaTransfer}.get(device.type, _ConsumerThreadTransfer)
     return kind(source, device)

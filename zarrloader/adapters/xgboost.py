@@ -17,7 +17,7 @@ from zarrloader.adapters.protocol import BatchSource
 from zarrloader.arrays import Array, as_bytes
 from zarrloader.batches.spec import Batch
 from zarrloader.errors import UsageError
-from zarrloader.loader.position import Place
+from zarrloader.loader.position import EpochPosition
 from zarrloader.loader.ranks import Ranks
 from zarrloader.store.schema import VALID
 
@@ -77,7 +77,7 @@ class XGBoostBatches(xgboost.DataIter):
             source.rank_choice.follow(
                 Ranks(xgboost.collective.get_rank(), xgboost.collective.get_world_size(), "XGBoost")
             )
-        source.position.jump(Place(self._epoch, 0))
+        source.position.jump(EpochPosition(self._epoch, 0))
         try:
             for given in source.iterate(self._spec):
                 data = given["data"]

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from zarrloader.batches.key_fields import record_key_fields
 from zarrloader.batches.maker import BatchMaker
-from zarrloader.batches.memory import Recycler
-from zarrloader.batches.origins import note
-from zarrloader.batches.processes import Processes
-from zarrloader.batches.source import Gatherer, Part, cut
-from zarrloader.batches.spec import PLACE, STORE, Gathered
+from zarrloader.batches.memory import MemoryPool
+from zarrloader.batches.processes import BatchProcesses
+from zarrloader.batches.source import SampleGatherer, SampleRange, slice_samples
+from zarrloader.batches.spec import PLACE, STORE, RowsByKey
 from zarrloader.rows import Dense, Text, concatenate
 from zarrloader.store.layouts import layout_of
 from zarrloader.store.schema import ORIGIN, ROW, sample_bytes
@@ -28,27 +28,27 @@ class Collator:
     def __init__(
         self,
         maker: BatchMaker,
-        gatherer: Gatherer | None,
+        gatherer: SampleGatherer | None,
         timings: Timings,
         group_rows: int,
         groups_ahead: int,
-        processes: Processes | None = None,
+        processes: BatchProcesses | None = None,
     ) -> None:
         """There is no ``gatherer`` for a mix, whose reader has gathered the samples of each store already."""
         self._spec = spec = maker.spec
         self._make = maker if processes is None else partial(processes.make, maker)
         self._timings = timings
-        self._gather = cut if gatherer is None or gatherer.only_cuts else gatherer
+        self._gather = slice_samples if gatherer is None or gatherer.only_cuts else gatherer
         sparse = [field for field in spec.fields if field.layout == "sparse"]
         self._expanded = {}
         for field in [] if spec.sparse else sparse:
             group_bytes = group_rows * sample_bytes(field.shape, field.dtype)
-            self._expanded[field.name] = Recycler(group_bytes, groups_ahead * group_bytes, spec.allocate)
+            self._expanded[field.name] = MemoryPool(group_bytes, groups_ahead * group_bytes, spec.allocate)
         is_quick = spec.finish is None or spec.finish_is_quick
         #: Whether batches are mere views, which are quicker to make than to hand over from another thread.
-        self.only_cuts = maker.only_cuts and self._gather is cut and is_quick and not sparse
+        self.only_cuts = maker.only_cuts and self._gather is slice_samples and is_quick and not sparse
 
-    def collate(self, parts: list[Part], sizes: list[int]) -> list[Any]:
+    def collate(self, parts: list[SampleRange], sizes: list[int]) -> list[Any]:
         """``parts`` has the group's rows in each piece that it touches, and ``sizes`` each batch's count."""
         if len(parts) <= 1 or len(sizes) == 1:
             return self._batches(self._samples(parts), sizes)
@@ -59,18 +59,18 @@ class Collator:
         first, rest = _divided(parts, sum(sizes[:count]))
         return self.collate(first, sizes[:count]) + self.collate(rest, sizes[count:])
 
-    def _samples(self, parts: list[Part]) -> Gathered:
+    def _samples(self, parts: list[SampleRange]) -> RowsByKey:
         began = perf_counter()
         group, *others = list(map(self._gather, parts)) or [self._no_samples()]
         if others:
             group = {name: concatenate([rows, *(other[name] for other in others)]) for name, rows in group.items()}
         for name, memory in self._expanded.items():
             group[name] = Dense(group[name].to_dense(memory.empty))
-        if self._expanded or self._gather is not cut:
+        if self._expanded or self._gather is not slice_samples:
             self._timings.add("decoding", perf_counter() - began)
         return group
 
-    def _no_samples(self) -> Gathered:
+    def _no_samples(self) -> RowsByKey:
         """A rank may have no row left for the last step."""
         numbers = Dense(np.zeros(0, np.int64))
         nothing = {field.name: layout_of(field).empty() for field in self._spec.fields}
@@ -79,14 +79,14 @@ class Collator:
         about[ORIGIN] = Dense(np.zeros((0, self._spec.origin_axes), np.int64))
         return nothing | about | ({STORE: numbers} if self._spec.loaders else {})
 
-    def _batches(self, group: Gathered, sizes: list[int]) -> list[Any]:
+    def _batches(self, group: RowsByKey, sizes: list[int]) -> list[Any]:
         batches, decoding, transforming = self._make(group, sizes)
         if finish := self._spec.finish:
             began = perf_counter()
             batches = [finish(batch) for batch in batches]
             transforming += perf_counter() - began
-        for batch in batches if self._spec.origins else ():
-            note(batch, self._spec.origins)
+        for batch in batches if self._spec.key_fields else ():
+            record_key_fields(batch, self._spec.key_fields)
         if self._spec.forms:
             self._timings.add("decoding", decoding)
         if self._spec.is_transformed or finish:
@@ -94,7 +94,7 @@ class Collator:
         return batches
 
 
-def _divided(parts: list[Part], rows: int) -> tuple[list[Part], list[Part]]:
+def _divided(parts: list[SampleRange], rows: int) -> tuple[list[SampleRange], list[SampleRange]]:
     """The parts of the first ``rows`` rows, and those of the rest."""
     first, rest = [], []
     for content, start, stop in parts:

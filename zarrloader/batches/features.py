@@ -14,7 +14,7 @@ from zarrloader import kernel
 from zarrloader.arrays import Array, offsets_of
 from zarrloader.errors import UsageError
 from zarrloader.rows import Csr, Dense, Ragged, Rows
-from zarrloader.samples.patch_axes import Cut
+from zarrloader.samples.patch_axes import PatchCut
 from zarrloader.store.axes import axes_in_words, axis_number, is_whole_number
 from zarrloader.store.schema import Field, field_type
 from zarrloader.store.store import Store
@@ -22,7 +22,7 @@ from zarrloader.text import format_shape, listing, suggest
 
 
 @dataclass(frozen=True, eq=False)
-class Axis:
+class SelectedAxis:
     """One axis of a sample, after ``features`` has chosen along it."""
 
     #: Among the stored axes of a sample.
@@ -48,20 +48,20 @@ class Axis:
     def positions(self) -> Array:
         return np.arange(self.size or 0) if self.chosen is None else np.array(self.chosen)
 
-    def narrowed(self, places: Sequence[int]) -> Axis:
+    def narrowed(self, places: Sequence[int]) -> SelectedAxis:
         labels = None if self.labels is None else self.labels[list(places)]
         return replace(self, size=len(places), labels=labels, chosen=tuple(self.positions[list(places)].tolist()))
 
 
 @dataclass(frozen=True, eq=False)
-class Selection:
+class FeatureSelection:
     """A stored field, and what is taken along each of its axes."""
 
     field: Field
-    axes: tuple[Axis, ...]
+    axes: tuple[SelectedAxis, ...]
 
     @cached_property
-    def given(self) -> tuple[Axis, ...]:
+    def given(self) -> tuple[SelectedAxis, ...]:
         """The axes that a row has in a batch."""
         return tuple(axis for axis in self.axes if not axis.is_dropped)
 
@@ -70,8 +70,8 @@ class Selection:
         shape, names = tuple(axis.size for axis in self.given), tuple(axis.name for axis in self.given)
         return replace(self.field, shape=shape, axes=names, layout=self.field.layout if shape else "dense")
 
-    def in_patches(self, cut: Cut) -> Selection:
-        axes = list(self.axes or (Axis(number, name, None) for number, name in enumerate(cut.field.axes)))
+    def in_patches(self, cut: PatchCut) -> FeatureSelection:
+        axes = list(self.axes or (SelectedAxis(number, name, None) for number, name in enumerate(cut.field.axes)))
         for number, (axis, size) in enumerate(zip(axes, cut.field.shape)):
             if number in cut.moving and axis.chosen:
                 raise UsageError(
@@ -82,7 +82,7 @@ class Selection:
                 axes[number] = replace(axis, size=size, labels=None, is_patched=True)
             elif axis.size is None:
                 axes[number] = replace(axis, size=size)
-        return Selection(cut.field, tuple(axes))
+        return FeatureSelection(cut.field, tuple(axes))
 
     def of(self, rows: Rows, keeps_indices_sorted: bool = False) -> Rows:
         """The chosen values of stored rows."""
@@ -124,7 +124,7 @@ class Selection:
         return chosen.transposed().transposed() if keeps_indices_sorted and is_reordered else chosen
 
 
-def whole(store: Store, field: Field) -> Selection:
+def select_all(store: Store, field: Field) -> FeatureSelection:
     def labels(number: int) -> Array | None:
         if field.name in store.fields:
             return None if field.shape[number] is None else store.axis_labels(field, number)
@@ -132,16 +132,18 @@ def whole(store: Store, field: Field) -> Selection:
         return store.static(name) if name in store.statics and store.statics[name].axes == (name,) else None
 
     described = enumerate(zip(field.axes, field.shape))
-    return Selection(field, tuple(Axis(number, name, size, labels(number)) for number, (name, size) in described))
+    return FeatureSelection(
+        field, tuple(SelectedAxis(number, name, size, labels(number)) for number, (name, size) in described)
+    )
 
 
-def select(store: Store, field: Field, wanted: Any) -> Selection:
+def select(store: Store, field: Field, wanted: Any) -> FeatureSelection:
     """``wanted`` is this field's entry in ``features``: a dict by axis, or the columns of a 2-D field."""
     if field.layout == "ragged" and field.kind not in ("number", "time"):
         raise UsageError(
             f"features is for arrays, and {field.name} holds {field_type(field)}. Choose from it in a transform."
         )
-    axes = list(whole(store, field).axes)
+    axes = list(select_all(store, field).axes)
     if not isinstance(wanted, Mapping):
         if field.layout == "ragged" or len(axes) != 1:
             fixed = [axis.number if axis.name is None else axis.name for axis in axes if axis.size]
@@ -150,7 +152,7 @@ def select(store: Store, field: Field, wanted: Any) -> Selection:
                 f"A list of features is for a field with one axis of columns, and a sample of {field.name} is "
                 f"{format_shape(field.shape)}. {example if fixed else 'Choose from it in a transform.'}"
             )
-        return Selection(field, (axes[0].narrowed(_columns(field.name, axes[0], wanted)),))
+        return FeatureSelection(field, (axes[0].narrowed(_columns(field.name, axes[0], wanted)),))
     named = set()
     for key, own in wanted.items():
         if (number := axis_number(field, key)) is None:
@@ -159,7 +161,7 @@ def select(store: Store, field: Field, wanted: Any) -> Selection:
             raise UsageError(f"features names {axes[number].title} of {field.name} twice. Keep one.")
         named.add(number)
         axes[number] = _along(f"{axes[number].title} of {field.name}", axes[number], own)
-    return Selection(field, tuple(axes))
+    return FeatureSelection(field, tuple(axes))
 
 
 def labels_in_words(labels: Array) -> str:
@@ -184,7 +186,7 @@ def places_among(known: Array, wanted: Array) -> Array:
     return np.array([places.get(label, -1) for label in wanted.tolist()], np.int64)
 
 
-def _along(title: str, axis: Axis, wanted: Any) -> Axis:
+def _along(title: str, axis: SelectedAxis, wanted: Any) -> SelectedAxis:
     if isinstance(wanted, slice) and all(part is None for part in (wanted.start, wanted.stop, wanted.step)):
         return replace(axis, takes_any_labels=True)
     if axis.size is None:
@@ -215,7 +217,7 @@ def _along(title: str, axis: Axis, wanted: Any) -> Axis:
     return replace(axis.narrowed(_once_each(title, items, positions)), is_dropped=is_single)
 
 
-def _columns(name: str, axis: Axis, wanted: Any) -> list[int]:
+def _columns(name: str, axis: SelectedAxis, wanted: Any) -> list[int]:
     """For names, numbers, a slice or a mask. Numbers are positions here, whatever the labels."""
     items = _items(name, axis, wanted)
     if (mask := _masked(name, axis, items)) is not None:
@@ -228,7 +230,7 @@ def _columns(name: str, axis: Axis, wanted: Any) -> list[int]:
     return _once_each(name, items, numbers)
 
 
-def _items(title: str, axis: Axis, wanted: Any) -> list[Any]:
+def _items(title: str, axis: SelectedAxis, wanted: Any) -> list[Any]:
     if isinstance(wanted, set | frozenset):
         raise UsageError(f"The features of {title} are a set, which has no order. Give a list.")
     if isinstance(wanted, slice):
@@ -244,7 +246,7 @@ def _items(title: str, axis: Axis, wanted: Any) -> list[Any]:
     return [item.item() if isinstance(item, np.generic) and item.dtype.kind in "Ubiu" else item for item in items]
 
 
-def _masked(title: str, axis: Axis, items: list[Any]) -> list[int] | None:
+def _masked(title: str, axis: SelectedAxis, items: list[Any]) -> list[int] | None:
     """The positions that a mask chooses, if the items are one."""
     if not all(isinstance(item, bool) for item in items):
         return None
@@ -260,7 +262,7 @@ def _once_each(title: str, items: list[Any], positions: list[int]) -> list[int]:
     return positions
 
 
-def _in_range(title: str, axis: Axis, item: Any) -> int:
+def _in_range(title: str, axis: SelectedAxis, item: Any) -> int:
     size = axis.size or 0
     if not is_whole_number(item) or not -size <= item < size:
         advice = f"Give names, or numbers from 0 to {size - 1:,}."

@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zarrloader.batches import by_loader, one_by_one
-from zarrloader.batches.origins import note, running_for
-from zarrloader.batches.source import cut
-from zarrloader.batches.spec import PLACE, STORE, Batch, BatchSpec, Form, Gathered
-from zarrloader.batches.uneven import entries_of, flat_columns, is_cut_flat, is_padded_by_kernel, padded_columns
+from zarrloader.batches import mix_functions, one_by_one
+from zarrloader.batches.key_fields import providing_key_fields, record_key_fields
+from zarrloader.batches.ragged import entries_of, flat_columns, is_cut_flat, is_padded_by_kernel, padded_columns
+from zarrloader.batches.source import slice_samples
+from zarrloader.batches.spec import PLACE, STORE, Batch, BatchSpec, RaggedForm, RowsByKey
 from zarrloader.rows import Dense, Ragged, Rows
 from zarrloader.store.schema import PADDING_ROW, ROW, SOURCE, VALID
 
 
-class Made(NamedTuple):
+class MadeBatches(NamedTuple):
     batches: list[Batch]
     decoding_seconds: float
     transforming_seconds: float
@@ -42,13 +42,13 @@ class BatchMaker:
         is_plain = not spec.is_transformed and not spec.statics
         return is_plain and all(as_stored and is_cut_flat(form, shaping) for form in spec.forms)
 
-    def __call__(self, group: Gathered, sizes: list[int]) -> Made:
-        if self.spec.origins is None:
+    def __call__(self, group: RowsByKey, sizes: list[int]) -> MadeBatches:
+        if self.spec.key_fields is None:
             return self._made(group, sizes)
-        with running_for(self.spec.origins):
+        with providing_key_fields(self.spec.key_fields):
             return self._made(group, sizes)
 
-    def _made(self, group: Gathered, sizes: list[int]) -> Made:
+    def _made(self, group: RowsByKey, sizes: list[int]) -> MadeBatches:
         spec = self.spec
         began = perf_counter()
         if spec.loaders:
@@ -56,7 +56,7 @@ class BatchMaker:
             group = group | {SOURCE: Dense(stores[group[STORE].to_dense() - self.first_store])}
         if spec.has_functions_by_loader or spec.sample_transform is not None or (spec.forms and spec.pad_to):
             make = self._loader_by_loader if spec.has_functions_by_loader else self._one
-            apart = [make(cut((group, *edges))) for edges in pairwise([0, *accumulate(sizes)])]
+            apart = [make(slice_samples((group, *edges))) for edges in pairwise([0, *accumulate(sizes)])]
             batches, in_transform = [batch for batch, _ in apart], sum(seconds for _, seconds in apart)
         else:
             batches, in_transform = self._all_at_once(group, sizes), 0.0
@@ -64,7 +64,7 @@ class BatchMaker:
             batches = [batch | one_by_one.copies(statics) for batch in batches]
         joined = perf_counter()
         for batch in batches if spec.transform or spec.augment else ():
-            note(batch, spec.origins)
+            record_key_fields(batch, spec.key_fields)
         if spec.transform:
             batches = [_call("transform", spec.transform, batch) for batch in batches]
         if spec.augment:
@@ -72,9 +72,9 @@ class BatchMaker:
             firsts = [places[start].tolist() if size else (0, 0) for start, size in zip([0, *accumulate(sizes)], sizes)]
             generators = (one_by_one.batch_rng(self.seed, epoch, at, self.rank, self.depth) for epoch, at in firsts)
             batches = [_call("augment", spec.augment, *each) for each in zip(batches, generators)]
-        return Made(batches, joined - began - in_transform, perf_counter() - joined + in_transform)
+        return MadeBatches(batches, joined - began - in_transform, perf_counter() - joined + in_transform)
 
-    def _all_at_once(self, group: Gathered, sizes: list[int]) -> list[Batch]:
+    def _all_at_once(self, group: RowsByKey, sizes: list[int]) -> list[Batch]:
         spec = self.spec
         if spec.pad_to:
             group = _padded(group, sum(sizes), spec.pad_to * len(sizes))
@@ -86,7 +86,7 @@ class BatchMaker:
         ordered = [columns[key] if key in columns else group[key].cut(sizes) for key in keys]
         return [dict(zip(keys, values)) for values in zip(*ordered)]
 
-    def _uneven_columns(self, form: Form, rows: Rows, sizes: list[int]) -> dict[str, list[Any]]:
+    def _uneven_columns(self, form: RaggedForm, rows: Rows, sizes: list[int]) -> dict[str, list[Any]]:
         shaping = self.spec.shaping
         if isinstance(rows, Ragged) and is_cut_flat(form, shaping):
             most = shaping.most_length(form.name)
@@ -100,7 +100,7 @@ class BatchMaker:
         ]
         return {key: [batch[key] for batch in batches] for key in batches[0]}
 
-    def _one(self, gathered: Gathered) -> tuple[Batch, float]:
+    def _one(self, gathered: RowsByKey) -> tuple[Batch, float]:
         """A batch, and the seconds that ``sample_transform`` took."""
         spec = self.spec
         real = len(next(iter(gathered.values())))
@@ -114,37 +114,39 @@ class BatchMaker:
                 batch |= entries_of(form, values, rows, spec.shaping, self._dtype_of(form))
             return {key: batch[key] for key in spec.keys}, 0.0
 
-        given = one_by_one.separated(spec, gathered)
+        given = one_by_one.split_into_samples(spec, gathered)
         generators = [one_by_one.sample_rng(self.seed, *place) for place in gathered[PLACE].to_dense().tolist()]
         began = perf_counter()
         returned = [_call("sample_transform", spec.sample_transform, *each) for each in zip(given, generators)]
         seconds = perf_counter() - began
         return self._joined(returned, rows) | self._numbers(gathered, rows), seconds
 
-    def _loader_by_loader(self, gathered: Gathered) -> tuple[Batch, float]:
+    def _loader_by_loader(self, gathered: RowsByKey) -> tuple[Batch, float]:
         """A batch of a mix, in which each loader's functions have seen only its own samples, and their seconds."""
         spec, sources = self.spec, gathered[SOURCE].to_dense()
         batches, places, seconds = [], [], 0.0
         firsts = accumulate((loader.stores for loader in spec.loaders), initial=self.first_store)
-        for number, (first, (_, transform, augment, loaders, origins)) in enumerate(zip(firsts, spec.loaders)):
+        for number, (first, (_, transform, augment, loaders, key_fields)) in enumerate(zip(firsts, spec.loaders)):
             own = np.flatnonzero(sources == number)
             if len(own) or not (number or len(sources)):  # even a batch of no samples needs its keys
                 own_spec = replace(spec, pad_to=None, transform=transform, augment=augment, loaders=loaders)
-                maker = replace(self, spec=replace(own_spec, origins=origins), depth=self.depth + 1, first_store=first)
+                maker = replace(
+                    self, spec=replace(own_spec, key_fields=key_fields), depth=self.depth + 1, first_store=first
+                )
                 (batch,), _, spent = maker({name: rows[own] for name, rows in gathered.items()}, [len(own)])
-                batches.append(by_loader.own_entries(batch, spec))
+                batches.append(mix_functions.own_entries(batch, spec))
                 places.append(own)
                 seconds += spent
         rows = self._rows_with_padding(gathered, len(sources))
-        return by_loader.joined(batches, places, rows, spec.shaping) | self._numbers(gathered, rows), seconds
+        return mix_functions.join_batches(batches, places, rows, spec.shaping) | self._numbers(gathered, rows), seconds
 
-    def _numbers(self, gathered: Gathered, rows: int) -> Batch:
+    def _numbers(self, gathered: RowsByKey, rows: int) -> Batch:
         """The entries that say which row each sample is, and which are padding."""
         real = len(next(iter(gathered.values())))
         padded = _padded({name: gathered[name] for name in self.spec.numbers}, real, rows)
         return {name: padded[name].to_dense() for name in padded if name != VALID or self.spec.pad_to}
 
-    def _rows_with_padding(self, gathered: Gathered, real: int) -> int:
+    def _rows_with_padding(self, gathered: RowsByKey, real: int) -> int:
         """Under a token budget, as many as it has room for, so that the length decides a batch's whole shape."""
         spec, shaping = self.spec, self.spec.shaping
         if not spec.pad_to or shaping.max_tokens is None or shaping.ragged != "pad":
@@ -157,7 +159,7 @@ class BatchMaker:
             room = max(room, shaping.size_for(min(longest, shaping.max_length or longest)) * (form.rows_in_sample or 1))
         return max(real, min(spec.pad_to, shaping.max_tokens // room))
 
-    def _dtype_of(self, form: Form) -> Any:
+    def _dtype_of(self, form: RaggedForm) -> Any:
         """For a batch in which no sample shows it."""
         stored = next(field.dtype for field in self.spec.fields if field.name == form.name)
         return np.float32 if form.content == "audio" else stored
@@ -176,7 +178,7 @@ class BatchMaker:
             else:
                 may_vary = has_sequences and (name not in fields or fields[name].kind == "text")
             values = [sample[name] for sample in returned]
-            batch |= one_by_one.joined(name, values, rows, forms.get(name), may_vary, spec.shaping)
+            batch |= one_by_one.join_samples(name, values, rows, forms.get(name), may_vary, spec.shaping)
         return batch
 
 
@@ -188,7 +190,7 @@ def _call(option: str, function: Callable[..., Any], *arguments: Any) -> Any:
         raise RuntimeError(f"{option} raised StopIteration, as next() does on an iterator that is used up.") from error
 
 
-def _padded(group: Gathered, real: int, total: int) -> Gathered:
+def _padded(group: RowsByKey, real: int, total: int) -> RowsByKey:
     padded = {name: rows.padded(total) for name, rows in group.items()}
     for name in padded.keys() & {ROW, SOURCE}:
         padded[name].to_dense()[real:] = PADDING_ROW

@@ -28,7 +28,7 @@ _MOST_EXCESS = 1.25
 _HUGE_PAGE = 2 << 20
 
 
-def mapped(size: int) -> Array:
+def map_pages(size: int) -> Array:
     """Whole pages, which JAX takes without a copy, and which go back to the system as soon as they are dropped."""
     # Linux gives a mapping nothing but huge pages only if its size is a multiple of theirs.
     spare = -size % _HUGE_PAGE
@@ -38,16 +38,16 @@ def mapped(size: int) -> Array:
     return np.frombuffer(pages, np.uint8, size)
 
 
-def touched(memory: Array) -> Array:
+def touch_pages(memory: Array) -> Array:
     """The same memory, with its pages in place."""
     memory[:: mmap.PAGESIZE] = 0
     return memory
 
 
-class Recycler:
+class MemoryPool:
     """Hands out memory of about a ``usual`` size. It comes back when no view of it is left."""
 
-    def __init__(self, usual: int, most_idle_bytes: int, allocate: Allocator = mapped) -> None:
+    def __init__(self, usual: int, most_idle_bytes: int, allocate: Allocator = map_pages) -> None:
         self._usual = usual
         self._allocate = allocate
         # A caller that has collected many batches gives them all back at once.
@@ -70,10 +70,10 @@ class Recycler:
         weakref.finalize(owner, self._idle.append, memory).atexit = False
         return owner
 
-    def stock(self) -> None:
+    def preallocate(self) -> None:
         """Have one more usual allocation ready, with its pages in place."""
         if self._usual >= _SMALL:
-            self._idle.append(touched(self._allocate(self._usual)))
+            self._idle.append(touch_pages(self._allocate(self._usual)))
 
     def _reused(self, size: int) -> Array | None:
         """What does not fit is dropped, as much as will be allocated in its place."""

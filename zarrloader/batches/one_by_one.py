@@ -10,8 +10,8 @@ import numpy as np
 
 from zarrloader import media
 from zarrloader.arrays import Array, common_shape, fits, object_array
-from zarrloader.batches.spec import STORE, BatchSpec, Form, Gathered, RandomTransform, Shaping
-from zarrloader.batches.uneven import entries_of, folded
+from zarrloader.batches.ragged import entries_of, with_sequence_axis
+from zarrloader.batches.spec import STORE, BatchSpec, RaggedForm, RandomTransform, RowsByKey, ShapingOptions
 from zarrloader.errors import UsageError
 from zarrloader.rows import Ragged, Rows, Text
 from zarrloader.store.schema import SOURCE
@@ -23,7 +23,7 @@ _OF_SAMPLE, _OF_BATCH = 0, 1
 
 
 @dataclass(frozen=True)
-class ByStore:
+class TransformByStore:
     """Gives each sample of a mix to the ``sample_transform`` of its own loader."""
 
     functions: tuple[RandomTransform | None, ...]
@@ -48,7 +48,7 @@ def _rng(*numbers: int) -> np.random.Generator:
     return np.random.Generator(np.random.PCG64(np.array(numbers, "<u8").view("<u4")))
 
 
-def samples_of(form: Form, rows: Rows, shaping: Shaping) -> list[Any]:
+def samples_of(form: RaggedForm, rows: Rows, shaping: ShapingOptions) -> list[Any]:
     """Decoded, and cut to ``max_length``. A missing image or sound is None, and a sample of several rows a list."""
     if not isinstance(rows, Ragged):
         return [samples_of(form.of_one_row, own, shaping) for own in rows.to_dense()]
@@ -60,7 +60,7 @@ def samples_of(form: Form, rows: Rows, shaping: Shaping) -> list[Any]:
     return media.decoded_rows(rows, form.content, shaping.image_size, most)
 
 
-def separated(spec: BatchSpec, gathered: Gathered) -> list[Sample]:
+def split_into_samples(spec: BatchSpec, gathered: RowsByKey) -> list[Sample]:
     forms = {form.name: form for form in spec.forms}
     columns: dict[str, Any] = {}
     for name in [*(field.name for field in spec.fields), *spec.numbers, *gathered.keys() & {STORE}]:
@@ -85,8 +85,8 @@ def require_same_keys(samples: Sequence[Any]) -> None:
             )
 
 
-def joined(
-    name: str, values: Sequence[Any], rows: int, stored: Form | None, may_vary: bool, shaping: Shaping
+def join_samples(
+    name: str, values: Sequence[Any], rows: int, stored: RaggedForm | None, may_vary: bool, shaping: ShapingOptions
 ) -> dict[str, Any]:
     """The entries of a batch for what ``sample_transform`` has returned under one key.
 
@@ -95,7 +95,9 @@ def joined(
     if stored is not None and (length := stored.rows_in_sample):
         if all(isinstance(value, list) and len(value) == length for value in values):
             each_row = [row for value in values for row in value]
-            return folded(joined(name, each_row, rows * length, stored.of_one_row, may_vary, shaping), rows, length)
+            return with_sequence_axis(
+                join_samples(name, each_row, rows * length, stored.of_one_row, may_vary, shaping), rows, length
+            )
         stored = None  # the function has made something else of the rows
     present = [value for value in values if value is not None]
     if not present and stored is not None:
@@ -130,32 +132,32 @@ def _joined_arrays(
     arrays: Sequence[Array | None],
     shapes: set[tuple[int, ...]],
     rows: int,
-    stored: Form | None,
+    stored: RaggedForm | None,
     may_vary: bool,
-    shaping: Shaping,
+    shaping: ShapingOptions,
 ) -> dict[str, Any]:
     is_as_stored = stored is not None and stored.content != "bytes" and all(fits(each, stored.shape) for each in shapes)
     if stored is not None and is_as_stored:
         return entries_of(stored, arrays, rows, shaping, None)
     if len(set(map(len, shapes))) > 1:
-        return entries_of(Form(name, ()), arrays, rows, shaping, None)
+        return entries_of(RaggedForm(name, ()), arrays, rows, shaping, None)
     shape = common_shape(shapes)
     if may_vary and len(shape) == 1:
         shape = (None,)
     if len(shape) == 1 or (not may_vary and None not in shape):
-        return entries_of(Form(name, shape), arrays, rows, shaping, None)
+        return entries_of(RaggedForm(name, shape), arrays, rows, shaping, None)
     return _with_steady_keys(name, arrays, shape, rows, shaping)
 
 
 def _with_steady_keys(
-    name: str, arrays: Sequence[Array | None], shape: tuple[Any, ...], rows: int, shaping: Shaping
+    name: str, arrays: Sequence[Array | None], shape: tuple[Any, ...], rows: int, shaping: ShapingOptions
 ) -> dict[str, Any]:
     """One batch does not show which of several axes vary, so the whole shape is told."""
-    every_axis = Form(name, (None,) * len(shape))
+    every_axis = RaggedForm(name, (None,) * len(shape))
     if shaping.ragged != "pad":
         return entries_of(every_axis, arrays, rows, shaping, None)
     sizes = np.zeros((rows, len(shape)), np.int64)
     for row, array in enumerate(arrays):
         sizes[row] = 0 if array is None else array.shape
     (key,) = every_axis.size_keys("pad")
-    return {name: entries_of(Form(name, shape), arrays, rows, shaping, None)[name], key: sizes}
+    return {name: entries_of(RaggedForm(name, shape), arrays, rows, shaping, None)[name], key: sizes}

@@ -10,22 +10,22 @@ from concurrent.futures import BrokenExecutor, CancelledError, wait
 from dataclasses import replace
 from typing import Any
 
-from zarrloader.batches.maker import BatchMaker, Made
-from zarrloader.batches.memory import mapped
-from zarrloader.batches.spec import BatchSpec, Gathered
+from zarrloader.batches.maker import BatchMaker, MadeBatches
+from zarrloader.batches.memory import map_pages
+from zarrloader.batches.spec import BatchSpec, RowsByKey
 from zarrloader.errors import UsageError, ZarrloaderError
 from zarrloader.machine import ONE_THREAD_EACH, die_with
 from zarrloader.storage.parallel import abandoned
 
 _POLL_SECONDS = 0.1
-_SENT_ONCE = ("sample_transform", "transform", "augment", "loaders", "statics", "origins")
+_SENT_ONCE = ("sample_transform", "transform", "augment", "loaders", "statics", "key_fields")
 
 #: In a worker: the user's functions as they were sent, and once they are loaded.
 _sent = b""
 _functions: dict[str, Any] = {}
 
 
-class Processes:
+class BatchProcesses:
     """They get the user's functions once, when they start, and outlast passes."""
 
     def __init__(self, count: int, spec: BatchSpec) -> None:
@@ -51,8 +51,8 @@ class Processes:
     def usable(self) -> bool:
         return self._pid == os.getpid() and not self._is_broken
 
-    def make(self, maker: BatchMaker, group: Gathered, sizes: list[int]) -> Made:
-        bare = replace(maker.spec, **dict.fromkeys((*_SENT_ONCE, "finish")), allocate=mapped)  # type: ignore[arg-type]
+    def make(self, maker: BatchMaker, group: RowsByKey, sizes: list[int]) -> MadeBatches:
+        bare = replace(maker.spec, **dict.fromkeys((*_SENT_ONCE, "finish")), allocate=map_pages)  # type: ignore[arg-type]
         task = pickle.dumps((replace(maker, spec=bare), group, sizes), pickle.HIGHEST_PROTOCOL)
         stopped = abandoned.get()
         try:

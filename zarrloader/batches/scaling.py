@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from zarrloader.arrays import Array, DType, deviations, is_long_integer
-from zarrloader.batches.features import Axis, Selection, labels_in_words, places_among
+from zarrloader.batches.features import FeatureSelection, SelectedAxis, labels_in_words, places_among
 from zarrloader.errors import UsageError
 from zarrloader.text import format_shape
 
@@ -22,7 +22,7 @@ _REMEDY = "If either has features, give the same to repo.stats and to the loader
 @dataclass(frozen=True, eq=False)
 class Scaling:
     #: What the statistics were taken of.
-    selection: Selection
+    selection: FeatureSelection
     #: The numbers of the stored axes that the three arrays have. The others were pooled.
     kept: tuple[int, ...]
     #: The mean is ``base + rest``, as in ``Moments``.
@@ -38,7 +38,7 @@ class Scaling:
     def name(self) -> str:
         return self.selection.field.name
 
-    def fitted(self, theirs: Selection) -> Scaling:
+    def fitted(self, theirs: FeatureSelection) -> Scaling:
         """For values that have these axes and labels. Where that is not certain, it is refused."""
         fitted = self
         for own in self.selection.axes:
@@ -66,7 +66,7 @@ class Scaling:
                 )
         return fitted
 
-    def _counterpart(self, own: Axis, theirs: Selection) -> Axis | None:
+    def _counterpart(self, own: SelectedAxis, theirs: FeatureSelection) -> SelectedAxis | None:
         for namesake in theirs.axes:
             if own.name is not None and namesake.name == own.name:
                 return namesake
@@ -74,14 +74,16 @@ class Scaling:
         other = theirs.axes[-from_end] if from_end <= len(theirs.axes) else None
         return other if other is not None and None in (own.name, other.name) else None
 
-    def _taken(self, own: Axis, places: Array) -> Scaling:
+    def _taken(self, own: SelectedAxis, places: Array) -> Scaling:
         axes = tuple(own.narrowed(places.tolist()) if axis is own else axis for axis in self.selection.axes)
         along = self.kept.index(own.number)
         base, rest, spread = (each.take(places, along) for each in (self.base, self.rest, self.spread))
-        return replace(self, selection=Selection(self.selection.field, axes), base=base, rest=rest, spread=spread)
+        return replace(
+            self, selection=FeatureSelection(self.selection.field, axes), base=base, rest=rest, spread=spread
+        )
 
     @cached_property
-    def _last_axes(self) -> tuple[Axis, ...]:
+    def _last_axes(self) -> tuple[SelectedAxis, ...]:
         """From the first that is kept. Any axes may come before these."""
         return tuple(axis for axis in self.selection.given if self.kept and axis.number >= self.kept[0])
 
@@ -188,7 +190,7 @@ def _for_arithmetic(values: Any) -> tuple[Any, DType, Callable[[Array], Any]]:
 
 
 @lru_cache(64)  # it is asked for every batch, and an axis may have many thousands of labels
-def _places(own: Axis, other: Axis, have_one_stored_size: bool) -> Array:
+def _places(own: SelectedAxis, other: SelectedAxis, have_one_stored_size: bool) -> Array:
     """Where each of the other's entries is on the own axis, or -1."""
     if own.labels is not None and other.labels is not None:
         return places_among(own.labels, other.labels)
@@ -197,11 +199,11 @@ def _places(own: Axis, other: Axis, have_one_stored_size: bool) -> Array:
     return np.arange(own.size or 0) if own.size == other.size else np.array([-1])
 
 
-def _from_end(axis: Axis, selection: Selection) -> int | None:
+def _from_end(axis: SelectedAxis, selection: FeatureSelection) -> int | None:
     return None if axis.is_dropped else len(selection.given) - selection.given.index(axis)
 
 
-def _in_words(axis: Axis, selection: Selection) -> str:
+def _in_words(axis: SelectedAxis, selection: FeatureSelection) -> str:
     entries = f"the positions {labels_in_words(axis.positions)}"
     entries = entries if axis.labels is None else labels_in_words(axis.labels)
     return f"{entries} along {axis.title}, in the shape {format_shape(tuple(each.size for each in selection.given))}"

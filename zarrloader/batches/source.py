@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zarrloader.arrays import Array, DType, Shape, object_array, spans
-from zarrloader.batches.features import Selection, select, whole
-from zarrloader.batches.spec import BATCH_CODES, PLACE, Form, Gathered
+from zarrloader.batches.features import FeatureSelection, select, select_all
+from zarrloader.batches.spec import BATCH_CODES, PLACE, RaggedForm, RowsByKey
 from zarrloader.casting import Cast
 from zarrloader.errors import UsageError
 from zarrloader.media import images
 from zarrloader.rows import Dense, Ragged, Rows, Text, as_rows
-from zarrloader.samples.rows import Samples
+from zarrloader.samples.base import Samples
 from zarrloader.store.axes import static_field
 from zarrloader.store.schema import ORIGIN, ROW, Field, LayoutName, content_of
 from zarrloader.store.sizes import decoded_size, first_image
@@ -24,7 +24,7 @@ from zarrloader.store.store import Store
 from zarrloader.text import listing
 
 #: Some consecutive samples of what was read: where they start and where they stop.
-Part = tuple[Gathered, int, int]
+SampleRange = tuple[RowsByKey, int, int]
 #: Where samples have several rows: for each sample, where those lie among the rows that were read.
 ROW_PLACES = "_row_places"
 #: For the source of a mix: how many of the rank's samples come before each of its own in the mix's pass.
@@ -43,7 +43,7 @@ class Conversion(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class StoreSource:
     samples: Samples
     #: The keys in a batch. An earlier version of the store may lack the fields of some.
     names: tuple[str, ...]
@@ -51,7 +51,7 @@ class Source:
     #: The arrays without a sample axis that batches have too, converted already.
     statics: Mapping[str, Array]
 
-    def with_samples(self, samples: Samples) -> Source:
+    def with_samples(self, samples: Samples) -> StoreSource:
         return self if samples is self.samples else replace(self, samples=samples)
 
     @cached_property
@@ -64,18 +64,20 @@ class Source:
         return self.conversions.get(name, Conversion())
 
     @cached_property
-    def chosen(self) -> dict[str, Selection]:
+    def chosen(self) -> dict[str, FeatureSelection]:
         """For the keys that ``features`` chooses from."""
         store = self.samples.store
         fields = self.fields | {name: static_field(store, name) for name in self.statics}
         wanted = ((name, field, self.conversion(name).features) for name, field in fields.items())
         return {name: select(store, field, own) for name, field, own in wanted if own is not None}
 
-    def selection(self, name: str) -> Selection:
+    def selection(self, name: str) -> FeatureSelection:
         """The axes and labels of a key's rows."""
         store = self.samples.store
         field = static_field(store, name) if name in self.statics else self.fields[name]
-        selection = self.chosen.get(name) or (Selection(field, ()) if content_of(field) else whole(store, field))
+        selection = self.chosen.get(name) or (
+            FeatureSelection(field, ()) if content_of(field) else select_all(store, field)
+        )
         return selection.in_patches(self.samples.cuts[name]) if name in self.samples.cuts else selection
 
     def cuts(self, name: str) -> bool:
@@ -96,14 +98,14 @@ class Source:
         layout: LayoutName = "ragged" if field.layout == "ragged" else "dense"
         return replace(given, shape=(length, *given.shape), axes=(None, *given.axes), layout=layout)
 
-    def form(self, name: str, image_size: tuple[int, int] | None) -> Form:
+    def form(self, name: str, image_size: tuple[int, int] | None) -> RaggedForm:
         field = self.fields[name]
         shape, mean_values = decoded_size(self.samples.store, field)
         if name in self.chosen:
             shape = self.chosen[name].given_field.shape
         if field.kind == "image" and image_size:
             shape, mean_values = self._resized(field, shape, *image_size), image_size[0] * image_size[1] * 3
-        return Form(name, shape, content_of(field), mean_values, self.samples.rows_for(name))
+        return RaggedForm(name, shape, content_of(field), mean_values, self.samples.rows_for(name))
 
     def _resized(self, field: Field, shape: Shape, height: int, width: int) -> Shape:
         if field.decoding != "pixels" or len(shape) == 2:
@@ -150,11 +152,11 @@ class Source:
             return False
         return not self.samples.store.specs(self.fields[name])[0].tile
 
-    def read(self, ids: Array, names: Sequence[str]) -> Part:
+    def read(self, ids: Array, names: Sequence[str]) -> SampleRange:
         """These samples, read apart from any pass."""
         samples = self.samples
         rows, origins = samples.row_numbers(ids), samples.origins(ids)
-        content: Gathered = {ROW: Dense(rows), ORIGIN: Dense(origins), PLACE: Dense(np.zeros((len(ids), 2), np.int64))}
+        content: RowsByKey = {ROW: Dense(rows), ORIGIN: Dense(origins), PLACE: Dense(np.zeros((len(ids), 2), np.int64))}
         if samples.rows_in_sample is not None:
             rows, places = samples.rows_to_read(ids)
             content[ROW_PLACES] = Dense(places)
@@ -181,10 +183,10 @@ def static_values(store: Store, name: str, conversion: Conversion) -> Array:
     return values if conversion.dtype is None else _CAST.apply(values, dtype=conversion.dtype, where=f"In {name}")
 
 
-class Gatherer:
+class SampleGatherer:
     """Cuts samples out of what was read from one store, and converts their values."""
 
-    def __init__(self, source: Source, names: Sequence[str], stays_sparse: bool) -> None:
+    def __init__(self, source: StoreSource, names: Sequence[str], stays_sparse: bool) -> None:
         self._source = source
         self._steps: dict[str, list[Callable[[Rows], Rows]]] = {name: [] for name in names}
         for name, steps in self._steps.items():
@@ -198,10 +200,10 @@ class Gatherer:
         #: Whether the samples are views of what was read.
         self.only_cuts = not any(map(source.converts, names))
 
-    def __call__(self, part: Part) -> Gathered:
+    def __call__(self, part: SampleRange) -> RowsByKey:
         content, start, stop = part
         if self.only_cuts:
-            return cut(part)
+            return slice_samples(part)
         samples = self._source.samples
         gathered = {name: content[name][start:stop] for name in content.keys() & _ABOUT_SAMPLES}
         places = content[ROW_PLACES].to_dense()[start:stop] if samples.rows_in_sample else None
@@ -215,7 +217,7 @@ class Gatherer:
         return gathered
 
 
-def cut(part: Part) -> Gathered:
+def slice_samples(part: SampleRange) -> RowsByKey:
     content, start, stop = part
     return {name: rows[start:stop] for name, rows in content.items()}
 

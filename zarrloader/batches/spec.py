@@ -10,11 +10,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from zarrloader.arrays import Array, Shape
-from zarrloader.batches.memory import Allocator, mapped
-from zarrloader.batches.origins import Origins
+from zarrloader.batches.key_fields import KeyFields
+from zarrloader.batches.memory import Allocator, map_pages
 from zarrloader.media import Content
 from zarrloader.rows import Rows
-from zarrloader.samples.rows import Measure
+from zarrloader.samples.base import LengthMeasure
 from zarrloader.store.schema import ORIGIN, ROW, SOURCE, VALID, Field
 from zarrloader.store.sizes import LENGTH, OFFSETS, SHAPE
 
@@ -24,7 +24,7 @@ RandomTransform = Callable[[Any, np.random.Generator], Any]
 RaggedAs = Literal["pad", "flat", "list"]
 
 #: Every field of some samples. Where they are wanted, it also has ``ROW`` and the keys below.
-Gathered = dict[str, Rows]
+RowsByKey = dict[str, Rows]
 #: A sample's epoch, and its position in that epoch.
 PLACE = "_place"
 #: In a mix: the number of a sample's store, counted through the mixes within the mix.
@@ -35,7 +35,7 @@ BATCH_CODES = np.dtype(np.int64)
 
 
 @dataclass(frozen=True)
-class Shaping:
+class ShapingOptions:
     """The loader's arguments for samples of different sizes, checked."""
 
     ragged: RaggedAs = "pad"
@@ -49,8 +49,8 @@ class Shaping:
     spare: int = 0
 
     @property
-    def measure(self) -> Measure:
-        return Measure(self.measured, self.max_length, self.pad_multiple if self.ragged == "pad" else None)
+    def measure(self) -> LengthMeasure:
+        return LengthMeasure(self.measured, self.max_length, self.pad_multiple if self.ragged == "pad" else None)
 
     def size_for(self, longest: int) -> int:
         """The size of an axis that varies."""
@@ -60,7 +60,7 @@ class Shaping:
         return self.max_length if name in self.measured else None
 
 
-class Form(NamedTuple):
+class RaggedForm(NamedTuple):
     """The rows of a ragged field once they are decoded, or what a ``sample_transform`` has returned under one key."""
 
     name: str
@@ -80,7 +80,7 @@ class Form(NamedTuple):
         return None not in self.shape[1:]
 
     @property
-    def of_one_row(self) -> Form:
+    def of_one_row(self) -> RaggedForm:
         return self._replace(rows_in_sample=None)
 
     def size_keys(self, ragged: RaggedAs) -> list[str]:
@@ -105,7 +105,7 @@ class MixedLoader(NamedTuple):
     transform: Callable[[Batch], Batch] | None = None
     augment: RandomTransform | None = None
     loaders: tuple[MixedLoader, ...] = ()
-    origins: Origins | None = None
+    key_fields: KeyFields | None = None
 
     def has(self, function: str) -> bool:
         return getattr(self, function) is not None or any(loader.has(function) for loader in self.loaders)
@@ -116,7 +116,7 @@ class BatchSpec:
     #: With the shapes and types that they have in batches.
     fields: tuple[Field, ...]
     #: One for each ragged field.
-    forms: tuple[Form, ...] = ()
+    forms: tuple[RaggedForm, ...] = ()
     #: The fields that were asked for by name. Others are left out when a state leads to a version without them.
     needed: tuple[str, ...] = ()
     #: The arrays without a sample axis that were named in ``fields``.
@@ -126,20 +126,20 @@ class BatchSpec:
     origin_axes: int = 0
     sparse: bool = False
     pad_to: int | None = None
-    shaping: Shaping = Shaping()
+    shaping: ShapingOptions = ShapingOptions()
     sample_transform: RandomTransform | None = None
     transform: Callable[[Batch], Batch] | None = None
     augment: RandomTransform | None = None
     #: Only a mix has any.
     loaders: tuple[MixedLoader, ...] = ()
     #: The field and the labels of each key. It is None if no key is unusual, and no function could ask.
-    origins: Origins | None = None
+    key_fields: KeyFields | None = None
     #: An adapter's conversion, which comes last. It runs on the loader's threads.
     finish: Callable[[Batch], Any] | None = None
     #: Whether ``finish`` takes only microseconds, so that it need not run on the loader's threads.
     finish_is_quick: bool = False
     #: Where the memory of batches comes from.
-    allocate: Allocator = mapped
+    allocate: Allocator = map_pages
 
     @property
     def with_sources(self) -> bool:

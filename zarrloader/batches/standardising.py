@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from zarrloader.arrays import Array, Shape
-from zarrloader.batches.features import Axis, Selection
-from zarrloader.batches.origins import Origins, note, origins_of
+from zarrloader.batches.features import FeatureSelection, SelectedAxis
+from zarrloader.batches.key_fields import KeyFields, key_fields_of, record_key_fields
 from zarrloader.batches.scaling import Scaling, is_of_a_framework
 from zarrloader.errors import UsageError
 from zarrloader.store.schema import VALID, Field
 from zarrloader.store.sizes import LENGTH, OFFSETS, SHAPE
 from zarrloader.text import listing
 
-_UNKNOWN = Origins({})
+_UNKNOWN = KeyFields({})
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,19 +39,19 @@ class Standardiser:
         return f"{self._title} of {listing(scaling.name for scaling in self.scalings)}"
 
     def __call__(self, batch: Any, rng: Any = None) -> Any:
-        known, key = origins_of(batch)
-        origins = known or _UNKNOWN
+        known, key = key_fields_of(batch)
+        key_fields = known or _UNKNOWN
         if not isinstance(batch, Mapping):
-            return self._of_array(batch, origins, key)
+            return self._of_array(batch, key_fields, key)
         if known is None:
             self._refuse_unknown_offsets(batch)
         result = dict(batch)
-        for key, scaling in self.scalings_by_key(batch, origins).items():
+        for key, scaling in self.scalings_by_key(batch, key_fields).items():
             result[key] = values = self._applied(scaling, batch[key])
             # A static variable has rows only where a sample_transform has given it to each sample.
             if not isinstance(values, list) and (not scaling.is_static or values.ndim > len(scaling.selection.given)):
                 result[key] = _without_padding(values, key, scaling.selection, batch)
-        note(result, origins)
+        record_key_fields(result, key_fields)
         return result
 
     def _refuse_unknown_offsets(self, batch: Mapping[str, Any]) -> None:
@@ -66,15 +66,15 @@ class Standardiser:
                         f"stats[{scaling.name!r}].{self._title} on each array."
                     )
 
-    def scalings_by_key(self, keys: Mapping[str, Any], origins: Origins) -> dict[str, Scaling]:
+    def scalings_by_key(self, keys: Mapping[str, Any], key_fields: KeyFields) -> dict[str, Scaling]:
         """For every key that comes from one of the fields."""
         found: dict[str, Scaling] = {}
         lacking = []
         for scaling in self.scalings:
             name = scaling.name
-            own = {key: each for key, each in origins.by_key.items() if each.field.name == name and key in keys}
+            own = {key: each for key, each in key_fields.by_key.items() if each.field.name == name and key in keys}
             found |= {key: scaling.fitted(each) for key, each in own.items()}
-            if name in keys and name not in origins.by_key:
+            if name in keys and name not in key_fields.by_key:
                 found[name] = scaling
             elif not own:
                 lacking.append(name)
@@ -88,15 +88,15 @@ class Standardiser:
             )
         return found
 
-    def _of_array(self, values: Any, origins: Origins, key: str | None) -> Any:
+    def _of_array(self, values: Any, key_fields: KeyFields, key: str | None) -> Any:
         scaling, *others = self.scalings
         if others:
             raise UsageError(
                 f"{self!r} takes a dict, since an array does not say which of these fields it is. For an array, use "
                 f"stats[{scaling.name!r}].{self._title} or the like."
             )
-        of_field = (each for each in origins.by_key.values() if each.field.name == scaling.name)
-        possible = of_field if key is None else [origins.by_key[key]]
+        of_field = (each for each in key_fields.by_key.values() if each.field.name == scaling.name)
+        possible = of_field if key is None else [key_fields.by_key[key]]
         fitted, *others = list(map(scaling.fitted, possible)) or [scaling]
         if not all(np.array_equal(fitted.base, other.base) for other in others):
             raise UsageError(
@@ -104,7 +104,7 @@ class Standardiser:
                 "key this array is. Give it a dict with that key."
             )
         result = self._applied(fitted, values)
-        note({key: result}, origins)
+        record_key_fields({key: result}, key_fields)
         return result
 
     def _applied(self, scaling: Scaling, values: Any) -> Any:
@@ -119,7 +119,7 @@ class Standardiser:
         return scaling.restored(values) if self.restores else scaling.standardised(values)
 
 
-def _own_labels(values: Any) -> Selection | None:
+def _own_labels(values: Any) -> FeatureSelection | None:
     """Those of a DataArray, or of a DataFrame whose columns have names."""
     if hasattr(values, "dims") and hasattr(values, "indexes"):
         labels = [(dim, values[dim].values if dim in values.indexes else None) for dim in values.dims]
@@ -127,11 +127,11 @@ def _own_labels(values: Any) -> Selection | None:
         labels = [(None, None), (None, values.columns.to_numpy(object))]
     else:
         return None
-    axes = tuple(Axis(number, name, values.shape[number], own) for number, (name, own) in enumerate(labels))
-    return Selection(Field("", values.shape, np.dtype(float)), axes)
+    axes = tuple(SelectedAxis(number, name, values.shape[number], own) for number, (name, own) in enumerate(labels))
+    return FeatureSelection(Field("", values.shape, np.dtype(float)), axes)
 
 
-def _without_padding(values: Any, key: str, selection: Selection, batch: Mapping[str, Any]) -> Any:
+def _without_padding(values: Any, key: str, selection: FeatureSelection, batch: Mapping[str, Any]) -> Any:
     """The values, which are new, with 0 where the batch has padding."""
     is_ragged = selection.field.layout == "ragged"
     names = {ending: key + ending for ending in (OFFSETS, SHAPE, LENGTH) if is_ragged} | {VALID: VALID}

@@ -16,7 +16,7 @@ from typer import Argument, Option
 from zarrloader.cli import output
 from zarrloader.cli.common import Force, Json, Message, Ref, Repo, StorageOptions, examples, new_app, open_repository
 from zarrloader.errors import ManifestError, ZarrloaderError
-from zarrloader.manifest.tables import log_table, split_counts
+from zarrloader.manifest.display import log_table, split_counts
 from zarrloader.text import notice, plural
 from zarrloader.views import Table
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import typer
 
-from zarrloader.manifest.tables import class_shares_table, class_totals, split_counts, splits_table
+from zarrloader.manifest.display import class_shares_table, class_totals, split_counts, splits_table
 from zarrloader.text import format_shape, format_size, is_quiet, plural, printable, printable_lines
 from zarrloader.views import Table
 

@@ -47,8 +47,8 @@ def _open(store: Any, storage_options: Any, split: str | None, manifest: Any) ->
     """``store`` is a ``Store``, or its path."""
     from zarrloader.explore.dataset import build_dataset
     from zarrloader.manifest.manifest import find_manifest
-    from zarrloader.manifest.seen import Seen
     from zarrloader.manifest.split_view import SplitView, split_views
+    from zarrloader.manifest.versions_in_use import VersionsInUse
     from zarrloader.storage import open_storage
     from zarrloader.store.catalogue import read_catalogue
     from zarrloader.store.store import Store
@@ -56,6 +56,6 @@ def _open(store: Any, storage_options: Any, split: str | None, manifest: Any) ->
     if not isinstance(store, Store):
         storage = open_storage(store, storage_options)
         store = Store(storage, read_catalogue(storage))
-    chosen = find_manifest(Seen(store), "default" if manifest is None or manifest == "" else manifest)
+    chosen = find_manifest(VersionsInUse(store), "default" if manifest is None or manifest == "" else manifest)
     shown = None if split is None else SplitView(chosen, split)
     return build_dataset(chosen.store, split_views(chosen), shown)

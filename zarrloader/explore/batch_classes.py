@@ -10,7 +10,7 @@ from zarrloader.arrays import Array, offsets_of
 from zarrloader.manifest.labels import Labels
 from zarrloader.manifest.split_view import SplitView
 from zarrloader.order.epochs import Epoch
-from zarrloader.order.keys import derive, scatter
+from zarrloader.order.randomness import derive, scatter
 from zarrloader.order.rowset import RowSet
 from zarrloader.order.visits import EachBlockOnce
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zarrloader.arrays import Array, is_long_integer, spans, whole_box
-from zarrloader.batches.features import Axis, Selection, select, whole
+from zarrloader.batches.features import FeatureSelection, SelectedAxis, select, select_all
 from zarrloader.batches.scaling import Scaling
 from zarrloader.batches.standardising import Standardiser
 from zarrloader.errors import UsageError
@@ -96,7 +96,7 @@ _NO_ROWS = _PartialStats(0, None)
 class _Pooling:
     """How one field's rows become its statistics."""
 
-    selection: Selection
+    selection: FeatureSelection
     #: The numbers of the stored axes that are not pooled, in ascending order.
     kept: tuple[int, ...]
     stored_names: frozenset[str]
@@ -183,7 +183,7 @@ def feature_shape(field: Field) -> tuple[int, ...]:
 def accumulate(store: Store, field: Field, slabs: Iterable[Array]) -> Stats:
     """The statistics of each feature in the rows of some slabs, or of all together if the features are too many."""
     are_many = is_large(sample_bytes(feature_shape(field), field.dtype))
-    pooling = _pooling(store, whole(store, field), () if are_many else None)
+    pooling = _pooling(store, select_all(store, field), () if are_many else None)
     return pooling.stats(reduce(_PartialStats.merged, (pooling.part_in_store(store, rows) for rows in slabs), _NO_ROWS))
 
 
@@ -254,19 +254,19 @@ def _field(store: Store, name: str) -> Field:
     return store.field(name) if name in store.fields else static_field(store, name)
 
 
-def _selection(store: Store, name: str, features: Mapping[str, Any]) -> Selection:
+def _selection(store: Store, name: str, features: Mapping[str, Any]) -> FeatureSelection:
     field = _field(store, name)
     if not (has_stats(field) or is_encoded(field) or field.kind == "time"):
         raise UsageError(f"The field {name!r} holds {field_type(field)} values. Statistics need real numbers or times.")
     if name in features:
         return select(store, field, features[name])
     if not is_encoded(field):
-        return whole(store, field)
+        return select_all(store, field)
     shape = decoded_size(store, field).shape or (None,)
     has_channels = field.kind == "audio" or field.decoding == "rgb"
     axes = (*[None] * (len(shape) - 1), "channel" if has_channels else None)
-    described = tuple(Axis(number, *each) for number, each in enumerate(zip(axes, shape)))
-    return Selection(replace(field, shape=shape, axes=axes), described)
+    described = tuple(SelectedAxis(number, *each) for number, each in enumerate(zip(axes, shape)))
+    return FeatureSelection(replace(field, shape=shape, axes=axes), described)
 
 
 def _kept_axes(keep: Any, fields: Sequence[Field]) -> list[Any]:
@@ -278,7 +278,7 @@ def _kept_axes(keep: Any, fields: Sequence[Field]) -> list[Any]:
     return keys
 
 
-def _pooling(store: Store, selection: Selection, keep: Sequence[Any] | None) -> _Pooling:
+def _pooling(store: Store, selection: FeatureSelection, keep: Sequence[Any] | None) -> _Pooling:
     is_static = selection.field.name not in store.fields
     field = selection.field
     if keep is not None:

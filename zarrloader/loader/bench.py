@@ -8,8 +8,8 @@ from typing import Any
 
 from zarrloader import kernel
 from zarrloader.loader.bottleneck import find_bottleneck
-from zarrloader.loader.order import Order
-from zarrloader.loader.passes import BatchStream
+from zarrloader.loader.order import OrderStage
+from zarrloader.loader.stream import BatchStream
 from zarrloader.manifest.labels import read_labels
 from zarrloader.manifest.summary import sampled_score
 from zarrloader.reading.reader import StoreReader
@@ -58,6 +58,6 @@ def time_epoch(stream: BatchStream) -> dict[str, Any]:
     }
 
 
-def _mixing(order: Order, label: str, batch_size: int) -> float:
+def _mixing(order: OrderStage, label: str, batch_size: int) -> float:
     labels = read_labels(order.samples[0].store, label)
     return sampled_score(order.epoch(0), labels, labels.sizes(order.samples[0].members), batch_size)

@@ -15,12 +15,12 @@ _BUSY_SHARE = 0.5
 _SHORTEST_SECONDS = 0.05
 
 
-class Cause(NamedTuple):
+class Bottleneck(NamedTuple):
     name: str
     advice: str
 
 
-def find_bottleneck(setup: ReadSetup, spec: BatchSpec, timings: Timings, seconds: float) -> Cause:
+def find_bottleneck(setup: ReadSetup, spec: BatchSpec, timings: Timings, seconds: float) -> Bottleneck:
     """For a consumer that does nothing."""
     spent = timings.seconds()
     remote = setup.samples.store.storage.remote
@@ -35,12 +35,12 @@ def find_bottleneck(setup: ReadSetup, spec: BatchSpec, timings: Timings, seconds
     }
     busiest = max(shares, key=shares.__getitem__)
     if seconds < _SHORTEST_SECONDS:
-        return Cause("starting up", "The epoch is over too soon to tell more.")
+        return Bottleneck("starting up", "The epoch is over too soon to tell more.")
     if shares[busiest] >= _BUSY_SHARE:
         return busiest(setup, spec)
     if waited_for_storage:
         return _bucket() if remote else _disk(setup)
-    return Cause("handing over batches", "The loader's threads were mostly idle. A larger batch_size is faster.")
+    return Bottleneck("handing over batches", "The loader's threads were mostly idle. A larger batch_size is faster.")
 
 
 def _more_threads(setup: ReadSetup) -> str:
@@ -48,38 +48,48 @@ def _more_threads(setup: ReadSetup) -> str:
     return f"Try threads={cores}." if cores > setup.threads else "More cores would help."
 
 
-def _transform(setup: ReadSetup, spec: BatchSpec) -> Cause:
+def _transform(setup: ReadSetup, spec: BatchSpec) -> Bottleneck:
     advice = "Only the parts of it that release the GIL, such as NumPy's, run side by side, unless you pass processes."
-    return Cause("the transform", f"{advice} {_more_threads(setup)}")
+    return Bottleneck("the transform", f"{advice} {_more_threads(setup)}")
 
 
-def _planning(setup: ReadSetup, spec: BatchSpec) -> Cause:
-    return Cause("planning", "The rows are so small or so few that putting them in order takes longer than reading.")
+def _planning(setup: ReadSetup, spec: BatchSpec) -> Bottleneck:
+    return Bottleneck(
+        "planning", "The rows are so small or so few that putting them in order takes longer than reading."
+    )
 
 
-def _decoding(setup: ReadSetup, spec: BatchSpec) -> Cause:
+def _decoding(setup: ReadSetup, spec: BatchSpec) -> Bottleneck:
     if spec.decodes:
-        return Cause("decoding images or sounds", _more_threads(setup))
+        return Bottleneck("decoding images or sounds", _more_threads(setup))
     if spec.forms and spec.shaping.ragged != "flat":
-        return Cause("joining rows of different sizes", 'ragged="flat" is faster, and group_by_length=True pads less.')
+        return Bottleneck(
+            "joining rows of different sizes", 'ragged="flat" is faster, and group_by_length=True pads less.'
+        )
     if not kernel.COMPILED:
-        return Cause("decoding in NumPy", kernel.MISSING)
+        return Bottleneck("decoding in NumPy", kernel.MISSING)
     if not spec.sparse and any(field.layout == "sparse" for field in spec.fields):
-        return Cause("making sparse rows dense", "Pass sparse=True, or let to_torch(device) make them dense there.")
+        return Bottleneck(
+            "making sparse rows dense", "Pass sparse=True, or let to_torch(device) make them dense there."
+        )
     store = setup.samples.store
     largest = max((column.field for column in setup.columns), key=store.row_bytes, default=None)
     codec = "none" if largest is None else store.specs(largest)[0].codec.name
     if codec == "none":
-        return Cause("copying in memory", f"Nothing in the store holds it back. {_more_threads(setup)}")
+        return Bottleneck("copying in memory", f"Nothing in the store holds it back. {_more_threads(setup)}")
     faster = "lz4" if codec == "zstd" else "none"
-    return Cause(f"decompressing {codec}", f"A store ingested with --codec {faster} is faster. {_more_threads(setup)}")
+    return Bottleneck(
+        f"decompressing {codec}", f"A store ingested with --codec {faster} is faster. {_more_threads(setup)}"
+    )
 
 
-def _bucket() -> Cause:
-    return Cause("the bucket", "Run in the bucket's region, and open the repository with a cache_dir for later epochs.")
+def _bucket() -> Bottleneck:
+    return Bottleneck(
+        "the bucket", "Run in the bucket's region, and open the repository with a cache_dir for later epochs."
+    )
 
 
-def _disk(setup: ReadSetup) -> Cause:
+def _disk(setup: ReadSetup) -> Bottleneck:
     if setup.direct:
-        return Cause("the disk", "Use a faster disk, fewer fields, or a store ingested with --codec zstd.")
-    return Cause("the disk", "If the split fits the page cache, later epochs come from there and are faster.")
+        return Bottleneck("the disk", "Use a faster disk, fewer fields, or a store ingested with --codec zstd.")
+    return Bottleneck("the disk", "If the split fits the page cache, later epochs come from there and are faster.")

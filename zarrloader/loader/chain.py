@@ -10,22 +10,22 @@ from typing import Any
 import numpy as np
 
 from zarrloader.arrays import Array
-from zarrloader.batches.agreement import mixed_field, mixed_form, mixed_origins
-from zarrloader.batches.source import Source
-from zarrloader.batches.spec import BatchSpec, Form
+from zarrloader.batches.mix_fields import mixed_field, mixed_form, mixed_key_fields
+from zarrloader.batches.source import StoreSource
+from zarrloader.batches.spec import BatchSpec, RaggedForm
 from zarrloader.batches.standardising import Standardiser
 from zarrloader.errors import StateError, UsageError
+from zarrloader.loader.mix_categories import MixCategories
 from zarrloader.loader.mixed_order import MixedOrder
-from zarrloader.loader.order import GROUPING, Order, State
-from zarrloader.loader.position import Place
+from zarrloader.loader.order import GROUPING, OrderStage, State
+from zarrloader.loader.position import EpochPosition
 from zarrloader.loader.ranks import Ranks
 from zarrloader.loader.split_order import SplitOrder, require_fields
-from zarrloader.loader.vocabulary import Vocabulary
 from zarrloader.order.steps import Last, Steps
 from zarrloader.order.token_steps import TokenBudget, TokenCutter, TokenSteps
 from zarrloader.reading.mix import MixReader, MixSource
-from zarrloader.reading.reader import Reader, StoreReader
-from zarrloader.reading.setup import Resources
+from zarrloader.reading.reader import SampleReader, StoreReader
+from zarrloader.reading.setup import ResourceOptions
 from zarrloader.store.schema import Field
 from zarrloader.text import listing, suggest
 
@@ -33,10 +33,10 @@ from zarrloader.text import listing, suggest
 class FixedBatching:
     """Where steps end, and each rank's part of them."""
 
-    def __init__(self, order: Order, spec: BatchSpec, batch_size: int, last: Last) -> None:
+    def __init__(self, order: OrderStage, spec: BatchSpec, batch_size: int, last: Last) -> None:
         self._order, self.batch_size, self.last = order, batch_size, last
 
-    def steps(self, ranks: Ranks, place: Place, size: int) -> Steps:
+    def steps(self, ranks: Ranks, place: EpochPosition, size: int) -> Steps:
         rank, world_size, _ = ranks
         return Steps(
             size, place.start, self.batch_size, rank, world_size, self.last, self._order.is_sliced, place.epoch
@@ -44,7 +44,7 @@ class FixedBatching:
 
 
 class TokenBatching(FixedBatching):
-    def __init__(self, order: Order, spec: BatchSpec, batch_size: int, last: Last) -> None:
+    def __init__(self, order: OrderStage, spec: BatchSpec, batch_size: int, last: Last) -> None:
         super().__init__(order, spec, batch_size, last)
         shaping, self._measure = spec.shaping, spec.shaping.measure
         self._budget = TokenBudget(shaping.max_tokens or 0, batch_size, shaping.ragged == "pad", shaping.pad_multiple)
@@ -75,7 +75,7 @@ class TokenBatching(FixedBatching):
         order, epoch = self._order, self._order.epoch(number)
         return np.concatenate([order.lengths(epoch.window(window), self._measure) for window in range(epoch.windows)])
 
-    def steps(self, ranks: Ranks, place: Place, size: int) -> Steps:
+    def steps(self, ranks: Ranks, place: EpochPosition, size: int) -> Steps:
         rank, world_size, _ = ranks
         if (key := (world_size, os.getpid())) not in self._cutters:
             varies, drops = not self._order.repeats, self.last == "drop"
@@ -85,8 +85,8 @@ class TokenBatching(FixedBatching):
 
 
 def batch_fields(
-    sources: Mapping[str, Source], names: Sequence[str], image_size: tuple[int, int] | None, sparse: bool
-) -> tuple[tuple[Field, ...], tuple[Form, ...]]:
+    sources: Mapping[str, StoreSource], names: Sequence[str], image_size: tuple[int, int] | None, sparse: bool
+) -> tuple[tuple[Field, ...], tuple[RaggedForm, ...]]:
     """As batches have them. Those that the version of a source lacks are left out."""
     first, *others = sources.values()
     names = [name for name in names if all(name in source.fields for source in sources.values())]
@@ -95,18 +95,18 @@ def batch_fields(
     return fields, tuple(mixed_form([source.form(name, image_size) for source in sources.values()]) for name in ragged)
 
 
-def with_origins(spec: BatchSpec, sources: Sequence[Source]) -> BatchSpec:
+def with_key_fields(spec: BatchSpec, sources: Sequence[StoreSource]) -> BatchSpec:
     """Labels are read only if ``standardise`` or ``restore`` could need them."""
     is_unusual = any(
         own.chosen or own.samples.cuts or any(key != field.name for key, field in own.fields.items()) for own in sources
     )
     if not (is_unusual or spec.is_transformed):
         return spec
-    origins = mixed_origins(sources)
+    key_fields = mixed_key_fields(sources)
     first = spec.sample_transform or (None if spec.has_functions_by_loader else spec.transform)
     if isinstance(first, Standardiser):  # what it cannot take is refused now, and not in the first pass
-        first.scalings_by_key(origins.by_key, origins)
-    return replace(spec, origins=origins)
+        first.scalings_by_key(key_fields.by_key, key_fields)
+    return replace(spec, key_fields=key_fields)
 
 
 class Chain:
@@ -114,9 +114,9 @@ class Chain:
 
     def __init__(
         self,
-        sources: Mapping[str, Source],
-        resources: Sequence[Resources],
-        order: Order,
+        sources: Mapping[str, StoreSource],
+        resources: Sequence[ResourceOptions],
+        order: OrderStage,
         spec: BatchSpec,
         batch_size: int,
         last: Last,
@@ -124,37 +124,37 @@ class Chain:
         """``resources`` are those of each source."""
         sources = {name: own.with_samples(new) for (name, own), new in zip(sources.items(), order.samples)}
         self.sources, self.own_resources, self.order = sources, resources, order
-        self.spec = with_origins(spec, list(sources.values()))
+        self.spec = with_key_fields(spec, list(sources.values()))
         by_tokens = spec.shaping.max_tokens is not None
         self.batching = (TokenBatching if by_tokens else FixedBatching)(order, spec, batch_size, last)
         self.is_grouped = order.ungrouped is not order
         self.mix = order.ungrouped if isinstance(order.ungrouped, MixedOrder) else None
-        self._vocabularies: dict[str, Vocabulary] = {}
-        self.resources = Resources(
+        self._mix_categories: dict[str, MixCategories] = {}
+        self.resources = ResourceOptions(
             max(each.threads or 0 for each in resources) or None, processes=max(each.processes for each in resources)
         )
         self.reader = self._mix_reader(self.mix) if self.mix else self._store_reader()
         for source in sources.values():
             source.new_codes  # noqa: B018 (it refuses a list that lacks a category now, and not in the first pass)
 
-    def _store_reader(self) -> Reader:
+    def _store_reader(self) -> SampleReader:
         (source,), (resources,) = self.sources.values(), self.own_resources
         return StoreReader(source, resources, self.order.shuffle or self.is_grouped)
 
-    def _mix_reader(self, mix: MixedOrder) -> Reader:
+    def _mix_reader(self, mix: MixedOrder) -> SampleReader:
         for name in (field.name for field in self.spec.fields if field.kind == "category"):
-            self._vocabularies[name] = Vocabulary(name, self.sources, mix.histories.get(name, ()))
+            self._mix_categories[name] = MixCategories(name, self.sources, mix.histories.get(name, ()))
         readers = []
         for source, resources, order, share in zip(self.sources.values(), self.own_resources, mix.sources, mix.shares):
             reader = StoreReader(self._in_common_types(source), resources, order.shuffle or self.is_grouped)
             readers.append(MixSource(reader, order.epoch, share))
         return MixReader(readers, self.resources)
 
-    def _in_common_types(self, source: Source) -> Source:
+    def _in_common_types(self, source: StoreSource) -> StoreSource:
         """Dense values get their type as they are copied to their batch, and others before."""
         conversions = dict(source.conversions)
         for field in self.spec.fields:
-            if field.name in self._vocabularies:
+            if field.name in self._mix_categories:
                 conversions[field.name] = source.conversion(field.name)._replace(categories=self.categories(field.name))
             elif field.layout != "dense" and source.as_given(field.name).dtype != field.dtype:
                 conversions[field.name] = source.conversion(field.name)._replace(dtype=field.dtype)
@@ -163,9 +163,9 @@ class Chain:
     def categories(self, field: str) -> tuple[str, ...]:
         if self.mix is None:
             return tuple(next(iter(self.sources.values())).categories(field))
-        if field not in self._vocabularies:
-            raise UsageError(f"The mix has no categorical field {field!r}. {suggest(field, self._vocabularies)}")
-        return self._vocabularies[field].texts
+        if field not in self._mix_categories:
+            raise UsageError(f"The mix has no categorical field {field!r}. {suggest(field, self._mix_categories)}")
+        return self._mix_categories[field].texts
 
     def feature_names(self) -> dict[str, list[str]]:
         """Of the 2-D fields that have any, for the columns that batches have."""
@@ -179,19 +179,19 @@ class Chain:
     def unshuffled_by_default(self) -> Chain:
         """Another chain, in which a split is in store order unless the loader's arguments ask for another."""
         order = self.order
-        if isinstance(order, SplitOrder) and order.drawing.shuffle is None:
-            order = SplitOrder(order.split, order.drawing, order.seed, shuffle=False)
+        if isinstance(order, SplitOrder) and order.options.shuffle is None:
+            order = SplitOrder(order.split, order.options, order.seed, shuffle=False)
         return Chain(self.sources, self.own_resources, order, self.spec, self.batching.batch_size, self.batching.last)
 
-    def steps(self, ranks: Ranks, place: Place) -> Steps:
+    def steps(self, ranks: Ranks, place: EpochPosition) -> Steps:
         """This rank's part of a pass that begins at a place."""
         return self.batching.steps(ranks, place, self.order.size_of(place.epoch))
 
-    def state(self, place: Place) -> State:
-        histories = {name: list(map(list, each.history)) for name, each in self._vocabularies.items()}
+    def state(self, place: EpochPosition) -> State:
+        histories = {name: list(map(list, each.history)) for name, each in self._mix_categories.items()}
         return self.order.state(place) | ({"categories": histories} if self.mix else {})
 
-    def resumed(self, state: Any) -> tuple[Chain, Place]:
+    def resumed(self, state: Any) -> tuple[Chain, EpochPosition]:
         if isinstance(state, dict) and "position" in state and (GROUPING in state) != self.is_grouped:
             raise StateError(
                 f"The state was saved with {GROUPING}={not self.is_grouped}. Make the loader as it was then."
@@ -213,4 +213,4 @@ class Chain:
             require_fields(samples, spec.needed)
         names = {field.name for field in spec.fields}
         own = self.spec.with_only(tuple(field for field in self.spec.fields if field.name in names))
-        return replace(spec, fields=own.fields, forms=own.forms, origins=own.origins)
+        return replace(spec, fields=own.fields, forms=own.forms, key_fields=own.key_fields)

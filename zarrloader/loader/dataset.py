@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from zarrloader.batches.one_by_one import Sample, separated
-from zarrloader.batches.origins import note
-from zarrloader.batches.source import Gatherer
+from zarrloader.batches.key_fields import record_key_fields
+from zarrloader.batches.one_by_one import Sample, split_into_samples
+from zarrloader.batches.source import SampleGatherer
 from zarrloader.errors import RowError, UsageError
-from zarrloader.loader.chain import with_origins
+from zarrloader.loader.chain import with_key_fields
 from zarrloader.loader.options import LoaderRequest, batch_spec, open_source
 from zarrloader.manifest.committed import CommittedManifest
-from zarrloader.samples.rows import SampleOptions
+from zarrloader.samples.base import SampleOptions
 from zarrloader.text import plural, suggest
 
 _OPTIONS = (
@@ -35,8 +35,8 @@ class Dataset:
         self._source = source = open_source(manifest, request)
         source.samples.require_none_erased()
         manifest.require_unseen_by_resumed_run(source.samples.name)
-        self._spec = with_origins(batch_spec(request, {"": source}, ()), [source])
-        self._gather = Gatherer(source, source.names, stays_sparse=False)
+        self._spec = with_key_fields(batch_spec(request, {"": source}, ()), [source])
+        self._gather = SampleGatherer(source, source.names, stays_sparse=False)
         self._ids = source.samples.ids_of(source.samples.numbers.rows())
 
     def __len__(self) -> int:
@@ -51,9 +51,9 @@ class Dataset:
         if not numbers:
             return []
         read = self._source.read(self._ids[np.array(numbers)], self._source.names)
-        samples = separated(self._spec, self._gather(read))
+        samples = split_into_samples(self._spec, self._gather(read))
         for sample in samples:
-            note(sample, self._spec.origins)
+            record_key_fields(sample, self._spec.key_fields)
         return samples
 
     def _checked(self, index: Any) -> int:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from zarrloader.batches.spec import Batch
 from zarrloader.errors import UsageError, needs_extra
-from zarrloader.loader.passes import BatchStream
 from zarrloader.loader.split_order import SplitOrder
+from zarrloader.loader.stream import BatchStream
 from zarrloader.manifest.model import ALL
 from zarrloader.store.schema import field_type
 from zarrloader.text import format_shape, plural
@@ -170,7 +170,7 @@ class Loader:
 
     def _require_order_for_predictions(self, call: str) -> None:
         order = self._stream.chain.order.ungrouped
-        if isinstance(order, SplitOrder) and order.split.name == ALL and order.drawing.shuffle is None:
+        if isinstance(order, SplitOrder) and order.split.name == ALL and order.options.shuffle is None:
             raise UsageError(
                 f"{call} without y is what predict takes, and the split {ALL!r} is shuffled, so predictions would not "
                 "be in the order of the rows. Make the loader with shuffle=False, or with shuffle=True to train on it."

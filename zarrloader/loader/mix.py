@@ -8,18 +8,18 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from zarrloader.batches.agreement import agreed
 from zarrloader.batches.conversions import checked_categories
-from zarrloader.batches.one_by_one import ByStore
-from zarrloader.batches.source import Source
+from zarrloader.batches.mix_fields import common_value
+from zarrloader.batches.one_by_one import TransformByStore
+from zarrloader.batches.source import StoreSource
 from zarrloader.batches.spec import MixedLoader
 from zarrloader.errors import UsageError
 from zarrloader.loader.chain import Chain
 from zarrloader.loader.loader import Loader
 from zarrloader.loader.mixed_order import MixedOrder
 from zarrloader.loader.options import LoaderRequest, batch_spec, chain_of
-from zarrloader.loader.passes import BatchStream
 from zarrloader.loader.ranks import RankChoice
+from zarrloader.loader.stream import BatchStream
 from zarrloader.order.interleaving import MOST_SOURCES, whole_weights
 from zarrloader.text import listing, notice
 
@@ -31,7 +31,7 @@ def open_mix(loaders: Any, weights: Any, **given: Any) -> BatchStream:
     ranks = given.pop("rank"), given.pop("world_size")
     if ranks == (None, None):
         asked = {name: stream.rank_choice.asked for name, stream in streams.items()}
-        ranks = agreed("rank and world_size", asked, "Give them to mix.")
+        ranks = common_value("rank and world_size", asked, "Give them to mix.")
     sources = _sources(chains, given.pop("categories"))
     request, mixed_loaders = _request(chains, given)
     named = {name for chain in chains.values() for name in chain.spec.needed}
@@ -61,7 +61,7 @@ def _streams(loaders: Any) -> dict[str, BatchStream]:
     return {name: loader.__stream__() for name, loader in loaders.items()}
 
 
-def _sources(chains: Mapping[str, Chain], categories: Any) -> dict[str, Source]:
+def _sources(chains: Mapping[str, Chain], categories: Any) -> dict[str, StoreSource]:
     """Every store's, with the fields that all of them have. Those of an inner mix are named like ``outer/inner``."""
     own = {name: [field.name for field in chain.spec.fields] for name, chain in chains.items()}
     shared = tuple(field for field in next(iter(own.values())) if all(field in fields for fields in own.values()))
@@ -97,15 +97,15 @@ def _request(chains: Mapping[str, Chain], given: dict[str, Any]) -> tuple[Loader
     options = dict(given)
     for option in ("batch_size", "last", "group_by_length", "max_tokens"):
         if given[option] is None:
-            options[option] = agreed(
+            options[option] = common_value(
                 option, {name: each[option] for name, each in own.items()}, f"Give {option} to mix."
             )
     for option in ("ragged", "max_length", "pad_multiple", "image_size", "sparse"):
-        options[option] = agreed(option, {name: each[option] for name, each in own.items()})
+        options[option] = common_value(option, {name: each[option] for name, each in own.items()})
 
     specs = [chain.spec for chain in chains.values()]
     loaders = [
-        MixedLoader(len(chain.sources), spec.transform, spec.augment, spec.loaders, spec.origins)
+        MixedLoader(len(chain.sources), spec.transform, spec.augment, spec.loaders, spec.key_fields)
         for chain, spec in zip(chains.values(), specs)
     ]
     # Functions that all loaders share see the whole batch, which is quicker, as long as they stay in their order.
@@ -121,9 +121,9 @@ def _request(chains: Mapping[str, Chain], given: dict[str, Any]) -> tuple[Loader
         function
         for chain in chains.values()
         for own in [chain.spec.sample_transform]
-        for function in (own.functions if isinstance(own, ByStore) else [own] * len(chain.sources))
+        for function in (own.functions if isinstance(own, TransformByStore) else [own] * len(chain.sources))
     )
-    options["sample_transform"] = ByStore(by_store) if any(each is not None for each in by_store) else None
+    options["sample_transform"] = TransformByStore(by_store) if any(each is not None for each in by_store) else None
     return LoaderRequest(return_rows=any(spec.return_rows for spec in specs), **options), tuple(loaders)
 
 

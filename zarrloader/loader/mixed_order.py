@@ -13,23 +13,23 @@ from pydantic import BaseModel, Field, Json, StrictInt, ValidationError
 
 from zarrloader.arrays import Array, power_of_two
 from zarrloader.errors import StateError
-from zarrloader.loader.order import STATE_FORMAT, Order, State
-from zarrloader.loader.position import Place
+from zarrloader.loader.order import STATE_FORMAT, OrderStage, State
+from zarrloader.loader.position import EpochPosition
 from zarrloader.loader.split_order import SplitOrder, require_in_range
-from zarrloader.manifest.order import training_row_bytes
+from zarrloader.manifest.order_defaults import training_row_bytes
 from zarrloader.order.epochs import Epoch
 from zarrloader.order.interleaving import (
     LAYERS_IN_CYCLE,
     MIX_1,
     MIX_2,
     STRETCH,
-    Cursor,
     Interleaving,
     MixedEpoch,
+    SourceCursor,
     turns_of,
 )
-from zarrloader.order.keys import derive
-from zarrloader.samples.rows import Measure
+from zarrloader.order.randomness import derive
+from zarrloader.samples.base import LengthMeasure
 from zarrloader.text import listing, notice
 
 _SEED_DIGITS = 15
@@ -52,7 +52,7 @@ class _SavedPlan(BaseModel):
     window: Annotated[StrictInt, Field(ge=1, le=STRETCH)]
 
 
-class _Saved(BaseModel):
+class _SavedMix(BaseModel):
     """A PyTorch dataset gives the nested parts as JSON text."""
 
     epoch: StrictInt
@@ -62,7 +62,7 @@ class _Saved(BaseModel):
     plan: Json[_SavedPlan | None] | _SavedPlan | None = None
 
 
-class _Change(NamedTuple):
+class _WeightChange(NamedTuple):
     """Up to a position of one epoch, a run keeps the weights and sources that it was saved with."""
 
     epoch: int
@@ -70,7 +70,7 @@ class _Change(NamedTuple):
     earlier: Interleaving
 
 
-class MixedOrder(Order):
+class MixedOrder(OrderStage):
     title = "the mix"
 
     def __init__(self, sources: Mapping[str, SplitOrder], weights: Sequence[int] | None, is_grouped: bool) -> None:
@@ -82,9 +82,9 @@ class MixedOrder(Order):
         self.size, self.shuffle = sum(sizes), any(source.shuffle for source in self.sources)
         self.shares = [weight / sum(weights or sizes) for weight in weights or sizes]
         self.description = listing(f"{share:.0%} from {name}" for name, share in zip(self.names, self.shares))
-        #: How each categorical field's codes came about, if a state said so. See ``Vocabulary``.
+        #: How each categorical field's codes came about, if a state said so. See ``MixCategories``.
         self.histories: Mapping[str, Sequence[tuple[str, int]]] = {}
-        self._change: _Change | None = None
+        self._change: _WeightChange | None = None
         seed = int(derive(MIX_1, *(source.seed for source in self.sources))[:_SEED_DIGITS], 16)
         self._plan = Interleaving(tuple(weights or sizes), sizes, self.size, seed)
         self._lay_out(seed, self._best_lanes(), self._best_window())
@@ -120,8 +120,8 @@ class MixedOrder(Order):
         return self.epoch(epoch).size
 
     @cached_property
-    def _cursors(self) -> list[Cursor]:
-        return [Cursor(source.epoch, source.size) for source in self.sources]
+    def _cursors(self) -> list[SourceCursor]:
+        return [SourceCursor(source.epoch, source.size) for source in self.sources]
 
     def _by_source(self, ids: Array, values_of: Callable[[SplitOrder, Array], Array]) -> Array:
         values = np.empty(len(ids), np.int64)
@@ -133,15 +133,15 @@ class MixedOrder(Order):
     def rows(self, ids: Array) -> Array:
         return self._by_source(ids, SplitOrder.rows)
 
-    def lengths(self, ids: Array, measure: Measure) -> Array:
+    def lengths(self, ids: Array, measure: LengthMeasure) -> Array:
         return self._by_source(ids, lambda source, own: source.lengths(own, measure))
 
-    def state(self, place: Place) -> State:
+    def state(self, place: EpochPosition) -> State:
         change = self._change
         is_before_change = change is not None and change.epoch == place.epoch and place.start <= change.position
         plan = change.earlier if change and is_before_change else self._plan
         turns = plan.turns_at(place.epoch, plan.unit_around(place.start)[0]).tolist()
-        places = (Place(*divmod(own, source.size)) for own, source in zip(turns, self.sources))
+        places = (EpochPosition(*divmod(own, source.size)) for own, source in zip(turns, self.sources))
         state = {
             "format": STATE_FORMAT,
             "mix": MIX_1 if plan.lanes == 1 else MIX_2,
@@ -153,7 +153,7 @@ class MixedOrder(Order):
         saved = {"weights": weights, "seed": plan.seed, "lanes": plan.lanes, "window": plan.window}
         return state | ({"plan": saved} if plan.unit > 1 else {})
 
-    def resumed(self, state: Any) -> tuple[MixedOrder, Place]:
+    def resumed(self, state: Any) -> tuple[MixedOrder, EpochPosition]:
         saved = self._parsed(state)
         sources, turns = dict(zip(self.names, self.sources)), dict.fromkeys(self.names, 0)
         for name in self.names:
@@ -165,7 +165,7 @@ class MixedOrder(Order):
         order.histories = saved.categories
         return order, order._go_on(saved, list(turns.values()))  # noqa: SLF001
 
-    def _go_on(self, saved: _Saved, turns: list[int]) -> Place:
+    def _go_on(self, saved: _SavedMix, turns: list[int]) -> EpochPosition:
         """Finish making an order from a state. ``turns`` are the sources' at the start of the state's unit."""
         epoch, position, plan = saved.epoch, saved.position, saved.plan
         names = [name for name, _ in plan.weights] if plan else list(saved.sources)
@@ -182,17 +182,17 @@ class MixedOrder(Order):
             earlier = earlier.going_on(epoch, start, turns)
             if self._plan.is_like(earlier):
                 self._plan = earlier
-                return Place(epoch, position)
+                return EpochPosition(epoch, position)
             # The samples of a unit are no prefix of their sources' orders, so new weights begin only at its end.
             change = size if change > self._plan.last_unit else change
             if self._is_grouped and change > position:
                 notice(f"The new weights hold after the {change - position:,} rows that were grouped before the save.")
-            self._change, turns = _Change(epoch, change, earlier), earlier.turns_at(epoch, change).tolist()
+            self._change, turns = _WeightChange(epoch, change, earlier), earlier.turns_at(epoch, change).tolist()
         # An epoch that was over stays so, though a further source makes epochs longer.
         self._plan = self._plan.going_on(epoch, self.size if change == size else change, turns)
-        return Place(epoch, self.size if position == size and not plan else position)
+        return EpochPosition(epoch, self.size if position == size and not plan else position)
 
-    def _parsed(self, state: Any) -> _Saved:
+    def _parsed(self, state: Any) -> _SavedMix:
         if not isinstance(state, dict) or "mix" not in state:
             raise StateError("This is not the state of a mix. Pass what its state_dict() returned.")
         if state.get("format") not in range(2, STATE_FORMAT + 1) or state["mix"] not in (MIX_1, MIX_2):
@@ -201,7 +201,7 @@ class MixedOrder(Order):
                 "not read. Upgrade zarrloader."
             )
         try:
-            saved = _Saved.model_validate(state)
+            saved = _SavedMix.model_validate(state)
         except ValidationError as error:
             raise StateError(f"The state is damaged at {error.errors()[0]['loc'][0]}.") from None
         weights = dict(saved.plan.weights) if saved.plan else {}

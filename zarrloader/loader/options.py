@@ -6,30 +6,30 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from zarrloader.batches.agreement import mixed_origin_axes, mixed_statics
 from zarrloader.batches.masks import warn_of_misplaced_masks
-from zarrloader.batches.source import Conversion, Source, static_values
-from zarrloader.batches.spec import Batch, BatchSpec, RaggedAs, RandomTransform, Shaping
+from zarrloader.batches.mix_fields import mixed_origin_axes, mixed_statics
+from zarrloader.batches.source import Conversion, StoreSource, static_values
+from zarrloader.batches.spec import Batch, BatchSpec, RaggedAs, RandomTransform, ShapingOptions
 from zarrloader.errors import UsageError
+from zarrloader.loader.batch_keys import conversions_by_key, named_fields
 from zarrloader.loader.chain import Chain, batch_fields
-from zarrloader.loader.keys import conversions_by_key, named_fields
-from zarrloader.loader.order import GroupedByLength, Order
-from zarrloader.loader.split_order import Drawing, SplitOrder
+from zarrloader.loader.order import GroupedByLength, OrderStage
+from zarrloader.loader.split_order import OrderOptions, SplitOrder
 from zarrloader.loader.weights import checked_weights
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.split_view import SplitView, default_split
 from zarrloader.order.steps import Last
-from zarrloader.reading.setup import Resources
-from zarrloader.samples.offsets import Offsets
+from zarrloader.reading.setup import ResourceOptions
+from zarrloader.samples.base import SampleOptions, Samples
+from zarrloader.samples.offsets import OffsetSamples
 from zarrloader.samples.patches import PatchSamples
-from zarrloader.samples.rows import SampleOptions, Samples
-from zarrloader.samples.sequences import Sequences
+from zarrloader.samples.sequences import SequenceSamples
 from zarrloader.store.schema import Field
 from zarrloader.store.store import Store
 from zarrloader.text import one_of, optional_number, parse_size, whole_number
 
 #: Each kind of sample but the single row, by the option that asks for it.
-KINDS: Mapping[str, type[Samples]] = {"sequence": Sequences, "offsets": Offsets, "patch": PatchSamples}
+KINDS: Mapping[str, type[Samples]] = {"sequence": SequenceSamples, "offsets": OffsetSamples, "patch": PatchSamples}
 
 _SIGNATURES = {
     "transform": "a batch and returns one",
@@ -102,7 +102,7 @@ def refuse_pairs_without_meaning(request: LoaderRequest, with_new_axis: Iterable
         raise UsageError(message)
 
 
-def open_source(manifest: CommittedManifest, request: LoaderRequest) -> Source:
+def open_source(manifest: CommittedManifest, request: LoaderRequest) -> StoreSource:
     store = manifest.store
     kind = next((kind for option, kind in KINDS.items() if getattr(request, option) is not None), Samples)
     own = {key: store.field(name) for key, name in kind.own_keys(request).items()}
@@ -115,7 +115,7 @@ def open_source(manifest: CommittedManifest, request: LoaderRequest) -> Source:
     conversions = conversions_by_key(store, statics | by_key, [request.features, request.dtype, request.categories])
     whole = (name for name in statics if name not in by_key)
     values = {name: static_values(store, name, conversions.get(name, Conversion())) for name in whole}
-    source = Source(samples, tuple(by_key), conversions, values)
+    source = StoreSource(samples, tuple(by_key), conversions, values)
     if any(field.kind == "image" for field in fields):
         warn_of_misplaced_masks(store, fields, request.image_size is not None and request.sample_transform is None)
     return source
@@ -133,13 +133,17 @@ def open_chain(manifest: CommittedManifest, request: LoaderRequest) -> Chain:
     weights = None if request.weights is None else checked_weights(request.weights, source.samples)
     is_drawn = request.balance is not None or weights is not None
     shuffle = True if is_drawn else None if request.shuffle is None else bool(request.shuffle)
-    drawing = Drawing(shuffle, request.balance, weights, spec.needed)
-    order = SplitOrder(source.samples, drawing, optional_number(request.seed, "seed"))
+    options = OrderOptions(shuffle, request.balance, weights, spec.needed)
+    order = SplitOrder(source.samples, options, optional_number(request.seed, "seed"))
     return chain_of(request, {"": source}, [_resources(request, manifest.store)], order, spec)
 
 
 def chain_of(
-    request: LoaderRequest, sources: Mapping[str, Source], resources: Sequence[Resources], order: Order, spec: BatchSpec
+    request: LoaderRequest,
+    sources: Mapping[str, StoreSource],
+    resources: Sequence[ResourceOptions],
+    order: OrderStage,
+    spec: BatchSpec,
 ) -> Chain:
     """Loaders and mixes are alike from their order on."""
     one_of(request.last, "last", ("keep", "drop", "pad"))
@@ -148,7 +152,7 @@ def chain_of(
     return Chain(sources, resources, order, spec, whole_number(request.batch_size, "batch_size", 1), request.last)
 
 
-def batch_spec(request: LoaderRequest, sources: Mapping[str, Source], needed: tuple[str, ...]) -> BatchSpec:
+def batch_spec(request: LoaderRequest, sources: Mapping[str, StoreSource], needed: tuple[str, ...]) -> BatchSpec:
     for name, signature in _SIGNATURES.items():
         if getattr(request, name) is not None and not callable(getattr(request, name)):
             raise UsageError(f"{name} must be a function that takes {signature}.")
@@ -176,7 +180,7 @@ def batch_spec(request: LoaderRequest, sources: Mapping[str, Source], needed: tu
     return spec
 
 
-def _shaping(request: LoaderRequest, fields: Sequence[Field]) -> Shaping:
+def _shaping(request: LoaderRequest, fields: Sequence[Field]) -> ShapingOptions:
     one_of(request.ragged, "ragged", ("pad", "flat", "list"))
     size = _image_size(request.image_size, fields)
     ragged = [field for field in fields if field.layout == "ragged" and not (field.kind == "image" and size)]
@@ -188,7 +192,7 @@ def _shaping(request: LoaderRequest, fields: Sequence[Field]) -> Shaping:
                 f"{option} needs a field whose samples differ in length, and the loader has none. Name one in fields. "
                 "Text has no stored length: store its tokens, with repo.add_fields."
             )
-    return Shaping(
+    return ShapingOptions(
         request.ragged,
         optional_number(request.max_length, "max_length", 1),
         whole_number(request.pad_multiple, "pad_multiple", 1),
@@ -208,10 +212,10 @@ def _image_size(size: Sequence[int] | None, fields: Sequence[Field]) -> tuple[in
     return whole_number(size[0], "image_size", 1), whole_number(size[1], "image_size", 1)
 
 
-def _resources(request: LoaderRequest, store: Store) -> Resources:
+def _resources(request: LoaderRequest, store: Store) -> ResourceOptions:
     one_of(request.io, "io", ("auto", "buffered", "direct"))
     if request.io == "direct" and (store.storage.remote or store.cached):
         raise UsageError('io="direct" is for files on a disk, not for a bucket or a cache_dir. Leave io out.')
     memory = None if request.memory is None else parse_size(request.memory, "memory")
     threads = optional_number(request.threads, "threads", 1)
-    return Resources(threads, memory, request.io, whole_number(request.processes, "processes"))
+    return ResourceOptions(threads, memory, request.io, whole_number(request.processes, "processes"))

@@ -9,11 +9,11 @@ from typing import Any
 
 from zarrloader.arrays import Array
 from zarrloader.errors import StateError
-from zarrloader.loader.position import Place
+from zarrloader.loader.position import EpochPosition
 from zarrloader.order.by_length import LENGTH_1, LENGTH_2, by_length
 from zarrloader.order.epochs import Epoch
-from zarrloader.order.keys import derive
-from zarrloader.samples.rows import Measure, Samples
+from zarrloader.order.randomness import derive
+from zarrloader.samples.base import LengthMeasure, Samples
 
 State = dict[str, Any]
 STATE_FORMAT = 3
@@ -21,7 +21,7 @@ GROUPING = "group_by_length"
 AS_IT_WAS = "Make the loader as it was then."
 
 
-class Order(ABC):
+class OrderStage(ABC):
     """The ids of the samples in each epoch. An order knows neither the batch size nor the ranks, and never changes."""
 
     #: One for each store that is read.
@@ -56,22 +56,22 @@ class Order(ABC):
         """What batches give as ``_row``."""
 
     @abstractmethod
-    def lengths(self, ids: Array, measure: Measure) -> Array: ...
+    def lengths(self, ids: Array, measure: LengthMeasure) -> Array: ...
 
     @abstractmethod
-    def state(self, place: Place) -> State: ...
+    def state(self, place: EpochPosition) -> State: ...
 
     @abstractmethod
-    def resumed(self, state: Any) -> tuple[Order, Place]:
+    def resumed(self, state: Any) -> tuple[OrderStage, EpochPosition]:
         """The order that a state was saved on, and its place. Raises ``StateError`` if this one cannot become it."""
 
     @property
-    def ungrouped(self) -> Order:
+    def ungrouped(self) -> OrderStage:
         return self
 
 
-class GroupedByLength(Order):
-    def __init__(self, inner: Order, measure: Measure, by_lanes: bool = True) -> None:
+class GroupedByLength(OrderStage):
+    def __init__(self, inner: OrderStage, measure: LengthMeasure, by_lanes: bool = True) -> None:
         """Only a run that began with ``length-1`` sorts whole windows although they have lanes."""
         self._inner, self._measure = inner, measure
         self.samples, self.size, self.seed, self.shuffle = inner.samples, inner.size, inner.seed, inner.shuffle
@@ -88,11 +88,11 @@ class GroupedByLength(Order):
     def rows(self, ids: Array) -> Array:
         return self._inner.rows(ids)
 
-    def lengths(self, ids: Array, measure: Measure) -> Array:
+    def lengths(self, ids: Array, measure: LengthMeasure) -> Array:
         return self._inner.lengths(ids, measure)
 
     @property
-    def ungrouped(self) -> Order:
+    def ungrouped(self) -> OrderStage:
         return self._inner
 
     def _identity(self, samples: Sequence[Samples]) -> str:
@@ -104,11 +104,11 @@ class GroupedByLength(Order):
         padding = [pad_multiple or 0] if samples[0].rows_in_sample else []
         return derive(max_length or 0, *sorted(editions), *padding)
 
-    def state(self, place: Place) -> State:
+    def state(self, place: EpochPosition) -> State:
         algorithm = LENGTH_1 if self.lanes == 1 else LENGTH_2
         return self._inner.state(place) | {GROUPING: f"{algorithm}:{self._identity(self.samples)}"}
 
-    def resumed(self, state: Any) -> tuple[Order, Place]:
+    def resumed(self, state: Any) -> tuple[OrderStage, EpochPosition]:
         inner, place = self._inner.resumed(state)
         algorithm, _, identity = str(state[GROUPING]).partition(":")
         if algorithm not in (LENGTH_1, LENGTH_2):

@@ -25,13 +25,13 @@ _CELLS = 10
 _UNSET = -1
 
 
-class Place(NamedTuple):
+class EpochPosition(NamedTuple):
     epoch: int
     #: How many rows of the epoch come before it, over all ranks.
     start: int
 
 
-class Position:
+class LoaderPosition:
     """The only code that changes where a loader stands.
 
     A pass goes through ``request_pass``, ``start_pass``, ``hand_over`` for each batch, and ``end_pass``.
@@ -40,7 +40,7 @@ class Position:
 
     def __init__(self, state_bytes: int = 0) -> None:
         self._live_in(np.zeros(_CELLS + state_bytes // 8, np.int64))
-        self.jump(Place(0, 0))
+        self.jump(EpochPosition(0, 0))
 
     def _live_in(self, memory: Any) -> None:
         self._memory = memory
@@ -74,9 +74,9 @@ class Position:
         return np.asarray(self._memory)[_CELLS:].tobytes().rstrip(b"\0")
 
     @property
-    def origin(self) -> Place:
+    def origin(self) -> EpochPosition:
         """Where the current pass began."""
-        return Place(self._cells[_EPOCH], self._cells[_START])
+        return EpochPosition(self._cells[_EPOCH], self._cells[_START])
 
     @property
     def epoch(self) -> int:
@@ -97,10 +97,10 @@ class Position:
         return self._cells[_RESTARTS]
 
     @property
-    def upcoming(self) -> Place:
+    def upcoming(self) -> EpochPosition:
         """Where a new pass would begin."""
         # Not `epoch`, because Lightning and Keras count batches and never ask for the one after the last.
-        return Place(self.origin.epoch + 1, 0) if self.handed_all else self.origin
+        return EpochPosition(self.origin.epoch + 1, 0) if self.handed_all else self.origin
 
     @property
     def used(self) -> int:
@@ -108,20 +108,20 @@ class Position:
         cells = self._cells
         return cells[_HANDED] if cells[_TRAINED] == _UNSET else cells[_TRAINED]
 
-    def checkpoint(self, steps: Steps, consumed: int | None = None) -> Place:
+    def checkpoint(self, steps: Steps, consumed: int | None = None) -> EpochPosition:
         """Where to resume after ``consumed`` of the current pass's ``steps``: by default, all that were used."""
         cells = self._cells
         if consumed is None:
             consumed = self.used
         if cells[_ENDED] and consumed >= cells[_STEPS]:
-            return Place(self.origin.epoch + 1, 0)
+            return EpochPosition(self.origin.epoch + 1, 0)
         if consumed == 0:
             return self.origin
-        return Place(self.origin.epoch, steps.position(consumed))
+        return EpochPosition(self.origin.epoch, steps.position(consumed))
 
     # Jumps
 
-    def jump(self, place: Place) -> None:
+    def jump(self, place: EpochPosition) -> None:
         """Make the next pass begin at ``place``, and disown any that is under way."""
         cells = self._cells
         cells[_EPOCH], cells[_START] = place
@@ -135,10 +135,10 @@ class Position:
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of an epoch. Naming an unfinished current one keeps the place, as a resume needs."""
         if epoch != self.origin.epoch or self.handed_all:
-            self.jump(Place(epoch, 0))
-        self.forgive_restarts()
+            self.jump(EpochPosition(epoch, 0))
+        self.reset_restarts()
 
-    def load(self, state: bytes, place: Place) -> None:
+    def load(self, state: bytes, place: EpochPosition) -> None:
         """Go to the place of a state, and keep its text for the other processes that share the position."""
         room = np.asarray(self._memory)[_CELLS:].view(np.uint8)
         if len(state) > len(room):
@@ -179,7 +179,7 @@ class Position:
         """For a consumer that will not come back after the last batch."""
         self._cells[_ENDED] = int(self.handed_all)
 
-    def forgive_restarts(self) -> None:
+    def reset_restarts(self) -> None:
         """The restarts so far were meant, so they are no reason for a warning."""
         self._cells[_RESTARTS] = 0
 

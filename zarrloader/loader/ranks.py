@@ -131,7 +131,7 @@ def is_sharded_by_accelerate() -> bool:
     return prepared_data_loader() is not None and sys.modules["accelerate.state"].PartialState().num_processes > 1
 
 
-def second_sharding() -> UsageError:
+def double_sharding_error() -> UsageError:
     return UsageError(
         "The loader shards itself, and Accelerate would shard it again and lose rows. Do not pass its DataLoader to "
         "accelerator.prepare: iterate loader.to_torch(accelerator.device) directly, or give that to "
@@ -140,7 +140,7 @@ def second_sharding() -> UsageError:
     )
 
 
-class _Found(NamedTuple):
+class _KnownRanks(NamedTuple):
     """What a process knows about its ranks. A spawned DataLoader worker cannot find that out, so it is told."""
 
     pid: int
@@ -159,7 +159,7 @@ class RankChoice:
     def __init__(self, rank: int | None, world_size: int | None) -> None:
         self.asked = optional_number(rank, "rank"), optional_number(world_size, "world_size", 1)
         self._followed: Ranks | None = None
-        self._when_pickled: _Found | None = None
+        self._when_pickled: _KnownRanks | None = None
         if None not in self.asked:
             self.resolve()  # they are wrong whatever happens later
 
@@ -172,13 +172,13 @@ class RankChoice:
         # A copy within one process may be used much later, so the workers that are forked then must look anew.
         self._when_pickled = found if found and found.pid != os.getpid() else None
 
-    def _find(self) -> _Found:
+    def _find(self) -> _KnownRanks:
         if self._when_pickled and _is_worker_of(self._when_pickled.pid):
             return self._when_pickled
         trainer = next(reversed(list(running_trainers.values())), None)
         if told := (trainer() if trainer else self._followed):
-            return _Found(os.getpid(), told, False)
-        return _Found(os.getpid(), detect(), is_sharded_by_accelerate())
+            return _KnownRanks(os.getpid(), told, False)
+        return _KnownRanks(os.getpid(), detect(), is_sharded_by_accelerate())
 
     def follow(self, ranks: Ranks | None) -> None:
         """Use a framework's data-parallel ranks, where detected ones would count every process. None undoes it."""
@@ -191,7 +191,7 @@ class RankChoice:
         else:
             _, found, is_sharded_again = self._find()
             if is_sharded_again:
-                raise second_sharding()
+                raise double_sharding_error()
             if world_size not in (None, found.world_size):
                 raise UsageError(f"world_size is {world_size}, but no group of that size was found. Pass rank too.")
             ranks = found if rank is None else Ranks(rank, found.world_size, found.origin)

@@ -10,13 +10,13 @@ from typing import Protocol
 import numpy as np
 
 from zarrloader.arrays import Array
-from zarrloader.loader.order import Order
+from zarrloader.loader.order import OrderStage
 from zarrloader.order.steps import Steps
 
 _MOST_RECENT_PASSES = 8
 
 
-class _Stream(Protocol):
+class _SampledLoader(Protocol):
     def pass_length(self) -> int: ...
     def upcoming_rows(self) -> Iterator[Array]: ...
     def set_epoch(self, epoch: int) -> None: ...
@@ -28,7 +28,7 @@ class Sampler:
     Iterating it does not move the loader; ``set_epoch`` moves both.
     """
 
-    def __init__(self, stream: _Stream) -> None:
+    def __init__(self, stream: _SampledLoader) -> None:
         self._stream = stream
 
     def __len__(self) -> int:
@@ -46,7 +46,7 @@ class Sampler:
 class PassRows:
     """One rank's pass. It holds no batch and no thread, and works out row numbers only when they are asked for."""
 
-    order: Order
+    order: OrderStage
     steps: Steps
     #: How many batches the loader has yielded so far.
     yielded: int = 0

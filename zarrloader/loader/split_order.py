@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 from zarrloader.arrays import Array
 from zarrloader.errors import StateError, UsageError
-from zarrloader.loader.order import AS_IT_WAS, STATE_FORMAT, Order, State
-from zarrloader.loader.position import Place
+from zarrloader.loader.order import AS_IT_WAS, STATE_FORMAT, OrderStage, State
+from zarrloader.loader.position import EpochPosition
 from zarrloader.loader.weights import weight_table
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.versions import parse_ref
 from zarrloader.order import balance, weights
 from zarrloader.order.epochs import Epoch
-from zarrloader.order.keys import derive
-from zarrloader.samples.rows import Measure, Samples
+from zarrloader.order.randomness import derive
+from zarrloader.samples.base import LengthMeasure, Samples
 from zarrloader.text import is_held_out, listing, notice, plural, printable
 
 #: Every state has these keys.
@@ -28,7 +28,7 @@ _LONGEST_SELECTION = 200
 _INT64_END = 2**63
 
 
-class Drawing(NamedTuple):
+class OrderOptions(NamedTuple):
     """The loader's arguments of these names, checked. None leaves them to the split."""
 
     shuffle: bool | None
@@ -38,19 +38,19 @@ class Drawing(NamedTuple):
     needed: tuple[str, ...]
 
 
-class SplitOrder(Order):
-    def __init__(self, samples: Samples, drawing: Drawing, seed: int | None, shuffle: bool | None = None) -> None:
+class SplitOrder(OrderStage):
+    def __init__(self, samples: Samples, options: OrderOptions, seed: int | None, shuffle: bool | None = None) -> None:
         """``shuffle`` is that of a state, which counts where the arguments leave it open."""
-        self.shuffle = next(each for each in (drawing.shuffle, shuffle, not samples.for_evaluation) if each is not None)
+        self.shuffle = next(each for each in (options.shuffle, shuffle, not samples.for_evaluation) if each is not None)
         samples = samples.for_order(self.shuffle)
-        self.split, self.drawing = samples, drawing
+        self.split, self.options = samples, options
         self.samples, self.size, self.title = [samples], samples.rows, repr(samples.name)
         self.seed = samples.order.seed if seed is None else seed
         self.repeats = not self.shuffle
         self.is_sliced = not self.shuffle and samples.slices_store_order
         self.description = "shuffled" if self.shuffle else "in store order"
         if self._table is not None:  # making it refuses wrong arguments now, and not in the first pass
-            self.description = f"balanced by {drawing.balance}" if drawing.balance else "drawn by weight"
+            self.description = f"balanced by {options.balance}" if options.balance else "drawn by weight"
 
     @property
     def lanes(self) -> int:  # type: ignore[override]
@@ -59,9 +59,9 @@ class SplitOrder(Order):
 
     @cached_property
     def _table(self) -> balance.ClassTable | weights.WeightTable | None:
-        if self.drawing.balance is not None:
-            return self.split.class_table(self.drawing.balance, missing_is_a_class=self.split.as_in_format_2)
-        return None if self.drawing.weights is None else weight_table(self.split, self.drawing.weights)
+        if self.options.balance is not None:
+            return self.split.class_table(self.options.balance, missing_is_a_class=self.split.as_in_format_2)
+        return None if self.options.weights is None else weight_table(self.split, self.options.weights)
 
     def epoch(self, number: int) -> Epoch:
         return self.split.with_ids(self._numbers_in(number), derive(self.seed, self.split.name, number))
@@ -78,10 +78,10 @@ class SplitOrder(Order):
     def rows(self, ids: Array) -> Array:
         return self.split.row_numbers(ids)
 
-    def lengths(self, ids: Array, measure: Measure) -> Array:
+    def lengths(self, ids: Array, measure: LengthMeasure) -> Array:
         return self.split.lengths(measure)[self.rows(ids)]
 
-    def state(self, place: Place) -> State:
+    def state(self, place: EpochPosition) -> State:
         split = self.split
         optional = {"selection": _text_of(split), "weights": self._weights, "defaults": split.as_in_format_2 and 2}
         return {
@@ -98,7 +98,7 @@ class SplitOrder(Order):
         }
 
     def _settings(self, shuffle: bool) -> State:
-        field = self.drawing.balance
+        field = self.options.balance
         balanced = None if field is None else f"{balance.ALGORITHM}:{field[:_LONGEST_NAME]}"
         return {"split": self.split.name[:_LONGEST_NAME], "shuffle": shuffle, "balance": balanced}
 
@@ -106,11 +106,11 @@ class SplitOrder(Order):
     def _weights(self) -> str | None:
         return f"{weights.ALGORITHM}:{self._table.digest}" if isinstance(self._table, weights.WeightTable) else None
 
-    def resumed(self, state: Any) -> tuple[SplitOrder, Place]:
+    def resumed(self, state: Any) -> tuple[SplitOrder, EpochPosition]:
         self._require_own_data(state)
         # A run that began with a state of format 1 or 2 has "defaults" in every later state.
         as_in_format_2 = state["format"] != STATE_FORMAT or "defaults" in state
-        shuffle = self.drawing.shuffle
+        shuffle = self.options.shuffle
         if shuffle is None:
             shuffle = bool(state["shuffle"]) if as_in_format_2 else not self.split.for_evaluation
         for key, own in self._settings(shuffle).items():
@@ -119,16 +119,16 @@ class SplitOrder(Order):
                     f"The state was saved with {key}={state[key]!r}, and this loader has {key}={own!r}. {AS_IT_WAS}"
                 )
         samples = self._samples_saved_on(state, as_in_format_2)
-        require_fields(samples, self.drawing.needed)
+        require_fields(samples, self.options.needed)
         require_in_range([state["seed"], state["epoch"], state["position"]], samples.rows)
         is_the_same = (samples, state["seed"], shuffle) == (self.split, self.seed, self.shuffle)
-        order = self if is_the_same else SplitOrder(samples, self.drawing, state["seed"], shuffle)
+        order = self if is_the_same else SplitOrder(samples, self.options, state["seed"], shuffle)
         order._require_same_weights(state.get("weights"))  # noqa: SLF001
         if samples.version != self.split.version:
             notice(f"Resuming on {samples.manifest.title}, where the state was saved, not on {self.split.ref}.")
             if not is_held_out(samples.name):
                 self.split.manifest.resumed[samples.manifest.name] = (samples.version, samples.name)
-        return order, Place(state["epoch"], state["position"])
+        return order, EpochPosition(state["epoch"], state["position"])
 
     def _require_own_data(self, state: Any) -> None:
         if isinstance(state, dict) and (format := state.get("format", 1)) not in range(1, STATE_FORMAT + 1):
@@ -159,9 +159,9 @@ class SplitOrder(Order):
         ref, ours = str(state["manifest"]), self.split.split
         # The state may come from another copy, where the number meant another version. Format 1 has no id.
         anywhere = f"{ref.partition('@')[0]}@{state['manifest_id']}" if "manifest_id" in state else ref
-        saved = ours.stand_in(anywhere)
+        saved = ours.other_version(anywhere)
         if saved is None and len(ours.manifest.opened.erased):  # erasing changes ids
-            numbered = ours.stand_in(ref)
+            numbered = ours.other_version(ref)
             saved = numbered if numbered and numbered.data_id == state["data"] else None
         for split in [ours] if saved is None or saved.version == ours.version else [saved, ours]:
             if (samples := self.split.of(split, as_in_format_2).for_order(state["shuffle"])).identity == state["order"]:

@@ -12,10 +12,10 @@ from contextlib import suppress
 from typing import TypeVar
 
 from zarrloader.errors import Outdated
-from zarrloader.manifest.commit import commit, commit_unpublished, extended
-from zarrloader.manifest.following import parents_first
+from zarrloader.manifest.commit import commit, commit_unpublished, draft_for_new_data
 from zarrloader.manifest.history import is_behind, unpublished_id
 from zarrloader.manifest.model import Rule
+from zarrloader.manifest.parent_splits import parents_first
 from zarrloader.manifest.versions import DEFAULT, Versions
 from zarrloader.storage import Storage
 from zarrloader.store.catalogue import UNPUBLISHED, read_catalogue
@@ -29,15 +29,17 @@ _MOST_APPENDS_BETWEEN = 20
 _Result = TypeVar("_Result")
 
 
-def write_ahead(store: Store, rules_for_default: Sequence[Rule] = ()) -> None:
+def write_unpublished_versions(store: Store, rules_for_default: Sequence[Rule] = ()) -> None:
     """For a writer that holds the lease. ``store`` is the state that it is about to commit."""
     store.storage.write(UNPUBLISHED, store.id.encode())
     versions = Versions.of(store)
     for name in sorted(versions.list(), key=parents_first):
-        commit_unpublished(store, versions, name, extended(store, rules_for_default if name == DEFAULT else ()))
+        commit_unpublished(
+            store, versions, name, draft_for_new_data(store, rules_for_default if name == DEFAULT else ())
+        )
 
 
-def settle(storage: Storage) -> None:
+def reconcile_manifests(storage: Storage) -> None:
     """For whoever holds the lease: make the manifests agree with the root. Repeating this changes nothing."""
     versions = Versions(storage)
     if never_committed := unpublished_id(storage):
@@ -54,10 +56,10 @@ def _catch_up(store: Store) -> None:
     listed = versions.list()
     for name in sorted(listed, key=parents_first):
         if is_behind(store, versions.load(name, max(listed[name]))):
-            commit(store, versions, name, extended(store))
+            commit(store, versions, name, draft_for_new_data(store))
 
 
-def on_newest(store: Store, edit: Callable[[Store], _Result]) -> _Result:
+def edit_newest(store: Store, edit: Callable[[Store], _Result]) -> _Result:
     """Make an edit on the newest rows, and again if an append comes between."""
     for _ in range(_MOST_APPENDS_BETWEEN):
         with suppress(Outdated):
@@ -78,7 +80,7 @@ def _ready_for_edits(store: Store) -> Store:
             time.sleep(_POLL_SECONDS)
             continue
         try:
-            settle(storage)
+            reconcile_manifests(storage)
         finally:
             lease.release()
     store = store.newest()

@@ -10,17 +10,17 @@ import numpy as np
 
 from zarrloader.arrays import Array, distinct, spans
 from zarrloader.errors import ManifestError
+from zarrloader.manifest.ancestry import trace_splits
 from zarrloader.manifest.conditions import matching
 from zarrloader.manifest.group_draws import draw_groups, restore_groups
 from zarrloader.manifest.hashed_keys import outcomes_of_keys
 from zarrloader.manifest.labels import Labels, read_classes, read_labels
 from zarrloader.manifest.model import ALL, MEMBERS_FILE, MOST_SPLITS, Rule, parse_range
-from zarrloader.manifest.quotas import RowDraw, whole_weights
+from zarrloader.manifest.ordered_cuts import OrderedCuts, in_time_gap, require_source_order
+from zarrloader.manifest.row_draws import RowDraw, whole_weights
 from zarrloader.manifest.strata import read_strata
-from zarrloader.manifest.stretches import Stretches, in_time_gap, require_source_order
-from zarrloader.manifest.tallies import trace
 from zarrloader.manifest.versions import Versions
-from zarrloader.order.keys import derive, permutation
+from zarrloader.order.randomness import derive, permutation
 from zarrloader.order.rowset import RowSet
 from zarrloader.store.store import Store
 from zarrloader.text import listing, plural, suggest
@@ -33,7 +33,7 @@ _NO_OUTCOME = -1
 _SLAB_ROWS = 1 << 20
 
 
-class _Lottery(NamedTuple):
+class _DrawChoices(NamedTuple):
     """What a draw chooses between: for each outcome, a split's name and code, and its weight."""
 
     names: list[str]
@@ -42,7 +42,7 @@ class _Lottery(NamedTuple):
     seed: str
 
 
-class _Tally(NamedTuple):
+class _EarlierCounts(NamedTuple):
     """The rows that count towards a draw's ratios already."""
 
     outcome_of_code: Array
@@ -201,7 +201,7 @@ class Assignment:
         if rule.algorithm == "ordered-2":
             continued = _class_sizes(series, self._codes[:start] >= 0, 0) > 0
         ratios = _ratios_of_stretches(rule)
-        stretches = Stretches(sizes, ratios, continued)
+        stretches = OrderedCuts(sizes, ratios, continued)
         # What follows a fold is in no split, and neither is a gap. A later draw may still take those rows.
         codes = np.array([*map(self._code, rule.ordered), _UNPLACED], np.int16)
         last = len(rule.ordered) - 1
@@ -224,11 +224,11 @@ class Assignment:
             self._require_rows_in_each(rule.ordered, pool, start, available)
 
     def _by_key(self, rule: Rule, pool: Array, start: int, strict: bool) -> None:
-        lottery = self._lottery(rule, start)
+        choices = self._choices_of(rule, start)
         keys = read_labels(self._store, rule.group_fields)
         present = np.flatnonzero(_class_sizes(keys, pool, start))
         homes = np.zeros(len(keys), np.int16)
-        homes[present] = lottery.codes[outcomes_of_keys(rule, keys.values[present], lottery.names, lottery.weights)]
+        homes[present] = choices.codes[outcomes_of_keys(rule, keys.values[present], choices.names, choices.weights)]
         # If an edit has moved all the rows of a key, its appended rows follow them.
         lowest, highest = np.full(len(keys), MOST_SPLITS, np.int16), np.full(len(keys), -1, np.int16)
         for rows in _pool_rows(self._codes[:start] >= 0, 0):
@@ -238,36 +238,36 @@ class Assignment:
         for rows in _pool_rows(pool, start):
             self._codes[rows] = homes[keys.codes[rows]]
         if strict:
-            self._require_rows_in_each(lottery.names, pool, start, plural(len(present), "key"))
+            self._require_rows_in_each(choices.names, pool, start, plural(len(present), "key"))
 
     def _draw(self, rule: Rule, earlier: Sequence[Rule], pool: Array, start: int, strict: bool) -> None:
-        lottery = self._lottery(rule, start)
+        choices = self._choices_of(rule, start)
         labels = read_strata(self._store, rule, np.concatenate([self._codes[:start] >= 0, pool]))
         sizes = _class_sizes(labels, pool, start)
         # Some combinations of several fields are always rare, and a split may lack those.
         if strict and isinstance(rule.stratify, str) and not rule.quantiles:
-            _require_large_classes(rule.stratify, labels, sizes, len(lottery.names))
+            _require_large_classes(rule.stratify, labels, sizes, len(choices.names))
         restores = rule.algorithm == "ratios-2" and rule.ratios is not None and start > 0
-        tally = self._tally(rule, earlier, start, labels, lottery) if restores else None
+        placed = self._count_earlier_rows(rule, earlier, start, labels, choices) if restores else None
         if rule.group or rule.unit == "block":
-            units = self._draw_groups(rule, pool, start, labels, lottery, tally)
+            units = self._draw_groups(rule, pool, start, labels, choices, placed)
         else:
-            draw = RowDraw(sizes, lottery.weights, lottery.seed, None if tally is None else tally.rows)
+            draw = RowDraw(sizes, choices.weights, choices.seed, None if placed is None else placed.rows)
             for rows in _pool_rows(pool, start):
-                self._codes[rows] = lottery.codes[draw(labels.codes[rows])]
+                self._codes[rows] = choices.codes[draw(labels.codes[rows])]
             units = int(sizes.sum())
         if strict:
             available = plural(units, "group" if rule.group else rule.unit or "row")
-            if units < (rule.folds or len(set(lottery.names))) and "group" in (rule.inherited or ()):
+            if units < (rule.folds or len(set(choices.names))) and "group" in (rule.inherited or ()):
                 raise ManifestError(
                     f"This split keeps each {listing(rule.group_fields)} whole, and {available} cannot fill its parts. "
                     "Use fewer, cut by time with ordered=True (--ordered), or draw rows with group=False (--no-group)."
                 )
             if rule.folds and units < rule.folds:
                 raise ManifestError(f"There are only {available} for {rule.folds} folds. Use fewer folds.")
-            self._require_rows_in_each(lottery.names, pool, start, available)
+            self._require_rows_in_each(choices.names, pool, start, available)
 
-    def _lottery(self, rule: Rule, start: int) -> _Lottery:
+    def _choices_of(self, rule: Rule, start: int) -> _DrawChoices:
         # Splits are listed in the order in which they get their codes.
         for name in rule.ratios or ["train"]:
             self._code(name)
@@ -283,22 +283,24 @@ class Assignment:
         if rule.folds and rule.algorithm == "ratios-2" and start > 0:
             # A fold's manifest does not know what the others hold. But they can agree to take turns at random.
             names = [names[fold] for fold in permutation(derive(seed, "folds"), rule.folds)]
-        return _Lottery(names, np.array([self._code(name) for name in names], np.int16), weights, seed)
+        return _DrawChoices(names, np.array([self._code(name) for name in names], np.int16), weights, seed)
 
-    def _tally(self, rule: Rule, earlier: Sequence[Rule], start: int, labels: Labels, lottery: _Lottery) -> _Tally:
-        lineage = trace(self._store, rule, earlier)
+    def _count_earlier_rows(
+        self, rule: Rule, earlier: Sequence[Rule], start: int, labels: Labels, choices: _DrawChoices
+    ) -> _EarlierCounts:
+        ancestry = trace_splits(self._store, rule, earlier)
         outcome_of_code = np.full(len(self._names), _NO_OUTCOME)
         for code, name in enumerate(self._names):
-            if lineage and name in lineage.origins:
-                outcome_of_code[code] = lottery.names.index(lineage.origins[name])
-        tally = _Tally(outcome_of_code, np.zeros((len(labels), len(lottery.names)), np.int64))
+            if ancestry and name in ancestry.origins:
+                outcome_of_code[code] = choices.names.index(ancestry.origins[name])
+        placed = _EarlierCounts(outcome_of_code, np.zeros((len(labels), len(choices.names)), np.int64))
 
         counted = self._codes[:start] >= 0
-        for move in lineage.moves if lineage else ():
+        for move in ancestry.moves if ancestry else ():
             counted &= ~self._select(counted.copy(), move, 0, strict=False)
         for rows in _pool_rows(counted, 0):
-            tally.add(labels.codes[rows], self._codes[rows])
-        return tally
+            placed.add(labels.codes[rows], self._codes[rows])
+        return placed
 
     def _require_rows_in_each(self, names: list[str], pool: Array, start: int, available: str) -> None:
         drawn = self._codes[start : start + len(pool)]
@@ -310,7 +312,13 @@ class Assignment:
                 )
 
     def _draw_groups(
-        self, rule: Rule, pool: Array, start: int, labels: Labels, lottery: _Lottery, tally: _Tally | None
+        self,
+        rule: Rule,
+        pool: Array,
+        start: int,
+        labels: Labels,
+        choices: _DrawChoices,
+        placed: _EarlierCounts | None,
     ) -> int:
         """Place whole groups, or whole chunks if the rule names none. Return how many there were to place."""
         grouping = read_labels(self._store, rule.group) if rule.group else None
@@ -332,20 +340,20 @@ class Assignment:
             is_homeless = their_homes == _UNPLACED
             homeless = rows[is_homeless]
             counted.append(np.unique(group_of(homeless) * len(labels) + labels.codes[homeless], return_counts=True))
-            if tally is not None:
-                tally.add(labels.codes[rows[~is_homeless]], their_homes[~is_homeless])
+            if placed is not None:
+                placed.add(labels.codes[rows[~is_homeless]], their_homes[~is_homeless])
         cells, counts = _add_counts(counted)
         groups, classes = np.divmod(cells, len(labels))
 
         free = distinct(groups)
         if len(free):
             group_numbers = np.searchsorted(free, groups)
-            if tally is None:
+            if placed is None:
                 class_numbers = np.searchsorted(distinct(classes), classes)
-                outcomes = draw_groups(group_numbers, class_numbers, counts, lottery.weights, lottery.seed)
+                outcomes = draw_groups(group_numbers, class_numbers, counts, choices.weights, choices.seed)
             else:
-                outcomes = restore_groups(group_numbers, classes, counts, tally.rows, lottery.weights, lottery.seed)
-            homes[free] = lottery.codes[outcomes]
+                outcomes = restore_groups(group_numbers, classes, counts, placed.rows, choices.weights, choices.seed)
+            homes[free] = choices.codes[outcomes]
         for rows in _pool_rows(pool, start):
             self._codes[rows] = homes[group_of(rows)]
         return len(free)

@@ -9,12 +9,12 @@ from itertools import combinations
 import numpy as np
 
 from zarrloader.errors import ManifestError
-from zarrloader.manifest.committed import CommittedManifest, lagging, require_same_data
+from zarrloader.manifest.committed import CommittedManifest, describe_lag, require_same_data
 from zarrloader.manifest.duplicates import hash_samples, identical_samples
 from zarrloader.manifest.history import is_behind, unpublished_id
 from zarrloader.manifest.leaks import groups_on_both_sides, out_of_order, out_of_time
 from zarrloader.manifest.model import Document, Rule
-from zarrloader.manifest.planner import Planner
+from zarrloader.manifest.planner import EpochPlanner
 from zarrloader.manifest.repeats import rules_in_force
 from zarrloader.manifest.versions import Versions
 from zarrloader.order.rowset import RowSet
@@ -104,7 +104,7 @@ def audit_every_version(store: Store) -> list[str]:
 
 def _disagreement(store: Store, latest: Document) -> Iterator[str]:
     if is_behind(store, latest):
-        yield lagging(store, latest)
+        yield describe_lag(store, latest)
     elif latest.data.id != store.id and latest.data.id != unpublished_id(store.storage):
         require_same_data(store.newest(), latest, latest.ref)
 
@@ -125,7 +125,7 @@ def _read_splits(
 
 
 def _replay(versions: Versions | None, document: Document, split: str, members: RowSet) -> Iterator[str]:
-    planner = Planner(document.order, members, split)
+    planner = EpochPlanner(document.order, members, split)
     for record in document.epochs.get(split, []):
         epoch = planner.shuffled(record.epoch)
         replays = epoch.digest() == record.sha256

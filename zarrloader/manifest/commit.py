@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from zarrloader.errors import ManifestError, Outdated, Refused, StorageError, StoreError
 from zarrloader.manifest.draft import Draft, compute_splits
-from zarrloader.manifest.following import rules_that_follow_parent
 from zarrloader.manifest.history import is_ahead, is_behind, what_is_lacking
 from zarrloader.manifest.increments import choose_base
-from zarrloader.manifest.model import ALL, FORMAT, Document, Rule, sealed
-from zarrloader.manifest.order import first_order
-from zarrloader.manifest.planner import Planner
+from zarrloader.manifest.model import ALL, FORMAT, Document, Rule, document_with_digest
+from zarrloader.manifest.order_defaults import first_order
+from zarrloader.manifest.parent_splits import rules_that_follow_parent
+from zarrloader.manifest.planner import EpochPlanner
 from zarrloader.manifest.versions import DEFAULT, DryVersions, Versions
 from zarrloader.order.rowset import RowSet
 from zarrloader.storage.exclusive import pause
@@ -33,7 +33,7 @@ Drafter = Callable[[Document | None], Draft]
 
 
 def record_epochs(
-    versions: Versions, name: str, planner: Planner, count: int, with_blocks: bool = True
+    versions: Versions, name: str, planner: EpochPlanner, count: int, with_blocks: bool = True
 ) -> list[dict[str, Any]]:
     """The records of a split's first epochs in the manifest ``name``."""
     records = []
@@ -44,21 +44,21 @@ def record_epochs(
     return records
 
 
-class Built(NamedTuple):
+class BuiltVersion(NamedTuple):
     #: As it is stored.
     document: Document
     members: dict[str, RowSet]
 
 
-def _build(store: Store, versions: Versions, name: str, latest: Document | None, draft: Draft) -> Built:
+def _build(store: Store, versions: Versions, name: str, latest: Document | None, draft: Draft) -> BuiltVersion:
     rules, splits = compute_splits(store, versions, draft, store.rows)
     base = _extended_version(store, versions, latest, draft, rules)
     known_rules, known_rows = (len(base.rules), base.data.rows) if base else (0, 0)
 
     def records(split: str, members: RowSet) -> list[dict[str, Any]]:
-        if latest and draft.only_follows and latest.data.rows == store.rows:  # the order is as it was
+        if latest and draft.only_adds_new_data and latest.data.rows == store.rows:  # the order is as it was
             return [record.plain() for record in latest.epochs.get(split, [])]
-        return record_epochs(versions, name, Planner(draft.order, members, split), draft.epochs, base is None)
+        return record_epochs(versions, name, EpochPlanner(draft.order, members, split), draft.epochs, base is None)
 
     parent = latest.version if latest else None
     content = {
@@ -75,15 +75,15 @@ def _build(store: Store, versions: Versions, name: str, latest: Document | None,
         "splits": {split: versions.put_members(name, rows, known_rows).plain() for split, rows in splits.items()},
         "epochs": {split: records(split, members) for split, members in splits.items()},
     }
-    return Built(sealed(content), splits)
+    return BuiltVersion(document_with_digest(content), splits)
 
 
-def build_uncommitted(store: Store, name: str, draft: Draft) -> Built:
+def build_uncommitted(store: Store, name: str, draft: Draft) -> BuiltVersion:
     """What committing would make, without a number. Nothing is written."""
     document, members = _build(store, DryVersions.of(store), name, None, draft)
     content = document.plain()
     del content["version"], content["parent"]
-    return Built(sealed(content), members)
+    return BuiltVersion(document_with_digest(content), members)
 
 
 def _has_new_message(versions: Versions, latest: Document, draft: Draft) -> bool:
@@ -127,7 +127,7 @@ def _extended_version(
     store: Store, versions: Versions, latest: Document | None, draft: Draft, rules: list[Rule]
 ) -> Document | None:
     """The earlier version to which this one only adds rows, if it is to be stored as that."""
-    if latest is None or not draft.only_follows or len(rules) == len(latest.rules):
+    if latest is None or not draft.only_adds_new_data or len(rules) == len(latest.rules):
         return None
     if rules[: len(latest.rules)] != latest.rules:
         return None
@@ -143,7 +143,7 @@ def _commit(store: Store, versions: Versions, name: str, make: Drafter, is_publi
         if latest and is_ahead(store, latest):
             raise Outdated(f"Data is being added to {store.storage.url}, so this change was not made. Try again.")
         draft = make(latest)
-        if latest and draft.only_follows and not is_behind(store, latest):
+        if latest and draft.only_adds_new_data and not is_behind(store, latest):
             return latest  # a rival was first
         may_repeat = latest is not None and not _has_new_message(versions, latest, draft)
         if latest and may_repeat and _adds_nothing(store, latest, draft):
@@ -177,7 +177,7 @@ def commit(store: Store, versions: Versions, name: str, make: Drafter) -> Docume
     # A change to the data that has come and gone meanwhile may not have seen a new name.
     with after_commit("placing the rows of an append that came meanwhile"):
         if document.version == 1 and (newest := store.newest()).id != store.id:
-            commit(newest, Versions.of(newest), name, extended(newest))
+            commit(newest, Versions.of(newest), name, draft_for_new_data(newest))
     return document
 
 
@@ -188,11 +188,11 @@ def commit_unpublished(store: Store, versions: Versions, name: str, make: Drafte
 
 def commit_first(store: Store, versions: Versions, rules: Sequence[Rule], url: str) -> None:
     """``default@1``. Without rules it has one split of everything."""
-    draft = Draft(list(rules) or [Rule(to=ALL)], first_order(store, url), "ingest", proven=True)
+    draft = Draft(list(rules) or [Rule(to=ALL)], first_order(store, url), "ingest", rules_are_accepted=True)
     versions.create(_build(store, versions, DEFAULT, None, draft).document)
 
 
-def extended(store: Store, rules: Sequence[Rule] = ()) -> Drafter:
+def draft_for_new_data(store: Store, rules: Sequence[Rule] = ()) -> Drafter:
     """Drafts a version on the store's newest data. ``rules`` overrule the others for the rows that it gains."""
 
     def draft(latest: Document | None) -> Draft:
@@ -200,7 +200,7 @@ def extended(store: Store, rules: Sequence[Rule] = ()) -> Drafter:
         rows, fields = what_is_lacking(store, latest)
         changes = [f"append {rows:,} rows"] if rows else []
         changes += [f"write {listing(fields)}"] if fields else []
-        plain = replace(Draft.after(latest, list(rules), ", ".join(changes)), only_follows=True)
+        plain = replace(Draft.after(latest, list(rules), ", ".join(changes)), only_adds_new_data=True)
         return replace(plain, corrections=rules_that_follow_parent(store, latest, plain))
 
     return draft

@@ -29,7 +29,7 @@ def require_same_data(store: Store, document: Document, origin: str) -> None:
         )
 
 
-def lagging(store: Store, latest: Document) -> str:
+def describe_lag(store: Store, latest: Document) -> str:
     rows, fields = what_is_lacking(store, latest)
     if not rows:
         return (
@@ -47,7 +47,7 @@ def log_entry(document: Document, version: int | None, time: str | None) -> dict
     return entry | {"message": document.message, "splits": document.split_rows}
 
 
-def _beyond(store: Store, document: Document) -> str:
+def _describe_newer_data(store: Store, document: Document) -> str:
     if document.data.rows == store.rows:
         return (
             f"{document.ref} has fields that {store.storage.url} lacked when it was opened. Use the repository that "
@@ -73,7 +73,7 @@ class CommittedManifest:
         if Snapshot(document.data.rows, document.data.id) not in store.catalogue.history:
             store.require_in_place()
             if is_ahead(store, document):
-                raise ManifestError(_beyond(store, document))
+                raise ManifestError(_describe_newer_data(store, document))
         require_same_data(store, document, document.ref)
         #: As the repository was opened, and with the fields and values of this version.
         self.opened = store
@@ -115,9 +115,9 @@ class CommittedManifest:
         visible = _visible(store, versions, document) or document
         manifest = cls(store, visible)
         if visible is not document:
-            notice(f"{_beyond(store, document)} Until then, {visible.ref} is the latest.")
+            notice(f"{_describe_newer_data(store, document)} Until then, {visible.ref} is the latest.")
         elif is_behind(store, visible):
-            warnings.warn(lagging(store, visible), ZarrloaderWarning, stacklevel=2)
+            warnings.warn(describe_lag(store, visible), ZarrloaderWarning, stacklevel=2)
         return manifest
 
     @classmethod
@@ -140,7 +140,7 @@ class CommittedManifest:
             return CommittedManifest.resolve(store, self.ref)
         return CommittedManifest(store, self.document, pinned=True)
 
-    def stand_in(self, ref: str) -> CommittedManifest | None:
+    def other_version(self, ref: str) -> CommittedManifest | None:
         """The other version of this name that ``ref`` gives by number or id, unless this one is pinned."""
         try:
             name, which = parse_ref(ref)

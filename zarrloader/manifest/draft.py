@@ -47,9 +47,9 @@ class Draft:
     #: The id of the data that those rules were written for, if fields may have been replaced since.
     written_on: str | None = None
     #: Whether it changes nothing but to follow the store, which has gained rows or fields.
-    only_follows: bool = False
+    only_adds_new_data: bool = False
     #: Whether its rules have been accepted elsewhere, so that they need not have any effect here.
-    proven: bool = False
+    rules_are_accepted: bool = False
     #: A person's own words, which take the description's place.
     message: str | None = None
     #: Rules for the appended rows that come after the repetitions of the others.
@@ -82,7 +82,7 @@ def compute_splits(store: Store, versions: Versions, draft: Draft, rows: int) ->
 
 
 def _applied(store: Store, versions: Versions, draft: Draft, rows: int) -> tuple[list[Rule], dict[str, RowSet]]:
-    filled_in = [_filled_in(store, rule) if rule.over is None else rule for rule in _pinned(store, draft)]
+    filled_in = [_filled_in(store, rule) if rule.over is None else rule for rule in _with_original_values(store, draft)]
     rules, extensions = _complete_rules(replace(draft, rules=filled_in), rows)
     base = draft.base if draft.base and _can_build_on(draft.base, rules, extensions) else None
     if base is None and len(store.erased):
@@ -95,7 +95,9 @@ def _applied(store: Store, versions: Versions, draft: Draft, rows: int) -> tuple
     for number in range(applied, len(rules)):
         try:
             rule, earlier = rules[number], rules[:number]
-            assignment.apply(rule, earlier, strict=not draft.proven and _just_written(rule, earlier, draft.base))
+            assignment.apply(
+                rule, earlier, strict=not draft.rules_are_accepted and _just_written(rule, earlier, draft.base)
+            )
         except (ManifestError, UsageError) as error:
             if draft.origin is None:
                 raise
@@ -133,7 +135,7 @@ def _filled_in(store: Store, rule: Rule) -> Rule:
     return rule
 
 
-def _pinned(store: Store, draft: Draft) -> list[Rule]:
+def _with_original_values(store: Store, draft: Draft) -> list[Rule]:
     """A rule that has been applied keeps the values that it went by, so that applying it again moves no row."""
     if draft.written_on is None or (then := store.as_of(draft.written_on)) is store:
         return draft.rules
@@ -179,7 +181,7 @@ def _extensions(rules: list[Rule], old_rows: int, rows: int) -> list[Rule]:
     many_appends = has_many_appends(rules)
     extensions = []
     for rule in reaching:
-        keys = rule.unpinned.plain() | {"over": format_range(old_rows, rows)}
+        keys = rule.on_newest_values.plain() | {"over": format_range(old_rows, rows)}
         would_drift = bool(rule.group) or rule.unit == "block" or rows - old_rows < _FEW_ROWS
         if rule.draws and not rule.key and (many_appends or would_drift):
             keys["algorithm"] = "ratios-2"
@@ -225,14 +227,14 @@ def _begins_with(rules: list[Rule], committed: list[Rule]) -> bool:
 
 
 def _is_same(committed: Rule, rule: Rule) -> bool:
-    return committed == rule or committed == rule.unpinned
+    return committed == rule or committed == rule.on_newest_values
 
 
 def _just_written(rule: Rule, earlier: list[Rule], base: Document | None) -> bool:
     if base and any(_is_same(committed, rule) for committed in base.rules):
         return False
-    essence = rule.essence
-    repeats_for_an_append = rule.first_row > 0 and any(other.essence == essence for other in earlier)
+    keys = rule.core_keys
+    repeats_for_an_append = rule.first_row > 0 and any(other.core_keys == keys for other in earlier)
     return not repeats_for_an_append
 
 

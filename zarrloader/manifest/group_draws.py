@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from zarrloader.arrays import Array, distinct, expand_ranges, offsets_of
-from zarrloader.order.keys import derive, permutation
+from zarrloader.order.randomness import derive, permutation
 
 # The numbers below bound the time that a draw takes. They also decide its result, so they never change.
 #: Groups that are placed one by one.
@@ -27,7 +27,7 @@ _FULL_LENGTH = 1 << 29
 _UNPLACED = -1
 
 
-class _Shares:
+class _GroupShares:
     """Each group's share of every class, with its share of all rows as a last column."""
 
     def __init__(self, groups: Array, classes: Array, counts: Array) -> None:
@@ -67,7 +67,7 @@ class _Shares:
 
 def draw_groups(groups: Array, classes: Array, counts: Array, weights: list[int], seed: str) -> Array:
     """A split for each group, from (group, class, rows) cells sorted by group and numbered without gaps."""
-    shares = _Shares(groups, classes, counts)
+    shares = _GroupShares(groups, classes, counts)
     total = len(shares.sizes)
     everything = shares.totals(np.zeros(total, np.int64), 1)
     targets = everything * np.array(weights)[:, None] // sum(weights)
@@ -97,7 +97,7 @@ def restore_groups(groups: Array, classes: Array, counts: Array, held: Array, we
     groups = np.concatenate([groups, new_groups + np.searchsorted(holders, splits_held)])
     classes = np.concatenate([classes, classes_held])
     counts = np.concatenate([counts, held[classes_held, splits_held]])
-    shares = _Shares(groups, np.searchsorted(distinct(classes), classes), counts)
+    shares = _GroupShares(groups, np.searchsorted(distinct(classes), classes), counts)
 
     everything = shares.totals(np.zeros(len(shares.sizes), np.int64), 1)
     targets = everything * np.array(weights)[:, None] // sum(weights)
@@ -111,7 +111,7 @@ def restore_groups(groups: Array, classes: Array, counts: Array, held: Array, we
     return places[:new_groups]
 
 
-def _place(shares: _Shares, order: Array, weights: list[int], targets: Array) -> Array:
+def _place(shares: _GroupShares, order: Array, weights: list[int], targets: Array) -> Array:
     """Cut the order at the ratios; where classes matter, place the first groups one by one instead."""
     places = np.full(len(order), _UNPLACED)
     greedy_count = _GREEDY_GROUPS if shares.stratified else 0
@@ -131,7 +131,7 @@ def _cut_at_ratios(sizes: Array, weights: list[int]) -> Array:
     return np.searchsorted(bounds, middles, side="right")
 
 
-def _place_greedily(shares: _Shares, groups: Array, places: Array, weights: list[int], targets: Array) -> None:
+def _place_greedily(shares: _GroupShares, groups: Array, places: Array, weights: list[int], targets: Array) -> None:
     """Give each group in turn to the split that most lacks what the group holds."""
     excess = shares.totals(places, len(weights)) - targets
     for group in groups.tolist():
@@ -145,7 +145,7 @@ def _place_greedily(shares: _Shares, groups: Array, places: Array, weights: list
         places[group] = split
 
 
-def _fill_empty_splits(shares: _Shares, order: Array, places: Array, splits: int) -> None:
+def _fill_empty_splits(shares: _GroupShares, order: Array, places: Array, splits: int) -> None:
     """A split without a group gets the smallest of the split that has most."""
     for split in range(splits):
         held = np.bincount(places, minlength=splits)
@@ -155,7 +155,7 @@ def _fill_empty_splits(shares: _Shares, order: Array, places: Array, splits: int
             places[smallest] = split
 
 
-def _improve(shares: _Shares, places: Array, targets: Array, seed: str, movable: int | None = None) -> int:
+def _improve(shares: _GroupShares, places: Array, targets: Array, seed: str, movable: int | None = None) -> int:
     """Make the best move or swap among some candidates until none helps, and return the cost.
 
     With ``movable``, only so many groups from the first may move, and a split may be left without any.
@@ -166,7 +166,7 @@ def _improve(shares: _Shares, places: Array, targets: Array, seed: str, movable:
     shuffled = permutation(seed, total)
     for start in range(0, min(total, _CANDIDATE_SETS * _CANDIDATES), _CANDIDATES):
         groups = shuffled[start : start + _CANDIDATES]
-        candidates = _Candidates(shares.dense(groups))
+        candidates = _MoveCandidates(shares.dense(groups))
         for _ in range(_MOST_CHANGES):
             homes = places[groups]
             moves = candidates.best_change(homes, excess, held)
@@ -182,7 +182,7 @@ def _improve(shares: _Shares, places: Array, targets: Array, seed: str, movable:
     return int((excess * excess).sum())
 
 
-class _Candidates:
+class _MoveCandidates:
     """Some groups' shares, and what moving or swapping them would do to the cost.
 
     Moving a vector v from split a to split b changes the cost by twice v . (excess[b] - excess[a]) + v . v.

@@ -12,7 +12,7 @@ from xxhash import xxh3_64_intdigest
 
 from zarrloader.arrays import Array
 from zarrloader.manifest.model import Rule
-from zarrloader.order.keys import derive
+from zarrloader.order.randomness import derive
 from zarrloader.text import is_training_name
 
 

@@ -154,7 +154,7 @@ def _text_labels(store: Store, field: Field) -> Labels:
 
 def label_of(store: Store, document: Document) -> str | None:
     """The field that the manifest was last stratified by, or else the likeliest label."""
-    for rule in reversed(document.standing_rules):
+    for rule in reversed(document.current_rules):
         for name in field_names(rule.stratify):
             if name not in (rule.quantiles or ()):
                 return name

@@ -10,14 +10,14 @@ from zarrloader.arrays import Array
 from zarrloader.errors import UsageError
 from zarrloader.manifest.audit import Findings, audit
 from zarrloader.manifest.committed import CommittedManifest
+from zarrloader.manifest.display import manifest_view
 from zarrloader.manifest.duplicates import held_out_duplicates
-from zarrloader.manifest.files import open_file
+from zarrloader.manifest.file_manifest import open_file
+from zarrloader.manifest.in_use import VersionsInUse
 from zarrloader.manifest.moving import MoveRequest, RowsOption, commit_move, commit_revert
 from zarrloader.manifest.parsing import Export, is_json_text
-from zarrloader.manifest.seen import Seen
 from zarrloader.manifest.split_view import SplitView
 from zarrloader.manifest.summary import exact_score, summarise
-from zarrloader.manifest.tables import manifest_view
 from zarrloader.manifest.versions import Versions, is_name
 from zarrloader.store.store import Store
 from zarrloader.text import notice
@@ -37,9 +37,9 @@ class Manifest:
         The row count of each split.
     """
 
-    def __init__(self, committed: CommittedManifest, seen: Seen) -> None:
+    def __init__(self, committed: CommittedManifest, in_use: VersionsInUse) -> None:
         self._committed = committed
-        self._seen = seen
+        self._in_use = in_use
         self.name: str = committed.name
         self.version: int | None = committed.version or None
         self.id: str = committed.id
@@ -114,8 +114,8 @@ class Manifest:
         """Wrap the version that an edit made, and move the repository object on to that version."""
         if committed is self._committed:
             return self
-        self._seen.follow(committed)
-        return Manifest(committed, self._seen)
+        self._in_use.follow(committed)
+        return Manifest(committed, self._in_use)
 
     def export(self) -> str:
         """The JSON text, to keep in a file, use as a reference, or edit and commit."""
@@ -161,13 +161,13 @@ class Manifest:
 Reference = Manifest | Export
 
 
-def find_manifest(seen: Seen, choice: Reference) -> CommittedManifest:
+def find_manifest(in_use: VersionsInUse, choice: Reference) -> CommittedManifest:
     """Find the version that a ``manifest=`` argument names, as one repository object sees it."""
-    store = seen.store
+    store = in_use.store
     if isinstance(choice, Manifest):
         return choice.__committed__().pinned_in(store)
     if isinstance(choice, str) and not _is_export(store, choice):
-        return seen.resolve(choice)
+        return in_use.resolve(choice)
     if isinstance(choice, str | os.PathLike | Mapping):
         return open_file(store, choice)
     raise UsageError(

@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 from zarrloader.errors import UsageError
-from zarrloader.order.keys import derive
+from zarrloader.order.randomness import derive
 
 FORMAT = 3
 #: The one split of a new repository. Where no split has this name, it stands for the rows of all splits.
@@ -154,12 +154,12 @@ class Rule(Model):
         return parse_range(self.over or "0")[0]
 
     @property
-    def essence(self) -> dict[str, Any]:
+    def core_keys(self) -> dict[str, Any]:
         """What it has in common with its repetitions for appended rows."""
         return self.model_dump(exclude={"over", "algorithm", "as_of"})
 
     @property
-    def unpinned(self) -> Rule:
+    def on_newest_values(self) -> Rule:
         """The same rule on the newest values."""
         if self.as_of is None:
             return self
@@ -307,21 +307,21 @@ class Document(Model):
         return self.data.rows - sum(self.split_rows.values())
 
     @property
-    def standing_rules(self) -> list[Rule]:
+    def current_rules(self) -> list[Rule]:
         """The rules since every row was last placed afresh."""
         first = 0
         for number, rule in enumerate(self.rules):
             if rule.places_all and rule.first_row == 0:
                 first = number
         # Appends also repeat the rules before that, to no effect.
-        outdated = [rule.essence for rule in self.rules[:first] if rule.first_row == 0]
-        current = [rule.essence for rule in self.rules[first:] if rule.first_row == 0]
-        return [rule for rule in self.rules[first:] if rule.essence in current or rule.essence not in outdated]
+        outdated = [rule.core_keys for rule in self.rules[:first] if rule.first_row == 0]
+        current = [rule.core_keys for rule in self.rules[first:] if rule.first_row == 0]
+        return [rule for rule in self.rules[first:] if rule.core_keys in current or rule.core_keys not in outdated]
 
     @property
     def group_fields(self) -> list[str]:
         """The fields that the latest grouped or keyed rule goes by."""
-        return next((rule.group_fields for rule in reversed(self.standing_rules) if rule.group_fields), [])
+        return next((rule.group_fields for rule in reversed(self.current_rules) if rule.group_fields), [])
 
     @property
     def recorded_epochs(self) -> int:
@@ -330,20 +330,20 @@ class Document(Model):
     @property
     def is_untouched(self) -> bool:
         """Whether it is just as it was computed."""
-        return self.sha256 == seal(self.plain())
+        return self.sha256 == content_digest(self.plain())
 
     def text(self) -> str:
         return json.dumps(self.plain(), indent=2) + "\n"
 
 
-def seal(content: dict[str, Any]) -> str:
+def content_digest(content: dict[str, Any]) -> str:
     """The digest of a document's content, whatever its layout."""
     content = {key: value for key, value in content.items() if key != "sha256"}
     return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
-def sealed(content: dict[str, Any]) -> Document:
-    return Document.model_validate(content | {"sha256": seal(content)})
+def document_with_digest(content: dict[str, Any]) -> Document:
+    return Document.model_validate(content | {"sha256": content_digest(content)})
 
 
 def json_schema() -> str:

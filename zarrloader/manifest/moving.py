@@ -11,7 +11,7 @@ import numpy as np
 
 from zarrloader.arrays import distinct
 from zarrloader.errors import ManifestError, UsageError
-from zarrloader.manifest.appending import on_newest
+from zarrloader.manifest.appending import edit_newest
 from zarrloader.manifest.assignment import Assignment
 from zarrloader.manifest.commit import commit
 from zarrloader.manifest.committed import CommittedManifest
@@ -95,7 +95,7 @@ def _commit_next(manifest: CommittedManifest, draft: Callable[[Store, Document |
     def edit(store: Store) -> CommittedManifest:
         return CommittedManifest(store, commit(store, Versions.of(store), manifest.name, partial(draft, store)))
 
-    return on_newest(manifest.store, edit)
+    return edit_newest(manifest.store, edit)
 
 
 def _move_rule(request: MoveRequest, total: int) -> Rule | None:

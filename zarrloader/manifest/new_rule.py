@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from zarrloader.errors import ManifestError, UsageError
+from zarrloader.manifest.ancestry import splits_made_by
 from zarrloader.manifest.labels import series_field
 from zarrloader.manifest.model import ALL, Document, Rule, field_names
 from zarrloader.manifest.parsing import make_rule
 from zarrloader.manifest.repeats import rules_in_force, undoes
 from zarrloader.manifest.split_request import SplitRequest
-from zarrloader.manifest.tallies import outputs
 from zarrloader.store.store import Store
 from zarrloader.text import VALIDATION_NAMES, is_held_out, is_training_name, listing, suggest
 
@@ -45,7 +45,7 @@ def new_rule(store: Store, base: Document, request: SplitRequest, is_new_name: b
     else:
         pool = splits
     method = make_rule(**{key: keys.get(key) for key in ("ratios", "holdout", "by", "folds", "fold", "held_out")})
-    made = outputs(store, method)
+    made = splits_made_by(store, method)
     if is_new_name and not (within or request.folds or request.replace):
         pool = [split for split in splits if split in made or not is_held_out(split)]
         if not pool:

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from zarrloader.manifest.model import Order
 from zarrloader.order import balance, weights
-from zarrloader.order.epochs import SPREAD_1, Epoch, Shuffled, Spread, epoch_seed
-from zarrloader.order.grouped import spread_2, store_order
-from zarrloader.order.keys import derive
+from zarrloader.order.epochs import SPREAD_1, Epoch, ShuffledEpoch, SpreadEpoch, epoch_seed
+from zarrloader.order.randomness import derive
 from zarrloader.order.rowset import RowSet
-from zarrloader.order.segments import MOST_SEGMENTS, BlockSegments, Segments, VisitSegments
+from zarrloader.order.segments import MOST_SEGMENTS, BlockSegments, SegmentTable, VisitSegments
+from zarrloader.order.window_groups import spread_2, store_order
 
 #: Store order mixes nothing, so its windows are this many times smaller than the manifest's.
 _STORE_ORDER_SHRINK = 4
 
 
-class Planner:
+class EpochPlanner:
     """Plans any epoch of one split. Making it takes a pass over the members, so keep it between epochs."""
 
     def __init__(self, order: Order, members: RowSet, split: str) -> None:
@@ -33,22 +33,22 @@ class Planner:
         """``seed`` replaces the order's own."""
         return epoch_seed(self._order.algorithm, self._order.seed if seed is None else seed, self._split, epoch)
 
-    def shuffled(self, epoch: int, seed: int | None = None) -> Shuffled:
+    def shuffled(self, epoch: int, seed: int | None = None) -> ShuffledEpoch:
         return self._spread(self._segments, self.seed_of(epoch, seed))
 
-    def balanced(self, table: balance.ClassTable, epoch: int, seed: int) -> Shuffled:
+    def balanced(self, table: balance.ClassTable, epoch: int, seed: int) -> ShuffledEpoch:
         key = derive(balance.ALGORITHM, seed, self._split, epoch)
         return self._spread(VisitSegments(balance.BalancedVisits(table, key), self._most_segments), key)
 
-    def weighted(self, table: weights.WeightTable, epoch: int, seed: int) -> Shuffled:
+    def weighted(self, table: weights.WeightTable, epoch: int, seed: int) -> ShuffledEpoch:
         key = derive(weights.ALGORITHM, seed, self._split, epoch)
         return self._spread(VisitSegments(weights.WeightedVisits(table, key), self._most_segments), key)
 
     def in_store_order(self) -> Epoch:
         return store_order(self._segments, max(1, self._order.window_blocks // _STORE_ORDER_SHRINK))
 
-    def _spread(self, segments: Segments, key: str) -> Shuffled:
+    def _spread(self, segments: SegmentTable, key: str) -> ShuffledEpoch:
         order = self._order
         if order.algorithm == SPREAD_1:
-            return Spread.whole(segments.every_visit(), key, order.window_blocks, order.lanes)
+            return SpreadEpoch.whole(segments.every_visit(), key, order.window_blocks, order.lanes)
         return spread_2(segments, key, order.window_blocks, order.lanes)

@@ -13,7 +13,7 @@ _INHERITED_KEYS = ("group", "key", "ordered", "gap")
 
 def rules_in_force(document: Document) -> list[Rule]:
     """The rules that divide rows, as people wrote them, without those whose splits a later rule has drawn again."""
-    written = [rule for rule in document.standing_rules if rule.first_row == 0 and rule.kind != "to"]
+    written = [rule for rule in document.current_rules if rule.first_row == 0 and rule.kind != "to"]
     return [
         rule for number, rule in enumerate(written) if not any(undoes(later, rule) for later in written[number + 1 :])
     ]

@@ -10,10 +10,10 @@ from zarrloader.arrays import Array
 from zarrloader.errors import ManifestError
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.labels import label_of, read_labels
-from zarrloader.manifest.planner import Planner
+from zarrloader.manifest.planner import EpochPlanner
 from zarrloader.order import balance
-from zarrloader.order.epochs import SPREAD_1, Shuffled
-from zarrloader.order.keys import derive
+from zarrloader.order.epochs import SPREAD_1, ShuffledEpoch
+from zarrloader.order.randomness import derive
 from zarrloader.order.rowset import RowSet
 from zarrloader.text import EVALUATION_NAMES, TRAINING_NAMES, is_held_out, whole_number
 
@@ -37,7 +37,7 @@ class SplitView:
         self.data_id = manifest.document.data.id
         self.ref = manifest.ref
         self.version = manifest.version
-        self._planner: Planner | None = None
+        self._planner: EpochPlanner | None = None
 
     @property
     def members(self) -> RowSet:
@@ -54,10 +54,10 @@ class SplitView:
         return by_row
 
     @property
-    def planner(self) -> Planner:
+    def planner(self) -> EpochPlanner:
         """Made on first use."""
         if self._planner is None:
-            self._planner = Planner(self.order, self.numbers, self.name)
+            self._planner = EpochPlanner(self.order, self.numbers, self.name)
         return self._planner
 
     @property
@@ -94,12 +94,12 @@ class SplitView:
     def at_version(self, version: int) -> SplitView:
         return SplitView(self.manifest.at_version(version), self.name)
 
-    def stand_in(self, ref: str) -> SplitView | None:
+    def other_version(self, ref: str) -> SplitView | None:
         """This split in the other version that ``ref`` names, if there is one and this one is not pinned."""
-        other = self.manifest.stand_in(ref)
+        other = self.manifest.other_version(ref)
         return SplitView(other, self.name) if other and other.has_split(self.name) else None
 
-    def shuffled(self, epoch: int, seed: int | None = None) -> Shuffled:
+    def shuffled(self, epoch: int, seed: int | None = None) -> ShuffledEpoch:
         """An epoch's order, checked against the manifest's record where it has one."""
         plan = self.planner.shuffled(whole_number(epoch, "epoch"), seed)
         records = self.manifest.document.epochs.get(self.name, [])

@@ -11,11 +11,11 @@ from zarrloader.arrays import Array
 from zarrloader.errors import UsageError
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.labels import Labels, label_of, read_labels
-from zarrloader.manifest.order import shuffled_copy, training_row_bytes
+from zarrloader.manifest.order_defaults import shuffled_copy, training_row_bytes
 from zarrloader.manifest.split_view import SplitView, split_views
 from zarrloader.manifest.versions import DEFAULT
 from zarrloader.order.epochs import Epoch
-from zarrloader.order.shuffle_score import POOR, POOR_DRIFT, drift_score, mixing_score
+from zarrloader.order.shuffle_score import POOR_DRIFT, POOR_MIXING, drift_score, mixing_score
 from zarrloader.text import format_size, listing, suggest, whole_number
 
 #: A score is taken from evenly spaced windows once a split has more rows than this.
@@ -66,7 +66,7 @@ def _classes_and_mixing(split: SplitView, labels: Labels) -> tuple[dict[str, Any
     # One window is a true shuffle, and evaluation is not shuffled at all.
     if epoch.windows == 1 or split.for_evaluation:
         return figures, None
-    if short > POOR:
+    if short > POOR_MIXING:
         return figures, f"{split.name} (mixing score {short:.2f})"
     if drift_score(epoch, labels.codes, sizes) > POOR_DRIFT:
         return figures, f"{split.name} (the classes drift from window to window)"
@@ -100,7 +100,7 @@ def summarise(manifest: CommittedManifest) -> dict[str, Any]:
 
     advice, rewriting = [], _rewriting(manifest)
     if costly:
-        is_ordered = any(rule.ordered for rule in document.standing_rules)
+        is_ordered = any(rule.ordered for rule in document.current_rules)
         remedy = rewriting if is_ordered else f"split with --unit block, or {rewriting}"
         advice.append(
             f"Most of what is read for {listing(costly)} belongs to other splits. If that is too slow, {remedy}"

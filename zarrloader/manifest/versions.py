@@ -21,10 +21,10 @@ from zarrloader.manifest.model import (
     NAME,
     Document,
     Members,
+    content_digest,
+    document_with_digest,
     format_range,
     parse_range,
-    seal,
-    sealed,
 )
 from zarrloader.manifest.parsing import parse_document, parse_json
 from zarrloader.order.rowset import RowSet
@@ -185,7 +185,7 @@ class Versions:
                 splits[split] = Members(rows=left.count, members=entry.members, sha256=left.digest)
         if splits == stored.splits:
             return stored
-        return sealed(
+        return document_with_digest(
             stored.plain()
             | {"erased_epochs": stored.recorded_epochs}
             | {"splits": {split: entry.plain() for split, entry in splits.items() if entry.rows}}
@@ -216,7 +216,7 @@ class Versions:
         key = _key(name, version)
         origin = self.storage.name(key)
         content = parse_json(self.storage.read(key), origin)
-        intact = content.get("sha256") == seal(content)
+        intact = content.get("sha256") == content_digest(content)
         if not intact or (content.get("name"), content.get("version")) != (name, version):
             raise ManifestError(
                 f"{origin} was altered after it was committed. Restore it, or move it out of the repository; "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from zarrloader.arrays import Array, offsets_of, rank_within, spans
-from zarrloader.order.keys import derive, permutation, raw_keys
+from zarrloader.order.randomness import derive, permutation, raw_keys
 from zarrloader.order.rowset import RowSet
 from zarrloader.order.visits import DrawnVisits
 

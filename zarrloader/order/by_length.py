@@ -13,8 +13,8 @@ from collections.abc import Callable
 import numpy as np
 
 from zarrloader.arrays import Array, expand_ranges, offsets_of, power_of_two
-from zarrloader.order.epochs import Epoch, Rewritten
-from zarrloader.order.keys import derive, raw_keys, sort_order
+from zarrloader.order.epochs import Epoch, RewrittenEpoch
+from zarrloader.order.randomness import derive, raw_keys, sort_order
 
 LENGTH_1, LENGTH_2 = "length-1", "length-2"
 #: Lengths that agree in so many leading bits keep their random order, so that batches differ from epoch to epoch.
@@ -42,7 +42,7 @@ def by_length(inner: Epoch, lengths_of: Callable[[Array], Array], seed: str, lan
         swept = shortest_first[1 + expand_ranges(offsets_of(sizes_by_rank)[ranks], sizes)]
         return ids[np.append(swept, shortest_first[0, :rest])]
 
-    return Rewritten(inner, window)
+    return RewrittenEpoch(inner, window)
 
 
 def _length_classes(lengths: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 
 from zarrloader.arrays import Array, offsets_of
 from zarrloader.kernel import mix_lanes
-from zarrloader.order.keys import derive, raw_keys, sort_order
+from zarrloader.order.randomness import derive, raw_keys, sort_order
 from zarrloader.order.visits import Visits
 
 SPREAD_1 = "spread-1"
@@ -47,7 +47,7 @@ class Epoch(ABC):
         return out
 
 
-class Rewritten(Epoch):
+class RewrittenEpoch(Epoch):
     """The windows of another epoch, whose contents come from a function of the window's number."""
 
     def __init__(self, inner: Epoch, window: Callable[[int], Array]) -> None:
@@ -63,7 +63,7 @@ class Rewritten(Epoch):
         return self._window(number)
 
 
-class Shuffled(Epoch):
+class ShuffledEpoch(Epoch):
     """An epoch that a manifest can record."""
 
     @abstractmethod
@@ -81,7 +81,7 @@ class Shuffled(Epoch):
         return self.window(0)
 
 
-class Listed(Epoch):
+class EpochWithBounds(Epoch):
     """Windows that are few enough to list where each starts."""
 
     def __init__(self, starts: Array) -> None:
@@ -93,10 +93,10 @@ class Listed(Epoch):
         return int(self._starts[number]), int(self._starts[number + 1])
 
     def window_at(self, position: int) -> int:
-        return stretch_at(self._starts, position)
+        return range_at(self._starts, position)
 
 
-class StoreOrder(Listed):
+class StoreOrderEpoch(EpochWithBounds):
     """No shuffle: each window takes the next blocks."""
 
     def __init__(self, visits: Visits, window_blocks: int, start: int = 0) -> None:
@@ -133,7 +133,7 @@ class Deal:
         return dealt[dealt < self._items]
 
 
-class Spread(Listed, Shuffled):
+class SpreadEpoch(EpochWithBounds, ShuffledEpoch):
     """Every window takes one block from every stretch of the visits, and mixes their rows."""
 
     def __init__(self, visits: Visits, seed: str, *, windows: int, lanes: int, stride: int, start: int = 0) -> None:
@@ -146,11 +146,11 @@ class Spread(Listed, Shuffled):
         longest_hand = -(-len(visits.counts) // windows)
         # NumPy sorts integers this narrow in one pass.
         unturned_lanes = (np.arange(longest_hand) * stride % lanes).astype(np.uint16)
-        self._lineup = np.argsort(unturned_lanes, kind="stable")
+        self._arrangement = np.argsort(unturned_lanes, kind="stable")
         self._lane_starts = offsets_of(np.bincount(unturned_lanes, minlength=lanes))
 
     @classmethod
-    def whole(cls, visits: Visits, seed: str, window_blocks: int, lanes: int, stride: int = 1) -> Spread:
+    def whole(cls, visits: Visits, seed: str, window_blocks: int, lanes: int, stride: int = 1) -> SpreadEpoch:
         """An epoch of all these visits. With a stride of 1, this is ``spread-1``."""
         windows = -(-len(visits.counts) // window_blocks)
         return cls(visits, seed, windows=windows, lanes=lanes if windows > 1 else 1, stride=stride)
@@ -176,10 +176,10 @@ class Spread(Listed, Shuffled):
     def _lane_after_lane(self, visits: Array, turn: int) -> Array:
         """Turning the lanes only changes where the line-up begins, so one sort serves every window."""
         first = self._lane_starts[-turn % self._lanes]
-        lineup = np.concatenate([self._lineup[first:], self._lineup[:first]])
-        if len(visits) < len(lineup):
-            lineup = lineup[lineup < len(visits)]
-        return visits[lineup]
+        arrangement = np.concatenate([self._arrangement[first:], self._arrangement[:first]])
+        if len(visits) < len(arrangement):
+            arrangement = arrangement[arrangement < len(visits)]
+        return visits[arrangement]
 
     def _first_window(self) -> Array:
         rows = self._digested[0] = self.window(0)  # the loader asks for it next
@@ -197,7 +197,7 @@ def lane_stride(lanes: int) -> int:
     return stride
 
 
-def stretch_at(starts: Array, position: int) -> int:
+def range_at(starts: Array, position: int) -> int:
     """The last of some ascending starts that is not after a position."""
     return int(np.searchsorted(starts, position, side="right")) - 1
 

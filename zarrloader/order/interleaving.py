@@ -15,7 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from zarrloader.arrays import Array, offsets_of
 from zarrloader.order.epochs import Epoch
-from zarrloader.order.keys import derive, permutation, raw_keys, sort_order
+from zarrloader.order.randomness import derive, permutation, raw_keys, sort_order
 
 MIX_1, MIX_2 = "mix-1", "mix-2"
 #: An id in a mix has the source's number in so many low bits, and the turn above them.
@@ -230,7 +230,7 @@ class MixedEpoch(Epoch):
         return np.concatenate([ids, self._plan.ids(self._epoch, self._change, stop)]) if self._change < stop else ids
 
 
-class Cursor:
+class SourceCursor:
     """Finds a source's samples by their turns. It keeps one window, so it is quick for turns that ascend."""
 
     def __init__(self, epochs: Callable[[int], Epoch], size: int) -> None:

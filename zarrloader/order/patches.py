@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from zarrloader.arrays import Array
-from zarrloader.order.keys import split_mix
+from zarrloader.order.randomness import split_mix
 
 ALGORITHM = "patches-1"
 #: Small patches are dealt in blocks of about so many values, so that they share the chunks that are read for them.

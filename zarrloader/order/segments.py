@@ -28,7 +28,7 @@ def segment_length(visits: int, most: int) -> int:
     return length
 
 
-class Segments(ABC):
+class SegmentTable(ABC):
     #: How many visits there are in all.
     visits: int
     length: int
@@ -45,7 +45,7 @@ class Segments(ABC):
         """This takes memory for each visit."""
 
 
-class VisitSegments(Segments):
+class VisitSegments(SegmentTable):
     """Of visits that are listed already."""
 
     def __init__(self, visits: Visits, most: int) -> None:
@@ -64,7 +64,7 @@ class VisitSegments(Segments):
         return self._visits
 
 
-class BlockSegments(Segments):
+class BlockSegments(SegmentTable):
     """Of one visit to each block that holds a member. One pass over the members finds them."""
 
     def __init__(self, members: RowSet, block_rows: int, most: int) -> None:

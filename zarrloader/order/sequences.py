@@ -41,18 +41,18 @@ class Runs(NamedTuple):
         return RowSet.from_mask(mask)
 
 
-class Lineup:
+class SeriesOrder:
     """The rows in the order in which sequences run through them. This one is the store's own."""
 
     #: How many rows of the store lie between a row and the next of its sequence, about.
     spacing = 1
 
-    def lined_up(self, by_row: Array) -> Array:
+    def arranged(self, by_row: Array) -> Array:
         """One value for each row, in this order."""
         return by_row
 
-    def in_store_order(self, lined_up: RowSet) -> RowSet:
-        return lined_up
+    def in_store_order(self, arranged: RowSet) -> RowSet:
+        return arranged
 
     def places_of(self, rows: Array) -> Array:
         return rows
@@ -66,7 +66,7 @@ class Lineup:
 
     def rows_covered(self, first_rows: RowSet, length: int, rows: int) -> RowSet:
         """All that the samples have, of the so many that are lined up."""
-        mask = self.lined_up(first_rows.mask(0, rows))
+        mask = self.arranged(first_rows.mask(0, rows))
         covered = 1
         while covered < length:
             step = min(covered, length - covered)
@@ -83,7 +83,7 @@ class Lineup:
         return self.rows_at(expand_ranges(ascending, own_rows)), starts
 
 
-class BySeries(Lineup):
+class InterleavedSeriesOrder(SeriesOrder):
     """For series whose rows alternate, as in a table that is sorted by time: one series after the other."""
 
     def __init__(self, series: Array) -> None:
@@ -93,11 +93,11 @@ class BySeries(Lineup):
         self._places[self._rows] = np.arange(len(series))
         self.spacing = -(-len(series) // int(np.bincount(series).max()))
 
-    def lined_up(self, by_row: Array) -> Array:
+    def arranged(self, by_row: Array) -> Array:
         return by_row[self._rows]
 
-    def in_store_order(self, lined_up: RowSet) -> RowSet:
-        return RowSet.from_mask(lined_up.mask(0, len(self._places))[self._places])
+    def in_store_order(self, arranged: RowSet) -> RowSet:
+        return RowSet.from_mask(arranged.mask(0, len(self._places))[self._places])
 
     def places_of(self, rows: Array) -> Array:
         return self._places[rows]
@@ -106,7 +106,7 @@ class BySeries(Lineup):
         return self._rows[places]
 
 
-def blocks_for(block_rows: int, window_blocks: int, reach_rows: int) -> tuple[int, int]:
+def blocks_for_sequences(block_rows: int, window_blocks: int, reach_rows: int) -> tuple[int, int]:
     """The rows of a block and the blocks of a window, such that few rows are read twice and a window is no larger.
 
     ``reach_rows`` is how far a sample's last row lies from its first.

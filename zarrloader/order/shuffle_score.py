@@ -11,7 +11,7 @@ from zarrloader.arrays import Array
 from zarrloader.order.epochs import Epoch
 
 #: A score above this gets a recommendation.
-POOR = 1.25
+POOR_MIXING = 1.25
 #: The same for ``drift_score``, which has little noise.
 POOR_DRIFT = 1.1
 #: Scored over so many rows, an order shows slow drift that single batches hide. A window has at least so many such.

@@ -42,7 +42,7 @@ def rounded_up(length: int | Array, multiple: int) -> Array:
     return np.asarray(-(-length // multiple) * multiple)
 
 
-def cut(lengths: Array, budget: TokenBudget, world_size: int, keeps_rest: bool) -> Array:
+def step_edges(lengths: Array, budget: TokenBudget, world_size: int, keeps_rest: bool) -> Array:
     """The edges of steps that each take as many layers as fit. No row is longer than the budget."""
     count = len(lengths) if keeps_rest else len(lengths) // world_size * world_size
     layers = np.pad(lengths[:count], (0, -count % world_size)).reshape(-1, world_size)
@@ -119,7 +119,7 @@ class TokenCutter:
         return start + self._cut(self._lengths_of(epoch)[start:])
 
     def _cut(self, lengths: Array) -> Array:
-        return cut(lengths, self._budget, self._world_size, keeps_rest=not self._drops)
+        return step_edges(lengths, self._budget, self._world_size, keeps_rest=not self._drops)
 
     def _whole(self, epoch: int) -> Array:
         with self._lock:

@@ -11,7 +11,7 @@ import hashlib
 import numpy as np
 
 from zarrloader.arrays import Array, offsets_of, spans
-from zarrloader.order.keys import derive, permutation, raw_keys
+from zarrloader.order.randomness import derive, permutation, raw_keys
 from zarrloader.order.rowset import RowSet
 from zarrloader.order.visits import DrawnVisits
 
@@ -69,14 +69,14 @@ class WeightedVisits(DrawnVisits):
         edges = offsets_of(self._parts) + int(raw_keys(derive(seed, "start"), 1)[0]) % _PARTS
         self._phases = edges[:-1] % _PARTS
         # Within a block they lie in a random order, or rows that alternate could all be passed over.
-        self._lineup = permutation(derive(seed, "lineup"), min(table.block_rows, len(table.due)))
+        self._arrangement = permutation(derive(seed, "lineup"), min(table.block_rows, len(table.due)))
         super().__init__(table.members, table.block_rows, table.whole + np.diff(edges // _PARTS))
 
     def _draws_of(self, rows: Array) -> Array:
         table = self._table
         draws, fractions = np.divmod(table.due[rows], _PARTS)
         blocks, places = np.divmod(rows, table.block_rows)
-        order = np.argsort(blocks * table.block_rows + self._lineup[places])
+        order = np.argsort(blocks * table.block_rows + self._arrangement[places])
         firsts = np.flatnonzero(np.diff(blocks, prepend=-1))
         running = offsets_of(fractions[order])
         before_block = np.repeat(running[firsts], np.diff(firsts, append=len(rows)))

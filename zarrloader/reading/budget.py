@@ -43,7 +43,7 @@ _PLANNING_SHARE = 1 / 16
 _SLIGHT_PLANNING_BYTES = 32 << 20
 
 
-class Demand(NamedTuple):
+class MemoryDemand(NamedTuple):
     """What a pass asks of one rank."""
 
     batch_size: int
@@ -64,7 +64,7 @@ class Demand(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Budget:
+class ReadBudget:
     #: What it was planned for: the memory that was asked for, or more if that cannot be done.
     memory: int
     #: For the rows that are being read or are waiting for the consumer.
@@ -116,7 +116,7 @@ def fitting_fields(memory: int, sizes: Sequence[float]) -> int:
     return len(sizes)
 
 
-def plan_budget(memory: int, demand: Demand, split_is_cached: bool, held_bytes: float) -> Budget:
+def plan_budget(memory: int, demand: MemoryDemand, split_is_cached: bool, held_bytes: float) -> ReadBudget:
     batch_bytes = max(1, math.ceil(demand.row_bytes * demand.batch_size))
     expanded_batch = demand.expanded_bytes * demand.batch_size
     piece_bytes = min(_PIECE_BYTES, memory // _FEWEST_PIECES)
@@ -148,7 +148,7 @@ def plan_budget(memory: int, demand: Demand, split_is_cached: bool, held_bytes: 
     if split_is_cached:
         ahead = max(least_ahead, min(ahead, _AHEAD_OF_CACHED_BYTES))
     pieces_in_load = max(1, min(ahead // _FREE_LOADS // max(1, one_piece), most_planned_rows // piece_rows))
-    return Budget(
+    return ReadBudget(
         memory=max(memory, fixed + least_ahead + max(0, planning - _SLIGHT_PLANNING_BYTES)),
         ahead_bytes=ahead,
         load_rows=None if window_rows else pieces_in_load * piece_rows,

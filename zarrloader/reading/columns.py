@@ -13,8 +13,8 @@ from zarrloader.arrays import Array, DType
 from zarrloader.batches.spec import BATCH_CODES
 from zarrloader.kernel.plan import Widening
 from zarrloader.rows import Csr, Dense, Rows
-from zarrloader.samples.patch_axes import Cut
-from zarrloader.samples.rows import Samples
+from zarrloader.samples.base import Samples
+from zarrloader.samples.patch_axes import PatchCut
 from zarrloader.store.box_reader import BoxReader
 from zarrloader.store.layouts import RaggedLayout
 from zarrloader.store.reader import ArrayReader
@@ -46,7 +46,7 @@ class ValueArray(NamedTuple):
         return self.patch_bytes or spec.row_bytes * self.dtype.itemsize // spec.dtype.itemsize
 
 
-class Extents(NamedTuple):
+class EntryRanges(NamedTuple):
     """The entries that ascending rows have in a field's value arrays."""
 
     starts: Array
@@ -54,7 +54,7 @@ class Extents(NamedTuple):
     stops: Array | None
 
 
-class Column:
+class NumericColumn:
     """A field in arrays of numbers, which are all that the kernel can copy. Here each row is one entry."""
 
     #: On average.
@@ -79,18 +79,18 @@ class Column:
         """The same before any append, which is what windows were sized for."""
         return self.row_bytes
 
-    def extents(self, ascending: Array) -> Extents:
-        return Extents(ascending, None)
+    def entry_ranges(self, ascending: Array) -> EntryRanges:
+        return EntryRanges(ascending, None)
 
     def container(self, values: Sequence[Array], offsets: Array, rows: Array) -> Rows:
         """The rows with these numbers, around the bytes of each array. Rows of several entries need ``offsets``."""
         return Dense(values[0].view(self.arrays[0].dtype).reshape(-1, *self.field.shape))
 
 
-class PatchColumn(Column):
+class PatchColumn(NumericColumn):
     """Each sample has a part of a row."""
 
-    def __init__(self, reader: BoxReader, cut: Cut) -> None:
+    def __init__(self, reader: BoxReader, cut: PatchCut) -> None:
         self.field, self.box_reader, self.cut = cut.field, reader, cut
         self.arrays = [ValueArray(reader.reader, cut.field.dtype, sample_bytes(cut.field.shape, cut.field.dtype))]
 
@@ -110,7 +110,7 @@ class _SmallArray:
         return self._whole[rows]
 
 
-class UnevenColumn(Column):
+class VariableLengthColumn(NumericColumn):
     """Its rows differ in their number of entries, and are found through offsets."""
 
     def __init__(self, store: Store, field: Field, arrays: list[ValueArray], offsets: ArrayReader) -> None:
@@ -126,11 +126,11 @@ class UnevenColumn(Column):
         (entries,) = self._offsets.take(np.array([self._first_rows]))
         return float(entries / max(1, self._first_rows) * sum(array.entry_bytes for array in self.arrays))
 
-    def extents(self, ascending: Array) -> Extents:
-        return Extents(*self._offsets.take(np.concatenate([ascending, ascending + 1])).reshape(2, -1))
+    def entry_ranges(self, ascending: Array) -> EntryRanges:
+        return EntryRanges(*self._offsets.take(np.concatenate([ascending, ascending + 1])).reshape(2, -1))
 
 
-class SparseColumn(UnevenColumn):
+class SparseColumn(VariableLengthColumn):
     """The rows stay sparse until their batch is due."""
 
     def __init__(self, store: Store, field: Field, gets_new_indices: bool) -> None:
@@ -144,7 +144,7 @@ class SparseColumn(UnevenColumn):
         return Csr(data.view(self.field.dtype), indices.view(self.arrays[1].dtype), offsets, self.field.shape[0])
 
 
-class RaggedColumn(UnevenColumn):
+class RaggedColumn(VariableLengthColumn):
     """Images and sounds stay encoded until their batch is due."""
 
     def __init__(self, store: Store, field: Field) -> None:
@@ -183,7 +183,7 @@ class TextColumn:
         return self._cached_values[rows if cached is None else np.searchsorted(cached, rows)]
 
 
-AnyColumn = Column | TextColumn
+AnyColumn = NumericColumn | TextColumn
 
 
 def column_of(samples: Samples, field: Field, has_chosen_features: bool) -> AnyColumn:
@@ -192,4 +192,6 @@ def column_of(samples: Samples, field: Field, has_chosen_features: bool) -> AnyC
         return PatchColumn(samples.box_reader(field.name), cut)
     if field.layout == "sparse":
         return SparseColumn(store, field, has_chosen_features)
-    return (TextColumn if field.kind == "text" else RaggedColumn if field.layout == "ragged" else Column)(store, field)
+    return (TextColumn if field.kind == "text" else RaggedColumn if field.layout == "ragged" else NumericColumn)(
+        store, field
+    )

@@ -14,13 +14,13 @@ import numpy as np
 
 from zarrloader import kernel
 from zarrloader.arrays import TEXT, Array, offsets_of, spans
-from zarrloader.batches.memory import Recycler
+from zarrloader.batches.memory import MemoryPool
 from zarrloader.batches.source import ROW_PLACES, SLOT
 from zarrloader.batches.spec import PLACE, BatchSpec
 from zarrloader.kernel.plan import Job, Placement, Ranges
 from zarrloader.order.steps import Steps
-from zarrloader.reading.columns import Column, PatchColumn, UnevenColumn
-from zarrloader.reading.scheduler import Load, Piece
+from zarrloader.reading.columns import NumericColumn, PatchColumn, VariableLengthColumn
+from zarrloader.reading.scheduler import Load, LoadPiece
 from zarrloader.reading.setup import ReadSetup
 from zarrloader.rows import Rows, Text, as_rows
 from zarrloader.store.boxes import RowBoxes
@@ -37,7 +37,7 @@ _TOLERATED_EXCESS = 1.1
 _SCRATCH_SHARE = 1 / 4
 
 
-class Wanted(NamedTuple):
+class LoadRequest(NamedTuple):
     """The samples of one load."""
 
     ids: Array
@@ -45,7 +45,7 @@ class Wanted(NamedTuple):
     #: How many of the rank's samples come before them in the pass.
     before: int
     ends_pass: bool
-    #: See ``SLOT``. They ascend.
+    #: For the source of a mix: each sample's slot, in ascending order. See `SLOT`.
     slots: Array | None = None
 
     def places(self) -> Array:
@@ -53,44 +53,44 @@ class Wanted(NamedTuple):
         positions = self.steps.positions(self.before, self.before + len(self.ids))
         return np.stack([np.full_like(positions, self.steps.epoch), positions], axis=1)
 
-    def divided(self, parts: int) -> Iterator[Wanted]:
+    def divided(self, parts: int) -> Iterator[LoadRequest]:
         for start, stop in spans(0, len(self.ids), -(-len(self.ids) // parts)):
             slots = None if self.slots is None else self.slots[start:stop]
             ends_pass = self.ends_pass and stop == len(self.ids)
-            yield Wanted(self.ids[start:stop], self.steps, self.before + start, ends_pass, slots)
+            yield LoadRequest(self.ids[start:stop], self.steps, self.before + start, ends_pass, slots)
 
 
 class SharedBuffer(Protocol):
     """The memory of one field in the batches of a mix, into which its sources can read."""
 
-    recycler: Recycler
+    pool: MemoryPool
 
     def targets(self, epoch: int, slots: Array) -> tuple[tuple[Array, ...], Array]:
         """The memory that these slots lie in, and the place of each in it."""
 
 
 class _ColumnPlan(NamedTuple):
-    column: Column
-    #: Their places count through the load's own pieces.
+    column: NumericColumn
+    #: The entries to read. Their places are counted through all the pieces of the load.
     ranges: Ranges
-    #: The entries before each of the load's rows, and all of them. It is empty if each row is one entry.
+    #: Where each of the load's rows begins, in entries, followed by the total. It is empty if each row is one entry.
     offsets: Array
-    #: The entries of each piece.
+    #: The number of entries in each piece.
     entries: list[int]
-    #: Only patches have any.
+    #: For patches, the box that is cut from each row.
     boxes: RowBoxes | None = None
 
 
 class LoadPlan:
     """Its tasks may run in any order, and side by side. The first to do so takes the memory."""
 
-    def __init__(self, planner: LoadPlanner, wanted: Wanted) -> None:
-        self._planner, self._setup, self._wanted = planner, planner.setup, wanted
-        ids, before, samples = wanted.ids, wanted.before, planner.setup.samples
+    def __init__(self, planner: LoadPlanner, request: LoadRequest) -> None:
+        self._planner, self._setup, self._request = planner, planner.setup, request
+        ids, before, samples = request.ids, request.before, planner.setup.samples
         self._origins = samples.origins(ids)
-        #: What the load knows of each sample without reading its row.
+        #: The keys whose values are known without reading any row.
         self._about = {key: samples.own_values(key, ids, self._origins) for key in planner.setup.own_keys}
-        self._about |= {} if wanted.slots is None else {SLOT: wanted.slots}
+        self._about |= {} if request.slots is None else {SLOT: request.slots}
         if samples.rows_in_sample is None or not len(ids):
             # Pieces are counted from the start of the pass, so that a group is in two only at the edge of a load.
             cuts = spans(before, before + len(ids), planner.budget.piece_rows)
@@ -102,20 +102,23 @@ class LoadPlan:
         self._ascending, places = _sorted_with_places(self._rows)
         self._columns = [self._plan_column(column, places) for column in planner.setup.numeric]
         sizes = enumerate(np.diff(self._sample_edges).tolist())
-        self.pieces = [Piece(count, self._piece_bytes(number), {}) for number, count in sizes]
-        #: Each has a column, the number of one of its arrays, and a read of that.
-        self._from_files: list[tuple[Column, int, ChunkRead]] = []
-        self._requests: list[tuple[Column, int, ChunkRead]] = []
+        self.pieces = [LoadPiece(count, self._piece_bytes(number), {}) for number, count in sizes]
+        #: The reads from local files, and those from a bucket or its cache. Each item has a column, the index of one of
+        #: its arrays, and a read of that array.
+        self._from_files: list[tuple[NumericColumn, int, ChunkRead]] = []
+        self._remote_reads: list[tuple[NumericColumn, int, ChunkRead]] = []
         self._lock = threading.Lock()
-        self._placements: dict[Column, list[Placement]] | None = None
+        self._placements: dict[NumericColumn, list[Placement]] | None = None
 
-    def _plan_column(self, column: Column, places: Array) -> _ColumnPlan:
+    def _plan_column(self, column: NumericColumn, places: Array) -> _ColumnPlan:
         if isinstance(column, PatchColumn):
             boxes = column.cut.boxes(column.box_reader, self._rows, self._origins)
             ranges = column.box_reader.in_chunks(self._rows, boxes)
             return _ColumnPlan(column, ranges, places[:0], np.diff(self._row_edges).tolist(), boxes)
         cache = self._setup.cache
-        starts, stops = cache.extents(column, self._ascending) if column in cache else column.extents(self._ascending)
+        starts, stops = (
+            cache.entry_ranges(column, self._ascending) if column in cache else column.entry_ranges(self._ascending)
+        )
         if stops is None:
             ranges, offsets, edges = Ranges(starts, None, places), places[:0], np.array(self._row_edges)
         else:
@@ -129,8 +132,8 @@ class LoadPlan:
     def _piece_bytes(self, number: int) -> int:
         size = int((self._row_edges[number + 1] - self._row_edges[number]) * self._planner.other_row_bytes)
         for plan in self._columns:
-            for array, recycler in zip(plan.column.arrays, self._planner.recyclers[plan.column]):
-                size += recycler.footprint(plan.entries[number] * array.entry_bytes)
+            for array, pool in zip(plan.column.arrays, self._planner.pools[plan.column]):
+                size += pool.footprint(plan.entries[number] * array.entry_bytes)
         return size
 
     def locate(self) -> int:
@@ -138,8 +141,8 @@ class LoadPlan:
         for column, ranges, *_ in self._columns:
             for number, reader in enumerate([] if column in self._setup.cache else column.readers):
                 for read in reader.plan(reader.chunks_of(ranges)):
-                    (self._from_files if read.located else self._requests).append((column, number, read))
-        return 1 + len(self._requests)
+                    (self._from_files if read.located else self._remote_reads).append((column, number, read))
+        return 1 + len(self._remote_reads)
 
     def run(self, task: int) -> None:
         reading = self._planner.reading
@@ -147,19 +150,19 @@ class LoadPlan:
             if self._placements is None:
                 self._placements = {plan.column: self._allocate(plan) for plan in self._columns}
             placements = self._placements
-        reads = self._from_files if task == 0 else [self._requests[task - 1]]
+        reads = self._from_files if task == 0 else [self._remote_reads[task - 1]]
         copies = self._without_reading(placements, reading) if task == 0 else []
         reading.run([(read, placements[column][number]) for column, number, read in reads], copies)
 
     def _allocate(self, plan: _ColumnPlan) -> list[Placement]:
-        column, ranges, wanted = plan.column, plan.ranges, self._wanted
-        if (buffer := self._planner.shared.get(column.field.name)) and wanted.slots is not None and len(wanted.ids):
-            targets, places = buffer.targets(wanted.steps.epoch, wanted.slots)
+        column, ranges, request = plan.column, plan.ranges, self._request
+        if (buffer := self._planner.shared.get(column.field.name)) and request.slots is not None and len(request.ids):
+            targets, places = buffer.targets(request.steps.epoch, request.slots)
             return [Placement(ranges._replace(places=places.take(ranges.places)), targets, column.arrays[0].widening)]
         placements = []
-        for array, recycler in zip(column.arrays, self._planner.recyclers[column]):
+        for array, pool in zip(column.arrays, self._planner.pools[column]):
             entry_bytes = array.entry_bytes
-            targets = tuple(recycler.take(entries * entry_bytes) for entries in plan.entries)
+            targets = tuple(pool.take(entries * entry_bytes) for entries in plan.entries)
             placements.append(Placement(ranges, targets, array.widening))
         for number, (piece, (start, stop)) in enumerate(zip(self.pieces, pairwise(self._row_edges))):
             offsets = plan.offsets[start : stop + 1]
@@ -179,12 +182,12 @@ class LoadPlan:
             with self._planner.timings.of("decoding"):
                 column.box_reader.cut_from_whole_rows(self._rows, boxes, list(chain(*pieces)))
 
-    def _without_reading(self, placements: dict[Column, list[Placement]], reading: ReadRunner) -> list[Job]:
+    def _without_reading(self, placements: dict[NumericColumn, list[Placement]], reading: ReadRunner) -> list[Job]:
         """Fill in what the kernel has no part in, and give its jobs on rows that are cached."""
         setup, spec = self._setup, self._planner.spec
-        about = self._about | ({ROW: setup.samples.row_numbers(self._wanted.ids)} if spec.return_rows else {})
+        about = self._about | ({ROW: setup.samples.row_numbers(self._request.ids)} if spec.return_rows else {})
         about |= {ORIGIN: self._origins} if spec.origin_axes and setup.samples.cuts else {}
-        for name, values in (about | ({PLACE: self._wanted.places()} if spec.is_random else {})).items():
+        for name, values in (about | ({PLACE: self._request.places()} if spec.is_random else {})).items():
             self._share_out(name, as_rows(values), self._sample_edges)
         for text in setup.texts:
             texts = text.take(self._rows) if len(self._rows) else np.empty(0, TEXT)
@@ -212,7 +215,7 @@ class LoadPlanner:
         self,
         setup: ReadSetup,
         spec: BatchSpec,
-        wanted: Iterator[Wanted],
+        requests: Iterator[LoadRequest],
         timings: Timings,
         shared: Mapping[str, SharedBuffer] | None = None,
     ) -> None:
@@ -220,9 +223,9 @@ class LoadPlanner:
         self.threads = self._reading_threads()
         self.reading = ReadRunner(setup.threads, timings, setup.direct, int(_SCRATCH_SHARE * setup.budget.memory))
         self.other_row_bytes = setup.row_bytes - sum(column.row_bytes for column in setup.numeric)
-        self.recyclers = {column: self._recyclers(column) for column in setup.numeric}
-        self.timings, self._wanted = timings, wanted
-        self._parts: deque[Wanted] = deque()
+        self.pools = {column: self._pools_for(column) for column in setup.numeric}
+        self.timings, self._requests = timings, requests
+        self._parts: deque[LoadRequest] = deque()
         #: The size of the largest window that had to be read in parts.
         self._divided_bytes = 0
         self._has_planned = False
@@ -235,23 +238,23 @@ class LoadPlanner:
         # Files are read one load at a time, by threads that the kernel starts.
         return self.setup.threads if store.cached else 1
 
-    def _recyclers(self, column: Column) -> list[Recycler]:
+    def _pools_for(self, column: NumericColumn) -> list[MemoryPool]:
         entries = min(self.budget.piece_rows, self.setup.samples.rows) * column.entries_per_row
-        entries *= _UNEVEN_PIECES if isinstance(column, UnevenColumn) else 1
+        entries *= _UNEVEN_PIECES if isinstance(column, VariableLengthColumn) else 1
         idle_entries = column.entries_per_row * self.budget.ahead_bytes / max(1, self.setup.row_bytes)
         sizes = (array.entry_bytes for array in column.arrays)
-        return [Recycler(math.ceil(entries) * size, int(idle_entries * size), self.spec.allocate) for size in sizes]
+        return [MemoryPool(math.ceil(entries) * size, int(idle_entries * size), self.spec.allocate) for size in sizes]
 
-    def stock_up(self, stopped: threading.Event) -> None:
+    def preallocate(self, stopped: threading.Event) -> None:
         """While the first window is planned, another core can get its memory from the operating system."""
-        own = (each for column, each in self.recyclers.items() if column.field.name not in self.shared)
-        recyclers = [*chain(*own), *(buffer.recycler for buffer in self.shared.values())]
+        own = (each for column, each in self.pools.items() if column.field.name not in self.shared)
+        pools = [*chain(*own), *(buffer.pool for buffer in self.shared.values())]
         with suppress(Exception):  # the load will ask for it again, and report what goes wrong
             for _ in range(0 if self.setup.samples.rows_in_sample else self.budget.pieces_in_window):
                 if self._has_planned or stopped.is_set():
                     return
-                for recycler in recyclers:
-                    recycler.stock()
+                for pool in pools:
+                    pool.preallocate()
 
     def stop(self) -> None:
         self.reading.stop()
@@ -270,25 +273,26 @@ class LoadPlanner:
 
     def next_load(self) -> Load:
         with self.timings.of("planning"):
-            wanted = self._parts.popleft() if (is_a_part := bool(self._parts)) else next(self._wanted)
-            plan = LoadPlan(self, wanted)
-            if not is_a_part and (parts := self._parts_needed(plan, wanted)) > 1:
-                self._parts.extend(wanted.divided(parts))
-                plan = LoadPlan(self, wanted := self._parts.popleft())
+            request = self._parts.popleft() if (is_a_part := bool(self._parts)) else next(self._requests)
+            plan = LoadPlan(self, request)
+            if not is_a_part and (parts := self._parts_needed(plan, request)) > 1:
+                self._parts.extend(request.divided(parts))
+                plan = LoadPlan(self, request := self._parts.popleft())
             tasks = plan.locate()
         self._has_planned = True
-        return Load(plan, plan.pieces, tasks, wanted.ends_pass)
+        return Load(plan, plan.pieces, tasks, request.ends_pass)
 
-    def _parts_needed(self, plan: LoadPlan, wanted: Wanted) -> int:
+    def _parts_needed(self, plan: LoadPlan, request: LoadRequest) -> int:
         budget, rows_in_sample = self.budget, self.setup.samples.rows_in_sample
         size = sum(piece.bytes for piece in plan.pieces)
         # Where samples share rows a load is one piece, which the consumer still has when the next is read.
         room = budget.ahead_bytes if budget.load_rows is None and not rows_in_sample else budget.ahead_bytes // 2
-        most = len(wanted.ids) if rows_in_sample else len(plan.pieces)
+        most = len(request.ids) if rows_in_sample else len(plan.pieces)
         if not self.setup.may_outgrow_windows or size <= _TOLERATED_EXCESS * room or most < 2:
             return 1
         if budget.load_rows is None:
             self._divided_bytes = max(self._divided_bytes, size)
-        # Once they are in different parts, shuffled samples share few of their rows.
-        apart = len(wanted.ids) * rows_in_sample * self.setup.row_bytes if rows_in_sample else size
+        # Shuffled samples that land in different parts no longer share their rows, so the parts add up to more than the
+        # whole.
+        apart = len(request.ids) * rows_in_sample * self.setup.row_bytes if rows_in_sample else size
         return min(most, math.ceil(max(size, apart) / room))

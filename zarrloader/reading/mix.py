@@ -11,17 +11,17 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrloader.arrays import TEXT, Array
-from zarrloader.batches.memory import Recycler, touched
-from zarrloader.batches.source import SLOT, Gatherer, Part
-from zarrloader.batches.spec import PLACE, STORE, BatchSpec, Gathered
-from zarrloader.order.epochs import Epoch, Rewritten
-from zarrloader.order.interleaving import Cursor, sources_and_turns, turns_of
-from zarrloader.reading.budget import Budget, Demand, plan_budget
-from zarrloader.reading.loads import LoadPlanner, Wanted
+from zarrloader.batches.memory import MemoryPool, touch_pages
+from zarrloader.batches.source import SLOT, SampleGatherer, SampleRange
+from zarrloader.batches.spec import PLACE, STORE, BatchSpec, RowsByKey
+from zarrloader.order.epochs import Epoch, RewrittenEpoch
+from zarrloader.order.interleaving import SourceCursor, sources_and_turns, turns_of
+from zarrloader.reading.budget import MemoryDemand, ReadBudget, plan_budget
+from zarrloader.reading.loads import LoadPlanner, LoadRequest
 from zarrloader.reading.prefetch import Prefetcher
-from zarrloader.reading.reader import Passes, StoreReader, in_loads, recut
-from zarrloader.reading.scheduler import Load, Piece
-from zarrloader.reading.setup import Resources, expanded_bytes, usual_batch_size
+from zarrloader.reading.reader import RankPasses, StoreReader, in_loads, recut
+from zarrloader.reading.scheduler import Load, LoadPiece
+from zarrloader.reading.setup import ResourceOptions, expanded_bytes, usual_batch_size
 from zarrloader.rows import Dense, Rows, as_rows, concatenate
 from zarrloader.store.schema import ORIGIN, SOURCE, Field, sample_bytes
 from zarrloader.timings import Timings
@@ -46,10 +46,10 @@ class MixSource(NamedTuple):
 
 
 class MixReader:
-    def __init__(self, sources: Sequence[MixSource], resources: Resources) -> None:
+    def __init__(self, sources: Sequence[MixSource], resources: ResourceOptions) -> None:
         self._sources, self._resources = sources, resources
 
-    def loads(self, spec: BatchSpec, passes: Passes, timings: Timings) -> MixLoads:
+    def loads(self, spec: BatchSpec, passes: RankPasses, timings: Timings) -> MixLoads:
         steps, order_of = passes.first, passes.order_of
         passes = passes._replace(order_of=lru_cache(2)(lambda epoch: _with_kept_windows(order_of(epoch))))
         threads = self._resources.collating_threads(steps.world_size)
@@ -60,16 +60,16 @@ class MixReader:
         ahead_bytes = [setup.budget.ahead_bytes for setup in setups]
         buffers = _buffers(spec, min(budget.piece_rows, size), sum(ahead_bytes))
         heavy = _heavy_sources([source.share for source in self._sources], ahead_bytes)
-        feeds = []
+        queues = []
         for number, (source, own, setup) in enumerate(zip(self._sources, specs, setups)):
             as_stored = [f.name for f in own.fields if f in spec.fields and source.reader.source.is_as_stored(f.name)]
             shared = {name: buffers[name] for name in as_stored if name in buffers and number in heavy}
-            cursor = Cursor(source.order_of, setup.samples.rows)
+            cursor = SourceCursor(source.order_of, setup.samples.rows)
             planner = LoadPlanner(setup, own, _loads_of(number, cursor, passes, setup.budget), timings, shared)
-            feeds.append(_Feed(Prefetcher(planner, timings), source.reader.gatherer(spec)))
-        return MixLoads(spec, budget, threads, in_loads(passes, budget), feeds, buffers, timings)
+            queues.append(_SourceQueue(Prefetcher(planner, timings), source.reader.gatherer(spec)))
+        return MixLoads(spec, budget, threads, in_loads(passes, budget), queues, buffers, timings)
 
-    def _budget(self, spec: BatchSpec, most_in_batch: int, size: int, threads: int) -> Budget:
+    def _budget(self, spec: BatchSpec, most_in_batch: int, size: int, threads: int) -> ReadBudget:
         """Each load is one piece, which the scheduler counts by its rows."""
         even = [field for field in spec.fields if field.layout == "dense"]
         uneven = [field.name for field in spec.fields if field not in even or field.kind == "text"]
@@ -78,7 +78,7 @@ class MixReader:
             for own in (source.reader.source for source in self._sources)
         )
         batch_size, apart = usual_batch_size(spec, most_in_batch), spec.is_transformed or spec.decodes
-        demand = Demand(batch_size, row_bytes, row_bytes, expanded_bytes(spec), size, 0, apart, threads)
+        demand = MemoryDemand(batch_size, row_bytes, row_bytes, expanded_bytes(spec), size, 0, apart, threads)
         budget = plan_budget(_MEMORY, demand, split_is_cached=False, held_bytes=0)
         ready_rows = budget.ready_groups * budget.batches_in_group * batch_size
         return replace(budget, load_rows=budget.piece_rows, ahead_bytes=_PIECES_AHEAD * budget.piece_rows + ready_rows)
@@ -86,7 +86,7 @@ class MixReader:
     def gatherer(self, spec: BatchSpec) -> None:
         return None
 
-    def example(self, spec: BatchSpec, ids: Array) -> Part:
+    def example(self, spec: BatchSpec, ids: Array) -> SampleRange:
         reader = self._sources[0].reader
         samples = reader.gatherer(spec)(reader.example(spec, ids))
         merged = _merged(spec, [(samples, np.arange(len(ids)))], len(ids), {})
@@ -104,7 +104,7 @@ def _with_kept_windows(epoch: Epoch) -> Epoch:
         with lock:  # the readers ask for the same window at the same moment
             return kept(number)
 
-    return Rewritten(epoch, window)
+    return RewrittenEpoch(epoch, window)
 
 
 def _spec_for(reader: StoreReader, mixed: BatchSpec) -> BatchSpec:
@@ -125,19 +125,19 @@ def _heavy_sources(shares: Sequence[float], ahead_bytes: Sequence[int]) -> list[
     return chosen
 
 
-def _loads_of(source: int, cursor: Cursor, passes: Passes, budget: Budget) -> Iterator[Wanted]:
+def _loads_of(source: int, cursor: SourceCursor, passes: RankPasses, budget: ReadBudget) -> Iterator[LoadRequest]:
     """One store's loads, pass after pass. An empty one ends each pass."""
     sizes, nothing = budget.load_sizes(), np.zeros(0, np.int64)
     for steps in passes.steps():
         for parts in _by_own_window(source, cursor, steps.shares(passes.order_of(steps.epoch))):
             ids, slots = map(np.concatenate, zip(*parts))
             for own in [ids] if sizes is None else recut([ids], sizes):
-                yield Wanted(own, steps, 0, False, slots[: len(own)])
+                yield LoadRequest(own, steps, 0, False, slots[: len(own)])
                 slots = slots[len(own) :]
-        yield Wanted(nothing, steps, 0, True, nothing)
+        yield LoadRequest(nothing, steps, 0, True, nothing)
 
 
-def _by_own_window(source: int, cursor: Cursor, windows: Iterator[Array]) -> Iterator[list[tuple[Array, Array]]]:
+def _by_own_window(source: int, cursor: SourceCursor, windows: Iterator[Array]) -> Iterator[list[tuple[Array, Array]]]:
     """For each of the source's own windows: the id and the slot of this rank's samples, in the order of their slots."""
     parts: list[tuple[Array, Array]] = []
     current, before, began = None, 0, 0
@@ -154,11 +154,11 @@ def _by_own_window(source: int, cursor: Cursor, windows: Iterator[Array]) -> Ite
         yield parts
 
 
-class _Buffer:
+class _SharedBatchBuffer:
     """A dense field's memory for each piece of the mix, from when a store first needs it until it is handed on."""
 
-    def __init__(self, field: Field, piece_rows: int, recycler: Recycler) -> None:
-        self._field, self._piece_rows, self.recycler = field, piece_rows, recycler
+    def __init__(self, field: Field, piece_rows: int, pool: MemoryPool) -> None:
+        self._field, self._piece_rows, self.pool = field, piece_rows, pool
         self._lock = threading.Lock()
         self._waiting: dict[tuple[int, int], Array] = {}
 
@@ -168,35 +168,35 @@ class _Buffer:
         keys = [(epoch, piece) for piece in range(first, last + 1)]
         for key in (key for key in keys if key not in self._waiting):
             # If several stores' threads were the first to write to a page, the system would zero one for each.
-            memory = touched(self.recycler.take(size))
+            memory = touch_pages(self.pool.take(size))
             with self._lock:
                 self._waiting.setdefault(key, memory)
         return tuple(self._waiting[key] for key in keys), slots - first * self._piece_rows
 
-    def hand_on(self, wanted: Wanted) -> Array:
+    def release(self, request: LoadRequest) -> Array:
         """Call it once every store's rows of this piece have been read."""
-        (memory,), _ = self.targets(wanted.steps.epoch, np.array([wanted.before]))
+        (memory,), _ = self.targets(request.steps.epoch, np.array([request.before]))
         with self._lock:
-            del self._waiting[wanted.steps.epoch, wanted.before // self._piece_rows]
-        return memory.view(self._field.dtype).reshape(self._piece_rows, *self._field.shape)[: len(wanted.ids)]
+            del self._waiting[request.steps.epoch, request.before // self._piece_rows]
+        return memory.view(self._field.dtype).reshape(self._piece_rows, *self._field.shape)[: len(request.ids)]
 
 
-def _buffers(spec: BatchSpec, piece_rows: int, most_idle_bytes: int) -> dict[str, _Buffer]:
+def _buffers(spec: BatchSpec, piece_rows: int, most_idle_bytes: int) -> dict[str, _SharedBatchBuffer]:
     fields = [field for field in spec.fields if field.layout == "dense" and field.dtype != TEXT]
     sizes = [piece_rows * sample_bytes(field.shape, field.dtype) for field in fields]
-    recyclers = (Recycler(size, most_idle_bytes * size // sum(sizes), spec.allocate) for size in sizes)
-    return {field.name: _Buffer(field, piece_rows, recycler) for field, recycler in zip(fields, recyclers)}
+    pools = (MemoryPool(size, most_idle_bytes * size // sum(sizes), spec.allocate) for size in sizes)
+    return {field.name: _SharedBatchBuffer(field, piece_rows, pool) for field, pool in zip(fields, pools)}
 
 
-class _Feed:
+class _SourceQueue:
     """Hands over one store's samples by their slots."""
 
-    def __init__(self, prefetcher: Prefetcher, gatherer: Gatherer) -> None:
+    def __init__(self, prefetcher: Prefetcher, gatherer: SampleGatherer) -> None:
         self.prefetcher, self.gatherer = prefetcher, gatherer
         #: Where two of the store's windows meet, their samples alternate for a while, so several parts are held.
-        self._held: list[Part] = []
+        self._held: list[SampleRange] = []
 
-    def take(self, count: int, stop_slot: int) -> list[Part]:
+    def take(self, count: int, stop_slot: int) -> list[SampleRange]:
         """The ``count`` samples that have not been taken and lie before a slot. It waits until they are read."""
         taken, unseen, self._held = [], self._held, []
         while count or unseen:
@@ -209,17 +209,17 @@ class _Feed:
         return taken
 
 
-class _Merge(NamedTuple):
+class _MergePlan(NamedTuple):
     """The plan of one of the mix's loads."""
 
     loads: MixLoads
-    wanted: Wanted
-    parts: list[tuple[Gatherer, Part]]
-    content: Gathered
+    request: LoadRequest
+    parts: list[tuple[SampleGatherer, SampleRange]]
+    content: RowsByKey
 
     def run(self, task: int) -> None:
-        if len(self.wanted.ids):
-            self.content.update(self.loads.merged(self.wanted, self.parts))
+        if len(self.request.ids):
+            self.content.update(self.loads.merged(self.request, self.parts))
         self.parts.clear()  # the stores' readers reuse that memory
 
 
@@ -227,47 +227,53 @@ class MixLoads:
     def __init__(
         self,
         spec: BatchSpec,
-        budget: Budget,
+        budget: ReadBudget,
         threads: int,
-        wanted: Iterator[Wanted],
-        feeds: Sequence[_Feed],
-        buffers: dict[str, _Buffer],
+        requests: Iterator[LoadRequest],
+        queues: Sequence[_SourceQueue],
+        buffers: dict[str, _SharedBatchBuffer],
         timings: Timings,
     ) -> None:
         self.budget, self.threads = budget, threads
-        self._spec, self._wanted, self._feeds, self._buffers, self._timings = spec, wanted, feeds, buffers, timings
+        self._spec, self._requests, self._queues, self._buffers, self._timings = (
+            spec,
+            requests,
+            queues,
+            buffers,
+            timings,
+        )
 
-    def stock_up(self, stopped: threading.Event) -> None:
+    def preallocate(self, stopped: threading.Event) -> None:
         """The stores' readers do that for themselves."""
 
     def next_load(self) -> Load:
-        wanted = next(self._wanted)
-        for feed in self._feeds if wanted.before == 0 else ():
-            feed.prefetcher.begin_pass()
-            feed.prefetcher.start()
-        rows, stores = len(wanted.ids), sources_and_turns(wanted.ids)[0]
-        counts = zip(self._feeds, np.bincount(stores, minlength=len(self._feeds)).tolist())
-        parts = [(feed.gatherer, part) for feed, count in counts for part in feed.take(count, wanted.before + rows)]
-        plan = _Merge(self, wanted, parts, {STORE: Dense(stores)})
-        return Load(plan, [Piece(rows, rows, plan.content)] if rows else [], 1, wanted.ends_pass)
+        request = next(self._requests)
+        for queue in self._queues if request.before == 0 else ():
+            queue.prefetcher.begin_pass()
+            queue.prefetcher.start()
+        rows, stores = len(request.ids), sources_and_turns(request.ids)[0]
+        counts = zip(self._queues, np.bincount(stores, minlength=len(self._queues)).tolist())
+        parts = [(queue.gatherer, part) for queue, count in counts for part in queue.take(count, request.before + rows)]
+        plan = _MergePlan(self, request, parts, {STORE: Dense(stores)})
+        return Load(plan, [LoadPiece(rows, rows, plan.content)] if rows else [], 1, request.ends_pass)
 
-    def merged(self, wanted: Wanted, parts: Sequence[tuple[Gatherer, Part]]) -> Gathered:
+    def merged(self, request: LoadRequest, parts: Sequence[tuple[SampleGatherer, SampleRange]]) -> RowsByKey:
         with self._timings.of("decoding"):
             gathered = [gather(part) for gather, part in parts]
-            placed = [(samples, samples[SLOT].to_dense() - wanted.before) for samples in gathered]
-            memory = {name: buffer.hand_on(wanted) for name, buffer in self._buffers.items()}
-            content = _merged(self._spec, placed, len(wanted.ids), memory)
-        return content | ({PLACE: Dense(wanted.places())} if self._spec.is_random else {})
+            placed = [(samples, samples[SLOT].to_dense() - request.before) for samples in gathered]
+            memory = {name: buffer.release(request) for name, buffer in self._buffers.items()}
+            content = _merged(self._spec, placed, len(request.ids), memory)
+        return content | ({PLACE: Dense(request.places())} if self._spec.is_random else {})
 
     def notices(self) -> list[str]:
-        return [message for feed in self._feeds for message in feed.prefetcher.notices()]
+        return [message for queue in self._queues for message in queue.prefetcher.notices()]
 
     def stop(self) -> None:
-        for feed in self._feeds:
-            feed.prefetcher.close()
+        for queue in self._queues:
+            queue.prefetcher.close()
 
 
-def _merged(spec: BatchSpec, placed: list[tuple[Gathered, Array]], count: int, memory: dict[str, Array]) -> Gathered:
+def _merged(spec: BatchSpec, placed: list[tuple[RowsByKey, Array]], count: int, memory: dict[str, Array]) -> RowsByKey:
     """``placed`` has samples with their places. ``memory`` has the rows already that the samples lack."""
     merged: dict[str, Rows] = {}
     memory = memory | {ORIGIN: np.zeros((count, spec.origin_axes), np.int64)}  # whole rows begin there

@@ -12,23 +12,23 @@ from typing import Any, Protocol
 
 from zarrloader.batches.collation import Collator
 from zarrloader.errors import UsageError
-from zarrloader.reading.budget import Budget
+from zarrloader.reading.budget import ReadBudget
 from zarrloader.reading.scheduler import BatchGroup, CollateTask, Load, PlanTask, ReadTask, Scheduler, Task
-from zarrloader.reading.workers import Workers
+from zarrloader.reading.workers import OnDemandThreads
 from zarrloader.timings import Timings
 
 #: `close` takes no lock, since the garbage collector may call it under any. So a waiting consumer looks this often.
 _POLL_SECONDS = 0.5
 
 
-class Loads(Protocol):
+class LoadSource(Protocol):
     """Where a prefetcher's rows come from."""
 
-    budget: Budget
+    budget: ReadBudget
     #: How many of the loads' tasks may run at once.
     threads: int
 
-    def stock_up(self, stopped: threading.Event) -> None:
+    def preallocate(self, stopped: threading.Event) -> None:
         """Work that can be done while the first load is planned."""
 
     def next_load(self) -> Load:
@@ -49,7 +49,7 @@ class Prefetcher:
 
     def __init__(
         self,
-        loads: Loads,
+        loads: LoadSource,
         timings: Timings,
         group_sizes: Iterator[list[int]] | None = None,
         collator: Collator | None = None,
@@ -63,16 +63,16 @@ class Prefetcher:
         self._scheduler = Scheduler(group_sizes, loads.budget.ahead_bytes, depth)
 
         self._stopped = threading.Event()
-        self._workers: dict[type, Workers] = {
-            PlanTask: Workers(1, self._stopped),
-            ReadTask: Workers(loads.threads, self._stopped),
-            CollateTask: Workers(collating_threads, self._stopped),
+        self._workers: dict[type, OnDemandThreads] = {
+            PlanTask: OnDemandThreads(1, self._stopped),
+            ReadTask: OnDemandThreads(loads.threads, self._stopped),
+            CollateTask: OnDemandThreads(collating_threads, self._stopped),
         }
         self._lock = threading.Lock()  # guards the scheduler
         self._changed = threading.Condition(self._lock)
         self._no_thread: BaseException | None = None
         if loads.budget.pieces_in_window:
-            self._workers[ReadTask].submit([partial(loads.stock_up, self._stopped)])
+            self._workers[ReadTask].submit([partial(loads.preallocate, self._stopped)])
 
     @property
     def inherited(self) -> bool:
@@ -106,7 +106,7 @@ class Prefetcher:
             while not scheduler.ready or self._stopped.is_set():
                 if self._stopped.is_set():
                     raise UsageError("The loader was closed during this pass. Start a new pass.")
-                if (error := scheduler.obstacle or self._no_thread) is not None:
+                if (error := scheduler.blocking_error or self._no_thread) is not None:
                     raise error
                 self._changed.wait(_POLL_SECONDS)
             group, tasks = scheduler.take()
@@ -149,7 +149,7 @@ class Prefetcher:
             if not self._stopped.is_set():
                 self._start(finish() or [])
             del finish
-            if self._scheduler.ready or self._scheduler.obstacle is not None:
+            if self._scheduler.ready or self._scheduler.blocking_error is not None:
                 self._changed.notify()
 
     def _work(self, task: Task) -> Callable[[], list[Task] | None]:

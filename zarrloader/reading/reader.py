@@ -8,18 +8,18 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from zarrloader.arrays import Array
-from zarrloader.batches.source import Gatherer, Part, Source
+from zarrloader.batches.source import SampleGatherer, SampleRange, StoreSource
 from zarrloader.batches.spec import BatchSpec
 from zarrloader.order.epochs import Epoch
 from zarrloader.order.steps import Steps
-from zarrloader.reading.budget import Budget
-from zarrloader.reading.loads import LoadPlanner, Wanted
-from zarrloader.reading.prefetch import Loads
-from zarrloader.reading.setup import ReadSetup, Resources
+from zarrloader.reading.budget import ReadBudget
+from zarrloader.reading.loads import LoadPlanner, LoadRequest
+from zarrloader.reading.prefetch import LoadSource
+from zarrloader.reading.setup import ReadSetup, ResourceOptions
 from zarrloader.timings import Timings
 
 
-class Passes(NamedTuple):
+class RankPasses(NamedTuple):
     """One rank's passes from some place on, without end."""
 
     first: Steps
@@ -34,14 +34,14 @@ class Passes(NamedTuple):
             steps = self.steps_of(steps.epoch + 1)
 
 
-class Reader(Protocol):
-    def loads(self, spec: BatchSpec, passes: Passes, timings: Timings) -> Loads:
+class SampleReader(Protocol):
+    def loads(self, spec: BatchSpec, passes: RankPasses, timings: Timings) -> LoadSource:
         """The rows of these passes, load by load."""
 
-    def gatherer(self, spec: BatchSpec) -> Gatherer | None:
+    def gatherer(self, spec: BatchSpec) -> SampleGatherer | None:
         """What makes samples of those rows. It is None if the loads have samples already."""
 
-    def example(self, spec: BatchSpec, ids: Array) -> Part:
+    def example(self, spec: BatchSpec, ids: Array) -> SampleRange:
         """Some samples of the first store, read apart from any pass."""
 
     def close(self) -> None:
@@ -49,7 +49,7 @@ class Reader(Protocol):
 
 
 class StoreReader:
-    def __init__(self, source: Source, resources: Resources, is_reordered: bool) -> None:
+    def __init__(self, source: StoreSource, resources: ResourceOptions, is_reordered: bool) -> None:
         self.source, self.resources, self._is_reordered = source, resources, is_reordered
         #: The latest setup, and its cache key.
         self._setup: tuple[object, ReadSetup] | None = None
@@ -64,31 +64,31 @@ class StoreReader:
             self._setup = key, ReadSetup(self.source, spec, self.resources, steps, self._is_reordered)
         return self._setup[1]
 
-    def loads(self, spec: BatchSpec, passes: Passes, timings: Timings) -> Loads:
+    def loads(self, spec: BatchSpec, passes: RankPasses, timings: Timings) -> LoadSource:
         setup = self.setup(spec, passes.first)
         return LoadPlanner(setup, spec, in_loads(passes, setup.budget), timings)
 
-    def gatherer(self, spec: BatchSpec) -> Gatherer:
-        return Gatherer(self.source, [field.name for field in spec.fields], spec.sparse)
+    def gatherer(self, spec: BatchSpec) -> SampleGatherer:
+        return SampleGatherer(self.source, [field.name for field in spec.fields], spec.sparse)
 
-    def example(self, spec: BatchSpec, ids: Array) -> Part:
+    def example(self, spec: BatchSpec, ids: Array) -> SampleRange:
         return self.source.read(ids, [field.name for field in spec.fields])
 
     def close(self) -> None:
         self._setup = None
 
 
-def in_loads(passes: Passes, budget: Budget) -> Iterator[Wanted]:
+def in_loads(passes: RankPasses, budget: ReadBudget) -> Iterator[LoadRequest]:
     """Pass after pass: a load for each window, unless the budget names a size."""
     sizes = budget.load_sizes()
     for steps in passes.steps():
         before, total = 0, steps.own_before(steps.total)
         if total == 0:  # a rank may have no row at all
-            yield Wanted(np.zeros(0, np.int64), steps, 0, True)
+            yield LoadRequest(np.zeros(0, np.int64), steps, 0, True)
             continue
         windows = steps.shares(passes.order_of(steps.epoch))
         for ids in windows if sizes is None else recut(windows, sizes):
-            yield Wanted(ids, steps, before, before + len(ids) == total)
+            yield LoadRequest(ids, steps, before, before + len(ids) == total)
             before += len(ids)
 
 

@@ -13,7 +13,7 @@ from zarrloader import kernel
 from zarrloader.arrays import Array, expand_ranges, offsets_of
 from zarrloader.kernel.plan import CHUNK_COLUMNS, LENGTH, NUMBER, OFFSET, ChunkEncoding, Job, Placement, Ranges
 from zarrloader.order.rowset import RowSet
-from zarrloader.reading.columns import Column, Extents, ValueArray
+from zarrloader.reading.columns import EntryRanges, NumericColumn, ValueArray
 from zarrloader.store.reads import ChunkRead, ReadRunner
 
 #: The kernel shares out its work by chunks, so cached memory is handed to it as chunks of about this size.
@@ -49,20 +49,20 @@ class RowCache(ABC):
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._arrays: dict[Column, list[_CachedArray]] = {}
+        self._arrays: dict[NumericColumn, list[_CachedArray]] = {}
 
     def __contains__(self, column: object) -> bool:
         return column in self._arrays
 
     @abstractmethod
-    def extents(self, column: Column, ascending: Array) -> Extents:
+    def entry_ranges(self, column: NumericColumn, ascending: Array) -> EntryRanges:
         """Where the rows lie in cached memory."""
 
     @abstractmethod
     def fill(self, ascending: Array, reading: ReadRunner) -> None:
         """Read those of the rows that are not here yet."""
 
-    def copies(self, column: Column, placements: Sequence[Placement]) -> list[Job]:
+    def copies(self, column: NumericColumn, placements: Sequence[Placement]) -> list[Job]:
         """The jobs that copy from each of the column's arrays. They may run once the rows are filled."""
         return [array.copy_out(placement) for array, placement in zip(self._arrays[column], placements)]
 
@@ -70,14 +70,14 @@ class RowCache(ABC):
 class CachedFields(RowCache):
     """Every row of fields that have one entry a row."""
 
-    def __init__(self, columns: Sequence[Column], rows: int) -> None:
+    def __init__(self, columns: Sequence[NumericColumn], rows: int) -> None:
         super().__init__()
         self._arrays = {column: [_CachedArray(array, rows) for array in column.arrays] for column in columns}
         self._everything = Ranges(*np.array([[0], [rows], [0]], np.int64))
         self._filled = False
 
-    def extents(self, column: Column, ascending: Array) -> Extents:
-        return Extents(ascending, None)
+    def entry_ranges(self, column: NumericColumn, ascending: Array) -> EntryRanges:
+        return EntryRanges(ascending, None)
 
     def fill(self, ascending: Array, reading: ReadRunner) -> None:
         with self._lock:
@@ -90,15 +90,15 @@ class CachedFields(RowCache):
 class CachedSplit(RowCache):
     """A split's rows. They come in by the block, so a resume or a rank reads no more than it would anyway."""
 
-    def __init__(self, columns: Sequence[Column], members: RowSet, block_rows: int) -> None:
+    def __init__(self, columns: Sequence[NumericColumn], members: RowSet, block_rows: int) -> None:
         super().__init__()
         self.rows = members.rows()
         self._block_rows = block_rows
         self._unread_blocks = kernel.list_chunks(self.rows, None, block_rows)
         # For columns whose rows differ in size: where each begins in cached memory, and where the last ends.
-        self._offsets: dict[Column, Array] = {}
+        self._offsets: dict[NumericColumn, Array] = {}
         for column in columns:
-            starts, stops = column.extents(self.rows)
+            starts, stops = column.entry_ranges(self.rows)
             entries = len(self.rows)
             if stops is not None:
                 self._offsets[column] = offsets_of(stops - starts)
@@ -109,13 +109,13 @@ class CachedSplit(RowCache):
     def _consecutive(self) -> bool:
         return bool(self.rows[-1] - self.rows[0] == len(self.rows) - 1)
 
-    def extents(self, column: Column, ascending: Array) -> Extents:
+    def entry_ranges(self, column: NumericColumn, ascending: Array) -> EntryRanges:
         numbers = ascending - self.rows[0] if self._consecutive else np.searchsorted(self.rows, ascending)
-        return self._extents_by_number(column, numbers)
+        return self._ranges_by_number(column, numbers)
 
-    def _extents_by_number(self, column: Column, numbers: Array) -> Extents:
+    def _ranges_by_number(self, column: NumericColumn, numbers: Array) -> EntryRanges:
         offsets = self._offsets.get(column)
-        return Extents(numbers, None) if offsets is None else Extents(offsets[numbers], offsets[numbers + 1])
+        return EntryRanges(numbers, None) if offsets is None else EntryRanges(offsets[numbers], offsets[numbers + 1])
 
     def fill(self, ascending: Array, reading: ReadRunner) -> None:
         with self._lock:
@@ -127,8 +127,8 @@ class CachedSplit(RowCache):
             numbers = expand_ranges(low, high - low)
             reads = []
             for column, arrays in self._arrays.items():
-                places = self._extents_by_number(column, numbers).starts
-                ranges = Ranges(*column.extents(self.rows[numbers]), places)
+                places = self._ranges_by_number(column, numbers).starts
+                ranges = Ranges(*column.entry_ranges(self.rows[numbers]), places)
                 reads += [read for array in arrays for read in array.reads_into(ranges)]
             reading.run(reads)
             self._unread_blocks = self._unread_blocks[~wanted]

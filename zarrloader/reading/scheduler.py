@@ -15,7 +15,7 @@ _LOW_GROUPS = 2
 
 
 @dataclass(eq=False)
-class Piece:
+class LoadPiece:
     """Consecutive rows that share their allocations."""
 
     rows: int
@@ -32,7 +32,7 @@ class Load:
 
     #: The driver's.
     plan: Any
-    pieces: list[Piece]
+    pieces: list[LoadPiece]
     reads_left: int
     ends_pass: bool
     error: BaseException | None = None
@@ -83,7 +83,7 @@ class Scheduler:
         # Rows go through these in turn.
         self._planned: Load | None = None
         self._reading: deque[Load] = deque()
-        self._pieces: deque[Piece] = deque()
+        self._pieces: deque[LoadPiece] = deque()
         self._groups: deque[BatchGroup] = deque()
 
         self._next_sizes: list[int] | None = None
@@ -110,14 +110,14 @@ class Scheduler:
         return bool(self._groups) and (self._depth == 0 or self._groups[0].batches is not None)
 
     def ask(self) -> list[Task]:
-        """The consumer wants the next group. Then it waits until that is ``ready`` or has an ``obstacle``."""
+        """The consumer wants the next group. Then it waits until that is ``ready`` or has an ``blocking_error``."""
         if self.ready:
             return []
         self._consumer_waits = True
         return self._advance()
 
     @property
-    def obstacle(self) -> BaseException | None:
+    def blocking_error(self) -> BaseException | None:
         """The error that keeps the next group from ever being ready. Errors further on wait for their turn."""
         if self._groups:
             return self._groups[0].error

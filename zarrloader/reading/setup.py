@@ -8,13 +8,20 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from zarrloader import kernel
-from zarrloader.batches.source import Source
+from zarrloader.batches.ragged import is_cut_flat
+from zarrloader.batches.source import StoreSource
 from zarrloader.batches.spec import BatchSpec
-from zarrloader.batches.uneven import is_cut_flat
 from zarrloader.machine import cores_of_a_rank, free_memory
 from zarrloader.order.steps import Steps
 from zarrloader.reading import budget
-from zarrloader.reading.columns import AnyColumn, Column, PatchColumn, TextColumn, UnevenColumn, column_of
+from zarrloader.reading.columns import (
+    AnyColumn,
+    NumericColumn,
+    PatchColumn,
+    TextColumn,
+    VariableLengthColumn,
+    column_of,
+)
 from zarrloader.reading.row_cache import CachedFields, CachedSplit, RowCache
 from zarrloader.store.reader import MOST_THREADS
 from zarrloader.store.reads import READ_MEMORY, READS_IN_FLIGHT
@@ -36,7 +43,7 @@ _PADDING_GROWTH = 3
 _ALLOCATOR_GROWTH = 2
 
 
-class Resources(NamedTuple):
+class ResourceOptions(NamedTuple):
     """What the user has allowed. None leaves it to the loader."""
 
     threads: int | None = None
@@ -54,7 +61,9 @@ class Resources(NamedTuple):
 
 
 class ReadSetup:
-    def __init__(self, source: Source, spec: BatchSpec, resources: Resources, steps: Steps, is_reordered: bool) -> None:
+    def __init__(
+        self, source: StoreSource, spec: BatchSpec, resources: ResourceOptions, steps: Steps, is_reordered: bool
+    ) -> None:
         """``is_reordered`` is whether the samples of a window come in any but the store's order."""
         self._pid = os.getpid()
         self._world_size, self._is_reordered = steps.world_size, is_reordered
@@ -67,7 +76,7 @@ class ReadSetup:
         self.own_keys = [name for name in names if name in samples.own_fields]
         fields = dict.fromkeys(source.fields[name] for name in names if name not in self.own_keys)
         self.columns = [column_of(samples, field, field not in whole) for field in fields]
-        self.numeric = [column for column in self.columns if isinstance(column, Column)]
+        self.numeric = [column for column in self.columns if isinstance(column, NumericColumn)]
         self.texts = [column for column in self.columns if isinstance(column, TextColumn)]
         number_bytes = budget.NUMBER_BYTES * (spec.return_rows + spec.origin_axes)
         number_bytes += sum(sample_bytes(own.shape, own.dtype) for own in map(source.as_given, self.own_keys))
@@ -77,7 +86,9 @@ class ReadSetup:
         original = [column for column in self.columns if column.field.name not in store.catalogue.added]
         first_row_bytes = sum(column.first_row_bytes for column in original) + number_bytes
         #: Whether a window may be far larger than the order was made for.
-        self.may_outgrow_windows = original != self.columns or any(isinstance(c, UnevenColumn) for c in original)
+        self.may_outgrow_windows = original != self.columns or any(
+            isinstance(c, VariableLengthColumn) for c in original
+        )
         windows = max(1, math.ceil(samples.blocks / samples.order.window_blocks))
         window_samples = math.ceil(samples.rows / windows / steps.world_size)
         # Patches share few chunks, so they are read in loads of any size.
@@ -102,7 +113,7 @@ class ReadSetup:
         held_bytes += shares_rows * window_samples * budget.ROW_FINDING_BYTES + self.request_bytes
         self.cache = self._cache_of(cached, caches_split)
 
-        demand = budget.Demand(
+        demand = budget.MemoryDemand(
             batch_size=usual_batch_size(spec, steps.batch_size),
             row_bytes=self.row_bytes * rows_for_a_sample,
             first_row_bytes=first_row_bytes * rows_for_a_sample,
@@ -128,7 +139,7 @@ class ReadSetup:
 
     def _small_fields(self, memory: int) -> list[AnyColumn]:
         """Those that are better read once and whole than with each window."""
-        even = [column for column in self.columns if not isinstance(column, UnevenColumn | PatchColumn)]
+        even = [column for column in self.columns if not isinstance(column, VariableLengthColumn | PatchColumn)]
         paying = sorted((each for each in even if self._caching_pays(each.field)), key=lambda each: each.row_bytes)
         return paying[: budget.fitting_fields(memory, [each.row_bytes * self.samples.store.rows for each in paying])]
 
@@ -144,7 +155,7 @@ class ReadSetup:
         return store.storage.remote and small and reread_bytes <= _REREAD_SHARE * store.stored_bytes(largest)
 
     def _cache_of(self, columns: Sequence[AnyColumn], only_the_split: bool) -> RowCache:
-        numeric, samples = [column for column in columns if isinstance(column, Column)], self.samples
+        numeric, samples = [column for column in columns if isinstance(column, NumericColumn)], self.samples
         of_split = CachedSplit(numeric, samples.used_rows, samples.order.block_rows) if only_the_split else None
         for column in columns:
             if isinstance(column, TextColumn):

@@ -16,7 +16,7 @@ _IDLE_SECONDS = 1.0
 Job = Callable[[], None]
 
 
-class Workers:
+class OnDemandThreads:
     """Jobs begin in the order in which they were submitted, and must catch their own errors."""
 
     def __init__(self, most_threads: int, stopped: threading.Event) -> None:

@@ -30,7 +30,7 @@ _WRITTEN = "written"
 
 def default_series(split: SplitView, allowed: Array) -> tuple[str, ...]:
     """The fields that the manifest groups by, and the ids that ingest found. Only ``allowed`` rows are looked at."""
-    groups = [name for rule in split.manifest.document.standing_rules for name in rule.group_fields]
+    groups = [name for rule in split.manifest.document.current_rules for name in rule.group_fields]
     # A coordinate that names a file's series may name the next file's too.
     folded = (series, SOURCE_FILE) if (series := series_field(split.store)) else ()
     return tuple(dict.fromkeys([*groups, *folded, *_ids(split.store, allowed)]))

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zarrloader.arrays import Array, offsets_of
-from zarrloader.order.keys import split_mix
 from zarrloader.order.patches import TILE, VALUE
-from zarrloader.samples.patch_axes import Cut
+from zarrloader.order.randomness import split_mix
+from zarrloader.samples.patch_axes import PatchCut
 from zarrloader.store.box_reader import BoxReader
 from zarrloader.store.boxes import tile_grids
 from zarrloader.store.store import Store
@@ -33,7 +33,7 @@ class _Box(NamedTuple):
 class Foreground:
     """Of one field."""
 
-    def __init__(self, store: Store, reader: BoxReader, cut: Cut) -> None:
+    def __init__(self, store: Store, reader: BoxReader, cut: PatchCut) -> None:
         self._store, self._reader, self._cut = store, reader, cut
         # A store without tiles is searched as if it had them, so that both give the same patches.
         first_shapes = reader.shapes(np.arange(store.catalogue.history[0].rows))

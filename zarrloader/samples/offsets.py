@@ -13,12 +13,12 @@ import numpy as np
 from zarrloader.arrays import Array
 from zarrloader.errors import UsageError
 from zarrloader.manifest.labels import read_labels
-from zarrloader.order.neighbours import NO_ROW, ByCount, ByTime, blocks_for_offsets, rows_needed_by_block
+from zarrloader.order.offsets import NO_ROW, RowsByCount, RowsByTime, blocks_for_offsets, rows_needed_by_block
 from zarrloader.order.rowset import RowSet
-from zarrloader.order.sequences import Lineup
+from zarrloader.order.sequences import SeriesOrder
+from zarrloader.samples.base import SampleOptions, Samples
 from zarrloader.samples.default_series import default_series, require_one_file
-from zarrloader.samples.rows import SampleOptions, Samples
-from zarrloader.samples.series import lined_up, series_fields
+from zarrloader.samples.series import find_series_order, series_fields
 from zarrloader.samples.time_breaks import crosses_gaps, follows_in_time, holds_dates, time_fields
 from zarrloader.store.row_times import read_times
 from zarrloader.store.schema import Field
@@ -42,7 +42,7 @@ class Offset(NamedTuple):
         return f"{self.nanoseconds // units[unit]}{unit}" if self.nanoseconds else str(self.rows)
 
 
-class Offsets(Samples):
+class OffsetSamples(Samples):
     noun = "sample"
     rows_in_sample: int
 
@@ -60,37 +60,37 @@ class Offsets(Samples):
 
         mask, times = allowed.mask(0, self.split.members.end), time_fields(self.store, options.time)
         series = default_series(self.split, mask) if self._series is None else self._series
-        lineup: Lineup | ByTime = Lineup()
+        series_order: SeriesOrder | RowsByTime = SeriesOrder()
         if any(offset.rows for offset in self._offsets):
-            lineup = self._count_rows(mask, series, times)
+            series_order = self._count_rows(mask, series, times)
         elif self._crosses_gaps:
             raise UsageError("gaps is for offsets in rows. Offsets in time pass over a gap already, so leave it out.")
         if any(offset.nanoseconds for offset in self._offsets):
             # A forecast's starting time tells the series apart, and its lead time moves within one.
             moving = [field for field in times if field.name not in series]
-            lineup = self._match_times(mask, series, self._the_field_of(moving or times))
+            series_order = self._match_times(mask, series, self._the_field_of(moving or times))
 
         ids = self._complete(mask, series)
         if self._stride > 1:
-            ids = _strided(ids, lineup.places_of(ids), self._stride)
+            ids = _strided(ids, series_order.places_of(ids), self._stride)
         self._fit_blocks(ids[:: -(-len(ids) // _SAMPLES_LOOKED_AT)])
         is_an_id = np.zeros(len(mask), bool)
         is_an_id[ids] = True
         return RowSet.from_mask(is_an_id)
 
-    def _count_rows(self, allowed: Array, series: tuple[str, ...], times: list[Field]) -> Lineup:
+    def _count_rows(self, allowed: Array, series: tuple[str, ...], times: list[Field]) -> SeriesOrder:
         """A row that no offset takes may lie in any split, as long as the series goes on through it."""
         is_there, erased = np.ones_like(allowed), self.store.erased
         is_there[erased[erased < len(allowed)]] = False
-        lineup, follows = lined_up(self.store, is_there, series)
+        series_order, follows = find_series_order(self.store, is_there, series)
         counts = [offset.rows for offset in self._offsets]
-        follows &= _steps_between(lineup.lined_up(allowed), max(counts) - min(counts))
-        in_time = None if self._crosses_gaps else follows_in_time(self.store, times, lineup, follows)
+        follows &= _steps_between(series_order.arranged(allowed), max(counts) - min(counts))
+        in_time = None if self._crosses_gaps else follows_in_time(self.store, times, series_order, follows)
         has_dates = self._crosses_gaps and any(map(holds_dates, times))
         if self._series is None and not series and not has_dates and in_time is None:
             require_one_file(self.split, allowed)
-        self._by_count = ByCount(lineup, follows if in_time is None else in_time)
-        return lineup
+        self._by_count = RowsByCount(series_order, follows if in_time is None else in_time)
+        return series_order
 
     def _the_field_of(self, times: list[Field]) -> Field:
         dates = [field for field in times if holds_dates(field)] or times
@@ -104,7 +104,7 @@ class Offsets(Samples):
             raise UsageError(f"offsets could go by any of {listing(names)}. Say which, as in time={names[0]!r}.")
         return dates[0]
 
-    def _match_times(self, allowed: Array, series: tuple[str, ...], field: Field) -> ByTime:
+    def _match_times(self, allowed: Array, series: tuple[str, ...], field: Field) -> RowsByTime:
         """Rows without a time are taken out of ``allowed``."""
         times = read_times(self.store, field, 0, len(allowed))
         if np.datetime_data(times.dtype)[0] in ("Y", "M") and field.dtype.kind == "M":
@@ -114,7 +114,7 @@ class Offsets(Samples):
         if not len(rows):
             raise UsageError(f"offsets has times, and no row of {self.name!r} has a {field.name}. Count in rows.")
         codes = read_labels(self.store, series).codes[rows] if series else np.zeros(len(rows), np.int8)
-        self._by_time = ByTime(rows, codes, times[rows].view(np.int64))
+        self._by_time = RowsByTime(rows, codes, times[rows].view(np.int64))
         if len(twice := self._by_time.repeated()):
             stored = self.store.dense(field, twice[:1])[0]
             raise UsageError(

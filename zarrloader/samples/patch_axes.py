@@ -26,7 +26,7 @@ _MOST_VALUES = 1 << 32
 
 
 @dataclass(frozen=True, eq=False)
-class Cut:
+class PatchCut:
     """How a field or a static variable is cut."""
 
     #: With the shape and the type of a patch.
@@ -86,7 +86,7 @@ class PatchAxes:
         number = int(self.numbers[column])
         return self.largest.axes[number] or f"axis{number}"
 
-    def cut_of_field(self, reader: BoxReader) -> Cut | None:
+    def cut_of_field(self, reader: BoxReader) -> PatchCut | None:
         """None for a field that comes whole."""
         ours, theirs = self.sizes(self._every_row), reader.shapes(self._every_row)
         are_present = ours.all(axis=1) & theirs.all(axis=1)
@@ -98,7 +98,7 @@ class PatchAxes:
                 return self._cut(reader.field, self._shape_of_others(reader, columns), columns)
         return None
 
-    def cut_of_static(self, static: Field) -> Cut | None:
+    def cut_of_static(self, static: Field) -> PatchCut | None:
         ours = self.sizes(self._rows)
         for columns in self._alignments(static.axes, is_largest=False):
             if (np.array(static.shape)[list(columns)] == ours[ours.all(axis=1)][:, list(columns.values())]).all():
@@ -149,14 +149,14 @@ class PatchAxes:
             found[axis] = int(sizes.max(initial=1))
         return tuple(found)
 
-    def _cut(self, field: Field, shape: Shape, columns: Mapping[int, int]) -> Cut:
+    def _cut(self, field: Field, shape: Shape, columns: Mapping[int, int]) -> PatchCut:
         shape = tuple(int(self.size[columns[axis]]) if axis in columns else size for axis, size in enumerate(shape))
         if np.prod(shape, dtype=float) > _MOST_VALUES:
             raise UsageError(
                 f"A patch of {field.name} would be {format_shape(shape)}, and may have {_MOST_VALUES:,} values at most."
             )
         moving = tuple(axis for axis, column in columns.items() if column in self.moving)
-        return Cut(replace(field, shape=shape, layout="dense"), columns, moving)
+        return PatchCut(replace(field, shape=shape, layout="dense"), columns, moving)
 
 
 def _sizes_by_axis(largest: BoxReader, shape: Any) -> dict[int, int]:

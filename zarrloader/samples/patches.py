@@ -19,13 +19,13 @@ from zarrloader.arrays import Array, distinct, offsets_of
 from zarrloader.errors import UsageError
 from zarrloader.order import patches as algorithm
 from zarrloader.order.balance import ClassTable
-from zarrloader.order.epochs import Epoch, Rewritten
-from zarrloader.order.keys import derive, raw_keys
+from zarrloader.order.epochs import Epoch, RewrittenEpoch
+from zarrloader.order.randomness import derive, raw_keys
 from zarrloader.order.rowset import RowSet
+from zarrloader.samples.base import SampleOptions, Samples
 from zarrloader.samples.foreground import Foreground
-from zarrloader.samples.patch_axes import Cut, has_axes, resolve_axes
+from zarrloader.samples.patch_axes import PatchCut, has_axes, resolve_axes
 from zarrloader.samples.patch_options import Patches
-from zarrloader.samples.rows import SampleOptions, Samples
 from zarrloader.store.axes import static_field
 from zarrloader.store.box_reader import BoxReader
 from zarrloader.store.schema import Field
@@ -79,7 +79,7 @@ class PatchSamples(Samples):
         """The field that the patch's axes refer to."""
         return self.axes.largest.stored.name
 
-    def _foreground(self, name: str) -> tuple[Foreground, Cut]:
+    def _foreground(self, name: str) -> tuple[Foreground, PatchCut]:
         if name in self.store.statics:
             raise UsageError(f"prefer takes a field, and {name} is a static variable. List the patches with at.")
         field = self.store.field(name)
@@ -146,7 +146,7 @@ class PatchSamples(Samples):
         return upper << self._row_bits | rows
 
     def with_ids(self, epoch: Epoch, seed: str) -> Epoch:
-        return Rewritten(epoch, lambda window: self.ids_of(epoch.window(window), seed, epoch.bounds(window)[0]))
+        return RewrittenEpoch(epoch, lambda window: self.ids_of(epoch.window(window), seed, epoch.bounds(window)[0]))
 
     def row_numbers(self, ids: Array) -> Array:
         return ids & (1 << self._row_bits) - 1

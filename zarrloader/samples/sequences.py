@@ -11,16 +11,16 @@ from numpy.lib.stride_tricks import as_strided
 from zarrloader.arrays import Array, expand_ranges
 from zarrloader.errors import UsageError
 from zarrloader.order.rowset import RowSet
-from zarrloader.order.sequences import Runs, blocks_for
+from zarrloader.order.sequences import Runs, blocks_for_sequences
 from zarrloader.rows import Dense, Rows
+from zarrloader.samples.base import Samples
 from zarrloader.samples.default_series import default_series, require_one_file
-from zarrloader.samples.rows import Samples
-from zarrloader.samples.series import lined_up, series_fields
+from zarrloader.samples.series import find_series_order, series_fields
 from zarrloader.samples.time_breaks import crosses_gaps, follows_in_time, holds_dates, time_fields
 from zarrloader.text import notice, plural, whole_number
 
 
-class Sequences(Samples):
+class SequenceSamples(Samples):
     noun = "sequence"
     rows_in_sample: int
 
@@ -33,10 +33,10 @@ class Sequences(Samples):
         if self.as_in_format_2:  # only `series` ended a sequence then
             self._series, self._crosses_gaps = self._series or (), True
         runs = self._runs(allowed.mask(0, self.split.members.end))
-        reach = (self.rows_in_sample - 1) * self._lineup.spacing
-        block_rows, window_blocks = blocks_for(self.order.block_rows, self.order.window_blocks, reach)
+        reach = (self.rows_in_sample - 1) * self._series_order.spacing
+        block_rows, window_blocks = blocks_for_sequences(self.order.block_rows, self.order.window_blocks, reach)
         self.order = self.order.model_copy(update={"block_rows": block_rows, "window_blocks": window_blocks})
-        return self._lineup.in_store_order(runs.first_rows(self.rows_in_sample, self._stride))
+        return self._series_order.in_store_order(runs.first_rows(self.rows_in_sample, self._stride))
 
     def _runs(self, allowed: Array) -> Runs:
         """The stretches of rows that a sequence may run through."""
@@ -44,8 +44,8 @@ class Sequences(Samples):
         # A sequence of one row crosses nothing.
         finds_series = self._series is None and length > 1
         series = default_series(self.split, allowed) if finds_series else self._series or ()
-        self._lineup, follows = lined_up(store, allowed, series)
-        own = self._lineup.lined_up(allowed)
+        self._series_order, follows = find_series_order(store, allowed, series)
+        own = self._series_order.arranged(allowed)
         runs = Runs.of(own, follows)
 
         remedy = "If the split was drawn at random, make it with `zarrloader split --ordered` or --group"
@@ -53,7 +53,9 @@ class Sequences(Samples):
             remedy += f". To let a sequence cross values of {' and '.join(series)}, pass series=False"
         self._require_a_run(runs, f" of one {' and '.join(series)}" if series else "", remedy)
         times = time_fields(store, self.options.time)
-        in_time = None if self._crosses_gaps or length == 1 else follows_in_time(store, times, self._lineup, follows)
+        in_time = (
+            None if self._crosses_gaps or length == 1 else follows_in_time(store, times, self._series_order, follows)
+        )
         if in_time is not None:
             rows_before, runs = self._rows_in(runs), Runs.of(own, in_time)
             if 2 * self._rows_in(runs) < rows_before:
@@ -82,7 +84,7 @@ class Sequences(Samples):
             )
 
     def rows_of(self, ids: Array) -> Array:
-        return self._lineup.rows_from(ids, self.rows_in_sample)
+        return self._series_order.rows_from(ids, self.rows_in_sample)
 
     def settings(self) -> dict[str, Any]:
         is_series_usual = self._series == (() if self.as_in_format_2 else None)
@@ -97,7 +99,7 @@ class Sequences(Samples):
     # Neighbouring sequences share nearly all their rows, so these never list each sample's own.
 
     def rows_to_read(self, ids: Array) -> tuple[Array, Array]:
-        return self._lineup.rows_under(ids, self.rows_in_sample)
+        return self._series_order.rows_under(ids, self.rows_in_sample)
 
     def unfolded(self, key: str, read: Rows, places: Array) -> Rows:
         length = self.rows_in_sample
@@ -109,13 +111,13 @@ class Sequences(Samples):
         return Dense(as_strided(values, shape, strides)[places].reshape(-1, *values.shape[1:]))
 
     def rows_read_for_a_sample(self, ranks_in_a_block: int) -> float:
-        beyond_the_block = self.rows_in_sample * self._lineup.spacing / self.order.block_rows
+        beyond_the_block = self.rows_in_sample * self._series_order.spacing / self.order.block_rows
         return min(self.rows_in_sample, ranks_in_a_block * (self.used_rows.count / self.rows + beyond_the_block))
 
     @cached_property
     def used_rows(self) -> RowSet:
-        return self._lineup.rows_covered(self.members, self.rows_in_sample, self.split.members.end)
+        return self._series_order.rows_covered(self.members, self.rows_in_sample, self.split.members.end)
 
     @property
     def layout(self) -> tuple[int, ...]:
-        return self.rows_in_sample, self._lineup.spacing
+        return self.rows_in_sample, self._series_order.spacing

@@ -10,8 +10,8 @@ import numpy as np
 from zarrloader.arrays import Array, spans
 from zarrloader.errors import UsageError
 from zarrloader.manifest.labels import read_labels, scalar_field
-from zarrloader.manifest.stretches import looks_shuffled
-from zarrloader.order.sequences import BySeries, Lineup
+from zarrloader.manifest.ordered_cuts import looks_shuffled
+from zarrloader.order.sequences import InterleavedSeriesOrder, SeriesOrder
 from zarrloader.store.schema import PROVENANCE, Field
 from zarrloader.store.store import Store
 
@@ -32,7 +32,7 @@ def series_fields(series: Any) -> tuple[str, ...] | None:
     return tuple(dict.fromkeys(names))
 
 
-def lined_up(store: Store, allowed: Array, series: Sequence[str]) -> tuple[Lineup, Array]:
+def find_series_order(store: Store, allowed: Array, series: Sequence[str]) -> tuple[SeriesOrder, Array]:
     """The order in which sequences run through the rows, and whether each place in it follows the one before.
 
     ``allowed`` is a mask over the first rows of the store. A place follows only if both rows are allowed.
@@ -40,37 +40,37 @@ def lined_up(store: Store, allowed: Array, series: Sequence[str]) -> tuple[Lineu
     goes_on = _follows_in_its_source(store, allowed)
     fields = [scalar_field(store, name) for name in series]
     if any(_alternates(store, field) for field in fields):
-        lineup, follows = _by_series(read_labels(store, series).codes[: len(allowed)], store.erased)
-        follows[1:] &= np.diff(lineup.lined_up(np.cumsum(~goes_on))) == 0
+        series_order, follows = _by_series(read_labels(store, series).codes[: len(allowed)], store.erased)
+        follows[1:] &= np.diff(series_order.arranged(np.cumsum(~goes_on))) == 0
     else:
-        lineup, follows = Lineup(), goes_on
+        series_order, follows = SeriesOrder(), goes_on
         for rows, columns in _with_the_row_before(store, fields, allowed):
             for values in columns:
                 follows[rows] &= values[1:] == values[:-1]
-    own = lineup.lined_up(allowed)
+    own = series_order.arranged(allowed)
     follows[0] = False
     follows[1:] &= own[1:] & own[:-1]
-    return lineup, follows
+    return series_order, follows
 
 
-def _by_series(codes: Array, erased: Array) -> tuple[Lineup, Array]:
+def _by_series(codes: Array, erased: Array) -> tuple[SeriesOrder, Array]:
     """For series that take turns: their lineup, and whether each place has the next row of the series before it."""
     erased = erased[erased < len(codes)]
     if len(erased):  # their blank values could be those of a real series
         codes = codes.astype(np.int64) + 1
         codes[erased] = 0
-    lineup = BySeries(codes)
+    series_order = InterleavedSeriesOrder(codes)
     follows = np.ones(len(codes), bool)
-    follows[1:] = np.diff(lineup.lined_up(codes)) == 0
+    follows[1:] = np.diff(series_order.arranged(codes)) == 0
     if len(erased):
         # Nothing says whose an erased row was, except that its series misses a turn there.
-        rows = lineup.lined_up(np.arange(len(codes)))
+        rows = series_order.arranged(np.arange(len(codes)))
         distances = np.diff(rows)
-        within_series = distances[follows[1:] & (lineup.lined_up(codes)[1:] > 0)]
-        lineup.spacing = int(np.median(within_series)) if len(within_series) else 1
+        within_series = distances[follows[1:] & (series_order.arranged(codes)[1:] > 0)]
+        series_order.spacing = int(np.median(within_series)) if len(within_series) else 1
         passes_erased = np.diff(np.searchsorted(erased, rows)) > 0
-        follows[1:] &= ~(passes_erased & (distances >= _MISSED_TURN * lineup.spacing))
-    return lineup, follows
+        follows[1:] &= ~(passes_erased & (distances >= _MISSED_TURN * series_order.spacing))
+    return series_order, follows
 
 
 def _alternates(store: Store, series: Field) -> bool:

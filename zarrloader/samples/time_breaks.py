@@ -8,8 +8,8 @@ import numpy as np
 
 from zarrloader.arrays import Array, spans
 from zarrloader.errors import UsageError
-from zarrloader.order.sequences import BySeries, Lineup
-from zarrloader.order.times import REGULAR_SHARE, Step, regular_steps, usual_step
+from zarrloader.order.sequences import InterleavedSeriesOrder, SeriesOrder
+from zarrloader.order.time_steps import REGULAR_SHARE, StepTest, regular_steps, usual_step
 from zarrloader.store.calendars import calendar_of
 from zarrloader.store.row_times import StoredTimes, recorded_times
 from zarrloader.store.schema import Field
@@ -18,7 +18,7 @@ from zarrloader.text import listing
 
 # The numbers below decide which sequences exist, so they never change.
 _SLAB_ROWS = 1 << 20
-#: A slab with fewer steps keeps the usual step of the slab before.
+#: Rows are examined in slabs. A slab with fewer steps than this keeps the usual step size of the slab before.
 _FEWEST_STEPS = 1000
 _NOT_KNOWN = (
     "No field has the rows' times, and only some of them are recorded, so counting rows could cross a gap. Ingest the "
@@ -26,18 +26,18 @@ _NOT_KNOWN = (
 )
 
 
-class _Steps(NamedTuple):
+class _TimeSteps(NamedTuple):
     """What one field says of the steps between a split's consecutive rows."""
 
     times: StoredTimes
-    #: By place in the lineup: whether its time is one step after that of the place before.
+    #: For each place in the series order: whether its time is one step after the time of the place before.
     regular: Array
     #: How many steps go forward, and how many stay at the same time.
     forward: int
     repeats: int
     #: Whether any step changes the time. Otherwise the field is a date that belongs to a whole series.
     moves: bool
-    #: Words for the first step that is not regular.
+    #: A description of the first irregular step, for an error message.
     example: str
 
     @property
@@ -68,7 +68,7 @@ def holds_dates(field: Field) -> bool:
     return field.dtype.kind != "m"
 
 
-def follows_in_time(store: Store, times: list[Field], lineup: Lineup, follows: Array) -> Array | None:
+def follows_in_time(store: Store, times: list[Field], series_order: SeriesOrder, follows: Array) -> Array | None:
     """Of the places that ``follows`` marks, those that are one step later. None if no field of times moves.
 
     Only the marked places and those before them are looked at, so other splits have no say.
@@ -76,7 +76,7 @@ def follows_in_time(store: Store, times: list[Field], lineup: Lineup, follows: A
     clocks = [StoredTimes.of_field(store, field) for field in times]
     if not any(map(holds_dates, times)) and (recorded := recorded_times(store)):
         clocks.append(recorded)
-    found = [_steps_of(clock, lineup, follows) for clock in clocks]
+    found = [_steps_of(clock, series_order, follows) for clock in clocks]
     if regular := [steps.regular for steps in found if steps.is_regular]:
         return np.logical_and.reduce(regular)
     # A duration that is not regular is a measurement, such as the length of a call.
@@ -86,13 +86,15 @@ def follows_in_time(store: Store, times: list[Field], lineup: Lineup, follows: A
     return None
 
 
-def _steps_of(clock: StoredTimes, lineup: Lineup, follows: Array) -> _Steps:
-    # Lining up needs every row.
-    whole = lineup.lined_up(clock.read(0, len(follows))) if isinstance(lineup, BySeries) else None
+def _steps_of(clock: StoredTimes, series_order: SeriesOrder, follows: Array) -> _TimeSteps:
+    # Interleaved series can be put in order only with the times of all rows in memory.
+    whole = (
+        series_order.arranged(clock.read(0, len(follows))) if isinstance(series_order, InterleavedSeriesOrder) else None
+    )
     regular = np.zeros(len(follows), bool)
     forward = repeats = backward = 0
     example = ""
-    usual: Step | None = None
+    usual: StepTest | None = None
     for start, stop in spans(1, len(follows), _SLAB_ROWS):
         if not follows[start:stop].any():
             continue
@@ -117,10 +119,10 @@ def _steps_of(clock: StoredTimes, lineup: Lineup, follows: Array) -> _Steps:
     # A step back begins the next series. But where most steps go back, the rows are in no order of time.
     if backward > forward:
         regular[:] = False
-    return _Steps(clock, regular, forward, repeats, forward + backward > 0, example)
+    return _TimeSteps(clock, regular, forward, repeats, forward + backward > 0, example)
 
 
-def _irregular(steps: _Steps) -> str:
+def _irregular(steps: _TimeSteps) -> str:
     name = steps.times.name
     if steps.repeats > steps.forward / 2:
         return (

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from zarrloader.arrays import TEXT, Array, spans, text_array
-from zarrloader.order.keys import derive
+from zarrloader.order.randomness import derive
 from zarrloader.store.bands import trial_tiles
 from zarrloader.store.codecs import NONE, Codec, choose_codec, choose_tile_codec, for_sparse_values
 from zarrloader.store.layouts import ArrayRole, EntryKind, RaggedLayout

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from zarrloader.arrays import Array
-from zarrloader.manifest.appending import settle, write_ahead
+from zarrloader.manifest.appending import reconcile_manifests, write_unpublished_versions
 from zarrloader.manifest.commit import commit_first
 from zarrloader.manifest.model import Rule
 from zarrloader.manifest.versions import Versions
@@ -39,7 +39,7 @@ def begin_write(transaction: Transaction) -> Iterator[None]:
     """
     with transaction:
         if transaction.base is not None:
-            settle(transaction.storage)
+            reconcile_manifests(transaction.storage)
         yield
 
 
@@ -82,7 +82,7 @@ def commit_rows(
         if base is None:
             commit_first(store, versions, placing(versions), transaction.storage.url)
         else:
-            write_ahead(store, placing(versions))
+            write_unpublished_versions(store, placing(versions))
         if transaction.replaces:
             _name_discarded_manifests(transaction.storage)
 
@@ -118,14 +118,14 @@ def commit_fields(transaction: Transaction, written: WrittenShards) -> list[str]
         earlier=(*before.earlier, EarlierCatalogue(len(before.history), before.key)),
         retired=(*before.retired, *retired.values()),
     )
-    transaction.commit(with_description(catalogue, written.describer, transaction), None, write_ahead)
+    transaction.commit(with_description(catalogue, written.describer, transaction), None, write_unpublished_versions)
     _settle_after_commit(transaction)
     return list(changed)
 
 
 def _settle_after_commit(transaction: Transaction) -> None:
     with after_commit("bringing the manifests up to date, which the next write will finish,"):
-        settle(transaction.storage)
+        reconcile_manifests(transaction.storage)
 
 
 def _arrays_of(field: Field, arrays: Mapping[str, ArraySpec]) -> list[ArraySpec]:

@@ -12,7 +12,7 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from zarrloader.arrays import Array, offsets_of
-from zarrloader.order.keys import derive
+from zarrloader.order.randomness import derive
 from zarrloader.rows import Dense
 from zarrloader.store.schema import SOURCE_FILE, SOURCE_ROW
 from zarrloader.writing.stream import SLAB_BYTES, Portion, SeekableStream, Slab, StoredField, Workload, slab_rows

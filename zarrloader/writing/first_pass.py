@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from zarrloader.arrays import TEXT, spans
-from zarrloader.order.keys import derive
+from zarrloader.order.randomness import derive
 from zarrloader.rows.streamed import is_large
 from zarrloader.store.staging import PIECES
 from zarrloader.text import notice

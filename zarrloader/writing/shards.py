@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 
-from zarrloader.order.keys import derive
+from zarrloader.order.randomness import derive
 from zarrloader.store.ownership import ArrayPlace
 from zarrloader.store.schema import ArraySpec, Field, Shard, categories_path, features_path
 from zarrloader.store.transaction import Transaction

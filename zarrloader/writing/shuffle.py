@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from zarrloader.arrays import Array, offsets_of, power_of_two, spans
-from zarrloader.order.keys import derive, scatter
+from zarrloader.order.randomness import derive, scatter
 from zarrloader.rows import Dense
 from zarrloader.storage import Storage
 from zarrloader.storage.parallel import parallel_map

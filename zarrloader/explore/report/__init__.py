@@ -14,10 +14,10 @@ from zarrloader.explore.report.quality import quality_section
 from zarrloader.explore.report.samples import samples_section
 from zarrloader.explore.report.splits import splits_section
 from zarrloader.manifest.committed import CommittedManifest
+from zarrloader.manifest.display import log_table
 from zarrloader.manifest.labels import read_labels
 from zarrloader.manifest.split_view import split_views
 from zarrloader.manifest.summary import summarise
-from zarrloader.manifest.tables import log_table
 from zarrloader.storage.outputs import write_outputs
 from zarrloader.store.schema import SOURCE_FILE
 from zarrloader.text import format_shape, format_size, plural

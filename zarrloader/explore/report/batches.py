@@ -12,7 +12,7 @@ from zarrloader.explore.report.splits import MOST_CLASSES
 from zarrloader.manifest.labels import Labels
 from zarrloader.manifest.split_view import SplitView
 from zarrloader.manifest.summary import BATCH, sampled_score
-from zarrloader.order.shuffle_score import POOR
+from zarrloader.order.shuffle_score import POOR_MIXING
 from zarrloader.store.schema import SOURCE_FILE
 
 #: A small split is drawn in smaller batches, so that there are this many to compare.
@@ -70,7 +70,7 @@ def _verdict(split: SplitView, summary: dict[str, Any], labels: Labels) -> str:
     figure = f"The mixing score is {score:.2f}"
     if epoch.windows == 1:
         return f"This split is small enough to get a true shuffle. {figure}, and any difference from 1 is chance."
-    if score <= POOR:
+    if score <= POOR_MIXING:
         return f"Single batches mix about as well as in a true shuffle. {figure}, where a true shuffle has 1."
     advice = "The finding at the top says what to do."
     if not summary["label"]:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from zarrloader.explore.report.findings import Finding
+from zarrloader.manifest.display import class_shares_table, class_totals
 from zarrloader.manifest.split_view import SplitView
 from zarrloader.manifest.summary import BATCH
-from zarrloader.manifest.tables import class_shares_table, class_totals
-from zarrloader.order.shuffle_score import POOR
+from zarrloader.order.shuffle_score import POOR_MIXING
 from zarrloader.text import listing, plural
 from zarrloader.views import Table
 
@@ -45,7 +45,7 @@ def splits_section(summary: dict[str, Any], views: dict[str, SplitView]) -> Spli
 
     notes.append(
         f"The mixing score says how far a batch of {BATCH} rows strays from the split's shares of {summary['label']}. "
-        f"A true shuffle has 1, and above {POOR} is poor. A split of few batches scores higher or lower by chance."
+        f"A true shuffle has 1, and above {POOR_MIXING} is poor. With few batches, the score varies by chance."
     )
     totals = class_totals(summary, names)
     findings = list(_absent_classes(summary, [views[name] for name in names], totals))

@@ -15,7 +15,7 @@ from zarrloader.ingestion.discover.archives import OneFile, open_archive
 from zarrloader.ingestion.discover.kinds import LITTER, head_of, is_litter
 from zarrloader.ingestion.guess.words import describes_features
 from zarrloader.ingestion.plan.volumes import SHORT_SPLITS
-from zarrloader.manifest.files import is_a_manifest
+from zarrloader.manifest.file_manifest import is_a_manifest
 from zarrloader.sources.archives.unwrap import unwrapped
 from zarrloader.sources.file import Source
 from zarrloader.sources.packing.layers import without_compression

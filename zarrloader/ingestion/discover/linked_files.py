@@ -14,7 +14,7 @@ from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.discover.names import absolute, relative
 from zarrloader.ingestion.patterns import file_patterns
 from zarrloader.ingestion.request import IngestRequest
-from zarrloader.order.keys import derive
+from zarrloader.order.randomness import derive
 from zarrloader.sources.protocol import Variable
 from zarrloader.store.store import Store
 from zarrloader.text import listing, plural

@@ -16,7 +16,7 @@ from zarrloader.ingestion.objects.given_rows import GivenValues, receive, requir
 from zarrloader.ingestion.objects.stored_values import as_given, difference_from_stored, require_stored
 from zarrloader.ingestion.plan.agreement import described
 from zarrloader.ingestion.plan.appending import stored_spec
-from zarrloader.manifest.appending import settle
+from zarrloader.manifest.appending import reconcile_manifests
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.draft import describe, fields_used_by
 from zarrloader.media import base_decoding
@@ -80,7 +80,7 @@ def commit_given(
     base = transaction.base
     assert base is not None
     require_possible_names(given.specs, base)
-    settle(base.storage)
+    reconcile_manifests(base.storage)
     is_relabelled = _is_relabelled(given, base, may_replace)  # equal values are then stored again
     new = [spec for spec in given.specs if is_relabelled or not _is_stored(spec, given, spool, base, may_replace)]
     if not new or not given.first:

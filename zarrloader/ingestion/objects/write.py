@@ -23,7 +23,7 @@ from zarrloader.ingestion.stored.existing import guard_overwrite, mode_here, oth
 from zarrloader.ingestion.stored.identified_rows import identified_rows
 from zarrloader.ingestion.stored.retyping import in_type, with_types_of
 from zarrloader.ingestion.stored.stored_sources import StoredSources
-from zarrloader.order.keys import derive
+from zarrloader.order.randomness import derive
 from zarrloader.rows.streamed import held_bytes
 from zarrloader.storage import Storage
 from zarrloader.store.catalogue import Catalogue, Snapshot, read_catalogue, read_root

@@ -27,7 +27,7 @@ from zarrloader.ingestion.plan.segments import FieldExtract, RowSegment, Segment
 from zarrloader.ingestion.plan.variables import plan_variables
 from zarrloader.ingestion.recipe import ARRAY, EVERY_FLOAT, MULTIHOT, RAGGED
 from zarrloader.media import CONTENTS
-from zarrloader.order.keys import derive
+from zarrloader.order.randomness import derive
 from zarrloader.rows import Ragged
 from zarrloader.sources.dense import in_memory
 from zarrloader.sources.file import Source

@@ -17,7 +17,7 @@ from zarrloader.ingestion.plan.plan import Plan
 from zarrloader.ingestion.plan.portion import FieldToRead, SourcePortion
 from zarrloader.ingestion.plan.segments import FieldExtract, RowSegment
 from zarrloader.ingestion.plan.small_files import alike_runs
-from zarrloader.order.keys import derive
+from zarrloader.order.randomness import derive
 from zarrloader.sources.protocol import Access
 from zarrloader.writing.stream import (
     SAMPLING_MEMORY,

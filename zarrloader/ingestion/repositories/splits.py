@@ -11,7 +11,7 @@ from zarrloader.ingestion.repositories.stream import StoreRange
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.model import ALL, Rule, parse_range
 from zarrloader.manifest.versions import DEFAULT, Versions
-from zarrloader.order.keys import derive
+from zarrloader.order.randomness import derive
 from zarrloader.order.rowset import RowSet
 from zarrloader.store.store import Store
 from zarrloader.text import listing

@@ -10,7 +10,7 @@ import numpy as np
 
 from zarrloader.arrays import Array, offsets_of, spans
 from zarrloader.casting import Cast
-from zarrloader.order.keys import derive
+from zarrloader.order.randomness import derive
 from zarrloader.order.rowset import RowSet
 from zarrloader.rows import Dense, Rows, as_rows
 from zarrloader.storage.parallel import stop_if_abandoned

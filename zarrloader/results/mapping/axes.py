@@ -8,7 +8,7 @@ from itertools import chain, count
 from typing import NamedTuple
 
 from zarrloader.arrays import Array, Shape
-from zarrloader.batches.source import Source
+from zarrloader.batches.source import StoreSource
 from zarrloader.results.mapping.inputs import InputBatches
 from zarrloader.store.schema import is_encoded
 from zarrloader.store.store import Store
@@ -49,7 +49,7 @@ def with_axes(specs: Sequence[FieldSpec], inputs: InputBatches, store: Store) ->
     return [_placed(spec, axes_of(spec), store) for spec in specs]
 
 
-def names_in_batch(source: Source, key: str) -> dict[int, str | None]:
+def names_in_batch(source: StoreSource, key: str) -> dict[int, str | None]:
     """By their stored numbers, the axes that a key's rows have. One that has a dimension is named after that."""
     field, given = source.fields[key], source.selection(key).given
     if key in source.samples.own_fields or is_encoded(field):
@@ -58,7 +58,7 @@ def names_in_batch(source: Source, key: str) -> dict[int, str | None]:
     return {axis.number: dims[axis.number] if axis.name and field.shape[axis.number] else axis.name for axis in given}
 
 
-def _axes_in_batch(source: Source, key: str) -> list[list[_ResultAxis]]:
+def _axes_in_batch(source: StoreSource, key: str) -> list[list[_ResultAxis]]:
     """Those of a sample, and where that has several rows, also those of one row."""
     row = []
     for axis, name in zip(source.selection(key).given, names_in_batch(source, key).values()):

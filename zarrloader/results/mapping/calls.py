@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from zarrloader.order.keys import derive
+from zarrloader.order.randomness import derive
 from zarrloader.order.rowset import RowSet
 from zarrloader.results.mapping.inputs import InputBatches
 from zarrloader.results.mapping.stored_results import editions

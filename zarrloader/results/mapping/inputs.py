@@ -14,14 +14,14 @@ from zarrloader.batches.spec import Batch
 from zarrloader.errors import UsageError
 from zarrloader.loader.chain import Chain, FixedBatching
 from zarrloader.loader.options import LoaderRequest, open_chain
-from zarrloader.loader.passes import BatchStream
-from zarrloader.loader.position import Place
+from zarrloader.loader.position import EpochPosition
 from zarrloader.loader.ranks import RankChoice, Ranks
 from zarrloader.loader.sampler import PassRows
+from zarrloader.loader.stream import BatchStream
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.order.steps import Steps
 from zarrloader.order.token_steps import TokenSteps
-from zarrloader.reading.setup import Resources
+from zarrloader.reading.setup import ResourceOptions
 from zarrloader.samples.patches import PatchSamples
 from zarrloader.store.schema import sample_bytes
 from zarrloader.text import optional_number, suggest
@@ -71,7 +71,7 @@ class _SomeBatches(FixedBatching):
     #: The positions at which those batches begin, and that at which the last ends.
     edges: Array
 
-    def steps(self, ranks: Ranks, place: Place, size: int) -> Steps:
+    def steps(self, ranks: Ranks, place: EpochPosition, size: int) -> Steps:
         # A loader may read ahead into its next epoch, which nobody wants here. So that has a single batch.
         edges = self.edges[-2:] if place.epoch else self.edges
         return _steps_between(edges, self.batch_size, place.epoch)
@@ -110,13 +110,13 @@ class InputBatches:
     def __init__(self, manifest: CommittedManifest, request: LoaderRequest) -> None:
         self.ranks = RankChoice(request.rank, request.world_size).resolve()
         # The loader runs as if it were alone, but shares the cores with the other ranks.
-        threads = Resources(optional_number(request.threads, "threads", 1)).thread_count(self.ranks.world_size)
+        threads = ResourceOptions(optional_number(request.threads, "threads", 1)).thread_count(self.ranks.world_size)
         self._chain = _chain_for(manifest, replace(request, threads=threads))
         (self.source,) = self._chain.sources.values()
         self.samples, self.spec = self.source.samples, self._chain.spec
         if not self.samples.rows:
             raise UsageError(f"The split {self.samples.name!r} has no rows to map. Choose another.")
-        whole = self._chain.steps(_ALONE, Place(0, 0))
+        whole = self._chain.steps(_ALONE, EpochPosition(0, 0))
         self.edges = np.append(offsets_of(whole.sizes(0, whole.count - 1)), whole.total)
         self.count = whole.count
         self._batching = _SomeBatches(self._chain.order, self.spec, whole.batch_size, "keep")
@@ -130,7 +130,7 @@ class InputBatches:
 
     def batches(self, first: int, stop: int) -> Generator[Batch, None, None]:
         self._batching.edges = self.edges[first : stop + 1]
-        self._stream.position.jump(Place(0, int(self.edges[first])))
+        self._stream.position.jump(EpochPosition(0, int(self.edges[first])))
         return self._stream.iterate(self.spec)
 
     def within(self, stretches: list[tuple[int, int]]) -> Array:

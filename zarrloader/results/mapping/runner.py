@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from zarrloader.arrays import Array
-from zarrloader.batches.origins import running_for
+from zarrloader.batches.key_fields import providing_key_fields
 from zarrloader.batches.spec import Batch
 from zarrloader.results.mapping.inputs import InputBatches
 from zarrloader.results.mapping.stitching import Stitching
@@ -65,8 +65,8 @@ class FunctionRunner:
         began = time.monotonic()
         names = () if self.inputs.spec.is_transformed else batch if self._has_patches else self._categorical
         given = {key: (batch[key], batch[key].tobytes()) for key in names if isinstance(batch.get(key), np.ndarray)}
-        if origins := self.inputs.spec.origins:
-            with running_for(origins):  # so that statistics fit the values that the function computes, too
+        if origins := self.inputs.spec.key_fields:
+            with providing_key_fields(origins):  # so that statistics fit the values that the function computes, too
                 result = self._function(batch)
         else:
             result = self._function(batch)

@@ -14,7 +14,7 @@ from zarrloader.results.mapping.calls import MapCall
 from zarrloader.results.mapping.parts import read_part, read_types
 from zarrloader.results.mapping.values import ResultConverter
 from zarrloader.rows import concatenate
-from zarrloader.samples.rows import Samples
+from zarrloader.samples.base import Samples
 from zarrloader.storage import Storage
 from zarrloader.storage.parallel import parallel_map
 from zarrloader.store.unfinished_results import part_key

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrloader.arrays import TEXT, Array
-from zarrloader.batches.source import Source
+from zarrloader.batches.source import StoreSource
 from zarrloader.errors import SourceError
 from zarrloader.results.mapping.axes import names_in_batch
 from zarrloader.results.mapping.blending import Covering
@@ -41,7 +41,7 @@ class Stitching:
         The size of all results for one patch.
     """
 
-    def __init__(self, source: Source, types: Mapping[str, ResultType]) -> None:
+    def __init__(self, source: StoreSource, types: Mapping[str, ResultType]) -> None:
         assert isinstance(source.samples, PatchSamples)
         self._source, self.samples, self._types = source, source.samples, types
         self.rows, self.first_positions = self.samples.members.rows(), self.samples.first_positions

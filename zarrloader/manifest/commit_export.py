@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from zarrloader.errors import ManifestError
-from zarrloader.manifest.appending import on_newest
+from zarrloader.manifest.appending import edit_newest
 from zarrloader.manifest.commit import commit
 from zarrloader.manifest.committed import CommittedManifest, require_same_data
 from zarrloader.manifest.draft import RECORDED_EPOCHS, Draft
-from zarrloader.manifest.files import require_no_erased_rows
-from zarrloader.manifest.model import Document, Rule, seal
+from zarrloader.manifest.file_manifest import require_no_erased_rows
+from zarrloader.manifest.model import Document, Rule, content_digest
 from zarrloader.manifest.parsing import Export, read_export
 from zarrloader.manifest.versions import Versions, require_name
 from zarrloader.store.store import Store
@@ -22,12 +22,12 @@ _COMPUTED_KEYS = ("version", "parent", "data", "splits", "epochs")
 def commit_export(store: Store, export: Export, message: str | None) -> CommittedManifest:
     edited, origin = read_export(export)
     require_name(edited.name, f"{origin}: name")
-    return on_newest(store, lambda newest: _commit_export(newest, edited, origin, message))
+    return edit_newest(store, lambda newest: _commit_export(newest, edited, origin, message))
 
 
 def _commit_export(store: Store, edited: Document, origin: str, message: str | None) -> CommittedManifest:
     versions = Versions.of(store)
-    digest = seal(edited.plain())
+    digest = content_digest(edited.plain())
 
     def draft(latest: Document | None) -> Draft:
         require_same_data(store, edited, origin)
@@ -50,7 +50,7 @@ def _commit_export(store: Store, edited: Document, origin: str, message: str | N
             written_on=edited.data.id,
             origin=origin,
             committed_from=digest,
-            proven=edited.is_untouched,
+            rules_are_accepted=edited.is_untouched,
         )
 
     return CommittedManifest(store, commit(store, versions, edited.name, draft))
@@ -61,7 +61,9 @@ def _was_committed(versions: Versions, latest: Document, digest: str) -> bool:
     made = next((old for old in versions.newest_first(latest.name) if old.committed_from == digest), None)
     if made is None or made.order != latest.order:
         return False
-    return [rule.unpinned for rule in latest.rules[: len(made.rules)]] == [rule.unpinned for rule in made.rules]
+    return [rule.on_newest_values for rule in latest.rules[: len(made.rules)]] == [
+        rule.on_newest_values for rule in made.rules
+    ]
 
 
 def _as_written_today(rule: Rule, base: Document | None) -> Rule:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from zarrloader.arrays import Array, are_exactly_equal, offsets_of
-from zarrloader.batches.spec import Batch, BatchSpec, Shaping
-from zarrloader.batches.uneven import lengthened
+from zarrloader.batches.ragged import padded_to_multiple
+from zarrloader.batches.spec import Batch, BatchSpec, ShapingOptions
 from zarrloader.errors import UsageError
 from zarrloader.store.sizes import OFFSETS
 from zarrloader.text import listing
@@ -29,7 +29,7 @@ def own_entries(batch: Any, spec: BatchSpec) -> Any:
     return {key: batch[key] for key in batch if key not in spec.numbers and key not in statics}
 
 
-def joined(batches: Sequence[Any], places: Sequence[Array], rows: int, shaping: Shaping) -> Batch:
+def join_batches(batches: Sequence[Any], places: Sequence[Array], rows: int, shaping: ShapingOptions) -> Batch:
     """``places`` says where each batch's samples go. Any further ``rows`` are padding."""
     for batch in batches:
         if not isinstance(batch, Mapping):
@@ -79,9 +79,11 @@ def _emptied(item: Any) -> Any:
     return list(map(_emptied, item)) if isinstance(item, list) else item[:0] if hasattr(item, "__len__") else None
 
 
-def _flat(values: list[Any], offsets: list[Array], order: Array, rows: int, shaping: Shaping) -> tuple[Array, Array]:
+def _flat(
+    values: list[Any], offsets: list[Array], order: Array, rows: int, shaping: ShapingOptions
+) -> tuple[Array, Array]:
     items = [each[start:stop] for each, edges in zip(values, offsets) for start, stop in pairwise(edges.tolist())]
     rows_in_sample = len(items) // max(1, len(order))
     items = [item for place in order for item in items[place * rows_in_sample : (place + 1) * rows_in_sample]]
     lengths = [*map(len, items), *[0] * ((rows - len(order)) * max(1, rows_in_sample))]
-    return lengthened(np.concatenate([*(each[:0] for each in values), *items]), shaping), offsets_of(lengths)
+    return padded_to_multiple(np.concatenate([*(each[:0] for each in values), *items]), shaping), offsets_of(lengths)

@@ -15,16 +15,16 @@ import numpy as np
 from zarrloader.arrays import Array, spans
 from zarrloader.batches.collation import Collator
 from zarrloader.batches.maker import BatchMaker
-from zarrloader.batches.processes import Processes
+from zarrloader.batches.processes import BatchProcesses
 from zarrloader.batches.spec import BatchSpec
 from zarrloader.errors import UsageError, ZarrloaderWarning
 from zarrloader.loader.chain import Chain
-from zarrloader.loader.position import Place, Position
+from zarrloader.loader.position import EpochPosition, LoaderPosition
 from zarrloader.loader.ranks import RankChoice, Ranks
 from zarrloader.loader.sampler import PassRows, Sampler, latest_passes
 from zarrloader.order.steps import Steps
 from zarrloader.reading.prefetch import Prefetcher
-from zarrloader.reading.reader import Passes
+from zarrloader.reading.reader import RankPasses
 from zarrloader.store.schema import PADDING_ROW
 from zarrloader.text import notice, plural, whole_number
 from zarrloader.timings import Timings
@@ -48,20 +48,20 @@ class _Pass(NamedTuple):
 
     chain: Chain
     ranks: Ranks
-    place: Place
+    place: EpochPosition
     spec: BatchSpec
 
 
 class BatchStream:
     """What is behind a ``Loader``, and the ``BatchSource`` of its adapters."""
 
-    def __init__(self, chain: Chain, rank_choice: RankChoice, position: Position | None = None) -> None:
+    def __init__(self, chain: Chain, rank_choice: RankChoice, position: LoaderPosition | None = None) -> None:
         # Each live prefetcher, with the pass that it has run ahead into, or None while a pass uses it.
         self._prefetchers: dict[Prefetcher, _Pass | None] = {}
-        self._processes: Processes | None = None
+        self._processes: BatchProcesses | None = None
         self._said: set[str] = set()
         self._chain, self.spec, self.rank_choice = chain, chain.spec, rank_choice
-        self.position = position or Position(_STATE_BYTES * len(chain.sources) + _HISTORY_BYTES * bool(chain.mix))
+        self.position = position or LoaderPosition(_STATE_BYTES * len(chain.sources) + _HISTORY_BYTES * bool(chain.mix))
         self._states_loaded = self.position.states_loaded
         self.timings = Timings()
         _streams.add(self)
@@ -85,7 +85,7 @@ class BatchStream:
 
     # Where it stands
 
-    def steps(self, place: Place) -> Steps:
+    def steps(self, place: EpochPosition) -> Steps:
         return self.chain.steps(self.rank_choice.resolve(), place)
 
     @property
@@ -94,7 +94,7 @@ class BatchStream:
         return None if batching.last == "keep" or self.spec.shaping.max_tokens else batching.batch_size
 
     def pass_length(self, start: int = 0) -> int:
-        chain, place = self.chain, Place(self.position.upcoming.epoch, start)
+        chain, place = self.chain, EpochPosition(self.position.upcoming.epoch, start)
         return (
             self.steps(place) if start else chain.batching.steps(self.rank_choice.resolve(), place, chain.order.size)
         ).count
@@ -125,7 +125,7 @@ class BatchStream:
 
     def example(self, spec: BatchSpec) -> Any:
         chain, spec = self.chain, self.chain.fitted(spec)
-        count = self.steps(Place(0, 0)).edge(1) if spec.shaping.max_tokens else chain.batching.batch_size
+        count = self.steps(EpochPosition(0, 0)).edge(1) if spec.shaping.max_tokens else chain.batching.batch_size
         first = chain.order.samples[0]
         ids = first.ids_of(next(first.numbers.slabs())[: max(1, count)])
         collator = Collator(self._maker(chain, spec), chain.reader.gatherer(spec), Timings(), len(ids), 0)
@@ -161,13 +161,13 @@ class BatchStream:
             while handed < length:
                 if prefetcher.inherited:  # a forked child goes on, without its parent's threads
                     prefetcher = self._prefetcher_for(
-                        this_pass._replace(place=Place(steps.epoch, steps.position(handed)))
+                        this_pass._replace(place=EpochPosition(steps.epoch, steps.position(handed)))
                     )
                 for batch in prefetcher.take():
                     remembered.yielded = handed = handed + 1
                     hand_over(ticket, handed)
                     if handed == length and prefetcher in self._prefetchers:
-                        self._prefetchers[prefetcher] = this_pass._replace(place=Place(steps.epoch + 1, 0))
+                        self._prefetchers[prefetcher] = this_pass._replace(place=EpochPosition(steps.epoch + 1, 0))
                         self._say(prefetcher.notices())
                     yield batch
         except BaseException as error:
@@ -190,7 +190,7 @@ class BatchStream:
 
     def _new_prefetcher(self, wanted: _Pass) -> Prefetcher:
         chain, ranks, place, spec = wanted
-        passes = Passes(chain.steps(ranks, place), partial(_whole_epoch, chain, ranks), chain.order.epoch)
+        passes = RankPasses(chain.steps(ranks, place), partial(_whole_epoch, chain, ranks), chain.order.epoch)
         processes, loads = self._processes_for(spec), chain.reader.loads(spec, passes, self.timings)
         self._say(loads.notices())
         group, depth = loads.budget.batches_in_group, loads.budget.ready_groups
@@ -204,12 +204,12 @@ class BatchStream:
     def _maker(self, chain: Chain, spec: BatchSpec) -> BatchMaker:
         return BatchMaker(spec, chain.order.seed, self.rank_choice.resolve().rank)
 
-    def _processes_for(self, spec: BatchSpec) -> Processes | None:
+    def _processes_for(self, spec: BatchSpec) -> BatchProcesses | None:
         if not self._chain.resources.processes or not (spec.is_transformed or spec.decodes):
             return None
         if self._processes is None or not self._processes.usable:
             self._end_processes()
-            self._processes = Processes(self._chain.resources.processes, spec)
+            self._processes = BatchProcesses(self._chain.resources.processes, spec)
         return self._processes
 
     def _end_processes(self) -> None:
@@ -263,7 +263,7 @@ class BatchStream:
 
 
 def _whole_epoch(chain: Chain, ranks: Ranks, epoch: int) -> Steps:
-    return chain.steps(ranks, Place(epoch, 0))
+    return chain.steps(ranks, EpochPosition(epoch, 0))
 
 
 def _warn_of_empty_batches(steps: Steps, stacklevel: int) -> None:

@@ -11,17 +11,19 @@ import numpy as np
 
 from zarrloader import kernel
 from zarrloader.arrays import Array, fits, object_array, offsets_of, spans
-from zarrloader.batches.spec import Form, Shaping
+from zarrloader.batches.spec import RaggedForm, ShapingOptions
 from zarrloader.errors import UsageError
 from zarrloader.rows import Ragged
 from zarrloader.store.sizes import LENGTH, OFFSETS, SHAPE
 
 
-def entries_of(form: Form, samples: Sequence[Any], rows: int, shaping: Shaping, dtype: Any) -> dict[str, Any]:
+def entries_of(
+    form: RaggedForm, samples: Sequence[Any], rows: int, shaping: ShapingOptions, dtype: Any
+) -> dict[str, Any]:
     """For a batch of so many rows. Those beyond the samples are empty, and so is a sample that is None."""
     if length := form.rows_in_sample:
         each_row = [row for sample in samples for row in sample]
-        return folded(entries_of(form.of_one_row, each_row, rows * length, shaping, dtype), rows, length)
+        return with_sequence_axis(entries_of(form.of_one_row, each_row, rows * length, shaping, dtype), rows, length)
     if form.content == "bytes":
         return {form.name: object_array([*samples, *[b""] * (rows - len(samples))])}
     present = [sample for sample in samples if sample is not None]
@@ -45,7 +47,7 @@ def entries_of(form: Form, samples: Sequence[Any], rows: int, shaping: Shaping, 
     return {form.name: values} | _sizes(form, shapes, shaping)
 
 
-def folded(entries: dict[str, Any], samples: int, length: int) -> dict[str, Any]:
+def with_sequence_axis(entries: dict[str, Any], samples: int, length: int) -> dict[str, Any]:
     """The entries of rows, as those of samples that have ``length`` rows each. Flat values stay as they are."""
     flat = {name for key in entries if key.endswith(OFFSETS) for name in (key, key.removesuffix(OFFSETS))}
 
@@ -57,7 +59,7 @@ def folded(entries: dict[str, Any], samples: int, length: int) -> dict[str, Any]
     return {key: values if key in flat else fold(values) for key, values in entries.items()}
 
 
-def _sizes(form: Form, shapes: Array, shaping: Shaping) -> dict[str, Array]:
+def _sizes(form: RaggedForm, shapes: Array, shaping: ShapingOptions) -> dict[str, Array]:
     sizes = {}
     for key in form.size_keys(shaping.ragged):
         if key == form.name + LENGTH:
@@ -69,7 +71,7 @@ def _sizes(form: Form, shapes: Array, shaping: Shaping) -> dict[str, Array]:
     return sizes
 
 
-def _padded(form: Form, samples: list[Array], shapes: Array, shaping: Shaping, dtype: Any) -> Array:
+def _padded(form: RaggedForm, samples: list[Array], shapes: Array, shaping: ShapingOptions, dtype: Any) -> Array:
     longest = shapes.max(axis=0, initial=0).tolist()
     # Models fail on an axis of no length.
     shape = [shaping.size_for(max(1, most)) if size is None else size for size, most in zip(form.shape, longest)]
@@ -88,27 +90,29 @@ def _padded(form: Form, samples: list[Array], shapes: Array, shaping: Shaping, d
     return out
 
 
-def _flat(form: Form, samples: list[Array], shaping: Shaping, dtype: Any) -> Array:
+def _flat(form: RaggedForm, samples: list[Array], shaping: ShapingOptions, dtype: Any) -> Array:
     tail = form.shape[1:] if form.varies_only_at_first else ()
     entries = [np.zeros((0, *tail), dtype), *(sample.reshape(-1, *tail) for sample in samples)]
-    return lengthened(np.concatenate(entries, dtype=dtype, casting="unsafe"), shaping)
+    return padded_to_multiple(np.concatenate(entries, dtype=dtype, casting="unsafe"), shaping)
 
 
-def lengthened(entries: Array, shaping: Shaping) -> Array:
+def padded_to_multiple(entries: Array, shaping: ShapingOptions) -> Array:
     more = shaping.size_for(len(entries)) - len(entries)
     return np.concatenate([entries, np.zeros((more, *entries.shape[1:]), entries.dtype)]) if more else entries
 
 
-def _is_as_stored(form: Form) -> bool:
+def _is_as_stored(form: RaggedForm) -> bool:
     return form.content is None and form.rows_in_sample is None and form.varies_only_at_first
 
 
-def is_cut_flat(form: Form, shaping: Shaping) -> bool:
+def is_cut_flat(form: RaggedForm, shaping: ShapingOptions) -> bool:
     """Whether the rows lie as a batch has them already."""
     return shaping.ragged == "flat" and _is_as_stored(form)
 
 
-def flat_columns(form: Form, rows: Ragged, sizes: Sequence[int], shaping: Shaping) -> dict[str, list[Array]]:
+def flat_columns(
+    form: RaggedForm, rows: Ragged, sizes: Sequence[int], shaping: ShapingOptions
+) -> dict[str, list[Array]]:
     """For ``is_cut_flat``: the entries of several consecutive batches at once, which are mostly views."""
     entries = rows.values.reshape(-1, *form.shape[1:])
     offsets = rows.offsets if len(form.shape) == 1 else offsets_of(rows.shapes[:, 0])
@@ -116,17 +120,19 @@ def flat_columns(form: Form, rows: Ragged, sizes: Sequence[int], shaping: Shapin
     starts = offsets[edges].tolist()
     values = [entries[start:stop] for start, stop in zip(starts, starts[1:])]
     if shaping.pad_multiple > 1 or shaping.spare:
-        values = [lengthened(each, shaping) for each in values]
+        values = [padded_to_multiple(each, shaping) for each in values]
     own_offsets = [offsets[low : high + 1] - start for low, high, start in zip(edges, edges[1:], starts)]
     return {form.name: values, form.name + OFFSETS: own_offsets}
 
 
-def is_padded_by_kernel(form: Form, shaping: Shaping) -> bool:
+def is_padded_by_kernel(form: RaggedForm, shaping: ShapingOptions) -> bool:
     """Whether a padded row is the stored one, followed by zeros."""
     return shaping.ragged == "pad" and _is_as_stored(form) and form.shape[0] is None
 
 
-def padded_columns(form: Form, rows: Ragged, sizes: Sequence[int], shaping: Shaping) -> dict[str, list[Array]]:
+def padded_columns(
+    form: RaggedForm, rows: Ragged, sizes: Sequence[int], shaping: ShapingOptions
+) -> dict[str, list[Array]]:
     """For ``is_padded_by_kernel``: the entries of several consecutive batches at once."""
     most = shaping.most_length(form.name)
     lengths = rows.shapes[:, 0].copy() if most is None else np.minimum(rows.shapes[:, 0], most)

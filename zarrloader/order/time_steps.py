@@ -9,7 +9,7 @@ import numpy as np
 from zarrloader.arrays import Array
 
 #: Tells of each pair of an earlier and a later time whether the later is one step on.
-Step = Callable[[Array, Array], Array]
+StepTest = Callable[[Array, Array], Array]
 
 # The numbers below decide which sequences exist, so they never change.
 #: Times are regular if this share of their steps is.
@@ -23,7 +23,7 @@ _MONTH_TOLERANCE_DAYS = 5
 _FEWEST_OWN_STEPS = 16
 
 
-def usual_step(earlier: Array, later: Array) -> Step:
+def usual_step(earlier: Array, later: Array) -> StepTest:
     """The step that fits the most of these pairs: a fixed time, some calendar months, or a business day."""
     forward = later > earlier
     earlier, later = earlier[forward], later[forward]
@@ -39,7 +39,7 @@ def usual_step(earlier: Array, later: Array) -> Step:
     return max(steps, key=lambda step: np.count_nonzero(step(earlier, later)))
 
 
-def regular_steps(earlier: Array, later: Array, begins_series: Array, usual: Step) -> Array:
+def regular_steps(earlier: Array, later: Array, begins_series: Array, usual: StepTest) -> Array:
     """Which pairs are one step apart. A series that ``usual`` does not fit may have a step of its own."""
     regular = usual(earlier, later)
     edges = np.flatnonzero(np.concatenate([[True], begins_series[1:], [True]]))
@@ -54,11 +54,11 @@ def regular_steps(earlier: Array, later: Array, begins_series: Array, usual: Ste
     return regular
 
 
-def _fixed_step(ticks: float) -> Step:
+def _fixed_step(ticks: float) -> StepTest:
     return lambda earlier, later: abs(_ticks(earlier, later) - ticks) <= _TOLERANCE * ticks
 
 
-def _step_of_months(months: int) -> Step:
+def _step_of_months(months: int) -> StepTest:
     return lambda earlier, later: abs(_days(earlier, later) - months * _DAYS_IN_A_MONTH) <= _MONTH_TOLERANCE_DAYS
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from zarrloader.manifest.labels import LABEL_NAMES, likeliest_label, read_labels
 from zarrloader.manifest.model import Order
 from zarrloader.manifest.parsing import from_options
-from zarrloader.manifest.planner import Planner
+from zarrloader.manifest.planner import EpochPlanner
 from zarrloader.order.epochs import SPREAD_2
 from zarrloader.order.rowset import RowSet
 from zarrloader.order.shuffle_score import POOR_DRIFT, drift_score
@@ -62,7 +62,7 @@ def first_order(store: Store, url: str) -> Order:
     for parts in (parts for parts in _PARTS_OF_A_BLOCK if usual.block_rows % parts == 0):
         block_rows, blocks = usual.block_rows // parts, usual.window_blocks * parts
         order = usual.model_copy(update={"block_rows": block_rows, "window_blocks": blocks})
-        if drift_score(Planner(order, rows, "").shuffled(0), labels.codes, sizes) <= POOR_DRIFT - _DRIFT_MARGIN:
+        if drift_score(EpochPlanner(order, rows, "").shuffled(0), labels.codes, sizes) <= POOR_DRIFT - _DRIFT_MARGIN:
             if parts > 1:
                 notice(
                     f"The rows are sorted by {label}, so they are read in blocks that are {parts} times smaller, to "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from zarrloader.adapters.lightning_checkpoint import Saved, is_loader_state
+from zarrloader.adapters.lightning_checkpoint import SavedLoader, is_loader_state
 from zarrloader.adapters.protocol import BatchSource
 from zarrloader.adapters.wrappers import is_data_loader, source_of
 
@@ -17,7 +17,7 @@ def _holds_loader_state(state: Any) -> bool:
     return is_loader_state(state) or (isinstance(state, dict) and any(map(_holds_loader_state, state.values())))
 
 
-class Feed:
+class TrainedBatchCounter:
     """One of our loaders in the training data, for one epoch. ``data`` is what Lightning iterates around it."""
 
     def __init__(self, source: BatchSource, data: Any, has_length: bool) -> None:
@@ -63,13 +63,13 @@ class Feed:
         elif not self.is_wrapped:
             position.confirm_trained(self._batches_in_step)  # for users who call state_dict themselves
 
-    def saved(self, is_step_open: bool) -> Saved:
+    def saved(self, is_step_open: bool) -> SavedLoader:
         """``is_step_open`` says that the last step has not ended, so a resumed run will want its batch again."""
         resumes_itself = self.is_wrapped and self.has_users_state
         # A wrapper whose state lacks ours skips batches by itself, so the loader must not skip them too.
         if self._matches_steps and (not resumes_itself or _holds_loader_state(self.data.state_dict())):
             trained = self._before_step if is_step_open else self._after_step
-            return Saved(self.source.state_dict(trained if self.source.position.origin == self._origin else 0))
+            return SavedLoader(self.source.state_dict(trained if self.source.position.origin == self._origin else 0))
         if not (self.is_wrapped or self.reads_ahead):  # the step takes its own batches, from dataloader_iter
-            return Saved(self.source.state_dict())
-        return Saved(self.source.state_dict(), "wrapper" if resumes_itself and not self._ahead else "nobody")
+            return SavedLoader(self.source.state_dict())
+        return SavedLoader(self.source.state_dict(), "wrapper" if resumes_itself and not self._ahead else "nobody")

@@ -7,30 +7,30 @@ from abc import abstractmethod
 import numpy as np
 
 from zarrloader.arrays import Array, offsets_of
-from zarrloader.order.epochs import Deal, Epoch, Shuffled, Spread, StoreOrder, lane_stride, stretch_at
-from zarrloader.order.keys import derive
-from zarrloader.order.segments import Segments
+from zarrloader.order.epochs import Deal, Epoch, ShuffledEpoch, SpreadEpoch, StoreOrderEpoch, lane_stride, range_at
+from zarrloader.order.randomness import derive
+from zarrloader.order.segments import SegmentTable
 
 
-def spread_2(segments: Segments, seed: str, window_blocks: int, lanes: int) -> Shuffled:
+def spread_2(segments: SegmentTable, seed: str, window_blocks: int, lanes: int) -> ShuffledEpoch:
     if segments.length == 1:
-        return Spread.whole(segments.every_visit(), seed, window_blocks, lanes, lane_stride(lanes))
-    return GroupedSpread(segments, seed, window_blocks, lanes)
+        return SpreadEpoch.whole(segments.every_visit(), seed, window_blocks, lanes, lane_stride(lanes))
+    return SpreadEpochInGroups(segments, seed, window_blocks, lanes)
 
 
-def store_order(segments: Segments, window_blocks: int) -> Epoch:
+def store_order(segments: SegmentTable, window_blocks: int) -> Epoch:
     if segments.length == 1:
-        return StoreOrder(segments.every_visit(), window_blocks)
-    return GroupedStoreOrder(segments, window_blocks)
+        return StoreOrderEpoch(segments.every_visit(), window_blocks)
+    return StoreOrderEpochInGroups(segments, window_blocks)
 
 
-class Grouped(Epoch):
+class EpochInGroups(Epoch):
     """A group has a segment for each block of a window, and so a window for each visit of a segment.
 
     The segments' counts say where every group starts. Only the group in use is looked into.
     """
 
-    def __init__(self, segments: Segments, group_starts: Array, windows: int) -> None:
+    def __init__(self, segments: SegmentTable, group_starts: Array, windows: int) -> None:
         self._segments = segments
         self._group_starts = group_starts
         self._in_use: tuple[int, Epoch] | None = None
@@ -59,14 +59,14 @@ class Grouped(Epoch):
     def window_at(self, position: int) -> int:
         if position >= self.size:
             return self.windows
-        group = stretch_at(self._group_starts, position)
+        group = range_at(self._group_starts, position)
         return group * self._segments.length + self._group(group).window_at(position)
 
 
-class GroupedStoreOrder(Grouped):
-    """The windows of ``StoreOrder``."""
+class StoreOrderEpochInGroups(EpochInGroups):
+    """The windows of ``StoreOrderEpoch``."""
 
-    def __init__(self, segments: Segments, window_blocks: int) -> None:
+    def __init__(self, segments: SegmentTable, window_blocks: int) -> None:
         offsets = offsets_of(segments.counts)
         group_starts = np.append(offsets[:-1:window_blocks], offsets[-1])
         super().__init__(segments, group_starts, windows=-(-segments.visits // window_blocks))
@@ -75,13 +75,13 @@ class GroupedStoreOrder(Grouped):
     def _plan(self, group: int, start: int) -> Epoch:
         first = group * self._window_blocks
         stop = min(first + self._window_blocks, len(self._segments.counts))
-        return StoreOrder(self._segments.visits_in(np.arange(first, stop)), self._window_blocks, start)
+        return StoreOrderEpoch(self._segments.visits_in(np.arange(first, stop)), self._window_blocks, start)
 
 
-class GroupedSpread(Grouped, Shuffled):
+class SpreadEpochInGroups(EpochInGroups, ShuffledEpoch):
     """Every group takes one segment from every stretch of the store, and each of its windows a block of each."""
 
-    def __init__(self, segments: Segments, seed: str, window_blocks: int, lanes: int) -> None:
+    def __init__(self, segments: SegmentTable, seed: str, window_blocks: int, lanes: int) -> None:
         groups = -(-len(segments.counts) // window_blocks)
         self._deal = Deal(segments.counts, seed, groups)
         super().__init__(segments, offsets_of(self._deal.sizes), windows=groups * segments.length)
@@ -89,7 +89,7 @@ class GroupedSpread(Grouped, Shuffled):
         self._lanes = lanes
 
     def _plan(self, group: int, start: int) -> Epoch:
-        return Spread(
+        return SpreadEpoch(
             self._segments.visits_in(self._deal.hand(group)),
             derive(self._seed, "group", group),
             windows=self._segments.length,

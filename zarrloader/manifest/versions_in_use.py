@@ -8,7 +8,7 @@ from zarrloader.manifest.versions import Versions
 from zarrloader.store.store import Store
 
 
-class Seen:
+class VersionsInUse:
     """Another process may redraw the splits at any time. A run that trained on one version must test on it too."""
 
     def __init__(self, store: Store) -> None:

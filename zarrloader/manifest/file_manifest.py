@@ -11,9 +11,9 @@ from typing import Any
 from zarrloader.errors import ManifestError, Refused, UsageError
 from zarrloader.manifest.committed import CommittedManifest, log_entry, require_same_data
 from zarrloader.manifest.draft import Draft, compute_splits
-from zarrloader.manifest.model import FORMAT, Document, Members, sealed
+from zarrloader.manifest.model import FORMAT, Document, Members, document_with_digest
 from zarrloader.manifest.parsing import UNNAMED, Export, read_export
-from zarrloader.manifest.planner import Planner
+from zarrloader.manifest.planner import EpochPlanner
 from zarrloader.manifest.versions import DryVersions, Versions, parse_members
 from zarrloader.order.rowset import RowSet
 from zarrloader.storage.outputs import write_outputs
@@ -126,7 +126,7 @@ def _computed(store: Store, given: Document, origin: str) -> tuple[Document, dic
     """The rules decide, as in a commit. What the file records of their results must agree."""
     versions = DryVersions.of(store)
     # Digests vouch for the rules. Without them the rules were just written, and each must have its effect.
-    draft = Draft(given.rules, given.order, given.message, origin=origin, proven=bool(given.splits))
+    draft = Draft(given.rules, given.order, given.message, origin=origin, rules_are_accepted=bool(given.splits))
     rules, members = compute_splits(store.as_of(given.data.id), versions, draft, given.data.rows)
     splits = {split: versions.put_members(given.name, rows) for split, rows in members.items()}
     if not given.splits:
@@ -134,7 +134,7 @@ def _computed(store: Store, given: Document, origin: str) -> tuple[Document, dic
         content["format"] = FORMAT
         content["rules"] = [rule.plain() for rule in rules]
         content["splits"] = {split: entry.plain() for split, entry in splits.items()}
-        return sealed(content), members
+        return document_with_digest(content), members
 
     for split in given.splits | splits:
         in_both = split in given.splits and split in splits
@@ -168,7 +168,7 @@ def _agrees(recorded: Members, computed: Members, rows: RowSet, erased: RowSet) 
 
 def _require_recorded_epochs(given: Document, members: dict[str, RowSet], origin: str) -> None:
     for split, rows in members.items():
-        planner = Planner(given.order, rows, split)
+        planner = EpochPlanner(given.order, rows, split)
         for number, record in enumerate(given.epochs.get(split, [])):
             if (record.epoch, record.sha256) != (number, planner.shuffled(number).digest()):
                 raise _disagreement(origin, f"its order gives another epoch than epochs.{split}[{number}] records")

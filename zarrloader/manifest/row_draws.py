@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrloader.arrays import Array, rank_within
-from zarrloader.order.keys import derive, permutation, scatter
+from zarrloader.order.randomness import derive, permutation, scatter
 
 #: Ratios count to one part in this many, which keeps rows times weights within int64. It never changes.
 _RESOLUTION = 10**6

@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
-from zarrloader.batches.features import Selection
+from zarrloader.batches.features import FeatureSelection
 
 
 @dataclass(frozen=True, eq=False)
-class Origins:
-    by_key: Mapping[str, Selection]
+class KeyFields:
+    by_key: Mapping[str, FeatureSelection]
 
     @cached_property
     def unusual_keys(self) -> list[str]:
@@ -31,34 +31,34 @@ class Origins:
 
 
 #: While a loader runs a function of the user's, which may hand on values that it has computed.
-_running: ContextVar[Origins | None] = ContextVar("origins", default=None)
+_running: ContextVar[KeyFields | None] = ContextVar("key_fields", default=None)
 #: By the id of each living array that a loader has given out: its batch's origins, and its key.
-_noted: dict[int, tuple[Origins, str, weakref.ref[Any]]] = {}
+_recorded: dict[int, tuple[KeyFields, str, weakref.ref[Any]]] = {}
 
 
 @contextmanager
-def running_for(origins: Origins | None) -> Iterator[None]:
-    token = _running.set(origins)
+def providing_key_fields(key_fields: KeyFields | None) -> Iterator[None]:
+    token = _running.set(key_fields)
     try:
         yield
     finally:
         _running.reset(token)
 
 
-def note(batch: Any, origins: Origins | None) -> None:
+def record_key_fields(batch: Any, key_fields: KeyFields | None) -> None:
     """Remember where the arrays of a batch come from, for as long as they live."""
-    if origins is None or not isinstance(batch, Mapping):
+    if key_fields is None or not isinstance(batch, Mapping):
         return
-    for key in origins.unusual_keys:
+    for key in key_fields.unusual_keys:
         array = _first_array(batch.get(key))
         with suppress(TypeError):  # a number or a text has no weak reference
-            _noted[id(array)] = origins, key, weakref.ref(array, partial(_noted.pop, id(array)))
+            _recorded[id(array)] = key_fields, key, weakref.ref(array, partial(_recorded.pop, id(array)))
 
 
-def origins_of(values: Any) -> tuple[Origins | None, str | None]:
+def key_fields_of(values: Any) -> tuple[KeyFields | None, str | None]:
     """Of a batch, or of one array, which then has its key too. What is not known is None."""
     for each in values.values() if isinstance(values, Mapping) else [values]:
-        if found := _noted.get(id(_first_array(each))):
+        if found := _recorded.get(id(_first_array(each))):
             return found[:2]
     return _running.get(), None
 

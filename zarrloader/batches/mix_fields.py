@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from zarrloader.arrays import Array, DType, Shape, are_exactly_equal, common_shape
-from zarrloader.batches.features import Axis, Selection, labels_in_words, places_among
-from zarrloader.batches.origins import Origins
-from zarrloader.batches.source import Source
-from zarrloader.batches.spec import Form
+from zarrloader.batches.features import FeatureSelection, SelectedAxis, labels_in_words, places_among
+from zarrloader.batches.key_fields import KeyFields
+from zarrloader.batches.source import StoreSource
+from zarrloader.batches.spec import RaggedForm
 from zarrloader.errors import UsageError
 from zarrloader.store.schema import Field, field_type
 from zarrloader.text import format_shape
 
 
-def agreed(option: str, values: Mapping[str, Any], remedy: str = "Give them the same.") -> Any:
+def common_value(option: str, values: Mapping[str, Any], remedy: str = "Give them the same.") -> Any:
     """The value that all the sources have."""
     (first, value), *others = values.items()
     for name, other in others:
@@ -36,23 +36,23 @@ def _differing(option: str, two: Mapping[str, Any], remedy: str) -> UsageError:
     )
 
 
-def mixed_field(name: str, sources: Mapping[str, Source], stays_sparse: bool) -> Field:
+def mixed_field(name: str, sources: Mapping[str, StoreSource], stays_sparse: bool) -> Field:
     given = {title: source.as_given(name) for title, source in sources.items()}
     kinds = {title: field_type(field) if field.kind == "image" else field.kind for title, field in given.items()}
-    agreed(f"what {name} holds", kinds, "Leave it out of fields, or store it alike with --dtype.")
+    common_value(f"what {name} holds", kinds, "Leave it out of fields, or store it alike with --dtype.")
     layouts = {title: field.layout for title, field in given.items()}
     if stays_sparse:
-        agreed(f"the layout of {name}", layouts, "Leave sparse out.")
+        common_value(f"the layout of {name}", layouts, "Leave sparse out.")
     in_sample = {title: source.samples.rows_for(name) for title, source in sources.items()}
     # Rows that are stored as whole sequences can go with sequences of rows.
     if "ragged" in layouts.values() or len({field.shape for field in given.values()}) > 1:
-        agreed("the rows in a sample", in_sample, "Give them the same sequence or offsets.")
+        common_value("the rows in a sample", in_sample, "Give them the same sequence or offsets.")
     # Rows of any size need only the same number of axes.
     shapes = {
         title: format_shape((None,) * len(field.shape) if field.layout == "ragged" else field.shape)
         for title, field in given.items()
     }
-    agreed(f"the shape of {name}", shapes, "Choose the same columns with features, or leave it out of fields.")
+    common_value(f"the shape of {name}", shapes, "Choose the same columns with features, or leave it out of fields.")
     _require_same_features(name, sources)
     first = next(iter(given.values()))
     return replace(
@@ -63,7 +63,7 @@ def mixed_field(name: str, sources: Mapping[str, Source], stays_sparse: bool) ->
     )
 
 
-def _require_same_features(name: str, sources: Mapping[str, Source]) -> None:
+def _require_same_features(name: str, sources: Mapping[str, StoreSource]) -> None:
     """Axes are compared from the last, since some stores may hold whole sequences in a row."""
     given = {title: source.selection(name).given[::-1] for title, source in sources.items()}
     for each in zip(*given.values()):
@@ -71,13 +71,13 @@ def _require_same_features(name: str, sources: Mapping[str, Source]) -> None:
         names = {title: axis.name for title, axis in axes.items() if axis.name is not None}
         # Two sources may well have other words for one axis, such as lat and latitude.
         if any(axis.name in names.values() for title in names for axis in given[title] if axis is not axes[title]):
-            agreed(f"the axes of {name}", names, "Store them in the same order, or leave it out of fields.")
+            common_value(f"the axes of {name}", names, "Store them in the same order, or leave it out of fields.")
         labelled = [(title, axis) for title, axis in axes.items() if axis.labels is not None]
         for other in labelled[1:]:
             _require_same_labels(name, dict([labelled[0], other]))
 
 
-def _require_same_labels(name: str, axes: Mapping[str, Axis]) -> None:
+def _require_same_labels(name: str, axes: Mapping[str, SelectedAxis]) -> None:
     first, second = axes.values()
     assert first.labels is not None and second.labels is not None
     places = places_among(first.labels, second.labels)
@@ -92,7 +92,7 @@ def _require_same_labels(name: str, axes: Mapping[str, Axis]) -> None:
     raise _differing(f"the {first.name or 'features'} of {name}", dict(zip(axes, labels)), remedy)
 
 
-def mixed_origins(sources: Sequence[Source]) -> Origins:
+def mixed_key_fields(sources: Sequence[StoreSource]) -> KeyFields:
     """Where the sources' features differ, nothing is said of a key's axes."""
     by_key = {}
     shared = (key for key in sources[0].fields if all(key in source.fields for source in sources))
@@ -102,11 +102,11 @@ def mixed_origins(sources: Sequence[Source]) -> Origins:
             len(first.axes) == len(other.axes) and all(map(_have_same_entries, first.axes, other.axes))
             for other in others
         )
-        by_key[key] = first if are_alike else Selection(first.field, ())
-    return Origins(by_key)
+        by_key[key] = first if are_alike else FeatureSelection(first.field, ())
+    return KeyFields(by_key)
 
 
-def _have_same_entries(first: Axis, second: Axis) -> bool:
+def _have_same_entries(first: SelectedAxis, second: SelectedAxis) -> bool:
     if first.labels is None or second.labels is None:
         return first.chosen == second.chosen
     return np.array_equal(places_among(first.labels, second.labels), np.arange(len(first.labels)))
@@ -117,11 +117,11 @@ def _common_dtype(name: str, dtypes: Mapping[str, DType]) -> DType:
     common = np.result_type(*dtypes.values())
     has_long_integers = any(dtype.kind in "iu" and dtype.itemsize == 8 for dtype in dtypes.values())
     if (has_long_integers and common.kind in "fc") or common.kind in "mM":
-        agreed(f"the type of {name}", dtypes, "Give them the same with dtype, or leave it out of fields.")
+        common_value(f"the type of {name}", dtypes, "Give them the same with dtype, or leave it out of fields.")
     return common
 
 
-def mixed_statics(sources: Mapping[str, Source]) -> Mapping[str, Array]:
+def mixed_statics(sources: Mapping[str, StoreSource]) -> Mapping[str, Array]:
     """A batch has each of them once, so all the sources must have the same."""
     (first, source), *others = sources.items()
     for title, other in others:
@@ -135,13 +135,17 @@ def mixed_statics(sources: Mapping[str, Source]) -> Mapping[str, Array]:
     return source.statics
 
 
-def mixed_origin_axes(sources: Mapping[str, Source]) -> int:
+def mixed_origin_axes(sources: Mapping[str, StoreSource]) -> int:
     """Whole rows can be mixed with patches of their shape. Their origin is then zero."""
     counts = {title: source.samples.origin_axes for title, source in sources.items() if source.samples.origin_axes}
-    return int(agreed("the axes of a patch", counts, "Give them the same, or leave return_rows out.")) if counts else 0
+    return (
+        int(common_value("the axes of a patch", counts, "Give them the same, or leave return_rows out."))
+        if counts
+        else 0
+    )
 
 
-def mixed_form(forms: Sequence[Form]) -> Form:
+def mixed_form(forms: Sequence[RaggedForm]) -> RaggedForm:
     shapes = [form.shape for form in forms]
     shape: Shape = common_shape(shapes) if len(set(map(len, shapes))) == 1 else ()
     # Masks from stores of several formats must have the same numbers for the same classes.

@@ -8,18 +8,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from zarrloader.errors import UsageError
-from zarrloader.manifest.appending import on_newest
+from zarrloader.manifest.appending import edit_newest
 from zarrloader.manifest.commit import build_uncommitted, commit
 from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.draft import RECORDED_EPOCHS, Draft, compute_splits, describe
-from zarrloader.manifest.files import FileManifest, manifest_in_file, write_files
+from zarrloader.manifest.file_manifest import FileManifest, manifest_in_file, write_files
 from zarrloader.manifest.held_out import require_folds_current, require_held_out_kept, require_no_leak
+from zarrloader.manifest.in_use import VersionsInUse
 from zarrloader.manifest.model import ALL, Document, Rule
 from zarrloader.manifest.new_rule import new_rule
-from zarrloader.manifest.order import choose_order
+from zarrloader.manifest.order_defaults import choose_order
 from zarrloader.manifest.parsing import local_path
 from zarrloader.manifest.repeats import repeated_rule, rules_in_force
-from zarrloader.manifest.seen import Seen
 from zarrloader.manifest.split_request import SplitRequest
 from zarrloader.manifest.versions import DEFAULT, Versions
 from zarrloader.order.rowset import RowSet
@@ -27,26 +27,26 @@ from zarrloader.store.store import Store
 from zarrloader.text import notice
 
 
-def divide(seen: Seen, request: SplitRequest) -> list[CommittedManifest]:
+def make_splits(in_use: VersionsInUse, request: SplitRequest) -> list[CommittedManifest]:
     """One new version or file, or one for each fold."""
     if request.out is not None:
-        return _Division.of(seen, request, seen.store.newest()).write_files(local_path(request.out))
-    return on_newest(seen.store, lambda store: _Division.of(seen, request, store).commit_versions())
+        return _SplitCall.of(in_use, request, in_use.store.newest()).write_files(local_path(request.out))
+    return edit_newest(in_use.store, lambda store: _SplitCall.of(in_use, request, store).commit_versions())
 
 
 @dataclass(frozen=True)
-class _Division:
-    seen: Seen
+class _SplitCall:
+    in_use: VersionsInUse
     request: SplitRequest
     store: Store
     #: What folds, files and a new name start from.
     parent: CommittedManifest
 
     @classmethod
-    def of(cls, seen: Seen, request: SplitRequest, store: Store) -> _Division:
+    def of(cls, in_use: VersionsInUse, request: SplitRequest, store: Store) -> _SplitCall:
         versions = Versions.of(store)
         latest = versions.latest(request.name) or versions.resolve(DEFAULT)
-        used = seen.document(latest.name)
+        used = in_use.document(latest.name)
         # Folds must keep out the test rows that the caller knows, even if another process has drawn others since.
         is_redrawn = used is not None and _written_rules(used) != _written_rules(latest)
         parent = versions.load(latest.name, used.version or 0) if used and is_redrawn else latest
@@ -55,7 +55,7 @@ class _Division:
         in_file = None
         if request.out and divides_further and list(parent.splits) == [ALL]:
             in_file = manifest_in_file(store, local_path(request.out), lambda _: True)
-        return cls(seen, request, store, in_file or CommittedManifest(store, parent))
+        return cls(in_use, request, store, in_file or CommittedManifest(store, parent))
 
     @property
     def _names(self) -> list[str]:
@@ -86,7 +86,9 @@ class _Division:
             if earlier is None:
                 draft = self._draft(name, fold, None)
             else:
-                draft = replace(self._repetition(earlier), proven=True, description=earlier.document.message)
+                draft = replace(
+                    self._repetition(earlier), rules_are_accepted=True, description=earlier.document.message
+                )
             if earlier or self.parent.path:
                 draft = replace(draft, base=None)  # a file's splits are not stored, so its rules are applied again
             document, members = build_uncommitted(self.store, name, draft)
@@ -96,9 +98,9 @@ class _Division:
 
     def _followed(self, manifests: list[CommittedManifest]) -> list[CommittedManifest]:
         for manifest in manifests:
-            self.seen.follow(manifest)
+            self.in_use.follow(manifest)
         if self.parent.version:
-            self.seen.use(self.parent)
+            self.in_use.use(self.parent)
         return manifests
 
     def _repeats(self, document: Document) -> Rule | None:
@@ -155,4 +157,4 @@ class _Division:
 
 
 def _written_rules(document: Document) -> list[Rule]:
-    return [rule.unpinned for rule in document.rules if rule.first_row == 0]
+    return [rule.on_newest_values for rule in document.rules if rule.first_row == 0]

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from zarrloader.batches.source import Source
+from zarrloader.batches.source import StoreSource
 from zarrloader.errors import UsageError
 
 
-class Vocabulary:
+class MixCategories:
     """Its ``history`` says how the list came about: in turn, a source and how many of its categories had been seen.
 
     A source's own list only grows, so an ``earlier`` history gives the same codes after an append, and with further
     sources.
     """
 
-    def __init__(self, field: str, sources: Mapping[str, Source], earlier: Sequence[tuple[str, int]]) -> None:
+    def __init__(self, field: str, sources: Mapping[str, StoreSource], earlier: Sequence[tuple[str, int]]) -> None:
         own = {name: source.categories(field) for name, source in sources.items()}
         texts: dict[str, None] = {}
         self.history: list[tuple[str, int]] = []

@@ -14,16 +14,16 @@ from zarrloader.manifest.model import Rule
 from zarrloader.store.store import Store
 
 
-class Lineage(NamedTuple):
+class SplitAncestry(NamedTuple):
     #: For each split of today, the draw's split that its rows came from.
     origins: dict[str, str]
     moves: list[Rule]
 
 
-def trace(store: Store, draw: Rule, earlier: Sequence[Rule]) -> Lineage | None:
+def trace_splits(store: Store, draw: Rule, earlier: Sequence[Rule]) -> SplitAncestry | None:
     """None where the rules no longer tell, as when two of them fill one split."""
     written = [rule for rule in earlier if rule.first_row == 0]
-    alike = [number for number, rule in enumerate(written) if rule.essence == draw.essence]
+    alike = [number for number, rule in enumerate(written) if rule.core_keys == draw.core_keys]
     if not alike:
         return None
     before, after = written[: alike[-1]], written[alike[-1] + 1 :]
@@ -32,7 +32,7 @@ def trace(store: Store, draw: Rule, earlier: Sequence[Rule]) -> Lineage | None:
         return None
     origins = _origins(store, draw, after, _foreign_splits(store, draw, before))
     moves = [rule for rule in after if rule.where or rule.rows]
-    return None if origins is None else Lineage(origins, moves)
+    return None if origins is None else SplitAncestry(origins, moves)
 
 
 def _foreign_splits(store: Store, draw: Rule, before: Sequence[Rule]) -> set[str]:
@@ -58,7 +58,7 @@ def _origins(store: Store, draw: Rule, after: Sequence[Rule], foreign: set[str])
         if len(divided) > 1:
             return None
         (origin,) = divided
-        for name in outputs(store, rule):
+        for name in splits_made_by(store, rule):
             if origins.setdefault(name, origin) != origin:
                 return None
     return None if foreign & origins.keys() else origins
@@ -67,12 +67,12 @@ def _origins(store: Store, draw: Rule, after: Sequence[Rule], foreign: set[str])
 def _applied(store: Store, rule: Rule, splits: set[str]) -> set[str]:
     """The splits that may have rows after a rule."""
     if rule.places_all:
-        return outputs(store, rule)
+        return splits_made_by(store, rule)
     emptied = set() if rule.where or rule.rows else set(rule.divided_splits)
-    return splits - emptied | outputs(store, rule)
+    return splits - emptied | splits_made_by(store, rule)
 
 
-def outputs(store: Store, rule: Rule) -> set[str]:
+def splits_made_by(store: Store, rule: Rule) -> set[str]:
     """The splits in which a rule may put rows."""
     if rule.by:
         labels = read_labels(store, rule.by)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from zarrloader.arrays import Array
-from zarrloader.order.sequences import Lineup
+from zarrloader.order.sequences import SeriesOrder
 
 NO_ROW = -1
 
@@ -21,19 +21,19 @@ _WORTH_GROWING = 1.1
 _WINDOW_SHARE = 0.625
 
 
-class ByCount:
-    def __init__(self, lineup: Lineup, follows: Array) -> None:
+class RowsByCount:
+    def __init__(self, series_order: SeriesOrder, follows: Array) -> None:
         """``follows`` says of each place in the lineup whether it goes on from the place before."""
-        self._lineup, self._stretches = lineup, np.cumsum(~follows, dtype=np.uint32)
+        self._series_order, self._stretches = series_order, np.cumsum(~follows, dtype=np.uint32)
 
     def rows_at(self, rows: Array, count: int) -> Array:
-        places = self._lineup.places_of(rows)
+        places = self._series_order.places_of(rows)
         others = np.clip(places + count, 0, len(self._stretches) - 1)
         is_there = (others == places + count) & (self._stretches[others] == self._stretches[places])
-        return np.where(is_there, self._lineup.rows_at(others), NO_ROW)
+        return np.where(is_there, self._series_order.rows_at(others), NO_ROW)
 
 
-class ByTime:
+class RowsByTime:
     """Rows are matched by their series and their time, so they may be stored in any order."""
 
     def __init__(self, rows: Array, series: Array, times: Array) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from zarrloader.order.keys import derive, permutation, raw_keys
+from zarrloader.order.randomness import derive, permutation, raw_keys
 from zarrloader.order.rowset import RowSet
 
 # The numbers below decide the choice, so they never change.
@@ -17,7 +17,7 @@ _FEW_BLOCKS = 16
 _BLOCKS_FOR_ONE, _VARIED_BLOCKS = 50, 256
 
 
-def from_all_over(members: RowSet, block_rows: int, limit: int, seed: str) -> RowSet:
+def choose_from_all_over(members: RowSet, block_rows: int, limit: int, seed: str) -> RowSet:
     """``limit-2``: the members are cut into equal parts, and each part gives as many, from a stretch of about a block.
 
     Places are random within even bounds, since an even spacing could fall in step with classes that take turns.
@@ -41,7 +41,7 @@ def from_all_over(members: RowSet, block_rows: int, limit: int, seed: str) -> Ro
     return RowSet.from_mask(mask)
 
 
-def from_few_blocks(members: RowSet, block_rows: int, limit: int, seed: str) -> RowSet:
+def choose_from_few_blocks(members: RowSet, block_rows: int, limit: int, seed: str) -> RowSet:
     """``limit-1``, which states of formats 1 and 2 go on with."""
     if limit >= members.count:
         return members

@@ -11,7 +11,7 @@ import numpy as np
 from zarrloader.arrays import Array, rank_within, spans
 from zarrloader.errors import ManifestError
 from zarrloader.manifest.model import TIME_GAP
-from zarrloader.manifest.quotas import whole_weights
+from zarrloader.manifest.row_draws import whole_weights
 from zarrloader.store.schema import PROVENANCE
 from zarrloader.store.store import Store
 
@@ -21,7 +21,7 @@ _SLAB_ROWS = 1 << 20
 _SHUFFLED_SHARE = 0.25
 
 
-class Stretches:
+class OrderedCuts:
     """Tells the stretch of each row, as the rows come in ascending order.
 
     ``sizes`` are the rows of each series. Those of a ``continued`` series are later than rows that have been cut

@@ -15,12 +15,12 @@ from zarrloader.errors import Outdated, StoreError, UsageError
 from zarrloader.manifest.conditions import matching
 from zarrloader.manifest.labels import read_labels
 from zarrloader.manifest.split_view import SplitView
-from zarrloader.order.choice import from_all_over, from_few_blocks
-from zarrloader.order.epochs import Epoch, Shuffled
-from zarrloader.order.keys import derive
+from zarrloader.order.epochs import Epoch, ShuffledEpoch
+from zarrloader.order.limit import choose_from_all_over, choose_from_few_blocks
+from zarrloader.order.randomness import derive
 from zarrloader.order.rowset import RowSet
 from zarrloader.rows import Rows
-from zarrloader.samples.patch_axes import Cut
+from zarrloader.samples.patch_axes import PatchCut
 from zarrloader.store.box_reader import BoxReader
 from zarrloader.store.catalogue import read_root
 from zarrloader.store.schema import Field
@@ -48,7 +48,7 @@ class SampleOptions:
     shuffle: bool | None = None
 
 
-class Measure(NamedTuple):
+class LengthMeasure(NamedTuple):
     """How the length of a sample is taken."""
 
     fields: tuple[str, ...]
@@ -68,7 +68,7 @@ class Samples(SplitView):
     #: How many rows a sample needs. It is None where a sample is a single row.
     rows_in_sample: int | None = None
     #: Where samples are parts of rows: how each key is cut, unless it comes whole.
-    cuts: Mapping[str, Cut] = {}
+    cuts: Mapping[str, PatchCut] = {}
 
     def __init__(self, split: SplitView, options: SampleOptions, as_in_format_2: bool = False) -> None:
         """A run that began with a state of format 1 or 2 keeps the samples that its options meant then."""
@@ -76,12 +76,12 @@ class Samples(SplitView):
         self.split, self.as_in_format_2 = split, as_in_format_2
         self.options = SampleOptions(**{each.name: getattr(options, each.name) for each in fields(SampleOptions)})
         self._conditions = _conditions(options.where)
-        self._lengths: dict[Measure, Array] = {}
+        self._lengths: dict[LengthMeasure, Array] = {}
         ids = self.choose(self._meeting_conditions())
         if self.rows_in_sample and not ids.count:
             raise UsageError(f"{self.name!r} has no {self.noun} with {self.settings()}. Choose other settings.")
         if limit := optional_number(options.limit, "limit", 1):
-            some_of = from_few_blocks if as_in_format_2 else from_all_over
+            some_of = choose_from_few_blocks if as_in_format_2 else choose_from_all_over
             ids = some_of(
                 ids, (self if self.cuts else split).order.block_rows, limit, derive(self.order.seed, self.name)
             )
@@ -237,11 +237,11 @@ class Samples(SplitView):
         is_unchanged = split is self.split and as_in_format_2 == self.as_in_format_2
         return self if is_unchanged else type(self)(split, self.options, as_in_format_2)
 
-    def shuffled(self, epoch: int, seed: int | None = None) -> Shuffled:
+    def shuffled(self, epoch: int, seed: int | None = None) -> ShuffledEpoch:
         """The manifest has records to check only for the whole split."""
         return super().shuffled(epoch, seed) if self._is_whole else self.planner.shuffled(epoch, seed)
 
-    def lengths(self, measure: Measure) -> Array:
+    def lengths(self, measure: LengthMeasure) -> Array:
         """By id: the room that a sample takes in a batch, for the longest of the measured fields."""
         if measure not in self._lengths:
             by_columns: dict[Any, list[str]] = {}
@@ -251,7 +251,7 @@ class Samples(SplitView):
             self._lengths[measure] = reduce(np.maximum, lengths)
         return self._lengths[measure]
 
-    def _lengths_of(self, names: list[str], columns: tuple[int, ...] | int | None, measure: Measure) -> Array:
+    def _lengths_of(self, names: list[str], columns: tuple[int, ...] | int | None, measure: LengthMeasure) -> Array:
         of_rows = np.zeros(self.used_rows.end, np.int32)
         most = min(_LONGEST, measure.max_length or _LONGEST)
         for field in self.store.pick(names):
