@@ -120,7 +120,7 @@ class Blosc2(Peer):
     def run(self):
         with multiprocessing.get_context("spawn").Pool(CORES) as pool:
             rates = pool.starmap(_blosc2_rate, [(self.folder, self.rows, seed) for seed in range(CORES)], 1)
-        return sum(rates), 0
+        return sum(rates), None
 
 
 class Tensorstore(Peer):
@@ -198,9 +198,8 @@ def _against_peers(work, repo, sources, repeats, report):
         settings = {name: " × ".join(map(str, readers[name].call("described")[0])) for name in peers}
     runs = dict(zip(readers, zip(*turns)))
     rates = {name: median(rate for rate, _ in own) for name, own in runs.items()}
-    rows = [
-        [name, settings.get(name, ""), f"{rates[name]:,.0f}", f"{own[-1][1] / MB:,.0f}"] for name, own in runs.items()
-    ]
+    peaks = {name: f"{peak / MB:,.0f}" if (peak := own[-1][1]) else "" for name, own in runs.items()}
+    rows = [[name, settings.get(name, ""), f"{rates[name]:,.0f}", peaks[name]] for name in runs]
     report.section("Patches of volumes", table(["Reader", "Best setting", "Patches/s", "Peak MB"], rows))
     for name, (_, least) in peers.items():
         report.target(f"patches against {name}", rates["zarrloader"] / rates[name], least=least)
