@@ -13,12 +13,12 @@ from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.display import manifest_view
 from zarrloader.manifest.duplicates import held_out_duplicates
 from zarrloader.manifest.file_manifest import open_file
-from zarrloader.manifest.in_use import VersionsInUse
 from zarrloader.manifest.moving import MoveRequest, RowsOption, commit_move, commit_revert
 from zarrloader.manifest.parsing import Export, is_json_text
 from zarrloader.manifest.split_view import SplitView
 from zarrloader.manifest.summary import exact_score, summarise
 from zarrloader.manifest.versions import Versions, is_name
+from zarrloader.manifest.versions_in_use import VersionsInUse
 from zarrloader.store.store import Store
 from zarrloader.text import notice
 

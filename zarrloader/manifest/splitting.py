@@ -14,7 +14,6 @@ from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.draft import RECORDED_EPOCHS, Draft, compute_splits, describe
 from zarrloader.manifest.file_manifest import FileManifest, manifest_in_file, write_files
 from zarrloader.manifest.held_out import require_folds_current, require_held_out_kept, require_no_leak
-from zarrloader.manifest.in_use import VersionsInUse
 from zarrloader.manifest.model import ALL, Document, Rule
 from zarrloader.manifest.new_rule import new_rule
 from zarrloader.manifest.order_defaults import choose_order
@@ -22,6 +21,7 @@ from zarrloader.manifest.parsing import local_path
 from zarrloader.manifest.repeats import repeated_rule, rules_in_force
 from zarrloader.manifest.split_request import SplitRequest
 from zarrloader.manifest.versions import DEFAULT, Versions
+from zarrloader.manifest.versions_in_use import VersionsInUse
 from zarrloader.order.rowset import RowSet
 from zarrloader.store.store import Store
 from zarrloader.text import notice
